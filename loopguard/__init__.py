@@ -1,0 +1,1 @@
+"""Five caps and a human gate around an agent's loop."""

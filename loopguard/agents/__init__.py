@@ -1,0 +1,1 @@
+"""Turns an agent's streams, session files and hooks into the core's events."""

@@ -1,0 +1,1 @@
+"""What is looked at after a cycle: the measure, protected paths, checkpoints."""

@@ -1,0 +1,1 @@
+"""Starts and ends commands so that nothing outlives its cycle."""

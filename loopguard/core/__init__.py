@@ -1,0 +1,1 @@
+"""Events in, verdict out: no I/O and no clock of its own."""

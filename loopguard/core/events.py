@@ -1,0 +1,224 @@
+"""The vocabulary that runs through loopguard.
+
+Adapters and the supervisor produce these events, the core folds them, the journal stores them and the views show
+them. Class and field names are the journal's format: add fields with a default, and never rename or reuse one.
+They are named tuples because dataclasses would add their cost to every start.
+"""
+
+from typing import Any, Literal, NamedTuple
+
+QuestionKind = Literal["spend", "irreversible", "missing", "decision"]
+Json = dict[str, Any]
+
+
+# What an agent does inside a cycle.
+
+
+class AgentSeen(NamedTuple):
+    """A recognised agent began a session. Sent again when its billing becomes known."""
+
+    agent: str
+    billing: Literal["api", "subscription"] | None = None
+
+
+class Usage(NamedTuple):
+    """What one model request added to the bill; never a running total and never negative."""
+
+    usd: float | None = None  # None: the request has no price, which is not the same as free
+    input_tokens: int = 0  # without the cached ones
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    model: str | None = None
+    correction: bool = False  # tops up a request that was counted before, so it says nothing of the next one's size
+
+    @property
+    def tokens(self) -> int:
+        """Tokens of all kinds."""
+        return self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+
+class Undercounted(NamedTuple):
+    """Spending that could not be seen, such as a request cut off in flight: the totals are lower bounds."""
+
+    why: str
+
+
+class Action(NamedTuple):
+    """A tool call that has run. Too large and too private to store: the journal keeps its `Step`."""
+
+    tool: str
+    args: Any  # a shell call has {"command": TEXT}
+    output: str = ""
+    error: bool = False
+
+
+class Step(NamedTuple):
+    """The fingerprint of an `Action`."""
+
+    summary: str  # one short line for people
+    action: str  # digest of the tool and its arguments
+    outcome: str  # digest of the output, without timestamps, durations and ids
+    exempt: bool = False  # polling that waits, or allowed by the user: never a repeat
+    error: bool = False
+
+
+class Refused(NamedTuple):
+    """The agent could not work, and its own retries are over or pointless."""
+
+    cause: Literal["usage_limit", "unavailable", "credential", "credit", "permission"]
+    text: str  # the cause and, where a person must act, the cure
+    reset_at: float | None = None  # wall time
+
+
+class Blind(NamedTuple):
+    """An agent is working where loopguard cannot meter, price or gate it."""
+
+    what: Literal["usage", "price", "gate"]
+    text: str  # the cause and the cure
+
+
+class Notice(NamedTuple):
+    """Something the user should know that changes no verdict."""
+
+    text: str
+    urgent: bool = False  # shown under --quiet too
+
+
+# What the supervisor does and finds.
+
+
+class RunStarted(NamedTuple):
+    """A process took up the run: its first event, and the first after each resumption."""
+
+    run: str
+    folder: str
+    name: str
+    command: list[str]
+    caps: Json  # core.caps.Caps
+    memory_backend: str | None = None
+    agent: str | None = None  # recognised from the command line
+
+
+class CycleStarted(NamedTuple):
+    """The command is about to start. Cycles count from 1."""
+
+    cycle: int
+
+
+class CycleEnded(NamedTuple):
+    """The command and all that it started are gone."""
+
+    exit_code: int | None  # None: a crash of loopguard cut the cycle off
+    seconds: float = 0.0
+    cut: str | None = None  # why loopguard ended it: a key of core.reasons.CUTS
+    detail: str | None = None  # the cut in words
+    peak_memory: int | None = None
+    debris: tuple[str, ...] = ()  # what was left behind, in words
+    error: str = ""  # the end of its output, if it failed
+    result: Json | None = None  # the final result, if valid
+    result_fault: str | None = None
+
+
+class Checked(NamedTuple):
+    """The checks ran: after the latest cycle, or as the baseline before the first."""
+
+    measure: float | None = None
+    done: bool | None = None  # None: no `done` command is set
+    tests_run: int | None = None
+    tests_failed: int | None = None
+    tail: str = ""  # the end of the failing check's output
+    killed: str | None = None  # "timeout" or "memory"
+    changed: int | None = None  # files that the cycle changed; None outside git
+
+
+class Checkpointed(NamedTuple):
+    """The work tree was saved under a git ref. Cycle 0 is the baseline."""
+
+    cycle: int
+    ref: str
+    changes: tuple[str, ...] = ()  # the first few, as "M path"
+
+
+class Asked(NamedTuple):
+    """A person is needed."""
+
+    kind: QuestionKind
+    text: str
+    cause: str = "call"  # call, ran, result, tampering, caps_file, fewer_tests or prompt
+    command: str | None = None  # the held call
+    options: tuple[str, ...] = ()
+
+
+class Replied(NamedTuple):
+    """A person answered the open question."""
+
+    reply: Literal["approve", "deny", "answer"]
+    text: str = ""
+    live: bool = False  # on the terminal, while the call was held and the cycle went on
+
+
+class ApprovalUsed(NamedTuple):
+    """The approved command was let through, once."""
+
+    command: str
+
+
+class Waiting(NamedTuple):
+    """The run sleeps between cycles."""
+
+    why: str  # usage_limit, unavailable, breaker or pause
+    seconds: float
+
+
+class Summarized(NamedTuple):
+    """The user's `summarize` command folded the cycles up to `cycle`."""
+
+    cycle: int
+    text: str
+
+
+class Tick(NamedTuple):
+    """Time passed. It keeps a long, quiet cycle's working time safe from a crash."""
+
+
+class RunEnded(NamedTuple):
+    """The process gave the run up, for good or until it is resumed."""
+
+    reason: str
+    exit_code: int
+    message: str
+    advice: str = ""
+    done_by: str | None = None
+
+
+AgentEvent = AgentSeen | Usage | Undercounted | Action | Refused | Blind | Notice
+Event = (
+    AgentSeen
+    | Usage
+    | Undercounted
+    | Step
+    | Refused
+    | Blind
+    | Notice
+    | RunStarted
+    | CycleStarted
+    | CycleEnded
+    | Checked
+    | Checkpointed
+    | Asked
+    | Replied
+    | ApprovalUsed
+    | Waiting
+    | Summarized
+    | Tick
+    | RunEnded
+)
+
+
+class Record(NamedTuple):
+    """An event and when it happened."""
+
+    event: Event
+    at: float  # wall time, for people and for `expires`
+    clock: float  # the run's working seconds: monotonic, and still while it waits

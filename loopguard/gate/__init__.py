@@ -1,0 +1,1 @@
+"""Judges a tool call: pass, or ask a person."""

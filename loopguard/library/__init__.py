@@ -1,0 +1,1 @@
+"""The guards for people who write their own agent in Python."""

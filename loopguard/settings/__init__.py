@@ -1,0 +1,1 @@
+"""Settings from the caps file, flags and --set, from one definition."""

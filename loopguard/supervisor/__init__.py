@@ -1,0 +1,1 @@
+"""Drives a run: does the I/O, and lets the core decide."""

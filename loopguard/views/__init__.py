@@ -1,0 +1,1 @@
+"""Everything a person reads, folded from events."""

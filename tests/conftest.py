@@ -1,0 +1,28 @@
+"""Which kinds of test run. The slow kinds run when asked for with `-m`; CI allows no skip in them."""
+
+import os
+
+import pytest
+
+SLOW_KINDS = {
+    "agents": "needs root and the real agents: make test-agents",
+    "guest": "needs the systemd guest: make test-guest",
+    "tools": "needs programs beyond Python and git: make test-tools",
+}
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        for kind, reason in SLOW_KINDS.items():
+            if item.get_closest_marker(kind) and kind not in config.option.markexpr:
+                item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    left_to_its_own_run = not item.config.option.markexpr and any(map(item.get_closest_marker, SLOW_KINDS))
+    if report.skipped and os.environ.get("LOOPGUARD_TESTS_NO_SKIP") and not left_to_its_own_run:
+        report.outcome = "failed"
+        report.longrepr = f"skipped where nothing may be: {report.longrepr}"
+    return report
