@@ -1,0 +1,45 @@
+"""Settings that are each valid, but that contradict one another or leave one of them with no effect."""
+
+from collections.abc import Iterator, Mapping
+
+from loopguard.errors import UsageError
+from loopguard.settings.model import KEYS, Settings
+
+# A cap on the left can never act before the one on the right, if it is the larger.
+_INNER_AND_OUTER = (("idle", "timeout"), ("timeout", "total_time"), ("cycle_cost", "cost"), ("cycle_tokens", "tokens"))
+
+
+def settle(settings: Settings, sources: Mapping[str, str]) -> Settings:
+    """Refuse contradictions, and let a default give way to what the user set."""
+    if settings.target is not None and settings.progress is None and settings.done is None:
+        raise UsageError(
+            f"{_cited('target', settings, sources)} has no measure to be compared with. "
+            "Set progress to a command that prints one, or remove target"
+        )
+    repeat = settings.repeat
+    if repeat.limit is None or repeat.limit <= repeat.window:
+        return settings
+    if "repeat.window" in sources:
+        raise UsageError(
+            f"{_cited('repeat.limit', settings, sources)} can never be reached within "
+            f"{_cited('repeat.window', settings, sources)}. Widen the window, or lower the limit"
+        )
+    return settings._replace(repeat=repeat._replace(window=repeat.limit))
+
+
+def doubts(settings: Settings, sources: Mapping[str, str]) -> Iterator[str]:
+    """Warnings about what the user set in vain."""
+    for inner, outer in _INNER_AND_OUTER:
+        small, large = getattr(settings, inner), getattr(settings, outer)
+        # A short run under the default cycle time is ordinary, so only a cap that the user chose is doubted.
+        if inner in sources and small is not None and large is not None and small > large:
+            yield f"{_cited(inner, settings, sources)} is more than {_cited(outer, settings, sources)}, which acts first"
+    if settings.writable and not settings.read_only:
+        yield "writable has no effect without read_only"
+    if settings.gate.ask and not settings.gate.enabled:
+        yield "gate.ask has no effect while gate.enabled is false"
+
+
+def _cited(name: str, settings: Settings, sources: Mapping[str, str]) -> str:
+    key = KEYS[name]
+    return f"{name} = {key.kind.write(key.value_in(settings))} ({sources.get(name, 'default')})"

@@ -1,0 +1,94 @@
+"""Reading a small text file, and a caps file's TOML, with faults put in the user's terms."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from loopguard.errors import UsageError
+
+MAX_FILE_SIZE = 256 * 1024
+MAX_KEY_DEPTH = 16
+SMART_QUOTES = "“”„‘’«»"
+
+
+def shown(value: object, most: int = 80) -> str:
+    """A user's value made fit for a message: short, on one line, and with no control codes."""
+    text = str(value)
+    text = text if len(text) <= most else text[: most - 1] + "…"
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def read_text(path: Path, label: str) -> str:
+    """A UTF-8 file of at most 256K, with or without a BOM and with any line ends."""
+    try:
+        with path.open(encoding="utf-8-sig") as stream:
+            text = stream.read(MAX_FILE_SIZE + 1)
+    except OSError as fault:
+        raise UsageError(f"cannot read {label}: {fault.strerror}. Check its path and permissions") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise UsageError(f"{label} is not UTF-8 text (UTF-16 or Latin-1, perhaps). Save it again as UTF-8")
+    if len(text) > MAX_FILE_SIZE:
+        raise UsageError(f"{label} is larger than {MAX_FILE_SIZE // 1024}K. Check that it is the right file")
+    return text
+
+
+def parse_toml(text: str, label: str) -> dict[str, Any]:
+    """The tables of a TOML text."""
+    import tomllib
+
+    # tomllib takes quadratic time over a key's dots.
+    part = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+    if text.count(".") > MAX_KEY_DEPTH and re.search(rf"(?m)(?:^|[\[{{,])(?:{part}\.){{{MAX_KEY_DEPTH}}}", text):
+        raise UsageError(f"{label} nests keys more than {MAX_KEY_DEPTH} deep. Check that it is the right file")
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as fault:
+        raise UsageError(_explain(str(fault), text, label)) from None
+    except (RecursionError, ValueError):
+        raise UsageError(f"{label} has a value too deep or too long to read. Check that it is the right file") from None
+
+
+def entries(tables: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each value with its path of tables. An empty table is a value."""
+    for name, value in tables.items():
+        if isinstance(value, dict) and value and len(path) < MAX_KEY_DEPTH:
+            yield from entries(value, (*path, name))
+        else:
+            yield (*path, name), value
+
+
+def _explain(fault: str, text: str, label: str) -> str:
+    lines = text.rstrip("\n").split("\n")
+    place = re.search(r"\(at line (\d+)", fault)
+    number = min(int(place[1]), len(lines)) if place else len(lines)
+    line = lines[number - 1].strip(" \t")
+    return f"{label}, line {number}: {shown(line)}: {_cause(fault.rpartition(' (at ')[0], line[:400], label)}"
+
+
+def _cause(fault: str, line: str, label: str) -> str:
+    key, equals, value = (part.strip(" \t") for part in line.partition("="))
+    if fault.startswith(("Cannot overwrite", "Cannot declare", "Duplicate")):
+        return "it is given twice. Keep one"
+    if any(quote in key + value[:2] + value[-2:] for quote in SMART_QUOTES):
+        return 'it has typographic quotes. Use straight ones (")'
+    if odd := next((char for char in line if not char.isprintable() and char != "\t"), None):
+        return f"it holds the invisible character U+{ord(odd):04X}. Delete it, or type a plain space"
+    if line.startswith((";", "//")):
+        return "this is not a TOML comment. Start it with #"
+    if re.match(r"[-* ]*\w[\w *]*:", line):
+        return f"TOML needs key = value. For a file of `key: value` lines, run `loopguard init --from {label}`"
+    if equals and not key.isascii() and key[0] not in "\"'":
+        return f'a key with accents needs quotes. Write "{shown(key)}" = {shown(value)}'
+    if "\\" in value and value.startswith('"'):
+        return "a backslash is an escape inside double quotes. Put the value in 'single quotes'"
+    bare = value.partition(" #")[0].strip()
+    if equals and not bare:
+        return "it has no value. Give it one, or delete the line"
+    if equals and bare[0] not in "\"'[{":
+        quote = "'" if '"' in bare or "\\" in bare else '"'
+        cured = bare.lower() if bare.lower() in ("true", "false") else f"{quote}{bare}{quote}"
+        return f"TOML needs quotes round all but plain numbers, true and false. Write {shown(key)} = {shown(cured)}"
+    return f'this is not valid TOML ({shown(fault)}). Write key = "value", and a list as ["a", "b"]'

@@ -1,0 +1,147 @@
+"""The kinds of value that a setting can take: how each is read, checked and written back."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from loopguard.settings import units
+from loopguard.settings.units import Raw, Unreadable
+
+OFF = "off"
+_OFF_WORDS = frozenset({OFF, "none"})
+_TRUTH = dict.fromkeys(("true", "yes", "on", "1", "sim"), True) | dict.fromkeys(
+    ("false", "no", OFF, "0", "não", "nao"), False
+)
+_TMPFS_OPTION = r"r[ow]|(no)?(exec|suid|dev|atime)|size=[1-9][0-9]{0,17}[kKmMgG]?|mode=[0-7]{3,4}"
+
+
+class Kind(NamedTuple):
+    """One kind of value. `shape` is the TOML type that `parse` can take; `form` shows people how to write one."""
+
+    metavar: str
+    form: str
+    shape: Any
+    parse: Callable[[Any], Any]
+    spell: Callable[[Any], Any] = lambda value: value
+    least: float | None = None
+    positive: bool = False
+    can_be_off: bool = False
+    is_list: bool = False
+
+    def read(self, raw: Any) -> Any:
+        """The value that `raw` stands for, or `Unreadable` with the cause and the cure."""
+        try:
+            return self._read(raw)
+        except Unreadable as fault:
+            cure = f"Write {self.form}" + (', or "off"' if self.can_be_off and not self.is_list else "")
+            raise Unreadable(f"{fault}. {cure}" if str(fault) else f"it cannot be read. {cure}") from None
+
+    def write(self, value: Any) -> Any:
+        """The TOML value that reads back as `value`."""
+        return OFF if value is None else self.spell(value)
+
+    def _read(self, raw: Any) -> Any:
+        if not _has_shape(raw, self.shape):
+            raise Unreadable("it has the wrong type")
+        if isinstance(raw, str) and self.can_be_off and raw.strip().casefold() in _OFF_WORDS:
+            return () if self.is_list else None
+        if self.is_list:
+            return tuple(self.parse(item) for item in ([raw] if isinstance(raw, str) else raw))
+        value = self.parse(raw)
+        if self.positive and value <= 0:
+            raise Unreadable("it must be more than zero")
+        if self.least is not None and value < self.least:
+            raise Unreadable(f"it must be at least {self.least}")
+        return value
+
+
+def choice(*options: str) -> Kind:
+    """One of a few words, in any letter case."""
+
+    def pick(raw: str) -> str:
+        word = "".join(raw.split()).casefold()
+        if word not in options:
+            raise Unreadable("it is not one of the choices")
+        return word
+
+    return Kind("CHOICE", f"{', '.join(options[:-1])} or {options[-1]}", str, pick)
+
+
+def _has_shape(raw: Any, shape: Any) -> bool:
+    # Every kind can be spelled as text, which is all that flags give: they never pay for a validator.
+    return isinstance(raw, str) or bool(_validator(shape).isinstance_python(raw, strict=True))
+
+
+@cache
+def _validator(shape: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(shape).validator
+
+
+def _text(raw: str) -> str:
+    if not raw.strip():
+        raise Unreadable("it is empty")
+    if re.search("[\0\ud800-\udfff]", raw):
+        raise Unreadable("it holds a NUL or a byte that is not UTF-8")
+    return raw
+
+
+def _path(raw: str) -> str:
+    return os.path.expanduser(_text(raw))
+
+
+def _switch(raw: bool | str) -> bool:
+    word = str(raw).strip().casefold()
+    if word not in _TRUTH:
+        raise Unreadable("")
+    return _TRUTH[word]
+
+
+def _mount(raw: str) -> str:
+    path, _, options = _text(raw).partition(":")
+    if not path.startswith("/") or not os.path.normpath(path).strip("/"):
+        raise Unreadable("a mount point is an absolute path other than /")
+    if re.search(r",(r[ow]\b|\w+=)", path):
+        raise Unreadable("a colon goes between the path and its options")
+    for option in options.split(",") if options else ():
+        if not re.fullmatch(_TMPFS_OPTION, option):
+            raise Unreadable(f"{option!r} is not one of rw, ro, size=, mode=, [no]exec, [no]suid, [no]dev, [no]atime")
+    return raw
+
+
+def _shortest(amount: float) -> float:
+    return int(amount) if amount == int(amount) else amount
+
+
+def _cap(metavar: str, form: str, parse: Callable[[Raw], float], spell: Callable[[Any], Any] = _shortest) -> Kind:
+    return Kind(metavar, form, Raw, parse, spell, positive=True, can_be_off=True)
+
+
+def _list(metavar: str, form: str, parse: Callable[[str], str]) -> Kind:
+    return Kind(metavar, f"{form}, or a list of them", list[str], parse, list, can_be_off=True, is_list=True)
+
+
+COUNT = _cap("N", "a whole number such as 10", units.count)
+TOKENS = _cap("N", "a count such as 80000, 500k or 2M", units.tokens)
+DURATION = _cap("TIME", "a duration such as 90s, 20m or 1h30m", units.duration, units.spell_duration)
+SIZE = _cap("SIZE", "a size such as 512M or 8G", units.size, units.spell_size)
+MONEY = _cap("USD", "US dollars such as 5 or 0.50", units.money)
+CPUS = _cap("N", "a number of cores such as 2 or 0.5", units.number)._replace(least=0.01)
+NUMBER = _cap("N", "a number such as 48 or 0.95", units.number)._replace(positive=False)
+
+WINDOW = COUNT._replace(can_be_off=False)
+FIXED_SIZE = SIZE._replace(can_be_off=False)
+DELAY = DURATION._replace(positive=False, can_be_off=False)
+PRICE = MONEY._replace(positive=False, can_be_off=False)
+
+SWITCH = Kind("", "true or false", bool, _switch)
+COMMAND = Kind("CMD", "a shell command in quotes", str, _text, can_be_off=True)
+FILE = Kind("FILE", "a file's path in quotes", str, _path, can_be_off=True)
+
+SENTENCES = _list("TEXT", "a sentence in quotes", _text)
+PATTERNS = _list("PATTERN", "a command pattern in quotes", _text)
+PATHS = _list("PATH", "a path in quotes", _path)
+MOUNTS = _list("MOUNT", 'a mount as docker spells it, such as "/tmp:rw,size=256m"', _mount)

@@ -1,0 +1,207 @@
+"""Every setting, defined once. Files, flags, `--set`, the help and the checks on the docs all come from here.
+
+These are named tuples, not pydantic models: building a model of this size would add a fifth to loopguard's start-up.
+"""
+
+import os
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import Annotated, Any, NamedTuple
+
+from loopguard.settings import kinds
+from loopguard.settings.kinds import COMMAND, COUNT, DELAY, DURATION, MONEY, PATHS, SWITCH, TOKENS, Kind, choice
+
+MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
+PRICE_FIELDS = ("input", "output", "cache_read", "cache_write")
+
+
+def default_memory(ram: int) -> int:
+    """8G, or three quarters of a smaller machine's RAM in whole megabytes."""
+    return min(8 << 30, ram * 3 // 4 >> 20 << 20)
+
+
+class Key(NamedTuple):
+    """What is known of a setting besides its value. `name` is dotted, and is filled in from the attribute."""
+
+    kind: Kind
+    help: str
+    group: str = ""
+    aliases: tuple[str, ...] = ()
+    default_words: str = ""
+    name: str = ""
+
+    def value_in(self, settings: "Settings") -> Any:
+        """This key's value."""
+        return attrgetter(self.name)(settings)
+
+    @property
+    def shown_default(self) -> str:
+        """The default, as the help and the reference give it."""
+        default = self.value_in(DEFAULTS)
+        if self.default_words:
+            return self.default_words
+        if default == () or (default is None and not self.kind.positive):
+            return "none"
+        return str(self.kind.write(default)).lower() if self.kind is SWITCH else str(self.kind.write(default))
+
+
+class Repeat(NamedTuple):
+    """The `[repeat]` table: the guard against an agent that goes round in circles."""
+
+    limit: Annotated[int | None, Key(COUNT._replace(least=2), "Times the same step may come with nothing new.")] = 5
+    window: Annotated[int, Key(kinds.WINDOW._replace(least=2), "Recent steps that are compared.")] = 12
+    compare: Annotated[
+        str, Key(choice("action+output", "action"), "action+output, or action to ignore output and novelty.")
+    ] = "action+output"
+    allow: Annotated[tuple[str, ...], Key(kinds.PATTERNS, "Command patterns that may repeat freely.")] = ()
+
+
+class Breaker(NamedTuple):
+    """The `[breaker]` table: the circuit breaker."""
+
+    failures: Annotated[int | None, Key(COUNT, "Failed cycles in a row, without progress, that open it.")] = 4
+    cooldown: Annotated[float, Key(DELAY, "Wait before its one trial cycle.")] = 20.0
+
+
+class Context(NamedTuple):
+    """The `[context]` table: the hand-over between cycles."""
+
+    enabled: Annotated[bool, Key(SWITCH, "Tell each cycle what happened in the earlier ones.")] = True
+    window: Annotated[int, Key(kinds.WINDOW, "Recent cycles that are kept whole.")] = 10
+    max_size: Annotated[int, Key(kinds.FIXED_SIZE, "Largest size of the hand-over.")] = 8192
+    summarize: Annotated[str | None, Key(COMMAND, "Shell command that sums up the older cycles.")] = None
+
+
+class Gate(NamedTuple):
+    """The `[gate]` table: the human gate."""
+
+    enabled: Annotated[bool, Key(SWITCH, "Hold calls that cannot be undone until a person replies.")] = True
+    ask: Annotated[tuple[str, ...], Key(kinds.PATTERNS, "More command patterns to hold.")] = ()
+    allow: Annotated[tuple[str, ...], Key(kinds.PATTERNS, "Command patterns that are never held.")] = ()
+    wait: Annotated[float | None, Key(DURATION, "Time to reply on a terminal.")] = 5 * MINUTE
+
+
+_TURNS, _TIME, _MEMORY, _PROGRESS, _COST = "Turns", "Time", "Memory", "Stagnation and done", "Cost"
+_AGENT, _ISOLATION, _UNATTENDED = "The agent and the person", "Isolation", "Unattended use"
+
+
+class Settings(NamedTuple):
+    """The effective settings: seconds, bytes and US dollars, with None for whatever is off."""
+
+    turns: Annotated[int | None, Key(COUNT, "Cycles in a run.", _TURNS, ("turnos", "cycles"))] = 10
+    steps: Annotated[int | None, Key(COUNT, "Tool calls in a cycle.", _TURNS)] = None
+
+    timeout: Annotated[float | None, Key(DURATION, "Wall time of a cycle.", _TIME, ("tempo",))] = 20 * MINUTE
+    total_time: Annotated[float | None, Key(DURATION, "Working time of a run.", _TIME)] = 8 * HOUR
+    idle: Annotated[float | None, Key(DURATION, "Longest silence in a cycle.", _TIME)] = None
+    grace: Annotated[float, Key(DELAY, "Wait between SIGTERM and SIGKILL.", _TIME)] = 5.0
+    on_kill: Annotated[
+        str, Key(choice("continue", "stop"), "continue or stop after a cycle is killed for time or memory.", _TIME)
+    ] = "continue"
+
+    memory: Annotated[
+        int | None,
+        Key(
+            kinds.SIZE,
+            "Resident memory of a cycle's whole process tree.",
+            _MEMORY,
+            ("memoria", "memória"),
+            default_words="8G, at most 75% of RAM",
+        ),
+    ] = default_memory(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    memory_backend: Annotated[
+        str, Key(choice("auto", "systemd", "watchdog", "rlimit"), "auto, systemd, watchdog or rlimit.", _MEMORY)
+    ] = "auto"
+
+    stagnation: Annotated[
+        int | None, Key(COUNT, "Cycles in a row without a new best.", _PROGRESS, ("estagnacao", "estagnação"))
+    ] = 3
+    progress: Annotated[str | None, Key(COMMAND, "Shell command that prints the measure.", _PROGRESS)] = None
+    direction: Annotated[str, Key(choice("up", "down"), "up or down: the way that is better.", _PROGRESS)] = "up"
+    target: Annotated[float | None, Key(kinds.NUMBER, "The measure that means done.", _PROGRESS)] = None
+    done: Annotated[str | None, Key(COMMAND, "Shell command whose exit 0 means done.", _PROGRESS)] = None
+    until: Annotated[
+        str, Key(choice("check", "both"), "check, or both: done also needs the agent's done result.", _PROGRESS)
+    ] = "check"
+    check_timeout: Annotated[float | None, Key(DURATION, "Time for each of the two commands.", _PROGRESS)] = 10 * MINUTE
+
+    cost: Annotated[float | None, Key(MONEY, "US dollars a run.", _COST, ("custo",))] = 20.0
+    cycle_cost: Annotated[float | None, Key(MONEY, "US dollars a cycle.", _COST)] = None
+    daily_cost: Annotated[float | None, Key(MONEY, "US dollars in the last 24 h, over all your jobs.", _COST)] = None
+    tokens: Annotated[int | None, Key(TOKENS, "Tokens a run, cached ones too.", _COST)] = None
+    cycle_tokens: Annotated[int | None, Key(TOKENS, "Tokens a cycle.", _COST)] = None
+
+    prompt: Annotated[str | None, Key(kinds.FILE, "File fed to each cycle's stdin; - is our own stdin.", _AGENT)] = None
+    agent: Annotated[
+        str,
+        Key(
+            choice("auto", "claude", "codex", "gemini", "opencode", "generic"),
+            "auto, claude, codex, gemini, opencode or generic.",
+            _AGENT,
+        ),
+    ] = "auto"
+    human: Annotated[
+        tuple[str, ...], Key(kinds.SENTENCES, "More cases in which the agent must stop and ask.", _AGENT, ("humano",))
+    ] = ()
+    protect: Annotated[tuple[str, ...], Key(PATHS, "Paths or globs that the agent may not change.", _AGENT)] = ()
+    checkpoint: Annotated[bool, Key(SWITCH, "Keep git snapshots of the work.", _AGENT)] = True
+
+    cpus: Annotated[float | None, Key(kinds.CPUS, "Cores for a cycle.", _ISOLATION)] = None
+    pids: Annotated[int | None, Key(COUNT, "Processes and threads in a cycle.", _ISOLATION)] = None
+    read_only: Annotated[bool, Key(SWITCH, "Make everything outside the project read-only.", _ISOLATION)] = False
+    tmpfs: Annotated[tuple[str, ...], Key(kinds.MOUNTS, "Scratch mounts, such as /tmp:rw,size=256m.", _ISOLATION)] = ()
+    writable: Annotated[tuple[str, ...], Key(PATHS, "More paths left writable.", _ISOLATION)] = ()
+
+    stay_stopped: Annotated[bool, Key(SWITCH, "Start no new run after a bad stop.", _UNATTENDED)] = False
+    pause: Annotated[float | None, Key(DURATION, "Wait between cycles.", _UNATTENDED)] = None
+    expires: Annotated[float | None, Key(DURATION, "Calendar life of a run.", _UNATTENDED)] = 7 * DAY
+    usage_wait: Annotated[float | None, Key(DURATION, "Longest wait for the provider.", _UNATTENDED)] = 6 * HOUR
+    notify: Annotated[
+        str | None,
+        Key(
+            COMMAND._replace(metavar="CMD|URL", form="a shell command or a URL in quotes"),
+            "Command or URL that is told of a stop.",
+            _UNATTENDED,
+        ),
+    ] = None
+    failures_file: Annotated[str | None, Key(kinds.FILE, "The record of bad stops.", _UNATTENDED)] = "failures.md"
+
+    repeat: Repeat = Repeat()
+    breaker: Breaker = Breaker()
+    context: Context = Context()
+    gate: Gate = Gate()
+    prices: dict[str, dict[str, float]] = {}  # noqa: RUF012 - `build` gives each value a dict of its own
+
+
+def _keys_of(table: Any, prefix: str = "") -> Iterator[Key]:
+    for name, annotation in table.__annotations__.items():
+        if hasattr(annotation, "__metadata__"):
+            yield annotation.__metadata__[0]._replace(name=prefix + name)
+        elif name in TABLES:
+            yield from _keys_of(annotation, f"{name}.")
+
+
+DEFAULTS = Settings()
+TABLES: dict[str, Any] = {"repeat": Repeat, "breaker": Breaker, "context": Context, "gate": Gate}
+KEYS = {key.name: key for key in _keys_of(Settings)}
+TOP_LEVEL = tuple(key for key in KEYS.values() if "." not in key.name)
+
+
+def price_key(model: str, field: str) -> Key:
+    """The key of one price of one model."""
+    return Key(kinds.PRICE, "US dollars a million tokens.", name=f"prices.{model}.{field}")
+
+
+def build(values: dict[str, Any]) -> Settings:
+    """The defaults, with checked `values` by dotted name laid over them."""
+    top: dict[str, Any] = {"prices": {}}
+    for name, value in values.items():
+        table, _, rest = name.partition(".")
+        if table == "prices":
+            model, _, field = rest.rpartition(".")
+            top["prices"].setdefault(model, {})[field] = value
+        elif rest:
+            top[table] = top.get(table, TABLES[table]())._replace(**{rest: value})
+        else:
+            top[name] = value
+    return Settings(**top)

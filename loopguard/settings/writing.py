@@ -1,0 +1,45 @@
+"""Settings as TOML that reads back the same."""
+
+from collections.abc import Mapping
+from itertools import groupby
+from typing import Any
+
+from loopguard.settings.model import KEYS, Key, Settings, price_key
+
+COMMENT_COLUMN = 32
+
+
+def assignment(key: Key, value: Any, comment: str = "") -> str:
+    """One `key = value` line, as it stands under the key's own table."""
+    line = f"{key.name.rpartition('.')[2]} = {_literal(key.kind.write(value))}"
+    return f"{line:<{COMMENT_COLUMN - 2}}  # {comment}" if comment else line
+
+
+def effective_toml(settings: Settings, sources: Mapping[str, str]) -> str:
+    """Every setting, each with its source in a comment."""
+
+    def section(heading: str, values: list[tuple[Key, Any]]) -> str:
+        lines = (assignment(key, value, sources.get(key.name, "default")) for key, value in values)
+        return "\n".join((heading, *lines)) + "\n"
+
+    sections = [
+        section(heading, [(key, key.value_in(settings)) for key in keys])
+        for heading, keys in groupby(KEYS.values(), _heading)
+    ]
+    sections += [
+        section(f"[prices.{_literal(model)}]", [(price_key(model, field), usd) for field, usd in prices.items()])
+        for model, prices in settings.prices.items()
+    ]
+    return "\n".join(sections)
+
+
+def _heading(key: Key) -> str:
+    return f"# {key.group}" if key.group else f"[{key.name.partition('.')[0]}]"
+
+
+def _literal(value: Any) -> str:
+    import tomli_w
+
+    if isinstance(value, list):  # tomli-w would spread it over lines, away from its comment
+        return f"[{', '.join(map(_literal, value))}]"
+    return tomli_w.dumps({"v": value}).removeprefix("v = ").removesuffix("\n")
