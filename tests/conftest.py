@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from tests.support.mock_agents import lab  # noqa: F401 (a fixture for all tests)
+
 SLOW_KINDS = {
     "agents": "needs root and the real agents: make test-agents",
     "guest": "needs the systemd guest: make test-guest",
