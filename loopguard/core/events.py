@@ -61,6 +61,7 @@ class Step(NamedTuple):
     outcome: str  # digest of the output, without timestamps, durations and ids
     exempt: bool = False  # polling that waits, or allowed by the user: never a repeat
     error: bool = False
+    paused: bool = False  # it let time pass, so looking at the same things again afterwards is polling too
 
 
 class Refused(NamedTuple):

@@ -1,0 +1,184 @@
+"""Finds an agent's final result in what it said last."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from loopguard.core.embedded_json import Span, object_spans, parse
+from loopguard.core.events import Json
+from loopguard.core.noise import without_escape_codes
+from loopguard.core.result_schema import RESULT_REQUEST, STATUSES, field_text, validate_result
+
+__all__ = ["LARGEST_RESULT", "RESULT_REQUEST", "Found", "field_text", "find_result", "read_result", "validate_result"]
+
+LARGEST_RESULT = 1024 * 1024
+LONGEST_AFTERWORD = 8000  # characters that may follow a result
+
+_DEEPEST_ENVELOPE = 3
+_ECHO_CONTEXT = 24  # letters beside an object that show it to be quoted from the prompt
+_MOST_EXAMPLES = 100
+# With only these beside it, a "status" is meant as a result; with others, it is some program's log line.
+_RESULT_WORDS = frozenset({"status", "notes", "kind", "options", "summary", "result", "reason", "question", "answer"})
+_BROKEN_ATTEMPT = (
+    r"""[{,]\s*+["'“]?deliverable["'”]?\s*+:"""
+    r"""|\A\{\s*+["'“]?status["'”]?\s*+:\s*+["'“]?(?:need_input|(?:done|failed|continue)["'”]?[\s,]*+(?:\}|\Z))"""
+)
+
+
+class Found(NamedTuple):
+    """A valid result, or the fault of an invalid one; neither where nothing tried to be a result."""
+
+    result: Json | None
+    fault: str | None
+
+
+_NOTHING = Found(None, None)
+
+
+def find_result(text: str, prompt: str = "") -> Found:
+    """The last result in a final message or at the end of stdout, leaving out those echoed from `prompt`."""
+    return _search(text, _Prompt(prompt), 0)
+
+
+def read_result(data: bytes) -> Found:
+    """The result in the LOOPGUARD_RESULT file, where anything at all is an attempt."""
+    if len(data) > LARGEST_RESULT:
+        return Found(None, "the result file is larger than 1M: keep the work in files, and name them in the result")
+    text = data.decode("utf-8-sig", "replace")
+    if not text.strip():
+        return _NOTHING
+    try:
+        return _judge(parse(text))
+    except ValueError as error:
+        found = find_result(text)  # in a code fence, or appended to an earlier one
+        return found if found != _NOTHING else Found(None, f"the result file is not valid JSON: {error}")
+
+
+class _Prompt:
+    """Recognises echoes of a prompt. It compares letters only, so that wrapping, quoting and numbering hide none."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text if "{" in text else ""
+        self._letters: str | None = None
+
+    def is_echoed(self, output: str, span: Span) -> bool:
+        """Whether the object stands in the prompt, and has the prompt's words before or after it here too."""
+        if not self._text:
+            return False
+        if self._letters is None:
+            self._letters = _letters(self._text)
+        example = _letters(output[span.start : span.end])
+        before = _letters(output[max(0, span.start - 1000) : span.start])
+        after = _letters(output[span.end : span.end + 1000])
+        start = -1
+        for _ in range(_MOST_EXAMPLES):
+            if (start := self._letters.find(example, start + 1)) < 0:
+                break
+            end = start + len(example)
+            lead, trail = self._letters[max(0, start - _ECHO_CONTEXT) : start], self._letters[end : end + _ECHO_CONTEXT]
+            if (lead not in ("", "json") and before.endswith(lead)) or (trail and after.startswith(trail)):
+                return True
+        return False
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W\d_]+", "", text)
+
+
+def _search(text: str, prompt: _Prompt, depth: int) -> Found:
+    if "{" not in text or depth > _DEEPEST_ENVELOPE or ("status" not in text and "deliverable" not in text):
+        return _NOTHING
+    text = without_escape_codes(text).rstrip()
+    spans = object_spans(text)
+    message_is_behind = False  # the stream went on working, so no earlier message in it was the final one
+    while spans and len(text) - spans[-1].end <= LONGEST_AFTERWORD:
+        span = spans.pop()
+        source = text[span.start : span.end]
+        try:
+            value = parse(source)
+        except ValueError as error:
+            if _is_broken_attempt(source) and not prompt.is_echoed(text, span):
+                return Found(None, f"the result is not valid JSON: {error}")
+            continue
+        if _is_attempt(value):
+            if not prompt.is_echoed(text, span):
+                return _judge(value)
+        elif _is_tool_event(value):
+            message_is_behind = True
+        elif not message_is_behind and (message := _message_in(value)) is not None:
+            if value.get("delta") is True:
+                message = "".join(reversed(list(_earlier_deltas(text, spans)))) + str(message)
+            if isinstance(message, dict):
+                found = _judge(message) if _is_attempt(message) else _NOTHING
+            else:
+                found = _search(message, prompt, depth + 1)
+            if found != _NOTHING:
+                return _NOTHING if prompt.is_echoed(text, span) else found
+            message_is_behind = True
+    return _NOTHING
+
+
+def _judge(value: object) -> Found:
+    try:
+        return Found(validate_result(value), None)
+    except ValueError as error:
+        return Found(None, str(error))
+
+
+def _is_attempt(value: Json) -> bool:
+    if "deliverable" in value:
+        return True
+    status = value.get("status")
+    if not isinstance(status, str):
+        return False
+    if status == "need_input" or "acceptance_checks" in value:
+        return True
+    return status.lower() in STATUSES and value.keys() <= _RESULT_WORDS
+
+
+def _is_broken_attempt(source: str) -> bool:
+    is_event = re.match(r'\{\s*+"type"', source)  # cut off in the middle, with who knows what inside
+    return not is_event and len(source) > 1 and re.search(_BROKEN_ATTEMPT, source[:LONGEST_AFTERWORD]) is not None
+
+
+def _body(event: Json) -> Json:
+    """The part of an event that says what it is: the agents wrap it in different keys."""
+    return next((event[key] for key in ("item", "msg", "part", "message") if isinstance(event.get(key), dict)), event)
+
+
+def _is_tool_event(event: Json) -> bool:
+    body = _body(event)
+    blocks = body["content"] if isinstance(body.get("content"), list) else []
+    kinds = [part.get(key) for part in (body, *blocks) if isinstance(part, dict) for key in ("type", "role")]
+    is_tool = re.compile(r"tool|command|function|file_change|^action$").search
+    return "tool" in body or "jsonrpc" in body or any(isinstance(kind, str) and is_tool(kind) for kind in kinds)
+
+
+def _message_in(event: Json) -> str | Json | None:
+    """What the agent itself says in an event of its stream, or in the envelope around its answer."""
+    if event.get("parent_tool_use_id"):
+        return None  # a subagent
+    body = _body(event)
+    said: Any = None
+    if body.get("role") == "assistant" or event.get("type") == "assistant":
+        said = body.get("content")
+        if isinstance(said, list):
+            texts = [block.get("text") for block in said if isinstance(block, dict)]
+            said = "\n".join(text for text in texts if isinstance(text, str)) or None
+    elif body.get("type") in ("agent_message", "text"):
+        said = body.get("text", body.get("message"))
+    elif event.get("type") in ("result", "final", None) and "role" not in body:
+        said = event.get("structured_output") or event.get("result") or event.get("response")
+    return said if isinstance(said, str | dict) else None
+
+
+def _earlier_deltas(text: str, spans: list[Span]) -> Iterator[str]:
+    """The pieces of a streamed message before its last one, latest first."""
+    for span in reversed(spans):
+        try:
+            event = parse(text[span.start : span.end])
+        except ValueError:
+            return
+        if event.get("delta") is not True or not isinstance(piece := _message_in(event), str):
+            return
+        yield piece
