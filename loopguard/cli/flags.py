@@ -54,13 +54,25 @@ def with_settings_flags(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _options() -> Iterator[inspect.Parameter]:
-    yield _option("config", str, metavar="FILE", help="Caps file to read in place of tetos.toml or loopguard.toml.")
+    about = "Caps file to read in place of tetos.toml or loopguard.toml."
+    yield _option("config", str, metavar="FILE", help=about, is_eager=True, callback=_keep_raw)
     yield _option("set", list[str], metavar="KEY=VALUE", help="Set any key, tables too: gate.wait=1m.")
     for key in TOP_LEVEL:
         kind: Any = bool if key.kind is SWITCH else list[str] if key.kind.is_list else str
         yield _option(key.name, kind, metavar=key.kind.metavar, help=_help(key), rich_help_panel=key.group)
         for alias in key.aliases:
             yield _option(alias, kind, hidden=True)
+
+
+def _keep_raw(context: typer.Context, value: str | None) -> str | None:
+    """Hand the other settings flags over as typed; `--config` is eager, so this runs before any of them is read.
+
+    Typer would build a pydantic validator for each, given or not, which is most of what these flags cost at a start.
+    """
+    for option in context.command.params:
+        if option.name.startswith(_PREFIX):
+            vars(option)["process_value"] = lambda _context, raw: raw
+    return value
 
 
 def _option(name: str, kind: Any, **looks: Any) -> inspect.Parameter:

@@ -33,7 +33,7 @@ def doubts(settings: Settings, sources: Mapping[str, str]) -> Iterator[str]:
         small, large = getattr(settings, inner), getattr(settings, outer)
         # A short run under the default cycle time is ordinary, so only a cap that the user chose is doubted.
         if inner in sources and small is not None and large is not None and small > large:
-            yield f"{_cited(inner, settings, sources)} is more than {_cited(outer, settings, sources)}, which acts first"
+            yield f"{_cited(inner, settings, sources)} is over {_cited(outer, settings, sources)}, which acts first"
     if settings.writable and not settings.read_only:
         yield "writable has no effect without read_only"
     if settings.gate.ask and not settings.gate.enabled:

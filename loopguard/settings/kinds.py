@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple
 
 from loopguard.settings import units
@@ -16,9 +15,13 @@ _TRUTH = dict.fromkeys(("true", "yes", "on", "1", "sim"), True) | dict.fromkeys(
 )
 _TMPFS_OPTION = r"r[ow]|(no)?(exec|suid|dev|atime)|size=[1-9][0-9]{0,17}[kKmMgG]?|mode=[0-7]{3,4}"
 
+_STRING, _BOOLEAN = {"type": "str"}, {"type": "bool"}
+_STRINGS = {"type": "list", "items_schema": _STRING}
+_NUMERIC = {"type": "union", "choices": [{"type": "int"}, {"type": "float"}]}
+
 
 class Kind(NamedTuple):
-    """One kind of value. `shape` is the TOML type that `parse` can take; `form` shows people how to write one."""
+    """One kind of value. `shape` is pydantic's schema for it in TOML; `form` shows people how to write one."""
 
     metavar: str
     form: str
@@ -66,19 +69,16 @@ def choice(*options: str) -> Kind:
             raise Unreadable("it is not one of the choices")
         return word
 
-    return Kind("CHOICE", f"{', '.join(options[:-1])} or {options[-1]}", str, pick)
+    return Kind("CHOICE", f"{', '.join(options[:-1])} or {options[-1]}", _STRING, pick)
 
 
 def _has_shape(raw: Any, shape: Any) -> bool:
-    # Every kind can be spelled as text, which is all that flags give: they never pay for a validator.
-    return isinstance(raw, str) or bool(_validator(shape).isinstance_python(raw, strict=True))
+    if isinstance(raw, str):  # every kind can be spelled as text
+        return True
+    # Pydantic's own front door, TypeAdapter, would first search every installed package for plugins.
+    from pydantic_core import SchemaValidator
 
-
-@cache
-def _validator(shape: Any) -> Any:
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(shape).validator
+    return SchemaValidator(shape).isinstance_python(raw, strict=True)
 
 
 def _text(raw: str) -> str:
@@ -117,11 +117,11 @@ def _shortest(amount: float) -> float:
 
 
 def _cap(metavar: str, form: str, parse: Callable[[Raw], float], spell: Callable[[Any], Any] = _shortest) -> Kind:
-    return Kind(metavar, form, Raw, parse, spell, positive=True, can_be_off=True)
+    return Kind(metavar, form, _NUMERIC, parse, spell, positive=True, can_be_off=True)
 
 
 def _list(metavar: str, form: str, parse: Callable[[str], str]) -> Kind:
-    return Kind(metavar, f"{form}, or a list of them", list[str], parse, list, can_be_off=True, is_list=True)
+    return Kind(metavar, f"{form}, or a list of them", _STRINGS, parse, list, can_be_off=True, is_list=True)
 
 
 COUNT = _cap("N", "a whole number such as 10", units.count)
@@ -137,9 +137,9 @@ FIXED_SIZE = SIZE._replace(can_be_off=False)
 DELAY = DURATION._replace(positive=False, can_be_off=False)
 PRICE = MONEY._replace(positive=False, can_be_off=False)
 
-SWITCH = Kind("", "true or false", bool, _switch)
-COMMAND = Kind("CMD", "a shell command in quotes", str, _text, can_be_off=True)
-FILE = Kind("FILE", "a file's path in quotes", str, _path, can_be_off=True)
+SWITCH = Kind("", "true or false", _BOOLEAN, _switch)
+COMMAND = Kind("CMD", "a shell command in quotes", _STRING, _text, can_be_off=True)
+FILE = Kind("FILE", "a file's path in quotes", _STRING, _path, can_be_off=True)
 
 SENTENCES = _list("TEXT", "a sentence in quotes", _text)
 PATTERNS = _list("PATTERN", "a command pattern in quotes", _text)
