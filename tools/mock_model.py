@@ -21,7 +21,8 @@ The file is read again when it is replaced, which resets the cursors. The keys o
     shell      a command, or a list of them, for whichever shell tool the agent offers; `args` adds arguments
     tool       {"name": ..., "input": ...}: any other call
     usage      {"input", "output", "cache_read", "cache_write", "reasoning"}: 1000 in and 100 out unless given.
-               Input is without the cached tokens; output includes reasoning
+               Input is without the cached tokens; output includes reasoning; "cache_write_1h" is a part
+               of the cache writes (Messages)
     status     an HTTP error, with `error` (its object) and `headers`
     sse_error  an error object inside a 200 stream (Messages and Responses)
     delay      seconds before the reply;  stall: seconds before its last event
@@ -199,6 +200,7 @@ def anthropic_whole(reply: Reply) -> Json:
     """A Messages reply."""
     content = [{"type": "text", "text": reply.text}] if reply.text else []
     content += [{"type": "tool_use", "id": new_id("toolu_"), **call} for call in reply.calls]
+    kept_an_hour = reply.usage.get("cache_write_1h", 0)
     return {
         "id": new_id("msg_"),
         "type": "message",
@@ -211,6 +213,10 @@ def anthropic_whole(reply: Reply) -> Json:
             "input_tokens": reply.usage["input"],
             "cache_read_input_tokens": reply.usage["cache_read"],
             "cache_creation_input_tokens": reply.usage["cache_write"],
+            "cache_creation": {
+                "ephemeral_5m_input_tokens": reply.usage["cache_write"] - kept_an_hour,
+                "ephemeral_1h_input_tokens": kept_an_hour,
+            },
             "output_tokens": reply.usage["output"],
         },
     }

@@ -169,6 +169,8 @@ class Lab:
                 for kind, price in zip(KINDS, PRICES[request["model"]], strict=True):
                     tokens += request["usage"][kind]
                     usd += request["usage"][kind] * price / 1e6
+                input_price, _, _, write_price = PRICES[request["model"]]
+                usd += request["usage"].get("cache_write_1h", 0) * (2 * input_price - write_price) / 1e6
         return Bill(usd, tokens)
 
     def close(self):

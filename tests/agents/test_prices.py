@@ -1,0 +1,113 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from loopguard.agents.prices import Prices
+from loopguard.core.events import Usage
+from tests.support import mock_agents
+
+THOUSAND_OF_EACH = Usage(None, 1000, 1000, 1000, 1000)
+
+
+def usd(model, overrides=None, provider=None, usage=THOUSAND_OF_EACH, **options):
+    return Prices(overrides or {}).price(usage._replace(model=model), provider, **options).usd
+
+
+@pytest.mark.parametrize(("model", "rates"), mock_agents.PRICES.items())
+def test_the_agents_default_models_are_priced(model, rates):
+    assert usd(model) == pytest.approx(sum(rates) / 1000)
+
+
+@pytest.mark.parametrize(
+    ("written", "model"),
+    [
+        ("Claude-Sonnet-4-5", "claude-sonnet-4-5"),
+        ("claude-sonnet-4-5-20250929", "claude-sonnet-4-5"),
+        ("claude-opus-5-6[1m]", "claude-opus-5-6"),
+        ("claude-opus-5-6@20261101", "claude-opus-5-6"),
+        ("anthropic/claude-opus-5-6", "claude-opus-5-6"),
+        ("us.anthropic.claude-opus-5-6-20261101-v1:0", "claude-opus-5-6"),
+        ("models/gemini-3.5-flash-lite", "gemini-3.5-flash-lite"),
+    ],
+)
+def test_a_decorated_name_is_the_same_model(written, model):
+    assert usd(written) == usd(model) > 0
+
+
+def test_an_unlisted_provider_gets_the_makers_price():
+    assert usd("gpt-6.3-astra", provider="my-gateway") == usd("gpt-6.3-astra", provider="openai") > 0
+
+
+@pytest.mark.parametrize(
+    "model", [None, "", "my-model", "claude-opus-99", "<synthetic>", "a/" * 10**6, "\ud800"], ids=range(7)
+)
+def test_an_unknown_model_is_not_free(model):
+    assert usd(model) is None
+
+
+@pytest.mark.parametrize("given", [0.0, 1.5])
+def test_given_dollars_are_kept(given):
+    assert usd("claude-opus-5-6", usage=THOUSAND_OF_EACH._replace(usd=given)) == given
+
+
+def test_a_long_prompt_reaches_the_higher_tier_with_its_cached_part():
+    assert usd("claude-sonnet-4-5", usage=Usage(None, 1000, 1000, 200_000)) == pytest.approx(0.006 + 0.0225 + 0.12)
+
+
+def test_hour_long_cache_writes_cost_more():
+    writes = Usage(cache_write_tokens=1000)
+    assert usd("claude-haiku-4-5", usage=writes, cache_write_1h_tokens=400) == pytest.approx(0.00075 + 0.0008)
+    assert usd("claude-haiku-4-5", usage=writes, cache_write_1h_tokens=5000) == pytest.approx(0.002)
+
+
+@pytest.mark.parametrize(
+    ("model", "own", "total_rate"),
+    [
+        ("my-model", {"input": 1, "output": 2, "cache_read": 3, "cache_write": 4}, 10),
+        ("my-model", {"input": 1, "output": 2}, 1 + 2 + 1 + 1),
+        ("my-model", {"input": 0, "output": 0}, 0),
+        ("claude-haiku-4-5", {"output": 50}, 1 + 50 + 0.1 + 1.25),
+        ("claude-haiku-4-5", {"input": 10}, 10 + 5 + 1 + 12.5),
+        ("claude-haiku-4-5", {"input": 0, "output": 0}, 0),
+    ],
+)
+def test_the_users_rates_win_and_their_gaps_are_filled(model, own, total_rate):
+    assert usd(model.title(), {model.upper(): own}) == pytest.approx(total_rate / 1000)
+
+
+def test_half_a_price_for_an_unknown_model_is_no_price():
+    assert usd("my-model", {"my-model": {"input": 1}}) is None
+
+
+def test_the_most_exact_name_wins():
+    overrides = {"m": {"input": 1}, "local/m": {"input": 2}}
+    million = Usage(input_tokens=10**6)
+    assert [usd("m", overrides, provider, million) for provider in ("local", "other", None)] == [2, 1, 1]
+    assert usd("m-20260101", overrides, usage=million) == 1
+
+
+def test_the_table_is_loaded_only_when_needed():
+    program = """
+import sys
+from loopguard.agents.prices import Prices, Usage
+prices = Prices({"m": {"input": 1}})
+prices.price(Usage(1.0, model="gpt-5")), prices.price(Usage(None, 5, model="m"))
+print("genai_prices" in sys.modules)
+prices.warm()
+print("genai_prices.data" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["False", "True"]
+
+
+@pytest.mark.agents
+@pytest.mark.parametrize("alias", ["default", "opus", "opus[1m]", "sonnet", "haiku", "fable"])
+@pytest.mark.parametrize("cache_read", [30_000, 300_000])
+def test_claude_agrees(lab, alias, cache_read):
+    tokens = {"input": 1100, "output": 700, "cache_read": cache_read, "cache_write": 5000}
+    lab.script([{"text": "bye", "usage": tokens | {"cache_write_1h": 2000}}])
+    result = json.loads(lab.run(mock_agents.claude("--model", alias, "--output-format", "json")).stdout)
+    [(model, claudes)] = result["modelUsage"].items()
+    ours = usd(model, provider="anthropic", usage=Usage(None, *tokens.values()), cache_write_1h_tokens=2000)
+    assert ours == pytest.approx(claudes["costUSD"])
