@@ -31,6 +31,7 @@ class Usage(NamedTuple):
     cache_write_tokens: int = 0
     model: str | None = None
     correction: bool = False  # tops up a request that was counted before, so it says nothing of the next one's size
+    closing: bool = False  # this request ended the agent's turn, so no request follows
 
     @property
     def tokens(self) -> int:
@@ -75,7 +76,9 @@ class Refused(NamedTuple):
 class Blind(NamedTuple):
     """An agent is working where loopguard cannot meter, price or gate it."""
 
-    what: Literal["usage", "price", "gate"]
+    # "gate": a hook that should be there is down, which stops the run. "ungated": the agent has no hook or is out of
+    # reach, which stops the run only if the user set a gate rule.
+    what: Literal["usage", "price", "gate", "ungated"]
     text: str  # the cause and the cure
 
 
@@ -126,7 +129,8 @@ class Checked(NamedTuple):
 
     measure: float | None = None
     done: bool | None = None  # None: no `done` command is set
-    tests_run: int | None = None
+    tests_run: int | None = None  # by `done`
+    progress_tests_run: int | None = None
     tests_failed: int | None = None
     tail: str = ""  # the end of the failing check's output
     killed: str | None = None  # "timeout" or "memory"
@@ -146,9 +150,10 @@ class Asked(NamedTuple):
 
     kind: QuestionKind
     text: str
-    cause: str = "call"  # call, ran, result, tampering, caps_file, fewer_tests or prompt
+    cause: str = "call"  # call, ran, result, tampering, fewer_tests, prompt or refused
     command: str | None = None  # the held call
     options: tuple[str, ...] = ()
+    kept: str | None = None  # after tampering, the folder with the agent's versions
 
 
 class Replied(NamedTuple):
@@ -191,6 +196,7 @@ class RunEnded(NamedTuple):
     message: str
     advice: str = ""
     done_by: str | None = None
+    by_person: bool = False  # Ctrl-C or `loopguard stop`
 
 
 AgentEvent = AgentSeen | Usage | Undercounted | Action | Refused | Blind | Notice

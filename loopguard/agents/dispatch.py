@@ -1,0 +1,99 @@
+"""Hand each launch, hook and line of output of a cycle to the adapter that it belongs to."""
+
+import json
+import os
+
+from loopguard.agents.adapter import Adapter, Launch
+from loopguard.agents.calls import ToolCall
+from loopguard.agents.cycle import Cycle
+from loopguard.agents.registry import KNOWN, adapter_class
+from loopguard.agents.rows import Rows, count, table, text
+from loopguard.agents.shims import HOOK_CLIENT
+from loopguard.agents.switchboard import Caller
+from loopguard.core.events import Blind, Json
+
+BLIND_LAUNCH_DELAY = 2.0  # seconds in which the supervisor can stop an agent that would start with no gate
+
+
+class Dispatcher:
+    """The adapters at work in one cycle."""
+
+    def __init__(self, cycle: Cycle) -> None:
+        self.cycle = cycle
+        self.adapters: dict[str, Adapter] = {}
+        self._stdout = Rows()
+        self._delayed: list[tuple[float, Caller, str]] = []
+
+    def adapter(self, agent: str) -> Adapter:
+        """The adapter of `agent`, which from now on reads the output."""
+        if agent not in self.adapters:
+            self.adapters[agent] = adapter_class(agent)(self.cycle)
+        return self.adapters[agent]
+
+    def feed(self, data: bytes) -> None:
+        """Take a piece of the command's stdout."""
+        for row in self._stdout.feed(data):
+            for adapter in self.adapters.values():
+                adapter.on_output(row)
+
+    def poll(self, now: float) -> list[ToolCall]:
+        """Answer the callers that need no verdict, and return the calls that do."""
+        board = self.cycle.run.board
+        callers, board.waiting = board.waiting, []
+        calls = [call for caller in callers if (call := self._take(caller, now))]
+        while self._delayed and self._delayed[0][0] <= now:
+            _, caller, answer = self._delayed.pop(0)
+            caller.answer(answer)
+        return calls
+
+    def _take(self, caller: Caller, now: float) -> ToolCall | None:
+        self.cycle.stirred = True
+        if caller.kind == "launch" and caller.agent in KNOWN:
+            self._launch(caller, now)
+            return None
+        payload, counted = caller.payload, None
+        if caller.kind != "ask":
+            launch = self.cycle.launches.get(caller.launch)
+            if launch is None or caller.agent not in self.adapters:
+                caller.answer("This agent was not started in loopguard's current cycle.", refuse=True)
+                return None
+            if caller.kind != "call":
+                caller.answer(self.adapters[caller.agent].on_hook(launch, caller.kind, payload))
+                return None
+            counted = self.adapters[caller.agent].on_call(launch, payload)
+        if not (tool := text(payload.get("tool_name"))):
+            caller.answer("loopguard could not read this call.", refuse=True)
+            self.cycle.emit(Blind("gate", f"{caller.agent} sent a call in an unknown format. Upgrade loopguard"))
+            return None
+        call = ToolCall(caller.agent, tool, payload.get("tool_input"), text(payload.get("cwd")), caller, counted)
+        self.cycle.calls[text(payload.get("tool_use_id"))] = call
+        return call
+
+    def _launch(self, caller: Caller, now: float) -> None:
+        launch = _read_launch(caller)
+        kind = adapter_class(caller.agent)
+        unseen = []
+        if kind.works(launch.args) and not self._prepared(launch):
+            unseen = kind.foresee(launch.args, launch.env, self.cycle.run.gate)
+            self.cycle.emit(*unseen)
+            self.cycle.launches[launch.key] = launch
+            launch.env |= {"LOOPGUARD_LAUNCH": launch.key, "LOOPGUARD_HOOK": HOOK_CLIENT}
+            self.adapter(caller.agent).prepare(launch)
+        answer = json.dumps({"args": launch.args, "env": launch.env})
+        if any(isinstance(event, Blind) and event.what == "gate" for event in unseen):
+            self._delayed.append((now + BLIND_LAUNCH_DELAY, caller, answer))
+        else:
+            caller.answer(answer)
+
+    def _prepared(self, launch: Launch) -> bool:
+        """Whether this is a launch come round again, through a package runner or a user's script of the same name."""
+        outer = self.cycle.launches.get(launch.env.get("LOOPGUARD_LAUNCH", ""))
+        return outer is not None and (outer.pid == launch.pid or any(outer.key in word for word in launch.args))
+
+
+def _read_launch(caller: Caller) -> Launch:
+    payload: Json = caller.payload
+    args = [text(word) for word in payload["args"]] if isinstance(payload.get("args"), list) else []
+    env = {name: text(value) for name, value in table(payload, "env").items()}
+    pid = caller.pid or count(payload.get("pid")) or None
+    return Launch(os.urandom(6).hex(), args, env, text(payload.get("cwd")), pid)

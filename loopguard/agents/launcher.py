@@ -1,0 +1,50 @@
+"""Start an agent with loopguard's additions: `python -I -S launcher.py EXCHANGE AGENT WORDS COMMAND...`.
+
+The first WORDS words of COMMAND name the program; the supervisor rewrites the rest and the environment. This process
+then becomes the agent, so its id, streams and signals are the agent's own.
+"""
+
+import json
+import os
+import signal
+import sys
+
+SHIMS = "agent-shims"
+
+
+def _find(program: str) -> str:
+    if os.sep in program:
+        return program
+    for folder in os.get_exec_path():
+        path = os.path.join(folder, program)
+        if os.path.basename(folder) != SHIMS and os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    print(f"{program}: command not found", file=sys.stderr)
+    sys.exit(127)
+
+
+def _main(exchange: str, agent: str, words: str, *command: str) -> None:
+    sys.path.append(os.path.dirname(__file__))
+    request = __import__("hook_client").request  # by itself: the package is not on an isolated interpreter's path
+    program, args = command[: int(words)], command[int(words) :]
+    path = _find(program[0])
+    launch = {"args": args, "env": dict(os.environ), "cwd": os.getcwd(), "pid": os.getpid()}
+    try:
+        passed, text = request(exchange, f"launch {agent} -", json.dumps(launch).encode())
+    except OSError as error:
+        passed, text = False, str(error).encode()
+    if not passed:
+        print(f"loopguard: {agent} was not started, as it would run unwatched: {text.decode()}", file=sys.stderr)
+        sys.exit(125)
+    launch = json.loads(text)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the agent would inherit that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execve(path, [*program, *launch["args"]], launch["env"])
+    except OSError as error:
+        print(f"{path}: {error.strerror}", file=sys.stderr)
+        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

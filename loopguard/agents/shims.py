@@ -1,0 +1,45 @@
+"""The command lines by which agents reach loopguard: the launcher, its shims on PATH, and the hook."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+_HERE = os.path.dirname(__file__)
+_PYTHON = [sys.executable, "-I", "-S"]
+HOOK_CLIENT = os.path.join(_HERE, "hook_client.py")
+HOOK_FAILED = "loopguard's hook failed, so this call was refused."
+SHIMS = "agent-shims"  # the launcher skips folders of this name
+
+
+def on_path(program: str) -> bool:
+    """Whether `program` can be started."""
+    folders = [""] if os.sep in program else os.get_exec_path()
+    paths = (os.path.join(folder, program) for folder in folders)
+    return any(os.access(path, os.X_OK) and os.path.isfile(path) for path in paths)
+
+
+def launcher(exchange: Path, agent: str, words: int) -> list[str]:
+    """What to put before an agent's command, whose first `words` words name the program."""
+    return [*_PYTHON, os.path.join(_HERE, "launcher.py"), str(exchange), agent, str(words)]
+
+
+def write_shims(exchange: Path, agents: list[str]) -> str:
+    """Write a stand-in for each agent, and return their folder."""
+    folder = exchange / SHIMS
+    folder.mkdir(exist_ok=True)
+    for agent in agents:
+        shim = folder / agent
+        shim.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(launcher(exchange, agent, 1))} {agent} "$@"\n'))
+        shim.chmod(0o700)
+    return str(folder)
+
+
+def hook_command(exchange: Path, kind: str, agent: str, launch: str, seconds: float) -> str:
+    """A hook's shell command. For a tool call, any end of the client but a release becomes exit 2 with a text."""
+    # A variable names the client, so that killing it by name spares the shell that turns its death into a refusal.
+    arguments = shlex.join([str(exchange), f"{kind} {agent} {launch}", str(seconds)])
+    client = f'{shlex.join(_PYTHON)} "$LOOPGUARD_HOOK" {arguments}'
+    if kind != "call":
+        return client
+    return f"{client} || {{ [ $? = 3 ] || echo {shlex.quote(HOOK_FAILED)} >&2; exit 2; }}"
