@@ -1,0 +1,236 @@
+"""The life of one command: start it, watch it, end it, and leave nothing of it.
+
+Whatever the reason to end, the path is the same: TERM to all, a grace, then KILL until the tree is empty.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import resource
+import sys
+import time
+
+from . import ending
+from .enforcer import Enforcer
+from .inbox import Inbox
+from .spawn import NOT_EXECUTABLE, CannotRun, enter, explain, find_program, spawn
+from .system import TYPE_CHECKING, send_signal, shell_code, signal
+from .wire import Order
+
+if TYPE_CHECKING:
+    from typing import Any
+
+NEVER = float("inf")
+SHORT_GRACE = 1.0  # for leftovers, a single process, and a command whose supervisor is gone
+SETTLE = 0.05  # a child that is about to finish, such as the tee of `> >(tee log)`, is no leftover
+RECHECK = 0.02
+KILL_TIMEOUT = 10.0
+MOST_LEFTOVERS = 10
+LEFTOVER_WIDTH = 80
+MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+KILLED = 128 + signal.SIGKILL
+
+
+class Command:
+    """One launched command and its tree."""
+
+    def __init__(self, order: Order, enforcer: Enforcer, inbox: Inbox) -> None:
+        self._order = order
+        self._enforcer = enforcer
+        self._inbox = inbox
+        self._tree = enforcer.tree
+        # A container gets the caps as flags. On its client they would only kill the messenger.
+        self._cgroup = None if order.container else enforcer.cgroup
+        self._watchdog = None if order.container else enforcer.new_watchdog()
+        self._pid = 0
+        self._sandbox_status: int | None = None
+        self._started = time.monotonic()
+        self._deadline = NEVER if order.timeout is None else self._started + order.timeout
+        self._held_since: float | None = None
+        self._kill_at = NEVER
+        self._singled_out: dict[int, float] = {}  # when to kill each process that was asked to end alone
+        self._code: int | None = None
+        self._cause: str | None = None
+        self._detail: str | None = None
+        self._peak = 0
+        self._leftovers: tuple[str, ...] = ()
+
+    def run(self, streams: list[int]) -> dict[str, Any]:
+        """Run the command to its end, and return the fields of its `Exit`."""
+        try:
+            self._start(streams)
+        except CannotRun as error:
+            self._refuse(error)
+        else:
+            try:
+                self._watch()
+            finally:
+                self._kill_all()
+            self._read_evidence()
+        return {
+            "code": KILLED if self._code is None else self._code,
+            "cause": self._cause,
+            "seconds": time.monotonic() - self._started,
+            "peak_memory": self._peak or None,
+            "leftovers": self._leftovers,
+            "detail": self._detail,
+        }
+
+    def _start(self, streams: list[int]) -> None:
+        order = self._order
+        try:
+            self._enforcer.claim_descendants(not order.container)
+            enter(order.cwd)
+            argv = order.argv
+            program = self._program = find_program(argv[0], order.env)
+            if order.sandbox:
+                self._sandbox_status, writer = os.pipe()
+                streams.append(writer)
+                program, argv = order.sandbox[0], [*order.sandbox, "--json-status-fd", "3", "--", *argv]
+            self._pid = spawn(program, argv, order.env, streams, [] if order.container else self._enforcer.steps)
+        finally:
+            for stream in streams:
+                os.close(stream)
+
+    def _refuse(self, error: CannotRun) -> None:
+        self._code, self._cause, self._detail = error.code, "cannot_run", error.detail
+
+    def _watch(self) -> None:
+        """Return when the tree is empty, or its grace is over."""
+        settled_at = NEVER
+        while self._reap():
+            now = time.monotonic()
+            if self._inbox.closing:
+                self._end("keeper_died", min(self._order.grace, SHORT_GRACE))
+            if self._kill_at < NEVER:
+                if now >= self._kill_at or self._only_hooks_remain():
+                    return
+                wake = min(self._kill_at, now + RECHECK)
+            elif self._code is not None:
+                wake = settled_at = min(settled_at, now + SETTLE)
+                if now >= settled_at:
+                    self._end(None, SHORT_GRACE)
+            else:
+                wake = self._deadline if self._held_since is None else NEVER
+                if now >= wake:
+                    self._end("timeout", self._order.grace)
+            if self._watchdog:
+                if now >= self._watchdog.due and (passed := self._watchdog.sample()):
+                    self._end(passed, 0)
+                    return
+                wake = min(wake, self._watchdog.due)
+            message, _ = self._inbox.wait(min(wake, self._kill_singled_out(now)) - time.monotonic())
+            if message:
+                self._obey(*message)
+
+    def _obey(self, verb: str, argument: Any = None) -> None:
+        now = time.monotonic()
+        if verb == "end":
+            self._reap()  # a command that has exited already was not ended by this
+            self._end("requested", argument)
+        elif verb == "hold" and self._held_since is None:
+            self._held_since = now
+        elif verb == "release" and self._held_since is not None:
+            self._deadline += now - self._held_since
+            self._held_since = None
+        elif verb == "end_process" and argument in self._tree.pids():
+            send_signal(argument, signal.SIGTERM)
+            send_signal(argument, signal.SIGCONT)
+            self._singled_out.setdefault(argument, now + SHORT_GRACE)
+
+    def _kill_singled_out(self, now: float) -> float:
+        """Kill those whose time is up, and return when the next one's is."""
+        for pid, due in list(self._singled_out.items()):
+            if now >= due:
+                del self._singled_out[pid]
+                if pid in self._tree.pids():
+                    send_signal(pid, signal.SIGKILL)
+        return min(self._singled_out.values(), default=NEVER)
+
+    def _end(self, cause: str | None, grace: float) -> None:
+        """Begin to end the tree, or shorten its grace. The first cause stands."""
+        if self._kill_at == NEVER:
+            if self._code is None:
+                self._cause = (self._cgroup and self._cgroup.verdict()[0]) or cause
+            else:
+                self._leftovers = self._describe(self._tree.pids())
+                grace = min(grace, self._order.grace, SHORT_GRACE)
+            if grace > 0:
+                # bubblewrap would die at once, and take the command's exit code with it.
+                ending.terminate(self._tree, spared=self._pid if self._order.sandbox else None)
+        self._kill_at = min(self._kill_at, time.monotonic() + min(grace, sys.maxsize))
+
+    def _only_hooks_remain(self) -> bool:
+        if self._code is None:
+            return False
+        commands = [argv for argv in map(self._tree.argv, self._tree.pids()) if argv]
+        return bool(commands) and all(map(ending.is_hook, commands))
+
+    def _reap(self) -> bool:
+        """Collect the children that have exited. Tell whether any of the tree remains."""
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return not self._enforcer.adopts_orphans and bool(self._tree.pids())
+            if pid == 0:
+                return True
+            if pid == self._pid and self._code is None:
+                self._code = shell_code(status)
+            # This catches a peak between two samples. A child's figure starts from the keeper's own.
+            if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss and not self._order.container:
+                self._peak = max(self._peak, usage.ru_maxrss * MAXRSS_UNIT)
+
+    def _kill_all(self) -> None:
+        give_up = time.monotonic() + KILL_TIMEOUT
+        while self._reap():
+            pids = self._tree.pids()
+            foreign = ending.kill(pids)
+            if self._code is None:  # until the leader is reaped, no other group can have its number
+                send_signal(-self._pid, signal.SIGKILL)
+            if self._cgroup:
+                self._cgroup.kill()
+            elif foreign and foreign == pids:
+                give_up = 0
+            if time.monotonic() >= give_up:
+                names = ", ".join(self._describe(pids))
+                self._detail = f"could not end what belongs to another user or is stuck in the kernel: {names}"
+                return
+            self._inbox.wait(RECHECK / 4)
+
+    def _describe(self, pids: list[int]) -> tuple[str, ...]:
+        lines = [" ".join(" ".join(argv).split()) for argv in map(self._tree.argv, pids) if argv]
+        short = [os.fsencode(line[:LEFTOVER_WIDTH]).decode(errors="replace") for line in lines[:MOST_LEFTOVERS]]
+        if len(lines) > MOST_LEFTOVERS:
+            short[-1] = f"and {len(lines) - MOST_LEFTOVERS + 1} more"
+        return tuple(short)
+
+    def _read_evidence(self) -> None:
+        if self._watchdog:
+            self._peak = max(self._peak, self._watchdog.peak)
+        if self._cgroup:
+            cause, detail = self._cgroup.verdict()
+            self._cause, self._detail = self._cause or cause, self._detail or detail
+            self._peak = self._cgroup.peak() or self._peak
+        if self._sandbox_status is not None:
+            self._check_sandbox(self._sandbox_status)
+
+    def _check_sandbox(self, status: int) -> None:
+        """bubblewrap exits 1 for its own faults, but reports an exit code only for a command that started."""
+        os.set_blocking(status, False)
+        with open(status, "rb", buffering=0) as file:
+            started = b"exit-code" in (file.read(4096) or b"")
+        if self._code != 1 or self._cause or started:
+            return
+        try:
+            with open(self._program, "rb") as file:
+                first = file.readline(256)
+        except OSError:
+            first = b""
+        interpreter = first[2:].rstrip(b"\n").lstrip(b" ").split(b" ")[0]
+        if first.startswith(b"#!") and not os.path.exists(interpreter):
+            self._refuse(explain(self._program, errno.ENOENT))
+        else:
+            detail = f"bubblewrap could not start {self._program} (see its output). Check that no tmpfs covers it"
+            self._refuse(CannotRun(NOT_EXECUTABLE, detail))

@@ -1,0 +1,85 @@
+"""End a container, which lives outside the keeper's tree, and learn how it died."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import time
+from typing import Any
+
+from .system import read_counters
+from .wire import Record
+
+LABEL = "loopguard.keeper"
+ENGINE_TIMEOUT = 30.0
+CREATION_LAG = 0.3
+KILLED = 137
+STATE_FORMAT = '{{.State.Status}} {{.State.OOMKilled}} {{index .Config.Labels "' + LABEL + '"}}'
+
+
+class Container(Record):
+    """The container that a `docker run` or `podman run` starts."""
+
+    engine: list[str]  # the command up to `run`, with the options that choose the engine
+    name: str
+    token: str  # the value of its label
+    named_by_user: bool  # then the name may be another container's
+    remove_volumes: bool
+    parent_cgroup: str | None  # where podman puts its containers
+
+    def memory_kills_nearby(self) -> int:
+        """Count kills at a memory limit in the cgroup above the container's, which outlives it."""
+        events = read_counters(f"{self.parent_cgroup}/memory.events") if self.parent_cgroup else {}
+        return min(events.get("oom", 0), events.get("oom_kill", 0))
+
+    def conclude(self, outcome: dict[str, Any], kills_before: int, env: dict[str, str]) -> bool:
+        """Remove the container after its client has ended, and complete the outcome. Tell whether it is gone."""
+        state = self.inspect(env)
+        if state is None and outcome["code"] > 128:
+            time.sleep(CREATION_LAG)  # a daemon finishes a creation whose client was killed
+            state = self.inspect(env)
+        status, out_of_memory = state or (None, False)
+        if outcome["cause"] is None:
+            # Rootless podman reports no OOMKilled, so there the kernel's counter is the evidence.
+            if out_of_memory or (outcome["code"] == KILLED and self.memory_kills_nearby() > kills_before):
+                outcome["cause"] = "memory"
+            elif outcome["code"] in (126, 127) and status in (None, "created", "configured"):
+                outcome["cause"] = "cannot_run"
+                outcome["detail"] = "the container's command did not start. Check that the image has it"
+            elif status == "running":
+                outcome["leftovers"] += (f"container {self.name}",)
+        if self.remove(status, env):
+            return True
+        outcome["detail"] = f"could not remove the container. Run: {' '.join(self.engine)} rm -f {self.name}"
+        return False
+
+    def inspect(self, env: dict[str, str] | None = None) -> tuple[str, bool] | None:
+        """Return the container's status and whether it ran out of memory, or None if there is none of ours."""
+        words = (self._ask(["container", "inspect", "--format", STATE_FORMAT, self.name], env) or "").split()
+        return (words[0], words[1] == "true") if words[2:] == [self.token] else None
+
+    def remove(self, status: str | None, env: dict[str, str] | None = None) -> bool:
+        """Kill and remove the container, given its status. Tell whether it is gone."""
+        if status is None and self.named_by_user:
+            return True
+        if status == "running":
+            self._ask(["kill", self.name], env)  # podman's `rm -f` would first wait ten seconds
+        volumes = ["-v"] if self.remove_volumes else []
+        return self._ask(["rm", "-f", *volumes, self.name], env) is not None or status is None
+
+    def _ask(self, arguments: list[str], env: dict[str, str] | None) -> str | None:
+        try:
+            return subprocess.run(
+                [*self.engine, *arguments],
+                env=env,
+                cwd=os.sep,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=ENGINE_TIMEOUT,
+                check=True,
+                start_new_session=True,
+            ).stdout
+        except (OSError, subprocess.SubprocessError):
+            return None

@@ -1,0 +1,51 @@
+"""Signal a tree in an order that lets no held tool call slip.
+
+An agent runs a call whose hook has died. So a hook is never asked to end, and is killed only after its agent.
+"""
+
+import os
+
+from .system import send_signal, signal
+from .tree import Tree
+
+HOOK_CLIENT = "hook_client.py"
+FREEZE_ROUNDS = 4
+
+
+def is_hook(argv: list[str]) -> bool:
+    """Tell the gate's hook, and the shell that runs it, from an agent that only names it in its settings."""
+    if len(argv) >= 3 and argv[-2] in ("-c", "-lc") and argv[0].endswith("sh"):
+        return HOOK_CLIENT in argv[-1]
+    return any(os.path.basename(word) == HOOK_CLIENT for word in argv)
+
+
+def freeze(tree: Tree) -> list[int]:
+    """Stop the tree, parents first, until no new child appears. Return it in that order."""
+    frozen: dict[int, None] = {}
+    for _ in range(FREEZE_ROUNDS):
+        if not (new := [pid for pid in tree.pids() if pid not in frozen]):
+            break
+        for pid in new:
+            send_signal(pid, signal.SIGSTOP)
+            frozen[pid] = None
+    return list(frozen)
+
+
+def thaw(pids: list[int]) -> None:
+    """Continue processes, children first, so that no shell finds its job stopped."""
+    for pid in reversed(pids):
+        send_signal(pid, signal.SIGCONT)
+
+
+def terminate(tree: Tree, spared: int | None) -> None:
+    """Ask every process to end at the same instant, the stopped ones too."""
+    pids = freeze(tree)
+    for pid in pids:
+        if pid != spared and not is_hook(tree.argv(pid)):
+            send_signal(pid, signal.SIGTERM)
+    thaw(pids)
+
+
+def kill(pids: list[int]) -> list[int]:
+    """Kill processes, given parents first. Return those that belong to another user."""
+    return [pid for pid in pids if not send_signal(pid, signal.SIGKILL)]

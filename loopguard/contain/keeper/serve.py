@@ -1,0 +1,54 @@
+"""The keeper's main loop: run what the supervisor sends, until it hangs up or dies."""
+
+from __future__ import annotations
+
+import _socket
+import os
+
+from .command import Command
+from .enforcer import Enforcer
+from .inbox import Inbox
+from .system import TYPE_CHECKING
+from .wire import Channel, Order, Setup
+
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def serve() -> None:
+    """Greet the supervisor with what can be enforced, then run its commands one at a time."""
+    channel = Channel(_socket.socket(fileno=0))
+    inbox = Inbox(channel)
+    message, _trace_lock = channel.receive()  # held until this process ends
+    if message is None:
+        return
+    setup = Setup(**message[1])
+    enforcer = Enforcer(setup)
+    channel.send((enforcer.controllers, enforcer.cgroup_fault))
+    nothing_left = True
+    while not inbox.closing:
+        message, streams = inbox.wait()
+        if message and message[0] == "launch":  # any other was meant for a command that has ended since
+            order = Order(**message[1])
+            if order.container:
+                outcome, nothing_left = _run_container(order, enforcer, inbox, streams)
+            else:
+                outcome = Command(order, enforcer, inbox).run(streams)
+            if inbox.closing:
+                break
+            channel.send((outcome,))
+            os.chdir("/")
+            if enforcer.cgroup:
+                enforcer.cgroup.renew()
+    if setup.trace and nothing_left and os.path.exists(setup.trace):
+        os.unlink(setup.trace)
+
+
+def _run_container(order: Order, enforcer: Enforcer, inbox: Inbox, streams: list[int]) -> tuple[dict[str, Any], bool]:
+    from .container import Container
+
+    container = Container(**order.container or {})
+    kills_before = container.memory_kills_nearby()
+    outcome = Command(order, enforcer, inbox).run(streams)
+    removed = outcome["cause"] == "cannot_run" or container.conclude(outcome, kills_before, order.env)
+    return outcome, removed

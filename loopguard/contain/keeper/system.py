@@ -1,0 +1,54 @@
+"""Thin wrappers over the system calls that the keeper's modules share."""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal
+
+__all__ = ["LINUX", "TYPE_CHECKING", "read", "read_counters", "send_signal", "shell_code", "signal", "write"]
+
+LINUX = sys.platform == "linux"
+
+
+def read(path: str) -> bytes:
+    """Return a kernel file's content, or nothing if it is gone or forbidden."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def read_counters(path: str) -> dict[str, int]:
+    """Return the `name count` lines of a cgroup file."""
+    return {name: int(count) for name, count in map(str.split, read(path).decode().splitlines())}
+
+
+def write(path: str, text: str) -> None:
+    """Write to a kernel file, which must exist."""
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        os.write(descriptor, text.encode())
+    finally:
+        os.close(descriptor)
+
+
+def send_signal(pid: int, number: int) -> bool:
+    """Signal a process that may be gone. Return False only if it is not ours to signal."""
+    try:
+        os.kill(pid, number)
+    except ProcessLookupError:
+        pass
+    except PermissionError:
+        return False
+    return True
+
+
+def shell_code(status: int) -> int:
+    """Turn a wait status into the code that a shell would give."""
+    code = os.waitstatus_to_exitcode(status)
+    return code if code >= 0 else 128 - code

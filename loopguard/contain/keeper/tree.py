@@ -1,0 +1,115 @@
+"""Find and measure the processes below the keeper, from Linux's /proc."""
+
+import os
+
+from .system import read
+
+PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+class Usage:
+    """A cheap reading of one process."""
+
+    __slots__ = ("at_least", "at_most", "threads")
+
+    def __init__(self, at_least: int, at_most: int, threads: int) -> None:
+        self.at_least = at_least  # bytes that the tree surely holds, whatever this process shares
+        self.at_most = at_most  # bytes that it adds to the tree if it shares nothing
+        self.threads = threads
+
+
+class Tree:
+    """The descendants of one process.
+
+    Memory is what the kernel could not take back at a cgroup's limit: anonymous, shared and swapped pages. Pages of
+    mapped files do not count.
+    """
+
+    def __init__(self, top: int) -> None:
+        self.top = top
+        self._kernel_lists_children = os.path.exists(f"/proc/{top}/task/{top}/children")
+
+    def pids(self) -> list[int]:
+        """List the tree, parents before their children."""
+        by_parent = None if self._kernel_lists_children else _scan_parents()
+        found = [self.top]
+        seen = {self.top}
+        for pid in found:
+            for child in _children(pid) if by_parent is None else by_parent.get(pid, ()):
+                if child not in seen:  # one that is adopted during the walk shows twice
+                    seen.add(child)
+                    found.append(child)
+        return found[1:]
+
+    def argv(self, pid: int) -> list[str]:
+        """Return a process's command line; empty once it has exited."""
+        line = read(f"/proc/{pid}/cmdline").rstrip(b"\0")
+        return os.fsdecode(line).split("\0") if line else []
+
+    def is_stopped(self, pid: int) -> bool:
+        """Tell whether a signal has stopped the process."""
+        return _stat(pid)[:1] == [b"T"]
+
+    def usage(self, pid: int) -> Usage:
+        """Read a process's counters, which costs the same at any size."""
+        status = _memory_file(pid, "status", b"\nVmRSS:")
+        if b"\nRssAnon:" not in status:  # an emulated kernel, such as gVisor
+            return Usage(0, _number(status, b"VmRSS") * 1024, _number(status, b"Threads"))
+        own = (_number(status, b"RssAnon") + _number(status, b"VmSwap")) * 1024
+        return Usage(own, own + _number(status, b"RssShmem") * 1024, _number(status, b"Threads"))
+
+    def faulted(self, pid: int) -> int:
+        """Return the bytes a process has ever faulted in. Copying a shared page shows here and in no other counter."""
+        fields = _stat(pid)
+        return (int(fields[7]) + int(fields[9])) * PAGE if fields else 0
+
+    def memory(self, pids: list[int]) -> int:
+        """Add up proportional shares, so that a shared page counts once. This walks every page table."""
+        rollups = {pid: _memory_file(pid, "smaps_rollup", b"\nPss:") for pid in pids}
+        total = 0
+        for pid, rollup in rollups.items():
+            if not rollup:
+                total += self.usage(pid).at_most
+            elif rollup != rollups.get(_parent(pid)):  # between vfork and exec a child shows its parent's memory
+                total += (_number(rollup, b"Pss") - _number(rollup, b"Pss_File") + _number(rollup, b"SwapPss")) * 1024
+        return total
+
+
+def _threads(pid: int) -> list[str]:
+    try:
+        return os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+
+
+def _children(pid: int) -> list[int]:
+    return [int(child) for thread in _threads(pid) for child in read(f"/proc/{pid}/task/{thread}/children").split()]
+
+
+def _scan_parents() -> dict[int, list[int]]:
+    by_parent: dict[int, list[int]] = {}
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        by_parent.setdefault(_parent(pid), []).append(pid)
+    return by_parent
+
+
+def _stat(pid: int) -> list[bytes]:
+    return read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+
+
+def _parent(pid: int) -> int:
+    fields = _stat(pid)
+    return int(fields[1]) if fields else 0
+
+
+def _memory_file(pid: int, name: str, needed: bytes) -> bytes:
+    """Read a file about memory. If the main thread has exited, only another thread's copy has the figures."""
+    text = read(f"/proc/{pid}/{name}")
+    if needed not in text and (others := _threads(pid)[1:]):
+        return read(f"/proc/{pid}/task/{others[0]}/{name}")
+    return text
+
+
+def _number(text: bytes, name: bytes) -> int:
+    rest = text.partition(b"\n" + name + b":")[2]
+    return int(rest.split(None, 1)[0]) if rest else 0

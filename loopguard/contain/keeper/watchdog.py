@@ -1,0 +1,88 @@
+"""Enforce the memory and process caps by sampling, where no cgroup does."""
+
+import time
+
+from .ending import freeze, thaw
+from .tree import Tree, Usage
+
+FASTEST_GROWTH = 4 << 30  # bytes a second
+SHORTEST_WAIT = 0.001
+LONGEST_WAIT = 0.5
+LONGEST_WAIT_FOR_PIDS = 0.05
+REST_FACTOR = 40  # while nothing grows, rest this many times as long as the work took
+NOISE = 1 << 20
+
+
+class Watchdog:
+    """Watches one command. It samples sooner as the cap nears, and kills only on an exact reading."""
+
+    def __init__(self, tree: Tree, memory: int | None, pids: int | None) -> None:
+        self._tree = tree
+        self._memory = memory
+        self._pids = pids
+        self._longest_wait = LONGEST_WAIT_FOR_PIDS if pids else LONGEST_WAIT
+        self._last_sum = 0
+        self._last_growth = time.monotonic()
+        self._exact = 0  # the latest exact reading
+        self._exact_at: dict[int, tuple[int, int]] = {}  # each process's size and faults at that reading
+        self._exact_due = 0.0
+        self.peak = 0
+        self.due = self._last_growth + self._wait(0)
+
+    def sample(self) -> str | None:
+        """Return the cap that the tree has passed, if any, and set when the next sample is due."""
+        began = time.process_time()
+        usages = {pid: self._tree.usage(pid) for pid in self._tree.pids()}
+        cost = time.process_time() - began
+        if self._pids and sum(usage.threads for usage in usages.values()) > self._pids:
+            return "pids"
+        used = summed = sum(usage.at_most for usage in usages.values())
+        if self._memory and summed > self._memory:
+            used = self._without_sharing(usages, self._memory)
+        self.peak = max(self.peak, used)
+        if self._memory and used > self._memory:
+            return "memory"
+
+        now = time.monotonic()
+        if summed > self._last_sum + NOISE:
+            self._last_growth, self._last_sum = now, summed
+        self._last_sum = min(self._last_sum, summed)
+        rest = min(cost * REST_FACTOR, now - self._last_growth, LONGEST_WAIT)
+        self.due = now + max(self._wait(used), rest)
+        return None
+
+    def _wait(self, used: int) -> float:
+        if self._memory is None:
+            return self._longest_wait
+        return min(max((self._memory - used) / FASTEST_GROWTH, SHORTEST_WAIT), self._longest_wait)
+
+    def _without_sharing(self, usages: dict[int, Usage], cap: int) -> int:
+        """Estimate a tree whose plain sum is over the cap. The answer is over it only if that is certain."""
+        if (largest := max(usage.at_least for usage in usages.values())) > cap:
+            return largest
+        current = {pid: (usage.at_most, self._tree.faulted(pid)) for pid, usage in usages.items()}
+        grown = perhaps_grown = 0
+        for pid, (size, faulted) in current.items():
+            size_then, faulted_then = self._exact_at.get(pid, (0, 0))
+            # A new fork's size is its parent's: only what it faulted in can be new.
+            grown += max(size - size_then, 0) if pid in self._exact_at else min(size, faulted)
+            perhaps_grown += max(size - size_then, faulted - faulted_then, 0)
+        if self._exact + grown <= cap and (self._exact + perhaps_grown <= cap or time.monotonic() < self._exact_due):
+            return self._exact + grown
+
+        began = time.process_time()
+        self._exact, self._exact_at = self._tree.memory(list(usages)), current
+        self._exact_due = time.monotonic() + min((time.process_time() - began) * REST_FACTOR, 1.0)
+        if self._exact > cap:
+            self._exact = self._confirm(list(usages), cap)
+        return self._exact
+
+    def _confirm(self, pids: list[int], cap: int) -> int:
+        """Read again with the tree held still: shares shift as forks come and go, and may have been counted twice."""
+        stopped_already = set(filter(self._tree.is_stopped, pids))
+        frozen = freeze(self._tree)
+        time.sleep(SHORTEST_WAIT)  # a signal takes a moment to land
+        used = self._tree.memory(frozen)
+        if used <= cap:
+            thaw([pid for pid in frozen if pid not in stopped_already])
+        return used

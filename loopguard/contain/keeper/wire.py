@@ -1,0 +1,91 @@
+"""The socket between the supervisor and the keeper, and the records that cross it.
+
+Both ends run the same interpreter, so a message is a marshalled tuple after its length.
+"""
+
+from __future__ import annotations
+
+import _socket
+import marshal
+import os
+import sys
+
+from .system import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from typing import Any
+
+INT_SIZE = 4
+MOST_DESCRIPTORS = 3
+
+
+class Record:
+    """Named fields that travel as `vars(record)`."""
+
+    def __init__(self, **fields: object) -> None:
+        vars(self).update(fields)
+
+
+class Setup(Record):
+    """The first message: what holds for the keeper's whole life."""
+
+    memory: int | None
+    cpus: float | None
+    pids: int | None
+    token: str  # marks this keeper's processes
+    unit: str | None  # the systemd scope that the keeper should find itself in
+    moved_later: bool  # systemd moves the keeper there after its start
+    psutil_path: list[str] | None  # where to import psutil from, for the rlimit backend
+    adopts_orphans: bool
+    trace: str | None  # the file that tells a later run of this keeper
+
+
+class Order(Record):
+    """One command to start."""
+
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    timeout: float | None
+    grace: float
+    sandbox: list[str] | None  # the bubblewrap command to put in front
+    container: dict[str, Any] | None  # the fields of the `Container` that the command starts
+
+
+class Channel:
+    """Messages, with file descriptors, over a stream socket."""
+
+    def __init__(self, socket: _socket.socket) -> None:
+        self.socket = socket
+
+    def send(self, message: tuple[Any, ...], descriptors: tuple[int, ...] = ()) -> None:
+        """Send a message. A dead peer is no error here: `receive` tells of it."""
+        body = marshal.dumps(message)
+        data = len(body).to_bytes(INT_SIZE) + body
+        rights = b"".join(descriptor.to_bytes(INT_SIZE, sys.byteorder) for descriptor in descriptors)
+        extra = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if rights else []
+        try:
+            sent = self.socket.sendmsg([data], extra)
+            if sent < len(data):
+                self.socket.sendall(data[sent:])
+        except ConnectionError:
+            pass
+
+    def receive(self) -> tuple[tuple[Any, ...] | None, list[int]]:
+        """Wait for a message and its descriptors. The message is None once the peer is gone."""
+        try:
+            start, extra, _, _ = self.socket.recvmsg(INT_SIZE, _socket.CMSG_SPACE(MOST_DESCRIPTORS * INT_SIZE))
+            body = self._complete(b"", int.from_bytes(self._complete(start, INT_SIZE)))
+        except (ConnectionError, EOFError):
+            return None, []
+        descriptors = [descriptor for _, _, rights in extra for descriptor in memoryview(rights).cast("i")]
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        return marshal.loads(body), descriptors
+
+    def _complete(self, data: bytes, size: int) -> bytes:
+        while len(data) < size:
+            if not (more := self.socket.recv(size - len(data))):
+                raise EOFError
+            data += more
+        return data

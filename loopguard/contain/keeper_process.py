@@ -1,0 +1,164 @@
+"""Start one keeper process, by one of the ways this machine offers, and see it off."""
+
+import _socket
+import os
+import select
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from loopguard.contain import scope
+from loopguard.contain.keeper import marks
+from loopguard.contain.keeper.system import LINUX, send_signal
+from loopguard.contain.keeper.wire import Channel, Setup
+from loopguard.contain.messages import Limits
+from loopguard.contain.recovery import Trace, sweep
+
+Way = Literal["pystemd", "systemd-run", "watchdog", "rlimit"]
+
+ENTRY_POINT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "keeper", "__main__.py")
+SCOPE_TIMEOUT = 20.0
+START_TIMEOUT = 120.0
+CLOSE_TIMEOUT = 120.0
+
+
+class StartError(Exception):
+    """The keeper did not come up. No command has run, so another way may be tried."""
+
+
+class Greeting(NamedTuple):
+    """What the keeper found it can enforce."""
+
+    controllers: list[str]  # those of its cgroup that hold a cap
+    cgroup_fault: str | None
+
+
+class KeeperProcess:
+    """A keeper in a session of its own, out of reach of the terminal and of signals to the supervisor's group."""
+
+    def __init__(
+        self, way: Way, limits: Limits, token: str, folder: Path | None, container: dict[str, Any] | None
+    ) -> None:
+        self.way = way
+        self._lifetime = limits.lifetime
+        self._unit = f"loopguard-{os.urandom(6).hex()}.scope" if way in ("pystemd", "systemd-run") else None
+        ours, theirs = _socket.socketpair()
+        self.channel = Channel(ours)
+        self._errors, errors = os.pipe()
+        try:
+            self.pid = self._spawn(token, theirs.fileno(), errors)
+        except OSError as error:
+            self._close_descriptors()
+            raise StartError(f"{error.filename or way} cannot be run ({error.strerror})") from error
+        finally:
+            theirs.close()
+            os.close(errors)
+        self._trace = Trace(token, self.pid, container)
+        saved = self._trace.save(folder) if folder else None
+        self._path, lock = saved or (None, None)
+        setup = Setup(
+            memory=limits.memory,
+            cpus=limits.cpus,
+            pids=limits.pids,
+            token=token,
+            unit=self._unit,
+            moved_later=way == "pystemd",
+            psutil_path=[os.path.abspath(entry) for entry in sys.path if entry] if way == "rlimit" else None,
+            adopts_orphans=LINUX,
+            trace=self._path,
+        )
+        self.channel.send(("setup", vars(setup)), () if lock is None else (lock,))
+        if lock is not None:
+            os.close(lock)
+
+    def greeting(self) -> Greeting:
+        """Wait until the keeper has proved its limits."""
+        if self.way == "pystemd" and self._unit and not scope.move_over_dbus(self._unit, self._lifetime, self.pid):
+            fault = "pystemd cannot reach systemd"
+        elif not _is_readable(self.channel.socket.fileno(), SCOPE_TIMEOUT if self._unit else START_TIMEOUT):
+            fault = f"{self.way} did not answer"
+        elif message := self.channel.receive()[0]:
+            return Greeting(*message)
+        else:
+            fault = f"{self.way} failed ({self.last_words() or 'no message'})"
+        send_signal(-self.pid, signal.SIGKILL)
+        self._bury()
+        raise StartError(fault)
+
+    def last_words(self) -> str:
+        """Return the last line of a dead keeper's stderr."""
+        text = os.read(self._errors, 1 << 16).decode(errors="replace") if _is_readable(self._errors, 0) else ""
+        return text.strip().rpartition("\n")[2][:200]
+
+    def close(self, busy: bool) -> list[str]:
+        """Hang up and wait. If the keeper was `busy` and died without its sweep, do that and return what was ended."""
+        with suppress(OSError):
+            self.channel.socket.shutdown(_socket.SHUT_WR)
+        send_signal(self.pid, signal.SIGCONT)
+        while _is_readable(self.channel.socket.fileno(), CLOSE_TIMEOUT):
+            if self.channel.receive()[0] is None:
+                break
+        else:
+            send_signal(self.pid, signal.SIGKILL)
+        swept = self._wait() == 0
+        ended = sweep(self._trace) if busy and not swept else []
+        if not swept:
+            self._forget()
+        self._close_descriptors()
+        return ended
+
+    def _spawn(self, token: str, socket: int, errors: int) -> int:
+        # The same UTF-8 mode, so that both ends turn names into the same bytes.
+        argv = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", ENTRY_POINT, token]
+        env = dict(os.environ)
+        if self.way == "systemd-run" and self._unit:
+            argv = scope.systemd_run(self._unit, self._lifetime) + argv
+            if folder := scope.runtime_folder():
+                env["XDG_RUNTIME_DIR"] = folder
+        moves = [(os.POSIX_SPAWN_DUP2, socket, 0), (os.POSIX_SPAWN_DUP2, errors, 2), (os.POSIX_SPAWN_DUP2, 2, 1)]
+        return os.posix_spawnp(argv[0], argv, env, file_actions=moves, setsid=True)
+
+    def _wait(self) -> int | None:
+        try:
+            return os.waitpid(self.pid, 0)[1]
+        except ChildProcessError:  # SIGCHLD is ignored, so the kernel has reaped it
+            return None
+
+    def _bury(self) -> None:
+        self._wait()
+        self._forget()
+        self._close_descriptors()
+
+    def _forget(self) -> None:
+        if self._path:
+            with suppress(OSError):
+                os.unlink(self._path)
+
+    def _close_descriptors(self) -> None:
+        self.channel.socket.close()
+        os.close(self._errors)
+
+
+def ways_to_start(backend: str) -> tuple[list[Way], str | None]:
+    """Return the ways to try for a backend, best first, and why systemd is not among them."""
+    if backend == "rlimit" or (backend == "auto" and not LINUX):
+        return ["rlimit"], None
+    if not LINUX:
+        return [], "it needs Linux"
+    if backend == "watchdog":
+        return ["watchdog"], None
+    fallback: list[Way] = ["watchdog"] if backend == "auto" else []
+    if fallback and os.environ.get(marks.VARIABLE):
+        return fallback, "a scope would leave the caps of the loopguard run around this one"
+    if obstacle := scope.obstacle():
+        return fallback, obstacle
+    scopes: list[Way] = ["pystemd", "systemd-run"] if scope.has_pystemd() else ["systemd-run"]
+    return scopes + fallback, None
+
+
+def _is_readable(descriptor: int, seconds: float) -> bool:
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(seconds * 1000))

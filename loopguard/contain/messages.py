@@ -1,0 +1,52 @@
+"""What the supervisor asks of a keeper, and what it hears back."""
+
+from typing import Literal, NamedTuple
+
+Backend = Literal["systemd", "watchdog", "rlimit"]
+Cause = Literal["timeout", "memory", "pids", "requested", "cannot_run", "keeper_died"]
+
+
+class Limits(NamedTuple):
+    """The caps on every command that one keeper starts."""
+
+    memory: int | None = None
+    backend: str = "auto"
+    cpus: float | None = None
+    pids: int | None = None
+    read_only: bool = False
+    tmpfs: tuple[str, ...] = ()  # as docker spells them: /tmp:rw,size=256m
+    writable: tuple[str, ...] = ()
+    lifetime: float | None = None  # seconds for which this keeper may be needed
+    hidden: tuple[str, ...] = ()  # read-only under `read_only`, even inside a writable path
+    memory_is_default: bool = False  # a default that a container engine cannot enforce is off, not an error
+
+
+class Launch(NamedTuple):
+    """One command to run: a cycle or a check."""
+
+    argv: list[str]
+    env: dict[str, str]  # added to loopguard's own environment; an empty value removes the variable
+    cwd: str
+    timeout: float | None
+    grace: float
+    shared: tuple[str, ...] = ()  # more paths that stay visible and writable in the sandbox
+    exchange: str | None = None  # the folder of the LOOPGUARD_* files, mounted into a container
+
+
+class Exit(NamedTuple):
+    """How a command ended. By now its whole tree is gone."""
+
+    code: int  # 128+n after signal n
+    cause: Cause | None = None  # the first reason to end it; None if it ended by itself
+    seconds: float = 0.0
+    peak_memory: int | None = None
+    leftovers: tuple[str, ...] = ()  # what still ran after the command itself had exited
+    detail: str | None = None
+
+
+class Enforcement(NamedTuple):
+    """What enforces the caps, with short phrases for a run's opening lines."""
+
+    backend: Backend
+    notes: tuple[str, ...] = ()
+    memory_off: bool = False  # the default memory cap cannot reach the container; a note says why

@@ -1,0 +1,167 @@
+"""What a later process can learn and do about a keeper: is it above me, and what did it leave?
+
+Each keeper has a trace file, which it keeps locked while it lives and deletes once nothing of its commands is left.
+"""
+
+import fcntl
+import json
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from loopguard.contain.keeper import marks
+from loopguard.contain.keeper.system import send_signal
+
+if TYPE_CHECKING:
+    import psutil
+
+PATTERN = "keeper-*.json"
+SWEEP_TIMEOUT = 15.0
+CONTAINER_SWEEP_TIMEOUT = 60.0
+POLL = 0.01
+
+
+class Trace(NamedTuple):
+    """All that is needed to find one keeper's remains."""
+
+    token: str
+    pid: int
+    container: dict[str, Any] | None = None
+
+    def save(self, folder: Path) -> tuple[str, int] | None:
+        """Write the trace. Return its path and a locked descriptor, or None on a disk that takes nothing."""
+        path = folder.absolute() / PATTERN.replace("*", f"{self.token[-marks.RANDOM_DIGITS :]}-{self.pid}")
+        with suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with path.open("w") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                json.dump(self._asdict(), file)
+                file.flush()
+                return str(path), os.dup(file.fileno())
+        return None
+
+
+def recover(trace: Path) -> list[str]:
+    """Wait for an earlier keeper's sweep or, if it died too, end what it left. Return what was ended.
+
+    Call it with the job's lock held, and before making a new keeper on the same folder.
+    """
+    ended = []
+    for path, record in _traces(trace):
+        if record:
+            _outwait(path, record)
+            if path.exists():
+                ended += sweep(record)
+        with suppress(OSError):
+            path.unlink()
+    return ended
+
+
+def is_inside(trace: Path) -> bool:
+    """Tell whether the calling process was started by one of that job's commands."""
+    for path, record in _traces(trace):
+        if record:
+            import psutil
+
+            me = psutil.Process()
+            if _is_marked(me, record) or (_is_locked(path) and record.pid in [parent.pid for parent in me.parents()]):
+                return True
+    return False
+
+
+def sweep(record: Trace) -> list[str]:
+    """Kill what a dead keeper left, and return it in words. Its scope goes by itself once it is empty."""
+    import psutil
+
+    ended: dict[int, str] = {}
+    deadline = time.monotonic() + SWEEP_TIMEOUT
+    while (found := _remains(record)) and time.monotonic() < deadline:
+        # All are stopped before any dies, so that no agent sees its gate's hook go.
+        for process in found:
+            with suppress(psutil.Error):
+                process.suspend()
+                ended.setdefault(process.pid, " ".join(" ".join(process.cmdline()).split())[:80])
+        for process in found:
+            with suppress(psutil.Error):
+                process.kill()
+        time.sleep(POLL)
+    names = [os.fsencode(name).decode(errors="replace") for name in ended.values() if name]
+    if record.container:
+        from loopguard.contain.keeper.container import Container
+
+        container = Container(**record.container)
+        state = container.inspect()
+        if container.remove(state[0] if state else None) and state:
+            names.append(f"container {container.name}")
+    return names
+
+
+def _traces(folder: Path) -> list[tuple[Path, Trace | None]]:
+    found: list[tuple[Path, Trace | None]] = []
+    for path in folder.glob(PATTERN):
+        try:
+            found.append((path, Trace(**json.loads(path.read_bytes()))))
+        except (OSError, ValueError, TypeError):  # cut off while written, and so before any command began
+            found.append((path, None))
+    return found
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _outwait(path: Path, record: Trace) -> None:
+    deadline = time.monotonic() + (CONTAINER_SWEEP_TIMEOUT if record.container else SWEEP_TIMEOUT)
+    while _is_locked(path):
+        if time.monotonic() >= deadline:
+            _signal_keeper(record, signal.SIGKILL)
+            return
+        _signal_keeper(record, signal.SIGCONT)
+        time.sleep(POLL)
+
+
+def _signal_keeper(record: Trace, number: int) -> None:
+    import psutil
+
+    with suppress(psutil.Error):
+        keeper = psutil.Process(record.pid)
+        if record.token in keeper.cmdline():  # in another pid namespace the number is a stranger's
+            keeper.send_signal(number)
+
+
+def _remains(record: Trace) -> "list[psutil.Process]":
+    """List the living processes that carry the keeper's marks, and their descendants, but never the caller's line."""
+    import psutil
+
+    me = psutil.Process()
+    spared = {me.pid, *(parent.pid for parent in me.parents())}
+    found: list[psutil.Process] = []
+    by_parent: dict[int, list[psutil.Process]] = {}
+    for pid in set(psutil.pids()) - spared:
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
+                (found if _is_marked(process, record) else by_parent.setdefault(process.ppid(), [])).append(process)
+    for process in found:
+        found += by_parent.pop(process.pid, ())
+    return sorted((process for process in found if send_signal(process.pid, 0)), key=psutil.Process.create_time)
+
+
+def _is_marked(process: "psutil.Process", record: Trace) -> bool:
+    import psutil
+
+    if marks.limit_of(process.pid) == marks.limit_for(record.token):
+        return True
+    with suppress(psutil.Error, OSError):
+        if record.container and any(word.endswith(f"keeper={record.token}") for word in process.cmdline()):
+            return "run" in process.cmdline()  # the engine's client, which may still be pulling the image
+        return record.token in process.environ().get(marks.VARIABLE, "").split()
+    return False
