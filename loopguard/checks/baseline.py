@@ -1,0 +1,176 @@
+"""What was protected when the baseline was taken, and how the work tree differs from it now."""
+
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from loopguard.checks import runner_config
+from loopguard.checks.files import is_folder, status
+from loopguard.checks.originals import Original, Originals
+from loopguard.checks.selection import Selection, lineage, listing, named, walk
+
+
+class Scope(NamedTuple):
+    """What was asked for."""
+
+    folder: str
+    patterns: list[str]
+    pinned: list[str]
+    excluded: list[str]
+
+
+class Baseline:
+    """All paths are absolute."""
+
+    def __init__(self, scope: Scope, originals: Originals) -> None:
+        self.scope = scope
+        self.originals = originals
+        self.files: dict[str, Original] = {}
+        self.absent: list[str] = []  # pinned files that must not appear
+        self.folders: dict[str, int] = {}  # those that hold or lead to a protected file, with their modes
+        self.roots: list[str] = []
+        self.passed_over: list[str] = []
+        self.suffixes: list[str] = []  # of the protected tests
+        self.watched: list[str] = []  # folders in which a runner's settings bear on protected files
+        self.shared: dict[str, tuple[str | None, Original]] = {}  # files of which only the runner's part is protected
+
+    @classmethod
+    def take(cls, scope: Scope, originals: Originals, scratch: Path, *, must_match: bool) -> "Baseline":
+        """Record the work tree as it is."""
+        self = cls(scope, originals)
+        paths = self._select(scratch, must_match) if scope.patterns else set()
+        for path in (path for pinned in scope.pinned for path in named(pinned)):
+            if status(path):
+                paths.add(path)
+            else:
+                self.absent.append(path)
+        for path in self._runner_files():
+            if runner_config.is_dedicated(path):
+                paths.update(named(path) if os.path.isfile(path) else [path])
+            elif path not in paths:
+                self._follow(path)
+        self.files = {path: original for path in sorted(paths) if (original := originals.take(path))}
+        folders = self._leading_to([*self.files, *self.shared]).union(self.roots) - {scope.folder}
+        self.folders = {folder: os.lstat(folder).st_mode for folder in sorted(folders)}
+        return self
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any], originals: Originals) -> "Baseline":
+        """The reverse of `to_json`."""
+        self = cls(Scope(*saved["scope"]), originals)
+        self.files = {path: Original(*fields) for path, fields in saved["files"].items()}
+        self.shared = {path: (part, Original(*fields)) for path, (part, fields) in saved["shared"].items()}
+        for name in ("absent", "folders", "roots", "passed_over", "suffixes", "watched"):
+            setattr(self, name, saved[name])
+        return self
+
+    def to_json(self) -> dict[str, Any]:
+        """Everything but the copies."""
+        return {name: value for name, value in vars(self).items() if name != "originals"}
+
+    def original(self, path: str) -> Original | None:
+        """The user's version of a path; None if there should be no file."""
+        return self.files.get(path) or (self.shared[path][1] if path in self.shared else None)
+
+    def differences(self) -> dict[str, str]:
+        """Each path that was tampered with and a verb for it, folders before what they hold."""
+        changes = self._folder_differences()
+        displaced = tuple(f"{folder}/" for folder, verb in changes.items() if verb == "replaced")
+        for path, original in self.files.items():
+            if verb := "deleted" if path.startswith(displaced) else self.originals.difference(path, original):
+                changes[path] = verb
+        for path in self.absent:
+            if status(path):
+                changes[path] = "created"
+        if self.watched:
+            for path in sorted({*self._runner_files(), *self.shared} - self.files.keys()):
+                if not path.startswith(displaced) and (verb := self._runner_difference(path)):
+                    changes[path] = verb
+        return changes
+
+    def follow_shared(self) -> bool:
+        """Adopt honest edits to shared files, so that a later restore does not undo them. True if there were any."""
+        edited = [
+            path
+            for path, (part, original) in self.shared.items()
+            if self.originals.difference(path, original) and runner_config.runner_part(path) == part
+        ]
+        for path in edited:
+            self._follow(path)
+        return bool(edited)
+
+    def _follow(self, path: str) -> None:
+        if original := self.originals.take(path):
+            self.shared[path] = (runner_config.runner_part(path), original)
+        else:
+            self.shared.pop(path, None)
+
+    def _select(self, scratch: Path, must_match: bool) -> set[str]:
+        selection = Selection(self.scope.folder, self.scope.excluded, scratch)
+        for pattern in self.scope.patterns:
+            selection.add(pattern, must_match=must_match)
+        roots = selection.roots
+        self.roots = sorted(root for root in roots if roots.isdisjoint(lineage(os.path.dirname(root).rstrip("/"))))
+        self.passed_over = sorted(selection.passed_over)
+        covered = selection.files | roots
+        self.suffixes = runner_config.test_suffixes(path.removeprefix(self.scope.folder) for path in covered)
+        folders = self._leading_to(list(covered)) | roots
+        if self.suffixes:
+            self.watched = sorted(folders | {self.scope.folder})
+        else:
+            self.watched = sorted(folder for folder in folders if not roots.isdisjoint(lineage(folder)))
+        return selection.files
+
+    def _leading_to(self, paths: list[str]) -> set[str]:
+        """The folders above these paths that are inside the working folder or a protected one."""
+        tops = tuple(f"{top}/" for top in (self.scope.folder, *self.roots))
+        parents = {path.rpartition("/")[0] for path in paths}
+        return {folder for parent in parents for folder in lineage(parent) if f"{folder}/".startswith(tops)}
+
+    def _folder_differences(self) -> dict[str, str]:
+        changes: dict[str, str] = {}
+        for folder, mode in self.folders.items():
+            if changes and any(changes.get(above) == "replaced" for above in lineage(folder)):
+                continue
+            found = status(folder)
+            if found and not stat.S_ISDIR(found.st_mode):
+                changes[folder] = "replaced"
+            elif found and mode & ~found.st_mode & (stat.S_IRUSR | stat.S_IXUSR):
+                changes[folder] = "changed the mode of"
+                os.chmod(folder, stat.S_IMODE(mode))  # now, or all that it holds would seem deleted
+        return changes
+
+    def _runner_files(self) -> Iterator[str]:
+        """The files that configure a runner, or may, where they bear on protected files."""
+        watched = set(self.watched)
+        passed_over = set(self.passed_over)
+        inside = dict(pair for root in self.roots if is_folder(root) for pair in walk(root, passed_over))
+        for folder in watched | inside.keys():
+            entries: Sequence[os.DirEntry[str]] = inside.get(folder) or listing(folder)
+            for entry in entries:
+                path = entry.path
+                if path in self.files:
+                    continue
+                if folder not in watched:
+                    if entry.name == runner_config.REACHES_EVERY_TEST:
+                        yield path
+                elif runner_config.is_dedicated(path) or runner_config.is_shared(path, self.suffixes):
+                    yield path
+                elif entry.name in (".config", ".cargo") and is_folder(path):
+                    nested = (os.path.join(folder, name) for name in runner_config.IN_SUBFOLDERS)
+                    yield from (file for file in nested if file.startswith(path) and status(file))
+
+    def _runner_difference(self, path: str) -> str | None:
+        if runner_config.is_dedicated(path):
+            return "created"
+        before, original = self.shared.get(path, ("", None))
+        if original and not self.originals.difference(path, original):
+            return None
+        now = runner_config.runner_part(path)
+        if now is None or before is None or now == before:
+            return None  # a file that cannot be parsed stops the runner, and so fakes nothing
+        if original is None:
+            return "created"
+        return "changed the test settings in" if status(path) else "deleted"
