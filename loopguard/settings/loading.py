@@ -76,6 +76,11 @@ def read_values(text: str, label: str) -> dict[str, Any]:
     )
 
 
+def notes_in(folder: Path) -> str | None:
+    """The name of the folder's `tetos.md`, in whatever letter case it has."""
+    return next((name for name in _names_in(folder) if name.lower() == NOTES_NAME), None)
+
+
 def _checked(given: Iterable[_Given]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     first: dict[str, _Given] = {}
@@ -146,18 +151,20 @@ def _quoted(raw: Any) -> str:
 
 def _unread_files(folder: Path) -> list[str]:
     """With no caps file, speak of any file that its owner may take for one."""
-    try:
-        present = os.listdir(folder)
-    except OSError:
-        return []
-    for name in present:
-        if name.lower() == NOTES_NAME:
-            raise UsageError(
-                f"{name} is not read as it is, so its caps would not hold. "
-                f"Import it with `loopguard init --from {name}`, or pass --config {os.devnull} to go without it"
-            )
+    if notes := notes_in(folder):
+        raise UsageError(
+            f"{notes} is not read as it is, so its caps would not hold. "
+            f"Import it with `loopguard init --from {notes}`, or pass --config {os.devnull} to go without it"
+        )
     return [
         f"{name} is not read. Rename it to {FILE_NAMES[0]}, or pass it with --config"
-        for name in present
+        for name in _names_in(folder)
         if name.lower().removesuffix(".txt").removeprefix(".") in FILE_NAMES
     ]
+
+
+def _names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []

@@ -9,9 +9,9 @@ from loopguard.settings.model import KEYS, Key, Settings, price_key
 COMMENT_COLUMN = 32
 
 
-def assignment(key: Key, value: Any, comment: str = "") -> str:
-    """One `key = value` line, as it stands under the key's own table."""
-    line = f"{key.name.rpartition('.')[2]} = {_literal(key.kind.write(value))}"
+def assignment(key: Key, value: Any, comment: str = "", *, disabled: bool = False) -> str:
+    """One `key = value` line, as it stands under the key's own table; a `disabled` one is commented out."""
+    line = f"{'# ' * disabled}{key.name.rpartition('.')[2]} = {_literal(key.kind.write(value))}"
     return f"{line:<{COMMENT_COLUMN - 2}}  # {comment}" if comment else line
 
 

@@ -1,0 +1,99 @@
+"""A cap's value as people write it in prose: `30 min por ciclo`, `3 ciclos sem avanço`, `US$ 5,00 por dia`.
+
+Words round a quantity are let through unless they could change what it means.
+"""
+
+import re
+from typing import Any
+
+from loopguard.settings import KEYS, units
+from loopguard.settings.names import fold
+from loopguard.settings.units import NUMBER, Unreadable
+
+MAX_LENGTH = 400  # characters
+
+_CYCLE = r"ciclos?|turnos?|rodadas?|iteracao|iteracoes|voltas?|tentativas?|cycles?|turns?|iterations?|rounds?"
+_SCOPES = {
+    "cycle": _CYCLE,
+    "run": r"total|todo|toda|inteir[oa]|execucao|noite|tarefa|sessao|loop|run|night|task|session|overall",
+    "day": r"dia|diari[oa]|day|daily",
+}
+_KEY_BY_SCOPE = {
+    "turns": {"": "turns", "run": "turns"},
+    "stagnation": {"": "stagnation", "run": "stagnation"},
+    "memory": {"": "memory", "cycle": "memory", "run": "memory"},
+    "timeout": {"": "timeout", "cycle": "timeout", "run": "total_time"},
+    "cost": {"": "cost", "run": "cost", "cycle": "cycle_cost", "day": "daily_cost"},
+    "tokens": {"": "tokens", "run": "tokens", "cycle": "cycle_tokens"},
+}
+_OFF = r"off|none|nenhum[a]?|desligad[oa]|ilimitad[oa]s?|sem (limite|teto)|no (limit|cap)|unlimited"
+_DOUBTFUL = (
+    r"ou|or|mil|milhao|milhoes|thousand|million|mei[oa]|half|minimo|minimum|menos|least|talvez|maybe"
+    r"|real|reais|brl|euros?|eur|gbp|cad|aud|centavos?|cents?|semanal|mensal|weekly|monthly"
+)
+# What may come straight after a bare number without being its unit.
+_LINKS = rf"{_CYCLE}|vezes|times|seguid[oa]s|consecutiv[oa]s|por|per|a|ao|no|em|in|sem|without|max|maximo|total|cada"
+_CURRENCY = r"[a-z]{0,3} ?[$€£¥]|usd|dolar(?:es)?|dollars?"
+
+
+def read(key: str, phrase: str) -> dict[str, Any]:
+    """The settings that a phrase gives for one of the five caps; `8h no total` after `tempo:` is `total_time`."""
+    if len(phrase) > MAX_LENGTH:
+        raise Unreadable(f"it is longer than {MAX_LENGTH} characters")
+    text = fold(re.sub("[-–—−]", "~", phrase)).replace("_", " ").strip(" .;,!")
+    if re.fullmatch(_OFF, text):
+        return {key: None}
+    values: dict[str, Any] = {}
+    for clause in _clauses(text, key):
+        name, value = _read_clause(key, clause)
+        if values.setdefault(name, value) != value:
+            raise Unreadable(f"it gives two values for {name}. Keep one")
+    return values
+
+
+def _clauses(text: str, key: str) -> list[str]:
+    """The parts that each hold a quantity; a part with none stays with the one before it."""
+    if key == "timeout":
+        text = re.sub(r"\b(h|horas?|hours?) (?:e|and) (?=[0-9]+ ?min\w*(?! (?:por|per|cada)\b)\b)", r"\1 ", text)
+    clauses = [""]
+    for part in re.split(r"[;()]|, | e | and | ~ |~>|→", text):
+        if re.search("[0-9]", part) and re.search("[0-9]", clauses[-1]):
+            clauses.append("")
+        clauses[-1] += f" {part}"
+    return clauses
+
+
+def _read_clause(key: str, clause: str) -> tuple[str, Any]:
+    if key == "cost" and re.search(r"\btokens?\b", clause):
+        key, clause = "tokens", re.sub(r"(de )?\btokens?\b", "", clause)
+    unit = rf" ?(?!(?:{_LINKS})\b)[a-z%]+"
+    pattern = {
+        "timeout": rf"(?:{NUMBER}{unit} ?)*{NUMBER}(?:{unit})?",
+        "cost": rf"(?:(?:{_CURRENCY}) ?)?{NUMBER}(?: ?(?:{_CURRENCY})|{unit})?",
+    }.get(key, rf"{NUMBER}(?:{unit})?")
+    found = re.search(pattern, re.sub(r"\b(?!us\b|[ru]\b)([a-z]+) (?=[$€£¥])", r"\1: ", clause))
+    if not found:
+        raise Unreadable(f"it holds no number. Write {KEYS[key].kind.form}")
+    quantity = found[0].strip()
+    before, after = found.string[: found.start()], found.string[found.end() :]
+    if re.search("[0-9]", after) or before.endswith("~") or re.search(rf"\b({_DOUBTFUL})\b", clause):
+        raise Unreadable(f"it is not one plain amount. Write {KEYS[key].kind.form}")
+    if key == "timeout" and re.fullmatch(NUMBER, quantity):
+        raise Unreadable(f"{quantity} could be seconds, minutes or hours. Add the unit, as in {quantity} min")
+    for digits in re.findall(NUMBER, quantity):
+        units.refuse_thousands(digits, ".,")
+    name = _KEY_BY_SCOPE[key].get(_scope(key, f"{before} {after}"))
+    if name is None:
+        raise Unreadable(f"{key} has no cap over that span. Give it for a cycle or a run")
+    return name, KEYS[name].kind.read(quantity)
+
+
+def _scope(key: str, words: str) -> str:
+    """Whether the words speak of a cycle, a run or a day: "" for none, "?" for some other span or for several."""
+    spans = re.findall(r"(?:\b(?:por|per|cada|each|ao) |/ ?)(?!cada\b|todo\b)([a-z]+)", words)
+    if key not in ("turns", "stagnation"):  # these two count cycles, so there the bare word is no span
+        spans += re.findall(rf"\b({'|'.join(_SCOPES.values())})\b", words)
+    scopes = {next((name for name, span in _SCOPES.items() if re.fullmatch(span, word)), "?") for word in spans}
+    if key == "memory" and scopes == {"cycle", "run"}:
+        return "cycle"
+    return "?" if len(scopes) > 1 else "".join(scopes)

@@ -1,0 +1,138 @@
+"""Importing a shell settings file such as `loop.env`. Nothing in it is run."""
+
+import re
+from typing import Any
+
+from loopguard.onboarding import shell_words
+from loopguard.onboarding.imported import Imported, Unused
+from loopguard.onboarding.shell_words import Statement
+from loopguard.settings import KEYS
+from loopguard.settings.files import SMART_QUOTES
+from loopguard.settings.names import fold
+from loopguard.settings.units import NUMBER, Unreadable
+
+VARIABLES = {
+    "MAX_CICLOS": "turns",
+    "ESTAGNACAO": "stagnation",
+    "MIN_CICLO": "timeout",
+    "MEM": "memory",
+    "TESTE_RAPIDO": "progress",
+    "TESTE_FINAL": "done",
+    "PROTEGIDOS": "protect",
+}
+_DECLARES = frozenset({"export", "readonly", "declare", "typeset", "-x", "-r", "-a", "-i"})
+_NAME = r"[\w\u0300-\u036f]++"  # with combining accents
+# The same in every cycle's shell as in the one that read this file.
+_INHERITED = frozenset({"HOME", "PWD", "PATH", "USER"})
+
+
+def looks_like(text: str) -> bool:
+    """Whether the text assigns any variable that this import knows, or sets any variable as a shell does."""
+    assigned = re.findall(rf"(?<![\w\u0300-\u036f])({_NAME})([ \t]*+)=", text)
+    return any(name.isupper() and not gap for name, gap in assigned) or any(
+        _key_of(name) not in (None, "stagnation") for name, _ in assigned
+    )
+
+
+def read(text: str, label: str) -> Imported:
+    """The settings of a file of shell assignments. As in a shell, the last assignment wins."""
+    reader = _Reader()
+    for statement in shell_words.statements(text, label):
+        reader.take(statement)
+    return reader.result()
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self.unused: list[Unused] = []
+        self.variables: dict[str, str | None] = {}  # None: assigned, but only a shell could say to what
+        self.referred_to: set[str] = set()
+        self.others: list[tuple[int, str]] = []
+        self.set_at: dict[str, tuple[int, str]] = {}
+
+    def take(self, statement: Statement) -> None:
+        words = _joined([word for word in statement.words if word not in _DECLARES])
+        matches = [re.fullmatch(rf"({_NAME})=(.*)", word, re.DOTALL) for word in words]
+        assignments = [(match[1], match[2]) for match in matches if match]
+        if len(assignments) == len(words) and not statement.nested:
+            for name, word in assignments:
+                self._assign(statement.line, name, word)
+            return
+        key = next(filter(None, (_key_of(name) for name, _ in assignments)), None)
+        text = " ".join(_masked(word) for word in statement.words)
+        self.variables |= dict.fromkeys(name for name, _ in assignments)
+        self.unused.append(Unused(statement.line, text, _why_not_plain(statement, key), key))
+
+    def result(self) -> Imported:
+        why = f"not one of {', '.join(VARIABLES)}"
+        strangers = [Unused(line, f"{name}=…", why) for line, name in self.others if name not in self.referred_to]
+        return Imported(self.values, sorted(self.unused + strangers, key=lambda item: item.line))
+
+    def _assign(self, line: int, name: str, word: str) -> None:
+        key = _key_of(name)
+        if key is None:
+            self.others.append((line, name))
+        elif key in self.values:
+            del self.values[key]
+            self.unused.append(Unused(*self.set_at[key], f"line {line} sets it again"))
+        try:
+            text = self._text(word, is_command=key in ("progress", "done"))
+            if key:
+                self.values[key], self.set_at[key] = _value(key, text), (line, f"{name}={word}")
+            self.variables[name] = text
+        except Unreadable as fault:
+            self.variables[name] = None
+            if key:
+                self.unused.append(Unused(line, f"{name}={word}", str(fault), key))
+
+    def _text(self, word: str, is_command: bool) -> str:
+        def variable(name: str) -> str | None:
+            self.referred_to.add(name)
+            if name not in self.variables:
+                return f"${{{name}}}" if is_command and name in _INHERITED else None
+            if self.variables[name] is None:
+                raise Unreadable(f"only a shell could work out ${name}. Write its value out")
+            return self.variables[name]
+
+        if word.startswith(tuple(SMART_QUOTES)):
+            raise Unreadable('it has typographic quotes. Use straight ones (")')
+        words = shell_words.split(word[1:-1]) if word.startswith("(") and word.endswith(")") else [word]
+        return " ".join(shell_words.unquote(item, variable) for item in words)
+
+
+def _key_of(name: str) -> str | None:
+    return VARIABLES.get(fold(name).upper())
+
+
+def _value(key: str, text: str) -> Any:
+    if not text.strip():
+        raise Unreadable("it has no value")
+    if key == "timeout" and re.fullmatch(NUMBER, text.strip()):
+        text += " min"
+    return KEYS[key].kind.read(text.split() if key == "protect" else text)
+
+
+def _joined(words: list[str]) -> list[str]:
+    """`NAME = value` is no assignment to a shell, but .env readers take it, and it can mean nothing else."""
+    if len(words) == 3 and words[1] == "=":
+        return ["".join(words)]
+    if len(words) == 2 and _key_of(words[0].removesuffix("=")) and "=" not in words[1].removeprefix("="):
+        return ["".join(words)] if words[0].endswith("=") != words[1].startswith("=") else words
+    return words
+
+
+def _masked(word: str) -> str:
+    """Files like this hold keys and tokens too, so the values of other variables are never shown."""
+    name, equals, _ = word.partition("=")
+    return f"{name}=…" if equals and name and not _key_of(name) else word
+
+
+def _why_not_plain(statement: Statement, key: str | None) -> str:
+    if statement.nested:
+        return "it is inside a condition, a loop or a function, and nothing is run"
+    if key and any(quote in word for word in statement.words for quote in SMART_QUOTES):
+        return 'it has typographic quotes. Use straight ones (")'
+    if key:
+        return "a shell would run it as a command. Write the assignment alone, with quotes round a value with spaces"
+    return "not an assignment, and nothing is run"
