@@ -8,14 +8,12 @@ since. Two rules stop a cycle:
 """
 
 from collections import Counter, OrderedDict, deque
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from loopguard.core.events import Step
 from loopguard.core.fingerprint import action_digest, fingerprint
 
-__all__ = ["Compare", "RepeatTracker", "action_digest", "fingerprint"]
-
-Compare = Literal["action+output", "action"]
+__all__ = ["RepeatTracker", "action_digest", "fingerprint"]
 
 _REMEMBERED = 512  # distinct steps, and so the longest round that is recognised
 _NEARLY = 6  # "nearly all" leaves out one in this many
@@ -42,10 +40,14 @@ class _Sighting(NamedTuple):
 
 
 class RepeatTracker:
-    """Watches the steps of one cycle, in bounded memory. `circles=False` leaves out rule 2."""
+    """Watches the steps of one cycle, in bounded memory.
 
-    def __init__(self, limit: int, window: int, compare: Compare = "action+output", *, circles: bool = True) -> None:
-        self._limit = limit
+    A `limit` of None turns the guard off. With `compare="action"` outputs play no part, and rule 1 counts the call
+    in the window whatever came between. `circles=False` leaves out rule 2.
+    """
+
+    def __init__(self, limit: int | None, window: int, compare: str = "action+output", *, circles: bool = True) -> None:
+        self._limit = limit or 0
         self._window = window
         self._by_action = compare == "action"
         self._circles = circles
@@ -57,6 +59,8 @@ class RepeatTracker:
 
     def add(self, step: Step) -> str | None:
         """Count a step. Returns the repeat in words if it stops the cycle."""
+        if not self._limit:
+            return None
         sighting = self._sight(step)
         if step.paused:
             self._recent.clear()
@@ -75,10 +79,12 @@ class RepeatTracker:
     def warning(self, action: str) -> str | None:
         """What to tell the model if this call, with its last output, would leave it one step from the stop."""
         step = next((seen.step for seen in reversed(self._last.values()) if seen.step.action == action), None)
-        if step is None or step.exempt:
-            return None
+        return self.warning_for(step) if step else None
+
+    def warning_for(self, step: Step) -> str | None:
+        """The same, for a step whose output is known and that has not been added yet."""
         sighting = self._sight(step)
-        if self._stop(sighting):
+        if step.exempt or not sighting.stale or self._stop(sighting):
             return None
         if sighting.times == self._limit - 1:
             unless = "" if self._by_action else " with the same output"
@@ -86,7 +92,7 @@ class RepeatTracker:
                 f"loopguard: you have now made this call {sighting.times} times ({step.summary}). "
                 f"Repeating it once more{unless} will stop you. {_ADVICE}"
             )
-        if sighting.stale and self._is_circle(self._stale_among(sighting, self._window - 1), to_come=1):
+        if self._is_circle(self._stale_among(sighting, self._window - 1), to_come=1):
             return (
                 "loopguard: nearly all of your recent calls repeat earlier ones, and told you nothing new. "
                 f"One more such call may stop you. {_ADVICE}"

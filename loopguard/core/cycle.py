@@ -1,0 +1,55 @@
+"""What is known of one cycle."""
+
+from loopguard.core.events import Checked, Checkpointed, CycleEnded, Refused
+from loopguard.core.reasons import CUTS
+
+
+class Cycle:
+    """Filled in by `RunState` as the cycle's events arrive."""
+
+    def __init__(self, number: int, at: float, clock: float) -> None:
+        self.number = number
+        self.started_at = at
+        self.started_clock = clock
+        self.agent: str | None = None  # a recognised agent that ran in it
+        self.unwatched = False  # that agent's calls could not be seen
+        self.usd: float | None = None
+        self.tokens: int | None = None
+        self.steps = 0
+        self.doing: str | None = None  # the latest step
+        self.repeat: str | None = None
+        self.refusal: Refused | None = None
+        self.ended: CycleEnded | None = None
+        self.checked: Checked | None = None
+        self.checkpoint: Checkpointed | None = None
+        self.measure: float | None = None
+        self.gained = False
+        self.regressed_from: float | None = None
+        self.excused = False  # stopped for a person or by the provider: it uses no turn and feeds no counter
+        self.false_claim = False
+        self.is_fresh = True  # neither a stop nor new settings have come since
+
+    @property
+    def cut(self) -> str | None:
+        """Why loopguard ended the cycle, if it did."""
+        return self.ended.cut if self.ended else None
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether a cap on one cycle ended it."""
+        return self.cut in CUTS
+
+    @property
+    def was_interrupted(self) -> bool:
+        """Whether a signal or a crash ended it, which says nothing of the agent."""
+        return self.ended is not None and (self.ended.exit_code is None or self.cut == "interrupted")
+
+    @property
+    def failed(self) -> bool:
+        """Whether it was cut short or exited non-zero."""
+        return self.ended is not None and not self.was_interrupted and (self.was_cut_short or self.ended.exit_code != 0)
+
+    @property
+    def status(self) -> str | None:
+        """The status of its final result."""
+        return str(self.ended.result["status"]) if self.ended and self.ended.result else None

@@ -1,0 +1,125 @@
+"""The caps that act inside a cycle. Time and memory are the keeper's, since they must act when nothing else can."""
+
+from typing import NamedTuple
+
+from loopguard.core.spend import would_pass
+from loopguard.core.state import RunState
+from loopguard.core.words import dollars, duration
+
+_REQUESTS_THAT_ARE_NEAR = 6  # session files can trail the agent by a few requests
+
+
+class Moment(NamedTuple):
+    """What a verdict needs from outside the run's own records."""
+
+    at: float = 0.0
+    clock: float = 0.0
+    daily_spent: float = 0.0  # by all of this user's jobs, this one included
+    daily_reserved: float = 0.0  # for the other jobs' next requests
+    concurrency: int = 1
+
+
+class Cut(NamedTuple):
+    """A reason to end the cycle now: a key of `reasons.CUTS`, or the reason that will end the run."""
+
+    cause: str
+    detail: str
+
+
+def cut_now(state: RunState, moment: Moment, *, request_follows: bool = True) -> Cut | None:
+    """Whether the events so far end the cycle."""
+    cycle = state.cycle
+    if cycle is None:
+        return None
+    if why := unenforceable(state):
+        return Cut("error", why)
+    if cycle.refusal and cycle.refusal.cause != "permission":
+        return Cut("refused", cycle.refusal.text)
+    if cycle.usd is not None or cycle.tokens is not None:
+        requests = moment.concurrency if request_follows else 0
+        if cut := run_spend(state, moment, requests) or _cycle_spend(state, requests):
+            return cut
+    if cycle.repeat:
+        return Cut("repeat", cycle.repeat)
+    return too_many_steps(state, cycle.steps)
+
+
+def too_many_steps(state: RunState, calls: int) -> Cut | None:
+    """Whether a cycle's `calls`-th tool call is one too many."""
+    cap = state.caps.steps
+    return Cut("steps", f"it went past {cap} tool calls") if cap is not None and calls > cap else None
+
+
+def unenforceable(state: RunState) -> str | None:
+    """Why a cap that the user set, or the gate, cannot be kept."""
+    caps = state.caps
+    needed = {
+        "gate": caps.gate,
+        "ungated": caps.gate and not caps.gate_is_default,
+        "usage": caps.wants_usage,
+        "price": caps.wants_dollars,
+    }
+    return next((text for what, text in state.blind.items() if needed.get(what)), None)
+
+
+def run_spend(state: RunState, moment: Moment, requests: int) -> Cut | None:
+    """Whether `requests` more requests would pass a cap on the run or the day."""
+    caps, usd, tokens = state.caps, state.usd, state.tokens
+    reserve = usd.reserve(requests)
+    if would_pass(usd.total, reserve, state.cost_cap):
+        return Cut("cost", _dollar_words(usd.total, state.cost_cap, "the cost cap"))
+    if would_pass(tokens.total, tokens.reserve(requests), caps.tokens):
+        return Cut("cost", _token_words(tokens.total, caps.tokens, "the token cap"))
+    if would_pass(moment.daily_spent, reserve + (moment.daily_reserved if requests else 0), caps.daily_cost):
+        return Cut("daily_cost", _dollar_words(moment.daily_spent, caps.daily_cost, "the 24-hour cap on all jobs"))
+    return None
+
+
+def _cycle_spend(state: RunState, requests: int) -> Cut | None:
+    caps, usd, tokens = state.caps, state.usd, state.tokens
+    if would_pass(usd.cycle, usd.reserve(requests), caps.cycle_cost):
+        return Cut("cycle_cost", _dollar_words(usd.cycle, caps.cycle_cost, "the cycle's cost cap"))
+    if would_pass(tokens.cycle, tokens.reserve(requests), caps.cycle_tokens):
+        return Cut("cycle_tokens", _token_words(tokens.cycle, caps.cycle_tokens, "the cycle's token cap"))
+    return None
+
+
+def is_near_a_cap(state: RunState, moment: Moment) -> bool:
+    """Whether a tool call should wait until the request that asked for it is counted."""
+    if state.tokens.total is None:  # nothing sizes a request yet
+        return state.cost_cap is not None or state.caps.wants_usage
+    requests = _REQUESTS_THAT_ARE_NEAR * moment.concurrency
+    return bool(run_spend(state, moment, requests) or _cycle_spend(state, requests))
+
+
+def deadline(state: RunState, moment: Moment) -> tuple[float, Cut] | None:
+    """The seconds that a cycle starting now may take, and the cap that ends it then."""
+    caps = state.caps
+    limits = time_left(state, moment)
+    if caps.timeout is not None:
+        limits.append((caps.timeout, Cut("timeout", f"it ran into the {duration(caps.timeout)} timeout")))
+    return min(limits, key=lambda limit: limit[0], default=None)
+
+
+def time_left(state: RunState, moment: Moment) -> list[tuple[float, Cut]]:
+    """The seconds left under each cap on the whole run's time."""
+    caps, limits = state.caps, []
+    if caps.total_time is not None:
+        cut = Cut("total_time", f"the run has worked for its {duration(caps.total_time)} of total time")
+        limits.append((caps.total_time - moment.clock, cut))
+    if caps.expires is not None:
+        cut = Cut("expired", f"the run has reached its age limit of {duration(caps.expires)}")
+        limits.append((state.first_at + caps.expires - moment.at, cut))
+    return limits
+
+
+def _dollar_words(spent: float | None, cap: float | None, name: str) -> str:
+    return _spend_words(f"{dollars(spent or 0)} spent", f"{name} of {dollars(cap or 0)}", would_pass(spent, 0, cap))
+
+
+def _token_words(spent: float | None, cap: float | None, name: str) -> str:
+    return _spend_words(f"{int(spent or 0):,} tokens used", f"{name} of {cap:,}", would_pass(spent, 0, cap))
+
+
+def _spend_words(spent: str, cap: str, passed: bool) -> str:
+    return f"{spent}, which is past {cap}" if passed else f"{spent}, and the next request would pass {cap}"

@@ -1,0 +1,97 @@
+"""The verdict between cycles: stop, wait, or go on."""
+
+from loopguard.core import stops
+from loopguard.core.cycle import Cycle
+from loopguard.core.events import Refused, RunEnded, Waiting
+from loopguard.core.guards import Cut, Moment, run_spend, time_left, unenforceable
+from loopguard.core.state import PROVIDER_REFUSALS, RunState
+
+FIRST_BACKOFF, LONGEST_BACKOFF = 30.0, 600.0
+_PAST_THE_RESET = 1.0  # the provider's clock is not ours
+
+
+def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | None:
+    """What to do after a check. None starts the next cycle."""
+    if asked := state.questions.current:
+        return stops.for_person(asked, once=state.caps.once)
+    if why := unenforceable(state):
+        return stops.unenforceable(why)
+    if state.caps.once and state.cycle:
+        return _judge_single_cycle(state.cycle)
+    done = stops.done(state) if state.done_by else None
+    if done and not state.questions.owes_approved_call:
+        return done
+    verdict = _out_of_money_or_time(state, moment) or _provider_wait(state, moment) or _stuck(state) or _rest(state)
+    return done if done and isinstance(verdict, RunEnded) else verdict
+
+
+def _judge_single_cycle(cycle: Cycle) -> RunEnded:
+    if cycle.refusal and cycle.refusal.cause in PROVIDER_REFUSALS:
+        return stops.provider(cycle.refusal)
+    if cycle.was_cut_short:
+        return stops.cut_short(cycle)
+    assert cycle.ended is not None
+    return stops.spent(Cut(cycle.cut, cycle.ended.detail or "")) if cycle.cut else stops.exited(cycle)
+
+
+def _out_of_money_or_time(state: RunState, moment: Moment) -> RunEnded | None:
+    cycle = state.cycle
+    if cut := run_spend(state, moment, requests=1):
+        return stops.spent(cut)
+    # These cuts knew more than is known now: requests in flight, or the keeper's own clock.
+    if cycle and cycle.ended and cycle.cut in ("cost", "daily_cost", "total_time", "expired") and cycle.is_fresh:
+        return stops.spent(Cut(cycle.cut, cycle.ended.detail or ""))
+    return next((stops.spent(cut) for left, cut in time_left(state, moment) if left <= 0), None)
+
+
+def _provider_wait(state: RunState, moment: Moment) -> RunEnded | Waiting | None:
+    refusal = state.cycle.refusal if state.cycle else None
+    if refusal is None or refusal.cause not in PROVIDER_REFUSALS or state.waiting:
+        return None
+    longest = state.caps.usage_wait
+    left = float("inf") if longest is None else longest - state.refused_seconds
+    until_reset = _until_reset(refusal, state, moment)
+    if left <= 0 or (until_reset is not None and until_reset > left):
+        return stops.provider(refusal)
+    if until_reset is not None:
+        return Waiting(refusal.cause, until_reset + _PAST_THE_RESET)
+    backoff = FIRST_BACKOFF * 2 ** min(state.refusals - 1, 10)
+    return Waiting(refusal.cause, min(backoff, LONGEST_BACKOFF, left))
+
+
+def _until_reset(refusal: Refused, state: RunState, moment: Moment) -> float | None:
+    """None where no reset time is given, or where one that has passed proved wrong."""
+    if refusal.reset_at is None or (refusal.reset_at <= moment.at and state.refusals > 1):
+        return None
+    return max(refusal.reset_at - moment.at, 0.0)
+
+
+def _stuck(state: RunState) -> RunEnded | None:
+    caps, cycle = state.caps, state.cycle
+    if cycle is None:
+        return None
+    fruitless = not cycle.gained and not cycle.excused
+    if caps.on_kill == "stop" and cycle.cut in ("timeout", "idle", "memory") and not cycle.excused:
+        return stops.cut_short(cycle)
+    if fruitless and cycle.status == "failed":
+        return stops.gave_up(cycle)
+    if fruitless and cycle.cut == "repeat":
+        return stops.cut_short(cycle)
+    if caps.stagnation is not None and state.progress.stagnation >= caps.stagnation:
+        ended = stops.stagnation(state)
+    elif state.breaker.trial_failed:
+        ended = stops.breaker(state)
+    elif caps.turns is not None and state.turns_used >= caps.turns:
+        ended = stops.turns(state)
+    else:
+        return None
+    return stops.cut_short(cycle, on_top_of=ended) if fruitless and cycle.was_cut_short else ended
+
+
+def _rest(state: RunState) -> Waiting | None:
+    caps = state.caps
+    if state.waiting or state.cycle is None or not state.cycle.is_fresh:
+        return None
+    if state.breaker.is_open:
+        return Waiting("breaker", max(caps.breaker_cooldown, caps.pause or 0))
+    return Waiting("pause", caps.pause) if caps.pause else None

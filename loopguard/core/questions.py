@@ -1,0 +1,70 @@
+"""The questions that wait for a person, and the replies that wait for the agent."""
+
+from typing import cast, get_args
+
+from loopguard.core.events import Asked, Json, QuestionKind, Refused, Replied
+from loopguard.core.words import shorten
+
+
+class Questions:
+    """Questions are answered in the order they were asked."""
+
+    def __init__(self) -> None:
+        self.open: list[Asked] = []
+        self.undelivered: list[tuple[Asked, Replied]] = []  # for the next cycle's hand-over
+        self.approved: list[str] = []  # commands that may each run once
+
+    @property
+    def current(self) -> Asked | None:
+        """The question that the next reply answers."""
+        return self.open[0] if self.open else None
+
+    @property
+    def owes_approved_call(self) -> bool:
+        """Whether a person approved a held call that no cycle has had the chance to make."""
+        return any(asked.cause == "call" and asked.command in self.approved for asked, _ in self.undelivered)
+
+    def ask(self, asked: Asked) -> None:
+        """Open a question, unless it is open already."""
+        if asked not in self.open:
+            self.open.append(asked)
+
+    def reply(self, replied: Replied) -> Asked | None:
+        """Close the current question, and return it."""
+        if not self.open:
+            return None
+        asked = self.open.pop(0)
+        if replied.reply == "approve" and asked.command is not None:
+            self.approved.append(asked.command)
+        if not replied.live:
+            self.undelivered.append((asked, replied))
+        return asked
+
+    def use_approval(self, command: str) -> None:
+        """An approval serves once."""
+        if command in self.approved:
+            self.approved.remove(command)
+
+    def drop_refusals(self) -> None:
+        """A missing credential needs no reply: the next run simply tries again."""
+        self.open = [asked for asked in self.open if asked.cause != "refused"]
+
+
+def from_result(result: Json) -> Asked:
+    """The question in a `need_input` result."""
+    kind = result.get("kind") if result.get("kind") in get_args(QuestionKind) else "decision"
+    parts = [str(result[key]) for key in ("question", "deliverable", "notes") if result.get(key)]
+    text = shorten(" — ".join(parts), 2000) or "the agent needs input, and did not say what"
+    options = tuple(shorten(str(option), 300) for option in (result.get("options") or ())[:20])
+    return Asked(cast(QuestionKind, kind), text, "result", options=options)
+
+
+def from_refusal(refused: Refused) -> Asked:
+    """The question for an agent that lacks a credential, credit or permission."""
+    return Asked("missing", refused.text, "refused")
+
+
+def from_shortfall(now: int, baseline: int) -> Asked:
+    """The question for a check that passes on fewer tests."""
+    text = f"the check passes, but on fewer tests: {now} ran, against {baseline} at the baseline"
+    return Asked("decision", text, "fewer_tests")

@@ -1,0 +1,270 @@
+"""A run's state, folded from its records.
+
+The live loop, resuming, `status`, `report` and `replay` all fold the same records here, so they cannot disagree.
+The state's size does not grow with the run.
+"""
+
+from collections import deque
+
+from loopguard.core import events, questions
+from loopguard.core.breaker import Breaker
+from loopguard.core.caps import Caps
+from loopguard.core.cycle import Cycle
+from loopguard.core.events import Record
+from loopguard.core.progress import Progress, TestCounts, measures_alike
+from loopguard.core.repeat import RepeatTracker
+from loopguard.core.spend import Meter
+
+PROVIDER_REFUSALS = ("usage_limit", "unavailable")
+_CYCLES_BEYOND_WINDOW = 20  # kept until a `summarize` command has had its chance at them
+
+
+class RunState:
+    """Everything that the judge and the views know of a run."""
+
+    def __init__(self) -> None:
+        self.started: events.RunStarted | None = None
+        self.ended: events.RunEnded | None = None
+        self.caps = Caps()
+        self.first_at = self.at = self.clock = 0.0
+        self.turns_used = 0
+        self.cycle: Cycle | None = None
+        self.recent: deque[Cycle] = deque()
+        self.summary: events.Summarized | None = None
+        self.gains = self.failed_cycles = 0
+        self.checked: events.Checked | None = None  # only while no cycle and no user can have changed the tree
+        self.last_checked: events.Checked | None = None
+        self.checkpoints: dict[int, str] = {}  # of the baseline and the best cycle
+        self.progress = Progress(self.caps)
+        self.tests = TestCounts()
+        self.breaker = Breaker(None)
+        self.repeats: RepeatTracker | None = None
+        self.questions = questions.Questions()
+        self.usd, self.tokens = Meter(), Meter()
+        self.usd_at_last_gain = 0.0
+        self.metered_by: str | None = None
+        self.subscription = False
+        self.undercounted = False
+        self.blind: dict[str, str] = {}  # what cannot be seen in this process, and why
+        self.waiting: events.Waiting | None = None
+        self.waiting_since = 0.0
+        self.refusals = 0  # by the provider, in a row
+        self.refused_seconds = 0.0
+        self._user_had_the_tree = False
+
+    @property
+    def cycles(self) -> int:
+        """Cycles started."""
+        return self.cycle.number if self.cycle else 0
+
+    @property
+    def cost_cap(self) -> float | None:
+        """The cap on the run's dollars. The default one does not apply to a subscription."""
+        return None if self.subscription and self.caps.cost_is_default else self.caps.cost
+
+    @property
+    def checks_pass(self) -> bool:
+        """Whether `done` and `target`, whichever are set, hold at the latest check."""
+        caps, checked = self.caps, self.checked
+        if checked is None or not caps.has_check:
+            return False
+        on_target = caps.target is None or self.progress.reaches(checked.measure, caps.target)
+        return on_target and (caps.done is None or checked.done is True)
+
+    @property
+    def done_by(self) -> str | None:
+        """What shows the work to be done, if anything does."""
+        claimed = self.cycle is not None and self.cycle.status == "done" and not self.cycle.excused
+        if not self.caps.has_check:
+            return "result" if claimed and self.checked is not None and not self.checked.tests_failed else None
+        if not self.checks_pass or self.tests.shortfall or (self.caps.until == "both" and not claimed):
+            return None
+        return "target" if self.caps.done is None else "check"
+
+    def apply(self, record: Record) -> None:
+        """Fold one record in."""
+        event, self.at, self.clock = record
+        match event:
+            case events.RunStarted():
+                self._start(event)
+            case events.CycleStarted():
+                self._start_cycle(event)
+            case events.Checked():
+                self._check(event)
+            case events.Checkpointed():
+                self._checkpoint(event)
+            case events.Asked():
+                self.questions.ask(event)
+            case events.Replied():
+                self._reply(event)
+            case events.ApprovalUsed():
+                self.questions.use_approval(event.command)
+            case events.Waiting():
+                self.waiting, self.waiting_since = event, self.at
+                self.refused_seconds += event.seconds if event.why in PROVIDER_REFUSALS else 0
+            case events.Summarized():
+                self.summary = event
+            case events.Blind():
+                self._go_blind(event)
+            case events.Undercounted():
+                self.undercounted = True
+            case events.RunEnded():
+                self.ended, self.waiting = event, None
+            case _ if self.cycle:
+                self._apply_to_cycle(self.cycle, event)
+
+    def _start(self, event: events.RunStarted) -> None:
+        old, caps = self.caps, Caps.from_json(event.caps)
+        if self.started is None:
+            self.first_at = self.at
+        if self.started is None or not measures_alike(old, caps):
+            self.progress = Progress(caps)
+        if (old.progress, old.done) != (caps.progress, caps.done):
+            self.tests = TestCounts()
+        if self.ended and self.cycle:
+            self.cycle.refusal = None  # the refusal has been acted on: try again
+            self.refusals, self.refused_seconds = 0, 0.0
+            self.questions.drop_refusals()
+        if self.ended or caps != old:
+            self.blind = {}
+            if self.cycle:
+                self.cycle.is_fresh = False
+        self._user_had_the_tree = self.ended is not None
+        self.started, self.ended, self.caps, self.checked = event, None, caps, None
+        self.breaker.threshold = caps.breaker_failures
+        self.metered_by = self.metered_by or event.agent
+
+    def _start_cycle(self, event: events.CycleStarted) -> None:
+        caps = self.caps
+        self.cycle = Cycle(event.cycle, self.at, self.clock)
+        self.recent.append(self.cycle)
+        while len(self.recent) > caps.context_window + _CYCLES_BEYOND_WINDOW:
+            self.recent.popleft()
+        self.turns_used += 1
+        self.usd.cycle = self.tokens.cycle = None
+        self.checked = self.waiting = self.repeats = None
+        self._user_had_the_tree = False
+
+    def _apply_to_cycle(self, cycle: Cycle, event: events.Event) -> None:
+        match event:
+            case events.Usage():
+                self._spend(cycle, event)
+            case events.Step():
+                self._step(cycle, event)
+            case events.AgentSeen():
+                cycle.agent = self.metered_by = event.agent
+                if event.billing is not None:
+                    self.subscription = event.billing == "subscription"
+            case events.Refused() if cycle.refusal is None or event.cause != "permission":
+                cycle.refusal = event
+            case events.CycleEnded():
+                self._end_cycle(cycle, event)
+
+    def _spend(self, cycle: Cycle, usage: events.Usage) -> None:
+        if usage.usd is not None:
+            self.usd.add(usage.usd, is_request=not usage.correction)
+            cycle.usd = self.usd.cycle
+        elif usage.tokens:
+            self.undercounted = True
+        if usage.tokens:
+            self.tokens.add(usage.tokens, is_request=not usage.correction)
+            cycle.tokens = (cycle.tokens or 0) + usage.tokens
+        if usage.usd is not None or usage.tokens:
+            self.metered_by = self.metered_by or "events"
+
+    def _step(self, cycle: Cycle, step: events.Step) -> None:
+        caps = self.caps
+        cycle.steps += 1
+        cycle.doing = step.summary
+        if caps.repeat_limit is not None:
+            if self.repeats is None:
+                self.repeats = RepeatTracker(caps.repeat_limit, caps.repeat_window, caps.repeat_compare)
+            cycle.repeat = cycle.repeat or self.repeats.add(step)
+
+    def _go_blind(self, blind: events.Blind) -> None:
+        self.blind.setdefault(blind.what, blind.text)
+        if blind.what in ("usage", "price"):
+            self.undercounted = True
+
+    def _end_cycle(self, cycle: Cycle, ended: events.CycleEnded) -> None:
+        cycle.ended = ended
+        cycle.unwatched = "usage" in self.blind
+        refusal = cycle.refusal if cycle.refusal and cycle.refusal.cause != "permission" else None
+        if refusal and refusal.cause not in PROVIDER_REFUSALS:
+            self.questions.ask(questions.from_refusal(refusal))
+        if ended.result and cycle.status == "need_input" and not self.questions.open:
+            self.questions.ask(questions.from_result(ended.result))
+        if cycle.tokens or cycle.usd or not refusal:
+            self.refusals, self.refused_seconds = 0, 0.0
+        if refusal:
+            self.refusals += 1
+        elif not cycle.was_interrupted and ended.cut != "daily_cost":
+            self.questions.undelivered.clear()
+        if refusal or self.questions.open or ended.cut in ("daily_cost", "human", "error"):
+            self._excuse(cycle)
+
+    def _excuse(self, cycle: Cycle) -> None:
+        if not cycle.excused:
+            cycle.excused = True
+            self.turns_used -= 1
+
+    def _check(self, checked: events.Checked) -> None:
+        cycle = self.cycle if self.cycle and self.cycle.checked is None else None
+        self.checked = self.last_checked = checked
+        self.tests.note(checked, by_user=self._user_had_the_tree and cycle is None)
+        shortfall = self.tests.shortfall if self.checks_pass else None
+        measure = None if shortfall else self.progress.measure_of(checked)
+        if cycle is None:  # the baseline, or a second look on resuming: neither is a cycle's doing
+            if not self.progress.history:
+                self.progress.history.append(measure)
+            if self.progress.improve(measure, self.cycles):
+                self.breaker.record(failed=False)
+            return
+        cycle.checked = checked
+        if shortfall:
+            self.questions.ask(questions.from_shortfall(*shortfall))
+        self._score(cycle, measure)
+
+    def _score(self, cycle: Cycle, measure: float | None) -> None:
+        progress = self.progress
+        progress.history.append(measure)
+        cycle.measure = measure
+        cycle.gained = progress.improve(measure, cycle.number)
+        if cycle.gained:
+            self.gains += 1
+            self.usd_at_last_gain = self.usd.total or 0.0
+            self._keep_best_checkpoint(cycle)
+        elif measure is not None and measure != progress.best:
+            cycle.regressed_from = progress.best
+        unchanged = cycle.checked is not None and cycle.checked.changed == 0
+        if cycle.refusal and cycle.refusal.cause == "permission" and unchanged and not cycle.gained:
+            self.questions.ask(questions.from_refusal(cycle.refusal))
+        if self.questions.open:
+            self._excuse(cycle)
+        cycle.false_claim = cycle.status == "done" and not cycle.excused and self.done_by is None
+        self.failed_cycles += cycle.failed and not cycle.excused
+        if cycle.gained:
+            self.breaker.record(failed=False)
+        elif not cycle.excused:
+            progress.count_cycle_without_gain(cycle)
+            if not cycle.was_interrupted:
+                self.breaker.record(failed=cycle.failed)
+
+    def _checkpoint(self, event: events.Checkpointed) -> None:
+        if self.cycle is None:
+            self.checkpoints.setdefault(0, event.ref)
+        else:
+            self.cycle.checkpoint = event
+
+    def _keep_best_checkpoint(self, cycle: Cycle) -> None:
+        self.checkpoints = {number: ref for number, ref in self.checkpoints.items() if number == 0}
+        if cycle.checkpoint:
+            self.checkpoints[cycle.number] = cycle.checkpoint.ref
+
+    def _reply(self, replied: events.Replied) -> None:
+        asked = self.questions.reply(replied)
+        if asked is None:
+            return
+        self.progress.stagnation = 0
+        if asked.cause == "fewer_tests" and replied.reply == "approve":
+            self.tests.accept()

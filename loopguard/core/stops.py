@@ -1,0 +1,141 @@
+"""The words of each stop: what happened, and the next step."""
+
+from loopguard.core.cycle import Cycle
+from loopguard.core.events import Asked, Refused, RunEnded
+from loopguard.core.guards import Cut
+from loopguard.core.reasons import CUTS, stop
+from loopguard.core.state import RunState
+from loopguard.core.words import last_line, number, plural, shorten
+
+_REPLIES = "`loopguard answer TEXT` tells the agent what to do."
+_ADVICE_FOR_QUESTION = {
+    "call": f"`loopguard approve` lets exactly this through once; `loopguard deny [TEXT]` refuses it; {_REPLIES}",
+    "ran": f"It has already run: see what it did. Then `loopguard approve` or `loopguard deny [TEXT]`; {_REPLIES}",
+    "result": "Reply with `loopguard answer TEXT`, `loopguard approve` or `loopguard deny [TEXT]`.",
+    "tampering": "`loopguard approve` takes the changed versions; `loopguard deny [TEXT]` keeps yours.",
+    "fewer_tests": "`loopguard approve` accepts the smaller suite; `loopguard deny [TEXT]` asks for the tests back.",
+    "prompt": "Put the prompt back, then `loopguard approve`.",
+}
+_ADVICE_FOR_CUT = {
+    "timeout": "See in `loopguard logs` where it hung. Raise `timeout` only if the work really takes longer.",
+    "idle": "See in `loopguard logs` where it fell silent. Raise `idle` only if it is silent while it works.",
+    "memory": "See in `loopguard logs` what it was running. Raise `memory` only if the work really needs more.",
+    "cycle_cost": "Give each cycle a smaller task, or raise `cycle_cost`.",
+    "cycle_tokens": "Give each cycle a smaller task, or raise `cycle_tokens`.",
+    "steps": "Give each cycle a smaller task, or raise `steps`.",
+    "pids": "See in `loopguard logs` what starts so many processes. Raise `pids` only if the work needs them.",
+    "repeat": "Find why that call keeps giving the same answer. If it is meant to repeat, add it to `repeat.allow`.",
+    "cost": "See what the money bought with `loopguard report`. A new run starts from zero.",
+    "daily_cost": "Run it again later: it goes on where it stopped, once older spending has left the 24 hours.",
+    "total_time": "See how far it came with `loopguard report`. A new run starts with a full clock.",
+    "expired": "If the job is still wanted, run it again: that starts a new run.",
+}
+
+
+def for_person(asked: Asked, *, once: bool) -> RunEnded:
+    """A person is needed."""
+    if asked.cause == "refused":
+        advice = "Put that right, then run it again."
+    elif once:
+        advice = "--once keeps no question. Run without it to reply, or exempt the command in `gate.allow`."
+    else:
+        advice = _ADVICE_FOR_QUESTION.get(asked.cause, _REPLIES) + " Then run it again."
+    return stop("human", f"a person is needed: {asked.text}", advice)
+
+
+def unenforceable(why: str) -> RunEnded:
+    """A cap that the user set, or the gate, cannot be kept."""
+    return stop("error", why, "loopguard does not go on with a limit missing. Put that right, then run it again.")
+
+
+def done(state: RunState) -> RunEnded:
+    """The work is done."""
+    target = "" if state.caps.target is None else f"the measure reached its target of {number(state.caps.target)}"
+    shown = {"check": "the check passes", "target": target, "result": "the agent reported the work done"}
+    message, advice = shown[state.done_by or "check"], ""
+    if state.cycle is None:
+        message += " already, so no cycle ran"
+        advice = "For work that starts with a passing check, use `--until both`: it also waits for the agent's word."
+    return stop("done", message, advice)._replace(done_by=state.done_by)
+
+
+def exited(cycle: Cycle) -> RunEnded:
+    """The command of `--once` ended by itself."""
+    code = (cycle.ended.exit_code if cycle.ended else None) or 0
+    return RunEnded("exited", code, f"the command exited with {code}")
+
+
+def spent(cut: Cut) -> RunEnded:
+    """The run's money or time is used up."""
+    return stop(cut.cause, cut.detail, _ADVICE_FOR_CUT[cut.cause])
+
+
+def provider(refusal: Refused) -> RunEnded:
+    """The provider refuses for longer than the run may wait."""
+    advice = "Run it again later: it goes on where it stopped. `usage_wait` sets how long it waits by itself."
+    return stop(refusal.cause, f"the provider refuses to work: {refusal.text}", advice)
+
+
+def cut_short(cycle: Cycle, on_top_of: RunEnded | None = None) -> RunEnded:
+    """The run ends on a cycle that a cap cut short, and that cap is what the user must look at."""
+    assert cycle.ended is not None and cycle.cut is not None
+    message = f"cycle {cycle.number} was cut short: {cycle.ended.detail or cycle.cut}"
+    if on_top_of:
+        message += f"; {on_top_of.message}"
+    return stop(CUTS[cycle.cut], message, _ADVICE_FOR_CUT[cycle.cut])
+
+
+def gave_up(cycle: Cycle) -> RunEnded:
+    """The agent's final result says `failed`."""
+    result = (cycle.ended.result if cycle.ended else None) or {}
+    said = shorten(" — ".join(str(result[key]) for key in ("deliverable", "notes") if result.get(key)), 400)
+    return stop("failed", f"the agent gave up: {said}", "Give it what it says it lacks, then run it again.")
+
+
+def stagnation(state: RunState) -> RunEnded:
+    """The measure stands still, or never moved at all."""
+    progress, checked = state.progress, state.checked
+    cycles = plural(progress.stagnation, "cycle")
+    lead = _failure(state.cycle) + "; " if state.cycle and state.cycle.failed and not state.cycle.was_cut_short else ""
+    if state.caps.progress is not None and progress.best is None:
+        printed = shorten(checked.tail[-400:], 400) if checked else ""
+        why = f"it was killed for {checked.killed}" if checked and checked.killed else f"it printed: {printed or 'nothing'}"
+        advice = "Run the `progress` command by hand: it must print a number, or a test runner's summary with counts."
+        return stop("unmeasured", f"{lead}`progress` gave no measure in {cycles}; {why}", advice)
+    if progress.is_measuring and progress.best is not None:
+        message = f"no progress in {cycles}: the best is still {number(progress.best)}"
+    else:
+        message = f"no sign of work in {cycles}"
+    if lead:
+        advice = "Put the command's error right, then run it again."
+    elif checked and checked.tests_failed == 0 and not state.caps.has_check:
+        advice = "Every test passes. Set `done`, so that loopguard knows that this is the goal."
+    else:
+        advice = "Find what the agent lacks (a fact, a tool, access, a smaller task) in `loopguard logs`, and add it."
+    return stop("stagnation", lead + message, advice)
+
+
+def breaker(state: RunState) -> RunEnded:
+    """The command keeps failing, also after the cool-down."""
+    message = f"{plural(state.breaker.failures, 'cycle')} in a row failed, the last after a cool-down"
+    if state.cycle and not state.cycle.was_cut_short:
+        message = f"{_failure(state.cycle)}; {message}"
+    return stop("failed", message, "Run the command by hand and put its error right; `loopguard logs` has the output.")
+
+
+def turns(state: RunState) -> RunEnded:
+    """The turns are used up."""
+    message = f"{plural(state.turns_used, 'turn')} used, and the work is not shown to be done"
+    if not state.caps.has_check:
+        advice = "Set `done` to a command that passes when the work is finished, so that loopguard can tell."
+    elif state.cycle and state.cycle.gained:
+        advice = "It was still making progress. Run it again to go on from here."
+    else:
+        advice = "See how far it came with `loopguard report`, then run it again to go on from here."
+    return stop("turns", message, advice)
+
+
+def _failure(cycle: Cycle) -> str:
+    assert cycle.ended is not None
+    said = last_line(cycle.ended.error)
+    return f"the command exited with {cycle.ended.exit_code}" + (f" ({said})" if said else "")

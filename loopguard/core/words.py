@@ -1,0 +1,55 @@
+"""Quantities as people read them."""
+
+from collections.abc import Iterable
+
+
+def duration(seconds: float) -> str:
+    """`0.4s`, `12s`, `3m12s`, `1h30m`, `7d`: the two largest units."""
+    if seconds < 9.95:
+        return f"{round(seconds, 2 if seconds < 1 else 1):g}s"
+    whole = round(seconds)
+    for large, large_unit, small, small_unit in ((86400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s")):
+        if whole >= large:
+            rest = whole % large // small
+            return f"{whole // large}{large_unit}" + (f"{rest}{small_unit}" if rest else "")
+    return f"{whole}s"
+
+
+def size(count: float) -> str:
+    """`512M`, `1.2G`: binary units, as in the settings."""
+    for unit in "BKMGT":
+        if count < 1024 or unit == "T":
+            break
+        count /= 1024
+    return f"{round(count, 1) if count < 100 else round(count):g}{unit}"
+
+
+def dollars(usd: float) -> str:
+    """`$0.84`. A sum under a cent keeps its digits, so that it never reads as free."""
+    return f"${usd:.2f}" if usd == 0 or usd >= 0.01 else f"${max(usd, 0.0001):.4f}"
+
+
+def number(value: float) -> str:
+    """A measure: whole numbers without a point."""
+    return str(int(value)) if value == int(value) and abs(value) < 1e15 else f"{value:.10g}"
+
+
+def plural(count: int, noun: str) -> str:
+    """`1 cycle`, `3 cycles`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def series(measures: Iterable[float | None]) -> str:
+    """`20 → 43 → ? → 63`, where `?` could not be measured."""
+    return " → ".join("?" if measure is None else number(measure) for measure in measures)
+
+
+def shorten(text: str, limit: int) -> str:
+    """The text on one line of at most `limit` characters."""
+    line = " ".join(text[: limit * 8].split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def last_line(text: str, limit: int = 200) -> str:
+    """The last line that is not blank."""
+    return shorten(text.rstrip().rpartition("\n")[2], limit)
