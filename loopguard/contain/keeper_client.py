@@ -3,8 +3,10 @@
 import os
 import time
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+from loopguard.contain import notes, orphans
+from loopguard.contain.container_line import parse_run_line
 from loopguard.contain.keeper import marks
 from loopguard.contain.keeper.system import LINUX
 from loopguard.contain.keeper.tree import Tree
@@ -13,7 +15,11 @@ from loopguard.contain.keeper_process import Greeting, KeeperProcess, StartError
 from loopguard.contain.messages import Backend, Enforcement, Exit, Launch, Limits
 from loopguard.errors import UsageError
 
-__all__ = ["Enforcement", "Exit", "Keeper", "Launch", "Limits"]
+if TYPE_CHECKING:
+    from loopguard.contain.container_plan import ContainerPlan
+    from loopguard.contain.sandbox import Sandbox
+
+__all__ = ["Enforcement", "Exit", "Keeper", "Launch", "Limits", "probe"]
 
 KILLED = 137
 MOST_LEFTOVERS = 10
@@ -33,7 +39,14 @@ class Keeper:
         self._enforcement: Enforcement | None = None
         self._launched_at: float | None = None
         self._process: KeeperProcess | None = None
-        self._start_next()
+        self._sandbox: Sandbox | None = None
+        self._plan: ContainerPlan | None = None
+        self._fault: UsageError | None = None
+        try:
+            self._plan_isolation(command)
+            self._start_next()
+        except UsageError as error:
+            self._fault = error  # `ready` is the one place that refuses
 
     def __enter__(self) -> Self:
         return self
@@ -48,10 +61,13 @@ class Keeper:
 
     def ready(self) -> Enforcement:
         """Wait until the limits are proved, falling back under `auto`. Raise `UsageError` if one cannot be enforced."""
+        if self._fault:
+            raise self._fault
         if self._enforcement is None:
             try:
                 self._enforcement = self._describe(self._first_greeting())
-            except UsageError:
+            except UsageError as error:
+                self._fault = error
                 self.close()
                 raise
         return self._enforcement
@@ -74,7 +90,12 @@ class Keeper:
             sandbox=None,
             container=None,
         )
-        env[marks.VARIABLE] = f"{os.environ.get(marks.VARIABLE, '')} {self._token}".lstrip()
+        if self._plan and self._plan.starts_container(order.argv):
+            order.argv, order.container = self._plan.command(launch), vars(self._plan.container)
+        else:
+            env[marks.VARIABLE] = f"{os.environ.get(marks.VARIABLE, '')} {self._token}".lstrip()
+        if self._sandbox:
+            order.sandbox = self._sandbox.command(order.cwd, filter(None, [*launch.shared, launch.exchange]))
         self._launched_at = time.monotonic()
         self._running.channel.send(("launch", vars(order)), (stdin, stdout, stderr))
 
@@ -95,6 +116,8 @@ class Keeper:
             ended = tuple(process.close(busy=True)[:MOST_LEFTOVERS])
             outcome = Exit(KILLED, "keeper_died", time.monotonic() - self._launched_at, None, ended, detail)
         self._launched_at = None
+        if os.getpid() == 1:
+            orphans.reap_unclaimed()
         return outcome
 
     def end(self, grace: float) -> None:
@@ -141,11 +164,22 @@ class Keeper:
         if self._process and self._launched_at is not None:
             self._process.channel.send(message)
 
+    def _plan_isolation(self, command: list[str]) -> None:
+        if line := parse_run_line(command):
+            from loopguard.contain.container_plan import ContainerPlan
+
+            self._plan = ContainerPlan(line, self._limits, self._token)
+        elif self._limits.read_only or self._limits.tmpfs:
+            from loopguard.contain.sandbox import Sandbox
+
+            self._sandbox = Sandbox(self._limits)
+
     def _start_next(self) -> None:
         self._process = None
+        container = vars(self._plan.container) if self._plan else None
         while self._ways and self._process is None:
             try:
-                self._process = KeeperProcess(self._ways.pop(0), self._limits, self._token, self._trace, None)
+                self._process = KeeperProcess(self._ways.pop(0), self._limits, self._token, self._trace, container)
             except StartError as error:
                 self._why_not_systemd = str(error)
 
@@ -171,7 +205,17 @@ class Keeper:
     def _describe(self, greeting: Greeting) -> Enforcement:
         way = self._running.way
         backend: Backend = "systemd" if greeting.controllers else "rlimit" if way == "rlimit" else "watchdog"
-        notes = []
+        if self._plan:
+            return Enforcement(backend, tuple(self._plan.prove()), self._plan.memory_off)
+        said = notes.cpus_and_pids(self._limits, greeting.controllers)
         if backend == "watchdog" and self._why_not_systemd:
-            notes.append(f"not systemd: {self._why_not_systemd}")
-        return Enforcement(backend, tuple(notes))
+            said.insert(0, f"not systemd: {self._why_not_systemd}")
+        if backend == "systemd" and way == "pystemd":
+            said.insert(0, "scope made through pystemd")
+        return Enforcement(backend, (*said, *(self._sandbox.prove() if self._sandbox else ())))
+
+
+def probe(limits: Limits) -> Enforcement:
+    """Try `limits` on this machine, running no command. Raise `UsageError`, with the cure, if one cannot hold."""
+    with Keeper(limits, "probe", None, []) as keeper:
+        return keeper.ready()

@@ -57,7 +57,7 @@ class KeeperProcess:
             os.close(errors)
         self._trace = Trace(token, self.pid, container)
         saved = self._trace.save(folder) if folder else None
-        self._path, lock = saved or (None, None)
+        self._path = saved[0] if saved else None
         setup = Setup(
             memory=limits.memory,
             cpus=limits.cpus,
@@ -69,9 +69,9 @@ class KeeperProcess:
             adopts_orphans=LINUX,
             trace=self._path,
         )
-        self.channel.send(("setup", vars(setup)), () if lock is None else (lock,))
-        if lock is not None:
-            os.close(lock)
+        self.channel.send(("setup", vars(setup)), saved[1:] if saved else ())
+        if saved:
+            os.close(saved[1])
 
     def greeting(self) -> Greeting:
         """Wait until the keeper has proved its limits."""

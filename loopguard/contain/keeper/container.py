@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import subprocess
 import time
 from typing import Any
@@ -49,13 +48,15 @@ class Container(Record):
             elif status == "running":
                 outcome["leftovers"] += (f"container {self.name}",)
         if self.remove(status, env):
+            if outcome["cause"] != "cannot_run":
+                outcome["detail"] = None  # a client that could not be killed, as under sudo, goes with its container
             return True
         outcome["detail"] = f"could not remove the container. Run: {' '.join(self.engine)} rm -f {self.name}"
         return False
 
     def inspect(self, env: dict[str, str] | None = None) -> tuple[str, bool] | None:
         """Return the container's status and whether it ran out of memory, or None if there is none of ours."""
-        words = (self._ask(["container", "inspect", "--format", STATE_FORMAT, self.name], env) or "").split()
+        words = (self.ask(["container", "inspect", "--format", STATE_FORMAT, self.name], env) or "").split()
         return (words[0], words[1] == "true") if words[2:] == [self.token] else None
 
     def remove(self, status: str | None, env: dict[str, str] | None = None) -> bool:
@@ -63,16 +64,16 @@ class Container(Record):
         if status is None and self.named_by_user:
             return True
         if status == "running":
-            self._ask(["kill", self.name], env)  # podman's `rm -f` would first wait ten seconds
+            self.ask(["kill", self.name], env)  # podman's `rm -f` would first wait ten seconds
         volumes = ["-v"] if self.remove_volumes else []
-        return self._ask(["rm", "-f", *volumes, self.name], env) is not None or status is None
+        return self.ask(["rm", "-f", *volumes, self.name], env) is not None or status is None
 
-    def _ask(self, arguments: list[str], env: dict[str, str] | None) -> str | None:
+    def ask(self, arguments: list[str], env: dict[str, str] | None = None) -> str | None:
+        """Run one of the engine's commands. Return its output, or None if it failed."""
         try:
             return subprocess.run(
                 [*self.engine, *arguments],
                 env=env,
-                cwd=os.sep,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,

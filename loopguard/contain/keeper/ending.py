@@ -9,13 +9,14 @@ from .system import send_signal, signal
 from .tree import Tree
 
 HOOK_CLIENT = "hook_client.py"
+HOOK_VARIABLE = "$LOOPGUARD_HOOK"  # how the shell's command names the client
 FREEZE_ROUNDS = 4
 
 
 def is_hook(argv: list[str]) -> bool:
     """Tell the gate's hook, and the shell that runs it, from an agent that only names it in its settings."""
     if len(argv) >= 3 and argv[-2] in ("-c", "-lc") and argv[0].endswith("sh"):
-        return HOOK_CLIENT in argv[-1]
+        return HOOK_CLIENT in argv[-1] or HOOK_VARIABLE in argv[-1]
     return any(os.path.basename(word) == HOOK_CLIENT for word in argv)
 
 

@@ -35,7 +35,7 @@ class Tree:
         found = [self.top]
         seen = {self.top}
         for pid in found:
-            for child in _children(pid) if by_parent is None else by_parent.get(pid, ()):
+            for child in children(pid) if by_parent is None else by_parent.get(pid, ()):
                 if child not in seen:  # one that is adopted during the walk shows twice
                     seen.add(child)
                     found.append(child)
@@ -48,7 +48,7 @@ class Tree:
 
     def is_stopped(self, pid: int) -> bool:
         """Tell whether a signal has stopped the process."""
-        return _stat(pid)[:1] == [b"T"]
+        return state_of(pid) == b"T"
 
     def usage(self, pid: int) -> Usage:
         """Read a process's counters, which costs the same at any size."""
@@ -82,7 +82,13 @@ def _threads(pid: int) -> list[str]:
         return []
 
 
-def _children(pid: int) -> list[int]:
+def state_of(pid: int) -> bytes:
+    """Return the letter that `ps` shows for a process's state."""
+    return b"".join(_stat(pid)[:1])
+
+
+def children(pid: int) -> list[int]:
+    """List a process's own children."""
     return [int(child) for thread in _threads(pid) for child in read(f"/proc/{pid}/task/{thread}/children").split()]
 
 
