@@ -1,0 +1,125 @@
+"""Where a path lies: in the project, the temp folder, a home, the system, or loopguard's state."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from loopguard.gate.shell.model import UNKNOWN
+
+MAX_PATH = 4096
+MAX_FILE = 2_000_000
+
+_TEMP = ("/tmp", "/var/tmp", "/dev/shm", "/private/tmp", "/private/var/tmp", "/var/folders", "/private/var/folders")
+_HOMES = re.compile(r"(?:/home/[^/]+|/Users/[^/]+|/root)(?=/|$)")
+_SYSTEM = """/Applications /Library /System /Users /Volumes /bin /boot /dev /etc /home /lib /lib32 /lib64 /media /mnt /nix
+/opt /private /proc /root /run /sbin /snap /srv /sys /usr /var"""
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether the path is the folder or lies under it."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def name_matches(name: str, glob: str) -> bool:
+    """Whether a shell would expand the glob to this file name: `*` skips hidden files."""
+    return name == glob or (fnmatchcase(name, glob) and (glob.startswith(".") or not name.startswith(".")))
+
+
+def overlap(path: str, target: str) -> int | None:
+    """How much deeper than `target` the path, which may be a glob, reaches; None if they part ways.
+
+    Zero is the target itself, and less than zero is a folder that holds it.
+    """
+    globs, names = path.rstrip("/").split("/"), target.rstrip("/").split("/")
+    return len(globs) - len(names) if all(map(name_matches, names, globs)) else None
+
+
+def covers(path: str, target: str) -> bool:
+    """Whether the path is the target or a folder that holds it."""
+    depth = overlap(path, target)
+    return depth is not None and depth <= 0
+
+
+class Places:
+    """The folders that matter to one gate, each under the name it was given and its real one."""
+
+    def __init__(self, project: Path | None, protected: Sequence[Path]) -> None:
+        self.project = _spellings([project] if project else [])
+        self.homes = _spellings([os.path.expanduser("~")])
+        self.home = self.homes[0]
+        state_home = os.environ.get("XDG_STATE_HOME") or f"{self.home}/.local/state"
+        self.protected = _spellings(protected or [f"{state_home}/loopguard"])
+        own_temp = [folder for folder in _spellings([os.environ.get("TMPDIR") or "/tmp"]) if folder != "/"]
+        self.temp = [*own_temp, *_TEMP]
+
+    def real(self, path: str, follow: bool = True) -> str:
+        """The path with its links resolved, all but the last unless `follow`. Without a project no disk is read."""
+        if not self.project or not path.startswith("/") or len(path) > MAX_PATH:
+            return path
+        folder, name = posixpath.split(path)
+        return os.path.realpath(path) if follow else posixpath.join(os.path.realpath(folder), name)
+
+    def in_project(self, path: str) -> bool:
+        """Whether the path is in the project. A home folder that the project happens to hold is not."""
+        return self._inside(path, self.project)
+
+    def in_temp(self, path: str) -> bool:
+        """Whether the path lies under a temp folder. The home folder never does, wherever it lies."""
+        return path not in self.temp and self._inside(path, [temp for temp in self.temp if temp not in self.homes])
+
+    def under_home(self, path: str) -> str | None:
+        """The rest of the path after anybody's home folder, with no leading slash; None if it is in none."""
+        for home in self.homes:
+            if is_within(path, home):
+                return path[len(home) :].lstrip("/")
+        anybody = _HOMES.match(path)
+        return path[anybody.end() + 1 :] if anybody else None
+
+    def is_foreign(self, path: str) -> bool:
+        """Whether the path is known to lie outside the project and the temp folder.
+
+        With no project, that is known only of home and system folders.
+        """
+        if path.startswith(UNKNOWN) or self.in_project(path):
+            return False
+        if any(covers(path, folder) for folder in self.homes):
+            return True
+        if self.in_temp(path):
+            return False
+        if self.project or self.under_home(path) is not None:
+            return True
+        return any(overlap(path, folder) is not None for folder in _SYSTEM.split())
+
+    def is_state(self, path: str, whole_tree: bool = False) -> bool:
+        """Whether the path is loopguard's state; with `whole_tree`, also whether it holds that."""
+        for folder in self.protected:
+            depth = overlap(path, folder)
+            if depth is not None and (depth >= 0 or whole_tree):
+                return depth <= 0 or "exchange" not in path.split("/")[-depth:]
+        return False
+
+    def text(self, path: str) -> str | None:
+        """The start of a text file in the project or the temp folder; None for anything else."""
+        if not self.project or not (self.in_project(path) or self.in_temp(path)) or not os.path.isfile(path):
+            return None
+        try:
+            with open(path, encoding="utf-8-sig", errors="replace") as file:
+                start = file.read(1024)
+                return None if "\0" in start else start + file.read(MAX_FILE)
+        except OSError:
+            return None
+
+    def shown(self, path: str) -> str:
+        """The path as a person would type it."""
+        return "~" + path[len(self.home) :] if is_within(path, self.home) and self.home != "/" else path
+
+    def _inside(self, path: str, folders: Iterable[str]) -> bool:
+        homes = [home for home in self.homes if is_within(path, home)]
+        return any(is_within(path, folder) and all(is_within(folder, home) for home in homes) for folder in folders)
+
+
+def _spellings(folders: Iterable[str | Path]) -> list[str]:
+    return list(dict.fromkeys(spell(folder) for folder in folders for spell in (os.path.abspath, os.path.realpath)))

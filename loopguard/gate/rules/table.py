@@ -1,0 +1,122 @@
+"""The little language of the rule tables, and its matcher.
+
+A table is a list of rules, tried in order; the first line that fits decides. A line reads like the command:
+
+    npm|pnpm dist-tag add|rm     the program, then its subcommands; `|` gives choices and `*` any text
+    gradle ... publish*          `...` skips any number of operands
+    mkdocs gh-deploy .           `.` means that no operand follows
+    git branch --delete|-d       an option that must be present, anywhere
+    git push !-n                 an option that must be absent
+
+Options before or between subcommands are skipped, with their values.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from loopguard.core.events import QuestionKind
+
+MAX_OPERANDS = 200
+
+# Options that take no value in any tool, so the next word is an operand. After any other, it may be either.
+_SWITCH = re.compile(
+    r"-[qy]|--(no-.*|verbose|debug|quiet|silent|yes|force|global|json|offline|locked|recursive|if-present|batch-mode)"
+)
+
+
+class Rule(NamedTuple):
+    """Lines that share a verdict. With no `why`, they pass."""
+
+    lines: str
+    why: str | None = None
+    kind: QuestionKind = "irreversible"
+
+
+def hold(why: str, lines: str, kind: QuestionKind = "irreversible") -> Rule:
+    """Commands that wait for a person, because the command `why`."""
+    return Rule(lines, why, kind)
+
+
+def let(lines: str) -> Rule:
+    """Commands that pass although a later rule would hold them."""
+    return Rule(lines)
+
+
+class Operand(NamedTuple):
+    """An argument that is not an option."""
+
+    text: str
+    certain: bool  # False: it may be the value of the option before it
+
+
+class Arguments:
+    """A command's arguments, read without knowing which of its options take a value."""
+
+    def __init__(self, args: Sequence[str]) -> None:
+        self.operands: list[Operand] = []
+        self.options: set[str] = set()
+        option = None
+        for word in args:
+            if word.startswith("-") and word != "-":
+                self.options.update((word, word.partition("=")[0]))
+                if word[1] != "-" and word[1:].isalpha() and len(word) <= 4:
+                    self.options.update(f"-{letter}" for letter in word[1:])
+                option = None if "=" in word or word == "--" or _SWITCH.fullmatch(word) else word
+                continue
+            if option:
+                self.options.add(f"{option}={word}")
+            if len(self.operands) < MAX_OPERANDS and not word.startswith("+"):  # `cargo +nightly`
+                self.operands.append(Operand(word, option is None))
+            option = None
+
+    def fit(self, terms: Sequence[str]) -> list[str] | None:
+        """The words that fit a line's terms (without its program), or None."""
+        options = []
+        for term in terms:
+            if term[0] in "-!":
+                found = sorted(option for option in self.options if fits(option, term.lstrip("!")))
+                if bool(found) == (term[0] == "!"):
+                    return None
+                options += found[:1]
+        operands = self._fit([term for term in terms if term[0] not in "-!"], 0)
+        return None if operands is None else operands + options
+
+    def _fit(self, terms: list[str], start: int) -> list[str] | None:
+        if not terms:
+            return []
+        if terms[0] == ".":
+            return None if any(operand.certain for operand in self.operands[start:]) else []
+        anywhere = terms[0] == "..."
+        term, *rest = terms[anywhere:]
+        for index, operand in enumerate(self.operands[start:], start):
+            if fits(operand.text, term) and (words := self._fit(rest, index + 1)) is not None:
+                return [operand.text, *words]
+            if operand.certain and not anywhere:
+                break
+        return None
+
+
+def fits(word: str, term: str) -> bool:
+    """Whether the word is one of the term's choices."""
+    return any(word == choice or ("*" in choice and fnmatchcase(word, choice)) for choice in term.split("|"))
+
+
+class Table:
+    """Rules, indexed by program."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self.lines: dict[str, list[tuple[list[str], Rule]]] = {}
+        for rule in rules:
+            for line in rule.lines.strip().splitlines():
+                programs, *terms = line.split()
+                for program in programs.split("|"):
+                    self.lines.setdefault(program, []).append((terms, rule))
+
+    def find(self, program: str, arguments: Arguments) -> tuple[Rule, str] | None:
+        """The first rule that fits, and the words of the command that made it fit."""
+        for terms, rule in self.lines.get(program, ()):
+            if (words := arguments.fit(terms)) is not None:
+                return rule, " ".join([program, *words])
+        return None

@@ -1,0 +1,71 @@
+"""A simple command, and what is known of the shell around it."""
+
+import posixpath
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+# Stand-ins, from Unicode's private use area, for text that only running the command would show.
+UNKNOWN = "\ue000"
+DOWNLOADED = "\ue001"  # the body of a reply from another host
+SUPERVISOR = "\ue002"  # the id of one of loopguard's processes
+
+ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_VERSIONED = re.compile(r"(python|pypy|pip|ruby|perl|php|node)[\d.]+$")
+
+
+def is_known(text: str) -> bool:
+    """Whether the text holds no stand-in."""
+    return UNKNOWN not in text and DOWNLOADED not in text and SUPERVISOR not in text
+
+
+class Scope:
+    """The state of one shell process."""
+
+    def __init__(self, variables: Mapping[str, str], cwd: str) -> None:
+        self.variables = dict(variables)
+        self.cwd = cwd
+        self.arrays: dict[str, list[str]] = {}
+        self.functions: dict[str, Callable[[Command], str]] = {}
+        self.aliases: dict[str, str] = {}
+        self.parameters: list[str] | None = None  # $0, $1...; None when they are not known
+        self.unsure: set[str] = set()  # set in a branch or a loop, so no condition may be decided on them
+        self.in_container = False  # paths here are not this machine's
+        self.remote: str | None = None  # the program that carries the commands to another machine
+
+    def child(self, variables: Mapping[str, str] | None = None, cwd: str | None = None) -> "Scope":
+        """A copy for a subshell or a child process."""
+        state: dict[str, Any] = {
+            name: value.copy() if isinstance(value, dict | set) else value for name, value in vars(self).items()
+        }
+        child = Scope({}, self.cwd)
+        vars(child).update(state)
+        child.variables.update(variables or {})
+        if cwd is not None:
+            child.cwd = self.path(cwd)
+        return child
+
+    def path(self, word: str) -> str:
+        """The word as a normal path: absolute, or starting with UNKNOWN."""
+        if word.startswith(UNKNOWN):
+            return word
+        path = posixpath.normpath(posixpath.join(self.cwd, word))
+        if path.startswith("//"):
+            return path[1:]
+        return path if path.startswith(("/", UNKNOWN)) else f"{UNKNOWN}/{path}"
+
+
+class Command:
+    """One program with its expanded arguments."""
+
+    def __init__(self, argv: list[str], scope: Scope, stdin: str | None = None) -> None:
+        self.argv = argv
+        self.args = argv[1:]
+        self.scope = scope
+        self.stdin = stdin  # None: nothing is fed to it
+        name = argv[0].rpartition("/")[2].removesuffix(".exe")
+        self.program = versioned[1] if (versioned := _VERSIONED.match(name)) else name
+
+    def running(self, argv: list[str]) -> "Command":
+        """Another command in the same scope, with the same input."""
+        return Command(argv, self.scope, self.stdin)

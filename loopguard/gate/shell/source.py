@@ -1,0 +1,166 @@
+"""Rewrites shell text into the plain subset that tree-sitter-bash reads correctly.
+
+On its own the grammar loses commands: after a heredoc's `;`, in adjacent backticks, on a line that starts with a
+backslash, and on the line after a long pipeline. So one linear pass turns backticks into `$(...)` and heredocs into
+strings, drops comments and line continuations, and swaps each piece of quoted text for a single private character.
+That also makes a megabyte of quoted text cost the parser nothing.
+"""
+
+import re
+from typing import NamedTuple
+
+from loopguard.gate.verdict import TooComplex
+
+MAX_TOKENS = 30_000
+MAX_UNQUOTED = 200_000
+MAX_NESTING = 64
+TEXT_INPUT = "99"  # `99<"text"` stands for a heredoc or a here-string
+
+_FIRST_LITERAL = 0xF0000
+_EXPANSION = r"\$\(\(|\$\(|\$\{|\$(?:\w+|[@*#?$!-])|`"
+_CODE = re.compile(
+    rf"""\\.|\$?'|\$?"|{_EXPANSION}|\$|<<<|<<-?|\(\(|=\(|[()}}\n]|(?<![^\s;&|()])\#[^\n]*""",
+    re.DOTALL,
+)
+_STRING = re.compile(rf'(?:[^\\$`"]++|\\.|\$(?![\w({{@*#?$!-]))*+({_EXPANSION}|"|\\?\Z)', re.DOTALL)
+_HEREDOC = re.compile(rf"(?:[^\\$`]++|\\.|\$(?![({{]|[\w@*]))*+({_EXPANSION}|\\?\Z)", re.DOTALL)
+_DELIMITER = re.compile(r"""[ \t]*((?:'[^'\n]*'|"[^"\n]*"|\\.|[^\s;&|<>()'"\\])++)""")
+_UP_TO = {quote: re.compile(rf"((?:[^\\{quote}]++|\\.)*+){quote}", re.DOTALL) for quote in "'`"}
+_PLAIN_EXPANSION = re.compile(r"""[^{}$`'"\\]*+\}""")
+_OPEN_LINE = re.compile(r"(?:[|&;({]|(?:^|[\s;])(?:do|then|else|in))$")
+_CLOSERS = {"(": ")", "=(": ")", "$(": ")", "((": "))", "$((": "))", "${": "}"}
+
+
+class Source(NamedTuple):
+    """Rewritten text, and the table for `str.translate` that puts its quoted pieces back."""
+
+    text: str
+    literals: dict[int, str]
+
+
+def prepare(text: str) -> Source:
+    """Rewrite the text; raises TooComplex past the limits."""
+    rewriter = _Rewriter()
+    plain, _ = rewriter.code(text.replace("\r\n", "\n").replace("\0", ""), 0, "", 0)
+    if len(plain) > MAX_UNQUOTED:
+        raise TooComplex("too long")
+    return Source(plain, rewriter.literals)
+
+
+def unescape(text: str) -> str:
+    """Read C-style escapes, as `$'...'` and printf do."""
+    return re.sub(r"\\(x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|[0-7]{1,3}|.)", _escaped, text)
+
+
+def _escaped(match: re.Match[str]) -> str:
+    code = match[1]
+    if code[0] in "xu" and len(code) > 1:
+        return chr(int(code[1:], 16))
+    if code[0] in "01234567":
+        return chr(int(code, 8))
+    return {"n": "\n", "t": "\t", "r": "\r"}.get(code, code)
+
+
+class _Rewriter:
+    def __init__(self) -> None:
+        self.literals: dict[int, str] = {}
+        self.tokens = 0
+
+    def literal(self, text: str) -> str:
+        self.literals[point := _FIRST_LITERAL + len(self.literals)] = text
+        return chr(point)
+
+    def count(self, depth: int) -> None:
+        self.tokens += 1
+        if self.tokens > MAX_TOKENS:
+            raise TooComplex("too long")
+        if depth > MAX_NESTING:
+            raise TooComplex("nested too deeply")
+
+    def code(self, text: str, at: int, opener: str, depth: int) -> tuple[str, int]:
+        """Rewrite unquoted text up to and including the closer of `opener`."""
+        out: list[str] = []
+        heredocs: list[tuple[int, str, bool]] = []  # place in `out`, delimiter as typed, whether tabs are stripped
+        line_start = 0
+        arithmetic = opener.endswith("((")
+        while match := _CODE.search(text, at):
+            self.count(depth)
+            out.append(text[at : match.start()])
+            token, at = match[0], match.end()
+            if opener and token == _CLOSERS[opener][0]:
+                if arithmetic and not text.startswith(")", at):  # two subshells after all: `((a; b) | c)`
+                    rest, at = self.code(text, at, "(", depth + 1)
+                    return f"{opener[:-1]} ({''.join(out)}){rest[1:]}", at
+                return opener + "".join(out) + _CLOSERS[opener], at + arithmetic
+            if token == "\n":
+                for place, delimiter, strip_tabs in heredocs:
+                    out[place], at = self.heredoc(text, at, delimiter, strip_tabs, depth)
+                heredocs.clear()
+                line = "".join(out[line_start:]).rstrip()
+                ends_pipeline = opener in ("", "(", "$(") and " | " in line.replace("|", " | ", 1)
+                is_pattern = line.endswith(")") and line.count(")") > line.count("(")
+                out.append(";\n" if ends_pipeline and not is_pattern and not _OPEN_LINE.search(line[-6:]) else "\n")
+                line_start = len(out)
+            elif token.startswith("<<") and not arithmetic:
+                out.append(f" {TEXT_INPUT}<")
+                if token != "<<<" and (word := _DELIMITER.match(text, at)):
+                    heredocs.append((len(out), word[1], token == "<<-"))
+                    out.append('""')
+                    at = word.end()
+            elif token[0] == "#":
+                if opener == "${" or arithmetic:  # no comments in these
+                    out.append("#")
+                    at = match.start() + 1
+            else:
+                piece, at = self.piece(token, text, at, depth)
+                out.append(piece)
+        return opener + "".join(out) + text[at:] + _CLOSERS.get(opener, ""), len(text)
+
+    def piece(self, token: str, text: str, at: int, depth: int) -> tuple[str, int]:
+        """Rewrite the quote, escape or expansion that `token` opens."""
+        if token == "${" and (plain := _PLAIN_EXPANSION.match(text, at)):
+            return token + plain[0], plain.end()
+        if token in _CLOSERS:
+            return self.code(text, at, token, depth + 1)
+        if token in ('"', '$"'):
+            return self.string(text, at, _STRING, depth + 1)
+        if token == "'" and (end := text.find("'", at)) >= 0:
+            return f"'{self.literal(text[at:end])}'", end + 1
+        if token in ("$'", "`") and (inside := _UP_TO[token[-1]].match(text, at)):
+            if token == "$'":
+                return f"'{self.literal(unescape(inside[1]))}'", inside.end()
+            inner, _ = self.code(re.sub(r"\\([\\`$])", r"\1", inside[1]), 0, "", depth + 1)
+            return (f"$( {inner}\n)" if inner.strip() else self.literal("")), inside.end()
+        if token == "\\\n":
+            return "", at
+        if token[0] == "\\" or token in ("$", "'", "$'", "`"):
+            return self.literal(token[-1]), at
+        return token, at
+
+    def string(self, text: str, at: int, pattern: re.Pattern[str], depth: int) -> tuple[str, int]:
+        """Rewrite the inside of double quotes, or a whole heredoc that expands."""
+        out = []
+        escapes = r'\\\n|\\([\\$`"])' if pattern is _STRING else r"\\\n|\\([\\$`])"
+        while match := pattern.match(text, at):
+            self.count(depth)
+            if run := text[at : match.start(1)]:
+                out.append(self.literal(re.sub(escapes, r"\1", run) if "\\" in run else run))
+            token, at = match[1], match.end()
+            if token in ('"', "", "\\"):
+                break
+            piece, at = self.piece(token, text, at, depth)
+            out.append(piece)
+        return f'"{"".join(out)}"', at
+
+    def heredoc(self, text: str, at: int, typed: str, strip_tabs: bool, depth: int) -> tuple[str, int]:
+        """Rewrite the heredoc body that starts at `at` as one quoted word."""
+        delimiter = re.sub(r"""['"\\]""", "", typed)
+        indent = r"\t*" if strip_tabs else ""
+        closing = r"(?:\n|\Z|(?=\)))" if depth else r"(?:\n|\Z)"
+        end = re.compile(f"^{indent}{re.escape(delimiter)}{closing}", re.MULTILINE).search(text, at)
+        body, after = (text[at : end.start()], end.end()) if end else (text[at:], len(text))
+        # Variables in a big body are left as typed: only a substitution can run anything.
+        is_inert = len(body) > MAX_TOKENS and "$(" not in body and "`" not in body
+        if delimiter != typed or is_inert:
+            return f"'{self.literal(body)}'", after
+        return self.string(body, 0, _HEREDOC, depth + 1)[0], after
