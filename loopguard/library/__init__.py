@@ -1,1 +1,1 @@
-"""The guards for people who write their own agent in Python."""
+"""The guards for people who write their own agent in Python. Import them from `loopguard`."""

@@ -1,0 +1,208 @@
+"""An agent's loop with all the guards together."""
+
+import copy
+import inspect
+import warnings
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypedDict, Unpack
+
+from loopguard.core.events import Json
+from loopguard.core.result_schema import STATUSES
+from loopguard.library import reporting
+from loopguard.library.budget import Budget, BudgetGuard
+from loopguard.library.circuit import CircuitBreaker
+from loopguard.library.context import ContextManager, Message
+from loopguard.library.errors import BudgetExceeded, CircuitOpen, LoopDetected
+from loopguard.library.repeat import RepeatGuard
+from loopguard.library.replies import FINAL_STATUSES, ToolCall, instructions, read_reply, signature_of
+from loopguard.library.text import as_text, clip
+
+Model = Callable[[list[Message]], Any]
+Tools = Mapping[str, Callable[..., Any]]
+_Call = Callable[[], Any]
+
+_DEFAULT_STEPS = 25
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `run_agent`. The defaults are those of `_Loop`."""
+
+    max_steps: int | None
+    max_wall_time_sec: float | None
+    max_usd: float | None
+    max_tokens: int | None
+    budget: Budget | None
+    failure_threshold: int
+    cool_down_sec: float
+    max_messages: int
+    max_chars: int
+    repeat: RepeatGuard | None
+    system: str
+    summarize: Callable[[str], str] | None
+    clock: Callable[[], float] | None
+
+
+def run_agent(llm: Model, tools: Tools, objective: str, **options: Unpack[Options]) -> Json:
+    """Ask `llm` for actions and run them until it gives a valid final result, which is returned.
+
+    `llm` maps a list of messages to {"tool": NAME, "args": {...}} or {"type": "final", "result": {...}}, as a dict or
+    as JSON text. A tool is called as `tools[NAME](**args)`. Its error, an unknown tool, an open breaker and an invalid
+    reply go back to the model. BudgetExceeded, LoopDetected and whatever `llm` raises go to the caller.
+
+    Options: max_steps=25, max_wall_time_sec=90, max_usd, max_tokens (or a whole budget); failure_threshold=4 and
+    cool_down_sec=20 for each tool; max_messages=10, max_chars=48_000, summarize; repeat; system; clock.
+    """
+    loop = _Loop(llm, tools, objective, **options)
+    with reporting.running(loop.guard):
+        calls = loop.calls()
+        resume = partial(calls.send, None)
+        while callable(call := resume()):
+            try:
+                value = call()
+            except Exception as error:
+                resume = partial(calls.throw, error)
+                continue
+            if inspect.iscoroutine(value):
+                value.close()
+                raise TypeError("the model or a tool is async: use `await run_agent_async(...)`")
+            resume = partial(calls.send, value)
+        return call
+
+
+async def run_agent_async(llm: Model, tools: Tools, objective: str, **options: Unpack[Options]) -> Json:
+    """`run_agent` where the model and any of the tools may be async."""
+    loop = _Loop(llm, tools, objective, **options)
+    with reporting.running(loop.guard):
+        calls = loop.calls()
+        resume = partial(calls.send, None)
+        while callable(call := resume()):
+            try:
+                value = call()
+                resume = partial(calls.send, await value if inspect.isawaitable(value) else value)
+            except Exception as error:
+                resume = partial(calls.throw, error)
+        return call
+
+
+class _Loop:
+    """The loop itself. It yields each call of the model or a tool for its driver to make, and last the result."""
+
+    def __init__(
+        self,
+        llm: Model,
+        tools: Tools,
+        objective: str,
+        *,
+        max_steps: int | None = None,
+        max_wall_time_sec: float | None = 90,
+        max_usd: float | None = None,
+        max_tokens: int | None = None,
+        budget: Budget | None = None,
+        failure_threshold: int = 4,
+        cool_down_sec: float = 20,
+        max_messages: int = 10,
+        max_chars: int = 48_000,
+        repeat: RepeatGuard | None = None,
+        system: str = "",
+        summarize: Callable[[str], str] | None = None,
+        clock: Callable[[], float] | None = None,
+    ) -> None:
+        if not isinstance(tools, Mapping) or not all(map(callable, tools.values())):
+            raise TypeError('tools must map names to functions, as in {"read": read}')
+        if budget and (max_steps, max_wall_time_sec, max_usd, max_tokens) != (None, 90, None, None):
+            raise TypeError("give either a budget or its limits one by one, not both")
+        allowed = reporting.allowed_steps()
+        if budget is None:
+            steps = (allowed or _DEFAULT_STEPS) if max_steps is None else max_steps
+            budget = Budget(steps, max_wall_time_sec, max_usd, max_tokens)
+        if allowed and (budget.max_steps is None or allowed < budget.max_steps):
+            budget = replace(budget, max_steps=allowed)
+        self.guard = BudgetGuard(budget, clock=clock)
+        self._llm = llm
+        self._tools = dict(tools)
+        self._signatures = {name: signature_of(tool) for name, tool in tools.items()}
+        self._breakers = {name: CircuitBreaker(failure_threshold, cool_down_sec, clock=clock) for name in tools}
+        self._repeat = repeat or RepeatGuard(12, 5, compare="action+output")
+        self._summarize = summarize
+        self._statuses = STATUSES if reporting.is_supervised() else FINAL_STATUSES
+        self._context = ContextManager(
+            max_messages,
+            max_chars=max_chars,
+            system=f"{system}\n\n{instructions(tools, self._statuses)}".strip(),
+            objective=f"{objective}\n\n{reporting.hand_over()}".strip(),
+        )
+
+    def calls(self) -> Generator[_Call | Json, Any, None]:
+        """Run until there is a result, and report it. A tripped guard is reported as unfinished work."""
+        try:
+            while (result := (yield from self._step())) is None:
+                pass
+        except (BudgetExceeded, LoopDetected) as stop:
+            latest = "\n".join(clip(message["content"], 200) for message in list(self._context.messages)[-4:])
+            notes = f"The agent was stopped: {stop}. Its last messages:\n{latest}"
+            reporting.finish({"status": "continue", "deliverable": "", "notes": notes})
+            raise
+        reporting.finish(result)
+        yield result
+
+    def _step(self) -> Generator[_Call, Any, Json | None]:
+        self.guard.tick()
+        if self._context.should_summarize() and not self._context.summarize(self._summarize):
+            self._context.summarize()  # by rule, so that the model is not left with a gap
+        reply = yield partial(self._llm, self._context.build_messages())
+        self._warn_if_unmetered()
+        self._context.add("assistant", as_text(reply).strip() or "(nothing)")
+        try:
+            action = read_reply(reply, self._statuses)
+        except ValueError as fault:
+            self._context.add("user", f"Error: {fault}")
+            return None
+        if not isinstance(action, ToolCall):
+            return action
+        self.guard.check_time()
+        self._context.add("user", (yield from self._observe(action)))
+        return None
+
+    def _warn_if_unmetered(self) -> None:
+        guard = self.guard
+        is_capped = guard.budget.max_usd is not None or guard.budget.max_tokens is not None
+        if is_capped and guard.steps == 1 and not (guard.usd or guard.tokens):
+            message = "max_usd and max_tokens are unmetered: have `llm` call loopguard.report_usage(...)"
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
+
+    def _observe(self, call: ToolCall) -> Generator[_Call, Any, str]:
+        """Make a call under the repeat guard, and word its outcome for the model."""
+        action = {"tool": call.tool, "args": _snapshot(call.args)}
+        compares_output = self._repeat.compare != "action"
+        warning = None if compares_output else self._repeat.check(action)
+        output, error = yield from self._use_tool(call)
+        reporting.report_action(call.tool, action["args"], output, error=error)
+        if compares_output:
+            warning = self._repeat.check(action, output, error=error)
+        observation = f"{'Error from' if error else 'Result of'} {call.tool}:\n{output}"
+        return f"{observation}\n\n{warning}" if warning else observation
+
+    def _use_tool(self, call: ToolCall) -> Generator[_Call, Any, tuple[str, bool]]:
+        """The tool's output, and whether that is an error."""
+        if call.tool not in self._tools:
+            return f"unknown tool {call.tool!r}; the tools are: {', '.join(self._tools) or 'none'}", True
+        if signature := self._signatures[call.tool]:
+            try:
+                signature.bind(**call.args)
+            except TypeError as error:  # the model's fault, which the tool's breaker does not count
+                return f"invalid arguments for {call.tool}{signature}: {error}", True
+        try:
+            with self._breakers[call.tool]:
+                value = yield partial(self._tools[call.tool], **call.args)
+        except CircuitOpen as error:
+            return f"CircuitOpen: {error}. Try another way.", True
+        except Exception as error:
+            return f"{type(error).__name__}: {error}", True
+        return as_text(value), False
+
+
+def _snapshot(args: Json) -> Json:
+    """The arguments as they were asked for, whatever the tool does to the lists and objects among them."""
+    return {name: copy.copy(value) if isinstance(value, list | dict) else value for name, value in args.items()}

@@ -1,0 +1,116 @@
+"""An agent's side of `loopguard run`: what it is told through its environment, and what it reports.
+
+Outside `loopguard run` the variables are unset, and nothing is read or written.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from loopguard.core.events import Json, Usage
+from loopguard.core.result_schema import validate_result
+from loopguard.library.budget import BudgetGuard
+from loopguard.library.errors import require_at_least
+from loopguard.library.text import as_text, clip
+
+_LONGEST_OUTPUT = 128 * 1024  # characters of a tool's output that are reported
+
+# The guard of each `run_agent` under way, outermost first: a tool may be an agent itself.
+_guards: ContextVar[tuple[BudgetGuard, ...]] = ContextVar("loopguard_guards", default=())
+
+
+def report_usage(
+    *,
+    usd: float | None = None,
+    model: str | None = None,
+    input_tokens: int = 0,
+    output_tokens: int = 0,
+    cache_read_tokens: int = 0,
+    cache_write_tokens: int = 0,
+) -> None:
+    """Count one model request, against the `run_agent` that made it and the caps of `loopguard run`.
+
+    Without `usd`, the tokens are priced for `model`. `input_tokens` leaves out the cached ones.
+    """
+    usage = Usage(usd, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, model)
+    fields = {name: value for name, value in usage._asdict().items() if value is not None and name != "correction"}
+    require_at_least(0, **{name: value for name, value in fields.items() if name != "model"})
+    _append({"type": "usage", **fields})
+    guards = _guards.get()
+    if usd is None and any(guard.budget.max_usd is not None for guard in guards):
+        from loopguard.agents.prices import Prices
+
+        usd = Prices({}).price(usage).usd
+        if usd is None:
+            raise ValueError(f"max_usd cannot be enforced, since model {model!r} has no known price. Report usd=...")
+    for guard in guards:
+        guard.charge(usd or 0.0, usage.tokens)
+
+
+def report_action(tool: str, args: object, output: object = "", *, error: bool = False) -> None:
+    """Tell `loopguard run` of a tool call that has run. `run_agent` does so by itself."""
+    text = clip(as_text(output), _LONGEST_OUTPUT)
+    _append({"type": "action", "tool": tool, "args": args, "output": text, "error": error})
+
+
+def report_result(result: Json) -> None:
+    """Give `loopguard run` the cycle's final result. `run_agent` does so by itself."""
+    validate_result(result)
+    if path := os.environ.get("LOOPGUARD_RESULT"):
+        Path(path).write_bytes(_encode(result))
+
+
+def is_supervised() -> bool:
+    """Whether `loopguard run` waits for a result from the agent that is about to start."""
+    return bool(os.environ.get("LOOPGUARD_RESULT")) and not _guards.get()
+
+
+def allowed_steps() -> int | None:
+    """The cap in AGENT_MAX_STEPS, where set."""
+    text = os.environ.get("AGENT_MAX_STEPS", "").strip()
+    if text and not (text.isdecimal() and int(text)):
+        raise ValueError(f"AGENT_MAX_STEPS is {text!r}. Set it to a whole number of at least 1, or unset it")
+    return int(text) if text else None
+
+
+def hand_over() -> str:
+    """What earlier cycles left for this one."""
+    path = os.environ.get("LOOPGUARD_CONTEXT")
+    if not path or _guards.get() or not os.path.exists(path):
+        return ""
+    return Path(path).read_text(encoding="utf-8", errors="replace")
+
+
+@contextmanager
+def running(guard: BudgetGuard) -> Iterator[None]:
+    """Mark an agent as under way, so that reported usage is charged to its guard."""
+    if is_supervised():  # an earlier agent's `done` must not stand if this one crashes
+        Path(os.environ["LOOPGUARD_RESULT"]).write_bytes(b"")
+    token = _guards.set((*_guards.get(), guard))
+    try:
+        yield
+    finally:
+        _guards.reset(token)
+
+
+def finish(result: Json) -> None:
+    """Report an agent's result, unless it works for another agent."""
+    if len(_guards.get()) == 1:
+        report_result(result)
+
+
+def _append(event: Json) -> None:
+    if path := os.environ.get("LOOPGUARD_EVENTS"):
+        with open(path, "ab") as events:
+            events.write(_encode(event))  # in one write, so that writers do not interleave
+
+
+def _encode(row: Json) -> bytes:
+    try:
+        return json.dumps(row, default=repr, allow_nan=False).encode() + b"\n"
+    except (TypeError, ValueError):  # keys or numbers that JSON lacks, or a value that holds itself
+        plain = {str(key): value if isinstance(value, str | bool) else [as_text(value)] for key, value in row.items()}
+        return json.dumps(plain).encode() + b"\n"
