@@ -1,0 +1,105 @@
+import os
+import pty
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from loopguard.cli.init import init
+from loopguard.errors import UsageError
+from loopguard.settings import load
+
+TESTS = {"tests/test_a.py": "def test_a(): pass"}
+
+
+def loaded(folder):
+    return load(folder, None, {}, ())
+
+
+def commands(output):
+    return [shlex.split(line)[3:] for line in output.splitlines() if line.startswith("  loopguard run -- ")]
+
+
+def test_the_starter_works_as_it_stands(make_project, capsys, tmp_path):
+    folder = make_project(TESTS, ["python3", "pytest", "claude", "codex"])
+    init()
+    result = loaded(folder)
+    assert (result.settings.done, result.settings.protect, result.warnings) == ("python3 -m pytest", ("tests",), ())
+    assert result.settings.prompt is None
+    assert not result.is_set("cost")
+    assert not result.is_set("memory")
+    claude, codex = commands(capsys.readouterr().out)
+    assert claude[:2] == ["claude", "-p"]
+    assert claude[2] == codex[-1] == "Make the failing tests pass. Do not change the tests."
+    assert "--skip-git-repo-check" in codex
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_prompt_file_and_git_are_used(make_project, capsys):
+    folder = make_project(TESTS | {"PROMPT.md": "Build it.", ".git/HEAD": ""}, ["codex"])
+    init()
+    assert loaded(folder).settings.prompt == "PROMPT.md"
+    assert commands(capsys.readouterr().out) == [["codex", "exec", "--sandbox", "workspace-write"]]
+
+
+def test_an_empty_folder_gets_caps_and_is_told_what_is_missing(make_project, capsys):
+    folder = make_project({}, [])
+    init()
+    assert set(loaded(folder).sources) == {"turns", "timeout", "stagnation"}
+    output = capsys.readouterr().out
+    assert "no tests found" in output
+    assert "Install one of" in output
+
+
+@pytest.mark.parametrize("name", ["tetos.toml", "loopguard.toml"])
+def test_nothing_is_overwritten_or_hidden_unasked(make_project, name):
+    folder = make_project({name: "turns = 99"}, [])
+    with pytest.raises(UsageError, match="--force"):
+        init()
+    assert loaded(folder).settings.turns == 99
+    init(force=True)
+    assert (loaded(folder).settings.turns, os.listdir(folder)) == (10, [name])
+
+
+@pytest.mark.parametrize(("reply", "turns"), [(b"y\n", 10), (b"\n", 99), (b"\x04", 99)])
+def test_a_terminal_is_asked(make_project, reply, turns):
+    folder = make_project({"tetos.toml": "turns = 99"}, [])
+    ours, theirs = pty.openpty()
+    with open(ours, "r+b", buffering=0) as terminal, open(theirs, "rb") as child_end:
+        terminal.write(reply)
+        code = "from loopguard.cli.init import init; init()"
+        subprocess.run([sys.executable, "-c", code], stdin=child_end, stdout=child_end, stderr=child_end)
+        assert b"Replace it?" in terminal.read(4096)
+    assert loaded(folder).settings.turns == turns
+
+
+def test_notes_in_the_folder_are_imported_with_the_tests_found(make_project, capsys):
+    text = "turnos: 4\ntempo: 8h no total\ncusto: R$ 25\nhumano: diga \"oi\" \\ ok\n\x1b[2Jolá"
+    folder = make_project(TESTS | {"tetos.md": text}, ["python3"])
+    init()
+    result = loaded(folder)
+    assert (result.settings.turns, result.settings.total_time, result.settings.protect) == (4, 28800, ("tests",))
+    assert result.settings.human == ('diga "oi" \\ ok',)
+    assert not result.is_set("cost")
+    output = capsys.readouterr().out
+    assert "line 3: custo: R$ 25" in output
+    assert "cost was NOT imported" in output
+    assert "line 5: \\x1b[2Jolá" in output
+
+
+def test_an_imported_check_is_not_mixed_with_a_guessed_one(make_project):
+    folder = make_project(TESTS | {"loop.env": "TESTE_RAPIDO='cat n\ncat m' MEM=1G"}, [])
+    init("loop.env")
+    found = loaded(folder).settings
+    assert (found.progress, found.done, found.memory) == ("cat n\ncat m", None, 1 << 30)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("a.md", "line 1: tempo: 30"), ("gone.md", "cannot read"), ("a.toml", "--config")]
+)
+def test_a_failed_import_writes_nothing(make_project, name, message):
+    folder = make_project({"a.md": "tempo: 30", "a.toml": ""}, [])
+    with pytest.raises(UsageError, match=message):
+        init(name)
+    assert not (folder / "tetos.toml").exists()

@@ -1,0 +1,84 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from loopguard.onboarding.project import Project
+from loopguard.onboarding.suites import find_suites
+
+PYTEST = "def test_a(): assert 0\ndef test_b(): pass\n"
+UNITTEST = "import unittest\nclass T(unittest.TestCase):\n    def test_a(self): pass\n"
+PROGRAMS = ["python3", "pytest", "uv", "poetry", "npm", "node"]
+
+
+def package(script=None, *needs, **more):
+    scripts = {"test": script} if script else {}
+    return {"package.json": json.dumps({"scripts": scripts, "devDependencies": dict.fromkeys(needs, "*"), **more})}
+
+
+@pytest.mark.parametrize(
+    ("files", "command", "protect"),
+    [
+        ({"tests/unit/test_a.py": PYTEST, "conftest.py": ""}, "python3 -m pytest", ["tests", "conftest.py"]),
+        ({"test_a.py": PYTEST, "src/a/b_test.py": PYTEST}, "python3 -m pytest", ["test_*.py", "src/**/*_test.py"]),
+        ({"a/tests/test_a.py": PYTEST, ".venv/bin/python": ""}, ".venv/bin/python -m pytest", ["a/tests"]),
+        ({"tests/test_a.py": PYTEST, "uv.lock": ""}, "uv run python -m pytest", ["tests"]),
+        ({"tests/test_a.py": PYTEST, "poetry.lock": ""}, "poetry run python -m pytest", ["tests"]),
+        ({"tests/test_a.py": UNITTEST}, "python3 -m unittest discover -s tests", ["tests"]),
+        ({"tests/test_a.py": UNITTEST, "requirements-dev.txt": "pytest"}, "python3 -m pytest", ["tests"]),
+        ({"app/tests.py": UNITTEST, "manage.py": ""}, "python3 manage.py test --noinput", ["app/**/tests.py"]),
+        ({f"p{n}/tests/test_a.py": PYTEST for n in range(9)}, "python3 -m pytest", ["**/tests/**"]),
+        (package("jest") | {"src/a.test.ts": "", "jest.config.js": ""}, "npm test", ["src/**/*.test.ts", "jest.config.js"]),
+        (package("vitest") | {"pnpm-lock.yaml": "", "test/a.js": ""}, "CI=true pnpm test", ["test"]),
+        (package("jest --watchAll", packageManager="yarn@4") | {"a/__tests__/b.js": ""}, "yarn jest", ["a/__tests__"]),
+        (package("vitest run") | {"bun.lock": ""}, "bun run test", []),
+        (package(None, "vitest") | {"a.spec.js": ""}, "npx --no-install vitest run", ["*.spec.js"]),
+        (package("echo 'Error: no test specified' && exit 1") | {"a.test.mjs": ""}, "node --test", ["*.test.mjs"]),
+        ({"package.json": "[broken", "test/a.js": ""}, "node --test", ["test"]),
+        ({"go.mod": "", "a_test.go": "", "x/b_test.go": ""}, "go test -v ./...", ["*_test.go", "x/**/*_test.go"]),
+        ({"Cargo.toml": "", "src/lib.rs": "#[test]"}, "cargo test --no-fail-fast", []),
+        ({"Cargo.toml": "[workspace]", "a/tests/t.rs": "#[test]"}, "cargo test --workspace --no-fail-fast", ["a/tests"]),
+        ({"Gemfile": "gem 'rspec'", "spec/a_spec.rb": "", ".rspec": ""}, "bundle exec rspec", ["spec", ".rspec"]),
+        ({"Makefile": "test: all\n\t./t"}, "make test", []),
+    ],
+)  # fmt: skip
+def test_finds_the_command_and_what_to_protect(make_project, files, command, protect):
+    [suite] = find_suites(Project(make_project(files, PROGRAMS)))
+    assert (suite.command, list(suite.protect)) == (command, protect)
+
+
+def test_other_peoples_tests_are_not_the_projects(make_project):
+    files = ["node_modules/x/a.test.js", ".tox/test_a.py", "myenv/pyvenv.cfg", "myenv/lib/test_a.py"]
+    folder = make_project(dict.fromkeys(files, ""), PROGRAMS)
+    (folder / "loop").symlink_to(folder)
+    assert find_suites(Project(folder)) == []
+
+
+def test_the_larger_suite_leads_and_gaps_are_named(make_project):
+    files = package("jest", "jest") | {"a.test.js": "", "b.test.js": "", "test_a.py": PYTEST}
+    node, python = find_suites(Project(make_project(files, ["python3"])))
+    assert [gap.split(".")[0] for gap in (*node.gaps, *python.gaps)] == [
+        "npm is not on PATH",
+        "The packages are not installed",
+        "pytest is not on PATH",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("files", "count"),
+    [
+        ({"tests/test_a.py": "import app\n" + PYTEST, "app.py": ""}, "1 failed, 1 passed"),
+        ({"test_a.py": PYTEST, "pytest.ini": "[pytest]\naddopts = -qq -x"}, "1 failed, 1 passed"),
+        ({"tests/test_a.py": "import app\n" + UNITTEST, "app.py": ""}, "Ran 1 test"),
+        ({"tests/__init__.py": "", "tests/a_test.py": UNITTEST, "test_b.py": UNITTEST}, "Ran 2 tests"),
+    ],
+)
+def test_the_python_commands_really_count_every_test(make_project, monkeypatch, files, count):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    [suite] = find_suites(Project(make_project(files)))
+    ran = subprocess.run(suite.command, shell=True, capture_output=True, text=True)
+    assert count in ran.stdout + ran.stderr
