@@ -52,6 +52,7 @@ class Action(NamedTuple):
     args: Any  # a shell call has {"command": TEXT}
     output: str = ""
     error: bool = False
+    gated: bool = False  # its call passed loopguard's hook before it ran
 
 
 class Step(NamedTuple):
