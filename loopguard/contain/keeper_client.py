@@ -138,15 +138,13 @@ class Keeper:
 
     def processes(self) -> list[tuple[int, list[str]]]:
         """List the tree's living processes with their command lines, parents first."""
-        if self._process is None:
-            return []
-        if LINUX:
-            tree = Tree(self.pid)
-        else:
-            from loopguard.contain.keeper.portable_tree import PortableTree
+        tree = self._tree()
+        return [(pid, argv) for pid in tree.pids() if (argv := tree.argv(pid))] if tree else []
 
-            tree = PortableTree(self.pid)
-        return [(pid, argv) for pid in tree.pids() if (argv := tree.argv(pid))]
+    def memory(self) -> int:
+        """Estimate the tree's memory, for display. A page that is shared may count more than once."""
+        tree = self._tree()
+        return sum(tree.usage(pid).at_most for pid in tree.pids()) if tree else 0
 
     def close(self) -> None:
         """End any running command within a second, and wait for the keeper to go. Harmless if repeated."""
@@ -159,6 +157,15 @@ class Keeper:
         if self._process is None:
             raise RuntimeError("this keeper is closed")
         return self._process
+
+    def _tree(self) -> Tree | None:
+        if self._process is None:
+            return None
+        if LINUX:
+            return Tree(self.pid)
+        from loopguard.contain.keeper.portable_tree import PortableTree
+
+        return PortableTree(self.pid)
 
     def _tell(self, *message: object) -> None:
         if self._process and self._launched_at is not None:

@@ -16,7 +16,8 @@ class Cycle:
         self.usd: float | None = None
         self.tokens: int | None = None
         self.steps = 0
-        self.doing: str | None = None  # the latest step
+        self.doing: str | None = None  # the latest tool call
+        self.is_calling = False  # that call is still running
         self.repeat: str | None = None
         self.refusal: Refused | None = None
         self.ended: CycleEnded | None = None

@@ -66,6 +66,12 @@ class Step(NamedTuple):
     paused: bool = False  # it let time pass, so looking at the same things again afterwards is polling too
 
 
+class Calling(NamedTuple):
+    """A tool call was let through, and is running."""
+
+    summary: str
+
+
 class Refused(NamedTuple):
     """The agent could not work, and its own retries are over or pointless."""
 
@@ -206,6 +212,7 @@ Event = (
     | Usage
     | Undercounted
     | Step
+    | Calling
     | Refused
     | Blind
     | Notice

@@ -1,0 +1,125 @@
+"""A run's journal: a line with the format's version, then one record a line, only ever appended to.
+
+Whoever writes holds the file's lock, so a locked journal is a live run. A record that cannot be read is skipped:
+it is the torn end of a crash, or an event of a later release.
+"""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, get_args
+
+from loopguard.core.events import Event, Record
+from loopguard.core.state import RunState
+from loopguard.errors import UsageError
+
+FORMAT = 1
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in get_args(Event)}
+
+
+def encode(record: Record) -> bytes:
+    """A record's line."""
+    event, at, clock = record
+    row = {"event": type(event).__name__, "at": round(at, 3), "clock": round(clock, 3), **event._asdict()}
+    return json.dumps(row, separators=(",", ":")).encode() + b"\n"
+
+
+class Reader:
+    """Reads a journal's whole lines. Each `read` gives those that are new since the last."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.offset = 0
+
+    def read(self) -> Iterator[Record]:
+        """The records that have not been read yet."""
+        with suppress(FileNotFoundError), self.path.open("rb") as file:
+            file.seek(self.offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return
+                self.offset += len(line)
+                if record := self._decode(line):
+                    yield record
+
+    def fold(self, state: RunState | None = None) -> RunState:
+        """The state after those records."""
+        state = state or RunState()
+        for record in self.read():
+            state.apply(record)
+        return state
+
+    def _decode(self, line: bytes) -> Record | None:
+        try:
+            row = json.loads(line)
+            if "event" not in row and row["format"] > FORMAT:
+                raise UsageError(f"{self.path} was written by a later loopguard. Upgrade, or start anew with --fresh")
+            kind = _KINDS[row["event"]]
+            fields = {name: row[name] for name in kind._fields if name in row}
+            for name, default in kind._field_defaults.items():
+                if default == () and name in fields:
+                    fields[name] = tuple(fields[name])
+            return Record(kind(**fields), float(row["at"]), float(row["clock"]))
+        except (ValueError, KeyError, TypeError, RecursionError):
+            return None
+
+
+def is_live(path: Path) -> bool:
+    """Whether a process is writing this journal."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+class Journal:
+    """The one writer of a journal. Without `wait`, a journal that has one already is a `BlockingIOError`."""
+
+    def __init__(self, path: Path, *, wait: bool = True) -> None:
+        self.path = path
+        self._file = path.open("a+b", buffering=0)
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            reader = Reader(path)
+            self.state = reader.fold()
+            self._file.truncate(reader.offset)
+        except BaseException:
+            self._file.close()
+            raise
+        self._unwritten = b"" if reader.offset else b'{"format":%d}\n' % FORMAT
+
+    def append(self, record: Record) -> None:
+        """Fold a record in and write it. What a full disk refuses is kept for the next `append` or `flush`."""
+        self.state.apply(record)
+        self._unwritten += encode(record)
+        self.flush()
+
+    def flush(self) -> None:
+        """Write what is not written yet."""
+        while self._unwritten:
+            self._unwritten = self._unwritten[self._file.write(self._unwritten) :]
+
+    def sync(self) -> None:
+        """Make it safe from a power cut."""
+        os.fsync(self._file.fileno())
+
+    def put_back(self) -> bool:
+        """Write the journal anew if it was deleted, and say whether it was."""
+        if os.fstat(self._file.fileno()).st_nlink:
+            return False
+        self._file.seek(0)
+        self._unwritten = self._file.readall() + self._unwritten
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._file.close()
+        self._file = self.path.open("a+b", buffering=0)
+        self.flush()
+        return True
+
+    def close(self) -> None:
+        """Give the lock up."""
+        self._file.close()

@@ -1,0 +1,132 @@
+"""Where a job and its runs keep their files."""
+
+import os
+import re
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from loopguard.errors import UsageError
+
+RUNS_KEPT = 20
+_RUN_NAME = re.compile(r"(\d+)\.([\w-]+)(\.once)?")
+
+
+def state_root() -> Path:
+    """The folder of all of this user's state."""
+    base = os.environ.get("XDG_STATE_HOME", "")
+    if not os.path.isabs(base):
+        base = os.path.expanduser("~/.local/state")
+    if not os.path.isabs(base):
+        raise UsageError("there is no home folder to keep the state in. Set XDG_STATE_HOME to a writable folder")
+    return Path(base, "loopguard")
+
+
+def working_folder() -> Path:
+    """The folder that loopguard was started in."""
+    try:
+        return Path.cwd()
+    except OSError:
+        raise UsageError("the working folder has been deleted. Change to one that exists") from None
+
+
+def unwritable(error: OSError) -> UsageError:
+    """The error for state that cannot be written."""
+    where = error.filename or state_root()
+    return UsageError(
+        f"cannot keep the state in {where}: {error.strerror}. "
+        "Free some space or mend its permissions, or set XDG_STATE_HOME to a writable folder"
+    )
+
+
+class RunFolder(NamedTuple):
+    """The files of one run. Runs are ordered by number, since the wall clock may jump."""
+
+    number: int
+    id: str
+    once: bool
+    path: Path
+
+    @property
+    def journal(self) -> Path:
+        """Its events."""
+        return self.path / "journal.jsonl"
+
+    @property
+    def logs(self) -> Path:
+        """The command's output, cycle by cycle."""
+        return self.path / "logs"
+
+    @property
+    def exchange(self) -> Path:
+        """The only part of the state that the command may write."""
+        return self.path / "exchange"
+
+    @property
+    def control(self) -> Path:
+        """The pipe on which the live run hears `stop` and replies."""
+        return self.path / "control"
+
+    @property
+    def refs(self) -> str:
+        """The prefix of its checkpoints in git."""
+        return f"refs/loopguard/{self.id}"
+
+    def remove(self) -> None:
+        """Delete the run."""
+        import shutil
+
+        shutil.rmtree(self.path, ignore_errors=True)
+
+
+class JobFolder(NamedTuple):
+    """The files of one job: a working folder and a name."""
+
+    path: Path
+
+    @classmethod
+    def of(cls, folder: Path, name: str, root: Path | None = None) -> "JobFolder":
+        """The job's place under `root`, whether or not it has run."""
+        from hashlib import sha256
+
+        if not name.strip() or not name.isprintable():
+            raise UsageError(f"--name {name!r} cannot name a job. Use a word, such as --name nightly")
+        digest = sha256(os.fsencode(f"{folder}\0{name}")).hexdigest()[:16]
+        label = re.sub(r"[^A-Za-z0-9]+", "-", f"{folder.name[:30]} {name[:30]}").strip("-")
+        return cls((root or state_root()) / "jobs" / f"{label}-{digest}")
+
+    @classmethod
+    def all(cls) -> list["JobFolder"]:
+        """Every job of this user."""
+        return [cls(path) for path in sorted(state_root().glob("jobs/*"))]
+
+    @property
+    def trace(self) -> Path:
+        """Where its keepers leave what is needed to sweep up after them."""
+        return self.path / "keepers"
+
+    def create(self) -> None:
+        """Make the folder, private to the user."""
+        self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self.path / "runs").mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def runs(self) -> list[RunFolder]:
+        """Its runs, oldest first."""
+        folder = self.path / "runs"
+        try:
+            names = filter(None, map(_RUN_NAME.fullmatch, os.listdir(folder)))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return sorted(RunFolder(int(name[1]), name[2], bool(name[3]), folder / name[0]) for name in names)
+
+    def new_run(self, *, once: bool) -> RunFolder:
+        """Make the folder of the next run."""
+        number = max((run.number for run in self.runs()), default=0) + 1
+        run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+        run = RunFolder(number, run_id, once, self.path / "runs" / f"{number}.{run_id}{'.once' * once}")
+        run.exchange.mkdir(parents=True)
+        return run
+
+    def old_runs(self, *, once: bool) -> list[RunFolder]:
+        """The runs of one kind that are no longer kept."""
+        return [run for run in self.runs() if run.once == once][:-RUNS_KEPT]

@@ -1,0 +1,108 @@
+"""What each cycle finds on its stdin."""
+
+import codecs
+import os
+import stat
+import time
+from pathlib import Path
+
+from loopguard.core.words import duration
+from loopguard.errors import UsageError
+from loopguard.settings import Settings
+from loopguard.supervisor.wakeups import Wakeups
+
+LARGEST = 16 << 20
+FIRST_BYTE = 3.0
+
+
+class Prompt:
+    """A file that is read anew for each cycle, or a stream that was read once."""
+
+    def __init__(self, settings: Settings, folder: Path, wakeups: Wakeups, *, once: bool) -> None:
+        self.warning: str | None = None
+        self._name = settings.prompt
+        self._timeout = settings.timeout
+        self._wakeups = wakeups
+        self._passes_through = once and self._name in (None, "-")
+        self._file: Path | None = None
+        self._content = self._copied = b""
+        if self._passes_through:
+            return
+        if self._name == "-":
+            self._content = self._text(self._drain(0, float("inf")))
+        elif self._name is None:
+            if not stat.S_ISCHR(os.fstat(0).st_mode):
+                self._content = self._drain(0, FIRST_BYTE)
+        elif (path := folder / os.path.expanduser(self._name)).is_fifo():
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+                self._content = self._text(self._drain(pipe.fileno(), float("inf")))
+        else:
+            self._file = path
+
+    @property
+    def text(self) -> str:
+        """The latest prompt, to tell its echo from the agent's own words."""
+        return self._content.decode(errors="replace")
+
+    def refresh(self) -> None:
+        """Read the prompt file again. Raise `UsageError` if it cannot serve."""
+        if self._file:
+            try:
+                with self._file.open("rb") as file:
+                    self._content = self._text(file.read(LARGEST + 1))
+            except OSError as error:
+                raise UsageError(
+                    f"the prompt file {self._name} cannot be read: {error.strerror}. Put it there, or correct `prompt`"
+                ) from None
+
+    def open(self, copy: Path) -> int:
+        """A new descriptor for the command. It reads a `copy`, which the agent cannot change under it."""
+        if self._passes_through:
+            return os.dup(0)
+        if self._content != self._copied:
+            copy.write_bytes(self._content)
+            self._copied = self._content
+        return os.open(copy if self._content else os.devnull, os.O_RDONLY)
+
+    def _drain(self, descriptor: int, first_byte: float) -> bytes:
+        content = bytearray()
+        deadline = time.monotonic() + first_byte
+        while (left := deadline - time.monotonic()) > 0:
+            ready = self._wakeups.sleep(left, [descriptor])
+            self._wakeups.raise_if_interrupted()
+            if descriptor in ready:
+                try:
+                    data = os.read(descriptor, 1 << 20)
+                except OSError:  # nohup leaves stdin open for writing only
+                    data = b""
+                if not data:
+                    return bytes(content)
+                if not content:
+                    deadline = time.monotonic() + (self._timeout or float("inf"))
+                content += data
+                _check_size(len(content))
+        if content:
+            raise UsageError(
+                f"the prompt on stdin did not end within the {duration(self._timeout or 0)} timeout, and is never "
+                "cut short. Close the pipe after it, or put it in a file and pass --prompt FILE"
+            )
+        self.warning = (
+            f"stdin is a pipe that gave nothing in {duration(first_byte)}, so the command's stdin is empty. "
+            "Pass --prompt - to wait for it, or add < /dev/null"
+        )
+        return b""
+
+    def _text(self, content: bytes) -> bytes:
+        label = "the prompt on stdin" if self._name == "-" else f"the prompt file {self._name}"
+        _check_size(len(content))
+        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise UsageError(f"{label} is saved as UTF-16, which agents cannot read. Save it as UTF-8")
+        content = content.removeprefix(codecs.BOM_UTF8)
+        if not content.strip():
+            raise UsageError(f"{label} is empty. Write the task in it")
+        return content
+
+
+def _check_size(size: int) -> None:
+    if size > LARGEST:
+        raise UsageError("the prompt is larger than 16M. Keep large material in files, and name them in the prompt")

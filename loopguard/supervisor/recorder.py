@@ -1,0 +1,127 @@
+"""The one path of every event: into the day's ledger, the journal and the state, and onto the terminal."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from loopguard.core import events
+from loopguard.core.events import Event, Record
+from loopguard.core.guards import Moment
+from loopguard.errors import UsageError
+from loopguard.store.daily import DailyLedger, Spending
+from loopguard.store.journal import Journal
+from loopguard.store.places import RunFolder, unwritable
+from loopguard.supervisor.clock import Clock
+from loopguard.supervisor.console import Console
+from loopguard.views.narration import Narrator
+
+_TICK = 15.0  # the most working time that a crash can lose
+_SYNC = 1.0  # the most seconds of records that a power cut can lose, while the run works
+_BALLAST = 64 << 10  # freed when the disk is full, so that the run's end can still be written
+
+
+class Recorder:
+    """Writes one run's records. It never raises: a record that could not be kept sets `fault`."""
+
+    def __init__(self, run: RunFolder, root: Path, console: Console) -> None:
+        self.run = run
+        self._journal = Journal(run.journal)
+        self.state = self._journal.state
+        self.clock = Clock(self.state.at, self.state.clock)
+        self.fault: UsageError | None = None
+        self.concurrency = 1
+        self._console = console
+        self._narrator = Narrator(self.state)
+        self._daily = DailyLedger(root, run.id)
+        self._declared = 0.0
+        self._synced_at = time.monotonic()
+        self._is_synced = True
+        self._ballast = run.path / "ballast"
+
+    def record(self, event: Event) -> None:
+        """Make an event part of the run."""
+        if self._narrator.is_old_news(event):
+            return
+        record = Record(event, self.clock.at(), self.clock.worked())
+        self._declare(record)  # first: the ledger can tell a dollar that comes twice, but not one that never came
+        try:
+            self._journal.append(record)
+        except OSError as error:
+            self._fail(error)
+        self._is_synced = False
+        lines, urgent = self._narrator.tell(event)
+        self._console.say(lines, urgent=urgent)
+
+    def moment(self) -> Moment:
+        """What a verdict needs to know now."""
+        state, at = self.state, self.clock.at()
+        spent = reserved = 0.0
+        if state.caps.daily_cost is not None:
+            spent, reserved = self._daily.totals(at, with_notional=state.subscription, own_reserve=state.usd.reserve())
+        return Moment(at, self.clock.worked(), spent, reserved, self.concurrency)
+
+    def keep_up(self) -> float:
+        """Do the chores of a quiet moment. Return the seconds until the next is due."""
+        if self.clock.worked() - self.state.clock >= _TICK:
+            self.record(events.Tick())
+        if not self._is_synced and time.monotonic() - self._synced_at >= _SYNC:
+            self.sync()
+        return _TICK if self._is_synced else _SYNC
+
+    def sync(self) -> None:
+        """Make the records safe from a power cut."""
+        try:
+            self._journal.flush()
+            if not self.run.once:
+                self._journal.sync()
+        except OSError as error:
+            self._fail(error)
+        self._synced_at, self._is_synced = time.monotonic(), True
+
+    def lay_in_ballast(self) -> None:
+        """Set aside the disk space that a last record needs."""
+        self._ballast.write_bytes(b"\n" * _BALLAST)
+
+    def raise_if_faulty(self) -> None:
+        """Refuse to go on with counters that a crash would lose."""
+        if self.run.once:
+            return
+        if self._journal.put_back():
+            raise UsageError(
+                f"the state in {self.run.path} was deleted during the run; its journal has been written anew. "
+                "Find what deleted it"
+            )
+        if self.fault:
+            raise self.fault
+
+    def close(self) -> None:
+        """Let the journal go."""
+        with suppress(OSError):
+            self._ballast.unlink()
+        if not self._is_synced:
+            self.sync()
+        self._journal.close()
+
+    def _declare(self, record: Record) -> None:
+        """Tell the other jobs what this one spent, and what its next request may take."""
+        event, state = record.event, self.state
+        usd, reserve = 0.0, state.usd.reserve(self.concurrency) if self._declared or state.usd.total else 0.0
+        if isinstance(event, events.Usage) and event.usd:
+            usd, reserve = event.usd, max(reserve, 0 if event.correction else event.usd * self.concurrency)
+        elif isinstance(event, events.Waiting | events.RunEnded):
+            reserve = 0.0
+        elif not isinstance(event, events.CycleStarted):
+            return
+        if usd or reserve != self._declared:
+            self._declared = reserve
+            total = (state.usd.total or 0) + usd
+            try:
+                self._daily.add(Spending(record.at, self.run.id, usd, total, reserve, state.subscription))
+            except OSError as error:
+                self._fail(error)
+
+    def _fail(self, error: OSError) -> None:
+        if not self.run.once or self.state.caps.daily_cost is not None:
+            self.fault = self.fault or unwritable(error)
+        with suppress(OSError):
+            self._ballast.unlink()

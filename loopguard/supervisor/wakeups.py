@@ -1,0 +1,76 @@
+"""The supervisor's only way to sleep, so that a signal or an order from another terminal is always heard."""
+
+import os
+import select
+import signal
+from collections.abc import Iterable
+from contextlib import suppress
+
+from loopguard.core.events import Json, RunEnded
+from loopguard.store.control import Listener
+
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_LONGEST_SLEEP = 60.0
+_GO_ON = "Run it again to go on where it stopped, or with --fresh to start anew."
+_STOPPED = RunEnded("interrupted", 128 + signal.SIGTERM, "`loopguard stop` ended it", _GO_ON, by_person=True)
+
+
+class Interrupted(Exception):
+    """A signal or `loopguard stop` ends the run."""
+
+    def __init__(self, ended: RunEnded) -> None:
+        self.ended = ended
+
+
+class Wakeups:
+    """Collects what asks the run to end, and the replies of a person."""
+
+    def __init__(self) -> None:
+        self.interruptions: list[RunEnded] = []  # a second one takes the command's grace away
+        self.stop_after_cycle: RunEnded | None = None
+        self.replies: list[Json] = []
+        self.control: Listener | None = None
+        self._bell, self._rope = os.pipe()
+        os.set_blocking(self._bell, False)
+        os.set_blocking(self._rope, False)
+        signal.set_wakeup_fd(self._rope, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, every child would seem to exit 0
+        for number in ENDING_SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, self._on_signal)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING_SIGNALS)
+
+    def ring(self) -> None:
+        """End the current sleep, from any thread."""
+        with suppress(BlockingIOError):
+            os.write(self._rope, b"\0")
+
+    def sleep(self, seconds: float, readers: Iterable[int] = ()) -> list[int]:
+        """Sleep until something happens, at most `seconds`. Return the descriptors that are readable."""
+        own = [self._bell, self.control.fileno()] if self.control else [self._bell]
+        ready = select.select([*own, *readers], [], [], min(max(seconds, 0), _LONGEST_SLEEP))[0]
+        if self._bell in ready:
+            os.read(self._bell, 4096)
+        if self.control and self.control.fileno() in ready:
+            for order in self.control.receive():
+                self._obey(order)
+        return ready
+
+    def raise_if_interrupted(self) -> None:
+        """Leave whatever is under way, if the run must end at once."""
+        if self.interruptions:
+            raise Interrupted(self.interruptions[0])
+
+    def _obey(self, order: Json) -> None:
+        if order.get("stop") == "now":
+            self.interruptions.append(_STOPPED)
+        elif "stop" in order:
+            self.stop_after_cycle = _STOPPED
+        elif "reply" in order:
+            self.replies.append(order)
+
+    def _on_signal(self, number: int, _frame: object) -> None:
+        message = f"loopguard got {signal.Signals(number).name}"
+        self.interruptions.append(
+            RunEnded("interrupted", 128 + number, message, _GO_ON, by_person=number == signal.SIGINT)
+        )
