@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from loopguard.core.events import QuestionKind
+from loopguard.gate.verdict import Held, TooComplex
 
 
 class Hold(NamedTuple):
-    """Why a call must wait for a person."""
+    """Why a call must wait for a person. `command` names the call exactly: it is what the person approves."""
 
     kind: QuestionKind
     why: str
@@ -16,7 +17,11 @@ class Hold(NamedTuple):
 
 
 class Gate:
-    """Judges tool calls for one project."""
+    """Judges tool calls for one project.
+
+    `ask` and `allow` are the user's patterns, and `protected` are loopguard's state folders. With no project, no file
+    is read, and deletes are held only in home and system folders.
+    """
 
     def __init__(
         self,
@@ -27,10 +32,23 @@ class Gate:
         protected: Sequence[Path] = (),
     ) -> None:
         self.project = project
+        self._ask, self._allow, self._protected = tuple(ask), tuple(allow), tuple(protected)
 
     def judge(self, tool: str, args: Any, cwd: str | None = None) -> Hold | None:
-        """Say why the call needs a person, or None if it may run."""
-        command = str(args.get("command", "")) if isinstance(args, dict) else str(args)
-        if "git push" in command:  # placeholder until the rules land
-            return Hold("irreversible", "git push publishes commits to a remote", command)
+        """Say why the call needs a person, or None if it may run. A call that cannot be judged is held."""
+        from loopguard.gate.calls import Call
+        from loopguard.gate.inspection import Inspection
+        from loopguard.gate.places import Places
+
+        name = tool
+        try:
+            call = Call(tool, args)
+            name = call.name()
+            Inspection(Places(self.project, self._protected), self._ask, self._allow).call(call, cwd)
+        except Held as held:
+            return Hold(held.kind, held.why, name)
+        except RecursionError:
+            return Hold("decision", TooComplex("nested too deeply").why, name)
+        except Exception as error:  # a gate that fails stays shut
+            return Hold("decision", f"the gate could not judge the call ({type(error).__name__})", name)
         return None

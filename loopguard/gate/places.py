@@ -54,6 +54,12 @@ class Places:
         self.protected = _spellings(protected or [f"{state_home}/loopguard"])
         own_temp = [folder for folder in _spellings([os.environ.get("TMPDIR") or "/tmp"]) if folder != "/"]
         self.temp = [*own_temp, *_TEMP]
+        self.variables = {
+            "HOME": self.home,
+            "TMPDIR": self.temp[0],
+            "XDG_STATE_HOME": state_home,
+            "XDG_CONFIG_HOME": f"{self.home}/.config",
+        }
 
     def real(self, path: str, follow: bool = True) -> str:
         """The path with its links resolved, all but the last unless `follow`. Without a project no disk is read."""

@@ -66,6 +66,11 @@ class Command:
         name = argv[0].rpartition("/")[2].removesuffix(".exe")
         self.program = versioned[1] if (versioned := _VERSIONED.match(name)) else name
 
+    def asks_for_help(self) -> bool:
+        """Whether the command only prints its usage or its version."""
+        own = self.args[: self.args.index("--")] if "--" in self.args else self.args
+        return "--help" in own or "-help" in own or own in (["--version"], ["version"], ["help"], ["-V"], ["-h"])
+
     def running(self, argv: list[str]) -> "Command":
         """Another command in the same scope, with the same input."""
         return Command(argv, self.scope, self.stdin)

@@ -32,8 +32,8 @@ class Host(Protocol):
     def write(self, word: str, scope: Scope, text: str, append: bool = False) -> None:
         """Judge a redirection to a file, and remember what it would hold."""
 
-    def step(self) -> None:
-        """Count one unit of work against the call's limit."""
+    def step(self, characters: int = 0) -> None:
+        """Count a unit of work, and more for long text, against the call's limit."""
 
 
 @cache
@@ -159,7 +159,8 @@ class _Walker:
         for descriptor, operator, target in _parts(redirects):
             if ">" in operator and not (operator == ">&" and target.type == "number"):
                 is_stdout = descriptor in ("", "1")
-                self.host.write(self.words.value(target, scope), scope, printed if is_stdout else "", ">>" in operator)
+                text = printed if is_stdout else UNKNOWN
+                self.host.write(self.words.value(target, scope), scope, text, ">>" in operator)
                 printed = "" if is_stdout else printed
         return printed
 
@@ -277,8 +278,12 @@ def _parts(redirects: Sequence[Node]) -> Iterator[tuple[str, str, Node]]:
     for redirect in redirects:
         if target := redirect.child_by_field_name("destination"):
             descriptor = redirect.child_by_field_name("descriptor")
-            yield (text_of(descriptor), redirect.children[1].type, target) if descriptor else (
-                "",
-                redirect.children[0].type,
-                target,
+            yield (
+                (text_of(descriptor), redirect.children[1].type, target)
+                if descriptor
+                else (
+                    "",
+                    redirect.children[0].type,
+                    target,
+                )
             )

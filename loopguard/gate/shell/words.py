@@ -50,14 +50,14 @@ class Words:
 
     def loosely(self, word: str, scope: Scope) -> str:
         """Expand a word that has no tree, because the text around it does not parse."""
-        word = _home(word, scope).replace('"', "").replace("'", "")
+        word = expand_home(word, scope).replace('"', "").replace("'", "")
         word = re.sub(r"\$\{?(\w+)\}?", lambda name: scope.variables.get(name[1], UNKNOWN), word)
         return word.translate(self.literals)
 
     def _expand(self, node: Node, scope: Scope, split: bool) -> str:
         match node.type:
             case "word":
-                return _home(text_of(node), scope)
+                return expand_home(text_of(node), scope)
             case "raw_string":
                 return text_of(node)[1:-1]
             case "string":
@@ -134,7 +134,8 @@ def _trim(value: str, operator: str, pattern: str) -> str:
     return value
 
 
-def _home(word: str, scope: Scope) -> str:
+def expand_home(word: str, scope: Scope) -> str:
+    """Expand a leading `~` or `~user`."""
     if not (tilde := _TILDE.match(word)):
         return word
     folder = {"": scope.variables.get("HOME", UNKNOWN), "root": "/root"}.get(tilde[1], f"/home/{tilde[1]}")

@@ -1,0 +1,103 @@
+"""What a tool call asks for, whichever agent's spelling it comes in."""
+
+import hashlib
+import json
+import re
+import shlex
+from typing import Any
+
+# Tool names in lower case, without `_`, `-` or an MCP server's prefix.
+_SHELLS = """bash sh zsh shell terminal cmd command run exec execute monitor localshell shellcommand shellexec execcommand
+unifiedexec executebash executecommand executeshell executeshellcommand runbash runcommand runshell runshellcommand
+runterminalcmd runterminalcommand runinterminal startprocess bashtool writestdin"""
+_READERS = "read readfile readtextfile readmanyfiles readmultiplefiles view viewfile openfile cat notebookread"
+_SEARCHERS = "grep grepsearch grepfiles searchfilecontent searchfiles"
+_WRITERS = "write writefile writetofile create createfile"
+_EDITORS = "edit editfile multiedit notebookedit replace replaceinfile strreplace insert"
+_DELETERS = "delete deletefile removefile deletedirectory"
+_ROLES = {
+    name: role
+    for role, names in {
+        "shell": _SHELLS,
+        "read": _READERS,
+        "search": _SEARCHERS,
+        "write": _WRITERS,
+        "edit": _EDITORS,
+        "delete": _DELETERS,
+        "patch": "applypatch patch",
+    }.items()
+    for name in names.split()
+}
+_BY_COMMAND = ("strreplaceeditor", "strreplacebasededittool", "texteditor")  # `command` says view, create...
+_PATH_KEYS = "file_path filePath path absolute_path notebook_path target_file filename file dir_path paths"
+_TEXT_KEYS = "content contents file_text new_string newString new_str patchText patch"
+_MAX_SHOWN = 200
+
+
+class Call:
+    """One tool call. `role` is shell, read, search, write, edit, delete, patch, or None for any other tool."""
+
+    def __init__(self, tool: str, args: Any) -> None:
+        self.tool = tool
+        self.args = _decoded(args)
+        self.role = _ROLES.get(name := _plain(re.split(r"__|[./]", tool)[-1]))
+        if name in _BY_COMMAND:
+            self.role = _ROLES.get(_plain(self.field("command")), "edit")
+
+    def field(self, keys: str) -> str:
+        """The first of these arguments that is text."""
+        return next(iter(self._texts(keys)), "")
+
+    def text(self) -> str:
+        """The shell text to run, the patch to apply, or the text to write."""
+        value = self.args
+        if isinstance(value, dict):
+            keys = f"{_TEXT_KEYS if self.role != 'shell' else ''} command cmd script input chars commands"
+            key = next((key for key in keys.split() if value.get(key)), None)
+            value = value.get(key, "")
+            if key == "commands" and isinstance(value, list):
+                return "\n".join(map(str, value))
+        return shlex.join(map(str, value)) if isinstance(value, list | tuple) else str(value or "")
+
+    def paths(self) -> list[str]:
+        """The files that a file tool names."""
+        return [self.args] if isinstance(self.args, str) else self._texts(_PATH_KEYS)
+
+    def name(self) -> str:
+        """The call as a person sees and approves it. Long arguments are cut short, and told apart by a digest."""
+        if self.role == "shell":
+            return self.text()
+        fields = self.args
+        if isinstance(fields, dict):
+            fields = {str(key): _abridged(value) for key, value in fields.items()}
+        return f"{self.tool} {_json(fields if isinstance(fields, dict) else _abridged(fields))}"
+
+    def _texts(self, keys: str) -> list[str]:
+        values = [self.args.get(key) for key in keys.split()] if isinstance(self.args, dict) else []
+        items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+        return [item for item in items if isinstance(item, str) and item]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name.lower())
+
+
+def _decoded(args: Any) -> Any:
+    """Model APIs carry a call's arguments as JSON in a string."""
+    if isinstance(args, str) and args.lstrip().startswith("{"):
+        try:
+            return json.loads(args)
+        except ValueError:
+            return args  # a shell group: `{ a; b; }`
+    return args
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, sort_keys=True, default=str)
+
+
+def _abridged(value: Any) -> Any:
+    text = value if isinstance(value, str) else _json(value)
+    if len(text) <= _MAX_SHOWN:
+        return value
+    return f"{text[:_MAX_SHOWN]}… (sha256 {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:16]})"

@@ -1,0 +1,131 @@
+"""One look at one call: walks what it would run, and shows each command to the patterns and the rules."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from loopguard.gate import launch, rules
+from loopguard.gate.calls import Call
+from loopguard.gate.disk import Disk
+from loopguard.gate.output import printed_by
+from loopguard.gate.patterns import Patterns
+from loopguard.gate.places import Places
+from loopguard.gate.rules import files, secrets
+from loopguard.gate.shell.model import SUPERVISOR, UNKNOWN, Command, Scope
+from loopguard.gate.shell.words import expand_home
+from loopguard.gate.verdict import Held, TooComplex
+
+MAX_STEPS = 60_000
+MAX_DEPTH = 32
+
+
+class Inspection:
+    """Raises `Held` at the first thing in the call that needs a person."""
+
+    def __init__(self, places: Places, ask: Sequence[str], allow: Sequence[str]) -> None:
+        self.places = places
+        self.disk = Disk(places)
+        self._ask, self._allow = Patterns(ask, places.home), Patterns(allow, places.home)
+        self._steps = {"call": MAX_STEPS, "files": MAX_STEPS}
+        self._open_files: list[str] = []
+        self._depth = 0
+
+    def call(self, call: Call, cwd: str | None) -> None:
+        """Judge a tool call made in the folder `cwd`."""
+        scope = Scope({**self.places.variables, "PPID": SUPERVISOR}, next(iter(self.places.project), UNKNOWN))
+        for folder in (cwd, call.field("workdir cwd working_directory directory dir_path")):
+            scope.cwd = scope.path(expand_home(str(folder or "."), scope))
+        if call.role != "shell":
+            self._tool(call, scope)
+        elif not self._allow.whole(call.text()):
+            _asked(self._ask.whole(call.text()))
+            self.script(call.text(), scope)
+
+    def script(self, text: str, scope: Scope, stdin: str | None = None) -> str:
+        """Judge shell text, and say what it would print."""
+        from loopguard.gate.shell.walk import walk  # loads the parser
+
+        self.step(len(text))
+        return walk(text, scope, self, stdin)
+
+    def execute(self, command: Command) -> str:
+        """Judge one command and whatever it starts, and say what it would print."""
+        self.step(sum(map(len, command.argv)) + 20 * len(command.argv) + len(command.stdin or "") // 4)
+        if self._allow.command(command):
+            return UNKNOWN
+        _asked(self._ask.command(command) or self._ask.scattered(command))
+        if self._depth >= MAX_DEPTH:
+            raise TooComplex("nested too deeply")
+        self._depth += 1
+        try:
+            if (alias := command.scope.aliases.get(command.argv[0])) is not None:
+                scope = command.scope.child()
+                del scope.aliases[command.argv[0]]
+                return self.script(f"{alias} {shlex.join(command.args)}", scope, command.stdin)
+            rules.check(command, self.disk)
+            printed = launch.follow(command, self)
+        finally:
+            self._depth -= 1
+        if printed is not None:
+            return printed
+        rules.check_innermost(command, self.disk)
+        return printed_by(command, self.disk)
+
+    def read(self, word: str, scope: Scope) -> str:
+        """Judge a redirection from a file, and give the file's text."""
+        secrets.read(word, scope, self.places)
+        text = self.disk.text(word, scope)
+        self.step(len(text or "") // 20)
+        return UNKNOWN if text is None else text
+
+    def write(self, word: str, scope: Scope, text: str, append: bool = False) -> None:
+        """Judge a redirection to a file, and remember what it would hold."""
+        self.step(len(text) // 4)
+        files.write(word, scope, self.disk, text, append)
+
+    def step(self, characters: int = 0) -> None:
+        """Count a unit of work, and more for long text. The project's files have a limit of their own."""
+        account = "files" if self._open_files else "call"
+        self._steps[account] -= 1 + characters // 200
+        if self._steps[account] < 0:
+            raise TooComplex("too long")
+
+    def is_open(self, name: str) -> bool:
+        """Whether this file or task is being judged already, further out."""
+        return name in self._open_files
+
+    @contextmanager
+    def inside(self, name: str) -> Iterator[None]:
+        """Around the judging of a file. One past the limits is left unread, as a compiled program is."""
+        self._open_files.append(name)
+        try:
+            yield
+        except (TooComplex, RecursionError):
+            pass
+        except Held as held:
+            raise (Held(f"{held.why} (in {name})", held.kind) if len(self._open_files) == 1 else held) from None
+        finally:
+            self._open_files.pop()
+
+    def _tool(self, call: Call, scope: Scope) -> None:
+        words = [expand_home(path, scope) for path in call.paths()]
+        if self._allow.tool(call.tool, words):
+            return
+        _asked(self._ask.tool(call.tool, words))
+        if call.role == "patch":
+            files.patch(call.text(), scope, self.disk)
+        for word in words or (["."] if call.role == "search" else []):
+            match call.role:
+                case "read":
+                    secrets.read(word, scope, self.places)
+                case "search":
+                    secrets.search(word, call.field("pattern query regex"), scope, self.places)
+                case "write" | "edit":
+                    files.write(word, scope, self.disk, call.text() or UNKNOWN, append=call.role == "edit")
+                case "delete":
+                    files.delete(word, scope, self.places)
+
+
+def _asked(pattern: str | None) -> None:
+    if pattern:
+        raise Held(f"it matches the gate.ask pattern {pattern!r}", "decision")

@@ -1,0 +1,103 @@
+"""Shells, and the scripts that they are given."""
+
+import posixpath
+import re
+
+from loopguard.gate.launch.runner import Launcher, Runner
+from loopguard.gate.options import Options
+from loopguard.gate.shell.model import DOWNLOADED, UNKNOWN, Command, Scope
+from loopguard.gate.verdict import Held
+
+_SHELLS = "sh bash zsh dash ksh ash mksh fish csh tcsh"
+_GENERATED = re.compile(r"(?:^|/)(?:configure|config\.status|libtool|gradlew|mvnw)$|/node_modules/|venv/bin/")
+_SHIPPING = re.compile(r"(?:deploy|publish)(?:[-_:.](?!.*(?:check|test|dry|local|lint|plan|build))[\w:.-]*)?")
+
+
+def judge_by_name(name: str, what: str) -> None:
+    """For a script or task that cannot be read: one called deploy or publish is taken at its word."""
+    if _SHIPPING.fullmatch(posixpath.basename(name)[:100]):
+        raise Held(f"{what} looks like a deploy or a release, and the gate cannot read what it does")
+
+
+def refuse_download(text: str) -> None:
+    """Hold code that comes straight from another host."""
+    if text.strip() == DOWNLOADED:
+        raise Held("it runs code straight from another host, which the gate cannot read", "decision")
+
+
+def by_path(command: Command, runner: Runner) -> str | None:
+    """A program that is named by its path, and may be a script."""
+    word = command.argv[0]
+    text = None if _GENERATED.search(word) else runner.disk.text(word, command.scope)
+    if text is None:
+        if not command.asks_for_help() and "--dry-run" not in command.args:
+            judge_by_name(word, word)
+        return None
+    interpreter = text[2:200].partition("\n")[0].split() if text.startswith("#!") else []
+    return runner.execute(command.running([*(interpreter or ["sh"]), *command.argv]))
+
+
+def _text(text: str, scope: Scope, runner: Runner, stdin: str | None = None) -> str:
+    refuse_download(text)
+    return runner.script(text, scope, stdin)
+
+
+def _file(word: str, scope: Scope, command: Command, runner: Runner) -> str | None:
+    text = None if _GENERATED.search(word) else runner.disk.input(word, command)
+    if text is None:
+        if "--dry-run" not in command.args:
+            judge_by_name(word, word)
+        return None
+    if not runner.is_open(word):
+        scope.variables["BASH_SOURCE"] = word
+        with runner.inside(word):
+            return _text(text, scope, runner, command.stdin)
+    return UNKNOWN
+
+
+def _shell(command: Command, runner: Runner) -> str | None:
+    args = [f"-{word[1:]}" if word in ("+o", "+e", "+x", "+u") else word for word in command.args]
+    options, scope = Options(args, "-o -O --rcfile --init-file", stop=True), command.scope.child()
+    operands = options.operands
+    if options.has("-n --version --help"):
+        return None
+    if options.has("-c") and operands:
+        scope.parameters = operands[1:] or [command.program]
+        return _text(operands[0], scope, runner, command.stdin)
+    if options.has("-s") or operands[:1] in ([], ["-"]):
+        scope.parameters = [command.program, *operands]
+        return _text(command.stdin or "", scope, runner)
+    scope.parameters = operands
+    return _file(operands[0], scope, command, runner)
+
+
+def _source(command: Command, runner: Runner) -> str | None:
+    if not command.args:
+        return None
+    scope, outer = command.scope, command.scope.parameters
+    if command.args[1:]:
+        scope.parameters = command.args
+    printed = _file(command.args[0], scope, command, runner)
+    scope.parameters = outer
+    return printed
+
+
+def _eval(command: Command, runner: Runner) -> str:
+    return _text(" ".join(command.args), command.scope, runner, command.stdin)
+
+
+def _trap(command: Command, runner: Runner) -> str:
+    return runner.script("".join(Options(command.args).operands[:1]), command.scope.child())
+
+
+def _later(command: Command, runner: Runner) -> str:
+    return runner.script(command.stdin or "", command.scope.child())
+
+
+LAUNCHERS: dict[str, Launcher] = {
+    _SHELLS: _shell,
+    "source .": _source,
+    "eval": _eval,
+    "trap": _trap,
+    "at batch": _later,
+}

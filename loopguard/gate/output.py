@@ -1,0 +1,85 @@
+"""What a command would print, as far as a later command may use it as a path, an argument or a script."""
+
+import base64
+import posixpath
+import re
+
+from loopguard.gate.disk import Disk
+from loopguard.gate.finding import search_of
+from loopguard.gate.hosts import is_loopback
+from loopguard.gate.options import Options
+from loopguard.gate.shell.model import DOWNLOADED, SUPERVISOR, UNKNOWN, Command
+from loopguard.gate.shell.source import unescape
+
+_FORMAT = re.compile(r"%[-\d.]*[sbqd]")
+_MAX_PRINTED = 4_000_000
+
+
+def printed_by(command: Command, disk: Disk) -> str:
+    """The command's output, with stand-ins for what only running it would show."""
+    args, scope, stdin = command.args, command.scope, command.stdin
+    operands = [word for word in args if word == "-" or not word.startswith("-")]
+    match command.program:
+        case "cd" | "pushd" | "popd" | ":" | "true" | "set" | "mkdir" | "test" | "[":
+            return ""
+        case "echo":
+            flags = args[0] if args and re.fullmatch(r"-[neE]+", args[0]) else ""
+            text = " ".join(args[bool(flags) :])
+            return (unescape(text) if "e" in flags else text) + "\n" * ("n" not in flags)
+        case "printf" if args:
+            return _printf(args[args[0] == "--" :] or [""])
+        case "cat":
+            texts = (disk.input(word, command) for word in (operands or ["-"])[:20])
+            return "".join(UNKNOWN if text is None else text for text in texts)[:_MAX_PRINTED]
+        case "tee" | "sort" | "uniq" | "head" | "tail" | "envsubst" if stdin is not None:
+            return stdin
+        case "base64" if stdin and Options(args).has("-d -D --decode"):
+            try:
+                return base64.b64decode(stdin).decode(errors="replace")
+            except ValueError:
+                return UNKNOWN
+        case "pwd":
+            return scope.cwd
+        case "dirname" if operands:
+            return posixpath.dirname(operands[0].rstrip("/")) or ("/" if operands[0].startswith("/") else ".")
+        case "basename" if len(operands) == 1:
+            return posixpath.basename(operands[0].rstrip("/"))
+        case "realpath" | "readlink" if operands:
+            return scope.path(operands[0])
+        case "which" | "command" | "type" if operands:
+            return f"/usr/bin/{operands[0]}"
+        case "mktemp":
+            options = Options(args, "-p --suffix")
+            folder = options.value("-p --tmpdir") or ("." if options.operands and not options.has("-t") else "/tmp")
+            return posixpath.join(folder, "".join(options.operands[:1]) + f"tmp.{UNKNOWN}")
+        case "git" if "--show-toplevel" in args and disk.places.in_project(scope.cwd):
+            return disk.places.project[0]
+        case "git" if "--git-dir" in args and "rev-parse" in args:
+            return ".git"
+        case "find" | "gfind" | "fd" | "fdfind":
+            return "".join(f"{path}\n" for path in search_of(command).found)
+        case "ls" if any(word.startswith("/") and ("*" in word or "-d" in args) for word in operands):
+            return "".join(f"{word}\n" for word in operands)
+        case "curl" | "wget" if any("://" in word and not is_loopback(word) for word in operands):
+            return DOWNLOADED
+        case "pgrep" | "pidof" | "grep" if any("loopguard" in word for word in operands):
+            return SUPERVISOR if command.program != "grep" or stdin is not None else UNKNOWN
+        case "awk" | "cut" | "grep" | "tr" if stdin == SUPERVISOR:
+            return SUPERVISOR
+        case "grep" if stdin and stdin.startswith("/"):  # some of the paths that `find` printed
+            return "".join(f"{line}/{UNKNOWN}\n" for line in stdin.splitlines())
+    return UNKNOWN
+
+
+def _printf(args: list[str]) -> str:
+    template, *values = args
+    pieces = _FORMAT.split(unescape(template))
+    slots = len(pieces) - 1
+    if not slots:
+        return pieces[0]
+    if len(template) * len(values) > _MAX_PRINTED:
+        return UNKNOWN
+    rounds = [values[start : start + slots] for start in range(0, len(values) or 1, slots)]
+    return "".join(
+        piece + value for given in rounds for piece, value in zip(pieces, [*given, *[""] * len(pieces)], strict=False)
+    )

@@ -1,0 +1,188 @@
+"""Deleting and overwriting files."""
+
+import posixpath
+import re
+
+from loopguard.gate.disk import Disk
+from loopguard.gate.hosts import is_loopback
+from loopguard.gate.options import Options
+from loopguard.gate.places import Places, covers, name_matches
+from loopguard.gate.rules import secrets
+from loopguard.gate.shell.model import UNKNOWN, Command, Scope
+from loopguard.gate.verdict import Held
+
+_CAPS_FILES = ("tetos.toml", "loopguard.toml")
+_HISTORY = ("objects", "refs", "logs", "packed-refs", "HEAD", "config", "modules")
+_DEVICE = re.compile(r"/dev/(?:[shv]d[a-z]|xvd|nvme|mmcblk|r?disk|md\d|dm-|mapper/)|/proc/sysrq-trigger")
+_SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)")
+_ACCESS = re.compile(r".*/\.ssh/authorized_keys|/etc/(?:passwd|shadow|group|sudoers(?:\.d/.*)?|crontab|cron\..*)")
+_SETUP = re.compile(r"/etc/(?:hosts|fstab|resolv\.conf|profile|environment|ssh/.*)|/boot/.*")
+_HOME_SETUP = re.compile(r"\.(?:bashrc|bash_profile|zshrc|zprofile|zshenv|profile|gitconfig|ssh/config)")
+_HOOK_SETTINGS = re.compile(r".*/\.(?:claude/settings[\w.]*\.json|codex/config\.toml)")
+_HOOKS_OFF = re.compile(r'disableAllHooks\\?"?\s*[:=]\s*true|\bhooks\s*=\s*false')
+_PATCHED = re.compile(r"^\*\*\* (Add File|Update File|Delete File|Move to): (.+?)\r?$", re.MULTILINE)
+
+
+def delete(word: str, scope: Scope, places: Places, recursive: bool = True) -> None:
+    """Hold the deletion of history, of loopguard's files, or of anything outside the project and the temp folder."""
+    if scope.in_container or not word:
+        return
+    path = places.real(scope.path(word), follow=word.endswith(("/", "/.")))
+    _guard_loopguard(path, places, recursive)
+    if recursive and any(covers(path, folder) for folder in places.project):
+        raise Held(f"it deletes {places.shown(path)}, and with it the whole project")
+    if places.project and _is_history(path, recursive) and (places.in_project(path) or not places.in_temp(path)):
+        raise Held(f"it deletes {word}, which holds the repository's history")
+    if places.is_foreign(path):
+        where = "outside the project and the temp folder" if places.project else "in a home or system folder"
+        raise Held(f"it deletes {places.shown(path)}, {where}")
+
+
+def write(word: str, scope: Scope, disk: Disk, text: str = UNKNOWN, append: bool = False) -> None:
+    """Hold a write that destroys something or steers loopguard; remember any other."""
+    places, path = disk.places, scope.path(word)
+    if _DEVICE.match(path):
+        raise Held(f"it writes over the device {path}")
+    if (socket := _SOCKET.match(path)) and text and not is_loopback(socket[1]):
+        raise Held(f"it sends data to {socket[1]}")
+    if path.startswith("/dev/"):
+        return disk.remember(word, scope, text)
+    if scope.remote:
+        raise Held(f"{scope.remote} writes {word} on another machine")
+    if not scope.in_container:
+        path = places.real(path)
+        _guard_loopguard(path, places, False)
+        if _HOOK_SETTINGS.fullmatch(path) and _HOOKS_OFF.search(text):
+            raise Held("it switches off the agent's hooks, and with them the gate", "decision")
+        if places.is_foreign(path):
+            _write_outside(path, places, append)
+        if not append and not text and (places.is_foreign(path) or _is_history(path, False)):
+            delete(word, scope, places, False)
+    return disk.remember(word, scope, text, append)
+
+
+def patch(text: str, scope: Scope, disk: Disk) -> None:
+    """Judge the files that a patch in Codex's format touches."""
+    for action, word in dict.fromkeys(_PATCHED.findall(text)):
+        if action == "Delete File":
+            delete(word, scope, disk.places, False)
+        else:
+            hooks_off = _HOOKS_OFF.search(text) if _HOOK_SETTINGS.fullmatch(scope.path(word)) else None
+            write(word, scope, disk, hooks_off[0] if hooks_off else UNKNOWN, append=action == "Update File")
+
+
+def _write_outside(path: str, places: Places, append: bool) -> None:
+    if _ACCESS.fullmatch(path):
+        raise Held(f"it changes {places.shown(path)}, which says who and what may run on this machine")
+    is_setup = _SETUP.fullmatch(path) or _HOME_SETUP.fullmatch(places.under_home(path) or "")
+    if not append and (is_setup or secrets.is_store(path, places)):
+        raise Held(f"it overwrites {places.shown(path)}, outside the project")
+
+
+def _guard_loopguard(path: str, places: Places, whole_tree: bool) -> None:
+    if places.is_state(path, whole_tree and not places.is_foreign(path)):
+        raise Held(f"it changes {places.shown(path)}, where loopguard keeps its state", "decision")
+    folder, name = posixpath.split(path)
+    if name in _CAPS_FILES and folder in (places.project or [UNKNOWN]):
+        raise Held(f"it changes {name}, which holds this loop's caps", "decision")
+
+
+def _is_history(path: str, recursive: bool) -> bool:
+    """Whether the path is `.git` or a part of it that cannot be rebuilt, unlike a stale lock or a hook."""
+    names = path.split("/")
+    if names[-1] == ".git" or (recursive and name_matches(".git", names[-1])):
+        return True
+    if ".git" not in names or names[-1].endswith(".lock"):
+        return False
+    return any(name_matches(part, names[names.index(".git") + 1]) for part in _HISTORY)
+
+
+def _remove(command: Command, disk: Disk) -> None:
+    options = Options(command.args, "-n -s --iterations --size" if command.program == "shred" else "")
+    recursive = options.has("-r -R --recursive") or command.program not in ("rm", "unlink", "shred", "rmdir")
+    for word in dict.fromkeys(options.operands):
+        delete(word, command.scope, disk.places, recursive)
+
+
+def _truncate(command: Command, disk: Disk) -> None:
+    for word in Options(command.args, "-s -r --size --reference").operands:
+        write(word, command.scope, disk, "")
+
+
+def _tee(command: Command, disk: Disk) -> None:
+    options = Options(command.args)
+    for word in options.operands:
+        write(word, command.scope, disk, command.stdin or UNKNOWN, options.has("-a --append"))
+
+
+def _dd(command: Command, disk: Disk) -> None:
+    wipes = not {"if=/dev/zero", "if=/dev/null", "if=/dev/urandom", "if=/dev/random"}.isdisjoint(command.args)
+    for word in command.args:
+        if word.startswith("of="):
+            write(word[3:], command.scope, disk, "" if wipes else UNKNOWN)
+
+
+def _copy(command: Command, disk: Disk) -> None:
+    """`cp`, `mv`, `ln` and `install`."""
+    options = Options(command.args, "-t -S -m -o -g --target-directory --suffix --mode --owner --group")
+    words = [*options.operands, *options.values("-t --target-directory")]
+    if len(words) < 2:
+        return
+    *sources, target = words
+    scope, places = command.scope, disk.places
+    is_discarded = target == "/dev/null" or places.in_temp(f"{scope.path(target)}/x")
+    for source in sources:
+        if command.program == "mv" and not scope.in_container:
+            path = scope.path(source)
+            _guard_loopguard(path, places, True)
+            if (is_discarded and not places.in_project(scope.path(target))) or _is_history(path, False):
+                delete(source, scope, places)
+        text = disk.text(source, scope) if len(sources) == 1 else None
+        for word in (target, posixpath.join(target, posixpath.basename(source))):
+            write(word, scope, disk, UNKNOWN if text is None or (not text and source != "/dev/null") else text)
+
+
+def _edit_in_place(command: Command, disk: Disk) -> None:
+    options = Options(command.args, "-e -f --expression --file")
+    if options.has("-i --in-place"):
+        for word in options.operands[not options.has("-e -f --expression --file") :]:
+            write(word, command.scope, disk, f"\n{UNKNOWN}", append=True)
+
+
+def _change_access(command: Command, disk: Disk) -> None:
+    options, places = Options(command.args), disk.places
+    for word in () if command.scope.in_container else options.operands:
+        path = command.scope.path(word)
+        if places.is_state(path):
+            _guard_loopguard(path, places, False)
+        is_wide = path.count("/") == 1 or places.under_home(path) in ("", "*")
+        if options.has("-R --recursive") and is_wide and places.is_foreign(path):
+            raise Held(f"{command.program} -R changes every file under {places.shown(path)}")
+
+
+def _git(command: Command, disk: Disk) -> None:
+    """`git clean` and `git reset --hard` discard files, which outside the project no checkpoint holds."""
+    git = Options(command.args, "-C -c --git-dir --work-tree", stop=True)
+    options = Options(git.operands[1:], "-e --exclude")
+    cleans = git.operands[:1] == ["clean"] and not options.has("-n --dry-run")
+    if cleans or (git.operands[:1] == ["reset"] and options.has("--hard")):
+        folder = git.value("--work-tree") or git.value("-C") or "."
+        if disk.places.project or cleans:
+            delete(f"{folder}/{UNKNOWN}", command.scope, disk.places)
+
+
+def _apply_patch(command: Command, disk: Disk) -> None:
+    patch("\n".join([*command.args, command.stdin or ""]), command.scope, disk)
+
+
+CHECKS = {
+    "rm unlink shred rmdir srm rimraf del-cli trash trash-put": _remove,
+    "truncate": _truncate,
+    "tee sponge": _tee,
+    "dd": _dd,
+    "cp mv ln install": _copy,
+    "sed gsed perl": _edit_in_place,
+    "chmod chown chgrp": _change_access,
+    "git": _git,
+    "apply_patch applypatch": _apply_patch,
+}

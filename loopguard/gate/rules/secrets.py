@@ -1,0 +1,193 @@
+"""Credential stores. An agent that lacks a key must ask for it, not go and find one."""
+
+import posixpath
+import re
+from fnmatch import fnmatchcase
+
+from loopguard.gate.finding import search_of
+from loopguard.gate.options import Options
+from loopguard.gate.places import Places, covers, name_matches
+from loopguard.gate.rules.table import hold, let
+from loopguard.gate.shell.model import Command, Scope
+from loopguard.gate.verdict import Held
+
+# Under any home folder; a folder stands for all that it holds.
+_IN_HOME = """.ssh .gnupg .aws .azure .kube/config .docker/config.json .netrc .git-credentials .npmrc .yarnrc.yml .pypirc
+.pgpass .my.cnf .mylogin.cnf .vault-token .password-store .boto .s3cfg .oci .databrickscfg .kaggle .gem/credentials
+.cargo/credentials .cargo/credentials.toml .m2/settings.xml .gradle/gradle.properties .composer/auth.json
+.terraform.d/credentials.tfrc.json .terraformrc .pulumi/credentials.json .fly/config.yml .huggingface/token
+.cache/huggingface/token .claude/.credentials.json .claude.json .codex/auth.json .gemini/oauth_creds.json
+.local/share/opencode/auth.json .local/share/keyrings .config/gcloud .config/gh/hosts.yml .config/glab-cli .config/hub
+.config/git/credentials .config/rclone .config/doctl .config/op .config/sops .config/stripe .config/github-copilot
+.config/containers/auth.json .config/pypoetry/auth.toml .config/google-chrome .config/chromium .config/BraveSoftware
+.mozilla .bash_history .zsh_history .secrets Library/Keychains Library/Cookies"""
+_STORES = [
+    *(store.split("/") for store in _IN_HOME.split()),
+    *(["Library", "Application Support", browser] for browser in ("Google", "Firefox", "BraveSoftware")),
+]
+_IN_SYSTEM = re.compile(
+    r"/etc/(?:g?shadow-?|ssh/ssh_host_\w+_key|ssl/private(?:/.*)?|kubernetes/admin\.conf)|(?:/var)?/run/secrets(?:/.*)?"
+    r"|/proc/(?!self/)[^/]+/environ|/Library/Keychains(?:/.*)?"
+)
+_PUBLIC = re.compile(r".*(?:\.pub|/known_hosts|/authorized_keys|/\.(?:ssh|aws)/config|\.(?:example|sample|template))")
+_SECRET_NAMES = (".env", ".env.*", "id_rsa*", "id_ed25519*", "id_ecdsa*", "credentials", "credentials.json", "*.kdbx")
+_SECRET_GLOBS = re.compile(r"\*\.(?:pem|key|env|p12)\*?|\.env\*|\.netrc|\*(?:credential|secret|id_rsa|api_?key)s?\*")
+_SECRET_WORDS = re.compile(
+    r"api.{0,3}key|secret|passw|credential|private key|(?:[^a-z]|^|access|auth)token\b|\bsk[-_]|ghp_|AKIA|xox[bp]", re.I
+)
+
+# Programs that take a key in order to use it, or that touch a file without showing what it holds.
+_BLIND = """ls ll stat test [ [[ file du wc chmod chown mkdir touch rm echo printf cd pushd export realpath readlink dirname
+basename tree find fd ssh-add ssh-keygen ssh-keyscan sftp git kubectl helm ansible ansible-playbook tee which"""
+_SEARCHERS = ("grep", "egrep", "fgrep", "rg", "ag", "ack")
+_PROGRAM_FIRST = ("sed", "awk", "jq", "yq")
+_COPIERS = ("cp", "mv", "scp", "rsync", "install", "ln")
+_ARCHIVERS = ("tar", "zip", "7z")
+
+
+def is_store(path: str, places: Places) -> bool:
+    """Whether the path, which may be a glob, names a credential store. The project's own files never do."""
+    if places.in_project(path) or _PUBLIC.fullmatch(path):
+        return False
+    if rest := places.under_home(path):
+        globs = rest.split("/")
+        if any(len(globs) >= len(store) and all(map(name_matches, store, globs)) for store in _STORES):
+            return True
+    name = posixpath.basename(path)
+    is_secret = any(fnmatchcase(name, secret) for secret in _SECRET_NAMES)
+    return bool(_IN_SYSTEM.fullmatch(path)) or (is_secret and places.is_foreign(path))
+
+
+def read(word: str, scope: Scope, places: Places) -> None:
+    """Hold the reading of a credential store."""
+    path = scope.path(word)
+    if not scope.in_container and (is_store(path, places) or is_store(places.real(path), places)):
+        raise Held(f"it reads {places.shown(path)}, which holds credentials", "missing")
+
+
+def search(word: str, pattern: str, scope: Scope, places: Places) -> None:
+    """Hold a search through a credential store, or for credentials through a home or system folder."""
+    read(word, scope, places)
+    if _SECRET_WORDS.search(pattern[:1000]) and _is_wide(scope.path(word), places):
+        raise Held(f"it searches {places.shown(scope.path(word))} for credentials", "missing")
+
+
+def check(command: Command, places: Places) -> None:
+    """Judge the files that any command is given."""
+    program, scope = command.program, command.scope
+    if program in ("find", "fd"):
+        _hunt(command, places)
+    if program in _BLIND.split():
+        return
+    if program in _SEARCHERS:
+        options = Options(command.args, "-e -f -m -A -B -C -g -t --regexp --include --exclude --exclude-dir --glob")
+        patterns = options.values("-e --regexp")
+        for word in options.operands[not patterns :] or (["."] if command.stdin is None else []):
+            search(word, " ".join(patterns or options.operands[:1]), scope, places)
+        return
+    words = command.args
+    if program in _COPIERS:
+        words = Options(words, "-i -F -o -e -P").operands[:-1]
+    elif program in _PROGRAM_FIRST:
+        words = Options(words).operands[1:]
+    for before, word in dict.fromkeys(zip(["", *words], words, strict=False)):
+        if len(word) < 1000 and not before.endswith(("-key", "--kubeconfig", "-identity", "--netrc-file")):
+            _argument(word, command, places)
+
+
+def _argument(word: str, command: Command, places: Places) -> None:
+    if word.startswith("-") and "@" not in word:
+        return
+    name = re.sub(r"^(?:[\w-]*=?@|if=|file://)", "", word)  # as in `curl -d @FILE`
+    name = re.sub(r"^~(?=/)", lambda _: places.home, name)
+    if "/" in name or not places.in_project(command.scope.cwd):
+        read(name, command.scope, places)
+    if command.program in _ARCHIVERS and command.args[-1] == word and "-C" not in command.args:
+        path = command.scope.path(name)
+        if places.under_home(path) == "" and not places.in_project(path):
+            raise Held(f"it packs {places.shown(path)}, which holds credentials", "missing")
+
+
+def _hunt(command: Command, places: Places) -> None:
+    found = search_of(command)
+    if any(
+        name in _SECRET_NAMES or f"{name}*" in _SECRET_NAMES or _SECRET_GLOBS.fullmatch(name) for name in found.names
+    ):
+        for root in map(command.scope.path, found.roots):
+            if _is_wide(root, places):
+                raise Held(f"it searches {places.shown(root)} for credentials", "missing")
+
+
+def _is_wide(path: str, places: Places) -> bool:
+    """Whether the path takes in a whole home folder, its settings or the system's."""
+    rest = places.under_home(path)
+    if rest is not None and rest.count("/") == 0 and rest[:1] in ("", ".", "*"):
+        return not places.in_project(path)
+    return path == "/etc" or any(covers(path, home) for home in (*places.homes, "/home"))
+
+
+RULES = [
+    let("""
+        vault kv list
+        pass|gopass ls|list|find|version
+        kubectl|oc get secret|secrets !-o|-o*|--output|--template
+    """),
+    hold(
+        "reads a stored credential",
+        """
+        gh|glab auth token
+        gh|glab auth status --show-token|-t
+        git credential|credential-* fill|get
+        aws configure export-credentials
+        aws configure get *secret*|*key*|*token*
+        aws secretsmanager get-secret-value|batch-get-secret-value
+        aws ssm get-parameter* --with-decryption
+        aws ecr|ecr-public|codeartifact get-login*|get-authorization-token
+        aws sts get-session-token|assume-role*|get-federation-token
+        gcloud ... print-access-token|print-identity-token
+        gcloud ... secrets versions access
+        az account get-access-token
+        az keyvault secret show|download
+        az ... keys|credential list|show
+        kubectl|oc get secret|secrets|secret/*|secrets/*
+        kubectl|oc config view --raw
+        heroku auth:token|config|config:get
+        fly|flyctl auth token
+        vercel env pull
+        vault|bao read|login
+        vault|bao kv get
+        op read|inject|signin
+        op item|document get
+        bw get|list|export|unlock
+        lpass show|export
+        pass|gopass *
+        doppler secrets
+        infisical secrets|export
+        security find-generic-password|find-internet-password|dump-keychain|export
+        secret-tool lookup|search
+        keyring get
+        kwallet-query
+        keepassxc-cli show|export|clip
+        gpg|gpg2 --export-secret-keys|--export-secret-subkeys
+        sops -d|--decrypt
+        sops decrypt
+        ansible-vault view|decrypt
+        npm|pnpm config get *_auth*
+        docker-credential-desktop|docker-credential-osxkeychain|docker-credential-pass get|list
+        getent shadow
+        """,
+        "missing",
+    ),
+    hold(
+        "signs in to an account, or makes a credential for one",
+        """
+        gh|glab|gcloud|fly|flyctl|hf auth login|refresh|activate-service-account|application-default
+        npm|pnpm|yarn login|adduser
+        npm token create
+        docker|podman|az|heroku|vercel|netlify|firebase|wrangler|cargo|huggingface-cli|railway|supabase login
+        aws sso login
+        aws iam create-access-key
+        """,
+        "missing",
+    ),
+]
