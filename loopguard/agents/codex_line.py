@@ -1,0 +1,154 @@
+"""Codex's command line and settings: what the user asked for, and loopguard's hooks added beside theirs."""
+
+import hashlib
+import json
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from loopguard.agents.rows import table, tables
+from loopguard.core.events import Json
+
+_LONG_NAMES = {"-c": "--config", "-C": "--cd", "-p": "--profile", "-h": "--help", "-V": "--version"}
+_TAKE_A_VALUE = {
+    *("-c", "--config", "--enable", "--disable", "-C", "--cd", "-p", "--profile", "-m", "--model", "-i", "--image"),
+    *("-s", "--sandbox", "-a", "--ask-for-approval", "-o", "--output-last-message", "--output-schema", "--add-dir"),
+    *("--color", "--local-provider", "--remote", "--remote-auth-token-env", "--env", "--thread-source"),
+    *("--cyber-access-program", "--base", "--commit", "--title"),
+}
+_HOOK_FEATURES = ("codex_hooks", "hooks")  # the older name, and the one that wins
+
+
+def codex_home(env: Mapping[str, str], cwd: str = "") -> Path:
+    """The folder of Codex's settings and sessions."""
+    return Path(cwd, env.get("CODEX_HOME") or Path(env.get("HOME") or os.path.expanduser("~"), ".codex"))
+
+
+class CommandLine:
+    """The arguments of `codex`, sorted into options and plain words."""
+
+    def __init__(self, args: list[str]) -> None:
+        self._end = args.index("--") if "--" in args else len(args)
+        self._args = list(args)
+        self._options: list[tuple[str, str, range]] = []  # name, value, place
+        self.words: list[str] = []  # subcommands first
+        index = 0
+        while index < self._end:
+            word, start = args[index], index
+            index += 1
+            if word == "-" or not word.startswith("-"):
+                self.words.append(word)
+                continue
+            name, _, value = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:].lstrip("="))
+            if word in _TAKE_A_VALUE and index < self._end:
+                value = args[index]
+                index += 1
+            self._options.append((_LONG_NAMES.get(name, name), value, range(start, index)))
+
+    def values(self, option: str) -> list[str]:
+        """The value of each use of a long option; an empty one for a switch."""
+        return [value for name, value, _ in self._options if name == option]
+
+    def has(self, *options: str) -> bool:
+        """Whether any of these long options is given."""
+        return any(name in options for name, _, _ in self._options)
+
+    @property
+    def overrides(self) -> Json:
+        """The settings that `-c` gives."""
+        settings: Json = {}
+        for assignment in self.values("--config"):
+            path, _, source = assignment.partition("=")
+            *parents, key = path.strip().split(".")
+            holder = settings
+            for parent in parents:
+                holder[parent] = table(holder, parent)
+                holder = holder[parent]
+            holder[key] = _toml(f"value={source}").get("value", source.strip())
+        return settings
+
+    def folder(self, cwd: str) -> str:
+        """Where the agent will work."""
+        return os.path.realpath(os.path.join(cwd, *self.values("--cd")[-1:]))
+
+    def extended(self, settings: Json) -> list[str]:
+        """The arguments with `settings` in force, and without a flag that turns hooks off."""
+        dropped = {
+            index
+            for name, value, place in self._options
+            if name == "--disable" and value in _HOOK_FEATURES
+            for index in place
+        }
+        kept = [word for index, word in enumerate(self._args[: self._end]) if index not in dropped]
+        # The user's come again: in older versions a -c after a subcommand discards those before it.
+        assignments = [*self.values("--config"), *(f"{key}={_inline(value)}" for key, value in settings.items())]
+        return [*kept, *(f"--config={assignment}" for assignment in assignments), *self._args[self._end :]]
+
+
+def settings_layers(line: CommandLine, env: Mapping[str, str], cwd: str) -> list[Json]:
+    """The user's settings, from the weakest to the strongest."""
+    home, folder = codex_home(env, cwd), Path(line.folder(cwd))
+    files = [] if line.has("--ignore-user-config") else [home / "config.toml"]
+    files += [home / f"{profile}.config.toml" for profile in line.values("--profile")]
+    upward = [folder, *folder.parents]
+    depth = next((index for index, parent in enumerate(upward) if os.path.exists(parent / ".git")), 0)
+    files += [parent / ".codex/config.toml" for parent in upward[depth::-1] if parent / ".codex" != home]
+    switches = [dict.fromkeys(line.values("--enable"), True), dict.fromkeys(line.values("--disable"), False)]
+    return [*map(_read, files), line.overrides, *({"features": features} for features in switches)]
+
+
+def hooks_are_off(layers: list[Json]) -> bool:
+    """Whether the user has switched hooks off."""
+    choices = [table(layer, "features").get(name) for layer in layers for name in _HOOK_FEATURES]
+    return next((choice for choice in reversed(choices) if choice is not None), True) is False
+
+
+def hook_settings(line: CommandLine, layers: list[Json], handlers: Mapping[str, list[Json]]) -> Json:
+    """The settings that run and trust `handlers`, by event, and leave each of the user's hooks on or off as it was."""
+    if hooks_are_off(layers):
+        hooks: Json = {}
+        state: Json = {key: {"enabled": False} for layer in layers for key in table(layer, "hooks", "state")}
+    else:
+        hooks = table(line.overrides, "hooks")
+        state = table(hooks, "state")
+    for event, commands in handlers.items():
+        groups = hooks[event] = tables(hooks.get(event))
+        name = re.sub(r"(?<=.)(?=[A-Z])", "_", event).lower()
+        for handler in commands:
+            trust = {"enabled": True, "trusted_hash": _trust_hash(name, handler)}
+            state[f"/<session-flags>/config.toml:{name}:{len(groups)}:0"] = trust
+            groups.append({"hooks": [handler]})
+    return {"features.hooks": True, "hooks": hooks | {"state": state}}
+
+
+def _trust_hash(event: str, handler: Json) -> str:
+    """What Codex stores when a person trusts a hook. Without it the hook is skipped, silently."""
+    identity = {"event_name": event, "hooks": [handler | {"async": False}]}
+    canonical = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return "sha256:" + hashlib.sha256(os.fsencode(canonical)).hexdigest()
+
+
+def _inline(value: Any) -> str:
+    """`value` as TOML on one line."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_inline(key)}={_inline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_inline, value)) + "]"
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _toml(source: str) -> Json:
+    try:
+        return tomllib.loads(source)
+    except tomllib.TOMLDecodeError:  # Codex will say what is wrong with it
+        return {}
+
+
+def _read(path: Path) -> Json:
+    try:
+        return _toml(path.read_text("utf-8-sig", "replace"))
+    except OSError:
+        return {}
