@@ -49,8 +49,8 @@ class Launch:
         if self.pid and not self._exited:
             try:
                 os.kill(self.pid, 0)
-            except OSError:
-                self._exited = True
+            except OSError as error:
+                self._exited = isinstance(error, ProcessLookupError)
         return not self._exited
 
 
@@ -99,6 +99,10 @@ class Adapter:
 
     def on_output(self, row: Json) -> None:
         """Read a JSON object from the command's stdout. It may be another program's."""
+
+    def counted_before(self, launch: Launch, kind: str, payload: Json) -> Callable[[], bool] | None:
+        """For a hook that a request follows at once: a test of whether the one before has been counted."""
+        return None
 
     def on_hook(self, launch: Launch, kind: str, payload: Json) -> str:
         """Take in a hook other than the pre-tool one, and return what it should print."""

@@ -1,7 +1,9 @@
 """What the adapters of one cycle share: the followed files, the launches, and the events on their way out."""
 
+import json
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +13,7 @@ from loopguard.agents.adapter import Briefing, Launch, Reader
 from loopguard.agents.calls import ToolCall
 from loopguard.agents.generic import EventsReader
 from loopguard.agents.ledger import Ledger, total
-from loopguard.agents.recovery import EVENTS, note_source, rest_of
+from loopguard.agents.recovery import EVENTS, LAUNCHES, note_source, rest_of
 from loopguard.agents.switchboard import Switchboard
 from loopguard.agents.tail import Tail
 from loopguard.core.events import Action, AgentEvent, Blind, Json, Notice, Refused, Undercounted, Usage
@@ -39,6 +41,8 @@ class Cycle:
         self.ledger = run.ledger
         self.started = time.time()
         self.final_message: str | None = None  # set by the adapters
+        self.recognised: str | None = None  # the agent that the command itself is
+        self.gate_is_down = False
         self.printed = False  # the command wrote to stdout
         self.stirred = False  # there was a request, a call or output since the last poll
         self.launches: dict[str, Launch] = {}
@@ -46,6 +50,7 @@ class Cycle:
         self.events_file = Tail(str(run.exchange / EVENTS))
         self.followed: dict[Tail, Reader] = {self.events_file: EventsReader(run.ledger)}
         self._briefing = briefing
+        self._receives = False
         self._events: list[AgentEvent] = []
         self._said: set[tuple[type, AgentEvent]] = set()
 
@@ -60,6 +65,47 @@ class Cycle:
         """Feed `reader` the rows of a session file from `offset`, as they come. The file need not exist yet."""
         note_source(self.run.exchange, {"agent": agent, "path": path, "offset": offset, "since": reader.since})
         self.followed[Tail(path, offset)] = reader
+
+    def unfollow(self, reader: Reader) -> None:
+        """Read the rest of a file that nobody writes to any more, and let it go."""
+        for tail in [tail for tail, other in self.followed.items() if other is reader]:
+            self._read_to_end(tail, self.followed.pop(tail))
+
+    def keep(self, agent: str, path: Path, rows: list[Json], reader: Reader) -> None:
+        """Read rows that stand in no file, and write them to `path`, where a recount will find them."""
+        with suppress(OSError):  # a full disk must not stop the metering
+            if not path.exists():
+                note_source(self.run.exchange, {"agent": agent, "path": str(path)})
+            with open(path, "a") as file:
+                file.writelines(json.dumps(row) + "\n" for row in rows)
+        for row in rows:
+            for event in reader.read(row):
+                self._queue(event)
+
+    def folder(self, launch: Launch) -> Path:
+        """A folder for a launch's own files, which lasts until the next cycle begins."""
+        folder = self.run.exchange / LAUNCHES / launch.key
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def telemetry_endpoint(self, receive: Callable[[Json], None]) -> str | None:
+        """An OTLP URL whose log records go to `receive`. None where there is no loopback to listen on."""
+        from loopguard.agents.otlp import Collector
+
+        memory = self.run.memory
+        try:
+            collector: Collector = memory.get(Collector) or memory.setdefault(Collector, Collector(self.run.board))
+        except OSError:
+            return None
+        if not self._receives:  # those of earlier cycles are gone
+            collector.receivers.clear()
+            self._receives = True
+        return collector.endpoint(receive)
+
+    @property
+    def rules(self) -> str:
+        """The part of the briefing that a subagent must know too."""
+        return self._full_briefing.rules
 
     @cached_property
     def _full_briefing(self) -> Briefing:
@@ -87,17 +133,20 @@ class Cycle:
     def read_files_to_end(self) -> None:
         """Read all that is left, in flat memory."""
         for tail, reader in list(self.followed.items()):
-            flood = Usage()
-            for row in rest_of(tail):
-                for event in reader.read(row):
-                    if len(self._events) < MAX_BACKLOG or not isinstance(event, Usage | Action):
-                        self._queue(event)
-                    elif isinstance(event, Usage):
-                        flood = total(flood, event)
-            if flood != Usage():
-                self._queue(flood._replace(correction=True))
-            for event in reader.finish():
-                self._queue(event)
+            self._read_to_end(tail, reader)
+
+    def _read_to_end(self, tail: Tail, reader: Reader) -> None:
+        flood = Usage()
+        for row in rest_of(tail):
+            for event in reader.read(row):
+                if len(self._events) < MAX_BACKLOG or not isinstance(event, Usage | Action):
+                    self._queue(event)
+                elif isinstance(event, Usage):
+                    flood = total(flood, event)
+        if flood != Usage():
+            self._queue(flood._replace(correction=True))
+        for event in reader.finish():
+            self._queue(event)
 
     def take_events(self) -> list[AgentEvent]:
         """The events since the last call."""
@@ -109,5 +158,6 @@ class Cycle:
             if (type(event), event) in self._said:
                 return
             self._said.add((type(event), event))
+        self.gate_is_down |= isinstance(event, Blind) and event.what == "gate"
         self.stirred = True
         self._events.append(event)

@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Callable
+from typing import NamedTuple
 
 from loopguard.agents.adapter import Adapter, Launch
 from loopguard.agents.calls import ToolCall
@@ -13,6 +15,16 @@ from loopguard.agents.switchboard import Caller
 from loopguard.core.events import Blind, Json
 
 BLIND_LAUNCH_DELAY = 2.0  # seconds in which the supervisor can stop an agent that would start with no gate
+TIME_TO_STOP = 0.15  # seconds in which it can stop one whose next request would pass a cap
+LONGEST_COUNT = 2.0  # seconds that a hook waits for the request before it to be counted
+
+
+class _Delayed(NamedTuple):
+    """An answer that waits until `due`, or until the supervisor has had time to act on what `counted` waits for."""
+
+    due: float
+    answer: Callable[[], None]
+    counted: Callable[[], bool] | None = None
 
 
 class Dispatcher:
@@ -22,13 +34,18 @@ class Dispatcher:
         self.cycle = cycle
         self.adapters: dict[str, Adapter] = {}
         self._stdout = Rows()
-        self._delayed: list[tuple[float, Caller, str]] = []
+        self._delayed: list[_Delayed] = []
 
     def adapter(self, agent: str) -> Adapter:
         """The adapter of `agent`, which from now on reads the output."""
         if agent not in self.adapters:
             self.adapters[agent] = adapter_class(agent)(self.cycle)
         return self.adapters[agent]
+
+    @property
+    def is_delaying(self) -> bool:
+        """Whether a caller waits for an answer that only time will bring."""
+        return bool(self._delayed)
 
     def feed(self, data: bytes) -> None:
         """Take a piece of the command's stdout."""
@@ -41,9 +58,14 @@ class Dispatcher:
         board = self.cycle.run.board
         callers, board.waiting = board.waiting, []
         calls = [call for caller in callers if (call := self._take(caller, now))]
-        while self._delayed and self._delayed[0][0] <= now:
-            _, caller, answer = self._delayed.pop(0)
-            caller.answer(answer)
+        delayed, self._delayed = self._delayed, []
+        for item in delayed:
+            if item.due <= now:
+                item.answer()
+            else:
+                self._delayed.append(
+                    _Delayed(now + TIME_TO_STOP, item.answer) if item.counted and item.counted() else item
+                )
         return calls
 
     def _take(self, caller: Caller, now: float) -> ToolCall | None:
@@ -58,7 +80,7 @@ class Dispatcher:
                 caller.answer("This agent was not started in loopguard's current cycle.", refuse=True)
                 return None
             if caller.kind != "call":
-                caller.answer(self.adapters[caller.agent].on_hook(launch, caller.kind, payload))
+                self._hook(caller, launch, now)
                 return None
             counted = self.adapters[caller.agent].on_call(launch, payload)
         if not (tool := text(payload.get("tool_name"))):
@@ -69,21 +91,33 @@ class Dispatcher:
         self.cycle.calls[text(payload.get("tool_use_id"))] = call
         return call
 
+    def _hook(self, caller: Caller, launch: Launch, now: float) -> None:
+        adapter = self.adapters[caller.agent]
+
+        def answer() -> None:
+            caller.answer(adapter.on_hook(launch, caller.kind, caller.payload))
+
+        if counted := adapter.counted_before(launch, caller.kind, caller.payload):
+            self._delayed.append(_Delayed(now + LONGEST_COUNT, answer, counted))
+        else:
+            answer()
+
     def _launch(self, caller: Caller, now: float) -> None:
         launch = _read_launch(caller)
         kind = adapter_class(caller.agent)
-        unseen = []
+        delay = 0.0
         if kind.works(launch.args) and not self._prepared(launch):
-            unseen = kind.foresee(launch.args, launch.env, self.cycle.run.gate)
-            self.cycle.emit(*unseen)
+            self.cycle.emit(*kind.foresee(launch.args, launch.env, self.cycle.run.gate))
             self.cycle.launches[launch.key] = launch
             launch.env |= {"LOOPGUARD_LAUNCH": launch.key, "LOOPGUARD_HOOK": HOOK_CLIENT}
             self.adapter(caller.agent).prepare(launch)
+            self.cycle.ledger.warm()
+            if self.cycle.gate_is_down and self.cycle.run.gate:
+                delay = BLIND_LAUNCH_DELAY
+            elif len(self.cycle.launches) > 1:  # the last one's closing request did not foresee this one
+                delay = TIME_TO_STOP
         answer = json.dumps({"args": launch.args, "env": launch.env})
-        if any(isinstance(event, Blind) and event.what == "gate" for event in unseen):
-            self._delayed.append((now + BLIND_LAUNCH_DELAY, caller, answer))
-        else:
-            caller.answer(answer)
+        self._delayed.append(_Delayed(now + delay, lambda: caller.answer(answer)))
 
     def _prepared(self, launch: Launch) -> bool:
         """Whether this is a launch come round again, through a package runner or a user's script of the same name."""

@@ -1,5 +1,6 @@
 """Count each model request once, however often it is reported, and price it."""
 
+import threading
 from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -41,6 +42,11 @@ class Ledger:
         from loopguard.agents.prices import Prices
 
         return Prices(self.overrides)
+
+    def warm(self) -> None:
+        """Load the price table while an agent starts, so that its first request is not counted late."""
+        if "prices" not in vars(self):
+            threading.Thread(target=self.prices.warm).start()
 
     def clear(self) -> None:
         """Forget the requests, and keep the prices."""

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from loopguard.agents.adapter import Reader
@@ -14,11 +15,12 @@ from loopguard.core.events import AgentEvent, Json, Usage
 
 EVENTS = "events.jsonl"
 SOURCES = "sources.jsonl"
+LAUNCHES = "launches"
 
 
 def note_source(exchange: Path, source: Json) -> None:
     """Record a followed file (`agent`, `path`, `offset`, `since`), or `usage` that stands in no file."""
-    with open(exchange / SOURCES, "a") as file:
+    with suppress(OSError), open(exchange / SOURCES, "a") as file:  # a full disk must not stop the metering
         file.write(json.dumps(source) + "\n")
 
 

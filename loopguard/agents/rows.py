@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import datetime
 from typing import Any
 
 from loopguard.core.events import Json
@@ -107,3 +108,11 @@ def amount(value: Any) -> float | None:
 def count(value: Any) -> int:
     """`value` as a number of tokens; zero if it is none."""
     return int(amount(value) or 0)
+
+
+def wall_time(value: Any) -> float | None:
+    """An ISO 8601 timestamp in seconds since the epoch, or None."""
+    try:
+        return datetime.fromisoformat(value).timestamp()
+    except (TypeError, ValueError, OverflowError):
+        return None

@@ -1,6 +1,7 @@
 """The supervisor's one door to the agents."""
 
 import os
+import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -12,8 +13,9 @@ from loopguard.agents.calls import ToolCall
 from loopguard.agents.cycle import Cycle, Run
 from loopguard.agents.dispatch import Dispatcher
 from loopguard.agents.ledger import Ledger
-from loopguard.agents.recovery import EVENTS, SOURCES, recount
+from loopguard.agents.recovery import EVENTS, LAUNCHES, SOURCES, recount
 from loopguard.agents.registry import KNOWN, adapter_class, recognise
+from loopguard.agents.strays import stray_agent
 from loopguard.agents.switchboard import Switchboard
 from loopguard.agents.tail import Tail
 from loopguard.agents.wakeup import Wakeup
@@ -88,7 +90,7 @@ class Agents:
         """The longest that the supervisor may sleep before the next `poll`."""
         if any(tail.behind for tail in self._cycle.followed):
             return 0.0
-        if any(call.held and not call.caught_up for call in self._held):
+        if self._dispatcher.is_delaying or any(call.held and not call.caught_up for call in self._held):
             return _CATCHING_UP
         events_file = self._cycle.events_file
         if self._watches.get((events_file, events_file.inode)) is None:
@@ -105,6 +107,7 @@ class Agents:
         events = self._env["LOOPGUARD_EVENTS"]
         with suppress(FileNotFoundError):
             os.unlink(f"{self._run.exchange}/{SOURCES}")
+        shutil.rmtree(f"{self._run.exchange}/{LAUNCHES}", ignore_errors=True)
         if not _is_empty_file(events):
             with suppress(FileNotFoundError):
                 os.unlink(events)
@@ -137,7 +140,17 @@ class Agents:
 
     def inspect(self, processes: list[tuple[int, list[str]]]) -> list[AgentEvent]:
         """Report the agents among the tree's processes that loopguard did not reach."""
-        return []
+        cycle = self._cycle
+        for pid, argv in [] if self._generic else processes:
+            if agent := stray_agent(pid, argv, cycle.launches.values()):
+                where = f"{agent} is running out of loopguard's reach, so it is"
+                cure = f"Start it as plain `{agent}`, through the PATH that the script inherits"
+                if self._run.gate:
+                    cycle.emit(Blind("ungated", f"{where} not gated. {cure}"))
+                # With `agent` set, what it prints as JSON is read.
+                if agent != self.recognised or cycle.launches or not any(word.endswith("json") for word in argv):
+                    cycle.emit(Blind("usage", f"{where} unmetered. {cure}"))
+        return cycle.take_events()
 
     def end_cycle(self, killed: bool) -> list[AgentEvent]:
         """The events that were left when the tree died. Held calls are dropped."""
@@ -171,6 +184,7 @@ class Agents:
         self._watches.clear()
         self._run.ledger.clear()
         self._cycle = Cycle(self._run, briefing)
+        self._cycle.recognised = self.recognised
         self._dispatcher = Dispatcher(self._cycle)
         self._held = []
         self._first_poll: float | None = None

@@ -40,6 +40,7 @@ SUBTASK = "Do the delegated part."
 KINDS = ("input", "output", "cache_read", "cache_write")
 PRICES = {
     "claude-opus-5-6": (4, 20, 0.2, 5),
+    "claude-sonnet-5-6": (2, 10, 0.1, 2.5),
     "claude-haiku-5-5": (0.1, 0.5, 0.01, 0.125),
     "claude-sonnet-4-5": (3, 15, 0.3, 3.75),
     "claude-haiku-4-5": (1, 5, 0.1, 1.25),

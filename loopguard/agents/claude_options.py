@@ -1,0 +1,128 @@
+"""What a `claude` command line, its environment and the user's settings files say. Nothing here changes a file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from loopguard.agents.rows import parse, table
+from loopguard.core.events import Json
+
+_NO_MODEL = {
+    *("accept-program", "agents", "attach", "auth", "auto-mode", "config", "doctor", "gateway", "import", "install"),
+    *("kill", "logs", "mcp", "plugin", "plugins", "purge", "respawn", "rm", "setup-token", "stop", "update", "upgrade"),
+}
+_HOOK_SWITCHES = {"--bare": "CLAUDE_CODE_SIMPLE", "--safe-mode": "CLAUDE_CODE_SAFE_MODE"}
+_MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+_OTHER_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+
+
+def has_flag(args: list[str], *flags: str) -> bool:
+    """Whether one of `flags` is given."""
+    return any(word.partition("=")[0] in flags for word in _options(args))
+
+
+def value_of(args: list[str], flag: str) -> str | None:
+    """The value of `flag`. Claude takes the last."""
+    options, value = _options(args), None
+    for word, following in zip(options, [*options[1:], None], strict=False):
+        if word == flag:
+            value = following
+        elif word.startswith(flag + "="):
+            value = word.partition("=")[2]
+    return value
+
+
+def add_last(args: list[str], *words: str) -> None:
+    """Put options after all others, so that they win."""
+    end = len(_options(args))
+    args[end:end] = words
+
+
+def _options(args: list[str]) -> list[str]:
+    return args[: args.index("--")] if "--" in args else args
+
+
+def calls_a_model(args: list[str]) -> bool:
+    """Whether the arguments start a conversation."""
+    return not (args and args[0] in _NO_MODEL) and not has_flag(args, "-h", "--help", "-v", "--version")
+
+
+def resumes(args: list[str]) -> bool:
+    """Whether the conversation has a past."""
+    return has_flag(args, "-c", "--continue", "-r", "--resume", "--from-pr", "--teleport")
+
+
+def hook_switch(args: list[str], env: Mapping[str, str]) -> str | None:
+    """The flag or variable that turns every hook off, if one does."""
+    for flag, variable in _HOOK_SWITCHES.items():
+        if has_flag(args, flag):
+            return flag
+        if _is_on(env, variable):
+            return variable
+    return None
+
+
+def keeps_transcript(args: list[str], env: Mapping[str, str]) -> bool:
+    """Whether the session is written to disk."""
+    return not has_flag(args, "--no-session-persistence") and not _is_on(env, "CLAUDE_CODE_SKIP_PROMPT_HISTORY")
+
+
+def config_folder(env: Mapping[str, str]) -> Path:
+    """Where Claude keeps the user's settings and the transcripts."""
+    return Path(env.get("CLAUDE_CONFIG_DIR") or _home(env) / ".claude")
+
+
+def account_file(env: Mapping[str, str]) -> Path:
+    """The file in which Claude notes who is logged in, among much else."""
+    return Path(env.get("CLAUDE_CONFIG_DIR") or _home(env)) / ".claude.json"
+
+
+def key_hides_login(env: Mapping[str, str]) -> bool:
+    """Whether an API key is used although the user has logged in. No credential is read."""
+    if not env.get("ANTHROPIC_API_KEY") or any(_is_on(env, variable) for variable in _OTHER_PROVIDERS):
+        return False
+    stored = os.path.exists(config_folder(env) / ".credentials.json")
+    return bool(stored or env.get("CLAUDE_CODE_OAUTH_TOKEN") or _read(account_file(env)).get("oauthAccount"))
+
+
+def settings_files(args: list[str], env: Mapping[str, str], cwd: str) -> dict[str, Json]:
+    """The settings that apply, by where they stand, the weakest first."""
+    sources = value_of(args, "--setting-sources")
+    paths = {
+        "user": config_folder(env) / "settings.json",
+        "project": Path(cwd, ".claude", "settings.json"),
+        "local": Path(cwd, ".claude", "settings.local.json"),
+    }
+    found = {str(path): _read(path) for source, path in paths.items() if sources is None or source in sources}
+    if given := value_of(args, "--settings"):
+        found["--settings"] = table(parse(given)) or _read(Path(cwd, given))
+    managed = (Path(folder, "managed-settings.json") for folder in _MANAGED)
+    return found | {str(path): _read(path) for path in managed}
+
+
+def exports_telemetry(env: Mapping[str, str], settings: dict[str, Json]) -> bool:
+    """Whether the user has set up OpenTelemetry, which loopguard then leaves alone."""
+    names = [*env, *(name for values in settings.values() for name in table(values, "env"))]
+    return any(name.startswith("OTEL_") for name in names)
+
+
+def proxies_loopback(env: Mapping[str, str]) -> bool:
+    """Whether a request to 127.0.0.1 would go to a proxy."""
+    lower = {name.lower(): value for name, value in env.items() if value}
+    exempt = lower.get("no_proxy", "").replace(",", " ").split()
+    return bool(lower.keys() & {"http_proxy", "https_proxy", "all_proxy"}) and not {"127.0.0.1", "*"} & {*exempt}
+
+
+def _home(env: Mapping[str, str]) -> Path:
+    return Path(env.get("HOME") or os.path.expanduser("~"))
+
+
+def _is_on(env: Mapping[str, str], variable: str) -> bool:
+    return env.get(variable, "").strip().lower() in ("1", "true", "yes", "on")
+
+
+def _read(path: Path) -> Json:
+    try:
+        return table(parse(path.read_text("utf-8-sig"))) if path.is_file() else {}  # a pipe is Claude's to read
+    except (OSError, ValueError):
+        return {}

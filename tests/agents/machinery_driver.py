@@ -1,0 +1,72 @@
+"""Plays the supervisor's part towards `Agents`, with no caps: it starts the command and keeps what happens."""
+
+import os
+import select
+import subprocess
+import time
+
+from loopguard.agents import Agents, Briefing, ToolCall
+from loopguard.agents.ledger import total
+from loopguard.core.events import Usage
+
+
+class Driver:
+    def __init__(self, folder, command, *, gate=True, prices=None, agent="auto", briefing=None):
+        self.exchange = folder / "exchange"
+        self.exchange.mkdir(exist_ok=True)
+        self.agents = Agents(self.exchange, command, agent=agent, prices=prices or {}, gate=gate, hook_wait=60)
+        self.briefing = briefing or Briefing()
+        self.seen = []
+        self.stdout = b""
+        self.child = None
+        self.skew = 0.0  # seconds added to the clock
+
+    def start(self):
+        command, env = self.agents.begin_cycle(lambda: self.briefing)
+        self.child = subprocess.Popen(command, env=os.environ | env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+        os.set_blocking(self.child.stdout.fileno(), False)
+
+    def step(self):
+        select.select([self.agents, self.child.stdout], [], [], min(self.agents.interval, 0.02))
+        self._read()
+        self.seen += self.agents.poll(time.monotonic() + self.skew)
+
+    def until(self, condition, answer=ToolCall.release):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline, self.seen
+            self.step()
+            for call in self.of(ToolCall):
+                if call.held and call.caught_up and answer:
+                    answer(call)
+
+    def end(self):
+        killed = self.child.poll() is None
+        self.child.terminate()
+        self.child.wait()
+        self._read()
+        self.child.stdout.close()
+        self.seen += self.agents.end_cycle(killed)
+
+    def cycle(self, answer=ToolCall.release):
+        self.start()
+        self.until(lambda: self.child.poll() is not None, answer)
+        self.end()
+        return self
+
+    def of(self, kind):
+        return [event for event in self.seen if isinstance(event, kind)]
+
+    @property
+    def spent(self):
+        return total(*self.of(Usage))
+
+    def close(self):
+        if self.child and not self.child.stdout.closed:
+            self.end()
+        self.agents.close()
+
+    def _read(self):
+        if data := self.child.stdout.read():
+            self.stdout += data
+            self.agents.feed(1, data)
