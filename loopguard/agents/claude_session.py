@@ -10,7 +10,7 @@ from loopguard.agents.claude_bill import Bill, reported_total
 from loopguard.agents.claude_rows import Conversation
 from loopguard.agents.cycle import Cycle
 from loopguard.agents.recovery import rest_of
-from loopguard.agents.rows import amount, tables, text
+from loopguard.agents.rows import tables, text
 from loopguard.agents.shims import HOOK_FAILED
 from loopguard.agents.tail import Tail, size_of
 from loopguard.core.events import Action, AgentEvent, Blind, Json, Refused, Undercounted, Usage
@@ -234,8 +234,7 @@ class Session:
             before = memory.get(thread, Usage())
             grew = (reported.usd or 0, reported.tokens) > (before.usd or 0, before.tokens)
             self._carried = before if grew and (self.launch is None or options.resumes(self.launch.args)) else Usage()
-        if self.launch is None or options.resumes(self.launch.args) or row.get("session_id"):
-            memory[thread] = reported
+        memory[thread] = reported
         return self.bill.settle(reported, self._carried)
 
     def poll(self, now: float) -> None:
@@ -259,11 +258,10 @@ class Session:
         for talk in self._files.values():
             self.cycle.unfollow(talk)
         self.poll(float("inf"))
-        began = (amount(self._closing_total.get("startTime")) or 0) / 1000
-        if began >= self._started:
-            self.cycle.emit(*self.bill.settle(reported_total(self._closing_total), Usage()))
-        elif began and self._earlier_total.get("startTime") == self._closing_total["startTime"]:
-            self.cycle.emit(*self.bill.settle(reported_total(self._closing_total), reported_total(self._earlier_total)))
+        began = self._closing_total.get("startTime")  # in milliseconds
+        if isinstance(began, int) and (began >= self._started * 1000 or began == self._earlier_total.get("startTime")):
+            carried = reported_total(self._earlier_total) if began < self._started * 1000 else Usage()
+            self.cycle.emit(*self.bill.settle(reported_total(self._closing_total), carried))
         talks = list(self._files.values()) or [self.main if self.reached else self.stdout]
         if self.bill.is_empty and (self._has_replied or (self._calls_hooked and not killed)):
             self.cycle.emit(UNMETERED)

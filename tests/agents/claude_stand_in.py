@@ -1,0 +1,65 @@
+"""Rows in Claude's formats, and a program named `claude` that prints them and runs no hook."""
+
+import json
+import os
+import sys
+
+MODEL = "claude-opus-5-6"  # $4 in and $20 out, a million tokens
+
+
+def reply(message="m1", *content, output=100, fresh=1000, stop=None, **fields):
+    usage = {"input_tokens": fresh, "output_tokens": output}
+    body = {"id": message, "model": MODEL, "content": list(content), "usage": usage, "stop_reason": stop}
+    return {"type": "assistant", "message": body, "session_id": "s1", **fields}
+
+
+def says(text):
+    return {"type": "text", "text": text}
+
+
+def runs(command, call="t1"):
+    return {"type": "tool_use", "id": call, "name": "Bash", "input": {"command": command, "description": "Why"}}
+
+
+def tool_result(output, call="t1", error=False, **fields):
+    block = {"type": "tool_result", "tool_use_id": call, "content": output, "is_error": error}
+    return {"type": "user", "message": {"content": [block]}, **fields}
+
+
+def result(text="Finished.", **fields):
+    return {"type": "result", "subtype": "success", "is_error": False, "result": text, "session_id": "s1", **fields}
+
+
+def totals(output):
+    usd = output * 20 / 1e6
+    return {"total_cost_usd": usd, "modelUsage": {MODEL: {"outputTokens": output, "costUSD": usd}}}
+
+
+def failure(label, text, **fields):
+    message = {"id": "x", "model": "<synthetic>", "content": [says(text)]}
+    return {"type": "assistant", "message": message, "error": label, **fields}
+
+
+def lines(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+class StandIn:
+    """`bin/claude`, first on PATH. It runs the Python that it was last given."""
+
+    def __init__(self, folder, monkeypatch):
+        self.path = folder / "bin" / "claude"
+        self.path.parent.mkdir()
+        for name in [name for name in os.environ if name.startswith(("ANTHROPIC", "CLAUDE", "OTEL", "LOOPGUARD"))]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("PATH", f"{self.path.parent}:/usr/bin:/bin")
+        monkeypatch.setenv("HOME", str(folder))
+        monkeypatch.chdir(folder)
+        self.does("")
+
+    def does(self, code):
+        self.path.write_text(f"#!{sys.executable} -IS\nimport json, os, sys, time\n{code}\n")
+        self.path.chmod(0o755)
+
+    def prints(self, text, then=""):
+        self.does(f"print({text!r}, end='', flush=True)\n{then}")

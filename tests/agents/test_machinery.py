@@ -1,0 +1,273 @@
+"""`Agents` with real child processes: the launcher, the hook, the events file, and a stand-in that only prints."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from loopguard.agents import Briefing, Lingering, ToolCall, recount
+from loopguard.agents.ledger import total
+from loopguard.agents.registry import recognise
+from loopguard.agents.shims import HOOK_FAILED
+from loopguard.core.events import Action, Blind, Notice, Refused, Undercounted
+from tests.agents.claude_stand_in import MODEL, StandIn, lines, reply, result, runs, says, tool_result, totals
+from tests.agents.machinery_driver import Driver
+from tests.support.waiting import wait_for
+
+TELLS_ITS_LAUNCH = "print(json.dumps([sys.argv[1:], dict(os.environ)]), flush=True)\n"
+
+
+@pytest.fixture
+def claude(tmp_path, monkeypatch):
+    return StandIn(tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def drive(tmp_path, claude):
+    drivers = []
+
+    def make(*command, **options):
+        drivers.append(Driver(tmp_path, list(command), **options))
+        return drivers[-1]
+
+    yield make
+    for driver in drivers:
+        driver.close()
+
+
+@pytest.fixture
+def waiting(drive, claude):
+    """A launch that stays alive, its arguments and its environment."""
+    claude.does(TELLS_ITS_LAUNCH + "time.sleep(100)")
+    driver = drive("claude", "-p", "hi")
+    driver.start()
+    driver.until(lambda: driver.stdout.endswith(b"\n"))
+    return driver, *json.loads(driver.stdout)
+
+
+@pytest.fixture
+def hook(waiting):
+    """The pre-tool hook of that launch, started as Claude starts it, and its call."""
+    driver, args, env = waiting
+    with open(args[0].partition("=")[2] + "/hooks/hooks.json") as file:
+        command = json.load(file)["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, shell=True, env=env, text=True, **pipes) as shell:
+        shell.stdin.write(json.dumps({"tool_name": "Bash", "tool_input": {"command": "ls"}, "tool_use_id": "t1"}))
+        shell.stdin.close()
+        driver.until(lambda: driver.of(ToolCall), answer=None)
+        yield driver, driver.of(ToolCall)[0], shell
+        driver.of(ToolCall)[0].refuse("The test is over.")
+
+
+def reports(*rows):
+    text = "".join((row if isinstance(row, str) else json.dumps(row)) + "\n" for row in rows)
+    return "sh", "-c", f'printf %s {shlex.quote(text)} >> "$LOOPGUARD_EVENTS"'
+
+
+def blind(driver):
+    return {event.what for event in driver.of(Blind)}
+
+
+@pytest.mark.parametrize(
+    ("line", "agent"),
+    [
+        ("claude -p hi", "claude"),
+        ("/opt/bin/codex exec hi", "codex"),
+        ("env A=1 timeout -k 5 60 nice -n 5 claude -p hi", "claude"),
+        ("npx -y @anthropic-ai/claude-code@latest -p hi", "claude"),
+        ("echo claude", None),
+        ("npm test claude", None),
+        ("./claude-loop.sh", None),
+    ],
+)
+def test_recognising_a_command(line, agent):
+    found = recognise(line.split())
+    assert (found and found.agent) == agent
+
+
+def test_any_program_reports_usage_and_actions(drive):
+    priced = {"type": "usage", "model": MODEL, "input_tokens": 1000, "output_tokens": 100}
+    action = {"type": "action", "tool": "bash", "args": {"command": "ls"}, "output": "a", "error": True}
+    driver = drive(*reports({"type": "usage", "usd": 0.12}, priced, action, {"type": "other"})).cycle()
+    assert driver.spent[:3] == (pytest.approx(0.126), 1000, 100)
+    assert driver.of(Action) == [Action("bash", {"command": "ls"}, "a", True)]
+    assert not driver.of(Undercounted)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"type": "usage", "usd": -5}',
+        '{"type": "usage", "usd": NaN, "input_tokens": -1}',
+        '{"type": "usage", "usd": "lots"}',
+        '{"type": "usage", "usd": ',
+        '{"type": "usage", "usd": ' + "9" * 5000 + "}",
+        "[" * 5000,
+    ],
+    ids=range(6),
+)
+def test_a_bad_usage_line_lowers_no_total_and_is_reported(drive, line):
+    driver = drive(*reports({"type": "usage", "usd": 0.5}, line, {"type": "usage", "usd": 0.25})).cycle()
+    assert driver.spent[:2] == (0.75, 0)
+    assert driver.of(Undercounted)
+
+
+def test_a_huge_amount_stays_finite(drive):
+    assert 1e9 < drive(*reports('{"type": "usage", "usd": 1e999}')).cycle().spent.usd < float("inf")
+
+
+def test_a_cycles_usage_can_be_counted_again_after_a_crash(drive, claude):
+    claude.prints(lines(reply(), result()))
+    driver = drive("sh", "-c", reports({"type": "usage", "usd": 0.6})[2] + "; claude -p hi").cycle()
+    assert total(*recount(driver.exchange, {})).usd == pytest.approx(0.606) == driver.spent.usd
+
+
+def test_a_banner_and_an_array_are_read_and_pass_through(drive, claude):
+    printed = "Welcome!\n" + json.dumps([reply("m1", says("Hi")), result("Hi")])
+    claude.prints(printed)
+    driver = drive("claude", "-p", "hi").cycle()
+    assert (driver.spent.usd, driver.agents.final_message) == (pytest.approx(0.006), "Hi")
+    assert driver.stdout.decode() == printed
+
+
+@pytest.mark.parametrize(("flags", "expected"), [(["--continue"], 400), ([], 750)])
+def test_a_resumed_threads_total_is_not_summed(drive, claude, flags, expected):
+    driver = drive("claude", "-p", "hi", *flags)
+    for so_far in (100, 250, 400):
+        claude.prints(lines(result(**totals(so_far))))
+        driver.cycle()
+    assert driver.spent[:3] == (pytest.approx(expected * 20e-6), 0, expected)
+
+
+def test_success_with_an_error_and_401_is_a_missing_credential(drive, claude):
+    claude.prints(lines(result("Invalid API key", is_error=True, api_error_status=401)))
+    driver = drive("claude", "-p", "hi").cycle()
+    assert [refused.cause for refused in driver.of(Refused)] == ["credential"]
+    assert not blind(driver)
+
+
+@pytest.mark.parametrize("printed", ["All done.\n", lines({"kind": "answer", "spent": 3}), lines(result())])
+def test_work_that_shows_no_usage_is_unmetered(drive, claude, printed):
+    claude.prints(printed)
+    driver = drive("claude", "-p", "hi").cycle()
+    assert (blind(driver), driver.spent.usd) == ({"usage"}, None)
+
+
+def test_a_tool_that_ran_past_no_hook_means_that_the_gate_is_down(drive, claude):
+    claude.prints(lines(reply("m1", runs("ls")), tool_result("a"), result()))
+    driver = drive("claude", "-p", "hi").cycle()
+    assert (blind(driver), driver.of(Action)[0].gated) == ({"gate"}, False)
+
+
+def test_a_key_beside_a_login_is_told_without_its_value(drive, tmp_path, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-dummy-value")
+    assert drive("claude", "-p", "hi").agents.foreseen == []
+    (tmp_path / ".claude.json").write_text('{"oauthAccount": {"accountUuid": "1"}}')
+    [notice] = drive("claude", "-p", "hi").agents.foreseen
+    assert isinstance(notice, Notice) and "ANTHROPIC_API_KEY" in notice.text and "sk-dummy" not in notice.text
+
+
+@pytest.mark.parametrize(("last", "lingers"), [(result(), True), (reply("m2", runs("make")), False)])
+def test_an_agent_that_stays_after_its_result_is_named_and_its_wrapper_is_not(drive, claude, last, lingers):
+    claude.prints(lines(reply(), last), then="time.sleep(100)")
+    driver = drive("sh", "-c", "claude -p hi; true")
+    driver.start()
+    driver.until(lambda: driver.stdout.count(b"\n") == 2)
+    [agent] = psutil.Process(driver.child.pid).children()
+    driver.step()
+    assert not driver.of(Lingering)
+    driver.skew = 31
+    driver.step()
+    driver.step()
+    agent.kill()
+    driver.end()
+    assert driver.of(Lingering) == ([Lingering(agent.pid)] if lingers else [])
+    assert driver.agents.final_message == ("Finished." if lingers else None)
+
+
+@pytest.mark.parametrize(("program", "expected"), [("claude", set()), ("bin/claude", {"usage", "ungated"})])
+def test_an_agent_that_a_script_starts_by_its_path_is_out_of_reach(drive, claude, program, expected):
+    claude.prints("started\n", then="time.sleep(100)")
+    driver = drive("sh", "-c", f"exec {program} -p hi")
+    driver.start()
+    driver.until(lambda: driver.stdout)
+    argv = psutil.Process(driver.child.pid).cmdline()[2:]  # as a binary's would be: without the interpreter
+    driver.seen += driver.agents.inspect([(driver.child.pid, argv), (os.getpid(), ["timeout", "9", "claude", "-p"])])
+    assert blind(driver) == expected
+
+
+def test_a_command_that_calls_no_model_passes_untouched(drive, claude):
+    claude.does(TELLS_ITS_LAUNCH)
+    args, env = json.loads(drive("sh", "-c", "claude --version").cycle().stdout)
+    assert args == ["--version"] and "LOOPGUARD_LAUNCH" not in env
+
+
+def test_the_users_own_telemetry_and_settings_are_left_alone(drive, claude, tmp_path):
+    claude.does(TELLS_ITS_LAUNCH)
+    (tmp_path / "mine.json").write_text('\ufeff{"env": {"OTEL_METRICS_EXPORTER": "otlp"}}')
+    args, env = json.loads(drive("claude", "--settings", "mine.json", "-p", "--", "--bare").cycle().stdout)
+    assert args[1:] == ["--settings", "mine.json", "-p", "--", "--bare"]
+    assert not [name for name in env if name.startswith("OTEL")]
+
+
+def test_with_no_hooks_the_briefing_joins_the_users_system_prompt(drive, claude):
+    claude.does(TELLS_ITS_LAUNCH)
+    driver = drive("claude", "--bare", "--append-system-prompt=Mine", "-p", gate=False, briefing=Briefing("Rules"))
+    assert json.loads(driver.cycle().stdout)[0][-2:] == ["--append-system-prompt", "Mine\n\nRules"]
+
+
+def test_telemetry_is_taken_only_on_the_launchs_own_path(waiting):
+    driver, _, env = waiting
+    fields = {"event.name": "api_request", "model": MODEL, "output_tokens": "100", "query_source": "compact"}
+    record = {"attributes": [{"key": key, "value": {"stringValue": value}} for key, value in fields.items()]}
+    body = json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]})
+    post = "import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1], sys.argv[2].encode())"
+    endpoint = env["OTEL_EXPORTER_OTLP_ENDPOINT"]
+    for url, accepted in ((endpoint + "0", False), (endpoint, True)):
+        sender = subprocess.Popen([sys.executable, "-c", post, url + "/v1/logs", body], stderr=subprocess.DEVNULL)
+        driver.until(lambda sender=sender: sender.poll() is not None)
+        assert (sender.returncode == 0, driver.spent.output_tokens) == (accepted, 100 * accepted)
+
+
+def test_a_released_call_is_given_no_decision(hook):
+    _, call, shell = hook
+    call.release("Careful.")
+    assert shell.wait() == 0
+    assert json.load(shell.stdout) == {
+        "hookSpecificOutput": {"hookEventName": "PreToolUse", "additionalContext": "Careful."}
+    }
+
+
+def test_a_refused_call_is_exit_2_with_the_reason(hook):
+    _, call, shell = hook
+    call.refuse("Not now.")
+    assert (shell.wait(), shell.stderr.read()) == (2, "Not now.")
+
+
+def test_a_killed_hook_refuses_its_call(hook):
+    driver, call, shell = hook
+    [client] = wait_for(psutil.Process(shell.pid).children)
+    client.kill()
+    driver.until(lambda: call.abandoned, answer=None)
+    assert shell.wait() == 2
+    assert shell.stderr.read().strip().endswith(HOOK_FAILED)
+
+
+def test_a_hook_whose_supervisor_is_gone_refuses_its_call(hook):
+    driver, _, shell = hook
+    driver.end()
+    assert shell.wait() == 2
+
+
+def test_cycles_leak_no_descriptor(drive, claude):
+    claude.prints(lines(reply(), result()))
+    driver = drive("claude", "-p", "hi").cycle()
+    before = psutil.Process().num_fds()
+    for _ in range(3):
+        driver.cycle()
+    assert psutil.Process().num_fds() <= before + 1  # inotify, which the first cycle may have been too short for
