@@ -1,11 +1,11 @@
 """Finds what a command starts in turn: wrapped commands, scripts, tasks and inline programs."""
 
-from loopguard.gate.launch import scripts, wrappers
+from loopguard.gate.launch import elsewhere, interpreters, scripts, tasks, wrappers
 from loopguard.gate.launch.runner import Launcher, Runner
 from loopguard.gate.shell.model import Command
 
 _LAUNCHERS: dict[str, list[Launcher]] = {}
-for _family in (wrappers, scripts):
+for _family in (wrappers, scripts, interpreters, tasks, elsewhere):
     for _programs, _launcher in _family.LAUNCHERS.items():
         for _program in _programs.split():
             _LAUNCHERS.setdefault(_program, []).append(_launcher)

@@ -1,0 +1,88 @@
+"""Commands that run in a container or on another machine."""
+
+from loopguard.gate.hosts import is_loopback
+from loopguard.gate.launch.runner import Launcher, Runner
+from loopguard.gate.options import Options
+from loopguard.gate.rules import files
+from loopguard.gate.shell.model import UNKNOWN, Command, Scope
+from loopguard.gate.verdict import Held
+
+_SSH = "-B -b -c -D -E -e -F -I -i -J -L -l -m -O -o -p -Q -R -S -W -w"
+_ENGINE = "-H -c -l -f -p --host --context --config --log-level --file --project-name --profile --env-file"
+_CONTAINER = """-e -v -w -u -p -m -l -h -a --env --volume --workdir --user --publish --memory --label --hostname --name
+--network --net --mount --entrypoint --env-file --platform --cpus --gpus --add-host --cap-add --cap-drop --device --pull
+--restart --security-opt --shm-size --tmpfs --ulimit --volumes-from --link --ipc --pid --runtime --index"""
+
+
+def _away(scope: Scope, via: str | None) -> Scope:
+    """A scope whose files and variables are not this machine's."""
+    away = Scope({}, UNKNOWN)
+    away.in_container, away.remote = True, via
+    return away if via or not scope.remote else _away(scope, scope.remote)
+
+
+def _ssh(command: Command, runner: Runner) -> str | None:
+    options = Options(command.args, _SSH, stop=True)
+    if not options.operands:
+        return None
+    host, later = options.operands[0], Options(options.operands[1:], _SSH, stop=True)
+    options.given += later.given
+    text, stdin = (" ".join(later.operands), command.stdin) if later.operands else (command.stdin, None)
+    if is_loopback(host):
+        return runner.script(text or "", command.scope.child(cwd=runner.disk.places.home), stdin)
+    if not text and not options.has("-T -N -G -O -W") and not host.startswith("git@"):
+        raise Held(f"ssh opens a shell on {host}, and the gate cannot see what is typed there")
+    runner.script(text or "", _away(command.scope, "ssh"), stdin)
+    return UNKNOWN
+
+
+def _cloud_ssh(command: Command, runner: Runner) -> str | None:
+    """`gcloud compute ssh HOST --command TEXT`, and its likes."""
+    options = Options(command.args, "--command -C")
+    if "scp" in options.operands[:3] and ":" in options.operands[-1]:
+        raise Held(f"{command.program} scp copies files to another machine")
+    if "ssh" not in options.operands[:3] or command.asks_for_help():
+        return None
+    after = command.args[command.args.index("--") + 1 :] if "--" in command.args else []
+    text = options.value("--command -C") or " ".join(after) or UNKNOWN
+    return runner.script(text, _away(command.scope, f"{command.program} ssh"), command.stdin)
+
+
+def _container(command: Command, runner: Runner) -> str | None:
+    engine = Options(command.args, _ENGINE, stop=True)
+    words = engine.operands
+    if words[:1] in (["compose"], ["container"]):
+        words = Options(words[1:], _ENGINE, stop=True).operands
+    if words[:1] not in (["run"], ["exec"]):
+        return None
+    options = Options(words[1:], _CONTAINER, stop=True)
+    argv = options.values("--entrypoint")[-1:] + options.operands[1:]
+    daemon = engine.value("-H --host") or command.scope.variables.get("DOCKER_HOST", "")
+    scope = _away(command.scope, None if is_loopback(daemon) else command.program)
+    scope.variables.update(setting.split("=", 1) for setting in options.values("-e --env") if "=" in setting)
+    if argv[:1] == ["rm"]:
+        _through_mounts(Options(argv[1:]).operands, options.values("-v --volume"), command, runner)
+    return runner.execute(Command(argv, scope, command.stdin)) if argv else UNKNOWN
+
+
+def _through_mounts(paths: list[str], mounts: list[str], command: Command, runner: Runner) -> None:
+    """A delete under a bind mount is a delete on this machine."""
+    for outside, inside, *_ in (mount.split(":") for mount in mounts[:20] if ":" in mount and mount[0] in "/."):
+        for path in paths:
+            if f"{path}/".startswith(f"{inside.rstrip('/')}/"):
+                files.delete(f"{outside}/{path[len(inside) :]}", command.scope, runner.disk.places)
+
+
+def _pod(command: Command, runner: Runner) -> str | None:
+    options = Options(command.args, "-n -c --namespace --container --context --kubeconfig")
+    if options.operands[:1] not in (["exec"], ["rsh"]) or not options.operands[2:]:
+        return None
+    return runner.execute(Command(options.operands[2:], _away(command.scope, "kubectl exec"), command.stdin))
+
+
+LAUNCHERS: dict[str, Launcher] = {
+    "ssh autossh mosh": _ssh,
+    "gcloud fly flyctl": _cloud_ssh,
+    "docker podman nerdctl docker-compose podman-compose": _container,
+    "kubectl oc": _pod,
+}

@@ -1,0 +1,111 @@
+"""Programs in other languages, given inline or as a file, and the commands that they plainly run."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from loopguard.gate.launch.runner import Launcher, Runner
+from loopguard.gate.launch.scripts import judge_by_name, refuse_download
+from loopguard.gate.options import Options
+from loopguard.gate.shell.model import UNKNOWN, Command
+from loopguard.gate.shell.source import unescape
+
+# For each program: the options that carry code, and the others that take a value.
+_INTERPRETERS = {
+    "python": ("-c", "-W -X"),
+    "pypy": ("-c", "-W -X"),
+    "node": ("-e -p --eval --print", "-r --require --import --loader"),
+    "tsx": ("-e", ""),
+    "ts-node": ("-e", "-P"),
+    "ruby": ("-e", "-I -r"),
+    "perl": ("-e -E", "-I -M"),
+    "php": ("-r", "-d"),
+}
+_ENTRY_POINTS = ("manage.py", "setup.py", "artisan", "console", "rails", "rake")  # the tables know them by name
+
+_STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|`(?:[^`\\]|\\.)*+`"""
+_CALL = re.compile(
+    r"(?<![\w$])(?P<name>exec(?:File)?(?:Sync)?|spawn(?:Sync)?|execa|system|shell_exec|passthru|popen|rm(?:dir)?Sync"
+    r"|unlinkSync|rm_rf|rmtree|readFileSync|fetch|axios\.(?:post|put|patch|delete))\s{0,9}\(?\s{0,9}"
+    rf"(?P<args>(?:(?:{_STRING})[\s,\[\]]{{0,40}})++)(?P<options>\{{[^{{}}]{{0,300}})?"
+    rf"|(?P<string>{_STRING})|(?<!\S)(?://|#)[^\n]*+|/\*(?:[^*]|\*(?!/))*+|[\"'][^\n]*+"
+)
+
+
+def _interpret(command: Command, runner: Runner) -> str | None:
+    inline, valued = _INTERPRETERS[command.program]
+    args = command.args
+    options = Options(args, f"{inline} {valued}", stop=True)
+    is_python = command.program in ("python", "pypy")
+    if is_python and options.has("-m"):
+        start = next(index for index, word in enumerate(args) if re.match(r"-[A-Za-z]*?m", word))
+        module, *rest = [word for word in [args[start].partition("m")[2], *args[start + 1 :]] if word] or [""]
+        return runner.execute(command.running([module.removesuffix(".__main__").replace("awscli", "aws"), *rest]))
+    if options.has("--version -V --check -l") or (options.has("-c") and not is_python):
+        return None
+    if options.has(inline):
+        _code("\n".join(options.values(inline)), options.operands, command, runner)
+    elif options.operands[:1] in ([], ["-"]):
+        _code(command.stdin or "", options.operands[1:], command, runner)
+    else:
+        _file(options.operands, command, runner)
+    return None
+
+
+def _file(argv: list[str], command: Command, runner: Runner) -> None:
+    word, *args = argv
+    if (name := word.rpartition("/")[2]) in _ENTRY_POINTS:
+        runner.execute(command.running([name, *args]))
+    text = None if "node_modules/" in word else runner.disk.input(word, command)
+    if text is None:
+        if not {"--dry-run", "--help"} & set(args):
+            judge_by_name(word, word)
+    elif not runner.is_open(word) and "--help" not in args:
+        with runner.inside(word):
+            _code(text, args, command, runner, command.scope.path(word))
+
+
+def _code(text: str, args: list[str], command: Command, runner: Runner, path: str = UNKNOWN) -> None:
+    refuse_download(text)
+    runner.step(len(text))
+    if command.program in ("python", "pypy"):
+        from loopguard.gate.launch.python import effects
+
+        found = effects(text, args, {**command.scope.variables, "__file__": path})
+    else:
+        found = _effects(text, backticks_run=command.program in ("ruby", "perl", "php"))
+    for shell_text in found:
+        runner.script(shell_text, command.scope.child())
+
+
+def _effects(text: str, backticks_run: bool) -> Iterator[str]:
+    """As shell text, the calls with literal arguments that stand outside strings and comments."""
+    for match in _CALL.finditer(text):
+        if backticks_run and (match["string"] or "").startswith("`"):
+            yield _value(match["string"])
+        if not (name := match["name"]):
+            continue
+        words = [_value(literal) for literal in re.findall(_STRING, match["args"])]
+        if name.startswith(("rm", "unlink")):
+            yield shlex.join(["rm", "-r", words[0]])
+        elif name == "readFileSync":
+            yield shlex.join(["cat", words[0]])
+        elif name.startswith(("fetch", "axios")):
+            method = re.search(r"method\W+(\w+)", match["options"] or "")
+            if words[0].startswith("http") and (verb := name.partition(".")[2] or (method and method[1])):
+                yield shlex.join(["curl", "-X", verb, words[0]])
+        else:
+            yield words[0] if len(words) == 1 else shlex.join(words)
+
+
+def _value(literal: str) -> str:
+    return re.sub(r"[$#]\{[^{}]*+\}", UNKNOWN, unescape(literal[1:-1]))
+
+
+def _awk(command: Command, runner: Runner) -> None:
+    for program in Options(command.args, "-F -v -f").operands[:1]:
+        for shell_text in _effects(program, backticks_run=False) if "system" in program else ():
+            runner.script(shell_text, command.scope.child())
+
+
+LAUNCHERS: dict[str, Launcher] = {" ".join(_INTERPRETERS): _interpret, "awk gawk mawk": _awk}

@@ -1,0 +1,162 @@
+"""Deploy tools, infrastructure and the clouds."""
+
+import re
+
+from loopguard.gate.disk import Disk
+from loopguard.gate.options import Options
+from loopguard.gate.rules.table import hold, let
+from loopguard.gate.shell.model import Command
+from loopguard.gate.verdict import Held
+
+_CLOUDS = "gcloud|az|doctl|hcloud|linode-cli|vultr-cli|scw|oci|ibmcloud|openstack|aliyun|databricks|civo|exo"
+_LOOKS = "list|ls|describe|show|get|read|logs|tail|status|wait|list-*|get-*|show-*|describe-*|download*|validate|help"
+_CHANGES = (
+    "create|delete|rm|remove|destroy|purge|deploy|up|update|patch|set|add|apply|replace|import|upload|upload-*|put|"
+    "start|stop|restart|reboot|reset|resize|scale|swap|upgrade|deallocate|terminate|rollback|promote|restore|enable|"
+    "disable|attach*|detach*|publish|send|submit|execute|run|call|invoke|cancel|rotate|revoke|config-zip|"
+    "create-*|delete-*|update-*|set-*|add-*|remove-*|power-*|run-now"
+)
+_TERRAFORM = "terraform|tofu|terragrunt"
+_PLATFORMS = "vercel|vc|netlify|ntl|fly|flyctl|railway|firebase|wrangler|supabase|render|koyeb|modal|convex|amplify"
+
+RULES = [
+    let(f"""
+        aws configure|help|history
+        aws --generate-cli-skeleton
+        aws * help|ls|wait|scan|query|tail|presign|select*|search*|lookup-*|filter-*|validate-*|simulate-*|estimate-*
+        aws * describe-*|list-*|get-*|head-*|batch-get-*|batch-describe-*|test-*|update-kubeconfig|download-*
+        aws logs start-query|stop-query
+        aws s3 cp|sync|mv
+        {_CLOUDS} ... {_LOOKS}|what-if
+        {_CLOUDS} config|configure|components|extension|bicep|context|auth|upgrade
+        gcloud ... emulators|kubeconfig
+        doctl ... kubeconfig
+        az account set
+        gcloud storage cp|rsync|mv|cat
+        ansible|ansible-playbook --check|-C|--syntax-check|--list-*
+        ansible|ansible-playbook -c=local|--connection=local|-i=localhost,
+        ansible localhost|127.0.0.1
+        ansible -m=ping|-m=setup|-m=debug
+        rclone -n
+        {_PLATFORMS}|heroku ... --local|--local-only|--build-only
+        vercel|vc --version|-v
+        sls|serverless invoke local
+    """),
+    hold(
+        "starts something that is billed",
+        f"""
+        aws * run-instances|start-instances|request-spot-*|purchase-*|allocate-*|register-domain|create-*-job
+        aws * create-db-instance|create-db-cluster|create-cluster|create-nat-gateway|create-endpoint|create-fleet
+        aws bedrock-runtime|sagemaker-runtime *
+        {_CLOUDS} ... instances|vm|vmss|droplet|server|clusters|cluster|aks|tpus|linodes|instance create|launch
+        eksctl create
+        fly|flyctl scale count|vm|memory
+        heroku ps:scale|ps:resize|addons:create|addons:add|addons:upgrade
+        modal run|serve
+        sky launch
+        runpodctl|vastai create
+        eas build !--local
+        """,
+        "spend",
+    ),
+    hold(
+        "changes live infrastructure",
+        f"""
+        {_TERRAFORM} apply|destroy|import|taint|untaint|force-unlock|apply-all|destroy-all
+        {_TERRAFORM} state rm|mv|push|replace-provider
+        {_TERRAFORM} workspace delete
+        terragrunt run-all|run apply|destroy
+        pulumi up|update|destroy|down|import|cancel !--preview-only
+        pulumi stack|state rm|delete
+        cdk|cdktf deploy|destroy|bootstrap|watch|import
+        sam deploy|delete|sync|publish|package
+        sls|serverless|sst|chalice|zappa|arc deploy|remove|rollback|delete|undeploy|update|invoke
+        copilot ... deploy|delete
+        eb deploy|create|terminate|setenv|scale|swap
+        azd up|deploy|provision|down
+        func azure functionapp publish
+        eksctl|kops delete|upgrade|scale|update|rolling-update
+        packer build
+        ansible-playbook|ansible|ansible-pull *
+        salt|knife * state.apply|state.highstate|cmd.run|upload|delete
+        nomad run|stop
+        nomad job run|stop|dispatch|revert|scale
+        consul|vault|bao kv put|delete|destroy|patch
+        vault|bao write|delete
+        etcdctl del|put --endpoints
+        aws * *
+        {_CLOUDS} ... {_CHANGES}
+        """,
+    ),
+    hold(
+        "deploys, or changes a hosted app",
+        f"""
+        {_PLATFORMS} deploy|redeploy|publish|up|launch|promote|rollback|remove|rm|delete|destroy|down|restart
+        {_PLATFORMS} * deploy|create|delete|destroy|remove|rm|add|set|unset|put|import|push|restart|stop|upload|bulk
+        vercel|vc .
+        vercel|vc --prod ./*|*/*|dist|build|out
+        netlify|ntl env:set|env:unset|env:import|sites:create|sites:delete
+        firebase *:delete|*:remove|*:set|*:update|*:push|*:disable|*:deploy|*:create|*:import|*:distribute
+        wrangler ... --remote
+        wrangler r2|kv * put|delete|create
+        supabase ... --linked reset|up
+        heroku *:create|*:destroy|*:set|*:unset|*:add|*:remove|*:reset|*:push|*:release|*:rollback|*:restart|*:restore
+        heroku create|destroy|run|restart|rollback|maintenance:on|ps:stop|pipelines:promote
+        cf push|delete|restart|restage|scale|stop
+        kamal deploy|redeploy|setup|rollback|remove
+        cap|mina|dep ... deploy|deploy:*
+        fab ... deploy|deploy:*
+        pm2|dokku|deployctl|deno|forge|hugo|hexo|docusaurus|ng|sanity|shopify|gradio deploy
+        shopify app|theme deploy|push|publish
+        mkdocs gh-deploy
+        mike --push|-p
+        ghp-import -p|--push
+        gh-pages|surge .
+        surge *
+        quarto publish
+        """,
+    ),
+    hold(
+        "changes data in remote storage",
+        """
+        gsutil|s3cmd|s5cmd rm|rb|mb|del|put|setmeta|setacl
+        gsutil acl|iam|lifecycle set|ch
+        gcloud storage rm
+        rclone delete|deletefile|purge|rmdir|rmdirs|cleanup|dedupe|rcat
+        mc rm|rb|mb
+        azcopy remove|rm
+        b2 upload*|delete*|rm
+        bq rm|mk|load|cp|update|insert
+        restic|borg forget|prune|delete
+        """,
+    ),
+    hold(
+        "opens this machine to the internet",
+        """
+        ngrok http|tcp|tls|start
+        cloudflared tunnel --url
+        cloudflared tunnel run
+        tailscale funnel *
+        lt|localtunnel --port|-p
+        """,
+    ),
+]
+
+_TRANSFERS = ("cp", "mv", "sync", "rsync", "copy", "copyto", "move", "moveto", "mirror", "bisync")
+_BUCKET = re.compile(r"[\w-]+:")
+_VALUED = """--exclude --include --profile --region --acl --cache-control --content-type --storage-class --endpoint-url
+--sse --metadata --transfers --config --filter --project --output -x -h"""
+
+
+def _transfer(command: Command, disk: Disk) -> None:
+    """A copy is a read if it only comes from the bucket."""
+    operands = Options(command.args, _VALUED).operands
+    start = next((index for index, word in enumerate(operands[:3]) if word in _TRANSFERS), None)
+    if start is None or len(operands) < start + 3 or (command.program == "rclone" and "-n" in command.args):
+        return
+    verb, source, *_, target = operands[start:]
+    if _BUCKET.match(target) or (verb.startswith(("mv", "move", "bi")) and _BUCKET.match(source)):
+        raise Held(f"{command.program} {verb} changes data in remote storage")
+
+
+CHECKS = {"aws gsutil gcloud rclone azcopy s3cmd s5cmd b2": _transfer}

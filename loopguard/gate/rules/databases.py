@@ -1,0 +1,183 @@
+"""Databases. On another host any write is held; with no host named, only the loss of data; on loopback, nothing."""
+
+import re
+from typing import Literal, NamedTuple
+
+from loopguard.gate.disk import Disk
+from loopguard.gate.hosts import is_loopback
+from loopguard.gate.options import Options
+from loopguard.gate.rules.table import Arguments, Table, hold
+from loopguard.gate.shell.model import UNKNOWN, Command, is_known
+from loopguard.gate.verdict import Held
+
+
+class Language(NamedTuple):
+    """How to tell the statements that lose data, and those that write at all."""
+
+    loses: str
+    writes: str
+
+
+_SQL = Language(
+    r"(?:^|;|\()\s*(drop\s+(?!index|view|function|trigger|temp)\w+|truncate\b(?!\s*\()|delete\s+from"
+    r"|update\s+\S+\s+set\b(?![^;]{0,2000}\bwhere\b)|alter\s+table\s+\S+\s+drop|match\b[^;]{0,500}\bdelete)",
+    r"(?:^|;|\()\s*(insert\s+into|update|alter|create(?!\s+temp)|drop|grant|revoke|merge|call|replace\s+into"
+    r"|\\?copy\s+\S+\s+from|load\s+data)\b",
+)
+_MONGO = Language(
+    r"\.(drop(?:Database)?|delete(?:One|Many)|remove|findOneAndDelete)\s*\(",
+    r"\.((?:insert|update|replace|bulkWrite|create|drop|rename|findOneAnd|findAndModify|save)\w*)\s*\(",
+)
+_REDIS = Language(
+    r"^(flushall|flushdb|shutdown)\b",
+    r"^(del|unlink|[hm]?set\w*|[lr]push|[lr]pop|[szx]add|[szl]rem\w*|[hx]del|h?incr\w*|decr\w*|expire|rename|publish"
+    r"|ltrim|append|eval|config set)\b",
+)
+
+
+class Client(NamedTuple):
+    """A database's command line client."""
+
+    language: Language
+    statements: str  # options that carry statements
+    files: str = "-f --file"
+    valued: str = "-p -U -d -u -P -n -a -D -o -v --port --username --user --dbname"
+    hosted: bool = False  # always talks to a service
+
+
+_MYSQL = Client(_SQL, "-e --execute", "", "-u -P -D")
+CLIENTS = {
+    "psql|pgcli|cockroach|usql": Client(_SQL, "-c --command -e --execute"),
+    "mysql|mariadb|mycli": _MYSQL,
+    "sqlcmd|clickhouse|clickhouse-client|cqlsh|cypher-shell": Client(_SQL, "-Q -q -e --query --execute", "-i -f"),
+    "snowsql|snow|bq|turso|trino": Client(_SQL, "-q --query --execute", hosted=True),
+    "sqlite3|sqlite|duckdb": Client(_SQL, "-c -cmd", "-init", "-separator"),
+    "mongo|mongosh": Client(_MONGO, "--eval"),
+    "redis-cli|valkey-cli|keydb-cli": Client(_REDIS, "", ""),
+}
+_CLIENTS = {program: client for programs, client in CLIENTS.items() for program in programs.split("|")}
+
+_LOSES, _WRITES = "deletes a database's data", "changes a database on another host"
+RULES = [
+    hold(
+        _LOSES,
+        """
+        dropdb|dropuser|pg_dropcluster|pg_resetwal *
+        mysqladmin|mariadb-admin drop
+        pg_restore --clean|-c -d|--dbname
+        mongorestore|mongoimport --drop
+        manage.py|django-admin|django flush|reset_db|reset_schema
+        rails|rake ... db:drop*|db:reset|db:purge*|db:truncate_all|db:migrate:reset|db:seed:replant
+        artisan migrate:fresh|migrate:reset|migrate:refresh|db:wipe
+        console doctrine:database:drop|doctrine:schema:drop
+        prisma migrate reset
+        prisma db push --force-reset|--accept-data-loss
+        sequelize|sequelize-cli db:drop|db:migrate:undo:all
+        typeorm schema:drop
+        alembic downgrade base !--sql
+        flyway ... clean
+        liquibase dropAll|drop-all
+        mix ecto.drop|ecto.reset
+        dotnet ef database drop
+        diesel|sqlx database reset|drop
+        dbmate|migrate drop
+        influx delete
+        influx bucket delete
+        turso db destroy
+        pscale|neonctl|neon * delete
+        kafka-topics|kafka-topics.sh --delete
+        rabbitmqctl reset|purge_queue|delete_queue|delete_vhost
+        """,
+    ),
+    hold("applies migrations to a deployed database", "prisma migrate deploy"),
+    hold(
+        _WRITES,
+        """
+        createdb|createuser|mongorestore|mongoimport|pgloader
+        pg_restore -d|--dbname
+        manage.py|django-admin|django migrate|loaddata !--plan|--check
+        rails|rake ... db:migrate|db:rollback|db:seed|db:schema:load
+        artisan migrate|migrate:rollback|db:seed
+        prisma db push|seed|execute
+        prisma migrate dev
+        drizzle-kit push|migrate
+        sequelize|sequelize-cli|knex|typeorm db:migrate*|migrate:latest|migrate:rollback|migration:run|migration:revert
+        alembic upgrade|downgrade !--sql
+        flask db upgrade|downgrade
+        flyway|liquibase|goose|dbmate|migrate ... migrate|update|rollback|up|down
+        mix ecto.migrate|ecto.rollback
+        diesel|sqlx migration|migrate run|revert
+        dotnet ef database update
+        """,
+    ),
+]
+_TABLE = Table(RULES)
+
+_URL = re.compile(r"(?:jdbc:)?(?:postgres|mysql|mariadb|mongodb|redis|sqlserver|clickhouse|sqlite)[\w+]*://.*")
+_SETTINGS = ("PGHOST", "MYSQL_HOST", "DB_HOST", "DATABASE_URL")
+_STAGES = ("RAILS_ENV", "MIX_ENV", "NODE_ENV", "APP_ENV", "DJANGO_SETTINGS_MODULE")
+_SCRATCH = re.compile(r"(?:^|[\W_])(?:tests?|testing|testdb|tmp|temp|scratch)(?:$|[\W_\d])", re.IGNORECASE)
+_PRODUCTION = re.compile(r"(?:^|[\W_])(?:prod|production|staging)(?:$|[\W_])")
+_NOT_CODE = re.compile(r"'[^']*+'|--[^\n]*+|/\*[^*]*+\*/")
+_DROPPED = re.compile(r"\b(?:drop\s+\w+|truncate(?:\s+table)?|delete\s+from)\s+(?:if\s+exists\s+)?([^\s;]+)", re.I)
+
+Where = Literal["loopback", "unnamed", "remote"]
+
+
+def _where(command: Command, options: Options) -> Where:
+    variables = command.scope.variables
+    hosts = options.values("-h --host --hostname -S") + [variables[name] for name in _SETTINGS if name in variables]
+    for word in command.args:
+        word = word.partition("=")[2] if word.startswith("-") else word
+        if url := _URL.fullmatch(word):
+            hosts.append(url[0])
+        hosts += re.findall(r"(?:^|\s)host=(\S+)", word[:500])
+    if command.scope.remote or not all(map(is_loopback, hosts)):
+        return "remote"
+    stages = [variables.get(name, "") for name in _STAGES] + options.values("--env --settings")
+    if UNKNOWN in options.operands[:1] + options.values("-d --dbname -u --uri") or any(map(_PRODUCTION.search, stages)):
+        return "remote"  # as in `psql "$DATABASE_URL"`
+    names = (
+        stages + options.values("-d -D --dbname --database") + [word for word in options.operands if " " not in word]
+    )
+    is_scratch = any(_SCRATCH.search(name) for name in names if len(name) < 100)
+    return "loopback" if is_scratch or hosts else "unnamed"
+
+
+def _tool(command: Command, disk: Disk) -> None:
+    if found := _TABLE.find(command.program, Arguments(command.args)):
+        rule, words = found
+        where = _where(command, Options(command.args, "-h --host -U -p -d --dbname --env --settings"))
+        if where == "remote" or (where == "unnamed" and rule.why != _WRITES):
+            raise Held(f"{words} {rule.why}")
+
+
+def _client(command: Command, disk: Disk) -> None:
+    client = _CLIENTS[command.program]
+    options = Options(command.args, f"-h --host --hostname -S {client.statements} {client.files} {client.valued}")
+    where = "remote" if client.hosted else _where(command, options)
+    if command.program in ("sqlite3", "sqlite", "duckdb") and not command.scope.remote:
+        path = command.scope.path("".join(options.operands[:1]))
+        where = "remote" if disk.places.is_foreign(path) and not command.scope.in_container else "loopback"
+    if where == "loopback":
+        return
+    texts = [*options.values(client.statements), command.stdin or ""]
+    texts += [disk.input(word, command) or UNKNOWN for word in options.values(client.files)]
+    language = client.language
+    if language is _REDIS:
+        texts = [" ".join(options.operands), *texts[0].splitlines()]
+    elif where == "remote" and not all(is_known(text.strip()[:1]) for text in texts):
+        raise Held(f"{command.program} runs statements that the gate cannot read, on another host")
+    else:
+        texts += [word for word in options.operands if " " in word]
+    for text in texts:
+        code = " ".join(_NOT_CODE.sub("''", text).replace("''", " ").split()) if language is _SQL else text.strip()
+        targets = _DROPPED.findall(code)
+        is_scratch = where == "unnamed" and targets and all(map(_SCRATCH.search, targets))
+        if not is_scratch and (statement := re.search(language.loses, code, re.IGNORECASE)):
+            raise Held(f"{command.program} {statement[1]} {_LOSES}")
+        if where == "remote" and (statement := re.search(language.writes, code, re.IGNORECASE)):
+            raise Held(f"{command.program} {statement[1]} changes a database outside the project")
+
+
+CHECKS = {" ".join(_TABLE.lines): _tool, " ".join(_CLIENTS): _client}

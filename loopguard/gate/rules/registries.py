@@ -1,0 +1,86 @@
+"""Package registries, app stores and model hubs."""
+
+from loopguard.gate.rules.table import hold, let
+
+RULES = [
+    let("""
+        cargo publish -n
+        cargo release !--execute|-x
+        semantic-release -d|--print
+        semantic-release version --no-push
+        release-it -d|--changelog|--release-version
+        np --preview|--no-publish
+        goreleaser --snapshot|--skip=*publish*|--skip-publish
+        gradle|gradlew -m
+        gradle|gradlew help|tasks
+        mvn|mvnw -Dmaven.deploy.skip|-DaltDeploymentRepository=*file:*
+        mix hex.publish -n
+    """),
+    hold(
+        "publishes to a registry, or changes what is published there",
+        """
+        npm|pnpm|yarn|bun|deno|jsr|lerna|changeset|rush|nx publish|unpublish|deprecate|undeprecate
+        npm|pnpm dist-tag|dist-tags|owner|org|team|hook add|rm|remove|set|create|destroy
+        npm|pnpm access set|grant|revoke|public|restricted
+        npm token revoke
+        yarn npm publish
+        yarn tag|owner add|remove
+        yarn npm tag add|remove
+        yarn workspace * publish
+        yarn workspace * npm publish
+        yarn workspaces foreach ... publish
+        lerna version !--no-push
+        nx release !--skip-publish .
+        nx release publish
+        semantic-release|release-it|np .
+        semantic-release publish|version
+        np|release-it major|minor|patch|pre*|*.*.*
+        twine upload|register
+        uv|poetry|flit|hatch|pdm|rye|maturin publish|upload
+        setup.py ... upload|register|upload_docs|publish
+        devpi upload|push|remove
+        anaconda upload|remove
+        cargo publish|yank|release
+        cargo owner --add|-a|--remove|-r
+        cargo workspaces|ws publish
+        release-plz release|release-pr
+        wasm-pack publish
+        gem push|yank
+        gem owner --add|-a|--remove|-r
+        rake release|release:*
+        mvn|mvnw ... deploy|deploy:*|release:perform|release:prepare|*:deploy|*staging:release|jib:build
+        gradle|gradlew ... publish|*:publish|publishPlugins|uploadArchives|*artifactoryPublish|jib|*:jib|release
+        gradle|gradlew ... *publish*Repository|*publish*Central*|*publishToSonatype|*closeAndRelease*|publish*Bundle
+        sbt|mill ... publish|publishSigned|*.publish|*/publish|sonatype*Release|ci-release|release
+        lein deploy|release
+        dotnet nuget push|delete
+        nuget|choco|paket push|delete
+        dart|flutter pub publish
+        pod trunk push|delete|deprecate
+        pod repo push
+        swift package-registry publish
+        mix hex.publish|hex.retire
+        rebar3 hex publish
+        gleam|elm|opam|spago|buf publish|push
+        cabal|stack|luarocks|conan upload
+        cpan-upload|dput
+        vsce|ovsx publish|unpublish
+        web-ext sign
+        goreleaser|jreleaser release|full-release|publish
+        goreleaser .
+        snapcraft upload|push|release
+        ansible-galaxy collection|role publish|import
+        brew bump-formula-pr|bump-cask-pr
+        jf|jfrog rt u|upload|del|delete
+        huggingface-cli|hf upload|upload-large-folder
+        huggingface-cli|hf repo|repo-files create|delete
+        kaggle * submit|create|version|push
+        ollama|cog|butler push
+        eas submit|update
+        expo publish
+        fastlane ... deliver|pilot|supply|release|beta|deploy|upload_to_*
+        xcrun altool --upload-app
+        xcrun notarytool submit
+        """,
+    ),
+]
