@@ -1,6 +1,5 @@
 """`codex exec`: hooks gate and brief it, and its rollouts meter it, whatever it prints."""
 
-import copy
 import os
 import re
 import time
@@ -9,12 +8,14 @@ from typing import TYPE_CHECKING
 
 from loopguard.agents.adapter import Adapter, Launch
 from loopguard.agents.calls import context_for_model
+from loopguard.agents.claude_options import proxies_loopback
 from loopguard.agents.codex_actions import Heard
-from loopguard.agents.codex_failures import refusal
+from loopguard.agents.codex_failures import needs_a_person, refusal
 from loopguard.agents.codex_line import CommandLine, codex_home, hook_settings, hooks_are_off, settings_layers
-from loopguard.agents.codex_rollout import UNMETERED, RolloutReader, wall_time
+from loopguard.agents.codex_rollout import UNMETERED, RolloutReader
 from loopguard.agents.codex_sessions import Sessions, held_open_by, opening_of
-from loopguard.agents.rows import text
+from loopguard.agents.codex_telemetry import EXPORT_DELAY, TelemetryReader, exporter
+from loopguard.agents.rows import table, text, wall_time
 from loopguard.agents.tail import size_of
 from loopguard.core.events import AgentSeen, Blind, Json, Notice
 
@@ -31,6 +32,10 @@ _NO_HOOKS = Blind(
     "the gate is down: codex did not run loopguard's hooks. Check that no managed setting forbids them, "
     "or upgrade loopguard",
 )
+_NO_SOURCE = Blind(
+    "usage", "codex keeps no session file and its telemetry cannot be had, so it is unmetered. Drop --ephemeral"
+)
+_KEY_IS_BILLED = Notice("CODEX_API_KEY is set, so codex bills that key and not your login")
 _HOOKS_WERE_OFF = Notice("codex's hooks are switched off: loopguard turns on its own, and leaves yours off")
 
 _BRIEFING_PART = rb"(?s).{1,8000}(?:\n|\Z)|.{1,8000}(?![\x80-\xbf])"  # Codex cuts a hook's text at about 10 kB
@@ -44,9 +49,9 @@ _FIRST_PATIENCE = 3.0  # until it is known whether this version records a reques
 class _Session:
     """One launch of `codex exec`, with its subagents."""
 
-    def __init__(self, launch: Launch, line: CommandLine, briefing: list[str]) -> None:
+    def __init__(self, launch: Launch, line: CommandLine, briefing: dict[str, str]) -> None:
         self.launch = launch
-        self.briefing = briefing
+        self.briefing = briefing  # in parts, by the kind of hook that gives each
         self.folder = line.folder(launch.cwd)
         self.reviews = "review" in line.words[:2]  # a review runs no hook at its start
         self.started = time.time()
@@ -54,8 +59,10 @@ class _Session:
         self.over = False  # its process is gone, and its last threads have been looked for
         self.ids: set[str] = set()  # of its threads
         self.readers: list[RolloutReader] = []
+        self.telemetry: TelemetryReader | None = None
         self.hooks_heard = 0
         self.calls_heard = 0
+        self.refused = False  # its output has said why it could not work
         self.reported = ""  # the final message that the cycle was given
 
     @property
@@ -92,7 +99,7 @@ class Codex(Adapter):
 
     @classmethod
     def foresee(cls, args: list[str], env: Mapping[str, str], gate: bool) -> list[Blind | Notice]:
-        """The ways of running Codex that hand the work to another process, and hooks that are off."""
+        """The ways of running Codex that hand the work to another process, and a key that hides a login."""
         line = CommandLine(args)
         if not _is_in_reach(line):
             cure = "Use `codex exec`, without --cloud or --remote"
@@ -100,7 +107,7 @@ class Codex(Adapter):
                 Blind("usage", f"this codex works in a server of its own, so it is unmetered. {cure}"),
                 Blind("ungated", f"this codex works in a server of its own, so its calls are not gated. {cure}"),
             ]
-        return [_HOOKS_WERE_OFF] if hooks_are_off(settings_layers(line, env, os.getcwd())) else []
+        return [_KEY_IS_BILLED] if env.get("CODEX_API_KEY") and os.path.exists(codex_home(env) / "auth.json") else []
 
     def prepare(self, launch: Launch) -> None:
         """Add the hooks, which also carry the briefing."""
@@ -108,28 +115,31 @@ class Codex(Adapter):
         if not _is_in_reach(line):
             return
         briefing = self.cycle.briefing(launch, own_schema=line.has("--output-schema")).encode(errors="replace")
-        parts = [part.decode() for part in re.findall(_BRIEFING_PART, briefing)] or [""]
-        self._sessions[launch.key] = _Session(launch, line, parts)
+        parts = {f"start{n}": part.decode() for n, part in enumerate(re.findall(_BRIEFING_PART, briefing) or [b""])}
+        session = self._sessions[launch.key] = _Session(launch, line, parts)
+        layers = settings_layers(line, launch.env, launch.cwd)
+        if hooks_are_off(layers):
+            self.cycle.emit(_HOOKS_WERE_OFF)
         kinds = {
-            "SessionStart": [f"start{number}" for number in range(len(parts))],
+            "SessionStart": list(parts),
             "SubagentStart": ["subagent"],
             "PreToolUse": ["call"],
         }
-        hooks = {event: [self.cycle.hook(kind, self.name, launch.key) for kind in kinds[event]] for event in kinds}
-        settings = hook_settings(line, settings_layers(line, launch.env, launch.cwd), hooks)
         # Else it waits for a lost network in silence, and the cycle's timeout takes the blame.
-        launch.args[:] = line.extended(settings | {"features.unbounded_connection_retries": False})
+        settings: Json = {"features.unbounded_connection_retries": False}
+        if line.has("--ephemeral"):
+            kinds["Stop"] = ["stop"]
+            settings |= self._listen(session, layers)
+        hooks = {event: [self.cycle.hook(kind, self.name, launch.key) for kind in kinds[event]] for event in kinds}
+        launch.args[:] = line.extended(settings | hook_settings(line, layers, hooks))
 
     def on_hook(self, launch: Launch, kind: str, payload: Json) -> str:
         """Follow the thread that starts, and brief it."""
         session = self._sessions[launch.key]
         self._hear(session, payload)
-        if kind == "subagent":
-            subagent = copy.copy(launch)
-            subagent.nested = True
-            told = self.cycle.briefing(subagent)
-        else:
-            told = next((part for number, part in enumerate(session.briefing) if kind == f"start{number}"), "")
+        if kind == "stop" and session.telemetry:
+            session.telemetry.stop(text(payload.get("last_assistant_message")))
+        told = self.cycle.rules if kind == "subagent" else session.briefing.get(kind)
         return context_for_model(text(payload.get("hook_event_name")), told) if told else ""
 
     def on_call(self, launch: Launch, payload: Json) -> Callable[[], bool] | None:
@@ -141,30 +151,32 @@ class Codex(Adapter):
         if (reader := self._hear(session, payload)) is None:
             return None
         self._unmatched.append((reader, text(payload.get("tool_use_id")), time.time()))
-        requests = reader.requests
-        deadline = time.monotonic() + (_PATIENCE if requests else _FIRST_PATIENCE)
+        requests, heard_at = reader.requests, time.monotonic()
 
         def counted() -> bool:
-            if time.monotonic() > deadline:
+            waited = time.monotonic() - heard_at
+            if waited > (_PATIENCE if requests else _FIRST_PATIENCE):
                 if not reader.replies:
                     self.cycle.emit(UNMETERED)
                 return True
-            if any(tail.behind for tail in self.cycle.followed):
-                return False
-            if reader.actions.open:
-                return reader.usage_trails or not reader.uncounted
-            return reader.requests > requests  # a script that outlived its reply
+            behind = waited < reader.lag or any(tail.behind for tail in self.cycle.followed)
+            return not behind and reader.has_counted_more_than(requests)
 
         return counted
 
     def on_output(self, row: Json) -> None:
-        """Cut short the retries of a refused credential, which only `--json` output tells of."""
-        if row.get("type") == "thread.started":
+        """Read what only `--json` output tells: the cause of a retry and, with no rollout, of the end."""
+        kind = row.get("type")
+        if kind == "thread.started":
             self._printing = text(row.get("thread_id"))
-        elif row.get("type") == "error" and re.match(r"Reconnecting\.+ [2-9]", text(row.get("message"))):
-            refused = refusal(row, {}, time.time())
-            ours = any(self._printing in each.ids and not each.launch.nested for each in self._sessions.values())
-            if ours and refused and refused.cause in ("credential", "credit"):
+        if kind not in ("error", "turn.failed"):
+            return
+        session = next((each for each in self._sessions.values() if self._printing in each.ids), None)
+        refused = refusal(table(row, "error") or row, {}, time.time())
+        if session and refused and not session.launch.nested:
+            retries_in_vain = needs_a_person(refused) and re.match(r"Reconnecting\.+ [2-9]", text(row.get("message")))
+            if retries_in_vain or (kind == "turn.failed" and session.telemetry):
+                session.refused = True
                 self.cycle.emit(refused)
 
     def poll(self, now: float) -> None:
@@ -190,22 +202,41 @@ class Codex(Adapter):
                 self._adopt(session, session.files.written_in(session.folder, session.started))
                 self.cycle.read_files_to_end()
             self._take_stock(session)
+            if session.telemetry:
+                self.cycle.emit(*session.telemetry.settle(gave_up=not (killed or session.refused)))
             understood = any(reader.requests or reader.ended or reader.active for reader in session.readers)
             if not understood and (session.calls_heard or (session.hooks_heard and not killed)):
                 self.cycle.emit(UNMETERED)
+
+    def _listen(self, session: _Session, layers: list[Json]) -> Json:
+        """The settings that send a launch's telemetry here, unless the user sends it elsewhere."""
+        reader = TelemetryReader(self.cycle.ledger)
+        reader.leads = not session.launch.nested
+
+        def receive(record: Json) -> None:
+            self.cycle.emit(*reader.read(record))
+
+        taken = any(table(layer, "otel").get("exporter", "none") != "none" for layer in layers)
+        if taken or proxies_loopback(session.launch.env) or not (endpoint := self.cycle.telemetry_endpoint(receive)):
+            self.cycle.emit(_NO_SOURCE)
+            return {}
+        session.telemetry = reader
+        session.readers.append(reader)
+        session.launch.env |= EXPORT_DELAY
+        return exporter(endpoint)
 
     def _hear(self, session: _Session, payload: Json) -> RolloutReader | None:
         """Note a hook, and return the reader of its thread."""
         session.hooks_heard += 1
         session.ids.add(text(payload.get("session_id")))
         path = text(payload.get("transcript_path"))
-        return self._follow(session, path) if path else None
+        return self._follow(session, path) if path else session.telemetry
 
     def _follow(self, session: _Session, path: str) -> RolloutReader:
         path = os.path.realpath(path)
         if (reader := self._readers.get(path)) is None:
             opening = opening_of(path)
-            resumed = (wall_time(opening) or session.started) < session.started - 0.001
+            resumed = (wall_time(opening.get("timestamp")) or session.started) < session.started - 0.001
             reader = self._readers[path] = RolloutReader(self.cycle.ledger, session.started if resumed else 0.0)
             reader.leads = not (session.launch.nested or opening.get("parent_thread_id"))
             session.ids.add(text(opening.get("id")))

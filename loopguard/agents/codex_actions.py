@@ -70,6 +70,8 @@ class Actions:
         if key not in self.open:
             return []
         tool, args = self.open.pop(key)
+        if is_aborted(result):  # it may still have been held; if it ran, its item follows
+            return []
         output, failed = _read_output(result.get("output"))
         blocked = is_blocked(output)
         # What a hook blocked did not run, so there is nothing to judge after the fact.
@@ -118,6 +120,11 @@ def action_of(item: Json) -> Action | None:
             output = text(table(item, "result").get("content")) or text(table(item, "error").get("message"))
             return Action(tool, item.get("arguments"), output, failed)
     return None
+
+
+def is_aborted(result: Json) -> bool:
+    """Whether a signal to Codex cut the call off."""
+    return re.match(r"(?:Wall time: .*\n)?aborted", text(result.get("output"))) is not None
 
 
 def is_blocked(output: str) -> bool:

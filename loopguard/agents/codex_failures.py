@@ -55,6 +55,11 @@ def refusal(error: Json, limits: Json, at: float) -> Refused | None:
     return found
 
 
+def needs_a_person(refused: Refused) -> bool:
+    """Whether trying again is pointless."""
+    return refused.cause in ("credential", "credit")
+
+
 def _reset_of_full_windows(limits: Json, at: float) -> float | None:
     windows = (table(limits, "primary"), table(limits, "secondary"))
     resets = [amount(window.get("resets_at")) or 0 for window in windows if count(window.get("used_percent")) >= 100]

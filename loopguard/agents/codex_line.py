@@ -91,7 +91,7 @@ class CommandLine:
 def settings_layers(line: CommandLine, env: Mapping[str, str], cwd: str) -> list[Json]:
     """The user's settings, from the weakest to the strongest."""
     home, folder = codex_home(env, cwd), Path(line.folder(cwd))
-    files = [] if line.has("--ignore-user-config") else [home / "config.toml"]
+    files = [Path("/etc/codex/config.toml"), *([] if line.has("--ignore-user-config") else [home / "config.toml"])]
     files += [home / f"{profile}.config.toml" for profile in line.values("--profile")]
     upward = [folder, *folder.parents]
     depth = next((index for index, parent in enumerate(upward) if os.path.exists(parent / ".git")), 0)

@@ -1,13 +1,12 @@
 """Read a rollout, the file in which Codex records one thread as it goes. `replay` may also give it `--json` output."""
 
 import re
-from datetime import datetime
 
 from loopguard.agents.adapter import Reader
-from loopguard.agents.codex_actions import CALLS, RESULTS, Actions, action_of, is_blocked
+from loopguard.agents.codex_actions import CALLS, RESULTS, Actions, action_of, is_aborted, is_blocked
 from loopguard.agents.codex_failures import refusal
 from loopguard.agents.ledger import Ledger, excess
-from loopguard.agents.rows import count, table, text
+from loopguard.agents.rows import count, table, text, wall_time
 from loopguard.agents.shims import HOOK_FAILED
 from loopguard.core.events import Action, AgentEvent, AgentSeen, Blind, Json, Notice, Refused, Undercounted, Usage
 
@@ -16,7 +15,7 @@ UNMETERED = Blind(
     "codex worked and reported no usage, so it is unmetered. Check that its provider does, or upgrade loopguard",
 )
 _HOOK_DOWN = Blind("gate", "the gate is down: loopguard's hook in codex failed, and the call was refused. Run again")
-_CUT_OFF = Undercounted("a request of codex was cut off in flight")
+CUT_OFF = Undercounted("a request of codex was cut off in flight")
 _MAY_WRITE = "Add `--sandbox workspace-write` to its command"
 _READ_ONLY = Notice(f"codex runs in its read-only sandbox, so it can change no file. {_MAY_WRITE} if it should")
 _NO_WRITING = Refused("permission", f"codex's read-only sandbox refused its changes. {_MAY_WRITE}")
@@ -31,6 +30,8 @@ _UUID7 = r"[0-9a-f]{8}-[0-9a-f]{4}-7"
 
 class RolloutReader(Reader):
     """One thread: its requests, its actions and how its turn ended."""
+
+    lag = 0.0  # seconds by which its rows may trail a hook
 
     def __init__(self, ledger: Ledger, since: float = 0.0) -> None:
         super().__init__(ledger, since)
@@ -64,7 +65,7 @@ class RolloutReader(Reader):
             return self._read_output(kind, row)
         if kind in ("event_msg", "response_item"):
             kind = text(payload.get("type"))
-        self._at = wall_time(row) or self._at
+        self._at = wall_time(row.get("timestamp")) or self._at
         self._note_setting(kind, payload)
         if self._at < self.since or self._in_copied_turn or count(row.get("ordinal")) < self._copied_until:
             if kind == "token_count":
@@ -76,7 +77,7 @@ class RolloutReader(Reader):
 
     def finish(self) -> list[AgentEvent]:
         """Say so if the file ends with a request unanswered."""
-        return [_CUT_OFF] if self._cut_off or (self.active and self._in_flight) else []
+        return [CUT_OFF] if self._cut_off or (self.active and self._in_flight) else []
 
     @property
     def unseen_requests(self) -> int:
@@ -84,6 +85,12 @@ class RolloutReader(Reader):
         if not self.active or {tool for tool, _ in self.actions.open.values()} == {"wait_agent"}:
             return 0
         return 2 if self.usage_trails else 1
+
+    def has_counted_more_than(self, requests: int) -> bool:
+        """Whether the request behind a call is counted, given how many were when its hook came."""
+        if self.actions.open:
+            return self.usage_trails or not self.uncounted
+        return self.requests > requests  # a script has outlived its reply, or the call's row is still to come
 
     def _note_setting(self, kind: str, payload: Json) -> None:
         if kind == "session_meta" and not self._thread:
@@ -139,8 +146,8 @@ class RolloutReader(Reader):
 
     def _read_result(self, payload: Json) -> list[AgentEvent]:
         actions = self.actions.end(payload, self._at)
-        if text(payload.get("output")).startswith("aborted"):  # by a signal: no request follows
-            return [*actions]
+        if is_aborted(payload):  # no request follows
+            return []
         self.uncounted, self._message = False, ""
         self._in_flight = not self.actions.open
         return self._with_refusals(actions)
@@ -157,7 +164,7 @@ class RolloutReader(Reader):
         return events
 
     def _read_record(self, payload: Json) -> list[AgentEvent]:
-        usage = _usage(table(payload, "usage"), text(payload.get("model")) or self._model)
+        usage = usage_of(table(payload, "usage"), text(payload.get("model")) or self._model)
         self._recorded |= usage.tokens > 0
         self._in_flight = False
         return self._charge(text(payload.get("response_id")) or None, usage)
@@ -181,10 +188,10 @@ class RolloutReader(Reader):
         """What a running total adds. The first may carry earlier runs, so only its last request counts."""
         if not (reported := table(info, "total_token_usage")):
             return Usage()
-        before, total = self._totals.get(self._thread), _usage(reported, self._model)
+        before, total = self._totals.get(self._thread), usage_of(reported, self._model)
         self._totals[self._thread] = total
         if before is None:
-            return _usage(table(info, "last_token_usage") or reported, self._model)
+            return usage_of(table(info, "last_token_usage") or reported, self._model)
         return excess(total, before)
 
     def _charge(self, response: str | None, usage: Usage) -> list[AgentEvent]:
@@ -222,16 +229,8 @@ class RolloutReader(Reader):
         return []
 
 
-def _usage(counts: Json, model: str) -> Usage:
-    """Codex's input includes both cached kinds, and its output includes reasoning."""
+def usage_of(counts: Json, model: str) -> Usage:
+    """A request's tokens. Codex's input includes both cached kinds, and its output includes reasoning."""
     read, stored = count(counts.get("cached_input_tokens")), count(counts.get("cache_write_input_tokens"))
     fresh = max(0, count(counts.get("input_tokens")) - read - stored)
     return Usage(None, fresh, count(counts.get("output_tokens")), read, stored, model or None)
-
-
-def wall_time(row: Json) -> float | None:
-    """When a row was written."""
-    try:
-        return datetime.fromisoformat(text(row.get("timestamp"))).timestamp()
-    except (ValueError, OverflowError):
-        return None
