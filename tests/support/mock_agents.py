@@ -45,6 +45,7 @@ PRICES = {
     "claude-sonnet-4-5": (3, 15, 0.3, 3.75),
     "claude-haiku-4-5": (1, 5, 0.1, 1.25),
     "gpt-6.3-astra": (8, 40, 0.4, 10),
+    "gpt-5.1": (1.25, 10, 0.125, 1.25),
     "gemini-3.1-pro-preview-customtools": (2, 12, 0.2, 2),
     "gemini-3.5-flash-lite": (0.3, 2.5, 0.03, 0.3),
 }
