@@ -38,6 +38,7 @@ _NO_SOURCE = Blind(
 _KEY_IS_BILLED = Notice("CODEX_API_KEY is set, so codex bills that key and not your login")
 _HOOKS_WERE_OFF = Notice("codex's hooks are switched off: loopguard turns on its own, and leaves yours off")
 
+_NAMESPACE = r"^(?:collaboration|multi_agent_v1|clock)(?=[a-z])"
 _BRIEFING_PART = rb"(?s).{1,8000}(?:\n|\Z)|.{1,8000}(?![\x80-\xbf])"  # Codex cuts a hook's text at about 10 kB
 _RESUMED_TAIL = 512 << 10  # bytes of a resumed rollout that are read again, for its model and running total
 _SEARCH_EVERY = 0.2  # seconds
@@ -147,7 +148,7 @@ class Codex(Adapter):
         session = self._sessions[launch.key]
         session.calls_heard += 1
         # The hook runs a tool's namespace into its name, which no user would write in a gate rule.
-        payload["tool_name"] = text(payload.get("tool_name")).removeprefix("collaboration")
+        payload["tool_name"] = re.sub(_NAMESPACE, "", text(payload.get("tool_name")))
         if (reader := self._hear(session, payload)) is None:
             return None
         self._unmatched.append((reader, text(payload.get("tool_use_id")), time.time()))

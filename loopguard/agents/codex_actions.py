@@ -13,6 +13,7 @@ from loopguard.core.events import Action, Json
 
 CALLS = ("function_call", "custom_tool_call", "local_shell_call")
 RESULTS = ("function_call_output", "custom_tool_call_output")
+DECLINED = "approval request failed"  # what the model reads when it asks to leave the sandbox
 
 _MAX_REMEMBERED = 1000  # calls with no result, and commands that still run
 _HEADER = re.compile(
@@ -109,11 +110,12 @@ class Actions:
 def action_of(item: Json) -> Action | None:
     """The action in an item of a rollout or of `--json` output, if it is a tool's."""
     failed = item.get("status") in ("failed", "declined")
+    instead = DECLINED if item.get("status") == "declined" else ""
     match text(item.get("type")).replace("_", "").lower():
         case "commandexecution":
-            return Action(*normalise("Bash", item), text(item.get("aggregated_output")), failed)
+            return Action(*normalise("Bash", item), text(item.get("aggregated_output")) or instead, failed)
         case "filechange":
-            output = text(item.get("stdout")) + text(item.get("stderr"))
+            output = instead or text(item.get("stdout")) + text(item.get("stderr"))
             return Action("apply_patch", {"changes": item.get("changes")}, output, failed)
         case "mcptoolcall":
             tool = f"mcp__{text(item.get('server'))}__{text(item.get('tool'))}"

@@ -3,7 +3,7 @@
 import re
 
 from loopguard.agents.adapter import Reader
-from loopguard.agents.codex_actions import CALLS, RESULTS, Actions, action_of, is_aborted, is_blocked
+from loopguard.agents.codex_actions import CALLS, DECLINED, RESULTS, Actions, action_of, is_aborted, is_blocked
 from loopguard.agents.codex_failures import refusal
 from loopguard.agents.ledger import Ledger, excess
 from loopguard.agents.rows import count, table, text, wall_time
@@ -24,7 +24,12 @@ _NO_SANDBOX = Refused(
     "codex's sandbox cannot start here, so none of its commands ran. Allow user namespaces or, where something else "
     "isolates it, add `--dangerously-bypass-approvals-and-sandbox` to its command",
 )
-_WRITE_REFUSED = r"(?i)read-only file system|operation not permitted|approval request failed|patch rejected"
+_NO_APPROVAL = Refused(
+    "permission",
+    "codex asked to leave its sandbox, and nobody can approve that. Add `--add-dir FOLDER`, "
+    "`-c sandbox_workspace_write.network_access=true` or `--approve-for-me` to its command",
+)
+_WRITE_REFUSED = rf"(?i)read-only file system|operation not permitted|{DECLINED}|patch rejected"
 _UUID7 = r"[0-9a-f]{8}-[0-9a-f]{4}-7"
 
 
@@ -117,6 +122,11 @@ class RolloutReader(Reader):
             return [_READ_ONLY] if self.leads and self._sandbox == "read-only" else []
         elif kind == "entered_review_mode" or item.get("type") == "EnteredReviewMode":
             self._mirrors = True
+        elif item.get("type") == "AgentMessage" or (kind == "agent_message" and "message" in payload):
+            said = item or payload  # a compaction's summary is a message too, but is not shown as one
+            self._message = "" if said.get("phase") == "commentary" else text(said.get("content", said.get("message")))
+        elif kind == "compacted":
+            self._in_flight = True
         elif kind == "turn_aborted":
             self._cut_off |= self.active and self._in_flight
             self.active = False
@@ -135,8 +145,6 @@ class RolloutReader(Reader):
     def _read_reply(self, kind: str, payload: Json) -> list[AgentEvent]:
         if kind in CALLS:
             self.actions.begin(payload)
-        elif kind == "message" and payload.get("phase") != "commentary":
-            self._message = text(payload.get("content"))
         if self.uncounted:
             return []
         self.active = self.prompted = self.uncounted = self._in_flight = True
@@ -161,6 +169,8 @@ class RolloutReader(Reader):
                 events.append(_NO_SANDBOX)
             elif self.leads and self._sandbox == "read-only" and re.search(_WRITE_REFUSED, output):
                 events.append(_NO_WRITING)
+            elif self.leads and self._sandbox == "workspace-write" and DECLINED in output[:200]:
+                events.append(_NO_APPROVAL)
         return events
 
     def _read_record(self, payload: Json) -> list[AgentEvent]:

@@ -38,8 +38,12 @@ def opening(thread=PARENT, turn=PARENT_TURN, sandbox="workspace-write", **meta):
     ]
 
 
-def says(words, **payload):
-    return row("response_item", type="message", role="assistant", content=[{"text": words}], **payload)
+def says(words):
+    return row("response_item", type="message", role="assistant", content=[{"text": words}])
+
+
+def shows(words, **fields):
+    return item(type="AgentMessage", content=[{"text": words}], **fields)
 
 
 def record(response, tokens=100, **counts):
@@ -95,6 +99,7 @@ def a_turn(last_word="Feito ✓"):
         ran("ls", "ação\n"),
         script_result("ação\n"),
         running_total(100, 100),
+        shows(last_word),
         says(last_word),
         record("r2"),
         running_total(200, 100),
@@ -184,11 +189,12 @@ def test_only_the_last_word_of_the_leading_thread_closes():
     def closes(*rows, **meta):
         return read([*opening(**meta), *rows, record("r")], Usage)[0].closing
 
-    assert closes(says("Done."))
-    assert not closes(says("Looking."), script("1"))
-    assert not closes(says("Looking.", phase="commentary"))
-    assert not closes()  # compaction
-    assert not closes(says("Done."), parent_thread_id="p")
+    assert closes(shows("Done."))
+    assert closes(event("agent_message", message="Done."))
+    assert not closes(shows("Looking."), script("1"))
+    assert not closes(shows("Looking.", phase="commentary"))
+    assert not closes(says("A compaction's summary."))
+    assert not closes(shows("Done."), parent_thread_id="p")
 
 
 def test_a_plan_shows_in_its_usage_windows():
@@ -328,6 +334,12 @@ def test_a_blocked_or_aborted_call_is_not_judged_as_having_run():
     push = direct("exec_command", cmd="git push")
     assert [action.gated for action in read([push, result("Command blocked by PreToolUse hook: no")], Action)] == [True]
     assert not read([push, result("Wall time: 0.2 seconds\naborted by user")], Action)
+
+
+@pytest.mark.parametrize(("sandbox", "cure"), [("read-only", "workspace-write"), ("workspace-write", "--add-dir")])
+def test_an_approval_that_nobody_can_give_is_no_permission(sandbox, cure):
+    [refused] = read([*opening(sandbox=sandbox), ran("touch x", "", status="declined")], Refused)
+    assert (refused.cause, cure in refused.text) == ("permission", True)
 
 
 def test_a_failed_hook_puts_the_gate_down_but_a_mention_does_not():
