@@ -39,7 +39,7 @@ class Launch:
         self.env = env
         self.cwd = cwd
         self.pid = pid
-        self.nested = "LOOPGUARD_LAUNCH" in env  # started by another agent, so its result is not the cycle's
+        self.nested = False  # started by another agent of this cycle, so its result is not the cycle's
         self.finished = False  # set by the adapter: it gave its final result, and has nothing under way
         self._exited = False
 

@@ -52,7 +52,7 @@ class Claude(Adapter):
         """Hooks that a flag turns off, and a key that hides a subscription."""
         found: list[Blind | Notice] = [_KEY_IS_BILLED] if options.key_hides_login(env) else []
         if gate and (switch := options.hook_switch(args, env)):
-            found.append(_gate_is_down(switch))
+            found.append(setup.gate_is_down(switch))
         return found
 
     def prepare(self, launch: Launch) -> None:
@@ -64,7 +64,7 @@ class Claude(Adapter):
         briefing = cycle.briefing(launch, own_schema=options.has_flag(launch.args, "--json-schema"))
         if switch:
             setup.add_to_system_prompt(launch, briefing)
-            cycle.emit(*([_gate_is_down(switch)] if cycle.run.gate else []))
+            cycle.emit(*([setup.gate_is_down(switch)] if cycle.run.gate else []))
         else:
             session.briefs = setup.pieces(briefing)
             setup.add_hooks(cycle, launch, list(session.briefs))
@@ -158,8 +158,3 @@ class Claude(Adapter):
         session = self._sessions.pop(key)
         session.close(killed)
         self._failed_or_counted |= session.failed or not session.bill.is_empty
-
-
-def _gate_is_down(switch: str) -> Blind:
-    cure = "Remove it, or do without the gate: --set gate.enabled=false"
-    return Blind("gate", f"the gate is down: {switch} turns claude's hooks off. {cure}")

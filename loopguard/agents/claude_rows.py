@@ -61,7 +61,7 @@ class Conversation(Reader):
                 self.awaiting_reply = False
                 return self.on_refusal(failures.from_retry(row))
             case "system", "stop_hook_summary":  # written once the user's own Stop hooks have run too
-                self.turn_over = not row.get("hookErrors")
+                self.turn_over = self._logs_requests or not row.get("hookErrors")
         return []
 
     def on_action(self, call: str, action: Action) -> list[AgentEvent]:

@@ -6,31 +6,25 @@ from pathlib import Path
 
 from loopguard.agents import claude_options as options
 from loopguard.agents.adapter import Launch
+from loopguard.agents.claude_audit import Audit
 from loopguard.agents.claude_bill import Bill, reported_total
+from loopguard.agents.claude_records import Records
 from loopguard.agents.claude_rows import Conversation
 from loopguard.agents.cycle import Cycle
 from loopguard.agents.recovery import rest_of
 from loopguard.agents.rows import tables, text
-from loopguard.agents.shims import HOOK_FAILED
 from loopguard.agents.tail import Tail, size_of
 from loopguard.core.events import Action, AgentEvent, Blind, Json, Refused, Undercounted, Usage
 
 UNMETERED = Blind(
     "usage", "claude worked and showed no usage, so it is unmetered. Upgrade loopguard, or check its flags"
 )
-_HOOK_BROKE = Blind("gate", "the gate is down: its hook crashed, was killed or timed out, so claude's call was refused")
-_HOOK_SKIPPED = Blind(
-    "gate", "the gate is down: claude ran a tool without its word. Look for a setting or policy that turns hooks off"
-)
-_NOT_REACHED = Blind("ungated", "claude runs out of loopguard's reach, so its calls are not gated. Start it from PATH")
 
-_TRANSCRIPT_FIRST = 0.3  # seconds that a record waits: only the transcript says whether a request was the last
-_TO_PRINT_ITS_ERROR = 1.0
+_TO_PRINT_ITS_ERROR = 1.0  # seconds
 _TO_SHOW_USAGE = 3.0
 _BETWEEN_SCANS = 1.0
 _CALLS_THAT_PROVE_WORK = 20  # more than one reply asks for
 _LAST_TOTAL_WITHIN = 256 << 10  # bytes from a transcript's end
-_CONVERSING = ("sdk", "repl_main_thread", "agent:")  # the other sources of requests are in no transcript
 
 
 class _Live(Conversation):
@@ -47,7 +41,7 @@ class _Live(Conversation):
         return super().read(row)
 
     def on_action(self, call: str, action: Action) -> list[AgentEvent]:
-        return self._session.screen(call, action)
+        return self._session.audit.screen(call, action, any_hook_ran=self._session.reached)
 
     def on_refusal(self, refused: Refused | None) -> list[AgentEvent]:
         return self._session.note_refusal(refused)
@@ -63,24 +57,21 @@ class Session:
         self.cycle = cycle
         self.launch = launch
         self.bill = Bill(cycle.ledger)
+        self.audit = Audit(cycle, launch, hooked=hooked)
         self.ids: set[str] = set()
         self.briefs: dict[str, str] = {}
-        self.reached = False  # a hook or a record came, so stdout is not needed
+        self.reached = False  # a hook or a transcript was found, so stdout is not needed
         self.failed = False
         self.has_transcript = launch is not None and options.keeps_transcript(launch.args, launch.env)
         self.subagents: dict[str, Conversation] = {}  # those at work
         self.main: Conversation = _Live(self)
         self.stdout = _Live(self)
         self._started = time.time()
-        self._hooked = hooked
         self._files: dict[str, Conversation] = {}
         self._subagent_folder: Path | None = None
         self._scanned_at = 0.0
-        self._results_seen: set[str] = set()
         self._calls_hooked = 0
-        self._records: list[tuple[float, Json]] = []
-        self._requests_recorded = 0
-        self._recorded_before_reply: dict[str, int] = {}  # by subagent
+        self._records = Records(cycle, launch, _Live(self))
         self._refusal: tuple[float, Refused] | None = None
         self._worked_at: float | None = None
         self._earlier_total: Json = {}
@@ -104,9 +95,9 @@ class Session:
 
     def conversations(self) -> int:
         """How many of its conversations may make a request next. One that waits for a subagent may not."""
-        talks = [self.main, *self.subagents.values()]
+        talks = [self.main, *(talk for talk in self.subagents.values() if not talk.closed)]
         waiting = sum(any(call.tool in ("Agent", "Task") for call in talk.open_calls.values()) for talk in talks)
-        return max(len(talks) - waiting - self.main.turn_over, bool(self.subagents))
+        return max(len(talks) - waiting - self.main.turn_over, 0 if self.is_finished else 1)
 
     def follows(self, path: str) -> bool:
         """Whether it reads this transcript."""
@@ -131,13 +122,13 @@ class Session:
         """A subagent starts."""
         folder = self._subagent_folder
         self.subagents[subagent] = self._follow(str(folder / f"agent-{subagent}.jsonl")) if folder else _Live(self)
-        self._recorded_before_reply[subagent] = self._requests_recorded
+        self._records.expect_reply(subagent)
 
     def has_left(self, subagent: str) -> Callable[[], bool]:
         """A test of whether a subagent's last request has been counted."""
         talk = self.subagents.get(subagent)
         if not self.has_transcript:
-            return self._is_recorded(subagent)
+            return self._records.has_reply(subagent)
         return lambda: talk is None or talk.closed
 
     def is_counted(self, payload: Json) -> Callable[[], bool] | None:
@@ -147,13 +138,13 @@ class Session:
         if self.bill.is_empty and self._worked_at is not None:  # waiting brought nothing
             return None
         if not self.has_transcript:
-            return self._is_recorded(text(payload.get("agent_id")))
-        call, self._scanned_at = text(payload.get("tool_use_id")), 0.0 if "agent_id" in payload else self._scanned_at
+            return self._records.has_reply(text(payload.get("agent_id")))
+        call = text(payload.get("tool_use_id"))
         return lambda: any(call in talk.open_calls for talk in self._files.values())
 
     def take_results(self, payload: Json) -> None:
         """Take the results of one reply's calls from a hook, where no transcript has them."""
-        self._recorded_before_reply[text(payload.get("agent_id"))] = self._requests_recorded
+        self._records.expect_reply(text(payload.get("agent_id")))
         calls = tables(payload.get("tool_calls"))
         asked = [
             {"type": "tool_use", "id": call.get("tool_use_id"), "name": call.get("tool_name")}
@@ -181,33 +172,12 @@ class Session:
         """Take a telemetry record."""
         if record.get("event.name") != "api_request":
             return
-        conversing = text(record.get("query_source")).startswith(_CONVERSING)
         if self.has_transcript and not self._files and self.launch:  # no hook has named the transcript
             session = text(record.get("session.id"))
             for path in options.config_folder(self.launch.env).glob("projects/*"):
                 if size_of(transcript := f"{path}/{session}.jsonl"):
                     self.locate({"session_id": session, "transcript_path": transcript})
-        if self._files and conversing and not record.get("request_id"):
-            return  # it could not be told from its copy in the transcript
-        kept = {key: value for key, value in record.items() if key.endswith(("_tokens", "_usd", "request_id", "model"))}
-        due = time.monotonic() + (_TRANSCRIPT_FIRST if self._files and conversing else 0)
-        self._records.append((due, kept | {"type": "api_request", "conversing": conversing}))
-
-    def screen(self, call_id: str, action: Action) -> list[AgentEvent]:
-        """The action, and what it shows of the gate."""
-        if call_id in self._results_seen:
-            return []
-        self._results_seen.add(call_id)
-        call = self.cycle.calls.pop(call_id, None)
-        ran = not action.error or action.output.startswith("Exit code")
-        if not ran or (call and call.released):
-            broke = not ran and action.output.rstrip().endswith(HOOK_FAILED)
-            return [action._replace(gated=True), *([_HOOK_BROKE] if broke else [])]
-        if not self._hooked:
-            return [action] if self.launch or not self.cycle.run.gate else [action, _NOT_REACHED]
-        # Some of Claude's own bookkeeping tools may skip hooks; a shell never does.
-        skipped = call or action.tool == "Bash" or not self.reached
-        return [action, _HOOK_SKIPPED] if skipped and self.cycle.run.gate else [action]
+        self._records.take(record, beside_transcript=bool(self._files))
 
     def note_refusal(self, refused: Refused | None) -> list[AgentEvent]:
         """Keep a refusal back for a moment, so that Claude can print it before the cycle is ended."""
@@ -244,7 +214,7 @@ class Session:
             for path in self._subagent_files():
                 self._follow(path)
         clock = now if now == float("inf") else time.monotonic()
-        self._keep_records(clock)
+        self._records.count(clock)
         if self._refusal and (clock >= self._refusal[0] or (self.launch and not self.launch.alive)):
             self.cycle.emit(self._refusal[1])
         if self._worked_at is None and (self._has_replied or self._calls_hooked >= _CALLS_THAT_PROVE_WORK):
@@ -271,19 +241,6 @@ class Session:
     @property
     def _has_replied(self) -> bool:
         return self.main.replied or self.stdout.replied
-
-    def _is_recorded(self, subagent: str) -> Callable[[], bool]:
-        before = self._recorded_before_reply.get(subagent, 0)
-        return lambda: self._requests_recorded > before
-
-    def _keep_records(self, clock: float) -> None:
-        """Count records by way of a file, from which they can be counted again after a crash."""
-        due = [record for at, record in self._records if at <= clock]
-        if due and self.launch:
-            self._records = [(at, record) for at, record in self._records if at > clock]
-            path = self.cycle.folder(self.launch) / "requests.jsonl"
-            self.cycle.keep("claude", path, due, _Live(self))
-            self._requests_recorded += sum(record["conversing"] for record in due)
 
     def _follow(self, path: str, offset: int = 0) -> Conversation:
         if path not in self._files:

@@ -11,7 +11,7 @@ from loopguard.agents.adapter import Launch
 from loopguard.agents.claude_rows import RESULT_TOOL
 from loopguard.agents.cycle import Cycle
 from loopguard.agents.rows import table
-from loopguard.core.events import Json
+from loopguard.core.events import Blind, Json
 
 _CONTEXT_LIMIT = 9_500  # UTF-16 units; past 10,000, Claude shows the model only the start of a hook's text
 _BRIEF = "brief"
@@ -42,6 +42,12 @@ def hooks_off(launch: Launch, settings: dict[str, Json]) -> str | None:
     others = any(table(values, "hooks") or table(values, "enabledPlugins") for values in settings.values())
     others = others or options.has_flag(launch.args, "--settings", "--plugin-dir", "--plugin-url")
     return f'"disableAllHooks" in {choices[-1][0]}' if others else None
+
+
+def gate_is_down(switch: str) -> Blind:
+    """The complaint about a flag, variable or setting that turns the hooks off."""
+    cure = "Remove it, or do without the gate: --set gate.enabled=false"
+    return Blind("gate", f"the gate is down: {switch} turns claude's hooks off. {cure}")
 
 
 def add_hooks(cycle: Cycle, launch: Launch, briefs: list[str]) -> None:

@@ -108,6 +108,7 @@ class Dispatcher:
         delay = 0.0
         if kind.works(launch.args) and not self._prepared(launch):
             self.cycle.emit(*kind.foresee(launch.args, launch.env, self.cycle.run.gate))
+            launch.nested = launch.env.get("LOOPGUARD_LAUNCH") in self.cycle.launches
             self.cycle.launches[launch.key] = launch
             launch.env |= {"LOOPGUARD_LAUNCH": launch.key, "LOOPGUARD_HOOK": HOOK_CLIENT}
             self.adapter(caller.agent).prepare(launch)

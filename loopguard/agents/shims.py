@@ -8,6 +8,7 @@ from pathlib import Path
 _HERE = os.path.dirname(__file__)
 _PYTHON = [sys.executable, "-I", "-S"]
 HOOK_CLIENT = os.path.join(_HERE, "hook_client.py")
+# Agents quote a hook's command in any refusal. The apostrophe keeps this text from standing in the command as it is.
 HOOK_FAILED = "loopguard's hook failed, so this call was refused."
 SHIMS = "agent-shims"  # the launcher skips folders of this name
 

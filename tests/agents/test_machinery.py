@@ -255,7 +255,7 @@ def test_a_killed_hook_refuses_its_call(hook):
     client.kill()
     driver.until(lambda: call.abandoned, answer=None)
     assert shell.wait() == 2
-    assert shell.stderr.read().strip().endswith(HOOK_FAILED)
+    assert HOOK_FAILED in shell.stderr.read() and HOOK_FAILED not in shell.args
 
 
 def test_a_hook_whose_supervisor_is_gone_refuses_its_call(hook):
