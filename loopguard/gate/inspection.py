@@ -15,7 +15,7 @@ from loopguard.gate.shell.model import SUPERVISOR, UNKNOWN, Command, Scope
 from loopguard.gate.shell.words import expand_home
 from loopguard.gate.verdict import Held, TooComplex
 
-MAX_STEPS = 60_000
+MAX_STEPS = 100_000
 MAX_DEPTH = 32
 
 

@@ -4,7 +4,7 @@ from loopguard.gate.hosts import is_loopback
 from loopguard.gate.launch.runner import Launcher, Runner
 from loopguard.gate.options import Options
 from loopguard.gate.rules import files
-from loopguard.gate.shell.model import UNKNOWN, Command, Scope
+from loopguard.gate.shell.model import UNKNOWN, Command, Scope, assignments
 from loopguard.gate.verdict import Held
 
 _SSH = "-B -b -c -D -E -e -F -I -i -J -L -l -m -O -o -p -Q -R -S -W -w"
@@ -17,8 +17,8 @@ _CONTAINER = """-e -v -w -u -p -m -l -h -a --env --volume --workdir --user --pub
 def _away(scope: Scope, via: str | None) -> Scope:
     """A scope whose files and variables are not this machine's."""
     away = Scope({}, UNKNOWN)
-    away.in_container, away.remote = True, via
-    return away if via or not scope.remote else _away(scope, scope.remote)
+    away.in_container, away.remote = True, via or scope.remote
+    return away
 
 
 def _ssh(command: Command, runner: Runner) -> str | None:
@@ -59,7 +59,7 @@ def _container(command: Command, runner: Runner) -> str | None:
     argv = options.values("--entrypoint")[-1:] + options.operands[1:]
     daemon = engine.value("-H --host") or command.scope.variables.get("DOCKER_HOST", "")
     scope = _away(command.scope, None if is_loopback(daemon) else command.program)
-    scope.variables.update(setting.split("=", 1) for setting in options.values("-e --env") if "=" in setting)
+    scope.variables.update(assignments(options.values("-e --env")))
     if argv[:1] == ["rm"]:
         _through_mounts(Options(argv[1:]).operands, options.values("-v --volume"), command, runner)
     return runner.execute(Command(argv, scope, command.stdin)) if argv else UNKNOWN

@@ -25,7 +25,7 @@ _ENTRY_POINTS = ("manage.py", "setup.py", "artisan", "console", "rails", "rake")
 
 _STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|`(?:[^`\\]|\\.)*+`"""
 _CALL = re.compile(
-    r"(?<![\w$])(?P<name>exec(?:File)?(?:Sync)?|spawn(?:Sync)?|execa|system|shell_exec|passthru|popen|rm(?:dir)?Sync"
+    r"(?<![\w$])(?<!/\.)(?P<name>exec(?:File)?(?:Sync)?|spawn(?:Sync)?|execa|system|shell_exec|passthru|popen|rm(?:dir)?Sync"
     r"|unlinkSync|rm_rf|rmtree|readFileSync|fetch|axios\.(?:post|put|patch|delete))\s{0,9}\(?\s{0,9}"
     rf"(?P<args>(?:(?:{_STRING})[\s,\[\]]{{0,40}})++)(?P<options>\{{[^{{}}]{{0,300}})?"
     rf"|(?P<string>{_STRING})|(?<!\S)(?://|#)[^\n]*+|/\*(?:[^*]|\*(?!/))*+|[\"'][^\n]*+"
@@ -58,8 +58,7 @@ def _file(argv: list[str], command: Command, runner: Runner) -> None:
         runner.execute(command.running([name, *args]))
     text = None if "node_modules/" in word else runner.disk.input(word, command)
     if text is None:
-        if not {"--dry-run", "--help"} & set(args):
-            judge_by_name(word, word)
+        judge_by_name(word, word, command)
     elif not runner.is_open(word) and "--help" not in args:
         with runner.inside(word):
             _code(text, args, command, runner, command.scope.path(word))

@@ -13,9 +13,10 @@ _GENERATED = re.compile(r"(?:^|/)(?:configure|config\.status|libtool|gradlew|mvn
 _SHIPPING = re.compile(r"(?:deploy|publish)(?:[-_:.](?!.*(?:check|test|dry|local|lint|plan|build))[\w:.-]*)?")
 
 
-def judge_by_name(name: str, what: str) -> None:
+def judge_by_name(name: str, what: str, command: Command) -> None:
     """For a script or task that cannot be read: one called deploy or publish is taken at its word."""
-    if _SHIPPING.fullmatch(posixpath.basename(name)[:100]):
+    is_harmless = command.asks_for_help() or "--dry-run" in command.args
+    if _SHIPPING.fullmatch(posixpath.basename(name)[:100]) and not is_harmless:
         raise Held(f"{what} looks like a deploy or a release, and the gate cannot read what it does")
 
 
@@ -30,8 +31,7 @@ def by_path(command: Command, runner: Runner) -> str | None:
     word = command.argv[0]
     text = None if _GENERATED.search(word) else runner.disk.text(word, command.scope)
     if text is None:
-        if not command.asks_for_help() and "--dry-run" not in command.args:
-            judge_by_name(word, word)
+        judge_by_name(word, word, command)
         return None
     interpreter = text[2:200].partition("\n")[0].split() if text.startswith("#!") else []
     return runner.execute(command.running([*(interpreter or ["sh"]), *command.argv]))
@@ -45,8 +45,7 @@ def _text(text: str, scope: Scope, runner: Runner, stdin: str | None = None) -> 
 def _file(word: str, scope: Scope, command: Command, runner: Runner) -> str | None:
     text = None if _GENERATED.search(word) else runner.disk.input(word, command)
     if text is None:
-        if "--dry-run" not in command.args:
-            judge_by_name(word, word)
+        judge_by_name(word, word, command)
         return None
     if not runner.is_open(word):
         scope.variables["BASH_SOURCE"] = word

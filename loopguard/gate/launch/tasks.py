@@ -8,7 +8,7 @@ from typing import NamedTuple
 from loopguard.gate.launch.runner import Launcher, Runner
 from loopguard.gate.launch.scripts import judge_by_name
 from loopguard.gate.options import Options
-from loopguard.gate.shell.model import ASSIGNMENT, UNKNOWN, Command, Scope
+from loopguard.gate.shell.model import UNKNOWN, Command, Scope, assignments
 
 _FOLDER = "--prefix -C --dir --cwd"
 _OTHER_PACKAGE = "-w --workspace -F --filter"
@@ -44,8 +44,8 @@ def _package_script(command: Command, runner: Runner) -> str | None:
     scope = command.scope.child(cwd=options.value(_FOLDER))
     scripts = {} if options.has(_OTHER_PACKAGE) else _scripts(scope, runner)
     if name not in scripts:
-        if not scripts and "--dry-run" not in args:
-            judge_by_name("publish" if name == "release" else name, f"{command.program} run {name}")
+        if not scripts:
+            judge_by_name("publish" if name == "release" else name, f"{command.program} run {name}", command)
         return None if command.program == "npm" else runner.execute(Command([name, *args], scope, command.stdin))
     for script in (f"pre{name}", name, f"post{name}"):
         label = f"the script {script!r} of package.json"
@@ -137,8 +137,8 @@ def _make(command: Command, runner: Runner) -> str | None:
     if options.has("-n -q --dry-run --just-print --question --help --version --list --show --summary"):
         return None
     scope = command.scope.child(cwd=options.value("-C --directory"))
-    given = dict(word.split("=", 1) for word in options.operands if ASSIGNMENT.match(word))
-    goals = [word for word in options.operands if not ASSIGNMENT.match(word) and not word.isdecimal()]
+    given = assignments(options.operands)
+    goals = [word for word in options.operands if "=" not in word and not word.isdecimal()]
     usual = ["GNUmakefile", "makefile", "Makefile"] if is_make else ["justfile", "Justfile", ".justfile"]
     texts = {name: runner.disk.text(name, scope) for name in options.values("-f --file --makefile --justfile") or usual}
     name, text = next(((name, text) for name, text in texts.items() if text is not None), ("", ""))
@@ -146,7 +146,7 @@ def _make(command: Command, runner: Runner) -> str | None:
     recipes = _Recipes(text, {**scope.variables, "CURDIR": scope.cwd, "PWD": scope.cwd, **given}, is_make)
     for goal in goals if is_make else goals[:1]:
         if goal not in recipes.targets:
-            judge_by_name(goal, f"{command.program} {goal}")
+            judge_by_name(goal, f"{command.program} {goal}", command)
     pending, seen = goals or recipes.default(), set()
     while pending:
         goal = pending.pop()
@@ -165,9 +165,9 @@ def _make(command: Command, runner: Runner) -> str | None:
 def _by_name(command: Command, runner: Runner) -> None:
     """A runner whose files the gate does not read."""
     options = Options(command.args, "-e -s")
-    if not options.has("-n --dry --dry-run --list --help"):
+    if not options.has("-n --dry --list"):
         for name in [word for word in options.operands if word != "run"][:1] + options.values("-e -s"):
-            judge_by_name(name, f"{command.program} {name}")
+            judge_by_name(name, f"{command.program} {name}", command)
 
 
 LAUNCHERS: dict[str, Launcher] = {

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from loopguard.gate.finding import search_of
 from loopguard.gate.launch.runner import Launcher, Runner
 from loopguard.gate.options import Options
-from loopguard.gate.shell.model import ASSIGNMENT, UNKNOWN, Command
+from loopguard.gate.shell.model import ASSIGNMENT, UNKNOWN, Command, assignments
 
 _MAX_ITEMS = 200
 
@@ -111,7 +111,7 @@ def _run(wrapper: Wrapper, args: list[str], command: Command, runner: Runner) ->
     if wrapper.joins:
         return runner.script(" ".join(word for word in argv if word not in ("Enter", "C-m")), scope, command.stdin)
     settings = list(takewhile(lambda word: word == "-" or ASSIGNMENT.match(word), argv))
-    scope.variables.update(word.split("=", 1) for word in settings if word != "-")
+    scope.variables.update(assignments(settings))
     argv = argv[len(settings) :]
     if command.program in ("su", "sudo") and command.stdin and (not argv or command.program == "su"):
         return runner.script(command.stdin, scope)
@@ -167,7 +167,7 @@ def _git_alias(command: Command, runner: Runner) -> str | None:
     name, *args = git.operands or [""]
     if name == "config" and len(setting := Options(args).operands) == 2:
         scope.aliases[f"git {setting[0]}"] = setting[1]
-    given = {f"git {key}": value for key, _, value in (setting.partition("=") for setting in git.values("-c"))}
+    given = assignments(f"git {setting}" for setting in git.values("-c"))
     if not (alias := (scope.aliases | given).get(key := f"git alias.{name}")):
         return None
     scope = scope.child()

@@ -27,7 +27,6 @@ from loopguard.gate.verdict import Held
 
 Check = Callable[[Command, Disk], None]
 
-_DRY_RUN = re.compile(r"--?(?:dry-?run|dryRun)(?:=(?:true|client|server|1))?|-DdryRun(?:=true)?|--what-?if|--noop")
 _ENDPOINT = re.compile(
     r"--?(?:registry|endpoints?|(?:endpoint|repository|publish|rpc|db)-url|server|host|source|address)=(.+)"
 )
@@ -61,7 +60,7 @@ def check(command: Command, disk: Disk) -> None:
     if command.asks_for_help():
         return
     checks = _checks().get(program, [])
-    if (not checks and program not in _table().lines) or any(map(_DRY_RUN.fullmatch, command.args)):
+    if (not checks and program not in _table().lines) or command.is_dry_run():
         return
     arguments = Arguments(command.args)
     if program in _table().lines and _aims_at_loopback(command, arguments):

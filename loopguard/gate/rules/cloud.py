@@ -11,7 +11,7 @@ from loopguard.gate.verdict import Held
 _CLOUDS = "gcloud|az|doctl|hcloud|linode-cli|vultr-cli|scw|oci|ibmcloud|openstack|aliyun|databricks|civo|exo"
 _LOOKS = "list|ls|describe|show|get|read|logs|tail|status|wait|list-*|get-*|show-*|describe-*|download*|validate|help"
 _CHANGES = (
-    "create|delete|rm|remove|destroy|purge|deploy|up|update|patch|set|add|apply|replace|import|upload|upload-*|put|"
+    "rm|remove|purge|deploy|up|patch|set|add|apply|replace|import|upload|upload-*|put|"
     "start|stop|restart|reboot|reset|resize|scale|swap|upgrade|deallocate|terminate|rollback|promote|restore|enable|"
     "disable|attach*|detach*|publish|send|submit|execute|run|call|invoke|cancel|rotate|revoke|config-zip|"
     "create-*|delete-*|update-*|set-*|add-*|remove-*|power-*|run-now"
@@ -27,7 +27,6 @@ RULES = [
         aws * describe-*|list-*|get-*|head-*|batch-get-*|batch-describe-*|test-*|update-kubeconfig|download-*
         aws logs start-query|stop-query
         aws s3 cp|sync|mv
-        {_CLOUDS} ... {_LOOKS}|what-if
         {_CLOUDS} config|configure|components|extension|bicep|context|auth|upgrade
         gcloud ... emulators|kubeconfig
         doctl ... kubeconfig
@@ -59,6 +58,8 @@ RULES = [
         """,
         "spend",
     ),
+    hold("changes live infrastructure", f"{_CLOUDS} ... create|delete|destroy|update"),  # even of one named `logs`
+    let(f"{_CLOUDS} ... {_LOOKS}|what-if"),
     hold(
         "changes live infrastructure",
         f"""
@@ -85,7 +86,7 @@ RULES = [
         vault|bao write|delete
         etcdctl del|put --endpoints
         aws * *
-        {_CLOUDS} ... {_CHANGES}
+        {_CLOUDS} * ... {_CHANGES}
         """,
     ),
     hold(

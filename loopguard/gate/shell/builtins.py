@@ -1,6 +1,6 @@
 """The commands that change the shell itself, and the conditions that can be decided without running anything."""
 
-from loopguard.gate.shell.model import UNKNOWN, Command, Scope, is_known
+from loopguard.gate.shell.model import UNKNOWN, Command, Scope, assignments, is_known
 
 
 def apply(command: Command, scope: Scope) -> None:
@@ -14,7 +14,7 @@ def apply(command: Command, scope: Scope) -> None:
             target = scope.variables.get("OLDPWD" if back else "HOME", UNKNOWN)
             scope.variables["OLDPWD"], scope.cwd = scope.cwd, scope.path(target if back else [*operands, target][0])
         case "alias":
-            scope.aliases.update(word.split("=", 1) for word in operands if "=" in word)
+            scope.aliases.update(assignments(operands))
         case "shift" if scope.parameters:
             count = int(operands[0]) if operands and operands[0].isdecimal() else 1
             scope.parameters = scope.parameters[:1] + scope.parameters[1 + count :]

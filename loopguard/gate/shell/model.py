@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 # Stand-ins, from Unicode's private use area, for text that only running the command would show.
@@ -11,12 +11,19 @@ DOWNLOADED = "\ue001"  # the body of a reply from another host
 SUPERVISOR = "\ue002"  # the id of one of loopguard's processes
 
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_DRY_RUN = re.compile(r"(?:--?dry-?run|--dryRun|-DdryRun)(?:=(?:true|client|server|1))?|--what-?if|--noop")
+_TAKES_TEXT = frozenset(("-m", "--message", "-b", "--body", "--title", "--notes", "--text", "--data", "--subject"))
 _VERSIONED = re.compile(r"(python|pypy|pip|ruby|perl|php|node)[\d.]+$")
 
 
 def is_known(text: str) -> bool:
     """Whether the text holds no stand-in."""
     return UNKNOWN not in text and DOWNLOADED not in text and SUPERVISOR not in text
+
+
+def assignments(words: Iterable[str]) -> dict[str, str]:
+    """The values that the `NAME=value` words among these give."""
+    return {name: value for name, equals, value in (word.partition("=") for word in words) if equals}
 
 
 class Scope:
@@ -68,8 +75,18 @@ class Command:
 
     def asks_for_help(self) -> bool:
         """Whether the command only prints its usage or its version."""
+        if self.args in (["--version"], ["version"], ["help"], ["-V"]):
+            return True
+        is_short = self.args[-1:] == ["-h"] and len(self.args) <= 3 and self.program not in ("rsync", "shutdown")
+        return is_short or any(word in ("--help", "-help") for word in self._switches())
+
+    def is_dry_run(self) -> bool:
+        """Whether the command is told to show what it would do, and no more."""
+        return any(map(_DRY_RUN.fullmatch, self._switches())) and "--no-dry-run" not in self.args
+
+    def _switches(self) -> list[str]:
         own = self.args[: self.args.index("--")] if "--" in self.args else self.args
-        return "--help" in own or "-help" in own or own in (["--version"], ["version"], ["help"], ["-V"], ["-h"])
+        return [word for before, word in zip(["", *own], own, strict=False) if before not in _TAKES_TEXT]
 
     def running(self, argv: list[str]) -> "Command":
         """Another command in the same scope, with the same input."""

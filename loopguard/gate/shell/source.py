@@ -19,7 +19,8 @@ TEXT_INPUT = "99"  # `99<"text"` stands for a heredoc or a here-string
 _FIRST_LITERAL = 0xF0000
 _EXPANSION = r"\$\(\(|\$\(|\$\{|\$(?:\w+|[@*#?$!-])|`"
 _CODE = re.compile(
-    rf"""\\.|\$?'|\$?"|{_EXPANSION}|\$|<<<|<<-?|\(\(|=\(|[()}}\n]|(?<![^\s;&|()])\#[^\n]*""",
+    rf"""\\.|\$?'|\$?"|{_EXPANSION}|\$|<<<|<<-?|\(\(|=\(|[()}}\n]|(?<![^\s;&|()])\#[^\n]*"""
+    r"|(?<![^\s;&|(])(?:case(?= [^\n]{1,200}?\sin\s)|esac\b)|(?<![\w+/])[\w+/]{1000,}+",
     re.DOTALL,
 )
 _STRING = re.compile(rf'(?:[^\\$`"]++|\\.|\$(?![\w({{@*#?$!-]))*+({_EXPANSION}|"|\\?\Z)', re.DOTALL)
@@ -81,13 +82,13 @@ class _Rewriter:
         """Rewrite unquoted text up to and including the closer of `opener`."""
         out: list[str] = []
         heredocs: list[tuple[int, str, bool]] = []  # place in `out`, delimiter as typed, whether tabs are stripped
-        line_start = 0
+        line_start = open_cases = 0
         arithmetic = opener.endswith("((")
         while match := _CODE.search(text, at):
             self.count(depth)
             out.append(text[at : match.start()])
             token, at = match[0], match.end()
-            if opener and token == _CLOSERS[opener][0]:
+            if opener and token == _CLOSERS[opener][0] and not (open_cases and token == ")"):
                 if arithmetic and not text.startswith(")", at):  # two subshells after all: `((a; b) | c)`
                     rest, at = self.code(text, at, "(", depth + 1)
                     return f"{opener[:-1]} ({''.join(out)}){rest[1:]}", at
@@ -107,6 +108,9 @@ class _Rewriter:
                     heredocs.append((len(out), word[1], token == "<<-"))
                     out.append('""')
                     at = word.end()
+            elif token in ("case", "esac"):  # between them, `)` ends a pattern
+                open_cases = max(0, open_cases + (1 if token == "case" else -1))
+                out.append(token)
             elif token[0] == "#":
                 if opener == "${" or arithmetic:  # no comments in these
                     out.append("#")
@@ -135,7 +139,7 @@ class _Rewriter:
             return "", at
         if token[0] == "\\" or token in ("$", "'", "$'", "`"):
             return self.literal(token[-1]), at
-        return token, at
+        return (self.literal(token) if len(token) >= 1000 else token), at
 
     def string(self, text: str, at: int, pattern: re.Pattern[str], depth: int) -> tuple[str, int]:
         """Rewrite the inside of double quotes, or a whole heredoc that expands."""

@@ -55,10 +55,10 @@ def walk(text: str, scope: Scope, host: Host, stdin: str | None = None) -> str:
 class _Walker:
     def __init__(self, literals: dict[int, str], host: Host) -> None:
         self.host = host
-        self.words = Words(literals, self.substitute)
+        self.words = Words(literals, self.substitute, host.step)
 
     def visit(self, node: Node, scope: Scope, stdin: str | None, redirects: Sequence[Node] = ()) -> str:
-        self.host.step()
+        self.host.step(5 * (len(scope.variables) + len(scope.functions)))  # a big scope is slow to copy
         kind = node.type
         if redirects and kind not in _ENDS_IN_A_COMMAND:
             stdin = self.input(redirects, scope, stdin)
@@ -74,8 +74,8 @@ class _Walker:
                 return self.visit(body, scope, stdin, redirects)
             case "pipeline":
                 *stages, last = node.named_children
-                for stage in stages:
-                    stdin = self.visit(stage, scope, stdin)
+                for stage in stages:  # the grammar makes a stage of all of `cd x && a >f` in `cd x && a >f | b`
+                    stdin = self.visit(stage, scope.child() if stage.type == "command" else scope, stdin)
                 return self.visit(last, scope, stdin, redirects)
             case "list" | "negated_command":
                 return self.chain(node, scope, stdin, redirects)

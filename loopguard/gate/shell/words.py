@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from tree_sitter import Node
 
-from loopguard.gate.shell.model import UNKNOWN, Scope, is_known
+from loopguard.gate.shell.model import ASSIGNMENT, UNKNOWN, Scope, is_known
 from loopguard.gate.verdict import TooComplex
 
 MAX_VALUE = 4_000_000
@@ -15,7 +15,7 @@ MAX_ALTERNATIVES = 512
 _BREAK = "\ue00f"  # where an expansion splits into separate arguments
 _BRACES = re.compile(r"(?<!\$)\{([^{},]*+,[^{}]*+)\}")
 _PARAMETER = re.compile(r"\$\{?(\w+|[@*#?$!-])(?:\[([^\]]*)\])?(:?[-=+?]|%%?|##?)?(.*?)\}?$", re.DOTALL)
-_TILDE = re.compile(r"~([\w.-]*)(?=/|$)")
+_TILDE = re.compile(r"~([\w.-]*)(?=[/:]|$)")
 
 
 def text_of(node: Node) -> str:
@@ -24,11 +24,17 @@ def text_of(node: Node) -> str:
 
 
 class Words:
-    """Expands the words of one parsed text. `substitute` judges a `$(...)` and says what it would print."""
+    """Expands the words of one parsed text.
 
-    def __init__(self, literals: dict[int, str], substitute: Callable[[Node, Scope], str]) -> None:
+    `substitute` judges a `$(...)` and says what it would print; `step` counts work.
+    """
+
+    def __init__(
+        self, literals: dict[int, str], substitute: Callable[[Node, Scope], str], step: Callable[[int], None]
+    ) -> None:
         self.literals = literals
         self.substitute = substitute
+        self.step = step
 
     def fields(self, node: Node, scope: Scope) -> list[str]:
         """The arguments that the word becomes."""
@@ -38,12 +44,14 @@ class Words:
         if not expanded:
             return [""] if node.type == "string" and "@" not in text_of(node) else []
         has_braces = node.type == "concatenation" and any(child.text == b"{" for child in node.children)
-        alternatives = _expand_braces(expanded) if has_braces else [expanded]
+        alternatives = [expand_home(text, scope) for text in _expand_braces(expanded)] if has_braces else [expanded]
+        self.step(sum(map(len, alternatives)))
         return [field.translate(self.literals) for text in alternatives for field in text.split(_BREAK) if field]
 
     def value(self, node: Node, scope: Scope) -> str:
         """The word as one string, as in an assignment."""
         value = self._expand(node, scope, split=False).replace(_BREAK, " ").translate(self.literals)
+        self.step(len(value))
         if len(value) > MAX_VALUE:
             raise TooComplex("too long")
         return value
@@ -57,7 +65,8 @@ class Words:
     def _expand(self, node: Node, scope: Scope, split: bool) -> str:
         match node.type:
             case "word":
-                return expand_home(text_of(node), scope)
+                name = assignment[0] if (assignment := ASSIGNMENT.match(text := text_of(node))) else ""
+                return name + expand_home(text[len(name) :], scope)  # as in `dd of=~/x`
             case "raw_string":
                 return text_of(node)[1:-1]
             case "string":
@@ -81,6 +90,7 @@ class Words:
                 for child in node.named_children:
                     self._expand(child, scope, False)
                 return UNKNOWN
+        self.step(len(value))
         return _BREAK.join(re.split(r"\s+", value)) if split else value
 
     def _parameter(self, node: Node, scope: Scope) -> str:
