@@ -62,6 +62,8 @@ class Actions:
             if action.error:
                 self._failed.add(key)
             return []
+        if action.error and not action.output and "exit_code" not in item:
+            return []  # it never started, and only the script's result says why
         self._script_reported = True
         return [self._as_heard(key, action)]
 
