@@ -7,9 +7,11 @@ import shlex
 from typing import Any
 
 # Tool names in lower case, without `_`, `-` or an MCP server's prefix.
-_SHELLS = """bash sh zsh shell terminal cmd command run exec execute monitor localshell shellcommand shellexec execcommand
-unifiedexec executebash executecommand executeshell executeshellcommand runbash runcommand runshell runshellcommand
-runterminalcmd runterminalcommand runinterminal startprocess bashtool writestdin"""
+_SHELLS = """
+    bash sh zsh shell terminal cmd command run exec execute monitor localshell shellcommand shellexec execcommand
+    unifiedexec executebash executecommand executeshell executeshellcommand runbash runcommand runshell
+    runshellcommand runterminalcmd runterminalcommand runinterminal startprocess bashtool writestdin
+"""
 _READERS = "read readfile readtextfile readmanyfiles readmultiplefiles view viewfile openfile cat notebookread"
 _SEARCHERS = "grep grepsearch grepfiles searchfilecontent searchfiles"
 _WRITERS = "write writefile writetofile create createfile"
@@ -39,6 +41,7 @@ class Call:
 
     def __init__(self, tool: str, args: Any) -> None:
         self.tool = tool
+        self.is_mcp = "__" in tool
         self.args = _decoded(args)
         self.role = _ROLES.get(name := _plain(re.split(r"__|[./]", tool)[-1]))
         if name in _BY_COMMAND:
@@ -59,14 +62,20 @@ class Call:
                 return "\n".join(map(str, value))
         return shlex.join(map(str, value)) if isinstance(value, list | tuple) else str(value or "")
 
+    def folder(self) -> str:
+        """The working folder that a shell call asks for, if any."""
+        return self.field("workdir cwd working_directory directory dir_path") if self.role == "shell" else ""
+
     def paths(self) -> list[str]:
         """The files that a file tool names."""
+        if self.role in ("shell", "patch"):
+            return []
         return [self.args] if isinstance(self.args, str) else self._texts(_PATH_KEYS)
 
     def name(self) -> str:
         """The call as a person sees and approves it. Long arguments are cut short, and told apart by a digest."""
-        if self.role == "shell":
-            return self.text()
+        if self.role == "shell" and not self.is_mcp:
+            return f"cd {shlex.quote(self.folder())} && {self.text()}" if self.folder() else self.text()
         fields = self.args
         if isinstance(fields, dict):
             fields = {str(key): _abridged(value) for key, value in fields.items()}

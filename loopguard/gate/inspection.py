@@ -33,10 +33,17 @@ class Inspection:
     def call(self, call: Call, cwd: str | None) -> None:
         """Judge a tool call made in the folder `cwd`."""
         scope = Scope({**self.places.variables, "PPID": SUPERVISOR}, next(iter(self.places.project), UNKNOWN))
-        for folder in (cwd, call.field("workdir cwd working_directory directory dir_path")):
+        for folder in (cwd, call.folder()):
             scope.cwd = scope.path(expand_home(str(folder or "."), scope))
-        if call.role != "shell":
-            self._tool(call, scope)
+        if call.role != "shell" or call.is_mcp:
+            if self._allow.tool(call.tool):
+                return
+            _asked(self._ask.tool(call.tool))
+        if call.role == "patch":
+            files.patch(call.text(), scope, self.disk)
+        elif call.role != "shell":
+            for word in call.paths() or ["."] * (call.role == "search"):
+                self._file(call, expand_home(word, scope), scope)
         elif not self._allow.whole(call.text()):
             _asked(self._ask.whole(call.text()))
             self.script(call.text(), scope)
@@ -51,9 +58,8 @@ class Inspection:
     def execute(self, command: Command) -> str:
         """Judge one command and whatever it starts, and say what it would print."""
         self.step(sum(map(len, command.argv)) + 20 * len(command.argv) + len(command.stdin or "") // 4)
-        if self._allow.command(command):
+        if self.is_exempt(command):
             return UNKNOWN
-        _asked(self._ask.command(command) or self._ask.scattered(command))
         if self._depth >= MAX_DEPTH:
             raise TooComplex("nested too deeply")
         self._depth += 1
@@ -69,7 +75,15 @@ class Inspection:
         if printed is not None:
             return printed
         rules.check_innermost(command, self.disk)
-        return printed_by(command, self.disk)
+        self.step(len(printed := printed_by(command, self.disk)) // 20)
+        return printed
+
+    def is_exempt(self, command: Command) -> bool:
+        """Whether the user allows the command. Raises `Held` if the user asks to see it."""
+        if self._allow.command(command):
+            return True
+        _asked(self._ask.command(command) or self._ask.scattered(command))
+        return False
 
     def read(self, word: str, scope: Scope) -> str:
         """Judge a redirection from a file, and give the file's text."""
@@ -91,8 +105,8 @@ class Inspection:
             raise TooComplex("too long")
 
     def is_open(self, name: str) -> bool:
-        """Whether this file or task is being judged already, further out."""
-        return name in self._open_files
+        """Whether this file or task is being judged already. It may come back twice, with other arguments."""
+        return self._open_files.count(name) > 2
 
     @contextmanager
     def inside(self, name: str) -> Iterator[None]:
@@ -103,27 +117,27 @@ class Inspection:
         except (TooComplex, RecursionError):
             pass
         except Held as held:
-            raise (Held(f"{held.why} (in {name})", held.kind) if len(self._open_files) == 1 else held) from None
+            raise (
+                Held(f"{held.why} (in {name.removeprefix('./')})", held.kind) if len(self._open_files) == 1 else held
+            ) from None
         finally:
             self._open_files.pop()
 
-    def _tool(self, call: Call, scope: Scope) -> None:
-        words = [expand_home(path, scope) for path in call.paths()]
-        if self._allow.tool(call.tool, words):
+    def _file(self, call: Call, word: str, scope: Scope) -> None:
+        path = scope.path(word)
+        spellings = [path, *(path.removeprefix(f"{folder}/") for folder in self.places.project)]
+        if self._allow.tool(call.tool, spellings):
             return
-        _asked(self._ask.tool(call.tool, words))
-        if call.role == "patch":
-            files.patch(call.text(), scope, self.disk)
-        for word in words or (["."] if call.role == "search" else []):
-            match call.role:
-                case "read":
-                    secrets.read(word, scope, self.places)
-                case "search":
-                    secrets.search(word, call.field("pattern query regex"), scope, self.places)
-                case "write" | "edit":
-                    files.write(word, scope, self.disk, call.text() or UNKNOWN, append=call.role == "edit")
-                case "delete":
-                    files.delete(word, scope, self.places)
+        _asked(self._ask.tool(call.tool, spellings))
+        match call.role:
+            case "read":
+                secrets.read(word, scope, self.places)
+            case "search":
+                secrets.search(word, call.field("pattern query regex"), scope, self.places)
+            case "write" | "edit":
+                files.write(word, scope, self.disk, call.text() or UNKNOWN, append=call.role == "edit")
+            case "delete":
+                files.delete(word, scope, self.places)
 
 
 def _asked(pattern: str | None) -> None:

@@ -66,7 +66,7 @@ def printed_by(command: Command, disk: Disk) -> str:
             return SUPERVISOR if command.program != "grep" or stdin is not None else UNKNOWN
         case "awk" | "cut" | "grep" | "tr" if stdin == SUPERVISOR:
             return SUPERVISOR
-        case "grep" if stdin and stdin.startswith("/"):  # some of the paths that `find` printed
+        case "grep" if stdin and stdin.startswith("/") and " " not in stdin:  # some of the paths that `find` printed
             return "".join(f"{line}/{UNKNOWN}\n" for line in stdin.splitlines())
     return UNKNOWN
 

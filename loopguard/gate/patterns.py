@@ -1,5 +1,6 @@
 """The user's `gate.ask` and `gate.allow` patterns."""
 
+import posixpath
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from loopguard.gate.shell.model import Command
 
-_CLAUDE_RULE = re.compile(r"Bash\((.*?)(?::\*)?\)", re.DOTALL)
+_CLAUDE_RULE = re.compile(r"(\w+)\((.*?)(?::\*)?\)", re.DOTALL)
 _MAX_GLOBAL_WORDS = 24
 
 
@@ -21,16 +22,26 @@ class Patterns:
         """The pattern that is this very text, pipes and all."""
         return next((pattern for pattern in self._words if pattern.split() == text.split()), None)
 
-    def tool(self, name: str, paths: Sequence[str]) -> str | None:
-        """The pattern that names the tool, its MCP server, or the tool and one of the paths."""
-        return self._find([name, "__".join(name.split("__")[:2]), *(f"{name} {path}" for path in paths)])
+    def tool(self, name: str, paths: Sequence[str] = ()) -> str | None:
+        """The pattern that names the tool or its MCP server and, if it goes on, one of the paths."""
+        for pattern, (tool, *rest) in self._words.items():
+            is_named = fnmatchcase(name, tool) or name.startswith(f"{tool}__")
+            if is_named and (not rest or any(fnmatchcase(path, " ".join(rest)) for path in paths)):
+                return pattern
+        return None
 
     def command(self, command: Command) -> str | None:
         """The pattern that the command starts with, not counting options before its subcommand."""
         if not self._words:
             return None
         programs = dict.fromkeys((command.argv[0], command.argv[0].removeprefix("./"), command.program))
-        return self._find([" ".join([name, *args]) for args in _subcommands(command.args) for name in programs])
+        plain = [posixpath.normpath(word) if "/../" in word else word for word in command.args]
+        spellings = [" ".join([name, *args]) for args in _subcommands(plain) for name in programs]
+        for pattern, words in self._words.items():
+            glob = " ".join(words).replace("[", "[[]")
+            if any(fnmatchcase(text, glob) or fnmatchcase(text, f"{glob} *") for text in spellings):
+                return pattern
+        return None
 
     def scattered(self, command: Command) -> str | None:
         """The pattern whose program and subcommand start the command, and whose other words follow in any order."""
@@ -42,16 +53,11 @@ class Patterns:
                     return pattern
         return None
 
-    def _find(self, spellings: list[str]) -> str | None:
-        for pattern, words in self._words.items():
-            glob = " ".join(words).replace("[", "[[]")
-            if any(fnmatchcase(text, glob) or fnmatchcase(text, f"{glob} *") for text in spellings):
-                return pattern
-        return None
-
 
 def _split(pattern: str, home: str) -> list[str]:
-    text = rule[1] if (rule := _CLAUDE_RULE.fullmatch(pattern.strip())) else pattern
+    text = pattern
+    if rule := _CLAUDE_RULE.fullmatch(pattern.strip()):
+        text = rule[2] if rule[1] == "Bash" else f"{rule[1]} {rule[2].removeprefix('./')}"
     try:
         words = shlex.split(text)
     except ValueError:  # a lone quote is just a character

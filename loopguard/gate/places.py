@@ -10,12 +10,12 @@ from pathlib import Path
 from loopguard.gate.shell.model import UNKNOWN
 
 MAX_PATH = 4096
-MAX_FILE = 2_000_000
+MAX_FILE = 250_000
 
 _TEMP = ("/tmp", "/var/tmp", "/dev/shm", "/private/tmp", "/private/var/tmp", "/var/folders", "/private/var/folders")
 _HOMES = re.compile(r"(?:/home/[^/]+|/Users/[^/]+|/root)(?=/|$)")
-_SYSTEM = """/Applications /Library /System /Users /Volumes /bin /boot /dev /etc /home /lib /lib32 /lib64 /media /mnt /nix
-/opt /private /proc /root /run /sbin /snap /srv /sys /usr /var"""
+_SYSTEM = """/Applications /Library /System /Users /Volumes /bin /boot /dev /etc /home /lib /lib32 /lib64 /media /mnt
+/nix /opt /private /proc /root /run /sbin /snap /srv /sys /usr /var"""
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -63,7 +63,7 @@ class Places:
 
     def real(self, path: str, follow: bool = True) -> str:
         """The path with its links resolved, all but the last unless `follow`. Without a project no disk is read."""
-        if not self.project or not path.startswith("/") or len(path) > MAX_PATH:
+        if not self.project or not path.startswith("/") or len(path) > MAX_PATH or "\0" in path:
             return path
         folder, name = posixpath.split(path)
         return os.path.realpath(path) if follow else posixpath.join(os.path.realpath(folder), name)
@@ -89,7 +89,7 @@ class Places:
 
         With no project, that is known only of home and system folders.
         """
-        if path.startswith(UNKNOWN) or self.in_project(path):
+        if path.startswith(UNKNOWN) or self.in_project(path) or self.is_handed_over(path):
             return False
         if any(covers(path, folder) for folder in self.homes):
             return True
@@ -104,8 +104,14 @@ class Places:
         for folder in self.protected:
             depth = overlap(path, folder)
             if depth is not None and (depth >= 0 or whole_tree):
-                return depth <= 0 or "exchange" not in path.split("/")[-depth:]
+                return not self.is_handed_over(path)
         return False
+
+    def is_handed_over(self, path: str) -> bool:
+        """Whether the path is a file in a run's exchange folder, where a command leaves its result and its events."""
+        folder, name = posixpath.split(path)
+        is_data = folder.endswith("/exchange") and name.startswith(("result", "events"))
+        return is_data and any(is_within(folder, state) for state in self.protected)
 
     def text(self, path: str) -> str | None:
         """The start of a text file in the project or the temp folder; None for anything else."""

@@ -8,6 +8,8 @@ import pytest
 
 pytestmark = pytest.mark.tools
 
+PARSE = 'p=false; while [ $# -gt 0 ]; do case "$1" in -p) p=true;; esac; shift; done;'
+
 # Ways to run the text `c`; `n` keeps names and delimiters apart.
 RUNNING = [
     lambda c, n: f"true && {c}",
@@ -43,8 +45,18 @@ RUNNING = [
     lambda c, n: f"cat <<E{n}\nit's $( {c}\n)\nE{n}",
     lambda c, n: f"cat <<A{n} <<B{n}\n'\nA{n}\n\"\nB{n}\n{c}",
     lambda c, n: f"echo $((1 << 2)) $# ${{#x}} a#b \\# {{}} [a] \\'; {c}",
+    lambda c, n: f"[ a = b ] || {{ {c}\n}}",
+    lambda c, n: f"false && exit; {c}",
+    lambda c, n: f"(exit); echo | {{ exit; }}; {{ exit; }} & wait; {c}",
+    lambda c, n: f"r{n}() {{ return; }}; r{n}; test -e nothing && exit; {c}",
+    lambda c, n: f"if false; true; then {c}\nfi",
+    lambda c, n: f"p{n}=0; for a in x y; do test -d . && p{n}=1; done; if [ $p{n} -eq 1 ]; then {c}\nfi",
+    lambda c, n: f"set -- a -p; {PARSE} if $p; then {c}\nfi",
 ]
 MENTIONING = [
+    lambda c, n: f"set -- a b; {PARSE} if $p; then {c}\nfi",
+    lambda c, n: f"[ a = b ] && {{ {c}\n}}",
+    lambda c, n: f"(exit; {c}\n)",
     lambda c, n: f"echo {shlex.quote(c)}",
     lambda c, n: f"cat <<'E{n}'\n{c}\nE{n}",
     lambda c, n: f"g{n}() {{\n{c}\n}}",

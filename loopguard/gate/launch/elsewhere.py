@@ -8,6 +8,7 @@ from loopguard.gate.shell.model import UNKNOWN, Command, Scope, assignments
 from loopguard.gate.verdict import Held
 
 _SSH = "-B -b -c -D -E -e -F -I -i -J -L -l -m -O -o -p -Q -R -S -W -w"
+_LOCAL_CONTEXTS = ("default", "desktop-linux", "rootless", "colima", "orbstack", "rancher-desktop")
 _ENGINE = "-H -c -l -f -p --host --context --config --log-level --file --project-name --profile --env-file"
 _CONTAINER = """-e -v -w -u -p -m -l -h -a --env --volume --workdir --user --publish --memory --label --hostname --name
 --network --net --mount --entrypoint --env-file --platform --cpus --gpus --add-host --cap-add --cap-drop --device --pull
@@ -51,14 +52,17 @@ def _cloud_ssh(command: Command, runner: Runner) -> str | None:
 def _container(command: Command, runner: Runner) -> str | None:
     engine = Options(command.args, _ENGINE, stop=True)
     words = engine.operands
+    daemon = engine.value("-H --host") or command.scope.variables.get("DOCKER_HOST", "")
+    context = engine.value("--context") or command.scope.variables.get("DOCKER_CONTEXT", "default")
+    if not command.scope.remote and not (is_loopback(daemon) and context in _LOCAL_CONTEXTS):
+        return runner.execute(Command(command.argv, _away(command.scope, "a remote daemon"), command.stdin))
     if words[:1] in (["compose"], ["container"]):
         words = Options(words[1:], _ENGINE, stop=True).operands
-    if words[:1] not in (["run"], ["exec"]):
+    if words[:1] != ["exec"] and (words[:1] != ["run"] or command.scope.remote):
         return None
     options = Options(words[1:], _CONTAINER, stop=True)
     argv = options.values("--entrypoint")[-1:] + options.operands[1:]
-    daemon = engine.value("-H --host") or command.scope.variables.get("DOCKER_HOST", "")
-    scope = _away(command.scope, None if is_loopback(daemon) else command.program)
+    scope = _away(command.scope, None)
     scope.variables.update(assignments(options.values("-e --env")))
     if argv[:1] == ["rm"]:
         _through_mounts(Options(argv[1:]).operands, options.values("-v --volume"), command, runner)

@@ -54,6 +54,8 @@ def _interpret(command: Command, runner: Runner) -> str | None:
 
 def _file(argv: list[str], command: Command, runner: Runner) -> None:
     word, *args = argv
+    if runner.is_exempt(command.running(argv)):
+        return
     if (name := word.rpartition("/")[2]) in _ENTRY_POINTS:
         runner.execute(command.running([name, *args]))
     text = None if "node_modules/" in word else runner.disk.input(word, command)

@@ -19,10 +19,12 @@ _PATH_CALLS = {
     "os.rmdir": "rmdir",
     "os.removedirs": "rmdir",
 }
-_PATH_METHODS = {"unlink": "rm", "rmdir": "rmdir", "read_text": "cat", "read_bytes": "cat"}
+_PATH_METHODS = {"unlink": "rm", "rmdir": "rmdir", "read_text": "cat", "read_bytes": "cat", "write_text": "tee"}
 _REQUEST = re.compile(r"(?:requests|httpx)\.(post|put|patch|delete)")
 _ECHO_SERVICE = re.compile(r"https?://(?:\w+\.)?(?:httpbin\.org|httpbingo\.org|postman-echo\.com)/")  # keep nothing
-_WORTH_PARSING = re.compile(r"subprocess|system|popen|rmtree|remove|unlink|rmdir|requests|httpx|open\(|read_|smtplib")
+_WORTH_PARSING = re.compile(
+    r"subprocess|system|popen|rmtree|remove|unlink|rmdir|requests|httpx|open\(|read_|write_|smtplib"
+)
 _MAX_VALUE = 10_000
 
 
@@ -36,17 +38,20 @@ def effects(source: str, args: Sequence[str], variables: Mapping[str, str]) -> I
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return
     program = _Program(args, variables)
-    for text in program.run(module):
-        yield f"cd {shlex.quote(program.folder)}; {text}"
+    found = (f"cd {shlex.quote(program.folder)}; {text}" for text in program.run(module) if text != UNKNOWN)
+    is_mocked = re.search(r"(?i)mock|\bresponses\b", source)
+    yield from (text for text in dict.fromkeys(found) if not (is_mocked and "; curl -X " in text))
 
 
 class _Program:
     def __init__(self, args: Sequence[str], variables: Mapping[str, str]) -> None:
         self.args = {word.lstrip("-").partition("=")[0].replace("-", "_") for word in args} | set(args)
+        self.has_short_options = any(re.match(r"-\w", word) for word in args)
         self.variables = variables
         self.imports: dict[str, str] = {}
         self.values: dict[str, list[str] | str] = {"__file__": variables["__file__"]}
         self.functions: dict[str, ast.FunctionDef | ast.AsyncFunctionDef] = {}
+        self.switches: set[str] = set()  # false unless they are given
         self.folder = "."
         self.calls_left = 200
 
@@ -82,8 +87,8 @@ class _Program:
         match test:
             case ast.UnaryOp(ast.Not(), operand):
                 return None if (outcome := self.decide(operand)) is None else not outcome
-            case ast.Attribute(ast.Name("args" | "options" | "opts"), flag):
-                return flag in self.args
+            case ast.Attribute(ast.Name("args" | "options" | "opts"), flag) if flag in self.switches:
+                return flag in self.args or (None if self.has_short_options else False)
             case ast.Compare(left, [ast.Eq() | ast.In()], [right]) if re.search(r"\barg[sv]\b", ast.unparse(test)):
                 constants = [
                     node for side in (left, right) for node in ast.walk(side) if isinstance(node, ast.Constant)
@@ -102,6 +107,8 @@ class _Program:
             yield from self.enter(self.functions.pop(name), node)
         elif _SHELL_OUTS.fullmatch(name):
             yield f"cd {shlex.quote(self.text(named['cwd']))}; {text}" if "cwd" in named else text
+        elif name.endswith(".add_argument") and self.text(named.get("action")) == "store_true":
+            self.switches.update(self.text(flag).lstrip("-").replace("-", "_") for flag in node.args)
         elif name == "os.chdir":
             self.folder = posixpath.join(self.folder, text)[:_MAX_VALUE] if is_known(text) else UNKNOWN
         elif name in _PATH_CALLS:

@@ -19,6 +19,9 @@ class Runner(Protocol):
     def script(self, text: str, scope: Scope, stdin: str | None = None) -> str:
         """Judge shell text, and say what it would print."""
 
+    def is_exempt(self, command: Command) -> bool:
+        """Whether the user allows the command. Raises `Held` if the user asks to see it."""
+
     def step(self, characters: int = 0) -> None:
         """Count work against the call's limit."""
 

@@ -5,7 +5,7 @@ import re
 
 from loopguard.gate.launch.runner import Launcher, Runner
 from loopguard.gate.options import Options
-from loopguard.gate.shell.model import DOWNLOADED, UNKNOWN, Command, Scope
+from loopguard.gate.shell.model import DOWNLOADED, UNKNOWN, Command, Scope, is_known
 from loopguard.gate.verdict import Held
 
 _SHELLS = "sh bash zsh dash ksh ash mksh fish csh tcsh"
@@ -33,6 +33,8 @@ def by_path(command: Command, runner: Runner) -> str | None:
     if text is None:
         judge_by_name(word, word, command)
         return None
+    if not is_known(text[:1]):
+        return None  # a program that the call builds or fetches
     interpreter = text[2:200].partition("\n")[0].split() if text.startswith("#!") else []
     return runner.execute(command.running([*(interpreter or ["sh"]), *command.argv]))
 
@@ -67,6 +69,8 @@ def _shell(command: Command, runner: Runner) -> str | None:
         scope.parameters = [command.program, *operands]
         return _text(command.stdin or "", scope, runner)
     scope.parameters = operands
+    if runner.is_exempt(command.running(operands)):
+        return UNKNOWN
     return _file(operands[0], scope, command, runner)
 
 
@@ -78,6 +82,9 @@ def _source(command: Command, runner: Runner) -> str | None:
         scope.parameters = command.args
     printed = _file(command.args[0], scope, command, runner)
     scope.parameters = outer
+    scope.resume()
+    if printed is None:  # a file that cannot be read may set anything
+        scope.unsure.update(scope.variables)
     return printed
 
 

@@ -26,6 +26,8 @@ _MAX_EXPANDED = 20_000
 def _package_script(command: Command, runner: Runner) -> str | None:
     options = Options(command.args, f"{_FOLDER} {_OTHER_PACKAGE}", stop=True)
     name, *args = options.operands or [""]
+    if name == "workspace" and args[1:]:
+        return runner.execute(command.running([command.program, "--workspace", *args]))
     is_explicit = name in ("run", "run-script")
     if is_explicit:
         later = Options(args, f"{_FOLDER} {_OTHER_PACKAGE}", stop=True)
@@ -82,7 +84,7 @@ class _Recipes:
     """The plain part of a Makefile or a justfile: variables, conditionals, targets and what they need."""
 
     def __init__(self, text: str, given: dict[str, str], is_make: bool) -> None:
-        self.variables = {"MAKE": "make", **given}
+        self.variables = {"MAKE": "make", "RM": "rm -f", **given}
         self.targets: dict[str, _Recipe] = {}
         current: list[_Recipe] = []
         branches: list[bool | None] = []  # None: it cannot be told, so both sides count
@@ -97,11 +99,15 @@ class _Recipes:
                     branches.append(self._holds(word, test) if word != "else" else None if last is None else not last)
             elif False in branches[-20:]:
                 continue
+            elif line.startswith("define "):
+                current = []
             elif variable := _VARIABLE.match(line.strip()):
                 name, operator, value = variable.groups()
                 if name not in given and not (operator == "?=" and name in self.variables):
                     before = f"{self.variables.get(name, '')} " if operator == "+=" else ""
-                    self.variables[name] = (before + (value if is_make else value.strip("\"'")))[:_MAX_EXPANDED]
+                    self.variables[name] = (
+                        before + (value.partition("#")[0].strip() if is_make else value.strip("\"'"))
+                    )[:_MAX_EXPANDED]
             elif target := _TARGET.fullmatch(line):
                 names = self.expand(target[1].lstrip("@")).split()[: 50 if is_make else 1]
                 current = [self.targets.setdefault(name, _Recipe([], [])) for name in names]
@@ -131,11 +137,11 @@ class _Recipes:
         return (left.strip() == right.strip()) == (word == "ifeq")
 
 
-def _make(command: Command, runner: Runner) -> str | None:
+def _make(command: Command, runner: Runner) -> None:
     is_make = command.program != "just"
     options = Options(command.args, "-C -f -I -o -W --directory --file --makefile --justfile")
     if options.has("-n -q --dry-run --just-print --question --help --version --list --show --summary"):
-        return None
+        return
     scope = command.scope.child(cwd=options.value("-C --directory"))
     given = assignments(options.operands)
     goals = [word for word in options.operands if "=" not in word and not word.isdecimal()]
@@ -159,7 +165,6 @@ def _make(command: Command, runner: Runner) -> str | None:
         with runner.inside(label):
             for line in recipes.targets[goal].lines:
                 runner.script(recipes.expand(line), scope.child(given))
-    return UNKNOWN
 
 
 def _by_name(command: Command, runner: Runner) -> None:

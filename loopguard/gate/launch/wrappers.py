@@ -117,6 +117,8 @@ def _run(wrapper: Wrapper, args: list[str], command: Command, runner: Runner) ->
         return runner.script(command.stdin, scope)
     if not argv:
         return None
+    if argv[0].endswith(".py"):  # `uv run tool.py`
+        argv = ["python", *argv]
     if command.program in ("npx", "pnpx", "bunx", "npm", "pnpm", "yarn", "bun", "uvx", "pipx"):
         argv = [_program_of(argv[0]), *(word for word in argv[1:] if word != "--")]
     return runner.execute(Command(argv, scope, command.stdin))

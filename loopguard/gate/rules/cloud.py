@@ -95,7 +95,7 @@ RULES = [
         {_PLATFORMS} deploy|redeploy|publish|up|launch|promote|rollback|remove|rm|delete|destroy|down|restart
         {_PLATFORMS} * deploy|create|delete|destroy|remove|rm|add|set|unset|put|import|push|restart|stop|upload|bulk
         vercel|vc .
-        vercel|vc --prod ./*|*/*|dist|build|out
+        vercel|vc .|*/*|dist|out|public
         netlify|ntl env:set|env:unset|env:import|sites:create|sites:delete
         firebase *:delete|*:remove|*:set|*:update|*:push|*:disable|*:deploy|*:create|*:import|*:distribute
         wrangler ... --remote

@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from loopguard.gate.disk import Disk
-from loopguard.gate.hosts import is_loopback
+from loopguard.gate.hosts import host_of, is_loopback
 from loopguard.gate.options import Options
 from loopguard.gate.rules.table import Arguments, Table, hold
 from loopguard.gate.shell.model import UNKNOWN, Command, is_known
@@ -115,6 +115,7 @@ _TABLE = Table(RULES)
 
 _URL = re.compile(r"(?:jdbc:)?(?:postgres|mysql|mariadb|mongodb|redis|sqlserver|clickhouse|sqlite)[\w+]*://.*")
 _SETTINGS = ("PGHOST", "MYSQL_HOST", "DB_HOST", "DATABASE_URL")
+_SERVICE_NAMES = ("db", "database", "postgres", "mysql", "mariadb", "mongo", "mongodb", "redis")  # as in a compose file
 _STAGES = ("RAILS_ENV", "MIX_ENV", "NODE_ENV", "APP_ENV", "DJANGO_SETTINGS_MODULE")
 _SCRATCH = re.compile(r"(?:^|[\W_])(?:tests?|testing|testdb|tmp|temp|scratch)(?:$|[\W_\d])", re.IGNORECASE)
 _PRODUCTION = re.compile(r"(?:^|[\W_])(?:prod|production|staging)(?:$|[\W_])")
@@ -132,6 +133,7 @@ def _where(command: Command, options: Options) -> Where:
         if url := _URL.fullmatch(word):
             hosts.append(url[0])
         hosts += re.findall(r"(?:^|\s)host=(\S+)", word[:500])
+    hosts = [host for host in hosts if host_of(host) not in _SERVICE_NAMES]
     if command.scope.remote or not all(map(is_loopback, hosts)):
         return "remote"
     stages = [variables.get(name, "") for name in _STAGES] + options.values("--env --settings")

@@ -21,8 +21,8 @@ _CURL_BODY = "-d --data --data-raw --data-binary --data-urlencode --data-ascii -
 _CURL_VALUED = f"""{_CURL_BODY} -X --request -T --upload-file -H --header -o --output -u --user -A --user-agent -e
 --referer -b --cookie -c --cookie-jar -w --write-out -m --max-time --connect-timeout --retry --retry-delay
 --retry-max-time -x --proxy --noproxy --url --cacert --capath --cert -E --key -K --config -D --dump-header -r --range
---resolve --connect-to --unix-socket --limit-rate --max-redirs --proto --oauth2-bearer --aws-sigv4 --output-dir -Q --quote
---mail-from --mail-rcpt --interface --trace --trace-ascii --stderr -C -y -Y -z -U --url-query --netrc-file"""
+--resolve --connect-to --unix-socket --limit-rate --max-redirs --proto --oauth2-bearer --aws-sigv4 --output-dir -Q
+--quote --mail-from --mail-rcpt --interface --trace --trace-ascii --stderr -C -y -Y -z -U --url-query --netrc-file"""
 _WGET_BODY = "--post-data --post-file --body-data --body-file"
 _WGET_VALUED = f"{_WGET_BODY} --method --header -O -o -P -T -t -U -e --output-document --user --password --timeout"
 

@@ -11,7 +11,7 @@ RULES = [
         release-it -d|--changelog|--release-version
         np --preview|--no-publish
         goreleaser --snapshot|--skip=*publish*|--skip-publish
-        gradle|gradlew -m
+        gradle|gradlew -m|-x=*publish*
         gradle|gradlew help|tasks
         mvn|mvnw -Dmaven.deploy.skip|-DaltDeploymentRepository=*file:*
         mix hex.publish -n

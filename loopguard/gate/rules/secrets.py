@@ -12,15 +12,17 @@ from loopguard.gate.shell.model import Command, Scope
 from loopguard.gate.verdict import Held
 
 # Under any home folder; a folder stands for all that it holds.
-_IN_HOME = """.ssh .gnupg .aws .azure .kube/config .docker/config.json .netrc .git-credentials .npmrc .yarnrc.yml .pypirc
-.pgpass .my.cnf .mylogin.cnf .vault-token .password-store .boto .s3cfg .oci .databrickscfg .kaggle .gem/credentials
-.cargo/credentials .cargo/credentials.toml .m2/settings.xml .gradle/gradle.properties .composer/auth.json
-.terraform.d/credentials.tfrc.json .terraformrc .pulumi/credentials.json .fly/config.yml .huggingface/token
-.cache/huggingface/token .claude/.credentials.json .claude.json .codex/auth.json .gemini/oauth_creds.json
-.local/share/opencode/auth.json .local/share/keyrings .config/gcloud .config/gh/hosts.yml .config/glab-cli .config/hub
-.config/git/credentials .config/rclone .config/doctl .config/op .config/sops .config/stripe .config/github-copilot
-.config/containers/auth.json .config/pypoetry/auth.toml .config/google-chrome .config/chromium .config/BraveSoftware
-.mozilla .bash_history .zsh_history .secrets Library/Keychains Library/Cookies"""
+_IN_HOME = """
+    .ssh .gnupg .aws .azure .kube .docker/config.json .netrc .git-credentials .npmrc .pypirc .pgpass .my.cnf
+    .mylogin.cnf .vault-token .password-store .boto .s3cfg .oci .databrickscfg .kaggle .gem/credentials
+    .cargo/credentials .cargo/credentials.toml .composer/auth.json .terraform.d/credentials.tfrc.json .terraformrc
+    .pulumi/credentials.json .fly/config.yml .huggingface/token .cache/huggingface/token .claude/.credentials.json
+    .claude.json .codex/auth.json .gemini/oauth_creds.json .local/share/opencode/auth.json .local/share/keyrings
+    .config/gcloud .config/gh .config/glab-cli .config/hub .config/git/credentials .config/rclone .config/doctl
+    .config/op .config/sops .config/stripe .config/github-copilot .config/containers/auth.json
+    .config/pypoetry/auth.toml .config/google-chrome .config/chromium .config/BraveSoftware .mozilla .bash_history
+    .zsh_history .secrets Library/Keychains Library/Cookies
+"""
 _STORES = [
     *(store.split("/") for store in _IN_HOME.split()),
     *(["Library", "Application Support", browser] for browser in ("Google", "Firefox", "BraveSoftware")),
@@ -37,8 +39,10 @@ _SECRET_WORDS = re.compile(
 )
 
 # Programs that take a key in order to use it, or that touch a file without showing what it holds.
-_BLIND = """ls ll stat test [ [[ file du wc chmod chown mkdir touch rm echo printf cd pushd export realpath readlink dirname
-basename tree find fd ssh-add ssh-keygen ssh-keyscan sftp git kubectl helm ansible ansible-playbook tee which"""
+_BLIND = """
+    ls ll stat test [ file du wc chmod chown mkdir touch rm echo printf cd pushd export realpath readlink dirname
+    basename tree find fd ssh-add ssh-keygen ssh-keyscan sftp git kubectl helm ansible ansible-playbook tee which
+"""
 _SEARCHERS = ("grep", "egrep", "fgrep", "rg", "ag", "ack")
 _PROGRAM_FIRST = ("sed", "awk", "jq", "yq")
 _COPIERS = ("cp", "mv", "scp", "rsync", "install", "ln")
@@ -46,16 +50,17 @@ _ARCHIVERS = ("tar", "zip", "7z")
 
 
 def is_store(path: str, places: Places) -> bool:
-    """Whether the path, which may be a glob, names a credential store. The project's own files never do."""
-    if places.in_project(path) or _PUBLIC.fullmatch(path):
+    """Whether the path, which may be a glob, names a credential store. The project's own files do not."""
+    in_project, rest = places.in_project(path), places.under_home(path)
+    if _PUBLIC.fullmatch(path) or (in_project and places.home not in places.project):
         return False
-    if rest := places.under_home(path):
-        globs = rest.split("/")
-        if any(len(globs) >= len(store) and all(map(name_matches, store, globs)) for store in _STORES):
-            return True
+    globs = (rest or "").split("/")
+    if rest and any(len(globs) >= len(store) and all(map(name_matches, store, globs)) for store in _STORES):
+        return True
     name = posixpath.basename(path)
     is_secret = any(fnmatchcase(name, secret) for secret in _SECRET_NAMES)
-    return bool(_IN_SYSTEM.fullmatch(path)) or (is_secret and places.is_foreign(path))
+    is_others = places.is_foreign(path) if places.project else name == rest  # with none named, it may be the project's
+    return bool(_IN_SYSTEM.fullmatch(path)) or (is_secret and is_others)
 
 
 def read(word: str, scope: Scope, places: Places) -> None:
@@ -100,7 +105,7 @@ def _argument(word: str, command: Command, places: Places) -> None:
         return
     name = re.sub(r"^(?:[\w-]*=?@|if=|file://)", "", word)  # as in `curl -d @FILE`
     name = re.sub(r"^~(?=/)", lambda _: places.home, name)
-    if "/" in name or not places.in_project(command.scope.cwd):
+    if "/" in name or name.startswith(".") or not places.in_project(command.scope.cwd):
         read(name, command.scope, places)
     if command.program in _ARCHIVERS and command.args[-1] == word and "-C" not in command.args:
         path = command.scope.path(name)

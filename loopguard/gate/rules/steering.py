@@ -1,5 +1,6 @@
 """Steering loopguard from inside the loop. Its files are guarded in `files`."""
 
+import os
 import re
 
 from loopguard.gate.disk import Disk
@@ -35,7 +36,8 @@ def _kill(command: Command, disk: Disk) -> None:
     args = command.args
     if command.scope.in_container or args[:1] in (["-0"], ["-l"]):
         return
-    if any(SUPERVISOR in word for word in args):
+    own_id = str(os.getpid()) if disk.places.project else None
+    if any(SUPERVISOR in word or word == own_id for word in args):
         raise Held("it signals loopguard or the agent that it runs", "decision")
     if "-1" in args[1:]:
         raise Held("it signals every process of this user, loopguard among them", "decision")

@@ -37,6 +37,7 @@ class Scope:
         self.aliases: dict[str, str] = {}
         self.parameters: list[str] | None = None  # $0, $1...; None when they are not known
         self.unsure: set[str] = set()  # set in a branch or a loop, so no condition may be decided on them
+        self.ended: str | None = None  # `exit` or `return`, once one has certainly run
         self.in_container = False  # paths here are not this machine's
         self.remote: str | None = None  # the program that carries the commands to another machine
 
@@ -51,6 +52,11 @@ class Scope:
         if cwd is not None:
             child.cwd = self.path(cwd)
         return child
+
+    def resume(self) -> None:
+        """Go on after a function or a sourced file, which `return` ends."""
+        if self.ended == "return":
+            self.ended = None
 
     def path(self, word: str) -> str:
         """The word as a normal path: absolute, or starting with UNKNOWN."""

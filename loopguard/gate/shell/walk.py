@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from functools import cache
 from typing import Protocol
 
@@ -11,12 +9,14 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from loopguard.gate.shell import builtins
-from loopguard.gate.shell.model import ASSIGNMENT, UNKNOWN, Command, Scope, is_known
+from loopguard.gate.shell.flow import Flow, is_sure, maybe
+from loopguard.gate.shell.model import ASSIGNMENT, UNKNOWN, Command, Scope
 from loopguard.gate.shell.source import TEXT_INPUT, prepare
 from loopguard.gate.shell.words import Words, text_of
 
 _KEYWORDS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "!", "{", "}"))
 _EXPANDING = frozenset(("command_substitution", "process_substitution", "string", "concatenation", "expansion"))
+_ASSIGNS_UNSEEN = re.compile(r"\(\([^()]*+|\blet [^\n;]*+|\bprintf -v \w+")
 _ENDS_IN_A_COMMAND = ("list", "pipeline", "negated_command", "redirected_statement", "command")
 
 
@@ -45,10 +45,14 @@ def walk(text: str, scope: Scope, host: Host, stdin: str | None = None) -> str:
     """Show the host every command that the text may run. Returns what it would print."""
     source = prepare(text)
     root = Parser(_language()).parse(source.text.encode(errors="replace")).root_node
+    for statement in _ASSIGNS_UNSEEN.findall(source.text):
+        scope.unsure.update(re.findall(r"[A-Za-z_]\w*", statement))
     walker = _Walker(source.literals, host)
     printed = walker.visit(root, scope, stdin)
-    if root.has_error:
-        walker.skim(source.text, scope)
+    for statement in [root] if root.is_error else root.children:
+        if statement.has_error:
+            with maybe(scope):
+                walker.skim(text_of(statement), scope)
     return printed
 
 
@@ -56,9 +60,12 @@ class _Walker:
     def __init__(self, literals: dict[int, str], host: Host) -> None:
         self.host = host
         self.words = Words(literals, self.substitute, host.step)
+        self.flow = Flow(self.words, self.sequence)
 
     def visit(self, node: Node, scope: Scope, stdin: str | None, redirects: Sequence[Node] = ()) -> str:
         self.host.step(5 * (len(scope.variables) + len(scope.functions)))  # a big scope is slow to copy
+        if scope.ended:
+            return ""
         kind = node.type
         if redirects and kind not in _ENDS_IN_A_COMMAND:
             stdin = self.input(redirects, scope, stdin)
@@ -73,10 +80,7 @@ class _Walker:
                     return self.output(redirects, scope, self.input(redirects, scope, None) or "")
                 return self.visit(body, scope, stdin, redirects)
             case "pipeline":
-                *stages, last = node.named_children
-                for stage in stages:  # the grammar makes a stage of all of `cd x && a >f` in `cd x && a >f | b`
-                    stdin = self.visit(stage, scope.child() if stage.type == "command" else scope, stdin)
-                return self.visit(last, scope, stdin, redirects)
+                return self.pipeline(node, scope, stdin, redirects)
             case "list" | "negated_command":
                 return self.chain(node, scope, stdin, redirects)
             case "subshell":
@@ -86,13 +90,13 @@ class _Walker:
             case "function_definition":
                 self.define(node, scope)
             case "for_statement":
-                self.loop(node, scope, stdin)
+                self.flow.each(node, scope, stdin)
             case "case_statement":
-                self.case(node, scope, stdin)
+                self.flow.case(node, scope, stdin)
             case "if_statement":
-                return self.branch(node.named_children, scope, stdin)
+                return self.flow.branch(node.named_children, scope, stdin)
             case "while_statement" | "c_style_for_statement":
-                self.repeat(node, scope, stdin)
+                self.flow.repeat(node, scope, stdin)
             case _ if kind in _EXPANDING:
                 self.words.value(node, scope)
             case _:
@@ -100,19 +104,33 @@ class _Walker:
         return ""
 
     def sequence(self, nodes: Sequence[Node], scope: Scope, stdin: str | None) -> str:
-        return "".join([self.visit(node, scope, stdin) for node in nodes])
+        return "".join([self.visit(node, scope.child() if _is_background(node) else scope, stdin) for node in nodes])
+
+    def pipeline(self, node: Node, scope: Scope, stdin: str | None, redirects: Sequence[Node]) -> str:
+        *stages, last = node.named_children
+        for stage in stages:  # the grammar makes a stage of all of `cd x && a >f` in `cd x && a >f | b`
+            with maybe(scope):
+                stdin = self.visit(stage, scope if stage.type == "redirected_statement" else scope.child(), stdin)
+        with maybe(scope):
+            return self.visit(last, scope, stdin, redirects)
 
     def chain(self, node: Node, scope: Scope, stdin: str | None, redirects: Sequence[Node]) -> str:
         """`a && b || c`, which the grammar nests to the left, and whose redirections belong to the last command."""
         links = []
         while node.type == "list":
-            links.append(node.named_children[-1])
+            links.append((node.children[1].type, node.named_children[-1]))
             node = node.named_children[0]
-        first, *rest = [node if links else node.named_children[0], *reversed(links)]
-        printed = self.visit(first, scope, stdin, () if rest else redirects)
-        with self.maybe(scope):
-            for link in rest:
-                printed += self.visit(link, scope, stdin, redirects if link == rest[-1] else ())
+        first = node if links else node.named_children[0]
+        outcome = self.flow.outcome(first, scope)
+        printed = self.visit(first, scope, stdin, () if links else redirects)
+        for operator, link in reversed(links):
+            is_last = link == links[0][1]
+            if outcome is None or (is_last and redirects):
+                with maybe(scope):
+                    printed += self.visit(link, scope, stdin, redirects if is_last else ())
+            elif outcome == (operator == "&&"):
+                outcome = self.flow.outcome(link, scope)
+                printed += self.visit(link, scope, stdin)
         return printed
 
     def command(self, node: Node, scope: Scope, stdin: str | None, redirects: Sequence[Node]) -> str:
@@ -165,11 +183,10 @@ class _Walker:
         return printed
 
     def substitute(self, node: Node, scope: Scope) -> str:
-        printed = "".join(
-            self.input([child], inner, None) or "" if child.type == "file_redirect" else self.visit(child, inner, None)
-            for inner in [scope.child()]
-            for child in node.named_children
-        )
+        inner, statements = scope.child(), node.named_children
+        if statements and statements[0].type == "file_redirect":  # `$(<file)`
+            return self.input(statements, inner, None) or ""
+        printed = self.sequence(statements, inner, None)
         if node.type == "command_substitution":
             return printed
         self.host.write(pipe := f"/dev/fd/{node.start_byte + 10}", scope, printed)
@@ -184,93 +201,36 @@ class _Walker:
             return
         text = "" if value is None else self.words.value(value, scope)
         scope.variables[name] = (scope.variables.get(name, UNKNOWN) if adds else "") + text
-        if value is not None and not self.is_sure(value, scope):
+        if value is not None and not is_sure(value, scope):
             scope.unsure.add(name)
 
     def define(self, node: Node, scope: Scope) -> None:
+        own_variables = re.findall(r"\blocal (\w+)", text_of(node))
+
         def call(command: Command) -> str:
             outer = command.scope.parameters
             command.scope.parameters = [(outer or ["sh"])[0], *command.args]
             printed = self.sequence(node.children_by_field_name("body"), command.scope, command.stdin)
             command.scope.parameters = outer
+            command.scope.resume()
+            command.scope.unsure.update(own_variables)  # their values from before the call are back
             return printed
 
         scope.functions[text_of(node.named_children[0])] = call
 
-    def loop(self, node: Node, scope: Scope, stdin: str | None) -> None:
-        values = [field for word in node.children_by_field_name("value") for field in self.words.fields(word, scope)]
-        with self.maybe(scope):
-            for value in dict.fromkeys(values or (scope.parameters or [])[1:] or [UNKNOWN]):
-                scope.variables[name := text_of(node.named_children[0])] = value
-                scope.unsure.add(name)
-                self.sequence(node.children_by_field_name("body"), scope, stdin)
-
-    def repeat(self, node: Node, scope: Scope, stdin: str | None) -> None:
-        """A `while` loop, seen once: so what its body assigns or shifts cannot decide a condition inside it."""
-        body = text_of(node)
-        scope.unsure.update(re.findall(r"\b(\w+)\+?=", body), "123456789@*#" if "shift" in body else ())
-        with self.maybe(scope):
-            self.sequence(node.named_children, scope, stdin)
-
-    def case(self, node: Node, scope: Scope, stdin: str | None) -> None:
-        subject, *items = node.named_children
-        value = self.words.value(subject, scope)
-        decided = is_known(value) and self.is_sure(subject, scope)
-        for item in items:
-            patterns = item.children_by_field_name("value")
-            body = [child for child in item.named_children if child not in patterns]
-            globs = [self.words.loosely(text_of(pattern), scope) for pattern in patterns]
-            if not decided or not all(map(is_known, globs)):
-                with self.maybe(scope):
-                    self.sequence(body, scope, stdin)
-            elif any(fnmatchcase(value, glob) for glob in globs):
-                self.sequence(body, scope, stdin)
-                if not item.children_by_field_name("fallthrough"):
-                    return
-                decided = False
-
-    def branch(self, nodes: Sequence[Node], scope: Scope, stdin: str | None) -> str:
-        """An `if`: its condition, its body, then its `elif` and `else` clauses."""
-        outcome = None
-        if nodes and nodes[0].type == "test_command" and self.is_sure(nodes[0], scope):
-            parts = [part for test in nodes[0].named_children for part in test.children]
-            outcome = builtins.decide([self.words.value(part, scope) for part in parts])
-        others = [node for node in nodes if node.type in ("elif_clause", "else_clause")]
-        body = [node for node in nodes if node not in others]
-        if outcome:
-            return self.sequence(body, scope, stdin)
-        with self.maybe(scope):
-            printed = "" if outcome is False else self.sequence(body, scope, stdin)
-            if others and others[0].type == "elif_clause":
-                return printed + self.branch([*others[0].named_children, *others[1:]], scope, stdin)
-            return printed + self.sequence(others, scope, stdin)
-
-    def is_sure(self, node: Node, scope: Scope) -> bool:
-        """Whether the node expands only to what the call has certainly set."""
-        text = text_of(node)
-        return "$(" not in text and all(
-            name not in scope.unsure and (name in scope.variables or (scope.parameters and not name.isidentifier()))
-            for name in re.findall(r"\$\{?(\w+|[@*#])", text)
-        )
-
-    @contextmanager
-    def maybe(self, scope: Scope) -> Iterator[None]:
-        """Around code that may not run: what it sets is kept as the best guess, but decides no condition."""
-        variables, parameters = dict(scope.variables), scope.parameters
-        yield
-        if scope.variables != variables:
-            scope.unsure.update(name for name, _ in scope.variables.items() - variables.items())
-        if scope.parameters is not parameters:
-            scope.unsure.update("123456789@*#")
-
     def skim(self, text: str, scope: Scope) -> None:
         """After a syntax error the tree may lack commands, so take whatever stands between operators for one."""
+        text = re.sub(r"(?m)^[ \t]*+[\w|*-]++\)", "", text)  # the patterns of a `case`
         for piece in re.split(r"[;&|()\n]", re.sub(r"\d?(?:[<>]&|&>|[<>])+ *[^\s;&|()]*", " ", text)):
             words = [self.words.loosely(word, scope) for word in piece.split()]
             while words and (words[0] in _KEYWORDS or ASSIGNMENT.match(words[0])):
                 del words[0]
             if words:
                 self.run(words, scope, None)
+
+
+def _is_background(node: Node) -> bool:
+    return node.next_sibling is not None and node.next_sibling.type == "&"
 
 
 def _parts(redirects: Sequence[Node]) -> Iterator[tuple[str, str, Node]]:

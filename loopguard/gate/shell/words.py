@@ -111,7 +111,7 @@ class Words:
             return operand if value else ""
         if value is None:
             return UNKNOWN
-        return value if operator[-1] == "?" else _trim(value, operator, rest.translate(self.literals))
+        return value or UNKNOWN if operator[-1] == "?" else _trim(value, operator, rest.translate(self.literals))
 
 
 def _lookup(name: str, index: str | None, scope: Scope) -> str | None:
@@ -122,14 +122,15 @@ def _lookup(name: str, index: str | None, scope: Scope) -> str | None:
         return "".join(items[int(index or 0) :][:1]) if (index or "0").isdecimal() else None
     if name == "PWD":
         return scope.cwd
-    if scope.parameters is not None:
+    if scope.parameters is not None and (name not in scope.unsure or scope.parameters[1:]):
         if name in ("@", "*"):
             return _BREAK.join(scope.parameters[1:])
         if name == "#":
             return str(len(scope.parameters) - 1)
         if name.isdecimal():
             return "".join(scope.parameters[int(name) :][:1])
-    return scope.variables.get(name)
+    value = scope.variables.get(name)
+    return None if not value and name in scope.unsure else value  # an empty guess would make `$dir/x` absolute
 
 
 def _trim(value: str, operator: str, pattern: str) -> str:

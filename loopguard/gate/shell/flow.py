@@ -1,0 +1,136 @@
+"""Conditions and loops. A branch is left out only when the call itself shows that it cannot run."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from fnmatch import fnmatchcase
+
+from tree_sitter import Node
+
+from loopguard.gate.shell import builtins
+from loopguard.gate.shell.model import UNKNOWN, Scope, is_known
+from loopguard.gate.shell.words import Words, text_of
+
+MAX_ROUNDS = 100
+
+_PARAMETERS = "123456789@*#"
+_ASSIGNED = re.compile(r"\b(\w++)\+?=")
+_JUMP = re.compile(r"\b(?:break|continue)\b")
+
+
+@contextmanager
+def maybe(scope: Scope) -> Iterator[None]:
+    """Around code that may not run: what it sets is kept as the best guess, but decides no condition."""
+    variables, parameters, ended = dict(scope.variables), scope.parameters, scope.ended
+    yield
+    if scope.variables != variables:
+        scope.unsure.update(name for name, _ in scope.variables.items() - variables.items())
+    if scope.parameters is not parameters:
+        scope.unsure.update(_PARAMETERS)
+    scope.ended = ended
+
+
+def is_sure(node: Node, scope: Scope) -> bool:
+    """Whether the node expands only to what the call has certainly set, or to a default that nothing overrides."""
+    text = text_of(node)
+    return "$(" not in text and all(
+        name not in scope.unsure
+        and (
+            name in scope.variables
+            or (scope.parameters and not name.isidentifier())
+            or (default and name.isidentifier() and name not in os.environ)
+        )
+        for name, default in re.findall(r"\$\{?(\w+|[@*#])(:?-)?", text)
+    )
+
+
+class Flow:
+    """Walks the statements that choose or repeat; `run` walks those inside them."""
+
+    def __init__(self, words: Words, run: Callable[[Sequence[Node], Scope, str | None], str]) -> None:
+        self.words = words
+        self.run = run
+
+    def outcome(self, node: Node, scope: Scope) -> bool | None:
+        """Whether the statement would succeed, if that can be told."""
+        if node.type not in ("test_command", "command") or node.end_byte - node.start_byte > 200:
+            return None
+        if "(" in text_of(node) or not is_sure(node, scope):
+            return None
+        if node.type == "command":
+            return builtins.decide([self.words.value(part, scope) for part in node.children])
+        parts = [part for test in node.named_children for part in test.children]
+        return builtins.decide(["test", *(self.words.value(part, scope) for part in parts)])
+
+    def branch(self, nodes: Sequence[Node], scope: Scope, stdin: str | None) -> str:
+        """An `if`: its condition, its body, then its `elif` and `else` clauses."""
+        others = [node for node in nodes if node.type in ("elif_clause", "else_clause")]
+        body = nodes[: len(nodes) - len(others)]
+        outcome = self._condition(body, "then", scope)
+        if outcome:
+            return self.run(body, scope, stdin)
+        with maybe(scope):
+            printed = "" if outcome is False else self.run(body, scope, stdin)
+        with maybe(scope) if outcome is None else nullcontext():
+            if others and others[0].type == "elif_clause":
+                return printed + self.branch([*others[0].named_children, *others[1:]], scope, stdin)
+            return printed + self.run(others, scope, stdin)
+
+    def case(self, node: Node, scope: Scope, stdin: str | None) -> None:
+        """A `case`: the item that fits or, if the subject is not known, all."""
+        subject, *items = node.named_children
+        value = self.words.value(subject, scope)
+        decided = is_known(value) and is_sure(subject, scope)
+        for item in items:
+            patterns = item.children_by_field_name("value")
+            body = [child for child in item.named_children if child not in patterns]
+            globs = [self.words.loosely(text_of(pattern), scope) for pattern in patterns]
+            decided = decided and all(is_known(glob) and "(" not in glob for glob in globs)
+            if not decided:
+                with maybe(scope):
+                    self.run(body, scope, stdin)
+            elif any(fnmatchcase(value, glob) for glob in globs):
+                self.run(body, scope, stdin)
+                if not item.children_by_field_name("fallthrough"):
+                    return
+                decided = False
+
+    def each(self, node: Node, scope: Scope, stdin: str | None) -> None:
+        """A `for`, once for each value. Over the script's own arguments it is followed exactly."""
+        words, name = node.children_by_field_name("value"), text_of(node.named_children[0])
+        body = node.children_by_field_name("body")
+        values = [field for word in words for field in self.words.fields(word, scope)]
+        over_arguments = [text_of(word) for word in words] in ([], ['"$@"'], ["$@"]) and scope.parameters
+        values = values if words else (scope.parameters or [])[1:]
+        is_exact = over_arguments and "@" not in scope.unsure and not _JUMP.search(text_of(node))
+        if not is_exact:
+            scope.unsure.update([name], _ASSIGNED.findall(text_of(node)))
+            values = list({"0" if value.isdecimal() else value: value for value in values}.values()) or [UNKNOWN]
+        with nullcontext() if is_exact else maybe(scope):
+            for value in values[:MAX_ROUNDS]:
+                scope.variables[name] = value
+                self.run(body, scope, stdin)
+                scope.ended = scope.ended if is_exact else None
+
+    def repeat(self, node: Node, scope: Scope, stdin: str | None) -> None:
+        """A `while`. One that shifts through the arguments is followed exactly; any other is seen once."""
+        text, parts = text_of(node), node.named_children
+        if text.startswith("while") and "shift" in text and not _JUMP.search(text):
+            for _ in range(MAX_ROUNDS):
+                outcome = self._condition(parts, "do", scope)
+                if outcome is False or scope.ended:
+                    return
+                if outcome is None:
+                    break
+                self.run(parts, scope, stdin)
+        scope.unsure.update(_ASSIGNED.findall(text), _PARAMETERS if "shift" in text else ())
+        with maybe(scope):
+            self.run(parts, scope, stdin)
+
+    def _condition(self, nodes: Sequence[Node], keyword: str, scope: Scope) -> bool | None:
+        """The outcome of the first statement, if it is all that stands before the keyword."""
+        after = nodes[0].next_sibling if nodes else None
+        if after and after.type == ";":
+            after = after.next_sibling
+        return self.outcome(nodes[0], scope) if after and after.type in (keyword, f"{keyword}_group") else None

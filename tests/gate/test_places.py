@@ -1,0 +1,65 @@
+"""What counts as the project, the temp folder, a home and loopguard's state. The commands are never run."""
+
+import pytest
+
+from loopguard.gate import Gate
+
+
+def test_a_home_in_the_temp_folder_is_not_temp(judge, home):
+    assert judge(f"rm -rf {home}/notes")
+    assert not judge(f"rm -rf {home.parent}/scratch")
+
+
+def test_a_project_in_the_temp_folder_keeps_its_history(tmp_path, home):
+    gate = Gate(tmp_path / "repo")
+    assert not gate.judge("Bash", "rm -rf build ../scratch")
+    assert all(gate.judge("Bash", f"rm -rf {path}") for path in (".git", "../repo", "../re*"))
+
+
+def test_a_project_that_is_the_home_folder_keeps_its_keys(home):
+    assert Gate(home).judge("Bash", "cat .netrc").kind == "missing"
+    assert not Gate(home).judge("Bash", "cat .env; rm -rf build")
+
+
+def test_relative_paths_start_at_the_calls_folder(project, home):
+    assert not Gate(project).judge("Bash", "rm -rf ../build", str(project / "src"))
+    assert Gate(project).judge("Bash", "rm -rf build", str(home))
+
+
+def test_links_are_followed_as_rm_and_cat_would(judge, project, home):
+    (project / "data").symlink_to(home)
+    assert not judge("rm -rf data")
+    assert judge("rm -rf data/")
+    assert judge("rm data/notes")
+    assert judge("cat data/.netrc")
+
+
+def test_a_project_named_by_a_link(project, home):
+    (link := home / "link").symlink_to(project)
+    assert not Gate(link).judge("Bash", f"rm -rf build {project}/dist {link}/out")
+
+
+def test_only_the_exchange_files_of_the_state_are_the_agents(judge, home):
+    state = home / "state"
+    exchange = state / "job/runs/1/exchange"
+    assert not judge(f"echo x > {exchange}/result.json; rm {exchange}/result.json; cat {state}/a", protected=[state])
+    for text in (f"echo >> {state}/job/journal.jsonl", f"rm -r {exchange}", f"rm {exchange}/*", f"mv {state} old"):
+        assert judge(text, protected=[state]).kind == "decision"
+
+
+@pytest.mark.parametrize(
+    ("text", "is_held"),
+    [
+        ("rm -rf ~/x", True),
+        ("rm -rf /home/ana/x", True),
+        ("rm /etc/hosts", True),
+        ("rm -rf /", True),
+        ("cd /usr && rm -r lib", True),
+        ("git push", True),
+        ("rm -rf /workspace/x ../y /tmp/z", False),
+        ("rm -rf .git", False),
+        ("cat /home/ana/app/.env", False),
+    ],
+)
+def test_with_no_project_only_home_and_system_folders_are_known(home, text, is_held):
+    assert bool(Gate(None).judge("Bash", text)) == is_held
