@@ -38,9 +38,11 @@ def printed_by(command: Command, disk: Disk) -> str:
                 return base64.b64decode(stdin).decode(errors="replace")
             except ValueError:
                 return UNKNOWN
+        case "hostname" if not args:
+            return "localhost"
         case "pwd":
             return scope.cwd
-        case "dirname" if operands:
+        case "dirname" if operands and not operands[0].startswith(UNKNOWN):
             return posixpath.dirname(operands[0].rstrip("/")) or ("/" if operands[0].startswith("/") else ".")
         case "basename" if len(operands) == 1:
             return posixpath.basename(operands[0].rstrip("/"))

@@ -63,10 +63,13 @@ class Places:
 
     def real(self, path: str, follow: bool = True) -> str:
         """The path with its links resolved, all but the last unless `follow`. Without a project no disk is read."""
-        if not self.project or not path.startswith("/") or len(path) > MAX_PATH or "\0" in path:
+        if not self.project or not path.startswith("/") or len(path) > MAX_PATH or path.startswith("/proc/"):
             return path
         folder, name = posixpath.split(path)
-        return os.path.realpath(path) if follow else posixpath.join(os.path.realpath(folder), name)
+        try:
+            return os.path.realpath(path) if follow else posixpath.join(os.path.realpath(folder), name)
+        except (OSError, ValueError):  # no file can have this name
+            return path
 
     def in_project(self, path: str) -> bool:
         """Whether the path is in the project. A home folder that the project happens to hold is not."""

@@ -21,6 +21,7 @@ _INTERPRETERS = {
     "perl": ("-e -E", "-I -M"),
     "php": ("-r", "-d"),
 }
+_MODULES = {"awscli": "aws", "loopguard.cli": "loopguard"}
 _ENTRY_POINTS = ("manage.py", "setup.py", "artisan", "console", "rails", "rake")  # the tables know them by name
 
 _STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|`(?:[^`\\]|\\.)*+`"""
@@ -40,7 +41,7 @@ def _interpret(command: Command, runner: Runner) -> str | None:
     if is_python and options.has("-m"):
         start = next(index for index, word in enumerate(args) if re.match(r"-[A-Za-z]*?m", word))
         module, *rest = [word for word in [args[start].partition("m")[2], *args[start + 1 :]] if word] or [""]
-        return runner.execute(command.running([module.removesuffix(".__main__").replace("awscli", "aws"), *rest]))
+        return runner.execute(command.running([_MODULES.get(module) or module.removesuffix(".__main__"), *rest]))
     if options.has("--version -V --check -l") or (options.has("-c") and not is_python):
         return None
     if options.has(inline):

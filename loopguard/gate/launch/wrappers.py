@@ -10,6 +10,7 @@ from loopguard.gate.options import Options
 from loopguard.gate.shell.model import ASSIGNMENT, UNKNOWN, Command, assignments
 
 _MAX_ITEMS = 200
+_ALL = 1_000_000  # for `skip`: no operand is a command
 
 
 class Wrapper(NamedTuple):
@@ -42,6 +43,7 @@ WRAPPERS = {
     "nice|ionice|stdbuf|caffeinate": Wrapper("-n -c -o -e -t --adjustment"),
     "flock": Wrapper("-w -E --timeout --wait", skip=1, text="-c --command"),
     "script": Wrapper(skip=1, text="-c --command"),
+    "pwsh|powershell": Wrapper(skip=_ALL, text="-c -Command"),
     "watch": Wrapper("-n --interval", joins=True),
     "entr|valgrind|firejail|unshare|prlimit|setpriv": Wrapper(),
     "strace|ltrace": Wrapper("-e -o -p -s -u -E"),
@@ -49,7 +51,7 @@ WRAPPERS = {
     "xvfb-run": Wrapper("-s -n -f -e --server-args"),
     "systemd-run": Wrapper("-p -u -E --property --unit --setenv --on-active --on-calendar"),
     "dotenv|env-cmd": Wrapper("-e -f -v -c"),
-    "nix-shell": Wrapper(skip=1000, text="--run --command"),
+    "nix-shell": Wrapper(skip=_ALL, text="--run --command"),
     "npx|pnpx|bunx": _NPX,
     "npm|pnpm|yarn|bun exec|x|dlx": _NPX,
     "uvx": Wrapper(_UV),
@@ -62,7 +64,7 @@ WRAPPERS = {
     "coverage run": Wrapper("--source --rcfile --include --omit"),
     "git bisect run": Wrapper(),
     "git submodule foreach": Wrapper(joins=True),
-    "git rebase": Wrapper(skip=1000, text="-x --exec"),
+    "git rebase": Wrapper(skip=_ALL, text="-x --exec"),
     "tmux new|new-session|new-window|neww|split-window|run-shell": Wrapper("-s -n -t -x -y", folder="-c", joins=True),
     "tmux send-keys|send": Wrapper("-t", joins=True),
     "screen": Wrapper("-S -c -t", inert="-X -r -ls"),
@@ -96,7 +98,7 @@ def _unwrap(command: Command, runner: Runner) -> str | None:
 
 def _run(wrapper: Wrapper, args: list[str], command: Command, runner: Runner) -> str | None:
     valued = f"{wrapper.valued} {wrapper.folder} {wrapper.text}"
-    options = Options(args, valued, stop=command.program not in ("su", "sg") and wrapper.skip < 1000)
+    options = Options(args, valued, stop=command.program not in ("su", "sg") and wrapper.skip != _ALL)
     argv = options.operands[wrapper.skip :]
     if wrapper.skip and argv:  # options may follow, as in `flock FILE -c TEXT`
         later = Options(argv, valued, stop=True)

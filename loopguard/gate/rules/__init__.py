@@ -28,7 +28,7 @@ from loopguard.gate.verdict import Held
 Check = Callable[[Command, Disk], None]
 
 _ENDPOINT = re.compile(
-    r"--?(?:registry|endpoints?|(?:endpoint|repository|publish|rpc|db)-url|server|host|source|address)=(.+)"
+    r"--?(?:registry|endpoints?|(?:endpoint|repository|publish|rpc|db)-url|server|host|source|address)=(.*\w:.+)"
 )
 _ENDPOINT_VARIABLES = {
     "aws": "AWS_ENDPOINT_URL",
@@ -38,10 +38,16 @@ _ENDPOINT_VARIABLES = {
 }
 
 
+RULES = [
+    rule
+    for family in (steering, secrets, vcs, registries, messages, paid, containers, cloud, remote, machine)
+    for rule in family.RULES
+]
+
+
 @cache
 def _table() -> Table:
-    families = (steering, secrets, vcs, registries, messages, paid, containers, cloud, remote, machine)
-    return Table(rule for family in families for rule in family.RULES)
+    return Table(RULES)
 
 
 @cache
@@ -82,4 +88,4 @@ def _aims_at_loopback(command: Command, arguments: Arguments) -> bool:
     endpoints = [found[1] for option in arguments.options if (found := _ENDPOINT.fullmatch(option))]
     if value := command.scope.variables.get(_ENDPOINT_VARIABLES.get(command.program, "")):
         endpoints.append(value)
-    return bool(endpoints) and all(is_loopback(endpoint) and endpoint[0] not in "/." for endpoint in endpoints)
+    return bool(endpoints) and all(map(is_loopback, endpoints))

@@ -37,7 +37,7 @@ RULES = [
         ansible localhost|127.0.0.1
         ansible -m=ping|-m=setup|-m=debug
         rclone -n
-        {_PLATFORMS}|heroku ... --local|--local-only|--build-only
+        {_PLATFORMS}|heroku --local|--local-only|--build-only
         vercel|vc --version|-v
         sls|serverless invoke local
     """),
@@ -74,6 +74,7 @@ RULES = [
         sls|serverless|sst|chalice|zappa|arc deploy|remove|rollback|delete|undeploy|update|invoke
         copilot ... deploy|delete
         eb deploy|create|terminate|setenv|scale|swap
+        az acr build
         azd up|deploy|provision|down
         func azure functionapp publish
         eksctl|kops delete|upgrade|scale|update|rolling-update
@@ -98,7 +99,7 @@ RULES = [
         vercel|vc .|*/*|dist|out|public
         netlify|ntl env:set|env:unset|env:import|sites:create|sites:delete
         firebase *:delete|*:remove|*:set|*:update|*:push|*:disable|*:deploy|*:create|*:import|*:distribute
-        wrangler ... --remote
+        wrangler d1 execute|migrations --remote !--command=select*|--command=SELECT*
         wrangler r2|kv * put|delete|create
         supabase ... --linked reset|up
         heroku *:create|*:destroy|*:set|*:unset|*:add|*:remove|*:reset|*:push|*:release|*:rollback|*:restart|*:restore

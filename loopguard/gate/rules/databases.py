@@ -29,9 +29,9 @@ _MONGO = Language(
     r"\.((?:insert|update|replace|bulkWrite|create|drop|rename|findOneAnd|findAndModify|save)\w*)\s*\(",
 )
 _REDIS = Language(
-    r"^(flushall|flushdb|shutdown)\b",
+    r"^(flushall|flushdb)\b",
     r"^(del|unlink|[hm]?set\w*|[lr]push|[lr]pop|[szx]add|[szl]rem\w*|[hx]del|h?incr\w*|decr\w*|expire|rename|publish"
-    r"|ltrim|append|eval|config set)\b",
+    r"|shutdown|ltrim|append|eval|config set)\b",
 )
 
 
@@ -120,7 +120,7 @@ _STAGES = ("RAILS_ENV", "MIX_ENV", "NODE_ENV", "APP_ENV", "DJANGO_SETTINGS_MODUL
 _SCRATCH = re.compile(r"(?:^|[\W_])(?:tests?|testing|testdb|tmp|temp|scratch)(?:$|[\W_\d])", re.IGNORECASE)
 _PRODUCTION = re.compile(r"(?:^|[\W_])(?:prod|production|staging)(?:$|[\W_])")
 _NOT_CODE = re.compile(r"'[^']*+'|--[^\n]*+|/\*[^*]*+\*/")
-_DROPPED = re.compile(r"\b(?:drop\s+\w+|truncate(?:\s+table)?|delete\s+from)\s+(?:if\s+exists\s+)?([^\s;]+)", re.I)
+_DROPPED = re.compile(r"\b(?:drop\s+\w+|truncate(?:\s+table)?|delete\s+from)\s+(?:if\s+exists\s+)?([^;]+)", re.I)
 
 Where = Literal["loopback", "unnamed", "remote"]
 
@@ -133,6 +133,8 @@ def _where(command: Command, options: Options) -> Where:
         if url := _URL.fullmatch(word):
             hosts.append(url[0])
         hosts += re.findall(r"(?:^|\s)host=(\S+)", word[:500])
+    if command.program in ("mongo", "mongosh"):  # HOST/DATABASE
+        hosts += [word for word in options.operands[:1] if "/" in word and not word.endswith(".js")]
     hosts = [host for host in hosts if host_of(host) not in _SERVICE_NAMES]
     if command.scope.remote or not all(map(is_loopback, hosts)):
         return "remote"
@@ -174,8 +176,10 @@ def _client(command: Command, disk: Disk) -> None:
         texts += [word for word in options.operands if " " in word]
     for text in texts:
         code = " ".join(_NOT_CODE.sub("''", text).replace("''", " ").split()) if language is _SQL else text.strip()
-        targets = _DROPPED.findall(code)
-        is_scratch = where == "unnamed" and targets and all(map(_SCRATCH.search, targets))
+        targets = [name for names in _DROPPED.findall(code) for name in names.split(",")]
+        is_scratch = (
+            where == "unnamed" and targets and all(_SCRATCH.search(name.strip().partition(" ")[0]) for name in targets)
+        )
         if not is_scratch and (statement := re.search(language.loses, code, re.IGNORECASE)):
             raise Held(f"{command.program} {statement[1]} {_LOSES}")
         if where == "remote" and (statement := re.search(language.writes, code, re.IGNORECASE)):

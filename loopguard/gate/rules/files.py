@@ -156,14 +156,16 @@ def _change_access(command: Command, disk: Disk) -> None:
         if places.is_state(path):
             _guard_loopguard(path, places, False)
         is_wide = path.count("/") == 1 or places.under_home(path) in ("", "*")
-        if options.has("-R --recursive") and is_wide and places.is_foreign(path):
+        if options.has("-R --recursive") and is_wide and path not in places.temp and places.is_foreign(path):
             raise Held(f"{command.program} -R changes every file under {places.shown(path)}")
 
 
 def _git(command: Command, disk: Disk) -> None:
-    """`git clean` and `git reset --hard` discard files, which outside the project no checkpoint holds."""
+    """`git rm`, `clean` and `reset --hard` discard files, which outside the project no checkpoint holds."""
     git = Options(command.args, "-C -c --git-dir --work-tree", stop=True)
     options = Options(git.operands[1:], "-e --exclude")
+    for word in options.operands if git.operands[:1] == ["rm"] and not options.has("--cached") else ():
+        _guard_loopguard(command.scope.path(word), disk.places, False)
     cleans = git.operands[:1] == ["clean"] and not options.has("-n --dry-run")
     if cleans or (git.operands[:1] == ["reset"] and options.has("--hard")):
         folder = git.value("--work-tree") or git.value("-C") or "."

@@ -46,7 +46,9 @@ def _curl(command: Command, disk: Disk) -> None:
     method = "POST" if options.has(f"{_CURL_BODY} -Q --quote --mail-rcpt") and not options.has("-G --get") else "GET"
     method = options.value("-X --request") or ("PUT" if options.has("-T --upload-file") else method)
     urls = options.operands + options.values("--url")
-    urls = [url for url in urls if "://" in url] or urls  # the others may be the values of unknown options
+    urls = [url for url in urls if "://" in url] or [
+        url for url in urls if not url.isdecimal()
+    ]  # the others may be the values of unknown options
     if not options.has("--unix-socket"):
         request("curl", method.upper(), urls, " ".join(options.values(_CURL_BODY)))
     _save(options.values("-o --output"), urls, command, disk)

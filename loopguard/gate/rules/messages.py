@@ -26,7 +26,7 @@ RULES = [
         twilio *:create|*:remove|*:update|email:send
         toot|twurl|bsky post
         osascript -e=*Messages*send*|-e=*Mail*send*
-        mosquitto_pub -h|--host !-h=localhost|-h=127.*
+        mosquitto_pub -h=*|--host=* !-h=localhost|-h=127.*|--host=localhost
         """,
     ),
 ]

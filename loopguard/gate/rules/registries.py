@@ -5,7 +5,6 @@ from loopguard.gate.rules.table import hold, let
 RULES = [
     let("""
         cargo publish -n
-        cargo release !--execute|-x
         semantic-release -d|--print
         semantic-release version --no-push
         release-it -d|--changelog|--release-version
@@ -40,7 +39,8 @@ RULES = [
         setup.py ... upload|register|upload_docs|publish
         devpi upload|push|remove
         anaconda upload|remove
-        cargo publish|yank|release
+        cargo publish|yank
+        cargo release --execute|-x
         cargo owner --add|-a|--remove|-r
         cargo workspaces|ws publish
         release-plz release|release-pr

@@ -135,7 +135,6 @@ RULES = [
     let("""
         vault kv list
         pass|gopass ls|list|find|version
-        kubectl|oc get secret|secrets !-o|-o*|--output|--template
     """),
     hold(
         "reads a stored credential",
@@ -154,7 +153,7 @@ RULES = [
         az account get-access-token
         az keyvault secret show|download
         az ... keys|credential list|show
-        kubectl|oc get secret|secrets|secret/*|secrets/*
+        kubectl|oc get secret|secrets|secret/*|secrets/* -o*|--output|--template
         kubectl|oc config view --raw
         heroku auth:token|config|config:get
         fly|flyctl auth token

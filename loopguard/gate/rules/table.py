@@ -22,7 +22,7 @@ MAX_OPERANDS = 200
 
 # Options that take no value in any tool, so the next word is an operand. After any other, it may be either.
 _SWITCH = re.compile(
-    r"-[qy]|--(no-.*|verbose|debug|quiet|silent|yes|force|global|json|offline|locked|recursive|if-present|batch-mode)"
+    r"-[qyP]|--(no-.*|verbose|debug|quiet|silent|yes|force|global|json|offline|locked|recursive|if-present|batch-mode)"
 )
 
 

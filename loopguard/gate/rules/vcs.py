@@ -14,7 +14,6 @@ RULES = [
         git filter-repo --analyze
         git reflog expire -n
         git prune -n
-        gh repo sync !--source|-s .
         gh issue develop --list|-l
     """),
     hold(
@@ -58,7 +57,8 @@ RULES = [
         gh pr create|new|merge|close|reopen|comment|review|edit|ready|lock|unlock|update-branch|revert
         gh issue create|new|close|reopen|comment|edit|delete|transfer|pin|unpin|lock|unlock|develop
         gh release create|new|delete|delete-asset|edit|upload
-        gh repo create|new|delete|archive|unarchive|edit|fork|rename|sync
+        gh repo create|new|delete|archive|unarchive|edit|fork|rename
+        gh repo sync *
         gh repo deploy-key|autolink add|create|delete
         gh gist create|new|edit|delete|rename
         gh workflow run|enable|disable

@@ -81,7 +81,7 @@ class Command:
 
     def asks_for_help(self) -> bool:
         """Whether the command only prints its usage or its version."""
-        if self.args in (["--version"], ["version"], ["help"], ["-V"]):
+        if self.args in (["--version"], ["help"], ["-V"]):
             return True
         is_short = self.args[-1:] == ["-h"] and len(self.args) <= 3 and self.program not in ("rsync", "shutdown")
         return is_short or any(word in ("--help", "-help") for word in self._switches())

@@ -16,6 +16,7 @@ from loopguard.gate.shell.words import Words, text_of
 
 _KEYWORDS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "!", "{", "}"))
 _EXPANDING = frozenset(("command_substitution", "process_substitution", "string", "concatenation", "expansion"))
+_BACKGROUND = re.compile(rb" *+&(?![&>])")
 _ASSIGNS_UNSEEN = re.compile(r"\(\([^()]*+|\blet [^\n;]*+|\bprintf -v \w+")
 _ENDS_IN_A_COMMAND = ("list", "pipeline", "negated_command", "redirected_statement", "command")
 
@@ -44,10 +45,10 @@ def _language() -> Language:
 def walk(text: str, scope: Scope, host: Host, stdin: str | None = None) -> str:
     """Show the host every command that the text may run. Returns what it would print."""
     source = prepare(text)
-    root = Parser(_language()).parse(source.text.encode(errors="replace")).root_node
+    root = Parser(_language()).parse(code := source.text.encode(errors="replace")).root_node
     for statement in _ASSIGNS_UNSEEN.findall(source.text):
         scope.unsure.update(re.findall(r"[A-Za-z_]\w*", statement))
-    walker = _Walker(source.literals, host)
+    walker = _Walker(code, source.literals, host)
     printed = walker.visit(root, scope, stdin)
     for statement in [root] if root.is_error else root.children:
         if statement.has_error:
@@ -57,7 +58,8 @@ def walk(text: str, scope: Scope, host: Host, stdin: str | None = None) -> str:
 
 
 class _Walker:
-    def __init__(self, literals: dict[int, str], host: Host) -> None:
+    def __init__(self, code: bytes, literals: dict[int, str], host: Host) -> None:
+        self.code = code
         self.host = host
         self.words = Words(literals, self.substitute, host.step)
         self.flow = Flow(self.words, self.sequence)
@@ -104,7 +106,11 @@ class _Walker:
         return ""
 
     def sequence(self, nodes: Sequence[Node], scope: Scope, stdin: str | None) -> str:
-        return "".join([self.visit(node, scope.child() if _is_background(node) else scope, stdin) for node in nodes])
+        printed = []
+        for node in nodes:
+            is_background = _BACKGROUND.match(self.code, node.end_byte)  # the tree finds a sibling only by a search
+            printed.append(self.visit(node, scope.child() if is_background else scope, stdin))
+        return "".join(printed)
 
     def pipeline(self, node: Node, scope: Scope, stdin: str | None, redirects: Sequence[Node]) -> str:
         *stages, last = node.named_children
@@ -227,10 +233,6 @@ class _Walker:
                 del words[0]
             if words:
                 self.run(words, scope, None)
-
-
-def _is_background(node: Node) -> bool:
-    return node.next_sibling is not None and node.next_sibling.type == "&"
 
 
 def _parts(redirects: Sequence[Node]) -> Iterator[tuple[str, str, Node]]:
