@@ -60,3 +60,10 @@ sed -i printf %s cd for in do done if then fi case esac while shift = x x= $x $1
 def test_broken_text_never_breaks_the_gate(pieces, separator):
     hold = Gate(None).judge("Bash", separator.join(pieces))
     assert hold is None or "could not judge" not in hold.why
+
+
+def test_no_character_crashes_the_parser(judge):
+    """tree-sitter-bash reads out of bounds on a character above 255 after `{`."""
+    words = [f"{{{chr(point)}" for point in range(0x100, 0x110000, 0x1001)] + ["{\\a", "{1..\\a}", "§41§"]
+    assert [word for word in words if judge(f"echo {word}; git push").kind != "irreversible"] == []
+    assert "~/é§41§😀," in judge("rm ~/é§41§😀").why

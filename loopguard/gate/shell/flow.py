@@ -54,7 +54,7 @@ class Flow:
 
     def outcome(self, node: Node, scope: Scope) -> bool | None:
         """Whether the statement would succeed, if that can be told."""
-        if node.type not in ("test_command", "command") or node.end_byte - node.start_byte > 200:
+        if node.type not in ("test_command", "command") or node.end_byte - node.start_byte > 400:
             return None
         if "(" in text_of(node) or not is_sure(node, scope):
             return None
@@ -103,9 +103,10 @@ class Flow:
         values = [field for word in words for field in self.words.fields(word, scope)]
         over_arguments = [text_of(word) for word in words] in ([], ['"$@"'], ["$@"]) and scope.parameters
         values = values if words else (scope.parameters or [])[1:]
-        is_exact = over_arguments and "@" not in scope.unsure and not _JUMP.search(text_of(node))
+        self.words.step(5 * len(text := text_of(node)))
+        is_exact = over_arguments and "@" not in scope.unsure and not _JUMP.search(text)
         if not is_exact:
-            scope.unsure.update([name], _ASSIGNED.findall(text_of(node)))
+            scope.unsure.update([name], _ASSIGNED.findall(text))
             values = list({"0" if value.isdecimal() else value: value for value in values}.values()) or [UNKNOWN]
         with nullcontext() if is_exact else maybe(scope):
             for value in values[:MAX_ROUNDS]:
@@ -116,6 +117,7 @@ class Flow:
     def repeat(self, node: Node, scope: Scope, stdin: str | None) -> None:
         """A `while`. One that shifts through the arguments is followed exactly; any other is seen once."""
         text, parts = text_of(node), node.named_children
+        self.words.step(5 * len(text))
         if text.startswith("while") and "shift" in text and not _JUMP.search(text):
             for _ in range(MAX_ROUNDS):
                 outcome = self._condition(parts, "do", scope)

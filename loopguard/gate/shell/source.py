@@ -102,7 +102,9 @@ class _Rewriter:
                 is_pattern = line.endswith(")") and line.count(")") > line.count("(")
                 out.append(";\n" if ends_pipeline and not is_pattern and not _OPEN_LINE.search(line[-6:]) else "\n")
                 line_start = len(out)
-            elif token.startswith("<<") and not arithmetic:
+            elif token.startswith("<<") and arithmetic:
+                out.append("+")  # the value is never used, and the parser must meet no heredoc
+            elif token.startswith("<<"):
                 out.append(f" {TEXT_INPUT}<")
                 if token != "<<<" and (word := _DELIMITER.match(text, at)):
                     heredocs.append((len(out), word[1], token == "<<-"))

@@ -12,7 +12,7 @@ from loopguard.gate.shell import builtins
 from loopguard.gate.shell.flow import Flow, is_sure, maybe
 from loopguard.gate.shell.model import ASSIGNMENT, UNKNOWN, Command, Scope
 from loopguard.gate.shell.source import TEXT_INPUT, prepare
-from loopguard.gate.shell.words import Words, text_of
+from loopguard.gate.shell.words import Words, for_parser, text_of
 
 _KEYWORDS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "!", "{", "}"))
 _EXPANDING = frozenset(("command_substitution", "process_substitution", "string", "concatenation", "expansion"))
@@ -45,7 +45,7 @@ def _language() -> Language:
 def walk(text: str, scope: Scope, host: Host, stdin: str | None = None) -> str:
     """Show the host every command that the text may run. Returns what it would print."""
     source = prepare(text)
-    root = Parser(_language()).parse(code := source.text.encode(errors="replace")).root_node
+    root = Parser(_language()).parse(code := for_parser(source.text)).root_node
     for statement in _ASSIGNS_UNSEEN.findall(source.text):
         scope.unsure.update(re.findall(r"[A-Za-z_]\w*", statement))
     walker = _Walker(code, source.literals, host)

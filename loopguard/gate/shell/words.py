@@ -15,12 +15,22 @@ MAX_ALTERNATIVES = 512
 _BREAK = "\ue00f"  # where an expansion splits into separate arguments
 _BRACES = re.compile(r"(?<!\$)\{([^{},]*+,[^{}]*+)\}")
 _PARAMETER = re.compile(r"\$\{?(\w+|[@*#?$!-])(?:\[([^\]]*)\])?(:?[-=+?]|%%?|##?)?(.*?)\}?$", re.DOTALL)
+_SPELT = re.compile(r"§([0-9a-f]{2,5}|10[0-9a-f]{4})§")
 _TILDE = re.compile(r"~([\w.-]*)(?=[/:]|$)")
+
+
+def for_parser(text: str) -> bytes:
+    """The text with every character beyond ASCII spelt out as `§hex§`, which `text_of` reads back.
+
+    The grammar's scanner looks characters up in a table of 256, and can crash the process on a larger one after `{`.
+    """
+    return re.sub(r"[^\0-\x7f]", lambda character: f"§{ord(character[0]):x}§", text).encode()
 
 
 def text_of(node: Node) -> str:
     """The node's text, with quoted pieces still swapped out."""
-    return (node.text or b"").decode()
+    text = (node.text or b"").decode()
+    return text if text.isascii() else _SPELT.sub(lambda code: chr(int(code[1], 16)), text)
 
 
 class Words:
