@@ -42,6 +42,7 @@ _NAMESPACE = r"^(?:collaboration|multi_agent_v1|clock)(?=[a-z])"
 _BRIEFING_PART = rb"(?s).{1,8000}(?:\n|\Z)|.{1,8000}(?![\x80-\xbf])"  # Codex cuts a hook's text at about 10 kB
 _RESUMED_TAIL = 512 << 10  # bytes of a resumed rollout that are read again, for its model and running total
 _SEARCH_EVERY = 0.2  # seconds
+_LONGEST_END_HOOK = 3  # Codex lowers a longer timeout, and then no longer trusts the hook
 _FIRST_HOOK_WITHIN = 1.0
 _PATIENCE = 20.0  # for the rest of a reply whose first call is held
 _FIRST_PATIENCE = 3.0  # until it is known whether this version records a request before its tools run
@@ -132,7 +133,13 @@ class Codex(Adapter):
             kinds["Stop"] = ["stop"]
             settings |= self._listen(session, layers)
         hooks = {event: [self.cycle.hook(kind, self.name, launch.key) for kind in kinds[event]] for event in kinds}
+        if session.telemetry:
+            hooks["SessionEnd"] = [self.cycle.hook("end", self.name, launch.key) | {"timeout": _LONGEST_END_HOOK}]
         launch.args[:] = line.extended(settings | hook_settings(line, layers, hooks))
+
+    def counted_before(self, launch: Launch, kind: str, payload: Json) -> Callable[[], bool] | None:
+        """Hold its exit for a moment: after a failure it does not wait for its last telemetry to be sent."""
+        return (lambda: True) if kind == "end" else None
 
     def on_hook(self, launch: Launch, kind: str, payload: Json) -> str:
         """Follow the thread that starts, and brief it."""
@@ -178,6 +185,8 @@ class Codex(Adapter):
             retries_in_vain = needs_a_person(refused) and re.match(r"Reconnecting\.+ [2-9]", text(row.get("message")))
             if retries_in_vain or (kind == "turn.failed" and session.telemetry):
                 session.refused = True
+                for reader in session.readers:
+                    reader.active = False  # its last request was refused, not cut off
                 self.cycle.emit(refused)
 
     def poll(self, now: float) -> None:
@@ -205,8 +214,11 @@ class Codex(Adapter):
             self._take_stock(session)
             if session.telemetry:
                 self.cycle.emit(*session.telemetry.settle(gave_up=not (killed or session.refused)))
-            understood = any(reader.requests or reader.ended or reader.active for reader in session.readers)
-            if not understood and (session.calls_heard or (session.hooks_heard and not killed)):
+            if session.calls_heard:
+                understood = any(reader.replies for reader in session.readers)
+            else:
+                understood = killed or any(each.prompted or each.active or each.ended for each in session.readers)
+            if session.hooks_heard and not understood:
                 self.cycle.emit(UNMETERED)
 
     def _listen(self, session: _Session, layers: list[Json]) -> Json:

@@ -30,6 +30,11 @@ class Heard(NamedTuple):
     call: ToolCall
     at: float
 
+    @property
+    def answered(self) -> bool:
+        """Whether the gate gave its word."""
+        return self.call.released or self.call.refusal is not None
+
 
 class Actions:
     """The tool calls of one thread."""
@@ -103,10 +108,10 @@ class Actions:
         """The action in the words of its hook, which the supervisor has compared with earlier ones."""
         if key not in self.heard:
             return action
-        call = self.heard.pop(key).call
-        passed = call.released or call.refusal is not None
+        heard = self.heard.pop(key)
+        call = heard.call
         tool = call.tool if action.tool in ("exec", "Bash") or call.tool.startswith("mcp__") else action.tool
-        return action._replace(tool=tool, args=call.args, gated=action.gated or passed)
+        return action._replace(tool=tool, args=call.args, gated=action.gated or heard.answered)
 
 
 def action_of(item: Json) -> Action | None:
@@ -127,8 +132,11 @@ def action_of(item: Json) -> Action | None:
 
 
 def is_aborted(result: Json) -> bool:
-    """Whether a signal to Codex cut the call off."""
-    return re.match(r"(?:Wall time: .*\n)?aborted", text(result.get("output"))) is not None
+    """Whether a signal, to Codex or to the process that runs its scripts, cut the call off."""
+    return (
+        re.match(r"(?:Wall time: .*\n)?aborted|(?:gRPC )?code-mode session closed", text(result.get("output")))
+        is not None
+    )
 
 
 def is_blocked(output: str) -> bool:
@@ -137,7 +145,8 @@ def is_blocked(output: str) -> bool:
 
 
 def _is_over(heard: Heard, at: float) -> bool:
-    return not heard.call.held and heard.at <= at
+    """A call that was never answered is left out: if it ran all the same, its item says so."""
+    return heard.answered and heard.at <= at
 
 
 def _typing(chars: str, action: Action) -> Action:

@@ -163,7 +163,7 @@ class RolloutReader(Reader):
     def _with_refusals(self, actions: list[Action]) -> list[AgentEvent]:
         events: list[AgentEvent] = [*actions]
         for output in (action.output for action in actions if action.error):
-            if is_blocked(output) and HOOK_FAILED in output:
+            if is_blocked(output) and HOOK_FAILED.rstrip(".") in output:  # Codex drops the full stop
                 events.append(_HOOK_DOWN)
             elif self._sandbox in ("read-only", "workspace-write") and output.startswith("bwrap: "):
                 events.append(_NO_SANDBOX)

@@ -86,7 +86,9 @@ class TelemetryReader(RolloutReader):
             return [UNMETERED]
         if self._failure and self.leads and gave_up and not self.ended:
             return [self._failure]
-        return [CUT_OFF] if self._asking else []
+        # A request has a record only once its answer begins, so any time outside a tool call may be one.
+        between_calls = self.active and self.prompted and not (self.actions.heard or self._failure)
+        return [CUT_OFF] if self._asking or between_calls else []
 
     def _fail(self, thread: str, error: Json) -> list[AgentEvent]:
         self._asking.discard(thread)

@@ -337,18 +337,18 @@ def hooks_never_run(lab):
     return {"PATH": f"{lab.root}:{lab.env['PATH']}"}
 
 
-@pytest.mark.parametrize("flags", [(), ("--ephemeral",)], ids=str)
-def test_hooks_that_never_run_stop_the_run_while_the_model_thinks(lab, pushes, flags):
+def test_hooks_that_never_run_stop_the_run_while_the_model_thinks(lab, pushes):
     lab.script([PUSH | {"delay": 60}, DONE])
-    run = lab.loopguard(command=codex(*flags), env=hooks_never_run(lab))
+    run = lab.loopguard(command=codex(), env=hooks_never_run(lab))
     assert_ended(run, 125, "error")
     assert "gate is down" in run.summary["message"]
     assert pushes() == 0
 
 
-def test_a_push_that_outruns_that_is_still_noticed(lab, pushes):
+@pytest.mark.parametrize("flags", [(), ("--ephemeral",)], ids=str)
+def test_a_push_that_outruns_that_is_still_noticed(lab, pushes, flags):
     lab.script([PUSH, DONE])
-    run = lab.loopguard(command=codex(), env=hooks_never_run(lab))
+    run = lab.loopguard(command=codex(*flags), env=hooks_never_run(lab))
     assert run.returncode in (3, 125)
     assert "gate is down" in run.stderr
 

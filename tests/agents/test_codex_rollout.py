@@ -3,9 +3,11 @@
 import json
 import time
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
+from loopguard.agents.codex_actions import Heard
 from loopguard.agents.codex_rollout import RolloutReader
 from loopguard.agents.ledger import Ledger, total
 from loopguard.agents.rows import Rows
@@ -210,6 +212,7 @@ def test_a_plan_shows_in_its_usage_windows():
         ([script("1")], True),
         ([script("1"), record("r")], False),
         ([script("1"), record("r"), result("aborted by user after 3.0s"), event("turn_aborted")], False),
+        ([script("1"), record("r"), result("gRPC code-mode session closed"), event("turn_aborted")], False),
         ([script("1"), record("r"), script_result(), event("turn_aborted")], True),
         ([says("Done."), record("r")], False),
     ],
@@ -336,6 +339,16 @@ def test_a_blocked_or_aborted_call_is_not_judged_as_having_run():
     assert not read([push, result("Wall time: 0.2 seconds\naborted by user")], Action)
 
 
+@pytest.mark.parametrize(("released", "gated"), [(True, [True]), (False, [])])
+def test_a_scripts_call_that_left_no_item_is_an_action_only_if_it_was_let_through(released, gated):
+    call = SimpleNamespace(tool="Bash", args={"command": "git push"}, held=False, released=released, refusal=None)
+    reader = RolloutReader(Ledger(RATES))
+    reader.read(script("…"))
+    reader.actions.heard["exec-1"] = Heard(call, NOON)
+    actions = reader.read(script_result("Script error:\nanything", state="failed"))
+    assert [action.gated for action in actions if action.tool == "Bash"] == gated
+
+
 @pytest.mark.parametrize(("sandbox", "cure"), [("read-only", "workspace-write"), ("workspace-write", "--add-dir")])
 def test_an_approval_that_nobody_can_give_is_no_permission(sandbox, cure):
     [refused] = read([*opening(sandbox=sandbox), ran("touch x", "", status="declined")], Refused)
@@ -343,7 +356,7 @@ def test_an_approval_that_nobody_can_give_is_no_permission(sandbox, cure):
 
 
 def test_a_failed_hook_puts_the_gate_down_but_a_mention_does_not():
-    blocked = f"Script error:\nCommand blocked by PreToolUse hook: Killed\n{HOOK_FAILED}"
+    blocked = f"Script error:\nCommand blocked by PreToolUse hook: Killed\n{HOOK_FAILED[:-1]}"
     assert [blind.what for blind in read([script("…"), script_result(blocked, state="failed")], Blind)] == ["gate"]
     assert not read([ran("grep -r hook .", f"shims.py: {HOOK_FAILED}", status="failed")], Blind)
 
