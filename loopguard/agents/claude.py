@@ -101,9 +101,6 @@ class Claude(Adapter):
             session.subagents.pop(subagent, None)
         elif kind == "results":
             session.take_results(payload)
-        elif kind == "failure":
-            row = {"type": "assistant", "isApiErrorMessage": True, "isSidechain": bool(subagent)}
-            self.cycle.emit(*session.main.read(row | {"error": payload.get("error"), "message": {"content": said}}))
         elif kind == "stop":
             session.take_stop(said, payload)
         return context_for_model("SessionStart", brief) if (brief := session.briefs.get(kind)) else ""

@@ -8,8 +8,10 @@ from loopguard.agents import claude_options as options
 from loopguard.agents.adapter import Launch
 from loopguard.agents.claude_audit import Audit
 from loopguard.agents.claude_bill import Bill, reported_total
+from loopguard.agents.claude_failures import from_error
 from loopguard.agents.claude_records import Records
 from loopguard.agents.claude_rows import Conversation
+from loopguard.agents.claude_setup import FAILURE
 from loopguard.agents.cycle import Cycle
 from loopguard.agents.recovery import rest_of
 from loopguard.agents.rows import tables, text
@@ -73,6 +75,7 @@ class Session:
         self._calls_hooked = 0
         self._records = Records(cycle, launch, _Live(self))
         self._refusal: tuple[float, Refused] | None = None
+        self._last_error: Json = {}
         self._worked_at: float | None = None
         self._earlier_total: Json = {}
         self._closing_total: Json = {}
@@ -90,8 +93,9 @@ class Session:
 
     @property
     def is_over(self) -> bool:
-        """Whether it has written its last row, and exited."""
-        return bool(self._closing_total) and not (self.launch and self.launch.alive)
+        """Whether it has exited, and said all that it will."""
+        said_all = self._closing_total or (self.reached and not self.has_transcript and self.main.turn_over)
+        return bool(said_all) and not (self.launch and self.launch.alive)
 
     def conversations(self) -> int:
         """How many of its conversations may make a request next. One that waits for a subagent may not."""
@@ -170,7 +174,10 @@ class Session:
 
     def take_record(self, record: Json) -> None:
         """Take a telemetry record."""
-        if record.get("event.name") != "api_request":
+        kind = record.get("event.name")
+        if kind in ("api_request", "api_error") and record.get("query_source") == "sdk":
+            self._last_error = record if kind == "api_error" else {}
+        if kind != "api_request":
             return
         if self.has_transcript and not self._files and self.launch:  # no hook has named the transcript
             session = text(record.get("session.id"))
@@ -215,6 +222,14 @@ class Session:
                 self._follow(path)
         clock = now if now == float("inf") else time.monotonic()
         self._records.count(clock)
+        if not self.has_transcript and self._records.has_reply("")():
+            self.main.awaiting_reply = False
+        if (
+            self.launch
+            and not (self.has_transcript or self.failed)
+            and (clock == float("inf") or not self.launch.alive)
+        ):
+            self._find_failure(self.launch)
         if self._refusal and (clock >= self._refusal[0] or (self.launch and not self.launch.alive)):
             self.cycle.emit(self._refusal[1])
         if self._worked_at is None and (self._has_replied or self._calls_hooked >= _CALLS_THAT_PROVE_WORK):
@@ -241,6 +256,14 @@ class Session:
     @property
     def _has_replied(self) -> bool:
         return self.main.replied or self.stdout.replied
+
+    def _find_failure(self, launch: Launch) -> None:
+        """Why a launch with no transcript ended. Until it has, another model may be tried."""
+        for row in rest_of(Tail(str(self.cycle.folder(launch) / FAILURE))):
+            if "agent_id" not in row:
+                self.note_refusal(from_error(row, text(row.get("last_assistant_message")), {}))
+        status, said = self._last_error.get("status_code"), text(self._last_error.get("error"))
+        self.note_refusal(from_error({"api_error_status": status}, said, {}))
 
     def _follow(self, path: str, offset: int = 0) -> Conversation:
         if path not in self._files:

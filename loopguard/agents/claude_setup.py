@@ -4,6 +4,7 @@ The hooks come as a plugin, since a second `--settings` would replace the user's
 """
 
 import json
+import shlex
 from pathlib import Path
 
 from loopguard.agents import claude_options as options
@@ -15,6 +16,7 @@ from loopguard.core.events import Blind, Json
 
 _CONTEXT_LIMIT = 9_500  # UTF-16 units; past 10,000, Claude shows the model only the start of a hook's text
 _BRIEF = "brief"
+FAILURE = "failure.json"  # in the folder of a launch that keeps no transcript
 
 
 def pieces(briefing: str) -> dict[str, str]:
@@ -55,12 +57,15 @@ def add_hooks(cycle: Cycle, launch: Launch, briefs: list[str]) -> None:
     kinds = {"SessionStart": briefs, "PreToolUse": ["call"], "SubagentStart": ["enter"], "SubagentStop": ["leave"]}
     kinds["Stop"] = ["stop"]
     if not options.keeps_transcript(launch.args, launch.env):
-        kinds |= {"PostToolBatch": ["results"], "StopFailure": ["failure"]}
+        kinds["PostToolBatch"] = ["results"]
         launch.env.setdefault("CLAUDE_CODE_MAX_RETRIES", "3")  # its retries cannot be seen, and ten take minutes
     groups: dict[str, Json] = {
         event: {"hooks": [cycle.hook(kind, "claude", launch.key) for kind in names]} for event, names in kinds.items()
     }
     groups["PreToolUse"]["matcher"] = f"^(?!{RESULT_TOOL}$)"
+    if "PostToolBatch" in kinds:  # Claude exits without waiting for this one, sooner than Python starts
+        keep = f"cat > {shlex.quote(str(cycle.folder(launch) / FAILURE))}"
+        groups["StopFailure"] = {"hooks": [{"type": "command", "command": keep}]}
     plugin = cycle.folder(launch) / "plugin"
     _write(plugin / ".claude-plugin" / "plugin.json", {"name": "loopguard"})
     _write(plugin / "hooks" / "hooks.json", {"hooks": {event: [group] for event, group in groups.items()}})
