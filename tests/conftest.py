@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.support.cli import job  # noqa: F401 (a fixture for all tests)
 from tests.support.mock_agents import lab  # noqa: F401 (a fixture for all tests)
 
 SLOW_KINDS = {

@@ -18,6 +18,7 @@ class Cycle:
         self.steps = 0
         self.doing: str | None = None  # the latest tool call
         self.is_calling = False  # that call is still running
+        self.stirred_clock = clock  # when that call began or ended
         self.repeat: str | None = None
         self.refusal: Refused | None = None
         self.ended: CycleEnded | None = None

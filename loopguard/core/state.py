@@ -152,7 +152,7 @@ class RunState:
             case events.Step():
                 self._step(cycle, event)
             case events.Calling():
-                cycle.doing, cycle.is_calling = event.summary, True
+                cycle.doing, cycle.is_calling, cycle.stirred_clock = event.summary, True, self.clock
             case events.AgentSeen():
                 cycle.agent = self.metered_by = event.agent
                 if event.billing is not None:
@@ -177,7 +177,7 @@ class RunState:
     def _step(self, cycle: Cycle, step: events.Step) -> None:
         caps = self.caps
         cycle.steps += 1
-        cycle.doing, cycle.is_calling = step.summary, False
+        cycle.doing, cycle.is_calling, cycle.stirred_clock = step.summary, False, self.clock
         if caps.repeat_limit is not None:
             if self.repeats is None:
                 self.repeats = RepeatTracker(caps.repeat_limit, caps.repeat_window, caps.repeat_compare)

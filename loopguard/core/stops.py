@@ -99,7 +99,11 @@ def stagnation(state: RunState) -> RunEnded:
     lead = _failure(state.cycle) + "; " if state.cycle and state.cycle.failed and not state.cycle.was_cut_short else ""
     if state.caps.progress is not None and progress.best is None:
         printed = shorten(checked.tail[-400:], 400) if checked else ""
-        why = f"it was killed for {checked.killed}" if checked and checked.killed else f"it printed: {printed or 'nothing'}"
+        why = (
+            f"it was killed for {checked.killed}"
+            if checked and checked.killed
+            else f"it printed: {printed or 'nothing'}"
+        )
         advice = "Run the `progress` command by hand: it must print a number, or a test runner's summary with counts."
         return stop("unmeasured", f"{lead}`progress` gave no measure in {cycles}; {why}", advice)
     if progress.is_measuring and progress.best is not None:

@@ -100,6 +100,11 @@ class JobFolder(NamedTuple):
         """Every job of this user."""
         return [cls(path) for path in sorted(state_root().glob("jobs/*"))]
 
+    @classmethod
+    def all_traces(cls) -> list[Path]:
+        """The trace folders of every job and every `--once` run."""
+        return [path for pattern in ("jobs/*/keepers", "jobs/*/runs/*/keepers") for path in state_root().glob(pattern)]
+
     @property
     def trace(self) -> Path:
         """Where its keepers leave what is needed to sweep up after them."""

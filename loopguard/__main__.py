@@ -1,0 +1,27 @@
+"""The `loopguard` program."""
+
+import os
+import sys
+
+
+def main() -> None:
+    """Run the command line, and exit with its code."""
+    # A standard descriptor that is closed would be taken by the next file opened, such as the journal.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    try:
+        from loopguard.cli.app import main as run_command_line
+
+        code = run_command_line(sys.argv[1:])
+    except KeyboardInterrupt:
+        code = 130
+    try:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+    finally:
+        os._exit(code)  # a thread may be stuck on a blocked reader, and the interpreter's clean-up only costs time
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""`loopguard run`: the loop."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loopguard.cli.flags import SettingsRequest, with_settings_flags
+from loopguard.cli.options import Name
+from loopguard.errors import UsageError
+from loopguard.settings import Loaded, flag_names
+from loopguard.supervisor import job
+
+EPILOG = """Examples:
+
+loopguard run --done 'pytest -q' --protect tests -- claude -p 'Fix the failing tests'
+
+loopguard run --progress ./count.sh --target 48 --cost 5 --prompt TASK.md -- codex exec -
+
+loopguard run --once --timeout 90s --memory 2G -- ./agent.py
+
+Exit codes: 0 done · 1 failed · 2 turns, stagnation, repeat, steps or pids · 3 a person is needed · 4 cost · \
+75 try later · 124 time · 125 bad settings, or no measure · 126, 127 cannot run · 137 memory · 128+n signal n
+"""
+
+# Agents and other programs have flags of these names too.
+_COMMON_FLAGS = {"--json", "--quiet", "--config", "--name", "--agent", "--prompt", "--set", "--target", "--progress"}
+_CONTAINER_FLAGS = {"--memory", "--cpus", "--read-only", "--tmpfs", "--timeout"}
+_NOT_UNDER_ONCE = ("turns", "stagnation", "progress", "done", "target", "until", "pause", "stay_stopped")
+
+
+@with_settings_flags
+def run(
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="-- CMD...", show_default=False, help="The command. It runs through no shell."),
+    ] = None,
+    name: Name = "default",
+    once: Annotated[bool, typer.Option("--once", help="One cycle, in the place of `timeout`.")] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start a new run, whatever the last one left.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout at the end.")] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Log the output, and speak only of a failure.")] = False,
+    *,
+    request: SettingsRequest,
+) -> int:
+    """Run a command again and again, until the work is shown to be done or a cap says stop."""
+    if not command:
+        raise UsageError("no command was given. Put it after --, as in: loopguard run -- claude -p 'Fix the tests'")
+
+    def load(folder: Path) -> Loaded:
+        loaded = request.load(folder)
+        unused = [key for key in _NOT_UNDER_ONCE if once and loaded.sources.get(key) == "flag"]
+        in_vain = [f"--once is one cycle with no check, so {key} has no effect" for key in unused]
+        return loaded._replace(warnings=(*loaded.warnings, *in_vain, *_stray_flags(command)))
+
+    return job.run(job.Request(command, load, name, as_json, quiet, fresh, once))
+
+
+def _stray_flags(command: list[str]) -> list[str]:
+    ours = flag_names() - _COMMON_FLAGS - (_CONTAINER_FLAGS if {"docker", "podman"} & set(command[:2]) else set())
+    stray = dict.fromkeys(flag for word in command if (flag := word.partition("=")[0]) in ours)
+    return [
+        f"{flag} went to the command, not to loopguard. If it is meant for loopguard, put it before --"
+        for flag in stray
+    ]

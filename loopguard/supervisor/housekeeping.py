@@ -1,0 +1,74 @@
+"""Chores around the state folder: finding one, pruning it, and keeping the evidence of a fault in it."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from loopguard.errors import UsageError
+from loopguard.store.journal import is_live
+from loopguard.store.places import JobFolder, state_root
+from loopguard.supervisor.recorder import Recorder
+
+
+@contextmanager
+def any_state_root() -> Iterator[Path]:
+    """The state folder or, where that cannot be written, a temporary one: `--once` has nothing to resume."""
+    if root := _writable_root():
+        yield root
+        return
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory(prefix="loopguard-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+def is_about_the_state(error: OSError) -> bool:
+    """Whether an error means that the state cannot be written."""
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+    path, root = Path(os.fsdecode(error.filename or "")), _root_or_none()
+    return is_full or (
+        root is not None and path.is_absolute() and (root in (path, *path.parents) or path in root.parents)
+    )
+
+
+def prune(job: JobFolder, folder: Path, *, once: bool) -> None:
+    """Delete the job's oldest runs, and their checkpoints."""
+    for run in job.old_runs(once=once):
+        if not is_live(run.journal):
+            if not once:
+                from loopguard.supervisor.snapshots import work_tree
+
+                if tree := work_tree(folder, run, []):
+                    tree.prune(run.refs)
+            run.remove()
+
+
+def own_fault(error: Exception, recorder: Recorder | None) -> str:
+    """Words for an error that nothing expected. Its traceback goes into the run's folder."""
+    import traceback
+
+    message = f"a fault of loopguard's own ({type(error).__name__}: {error}). Please report it"
+    if recorder and recorder.state.started:
+        with suppress(OSError):
+            path = recorder.run.path / "fault.txt"
+            path.write_text("".join(traceback.format_exception(error)), errors="replace")
+            return f"{message}, with {path}"
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{message}: it arose at line {where.lineno} of {os.path.basename(where.filename)}"
+
+
+def _writable_root() -> Path | None:
+    with suppress(OSError, UsageError):
+        root = state_root()
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(root, os.W_OK):
+            return root
+    return None
+
+
+def _root_or_none() -> Path | None:
+    with suppress(UsageError):
+        return state_root()
+    return None

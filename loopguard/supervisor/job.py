@@ -1,0 +1,185 @@
+"""One `loopguard run`, from the job's lock to the exit code: which run it takes up, and how that ends."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import NamedTuple
+
+from loopguard.core import events, rerun, stops
+from loopguard.core.events import RunEnded
+from loopguard.core.reasons import stop
+from loopguard.core.state import RunState
+from loopguard.errors import UsageError
+from loopguard.settings import Loaded
+from loopguard.store.latest import latest_run
+from loopguard.store.lock import try_lock
+from loopguard.store.places import JobFolder, RunFolder, state_root, unwritable, working_folder
+from loopguard.supervisor import closing as close
+from loopguard.supervisor import crash, housekeeping
+from loopguard.supervisor.console import Console
+from loopguard.supervisor.launch import Task, carry_out
+from loopguard.supervisor.notify import Notifier
+from loopguard.supervisor.recorder import Recorder
+from loopguard.supervisor.runner import Runner
+from loopguard.supervisor.session import caps_of
+from loopguard.supervisor.wakeups import Interrupted, Wakeups
+from loopguard.views.narration import note
+
+_BUSY = stop("busy", "this job is running already", "See `loopguard status`, or give this one a --name of its own")
+_STAYS = "`stay_stopped` is set, so no agent is called until the check passes, or you run it with --fresh."
+
+
+class Request(NamedTuple):
+    """The command line of `run`. `load` reads the settings of a folder."""
+
+    command: list[str]
+    load: Callable[[Path], Loaded]
+    name: str = "default"
+    as_json: bool = False
+    quiet: bool = False
+    fresh: bool = False
+    once: bool = False
+
+
+def run(request: Request) -> int:
+    """Supervise the command, say why that ended, and return the exit code. It never raises."""
+    return _Attempt(request).run()
+
+
+class _Attempt:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._wakeups = Wakeups()
+        self._console = Console(self._wakeups, as_json=request.as_json, quiet=request.quiet)
+        self._held = ExitStack()  # the lock and the journal
+        self._state = RunState()  # of the run to tell of
+        self._recorder: Recorder | None = None  # of the run that this process took up
+        self._notifier: Notifier | None = None
+        self._warnings: list[str] = []
+
+    def run(self) -> int:
+        with self._held:
+            ended = self._guarded(self._work)
+        self._warnings += self._notifier.finish() if self._notifier else []
+        return close.show(self._console, ended, self._state, self._warnings)
+
+    def _guarded(self, work: Callable[[], RunEnded]) -> RunEnded:
+        """Whatever happens becomes an end with a reason."""
+        try:
+            return work()
+        except Interrupted as interruption:
+            return interruption.ended
+        except UsageError as error:
+            return stop("error", str(error))
+        except OSError as error:
+            if housekeeping.is_about_the_state(error):
+                return stop("error", str(unwritable(error)))
+            return stop("error", housekeeping.own_fault(error, self._recorder))
+        except Exception as error:
+            return stop("error", housekeeping.own_fault(error, self._recorder))
+
+    def _work(self) -> RunEnded:
+        request, folder = self._request, working_folder()
+        if request.once:
+            root = self._held.enter_context(housekeeping.any_state_root())
+            job = JobFolder.of(folder, request.name, root)
+            task = self._task(folder, root)
+            job.create()
+            return self._take_up(task, job, self._open(job.new_run(once=True), root), None)
+        root = state_root()
+        job = JobFolder.of(folder, request.name, root)
+        job.create()
+        if not (lock := try_lock(job)):
+            return _BUSY
+        self._held.enter_context(lock)
+        debris = crash.sweep(job)
+        previous = self._previous(job, root)
+        was_cut_off = previous is not None and crash.was_cut_off(previous)
+        if previous and was_cut_off:
+            crash.undo_tampering(previous)
+        task = self._task(folder, root)
+        if previous and was_cut_off:
+            crash.end_cycle(previous, task.loaded.settings.prices, debris)
+        else:
+            self._console.say(map(note, debris))
+        return self._follow(previous, task, job)
+
+    def _follow(self, previous: Recorder | None, task: Task, job: JobFolder) -> RunEnded:
+        """Resume the previous run, repeat its stop, or start a new one."""
+        if previous is None:
+            return self._take_up(task, job, self._open(job.new_run(once=False), task.root), None)
+        before = previous.state
+        plan = rerun.plan(before, task.command, task.caps, time.time(), stay_stopped=task.loaded.settings.stay_stopped)
+        plan = "new" if self._request.fresh else plan
+        if plan == "resume":
+            return self._take_up(task, job, previous, before.ended)
+        if plan == "ask_again" and before.questions.current:
+            self._state = before
+            return stops.for_person(before.questions.current, once=False)
+        if plan == "stay_stopped" and before.ended and not self._is_mended(task, job, previous):
+            self._state = before
+            return before.ended._replace(advice=f"{before.ended.advice} {_STAYS}")
+        if plan == "expired":
+            previous.record(stop("expired", "it had passed its age limit when it was to go on"))
+            self._console.say([note(f"run {previous.run.id} was unfinished, but has expired: a new run starts")])
+        recorder = self._open(job.new_run(once=False), task.root)
+        for asked, replied in () if self._request.fresh else before.questions.undelivered:
+            recorder.record(asked)
+            recorder.record(replied)
+        previous.close()
+        ended = self._take_up(task, job, recorder, None if self._request.fresh else before.ended)
+        if before.cycle is None and recorder.state.started:
+            previous.run.remove()  # a job that cron finds done every minute must not push its history out
+        return ended
+
+    def _take_up(self, task: Task, job: JobFolder, recorder: Recorder, last_end: RunEnded | None) -> RunEnded:
+        self._recorder, run, state = recorder, recorder.run, recorder.state
+        self._notifier = notifier = Notifier(task.loaded.settings.notify, task.folder)
+        started_before, cycles_before = state.started, state.cycles
+        trace = run.path / "keepers" if run.once else job.trace
+        with closing(Runner(task.limits(), run.id, trace, task.command, self._wakeups)) as runner:
+            ended = self._guarded(lambda: carry_out(task, recorder, runner, notifier, self._wakeups, self._console))
+        if state.started is started_before:  # it was refused before it began, and the job is as it was
+            if started_before is None:
+                run.remove()
+            return ended
+        self._state = state
+        self._console.resume()
+        recorder.record(ended)
+        is_repeated = last_end and last_end.reason == ended.reason and state.cycles == cycles_before
+        if not is_repeated or (ended.reason in ("human", "error") and ended != last_end):
+            self._warnings += close.tell_the_absent(state, task.failures_file, notifier)
+        housekeeping.prune(job, task.folder, once=run.once)
+        return ended
+
+    def _is_mended(self, task: Task, job: JobFolder, previous: Recorder) -> bool:
+        """Whether the check of a job that stopped badly has come to pass. Nothing is recorded."""
+        from loopguard.supervisor.checking import Checker
+
+        if not task.caps.has_check or previous.state.checks_pass or previous.state.started is None:
+            return False
+        trial = RunState()
+        trial.apply(events.Record(previous.state.started._replace(caps=task.caps._asdict()), 0, 0))
+        with closing(Runner(task.limits(), previous.run.id, job.trace, task.command, self._wakeups)) as runner:
+            checked = Checker(task.folder, task.loaded.settings, runner, self._wakeups).check(0, must_start=True)
+        trial.apply(events.Record(checked, 0, 0))
+        return trial.checks_pass
+
+    def _previous(self, job: JobFolder, root: Path) -> Recorder | None:
+        try:
+            run = latest_run(job, loops_only=True)
+        except UsageError:
+            if self._request.fresh:  # the way past a journal that cannot be read
+                return None
+            raise
+        return self._open(run, root) if run else None
+
+    def _open(self, run: RunFolder, root: Path) -> Recorder:
+        return self._held.enter_context(closing(Recorder(run, root, self._console)))
+
+    def _task(self, folder: Path, root: Path) -> Task:
+        request = self._request
+        loaded = request.load(folder)
+        self._console.say(note(f"warning: {warning}") for warning in loaded.warnings)
+        return Task(folder, root, request.name, request.command, loaded, caps_of(loaded, once=request.once))

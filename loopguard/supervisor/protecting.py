@@ -1,0 +1,48 @@
+"""Holds the protected paths and the caps file to their baseline, and turns a change into a question."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from loopguard.core.events import Asked
+from loopguard.core.words import shorten
+from loopguard.settings import Loaded
+from loopguard.store.places import RunFolder
+
+if TYPE_CHECKING:
+    from loopguard.checks.protection import Protection
+
+_STORE = "protected"
+_CHANGES_NAMED = 8
+
+
+def take_baseline(run: RunFolder, folder: Path, loaded: Loaded, ignore: list[Path]) -> "Protection | None":
+    """Record the paths as the user has them now. `--once` with no caps file and no `protect` has none."""
+    if run.once and loaded.file is None and not loaded.settings.protect:
+        return None
+    from loopguard.checks.protection import Protection
+
+    # /dev/null and a shell's <(...) are no files that an agent could change.
+    pinned = [path for path in loaded.candidates if path.is_file() or not path.exists()]
+    return Protection.record(folder, loaded.settings.protect, pinned, run.path / _STORE, ignore)
+
+
+def stored_baseline(run: RunFolder) -> "Protection | None":
+    """The baseline that an earlier process recorded."""
+    from loopguard.checks.protection import Protection
+
+    return Protection.load(run.path / _STORE)
+
+
+def undo_tampering(protection: "Protection | None", run: RunFolder, cycle: int) -> Asked | None:
+    """Put the user's versions back, and return the question if any had changed."""
+    tampering = protection.restore(run.path / "kept" / f"cycle-{cycle}") if protection else None
+    if tampering is None:
+        return None
+    changes = [shorten(change, 200) for change in tampering.changes[:_CHANGES_NAMED]]
+    if more := len(tampering.changes) - len(changes):
+        changes.append(f"and {more} more")
+    text = (
+        f"protected paths changed during cycle {cycle}, which is void: {', '.join(changes)}. "
+        "Your versions are back in place, and the changed ones are kept"
+    )
+    return Asked("decision", text, "tampering", kept=str(tampering.kept))

@@ -1,0 +1,90 @@
+"""Steering a job from another terminal: stopping it, and replying to its question."""
+
+import time
+from contextlib import closing
+from pathlib import Path
+
+from loopguard.contain import is_inside
+from loopguard.core.events import Asked, Record, Replied
+from loopguard.errors import UsageError
+from loopguard.store import control
+from loopguard.store.journal import Journal, Reader, is_live
+from loopguard.store.latest import latest_run
+from loopguard.store.lock import try_lock
+from loopguard.store.places import JobFolder, RunFolder
+from loopguard.supervisor import crash, protecting
+from loopguard.supervisor.clock import Clock
+from loopguard.views.question import chosen_option
+
+_PATIENCE = 60.0
+_POLL = 0.02
+
+
+def stop(job: JobFolder, *, now: bool) -> list[str]:
+    """End the job's live runs, or sweep up after a crashed one. Return what was done, in words."""
+    live = [run for run in job.runs() if _hand_over(run, {"stop": "now" if now else "after"})]
+    if live and not now:
+        return [f"run {run.id} will stop after this cycle. `loopguard stop --now` ends it at once" for run in live]
+    deadline = time.monotonic() + _PATIENCE
+    while any(is_live(run.journal) for run in live) and time.monotonic() < deadline and not is_inside(job.trace):
+        time.sleep(_POLL)
+    if live:
+        return [f"run {run.id} {'is stopping' if is_live(run.journal) else 'has stopped'}" for run in live]
+    if job.path.is_dir() and (lock := try_lock(job)):
+        with lock:
+            return crash.sweep(job) or ["this job is not running"]
+    return ["this job is not running"]
+
+
+def reply(job: JobFolder, replied: Replied) -> tuple[Asked, bool]:
+    """Answer the job's open question. Return it, and whether the run was live to hear the reply."""
+    if any(is_inside(trace) for trace in JobFolder.all_traces()):
+        raise UsageError("a reply from inside a cycle is refused. A person must give it, from another terminal")
+    run = latest_run(job)
+    if run is None or not (run.once and is_live(run.journal)):
+        run = latest_run(job, loops_only=True)
+    asked = Reader(run.journal).fold().questions.current if run else None
+    if run is None or asked is None:
+        raise UsageError("this job has no open question. Check the folder and --name; `loopguard status` shows the job")
+    replied = replied._replace(text=chosen_option(replied.text, asked) if replied.reply == "answer" else replied.text)
+    order = {"reply": replied.reply, "text": replied.text, "question": [asked.text, asked.command]}
+    reader, deadline = Reader(run.journal), time.monotonic() + _PATIENCE
+    reader.fold()
+    control.send(run.control, order)
+    while time.monotonic() < deadline:
+        try:
+            journal = Journal(run.journal, wait=False)
+        except BlockingIOError:
+            journal = None
+        if any(isinstance(record.event, Replied) for record in reader.read()):
+            return asked, True
+        if journal:
+            with closing(journal):
+                _record(journal, run, asked, replied)
+            return asked, False
+        time.sleep(_POLL)
+    raise UsageError("the run is still busy with its cycle. Reply again once it has stopped")
+
+
+def _record(journal: Journal, run: RunFolder, asked: Asked, replied: Replied) -> None:
+    state = journal.state
+    if state.questions.current != asked:
+        raise UsageError("the question has changed meanwhile. See `loopguard status`, then reply again")
+    if asked.cause == "refused":
+        raise UsageError(f"no reply can help with this: {asked.text}. Put that right, then run it again")
+    if asked.kept and replied.reply == "approve" and (baseline := protecting.stored_baseline(run)):
+        baseline.accept(Path(asked.kept))
+    journal.append(Record(replied, Clock(state.at).at(), state.clock))
+    journal.sync()
+
+
+def _hand_over(run: RunFolder, order: dict[str, str]) -> bool:
+    """Give a live run an order. One that is still starting has no pipe yet."""
+    deadline = time.monotonic() + _PATIENCE
+    while is_live(run.journal):
+        if control.send(run.control, order):
+            return True
+        if time.monotonic() >= deadline:
+            raise UsageError(f"run {run.id} does not listen yet. Try again, or send its process SIGTERM")
+        time.sleep(_POLL)
+    return False

@@ -1,0 +1,129 @@
+"""The lines that loopguard prints while a run goes on."""
+
+from loopguard.core import events
+from loopguard.core.cycle import Cycle
+from loopguard.core.state import RunState
+from loopguard.core.words import dollars, duration, number, size
+from loopguard.views.phrases import money
+from loopguard.views.text import printable
+
+_MOST_REMEMBERED = 1000
+_WAITS = {
+    "usage_limit": "the provider's usage limit is reached",
+    "unavailable": "the provider is unavailable",
+    "breaker": "the breaker is open, and allows one trial",
+}
+
+
+def note(text: str) -> str:
+    """A line of loopguard's own."""
+    return f"loopguard: {printable(text)}"
+
+
+class Narrator:
+    """Says what an event means, once the state has folded it in."""
+
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self._said: set[str] = set()
+        self._told_of_subscription = False
+
+    def is_old_news(self, event: events.Event) -> bool:
+        """Whether this is a notice that has been given already."""
+        return isinstance(event, events.Notice) and event.text in self._said
+
+    def tell(self, event: events.Event) -> tuple[list[str], bool]:
+        """The lines for an event, and whether `--quiet` shows them too."""
+        state, cycle = self._state, self._state.cycle
+        match event:
+            case events.Notice():
+                return self._once(event.text), event.urgent
+            case events.Blind():
+                return self._once(f"warning: {event.text}"), False
+            case events.Undercounted():
+                return self._once(f"the totals are lower bounds: {event.why}"), False
+            case events.AgentSeen(billing="subscription") if not self._told_of_subscription:
+                self._told_of_subscription = True
+                return [note(_subscription(event.agent, state))], False
+            case events.CycleEnded() if cycle and (state.caps.once or cycle.was_interrupted):
+                return [cycle_line(cycle, state)], False
+            case events.Checked() if cycle and cycle.checked is event:
+                return [cycle_line(cycle, state)], False
+            case events.Checked():
+                return [_baseline(event, state)] * bool(state.caps.progress or state.caps.done), False
+            case events.Waiting() if event.why in _WAITS:
+                return [note(f"{_WAITS[event.why]}: waiting {duration(event.seconds)}")], False
+        return [], False
+
+    def _once(self, text: str) -> list[str]:
+        if text in self._said:
+            return []
+        if len(self._said) < _MOST_REMEMBERED:
+            self._said.add(text)
+        return [note(text)]
+
+
+def cycle_line(cycle: Cycle, state: RunState) -> str:
+    """`cycle 2/10: 41 (best 41, no progress 2/3) · 3m12s · 1.2G · $0.84`, for the cycle that has just ended."""
+    ended, turns = cycle.ended, state.caps.turns
+    assert ended is not None
+    last = "" if turns is None else f"/{turns + cycle.number - state.turns_used}"  # an excused cycle uses no turn
+    parts = [_outcome(cycle, state)] if cycle.checked and (state.caps.progress or state.caps.done) else []
+    if cycle.cut or ended.exit_code is None:
+        parts.append(f"cut short: {ended.detail or cycle.cut}")
+    elif ended.exit_code or not parts:
+        parts.append(f"exit {ended.exit_code}")
+    if cycle.checked and not (state.caps.progress or state.caps.done) and state.progress.stagnation:
+        parts[-1] += f" ({_standstill(state)})"
+    if cycle.status in ("done", "failed") or ended.result_fault:
+        parts.append(
+            "invalid result" if ended.result_fault else f"says {cycle.status}{', falsely' * cycle.false_claim}"
+        )
+    parts.append(duration(ended.seconds))
+    if ended.peak_memory:
+        parts.append(size(ended.peak_memory))
+    if cycle.usd is not None:
+        parts.append(money(cycle.usd, state))
+    if cycle.tokens is not None and (cycle.usd is None or state.subscription):
+        parts.append(f"{cycle.tokens:,} tokens")
+    return printable(f"cycle {cycle.number}{last}: {' · '.join([*parts, *ended.debris])}")
+
+
+def _outcome(cycle: Cycle, state: RunState) -> str:
+    checked, best = cycle.checked, state.progress.best
+    assert checked is not None
+    remarks = ["regression"] * (cycle.regressed_from is not None)
+    if best is not None:
+        remarks.append("new best" if cycle.gained else f"best {number(best)}")
+    if state.progress.stagnation and not cycle.excused:
+        remarks.append(_standstill(state))
+    return _finding(cycle.measure, checked, state) + (f" ({', '.join(remarks)})" if remarks else "")
+
+
+def _finding(measure: float | None, checked: events.Checked, state: RunState) -> str:
+    if measure is not None:
+        return number(measure)
+    if checked.killed:
+        return f"could not measure, the check was killed for {checked.killed}"
+    if state.caps.progress is not None:
+        return "could not measure"
+    return "the check passes" if checked.done else "the check fails"
+
+
+def _standstill(state: RunState) -> str:
+    cap = state.caps.stagnation
+    return f"no progress {state.progress.stagnation}" + ("" if cap is None else f"/{cap}")
+
+
+def _baseline(checked: events.Checked, state: RunState) -> str:
+    text = f"{'as it stands' if state.cycle else 'baseline'}: {_finding(checked.measure, checked, state)}"
+    if not state.progress.is_measuring and not state.done_by and state.caps.stagnation is not None:
+        text += "; it gives no measure, so only a cycle that is cut short or does nothing counts as stagnant"
+    return note(text)
+
+
+def _subscription(agent: str, state: RunState) -> str:
+    text = f"{agent} runs on a subscription: tokens are quota and dollars are notional"
+    if state.caps.cost is not None and state.caps.cost_is_default:
+        return f"{text}, so the default cost cap of {dollars(state.caps.cost)} is off. Overage can still be billed"
+    return f"{text}. Overage can still be billed"

@@ -1,0 +1,46 @@
+"""The one object that `--json`, `status --json` and `notify` give."""
+
+from loopguard.core.events import Asked, Json, RunEnded
+from loopguard.core.state import RunState
+
+
+def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None) -> Json:
+    """A run as JSON. `ended` stands in for the run's own end, where a process stopped without taking the run up."""
+    ended = ended or state.ended
+    started, last = state.started, state.cycle.ended if state.cycle else None
+    best, usd, tokens = state.progress.best, state.usd.total, state.tokens.total
+    return {
+        "state": phase,
+        "reason": ended.reason if ended else None,
+        "exit_code": ended.exit_code if ended else None,
+        "message": ended.message if ended else None,
+        "advice": ended.advice if ended else None,
+        "run": started.run if started else None,
+        "name": started.name if started else None,
+        "folder": started.folder if started else None,
+        "cycles": state.cycles,
+        "turns_used": state.turns_used,
+        "best": int(best) if best is not None and best % 1 == 0 else best,
+        "best_cycle": None if best is None else state.progress.best_cycle,
+        "checkpoint": None if best is None else state.checkpoints.get(state.progress.best_cycle),
+        "usd": None if usd is None else round(usd, 6),
+        "tokens": None if tokens is None else int(tokens),
+        "lower_bound": state.undercounted,
+        "notional": state.subscription,
+        "seconds": round(state.clock, 3),
+        "command_exit_code": last.exit_code if last else None,
+        "done_by": ended.done_by if ended else None,
+        "enforced": {
+            "memory": started.memory_backend if started else None,
+            "cost": None if "usage" in state.blind else state.metered_by,
+        },
+        "result": last.result if last else None,
+        "question": _question(state.questions.current),
+    }
+
+
+def _question(asked: Asked | None) -> Json | None:
+    if asked is None:
+        return None
+    extras = {"command": asked.command, "options": list(asked.options), "kept": asked.kept}
+    return {"kind": asked.kind, "text": asked.text, **{key: value for key, value in extras.items() if value}}
