@@ -10,6 +10,7 @@ from .tree import Tree
 
 HOOK_CLIENT = "hook_client.py"
 HOOK_VARIABLE = "$LOOPGUARD_HOOK"  # how the shell's command names the client
+SCRIPT_HOST = "codex-code-mode-host"  # its death ends a held call, and Codex answers that with a paid request
 FREEZE_ROUNDS = 4
 
 
@@ -42,7 +43,8 @@ def terminate(tree: Tree, spared: int | None) -> None:
     """Ask every process to end at the same instant, the stopped ones too."""
     pids = freeze(tree)
     for pid in pids:
-        if pid != spared and not is_hook(tree.argv(pid)):
+        argv = tree.argv(pid)
+        if pid != spared and not is_hook(argv) and not (argv and argv[0].endswith(SCRIPT_HOST)):
             send_signal(pid, signal.SIGTERM)
     thaw(pids)
 
