@@ -1,0 +1,54 @@
+"""A scripted stand-in for a coding agent: `agent.py fix|hang|eat|stall`. Each start is one cycle."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+CODE = Path("slugs.py")
+EDITS = {
+    "lower the case": "text = text.lower()",
+    "strip the accents": 'text = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()',
+    "drop the punctuation": 'text = " ".join(re.findall(r"\\w+", text))',
+}
+
+
+def say(text):
+    print(f"  agent: {text}")
+    time.sleep(0.6)  # a pace that can be read
+
+
+def fix():
+    source = CODE.read_text()
+    plan, line = next((plan, line) for plan, line in EDITS.items() if line not in source)
+    say(f"editing slugs.py to {plan}")
+    if "import" not in source:
+        source = source.replace("\n\n\ndef", "\n\nimport re\nimport unicodedata\n\n\ndef")
+    CODE.write_text(source.replace("    return", f"    {line}\n    return"))
+    with open(os.environ["LOOPGUARD_EVENTS"], "a") as events:
+        print(json.dumps({"type": "usage", "usd": 0.25}), file=events)  # make-believe, to show the meter
+
+
+def hang():
+    server = subprocess.Popen(["sleep", "60"], start_new_session=True)
+    say("started a server in the background; waiting for it to answer...")
+    server.wait()
+
+
+def eat():
+    say("loading the whole data set into memory...")
+    data = []
+    for _ in range(15):
+        data.append(b"x" * (20 << 20))
+        time.sleep(0.15)
+    time.sleep(10)
+
+
+def stall():
+    say("all tests pass now!")
+    Path(os.environ["LOOPGUARD_RESULT"]).write_text(json.dumps({"status": "done", "deliverable": "slugs.py"}))
+
+
+{"fix": fix, "hang": hang, "eat": eat, "stall": stall}[sys.argv[1]]()
