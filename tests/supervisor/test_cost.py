@@ -1,0 +1,110 @@
+"""The cost caps around a command that reports its own usage."""
+
+import signal
+import sys
+
+import pytest
+
+from tests.support.cli import emit
+from tests.support.waiting import wait_for
+
+# Waits at the gate between requests, as a hooked agent does, so that no test depends on the speed of a kill.
+SPENDER = """
+import json, os, sys
+from loopguard.agents.asking import ask
+while True:
+    with open("bill", "a") as bill, open(os.environ["LOOPGUARD_EVENTS"], "a") as events:
+        bill.write("x")
+        events.write(json.dumps({"type": "usage", "usd": 0.1, "input_tokens": 90, "output_tokens": 10}) + "\\n")
+    if ask(["true"]):
+        sys.exit(1)
+"""
+ENDLESS = [sys.executable, "-c", SPENDER]
+
+
+@pytest.mark.parametrize(
+    ("flags", "verdict", "requests", "cycles"),
+    [
+        (["--cost", "1"], (4, "cost"), 10, 1),
+        (["--cost", "0.95"], (4, "cost"), 9, 1),
+        (["--tokens", "550"], (4, "cost"), 5, 1),
+        (["--cycle-cost", "0.25"], (4, "cost"), 6, 3),
+        (["--cycle-tokens", "300", "--turns", "2"], (4, "cost"), 6, 2),
+        (["--daily-cost", "0.5"], (75, "daily_cost"), 5, 1),
+    ],
+)
+def test_each_cap_acts_in_mid_cycle_before_it_is_passed(job, flags, verdict, requests, cycles):
+    run = job.run(*flags, command=ENDLESS)
+    assert (run.verdict, len(job.read("bill")), run.summary["cycles"]) == (verdict, requests, cycles)
+    assert (run.summary["usd"], run.summary["tokens"]) == (pytest.approx(requests / 10), requests * 100)
+    assert run.summary["enforced"]["cost"] == "events"
+
+
+def test_a_cycle_is_not_begun_if_its_first_request_would_pass_the_cap(job):
+    run = job.run("--cost", "1", command=emit(type="usage", usd=0.4))
+    assert (run.verdict, run.summary["usd"]) == ((4, "cost"), 0.8)
+
+
+def test_ignoring_the_signal_buys_no_grace(job):
+    spend = emit(type="usage", usd=0.4)
+    run = job.run("--cost", "1", "--grace", "10m", command=f"trap '' TERM; while :; do {spend}; sleep .2; done")
+    assert run.verdict == (4, "cost")
+
+
+def test_the_daily_cap_spans_jobs_and_the_run_goes_on_under_a_higher_one(job):
+    job.run("--name", "first", "--turns", "1", command=emit(type="usage", usd=0.1) + ";" + emit(type="usage", usd=0.1))
+    assert job.run("--daily-cost", "0.5", command=ENDLESS).verdict == (75, "daily_cost")
+    again = job.run("--daily-cost", "0.5", command=ENDLESS)
+    other = job.run("--name", "third", "--daily-cost", "0.55", command=ENDLESS)
+    assert (again.code, other.code, other.summary["cycles"], len(job.read("bill"))) == (75, 75, 0, 3)
+    assert job.run("--daily-cost", "0.7", command=ENDLESS).summary["usd"] == pytest.approx(0.5)
+
+
+def test_jobs_that_run_at_once_share_the_daily_cap(job):
+    meet = "echo > met-$0; until [ -f met-a -a -f met-b -a -f met-c ]; do sleep .01; done"
+    script = f'{emit(type="usage", usd=0.1)}; loopguard ask -- true; {meet}; exec "$@"'
+    jobs = [
+        job.start("--name", name, "--daily-cost", "3", command=["sh", "-c", script, name, *ENDLESS]) for name in "abc"
+    ]
+    runs = [process.finish() for process in jobs]
+    assert [run.verdict for run in runs] == [(75, "daily_cost")] * 3
+    assert 2.6 < sum(run.summary["usd"] for run in runs) <= 3 + 1e-6
+
+
+def test_dollars_survive_a_kill_even_if_loopguard_never_saw_them(job):
+    spend = emit(type="usage", usd=0.1)
+    agent = (
+        f"{spend}; echo > first; until [ -f go ]; do sleep .01; done; {'; '.join([spend] * 5)}; echo > all; sleep 60"
+    )
+    process = job.start("--cost", "1", command=agent)
+    wait_for(lambda: job.events("Usage"))
+    process.send_signal(signal.SIGSTOP)
+    job.write("go", "")
+    job.wait_for("all")
+    process.kill()
+    process.wait()
+    run = job.run("--cost", "1", command=ENDLESS)
+    assert (run.verdict, len(job.read("bill")), run.summary["usd"]) == ((4, "cost"), 4, pytest.approx(1))
+
+
+def test_a_cap_on_a_command_that_reports_nothing_is_said_to_be_unmetered(job):
+    run = job.run("--quiet", "--cost", "5", "--done", "test -f ok", command="touch ok")
+    assert (run.code, run.summary["usd"], run.summary["enforced"]["cost"]) == (0, None, None)
+    assert run.stderr.count("unmetered") == 1
+    assert "unmetered" not in job.run("--turns", "1", command="true").stderr
+    assert "unmetered" not in job.run("--turns", "1", "--cost", "5", command=emit(type="usage", usd=1)).stderr
+
+
+def test_an_unknown_model_is_never_free(job):
+    agent = emit(type="usage", model="house-model", input_tokens=1_000_000)
+    capped = job.run("--cost", "5", command=agent)
+    assert capped.verdict == (125, "error")
+    assert "house-model" in capped.summary["message"]
+    prices = ["--set", "prices.house-model.input=2", "--set", "prices.house-model.output=4"]
+    assert job.run("--fresh", "--cost", "5", *prices, command=agent).summary["usd"] == 4
+
+
+def test_bad_usage_lines_lower_no_total(job):
+    bad = [emit(type="usage", usd=-5), emit(type="usage", usd="free"), 'echo "{torn" >> "$LOOPGUARD_EVENTS"']
+    run = job.run("--turns", "1", command="; ".join([emit(type="usage", usd=0.5), *bad]))
+    assert (run.summary["usd"], run.summary["lower_bound"]) == (0.5, True)

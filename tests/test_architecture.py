@@ -1,0 +1,69 @@
+"""The shape of the package, as docs/architecture.md draws it."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parent.parent / "loopguard"
+MODULES = {path.relative_to(PACKAGE): ast.parse(path.read_bytes()) for path in sorted(PACKAGE.rglob("*.py"))}
+
+PARTS = {"contain", "agents", "gate", "checks", "store", "views", "settings"}
+MAY_IMPORT = {
+    "errors": set(),
+    "core": set(),
+    **{part: {"core"} for part in PARTS},
+    "onboarding": {"core", "settings"},
+    "library": {"core"},
+    "supervisor": {"core", *PARTS},
+    "cli": {"core", "onboarding", "supervisor", *PARTS},
+    "__main__": {"cli"},
+    "__init__": {"library"},
+}
+
+
+def imports(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module
+
+
+def modules_of(part):
+    return {path: tree for path, tree in MODULES.items() if path.parts[0].removesuffix(".py") == part}
+
+
+def test_every_part_has_its_place():
+    assert {path.parts[0].removesuffix(".py") for path in MODULES} == set(MAY_IMPORT)
+
+
+@pytest.mark.parametrize("part", MAY_IMPORT)
+def test_imports_point_down(part):
+    allowed = {part, "errors", *MAY_IMPORT[part]}
+    upward = [
+        f"{path} imports {name}"
+        for path, tree in modules_of(part).items()
+        for name in imports(tree)
+        if name.startswith("loopguard.") and name.split(".")[1] not in allowed
+    ]
+    assert upward == []
+
+
+def test_the_core_has_no_io_and_no_clock():
+    impure = {"os", "sys", "time", "datetime", "pathlib", "subprocess", "socket", "threading", "random", "io"}
+    assert [(path, name) for path, tree in modules_of("core").items() for name in imports(tree) if name in impure] == []
+
+
+def public_names(body):
+    for node in body:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) and not node.name.startswith("_"):
+            if not any(getattr(decorator, "id", None) == "overload" for decorator in node.decorator_list):
+                yield node
+            if isinstance(node, ast.ClassDef):
+                yield from public_names(node.body)
+
+
+def test_every_public_name_has_a_docstring():
+    nodes = [(path, node) for path, tree in MODULES.items() for node in (tree, *public_names(tree.body))]
+    assert [f"{path}: {getattr(node, 'name', '')}" for path, node in nodes if not ast.get_docstring(node)] == []
