@@ -109,5 +109,5 @@ def _split(bare: str) -> tuple[str | None, str]:
 
 
 def _undressed(text: str) -> str:
-    """Text without its bold marks, or the italic ones round a label."""
-    return re.sub(r"^[*_`]+\s", "", text.replace("**", "")).strip()
+    """Text without its bold marks, or the italic ones round a label. The `**` of a glob stays."""
+    return re.sub(r"^[*_`]+\s", "", re.sub(r"(?<!/)\*\*(?!/)", "", text)).strip()

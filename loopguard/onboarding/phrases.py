@@ -4,6 +4,7 @@ Words round a quantity are let through unless they could change what it means.
 """
 
 import re
+import unicodedata
 from typing import Any
 
 from loopguard.settings import KEYS, units
@@ -29,8 +30,11 @@ _KEY_BY_SCOPE = {
 _OFF = r"off|none|nenhum[a]?|desligad[oa]|ilimitad[oa]s?|sem (limite|teto)|no (limit|cap)|unlimited"
 _DOUBTFUL = (
     r"ou|or|mil|milhao|milhoes|thousand|million|mei[oa]|half|minimo|minimum|menos|least|talvez|maybe"
-    r"|real|reais|brl|euros?|eur|gbp|cad|aud|centavos?|cents?|semanal|mensal|weekly|monthly"
+    r"|real|reais|euros?|pesos?|canad\w+|austral\w+|brl|eur|gbp|cad|aud|nzd|sgd|hkd|mxn|ars|clp|cop|centavos?|cents?"
 )
+_OTHER_SPANS = r"hora|semana|semanal|mes|mensal|ano|anual|hour|hourly|week|weekly|month|monthly|year|yearly"
+# What may come straight before a bare amount of money without being its currency.
+_LEAD_INS = r"ate|de|max|maximo|limite|teto|total|to|most|maximum|limit|of"
 # What may come straight after a bare number without being its unit.
 _LINKS = rf"{_CYCLE}|vezes|times|seguid[oa]s|consecutiv[oa]s|por|per|a|ao|no|em|in|sem|without|max|maximo|total|cada"
 _CURRENCY = r"[a-z]{0,3} ?[$€£¥]|usd|dolar(?:es)?|dollars?"
@@ -54,9 +58,9 @@ def read(key: str, phrase: str) -> dict[str, Any]:
 def _clauses(text: str, key: str) -> list[str]:
     """The parts that each hold a quantity; a part with none stays with the one before it."""
     if key == "timeout":
-        text = re.sub(r"\b(h|horas?|hours?) (?:e|and) (?=[0-9]+ ?min\w*(?! (?:por|per|cada)\b)\b)", r"\1 ", text)
+        text = re.sub(r"\b(h|horas?|hours?) (?:e|and) (?=[0-9]+ ?min)", r"\1 ", text)
     clauses = [""]
-    for part in re.split(r"[;()]|, | e | and | ~ |~>|→", text):
+    for part in re.split(r"[;()]|, | e | and | ~ |~>|→| /(?= [^a-z]| us)", text):
         if re.search("[0-9]", part) and re.search("[0-9]", clauses[-1]):
             clauses.append("")
         clauses[-1] += f" {part}"
@@ -78,6 +82,8 @@ def _read_clause(key: str, clause: str) -> tuple[str, Any]:
     before, after = found.string[: found.start()], found.string[found.end() :]
     if re.search("[0-9]", after) or before.endswith("~") or re.search(rf"\b({_DOUBTFUL})\b", clause):
         raise Unreadable(f"it is not one plain amount. Write {KEYS[key].kind.form}")
+    if key == "cost" and _may_be_foreign(before, quantity, clause):
+        raise Unreadable("only an amount of US dollars can be read. Write it as US$ 5")
     if key == "timeout" and re.fullmatch(NUMBER, quantity):
         raise Unreadable(f"{quantity} could be seconds, minutes or hours. Add the unit, as in {quantity} min")
     for digits in re.findall(NUMBER, quantity):
@@ -88,9 +94,16 @@ def _read_clause(key: str, clause: str) -> tuple[str, Any]:
     return name, KEYS[name].kind.read(quantity)
 
 
+def _may_be_foreign(before: str, quantity: str, clause: str) -> bool:
+    if any(unicodedata.category(char) == "Sc" for char in clause.replace("$", "")):
+        return True
+    return bool(re.fullmatch(NUMBER, quantity) and re.search(rf"\b(?!(?:{_LEAD_INS})\b)[^\W\d]+\.? ?$", before))
+
+
 def _scope(key: str, words: str) -> str:
     """Whether the words speak of a cycle, a run or a day: "" for none, "?" for some other span or for several."""
     spans = re.findall(r"(?:\b(?:por|per|cada|each|ao) |/ ?)(?!cada\b|todo\b)([a-z]+)", words)
+    spans += re.findall(rf"\b({_OTHER_SPANS})\b", words)
     if key not in ("turns", "stagnation"):  # these two count cycles, so there the bare word is no span
         spans += re.findall(rf"\b({'|'.join(_SCOPES.values())})\b", words)
     scopes = {next((name for name, span in _SCOPES.items() if re.fullmatch(span, word)), "?") for word in spans}

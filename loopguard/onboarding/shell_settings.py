@@ -60,7 +60,7 @@ class _Reader:
                 self._assign(statement.line, name, word)
             return
         key = next(filter(None, (_key_of(name) for name, _ in assignments)), None)
-        text = " ".join(_masked(word) for word in statement.words)
+        text = _masked(statement.words)
         self.variables |= dict.fromkeys(name for name, _ in assignments)
         self.unused.append(Unused(statement.line, text, _why_not_plain(statement, key), key))
 
@@ -122,10 +122,13 @@ def _joined(words: list[str]) -> list[str]:
     return words
 
 
-def _masked(word: str) -> str:
+def _masked(words: list[str]) -> str:
     """Files like this hold keys and tokens too, so the values of other variables are never shown."""
-    name, equals, _ = word.partition("=")
-    return f"{name}=…" if equals and name and not _key_of(name) else word
+    for index, word in enumerate(words):
+        name, equals, _ = word.partition("=")
+        if equals and not _key_of(name or words[index - 1]):  # what follows may be the rest of the value
+            return " ".join([*words[:index], f"{name}=…"])
+    return " ".join(words)
 
 
 def _why_not_plain(statement: Statement, key: str | None) -> str:

@@ -146,7 +146,10 @@ def _one_or_all(items: list[Any]) -> Any:
 def _quoted(raw: Any) -> str:
     if isinstance(raw, str):
         return f'"{shown(raw)}"'
-    return str(raw).lower() if isinstance(raw, bool) else shown(raw)
+    try:
+        return str(raw).lower() if isinstance(raw, bool) else shown(raw)
+    except ValueError:  # Python refuses to spell an integer of thousands of digits
+        return "…"
 
 
 def _unread_files(folder: Path) -> list[str]:

@@ -3,6 +3,7 @@
 A parser raises `Unreadable` with the cause alone; its caller knows the key, the place and the usual form.
 """
 
+import math
 import re
 from decimal import Decimal
 
@@ -43,14 +44,16 @@ def duration(raw: Raw) -> float:
     """Seconds from `90`, `.5`, `20 min`, `1h30m` or `1,5h`."""
     text = _unsigned(raw)
     if re.fullmatch(NUMBER, text):
-        return float(_bounded(_decimal(text), MAX_SECONDS))
+        return _seconds(_decimal(text))
+    if match := re.fullmatch(r"([0-9]*\.?[0-9]+e[-+]?[0-9]{1,5})([smhd]?)", text):  # as GNU timeout takes it
+        return _seconds(Decimal(match[1]) * _SECONDS_IN[match[2] or "s"])
     part = rf"({NUMBER}) ?([^\W\d_]+) ?"
     if not re.fullmatch(f"(?:{part})+", text):
         raise Unreadable("its last number has no unit" if re.fullmatch(f"(?:{part})+{NUMBER}", text) else "")
     parts = [(_decimal(amount), _unit(unit, _SECONDS_IN)) for amount, unit in re.findall(part, text)]
     if len({unit for _, unit in parts}) < len(parts):
         raise Unreadable("it has the same unit twice")
-    return float(_bounded(sum((amount * unit for amount, unit in parts), Decimal()), MAX_SECONDS))
+    return _seconds(sum((amount * unit for amount, unit in parts), Decimal()))
 
 
 def size(raw: Raw) -> int:
@@ -176,7 +179,12 @@ def _unit(name: str, table: dict[str, int] | dict[str, Decimal]) -> Decimal:
     return Decimal(table[name])
 
 
-def _bounded(amount: Decimal, most: int = MAX_AMOUNT) -> Decimal:
-    if amount > most:
+def _seconds(amount: Decimal) -> float:
+    """A huge duration does not overflow, and a tiny one does not become zero."""
+    return max(float(min(amount, MAX_SECONDS)), math.ulp(0)) if amount else 0.0
+
+
+def _bounded(amount: Decimal) -> Decimal:
+    if amount > MAX_AMOUNT:
         raise Unreadable("it is out of range")
     return amount

@@ -83,6 +83,7 @@ def test_markdown_dress(dress):
         ("memoria: até 1,5 GB de RAM, sem swap", {"memory": 3 * G // 2}),
         ("estagnacao: 3 seguidos sem avanço no total de testes → parar", {"stagnation": 3}),
         ("custo: até $5", {"cost": 5}),
+        ("custo: no máximo 5", {"cost": 5}),
         ("custo: de US$ 2,50 por execução", {"cost": 2.5}),
         ("custo: 5 dólares (USD)", {"cost": 5}),
         ("custo: US$ 1 por ciclo; US$ 20/dia", {"cycle_cost": 1, "daily_cost": 20}),
@@ -130,7 +131,10 @@ def test_phrases(line, values):
         ("custo: US$ 5 mil", "not one plain amount"),
         ("custo: US$ 5k", "US dollars"),
         ("custo: US$ 50 por mês", "span"),
-        ("custo: US$ 50 no mês", "not one plain amount"),
+        ("custo: US$ 50 no mês", "span"),
+        ("custo: US$ 5 a hora", "span"),
+        ("custo: MXN $500", "not one plain amount"),
+        ("custo: Rs. 500", "US dollars"),
         ("tempo gasto ontem: 3h", "not one of"),
         ("~~turnos: 5~~", "not one of"),
         ("Rodar só à noite.", "not one of"),
@@ -150,7 +154,7 @@ def test_two_values_for_one_cap_are_both_listed():
 @pytest.mark.parametrize(
     "word",
     [
-        *("a\\ b", "'a'\\''b'", '"a\\b \\$x \\\\ \\`"', '"a\\\nb"', "'a\nb'", "a#b", '"a;b && c"', "\"it's\"", '"^a$"'),
+        *("a\\ b", "'a'\\''b'", '"a\\b \\$x \\\\ \\`"', '"a\\\nb"', "'a\nb'", "a#b", '"a;b && c"', '"it\'s"', '"^a$"'),
         *('"$T -q"', "${T}x", '"${UNSET_HERE:-a b}"', '${UNSET_HERE:-"a"}', "${T:-no}", "'$(x)'", "\"grep 'a$'\""),
     ],
 )
