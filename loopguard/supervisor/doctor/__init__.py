@@ -1,0 +1,30 @@
+"""What `loopguard doctor` tries: this machine, this folder and the installed agents."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from loopguard.errors import UsageError
+from loopguard.settings import Loaded
+from loopguard.settings.model import DEFAULTS
+from loopguard.supervisor.doctor import agents, folder, machine
+from loopguard.supervisor.doctor.finding import Finding
+
+__all__ = ["Finding", "examine"]
+
+
+def examine(where: Path, load: Callable[[Path], Loaded]) -> Iterator[Finding]:
+    """Try everything that a run in `where` would need, one thing at a time."""
+    try:
+        loaded = load(where)
+    except UsageError as error:
+        loaded = Loaded(DEFAULTS, {}, None, (), ())
+        yield Finding("caps file", "fault", str(error))
+    else:
+        yield from folder.caps_file(loaded)
+        yield from folder.prompt(where, loaded.settings)
+    yield folder.state()
+    yield folder.git(where, loaded.settings)
+    yield from machine.backends(loaded.settings)
+    yield machine.bubblewrap(loaded.settings)
+    yield from machine.isolation(loaded.settings)
+    yield from agents.installed(where, loaded.settings)
