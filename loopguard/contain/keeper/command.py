@@ -28,6 +28,7 @@ RECHECK = 0.02
 KILL_TIMEOUT = 10.0
 MOST_LEFTOVERS = 10
 LEFTOVER_WIDTH = 80
+SMALLEST_PEAK = 1 << 20  # below this, the uncounted pages of the program's own file are most of what `ps` shows
 MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 KILLED = 128 + signal.SIGKILL
 
@@ -72,7 +73,7 @@ class Command:
             "code": KILLED if self._code is None else self._code,
             "cause": self._cause,
             "seconds": time.monotonic() - self._started,
-            "peak_memory": self._peak or None,
+            "peak_memory": self._peak if self._peak >= SMALLEST_PEAK else None,
             "leftovers": self._leftovers,
             "detail": self._detail,
         }

@@ -11,6 +11,7 @@ LONGEST_WAIT = 0.5
 LONGEST_WAIT_FOR_PIDS = 0.05
 REST_FACTOR = 40  # while nothing grows, rest this many times as long as the work took
 NOISE = 1 << 20
+PEAK_STEP = 1.1  # growth that is worth an exact reading for the peak alone
 
 
 class Watchdog:
@@ -26,6 +27,7 @@ class Watchdog:
         self._exact = 0  # the latest exact reading
         self._exact_at: dict[int, tuple[int, int]] = {}  # each process's size and faults at that reading
         self._exact_due = 0.0
+        self._sum_at_peak_reading = 0
         self.peak = 0
         self.due = self._last_growth + self._wait(0)
 
@@ -37,19 +39,30 @@ class Watchdog:
         if self._pids and sum(usage.threads for usage in usages.values()) > self._pids:
             return "pids"
         used = summed = sum(usage.at_most for usage in usages.values())
+        now = time.monotonic()
         if self._memory and summed > self._memory:
             used = self._without_sharing(usages, self._memory)
-        self.peak = max(self.peak, used)
-        if self._memory and used > self._memory:
-            return "memory"
+            self.peak = max(self.peak, used)
+            if used > self._memory:
+                return "memory"
+        else:
+            self._note_peak(usages, summed)
 
-        now = time.monotonic()
         if summed > self._last_sum + NOISE:
             self._last_growth, self._last_sum = now, summed
         self._last_sum = min(self._last_sum, summed)
         rest = min(cost * REST_FACTOR, now - self._last_growth, LONGEST_WAIT)
         self.due = now + max(self._wait(used), rest)
         return None
+
+    def _note_peak(self, usages: dict[int, Usage], summed: int) -> None:
+        """Raise the peak of a tree that is under the cap. The plain sum would count a fork's shared pages again."""
+        self.peak = max([self.peak, *(usage.at_most for usage in usages.values())])
+        self._sum_at_peak_reading = min(self._sum_at_peak_reading, summed)
+        has_time = self._memory is None or summed * PEAK_STEP < self._memory
+        if has_time and summed > max(self.peak, self._sum_at_peak_reading) * PEAK_STEP + NOISE:
+            self._sum_at_peak_reading = summed
+            self.peak = max(self.peak, self._tree.memory(list(usages)))
 
     def _wait(self, used: int) -> float:
         if self._memory is None:
