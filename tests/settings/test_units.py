@@ -8,8 +8,8 @@ from loopguard.settings.units import Unreadable, count, duration, money, number,
 READINGS = {
     duration: {
         90: 90, "90": 90, ".5": 0.5, 0.25: 0.25, "20m": 1200, "20 min": 1200, "20M": 1200, "1h30m": 5400,
-        "1h 30 min": 5400, "1,5h": 5400, "7d": 604800, "2 Horas": 7200, "500ms": 0.5, " 20\u00a0min ": 1200, "1.1h": 3960,
-        "1.5e2": 150, "9999999d": units.MAX_SECONDS, "2.34e+5d": units.MAX_SECONDS, "1e-10000": 5e-324,
+        "1h 30 min": 5400, "1,5h": 5400, "7d": 604800, "2 Horas": 7200, "500ms": 0.5, " 20\u00a0min ": 1200,
+        "1.1h": 3960, "1.5e2": 150, "9999999d": units.MAX_SECONDS, "2.34e+5d": units.MAX_SECONDS, "1e-10000": 5e-324,
     },
     size: {"8G": 8 << 30, "8 GB": 8 << 30, "512MiB": 512 << 20, "2g": 2 << 30, "1,5G": 3 << 29, "8K": 8192, "9B": 9},
     money: {5: 5, 0.125: 0.125, "$5": 5, "US$ 5,00": 5, "5 USD": 5, "$0.125": 0.125, "1.125": 1.125, "0,50": 0.5},
