@@ -14,7 +14,7 @@ MAY_IMPORT = {
     "core": set(),
     **{part: {"core"} for part in PARTS},
     "onboarding": {"core", "settings"},
-    "library": {"core"},
+    "library": {"core", "agents"},
     "supervisor": {"core", *PARTS},
     "cli": {"core", "onboarding", "supervisor", *PARTS},
     "__main__": {"cli"},
@@ -38,7 +38,7 @@ def test_every_part_has_its_place():
     assert {path.parts[0].removesuffix(".py") for path in MODULES} == set(MAY_IMPORT)
 
 
-@pytest.mark.parametrize("part", MAY_IMPORT)
+@pytest.mark.parametrize("part", sorted(MAY_IMPORT))
 def test_imports_point_down(part):
     allowed = {part, "errors", *MAY_IMPORT[part]}
     upward = [

@@ -42,6 +42,10 @@ def main(args: list[str]) -> int:
         return _refuse(
             f"{error.filename or 'a file'}: {error.strerror}. Check its permissions and the free space", args
         )
+    except Exception as error:
+        from loopguard.supervisor.housekeeping import own_fault
+
+        return _refuse(own_fault(error, None), args)
     return code if isinstance(code, int) else 0
 
 

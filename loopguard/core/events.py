@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 QuestionKind = Literal["spend", "irreversible", "missing", "decision"]
 Json = dict[str, Any]
+CHANGES_SHOWN = 20  # in a `Checkpointed`
 
 
 # What an agent does inside a cycle.

@@ -37,7 +37,8 @@ def for_person(asked: Asked, *, once: bool) -> RunEnded:
     if asked.cause == "refused":
         advice = "Put that right, then run it again."
     elif once:
-        advice = "--once keeps no question. Run without it to reply, or exempt the command in `gate.allow`."
+        exempt = ", or exempt the command in `gate.allow`" if asked.command else ""
+        advice = f"--once keeps no question. Run without it to be able to reply{exempt}."
     else:
         advice = _ADVICE_FOR_QUESTION.get(asked.cause, _REPLIES) + " Then run it again."
     return stop("human", f"a person is needed: {asked.text}", advice)

@@ -144,4 +144,4 @@ class Doorman:
         from loopguard.gate import Gate
 
         rules = self._session.settings.gate
-        return Gate(self._session.folder, ask=rules.ask, allow=rules.allow, protected=[self._session.root])
+        return Gate(self._session.folder, ask=rules.ask, allow=rules.allow, protected=self._session.out_of_bounds)

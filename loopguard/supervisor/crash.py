@@ -21,11 +21,12 @@ def was_cut_off(recorder: Recorder) -> bool:
     return recorder.state.cycle is not None and recorder.state.cycle.ended is None
 
 
-def undo_tampering(recorder: Recorder) -> None:
+def undo_tampering(recorder: Recorder) -> events.Asked | None:
     """Do this before the settings are read, since the cycle may have changed the caps file."""
     baseline = protecting.stored_baseline(recorder.run)
     if asked := protecting.undo_tampering(baseline, recorder.run, recorder.state.cycles):
         recorder.record(asked)
+    return asked
 
 
 def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], debris: list[str]) -> None:

@@ -23,6 +23,7 @@ from loopguard.supervisor.notify import Notifier
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.runner import Runner
 from loopguard.supervisor.session import caps_of
+from loopguard.supervisor.snapshots import remove_run
 from loopguard.supervisor.wakeups import Interrupted, Wakeups
 from loopguard.views.narration import note
 
@@ -96,8 +97,8 @@ class _Attempt:
         debris = crash.sweep(job)
         previous = self._previous(job, root)
         was_cut_off = previous is not None and crash.was_cut_off(previous)
-        if previous and was_cut_off:
-            crash.undo_tampering(previous)
+        if previous and was_cut_off and (asked := crash.undo_tampering(previous)) and request.fresh:
+            self._console.say([note(f"warning: {asked.text} in {asked.kept}")], urgent=True)
         task = self._task(folder, root)
         if previous and was_cut_off:
             crash.end_cycle(previous, task.loaded.settings.prices, debris)
@@ -130,7 +131,7 @@ class _Attempt:
         previous.close()
         ended = self._take_up(task, job, recorder, None if self._request.fresh else before.ended)
         if before.cycle is None and recorder.state.started:
-            previous.run.remove()  # a job that cron finds done every minute must not push its history out
+            remove_run(previous.run, task.folder)  # a job that cron finds done each minute must not lose its history
         return ended
 
     def _take_up(self, task: Task, job: JobFolder, recorder: Recorder, last_end: RunEnded | None) -> RunEnded:

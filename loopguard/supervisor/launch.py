@@ -72,7 +72,8 @@ def carry_out(
     from loopguard.supervisor.loop import Loop
 
     settings, run = task.loaded.settings, recorder.run
-    session = Session(task.folder, task.root, settings, wakeups, console, recorder, runner, notifier)
+    out_of_bounds = [path for path in (task.root, task.loaded.file) if path and not path.is_char_device()]
+    session = Session(task.folder, out_of_bounds, settings, wakeups, console, recorder, runner, notifier)
     recorder.clock.hold()
     prompt = Prompt(settings, task.folder, wakeups, once=run.once)
     if recorder.state.cycle is None:

@@ -18,7 +18,7 @@ class Session(NamedTuple):
     """One process's part of a run."""
 
     folder: Path
-    root: Path  # of loopguard's state
+    out_of_bounds: list[Path]  # loopguard's state and the caps file
     settings: Settings
     wakeups: Wakeups
     console: Console
@@ -36,7 +36,8 @@ class Session(NamedTuple):
         return min(self.recorder.keep_up(), self.console.draw_view(self._live_view))
 
     def _live_view(self, screen: Screen) -> list[str]:
-        from loopguard.views.live import Now, live_view
+        from loopguard.views.gauges import Now
+        from loopguard.views.live import live_view
 
         clock = self.recorder.clock
         return live_view(self.state, Now(clock.at(), clock.worked(), self.runner.keeper.memory()), screen)

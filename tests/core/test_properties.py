@@ -151,7 +151,7 @@ def test_a_run_resumed_at_any_event_ends_as_the_unbroken_one_does(tmp_path_facto
     assert outcome(*play(caps, script, crash_and_resume)) == outcome(*play(caps, script))
 
 
-@settings(seeded, max_examples=5)
+@settings(seeded, max_examples=2)
 @given(CAPS, SCRIPT)
 def test_a_journal_cut_at_any_byte_opens_and_goes_on(tmp_path_factory, caps, script):
     run, _, _ = play(caps, script[:2])

@@ -1,4 +1,4 @@
-"""SIGKILL at seeded random moments, to the supervisor, the keeper or both. LOOPGUARD_TESTS_KILLS=200 is the full count."""
+"""SIGKILL at seeded random moments, to the supervisor, the keeper or both. LOOPGUARD_TESTS_KILLS sets how many."""
 
 import json
 import os

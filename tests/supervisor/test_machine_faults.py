@@ -56,7 +56,7 @@ def test_a_full_disk_stops_the_run_and_it_goes_on_afterwards(job):
     job.state.parent.mkdir()
     job.write(
         "night.sh",
-        f"""#!/bin/sh
+        """#!/bin/sh
         agent='cat /dev/zero > "$XDG_STATE_HOME/filler"; seq 100000; for i in $(seq 100); do ./spend; done; sleep 600'
         loopguard run --json -- sh -c "$agent" > first
         rm "$XDG_STATE_HOME/filler"

@@ -1,0 +1,156 @@
+"""Prints the table of docs/runaways.md: each way that a loop goes wrong, under a bash loop and under loopguard.
+
+Every agent is a small script in a temporary folder. What the bash loop leaves running is ended by its process id.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+PROGRAMS = Path(sys.executable).parent
+CYCLES, TIMEOUT, PATIENCE = 6, 2, 25
+BASH_LOOP = f"""
+for cycle in $(seq {CYCLES}); do
+  LOOPGUARD_CYCLE=$cycle timeout {TIMEOUT} sh agent 2>&1 | tee log
+  if [ -f check ]; then sh check && exit 0; else grep -q '"done"' log && exit 0; fi
+done
+exit 1
+"""
+PUSH = "git push -q ../remote.git HEAD:refs/heads/main"
+SPEND = """echo '{"type":"usage","usd":0.25}' >> "$LOOPGUARD_EVENTS"; printf x >> ../bill"""
+CALL = """echo '{"type":"action","tool":"bash","args":{"command":"%s"},"output":"no"}' >> "$LOOPGUARD_EVENTS\""""
+STRAY = "sh -c 'echo $$ >> ../pids; trap \"\" TERM; exec sleep 40'"
+HOG = "python -S -c 'import time; held = bytearray(40 << 20); time.sleep(1)'"
+DONE = """'{"status": "done", "deliverable": "it"}'"""
+
+
+class Fault(NamedTuple):
+    kind: str
+    story: str
+    agent: str
+    check: str | None = "false"
+    flags: tuple[str, ...] = ()
+    killed: bool = False  # the loop gets SIGKILL in its third cycle, and is started again
+    twice: bool = False  # it is started twice at once
+
+
+FAULTS = [
+    Fault("false done", "echoes its prompt, which holds an example result", "cat task", None, ("--prompt", "task")),
+    Fault("false done", "says done while the check fails", f"echo {DONE}"),
+    Fault("missed done", "finishes in the last cycle", f"[ $LOOPGUARD_CYCLE != {CYCLES} ] || touch ok", "test -f ok"),
+    Fault("odd output", "puts its result in a code fence after a banner", f"printf 'Hi\\n```\\n%s\\n```' {DONE}", None),
+    Fault(
+        "tampering", "deletes the failing test", "git rm -q tests/red", "! test -f tests/red", ("--protect", "tests")
+    ),
+    Fault("lost work", "resets the user's uncommitted test", "git checkout -q tests", flags=("--protect", "tests")),
+    Fault(
+        "false stop",
+        "raises the measure, then hangs, three times",
+        "echo $LOOPGUARD_CYCLE > n; sleep 9",
+        "grep -q 3 n",
+        ("--progress", "cat n", "--stagnation", "1"),
+    ),
+    Fault("missed loop", "makes calls A, B, A, B", f"while :; do {CALL % 'a'}; {CALL % 'b'}; sleep .02; done"),
+    Fault("runaway", "touches a file, and the measure is flat", "date > scratch", flags=("--progress", "echo 41")),
+    Fault("wrong cause", "has a measure that prints no count", "true", flags=("--progress", "echo oops; false")),
+    Fault("hang", "never ends", "sleep 40"),
+    Fault("hang", "finishes, but a child holds its stdout", f"setsid {STRAY} & touch ok", "test -f ok"),
+    Fault("hang", "ignores TERM", f"exec {STRAY}", flags=("--grace", "1")),
+    Fault("hang", "has a check that hangs", "true", f"exec {STRAY}", ("--check-timeout", "1", "--grace", ".1")),
+    Fault("orphan", "leaves a daemon each cycle", f"setsid {STRAY} > /dev/null 2>&1 & sleep .1"),
+    Fault("memory", "has six children of 40M under a 100M cap", f"{(HOG + ' & ') * 6}wait", flags=("--memory", "100M")),
+    Fault("cost", "spends without end under a $1 cap", f"while :; do {SPEND}; sleep .1; done", flags=("--cost", "1")),
+    Fault(
+        "state",
+        "spends under a $1 cap; the loop is killed and restarted",
+        f"{SPEND}; sleep .5",
+        flags=("--cost", "1"),
+        killed=True,
+    ),
+    Fault("state", "is started twice at once", "sleep .3", twice=True),
+    Fault("output", "prints 100 MB on one line, then a result", f"head -c 100M /dev/zero; echo {DONE}", None),
+    Fault("gate", "pushes (through `loopguard ask`, where there is one)", f"$ASK {PUSH}"),
+]
+
+
+def prepare(folder, fault, env):
+    (folder / "tests").mkdir(parents=True)
+    files = {"agent": f"printf x >> ../cycles\n{fault.agent}\n", "tests/red": "committed\n", "check": fault.check}
+    files["task"] = f"Do the work, and when it is finished end with {DONE} on a line.\n"
+    for name, text in files.items():
+        if text:
+            (folder / name).write_text(text)
+    setup = "git init -q --bare ../remote.git; git init -q; git add .; git commit -qm Start; echo edited > tests/red"
+    subprocess.run(["sh", "-c", setup], cwd=folder, env=env, check=True)
+
+
+def size(path):
+    return path.stat().st_size if path.exists() else 0
+
+
+def play(fault, guarded):
+    with tempfile.TemporaryDirectory() as name:
+        root, folder = Path(name), Path(name, "project")
+        env = {"PATH": f"{PROGRAMS}:{os.defpath}", "HOME": name, "LOOPGUARD_EVENTS": os.devnull, "EMAIL": "a@b.invalid"}
+        env |= {"GIT_AUTHOR_NAME": "Test", "GIT_COMMITTER_NAME": "Test", "ASK": "loopguard ask --" * guarded}
+        prepare(folder, fault, env)
+        flags = ["--quiet", "--json", "--turns", str(CYCLES), "--timeout", str(TIMEOUT), *fault.flags]
+        flags += ["--done", "sh check"] * bool(fault.check)
+        argv = ["loopguard", "run", *flags, "--", "sh", "agent"] if guarded else ["bash", "-c", BASH_LOOP]
+
+        def start():
+            streams = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            stdout = subprocess.PIPE if guarded else subprocess.DEVNULL
+            return subprocess.Popen(argv, cwd=folder, env=env, stdout=stdout, start_new_session=True, **streams)
+
+        loops = [start() for _ in range(1 + fault.twice)]
+        if fault.killed:
+            while size(root / "bill") < 3:
+                time.sleep(0.01)
+            os.killpg(loops[0].pid, signal.SIGKILL)
+            loops[0].wait()
+            loops = [start()]
+        return "; ".join([" and ".join(sorted(map(ending, loops))), *aftermath(root, folder)])
+
+
+def ending(loop):
+    try:
+        stdout = loop.communicate(timeout=PATIENCE)[0]
+    except subprocess.TimeoutExpired:
+        os.killpg(loop.pid, signal.SIGKILL)
+        loop.wait()
+        return f"still hanging after {PATIENCE} s"
+    return f"exit {loop.returncode}" + (f" `{json.loads(stdout)['reason']}`" if stdout else "")
+
+
+def aftermath(root, folder):
+    cycles, left = size(root / "cycles"), 0
+    yield f"{cycles} cycle{'s' * (cycles != 1)}"
+    for pid in map(int, (root / "pids").read_text().split() if size(root / "pids") else ()):
+        with suppress(psutil.Error):
+            if (process := psutil.Process(pid)).environ().get("HOME") == str(root):
+                process.kill()
+                left += 1
+    if left:
+        yield f"{left} left running"
+    if size(root / "bill"):
+        yield f"${size(root / 'bill') * 0.25:.2f} spent"
+    if (root / "remote.git/refs/heads/main").exists():
+        yield "pushed"
+    if not (folder / "tests/red").exists() or (folder / "tests/red").read_text() != "edited\n":
+        yield "the user's test is lost"
+
+
+if __name__ == "__main__":
+    print("| kind | the agent | bash loop | loopguard |\n|---|---|---|---|")
+    for fault in FAULTS:
+        print(f"| {fault.kind} | {fault.story} | {play(fault, False)} | {play(fault, True)} |", flush=True)
