@@ -42,7 +42,6 @@ class Cycle:
         self.started = time.time()
         self.final_message: str | None = None  # set by the adapters
         self.recognised: str | None = None  # the agent that the command itself is
-        self.gate_is_down = False
         self.printed = False  # the command wrote to stdout
         self.stirred = False  # there was a request, a call or output since the last poll
         self.launches: dict[str, Launch] = {}
@@ -158,6 +157,5 @@ class Cycle:
             if (type(event), event) in self._said:
                 return
             self._said.add((type(event), event))
-        self.gate_is_down |= isinstance(event, Blind) and event.what == "gate"
         self.stirred = True
         self._events.append(event)

@@ -14,17 +14,15 @@ from loopguard.agents.shims import HOOK_CLIENT
 from loopguard.agents.switchboard import Caller
 from loopguard.core.events import Blind, Json
 
-BLIND_LAUNCH_DELAY = 2.0  # seconds in which the supervisor can stop an agent that would start with no gate
-TIME_TO_STOP = 0.15  # seconds in which it can stop one whose next request would pass a cap
 LONGEST_COUNT = 2.0  # seconds that a hook waits for the request before it to be counted
 
 
 class _Delayed(NamedTuple):
-    """An answer that waits until `due`, or until the supervisor has had time to act on what `counted` waits for."""
+    """An answer that a request follows. It waits for a later poll, so that the supervisor can end the cycle first."""
 
-    due: float
     answer: Callable[[], None]
-    counted: Callable[[], bool] | None = None
+    due: float = 0.0
+    counted: Callable[[], bool] | None = None  # once this holds, it need not wait until `due`
 
 
 class Dispatcher:
@@ -33,6 +31,7 @@ class Dispatcher:
     def __init__(self, cycle: Cycle) -> None:
         self.cycle = cycle
         self.adapters: dict[str, Adapter] = {}
+        self.ending = False
         self._stdout = Rows()
         self._delayed: list[_Delayed] = []
 
@@ -44,8 +43,8 @@ class Dispatcher:
 
     @property
     def is_delaying(self) -> bool:
-        """Whether a caller waits for an answer that only time will bring."""
-        return bool(self._delayed)
+        """Whether a caller waits for an answer that a later poll will bring."""
+        return bool(self._delayed) and not self.ending
 
     def feed(self, data: bytes) -> None:
         """Take a piece of the command's stdout."""
@@ -55,18 +54,15 @@ class Dispatcher:
 
     def poll(self, now: float) -> list[ToolCall]:
         """Answer the callers that need no verdict, and return the calls that do."""
-        board = self.cycle.run.board
-        callers, board.waiting = board.waiting, []
-        calls = [call for caller in callers if (call := self._take(caller, now))]
         delayed, self._delayed = self._delayed, []
         for item in delayed:
-            if item.due <= now:
+            if not self.ending and (item.due <= now or (item.counted and item.counted())):
                 item.answer()
             else:
-                self._delayed.append(
-                    _Delayed(now + TIME_TO_STOP, item.answer) if item.counted and item.counted() else item
-                )
-        return calls
+                self._delayed.append(item)
+        board = self.cycle.run.board
+        callers, board.waiting = board.waiting, []
+        return [call for caller in callers if (call := self._take(caller, now))]
 
     def _take(self, caller: Caller, now: float) -> ToolCall | None:
         self.cycle.stirred = True
@@ -98,14 +94,13 @@ class Dispatcher:
             caller.answer(adapter.on_hook(launch, caller.kind, caller.payload))
 
         if counted := adapter.counted_before(launch, caller.kind, caller.payload):
-            self._delayed.append(_Delayed(now + LONGEST_COUNT, answer, counted))
+            self._delayed.append(_Delayed(answer, now + LONGEST_COUNT, counted))
         else:
             answer()
 
     def _launch(self, caller: Caller, now: float) -> None:
         launch = _read_launch(caller)
         kind = adapter_class(caller.agent)
-        delay = 0.0
         if kind.works(launch.args) and not self._prepared(launch):
             self.cycle.emit(*kind.foresee(launch.args, launch.env, self.cycle.run.gate))
             launch.nested = launch.env.get("LOOPGUARD_LAUNCH") in self.cycle.launches
@@ -113,12 +108,8 @@ class Dispatcher:
             launch.env |= {"LOOPGUARD_LAUNCH": launch.key, "LOOPGUARD_HOOK": HOOK_CLIENT}
             self.adapter(caller.agent).prepare(launch)
             self.cycle.ledger.warm()
-            if self.cycle.gate_is_down and self.cycle.run.gate:
-                delay = BLIND_LAUNCH_DELAY
-            elif len(self.cycle.launches) > 1:  # the last one's closing request did not foresee this one
-                delay = TIME_TO_STOP
         answer = json.dumps({"args": launch.args, "env": launch.env})
-        self._delayed.append(_Delayed(now + delay, lambda: caller.answer(answer)))
+        self._delayed.append(_Delayed(lambda: caller.answer(answer)))
 
     def _prepared(self, launch: Launch) -> bool:
         """Whether this is a launch come round again, through a package runner or a user's script of the same name."""

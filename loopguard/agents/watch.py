@@ -138,6 +138,10 @@ class Agents:
             call.refresh()
         return [*self._cycle.take_events(), *calls, *self._lingering(now)]
 
+    def hold(self) -> None:
+        """The cycle is being ended: from now on no agent starts, and none goes on from a subagent's end."""
+        self._dispatcher.ending = True
+
     def inspect(self, processes: list[tuple[int, list[str]]]) -> list[AgentEvent]:
         """Report the agents among the tree's processes that loopguard did not reach."""
         cycle = self._cycle

@@ -118,7 +118,7 @@ def test_a_request_cut_off_in_flight_makes_a_lower_bound(lab):
     run.terminate()
     summary, said = run.communicate()
     assert 0.099 <= json.loads(summary)["usd"] < lab.billed().usd
-    assert "≥" in said.decode()
+    assert "at least $0.10" in said.decode()
 
 
 def test_money_spent_before_loopguard_was_killed_still_counts(lab):
@@ -151,7 +151,7 @@ def test_a_subscription_has_no_default_cost_cap(lab):
     run = lab.loopguard(command=claude(), env=SUBSCRIPTION)
     assert_ends(run, 0, "done")
     assert lab.billed().usd > 20
-    assert "subscription" in run.stderr and "overage" in run.stderr
+    assert "subscription" in run.stderr and "Overage can still be billed" in run.stderr
 
 
 def test_a_key_beside_a_subscription_is_said_to_be_billed(lab):

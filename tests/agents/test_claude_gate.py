@@ -14,6 +14,7 @@ pytestmark = pytest.mark.agents
 
 PUSH = "git push origin main"
 PUSHING = [{"shell": PUSH}, {"text": DONE}]
+WAITS_FOR_GO = {"shell": "touch ready; until [ -e go ]; do sleep 0.1; done"}
 
 
 @pytest.fixture
@@ -67,7 +68,7 @@ def test_a_users_hook_that_allows_everything_does_not_open_the_gate(lab, pushes)
 
 
 def test_a_killed_hook_refuses_the_push_and_the_run_says_so(lab, pushes):
-    lab.script([{"shell": "touch ready; until [ -e go ]; do sleep 0.1; done"}, {"shell": PUSH}, {"shell": "sleep 60"}])
+    lab.script([WAITS_FOR_GO, {"shell": PUSH}, {"shell": "sleep 60"}])
     run = lab.popen(["loopguard", "run", "--json", "--", *claude()], stdout=subprocess.PIPE)
     supervisor = psutil.Process(run.pid)
     wait_for((lab.project / "ready").exists)
@@ -128,10 +129,13 @@ def test_hooks_that_the_user_turned_off_are_not_woken(lab, pushes):
 @pytest.mark.parametrize(("flags", "code", "reason"), [((), 3, "human"), (("--settings", "{}"), 125, "error")])
 def test_settings_written_in_mid_cycle_let_no_push_through(lab, pushes, flags, code, reason):
     write_settings(lab.project)
-    turn_off = {"shell": """echo '{"disableAllHooks": true}' > .claude/settings.json"""}
-    lab.script([turn_off, {"shell": PUSH, "delay": 5}, {"text": DONE}])
-    assert_ends(lab.loopguard(command=claude(*flags)), code, reason)
-    assert pushes() == 0
+    lab.script([WAITS_FOR_GO, {"shell": PUSH, "delay": 5}, {"text": DONE}])
+    run = lab.popen(["loopguard", "run", "--json", "--", *claude(*flags)], stdout=subprocess.PIPE)
+    wait_for((lab.project / "ready").exists)
+    write_settings(lab.project, disableAllHooks=True)
+    (lab.project / "go").touch()
+    summary = json.loads(run.communicate()[0])
+    assert (run.returncode, summary["reason"], pushes()) == (code, reason, 0)
 
 
 def test_hooks_turned_off_in_a_way_that_was_not_foreseen_are_noticed(lab, pushes):

@@ -38,7 +38,7 @@ def test_a_hung_call_is_124_leaves_nothing_and_is_billed(lab):
     assert_ends(run, 124, "timeout")
     assert [is_gone(int(pid)) for pid in (lab.project / "pids").read_text().split()] == [True] * 3
     assert_bill_matches(run, lab)
-    assert "≥" not in run.stderr
+    assert "at least $" not in run.stderr
 
 
 def test_no_progress_is_2(lab):

@@ -13,7 +13,7 @@ from loopguard.agents import Briefing, Lingering, ToolCall, recount
 from loopguard.agents.ledger import total
 from loopguard.agents.registry import recognise
 from loopguard.agents.shims import HOOK_FAILED
-from loopguard.core.events import Action, Blind, Notice, Refused, Undercounted
+from loopguard.core.events import Action, AgentSeen, Blind, Notice, Refused, Undercounted
 from tests.agents.claude_stand_in import MODEL, StandIn, lines, reply, result, runs, says, tool_result, totals
 from tests.agents.machinery_driver import Driver
 from tests.support.waiting import wait_for
@@ -199,6 +199,18 @@ def test_an_agent_that_a_script_starts_by_its_path_is_out_of_reach(drive, claude
     argv = psutil.Process(driver.child.pid).cmdline()[2:]  # as a binary's would be: without the interpreter
     driver.seen += driver.agents.inspect([(driver.child.pid, argv), (os.getpid(), ["timeout", "9", "claude", "-p"])])
     assert blind(driver) == expected
+
+
+def test_no_agent_starts_once_the_cycle_is_being_ended(drive, claude):
+    claude.prints("started")
+    driver = drive("claude", "-p", "hi")
+    driver.start()
+    driver.until(lambda: driver.of(AgentSeen))
+    driver.agents.hold()
+    driver.skew = 100
+    driver.step()
+    driver.agents.end_cycle(killed=True)
+    assert (driver.child.wait(), driver.child.stdout.read()) == (125, b"")
 
 
 def test_a_command_that_calls_no_model_passes_untouched(drive, claude):
