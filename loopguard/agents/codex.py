@@ -119,6 +119,7 @@ class Codex(Adapter):
         briefing = self.cycle.briefing(launch, own_schema=line.has("--output-schema")).encode(errors="replace")
         parts = {f"start{n}": part.decode() for n, part in enumerate(re.findall(_BRIEFING_PART, briefing) or [b""])}
         session = self._sessions[launch.key] = _Session(launch, line, parts)
+        self.cycle.emit(AgentSeen(self.name))
         layers = settings_layers(line, launch.env, launch.cwd)
         if hooks_are_off(layers):
             self.cycle.emit(_HOOKS_WERE_OFF)
@@ -255,8 +256,6 @@ class Codex(Adapter):
             session.ids.add(text(opening.get("id")))
             self.cycle.follow(self.name, path, reader, max(0, size_of(path) - _RESUMED_TAIL) if resumed else 0)
         if reader not in session.readers:
-            if not session.readers:
-                self.cycle.emit(AgentSeen(self.name))
             session.readers.append(reader)
         return reader
 

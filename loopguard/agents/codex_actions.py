@@ -132,11 +132,8 @@ def action_of(item: Json) -> Action | None:
 
 
 def is_aborted(result: Json) -> bool:
-    """Whether a signal, to Codex or to the process that runs its scripts, cut the call off."""
-    return (
-        re.match(r"(?:Wall time: .*\n)?aborted|(?:gRPC )?code-mode session closed", text(result.get("output")))
-        is not None
-    )
+    """Whether a signal to Codex cut the call off."""
+    return re.match(r"(?:Wall time: .*\n)?aborted", text(result.get("output"))) is not None
 
 
 def is_blocked(output: str) -> bool:

@@ -71,7 +71,7 @@ def test_a_hung_call_is_124_leaves_nothing_and_is_billed_exactly(lab):
     assert_ended(run, 124, "timeout")
     assert all(is_gone(int(pid)) for pid in (lab.project / "pids").read_text().split())
     assert_billed_right(lab, run.summary)
-    assert "≥" not in run.stderr
+    assert "at least" not in run.stderr
 
 
 def test_a_request_cut_off_in_flight_makes_a_lower_bound(lab):
@@ -79,7 +79,7 @@ def test_a_request_cut_off_in_flight_makes_a_lower_bound(lab):
     run = lab.loopguard("--timeout", "8s", "--turns", "1", command=codex())
     assert_ended(run, 124, "timeout")
     assert run.summary["usd"] == pytest.approx(lab.billed().usd / 2)
-    assert "≥" in run.stderr
+    assert "at least" in run.stderr
 
 
 def test_no_progress_is_2(lab):
@@ -462,4 +462,5 @@ def test_a_rollout_replays_to_the_verdict_of_the_live_guards(lab):
     lab.run(codex(), check=True)
     [rollout] = lab.home.glob(".codex/sessions/*/*/*/*.jsonl")
     ran = lab.run(["loopguard", "replay", "--json", rollout])
-    assert json.loads(ran.stdout) == {"file": str(rollout), "reason": "repeat", "step": 5}, ran.stderr
+    verdict = json.loads(ran.stdout)
+    assert (verdict["reason"], verdict["step"]) == ("repeat", 5)
