@@ -1,6 +1,7 @@
 """Putting a question to the person at the terminal, while the run's clock stands still."""
 
 import os
+import termios
 import time
 from contextlib import suppress
 
@@ -8,7 +9,7 @@ from loopguard.core.events import Asked, Replied
 from loopguard.supervisor.session import Session
 from loopguard.views.question import CURSOR, question, read_reply
 from loopguard.views.summary import summary
-from loopguard.views.text import Screen
+from loopguard.views.text import PLAIN_TERMINAL, Screen
 
 
 def has_terminal() -> bool:
@@ -20,8 +21,6 @@ class Asking:
     """One open question. The reply may be typed here, or come from `loopguard approve` elsewhere."""
 
     def __init__(self, session: Session, asked: Asked, terminal: int) -> None:
-        import termios
-
         self._session = session
         self._asked = asked
         self._terminal = terminal
@@ -33,9 +32,10 @@ class Asking:
         session.recorder.clock.hold()
         session.recorder.sync()
         session.notifier.send(summary(session.state, "waiting"))
-        with suppress(termios.error):
-            termios.tcflush(terminal, termios.TCIFLUSH)  # what was typed before the question is no reply to it
-        self._unshown = "\n".join(["\a", *question(asked, wait, Screen.of(terminal)), CURSOR]).encode(errors="replace")
+        self._discard_typing()  # what was typed before the question is no reply to it
+        screen = Screen.of(terminal)
+        bell = PLAIN_TERMINAL * screen.colour + "\a"  # the command's output may reach the terminal through a pipe too
+        self._unshown = "\n".join([bell, *question(asked, wait, screen), CURSOR]).encode(errors="replace")
 
     @classmethod
     def begin(cls, session: Session, asked: Asked) -> "Asking | None":
@@ -90,8 +90,14 @@ class Asking:
 
     def close(self) -> None:
         """Give the terminal back, and let the clock run."""
+        self._discard_typing()  # half a reply must not reach the shell
         with suppress(OSError):
             os.write(self._terminal, b"\n")
         os.close(self._terminal)
         self._session.recorder.clock.release()
         self._session.console.resume()
+
+    def _discard_typing(self) -> None:
+        if Screen.of(self._terminal).is_ours:  # from the background, this would stop loopguard
+            with suppress(termios.error):
+                termios.tcflush(self._terminal, termios.TCIFLUSH)

@@ -1,20 +1,19 @@
 """loopguard's stdout and stderr, shared between the command's output, its own lines and the live view."""
 
 import os
+import stat
 import time
 from collections.abc import Callable, Iterable
 
+from loopguard.supervisor.footer import Footer
 from loopguard.supervisor.sink import Sink
 from loopguard.supervisor.wakeups import Wakeups
-from loopguard.views.text import Screen
+from loopguard.views.narration import fitted
+from loopguard.views.text import PLAIN_TERMINAL, Screen
 
 AFTER_A_KILL = 1.0  # seconds that a blocked reader is given
 _REDRAW = 0.25
-_SETTLED = 0.05  # a pause this long is not in the middle of a character or an escape code
-
-# The cursor stays where the output left it, and the view lies below. So a resize or a SIGKILL harms nothing.
-_SAVE, _RESTORE, _DOWN, _CLEAR_BELOW = "\x1b7", "\x1b8", "\x1bD", "\x1b[J"
-_ERASE = f"{_SAVE}\x1b[B\r{_CLEAR_BELOW}{_RESTORE}".encode()
+_SETTLED = 0.05  # after output has pushed the live view away
 
 
 class Console:
@@ -28,9 +27,9 @@ class Console:
         self._out = self._err if os.path.sameopenfile(1, 2) else Sink(1, wakeups.ring)
         self._routes = {} if quiet else {1: self._err if as_json else self._out, 2: self._err}
         self._withheld: list[tuple[Sink, bytes]] | None = None
-        self._has_view = self._err.is_terminal and not quiet and os.environ.get("TERM", "dumb") != "dumb"
-        self._view_is_drawn = False
-        self._drawn_at = self._written_at = 0.0
+        self._footer = Footer(2, self._err.write) if self._has_room_for_a_view() else None
+        self._drawn_at = 0.0
+        self._saw_escape_codes = False
 
     @property
     def screen(self) -> Screen | None:
@@ -49,11 +48,15 @@ class Console:
     def pass_through(self, stream: int, data: bytes) -> None:
         """Show the command's output, unchanged."""
         if sink := self._routes.get(stream):
+            self._saw_escape_codes |= sink is self._err and sink.is_terminal and b"\x1b" in data
             self._write(sink, data)
 
-    def say(self, lines: Iterable[str], *, urgent: bool = False) -> None:
-        """Print lines of loopguard's own, which must be printable."""
+    def say(self, lines: Iterable[str], *, urgent: bool = False, is_laid_out: bool = False) -> None:
+        """Print lines of loopguard's own, which must be printable. On a terminal they are fitted to it."""
+        if self._err.is_terminal and not is_laid_out:
+            lines = (part for line in lines for part in fitted(line, Screen.of(2)))
         if (urgent or not self.quiet) and not self._err.is_full and (text := "".join(f"{line}\n" for line in lines)):
+            self._undo_escape_codes()
             self._write(self._err, b"\n" * (not self._err.at_line_start) + text.encode(errors="replace"))
 
     def print_json(self, text: str) -> None:
@@ -68,8 +71,12 @@ class Console:
 
     def resume(self) -> None:
         """Show what was withheld."""
-        withheld, self._withheld = self._withheld or [], None
+        withheld, self._withheld = self._withheld, None
+        if withheld is None:
+            return
         self._err.at_line_start |= self._err.is_terminal
+        if self._footer:
+            self._footer.note_new_line()
         for sink, data in withheld:
             self._write(sink, data)
 
@@ -88,34 +95,45 @@ class Console:
 
     def draw_view(self, render: Callable[[Screen], list[str]]) -> float:
         """Redraw the live view if that is due. Return the seconds until it is due again."""
-        if not self._has_view or self._withheld is not None:
+        if self._footer is None or self._withheld is not None:
             return float("inf")
         now = time.monotonic()
-        due = self._drawn_at + (_REDRAW if self._view_is_drawn else _SETTLED)
-        due = max(due, 0 if self._err.at_line_start else self._written_at + _SETTLED)
+        due = self._drawn_at + (_REDRAW if self._footer.is_drawn else _SETTLED)
         if now < due:
             return due - now
         self._drawn_at = now
         screen = Screen.of(2)
-        if self._err.is_empty and screen.is_ours and len(lines := render(screen)) < screen.rows - 1:
-            room = f"{_DOWN * len(lines)}\x1b[{len(lines)}A"
-            body = "".join(f"\r\n\x1b[0m{line}\x1b[K" for line in lines)
-            self._err.write(f"{room}{_SAVE}{body}{_CLEAR_BELOW}{_RESTORE}".encode(errors="replace"))
-            self._view_is_drawn = True
+        if self._err.is_empty and screen.is_ours:
+            self._footer.draw(render(screen), screen)
         return _REDRAW
 
     def erase_view(self) -> None:
-        """Take the live view off the terminal."""
-        if self._view_is_drawn:
-            self._view_is_drawn = False
-            self._err.write(_ERASE)
+        """Take the live view off the terminal, and undo what the command's escape codes left on."""
+        if self._footer:
+            self._footer.erase()
+        self._undo_escape_codes()
+
+    def _has_room_for_a_view(self) -> bool:
+        """Not where the command's stdout is piped: `tee` or `jq` would write over the view."""
+        is_piped = self._routes.get(1) is self._out and self._out is not self._err and _is_pipe(1)
+        return self._err.is_terminal and not self.quiet and not is_piped and Screen.of(2).can_redraw
+
+    def _undo_escape_codes(self) -> None:
+        if self._saw_escape_codes and self._withheld is None:
+            self._saw_escape_codes = False
+            self._err.write(PLAIN_TERMINAL.encode())
 
     def _write(self, sink: Sink, data: bytes) -> None:
         if self._withheld is not None:
             self._withheld.append((sink, data))
             return
-        if sink is self._err:
-            self.erase_view()
-            self._written_at = time.monotonic()
         sink.at_line_start = data.endswith(b"\n")
-        sink.write(data)
+        if self._footer and sink is self._err:
+            self._footer.print_above(data, keeps_up=sink.is_empty)
+        else:
+            sink.write(data)
+
+
+def _is_pipe(descriptor: int) -> bool:
+    mode = os.fstat(descriptor).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)

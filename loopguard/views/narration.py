@@ -1,13 +1,17 @@
 """The lines that loopguard prints while a run goes on."""
 
+import re
+
 from loopguard.core import events
 from loopguard.core.cycle import Cycle
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration, number, size
-from loopguard.views.phrases import money
-from loopguard.views.text import printable
+from loopguard.views.phrases import claim, how_it_ended, money, reply
+from loopguard.views.text import Screen, printable
 
 _MOST_REMEMBERED = 1000
+_ROW = re.compile(r"  \w+ +")
+_STYLES = ((r"cycle [^(]*\(new best", "bold green"), ("cycle ", "bold"), ("loopguard: warning", "yellow"))
 _WAITS = {
     "usage_limit": "the provider's usage limit is reached",
     "unavailable": "the provider is unavailable",
@@ -18,6 +22,16 @@ _WAITS = {
 def note(text: str) -> str:
     """A line of loopguard's own."""
     return f"loopguard: {printable(text)}"
+
+
+def fitted(line: str, screen: Screen) -> list[str]:
+    """A note, a cycle's line or a row of the opening, coloured and broken between words for a screen."""
+    if row := _ROW.match(line):
+        first, *rest = screen.wrap(line[row.end() :], row.end(), has_code=True)
+        return [screen.paint(row[0], "dim") + first, *(" " * row.end() + more for more in rest)]
+    style = next((style for pattern, style in _STYLES if re.match(pattern, line)), "")
+    first, *rest = screen.wrap(line, 2 * (len(line) > screen.columns), style)
+    return [first, *(f"  {more}" for more in rest)]
 
 
 class Narrator:
@@ -51,6 +65,8 @@ class Narrator:
                 return [cycle_line(cycle, state)], False
             case events.Checked():
                 return [_baseline(event, state)] * bool(state.caps.progress or state.caps.done), False
+            case events.Replied() if cycle:
+                return [note(reply(event))], False
             case events.Waiting() if event.why in _WAITS:
                 return [note(f"{_WAITS[event.why]}: waiting {duration(event.seconds)}")], False
         return [], False
@@ -69,17 +85,11 @@ def cycle_line(cycle: Cycle, state: RunState) -> str:
     assert ended is not None
     last = "" if turns is None else f"/{turns + cycle.number - state.turns_used}"  # an excused cycle uses no turn
     parts = [_outcome(cycle, state)] if cycle.checked and (state.caps.progress or state.caps.done) else []
-    if cycle.cut or ended.exit_code is None:
-        parts.append(f"cut short: {ended.detail or cycle.cut}")
-    elif ended.exit_code or not parts:
-        parts.append(f"exit {ended.exit_code}")
+    if cycle.cut or ended.exit_code != 0 or not parts:
+        parts.append(how_it_ended(cycle))
     if cycle.checked and not (state.caps.progress or state.caps.done) and state.progress.stagnation:
         parts[-1] += f" ({_standstill(state)})"
-    if cycle.status in ("done", "failed") or ended.result_fault:
-        parts.append(
-            "invalid result" if ended.result_fault else f"says {cycle.status}{', falsely' * cycle.false_claim}"
-        )
-    parts.append(duration(ended.seconds))
+    parts += filter(None, [claim(cycle), duration(ended.seconds)])
     if ended.peak_memory:
         parts.append(size(ended.peak_memory))
     if cycle.usd is not None:

@@ -1,7 +1,11 @@
 """The phrases that several views share."""
 
+from loopguard.core.cycle import Cycle
+from loopguard.core.events import Replied
+from loopguard.core.events import CHANGES_SHOWN
 from loopguard.core.state import RunState
-from loopguard.core.words import dollars, duration, number, plural, series
+from loopguard.core.words import dollars, duration, number, plural, series, shorten
+from loopguard.views.text import printable
 
 
 def money(usd: float, state: RunState) -> str:
@@ -17,9 +21,36 @@ def spending(state: RunState) -> list[str]:
     return parts or (["unmetered"] if "usage" in state.blind else [])
 
 
-def totals(state: RunState) -> str:
+def totals(state: RunState, clock: float | None = None) -> str:
     """`3 cycles · 9m36s · $2.52 · 181,000 tokens`."""
-    return " · ".join([plural(state.cycles, "cycle"), duration(state.clock), *spending(state)])
+    return " · ".join([plural(state.cycles, "cycle"), duration(clock or state.clock), *spending(state)])
+
+
+def effort(cycles: int, seconds: float, usd: float | None, state: RunState) -> str:
+    """`3 cycles · 9m36s · $2.52`, for a part of the run."""
+    return " · ".join([plural(cycles, "cycle"), duration(seconds), *([] if usd is None else [money(usd, state)])])
+
+
+def how_it_ended(cycle: Cycle) -> str:
+    """`exit 1`, or `cut short: ...`."""
+    ended = cycle.ended
+    assert ended is not None
+    if cycle.cut or ended.exit_code is None:
+        return f"cut short: {ended.detail or cycle.cut}"
+    return f"exit {ended.exit_code}"
+
+
+def claim(cycle: Cycle) -> str:
+    """What a cycle's result says of the work, where that is worth telling."""
+    if cycle.ended and cycle.ended.result_fault:
+        return "invalid result"
+    return f"says {cycle.status}{', falsely' * cycle.false_claim}" if cycle.status in ("done", "failed") else ""
+
+
+def reply(replied: Replied) -> str:
+    """`approved`, `denied: not on main`; printable."""
+    verb = {"approve": "approved", "deny": "denied"}.get(replied.reply, "answered")
+    return verb + f": {printable(shorten(replied.text, 600))}" * bool(replied.text)
 
 
 def history(state: RunState, longest: int = 12) -> str:
@@ -39,7 +70,22 @@ def best_checkpoint(state: RunState) -> list[tuple[str, str]]:
     if ref is None or state.progress.best is None or state.cycle is None:
         return []
     if not best:
-        worse = state.cycle.regressed_from is not None
-        return [("get the baseline back", f"git restore --source={ref} -- :/")] if worse else []
+        broke_the_measure = state.cycle.checked and state.cycle.measure is None and state.progress.is_measuring
+        worse = state.cycle.regressed_from is not None or broke_the_measure
+        return [("get the baseline back", _restoring(ref, state))] if worse else []
     shown = [(f"see cycle {best}", f"git diff {baseline} {ref}")] if baseline else []
-    return [*shown, ("get it back", f"git restore --source={ref} -- :/")]
+    return [*shown, ("get it back", _restoring(ref, state))]
+
+
+def _restoring(ref: str, state: RunState) -> str:
+    """git removes only what an index lists, so files added since need a scratch index of the last checkpoint."""
+    restore = f"git restore --source={ref} -- :/"
+    best = state.progress.best_cycle
+    later = [cycle.checkpoint for cycle in state.recent if cycle.number > best and cycle.checkpoint]
+    only_edits = len(later) == state.cycles - best and all(
+        len(saved.changes) < CHANGES_SHOWN and not any(change.startswith("A ") for change in saved.changes)
+        for saved in later
+    )
+    if only_edits or not later:
+        return restore
+    return f"GIT_INDEX_FILE=$(mktemp -d)/index sh -c 'git read-tree {later[-1].ref} && {restore}'"

@@ -2,37 +2,39 @@
 
 from loopguard.core.events import Asked, Replied
 from loopguard.core.words import duration
-from loopguard.views.text import Screen, printable, printable_lines
+from loopguard.views.text import Screen, excerpt, printable
 
 _YES = ("a", "approve", "y", "yes", "s", "sim")
 _NO = ("d", "deny", "n", "no", "não", "nao")
 CURSOR = "> "
+_MOST_LINES = 200
+_OTHER_LINES = 12  # of the question, around the command
 
 
 def question(asked: Asked, wait: float | None, screen: Screen) -> list[str]:
     """The lines that show the question and the choices."""
-    from rich.console import Group
-    from rich.padding import Padding
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    choices = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
-    for index, option in enumerate(asked.options, 1):
-        choices.add_row(str(index), Text(printable(option)))
-    choices.add_row("a", "approve" + ", this once" * (asked.command is not None))
-    choices.add_row("d [TEXT]", "deny, and say why")
-    choices.add_row("TEXT", "answer the agent")
-    command = [Padding(Text("\n".join(printable_lines(asked.command)), "bold"), (0, 2))] if asked.command else []
+    command = []
+    begins, goes_on = screen.paint("│", "yellow"), screen.paint("↪", "yellow")  # a newline would start another command
+    for line in excerpt(asked.command, _MOST_LINES) if asked.command else ():
+        first, *rest = screen.wrap(line, 4, "bold")
+        command += [f"  {begins} {first}", *(f"  {goes_on} {more}" for more in rest)]
+    why = asked.text
+    if len(command) > screen.rows - _OTHER_LINES:
+        why += "\nThe command is long: scroll up, or see `loopguard status --json`, to read all of it."
+    choices = [(str(index), printable(option)) for index, option in enumerate(asked.options, 1)]
+    choices += [
+        ("a", "approve" + ": run it, this once" * (asked.command is not None)),
+        ("d [TEXT]", "deny, and say why"),
+        ("TEXT", "answer the agent"),
+    ]
     limit = "" if wait is None else f" With no reply in {duration(wait)} the run stops, and keeps the question."
-    parts = Group(
-        Text("─" * min(screen.columns, 80), "yellow"),
-        Text(f"loopguard needs you ({asked.kind})", "bold yellow"),
-        *command,
-        Text("\n".join(printable_lines(asked.text))),
-        Padding(choices, (0, 2)),
-        Text(f"The clock is stopped.{limit}", "dim"),
-    )
-    return [line.rstrip() for line in screen.lines(parts)]
+    lines = [screen.rule("yellow"), *screen.wrap(f"loopguard needs you ({printable(asked.kind)})", style="bold yellow")]
+    lines += ["", *command, ""] * bool(command)
+    lines += [*screen.wrap("\n".join(excerpt(why, _MOST_LINES))), ""]
+    for key, meaning in choices:
+        first, *rest = screen.wrap(meaning, 12)
+        lines += [f"  {screen.paint(key.ljust(9), 'bold cyan')} {first}", *(" " * 12 + line for line in rest)]
+    return [*lines, "", *screen.wrap(f"Type one, then Enter. The clock is stopped.{limit}", style="dim")]
 
 
 def read_reply(line: str, asked: Asked) -> Replied | None:

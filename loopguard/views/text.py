@@ -1,11 +1,18 @@
 """Text for terminals: other people's words made harmless, and what a screen can show."""
 
 import os
+import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from loopguard.core.words import shorten
+from loopguard.core.words import plural, shorten
+
+# Ends an escape code, and undoes what a command may have left on: colour, a drawing font, no wrap, a hidden cursor.
+PLAIN_TERMINAL = "\x1b[0m\x1b(B\x0f\x1b[?7h\x1b[?25h"
+_CODE = re.compile("`[^`]+`")
+_GLUE = "\ue000"
 
 
 def printable(text: str) -> str:
@@ -18,6 +25,13 @@ def printable(text: str) -> str:
 def printable_lines(text: str) -> list[str]:
     """The same, keeping the text's own lines."""
     return [printable(line.expandtabs(4)) for line in text.split("\n")]
+
+
+def excerpt(text: str, lines: int) -> list[str]:
+    """The printable lines of a question or its command, saying so where there are too many to show."""
+    shown = "\n".join(text[: lines * 200].split("\n")[:lines])
+    rest = len(text) - len(shown)
+    return printable_lines(shown) + [f"… and {plural(rest, 'more character')}, not shown here"] * (rest > 0)
 
 
 def command_line(argv: Sequence[str], limit: int = 200) -> str:
@@ -41,17 +55,40 @@ class Screen(NamedTuple):
     rows: int = 24
     colour: bool = False
     is_ours: bool = True  # loopguard is not in the background
+    can_redraw: bool = True
 
     @classmethod
     def of(cls, descriptor: int) -> "Screen":
         """Ask the terminal on a descriptor."""
-        try:
+        columns, rows, is_ours = 0, 0, False
+        with suppress(OSError):  # it was closed, or is not the controlling terminal
             columns, rows = os.get_terminal_size(descriptor)
             is_ours = os.tcgetpgrp(descriptor) == os.getpgrp()
-        except OSError:  # it was closed, or is not the controlling terminal
-            columns, rows, is_ours = 0, 0, False
-        colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM", "dumb") != "dumb"
-        return cls(columns or 80, rows or 24, colour, is_ours)
+        can_redraw = (os.environ.get("TERM") or "dumb") != "dumb"
+        return cls(columns or 80, rows or 24, can_redraw and not os.environ.get("NO_COLOR"), is_ours, can_redraw)
+
+    def paint(self, text: str, style: str) -> str:
+        """The text in a style of rich's, if the screen takes colour."""
+        if not (self.colour and style):
+            return text
+        from rich.style import Style
+
+        return Style.parse(style).render(text)
+
+    def rule(self, style: str) -> str:
+        """A line across the screen."""
+        return self.paint("─" * min(self.columns - 1, 79), style)
+
+    def wrap(self, text: str, indent: int = 0, style: str = "", *, has_code: bool = False) -> list[str]:
+        """Printable lines, broken to fit beside an `indent`. With `has_code`, what is in backticks stands out."""
+        from rich.text import Text
+
+        # A stand-in for its spaces keeps a command on one line. `printable` lets none through, so it is ours.
+        styled = Text(_CODE.sub(lambda code: code[0].replace(" ", _GLUE), text) if has_code else text, style)
+        if has_code:
+            styled.highlight_regex(_CODE, "cyan")
+        narrower = self._replace(columns=max(self.columns - indent, 8))
+        return [line.replace(_GLUE, " ").rstrip() for line in narrower.lines(styled)] or [""]
 
     def lines(self, renderable: object) -> list[str]:
         """What rich makes of `renderable` on this screen. A string in it is never read as markup."""

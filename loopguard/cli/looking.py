@@ -1,0 +1,57 @@
+"""What `status`, `logs` and `report` share: finding the run, and printing."""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from loopguard.cli.options import job_here
+from loopguard.core.events import RunStarted
+from loopguard.errors import UsageError
+from loopguard.store.journal import Reader
+from loopguard.store.latest import latest_run
+from loopguard.store.places import JobFolder, RunFolder, working_folder
+from loopguard.views.text import Screen
+
+POLL = 0.25  # seconds between two looks at a live run
+
+
+def run_here(name: str) -> RunFolder:
+    """The latest run of the job in the working folder."""
+    run = latest_run(job_here(name))
+    if run and start_of(run):
+        return run
+    if others := " or ".join(f"--name {shlex.quote(other)}" for other in _names_here()):
+        raise UsageError(f"no job named {name} has run in this folder. Try {others}")
+    raise UsageError("no job has run in this folder. `loopguard status --all` lists those of other folders")
+
+
+def start_of(run: RunFolder) -> RunStarted | None:
+    """The event with which the run began, if it has."""
+    return next((event for event, *_ in Reader(run.journal).read() if isinstance(event, RunStarted)), None)
+
+
+def stdout_screen() -> Screen | None:
+    """What stdout can show, if it is a terminal."""
+    return Screen.of(1) if os.isatty(1) else None
+
+
+def write(data: bytes) -> None:
+    """Put bytes on stdout at once."""
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(sys.stdout.fileno(), rest) :]
+
+
+def show(lines: Iterable[str]) -> None:
+    """Print lines, which must be printable."""
+    write("".join(f"{line}\n" for line in lines).encode())
+
+
+def _names_here() -> Iterator[str]:
+    for job in JobFolder.all():
+        with suppress(UsageError):
+            started = start_of(run) if (run := latest_run(job)) else None
+            if started and started.folder == str(working_folder()):
+                yield started.name

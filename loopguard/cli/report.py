@@ -1,0 +1,47 @@
+"""`loopguard report`: what happened, what it cost, and what to do."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loopguard.cli.looking import run_here, show, stdout_screen
+from loopguard.cli.options import Name
+from loopguard.errors import UsageError
+from loopguard.store.journal import Reader, is_live
+from loopguard.store.latest import phase
+from loopguard.views import report as view
+from loopguard.views.status import Sighting
+from loopguard.views.story import Story
+from loopguard.views.text import printable
+
+
+def report(
+    html: Annotated[
+        Path | None, typer.Option("--html", metavar="FILE", help="Write one offline page with plots; - is stdout.")
+    ] = None,
+    whole: Annotated[bool, typer.Option("--all", help="List every cycle and question of a long run.")] = False,
+    name: Name = "default",
+) -> None:
+    """Tell the job's latest run: why it stopped, each cycle's measure, spend and changes, and the next step."""
+    if html and whole:
+        raise UsageError("the page is bounded in size, so --all is for the text report. Leave out --all or --html")
+    run = run_here(name)
+    live = is_live(run.journal)
+    story = Story(Reader(run.journal).read())
+    seen = Sighting(story.state, phase(story.state, live=live), time.time())
+    if html is None:
+        show(view.report(story, seen, stdout_screen(), whole=whole))
+        return
+    from loopguard.views.page import page
+
+    text = page(story, seen)
+    if str(html) == "-":
+        show([text.rstrip()])
+        return
+    try:
+        html.expanduser().write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write {html}: {error.strerror}. Name a file in a folder that you can write") from None
+    show([f"Wrote {printable(str(html))}"])

@@ -1,0 +1,110 @@
+"""`loopguard status`: where a job stands."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from loopguard.cli.looking import POLL, run_here, show, stdout_screen, write
+from loopguard.cli.options import Name
+from loopguard.core.state import RunState
+from loopguard.errors import UsageError
+from loopguard.store.journal import Reader, is_live
+from loopguard.store.latest import latest_run, phase
+from loopguard.store.places import JobFolder, RunFolder
+from loopguard.views import status as view
+from loopguard.views.narration import note
+from loopguard.views.status import Sighting
+from loopguard.views.summary import summary
+from loopguard.views.text import Screen
+
+
+def status(
+    every_job: Annotated[bool, typer.Option("--all", help="List the jobs of every folder.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date until the run ends, or Ctrl-C.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the object of `run --json`, a line a job.")] = False,
+    name: Name = "default",
+) -> None:
+    """Say where the job's latest run stands: live, waiting, ended or crashed."""
+    lookout = _Lookout(None if every_job else run_here(name))
+
+    def render(sightings: list[Sighting], screen: Screen | None) -> list[str]:
+        if as_json:
+            return [json.dumps(summary(seen.state, seen.phase)) for seen in sightings]
+        return view.overview(sightings, screen) if every_job else view.status(sightings[0], screen)
+
+    screen = stdout_screen()
+    if not watch:
+        show(render(lookout.look(), screen))
+    elif screen and screen.can_redraw and not as_json:
+        _redraw(lookout, render)
+    else:
+        _print_changes(lookout, render)
+
+
+_Render = Callable[[list[Sighting], Screen | None], list[str]]
+
+
+class _Lookout:
+    """Looks at one run, or at every job's latest. Each record is read once."""
+
+    def __init__(self, run: RunFolder | None) -> None:
+        self._run = run
+        self._folds: dict[RunFolder, tuple[Reader, RunState]] = {}
+        self._unreadable: set[JobFolder] = set()
+
+    def look(self) -> list[Sighting]:
+        """The runs as they stand: live ones first, then the most recent."""
+        runs = [self._run] if self._run else self._latest_runs()
+        self._folds = {run: self._folds.get(run) or (Reader(run.journal), RunState()) for run in runs}
+        sightings = []
+        for run, (reader, state) in self._folds.items():
+            live = is_live(run.journal)
+            if reader.fold(state).started:
+                sightings.append(Sighting(state, phase(state, live=live), time.time()))
+        return sorted(sightings, key=lambda seen: (not seen.is_live, -seen.state.first_at))
+
+    def watch(self) -> Iterator[list[Sighting]]:
+        """Look again and again, until the one run is over."""
+        while True:
+            yield (sightings := self.look())
+            if self._run and not sightings[0].is_live:
+                return
+            time.sleep(POLL if self._run else 4 * POLL)
+
+    def _latest_runs(self) -> Iterator[RunFolder]:
+        for job in JobFolder.all():
+            try:
+                if job not in self._unreadable and (run := latest_run(job)):
+                    yield run
+            except (UsageError, OSError) as error:  # one job must not hide the others
+                self._unreadable.add(job)
+                print(note(f"warning: {error}"), file=sys.stderr)
+
+
+def _redraw(lookout: _Lookout, render: _Render) -> None:
+    from loopguard.supervisor.footer import Footer
+
+    footer = Footer(1, write)
+    with suppress(KeyboardInterrupt):
+        for sightings in lookout.watch():
+            screen = Screen.of(1)
+            lines = render(sightings, screen._replace(columns=max(screen.columns - 1, 1)))
+            room = max(screen.rows - 2, 1)
+            footer.draw(lines[-room:] if len(sightings) == 1 else lines[:room], screen)
+    footer.erase()
+    show(render(lookout.look(), Screen.of(1)))
+
+
+def _print_changes(lookout: _Lookout, render: _Render) -> None:
+    told: object = None
+    with suppress(KeyboardInterrupt):
+        for sightings in lookout.watch():
+            news = [summary(seen.state, seen.phase) | {"seconds": None} for seen in sightings]
+            if news != told:
+                told = news
+                show(render(sightings, None))

@@ -1,0 +1,135 @@
+"""Where a run stands, live or ended, and the list of all jobs."""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from loopguard.core import stops
+from loopguard.core.state import RunState
+from loopguard.core.words import dollars, duration, number, plural
+from loopguard.views import card, phrases
+from loopguard.views.gauges import Now, activity, gauges
+from loopguard.views.sheet import Rows, Sheet, labelled
+from loopguard.views.text import Screen, command_line, printable
+
+_AFTER_A_CRASH = "Run it again to go on where it stopped. `loopguard stop` ends anything that it left running."
+
+
+class Sighting(NamedTuple):
+    """A run that has started, as another process finds it."""
+
+    state: RunState
+    phase: str  # store.latest.phase
+    at: float
+
+    @property
+    def is_live(self) -> bool:
+        """Whether a process is carrying the run."""
+        return self.phase in ("running", "waiting")
+
+    @property
+    def now(self) -> Now:
+        """The run's times. While it works, its clock has gone on since its last record."""
+        unrecorded = max(self.at - self.state.at, 0) if self.phase == "running" else 0
+        return Now(self.at, self.state.clock + unrecorded)
+
+
+def standing(seen: Sighting) -> Sheet:
+    """The run's title, what led to it, and the next step."""
+    state = seen.state
+    ended, asked = state.ended, state.questions.current
+    if ended:
+        if ended.reason == "human" and asked is None:
+            ended = ended._replace(advice="The question has had its reply. Run it again to go on.")
+        return card.ending(ended, state)
+    if asked:
+        needed = stops.for_person(asked, once=False)
+        why, advice = needed.message, needed.advice
+    else:
+        why, advice = "", "`loopguard logs -f` follows its output; `loopguard stop` ends it after this cycle."
+    if not seen.is_live:
+        why = "; ".join(filter(None, ["loopguard was killed, or the machine went down", why]))
+        rows = card.facts(state, why, advice if asked else _AFTER_A_CRASH)
+        return Sheet("crashed", "red", rows, phrases.best_checkpoint(state))
+    rows = card.facts(state, why, advice.removesuffix(" Then run it again."), seen.now.clock)
+    if asked:
+        return Sheet("waiting for a person", "yellow", rows, [])
+    return Sheet(seen.phase + f", cycle {state.cycles}" * bool(state.cycle), "cyan", rows, [])
+
+
+def identity(seen: Sighting) -> Rows:
+    """The rows that say which run this is."""
+    state, started = seen.state, seen.state.started
+    assert started is not None
+    times = f"started {time.strftime('%Y-%m-%d %H:%M', time.localtime(state.first_at))}"
+    if not seen.is_live:
+        times += f", {'ended' if state.ended else 'last seen'} {_ago(seen)}"
+    return [
+        ("job", [_job(seen)]),
+        ("run", [printable(f"{started.run}, {times}")]),
+        ("loop", [command_line(started.command)]),
+    ]
+
+
+def status(seen: Sighting, screen: Screen | None) -> list[str]:
+    """The lines of `loopguard status`."""
+    sheet = standing(seen)
+    rows = [*identity(seen), *sheet.rows]
+    if seen.is_live and screen is None:
+        rows[-1:-1] = [(gauge.label, [gauge.text]) for gauge in gauges(seen.state, seen.now)]
+        rows.insert(-1, ("now", [printable(activity(seen.state, seen.now))]))
+    elif seen.is_live and screen:
+        from loopguard.views.live import live_view
+
+        rows = [row for row in rows if row[0] != "measure"]  # the view has it
+        return [*sheet.heading(screen), *labelled(rows, screen), *live_view(seen.state, seen.now, screen)]
+    return sheet._replace(rows=rows).lines(screen)
+
+
+def overview(sightings: Sequence[Sighting], screen: Screen | None) -> list[str]:
+    """Every job on a line, or on three where the screen is narrow."""
+    if not sightings:
+        return ["No job has run yet. Start with `loopguard init`."]
+    sheets = [standing(seen) for seen in sightings]
+    table = [("state", "cycles", "best", "cost", "when", "job")]
+    table += [(_state(seen), *_figures(seen), _job(seen)) for seen in sightings]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    paint = (screen or Screen()).paint
+    if screen is None or sum(widths) + 2 * len(widths) <= screen.columns:
+        cells = ([cell.ljust(width) for cell, width in zip(row, widths, strict=True)] for row in table)
+        styles = ["dim", *(sheet.colour for sheet in sheets)]
+        return [
+            "  ".join([paint(first, style), *rest]).rstrip()
+            for (first, *rest), style in zip(cells, styles, strict=True)
+        ]
+    lines = []
+    for seen, sheet, (title, _, best, cost, when, job) in zip(sightings, sheets, table[1:], strict=True):
+        figures = [plural(seen.state.cycles, "cycle"), best and f"best {best}", cost, when]
+        details = [*screen.wrap(title, 2, sheet.colour), *screen.wrap(" · ".join(filter(None, figures)), 2)]
+        lines += [*screen.wrap(job, style="bold"), *(f"  {line}" for line in details)]
+    return lines
+
+
+def _state(seen: Sighting) -> str:
+    if seen.state.questions.current:
+        return "needs a person"
+    return seen.state.ended.reason if seen.state.ended else seen.phase
+
+
+def _figures(seen: Sighting) -> tuple[str, str, str, str]:
+    state = seen.state
+    best, usd = state.progress.best, state.usd.total
+    cost = "" if usd is None else f"{'≥' * state.undercounted}{dollars(usd)}{' notional' * state.subscription}"
+    return f"{state.cycles:,}", "" if best is None else number(best), cost, "now" if seen.is_live else _ago(seen)
+
+
+def _ago(seen: Sighting) -> str:
+    return f"{duration(round(max(seen.at - seen.state.at, 1)))} ago"
+
+
+def _job(seen: Sighting) -> str:
+    started, home = seen.state.started, os.path.expanduser("~")
+    assert started is not None
+    folder = "~" + started.folder[len(home) :] if started.folder.startswith(home + "/") else started.folder
+    return printable(folder + f" --name {started.name}" * (started.name != "default"))
