@@ -133,7 +133,7 @@ def action_of(item: Json) -> Action | None:
 
 def is_aborted(result: Json) -> bool:
     """Whether a signal to Codex cut the call off."""
-    return re.match(r"(?:Wall time: .*\n)?aborted", text(result.get("output"))) is not None
+    return re.match(r"(?:Wall time: .*\n)?aborted|Script terminated", text(result.get("output"))) is not None
 
 
 def is_blocked(output: str) -> bool:

@@ -213,6 +213,7 @@ def test_a_plan_shows_in_its_usage_windows():
         ([script("1"), record("r")], False),
         ([script("1"), record("r"), result("aborted by user after 3.0s"), event("turn_aborted")], False),
         ([script("1"), record("r"), result("gRPC code-mode session closed"), event("turn_aborted")], True),
+        ([script("1"), record("r"), result("Script terminated\nOutput:\n"), event("turn_aborted")], False),
         ([script("1"), record("r"), script_result(), event("turn_aborted")], True),
         ([says("Done."), record("r")], False),
     ],
