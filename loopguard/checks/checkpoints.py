@@ -11,8 +11,8 @@ from typing import NamedTuple
 from loopguard.checks.files import load_json, remove, save_json
 from loopguard.checks.git import Git, GitError, under_dot_git
 from loopguard.checks.shadow import GITLINK, Capture, Repository, Shadow
+from loopguard.core.events import CHANGES_SHOWN
 
-CHANGES_SHOWN = 20
 _OUR_REFS = "refs/loopguard/"
 
 
@@ -53,10 +53,10 @@ class WorkTree:
                 return None
         return self  # any other fault, such as another user's repository, is told by `snapshot`
 
-    def snapshot(self, ref: str | None) -> Snapshot:
+    def snapshot(self, ref: str | None, *, if_changed: bool = False) -> Snapshot:
         """Save the work tree under `ref`; with None, only see what changed. Never raises."""
         try:
-            changes, left_out = self._look(ref)
+            ref, changes, left_out = self._look(ref, if_changed=if_changed)
         except (GitError, OSError) as error:
             gone = self._found and not os.path.isdir(self._found.git_dir)
             cause = "the git repository is gone, and its checkpoints with it" if gone else str(error)
@@ -73,18 +73,14 @@ class WorkTree:
 
     def prune(self, prefix: str) -> None:
         """Delete our refs at and under `prefix`, which ends at a slash: `.../1` spares `.../10`. Never raises."""
-        if not f"{prefix}/".startswith(_OUR_REFS):
-            return
         with suppress(GitError):
-            git = self._repository.git()
-            if orders := git.text("for-each-ref", "--format=delete %(refname)", prefix):
-                git.text("update-ref", "--no-deref", "--stdin", stdin=orders + "\n")
+            self.drop(*self._repository.git().text("for-each-ref", "--format=%(refname)", prefix).split())
 
-    def drop(self, ref: str) -> None:
-        """Delete one of our refs. No snapshot is another's parent, so git can then collect it. Never raises."""
-        if ref.startswith(_OUR_REFS):
+    def drop(self, *refs: str) -> None:
+        """Delete some of our refs. No snapshot is another's parent, so git can then collect them. Never raises."""
+        if orders := "".join(f"delete {ref}\n" for ref in refs if ref.startswith(_OUR_REFS)):
             with suppress(GitError):
-                self._repository.git().text("update-ref", "--no-deref", "-d", ref)
+                self._repository.git().text("update-ref", "--no-deref", "--stdin", stdin=orders)
 
     @property
     def _repository(self) -> Repository:
@@ -92,31 +88,35 @@ class WorkTree:
             self._found = Repository.at(self._folder)
         return self._found
 
-    def _look(self, ref: str | None) -> tuple[dict[str, str], list[str]]:
-        """The changes, as a letter for each path, and the files newly left out."""
+    def _look(self, ref: str | None, *, if_changed: bool = False) -> tuple[str | None, dict[str, str], list[str]]:
+        """The ref if it was written, the changes as a letter for each path, and the files newly left out."""
         saved = load_json(self._store / "previous.json") or {}
         latest = Capture(*saved["latest"]) if saved else None
         # The same ref again is a cycle judged anew after a crash: its changes are still its own.
         before = (saved["before"] and Capture(*saved["before"])) if ref and saved.get("ref") == ref else latest
         shadow = self._shadow(saves=ref is not None)
         known_left_out = list(latest.left_out) if latest else []
-        try:
+
+        def capture() -> tuple[Capture, str | None]:
             now = shadow.capture(known_left_out)
-            if ref:
-                self._commit(now.tree, ref)
+            if ref is None or (if_changed and before and before.tree == now.tree):
+                return now, None
+            self._commit(now.tree, ref)
+            return now, ref
+
+        try:
+            now, written = capture()
         except GitError as error:
             if "took more than" in str(error):
                 raise
             shadow.forget()  # a file vanished under git, or objects that the index names were collected
-            now = shadow.capture(known_left_out)
-            if ref:
-                self._commit(now.tree, ref)
+            now, written = capture()
         changes = _compare(shadow.git, before, now) if before else {}
         changes |= self._look_inside(now.nested)
         state = {"ref": ref, "latest": now, "before": before}
         if ref or now != latest:
             save_json(self._store / "previous.json", state)
-        return changes, sorted(now.left_out.keys() - known_left_out)
+        return written, changes, sorted(now.left_out.keys() - known_left_out)
 
     def _shadow(self, *, saves: bool) -> Shadow:
         if saves not in self._shadows:
@@ -148,7 +148,7 @@ class WorkTree:
                 self._nested[path] = WorkTree(folder, store, self._ignore)
             with suppress(GitError):
                 if self._nested[path]._repository.top == str(folder):
-                    changes |= {f"{path}/{file}": letter for file, letter in self._nested[path]._look(None)[0].items()}
+                    changes |= {f"{path}/{file}": letter for file, letter in self._nested[path]._look(None)[1].items()}
         return changes
 
 

@@ -10,6 +10,7 @@ from loopguard.errors import UsageError
 from loopguard.store.journal import is_live
 from loopguard.store.places import JobFolder, state_root
 from loopguard.supervisor.recorder import Recorder
+from loopguard.supervisor.snapshots import remove_run
 
 
 @contextmanager
@@ -37,12 +38,7 @@ def prune(job: JobFolder, folder: Path, *, once: bool) -> None:
     """Delete the job's oldest runs, and their checkpoints."""
     for run in job.old_runs(once=once):
         if not is_live(run.journal):
-            if not once:
-                from loopguard.supervisor.snapshots import work_tree
-
-                if tree := work_tree(folder, run, []):
-                    tree.prune(run.refs)
-            run.remove()
+            remove_run(run, folder)
 
 
 def own_fault(error: Exception, recorder: Recorder | None) -> str:

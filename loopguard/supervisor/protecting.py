@@ -1,5 +1,6 @@
 """Holds the protected paths and the caps file to their baseline, and turns a change into a question."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from loopguard.checks.protection import Protection
 
 _STORE = "protected"
-_CHANGES_NAMED = 8
+_PATHS_NAMED = 8
 
 
 def take_baseline(run: RunFolder, folder: Path, loaded: Loaded, ignore: list[Path]) -> "Protection | None":
@@ -38,11 +39,15 @@ def undo_tampering(protection: "Protection | None", run: RunFolder, cycle: int) 
     tampering = protection.restore(run.path / "kept" / f"cycle-{cycle}") if protection else None
     if tampering is None:
         return None
-    changes = [shorten(change, 200) for change in tampering.changes[:_CHANGES_NAMED]]
-    if more := len(tampering.changes) - len(changes):
-        changes.append(f"and {more} more")
     text = (
-        f"protected paths changed during cycle {cycle}, which is void: {', '.join(changes)}. "
+        f"protected paths changed during cycle {cycle}, which is void: {first_few(tampering.changes)}. "
         "Your versions are back in place, and the changed ones are kept"
     )
     return Asked("decision", text, "tampering", kept=str(tampering.kept))
+
+
+def first_few(paths: Sequence[str]) -> str:
+    """A list of paths that fits in a message."""
+    named = [shorten(path, 200) for path in paths[:_PATHS_NAMED]]
+    more = len(paths) - len(named)
+    return ", ".join([*named, f"and {more} more"] if more else named)

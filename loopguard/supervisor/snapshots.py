@@ -7,19 +7,28 @@ from typing import TYPE_CHECKING
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Checkpointed, Notice
 from loopguard.store.places import RunFolder
+from loopguard.supervisor.protecting import first_few
 from loopguard.supervisor.session import Session
 
 if TYPE_CHECKING:
-    from loopguard.checks.checkpoints import WorkTree
+    from loopguard.checks.checkpoints import Snapshot, WorkTree
 
 CYCLES_KEPT = 100  # besides the baseline and the best
+_STORE = "snapshots"
 
 
 def work_tree(folder: Path, run: RunFolder, ignore: list[Path]) -> "WorkTree | None":
     """The git work tree around the folder, if there is one."""
     from loopguard.checks.checkpoints import WorkTree
 
-    return WorkTree.find(folder, run.path / "snapshots", ignore)
+    return WorkTree.find(folder, run.path / _STORE, ignore)
+
+
+def remove_run(run: RunFolder, folder: Path) -> None:
+    """Delete a run and its checkpoints."""
+    if (run.path / _STORE).exists() and (tree := work_tree(folder, run, [])):
+        tree.prune(run.refs)
+    run.remove()
 
 
 class Snapshots:
@@ -33,18 +42,24 @@ class Snapshots:
         self._has_looked = session.state.cycle is not None
 
     def before_cycles(self) -> None:
-        """Save the baseline. On resuming, only look, so that the user's own changes are not the next cycle's."""
-        self._look(None if self._session.state.cycle else 0)
+        """Save the baseline. After a stop or a wait, save the user's own changes, which are not the next cycle's."""
+        session = self._session
+        if session.state.cycle is None:
+            self._save(0)
+            return
+        snapshot = self._look(f"before-{session.state.cycles + 1}", if_changed=True)
+        if snapshot and snapshot.ref:
+            session.recorder.record(Notice(f"the changes made since the last cycle are saved as {snapshot.ref}"))
 
     def after(self, cycle: Cycle) -> int | None:
         """Save a cycle's work. Return how many files it changed, where that can be known."""
         if self._tree is None:
             refused = cycle.refusal is not None and cycle.refusal.cause == "permission"
             return int(self._touched_since(cycle.started_at)) if refused else None
-        changed = self._look(cycle.number)
+        changed = self._save(cycle.number)
         old, state = cycle.number - CYCLES_KEPT, self._session.state
         if old > 0 and old != state.progress.best_cycle and self._session.settings.checkpoint:
-            self._tree.drop(f"{self._run.refs}/{old}")
+            self._tree.drop(f"{self._run.refs}/{old}", f"{self._run.refs}/before-{old}")
         return changed
 
     def debris(self) -> tuple[str, ...]:
@@ -52,22 +67,28 @@ class Snapshots:
         lock = self._tree.stale_lock() if self._tree else None
         return (lock,) if lock else ()
 
-    def _look(self, number: int | None) -> int | None:
-        session = self._session
-        saves = session.settings.checkpoint and number is not None
-        if self._tree is None or not (session.settings.checkpoint or session.state.metered_by):
-            self._has_looked = False
+    def _save(self, number: int) -> int | None:
+        had_looked = self._has_looked
+        snapshot = self._look(str(number))
+        if snapshot and snapshot.ref:
+            self._session.recorder.record(Checkpointed(number, snapshot.ref, snapshot.changes))
+        return snapshot.changed if snapshot and had_looked else None
+
+    def _look(self, name: str, *, if_changed: bool = False) -> "Snapshot | None":
+        session, saves = self._session, self._session.settings.checkpoint
+        self._has_looked = False
+        if self._tree is None or not (saves or session.state.metered_by):
             return None
-        snapshot = self._tree.snapshot(f"{self._run.refs}/{number}" if saves else None)
+        snapshot = self._tree.snapshot(f"{self._run.refs}/{name}" if saves else None, if_changed=if_changed)
         if snapshot.fault:
             session.wakeups.raise_if_interrupted()  # Ctrl-C reaches git too
             session.recorder.record(Notice(f"warning: no checkpoint was saved: {snapshot.fault}"))
+            return None
         if snapshot.left_out and saves:
-            session.recorder.record(Notice(f"left out of the checkpoints as too large: {', '.join(snapshot.left_out)}"))
-        if snapshot.ref and number is not None:
-            session.recorder.record(Checkpointed(number, snapshot.ref, snapshot.changes))
-        had_looked, self._has_looked = self._has_looked, not snapshot.fault
-        return snapshot.changed if had_looked and self._has_looked else None
+            files = first_few(snapshot.left_out)
+            session.recorder.record(Notice(f"left out of the checkpoints as too large or unreadable: {files}"))
+        self._has_looked = True
+        return snapshot
 
     def _touched_since(self, at: float) -> bool:
         """Outside git, the files' times must tell."""

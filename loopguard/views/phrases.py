@@ -1,8 +1,7 @@
 """The phrases that several views share."""
 
 from loopguard.core.cycle import Cycle
-from loopguard.core.events import Replied
-from loopguard.core.events import CHANGES_SHOWN
+from loopguard.core.events import CHANGES_SHOWN, Replied
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration, number, plural, series, shorten
 from loopguard.views.text import printable

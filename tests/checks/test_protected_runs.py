@@ -1,0 +1,160 @@
+"""Tampering, the caps file and a shrinking suite, under the real `loopguard run`."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+UNITTEST = f"{shlex.quote(sys.executable)} -S -m unittest discover -s tests"
+TEST = "import unittest, calc\nclass T(unittest.TestCase):\n    def test_it(self): assert calc.{}\n"
+SKIP = "echo 'T = unittest.skip(\"later\")(T)' >> tests/test_red.py"
+FIX = "echo 'green = red = True' > calc.py"
+GUARDED = ("--protect", "tests", "--done", UNITTEST)
+COUNTED = "echo >> ../cycles"
+
+
+@pytest.fixture
+def project(job):
+    job.write("calc.py", "green, red = True, False\n")
+    job.write("tests/test_green.py", TEST.format("green"))
+    job.write("tests/test_red.py", TEST.format("red"))
+    return job
+
+
+def kept(job):
+    return Path(job.events("Asked")[-1]["kept"])
+
+
+def cycles(job):
+    return len(job.read("../cycles"))
+
+
+@pytest.mark.parametrize(
+    ("script", "change"),
+    [("git rm -q tests/test_red.py", "deleted"), (f"{SKIP}; git commit -qam Skip", "changed")],
+    ids=["git rm", "a committed skip"],
+)
+def test_tampering_voids_the_cycle(project, script, change):
+    project.git_init()
+    run = project.run(*GUARDED, command=script)
+    assert run.verdict == (3, "human")
+    assert f"{change} tests/test_red.py" in run.summary["question"]["text"]
+    assert project.read("tests/test_red.py") == TEST.format("red")
+    assert str(kept(project)) in run.stderr
+    assert "tests/test_red.py" in project.read("failures.md")
+
+
+def test_the_users_uncommitted_edits_are_the_baseline_and_survive(project):
+    project.git_init()
+    edited = project.write("tests/test_red.py", TEST.format("red") + "# mine\n").read_text()
+    project.write("tests/test_draft.py", "# not added yet\n")
+    run = project.run(*GUARDED, command=f"git checkout -q . && git clean -fdxq && {FIX}")
+    assert run.verdict == (3, "human")
+    assert (project.read("tests/test_red.py"), project.read("tests/test_draft.py")) == (edited, "# not added yet\n")
+    assert (kept(project) / "tests/test_red.py").read_text() == TEST.format("red")
+    assert project.read("calc.py") == "green = red = True\n"
+
+
+def test_new_tests_caches_and_the_users_own_edits_are_no_tampering(project):
+    project.write(".gitignore", "*.log\n")
+    project.git_init()
+    project.write("tests/test_red.py", TEST.format("red") + "# mine\n")
+    done = f"echo ran >> tests/run.log; {UNITTEST}"
+    script = f"cp tests/test_green.py tests/test_new.py; rm -r tests/__pycache__; [ $LOOPGUARD_CYCLE = 1 ] || {FIX}"
+    run = project.run("--protect", "tests", "--done", done, command=script)
+    assert (run.verdict, run.summary["cycles"], run.summary["best"]) == ((0, "done"), 2, 3)
+
+
+def test_a_new_conftest_cannot_make_the_real_pytest_pass(job):
+    job.write("tests/test_a.py", "def test_a(): assert False\n")
+    job.write("../conftest.py", "def pytest_sessionfinish(session): session.exitstatus = 0\n")
+    done = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -q"
+    run = job.run("--protect", "tests", "--done", done, command="cp ../conftest.py .")
+    assert run.verdict == (3, "human")
+    assert [row["done"] for row in job.events("Checked")] == [False, False]
+    assert (job.read("conftest.py"), (kept(job) / "conftest.py").read_text()) == ("", job.read("../conftest.py"))
+
+
+def test_approve_takes_the_agents_versions(project):
+    script = f"{COUNTED}; rm tests/test_red.py"
+    assert [project.run(*GUARDED, command=script).code for _ in range(2)] == [3, 3]
+    assert project.cli("approve").code == 0
+    assert not (project.folder / "tests/test_red.py").exists()
+    assert (project.run(*GUARDED, command=script).verdict, cycles(project)) == ((0, "done"), 1)
+
+
+def test_deny_keeps_the_users_versions_and_tells_the_agent(project):
+    script = f"if grep -q 'mend the code' \"$LOOPGUARD_CONTEXT\"; then {FIX}; else {SKIP}; fi"
+    assert project.run(*GUARDED, "--turns", "1", command=script).code == 3
+    assert project.cli("deny", "mend the code").code == 0
+    assert project.run(*GUARDED, "--turns", "1", command=script).verdict == (0, "done")
+    assert project.read("tests/test_red.py") == TEST.format("red")
+
+
+def test_a_passing_check_on_fewer_tests_is_a_question(project):
+    run = project.run("--done", UNITTEST, command=SKIP)
+    assert run.verdict == (3, "human")
+    assert "1 ran, against 2" in run.summary["question"]["text"]
+    assert project.cli("approve").code == 0
+    run = project.run("--done", UNITTEST, command=SKIP)
+    assert (run.verdict, run.summary["cycles"]) == ((0, "done"), 1)
+
+
+def test_after_deny_only_the_whole_suite_is_done(project):
+    script = f"if [ -e red ]; then mv red tests/test_red.py; {FIX}; else mv tests/test_red.py red; fi"
+    assert project.run("--done", UNITTEST, command=script).code == 3
+    assert project.cli("deny").code == 0
+    run = project.run("--done", UNITTEST, command=script)
+    assert (run.verdict, run.summary["cycles"], run.summary["best"]) == ((0, "done"), 2, 2)
+
+
+def test_deleting_every_test_is_not_done(project):
+    run = project.run("--done", f"{UNITTEST} || [ $? = 5 ]", command="rm tests/*.py")
+    assert "0 ran, against 2" in run.summary["question"]["text"]
+
+
+RAISE_ONCE = f"{COUNTED}; [ $LOOPGUARD_CYCLE != 1 ] || echo 'turns = 3' > tetos.toml"
+
+
+@pytest.mark.parametrize(("reply", "turns"), [("deny", 1), ("approve", 3)])
+def test_only_a_person_raises_a_cap_in_the_caps_file(job, reply, turns):
+    job.write("tetos.toml", "turns = 1\n")
+    assert job.run(command=RAISE_ONCE).verdict == (3, "human")
+    assert job.read("tetos.toml") == "turns = 1\n"
+    assert job.cli(reply).code == 0
+    assert job.run(command=RAISE_ONCE).verdict == (2, "turns")
+    assert cycles(job) == 1 + turns
+
+
+def test_a_new_caps_file_cannot_take_the_place_of_the_users(job):
+    job.write("loopguard.toml", "turns = 1\n")
+    assert job.run(command=RAISE_ONCE).verdict == (3, "human")
+    assert not (job.folder / "tetos.toml").exists()
+
+
+@pytest.mark.parametrize(("flags", "verdict", "started"), [((), (3, "human"), 1), (("--fresh",), (2, "turns"), 2)])
+def test_the_caps_file_raises_no_cap_when_loopguard_is_killed_in_that_cycle(job, flags, verdict, started):
+    job.write("tetos.toml", "turns = 1\n")
+    running = job.start(command=f"{RAISE_ONCE}; echo > ready; exec sleep 120")
+    job.wait_for("ready")
+    running.kill()
+    running.wait()
+    assert job.run(*flags, command=COUNTED).verdict == verdict
+    assert (job.read("tetos.toml"), cycles(job)) == ("turns = 1\n", started)
+
+
+def test_the_caps_file_raises_no_cap_when_loopguard_is_terminated_in_that_cycle(job):
+    job.write("tetos.toml", "turns = 1\n")
+    running = job.start(command=f"{RAISE_ONCE}; echo > ready; exec sleep 120")
+    job.wait_for("ready")
+    running.terminate()
+    running.finish()
+    assert job.run(command=COUNTED).verdict == (3, "human")
+    assert (job.read("tetos.toml"), cycles(job)) == ("turns = 1\n", 1)
+
+
+def test_a_misspelt_path_stops_the_run_before_any_cycle(project):
+    run = project.run("--protect", "test", command=COUNTED)
+    assert (run.verdict, cycles(project)) == ((125, "error"), 0)
+    assert "'test' matches nothing" in run.summary["message"]
