@@ -1,11 +1,13 @@
 """The command line: its commands, and the one place where an error becomes a message and exit 125."""
 
+import io
 import sys
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
+from loopguard.cli.help import Command, Group
 from loopguard.errors import UsageError
 
 # Each command's module and its heading in the help.
@@ -29,6 +31,8 @@ _TAKE_A_COMMAND = ("run", "ask")
 
 def main(args: list[str]) -> int:
     """Run a command line, and return the exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr: the locale may lack a user's characters
     try:
         code = build(args[0] if args else None)(args or ["--help"], prog_name="loopguard", standalone_mode=False)
     except UsageError as error:
@@ -52,12 +56,13 @@ def main(args: list[str]) -> int:
 def build(wanted: str | None) -> typer.Typer:
     """The application. If a command is `wanted`, no other is loaded."""
     app = typer.Typer(pretty_exceptions_enable=False, rich_markup_mode="rich", add_completion=wanted not in COMMANDS)
-    app.callback(context_settings={"help_option_names": ["-h", "--help"]})(_about)
+    app.callback(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})(_about)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
         module_name, heading = COMMANDS[name]
         module = import_module(f"loopguard.cli.{module_name}")
         app.command(
             name,
+            cls=Command,
             epilog=getattr(module, "EPILOG", None),
             rich_help_panel=heading,
             context_settings={"allow_interspersed_args": name not in _TAKE_A_COMMAND},
