@@ -12,8 +12,15 @@ from loopguard.onboarding import Imported, Starter, draft, import_file
 from loopguard.settings import FILE_NAMES, KEYS
 from loopguard.settings.files import shown
 from loopguard.settings.loading import notes_in
+from loopguard.store.places import working_folder
 
 MAX_LISTED = 200  # unused lines
+
+EPILOG = """Examples:
+
+  loopguard init
+  loopguard init --from loop.env
+"""
 
 
 def init(
@@ -24,7 +31,7 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the caps file, if there is one.")] = False,
 ) -> None:
     """Write a caps file for this project, and print the command to run."""
-    folder = Path.cwd()
+    folder = working_folder()
     # A new tetos.toml would silently hide a loopguard.toml, or the caps in a tetos.md.
     existing = next((name for name in FILE_NAMES if os.path.lexists(folder / name)), None)
     source = source or notes_in(folder)
@@ -40,7 +47,7 @@ def init(
 
     print(f"Wrote {name}" + (f" from {shown(source)}." if source else "."))
     if imported:
-        print(f"  {'imported':<10} {', '.join(imported.values)}")
+        print(f"  {'imported':<10} {shown(', '.join(map(_cap, imported.values.items())), 400)}")
     _show(starter, _unused_lines(imported) if imported else [])
 
 
@@ -61,6 +68,12 @@ def _import(source: str) -> Imported:
         cure = "Write lines such as `turnos: 10` or `MAX_CICLOS=10` in it, or remove it"
         raise UsageError("\n".join([f"{cause} {cure}", *_unused_lines(imported)]))
     return imported
+
+
+def _cap(item: tuple[str, object]) -> str:
+    """A key with the amount that was understood, so that it can be checked at a glance."""
+    name, value = item
+    return name if isinstance(value, str | tuple) else f"{name} {KEYS[name].kind.write(value)}"
 
 
 def _unused_lines(imported: Imported) -> list[str]:

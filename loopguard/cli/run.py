@@ -11,16 +11,24 @@ from loopguard.errors import UsageError
 from loopguard.settings import Loaded, flag_names
 from loopguard.supervisor import job
 
-EPILOG = """Examples:
+EPILOG = r"""Examples:
 
-loopguard run --done 'pytest -q' --protect tests -- claude -p 'Fix the failing tests'
+  loopguard run --done 'pytest -q' --protect tests \
+    -- claude -p 'Fix the failing tests' --allowedTools Bash,Edit,Write
 
-loopguard run --progress ./count.sh --target 48 --cost 5 --prompt TASK.md -- codex exec -
+  loopguard run --progress ./count.sh --target 48 --cost 5 --prompt TASK.md \
+    -- codex exec --sandbox workspace-write
 
-loopguard run --once --timeout 90s --memory 2G -- ./agent.py
+  loopguard run --once --timeout 90s --memory 2G -- ./agent.py
 
-Exit codes: 0 done · 1 failed · 2 turns, stagnation, repeat, steps or pids · 3 a person is needed · 4 cost · \
-75 try later · 124 time · 125 bad settings, or no measure · 126, 127 cannot run · 137 memory · 128+n signal n
+Exit codes:
+
+  0  done                              75        try later
+  1  failed                            124       time
+  2  turns, stagnation, repeat,        125       bad settings, or no measure
+     steps or pids                     126, 127  the command cannot run
+  3  a person is needed                137       memory
+  4  cost                              128+n     signal n
 """
 
 # Agents and other programs have flags of these names too.

@@ -34,6 +34,9 @@ def doubts(settings: Settings, sources: Mapping[str, str]) -> Iterator[str]:
         # A short run under the default cycle time is ordinary, so only a cap that the user chose is doubted.
         if inner in sources and small is not None and large is not None and small > large:
             yield f"{_cited(inner, settings, sources)} is over {_cited(outer, settings, sources)}, which acts first"
+    for name in ("progress", "done"):
+        if "\xa0" in (getattr(settings, name) or ""):
+            yield f"{name} holds a no-break space (U+00A0), at which a shell does not split words. Type a plain space"
     if settings.writable and not settings.read_only:
         yield "writable has no effect without read_only"
     if settings.gate.ask and not settings.gate.enabled:

@@ -76,6 +76,8 @@ def _cause(fault: str, line: str, label: str) -> str:
         return 'it has typographic quotes. Use straight ones (")'
     if odd := next((char for char in line if not char.isprintable() and char != "\t"), None):
         return f"it holds the invisible character U+{ord(odd):04X}. Delete it, or type a plain space"
+    if line.startswith(("```", "~~~")):
+        return "this is a Markdown code fence. Delete it, and the one that closes it"
     if line.startswith((";", "//")):
         return "this is not a TOML comment. Start it with #"
     if re.match(r"[-* ]*\w[\w *]*:", line):

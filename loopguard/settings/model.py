@@ -123,7 +123,7 @@ class Settings(NamedTuple):
     until: Annotated[
         str, Key(choice("check", "both"), "check, or both: done also needs the agent's done result.", _PROGRESS)
     ] = "check"
-    check_timeout: Annotated[float | None, Key(DURATION, "Time for each of the two commands.", _PROGRESS)] = 10 * MINUTE
+    check_timeout: Annotated[float | None, Key(DURATION, "Time for progress, and for done.", _PROGRESS)] = 10 * MINUTE
 
     cost: Annotated[float | None, Key(MONEY, "US dollars a run.", _COST, ("custo",))] = 20.0
     cycle_cost: Annotated[float | None, Key(MONEY, "US dollars a cycle.", _COST)] = None

@@ -75,7 +75,7 @@ def test_a_terminal_is_asked(make_project, reply, turns):
 
 
 def test_notes_in_the_folder_are_imported_with_the_tests_found(make_project, capsys):
-    text = "turnos: 4\ntempo: 8h no total\ncusto: R$ 25\nhumano: diga \"oi\" \\ ok\n\x1b[2Jolá"
+    text = 'turnos: 4\ntempo: 8h no total\ncusto: R$ 25\nhumano: diga "oi" \\ ok\n\x1b[2Jolá'
     folder = make_project(TESTS | {"tetos.md": text}, ["python3"])
     init()
     result = loaded(folder)
@@ -103,3 +103,11 @@ def test_a_failed_import_writes_nothing(make_project, name, message):
     with pytest.raises(UsageError, match=message):
         init(name)
     assert not (folder / "tetos.toml").exists()
+
+
+def test_what_was_understood_is_shown_in_any_locale(job):
+    job.write("tetos.md", "tempo: 1 hora e 30 minutos\nmemória: muita")
+    ran = job.cli("init", env={"PYTHONIOENCODING": "ascii"})
+    assert ran.code == 0
+    assert "imported   timeout 1h30m" in ran.stdout
+    assert "line 2: mem\\xf3ria: muita" in ran.stdout

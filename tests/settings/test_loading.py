@@ -145,6 +145,7 @@ def test_set_reads_lists_strings_and_prices(read):
         pytest.param(b"t\0u\0", "Save it again as UTF-8", id="utf-16-with-no-bom"),
         pytest.param(CLEAN.encode("latin-1"), "Save it again as UTF-8", id="latin-1"),
         pytest.param("#" * 300_000, "larger than 256K", id="huge"),
+        ("```toml\nturns = 3\n```", "code fence"),
         pytest.param("a = " + "[" * 100_000, "too deep", id="deep-array"),
         pytest.param("a." * 100_000 + "a = 1", "more than 16 deep", id="deep-key"),
         pytest.param("turns = " + "9" * 100_000, "too long", id="long-number"),
@@ -177,6 +178,11 @@ def test_what_is_no_contradiction(read):
 
 def test_a_cap_that_cannot_act_is_a_warning(read):
     assert read('idle = "1h"').warnings == ("idle = 1h (tetos.toml) is over timeout = 20m (default), which acts first",)
+
+
+def test_a_command_pasted_with_a_no_break_space_is_a_warning(read):
+    [warning] = read('done = "make\xa0test"').warnings
+    assert "U+00A0" in warning
 
 
 def test_which_file_is_read(read, tmp_path):

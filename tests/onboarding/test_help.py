@@ -1,0 +1,54 @@
+import re
+import shlex
+
+import pytest
+
+from loopguard.cli import run
+from loopguard.cli.app import COMMANDS, main
+from loopguard.core.reasons import EXIT_CODES
+from tests.support.cli import LOOPGUARD
+
+
+@pytest.fixture
+def help_of(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+
+    def help_of(*command):
+        assert main([*command, "--help"]) == 0
+        return re.sub(r"\x1b\[[0-9;]*m", "", capsys.readouterr().out)
+
+    return help_of
+
+
+@pytest.mark.parametrize("command", [(), *zip(COMMANDS)], ids=" ".join)
+def test_help_fits_80_columns_and_names_no_python_type(help_of, command):
+    text = help_of(*command)
+    assert max(map(len, text.splitlines())) <= 80
+    assert not re.search(r"<(bool|str|int|float|list|path)|…", text, re.IGNORECASE)
+
+
+def test_run_is_grouped_by_cap_with_its_examples_and_exit_codes_unwrapped(help_of):
+    text = help_of("run")
+    assert re.findall(r"─ (Turns|Time|Memory|Stagnation|Cost)", text) == [
+        "Turns",
+        "Time",
+        "Memory",
+        "Stagnation",
+        "Cost",
+    ]
+    assert "[OPTIONS] -- CMD... " in text
+    assert [line for line in run.EPILOG.splitlines() if line not in text] == []
+    assert {*map(int, re.findall(r"\d+", text.partition("Exit codes")[2]))} >= {*EXIT_CODES.values()}
+
+
+def test_the_examples_flags_are_accepted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    examples = re.findall(r"loopguard run (?:--once )?(.*?) -- ", run.EPILOG.replace("\\\n", ""))
+    assert [main(["config", *shlex.split(flags)]) for flags in examples] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(("typed", "offered"), [("doc", ["doctor"]), ("run --stag", ["--stagnation"])])
+def test_completion(job, typed, offered):
+    env = {"_LOOPGUARD_COMPLETE": "complete_bash", "COMP_WORDS": f"loopguard {typed}"}
+    ran = job.popen([LOOPGUARD], env=env | {"COMP_CWORD": str(len(typed.split()))}).finish()
+    assert ran.stdout.split() == offered
