@@ -102,6 +102,8 @@ class CycleWatcher(Watcher):
             event = event._replace(reset_at=recorder.clock.from_wall(event.reset_at))
         recorder.concurrency = self._agents.concurrency
         recorder.record(event)
+        if isinstance(event, events.AgentSeen) and event.billing is None:  # a wrapper starts its next agent
+            self._request_follows = True
         if isinstance(event, events.Usage) and not event.correction:
             self._request_follows = not event.closing
             if self.cut and not self._is_over:
@@ -126,6 +128,7 @@ class CycleWatcher(Watcher):
         if cut is None or self.cut:
             return
         self.cut = cut
+        self._agents.hold()
         self._doorman.close()
         grace = self._session.settings.grace
         self._session.runner.keeper.end(grace if cut.cause == "idle" else min(grace, _SHORT_GRACE))
