@@ -2,10 +2,12 @@
 
 import copy
 import inspect
+import logging
 import warnings
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from functools import partial
+from types import EllipsisType
 from typing import Any, TypedDict, Unpack
 
 from loopguard.core.events import Json
@@ -40,7 +42,7 @@ class Options(TypedDict, total=False):
     max_chars: int
     repeat: RepeatGuard | None
     system: str
-    summarize: Callable[[str], str] | None
+    summarize: Callable[[str], Any] | None
     clock: Callable[[], float] | None
 
 
@@ -66,13 +68,13 @@ def run_agent(llm: Model, tools: Tools, objective: str, **options: Unpack[Option
                 continue
             if inspect.iscoroutine(value):
                 value.close()
-                raise TypeError("the model or a tool is async: use `await run_agent_async(...)`")
+                raise TypeError("the model, the summary or a tool is async: use `await run_agent_async(...)`")
             resume = partial(calls.send, value)
         return call
 
 
 async def run_agent_async(llm: Model, tools: Tools, objective: str, **options: Unpack[Options]) -> Json:
-    """`run_agent` where the model and any of the tools may be async."""
+    """`run_agent` where the model, the summary and any of the tools may be async."""
     loop = _Loop(llm, tools, objective, **options)
     with reporting.running(loop.guard):
         calls = loop.calls()
@@ -95,7 +97,7 @@ class _Loop:
         tools: Tools,
         objective: str,
         *,
-        max_steps: int | None = None,
+        max_steps: int | EllipsisType | None = ...,  # not given, so AGENT_MAX_STEPS may raise it
         max_wall_time_sec: float | None = 90,
         max_usd: float | None = None,
         max_tokens: int | None = None,
@@ -106,16 +108,16 @@ class _Loop:
         max_chars: int = 48_000,
         repeat: RepeatGuard | None = None,
         system: str = "",
-        summarize: Callable[[str], str] | None = None,
+        summarize: Callable[[str], Any] | None = None,
         clock: Callable[[], float] | None = None,
     ) -> None:
         if not isinstance(tools, Mapping) or not all(map(callable, tools.values())):
             raise TypeError('tools must map names to functions, as in {"read": read}')
-        if budget and (max_steps, max_wall_time_sec, max_usd, max_tokens) != (None, 90, None, None):
+        if budget and (max_steps, max_wall_time_sec, max_usd, max_tokens) != (..., 90, None, None):
             raise TypeError("give either a budget or its limits one by one, not both")
         allowed = reporting.allowed_steps()
         if budget is None:
-            steps = (allowed or _DEFAULT_STEPS) if max_steps is None else max_steps
+            steps = (allowed or _DEFAULT_STEPS) if isinstance(max_steps, EllipsisType) else max_steps
             budget = Budget(steps, max_wall_time_sec, max_usd, max_tokens)
         if allowed and (budget.max_steps is None or allowed < budget.max_steps):
             budget = replace(budget, max_steps=allowed)
@@ -149,8 +151,9 @@ class _Loop:
 
     def _step(self) -> Generator[_Call, Any, Json | None]:
         self.guard.tick()
-        if self._context.should_summarize() and not self._context.summarize(self._summarize):
-            self._context.summarize()  # by rule, so that the model is not left with a gap
+        if self._summarize and self._context.should_summarize():
+            yield from self._ask_for_summary(self._summarize)
+        self._context.summarize()  # by rule, whatever is still outside the window, so that the model has no gap
         reply = yield partial(self._llm, self._context.build_messages())
         self._warn_if_unmetered()
         self._context.add("assistant", as_text(reply).strip() or "(nothing)")
@@ -164,6 +167,16 @@ class _Loop:
         self.guard.check_time()
         self._context.add("user", (yield from self._observe(action)))
         return None
+
+    def _ask_for_summary(self, summarize: Callable[[str], Any]) -> Generator[_Call, Any, None]:
+        try:
+            written = yield partial(summarize, self._context.summary_prompt())
+        except BudgetExceeded:
+            raise
+        except Exception:
+            logging.getLogger("loopguard").warning("the summary failed; folding by rule", exc_info=True)
+        else:
+            self._context.summarize(lambda _: written)
 
     def _warn_if_unmetered(self) -> None:
         guard = self.guard

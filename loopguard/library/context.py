@@ -4,7 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable
 
-from loopguard.library.errors import BudgetExceeded, require_at_least
+from loopguard.library.errors import BudgetExceeded, require_whole
 from loopguard.library.text import as_text, clip
 
 Message = dict[str, str]
@@ -34,8 +34,8 @@ class ContextManager:
         system: str | None = None,
         objective: str | None = None,
     ) -> None:
-        require_at_least(1, max_messages=max_messages)
-        require_at_least(400, max_chars=max_chars)
+        require_whole(1, max_messages=max_messages)
+        require_whole(400, max_chars=max_chars)
         self.max_messages = max_messages
         self.max_chars = max_chars
         self.system = system
@@ -81,12 +81,10 @@ class ContextManager:
             while self.should_summarize():
                 self._fold_oldest()
             return True
-        # Half of the window is freed, so that the next summary is some way off.
-        older = list(self.messages)[: -max(1, self._fitting() // 2)]
-        if not older:
+        if not (older := self._older()):
             return True
         try:
-            written = llm(self._summary_prompt(older))
+            written = llm(self.summary_prompt())
         except BudgetExceeded:
             raise
         except Exception:
@@ -100,6 +98,15 @@ class ContextManager:
         for _ in older:
             self._pop_oldest()
         return True
+
+    def summary_prompt(self) -> str:
+        """What `summarize` would ask. With an async model, await its answer, then `summarize(lambda _: answer)`."""
+        parts = [_SUMMARY_REQUEST.format(size=self._summary_size)]
+        if self.objective:
+            parts.append(f"The objective, which stays in view and need not be repeated:\n{self.objective}")
+        if self._written or self._folded:
+            parts.append("\n".join([_SUMMARY_HEADING + self._written, *self._folded]))
+        return "\n\n".join([*parts, *(f"{message['role']}: {message['content']}" for message in self._older())])
 
     def build_messages(self) -> list[Message]:
         """The messages to send, as a new list."""
@@ -131,6 +138,10 @@ class ContextManager:
             count += 1
         return count
 
+    def _older(self) -> list[Message]:
+        """What a summary takes in. Half of the window is freed, so that the next summary is some way off."""
+        return list(self.messages)[: -max(1, self._fitting() // 2)]
+
     def _pop_oldest(self) -> Message:
         message = self.messages.popleft()
         self._chars -= len(message["content"])
@@ -139,11 +150,3 @@ class ContextManager:
     def _fold_oldest(self) -> None:
         message = self._pop_oldest()
         self._folded.append(f"{message['role']}: {' '.join(clip(message['content'], _FOLDED_LINE_LENGTH).split())}")
-
-    def _summary_prompt(self, older: list[Message]) -> str:
-        parts = [_SUMMARY_REQUEST.format(size=self._summary_size)]
-        if self.objective:
-            parts.append(f"The objective, which stays in view and need not be repeated:\n{self.objective}")
-        if self._written or self._folded:
-            parts.append("\n".join([_SUMMARY_HEADING + self._written, *self._folded]))
-        return "\n\n".join([*parts, *(f"{message['role']}: {message['content']}" for message in older)])

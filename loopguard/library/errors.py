@@ -30,3 +30,11 @@ def require_at_least(least: int, **limits: object) -> None:
     for name, value in limits.items():
         if isinstance(value, bool) or not isinstance(value, int | float) or not value >= least:
             raise ValueError(f"{name} must be a number of at least {least}, not {value!r}")
+
+
+def require_whole(least: int, **limits: object) -> None:
+    """The same for a size or a count, which takes no float."""
+    for name, value in limits.items():
+        if isinstance(value, float):
+            raise ValueError(f"{name} must be a whole number, not {value!r}")
+    require_at_least(least, **limits)

@@ -1,5 +1,6 @@
 """The repeat guard for a loop of one's own."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -7,7 +8,7 @@ from loopguard.core.events import Action, Step
 from loopguard.core.fingerprint import fingerprint, summarize_call, value_digest
 from loopguard.core.polling import is_allowed
 from loopguard.core.repeat import RepeatTracker
-from loopguard.library.errors import LoopDetected, require_at_least
+from loopguard.library.errors import LoopDetected, require_whole
 from loopguard.library.text import as_text
 
 _NO_OUTPUT = object()
@@ -28,9 +29,11 @@ class RepeatGuard:
         compare: Literal["action", "action+output"] = "action",
         allow: Sequence[str] = (),
     ) -> None:
-        require_at_least(1, window=window, max_same=max_same)
+        require_whole(1, window=window, max_same=max_same)
         if compare not in ("action", "action+output"):
             raise ValueError(f'compare must be "action" or "action+output", not {compare!r}')
+        if compare == "action" and max_same > window:
+            warnings.warn(f"max_same={max_same} can never be reached in window={window}", RuntimeWarning, stacklevel=2)
         self.window = window
         self.max_same = max_same
         self.compare = compare

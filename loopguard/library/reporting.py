@@ -36,9 +36,10 @@ def report_usage(
     Without `usd`, the tokens are priced for `model`. `input_tokens` leaves out the cached ones.
     """
     usage = Usage(usd, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, model)
-    fields = {name: value for name, value in usage._asdict().items() if value is not None and name != "correction"}
-    require_at_least(0, **{name: value for name, value in fields.items() if name != "model"})
-    _append({"type": "usage", **fields})
+    amounts = {name: value for name, value in usage._asdict().items() if name.endswith("_tokens")}
+    amounts |= {} if usd is None else {"usd": usd}
+    require_at_least(0, **amounts)
+    _append({"type": "usage", "model": model, **amounts})
     guards = _guards.get()
     if usd is None and any(guard.budget.max_usd is not None for guard in guards):
         from loopguard.agents.prices import Prices
@@ -109,8 +110,12 @@ def _append(event: Json) -> None:
 
 
 def _encode(row: Json) -> bytes:
+    return json.dumps({str(key): _encodable(value) for key, value in row.items()}, default=repr).encode() + b"\n"
+
+
+def _encodable(value: object) -> object:
     try:
-        return json.dumps(row, default=repr, allow_nan=False).encode() + b"\n"
+        json.dumps(value, default=repr, allow_nan=False)
     except (TypeError, ValueError):  # keys or numbers that JSON lacks, or a value that holds itself
-        plain = {str(key): value if isinstance(value, str | bool) else [as_text(value)] for key, value in row.items()}
-        return json.dumps(plain).encode() + b"\n"
+        return [as_text(value)]  # a list, which `acceptance_checks` and `notes` may both be
+    return value
