@@ -1,5 +1,6 @@
 """The `loopguard` program."""
 
+import gc
 import os
 import sys
 
@@ -10,6 +11,7 @@ def main() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
+    gc.set_threshold(20_000)  # the default has the collector walk the libraries many times while they load
     try:
         from loopguard.cli.app import main as run_command_line
 

@@ -34,6 +34,7 @@ class Keeper:
     def __init__(self, limits: Limits, run_id: str, trace: Path | None, command: list[str]) -> None:
         self._limits = limits
         self._trace = trace
+        self._environment = dict(os.environ)
         self._token = "-".join([*run_id.split(), os.urandom(marks.RANDOM_DIGITS // 2).hex()])
         self._ways, self._why_not_systemd = ways_to_start(limits.backend)
         self._enforcement: Enforcement | None = None
@@ -77,7 +78,7 @@ class Keeper:
         self.ready()
         if self._launched_at is not None:
             raise RuntimeError("the last command has not been collected")
-        env = {**os.environ, **launch.env}
+        env = self._environment | launch.env
         for name in launch.env:
             if not env[name]:
                 del env[name]

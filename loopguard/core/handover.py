@@ -1,6 +1,7 @@
 """What the next cycle is told: the rules of the run, and what earlier cycles left for it."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Replied
@@ -64,6 +65,7 @@ def compose(state: RunState, clock: float, max_size: int | None) -> str:
     return _clip(text, max_size or 1 << 30, keep_end=False)
 
 
+@lru_cache(maxsize=64)  # a cycle that has been judged does not change, and stands in many hand-overs
 def describe(cycle: Cycle) -> str:
     """One cycle in a line, with the agent's notes."""
     assert cycle.ended is not None

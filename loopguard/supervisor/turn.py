@@ -33,6 +33,8 @@ class Turns:
         self._log = Log(self._run.logs)
         self._result = str(self._run.exchange / "result.json")
         self._context = str(self._run.exchange / "context.md")
+        self._exchange = str(self._run.exchange)
+        self._prompt_copy = self._run.path / "prompt"
         self._handover = ""
 
     def take(self) -> tuple[events.CycleEnded, Exit]:
@@ -50,11 +52,11 @@ class Turns:
             seconds,
             session.settings.grace,
             self._agents.writable if session.settings.read_only else (),
-            str(self._run.exchange),
+            self._exchange,
         )
         output = Output(session, self._log)
         watcher = CycleWatcher(session, self._agents, output)
-        stdin = self._prompt.open(self._run.path / "prompt")
+        stdin = self._prompt.open(self._prompt_copy)
         try:
             outcome = session.runner.run(launch, stdin, watcher)
         finally:
