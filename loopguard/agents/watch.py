@@ -72,7 +72,10 @@ class Agents:
     def writable(self) -> tuple[str, ...]:
         """The installed agents' own folders and files, which `read_only` must leave writable."""
         agents = {*self._installed, *filter(None, [self.recognised])}
-        paths = (path for agent in sorted(agents) for path in adapter_class(agent).writable(os.environ))
+        paths = [path for agent in sorted(agents) for path in adapter_class(agent).writable(os.environ)]
+        for folder in (path for path in paths if not path.endswith(".json")):
+            with suppress(OSError):  # a new agent could not make it inside, and Claude would then run no hook
+                os.makedirs(folder, mode=0o700, exist_ok=True)
         return tuple(path for path in paths if os.path.exists(path))
 
     @property
@@ -124,6 +127,9 @@ class Agents:
             if stream == 1:
                 self._cycle.printed = True
                 self._dispatcher.feed(data)
+            else:
+                for adapter in self._dispatcher.adapters.values():
+                    adapter.on_stderr(data)
 
     def poll(self, now: float) -> list[AgentEvent | ToolCall | Lingering]:
         """What happened since the last poll, events before the calls that follow them. It never blocks."""
