@@ -9,7 +9,8 @@ WRAPPER_SWITCHES = ("-n", "-E", "--non-interactive", "--preserve-env")
 
 # Options that take no value, from the help of docker 28 and podman 4. Every other one takes a value.
 ENGINE_SWITCHES = frozenset(
-    ["-D", "-r", "--debug", "--tls", "--tlsverify", "--remote", "--syslog", "--noout", "--transient-store"]
+    {"-D", "-v", "--debug", "--tls", "--tlsverify", "--version"}
+    | {"-r", "--remote", "--syslog", "--noout", "--transient-store"}
 )
 RUN_SWITCHES = frozenset(
     [

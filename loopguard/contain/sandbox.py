@@ -16,6 +16,8 @@ from loopguard.contain.tmpfs import parse_tmpfs
 from loopguard.errors import UsageError
 
 PROBE_TIMEOUT = 60
+SHARED_MEMORY = "/dev/shm"
+TEMP_VARIABLES = ("TMPDIR", "CLAUDE_CODE_TMPDIR")
 PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
@@ -67,6 +69,8 @@ class Sandbox:
             argv += [*words, path]
         for path in ["/dev"] * self._read_only + [mount.path for mount in self._tmpfs if mount.read_only]:
             argv += ["--remount-ro", path]
+        for name in TEMP_VARIABLES if self._read_only else ():
+            argv += ["--setenv", name, self._temp_folder(os.environ.get(name), project)]
         return [*argv, "--chdir", project]
 
     def prove(self) -> list[str]:
@@ -81,9 +85,17 @@ class Sandbox:
             raise UsageError(f"{self._setting} cannot be enforced ({complaint}). {_cure(complaint)}")
         kinds = ["read-only root"] * self._read_only + ["tmpfs"] * bool(self._tmpfs)
         notes = [f"{' and '.join(kinds)} by bubblewrap"]
-        if self._read_only and "/tmp" not in [*self._writable, *(mount.path for mount in self._tmpfs)]:
+        if self._read_only and self._temp_folder(None, PACKAGE) == SHARED_MEMORY:
             notes.append("/tmp is read-only too (--tmpfs /tmp gives a scratch one)")
         return notes + [f"noexec is not applied to {mount.path}" for mount in self._tmpfs if mount.noexec]
+
+    def _temp_folder(self, wanted: str | None, project: str) -> str:
+        """Return a folder for temporary files that is writable inside. Claude does not start without one."""
+        scratch = [mount.path for mount in self._tmpfs if not mount.read_only]
+        for folder in _resolve(filter(None, [wanted, "/tmp"])):
+            if folder in scratch or any(map(PurePath(folder).is_relative_to, [project, *self._writable])):
+                return folder
+        return SHARED_MEMORY
 
     def _is_covered(self, path: str) -> bool:
         return any(PurePath(mount.path) in PurePath(path).parents for mount in self._tmpfs)
@@ -95,7 +107,7 @@ def _resolve(paths: Iterable[str]) -> list[str]:
 
 def _private_folders() -> list[str]:
     """Programs expect to write in these. The session's sockets would also start services outside the sandbox."""
-    return ["/dev/shm", *filter(os.path.isdir, [f"/run/user/{os.getuid()}"])]
+    return [SHARED_MEMORY, *filter(os.path.isdir, [f"/run/user/{os.getuid()}"])]
 
 
 def _cure(complaint: str) -> str:

@@ -49,7 +49,7 @@ def move_over_dbus(unit: str, lifetime: float | None, pid: int) -> bool:
     """Ask for the same scope around a running process, through pystemd. Tell whether systemd accepted."""
     properties = {
         b"Description": b"loopguard",
-        b"PIDs": [pid],
+        b"_custom": (b"PIDs", b"au", [pid]),  # pystemd has no signature of its own for this one
         b"Delegate": True,
         b"CollectMode": b"inactive-or-failed",
         b"TimeoutStopUSec": STOP_TIMEOUT * 10**6,

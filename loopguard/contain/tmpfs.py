@@ -8,8 +8,9 @@ from loopguard.errors import UsageError
 
 EXAMPLE = "/tmp:rw,size=256m"
 SIZE = r"([0-9]{1,18})(?:([kmgt])(?:i?b)?|(%))?"
-# What bubblewrap does anyway, and what only tunes timestamps.
-IMPLIED = {"rw", "defaults", "nosuid", "nodev", "exec", "async", "atime", "noatime", "relatime", "nodiratime"}
+# What bubblewrap does anyway, and what only tunes timestamps or the writing to a disk.
+IMPLIED = {"defaults", "nosuid", "nodev", "exec", "async", "sync", "dirsync"}
+IMPLIED |= {"atime", "noatime", "relatime", "diratime", "nodiratime"}
 
 
 class Tmpfs(NamedTuple):
