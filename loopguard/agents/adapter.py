@@ -100,6 +100,9 @@ class Adapter:
     def on_output(self, row: Json) -> None:
         """Read a JSON object from the command's stdout. It may be another program's."""
 
+    def on_stderr(self, data: bytes) -> None:
+        """Read a piece of the command's stderr. It may be another program's."""
+
     def counted_before(self, launch: Launch, kind: str, payload: Json) -> Callable[[], bool] | None:
         """For a hook that a request follows at once: a test of whether the one before has been counted."""
         return None

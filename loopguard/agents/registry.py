@@ -17,6 +17,8 @@ class Known(NamedTuple):
 KNOWN = {
     "claude": Known("Claude", "@anthropic-ai/claude-code"),
     "codex": Known("Codex", "@openai/codex"),
+    "gemini": Known("Gemini", "@google/gemini-cli"),
+    "opencode": Known("Opencode", "opencode-ai"),
 }
 
 # Programs that run the rest of their line, with those of their options that take a value.

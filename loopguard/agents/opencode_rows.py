@@ -1,0 +1,130 @@
+"""opencode's rows as events: those of `--format json`, and those of loopguard's plugin, which add to them."""
+
+import re
+import time
+
+from loopguard.agents.adapter import Reader
+from loopguard.agents.calls import normalise
+from loopguard.agents.ledger import Ledger
+from loopguard.agents.refusals import by_status
+from loopguard.agents.rows import amount, count, table, text
+from loopguard.core.events import Action, AgentEvent, Json, Refused, Usage
+
+_LOG_IN = "Run `opencode auth login`, or set a valid key for its provider"
+_NOT_PERMITTED = Refused("permission", "opencode was refused a permission that nobody can grant. Add `--auto` to it")
+_REJECTED = "The user rejected permission"
+_DENIED = "The user has specified a rule"
+_LIMIT = r"(?i)rate.?limit|too many requests|usage limit|quota"
+_RETRIES = 4  # about half a minute; it would go on for ever
+_LONGEST_PAUSE = 60.0  # seconds; a later retry is better waited for between cycles
+
+
+class OpencodeReader(Reader):
+    """One launch, with its subagents."""
+
+    def __init__(self, ledger: Ledger, since: float = 0.0) -> None:
+        super().__init__(ledger, since)
+        self.leads = True  # no agent started it, so its failure is the cycle's
+        self.model: str | None = None  # for rows that name none
+        self.replies = 0
+        self.counted = False
+        self.failed = False
+        self.delegated = False
+        self.closed = False  # its latest reply asked for no tool
+        self.final_message: str | None = None
+        self.uncounted: set[str] = set()  # the sessions with a request whose usage is still to come
+        self._busy: dict[str, str] = {}  # sessions, and their parents
+        self._open_calls: dict[str, Action] = {}
+        self._answered: set[str] = set()  # a part is sent again when its output is pruned
+        self._said = ""
+
+    @property
+    def conversations(self) -> int:
+        """The sessions that are at work, and wait for no subagent."""
+        return len(self._busy.keys() - set(self._busy.values()))
+
+    def read(self, row: Json) -> list[AgentEvent]:
+        """The events that `row` adds."""
+        session, parent, part = text(row.get("sessionID")), text(row.get("parentID")), table(row, "part")
+        match row.get("type"):
+            case "request" | "step_start":
+                self.uncounted.add(session)
+                self.closed = self.closed and bool(parent)
+            case "text" if not parent:
+                self._said += text(part.get("text"))
+            case "tool_use":
+                return self._read_call(part)
+            case "step_finish":
+                self.uncounted.discard(session)
+                return self._read_step(row, part, by_subagent=bool(parent))
+            case "status":
+                return self._read_status(table(row, "status"), session, parent)
+            case "error":
+                self.uncounted.discard(session)
+                return [] if parent else self._fail(_refusal(table(row, "error")))
+        return []
+
+    def finish(self) -> list[AgentEvent]:
+        """The calls that were cut off. Nothing held them, so they may have done their work."""
+        calls, self._open_calls = self._open_calls, {}
+        return [*calls.values()]
+
+    def _read_call(self, part: Json) -> list[AgentEvent]:
+        key, state = text(part.get("id") or part.get("callID")), table(part, "state")
+        if key in self._answered:
+            return []
+        action = Action(*normalise(text(part.get("tool")), state.get("input")))
+        self.delegated |= action.tool == "task"
+        if state.get("status") in ("pending", "running"):
+            self._open_calls[key] = action
+            return []
+        self._open_calls.pop(key, None)
+        self._answered |= {key} - {""}
+        error = text(state.get("error"))
+        failed = state.get("status") == "error" or bool(table(state, "metadata").get("exit"))
+        never_ran = error.startswith((_REJECTED, _DENIED))
+        action = action._replace(output=error or text(state.get("output")), error=failed, gated=never_ran)
+        return [action, _NOT_PERMITTED] if self.leads and error.startswith(_REJECTED) else [action]
+
+    def _read_step(self, row: Json, part: Json, *, by_subagent: bool) -> list[AgentEvent]:
+        self.replies += 1
+        if not by_subagent:
+            self.closed = part.get("reason") == "stop"
+            self.final_message, self._said = (self._said or None) if self.closed else None, ""
+        tokens = table(part, "tokens")
+        read, stored = (count(table(tokens, "cache").get(kind)) for kind in ("read", "write"))
+        written = count(tokens.get("output")) + count(tokens.get("reasoning"))
+        model, provider = text(row.get("model"))[:200] or self.model, text(row.get("provider")) or None
+        usage = Usage(None, count(tokens.get("input")), written, read, stored, model)
+        own = amount(part.get("cost")) or None  # zero is also what it reports for a model that it has no price for
+        listed = self.ledger.prices.price(usage, provider).usd if self.ledger.overrides else None
+        usage = usage._replace(usd=own if listed is None else listed, closing=self.closed and not by_subagent)
+        self.counted |= bool(usage.tokens or usage.usd)
+        request = text(part.get("id"))
+        return self.ledger.charge(("opencode", request) if request else None, usage, provider)
+
+    def _read_status(self, status: Json, session: str, parent: str) -> list[AgentEvent]:
+        if status.get("type") == "idle":
+            self._busy.pop(session, None)
+            return []
+        self._busy[session] = parent
+        if status.get("type") != "retry":
+            return []
+        self.uncounted.discard(session)
+        said, due = text(status.get("message")), status.get("next")
+        reset_at = due / 1000 if isinstance(due, int | float) and 0 < due < 10**14 else 0.0
+        is_far = reset_at > time.time() + _LONGEST_PAUSE
+        if not is_far and count(status.get("attempt")) <= _RETRIES:
+            return []
+        refused = by_status("opencode", 429 if is_far or re.search(_LIMIT, said) else 503, said, _LOG_IN)
+        return self._fail(refused._replace(reset_at=reset_at) if refused and is_far else refused)
+
+    def _fail(self, refused: Refused | None) -> list[AgentEvent]:
+        self.failed = True
+        return [refused] if refused and self.leads else []
+
+
+def _refusal(error: Json) -> Refused | None:
+    said = text(table(error, "data").get("message"))
+    has_no_key = error.get("name") == "ProviderAuthError" or "API key is missing" in said
+    return by_status("opencode", 401 if has_no_key else count(table(error, "data").get("statusCode")), said, _LOG_IN)

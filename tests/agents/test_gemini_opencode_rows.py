@@ -1,0 +1,181 @@
+"""The readers and command lines of Gemini CLI and opencode, and stand-ins for what the real ones cannot be made to do."""
+
+import json
+import time
+
+import pytest
+
+from loopguard.agents import gemini_line
+from loopguard.agents.adapter import Launch
+from loopguard.agents.gemini import Gemini
+from loopguard.agents.gemini_rows import GeminiReader
+from loopguard.agents.ledger import Ledger
+from loopguard.agents.opencode import Opencode
+from loopguard.agents.opencode_rows import OpencodeReader
+from loopguard.agents.refusals import by_status
+from loopguard.core.events import Action, Blind, Refused, Usage
+
+PRO = "gemini-3.1-pro-preview-customtools"  # $2 in and $12 out a million; more past 200,000 tokens
+
+
+def read(reader, *rows, prices=None):
+    reader = reader(Ledger(prices or {}))
+    return [*(event for row in rows for event in reader.read(row)), *reader.finish()]
+
+
+def only(kind, events):
+    return [event for event in events if isinstance(event, kind)]
+
+
+def reply(*calls, content=""):
+    tokens = {"input": 1000, "cached": 400, "output": 70, "thoughts": 30}
+    return {"type": "gemini", "id": "a", "content": content, "model": PRO, "tokens": tokens, "toolCalls": [*calls]}
+
+
+def call(key, status, tool="run_shell_command", **response):
+    result = [{"functionResponse": {"response": response}}]
+    return {"id": key, "name": tool, "args": {"command": key, "description": "x"}, "status": status, "result": result}
+
+
+def step(cost, **row):
+    tokens = {"input": 1000, "output": 70, "reasoning": 30, "cache": {"read": 0, "write": 0}}
+    return {"type": "step_finish", "sessionID": "s", "part": {"id": "p", "tokens": tokens, "cost": cost}, **row}
+
+
+def test_a_reply_of_gemini_that_is_written_again_counts_once():
+    done = call("make", "success", output="<untrusted_context>\nOutput: no\nExit Code: 2\nProcess Group PGID: 7\n")
+    rows = [reply(), reply(call("make", "scheduled")), reply(done), reply(done, call("git push", "executing"))]
+    events = read(GeminiReader, *rows)
+    assert [usage[1:4] for usage in only(Usage, events)] == [(600, 100, 400)]
+    assert only(Action, events) == [
+        Action("Bash", {"command": "make"}, "Output: no\nExit Code: 2", error=True),
+        Action("Bash", {"command": "git push"}),
+    ]
+
+
+def test_text_before_a_call_of_gemini_is_not_its_last_word():
+    events = read(GeminiReader, reply(content="Next"), reply(call("ls", "scheduled"), content="Next"))
+    assert [usage.closing for usage in only(Usage, events)] == [True, False]
+
+
+def test_a_tool_that_gemini_withholds_never_ran():
+    action, refused = read(GeminiReader, reply(call("x", "error", "write_file", error='Tool "write_file" not found')))[
+        1:
+    ]
+    assert (action.gated, refused.cause) == (True, "permission")
+
+
+def test_geminis_total_is_not_priced_as_one_long_prompt():
+    stats = {"models": {PRO: {"input_tokens": 2_000_000, "output_tokens": 90_000, "total_tokens": 2_100_000}}}
+    [usage] = read(GeminiReader, {"type": "result", "stats": stats})
+    assert (usage.tokens, usage.usd) == (2_100_000, pytest.approx(5.2, rel=0.001))
+
+
+def test_opencodes_dollars_yield_to_the_users_prices_and_zero_is_not_free():
+    assert read(OpencodeReader, step(0.5), step(0.5)) == [Usage(0.5, 1000, 100)]
+    [usage] = read(OpencodeReader, step(0.5, model="m"), prices={"m": {"input": 1, "output": 10}})
+    assert usage.usd == pytest.approx(0.002)
+    assert [blind.what for blind in only(Blind, read(OpencodeReader, step(0, model="house-model")))] == ["price"]
+
+
+def test_opencodes_retries_are_cut_off_once_they_are_many_or_far():
+    def retry(attempt, seconds, message):
+        status = {"type": "retry", "attempt": attempt, "message": message, "next": (now + seconds) * 1000}
+        return [(each.cause, each.reset_at) for each in read(OpencodeReader, {"type": "status", "status": status})]
+
+    now = int(time.time())
+    assert retry(1, 2, "Overloaded") == []
+    assert retry(5, 30, "Overloaded") == [("unavailable", None)]
+    assert retry(5, 30, "Rate limited") == [("usage_limit", None)]
+    assert retry(1, 3600, "Later") == [("usage_limit", now + 3600)]
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "cause"),
+    [
+        (400, "API key not valid", "credential"),
+        (400, "Your credit balance is too low", "credit"),
+        (400, "the prompt about a rate limit is too long", None),
+        (429, "Quota exceeded", "usage_limit"),
+        (503, "", "unavailable"),
+        (0, "fetch failed", "unavailable"),
+        (0, "aborted", None),
+    ],
+)
+def test_failure_classes(status, said, cause):
+    refused = by_status("gemini", status, said, "Log in")
+    assert (refused and refused.cause) == cause
+
+
+@pytest.mark.parametrize("reader", [GeminiReader, OpencodeReader])
+@pytest.mark.parametrize("junk", [None, -5, "x", [[]], {"a": 1}, 1e999, 10**400])
+def test_junk_in_any_field_lowers_no_total_and_crashes_nothing(reader, junk):
+    def spoilt(value):
+        yield junk
+        if isinstance(value, dict):
+            yield from (value | {key: each} for key in value for each in spoilt(value[key]))
+        elif isinstance(value, list):
+            yield from ([each] for item in value for each in spoilt(item))
+
+    rows = [reply(call("ls", "success", output="")), step(1), {"type": "result", "stats": {"models": {PRO: {}}}}]
+    rows += [{"type": "status", "status": {"type": "retry", "attempt": 1, "next": 1}}, {"type": "error", "error": {}}]
+    rows += [{"type": "tool_use", "part": {"state": {"status": "error", "input": {}}}}, {"attributes": {"role": ""}}]
+    events = read(reader, *(each for row in rows for each in spoilt(row) if isinstance(each, dict)))
+    assert min(min(usage.usd or 0, *usage[1:5]) for usage in only(Usage, events)) >= 0
+    assert all(isinstance(refused.text, str) for refused in only(Refused, events))
+
+
+@pytest.mark.parametrize(
+    ("args", "briefed"),
+    [
+        (["-p", "go", "-m", "pro"], ["-p", "go+", "-m", "pro"]),
+        (["--prompt=go", "-y"], ["--prompt=go+", "-y"]),
+        (["-y", "go", "-r", "latest"], ["-y", "go+", "-r", "latest"]),
+        (["-m", "pro"], ["--prompt", "+", "-m", "pro"]),
+    ],
+)
+def test_the_briefing_follows_geminis_prompt_and_names_no_file(args, briefed):
+    assert gemini_line.add_to_prompt(Launch("k", args, {}, "/", None), "see @x")
+    assert args == [word.replace("+", "\n\nsee \\@x") for word in briefed]
+
+
+def test_housekeeping_passes_untouched():
+    assert not any(map(Gemini.works, (["--version"], ["mcp", "list"], ["--list-sessions"])))
+    assert not any(map(Opencode.works, (["--version"], ["auth", "login"])))
+    assert Gemini.works(["-p", "mcp"])
+    assert Opencode.works(["run", "models"])
+
+
+def stand_in(job, agent, *rows):
+    job.write("rows", "".join(json.dumps(row) + "\n" for row in rows))
+    return str(job.write(f"bin/{agent}", "#!/bin/sh\ncat rows\n"))
+
+
+@pytest.mark.parametrize(
+    ("agent", "args", "row"),
+    [
+        ("gemini", ["-o", "stream-json"], {"type": "message", "role": "assistant", "content": "Hello"}),
+        ("gemini", ["-o", "stream-json"], {"kind": "from the future"}),
+        ("opencode", ["run", "--format", "json"], {"type": "step_finish", "sessionID": "s", "part": {"spent": 5}}),
+        ("opencode", ["run", "--format", "json"], {"kind": "from the future"}),
+    ],
+)
+def test_a_format_that_has_drifted_is_unmetered_not_free(job, agent, args, row):
+    run = job.run("--cost", "5", "--turns", "1", command=[stand_in(job, agent, row), *args])
+    assert (*run.verdict, run.summary["usd"]) == (125, "error", None)
+    assert "unmetered" in run.summary["message"]
+
+
+def test_with_no_session_file_geminis_cap_acts_between_cycles_and_says_so(job):
+    stats = {"models": {PRO: {"input_tokens": 0, "output_tokens": 40_000}}}
+    gemini = stand_in(job, "gemini", {"type": "init", "session_id": "12345678"}, {"type": "result", "stats": stats})
+    run = job.run("--cost", "1", command=[gemini, "-o", "stream-json"])
+    assert (*run.verdict, run.summary["usd"]) == (4, "cost", pytest.approx(0.96))
+    assert "only between cycles" in run.stderr
+
+
+@pytest.mark.parametrize("agent", ["gemini", "opencode"])
+def test_a_gate_rule_of_the_users_cannot_be_kept(job, agent):
+    run = job.run("--set", "gate.ask=make deploy", command=[stand_in(job, agent), "run"])
+    assert run.verdict == (125, "error")
+    assert "not gated" in run.summary["message"]
