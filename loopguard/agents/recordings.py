@@ -14,16 +14,17 @@ from loopguard.agents.codex_rollout import RolloutReader
 from loopguard.agents.codex_sessions import opening_of
 from loopguard.agents.generic import EventsReader
 from loopguard.agents.ledger import Ledger
+from loopguard.agents.opencode_rows import OpencodeReader
 from loopguard.agents.registry import adapter_class
 from loopguard.agents.rows import Rows, parse, table, tables, text, wall_time
 from loopguard.agents.tail import CHUNK
-from loopguard.core.events import AgentEvent, Json
+from loopguard.core.events import Action, AgentEvent, Json
 from loopguard.errors import UsageError
 
 GENERIC = "events"
 _FORMATS = (
     "Give it uncompressed UTF-8 JSON: lines as for LOOPGUARD_EVENTS, "
-    "or the transcript or JSON output of claude or codex"
+    "or the transcript or JSON output of claude, codex, gemini or opencode"
 )
 _CODEX_ROWS = ("session_meta", "turn_context", "response_item", "event_msg", "token_usage_record")
 _CODEX_OUTPUT = ("thread.started", "turn.started", "turn.completed", "turn.failed", "item.started", "item.completed")
@@ -105,8 +106,10 @@ class _Talk:
             self.agent = _agent_of(row) or self.agent
             if self.agent is None:
                 continue
-            if self._leads and _opens_a_cycle(row):
-                yield from ((self, event) for event in (*_unanswered(reader), NewCycle()))
+            # opencode's output marks no start, only an end.
+            if self._leads and (_opens_a_cycle(row) or (isinstance(reader, OpencodeReader) and reader.closed)):
+                yield from ((self, event) for event in _unanswered(reader))
+                yield self, NewCycle()
                 if row.get("type") == "system":
                     self._session, self.project = text(row.get("session_id")), None
             self._locate(row)
@@ -144,20 +147,22 @@ def _agent_of(row: Json) -> str | None:
         return "codex"
     if (kind in ("user", "assistant") and table(row, "message")) or (kind in ("system", "result") and "subtype" in row):
         return "claude"
-    return None
+    if kind == "gemini" or ("session_id" in row and (kind == "init" or "stats" in row)):
+        return "gemini"
+    return "opencode" if "sessionID" in row and "part" in row else None
 
 
 def _opens_a_cycle(row: Json) -> bool:
     kind = row.get("type")
     if kind != "user":
         starts_a_turn = table(row, "payload").get("type") == "task_started"
-        return starts_a_turn or kind == "thread.started" or (kind, row.get("subtype")) == ("system", "init")
+        return starts_a_turn or kind in ("thread.started", "init") or (kind, row.get("subtype")) == ("system", "init")
     # Claude also speaks as the user: to a subagent, for a hook or a compaction, and in tags for a background task.
     if any(
         row.get(flag) for flag in ("isSidechain", "parent_tool_use_id", "isMeta", "isCompactSummary", "isSynthetic")
     ):
         return False
-    content = table(row, "message").get("content")
+    content = table(row, "message").get("content", row.get("content"))
     has_results = any(block.get("type") == "tool_result" for block in tables(content))
     return bool(text(content)) and not has_results and not text(content).startswith("<task-notification>")
 
@@ -170,6 +175,8 @@ def _unanswered(reader: Reader | None) -> list[Unanswered]:
     elif isinstance(reader, RolloutReader):
         calls = [Unanswered(*call) for call in reader.actions.open.values()]
         reader.actions.open.clear()
+    elif reader:
+        calls = [Unanswered(call.tool, call.args) for call in reader.finish() if isinstance(call, Action)]
     return calls
 
 

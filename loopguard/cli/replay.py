@@ -39,7 +39,7 @@ def replay(
         typer.Argument(
             metavar="FILE...",
             show_default=False,
-            help="Generic events, or a transcript or JSON output of claude or codex. - is stdin.",
+            help="Generic events, or an agent's transcript or JSON output. - is stdin.",
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON line for each file.")] = False,

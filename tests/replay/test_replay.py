@@ -194,3 +194,13 @@ def test_the_plain_output_shows_the_held_call_as_text(job):
     assert first == "a: human at step 1 of 1, with $1.00 of $3.00 spent"
     assert held == r"  held (irreversible): git push # \x1b[2J"
     assert rest == ["b: no stop in 1 step", "1 of 2 files would have been stopped: 1 human"]
+
+
+def test_the_output_of_gemini_and_opencode(job):
+    use = {"type": "tool_use", "tool_id": "a", "tool_name": "run_shell_command", "parameters": {"command": "make"}}
+    gemini = [{"type": "init", "session_id": "s"}, *[use, {"type": "tool_result", "tool_id": "a"}] * 4]
+    part = {"tool": "bash", "state": {"status": "completed", "input": {"command": "make"}}}
+    parts = [("step_start", {}), *[("tool_use", part)] * 4, ("step_finish", {"reason": "stop"})]
+    opencode = [{"type": kind, "sessionID": "s", "part": part} for kind, part in parts]
+    found = verdicts(job, a=gemini * 2, b=gemini + gemini[1:], c=opencode * 2, d=opencode[:-1] * 2)
+    assert found == {"a": (None, None), "b": ("repeat", 5), "c": (None, None), "d": ("repeat", 5)}
