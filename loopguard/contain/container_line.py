@@ -61,6 +61,7 @@ class Option(NamedTuple):
 class RunLine(NamedTuple):
     """A command line that starts a container."""
 
+    engine_name: str
     engine: list[str]  # the words before `run`, which choose the engine
     head: list[str]  # the words up to and with `run`
     rest: list[str]  # its options, the image and the container's command
@@ -86,7 +87,8 @@ def parse_run_line(argv: list[str]) -> RunLine | None:
     for verb in (["run"], ["container", "run"]):
         if argv[end : end + len(verb)] == verb:
             rest = argv[end + len(verb) :]
-            return RunLine(argv[:end], argv[:end] + verb, rest, _read_options(rest, RUN_SWITCHES)[0])
+            options = _read_options(rest, RUN_SWITCHES)[0]
+            return RunLine(os.path.basename(argv[at]), argv[:end], argv[:end] + verb, rest, options)
     return None
 
 

@@ -40,6 +40,7 @@ class ContainerPlan:
         self._line = line
         self._limits = limits
         self._flags: list[str] = []
+        self.engine_name = line.engine_name
         self.memory_off = False
         names = line.values("--name")
         self.container = Container(

@@ -12,7 +12,7 @@ from loopguard.contain.keeper.system import LINUX
 from loopguard.contain.keeper.tree import Tree
 from loopguard.contain.keeper.wire import Order
 from loopguard.contain.keeper_process import Greeting, KeeperProcess, StartError, ways_to_start
-from loopguard.contain.messages import Backend, Enforcement, Exit, Launch, Limits
+from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
 from loopguard.errors import UsageError
 
 if TYPE_CHECKING:
@@ -211,10 +211,10 @@ class Keeper:
         raise UsageError(f"loopguard's keeper did not start: {self._why_not_systemd}. Run `loopguard doctor`")
 
     def _describe(self, greeting: Greeting) -> Enforcement:
-        way = self._running.way
-        backend: Backend = "systemd" if greeting.controllers else "rlimit" if way == "rlimit" else "watchdog"
         if self._plan:
-            return Enforcement(backend, tuple(self._plan.prove()), self._plan.memory_off)
+            return Enforcement(self._plan.engine_name, tuple(self._plan.prove()), self._plan.memory_off)
+        way = self._running.way
+        backend = "systemd" if greeting.controllers else "rlimit" if way == "rlimit" else "watchdog"
         said = notes.cpus_and_pids(self._limits, greeting.controllers)
         if backend == "watchdog" and self._why_not_systemd:
             said.insert(0, f"not systemd: {self._why_not_systemd}")

@@ -2,7 +2,6 @@
 
 from typing import Literal, NamedTuple
 
-Backend = Literal["systemd", "watchdog", "rlimit"]
 Cause = Literal["timeout", "memory", "pids", "requested", "cannot_run", "keeper_died"]
 
 
@@ -47,6 +46,6 @@ class Exit(NamedTuple):
 class Enforcement(NamedTuple):
     """What enforces the caps, with short phrases for a run's opening lines."""
 
-    backend: Backend
+    backend: str  # systemd, watchdog or rlimit; for a container, its engine's name
     notes: tuple[str, ...] = ()
     memory_off: bool = False  # the default memory cap cannot reach the container; a note says why

@@ -1,7 +1,6 @@
 """`cpus` and `pids` without a cgroup."""
 
 from tests.contain.programs import SPAWNER
-from tests.support.cli import python
 
 NO_CGROUP = ("--once", "--memory-backend", "watchdog")
 
@@ -13,9 +12,8 @@ def test_the_watchdog_ends_a_spawner(job):
 
 
 def test_a_tree_at_the_pids_cap_is_left_alone_on_its_one_core(job):
-    code = "import os, time; os.fork(); time.sleep(0.3); open('cores', 'w').write(str(len(os.sched_getaffinity(0))))"
-    run = job.run(*NO_CGROUP, "--pids", "2", "--cpus", "1", command=python(code))
-    assert (run.verdict, job.read("cores")) == ((0, "exited"), "1")
+    run = job.run(*NO_CGROUP, "--pids", "2", "--cpus", "1", command="sleep 0.3; nproc > cores")
+    assert (run.verdict, job.read("cores")) == ((0, "exited"), "1\n")
     assert "cpus 1 by CPU affinity to 1 core" in run.stderr
 
 

@@ -52,7 +52,8 @@ def test_every_option_in_the_clients_help_is_known_as_a_switch_or_not(job, engin
 @tools
 def test_the_caps_reach_the_engine(job, engine):
     caps = ["--cpus", "1", "--memory", "2g", "--pids", "256", "--read-only", "--tmpfs", "/tmp:rw,size=256m"]
-    assert job.run("--once", *caps, "--steps", "30", command=RUN).verdict == (0, "exited")
+    run = job.run("--once", *caps, "--steps", "30", command=RUN)
+    assert (run.verdict, run.summary["enforced"]["memory"]) == ((0, "exited"), "docker")
     expected = {"NanoCpus": 10**9, "Memory": 2 << 30, "MemorySwap": 2 << 30, "PidsLimit": 256}
     expected |= {"ReadonlyRootfs": True, "Tmpfs": {"/tmp": "rw,size=256m"}}
     host, variables = engine.config["HostConfig"], dict(entry.split("=", 1) for entry in engine.config["Env"])
