@@ -23,7 +23,7 @@ def page(story: Story, seen: Sighting) -> str:
     assert started is not None
     job = os.path.basename(started.folder) + f" · {started.name}" * (started.name != "default")
     job, title = escape(printable(job)), escape(sheet.title.capitalize())
-    sections = [_next_step(sheet), _tiles(story), *_plots(story), _questions(story), _cycles(story)]
+    sections = [_next_step(sheet), _tiles(story), *_plots(story), _checkpoint(sheet), _questions(story), _cycles(story)]
     details = [row for row in sheet.rows if row[0] in ("command", "options", "kept in")]
     return f"""<!doctype html>
 <html lang="en">
@@ -66,8 +66,12 @@ def _section(heading: str, body: str) -> str:
 
 def _next_step(sheet: Sheet) -> str:
     advice = re.sub("`([^`]+)`", r"<code>\1</code>", _text(dict(sheet.rows)["next"]))
+    return _section("Next step", advice and f"<p>{advice}</p>")
+
+
+def _checkpoint(sheet: Sheet) -> str:
     commands = (f'<p class="note">To {escape(what)}</p><pre>{escape(line)}</pre>' for what, line in sheet.commands)
-    return _section("Next step", (advice and f"<p>{advice}</p>") + "".join(commands))
+    return _section("Checkpoints", "".join(commands))
 
 
 def _tiles(story: Story) -> str:
@@ -85,7 +89,7 @@ def _headlines(story: Story) -> Iterator[tuple[str, str, str]]:
         return "unknown" if usd is None else "≥" * state.undercounted + dollars(usd)
 
     if progress.best is not None:
-        where = f"in cycle {progress.best_cycle:,}, from {number(progress.first or 0)}"
+        where = f"in cycle {progress.best_cycle:,}"
         yield "Best measure", number(progress.best), where if progress.best_cycle else "at the baseline"
     yield "Cycles", f"{state.cycles:,}", f"in {duration(state.clock)}"
     tokens = "" if state.tokens.total is None else f"{int(state.tokens.total):,} tokens"
@@ -111,16 +115,15 @@ def _plots(story: Story) -> Iterator[str]:
     better = ", lower is better" * (caps.progress is not None and caps.direction == "down")
     yield _section(f"Measure by cycle{better}", plot and f'{plot}<p class="note legend">{legend}</p>')
     note = f'<p class="note">Each bar is the average of {size:,} cycles.</p>' * (size > 1)
-    plot = plots.bar_plot(story, lambda chapter: chapter.usd, dollars, "Dollars by cycle")
-    plot = plot or plots.bar_plot(story, lambda chapter: chapter.tokens, lambda n: f"{n:,.0f} tok", "Tokens by cycle")
-    yield _section("Spend by cycle", plot and plot + note)
-    plot = plots.bar_plot(story, lambda chapter: chapter.seconds, duration, "Time by cycle")
-    yield _section("Time by cycle", plot and plot + note)
+    for heading, bars in (("Spend by cycle", plots.spend_plot(story)), ("Time by cycle", plots.time_plot(story))):
+        yield _section(heading, bars and bars + note)
 
 
 def _questions(story: Story) -> str:
     left_out = len(story.exchanges) - _MOST_QUESTIONS
-    items = [f'<p class="note"><code>loopguard report --all</code> lists {left_out:,} more.</p>'] * (left_out > 0)
+    items = [f'<article class="note">The text report with --all lists {left_out:,} earlier ones.</article>'] * (
+        left_out > 0
+    )
     for exchange in story.exchanges[-_MOST_QUESTIONS:]:
         asked = exchange.asked
         command = f"<pre>{_text(excerpt(asked.command, lines=20))}</pre>" if asked.command else ""

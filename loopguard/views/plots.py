@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from statistics import fmean
 
-from loopguard.core.words import number
+from loopguard.core.words import dollars, duration, number
 from loopguard.views.story import Chapter, Story
 
 MOST_MARKS = 120
@@ -54,12 +54,31 @@ def measure_plot(story: Story) -> str:
     return frame.around(marks, "The measure by cycle")
 
 
-def bar_plot(story: Story, amount: Callable[[Chapter], float | None], words: Callable[[float], str], name: str) -> str:
-    """An amount for each cycle; empty if no cycle has one."""
+def spend_plot(story: Story) -> str:
+    """Each cycle's dollars, else its tokens; empty if neither is known."""
+    in_dollars = _bars(story, lambda chapter: chapter.usd, dollars, [0.0001], "Dollars by cycle")
+    return in_dollars or _bars(story, lambda chapter: chapter.tokens, "{:,.0f} tok".format, [1], "Tokens by cycle")
+
+
+def time_plot(story: Story) -> str:
+    """Each cycle's time."""
+    return _bars(story, lambda chapter: chapter.seconds, duration, [0.01, 60, 3600], "Time by cycle")
+
+
+def _bars(
+    story: Story,
+    amount: Callable[[Chapter], float | None],
+    words: Callable[[float], str],
+    units: list[float],
+    name: str,
+) -> str:
+    """The scale counts in the largest of the `units` that fits twice into the highest bar."""
     bars = [(group, fmean(amount(chapter) or 0 for chapter in group)) for group in _groups(story)]
-    if not any(height for _, height in bars):
+    highest = max((height for _, height in bars), default=0)
+    if not highest:
         return ""
-    frame = _Frame(story, _ticks(0, max(height for _, height in bars)), words)
+    unit = max((unit for unit in units if 2 * unit <= highest), default=units[0])
+    frame = _Frame(story, [tick * unit for tick in _ticks(0, math.ceil(_clamp(highest / unit)))], words)
     marks = []
     for group, height in bars:
         first, last = group[0].number, group[-1].number
