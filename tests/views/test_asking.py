@@ -83,7 +83,8 @@ def test_the_clock_stands_still_and_another_terminal_may_approve(job, held):
     assert "The run goes on" in job.cli("approve").stdout
     terminal.expect("loopguard: approved")
     assert (terminal.finish(), job.read("code"), is_pushed(job)) == (0, "0\n", True)
-    assert job.events("CycleEnded")[0]["seconds"] < 8
+    (ended,) = job.events("CycleEnded")
+    assert ended["seconds"] < ended["at"] - job.events("CycleStarted")[0]["at"] - 4  # the wait is no part of it
 
 
 def test_what_was_typed_before_the_question_is_no_reply(job, pty):

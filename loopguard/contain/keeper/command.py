@@ -72,7 +72,7 @@ class Command:
         return {
             "code": KILLED if self._code is None else self._code,
             "cause": self._cause,
-            "seconds": time.monotonic() - self._started,
+            "seconds": (self._held_since or time.monotonic()) - self._started,
             "peak_memory": self._peak if self._peak >= SMALLEST_PEAK else None,
             "leftovers": self._leftovers,
             "detail": self._detail,
@@ -134,6 +134,7 @@ class Command:
             self._held_since = now
         elif verb == "release" and self._held_since is not None:
             self._deadline += now - self._held_since
+            self._started += now - self._held_since
             self._held_since = None
         elif verb == "end_process" and argument in self._tree.pids():
             send_signal(argument, signal.SIGTERM)
