@@ -1,4 +1,4 @@
-"""The readers and command lines of Gemini CLI and opencode, and stand-ins for what the real ones cannot be made to do."""
+"""The readers and command lines of Gemini CLI and opencode, with stand-ins where the real ones cannot serve."""
 
 import json
 import time
