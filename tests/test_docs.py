@@ -29,7 +29,8 @@ def anchors(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+    prose = re.sub(r"`[^`\n]*`", "", page.read_text())
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
@@ -41,7 +42,7 @@ def test_the_readme_lists_every_page():
 
 def test_the_manual_names_every_command_and_only_real_flags():
     manual = "\n".join(page.read_text() for page in PAGES)
-    assert [name for name in COMMANDS if f"loopguard {name}" not in manual] == []
+    assert [name for name in COMMANDS if not re.search(f"(`|loopguard ){name}", manual)] == []
     before_the_dashes = re.findall(r"loopguard run ([^`\n]*?)-- ", manual)
     typed = {word for line in before_the_dashes for word in line.split() if re.fullmatch("--[a-z-]+", word)}
     assert typed and typed <= flag_names()

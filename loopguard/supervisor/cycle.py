@@ -60,6 +60,7 @@ class CycleWatcher(Watcher):
         self._take_all(self._agents.poll(now))
         if now >= self._inspect_at:
             self._inspect_at = now + _INSPECTIONS
+            session.recorder.mind_the_disk()
             self._take_all(self._agents.inspect(session.runner.keeper.processes()))
         if session.recorder.fault:
             self._end(Cut("error", str(session.recorder.fault)))

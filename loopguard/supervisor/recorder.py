@@ -1,5 +1,7 @@
 """The one path of every event: into the day's ledger, the journal and the state, and onto the terminal."""
 
+import errno
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -82,6 +84,14 @@ class Recorder:
         """Set aside the disk space that a last record needs."""
         self._ballast.write_bytes(b"\n" * _BALLAST)
 
+    def mind_the_disk(self) -> None:
+        """Notice a full disk before a record is refused, since the agent's reports are lost on it first."""
+        with suppress(OSError):
+            disk = os.statvfs(self.run.path)
+            if disk.f_blocks and not (disk.f_bavail if os.geteuid() else disk.f_bfree) and self.fault is None:
+                self._fail(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
+                self.record(events.Undercounted("the disk was full, so usage may not have been written"))
+
     def raise_if_faulty(self) -> None:
         """Refuse to go on with counters that a crash would lose."""
         if self.run.once:
@@ -91,6 +101,7 @@ class Recorder:
                 f"the state in {self.run.path} was deleted during the run; its journal has been written anew. "
                 "Find what deleted it"
             )
+        self.mind_the_disk()
         if self.fault:
             raise self.fault
 
@@ -121,7 +132,7 @@ class Recorder:
                 self._fail(error)
 
     def _fail(self, error: OSError) -> None:
-        if not self.run.once or self.state.caps.daily_cost is not None:
+        if not self.run.once or self.state.caps.wants_usage:
             self.fault = self.fault or unwritable(error)
         with suppress(OSError):
             self._ballast.unlink()

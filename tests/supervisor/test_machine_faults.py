@@ -57,15 +57,29 @@ def test_a_full_disk_stops_the_run_and_it_goes_on_afterwards(job):
     job.write(
         "night.sh",
         """#!/bin/sh
-        agent='cat /dev/zero > "$XDG_STATE_HOME/filler"; seq 100000; for i in $(seq 100); do ./spend; done; sleep 600'
+        agent='cat /dev/zero > "$XDG_STATE_HOME/filler"; ./spend; sleep 600'
         loopguard run --json -- sh -c "$agent" > first
         rm "$XDG_STATE_HOME/filler"
         loopguard run --json --turns 1 -- true > second""",
     )
     job.write("spend", f"#!/bin/sh\n{emit(type='usage', usd=0.01)}")
-    mount = ["bwrap", "--dev-bind", "/", "/", "--size", "1048576", "--tmpfs", str(job.state.parent)]
+    mount = [
+        "bwrap",
+        "--unshare-pid",
+        "--die-with-parent",
+        "--dev-bind",
+        "/",
+        "/",
+        "--proc",
+        "/proc",
+        "--size",
+        "1048576",
+        "--tmpfs",
+        str(job.state.parent),
+    ]
     job.popen([*mount, "./night.sh"]).finish()
     assert '"reason": "error"' in job.read("first") and "No space left" in job.read("first")
+    assert '"lower_bound": true' in job.read("first")
     assert '"reason": "turns"' in job.read("second") and '"cycles": 2' in job.read("second")
 
 
