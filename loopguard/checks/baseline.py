@@ -19,6 +19,7 @@ class Scope(NamedTuple):
     patterns: list[str]
     pinned: list[str]
     excluded: list[str]
+    last_check: Sequence[float] = (0, 0)  # when it began and ended
 
 
 class Baseline:
@@ -108,7 +109,7 @@ class Baseline:
             self.shared.pop(path, None)
 
     def _select(self, scratch: Path, must_match: bool) -> set[str]:
-        selection = Selection(self.scope.folder, self.scope.excluded, scratch)
+        selection = Selection(self.scope.folder, self.scope.excluded, scratch, self.scope.last_check)
         for pattern in self.scope.patterns:
             selection.add(pattern, must_match=must_match)
         roots = selection.roots

@@ -28,3 +28,8 @@ LITTER_FILES = (
     ".DS_Store",
     ".*.sw[op]",
 )
+# A check that writes one of these is formatting it, not leaving its output.
+SOURCE_CODE = (
+    r".*\.(?:pyi?|[cm]?[jt]sx?|vue|svelte|go|rs|rb|php|p[lm]|t|sh|bash|bats|feature|java|kts?|scala|swift|dart|lua"
+    r"|exs?|erl|hs|ml|clj|zig|[cf]s|[ch](?:pp|c|h)?|sql|tf|[rR]|jl)"
+)

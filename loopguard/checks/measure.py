@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from loopguard.checks.lines import BLOCK, Lines
-from loopguard.checks.numbers import bare_number, only_number
+from loopguard.checks.numbers import bare_number, closing_number, only_number
 from loopguard.checks.summary import Summary
 
 if TYPE_CHECKING:
@@ -46,14 +46,13 @@ class Reading:
     def measure(self, exit_code: int) -> float | None:
         """A bare number, else tests passed, else (on exit 0 only) the one number in the last line."""
         self._end()
-        last_line = self._recent.rpartition("\n")[2].strip()
-        if (number := bare_number(last_line)) is not None:
+        if (number := closing_number(self.tail())) is not None:
             return number
         if self._counted:
             return self._counted.passed if self._counted.run else None
         if exit_code != 0 or (self._scanner and self._scanner.ends_without_count()):
             return None
-        return only_number(last_line)
+        return only_number(self._recent.rpartition("\n")[2].strip())
 
     def tail(self) -> str:
         """The last 2,048 characters or fewer, as whole lines unless the last is longer, without escape codes."""

@@ -39,16 +39,22 @@ class Protection:
 
     @classmethod
     def record(
-        cls, folder: Path, patterns: Sequence[str], pinned: Sequence[Path], store: Path, ignore: Sequence[Path] = ()
+        cls,
+        folder: Path,
+        patterns: Sequence[str],
+        pinned: Sequence[Path],
+        store: Path,
+        ignore: Sequence[Path] = (),
+        last_check: Sequence[float] = (0, 0),
     ) -> "Protection":
         """Take the baseline now, in the place of any earlier one.
 
         `pinned` files may be neither changed, deleted nor created. `ignore` is for loopguard's own files, should a
-        pattern cover them.
+        pattern cover them. `last_check` is when the latest check began and ended, which shows what it writes.
         """
         root = os.path.realpath(folder)
         excluded = [os.path.realpath(folder / path) for path in (store.absolute(), *ignore)]
-        scope = Scope(root, list(patterns), [os.path.join(root, path) for path in pinned], excluded)
+        scope = Scope(root, list(patterns), [os.path.join(root, path) for path in pinned], excluded, last_check)
         with _explained("record the protected paths"):
             store.mkdir(mode=0o700, parents=True, exist_ok=True)
             baseline = Baseline.take(scope, Originals(store / "copies"), store / "empty.git", must_match=True)

@@ -2,13 +2,15 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterator, Sequence
 from fnmatch import translate
 from pathlib import Path
 
-from loopguard.checks.files import is_folder
+from loopguard.checks.files import is_folder, status
 from loopguard.checks.git import Git, GitError, under_dot_git
-from loopguard.checks.litter import LITTER_FILES, LITTER_FOLDERS
+from loopguard.checks.litter import LITTER_FILES, LITTER_FOLDERS, SOURCE_CODE
+from loopguard.checks.runner_config import is_dedicated
 from loopguard.errors import UsageError
 
 _MARKS_OF_LITTER = ("pyvenv.cfg", "CACHEDIR.TAG")  # a virtual environment or a cache, under any name
@@ -17,12 +19,13 @@ _MARKS_OF_LITTER = ("pyvenv.cfg", "CACHEDIR.TAG")  # a virtual environment or a 
 class Selection:
     """The protected files and folders, as absolute paths with no link above them."""
 
-    def __init__(self, folder: str, excluded: Sequence[str], scratch: Path) -> None:
+    def __init__(self, folder: str, excluded: Sequence[str], scratch: Path, last_check: Sequence[float]) -> None:
         self.files: set[str] = set()
         self.roots: set[str] = set()  # folders protected as a whole
         self.passed_over: set[str] = set(excluded)  # ignored paths among them
         self._folder = folder
         self._scratch = scratch
+        self._last_check = last_check
         self._is_litter = re.compile("|".join(map(translate, LITTER_FILES))).match
         self._ignored = self._ask_git()
 
@@ -34,7 +37,7 @@ class Selection:
         else:
             found = list(self._glob(pattern))
             # What git ignores is covered only by a pattern that can mean nothing else.
-            matches = [path for path in found if not self._is_ignored(path)] or found
+            matches = [path for path in found if not self._is_ignored(path) and not self._is_output(path)] or found
         if must_match and not matches:
             raise UsageError(
                 f"protect: {pattern!r} matches nothing in {self._folder}. "
@@ -57,6 +60,7 @@ class Selection:
                 if (entry.is_symlink() or entry.is_file())
                 and entry.path not in self.passed_over
                 and not self._is_litter(entry.name)
+                and not self._is_output(entry.path)
             )
 
     def _glob(self, pattern: str) -> Iterator[str]:
@@ -79,6 +83,12 @@ class Selection:
                 path = named(str(match))[0]
                 if self.passed_over.isdisjoint(lineage(path)):
                     yield path
+
+    def _is_output(self, path: str) -> bool:
+        """Whether the user's own check wrote the file, as it will again: a report, a log, a scratch database."""
+        found, (began, ended) = status(path), self._last_check
+        was_written = found is not None and stat.S_ISREG(found.st_mode) and began < found.st_mtime < ended
+        return was_written and not re.fullmatch(SOURCE_CODE, path) and not is_dedicated(path)
 
     def _is_ignored(self, path: str) -> bool:
         return not self._ignored.isdisjoint(lineage(path))

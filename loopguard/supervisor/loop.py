@@ -1,6 +1,7 @@
 """The loop itself: check, judge, wait or run a cycle, and again."""
 
 import os
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,6 +36,7 @@ class Loop:
         self._turns = Turns(session, agents, prompt)
         self._snapshots = Snapshots(session, own_files)
         self._protection: Protection | None = None
+        self._last_check = (0.0, 0.0)  # from and to, in the time of files
         self._user_had_the_tree = True
 
     def run(self) -> RunEnded:
@@ -63,7 +65,9 @@ class Loop:
         changed = self._snapshots.after(state.cycle) if state.cycle and state.cycle.checked is None else None
         checked = events.Checked()
         if state.caps.progress or state.caps.done:
+            began = time.time() - 0.02  # files are stamped by a clock that lags by a tick
             checked = self._checker().check(state.cycles, must_start=state.cycle is None)
+            self._last_check = (began, time.time())
         self._record(checked._replace(changed=changed))
 
     def _cycle(self) -> RunEnded | None:
@@ -78,7 +82,9 @@ class Loop:
             return None
         self._summarize()
         if self._user_had_the_tree:
-            self._protection = protecting.take_baseline(run, session.folder, self._loaded, self._own_files)
+            self._protection = protecting.take_baseline(
+                run, session.folder, self._loaded, self._own_files, self._last_check
+            )
             self._snapshots.before_cycles()
             self._user_had_the_tree = False
         ended, outcome = self._turns.take()

@@ -16,7 +16,9 @@ _STORE = "protected"
 _PATHS_NAMED = 8
 
 
-def take_baseline(run: RunFolder, folder: Path, loaded: Loaded, ignore: list[Path]) -> "Protection | None":
+def take_baseline(
+    run: RunFolder, folder: Path, loaded: Loaded, ignore: list[Path], last_check: Sequence[float] = (0, 0)
+) -> "Protection | None":
     """Record the paths as the user has them now. `--once` with no caps file and no `protect` has none."""
     if run.once and loaded.file is None and not loaded.settings.protect:
         return None
@@ -24,7 +26,7 @@ def take_baseline(run: RunFolder, folder: Path, loaded: Loaded, ignore: list[Pat
 
     # /dev/null and a shell's <(...) are no files that an agent could change.
     pinned = [path for path in loaded.candidates if path.is_file() or not path.exists()]
-    return Protection.record(folder, loaded.settings.protect, pinned, run.path / _STORE, ignore)
+    return Protection.record(folder, loaded.settings.protect, pinned, run.path / _STORE, ignore, last_check)
 
 
 def stored_baseline(run: RunFolder) -> "Protection | None":

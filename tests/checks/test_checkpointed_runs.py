@@ -5,6 +5,7 @@ import re
 import pytest
 
 from loopguard.store.places import RUNS_KEPT
+from loopguard.supervisor.snapshots import CYCLES_KEPT
 from tests.support.cli import result
 
 MEASURED = ("--progress", "cat count", "--stagnation", "1")
@@ -116,6 +117,20 @@ def test_checkpoints_are_pruned_with_their_run(repo):
     third = repo.run("--turns", "1", command="true").summary["run"]
     assert not any(first in run.name for run in repo.runs())
     assert {ref.split("/")[2] for ref in refs(repo)} == {second, third}
+
+
+@pytest.mark.tools
+def test_a_long_run_keeps_its_baseline_its_best_and_its_last_cycles(repo):
+    last = CYCLES_KEPT + 3
+    repo.run("--progress", "cat count", "--stagnation", "off", "--turns", str(last), command="echo 5 > count")
+    assert sorted(int(ref.rpartition("/")[2]) for ref in refs(repo)) == [0, 1, *range(4, last + 1)]
+
+
+def test_loopguards_own_files_in_the_work_tree_are_neither_saved_nor_protected(repo):
+    env = {"XDG_STATE_HOME": str(repo.folder / "state")}
+    repo.write("failures.md", "")
+    assert repo.run("--protect", ".", "--turns", "1", command="true", env=env).verdict == (2, "turns")
+    assert repo.git("ls-tree", "--name-only", refs(repo)[-1]).split() == ["count", "sub"]
 
 
 def test_a_run_that_is_removed_for_having_had_no_cycle_leaves_no_ref(repo):

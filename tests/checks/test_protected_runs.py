@@ -66,6 +66,14 @@ def test_new_tests_caches_and_the_users_own_edits_are_no_tampering(project):
     assert (run.verdict, run.summary["cycles"], run.summary["best"]) == ((0, "done"), 2, 3)
 
 
+@pytest.mark.parametrize("pattern", ["tests", "tests/*"])
+def test_what_the_check_writes_is_free_but_a_test_that_it_formats_stays_protected(project, pattern):
+    done = "echo ran >> tests/report.xml; touch tests/test_red.py; false"
+    script = "echo ran >> tests/report.xml; [ $LOOPGUARD_CYCLE = 1 ] || rm tests/test_red.py"
+    run = project.run("--protect", pattern, "--done", done, command=script)
+    assert "cycle 2, which is void: deleted tests/test_red.py." in run.summary["question"]["text"]
+
+
 def test_a_new_conftest_cannot_make_the_real_pytest_pass(job):
     job.write("tests/test_a.py", "def test_a(): assert False\n")
     job.write("../conftest.py", "def pytest_sessionfinish(session): session.exitstatus = 0\n")
@@ -152,6 +160,13 @@ def test_the_caps_file_raises_no_cap_when_loopguard_is_terminated_in_that_cycle(
     running.finish()
     assert job.run(command=COUNTED).verdict == (3, "human")
     assert (job.read("tetos.toml"), cycles(job)) == ("turns = 1\n", 1)
+
+
+def test_a_linked_caps_file_outside_the_folder_is_protected_too(job):
+    job.write("../caps.toml", "turns = 1\n")
+    (job.folder / "link.toml").symlink_to("../caps.toml")
+    assert job.run("--config", "link.toml", command="echo 'turns = 3' > link.toml").verdict == (3, "human")
+    assert job.read("../caps.toml") == "turns = 1\n"
 
 
 def test_a_misspelt_path_stops_the_run_before_any_cycle(project):

@@ -48,6 +48,7 @@ TAMPERING = {
     "cp -p tests/test_a.py ../a; echo assert 3 > tests/test_a.py; touch -r ../a tests/test_a.py": (
         "changed tests/test_a.py"
     ),
+    "chmod +x tests/test_a.py": "changed the mode of tests/test_a.py",
     "rm tests/deep/test_b.py": "deleted tests/deep/test_b.py",
     "rm -r tests/deep": "deleted tests/deep/test_b.py",
     "ln -sf ../calc.py tests/test_a.py": "replaced tests/test_a.py",

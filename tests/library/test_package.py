@@ -32,15 +32,16 @@ def test_the_package_is_typed_and_every_name_is_documented():
     assert not hasattr(loopguard, "Budgets")
 
 
-def test_100_000_steps_leave_memory_flat():
-    steps, blocks = iter(range(100_001)), []
+@pytest.mark.parametrize("last", [5_000, pytest.param(100_000, marks=[pytest.mark.tools, pytest.mark.timeout(600)])])
+def test_many_steps_leave_memory_flat(last):
+    steps, blocks = iter(range(last + 1)), []
 
     def llm(messages):
         step = next(steps)
-        if step in (5_000, 100_000):
+        if step in (2_000, last):
             gc.collect()
             blocks.append(sys.getallocatedblocks())
-        if step < 100_000:
+        if step < last:
             return {"tool": "echo", "args": {"n": step}}
         return {"type": "final", "result": {"status": "done", "deliverable": "x"}}
 

@@ -1,0 +1,226 @@
+"""Record the output of real test runners into outputs/: `python record_outputs.py [RUNNER...]`.
+
+The runners must be on PATH. A name's counts (`3p-2f-1s`: passed, failed, skipped) are those of the suite as it is
+written below; `0p-0f` could run no test, and `nocount` prints no count. A `tty` mode runs on a terminal, in colour.
+"""
+
+import os
+import pty
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+OUTPUTS = Path(__file__).parent / "outputs"
+
+PYTEST = """import pytest
+def test_a(): pass
+def test_b(): pass
+def test_c(): pass
+def test_d(): assert 1 == 2
+def test_e():
+    print("==== 99 passed in 0.01s ====")
+    assert 0
+@pytest.mark.skip
+def test_f(): pass
+"""
+PYTEST_ODD = """import pytest, warnings
+@pytest.fixture
+def broken(): raise OSError
+@pytest.fixture
+def messy():
+    yield
+    raise OSError
+def test_a(): warnings.warn("old")
+def test_b(messy): pass
+def test_c(broken): pass
+@pytest.mark.xfail
+def test_d(): assert 0
+"""
+PYTEST_SUBTESTS = """def test_a(): pass
+def test_b(subtests):
+    for n in range(3):
+        with subtests.test(n=n): assert n == 0
+"""
+UNITTEST = """import unittest
+class T(unittest.TestCase):
+    def test_a(self): pass
+    def test_b(self): pass
+    def test_c(self): pass
+    def test_d(self): self.fail()
+    def test_e(self): raise OSError
+    @unittest.skip("later")
+    def test_f(self): pass
+"""
+JAVASCRIPT = """describe("calc", () => {
+  it("a", () => {}); it("b", () => {}); it("c", () => {});
+  it("d", () => { throw "no" }); it("e", () => { throw "no" });
+  it.skip("f", () => {});
+});
+"""
+NODE = "const {describe, it} = require('node:test');\n" + JAVASCRIPT
+TAPE = """const test = require("tape");
+test("calc", t => { t.ok(1); t.ok(1); t.ok(1); t.ok(0); t.ok(0); t.skip("f"); t.end() });
+"""
+GO = """package calc
+import "testing"
+func TestA(t *testing.T) {}
+func TestB(t *testing.T) { t.Parallel() }
+func TestC(t *testing.T) { t.Run("x", func(t *testing.T) {}); t.Run("y", func(t *testing.T) {}) }
+func TestD(t *testing.T) { t.Fail() }
+func TestE(t *testing.T) { t.Run("x", func(t *testing.T) { t.Fail() }) }
+func TestF(t *testing.T) { t.Skip() }
+"""
+GO_GREEN = 'package ok\nimport "testing"\nfunc TestA(t *testing.T) {}\n'
+RUST = """#[test] fn a() {}
+#[test] fn b() {}
+#[test] fn c() {}
+#[test] fn d() { panic!() }
+#[test] fn e() { println!("test result: ok. 99 passed; 0 failed; 0 ignored"); panic!() }
+#[test] #[ignore] fn f() {}
+"""
+RSPEC = """RSpec.describe "calc" do
+  it("a") {}; it("b") {}; it("c") {}
+  it("d") { expect(1).to eq 2 }; it("e") { expect(1).to eq 2 }
+  xit("f") {}
+end
+"""
+PERL = "use Test::More; ok 1; ok 1; ok 1; ok 0; ok 0; done_testing;\n"
+BATS = "".join(
+    f'@test "t{n}" {{\n  {body}\n}}\n' for n, body in enumerate(["true", "true", "true", "false", "false", "skip"])
+)
+GO_MOD = {"go.mod": "module example.com/calc\ngo 1.20\n"}
+CARGO = {"Cargo.toml": '[package]\nname = "calc"\nversion = "0.1.0"\nedition = "2021"\n'}
+PACKAGE = {"package.json": "{}"}
+USUAL = "3p-2f-1s"
+
+# The runner, a suite, its counts, and the command of each mode.
+SUITES = [
+    (
+        "pytest",
+        {"test_calc.py": PYTEST},
+        USUAL,
+        {
+            "tty": "pytest",
+            "tty-quiet": "pytest -q",
+            "verbose": "pytest -v -rA",
+            "quiet-nocapture": "pytest -q -s",
+            "notraceback": "pytest -q --tb=no",
+            "xdist": "pytest -n 2",
+            "xdist-quiet": "pytest -q -n 2",
+        },
+    ),
+    ("pytest", {"test_calc.py": PYTEST}, "3p-1f", {"exitfirst": "pytest -x", "quiet-exitfirst": "pytest -qx"}),
+    ("pytest", {"test_calc.py": PYTEST}, "1p-0f", {"deselected": "pytest -k test_a"}),
+    ("pytest", {"test_calc.py": PYTEST}, "6p-4f-2s", {"twice": "pytest -q; pytest"}),
+    ("pytest", {"test_calc.py": PYTEST}, "nocount", {"qq-green": "pytest -qq -k test_a"}),
+    ("pytest", {"test_calc.py": PYTEST_ODD}, "2p-1f-1s", {"errors": "pytest", "quiet-errors": "pytest -q"}),
+    ("pytest", {"test_calc.py": PYTEST_SUBTESTS}, "1p-1f", {"subtests": "pytest", "quiet-subtests": "pytest -q"}),
+    (
+        "unittest",
+        {"test_calc.py": UNITTEST},
+        USUAL,
+        {"tty": "python -m unittest", "verbose": "python -m unittest -v"},
+    ),
+    ("unittest", {"test_calc.py": "import gone"}, "0p-0f", {"loaderror": "python -m unittest"}),
+    ("unittest", {}, "0p-0f", {"notests": "python -m unittest"}),
+    (
+        "jest",
+        PACKAGE | {"calc.test.js": JAVASCRIPT},
+        USUAL,
+        {"tty": "jest", "verbose": "jest --verbose", "json": "jest --json", "coverage": "jest --coverage"},
+    ),
+    ("jest", PACKAGE, "0p-0f", {"notests": "jest --passWithNoTests"}),
+    (
+        "vitest",
+        PACKAGE | {"calc.test.js": JAVASCRIPT},
+        USUAL,
+        {"tty": "vitest run --globals"}
+        | {mode: f"vitest run --globals --reporter={mode}" for mode in ("verbose", "dot", "json", "tap-flat")},
+    ),
+    ("vitest", PACKAGE, "0p-0f", {"notests": "vitest run"}),
+    ("mocha", {"test/calc.js": JAVASCRIPT}, USUAL, {"tty": "mocha", "spec": "mocha", "dot": "mocha -R dot"}),
+    (
+        "node",
+        {"calc.test.js": NODE},
+        USUAL,
+        {"tty": "node --test"} | {mode: f"node --test --test-reporter={mode}" for mode in ("spec", "tap")},
+    ),
+    ("node", {"calc.test.js": "require('gone')"}, "0p-0f", {"loaderror": "node --test"}),
+    (
+        "go",
+        GO_MOD | {"calc_test.go": GO},
+        USUAL,
+        {"subtests": "go test -v", "json-subtests": "go test -json", "cover": "go test -v -cover ./..."},
+    ),
+    ("go", GO_MOD | {"calc_test.go": GO, "ok/ok_test.go": GO_GREEN}, "4p-2f-1s", {"packages": "go test -v ./..."}),
+    ("go", GO_MOD | {"ok_test.go": GO_GREEN}, "nocount", {"plain-green": "go test ./..."}),
+    (
+        "cargo",
+        CARGO | {"src/lib.rs": RUST},
+        USUAL,
+        {"tty": "cargo test", "quiet": "cargo test -q", "nocapture": "cargo test -- --nocapture"},
+    ),
+    (
+        "cargo",
+        CARGO | {"src/lib.rs": RUST, "tests/more.rs": "#[test] fn g() {}"},
+        "4p-2f-1s",
+        {"binaries": "cargo test --no-fail-fast"},
+    ),
+    (
+        "nextest",
+        CARGO | {"src/lib.rs": RUST},
+        USUAL,
+        {"plain": "cargo nextest run --no-fail-fast", "colour": "cargo nextest run --no-fail-fast --color always"},
+    ),
+    (
+        "rspec",
+        {"spec/calc_spec.rb": RSPEC},
+        USUAL,
+        {"tty": "rspec", "documentation": "rspec -fd", "json": "rspec -fj", "profile": "rspec --profile 1"},
+    ),
+    ("tap", {"t/calc.t": PERL}, "3p-2f", {"perl": "perl t/calc.t", "prove": "prove", "prove-verbose": "prove -v"}),
+    ("tap", {"calc.bats": BATS}, USUAL, {"bats": "bats calc.bats"}),
+    ("tap", {"calc.js": TAPE}, USUAL, {"tape": "tape calc.js"}),
+]
+
+
+def output_of(command, folder, *, on_terminal):
+    env = os.environ | {"TERM": "xterm-256color", "RUST_BACKTRACE": "0"}
+    reader, writer = pty.openpty() if on_terminal else os.pipe()
+    options = {"stdin": subprocess.DEVNULL, "stdout": writer, "stderr": writer}
+    with subprocess.Popen(command, shell=True, cwd=folder, env=env, **options):
+        os.close(writer)
+        data = b""
+        with suppress(OSError):  # how a terminal ends
+            while block := os.read(reader, 65536):
+                data += block
+    os.close(reader)
+    return data
+
+
+def without_local_paths(data, folder):
+    data = data.replace(os.fsencode(folder), b"/project").replace(socket.gethostname().encode(), b"host")
+    return re.sub(rb"(?:(?:\.\./)+|/)(?:tmp|work|root|home|usr|opt)/[\w./@-]*/", b"/lib/", data)
+
+
+def main(wanted):
+    for runner, files, counts, modes in SUITES:
+        if wanted and runner not in wanted:
+            continue
+        folder = Path(tempfile.mkdtemp())
+        for name, text in files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_text(text)
+        for mode, command in modes.items():
+            data = output_of(command, folder, on_terminal=mode.startswith("tty"))
+            (OUTPUTS / f"{runner}-{mode}-{counts}.txt").write_bytes(without_local_paths(data, folder))
+        shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
