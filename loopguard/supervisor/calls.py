@@ -25,7 +25,7 @@ class Doorman:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._queue: deque[tuple[ToolCall, float]] = deque()
+        self._queue: deque[tuple[ToolCall, Hold | None, float]] = deque()
         self._asking: Asking | None = None
         self._let_through = 0
         self._approved: Counter[str] = Counter()  # so that the later report of an approved call is not held again
@@ -46,19 +46,19 @@ class Doorman:
 
     def admit(self, call: ToolCall) -> None:
         """Queue a call."""
-        self._queue.append((call, time.monotonic()))
+        self._queue.append((call, self._judge(call.tool, call.args, call.cwd or None), time.monotonic()))
 
     def serve(self) -> Cut | None:
         """Answer the calls that can be answered. Return a reason to end the cycle instead, if there is one."""
         while self._queue:
-            call, since = self._queue[0]
+            call, hold, since = self._queue[0]
             if self._asking:
                 if not self._hear(self._asking, call):
                     return _FOR_A_PERSON if self._asking.is_over or call.abandoned else None
             elif call.held:
-                if self._must_catch_up(call) and time.monotonic() - since < _LONGEST_CATCH_UP:
+                if self._must_catch_up(call, hold) and time.monotonic() - since < _LONGEST_CATCH_UP:
                     return None
-                if cut := self._decide(call):
+                if cut := self._too_many(call) or self._decide(call, hold):
                     return cut
             if not self._asking:
                 self._queue.popleft()
@@ -85,19 +85,21 @@ class Doorman:
             self._asking = None
             self._session.runner.keeper.release_clock()
 
-    def _must_catch_up(self, call: ToolCall) -> bool:
-        """Whether the verdict may turn on the request or the outputs that came just before the call."""
+    def _must_catch_up(self, call: ToolCall, hold: "Hold | None") -> bool:
+        """Whether the request or the outputs just before the call may decide it, or would be lost in a kill."""
         if call.caught_up:
             return False
+        if hold or self._too_many(call):
+            return True
         state = self._session.state
         seen = state.repeats is not None and state.repeats.has_seen(action_digest(call.tool, call.args))
         return seen or guards.is_near_a_cap(state, self._session.recorder.moment())
 
-    def _decide(self, call: ToolCall) -> Cut | None:
+    def _too_many(self, call: ToolCall) -> Cut | None:
+        return None if call.agent == _SCRIPT else guards.too_many_steps(self._session.state, self._let_through + 1)
+
+    def _decide(self, call: ToolCall, hold: "Hold | None") -> Cut | None:
         session = self._session
-        if call.agent != _SCRIPT and (cut := guards.too_many_steps(session.state, self._let_through + 1)):
-            return cut
-        hold = self._judge(call.tool, call.args, call.cwd or None)
         if hold is None or hold.command in session.state.questions.approved:
             self._release(call, hold.command if hold else None)
             return None
