@@ -13,6 +13,7 @@ from loopguard.agents.calls import context_for_model
 from loopguard.agents.claude_rows import Conversation
 from loopguard.agents.claude_session import UNMETERED, Session
 from loopguard.agents.cycle import Cycle
+from loopguard.agents.otlp import proxies_loopback
 from loopguard.agents.rows import text
 from loopguard.core.events import AgentSeen, Blind, Json, Notice
 
@@ -68,7 +69,7 @@ class Claude(Adapter):
         else:
             session.briefs = setup.pieces(briefing)
             setup.add_hooks(cycle, launch, list(session.briefs))
-        taken = options.exports_telemetry(launch.env, settings) or options.proxies_loopback(launch.env)
+        taken = options.exports_telemetry(launch.env, settings) or proxies_loopback(launch.env)
         if endpoint := None if taken else cycle.telemetry_endpoint(session.take_record):
             setup.add_telemetry(launch, endpoint, urgent=bool(switch) or not session.has_transcript)
         elif not session.has_transcript:

@@ -106,13 +106,6 @@ def exports_telemetry(env: Mapping[str, str], settings: dict[str, Json]) -> bool
     return any(name.startswith("OTEL_") for name in names)
 
 
-def proxies_loopback(env: Mapping[str, str]) -> bool:
-    """Whether a request to 127.0.0.1 would go to a proxy."""
-    lower = {name.lower(): value for name, value in env.items() if value}
-    exempt = lower.get("no_proxy", "").replace(",", " ").split()
-    return bool(lower.keys() & {"http_proxy", "https_proxy", "all_proxy"}) and not {"127.0.0.1", "*"} & {*exempt}
-
-
 def _home(env: Mapping[str, str]) -> Path:
     return Path(env.get("HOME") or os.path.expanduser("~"))
 

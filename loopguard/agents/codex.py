@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from loopguard.agents.adapter import Adapter, Launch
 from loopguard.agents.calls import context_for_model
-from loopguard.agents.claude_options import proxies_loopback
 from loopguard.agents.codex_actions import Heard
 from loopguard.agents.codex_failures import needs_a_person, refusal
 from loopguard.agents.codex_line import CommandLine, codex_home, hook_settings, hooks_are_off, settings_layers
 from loopguard.agents.codex_rollout import UNMETERED, RolloutReader
 from loopguard.agents.codex_sessions import Sessions, held_open_by, opening_of
 from loopguard.agents.codex_telemetry import EXPORT_DELAY, TelemetryReader, exporter
+from loopguard.agents.otlp import proxies_loopback
 from loopguard.agents.rows import table, text, wall_time
 from loopguard.agents.tail import size_of
 from loopguard.core.events import AgentSeen, Blind, Json, Notice

@@ -3,13 +3,20 @@
 import os
 import re
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from loopguard.agents.rows import parse, table, tables, text
 from loopguard.agents.switchboard import Connection, Switchboard
 from loopguard.core.events import Json
 
 _ACCEPTED = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: 2\r\nconnection: close\r\n\r\n{}"
+
+
+def proxies_loopback(env: Mapping[str, str]) -> bool:
+    """Whether a request to 127.0.0.1 would go to a proxy."""
+    lower = {name.lower(): value for name, value in env.items() if value}
+    exempt = lower.get("no_proxy", "").replace(",", " ").split()
+    return bool(lower.keys() & {"http_proxy", "https_proxy", "all_proxy"}) and not {"127.0.0.1", "*"} & {*exempt}
 
 
 class Collector:
