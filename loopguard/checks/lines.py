@@ -19,8 +19,9 @@ class Lines:
         held += data
         if len(held) < BLOCK:
             return ""
-        # A carriage return at the very end may be the first half of a CRLF.
-        end = held.rfind(b"\n") + 1 or held.rfind(b"\r", 0, -1) + 1
+        end = held.rfind(b"\n") + 1
+        if len(held) - end >= BLOCK:  # a carriage return at the very end may be the first half of a CRLF
+            end = max(end, held.rfind(b"\r", 0, -1) + 1)
         whole = held[:end]
         del held[:end]
         if len(held) >= BLOCK:

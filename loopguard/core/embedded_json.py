@@ -1,6 +1,7 @@
 """Finds JSON objects in prose, in one pass."""
 
 import json
+import math
 import re
 from typing import Any, NamedTuple, NoReturn
 
@@ -46,7 +47,7 @@ def parse(text: str) -> Any:
     """The value of a JSON text. Raises a ValueError for anything else, and past `DEEPEST` levels."""
     too_deep = f"it is nested more than {DEEPEST} levels deep"
     try:
-        value = json.loads(text, parse_constant=_refuse_constant, strict=False)
+        value = json.loads(text, parse_constant=_refuse_constant, parse_float=_finite, strict=False)
     except RecursionError:
         raise ValueError(too_deep) from None
     level = [value]
@@ -62,6 +63,12 @@ def _is_value(text: str, start: int) -> bool:
     """Whether the object at `start` follows a key or stands in a list."""
     before = text[max(0, start - 200) : start].rstrip(" \t")
     return before.endswith(('":', "[", "},")) or (before.endswith(("[\n", "},\n")) and text[start - 1] != "\n")
+
+
+def _finite(digits: str) -> float:
+    if math.isinf(value := float(digits)):  # it would be written back as Infinity, which is not JSON
+        raise ValueError(f"{digits[:40]} is too large a number")
+    return value
 
 
 def _refuse_constant(name: str) -> NoReturn:

@@ -14,6 +14,7 @@ from loopguard.gate.verdict import TooComplex
 MAX_TOKENS = 30_000
 MAX_UNQUOTED = 200_000
 MAX_NESTING = 64
+MAX_PIPES = 2000  # in one statement; the grammar takes quadratic time over a broken pipeline
 TEXT_INPUT = "99"  # `99<"text"` stands for a heredoc or a here-string
 
 _FIRST_LITERAL = 0xF0000
@@ -43,7 +44,7 @@ def prepare(text: str) -> Source:
     """Rewrite the text; raises TooComplex past the limits."""
     rewriter = _Rewriter()
     plain, _ = rewriter.code(text.replace("\r\n", "\n").replace("\0", ""), 0, "", 0)
-    if len(plain) > MAX_UNQUOTED:
+    if len(plain) > MAX_UNQUOTED or any(part.count("|") > MAX_PIPES for part in plain.split(";")):
         raise TooComplex("too long")
     return Source(plain, rewriter.literals)
 
