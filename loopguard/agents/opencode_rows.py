@@ -33,15 +33,15 @@ class OpencodeReader(Reader):
         self.closed = False  # its latest reply asked for no tool
         self.final_message: str | None = None
         self.uncounted: set[str] = set()  # the sessions with a request whose usage is still to come
-        self._busy: dict[str, str] = {}  # sessions, and their parents
+        self._busy: set[str] = set()
         self._open_calls: dict[str, Action] = {}
         self._answered: set[str] = set()  # a part is sent again when its output is pruned
         self._said = ""
 
     @property
     def conversations(self) -> int:
-        """The sessions that are at work, and wait for no subagent."""
-        return len(self._busy.keys() - set(self._busy.values()))
+        """The sessions at work. One that waits for a subagent counts too: its request is told only afterwards."""
+        return len(self._busy)
 
     def read(self, row: Json) -> list[AgentEvent]:
         """The events that `row` adds."""
@@ -58,7 +58,7 @@ class OpencodeReader(Reader):
                 self.uncounted.discard(session)
                 return self._read_step(row, part, by_subagent=bool(parent))
             case "status":
-                return self._read_status(table(row, "status"), session, parent)
+                return self._read_status(table(row, "status"), session)
             case "error":
                 self.uncounted.discard(session)
                 return [] if parent else self._fail(_refusal(table(row, "error")))
@@ -103,11 +103,11 @@ class OpencodeReader(Reader):
         request = text(part.get("id"))
         return self.ledger.charge(("opencode", request) if request else None, usage, provider)
 
-    def _read_status(self, status: Json, session: str, parent: str) -> list[AgentEvent]:
+    def _read_status(self, status: Json, session: str) -> list[AgentEvent]:
         if status.get("type") == "idle":
-            self._busy.pop(session, None)
+            self._busy.discard(session)
             return []
-        self._busy[session] = parent
+        self._busy.add(session)
         if status.get("type") != "retry":
             return []
         self.uncounted.discard(session)

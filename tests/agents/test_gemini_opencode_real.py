@@ -41,8 +41,11 @@ def test_a_resumed_session_and_its_subagent_are_metered_and_briefed(lab, agent, 
 
 
 @both
-def test_the_cost_cap_stops_it_in_mid_cycle(lab, agent):
-    lab.script([{"text": "Next.", "shell": "echo {n}", "usage": costing(0.14, agent), "repeat": "forever"}])
+def test_the_cost_cap_stops_it_and_its_subagent_in_mid_cycle(lab, agent):
+    costly = {"text": "Next.", "shell": "echo {n}", "usage": costing(0.14, agent)}
+    script = delegated(agent, [costly | {"repeat": "forever"}])
+    script["turns"] = [costly, costly | script["turns"][0] | {"shell": []}]  # a costly request starts the subagent
+    lab.script(script)
     run = lab.loopguard("--cost", "1", command=AGENTS[agent]())
     assert (run.returncode, run.summary["cycles"], run.summary["enforced"]["cost"]) == (4, 1, agent), run.stderr
     assert 0.7 <= lab.billed().usd <= 1
