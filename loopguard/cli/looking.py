@@ -2,9 +2,10 @@
 
 import os
 import shlex
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+
+import typer
 
 from loopguard.cli.options import job_here
 from loopguard.core.events import RunStarted
@@ -38,10 +39,13 @@ def stdout_screen() -> Screen | None:
 
 
 def write(data: bytes) -> None:
-    """Put bytes on stdout at once."""
+    """Put bytes on stdout at once. A reader that leaves, as `head` does, ends the command with 0."""
     rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(sys.stdout.fileno(), rest) :]
+    try:
+        while rest:
+            rest = rest[os.write(1, rest) :]
+    except BrokenPipeError:
+        raise typer.Exit from None
 
 
 def show(lines: Iterable[str]) -> None:

@@ -1,5 +1,6 @@
 """`loopguard report`: what happened, what it cost, and what to do."""
 
+import os
 import time
 from pathlib import Path
 from typing import Annotated
@@ -41,7 +42,7 @@ def report(
         show([text.rstrip()])
         return
     try:
-        html.expanduser().write_text(text, encoding="utf-8")
+        Path(os.path.expanduser(html)).write_text(text, encoding="utf-8")
     except OSError as error:
         raise UsageError(f"cannot write {html}: {error.strerror}. Name a file in a folder that you can write") from None
     show([f"Wrote {printable(str(html))}"])

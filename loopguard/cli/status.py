@@ -93,7 +93,8 @@ def _redraw(lookout: _Lookout, render: _Render) -> None:
     with suppress(KeyboardInterrupt):
         for sightings in lookout.watch():
             screen = Screen.of(1)
-            lines = render(sightings, screen._replace(columns=max(screen.columns - 1, 1)))
+            inside = screen._replace(columns=max(screen.columns - 1, 1))
+            lines = inside.crop(render(sightings, inside))
             room = max(screen.rows - 2, 1)
             footer.draw(lines[-room:] if len(sightings) == 1 else lines[:room], screen)
     footer.erase()

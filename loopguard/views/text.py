@@ -61,8 +61,9 @@ class Screen(NamedTuple):
     def of(cls, descriptor: int) -> "Screen":
         """Ask the terminal on a descriptor."""
         columns, rows, is_ours = 0, 0, False
-        with suppress(OSError):  # it was closed, or is not the controlling terminal
+        with suppress(OSError):  # it was closed
             columns, rows = os.get_terminal_size(descriptor)
+            is_ours = True  # unless it is the controlling terminal, there is no background to be in
             is_ours = os.tcgetpgrp(descriptor) == os.getpgrp()
         can_redraw = (os.environ.get("TERM") or "dumb") != "dumb"
         return cls(columns or 80, rows or 24, can_redraw and not os.environ.get("NO_COLOR"), is_ours, can_redraw)
@@ -89,6 +90,13 @@ class Screen(NamedTuple):
             styled.highlight_regex(_CODE, "cyan")
         narrower = self._replace(columns=max(self.columns - indent, 8))
         return [line.replace(_GLUE, " ").rstrip() for line in narrower.lines(styled)] or [""]
+
+    def crop(self, lines: Sequence[str]) -> list[str]:
+        """Lines that may be painted, cut off at the screen's edge."""
+        from rich.console import Group
+        from rich.text import Text
+
+        return self.lines(Group(*(Text.from_ansi(line, no_wrap=True, overflow="ellipsis") for line in lines)))
 
     def lines(self, renderable: object) -> list[str]:
         """What rich makes of `renderable` on this screen. A string in it is never read as markup."""

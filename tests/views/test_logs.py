@@ -36,6 +36,13 @@ def test_the_gap_in_a_flood_is_said(job):
     assert text.count("── output is missing here") == 1 and len(text) < 24_000_000
 
 
+def test_a_reader_that_leaves_is_no_error(job):
+    logged(job, 1, {(1, 0): b"line\n" * 200_000})
+    reading = job.popen(["loopguard", "logs"])
+    reading.stdout.close()
+    assert (reading.stderr.read(), reading.wait()) == (b"", 0)
+
+
 def test_dropped_cycles_are_told_from_silent_ones(job):
     logged(job, 4, {(2, 5): b"the end of 2\n", (4, 0): b"four\n"})
     lines = job.cli("logs").stdout.splitlines()

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from tests.support.waiting import is_gone, wait_for
+from tests.views.journals import measured, write_run
 
 pytestmark = pytest.mark.tools
 
@@ -115,6 +116,18 @@ def test_the_prompt_is_whole_and_a_watcher_sees_it(job, tmux, columns):
     terminal.enter("d not now")
     assert "> d not now\n\nloopguard: denied: not now\n" in left_behind(terminal)
     assert left_behind(watcher).count("loopguard: ") == 1
+
+
+def test_watching_every_job_in_a_narrow_window(job, tmux):
+    for name in ("first", "漢字" * 15):
+        write_run(job, measured(1, [2]), name=name)
+    terminal = tmux(40)
+    terminal.enter("seq 40; loopguard status --all --watch")
+    terminal.until("first")
+    write_run(job, measured(1, [77]), name="third")
+    terminal.until("best 77")
+    terminal.press("C-c")
+    assert left_behind(terminal).count("1 cycle · best") == 3
 
 
 def test_half_a_reply_never_reaches_the_shell(job, tmux):
