@@ -3,6 +3,7 @@
 The repository has 10,000 files, 1,000 of them protected tests. Each cycle edits five files and adds one.
 """
 
+import resource
 import statistics
 import subprocess
 import tempfile
@@ -37,10 +38,16 @@ def build(folder):
     return paths[TESTS:]
 
 
+def clocks():
+    """Wall time, and processor time with git's included, which other load on the machine disturbs less."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.perf_counter(), time.process_time() + children.ru_utime + children.ru_stime
+
+
 def timed(call):
-    start = time.perf_counter()
+    before = clocks()
     value = call()
-    return time.perf_counter() - start, value
+    return [end - start for start, end in zip(before, clocks(), strict=True)], value
 
 
 def main():
@@ -48,8 +55,8 @@ def main():
         folder, store = Path(scratch, "project"), Path(scratch, "store")
         sources = build(folder)
         tree = WorkTree.find(folder, store / "snapshots", [])
-        recording, protection = timed(lambda: Protection.record(folder, ["tests"], [], store / "protected"))
-        baseline, _ = timed(lambda: tree.snapshot("refs/loopguard/bench/0"))
+        protection = Protection.record(folder, ["tests"], [], store / "protected")
+        tree.snapshot("refs/loopguard/bench/0")
         rows = []
         for cycle in range(1, CYCLES + 1):
             for path in (*sources[cycle::1800], folder / "src" / f"new{cycle}.py"):
@@ -58,12 +65,14 @@ def main():
             comparing, tampering = timed(lambda: protection.restore(store / "kept"))
             saving, snapshot = timed(partial(tree.snapshot, f"refs/loopguard/bench/{cycle}"))
             assert (tampering, snapshot.changed) == (None, 6), (tampering, snapshot)
-            rows.append((status, saving, comparing, (saving + comparing) / status))
-    status, saving, comparing, ratio = map(statistics.median, zip(*rows, strict=True))
-    print(f"git status: {status * 1000:.0f} ms (medians of {CYCLES} cycles)")
-    print(f"checkpoint: {saving * 1000:.0f} ms; protection: {comparing * 1000:.0f} ms")
-    print(f"once, at the baseline: {(recording + baseline) / status:.0f} x git status")
-    print(f"a cycle's checkpoint and protection: {ratio:.1f} x git status (target: at most {TARGET})")
+            rows.append((status, saving, comparing))
+    print(f"medians of {CYCLES} cycles; the target is at most {TARGET} x git status")
+    for clock, name in enumerate(("wall time", "processor time")):
+        status, saving, comparing = (statistics.median(row[part][clock] * 1000 for row in rows) for part in range(3))
+        print(
+            f"{name}: checkpoint {saving:.0f} ms + protection {comparing:.0f} ms, git status {status:.0f} ms: "
+            f"{(saving + comparing) / status:.1f} x"
+        )
 
 
 if __name__ == "__main__":
