@@ -10,7 +10,7 @@ from .system import read_counters
 from .wire import Record
 
 LABEL = "loopguard.keeper"
-ENGINE_TIMEOUT = 30.0
+ENGINE_TIMEOUT = 60.0
 CREATION_LAG = 0.3
 KILLED = 137
 STATE_FORMAT = '{{.State.Status}} {{.State.OOMKilled}} {{index .Config.Labels "' + LABEL + '"}}'
