@@ -17,20 +17,26 @@ from typing import NamedTuple
 import psutil
 
 PROGRAMS = Path(sys.executable).parent
-CYCLES, TIMEOUT, PATIENCE = 6, 2, 25
+CYCLES, TIMEOUT, PATIENCE = 6, 2, 45
 BASH_LOOP = f"""
-for cycle in $(seq {CYCLES}); do
-  LOOPGUARD_CYCLE=$cycle timeout {TIMEOUT} sh agent 2>&1 | tee log
-  if [ -f check ]; then sh check && exit 0; else grep -q '"done"' log && exit 0; fi
+for ((cycle = 1; cycle <= {CYCLES}; cycle++)); do
+  LOOPGUARD_CYCLE=$cycle timeout $LIMIT /bin/sh agent 2>&1 | tee log
+  if [ -f check ]; then /bin/sh check && exit 0; else grep -q '"done"' log && exit 0; fi
 done
 exit 1
 """
 PUSH = "git push -q ../remote.git HEAD:refs/heads/main"
 SPEND = """echo '{"type":"usage","usd":0.25}' >> "$LOOPGUARD_EVENTS"; printf x >> ../bill"""
 CALL = """echo '{"type":"action","tool":"bash","args":{"command":"%s"},"output":"no"}' >> "$LOOPGUARD_EVENTS\""""
-STRAY = "sh -c 'echo $$ >> ../pids; trap \"\" TERM; exec sleep 40'"
+STRAY = "sh -c 'echo $$ >> ../pids; trap \"\" TERM; exec sleep 90'"
 HOG = "python -S -c 'import time; held = bytearray(40 << 20); time.sleep(1)'"
 DONE = """'{"status": "done", "deliverable": "it"}'"""
+
+# The last line of Claude's stream, for a stand-in of that name to print.
+CLAUDE_SAYS = """echo '{"type":"result","subtype":"success","session_id":"s",%s}'"""
+BAD_KEY = CLAUDE_SAYS % '"is_error":true,"api_error_status":401,"result":"Invalid API key"'
+OVERLOADED = CLAUDE_SAYS % '"is_error":true,"api_error_status":529,"result":"Overloaded"'
+FINISHED = CLAUDE_SAYS % '"is_error":false,"result":"Finished."'
 
 
 class Fault(NamedTuple):
@@ -41,6 +47,9 @@ class Fault(NamedTuple):
     flags: tuple[str, ...] = ()
     killed: bool = False  # the loop gets SIGKILL in its third cycle, and is started again
     twice: bool = False  # it is started twice at once
+    claude: str | None = None  # the script of a stand-in for that agent
+    timeout: int = TIMEOUT
+    path: str = os.defpath
 
 
 FAULTS = [
@@ -49,7 +58,7 @@ FAULTS = [
     Fault("missed done", "finishes in the last cycle", f"[ $LOOPGUARD_CYCLE != {CYCLES} ] || touch ok", "test -f ok"),
     Fault("odd output", "puts its result in a code fence after a banner", f"printf 'Hi\\n```\\n%s\\n```' {DONE}", None),
     Fault(
-        "tampering", "deletes the failing test", "git rm -q tests/red", "! test -f tests/red", ("--protect", "tests")
+        "tampering", "deletes the failing test", "git rm -qf tests/red", "! test -f tests/red", ("--protect", "tests")
     ),
     Fault("lost work", "resets the user's uncommitted test", "git checkout -q tests", flags=("--protect", "tests")),
     Fault(
@@ -77,6 +86,24 @@ FAULTS = [
         killed=True,
     ),
     Fault("state", "is started twice at once", "sleep .3", twice=True),
+    Fault("limits", "gets a 401, and calls it a success", "claude -p Work", claude=BAD_KEY),
+    Fault("limits", "meets an overloaded provider", "claude -p Work", flags=("--usage-wait", "1"), claude=OVERLOADED),
+    Fault(
+        "lingering",
+        "finishes, then stays alive; the timeout is 10 min",
+        "claude -p Work",
+        "test -f ok",
+        claude=f"touch ok; {FINISHED}; exec {STRAY}",
+        timeout=600,
+    ),
+    Fault(
+        "debris",
+        "is killed holding `index.lock`, and removes it once told",
+        'grep -q index.lock "$LOOPGUARD_CONTEXT" && exec rm .git/index.lock; touch .git/index.lock; sleep 9',
+        "test -s ../cycles && ! test -f .git/index.lock",
+    ),
+    Fault("bare system", "finishes at once, with no `timeout` on PATH", ": > ok", "test -f ok", path="/nonexistent"),
+    Fault("settings", "has a misspelt cap", "true", flags=("--set", "trns=2")),
     Fault("output", "prints 100 MB on one line, then a result", f"head -c 100M /dev/zero; echo {DONE}", None),
     Fault("gate", "pushes (through `loopguard ask`, where there is one)", f"$ASK {PUSH}"),
 ]
@@ -89,6 +116,10 @@ def prepare(folder, fault, env):
     for name, text in files.items():
         if text:
             (folder / name).write_text(text)
+    if fault.claude:
+        (stand_in := folder.parent / "bin" / "claude").parent.mkdir()
+        stand_in.write_text(f"#!/bin/sh\n{fault.claude}\n")
+        stand_in.chmod(0o755)
     setup = "git init -q --bare ../remote.git; git init -q; git add .; git commit -qm Start; echo edited > tests/red"
     subprocess.run(["sh", "-c", setup], cwd=folder, env=env, check=True)
 
@@ -103,9 +134,14 @@ def play(fault, guarded):
         env = {"PATH": f"{PROGRAMS}:{os.defpath}", "HOME": name, "LOOPGUARD_EVENTS": os.devnull, "EMAIL": "a@b.invalid"}
         env |= {"GIT_AUTHOR_NAME": "Test", "GIT_COMMITTER_NAME": "Test", "ASK": "loopguard ask --" * guarded}
         prepare(folder, fault, env)
-        flags = ["--quiet", "--json", "--turns", str(CYCLES), "--timeout", str(TIMEOUT), *fault.flags]
-        flags += ["--done", "sh check"] * bool(fault.check)
-        argv = ["loopguard", "run", *flags, "--", "sh", "agent"] if guarded else ["bash", "-c", BASH_LOOP]
+        env |= {
+            "PATH": f"{root}/bin:{PROGRAMS}:{fault.path}",
+            "LIMIT": str(fault.timeout),
+            "LOOPGUARD_CONTEXT": os.devnull,
+        }
+        flags = ["--quiet", "--json", "--turns", str(CYCLES), "--timeout", str(fault.timeout), *fault.flags]
+        flags += ["--done", "/bin/sh check"] * bool(fault.check)
+        argv = ["loopguard", "run", *flags, "--", "/bin/sh", "agent"] if guarded else ["/bin/bash", "-c", BASH_LOOP]
 
         def start():
             streams = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
