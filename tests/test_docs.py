@@ -44,7 +44,7 @@ def test_the_manual_names_every_command_and_only_real_flags():
     manual = "\n".join(page.read_text() for page in PAGES)
     assert [name for name in COMMANDS if not re.search(f"(`|loopguard ){name}", manual)] == []
     before_the_dashes = re.findall(r"loopguard run ([^`\n]*?)-- ", manual)
-    typed = {word for line in before_the_dashes for word in line.split() if re.fullmatch("--[a-z-]+", word)}
+    typed = {word for line in before_the_dashes for word in shlex.split(line) if re.fullmatch("--[a-z-]+", word)}
     assert typed and typed <= flag_names()
 
 

@@ -17,6 +17,7 @@ LONGEST_AFTERWORD = 8000  # characters that may follow a result
 _DEEPEST_ENVELOPE = 3
 _ECHO_CONTEXT = 24  # letters beside an object that show it to be quoted from the prompt
 _MOST_EXAMPLES = 100
+_TELLING_WORDS = ("status", "deliverable", '"delta"')  # a streamed message may be cut inside a key
 # With only these beside it, a "status" is meant as a result; with others, it is some program's log line.
 _RESULT_WORDS = frozenset({"status", "notes", "kind", "options", "summary", "result", "reason", "question", "answer"})
 _BROKEN_ATTEMPT = (
@@ -86,7 +87,7 @@ def _letters(text: str) -> str:
 
 
 def _search(text: str, prompt: _Prompt, depth: int) -> Found:
-    if "{" not in text or depth > _DEEPEST_ENVELOPE or ("status" not in text and "deliverable" not in text):
+    if "{" not in text or depth > _DEEPEST_ENVELOPE or not any(word in text for word in _TELLING_WORDS):
         return _NOTHING
     text = without_escape_codes(text).rstrip()
     spans = object_spans(text)

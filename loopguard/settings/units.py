@@ -181,7 +181,7 @@ def _unit(name: str, table: dict[str, int] | dict[str, Decimal]) -> Decimal:
 
 def _seconds(amount: Decimal) -> float:
     """A huge duration does not overflow, and a tiny one does not become zero."""
-    return max(float(min(amount, MAX_SECONDS)), math.ulp(0)) if amount else 0.0
+    return max(float(min(amount, Decimal(MAX_SECONDS))), math.ulp(0)) if amount else 0.0
 
 
 def _bounded(amount: Decimal) -> Decimal:

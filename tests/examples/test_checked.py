@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from loopguard.core.reasons import EXIT_CODES
-from tests.support.cli import LOOPGUARD
 
 pytestmark = pytest.mark.tools
 
@@ -34,18 +33,6 @@ def test_shellcheck_passes_the_wrappers():
 
 def test_actionlint_passes_the_workflow():
     assert check("actionlint", EXAMPLES / "github-workflow.yml") == (0, "")
-
-
-def test_systemd_reads_the_units(tmp_path):
-    if not shutil.which("systemd-analyze"):
-        pytest.skip("needs systemd-analyze")
-    (tmp_path / ".local/bin").mkdir(parents=True)
-    (tmp_path / ".local/bin/loopguard").symlink_to(LOOPGUARD)
-    # Read-only, since even a test manager would make itself a cgroup.
-    apart = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--tmpfs", "/tmp"]
-    apart += ["--bind", tmp_path, tmp_path, "--ro-bind", EXAMPLES, EXAMPLES, "env", "-i"]
-    apart += [f"{name}={tmp_path}" for name in ("HOME", "XDG_RUNTIME_DIR", "TMPDIR")]
-    assert check(*apart, "systemd-analyze", "--user", "verify", *(EXAMPLES / "systemd").iterdir()) == (0, "")
 
 
 @pytest.mark.parametrize("name", MANIFESTS)

@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.guest, pytest.mark.timeout(1800)]
 
 # Each machine's options, and its modules in the order in which they run.
 MACHINES = {
-    "unified": ([], ["scopes", "isolation", "podman", "cron"]),
+    "unified": ([], ["scopes", "isolation", "podman", "timer", "cron"]),
     "hybrid": (["--hybrid"], ["hybrid"]),
 }
 

@@ -46,7 +46,7 @@ def _lay_out(root, files):
     shutil.copytree(_installed(project["optional-dependencies"]["systemd"]), root / "pystemd")
     shutil.copytree(CHECKOUT / "loopguard", packages / "loopguard")
     compileall.compile_dir(packages / "loopguard", quiet=2)  # an emulated processor compiles slowly
-    for part in ("tests/support", "tests/contain", "tests/guest"):
+    for part in ("tests/support", "tests/contain", "tests/guest", "examples/systemd"):
         shutil.copytree(CHECKOUT / part, root / part, ignore=shutil.ignore_patterns("__pycache__"))
     for file in files:
         shutil.copy(file, root)

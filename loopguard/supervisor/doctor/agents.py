@@ -16,7 +16,6 @@ from loopguard.agents.registry import KNOWN, adapter_class
 from loopguard.agents.rows import parse, table, text
 from loopguard.core.events import Blind
 from loopguard.core.words import last_line
-from loopguard.onboarding.launch import installed_agents
 from loopguard.settings import Settings
 from loopguard.supervisor.doctor import stub_model
 from loopguard.supervisor.doctor.finding import Finding
@@ -59,7 +58,7 @@ _TRIALS: dict[str, Callable[[str, str], _Trial]] = {"claude": _claude, "codex": 
 
 def installed(where: Path, settings: Settings) -> Iterator[Finding]:
     """A finding for each agent that can be tried, and one for each other that is on PATH."""
-    present = installed_agents()
+    present = [agent for agent in KNOWN if which(agent)]
     for agent in dict.fromkeys([*_TRIALS, *present]):
         if agent not in present:
             yield Finding(agent, "gap", f"not on PATH. To use it: npm install -g {KNOWN[agent].package}")
