@@ -46,7 +46,8 @@ def main():
     from tests.support import guest
 
     if missing := guest.what_is_missing():
-        sys.exit(missing)
+        print(f"not run ({missing})")
+        return
     ran = guest.run([guest.PYTHON, Path(__file__).name, "--inside"], files=[__file__])
     print(ran.stdout + ran.stderr, end="")
     sys.exit(ran.returncode)
