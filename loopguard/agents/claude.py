@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from loopguard.agents import claude_options as options
 from loopguard.agents import claude_setup as setup
 from loopguard.agents.adapter import Adapter, Launch
+from loopguard.agents.arguments import has_flag
 from loopguard.agents.calls import context_for_model
 from loopguard.agents.claude_rows import Conversation
 from loopguard.agents.claude_session import UNMETERED, Session
@@ -62,7 +63,7 @@ class Claude(Adapter):
         settings = options.settings_files(launch.args, launch.env, launch.cwd)
         switch = setup.hooks_off(launch, settings)
         session = self._open(launch, hooked=not switch)
-        briefing = cycle.briefing(launch, own_schema=options.has_flag(launch.args, "--json-schema"))
+        briefing = cycle.briefing(launch, own_schema=has_flag(launch.args, "--json-schema"))
         if switch:
             setup.add_to_system_prompt(launch, briefing)
             cycle.emit(*([setup.gate_is_down(switch)] if cycle.run.gate else []))
@@ -116,7 +117,7 @@ class Claude(Adapter):
         for key, session in list(self._sessions.items()):
             session.poll(now)
             if launch := session.launch:
-                launch.finished = session.is_finished and not options.has_flag(launch.args, "--input-format")
+                launch.finished = session.is_finished and not has_flag(launch.args, "--input-format")
             if session.is_over:
                 self._close(key, killed=False)
 

@@ -3,6 +3,7 @@
 from loopguard.agents import claude_options as options
 from loopguard.agents import claude_setup as setup
 from loopguard.agents.adapter import Launch
+from loopguard.agents.arguments import has_flag
 from loopguard.agents.cycle import Cycle
 from loopguard.agents.shims import HOOK_FAILED
 from loopguard.core.events import Action, AgentEvent, Blind
@@ -21,7 +22,7 @@ class Audit:
         self._cycle = cycle
         self._launch = launch
         self._hooked = hooked
-        self._has_own_settings = launch is not None and options.has_flag(launch.args, "--settings")
+        self._has_own_settings = launch is not None and has_flag(launch.args, "--settings")
         self._seen: set[str] = set()
 
     def screen(self, call_id: str, action: Action, *, any_hook_ran: bool) -> list[AgentEvent]:

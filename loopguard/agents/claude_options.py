@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from loopguard.agents.arguments import has_flag, value_of
 from loopguard.agents.rows import parse, table
 from loopguard.core.events import Json
 
@@ -14,32 +15,6 @@ _NO_MODEL = {
 _HOOK_SWITCHES = {"--bare": "CLAUDE_CODE_SIMPLE", "--safe-mode": "CLAUDE_CODE_SAFE_MODE"}
 _MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 _OTHER_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
-
-
-def has_flag(args: list[str], *flags: str) -> bool:
-    """Whether one of `flags` is given."""
-    return any(word.partition("=")[0] in flags for word in _options(args))
-
-
-def value_of(args: list[str], flag: str) -> str | None:
-    """The value of `flag`. Claude takes the last."""
-    options, value = _options(args), None
-    for word, following in zip(options, [*options[1:], None], strict=False):
-        if word == flag:
-            value = following
-        elif word.startswith(flag + "="):
-            value = word.partition("=")[2]
-    return value
-
-
-def add_last(args: list[str], *words: str) -> None:
-    """Put options after all others, so that they win."""
-    end = len(_options(args))
-    args[end:end] = words
-
-
-def _options(args: list[str]) -> list[str]:
-    return args[: args.index("--")] if "--" in args else args
 
 
 def calls_a_model(args: list[str]) -> bool:

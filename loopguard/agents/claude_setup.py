@@ -9,6 +9,7 @@ from pathlib import Path
 
 from loopguard.agents import claude_options as options
 from loopguard.agents.adapter import Launch
+from loopguard.agents.arguments import add_last, has_flag, value_of
 from loopguard.agents.claude_rows import RESULT_TOOL
 from loopguard.agents.cycle import Cycle
 from loopguard.agents.rows import table
@@ -42,7 +43,7 @@ def hooks_off(launch: Launch, settings: dict[str, Json]) -> str | None:
     if not choices or choices[-1][1] is not True:
         return None
     others = any(table(values, "hooks") or table(values, "enabledPlugins") for values in settings.values())
-    others = others or options.has_flag(launch.args, "--settings", "--plugin-dir", "--plugin-url")
+    others = others or has_flag(launch.args, "--settings", "--plugin-dir", "--plugin-url")
     return f'"disableAllHooks" in {choices[-1][0]}' if others else None
 
 
@@ -69,19 +70,19 @@ def add_hooks(cycle: Cycle, launch: Launch, briefs: list[str]) -> None:
     plugin = cycle.folder(launch) / "plugin"
     _write(plugin / ".claude-plugin" / "plugin.json", {"name": "loopguard"})
     _write(plugin / "hooks" / "hooks.json", {"hooks": {event: [group] for event, group in groups.items()}})
-    if not options.has_flag(launch.args, "--settings"):  # so that a settings file written in mid-cycle turns none off
+    if not has_flag(launch.args, "--settings"):  # so that a settings file written in mid-cycle turns none off
         launch.args[:0] = ["--settings", '{"disableAllHooks":false}']
     launch.args.insert(0, f"--plugin-dir={plugin}")
 
 
 def add_to_system_prompt(launch: Launch, briefing: str) -> None:
     """Brief a launch that runs no hooks. A resumed conversation keeps its first system prompt unless told not to."""
-    if not briefing or options.has_flag(launch.args, "--append-system-prompt-file"):  # Claude takes only one of the two
+    if not briefing or has_flag(launch.args, "--append-system-prompt-file"):  # Claude takes only one of the two
         return
-    own = options.value_of(launch.args, "--append-system-prompt")
-    options.add_last(launch.args, "--append-system-prompt", "\n\n".join(filter(None, [own, briefing])))
-    if options.resumes(launch.args) and not options.has_flag(launch.args, "--system-prompt-snapshot"):
-        options.add_last(launch.args, "--system-prompt-snapshot=off")
+    own = value_of(launch.args, "--append-system-prompt")
+    add_last(launch.args, "--append-system-prompt", "\n\n".join(filter(None, [own, briefing])))
+    if options.resumes(launch.args) and not has_flag(launch.args, "--system-prompt-snapshot"):
+        add_last(launch.args, "--system-prompt-snapshot=off")
 
 
 def add_telemetry(launch: Launch, endpoint: str, *, urgent: bool) -> None:

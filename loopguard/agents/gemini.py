@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 from loopguard.agents import gemini_line as line
 from loopguard.agents.adapter import Adapter, Launch
-from loopguard.agents.claude_options import has_flag
+from loopguard.agents.arguments import has_flag
 from loopguard.agents.cycle import Cycle
 from loopguard.agents.gemini_rows import LOG_IN, GeminiReader
 from loopguard.core.events import AgentSeen, Blind, Json, Notice, Refused, Undercounted

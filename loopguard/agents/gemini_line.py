@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from loopguard.agents.adapter import Launch
-from loopguard.agents.claude_options import has_flag
+from loopguard.agents.arguments import has_flag
 
 _PROMPTS = ("-p", "--prompt", "-i", "--prompt-interactive")
 _VALUED = {*_PROMPTS, "-m", "--model", "-w", "--worktree", "--approval-mode", "-r", "--resume", "-o", "--output-format"}

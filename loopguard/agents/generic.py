@@ -8,6 +8,11 @@ from loopguard.agents.rows import amount, count, text
 from loopguard.core.events import Action, AgentEvent, Json, Undercounted, Usage
 
 
+def kind_of(row: Json) -> str:
+    """A line's `type`. People type these lines, and `"Usage"` must not spend unseen."""
+    return text(row.get("type")).strip().lower()
+
+
 class EventsReader(Reader):
     """Reads `usage` and `action` lines. A field that is no number, or is negative, adds nothing."""
 
@@ -15,9 +20,9 @@ class EventsReader(Reader):
 
     def read(self, row: Json) -> list[AgentEvent]:
         """The request or the action that `row` reports."""
-        if row.get("type") == "usage":
+        if (kind := kind_of(row)) == "usage":
             return self._usage(row)
-        if row.get("type") == "action":
+        if kind == "action":
             output = row.get("output")
             if not isinstance(output, str):
                 output = "" if output is None else json.dumps(output, sort_keys=True)

@@ -4,13 +4,12 @@ A plugin briefs it, reports its requests and calls in any output format, and wai
 before it is counted. Stdout is the source only where the plugin cannot be had.
 """
 
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from loopguard.agents import opencode_plugin as plugin
 from loopguard.agents.adapter import Adapter, Launch
-from loopguard.agents.claude_options import has_flag
+from loopguard.agents.arguments import has_flag, value_of
 from loopguard.agents.cycle import Cycle
 from loopguard.agents.opencode_rows import OpencodeReader
 from loopguard.agents.tail import size_of
@@ -43,7 +42,7 @@ class _Session:
         self.rows = ""  # the file that its plugin writes
         self.reader = OpencodeReader(cycle.ledger)
         self.reader.leads = not (launch and launch.nested)
-        self.reader.model = _value(launch.args, "-m|--model") if launch else None
+        self.reader.model = value_of(launch.args, "-m", "--model") if launch else None
 
     @property
     def has_plugin(self) -> bool:
@@ -144,18 +143,13 @@ class Opencode(Adapter):
         return self._sessions[-1]
 
 
-def _value(args: list[str], flags: str) -> str | None:
-    found = re.search(rf"\0(?:{flags})[\0=]([^\0]*)", "\0".join(["", *args]))
-    return found[1] if found else None
-
-
 def _prints_json(args: list[str]) -> bool:
-    return _value(args, "--format") == "json"
+    return value_of(args, "--format") == "json"
 
 
 def _takes_plugins(args: list[str], env: Mapping[str, str]) -> bool:
     is_pure = "--pure" in args or env.get("OPENCODE_PURE", "").lower() in ("1", "true")
-    return not is_pure and _value(args, "--attach") is None
+    return not is_pure and value_of(args, "--attach") is None
 
 
 def _without_plugin(args: list[str]) -> Blind | Notice:

@@ -12,7 +12,7 @@ from loopguard.agents.adapter import Reader
 from loopguard.agents.claude_rows import RESULT_TOOL, Conversation
 from loopguard.agents.codex_rollout import RolloutReader
 from loopguard.agents.codex_sessions import opening_of
-from loopguard.agents.generic import EventsReader
+from loopguard.agents.generic import EventsReader, kind_of
 from loopguard.agents.ledger import Ledger
 from loopguard.agents.opencode_rows import OpencodeReader
 from loopguard.agents.registry import adapter_class
@@ -141,7 +141,7 @@ def calls_in(tool: str, args: Any) -> list[tuple[str, Any]]:
 
 def _agent_of(row: Json) -> str | None:
     kind = text(row.get("type"))
-    if kind in ("usage", "action"):
+    if kind_of(row) in ("usage", "action"):
         return GENERIC
     if kind in _CODEX_OUTPUT or (kind in _CODEX_ROWS and "payload" in row):
         return "codex"

@@ -13,8 +13,9 @@ SPENDER = """
 import json, os, sys
 from loopguard.agents.asking import ask
 while True:
-    with open("bill", "a") as bill, open(os.environ["LOOPGUARD_EVENTS"], "a") as events:
+    with open("bill", "a") as bill:
         bill.write("x")
+    with open(os.environ["LOOPGUARD_EVENTS"], "a") as events:
         events.write(json.dumps({"type": "usage", "usd": 0.1, "input_tokens": 90, "output_tokens": 10}) + "\\n")
     if ask(["true"]):
         sys.exit(1)
@@ -108,3 +109,7 @@ def test_bad_usage_lines_lower_no_total(job):
     bad = [emit(type="usage", usd=-5), emit(type="usage", usd="free"), 'echo "{torn" >> "$LOOPGUARD_EVENTS"']
     run = job.run("--turns", "1", command="; ".join([emit(type="usage", usd=0.5), *bad]))
     assert (run.summary["usd"], run.summary["lower_bound"]) == (0.5, True)
+
+
+def test_a_type_in_another_letter_case_is_counted(job):
+    assert job.run("--turns", "1", command=emit(type="Usage", usd=0.5)).summary["usd"] == 0.5

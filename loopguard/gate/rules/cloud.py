@@ -1,5 +1,6 @@
 """Deploy tools, infrastructure and the clouds."""
 
+import os
 import re
 
 from loopguard.gate.disk import Disk
@@ -161,4 +162,13 @@ def _transfer(command: Command, disk: Disk) -> None:
         raise Held(f"{command.program} {verb} changes data in remote storage")
 
 
-CHECKS = {"aws gsutil gcloud rclone azcopy s3cmd s5cmd b2": _transfer}
+def _minio_transfer(command: Command, disk: Disk) -> None:
+    """MinIO spells a bucket like a relative path, `ALIAS/BUCKET`, so a folder of that name tells them apart."""
+    operands = Options(command.args, _VALUED).operands
+    if len(operands) >= 3 and operands[0] in _TRANSFERS:
+        alias, _, bucket = operands[-1].partition("/")
+        if bucket and re.fullmatch(r"[\w-]+", alias) and not os.path.isdir(command.scope.path(alias)):
+            raise Held(f"{command.program} {operands[0]} changes data in remote storage")
+
+
+CHECKS = {"aws gsutil gcloud rclone azcopy s3cmd s5cmd b2": _transfer, "mc mcli": _minio_transfer}

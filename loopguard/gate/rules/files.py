@@ -104,6 +104,16 @@ def _remove(command: Command, disk: Disk) -> None:
         delete(word, command.scope, disk.places, recursive)
 
 
+def _archive(command: Command, disk: Disk) -> None:
+    """`tar --remove-files` and `zip -m` delete what they pack."""
+    options = Options(command.args, "-f --file -C --directory --exclude")
+    if options.has("--remove-files" if command.program == "tar" else "-m --move"):
+        folder = options.value("-C --directory") or "."
+        first = 1 if command.program == "zip" else 0 if options.has("-f --file") else 2  # zip NAME; tar czf NAME
+        for word in options.operands[first:]:
+            delete(posixpath.join(folder, word), command.scope, disk.places)
+
+
 def _truncate(command: Command, disk: Disk) -> None:
     for word in Options(command.args, "-s -r --size --reference").operands:
         write(word, command.scope, disk, "")
@@ -179,6 +189,7 @@ def _apply_patch(command: Command, disk: Disk) -> None:
 
 CHECKS = {
     "rm unlink shred rmdir srm rimraf del-cli trash trash-put": _remove,
+    "tar zip": _archive,
     "truncate": _truncate,
     "tee sponge": _tee,
     "dd": _dd,
