@@ -53,7 +53,7 @@ class Narrator:
             case events.Notice():
                 return self._once(event.text), event.urgent
             case events.Blind():
-                return self._once(f"warning: {event.text}"), False
+                return self._once(f"warning: {event.text}{_default_cap_is_off(event, state)}"), False
             case events.Undercounted():
                 return self._once(f"the totals are lower bounds: {event.why}"), False
             case events.AgentSeen(billing="subscription") if not self._told_of_subscription:
@@ -130,6 +130,12 @@ def _baseline(checked: events.Checked, state: RunState) -> str:
     if not state.progress.is_measuring and not state.done_by and state.caps.stagnation is not None:
         text += "; it gives no measure, so only a cycle that is cut short or does nothing counts as stagnant"
     return note(text)
+
+
+def _default_cap_is_off(blind: events.Blind, state: RunState) -> str:
+    if blind.what in ("usage", "price") and state.caps.cost_is_default and state.cost_cap is not None:
+        return f". Until then the default cost cap of {dollars(state.cost_cap)} is off for it"
+    return ""
 
 
 def _subscription(agent: str, state: RunState) -> str:

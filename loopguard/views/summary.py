@@ -32,11 +32,17 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
         "done_by": ended.done_by if ended else None,
         "enforced": {
             "memory": started.memory_backend if started else None,
-            "cost": None if "usage" in state.blind else state.metered_by,
+            "cost": _cost_enforcer(state),
         },
         "result": last.result if last else None,
         "question": _question(state.questions.current),
     }
+
+
+def _cost_enforcer(state: RunState) -> str | None:
+    caps = state.caps
+    counts_nothing = "price" in state.blind and state.usd.total is None and not (caps.tokens or caps.cycle_tokens)
+    return None if counts_nothing or "usage" in state.blind else state.metered_by
 
 
 def _question(asked: Asked | None) -> Json | None:

@@ -105,6 +105,14 @@ def test_an_unknown_model_is_never_free(job):
     assert job.run("--fresh", "--cost", "5", *prices, command=agent).summary["usd"] == 4
 
 
+def test_the_default_cap_is_shown_as_off_for_a_model_with_no_price(job):
+    agent = emit(type="usage", model="house-model", input_tokens=1000)
+    run = job.run("--turns", "1", command=agent)
+    assert "the default cost cap of $20.00 is off" in run.stderr
+    assert (run.verdict, run.summary["usd"], run.summary["enforced"]["cost"]) == ((2, "turns"), None, None)
+    assert job.run("--turns", "1", "--tokens", "1M", command=agent).summary["enforced"]["cost"] == "events"
+
+
 def test_bad_usage_lines_lower_no_total(job):
     bad = [emit(type="usage", usd=-5), emit(type="usage", usd="free"), 'echo "{torn" >> "$LOOPGUARD_EVENTS"']
     run = job.run("--turns", "1", command="; ".join([emit(type="usage", usd=0.5), *bad]))
