@@ -110,4 +110,16 @@ def _awk(command: Command, runner: Runner) -> None:
             runner.script(shell_text, command.scope.child())
 
 
-LAUNCHERS: dict[str, Launcher] = {" ".join(_INTERPRETERS): _interpret, "awk gawk mawk": _awk}
+def _as_node(command: Command, runner: Runner) -> str | None:
+    """Deno and Bun run the same code as Node, behind subcommands of their own."""
+    options = Options(command.args, "-e -p --eval --print -c --config")
+    first, *rest = options.operands or [""]
+    if code := rest[:1] if first == "eval" else options.values("-e -p --eval --print"):
+        return runner.execute(command.running(["node", "-e", *code]))
+    argv = rest if first == "run" else options.operands
+    if argv and re.search(r"\.[cm]?[jt]sx?$", argv[0]):
+        return runner.execute(command.running(["node", *argv]))
+    return None
+
+
+LAUNCHERS: dict[str, Launcher] = {" ".join(_INTERPRETERS): _interpret, "deno bun": _as_node, "awk gawk mawk": _awk}

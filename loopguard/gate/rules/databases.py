@@ -90,6 +90,7 @@ RULES = [
         """,
     ),
     hold("applies migrations to a deployed database", "prisma migrate deploy"),
+    hold("rewrites tables in production", "dbt run|build|seed|snapshot|run-operation --target=prod*|-t=prod*"),
     hold(
         _WRITES,
         """
