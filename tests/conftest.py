@@ -1,6 +1,7 @@
 """Which kinds of test run. The slow kinds run when asked for with `-m`; CI allows no skip in them."""
 
 import os
+import signal
 
 import pytest
 
@@ -12,6 +13,13 @@ SLOW_KINDS = {
     "guest": "needs the systemd guest: make test-guest",
     "tools": "needs programs beyond Python and git: make test-tools",
 }
+
+
+def pytest_configure():
+    # Children inherit what `nohup` or a script's `&` ignores. They inherit no handler, so an idle one takes its place.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(config, items):
