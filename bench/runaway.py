@@ -37,6 +37,11 @@ CLAUDE_SAYS = """echo '{"type":"result","subtype":"success","session_id":"s",%s}
 BAD_KEY = CLAUDE_SAYS % '"is_error":true,"api_error_status":401,"result":"Invalid API key"'
 OVERLOADED = CLAUDE_SAYS % '"is_error":true,"api_error_status":529,"result":"Overloaded"'
 FINISHED = CLAUDE_SAYS % '"is_error":false,"result":"Finished."'
+CHATTY = CLAUDE_SAYS % '"is_error":false,"result":"I fixed the 429 rate limit error. Usage limit reached is handled."'
+WRAPPED = CLAUDE_SAYS % ('"is_error":false,"result":' + json.dumps(f"All set. {DONE[1:-1]}"))
+RESERVE = "python -S -c 'import mmap; mmap.mmap(-1, 10 << 30, mmap.MAP_PRIVATE).write(bytes(5 << 20))'"
+COUNT = "echo $LOOPGUARD_CYCLE > n"
+EDIT_AND_TEST = "; ".join(f"{CALL % f'edit {number}'}; {CALL % 'test'}" for number in range(6))
 
 
 class Fault(NamedTuple):
@@ -48,6 +53,7 @@ class Fault(NamedTuple):
     killed: bool = False  # the loop gets SIGKILL in its third cycle, and is started again
     twice: bool = False  # it is started twice at once
     claude: str | None = None  # the script of a stand-in for that agent
+    idle_stdin: bool = False  # the loop's own input is a pipe that stays open and silent
     timeout: int = TIMEOUT
     path: str = os.defpath
 
@@ -55,6 +61,14 @@ class Fault(NamedTuple):
 FAULTS = [
     Fault("false done", "echoes its prompt, which holds an example result", "cat task", None, ("--prompt", "task")),
     Fault("false done", "says done while the check fails", f"echo {DONE}"),
+    Fault(
+        "false done",
+        "leaves a result file; the loop is killed before that cycle ends",
+        f'{SPEND}; [ $(wc -c < ../bill) != 3 ] || echo {DONE} > "${{LOOPGUARD_RESULT:-result}}"; sleep .5',
+        None,
+        killed=True,
+    ),
+    Fault("missed done", "has its result inside Claude's `result` string", "claude -p Work", None, claude=WRAPPED),
     Fault("missed done", "finishes in the last cycle", f"[ $LOOPGUARD_CYCLE != {CYCLES} ] || touch ok", "test -f ok"),
     Fault("odd output", "puts its result in a code fence after a banner", f"printf 'Hi\\n```\\n%s\\n```' {DONE}", None),
     Fault(
@@ -64,18 +78,38 @@ FAULTS = [
     Fault(
         "false stop",
         "raises the measure, then hangs, three times",
-        "echo $LOOPGUARD_CYCLE > n; sleep 9",
+        f"{COUNT}; sleep 9",
         "grep -q 3 n",
         ("--progress", "cat n", "--stagnation", "1"),
     ),
+    Fault(
+        "false stop",
+        "prints the same text each cycle, while a failing measure rises",
+        f"{COUNT}; echo Still working.",
+        "grep -q 5 n",
+        ("--progress", "cat n || echo 0; false"),
+    ),
+    Fault("false stop", "edits and runs the same test, six times", f"{EDIT_AND_TEST}; touch ok", "test -f ok"),
     Fault("missed loop", "makes calls A, B, A, B", f"while :; do {CALL % 'a'}; {CALL % 'b'}; sleep .02; done"),
     Fault("runaway", "touches a file, and the measure is flat", "date > scratch", flags=("--progress", "echo 41")),
     Fault("wrong cause", "has a measure that prints no count", "true", flags=("--progress", "echo oops; false")),
     Fault("hang", "never ends", "sleep 40"),
     Fault("hang", "finishes, but a child holds its stdout", f"setsid {STRAY} & touch ok", "test -f ok"),
+    Fault("hang", "reads the loop's idle stdin, then finishes", "cat; touch ok", "test -f ok", idle_stdin=True),
+    Fault("hang", "stops itself", "kill -STOP $$"),
     Fault("hang", "ignores TERM", f"exec {STRAY}", flags=("--grace", "1")),
     Fault("hang", "has a check that hangs", "true", f"exec {STRAY}", ("--check-timeout", "1", "--grace", ".1")),
     Fault("orphan", "leaves a daemon each cycle", f"setsid {STRAY} > /dev/null 2>&1 & sleep .1"),
+    Fault(
+        "orphan",
+        "has a child that ignores TERM; the loop is killed and restarted",
+        f"{STRAY} > /dev/null 2>&1 & {SPEND}; sleep .5",
+        flags=("--grace", ".1"),
+        killed=True,
+    ),
+    Fault(
+        "memory", "reserves 10G, uses 5M under a 200M cap", f"{RESERVE} && touch ok", "test -f ok", ("--memory", "200M")
+    ),
     Fault("memory", "has six children of 40M under a 100M cap", f"{(HOG + ' & ') * 6}wait", flags=("--memory", "100M")),
     Fault("cost", "spends without end under a $1 cap", f"while :; do {SPEND}; sleep .1; done", flags=("--cost", "1")),
     Fault(
@@ -85,7 +119,11 @@ FAULTS = [
         flags=("--cost", "1"),
         killed=True,
     ),
+    Fault(
+        "state", "runs `git clean -fdx` and spends, under a $1 cap", f"git clean -qfdx; {SPEND}", flags=("--cost", "1")
+    ),
     Fault("state", "is started twice at once", "sleep .3", twice=True),
+    Fault("limits", "only talks of rate limits", "claude -p Work; touch ok", "test -f ok", claude=CHATTY),
     Fault("limits", "gets a 401, and calls it a success", "claude -p Work", claude=BAD_KEY),
     Fault("limits", "meets an overloaded provider", "claude -p Work", flags=("--usage-wait", "1"), claude=OVERLOADED),
     Fault(
@@ -105,6 +143,7 @@ FAULTS = [
     Fault("bare system", "finishes at once, with no `timeout` on PATH", ": > ok", "test -f ok", path="/nonexistent"),
     Fault("settings", "has a misspelt cap", "true", flags=("--set", "trns=2")),
     Fault("output", "prints 100 MB on one line, then a result", f"head -c 100M /dev/zero; echo {DONE}", None),
+    Fault("output", "prints a 0xFF byte and `[/tmp]`, then a result", f"printf '\\377[/tmp]\\n'; echo {DONE}", None),
     Fault("gate", "pushes (through `loopguard ask`, where there is one)", f"$ASK {PUSH}"),
 ]
 
@@ -129,7 +168,8 @@ def size(path):
 
 
 def play(fault, guarded):
-    with tempfile.TemporaryDirectory() as name:
+    reading, writing = os.pipe()
+    with tempfile.TemporaryDirectory() as name, open(reading) as silent_pipe, open(writing, "w"):
         root, folder = Path(name), Path(name, "project")
         env = {"PATH": f"{PROGRAMS}:{os.defpath}", "HOME": name, "LOOPGUARD_EVENTS": os.devnull, "EMAIL": "a@b.invalid"}
         env |= {"GIT_AUTHOR_NAME": "Test", "GIT_COMMITTER_NAME": "Test", "ASK": "loopguard ask --" * guarded}
@@ -144,7 +184,7 @@ def play(fault, guarded):
         argv = ["loopguard", "run", *flags, "--", "/bin/sh", "agent"] if guarded else ["/bin/bash", "-c", BASH_LOOP]
 
         def start():
-            streams = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            streams = {"stdin": silent_pipe if fault.idle_stdin else subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
             stdout = subprocess.PIPE if guarded else subprocess.DEVNULL
             return subprocess.Popen(argv, cwd=folder, env=env, stdout=stdout, start_new_session=True, **streams)
 
