@@ -2,7 +2,7 @@
 
 import pytest
 
-from loopguard.checks.lines import BLOCK
+from loopguard.checks.lines import BLOCK, LINE_END, Lines
 from loopguard.checks.measure import Reading
 from loopguard.core.result import read_result
 from loopguard.gate import Gate
@@ -35,3 +35,37 @@ def test_a_long_run_of_carriage_returns_hides_no_line(cut):
 def test_an_endless_broken_pipeline_is_held_unparsed():
     assert "too long" in Gate(None).judge("Bash", "ls " + "| ls " * 20_000 + "|").why
     assert Gate(None).judge("Bash", "ls | wc\n" * 2100) is None
+
+
+@pytest.mark.parametrize("operator", [">", "<", ">&"])
+def test_an_endless_run_of_syntax_errors_is_held(operator):
+    assert "too long" in Gate(None).judge("Bash", "ls " + operator * (190_000 // len(operator)) + " x").why
+
+
+def test_a_command_is_read_whole_wherever_the_parsers_reads_end():
+    for padding in range(4080, 4100):
+        assert "push" in Gate(None).judge("Bash", " " * padding + "echo 'é' é; git 'push'").why
+
+
+def test_a_module_is_found_behind_any_letters_of_its_option():
+    assert Gate(None).judge("Bash", "python -1m") is None
+    assert "twine" in Gate(None).judge("Bash", "python -3m twine upload dist/*").why
+
+
+@pytest.mark.parametrize("length", [BLOCK, BLOCK + 5000, 3 * BLOCK])
+@pytest.mark.parametrize("size", [1000, 50_000, BLOCK])
+def test_a_long_line_is_cut_the_same_wherever_the_reads_end(length, size):
+    data, lines = b"first\r" + b"<" + b"x" * (length - 2) + b">\nlast\n", Lines()
+    text = "".join(lines.feed(data[at : at + size]) for at in range(0, len(data), size)) + lines.finish()
+    kept = "x" * (LINE_END - 1)
+    assert text == f"first\n<{kept} … {kept}>\nlast\n"
+
+
+def test_a_byte_order_mark_in_mid_output_hides_no_line():
+    reading = Reading()
+    reading.feed("Building\n\ufeff41\n".encode())
+    assert reading.tail() == "Building\n41"
+
+
+def test_the_last_of_thousands_of_targets_is_judged():
+    assert "deploy" in Gate(None).judge("Bash", "make " + "build " * 25_000 + "deploy").why

@@ -4,6 +4,7 @@ import re
 
 BLOCK = 64 * 1024
 LINE_END = 2048  # of a line longer than a block, this much of each end is kept
+_BREAK = re.compile(rb"[\r\n]|\Z")
 _ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])?"
 
 
@@ -12,11 +13,12 @@ class Lines:
 
     def __init__(self) -> None:
         self._held = bytearray()
+        self._is_mid_long_line = False
 
     def feed(self, data: bytes) -> str:
         """Take at most a block of bytes. The text is empty until a block has gathered."""
+        self._append(data)
         held = self._held
-        held += data
         if len(held) < BLOCK:
             return ""
         end = held.rfind(b"\n") + 1
@@ -24,8 +26,6 @@ class Lines:
             end = max(end, held.rfind(b"\r", 0, -1) + 1)
         whole = held[:end]
         del held[:end]
-        if len(held) >= BLOCK:
-            held[LINE_END:-LINE_END] = " … ".encode()
         return _plain(whole)
 
     def finish(self) -> str:
@@ -34,9 +34,19 @@ class Lines:
         self._held.clear()
         return text if text.endswith("\n") or not text else text + "\n"
 
+    def _append(self, data: bytes) -> None:
+        """Only the line that is still open can grow too long. It is cut the same wherever the reads end."""
+        held = self._held
+        start = max(held.rfind(b"\n"), held.rfind(b"\r")) + 1
+        stop = len(held) + next(_BREAK.finditer(data)).start()
+        held += data
+        if self._is_mid_long_line or stop - start >= BLOCK:
+            self._is_mid_long_line = stop == len(held)
+            held[start + LINE_END : stop - LINE_END] = " … ".encode()
+
 
 def _plain(data: bytearray) -> str:
-    text = data.decode("utf-8-sig", errors="replace")
+    text = data.decode(errors="replace").replace("\ufeff", "")  # each program of a check may begin with a BOM
     if "\x1b" in text:
         text = re.sub(_ESCAPES, "", text)
     if "\r" in text:

@@ -57,7 +57,7 @@ class Inspection:
 
     def execute(self, command: Command) -> str:
         """Judge one command and whatever it starts, and say what it would print."""
-        self.step(sum(map(len, command.argv)) + 20 * len(command.argv) + len(command.stdin or "") // 4)
+        self.step(sum(map(len, command.argv)) + 80 * len(command.argv) + len(command.stdin or "") // 4)
         if self.is_exempt(command):
             return UNKNOWN
         if self._depth >= MAX_DEPTH:

@@ -39,7 +39,7 @@ def _interpret(command: Command, runner: Runner) -> str | None:
     options = Options(args, f"{inline} {valued}", stop=True)
     is_python = command.program in ("python", "pypy")
     if is_python and options.has("-m"):
-        start = next(index for index, word in enumerate(args) if re.match(r"-[A-Za-z]*?m", word))
+        start = next(index for index, word in enumerate(args) if re.match(r"-(?!-)[^WXcm]*m", word))
         module, *rest = [word for word in [args[start].partition("m")[2], *args[start + 1 :]] if word] or [""]
         return runner.execute(command.running([_MODULES.get(module) or module.removesuffix(".__main__"), *rest]))
     if options.has("--version -V --check -l") or (options.has("-c") and not is_python):

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 # Stand-ins, from Unicode's private use area, for text that only running the command would show.
@@ -84,15 +85,16 @@ class Command:
         if self.args in (["--version"], ["help"], ["-V"]):
             return True
         is_short = self.args[-1:] == ["-h"] and len(self.args) <= 3 and self.program not in ("rsync", "shutdown")
-        return is_short or any(word in ("--help", "-help") for word in self._switches())
+        return is_short or not self._switches.isdisjoint(("--help", "-help"))
 
     def is_dry_run(self) -> bool:
         """Whether the command is told to show what it would do, and no more."""
-        return any(map(_DRY_RUN.fullmatch, self._switches())) and "--no-dry-run" not in self.args
+        return any(map(_DRY_RUN.fullmatch, self._switches)) and "--no-dry-run" not in self.args
 
-    def _switches(self) -> list[str]:
+    @cached_property
+    def _switches(self) -> set[str]:
         own = self.args[: self.args.index("--")] if "--" in self.args else self.args
-        return [word for before, word in zip(["", *own], own, strict=False) if before not in _TAKES_TEXT]
+        return {word for before, word in zip(["", *own], own, strict=False) if before not in _TAKES_TEXT}
 
     def running(self, argv: list[str]) -> "Command":
         """Another command in the same scope, with the same input."""

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import Protocol
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
 from loopguard.gate.shell import builtins
 from loopguard.gate.shell.flow import Flow, is_sure, maybe
 from loopguard.gate.shell.model import ASSIGNMENT, UNKNOWN, Command, Scope
+from loopguard.gate.shell.parser import parse
 from loopguard.gate.shell.source import TEXT_INPUT, prepare
 from loopguard.gate.shell.words import Words, for_parser, text_of
 
@@ -37,15 +36,10 @@ class Host(Protocol):
         """Count a unit of work, and more for long text, against the call's limit."""
 
 
-@cache
-def _language() -> Language:
-    return Language(tree_sitter_bash.language())
-
-
 def walk(text: str, scope: Scope, host: Host, stdin: str | None = None) -> str:
     """Show the host every command that the text may run. Returns what it would print."""
     source = prepare(text)
-    root = Parser(_language()).parse(code := for_parser(source.text)).root_node
+    root = parse(code := for_parser(source.text))
     for statement in _ASSIGNS_UNSEEN.findall(source.text):
         scope.unsure.update(re.findall(r"[A-Za-z_]\w*", statement))
     walker = _Walker(code, source.literals, host)
