@@ -69,3 +69,16 @@ def test_a_byte_order_mark_in_mid_output_hides_no_line():
 
 def test_the_last_of_thousands_of_targets_is_judged():
     assert "deploy" in Gate(None).judge("Bash", "make " + "build " * 25_000 + "deploy").why
+
+
+def test_the_last_of_thousands_of_options_and_operands_is_judged():
+    assert "/etc" in Gate(None).judge("Bash", "rm " + "-rf /tmp/x " * 15_000 + "/etc").why
+
+
+def test_thousands_of_hashes_in_an_expansion_are_no_comments():
+    assert "push" in Gate(None).judge("Bash", "echo ${x:-$y" + " # once" * 10_000 + "}; git push").why
+
+
+def test_an_option_after_the_host_counts_as_one_before_it():
+    assert Gate(None).judge("Bash", "ssh prod -N -L 5432:localhost:5432") is None
+    assert "opens a shell" in Gate(None).judge("Bash", "ssh prod -L 5432:localhost:5432").why

@@ -28,10 +28,16 @@ class Options:
                         self.given.append((f"-{letter}", word[end:] or next(rest, "")))
                         break
                     self.given.append((f"-{letter}", ""))
+        self._names = {name for name, _ in self.given}  # rules ask once for each operand
+
+    def add(self, later: "Options") -> None:
+        """Take in the options, but not the operands, that stand later in the same command."""
+        self.given += later.given
+        self._names |= later._names
 
     def has(self, names: str) -> bool:
         """Whether any of these options was given."""
-        return bool(self.values(names))
+        return not self._names.isdisjoint(names.split())
 
     def values(self, names: str) -> list[str]:
         """The values given to these options, in order."""

@@ -60,8 +60,9 @@ def printed_by(command: Command, disk: Disk) -> str:
             return ".git"
         case "find" | "gfind" | "fd" | "fdfind":
             return "".join(f"{path}\n" for path in search_of(command).found)
-        case "ls" if any(word.startswith("/") and ("*" in word or "-d" in args) for word in operands):
-            return "".join(f"{word}\n" for word in operands)
+        case "ls" if absolute := [word for word in operands if word.startswith("/")]:
+            if "-d" in args or "*" in "".join(absolute):
+                return "".join(f"{word}\n" for word in operands)
         case "curl" | "wget" if any("://" in word and not is_loopback(word) for word in operands):
             return DOWNLOADED
         case "pgrep" | "pidof" | "grep" if any("loopguard" in word for word in operands):

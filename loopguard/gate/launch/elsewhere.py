@@ -27,7 +27,7 @@ def _ssh(command: Command, runner: Runner) -> str | None:
     if not options.operands:
         return None
     host, later = options.operands[0], Options(options.operands[1:], _SSH, stop=True)
-    options.given += later.given
+    options.add(later)
     text, stdin = (" ".join(later.operands), command.stdin) if later.operands else (command.stdin, None)
     if is_loopback(host):
         return runner.script(text or "", command.scope.child(cwd=runner.disk.places.home), stdin)

@@ -31,7 +31,7 @@ def _package_script(command: Command, runner: Runner) -> str | None:
     is_explicit = name in ("run", "run-script")
     if is_explicit:
         later = Options(args, f"{_FOLDER} {_OTHER_PACKAGE}", stop=True)
-        options.given += later.given
+        options.add(later)
         name, *args = later.operands or [""]
     elif command.program == "npm":
         name = _NPM_SHORTHANDS.get(name, "")
@@ -40,7 +40,7 @@ def _package_script(command: Command, runner: Runner) -> str | None:
     if not name:
         return None
     if command.program == "npm":  # npm keeps the options before `--` for itself
-        options.given += (own := Options(args, f"{_FOLDER} {_OTHER_PACKAGE}")).given
+        options.add(own := Options(args, f"{_FOLDER} {_OTHER_PACKAGE}"))
         args = own.operands
     args = [word for word in args if word != "--"]
     scope = command.scope.child(cwd=options.value(_FOLDER))

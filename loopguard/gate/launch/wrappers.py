@@ -102,7 +102,7 @@ def _run(wrapper: Wrapper, args: list[str], command: Command, runner: Runner) ->
     argv = options.operands[wrapper.skip :]
     if wrapper.skip and argv:  # options may follow, as in `flock FILE -c TEXT`
         later = Options(argv, valued, stop=True)
-        options.given += later.given
+        options.add(later)
         argv = later.operands
     if options.has(wrapper.inert):
         return None

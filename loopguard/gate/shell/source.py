@@ -20,7 +20,7 @@ TEXT_INPUT = "99"  # `99<"text"` stands for a heredoc or a here-string
 _FIRST_LITERAL = 0xF0000
 _EXPANSION = r"\$\(\(|\$\(|\$\{|\$(?:\w+|[@*#?$!-])|`"
 _CODE = re.compile(
-    rf"""\\.|\$?'|\$?"|{_EXPANSION}|\$|<<<|<<-?|\(\(|=\(|[()}}\n]|(?<![^\s;&|()])\#[^\n]*"""
+    rf"""\\.|\$?'|\$?"|{_EXPANSION}|\$|<<<|<<-?|\(\(|=\(|[()}}\n]|(?<![^\s;&|()])\#"""
     r"|(?<![^\s;&|(])(?:case(?= [^\n]{1,200}?\sin\s)|esac\b)|(?<![\w+/])[\w+/]{1000,}+",
     re.DOTALL,
 )
@@ -114,10 +114,11 @@ class _Rewriter:
             elif token in ("case", "esac"):  # between them, `)` ends a pattern
                 open_cases = max(0, open_cases + (1 if token == "case" else -1))
                 out.append(token)
-            elif token[0] == "#":
+            elif token == "#":
                 if opener == "${" or arithmetic:  # no comments in these
                     out.append("#")
-                    at = match.start() + 1
+                elif (at := text.find("\n", at)) < 0:
+                    at = len(text)
             else:
                 piece, at = self.piece(token, text, at, depth)
                 out.append(piece)
