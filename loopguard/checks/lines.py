@@ -4,7 +4,6 @@ import re
 
 BLOCK = 64 * 1024
 LINE_END = 2048  # of a line longer than a block, this much of each end is kept
-_BREAK = re.compile(rb"[\r\n]|\Z")
 _ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])?"
 
 
@@ -38,7 +37,7 @@ class Lines:
         """Only the line that is still open can grow too long. It is cut the same wherever the reads end."""
         held = self._held
         start = max(held.rfind(b"\n"), held.rfind(b"\r")) + 1
-        stop = len(held) + next(_BREAK.finditer(data)).start()
+        stop = len(held) + len(data.partition(b"\n")[0].partition(b"\r")[0])
         held += data
         if self._is_mid_long_line or stop - start >= BLOCK:
             self._is_mid_long_line = stop == len(held)
