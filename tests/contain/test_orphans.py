@@ -36,7 +36,7 @@ def test_nothing_is_left_after_a_timeout_and_a_needed_kill_is_still_124(job):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda number: number.name)
 def test_nothing_is_left_after_a_signal(job, number):
-    running = job.start(*QUICK, command=escapers(), preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
+    running = job.start(*QUICK, command=escapers())
     assert len(survivors(job)) == 8
     running.send_signal(number)
     assert (running.finish().verdict, survivors(job)) == ((128 + number, "interrupted"), [])
