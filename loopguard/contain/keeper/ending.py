@@ -42,11 +42,25 @@ def thaw(pids: list[int]) -> None:
 def terminate(tree: Tree, spared: int | None) -> None:
     """Ask every process to end at the same instant, the stopped ones too."""
     pids = freeze(tree)
+    hooks: set[int] = set()
     for pid in pids:
-        argv = tree.argv(pid)
-        if pid != spared and not is_hook(argv) and not (argv and argv[0].endswith(SCRIPT_HOST)):
+        argv, parent = tree.argv(pid), tree.parent(pid)
+        if parent in hooks or is_hook(argv) or _may_become_a_hook(tree, argv, parent):
+            hooks.add(pid)
+        elif pid != spared and not (argv and argv[0].endswith(SCRIPT_HOST)):
             send_signal(pid, signal.SIGTERM)
     thaw(pids)
+
+
+def _may_become_a_hook(tree: Tree, argv: list[str], parent: int) -> bool:
+    """Tell whether an agent has just forked this process: until its exec is over, it shows that agent's line or none.
+
+    Agents have threads, and the shells below them do not.
+    """
+    parents_argv = tree.argv(parent)
+    if (argv and argv != parents_argv) or tree.usage(parent).threads < 2:
+        return False
+    return any(HOOK_VARIABLE in word for word in parents_argv) or tree.has_variable(parent, HOOK_VARIABLE[1:])
 
 
 def kill(pids: list[int]) -> list[int]:

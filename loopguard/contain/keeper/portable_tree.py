@@ -44,6 +44,18 @@ class PortableTree(Tree):
             return psutil.Process(pid).cmdline()
         return []
 
+    def parent(self, pid: int) -> int:
+        """Return a process's parent; zero once it has gone."""
+        with suppress(psutil.Error):
+            return psutil.Process(pid).ppid()
+        return 0
+
+    def has_variable(self, pid: int, name: str) -> bool:
+        """Tell whether a process was started with this variable, where that may be read."""
+        with suppress(psutil.Error):
+            return name in psutil.Process(pid).environ()
+        return False
+
     def is_stopped(self, pid: int) -> bool:
         """Tell whether a signal has stopped the process."""
         with suppress(psutil.Error):

@@ -46,6 +46,14 @@ class Tree:
         line = read(f"/proc/{pid}/cmdline").rstrip(b"\0")
         return os.fsdecode(line).split("\0") if line else []
 
+    def parent(self, pid: int) -> int:
+        """Return a process's parent; zero once it has gone."""
+        return _parent(pid)
+
+    def has_variable(self, pid: int, name: str) -> bool:
+        """Tell whether a process was started with this variable, where that may be read."""
+        return f"\0{name}=".encode() in b"\0" + read(f"/proc/{pid}/environ")
+
     def is_stopped(self, pid: int) -> bool:
         """Tell whether a signal has stopped the process."""
         return state_of(pid) == b"T"
