@@ -100,7 +100,7 @@ class Claude(Adapter):
             session.enter(subagent)
             return context_for_model("SubagentStart", self.cycle.rules) if self.cycle.rules else ""
         if kind == "leave":
-            session.subagents.pop(subagent, None)
+            session.leave(subagent)
         elif kind == "results":
             session.take_results(payload)
         elif kind == "stop":

@@ -128,6 +128,11 @@ class Session:
         self.subagents[subagent] = self._follow(str(folder / f"agent-{subagent}.jsonl")) if folder else _Live(self)
         self._records.expect_reply(subagent)
 
+    def leave(self, subagent: str) -> None:
+        """A subagent ends, unless a hook of the user's sends it on."""
+        self.subagents.pop(subagent, None)
+        self._records.expect_reply(subagent)
+
     def has_left(self, subagent: str) -> Callable[[], bool]:
         """A test of whether a subagent's last request has been counted."""
         talk = self.subagents.get(subagent)
@@ -139,16 +144,21 @@ class Session:
         """A test of whether the request that asked for a call has been counted."""
         self._calls_hooked += 1
         self.main.turn_over = self.main.turn_over and "agent_id" in payload
+        call, subagent = text(payload.get("tool_use_id")), text(payload.get("agent_id"))
+        if not self.has_transcript:
+            self.subagents.get(subagent, self.main).open_calls[call] = Action(text(payload.get("tool_name")), None)
         if self.bill.is_empty and self._worked_at is not None:  # waiting brought nothing
             return None
         if not self.has_transcript:
-            return self._records.has_reply(text(payload.get("agent_id")))
-        call = text(payload.get("tool_use_id"))
+            return self._records.has_reply(subagent)
         return lambda: any(call in talk.open_calls for talk in self._files.values())
 
     def take_results(self, payload: Json) -> None:
         """Take the results of one reply's calls from a hook, where no transcript has them."""
-        self._records.expect_reply(text(payload.get("agent_id")))
+        subagent = text(payload.get("agent_id"))
+        self._records.expect_reply(subagent)
+        talk = self.subagents.get(subagent, self.main)
+        talk.open_calls.clear()
         calls = tables(payload.get("tool_calls"))
         asked = [
             {"type": "tool_use", "id": call.get("tool_use_id"), "name": call.get("tool_name")}
@@ -161,10 +171,11 @@ class Session:
             for call in calls
         ]
         for kind, content in (("assistant", asked), ("user", results)):
-            self.cycle.emit(*self.main.read({"type": kind, "message": {"content": content}}))
+            self.cycle.emit(*talk.read({"type": kind, "message": {"content": content}}))
 
     def take_stop(self, said: str, payload: Json) -> None:
         """The turn ends, unless a hook of the user's sends Claude on."""
+        self._records.expect_reply("")
         self.main.replied = True
         self.main.final_message = said or self.main.final_message
         if not self.has_transcript:
@@ -222,8 +233,8 @@ class Session:
                 self._follow(path)
         clock = now if now == float("inf") else time.monotonic()
         self._records.count(clock)
-        if not self.has_transcript and self._records.has_reply("")():
-            self.main.awaiting_reply = False
+        for subagent, talk in () if self.has_transcript else (("", self.main), *self.subagents.items()):
+            talk.awaiting_reply = talk.awaiting_reply and not self._records.has_reply(subagent)()
         if (
             self.launch
             and not (self.has_transcript or self.failed)
@@ -247,7 +258,7 @@ class Session:
         if isinstance(began, int) and (began >= self._started * 1000 or began == self._earlier_total.get("startTime")):
             carried = reported_total(self._earlier_total) if began < self._started * 1000 else Usage()
             self.cycle.emit(*self.bill.settle(reported_total(self._closing_total), carried))
-        talks = list(self._files.values()) or [self.main if self.reached else self.stdout]
+        talks = list(self._files.values()) or [self.main if self.reached else self.stdout, *self.subagents.values()]
         if self.bill.is_empty and (self._has_replied or (self._calls_hooked and not killed)):
             self.cycle.emit(UNMETERED)
         elif not self.failed and any(talk.awaiting_reply for talk in talks):

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from datetime import UTC, datetime
 
 MODEL = "claude-opus-5-6"  # $4 in and $20 out, a million tokens
 
@@ -38,6 +39,13 @@ def totals(output):
 def failure(label, text, **fields):
     message = {"id": "x", "model": "<synthetic>", "content": [says(text)]}
     return {"type": "assistant", "message": message, "error": label, **fields}
+
+
+def request_record(source="sdk", **fields):
+    """The telemetry record of a request that ends now."""
+    ended = datetime.now(UTC).isoformat()
+    known = {"event.name": "api_request", "event.timestamp": ended, "model": MODEL, "output_tokens": "100"}
+    return known | {"query_source": source, "request_id": ended, **fields}
 
 
 def lines(*rows):

@@ -1,13 +1,17 @@
 """Plays the supervisor's part towards `Agents`, with no caps: it starts the command and keeps what happens."""
 
+import json
 import os
 import select
 import subprocess
+import sys
 import time
 
 from loopguard.agents import Agents, Briefing, ToolCall
 from loopguard.agents.ledger import total
 from loopguard.core.events import Usage
+
+POST = "import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1], sys.argv[2].encode())"
 
 
 class Driver:
@@ -39,6 +43,14 @@ class Driver:
             for call in self.of(ToolCall):
                 if call.held and call.caught_up and answer:
                     answer(call)
+
+    def export(self, endpoint, fields):
+        """Send a telemetry record; whether it was accepted."""
+        record = {"attributes": [{"key": key, "value": {"stringValue": value}} for key, value in fields.items()]}
+        body = json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]})
+        sender = subprocess.Popen([sys.executable, "-c", POST, endpoint + "/v1/logs", body], stderr=subprocess.DEVNULL)
+        self.until(lambda: sender.poll() is not None, answer=None)
+        return sender.returncode == 0
 
     def end(self):
         killed = self.child.poll() is None

@@ -58,10 +58,12 @@ def test_the_cap_holds_when_a_subagent_spends(lab):
     assert_stops_short_of_a_dollar(lab, claude())
 
 
-def test_the_cap_holds_between_a_subagents_last_request_and_its_parents_next(lab):
+@pytest.mark.parametrize("mode", ["text", "no transcript"])
+def test_the_cap_holds_between_a_subagents_last_request_and_its_parents_next(lab, mode):
     last = {"text": "ok", "usage": costing(0.15, "claude")}
     lab.script(delegated("claude", [*spending(*[0.15] * 5), last], then=spending(0.15)))
-    assert_stops_short_of_a_dollar(lab, claude())
+    assert_stops_short_of_a_dollar(lab, claude(*MODES[mode]))
+    assert len(lab.requests()) == 7
 
 
 def test_a_thread_resumed_over_three_cycles_is_billed_once(lab):

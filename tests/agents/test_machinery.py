@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import subprocess
-import sys
 
 import psutil
 import pytest
@@ -14,7 +13,18 @@ from loopguard.agents.ledger import total
 from loopguard.agents.registry import recognise
 from loopguard.agents.shims import HOOK_FAILED
 from loopguard.core.events import Action, AgentSeen, Blind, Notice, Refused, Undercounted
-from tests.agents.claude_stand_in import MODEL, StandIn, lines, reply, result, runs, says, tool_result, totals
+from tests.agents.claude_stand_in import (
+    MODEL,
+    StandIn,
+    lines,
+    reply,
+    request_record,
+    result,
+    runs,
+    says,
+    tool_result,
+    totals,
+)
 from tests.agents.machinery_driver import Driver
 from tests.support.waiting import wait_for
 
@@ -235,15 +245,10 @@ def test_with_no_hooks_the_briefing_joins_the_users_system_prompt(drive, claude)
 
 def test_telemetry_is_taken_only_on_the_launchs_own_path(waiting):
     driver, _, env = waiting
-    fields = {"event.name": "api_request", "model": MODEL, "output_tokens": "100", "query_source": "compact"}
-    record = {"attributes": [{"key": key, "value": {"stringValue": value}} for key, value in fields.items()]}
-    body = json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]})
-    post = "import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1], sys.argv[2].encode())"
     endpoint = env["OTEL_EXPORTER_OTLP_ENDPOINT"]
     for url, accepted in ((endpoint + "0", False), (endpoint, True)):
-        sender = subprocess.Popen([sys.executable, "-c", post, url + "/v1/logs", body], stderr=subprocess.DEVNULL)
-        driver.until(lambda sender=sender: sender.poll() is not None)
-        assert (sender.returncode == 0, driver.spent.output_tokens) == (accepted, 100 * accepted)
+        assert driver.export(url, request_record("compact")) == accepted
+        assert driver.spent.output_tokens == 100 * accepted
 
 
 def test_a_released_call_is_given_no_decision(hook):
