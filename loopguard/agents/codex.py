@@ -168,7 +168,7 @@ class Codex(Adapter):
                 if not reader.replies:
                     self.cycle.emit(UNMETERED)
                 return True
-            behind = waited < reader.lag or any(tail.behind for tail in self.cycle.followed)
+            behind = waited < reader.lag or self.cycle.is_behind
             return not behind and reader.has_counted_more_than(requests)
 
         return counted

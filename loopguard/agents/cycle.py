@@ -63,7 +63,14 @@ class Cycle:
     def follow(self, agent: str, path: str, reader: Reader, offset: int = 0) -> None:
         """Feed `reader` the rows of a session file from `offset`, as they come. The file need not exist yet."""
         note_source(self.run.exchange, {"agent": agent, "path": path, "offset": offset, "since": reader.since})
-        self.followed[Tail(path, offset)] = reader
+        tail = Tail(path, offset)
+        tail.behind = True
+        self.followed[tail] = reader
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether a followed file may hold rows that have not been read."""
+        return any(tail.behind for tail in self.followed)
 
     def unfollow(self, reader: Reader) -> None:
         """Read the rest of a file that nobody writes to any more, and let it go."""

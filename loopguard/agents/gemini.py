@@ -1,17 +1,18 @@
 """Gemini CLI.
 
 It takes hooks only from the user's own files and from root's, so it is not gated. Its session files meter it and show
-its calls. Telemetry names the session, and adds the requests that stand in no session file, and the failures.
+its calls. Telemetry adds the failures and the requests that stand in no session file, and names a resumed session.
 """
 
 import re
 import time
 import uuid
 from collections.abc import Mapping
+from pathlib import Path
 
 from loopguard.agents import gemini_line as line
 from loopguard.agents.adapter import Adapter, Launch
-from loopguard.agents.arguments import has_flag
+from loopguard.agents.arguments import has_flag, value_of
 from loopguard.agents.cycle import Cycle
 from loopguard.agents.gemini_rows import LOG_IN, GeminiReader
 from loopguard.core.events import AgentSeen, Blind, Json, Notice, Refused, Undercounted
@@ -43,7 +44,7 @@ _TELEMETRY = {
     "GEMINI_TELEMETRY_LOG_PROMPTS": "false",
     "OTEL_BLRP_SCHEDULE_DELAY": "50",
 }
-_SEARCH_EVERY = 0.1  # seconds
+_SEARCH_EVERY = 0.02  # seconds
 _REPLIES_THAT_PROVE_WORK = 5
 _UNSEEN_REQUESTS = 2  # nothing holds it, so after a quick tool the next request may be out before a kill lands
 
@@ -59,6 +60,7 @@ class _Session:
         self.telemetry.leads = self.leads
         self.stdout = GeminiReader(cycle.ledger)
         self.main: GeminiReader | None = None
+        self.chats: Path | None = None  # the folder of its files
         self.given_id = ""
         self.over = False  # its process is gone, and its files have been looked for since
 
@@ -102,16 +104,16 @@ class Gemini(Adapter):
         cycle, session = self.cycle, self._open(launch)
         if (briefing := cycle.briefing(launch)) and not line.add_to_prompt(launch, briefing):
             cycle.emit(_UNBRIEFED)
+        if not has_flag(launch.args, "-r", "--resume", "--session-id", "--session-file"):
+            launch.args[:0] = ["--session-id", str(uuid.uuid4())]  # telemetry tells it too, but a second late
+        session.given_id = value_of(launch.args, "--session-id") or ""
         if not line.exports_telemetry(launch, cycle.run.exchange):
             path = str(cycle.folder(launch) / "telemetry.json")
             launch.env |= _TELEMETRY | {"GEMINI_TELEMETRY_OUTFILE": path}
             cycle.follow(self.name, path, session.telemetry)
             return
         cycle.emit(_NO_ASIDES)
-        if not has_flag(launch.args, "-r", "--resume", "--session-id", "--session-file"):
-            session.given_id = str(uuid.uuid4())
-            launch.args[:0] = ["--session-id", session.given_id]
-        elif not line.prints_json(launch.args):
+        if not (session.given_id or line.prints_json(launch.args)):
             cycle.emit(_UNMETERED)
 
     def on_output(self, row: Json) -> None:
@@ -145,7 +147,8 @@ class Gemini(Adapter):
                     session.over = not launch.alive
                     self._search(session)
                 launch.finished = bool(session.main and session.main.final_message) and not session.telemetry.in_flight
-                if session.telemetry.replies >= _REPLIES_THAT_PROVE_WORK and not _is_metered(session):
+                has_worked = session.telemetry.replies >= _REPLIES_THAT_PROVE_WORK
+                if has_worked and not (_is_metered(session) or self.cycle.is_behind):
                     self.cycle.emit(*([_AT_THE_END] if line.prints_json(launch.args) else [_UNMETERED]))
 
     def conversations(self) -> int:
@@ -171,7 +174,7 @@ class Gemini(Adapter):
                 cycle.final_message = talk.final_message
             elif session.leads and (failure := session.telemetry.failure or session.stdout.failure):
                 cycle.emit(failure)
-        understood = any(each.id or each.stdout.failure or _is_metered(each) for each in self._sessions)
+        understood = any(map(_is_understood, self._sessions))
         if cycle.recognised == self.name and cycle.printed and not (killed or understood):
             cycle.emit(_UNMETERED)
 
@@ -184,7 +187,9 @@ class Gemini(Adapter):
         if not (session.launch and session.id):
             return
         projects = session.launch.cwd / line.home(session.launch.env) / "tmp"
-        for path in projects.glob(f"*/chats/session-*-{session.id[:8]}.jsonl"):
+        name = f"session-*-{session.id[:8]}.jsonl"
+        for path in session.chats.glob(name) if session.chats else projects.glob(f"*/chats/{name}"):
+            session.chats = path.parent
             session.main = self._follow(session, str(path), leads=session.leads)
             for child in (path.parent / session.id).rglob("*.jsonl"):
                 self._follow(session, str(child), leads=False)
@@ -199,3 +204,8 @@ class Gemini(Adapter):
 
 def _is_metered(session: _Session) -> bool:
     return (session.main or session.stdout).counted
+
+
+def _is_understood(session: _Session) -> bool:
+    named_itself = session.main or session.telemetry.session or session.stdout.session
+    return bool(named_itself or session.stdout.failure) or _is_metered(session)

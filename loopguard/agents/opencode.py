@@ -96,7 +96,7 @@ class Opencode(Adapter):
 
     def counted_before(self, launch: Launch, kind: str, payload: Json) -> Callable[[], bool] | None:
         """A request waits until all that the plugin has written is read."""
-        return lambda: not any(tail.behind for tail in self.cycle.followed)
+        return lambda: not self.cycle.is_behind
 
     def on_output(self, row: Json) -> None:
         """Read a row of `--format json`, unless the plugin reports."""

@@ -27,6 +27,7 @@ LINGER_SECONDS = 30.0
 _CATCHING_UP = 0.005  # seconds between polls while a held call waits for its request to be counted
 _UNWATCHED = 0.015  # while nothing wakes the supervisor on a write
 _AGENT_AT_WORK = 0.25  # new session files wake nobody
+_AGENT_ASTIR, _ASTIR_FOR = 0.03, 2.0  # one is likeliest just after a request or a call, and may fill fast
 _AT_REST = 1.0
 _WATCH_AFTER = 0.05  # a cycle shorter than this is not worth setting up inotify for
 
@@ -91,14 +92,16 @@ class Agents:
     @property
     def interval(self) -> float:
         """The longest that the supervisor may sleep before the next `poll`."""
-        if any(tail.behind for tail in self._cycle.followed):
+        if self._cycle.is_behind:
             return 0.0
         if self._dispatcher.is_delaying or any(call.held and not call.caught_up for call in self._held):
             return _CATCHING_UP
         events_file = self._cycle.events_file
         if self._watches.get((events_file, events_file.inode)) is None:
             return _UNWATCHED
-        return _AGENT_AT_WORK if self._dispatcher.adapters else _AT_REST
+        if not self._dispatcher.adapters:
+            return _AT_REST
+        return _AGENT_ASTIR if self._is_astir else _AGENT_AT_WORK
 
     def fileno(self) -> int:
         """A descriptor that is readable when `poll` has work."""
@@ -135,13 +138,16 @@ class Agents:
         """What happened since the last poll, events before the calls that follow them. It never blocks."""
         self._run.board.serve()
         calls = self._dispatcher.poll(now)
-        self._watch_files(now)
         self._cycle.read_files()
+        self._watch_files(now)
         for adapter in self._dispatcher.adapters.values():
             adapter.poll(now)
         self._held = [call for call in (*self._held, *calls) if call.held]
         for call in self._held:
             call.refresh()
+        if self._cycle.stirred or self._held:
+            self._cycle.stirred, self._stirred_at = False, now
+        self._is_astir = now - self._stirred_at < _ASTIR_FOR
         return [*self._cycle.take_events(), *calls, *self._lingering(now)]
 
     def hold(self) -> None:
@@ -199,6 +205,7 @@ class Agents:
         self._held = []
         self._first_poll: float | None = None
         self._stirred_at = 0.0
+        self._is_astir = False
         self._ended: set[int] = set()
 
     def _watch_files(self, now: float) -> None:
@@ -209,10 +216,9 @@ class Agents:
             for tail in self._cycle.followed:
                 if tail.inode is not None and (tail, tail.inode) not in self._watches:
                     self._watches[tail, tail.inode] = self._wakeup.watch(tail.path)
+                    tail.behind = True  # what was written since its last read woke nobody
 
     def _lingering(self, now: float) -> list[Lingering]:
-        if self._cycle.stirred or self._held:
-            self._cycle.stirred, self._stirred_at = False, now
         if now - self._stirred_at < LINGER_SECONDS:
             return []
         launches = self._cycle.launches.values()

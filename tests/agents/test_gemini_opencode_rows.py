@@ -2,6 +2,8 @@
 
 import json
 import time
+from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +16,8 @@ from loopguard.agents.opencode import Opencode
 from loopguard.agents.opencode_rows import OpencodeReader
 from loopguard.agents.refusals import by_status
 from loopguard.core.events import Action, Blind, Refused, Usage
+from tests.agents.claude_stand_in import StandIn, lines
+from tests.agents.machinery_driver import Driver
 
 PRO = "gemini-3.1-pro-preview-customtools"  # $2 in and $12 out a million; more past 200,000 tokens
 
@@ -179,3 +183,48 @@ def test_a_gate_rule_of_the_users_cannot_be_kept(job, agent):
     run = job.run("--set", "gate.ask=make deploy", command=[stand_in(job, agent), "run"])
     assert run.verdict == (125, "error")
     assert "not gated" in run.summary["message"]
+
+
+@pytest.fixture
+def idle_gemini(tmp_path, monkeypatch):
+    """Starts a `gemini` that only waits; the driver, its arguments and its telemetry file."""
+    stand_in = StandIn(tmp_path, monkeypatch)
+    stand_in.does("print(json.dumps([sys.argv[1:], dict(os.environ)]), flush=True); time.sleep(100)")
+    stand_in.path.rename(stand_in.path.with_name("gemini"))
+    with ExitStack() as stack:
+
+        def start(*flags):
+            driver = stack.enter_context(closing(Driver(tmp_path, ["gemini", *flags, "-p", "hi"], gate=False)))
+            driver.start()
+            driver.until(lambda: driver.stdout.endswith(b"\n"))
+            args, env = json.loads(driver.stdout)
+            return driver, args, Path(env["GEMINI_TELEMETRY_OUTFILE"])
+
+        yield start
+
+
+def write_session(home, session):
+    path = home / f".gemini/tmp/project/chats/session-today-{session[:8]}.jsonl"
+    path.parent.mkdir(parents=True)
+    path.write_text(lines(reply()))
+
+
+@pytest.mark.parametrize("flags", [(), ("--session-id", "the-users-own")], ids=["loopguard's id", "the user's id"])
+def test_geminis_session_is_metered_before_its_telemetry_begins(idle_gemini, tmp_path, flags):
+    driver, args, _ = idle_gemini(*flags)
+    assert args.count("--session-id") == 1
+    write_session(tmp_path, args[args.index("--session-id") + 1])
+    driver.until(lambda: driver.spent.tokens)
+
+
+def test_a_session_that_is_found_late_is_read_at_once_and_is_not_unmetered(idle_gemini, tmp_path):
+    driver, args, telemetry = idle_gemini("--resume", "latest")
+    assert "--session-id" not in args
+    write_session(tmp_path, "resumed-session")
+    answered = {"attributes": {"event.name": "gemini_cli.api_response", "session.id": "resumed-session"}}
+    telemetry.write_text(lines(*[answered] * 9))
+    driver.skew = 1
+    driver.step()
+    assert driver.agents.interval == 0
+    driver.until(lambda: driver.spent.tokens)
+    assert driver.of(Blind) == []
