@@ -139,8 +139,9 @@ def test_junk_in_any_field_lowers_no_total_and_crashes_nothing(reader, junk):
     ],
 )
 def test_the_briefing_follows_geminis_prompt_and_names_no_file(args, briefed):
-    assert gemini_line.add_to_prompt(Launch("k", args, {}, "/", None), "see @x")
-    assert args == [word.replace("+", "\n\nsee \\@x") for word in briefed]
+    launch = Launch("k", list(args), {}, "/", None)
+    assert gemini_line.add_to_prompt(launch, "see @x")
+    assert launch.args == [word.replace("+", "\n\nsee \\@x") for word in briefed]
 
 
 def test_housekeeping_passes_untouched():
