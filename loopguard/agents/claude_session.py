@@ -233,8 +233,10 @@ class Session:
                 self._follow(path)
         clock = now if now == float("inf") else time.monotonic()
         self._records.count(clock)
-        for subagent, talk in () if self.has_transcript else (("", self.main), *self.subagents.items()):
-            talk.awaiting_reply = talk.awaiting_reply and not self._records.has_reply(subagent)()
+        if not self.has_transcript:
+            for subagent, talk in [("", self.main), *self.subagents.items()]:
+                if self._records.has_reply(subagent)():
+                    talk.awaiting_reply = False
         if (
             self.launch
             and not (self.has_transcript or self.failed)

@@ -63,9 +63,7 @@ class Cycle:
     def follow(self, agent: str, path: str, reader: Reader, offset: int = 0) -> None:
         """Feed `reader` the rows of a session file from `offset`, as they come. The file need not exist yet."""
         note_source(self.run.exchange, {"agent": agent, "path": path, "offset": offset, "since": reader.since})
-        tail = Tail(path, offset)
-        tail.behind = True
-        self.followed[tail] = reader
+        self.followed[Tail(path, offset)] = reader
 
     @property
     def is_behind(self) -> bool:

@@ -15,7 +15,7 @@ class Tail:
     def __init__(self, path: str, offset: int = 0) -> None:
         self.path = path
         self.offset = offset
-        self.behind = False  # more is waiting
+        self.behind = True  # more may be waiting
         self.inode: int | None = None
         self.rows = Rows()
 

@@ -31,7 +31,7 @@ class Tree:
 
     def pids(self) -> list[int]:
         """List the tree, parents before their children."""
-        by_parent = None if self._kernel_lists_children else _scan_parents()
+        by_parent = None if self._kernel_lists_children else self._scan_parents()
         found = [self.top]
         seen = {self.top}
         for pid in found:
@@ -48,7 +48,8 @@ class Tree:
 
     def parent(self, pid: int) -> int:
         """Return a process's parent; zero once it has gone."""
-        return _parent(pid)
+        fields = _stat(pid)
+        return int(fields[1]) if fields else 0
 
     def has_variable(self, pid: int, name: str) -> bool:
         """Tell whether a process was started with this variable, where that may be read."""
@@ -78,9 +79,15 @@ class Tree:
         for pid, rollup in rollups.items():
             if not rollup:
                 total += self.usage(pid).at_most
-            elif rollup != rollups.get(_parent(pid)):  # between vfork and exec a child shows its parent's memory
+            elif rollup != rollups.get(self.parent(pid)):  # between vfork and exec a child shows its parent's memory
                 total += (_number(rollup, b"Pss") - _number(rollup, b"Pss_File") + _number(rollup, b"SwapPss")) * 1024
         return total
+
+    def _scan_parents(self) -> dict[int, list[int]]:
+        by_parent: dict[int, list[int]] = {}
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            by_parent.setdefault(self.parent(pid), []).append(pid)
+        return by_parent
 
 
 def _threads(pid: int) -> list[str]:
@@ -100,20 +107,8 @@ def children(pid: int) -> list[int]:
     return [int(child) for thread in _threads(pid) for child in read(f"/proc/{pid}/task/{thread}/children").split()]
 
 
-def _scan_parents() -> dict[int, list[int]]:
-    by_parent: dict[int, list[int]] = {}
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        by_parent.setdefault(_parent(pid), []).append(pid)
-    return by_parent
-
-
 def _stat(pid: int) -> list[bytes]:
     return read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-
-
-def _parent(pid: int) -> int:
-    fields = _stat(pid)
-    return int(fields[1]) if fields else 0
 
 
 def _memory_file(pid: int, name: str, needed: bytes) -> bytes:
