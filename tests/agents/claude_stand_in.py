@@ -6,6 +6,8 @@ import sys
 from datetime import UTC, datetime
 
 MODEL = "claude-opus-5-6"  # $4 in and $20 out, a million tokens
+TELLS_ITS_LAUNCH = "print(json.dumps([sys.argv[1:], dict(os.environ)]), flush=True)\n"
+TELLS_AND_WAITS = TELLS_ITS_LAUNCH + "time.sleep(100)"
 
 
 def reply(message="m1", *content, output=100, fresh=1000, stop=None, **fields):
@@ -46,6 +48,12 @@ def request_record(source="sdk", **fields):
     ended = datetime.now(UTC).isoformat()
     known = {"event.name": "api_request", "event.timestamp": ended, "model": MODEL, "output_tokens": "100"}
     return known | {"query_source": source, "request_id": ended, **fields}
+
+
+def hook_command(args, event):
+    """The command that a launch with these arguments would run at an event."""
+    with open(args[0].partition("=")[2] + "/hooks/hooks.json") as file:
+        return json.load(file)["hooks"][event][0]["hooks"][0]["command"]
 
 
 def lines(*rows):

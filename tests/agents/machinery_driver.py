@@ -30,6 +30,12 @@ class Driver:
         self.child = subprocess.Popen(command, env=os.environ | env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
         os.set_blocking(self.child.stdout.fileno(), False)
 
+    def launch(self):
+        """Start a stand-in that tells its launch; its arguments and its environment."""
+        self.start()
+        self.until(lambda: self.stdout.endswith(b"\n"))
+        return json.loads(self.stdout)
+
     def step(self):
         select.select([self.agents, self.child.stdout], [], [], min(self.agents.interval, 0.02))
         self._read()

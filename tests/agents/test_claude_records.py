@@ -7,7 +7,7 @@ import pytest
 
 from loopguard.agents import ToolCall
 from loopguard.core.events import Undercounted
-from tests.agents.claude_stand_in import StandIn, request_record
+from tests.agents.claude_stand_in import TELLS_AND_WAITS, StandIn, hook_command, request_record
 from tests.agents.machinery_driver import Driver
 
 SUBAGENT = "agent:builtin:general-purpose"
@@ -18,11 +18,7 @@ class Scene:
 
     def __init__(self, driver):
         self.driver = driver
-        driver.start()
-        driver.until(lambda: driver.stdout.endswith(b"\n"))
-        args, self._env = json.loads(driver.stdout)
-        with open(args[0].partition("=")[2] + "/hooks/hooks.json") as file:
-            self._hooks = json.load(file)["hooks"]
+        self._args, self._env = driver.launch()
         self.shells = []
 
     def hook(self, event, **payload):
@@ -45,7 +41,7 @@ class Scene:
         assert self.driver.export(self._env["OTEL_EXPORTER_OTLP_ENDPOINT"], record)
 
     def _start(self, event, payload):
-        command = self._hooks[event][0]["hooks"][0]["command"]
+        command = hook_command(self._args, event)
         shell = subprocess.Popen(command, shell=True, env=self._env, text=True, stdin=subprocess.PIPE)
         self.shells.append(shell)
         with shell.stdin:
@@ -55,9 +51,7 @@ class Scene:
 
 @pytest.fixture
 def scene(tmp_path, monkeypatch):
-    StandIn(tmp_path, monkeypatch).does(
-        "print(json.dumps([sys.argv[1:], dict(os.environ)]), flush=True); time.sleep(100)"
-    )
+    StandIn(tmp_path, monkeypatch).does(TELLS_AND_WAITS)
     scene = Scene(Driver(tmp_path, ["claude", "-p", "hi", "--no-session-persistence"]))
     yield scene
     scene.driver.close()

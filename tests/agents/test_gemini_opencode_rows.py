@@ -16,7 +16,7 @@ from loopguard.agents.opencode import Opencode
 from loopguard.agents.opencode_rows import OpencodeReader
 from loopguard.agents.refusals import by_status
 from loopguard.core.events import Action, Blind, Refused, Usage
-from tests.agents.claude_stand_in import StandIn, lines
+from tests.agents.claude_stand_in import TELLS_AND_WAITS, StandIn, lines
 from tests.agents.machinery_driver import Driver
 
 PRO = "gemini-3.1-pro-preview-customtools"  # $2 in and $12 out a million; more past 200,000 tokens
@@ -190,15 +190,13 @@ def test_a_gate_rule_of_the_users_cannot_be_kept(job, agent):
 def idle_gemini(tmp_path, monkeypatch):
     """Starts a `gemini` that only waits; the driver, its arguments and its telemetry file."""
     stand_in = StandIn(tmp_path, monkeypatch)
-    stand_in.does("print(json.dumps([sys.argv[1:], dict(os.environ)]), flush=True); time.sleep(100)")
+    stand_in.does(TELLS_AND_WAITS)
     stand_in.path.rename(stand_in.path.with_name("gemini"))
     with ExitStack() as stack:
 
         def start(*flags):
             driver = stack.enter_context(closing(Driver(tmp_path, ["gemini", *flags, "-p", "hi"], gate=False)))
-            driver.start()
-            driver.until(lambda: driver.stdout.endswith(b"\n"))
-            args, env = json.loads(driver.stdout)
+            args, env = driver.launch()
             return driver, args, Path(env["GEMINI_TELEMETRY_OUTFILE"])
 
         yield start

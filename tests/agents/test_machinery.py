@@ -15,7 +15,10 @@ from loopguard.agents.shims import HOOK_FAILED
 from loopguard.core.events import Action, AgentSeen, Blind, Notice, Refused, Undercounted
 from tests.agents.claude_stand_in import (
     MODEL,
+    TELLS_AND_WAITS,
+    TELLS_ITS_LAUNCH,
     StandIn,
+    hook_command,
     lines,
     reply,
     request_record,
@@ -27,8 +30,6 @@ from tests.agents.claude_stand_in import (
 )
 from tests.agents.machinery_driver import Driver
 from tests.support.waiting import wait_for
-
-TELLS_ITS_LAUNCH = "print(json.dumps([sys.argv[1:], dict(os.environ)]), flush=True)\n"
 
 
 @pytest.fixture
@@ -52,19 +53,16 @@ def drive(tmp_path, claude):
 @pytest.fixture
 def waiting(drive, claude):
     """A launch that stays alive, its arguments and its environment."""
-    claude.does(TELLS_ITS_LAUNCH + "time.sleep(100)")
+    claude.does(TELLS_AND_WAITS)
     driver = drive("claude", "-p", "hi")
-    driver.start()
-    driver.until(lambda: driver.stdout.endswith(b"\n"))
-    return driver, *json.loads(driver.stdout)
+    return driver, *driver.launch()
 
 
 @pytest.fixture
 def hook(waiting):
     """The pre-tool hook of that launch, started as Claude starts it, and its call."""
     driver, args, env = waiting
-    with open(args[0].partition("=")[2] + "/hooks/hooks.json") as file:
-        command = json.load(file)["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
+    command = hook_command(args, "PreToolUse")
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, shell=True, env=env, text=True, **pipes) as shell:
         shell.stdin.write(json.dumps({"tool_name": "Bash", "tool_input": {"command": "ls"}, "tool_use_id": "t1"}))
