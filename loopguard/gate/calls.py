@@ -70,7 +70,8 @@ class Call:
         """The files that a file tool names."""
         if self.role in ("shell", "patch"):
             return []
-        return [self.args] if isinstance(self.args, str) else self._texts(_PATH_KEYS)
+        named = [self.args] if isinstance(self.args, str) else self._texts(_PATH_KEYS)
+        return ["."] if not named and self.role == "search" else named
 
     def name(self) -> str:
         """The call as a person sees and approves it. Long arguments are cut short, and told apart by a digest."""

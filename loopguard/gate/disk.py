@@ -3,7 +3,7 @@
 import posixpath
 
 from loopguard.gate.places import Places
-from loopguard.gate.shell.model import UNKNOWN, Command, Scope
+from loopguard.shell.model import UNKNOWN, Command, Scope
 
 _MAX_REMEMBERED = 4_000_000
 

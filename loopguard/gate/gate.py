@@ -1,19 +1,10 @@
-"""The gate's front door."""
+"""Judges one tool call at a time."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from loopguard.core.events import QuestionKind
-from loopguard.gate.verdict import Held, TooComplex
-
-
-class Hold(NamedTuple):
-    """Why a call must wait for a person. `command` names the call exactly: it is what the person approves."""
-
-    kind: QuestionKind
-    why: str
-    command: str
+from loopguard.gate.verdict import Held, Hold
 
 
 class Gate:
@@ -39,6 +30,7 @@ class Gate:
         from loopguard.gate.calls import Call
         from loopguard.gate.inspection import Inspection
         from loopguard.gate.places import Places
+        from loopguard.shell.model import TooComplex
 
         name = tool
         try:
@@ -47,8 +39,10 @@ class Gate:
             Inspection(Places(self.project, self._protected), self._ask, self._allow).call(call, cwd)
         except Held as held:
             return Hold(held.kind, held.why, name)
+        except TooComplex as limit:
+            return Hold("decision", f"the command is {limit} for the gate to read", name)
         except RecursionError:
-            return Hold("decision", TooComplex("nested too deeply").why, name)
-        except Exception as error:  # a gate that fails stays shut
+            return Hold("decision", "the command is nested too deeply for the gate to read", name)
+        except Exception as error:
             return Hold("decision", f"the gate could not judge the call ({type(error).__name__})", name)
         return None

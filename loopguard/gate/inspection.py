@@ -1,4 +1,4 @@
-"""One look at one call: walks what it would run, and shows each command to the patterns and the rules."""
+"""Walks what one call would run, and shows each command to the patterns and the rules."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -11,9 +11,9 @@ from loopguard.gate.output import printed_by
 from loopguard.gate.patterns import Patterns
 from loopguard.gate.places import Places
 from loopguard.gate.rules import files, secrets
-from loopguard.gate.shell.model import SUPERVISOR, UNKNOWN, Command, Scope
-from loopguard.gate.shell.words import expand_home
-from loopguard.gate.verdict import Held, TooComplex
+from loopguard.gate.verdict import Held
+from loopguard.shell.model import SUPERVISOR, UNKNOWN, Command, Scope, TooComplex
+from loopguard.shell.words import expand_home
 
 MAX_STEPS = 100_000
 MAX_DEPTH = 32
@@ -38,19 +38,19 @@ class Inspection:
         if call.role != "shell" or call.is_mcp:
             if self._allow.tool(call.tool):
                 return
-            _asked(self._ask.tool(call.tool))
+            _hold_if_matched(self._ask.tool(call.tool))
         if call.role == "patch":
             files.patch(call.text(), scope, self.disk)
         elif call.role != "shell":
-            for word in call.paths() or ["."] * (call.role == "search"):
+            for word in call.paths():
                 self._file(call, expand_home(word, scope), scope)
         elif not self._allow.whole(call.text()):
-            _asked(self._ask.whole(call.text()))
+            _hold_if_matched(self._ask.whole(call.text()))
             self.script(call.text(), scope)
 
     def script(self, text: str, scope: Scope, stdin: str | None = None) -> str:
         """Judge shell text, and say what it would print."""
-        from loopguard.gate.shell.walk import walk  # loads the parser
+        from loopguard.shell.walk import walk  # loads the parser
 
         self.step(len(text))
         return walk(text, scope, self, stdin)
@@ -82,7 +82,7 @@ class Inspection:
         """Whether the user allows the command. Raises `Held` if the user asks to see it."""
         if self._allow.command(command):
             return True
-        _asked(self._ask.command(command) or self._ask.scattered(command))
+        _hold_if_matched(self._ask.command(command) or self._ask.scattered(command))
         return False
 
     def read(self, word: str, scope: Scope) -> str:
@@ -117,9 +117,9 @@ class Inspection:
         except (TooComplex, RecursionError):
             pass
         except Held as held:
-            raise (
-                Held(f"{held.why} (in {name.removeprefix('./')})", held.kind) if len(self._open_files) == 1 else held
-            ) from None
+            if len(self._open_files) > 1:  # only the outermost file is named
+                raise
+            raise Held(f"{held.why} (in {name.removeprefix('./')})", held.kind) from None
         finally:
             self._open_files.pop()
 
@@ -128,7 +128,7 @@ class Inspection:
         spellings = [path, *(path.removeprefix(f"{folder}/") for folder in self.places.project)]
         if self._allow.tool(call.tool, spellings):
             return
-        _asked(self._ask.tool(call.tool, spellings))
+        _hold_if_matched(self._ask.tool(call.tool, spellings))
         match call.role:
             case "read":
                 secrets.read(word, scope, self.places)
@@ -140,6 +140,6 @@ class Inspection:
                 files.delete(word, scope, self.places)
 
 
-def _asked(pattern: str | None) -> None:
+def _hold_if_matched(pattern: str | None) -> None:
     if pattern:
         raise Held(f"it matches the gate.ask pattern {pattern!r}", "decision")

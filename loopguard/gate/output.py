@@ -5,11 +5,11 @@ import posixpath
 import re
 
 from loopguard.gate.disk import Disk
-from loopguard.gate.finding import search_of
+from loopguard.gate.find import search_of
 from loopguard.gate.hosts import is_loopback
-from loopguard.gate.options import Options
-from loopguard.gate.shell.model import DOWNLOADED, SUPERVISOR, UNKNOWN, Command
-from loopguard.gate.shell.source import unescape
+from loopguard.shell.model import DOWNLOADED, SUPERVISOR, UNKNOWN, Command
+from loopguard.shell.options import Options
+from loopguard.shell.source import unescape
 
 _FORMAT = re.compile(r"%[-\d.]*[sbqd]")
 _MAX_PRINTED = 4_000_000
@@ -24,10 +24,12 @@ def printed_by(command: Command, disk: Disk) -> str:
             return ""
         case "echo":
             flags = args[0] if args and re.fullmatch(r"-[neE]+", args[0]) else ""
-            text = " ".join(args[bool(flags) :])
-            return (unescape(text) if "e" in flags else text) + "\n" * ("n" not in flags)
+            text = " ".join(args[1:] if flags else args)
+            if "e" in flags:
+                text = unescape(text)
+            return text if "n" in flags else f"{text}\n"
         case "printf" if args:
-            return _printf(args[args[0] == "--" :] or [""])
+            return _printf(args[1:] if args[0] == "--" and args[1:] else args)
         case "cat":
             texts = (disk.input(word, command) for word in (operands or ["-"])[:20])
             return "".join(UNKNOWN if text is None else text for text in texts)[:_MAX_PRINTED]

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from loopguard.gate.shell.model import Command
+from loopguard.shell.model import Command
 
 _CLAUDE_RULE = re.compile(r"(\w+)\((.*?)(?::\*)?\)", re.DOTALL)
 _MAX_GLOBAL_WORDS = 24

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from loopguard.gate.shell.model import UNKNOWN
+from loopguard.shell.model import UNKNOWN
 
 MAX_PATH = 4096
 MAX_FILE = 250_000

@@ -1,6 +1,7 @@
-"""How a rule says no."""
+"""The gate's answer when a call needs a person."""
 
 import re
+from typing import NamedTuple
 
 from loopguard.core.events import QuestionKind
 
@@ -8,17 +9,18 @@ _MAX_REASON = 400
 _STAND_INS = re.compile("[\ue000-\ue00f]+")
 
 
+class Hold(NamedTuple):
+    """Why a call must wait for a person. `command` names the call exactly: it is what the person approves."""
+
+    kind: QuestionKind
+    why: str
+    command: str
+
+
 class Held(Exception):
-    """Raised by the first rule that needs a person, which ends the look at the call."""
+    """Raised by the first rule that needs a person, which ends the inspection of the call."""
 
     def __init__(self, why: str, kind: QuestionKind = "irreversible") -> None:
         self.why = _STAND_INS.sub("…", why if len(why) <= _MAX_REASON else f"{why[:200]}…{why[-199:]}")
         self.kind = kind
         super().__init__(self.why)
-
-
-class TooComplex(Held):
-    """The call is past one of the gate's limits, so it might hide anything."""
-
-    def __init__(self, what: str) -> None:
-        super().__init__(f"the command is {what} for the gate to read", "decision")

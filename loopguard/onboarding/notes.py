@@ -1,4 +1,4 @@
-"""Importing `tetos.md`: caps as `key: value` lines, however Markdown dresses them."""
+"""Importing `tetos.md`: caps as `key: value` lines, with any Markdown round them."""
 
 import re
 from collections.abc import Iterator
@@ -74,7 +74,7 @@ def _lines(text: str) -> Iterator[_Line]:
             if is_item and human.value:
                 yield human
             start = "" if is_item else human.value
-            human = human._replace(value=f"{start} {_undressed(bare)}".strip())
+            human = human._replace(value=f"{start} {_without_emphasis(bare)}".strip())
             continue
         if human:
             yield human
@@ -100,14 +100,14 @@ def _split(bare: str) -> tuple[str | None, str]:
     known = names.lookup(_MORE_NAMES.get(named[0], named[0]))
     if known is None or known.name not in CAPS:
         return None, ""
-    value = _undressed("".join(rest))
+    value = _without_emphasis("".join(rest))
     if known.name == "human" or not value:
         return known.name, value
     amount = re.sub("[*_`\"'“”‘’]", "", re.split(r"\s#|\s//|\|", value)[0])
     qualifiers = [word for word in words if word != named[0] and not word.startswith(("max", "limit", "teto", "de"))]
-    return known.name, " ".join([amount, *(f"({' '.join(qualifiers)})",) * bool(qualifiers)])
+    return known.name, f"{amount} ({' '.join(qualifiers)})" if qualifiers else amount
 
 
-def _undressed(text: str) -> str:
+def _without_emphasis(text: str) -> str:
     """Text without its bold marks, or the italic ones round a label. The `**` of a glob stays."""
     return re.sub(r"^[*_`]+\s", "", re.sub(r"(?<!/)\*\*(?!/)", "", text)).strip()

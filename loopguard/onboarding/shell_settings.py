@@ -3,13 +3,14 @@
 import re
 from typing import Any
 
-from loopguard.onboarding import shell_words
+from loopguard.errors import UsageError
 from loopguard.onboarding.imported import Imported, Unused
-from loopguard.onboarding.shell_words import Statement
 from loopguard.settings import KEYS
 from loopguard.settings.files import SMART_QUOTES
 from loopguard.settings.names import fold
 from loopguard.settings.units import NUMBER, Unreadable
+from loopguard.shell.model import UNKNOWN, Scope, TooComplex, is_known
+from loopguard.shell.source import OpenQuote, Typed, as_typed
 
 VARIABLES = {
     "MAX_CICLOS": "turns",
@@ -20,6 +21,11 @@ VARIABLES = {
     "TESTE_FINAL": "done",
     "PROTEGIDOS": "protect",
 }
+MAX_VALUE_LENGTH = 8192  # characters, so that A=$A$A cannot grow without bound
+
+_OPENS = frozenset({"if", "for", "while", "until", "case", "select"})
+_CLOSES = frozenset({"fi", "done", "esac", "}"})
+_RESULT = "loopguard_value"  # the variable in which a word is expanded
 _DECLARES = frozenset({"export", "readonly", "declare", "typeset", "-x", "-r", "-a", "-i"})
 _NAME = r"[\w\u0300-\u036f]++"  # with combining accents
 # The same in every cycle's shell as in the one that read this file.
@@ -37,8 +43,13 @@ def looks_like(text: str) -> bool:
 def read(text: str, label: str) -> Imported:
     """The settings of a file of shell assignments. As in a shell, the last assignment wins."""
     reader = _Reader()
-    for statement in shell_words.statements(text, label):
-        reader.take(statement)
+    try:
+        for statement in as_typed(text):
+            reader.take(statement)
+    except OpenQuote as fault:
+        raise UsageError(f"{label}, {fault}. Close it, and import again") from None
+    except TooComplex as limit:
+        raise UsageError(f"{label} is {limit} to import. Copy its settings to a file of their own") from None
     return reader.result()
 
 
@@ -46,28 +57,32 @@ class _Reader:
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
         self.unused: list[Unused] = []
-        self.variables: dict[str, str | None] = {}  # None: assigned, but only a shell could say to what
+        self.variables: dict[str, str] = {}
+        self.depth = 0  # of conditions, loops and functions
         self.referred_to: set[str] = set()
         self.others: list[tuple[int, str]] = []
         self.set_at: dict[str, tuple[int, str]] = {}
 
-    def take(self, statement: Statement) -> None:
+    def take(self, statement: Typed) -> None:
+        is_nested = self.depth > 0
+        self.depth = max(0, self.depth + _blocks_opened(statement.words))
         words = _joined([word for word in statement.words if word not in _DECLARES])
         matches = [re.fullmatch(rf"({_NAME})=(.*)", word, re.DOTALL) for word in words]
         assignments = [(match[1], match[2]) for match in matches if match]
-        if len(assignments) == len(words) and not statement.nested:
+        if len(assignments) == len(words) and not is_nested:
             for name, word in assignments:
                 self._assign(statement.line, name, word)
             return
         key = next(filter(None, (_key_of(name) for name, _ in assignments)), None)
         text = _masked(statement.words)
-        self.variables |= dict.fromkeys(name for name, _ in assignments)
-        self.unused.append(Unused(statement.line, text, _why_not_plain(statement, key), key))
+        self.variables |= dict.fromkeys((name for name, _ in assignments), UNKNOWN)
+        why = "it is inside a condition, a loop or a function, and nothing is run"
+        self.unused.append(Unused(statement.line, text, why if is_nested else _why_not_plain(statement, key), key))
 
     def result(self) -> Imported:
         why = f"not one of {', '.join(VARIABLES)}"
-        strangers = [Unused(line, f"{name}=…", why) for line, name in self.others if name not in self.referred_to]
-        return Imported(self.values, sorted(self.unused + strangers, key=lambda item: item.line))
+        unknown = [Unused(line, f"{name}=…", why) for line, name in self.others if name not in self.referred_to]
+        return Imported(self.values, sorted(self.unused + unknown, key=lambda item: item.line))
 
     def _assign(self, line: int, name: str, word: str) -> None:
         key = _key_of(name)
@@ -82,23 +97,40 @@ class _Reader:
                 self.values[key], self.set_at[key] = _value(key, text), (line, f"{name}={word}")
             self.variables[name] = text
         except Unreadable as fault:
-            self.variables[name] = None
+            self.variables[name] = UNKNOWN
             if key:
                 self.unused.append(Unused(line, f"{name}={word}", str(fault), key))
 
     def _text(self, word: str, is_command: bool) -> str:
-        def variable(name: str) -> str | None:
-            self.referred_to.add(name)
-            if name not in self.variables:
-                return f"${{{name}}}" if is_command and name in _INHERITED else None
-            if self.variables[name] is None:
-                raise Unreadable(f"only a shell could work out ${name}. Write its value out")
-            return self.variables[name]
+        from loopguard.shell.walk import commands_in  # loads the parser
 
         if word.startswith(tuple(SMART_QUOTES)):
             raise Unreadable('it has typographic quotes. Use straight ones (")')
-        words = shell_words.split(word[1:-1]) if word.startswith("(") and word.endswith(")") else [word]
-        return " ".join(shell_words.unquote(item, variable) for item in words)
+        names = re.findall(r"\$\{?([^\W\d]\w*)", word)
+        self.referred_to.update(names)
+        inherited = {name: f"${{{name}}}" for name in _INHERITED} if is_command else {}
+        scope = Scope({**inherited, **self.variables, _RESULT: UNKNOWN}, inherited.get("PWD", UNKNOWN))
+        commands_in(f"{_RESULT}={word}", scope)
+        text = " ".join(scope.arrays.get(_RESULT, [scope.variables[_RESULT]]))
+        if len(text) > MAX_VALUE_LENGTH:
+            raise Unreadable(f"its value is longer than {MAX_VALUE_LENGTH} characters")
+        if is_known(text):
+            return text
+        for name in names:
+            if name not in scope.variables:
+                raise Unreadable(f"this file gives no value for ${name}. Write it out, or put it in single quotes")
+            if not is_known(scope.variables[name]):
+                raise Unreadable(f"only a shell could work out ${name}. Write its value out")
+        raise Unreadable("only a shell could work out its value. Write it out, or put it in single quotes")
+
+
+def _blocks_opened(words: list[str]) -> int:
+    """How many conditions, loops and functions the statement opens; -1 if it closes one."""
+    first = next((word for word in words if word not in ("then", "else", "do")), "")
+    opened = words.count("{")
+    if first in _OPENS or words[0].endswith("(){"):
+        opened += 1
+    return opened - 1 if first in _CLOSES else opened
 
 
 def _key_of(name: str) -> str | None:
@@ -131,9 +163,7 @@ def _masked(words: list[str]) -> str:
     return " ".join(words)
 
 
-def _why_not_plain(statement: Statement, key: str | None) -> str:
-    if statement.nested:
-        return "it is inside a condition, a loop or a function, and nothing is run"
+def _why_not_plain(statement: Typed, key: str | None) -> str:
     if key and any(quote in word for word in statement.words for quote in SMART_QUOTES):
         return 'it has typographic quotes. Use straight ones (")'
     if key:

@@ -4,11 +4,11 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from loopguard.gate.launch.runner import Launcher, Runner
+from loopguard.gate.launch.inspector import Inspector, Launcher
 from loopguard.gate.launch.scripts import judge_by_name, refuse_download
-from loopguard.gate.options import Options
-from loopguard.gate.shell.model import UNKNOWN, Command
-from loopguard.gate.shell.source import unescape
+from loopguard.shell.model import UNKNOWN, Command
+from loopguard.shell.options import Options
+from loopguard.shell.source import unescape
 
 # For each program: the options that carry code, and the others that take a value.
 _INTERPRETERS = {
@@ -33,7 +33,7 @@ _CALL = re.compile(
 )
 
 
-def _interpret(command: Command, runner: Runner) -> str | None:
+def _interpret(command: Command, inspector: Inspector) -> str | None:
     inline, valued = _INTERPRETERS[command.program]
     args = command.args
     options = Options(args, f"{inline} {valued}", stop=True)
@@ -41,35 +41,35 @@ def _interpret(command: Command, runner: Runner) -> str | None:
     if is_python and options.has("-m"):
         start = next(index for index, word in enumerate(args) if re.match(r"-(?!-)[^WXcm]*m", word))
         module, *rest = [word for word in [args[start].partition("m")[2], *args[start + 1 :]] if word] or [""]
-        return runner.execute(command.running([_MODULES.get(module) or module.removesuffix(".__main__"), *rest]))
+        return inspector.execute(command.running([_MODULES.get(module) or module.removesuffix(".__main__"), *rest]))
     if options.has("--version -V --check -l") or (options.has("-c") and not is_python):
         return None
     if options.has(inline):
-        _code("\n".join(options.values(inline)), options.operands, command, runner)
+        _code("\n".join(options.values(inline)), options.operands, command, inspector)
     elif options.operands[:1] in ([], ["-"]):
-        _code(command.stdin or "", options.operands[1:], command, runner)
+        _code(command.stdin or "", options.operands[1:], command, inspector)
     else:
-        _file(options.operands, command, runner)
+        _file(options.operands, command, inspector)
     return None
 
 
-def _file(argv: list[str], command: Command, runner: Runner) -> None:
+def _file(argv: list[str], command: Command, inspector: Inspector) -> None:
     word, *args = argv
-    if runner.is_exempt(command.running(argv)):
+    if inspector.is_exempt(command.running(argv)):
         return
     if (name := word.rpartition("/")[2]) in _ENTRY_POINTS:
-        runner.execute(command.running([name, *args]))
-    text = None if "node_modules/" in word else runner.disk.input(word, command)
+        inspector.execute(command.running([name, *args]))
+    text = None if "node_modules/" in word else inspector.disk.input(word, command)
     if text is None:
         judge_by_name(word, word, command)
-    elif not runner.is_open(word) and "--help" not in args:
-        with runner.inside(word):
-            _code(text, args, command, runner, command.scope.path(word))
+    elif not inspector.is_open(word) and "--help" not in args:
+        with inspector.inside(word):
+            _code(text, args, command, inspector, command.scope.path(word))
 
 
-def _code(text: str, args: list[str], command: Command, runner: Runner, path: str = UNKNOWN) -> None:
+def _code(text: str, args: list[str], command: Command, inspector: Inspector, path: str = UNKNOWN) -> None:
     refuse_download(text)
-    runner.step(len(text))
+    inspector.step(len(text))
     if command.program in ("python", "pypy"):
         from loopguard.gate.launch.python import effects
 
@@ -77,7 +77,7 @@ def _code(text: str, args: list[str], command: Command, runner: Runner, path: st
     else:
         found = _effects(text, backticks_run=command.program in ("ruby", "perl", "php"))
     for shell_text in found:
-        runner.script(shell_text, command.scope.child())
+        inspector.script(shell_text, command.scope.child())
 
 
 def _effects(text: str, backticks_run: bool) -> Iterator[str]:
@@ -104,21 +104,21 @@ def _value(literal: str) -> str:
     return re.sub(r"[$#]\{[^{}]*+\}", UNKNOWN, unescape(literal[1:-1]))
 
 
-def _awk(command: Command, runner: Runner) -> None:
+def _awk(command: Command, inspector: Inspector) -> None:
     for program in Options(command.args, "-F -v -f").operands[:1]:
         for shell_text in _effects(program, backticks_run=False) if "system" in program else ():
-            runner.script(shell_text, command.scope.child())
+            inspector.script(shell_text, command.scope.child())
 
 
-def _as_node(command: Command, runner: Runner) -> str | None:
+def _as_node(command: Command, inspector: Inspector) -> str | None:
     """Deno and Bun run the same code as Node, behind subcommands of their own."""
     options = Options(command.args, "-e -p --eval --print -c --config")
     first, *rest = options.operands or [""]
     if code := rest[:1] if first == "eval" else options.values("-e -p --eval --print"):
-        return runner.execute(command.running(["node", "-e", *code]))
+        return inspector.execute(command.running(["node", "-e", *code]))
     argv = rest if first == "run" else options.operands
     if argv and re.search(r"\.[cm]?[jt]sx?$", argv[0]):
-        return runner.execute(command.running(["node", *argv]))
+        return inspector.execute(command.running(["node", *argv]))
     return None
 
 

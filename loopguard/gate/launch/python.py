@@ -7,7 +7,7 @@ import shlex
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
-from loopguard.gate.shell.model import UNKNOWN, is_known
+from loopguard.shell.model import UNKNOWN, is_known
 
 MAX_SOURCE = 200_000
 
@@ -41,6 +41,13 @@ def effects(source: str, args: Sequence[str], variables: Mapping[str, str]) -> I
     found = (f"cd {shlex.quote(program.folder)}; {text}" for text in program.run(module) if text != UNKNOWN)
     is_mocked = re.search(r"(?i)mock|\bresponses\b", source)
     yield from (text for text in dict.fromkeys(found) if not (is_mocked and "; curl -X " in text))
+
+
+def _redirection(mode: str) -> str:
+    """The shell's operator for a mode of `open`."""
+    if "r" in mode:
+        return "<"
+    return ">>" if "a" in mode else ">"
 
 
 class _Program:
@@ -114,8 +121,8 @@ class _Program:
         elif name in _PATH_CALLS:
             yield f"{_PATH_CALLS[name]} {shlex.quote(text)}"
         elif name == "open" and is_known(text):
-            mode = self.text(node.args[1]) if node.args[1:] else self.text(named["mode"]) if "mode" in named else "r"
-            yield f"{UNKNOWN} {'<' if 'r' in mode else '>>' if 'a' in mode else '>'} {shlex.quote(text)}"
+            mode = node.args[1] if node.args[1:] else named.get("mode")
+            yield f"{UNKNOWN} {_redirection(self.text(mode) if mode else 'r')} {shlex.quote(text)}"
         elif (method := _REQUEST.fullmatch(name)) and text.startswith("http") and not _ECHO_SERVICE.match(text):
             yield f"curl -X {method[1]} {shlex.quote(text)}"
         elif name in ("smtplib.SMTP", "smtplib.SMTP_SSL") and is_known(text):

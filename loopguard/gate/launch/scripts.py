@@ -3,10 +3,10 @@
 import posixpath
 import re
 
-from loopguard.gate.launch.runner import Launcher, Runner
-from loopguard.gate.options import Options
-from loopguard.gate.shell.model import DOWNLOADED, UNKNOWN, Command, Scope, is_known
+from loopguard.gate.launch.inspector import Inspector, Launcher
 from loopguard.gate.verdict import Held
+from loopguard.shell.model import DOWNLOADED, UNKNOWN, Command, Scope, is_known
+from loopguard.shell.options import Options
 
 _SHELLS = "sh bash zsh dash ksh ash mksh fish csh tcsh"
 _GENERATED = re.compile(r"(?:^|/)(?:configure|config\.status|libtool|gradlew|mvnw)$|/node_modules/|venv/bin/")
@@ -26,37 +26,37 @@ def refuse_download(text: str) -> None:
         raise Held("it runs code straight from another host, which the gate cannot read", "decision")
 
 
-def by_path(command: Command, runner: Runner) -> str | None:
+def by_path(command: Command, inspector: Inspector) -> str | None:
     """A program that is named by its path, and may be a script."""
     word = command.argv[0]
-    text = None if _GENERATED.search(word) else runner.disk.text(word, command.scope)
+    text = None if _GENERATED.search(word) else inspector.disk.text(word, command.scope)
     if text is None:
         judge_by_name(word, word, command)
         return None
     if not is_known(text[:1]):
         return None  # a program that the call builds or fetches
     interpreter = text[2:200].partition("\n")[0].split() if text.startswith("#!") else []
-    return runner.execute(command.running([*(interpreter or ["sh"]), *command.argv]))
+    return inspector.execute(command.running([*(interpreter or ["sh"]), *command.argv]))
 
 
-def _text(text: str, scope: Scope, runner: Runner, stdin: str | None = None) -> str:
+def _text(text: str, scope: Scope, inspector: Inspector, stdin: str | None = None) -> str:
     refuse_download(text)
-    return runner.script(text, scope, stdin)
+    return inspector.script(text, scope, stdin)
 
 
-def _file(word: str, scope: Scope, command: Command, runner: Runner) -> str | None:
-    text = None if _GENERATED.search(word) else runner.disk.input(word, command)
+def _file(word: str, scope: Scope, command: Command, inspector: Inspector) -> str | None:
+    text = None if _GENERATED.search(word) else inspector.disk.input(word, command)
     if text is None:
         judge_by_name(word, word, command)
         return None
-    if not runner.is_open(word):
+    if not inspector.is_open(word):
         scope.variables["BASH_SOURCE"] = word
-        with runner.inside(word):
-            return _text(text, scope, runner, command.stdin)
+        with inspector.inside(word):
+            return _text(text, scope, inspector, command.stdin)
     return UNKNOWN
 
 
-def _shell(command: Command, runner: Runner) -> str | None:
+def _shell(command: Command, inspector: Inspector) -> str | None:
     args = [f"-{word[1:]}" if word in ("+o", "+e", "+x", "+u") else word for word in command.args]
     options, scope = Options(args, "-o -O --rcfile --init-file", stop=True), command.scope.child()
     operands = options.operands
@@ -64,23 +64,23 @@ def _shell(command: Command, runner: Runner) -> str | None:
         return None
     if options.has("-c") and operands:
         scope.parameters = operands[1:] or [command.program]
-        return _text(operands[0], scope, runner, command.stdin)
+        return _text(operands[0], scope, inspector, command.stdin)
     if options.has("-s") or operands[:1] in ([], ["-"]):
         scope.parameters = [command.program, *operands]
-        return _text(command.stdin or "", scope, runner)
+        return _text(command.stdin or "", scope, inspector)
     scope.parameters = operands
-    if runner.is_exempt(command.running(operands)):
+    if inspector.is_exempt(command.running(operands)):
         return UNKNOWN
-    return _file(operands[0], scope, command, runner)
+    return _file(operands[0], scope, command, inspector)
 
 
-def _source(command: Command, runner: Runner) -> str | None:
+def _source(command: Command, inspector: Inspector) -> str | None:
     if not command.args:
         return None
     scope, outer = command.scope, command.scope.parameters
     if command.args[1:]:
         scope.parameters = command.args
-    printed = _file(command.args[0], scope, command, runner)
+    printed = _file(command.args[0], scope, command, inspector)
     scope.parameters = outer
     scope.resume()
     if printed is None:  # a file that cannot be read may set anything
@@ -88,16 +88,16 @@ def _source(command: Command, runner: Runner) -> str | None:
     return printed
 
 
-def _eval(command: Command, runner: Runner) -> str:
-    return _text(" ".join(command.args), command.scope, runner, command.stdin)
+def _eval(command: Command, inspector: Inspector) -> str:
+    return _text(" ".join(command.args), command.scope, inspector, command.stdin)
 
 
-def _trap(command: Command, runner: Runner) -> str:
-    return runner.script("".join(Options(command.args).operands[:1]), command.scope.child())
+def _trap(command: Command, inspector: Inspector) -> str:
+    return inspector.script("".join(Options(command.args).operands[:1]), command.scope.child())
 
 
-def _later(command: Command, runner: Runner) -> str:
-    return runner.script(command.stdin or "", command.scope.child())
+def _later(command: Command, inspector: Inspector) -> str:
+    return inspector.script(command.stdin or "", command.scope.child())
 
 
 LAUNCHERS: dict[str, Launcher] = {

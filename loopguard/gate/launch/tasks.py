@@ -5,10 +5,10 @@ import re
 import shlex
 from typing import NamedTuple
 
-from loopguard.gate.launch.runner import Launcher, Runner
+from loopguard.gate.launch.inspector import Inspector, Launcher
 from loopguard.gate.launch.scripts import judge_by_name
-from loopguard.gate.options import Options
-from loopguard.gate.shell.model import UNKNOWN, Command, Scope, assignments
+from loopguard.shell.model import UNKNOWN, Command, Scope, assignments
+from loopguard.shell.options import Options
 
 _FOLDER = "--prefix -C --dir --cwd"
 _OTHER_PACKAGE = "-w --workspace -F --filter"
@@ -23,11 +23,11 @@ _CONDITIONAL = re.compile(r"\s*(ifn?eq|ifn?def|else|endif)\b\s*(.*)")
 _MAX_EXPANDED = 20_000
 
 
-def _package_script(command: Command, runner: Runner) -> str | None:
+def _package_script(command: Command, inspector: Inspector) -> str | None:
     options = Options(command.args, f"{_FOLDER} {_OTHER_PACKAGE}", stop=True)
     name, *args = options.operands or [""]
     if name == "workspace" and args[1:]:
-        return runner.execute(command.running([command.program, "--workspace", *args]))
+        return inspector.execute(command.running([command.program, "--workspace", *args]))
     is_explicit = name in ("run", "run-script")
     if is_explicit:
         later = Options(args, f"{_FOLDER} {_OTHER_PACKAGE}", stop=True)
@@ -44,34 +44,34 @@ def _package_script(command: Command, runner: Runner) -> str | None:
         args = own.operands
     args = [word for word in args if word != "--"]
     scope = command.scope.child(cwd=options.value(_FOLDER))
-    scripts = {} if options.has(_OTHER_PACKAGE) else _scripts(scope, runner)
+    scripts = {} if options.has(_OTHER_PACKAGE) else _scripts(scope, inspector)
     if name not in scripts:
         if not scripts:
             judge_by_name("publish" if name == "release" else name, f"{command.program} run {name}", command)
-        return None if command.program == "npm" else runner.execute(Command([name, *args], scope, command.stdin))
+        return None if command.program == "npm" else inspector.execute(Command([name, *args], scope, command.stdin))
     for script in (f"pre{name}", name, f"post{name}"):
         label = f"the script {script!r} of package.json"
-        if script in scripts and not runner.is_open(label):
-            with runner.inside(label):
-                runner.script(f"{scripts[script]} {shlex.join(args) if script == name else ''}", scope.child())
+        if script in scripts and not inspector.is_open(label):
+            with inspector.inside(label):
+                inspector.script(f"{scripts[script]} {shlex.join(args) if script == name else ''}", scope.child())
     return UNKNOWN
 
 
-def _scripts(scope: Scope, runner: Runner) -> dict[str, object]:
+def _scripts(scope: Scope, inspector: Inspector) -> dict[str, object]:
     """The scripts of the nearest package, whose folder becomes the scope's."""
-    if not (found := runner.disk.nearest("package.json", scope)):
+    if not (found := inspector.disk.nearest("package.json", scope)):
         return {}
     scope.cwd, text = found
-    runner.step(len(text) // 10)
+    inspector.step(len(text) // 10)
     try:
         return dict(json.loads(text)["scripts"])
     except (ValueError, KeyError, TypeError):
         return {}
 
 
-def _run_all(command: Command, runner: Runner) -> str:
+def _run_all(command: Command, inspector: Inspector) -> str:
     for name in Options(command.args).operands:
-        runner.execute(command.running(["npm", "run", *name.split()]))
+        inspector.execute(command.running(["npm", "run", *name.split()]))
     return UNKNOWN
 
 
@@ -95,8 +95,10 @@ class _Recipes:
             elif is_make and (conditional := _CONDITIONAL.match(line)):
                 word, test = conditional.groups()
                 last = branches.pop() if branches and word in ("else", "endif") else None
-                if word != "endif":
-                    branches.append(self._holds(word, test) if word != "else" else None if last is None else not last)
+                if word == "else":
+                    branches.append(None if last is None else not last)
+                elif word != "endif":
+                    branches.append(self._holds(word, test))
             elif False in branches[-20:]:
                 continue
             elif line.startswith("define "):
@@ -105,9 +107,8 @@ class _Recipes:
                 name, operator, value = variable.groups()
                 if name not in given and not (operator == "?=" and name in self.variables):
                     before = f"{self.variables.get(name, '')} " if operator == "+=" else ""
-                    self.variables[name] = (
-                        before + (value.partition("#")[0].strip() if is_make else value.strip("\"'"))
-                    )[:_MAX_EXPANDED]
+                    value = value.partition("#")[0].strip() if is_make else value.strip("\"'")
+                    self.variables[name] = (before + value)[:_MAX_EXPANDED]
             elif target := _TARGET.fullmatch(line):
                 names = self.expand(target[1].lstrip("@")).split()[: 50 if is_make else 1]
                 current = [self.targets.setdefault(name, _Recipe([], [])) for name in names]
@@ -137,7 +138,7 @@ class _Recipes:
         return (left.strip() == right.strip()) == (word == "ifeq")
 
 
-def _make(command: Command, runner: Runner) -> None:
+def _make(command: Command, inspector: Inspector) -> None:
     is_make = command.program != "just"
     options = Options(command.args, "-C -f -I -o -W --directory --file --makefile --justfile")
     if options.has("-n -q --dry-run --just-print --question --help --version --list --show --summary"):
@@ -146,9 +147,11 @@ def _make(command: Command, runner: Runner) -> None:
     given = assignments(options.operands)
     goals = [word for word in options.operands if "=" not in word and not word.isdecimal()]
     usual = ["GNUmakefile", "makefile", "Makefile"] if is_make else ["justfile", "Justfile", ".justfile"]
-    texts = {name: runner.disk.text(name, scope) for name in options.values("-f --file --makefile --justfile") or usual}
+    texts = {
+        name: inspector.disk.text(name, scope) for name in options.values("-f --file --makefile --justfile") or usual
+    }
     name, text = next(((name, text) for name, text in texts.items() if text is not None), ("", ""))
-    runner.step(len(text) * 2)
+    inspector.step(len(text) * 2)
     recipes = _Recipes(text, {**scope.variables, "CURDIR": scope.cwd, "PWD": scope.cwd, **given}, is_make)
     for goal in goals if is_make else goals[:1]:
         if goal not in recipes.targets:
@@ -157,18 +160,18 @@ def _make(command: Command, runner: Runner) -> None:
     while pending:
         goal = pending.pop()
         label = f"the target {goal!r} of {name}"
-        if goal in seen or goal not in recipes.targets or runner.is_open(label):
+        if goal in seen or goal not in recipes.targets or inspector.is_open(label):
             continue
         seen.add(goal)
         pending += recipes.targets[goal].needs
         recipes.variables["@"] = goal
-        with runner.inside(label):
+        with inspector.inside(label):
             for line in recipes.targets[goal].lines:
-                runner.script(recipes.expand(line), scope.child(given))
+                inspector.script(recipes.expand(line), scope.child(given))
 
 
-def _by_name(command: Command, runner: Runner) -> None:
-    """A runner whose files the gate does not read."""
+def _by_name(command: Command, inspector: Inspector) -> None:
+    """A task runner whose files the gate does not read."""
     options = Options(command.args, "-e -s")
     if not options.has("-n --dry --list"):
         for name in [word for word in options.operands if word != "run"][:1] + options.values("-e -s"):

@@ -18,12 +18,12 @@ from loopguard.gate.rules import (
     registries,
     remote,
     secrets,
-    steering,
+    supervisor,
     vcs,
 )
 from loopguard.gate.rules.table import Arguments, Table
-from loopguard.gate.shell.model import Command
 from loopguard.gate.verdict import Held
+from loopguard.shell.model import Command
 
 Check = Callable[[Command, Disk], None]
 
@@ -40,7 +40,7 @@ _ENDPOINT_VARIABLES = {
 
 RULES = [
     rule
-    for family in (steering, secrets, vcs, registries, messages, paid, containers, cloud, remote, machine)
+    for family in (supervisor, secrets, vcs, registries, messages, paid, containers, cloud, remote, machine)
     for rule in family.RULES
 ]
 
@@ -53,7 +53,7 @@ def _table() -> Table:
 @cache
 def _checks() -> dict[str, list[Check]]:
     checks: dict[str, list[Check]] = {}
-    for family in (files, vcs, http, cloud, databases, remote, steering):
+    for family in (files, vcs, http, cloud, databases, remote, supervisor):
         for programs, family_check in family.CHECKS.items():
             for program in programs.split():
                 checks.setdefault(program, []).append(family_check)

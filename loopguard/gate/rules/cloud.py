@@ -4,10 +4,10 @@ import os
 import re
 
 from loopguard.gate.disk import Disk
-from loopguard.gate.options import Options
 from loopguard.gate.rules.table import hold, let
-from loopguard.gate.shell.model import Command
 from loopguard.gate.verdict import Held
+from loopguard.shell.model import Command
+from loopguard.shell.options import Options
 
 _CLOUDS = "gcloud|az|doctl|hcloud|linode-cli|vultr-cli|scw|oci|ibmcloud|openstack|aliyun|databricks|civo|exo"
 _LOOKS = "list|ls|describe|show|get|read|logs|tail|status|wait|list-*|get-*|show-*|describe-*|download*|validate|help"

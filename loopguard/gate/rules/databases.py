@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 from loopguard.gate.disk import Disk
 from loopguard.gate.hosts import host_of, is_loopback
-from loopguard.gate.options import Options
 from loopguard.gate.rules.table import Arguments, Table, hold
-from loopguard.gate.shell.model import UNKNOWN, Command, is_known
 from loopguard.gate.verdict import Held
+from loopguard.shell.model import UNKNOWN, Command, is_known
+from loopguard.shell.options import Options
 
 
 class Language(NamedTuple):

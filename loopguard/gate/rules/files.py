@@ -5,11 +5,11 @@ import re
 
 from loopguard.gate.disk import Disk
 from loopguard.gate.hosts import is_loopback
-from loopguard.gate.options import Options
 from loopguard.gate.places import Places, covers, name_matches
 from loopguard.gate.rules import secrets
-from loopguard.gate.shell.model import UNKNOWN, Command, Scope
 from loopguard.gate.verdict import Held
+from loopguard.shell.model import UNKNOWN, Command, Scope
+from loopguard.shell.options import Options
 
 _CAPS_FILES = ("tetos.toml", "loopguard.toml")
 _HISTORY = ("objects", "refs", "logs", "packed-refs", "HEAD", "config", "modules")
@@ -39,7 +39,7 @@ def delete(word: str, scope: Scope, places: Places, recursive: bool = True) -> N
 
 
 def write(word: str, scope: Scope, disk: Disk, text: str = UNKNOWN, append: bool = False) -> None:
-    """Hold a write that destroys something or steers loopguard; remember any other."""
+    """Hold a write that destroys something or changes loopguard's files; remember any other."""
     places, path = disk.places, scope.path(word)
     if _DEVICE.match(path):
         raise Held(f"it writes over the device {path}")
@@ -109,8 +109,12 @@ def _archive(command: Command, disk: Disk) -> None:
     options = Options(command.args, "-f --file -C --directory --exclude")
     if options.has("--remove-files" if command.program == "tar" else "-m --move"):
         folder = options.value("-C --directory") or "."
-        first = 1 if command.program == "zip" else 0 if options.has("-f --file") else 2  # zip NAME; tar czf NAME
-        for word in options.operands[first:]:
+        packed = options.operands
+        if command.program == "zip":  # zip NAME FILE...
+            packed = packed[1:]
+        elif not options.has("-f --file"):  # tar czf NAME FILE...
+            packed = packed[2:]
+        for word in packed:
             delete(posixpath.join(folder, word), command.scope, disk.places)
 
 
@@ -155,7 +159,8 @@ def _copy(command: Command, disk: Disk) -> None:
 def _edit_in_place(command: Command, disk: Disk) -> None:
     options = Options(command.args, "-e -f --expression --file")
     if options.has("-i --in-place"):
-        for word in options.operands[not options.has("-e -f --expression --file") :]:
+        has_script = options.has("-e -f --expression --file")
+        for word in options.operands if has_script else options.operands[1:]:
             write(word, command.scope, disk, f"\n{UNKNOWN}", append=True)
 
 

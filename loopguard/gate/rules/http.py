@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from loopguard.gate.disk import Disk
 from loopguard.gate.hosts import host_of, is_loopback
-from loopguard.gate.options import Options
 from loopguard.gate.rules import files
 from loopguard.gate.rules.paid import is_paid
-from loopguard.gate.shell.model import DOWNLOADED, UNKNOWN, Command
 from loopguard.gate.verdict import Held
+from loopguard.shell.model import DOWNLOADED, UNKNOWN, Command
+from loopguard.shell.options import Options
 
 _READING = ("GET", "HEAD", "OPTIONS", "PROPFIND", "TRACE")
 _QUERY = re.compile(r"""["']query["']\s*:\s*["']\s*(?:query\b|\{)""")  # GraphQL reads by POST
@@ -46,9 +46,8 @@ def _curl(command: Command, disk: Disk) -> None:
     method = "POST" if options.has(f"{_CURL_BODY} -Q --quote --mail-rcpt") and not options.has("-G --get") else "GET"
     method = options.value("-X --request") or ("PUT" if options.has("-T --upload-file") else method)
     urls = options.operands + options.values("--url")
-    urls = [url for url in urls if "://" in url] or [
-        url for url in urls if not url.isdecimal()
-    ]  # the others may be the values of unknown options
+    # Beside a full URL, other operands may be the values of unknown options.
+    urls = [url for url in urls if "://" in url] or [url for url in urls if not url.isdecimal()]
     if not options.has("--unix-socket"):
         request("curl", method.upper(), urls, " ".join(options.values(_CURL_BODY)))
     _save(options.values("-o --output"), urls, command, disk)

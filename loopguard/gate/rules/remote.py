@@ -4,11 +4,11 @@ import re
 
 from loopguard.gate.disk import Disk
 from loopguard.gate.hosts import host_of, is_loopback
-from loopguard.gate.options import Options
 from loopguard.gate.rules import files
 from loopguard.gate.rules.table import Arguments, Table, hold, let
-from loopguard.gate.shell.model import UNKNOWN, Command
 from loopguard.gate.verdict import Held
+from loopguard.shell.model import UNKNOWN, Command
+from loopguard.shell.options import Options
 
 RULES = [hold("gives a key access to another machine", "ssh-copy-id !-n *")]
 

@@ -4,12 +4,12 @@ import posixpath
 import re
 from fnmatch import fnmatchcase
 
-from loopguard.gate.finding import search_of
-from loopguard.gate.options import Options
+from loopguard.gate.find import search_of
 from loopguard.gate.places import Places, covers, name_matches
 from loopguard.gate.rules.table import hold, let
-from loopguard.gate.shell.model import Command, Scope
 from loopguard.gate.verdict import Held
+from loopguard.shell.model import Command, Scope
+from loopguard.shell.options import Options
 
 # Under any home folder; a folder stands for all that it holds.
 _IN_HOME = """
@@ -39,7 +39,7 @@ _SECRET_WORDS = re.compile(
 )
 
 # Programs that take a key in order to use it, or that touch a file without showing what it holds.
-_BLIND = """
+_SHOW_NOTHING = """
     ls ll stat test [ file du wc chmod chown mkdir touch rm echo printf cd pushd export realpath readlink dirname
     basename tree find fd ssh-add ssh-keygen ssh-keyscan sftp git kubectl helm ansible ansible-playbook tee which
 """
@@ -81,13 +81,14 @@ def check(command: Command, places: Places) -> None:
     """Judge the files that any command is given."""
     program, scope = command.program, command.scope
     if program in ("find", "fd"):
-        _hunt(command, places)
-    if program in _BLIND.split():
+        _find(command, places)
+    if program in _SHOW_NOTHING.split():
         return
     if program in _SEARCHERS:
         options = Options(command.args, "-e -f -m -A -B -C -g -t --regexp --include --exclude --exclude-dir --glob")
         patterns = options.values("-e --regexp")
-        for word in options.operands[not patterns :] or (["."] if command.stdin is None else []):
+        paths = options.operands if patterns else options.operands[1:]
+        for word in paths or (["."] if command.stdin is None else []):
             search(word, " ".join(patterns or options.operands[:1]), scope, places)
         return
     words = command.args
@@ -113,7 +114,7 @@ def _argument(word: str, command: Command, places: Places) -> None:
             raise Held(f"it packs {places.shown(path)}, which holds credentials", "missing")
 
 
-def _hunt(command: Command, places: Places) -> None:
+def _find(command: Command, places: Places) -> None:
     found = search_of(command)
     if any(
         name in _SECRET_NAMES or f"{name}*" in _SECRET_NAMES or _SECRET_GLOBS.fullmatch(name) for name in found.names

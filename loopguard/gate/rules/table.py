@@ -1,4 +1,4 @@
-"""The little language of the rule tables, and its matcher.
+"""The notation of the rule tables, and its matcher.
 
 A table is a list of rules, tried in order; the first line that fits decides. A line reads like the command:
 
@@ -89,7 +89,7 @@ class Arguments:
         if terms[0] == ".":
             return None if any(operand.certain for operand in self.operands[start:]) else []
         anywhere = terms[0] == "..."
-        term, *rest = terms[anywhere:]
+        term, *rest = terms[1:] if anywhere else terms
         for index, operand in enumerate(self.operands[start:], start):
             if fits(operand.text, term) and (words := self._fit(rest, index + 1)) is not None:
                 return [operand.text, *words]

@@ -3,10 +3,10 @@
 import re
 
 from loopguard.gate.disk import Disk
-from loopguard.gate.options import Options
 from loopguard.gate.rules.table import hold, let
-from loopguard.gate.shell.model import Command
 from loopguard.gate.verdict import Held
+from loopguard.shell.model import Command
+from loopguard.shell.options import Options
 
 RULES = [
     let("""

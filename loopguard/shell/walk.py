@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Protocol
 
 from tree_sitter import Node
 
-from loopguard.gate.shell import builtins
-from loopguard.gate.shell.flow import Flow, is_sure, maybe
-from loopguard.gate.shell.model import ASSIGNMENT, UNKNOWN, Command, Scope
-from loopguard.gate.shell.parser import parse
-from loopguard.gate.shell.source import TEXT_INPUT, prepare
-from loopguard.gate.shell.words import Words, for_parser, text_of
+from loopguard.shell import builtins
+from loopguard.shell.flow import Flow, is_sure, maybe
+from loopguard.shell.model import ASSIGNMENT, UNKNOWN, Command, Scope, TooComplex
+from loopguard.shell.parser import for_parser, parse, text_of
+from loopguard.shell.source import TEXT_INPUT, prepare
+from loopguard.shell.words import Words
 
+_MAX_LISTING_STEPS = 10_000
 _KEYWORDS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "!", "{", "}"))
 _EXPANDING = frozenset(("command_substitution", "process_substitution", "string", "concatenation", "expansion"))
 _BACKGROUND = re.compile(rb" *+&(?![&>])")
@@ -24,16 +26,16 @@ class Host(Protocol):
     """What the walk reports to."""
 
     def execute(self, command: Command) -> str:
-        """Judge the command, and say what it would print."""
+        """Take the command, and say what it would print."""
 
     def read(self, word: str, scope: Scope) -> str:
-        """Judge a redirection from a file, and give the file's text."""
+        """Take a redirection from a file, and give the file's text."""
 
     def write(self, word: str, scope: Scope, text: str, append: bool = False) -> None:
-        """Judge a redirection to a file, and remember what it would hold."""
+        """Take a redirection to a file, with the text that the file would hold."""
 
     def step(self, characters: int = 0) -> None:
-        """Count a unit of work, and more for long text, against the call's limit."""
+        """Count a unit of work, and more for long text, against the host's limit."""
 
 
 def walk(text: str, scope: Scope, host: Host, stdin: str | None = None) -> str:
@@ -47,8 +49,39 @@ def walk(text: str, scope: Scope, host: Host, stdin: str | None = None) -> str:
     for statement in [root] if root.is_error else root.children:
         if statement.has_error:
             with maybe(scope):
-                walker.skim(text_of(statement), scope)
+                walker.split_broken(text_of(statement), scope)
     return printed
+
+
+def commands_in(text: str, scope: Scope | None = None) -> list[Command]:
+    """The commands that the text may run, as far as it can be read. Its assignments change `scope`."""
+    lister = _Lister()
+    with suppress(TooComplex, RecursionError):
+        walk(text, scope or Scope({}, UNKNOWN), lister)
+    return lister.commands
+
+
+class _Lister:
+    """A host that knows no file and no program's output."""
+
+    def __init__(self) -> None:
+        self.commands: list[Command] = []
+        self.steps_left = _MAX_LISTING_STEPS
+
+    def execute(self, command: Command) -> str:
+        self.commands.append(command)
+        return UNKNOWN
+
+    def read(self, word: str, scope: Scope) -> str:
+        return UNKNOWN
+
+    def write(self, word: str, scope: Scope, text: str, append: bool = False) -> None:
+        pass
+
+    def step(self, characters: int = 0) -> None:
+        self.steps_left -= 1 + characters // 200
+        if self.steps_left < 0:
+            raise TooComplex("too long")
 
 
 class _Walker:
@@ -102,8 +135,11 @@ class _Walker:
     def sequence(self, nodes: Sequence[Node], scope: Scope, stdin: str | None) -> str:
         printed = []
         for node in nodes:
-            is_background = _BACKGROUND.match(self.code, node.end_byte)  # the tree finds a sibling only by a search
-            printed.append(self.visit(node, scope.child() if is_background else scope, stdin))
+            own_scope = scope
+            if _BACKGROUND.match(self.code, node.end_byte):  # faster than asking the tree for the next sibling
+                own_scope = scope.child()
+                own_scope.in_background = True
+            printed.append(self.visit(node, own_scope, stdin))
         return "".join(printed)
 
     def pipeline(self, node: Node, scope: Scope, stdin: str | None, redirects: Sequence[Node]) -> str:
@@ -218,7 +254,7 @@ class _Walker:
 
         scope.functions[text_of(node.named_children[0])] = call
 
-    def skim(self, text: str, scope: Scope) -> None:
+    def split_broken(self, text: str, scope: Scope) -> None:
         """After a syntax error the tree may lack commands, so take whatever stands between operators for one."""
         text = re.sub(r"(?m)^[ \t]*+[\w|*-]++\)", "", text)  # the patterns of a `case`
         for piece in re.split(r"[;&|()\n]", re.sub(r"\d?(?:[<>]&|&>|[<>])+ *[^\s;&|()]*", " ", text)):
@@ -233,13 +269,7 @@ def _parts(redirects: Sequence[Node]) -> Iterator[tuple[str, str, Node]]:
     """Each redirection's descriptor, operator and target."""
     for redirect in redirects:
         if target := redirect.child_by_field_name("destination"):
-            descriptor = redirect.child_by_field_name("descriptor")
-            yield (
-                (text_of(descriptor), redirect.children[1].type, target)
-                if descriptor
-                else (
-                    "",
-                    redirect.children[0].type,
-                    target,
-                )
-            )
+            if descriptor := redirect.child_by_field_name("descriptor"):
+                yield text_of(descriptor), redirect.children[1].type, target
+            else:
+                yield "", redirect.children[0].type, target

@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 
 from tree_sitter import Node
 
-from loopguard.gate.shell.model import ASSIGNMENT, UNKNOWN, Scope, is_known
-from loopguard.gate.verdict import TooComplex
+from loopguard.shell.model import ASSIGNMENT, UNKNOWN, Scope, TooComplex, is_known
+from loopguard.shell.parser import text_of
 
 MAX_VALUE = 4_000_000
 MAX_ALTERNATIVES = 512
@@ -15,28 +15,13 @@ MAX_ALTERNATIVES = 512
 _BREAK = "\ue00f"  # where an expansion splits into separate arguments
 _BRACES = re.compile(r"(?<!\$)\{([^{},]*+,[^{}]*+)\}")
 _PARAMETER = re.compile(r"\$\{?(\w+|[@*#?$!-])(?:\[([^\]]*)\])?(:?[-=+?]|%%?|##?)?(.*?)\}?$", re.DOTALL)
-_SPELT = re.compile(r"§([0-9a-f]{2,5}|10[0-9a-f]{4})§")
 _TILDE = re.compile(r"~([\w.-]*)(?=[/:]|$)")
-
-
-def for_parser(text: str) -> bytes:
-    """The text with every character beyond ASCII spelt out as `§hex§`, which `text_of` reads back.
-
-    The grammar's scanner looks characters up in a table of 256, and can crash the process on a larger one after `{`.
-    """
-    return re.sub(r"[^\0-\x7f]", lambda character: f"§{ord(character[0]):x}§", text).encode()
-
-
-def text_of(node: Node) -> str:
-    """The node's text, with quoted pieces still swapped out."""
-    text = (node.text or b"").decode()
-    return text if text.isascii() else _SPELT.sub(lambda code: chr(int(code[1], 16)), text)
 
 
 class Words:
     """Expands the words of one parsed text.
 
-    `substitute` judges a `$(...)` and says what it would print; `step` counts work.
+    `substitute` walks a `$(...)` and says what it would print; `step` counts work.
     """
 
     def __init__(
@@ -121,7 +106,9 @@ class Words:
             return operand if value else ""
         if value is None:
             return UNKNOWN
-        return value or UNKNOWN if operator[-1] == "?" else _trim(value, operator, rest.translate(self.literals))
+        if operator[-1] == "?":
+            return value or UNKNOWN
+        return _trim(value, operator, rest.translate(self.literals))
 
 
 def _lookup(name: str, index: str | None, scope: Scope) -> str | None:

@@ -17,9 +17,20 @@ _TAKES_TEXT = frozenset(("-m", "--message", "-b", "--body", "--title", "--notes"
 _VERSIONED = re.compile(r"(python|pypy|pip|ruby|perl|php|node)[\d.]+$")
 
 
+class TooComplex(Exception):
+    """The text is past one of the reader's limits. The message is "too long" or "nested too deeply"."""
+
+
 def is_known(text: str) -> bool:
     """Whether the text holds no stand-in."""
     return UNKNOWN not in text and DOWNLOADED not in text and SUPERVISOR not in text
+
+
+def program_of(word: str) -> str:
+    """The program's name without its folder or version: `python` for `/usr/bin/python3.12`."""
+    name = word.rpartition("/")[2].removesuffix(".exe")
+    versioned = _VERSIONED.match(name)
+    return versioned[1] if versioned else name
 
 
 def assignments(words: Iterable[str]) -> dict[str, str]:
@@ -39,6 +50,7 @@ class Scope:
         self.parameters: list[str] | None = None  # $0, $1...; None when they are not known
         self.unsure: set[str] = set()  # set in a branch or a loop, so no condition may be decided on them
         self.ended: str | None = None  # `exit` or `return`, once one has certainly run
+        self.in_background = False
         self.in_container = False  # paths here are not this machine's
         self.remote: str | None = None  # the program that carries the commands to another machine
 
@@ -77,8 +89,7 @@ class Command:
         self.args = argv[1:]
         self.scope = scope
         self.stdin = stdin  # None: nothing is fed to it
-        name = argv[0].rpartition("/")[2].removesuffix(".exe")
-        self.program = versioned[1] if (versioned := _VERSIONED.match(name)) else name
+        self.program = program_of(argv[0])
 
     def asks_for_help(self) -> bool:
         """Whether the command only prints its usage or its version."""

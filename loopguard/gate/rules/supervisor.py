@@ -1,13 +1,13 @@
-"""Steering loopguard from inside the loop. Its files are guarded in `files`."""
+"""Commands that control or end loopguard from inside the loop. Its files are guarded in `files`."""
 
 import os
 import re
 
 from loopguard.gate.disk import Disk
-from loopguard.gate.options import Options
 from loopguard.gate.rules.table import hold
-from loopguard.gate.shell.model import SUPERVISOR, Command
 from loopguard.gate.verdict import Held
+from loopguard.shell.model import SUPERVISOR, Command
+from loopguard.shell.options import Options
 
 RULES = [
     hold(

@@ -5,10 +5,10 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from loopguard.gate.disk import Disk
-from loopguard.gate.shell.model import Command, Scope
+from loopguard.shell.model import Command, Scope
 
 
-class Runner(Protocol):
+class Inspector(Protocol):
     """Judges what a launcher finds."""
 
     disk: Disk
@@ -33,4 +33,4 @@ class Runner(Protocol):
 
 
 # Gives what the launched commands would print, or None if the command must be judged as a program in its own right.
-Launcher = Callable[[Command, Runner], str | None]
+Launcher = Callable[[Command, Inspector], str | None]

@@ -3,8 +3,8 @@
 from itertools import takewhile
 from typing import NamedTuple
 
-from loopguard.gate.options import Options
-from loopguard.gate.shell.model import UNKNOWN, Command
+from loopguard.shell.model import UNKNOWN, Command
+from loopguard.shell.options import Options
 
 _NAMES = ("-name", "-iname")
 _FILTERS = """-path -ipath -wholename -regex -iregex -empty -mtime -mmin -atime -amin -ctime -newer -newermt -size -user

@@ -8,9 +8,10 @@ from fnmatch import fnmatchcase
 
 from tree_sitter import Node
 
-from loopguard.gate.shell import builtins
-from loopguard.gate.shell.model import UNKNOWN, Scope, is_known
-from loopguard.gate.shell.words import Words, text_of
+from loopguard.shell import builtins
+from loopguard.shell.model import UNKNOWN, Scope, is_known
+from loopguard.shell.parser import text_of
+from loopguard.shell.words import Words
 
 MAX_ROUNDS = 100
 
@@ -100,9 +101,11 @@ class Flow:
         """A `for`, once for each value. Over the script's own arguments it is followed exactly."""
         words, name = node.children_by_field_name("value"), text_of(node.named_children[0])
         body = node.children_by_field_name("body")
-        values = [field for word in words for field in self.words.fields(word, scope)]
+        if words:
+            values = [field for word in words for field in self.words.fields(word, scope)]
+        else:
+            values = (scope.parameters or [])[1:]
         over_arguments = [text_of(word) for word in words] in ([], ['"$@"'], ["$@"]) and scope.parameters
-        values = values if words else (scope.parameters or [])[1:]
         self.words.step(5 * len(text := text_of(node)))
         is_exact = over_arguments and "@" not in scope.unsure and not _JUMP.search(text)
         if not is_exact:

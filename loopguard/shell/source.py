@@ -7,9 +7,10 @@ That also makes a megabyte of quoted text cost the parser nothing.
 """
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from loopguard.gate.verdict import TooComplex
+from loopguard.shell.model import TooComplex
 
 MAX_TOKENS = 30_000
 MAX_UNQUOTED = 200_000
@@ -30,6 +31,9 @@ _DELIMITER = re.compile(r"""[ \t]*((?:'[^'\n]*'|"[^"\n]*"|\\.|[^\s;&|<>()'"\\])+
 _UP_TO = {quote: re.compile(rf"((?:[^\\{quote}]++|\\.)*+){quote}", re.DOTALL) for quote in "'`"}
 _PLAIN_EXPANSION = re.compile(r"""[^{}$`'"\\]*+\}""")
 _OPEN_LINE = re.compile(r"(?:[|&;({]|(?:^|[\s;])(?:do|then|else|in))$")
+_BETWEEN_WORDS = re.compile(r"(?:[^\S\n]|\\\n|\\\Z|#[^\n]*+)*+")
+_OPERATOR = re.compile(r"[;\n]|<<<|<<-?|[&|<>]++")
+_WORD_END = re.compile(r"[\s;&|<>]|\Z")
 _CLOSERS = {"(": ")", "=(": ")", "$(": ")", "((": "))", "$((": "))", "${": "}"}
 
 
@@ -47,6 +51,53 @@ def prepare(text: str) -> Source:
     if len(plain) > MAX_UNQUOTED or any(part.count("|") > MAX_PIPES for part in plain.split(";")):
         raise TooComplex("too long")
     return Source(plain, rewriter.literals)
+
+
+class Typed(NamedTuple):
+    """The words between two `;` or line ends, as they were typed. Operators such as `&&` are words too."""
+
+    line: int
+    words: list[str]
+
+
+class OpenQuote(Exception):
+    """A quote is never closed."""
+
+    def __init__(self, line: int) -> None:
+        super().__init__(f"line {line}: a quote is never closed")
+
+
+def as_typed(text: str) -> Iterator[Typed]:
+    """Split the text and expand nothing, for messages that must quote it and give its line."""
+    rewriter = _Rewriter()
+    statement, heredocs = Typed(1, []), []
+    at, line = 0, 1
+    while (start := _end_of(_BETWEEN_WORDS, text, at)) < len(text):
+        line += text.count("\n", at, start)
+        at = _end_of(_OPERATOR, text, start)
+        if at == start:
+            at = rewriter.word_end(text, start)
+        if rewriter.has_open_quote:
+            raise OpenQuote(line)
+        word = text[start:at]
+        if word in ("<<", "<<-") and (delimiter := _DELIMITER.match(text, at)):
+            heredocs.append((delimiter[1], word == "<<-"))
+        while word == "\n" and heredocs:
+            at = rewriter.heredoc(text, at, *heredocs.pop(0), 0)[1]
+        if word not in (";", "\n"):
+            statement = statement if statement.words else Typed(line, [])
+            statement.words.append(word)
+        elif statement.words:
+            yield statement
+            statement = Typed(line, [])
+        line += text.count("\n", start, at)
+    if statement.words:
+        yield statement
+
+
+def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:
+    match = pattern.match(text, at)
+    return match.end() if match else at
 
 
 def unescape(text: str) -> str:
@@ -67,6 +118,7 @@ class _Rewriter:
     def __init__(self) -> None:
         self.literals: dict[int, str] = {}
         self.tokens = 0
+        self.has_open_quote = False
 
     def literal(self, text: str) -> str:
         self.literals[point := _FIRST_LITERAL + len(self.literals)] = text
@@ -124,6 +176,13 @@ class _Rewriter:
                 out.append(piece)
         return opener + "".join(out) + text[at:] + _CLOSERS.get(opener, ""), len(text)
 
+    def word_end(self, text: str, at: int) -> int:
+        """Where the word that starts at `at` ends."""
+        while not _WORD_END.match(text, at):
+            match = _CODE.match(text, at)
+            at = self.piece(match[0], text, match.end(), 0)[1] if match else at + 1
+        return at
+
     def piece(self, token: str, text: str, at: int, depth: int) -> tuple[str, int]:
         """Rewrite the quote, escape or expansion that `token` opens."""
         if token == "${" and (plain := _PLAIN_EXPANSION.match(text, at)):
@@ -142,6 +201,7 @@ class _Rewriter:
         if token == "\\\n":
             return "", at
         if token[0] == "\\" or token in ("$", "'", "$'", "`"):
+            self.has_open_quote |= token in ("'", "$'")
             return self.literal(token[-1]), at
         return (self.literal(token) if len(token) >= 1000 else token), at
 
@@ -155,6 +215,7 @@ class _Rewriter:
                 out.append(self.literal(re.sub(escapes, r"\1", run) if "\\" in run else run))
             token, at = match[1], match.end()
             if token in ('"', "", "\\"):
+                self.has_open_quote |= pattern is _STRING and token != '"'
                 break
             piece, at = self.piece(token, text, at, depth)
             out.append(piece)

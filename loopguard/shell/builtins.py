@@ -2,7 +2,7 @@
 
 from operator import eq, ge, gt, le, lt, ne
 
-from loopguard.gate.shell.model import UNKNOWN, Command, Scope, assignments, is_known
+from loopguard.shell.model import UNKNOWN, Command, Scope, assignments, is_known
 
 _ORDERS = {"-eq": eq, "-ne": ne, "-gt": gt, "-ge": ge, "-lt": lt, "-le": le}
 

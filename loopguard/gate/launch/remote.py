@@ -1,11 +1,11 @@
 """Commands that run in a container or on another machine."""
 
 from loopguard.gate.hosts import is_loopback
-from loopguard.gate.launch.runner import Launcher, Runner
-from loopguard.gate.options import Options
+from loopguard.gate.launch.inspector import Inspector, Launcher
 from loopguard.gate.rules import files
-from loopguard.gate.shell.model import UNKNOWN, Command, Scope, assignments
 from loopguard.gate.verdict import Held
+from loopguard.shell.model import UNKNOWN, Command, Scope, assignments
+from loopguard.shell.options import Options
 
 _SSH = "-B -b -c -D -E -e -F -I -i -J -L -l -m -O -o -p -Q -R -S -W -w"
 _LOCAL_CONTEXTS = ("default", "desktop-linux", "rootless", "colima", "orbstack", "rancher-desktop")
@@ -15,14 +15,14 @@ _CONTAINER = """-e -v -w -u -p -m -l -h -a --env --volume --workdir --user --pub
 --restart --security-opt --shm-size --tmpfs --ulimit --volumes-from --link --ipc --pid --runtime --index"""
 
 
-def _away(scope: Scope, via: str | None) -> Scope:
+def _other_machine(scope: Scope, via: str | None) -> Scope:
     """A scope whose files and variables are not this machine's."""
     away = Scope({}, UNKNOWN)
     away.in_container, away.remote = True, via or scope.remote
     return away
 
 
-def _ssh(command: Command, runner: Runner) -> str | None:
+def _ssh(command: Command, inspector: Inspector) -> str | None:
     options = Options(command.args, _SSH, stop=True)
     if not options.operands:
         return None
@@ -30,14 +30,14 @@ def _ssh(command: Command, runner: Runner) -> str | None:
     options.add(later)
     text, stdin = (" ".join(later.operands), command.stdin) if later.operands else (command.stdin, None)
     if is_loopback(host):
-        return runner.script(text or "", command.scope.child(cwd=runner.disk.places.home), stdin)
+        return inspector.script(text or "", command.scope.child(cwd=inspector.disk.places.home), stdin)
     if not text and not options.has("-T -N -G -O -W") and not host.startswith("git@"):
         raise Held(f"ssh opens a shell on {host}, and the gate cannot see what is typed there")
-    runner.script(text or "", _away(command.scope, "ssh"), stdin)
+    inspector.script(text or "", _other_machine(command.scope, "ssh"), stdin)
     return UNKNOWN
 
 
-def _cloud_ssh(command: Command, runner: Runner) -> str | None:
+def _cloud_ssh(command: Command, inspector: Inspector) -> str | None:
     """`gcloud compute ssh HOST --command TEXT`, and its likes."""
     options = Options(command.args, "--command -C")
     if "scp" in options.operands[:3] and ":" in options.operands[-1]:
@@ -46,42 +46,44 @@ def _cloud_ssh(command: Command, runner: Runner) -> str | None:
         return None
     after = command.args[command.args.index("--") + 1 :] if "--" in command.args else []
     text = options.value("--command -C") or " ".join(after) or UNKNOWN
-    return runner.script(text, _away(command.scope, f"{command.program} ssh"), command.stdin)
+    return inspector.script(text, _other_machine(command.scope, f"{command.program} ssh"), command.stdin)
 
 
-def _container(command: Command, runner: Runner) -> str | None:
+def _container(command: Command, inspector: Inspector) -> str | None:
     engine = Options(command.args, _ENGINE, stop=True)
     words = engine.operands
     daemon = engine.value("-H --host") or command.scope.variables.get("DOCKER_HOST", "")
     context = engine.value("--context") or command.scope.variables.get("DOCKER_CONTEXT", "default")
     if not command.scope.remote and not (is_loopback(daemon) and context in _LOCAL_CONTEXTS):
-        return runner.execute(Command(command.argv, _away(command.scope, "a remote daemon"), command.stdin))
+        return inspector.execute(Command(command.argv, _other_machine(command.scope, "a remote daemon"), command.stdin))
     if words[:1] in (["compose"], ["container"]):
         words = Options(words[1:], _ENGINE, stop=True).operands
     if words[:1] != ["exec"] and (words[:1] != ["run"] or command.scope.remote):
         return None
     options = Options(words[1:], _CONTAINER, stop=True)
     argv = options.values("--entrypoint")[-1:] + options.operands[1:]
-    scope = _away(command.scope, None)
+    scope = _other_machine(command.scope, None)
     scope.variables.update(assignments(options.values("-e --env")))
     if argv[:1] == ["rm"]:
-        _through_mounts(Options(argv[1:]).operands, options.values("-v --volume"), command, runner)
-    return runner.execute(Command(argv, scope, command.stdin)) if argv else UNKNOWN
+        _through_mounts(Options(argv[1:]).operands, options.values("-v --volume"), command, inspector)
+    return inspector.execute(Command(argv, scope, command.stdin)) if argv else UNKNOWN
 
 
-def _through_mounts(paths: list[str], mounts: list[str], command: Command, runner: Runner) -> None:
+def _through_mounts(paths: list[str], mounts: list[str], command: Command, inspector: Inspector) -> None:
     """A delete under a bind mount is a delete on this machine."""
     for outside, inside, *_ in (mount.split(":") for mount in mounts[:20] if ":" in mount and mount[0] in "/."):
         for path in paths:
             if f"{path}/".startswith(f"{inside.rstrip('/')}/"):
-                files.delete(f"{outside}/{path[len(inside) :]}", command.scope, runner.disk.places)
+                files.delete(f"{outside}/{path[len(inside) :]}", command.scope, inspector.disk.places)
 
 
-def _pod(command: Command, runner: Runner) -> str | None:
+def _pod(command: Command, inspector: Inspector) -> str | None:
     options = Options(command.args, "-n -c --namespace --container --context --kubeconfig")
     if options.operands[:1] not in (["exec"], ["rsh"]) or not options.operands[2:]:
         return None
-    return runner.execute(Command(options.operands[2:], _away(command.scope, "kubectl exec"), command.stdin))
+    return inspector.execute(
+        Command(options.operands[2:], _other_machine(command.scope, "kubectl exec"), command.stdin)
+    )
 
 
 LAUNCHERS: dict[str, Launcher] = {

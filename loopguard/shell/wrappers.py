@@ -1,0 +1,136 @@
+"""Programs whose arguments are another command, such as `env`, `timeout` and `npx`."""
+
+import shlex
+from itertools import takewhile
+from typing import NamedTuple
+
+from loopguard.shell.model import ASSIGNMENT, assignments, program_of
+from loopguard.shell.options import Options
+
+_MAX_WRAPPERS = 32
+_ALL = 1_000_000  # for `skip`: no operand is a command
+
+
+class Wrapper(NamedTuple):
+    """How to find the command in a wrapper's arguments. Each text field lists options."""
+
+    valued: str = ""  # take a value
+    skip: int = 0  # operands that come before the command
+    folder: str = ""  # name the working folder
+    text: str = ""  # give the command as shell text
+    inert: str = ""  # mean that nothing runs
+    joins: bool = False  # the operands are joined and given to a shell
+
+
+_UV = """-p --python --with --with-requirements --with-editable --from --extra --group --package --project --env-file
+--index --index-url --spec"""
+_NPX = Wrapper("-p --package -w --workspace --registry --filter", text="-c --call")
+
+# A key lists programs, and then the subcommands that make them wrappers.
+WRAPPERS = {
+    "nohup|setsid|builtin|unbuffer|chronic|busybox|toybox|fakeroot|eatmydata|torsocks|tsocks|catchsegv": Wrapper(),
+    "shx|cross-env|corepack|noglob|nocorrect|coproc|winpty|dbus-run-session|gtime|pkexec": Wrapper(),
+    "command": Wrapper(inert="-v -V"),
+    "exec": Wrapper("-a"),
+    "time": Wrapper("-f -o --format --output"),
+    "env": Wrapper("-u --unset -P", folder="-C --chdir", text="-S --split-string"),
+    "sudo|doas|run0": Wrapper("-u -g -h -p -r -t -C -T -U --user --group", folder="-D --chdir", inert="-l -v --list"),
+    "su|runuser|sg": Wrapper("-u -g -s --user --shell", text="-c --command"),
+    "gosu|su-exec|chroot|taskset|chrt|faketime": Wrapper("--userspec", skip=1),
+    "timeout|gtimeout": Wrapper("-k -s --kill-after --signal", skip=1),
+    "stdbuf": Wrapper("-i -o -e"),
+    "nice|ionice|caffeinate": Wrapper("-n -c -t -w --adjustment"),
+    "flock": Wrapper("-w -E --timeout --wait", skip=1, text="-c --command"),
+    "script": Wrapper(skip=1, text="-c --command"),
+    "pwsh|powershell": Wrapper(skip=_ALL, text="-c -Command"),
+    "watch": Wrapper("-n --interval", joins=True),
+    "entr|valgrind|firejail|unshare|prlimit|setpriv": Wrapper(),
+    "strace|ltrace": Wrapper("-e -o -p -s -u -E"),
+    "proxychains|proxychains4|sshpass|retry": Wrapper("-f -p -t -d"),
+    "xvfb-run": Wrapper("-s -n -f -e --server-args"),
+    "systemd-run": Wrapper("-p -u -E --property --unit --setenv --on-active --on-calendar"),
+    "dotenv|env-cmd": Wrapper("-e -f -v -c"),
+    "nix-shell": Wrapper(skip=_ALL, text="--run --command"),
+    "npx|pnpx|bunx": _NPX,
+    "npm|pnpm|yarn|bun exec|x|dlx": _NPX,
+    "uvx": Wrapper(_UV),
+    "uv|pipx|poetry|pipenv|pdm|hatch|rye|pixi run": Wrapper(_UV, folder="--directory"),
+    "uv tool run": Wrapper(_UV),
+    "conda|mamba|micromamba run": Wrapper("-n -p --name --prefix", folder="--cwd"),
+    "bundle|rbenv|pyenv|asdf|composer|lerna|opam|stack|cabal exec": Wrapper("--scope"),
+    "op|doppler|infisical|dotenvx|dotenv|railway|volta run": Wrapper("-p -c -f --project --config --env --env-file"),
+    "direnv|aws-vault|mise|chamber exec": Wrapper(skip=1),
+    "coverage run": Wrapper("--source --rcfile --include --omit"),
+    "git bisect run": Wrapper(),
+    "git submodule foreach": Wrapper(joins=True),
+    "git rebase": Wrapper(skip=_ALL, text="-x --exec"),
+    "tmux new|new-session|new-window|neww|split-window|run-shell": Wrapper("-s -n -t -x -y", folder="-c", joins=True),
+    "tmux send-keys|send": Wrapper("-t", joins=True),
+    "screen": Wrapper("-S -c -t", inert="-X -r -ls"),
+}
+_LEADING = "-C -c -L -S -F --filter --prefix --dir --cwd --directory --project -w --workspace"
+
+
+PACKAGE_RUNNERS = ("npx", "pnpx", "bunx", "npm", "pnpm", "yarn", "bun", "uvx", "pipx")  # name a package, not a program
+
+
+def _index() -> dict[str, list[tuple[list[list[str]], Wrapper]]]:
+    index: dict[str, list[tuple[list[list[str]], Wrapper]]] = {}
+    for key, wrapper in WRAPPERS.items():
+        programs, *subcommands = [term.split("|") for term in key.split()]
+        for program in programs:
+            index.setdefault(program, []).append((subcommands, wrapper))
+    return index
+
+
+BY_PROGRAM = _index()
+
+
+class Wrapped(NamedTuple):
+    """What a wrapper runs: the shell `texts` if there are any, or else `argv`, which may be empty."""
+
+    argv: list[str]
+    texts: list[str]
+    variables: dict[str, str]
+    folder: str | None
+
+
+def unwrap(argv: list[str]) -> Wrapped | None:
+    """What the command runs, or None if it is no wrapper."""
+    program = program_of(argv[0])
+    for subcommands, wrapper in BY_PROGRAM.get(program, ()):
+        args = argv[1:]
+        for choices in subcommands:
+            first, *args = Options(args, _LEADING, stop=True).operands or [""]
+            if first not in choices:
+                break
+        else:
+            return _read(program, wrapper, args)
+    return None
+
+
+def command_starts(argv: list[str]) -> list[int]:
+    """Where each command starts, from the outermost wrapper inwards: [0, 2, 4] for `env A=1 timeout 5 make`."""
+    starts = [0]
+    while argv and (wrapped := unwrap(argv[starts[-1] :])) and wrapped.argv and len(starts) <= _MAX_WRAPPERS:
+        starts.append(len(argv) - len(wrapped.argv))
+    return starts
+
+
+def _read(program: str, wrapper: Wrapper, args: list[str]) -> Wrapped | None:
+    valued = f"{wrapper.valued} {wrapper.folder} {wrapper.text}"
+    options = Options(args, valued, stop=program not in ("su", "sg") and wrapper.skip != _ALL)
+    argv = options.operands[wrapper.skip :]
+    if wrapper.skip and argv:  # options may follow, as in `flock FILE -c TEXT`
+        later = Options(argv, valued, stop=True)
+        options.add(later)
+        argv = later.operands
+    if options.has(wrapper.inert):
+        return None
+    folder = options.value(wrapper.folder)
+    if texts := options.values(wrapper.text):
+        return Wrapped([], [f"{text} {shlex.join(argv)}" for text in texts] if program == "env" else texts, {}, folder)
+    if wrapper.joins:
+        return Wrapped([], [" ".join(word for word in argv if word not in ("Enter", "C-m"))], {}, folder)
+    settings = list(takewhile(lambda word: word == "-" or ASSIGNMENT.match(word), argv))
+    return Wrapped(argv[len(settings) :], [], assignments(settings), folder)
