@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from loopguard.actions.fingerprint import action_digest, fingerprint
 from loopguard.core.events import Action
-from loopguard.core.repeat import RepeatTracker, action_digest, fingerprint
+from loopguard.core.repeat import RepeatTracker
 
 
 def shell(command, output="", allow=(), error=False):
