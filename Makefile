@@ -16,7 +16,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The kinds that `make test` skips. docs/development.md says what each needs.
+# The kinds that `make test` skips. docs/internals.md says what each needs.
 test-tools: $(READY)
 	$(PYTEST) -n 2 -m tools
 

@@ -1,4 +1,4 @@
-"""Runs every benchmark of docs/performance.md, one after the other. One that cannot run here says why."""
+"""Runs every benchmark of bench/README.md, one after the other. One that cannot run here says why."""
 
 import os
 import subprocess

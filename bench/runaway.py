@@ -1,4 +1,4 @@
-"""Prints the table of docs/runaways.md: each way that a loop goes wrong, under a bash loop and under loopguard.
+"""Prints the runaways of bench/README.md: each way that a loop goes wrong, under a bash loop and under loopguard.
 
 Every agent is a small script in a temporary folder. What the bash loop leaves running is ended by its process id.
 """

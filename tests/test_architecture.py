@@ -1,4 +1,4 @@
-"""The shape of the package, as docs/architecture.md draws it."""
+"""The shape of the package, as docs/internals.md draws it."""
 
 import ast
 from pathlib import Path

@@ -19,6 +19,7 @@ from loopguard.views.summary import summary
 ROOT = Path(__file__).parent.parent
 README = (ROOT / "README.md").read_text()
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BESIDE_THE_MANUAL = [ROOT / "CHANGELOG.md", ROOT / "bench/README.md"]
 SETUP, INSTALL, FIRST_RUN, WITH_FLAGS = (block.splitlines() for block in re.findall(r"```sh\n(.*?)```", README, re.S))
 
 
@@ -27,7 +28,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *BESIDE_THE_MANUAL], ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_link_leads_somewhere(page):
     prose = re.sub(r"`[^`\n]*`", "", page.read_text())
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose):
@@ -49,7 +50,7 @@ def test_the_manual_names_every_command_and_only_real_flags():
 
 
 def test_every_reason_and_json_field_is_documented():
-    page = (ROOT / "docs/exit-codes.md").read_text()
+    page = (ROOT / "docs/reference.md").read_text()
     rows = re.findall(r"^\| (\d+) \| (.*?) \|", page, re.M)
     assert {reason: int(code) for code, cell in rows for reason in re.findall(r"`(\w+)`", cell)} == EXIT_CODES
     cells = re.findall(r"^\| (`.*?) \|", page.partition("## The JSON object")[2], re.M)

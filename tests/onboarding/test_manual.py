@@ -10,12 +10,12 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_the_import_tables(tmp_path):
-    page = (DOCS / "init.md").read_text()
+    page = (DOCS / "reference.md").read_text()
     rows = re.findall(r"(?m)^\| `(.+)` \| `(\w+ = .+)` \|$", page)
     assert len(rows) > 10
     for line, setting in rows:
         (tmp_path / "caps").write_text(line)
-        assert import_file(tmp_path / "caps") == (read_values(setting, "init.md"), [])
+        assert import_file(tmp_path / "caps") == (read_values(setting, "reference.md"), [])
     refused = re.findall("`(.+?)`", re.search("Listed and not used:.*", page)[0])
     assert refused
     assert [line for line in refused if notes.read(line).values] == []

@@ -9,7 +9,7 @@ from loopguard.settings.files import entries
 from loopguard.settings.model import PRICE_FIELDS
 
 ROOT = Path(__file__).parents[2]
-REFERENCE = (ROOT / "docs/settings.md").read_text()
+REFERENCE = (ROOT / "docs/reference.md").read_text()
 EXAMPLE = (ROOT / "tetos.example.toml").read_text()
 
 
