@@ -1,7 +1,8 @@
 """Run commands so that their caps hold and nothing outlives them."""
 
+from loopguard.contain.helpers import Helpers
 from loopguard.contain.keeper_client import Keeper, probe
 from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
 from loopguard.contain.recovery import is_inside, recover
 
-__all__ = ["Enforcement", "Exit", "Keeper", "Launch", "Limits", "is_inside", "probe", "recover"]
+__all__ = ["Enforcement", "Exit", "Helpers", "Keeper", "Launch", "Limits", "is_inside", "probe", "recover"]

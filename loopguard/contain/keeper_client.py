@@ -78,16 +78,14 @@ class Keeper:
         self.ready()
         if self._launched_at is not None:
             raise RuntimeError("the last command has not been collected")
-        env = self._environment | launch.env
-        for name in launch.env:
-            if not env[name]:
-                del env[name]
+        env = self._environment_of(launch)
         order = Order(
             argv=list(launch.argv),
             env=env,
             cwd=os.path.abspath(launch.cwd),
             timeout=launch.timeout,
             grace=launch.grace,
+            waits_for_leftovers=launch.waits_for_leftovers,
             sandbox=None,
             container=None,
         )
@@ -99,6 +97,12 @@ class Keeper:
             order.sandbox = self._sandbox.command(order.cwd, filter(None, [*launch.shared, launch.exchange]))
         self._launched_at = time.monotonic()
         self._running.channel.send(("launch", vars(order)), (stdin, stdout, stderr))
+
+    def is_idle(self) -> bool:
+        """Tell whether the keeper lives, as far as is known, and has no command."""
+        if self._process is None or self._launched_at is not None:
+            return False
+        return self._enforcement is None or not self._process.has_spoken()
 
     def fileno(self) -> int:
         """Return a descriptor that is readable once `collect` has its answer."""
@@ -158,6 +162,15 @@ class Keeper:
         if self._process is None:
             raise RuntimeError("this keeper is closed")
         return self._process
+
+    def _environment_of(self, launch: Launch) -> dict[str, str]:
+        if launch.env_is_whole:
+            return dict(launch.env)
+        env = self._environment | launch.env
+        for name in launch.env:
+            if not env[name]:
+                del env[name]
+        return env
 
     def _tree(self) -> Tree | None:
         if self._process is None:

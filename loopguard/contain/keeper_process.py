@@ -4,6 +4,7 @@ import _socket
 import os
 import select
 import signal
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -48,13 +49,14 @@ class KeeperProcess:
         self.channel = Channel(ours)
         self._errors, errors = os.pipe()
         try:
-            self.pid = self._spawn(token, theirs.fileno(), errors)
+            self._child = self._spawn(token, theirs.fileno(), errors)
         except OSError as error:
             self._close_descriptors()
             raise StartError(f"{error.filename or way} cannot be run ({error.strerror})") from error
         finally:
             theirs.close()
             os.close(errors)
+        self.pid = self._child.pid
         self._trace = Trace(token, self.pid, container)
         saved = self._trace.save(folder) if folder else None
         self._path = saved[0] if saved else None
@@ -87,6 +89,10 @@ class KeeperProcess:
         self._bury()
         raise StartError(fault)
 
+    def has_spoken(self) -> bool:
+        """Tell whether a message waits, or the keeper has hung up."""
+        return _is_readable(self.channel.socket.fileno(), 0)
+
     def last_words(self) -> str:
         """Return the last line of a dead keeper's stderr."""
         text = os.read(self._errors, 1 << 16).decode(errors="replace") if _is_readable(self._errors, 0) else ""
@@ -102,14 +108,14 @@ class KeeperProcess:
                 break
         else:
             send_signal(self.pid, signal.SIGKILL)
-        swept = self._wait() == 0
+        swept = self._child.wait() == 0
         ended = sweep(self._trace) if busy and not swept else []
         if not swept:
             self._forget()
         self._close_descriptors()
         return ended
 
-    def _spawn(self, token: str, socket: int, errors: int) -> int:
+    def _spawn(self, token: str, socket: int, errors: int) -> subprocess.Popen[bytes]:
         # The same UTF-8 mode, so that both ends turn names into the same bytes.
         argv = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", ENTRY_POINT, token]
         env = dict(os.environ)
@@ -117,17 +123,13 @@ class KeeperProcess:
             argv = scope.systemd_run(self._unit, self._lifetime) + argv
             if folder := scope.runtime_folder():
                 env["XDG_RUNTIME_DIR"] = folder
-        moves = [(os.POSIX_SPAWN_DUP2, socket, 0), (os.POSIX_SPAWN_DUP2, errors, 2), (os.POSIX_SPAWN_DUP2, 2, 1)]
-        return os.posix_spawnp(argv[0], argv, env, file_actions=moves, setsid=True)
-
-    def _wait(self) -> int | None:
-        try:
-            return os.waitpid(self.pid, 0)[1]
-        except ChildProcessError:  # SIGCHLD is ignored, so the kernel has reaped it
-            return None
+        # Not `posix_spawn`: many builds of Python lack its `setsid`. Inherited descriptors go on to the command.
+        return subprocess.Popen(
+            argv, env=env, stdin=socket, stdout=errors, stderr=errors, close_fds=False, start_new_session=True
+        )
 
     def _bury(self) -> None:
-        self._wait()
+        self._child.wait()
         self._forget()
         self._close_descriptors()
 

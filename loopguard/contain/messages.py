@@ -21,7 +21,7 @@ class Limits(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """One command to run: a cycle or a check."""
+    """One command to run: a cycle, a check or a helper program."""
 
     argv: list[str]
     env: dict[str, str]  # added to loopguard's own environment; an empty value removes the variable
@@ -30,6 +30,8 @@ class Launch(NamedTuple):
     grace: float
     shared: tuple[str, ...] = ()  # more paths that stay visible and writable in the sandbox
     exchange: str | None = None  # the folder of the LOOPGUARD_* files, mounted into a container
+    env_is_whole: bool = False  # `env` is all that it gets, empty values too
+    waits_for_leftovers: bool = False  # what it leaves running has until `timeout` to finish
 
 
 class Exit(NamedTuple):

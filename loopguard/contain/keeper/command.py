@@ -108,7 +108,7 @@ class Command:
                 if now >= self._kill_at or self._only_hooks_remain():
                     return
                 wake = min(self._kill_at, now + RECHECK)
-            elif self._code is not None:
+            elif self._code is not None and not self._order.waits_for_leftovers:
                 wake = settled_at = min(settled_at, now + SETTLE)
                 if now >= settled_at:
                     self._end(None, SHORT_GRACE)

@@ -48,6 +48,7 @@ class Order(Record):
     cwd: str
     timeout: float | None
     grace: float
+    waits_for_leftovers: bool
     sandbox: list[str] | None  # the bubblewrap command to put in front
     container: dict[str, Any] | None  # the fields of the `Container` that the command starts
 
