@@ -13,8 +13,7 @@ from loopguard.core.state import RunState
 from loopguard.core.words import plural
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
-from loopguard.store.log_reader import LogReader
-from loopguard.store.logs import parts
+from loopguard.store.logs import LogReader, parts
 from loopguard.store.places import RunFolder
 from loopguard.views.log_text import LogText
 from loopguard.views.narration import note

@@ -13,8 +13,8 @@ from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
 from loopguard.store.latest import phase
 from loopguard.views import report as view
+from loopguard.views.history import History
 from loopguard.views.status import Sighting
-from loopguard.views.story import Story
 from loopguard.views.text import printable
 
 
@@ -30,14 +30,14 @@ def report(
         raise UsageError("the page is bounded in size, so --all is for the text report. Leave out --all or --html")
     run = run_here(name)
     live = is_live(run.journal)
-    story = Story(Reader(run.journal).read())
-    seen = Sighting(story.state, phase(story.state, live=live), time.time())
+    history = History(Reader(run.journal).read())
+    seen = Sighting(history.state, phase(history.state, live=live), time.time())
     if html is None:
-        show(view.report(story, seen, stdout_screen(), whole=whole))
+        show(view.report(history, seen, stdout_screen(), whole=whole))
         return
     from loopguard.views.page import page
 
-    text = page(story, seen)
+    text = page(history, seen)
     if str(html) == "-":
         show([text.rstrip()])
         return

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-ESCAPE_CODE = r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|[()][0-9A-Z]|[=>78M])"
+from loopguard.core.escapes import without_escape_codes as without_escape_codes
 
 _LARGE = 256 * 1024  # characters; past this, only the two ends are read closely
 _HEX_DIGITS = b"0123456789abcdef"
@@ -45,11 +45,6 @@ def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
     noise = re.compile(rf"\b(?=\w)(?:{'|'.join(_NOISE)})", re.IGNORECASE)
     digests = re.compile(rf"(?:{_DIGEST_LINE}{_FILE_COLUMN}(?:\s++|\Z))++", re.IGNORECASE)
     return noise, digests
-
-
-def without_escape_codes(text: str) -> str:
-    """The text without a terminal's colour and cursor codes."""
-    return re.sub(ESCAPE_CODE, "", text) if "\x1b" in text else text
 
 
 def essence(output: str) -> bytes:

@@ -15,7 +15,7 @@ _RESERVE_LASTS = 900  # seconds; a run that crashed never withdraws its own
 
 
 class Spending(NamedTuple):
-    """One row."""
+    """What one run spent since its last row."""
 
     at: float
     run: str
@@ -26,7 +26,7 @@ class Spending(NamedTuple):
 
 
 class DailyLedger:
-    """One run's pen, and its view of all the others."""
+    """Appends this run's spending, and sums all runs' over 24 hours."""
 
     def __init__(self, root: Path, run: str) -> None:
         self._folder = root / "spending"
@@ -66,24 +66,35 @@ class DailyLedger:
             for row in self._latest.values()
             if row.run != self._run and at - row.at < _RESERVE_LASTS and (with_notional or not row.notional)
         )
-        spent = self._sums[False] + (self._sums[True] if with_notional else 0)
-        return spent, reserved + (0 if own_reserve or not spent else self._last_reserve)
+        spent = self._sums[False]
+        if with_notional:
+            spent += self._sums[True]
+        if spent and not own_reserve:
+            reserved += self._last_reserve
+        return spent, reserved
 
     def _catch_up(self, at: float) -> None:
         for day in self._days():
             if day >= at // DAY - 1:
-                with suppress(FileNotFoundError), self._path(day).open("rb") as file:
-                    file.seek(self._offsets.setdefault(day, 0))
-                    for line in file:
-                        if line.endswith(b"\n"):
-                            self._offsets[day] += len(line)
-                            with suppress(ValueError, TypeError):
-                                self._count(Spending(*json.loads(line)[: len(Spending._fields)]))
+                self._read_new_rows(day)
+
+    def _read_new_rows(self, day: int) -> None:
+        with suppress(FileNotFoundError), self._path(day).open("rb") as file:
+            file.seek(self._offsets.setdefault(day, 0))
+            for line in file:
+                if not line.endswith(b"\n"):  # it is still being written
+                    return
+                self._offsets[day] += len(line)
+                with suppress(ValueError, TypeError):
+                    self._count(Spending(*json.loads(line)[: len(Spending._fields)]))
 
     def _count(self, row: Spending) -> None:
         before = self._latest.get(row.run)
-        usd = min(row.usd, max(row.total - before.total, 0)) if before else row.usd
-        self._latest[row.run] = row._replace(total=max(row.total, before.total)) if before else row
+        usd = row.usd
+        if before:  # what a run reports again after a crash does not raise its total
+            usd = min(usd, max(row.total - before.total, 0))
+            row = row._replace(total=max(row.total, before.total))
+        self._latest[row.run] = row
         if usd > 0:
             self._recent.append(row._replace(usd=usd))
             self._sums[row.notional] += usd

@@ -84,7 +84,7 @@ class Journal:
         self.path = path
         self._file = path.open("a+b", buffering=0)
         try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            fcntl.flock(self._file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
             reader = Reader(path)
             self.state = reader.fold()
             self._file.truncate(reader.offset)
@@ -94,7 +94,7 @@ class Journal:
         self._unwritten = b"" if reader.offset else b'{"format":%d}\n' % FORMAT
 
     def append(self, record: Record) -> None:
-        """Fold a record in and write it. What a full disk refuses is kept for the next `append` or `flush`."""
+        """Apply a record and write it. What a full disk refuses is kept for the next `append` or `flush`."""
         self.state.apply(record)
         self._unwritten += encode(record)
         self.flush()

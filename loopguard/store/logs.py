@@ -6,13 +6,16 @@ A cycle's log is a series of parts, `CYCLE.PART.log`. Part 0 stays, and of the l
 import os
 import re
 from collections import OrderedDict
+from collections.abc import Iterator
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
+from typing import BinaryIO
 
 PART_SIZE = 4 << 20
 RUN_SIZE = 64 << 20
-_SMALLEST_CHARGE = 64 << 10  # so that the number of files is bounded too
+_LEAST_COUNTED_SIZE = 64 << 10  # so that the number of files is bounded too
+_CHUNK = 1 << 18
 _PART_NAME = re.compile(r"(\d+)\.(\d+)\.log")
 
 
@@ -35,10 +38,10 @@ class Log:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._charges = OrderedDict(
-            (key, max(part_path(folder, *key).stat().st_size, _SMALLEST_CHARGE)) for key in parts(folder)
+        self._sizes = OrderedDict(
+            (key, max(part_path(folder, *key).stat().st_size, _LEAST_COUNTED_SIZE)) for key in parts(folder)
         )
-        self._charged = sum(self._charges.values())
+        self._total_size = sum(self._sizes.values())
         self._file: FileIO | None = None
         self._cycle = self._part = self._size = 0
 
@@ -64,13 +67,44 @@ class Log:
         if self._file is None:
             return
         self._file.close()
-        self._charges[self._cycle, self._part] = charge = max(self._size, _SMALLEST_CHARGE)
-        self._charged += charge
+        self._sizes[self._cycle, self._part] = counted = max(self._size, _LEAST_COUNTED_SIZE)
+        self._total_size += counted
         self._file, self._size = None, 0
-        while self._charged > RUN_SIZE:
-            self._delete(next(iter(self._charges)))
+        while self._total_size > RUN_SIZE:
+            self._delete(next(iter(self._sizes)))
 
     def _delete(self, key: tuple[int, int]) -> None:
-        self._charged -= self._charges.pop(key, 0)
+        self._total_size -= self._sizes.pop(key, 0)
         with suppress(FileNotFoundError):
             part_path(self._folder, *key).unlink()
+
+
+class LogReader:
+    """Reads logs while they are written and pruned. Each `read` gives what is new, of all cycles or of `only` one."""
+
+    def __init__(self, folder: Path, only: int | None = None) -> None:
+        self._folder = folder
+        self._only = only
+        self._place = (0, 0)
+        self._file: BinaryIO | None = None  # kept open: a part that is deleted can still be read to its end
+
+    def read(self) -> Iterator[tuple[int, int, bytes]]:
+        """Pieces of output, each after its cycle and part."""
+        # Listed first: a part is complete once a later one exists.
+        later = [place for place in parts(self._folder) if place > self._place and self._only in (None, place[0])]
+        yield from self._rest()
+        for place in later:
+            self.close()
+            with suppress(FileNotFoundError):
+                self._file, self._place = part_path(self._folder, *place).open("rb"), place
+            yield from self._rest()
+
+    def close(self) -> None:
+        """Let the current part go."""
+        if self._file:
+            self._file.close()
+            self._file = None
+
+    def _rest(self) -> Iterator[tuple[int, int, bytes]]:
+        while self._file and (data := self._file.read(_CHUNK)):
+            yield *self._place, data

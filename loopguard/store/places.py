@@ -107,7 +107,7 @@ class JobFolder(NamedTuple):
 
     @property
     def trace(self) -> Path:
-        """Where its keepers leave what is needed to sweep up after them."""
+        """Where its keepers record what they started, so that it can be ended after a crash."""
         return self.path / "keepers"
 
     def create(self) -> None:
@@ -128,7 +128,8 @@ class JobFolder(NamedTuple):
         """Make the folder of the next run."""
         number = max((run.number for run in self.runs()), default=0) + 1
         run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-        run = RunFolder(number, run_id, once, self.path / "runs" / f"{number}.{run_id}{'.once' * once}")
+        name = f"{number}.{run_id}.once" if once else f"{number}.{run_id}"
+        run = RunFolder(number, run_id, once, self.path / "runs" / name)
         run.exchange.mkdir(parents=True)
         return run
 

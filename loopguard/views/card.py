@@ -11,7 +11,8 @@ def card(ended: RunEnded, state: RunState, screen: Screen | None) -> list[str]:
     """The card's lines: plain ones, or with colour and wrapping for a `screen`."""
     if state.started is None:
         first, *rest = printable_lines(". ".join(filter(None, [ended.message, ended.advice])))
-        return [f"loopguard: {'error: ' * (ended.reason == 'error')}{first}", *rest]
+        prefix = "loopguard: error:" if ended.reason == "error" else "loopguard:"
+        return [f"{prefix} {first}", *rest]
     if ended.reason == "exited":
         return [f"loopguard: {printable(ended.message)}"]
     return ending(ended, state).lines(screen)
@@ -25,12 +26,12 @@ def ending(ended: RunEnded, state: RunState) -> Sheet:
 
 
 def facts(state: RunState, why: str, advice: str, clock: float | None = None) -> Rows:
-    """The rows that tell of a run, ended or not. The last is the next step."""
+    """The rows that describe a run, ended or not. The last is the next step."""
     asked = state.questions.current
     return [
         ("why", printable_lines(why)),
         *(_question(asked) if asked else []),
-        ("measure", [phrases.history(state)]),
+        ("measure", [phrases.measures(state)]),
         ("used", [phrases.totals(state, clock)] if state.cycle else []),
         ("next", [printable(for_job(advice, state.started.name if state.started else "default"))]),
     ]
@@ -47,4 +48,6 @@ def _question(asked: Asked) -> Rows:
 def _colour(ended: RunEnded) -> str:
     if ended.exit_code == 0:
         return "green"
-    return "yellow" if ended.reason in ("human", "interrupted") or ended.exit_code == 75 else "red"
+    if ended.reason in ("human", "interrupted") or ended.exit_code == 75:
+        return "yellow"
+    return "red"

@@ -20,8 +20,10 @@ def addition(existing: str, ended: RunEnded, state: RunState) -> str:
     last_block = re.split(r"\n\s*\n", existing.rstrip())[-1]
     if last_block.startswith(HEADER[:12]) and last_block.endswith("|") and not re.search(r"\n\s*\n\Z", existing):
         lead = "" if existing.endswith("\n") else "\n"
+    elif existing.strip():
+        lead = f"\n\n{HEADER}"
     else:
-        lead = ("\n\n" if existing.strip() else f"{TITLE}\n") + HEADER
+        lead = f"{TITLE}\n{HEADER}"
     return f"{lead}| {' | '.join(_cells(ended, state))} |\n"
 
 
@@ -32,10 +34,13 @@ def _cells(ended: RunEnded, state: RunState) -> list[str]:
     if asked and asked.command:
         why += f": {_text(asked.command)}"
     steps = [f"To {what}: `{command}`." for what, command in phrases.best_checkpoint(state)]
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(state.at))
+    if name != "default":
+        when += f", {_text(name)}"
     return [
-        time.strftime("%Y-%m-%d %H:%M", time.localtime(state.at)) + ("" if name == "default" else f", {_text(name)}"),
+        when,
         why,
-        _text("; ".join(filter(None, [phrases.history(state), phrases.totals(state)]))),
+        _text("; ".join(filter(None, [phrases.measures(state), phrases.totals(state)]))),
         _text(_last_error(state)[-300:]) or "none",
         " ".join([_advice(for_job(ended.advice, name)), *steps]),
     ]
@@ -50,7 +55,7 @@ def _last_error(state: RunState) -> str:
 
 
 def _advice(text: str) -> str:
-    """loopguard's own words, whose backticks are meant."""
+    """loopguard's own text, whose backticks stay markup."""
     return printable(text).replace("|", "\\|")
 
 

@@ -1,11 +1,11 @@
 """How much of each of the five caps a live run has used, and what it is doing."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration, size
-from loopguard.views.phrases import spending
+from loopguard.views.phrases import marked_notional, short_money, spending
 
 _WAITS = {
     "usage_limit": "the usage limit to reset",
@@ -34,16 +34,10 @@ class Gauge(NamedTuple):
 
 def gauges(state: RunState, now: Now) -> Iterator[Gauge]:
     """The five caps, in their usual order."""
-    caps, cycle = state.caps, state.cycle
-    yield Gauge("turns", state.turns_used, caps.turns, _of(str(state.turns_used), caps.turns and str(caps.turns)))
-    seconds = (cycle.ended.seconds if cycle.ended else now.clock - cycle.started_clock) if cycle else 0
-    yield Gauge("time", seconds, caps.timeout, _of(duration(round(seconds)), caps.timeout and duration(caps.timeout)))
-    peaks = (past.ended.peak_memory for past in reversed(state.recent) if past.ended)
-    memory = next(peaks, None) if now.memory is None else now.memory
-    used = "?" if memory is None else size(memory) + " peak" * (now.memory is None)
-    yield Gauge("memory", memory or 0, caps.memory, _of(used, caps.memory and size(caps.memory)))
-    stalled, cap = state.progress.stagnation, caps.stagnation
-    yield Gauge("stagnation", stalled, cap, _of(str(stalled), cap and str(cap)))
+    yield _count("turns", state.turns_used, state.caps.turns)
+    yield _time(state, now)
+    yield _memory(state, now)
+    yield _count("stagnation", state.progress.stagnation, state.caps.stagnation)
     yield _cost(state)
 
 
@@ -55,8 +49,10 @@ def activity(state: RunState, now: Now) -> str:
         return f"waiting {duration(round(left))} for {_WAITS.get(state.waiting.why, state.waiting.why)}"
     if state.questions.open:
         return "waiting for a person"
-    if cycle is None or cycle.ended:
-        return f"checking cycle {cycle.number}" if cycle else "measuring the baseline"
+    if cycle is None:
+        return "measuring the baseline"
+    if cycle.ended:
+        return f"checking cycle {cycle.number}"
     since = duration(round(now.clock - cycle.stirred_clock))
     if cycle.is_calling:
         return f"{since} · {cycle.doing}"
@@ -65,18 +61,39 @@ def activity(state: RunState, now: Now) -> str:
     return f"{since} · {cycle.agent} is thinking" if cycle.agent else f"{since} · running cycle {cycle.number}"
 
 
+def _count(label: str, used: int, cap: int | None) -> Gauge:
+    return Gauge(label, used, cap, _of(str(used), cap, str))
+
+
+def _time(state: RunState, now: Now) -> Gauge:
+    cycle, cap = state.cycle, state.caps.timeout
+    seconds = 0.0
+    if cycle:
+        seconds = cycle.ended.seconds if cycle.ended else now.clock - cycle.started_clock
+    return Gauge("time", seconds, cap, _of(duration(round(seconds)), cap, duration))
+
+
+def _memory(state: RunState, now: Now) -> Gauge:
+    cap = state.caps.memory
+    if now.memory is not None:
+        return Gauge("memory", now.memory, cap, _of(size(now.memory), cap, size))
+    peak = next((past.ended.peak_memory for past in reversed(state.recent) if past.ended), None)
+    used = "?" if peak is None else f"{size(peak)} peak"
+    return Gauge("memory", peak or 0, cap, _of(used, cap, size))
+
+
 def _cost(state: RunState) -> Gauge:
     """Dollars or tokens, whichever is nearer to its cap."""
     usd, tokens, token_cap = state.usd.total, state.tokens.total, state.caps.tokens
     capped = []
     if state.cost_cap is not None and usd is not None:
-        text = f"{'≥' * state.undercounted}{dollars(usd)} of {dollars(state.cost_cap)}"
-        capped.append(Gauge("cost", usd, state.cost_cap, text + " notional" * state.subscription))
+        text = marked_notional(f"{short_money(usd, state)} of {dollars(state.cost_cap)}", state)
+        capped.append(Gauge("cost", usd, state.cost_cap, text))
     if token_cap is not None and tokens is not None:
         capped.append(Gauge("cost", tokens, token_cap, f"{int(tokens):,} of {token_cap:,} tokens"))
     uncapped = Gauge("cost", 0, None, next(iter(spending(state)), "no usage seen"))
     return max(capped, key=lambda gauge: gauge.used / (gauge.cap or 1), default=uncapped)
 
 
-def _of(used: str, cap: object) -> str:
-    return f"{used} of {cap}" if cap else f"{used}, no cap"
+def _of(used: str, cap: float | None, in_words: Callable[[Any], str]) -> str:
+    return f"{used} of {in_words(cap)}" if cap else f"{used}, no cap"

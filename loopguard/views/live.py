@@ -36,18 +36,30 @@ def _bar(gauge: Gauge, width: int) -> Text:
     if width < _NARROWEST_BAR:
         return Text()
     share = min(gauge.used / gauge.cap, 1) if gauge.cap else 0
-    filled = min(max(round(share * width), share > 0), width - (share < 1))  # full only at the cap
-    colour = "red" if share >= 0.9 else "yellow" if share >= 0.6 else "green"
-    return Text.assemble(("━" * filled, colour), ("·" * (width - filled) + " ", "dim"))
+    filled = round(share * width)
+    if 0 < share < 1:  # empty only at zero, and full only at the cap
+        filled = min(max(filled, 1), width - 1)
+    return Text.assemble(("━" * filled, _colour(share)), ("·" * (width - filled) + " ", "dim"))
+
+
+def _colour(share: float) -> str:
+    if share >= 0.9:
+        return "red"
+    return "yellow" if share >= 0.6 else "green"
+
+
+def _spark(measure: float | None, low: float, span: float) -> str:
+    if measure is None:
+        return "?"
+    if not 0 < span < float("inf"):
+        return _SPARKS[3]
+    return _SPARKS[round((measure - low) / span * 7)]
 
 
 def _trend(state: RunState, width: int) -> Text:
     measures, best = list(state.progress.history)[-width:], state.progress.best or 0
     known = [measure for measure in measures if measure is not None]
     low, span = (min(known), max(known) - min(known)) if known else (0, 0)
-    sparks = "".join(
-        "?" if measure is None else _SPARKS[round((measure - low) / span * 7) if 0 < span < float("inf") else 3]
-        for measure in measures
-    )
+    sparks = "".join(_spark(measure, low, span) for measure in measures)
     latest = "?" if measures[-1] is None else number(measures[-1])
     return _row("measure", Text(sparks.ljust(width), "cyan"), f" {latest} (best {number(best)})")

@@ -26,13 +26,15 @@ class LogText:
 
     def piece(self, cycle: int, part: int, data: bytes) -> bytes:
         """What to print for the next bytes of a part."""
-        (last_cycle, last_part), self._place = self._place, (cycle, part)
+        last_cycle, last_part = self._place
+        self._place = (cycle, part)
         marks = []
         if cycle != last_cycle and self._only is None:
             if cycle > 1 and not last_cycle:
                 marks.append(f"no log before cycle {cycle}: nothing was printed, or it was dropped to bound the log")
             marks.append(f"cycle {cycle}")
-        if part > (last_part + 1 if cycle == last_cycle else 0):
+        next_part = last_part + 1 if cycle == last_cycle else 0
+        if part > next_part:
             marks.append("output is missing here: it was dropped to bound the log")
         return b"".join(map(self._mark, marks)) + self._shown(data)
 
@@ -45,8 +47,10 @@ class LogText:
 
     def _finish_line(self) -> bytes:
         rest = self._shown(b"", final=True)
-        newline, self._at_line_start = b"\n" * (not self._at_line_start), True
-        return rest + newline
+        if not self._at_line_start:
+            rest += b"\n"
+            self._at_line_start = True
+        return rest
 
     def _shown(self, data: bytes, *, final: bool = False) -> bytes:
         if self._screen:

@@ -30,12 +30,13 @@ def fitted(line: str, screen: Screen) -> list[str]:
         first, *rest = screen.wrap(line[row.end() :], row.end(), has_code=True)
         return [screen.paint(row[0], "dim") + first, *(" " * row.end() + more for more in rest)]
     style = next((style for pattern, style in _STYLES if re.match(pattern, line)), "")
-    first, *rest = screen.wrap(line, 2 * (len(line) > screen.columns), style)
+    indent = 2 if len(line) > screen.columns else 0
+    first, *rest = screen.wrap(line, indent, style)
     return [first, *(f"  {more}" for more in rest)]
 
 
 class Narrator:
-    """Says what an event means, once the state has folded it in."""
+    """Says what an event means, after the state has applied it."""
 
     def __init__(self, state: RunState) -> None:
         self._state = state
@@ -63,8 +64,8 @@ class Narrator:
                 return [cycle_line(cycle, state)], False
             case events.Checked() if cycle and cycle.checked is event:
                 return [cycle_line(cycle, state)], False
-            case events.Checked():
-                return [_baseline(event, state)] * bool(state.caps.progress or state.caps.done), False
+            case events.Checked() if state.caps.progress or state.caps.done:
+                return [_baseline(event, state)], False
             case events.Replied() if cycle:
                 return [note(reply(event))], False
             case events.Waiting() if event.why in _WAITS:
@@ -84,10 +85,11 @@ def cycle_line(cycle: Cycle, state: RunState) -> str:
     ended, turns = cycle.ended, state.caps.turns
     assert ended is not None
     last = "" if turns is None else f"/{turns + cycle.number - state.turns_used}"  # an excused cycle uses no turn
-    parts = [_outcome(cycle, state)] if cycle.checked and (state.caps.progress or state.caps.done) else []
+    has_command = state.caps.progress or state.caps.done
+    parts = [_outcome(cycle, state)] if cycle.checked and has_command else []
     if cycle.cut or ended.exit_code != 0 or not parts:
         parts.append(how_it_ended(cycle))
-    if cycle.checked and not (state.caps.progress or state.caps.done) and state.progress.stagnation:
+    if cycle.checked and not has_command and state.progress.stagnation:
         parts[-1] += f" ({_standstill(state)})"
     parts += filter(None, [claim(cycle), duration(ended.seconds)])
     if ended.peak_memory:
@@ -102,12 +104,13 @@ def cycle_line(cycle: Cycle, state: RunState) -> str:
 def _outcome(cycle: Cycle, state: RunState) -> str:
     checked, best = cycle.checked, state.progress.best
     assert checked is not None
-    remarks = ["regression"] * (cycle.regressed_from is not None)
+    remarks = [] if cycle.regressed_from is None else ["regression"]
     if best is not None:
         remarks.append("new best" if cycle.gained else f"best {number(best)}")
     if state.progress.stagnation and not cycle.excused:
         remarks.append(_standstill(state))
-    return _finding(cycle.measure, checked, state) + (f" ({', '.join(remarks)})" if remarks else "")
+    finding = _finding(cycle.measure, checked, state)
+    return f"{finding} ({', '.join(remarks)})" if remarks else finding
 
 
 def _finding(measure: float | None, checked: events.Checked, state: RunState) -> str:

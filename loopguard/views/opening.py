@@ -16,7 +16,7 @@ _BACKENDS = {
 
 
 def opening(state: RunState, unseen: Set[str], containment: Sequence[str], protect: Sequence[str]) -> list[str]:
-    """The lines for a run that has just been taken up. `unseen` holds each `Blind.what` that is foreseen."""
+    """The lines for a run that has just started or resumed. `unseen` holds each `Blind.what` that is foreseen."""
     started, caps = state.started, state.caps
     assert started is not None
     resumed = f" goes on after {totals(state)}" if state.cycle else ""

@@ -6,24 +6,34 @@ from collections.abc import Iterator
 from html import escape
 from importlib.resources import files
 
-from loopguard.core.words import dollars, duration, number, plural
+from loopguard.core.words import duration, number, plural
 from loopguard.views import plots
+from loopguard.views.history import CycleRange, CycleRow, History
+from loopguard.views.phrases import short_money
 from loopguard.views.report import COLUMNS, figures
 from loopguard.views.sheet import Rows, Sheet
-from loopguard.views.status import Sighting, identity, standing
-from loopguard.views.story import Chapter, Story, Stretch
+from loopguard.views.status import Sighting, identity, status_sheet
 from loopguard.views.text import excerpt, printable
 
 _MOST_CYCLES, _MOST_QUESTIONS = 200, 50
 
 
-def page(story: Story, seen: Sighting) -> str:
+def page(history: History, seen: Sighting) -> str:
     """The whole file."""
-    started, sheet = story.state.started, standing(seen)
+    started, sheet = history.state.started, status_sheet(seen)
     assert started is not None
-    job = os.path.basename(started.folder) + f" · {started.name}" * (started.name != "default")
+    job = os.path.basename(started.folder)
+    if started.name != "default":
+        job += f" · {started.name}"
     job, title = escape(printable(job)), escape(sheet.title.capitalize())
-    sections = [_next_step(sheet), _tiles(story), *_plots(story), _checkpoint(sheet), _questions(story), _cycles(story)]
+    sections = [
+        _next_step(sheet),
+        _tiles(history),
+        *_plots(history),
+        _checkpoint(sheet),
+        _questions(history),
+        _cycles(history),
+    ]
     details = [row for row in sheet.rows if row[0] in ("command", "options", "kept in")]
     return f"""<!doctype html>
 <html lang="en">
@@ -57,16 +67,16 @@ def _text(lines: list[str]) -> str:
 
 def _definitions(rows: Rows) -> str:
     items = "".join(f"<dt>{label}</dt><dd>{_text(lines)}</dd>" for label, lines in rows if any(lines))
-    return items and f"<dl>{items}</dl>"
+    return f"<dl>{items}</dl>" if items else ""
 
 
 def _section(heading: str, body: str) -> str:
-    return body and f"<section><h2>{heading}</h2>{body}</section>\n"
+    return f"<section><h2>{heading}</h2>{body}</section>\n" if body else ""
 
 
 def _next_step(sheet: Sheet) -> str:
     advice = re.sub("`([^`]+)`", r"<code>\1</code>", _text(dict(sheet.rows)["next"]))
-    return _section("Next step", advice and f"<p>{advice}</p>")
+    return _section("Next step", f"<p>{advice}</p>" if advice else "")
 
 
 def _checkpoint(sheet: Sheet) -> str:
@@ -74,77 +84,82 @@ def _checkpoint(sheet: Sheet) -> str:
     return _section("Checkpoints", "".join(commands))
 
 
-def _tiles(story: Story) -> str:
+def _tiles(history: History) -> str:
     tiles = (
         f'<div><p class="note">{name}</p><b>{escape(figure)}</b><p class="note">{escape(remark)}</p></div>'
-        for name, figure, remark in _headlines(story)
+        for name, figure, remark in _headlines(history)
     )
     return f'<div class="tiles">{"".join(tiles)}</div>\n'
 
 
-def _headlines(story: Story) -> Iterator[tuple[str, str, str]]:
-    state, progress, after = story.state, story.state.progress, story.after_last_gain
+def _headlines(history: History) -> Iterator[tuple[str, str, str]]:
+    state, progress, after = history.state, history.state.progress, history.after_last_gain
 
     def money(usd: float | None) -> str:
-        return "unknown" if usd is None else "≥" * state.undercounted + dollars(usd)
+        return "unknown" if usd is None else short_money(usd, state)
 
     if progress.best is not None:
         where = f"in cycle {progress.best_cycle:,}"
         yield "Best measure", number(progress.best), where if progress.best_cycle else "at the baseline"
     yield "Cycles", f"{state.cycles:,}", f"in {duration(state.clock)}"
     tokens = "" if state.tokens.total is None else f"{int(state.tokens.total):,} tokens"
-    unseen = "no usage was seen" * (state.usd.total is None)
+    unseen = "no usage was seen" if state.usd.total is None else ""
     yield "Spent, notionally" if state.subscription else "Spent", money(state.usd.total), tokens or unseen
-    if progress.best is None or not story.chapters:
+    if progress.best is None or not history.rows:
         return
-    yield "Cost per gain", money(story.usd_per_gain) if state.gains else "no gain", plural(state.gains, "new best")
-    spent = after.usd if after.chapters or state.usd.total is None else 0
-    effort = f"{plural(len(after.chapters), 'cycle')}, {duration(after.seconds)}"
+    yield "Cost per gain", money(history.usd_per_gain) if state.gains else "no gain", plural(state.gains, "new best")
+    spent = after.usd if after.rows or state.usd.total is None else 0
+    effort = f"{plural(len(after.rows), 'cycle')}, {duration(after.seconds)}"
     yield "After the last gain" if state.gains else "For no gain", money(spent), effort
 
 
-def _plots(story: Story) -> Iterator[str]:
-    caps, size = story.state.caps, plots.cycles_per_mark(story)
-    if not story.chapters:
+def _plots(history: History) -> Iterator[str]:
+    caps, size = history.state.caps, plots.cycles_per_mark(history)
+    if not history.rows:
         return
     keys = {"gain": "new best", "best": "best so far"}
-    keys |= {"target": f"target {number(caps.target)}"} if caps.target is not None else {}
-    keys |= {"after": "after the last gain"} if story.state.gains and story.after_last_gain.chapters else {}
+    if caps.target is not None:
+        keys["target"] = f"target {number(caps.target)}"
+    if history.state.gains and history.after_last_gain.rows:
+        keys["after"] = "after the last gain"
     legend = "".join(f'<span><i class="{kind}"></i>{words}</span>' for kind, words in keys.items())
-    plot = plots.measure_plot(story)
-    better = ", lower is better" * (caps.progress is not None and caps.direction == "down")
-    yield _section(f"Measure by cycle{better}", plot and f'{plot}<p class="note legend">{legend}</p>')
-    note = f'<p class="note">Each bar is the average of {size:,} cycles.</p>' * (size > 1)
-    for heading, bars in (("Spend by cycle", plots.spend_plot(story)), ("Time by cycle", plots.time_plot(story))):
-        yield _section(heading, bars and bars + note)
+    if plot := plots.measure_plot(history):
+        better = ", lower is better" if caps.progress is not None and caps.direction == "down" else ""
+        yield _section(f"Measure by cycle{better}", f'{plot}<p class="note legend">{legend}</p>')
+    note = f'<p class="note">Each bar is the average of {size:,} cycles.</p>' if size > 1 else ""
+    for heading, bars in (("Spend by cycle", plots.spend_plot(history)), ("Time by cycle", plots.time_plot(history))):
+        if bars:
+            yield _section(heading, bars + note)
 
 
-def _questions(story: Story) -> str:
-    left_out = len(story.exchanges) - _MOST_QUESTIONS
-    items = [f'<article class="note">The text report with --all lists {left_out:,} earlier ones.</article>'] * (
-        left_out > 0
-    )
-    for exchange in story.exchanges[-_MOST_QUESTIONS:]:
-        asked = exchange.asked
+def _questions(history: History) -> str:
+    left_out = len(history.questions) - _MOST_QUESTIONS
+    items = []
+    if left_out > 0:
+        items.append(f'<article class="note">The text report with --all lists {left_out:,} earlier ones.</article>')
+    for question in history.questions[-_MOST_QUESTIONS:]:
+        asked = question.asked
         command = f"<pre>{_text(excerpt(asked.command, lines=20))}</pre>" if asked.command else ""
         items.append(
-            f'<article><p class="note">{escape(exchange.title)}</p>{command}'
-            f"<p>{_text(excerpt(asked.text, lines=10))}</p><p><b>{escape(exchange.outcome)}</b></p></article>"
+            f'<article><p class="note">{escape(question.title)}</p>{command}'
+            f"<p>{_text(excerpt(asked.text, lines=10))}</p><p><b>{escape(question.outcome)}</b></p></article>"
         )
     return _section("Held calls and questions", "".join(items))
 
 
-def _cycles(story: Story) -> str:
+def _cycles(history: History) -> str:
     head = "".join(f"<th>{name}</th>" for name in (*COLUMNS, "what it changed"))
-    rows = "".join(map(_cycle, story.abridged(_MOST_CYCLES)))
-    return _section("Cycles", rows and f"<table><thead><tr>{head}</tr></thead><tbody>\n{rows}</tbody></table>")
+    rows = "".join(map(_cycle, history.abridged(_MOST_CYCLES)))
+    if not rows:
+        return ""
+    return _section("Cycles", f"<table><thead><tr>{head}</tr></thead><tbody>\n{rows}</tbody></table>")
 
 
-def _cycle(entry: Chapter | Stretch) -> str:
-    if isinstance(entry, Stretch):
+def _cycle(entry: CycleRow | CycleRange) -> str:
+    if isinstance(entry, CycleRange):
         kind, notes = "", {"note": entry.text}
     else:
-        kind = "gained" * entry.gained + "regressed" * entry.regressed
+        kind = {"new best": "gained", "regression": "regressed"}.get(entry.trend, "")
         notes = {"changes": entry.changes, "trouble": entry.trouble, "note": entry.said}
     cells = "".join(f"<td>{escape(cell)}</td>" for cell in figures(entry))
     texts = "".join(f'<p class="{name}">{escape(text)}</p>' for name, text in notes.items() if text)

@@ -9,15 +9,29 @@ from loopguard.views.text import printable
 
 def money(usd: float, state: RunState) -> str:
     """Dollars, saying so where they are a lower bound or notional."""
-    return f"{'at least ' * state.undercounted}{dollars(usd)}{' notional' * state.subscription}"
+    text = f"at least {dollars(usd)}" if state.undercounted else dollars(usd)
+    return marked_notional(text, state)
+
+
+def short_money(usd: float, state: RunState) -> str:
+    """Dollars for a narrow place, with `≥` where they are a lower bound."""
+    return f"≥{dollars(usd)}" if state.undercounted else dollars(usd)
+
+
+def marked_notional(amount: str, state: RunState) -> str:
+    """An amount of dollars, saying so where a subscription pays for it."""
+    return f"{amount} notional" if state.subscription else amount
 
 
 def spending(state: RunState) -> list[str]:
     """What the run has used, as far as is known."""
     parts = [] if state.usd.total is None else [money(state.usd.total, state)]
     if state.tokens.total is not None:
-        parts.append(f"{int(state.tokens.total):,} tokens{' of quota' * state.subscription}")
-    return parts or (["unmetered"] if "usage" in state.blind else [])
+        unit = "tokens of quota" if state.subscription else "tokens"
+        parts.append(f"{int(state.tokens.total):,} {unit}")
+    if not parts and "usage" in state.blind:
+        return ["unmetered"]
+    return parts
 
 
 def totals(state: RunState, clock: float | None = None) -> str:
@@ -27,7 +41,10 @@ def totals(state: RunState, clock: float | None = None) -> str:
 
 def effort(cycles: int, seconds: float, usd: float | None, state: RunState) -> str:
     """`3 cycles · 9m36s · $2.52`, for a part of the run."""
-    return " · ".join([plural(cycles, "cycle"), duration(seconds), *([] if usd is None else [money(usd, state)])])
+    parts = [plural(cycles, "cycle"), duration(seconds)]
+    if usd is not None:
+        parts.append(money(usd, state))
+    return " · ".join(parts)
 
 
 def how_it_ended(cycle: Cycle) -> str:
@@ -43,23 +60,27 @@ def claim(cycle: Cycle) -> str:
     """What a cycle's result says of the work, where that is worth telling."""
     if cycle.ended and cycle.ended.result_fault:
         return "invalid result"
-    return f"says {cycle.status}{', falsely' * cycle.false_claim}" if cycle.status in ("done", "failed") else ""
+    if cycle.status not in ("done", "failed"):
+        return ""
+    return f"says {cycle.status}, falsely" if cycle.false_claim else f"says {cycle.status}"
 
 
 def reply(replied: Replied) -> str:
     """`approved`, `denied: not on main`; printable."""
     verb = {"approve": "approved", "deny": "denied"}.get(replied.reply, "answered")
-    return verb + f": {printable(shorten(replied.text, 600))}" * bool(replied.text)
+    return f"{verb}: {printable(shorten(replied.text, 600))}" if replied.text else verb
 
 
-def history(state: RunState, longest: int = 12) -> str:
+def measures(state: RunState, longest: int = 12) -> str:
     """`20 → 43 → 41 (best 43, cycle 1)`; empty where nothing was measured."""
     progress = state.progress
     if progress.best is None:
         return ""
-    measures = list(progress.history)
+    shown = series(list(progress.history)[-longest:])
+    if len(progress.history) > longest:
+        shown = f"… → {shown}"
     where = f"cycle {progress.best_cycle}" if progress.best_cycle else "the baseline"
-    return f"{'… → ' * (len(measures) > longest)}{series(measures[-longest:])} (best {number(progress.best)}, {where})"
+    return f"{shown} (best {number(progress.best)}, {where})"
 
 
 def best_checkpoint(state: RunState) -> list[tuple[str, str]]:

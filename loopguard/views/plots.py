@@ -9,32 +9,34 @@ from html import escape
 from statistics import fmean
 
 from loopguard.core.words import dollars, duration, number
-from loopguard.views.story import Chapter, Story
+from loopguard.views.history import CycleRow, History
 
 MOST_MARKS = 120
 _HUGE = 1e300  # beyond it, a span would overflow
 
 
-def cycles_per_mark(story: Story) -> int:
+def cycles_per_mark(history: History) -> int:
     """How many cycles share a bar or a point."""
-    return max(math.ceil(len(story.chapters) / MOST_MARKS), 1)
+    return max(math.ceil(len(history.rows) / MOST_MARKS), 1)
 
 
-def measure_plot(story: Story) -> str:
+def measure_plot(history: History) -> str:
     """The measure, the best so far, each gain and the target."""
-    target = story.state.caps.target
-    points = [] if story.baseline is None else [(0, story.baseline)]
+    target = history.state.caps.target
+    points = [] if history.baseline is None else [(0, history.baseline)]
     bests, gains = list(points), []
-    for group in _groups(story):
-        measured = [(chapter.number, chapter.measure) for chapter in group if chapter.measure is not None]
+    for group in _groups(history):
+        measured = [(row.number, row.measure) for row in group if row.measure is not None]
         by_height = sorted(measured, key=lambda point: point[1])
         points += sorted({*by_height[:1], *by_height[-1:]})  # a spike or a dip is never averaged away
-        bests += [(chapter.number, chapter.best) for chapter in group[-1:] if chapter.best is not None]
-        gains += [(chapter.number, chapter.measure or 0) for chapter in group if chapter.gained][-1:]
-    heights = [value for _, value in (*points, *bests)] + ([] if target is None else [target])
+        bests += [(row.number, row.best) for row in group[-1:] if row.best is not None]
+        gains += [(row.number, row.measure or 0) for row in group if row.gained][-1:]
+    heights = [value for _, value in (*points, *bests)]
+    if target is not None:
+        heights.append(target)
     if not points:
         return ""
-    frame = _Frame(story, _ticks(min(heights), max(heights)), number)
+    frame = _Frame(history, _ticks(min(heights), max(heights)), number)
     best_line = "".join(f"H{frame.x(cycle)}V{frame.y(best)}" for cycle, best in bests)
     line = "L".join(f"{frame.x(cycle)} {frame.y(value)}" for cycle, value in points)
     start = f"M{frame.x(bests[0][0])} {frame.y(bests[0][1])}" if bests else ""
@@ -44,7 +46,7 @@ def measure_plot(story: Story) -> str:
     ]
     if target is not None:
         marks.append(frame.level(target, "target"))
-    is_sparse = len(story.chapters) <= MOST_MARKS / 3
+    is_sparse = len(history.rows) <= MOST_MARKS / 3
     for cycle, value in points if is_sparse else gains:
         kind = "gain" if (cycle, value) in gains else "plain"
         marks.append(
@@ -54,31 +56,31 @@ def measure_plot(story: Story) -> str:
     return frame.around(marks, "The measure by cycle")
 
 
-def spend_plot(story: Story) -> str:
+def spend_plot(history: History) -> str:
     """Each cycle's dollars, else its tokens; empty if neither is known."""
-    in_dollars = _bars(story, lambda chapter: chapter.usd, dollars, [0.0001], "Dollars by cycle")
-    return in_dollars or _bars(story, lambda chapter: chapter.tokens, "{:,.0f} tok".format, [1], "Tokens by cycle")
+    in_dollars = _bars(history, lambda row: row.usd, dollars, [0.0001], "Dollars by cycle")
+    return in_dollars or _bars(history, lambda row: row.tokens, "{:,.0f} tok".format, [1], "Tokens by cycle")
 
 
-def time_plot(story: Story) -> str:
+def time_plot(history: History) -> str:
     """Each cycle's time."""
-    return _bars(story, lambda chapter: chapter.seconds, duration, [0.01, 60, 3600], "Time by cycle")
+    return _bars(history, lambda row: row.seconds, duration, [0.01, 60, 3600], "Time by cycle")
 
 
 def _bars(
-    story: Story,
-    amount: Callable[[Chapter], float | None],
+    history: History,
+    amount: Callable[[CycleRow], float | None],
     words: Callable[[float], str],
     units: list[float],
     name: str,
 ) -> str:
     """The scale counts in the largest of the `units` that fits twice into the highest bar."""
-    bars = [(group, fmean(amount(chapter) or 0 for chapter in group)) for group in _groups(story)]
+    bars = [(group, fmean(amount(row) or 0 for row in group)) for group in _groups(history)]
     highest = max((height for _, height in bars), default=0)
     if not highest:
         return ""
     unit = max((unit for unit in units if 2 * unit <= highest), default=units[0])
-    frame = _Frame(story, [tick * unit for tick in _ticks(0, math.ceil(_clamp(highest / unit)))], words)
+    frame = _Frame(history, [tick * unit for tick in _ticks(0, math.ceil(_clamp(highest / unit)))], words)
     marks = []
     for group, height in bars:
         first, last = group[0].number, group[-1].number
@@ -86,7 +88,7 @@ def _bars(
         left, top = frame.x(middle - half), frame.y(height)
         which = f"cycle {first:,}" if first == last else f"cycles {first:,}–{last:,}, on average"
         marks.append(
-            f'<rect class="{"gain" if any(chapter.gained for chapter in group) else "plain"}" x="{left}%" y="{top}%" '
+            f'<rect class="{"gain" if any(row.gained for row in group) else "plain"}" x="{left}%" y="{top}%" '
             f'width="{frame.x(middle + half) - left:.2f}%" height="{100 - top:.2f}%" rx="2">'
             f"<title>{which}: {words(height)}</title></rect>"
         )
@@ -96,9 +98,9 @@ def _bars(
 class _Frame:
     """The axes. All of a report's plots share the cycles' places."""
 
-    def __init__(self, story: Story, ticks: Sequence[float], words: Callable[[float], str]) -> None:
-        self._story, self._ticks, self._words = story, ticks, words
-        self._last = story.state.cycles
+    def __init__(self, history: History, ticks: Sequence[float], words: Callable[[float], str]) -> None:
+        self._history, self._ticks, self._words = history, ticks, words
+        self._last = history.state.cycles
 
     def x(self, cycle: float) -> float:
         return round((cycle + 0.5) / (self._last + 1) * 100, 2)
@@ -111,14 +113,15 @@ class _Frame:
         return f'<line class="{kind}" x1="0" x2="100%" y1="{self.y(value)}%" y2="{self.y(value)}%"/>'
 
     def around(self, marks: Iterable[str], name: str) -> str:
-        story, labels = self._story, [self._words(tick) for tick in self._ticks]
+        history, labels = self._history, [self._words(tick) for tick in self._ticks]
         axes = []
-        if story.state.progress.best is not None and story.last_gain < self._last:
-            left = self.x(story.last_gain + 0.5)
+        if history.state.progress.best is not None and history.last_gain < self._last:
+            left = self.x(history.last_gain + 0.5)
             axes.append(f'<rect class="after" x="{left}%" width="{100 - left:.2f}%" height="100%"/>')
         for tick, label in zip(self._ticks, labels, strict=True):
             axes += [self.level(tick, "grid"), f'<text class="y" x="-8" y="{self.y(tick)}%">{escape(label)}</text>']
-        step = max(int(_round_step(max(self._last, 1) / (10 if self._last < 100 else 4))), 1)
+        most_labels = 10 if self._last < 100 else 4
+        step = max(int(_round_step(max(self._last, 1) / most_labels)), 1)
         for cycle in range(0, self._last + 1, step):
             axes.append(f'<text class="x" x="{self.x(cycle)}%" y="100%" dy="20">{cycle:,}</text>')
         return (
@@ -127,9 +130,9 @@ class _Frame:
         )
 
 
-def _groups(story: Story) -> list[Sequence[Chapter]]:
-    size = cycles_per_mark(story)
-    return [story.chapters[start : start + size] for start in range(0, len(story.chapters), size)]
+def _groups(history: History) -> list[Sequence[CycleRow]]:
+    size = cycles_per_mark(history)
+    return [history.rows[start : start + size] for start in range(0, len(history.rows), size)]
 
 
 def _ticks(low: float, high: float) -> list[float]:

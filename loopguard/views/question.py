@@ -14,7 +14,8 @@ _OTHER_LINES = 12  # of the question, around the command
 def question(asked: Asked, wait: float | None, screen: Screen) -> list[str]:
     """The lines that show the question and the choices."""
     command = []
-    begins, goes_on = screen.paint("│", "yellow"), screen.paint("↪", "yellow")  # a newline would start another command
+    # A wrapped line is marked, so that it is not taken for a second command.
+    begins, goes_on = screen.paint("│", "yellow"), screen.paint("↪", "yellow")
     for line in excerpt(asked.command, _MOST_LINES) if asked.command else ():
         first, *rest = screen.wrap(line, 4, "bold")
         command += [f"  {begins} {first}", *(f"  {goes_on} {more}" for more in rest)]
@@ -23,13 +24,14 @@ def question(asked: Asked, wait: float | None, screen: Screen) -> list[str]:
         why += "\nThe command is long: scroll up, or see `loopguard status --json`, to read all of it."
     choices = [(str(index), printable(option)) for index, option in enumerate(asked.options, 1)]
     choices += [
-        ("a", "approve" + ": run it, this once" * (asked.command is not None)),
+        ("a", "approve" if asked.command is None else "approve: run it, this once"),
         ("d [TEXT]", "deny, and say why"),
         ("TEXT", "answer the agent"),
     ]
     limit = "" if wait is None else f" With no reply in {duration(wait)} the run stops, and keeps the question."
     lines = [screen.rule("yellow"), *screen.wrap(f"loopguard needs you ({printable(asked.kind)})", style="bold yellow")]
-    lines += ["", *command, ""] * bool(command)
+    if command:
+        lines += ["", *command, ""]
     lines += [*screen.wrap("\n".join(excerpt(why, _MOST_LINES))), ""]
     for key, meaning in choices:
         first, *rest = screen.wrap(meaning, 12)

@@ -1,9 +1,9 @@
 """The report as text: why the run stopped, each cycle, the questions, and the next step."""
 
 from loopguard.core.words import dollars, duration, number, plural
+from loopguard.views.history import CycleRange, CycleRow, History
 from loopguard.views.sheet import labelled
-from loopguard.views.status import Sighting, identity, standing
-from loopguard.views.story import Chapter, Story, Stretch
+from loopguard.views.status import Sighting, identity, status_sheet
 from loopguard.views.text import Screen, excerpt
 
 MOST_CYCLES, MOST_QUESTIONS = 40, 20
@@ -11,45 +11,45 @@ COLUMNS = ("cycle", "measure", "time", "cost")
 _NARROWEST_NOTES = 30
 
 
-def report(story: Story, seen: Sighting, screen: Screen | None, *, whole: bool = False) -> list[str]:
+def report(history: History, seen: Sighting, screen: Screen | None, *, whole: bool = False) -> list[str]:
     """The report's lines. Unless it is to be `whole`, a long run is abridged."""
-    sheet = standing(seen)
+    sheet = status_sheet(seen)
     *facts, next_step = sheet.rows
     sections = [
-        [*sheet.heading(screen), *labelled([*identity(seen), *facts, *story.returns()], screen)],
-        _cycles(story, screen, len(story.chapters) if whole else MOST_CYCLES),
-        _questions(story, screen, len(story.exchanges) if whole else MOST_QUESTIONS),
+        [*sheet.heading(screen), *labelled([*identity(seen), *facts, *history.gain_rows()], screen)],
+        _cycles(history, screen, len(history.rows) if whole else MOST_CYCLES),
+        _questions(history, screen, len(history.questions) if whole else MOST_QUESTIONS),
         [*labelled([next_step], screen), *sheet.command_lines(screen)],
     ]
     return [line for section in sections if section for line in ("", *section)][1:]
 
 
-def figures(entry: Chapter | Stretch) -> tuple[str, str, str, str]:
+def figures(entry: CycleRow | CycleRange) -> tuple[str, str, str, str]:
     """An entry's cells under `COLUMNS`."""
     cost = "" if entry.usd is None else dollars(entry.usd)
-    if isinstance(entry, Stretch):
+    if isinstance(entry, CycleRange):
         return "…", "", duration(entry.seconds), cost
-    measure = ("" if entry.best is None else "?") if entry.measure is None else number(entry.measure)
+    unmeasured = "" if entry.best is None else "?"
+    measure = unmeasured if entry.measure is None else number(entry.measure)
     tokens = "" if entry.tokens is None else f"{entry.tokens:,} tok"
     return f"{entry.number:,}", measure, duration(entry.seconds), cost or tokens
 
 
-def _notes(entry: Chapter | Stretch) -> list[tuple[str, str]]:
-    if isinstance(entry, Stretch):
+def _notes(entry: CycleRow | CycleRange) -> list[tuple[str, str]]:
+    if isinstance(entry, CycleRange):
         return [(entry.text, "dim")]
-    trend = "new best" * entry.gained + "regression" * entry.regressed
-    work = " · ".join(filter(None, [trend, entry.changes]))
-    notes = [(work, "green" * entry.gained), (entry.trouble, "yellow"), (entry.said, "dim")]
+    work = " · ".join(filter(None, [entry.trend, entry.changes]))
+    notes = [(work, "green" if entry.gained else ""), (entry.trouble, "yellow"), (entry.said, "dim")]
     return [note for note in notes if note[0]]
 
 
-def _cycles(story: Story, screen: Screen | None, most: int) -> list[str]:
-    if not story.chapters:
+def _cycles(history: History, screen: Screen | None, most: int) -> list[str]:
+    if not history.rows:
         return []
-    entries = list(story.abridged(most))
+    entries = list(history.abridged(most))
     table = [(figures(entry), _notes(entry)) for entry in entries]
-    if story.baseline is not None:
-        table.insert(0, (("start", number(story.baseline), "", ""), []))
+    if history.baseline is not None:
+        table.insert(0, (("start", number(history.baseline), "", ""), []))
     used = [column for column in range(len(COLUMNS)) if any(cells[column] for cells, _ in table)]
     table.insert(0, (COLUMNS, []))
     widths = {column: max(len(cells[column]) for cells, _ in table) for column in used}
@@ -62,19 +62,23 @@ def _cycles(story: Story, screen: Screen | None, most: int) -> list[str]:
         texts = [line for text, style in notes for line in (screen.wrap(text, indent, style) if screen else [text])]
         lines.append(f"{row}  {texts.pop(0)}" if beside and texts else row.rstrip())
         lines += [" " * indent + text for text in texts]
-    if len(entries) < len(story.chapters):
+    if len(entries) < len(history.rows):
         lines += labelled([("more", ["--all lists every cycle"])], screen)
     return [(screen or Screen()).paint(lines[0], "dim"), *lines[1:]]
 
 
-def _questions(story: Story, screen: Screen | None, most: int) -> list[str]:
-    left_out = len(story.exchanges) - most
-    lines = labelled([("more", [f"--all lists {plural(left_out, 'earlier question')}"] * (left_out > 0))], screen)
-    for exchange in story.exchanges[-most:]:
+def _questions(history: History, screen: Screen | None, most: int) -> list[str]:
+    left_out = len(history.questions) - most
+    lines = []
+    if left_out > 0:
+        lines += labelled([("more", [f"--all lists {plural(left_out, 'earlier question')}"])], screen)
+    for question in history.questions[-most:]:
         rows = [
-            ("asked", excerpt(f"{exchange.title}: {exchange.asked.text}", lines=10)),
-            ("command", excerpt(exchange.asked.command or "", lines=10)),
-            ("reply", [exchange.outcome]),
+            ("asked", excerpt(f"{question.title}: {question.asked.text}", lines=10)),
+            ("command", excerpt(question.asked.command or "", lines=10)),
+            ("reply", [question.outcome]),
         ]
-        lines += [""] * bool(lines) + labelled(rows, screen)
+        if lines:
+            lines.append("")
+        lines += labelled(rows, screen)
     return lines

@@ -43,7 +43,8 @@ def labelled(rows: Rows, screen: Screen | None) -> list[str]:
         ]
     shown = []
     for label, lines in rows:
-        wrapped = screen.wrap("\n".join(lines), width + 1, "bold" * (label == "command"), has_code=label == "next")
+        style = "bold" if label == "command" else ""
+        wrapped = screen.wrap("\n".join(lines), width + 1, style, has_code=label == "next")
         margins = [screen.paint(label.ljust(width), "dim"), *[" " * width] * len(wrapped)]
         shown += [f"{margin} {line}" for margin, line in zip(margins, wrapped, strict=False)]
     return shown

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from loopguard.core import stops
 from loopguard.core.state import RunState
-from loopguard.core.words import dollars, duration, number, plural
+from loopguard.core.words import duration, number, plural
 from loopguard.views import card, phrases
 from loopguard.views.gauges import Now, activity, gauges
 from loopguard.views.sheet import Rows, Sheet, labelled
@@ -25,7 +25,7 @@ class Sighting(NamedTuple):
 
     @property
     def is_live(self) -> bool:
-        """Whether a process is carrying the run."""
+        """Whether the run's process is alive."""
         return self.phase in ("running", "waiting")
 
     @property
@@ -35,7 +35,7 @@ class Sighting(NamedTuple):
         return Now(self.at, self.state.clock + unrecorded)
 
 
-def standing(seen: Sighting) -> Sheet:
+def status_sheet(seen: Sighting) -> Sheet:
     """The run's title, what led to it, and the next step."""
     state = seen.state
     ended, asked = state.ended, state.questions.current
@@ -55,7 +55,7 @@ def standing(seen: Sighting) -> Sheet:
     rows = card.facts(state, why, advice.removesuffix(" Then run it again."), seen.now.clock)
     if asked:
         return Sheet("waiting for a person", "yellow", rows, [])
-    return Sheet(seen.phase + f", cycle {state.cycles}" * bool(state.cycle), "cyan", rows, [])
+    return Sheet(f"{seen.phase}, cycle {state.cycles}" if state.cycle else seen.phase, "cyan", rows, [])
 
 
 def identity(seen: Sighting) -> Rows:
@@ -74,12 +74,12 @@ def identity(seen: Sighting) -> Rows:
 
 def status(seen: Sighting, screen: Screen | None) -> list[str]:
     """The lines of `loopguard status`."""
-    sheet = standing(seen)
+    sheet = status_sheet(seen)
     rows = [*identity(seen), *sheet.rows]
     if seen.is_live and screen is None:
         rows[-1:-1] = [(gauge.label, [gauge.text]) for gauge in gauges(seen.state, seen.now)]
         rows.insert(-1, ("now", [printable(activity(seen.state, seen.now))]))
-    elif seen.is_live and screen:
+    elif seen.is_live and screen is not None:
         from loopguard.views.live import live_view
 
         rows = [row for row in rows if row[0] != "measure"]  # the view has it
@@ -91,7 +91,7 @@ def overview(sightings: Sequence[Sighting], screen: Screen | None) -> list[str]:
     """Every job on a line, or on three where the screen is narrow."""
     if not sightings:
         return ["No job has run yet. Start with `loopguard init`."]
-    sheets = [standing(seen) for seen in sightings]
+    sheets = [status_sheet(seen) for seen in sightings]
     table = [("state", "cycles", "best", "cost", "when", "job")]
     table += [(_state(seen), *_figures(seen), _job(seen)) for seen in sightings]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -120,8 +120,9 @@ def _state(seen: Sighting) -> str:
 def _figures(seen: Sighting) -> tuple[str, str, str, str]:
     state = seen.state
     best, usd = state.progress.best, state.usd.total
-    cost = "" if usd is None else f"{'≥' * state.undercounted}{dollars(usd)}{' notional' * state.subscription}"
-    return f"{state.cycles:,}", "" if best is None else number(best), cost, "now" if seen.is_live else _ago(seen)
+    cost = "" if usd is None else phrases.marked_notional(phrases.short_money(usd, state), state)
+    when = "now" if seen.is_live else _ago(seen)
+    return f"{state.cycles:,}", "" if best is None else number(best), cost, when
 
 
 def _ago(seen: Sighting) -> str:
@@ -132,4 +133,4 @@ def _job(seen: Sighting) -> str:
     started, home = seen.state.started, os.path.expanduser("~")
     assert started is not None
     folder = "~" + started.folder[len(home) :] if started.folder.startswith(home + "/") else started.folder
-    return printable(folder + f" --name {started.name}" * (started.name != "default"))
+    return printable(folder if started.name == "default" else f"{folder} --name {started.name}")

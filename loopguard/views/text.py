@@ -12,7 +12,7 @@ from loopguard.core.words import plural, shorten
 # Ends an escape code, and undoes what a command may have left on: colour, a drawing font, no wrap, a hidden cursor.
 PLAIN_TERMINAL = "\x1b[0m\x1b(B\x0f\x1b[?7h\x1b[?25h"
 _CODE = re.compile("`[^`]+`")
-_GLUE = "\ue000"
+_UNBREAKABLE_SPACE = "\ue000"
 
 
 def printable(text: str) -> str:
@@ -31,7 +31,9 @@ def excerpt(text: str, lines: int) -> list[str]:
     """The printable lines of a question or its command, saying so where there are too many to show."""
     shown = "\n".join(text[: lines * 200].split("\n")[:lines])
     rest = len(text) - len(shown)
-    return printable_lines(shown) + [f"… and {plural(rest, 'more character')}, not shown here"] * (rest > 0)
+    if rest:
+        shown += f"\n… and {plural(rest, 'more character')}, not shown here"
+    return printable_lines(shown)
 
 
 def command_line(argv: Sequence[str], limit: int = 200) -> str:
@@ -84,12 +86,14 @@ class Screen(NamedTuple):
         """Printable lines, broken to fit beside an `indent`. With `has_code`, what is in backticks stands out."""
         from rich.text import Text
 
-        # A stand-in for its spaces keeps a command on one line. `printable` lets none through, so it is ours.
-        styled = Text(_CODE.sub(lambda code: code[0].replace(" ", _GLUE), text) if has_code else text, style)
+        # Replacing its spaces keeps a command on one line. Printable text never holds the replacement.
+        styled = Text(
+            _CODE.sub(lambda code: code[0].replace(" ", _UNBREAKABLE_SPACE), text) if has_code else text, style
+        )
         if has_code:
             styled.highlight_regex(_CODE, "cyan")
         narrower = self._replace(columns=max(self.columns - indent, 8))
-        return [line.replace(_GLUE, " ").rstrip() for line in narrower.lines(styled)] or [""]
+        return [line.replace(_UNBREAKABLE_SPACE, " ").rstrip() for line in narrower.lines(styled)] or [""]
 
     def crop(self, lines: Sequence[str]) -> list[str]:
         """Lines that may be painted, cut off at the screen's edge."""

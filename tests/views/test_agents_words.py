@@ -13,13 +13,13 @@ from loopguard.store.journal import Reader
 from loopguard.views.card import card
 from loopguard.views.failures import addition
 from loopguard.views.gauges import Now
+from loopguard.views.history import History
 from loopguard.views.live import live_view
 from loopguard.views.narration import Narrator, fitted
 from loopguard.views.page import page
 from loopguard.views.question import question
 from loopguard.views.report import report
 from loopguard.views.status import Sighting, status
-from loopguard.views.story import Story
 from loopguard.views.text import Screen
 from tests.views.journals import write_run
 
@@ -48,16 +48,16 @@ def records(job):
 
 @pytest.mark.parametrize("screen", [None, Screen(600)], ids=["piped", "terminal"])
 def test_in_the_views_for_terminals(records, screen):
-    story, state, narration = Story(records), RunState(), []
+    history, state, narration = History(records), RunState(), []
     for record in records:
         state.apply(record)
         narration += Narrator(state).tell(record.event)[0]
-    seen, calling = Sighting(state, "ended", state.at), Story(records[:3]).state
+    seen, calling = Sighting(state, "ended", state.at), History(records[:3]).state
     views = {
         "card": (card(ENDED, state, screen), 4),
         "status": (status(seen, screen), 4),
         "live status": (status(Sighting(calling, "running", 0), screen), 1),
-        "report": (report(story, seen, screen), 13),
+        "report": (report(history, seen, screen), 13),
         "narration": ([part for line in narration for part in fitted(line, screen)] if screen else narration, 3),
         "live": (live_view(calling, Now(0, 0), Screen(600)), 1),
         "question": (question(ASKED, 60, Screen(600)), 3),
@@ -68,14 +68,14 @@ def test_in_the_views_for_terminals(records, screen):
 
 
 def test_in_the_page(records):
-    story = Story(records)
-    text = page(story, Sighting(story.state, "ended", 0))
+    history = History(records)
+    text = page(history, Sighting(history.state, "ended", 0))
     assert text.count(html.escape(SPELT_OUT)) == text.count("[red]") == 13
     assert "<img" not in text and text.replace("\n", "").isprintable()
 
 
 def test_in_failures_md(records):
-    state = Story(records).state
+    state = History(records).state
     text = addition("", ENDED, state)
     text += addition(text, ENDED, state)
     rendered = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text)

@@ -1,7 +1,7 @@
 """`loopguard logs`."""
 
 from loopguard.store import logs
-from loopguard.store.log_reader import LogReader
+from loopguard.store.logs import LogReader
 from loopguard.views.log_text import LogText
 from loopguard.views.text import Screen
 from tests.views.journals import measured, write_run

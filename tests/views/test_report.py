@@ -8,18 +8,18 @@ from rich.cells import cell_len
 
 from loopguard.core import events
 from loopguard.store.journal import Reader
+from loopguard.views.history import CycleRow, History
 from loopguard.views.page import page
 from loopguard.views.report import report
 from loopguard.views.status import Sighting, overview, status
-from loopguard.views.story import Chapter, Story
 from loopguard.views.text import Screen
 from tests.support.cli import emit
 from tests.views.journals import long_run, measured, write_run
 
 
 def told(job, happenings, phase="ended", **caps):
-    story = Story(Reader(write_run(job, happenings, **caps).journal).read())
-    return story, Sighting(story.state, phase, story.state.at)
+    history = History(Reader(write_run(job, happenings, **caps).journal).read())
+    return history, Sighting(history.state, phase, history.state.at)
 
 
 def test_a_real_run_with_its_gains_changes_and_waste(job):
@@ -57,34 +57,34 @@ def test_each_question_has_its_reply(job):
         *(events.Checked(), events.Replied("answer", "the new one"), events.CycleStarted(2)),
         *(held("git push b"), events.Replied("approve"), held("git push c")),
     ]
-    story, seen = told(job, happenings, "crashed")
-    assert [(exchange.cycle, exchange.asked.command, exchange.outcome) for exchange in story.exchanges] == [
+    history, seen = told(job, happenings, "crashed")
+    assert [(question.cycle, question.asked.command, question.outcome) for question in history.questions] == [
         (1, "git push a", "approved, and it ran"),
         (1, "git push a", "denied: once is enough"),
         (1, None, "answered: the new one"),
         (2, "git push b", "approved, but it has not run"),
         (2, "git push c", "no reply yet"),
     ]
-    for text in ("\n".join(report(story, seen, None)), page(story, seen)):
-        assert all(exchange.outcome in text for exchange in story.exchanges) and "not finished" in text
+    for text in ("\n".join(report(history, seen, None)), page(history, seen)):
+        assert all(question.outcome in text for question in history.questions) and "not finished" in text
 
 
 def test_unknown_dollars_are_never_free_and_no_gain_has_no_price(job):
-    story, seen = told(job, measured(1, [2, 2], usd=None))
-    assert "$" not in "".join(line for line in report(story, seen, None) if "git " not in line)
-    assert "Tokens by cycle" in page(story, seen) and "$0" not in page(story, seen)
-    story, seen = told(job, measured(5, [5, 4]))
-    assert story.returns() == [("gains", ["0 of 2 cycles set a new best", "for no gain: 2 cycles · 10s · $0.50"])]
+    history, seen = told(job, measured(1, [2, 2], usd=None))
+    assert "$" not in "".join(line for line in report(history, seen, None) if "git " not in line)
+    assert "Tokens by cycle" in page(history, seen) and "$0" not in page(history, seen)
+    history, seen = told(job, measured(5, [5, 4]))
+    assert history.gain_rows() == [("gains", ["0 of 2 cycles set a new best", "for no gain: 2 cycles · 10s · $0.50"])]
 
 
 def test_a_long_run_is_abridged_and_still_adds_up(job):
-    story, seen = told(job, long_run(10_000))
-    entries = list(story.abridged(40))
+    history, seen = told(job, long_run(10_000))
+    entries = list(history.abridged(40))
     assert sum(entry.usd for entry in entries) == pytest.approx(2500)
-    assert {1, 9000, 10_000} <= {entry.number for entry in entries if isinstance(entry, Chapter)}
-    assert (story.usd_per_gain, story.after_last_gain.usd) == pytest.approx((2500 / 4500, 250))
-    assert len(report(story, seen, None)) < 160 and len(page(story, seen)) < 150_000
-    assert len(report(story, seen, None, whole=True)) > 10_000
+    assert {1, 9000, 10_000} <= {entry.number for entry in entries if isinstance(entry, CycleRow)}
+    assert (history.usd_per_gain, history.after_last_gain.usd) == pytest.approx((2500 / 4500, 250))
+    assert len(report(history, seen, None)) < 160 and len(page(history, seen)) < 150_000
+    assert len(report(history, seen, None, whole=True)) > 10_000
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_every_mark_lies_inside_its_plot(job, measures):
 def test_the_views_fit_the_screen(job, columns, phase):
     wide = events.Asked("decision", "漢字" * 50, command="x" * 200)
     happenings = [*measured(1, [2, 1, 3]), wide, events.Replied("deny", "word " * 50)]
-    story, seen = told(job, happenings if phase == "ended" else happenings[:-3], phase)
+    history, seen = told(job, happenings if phase == "ended" else happenings[:-3], phase)
     screen = Screen(columns)
-    lines = [*report(story, seen, screen), *status(seen, screen), *overview([seen], screen)]
+    lines = [*report(history, seen, screen), *status(seen, screen), *overview([seen], screen)]
     assert [line for line in lines if cell_len(line) > columns and "refs/loopguard" not in line] == []

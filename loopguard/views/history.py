@@ -14,7 +14,7 @@ from loopguard.views.sheet import Rows
 from loopguard.views.text import printable
 
 
-class Chapter(NamedTuple):
+class CycleRow(NamedTuple):
     """One cycle, without the bulk of its output and result. Its texts are printable."""
 
     number: int
@@ -29,33 +29,40 @@ class Chapter(NamedTuple):
     trouble: str
     said: str
 
+    @property
+    def trend(self) -> str:
+        """`new best`, `regression`, or nothing."""
+        if self.gained:
+            return "new best"
+        return "regression" if self.regressed else ""
 
-class Stretch(NamedTuple):
+
+class CycleRange(NamedTuple):
     """Cycles in a row that a long report sums up."""
 
-    chapters: Sequence[Chapter]
+    rows: Sequence[CycleRow]
 
     @property
     def seconds(self) -> float:
         """Their time."""
-        return sum(chapter.seconds for chapter in self.chapters)
+        return sum(row.seconds for row in self.rows)
 
     @property
     def usd(self) -> float | None:
         """Their dollars, if any are known."""
-        known = [chapter.usd for chapter in self.chapters if chapter.usd is not None]
+        known = [row.usd for row in self.rows if row.usd is not None]
         return sum(known) if known else None
 
     @property
     def text(self) -> str:
         """Which cycles they are, and how many of them set a new best."""
-        gains = sum(chapter.gained for chapter in self.chapters)
-        span = f"cycles {self.chapters[0].number:,}–{self.chapters[-1].number:,}"
+        gains = sum(row.gained for row in self.rows)
+        span = f"cycles {self.rows[0].number:,}–{self.rows[-1].number:,}"
         return f"{span}, with {plural(gains, 'new best') if gains else 'no new best'}"
 
 
 @dataclass
-class Exchange:
+class QuestionRow:
     """A question for a person, and what came of it."""
 
     cycle: int
@@ -67,35 +74,43 @@ class Exchange:
     @property
     def title(self) -> str:
         """`cycle 3, irreversible`."""
-        return f"{f'cycle {self.cycle:,}' if self.cycle else 'before the first cycle'}, {printable(self.asked.kind)}"
+        when = f"cycle {self.cycle:,}" if self.cycle else "before the first cycle"
+        return f"{when}, {printable(self.asked.kind)}"
 
     @property
     def outcome(self) -> str:
         """The reply, in printable words."""
         if self.replied is None:
             return "no reply yet" if self.is_open else "tried again with no reply"
-        is_unused = self.replied.reply == "approve" and self.asked.cause == "call" and not self.ran
-        return phrases.reply(self.replied) + ", and it ran" * self.ran + ", but it has not run" * is_unused
+        reply = phrases.reply(self.replied)
+        if self.ran:
+            return f"{reply}, and it ran"
+        return f"{reply}, but it has not run" if self.is_approved_call else reply
+
+    @property
+    def is_approved_call(self) -> bool:
+        """Whether a person let a held call go ahead."""
+        return self.replied is not None and self.replied.reply == "approve" and self.asked.cause == "call"
 
 
-class Story:
-    """Folds a run's records."""
+class History:
+    """A run's state, with a row for each of its cycles and questions."""
 
     def __init__(self, records: Iterable[Record]) -> None:
         self.state = RunState()
         self.baseline: float | None = None
-        self.chapters: list[Chapter] = []
-        self.exchanges: list[Exchange] = []
-        self._open: list[Exchange] = []
-        self._approved: list[Exchange] = []
+        self.rows: list[CycleRow] = []
+        self.questions: list[QuestionRow] = []
+        self._open: list[QuestionRow] = []
+        self._approved: list[QuestionRow] = []
         for record in records:
             self._apply(record)
-        self._write_chapter()
+        self._add_row()
 
     @property
     def last_gain(self) -> int:
         """The last cycle that set a new best, or 0."""
-        return next((chapter.number for chapter in reversed(self.chapters) if chapter.gained), 0)
+        return next((row.number for row in reversed(self.rows) if row.gained), 0)
 
     @property
     def usd_per_gain(self) -> float | None:
@@ -104,53 +119,53 @@ class Story:
         return usd / gains if usd is not None and gains else None
 
     @property
-    def after_last_gain(self) -> Stretch:
+    def after_last_gain(self) -> CycleRange:
         """The cycles since the last new best: all of them, if there was none."""
         last_gain = self.last_gain
-        return Stretch([chapter for chapter in self.chapters if chapter.number > last_gain])
+        return CycleRange([row for row in self.rows if row.number > last_gain])
 
-    def returns(self) -> Rows:
+    def gain_rows(self) -> Rows:
         """What the money bought, where there is a measure to tell."""
         state, after = self.state, self.after_last_gain
-        if state.progress.best is None or not self.chapters:
+        if state.progress.best is None or not self.rows:
             return []
         gains = f"{state.gains:,} of {plural(state.cycles, 'cycle')} set a new best"
         if self.usd_per_gain is not None:
             gains += f"; cost per gain {phrases.money(self.usd_per_gain, state)}"
         spent = "nothing spent"
-        if after.chapters:
-            spent = phrases.effort(len(after.chapters), after.seconds, after.usd, state)
-        return [
-            ("gains", [gains, f"after the last gain: {spent}"] if state.gains else [gains, f"for no gain: {spent}"])
-        ]
+        if after.rows:
+            spent = phrases.effort(len(after.rows), after.seconds, after.usd, state)
+        label = "after the last gain" if state.gains else "for no gain"
+        return [("gains", [gains, f"{label}: {spent}"])]
 
-    def abridged(self, most: int) -> Iterator[Chapter | Stretch]:
+    def abridged(self, most: int) -> Iterator[CycleRow | CycleRange]:
         """Every cycle or, beyond `most`, the first, the last and the latest gains, with the rest summed up."""
-        chapters = self.chapters
-        gains = [index for index, chapter in enumerate(chapters) if chapter.gained]
-        kept = {*range(most // 8), *gains[-(most // 4 or 1) :], *range(len(chapters) - most // 3, len(chapters))}
-        skipped: list[Chapter] = []
-        for index, chapter in enumerate(chapters):
-            if len(chapters) > most and index not in kept:
-                skipped.append(chapter)
+        rows = self.rows
+        gains = [index for index, row in enumerate(rows) if row.gained]
+        kept = {*range(most // 8), *gains[-(most // 4 or 1) :], *range(len(rows) - most // 3, len(rows))}
+        skipped: list[CycleRow] = []
+        for index, row in enumerate(rows):
+            if len(rows) > most and index not in kept:
+                skipped.append(row)
                 continue
-            yield from [Stretch(skipped)] if len(skipped) > 1 else skipped
+            yield from [CycleRange(skipped)] if len(skipped) > 1 else skipped
             skipped = []
-            yield chapter
+            yield row
 
     def _apply(self, record: Record) -> None:
         state, event = self.state, record.event
         if isinstance(event, events.CycleStarted):
-            self._write_chapter()
+            self._add_row()
         state.apply(record)
         if isinstance(event, events.Checked):
             if state.cycle is None:
                 self.baseline = state.progress.best
             elif state.cycle.checked is event:
-                self._write_chapter()
+                self._add_row()
         elif isinstance(event, Replied) and self._open:
             self._open[0].replied = event
-            self._approved += [self._open[0]] * (event.reply == "approve" and self._open[0].asked.cause == "call")
+            if self._open[0].is_approved_call:
+                self._approved.append(self._open[0])
         elif isinstance(event, events.ApprovalUsed):
             self._use_approval(event.command)
         if self._open or state.questions.open:
@@ -159,27 +174,27 @@ class Story:
     def _follow_questions(self) -> None:
         """The state also opens and drops questions by itself, with no event to say so."""
         still_open = self.state.questions.open
-        for exchange in self._open:
-            exchange.is_open = exchange.asked in still_open
-        self._open = [exchange for exchange in self._open if exchange.is_open]
-        known = [exchange.asked for exchange in self._open]
-        fresh = [Exchange(self.state.cycles, asked) for asked in still_open if asked not in known]
+        for question in self._open:
+            question.is_open = question.asked in still_open
+        self._open = [question for question in self._open if question.is_open]
+        known = [question.asked for question in self._open]
+        fresh = [QuestionRow(self.state.cycles, asked) for asked in still_open if asked not in known]
         self._open += fresh
-        self.exchanges += fresh
+        self.questions += fresh
 
     def _use_approval(self, command: str) -> None:
-        for index, exchange in enumerate(self._approved):
-            if exchange.asked.command == command:
+        for index, question in enumerate(self._approved):
+            if question.asked.command == command:
                 self._approved.pop(index).ran = True
                 return
 
-    def _write_chapter(self) -> None:
+    def _add_row(self) -> None:
         state, cycle = self.state, self.state.cycle
-        if cycle is None or (self.chapters and self.chapters[-1].number == cycle.number):
+        if cycle is None or (self.rows and self.rows[-1].number == cycle.number):
             return
         result = (cycle.ended.result if cycle.ended else None) or {}
         says = phrases.claim(cycle) or "says"
-        chapter = Chapter(
+        row = CycleRow(
             number=cycle.number,
             measure=cycle.measure,
             best=state.progress.best,
@@ -192,16 +207,19 @@ class Story:
             trouble=printable(" · ".join(filter(None, _trouble(cycle)))),
             said=printable(shorten(f"{says}: {result.get('deliverable', '')}", 200)) if result else "",
         )
-        self.chapters.append(chapter)
+        self.rows.append(row)
 
 
 def _changes(cycle: Cycle) -> str:
     count = cycle.checked.changed if cycle.checked else None
     named = [shorten(change, 80) for change in cycle.checkpoint.changes[:5]] if cycle.checkpoint else []
-    if not named:
-        return "" if count is None else f"{plural(count, 'file')} changed" if count else "no file changed"
-    more = (count or 0) - len(named)
-    return ", ".join(named) + f" and {more:,} more" * (more > 0)
+    if named:
+        more = (count or 0) - len(named)
+        listed = ", ".join(named)
+        return f"{listed} and {more:,} more" if more > 0 else listed
+    if count is None:
+        return ""
+    return f"{plural(count, 'file')} changed" if count else "no file changed"
 
 
 def _trouble(cycle: Cycle) -> Iterator[str]:
@@ -211,7 +229,7 @@ def _trouble(cycle: Cycle) -> Iterator[str]:
         return
     if cycle.cut or ended.exit_code != 0:
         error = "" if cycle.cut else last_line(ended.error)
-        yield shorten(phrases.how_it_ended(cycle) + f": {error}" * bool(error), 240)
+        yield shorten(": ".join(filter(None, [phrases.how_it_ended(cycle), error])), 240)
     if cycle.refusal:
         yield shorten(cycle.refusal.text, 200)
     if ended.result_fault:
