@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from loopguard.actions.fingerprint import fingerprint, summarize_call, value_digest
+from loopguard.actions.polling import is_allowed
 from loopguard.core.events import Action, Step
-from loopguard.core.fingerprint import fingerprint, summarize_call, value_digest
-from loopguard.core.polling import is_allowed
 from loopguard.core.repeat import RepeatTracker
 from loopguard.library.errors import LoopDetected, require_whole
 from loopguard.library.text import as_text

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 from typing import Annotated, Any, NamedTuple
 
+from loopguard.core.registry import AGENTS
 from loopguard.settings import kinds
 from loopguard.settings.kinds import COMMAND, COUNT, DELAY, DURATION, MONEY, PATHS, SWITCH, TOKENS, Kind, choice
 
@@ -135,8 +136,8 @@ class Settings(NamedTuple):
     agent: Annotated[
         str,
         Key(
-            choice("auto", "claude", "codex", "gemini", "opencode", "generic"),
-            "auto, claude, codex, gemini, opencode or generic.",
+            choice("auto", *AGENTS, "generic"),
+            f"auto, {', '.join(AGENTS)} or generic.",
             _AGENT,
         ),
     ] = "auto"
