@@ -14,6 +14,7 @@ SCRIPT is a list of turns, or an object:
              "conversation": the turn is the number of tool results so far, so each fresh run starts at the top
     loop     start again after the last turn; otherwise the answer there is "script exhausted"
     script_side_requests   requests that offer no tool (titles, routing) take a turn too
+    obeys_limits   a reply that is longer than the request's output limit is cut there, and loses its tool calls
 
 The file is read again when it is replaced, which resets the cursors. The keys of a turn, all optional:
 
@@ -23,9 +24,11 @@ The file is read again when it is replaced, which resets the cursors. The keys o
     usage      {"input", "output", "cache_read", "cache_write", "reasoning"}: 1000 in and 100 out unless given.
                Input is without the cached tokens; output includes reasoning; "cache_write_1h" is a part
                of the cache writes (Messages)
+    bytes_per_token   bill the input by the size of the request
     status     an HTTP error, with `error` (its object) and `headers`
     sse_error  an error object inside a 200 stream (Messages and Responses)
     delay      seconds before the reply;  stall: seconds before its last event
+    drop       hang up in place of the last two events, or of a whole reply. The request is billed
     stop_reason   for Messages
     repeat     a count, or "forever"
 """
@@ -103,6 +106,12 @@ def tool_names(body: Json) -> list[str]:
     return [tool.get("function", tool).get("name") or tool.get("type") for tool in tools]
 
 
+def output_limit(body: Json) -> int | None:
+    """The most tokens that the reply may have."""
+    limits = [body.get(key) for key in ("max_completion_tokens", "max_tokens", "max_output_tokens")]
+    return next(filter(None, [*limits, (body.get("generationConfig") or {}).get("maxOutputTokens")]), None)
+
+
 # Choosing the reply.
 
 
@@ -172,16 +181,36 @@ class Reply(NamedTuple):
     text: str
     calls: list[Json]
     usage: dict[str, int]
+    request: Json
+    is_cut: bool = False  # at the output limit
 
     @classmethod
-    def of(cls, turn: Json, number: int, model: str, offered: list[str]) -> "Reply":
+    def of(cls, turn: Json, number: int, model: str, request: Json, size: int) -> "Reply":
         """Fill in the turn's defaults and placeholders."""
+        offered = tool_names(request)
         shell = turn.get("shell", [])
         commands = [command.replace("{n}", str(number)) for command in ([shell] if isinstance(shell, str) else shell)]
         calls = [shell_call(command, turn.get("args", {}), offered) for command in commands]
         calls += [turn["tool"]] if "tool" in turn else []
         text = turn.get("text", "").replace("{n}", str(number))
-        return cls(turn, model, text, calls, DEFAULT_USAGE | turn.get("usage", {}))
+        usage = DEFAULT_USAGE | turn.get("usage", {})
+        if "bytes_per_token" in turn:
+            usage["input"] = int(size / turn["bytes_per_token"])
+        return cls(turn, model, text, calls, usage, request)
+
+    def within_limit(self) -> "Reply":
+        """The reply as far as the request's output limit lets it come."""
+        limit = output_limit(self.request)
+        if limit is None or self.usage["output"] <= limit:
+            return self
+        usage = self.usage | {"output": limit, "reasoning": min(self.usage["reasoning"], limit)}
+        return self._replace(text=self.text or "I was about to", calls=[], usage=usage, is_cut=True)
+
+    def stop_reason(self, cut: str, calling: str, finished: str) -> str:
+        """Why the reply ends, in a dialect's words."""
+        if self.is_cut:
+            return cut
+        return calling if self.calls else finished
 
     @property
     def all_input(self) -> int:
@@ -207,7 +236,7 @@ def anthropic_whole(reply: Reply) -> Json:
         "role": "assistant",
         "model": reply.model,
         "content": content,
-        "stop_reason": reply.turn.get("stop_reason", "tool_use" if reply.calls else "end_turn"),
+        "stop_reason": reply.turn.get("stop_reason", reply.stop_reason("max_tokens", "tool_use", "end_turn")),
         "stop_sequence": None,
         "usage": {
             "input_tokens": reply.usage["input"],
@@ -263,7 +292,8 @@ def responses_whole(reply: Reply) -> Json:
         "object": "response",
         "created_at": int(time.time()),
         "model": reply.model,
-        "status": "completed",
+        "status": reply.stop_reason("incomplete", "completed", "completed"),
+        "incomplete_details": {"reason": "max_output_tokens"} if reply.is_cut else None,
         "output": items,
         "usage": {
             "input_tokens": reply.all_input,
@@ -279,7 +309,7 @@ def responses_stream(reply: Reply) -> Iterator[Json]:
     """A Responses stream."""
     response = responses_whole(reply)
     opening = {key: response[key] for key in ("id", "object", "created_at", "model")}
-    yield {"type": "response.created", "response": opening}
+    yield {"type": "response.created", "response": opening | {"output": []}}
     if "sse_error" in reply.turn:
         yield {"type": "response.failed", "response": opening | {"status": "failed", "error": reply.turn["sse_error"]}}
         return
@@ -287,13 +317,14 @@ def responses_stream(reply: Reply) -> Iterator[Json]:
         place = {"output_index": index}
         if item["type"] == "message":
             yield {"type": "response.output_item.added", **place, "item": item | {"content": []}}
-            delta = {"content_index": 0, "item_id": item["id"], "delta": reply.text}
-            yield {"type": "response.output_text.delta", **place, **delta}
+            part = place | {"content_index": 0, "item_id": item["id"]}
+            yield {"type": "response.content_part.added", **part, "part": item["content"][0] | {"text": ""}}
+            yield {"type": "response.output_text.delta", **part, "delta": reply.text}
         else:
             yield {"type": "response.output_item.added", **place, "item": item}
         yield {"type": "response.output_item.done", **place, "item": item}
     reply.stall()
-    yield {"type": "response.completed", "response": response}
+    yield {"type": f"response.{response['status']}", "response": response}
 
 
 def chat_whole(reply: Reply) -> Json:
@@ -308,7 +339,9 @@ def chat_whole(reply: Reply) -> Json:
         "object": "chat.completion",
         "created": int(time.time()),
         "model": reply.model,
-        "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if reply.calls else "stop"}],
+        "choices": [
+            {"index": 0, "message": message, "finish_reason": reply.stop_reason("length", "tool_calls", "stop")}
+        ],
         "usage": {
             "prompt_tokens": reply.all_input,
             "completion_tokens": reply.usage["output"],
@@ -320,12 +353,21 @@ def chat_whole(reply: Reply) -> Json:
 
 
 def chat_stream(reply: Reply) -> Iterator[Json | str]:
-    """A Chat Completions stream."""
+    """A Chat Completions stream. As in the real protocol, it has usage only if that was asked for."""
     chunk = chat_whole(reply) | {"object": "chat.completion.chunk"}
     [choice], usage = chunk.pop("choices"), chunk.pop("usage")
-    yield chunk | {"choices": [{"index": 0, "delta": choice["message"], "finish_reason": None}]}
+    deltas: list[Json] = [{"role": "assistant", "content": reply.text}]
+    for call in choice["message"].get("tool_calls", []):
+        arguments = call["function"]["arguments"]
+        middle = len(arguments) // 2
+        deltas.append({"tool_calls": [call | {"function": call["function"] | {"arguments": arguments[:middle]}}]})
+        deltas.append({"tool_calls": [{"index": call["index"], "function": {"arguments": arguments[middle:]}}]})
+    for delta in deltas:
+        yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
     reply.stall()
-    yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}], "usage": usage}
+    yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+    if (reply.request.get("stream_options") or {}).get("include_usage"):
+        yield chunk | {"choices": [], "usage": usage}
     yield "[DONE]"
 
 
@@ -336,7 +378,12 @@ def gemini_whole(reply: Reply) -> Json:
     return {
         "responseId": new_id(""),
         "modelVersion": reply.model,
-        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
+        "candidates": [
+            {
+                "content": {"role": "model", "parts": parts},
+                "finishReason": reply.stop_reason("MAX_TOKENS", "STOP", "STOP"),
+            }
+        ],
         "usageMetadata": {
             "promptTokenCount": reply.all_input,
             "cachedContentTokenCount": reply.usage["cache_read"],
@@ -367,6 +414,8 @@ DIALECTS = {
 class Server(ThreadingHTTPServer):
     """The script and the log, shared by all requests."""
 
+    request_queue_size = 128
+
     def __init__(self, script: Path, port: int, log: Path) -> None:
         super().__init__(("127.0.0.1", port), Handler)
         self.script = Script(script)
@@ -391,7 +440,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         """Play the next turn."""
-        body = self._read_body()
+        body, size = self._read_body()
         path = self.path.partition("?")[0]
         dialect = next((pair for ending, pair in DIALECTS.items() if path.lower().endswith(ending)), None)
         if dialect is None:  # token counting, telemetry and the like
@@ -400,10 +449,11 @@ class Handler(BaseHTTPRequestHandler):
             return
         turn, number = self.server.script.next_turn(body)
         model = body.get("model") or path.rpartition("/")[2].partition(":")[0]
-        offered = tool_names(body)
-        reply = Reply.of(turn, number, model, offered)
+        reply = Reply.of(turn, number, model, body, size)
+        if self.server.script.script.get("obeys_limits"):
+            reply = reply.within_limit()
         billed = None if "status" in turn or "sse_error" in turn else reply.usage
-        self._record(n=number, model=model, usage=billed, turn=turn, tools=offered, body=body)
+        self._record(n=number, model=model, usage=billed, turn=turn, tools=tool_names(body), body=body)
         time.sleep(turn.get("delay", 0))
         whole, stream = dialect
         headers = turn.get("headers", {})
@@ -412,20 +462,21 @@ class Handler(BaseHTTPRequestHandler):
                 error = turn.get("error", {"type": "api_error", "message": "mock error"})
                 self._send(turn["status"], {"type": "error", "error": error}, headers)
             elif body.get("stream") or ":stream" in path:
-                self._send_events(stream(reply), headers)
-            else:
+                events = stream(reply)
+                self._send_events(iter(list(events)[:-2]) if turn.get("drop") else events, headers)
+            elif not turn.get("drop"):
                 self._send(200, whole(reply), headers)
 
-    def _read_body(self) -> Json:
+    def _read_body(self) -> tuple[Json, int]:
         data = self.rfile.read(int(self.headers.get("content-length") or 0))
         if self.headers.get("transfer-encoding") == "chunked":
             while size := int(self.rfile.readline().strip() or b"0", 16):
                 data += self.rfile.read(size)
                 self.rfile.readline()
         try:
-            return json.loads(data)
+            return json.loads(data), len(data)
         except ValueError:
-            return {}
+            return {}, len(data)
 
     def _record(self, **fields: Any) -> None:
         row = {"at": time.time(), "method": self.command, "path": self.path, **fields}

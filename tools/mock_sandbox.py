@@ -22,6 +22,19 @@ PACKAGES = {
     ".": ["@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.3"],
     "gemini": ["@google/gemini-cli@0.72.0"],
     "opencode": ["opencode-ai@1.19.5"],
+    "node-sdks": ["@anthropic-ai/sdk@1.25.0", "openai@6.30.1"],
+}
+# Each Python environment under AGENTS, and its pinned packages. They are apart because their own pins disagree.
+ENVIRONMENTS = {
+    "sdks": [
+        "anthropic==2.25.0",
+        "claude-agent-sdk==0.2.205",
+        "google-genai==3.12.0",
+        "openai==3.76.1",
+        "python-dotenv==1.2.5",
+    ],
+    "mini": ["mini-swe-agent==2.4.6"],
+    "aider": ["aider-chat==0.86.2"],
 }
 PROGRAMS = {
     "claude": "node_modules/@anthropic-ai/claude-code-linux-{arch}/claude",
@@ -85,7 +98,9 @@ ENVIRONMENT = {
 
 
 def install() -> None:
-    """Fetch the pinned agents from npm into the user's cache. What is there already is left alone."""
+    """Fetch the pinned agents and SDKs into the user's cache. What is there already is left alone."""
+    for name, packages in ENVIRONMENTS.items():
+        _install_environment(AGENTS / name, packages)
     for prefix, packages in PACKAGES.items():
         if not all(_is_installed(AGENTS / prefix, package) for package in packages):
             quiet = ["--silent", "--no-audit", "--no-fund", "--no-package-lock"]
@@ -100,6 +115,14 @@ def install() -> None:
         if link.resolve() != target.resolve():
             link.unlink(missing_ok=True)
             link.symlink_to(target)
+
+
+def _install_environment(folder: Path, packages: list[str]) -> None:
+    installed = folder / "installed.txt"
+    if not installed.exists() or installed.read_text().split() != packages:
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin" / "pip", "install", "-q", "--disable-pip-version-check", *packages], check=True)
+        installed.write_text("\n".join(packages))
 
 
 def _is_installed(prefix: Path, package: str) -> bool:
@@ -118,6 +141,9 @@ def what_is_missing() -> str | None:
     for name in PROGRAMS:
         if not (AGENTS / "bin" / name).exists():
             return f"needs the real {name}: run tools/with-mock-model install"
+    for name in ENVIRONMENTS:
+        if not (AGENTS / name / "installed.txt").exists():
+            return f"needs the Python environment {name}: run tools/with-mock-model install"
     return None
 
 
