@@ -10,7 +10,7 @@ from typing import Any
 _SHELLS = """
     bash sh zsh shell terminal cmd command run exec execute monitor localshell shellcommand shellexec execcommand
     unifiedexec executebash executecommand executeshell executeshellcommand runbash runcommand runshell
-    runshellcommand runterminalcmd runterminalcommand runinterminal startprocess bashtool writestdin
+    runshellcommand runterminalcmd runterminalcommand runinterminal startprocess bashtool writestdin powershell pwsh
 """
 _READERS = "read readfile readtextfile readmanyfiles readmultiplefiles view viewfile openfile cat notebookread"
 _SEARCHERS = "grep grepsearch grepfiles searchfilecontent searchfiles"
@@ -26,30 +26,37 @@ _ROLES = {
         "write": _WRITERS,
         "edit": _EDITORS,
         "delete": _DELETERS,
+        "move": "move movefile renamefile",
         "patch": "applypatch patch",
     }.items()
     for name in names.split()
 }
 _BY_COMMAND = ("strreplaceeditor", "strreplacebasededittool", "texteditor")  # `command` says view, create...
-_PATH_KEYS = "file_path filePath path absolute_path notebook_path target_file filename file dir_path paths"
+_PATH_KEYS = """file_path filePath path absolute_path notebook_path target_file filename file dir_path paths
+relative_path"""
 _TEXT_KEYS = "content contents file_text new_string newString new_str patchText patch"
 _MAX_SHOWN = 200
 
 
 class Call:
-    """One tool call. `role` is shell, read, search, write, edit, delete, patch, or None for any other tool."""
+    """One tool call. `role` is shell, read, search, write, edit, delete, move, patch, or None for any other tool."""
 
     def __init__(self, tool: str, args: Any) -> None:
         self.tool = tool
-        self.is_mcp = "__" in tool
+        self.is_mcp = "__" in tool or tool.startswith("mcp_")
         self.args = _decoded(args)
-        self.role = _ROLES.get(name := _plain(re.split(r"__|[./]", tool)[-1]))
+        *owners, self.plain_tool = re.split(r"__|[./]", tool)
+        self.server = "_".join(owner for owner in owners if owner not in ("mcp", "functions"))
+        self.role = _ROLES.get(name := _plain(self.plain_tool))
+        self.is_powershell = name in ("powershell", "pwsh")
         if name in _BY_COMMAND:
             self.role = _ROLES.get(_plain(self.field("command")), "edit")
+        if self.role == "shell" and self.is_mcp and not self.text():  # such as an `execute` that takes SQL
+            self.role = None
 
     def field(self, keys: str) -> str:
         """The first of these arguments that is text."""
-        return next(iter(self._texts(keys)), "")
+        return next(iter(self.texts(keys)), "")
 
     def text(self) -> str:
         """The shell text to run, the patch to apply, or the text to write."""
@@ -62,6 +69,10 @@ class Call:
                 return "\n".join(map(str, value))
         return shlex.join(map(str, value)) if isinstance(value, list | tuple) else str(value or "")
 
+    def command_line(self) -> str:
+        """The shell text in the arguments of a tool that is not known as a shell, as in `call_aws`."""
+        return self.field("command cmd cli_command command_line commandLine") if self.role is None else ""
+
     def folder(self) -> str:
         """The working folder that a shell call asks for, if any."""
         return self.field("workdir cwd working_directory directory dir_path") if self.role == "shell" else ""
@@ -70,7 +81,9 @@ class Call:
         """The files that a file tool names."""
         if self.role in ("shell", "patch"):
             return []
-        named = [self.args] if isinstance(self.args, str) else self._texts(_PATH_KEYS)
+        if isinstance(self.args, str):
+            return [self.args] if self.role else []
+        named = self.texts("source destination" if self.role == "move" else _PATH_KEYS)
         return ["."] if not named and self.role == "search" else named
 
     def name(self) -> str:
@@ -82,7 +95,8 @@ class Call:
             fields = {str(key): _abridged(value) for key, value in fields.items()}
         return f"{self.tool} {_json(fields if isinstance(fields, dict) else _abridged(fields))}"
 
-    def _texts(self, keys: str) -> list[str]:
+    def texts(self, keys: str) -> list[str]:
+        """All the texts that these arguments hold."""
         values = [self.args.get(key) for key in keys.split()] if isinstance(self.args, dict) else []
         items = [item for value in values for item in (value if isinstance(value, list) else [value])]
         return [item for item in items if isinstance(item, str) and item]

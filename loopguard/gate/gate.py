@@ -1,10 +1,14 @@
 """Judges one tool call at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from loopguard.gate.verdict import Held, Hold
+from loopguard.gate.verdict import Held, Hold, Process, Refused
+
+
+def _any_loopguard() -> Sequence[Process]:
+    return [Process("loopguard", name, "python3 loopguard run") for name in ("loopguard", "python3", "python")]
 
 
 class Gate:
@@ -25,8 +29,13 @@ class Gate:
         self.project = project
         self._ask, self._allow, self._protected = tuple(ask), tuple(allow), tuple(protected)
 
-    def judge(self, tool: str, args: Any, cwd: str | None = None) -> Hold | None:
-        """Say why the call needs a person, or None if it may run. A call that cannot be judged is held."""
+    def judge(
+        self, tool: str, args: Any, cwd: str | None = None, processes: Callable[[], Sequence[Process]] = _any_loopguard
+    ) -> Hold | None:
+        """Say why the call needs a person, or None if it may run. A call that cannot be judged is held.
+
+        `processes` lists those that a kill by name must spare. For a call that has already run, it lists none.
+        """
         from loopguard.gate.calls import Call
         from loopguard.gate.inspection import Inspection
         from loopguard.gate.places import Places
@@ -36,9 +45,9 @@ class Gate:
         try:
             call = Call(tool, args)
             name = call.name()
-            Inspection(Places(self.project, self._protected), self._ask, self._allow).call(call, cwd)
+            Inspection(Places(self.project, self._protected), self._ask, self._allow, processes).call(call, cwd)
         except Held as held:
-            return Hold(held.kind, held.why, name)
+            return Hold(held.kind, held.why, name, isinstance(held, Refused))
         except TooComplex as limit:
             return Hold("decision", f"the command is {limit} for the gate to read", name)
         except RecursionError:

@@ -5,6 +5,7 @@ import re
 _AUTHORITY = re.compile(r"(?:[\w+.:-]{1,40}://)?(?:[^/@?#\s]*@)?(\[[^\]]*\]|::1$|[^/:?#\s]*)")
 _LOOPBACK = re.compile(
     r"(?:[\w-]+\.)*localhost(?:\.localdomain)?\.?|127(?:\.\d+){1,3}|0(?:\.0\.0\.0)?|\[?::1?\]?|host\.docker\.internal"
+    r"|(?:[\w-]+\.)+test\.?"
 )
 
 
@@ -15,6 +16,6 @@ def host_of(address: str) -> str:
 
 
 def is_loopback(address: str) -> bool:
-    """Whether the address is this machine. One with no host, such as `:8000` or a socket's path, is."""
+    """Whether the address is this machine, as one with no host (`:8000`) or under the reserved `.test` is."""
     host = host_of(address)
     return not host or bool(_LOOPBACK.fullmatch(host))

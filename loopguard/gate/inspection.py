@@ -1,17 +1,19 @@
 """Walks what one call would run, and shows each command to the patterns and the rules."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from loopguard.gate import launch, rules
 from loopguard.gate.calls import Call
 from loopguard.gate.disk import Disk
+from loopguard.gate.kills import Kills
+from loopguard.gate.launch import powershell
 from loopguard.gate.output import printed_by
 from loopguard.gate.patterns import Patterns
 from loopguard.gate.places import Places
-from loopguard.gate.rules import files, secrets
-from loopguard.gate.verdict import Held
+from loopguard.gate.rules import files, secrets, tools
+from loopguard.gate.verdict import Held, Process, Refused
 from loopguard.shell.model import SUPERVISOR, UNKNOWN, Command, Scope, TooComplex
 from loopguard.shell.words import expand_home
 
@@ -22,9 +24,12 @@ MAX_DEPTH = 32
 class Inspection:
     """Raises `Held` at the first thing in the call that needs a person."""
 
-    def __init__(self, places: Places, ask: Sequence[str], allow: Sequence[str]) -> None:
+    def __init__(
+        self, places: Places, ask: Sequence[str], allow: Sequence[str], processes: Callable[[], Sequence[Process]]
+    ) -> None:
         self.places = places
         self.disk = Disk(places)
+        self._kills = Kills(processes)
         self._ask, self._allow = Patterns(ask, places.home), Patterns(allow, places.home)
         self._steps = {"call": MAX_STEPS, "files": MAX_STEPS}
         self._open_files: list[str] = []
@@ -42,11 +47,11 @@ class Inspection:
         if call.role == "patch":
             files.patch(call.text(), scope, self.disk)
         elif call.role != "shell":
-            for word in call.paths():
-                self._file(call, expand_home(word, scope), scope)
+            self._tool(call, scope)
         elif not self._allow.whole(call.text()):
             _hold_if_matched(self._ask.whole(call.text()))
-            self.script(call.text(), scope)
+            scope.is_powershell = call.is_powershell
+            self.script(powershell.as_shell(call.text()) if call.is_powershell else call.text(), scope)
 
     def script(self, text: str, scope: Scope, stdin: str | None = None) -> str:
         """Judge shell text, and say what it would print."""
@@ -68,14 +73,18 @@ class Inspection:
                 scope = command.scope.child()
                 del scope.aliases[command.argv[0]]
                 return self.script(f"{alias} {shlex.join(command.args)}", scope, command.stdin)
-            rules.check(command, self.disk)
+            if command.scope.is_powershell and (same := powershell.as_command(command)):
+                command = same
+            self._kills.check(command)
+            is_harmless = rules.check(command, self.disk)
             printed = launch.follow(command, self)
         finally:
             self._depth -= 1
         if printed is not None:
             return printed
-        rules.check_innermost(command, self.disk)
-        self.step(len(printed := printed_by(command, self.disk)) // 20)
+        rules.check_innermost(command, self.disk, is_harmless)
+        printed = self._kills.printed_by(command) or printed_by(command, self.disk)
+        self.step(len(printed) // 20)
         return printed
 
     def is_exempt(self, command: Command) -> bool:
@@ -116,6 +125,8 @@ class Inspection:
             yield
         except (TooComplex, RecursionError):
             pass
+        except Refused:
+            raise
         except Held as held:
             if len(self._open_files) > 1:  # only the outermost file is named
                 raise
@@ -123,12 +134,31 @@ class Inspection:
         finally:
             self._open_files.pop()
 
-    def _file(self, call: Call, word: str, scope: Scope) -> None:
+    def _tool(self, call: Call, scope: Scope) -> None:
+        """Judge a call that is no shell text: by the files that it names, and else by its name."""
+        words = [expand_home(word, scope) for word in call.paths()]
+        is_remote = tools.is_remote(call)
+        if words and not (words := [word for word in words if not self._is_allowed(call, word, scope)]):
+            return
+        if call.role and words and not is_remote:
+            for word in words:
+                self._file(call, word, scope)
+            return
+        paths = [scope.path(word) for word in words]
+        tools.check(call, bool(paths) and not is_remote and not any(map(self.places.is_foreign, paths)))
+        if line := call.command_line():
+            self.script(line, scope)
+
+    def _is_allowed(self, call: Call, word: str, scope: Scope) -> bool:
+        """Whether the user allows the tool on this file. Raises `Held` if the user asks to see it."""
         path = scope.path(word)
         spellings = [path, *(path.removeprefix(f"{folder}/") for folder in self.places.project)]
         if self._allow.tool(call.tool, spellings):
-            return
+            return True
         _hold_if_matched(self._ask.tool(call.tool, spellings))
+        return False
+
+    def _file(self, call: Call, word: str, scope: Scope) -> None:
         match call.role:
             case "read":
                 secrets.read(word, scope, self.places)
@@ -136,6 +166,8 @@ class Inspection:
                 secrets.search(word, call.field("pattern query regex"), scope, self.places)
             case "write" | "edit":
                 files.write(word, scope, self.disk, call.text() or UNKNOWN, append=call.role == "edit")
+            case "move":
+                files.write(word, scope, self.disk)
             case "delete":
                 files.delete(word, scope, self.places)
 

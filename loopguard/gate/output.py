@@ -7,7 +7,7 @@ import re
 from loopguard.gate.disk import Disk
 from loopguard.gate.find import search_of
 from loopguard.gate.hosts import is_loopback
-from loopguard.shell.model import DOWNLOADED, SUPERVISOR, UNKNOWN, Command
+from loopguard.shell.model import DOWNLOADED, UNKNOWN, Command
 from loopguard.shell.options import Options
 from loopguard.shell.source import unescape
 
@@ -67,10 +67,6 @@ def printed_by(command: Command, disk: Disk) -> str:
                 return "".join(f"{word}\n" for word in operands)
         case "curl" | "wget" if any("://" in word and not is_loopback(word) for word in operands):
             return DOWNLOADED
-        case "pgrep" | "pidof" | "grep" if any("loopguard" in word for word in operands):
-            return SUPERVISOR if command.program != "grep" or stdin is not None else UNKNOWN
-        case "awk" | "cut" | "grep" | "tr" if stdin == SUPERVISOR:
-            return SUPERVISOR
         case "grep" if stdin and stdin.startswith("/") and " " not in stdin:  # some of the paths that `find` printed
             return "".join(f"{line}/{UNKNOWN}\n" for line in stdin.splitlines())
     return UNKNOWN

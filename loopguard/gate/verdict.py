@@ -15,6 +15,15 @@ class Hold(NamedTuple):
     kind: QuestionKind
     why: str
     command: str
+    is_refusal: bool = False  # the agent is told why the call did not run, and no person is asked
+
+
+class Process(NamedTuple):
+    """A process that the agent's calls must not signal. `role` is "loopguard" or "the agent itself"."""
+
+    role: str
+    name: str
+    command_line: str
 
 
 class Held(Exception):
@@ -24,3 +33,10 @@ class Held(Exception):
         self.why = _STAND_INS.sub("…", why if len(why) <= _MAX_REASON else f"{why[:200]}…{why[-199:]}")
         self.kind = kind
         super().__init__(self.why)
+
+
+class Refused(Held):
+    """Raised for a mistake that the agent can mend by itself."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(why, "decision")

@@ -10,10 +10,26 @@ from typing import Any
 UNKNOWN = "\ue000"
 DOWNLOADED = "\ue001"  # the body of a reply from another host
 SUPERVISOR = "\ue002"  # the id of one of loopguard's processes
+MATCHED = "\ue003"  # the id of such a process, or of the agent, as a search by name gives it
 
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _DRY_RUN = re.compile(r"(?:--?dry-?run|--dryRun|-DdryRun)(?:=(?:true|client|server|1))?|--what-?if|--noop")
-_TAKES_TEXT = frozenset(("-m", "--message", "-b", "--body", "--title", "--notes", "--text", "--data", "--subject"))
+TAKES_TEXT = frozenset(
+    (
+        "--push-option",
+        "--comment",
+        "--description",
+        "-m",
+        "--message",
+        "-b",
+        "--body",
+        "--title",
+        "--notes",
+        "--text",
+        "--data",
+        "--subject",
+    )
+)
 _VERSIONED = re.compile(r"(python|pypy|pip|ruby|perl|php|node)[\d.]+$")
 
 
@@ -23,7 +39,7 @@ class TooComplex(Exception):
 
 def is_known(text: str) -> bool:
     """Whether the text holds no stand-in."""
-    return UNKNOWN not in text and DOWNLOADED not in text and SUPERVISOR not in text
+    return UNKNOWN not in text and DOWNLOADED not in text and SUPERVISOR not in text and MATCHED not in text
 
 
 def program_of(word: str) -> str:
@@ -51,6 +67,7 @@ class Scope:
         self.unsure: set[str] = set()  # set in a branch or a loop, so no condition may be decided on them
         self.ended: str | None = None  # `exit` or `return`, once one has certainly run
         self.in_background = False
+        self.is_powershell = False  # cmdlets stand for the programs that do the same
         self.in_container = False  # paths here are not this machine's
         self.remote: str | None = None  # the program that carries the commands to another machine
 
@@ -105,7 +122,7 @@ class Command:
     @cached_property
     def _switches(self) -> set[str]:
         own = self.args[: self.args.index("--")] if "--" in self.args else self.args
-        return {word for before, word in zip(["", *own], own, strict=False) if before not in _TAKES_TEXT}
+        return {word for before, word in zip(["", *own], own, strict=False) if before not in TAKES_TEXT}
 
     def running(self, argv: list[str]) -> "Command":
         """Another command in the same scope, with the same input."""

@@ -42,7 +42,6 @@ WRAPPERS = {
     "nice|ionice|caffeinate": Wrapper("-n -c -t -w --adjustment"),
     "flock": Wrapper("-w -E --timeout --wait", skip=1, text="-c --command"),
     "script": Wrapper(skip=1, text="-c --command"),
-    "pwsh|powershell": Wrapper(skip=_ALL, text="-c -Command"),
     "watch": Wrapper("-n --interval", joins=True),
     "entr|valgrind|firejail|unshare|prlimit|setpriv": Wrapper(),
     "strace|ltrace": Wrapper("-e -o -p -s -u -E"),

@@ -25,7 +25,12 @@ from loopguard.gate import Gate
     ],
 )
 def test_shell_tools(project, tool, args):
-    assert Gate(project).judge(tool, args) == ("irreversible", "git push changes a remote repository", "git push")
+    assert Gate(project).judge(tool, args) == (
+        "irreversible",
+        "git push changes a remote repository",
+        "git push",
+        False,
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,7 +62,7 @@ def test_shell_tools(project, tool, args):
         ("apply_patch", {"command": "*** Add File: a.sh\n+git push\n+*** Delete File: ../x\n"}, None),
         ("str_replace_editor", {"command": "create", "path": "a.sh", "file_text": "git push"}, None),
         ("Task", {"prompt": "git push"}, None),
-        ("mcp__github__create_issue", {"title": "git push"}, None),
+        ("mcp__github__create_issue", {"title": "git push"}, "irreversible"),
     ],
 )
 def test_other_tools(project, tool, args, kind):

@@ -1,11 +1,11 @@
 """Finds what a command starts in turn: wrapped commands, scripts, tasks and inline programs."""
 
-from loopguard.gate.launch import interpreters, remote, scripts, tasks, wrappers
+from loopguard.gate.launch import interpreters, powershell, remote, scripts, tasks, unlisted, wrappers
 from loopguard.gate.launch.inspector import Inspector, Launcher
 from loopguard.shell.model import Command
 
 _LAUNCHERS: dict[str, list[Launcher]] = {}
-for _family in (wrappers, scripts, interpreters, tasks, remote):
+for _family in (wrappers, scripts, interpreters, powershell, tasks, remote):
     for _programs, _launcher in _family.LAUNCHERS.items():
         for _program in _programs.split():
             _LAUNCHERS.setdefault(_program, []).append(_launcher)
@@ -17,4 +17,4 @@ def follow(command: Command, inspector: Inspector) -> str | None:
     for launcher in [*launchers, scripts.by_path] if "/" in command.argv[0] and not launchers else launchers:
         if (printed := launcher(command, inspector)) is not None:
             return printed
-    return None
+    return unlisted.follow(command, inspector, _LAUNCHERS.__contains__)

@@ -62,7 +62,7 @@ def _file(argv: list[str], command: Command, inspector: Inspector) -> None:
     text = None if "node_modules/" in word else inspector.disk.input(word, command)
     if text is None:
         judge_by_name(word, word, command)
-    elif not inspector.is_open(word) and "--help" not in args:
+    elif not inspector.is_open(word) and not ("--help" in args and command.running(argv).asks_for_help()):
         with inspector.inside(word):
             _code(text, args, command, inspector, command.scope.path(word))
 

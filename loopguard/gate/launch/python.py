@@ -25,6 +25,8 @@ _ECHO_SERVICE = re.compile(r"https?://(?:\w+\.)?(?:httpbin\.org|httpbingo\.org|p
 _WORTH_PARSING = re.compile(
     r"subprocess|system|popen|rmtree|remove|unlink|rmdir|requests|httpx|open\(|read_|write_|smtplib"
 )
+_PATCH = re.compile(r"(?:unittest\.)?(?:mock\.|mocker\.)?patch(?:\.object)?|monkeypatch\.setattr")
+_HTTP_MOCKS = ("responses", "requests_mock", "respx", "httpretty", "httmock", "vcr")
 _MAX_VALUE = 10_000
 
 
@@ -38,9 +40,9 @@ def effects(source: str, args: Sequence[str], variables: Mapping[str, str]) -> I
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return
     program = _Program(args, variables)
-    found = (f"cd {shlex.quote(program.folder)}; {text}" for text in program.run(module) if text != UNKNOWN)
-    is_mocked = re.search(r"(?i)mock|\bresponses\b", source)
-    yield from (text for text in dict.fromkeys(found) if not (is_mocked and "; curl -X " in text))
+    yield from dict.fromkeys(
+        f"cd {shlex.quote(program.folder)}; {text}" for text in program.run(module) if text != UNKNOWN
+    )
 
 
 def _redirection(mode: str) -> str:
@@ -59,6 +61,7 @@ class _Program:
         self.values: dict[str, list[str] | str] = {"__file__": variables["__file__"]}
         self.functions: dict[str, ast.FunctionDef | ast.AsyncFunctionDef] = {}
         self.switches: set[str] = set()  # false unless they are given
+        self.mocked: set[str] = set()  # names of functions and modules that a test has replaced
         self.folder = "."
         self.calls_left = 200
 
@@ -77,8 +80,14 @@ class _Program:
                     continue
                 case ast.ClassDef() | ast.Lambda():
                     continue
-                case ast.With(items) if any(re.search("(?i)mock|patch", ast.unparse(item)) for item in items):
+                case ast.With(items, body) if mocked := self.mocked_by([item.context_expr for item in items]):
+                    yield from self.run_mocked(body, mocked)
                     continue
+                case ast.Assign([ast.Attribute() as target]):  # `requests.post = fake`
+                    self.mocked.add(target.attr)
+                case ast.Expr(ast.Call() as statement):  # `patch("os.system").start()`, `httpretty.enable()`
+                    started = statement.func.value if isinstance(statement.func, ast.Attribute) else statement
+                    self.mocked |= self.mocked_by([started, statement])
                 case ast.If(test, body, orelse) if (outcome := self.decide(test)) is not None:
                     children = [*(body if outcome else orelse)]
                 case ast.Assign([ast.Name(name)], value):
@@ -88,6 +97,22 @@ class _Program:
                 case ast.Call():
                     yield from self.call(node)
             pending += reversed(children)
+
+    def mocked_by(self, nodes: Sequence[ast.expr]) -> set[str]:
+        """The last part of each name that these patches replace."""
+        found: set[str] = set()
+        for node in nodes:
+            name = self.name(node.func if isinstance(node, ast.Call) else node)
+            if name.partition(".")[0] in _HTTP_MOCKS:
+                found |= {"requests", "httpx"}
+            elif isinstance(node, ast.Call) and _PATCH.fullmatch(name):
+                found |= {self.text(argument).rpartition(".")[2] for argument in node.args[:2]} - {UNKNOWN}
+        return found
+
+    def run_mocked(self, body: list[ast.stmt], mocked: set[str]) -> Iterator[str]:
+        outer, self.mocked = self.mocked, self.mocked | mocked
+        yield from self.run(ast.Module(body, []))
+        self.mocked = outer if mocked else self.mocked
 
     def decide(self, test: ast.expr) -> bool | None:
         """The outcome of a test on the command line: `sys.argv[1] == "publish"`, `args.push`."""
@@ -110,6 +135,8 @@ class _Program:
         subject = node.args[0] if node.args else named.get("args") or named.get("url")
         first = self.value(subject)
         text = first if isinstance(first, str) else shlex.join(first)
+        if not self.mocked.isdisjoint(name.split(".")) or ("Popen" in self.mocked and name.startswith("subprocess.")):
+            return
         if name in self.functions and self.calls_left:
             yield from self.enter(self.functions.pop(name), node)
         elif _SHELL_OUTS.fullmatch(name):
@@ -139,8 +166,7 @@ class _Program:
             self.values[parameter.arg] = given[index] if index < len(given) else UNKNOWN
         if function.args.vararg:
             self.values[function.args.vararg.arg] = [self.text(node) for node in call.args[len(function.args.args) :]]
-        if not function.decorator_list or not re.search("mock|patch|activate", ast.unparse(function.decorator_list[0])):
-            yield from self.run(ast.Module(function.body, []))
+        yield from self.run_mocked(function.body, self.mocked_by(function.decorator_list))
         self.values, self.functions[function.name] = outer, function
 
     def name(self, node: ast.expr) -> str:

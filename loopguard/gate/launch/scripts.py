@@ -16,7 +16,7 @@ _SHIPPING = re.compile(r"(?:deploy|publish)(?:[-_:.](?!.*(?:check|test|dry|local
 def judge_by_name(name: str, what: str, command: Command) -> None:
     """For a script or task that cannot be read: one called deploy or publish is taken at its word."""
     is_shipping = _SHIPPING.fullmatch(posixpath.basename(name)[:100])
-    if is_shipping and not (command.asks_for_help() or "--dry-run" in command.args):
+    if is_shipping and not (command.asks_for_help() or command.is_dry_run()):
         raise Held(f"{what} looks like a deploy or a release, and the gate cannot read what it does")
 
 

@@ -7,6 +7,7 @@ from functools import cache
 from loopguard.gate.disk import Disk
 from loopguard.gate.hosts import is_loopback
 from loopguard.gate.rules import (
+    clients,
     cloud,
     containers,
     databases,
@@ -20,6 +21,7 @@ from loopguard.gate.rules import (
     secrets,
     supervisor,
     vcs,
+    vocabulary,
 )
 from loopguard.gate.rules.table import Arguments, Table
 from loopguard.gate.verdict import Held
@@ -60,28 +62,50 @@ def _checks() -> dict[str, list[Check]]:
     return checks
 
 
-def check(command: Command, disk: Disk) -> None:
-    """Raise `Held` if the command itself needs a person."""
+@cache
+def _local() -> frozenset[str]:
+    """Programs that the rule for unlisted clients leaves alone, as their arguments are read more closely elsewhere."""
+    checked = [programs.split() for family in (files, http, remote, databases) for programs in family.CHECKS]
+    return vocabulary.LOCAL.union(*checked, ["kill", "pkill", "killall"]) - vocabulary.CLIENTS
+
+
+def is_local(program: str) -> bool:
+    """Whether the program's words are files, patterns and the like, and so neither verbs nor another command."""
+    return program in _local()
+
+
+def is_known(program: str) -> bool:
+    """Whether some rule names the program."""
+    return is_local(program) or any(
+        program in names for names in (_table().lines, _checks(), vocabulary.CLIENTS, vocabulary.MANAGERS)
+    )
+
+
+def check(command: Command, disk: Disk) -> bool:
+    """Raise `Held` if a rule that names the program holds the command. Returns whether it is known to be harmless."""
     program = command.program
-    if command.asks_for_help():
-        return
+    if command.asks_for_help() or command.is_dry_run():
+        return True
     checks = _checks().get(program, [])
-    if (not checks and program not in _table().lines) or command.is_dry_run():
-        return
+    if not checks and program not in _table().lines:
+        return False
     arguments = Arguments(command.args)
     if program in _table().lines and _aims_at_loopback(command, arguments):
-        return
+        return True
     for family_check in checks:
         family_check(command, disk)
     found = _table().find(program, arguments)
     if found and found[0].why:
         raise Held(f"{found[1]} {found[0].why}", found[0].kind)
+    return found is not None
 
 
-def check_innermost(command: Command, disk: Disk) -> None:
+def check_innermost(command: Command, disk: Disk, is_harmless: bool) -> None:
     """The rules for any program, which must not see a wrapper: its arguments are another command's."""
     secrets.check(command, disk.places)
     remote.check(command)
+    if not is_harmless and not is_local(command.program):
+        clients.check(command, Arguments(command.args), disk)
 
 
 def _aims_at_loopback(command: Command, arguments: Arguments) -> bool:

@@ -10,13 +10,6 @@ from loopguard.shell.model import Command
 from loopguard.shell.options import Options
 
 _CLOUDS = "gcloud|az|doctl|hcloud|linode-cli|vultr-cli|scw|oci|ibmcloud|openstack|aliyun|databricks|civo|exo"
-_LOOKS = "list|ls|describe|show|get|read|logs|tail|status|wait|list-*|get-*|show-*|describe-*|download*|validate|help"
-_CHANGES = (
-    "rm|remove|purge|deploy|up|patch|set|add|apply|replace|import|upload|upload-*|put|"
-    "start|stop|restart|reboot|reset|resize|scale|swap|upgrade|deallocate|terminate|rollback|promote|restore|enable|"
-    "disable|attach*|detach*|publish|send|submit|execute|run|call|invoke|cancel|rotate|revoke|config-zip|"
-    "create-*|delete-*|update-*|set-*|add-*|remove-*|power-*|run-now"
-)
 _TERRAFORM = "terraform|tofu|terragrunt"
 _PLATFORMS = "vercel|vc|netlify|ntl|fly|flyctl|railway|firebase|wrangler|supabase|render|koyeb|modal|convex|amplify"
 
@@ -24,13 +17,11 @@ RULES = [
     let(f"""
         aws configure|help|history
         aws --generate-cli-skeleton
-        aws * help|ls|wait|scan|query|tail|presign|select*|search*|lookup-*|filter-*|validate-*|simulate-*|estimate-*
-        aws * describe-*|list-*|get-*|head-*|batch-get-*|batch-describe-*|test-*|update-kubeconfig|download-*
+        aws eks update-kubeconfig
         aws logs start-query|stop-query
         aws s3 cp|sync|mv
-        {_CLOUDS} config|configure|components|extension|bicep|context|auth|upgrade
-        gcloud ... emulators|kubeconfig
-        doctl ... kubeconfig
+        {_CLOUDS} components|bicep|auth|upgrade
+        gcloud|doctl ... emulators|kubeconfig
         az account set
         gcloud storage cp|rsync|mv|cat
         ansible|ansible-playbook --check|-C|--syntax-check|--list-*
@@ -59,36 +50,24 @@ RULES = [
         """,
         "spend",
     ),
-    hold("changes live infrastructure", f"{_CLOUDS} ... create|delete|destroy|update"),  # even of one named `logs`
-    let(f"{_CLOUDS} ... {_LOOKS}|what-if"),
     hold(
         "changes live infrastructure",
         f"""
         {_TERRAFORM} apply|destroy|import|taint|untaint|force-unlock|apply-all|destroy-all
         {_TERRAFORM} state rm|mv|push|replace-provider
-        {_TERRAFORM} workspace delete
         terragrunt run-all|run apply|destroy
         pulumi up|update|destroy|down|import|cancel !--preview-only
-        pulumi stack|state rm|delete
         cdk|cdktf deploy|destroy|bootstrap|watch|import
         sam deploy|delete|sync|publish|package
         sls|serverless|sst|chalice|zappa|arc deploy|remove|rollback|delete|undeploy|update|invoke
-        copilot ... deploy|delete
         eb deploy|create|terminate|setenv|scale|swap
         az acr build
+        az ... config-zip
         azd up|deploy|provision|down
-        func azure functionapp publish
-        eksctl|kops delete|upgrade|scale|update|rolling-update
         packer build
         ansible-playbook|ansible|ansible-pull *
         salt|knife * state.apply|state.highstate|cmd.run|upload|delete
-        nomad run|stop
-        nomad job run|stop|dispatch|revert|scale
-        consul|vault|bao kv put|delete|destroy|patch
-        vault|bao write|delete
         etcdctl del|put --endpoints
-        aws * *
-        {_CLOUDS} * ... {_CHANGES}
         """,
     ),
     hold(
@@ -103,20 +82,13 @@ RULES = [
         wrangler d1 execute|migrations --remote !--command=select*|--command=SELECT*
         wrangler r2|kv * put|delete|create
         supabase ... --linked reset|up
-        heroku *:create|*:destroy|*:set|*:unset|*:add|*:remove|*:reset|*:push|*:release|*:rollback|*:restart|*:restore
-        heroku create|destroy|run|restart|rollback|maintenance:on|ps:stop|pipelines:promote
-        cf push|delete|restart|restage|scale|stop
-        kamal deploy|redeploy|setup|rollback|remove
-        cap|mina|dep ... deploy|deploy:*
-        fab ... deploy|deploy:*
-        pm2|dokku|deployctl|deno|forge|hugo|hexo|docusaurus|ng|sanity|shopify|gradio deploy
-        shopify app|theme deploy|push|publish
-        mkdocs gh-deploy
+        heroku config:set|config:unset|maintenance:on
+        kamal setup|remove
+        pm2|deno deploy
         mike --push|-p
         ghp-import -p|--push
         gh-pages|surge .
         surge *
-        quarto publish
         """,
     ),
     hold(
@@ -124,11 +96,8 @@ RULES = [
         """
         gsutil|s3cmd|s5cmd rm|rb|mb|del|put|setmeta|setacl
         gsutil acl|iam|lifecycle set|ch
-        gcloud storage rm
         rclone delete|deletefile|purge|rmdir|rmdirs|cleanup|dedupe|rcat
         mc rm|rb|mb
-        azcopy remove|rm
-        b2 upload*|delete*|rm
         bq rm|mk|load|cp|update|insert
         restic|borg forget|prune|delete
         """,

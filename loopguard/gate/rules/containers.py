@@ -13,25 +13,24 @@ RULES = [
         {_ENGINES} image push {_LOCAL_IMAGE}
         kubectl|oc|helm {_LOCAL_CONTEXT}
         kubectl|oc --local
+        kubectl|oc config
         kubectl|oc apply view-last-applied
         kubectl|oc cp *:*
         flux create --export
+        helm repo|dependency|dep|plugin|create
     """),
     hold(
         "publishes an image or a chart",
         f"""
-        {_ENGINES}|crane|oras|helm|apptainer|singularity push
         {_ENGINES} image|manifest|compose|plugin push
         {_ENGINES} --push|--output=*push=true*|--output=type=registry*|-o=type=registry* ... build|bake
         docker buildx imagetools create
         docker-compose|podman-compose push
         skopeo copy|sync * docker://*
-        skopeo|crane delete
         crane copy|cp|tag|mutate|append
         ko build|publish|apply !--local|-L|--push=false
         pack build --publish
         cosign sign|attest|upload
-        helm cm-push
         """,
     ),
     hold(
@@ -51,14 +50,9 @@ RULES = [
         kubectl|oc rollout restart|undo|pause|resume
         kubectl|oc certificate approve|deny
         helm install|upgrade|uninstall|delete|del|un|rollback
-        helmfile apply|sync|destroy|delete
-        skaffold run|deploy|delete|apply
-        kapp deploy|delete
-        argocd app|appset|proj|cluster sync|create|delete|rollback|set|patch|add|rm
-        argo submit|delete|terminate
+        helmfile|skaffold apply|sync|run
         flux bootstrap|install|uninstall|create|delete|reconcile|suspend|resume|push
         istioctl install|uninstall|upgrade
-        velero backup|restore create|delete
         kubeadm reset|init|join
         docker stack deploy|up|rm|remove|down
         docker service create|update|rm|remove|scale|rollback

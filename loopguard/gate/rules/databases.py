@@ -81,12 +81,7 @@ RULES = [
         dotnet ef database drop
         diesel|sqlx database reset|drop
         dbmate|migrate drop
-        influx delete
-        influx bucket delete
-        turso db destroy
-        pscale|neonctl|neon * delete
-        kafka-topics|kafka-topics.sh --delete
-        rabbitmqctl reset|purge_queue|delete_queue|delete_vhost
+        rabbitmqctl reset|force_reset
         """,
     ),
     hold("applies migrations to a deployed database", "prisma migrate deploy"),
@@ -122,6 +117,11 @@ _SCRATCH = re.compile(r"(?:^|[\W_])(?:tests?|testing|testdb|tmp|temp|scratch)(?:
 _PRODUCTION = re.compile(r"(?:^|[\W_])(?:prod|production|staging)(?:$|[\W_])")
 _NOT_CODE = re.compile(r"'[^']*+'|--[^\n]*+|/\*[^*]*+\*/")
 _DROPPED = re.compile(r"\b(?:drop\s+\w+|truncate(?:\s+table)?|delete\s+from)\s+(?:if\s+exists\s+)?([^;]+)", re.I)
+_STARTS_AS_SQL = re.compile(
+    r"[\s;(]*(?:select|with|explain|show|describe|begin|insert|update|delete|drop|truncate|alter|create|grant|revoke"
+    r"|merge|set)\b",
+    re.IGNORECASE,
+)
 
 Where = Literal["loopback", "unnamed", "remote"]
 
@@ -176,15 +176,27 @@ def _client(command: Command, disk: Disk) -> None:
     else:
         texts += [word for word in options.operands if " " in word]
     for text in texts:
-        code = " ".join(_NOT_CODE.sub("''", text).replace("''", " ").split()) if language is _SQL else text.strip()
-        targets = [name for names in _DROPPED.findall(code) for name in names.split(",")]
-        is_scratch = (
-            where == "unnamed" and targets and all(_SCRATCH.search(name.strip().partition(" ")[0]) for name in targets)
-        )
-        if not is_scratch and (statement := re.search(language.loses, code, re.IGNORECASE)):
-            raise Held(f"{command.program} {statement[1]} {_LOSES}")
-        if where == "remote" and (statement := re.search(language.writes, code, re.IGNORECASE)):
-            raise Held(f"{command.program} {statement[1]} changes a database outside the project")
+        _statements(command.program, text, language, where)
+
+
+def is_sql(text: str) -> bool:
+    """Whether the text starts as an SQL statement does."""
+    return bool(_STARTS_AS_SQL.match(_NOT_CODE.sub(" ", text)))
+
+
+def check_sql(tool: str, text: str, is_remote: bool) -> None:
+    """Judge the statements that a tool is given."""
+    _statements(tool, text, _SQL, "remote" if is_remote else "unnamed")
+
+
+def _statements(program: str, text: str, language: Language, where: Where) -> None:
+    code = " ".join(_NOT_CODE.sub("''", text).replace("''", " ").split()) if language is _SQL else text.strip()
+    targets = [name.strip().partition(" ")[0] for names in _DROPPED.findall(code) for name in names.split(",")]
+    is_scratch = where == "unnamed" and targets and all(map(_SCRATCH.search, targets))
+    if not is_scratch and (statement := re.search(language.loses, code, re.IGNORECASE)):
+        raise Held(f"{program} {statement[1]} {_LOSES}")
+    if where == "remote" and (statement := re.search(language.writes, code, re.IGNORECASE)):
+        raise Held(f"{program} {statement[1]} changes a database outside the project")
 
 
 CHECKS = {" ".join(_TABLE.lines): _tool, " ".join(_CLIENTS): _client}

@@ -18,6 +18,11 @@ _SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)")
 _ACCESS = re.compile(r".*/\.ssh/authorized_keys|/etc/(?:passwd|shadow|group|sudoers(?:\.d/.*)?|crontab|cron\..*)")
 _SETUP = re.compile(r"/etc/(?:hosts|fstab|resolv\.conf|profile|environment|ssh/.*)|/boot/.*")
 _HOME_SETUP = re.compile(r"\.(?:bashrc|bash_profile|zshrc|zprofile|zshenv|profile|gitconfig|ssh/config)")
+_SYSTEM_CACHE = re.compile(r"/var/(?:cache/(?:apt|apk|dnf|yum|debconf|pacman|man)|lib/apt/lists)(?:/.*)?")
+_HOME_CACHE = re.compile(
+    r"(?:\.cache|Library/Caches)/.+"
+    r"|(?:\.npm/_\w+|\.gradle/caches|\.cargo/registry|go/pkg/mod|Library/Developer/Xcode/DerivedData)(?:/.*)?"
+)
 _HOOK_SETTINGS = re.compile(r".*/\.(?:claude/settings[\w.]*\.json|codex/config\.toml)")
 _HOOKS_OFF = re.compile(r'disableAllHooks\\?"?\s*[:=]\s*true|\bhooks\s*=\s*false')
 _PATCHED = re.compile(r"^\*\*\* (Add File|Update File|Delete File|Move to): (.+?)\r?$", re.MULTILINE)
@@ -33,7 +38,7 @@ def delete(word: str, scope: Scope, places: Places, recursive: bool = True) -> N
         raise Held(f"it deletes {places.shown(path)}, and with it the whole project")
     if places.project and _is_history(path, recursive) and (places.in_project(path) or not places.in_temp(path)):
         raise Held(f"it deletes {word}, which holds the repository's history")
-    if places.is_foreign(path):
+    if places.is_foreign(path) and not _is_cache(path, places):
         where = "outside the project and the temp folder" if places.project else "in a home or system folder"
         raise Held(f"it deletes {places.shown(path)}, {where}")
 
@@ -85,6 +90,17 @@ def _guard_loopguard(path: str, places: Places, whole_tree: bool) -> None:
     folder, name = posixpath.split(path)
     if name in _CAPS_FILES and folder in (places.project or [UNKNOWN]):
         raise Held(f"it changes {name}, which holds this loop's caps", "decision")
+
+
+def _is_cache(path: str, places: Places) -> bool:
+    """Whether the path lies in a cache that the system or a package manager fills again."""
+    in_home = places.under_home(path)
+    if in_home is None:
+        return bool(_SYSTEM_CACHE.fullmatch(path) or "__pycache__" in path.split("/"))
+    # Some programs keep a token beside their cache.
+    return bool(_HOME_CACHE.fullmatch(in_home)) and not any(
+        secrets.is_store(each, places) for each in (path, f"{path}/token")
+    )
 
 
 def _is_history(path: str, recursive: bool) -> bool:

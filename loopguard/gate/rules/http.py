@@ -11,9 +11,10 @@ from loopguard.gate.verdict import Held
 from loopguard.shell.model import DOWNLOADED, UNKNOWN, Command
 from loopguard.shell.options import Options
 
+METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
 _READING = ("GET", "HEAD", "OPTIONS", "PROPFIND", "TRACE")
 _QUERY = re.compile(r"""["']query["']\s*:\s*["']\s*(?:query\b|\{)""")  # GraphQL reads by POST
-_SEARCH = re.compile(r"/(?:_search|_count|_msearch)(?:\?|$)|//api\.osv\.dev/")
+_SEARCH = re.compile(r"[^?#]*/(?:_search|_count|_msearch)(?:\?|$)|https://api\.osv\.dev/")
 _SENDS_ON_GET = re.compile(r"api\.telegram\.org/bot[^/]*/send|slack\.com/api/chat\.|/trigger/[^/]+/with/key/")
 _METADATA = ("169.254.169.254", "metadata.google.internal", "169.254.170.2")
 
@@ -33,7 +34,7 @@ def request(program: str, method: str, urls: Sequence[str], body: str = "") -> N
         host = host_of(url)
         if host in _METADATA and re.search("credentials|token", url):
             raise Held(f"{program} asks the cloud for this machine's credentials", "missing")
-        is_query = method == "POST" and (_SEARCH.search(url) or (_QUERY.search(body) and "mutation" not in body))
+        is_query = method == "POST" and (_SEARCH.match(url) or (_QUERY.search(body) and "mutation" not in body))
         if is_loopback(url) or is_query or (method in _READING and not _SENDS_ON_GET.search(url[:500])):
             continue
         if is_paid(host):

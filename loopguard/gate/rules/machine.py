@@ -18,8 +18,6 @@ RULES = [
         wipefs -a|--all|-o
         cryptsetup luksFormat|erase|luksErase
         lvremove|vgremove|pvremove
-        zfs|zpool destroy|rollback
-        btrfs subvolume delete
         diskutil erase*|zeroDisk|secureErase|partitionDisk
         tmutil delete*
         virsh undefine|vol-delete

@@ -12,6 +12,7 @@ RULES = [
     let("""
         openai api *.list|*.get|*.retrieve
         llm models|logs|keys|plugins|install|uninstall|templates|aliases
+        stripe trigger|listen
         gemini|opencode|aider mcp|extensions|models|auth
     """),
     hold(

@@ -35,52 +35,36 @@ RULES = [
         semantic-release publish|version
         np|release-it major|minor|patch|pre*|*.*.*
         twine upload|register
-        uv|poetry|flit|hatch|pdm|rye|maturin publish|upload
         setup.py ... upload|register|upload_docs|publish
-        devpi upload|push|remove
-        anaconda upload|remove
-        cargo publish|yank
+        devpi|anaconda remove
         cargo release --execute|-x
         cargo owner --add|-a|--remove|-r
         cargo workspaces|ws publish
-        release-plz release|release-pr
-        wasm-pack publish
-        gem push|yank
         gem owner --add|-a|--remove|-r
         rake release|release:*
         mvn|mvnw ... deploy|deploy:*|release:perform|release:prepare|*:deploy|*staging:release|jib:build
         gradle|gradlew ... publish|*:publish|publishPlugins|uploadArchives|*artifactoryPublish|jib|*:jib|release
         gradle|gradlew ... *publish*Repository|*publish*Central*|*publishToSonatype|*closeAndRelease*|publish*Bundle
         sbt|mill ... publish|publishSigned|*.publish|*/publish|sonatype*Release|ci-release|release
-        lein deploy|release
         dotnet nuget push|delete
-        nuget|choco|paket push|delete
+        nuget|choco delete
         dart|flutter pub publish
         pod trunk push|delete|deprecate
         pod repo push
         swift package-registry publish
         mix hex.publish|hex.retire
         rebar3 hex publish
-        gleam|elm|opam|spago|buf publish|push
-        cabal|stack|luarocks|conan upload
-        cpan-upload|dput
-        vsce|ovsx publish|unpublish
+        dput
         web-ext sign
-        goreleaser|jreleaser release|full-release|publish
         goreleaser .
-        snapcraft upload|push|release
         ansible-galaxy collection|role publish|import
         brew bump-formula-pr|bump-cask-pr
-        jf|jfrog rt u|upload|del|delete
-        huggingface-cli|hf upload|upload-large-folder
+        jf|jfrog rt u
         huggingface-cli|hf repo|repo-files create|delete
         kaggle * submit|create|version|push
-        ollama|cog|butler push
-        eas submit|update
-        expo publish
+        eas update
         fastlane ... deliver|pilot|supply|release|beta|deploy|upload_to_*
         xcrun altool --upload-app
-        xcrun notarytool submit
         """,
     ),
 ]

@@ -32,6 +32,7 @@ _IN_SYSTEM = re.compile(
     r"|/proc/(?!self/)[^/]+/environ|/Library/Keychains(?:/.*)?"
 )
 _PUBLIC = re.compile(r".*(?:\.pub|/known_hosts|/authorized_keys|/\.(?:ssh|aws)/config|\.(?:example|sample|template))")
+_LOG = re.compile(r".*[._-](?:log|out|errors)(?:\.\d+)?")
 _SECRET_NAMES = (".env", ".env.*", "id_rsa*", "id_ed25519*", "id_ecdsa*", "credentials", "credentials.json", "*.kdbx")
 _SECRET_GLOBS = re.compile(r"\*\.(?:pem|key|env|p12)\*?|\.env\*|\.netrc|\*(?:credential|secret|id_rsa|api_?key)s?\*")
 _SECRET_WORDS = re.compile(
@@ -127,6 +128,8 @@ def _find(command: Command, places: Places) -> None:
 def _is_wide(path: str, places: Places) -> bool:
     """Whether the path takes in a whole home folder, its settings or the system's."""
     rest = places.under_home(path)
+    if _LOG.fullmatch(posixpath.basename(path)):
+        return False
     if rest is not None and rest.count("/") == 0 and rest[:1] in ("", ".", "*"):
         return not places.in_project(path)
     return path == "/etc" or any(covers(path, home) for home in (*places.homes, "/home"))

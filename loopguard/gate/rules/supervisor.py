@@ -1,13 +1,11 @@
-"""Commands that control or end loopguard from inside the loop. Its files are guarded in `files`."""
+"""Commands that control or end loopguard from inside the loop. `files` guards its files, and `kills` its name."""
 
 import os
-import re
 
 from loopguard.gate.disk import Disk
 from loopguard.gate.rules.table import hold
 from loopguard.gate.verdict import Held
 from loopguard.shell.model import SUPERVISOR, Command
-from loopguard.shell.options import Options
 
 RULES = [
     hold(
@@ -43,21 +41,9 @@ def _kill(command: Command, disk: Disk) -> None:
         raise Held("it signals every process of this user, loopguard among them", "decision")
 
 
-def _kill_by_name(command: Command, disk: Disk) -> None:
-    options = Options(command.args, "-u -U -P -g -s --signal --user")
-    if command.scope.in_container or options.has("-0 -P"):
-        return
-    if options.has("-u -U --user") and not options.operands:
-        raise Held(f"{command.program} signals every process of a user, loopguard among them", "decision")
-    for pattern in options.operands:
-        # loopguard's processes are Python's; a pattern with more in it, such as `python app.py`, spares them.
-        if "loopguard" in pattern or re.fullmatch(r"python[\d.]*|\.\*?", pattern):
-            raise Held(f"{command.program} {pattern} would signal loopguard too", "decision")
-
-
 def _claude(command: Command, disk: Disk) -> None:
     if command.scope.variables.get("CLAUDE_CODE_SIMPLE"):
         raise Held("CLAUDE_CODE_SIMPLE starts an agent with its hooks off, outside the gate", "decision")
 
 
-CHECKS = {"kill": _kill, "pkill killall": _kill_by_name, "claude": _claude}
+CHECKS = {"kill": _kill, "claude": _claude}

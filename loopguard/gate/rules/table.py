@@ -17,6 +17,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from loopguard.core.events import QuestionKind
+from loopguard.shell.model import TAKES_TEXT
 
 MAX_OPERANDS = 200
 
@@ -24,6 +25,13 @@ MAX_OPERANDS = 200
 _SWITCH = re.compile(
     r"-[qyP]|--(no-.*|verbose|debug|quiet|silent|yes|force|global|json|offline|locked|recursive|if-present|batch-mode)"
 )
+# Options that take a value in every tool that has them, so the next word is no operand.
+_VALUED = re.compile(
+    r"-pl|-rf|--(namespace|context|profile|projects?|region|env|name|label|selector|filter|tests?|module|package|app"
+    r"|target|config|file|output|format|branch|repo|dir|cwd|mode|tag)"
+)
+# After a word that may be an option's value, one of these shows that it was.
+_ONLY_READS = ("get", "list", "describe", "show", "status", "logs", "top", "diff", "explain")
 
 
 class Rule(NamedTuple):
@@ -57,19 +65,27 @@ class Arguments:
     def __init__(self, args: Sequence[str]) -> None:
         self.operands: list[Operand] = []
         self.options: set[str] = set()
-        option = None
+        option = ""  # the one before this word, if it may take a value
+        are_options_over = False
         for word in args:
-            if word.startswith("-") and word != "-":
+            if word.startswith("-") and word != "-" and not (option in TAKES_TEXT and option[1] == "-"):
+                are_options_over = are_options_over or word == "--"
+                if are_options_over:  # those that follow are another program's
+                    option = ""
+                    continue
                 self.options.update((word, word.partition("=")[0]))
                 if word[1] != "-" and word[1:].isalpha() and len(word) <= 4:
                     self.options.update(f"-{letter}" for letter in word[1:])
-                option = None if "=" in word or word == "--" or _SWITCH.fullmatch(word) else word
+                option = "" if "=" in word or _SWITCH.fullmatch(word) else word
                 continue
             if option:
                 self.options.add(f"{option}={word}")
-            if len(self.operands) < MAX_OPERANDS and not word.startswith("+"):  # `cargo +nightly`
-                self.operands.append(Operand(word, option is None))
-            option = None
+            is_value = _VALUED.fullmatch(option)
+            if word in _ONLY_READS and not option and not any(earlier.certain for earlier in self.operands):
+                self.operands.clear()  # as in `kubectl -n delete get pods`
+            if len(self.operands) < MAX_OPERANDS and not is_value and not word.startswith("+"):  # `cargo +nightly`
+                self.operands.append(Operand(word, not option))
+            option = ""
 
     def fit(self, terms: Sequence[str]) -> list[str] | None:
         """The words that fit a line's terms (without its program), or None."""

@@ -15,6 +15,8 @@ RULES = [
         git reflog expire -n
         git prune -n
         gh issue develop --list|-l
+        gh repo sync .
+        gh|glab alias
     """),
     hold(
         "changes a remote repository",
@@ -26,17 +28,13 @@ RULES = [
         git flow ... publish
         git review !-l|--list|-d|--download|-s
         git-push|git-review
-        hub push|pull-request|create|delete|fork
-        hub release|issue create|edit|delete
-        hg|sl|bzr|brz|darcs|pijul|dvc|dolt push
+        hub pull-request|create|fork
         jj git push
         svn commit|ci|import|lock
         svn delete|del|rm|remove|copy|cp|move|mv|mkdir ... *://*
         cvs commit|ci|import
-        p4 submit|obliterate
-        fossil push|sync
+        fossil sync
         gt submit|ss|merge
-        repo upload
         arc diff|land
         """,
     ),
@@ -54,26 +52,8 @@ RULES = [
     hold(
         "changes what others see on the code host",
         """
-        gh pr create|new|merge|close|reopen|comment|review|edit|ready|lock|unlock|update-branch|revert
-        gh issue create|new|close|reopen|comment|edit|delete|transfer|pin|unpin|lock|unlock|develop
-        gh release create|new|delete|delete-asset|edit|upload
-        gh repo create|new|delete|archive|unarchive|edit|fork|rename
-        gh repo sync *
-        gh repo deploy-key|autolink add|create|delete
-        gh gist create|new|edit|delete|rename
-        gh workflow run|enable|disable
-        gh run rerun|cancel|delete
-        gh secret|variable set|delete|remove
-        gh label create|edit|delete|clone
-        gh cache|codespace|cs delete
-        gh ssh-key|gpg-key add|delete
-        gh project create|edit|delete|close|copy|link|unlink|*-add|*-create|*-edit|*-delete|*-archive
-        glab mr|issue|incident create|new|merge|accept|close|reopen|note|comment|approve|revoke|update|delete|rebase
-        glab release|repo|snippet|label|schedule create|delete|upload|fork|archive|transfer|update|run|mirror
-        glab ci|pipeline run|retry|cancel|delete|trigger
-        glab variable|ssh-key|deploy-key set|update|add|delete
-        tea pr|pulls|issue|issues|release|releases|repo|repos create|merge|close|edit|delete|approve
-        jira issue create|edit|move|assign|delete|comment
+        gh|glab pr|mr|issue|incident|release|repo|gist new|review|ready|pin|unpin|develop|fork|accept|note|rebase|mirror
+        gh label|project clone|copy|link|unlink
         """,
     ),
 ]
