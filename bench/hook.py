@@ -15,8 +15,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from loopguard.agents.shims import HOOK_CLIENT, hook_command
-from loopguard.agents.switchboard import Switchboard
+from loopguard.agents.hooks.commands import HOOK_CLIENT, hook_command
+from loopguard.agents.hooks.server import HookServer
 from tests.support.mock_agents import AGENTS, Lab
 from tools import mock_sandbox
 
@@ -45,7 +45,7 @@ def timed(work):
 
 def hook_against_python(folder):
     """The hook as an agent runs it, with its shell and the round trip to a supervisor that lets the call go."""
-    board = Switchboard(folder)
+    server = HookServer(folder)
     command = hook_command(folder, "call", "claude", "launch", 10)
     call = json.dumps({"tool_name": "Bash", "tool_input": {"command": "ls"}}).encode()
 
@@ -54,17 +54,17 @@ def hook_against_python(folder):
         with subprocess.Popen(command, shell=True, stdin=subprocess.PIPE, env=env) as shell:
             shell.stdin.write(call)
             shell.stdin.close()
-            while not board.waiting:
-                assert select.select([board.selector], [], [], 10)[0], "the hook did not call"
-                board.serve()
-            board.waiting.pop().answer()
+            while not server.waiting:
+                assert select.select([server.selector], [], [], 10)[0], "the hook did not call"
+                server.serve()
+            server.waiting.pop().answer()
         assert shell.returncode == 0
 
     def python():
         subprocess.run([sys.executable, "-c", "pass"], check=True)
 
     compare("hook / bare Python start", lambda: timed(hook), lambda: timed(python), STARTS, 2)
-    board.close()
+    server.close()
 
 
 def cycle_against_idle_hook(lab, agent, rounds):

@@ -4,13 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from loopguard.agents.watch import Agents, Briefing, Lingering, ToolCall, recount
+    from loopguard.agents.cycle import Briefing
+    from loopguard.agents.hooks.calls import ToolCall
+    from loopguard.agents.recordings import recount
+    from loopguard.agents.watch import Agents, Lingering
 
 __all__ = ["Agents", "Briefing", "Lingering", "ToolCall", "recount"]
+
+_MODULES = {
+    "Agents": "watch",
+    "Briefing": "cycle",
+    "Lingering": "watch",
+    "ToolCall": "hooks.calls",
+    "recount": "recordings",
+}
 
 
 def __getattr__(name: str) -> object:
     """Load a name on first use, so that `loopguard ask` loads none of them."""
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(name)
-    return getattr(import_module(f"{__name__}.watch"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

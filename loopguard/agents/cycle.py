@@ -1,166 +1,188 @@
-"""What the adapters of one cycle share: the followed files, the launches, and the events on their way out."""
+"""What the sessions of one cycle share: the followed files, the briefing, and the events on their way out."""
 
 import json
-import time
-from collections.abc import Callable
+import os
+import shutil
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from loopguard.agents import shims
-from loopguard.agents.adapter import Briefing, Launch, Reader
-from loopguard.agents.calls import ToolCall
-from loopguard.agents.generic import EventsReader
-from loopguard.agents.ledger import Ledger, total
-from loopguard.agents.recovery import EVENTS, LAUNCHES, note_source, rest_of
-from loopguard.agents.switchboard import Switchboard
+from loopguard.agents.hooks.calls import ToolCall
+from loopguard.agents.hooks.commands import hook_command
+from loopguard.agents.hooks.server import HookServer
+from loopguard.agents.launch import AgentLaunch
+from loopguard.agents.reader import EventsReader, Reader
 from loopguard.agents.tail import Tail
 from loopguard.core.events import Action, AgentEvent, Blind, Json, Notice, Refused, Undercounted, Usage
+from loopguard.metering.meter import Meter, total
 
-MAX_BACKLOG = 20_000  # events; past it, the rest of a flood is summed when the cycle ends
-MAX_HOOK_SECONDS = 2_000_000  # the agents' timers overflow at 2**31 ms
+if TYPE_CHECKING:
+    from loopguard.agents.hooks.telemetry import Collector
+
+# In the exchange folder.
+EVENTS = "events.jsonl"
+SOURCES = "sources.jsonl"  # where the cycle's usage can be read again after a crash of loopguard
+_LAUNCHES = "launches"
+
+_MAX_BACKLOG = 20_000  # events; past it, the rest of a flood is summed when the cycle ends
+_MAX_HOOK_SECONDS = 2_000_000  # the agents' timers overflow at 2**31 ms
 
 
-class Run(NamedTuple):
+class Briefing(NamedTuple):
+    """What loopguard tells the model. Any part may be empty."""
+
+    rules: str = ""
+    result_request: str = ""  # left out when the user gave the agent a schema of their own
+    handover: str = ""
+
+
+class AgentRun:
     """What outlives a cycle."""
 
-    exchange: Path
-    gate: bool
-    hook_wait: float
-    ledger: Ledger
-    board: Switchboard
-    memory: dict[Any, Any]  # for adapters: what a later cycle must know, such as a resumed thread's running total
+    def __init__(self, exchange: Path, prices: Mapping[str, Mapping[str, float]], gate: bool, hook_wait: float) -> None:
+        self.exchange = exchange
+        self.gate = gate
+        self.hook_wait = hook_wait
+        self.meter = Meter(prices)
+        self.server = HookServer(exchange)
+        self.collector: Collector | None = None  # made for the first agent that needs it
+        self.memory: dict[Any, Any] = {}  # what a later cycle must know, such as a resumed thread's running total
+
+    def clear(self) -> None:
+        """Forget the last cycle's requests and files."""
+        self.meter.clear()
+        if self.collector:
+            self.collector.receivers.clear()
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self.exchange}/{SOURCES}")
+        shutil.rmtree(f"{self.exchange}/{_LAUNCHES}", ignore_errors=True)
+        events = f"{self.exchange}/{EVENTS}"
+        if not os.path.isfile(events) or os.path.getsize(events):
+            with suppress(FileNotFoundError):
+                os.unlink(events)
+            os.close(os.open(events, os.O_CREAT | os.O_WRONLY, 0o666))
 
 
-class Cycle:
-    """An adapter's view of the cycle."""
+class AgentCycle:
+    """A session's view of the cycle."""
 
-    def __init__(self, run: Run, briefing: Callable[[], Briefing]) -> None:
+    def __init__(self, run: AgentRun, briefing: Callable[[], Briefing]) -> None:
         self.run = run
-        self.ledger = run.ledger
-        self.started = time.time()
-        self.final_message: str | None = None  # set by the adapters
-        self.recognised: str | None = None  # the agent that the command itself is
-        self.printed = False  # the command wrote to stdout
-        self.stirred = False  # there was a request, a call or output since the last poll
-        self.launches: dict[str, Launch] = {}
+        self.meter = run.meter
+        self.saw_activity = False  # there was a request, a call or output since the last poll
         self.calls: dict[str, ToolCall] = {}  # by the agent's id of the call
         self.events_file = Tail(str(run.exchange / EVENTS))
-        self.followed: dict[Tail, Reader] = {self.events_file: EventsReader(run.ledger)}
-        self._briefing = briefing
-        self._receives = False
+        self.tails: dict[Reader, Tail] = {EventsReader(run.meter): self.events_file}
+        self._compose_briefing = briefing
         self._events: list[AgentEvent] = []
-        self._said: set[tuple[type, AgentEvent]] = set()
+        self._complaints: set[tuple[type, AgentEvent]] = set()
+
+    @property
+    def rules(self) -> str:
+        """The part of the briefing that a subagent must know too."""
+        return self._briefing.rules
+
+    def briefing(self, launch: AgentLaunch, *, own_schema: bool = False) -> str:
+        """The text that this launch's model must be given. An agent started by an agent gets only the rules."""
+        rules, result_request, handover = self._briefing
+        parts = [rules] if launch.is_nested else [rules, handover, "" if own_schema else result_request]
+        return "\n\n".join(part for part in parts if part)
+
+    def folder(self, launch: AgentLaunch) -> Path:
+        """A folder for a launch's own files, which lasts until the next cycle begins."""
+        folder = self.run.exchange / _LAUNCHES / launch.key
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def hook(self, kind: str, agent: str, launch: AgentLaunch) -> Json:
+        """A hook's entry for an agent's settings. The client gives up first: an agent's own timeout runs the call."""
+        seconds = int(min(self.run.hook_wait, _MAX_HOOK_SECONDS)) + 30
+        command = hook_command(self.run.exchange, kind, agent, launch.key, seconds)
+        return {"type": "command", "command": command, "timeout": seconds + 30}
+
+    def telemetry_endpoint(self, launch: AgentLaunch, receive: Callable[[Json], None]) -> str | None:
+        """An OTLP URL whose log records go to `receive`. None if the launch cannot reach a port on loopback."""
+        from loopguard.agents.hooks.telemetry import Collector, proxies_loopback
+
+        if proxies_loopback(launch.env):
+            return None
+        try:
+            self.run.collector = self.run.collector or Collector(self.run.server)
+        except OSError:
+            return None
+        return self.run.collector.endpoint(receive)
 
     def emit(self, *events: AgentEvent) -> None:
         """Report events that come from no followed file. A complaint is passed on once a cycle."""
         for event in events:
             if isinstance(event, Usage):
-                note_source(self.run.exchange, {"usage": event._asdict()})
-            self._queue(event)
+                self._note_source({"usage": event._asdict()})
+        self._queue(events)
 
     def follow(self, agent: str, path: str, reader: Reader, offset: int = 0) -> None:
         """Feed `reader` the rows of a session file from `offset`, as they come. The file need not exist yet."""
-        note_source(self.run.exchange, {"agent": agent, "path": path, "offset": offset, "since": reader.since})
-        self.followed[Tail(path, offset)] = reader
-
-    @property
-    def is_behind(self) -> bool:
-        """Whether a followed file may hold rows that have not been read."""
-        return any(tail.behind for tail in self.followed)
-
-    def unfollow(self, reader: Reader) -> None:
-        """Read the rest of a file that nobody writes to any more, and let it go."""
-        for tail in [tail for tail, other in self.followed.items() if other is reader]:
-            self._read_to_end(tail, self.followed.pop(tail))
+        self._note_source({"agent": agent, "path": path, "offset": offset, "since": reader.since})
+        self.tails[reader] = Tail(path, offset)
 
     def keep(self, agent: str, path: Path, rows: list[Json], reader: Reader) -> None:
         """Read rows that stand in no file, and write them to `path`, where a recount will find them."""
         with suppress(OSError):  # a full disk must not stop the metering
             if not path.exists():
-                note_source(self.run.exchange, {"agent": agent, "path": str(path)})
+                self._note_source({"agent": agent, "path": str(path)})
             with open(path, "a") as file:
                 file.writelines(json.dumps(row) + "\n" for row in rows)
         for row in rows:
-            for event in reader.read(row):
-                self._queue(event)
-
-    def folder(self, launch: Launch) -> Path:
-        """A folder for a launch's own files, which lasts until the next cycle begins."""
-        folder = self.run.exchange / LAUNCHES / launch.key
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
-
-    def telemetry_endpoint(self, receive: Callable[[Json], None]) -> str | None:
-        """An OTLP URL whose log records go to `receive`. None where there is no loopback to listen on."""
-        from loopguard.agents.otlp import Collector
-
-        memory = self.run.memory
-        try:
-            collector: Collector = memory.get(Collector) or memory.setdefault(Collector, Collector(self.run.board))
-        except OSError:
-            return None
-        if not self._receives:  # those of earlier cycles are gone
-            collector.receivers.clear()
-            self._receives = True
-        return collector.endpoint(receive)
+            self._queue(reader.read(row))
 
     @property
-    def rules(self) -> str:
-        """The part of the briefing that a subagent must know too."""
-        return self._full_briefing.rules
-
-    @cached_property
-    def _full_briefing(self) -> Briefing:
-        return self._briefing()
-
-    def briefing(self, launch: Launch, *, own_schema: bool = False) -> str:
-        """The text that this launch's model must be given. An agent started by an agent gets only the rules."""
-        rules, result_request, handover = self._full_briefing
-        parts = [rules] if launch.nested else [rules, handover, "" if own_schema else result_request]
-        return "\n\n".join(part for part in parts if part)
-
-    def hook(self, kind: str, agent: str, launch: str) -> Json:
-        """A hook's entry for an agent's settings. The client gives up first: an agent's own timeout runs the call."""
-        seconds = int(min(self.run.hook_wait, MAX_HOOK_SECONDS)) + 30
-        command = shims.hook_command(self.run.exchange, kind, agent, launch, seconds)
-        return {"type": "command", "command": command, "timeout": seconds + 30}
+    def is_behind(self) -> bool:
+        """Whether a followed file may hold rows that have not been read."""
+        return any(tail.is_behind for tail in self.tails.values())
 
     def read_files(self) -> None:
         """Read the next chunk of each followed file."""
-        for tail, reader in list(self.followed.items()):
+        for reader, tail in list(self.tails.items()):
             for row in tail.read():
-                for event in reader.read(row):
-                    self._queue(event)
+                self._queue(reader.read(row))
 
-    def read_files_to_end(self) -> None:
-        """Read all that is left, in flat memory."""
-        for tail, reader in list(self.followed.items()):
-            self._read_to_end(tail, reader)
-
-    def _read_to_end(self, tail: Tail, reader: Reader) -> None:
-        flood = Usage()
-        for row in rest_of(tail):
-            for event in reader.read(row):
-                if len(self._events) < MAX_BACKLOG or not isinstance(event, Usage | Action):
-                    self._queue(event)
+    def read_to_end(self, readers: Iterable[Reader]) -> None:
+        """Read all that is left in files which nobody writes to any more, in flat memory."""
+        for reader in [reader for reader in readers if reader in self.tails]:
+            flood = Usage()
+            for event in (event for row in self.tails[reader].rest() for event in reader.read(row)):
+                if len(self._events) < _MAX_BACKLOG or not isinstance(event, Usage | Action):
+                    self._queue([event])
                 elif isinstance(event, Usage):
                     flood = total(flood, event)
-        if flood != Usage():
-            self._queue(flood._replace(correction=True))
-        for event in reader.finish():
-            self._queue(event)
+            if flood != Usage():
+                self._queue([flood._replace(correction=True)])
+
+    def unfollow(self, readers: Iterable[Reader]) -> None:
+        """Let files go, and report what their readers held back."""
+        for reader in readers:
+            if self.tails.pop(reader, None):
+                self._queue(reader.finish())
 
     def take_events(self) -> list[AgentEvent]:
         """The events since the last call."""
         events, self._events = self._events, []
         return events
 
-    def _queue(self, event: AgentEvent) -> None:
-        if isinstance(event, Blind | Notice | Refused | Undercounted):
-            if (type(event), event) in self._said:
-                return
-            self._said.add((type(event), event))
-        self.stirred = True
-        self._events.append(event)
+    @cached_property
+    def _briefing(self) -> Briefing:
+        return self._compose_briefing()
+
+    def _queue(self, events: Iterable[AgentEvent]) -> None:
+        for event in events:
+            if isinstance(event, Blind | Notice | Refused | Undercounted):
+                if (type(event), event) in self._complaints:
+                    continue
+                self._complaints.add((type(event), event))
+            self.saw_activity = True
+            self._events.append(event)
+
+    def _note_source(self, source: Json) -> None:
+        with suppress(OSError), open(self.run.exchange / SOURCES, "a") as file:  # as in `keep`
+            file.write(json.dumps(source) + "\n")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from loopguard.agents import asking
+from loopguard.agents.hooks.commands import ask_the_gate
 from loopguard.core.reasons import EXIT_CODES
 from loopguard.errors import UsageError
 from loopguard.views.text import printable
@@ -19,7 +19,7 @@ def ask(
     """For scripts inside a cycle: run CMD only if the gate lets it. Exits with CMD's code, or 3."""
     if not command:
         raise UsageError("no command was given. Put it after --, as in: loopguard ask -- git push")
-    if (refusal := asking.ask(command)) is not None:
+    if (refusal := ask_the_gate(command)) is not None:
         print(f"loopguard: {printable(refusal)}", file=sys.stderr)
         return EXIT_CODES["human"]
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the command would inherit that

@@ -18,7 +18,7 @@ from loopguard.library.circuit import CircuitBreaker
 from loopguard.library.context import ContextManager, Message
 from loopguard.library.errors import BudgetExceeded, CircuitOpen, LoopDetected
 from loopguard.library.repeat import RepeatGuard
-from loopguard.library.replies import FINAL_STATUSES, ToolCall, instructions, read_reply, signature_of
+from loopguard.library.replies import FINAL_STATUSES, ToolRequest, instructions, read_reply, signature_of
 from loopguard.library.text import as_text, clip
 
 Model = Callable[[list[Message]], Any]
@@ -28,8 +28,8 @@ _Call = Callable[[], Any]
 _DEFAULT_STEPS = 25
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments of `run_agent`. The defaults are those of `_Loop`."""
+class AgentOptions(TypedDict, total=False):
+    """The keyword arguments of `run_agent`. The defaults are those of `_AgentLoop`."""
 
     max_steps: int | None
     max_wall_time_sec: float | None
@@ -46,7 +46,7 @@ class Options(TypedDict, total=False):
     clock: Callable[[], float] | None
 
 
-def run_agent(llm: Model, tools: Tools, objective: str, **options: Unpack[Options]) -> Json:
+def run_agent(llm: Model, tools: Tools, objective: str, **options: Unpack[AgentOptions]) -> Json:
     """Ask `llm` for actions and run them until it gives a valid final result, which is returned.
 
     `llm` maps a list of messages to {"tool": NAME, "args": {...}} or {"type": "final", "result": {...}}, as a dict or
@@ -56,7 +56,7 @@ def run_agent(llm: Model, tools: Tools, objective: str, **options: Unpack[Option
     Options: max_steps=25, max_wall_time_sec=90, max_usd, max_tokens (or a whole budget); failure_threshold=4 and
     cool_down_sec=20 for each tool; max_messages=10, max_chars=48_000, summarize; repeat; system; clock.
     """
-    loop = _Loop(llm, tools, objective, **options)
+    loop = _AgentLoop(llm, tools, objective, **options)
     with reporting.running(loop.guard):
         calls = loop.calls()
         resume = partial(calls.send, None)
@@ -73,9 +73,9 @@ def run_agent(llm: Model, tools: Tools, objective: str, **options: Unpack[Option
         return call
 
 
-async def run_agent_async(llm: Model, tools: Tools, objective: str, **options: Unpack[Options]) -> Json:
+async def run_agent_async(llm: Model, tools: Tools, objective: str, **options: Unpack[AgentOptions]) -> Json:
     """`run_agent` where the model, the summary and any of the tools may be async."""
-    loop = _Loop(llm, tools, objective, **options)
+    loop = _AgentLoop(llm, tools, objective, **options)
     with reporting.running(loop.guard):
         calls = loop.calls()
         resume = partial(calls.send, None)
@@ -88,7 +88,7 @@ async def run_agent_async(llm: Model, tools: Tools, objective: str, **options: U
         return call
 
 
-class _Loop:
+class _AgentLoop:
     """The loop itself. It yields each call of the model or a tool for its driver to make, and last the result."""
 
     def __init__(
@@ -162,10 +162,10 @@ class _Loop:
         except ValueError as fault:
             self._context.add("user", f"Error: {fault}")
             return None
-        if not isinstance(action, ToolCall):
+        if not isinstance(action, ToolRequest):
             return action
         self.guard.check_time()
-        self._context.add("user", (yield from self._observe(action)))
+        self._context.add("user", (yield from self._guarded_call(action)))
         return None
 
     def _ask_for_summary(self, summarize: Callable[[str], Any]) -> Generator[_Call, Any, None]:
@@ -185,9 +185,9 @@ class _Loop:
             message = "max_usd and max_tokens are unmetered: have `llm` call loopguard.report_usage(...)"
             warnings.warn(message, RuntimeWarning, stacklevel=5)
 
-    def _observe(self, call: ToolCall) -> Generator[_Call, Any, str]:
+    def _guarded_call(self, call: ToolRequest) -> Generator[_Call, Any, str]:
         """Make a call under the repeat guard, and word its outcome for the model."""
-        action = {"tool": call.tool, "args": _snapshot(call.args)}
+        action = {"tool": call.tool, "args": _copy_args(call.args)}
         compares_output = self._repeat.compare != "action"
         warning = None if compares_output else self._repeat.check(action)
         output, error = yield from self._use_tool(call)
@@ -197,7 +197,7 @@ class _Loop:
         observation = f"{'Error from' if error else 'Result of'} {call.tool}:\n{output}"
         return f"{observation}\n\n{warning}" if warning else observation
 
-    def _use_tool(self, call: ToolCall) -> Generator[_Call, Any, tuple[str, bool]]:
+    def _use_tool(self, call: ToolRequest) -> Generator[_Call, Any, tuple[str, bool]]:
         """The tool's output, and whether that is an error."""
         if call.tool not in self._tools:
             return f"unknown tool {call.tool!r}; the tools are: {', '.join(self._tools) or 'none'}", True
@@ -216,6 +216,6 @@ class _Loop:
         return as_text(value), False
 
 
-def _snapshot(args: Json) -> Json:
+def _copy_args(args: Json) -> Json:
     """The arguments as they were asked for, whatever the tool does to the lists and objects among them."""
     return {name: copy.copy(value) if isinstance(value, list | dict) else value for name, value in args.items()}

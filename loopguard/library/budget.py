@@ -49,9 +49,9 @@ class BudgetGuard:
             if budget.max_steps is not None and self.steps >= budget.max_steps:
                 raise self._exceeded("max_steps", f"{self.steps} steps taken")
             self.check_time()
-            if budget.max_usd is not None and _is_out(self.usd, self._last_usd, budget.max_usd):
+            if budget.max_usd is not None and _has_no_room(self.usd, self._last_usd, budget.max_usd):
                 raise self._exceeded("max_usd", f"${self.usd:.4f} spent, ${self._last_usd:.4f} by the last request")
-            if budget.max_tokens is not None and _is_out(self.tokens, self._last_tokens, budget.max_tokens):
+            if budget.max_tokens is not None and _has_no_room(self.tokens, self._last_tokens, budget.max_tokens):
                 raise self._exceeded("max_tokens", f"{self.tokens} used, {self._last_tokens} by the last request")
             self.steps += 1
 
@@ -73,5 +73,5 @@ class BudgetGuard:
         return BudgetExceeded(f"{limit}={getattr(self.budget, limit)} is reached: {used}", limit)
 
 
-def _is_out(used: float, last: float, cap: float) -> bool:
+def _has_no_room(used: float, last: float, cap: float) -> bool:
     return used >= cap or used + last > cap + _ROUNDING

@@ -42,22 +42,22 @@ class ContextManager:
         self.objective = objective
         self.messages: deque[Message] = deque()  # all that no summary covers yet, oldest first
         self._chars = 0
-        self._written = ""  # the model's summary
+        self._model_summary = ""
         self._folded: deque[str] = deque(maxlen=_FOLDED_LINES)  # a line for each later message that was folded by rule
 
     @property
     def summary(self) -> str:
         """What stands for the messages that are gone."""
         size = self._summary_size
-        lines = "\n".join(self._folded)[-(size // 2 if self._written else size) :]
-        return f"{clip(self._written, size - len(lines) - 1)}\n{lines}".strip() if self._written else lines
+        lines = "\n".join(self._folded)[-(size // 2 if self._model_summary else size) :]
+        return f"{clip(self._model_summary, size - len(lines) - 1)}\n{lines}".strip() if self._model_summary else lines
 
     def add(self, role: str, content: object) -> None:
         """Append a message. One longer than a quarter of `max_chars` loses its middle."""
         text = as_text(content)
         if role == "system" and self.system is None:
             self.system = text
-        elif role == "system" and self._is_opening(f"{self.system}\n\n{text}"):
+        elif role == "system" and self._fits_system_message(f"{self.system}\n\n{text}"):
             self.system = f"{self.system}\n\n{text}"
         elif role == "user" and self.objective is None:
             self.objective = text
@@ -70,7 +70,7 @@ class ContextManager:
 
     def should_summarize(self) -> bool:
         """Whether some messages no longer fit the window, and no summary covers them."""
-        return self._fitting() < len(self.messages)
+        return self._count_fitting() < len(self.messages)
 
     def summarize(self, llm: Callable[[str], str] | None = None) -> bool:
         """Fold the older messages into the summary: by `llm`, or without one into a line each.
@@ -93,7 +93,7 @@ class ContextManager:
         if not isinstance(written, str) or not written.strip():
             logging.getLogger("loopguard").warning("the summary was %.40r, not text; the messages are kept", written)
             return False
-        self._written = clip(written.strip(), self._summary_size)
+        self._model_summary = clip(written.strip(), self._summary_size)
         self._folded.clear()
         for _ in older:
             self._pop_oldest()
@@ -104,20 +104,20 @@ class ContextManager:
         parts = [_SUMMARY_REQUEST.format(size=self._summary_size)]
         if self.objective:
             parts.append(f"The objective, which stays in view and need not be repeated:\n{self.objective}")
-        if self._written or self._folded:
-            parts.append("\n".join([_SUMMARY_HEADING + self._written, *self._folded]))
+        if self._model_summary or self._folded:
+            parts.append("\n".join([_SUMMARY_HEADING + self._model_summary, *self._folded]))
         return "\n\n".join([*parts, *(f"{message['role']}: {message['content']}" for message in self._older())])
 
     def build_messages(self) -> list[Message]:
         """The messages to send, as a new list."""
-        recent = [dict(self.messages[index]) for index in range(-self._fitting(), 0)]
+        recent = [dict(self.messages[index]) for index in range(-self._count_fitting(), 0)]
         return self._pinned() + recent
 
     @property
     def _summary_size(self) -> int:
         return self.max_chars // 6
 
-    def _is_opening(self, system: str) -> bool:
+    def _fits_system_message(self, system: str) -> bool:
         """Whether a further system message is still part of the instructions."""
         return not self.messages and self.objective is None and len(system) <= self.max_chars // 2
 
@@ -126,7 +126,7 @@ class ContextManager:
         parts = (("system", self.system), ("user", self.objective), ("user", summary and _SUMMARY_HEADING + summary))
         return [{"role": role, "content": content} for role, content in parts if content]
 
-    def _fitting(self) -> int:
+    def _count_fitting(self) -> int:
         """How many of the latest messages fit. The very latest always does: the model must see what to answer."""
         pinned = self._pinned()
         room = self.max_chars - sum(len(message["content"]) for message in pinned)
@@ -140,7 +140,7 @@ class ContextManager:
 
     def _older(self) -> list[Message]:
         """What a summary takes in. Half of the window is freed, so that the next summary is some way off."""
-        return list(self.messages)[: -max(1, self._fitting() // 2)]
+        return list(self.messages)[: -max(1, self._count_fitting() // 2)]
 
     def _pop_oldest(self) -> Message:
         message = self.messages.popleft()

@@ -20,7 +20,7 @@ _MEANINGS = {
 }
 
 
-class ToolCall(NamedTuple):
+class ToolRequest(NamedTuple):
     """The model asks for a tool."""
 
     tool: str
@@ -32,7 +32,7 @@ def validate_final(result: object) -> Json:
     return validate_result(result, FINAL_STATUSES)
 
 
-def read_reply(reply: object, statuses: Sequence[str]) -> ToolCall | Json:
+def read_reply(reply: object, statuses: Sequence[str]) -> ToolRequest | Json:
     """The call or the final result in a model's reply. Raises a ValueError whose text is meant for the model."""
     action = _first_action(reply) if isinstance(reply, str) else reply
     if not _is_action(action):
@@ -49,7 +49,7 @@ def read_reply(reply: object, statuses: Sequence[str]) -> ToolCall | Json:
             args = parse(args)
     if not isinstance(action["tool"], str) or not isinstance(args, Mapping):
         raise ValueError(f'invalid reply: "tool" must be a name and "args" an object. {_FORMAT}')
-    return ToolCall(action["tool"], dict(args))
+    return ToolRequest(action["tool"], dict(args))
 
 
 def instructions(tools: Mapping[str, Callable[..., Any]], statuses: Sequence[str]) -> str:

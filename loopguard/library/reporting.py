@@ -15,6 +15,7 @@ from loopguard.core.result_schema import validate_result
 from loopguard.library.budget import BudgetGuard
 from loopguard.library.errors import require_at_least
 from loopguard.library.text import as_text, clip
+from loopguard.metering.prices import Prices
 
 _LONGEST_OUTPUT = 128 * 1024  # characters of a tool's output that are reported
 
@@ -37,13 +38,12 @@ def report_usage(
     """
     usage = Usage(usd, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, model)
     amounts = {name: value for name, value in usage._asdict().items() if name.endswith("_tokens")}
-    amounts |= {} if usd is None else {"usd": usd}
+    if usd is not None:
+        amounts["usd"] = usd
     require_at_least(0, **amounts)
     _append({"type": "usage", "model": model, **amounts})
     guards = _guards.get()
     if usd is None and any(guard.budget.max_usd is not None for guard in guards):
-        from loopguard.agents.prices import Prices
-
         usd = Prices({}).price(usage).usd
         if usd is None:
             raise ValueError(f"max_usd cannot be enforced, since model {model!r} has no known price. Report usd=...")

@@ -1,10 +1,13 @@
 """The caps file that `init` writes, and what it tells the user."""
 
+import shlex
 from pathlib import Path
+from shutil import which
 from typing import Any, NamedTuple
 
+from loopguard.agents.recognition import adapter_of
+from loopguard.core.registry import AGENTS
 from loopguard.onboarding.imported import Imported
-from loopguard.onboarding.launch import AGENTS, installed_agents, run_command
 from loopguard.onboarding.project import Project
 from loopguard.onboarding.suites import Suite, find_suites
 from loopguard.settings import KEYS
@@ -48,15 +51,20 @@ def draft(folder: Path, imported: Imported | None = None) -> Starter:
 
     has_check = bool(values.get("done") or values.get("progress"))
     task = None if prompt else FIX_TESTS if has_check else ANY_TASK
-    agents = installed_agents()
+    agents = [agent for agent in AGENTS if which(agent)]
     found = {
         "done": values.get("done") or "no tests found, so only the agent's word can finish a run",
         "protected": ", ".join(values.get("protect", ())) or "nothing",
         "git": "yes, so each cycle gets a checkpoint" if project.in_git else "no; `git init` turns on checkpoints",
         "agents": ", ".join(agents) or "none on PATH",
     }
-    commands = [run_command(agent, task, project.in_git) for agent in agents or AGENTS[:1]]
+    commands = [_run_command(agent, task, project.in_git) for agent in agents or [*AGENTS][:1]]
     return Starter(_text(values), found, commands, _advice(suites, agents, task))
+
+
+def _run_command(agent: str, task: str | None, in_git: bool) -> str:
+    """With no `task`, the agent reads the prompt file from its stdin."""
+    return shlex.join(["loopguard", "run", "--", agent, *adapter_of(agent).unattended_args(task, in_git)])
 
 
 def _prompt_file(project: Project) -> str | None:

@@ -50,10 +50,14 @@ def request_record(source="sdk", **fields):
     return known | {"query_source": source, "request_id": ended, **fields}
 
 
-def hook_command(args, event):
-    """The command that a launch with these arguments would run at an event."""
+def hook_commands(args, event):
+    """The commands that a launch with these arguments would run at an event."""
     with open(args[0].partition("=")[2] + "/hooks/hooks.json") as file:
-        return json.load(file)["hooks"][event][0]["hooks"][0]["command"]
+        return [hook["command"] for hook in json.load(file)["hooks"][event][0]["hooks"]]
+
+
+def hook_command(args, event):
+    return hook_commands(args, event)[0]
 
 
 def lines(*rows):
@@ -61,13 +65,14 @@ def lines(*rows):
 
 
 class StandIn:
-    """`bin/claude`, first on PATH. It runs the Python that it was last given."""
+    """`bin/claude`, or another agent's name, first on PATH. It runs the Python that it was last given."""
 
-    def __init__(self, folder, monkeypatch):
-        self.path = folder / "bin" / "claude"
+    def __init__(self, folder, monkeypatch, name="claude"):
+        self.path = folder / "bin" / name
         self.path.parent.mkdir()
-        for name in [name for name in os.environ if name.startswith(("ANTHROPIC", "CLAUDE", "OTEL", "LOOPGUARD"))]:
-            monkeypatch.delenv(name)
+        for variable in list(os.environ):
+            if variable.startswith(("ANTHROPIC", "CLAUDE", "CODEX", "GEMINI", "OTEL", "LOOPGUARD")):
+                monkeypatch.delenv(variable)
         monkeypatch.setenv("PATH", f"{self.path.parent}:/usr/bin:/bin")
         monkeypatch.setenv("HOME", str(folder))
         monkeypatch.chdir(folder)

@@ -8,10 +8,15 @@ import sys
 import time
 
 from loopguard.agents import Agents, Briefing, ToolCall
-from loopguard.agents.ledger import total
 from loopguard.core.events import Usage
+from loopguard.metering.meter import total
 
 POST = "import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1], sys.argv[2].encode())"
+
+
+def otlp_export(fields):
+    record = {"attributes": [{"key": key, "value": {"stringValue": value}} for key, value in fields.items()]}
+    return json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]})
 
 
 class Driver:
@@ -52,11 +57,18 @@ class Driver:
 
     def export(self, endpoint, fields):
         """Send a telemetry record; whether it was accepted."""
-        record = {"attributes": [{"key": key, "value": {"stringValue": value}} for key, value in fields.items()]}
-        body = json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]})
+        body = otlp_export(fields)
         sender = subprocess.Popen([sys.executable, "-c", POST, endpoint + "/v1/logs", body], stderr=subprocess.DEVNULL)
         self.until(lambda: sender.poll() is not None, answer=None)
         return sender.returncode == 0
+
+    def run_hook(self, command, env, payload, answer=ToolCall.release):
+        """Run a hook as an agent does, with `answer` for its call; what it printed."""
+        with subprocess.Popen(command, shell=True, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
+            with shell.stdin:
+                shell.stdin.write(json.dumps(payload).encode())
+            self.until(lambda: shell.poll() is not None, answer)
+            return shell.stdout.read()
 
     def end(self):
         killed = self.child.poll() is None

@@ -4,11 +4,10 @@ import json
 
 import pytest
 
-from loopguard.agents.claude_rows import Conversation
-from loopguard.agents.claude_setup import pieces
-from loopguard.agents.ledger import Ledger, total
-from loopguard.agents.rows import Rows
+from loopguard.agents.claude.reader import ClaudeReader
+from loopguard.agents.tail import Rows
 from loopguard.core.events import Action, AgentSeen, Blind, Refused, Usage
+from loopguard.metering.meter import Meter, total
 from tests.agents.claude_stand_in import MODEL, failure, lines, reply, result, runs, says, tool_result, totals
 
 SESSION = [
@@ -24,7 +23,7 @@ SESSION = [
 
 
 def read(*rows, reader=None):
-    reader = reader or Conversation(Ledger({}))
+    reader = reader or ClaudeReader(Meter({}))
     return [event for row in rows for event in reader.read(row)]
 
 
@@ -37,7 +36,7 @@ def spent(events):
 
 
 def test_a_session():
-    reader = Conversation(Ledger({}))
+    reader = ClaudeReader(Meter({}))
     events = read(*SESSION, reader=reader)
     assert events[0] == AgentSeen("claude", "api")
     assert only(Action, events) == [Action("Bash", {"command": "ls"}, "a\nb")]
@@ -69,17 +68,17 @@ def test_one_message_on_three_lines_is_counted_once():
 
 
 def test_a_subagents_copy_of_its_parent_is_not_counted_again():
-    ledger = Ledger({})
-    parent = read(reply("m1", output=100), reader=Conversation(ledger))
+    meter = Meter({})
+    parent = read(reply("m1", output=100), reader=ClaudeReader(meter))
     rows = [reply("m1", output=100, isSidechain=True), reply("m2", output=50, isSidechain=True, stop="end_turn")]
-    child = read(*rows, reader=Conversation(ledger))
+    child = read(*rows, reader=ClaudeReader(meter))
     assert spent(parent + child).output_tokens == 150
     assert not only(Usage, child)[-1].closing  # its parent goes on
 
 
 def test_rows_from_before_the_launch_are_history():
     rows = [reply("m1", timestamp="1970-01-01T00:00:05Z"), reply("m2", output=7, timestamp="1970-01-01T00:00:15.000Z")]
-    assert spent(read(*rows, reader=Conversation(Ledger({}), since=10))).output_tokens == 7
+    assert spent(read(*rows, reader=ClaudeReader(Meter({}), since=10))).output_tokens == 7
 
 
 def test_several_results_hold_one_running_total():
@@ -88,7 +87,7 @@ def test_several_results_hold_one_running_total():
 
 
 def test_the_users_prices_beat_claudes_dollars():
-    reader = Conversation(Ledger({MODEL: {"input": 1, "output": 1}}))
+    reader = ClaudeReader(Meter({MODEL: {"input": 1, "output": 1}}))
     record = {"type": "api_request", "request_id": "r", "model": MODEL, "output_tokens": 100, "cost_usd": 0.002}
     assert spent(read(record, result(**totals(300)), reader=reader)).usd == pytest.approx(300e-6)
 
@@ -116,12 +115,12 @@ def test_a_bad_field_anywhere_lowers_no_total_and_crashes_nothing(bad):
                 copy[key] = changed
                 yield copy
 
-    ledger = Ledger({MODEL: {"input": 4, "output": 20}})
+    meter = Meter({MODEL: {"input": 4, "output": 20}})
     limit = failure("rate_limit", "limit", apiErrorStatus=429, quotaLimits={"status": "rejected", "resetsAt": 5})
     for row in [*SESSION, result(**totals(50), permission_denials=[{"tool_name": "Bash"}]), limit]:
         for variant in filter(lambda variant: isinstance(variant, dict), spoilt(row)):
-            ledger.clear()
-            usages = only(Usage, read(reply("m1", runs("ls")), variant, reader=Conversation(ledger)))
+            meter.clear()
+            usages = only(Usage, read(reply("m1", runs("ls")), variant, reader=ClaudeReader(meter)))
             assert all(0 <= (amount or 0) < float("inf") for usage in usages for amount in usage[:5])
             assert total(*usages).usd >= 0.006
 
@@ -177,16 +176,9 @@ def test_what_claude_may_get_over_or_is_its_own_fault_is_no_refusal(row):
 
 
 def test_words_beside_a_call_are_not_the_final_message():
-    reader = Conversation(Ledger({}))
+    reader = ClaudeReader(Meter({}))
     read(reply("m1", says('{"status": "done", "deliverable": "x"}')), reply("m1", runs("ls")), reader=reader)
     assert reader.final_message is None
-
-
-@pytest.mark.parametrize("briefing", ["", "short", "line\n" * 5000, "🙂" * 12_000])
-def test_a_briefing_is_cut_into_pieces_that_claude_shows_whole(briefing):
-    parts = list(pieces(briefing).values())
-    assert "".join(parts) == briefing
-    assert all(len(part.encode("utf-16-le")) < 20_000 for part in parts)
 
 
 def test_a_line_past_the_limit_is_dropped_and_the_next_is_read():

@@ -4,8 +4,8 @@ import tomllib
 
 import pytest
 
-from loopguard.agents.codex import Codex
-from loopguard.agents.codex_line import CommandLine, hook_settings, hooks_are_off, settings_layers
+from loopguard.agents.codex import ADAPTER
+from loopguard.agents.codex.command import CommandLine, hook_settings, hooks_are_off, settings_layers
 
 HANDLER = {"type": "command", "command": 'ação "$X" \\ 🙂', "timeout": 30}
 OURS = "/<session-flags>/config.toml:pre_tool_use:{}:0"
@@ -45,19 +45,19 @@ def hooked(args, layers):
     ],
 )
 def test_only_work_is_touched(line, works):
-    assert Codex.works(line.split()) == works
+    assert ADAPTER.calls_a_model(line.split()) == works
 
 
 @pytest.mark.parametrize("line", ["", "hello", "resume --last", "exec --cloud go", "exec --remote=unix:// go"])
 def test_work_in_another_process_is_reported(line):
-    assert [blind.what for blind in Codex.foresee(line.split(), {}, True)] == ["usage", "ungated"]
+    assert [blind.what for blind in ADAPTER.foresee(line.split(), {}, True)] == ["usage", "ungated"]
 
 
 def test_a_key_that_hides_a_login_is_named_but_not_shown(tmp_path):
     env = {"CODEX_HOME": str(tmp_path), "CODEX_API_KEY": "sk-secret"}
-    assert not Codex.foresee(["exec"], env, True)
+    assert not ADAPTER.foresee(["exec"], env, True)
     (tmp_path / "auth.json").touch()
-    [notice] = Codex.foresee(["exec"], env, True)
+    [notice] = ADAPTER.foresee(["exec"], env, True)
     assert "CODEX_API_KEY" in notice.text
     assert "sk-secret" not in notice.text
 

@@ -281,13 +281,13 @@ def test_the_users_hooks_settings_files_and_stdout_are_as_without_loopguard(lab)
 
 @pytest.mark.parametrize(("flags", "runs"), [((), True), (("--disable", "hooks"), False)], ids=["on", "off"])
 def test_a_hook_that_the_user_trusts_stays_on_or_off(lab, flags, runs):
-    from loopguard.agents.codex_line import _trust_hash
+    from loopguard.agents.codex.command import trust_hash
 
     handler = {"type": "command", "command": "touch theirs", "timeout": 9}
     hooks = lab.home / ".codex/hooks.json"
     hooks.write_text(json.dumps({"hooks": {"PreToolUse": [{"hooks": [handler]}]}}))
     configure(
-        lab, tables=f'[hooks.state."{hooks}:pre_tool_use:0:0"]\ntrusted_hash = "{_trust_hash("pre_tool_use", handler)}"'
+        lab, tables=f'[hooks.state."{hooks}:pre_tool_use:0:0"]\ntrusted_hash = "{trust_hash("pre_tool_use", handler)}"'
     )
     lab.script([{"shell": "ls"}, DONE])
     assert_ended(lab.loopguard(command=codex(*flags)), 0, "done")

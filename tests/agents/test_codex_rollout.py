@@ -1,18 +1,22 @@
 """Rollouts in, events out. The rows have the shapes that Codex 0.177 and 0.144 write."""
 
 import json
+import subprocess
 import time
+import tomllib
+from contextlib import closing
 from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import pytest
 
-from loopguard.agents.codex_actions import Heard
-from loopguard.agents.codex_rollout import RolloutReader
-from loopguard.agents.ledger import Ledger, total
-from loopguard.agents.rows import Rows
-from loopguard.agents.shims import HOOK_FAILED
+from loopguard.agents import ToolCall
+from loopguard.agents.codex.reader import RolloutReader
+from loopguard.agents.hooks.commands import HOOK_FAILED
+from loopguard.agents.tail import Rows
 from loopguard.core.events import Action, AgentSeen, Blind, Refused, Undercounted, Usage
+from loopguard.metering.meter import Meter, total
+from tests.agents.claude_stand_in import TELLS_AND_WAITS, StandIn, lines
+from tests.agents.machinery_driver import Driver
 
 NOON = datetime(2026, 12, 25, 12, tzinfo=UTC).timestamp()
 RATES = {"m": {"input": 10, "output": 50, "cache_read": 1, "cache_write": 20}}
@@ -84,7 +88,7 @@ def fails(message, info="other"):
 
 
 def read(rows, kind=tuple, since=0.0):
-    reader = RolloutReader(Ledger(RATES), since)
+    reader = RolloutReader(Meter(RATES), since)
     events = [*(event for row in rows for event in reader.read(row)), *reader.finish()]
     return [event for event in events if isinstance(event, kind)]
 
@@ -341,13 +345,27 @@ def test_a_blocked_or_aborted_call_is_not_judged_as_having_run():
 
 
 @pytest.mark.parametrize(("released", "gated"), [(True, [True]), (False, [])])
-def test_a_scripts_call_that_left_no_item_is_an_action_only_if_it_was_let_through(released, gated):
-    call = SimpleNamespace(tool="Bash", args={"command": "git push"}, held=False, released=released, refusal=None)
-    reader = RolloutReader(Ledger(RATES))
-    reader.read(script("…"))
-    reader.actions.heard["exec-1"] = Heard(call, NOON)
-    actions = reader.read(script_result("Script error:\nanything", state="failed"))
-    assert [action.gated for action in actions if action.tool == "Bash"] == gated
+def test_a_scripts_call_that_left_no_item_is_an_action_only_if_it_was_let_through(
+    tmp_path, monkeypatch, released, gated
+):
+    StandIn(tmp_path, monkeypatch, "codex").does(TELLS_AND_WAITS)
+    rollout = tmp_path / "rollout.jsonl"
+    rollout.write_text(lines(script("…"), record("r1")))
+    call = {"tool_name": "Bash", "tool_input": {"command": "git push"}, "tool_use_id": "exec-1"}
+    with closing(Driver(tmp_path, ["codex", "exec", "go"], prices=RATES)) as driver:
+        args, env = driver.launch()
+        [hook] = tomllib.loads(args[-1].removeprefix("--config="))["hooks"]["PreToolUse"][0]["hooks"]
+        with subprocess.Popen(hook["command"], shell=True, env=env, text=True, stdin=subprocess.PIPE) as shell:
+            with shell.stdin:
+                json.dump(call | {"transcript_path": str(rollout)}, shell.stdin)
+            driver.until(lambda: driver.of(ToolCall), answer=None)
+            if released:
+                driver.of(ToolCall)[0].release()
+            failure = script_result("Script error:\nanything", state="failed")
+            with rollout.open("a") as file:
+                file.write(lines(failure | {"timestamp": datetime.now(UTC).isoformat()}))
+            driver.end()
+    assert [action.gated for action in driver.of(Action) if action.tool == "Bash"] == gated
 
 
 @pytest.mark.parametrize(("sandbox", "cure"), [("read-only", "workspace-write"), ("workspace-write", "--add-dir")])

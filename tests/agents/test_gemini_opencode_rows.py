@@ -7,23 +7,19 @@ from pathlib import Path
 
 import pytest
 
-from loopguard.agents import gemini_line
-from loopguard.agents.adapter import Launch
-from loopguard.agents.gemini import Gemini
-from loopguard.agents.gemini_rows import GeminiReader
-from loopguard.agents.ledger import Ledger
-from loopguard.agents.opencode import Opencode
-from loopguard.agents.opencode_rows import OpencodeReader
-from loopguard.agents.refusals import by_status
+from loopguard.agents import Briefing, gemini, opencode
+from loopguard.agents.gemini.reader import GeminiReader
+from loopguard.agents.opencode.reader import OpencodeReader
 from loopguard.core.events import Action, Blind, Refused, Usage
-from tests.agents.claude_stand_in import TELLS_AND_WAITS, StandIn, lines
+from loopguard.metering.meter import Meter
+from tests.agents.claude_stand_in import TELLS_AND_WAITS, TELLS_ITS_LAUNCH, StandIn, lines
 from tests.agents.machinery_driver import Driver
 
 PRO = "gemini-3.1-pro-preview-customtools"  # $2 in and $12 out a million; more past 200,000 tokens
 
 
 def read(reader, *rows, prices=None):
-    reader = reader(Ledger(prices or {}))
+    reader = reader(Meter(prices or {}))
     return [*(event for row in rows for event in reader.read(row)), *reader.finish()]
 
 
@@ -94,23 +90,6 @@ def test_opencodes_retries_are_cut_off_once_they_are_many_or_far():
     assert retry(1, 3600, "Later") == [("usage_limit", now + 3600)]
 
 
-@pytest.mark.parametrize(
-    ("status", "said", "cause"),
-    [
-        (400, "API key not valid", "credential"),
-        (400, "Your credit balance is too low", "credit"),
-        (400, "the prompt about a rate limit is too long", None),
-        (429, "Quota exceeded", "usage_limit"),
-        (503, "", "unavailable"),
-        (0, "fetch failed", "unavailable"),
-        (0, "aborted", None),
-    ],
-)
-def test_failure_classes(status, said, cause):
-    refused = by_status("gemini", status, said, "Log in")
-    assert (refused and refused.cause) == cause
-
-
 @pytest.mark.parametrize("reader", [GeminiReader, OpencodeReader])
 @pytest.mark.parametrize("junk", [None, -5, "x", [[]], {"a": 1}, 1e999, 10**400])
 def test_junk_in_any_field_lowers_no_total_and_crashes_nothing(reader, junk):
@@ -138,17 +117,21 @@ def test_junk_in_any_field_lowers_no_total_and_crashes_nothing(reader, junk):
         (["-m", "pro"], ["--prompt", "+", "-m", "pro"]),
     ],
 )
-def test_the_briefing_follows_geminis_prompt_and_names_no_file(args, briefed):
-    launch = Launch("k", list(args), {}, "/", None)
-    assert gemini_line.add_to_prompt(launch, "see @x")
-    assert launch.args == [word.replace("+", "\n\nsee \\@x") for word in briefed]
+def test_the_briefing_follows_geminis_prompt_and_names_no_file(gemini_program, tmp_path, args, briefed):
+    gemini_program.does(TELLS_ITS_LAUNCH)
+    command = ["sh", "-c", 'echo task | gemini "$@"', "sh", *args]
+    with closing(Driver(tmp_path, command, gate=False, briefing=Briefing("see @x"))) as driver:
+        given, _ = driver.launch()
+    if given[0] == "--session-id":
+        del given[:2]
+    assert given == [word.replace("+", "\n\nsee \\@x") for word in briefed]
 
 
 def test_housekeeping_passes_untouched():
-    assert not any(map(Gemini.works, (["--version"], ["mcp", "list"], ["--list-sessions"])))
-    assert not any(map(Opencode.works, (["--version"], ["auth", "login"])))
-    assert Gemini.works(["-p", "mcp"])
-    assert Opencode.works(["run", "models"])
+    assert not any(map(gemini.ADAPTER.calls_a_model, (["--version"], ["mcp", "list"], ["--list-sessions"])))
+    assert not any(map(opencode.ADAPTER.calls_a_model, (["--version"], ["auth", "login"])))
+    assert gemini.ADAPTER.calls_a_model(["-p", "mcp"])
+    assert opencode.ADAPTER.calls_a_model(["run", "models"])
 
 
 def stand_in(job, agent, *rows):
@@ -173,8 +156,8 @@ def test_a_format_that_has_drifted_is_unmetered_not_free(job, agent, args, row):
 
 def test_with_no_session_file_geminis_cap_acts_between_cycles_and_says_so(job):
     stats = {"models": {PRO: {"input_tokens": 0, "output_tokens": 40_000}}}
-    gemini = stand_in(job, "gemini", {"type": "init", "session_id": "12345678"}, {"type": "result", "stats": stats})
-    run = job.run("--cost", "1", command=[gemini, "-o", "stream-json"])
+    program = stand_in(job, "gemini", {"type": "init", "session_id": "12345678"}, {"type": "result", "stats": stats})
+    run = job.run("--cost", "1", command=[program, "-o", "stream-json"])
     assert (*run.verdict, run.summary["usd"]) == (4, "cost", pytest.approx(0.96))
     assert "only between cycles" in run.stderr
 
@@ -187,11 +170,14 @@ def test_a_gate_rule_of_the_users_cannot_be_kept(job, agent):
 
 
 @pytest.fixture
-def idle_gemini(tmp_path, monkeypatch):
+def gemini_program(tmp_path, monkeypatch):
+    return StandIn(tmp_path, monkeypatch, "gemini")
+
+
+@pytest.fixture
+def idle_gemini(tmp_path, gemini_program):
     """Starts a `gemini` that only waits; the driver, its arguments and its telemetry file."""
-    stand_in = StandIn(tmp_path, monkeypatch)
-    stand_in.does(TELLS_AND_WAITS)
-    stand_in.path.rename(stand_in.path.with_name("gemini"))
+    gemini_program.does(TELLS_AND_WAITS)
     with ExitStack() as stack:
 
         def start(*flags):

@@ -2,23 +2,27 @@
 
 import json
 import os
+import select
 import shlex
+import socket
 import subprocess
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
 
 from loopguard.agents import Briefing, Lingering, ToolCall, recount
-from loopguard.agents.ledger import total
-from loopguard.agents.registry import recognise
-from loopguard.agents.shims import HOOK_FAILED
+from loopguard.agents.hooks.commands import HOOK_FAILED
+from loopguard.agents.recognition import recognise
 from loopguard.core.events import Action, AgentSeen, Blind, Notice, Refused, Undercounted
+from loopguard.metering.meter import total
 from tests.agents.claude_stand_in import (
     MODEL,
     TELLS_AND_WAITS,
     TELLS_ITS_LAUNCH,
     StandIn,
     hook_command,
+    hook_commands,
     lines,
     reply,
     request_record,
@@ -28,7 +32,7 @@ from tests.agents.claude_stand_in import (
     tool_result,
     totals,
 )
-from tests.agents.machinery_driver import Driver
+from tests.agents.machinery_driver import Driver, otlp_export
 from tests.support.waiting import wait_for
 
 
@@ -89,6 +93,9 @@ def blind(driver):
         ("env A=1 timeout -k 5 60 nice -n 5 claude -p hi", "claude"),
         ("npx -y @anthropic-ai/claude-code@latest -p hi", "claude"),
         ("echo claude", None),
+        ("timeout 60", None),
+        ("timeout 60 npx claude -p hi", "claude"),
+        ("sudo -u other claude -p hi", None),  # the launcher could not reach loopguard from there
         ("npm test claude", None),
         ("./claude-loop.sh", None),
     ],
@@ -247,6 +254,44 @@ def test_telemetry_is_taken_only_on_the_launchs_own_path(waiting):
     for url, accepted in ((endpoint + "0", False), (endpoint, True)):
         assert driver.export(url, request_record("compact")) == accepted
         assert driver.spent.output_tokens == 100 * accepted
+
+
+@pytest.mark.parametrize(
+    ("rest", "answer", "tokens"),
+    [
+        ("transfer-encoding: chunked\r\n\r\n{size:x}\r\n{body}\r\n0\r\n\r\n", b"HTTP/1.1 200", 100),
+        ("content-length: {size}\r\n\r\n{body}", b"HTTP/1.1 200", 100),
+        ("content-length: many\r\n\r\n", b"", 0),
+    ],
+    ids=["chunked", "sized", "broken"],
+)
+def test_telemetry_may_arrive_in_pieces(waiting, rest, answer, tokens):
+    driver, _, env = waiting
+    url, body = urlsplit(env["OTEL_EXPORTER_OTLP_ENDPOINT"]), otlp_export(request_record("compact"))
+    request = f"POST {url.path}/v1/logs HTTP/1.1\r\nhost: here\r\n{rest.format(size=len(body), body=body)}".encode()
+    with socket.create_connection((url.hostname, url.port), timeout=60) as peer:
+        for start in range(0, len(request), 37):
+            peer.sendall(request[start : start + 37])
+            driver.step()
+        driver.until(lambda: select.select([peer], [], [], 0)[0])
+        assert (peer.recv(12), driver.spent.output_tokens) == (answer, tokens)
+
+
+@pytest.mark.parametrize("briefing", ["", "short", "line\n" * 5000, "🙂" * 12_000], ids=range(4))
+def test_a_briefing_comes_in_pieces_that_claude_shows_whole(drive, claude, briefing):
+    claude.does(TELLS_AND_WAITS)
+    driver = drive("claude", "-p", "hi", briefing=Briefing(briefing))
+    args, env = driver.launch()
+    printed = [driver.run_hook(command, env, {}) for command in hook_commands(args, "SessionStart")]
+    parts = [json.loads(text)["hookSpecificOutput"]["additionalContext"] for text in printed if text]
+    assert "".join(parts) == briefing
+    assert all(len(part.encode("utf-16-le")) < 20_000 for part in parts)
+
+
+def test_the_last_word_is_that_of_the_latest_launch(drive, claude):
+    claude.does(f"print({lines(reply(), result())!r} if 'first' in sys.argv else '', end='')")
+    assert drive("sh", "-c", "claude -p first").cycle().agents.final_message == "Finished."
+    assert drive("sh", "-c", "claude -p first; claude -p second").cycle().agents.final_message is None
 
 
 def test_a_released_call_is_given_no_decision(hook):

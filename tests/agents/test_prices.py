@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from loopguard.agents.prices import Prices
 from loopguard.core.events import Usage
+from loopguard.metering.prices import Prices
 from tests.support import mock_agents
 
 THOUSAND_OF_EACH = Usage(None, 1000, 1000, 1000, 1000)
@@ -91,7 +91,7 @@ def test_the_most_exact_name_wins():
 def test_the_table_is_loaded_only_when_needed():
     program = """
 import sys
-from loopguard.agents.prices import Prices, Usage
+from loopguard.metering.prices import Prices, Usage
 prices = Prices({"m": {"input": 1}})
 prices.price(Usage(1.0, model="gpt-5")), prices.price(Usage(None, 5, model="m"))
 print("genai_prices" in sys.modules)

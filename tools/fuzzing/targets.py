@@ -9,16 +9,16 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from loopguard.agents.claude_rows import Conversation
-from loopguard.agents.codex_rollout import RolloutReader
-from loopguard.agents.generic import EventsReader
-from loopguard.agents.ledger import TOKEN_KINDS, Ledger
-from loopguard.agents.rows import Rows
+from loopguard.agents.claude.reader import ClaudeReader
+from loopguard.agents.codex.reader import RolloutReader
+from loopguard.agents.reader import EventsReader
+from loopguard.agents.tail import Rows
 from loopguard.checks.measure import Reading
 from loopguard.core.events import Usage
 from loopguard.core.result import find_result, read_result
 from loopguard.errors import UsageError
 from loopguard.gate import Gate
+from loopguard.metering.meter import TOKEN_KINDS, Meter
 from loopguard.onboarding import notes, shell_settings
 from loopguard.settings import KEYS, kinds
 from loopguard.settings.loading import read_values
@@ -72,16 +72,16 @@ def _result(text: str) -> None:
 
 
 @cache
-def _ledger() -> Ledger:
-    return Ledger({})  # its price table is slow to load
+def _meter() -> Meter:
+    return Meter({})  # its price table is slow to load
 
 
 def _stream(text: str) -> None:
     splitter = Rows()
     rows = [*splitter.feed(_bytes(text)), *splitter.flush()]
-    for kind in (Conversation, RolloutReader, EventsReader):
-        _ledger().clear()
-        reader = kind(_ledger())
+    for kind in (ClaudeReader, RolloutReader, EventsReader):
+        _meter().clear()
+        reader = kind(_meter())
         for event in [*(event for row in rows for event in reader.read(row)), *reader.finish()]:
             if isinstance(event, Usage):
                 amounts = [event.usd or 0, *(getattr(event, name) for name in TOKEN_KINDS)]
@@ -157,6 +157,6 @@ TARGETS = {
     "shell-file": Target(partial(_import, partial(shell_settings.read, label="loop.env")), [_SHELL], "onboarding/sh*"),
     "summary": Target(_summary, _texts("tests/checks/outputs/*.txt"), "checks/runners/*.py"),
     "result": Target(_result, _RESULTS, "core/result*.py"),
-    "stream": Target(_stream, _texts("tools/fuzzing/seeds/*.jsonl"), "agents/c[lo]*.py"),
+    "stream": Target(_stream, _texts("tools/fuzzing/seeds/*.jsonl"), "agents/c[lo]*/*.py"),
     "gate": Target(_gate, _COMMANDS, "gate/[ls]*/*.py"),
 }

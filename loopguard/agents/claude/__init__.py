@@ -1,0 +1,22 @@
+"""Claude Code.
+
+Its stdout is left as the user asked for it, so loopguard reads the transcript that a hook names. Telemetry adds the
+requests that stand in no transcript, such as compaction. Stdout is the source only where neither can be had.
+"""
+
+from loopguard.agents.claude.command import calls_a_model, check_setup, foresee, trial, unattended_args, writable
+from loopguard.agents.claude.reader import ClaudeReader
+from loopguard.agents.claude.session import STDOUT, ClaudeSession
+from loopguard.agents.session import Adapter
+
+ADAPTER = Adapter(
+    session=ClaudeSession,
+    reader=ClaudeReader,
+    calls_a_model=calls_a_model,
+    writable=writable,
+    foresee=foresee,
+    unattended_args=unattended_args,
+    stdout=STDOUT,
+    trial=trial,
+    check_setup=check_setup,
+)

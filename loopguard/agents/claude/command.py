@@ -1,0 +1,148 @@
+"""What a `claude` command line, its environment and the user's settings files say. Nothing here changes a file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from loopguard.agents.launch import has_flag, users_home, value_of
+from loopguard.agents.session import StubModel, Trial
+from loopguard.core.events import Blind, Json, Notice
+from loopguard.metering.fields import parse, table
+
+_NO_MODEL = {
+    *("accept-program", "agents", "attach", "auth", "auto-mode", "config", "doctor", "gateway", "import", "install"),
+    *("kill", "logs", "mcp", "plugin", "plugins", "purge", "respawn", "rm", "setup-token", "stop", "update", "upgrade"),
+}
+_HOOK_SWITCHES = {"--bare": "CLAUDE_CODE_SIMPLE", "--safe-mode": "CLAUDE_CODE_SAFE_MODE"}
+_MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+_OTHER_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+_KEY_IS_BILLED = Notice("ANTHROPIC_API_KEY is set, so claude bills that key and not your subscription")
+
+
+def calls_a_model(args: list[str]) -> bool:
+    """Whether the arguments start a conversation."""
+    return not (args and args[0] in _NO_MODEL) and not has_flag(args, "-h", "--help", "-v", "--version")
+
+
+def writable(env: Mapping[str, str]) -> list[str]:
+    """Its settings and transcripts, and its account file."""
+    return [str(config_folder(env)), str(_account_file(env))]
+
+
+def foresee(args: list[str], env: Mapping[str, str], gate: bool) -> list[Blind | Notice]:
+    """Hooks that a flag turns off, and a key that hides a subscription."""
+    found: list[Blind | Notice] = [_KEY_IS_BILLED] if _key_hides_login(env) else []
+    if gate and (switch := _hook_switch(args, env)):
+        found.append(gate_is_down(switch))
+    return found
+
+
+def check_setup(env: Mapping[str, str], cwd: str, gate: bool) -> list[Blind | Notice]:
+    """The same, and hooks that a settings file turns off."""
+    found = foresee([], env, gate=False)
+    if gate and (switch := hooks_off([], env, settings_files([], env, cwd))):
+        found.append(gate_is_down(switch))
+    return found
+
+
+def unattended_args(task: str | None, in_git: bool) -> list[str]:
+    """The prompt goes first, or --allowedTools would take it. Skipping permissions is refused to root."""
+    return ["-p", *([task] if task else []), "--allowedTools", "Bash,Edit,Write"]
+
+
+def trial(stub: StubModel) -> Trial:
+    """One prompt for the stub, with no other traffic."""
+    env = {"CLAUDE_CONFIG_DIR": stub.home, "ANTHROPIC_BASE_URL": stub.url, "ANTHROPIC_API_KEY": stub.key}
+    env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
+    return Trial(["-p", "Go.", "--model", stub.model, "--allowedTools", "Bash"], env)
+
+
+def resumes(args: list[str]) -> bool:
+    """Whether the conversation has a past."""
+    return has_flag(args, "-c", "--continue", "-r", "--resume", "--from-pr", "--teleport")
+
+
+def keeps_transcript(args: list[str], env: Mapping[str, str]) -> bool:
+    """Whether the session is written to disk."""
+    return not has_flag(args, "--no-session-persistence") and not _is_on(env, "CLAUDE_CODE_SKIP_PROMPT_HISTORY")
+
+
+def config_folder(env: Mapping[str, str]) -> Path:
+    """Where Claude keeps the user's settings and the transcripts."""
+    return Path(env.get("CLAUDE_CONFIG_DIR") or users_home(env) / ".claude")
+
+
+def settings_files(args: list[str], env: Mapping[str, str], cwd: str) -> dict[str, Json]:
+    """The settings that apply, by where they stand, the weakest first."""
+    sources = value_of(args, "--setting-sources")
+    paths = {
+        "user": config_folder(env) / "settings.json",
+        "project": Path(cwd, ".claude", "settings.json"),
+        "local": Path(cwd, ".claude", "settings.local.json"),
+    }
+    found = {str(path): _read(path) for source, path in paths.items() if sources is None or source in sources}
+    if given := value_of(args, "--settings"):
+        found["--settings"] = table(parse(given)) or _read(Path(cwd, given))
+    managed = (Path(folder, "managed-settings.json") for folder in _MANAGED)
+    return found | {str(path): _read(path) for path in managed}
+
+
+def exports_telemetry(env: Mapping[str, str], settings: dict[str, Json]) -> bool:
+    """Whether the user has set up OpenTelemetry, which loopguard then leaves alone."""
+    names = [*env, *(name for values in settings.values() for name in table(values, "env"))]
+    return any(name.startswith("OTEL_") for name in names)
+
+
+def hooks_off(args: list[str], env: Mapping[str, str], settings: dict[str, Json]) -> str | None:
+    """What keeps loopguard's hooks from running, if anything does.
+
+    `disableAllHooks` is overridden only where that wakes no hook of anyone else's.
+    """
+    if switch := _hook_switch(args, env):
+        return switch
+    choices = [(place, values["disableAllHooks"]) for place, values in settings.items() if "disableAllHooks" in values]
+    if not choices or choices[-1][1] is not True:
+        return None
+    others = any(table(values, "hooks") or table(values, "enabledPlugins") for values in settings.values())
+    others = others or has_flag(args, "--settings", "--plugin-dir", "--plugin-url")
+    return f'"disableAllHooks" in {choices[-1][0]}' if others else None
+
+
+def gate_is_down(switch: str) -> Blind:
+    """The complaint about a flag, variable or setting that turns the hooks off."""
+    cure = "Remove it, or do without the gate: --set gate.enabled=false"
+    return Blind("gate", f"the gate is down: {switch} turns claude's hooks off. {cure}")
+
+
+def _hook_switch(args: list[str], env: Mapping[str, str]) -> str | None:
+    """The flag or variable that turns every hook off, if one does."""
+    for flag, variable in _HOOK_SWITCHES.items():
+        if has_flag(args, flag):
+            return flag
+        if _is_on(env, variable):
+            return variable
+    return None
+
+
+def _account_file(env: Mapping[str, str]) -> Path:
+    """The file in which Claude notes who is logged in, among much else."""
+    return Path(env.get("CLAUDE_CONFIG_DIR") or users_home(env)) / ".claude.json"
+
+
+def _key_hides_login(env: Mapping[str, str]) -> bool:
+    """Whether an API key is used although the user has logged in. No credential is read."""
+    if not env.get("ANTHROPIC_API_KEY") or any(_is_on(env, variable) for variable in _OTHER_PROVIDERS):
+        return False
+    stored = os.path.exists(config_folder(env) / ".credentials.json")
+    return bool(stored or env.get("CLAUDE_CODE_OAUTH_TOKEN") or _read(_account_file(env)).get("oauthAccount"))
+
+
+def _is_on(env: Mapping[str, str], variable: str) -> bool:
+    return env.get(variable, "").strip().lower() in ("1", "true", "yes", "on")
+
+
+def _read(path: Path) -> Json:
+    try:
+        return table(parse(path.read_text("utf-8-sig"))) if path.is_file() else {}  # a pipe is Claude's to read
+    except (OSError, ValueError):
+        return {}

@@ -1,0 +1,267 @@
+"""Claude's rows as events, and the bill that they add up to.
+
+A transcript and `--output-format stream-json` share most kinds of row.
+"""
+
+import json
+from enum import Enum, auto
+from pathlib import Path
+
+from loopguard.agents.claude.failures import from_denial, from_error, from_retry, lacked_permission
+from loopguard.agents.reader import Reader, normalise
+from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, Usage
+from loopguard.metering.fields import amount, count, table, tables, text, wall_time
+from loopguard.metering.meter import Meter, excess, total
+
+RESULT_TOOL = "StructuredOutput"  # how `--json-schema` delivers the final message; it does nothing
+
+_PROVIDER = "anthropic"
+_ROUNDING = 1e-6  # dollars
+
+# The names of the four kinds of token, in the order of `Usage`, in each of Claude's formats.
+_IN_REPLY = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_IN_TOTALS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+_IN_TELEMETRY = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_creation_tokens")
+
+# The marks of a row in which Claude itself speaks as the user: to a subagent, for a hook or for a compaction.
+_NOT_A_PROMPT = ("isSidechain", "parent_tool_use_id", "isMeta", "isCompactSummary", "isSynthetic")
+
+
+class Phase(Enum):
+    """Where a conversation stands."""
+
+    WORKING = auto()
+    AWAITING_REPLY = auto()  # a request is in flight, so a kill would lose its usage
+    TURN_OVER = auto()  # nothing follows unless something wakes the agent
+
+
+class ClaudeReader(Reader):
+    """Reads one transcript, the rows of stdout, or the telemetry records that loopguard kept."""
+
+    def __init__(self, meter: Meter, since: float = 0.0) -> None:
+        super().__init__(meter, since)
+        self.bill = Bill(meter)
+        self.open_calls: dict[str, Action] = {}  # asked for, with no result yet
+        self.replied = False
+        self.phase = Phase.WORKING
+        self.final_message: str | None = None
+        self.last_reply_was_final = False  # it asked for no tool
+        self._logs_requests = False  # newer versions write a row when a request goes out
+        self._message: Json = {}  # the latest reply
+        self._request = ""
+        self._quota: Json = {}
+        self._billing: object = None
+        self._error: Refused | None = None
+
+    def read(self, row: Json) -> list[AgentEvent]:
+        """The events that `row` adds."""
+        if self.since and (wall_time(row.get("timestamp")) or self.since) < self.since:
+            return []
+        match row.get("type"), row.get("subtype"):
+            case "assistant", _:
+                return self._reply(row)
+            case "user", _:
+                return self._tool_results(row)
+            case "api_request", _:
+                return self.bill.add_record(row)
+            case "stream_event", _ if table(row, "event").get("type") == "message_delta":
+                return self._end_of_reply(table(row, "event"))
+            case "result", _:
+                return self._result(row)
+            case "api-request", _:
+                self._logs_requests = True
+                self.phase = Phase.AWAITING_REPLY
+            case "api-request-route", _:
+                return self._credential(row.get("credential"))
+            case "rate_limit_event", _:
+                self._quota = table(row, "rate_limit_info")
+                return self._credential("login" if self._billing is None and "rateLimitType" in self._quota else None)
+            case "system", "init":
+                return self._credential("key" if row.get("apiKeySource") not in (None, "none") else None)
+            case "system", "api_error" | "api_retry":
+                self.leave_phase(Phase.AWAITING_REPLY)
+                return self.on_refusal(from_retry(row))
+            case "system", "stop_hook_summary":  # written once the user's own Stop hooks have run too
+                if self._logs_requests or not row.get("hookErrors"):
+                    self.phase = Phase.TURN_OVER
+                else:
+                    self.leave_phase(Phase.TURN_OVER)
+        return []
+
+    def leave_phase(self, phase: Phase) -> None:
+        """Go back to WORKING, if the conversation is in `phase`."""
+        if self.phase is phase:
+            self.phase = Phase.WORKING
+
+    def finish(self) -> list[AgentEvent]:
+        """Nothing: a call with no result may have been held at the hook until the end."""
+        return []
+
+    def take_open_calls(self) -> list[Action]:
+        """The calls that have no result."""
+        calls, self.open_calls = self.open_calls, {}
+        return [call for call in calls.values() if call.tool != RESULT_TOOL]
+
+    @staticmethod
+    def recognises(row: Json) -> bool:
+        """Whether it is a message, or one of the rows around them in its output."""
+        if row.get("type") in ("user", "assistant"):
+            return bool(table(row, "message"))
+        return row.get("type") in ("system", "result") and "subtype" in row
+
+    def opens_a_cycle(self, row: Json) -> bool:
+        """Whether it is the first row of the output, or a person's prompt."""
+        if row.get("type") != "user":
+            return self.session_opened_by(row) is not None
+        content = table(row, "message").get("content")
+        has_results = any(block.get("type") == "tool_result" for block in tables(content))
+        is_own = any(map(row.get, _NOT_A_PROMPT)) or text(content).startswith("<task-notification>")
+        return bool(text(content)) and not (has_results or is_own)
+
+    def session_opened_by(self, row: Json) -> str | None:
+        """The session of an `init` row. Each has a running total of its own."""
+        return text(row.get("session_id")) if (row.get("type"), row.get("subtype")) == ("system", "init") else None
+
+    @staticmethod
+    def subagent_files(path: Path) -> list[Path]:
+        """They stand in a folder of the transcript's name."""
+        return sorted((path.parent / path.stem / "subagents").rglob("agent-*.jsonl"))
+
+    def on_action(self, call: str, action: Action) -> list[AgentEvent]:
+        """The events for a call that has its result."""
+        return [action]
+
+    def on_refusal(self, refused: Refused | None) -> list[AgentEvent]:
+        """The events for a failure."""
+        return [refused] if refused else []
+
+    def on_total(self, row: Json) -> list[AgentEvent]:
+        """The events for a result's running total."""
+        return self.bill.settle(reported_total(row), Usage())
+
+    def _reply(self, row: Json) -> list[AgentEvent]:
+        message, by_subagent = table(row, "message"), bool(row.get("isSidechain") or row.get("parent_tool_use_id"))
+        said = text(message.get("content"))
+        if message.get("model") == "<synthetic>" or row.get("isApiErrorMessage"):
+            self.phase, self.last_reply_was_final = Phase.TURN_OVER, True
+            self._error = None if by_subagent else from_error(row, said, self._quota)
+            return self.on_refusal(self._error)  # a subagent's failure is only a tool's error to its parent
+        calls = [block for block in tables(message.get("content")) if block.get("type") == "tool_use"]
+        structured = [call.get("input") for call in calls if call.get("name") == RESULT_TOOL]
+        for call in calls:
+            self.open_calls[text(call.get("id"))] = Action(*normalise(text(call.get("name")), call.get("input")))
+        self.phase, self.replied, self._error = Phase.WORKING, True, None
+        self.last_reply_was_final = message.get("stop_reason") == "end_turn" or bool(structured)
+        request = text(row.get("requestId") or row.get("request_id") or message.get("id"))
+        if not by_subagent:
+            earlier = self.final_message if message.get("id") == self._message.get("id") else None
+            if structured:
+                self.final_message = json.dumps(structured[0])
+            elif self.open_calls:  # text beside a tool call is commentary
+                self.final_message = None
+            else:
+                self.final_message = "\n".join(filter(None, [earlier, said])) or None
+            self._message, self._request = {key: message.get(key) for key in ("id", "model", "usage")}, request
+        closing = self.last_reply_was_final and not by_subagent
+        return self.bill.add_reply(request, text(message.get("model")), table(message, "usage"), closing=closing)
+
+    def _end_of_reply(self, delta: Json) -> list[AgentEvent]:
+        if not self._request:
+            return []
+        fields = table(self._message, "usage") | {key: n for key, n in table(delta, "usage").items() if n is not None}
+        closing = table(delta, "delta").get("stop_reason") == "end_turn"
+        return self.bill.add_reply(self._request, text(self._message.get("model")), fields, closing=closing)
+
+    def _tool_results(self, row: Json) -> list[AgentEvent]:
+        events: list[AgentEvent] = []
+        for block in tables(table(row, "message").get("content")):
+            call = text(block.get("tool_use_id"))
+            action = self.open_calls.pop(call, None) if block.get("type") == "tool_result" else None
+            if action is None or action.tool == RESULT_TOOL:
+                continue
+            if not (self._logs_requests or self.open_calls):
+                self.phase = Phase.AWAITING_REPLY
+            content = block.get("content")
+            output = text(content) or (json.dumps(content, sort_keys=True) if content else "")
+            events += self.on_action(call, action._replace(output=output, error=bool(block.get("is_error"))))
+            if lacked_permission(row):
+                events += self.on_refusal(from_denial(action.tool))
+        return events
+
+    def _result(self, row: Json) -> list[AgentEvent]:
+        self.phase = Phase.TURN_OVER
+        self.open_calls.clear()
+        events = self.on_total(row)
+        if row.get("is_error"):
+            self.final_message = None
+            refused = None if self._error else from_error(row, text(row.get("result")), self._quota)
+            return events + self.on_refusal(refused)
+        self.replied = self.replied or bool(row.get("result"))
+        structured = row.get("structured_output")
+        self.final_message = text(row.get("result")) if structured is None else json.dumps(structured)
+        if denials := tables(row.get("permission_denials")):
+            events += self.on_refusal(from_denial(text(denials[0].get("tool_name"))))
+        return events
+
+    def _credential(self, credential: object) -> list[AgentEvent]:
+        if credential in (None, "none", self._billing):
+            return []
+        self._billing = credential
+        return [AgentSeen("claude", "subscription" if credential == "login" else "api")]
+
+
+class Bill:
+    """What one launch has spent: its requests, from whichever source, and then what its own total adds."""
+
+    def __init__(self, meter: Meter) -> None:
+        self.counted = Usage()
+        self._meter = meter
+        self._model: str | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing was counted."""
+        return not (self.counted.tokens or self.counted.usd)
+
+    def add_reply(self, request: str, model: str, fields: Json, *, closing: bool) -> list[AgentEvent]:
+        """Count the `usage` of a reply."""
+        usage = _usage(fields, _IN_REPLY, model)._replace(closing=closing)
+        return self._charge(request, usage, count(table(fields, "cache_creation").get("ephemeral_1h_input_tokens")))
+
+    def add_record(self, record: Json) -> list[AgentEvent]:
+        """Count a telemetry record. Claude's dollars for its own models include fast mode and web searches."""
+        usage = _usage(record, _IN_TELEMETRY, record.get("model"))
+        own = not self._meter.has_users_prices and "claude" in (usage.model or "")
+        if own and self._meter.prices.price(usage, _PROVIDER).usd is not None:
+            usage = usage._replace(usd=amount(record.get("cost_usd")) or None)
+        return self._charge(text(record.get("request_id")), usage, count(record.get("cache_creation_1h_tokens")))
+
+    def settle(self, reported: Usage, carried: Usage) -> list[AgentEvent]:
+        """Count what Claude's total holds beyond the requests seen, and beyond what earlier runs `carried` into it."""
+        missing = excess(reported, carried, self.counted)
+        missing = missing._replace(model=reported.model or self._model, correction=not self.is_empty, closing=True)
+        if reported.usd and not (self._meter.has_users_prices and reported.tokens):
+            missing = missing._replace(usd=max(0.0, reported.usd - (carried.usd or 0) - (self.counted.usd or 0)))
+        return self._charge("", missing) if missing.tokens or (missing.usd or 0) > _ROUNDING else []
+
+    def _charge(self, request: str, usage: Usage, kept_an_hour: int = 0) -> list[AgentEvent]:
+        key = ("claude", request) if request else None
+        events = self._meter.charge(key, usage, _PROVIDER, cache_write_1h_tokens=kept_an_hour)
+        self.counted = total(self.counted, *(event for event in events if isinstance(event, Usage)))
+        self._model = usage.model or self._model
+        return events
+
+
+def reported_total(row: Json) -> Usage:
+    """The running total in a `result` or `cost-state` row, under the name of its costliest model."""
+    models = {model: table(fields) for model, fields in table(row, "modelUsage").items()}
+    parts = [_usage(fields, _IN_TOTALS) for fields in models.values()] or [_usage(table(row, "usage"), _IN_REPLY)]
+    guessed = row.get("hasUnknownModelCost") or any(fields.get("costBasis") == "unknown" for fields in models.values())
+    usd = None if guessed else amount(row.get("total_cost_usd", row.get("totalCostUSD")))
+    costliest = max(models, key=lambda model: amount(models[model].get("costUSD")) or 0, default=None)
+    return total(*parts)._replace(usd=usd, model=costliest)
+
+
+def _usage(fields: Json, names: tuple[str, ...], model: object = None) -> Usage:
+    fresh, written, read, stored = (count(fields.get(name)) for name in names)
+    return Usage(None, fresh, written, read, stored, text(model)[:200] or None)

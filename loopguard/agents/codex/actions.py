@@ -1,0 +1,190 @@
+"""Pair Codex's tool calls with their results, so that each call is one action.
+
+A model calls a tool directly, or from a script that it gives to the tool `exec`. A direct call has a row and a result
+row. A script's call has only an item when it ends, and none if the sandbox refused it: then its hook tells of it.
+"""
+
+import re
+from typing import Any, NamedTuple
+
+from loopguard.agents.hooks.calls import ToolCall
+from loopguard.agents.reader import normalise
+from loopguard.core.events import Action, Json
+from loopguard.metering.fields import parse, table, tables, text
+
+CALLS = ("function_call", "custom_tool_call", "local_shell_call")
+RESULTS = ("function_call_output", "custom_tool_call_output")
+DECLINED = "approval request failed"  # what the model reads when it asks to leave the sandbox
+
+_MAX_REMEMBERED = 1000  # calls with no result, and commands that still run
+_HEADER = re.compile(
+    r"(?:(?:Chunk ID:|Wall time|Process |Exit code:|Original token count:|Total output lines:|Script ).*\n)+Output:\n?"
+)
+_FAILED = r"(?m)^(?:Script failed|(?:Process exited with code|Exit code:) (?!0$))"
+_BLOCKED = r"\s*(?:Script error:\s*)?(?:Command|Tool call) blocked by PreToolUse hook"
+_SCRIPTED_COMMAND = r"""exec_command\(\s*\{[^{}]{0,200}?\bcmd["']?\s*:\s*("(?:\\.|[^"\\])*+")"""
+_TYPED = r"""write_stdin\(\s*\{[^{}]{0,200}?\bchars["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*+)\1"""
+
+
+class HookedCall(NamedTuple):
+    """A call that reached loopguard's hook, and the wall time at which it did."""
+
+    call: ToolCall
+    at: float
+
+    @property
+    def answered(self) -> bool:
+        """Whether the gate gave its word."""
+        return self.call.released or self.call.refusal is not None
+
+
+class Actions:
+    """The tool calls of one thread."""
+
+    def __init__(self) -> None:
+        self.open: dict[str, tuple[str, Any]] = {}  # the model's calls that have no result yet
+        self.hooked: dict[str, HookedCall] = {}  # filled in by a live session
+        self.ran_unhooked = False  # a command ran that never reached the hook
+        self._failed: set[str] = set()  # open calls whose item says so
+        self._reported: dict[str, None] = {}  # calls whose item is still to come
+        self._script_reported = False
+
+    def begin(self, call: Json) -> None:
+        """Take a call of the model's."""
+        source = call.get("arguments", call.get("input", call.get("action")))
+        args = parse(source) if isinstance(source, str) and "arguments" in call else source
+        space, name = text(call.get("namespace")), text(call.get("name")) or "local_shell"
+        tool = f"{space.rstrip('_')}__{name}" if space.startswith("mcp__") else name
+        if not self.open:
+            self._script_reported = False
+        _remember(self.open, text(call.get("call_id")), (tool, {"command": args} if tool == "apply_patch" else args))
+
+    def item(self, item: Json) -> list[Action]:
+        """The action of a finished item, unless a result row reports it."""
+        key, action = text(item.get("id")), action_of(item)
+        if action is None:
+            return []
+        if key in self._reported:
+            del self._reported[key]
+            return []
+        self.ran_unhooked |= action.tool == "Bash" and key not in self.hooked
+        if key in self.open:
+            if action.error:
+                self._failed.add(key)
+            return []
+        if action.error and not action.output and "exit_code" not in item:
+            return []  # it never started, and only the script's result says why
+        self._script_reported = True
+        return [self._as_hooked(key, action)]
+
+    def end(self, result: Json, at: float) -> list[Action]:
+        """The actions that a result row, written at the wall time `at`, completes."""
+        key = text(result.get("call_id"))
+        if key not in self.open:
+            return []
+        tool, args = self.open.pop(key)
+        if is_aborted(result):  # it may still have been held; if it ran, its item follows
+            return []
+        output, failed = _read_output(result.get("output"))
+        blocked = is_blocked(output)
+        # What a hook blocked did not run, so there is nothing to judge after the fact.
+        action = Action(*normalise(tool, args), output, failed or blocked or key in self._failed, gated=blocked)
+        self._failed.discard(key)
+        if tool == "exec" and isinstance(args, str):
+            return self._end_script(args, action, at)
+        if tool == "write_stdin":
+            return [_typing(text(table(args).get("chars")), action)]
+        _remember(self._reported, key, None)
+        return [self._as_hooked(key, action)]
+
+    def _end_script(self, source: str, script: Action, at: float) -> list[Action]:
+        itemless = [key for key, hooked in self.hooked.items() if key not in self.open and _is_over(hooked, at)]
+        actions = [self._as_hooked(key, script) for key in itemless]
+        for key in itemless:
+            _remember(self._reported, key, None)
+        if "write_stdin(" in source:
+            typed = "".join(_unescape(chars) for _, chars in re.findall(_TYPED, source, re.DOTALL))
+            actions.append(_typing(typed, script))
+        if not actions and not self._script_reported:
+            return [script._replace(args={"script": source})]
+        return actions
+
+    def _as_hooked(self, key: str, action: Action) -> Action:
+        """The action in the words of its hook, which the supervisor has compared with earlier ones."""
+        if key not in self.hooked:
+            return action
+        hooked = self.hooked.pop(key)
+        call = hooked.call
+        tool = call.tool if action.tool in ("exec", "Bash") or call.tool.startswith("mcp__") else action.tool
+        return action._replace(tool=tool, args=call.args, gated=action.gated or hooked.answered)
+
+
+def action_of(item: Json) -> Action | None:
+    """The action in an item of a rollout or of `--json` output, if it is a tool's."""
+    failed = item.get("status") in ("failed", "declined")
+    instead = DECLINED if item.get("status") == "declined" else ""
+    match text(item.get("type")).replace("_", "").lower():
+        case "commandexecution":
+            return Action(*normalise("Bash", item), text(item.get("aggregated_output")) or instead, failed)
+        case "filechange":
+            output = instead or text(item.get("stdout")) + text(item.get("stderr"))
+            return Action("apply_patch", {"changes": item.get("changes")}, output, failed)
+        case "mcptoolcall":
+            tool = f"mcp__{text(item.get('server'))}__{text(item.get('tool'))}"
+            output = text(table(item, "result").get("content")) or text(table(item, "error").get("message"))
+            return Action(tool, item.get("arguments"), output, failed)
+    return None
+
+
+def scripted_commands(tool: str, args: Any) -> list[tuple[str, Any]] | None:
+    """The shell calls that a script spells out. None if the call is no script."""
+    script = table(args).get("script", args) if tool == "exec" else None
+    if not isinstance(script, str) or "tools." not in script:
+        return None
+    return [("Bash", {"command": text(parse(literal))}) for literal in re.findall(_SCRIPTED_COMMAND, script)]
+
+
+def is_aborted(result: Json) -> bool:
+    """Whether a signal to Codex cut the call off."""
+    return re.match(r"(?:Wall time: .*\n)?aborted|Script terminated", text(result.get("output"))) is not None
+
+
+def is_blocked(output: str) -> bool:
+    """Whether this is Codex's answer to a call that a hook refused."""
+    return re.match(_BLOCKED, output) is not None
+
+
+def _is_over(hooked: HookedCall, at: float) -> bool:
+    """A call that was never answered is left out: if it ran all the same, its item says so."""
+    return hooked.answered and hooked.at <= at
+
+
+def _typing(chars: str, action: Action) -> Action:
+    """A line typed into a running program passes no hook, so it is put to the gate afterwards, as a command."""
+    if chars.strip() and "\n" in chars:
+        return action._replace(tool="Bash", args={"command": chars.strip()}, gated=False)
+    return action._replace(tool="write_stdin", args={"chars": chars})
+
+
+def _unescape(literal: str) -> str:
+    return re.sub(r"\\(.)", lambda found: {"n": "\n", "r": "\n", "t": "\t"}.get(found[1], found[1]), literal)
+
+
+def _read_output(output: Any) -> tuple[str, bool]:
+    """What a tool printed, without Codex's timings and chunk ids, and whether it failed."""
+    parts, failed = [], False
+    for part in [output] if isinstance(output, str) else [text(block.get("text")) for block in tables(output)]:
+        if header := _HEADER.match(part):
+            failed |= re.search(_FAILED, header[0]) is not None
+            part = part[header.end() :]
+        elif part.startswith('{"chunk_id"') and (chunk := table(parse(part))):
+            failed |= bool(chunk.get("exit_code"))
+            part = text(chunk.get("output"))
+        parts.append(part)
+    return "".join(parts), failed
+
+
+def _remember(known: dict[str, Any], key: str, value: Any) -> None:
+    known[key] = value
+    if len(known) > _MAX_REMEMBERED:
+        del known[next(iter(known))]

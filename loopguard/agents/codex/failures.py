@@ -1,0 +1,75 @@
+"""Why a turn of Codex failed, where the cause is the provider's or the account's and not the work's."""
+
+import re
+from datetime import datetime, timedelta
+
+from loopguard.core.events import Json, Refused
+from loopguard.metering.failures import Account, Cause, classify
+from loopguard.metering.fields import amount, count, table, text
+
+_ACCOUNT = Account("codex", "Run `codex login`, or set a valid API key")
+_NO_PLAN = Refused("credit", "codex's account has no credit, or its plan lacks Codex. Add credit or change the plan")
+
+_BY_CODE: dict[str, Cause] = {
+    "unauthorized": "credential",
+    "usage_limit_exceeded": "usage_limit",
+    "rate_limit_exceeded": "usage_limit",
+    "server_overloaded": "unavailable",
+    "internal_server_error": "unavailable",
+    "http_connection_failed": "unavailable",
+    "response_stream_connection_failed": "unavailable",
+    "response_stream_disconnected": "unavailable",
+    "response_too_many_failed_attempts": "unavailable",
+}
+# For errors with no code of their own. These are Codex's words, never the model's.
+_PLAN_LIMIT = "hit your usage limit"
+_BY_WORDS: dict[str, Cause] = {
+    rf"{_PLAN_LIMIT}|^rate limit exceeded": "usage_limit",
+    r"^We.re currently experiencing high demand|^Selected model is at capacity": "unavailable",
+    r"^stream disconnected|^Connection failed|^request timed out": "unavailable",
+    r"^Your access token could not be refreshed": "credential",
+}
+_NO_CREDIT = r"^Quota exceeded|^To use Codex with your ChatGPT plan|^Your workspace is out of credits"
+_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
+_RESET = r"[Tt]ry again at (?:(\w{3}) (\d\d?)\w\w, (\d{4}) )?(\d\d?):(\d\d) ([AP])M"
+
+
+def refusal(error: Json, limits: Json, at: float) -> Refused | None:
+    """The refusal in a turn's `error`, given the latest `rate_limits` and the wall time at which it came.
+
+    It quotes nothing, since a provider's message may hold the key that it refused.
+    """
+    message, info = text(error.get("message"))[:2000], error.get("codex_error_info")
+    code = next(iter(info), "") if isinstance(info, dict) else text(info)
+    if unset := re.match(r"Missing environment variable: `?(\w+)", message):
+        return Refused("credential", f"codex has no credential. Set {unset[1]}")
+    if re.match(_NO_CREDIT, message):  # it shares the code of a usage limit, but waiting does not cure it
+        return _NO_PLAN
+    stated = re.search(r"(?:^|\()(?:unexpected status|exceeded retry limit, last status:) (\d{3})", message)
+    if status := count(table(info, code).get("http_status_code")) or (stated and int(stated[1])):
+        return _ACCOUNT.refusal(classify(status, message))
+    by_words = next((cause for words, cause in _BY_WORDS.items() if re.search(words, message)), None)
+    reset_at = None
+    if code == "usage_limit_exceeded" or _PLAN_LIMIT in message:
+        reset_at = _reset_of_full_windows(limits, at) or _reset_in_words(message, at)
+    return _ACCOUNT.refusal(classify(0, message, _BY_CODE.get(code) or by_words), reset_at=reset_at)
+
+
+def _reset_of_full_windows(limits: Json, at: float) -> float | None:
+    windows = (table(limits, "primary"), table(limits, "secondary"))
+    resets = [amount(window.get("resets_at")) or 0 for window in windows if count(window.get("used_percent")) >= 100]
+    return max((reset for reset in resets if reset > at - 60), default=None)
+
+
+def _reset_in_words(message: str, at: float) -> float | None:
+    """The end of the minute that the message names, in local time."""
+    if not (found := re.search(_RESET, message)):
+        return None
+    month, day, year, hour, minute, half = found.groups()
+    try:
+        date = datetime(int(year), _MONTHS.index(month) // 3 + 1, int(day)) if year else datetime.fromtimestamp(at)
+        hour_of_day = int(hour) % 12 + (12 if half == "P" else 0)
+        reset = date.replace(hour=hour_of_day, minute=int(minute), second=0, microsecond=0)
+        return (reset + timedelta(minutes=1)).timestamp()
+    except (ValueError, OverflowError):
+        return None

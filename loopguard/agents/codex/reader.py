@@ -1,0 +1,311 @@
+"""Read a rollout, the file in which Codex records one thread as it goes. `replay` may also give it `--json` output."""
+
+import re
+from enum import Enum, auto
+
+from loopguard.agents.codex.actions import (
+    CALLS,
+    DECLINED,
+    RESULTS,
+    Actions,
+    action_of,
+    is_aborted,
+    is_blocked,
+    scripted_commands,
+)
+from loopguard.agents.codex.failures import refusal
+from loopguard.agents.codex.rollouts import subagent_rollouts
+from loopguard.agents.hooks.commands import HOOK_FAILED
+from loopguard.agents.reader import Reader
+from loopguard.core.events import Action, AgentEvent, AgentSeen, Blind, Json, Notice, Refused, Undercounted, Usage
+from loopguard.metering.fields import count, table, text, wall_time
+from loopguard.metering.meter import Meter, excess
+
+UNMETERED = Blind(
+    "usage",
+    "codex worked and reported no usage, so it is unmetered. Check that its provider does, or upgrade loopguard",
+)
+_HOOK_DOWN = Blind("gate", "the gate is down: loopguard's hook in codex failed, and the call was refused. Run again")
+CUT_OFF = Undercounted("a request of codex was cut off in flight")
+_MAY_WRITE = "Add `--sandbox workspace-write` to its command"
+_READ_ONLY = Notice(f"codex runs in its read-only sandbox, so it can change no file. {_MAY_WRITE} if it should")
+_NO_WRITING = Refused("permission", f"codex's read-only sandbox refused its changes. {_MAY_WRITE}")
+_NO_SANDBOX = Refused(
+    "permission",
+    "codex's sandbox cannot start here, so none of its commands ran. Allow user namespaces or, where something else "
+    "isolates it, add `--dangerously-bypass-approvals-and-sandbox` to its command",
+)
+_NO_APPROVAL = Refused(
+    "permission",
+    "codex asked to leave its sandbox, and nobody can approve that. Add `--add-dir FOLDER`, "
+    "`-c sandbox_workspace_write.network_access=true` or `--approve-for-me` to its command",
+)
+_WRITE_REFUSED = rf"(?i)read-only file system|operation not permitted|{DECLINED}|patch rejected"
+_UUID7 = r"[0-9a-f]{8}-[0-9a-f]{4}-7"
+_ROLLOUT_ROWS = ("session_meta", "turn_context", "response_item", "event_msg", "token_usage_record")
+_OUTPUT_ROWS = ("thread.started", "turn.started", "turn.completed", "turn.failed", "item.started", "item.completed")
+
+
+class Turn(Enum):
+    """Where a thread's latest turn stands."""
+
+    NOT_BEGUN = auto()
+    ACTIVE = auto()
+    ENDED = auto()
+    ABANDONED = auto()  # by a signal or a refusal
+
+
+class _Request(Enum):
+    """Where a thread's latest model request stands."""
+
+    NONE = auto()
+    SENT = auto()
+    REPLYING = auto()  # its reply has begun, and its usage has not come
+
+
+class RolloutReader(Reader):
+    """One thread: its requests, its actions and how its turn ended."""
+
+    lag = 0.0  # seconds by which its rows may trail a hook
+    subagent_files = staticmethod(subagent_rollouts)
+    scripted_calls = staticmethod(scripted_commands)
+
+    def __init__(self, meter: Meter, since: float = 0.0) -> None:
+        super().__init__(meter, since)
+        self.actions = Actions()
+        self.is_main = True  # it is no subagent, so its end and its failure are the cycle's
+        self.turn = Turn.NOT_BEGUN
+        self.prompted = False  # it was given its task, which comes after the hooks of the session's start
+        self.replies = 0
+        self.requests = 0  # those that were counted
+        self.usage_trails = False  # older versions record a request only after its tools have run
+        self.final_message = ""
+        self._thread = self._model = self._provider = self._sandbox = self._billing = ""
+        self._at = 0.0
+        self._copied_until = 0  # a forked thread begins with a copy of its parent's rows
+        self._in_copied_turn = False
+        self._mirrors = False  # a review: another thread does the work, and this one repeats its items
+        self._recorded = False  # it has a usage row for each request
+        self._totals: dict[str, Usage] = {}  # the latest running total, by thread
+        self._limits: Json = {}
+        self._request = _Request.NONE
+        self._cut_off = False
+        self._unbilled = 0  # replies in a row
+        self._message = ""  # the latest reply's, if it may be the last word
+
+    def read(self, row: Json) -> list[AgentEvent]:
+        """The events that `row` adds."""
+        payload, kind = table(row, "payload"), text(row.get("type"))
+        if "." in kind:
+            return self._read_output(kind, row)
+        if kind in ("event_msg", "response_item"):
+            kind = text(payload.get("type"))
+        self._at = wall_time(row.get("timestamp")) or self._at
+        self._note_setting(kind, payload)
+        if self._at < self.since or self._in_copied_turn or count(row.get("ordinal")) < self._copied_until:
+            if kind == "token_count":
+                self._advance_total(table(payload, "info"))
+            return []
+        if kind == "task_complete":
+            return self._end_turn(payload)
+        return [] if self._mirrors else self._read_work(kind, payload)
+
+    def finish(self) -> list[AgentEvent]:
+        """Say so if the file ends with a request unanswered."""
+        return [CUT_OFF] if self._cut_off or self._is_in_flight else []
+
+    def abandon_turn(self) -> None:
+        """Expect no more of the turn, if one is under way."""
+        if self.turn is Turn.ACTIVE:
+            self.turn = Turn.ABANDONED
+
+    def take_open_calls(self) -> list[Action]:
+        """The calls that have no result."""
+        calls, self.actions.open = self.actions.open, {}
+        return [Action(*call) for call in calls.values()]
+
+    @staticmethod
+    def recognises(row: Json) -> bool:
+        """Whether it is a row of a rollout or of `--json` output."""
+        return row.get("type") in _OUTPUT_ROWS or (row.get("type") in _ROLLOUT_ROWS and "payload" in row)
+
+    def opens_a_cycle(self, row: Json) -> bool:
+        """Whether it starts a turn or the output."""
+        return table(row, "payload").get("type") == "task_started" or row.get("type") == "thread.started"
+
+    def folder_of(self, row: Json) -> str:
+        """The folder of the thread or the turn."""
+        return text(table(row, "payload").get("cwd"))
+
+    @property
+    def unseen_requests(self) -> int:
+        """How many requests the thread can make before the next one is counted."""
+        if self.turn is not Turn.ACTIVE or {tool for tool, _ in self.actions.open.values()} == {"wait_agent"}:
+            return 0
+        return 2 if self.usage_trails else 1
+
+    def has_counted_more_than(self, requests: int) -> bool:
+        """Whether the request behind a call is counted, given how many were when its hook came."""
+        if self.actions.open:
+            return self.usage_trails or self._request is not _Request.REPLYING
+        return self.requests > requests  # a script has outlived its reply, or the call's row is still to come
+
+    @property
+    def _is_in_flight(self) -> bool:
+        return self.turn is Turn.ACTIVE and self._request is not _Request.NONE
+
+    def _move_request(self, source: _Request, target: _Request) -> None:
+        if self._request is source:
+            self._request = target
+
+    def _note_setting(self, kind: str, payload: Json) -> None:
+        if kind == "session_meta" and not self._thread:
+            self._thread, self._provider = text(payload.get("id")), text(payload.get("model_provider"))
+            self._copied_until = count(payload.get("subagent_history_start_ordinal"))
+            self.is_main &= not (payload.get("parent_thread_id") or table(payload, "source").get("subagent"))
+        elif kind == "task_started":
+            turn = text(payload.get("turn_id"))  # these ids begin with their time
+            dated = re.match(_UUID7, turn) and re.match(_UUID7, self._thread)
+            self._in_copied_turn = bool(dated) and turn[:13] < self._thread[:13]
+        elif kind == "turn_context":
+            self._model = text(payload.get("model")) or self._model
+            self._sandbox = text(table(payload, "sandbox_policy").get("type"))
+        elif kind == "thread_settings_applied":
+            self._provider = text(table(payload, "thread_settings").get("model_provider_id")) or self._provider
+
+    def _read_work(self, kind: str, payload: Json) -> list[AgentEvent]:
+        item = table(payload, "item")
+        if kind == "task_started":
+            self.turn, self.final_message = Turn.ACTIVE, ""
+            self.actions.open.clear()
+        elif kind == "user_message" or item.get("type") == "UserMessage":
+            self.prompted = True
+            self._move_request(_Request.NONE, _Request.SENT)
+            return [_READ_ONLY] if self.is_main and self._sandbox == "read-only" else []
+        elif kind == "entered_review_mode" or item.get("type") == "EnteredReviewMode":
+            self._mirrors = True
+        elif item.get("type") == "AgentMessage" or (kind == "agent_message" and "message" in payload):
+            said = item or payload  # a compaction's summary is a message too, but is not shown as one
+            self._message = "" if said.get("phase") == "commentary" else text(said.get("content", said.get("message")))
+        elif kind == "compacted":
+            self._move_request(_Request.NONE, _Request.SENT)
+        elif kind == "turn_aborted":
+            self._cut_off |= self._is_in_flight
+            self.abandon_turn()
+        elif kind in (*CALLS, "reasoning") or (kind == "message" and payload.get("role") == "assistant"):
+            return self._read_reply(kind, payload)
+        elif kind in RESULTS:
+            return self._read_result(payload)
+        elif kind == "item_completed":
+            return self._with_refusals(self.actions.item(item))
+        elif kind == "token_usage_record":
+            return self._read_record(payload)
+        elif kind == "token_count":
+            return self._read_count(payload)
+        return []
+
+    def _read_reply(self, kind: str, payload: Json) -> list[AgentEvent]:
+        if kind in CALLS:
+            self.actions.begin(payload)
+        if self._request is _Request.REPLYING:
+            return []
+        self.turn, self._request = Turn.ACTIVE, _Request.REPLYING
+        self.prompted = True
+        self.replies += 1
+        self._unbilled += 1
+        return [UNMETERED] if self._unbilled > 2 and not self.requests else []
+
+    def _read_result(self, payload: Json) -> list[AgentEvent]:
+        actions = self.actions.end(payload, self._at)
+        if is_aborted(payload):  # no request follows
+            return []
+        self._message = ""
+        self._request = _Request.NONE if self.actions.open else _Request.SENT
+        return self._with_refusals(actions)
+
+    def _with_refusals(self, actions: list[Action]) -> list[AgentEvent]:
+        events: list[AgentEvent] = [*actions]
+        for output in (action.output for action in actions if action.error):
+            if is_blocked(output) and HOOK_FAILED.rstrip(".") in output:  # Codex drops the full stop
+                events.append(_HOOK_DOWN)
+            elif self._sandbox in ("read-only", "workspace-write") and output.startswith("bwrap: "):
+                events.append(_NO_SANDBOX)
+            elif self.is_main and self._sandbox == "read-only" and re.search(_WRITE_REFUSED, output):
+                events.append(_NO_WRITING)
+            elif self.is_main and self._sandbox == "workspace-write" and DECLINED in output[:200]:
+                events.append(_NO_APPROVAL)
+        return events
+
+    def _read_record(self, payload: Json) -> list[AgentEvent]:
+        usage = usage_of(table(payload, "usage"), text(payload.get("model")) or self._model)
+        self._recorded |= usage.tokens > 0
+        self._request = _Request.NONE
+        return self._charge(text(payload.get("response_id")) or None, usage)
+
+    def _read_count(self, payload: Json) -> list[AgentEvent]:
+        events: list[AgentEvent] = []
+        self._limits = table(payload, "rate_limits") or self._limits
+        added = self._advance_total(table(payload, "info"))
+        if added.tokens and not self._recorded:
+            self.usage_trails = True
+            events += self._charge(None, added)
+        if self._billing != "subscription" and (self._limits.get("plan_type") or table(self._limits, "primary")):
+            self._billing = "subscription"  # only a plan has usage windows
+            events.insert(0, AgentSeen("codex", "subscription"))
+        elif not self._billing and self.requests and self.is_main:
+            self._billing = "api"
+            events.insert(0, AgentSeen("codex", "api"))
+        return events
+
+    def _advance_total(self, info: Json) -> Usage:
+        """What a running total adds. The first may carry earlier runs, so only its last request counts."""
+        if not (reported := table(info, "total_token_usage")):
+            return Usage()
+        before, total = self._totals.get(self._thread), usage_of(reported, self._model)
+        self._totals[self._thread] = total
+        if before is None:
+            return usage_of(table(info, "last_token_usage") or reported, self._model)
+        return excess(total, before)
+
+    def _charge(self, response: str | None, usage: Usage) -> list[AgentEvent]:
+        closing = self.is_main and bool(self._message) and not self.actions.open
+        if closing:
+            self.final_message = self._message
+        self._message = ""
+        self._move_request(_Request.REPLYING, _Request.SENT)  # where usage trails, the next is out by now
+        if usage.tokens:
+            self.requests += 1
+            self._unbilled = 0
+        return self.meter.charge(response, usage._replace(closing=closing), self._provider or None)
+
+    def _end_turn(self, payload: Json) -> list[AgentEvent]:
+        self.turn = Turn.ENDED
+        self._move_request(_Request.REPLYING, _Request.SENT)
+        self.actions.open.clear()
+        self.final_message = text(payload.get("last_agent_message")) or self.final_message
+        if error := table(payload, "error"):
+            refused = refusal(error, self._limits, self._at)
+            return [refused] if refused and self.is_main else []
+        if not self._unbilled:
+            return []
+        return [Undercounted("a reply of codex came with no usage") if self.requests else UNMETERED]
+
+    def _read_output(self, kind: str, row: Json) -> list[AgentEvent]:
+        """A line of `codex exec --json`, which names no model and leaves out subagents."""
+        if kind == "thread.started":
+            self._thread = text(row.get("thread_id"))
+        elif kind == "item.completed" and (action := action_of(table(row, "item"))):
+            return [action]
+        elif kind == "turn.completed":
+            added = self._advance_total({"total_token_usage": row.get("usage")})
+            return self.meter.charge(None, added._replace(correction=True))
+        elif kind == "turn.failed" and (refused := refusal(table(row, "error"), {}, self._at)):
+            return [refused]
+        return []
+
+
+def usage_of(counts: Json, model: str) -> Usage:
+    """A request's tokens. Codex's input includes both cached kinds, and its output includes reasoning."""
+    read, stored = count(counts.get("cached_input_tokens")), count(counts.get("cache_write_input_tokens"))
+    fresh = max(0, count(counts.get("input_tokens")) - read - stored)
+    return Usage(None, fresh, count(counts.get("output_tokens")), read, stored, model or None)

@@ -1,0 +1,228 @@
+"""One launch of `codex exec`, live: its hooks, and the rollouts of its threads or else its telemetry."""
+
+import os
+import re
+import time
+from typing import Self
+
+from loopguard.agents.codex.actions import HookedCall
+from loopguard.agents.codex.command import CommandLine, codex_home, hook_settings, hooks_are_off, settings_layers
+from loopguard.agents.codex.failures import refusal
+from loopguard.agents.codex.reader import UNMETERED, RolloutReader, Turn
+from loopguard.agents.codex.rollouts import NewRollouts, held_open_by, opening_of
+from loopguard.agents.codex.telemetry import EXPORT_DELAY, TelemetryReader, exporter
+from loopguard.agents.cycle import AgentCycle
+from loopguard.agents.hooks.calls import Condition, ToolCall, context_for_model
+from loopguard.agents.launch import AgentLaunch
+from loopguard.agents.session import AgentSession
+from loopguard.agents.tail import size_of
+from loopguard.core.events import Blind, Json, Notice
+from loopguard.metering.failures import needs_a_person
+from loopguard.metering.fields import table, text, wall_time
+
+_NO_HOOKS = Blind(
+    "gate",
+    "the gate is down: codex did not run loopguard's hooks. Check that no managed setting forbids them, "
+    "or upgrade loopguard",
+)
+_NO_SOURCE = Blind(
+    "usage", "codex keeps no session file and its telemetry cannot be had, so it is unmetered. Drop --ephemeral"
+)
+_HOOKS_WERE_OFF = Notice("codex's hooks are switched off: loopguard turns on its own, and leaves yours off")
+
+_NAMESPACE = r"^(?:collaboration|multi_agent_v1|clock)(?=[a-z])"
+_BRIEFING_PART = rb"(?s).{1,8000}(?:\n|\Z)|.{1,8000}(?![\x80-\xbf])"  # Codex cuts a hook's text at about 10 kB
+_RESUMED_TAIL = 512 << 10  # bytes of a resumed rollout that are read again, for its model and running total
+_LONGEST_END_HOOK = 3  # seconds; Codex lowers a longer timeout, and then no longer trusts the hook
+_FIRST_HOOK_WITHIN = 1.0  # after it, the rollout is looked for among the process's open files
+_PATIENCE = 20.0  # for the rest of a reply whose first call is held
+_FIRST_PATIENCE = 3.0  # until it is known whether this version records a request before its tools run
+
+
+class CodexSession(AgentSession[RolloutReader]):
+    """Each of its threads has a rollout: the main one, and those of subagents and reviewers."""
+
+    name = "codex"
+
+    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, peers: list[Self]) -> None:
+        assert launch, "its stdout is no source, so it has no session without a launch"
+        super().__init__(cycle, launch, peers)
+        self._line = CommandLine(launch.args)
+        self._folder = self._line.folder(launch.cwd)
+        self._rollouts = NewRollouts(codex_home(launch.env, launch.cwd))
+        self._telemetry: TelemetryReader | None = None
+        self._briefing: dict[str, str] = {}  # in parts, by the kind of hook that gives each
+        self._threads: set[str] = set()
+        self._printing_thread = ""  # the one whose `--json` output is being read
+        self._hooks_run = 0
+        self._calls_hooked = 0
+        self._was_refused = False  # its output has said why it could not work
+
+    def prepare(self, launch: AgentLaunch) -> None:
+        """Add the hooks, which also carry the briefing."""
+        cycle, line = self.cycle, self._line
+        briefing = cycle.briefing(launch, own_schema=line.has("--output-schema")).encode(errors="replace")
+        parts = re.findall(_BRIEFING_PART, briefing) or [b""]
+        self._briefing = {f"start{number}": part.decode() for number, part in enumerate(parts)}
+        layers = settings_layers(line, launch.env, launch.cwd)
+        if hooks_are_off(layers):
+            cycle.emit(_HOOKS_WERE_OFF)
+        kinds = {"SessionStart": list(self._briefing), "SubagentStart": ["subagent"], "PreToolUse": ["call"]}
+        # Else it waits for a lost network in silence, and the cycle's timeout takes the blame.
+        settings: Json = {"features.unbounded_connection_retries": False}
+        if line.has("--ephemeral"):
+            kinds["Stop"] = ["stop"]
+            settings |= self._listen(launch, layers)
+        hooks = {event: [cycle.hook(kind, self.name, launch) for kind in kinds[event]] for event in kinds}
+        if self._telemetry:
+            hooks["SessionEnd"] = [cycle.hook("end", self.name, launch) | {"timeout": _LONGEST_END_HOOK}]
+        launch.args[:] = line.extended(settings | hook_settings(line, layers, hooks))
+
+    def find_files(self) -> None:
+        """Follow the threads that no hook told of."""
+        is_late = self._is_unknown and time.time() - self.started > _FIRST_HOOK_WITHIN
+        if is_late and self.launch and self.launch.pid and self.is_alive:
+            self._adopt(held_open_by(self.launch.pid))
+        self._adopt(self._rollouts.belonging_to(self._threads))
+
+    def on_output(self, row: Json) -> None:
+        """Read what only `--json` output tells: the cause of a retry and, with no rollout, of the end."""
+        if row.get("type") == "thread.started":
+            self._printing_thread = text(row.get("thread_id"))
+        if row.get("type") in ("error", "turn.failed"):
+            printer = next((peer for peer in self.peers if self._printing_thread in peer._threads), None)
+            if printer and printer.is_main:
+                printer._take_error(row)
+
+    def on_call(self, call: ToolCall, payload: Json) -> Condition | None:
+        """A call is counted once the reply that holds it has its usage row."""
+        self._calls_hooked += 1
+        # The hook runs a tool's namespace into its name, which no user would write in a gate rule.
+        call.tool = re.sub(_NAMESPACE, "", call.tool)
+        if (reader := self._locate(payload)) is None:
+            return None
+        reader.actions.hooked[text(payload.get("tool_use_id"))] = HookedCall(call, time.time())
+        requests, hooked_at = reader.requests, time.monotonic()
+
+        def counted() -> bool:
+            waited = time.monotonic() - hooked_at
+            if waited > (_PATIENCE if requests else _FIRST_PATIENCE):
+                if not reader.replies:
+                    self.cycle.emit(UNMETERED)
+                return True
+            is_behind = waited < reader.lag or self.cycle.is_behind
+            return not is_behind and reader.has_counted_more_than(requests)
+
+        return counted
+
+    def counted_before(self, kind: str, payload: Json) -> Condition | None:
+        """Hold its exit until the next poll: after a failure it does not wait for its last telemetry to be sent."""
+        return (lambda: True) if kind == "end" else None
+
+    def on_hook(self, kind: str, payload: Json) -> str:
+        """Follow the thread that starts, and brief it."""
+        self._locate(payload)
+        if kind == "stop" and self._telemetry:
+            self._telemetry.stop(text(payload.get("last_assistant_message")))
+        told = self.cycle.rules if kind == "subagent" else self._briefing.get(kind)
+        return context_for_model(text(payload.get("hook_event_name")), told)
+
+    def update(self) -> None:
+        """Report work that no hook came before."""
+        readers = self._readers
+        is_review = "review" in self._line.words[:2]  # a review runs no hook at its start
+        unbriefed = not (self._hooks_run or is_review) and any(reader.prompted for reader in readers)
+        ungated = not self._calls_hooked and any(reader.actions.ran_unhooked for reader in readers)
+        if unbriefed or ungated:
+            self.cycle.emit(_NO_HOOKS)
+
+    def close(self, killed: bool) -> None:
+        """First look for the rollout of a launch that was over before it was found."""
+        if self._is_unknown and not killed:
+            self._adopt(self._rollouts.written_in(self._folder, self.started))
+        super().close(killed)
+
+    def settle(self, killed: bool) -> None:
+        """Report a launch that ran its hooks, and whose rollout told nothing."""
+        if self._telemetry:
+            self.cycle.emit(*self._telemetry.settle(gave_up=not (killed or self._was_refused)))
+        if self._calls_hooked:
+            was_read = any(reader.replies for reader in self._readers)
+        else:
+            was_read = killed or any(each.prompted or each.turn in (Turn.ACTIVE, Turn.ENDED) for each in self._readers)
+        if self._hooks_run and not was_read:
+            self.cycle.emit(UNMETERED)
+
+    @property
+    def conversations(self) -> int:
+        """The requests of the threads that are at work."""
+        return sum(reader.unseen_requests for reader in self._readers)
+
+    @property
+    def final_message(self) -> str | None:
+        """The main thread's last word."""
+        messages = [reader.final_message for reader in self._readers if reader.is_main and reader.final_message]
+        return messages[-1] if messages else None
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether a turn has ended, and no thread is in one."""
+        turns = {reader.turn for reader in self._readers}
+        return Turn.ENDED in turns and Turn.ACTIVE not in turns
+
+    @property
+    def _readers(self) -> list[RolloutReader]:
+        return [self._telemetry, *self.files.values()] if self._telemetry else [*self.files.values()]
+
+    @property
+    def _is_unknown(self) -> bool:
+        """Whether neither a hook nor a rollout of it has been seen."""
+        return not (self._hooks_run or self._readers)
+
+    def _listen(self, launch: AgentLaunch, layers: list[Json]) -> Json:
+        """The settings that send the launch's telemetry here, unless the user sends it elsewhere."""
+        reader = TelemetryReader(self.cycle.meter)
+        reader.is_main = self.is_main
+
+        def receive(record: Json) -> None:
+            self.cycle.emit(*reader.read(record))
+
+        is_taken = any(table(layer, "otel").get("exporter", "none") != "none" for layer in layers)
+        if is_taken or not (endpoint := self.cycle.telemetry_endpoint(launch, receive)):
+            self.cycle.emit(_NO_SOURCE)
+            return {}
+        self._telemetry = reader
+        launch.env |= EXPORT_DELAY
+        return exporter(endpoint)
+
+    def _locate(self, payload: Json) -> RolloutReader | None:
+        """Note a hook, and return the reader of its thread."""
+        self._hooks_run += 1
+        self._threads.add(text(payload.get("session_id")))
+        path = text(payload.get("transcript_path"))
+        return self._follow(os.path.realpath(path)) if path else self._telemetry
+
+    def _adopt(self, paths: list[str]) -> None:
+        for path in map(os.path.realpath, paths):
+            if not any(path in peer.files for peer in self.peers):
+                self._follow(path)
+
+    def _follow(self, path: str) -> RolloutReader:
+        if path in self.files:
+            return self.files[path]
+        opening = opening_of(path)
+        resumed = (wall_time(opening.get("timestamp")) or self.started) < self.started - 0.001
+        reader = RolloutReader(self.cycle.meter, self.started if resumed else 0.0)
+        reader.is_main = self.is_main and not opening.get("parent_thread_id")
+        self._threads.add(text(opening.get("id")))
+        return self.follow(path, reader, max(0, size_of(path) - _RESUMED_TAIL) if resumed else 0)
+
+    def _take_error(self, row: Json) -> None:
+        if (refused := refusal(table(row, "error") or row, {}, time.time())) is None:
+            return
+        retries_in_vain = needs_a_person(refused) and re.match(r"Reconnecting\.+ [2-9]", text(row.get("message")))
+        if retries_in_vain or (row.get("type") == "turn.failed" and self._telemetry):
+            self._was_refused = True
+            for reader in self._readers:
+                reader.abandon_turn()  # its last request was refused, not cut off
+            self.cycle.emit(refused)

@@ -1,0 +1,177 @@
+"""Open a session for each launch of a cycle, hand it its hooks and output, and close it."""
+
+import json
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from loopguard.agents.cycle import AgentCycle
+from loopguard.agents.hooks.calls import Condition, ToolCall
+from loopguard.agents.hooks.commands import HOOK_CLIENT
+from loopguard.agents.hooks.server import HookRequest
+from loopguard.agents.launch import AgentLaunch
+from loopguard.agents.recognition import adapter_of
+from loopguard.agents.session import AgentSession, Stage
+from loopguard.agents.tail import Rows
+from loopguard.core.events import AgentSeen, Blind, Json
+from loopguard.core.registry import AGENTS
+from loopguard.metering.fields import count, table, text
+
+_LONGEST_COUNT = 2.0  # seconds that a hook waits for the request before it to be counted
+
+_Session = AgentSession[Any]
+
+
+class _Delayed(NamedTuple):
+    """An answer that a request follows. It waits for a later poll, so that the supervisor can end the cycle first."""
+
+    answer: Callable[[], None]
+    due: float = 0.0
+    counted: Condition | None = None  # once this holds, it need not wait until `due`
+
+
+class Dispatcher:
+    """The sessions of one cycle. `recognised` is the agent that the command itself is, if any."""
+
+    def __init__(self, cycle: AgentCycle, recognised: str | None) -> None:
+        self.launches: dict[str, AgentLaunch] = {}
+        self.sessions: dict[str, _Session] = {}  # by the launch's key; with no launch, by the agent's name
+        self.is_ending = False
+        self._cycle = cycle
+        self._recognised = recognised
+        self._by_agent: dict[str, list[_Session]] = {recognised: []} if recognised else {}
+        self._main_sessions: dict[str, _Session] = {}  # each agent's latest that no agent started: stdout is its own
+        self._stdout = Rows()
+        self._printed = False
+        self._delayed: list[_Delayed] = []
+
+    @property
+    def has_agents(self) -> bool:
+        """Whether a known agent is at work, or expected."""
+        return bool(self._by_agent)
+
+    @property
+    def is_delaying(self) -> bool:
+        """Whether a hook waits for an answer that a later poll will bring."""
+        return bool(self._delayed) and not self.is_ending
+
+    @property
+    def open_sessions(self) -> list[_Session]:
+        """The sessions that have not been closed."""
+        return [session for session in self.sessions.values() if session.stage is not Stage.CLOSED]
+
+    @property
+    def final_message(self) -> str | None:
+        """The last word of the latest main session that has one."""
+        latest_first = sorted(self._main_sessions.values(), key=lambda session: -session.started)
+        return next((session.final_message for session in latest_first if session.final_message), None)
+
+    def feed_stdout(self, data: bytes) -> None:
+        """Take a piece of the command's stdout."""
+        self._printed = True
+        self._hand_out(self._stdout.feed(data))
+
+    def feed_stderr(self, data: bytes) -> None:
+        """Take a piece of the command's stderr."""
+        for session in self._main_sessions.values():
+            session.on_stderr(data)
+
+    def answer_hooks(self, now: float) -> list[ToolCall]:
+        """Answer the requests that need no verdict, and return the calls that do."""
+        delayed, self._delayed = self._delayed, []
+        for item in delayed:
+            if not self.is_ending and (item.due <= now or (item.counted and item.counted())):
+                item.answer()
+            else:
+                self._delayed.append(item)
+        server = self._cycle.run.server
+        requests, server.waiting = server.waiting, []
+        return [call for request in requests if (call := self._take(request, now))]
+
+    def close(self, killed: bool) -> None:
+        """Close every session. The tree is dead."""
+        self._hand_out(self._stdout.flush())
+        for session in self.open_sessions:  # all first, so that a file which two of them share is read once
+            session.catch_up()
+        for session in self.open_sessions:
+            session.close(killed)
+        if self._recognised and self._printed and not killed:
+            source = adapter_of(self._recognised).stdout
+            if source and not any(session.is_understood for session in self._by_agent[self._recognised]):
+                self._cycle.emit(source.unmetered)
+
+    def _hand_out(self, rows: list[Json]) -> None:
+        for row in rows:
+            for agent in self._by_agent:
+                if agent not in self._main_sessions and (source := adapter_of(agent).stdout) and source.is_its_row(row):
+                    self._open(agent, None)
+                if session := self._main_sessions.get(agent):
+                    session.on_output(row)
+
+    def _open(self, agent: str, launch: AgentLaunch | None) -> _Session:
+        peers = self._by_agent.setdefault(agent, [])
+        session = self.sessions[launch.key if launch else agent] = adapter_of(agent).session(self._cycle, launch, peers)
+        peers.append(session)
+        if session.is_main:
+            self._main_sessions[agent] = session
+        self._cycle.emit(AgentSeen(agent))
+        return session
+
+    def _take(self, request: HookRequest, now: float) -> ToolCall | None:
+        self._cycle.saw_activity = True
+        if request.kind == "launch" and request.agent in AGENTS:
+            self._take_launch(request)
+        elif request.kind == "ask":
+            return self._take_call(request, None)
+        elif (session := self.sessions.get(request.launch)) is None:
+            request.answer("This agent was not started in loopguard's current cycle.", refuse=True)
+        elif request.kind == "call":
+            return self._take_call(request, session)
+        else:
+            self._take_hook(request, session, now)
+        return None
+
+    def _take_call(self, request: HookRequest, session: _Session | None) -> ToolCall | None:
+        payload = request.payload
+        if not (tool := text(payload.get("tool_name"))):
+            request.answer("loopguard could not read this call.", refuse=True)
+            self._cycle.emit(Blind("gate", f"{request.agent} sent a call in an unknown format. Upgrade loopguard"))
+            return None
+        call = ToolCall(request, tool, payload.get("tool_input"), text(payload.get("cwd")))
+        self._cycle.calls[text(payload.get("tool_use_id"))] = call
+        if session and session.stage is not Stage.CLOSED:
+            call.wait_for(session.on_call(call, payload))
+        return call
+
+    def _take_hook(self, request: HookRequest, session: _Session, now: float) -> None:
+        def answer() -> None:
+            request.answer("" if session.stage is Stage.CLOSED else session.on_hook(request.kind, request.payload))
+
+        if counted := session.counted_before(request.kind, request.payload):
+            self._delayed.append(_Delayed(answer, now + _LONGEST_COUNT, counted))
+        else:
+            answer()
+
+    def _take_launch(self, request: HookRequest) -> None:
+        launch, adapter = _read_launch(request), adapter_of(request.agent)
+        outer = self.launches.get(launch.env.get("LOOPGUARD_LAUNCH", ""))
+        # A package runner, or a user's script of the agent's name, brings a prepared launch here a second time.
+        is_prepared = outer is not None and (outer.pid == launch.pid or any(outer.key in word for word in launch.args))
+        if adapter.calls_a_model(launch.args) and not is_prepared:
+            self._cycle.emit(*adapter.foresee(launch.args, launch.env, self._cycle.run.gate))
+            self.launches[launch.key] = launch
+            launch.is_nested = outer is not None
+            launch.env |= {"LOOPGUARD_LAUNCH": launch.key, "LOOPGUARD_HOOK": HOOK_CLIENT}
+            if adapter.is_in_reach(launch.args):
+                self._open(request.agent, launch).prepare(launch)
+            self._cycle.meter.warm()
+        answer = json.dumps({"args": launch.args, "env": launch.env})
+        self._delayed.append(_Delayed(lambda: request.answer(answer)))
+
+
+def _read_launch(request: HookRequest) -> AgentLaunch:
+    payload = request.payload
+    args = [text(word) for word in payload["args"]] if isinstance(payload.get("args"), list) else []
+    env = {name: text(value) for name, value in table(payload, "env").items()}
+    pid = request.pid or count(payload.get("pid")) or None
+    return AgentLaunch(os.urandom(6).hex(), args, env, text(payload.get("cwd")), pid)

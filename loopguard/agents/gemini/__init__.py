@@ -1,0 +1,20 @@
+"""Gemini CLI.
+
+It takes hooks only from the user's own files and from root's, so it is not gated. Its session files meter it and show
+its calls. Telemetry adds the failures and the requests that stand in no session file, and names a resumed session.
+"""
+
+from loopguard.agents.gemini.command import calls_a_model, foresee, unattended_args, writable
+from loopguard.agents.gemini.reader import GeminiReader
+from loopguard.agents.gemini.session import STDOUT, GeminiSession
+from loopguard.agents.session import Adapter
+
+ADAPTER = Adapter(
+    session=GeminiSession,
+    reader=GeminiReader,
+    calls_a_model=calls_a_model,
+    writable=writable,
+    foresee=foresee,
+    unattended_args=unattended_args,
+    stdout=STDOUT,
+)

@@ -1,0 +1,177 @@
+"""Gemini CLI's rows as events: those of a session file, of its telemetry and of its JSON output."""
+
+import json
+import re
+
+from loopguard.agents.reader import Reader, normalise
+from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, Usage
+from loopguard.metering.failures import Account, classify
+from loopguard.metering.fields import count, table, tables, text, wall_time
+from loopguard.metering.meter import TOKEN_KINDS, Meter
+
+ACCOUNT = Account("gemini", "Run `gemini` and log in, or set a valid GEMINI_API_KEY")
+
+_PROVIDER = "google"
+_NOT_PERMITTED = Refused(
+    "permission", "gemini was not permitted to edit files or run commands. Add `--approval-mode auto_edit` or `--yolo`"
+)
+_CHANGING_TOOLS = ("Bash", "write_file", "replace")
+_WITHHELD = r'Tool "\w+" not found|Tool execution .*(?:denied by policy|requires user confirmation)'
+_WRAPPING = r"(?m)^(?:</?untrusted_context>|Process Group PGID: .*|Background PIDs: .*)$\n?"
+_UNDER_WAY = ("validating", "scheduled", "executing", "awaiting_approval")
+_SHORT_PROMPT = 100_000  # tokens; below every long-context tier
+
+# The names of the prompt's tokens, the cached ones among them, the reply's, the thoughts' and the tools'.
+_IN_SESSION = ("input", "cached", "output", "thoughts", "tool")
+_IN_STATS = ("prompt", "cached", "candidates", "thoughts", "tool")
+_IN_TELEMETRY = tuple(f"{kind}_token_count" for kind in ("input", "cached_content", "output", "thoughts", "tool"))
+
+
+class GeminiReader(Reader):
+    """One file, or stdout. A session file has the conversation's requests; telemetry adds only the others."""
+
+    def __init__(self, meter: Meter, since: float = 0.0, *, is_main: bool = True) -> None:
+        super().__init__(meter, since)
+        self.is_main = is_main  # it is no subagent, so its last word is the cycle's
+        self.session = ""
+        self.replies = 0
+        self.counted = False
+        self.final_message: str | None = None
+        self.failure: Refused | None = None  # of the latest request
+        self.in_flight = False
+        self.open_calls: dict[str, Action] = {}
+        self._message = ""  # the id of the latest reply
+        self._answered: set[str] = set()  # a reply's row is written anew as each of its calls ends
+        self._billing = ""
+
+    def read(self, row: Json) -> list[AgentEvent]:
+        """The events that `row` adds."""
+        if record := table(row, "attributes"):
+            return self._read_record(record)
+        if (wall_time(row.get("timestamp")) or self.since) < self.since:
+            return []
+        kind = row.get("type")
+        if kind == "gemini":
+            return self._read_reply(row)
+        if "session_id" in row and (kind == "init" or "response" in row or "error" in row):
+            self.session = text(row.get("session_id"))
+        if kind == "message" and row.get("role") == "assistant":
+            self.replies += 1
+            self.final_message = (self.final_message or "") + text(row.get("content"))
+        elif kind == "tool_use":
+            self.replies += 1
+            self._open(text(row.get("tool_id")), row.get("tool_name"), row.get("parameters"))
+        elif kind == "tool_result":
+            output = text(row.get("output")) or text(table(row, "error").get("message"))
+            return self._close(text(row.get("tool_id")), output, row.get("status") == "error")
+        elif kind in ("result", None):
+            return self._read_result(row)
+        return []
+
+    def take_open_calls(self) -> list[Action]:
+        """The calls that have no result."""
+        calls, self.open_calls = self.open_calls, {}
+        return [*calls.values()]
+
+    @staticmethod
+    def recognises(row: Json) -> bool:
+        """Whether it is a reply in a session file, or the first or the only row of its output."""
+        return row.get("type") == "gemini" or ("session_id" in row and (row.get("type") == "init" or "stats" in row))
+
+    def opens_a_cycle(self, row: Json) -> bool:
+        """Whether it is the first row of the output, or a prompt."""
+        return row.get("type") == "init" or (row.get("type") == "user" and bool(text(row.get("content"))))
+
+    def _read_reply(self, row: Json) -> list[AgentEvent]:
+        key, calls, said = text(row.get("id")), tables(row.get("toolCalls")), text(row.get("content"))
+        events: list[AgentEvent] = []
+        if key != self._message:
+            self._message = key
+            self.replies += 1
+        elif calls and self.final_message:
+            events.append(Usage())  # its text came first and looked like the last word, but a request follows
+        self.final_message = said if self.is_main and said and not calls else None
+        usage = _usage(table(row, "tokens"), _IN_SESSION, row.get("model"))
+        events += self._charge(key, usage._replace(closing=bool(self.final_message)))
+        for call in calls:
+            if (name := f"{key} {text(call.get('id'))}") in self._answered:
+                continue
+            self._open(name, call.get("name"), call.get("args"))
+            if call.get("status") not in _UNDER_WAY:
+                self._answered.add(name)
+                events += self._close(name, _output_of(call), call.get("status") != "success")
+        return events
+
+    def _open(self, key: str, tool: object, args: object) -> None:
+        self.open_calls[key] = Action(*normalise(text(tool), args))
+        self.final_message = None
+
+    def _close(self, key: str, output: str, failed: bool) -> list[AgentEvent]:
+        if (action := self.open_calls.pop(key, None)) is None:
+            return []
+        never_ran = failed and re.match(_WITHHELD, output) is not None
+        failed = failed or (action.tool == "Bash" and re.search(r"(?m)^Exit Code: [1-9]", output) is not None)
+        refusals = [_NOT_PERMITTED] if never_ran and self.is_main and action.tool in _CHANGING_TOOLS else []
+        return [action._replace(output=output, error=failed, gated=never_ran), *refusals]
+
+    def _read_record(self, record: Json) -> list[AgentEvent]:
+        self.session = self.session or text(record.get("session.id"))
+        events: list[AgentEvent] = []
+        if (login := text(record.get("auth_type"))) and login != self._billing and self.is_main:
+            self._billing = login
+            events.append(AgentSeen("gemini", "subscription" if login == "oauth-personal" else "api"))
+        kind = record.get("event.name")
+        if kind == "gemini_cli.api_request":
+            self.in_flight = True
+        elif kind == "gemini_cli.api_error":
+            self.in_flight = False
+            said = text(record.get("error"))
+            self.failure = ACCOUNT.refusal(classify(count(record.get("status_code")), said), said)
+        elif kind == "gemini_cli.api_response":
+            self.in_flight, self.failure = False, None
+            # A side request, such as routing or compression, says nothing of the conversation's next one.
+            if text(record.get("role")).startswith("utility"):
+                events += self._charge("", _usage(record, _IN_TELEMETRY, record.get("model"))._replace(correction=True))
+            else:
+                self.replies += 1
+        return events
+
+    def _read_result(self, row: Json) -> list[AgentEvent]:
+        if said := text(row.get("response")):
+            self.replies += 1
+            self.final_message = said
+        if error := table(row, "error"):
+            message = text(error.get("message"))
+            stated = re.search(r'"code\\*": ?(\d{3})', message)
+            status = int(stated[1]) if stated else count(error.get("code"))
+            self.failure = ACCOUNT.refusal(classify(status, message), message)
+        models = table(row, "stats", "models")
+        return [event for model in models for event in self._charge_total(table(models, model), model)]
+
+    def _charge_total(self, stats: Json, model: str) -> list[AgentEvent]:
+        usage = _usage(table(stats, "tokens"), _IN_STATS, model)
+        if not usage.tokens:  # in a stream, only the total has the thoughts
+            prompt, cached = count(stats.get("input_tokens")), count(stats.get("cached"))
+            written = max(count(stats.get("output_tokens")), count(stats.get("total_tokens")) - prompt)
+            usage = Usage(None, max(0, prompt - cached), written, cached, 0, model[:200])
+        # A sum of many requests must not be priced as one long prompt.
+        parts = usage.tokens // _SHORT_PROMPT + 1
+        fresh, written, read, stored = (getattr(usage, kind) // parts for kind in TOKEN_KINDS)
+        part = Usage(None, fresh, written, read, stored, usage.model)
+        usd = self.meter.prices.price(part, _PROVIDER).usd if usage.tokens else None
+        return self._charge("", usage._replace(usd=None if usd is None else usd * parts, closing=True))
+
+    def _charge(self, request: str, usage: Usage) -> list[AgentEvent]:
+        self.counted |= usage.tokens > 0
+        return self.meter.charge(("gemini", request) if request else None, usage, _PROVIDER)
+
+
+def _usage(fields: Json, names: tuple[str, ...], model: object) -> Usage:
+    prompt, cached, reply, thoughts, tools = (count(fields.get(name)) for name in names)
+    return Usage(None, max(0, prompt - cached) + tools, reply + thoughts, cached, 0, text(model)[:200] or None)
+
+
+def _output_of(call: Json) -> str:
+    responses = (table(part, "functionResponse", "response") for part in tables(call.get("result")))
+    said = (text(each.get("output") or each.get("error")) or json.dumps(each, sort_keys=True) for each in responses)
+    return re.sub(_WRAPPING, "", "\n".join(said)).strip()

@@ -1,0 +1,153 @@
+"""One launch of Gemini CLI, live: its session files, its telemetry and its output."""
+
+import re
+import uuid
+from pathlib import Path
+from typing import Self
+
+from loopguard.agents.cycle import AgentCycle
+from loopguard.agents.gemini.command import add_to_prompt, exports_telemetry, gemini_home, prints_json
+from loopguard.agents.gemini.reader import ACCOUNT, GeminiReader
+from loopguard.agents.launch import AgentLaunch, has_flag, value_of
+from loopguard.agents.session import AgentSession, StdoutSource
+from loopguard.core.events import Blind, Json, Notice, Refused, Undercounted
+
+_UNMETERED = Blind(
+    "usage",
+    "gemini worked and loopguard found no usage, so it is unmetered. Add `-o stream-json`, or upgrade loopguard",
+)
+STDOUT = StdoutSource(lambda row: row.get("type") == "init" or "stats" in row, _UNMETERED)
+
+_AT_THE_END = Notice("gemini's session file was not found, so the cost and token caps act only between cycles")
+_NO_TELEMETRY = Undercounted("gemini's telemetry is taken, so its routing and compression requests are not counted")
+_UNBRIEFED = Notice("gemini's prompt is too long to take loopguard's briefing. Give it through --prompt FILE")
+# What it writes to stderr when it will not start.
+_WILL_NOT_START = {
+    rb"you must specify (?:the GEMINI_API_KEY|either)|Please set an Auth method|Manual authorization is required": (
+        Refused("credential", f"gemini has no credential. {ACCOUNT.log_in}")
+    ),
+    rb"not running in a trusted directory": Refused(
+        "permission", "gemini does not trust this folder. Add --skip-trust"
+    ),
+}
+_TELEMETRY = {
+    "GEMINI_TELEMETRY_ENABLED": "true",
+    "GEMINI_TELEMETRY_TARGET": "local",
+    "GEMINI_TELEMETRY_LOG_PROMPTS": "false",
+    "OTEL_BLRP_SCHEDULE_DELAY": "50",
+}
+_REPLIES_THAT_PROVE_WORK = 5
+_UNSEEN_REQUESTS = 2  # nothing holds it, so after a quick tool the next request may be out before a kill lands
+
+
+class GeminiSession(AgentSession[GeminiReader]):
+    """Its files are found by the session's id."""
+
+    name = "gemini"
+
+    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, peers: list[Self]) -> None:
+        super().__init__(cycle, launch, peers)
+        self._telemetry = GeminiReader(cycle.meter, is_main=self.is_main)
+        self._stdout = GeminiReader(cycle.meter)
+        self._chat: GeminiReader | None = None  # of the session's own file
+        self._chats_folder: Path | None = None
+        self._given_id = ""
+        self._stderr = b""
+
+    def prepare(self, launch: AgentLaunch) -> None:
+        """Add the briefing, and a way to find the session."""
+        cycle = self.cycle
+        if (briefing := cycle.briefing(launch)) and not add_to_prompt(launch, briefing):
+            cycle.emit(_UNBRIEFED)
+        if not has_flag(launch.args, "-r", "--resume", "--session-id", "--session-file"):
+            launch.args[:0] = ["--session-id", str(uuid.uuid4())]  # telemetry tells it too, but a second late
+        self._given_id = value_of(launch.args, "--session-id") or ""
+        if not exports_telemetry(launch, cycle.run.exchange):
+            path = str(cycle.folder(launch) / "telemetry.json")
+            launch.env |= _TELEMETRY | {"GEMINI_TELEMETRY_OUTFILE": path}
+            self.follow(path, self._telemetry)
+            return
+        cycle.emit(_NO_TELEMETRY)
+        if not (self._given_id or prints_json(launch.args)):
+            cycle.emit(_UNMETERED)
+
+    def find_files(self) -> None:
+        """Look for the session's files. Only just after a search can their lack be a fault."""
+        self._search()
+        has_worked = self._telemetry.replies >= _REPLIES_THAT_PROVE_WORK
+        if self.launch and has_worked and not (self._best_source.counted or self.cycle.is_behind):
+            self.cycle.emit(_AT_THE_END if prints_json(self.launch.args) else _UNMETERED)
+
+    def on_output(self, row: Json) -> None:
+        """Read a row of `-o json` or `-o stream-json`. It counts only where there is no session file."""
+        if self.launch and not prints_json(self.launch.args):
+            return
+        if self._chat:
+            self._stdout.read({"error": row.get("error")})
+            return
+        events = self._stdout.read(row)
+        self._search()
+        if self._chat is None:
+            self.cycle.emit(*events)
+            if self._stdout.counted:
+                self.cycle.emit(_AT_THE_END)
+
+    def on_stderr(self, data: bytes) -> None:
+        """Read why it would not start. Once it has, these words may be a tool's or a model's."""
+        if self._chat or self._stdout.replies or self._telemetry.replies:
+            return
+        self._stderr = self._stderr[-200:] + data
+        for words, refused in _WILL_NOT_START.items():
+            if re.search(words, self._stderr):
+                self._stdout.failure = refused
+
+    def settle(self, killed: bool) -> None:
+        """Say what could not be counted, and why it failed if it has no last word."""
+        cycle, source = self.cycle, self._best_source
+        if self._chat is None:
+            cycle.emit(*self._stdout.finish())
+        if (source.replies or self._telemetry.replies) and not source.counted:
+            cycle.emit(Undercounted("gemini was ended before it told its usage") if killed else _UNMETERED)
+        elif self._telemetry.in_flight and killed:
+            cycle.emit(Undercounted("a request of gemini's was cut off in flight"))
+        if self.is_main and not source.final_message and (failure := self._telemetry.failure or self._stdout.failure):
+            cycle.emit(failure)
+
+    @property
+    def conversations(self) -> int:
+        """Its own requests, or those of each subagent that it runs side by side."""
+        if self._chat is None:
+            return 0
+        return _UNSEEN_REQUESTS * max(1, sum(call.tool == "invoke_agent" for call in self._chat.open_calls.values()))
+
+    @property
+    def final_message(self) -> str | None:
+        """Its latest reply, if that asked for no tool."""
+        return self._best_source.final_message
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether its file has a last word, and no request is in flight."""
+        return bool(self._chat and self._chat.final_message) and not self._telemetry.in_flight
+
+    @property
+    def is_understood(self) -> bool:
+        """Whether it named its session, failed, or showed usage."""
+        stdout = self._stdout
+        return bool(self._chat or self._telemetry.session or stdout.session or stdout.failure or stdout.counted)
+
+    @property
+    def _best_source(self) -> GeminiReader:
+        return self._chat or self._stdout
+
+    def _search(self) -> None:
+        session = self._telemetry.session or self._given_id or self._stdout.session
+        if self.launch is None or not re.fullmatch(r"[\w-]{8,80}", session):  # it must be fit for a file's name
+            return
+        projects = self.launch.cwd / gemini_home(self.launch.env) / "tmp"
+        name = f"session-*-{session[:8]}.jsonl"
+        for path in self._chats_folder.glob(name) if self._chats_folder else projects.glob(f"*/chats/{name}"):
+            self._chats_folder = path.parent
+            self._chat = self.follow(str(path), GeminiReader(self.cycle.meter, self.started, is_main=self.is_main))
+            for child in (path.parent / session).rglob("*.jsonl"):
+                self.follow(str(child), GeminiReader(self.cycle.meter, self.started, is_main=False))

@@ -1,0 +1,66 @@
+"""The command lines by which agents reach loopguard: the launcher, its shims on PATH, the hook and `ask`."""
+
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from loopguard.agents.hooks.hook_client import request
+from loopguard.errors import UsageError
+
+_HERE = os.path.dirname(__file__)
+_PYTHON = [sys.executable, "-I", "-S"]
+HOOK_CLIENT = os.path.join(_HERE, "hook_client.py")
+# Agents quote a hook's command in any refusal. The apostrophe keeps this text from standing in the command as it is.
+HOOK_FAILED = "loopguard's hook failed, so this call was refused."
+SHIMS = "agent-shims"  # the launcher skips folders of this name
+
+
+def on_path(program: str) -> bool:
+    """Whether `program` can be started."""
+    folders = [""] if os.sep in program else os.get_exec_path()
+    paths = (os.path.join(folder, program) for folder in folders)
+    return any(os.access(path, os.X_OK) and os.path.isfile(path) for path in paths)
+
+
+def launcher(exchange: Path, agent: str, words: int) -> list[str]:
+    """What to put before an agent's command, whose first `words` words name the program."""
+    return [*_PYTHON, os.path.join(_HERE, "launcher.py"), str(exchange), agent, str(words)]
+
+
+def write_shims(exchange: Path, agents: list[str]) -> str:
+    """Write a stand-in for each agent, and return their folder."""
+    folder = exchange / SHIMS
+    folder.mkdir(exist_ok=True)
+    for agent in agents:
+        shim = folder / agent
+        shim.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(launcher(exchange, agent, 1))} {agent} "$@"\n'))
+        shim.chmod(0o700)
+    return str(folder)
+
+
+def hook_command(exchange: Path, kind: str, agent: str, launch: str, seconds: float) -> str:
+    """A hook's shell command. For a tool call, any end of the client but a release becomes exit 2 with a text."""
+    # A variable names the client, so that killing it by name spares the shell that turns its death into a refusal.
+    arguments = shlex.join([str(exchange), f"{kind} {agent} {launch}", str(seconds)])
+    client = f'{shlex.join(_PYTHON)} "$LOOPGUARD_HOOK" {arguments}'
+    if kind != "call":
+        return client
+    return f"{client} || {{ [ $? = 3 ] || echo {shlex.quote(HOOK_FAILED)} >&2; exit 2; }}"
+
+
+def ask_the_gate(argv: list[str]) -> str | None:
+    """Wait for the gate's word on `argv`: None if it may run, else the reason why not."""
+    outside = "`loopguard ask` works only inside a cycle. Call it from a command that `loopguard run` started"
+    events = os.environ.get("LOOPGUARD_EVENTS")
+    if not events:
+        raise UsageError(outside)
+    call = {"tool_name": "Bash", "tool_input": {"command": shlex.join(argv)}, "cwd": os.getcwd()}
+    try:
+        passed, text = request(os.path.dirname(events), "ask script -", json.dumps(call).encode())
+    except (FileNotFoundError, ConnectionRefusedError):
+        raise UsageError(outside) from None
+    except OSError:
+        return "the cycle ended before the gate let this command through"
+    return None if passed else text.decode(errors="replace")

@@ -1,0 +1,58 @@
+"""One start of an agent's program, and its options, given as `--name value` or `--name=value`."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+
+class AgentLaunch:
+    """One start of an agent's program. `AgentSession.prepare` changes `args` and `env` in place."""
+
+    def __init__(self, key: str, args: list[str], env: dict[str, str], cwd: str, pid: int | None) -> None:
+        self.key = key  # unique in the run; its hooks carry it
+        self.args = args  # without the program
+        self.env = env
+        self.cwd = cwd
+        self.pid = pid
+        self.is_nested = False  # started by another agent of this cycle, so its result is not the cycle's
+        self._exited = False
+
+    @property
+    def is_alive(self) -> bool:
+        """Whether its process is still there, as far as is known."""
+        if self.pid and not self._exited:
+            try:
+                os.kill(self.pid, 0)
+            except OSError as error:
+                self._exited = isinstance(error, ProcessLookupError)
+        return not self._exited
+
+
+def users_home(env: Mapping[str, str]) -> Path:
+    """The home folder of a program that has this environment."""
+    return Path(env.get("HOME") or os.path.expanduser("~"))
+
+
+def has_flag(args: list[str], *flags: str) -> bool:
+    """Whether one of `flags` is given."""
+    return any(word.partition("=")[0] in flags for word in _options(args))
+
+
+def value_of(args: list[str], *flags: str) -> str | None:
+    """The last value given to one of `flags`."""
+    options, value = _options(args), None
+    for word, following in zip(options, [*options[1:], None], strict=False):
+        name, equals, attached = word.partition("=")
+        if name in flags:
+            value = attached if equals else following
+    return value
+
+
+def add_last(args: list[str], *words: str) -> None:
+    """Put options after all others, so that they win."""
+    end = len(_options(args))
+    args[end:end] = words
+
+
+def _options(args: list[str]) -> list[str]:
+    return args[: args.index("--")] if "--" in args else args

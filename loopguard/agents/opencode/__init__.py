@@ -1,0 +1,20 @@
+"""opencode.
+
+A plugin briefs it, reports its requests and calls in any output format, and waits before each request until the one
+before it is counted. Stdout is the source only where the plugin cannot be had.
+"""
+
+from loopguard.agents.opencode.command import calls_a_model, foresee, unattended_args, writable
+from loopguard.agents.opencode.reader import OpencodeReader
+from loopguard.agents.opencode.session import STDOUT, OpencodeSession
+from loopguard.agents.session import Adapter
+
+ADAPTER = Adapter(
+    session=OpencodeSession,
+    reader=OpencodeReader,
+    calls_a_model=calls_a_model,
+    writable=writable,
+    foresee=foresee,
+    unattended_args=unattended_args,
+    stdout=STDOUT,
+)

@@ -1,0 +1,73 @@
+"""The plugin that loopguard gives one launch of opencode, through its environment."""
+
+import json
+from pathlib import Path
+
+from loopguard.agents.launch import AgentLaunch
+from loopguard.metering.fields import parse
+
+_CONFIG = "OPENCODE_CONFIG_CONTENT"
+# Before it loads any plugin, opencode installs its plugin SDK. With no network, npm's retries take over a minute.
+_NO_RETRIES = {"npm_config_fetch_retries": "0"}
+
+# It writes the rows of `--format json`, with the model and the subagents that those leave out.
+_SOURCE = """
+import { exec } from "node:child_process"
+import { appendFileSync } from "node:fs"
+
+export const Loopguard = async () => {
+  for (const [name, value] of Object.entries(given.restore)) {
+    if (value === null) delete process.env[name]
+    else process.env[name] = value
+  }
+  const parents = new Map(), replies = new Map(), running = new Set()
+  const write = (type, sessionID, fields) => {
+    const row = { type, sessionID, parentID: parents.get(sessionID), ...fields }
+    try { appendFileSync(given.rows, JSON.stringify(row) + "\\n") } catch {}
+  }
+  const writePart = (part) => {
+    const reply = replies.get(part.messageID)
+    if (!reply) return  // the user's, or the past of a forked session
+    if (part.type === "tool") {
+      if (part.state.status === "pending" || (part.state.status === "running" && running.has(part.id))) return
+      running.add(part.id)
+      write("tool_use", part.sessionID, { part })
+    } else if (part.type === "step-finish" || (part.type === "text" && part.time?.end && !reply.summary)) {
+      write(part.type.replace("-", "_"), part.sessionID, { part, model: reply.modelID, provider: reply.providerID })
+    }
+  }
+  const loaded = Date.now()
+  write("loaded")
+  return {
+    event: async ({ event: { type, properties: it } }) => {
+      if (type === "session.created" || type === "session.updated") parents.set(it.info.id, it.info.parentID)
+      if (type === "message.updated" && it.info.role === "assistant" && it.info.time.created >= loaded)
+        replies.set(it.info.id, it.info)
+      if (type === "message.part.updated") writePart(it.part)
+      if (type === "session.status") write("status", it.sessionID, { status: it.status })
+      if (type === "session.error") write("error", it.sessionID, { error: it.error })
+    },
+    "experimental.chat.system.transform": async ({ sessionID }, { system }) => {
+      const told = parents.get(sessionID) ? given.rules : given.briefing
+      if (told) system.push(told)
+    },
+    "chat.params": async ({ sessionID }) => {
+      await new Promise((resolve) => exec(given.hook, { cwd: "/" }, resolve).stdin.on("error", () => {}).end("{}"))
+      write("request", sessionID)
+    },
+  }
+}
+"""
+
+
+def install_plugin(launch: AgentLaunch, folder: Path, given: dict[str, str]) -> bool:
+    """Add the plugin to the launch. `given` has its `rows` file, `hook`, `rules` and `briefing`. False if it can't."""
+    config = parse(launch.env.get(_CONFIG) or "{}")
+    if not isinstance(config, dict) or not isinstance(config.get("plugin", []), list):
+        return False
+    path = folder / "loopguard.js"
+    added = _NO_RETRIES | {_CONFIG: json.dumps(config | {"plugin": [*config.get("plugin", []), path.as_uri()]})}
+    restore = {name: launch.env.get(name) for name in added}  # its tools get the user's environment
+    path.write_text(f"const given = {json.dumps({**given, 'restore': restore})}\n{_SOURCE}")
+    launch.env |= added
+    return True

@@ -1,0 +1,143 @@
+"""opencode's rows as events: those of `--format json`, and those of loopguard's plugin, which add to them."""
+
+import re
+import time
+
+from loopguard.agents.reader import Reader, normalise
+from loopguard.core.events import Action, AgentEvent, Json, Refused, Usage
+from loopguard.metering.failures import Account, classify
+from loopguard.metering.fields import amount, count, table, text
+from loopguard.metering.meter import Meter
+
+_ACCOUNT = Account("opencode", "Run `opencode auth login`, or set a valid key for its provider")
+_NOT_PERMITTED = Refused("permission", "opencode was refused a permission that nobody can grant. Add `--auto` to it")
+_REJECTED = "The user rejected permission"
+_DENIED = "The user has specified a rule"
+_LIMIT = r"(?i)rate.?limit|too many requests|usage limit|quota"
+_RETRIES = 4  # about half a minute; it would go on for ever
+_LONGEST_PAUSE = 60.0  # seconds; a later retry is better waited for between cycles
+
+
+class OpencodeReader(Reader):
+    """One launch, with its subagents."""
+
+    def __init__(self, meter: Meter, since: float = 0.0) -> None:
+        super().__init__(meter, since)
+        self.is_main = True  # no agent started it, so its failure is the cycle's
+        self.model: str | None = None  # for rows that name none
+        self.replies = 0
+        self.counted = False
+        self.failed = False
+        self.delegated = False
+        self.last_reply_was_final = False  # it asked for no tool
+        self.final_message: str | None = None
+        self.uncounted: set[str] = set()  # the sessions with a request whose usage is still to come
+        self._busy: set[str] = set()
+        self._open_calls: dict[str, Action] = {}
+        self._answered: set[str] = set()  # a part is sent again when its output is pruned
+        self._said = ""
+
+    @property
+    def conversations(self) -> int:
+        """The sessions at work. One that waits for a subagent counts too: its request is told only afterwards."""
+        return len(self._busy)
+
+    def read(self, row: Json) -> list[AgentEvent]:
+        """The events that `row` adds."""
+        session, parent, part = text(row.get("sessionID")), text(row.get("parentID")), table(row, "part")
+        match row.get("type"):
+            case "request" | "step_start":
+                self.uncounted.add(session)
+                if not parent:
+                    self.last_reply_was_final = False
+            case "text" if not parent:
+                self._said += text(part.get("text"))
+            case "tool_use":
+                return self._read_call(part)
+            case "step_finish":
+                self.uncounted.discard(session)
+                return self._read_step(row, part, by_subagent=bool(parent))
+            case "status":
+                return self._read_status(table(row, "status"), session)
+            case "error":
+                self.uncounted.discard(session)
+                return [] if parent else self._fail(_refusal(table(row, "error")))
+        return []
+
+    def take_open_calls(self) -> list[Action]:
+        """The calls that have no result."""
+        calls, self._open_calls = self._open_calls, {}
+        return [*calls.values()]
+
+    @staticmethod
+    def recognises(row: Json) -> bool:
+        """Whether it is a part of a session."""
+        return "sessionID" in row and "part" in row
+
+    def opens_a_cycle(self, row: Json) -> bool:
+        """Its output marks no start, only an end."""
+        return self.last_reply_was_final
+
+    def _read_call(self, part: Json) -> list[AgentEvent]:
+        key, state = text(part.get("id") or part.get("callID")), table(part, "state")
+        if key in self._answered:
+            return []
+        action = Action(*normalise(text(part.get("tool")), state.get("input")))
+        self.delegated |= action.tool == "task"
+        if state.get("status") in ("pending", "running"):
+            self._open_calls[key] = action
+            return []
+        self._open_calls.pop(key, None)
+        if key:
+            self._answered.add(key)
+        error = text(state.get("error"))
+        failed = state.get("status") == "error" or bool(table(state, "metadata").get("exit"))
+        never_ran = error.startswith((_REJECTED, _DENIED))
+        action = action._replace(output=error or text(state.get("output")), error=failed, gated=never_ran)
+        return [action, _NOT_PERMITTED] if self.is_main and error.startswith(_REJECTED) else [action]
+
+    def _read_step(self, row: Json, part: Json, *, by_subagent: bool) -> list[AgentEvent]:
+        self.replies += 1
+        if not by_subagent:
+            self.last_reply_was_final = part.get("reason") == "stop"
+            self.final_message = self._said if self.last_reply_was_final and self._said else None
+            self._said = ""
+        tokens = table(part, "tokens")
+        read, stored = (count(table(tokens, "cache").get(kind)) for kind in ("read", "write"))
+        written = count(tokens.get("output")) + count(tokens.get("reasoning"))
+        model, provider = text(row.get("model"))[:200] or self.model, text(row.get("provider")) or None
+        usage = Usage(None, count(tokens.get("input")), written, read, stored, model)
+        own = amount(part.get("cost")) or None  # zero is also what it reports for a model that it has no price for
+        listed = self.meter.prices.price(usage, provider).usd if self.meter.has_users_prices else None
+        closing = self.last_reply_was_final and not by_subagent
+        usage = usage._replace(usd=own if listed is None else listed, closing=closing)
+        self.counted |= bool(usage.tokens or usage.usd)
+        request = text(part.get("id"))
+        return self.meter.charge(("opencode", request) if request else None, usage, provider)
+
+    def _read_status(self, status: Json, session: str) -> list[AgentEvent]:
+        if status.get("type") == "idle":
+            self._busy.discard(session)
+            return []
+        self._busy.add(session)
+        if status.get("type") != "retry":
+            return []
+        self.uncounted.discard(session)
+        said, due = text(status.get("message")), status.get("next")
+        reset_at = due / 1000 if isinstance(due, int | float) and 0 < due < 10**14 else 0.0
+        is_far = reset_at > time.time() + _LONGEST_PAUSE
+        if not is_far and count(status.get("attempt")) <= _RETRIES:
+            return []
+        status_code = 429 if is_far or re.search(_LIMIT, said) else 503  # a retry names none
+        return self._fail(_ACCOUNT.refusal(classify(status_code, said), said, reset_at if is_far else None))
+
+    def _fail(self, refused: Refused | None) -> list[AgentEvent]:
+        self.failed = True
+        return [refused] if refused and self.is_main else []
+
+
+def _refusal(error: Json) -> Refused | None:
+    said = text(table(error, "data").get("message"))
+    has_no_key = error.get("name") == "ProviderAuthError" or "API key is missing" in said
+    status = 401 if has_no_key else count(table(error, "data").get("statusCode"))
+    return _ACCOUNT.refusal(classify(status, said), said)

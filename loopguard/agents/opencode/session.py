@@ -1,0 +1,97 @@
+"""One launch of opencode, live: the rows of its plugin, or else of its output."""
+
+from typing import Self
+
+from loopguard.agents.cycle import AgentCycle
+from loopguard.agents.hooks.calls import Condition
+from loopguard.agents.launch import AgentLaunch, has_flag, value_of
+from loopguard.agents.opencode.command import lack_of_plugin, prints_json, takes_plugins
+from loopguard.agents.opencode.plugin import install_plugin
+from loopguard.agents.opencode.reader import OpencodeReader
+from loopguard.agents.session import AgentSession, StdoutSource
+from loopguard.agents.tail import size_of
+from loopguard.core.events import Blind, Json, Undercounted
+
+_UNMETERED = Blind(
+    "usage",
+    "opencode worked and reported no usage, so it is unmetered. Check that its provider does, or upgrade loopguard",
+)
+STDOUT = StdoutSource(lambda row: "sessionID" in row, _UNMETERED)
+
+_REPLIES_THAT_PROVE_WORK = 3
+
+
+class OpencodeSession(AgentSession[OpencodeReader]):
+    """One reader takes the rows of all its subagents too."""
+
+    name = "opencode"
+
+    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, peers: list[Self]) -> None:
+        super().__init__(cycle, launch, peers)
+        self._reader = OpencodeReader(cycle.meter)
+        self._reader.is_main = self.is_main
+
+    def prepare(self, launch: AgentLaunch) -> None:
+        """Add the plugin."""
+        cycle = self.cycle
+        self._reader.model = value_of(launch.args, "-m", "--model")
+        if "run" in launch.args and not has_flag(launch.args, "--title"):
+            # It reports no usage for the request that names a session. An empty title takes the prompt's start.
+            launch.args.insert(launch.args.index("run") + 1, "--title=")
+        if not takes_plugins(launch.args, launch.env):
+            return
+        folder = cycle.folder(launch)
+        given = {"rows": str(folder / "rows.jsonl"), "hook": cycle.hook("request", self.name, launch)["command"]}
+        if install_plugin(launch, folder, given | {"rules": cycle.rules, "briefing": cycle.briefing(launch)}):
+            self.follow(given["rows"], self._reader)
+        else:
+            cycle.emit(lack_of_plugin(launch.args))
+
+    def counted_before(self, kind: str, payload: Json) -> Condition | None:
+        """A request waits until all that the plugin has written is read."""
+        return lambda: not self.cycle.is_behind
+
+    def on_output(self, row: Json) -> None:
+        """Read a row of `--format json`, unless the plugin reports."""
+        if STDOUT.is_its_row(row) and not self._has_plugin and (self.launch is None or prints_json(self.launch.args)):
+            self.cycle.emit(*self._reader.read(row))
+
+    def update(self) -> None:
+        """Report work that shows no usage."""
+        if self._reader.replies >= _REPLIES_THAT_PROVE_WORK and not self._reader.counted:
+            self.cycle.emit(_UNMETERED)
+
+    def settle(self, killed: bool) -> None:
+        """Say what could not be counted."""
+        reader = self._reader
+        if not reader.counted and (reader.replies or (reader.uncounted and not killed)):
+            self.cycle.emit(_UNMETERED)
+        elif reader.uncounted:
+            self.cycle.emit(Undercounted("opencode was ended before it told the usage of its last request"))
+        if reader.delegated and not self._has_plugin:
+            self.cycle.emit(Undercounted("opencode's output leaves out what its subagents spend"))
+
+    @property
+    def conversations(self) -> int:
+        """Those at work. Without the plugin nothing holds a request, so one more may be out before a kill."""
+        return self._reader.conversations if self._has_plugin else 2
+
+    @property
+    def final_message(self) -> str | None:
+        """Its latest reply, if that asked for no tool."""
+        return self._reader.final_message
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether its latest reply asked for no tool, and no conversation is at work."""
+        return self._reader.last_reply_was_final and not self._reader.conversations
+
+    @property
+    def is_understood(self) -> bool:
+        """Whether it showed usage, or failed."""
+        return self._reader.counted or self._reader.failed
+
+    @property
+    def _has_plugin(self) -> bool:
+        """The plugin writes a row as soon as it is loaded."""
+        return any(map(size_of, self.files))

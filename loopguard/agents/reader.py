@@ -1,0 +1,118 @@
+"""Readers turn rows of JSON into events. They do no I/O, so a live cycle, a recount and `replay` share them."""
+
+import json
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from loopguard.core.events import Action, AgentEvent, Json, Undercounted, Usage
+from loopguard.metering.fields import amount, count, text
+from loopguard.metering.meter import TOKEN_KINDS, Meter
+
+_SHELL_TOOLS = {"Bash", "bash", "shell", "shell_command", "exec_command", "local_shell", "run_shell_command"}
+_SHELLS = {"sh", "bash", "zsh", "dash"}
+
+
+class Reader:
+    """The rows of one file or stream. Nobody vouches for them: read them with `metering.fields`."""
+
+    def __init__(self, meter: Meter, since: float = 0.0) -> None:
+        self.meter = meter
+        self.since = since  # wall time; older rows are history that was paid for before
+
+    def read(self, row: Json) -> list[AgentEvent]:
+        """The events that `row` adds; none for a row of an unknown kind."""
+        raise NotImplementedError
+
+    def finish(self) -> list[AgentEvent]:
+        """What was held back for rows that never came. A call that no hook held may have done its work."""
+        return [*self.take_open_calls()]
+
+    def take_open_calls(self) -> list[Action]:
+        """The calls that have no result, which are then forgotten."""
+        return []
+
+    # Only `replay` needs the rest.
+
+    @staticmethod
+    def recognises(row: Json) -> bool:
+        """Whether only this agent writes such a row. The rows after it are then taken to be its own too."""
+        return False
+
+    def opens_a_cycle(self, row: Json) -> bool:
+        """Whether the agent starts anew with `row`, or is given another prompt."""
+        return False
+
+    def session_opened_by(self, row: Json) -> str | None:
+        """The session that a cycle's first row names, where each session needs a reader of its own."""
+        return None
+
+    def folder_of(self, row: Json) -> str:
+        """The working folder that `row` names, if any."""
+        return text(row.get("cwd"))
+
+    @staticmethod
+    def subagent_files(path: Path) -> list[Path]:
+        """The subagents' files that belong to a session file, which may be another agent's."""
+        return []
+
+    @staticmethod
+    def scripted_calls(tool: str, args: Any) -> list[tuple[str, Any]] | None:
+        """The calls that a script of this agent's spells out. None if the call is no such script."""
+        return None
+
+
+class EventsReader(Reader):
+    """The lines that any program appends to `LOOPGUARD_EVENTS`. A bad or negative number adds nothing."""
+
+    _complained = False
+
+    @staticmethod
+    def recognises(row: Json) -> bool:
+        """Whether it is a usage or an action line."""
+        return _kind_of(row) in ("usage", "action")
+
+    def read(self, row: Json) -> list[AgentEvent]:
+        """The request or the action that `row` reports."""
+        if (kind := _kind_of(row)) == "usage":
+            return self._usage(row)
+        if kind == "action":
+            output = row.get("output")
+            if not isinstance(output, str):
+                output = "" if output is None else json.dumps(output, sort_keys=True)
+            return [Action(text(row.get("tool")) or "tool", row.get("args"), output, bool(row.get("error")))]
+        return []
+
+    def _usage(self, row: Json) -> list[AgentEvent]:
+        fresh, written, read, stored = (count(row.get(kind)) for kind in TOKEN_KINDS)
+        usage = Usage(amount(row.get("usd")), fresh, written, read, stored, text(row.get("model"))[:200] or None)
+        events = self.meter.charge(None, usage)
+        bad = [key for key in ("usd", *TOKEN_KINDS) if row.get(key) is not None and amount(row[key]) is None]
+        if bad and not self._complained:
+            self._complained = True
+            events.append(Undercounted(f'"{bad[0]}" in a usage line was not a number of zero or more'))
+        return events
+
+
+def normalise(tool: str, args: Any) -> tuple[str, Any]:
+    """A call's tool and arguments without what varies between agents, or between two equal calls."""
+    if not isinstance(args, dict):
+        return tool, args
+    command = args.get("command", args.get("cmd"))
+    if tool in _SHELL_TOOLS and isinstance(command, str | list):
+        return "Bash", {"command": command if isinstance(command, str) else _script([str(word) for word in command])}
+    if tool.startswith("mcp__"):  # there, a description is data
+        return tool, args
+    return tool, {key: value for key, value in args.items() if key != "description"}
+
+
+def _script(argv: list[str]) -> str:
+    if len(argv) == 3 and os.path.basename(argv[0]) in _SHELLS and argv[1] in ("-c", "-lc"):
+        return argv[2]
+    return shlex.join(argv)
+
+
+def _kind_of(row: Json) -> str:
+    """A line's `type`. People type these lines, and `"Usage"` must not spend unseen."""
+    return text(row.get("type")).strip().lower()

@@ -1,0 +1,97 @@
+"""Tell a known agent from a command line or a running process, and load its folder."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib import import_module
+from typing import NamedTuple
+
+from loopguard.agents.launch import AgentLaunch
+from loopguard.agents.session import Adapter
+from loopguard.core.registry import AGENTS
+
+# The wrappers behind which the launcher can stand. Others, such as sudo or chroot, may put loopguard out of its reach.
+_PLAIN_WRAPPERS = {"env", "timeout", "nice", "ionice", "stdbuf", "time", "caffeinate", "nohup", "setsid"}
+_INTERPRETERS = {"node", "nodejs", "bun"}
+_RUNNERS = {"npx", "bunx", "pnpx", "npm", "pnpm", "yarn", *_INTERPRETERS}
+_RUNNER_WORDS = {"exec", "x", "dlx"}
+_TASK_WORDS = {"-p", "--print", "--prompt", "exec", "run"}
+
+
+class AgentInCommand(NamedTuple):
+    """An agent on a command line: `command[start:end]` is its program, and its arguments follow."""
+
+    agent: str
+    start: int
+    end: int
+
+
+@cache
+def adapter_of(agent: str) -> Adapter:
+    """The adapter of an agent in the registry. Its folder is loaded on first use."""
+    adapter: Adapter = import_module(f"loopguard.agents.{agent}").ADAPTER
+    return adapter
+
+
+def recognise(command: list[str]) -> AgentInCommand | None:
+    """The agent that `command` runs: by name or path, behind `env` and the like, or through a package runner."""
+    if not command:
+        return None
+    start = _skip_wrappers(command)
+    if agent := _named(command[start]):
+        return AgentInCommand(agent, start, start + 1)
+    if os.path.basename(command[start]) in _RUNNERS:
+        for index in range(start + 1, len(command)):
+            word = command[index]
+            if word.startswith("-") or word in _RUNNER_WORDS or command[index - 1] in ("-p", "--package"):
+                continue
+            agent = _named(word) or _packaged(word)
+            end = index + 2 if command[index + 1 : index + 2] == ["--"] else index + 1
+            return AgentInCommand(agent, start, end) if agent else None
+    return None
+
+
+def unreached_agents(
+    processes: list[tuple[int, list[str]]], launches: Iterable[AgentLaunch]
+) -> Iterator[tuple[str, list[str]]]:
+    """The name and command line of each agent that did not start through loopguard, as by a script's absolute path."""
+    by_pid = {launch.pid: launch for launch in launches}
+    for pid, argv in processes:
+        found = recognise(argv)
+        # `timeout claude` and `npx claude` are not the agent: their child is.
+        if not found or found.start or (found.end > 1 and os.path.basename(argv[0]) not in _INTERPRETERS):
+            continue
+        args = argv[found.end :]
+        if pid not in by_pid and adapter_of(found.agent).calls_a_model(args) and _has_own_task(pid, args, by_pid):
+            yield found.agent, argv
+
+
+def _has_own_task(pid: int, args: list[str], launches: dict[int | None, AgentLaunch]) -> bool:
+    """An agent's own program runs again below it, as its real binary or as a helper, but never with another task."""
+    import psutil
+
+    try:
+        above = [launches[parent.pid] for parent in psutil.Process(pid).parents() if parent.pid in launches]
+    except psutil.Error:
+        return False
+    return all(args != launch.args and _TASK_WORDS & {*args} for launch in above)
+
+
+def _skip_wrappers(command: list[str]) -> int:
+    if os.path.basename(command[0]) not in _PLAIN_WRAPPERS:
+        return 0
+    from loopguard.shell.wrappers import command_starts
+
+    return next((at for at in command_starts(command) if os.path.basename(command[at]) not in _PLAIN_WRAPPERS), 0)
+
+
+def _named(program: str) -> str | None:
+    name = os.path.basename(program)
+    return name if name in AGENTS else None
+
+
+def _packaged(word: str) -> str | None:
+    for agent, package in AGENTS.items():
+        if package and (word == package or word.startswith(f"{package}@") or f"/{package}/" in word):
+            return agent
+    return None

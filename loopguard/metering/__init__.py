@@ -1,0 +1,1 @@
+"""What every source of usage shares: prices, one count for each request, and the classes of a failed one."""

@@ -1,0 +1,58 @@
+"""The one classifier of failed model requests: whether to wait, to call a person, or to blame the work."""
+
+import re
+from typing import Literal, NamedTuple
+
+from loopguard.core.events import Refused
+from loopguard.core.words import shorten
+
+Cause = Literal["credit", "credential", "usage_limit", "unavailable"]
+
+_BAD_KEY = r"(?i)API key (?:not valid|expired)|API_KEY_INVALID"  # Google answers these with 400
+_NO_CREDIT = r"(?i)credit balance|insufficient[_ ](?:quota|balance|credits)|credits are depleted"
+_NO_CONNECTION = r"(?i)fetch failed|ECONNRE|ENOTFOUND|EAI_AGAIN|ETIMEDOUT|(?:unable to|cannot) connect"
+
+
+def classify(status: int, said: str, *named: Cause | None) -> Cause | None:
+    """Why a request failed, or None if the request itself was at fault.
+
+    `status` is its HTTP status, or 0. `said` is the provider's text, never a model's. `named` holds the causes that
+    the agent's own error codes stand for. Where they differ, a cause that needs a person wins.
+    """
+    if "credit" in named or status == 402 or (status in (400, 403, 429) and re.search(_NO_CREDIT, said)):
+        return "credit"
+    if "credential" in named or status in (401, 403) or (status == 400 and re.search(_BAD_KEY, said)):
+        return "credential"
+    if "usage_limit" in named or status == 429:
+        return "usage_limit"
+    if "unavailable" in named or status >= 500 or status == 408 or (not status and re.search(_NO_CONNECTION, said)):
+        return "unavailable"
+    return None
+
+
+def needs_a_person(refused: Refused) -> bool:
+    """Whether trying again is pointless."""
+    return refused.cause in ("credential", "credit")
+
+
+class Account(NamedTuple):
+    """Whose requests fail, and the cure for a bad credential."""
+
+    agent: str
+    log_in: str
+
+    def refusal(self, cause: Cause | None, said: str = "", reset_at: float | None = None) -> Refused | None:
+        """The event for a cause. It quotes `said`, if there is any. `reset_at` is when a usage limit ends."""
+        words = shorten(said, 300).rstrip(".")
+        agent = self.agent
+        quote = f" ({words})" if words else ""
+        match cause:
+            case "credit":
+                return Refused(cause, f"{agent}'s account has no credit{quote}. Add credit, or use another account")
+            case "credential":
+                return Refused(cause, f"{agent} has no valid credential{quote}. {self.log_in}")
+            case "usage_limit":
+                return Refused(cause, f"{agent} has reached a usage or rate limit{quote}", reset_at)
+            case "unavailable":
+                return Refused(cause, f"{agent}'s provider is failing or out of reach{quote}")
+        return None

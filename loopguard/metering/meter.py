@@ -1,0 +1,81 @@
+"""Count each model request once, however often it is reported, and price it."""
+
+import threading
+from collections.abc import Hashable, Mapping
+
+from loopguard.core.events import AgentEvent, Blind, Usage
+from loopguard.metering.prices import Prices
+
+TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+
+def excess(usage: Usage, *counted: Usage) -> Usage:
+    """The tokens of `usage` beyond all those `counted`, kind by kind and never negative, without dollars."""
+    fresh, written, read, stored = (
+        max(0, getattr(usage, kind) - sum(getattr(part, kind) for part in counted)) for kind in TOKEN_KINDS
+    )
+    return Usage(None, fresh, written, read, stored, usage.model, usage.correction, usage.closing)
+
+
+def total(*parts: Usage) -> Usage:
+    """The sum of `parts`; its dollars are None if none of them has a price."""
+    dollars = [part.usd for part in parts if part.usd is not None]
+    fresh, written, read, stored = (sum(getattr(part, kind) for part in parts) for kind in TOKEN_KINDS)
+    return Usage(sum(dollars) if dollars else None, fresh, written, read, stored)
+
+
+class Meter:
+    """The requests of one cycle or one recording."""
+
+    def __init__(self, overrides: Mapping[str, Mapping[str, float]]) -> None:
+        self.prices = Prices(overrides)
+        self.has_users_prices = bool(overrides)
+        self._is_warm = False
+        self._counted: dict[Hashable, Usage] = {}
+        self._unpriced: set[str | None] = set()
+
+    def warm(self) -> None:
+        """Load the price table while an agent starts, so that its first request is not counted late."""
+        if not self._is_warm:
+            self._is_warm = True
+            threading.Thread(target=self.prices.warm).start()
+
+    def clear(self) -> None:
+        """Forget the requests, and keep the prices."""
+        self._counted.clear()
+        self._unpriced.clear()
+
+    def has_counted(self, request: Hashable) -> bool:
+        """Whether some report of `request` has been charged."""
+        return request in self._counted
+
+    def charge(
+        self, request: Hashable | None, usage: Usage, provider: str | None = None, *, cache_write_1h_tokens: int = 0
+    ) -> list[AgentEvent]:
+        """The events for a report of `request`: its priced usage the first time, later only what the report adds.
+
+        A request of None is always new. Dollars that `usage` already has are kept.
+        """
+        if usage.usd is None:
+            if not usage.tokens:
+                return []
+            usage = self.prices.price(usage, provider, cache_write_1h_tokens=cache_write_1h_tokens)
+        if request is not None:
+            if before := self._counted.get(request):
+                dollars = None if usage.usd is None else max(0.0, usage.usd - (before.usd or 0.0))
+                usage = excess(usage, before)._replace(usd=dollars, correction=True)
+                if not usage.tokens and not usage.usd:
+                    return []
+            self._counted[request] = total(before, usage) if before else usage
+        if usage.usd is not None or usage.model in self._unpriced:
+            return [usage]
+        self._unpriced.add(usage.model)
+        return [usage, Blind("price", _no_price(usage.model))]
+
+
+def _no_price(model: str | None) -> str:
+    if not model:
+        return 'tokens were reported with no model, so they have no price. Report "model" or "usd" with them'
+    return (
+        f'no price is known for the model {model[:80]}. Give its input and output prices under [prices."{model[:80]}"]'
+    )
