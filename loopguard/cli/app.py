@@ -47,7 +47,7 @@ def main(args: list[str]) -> int:
             f"{error.filename or 'a file'}: {error.strerror}. Check its permissions and the free space", args
         )
     except Exception as error:
-        from loopguard.supervisor.housekeeping import own_fault
+        from loopguard.supervisor.ending import own_fault
 
         return _refuse(own_fault(error, None), args)
     return code if isinstance(code, int) else 0

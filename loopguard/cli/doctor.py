@@ -14,7 +14,7 @@ from loopguard.store.places import working_folder
 from loopguard.views.text import Screen, printable
 
 if TYPE_CHECKING:
-    from loopguard.supervisor.doctor import Finding
+    from loopguard.doctor import Finding
 
 EPILOG = """A gap is something that runs do without. A fault stops them. Agents are tried against a stand-in model on \
 this machine, with none of your keys.
@@ -32,7 +32,7 @@ def doctor(
     ] = None,
 ) -> int:
     """Try this machine and its agents, at no cost, and give the cure for each gap."""
-    from loopguard.supervisor.doctor import examine
+    from loopguard.doctor import examine
 
     screen = Screen.of(sys.stdout.fileno()) if sys.stdout.isatty() else None
     levels: Counter[str] = Counter()

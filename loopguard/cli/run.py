@@ -61,7 +61,7 @@ def run(
         in_vain = [f"--once is one cycle with no check, so {key} has no effect" for key in unused]
         return loaded._replace(warnings=(*loaded.warnings, *in_vain, *_stray_flags(command)))
 
-    return job.run(job.Request(command, load, name, as_json, quiet, fresh, once))
+    return job.supervise(job.Request(command, load, name, as_json, quiet, fresh, once))
 
 
 def _stray_flags(command: list[str]) -> list[str]:

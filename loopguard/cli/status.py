@@ -87,7 +87,7 @@ class _Lookout:
 
 
 def _redraw(lookout: _Lookout, render: _Render) -> None:
-    from loopguard.supervisor.footer import Footer
+    from loopguard.terminal.footer import Footer
 
     footer = Footer(1, write)
     with suppress(KeyboardInterrupt):

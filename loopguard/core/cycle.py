@@ -15,7 +15,8 @@ class Cycle:
         self.unwatched = False  # that agent's calls could not be seen
         self.usd: float | None = None
         self.tokens: int | None = None
-        self.steps = 0
+        self.steps = 0  # tool calls that have run
+        self.calls = 0  # tool calls that the hook let through, some of which may still run
         self.doing: str | None = None  # the latest tool call
         self.is_calling = False  # that call is still running
         self.stirred_clock = clock  # when that call began or ended

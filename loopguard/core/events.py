@@ -65,12 +65,14 @@ class Step(NamedTuple):
     exempt: bool = False  # polling that waits, or allowed by the user: never a repeat
     error: bool = False
     paused: bool = False  # it let time pass, so looking at the same things again afterwards is polling too
+    approval: str | None = None  # the approved command that it was, if it was reported and not hooked
 
 
 class Calling(NamedTuple):
     """A tool call was let through, and is running."""
 
     summary: str
+    is_step: bool = True  # not a command from `loopguard ask`
 
 
 class Refused(NamedTuple):

@@ -41,11 +41,16 @@ def cut_now(state: RunState, moment: Moment, *, request_follows: bool = True) ->
             return cut
     if cycle.repeat:
         return Cut("repeat", cycle.repeat)
-    return too_many_steps(state, cycle.steps)
+    return _too_many_steps(state, cycle.steps)
 
 
-def too_many_steps(state: RunState, calls: int) -> Cut | None:
-    """Whether a cycle's `calls`-th tool call is one too many."""
+def next_step_is_too_many(state: RunState) -> Cut | None:
+    """Whether one more tool call would pass the cap on steps."""
+    cycle = state.cycle
+    return _too_many_steps(state, max(cycle.calls, cycle.steps) + 1) if cycle else None
+
+
+def _too_many_steps(state: RunState, calls: int) -> Cut | None:
     cap = state.caps.steps
     return Cut("steps", f"it went past {cap} tool calls") if cap is not None and calls > cap else None
 

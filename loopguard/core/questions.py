@@ -13,6 +13,7 @@ class Questions:
         self.open: list[Asked] = []
         self.undelivered: list[tuple[Asked, Replied]] = []  # for the next cycle's hand-over
         self.approved: list[str] = []  # commands that may each run once
+        self.released: list[str] = []  # approved commands let through in this cycle, whose reports hold nothing again
 
     @property
     def current(self) -> Asked | None:
@@ -44,6 +45,7 @@ class Questions:
         """An approval serves once."""
         if command in self.approved:
             self.approved.remove(command)
+            self.released.append(command)
 
     def drop_refusals(self) -> None:
         """A missing credential needs no reply: the next run simply tries again."""

@@ -63,6 +63,11 @@ class RunState:
         return None if self.subscription and self.caps.cost_is_default else self.caps.cost
 
     @property
+    def needs_check(self) -> bool:
+        """Whether the tree must be checked before the next verdict."""
+        return self.checked is None and not self.caps.once
+
+    @property
     def checks_pass(self) -> bool:
         """Whether `done` and `target`, whichever are set, hold at the latest check."""
         caps, checked = self.caps, self.checked
@@ -141,6 +146,7 @@ class RunState:
         while len(self.recent) > caps.context_window + _CYCLES_BEYOND_WINDOW:
             self.recent.popleft()
         self.turns_used += 1
+        self.questions.released.clear()
         self.usd.cycle = self.tokens.cycle = None
         self.checked = self.waiting = self.repeats = None
         self._user_had_the_tree = False
@@ -152,6 +158,7 @@ class RunState:
             case events.Step():
                 self._step(cycle, event)
             case events.Calling():
+                cycle.calls += event.is_step
                 cycle.doing, cycle.is_calling, cycle.stirred_clock = event.summary, True, self.clock
             case events.AgentSeen():
                 cycle.agent = self.metered_by = event.agent
@@ -177,6 +184,8 @@ class RunState:
     def _step(self, cycle: Cycle, step: events.Step) -> None:
         caps = self.caps
         cycle.steps += 1
+        if step.approval in self.questions.released:
+            self.questions.released.remove(step.approval)
         cycle.doing, cycle.is_calling, cycle.stirred_clock = step.summary, False, self.clock
         if caps.repeat_limit is not None:
             if self.repeats is None:

@@ -11,22 +11,18 @@ from loopguard.core.events import Checked
 from loopguard.core.words import last_line, shorten
 from loopguard.errors import UsageError
 from loopguard.settings import Settings
-from loopguard.supervisor.runner import Runner, Watcher, keeper_fault
+from loopguard.supervisor.runner import CommandRunner, Watcher, keeper_fault
 from loopguard.supervisor.wakeups import Wakeups
 
 
 class _Collector(Watcher):
-    def __init__(self, feed: Callable[[bytes], object], chores: Callable[[], float], *, with_stderr: bool) -> None:
+    def __init__(self, feed: Callable[[bytes], object], *, with_stderr: bool) -> None:
         self.merges_streams = with_stderr
         self._feed = feed
-        self._chores = chores
 
     def take(self, stream: int, data: bytes) -> None:
         if stream == 1:
             self._feed(data)
-
-    def look(self) -> float:
-        return self._chores()
 
 
 class _Outcome(NamedTuple):
@@ -36,13 +32,12 @@ class _Outcome(NamedTuple):
 
 
 class Checker(NamedTuple):
-    """The checks of one job. `chores` is called while a command runs, and says when to call it again."""
+    """The checks of one job."""
 
     folder: Path
     settings: Settings
-    runner: Runner
+    commands: CommandRunner
     wakeups: Wakeups
-    chores: Callable[[], float] = lambda: float("inf")
 
     def check(self, cycle: int, *, must_start: bool) -> Checked:
         """Measure, and run `done`. With `must_start`, a command that is not found is the user's error."""
@@ -63,13 +58,13 @@ class Checker(NamedTuple):
         """What the command prints for the text on its stdin; None if it fails."""
         said = bytearray()
         room = self.settings.context.max_size
-        collector = _Collector(lambda data: said.extend(data[: room - len(said)]), self.chores, with_stderr=False)
+        collector = _Collector(lambda data: said.extend(data[: room - len(said)]), with_stderr=False)
         outcome = self._run(command, cycle, str(text), collector)
         return None if outcome.code or outcome.cause else said.decode(errors="replace").strip() or None
 
     def _read(self, command: str, cycle: int) -> _Outcome:
         reading = Reading()
-        outcome = self._run(command, cycle, os.devnull, _Collector(reading.feed, self.chores, with_stderr=True))
+        outcome = self._run(command, cycle, os.devnull, _Collector(reading.feed, with_stderr=True))
         return _Outcome(outcome.code, outcome.cause, reading)
 
     def _run(self, command: str, cycle: int, stdin: str, collector: _Collector) -> Exit:
@@ -77,7 +72,7 @@ class Checker(NamedTuple):
         env = {"LOOPGUARD_CYCLE": str(cycle)}
         launch = Launch(["/bin/sh", "-c", command], env, str(self.folder), settings.check_timeout, settings.grace)
         with open(stdin, "rb", buffering=0) as file:
-            outcome = self.runner.run(launch, file.fileno(), collector)
+            outcome = self.commands.run(launch, file.fileno(), collector)
         if outcome.cause == "requested":
             self.wakeups.raise_if_interrupted()
         if outcome.cause == "keeper_died":

@@ -10,7 +10,7 @@ from loopguard.supervisor import protecting
 from loopguard.supervisor.recorder import Recorder
 
 
-def sweep(job: JobFolder) -> list[str]:
+def end_leftovers(job: JobFolder) -> list[str]:
     """Wait for an earlier keeper to end what it ran, or do that for it. Return words on what was ended."""
     ended = recover(job.trace)
     return [f"ended what a crashed run left running: {shorten(', '.join(ended), 400)}"] if ended else []
@@ -29,7 +29,7 @@ def undo_tampering(recorder: Recorder) -> events.Asked | None:
     return asked
 
 
-def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], debris: list[str]) -> None:
+def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], leftovers: list[str]) -> None:
     """Count what the cycle spent after its last record, and close it."""
     from loopguard.agents import recount
 
@@ -47,4 +47,4 @@ def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], deb
         recorder.record(missed)
     if cycle.agent:
         recorder.record(events.Undercounted("loopguard died during a cycle, perhaps with a request in flight"))
-    recorder.record(events.CycleEnded(None, seconds, detail="loopguard died during it", debris=tuple(debris)))
+    recorder.record(events.CycleEnded(None, seconds, detail="loopguard died during it", debris=tuple(leftovers)))

@@ -1,4 +1,4 @@
-"""One `loopguard run`, from the job's lock to the exit code: which run it takes up, and how that ends."""
+"""One `loopguard run`, from the job's lock to the exit code: which run it starts or resumes, and how that ends."""
 
 import time
 from collections.abc import Callable
@@ -15,16 +15,15 @@ from loopguard.settings import Loaded
 from loopguard.store.latest import latest_run
 from loopguard.store.lock import try_lock
 from loopguard.store.places import JobFolder, RunFolder, state_root, unwritable, working_folder
-from loopguard.supervisor import closing as close
-from loopguard.supervisor import crash, housekeeping
-from loopguard.supervisor.console import Console
-from loopguard.supervisor.launch import Task, carry_out
+from loopguard.supervisor import crash, ending, state_folder
 from loopguard.supervisor.notify import Notifier
 from loopguard.supervisor.recorder import Recorder
-from loopguard.supervisor.runner import Runner
-from loopguard.supervisor.session import caps_of
+from loopguard.supervisor.run import run
+from loopguard.supervisor.runner import CommandRunner
 from loopguard.supervisor.snapshots import remove_run
+from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Interrupted, Wakeups
+from loopguard.terminal.console import Console
 from loopguard.views.narration import note
 
 _BUSY = stop("busy", "this job is running already", "See `loopguard status`, or give this one a --name of its own")
@@ -43,29 +42,29 @@ class Request(NamedTuple):
     once: bool = False
 
 
-def run(request: Request) -> int:
+def supervise(request: Request) -> int:
     """Supervise the command, say why that ended, and return the exit code. It never raises."""
-    return _Attempt(request).run()
+    return _Invocation(request).run()
 
 
-class _Attempt:
+class _Invocation:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._wakeups = Wakeups()
         self._console = Console(self._wakeups, as_json=request.as_json, quiet=request.quiet)
-        self._held = ExitStack()  # the lock and the journal
+        self._stack = ExitStack()  # the lock and the journal
         self._state = RunState()  # of the run to tell of
-        self._recorder: Recorder | None = None  # of the run that this process took up
+        self._recorder: Recorder | None = None  # of the run that this process carries
         self._notifier: Notifier | None = None
         self._warnings: list[str] = []
 
     def run(self) -> int:
-        with self._held:
-            ended = self._guarded(self._work)
+        with self._stack:
+            ended = self._errors_as_ends(self._work)
         self._warnings += self._notifier.finish() if self._notifier else []
-        return close.show(self._console, ended, self._state, self._warnings)
+        return ending.show(self._console, ended, self._state, self._warnings)
 
-    def _guarded(self, work: Callable[[], RunEnded]) -> RunEnded:
+    def _errors_as_ends(self, work: Callable[[], RunEnded]) -> RunEnded:
         """Whatever happens becomes an end with a reason."""
         try:
             return work()
@@ -74,51 +73,51 @@ class _Attempt:
         except UsageError as error:
             return stop("error", str(error))
         except OSError as error:
-            if housekeeping.is_about_the_state(error):
+            if state_folder.is_about_the_state(error):
                 return stop("error", str(unwritable(error)))
-            return stop("error", housekeeping.own_fault(error, self._recorder))
+            return stop("error", ending.own_fault(error, self._recorder))
         except Exception as error:
-            return stop("error", housekeeping.own_fault(error, self._recorder))
+            return stop("error", ending.own_fault(error, self._recorder))
 
     def _work(self) -> RunEnded:
         request, folder = self._request, working_folder()
         if request.once:
-            root = self._held.enter_context(housekeeping.any_state_root())
+            root = self._stack.enter_context(state_folder.any_state_root())
             job = JobFolder.of(folder, request.name, root)
             task = self._task(folder, root)
             job.create()
-            return self._take_up(task, job, self._open(job.new_run(once=True), root), None)
+            return self._start_or_resume(task, job, self._open(job.new_run(once=True), root), None)
         root = state_root()
         job = JobFolder.of(folder, request.name, root)
         job.create()
         if not (lock := try_lock(job)):
             return _BUSY
-        self._held.enter_context(lock)
-        debris = crash.sweep(job)
+        self._stack.enter_context(lock)
+        leftovers = crash.end_leftovers(job)
         previous = self._previous(job, root)
         was_cut_off = previous is not None and crash.was_cut_off(previous)
         if previous and was_cut_off and (asked := crash.undo_tampering(previous)) and request.fresh:
             self._console.say([note(f"warning: {asked.text} in {asked.kept}")], urgent=True)
         task = self._task(folder, root)
         if previous and was_cut_off:
-            crash.end_cycle(previous, task.loaded.settings.prices, debris)
+            crash.end_cycle(previous, task.settings.prices, leftovers)
         else:
-            self._console.say(map(note, debris))
-        return self._follow(previous, task, job)
+            self._console.say(map(note, leftovers))
+        return self._choose_run(previous, task, job)
 
-    def _follow(self, previous: Recorder | None, task: Task, job: JobFolder) -> RunEnded:
+    def _choose_run(self, previous: Recorder | None, task: Task, job: JobFolder) -> RunEnded:
         """Resume the previous run, repeat its stop, or start a new one."""
         if previous is None:
-            return self._take_up(task, job, self._open(job.new_run(once=False), task.root), None)
+            return self._start_or_resume(task, job, self._open(job.new_run(once=False), task.root), None)
         before = previous.state
-        plan = rerun.plan(before, task.command, task.caps, time.time(), stay_stopped=task.loaded.settings.stay_stopped)
+        plan = rerun.plan(before, task.command, task.caps, time.time(), stay_stopped=task.settings.stay_stopped)
         plan = "new" if self._request.fresh else plan
         if plan == "resume":
-            return self._take_up(task, job, previous, before.ended)
+            return self._start_or_resume(task, job, previous, before.ended)
         if plan == "ask_again" and before.questions.current:
             self._state = before
             return stops.for_person(before.questions.current, once=False)
-        if plan == "stay_stopped" and before.ended and not self._is_mended(task, job, previous):
+        if plan == "stay_stopped" and before.ended and not self._check_passes_now(task, job, previous):
             self._state = before
             return before.ended._replace(advice=f"{before.ended.advice} {_STAYS}")
         if plan == "expired":
@@ -129,32 +128,32 @@ class _Attempt:
             recorder.record(asked)
             recorder.record(replied)
         previous.close()
-        ended = self._take_up(task, job, recorder, None if self._request.fresh else before.ended)
+        ended = self._start_or_resume(task, job, recorder, None if self._request.fresh else before.ended)
         if before.cycle is None and recorder.state.started:
             remove_run(previous.run, task.folder)  # a job that cron finds done each minute must not lose its history
         return ended
 
-    def _take_up(self, task: Task, job: JobFolder, recorder: Recorder, last_end: RunEnded | None) -> RunEnded:
-        self._recorder, run, state = recorder, recorder.run, recorder.state
-        self._notifier = notifier = Notifier(task.loaded.settings.notify, task.folder)
+    def _start_or_resume(self, task: Task, job: JobFolder, recorder: Recorder, last_end: RunEnded | None) -> RunEnded:
+        self._recorder, folder, state = recorder, recorder.run, recorder.state
+        self._notifier = notifier = Notifier(task.settings.notify, task.folder)
         started_before, cycles_before = state.started, state.cycles
-        trace = run.path / "keepers" if run.once else job.trace
-        with closing(Runner(task.limits(), run.id, trace, task.command, self._wakeups)) as runner:
-            ended = self._guarded(lambda: carry_out(task, recorder, runner, notifier, self._wakeups, self._console))
+        trace = folder.path / "keepers" if folder.once else job.trace
+        with closing(CommandRunner(task.limits(), folder.id, trace, task.command, self._wakeups)) as commands:
+            ended = self._errors_as_ends(lambda: run(task, recorder, commands, notifier, self._wakeups, self._console))
         if state.started is started_before:  # it was refused before it began, and the job is as it was
             if started_before is None:
-                run.remove()
+                folder.remove()
             return ended
         self._state = state
         self._console.resume()
         recorder.record(ended)
         is_repeated = last_end and last_end.reason == ended.reason and state.cycles == cycles_before
         if not is_repeated or (ended.reason in ("human", "error") and ended != last_end):
-            self._warnings += close.tell_the_absent(state, task.failures_file, notifier)
-        housekeeping.prune(job, task.folder, once=run.once)
+            self._warnings += ending.notify_stop(state, task.failures_file, notifier)
+        state_folder.prune(job, task.folder, once=folder.once)
         return ended
 
-    def _is_mended(self, task: Task, job: JobFolder, previous: Recorder) -> bool:
+    def _check_passes_now(self, task: Task, job: JobFolder, previous: Recorder) -> bool:
         """Whether the check of a job that stopped badly has come to pass. Nothing is recorded."""
         from loopguard.supervisor.checking import Checker
 
@@ -162,25 +161,25 @@ class _Attempt:
             return False
         trial = RunState()
         trial.apply(events.Record(previous.state.started._replace(caps=task.caps._asdict()), 0, 0))
-        with closing(Runner(task.limits(), previous.run.id, job.trace, task.command, self._wakeups)) as runner:
-            checked = Checker(task.folder, task.loaded.settings, runner, self._wakeups).check(0, must_start=True)
+        with closing(CommandRunner(task.limits(), previous.run.id, job.trace, task.command, self._wakeups)) as commands:
+            checked = Checker(task.folder, task.settings, commands, self._wakeups).check(0, must_start=True)
         trial.apply(events.Record(checked, 0, 0))
         return trial.checks_pass
 
     def _previous(self, job: JobFolder, root: Path) -> Recorder | None:
         try:
-            run = latest_run(job, loops_only=True)
+            latest = latest_run(job, loops_only=True)
         except UsageError:
             if self._request.fresh:  # the way past a journal that cannot be read
                 return None
             raise
-        return self._open(run, root) if run else None
+        return self._open(latest, root) if latest else None
 
-    def _open(self, run: RunFolder, root: Path) -> Recorder:
-        return self._held.enter_context(closing(Recorder(run, root, self._console)))
+    def _open(self, folder: RunFolder, root: Path) -> Recorder:
+        return self._stack.enter_context(closing(Recorder(folder, root, self._console)))
 
     def _task(self, folder: Path, root: Path) -> Task:
         request = self._request
         loaded = request.load(folder)
         self._console.say(note(f"warning: {warning}") for warning in loaded.warnings)
-        return Task(folder, root, request.name, request.command, loaded, caps_of(loaded, once=request.once))
+        return Task.of(folder, root, request.name, request.command, loaded, once=request.once)

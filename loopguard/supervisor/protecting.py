@@ -1,13 +1,12 @@
 """Holds the protected paths and the caps file to their baseline, and turns a change into a question."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loopguard.core.events import Asked
 from loopguard.core.words import shorten
-from loopguard.settings import Loaded
 from loopguard.store.places import RunFolder
+from loopguard.supervisor.task import Task
 
 if TYPE_CHECKING:
     from loopguard.checks.protection import Protection
@@ -16,17 +15,18 @@ _STORE = "protected"
 _PATHS_NAMED = 8
 
 
-def take_baseline(
-    run: RunFolder, folder: Path, loaded: Loaded, ignore: list[Path], last_check: Sequence[float] = (0, 0)
-) -> "Protection | None":
+def take_baseline(task: Task, run: RunFolder, last_check: Sequence[float]) -> "Protection | None":
     """Record the paths as the user has them now. `--once` with no caps file and no `protect` has none."""
+    loaded = task.loaded
     if run.once and loaded.file is None and not loaded.settings.protect:
         return None
     from loopguard.checks.protection import Protection
 
     # /dev/null and a shell's <(...) are no files that an agent could change.
     pinned = [path for path in loaded.candidates if path.is_file() or not path.exists()]
-    return Protection.record(folder, loaded.settings.protect, pinned, run.path / _STORE, ignore, last_check)
+    return Protection.record(
+        task.folder, loaded.settings.protect, pinned, run.path / _STORE, task.own_files, last_check
+    )
 
 
 def stored_baseline(run: RunFolder) -> "Protection | None":

@@ -14,12 +14,12 @@ from loopguard.store.daily import DailyLedger, Spending
 from loopguard.store.journal import Journal
 from loopguard.store.places import RunFolder, unwritable
 from loopguard.supervisor.clock import Clock
-from loopguard.supervisor.console import Console
+from loopguard.terminal.console import Console
 from loopguard.views.narration import Narrator
 
 _TICK = 15.0  # the most working time that a crash can lose
 _SYNC = 1.0  # the most seconds of records that a power cut can lose, while the run works
-_BALLAST = 64 << 10  # freed when the disk is full, so that the run's end can still be written
+_RESERVED_SPACE = 64 << 10  # freed when the disk is full, so that the run's end can still be written
 
 
 class Recorder:
@@ -27,6 +27,7 @@ class Recorder:
 
     def __init__(self, run: RunFolder, root: Path, console: Console) -> None:
         self.run = run
+        self.is_durable = not run.once  # a single cycle is never resumed, so a lost record costs it nothing
         self._journal = Journal(run.journal)
         self.state = self._journal.state
         self.clock = Clock(self.state.at, self.state.clock)
@@ -38,7 +39,7 @@ class Recorder:
         self._declared = 0.0
         self._synced_at = time.monotonic()
         self._is_synced = True
-        self._ballast = run.path / "ballast"
+        self._reserved_space = run.path / "reserved-space"
 
     def record(self, event: Event) -> None:
         """Make an event part of the run."""
@@ -62,8 +63,8 @@ class Recorder:
             spent, reserved = self._daily.totals(at, with_notional=state.subscription, own_reserve=state.usd.reserve())
         return Moment(at, self.clock.worked(), spent, reserved, self.concurrency)
 
-    def keep_up(self) -> float:
-        """Do the chores of a quiet moment. Return the seconds until the next is due."""
+    def upkeep(self) -> float:
+        """Record the passing time, and sync. Return the seconds until that is due again."""
         if self.clock.worked() - self.state.clock >= _TICK:
             self.record(events.Tick())
         if not self._is_synced and time.monotonic() - self._synced_at >= _SYNC:
@@ -74,17 +75,17 @@ class Recorder:
         """Make the records safe from a power cut."""
         try:
             self._journal.flush()
-            if not self.run.once:
+            if self.is_durable:
                 self._journal.sync()
         except OSError as error:
             self._fail(error)
         self._synced_at, self._is_synced = time.monotonic(), True
 
-    def lay_in_ballast(self) -> None:
+    def reserve_space(self) -> None:
         """Set aside the disk space that a last record needs."""
-        self._ballast.write_bytes(b"\n" * _BALLAST)
+        self._reserved_space.write_bytes(b"\n" * _RESERVED_SPACE)
 
-    def mind_the_disk(self) -> None:
+    def check_disk(self) -> None:
         """Notice a full disk before a record is refused, since the agent's reports are lost on it first."""
         with suppress(OSError):
             disk = os.statvfs(self.run.path)
@@ -94,21 +95,21 @@ class Recorder:
 
     def raise_if_faulty(self) -> None:
         """Refuse to go on with counters that a crash would lose."""
-        if self.run.once:
+        if not self.is_durable:
             return
         if self._journal.put_back():
             raise UsageError(
                 f"the state in {self.run.path} was deleted during the run; its journal has been written anew. "
                 "Find what deleted it"
             )
-        self.mind_the_disk()
+        self.check_disk()
         if self.fault:
             raise self.fault
 
     def close(self) -> None:
         """Let the journal go."""
         with suppress(OSError):
-            self._ballast.unlink()
+            self._reserved_space.unlink()
         if not self._is_synced:
             self.sync()
         self._journal.close()
@@ -132,7 +133,7 @@ class Recorder:
                 self._fail(error)
 
     def _fail(self, error: OSError) -> None:
-        if not self.run.once or self.state.caps.wants_usage:
+        if self.is_durable or self.state.caps.wants_usage:
             self.fault = self.fault or unwritable(error)
         with suppress(OSError):
-            self._ballast.unlink()
+            self._reserved_space.unlink()

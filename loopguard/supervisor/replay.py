@@ -1,17 +1,18 @@
-"""Puts a recording through the core and the gate, as a live cycle is put through them. Nothing is executed."""
+"""Feeds a recording to the guard of a live cycle, in the place of the agent and its hook. Nothing is executed."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from loopguard.agents.recordings import GENERIC, NewCycle, Recorded, Recording, Unanswered, calls_in
 from loopguard.core import events, guards
-from loopguard.core.fingerprint import fingerprint
 from loopguard.core.guards import Cut, Moment
 from loopguard.core.reasons import CUTS
 from loopguard.core.state import RunState
 from loopguard.gate import Gate, Hold
 from loopguard.settings import Loaded
-from loopguard.supervisor.session import caps_of
+from loopguard.store.places import state_root
+from loopguard.supervisor.cycle.guard import CycleGuard
+from loopguard.supervisor.task import caps_of, gate_of
 
 
 class Stop(NamedTuple):
@@ -38,15 +39,14 @@ class Replayed(NamedTuple):
 def replay_file(path: str, loaded: Loaded) -> Replayed:
     """Find the first stop in a recording. A file that is no recording is a `UsageError`."""
     recording = Recording(path, loaded.settings.prices)
-    run = _Rerun(recording, loaded)
+    run = _ReplayedRun(recording, loaded)
     for event in recording.events():
         run.take(event)
-    if recording.agent == GENERIC:  # these lines never say that a request was the last
-        run.judge(request_follows=True)
+    run.end_cycle(by_itself=recording.agent != GENERIC)  # generic lines never say that a request was the last
     state = run.state
     tokens = None if state.tokens.total is None else int(state.tokens.total)
     warnings = _warnings(recording, state)
-    return Replayed(recording.agent, run.stop, run.steps, state.usd.total, tokens, run.usd_at_stop, warnings)
+    return Replayed(recording.agent, run.stop, run.position, state.usd.total, tokens, run.usd_at_stop, warnings)
 
 
 def _warnings(recording: Recording, state: RunState) -> list[str]:
@@ -60,63 +60,72 @@ def _warnings(recording: Recording, state: RunState) -> list[str]:
     return warnings
 
 
-class _Rerun:
-    """The run that a recording stands for. After the first stop it only keeps count."""
+class _ReplayedRun:
+    """The run that a recording stands for. After the first stop it only keeps the totals."""
 
     def __init__(self, recording: Recording, loaded: Loaded) -> None:
         self.state = RunState()
         self.stop: Stop | None = None
-        self.steps = 0
+        self.position = 0  # the tool calls read from the recording
         self.usd_at_stop: float | None = None
         self._recording = recording
-        self._settings = loaded.settings
-        caps = caps_of(loaded, once=False)
+        self._loaded = loaded
+        caps = caps_of(loaded)
         caps = caps._replace(cost=None if caps.cost_is_default else caps.cost, daily_cost=None)
-        self._apply(events.RunStarted("replay", "", "", [], caps._asdict()))
-        self._apply(events.CycleStarted(1))
+        self.record(events.RunStarted("replay", "", "", [], caps._asdict()))
+        self._start_cycle()
 
-    def take(self, event: Recorded) -> None:
-        match event:
-            case NewCycle():
-                self._end(guards.run_spend(self.state, Moment(), 1))
-                self._apply(events.CycleStarted(self.state.cycles + 1))
-            case events.Action() | Unanswered():
-                self.judge(request_follows=True)
-                self.steps += 1
-                if self.stop is None:
-                    self._take_call(event)
-            case events.Usage():
-                self.judge(request_follows=not event.correction)
-                self._apply(event)
-            case events.Blind(what="usage" | "price"):
-                self._apply(event)
-        # The rest, such as a provider's refusal or a broken hook, befell the recorded run and is no guard's verdict.
-        self.judge(request_follows=False)
-
-    def judge(self, *, request_follows: bool) -> None:
-        if self.stop is None:
-            self._end(guards.cut_now(self.state, Moment(), request_follows=request_follows))
-
-    def _take_call(self, call: events.Action | Unanswered) -> None:
-        if hold := self._hold(call.tool, call.args):
-            self._end(Cut("human", hold.why), hold)
-        elif isinstance(call, events.Action):
-            self._apply(fingerprint(call, self._settings.repeat.allow))
-        elif self.state.cycle:
-            self._end(guards.too_many_steps(self.state, self.state.cycle.steps + 1))
-
-    def _hold(self, tool: str, args: Any) -> Hold | None:
-        rules, project = self._settings.gate, self._recording.project
-        if not rules.enabled:
-            return None
-        gate = Gate(Path(project) if project else None, ask=rules.ask, allow=rules.allow)
-        holds = (gate.judge(*call, self._recording.cwd) for call in calls_in(tool, args))
-        return next(filter(None, holds), None)
-
-    def _apply(self, event: events.Event) -> None:
+    def record(self, event: events.Event) -> None:
         self.state.apply(events.Record(event, 0.0, 0.0))
 
-    def _end(self, cut: Cut | None, hold: Hold | None = None) -> None:
+    def moment(self) -> Moment:
+        return Moment()
+
+    def take(self, event: Recorded) -> None:
+        """A provider's refusal or a broken hook befell the recorded run, and is no verdict of loopguard's."""
+        match event:
+            case NewCycle():
+                self.end_cycle(by_itself=True)
+                self._stop_at(guards.run_spend(self.state, self.moment(), 1))
+                self._start_cycle()
+            case events.Action() | Unanswered():
+                self._take_call(event)
+            case events.Usage():
+                if not event.correction:  # the agent went on, so a cut would have caught it
+                    self._stop_at(self._guard.cut)
+                self._guard.take(event)
+            case events.Blind(what="usage" | "price"):
+                self._guard.take(event)
+
+    def end_cycle(self, *, by_itself: bool) -> None:
+        self._guard.end(by_itself=by_itself)
+        self._stop_at(self._guard.cut)
+
+    def _start_cycle(self) -> None:
+        self.record(events.CycleStarted(self.state.cycles + 1))
+        self._guard = CycleGuard(self, self._loaded.settings, self._gate)
+
+    def _take_call(self, call: events.Action | Unanswered) -> None:
+        guard = self._guard
+        guard.expect_request()
+        self._stop_at(guard.cut)
+        self.position += 1
+        if self.stop:
+            return
+        holds = (guard.hold_for(tool, args, self._recording.cwd) for tool, args in calls_in(call.tool, call.args))
+        if hold := next(filter(None, holds), None):
+            self._stop_at(Cut("human", hold.why), hold)
+        elif isinstance(call, events.Action):
+            guard.take(call._replace(gated=True))
+            self._stop_at(guard.cut)
+        else:
+            self._stop_at(guards.next_step_is_too_many(self.state))
+
+    def _gate(self) -> Gate:
+        project = self._recording.project  # a log of several sessions may name several
+        return gate_of(self._loaded, Path(project) if project else None, state_root())
+
+    def _stop_at(self, cut: Cut | None, hold: Hold | None = None) -> None:
         if cut and self.stop is None:
-            self.stop = Stop(CUTS.get(cut.cause, cut.cause), self.steps, cut.detail, hold)
+            self.stop = Stop(CUTS.get(cut.cause, cut.cause), self.position, cut.detail, hold)
             self.usd_at_stop = self.state.usd.total

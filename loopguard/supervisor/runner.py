@@ -3,6 +3,7 @@
 import fcntl
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,21 +33,29 @@ class Watcher:
         return False
 
     def readers(self) -> list[int]:
-        """More descriptors that call for a `look`."""
+        """More descriptors that call for a `poll`."""
         return []
 
-    def look(self) -> float:
-        """Act on what has happened. Return the seconds until the next look is due."""
+    def poll(self) -> float:
+        """Act on what has happened. Return the seconds until the next poll is due."""
         return float("inf")
 
 
-class Runner:
+class CommandRunner:
     """Owns the keeper, and replaces it before its scope's life runs out."""
 
     def __init__(self, limits: Limits, run_id: str, trace: Path | None, command: list[str], wakeups: Wakeups) -> None:
-        self._recipe = limits, run_id, trace, command
+        # Called while a command runs. It returns the seconds until it is due again.
+        self.upkeep: Callable[[], float] = lambda: float("inf")
+        self._lifetime = limits.lifetime
+        self._keeper_arguments = limits, run_id, trace, command
         self._wakeups = wakeups
         self._start()
+
+    @property
+    def is_interrupted(self) -> bool:
+        """Whether a signal or `stop --now` is ending the command."""
+        return self._wakeups.is_interrupted
 
     def ready(self) -> Enforcement:
         """Wait until the limits are proved."""
@@ -55,8 +64,8 @@ class Runner:
     def run(self, launch: Launch, stdin: int, watcher: Watcher) -> Exit:
         """Run a command until its whole tree is gone. A signal or `stop --now` ends it."""
         self._wakeups.raise_if_interrupted()
-        lifetime = self._recipe[0].lifetime
-        if lifetime is not None and time.monotonic() - self._born + (launch.timeout or 0) > lifetime:
+        age_at_end = time.monotonic() - self._started_at + (launch.timeout or 0)
+        if self._lifetime is not None and age_at_end > self._lifetime:
             self.close()
             self._start()
         pipes = [os.pipe() for _ in range(1 if watcher.merges_streams else 2)]
@@ -73,7 +82,7 @@ class Runner:
                 os.set_blocking(reader, False)
                 with suppress(BlockingIOError):
                     for _ in range(_LAST_READS):
-                        if not _carry(reader, streams, watcher):
+                        if not _read_once(reader, streams, watcher):
                             break
             return outcome
         finally:
@@ -85,26 +94,26 @@ class Runner:
         self.keeper.close()
 
     def _start(self) -> None:
-        self.keeper = Keeper(*self._recipe)
-        self._born = time.monotonic()
+        self.keeper = Keeper(*self._keeper_arguments)
+        self._started_at = time.monotonic()
 
     def _watch(self, launch: Launch, streams: dict[int, int], watcher: Watcher) -> None:
-        wakeups, over, heeded = self._wakeups, self.keeper.fileno(), 0
+        wakeups, over, obeyed = self._wakeups, self.keeper.fileno(), 0
         while True:
-            if len(wakeups.interruptions) > heeded:
-                heeded = len(wakeups.interruptions)
-                self.keeper.end(launch.grace if heeded == 1 else 0)
+            if len(wakeups.interruptions) > obeyed:
+                obeyed = len(wakeups.interruptions)
+                self.keeper.end(launch.grace if obeyed == 1 else 0)
             for reader in [reader for reader, stream in streams.items() if watcher.reader_left(stream)]:
                 del streams[reader]
                 os.close(reader)
-            seconds = watcher.look()
+            seconds = min(watcher.poll(), self.upkeep())
             wanted = [reader for reader, stream in streams.items() if watcher.accepts(stream)]
             ready = wakeups.sleep(seconds, [over, *wanted, *watcher.readers()])
             if over in ready:
                 return
             for reader in wanted:
                 if reader in ready:
-                    _carry(reader, streams, watcher)
+                    _read_once(reader, streams, watcher)
 
 
 def keeper_fault(outcome: Exit) -> UsageError:
@@ -112,7 +121,7 @@ def keeper_fault(outcome: Exit) -> UsageError:
     return UsageError(f"{outcome.detail}, and all that it ran was ended. Find what killed it")
 
 
-def _carry(reader: int, streams: dict[int, int], watcher: Watcher) -> bool:
+def _read_once(reader: int, streams: dict[int, int], watcher: Watcher) -> bool:
     """Hand over one read. At the stream's end, close it and return False."""
     data = os.read(reader, _CHUNK)
     if not data:

@@ -22,7 +22,7 @@ _POLL = 0.02
 
 def stop(job: JobFolder, *, now: bool) -> list[str]:
     """End the job's live runs, or sweep up after a crashed one. Return what was done, in words."""
-    live = [run for run in job.runs() if _hand_over(run, {"stop": "now" if now else "after"})]
+    live = [run for run in job.runs() if _send_order(run, {"stop": "now" if now else "after"})]
     if live and not now:
         return [f"run {run.id} will stop after this cycle. `loopguard stop --now` ends it at once" for run in live]
     deadline = time.monotonic() + _PATIENCE
@@ -32,7 +32,7 @@ def stop(job: JobFolder, *, now: bool) -> list[str]:
         return [f"run {run.id} {'is stopping' if is_live(run.journal) else 'has stopped'}" for run in live]
     if job.path.is_dir() and (lock := try_lock(job)):
         with lock:
-            return crash.sweep(job) or ["this job is not running"]
+            return crash.end_leftovers(job) or ["this job is not running"]
     return ["this job is not running"]
 
 
@@ -78,7 +78,7 @@ def _record(journal: Journal, run: RunFolder, asked: Asked, replied: Replied) ->
     journal.sync()
 
 
-def _hand_over(run: RunFolder, order: dict[str, str]) -> bool:
+def _send_order(run: RunFolder, order: dict[str, str]) -> bool:
     """Give a live run an order. One that is still starting has no pipe yet."""
     deadline = time.monotonic() + _PATIENCE
     while is_live(run.journal):

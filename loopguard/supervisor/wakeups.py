@@ -3,8 +3,9 @@
 import os
 import select
 import signal
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 from loopguard.core.events import Json, RunEnded
 from loopguard.store.control import Listener
@@ -29,30 +30,44 @@ class Wakeups:
         self.interruptions: list[RunEnded] = []  # a second one takes the command's grace away
         self.stop_after_cycle: RunEnded | None = None
         self.replies: list[Json] = []
-        self.control: Listener | None = None
-        self._bell, self._rope = os.pipe()
-        os.set_blocking(self._bell, False)
-        os.set_blocking(self._rope, False)
-        signal.set_wakeup_fd(self._rope, warn_on_full_buffer=False)
+        self._control: Listener | None = None
+        self._wake_read, self._wake_write = os.pipe()
+        os.set_blocking(self._wake_read, False)
+        os.set_blocking(self._wake_write, False)
+        signal.set_wakeup_fd(self._wake_write, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, every child would seem to exit 0
         for number in ENDING_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, self._on_signal)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING_SIGNALS)
 
-    def ring(self) -> None:
+    @property
+    def is_interrupted(self) -> bool:
+        """Whether the run must end at once."""
+        return bool(self.interruptions)
+
+    @contextmanager
+    def listening(self, pipe: Path) -> Iterator[None]:
+        """Hear `stop` and replies from other terminals."""
+        with closing(Listener(pipe)) as self._control:
+            try:
+                yield
+            finally:
+                self._control = None
+
+    def wake(self) -> None:
         """End the current sleep, from any thread."""
         with suppress(BlockingIOError):
-            os.write(self._rope, b"\0")
+            os.write(self._wake_write, b"\0")
 
     def sleep(self, seconds: float, readers: Iterable[int] = ()) -> list[int]:
         """Sleep until something happens, at most `seconds`. Return the descriptors that are readable."""
-        own = [self._bell, self.control.fileno()] if self.control else [self._bell]
+        own = [self._wake_read, self._control.fileno()] if self._control else [self._wake_read]
         ready = select.select([*own, *readers], [], [], min(max(seconds, 0), _LONGEST_SLEEP))[0]
-        if self._bell in ready:
-            os.read(self._bell, 4096)
-        if self.control and self.control.fileno() in ready:
-            for order in self.control.receive():
+        if self._wake_read in ready:
+            os.read(self._wake_read, 4096)
+        if self._control and self._control.fileno() in ready:
+            for order in self._control.receive():
                 self._obey(order)
         return ready
 

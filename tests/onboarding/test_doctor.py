@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from loopguard.doctor import folder, machine
 from loopguard.settings.model import DEFAULTS
-from loopguard.supervisor.doctor import folder, machine
 from tests.support.cli import PROGRAMS
 from tools.mock_sandbox import AGENTS
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from loopguard.checks.git import Git, GitError, under_dot_git
 from loopguard.core.words import plural, size
+from loopguard.doctor.finding import Finding
 from loopguard.errors import UsageError
 from loopguard.settings import Loaded, Settings
 from loopguard.store.lock import try_lock
 from loopguard.store.places import JobFolder, state_root, unwritable
-from loopguard.supervisor.doctor.finding import Finding
 from loopguard.supervisor.notify import Notifier
 
 _LITTLE_SPACE = 200 << 20

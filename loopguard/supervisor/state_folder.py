@@ -1,4 +1,4 @@
-"""Chores around the state folder: finding one, pruning it, and keeping the evidence of a fault in it."""
+"""The state folder as a whole: finding one that can be written, telling its errors, and pruning it."""
 
 import errno
 import os
@@ -9,7 +9,6 @@ from pathlib import Path
 from loopguard.errors import UsageError
 from loopguard.store.journal import is_live
 from loopguard.store.places import JobFolder, state_root
-from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.snapshots import remove_run
 
 
@@ -39,20 +38,6 @@ def prune(job: JobFolder, folder: Path, *, once: bool) -> None:
     for run in job.old_runs(once=once):
         if not is_live(run.journal):
             remove_run(run, folder)
-
-
-def own_fault(error: Exception, recorder: Recorder | None) -> str:
-    """Words for an error that nothing expected. Its traceback goes into the run's folder."""
-    import traceback
-
-    message = f"a fault of loopguard's own ({type(error).__name__}: {error}). Please report it"
-    if recorder and recorder.state.started:
-        with suppress(OSError):
-            path = recorder.run.path / "fault.txt"
-            path.write_text("".join(traceback.format_exception(error)), errors="replace")
-            return f"{message}, with {path}"
-    where = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{message}: it arose at line {where.lineno} of {os.path.basename(where.filename)}"
 
 
 def _writable_root() -> Path | None:

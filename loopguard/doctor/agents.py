@@ -16,9 +16,9 @@ from loopguard.agents.registry import KNOWN, adapter_class
 from loopguard.agents.rows import parse, table, text
 from loopguard.core.events import Blind
 from loopguard.core.words import last_line
+from loopguard.doctor import stub_model
+from loopguard.doctor.finding import Finding
 from loopguard.settings import Settings
-from loopguard.supervisor.doctor import stub_model
-from loopguard.supervisor.doctor.finding import Finding
 
 _PATIENCE = 60  # seconds for the trial's cycle
 _MARK = "loopguard-doctor-ran"

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from loopguard.doctor import agents, folder, machine
+from loopguard.doctor.finding import Finding
 from loopguard.errors import UsageError
 from loopguard.settings import Loaded
 from loopguard.settings.model import DEFAULTS
-from loopguard.supervisor.doctor import agents, folder, machine
-from loopguard.supervisor.doctor.finding import Finding
 
 __all__ = ["Finding", "examine"]
 

@@ -70,7 +70,7 @@ class Footer:
         count = len(self._lines)
         room = f"{_DOWN * count}\x1b[{count}A"
         own_line = "" if self._open_line else _CLEAR_LINE  # a typed Enter moves the cursor onto the first of the lines
-        plain = "\x1b[0m" * self._screen.colour
+        plain = "\x1b[0m" if self._screen.colour else ""
         body = "".join(f"\r\n{plain}{line}{_CLEAR_LINE}" for line in self._lines)
         return f"{own_line}{room}{_SAVE}{body}{_CLEAR_BELOW}{_RESTORE}".encode(errors="replace")
 

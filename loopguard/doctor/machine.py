@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from loopguard.contain import Keeper, Launch, Limits, probe
 from loopguard.contain.keeper_process import ways_to_start
 from loopguard.core.words import size
+from loopguard.doctor.finding import Finding
 from loopguard.errors import UsageError
 from loopguard.settings import Settings
-from loopguard.supervisor.doctor.finding import Finding
 
 _BACKENDS = ("systemd", "watchdog", "rlimit")  # in the order that `auto` prefers
 _CAP = 64 << 20

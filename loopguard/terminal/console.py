@@ -4,10 +4,10 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterable
+from typing import Protocol
 
-from loopguard.supervisor.footer import Footer
-from loopguard.supervisor.sink import Sink
-from loopguard.supervisor.wakeups import Wakeups
+from loopguard.terminal.footer import Footer
+from loopguard.terminal.sink import Sink
 from loopguard.views.narration import fitted
 from loopguard.views.text import PLAIN_TERMINAL, Screen
 
@@ -16,15 +16,29 @@ _REDRAW = 0.25
 _SETTLED = 0.05  # after output has pushed the live view away
 
 
+class Sleeper(Protocol):
+    """How the console waits for a reader."""
+
+    @property
+    def is_interrupted(self) -> bool:
+        """Whether a signal asks for haste."""
+
+    def sleep(self, seconds: float) -> object:
+        """Sleep until something happens, at most `seconds`."""
+
+    def wake(self) -> None:
+        """End the current sleep, from any thread."""
+
+
 class Console:
     """Routes output as `--json` and `--quiet` ask."""
 
-    def __init__(self, wakeups: Wakeups, *, as_json: bool, quiet: bool) -> None:
+    def __init__(self, sleeper: Sleeper, *, as_json: bool, quiet: bool) -> None:
         self.as_json = as_json
         self.quiet = quiet
-        self._wakeups = wakeups
-        self._err = Sink(2, wakeups.ring)
-        self._out = self._err if os.path.sameopenfile(1, 2) else Sink(1, wakeups.ring)
+        self._sleeper = sleeper
+        self._err = Sink(2, sleeper.wake)
+        self._out = self._err if os.path.sameopenfile(1, 2) else Sink(1, sleeper.wake)
         self._routes = {} if quiet else {1: self._err if as_json else self._out, 2: self._err}
         self._withheld: list[tuple[Sink, bytes]] | None = None
         self._footer = Footer(2, self._err.write) if self._has_room_for_a_view() else None
@@ -57,11 +71,11 @@ class Console:
             lines = (part for line in lines for part in fitted(line, Screen.of(2)))
         if (urgent or not self.quiet) and not self._err.is_full and (text := "".join(f"{line}\n" for line in lines)):
             self._undo_escape_codes()
-            self._write(self._err, b"\n" * (not self._err.at_line_start) + text.encode(errors="replace"))
+            self._write_on_new_line(self._err, text)
 
     def print_json(self, text: str) -> None:
         """Print the one object that stdout holds under `--json`."""
-        self._write(self._out, b"\n" * (not self._out.at_line_start) + text.encode() + b"\n")
+        self._write_on_new_line(self._out, f"{text}\n")
 
     def withhold(self) -> None:
         """Keep the terminal still, for a question."""
@@ -84,13 +98,13 @@ class Console:
         """Wait for the readers to take everything, and say whether they did. A signal cuts the wait short."""
         began = time.monotonic()
         while behind := [sink for sink in (self._out, self._err) if not sink.is_empty]:
-            hurried = self._wakeups.interruptions or all(sink.stalled for sink in behind)
+            hurried = self._sleeper.is_interrupted or all(sink.stalled for sink in behind)
             left = began + (min(seconds, AFTER_A_KILL) if hurried else seconds) - time.monotonic()
             if left <= 0:
                 for sink in behind if drop else ():
                     sink.drop()
                 return False
-            self._wakeups.sleep(left)
+            self._sleeper.sleep(left)
         return True
 
     def draw_view(self, render: Callable[[Screen], list[str]]) -> float:
@@ -122,6 +136,9 @@ class Console:
         if self._saw_escape_codes and self._withheld is None:
             self._saw_escape_codes = False
             self._err.write(PLAIN_TERMINAL.encode())
+
+    def _write_on_new_line(self, sink: Sink, text: str) -> None:
+        self._write(sink, (text if sink.at_line_start else f"\n{text}").encode(errors="replace"))
 
     def _write(self, sink: Sink, data: bytes) -> None:
         if self._withheld is not None:

@@ -18,12 +18,12 @@ FIRST_BYTE = 3.0
 class Prompt:
     """A file that is read anew for each cycle, or a stream that was read once."""
 
-    def __init__(self, settings: Settings, folder: Path, wakeups: Wakeups, *, once: bool) -> None:
+    def __init__(self, settings: Settings, folder: Path, wakeups: Wakeups, *, passes_stdin: bool) -> None:
         self.warning: str | None = None
         self._name = settings.prompt
         self._timeout = settings.timeout
         self._wakeups = wakeups
-        self._passes_through = once and self._name in (None, "-")
+        self._passes_through = passes_stdin and self._name in (None, "-")
         self._file: Path | None = None
         self._content = self._copied = b""
         if self._passes_through:

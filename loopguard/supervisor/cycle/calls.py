@@ -1,0 +1,124 @@
+"""Decides, for each tool call that waits at the hook, whether and when it may run."""
+
+import time
+from collections import deque
+from typing import TYPE_CHECKING, NamedTuple
+
+from loopguard.actions.fingerprint import action_digest, summarize_call
+from loopguard.agents import ToolCall
+from loopguard.core import events, guards
+from loopguard.core.guards import Cut
+from loopguard.supervisor.asking import Asker
+from loopguard.supervisor.cycle.guard import FOR_A_PERSON
+from loopguard.supervisor.recorder import Recorder
+from loopguard.supervisor.runner import CommandRunner
+
+if TYPE_CHECKING:
+    from loopguard.gate import Hold
+
+_LONGEST_CATCH_UP = 10.0  # seconds; a request that never shows is the meter's to report
+_SCRIPT = "script"  # the agent of a call from `loopguard ask`, which is no step
+
+
+class _Queued(NamedTuple):
+    call: ToolCall
+    hold: "Hold | None"
+    since: float
+
+
+class CallQueue:
+    """The calls of one cycle, taken in order. One that is never answered stays held until its agent is dead."""
+
+    def __init__(self, recorder: Recorder, asker: Asker, commands: CommandRunner) -> None:
+        self._recorder = recorder
+        self._state = recorder.state
+        self._asker = asker
+        self._commands = commands
+        self._queue: deque[_Queued] = deque()
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether the agent is waiting for loopguard."""
+        return bool(self._queue)
+
+    @property
+    def next_poll(self) -> float:
+        """The seconds until `serve` is due."""
+        if self._asker.is_asking:
+            return self._asker.next_poll
+        return 1.0 if self._queue else float("inf")
+
+    def readers(self) -> list[int]:
+        """Where a person's reply may come."""
+        return self._asker.readers()
+
+    def add(self, call: ToolCall, hold: "Hold | None") -> None:
+        """Queue a call, with the gate's verdict on it."""
+        self._queue.append(_Queued(call, hold, time.monotonic()))
+
+    def serve(self) -> Cut | None:
+        """Answer the calls that can be answered. Return a reason to end the cycle instead, if there is one."""
+        while self._queue:
+            call, hold, since = self._queue[0]
+            if self._asker.is_asking:
+                if not (replied := self._asker.poll()):
+                    return FOR_A_PERSON if self._asker.has_given_up or call.abandoned else None
+                self._obey(replied, call)
+            elif call.held:
+                if self._must_catch_up(call, hold) and time.monotonic() - since < _LONGEST_CATCH_UP:
+                    return None
+                if cut := self._too_many_steps(call) or self._release_or_ask(call, hold):
+                    return cut
+            if not self._asker.is_asking:
+                self._queue.popleft()
+        return None
+
+    def stop_asking(self) -> None:
+        """Take a question back, and let the cycle's time run on."""
+        if self._asker.is_asking:
+            self._asker.end()
+            self._commands.keeper.release_clock()
+
+    def _must_catch_up(self, call: ToolCall, hold: "Hold | None") -> bool:
+        """Whether the request or the outputs just before the call may decide it, or would be lost in a kill."""
+        if call.caught_up:
+            return False
+        if hold or self._too_many_steps(call):
+            return True
+        repeats = self._state.repeats
+        is_repeated = repeats is not None and repeats.has_seen(action_digest(call.tool, call.args))
+        return is_repeated or guards.is_near_a_cap(self._state, self._recorder.moment())
+
+    def _too_many_steps(self, call: ToolCall) -> Cut | None:
+        return None if call.agent == _SCRIPT else guards.next_step_is_too_many(self._state)
+
+    def _release_or_ask(self, call: ToolCall, hold: "Hold | None") -> Cut | None:
+        if hold is None or hold.command in self._state.questions.approved:
+            self._release(call, hold.command if hold else None)
+            return None
+        asked = events.Asked(hold.kind, hold.why, "call", hold.command)
+        self._recorder.record(asked)
+        if not self._asker.begin(asked):
+            return FOR_A_PERSON
+        self._commands.keeper.hold_clock()
+        return None
+
+    def _obey(self, replied: events.Replied, call: ToolCall) -> None:
+        asked = self._state.questions.current
+        assert asked is not None
+        self.stop_asking()
+        self._recorder.record(replied._replace(live=call.held))
+        if replied.reply != "approve":
+            verdict = "said no. Do not try it another way" if replied.reply == "deny" else "answered instead"
+            words = f": {replied.text}" if replied.text else "."
+            call.refuse(f"This call did not run. A person {verdict}{words}")
+        elif call.held:
+            self._release(call, asked.command)
+
+    def _release(self, call: ToolCall, approved: str | None) -> None:
+        if approved is not None:
+            self._recorder.record(events.ApprovalUsed(approved))
+            self._recorder.sync()  # before it runs: no crash may make one approval serve twice
+        repeats, is_step = self._state.repeats, call.agent != _SCRIPT
+        call.release(repeats.warning(action_digest(call.tool, call.args)) if repeats and is_step else None)
+        self._recorder.record(events.Calling(summarize_call(call.tool, call.args), is_step))

@@ -1,0 +1,94 @@
+"""Records what an agent does in a cycle, and finds the first reason to cut it short. `replay` uses it too."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+from loopguard.actions.fingerprint import fingerprint
+from loopguard.core import events, guards
+from loopguard.core.guards import Cut, Moment
+from loopguard.core.state import RunState
+from loopguard.settings import Settings
+
+if TYPE_CHECKING:
+    from loopguard.gate import Gate, Hold
+
+FOR_A_PERSON = Cut("human", "a call needed a person")
+# These foresee harm, which has not happened if the command ends by itself first.
+_FORESEEN = ("cost", "daily_cost", "cycle_cost", "cycle_tokens", "idle")
+
+
+class RunRecord(Protocol):
+    """Where events go: a live run's journal, or a replay's memory."""
+
+    state: RunState
+
+    def record(self, event: events.Event) -> None:
+        """Fold an event into `state`."""
+
+    def moment(self) -> Moment:
+        """What a verdict needs to know now."""
+
+
+class CycleGuard:
+    """The caps and the gate of one cycle. It does no I/O of its own: whoever feeds it acts on `cut`."""
+
+    def __init__(self, run: RunRecord, settings: Settings, gate: Callable[[], "Gate"]) -> None:
+        self.cut: Cut | None = None
+        self._run = run
+        self._settings = settings
+        self._gate = gate
+        self._request_follows = True
+        self._is_over = False
+
+    def take(self, event: events.AgentEvent) -> None:
+        """Record an event, and judge the cycle as it then stands."""
+        if isinstance(event, events.Action):
+            self._take_action(event)
+        else:
+            self._run.record(event)
+        if isinstance(event, events.AgentSeen) and event.billing is None:  # a wrapper starts its next agent
+            self._request_follows = True
+        if isinstance(event, events.Usage) and not event.correction:
+            self._request_follows = not event.closing
+        self._judge()
+
+    def expect_request(self) -> None:
+        """The agent is making a tool call, so another request will follow."""
+        self._request_follows = True
+        self._judge()
+
+    def hold_for(self, tool: str, args: Any, cwd: str | None) -> "Hold | None":
+        """Why the gate holds a call, if it does."""
+        return self._gate().judge(tool, args, cwd) if self._settings.gate.enabled else None
+
+    def cut_short(self, cut: Cut | None) -> None:
+        """Keep the first reason to end the cycle."""
+        self.cut = self.cut or cut
+
+    def end(self, *, by_itself: bool) -> None:
+        """The command is gone. A cap that was passed counts still, also in events that come after this."""
+        self._is_over = True
+        if by_itself and self.cut and self.cut.cause in _FORESEEN:
+            self.cut = None
+        self._judge()
+
+    def _judge(self) -> None:
+        if self.cut is None:
+            follows = self._request_follows and not self._is_over
+            self.cut = guards.cut_now(self._run.state, self._run.moment(), request_follows=follows)
+
+    def _take_action(self, action: events.Action) -> None:
+        """A call that ran without passing the hook is judged afterwards."""
+        questions = self._run.state.questions
+        step = fingerprint(action, self._settings.repeat.allow)
+        hold = None if action.gated or questions.open else self.hold_for(action.tool, action.args, None)
+        if hold is None:
+            self._run.record(step)
+        elif hold.command in questions.released or hold.command in questions.approved:
+            if hold.command not in questions.released:
+                self._run.record(events.ApprovalUsed(hold.command))
+            self._run.record(step._replace(approval=hold.command))
+        else:
+            self._run.record(step)
+            self._run.record(events.Asked(hold.kind, f"{hold.why}; it has already run", "ran", hold.command))
+            self.cut_short(FOR_A_PERSON)

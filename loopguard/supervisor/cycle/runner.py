@@ -1,0 +1,173 @@
+"""Runs the command once: prepares what it is given, and puts into words how it ended."""
+
+import os
+from contextlib import suppress
+from functools import cache, partial
+
+from loopguard.agents import Agents, Briefing
+from loopguard.contain import Exit, Launch
+from loopguard.core import events, guards, handover
+from loopguard.core.guards import Cut
+from loopguard.core.result import LARGEST_RESULT, RESULT_REQUEST, Found, find_result, read_result
+from loopguard.core.words import shorten, size
+from loopguard.store.logs import Log
+from loopguard.supervisor.asking import Asker
+from loopguard.supervisor.cycle.calls import CallQueue
+from loopguard.supervisor.cycle.guard import CycleGuard
+from loopguard.supervisor.cycle.output import Output
+from loopguard.supervisor.cycle.prompt import Prompt
+from loopguard.supervisor.cycle.watcher import CycleWatcher
+from loopguard.supervisor.recorder import Recorder
+from loopguard.supervisor.runner import CommandRunner
+from loopguard.supervisor.task import Task, gate_of
+from loopguard.supervisor.wakeups import Wakeups
+from loopguard.terminal.console import AFTER_A_KILL, Console
+
+_UNMETERED = (
+    "warning: unmetered: the command reported no usage, so the cost and token caps cannot act. "
+    "Have it append usage lines to $LOOPGUARD_EVENTS, or start claude or codex through PATH"
+)
+
+
+class CycleRunner:
+    """Runs the cycles of one run."""
+
+    def __init__(
+        self,
+        task: Task,
+        recorder: Recorder,
+        commands: CommandRunner,
+        agents: Agents,
+        prompt: Prompt,
+        asker: Asker,
+        wakeups: Wakeups,
+        console: Console,
+    ) -> None:
+        self.prompt = prompt
+        self._task = task
+        self._settings = task.settings
+        self._recorder = recorder
+        self._state = recorder.state
+        self._commands = commands
+        self._agents = agents
+        self._asker = asker
+        self._wakeups = wakeups
+        self._console = console
+        self._gate = cache(partial(gate_of, task.loaded, task.folder, task.root))
+        self._log = Log(recorder.run.logs)
+        self._exchange = str(recorder.run.exchange)
+        self._result_file = f"{self._exchange}/result.json"
+        self._context_file = f"{self._exchange}/context.md"
+        self._prompt_copy = recorder.run.path / "prompt"
+        self._handover = ""
+
+    def run(self) -> tuple[events.CycleEnded, Exit]:
+        """Run the next cycle. Its end is left for the caller to record, once the protected paths are checked."""
+        recorder, state, settings = self._recorder, self._state, self._settings
+        self._wakeups.raise_if_interrupted()
+        argv, env = self._agents.begin_cycle(self._briefing)  # first: it clears what a recount would read
+        recorder.record(events.CycleStarted(state.cycles + 1))
+        recorder.raise_if_faulty()
+        seconds, out_of_time = guards.deadline(state, recorder.moment()) or (None, None)
+        writable = self._agents.writable if settings.read_only else ()
+        env |= self._lay_out_files()
+        launch = Launch(argv, env, str(self._task.folder), seconds, settings.grace, writable, self._exchange)
+        output = Output(recorder, self._console, self._log)
+        guard = CycleGuard(recorder, settings, self._gate)
+        calls = CallQueue(recorder, self._asker, self._commands)
+        watcher = CycleWatcher(recorder, self._commands, self._agents, guard, calls, output, settings.grace)
+        stdin = self.prompt.open(self._prompt_copy)
+        try:
+            outcome = self._commands.run(launch, stdin, watcher)
+        finally:
+            os.close(stdin)
+            self._log.close()
+        watcher.finish(outcome)
+        cut = self._first_cut(outcome, guard.cut, out_of_time)
+        if not output.is_empty and not self._deliver_output(outcome, seconds) and cut is None and out_of_time:
+            cut = Cut(out_of_time.cause, f"{out_of_time.detail}, waiting for its output to be read")
+        if state.caps.wants_usage and state.metered_by is None and outcome.cause != "cannot_run":
+            recorder.record(events.Notice(_UNMETERED, urgent=True))
+        return self._ending(outcome, cut, output, watcher), outcome
+
+    def _lay_out_files(self) -> dict[str, str]:
+        """Write the hand-over, and return the variables that name the cycle's files."""
+        state, context = self._state, self._settings.context
+        for path in (self._result_file, self._context_file):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+        env = {"LOOPGUARD_CYCLE": str(state.cycles), "LOOPGUARD_RESULT": self._result_file, "LOOPGUARD_CONTEXT": ""}
+        if state.caps.steps is not None:
+            env["AGENT_MAX_STEPS"] = str(state.caps.steps)
+        if state.caps.once:
+            return env
+        if context.enabled:
+            self._handover = handover.compose(state, self._recorder.clock.worked(), context.max_size)
+        else:
+            self._handover = handover.replies(state)
+        with open(self._context_file, "xb", buffering=0) as file:
+            file.write(self._handover.encode(errors="replace"))
+        return env | {"LOOPGUARD_CONTEXT": self._context_file}
+
+    def _briefing(self) -> Briefing:
+        return Briefing(handover.rules(self._settings.human, self._settings.protect), RESULT_REQUEST, self._handover)
+
+    def _deliver_output(self, outcome: Exit, seconds: float | None) -> bool:
+        """Give a slow reader the rest of the cycle's time. False if that ran out."""
+        patience = AFTER_A_KILL if outcome.cause else (seconds or float("inf")) - outcome.seconds
+        return self._console.deliver(max(patience, AFTER_A_KILL)) or bool(self._wakeups.interruptions)
+
+    def _first_cut(self, outcome: Exit, own: Cut | None, out_of_time: Cut | None) -> Cut | None:
+        """The keeper's reason to end the cycle, if it had one before the guard."""
+        match outcome.cause:
+            case "timeout":
+                return out_of_time
+            case "memory":
+                return Cut("memory", f"it went over the {size(self._state.caps.memory or 0)} memory cap")
+            case "pids":
+                return Cut("pids", f"it hit the pids cap of {self._settings.pids} processes and threads")
+            case "requested" if own is None:
+                return Cut("interrupted", self._wakeups.interruptions[0].message)
+        return own
+
+    def _ending(self, outcome: Exit, cut: Cut | None, output: Output, watcher: CycleWatcher) -> events.CycleEnded:
+        found, code, leftovers = self._find_result(output), outcome.code, []
+        if outcome.leftovers:
+            leftovers.append(f"ended what it left running: {shorten(', '.join(outcome.leftovers), 400)}")
+        if watcher.ended_lingering_agent:
+            leftovers.append("ended an agent that stayed alive after its final result")
+            if code in (137, 143) and outcome.cause is None:  # that signal was loopguard's
+                code = 0
+        if outcome.detail and outcome.cause in (None, "timeout", "memory", "requested"):
+            leftovers.append(outcome.detail)
+        ended = events.CycleEnded(
+            exit_code=code,
+            seconds=round(outcome.seconds, 3),
+            peak_memory=outcome.peak_memory,
+            debris=tuple(leftovers),
+            error=output.error() if code else "",
+            result=found.result,
+            result_fault=found.fault,
+        )
+        if outcome.cause == "keeper_died":
+            ended = ended._replace(exit_code=None, detail=outcome.detail)
+        return ended._replace(cut=cut.cause, detail=cut.detail) if cut else ended
+
+    def _find_result(self, output: Output) -> Found:
+        found = Found(None, None)
+        if os.path.isfile(self._result_file):
+            with suppress(OSError), open(self._result_file, "rb") as file:
+                found = read_result(file.read(LARGEST_RESULT + 1))
+        if found.result or found.fault:
+            return found
+        cycle = self._state.cycle
+        # An agent's stream also holds its tools' output, which may look like a result.
+        said = self._agents.final_message or ("" if cycle and cycle.agent else output.stdout())
+        if "{" not in said:
+            return found
+        return find_result(said, "\n".join([self.prompt.text, self._handover, *self._task_words()]))
+
+    def _task_words(self) -> list[str]:
+        """A recognised agent's arguments hold its prompt. Another command's may hold its own result, as a script."""
+        started = self._state.started
+        return started.command if started and started.agent else []

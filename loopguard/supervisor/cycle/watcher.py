@@ -1,0 +1,130 @@
+"""Watches the command while it runs: feeds the guard what it does, and ends it when the guard says so."""
+
+import time
+from collections.abc import Iterable
+
+from loopguard.agents import Agents, Lingering, ToolCall
+from loopguard.contain import Exit
+from loopguard.core import events
+from loopguard.core.guards import Cut
+from loopguard.core.words import duration
+from loopguard.supervisor.cycle.calls import CallQueue
+from loopguard.supervisor.cycle.guard import CycleGuard
+from loopguard.supervisor.cycle.output import Output
+from loopguard.supervisor.recorder import Recorder
+from loopguard.supervisor.runner import CommandRunner, Watcher
+
+_SHORT_GRACE = 1.0  # for a command that may spend or act while it is given time
+_FIRST_INSPECTION, _BETWEEN_INSPECTIONS = 0.5, 2.0
+
+
+class CycleWatcher(Watcher):
+    """One cycle, from its start until its tree is gone."""
+
+    merges_streams = False
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        commands: CommandRunner,
+        agents: Agents,
+        guard: CycleGuard,
+        calls: CallQueue,
+        output: Output,
+        grace: float,
+    ) -> None:
+        self.ended_lingering_agent = False
+        self._recorder = recorder
+        self._commands = commands
+        self._agents = agents
+        self._guard = guard
+        self._calls = calls
+        self._output = output
+        self._grace = grace
+        self._is_ending = False
+        self._last_activity = time.monotonic()
+        self._inspect_at = self._last_activity + _FIRST_INSPECTION
+
+    def take(self, stream: int, data: bytes) -> None:
+        """Receive a piece of the command's output."""
+        self._last_activity = time.monotonic()
+        self._output.take(stream, data)
+        self._agents.feed(stream, data)
+
+    def accepts(self, stream: int) -> bool:
+        """A slow reader slows the command, as in any pipeline."""
+        return self._output.accepts(stream)
+
+    def reader_left(self, stream: int) -> bool:
+        """Whether the command should find this stream closed."""
+        return self._output.reader_left(stream)
+
+    def readers(self) -> list[int]:
+        """The agents' hooks and files, and a person's reply."""
+        return [self._agents.fileno(), *self._calls.readers()]
+
+    def poll(self) -> float:
+        """Take in what the agents did, and act on it."""
+        now = time.monotonic()
+        self._take_all(self._agents.poll(now))
+        if now >= self._inspect_at:
+            self._inspect_at = now + _BETWEEN_INSPECTIONS
+            self._recorder.check_disk()
+            self._take_all(self._agents.inspect(self._commands.keeper.processes()))
+        if self._recorder.fault:
+            self._guard.cut_short(Cut("error", str(self._recorder.fault)))
+        if self._commands.is_interrupted:
+            self._calls.stop_asking()
+        elif self._guard.cut is None:
+            self._guard.cut_short(self._calls.serve())
+        until_idle = self._check_idleness(now)
+        self._end_if_cut()
+        return min(self._agents.interval, self._inspect_at - now, until_idle, self._calls.next_poll)
+
+    def finish(self, outcome: Exit) -> None:
+        """Take in what was still on its way when the tree died."""
+        self._calls.stop_asking()
+        self._guard.end(by_itself=outcome.cause is None)
+        for event in self._agents.end_cycle(killed=outcome.cause is not None):
+            self._guard.take(self._on_our_clock(event))
+
+    def _take_all(self, items: Iterable[events.AgentEvent | ToolCall | Lingering]) -> None:
+        for item in items:
+            self._last_activity = time.monotonic()
+            if isinstance(item, ToolCall):
+                self._calls.add(item, self._guard.hold_for(item.tool, item.args, item.cwd or None))
+                self._guard.expect_request()
+            elif isinstance(item, Lingering):
+                self.ended_lingering_agent = True
+                self._commands.keeper.end_process(item.pid)
+            else:
+                self._recorder.concurrency = self._agents.concurrency
+                self._guard.take(self._on_our_clock(item))
+                if self._is_ending and isinstance(item, events.Usage) and not item.correction:
+                    self._commands.keeper.end(0)  # It made another paid request after SIGTERM: skip the grace.
+            self._end_if_cut()
+
+    def _on_our_clock(self, event: events.AgentEvent) -> events.AgentEvent:
+        if isinstance(event, events.Refused) and event.reset_at is not None:
+            return event._replace(reset_at=self._recorder.clock.from_wall(event.reset_at))
+        return event
+
+    def _check_idleness(self, now: float) -> float:
+        """Cut a cycle that has been silent for too long. Return the seconds until it may have been."""
+        idle = self._recorder.state.caps.idle
+        if idle is None or self._guard.cut:
+            return float("inf")
+        if self._calls.is_busy or not (self.accepts(1) and self.accepts(2)):
+            self._last_activity = now  # it is waiting for loopguard, or for loopguard's reader
+        if now - self._last_activity >= idle:
+            self._guard.cut_short(Cut("idle", f"it was silent for {duration(idle)}"))
+        return self._last_activity + idle - now
+
+    def _end_if_cut(self) -> None:
+        cut = self._guard.cut
+        if cut is None or self._is_ending:
+            return
+        self._is_ending = True
+        self._agents.hold()
+        self._calls.stop_asking()
+        self._commands.keeper.end(self._grace if cut.cause == "idle" else min(self._grace, _SHORT_GRACE))

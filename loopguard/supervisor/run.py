@@ -1,0 +1,80 @@
+"""Starts the parts of a run, says its caps, and hands it to the loop."""
+
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+
+from loopguard.core import events
+from loopguard.core.events import RunEnded
+from loopguard.supervisor.cycle.prompt import Prompt
+from loopguard.supervisor.notify import Notifier
+from loopguard.supervisor.recorder import Recorder
+from loopguard.supervisor.runner import CommandRunner
+from loopguard.supervisor.task import Task
+from loopguard.supervisor.wakeups import Wakeups
+from loopguard.terminal.console import Console
+from loopguard.views.narration import note
+from loopguard.views.opening import opening
+from loopguard.views.text import Screen
+
+
+def run(
+    task: Task, recorder: Recorder, commands: CommandRunner, notifier: Notifier, wakeups: Wakeups, console: Console
+) -> RunEnded:
+    """Run until the next end, which is the caller's to record."""
+    # Imported here, so that the keeper starts up meanwhile.
+    from loopguard.agents import Agents
+    from loopguard.supervisor.asking import Asker
+    from loopguard.supervisor.cycle.runner import CycleRunner
+    from loopguard.supervisor.loop import Loop
+
+    settings, folder = task.settings, recorder.run
+    recorder.clock.hold()
+    prompt = Prompt(settings, task.folder, wakeups, passes_stdin=task.caps.once)
+    if recorder.state.cycle is None:
+        prompt.refresh()
+    with ExitStack() as stack:
+        folder.exchange.mkdir(exist_ok=True)
+        agents = Agents(
+            folder.exchange,
+            task.command,
+            agent=settings.agent,
+            prices=settings.prices,
+            gate=task.caps.gate,
+            hook_wait=settings.gate.wait or float("inf"),
+        )
+        stack.enter_context(closing(agents))
+        stack.enter_context(wakeups.listening(folder.control))
+        if recorder.is_durable:
+            recorder.reserve_space()
+            with suppress(OSError):  # for people only
+                (folder.path / "settings.toml").write_text(task.loaded.to_toml(), encoding="utf-8", errors="replace")
+        enforcement = commands.ready()
+        recorder.clock.release()
+        backend = None if settings.memory is None or enforcement.memory_off else enforcement.backend
+        started = events.RunStarted(
+            folder.id, str(task.folder), task.name, task.command, task.caps._asdict(), backend, agents.recognised
+        )
+        recorder.record(started)
+        unseen = {event.what for event in agents.foreseen if isinstance(event, events.Blind)}
+        console.say(opening(recorder.state, unseen, enforcement.notes, settings.protect))
+        for event in agents.foreseen:
+            recorder.record(event)
+        for warning in filter(None, [prompt.warning, notifier.doubt()]):
+            console.say([note(f"warning: {warning}")])
+        commands.upkeep = partial(_upkeep, recorder, commands, console)
+        asker = Asker(settings, recorder, notifier, wakeups, console)
+        cycles = CycleRunner(task, recorder, commands, agents, prompt, asker, wakeups, console)
+        return Loop(task, recorder, commands, cycles, asker, wakeups).run()
+
+
+def _upkeep(recorder: Recorder, commands: CommandRunner, console: Console) -> float:
+    """Keep the journal and the live view up to date. Return the seconds until that is due again."""
+
+    def render(screen: Screen) -> list[str]:
+        from loopguard.views.gauges import Now
+        from loopguard.views.live import live_view
+
+        now = Now(recorder.clock.at(), recorder.clock.worked(), commands.keeper.memory())
+        return live_view(recorder.state, now, screen)
+
+    return min(recorder.upkeep(), console.draw_view(render))

@@ -1,0 +1,116 @@
+"""What the user asked for, and what follows from it for the core, the keeper and the gate."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from loopguard.contain import Limits
+from loopguard.core.caps import Caps
+from loopguard.settings import Loaded, Settings
+from loopguard.terminal.question import has_terminal
+
+if TYPE_CHECKING:
+    from loopguard.gate import Gate
+
+_SPARE_LIFE = 1800.0  # of a keeper's scope, beyond its longest command
+_SPARE_LIFE_FOR_QUESTIONS = 86400.0
+
+
+class Task(NamedTuple):
+    """A command, the folder that it works in, and its settings. `root` is the state folder."""
+
+    folder: Path
+    root: Path
+    name: str
+    command: list[str]
+    loaded: Loaded
+    caps: Caps
+
+    @classmethod
+    def of(cls, folder: Path, root: Path, name: str, command: list[str], loaded: Loaded, *, once: bool) -> "Task":
+        """The task of a loop or, with `once`, of a single cycle."""
+        if once:
+            loaded = loaded._replace(settings=_for_one_cycle(loaded))
+        return cls(folder, root, name, command, loaded, caps_of(loaded)._replace(once=once))
+
+    @property
+    def settings(self) -> Settings:
+        """The effective settings."""
+        return self.loaded.settings
+
+    @property
+    def failures_file(self) -> Path | None:
+        """Where bad stops are recorded."""
+        name = self.settings.failures_file
+        return None if name is None else self.folder / os.path.expanduser(name)
+
+    @property
+    def own_files(self) -> list[Path]:
+        """What loopguard itself writes, which is nobody's work and no tampering."""
+        return [path for path in (self.root, self.failures_file) if path]
+
+    def limits(self) -> Limits:
+        """The caps that the keeper holds."""
+        settings = self.settings
+        return Limits(
+            memory=settings.memory,
+            backend=settings.memory_backend,
+            cpus=settings.cpus,
+            pids=settings.pids,
+            read_only=settings.read_only,
+            tmpfs=settings.tmpfs,
+            writable=settings.writable,
+            lifetime=_keeper_life(settings),
+            hidden=(str(self.root),),
+            memory_is_default=not self.loaded.is_set("memory"),
+        )
+
+
+def caps_of(loaded: Loaded) -> Caps:
+    """The settings that verdicts depend on."""
+    settings = loaded.settings
+    return Caps(
+        **{name: getattr(settings, name) for name in Caps._fields if name in Settings._fields and name != "gate"},
+        cost_is_default=not loaded.is_set("cost"),
+        repeat_limit=settings.repeat.limit,
+        repeat_window=settings.repeat.window,
+        repeat_compare=settings.repeat.compare,
+        breaker_failures=settings.breaker.failures,
+        breaker_cooldown=settings.breaker.cooldown,
+        context_window=settings.context.window,
+        gate=settings.gate.enabled,
+        gate_is_default=not (settings.gate.ask or loaded.is_set("gate.enabled")),
+    )
+
+
+def gate_of(loaded: Loaded, project: Path | None, root: Path) -> "Gate":
+    """The gate of a live or a replayed run. The agent may touch neither the state folder nor the caps file."""
+    from loopguard.gate import Gate
+
+    rules = loaded.settings.gate
+    protected = [path for path in (root, loaded.file) if path and not path.is_char_device()]
+    return Gate(project, ask=rules.ask, allow=rules.allow, protected=protected)
+
+
+def _for_one_cycle(loaded: Loaded) -> Settings:
+    """`--once` stands in for `timeout`: it has no check, and keeps nothing in the project."""
+    settings = loaded.settings
+    return settings._replace(
+        turns=1,
+        stagnation=None,
+        progress=None,
+        done=None,
+        target=None,
+        checkpoint=False,
+        failures_file=None,
+        # A default that is meant for loops must not undercut a long --timeout.
+        total_time=settings.total_time if loaded.is_set("total_time") else None,
+        expires=settings.expires if loaded.is_set("expires") else None,
+    )
+
+
+def _keeper_life(settings: Settings) -> float | None:
+    if settings.timeout is None or settings.check_timeout is None:
+        return None
+    spare = _SPARE_LIFE_FOR_QUESTIONS if has_terminal() else _SPARE_LIFE
+    return max(settings.timeout, settings.check_timeout) + spare
