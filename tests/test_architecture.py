@@ -19,8 +19,10 @@ MAY_IMPORT = {
     "agents": {"core", "shell"},
     "onboarding": {"core", "settings", "shell"},
     "library": {"core", "actions", "agents"},
-    "supervisor": {"core", "actions", *PARTS},
-    "cli": {"core", "onboarding", "supervisor", *PARTS},
+    "terminal": {"core", "views"},
+    "supervisor": {"core", "actions", "terminal", *PARTS},
+    "doctor": {"core", "supervisor", *PARTS},
+    "cli": {"core", "doctor", "onboarding", "supervisor", "terminal", *PARTS},
     "__main__": {"cli"},
     "__init__": {"library"},
 }
