@@ -2,7 +2,19 @@
 
 from loopguard.contain.helpers import Helpers
 from loopguard.contain.keeper_client import Keeper, probe
+from loopguard.contain.keeper_process import all_suspended
 from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
 from loopguard.contain.recovery import is_inside, recover
 
-__all__ = ["Enforcement", "Exit", "Helpers", "Keeper", "Launch", "Limits", "is_inside", "probe", "recover"]
+__all__ = [
+    "Enforcement",
+    "Exit",
+    "Helpers",
+    "Keeper",
+    "Launch",
+    "Limits",
+    "all_suspended",
+    "is_inside",
+    "probe",
+    "recover",
+]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 from loopguard.contain import notes, orphans
 from loopguard.contain.container_line import parse_run_line
 from loopguard.contain.keeper import marks
+from loopguard.contain.keeper.enforcer import portable_tree
 from loopguard.contain.keeper.system import LINUX
 from loopguard.contain.keeper.tree import Tree
 from loopguard.contain.keeper.wire import Order
@@ -40,6 +41,7 @@ class Keeper:
         self._enforcement: Enforcement | None = None
         self._launched_at: float | None = None
         self._process: KeeperProcess | None = None
+        self._view: Tree | None = None  # of the running command
         self._sandbox: Sandbox | None = None
         self._plan: ContainerPlan | None = None
         self._fault: UsageError | None = None
@@ -95,7 +97,7 @@ class Keeper:
             env[marks.VARIABLE] = f"{os.environ.get(marks.VARIABLE, '')} {self._token}".lstrip()
         if self._sandbox:
             order.sandbox = self._sandbox.command(order.cwd, filter(None, [*launch.shared, launch.exchange]))
-        self._launched_at = time.monotonic()
+        self._launched_at, self._view = time.monotonic(), None
         self._running.channel.send(("launch", vars(order)), (stdin, stdout, stderr))
 
     def is_idle(self) -> bool:
@@ -175,11 +177,9 @@ class Keeper:
     def _tree(self) -> Tree | None:
         if self._process is None:
             return None
-        if LINUX:
-            return Tree(self.pid)
-        from loopguard.contain.keeper.portable_tree import PortableTree
-
-        return PortableTree(self.pid)
+        if self._view is None:
+            self._view = Tree(self.pid) if LINUX else portable_tree(self.pid, self._token)
+        return self._view
 
     def _tell(self, *message: object) -> None:
         if self._process and self._launched_at is not None:
@@ -198,9 +198,11 @@ class Keeper:
     def _start_next(self) -> None:
         self._process = None
         container = vars(self._plan.container) if self._plan else None
+        tmpfs = self._sandbox.own_tmpfs if self._sandbox else []
         while self._ways and self._process is None:
+            way = self._ways.pop(0)
             try:
-                self._process = KeeperProcess(self._ways.pop(0), self._limits, self._token, self._trace, container)
+                self._process = KeeperProcess(way, self._limits, self._token, self._trace, container, tmpfs)
             except StartError as error:
                 self._why_not_systemd = str(error)
 
@@ -227,7 +229,8 @@ class Keeper:
         if self._plan:
             return Enforcement(self._plan.engine_name, tuple(self._plan.prove()), self._plan.memory_off)
         way = self._running.way
-        backend = "systemd" if greeting.controllers else "rlimit" if way == "rlimit" else "watchdog"
+        without_cgroup = "rlimit" if way == "rlimit" else "watchdog"
+        backend = "systemd" if greeting.controllers else without_cgroup
         said = notes.cpus_and_pids(self._limits, greeting.controllers)
         if backend == "watchdog" and self._why_not_systemd:
             said.insert(0, f"not systemd: {self._why_not_systemd}")

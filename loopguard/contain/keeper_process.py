@@ -6,7 +6,8 @@ import select
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -24,6 +25,8 @@ SCOPE_TIMEOUT = 20.0
 START_TIMEOUT = 120.0
 CLOSE_TIMEOUT = 120.0
 
+_greeted: set[int] = set()  # this process's keepers that may have a command
+
 
 class StartError(Exception):
     """The keeper did not come up. No command has run, so another way may be tried."""
@@ -40,7 +43,13 @@ class KeeperProcess:
     """A keeper in a session of its own, out of reach of the terminal and of signals to the supervisor's group."""
 
     def __init__(
-        self, way: Way, limits: Limits, token: str, folder: Path | None, container: dict[str, Any] | None
+        self,
+        way: Way,
+        limits: Limits,
+        token: str,
+        folder: Path | None,
+        container: dict[str, Any] | None,
+        private_tmpfs: list[str],
     ) -> None:
         self.way = way
         self._lifetime = limits.lifetime
@@ -67,8 +76,9 @@ class KeeperProcess:
             token=token,
             unit=self._unit,
             moved_later=way == "pystemd",
-            psutil_path=[os.path.abspath(entry) for entry in sys.path if entry] if way == "rlimit" else None,
-            adopts_orphans=LINUX,
+            is_portable=way == "rlimit",
+            import_path=[os.path.abspath(entry) for entry in sys.path if entry],
+            private_tmpfs=private_tmpfs,
             trace=self._path,
         )
         self.channel.send(("setup", vars(setup)), saved[1:] if saved else ())
@@ -82,6 +92,7 @@ class KeeperProcess:
         elif not _is_readable(self.channel.socket.fileno(), SCOPE_TIMEOUT if self._unit else START_TIMEOUT):
             fault = f"{self.way} did not answer"
         elif message := self.channel.receive()[0]:
+            _greeted.add(self.pid)
             return Greeting(*message)
         else:
             fault = f"{self.way} failed ({self.last_words() or 'no message'})"
@@ -100,6 +111,7 @@ class KeeperProcess:
 
     def close(self, busy: bool) -> list[str]:
         """Hang up and wait. If the keeper was `busy` and died without its sweep, do that and return what was ended."""
+        _greeted.discard(self.pid)
         with suppress(OSError):
             self.channel.socket.shutdown(_socket.SHUT_WR)
         send_signal(self.pid, signal.SIGCONT)
@@ -141,6 +153,19 @@ class KeeperProcess:
     def _close_descriptors(self) -> None:
         self.channel.socket.close()
         os.close(self._errors)
+
+
+@contextmanager
+def all_suspended() -> Iterator[None]:
+    """Have every keeper stop its command and that command's clock. It uses signals, so a signal handler may call it."""
+    keepers = list(_greeted)
+    for pid in keepers:
+        send_signal(pid, signal.SIGTSTP)
+    try:
+        yield
+    finally:
+        for pid in keepers:
+            send_signal(pid, signal.SIGCONT)
 
 
 def ways_to_start(backend: str) -> tuple[list[Way], str | None]:

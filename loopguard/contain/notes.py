@@ -2,8 +2,8 @@
 
 import os
 
-from loopguard.contain.keeper.system import LINUX
 from loopguard.contain.messages import Limits
+from loopguard.core.words import plural
 from loopguard.errors import UsageError
 
 
@@ -19,12 +19,14 @@ def cpus_and_pids(limits: Limits, controllers: list[str]) -> list[str]:
 
 
 def _affinity(cpus: float) -> str:
-    if not LINUX:
-        raise UsageError("cpus needs Linux. Use --cpus off, or run the agent in a container")
+    if not hasattr(os, "sched_setaffinity"):
+        raise UsageError(
+            "cpus needs Linux, and a Python built with CPU affinity. Use --cpus off, or run the agent in a container"
+        )
     if cpus < 1:
         raise UsageError(
             f"cpus = {cpus:g} cannot be enforced: there is no cgroup with the cpu controller here, and CPU affinity "
             "gives whole cores. Use --cpus 1, or run where systemd 252 or later has a user manager"
         )
     cores = min(int(cpus), len(os.sched_getaffinity(0)))
-    return f"CPU affinity to {cores} core{'s' * (cores > 1)}"
+    return f"CPU affinity to {plural(cores, 'core')}"

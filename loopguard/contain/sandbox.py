@@ -42,6 +42,12 @@ class Sandbox:
             if not os.path.isdir(mount.path) and not self._is_covered(mount.path):
                 raise UsageError(f"tmpfs needs a folder to mount on, and {mount.path} is none. Create it first")
 
+    @property
+    def own_tmpfs(self) -> list[str]:
+        """The paths at which each command gets a tmpfs of its own."""
+        asked_for = [mount.path for mount in self._tmpfs]
+        return asked_for + _private_folders() if self._read_only else asked_for
+
     def command(self, project: str, shared: Iterable[str]) -> list[str]:
         """Return the bubblewrap command, up to its `--`."""
         project = os.path.realpath(project)

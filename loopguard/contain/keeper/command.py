@@ -15,29 +15,34 @@ from . import ending
 from .enforcer import Enforcer
 from .inbox import Inbox
 from .spawn import NOT_EXECUTABLE, CannotRun, enter, explain, find_program, spawn
-from .system import TYPE_CHECKING, send_signal, shell_code, signal
+from .suspension import Suspension
+from .system import MACOS, TYPE_CHECKING, send_signal, shell_code, signal
 from .wire import Order
 
 if TYPE_CHECKING:
     from typing import Any
 
+    from .container import Container
+
 NEVER = float("inf")
 SHORT_GRACE = 1.0  # for leftovers, a single process, and a command whose supervisor is gone
 SETTLE = 0.05  # a child that is about to finish, such as the tee of `> >(tee log)`, is no leftover
 RECHECK = 0.02
+LOOK_AT_SUPERVISOR = 0.5
 KILL_TIMEOUT = 10.0
 MOST_LEFTOVERS = 10
 LEFTOVER_WIDTH = 80
 SMALLEST_PEAK = 1 << 20  # below this, the uncounted pages of the program's own file are most of what `ps` shows
-MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+MAXRSS_UNIT = 1 if MACOS else 1024
 KILLED = 128 + signal.SIGKILL
 
 
 class Command:
     """One launched command and its tree."""
 
-    def __init__(self, order: Order, enforcer: Enforcer, inbox: Inbox) -> None:
+    def __init__(self, order: Order, enforcer: Enforcer, inbox: Inbox, container: Container | None = None) -> None:
         self._order = order
+        self._container = container
         self._enforcer = enforcer
         self._inbox = inbox
         self._tree = enforcer.tree
@@ -49,6 +54,10 @@ class Command:
         self._started = time.monotonic()
         self._deadline = NEVER if order.timeout is None else self._started + order.timeout
         self._held_since: float | None = None
+        self._person_is_asked = False
+        self._suspension: Suspension | None = None
+        self._supervisor_is_stopped = False
+        self._supervisor_due = self._started + LOOK_AT_SUPERVISOR
         self._kill_at = NEVER
         self._singled_out: dict[int, float] = {}  # when to kill each process that was asked to end alone
         self._code: int | None = None
@@ -104,6 +113,7 @@ class Command:
             now = time.monotonic()
             if self._inbox.closing:
                 self._end("keeper_died", min(self._order.grace, SHORT_GRACE))
+            self._follow_supervisor(now)
             if self._kill_at < NEVER:
                 if now >= self._kill_at or self._only_hooks_remain():
                     return
@@ -121,21 +131,42 @@ class Command:
                     self._end(passed, 0)
                     return
                 wake = min(wake, self._watchdog.due)
-            message, _ = self._inbox.wait(min(wake, self._kill_singled_out(now)) - time.monotonic())
+            if not self._enforcer.adopts_orphans and not self._suspension:
+                self._tree.notice_new()
+                wake = min(wake, now + RECHECK)
+            wake = min(wake, self._supervisor_due, self._kill_singled_out(now))
+            message, _ = self._inbox.wait(wake - time.monotonic())
             if message:
                 self._obey(*message)
+
+    def _follow_supervisor(self, now: float) -> None:
+        """Keep the command still while the supervisor is. After Ctrl-Z, which it passes on, the clock stands too."""
+        if now >= self._supervisor_due:  # SIGSTOP, which it cannot pass on
+            self._supervisor_due = now + LOOK_AT_SUPERVISOR
+            self._supervisor_is_stopped = not self._inbox.suspended and self._tree.is_stopped(os.getppid())
+        if self._kill_at == NEVER and (self._inbox.suspended or self._supervisor_is_stopped):
+            self._suspension = self._suspension or Suspension(self._tree, self._container, self._order.env)
+        else:
+            self._end_suspension()
+        if self._inbox.suspended or self._person_is_asked:
+            self._held_since = self._held_since or now
+        elif self._held_since is not None:
+            self._deadline += now - self._held_since
+            self._started += now - self._held_since
+            self._held_since = None
+
+    def _end_suspension(self) -> None:
+        if self._suspension:
+            self._suspension.end()
+            self._suspension = None
 
     def _obey(self, verb: str, argument: Any = None) -> None:
         now = time.monotonic()
         if verb == "end":
             self._reap()  # a command that has exited already was not ended by this
             self._end("requested", argument)
-        elif verb == "hold" and self._held_since is None:
-            self._held_since = now
-        elif verb == "release" and self._held_since is not None:
-            self._deadline += now - self._held_since
-            self._started += now - self._held_since
-            self._held_since = None
+        elif verb in ("hold", "release"):
+            self._person_is_asked = verb == "hold"
         elif verb == "end_process" and argument in self._tree.pids():
             send_signal(argument, signal.SIGTERM)
             send_signal(argument, signal.SIGCONT)
@@ -211,6 +242,8 @@ class Command:
     def _read_evidence(self) -> None:
         if self._watchdog:
             self._peak = max(self._peak, self._watchdog.peak)
+            if self._cause == "memory" and (mebibytes := self._watchdog.in_files >> 20):
+                self._detail = self._detail or f"{mebibytes}M of its memory was files in a memory-backed temp folder"
         if self._cgroup:
             cause, detail = self._cgroup.verdict()
             self._cause, self._detail = self._cause or cause, self._detail or detail

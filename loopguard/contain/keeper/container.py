@@ -59,6 +59,14 @@ class Container(Record):
         words = (self.ask(["container", "inspect", "--format", STATE_FORMAT, self.name], env) or "").split()
         return (words[0], words[1] == "true") if words[2:] == [self.token] else None
 
+    def pause(self, env: dict[str, str]) -> bool:
+        """Stop the container's processes, if it is ours. Tell whether they were."""
+        return self.inspect(env) is not None and self.ask(["pause", self.name], env) is not None
+
+    def unpause(self, env: dict[str, str]) -> None:
+        """Let them go on."""
+        self.ask(["unpause", self.name], env)
+
     def remove(self, status: str | None, env: dict[str, str] | None = None) -> bool:
         """Kill and remove the container, given its status. Tell whether it is gone."""
         if status is None and self.named_by_user:

@@ -7,7 +7,8 @@ import resource
 import sys
 
 from . import marks
-from .system import LINUX, TYPE_CHECKING
+from .system import LINUX, MACOS, TYPE_CHECKING, c_function
+from .temp_files import TempFiles, memory_backed_folders
 from .tree import Tree
 from .watchdog import Watchdog
 from .wire import Setup
@@ -31,32 +32,37 @@ class Enforcer:
         self.steps: Steps = []  # what a child does to itself before it becomes the command
         self.tree = Tree(os.getpid())
         self._unmarked = marks.limit_of(0)
-        self._prctl = None
-        self.adopts_orphans = False
-        if setup.adopts_orphans:
-            import ctypes
-
-            self._prctl = ctypes.CDLL(None).prctl
+        self._prctl = c_function("prctl") if LINUX else None
+        self.adopts_orphans = self._adopt(True)
         if setup.unit:
             self._use_cgroup()
-        if setup.psutil_path is not None:
-            self._use_psutil(setup.psutil_path)
+        if setup.is_portable or not self.adopts_orphans:
+            sys.path += setup.import_path
+            self.tree = portable_tree(os.getpid(), setup.token)
+        if setup.is_portable and setup.memory and not MACOS:  # there the limit would count the whole virtual map
+            self._use_backstop(setup.memory)
+        self._counts_files = bool(setup.memory) and not setup.is_portable and not self.cgroup
+        self._temp_folders = memory_backed_folders() if self._counts_files else []
         self.controllers: list[str] = self.cgroup.controllers if self.cgroup else []
-        if setup.cpus and "cpu" not in self.controllers and LINUX:
+        if setup.cpus and "cpu" not in self.controllers and hasattr(os, "sched_setaffinity"):
             self._use_affinity(setup.cpus)
 
     def claim_descendants(self, claim: bool) -> None:
         """Mark later children, and adopt their orphans. A container engine's daemons serve others too, so not those."""
         marks.carry(marks.limit_for(self._setup.token) if claim else self._unmarked)
-        if self._prctl:
-            self.adopts_orphans = self._prctl(PR_SET_CHILD_SUBREAPER, int(claim), 0, 0, 0) == 0
+        self._adopt(claim)
+        self.tree.begin()
 
     def new_watchdog(self) -> Watchdog | None:
         """Return a watchdog for the caps that the kernel does not hold."""
         pids = None if "pids" in self.controllers else self._setup.pids
         if self.cgroup:
             return Watchdog(self.tree, None, pids) if pids else None
-        return Watchdog(self.tree, self._setup.memory, pids)
+        files = TempFiles(self._temp_folders, self._setup.private_tmpfs) if self._counts_files else None
+        return Watchdog(self.tree, self._setup.memory, pids, files)
+
+    def _adopt(self, adopt: bool) -> bool:
+        return self._prctl is not None and self._prctl(PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0) == 0
 
     def _use_cgroup(self) -> None:
         from .cgroup import Cgroup, CgroupError
@@ -67,19 +73,25 @@ class Enforcer:
         except CgroupError as error:
             self.cgroup_fault = str(error)
 
-    def _use_psutil(self, path: list[str]) -> None:
-        sys.path += path
-        from .portable_tree import PortableTree
-
-        self.tree = PortableTree(os.getpid())
-        if (cap := self._setup.memory) and sys.platform != "darwin":  # there it would count the whole virtual map
-            present = resource.getrlimit(resource.RLIMIT_DATA)
-            backstop = min(max(BACKSTOP_FACTOR * cap, cap + BACKSTOP_MARGIN), sys.maxsize)
-            if present[0] == resource.RLIM_INFINITY or backstop < present[0]:
-                self.steps.append(lambda: resource.setrlimit(resource.RLIMIT_DATA, (backstop, present[1])))
+    def _use_backstop(self, cap: int) -> None:
+        present = resource.getrlimit(resource.RLIMIT_DATA)
+        backstop = min(max(BACKSTOP_FACTOR * cap, cap + BACKSTOP_MARGIN), sys.maxsize)
+        if present[0] == resource.RLIM_INFINITY or backstop < present[0]:
+            self.steps.append(lambda: resource.setrlimit(resource.RLIMIT_DATA, (backstop, present[1])))
 
     def _use_affinity(self, cpus: float) -> None:
         allowed = sorted(os.sched_getaffinity(0))
         first = marks.limit_for(self._setup.token) % len(allowed)  # so that jobs do not all crowd the first core
         chosen = (allowed[first:] + allowed[:first])[: max(int(cpus), 1)]
         self.steps.append(lambda: os.sched_setaffinity(0, chosen))
+
+
+def portable_tree(top: int, token: str) -> Tree:
+    """Return the view that needs neither /proc nor a subreaper. It loads psutil."""
+    if MACOS:
+        from .mac_tree import MacTree
+
+        return MacTree(top, token)
+    from .portable_tree import PortableTree
+
+    return PortableTree(top, token)

@@ -1,4 +1,4 @@
-"""Two marks by which a command's processes are known after their keeper has died.
+"""Two marks by which a command's processes are known when they are no longer below their keeper.
 
 One is a variable that lists the keepers above a process. `env -i` and programs that retitle themselves lose it, so on
 Linux the other is a value of RLIMIT_LOCKS: inherited by every child, and enforced by no kernel since 2.4.
@@ -20,8 +20,10 @@ def limit_for(token: str) -> int:
 
 def limit_of(pid: int) -> int | None:
     """Return the limit that a process carries, where that can be known."""
+    if not hasattr(resource, "prlimit"):  # not Linux, or a Python built without it
+        return None
     try:
-        return resource.prlimit(pid, RLIMIT_LOCKS)[0] if LINUX else None
+        return resource.prlimit(pid, RLIMIT_LOCKS)[0]
     except OSError:
         return None
 

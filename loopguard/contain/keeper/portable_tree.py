@@ -1,46 +1,64 @@
-"""The same view of the tree through psutil, for systems without Linux's /proc."""
+"""The same view of the tree through psutil, for systems without Linux's /proc or without subreapers."""
 
 import os
+import time
 from contextlib import suppress
 
 import psutil
 
+from . import marks
 from .tree import Tree, Usage
+
+SETTLED_AFTER = 1.0  # seconds; during its exec, a process shows no environment
 
 
 class PortableTree(Tree):
-    """The descendants of one process, those once seen among them, and the rest of its session.
+    """The descendants of one process, all in the sessions that those lead, and all that carry the keeper's mark.
 
-    Where the keeper cannot adopt orphans, one that leaves the session before it is first seen escapes.
+    Orphans lose their place in the tree, and macOS hides the environment, and so the mark, of Apple's own programs.
+    So `notice_new` should be called often, to see the short-lived shell that starts such a program.
     """
 
-    def __init__(self, top: int) -> None:
+    def __init__(self, top: int, token: str | None = None) -> None:
         self.top = top
-        self._known: dict[int, psutil.Process] = {}
+        self._token = token
+        self._members: dict[int, psutil.Process] = {}
+        self._sessions = {top}  # every id that a member has, or had, as long as a session may go by it
+        self._strangers = {top}
+        self._unsettled: dict[int, float] = {}  # when each of the newest strangers was first seen
+
+    def begin(self) -> None:
+        """Take all that runs now for strangers, so that only newer processes need be looked at."""
+        self._members = {pid: process for pid, process in self._members.items() if process.is_running()}
+        self._sessions = {self.top, *self._members}
+        self._strangers = set(psutil.pids()) - self._members.keys()
+        self._unsettled.clear()
+
+    def notice_new(self) -> None:
+        """Look at the processes that have started since the last look."""
+        self._look(again=set())
 
     def pids(self) -> list[int]:
         """List the tree, parents before their children."""
-        by_parent: dict[int, list[psutil.Process]] = {}
-        strays = []
-        for pid in psutil.pids():
-            with suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                if pid != self.top and process.status() != psutil.STATUS_ZOMBIE:
-                    by_parent.setdefault(process.ppid(), []).append(process)
-                    if self._known.get(pid) == process or os.getsid(pid) == self.top:
-                        strays.append(process)
-        self._known = {}
-        for first in [*by_parent.get(self.top, ()), *sorted(strays, key=psutil.Process.create_time)]:
-            family = [first]
-            for process in family:
-                if process.pid not in self._known:
-                    self._known[process.pid] = process
-                    family += by_parent.get(process.pid, ())
-        return list(self._known)
+        self._look(again=set(self._unsettled))
+        parents: dict[int, int] = {}
+        sessions = {self.top, *self._members}
+        for pid, process in self._members.items():
+            try:
+                sessions.add(os.getsid(pid))
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    parents[pid] = process.ppid()
+            except (psutil.Error, OSError):
+                continue
+        self._sessions &= sessions  # any other id may be given to a stranger
+        found = [pid for pid, parent in parents.items() if parent not in parents]
+        for pid in found:
+            found += [child for child, parent in parents.items() if parent == pid]
+        return found
 
     def argv(self, pid: int) -> list[str]:
         """Return a process's command line; empty once it has exited."""
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):
             return psutil.Process(pid).cmdline()
         return []
 
@@ -52,9 +70,7 @@ class PortableTree(Tree):
 
     def has_variable(self, pid: int, name: str) -> bool:
         """Tell whether a process was started with this variable, where that may be read."""
-        with suppress(psutil.Error):
-            return name in psutil.Process(pid).environ()
-        return False
+        return name in _environment(pid)
 
     def is_stopped(self, pid: int) -> bool:
         """Tell whether a signal has stopped the process."""
@@ -85,3 +101,49 @@ class PortableTree(Tree):
             except psutil.Error:
                 total += self.usage(pid).at_most
         return total
+
+    def _look(self, again: set[int]) -> None:
+        """Sort the new processes, and those in `again`, into members and strangers."""
+        listed, now = set(psutil.pids()), time.monotonic()
+        self._strangers &= listed
+        self._members = {pid: process for pid, process in self._members.items() if pid in listed}
+        self._unsettled = {pid: since for pid, since in self._unsettled.items() if pid in listed}
+        unknown = (listed - self._strangers - self._members.keys()) | (again & listed)
+        joined = [pid for pid in unknown if self._is_marked(pid) or self._is_related(pid)]
+        while joined:
+            unknown -= set(joined)
+            for pid in joined:
+                self._admit(pid)
+            joined = [pid for pid in unknown if self._is_related(pid)]
+        self._strangers |= unknown
+        for pid in unknown:
+            if now - self._unsettled.setdefault(pid, now) > SETTLED_AFTER:
+                del self._unsettled[pid]
+
+    def _admit(self, pid: int) -> None:
+        self._strangers.discard(pid)
+        self._unsettled.pop(pid, None)
+        self._sessions.add(pid)
+        with suppress(psutil.Error):
+            self._members[pid] = psutil.Process(pid)
+
+    def _is_related(self, pid: int) -> bool:
+        parent = self.parent(pid)
+        if parent == self.top or parent in self._members:
+            return True
+        with suppress(OSError):
+            return os.getsid(pid) in self._sessions
+        return False
+
+    def _is_marked(self, pid: int) -> bool:
+        if self._token is None:
+            return False
+        if marks.limit_of(pid) == marks.limit_for(self._token):
+            return True
+        return self._token in _environment(pid).get(marks.VARIABLE, "").split()
+
+
+def _environment(pid: int) -> dict[str, str]:
+    with suppress(psutil.Error, OSError):
+        return psutil.Process(pid).environ()
+    return {}

@@ -49,6 +49,6 @@ def _run_container(order: Order, enforcer: Enforcer, inbox: Inbox, streams: list
 
     container = Container(**order.container or {})
     kills_before = container.memory_kills_nearby()
-    outcome = Command(order, enforcer, inbox).run(streams)
+    outcome = Command(order, enforcer, inbox, container).run(streams)
     removed = outcome["cause"] == "cannot_run" or container.conclude(outcome, kills_before, order.env)
     return outcome, removed

@@ -6,12 +6,24 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
+    from collections.abc import Callable
 else:
     import _signal as signal
 
-__all__ = ["LINUX", "TYPE_CHECKING", "read", "read_counters", "send_signal", "shell_code", "signal", "write"]
+__all__ = ["TYPE_CHECKING", "signal"]
 
 LINUX = sys.platform == "linux"
+MACOS = sys.platform == "darwin"
+
+
+def c_function(name: str) -> "Callable[..., int] | None":
+    """Return a function of the C library. None if there is no such, or this Python was built unable to call any."""
+    try:
+        import ctypes
+
+        return getattr(ctypes.CDLL(None), name, None)
+    except (ImportError, OSError):
+        return None
 
 
 def read(path: str) -> bytes:

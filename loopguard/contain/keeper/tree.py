@@ -10,12 +10,13 @@ PAGE = os.sysconf("SC_PAGE_SIZE")
 class Usage:
     """A cheap reading of one process."""
 
-    __slots__ = ("at_least", "at_most", "threads")
+    __slots__ = ("at_least", "at_most", "shared_memory", "threads")
 
-    def __init__(self, at_least: int, at_most: int, threads: int) -> None:
+    def __init__(self, at_least: int, at_most: int, threads: int, shared_memory: int = 0) -> None:
         self.at_least = at_least  # bytes that the tree surely holds, whatever this process shares
         self.at_most = at_most  # bytes that it adds to the tree if it shares nothing
         self.threads = threads
+        self.shared_memory = shared_memory  # the part of `at_most` that may be a mapped file on a tmpfs
 
 
 class Tree:
@@ -28,6 +29,12 @@ class Tree:
     def __init__(self, top: int) -> None:
         self.top = top
         self._kernel_lists_children = os.path.exists(f"/proc/{top}/task/{top}/children")
+
+    def begin(self) -> None:
+        """Prepare for a new command. This view needs nothing."""
+
+    def notice_new(self) -> None:
+        """Learn of new processes while their parents live. This view need not, since orphans come to its top."""
 
     def pids(self) -> list[int]:
         """List the tree, parents before their children."""
@@ -65,7 +72,8 @@ class Tree:
         if b"\nRssAnon:" not in status:  # an emulated kernel, such as gVisor
             return Usage(0, _number(status, b"VmRSS") * 1024, _number(status, b"Threads"))
         own = (_number(status, b"RssAnon") + _number(status, b"VmSwap")) * 1024
-        return Usage(own, own + _number(status, b"RssShmem") * 1024, _number(status, b"Threads"))
+        shared = _number(status, b"RssShmem") * 1024
+        return Usage(own, own + shared, _number(status, b"Threads"), shared)
 
     def faulted(self, pid: int) -> int:
         """Return the bytes a process has ever faulted in. Copying a shared page shows here and in no other counter."""

@@ -3,6 +3,7 @@
 import time
 
 from .ending import freeze, thaw
+from .temp_files import TempFiles
 from .tree import Tree, Usage
 
 FASTEST_GROWTH = 4 << 30  # bytes a second
@@ -17,10 +18,11 @@ PEAK_STEP = 1.1  # growth that is worth an exact reading for the peak alone
 class Watchdog:
     """Watches one command. It samples sooner as the cap nears, and kills only on an exact reading."""
 
-    def __init__(self, tree: Tree, memory: int | None, pids: int | None) -> None:
+    def __init__(self, tree: Tree, memory: int | None, pids: int | None, files: TempFiles | None = None) -> None:
         self._tree = tree
         self._memory = memory
         self._pids = pids
+        self._files = files
         self._longest_wait = LONGEST_WAIT_FOR_PIDS if pids else LONGEST_WAIT
         self._last_sum = 0
         self._last_growth = time.monotonic()
@@ -29,19 +31,23 @@ class Watchdog:
         self._exact_due = 0.0
         self._sum_at_peak_reading = 0
         self.peak = 0
+        self.in_files = 0  # the bytes in temp files that the last sample counted
         self.due = self._last_growth + self._wait(0)
 
     def sample(self) -> str | None:
         """Return the cap that the tree has passed, if any, and set when the next sample is due."""
         began = time.process_time()
         usages = {pid: self._tree.usage(pid) for pid in self._tree.pids()}
+        if self._files:  # a file that is mapped is in the processes' figures already
+            mapped = sum(usage.shared_memory for usage in usages.values())
+            self.in_files = max(self._files.added(list(usages)) - mapped, 0)
         cost = time.process_time() - began
         if self._pids and sum(usage.threads for usage in usages.values()) > self._pids:
             return "pids"
-        used = summed = sum(usage.at_most for usage in usages.values())
+        used = summed = sum(usage.at_most for usage in usages.values()) + self.in_files
         now = time.monotonic()
-        if self._memory and summed > self._memory:
-            used = self._without_sharing(usages, self._memory)
+        if self._memory and usages and summed > self._memory:
+            used = self._without_sharing(usages, self._memory - self.in_files) + self.in_files
             self.peak = max(self.peak, used)
             if used > self._memory:
                 return "memory"
@@ -62,7 +68,7 @@ class Watchdog:
         has_time = self._memory is None or summed * PEAK_STEP < self._memory
         if has_time and summed > max(self.peak, self._sum_at_peak_reading) * PEAK_STEP + NOISE:
             self._sum_at_peak_reading = summed
-            self.peak = max(self.peak, self._tree.memory(list(usages)))
+            self.peak = max(self.peak, self._tree.memory(list(usages)) + self.in_files)
 
     def _wait(self, used: int) -> float:
         if self._memory is None:

@@ -35,8 +35,9 @@ class Setup(Record):
     token: str  # marks this keeper's processes
     unit: str | None  # the systemd scope that the keeper should find itself in
     moved_later: bool  # systemd moves the keeper there after its start
-    psutil_path: list[str] | None  # where to import psutil from, for the rlimit backend
-    adopts_orphans: bool
+    is_portable: bool  # the rlimit backend
+    import_path: list[str]  # where psutil is
+    private_tmpfs: list[str]  # the sandbox's own mounts
     trace: str | None  # the file that tells a later run of this keeper
 
 
