@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import pytest
 
@@ -15,7 +16,8 @@ SLOW_KINDS = {
 }
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.addinivalue_line("markers", "linux(what): needs this, which only Linux has; skipped elsewhere")
     # Children inherit what `nohup` or a script's `&` ignores. They inherit no handler, so an idle one takes its place.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) is signal.SIG_IGN:
@@ -27,13 +29,21 @@ def pytest_collection_modifyitems(config, items):
         for kind, reason in SLOW_KINDS.items():
             if item.get_closest_marker(kind) and kind not in config.option.markexpr:
                 item.add_marker(pytest.mark.skip(reason=reason))
+        if need := linux_is_lacking_for(item):
+            item.add_marker(pytest.mark.skip(reason=f"needs Linux, for {need}"))
+
+
+def linux_is_lacking_for(item):
+    marker = item.get_closest_marker("linux")
+    return marker.args[0] if marker and sys.platform != "linux" else None
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
     left_to_its_own_run = not item.config.option.markexpr and any(map(item.get_closest_marker, SLOW_KINDS))
-    if report.skipped and os.environ.get("LOOPGUARD_TESTS_NO_SKIP") and not left_to_its_own_run:
+    may_skip = left_to_its_own_run or linux_is_lacking_for(item)
+    if report.skipped and os.environ.get("LOOPGUARD_TESTS_NO_SKIP") and not may_skip:
         report.outcome = "failed"
         report.longrepr = f"skipped where nothing may be: {report.longrepr}"
     return report

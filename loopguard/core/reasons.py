@@ -11,6 +11,7 @@ EXIT_CODES = {
     "repeat": 2,
     "steps": 2,
     "pids": 2,
+    "disk": 2,
     "human": 3,
     "cost": 4,
     "busy": 75,

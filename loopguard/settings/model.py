@@ -82,7 +82,7 @@ class Gate(NamedTuple):
     wait: Annotated[float | None, Key(DURATION, "Time to reply on a terminal.")] = 5 * MINUTE
 
 
-_TURNS, _TIME, _MEMORY, _PROGRESS, _COST = "Turns", "Time", "Memory", "Stagnation and done", "Cost"
+_TURNS, _TIME, _MEMORY, _PROGRESS, _COST = "Turns", "Time", "Memory and disk", "Stagnation and done", "Cost"
 _AGENT, _ISOLATION, _UNATTENDED = "The agent and the person", "Isolation", "Unattended use"
 
 
@@ -113,6 +113,15 @@ class Settings(NamedTuple):
     memory_backend: Annotated[
         str, Key(choice("auto", "systemd", "watchdog", "rlimit"), "auto, systemd, watchdog or rlimit.", _MEMORY)
     ] = "auto"
+    min_free: Annotated[
+        int | None,
+        Key(
+            kinds.SIZE,
+            "Free space under which a run that is using up a disk stops.",
+            _MEMORY,
+            default_words="1G, at most 5% of the disk",
+        ),
+    ] = 1 << 30
 
     stagnation: Annotated[
         int | None, Key(COUNT, "Cycles in a row without a new best.", _PROGRESS, ("estagnacao", "estagnação"))

@@ -44,7 +44,7 @@ def change_ctypes(ctypes):
     class RusageInfoV0(ctypes.Structure):  # as in <sys/resource.h>
         counters = "user_time system_time pkg_idle_wkups interrupt_wkups pageins wired_size resident_size"
         counters += " phys_footprint proc_start_abstime proc_exit_abstime"
-        _fields_ = [("ri_uuid", ctypes.c_uint8 * 16), *((f"ri_{name}", ctypes.c_uint64) for name in counters.split())]
+        _fields_ = (("ri_uuid", ctypes.c_uint8 * 16), *((f"ri_{name}", ctypes.c_uint64) for name in counters.split()))
 
     def proc_pid_rusage(pid, flavor, buffer):
         """The footprint is modelled by the process's share of what is not a mapped file."""
