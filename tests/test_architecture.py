@@ -1,9 +1,13 @@
 """The shape of the package, as docs/internals.md draws it."""
 
 import ast
+import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
+
+from loopguard.core.registry import AGENTS
 
 PACKAGE = Path(__file__).parent.parent / "loopguard"
 MODULES = {path.relative_to(PACKAGE): ast.parse(path.read_bytes()) for path in sorted(PACKAGE.rglob("*.py"))}
@@ -16,12 +20,13 @@ MAY_IMPORT = {
     "shell": set(),
     "actions": {"core", "shell"},
     "gate": {"core", "shell"},
-    "agents": {"core", "shell"},
-    "onboarding": {"core", "settings", "shell"},
-    "library": {"core", "actions", "agents"},
+    "metering": {"core"},
+    "agents": {"core", "metering", "shell"},
+    "onboarding": {"core", "agents", "settings", "shell"},
+    "library": {"core", "actions", "metering"},
     "terminal": {"core", "views"},
     "supervisor": {"core", "actions", "terminal", *PARTS},
-    "doctor": {"core", "supervisor", *PARTS},
+    "doctor": {"core", "metering", "supervisor", *PARTS},
     "cli": {"core", "doctor", "onboarding", "supervisor", "terminal", *PARTS},
     "__main__": {"cli"},
     "__init__": {"library"},
@@ -54,6 +59,31 @@ def test_imports_point_down(part):
         if name.startswith("loopguard.") and name.split(".")[1] not in allowed
     ]
     assert upward == []
+
+
+def test_no_import_goes_in_a_circle():
+    trees = {".".join(["loopguard", *path.with_suffix("").parts]): tree for path, tree in MODULES.items()}
+    trees = {name.removesuffix(".__init__"): tree for name, tree in trees.items()}
+
+    def imported_modules(tree):
+        for node in ast.walk(tree):  # also inside functions, and under TYPE_CHECKING
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                yield from (name if name in trees else node.module for name in names)
+
+    TopologicalSorter({name: set(imported_modules(tree)) for name, tree in trees.items()}).prepare()  # or CycleError
+
+
+def test_only_its_own_folder_imports_an_agent():
+    reaching_in = [
+        f"{path} imports {name}"
+        for path, tree in MODULES.items()
+        for name in imports(tree)
+        if (found := re.match(rf"loopguard\.agents\.({'|'.join(AGENTS)})\b", name)) and path.parent.name != found[1]
+    ]
+    assert reaching_in == []
 
 
 def test_the_core_has_no_io_and_no_clock():

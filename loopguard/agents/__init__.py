@@ -20,8 +20,12 @@ _MODULES = {
 }
 
 
-def __getattr__(name: str) -> object:
+def _load(name: str) -> object:
     """Load a name on first use, so that `loopguard ask` loads none of them."""
     if name not in _MODULES:
         raise AttributeError(name)
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+if not TYPE_CHECKING:  # so that a misspelt import is still a type error
+    __getattr__ = _load

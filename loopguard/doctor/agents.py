@@ -8,16 +8,15 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from shutil import which
-from typing import NamedTuple
 
-from loopguard.agents import claude_options, claude_setup
-from loopguard.agents.adapter import Launch
-from loopguard.agents.registry import KNOWN, adapter_class
-from loopguard.agents.rows import parse, table, text
+from loopguard.agents.recognition import adapter_of
+from loopguard.agents.session import StubModel, Trial
 from loopguard.core.events import Blind
+from loopguard.core.registry import AGENTS
 from loopguard.core.words import last_line
 from loopguard.doctor import stub_model
 from loopguard.doctor.finding import Finding
+from loopguard.metering.fields import parse, table, text
 from loopguard.settings import Settings
 
 _PATIENCE = 60  # seconds for the trial's cycle
@@ -28,48 +27,23 @@ _DUMMY_KEY = "not-a-key"
 _KEPT_VARIABLES = r"PATH|HOME|USER|SHELL|LANG|LD_LIBRARY_PATH|PYTHONPATH|(VOLTA_HOME|(ASDF|MISE|NVM)_\w*DIR)"
 
 
-class _Trial(NamedTuple):
-    """The arguments and variables that aim an agent at the stub, with settings of its own."""
-
-    args: list[str]
-    env: dict[str, str]
-
-
-def _claude(url: str, home: str) -> _Trial:
-    env = {"CLAUDE_CONFIG_DIR": home, "ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": _DUMMY_KEY}
-    env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
-    return _Trial(["-p", "Go.", "--model", stub_model.MODEL, "--allowedTools", "Bash"], env)
-
-
-def _codex(url: str, home: str) -> _Trial:
-    settings = [
-        f'model_providers.stub={{name="stub",base_url="{url}/v1",env_key="STUB_KEY",wire_api="responses"}}',
-        'model_provider="stub"',
-        *(f"{key}=false" for key in ("analytics.enabled", "features.plugins", "check_for_update_on_startup")),
-    ]
-    args = ["exec", "--skip-git-repo-check", "--sandbox", "workspace-write", "--model", stub_model.MODEL]
-    return _Trial(
-        [*args, *(f"--config={item}" for item in settings), "Go."], {"CODEX_HOME": home, "STUB_KEY": _DUMMY_KEY}
-    )
-
-
-_TRIALS: dict[str, Callable[[str, str], _Trial]] = {"claude": _claude, "codex": _codex}
-
-
 def installed(where: Path, settings: Settings) -> Iterator[Finding]:
     """A finding for each agent that can be tried, and one for each other that is on PATH."""
-    present = [agent for agent in KNOWN if which(agent)]
-    for agent in dict.fromkeys([*_TRIALS, *present]):
-        if agent not in present:
-            yield Finding(agent, "gap", f"not on PATH. To use it: npm install -g {KNOWN[agent].package}")
-        elif agent in _TRIALS:
-            yield _try(agent)
-            yield from _users_setup(agent, where, settings)
-        else:
+    for agent, package in AGENTS.items():
+        adapter, is_present = adapter_of(agent), which(agent)
+        if is_present and adapter.trial:
+            yield _try(agent, adapter.trial)
+        elif is_present:
             yield Finding(agent, "gap", "on PATH, but not tried. The opening lines of a run say what holds for it")
+        elif adapter.trial:
+            cure = f". To use it: npm install -g {package}" if package else ""
+            yield Finding(agent, "gap", f"not on PATH{cure}")
+        # A trial has none of the user's variables and settings, so it cannot meet their faults.
+        for event in adapter.check_setup(os.environ, str(where), settings.gate.enabled) if is_present else ():
+            yield Finding(agent, "fault" if isinstance(event, Blind) else "gap", event.text)
 
 
-def _try(agent: str) -> Finding:
+def _try(agent: str, make_trial: Callable[[StubModel], Trial]) -> Finding:
     with tempfile.TemporaryDirectory(prefix="loopguard-doctor-", ignore_cleanup_errors=True) as scratch:
         work, home = Path(scratch, "work"), Path(scratch, "home")
         work.mkdir()
@@ -77,7 +51,7 @@ def _try(agent: str) -> Finding:
         env = {name: value for name, value in os.environ.items() if re.fullmatch(_KEPT_VARIABLES, name)}
         env |= {"XDG_STATE_HOME": scratch, "TMPDIR": scratch}
         with stub_model.serving(_CALL) as url:
-            trial = _TRIALS[agent](url, str(home))
+            trial = make_trial(StubModel(url, stub_model.MODEL, _DUMMY_KEY, str(home)))
             version = _version(agent, env | trial.env)
             flags = ["--once", "--json", f"--timeout={_PATIENCE}", "--cost=off", f"--set=gate.ask={_CALL}"]
             ran = subprocess.run(
@@ -116,15 +90,3 @@ def _version(agent: str, env: dict[str, str]) -> str:
         said = b""
     number = re.search(rb"\d+\.\d+\.\d+", said)
     return number[0].decode() if number else str(which(agent))
-
-
-def _users_setup(agent: str, where: Path, settings: Settings) -> Iterator[Finding]:
-    """What the trial could not meet, since it had none of the user's variables and settings."""
-    gate, env = settings.gate.enabled, dict(os.environ)
-    events = adapter_class(agent).foresee(["exec"] if agent == "codex" else ["-p"], env, gate)
-    if agent == "claude" and gate:
-        files = claude_options.settings_files([], env, str(where))
-        if switch := claude_setup.hooks_off(Launch("", [], env, str(where), None), files):
-            events.append(claude_setup.gate_is_down(switch))
-    for event in dict.fromkeys(events):
-        yield Finding(agent, "fault" if isinstance(event, Blind) else "gap", event.text)

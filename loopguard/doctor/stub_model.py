@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from loopguard.agents.rows import parse, table, tables, text
 from loopguard.core.events import Json
+from loopguard.metering.fields import parse, table, tables, text
 
 MODEL = "loopguard-doctor"  # no provider has it, so a request that went astray would be refused, not billed
 _USAGE = {"input_tokens": 1000, "output_tokens": 100}
