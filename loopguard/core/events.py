@@ -33,6 +33,8 @@ class Usage(NamedTuple):
     model: str | None = None
     correction: bool = False  # tops up a request that was counted before, so it says nothing of the next one's size
     closing: bool = False  # this request ended the agent's turn, so no request follows
+    estimated: bool = False  # its dollars are a bound or a guess, and not the provider's count at a listed price
+    source: Literal["agent", "relay", "report"] = "agent"  # a report is the program's own, in LOOPGUARD_EVENTS
 
     @property
     def tokens(self) -> int:
@@ -54,6 +56,7 @@ class Action(NamedTuple):
     output: str = ""
     error: bool = False
     gated: bool = False  # its call passed loopguard's hook before it ran
+    reported: bool = False  # by the program itself, in LOOPGUARD_EVENTS
 
 
 class Step(NamedTuple):
@@ -87,8 +90,8 @@ class Blind(NamedTuple):
     """An agent is working where loopguard cannot meter, price or gate it."""
 
     # "gate": a hook that should be there is down, which stops the run. "ungated": the agent has no hook or is out of
-    # reach, which stops the run only if the user set a gate rule.
-    what: Literal["usage", "price", "gate", "ungated"]
+    # reach, which stops the run only if the user set a gate rule. "relay": it died, or may not send a request.
+    what: Literal["usage", "price", "gate", "ungated", "relay"]
     text: str  # the cause and the cure
 
 
@@ -112,6 +115,7 @@ class RunStarted(NamedTuple):
     caps: Json  # core.caps.Caps
     memory_backend: str | None = None
     agent: str | None = None  # recognised from the command line
+    relayed: tuple[str, ...] = ()  # the providers whose base URL is the relay's
 
 
 class CycleStarted(NamedTuple):

@@ -1,11 +1,12 @@
 """The caps that act inside a cycle. Time and memory are the keeper's, since they must act when nothing else can."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from loopguard.core.spend import would_pass
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration
 
+_DAILY_CAP = "the 24-hour cap on all jobs"
 _REQUESTS_THAT_ARE_NEAR = 6  # session files can trail the agent by a few requests
 
 
@@ -24,6 +25,43 @@ class Cut(NamedTuple):
 
     cause: str
     detail: str
+
+
+class Headroom(NamedTuple):
+    """What is left under one cap on spending."""
+
+    cause: str
+    unit: Literal["usd", "tokens"]
+    name: str
+    cap: float
+    spent: float
+    left: float
+
+    def cut(self, what_happens: str) -> Cut:
+        """The cut for this cap. The words go on with its name, as in "the next request would pass"."""
+        if self.unit == "tokens":
+            spent, cap = f"{int(self.spent):,} tokens used", f"{int(self.cap):,}"
+        else:
+            spent, cap = f"{dollars(self.spent)} spent", dollars(self.cap)
+        return Cut(self.cause, f"{spent}, and {what_happens} {self.name} of {cap}")
+
+
+def headroom(state: RunState, moment: Moment) -> list[Headroom]:
+    """What is left under each cap on dollars or tokens that is on, for whoever sizes a request before it is sent."""
+    caps, usd, tokens = state.caps, state.usd, state.tokens
+    rows: list[tuple[str, Literal["usd", "tokens"], str, float | None, float | None, float]] = [
+        ("cost", "usd", "the cost cap", state.cost_cap, usd.total, 0),
+        ("cost", "tokens", "the token cap", caps.tokens, tokens.total, 0),
+        ("daily_cost", "usd", _DAILY_CAP, caps.daily_cost, moment.daily_spent, moment.daily_reserved),
+    ]
+    if state.cycle and state.cycle.ended is None:
+        rows.append(("cycle_cost", "usd", "the cycle's cost cap", caps.cycle_cost, usd.cycle, 0))
+        rows.append(("cycle_tokens", "tokens", "the cycle's token cap", caps.cycle_tokens, tokens.cycle, 0))
+    return [
+        Headroom(cause, unit, name, cap, spent or 0, cap - (spent or 0) - reserved)
+        for cause, unit, name, cap, spent, reserved in rows
+        if cap is not None
+    ]
 
 
 def cut_now(state: RunState, moment: Moment, *, request_follows: bool = True) -> Cut | None:
@@ -63,6 +101,7 @@ def unenforceable(state: RunState) -> str | None:
         "ungated": caps.gate and not caps.gate_is_default,
         "usage": caps.wants_usage,
         "price": caps.wants_dollars,
+        "relay": True,
     }
     return next((text for what, text in state.blind.items() if needed.get(what)), None)
 
@@ -76,7 +115,7 @@ def run_spend(state: RunState, moment: Moment, requests: int) -> Cut | None:
     if would_pass(tokens.total, tokens.reserve(requests), caps.tokens):
         return Cut("cost", _token_words(tokens.total, caps.tokens, "the token cap"))
     if would_pass(moment.daily_spent, reserve + (moment.daily_reserved if requests else 0), caps.daily_cost):
-        return Cut("daily_cost", _dollar_words(moment.daily_spent, caps.daily_cost, "the 24-hour cap on all jobs"))
+        return Cut("daily_cost", _dollar_words(moment.daily_spent, caps.daily_cost, _DAILY_CAP))
     return None
 
 

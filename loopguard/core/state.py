@@ -45,6 +45,7 @@ class RunState:
         self.metered_by: str | None = None
         self.subscription = False
         self.undercounted = False
+        self.estimated = False
         self.blind: dict[str, str] = {}  # what cannot be seen in this process, and why
         self.waiting: events.Waiting | None = None
         self.waiting_since = 0.0
@@ -170,15 +171,19 @@ class RunState:
                 self._end_cycle(cycle, event)
 
     def _spend(self, cycle: Cycle, usage: events.Usage) -> None:
+        sizes_the_next = not usage.correction and usage.source != "relay"  # the relay sizes each request by itself
+        self.estimated = self.estimated or usage.estimated
         if usage.usd is not None:
-            self.usd.add(usage.usd, is_request=not usage.correction)
+            self.usd.add(usage.usd, is_request=sizes_the_next)
             cycle.usd = self.usd.cycle
         elif usage.tokens:
             self.undercounted = True
         if usage.tokens:
-            self.tokens.add(usage.tokens, is_request=not usage.correction)
+            self.tokens.add(usage.tokens, is_request=sizes_the_next)
             cycle.tokens = (cycle.tokens or 0) + usage.tokens
-        if usage.usd is not None or usage.tokens:
+        if usage.source == "relay":
+            self.metered_by = "relay"
+        elif usage.usd is not None or usage.tokens:
             self.metered_by = self.metered_by or "events"
 
     def _step(self, cycle: Cycle, step: events.Step) -> None:
