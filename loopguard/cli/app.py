@@ -2,12 +2,12 @@
 
 import io
 import sys
+from collections import defaultdict
 from importlib import import_module
-from typing import Annotated
 
-import typer
+import click
 
-from loopguard.cli.help import Command, Group
+from loopguard.cli.help import Command, write_sections
 from loopguard.errors import UsageError
 
 # Each command's module and its heading in the help.
@@ -34,14 +34,14 @@ def main(args: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr: the locale may lack a user's characters
     try:
-        code = build(args[0] if args else None)(args or ["--help"], prog_name="loopguard", standalone_mode=False)
+        code = program.main(args, prog_name="loopguard", standalone_mode=False)
     except UsageError as error:
         return _refuse(str(error), args)
-    except typer.TyperException as error:
+    except click.ClickException as error:
         usage = f"loopguard {args[0]} --help" if args and args[0] in COMMANDS else "loopguard --help"
         return _refuse(f"{error.format_message().rstrip('.')}. See `{usage}`", args)
-    except BrokenPipeError:  # as under `| head`
-        return 0
+    except click.Abort:  # click's name for Ctrl-C
+        return 130
     except OSError as error:
         return _refuse(
             f"{error.filename or 'a file'}: {error.strerror}. Check its permissions and the free space", args
@@ -53,40 +53,60 @@ def main(args: list[str]) -> int:
     return code if isinstance(code, int) else 0
 
 
-def build(wanted: str | None) -> typer.Typer:
-    """The application. If a command is `wanted`, no other is loaded."""
-    app = typer.Typer(pretty_exceptions_enable=False, rich_markup_mode="rich", add_completion=wanted not in COMMANDS)
-    app.callback(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})(_about)
-    for name in [wanted] if wanted in COMMANDS else COMMANDS:
-        module_name, heading = COMMANDS[name]
-        module = import_module(f"loopguard.cli.{module_name}")
-        app.command(
-            name,
-            cls=Command,
-            epilog=getattr(module, "EPILOG", None),
-            rich_help_panel=heading,
-            context_settings={"allow_interspersed_args": name not in _TAKE_A_COMMAND},
-        )(getattr(module, name))
-    return app
+class _Program(click.Group):
+    """Loads only the command that is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.commands and cmd_name in COMMANDS:
+            module = import_module(f"loopguard.cli.{COMMANDS[cmd_name][0]}")
+            self.command(
+                cmd_name,
+                cls=Command,
+                epilog=getattr(module, "EPILOG", None),
+                context_settings={"allow_interspersed_args": cmd_name not in _TAKE_A_COMMAND},
+            )(getattr(module, cmd_name))
+        return self.commands.get(cmd_name)
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # as under `| head`, for which click would exit with 1
+            return 0
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections = defaultdict(list)
+        for name, (_, heading) in COMMANDS.items():
+            if command := self.get_command(ctx, name):
+                sections[heading].append((name, (command.help or "").partition("\n")[0]))
+        write_sections(formatter, sections)
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        import loopguard
-
-        print(f"loopguard {loopguard.__version__}")
-        raise typer.Exit
-
-
-def _about(
-    _version: Annotated[
-        bool, typer.Option("--version", is_eager=True, callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
+@click.group(cls=_Program, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--version", is_flag=True, help="Print the version.")
+@click.option("--install-completion", is_flag=True, help="Add completion to your shell.")
+@click.option("--show-completion", is_flag=True, help="Print the script that does that.")
+@click.pass_context
+def program(context: click.Context, version: bool, install_completion: bool, show_completion: bool) -> None:
     """Five caps (turns, time, memory, stagnation, cost) and a human gate around an agent's loop.
 
     Start with `loopguard init`. `loopguard run --help` has the caps, examples and the exit codes.
     """
+    if version:
+        import loopguard
+
+        print(f"loopguard {loopguard.__version__}")
+    elif install_completion or show_completion:
+        from loopguard.cli import completion
+
+        print(completion.install(program) if install_completion else completion.script(program))
+    elif context.invoked_subcommand is None:
+        print(context.get_help())
+    else:
+        return
+    context.exit()
 
 
 def _refuse(message: str, args: list[str]) -> int:

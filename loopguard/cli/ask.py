@@ -3,9 +3,8 @@
 import os
 import signal
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from loopguard.agents.hooks.commands import ask_the_gate
 from loopguard.core.reasons import EXIT_CODES
@@ -13,13 +12,12 @@ from loopguard.errors import UsageError
 from loopguard.views.text import printable
 
 
-def ask(
-    command: Annotated[list[str] | None, typer.Argument(metavar="-- CMD...", show_default=False)] = None,
-) -> int:
+@click.argument("command", nargs=-1, metavar="-- CMD...")
+def ask(command: tuple[str, ...]) -> int:
     """For scripts inside a cycle: run CMD only if the gate lets it. Exits with CMD's code, or 3."""
     if not command:
         raise UsageError("no command was given. Put it after --, as in: loopguard ask -- git push")
-    if (refusal := ask_the_gate(command)) is not None:
+    if (refusal := ask_the_gate(list(command))) is not None:
         print(f"loopguard: {printable(refusal)}", file=sys.stderr)
         return EXIT_CODES["human"]
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the command would inherit that

@@ -3,9 +3,9 @@
 import sys
 import textwrap
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from loopguard.cli.flags import SettingsRequest
 from loopguard.core.reasons import EXIT_CODES
@@ -26,11 +26,8 @@ _COLOURS = {"ok": "green", "gap": "yellow", "fault": "red"}
 _INDENT = 18
 
 
-def doctor(
-    config: Annotated[
-        str | None, typer.Option("--config", metavar="FILE", help="Caps file to try in place of this folder's.")
-    ] = None,
-) -> int:
+@click.option("--config", metavar="FILE", help="Caps file to try in place of this folder's.")
+def doctor(config: str | None) -> int:
     """Try this machine and its agents, at no cost, and give the cure for each gap."""
     from loopguard.doctor import examine
 
@@ -42,7 +39,7 @@ def doctor(
     if levels["fault"]:
         print(f"\n{plural(levels['fault'], 'fault')} to mend before a run.")
         return EXIT_CODES["error"]
-    print("\nReady to run." + " No gap stops a run." * bool(levels["gap"]))
+    print("\nReady to run. No gap stops a run." if levels["gap"] else "\nReady to run.")
     return 0
 
 
@@ -51,5 +48,5 @@ def _line(finding: "Finding", screen: Screen | None) -> str:
     if screen:
         lines = textwrap.wrap(text, max(20, screen.columns - _INDENT), break_long_words=False, break_on_hyphens=False)
         text = f"\n{'':<{_INDENT}}".join(lines)
-        level = typer.style(level, _COLOURS[finding.level]) if screen.colour else level
+        level = click.style(level, _COLOURS[finding.level]) if screen.colour else level
     return f"{level} {finding.topic:<11} {text}"

@@ -1,12 +1,13 @@
 """The settings as options of a command, made from their one definition."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import wraps
 from pathlib import Path
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, NamedTuple
 
-import typer
+import click
 
+from loopguard.cli.help import Option
 from loopguard.errors import UsageError
 from loopguard.settings import Key, Loaded, load
 from loopguard.settings.kinds import SWITCH
@@ -14,6 +15,8 @@ from loopguard.settings.model import TOP_LEVEL
 from loopguard.settings.names import flag_of
 
 _PREFIX = "setting_"  # keeps these parameters apart from the command's own
+
+Function = Callable[..., Any]
 
 
 class SettingsRequest(NamedTuple):
@@ -30,55 +33,35 @@ class SettingsRequest(NamedTuple):
         return load(folder, Path(self.config) if self.config else None, self.flags, self.sets)
 
 
-def with_settings_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a typer command `--config`, `--set` and a flag for each top-level key; they reach it as `request`."""
+def with_settings_flags(command: Function) -> Function:
+    """Give a command `--config`, `--set` and a flag for each top-level key; they reach it as `request`."""
 
+    @wraps(command)
     def wrapper(**given: Any) -> Any:
         flags = {name.removeprefix(_PREFIX): given.pop(name) for name in list(given) if name.startswith(_PREFIX)}
         config, sets = flags.pop("config"), flags.pop("set")
-        typed = {name: value for name, value in flags.items() if value is not None}
-        return command(**given, request=SettingsRequest(config, typed, sets or ()))
+        typed = {name: list(value) if isinstance(value, tuple) else value for name, value in flags.items()}
+        typed = {name: value for name, value in typed.items() if value not in (None, [])}
+        return command(**given, request=SettingsRequest(config, typed, sets))
 
-    hints = get_type_hints(command, include_extras=True)
-    own = [
-        parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=hints.get(name, parameter.annotation))
-        for name, parameter in inspect.signature(command).parameters.items()
-        if name != "request"
-    ]
-    # Typer reads the signature, and takes a type from it where `__annotations__` has none: that spares it
-    # resolving fifty hints twice at each start.
-    vars(wrapper)["__signature__"] = inspect.Signature([*own, *_options()])
-    wrapper.__annotations__ = {}
-    wrapper.__name__, wrapper.__doc__ = command.__name__, command.__doc__
+    for add_option in reversed(list(_options())):
+        add_option(wrapper)
     return wrapper
 
 
-def _options() -> Iterator[inspect.Parameter]:
-    about = "Caps file to read in place of tetos.toml or loopguard.toml."
-    yield _option("config", str, metavar="FILE", help=about, is_eager=True, callback=_keep_raw)
-    yield _option("set", list[str], metavar="KEY=VALUE", help="Set any key, tables too: gate.wait=1m.")
+def _options() -> Iterator[Callable[[Function], Function]]:
+    yield _option("config", metavar="FILE", help="Caps file to read in place of tetos.toml or loopguard.toml.")
+    yield _option("set", multiple=True, metavar="KEY=VALUE", help="Set any key, tables too: gate.wait=1m.")
     for key in TOP_LEVEL:
-        kind: Any = bool if key.kind is SWITCH else list[str] if key.kind.is_list else str
-        yield _option(key.name, kind, metavar=key.kind.metavar, help=_help(key), rich_help_panel=key.group)
+        form: dict[str, Any] = {"is_switch": key.kind is SWITCH, "multiple": key.kind.is_list}
+        yield _option(key.name, **form, metavar=key.kind.metavar, help=_help(key), heading=key.group)
         for alias in key.aliases:
-            yield _option(alias, kind, hidden=True)
+            yield _option(alias, **form, hidden=True)
 
 
-def _keep_raw(context: typer.Context, value: str | None) -> str | None:
-    """Hand the other settings flags over as typed; `--config` is eager, so this runs before any of them is read.
-
-    Typer would build a pydantic validator for each, given or not, which is most of what these flags cost at a start.
-    """
-    for option in context.command.params:
-        if option.name.startswith(_PREFIX):
-            vars(option)["process_value"] = lambda _context, raw: raw
-    return value
-
-
-def _option(name: str, kind: Any, **looks: Any) -> inspect.Parameter:
-    flag = f"{flag_of(name)}/{flag_of('no_' + name)}" if kind is bool else flag_of(name)
-    option = typer.Option(None, flag, show_default=False, **looks)
-    return inspect.Parameter(_PREFIX + name, inspect.Parameter.KEYWORD_ONLY, default=option, annotation=kind)
+def _option(name: str, *, is_switch: bool = False, **details: Any) -> Callable[[Function], Function]:
+    flag = f"{flag_of(name)}/{flag_of('no_' + name)}" if is_switch else flag_of(name)
+    return click.option(flag, _PREFIX + name, cls=Option, default=None, **details)
 
 
 def _help(key: Key) -> str:

@@ -1,30 +1,41 @@
-"""Help pages in the user's terms. Typer would show Python's types, such as `<bool>` and `<list[str]>`."""
+"""Help pages with headings, and with examples that are printed as they were written."""
 
+import textwrap
+from collections import defaultdict
 from typing import Any
 
-from typer.core import TyperCommand, TyperGroup
+import click
 
 
-class Command(TyperCommand):
-    """A command whose help names no Python type."""
+class Option(click.Option):
+    """An option that the help lists under a heading of its own."""
 
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        """Print the help."""
-        _hide_types(self.get_params(ctx))
-        super().format_help(ctx, formatter)
-
-
-class Group(TyperGroup):
-    """The same for the list of commands."""
-
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        """Print the help."""
-        _hide_types(self.get_params(ctx))
-        super().format_help(ctx, formatter)
+    def __init__(self, *args: Any, heading: str = "Options", **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.heading = heading
 
 
-def _hide_types(parameters: list[Any]) -> None:
-    for parameter in parameters:
-        parameter.display_type = lambda *_, **__: None  # an option with a metavar shows that
-        if parameter.param_type_name == "argument" and parameter.metavar:
-            parameter._usage_display_name = lambda name=parameter.metavar: name
+class Command(click.Command):
+    """A command whose options are grouped by their headings."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the options."""
+        sections = defaultdict(list)
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
+                sections[getattr(parameter, "heading", "Options")].append(row)
+        write_sections(formatter, sections)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Wrap the prose, and leave indented lines as they are."""
+        if self.epilog:
+            formatter.write_paragraph()
+            for line in self.epilog.splitlines():
+                formatter.write(f"{line if line.startswith(' ') else textwrap.fill(line, formatter.width)}\n")
+
+
+def write_sections(formatter: click.HelpFormatter, sections: dict[str, list[tuple[str, str]]]) -> None:
+    """Write each heading with its rows of a name and its meaning."""
+    for heading, rows in sections.items():
+        with formatter.section(heading):
+            formatter.write_dl(rows)

@@ -3,9 +3,8 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from loopguard.errors import UsageError
 from loopguard.onboarding import Imported, Starter, draft, import_file
@@ -23,13 +22,11 @@ EPILOG = """Examples:
 """
 
 
-def init(
-    source: Annotated[
-        str | None,
-        typer.Option("--from", metavar="FILE", help="Import a tetos.md or a shell settings file. Nothing is executed."),
-    ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace the caps file, if there is one.")] = False,
-) -> None:
+@click.option(
+    "--from", "source", metavar="FILE", help="Import a tetos.md or a shell settings file. Nothing is executed."
+)
+@click.option("--force", is_flag=True, help="Replace the caps file, if there is one.")
+def init(source: str | None, force: bool) -> None:
     """Write a caps file for this project, and print the command to run."""
     folder = working_folder()
     # A new tetos.toml would silently hide a loopguard.toml, or the caps in a tetos.md.

@@ -3,12 +3,11 @@
 import sys
 import time
 from contextlib import closing, suppress
-from typing import Annotated
 
-import typer
+import click
 
 from loopguard.cli.looking import POLL, run_here, stdout_screen, write
-from loopguard.cli.options import Name
+from loopguard.cli.options import name_option
 from loopguard.core.state import RunState
 from loopguard.core.words import plural
 from loopguard.errors import UsageError
@@ -19,11 +18,10 @@ from loopguard.views.log_text import LogText
 from loopguard.views.narration import note
 
 
-def logs(
-    cycle: Annotated[int | None, typer.Option("--cycle", metavar="N", help="Only this cycle's output.")] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run, or that cycle, ends.")] = False,
-    name: Name = "default",
-) -> None:
+@click.option("--cycle", type=int, metavar="N", help="Only this cycle's output.")
+@click.option("--follow", "-f", is_flag=True, help="Go on until the run, or that cycle, ends.")
+@name_option
+def logs(cycle: int | None, follow: bool, name: str) -> None:
     """Print the command's stdout and stderr in the job's latest run."""
     if cycle is not None and cycle < 1:
         raise UsageError(f"there is no cycle {cycle}: they count from 1")
@@ -55,5 +53,6 @@ def _why_empty(run: RunFolder, cycle: int | None, state: RunState) -> str:
     if cycle is None:
         return "the command has printed nothing" if state.cycle else "no cycle has run"
     kept = parts(run.logs)
-    may_be_dropped = bool(kept) and cycle < kept[0][0]
-    return f"cycle {cycle} has printed nothing" + ", or its output was dropped to bound the log" * may_be_dropped
+    if kept and cycle < kept[0][0]:
+        return f"cycle {cycle} has printed nothing, or its output was dropped to bound the log"
+    return f"cycle {cycle} has printed nothing"

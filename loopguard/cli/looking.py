@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-import typer
+import click
 
 from loopguard.cli.options import job_here
 from loopguard.core.events import RunStarted
@@ -45,7 +45,7 @@ def write(data: bytes) -> None:
         while rest:
             rest = rest[os.write(1, rest) :]
     except BrokenPipeError:
-        raise typer.Exit from None
+        raise click.exceptions.Exit from None
 
 
 def show(lines: Iterable[str]) -> None:

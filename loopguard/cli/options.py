@@ -1,15 +1,12 @@
 """The options that several commands share."""
 
-from typing import Annotated
-
-import typer
+import click
 
 from loopguard.store.places import JobFolder, working_folder
 
-Name = Annotated[
-    str,
-    typer.Option("--name", metavar="NAME", show_default=False, help="The job, where this folder has more than one."),
-]
+name_option = click.option(
+    "--name", default="default", metavar="NAME", help="The job, where this folder has more than one."
+)
 
 
 def job_here(name: str) -> JobFolder:

@@ -3,9 +3,9 @@
 import json
 import sys
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from loopguard.cli.flags import SettingsRequest, with_settings_flags
 from loopguard.core.events import Json
@@ -20,9 +20,8 @@ if TYPE_CHECKING:
 
 EPILOG = """Examples:
 
-loopguard replay ~/.claude/projects/*/*.jsonl
-
-loopguard replay --json --cost 5 --set repeat.limit=3 events.jsonl
+  loopguard replay ~/.claude/projects/*/*.jsonl
+  loopguard replay --json --cost 5 --set repeat.limit=3 events.jsonl
 
 It applies the gate, the repeat guard, and the caps on steps, dollars and tokens that you set. \
 The exit code is 0 whatever the verdicts, and 125 if a file cannot be replayed.
@@ -32,21 +31,14 @@ _APPLIED = ("steps", "cost", "cycle_cost", "tokens", "cycle_tokens", "repeat", "
 _LONGEST_COMMAND = 300
 
 
+@click.argument("files", nargs=-1, metavar="FILE...")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON line for each file.")
 @with_settings_flags
-def replay(
-    files: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="FILE...",
-            show_default=False,
-            help="Generic events, or an agent's transcript or JSON output. - is stdin.",
-        ),
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON line for each file.")] = False,
-    *,
-    request: SettingsRequest,
-) -> int:
-    """Run recorded events through the guards and the gate, executing nothing."""
+def replay(files: tuple[str, ...], as_json: bool, request: SettingsRequest) -> int:
+    """Run recorded events through the guards and the gate, executing nothing.
+
+    A FILE holds generic events, or an agent's transcript or JSON output. - is stdin.
+    """
     from loopguard.supervisor.replay import replay_file
 
     if not files:

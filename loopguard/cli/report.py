@@ -3,12 +3,11 @@
 import os
 import time
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from loopguard.cli.looking import run_here, show, stdout_screen
-from loopguard.cli.options import Name
+from loopguard.cli.options import name_option
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
 from loopguard.store.latest import phase
@@ -18,13 +17,10 @@ from loopguard.views.status import Sighting
 from loopguard.views.text import printable
 
 
-def report(
-    html: Annotated[
-        Path | None, typer.Option("--html", metavar="FILE", help="Write one offline page with plots; - is stdout.")
-    ] = None,
-    whole: Annotated[bool, typer.Option("--all", help="List every cycle and question of a long run.")] = False,
-    name: Name = "default",
-) -> None:
+@click.option("--html", metavar="FILE", help="Write one offline page with plots; - is stdout.")
+@click.option("--all", "whole", is_flag=True, help="List every cycle and question of a long run.")
+@name_option
+def report(html: str | None, whole: bool, name: str) -> None:
     """Tell the job's latest run: why it stopped, each cycle's measure, spend and changes, and the next step."""
     if html and whole:
         raise UsageError("the page is bounded in size, so --all is for the text report. Leave out --all or --html")
@@ -38,11 +34,11 @@ def report(
     from loopguard.views.page import page
 
     text = page(history, seen)
-    if str(html) == "-":
+    if html == "-":
         show([text.rstrip()])
         return
     try:
         Path(os.path.expanduser(html)).write_text(text, encoding="utf-8")
     except OSError as error:
         raise UsageError(f"cannot write {html}: {error.strerror}. Name a file in a folder that you can write") from None
-    show([f"Wrote {printable(str(html))}"])
+    show([f"Wrote {printable(html)}"])

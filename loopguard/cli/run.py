@@ -1,12 +1,11 @@
 """`loopguard run`: the loop."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from loopguard.cli.flags import SettingsRequest, with_settings_flags
-from loopguard.cli.options import Name
+from loopguard.cli.options import name_option
 from loopguard.errors import UsageError
 from loopguard.settings import Loaded, flag_names
 from loopguard.supervisor import job
@@ -37,21 +36,21 @@ _CONTAINER_FLAGS = {"--memory", "--cpus", "--read-only", "--tmpfs", "--timeout"}
 _NOT_UNDER_ONCE = ("turns", "stagnation", "progress", "done", "target", "until", "pause", "stay_stopped")
 
 
+@click.argument("words", nargs=-1, metavar="-- CMD...")
+@name_option
+@click.option("--once", is_flag=True, help="One cycle, in the place of `timeout`.")
+@click.option("--fresh", is_flag=True, help="Start a new run, whatever the last one left.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout at the end.")
+@click.option("--quiet", is_flag=True, help="Log the output, and speak only of a failure.")
 @with_settings_flags
 def run(
-    command: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="-- CMD...", show_default=False, help="The command. It runs through no shell."),
-    ] = None,
-    name: Name = "default",
-    once: Annotated[bool, typer.Option("--once", help="One cycle, in the place of `timeout`.")] = False,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Start a new run, whatever the last one left.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout at the end.")] = False,
-    quiet: Annotated[bool, typer.Option("--quiet", help="Log the output, and speak only of a failure.")] = False,
-    *,
-    request: SettingsRequest,
+    words: tuple[str, ...], name: str, once: bool, fresh: bool, as_json: bool, quiet: bool, request: SettingsRequest
 ) -> int:
-    """Run a command again and again, until the work is shown to be done or a cap says stop."""
+    """Run a command again and again, until the work is shown to be done or a cap says stop.
+
+    The command runs through no shell.
+    """
+    command = list(words)
     if not command:
         raise UsageError("no command was given. Put it after --, as in: loopguard run -- claude -p 'Fix the tests'")
 

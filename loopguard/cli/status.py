@@ -5,12 +5,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Annotated
 
-import typer
+import click
 
 from loopguard.cli.looking import POLL, run_here, show, stdout_screen, write
-from loopguard.cli.options import Name
+from loopguard.cli.options import name_option
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
@@ -23,14 +22,13 @@ from loopguard.views.summary import summary
 from loopguard.views.text import Screen
 
 
-def status(
-    every_job: Annotated[bool, typer.Option("--all", help="List the jobs of every folder.")] = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date until the run ends, or Ctrl-C.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the object of `run --json`, a line a job.")] = False,
-    name: Name = "default",
-) -> None:
+@click.option("--all", "every_job", is_flag=True, help="List the jobs of every folder.")
+@click.option("--watch", is_flag=True, help="Keep it up to date until the run ends, or Ctrl-C.")
+@click.option("--json", "as_json", is_flag=True, help="Print the object of `run --json`, a line a job.")
+@name_option
+def status(every_job: bool, watch: bool, as_json: bool, name: str) -> None:
     """Say where the job's latest run stands: live, waiting, ended or crashed."""
-    lookout = _Lookout(None if every_job else run_here(name))
+    runs = _RunReader(None if every_job else run_here(name))
 
     def render(sightings: list[Sighting], screen: Screen | None) -> list[str]:
         if as_json:
@@ -39,25 +37,25 @@ def status(
 
     screen = stdout_screen()
     if not watch:
-        show(render(lookout.look(), screen))
+        show(render(runs.read(), screen))
     elif screen and screen.can_redraw and not as_json:
-        _redraw(lookout, render)
+        _redraw(runs, render)
     else:
-        _print_changes(lookout, render)
+        _print_changes(runs, render)
 
 
 _Render = Callable[[list[Sighting], Screen | None], list[str]]
 
 
-class _Lookout:
-    """Looks at one run, or at every job's latest. Each record is read once."""
+class _RunReader:
+    """Reads one run, or every job's latest. Each record is read once."""
 
     def __init__(self, run: RunFolder | None) -> None:
         self._run = run
         self._folds: dict[RunFolder, tuple[Reader, RunState]] = {}
         self._unreadable: set[JobFolder] = set()
 
-    def look(self) -> list[Sighting]:
+    def read(self) -> list[Sighting]:
         """The runs as they stand: live ones first, then the most recent."""
         runs = [self._run] if self._run else self._latest_runs()
         self._folds = {run: self._folds.get(run) or (Reader(run.journal), RunState()) for run in runs}
@@ -69,9 +67,9 @@ class _Lookout:
         return sorted(sightings, key=lambda seen: (not seen.is_live, -seen.state.first_at))
 
     def watch(self) -> Iterator[list[Sighting]]:
-        """Look again and again, until the one run is over."""
+        """Read again and again, until the one run is over."""
         while True:
-            yield (sightings := self.look())
+            yield (sightings := self.read())
             if self._run and not sightings[0].is_live:
                 return
             time.sleep(POLL if self._run else 4 * POLL)
@@ -86,25 +84,25 @@ class _Lookout:
                 print(note(f"warning: {error}"), file=sys.stderr)
 
 
-def _redraw(lookout: _Lookout, render: _Render) -> None:
+def _redraw(runs: _RunReader, render: _Render) -> None:
     from loopguard.terminal.footer import Footer
 
     footer = Footer(1, write)
     with suppress(KeyboardInterrupt):
-        for sightings in lookout.watch():
+        for sightings in runs.watch():
             screen = Screen.of(1)
             inside = screen._replace(columns=max(screen.columns - 1, 1))
             lines = inside.crop(render(sightings, inside))
             room = max(screen.rows - 2, 1)
             footer.draw(lines[-room:] if len(sightings) == 1 else lines[:room], screen)
     footer.erase()
-    show(render(lookout.look(), Screen.of(1)))
+    show(render(runs.read(), Screen.of(1)))
 
 
-def _print_changes(lookout: _Lookout, render: _Render) -> None:
+def _print_changes(runs: _RunReader, render: _Render) -> None:
     told: object = None
     with suppress(KeyboardInterrupt):
-        for sightings in lookout.watch():
+        for sightings in runs.watch():
             news = [summary(seen.state, seen.phase) | {"seconds": None} for seen in sightings]
             if news != told:
                 told = news

@@ -29,14 +29,14 @@ def test_help_fits_80_columns_and_names_no_python_type(help_of, command):
 
 def test_run_is_grouped_by_cap_with_its_examples_and_exit_codes_unwrapped(help_of):
     text = help_of("run")
-    assert re.findall(r"─ (Turns|Time|Memory|Stagnation|Cost)", text) == [
+    assert re.findall(r"(?m)^(Turns|Time|Memory|Stagnation|Cost).*:$", text) == [
         "Turns",
         "Time",
         "Memory",
         "Stagnation",
         "Cost",
     ]
-    assert "[OPTIONS] -- CMD... " in text
+    assert "[OPTIONS] -- CMD...\n" in text
     assert [line for line in run.EPILOG.splitlines() if line not in text] == []
     assert {*map(int, re.findall(r"\d+", text.partition("Exit codes")[2]))} >= {*EXIT_CODES.values()}
 
@@ -49,6 +49,15 @@ def test_the_examples_flags_are_accepted(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("typed", "offered"), [("doc", ["doctor"]), ("run --stag", ["--stagnation"])])
 def test_completion(job, typed, offered):
-    env = {"_LOOPGUARD_COMPLETE": "complete_bash", "COMP_WORDS": f"loopguard {typed}"}
+    env = {"_LOOPGUARD_COMPLETE": "bash_complete", "COMP_WORDS": f"loopguard {typed}"}
     ran = job.popen([LOOPGUARD], env=env | {"COMP_CWORD": str(len(typed.split()))}).finish()
-    assert ran.stdout.split() == offered
+    assert ran.stdout.split() == [f"plain,{word}" for word in offered]
+
+
+def test_installed_completion_works_in_bash_and_is_installed_once(job):
+    for _ in range(2):
+        assert job.cli("--install-completion", env={"SHELL": "/bin/bash"}).code == 0
+    assert (job.root / "home/.bashrc").read_text().count("source") == 1
+    typing = "COMP_WORDS=(loopguard doc); COMP_CWORD=1; _loopguard_completion loopguard; echo $COMPREPLY"
+    assert job.popen(["bash", "-c", f"source ~/.bashrc; {typing}"]).finish().stdout == "doctor\n"
+    assert "bash, zsh or fish" in job.cli("--show-completion", env={"SHELL": "/bin/csh"}).stderr

@@ -1,28 +1,25 @@
 import tomllib
-from typing import Annotated
 
+import click
 import pytest
-import typer
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
-from loopguard.cli.config import config
-from loopguard.cli.flags import SettingsRequest, with_settings_flags
+from loopguard.cli.app import program
+from loopguard.cli.flags import with_settings_flags
 from loopguard.errors import UsageError
 from loopguard.settings import flag_names
 from loopguard.settings.model import TOP_LEVEL
 from loopguard.settings.names import flag_of
 
 
-def app_of(command):
-    app = typer.Typer(add_completion=False)
-    app.command()(command)
-    return app
+def config_command():
+    return program.get_command(click.Context(program), "config")
 
 
 @pytest.fixture
 def invoke(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda *arguments: CliRunner().invoke(app_of(config), arguments, catch_exceptions=False)
+    return lambda *arguments: CliRunner().invoke(config_command(), arguments, catch_exceptions=False)
 
 
 def test_flags_reach_the_settings(invoke):
@@ -57,24 +54,22 @@ def test_a_bad_value_gets_our_message(invoke, arguments, message):
 def test_the_command_keeps_its_own_parameters(tmp_path):
     seen = []
 
+    @click.command()
+    @click.argument("words", nargs=-1)
+    @click.option("--name")
     @with_settings_flags
-    def run(
-        context: typer.Context,
-        words: Annotated[list[str], typer.Argument()],
-        name: Annotated[str, typer.Option()] = "default",
-        *,
-        request: SettingsRequest,
-    ):
-        seen.append((context.info_name, words, name, request.load(tmp_path).settings.turns))
+    @click.pass_context
+    def run(context, words, name, request):
+        seen.append((context.info_name, list(words), name, request.load(tmp_path).settings.turns))
 
-    CliRunner().invoke(app_of(run), ["--name=n", "--turns=2", "--", "x", "--turns", "9"], catch_exceptions=False)
+    CliRunner().invoke(run, ["--name=n", "--turns=2", "--", "x", "--turns", "9"], catch_exceptions=False)
     assert seen == [("run", ["x", "--turns", "9"], "n", 2)]
 
 
 def test_help_and_flag_names_cover_every_key(invoke):
     text = invoke("--help").stdout
     assert [key.name for key in TOP_LEVEL if flag_of(key.name) not in text or key.group not in text] == []
-    options = typer.main.get_command(app_of(config)).params
+    options = config_command().params
     declared = {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
     assert flag_names() - declared == {"--name", "--json", "--quiet", "--fresh", "--once"}
     assert declared <= flag_names()
