@@ -198,6 +198,12 @@ class Summarized(NamedTuple):
     text: str
 
 
+class SecretsKnown(NamedTuple):
+    """How to recognise secrets that the run has seen, so that any later view can mask them."""
+
+    fingerprints: tuple[list[Any], ...] = ()  # core.masking.Fingerprint
+
+
 class Tick(NamedTuple):
     """Time passed. It keeps a long, quiet cycle's working time safe from a crash."""
 
@@ -233,6 +239,7 @@ Event = (
     | ApprovalUsed
     | Waiting
     | Summarized
+    | SecretsKnown
     | Tick
     | RunEnded
 )

@@ -8,11 +8,11 @@ may lack them, finds them by the fingerprints in the journal.
 import copy
 import json
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar, cast
 
-from loopguard.core.secrets import SHORTEST, shaped_secrets
+from loopguard.core.secrets import SHORTEST, secrets_in, shaped_secrets
 
 T = TypeVar("T")
 
@@ -66,15 +66,20 @@ class Mask:
 
     def fragments(self, value: object) -> list[str]:
         """The cut-off pieces of known secrets in an event, which no fingerprint of a whole secret would find."""
+        if not self._values:
+            return []
         pieces = (text[start:end] for text in _texts(value) for start, end, _ in self._known_spans(text))
         return [piece for piece in pieces if piece not in self._values]
 
-    def text(self, text: str) -> str:
-        """The text with `[masked NAME]`, or `[masked]`, in the place of each secret."""
+    def text(self, text: str, sparing: Sequence[str] = ()) -> str:
+        """The text with `[masked NAME]`, or `[masked]`, in the place of each secret that is in no spared passage."""
         if len(text) < SHORTEST:
             return text
         spans = [*self._known_spans(text), *self._fingerprinted_spans(text)]
         spans += [_Span(start, end, "") for start, end in shaped_secrets(text)]
+        for passage in filter(None, sparing):
+            for place in _places(text, passage):
+                spans = [span for span in spans if span.start < place or span.end > place + len(passage)]
         parts, position = [], 0
         for start, end, name in sorted(spans, key=lambda span: (span.start, not span.name, -span.end)):
             if start >= position:
@@ -92,7 +97,10 @@ class Mask:
         if value is None or isinstance(value, int | float | Mask):
             return value
         if id(value) not in copies:  # what was one object stays one
-            copies[id(value)] = self._copy_parts(value, copies)
+            try:
+                copies[id(value)] = self._copy_parts(value, copies)
+            except RecursionError:  # an agent's result may be nested to any depth
+                return "[masked]"
         return copies[id(value)]
 
     def _copy_parts(self, value: Any, copies: dict[int, Any]) -> Any:
@@ -102,7 +110,9 @@ class Mask:
         if hasattr(value, "_asdict"):
             return value._replace(**masked(value._asdict()))
         if isinstance(value, dict):
-            return {self._copy(key, copies): self._copy(part, copies) for key, part in value.items()}
+            texts = [(key, part) for key, part in value.items() if isinstance(key, str) and isinstance(part, str)]
+            named = {key: "[masked]" for key, part in texts if secrets_in([(key, part)]).keys() == {part}}
+            return {self._copy(key, copies): self._copy(part, copies) for key, part in (value | named).items()}
         if isinstance(value, list | tuple | set | frozenset | deque):
             return type(value)(self._copy(part, copies) for part in value)
         duplicate = copy.copy(value)
@@ -149,11 +159,13 @@ def _spellings(value: str) -> list[str]:
 
 
 def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _texts(part)
+    pending = [value]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, str):
+            yield part
+        elif isinstance(part, dict | list | tuple):
+            pending += part.values() if isinstance(part, dict) else part
 
 
 def _places(text: str, part: str) -> Iterator[int]:

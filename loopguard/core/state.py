@@ -11,6 +11,7 @@ from loopguard.core.breaker import Breaker
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Record
+from loopguard.core.masking import Fingerprint, Mask
 from loopguard.core.progress import Progress, TestCounts, measures_alike
 from loopguard.core.repeat import RepeatTracker
 from loopguard.core.spend import Meter
@@ -26,6 +27,7 @@ class RunState:
         self.started: events.RunStarted | None = None
         self.ended: events.RunEnded | None = None
         self.caps = Caps()
+        self.mask = Mask()
         self.first_at = self.at = self.clock = 0.0
         self.turns_used = 0
         self.cycle: Cycle | None = None
@@ -114,6 +116,8 @@ class RunState:
                 self._go_blind(event)
             case events.Undercounted():
                 self.undercounted = True
+            case events.SecretsKnown():
+                self.mask.fingerprints += [Fingerprint(*fields) for fields in event.fingerprints]
             case events.RunEnded():
                 self.ended, self.waiting = event, None
             case _ if self.cycle:

@@ -1,0 +1,51 @@
+"""The variables that a project's programs may see: those of its `.env` files, and loopguard's own."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from loopguard.core.secrets import is_secret_file, secrets_in
+
+_LARGEST = 1 << 20  # characters read of one file
+
+
+def read_dotenv(path: Path) -> dict[str, str]:
+    """The variables of a `.env` file, as written. It is empty for a file that is missing, unreadable or a pipe."""
+    with suppress(OSError):
+        if path.is_file():
+            status = path.stat()
+            return _parse(path, (status.st_ctime_ns, status.st_size))
+    return {}
+
+
+def dotenv_files(folder: Path) -> Iterator[Path]:
+    """The `.env`, `.env.local` and the like of a folder, and of those above it in the same repository."""
+    folders = [folder, *folder.parents]
+    top = next((index for index, above in enumerate(folders) if os.path.exists(above / ".git")), 0)
+    for above in folders[: top + 1]:
+        with suppress(OSError):
+            names = [name for name in os.listdir(above) if name.startswith(".env") or name.endswith(".env")]
+            yield from (above / name for name in sorted(names) if is_secret_file(name))
+
+
+def dotenv_secrets(folder: Path) -> dict[str, str]:
+    """The secret values in a project's `.env` files, each with its variable's name."""
+    return secrets_in(variable for path in dotenv_files(folder) for variable in read_dotenv(path).items())
+
+
+def secrets_around(folder: Path) -> dict[str, str]:
+    """The same, with those of this process's environment."""
+    return dotenv_secrets(folder) | secrets_in(os.environ.items())
+
+
+@lru_cache(maxsize=64)
+def _parse(path: Path, version: object) -> dict[str, str]:
+    from io import StringIO
+
+    from dotenv.parser import parse_stream  # `dotenv_values` would log each line that it cannot read
+
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        bindings = parse_stream(StringIO(file.read(_LARGEST)))
+    return {binding.key: binding.value for binding in bindings if binding.key and binding.value is not None}
