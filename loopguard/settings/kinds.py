@@ -15,17 +15,15 @@ _TRUTH = dict.fromkeys(("true", "yes", "on", "1", "sim"), True) | dict.fromkeys(
 )
 _TMPFS_OPTION = r"r[ow]|(no)?(exec|suid|dev|atime)|size=[1-9][0-9]{0,17}[kKmMgG]?|mode=[0-7]{3,4}"
 
-_STRING, _BOOLEAN = {"type": "str"}, {"type": "bool"}
-_STRINGS = {"type": "list", "items_schema": _STRING}
-_NUMERIC = {"type": "union", "choices": [{"type": "int"}, {"type": "float"}]}
+_STRING, _BOOLEAN, _STRINGS, _NUMERIC = (str,), (str, bool), (str, list), (str, int, float)
 
 
 class Kind(NamedTuple):
-    """One kind of value. `shape` is pydantic's schema for it in TOML; `form` shows people how to write one."""
+    """One kind of value. `types` are those that it may have in TOML; `form` shows people how to write one."""
 
     metavar: str
     form: str
-    shape: Any
+    types: tuple[type, ...]
     parse: Callable[[Any], Any]
     spell: Callable[[Any], Any] = lambda value: value
     least: float | None = None
@@ -46,7 +44,8 @@ class Kind(NamedTuple):
         return OFF if value is None else self.spell(value)
 
     def _read(self, raw: Any) -> Any:
-        if not _has_shape(raw, self.shape):
+        has_wrong_item = isinstance(raw, list) and not all(isinstance(item, str) for item in raw)
+        if type(raw) not in self.types or has_wrong_item:
             raise Unreadable("it has the wrong type")
         if isinstance(raw, str) and self.can_be_off and raw.strip().casefold() in _OFF_WORDS:
             return () if self.is_list else None
@@ -70,15 +69,6 @@ def choice(*options: str) -> Kind:
         return word
 
     return Kind("CHOICE", f"{', '.join(options[:-1])} or {options[-1]}", _STRING, pick)
-
-
-def _has_shape(raw: Any, shape: Any) -> bool:
-    if isinstance(raw, str):  # every kind can be spelled as text
-        return True
-    # Pydantic's own front door, TypeAdapter, would first search every installed package for plugins.
-    from pydantic_core import SchemaValidator
-
-    return SchemaValidator(shape).isinstance_python(raw, strict=True)
 
 
 def _text(raw: str) -> str:
