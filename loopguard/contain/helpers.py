@@ -28,7 +28,7 @@ _NO_CAPS = Limits(backend="watchdog" if LINUX else "auto")
 
 
 class Program:
-    """A helper program that has been started. `wait` must be called, or `Helpers.close`."""
+    """A helper program that has been started."""
 
     def __init__(self, keeper: Keeper, launch: Launch, stdin: bytes, *, merges_streams: bool) -> None:
         self.keeper = keeper
@@ -51,10 +51,11 @@ class Program:
             for descriptor in given:
                 os.close(descriptor)
 
-    def end(self, why: str, grace: float = GRACE) -> None:
+    def end(self, why: str) -> None:
         """Begin to end it. `why` becomes its fault."""
-        self._why_ended = self._why_ended or why
-        self.keeper.end(grace)
+        if self._why_ended is None:
+            self._why_ended = why
+            self.keeper.end(GRACE)
 
     def wait(self, sleep: "Sleep") -> Finished:
         """Gather its output until its whole tree is gone."""
@@ -121,7 +122,6 @@ class Helpers:
     def __init__(self, trace: Path | None = None) -> None:
         self._trace = trace
         self._idle: list[Keeper] = []
-        self._running: set[Program] = set()
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -150,7 +150,8 @@ class Helpers:
         One that `is_users` may print without end, and may leave its work to the background. So its stdout goes with its
         stderr, and what it leaves running has until `timeout` to finish.
         """
-        launch = _launch(argv, env, cwd)._replace(timeout=timeout, waits_for_leftovers=is_users)
+        variables = dict(os.environ if env is None else env)
+        launch = Launch(list(argv), variables, cwd, timeout, GRACE, env_is_whole=True, waits_for_leftovers=is_users)
         try:
             program = self._start(launch, stdin, merges_streams=is_users)
         except (OSError, UsageError) as error:
@@ -160,27 +161,18 @@ class Helpers:
         finally:
             self._release(program)
 
-    def start(self, argv: Sequence[str]) -> None:
-        """Start a silent program that runs until `close`. Whether it starts or stays is not told."""
-        with suppress(OSError, UsageError):
-            self._start(_launch(argv, None, "/"), b"", merges_streams=True)
-
     def close(self) -> None:
-        """End all that still runs, and wait until it is gone. No other thread may be inside `run`."""
-        for program in list(self._running):
-            self._release(program)
+        """Let the idle keepers go."""
         while self._idle:
             self._idle.pop().close()
 
     def _start(self, launch: Launch, stdin: bytes, *, merges_streams: bool) -> Program:
         keeper = self._take_keeper()
         try:
-            program = Program(keeper, launch, stdin, merges_streams=merges_streams)
+            return Program(keeper, launch, stdin, merges_streams=merges_streams)
         except BaseException:
             keeper.close()
             raise
-        self._running.add(program)
-        return program
 
     def _take_keeper(self) -> Keeper:
         with self._lock:
@@ -192,16 +184,11 @@ class Helpers:
         return Keeper(_NO_CAPS, "helper", self._trace, [])
 
     def _release(self, program: Program) -> None:
-        self._running.discard(program)
         program.close_pipes()
         if program.keeper.is_idle():
             self._idle.append(program.keeper)
         else:
             program.keeper.close()
-
-
-def _launch(argv: Sequence[str], env: Mapping[str, str] | None, cwd: str) -> Launch:
-    return Launch(list(argv), dict(os.environ if env is None else env), cwd, None, GRACE, env_is_whole=True)
 
 
 def _pipe_holding(data: bytes) -> int:

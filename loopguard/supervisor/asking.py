@@ -1,12 +1,11 @@
 """Puts a question to a person, and waits for the reply while the run's clock stands still."""
 
-import time
-
 from loopguard.core.events import Asked, Replied
 from loopguard.settings import Settings
 from loopguard.supervisor.notify import Notifier
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.wakeups import Wakeups
+from loopguard.suspension import running_time
 from loopguard.terminal.console import Console
 from loopguard.terminal.question import TerminalQuestion
 from loopguard.views.summary import summary
@@ -37,14 +36,14 @@ class Asker:
     def has_given_up(self) -> bool:
         """Whether no reply can be expected any more."""
         wakeups = self._wakeups
-        return time.monotonic() >= self._deadline or bool(wakeups.interruptions or wakeups.stop_after_cycle)
+        return running_time() >= self._deadline or bool(wakeups.interruptions or wakeups.stop_after_cycle)
 
     @property
     def next_poll(self) -> float:
         """The seconds until `poll` is due."""
         if self._terminal and not self._terminal.is_shown:
             return _RETRY_WRITE
-        return self._deadline - time.monotonic()
+        return self._deadline - running_time()
 
     def readers(self) -> list[int]:
         """The descriptors on which a reply may come."""
@@ -55,7 +54,7 @@ class Asker:
         self._terminal = TerminalQuestion.open(asked, self._wait)
         if self._terminal is None:
             return False
-        self._deadline = time.monotonic() + (self._wait or float("inf"))
+        self._deadline = running_time() + (self._wait or float("inf"))
         self._wakeups.replies.clear()
         self._console.withhold()
         self._recorder.clock.hold()

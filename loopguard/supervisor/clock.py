@@ -2,6 +2,8 @@
 
 import time
 
+from loopguard.suspension import running_time
+
 # Counts a suspended machine's sleep too. Off Linux, CLOCK_MONOTONIC does.
 _WITH_SLEEP = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
@@ -12,15 +14,15 @@ class Clock:
     def __init__(self, at: float = 0.0, worked: float = 0.0) -> None:
         self._calendar_offset = max(time.time(), at) - time.clock_gettime(_WITH_SLEEP)
         self._worked = worked
-        self._working_since: float | None = time.monotonic()
+        self._working_since: float | None = running_time()
 
     def at(self) -> float:
         """Calendar time."""
         return self._calendar_offset + time.clock_gettime(_WITH_SLEEP)
 
     def worked(self) -> float:
-        """The run's working seconds: not while it waits, nor while the machine sleeps."""
-        return self._worked + (0 if self._working_since is None else time.monotonic() - self._working_since)
+        """The run's working seconds: not while it waits or is suspended, nor while the machine sleeps."""
+        return self._worked + (0 if self._working_since is None else running_time() - self._working_since)
 
     def from_wall(self, wall: float) -> float:
         """The calendar time of a moment that is given by the wall clock as it stands now."""
@@ -32,4 +34,4 @@ class Clock:
 
     def release(self) -> None:
         """Let the working time run on."""
-        self._worked, self._working_since = self.worked(), time.monotonic()
+        self._worked, self._working_since = self.worked(), running_time()

@@ -17,6 +17,7 @@ from loopguard.store.lock import try_lock
 from loopguard.store.places import JobFolder, RunFolder, state_root, unwritable, working_folder
 from loopguard.supervisor import crash, ending, state_folder
 from loopguard.supervisor.notify import Notifier
+from loopguard.supervisor.programs import HelperPrograms
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.run import run
 from loopguard.supervisor.runner import CommandRunner
@@ -53,6 +54,7 @@ class _Invocation:
         self._wakeups = Wakeups()
         self._console = Console(self._wakeups, as_json=request.as_json, quiet=request.quiet)
         self._stack = ExitStack()  # the lock and the journal
+        self._programs = HelperPrograms(self._wakeups, None)
         self._state = RunState()  # of the run to tell of
         self._recorder: Recorder | None = None  # of the run that this process carries
         self._notifier: Notifier | None = None
@@ -61,7 +63,8 @@ class _Invocation:
     def run(self) -> int:
         with self._stack:
             ended = self._errors_as_ends(self._work)
-        self._warnings += self._notifier.finish() if self._notifier else []
+            self._programs.close()
+        self._warnings += self._notifier.finish(self._wakeups) if self._notifier else []
         return ending.show(self._console, ended, self._state, self._warnings)
 
     def _errors_as_ends(self, work: Callable[[], RunEnded]) -> RunEnded:
@@ -94,6 +97,7 @@ class _Invocation:
             return _BUSY
         self._stack.enter_context(lock)
         leftovers = crash.end_leftovers(job)
+        self._programs = HelperPrograms(self._wakeups, job.trace)
         previous = self._previous(job, root)
         was_cut_off = previous is not None and crash.was_cut_off(previous)
         if previous and was_cut_off and (asked := crash.undo_tampering(previous)) and request.fresh:
@@ -138,7 +142,9 @@ class _Invocation:
         self._notifier = notifier = Notifier(task.settings.notify, task.folder)
         started_before, cycles_before = state.started, state.cycles
         trace = folder.path / "keepers" if folder.once else job.trace
-        with closing(CommandRunner(task.limits(), folder.id, trace, task.command, self._wakeups)) as commands:
+        with closing(CommandRunner(task, folder.id, trace, self._programs, self._wakeups)) as commands:
+            if task.settings.checkpoint:
+                self._programs.prepare()
             ended = self._errors_as_ends(lambda: run(task, recorder, commands, notifier, self._wakeups, self._console))
         if state.started is started_before:  # it was refused before it began, and the job is as it was
             if started_before is None:
@@ -161,7 +167,7 @@ class _Invocation:
             return False
         trial = RunState()
         trial.apply(events.Record(previous.state.started._replace(caps=task.caps._asdict()), 0, 0))
-        with closing(CommandRunner(task.limits(), previous.run.id, job.trace, task.command, self._wakeups)) as commands:
+        with closing(CommandRunner(task, previous.run.id, job.trace, self._programs, self._wakeups)) as commands:
             checked = Checker(task.folder, task.settings, commands, self._wakeups).check(0, must_start=True)
         trial.apply(events.Record(checked, 0, 0))
         return trial.checks_pass

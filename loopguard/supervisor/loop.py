@@ -13,7 +13,7 @@ from loopguard.supervisor import protecting
 from loopguard.supervisor.asking import Asker
 from loopguard.supervisor.cycle.runner import CycleRunner
 from loopguard.supervisor.recorder import Recorder
-from loopguard.supervisor.runner import CommandRunner, keeper_fault
+from loopguard.supervisor.runner import CommandRunner, keeper_fault, out_of_disk
 from loopguard.supervisor.snapshots import Snapshots
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Wakeups
@@ -80,6 +80,8 @@ class Loop:
     def _cycle(self) -> RunEnded | None:
         task, recorder = self._task, self._recorder
         self._require_folder()
+        if words := self._commands.shortage():
+            return out_of_disk(words)
         try:
             self._cycles.prompt.refresh()
         except UsageError as error:
@@ -97,6 +99,9 @@ class Loop:
             recorder.record(asked)
         recorder.record(ended._replace(debris=ended.debris + self._snapshots.leftovers()))
         self._wakeups.raise_if_interrupted()
+        if words := self._commands.shortage():  # a check or a checkpoint would take more of it
+            recorder.check_disk()
+            return out_of_disk(words)
         recorder.raise_if_faulty()
         if outcome.cause == "keeper_died":
             raise keeper_fault(outcome)

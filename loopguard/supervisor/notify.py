@@ -3,16 +3,18 @@
 import json
 import os
 import re
-import signal
+import select
 import sys
 import threading
-from contextlib import suppress
 from pathlib import Path
 
+from loopguard.contain.helpers import Helpers, Program
 from loopguard.core.events import Json
-from loopguard.core.words import duration, last_line
+from loopguard.core.words import last_line
+from loopguard.supervisor.wakeups import Wakeups
 
 TIME_LIMIT = 30.0
+_POLL = 0.1
 _URL = r"[A-Za-z][A-Za-z0-9+.-]*://\S"
 _URL_VARIABLE = "LOOPGUARD_NOTIFY_URL"  # a URL holds a secret, which a command line would show to every user
 
@@ -26,6 +28,7 @@ class Notifier:
         self._folder = folder
         self._threads: list[threading.Thread] = []
         self._faults: list[str] = []
+        self._why_given_up: str | None = None
 
     def doubt(self) -> str | None:
         """Why no notification could be sent, where that is known beforehand."""
@@ -43,40 +46,35 @@ class Notifier:
             thread.start()
             self._threads.append(thread)
 
-    def finish(self) -> list[str]:
-        """Wait for what is being sent, and return what went wrong."""
+    def finish(self, wakeups: Wakeups) -> list[str]:
+        """Wait for what is being sent, and return what went wrong. A new signal ends the sending."""
+        earlier = len(wakeups.interruptions)
         for thread in self._threads:
-            thread.join()
+            while thread.is_alive():
+                thread.join(_POLL)
+                if len(wakeups.interruptions) > earlier:
+                    self._why_given_up = wakeups.interruptions[-1].message
         return [f"notify failed: {fault}" for fault in self._faults]
 
     def _deliver(self, target: str, summary: Json) -> None:
-        import subprocess
-        import tempfile
-
         by_apprise = [sys.executable, "-P", "-m", "loopguard.supervisor.notify_url"]
-        try:
-            with (
-                tempfile.TemporaryFile() as output,
-                subprocess.Popen(
-                    by_apprise if self._is_url else ["/bin/sh", "-c", target],
-                    env={**os.environ, _URL_VARIABLE: target} if self._is_url else None,
-                    cwd=self._folder if self._folder.is_dir() else "/",
-                    stdin=subprocess.PIPE,
-                    stdout=output,
-                    stderr=output,
-                    start_new_session=True,
-                ) as process,
-            ):
-                try:
-                    process.communicate(json.dumps(summary).encode() + b"\n", TIME_LIMIT)
-                except subprocess.TimeoutExpired:
-                    with suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGKILL)
-                    self._faults.append(f"it took more than {duration(TIME_LIMIT)}, and was ended")
-                    return
-                if process.returncode:
-                    output.seek(max(output.tell() - 1000, 0))
-                    said = last_line(output.read(1000).decode(errors="replace"))
-                    self._faults.append(f"it exited with {process.returncode}" + (f" ({said})" if said else ""))
-        except OSError as error:
-            self._faults.append(str(error))
+        with Helpers() as helpers:  # with no trace: a notifier may fetch a person's reply, and give it
+            sent = helpers.run(
+                by_apprise if self._is_url else ["/bin/sh", "-c", target],
+                env={**os.environ, _URL_VARIABLE: target} if self._is_url else None,
+                cwd=str(self._folder) if self._folder.is_dir() else "/",
+                stdin=json.dumps(summary).encode() + b"\n",
+                timeout=TIME_LIMIT,
+                is_users=True,
+                sleep=self._sleep,
+            )
+        if sent.fault:
+            self._faults.append(f"it {sent.fault}")
+        elif sent.code:
+            said = last_line(sent.stderr.decode(errors="replace"))
+            self._faults.append(f"it exited with {sent.code}" + (f" ({said})" if said else ""))
+
+    def _sleep(self, program: Program, readers: list[int]) -> list[int]:
+        if self._why_given_up:
+            program.end(f"was ended, since {self._why_given_up}")
+        return select.select(readers, [], [], _POLL)[0]

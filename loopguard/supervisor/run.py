@@ -3,7 +3,8 @@
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
-from loopguard.core import events
+from loopguard.contain.awake import kept_awake
+from loopguard.core import events, guards
 from loopguard.core.events import RunEnded
 from loopguard.supervisor.cycle.prompt import Prompt
 from loopguard.supervisor.notify import Notifier
@@ -62,9 +63,16 @@ def run(
         for warning in filter(None, [prompt.warning, notifier.doubt()]):
             console.say([note(f"warning: {warning}")])
         commands.upkeep = partial(_upkeep, recorder, commands, console)
+        stack.enter_context(commands.programs.within(partial(_time_left, recorder), commands.upkeep))
+        stack.enter_context(kept_awake())
         asker = Asker(settings, recorder, notifier, wakeups, console)
         cycles = CycleRunner(task, recorder, commands, agents, prompt, asker, wakeups, console)
         return Loop(task, recorder, commands, cycles, asker, wakeups).run()
+
+
+def _time_left(recorder: Recorder) -> float:
+    now = guards.Moment(recorder.clock.at(), recorder.clock.worked())
+    return min((left for left, _ in guards.time_left(recorder.state, now)), default=float("inf"))
 
 
 def _upkeep(recorder: Recorder, commands: CommandRunner, console: Console) -> float:

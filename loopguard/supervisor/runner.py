@@ -7,9 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from loopguard.contain import Enforcement, Exit, Keeper, Launch, Limits
+from loopguard.contain import Enforcement, Exit, Keeper, Launch
+from loopguard.core.events import RunEnded
+from loopguard.core.reasons import stop
 from loopguard.errors import UsageError
-from loopguard.supervisor.wakeups import Wakeups
+from loopguard.supervisor.programs import HelperPrograms
+from loopguard.supervisor.task import Task
+from loopguard.supervisor.wakeups import Interrupted, Wakeups
 
 _CHUNK = 1 << 20
 _PIPE_FULL = 1 << 16
@@ -40,15 +44,24 @@ class Watcher:
         """Act on what has happened. Return the seconds until the next poll is due."""
         return float("inf")
 
+    def disk_is_short(self, words: str) -> None:
+        """The command must end, and the run with it."""
+        raise Interrupted(out_of_disk(words))
+
 
 class CommandRunner:
     """Owns the keeper, and replaces it before its scope's life runs out."""
 
-    def __init__(self, limits: Limits, run_id: str, trace: Path | None, command: list[str], wakeups: Wakeups) -> None:
+    def __init__(self, task: Task, run_id: str, trace: Path | None, programs: HelperPrograms, wakeups: Wakeups) -> None:
+        limits = task.limits()
+        self.programs = programs
+        self.run_program = programs.run
         # Called while a command runs. It returns the seconds until it is due again.
         self.upkeep: Callable[[], float] = lambda: float("inf")
         self._lifetime = limits.lifetime
-        self._keeper_arguments = limits, run_id, trace, command
+        self._keeper_arguments = limits, run_id, trace, task.command
+        self._disks = task.disks()
+        self._shortage: str | None = None
         self._wakeups = wakeups
         self._start()
 
@@ -60,6 +73,11 @@ class CommandRunner:
     def ready(self) -> Enforcement:
         """Wait until the limits are proved."""
         return self.keeper.ready()
+
+    def shortage(self) -> str | None:
+        """Which disk the run is using up, in words. It stands, also if the command cleans up as it is ended."""
+        self._shortage = self._shortage or self._disks.shortage()
+        return self._shortage
 
     def run(self, launch: Launch, stdin: int, watcher: Watcher) -> Exit:
         """Run a command until its whole tree is gone. A signal or `stop --now` ends it."""
@@ -99,14 +117,19 @@ class CommandRunner:
 
     def _watch(self, launch: Launch, streams: dict[int, int], watcher: Watcher) -> None:
         wakeups, over, obeyed = self._wakeups, self.keeper.fileno(), 0
+        disks_due = time.monotonic() + self._disks.next_look
         while True:
+            if time.monotonic() >= disks_due:
+                if words := self.shortage():
+                    watcher.disk_is_short(words)
+                disks_due = time.monotonic() + self._disks.next_look
             if len(wakeups.interruptions) > obeyed:
                 obeyed = len(wakeups.interruptions)
                 self.keeper.end(launch.grace if obeyed == 1 else 0)
             for reader in [reader for reader, stream in streams.items() if watcher.reader_left(stream)]:
                 del streams[reader]
                 os.close(reader)
-            seconds = min(watcher.poll(), self.upkeep())
+            seconds = min(watcher.poll(), self.upkeep(), disks_due - time.monotonic())
             wanted = [reader for reader, stream in streams.items() if watcher.accepts(stream)]
             ready = wakeups.sleep(seconds, [over, *wanted, *watcher.readers()])
             if over in ready:
@@ -114,6 +137,12 @@ class CommandRunner:
             for reader in wanted:
                 if reader in ready:
                     _read_once(reader, streams, watcher)
+
+
+def out_of_disk(words: str) -> RunEnded:
+    """The end of a run that is using up a disk."""
+    advice = "Find what was written there (`du -x` shows it) and free the space. Lower `min_free` only if it is needed."
+    return stop("disk", words, advice)
 
 
 def keeper_fault(outcome: Exit) -> UsageError:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from loopguard.contain import Limits
+from loopguard.contain.disks import Disks
 from loopguard.core.caps import Caps
 from loopguard.settings import Loaded, Settings
 from loopguard.terminal.question import has_terminal
@@ -48,6 +49,12 @@ class Task(NamedTuple):
     def own_files(self) -> list[Path]:
         """What loopguard itself writes, which is nobody's work and no tampering."""
         return [path for path in (self.root, self.failures_file) if path]
+
+    def disks(self) -> Disks:
+        """The disks that `min_free` guards, as they stand now."""
+        temp = os.path.abspath(os.environ.get("TMPDIR") or "/tmp")
+        folders = {"the project": str(self.folder), "the temp folder": temp, "loopguard's state": str(self.root)}
+        return Disks(folders, self.settings.min_free, is_default=not self.loaded.is_set("min_free"))
 
     def limits(self) -> Limits:
         """The caps that the keeper holds."""

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from loopguard.contain import all_suspended
 from loopguard.core.events import Json, RunEnded
 from loopguard.store.control import Listener
+from loopguard.suspension import around_suspension
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _LONGEST_SLEEP = 60.0
@@ -17,7 +19,7 @@ _STOPPED = RunEnded("interrupted", 128 + signal.SIGTERM, "`loopguard stop` ended
 
 
 class Interrupted(Exception):
-    """A signal or `loopguard stop` ends the run."""
+    """A signal, `loopguard stop` or a disk that fills up ends the run."""
 
     def __init__(self, ended: RunEnded) -> None:
         self.ended = ended
@@ -40,6 +42,7 @@ class Wakeups:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, self._on_signal)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING_SIGNALS)
+        around_suspension(all_suspended)
 
     @property
     def is_interrupted(self) -> bool:

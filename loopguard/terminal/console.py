@@ -2,10 +2,10 @@
 
 import os
 import stat
-import time
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
+from loopguard.suspension import running_time
 from loopguard.terminal.footer import Footer
 from loopguard.terminal.sink import Sink
 from loopguard.views.narration import fitted
@@ -96,10 +96,10 @@ class Console:
 
     def deliver(self, seconds: float, *, drop: bool = True) -> bool:
         """Wait for the readers to take everything, and say whether they did. A signal cuts the wait short."""
-        began = time.monotonic()
+        began = running_time()
         while behind := [sink for sink in (self._out, self._err) if not sink.is_empty]:
             hurried = self._sleeper.is_interrupted or all(sink.stalled for sink in behind)
-            left = began + (min(seconds, AFTER_A_KILL) if hurried else seconds) - time.monotonic()
+            left = began + (min(seconds, AFTER_A_KILL) if hurried else seconds) - running_time()
             if left <= 0:
                 for sink in behind if drop else ():
                     sink.drop()
@@ -111,7 +111,7 @@ class Console:
         """Redraw the live view if that is due. Return the seconds until it is due again."""
         if self._footer is None or self._withheld is not None:
             return float("inf")
-        now = time.monotonic()
+        now = running_time()
         due = self._drawn_at + (_REDRAW if self._footer.is_drawn else _SETTLED)
         if now < due:
             return due - now

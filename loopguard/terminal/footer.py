@@ -7,11 +7,11 @@ harms nothing, and taking the lines away is one code.
 import codecs
 import os
 import re
-import signal
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
+from loopguard.suspension import around_suspension
 from loopguard.views.text import Screen
 
 _SAVE, _RESTORE, _DOWN, _CLEAR_LINE, _CLEAR_BELOW = "\x1b7", "\x1b8", "\x1bD", "\x1b[K", "\x1b[J"
@@ -34,8 +34,7 @@ class Footer:
         self._open_line = b""  # the output since its last newline
         self._followed_at = 0.0
         self._wiper: int | None = None
-        if signal.getsignal(signal.SIGTSTP) == signal.SIG_DFL:
-            signal.signal(signal.SIGTSTP, self._suspend)
+        around_suspension(self._erased_at_once)
 
     def draw(self, lines: list[str], screen: Screen) -> None:
         """Show these lines, which must be narrower than the screen, if that harms nothing now."""
@@ -115,12 +114,11 @@ class Footer:
         finally:
             os.close(reader)
 
-    def _suspend(self, number: int, _frame: object) -> None:
+    @contextmanager
+    def _erased_at_once(self) -> Iterator[None]:
         """On Ctrl-Z, leave the shell a clean screen."""
         with suppress(OSError):
             os.write(self._descriptor, self._erasure())  # at once: a writer's thread would be stopped too
         if self.is_drawn:
             self._tell_wiper(False)
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
-        signal.signal(number, self._suspend)
+        yield

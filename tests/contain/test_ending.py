@@ -35,7 +35,7 @@ HOOKED = {"LOOPGUARD_HOOK": "hook_client.py"}
 SPARED, ENDED = 0, -signal.SIGTERM
 
 
-@pytest.mark.parametrize("view", [Tree, PortableTree])
+@pytest.mark.parametrize("view", [pytest.param(Tree, marks=pytest.mark.linux("/proc")), PortableTree])
 @pytest.mark.parametrize(
     ("child", "parent", "env", "fate"),
     [

@@ -58,7 +58,7 @@ def test_a_full_disk_stops_the_run_and_it_goes_on_afterwards(job):
         "night.sh",
         """#!/bin/sh
         agent='cat /dev/zero > "$XDG_STATE_HOME/filler"; ./spend; sleep 600'
-        loopguard run --json -- sh -c "$agent" > first
+        loopguard run --json --min-free off -- sh -c "$agent" > first
         rm "$XDG_STATE_HOME/filler"
         loopguard run --json --turns 1 -- true > second""",
     )
@@ -126,6 +126,7 @@ class FakeTime:
 
     def __init__(self, monkeypatch):
         monkeypatch.setattr(clock, "time", self)
+        monkeypatch.setattr(clock, "running_time", self.monotonic)
 
     def time(self):
         return self.wall

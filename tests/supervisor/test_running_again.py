@@ -4,6 +4,7 @@ import http.server
 import json
 import signal
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -151,7 +152,7 @@ def test_notify_has_a_time_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(notify, "TIME_LIMIT", 1.0)
     notifier = notify.Notifier("sleep 600 & echo $! > pid; wait", tmp_path)
     notifier.send({})
-    assert notifier.finish() == ["notify failed: it took more than 1s, and was ended"]
+    assert notifier.finish(SimpleNamespace(interruptions=[])) == ["notify failed: it took more than 1s, and was ended"]
     wait_for(lambda: is_gone(int((tmp_path / "pid").read_text())))
 
 

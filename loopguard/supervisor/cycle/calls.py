@@ -1,6 +1,5 @@
 """Decides, for each tool call that waits at the hook, whether and when it may run."""
 
-import time
 from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,6 +11,7 @@ from loopguard.supervisor.asking import Asker
 from loopguard.supervisor.cycle.guard import FOR_A_PERSON
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.runner import CommandRunner
+from loopguard.suspension import running_time
 
 if TYPE_CHECKING:
     from loopguard.gate import Hold
@@ -54,7 +54,7 @@ class CallQueue:
 
     def add(self, call: ToolCall, hold: "Hold | None") -> None:
         """Queue a call, with the gate's verdict on it."""
-        self._queue.append(_Queued(call, hold, time.monotonic()))
+        self._queue.append(_Queued(call, hold, running_time()))
 
     def serve(self) -> Cut | None:
         """Answer the calls that can be answered. Return a reason to end the cycle instead, if there is one."""
@@ -65,7 +65,7 @@ class CallQueue:
                     return FOR_A_PERSON if self._asker.has_given_up or call.abandoned else None
                 self._obey(replied, call)
             elif call.held:
-                if self._must_catch_up(call, hold) and time.monotonic() - since < _LONGEST_CATCH_UP:
+                if self._must_catch_up(call, hold) and running_time() - since < _LONGEST_CATCH_UP:
                     return None
                 if cut := self._too_many_steps(call) or self._release_or_ask(call, hold):
                     return cut

@@ -3,13 +3,13 @@
 import codecs
 import os
 import stat
-import time
 from pathlib import Path
 
 from loopguard.core.words import duration
 from loopguard.errors import UsageError
 from loopguard.settings import Settings
 from loopguard.supervisor.wakeups import Wakeups
+from loopguard.suspension import running_time
 
 LARGEST = 16 << 20
 FIRST_BYTE = 3.0
@@ -66,8 +66,8 @@ class Prompt:
 
     def _drain(self, descriptor: int, first_byte: float) -> bytes:
         content = bytearray()
-        deadline = time.monotonic() + first_byte
-        while (left := deadline - time.monotonic()) > 0:
+        deadline = running_time() + first_byte
+        while (left := deadline - running_time()) > 0:
             ready = self._wakeups.sleep(left, [descriptor])
             self._wakeups.raise_if_interrupted()
             if descriptor in ready:
@@ -78,7 +78,7 @@ class Prompt:
                 if not data:
                     return bytes(content)
                 if not content:
-                    deadline = time.monotonic() + (self._timeout or float("inf"))
+                    deadline = running_time() + (self._timeout or float("inf"))
                 content += data
                 _check_size(len(content))
         if content:

@@ -1,18 +1,18 @@
 """Watches the command while it runs: feeds the guard what it does, and ends it when the guard says so."""
 
-import time
 from collections.abc import Iterable
 
 from loopguard.agents import Agents, Lingering, ToolCall
 from loopguard.contain import Exit
-from loopguard.core import events
-from loopguard.core.guards import Cut
+from loopguard.core import events, guards
+from loopguard.core.guards import Cut, Moment
 from loopguard.core.words import duration
 from loopguard.supervisor.cycle.calls import CallQueue
 from loopguard.supervisor.cycle.guard import CycleGuard
 from loopguard.supervisor.cycle.output import Output
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.runner import CommandRunner, Watcher
+from loopguard.suspension import running_time
 
 _SHORT_GRACE = 1.0  # for a command that may spend or act while it is given time
 _FIRST_INSPECTION, _BETWEEN_INSPECTIONS = 0.5, 2.0
@@ -42,12 +42,12 @@ class CycleWatcher(Watcher):
         self._output = output
         self._grace = grace
         self._is_ending = False
-        self._last_activity = time.monotonic()
+        self._last_activity = running_time()
         self._inspect_at = self._last_activity + _FIRST_INSPECTION
 
     def take(self, stream: int, data: bytes) -> None:
         """Receive a piece of the command's output."""
-        self._last_activity = time.monotonic()
+        self._last_activity = running_time()
         self._output.take(stream, data)
         self._agents.feed(stream, data)
 
@@ -65,7 +65,7 @@ class CycleWatcher(Watcher):
 
     def poll(self) -> float:
         """Take in what the agents did, and act on it."""
-        now = time.monotonic()
+        now = running_time()
         self._take_all(self._agents.poll(now))
         if now >= self._inspect_at:
             self._inspect_at = now + _BETWEEN_INSPECTIONS
@@ -77,9 +77,13 @@ class CycleWatcher(Watcher):
             self._calls.stop_asking()
         elif self._guard.cut is None:
             self._guard.cut_short(self._calls.serve())
-        until_idle = self._check_idleness(now)
+        until_idle, until_expiry = self._check_idleness(now), self._check_expiry()
         self._end_if_cut()
-        return min(self._agents.interval, self._inspect_at - now, until_idle, self._calls.next_poll)
+        return min(self._agents.interval, self._inspect_at - now, until_idle, until_expiry, self._calls.next_poll)
+
+    def disk_is_short(self, words: str) -> None:
+        """Cut the cycle short, so that it is recorded like any other."""
+        self._guard.cut_short(Cut("disk", words))
 
     def finish(self, outcome: Exit) -> None:
         """Take in what was still on its way when the tree died."""
@@ -87,10 +91,12 @@ class CycleWatcher(Watcher):
         self._guard.end(by_itself=outcome.cause is None)
         for event in self._agents.end_cycle(killed=outcome.cause is not None):
             self._guard.take(self._on_our_clock(event))
+        if words := self._commands.shortage():
+            self.disk_is_short(words)
 
     def _take_all(self, items: Iterable[events.AgentEvent | ToolCall | Lingering]) -> None:
         for item in items:
-            self._last_activity = time.monotonic()
+            self._last_activity = running_time()
             if isinstance(item, ToolCall):
                 self._calls.add(item, self._guard.hold_for(item.tool, item.args, item.cwd or None))
                 self._guard.expect_request()
@@ -120,6 +126,15 @@ class CycleWatcher(Watcher):
             self._guard.cut_short(Cut("idle", f"it was silent for {duration(idle)}"))
         return self._last_activity + idle - now
 
+    def _check_expiry(self) -> float:
+        """The calendar runs on while the keeper's clock stands: through Ctrl-Z, a question, or the machine's sleep."""
+        for left, cut in guards.time_left(self._recorder.state, Moment(self._recorder.clock.at())):
+            if cut.cause == "expired":
+                if left > 0:
+                    return left
+                self._guard.cut_short(cut)
+        return float("inf")
+
     def _end_if_cut(self) -> None:
         cut = self._guard.cut
         if cut is None or self._is_ending:
@@ -127,4 +142,4 @@ class CycleWatcher(Watcher):
         self._is_ending = True
         self._agents.hold()
         self._calls.stop_asking()
-        self._commands.keeper.end(self._grace if cut.cause == "idle" else min(self._grace, _SHORT_GRACE))
+        self._commands.keeper.end(self._grace if cut.cause in ("idle", "expired") else min(self._grace, _SHORT_GRACE))
