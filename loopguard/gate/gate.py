@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from loopguard.gate.losses import Copies, Losses
 from loopguard.gate.verdict import Held, Hold, Process, Refused
 
 
@@ -30,11 +31,17 @@ class Gate:
         self._ask, self._allow, self._protected = tuple(ask), tuple(allow), tuple(protected)
 
     def judge(
-        self, tool: str, args: Any, cwd: str | None = None, processes: Callable[[], Sequence[Process]] = _any_loopguard
+        self,
+        tool: str,
+        args: Any,
+        cwd: str | None = None,
+        processes: Callable[[], Sequence[Process]] = _any_loopguard,
+        copies: Copies | None = None,
     ) -> Hold | None:
         """Say why the call needs a person, or None if it may run. A call that cannot be judged is held.
 
         `processes` lists those that a kill by name must spare. For a call that has already run, it lists none.
+        With `copies`, a call that is yet to run is held if it would destroy what has no copy.
         """
         from loopguard.gate.calls import Call
         from loopguard.gate.inspection import Inspection
@@ -45,7 +52,8 @@ class Gate:
         try:
             call = Call(tool, args)
             name = call.name()
-            Inspection(Places(self.project, self._protected), self._ask, self._allow, processes).call(call, cwd)
+            places = Places(self.project, self._protected, Losses(copies) if copies else None)
+            Inspection(places, self._ask, self._allow, processes).call(call, cwd)
         except Held as held:
             return Hold(held.kind, held.why, name, isinstance(held, Refused))
         except TooComplex as limit:

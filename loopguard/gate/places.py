@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from loopguard.gate.losses import Losses
 from loopguard.shell.model import UNKNOWN
 
 MAX_PATH = 4096
@@ -46,7 +47,8 @@ def covers(path: str, target: str) -> bool:
 class Places:
     """The folders that matter to one gate, each under the name it was given and its real one."""
 
-    def __init__(self, project: Path | None, protected: Sequence[Path]) -> None:
+    def __init__(self, project: Path | None, protected: Sequence[Path], losses: Losses | None = None) -> None:
+        self.losses = losses  # None: nothing is known of what has a copy
         self.project = _spellings([project] if project else [])
         self.homes = _spellings([os.path.expanduser("~")])
         self.home = self.homes[0]

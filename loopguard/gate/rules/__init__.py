@@ -11,6 +11,7 @@ from loopguard.gate.rules import (
     cloud,
     containers,
     databases,
+    discards,
     files,
     http,
     machine,
@@ -55,7 +56,7 @@ def _table() -> Table:
 @cache
 def _checks() -> dict[str, list[Check]]:
     checks: dict[str, list[Check]] = {}
-    for family in (files, vcs, http, cloud, databases, remote, supervisor):
+    for family in (files, discards, vcs, http, cloud, databases, remote, supervisor):
         for programs, family_check in family.CHECKS.items():
             for program in programs.split():
                 checks.setdefault(program, []).append(family_check)

@@ -29,10 +29,20 @@ _PATCHED = re.compile(r"^\*\*\* (Add File|Update File|Delete File|Move to): (.+?
 
 
 def delete(word: str, scope: Scope, places: Places, recursive: bool = True) -> None:
-    """Hold the deletion of history, of loopguard's files, or of anything outside the project and the temp folder."""
+    """Hold the deletion of history, of loopguard's files, of what has no copy, or of what lies outside the project."""
     if scope.in_container or not word:
         return
     path = places.real(scope.path(word), follow=word.endswith(("/", "/.")))
+    if places.losses and places.in_project(path):
+        is_nested_history = path.endswith("/.git") and posixpath.dirname(path) not in places.project
+        if not is_nested_history:
+            _guard_place(word, path, places, recursive)
+        places.losses.delete(path, recursive=recursive)
+    else:
+        _guard_place(word, path, places, recursive)
+
+
+def _guard_place(word: str, path: str, places: Places, recursive: bool) -> None:
     _guard_loopguard(path, places, recursive)
     if recursive and any(covers(path, folder) for folder in places.project):
         raise Held(f"it deletes {places.shown(path)}, and with it the whole project")
@@ -63,6 +73,8 @@ def write(word: str, scope: Scope, disk: Disk, text: str = UNKNOWN, append: bool
             _write_outside(path, places, append)
         if not append and not text and (places.is_foreign(path) or _is_history(path, False)):
             delete(word, scope, places, False)
+        if not append and places.losses and places.in_project(path):
+            places.losses.overwrite(path, empties=not text)
     return disk.remember(word, scope, text, append)
 
 
@@ -167,6 +179,8 @@ def _copy(command: Command, disk: Disk) -> None:
             _guard_loopguard(path, places, True)
             if (is_discarded and not places.in_project(scope.path(target))) or _is_history(path, False):
                 delete(source, scope, places)
+            if places.losses and places.in_project(path):
+                places.losses.move(places.real(path, follow=False), places.real(scope.path(target)))
         text = disk.text(source, scope) if len(sources) == 1 else None
         for word in (target, posixpath.join(target, posixpath.basename(source))):
             write(word, scope, disk, UNKNOWN if text is None or (not text and source != "/dev/null") else text)
@@ -200,8 +214,9 @@ def _git(command: Command, disk: Disk) -> None:
     cleans = git.operands[:1] == ["clean"] and not options.has("-n --dry-run")
     if cleans or (git.operands[:1] == ["reset"] and options.has("--hard")):
         folder = git.value("--work-tree") or git.value("-C") or "."
-        if disk.places.project or cleans:
-            delete(f"{folder}/{UNKNOWN}", command.scope, disk.places)
+        if (disk.places.project or cleans) and not command.scope.in_container:
+            word = f"{folder}/{UNKNOWN}"
+            _guard_place(word, disk.places.real(command.scope.path(word), follow=False), disk.places, True)
 
 
 def _apply_patch(command: Command, disk: Disk) -> None:

@@ -1,0 +1,186 @@
+"""The git commands that throw files, stashes or branches away, and the searches whose results may be deleted."""
+
+import codecs
+import os
+from collections.abc import Callable
+
+from loopguard.gate.disk import Disk
+from loopguard.gate.find import search_of
+from loopguard.gate.losses import Losses
+from loopguard.gate.verdict import Held
+from loopguard.shell.model import UNKNOWN, Command, is_known
+from loopguard.shell.options import Options
+
+_WOULD_REMOVE = "Would remove "
+
+
+def _git(command: Command, disk: Disk) -> None:
+    losses, scope = disk.places.losses, command.scope
+    git = Options(command.args, "-C -c --git-dir --work-tree", stop=True)
+    if losses is None or scope.in_container or scope.remote or not git.operands:
+        return
+    folder = scope.path(os.path.join(".", *git.values("-C --work-tree")))
+    is_scratch = disk.places.in_temp(folder) and not disk.places.in_project(folder)
+    if is_known(folder) and not is_scratch and (check := _SUBCOMMANDS.get(git.operands[0])):
+        check(losses, os.path.realpath(folder), git.operands[1:])
+
+
+def _clean(losses: Losses, folder: str, args: list[str]) -> None:
+    options = Options(args, "-e --exclude")
+    if options.has("-n --dry-run"):
+        return
+    flags = [name for name, _ in options.given if name in ("-d", "-x", "-X", "-f", "--force")]
+    flags += [f"--exclude={pattern}" for pattern in options.values("-e --exclude")]
+    for line in losses.git(folder, "clean", "--dry-run", *flags, "--", *_pathspecs(options.operands)).split("\n"):
+        if line.startswith(_WOULD_REMOVE):
+            name = _unquoted(line.removeprefix(_WOULD_REMOVE))
+            losses.destroy(os.path.normpath(os.path.join(folder, name)), "deletes")
+
+
+def _reset(losses: Losses, folder: str, args: list[str]) -> None:
+    """The commits that a reset leaves behind stay in the reflog."""
+    if "--hard" in args:
+        _discard_edits(losses, folder, [], in_submodules="--recurse-submodules" in args)
+
+
+def _checkout(losses: Losses, folder: str, args: list[str]) -> None:
+    options = Options(args, "-b -B -c -C --orphan")
+    in_submodules = options.has("--recurse-submodules")
+    if options.has("-f --force --discard-changes") and "--" not in args:
+        _discard_edits(losses, folder, [], in_submodules=in_submodules)
+    elif options.operands:  # a branch's name matches no file
+        _discard_edits(losses, folder, options.operands, in_submodules=in_submodules)
+
+
+def _restore(losses: Losses, folder: str, args: list[str]) -> None:
+    options = Options(args, "-s --source")
+    if options.operands and (options.has("-W --worktree") or not options.has("-S --staged")):
+        _discard_edits(losses, folder, options.operands, in_submodules=options.has("--recurse-submodules"))
+
+
+def _remove(losses: Losses, folder: str, args: list[str]) -> None:
+    """Without force, `git rm` refuses a file that has been edited."""
+    options = Options(args)
+    if options.has("-f --force") and not options.has("--cached -n"):
+        _discard_edits(losses, folder, options.operands, in_submodules=True)
+
+
+def _discard_edits(losses: Losses, folder: str, pathspecs: list[str], *, in_submodules: bool) -> None:
+    for path in losses.edited_files(folder, *_pathspecs(pathspecs)):
+        if os.path.isfile(path):
+            losses.destroy(path, "discards the edits to")
+        elif in_submodules and os.path.exists(os.path.join(path, ".git")):
+            _discard_edits(losses, path, [], in_submodules=True)
+
+
+def _remove_checkouts(losses: Losses, folder: str, args: list[str]) -> None:
+    """`git worktree remove` and `git submodule deinit`, which without force refuse a folder with work in it."""
+    options = Options(args)
+    if options.operands[:1] not in (["remove"], ["deinit"]) or not options.has("-f --force"):
+        return
+    names = options.operands[1:]
+    if options.has("--all") or names == ["."]:
+        entries = losses.git(folder, "ls-files", "--stage", "-z").split("\0")
+        names = [entry.partition("\t")[2] for entry in entries if entry.startswith("160000")]
+    for name in names:
+        losses.delete(os.path.normpath(os.path.join(folder, name)))
+
+
+def _stash(losses: Losses, folder: str, args: list[str]) -> None:
+    action, *operands = Options(args, "-m --message").operands or ["push"]
+    if action in ("drop", "pop"):
+        _take_stash(losses, folder, operands, is_dropped=action == "drop")
+    elif action not in ("list", "show", "apply", "branch", "clear", "create"):
+        untracked = "-unormal" if Options(args).has("-u -a --include-untracked --all") else "-uno"
+        if losses.git(folder, "status", "--porcelain", untracked):  # else git stashes nothing
+            losses.new_stashes += 1
+
+
+def _take_stash(losses: Losses, folder: str, operands: list[str], *, is_dropped: bool) -> None:
+    number = "".join(operands[:1]).removeprefix("stash@{").removesuffix("}") or "0"
+    entries = losses.git(folder, "stash", "list", "--format=%H").split()
+    entries = [commit for commit in entries if commit not in losses.dropped_stashes]
+    if number.isdecimal():
+        index = int(number) - losses.new_stashes
+        if index < 0:
+            losses.new_stashes -= 1
+            return
+        entries = entries[index : index + 1]
+    if is_dropped and entries and losses.has_old_commit(folder, "--no-walk", *entries):
+        raise Held("it drops a stash from before the run, of which there is no copy")
+    losses.dropped_stashes += entries
+
+
+def _branch(losses: Losses, folder: str, args: list[str]) -> None:
+    """git itself refuses a plain `-d` of an unmerged branch. A deleted branch takes its reflog with it."""
+    options = Options(args)
+    is_forced = options.has("-f --force")
+    if options.has("-r --remotes"):
+        return
+    if options.has("-D") or (is_forced and options.has("-d --delete")):
+        _delete_refs(losses, folder, [f"refs/heads/{name}" for name in options.operands])
+    elif options.has("-M -C") or (is_forced and options.has("-m -c --move --copy")):
+        _delete_refs(losses, folder, [f"refs/heads/{name}" for name in options.operands[-1:]])
+
+
+def _tag(losses: Losses, folder: str, args: list[str]) -> None:
+    options = Options(args)
+    if options.has("-d --delete"):
+        _delete_refs(losses, folder, [f"refs/tags/{name}" for name in options.operands])
+
+
+def _update_ref(losses: Losses, folder: str, args: list[str]) -> None:
+    options = Options(args, "-m")
+    if options.has("-d"):
+        _delete_refs(losses, folder, options.operands[:1])
+
+
+def _delete_refs(losses: Losses, folder: str, names: list[str]) -> None:
+    """A name that only running the call would show may be any."""
+    if not names:
+        return
+    patterns = [name.replace(UNKNOWN, "*").replace("/*", "/**/*") for name in names]
+    listed = losses.git(folder, "for-each-ref", "--format=%(HEAD)%(refname)", "--", *patterns).splitlines()
+    refs = [line[1:] for line in listed if not line.startswith("*")]  # git keeps the current branch
+    losses.deleted_refs += refs
+    others = [*(f"--exclude={ref}" for ref in losses.deleted_refs), "--all"]
+    for ref in refs:
+        if losses.has_old_commit(folder, ref, "--not", *others):
+            name = ref.split("/", 2)[-1]
+            raise Held(f"it deletes {name}, whose commits are from before the run and on no other branch")
+
+
+def _search(command: Command, disk: Disk) -> None:
+    """`find . -name '*.csv'` reaches into every folder, unlike the glob that stands for its results."""
+    losses, search = disk.places.losses, search_of(command)
+    if losses and "-maxdepth" not in command.args:
+        for root in search.roots:
+            place = disk.places.real(command.scope.path(root))
+            losses.searches.update({os.path.join(place, name): (place, [name]) for name in search.names})
+
+
+def _pathspecs(words: list[str]) -> list[str]:
+    return [word.replace(UNKNOWN, "*") for word in words]
+
+
+def _unquoted(name: str) -> str:
+    """git quotes an unusual name as C does."""
+    return os.fsdecode(codecs.escape_decode(os.fsencode(name[1:-1]))[0]) if name.startswith('"') else name
+
+
+_SUBCOMMANDS: dict[str, Callable[[Losses, str, list[str]], None]] = {
+    "clean": _clean,
+    "reset": _reset,
+    "checkout": _checkout,
+    "switch": _checkout,
+    "restore": _restore,
+    "rm": _remove,
+    "worktree": _remove_checkouts,
+    "submodule": _remove_checkouts,
+    "stash": _stash,
+    "branch": _branch,
+    "tag": _tag,
+    "update-ref": _update_ref,
+}
+
+CHECKS = {"git": _git, "find gfind": _search}

@@ -1,0 +1,179 @@
+"""What has no copy is held. The commands are judged in a real repository, and never run."""
+
+import os
+import subprocess
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from loopguard.contain import Helpers
+from loopguard.core.programs import Finished
+from loopguard.gate import Copies, Gate
+
+BEFORE = r"""
+git init -q -b main; printf 'data/\n*.db\n.env\nnode_modules/\nvendor/\n' > .gitignore
+mkdir -p src data/raw node_modules/a; echo 1 > src/a.py; echo 1 > src/b.py; echo 1 > model.bin; echo 1 > edited.bin
+git add -A; git commit -qm start; git branch merged; git tag v1
+for name in idea twin; do git checkout -qb $name main; git commit -q --allow-empty -m $name; done; git branch twin2
+git checkout -q --detach main; git commit -q --allow-empty -m tagged; git tag only; git checkout -q main
+echo 2 > src/a.py; git stash -q
+echo 3 > src/b.py; echo 3 > edited.bin; echo A=1 > .env; echo 1 > notes.txt; echo 1 > node_modules/a/index.js
+echo 1 > data/raw/a.csv; echo 1 > data/live.log; head -c 2000000 /dev/zero > big.db; echo 1 > 'odd "é".db'
+git clone -q . vendor/pushed; git clone -q . vendor/own; git -C vendor/own commit -q --allow-empty -m own
+"""
+DURING = """
+echo 1 > data/made.tmp; echo 2 >> data/live.log; echo 1 > scratch.txt
+git branch trial $(git commit-tree -p main -m trial main^{tree})
+"""
+UNSAVED = ["data", "big.db", 'odd "é".db', "model.bin", "edited.bin", ".git", "vendor/own/.git", "vendor/pushed/.git"]
+
+
+def shell(script, folder):
+    who = {f"GIT_{role}_{field}": "test" for role in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")}
+    subprocess.run(["sh", "-ec", script], cwd=folder, check=True, env={"PATH": os.environ["PATH"], **who})
+
+
+def start_of_a_run():
+    began = time.time()
+    time.sleep(0.02)  # files are stamped by a clock that lags by a tick
+    return began
+
+
+@pytest.fixture(scope="module")
+def run_program():
+    with ExitStack() as stack:
+        yield stack.enter_context(Helpers()).run
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("checkout")
+    shell(BEFORE, folder)
+    began = start_of_a_run()
+    shell(DURING, folder)
+    return folder, began
+
+
+def judging(folder, began, run_program, unsaved=UNSAVED):
+    def without_copy(path):
+        listed = [f"{folder}/{name}" for name in unsaved]
+        below = [each for each in listed if f"{each}/".startswith(f"{path}/")]
+        return below or [path for each in listed if path.startswith(f"{each}/")]
+
+    copies = Copies(
+        without_copy if unsaved else lambda _: None, lambda path: "node_modules" in path, run_program, began
+    )
+    return lambda text: Gate(folder).judge("Bash", {"command": text}, str(folder), copies=copies)
+
+
+HELD = {
+    "data/live.log": """
+        rm -rf data
+        rm -r ./data/
+        rm data/live.log
+        cd src && rm -rf ../dat*
+        rm -rf "data/$name"
+        for file in data/*; do rm "$file"; done
+        python3 -c "import shutil; shutil.rmtree('data')"
+        mv data /tmp/old
+        git clean -fdx data
+        find data -mtime +3 -delete
+        rsync -a --delete src/ data/
+    """,
+    "data/raw/a.csv": """
+        find . -name '*.csv' -delete
+        find . -name raw | xargs rm -rf
+        truncate -s 0 data/raw/a.csv
+    """,
+    "big.db": """
+        git clean -fdx
+        git clean -fX
+        rm -f *.db
+        cp src/a.py big.db
+        echo > big.db
+    """,
+    "odd": "git clean -fdx -e data -e big.db",
+    "which was": "mv data old && rm -rf old",
+    "edited.bin": """
+        git reset --hard
+        git checkout -- .
+        git checkout -f idea
+        git restore edited.bin
+        git rm -f edited.bin
+        rm edited.bin
+    """,
+    "stash": """
+        git stash drop
+        git -C src stash drop stash@{0}
+        git stash && git stash drop 1
+        git stash && git stash pop && git stash drop
+    """,
+    "idea": """
+        git branch -D idea
+        git branch --delete --force merged idea
+        git branch | grep -v main | xargs git branch -D
+        git branch -M trial idea
+        git update-ref -d refs/heads/idea
+    """,
+    "twin": "git branch -D twin; git branch -D twin2",
+    "only": "git tag -d only",
+    "never pushed": """
+        rm -rf vendor
+        rm -rf vendor/own/.git
+        git clean -ffdx vendor
+    """,
+    "history": "rm -rf .git",
+}
+PASSED = """
+    rm .env notes.txt src/b.py; rm -rf src node_modules nowhere
+    rm model.bin
+    rm data/made.tmp; rm -f data/*.tmp; rmdir data/raw
+    rm "$file" src/$name
+    rm -rf vendor/pushed; rm -rf vendor/pushed/.git
+    find . -name '*.pyc' -delete; find . -empty -delete; find . -name '*.csv' | xargs wc -l
+    git clean -fd; git clean -ndx; git clean -fdx src node_modules
+    git checkout -- src; git checkout idea; git restore --staged edited.bin; git reset HEAD~1
+    git stash pop
+    git stash -m wip && git stash drop
+    git branch -D merged trial twin nowhere; git branch -d idea; git tag -d v1
+    echo 1 >> big.db; echo 1 > data/live.log; cp big.db copy.db; mv data/made.tmp made && rm made
+"""
+
+
+def lines(text):
+    return [line.strip() for line in text.strip().splitlines()]
+
+
+@pytest.mark.parametrize(("named", "text"), [(named, text) for named in HELD for text in lines(HELD[named])])
+def test_held(checkout, run_program, named, text):
+    hold = judging(*checkout, run_program)(text)
+    assert hold and hold.kind == "irreversible" and named in hold.why
+
+
+@pytest.mark.parametrize("text", lines(PASSED))
+def test_passed(checkout, run_program, text):
+    assert judging(*checkout, run_program)(text) is None
+
+
+def test_where_there_are_no_checkpoints_only_git_holds_a_copy(checkout, run_program):
+    judge = judging(*checkout, run_program, unsaved=None)
+    for text in ("rm .env", "rm notes.txt", "rm -r src", "git clean -fd", "git checkout src"):
+        assert "no copy" in judge(text).why, text
+    assert judge("rm src/a.py scratch.txt; rm -rf node_modules; echo 2 > notes.txt; git clean -f scratch.txt") is None
+
+
+def test_the_agents_own_stash_and_what_it_moved_in_an_earlier_call(tmp_path, run_program):
+    shell("git init -q; mkdir data; echo 1 > data/a; echo 1 > b; git add b; git commit -qm start", tmp_path)
+    judge = judging(tmp_path, start_of_a_run(), run_program, unsaved=["data"])
+    shell("echo 2 > b; git stash -q", tmp_path)
+    assert judge("git stash drop") is None
+    assert judge("mv data old") is None
+    shell("mv data old; echo 1 > old/new", tmp_path)
+    assert "which was" in judge("rm -rf old").why
+    assert judge("rm old/new") is None
+
+
+def test_a_git_that_hangs_is_no_proof_of_a_copy(checkout):
+    judge = judging(*checkout, lambda *_, **__: Finished(124, b"", b"", "took more than 20s, and was ended"))
+    assert "could not tell" in judge("git clean -fdx").why
