@@ -1,29 +1,77 @@
 """Reduces a tool call to a few bytes that are equal when the call and what it told the agent are."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from loopguard.actions.polling import Wait, command_of, is_allowed, wait_of
+from loopguard.actions.commands import (
+    SHORTEST_WATCH,
+    Wait,
+    command_of,
+    edits_files,
+    is_allowed,
+    is_failed_watch,
+    wait_of,
+)
+from loopguard.actions.comparing import Outputs
+from loopguard.actions.noise import essence
+from loopguard.core.escapes import without_escape_codes
 from loopguard.core.events import Action, Step
-from loopguard.core.noise import essence, without_escape_codes
 
 _SUMMARY_LENGTH = 100
 _DEEPEST_VALUE = 100  # levels of nesting that are compared
 _COMMENTARY = frozenset({"description", "justification", "explanation"})  # reworded at will beside the same command
+_FAILURE_LINES = 20  # at the end of an output, where a runner sums up
+# How an output says that it failed, where a pipe such as `| tail` has hidden the exit code.
+_FAILURE = re.compile(
+    r"\b(?:FAILED|FAIL|ERR!|Traceback \(most)|(?i:\b(?:error|fatal)(?:\[\w+\]| [A-Z]+\d+)?: [^\d\s]|^npm error "
+    r"|\b[1-9]\d* (?:tests? )?(?:failed|failing|failures?|errors?)\b)",
+    re.MULTILINE,
+)
+# What an agent puts round a command that failed and printed nothing, as a search that finds nothing does.
+_SILENT = re.compile(
+    r"</?untrusted_context>|\b(?:output|error):\s*(?:\(\w+\))?|\(?no (?:output|matches).*"
+    r"|(?:process |command )?exit(?:ed with)? (?:code|status).*"
+    r"|^(?:chunk id|wall time|original token count|signal|process group pgid|background pids)\b.*",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
-def fingerprint(action: Action, allow: Sequence[str] = ()) -> Step:
-    """The step that stands for `action`. `allow` holds globs for commands and tools that are never a repeat."""
-    wait = wait_of(action)
-    return Step(
-        summary=summarize_call(action.tool, action.args),
-        action=action_digest(action.tool, action.args),
-        outcome=_digest(essence(action.output)),
-        exempt=wait is not Wait.NONE or is_allowed(action, allow),
-        error=action.error,
-        paused=wait is Wait.PAUSE,
-    )
+class Fingerprints:
+    """Turns the calls of one cycle into steps. `allow` holds globs for commands and tools that are never a repeat."""
+
+    def __init__(self, allow: Sequence[str] = ()) -> None:
+        self._allow = allow
+        self._outputs = Outputs()
+        self._watched = 0.0  # seconds that failed watches have been credited with
+
+    def step_for(self, action: Action, elapsed: float | None = None) -> Step:
+        """The step that stands for the cycle's next call, which was reported `elapsed` seconds into the cycle."""
+        if action.seconds is None and elapsed is not None and is_failed_watch(action):
+            # With no duration of their own, such calls cannot together have taken longer than the cycle.
+            action = action._replace(seconds=elapsed - self._watched)
+            self._watched = min(self._watched + SHORTEST_WATCH, elapsed)
+        wait, call, text = wait_of(action), action_digest(action.tool, action.args), essence(action.output)
+        has_failed = _reports_failure(action)
+        return Step(
+            summary=summarize_call(action.tool, action.args),
+            action=call,
+            outcome=self._outputs.outcome(call, text, _digest(text), has_failed),
+            exempt=wait is not Wait.NONE or is_allowed(action, self._allow),
+            error=action.error,
+            paused=wait is Wait.PAUSE,
+            reports_failure=has_failed,
+            edits=edits_files(action),
+        )
+
+
+def _reports_failure(action: Action) -> bool:
+    end = action.output[-4000:]
+    if action.error:
+        return bool(re.search(r"\w", _SILENT.sub("", end)))
+    lines = without_escape_codes(end).splitlines()[-_FAILURE_LINES:]
+    return command_of(action.args) is not None and bool(_FAILURE.search("\n".join(lines)))
 
 
 def action_digest(tool: str, args: Any) -> str:
@@ -35,7 +83,7 @@ def action_digest(tool: str, args: Any) -> str:
 
 def value_digest(value: Any) -> str:
     """A digest of any value, JSON or not, in which the order of keys plays no part."""
-    return _digest(_canonical(value, set(), 0).encode("utf-8", "backslashreplace"))
+    return _digest(_canonical(value, set(), 0))
 
 
 def summarize_call(tool: str, args: Any) -> str:
@@ -76,7 +124,7 @@ def _canonical(value: Any, enclosing: set[int], depth: int) -> str:
     return text
 
 
-def _digest(data: bytes) -> str:
+def _digest(text: str) -> str:
     from hashlib import blake2b  # loads OpenSSL, which a run without tool calls never needs
 
-    return blake2b(data, digest_size=8).hexdigest()
+    return blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()

@@ -21,6 +21,7 @@ class Cycle:
         self.is_calling = False  # that call is still running
         self.stirred_clock = clock  # when that call began or ended
         self.repeat: str | None = None
+        self.unchanged_failure: str | None = None  # a call whose failure outlasted many edits
         self.refusal: Refused | None = None
         self.ended: CycleEnded | None = None
         self.checked: Checked | None = None

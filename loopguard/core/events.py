@@ -56,6 +56,7 @@ class Action(NamedTuple):
     output: str = ""
     error: bool = False
     gated: bool = False  # its call passed loopguard's hook before it ran
+    seconds: float | None = None  # it took no longer than this
     reported: bool = False  # by the program itself, in LOOPGUARD_EVENTS
 
 
@@ -69,6 +70,8 @@ class Step(NamedTuple):
     error: bool = False
     paused: bool = False  # it let time pass, so looking at the same things again afterwards is polling too
     approval: str | None = None  # the approved command that it was, if it was reported and not hooked
+    reports_failure: bool = False  # its output says what went wrong, unlike that of a search that finds nothing
+    edits: bool = False  # it changed a file
 
 
 class Calling(NamedTuple):

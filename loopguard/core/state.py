@@ -40,7 +40,7 @@ class RunState:
         self.progress = Progress(self.caps)
         self.tests = TestCounts()
         self.breaker = Breaker(None)
-        self.repeats: RepeatTracker | None = None
+        self.repeats = RepeatTracker(None, 0)
         self.questions = questions.Questions()
         self.usd, self.tokens = Meter(), Meter()
         self.usd_at_last_gain = 0.0
@@ -153,7 +153,8 @@ class RunState:
         self.turns_used += 1
         self.questions.released.clear()
         self.usd.cycle = self.tokens.cycle = None
-        self.checked = self.waiting = self.repeats = None
+        self.checked = self.waiting = None
+        self.repeats = RepeatTracker(caps.repeat_limit, caps.repeat_window, caps.repeat_compare)
         self._user_had_the_tree = False
 
     def _apply_to_cycle(self, cycle: Cycle, event: events.Event) -> None:
@@ -175,6 +176,8 @@ class RunState:
                 self._end_cycle(cycle, event)
 
     def _spend(self, cycle: Cycle, usage: events.Usage) -> None:
+        if not usage.correction:
+            self.repeats.note_reply()
         sizes_the_next = not usage.correction and usage.source != "relay"  # the relay sizes each request by itself
         self.estimated = self.estimated or usage.estimated
         if usage.usd is not None:
@@ -191,15 +194,12 @@ class RunState:
             self.metered_by = self.metered_by or "events"
 
     def _step(self, cycle: Cycle, step: events.Step) -> None:
-        caps = self.caps
         cycle.steps += 1
         if step.approval in self.questions.released:
             self.questions.released.remove(step.approval)
         cycle.doing, cycle.is_calling, cycle.stirred_clock = step.summary, False, self.clock
-        if caps.repeat_limit is not None:
-            if self.repeats is None:
-                self.repeats = RepeatTracker(caps.repeat_limit, caps.repeat_window, caps.repeat_compare)
-            cycle.repeat = cycle.repeat or self.repeats.add(step)
+        cycle.repeat = cycle.repeat or self.repeats.add(step)
+        cycle.unchanged_failure = self.repeats.unchanged_failure
 
     def _go_blind(self, blind: events.Blind) -> None:
         self.blind.setdefault(blind.what, blind.text)

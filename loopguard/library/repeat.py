@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from loopguard.actions.fingerprint import fingerprint, summarize_call, value_digest
-from loopguard.actions.polling import is_allowed
+from loopguard.actions.commands import is_allowed
+from loopguard.actions.fingerprint import Fingerprints, summarize_call, value_digest
 from loopguard.core.events import Action, Step
 from loopguard.core.repeat import RepeatTracker
 from loopguard.library.errors import LoopDetected, require_whole
@@ -43,6 +43,7 @@ class RepeatGuard:
     def reset(self) -> None:
         """Forget every action."""
         self._tracker = RepeatTracker(self.max_same, self.window, self.compare, circles=self.compare != "action")
+        self._fingerprints = Fingerprints(self.allow)
 
     def check(self, action: object, output: object = _NO_OUTPUT, *, error: bool = False) -> str | None:
         """Count an action, or raise LoopDetected. Returns a warning for the model if one more would raise.
@@ -53,7 +54,7 @@ class RepeatGuard:
         warning = self._tracker.warning_for(step)
         if repeat := self._tracker.add(step):
             raise LoopDetected(f"loop detected: {repeat}")
-        return warning
+        return warning or self._tracker.advice
 
     def _step(self, action: object, output: object, error: bool) -> Step:
         call = Action("", action)
@@ -66,4 +67,4 @@ class RepeatGuard:
             return Step(summarize_call(call.tool, call.args), value_digest(action), "", exempt)
         if output is _NO_OUTPUT:
             raise TypeError("this guard compares outputs: call check(action, output) once the action has run")
-        return fingerprint(call._replace(output=as_text(output), error=error), self.allow)
+        return self._fingerprints.step_for(call._replace(output=as_text(output), error=error))

@@ -54,7 +54,10 @@ def walk(text: str, scope: Scope, host: Host, stdin: str | None = None) -> str:
 
 
 def commands_in(text: str, scope: Scope | None = None) -> list[Command]:
-    """The commands that the text may run, as far as it can be read. Its assignments change `scope`."""
+    """The commands that the text may run, as far as it can be read. Its assignments change `scope`.
+
+    A redirection to a file is listed as `tee FILE`.
+    """
     lister = _Lister()
     with suppress(TooComplex, RecursionError):
         walk(text, scope or Scope({}, UNKNOWN), lister)
@@ -76,7 +79,7 @@ class _Lister:
         return UNKNOWN
 
     def write(self, word: str, scope: Scope, text: str, append: bool = False) -> None:
-        pass
+        self.commands.append(Command(["tee", word], scope))
 
     def step(self, characters: int = 0) -> None:
         self.steps_left -= 1 + characters // 200

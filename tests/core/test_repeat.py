@@ -1,4 +1,5 @@
 import itertools
+import random
 import tracemalloc
 import uuid
 
@@ -6,9 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopguard.actions.fingerprint import action_digest, fingerprint
+from loopguard.actions.fingerprint import Fingerprints, action_digest
 from loopguard.core.events import Action
 from loopguard.core.repeat import RepeatTracker
+
+
+def fingerprint(action, allow=()):
+    return Fingerprints(allow).step_for(action)
 
 
 def shell(command, output="", allow=(), error=False):
@@ -300,11 +305,11 @@ def test_no_stop_comes_unwarned(commands):
     assert min(warned_steps(steps)) < stop_at(steps)
 
 
-def test_has_seen_looks_at_the_window():
+def test_only_a_call_in_the_window_waits_for_outputs():
     tracker = RepeatTracker(5, 3, "action+output")
     for step in edits(4):
         tracker.add(step)
-    assert [tracker.has_seen(step.action) for step in edits(5)] == [False, True, True, True, False]
+    assert [tracker.depends_on_outputs(step.action) for step in edits(5)] == [False, True, True, True, False]
 
 
 def test_memory_is_bounded():
@@ -320,3 +325,146 @@ def test_memory_is_bounded():
     finally:
         tracemalloc.stop()
     assert sizes[1] - sizes[0] < 50_000
+
+
+def cycle(actions):
+    """The steps of calls that are compared with each other, as a cycle's are."""
+    return list(map(Fingerprints().step_for, actions))
+
+
+def runs(output, command="npm run build", error=True, times=60):
+    return [Action("bash", {"command": command}, output(number), error) for number in range(1, times + 1)]
+
+
+def scrambled(number):
+    return random.Random(number).randrange(1024, 65536)
+
+
+def npm_failure(number):
+    return f"npm error code 1\nnpm error log: /h/.npm/_logs/2026-01-02T03_04_{number:02}_{number * 7:03}Z-debug-0.log"
+
+
+@pytest.mark.parametrize("error", [True, False], ids=["exit 1", "through a pipe"])
+@pytest.mark.parametrize(
+    "output",
+    [
+        npm_failure,
+        lambda number: f"error: attempt {number} failed",
+        lambda number: f"error: see build-{100 - number}.log",
+        lambda number: f"error: no /tmp/work-{''.join(random.Random(number).choices('ghijklmn', k=8))}/a",
+        lambda number: f"error: ticket Z{scrambled(number)}q was refused",
+        lambda number: "\n".join(random.Random(number).sample(["a ok", "b ok", "c FAILED", "d ok"], 4)),
+    ],
+)
+def test_noise_that_no_pattern_knows_hides_no_repeat(output, error):
+    assert stop_at(cycle(runs(output, error=error))) == 5
+
+
+@pytest.mark.parametrize("error", [True, False])
+def test_a_number_that_wanders_is_soon_known_for_noise(error):
+    assert stop_at(cycle(runs(lambda number: f"nothing listens on port {scrambled(number)}", error=error))) < 25
+
+
+@pytest.mark.parametrize(
+    ("output", "error"),
+    [
+        (lambda number: f"{100 - number} failed in the suite", True),
+        (lambda number: f"found {[90, 95][number - 1] if number < 3 else 90 - number} problems", True),
+        (lambda number: f"1 failed, {number} passed", True),
+        (lambda number: f"error: not ready, copied {number}/100", True),
+        (lambda number: f"error: upload is at {number}%", True),
+        (lambda number: f"{number * 7} lines in out.txt", False),
+        (lambda number: f"took the task TASK-{number} from the queue", False),
+        (lambda number: f"a{scrambled(number):011x}", True),
+    ],
+)
+def test_a_falling_count_and_progress_are_news(output, error):
+    assert stop_at(cycle(runs(output, error=error))) is None
+
+
+def reading(count, output="head: cannot open 'absent.txt'"):
+    return [Action("bash", {"command": f"head -c {size} absent.txt"}, output, True) for size in range(count)]
+
+
+def test_the_same_error_for_different_arguments_is_stopped_after_a_warning():
+    assert stop_at(cycle(reading(30))) == 8
+    assert list(warned_steps(cycle(reading(30)))) == [7, 8]
+    assert stop_at(cycle(reading(30)), limit=20) == 23
+    assert stop_at(cycle(reading(30)), compare="action") is None
+    assert stop_at(cycle(call._replace(output=npm_failure(n)) for n, call in enumerate(reading(30)))) == 8
+
+
+def test_anything_else_between_the_errors_starts_the_count_again():
+    calls = reading(14)
+    assert stop_at(cycle([*calls[:7], Action("bash", {"command": "ls"}, "a.txt"), *calls[7:]])) is None
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "",
+        "Exit code 1",
+        "Error: Exit code 1\n",
+        "Chunk ID: a1\nWall time: 0.1 seconds\nProcess exited with code 1\nOriginal token count: 0\nOutput:\n",
+        "Output: (empty)\nExit Code: 1\nProcess Group PGID: 7",
+    ],
+)
+def test_searches_that_find_nothing_are_no_errors(output):
+    assert stop_at(cycle(reading(30, output))) is None
+
+
+def test_the_calls_of_one_reply_count_once():
+    tracker, stops = RepeatTracker(5, 12), []
+    for number, step in enumerate(cycle(reading(120))):
+        if number % 12 == 0:
+            tracker.note_reply()
+        stops.append(bool(tracker.add(step)))
+    assert stops.index(True) == 7 * 12
+
+
+@pytest.mark.parametrize(
+    ("command", "seconds", "stop"),
+    [
+        ("./ci checks --watch", 0.3, 5),
+        ("./ci checks --watch", 40, None),
+        ("./ci checks --watch", None, None),
+        ("cd absent && sleep 30 && status", 0.1, 5),
+        ("sleep 0.5; status", 0.51, None),
+        ("timeout 1 tail -f log", 1.01, None),
+    ],
+)
+def test_a_wait_counts_only_if_it_took_time(command, seconds, stop):
+    assert stop_at(cycle([Action("bash", {"command": command}, "no", True, seconds=seconds)] * 30)) == stop
+
+
+def edit_then_test(number, output):
+    return [Action("Edit", {"new_string": str(number)}), Action("bash", {"command": "npm test"}, output, True)]
+
+
+def edit_and_test(number, output):
+    return [Action("bash", {"command": f"sed -i s/a/{number}/ a.js && npm test"}, output, True)]
+
+
+@pytest.mark.parametrize("attempt", [edit_then_test, edit_and_test])
+def test_ten_edits_that_leave_the_same_failure_bring_advice_and_no_stop(attempt):
+    tracker, fingerprints, advised = RepeatTracker(5, 12), Fingerprints(), []
+    for number in range(1, 26):
+        for action in attempt(number, npm_failure(number)):
+            assert tracker.add(fingerprints.step_for(action)) is None
+        if tracker.warning("the next call"):
+            advised.append(number)
+        assert bool(tracker.unchanged_failure) == (number >= 10)
+    assert advised == [10, 20]
+    tracker.add(fingerprints.step_for(attempt(25, "")[-1]._replace(error=False)))
+    assert tracker.unchanged_failure is None
+
+
+def test_edits_that_change_the_failure_bring_no_advice():
+    steps = cycle(action for number in range(30) for action in edit_then_test(number, f"expected 99, got {number}"))
+    assert list(warned_steps(steps)) == []
+
+
+@pytest.mark.parametrize(("pace", "stop"), [(0.2, 5), (30, None)])
+def test_failed_watches_with_no_duration_are_held_to_the_cycles_own_time(pace, stop):
+    fingerprints, call = Fingerprints(), Action("bash", {"command": "./ci checks --watch"}, "no", True)
+    assert stop_at(fingerprints.step_for(call, pace * number) for number in range(1, 30)) == stop

@@ -85,14 +85,16 @@ class CallQueue:
             return False
         if hold or self._too_many_steps(call):
             return True
-        repeats = self._state.repeats
-        is_repeated = repeats is not None and repeats.has_seen(action_digest(call.tool, call.args))
-        return is_repeated or guards.is_near_a_cap(self._state, self._recorder.moment())
+        may_repeat = self._state.repeats.depends_on_outputs(action_digest(call.tool, call.args))
+        return may_repeat or guards.is_near_a_cap(self._state, self._recorder.moment())
 
     def _too_many_steps(self, call: ToolCall) -> Cut | None:
         return None if call.agent == _SCRIPT else guards.next_step_is_too_many(self._state)
 
     def _release_or_ask(self, call: ToolCall, hold: "Hold | None") -> Cut | None:
+        if hold and hold.is_refusal:
+            call.refuse(f"loopguard did not run this call: {hold.why}.")
+            return None
         if hold is None or hold.command in self._state.questions.approved:
             self._release(call, hold.command if hold else None)
             return None
@@ -119,6 +121,6 @@ class CallQueue:
         if approved is not None:
             self._recorder.record(events.ApprovalUsed(approved))
             self._recorder.sync()  # before it runs: no crash may make one approval serve twice
-        repeats, is_step = self._state.repeats, call.agent != _SCRIPT
-        call.release(repeats.warning(action_digest(call.tool, call.args)) if repeats and is_step else None)
+        is_step = call.agent != _SCRIPT
+        call.release(self._state.repeats.warning(action_digest(call.tool, call.args)) if is_step else None)
         self._recorder.record(events.Calling(summarize_call(call.tool, call.args), is_step))

@@ -1,16 +1,16 @@
 """Records what an agent does in a cycle, and finds the first reason to cut it short. `replay` uses it too."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from loopguard.actions.fingerprint import fingerprint
+from loopguard.actions.fingerprint import Fingerprints
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut, Moment
 from loopguard.core.state import RunState
 from loopguard.settings import Settings
 
 if TYPE_CHECKING:
-    from loopguard.gate import Gate, Hold
+    from loopguard.gate import Gate, Hold, Process
 
 FOR_A_PERSON = Cut("human", "a call needed a person")
 # These foresee harm, which has not happened if the command ends by itself first.
@@ -37,6 +37,8 @@ class CycleGuard:
         self._run = run
         self._settings = settings
         self._gate = gate
+        self._fingerprints = Fingerprints(settings.repeat.allow)
+        self._started_at = run.moment().at
         self._request_follows = True
         self._is_over = False
 
@@ -57,9 +59,11 @@ class CycleGuard:
         self._request_follows = True
         self._judge()
 
-    def hold_for(self, tool: str, args: Any, cwd: str | None) -> "Hold | None":
-        """Why the gate holds a call, if it does."""
-        return self._gate().judge(tool, args, cwd) if self._settings.gate.enabled else None
+    def hold_for(
+        self, tool: str, args: Any, cwd: str | None, processes: Callable[[], Sequence["Process"]] = list
+    ) -> "Hold | None":
+        """Why the gate holds a call, if it does. A call that has yet to run must spare the `processes`."""
+        return self._gate().judge(tool, args, cwd, processes) if self._settings.gate.enabled else None
 
     def cut_short(self, cut: Cut | None) -> None:
         """Keep the first reason to end the cycle."""
@@ -80,7 +84,8 @@ class CycleGuard:
     def _take_action(self, action: events.Action) -> None:
         """A call that ran without passing the hook is judged afterwards."""
         questions = self._run.state.questions
-        step = fingerprint(action, self._settings.repeat.allow)
+        elapsed = self._run.moment().at - self._started_at  # zero in a replay, which has no clock
+        step = self._fingerprints.step_for(action, elapsed or None)
         hold = None if action.gated or questions.open else self.hold_for(action.tool, action.args, None)
         if hold is None:
             self._run.record(step)

@@ -1,6 +1,7 @@
 """Watches the command while it runs: feeds the guard what it does, and ends it when the guard says so."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from loopguard.agents import Agents, Lingering, ToolCall
 from loopguard.contain import Exit
@@ -13,6 +14,9 @@ from loopguard.supervisor.cycle.output import Output
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.runner import CommandRunner, Watcher
 from loopguard.suspension import running_time
+
+if TYPE_CHECKING:
+    from loopguard.gate import Process
 
 _SHORT_GRACE = 1.0  # for a command that may spend or act while it is given time
 _FIRST_INSPECTION, _BETWEEN_INSPECTIONS = 0.5, 2.0
@@ -98,7 +102,7 @@ class CycleWatcher(Watcher):
         for item in items:
             self._last_activity = running_time()
             if isinstance(item, ToolCall):
-                self._calls.add(item, self._guard.hold_for(item.tool, item.args, item.cwd or None))
+                self._calls.add(item, self._guard.hold_for(item.tool, item.args, item.cwd or None, self._own_processes))
                 self._guard.expect_request()
             elif isinstance(item, Lingering):
                 self.ended_lingering_agent = True
@@ -109,6 +113,11 @@ class CycleWatcher(Watcher):
                 if self._is_ending and isinstance(item, events.Usage) and not item.correction:
                     self._commands.keeper.end(0)  # It made another paid request after SIGTERM: skip the grace.
             self._end_if_cut()
+
+    def _own_processes(self) -> Sequence["Process"]:
+        from loopguard.supervisor.cycle.own_processes import own_processes  # loads psutil and the gate
+
+        return own_processes(self._commands.keeper.processes())
 
     def _on_our_clock(self, event: events.AgentEvent) -> events.AgentEvent:
         if isinstance(event, events.Refused) and event.reset_at is not None:
