@@ -13,7 +13,7 @@ from loopguard.agents.hooks.calls import ToolCall
 from loopguard.agents.hooks.commands import hook_command
 from loopguard.agents.hooks.server import HookServer
 from loopguard.agents.launch import AgentLaunch
-from loopguard.agents.reader import EventsReader, Reader
+from loopguard.agents.reader import EventsReader, RowReader
 from loopguard.agents.tail import Tail
 from loopguard.core.events import Action, AgentEvent, Blind, Json, Notice, Refused, Undercounted, Usage
 from loopguard.metering.meter import Meter, total
@@ -74,7 +74,7 @@ class AgentCycle:
         self.saw_activity = False  # there was a request, a call or output since the last poll
         self.calls: dict[str, ToolCall] = {}  # by the agent's id of the call
         self.events_file = Tail(str(run.exchange / EVENTS))
-        self.tails: dict[Reader, Tail] = {EventsReader(run.meter): self.events_file}
+        self.tails: dict[RowReader, Tail] = {EventsReader(run.meter): self.events_file}
         self._compose_briefing = briefing
         self._events: list[AgentEvent] = []
         self._complaints: set[tuple[type, AgentEvent]] = set()
@@ -87,7 +87,9 @@ class AgentCycle:
     def briefing(self, launch: AgentLaunch, *, own_schema: bool = False) -> str:
         """The text that this launch's model must be given. An agent started by an agent gets only the rules."""
         rules, result_request, handover = self._briefing
-        parts = [rules] if launch.is_nested else [rules, handover, "" if own_schema else result_request]
+        if launch.is_nested:
+            return rules
+        parts = [rules, handover] if own_schema else [rules, handover, result_request]
         return "\n\n".join(part for part in parts if part)
 
     def folder(self, launch: AgentLaunch) -> Path:
@@ -121,12 +123,12 @@ class AgentCycle:
                 self._note_source({"usage": event._asdict()})
         self._queue(events)
 
-    def follow(self, agent: str, path: str, reader: Reader, offset: int = 0) -> None:
+    def follow(self, agent: str, path: str, reader: RowReader, offset: int = 0) -> None:
         """Feed `reader` the rows of a session file from `offset`, as they come. The file need not exist yet."""
         self._note_source({"agent": agent, "path": path, "offset": offset, "since": reader.since})
         self.tails[reader] = Tail(path, offset)
 
-    def keep(self, agent: str, path: Path, rows: list[Json], reader: Reader) -> None:
+    def keep(self, agent: str, path: Path, rows: list[Json], reader: RowReader) -> None:
         """Read rows that stand in no file, and write them to `path`, where a recount will find them."""
         with suppress(OSError):  # a full disk must not stop the metering
             if not path.exists():
@@ -147,7 +149,7 @@ class AgentCycle:
             for row in tail.read():
                 self._queue(reader.read(row))
 
-    def read_to_end(self, readers: Iterable[Reader]) -> None:
+    def read_to_end(self, readers: Iterable[RowReader]) -> None:
         """Read all that is left in files which nobody writes to any more, in flat memory."""
         for reader in [reader for reader in readers if reader in self.tails]:
             flood = Usage()
@@ -159,7 +161,7 @@ class AgentCycle:
             if flood != Usage():
                 self._queue([flood._replace(correction=True)])
 
-    def unfollow(self, readers: Iterable[Reader]) -> None:
+    def unfollow(self, readers: Iterable[RowReader]) -> None:
         """Let files go, and report what their readers held back."""
         for reader in readers:
             if self.tails.pop(reader, None):

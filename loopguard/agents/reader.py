@@ -14,7 +14,7 @@ _SHELL_TOOLS = {"Bash", "bash", "shell", "shell_command", "exec_command", "local
 _SHELLS = {"sh", "bash", "zsh", "dash"}
 
 
-class Reader:
+class RowReader:
     """The rows of one file or stream. Nobody vouches for them: read them with `metering.fields`."""
 
     def __init__(self, meter: Meter, since: float = 0.0) -> None:
@@ -63,7 +63,7 @@ class Reader:
         return None
 
 
-class EventsReader(Reader):
+class EventsReader(RowReader):
     """The lines that any program appends to `LOOPGUARD_EVENTS`. A bad or negative number adds nothing."""
 
     _complained = False

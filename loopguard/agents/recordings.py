@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from loopguard.agents.cycle import EVENTS, SOURCES
-from loopguard.agents.reader import EventsReader, Reader
+from loopguard.agents.reader import EventsReader, RowReader
 from loopguard.agents.recognition import adapter_of
 from loopguard.agents.tail import CHUNK, Rows, Tail
 from loopguard.core.events import AgentEvent, Json, Usage
@@ -91,7 +91,7 @@ class _RecordedFile:
         self._meter = meter
         self._is_main = is_main
         self._session = ""
-        self._readers: dict[tuple[str, str], Reader] = {}  # a resumed session's totals include its past
+        self._readers: dict[tuple[str, str], RowReader] = {}  # a resumed session's totals include its past
 
     def read(self, rows: Iterator[Json]) -> Iterator[tuple["_RecordedFile", Recorded]]:
         reader = None
@@ -111,12 +111,12 @@ class _RecordedFile:
             yield from ((self, event) for event in reader.read(row))
         yield from ((self, event) for event in _unanswered(reader))
 
-    def _locate(self, row: Json, reader: Reader) -> None:
+    def _locate(self, row: Json, reader: RowReader) -> None:
         self.at = wall_time(row.get("timestamp")) or self.at
         if (folder := reader.folder_of(row)).startswith("/") and "\0" not in folder:
             self.project, self.cwd = self.project or folder, folder
 
-    def _reader(self, agent: str) -> Reader:
+    def _reader(self, agent: str) -> RowReader:
         key = (agent, self._session)
         if key not in self._readers:
             self._readers[key] = _readers()[agent](self._meter)
@@ -144,15 +144,15 @@ def recount(exchange: Path, prices: Mapping[str, Mapping[str, float]]) -> list[U
     return found
 
 
-def _usage_in(rows: Iterator[Json], reader: Reader) -> list[Usage]:
+def _usage_in(rows: Iterator[Json], reader: RowReader) -> list[Usage]:
     found = [event for row in rows for event in reader.read(row) if isinstance(event, Usage)]
     return found + [event for event in reader.finish() if isinstance(event, Usage)]
 
 
 @cache
-def _readers() -> dict[str, type[Reader]]:
+def _readers() -> dict[str, type[RowReader]]:
     return {GENERIC: EventsReader} | {agent: adapter_of(agent).reader for agent in AGENTS}
 
 
-def _unanswered(reader: Reader | None) -> list[Unanswered]:
+def _unanswered(reader: RowReader | None) -> list[Unanswered]:
     return [Unanswered(call.tool, call.args) for call in reader.take_open_calls()] if reader else []

@@ -17,12 +17,12 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.calls import Condition, ToolCall
 from loopguard.agents.launch import AgentLaunch
-from loopguard.agents.reader import Reader
+from loopguard.agents.reader import RowReader
 from loopguard.core.events import Blind, Json, Notice
 
 _SEARCH_EVERY = 0.02  # seconds; a flood of output must not list folders at each line
 
-_R = TypeVar("_R", bound=Reader)
+_R = TypeVar("_R", bound=RowReader)
 
 
 class Stage(Enum):
@@ -182,7 +182,7 @@ class Adapter(NamedTuple):
     """All that loopguard knows of one agent. Its folder's `__init__.py` defines one, named `ADAPTER`."""
 
     session: type[AgentSession[Any]]
-    reader: type[Reader]  # of its session files, also for `replay` and for the recount after a crash
+    reader: type[RowReader]  # of its session files, also for `replay` and for the recount after a crash
     # Whether these arguments set a model to work. `--version` or `login` do not, and pass untouched.
     calls_a_model: Callable[[list[str]], bool]
     # Given the environment: its own folders and files, which `read_only` must leave writable.

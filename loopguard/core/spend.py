@@ -7,7 +7,7 @@ RECENT_REQUESTS = 8
 _ROUNDING = 1e-9  # ten requests of $0.10 must fit under $1
 
 
-class Meter:
+class Consumption:
     """One quantity, dollars or tokens, over a run and over its current cycle."""
 
     def __init__(self) -> None:

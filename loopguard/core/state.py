@@ -14,7 +14,7 @@ from loopguard.core.events import Record
 from loopguard.core.masking import Fingerprint, Mask
 from loopguard.core.progress import Progress, TestCounts, measures_alike
 from loopguard.core.repeat import RepeatTracker
-from loopguard.core.spend import Meter
+from loopguard.core.spend import Consumption
 
 PROVIDER_REFUSALS = ("usage_limit", "unavailable")
 _CYCLES_BEYOND_WINDOW = 20  # kept until a `summarize` command has had its chance at them
@@ -42,7 +42,7 @@ class RunState:
         self.breaker = Breaker(None)
         self.repeats = RepeatTracker(None, 0)
         self.questions = questions.Questions()
-        self.usd, self.tokens = Meter(), Meter()
+        self.usd, self.tokens = Consumption(), Consumption()
         self.usd_at_last_gain = 0.0
         self.metered_by: str | None = None
         self.subscription = False

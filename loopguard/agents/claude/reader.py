@@ -8,7 +8,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from loopguard.agents.claude.failures import from_denial, from_error, from_retry, lacked_permission
-from loopguard.agents.reader import Reader, normalise
+from loopguard.agents.reader import RowReader, normalise
 from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, Usage
 from loopguard.metering.fields import amount, count, table, tables, text, wall_time
 from loopguard.metering.meter import Meter, excess, total
@@ -35,7 +35,7 @@ class Phase(Enum):
     TURN_OVER = auto()  # nothing follows unless something wakes the agent
 
 
-class ClaudeReader(Reader):
+class ClaudeReader(RowReader):
     """Reads one transcript, the rows of stdout, or the telemetry records that loopguard kept."""
 
     def __init__(self, meter: Meter, since: float = 0.0) -> None:

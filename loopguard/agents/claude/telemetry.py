@@ -6,7 +6,7 @@ from typing import NamedTuple
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.calls import Condition
 from loopguard.agents.launch import AgentLaunch
-from loopguard.agents.reader import Reader
+from loopguard.agents.reader import RowReader
 from loopguard.core.events import Json
 from loopguard.metering.fields import text, wall_time
 
@@ -37,7 +37,7 @@ class _Record(NamedTuple):
 class Records:
     """Hands them to `reader`, by way of a file from which they can be counted again after a crash."""
 
-    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, reader: Reader) -> None:
+    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, reader: RowReader) -> None:
         self._cycle = cycle
         self._launch = launch
         self._reader = reader

@@ -16,7 +16,7 @@ from loopguard.agents.codex.actions import (
 from loopguard.agents.codex.failures import refusal
 from loopguard.agents.codex.rollouts import subagent_rollouts
 from loopguard.agents.hooks.commands import HOOK_FAILED
-from loopguard.agents.reader import Reader
+from loopguard.agents.reader import RowReader
 from loopguard.core.events import Action, AgentEvent, AgentSeen, Blind, Json, Notice, Refused, Undercounted, Usage
 from loopguard.metering.fields import count, table, text, wall_time
 from loopguard.metering.meter import Meter, excess
@@ -63,7 +63,7 @@ class _Request(Enum):
     REPLYING = auto()  # its reply has begun, and its usage has not come
 
 
-class RolloutReader(Reader):
+class RolloutReader(RowReader):
     """One thread: its requests, its actions and how its turn ended."""
 
     lag = 0.0  # seconds by which its rows may trail a hook

@@ -3,7 +3,7 @@
 import json
 import re
 
-from loopguard.agents.reader import Reader, normalise
+from loopguard.agents.reader import RowReader, normalise
 from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, Usage
 from loopguard.metering.failures import Account, classify
 from loopguard.metering.fields import count, table, tables, text, wall_time
@@ -27,7 +27,7 @@ _IN_STATS = ("prompt", "cached", "candidates", "thoughts", "tool")
 _IN_TELEMETRY = tuple(f"{kind}_token_count" for kind in ("input", "cached_content", "output", "thoughts", "tool"))
 
 
-class GeminiReader(Reader):
+class GeminiReader(RowReader):
     """One file, or stdout. A session file has the conversation's requests; telemetry adds only the others."""
 
     def __init__(self, meter: Meter, since: float = 0.0, *, is_main: bool = True) -> None:

@@ -3,7 +3,7 @@
 import re
 import time
 
-from loopguard.agents.reader import Reader, normalise
+from loopguard.agents.reader import RowReader, normalise
 from loopguard.core.events import Action, AgentEvent, Json, Refused, Usage
 from loopguard.metering.failures import Account, classify
 from loopguard.metering.fields import amount, count, table, text
@@ -18,7 +18,7 @@ _RETRIES = 4  # about half a minute; it would go on for ever
 _LONGEST_PAUSE = 60.0  # seconds; a later retry is better waited for between cycles
 
 
-class OpencodeReader(Reader):
+class OpencodeReader(RowReader):
     """One launch, with its subagents."""
 
     def __init__(self, meter: Meter, since: float = 0.0) -> None:
