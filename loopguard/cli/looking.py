@@ -4,12 +4,14 @@ import os
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
 from loopguard.cli.options import job_here
 from loopguard.core.events import RunStarted
 from loopguard.errors import UsageError
+from loopguard.settings.environment import secrets_around
 from loopguard.store.journal import Reader
 from loopguard.store.latest import latest_run
 from loopguard.store.places import JobFolder, RunFolder, working_folder
@@ -31,6 +33,12 @@ def run_here(name: str) -> RunFolder:
 def start_of(run: RunFolder) -> RunStarted | None:
     """The event with which the run began, if it has."""
     return next((event for event, *_ in Reader(run.journal).read() if isinstance(event, RunStarted)), None)
+
+
+def secrets_of(run: RunFolder) -> dict[str, str]:
+    """The secrets that can be found for a run now. The journal of an earlier release has no fingerprints."""
+    started = start_of(run)
+    return secrets_around(Path(started.folder)) if started else {}
 
 
 def stdout_screen() -> Screen | None:

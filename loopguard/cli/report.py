@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from loopguard.cli.looking import run_here, show, stdout_screen
+from loopguard.cli.looking import run_here, secrets_of, show, stdout_screen
 from loopguard.cli.options import name_option
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
 from loopguard.store.latest import phase
 from loopguard.views import report as view
 from loopguard.views.history import History
-from loopguard.views.status import Sighting
+from loopguard.views.status import Snapshot
 from loopguard.views.text import printable
 
 
@@ -26,8 +26,8 @@ def report(html: str | None, whole: bool, name: str) -> None:
         raise UsageError("the page is bounded in size, so --all is for the text report. Leave out --all or --html")
     run = run_here(name)
     live = is_live(run.journal)
-    history = History(Reader(run.journal).read())
-    seen = Sighting(history.state, phase(history.state, live=live), time.time())
+    history = History(Reader(run.journal).read(), secrets_of(run))
+    seen = Snapshot(history.state, phase(history.state, live=live), time.time())
     if html is None:
         show(view.report(history, seen, stdout_screen(), whole=whole))
         return

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import click
 
-from loopguard.cli.looking import POLL, run_here, show, stdout_screen, write
+from loopguard.cli.looking import POLL, run_here, secrets_of, show, stdout_screen, write
 from loopguard.cli.options import name_option
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
@@ -17,7 +17,7 @@ from loopguard.store.latest import latest_run, phase
 from loopguard.store.places import JobFolder, RunFolder
 from loopguard.views import status as view
 from loopguard.views.narration import note
-from loopguard.views.status import Sighting
+from loopguard.views.status import Snapshot
 from loopguard.views.summary import summary
 from loopguard.views.text import Screen
 
@@ -30,10 +30,10 @@ def status(every_job: bool, watch: bool, as_json: bool, name: str) -> None:
     """Say where the job's latest run stands: live, waiting, ended or crashed."""
     runs = _RunReader(None if every_job else run_here(name))
 
-    def render(sightings: list[Sighting], screen: Screen | None) -> list[str]:
+    def render(snapshots: list[Snapshot], screen: Screen | None) -> list[str]:
         if as_json:
-            return [json.dumps(summary(seen.state, seen.phase)) for seen in sightings]
-        return view.overview(sightings, screen) if every_job else view.status(sightings[0], screen)
+            return [json.dumps(summary(seen.state, seen.phase)) for seen in snapshots]
+        return view.overview(snapshots, screen) if every_job else view.status(snapshots[0], screen)
 
     screen = stdout_screen()
     if not watch:
@@ -44,7 +44,7 @@ def status(every_job: bool, watch: bool, as_json: bool, name: str) -> None:
         _print_changes(runs, render)
 
 
-_Render = Callable[[list[Sighting], Screen | None], list[str]]
+_Render = Callable[[list[Snapshot], Screen | None], list[str]]
 
 
 class _RunReader:
@@ -55,22 +55,22 @@ class _RunReader:
         self._folds: dict[RunFolder, tuple[Reader, RunState]] = {}
         self._unreadable: set[JobFolder] = set()
 
-    def read(self) -> list[Sighting]:
+    def read(self) -> list[Snapshot]:
         """The runs as they stand: live ones first, then the most recent."""
         runs = [self._run] if self._run else self._latest_runs()
-        self._folds = {run: self._folds.get(run) or (Reader(run.journal), RunState()) for run in runs}
-        sightings = []
+        self._folds = {run: self._folds.get(run) or (Reader(run.journal), _empty_state(run)) for run in runs}
+        snapshots = []
         for run, (reader, state) in self._folds.items():
             live = is_live(run.journal)
             if reader.fold(state).started:
-                sightings.append(Sighting(state, phase(state, live=live), time.time()))
-        return sorted(sightings, key=lambda seen: (not seen.is_live, -seen.state.first_at))
+                snapshots.append(Snapshot(state.mask.over(state), phase(state, live=live), time.time()))
+        return sorted(snapshots, key=lambda seen: (not seen.is_live, -seen.state.first_at))
 
-    def watch(self) -> Iterator[list[Sighting]]:
+    def watch(self) -> Iterator[list[Snapshot]]:
         """Read again and again, until the one run is over."""
         while True:
-            yield (sightings := self.read())
-            if self._run and not sightings[0].is_live:
+            yield (snapshots := self.read())
+            if self._run and not snapshots[0].is_live:
                 return
             time.sleep(POLL if self._run else 4 * POLL)
 
@@ -84,17 +84,23 @@ class _RunReader:
                 print(note(f"warning: {error}"), file=sys.stderr)
 
 
+def _empty_state(run: RunFolder) -> RunState:
+    state = RunState()
+    state.mask.learn(secrets_of(run))
+    return state
+
+
 def _redraw(runs: _RunReader, render: _Render) -> None:
     from loopguard.terminal.footer import Footer
 
     footer = Footer(1, write)
     with suppress(KeyboardInterrupt):
-        for sightings in runs.watch():
+        for snapshots in runs.watch():
             screen = Screen.of(1)
             inside = screen._replace(columns=max(screen.columns - 1, 1))
-            lines = inside.crop(render(sightings, inside))
+            lines = inside.crop(render(snapshots, inside))
             room = max(screen.rows - 2, 1)
-            footer.draw(lines[-room:] if len(sightings) == 1 else lines[:room], screen)
+            footer.draw(lines[-room:] if len(snapshots) == 1 else lines[:room], screen)
     footer.erase()
     show(render(runs.read(), Screen.of(1)))
 
@@ -102,8 +108,8 @@ def _redraw(runs: _RunReader, render: _Render) -> None:
 def _print_changes(runs: _RunReader, render: _Render) -> None:
     told: object = None
     with suppress(KeyboardInterrupt):
-        for sightings in runs.watch():
-            news = [summary(seen.state, seen.phase) | {"seconds": None} for seen in sightings]
+        for snapshots in runs.watch():
+            news = [summary(seen.state, seen.phase) | {"seconds": None} for seen in snapshots]
             if news != told:
                 told = news
-                show(render(sightings, None))
+                show(render(snapshots, None))

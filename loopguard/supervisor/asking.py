@@ -51,7 +51,7 @@ class Asker:
 
     def begin(self, asked: Asked) -> bool:
         """Put the run's open question, and say whether anybody is there to reply."""
-        self._terminal = TerminalQuestion.open(asked, self._wait)
+        self._terminal = TerminalQuestion.open(self._recorder.state.mask.over(asked), self._wait)
         if self._terminal is None:
             return False
         self._deadline = running_time() + (self._wait or float("inf"))

@@ -39,7 +39,7 @@ def notify_stop(state: RunState, failures_file: Path | None, notifier: Notifier)
 def show(console: Console, ended: RunEnded, state: RunState, warnings: list[str]) -> int:
     """Print the card and the JSON, and return the exit code."""
     console.erase_view()
-    console.say((note(f"warning: {warning}") for warning in warnings), urgent=True)
+    console.say((note(f"warning: {state.mask.text(warning)}") for warning in warnings), urgent=True)
     console.say(card(ended, state, console.screen), urgent=ended.exit_code != 0, is_laid_out=True)
     if console.as_json:
         console.print_json(json.dumps(summary(state, ended=ended)))

@@ -59,12 +59,14 @@ class _Invocation:
         self._recorder: Recorder | None = None  # of the run that this process carries
         self._notifier: Notifier | None = None
         self._warnings: list[str] = []
+        self._find_secrets: Callable[[], dict[str, str]] = dict
 
     def run(self) -> int:
         with self._stack:
             ended = self._errors_as_ends(self._work)
             self._programs.close()
         self._warnings += self._notifier.finish(self._wakeups) if self._notifier else []
+        self._state.mask.learn(self._find_secrets())  # also for an end that no journal holds
         return ending.show(self._console, ended, self._state, self._warnings)
 
     def _errors_as_ends(self, work: Callable[[], RunEnded]) -> RunEnded:
@@ -128,7 +130,10 @@ class _Invocation:
             previous.record(stop("expired", "it had passed its age limit when it was to go on"))
             self._console.say([note(f"run {previous.run.id} was unfinished, but has expired: a new run starts")])
         recorder = self._open(job.new_run(once=False), task.root)
-        for asked, replied in () if self._request.fresh else before.questions.undelivered:
+        undelivered = [] if self._request.fresh else before.questions.undelivered
+        if undelivered and before.mask.fingerprints:
+            recorder.record(events.SecretsKnown(tuple(map(list, before.mask.fingerprints))))
+        for asked, replied in undelivered:
             recorder.record(asked)
             recorder.record(replied)
         previous.close()
@@ -140,6 +145,7 @@ class _Invocation:
     def _start_or_resume(self, task: Task, job: JobFolder, recorder: Recorder, last_end: RunEnded | None) -> RunEnded:
         self._recorder, folder, state = recorder, recorder.run, recorder.state
         self._notifier = notifier = Notifier(task.settings.notify, task.folder)
+        recorder.find_secrets = self._find_secrets
         started_before, cycles_before = state.started, state.cycles
         trace = folder.path / "keepers" if folder.once else job.trace
         with closing(CommandRunner(task, folder.id, trace, self._programs, self._wakeups)) as commands:
@@ -188,4 +194,6 @@ class _Invocation:
         request = self._request
         loaded = request.load(folder)
         self._console.say(note(f"warning: {warning}") for warning in loaded.warnings)
-        return Task.of(folder, root, request.name, request.command, loaded, once=request.once)
+        task = Task.of(folder, root, request.name, request.command, loaded, once=request.once)
+        self._find_secrets = task.secret_finder()
+        return task

@@ -3,6 +3,7 @@
 import errno
 import os
 import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +22,9 @@ _TICK = 15.0  # the most working time that a crash can lose
 _SYNC = 1.0  # the most seconds of records that a power cut can lose, while the run works
 _RESERVED_SPACE = 64 << 10  # freed when the disk is full, so that the run's end can still be written
 
+# A `.env` may have been written just before one of these.
+_AFTER_NEW_SECRETS = (events.RunStarted, events.CycleEnded, events.Checked, events.Asked)
+
 
 class Recorder:
     """Writes one run's records. It never raises: a record that could not be kept sets `fault`."""
@@ -33,6 +37,7 @@ class Recorder:
         self.clock = Clock(self.state.at, self.state.clock)
         self.fault: UsageError | None = None
         self.concurrency = 1
+        self.find_secrets: Callable[[], Mapping[str, str]] = dict
         self._console = console
         self._narrator = Narrator(self.state)
         self._daily = DailyLedger(root, run.id)
@@ -45,15 +50,15 @@ class Recorder:
         """Make an event part of the run."""
         if self._narrator.is_old_news(event):
             return
+        if self.state.started:
+            self._note_secrets(event)
         record = Record(event, self.clock.at(), self.clock.worked())
         self._declare(record)  # first: the ledger can tell a dollar that comes twice, but not one that never came
-        try:
-            self._journal.append(record)
-        except OSError as error:
-            self._fail(error)
-        self._is_synced = False
+        self._append(record)
+        if isinstance(event, events.RunStarted):  # which must be a journal's first record
+            self._note_secrets(event)
         lines, urgent = self._narrator.tell(event)
-        self._console.say(lines, urgent=urgent)
+        self._console.say(map(self.state.mask.text, lines), urgent=urgent)
 
     def moment(self) -> Moment:
         """What a verdict needs to know now."""
@@ -113,6 +118,21 @@ class Recorder:
         if not self._is_synced:
             self.sync()
         self._journal.close()
+
+    def _append(self, record: Record) -> None:
+        try:
+            self._journal.append(record)
+        except OSError as error:
+            self._fail(error)
+        self._is_synced = False
+
+    def _note_secrets(self, event: Event) -> None:
+        """Record what a later process needs in order to mask the event."""
+        mask = self.state.mask
+        values = mask.learn(self.find_secrets()) if isinstance(event, _AFTER_NEW_SECRETS) else []
+        if found := mask.new_fingerprints([*values, *mask.fragments(event)], salt=self.run.id):
+            known = events.SecretsKnown(tuple(map(list, found)))
+            self._append(Record(known, self.clock.at(), self.clock.worked()))
 
     def _declare(self, record: Record) -> None:
         """Tell the other jobs what this one spent, and what its next request may take."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from loopguard.contain import is_inside
 from loopguard.core.events import Asked, Record, Replied
+from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.store import control
 from loopguard.store.journal import Journal, Reader, is_live
@@ -37,13 +38,14 @@ def stop(job: JobFolder, *, now: bool) -> list[str]:
 
 
 def reply(job: JobFolder, replied: Replied) -> tuple[Asked, bool]:
-    """Answer the job's open question. Return it, and whether the run was live to hear the reply."""
+    """Answer the job's open question. Return it masked, and whether the run was live to hear the reply."""
     if any(is_inside(trace) for trace in JobFolder.all_traces()):
         raise UsageError("a reply from inside a cycle is refused. A person must give it, from another terminal")
     run = latest_run(job)
     if run is None or not (run.once and is_live(run.journal)):
         run = latest_run(job, loops_only=True)
-    asked = Reader(run.journal).fold().questions.current if run else None
+    state = Reader(run.journal).fold() if run else RunState()
+    asked = state.questions.current
     if run is None or asked is None:
         raise UsageError("this job has no open question. Check the folder and --name; `loopguard status` shows the job")
     replied = replied._replace(text=chosen_option(replied.text, asked) if replied.reply == "answer" else replied.text)
@@ -57,11 +59,11 @@ def reply(job: JobFolder, replied: Replied) -> tuple[Asked, bool]:
         except BlockingIOError:
             journal = None
         if any(isinstance(record.event, Replied) for record in reader.read()):
-            return asked, True
+            return state.mask.over(asked), True
         if journal:
             with closing(journal):
                 _record(journal, run, asked, replied)
-            return asked, False
+            return state.mask.over(asked), False
         time.sleep(_POLL)
     raise UsageError("the run is still busy with its cycle. Reply again once it has stopped")
 
@@ -71,7 +73,9 @@ def _record(journal: Journal, run: RunFolder, asked: Asked, replied: Replied) ->
     if state.questions.current != asked:
         raise UsageError("the question has changed meanwhile. See `loopguard status`, then reply again")
     if asked.cause == "refused":
-        raise UsageError(f"no reply can help with this: {asked.text}. Put that right, then run it again")
+        raise UsageError(
+            f"no reply can help with this: {state.mask.text(asked.text)}. Put that right, then run it again"
+        )
     if asked.kept and replied.reply == "approve" and (baseline := protecting.stored_baseline(run)):
         baseline.accept(Path(asked.kept))
     journal.append(Record(replied, Clock(state.at).at(), state.clock))

@@ -1,13 +1,17 @@
 """What the user asked for, and what follows from it for the core, the keeper and the gate."""
 
 import os
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from loopguard.contain import Limits
 from loopguard.contain.disks import Disks
 from loopguard.core.caps import Caps
+from loopguard.core.secrets import named_arguments, secrets_in
 from loopguard.settings import Loaded, Settings
+from loopguard.settings.environment import dotenv_secrets
 from loopguard.terminal.question import has_terminal
 
 if TYPE_CHECKING:
@@ -55,6 +59,13 @@ class Task(NamedTuple):
         temp = os.path.abspath(os.environ.get("TMPDIR") or "/tmp")
         folders = {"the project": str(self.folder), "the temp folder": temp, "loopguard's state": str(self.root)}
         return Disks(folders, self.settings.min_free, is_default=not self.loaded.is_set("min_free"))
+
+    def secret_finder(self) -> Callable[[], dict[str, str]]:
+        """A function that gives the secrets in the environment, the command, the settings and the `.env` files."""
+        fixed = secrets_in([*os.environ.items(), *named_arguments(self.command)])
+        if re.match(r"[\w+.-]+://", self.settings.notify or ""):
+            fixed[str(self.settings.notify)] = "notify"
+        return lambda: dotenv_secrets(self.folder) | fixed
 
     def limits(self) -> Limits:
         """The caps that the keeper holds."""

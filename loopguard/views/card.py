@@ -9,6 +9,7 @@ from loopguard.views.text import Screen, excerpt, for_job, printable, printable_
 
 def card(ended: RunEnded, state: RunState, screen: Screen | None) -> list[str]:
     """The card's lines: plain ones, or with colour and wrapping for a `screen`."""
+    ended, state = state.mask.over((ended, state))
     if state.started is None:
         first, *rest = printable_lines(". ".join(filter(None, [ended.message, ended.advice])))
         prefix = "loopguard: error:" if ended.reason == "error" else "loopguard:"

@@ -17,6 +17,7 @@ _MARKUP = r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\."
 
 def addition(existing: str, ended: RunEnded, state: RunState) -> str:
     """What to append to the file's text: a row, under a new header unless the text ends in the table."""
+    ended, state = state.mask.over((ended, state))
     last_block = re.split(r"\n\s*\n", existing.rstrip())[-1]
     if last_block.startswith(HEADER[:12]) and last_block.endswith("|") and not re.search(r"\n\s*\n\Z", existing):
         lead = "" if existing.endswith("\n") else "\n"

@@ -1,6 +1,6 @@
 """A whole run, cycle by cycle: what the report needs beyond the state."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -94,10 +94,11 @@ class QuestionRow:
 
 
 class History:
-    """A run's state, with a row for each of its cycles and questions."""
+    """A run's state, with a row for each of its cycles and questions. All are masked, also of the `secrets` given."""
 
-    def __init__(self, records: Iterable[Record]) -> None:
+    def __init__(self, records: Iterable[Record], secrets: Mapping[str, str] | None = None) -> None:
         self.state = RunState()
+        self.state.mask.learn(secrets or {})
         self.baseline: float | None = None
         self.rows: list[CycleRow] = []
         self.questions: list[QuestionRow] = []
@@ -106,6 +107,7 @@ class History:
         for record in records:
             self._apply(record)
         self._add_row()
+        self.state, self.questions = self.state.mask.over((self.state, self.questions))
 
     @property
     def last_gain(self) -> int:
@@ -192,6 +194,7 @@ class History:
         state, cycle = self.state, self.state.cycle
         if cycle is None or (self.rows and self.rows[-1].number == cycle.number):
             return
+        cycle = state.mask.over(cycle)
         result = (cycle.ended.result if cycle.ended else None) or {}
         says = phrases.claim(cycle) or "says"
         row = CycleRow(

@@ -22,7 +22,7 @@ def live_view(state: RunState, now: Now, screen: Screen) -> list[str]:
     lines = [_row(gauge.label, _bar(gauge, bar_width), gauge.text) for gauge in caps]
     if state.progress.best is not None:
         lines.append(_trend(state, max(bar_width, _NARROWEST_BAR)))
-    lines.append(_row("now", printable(activity(state, now))))
+    lines.append(_row("now", printable(state.mask.text(activity(state, now)))))
     for line in lines:
         line.truncate(width, overflow="ellipsis")
     return [screen.rule("dim"), *screen.lines(Group(*lines))]

@@ -17,6 +17,7 @@ _BACKENDS = {
 
 def opening(state: RunState, unseen: Set[str], containment: Sequence[str], protect: Sequence[str]) -> list[str]:
     """The lines for a run that has just started or resumed. `unseen` holds each `Blind.what` that is foreseen."""
+    state = state.mask.over(state)
     started, caps = state.started, state.caps
     assert started is not None
     resumed = f" goes on after {totals(state)}" if state.cycle else ""

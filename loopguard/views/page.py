@@ -12,13 +12,13 @@ from loopguard.views.history import CycleRange, CycleRow, History
 from loopguard.views.phrases import short_money
 from loopguard.views.report import COLUMNS, figures
 from loopguard.views.sheet import Rows, Sheet
-from loopguard.views.status import Sighting, identity, status_sheet
+from loopguard.views.status import Snapshot, identity, status_sheet
 from loopguard.views.text import excerpt, printable
 
 _MOST_CYCLES, _MOST_QUESTIONS = 200, 50
 
 
-def page(history: History, seen: Sighting) -> str:
+def page(history: History, seen: Snapshot) -> str:
     """The whole file."""
     started, sheet = history.state.started, status_sheet(seen)
     assert started is not None

@@ -3,7 +3,7 @@
 from loopguard.core.words import dollars, duration, number, plural
 from loopguard.views.history import CycleRange, CycleRow, History
 from loopguard.views.sheet import labelled
-from loopguard.views.status import Sighting, identity, status_sheet
+from loopguard.views.status import Snapshot, identity, status_sheet
 from loopguard.views.text import Screen, excerpt
 
 MOST_CYCLES, MOST_QUESTIONS = 40, 20
@@ -11,7 +11,7 @@ COLUMNS = ("cycle", "measure", "time", "cost")
 _NARROWEST_NOTES = 30
 
 
-def report(history: History, seen: Sighting, screen: Screen | None, *, whole: bool = False) -> list[str]:
+def report(history: History, seen: Snapshot, screen: Screen | None, *, whole: bool = False) -> list[str]:
     """The report's lines. Unless it is to be `whole`, a long run is abridged."""
     sheet = status_sheet(seen)
     *facts, next_step = sheet.rows

@@ -16,7 +16,7 @@ from loopguard.views.text import Screen, command_line, printable
 _AFTER_A_CRASH = "Run it again to go on where it stopped. `loopguard stop` ends anything that it left running."
 
 
-class Sighting(NamedTuple):
+class Snapshot(NamedTuple):
     """A run that has started, as another process finds it."""
 
     state: RunState
@@ -35,7 +35,7 @@ class Sighting(NamedTuple):
         return Now(self.at, self.state.clock + unrecorded)
 
 
-def status_sheet(seen: Sighting) -> Sheet:
+def status_sheet(seen: Snapshot) -> Sheet:
     """The run's title, what led to it, and the next step."""
     state = seen.state
     ended, asked = state.ended, state.questions.current
@@ -58,7 +58,7 @@ def status_sheet(seen: Sighting) -> Sheet:
     return Sheet(f"{seen.phase}, cycle {state.cycles}" if state.cycle else seen.phase, "cyan", rows, [])
 
 
-def identity(seen: Sighting) -> Rows:
+def identity(seen: Snapshot) -> Rows:
     """The rows that say which run this is."""
     state, started = seen.state, seen.state.started
     assert started is not None
@@ -72,7 +72,7 @@ def identity(seen: Sighting) -> Rows:
     ]
 
 
-def status(seen: Sighting, screen: Screen | None) -> list[str]:
+def status(seen: Snapshot, screen: Screen | None) -> list[str]:
     """The lines of `loopguard status`."""
     sheet = status_sheet(seen)
     rows = [*identity(seen), *sheet.rows]
@@ -87,13 +87,13 @@ def status(seen: Sighting, screen: Screen | None) -> list[str]:
     return sheet._replace(rows=rows).lines(screen)
 
 
-def overview(sightings: Sequence[Sighting], screen: Screen | None) -> list[str]:
+def overview(snapshots: Sequence[Snapshot], screen: Screen | None) -> list[str]:
     """Every job on a line, or on three where the screen is narrow."""
-    if not sightings:
+    if not snapshots:
         return ["No job has run yet. Start with `loopguard init`."]
-    sheets = [status_sheet(seen) for seen in sightings]
+    sheets = [status_sheet(seen) for seen in snapshots]
     table = [("state", "cycles", "best", "cost", "when", "job")]
-    table += [(_state(seen), *_figures(seen), _job(seen)) for seen in sightings]
+    table += [(_state(seen), *_figures(seen), _job(seen)) for seen in snapshots]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     paint = (screen or Screen()).paint
     if screen is None or sum(widths) + 2 * len(widths) <= screen.columns:
@@ -104,20 +104,20 @@ def overview(sightings: Sequence[Sighting], screen: Screen | None) -> list[str]:
             for (first, *rest), style in zip(cells, styles, strict=True)
         ]
     lines = []
-    for seen, sheet, (title, _, best, cost, when, job) in zip(sightings, sheets, table[1:], strict=True):
+    for seen, sheet, (title, _, best, cost, when, job) in zip(snapshots, sheets, table[1:], strict=True):
         figures = [plural(seen.state.cycles, "cycle"), best and f"best {best}", cost, when]
         details = [*screen.wrap(title, 2, sheet.colour), *screen.wrap(" · ".join(filter(None, figures)), 2)]
         lines += [*screen.wrap(job, style="bold"), *(f"  {line}" for line in details)]
     return lines
 
 
-def _state(seen: Sighting) -> str:
+def _state(seen: Snapshot) -> str:
     if seen.state.questions.current:
         return "needs a person"
     return seen.state.ended.reason if seen.state.ended else seen.phase
 
 
-def _figures(seen: Sighting) -> tuple[str, str, str, str]:
+def _figures(seen: Snapshot) -> tuple[str, str, str, str]:
     state = seen.state
     best, usd = state.progress.best, state.usd.total
     cost = "" if usd is None else phrases.marked_notional(phrases.short_money(usd, state), state)
@@ -125,11 +125,11 @@ def _figures(seen: Sighting) -> tuple[str, str, str, str]:
     return f"{state.cycles:,}", "" if best is None else number(best), cost, when
 
 
-def _ago(seen: Sighting) -> str:
+def _ago(seen: Snapshot) -> str:
     return f"{duration(round(max(seen.at - seen.state.at, 1)))} ago"
 
 
-def _job(seen: Sighting) -> str:
+def _job(seen: Snapshot) -> str:
     started, home = seen.state.started, os.path.expanduser("~")
     assert started is not None
     folder = "~" + started.folder[len(home) :] if started.folder.startswith(home + "/") else started.folder

@@ -6,7 +6,7 @@ from loopguard.core.state import RunState
 
 def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None) -> Json:
     """A run as JSON. `ended` stands in for the run's own end, where a process stopped before it could start."""
-    ended = ended or state.ended
+    ended, state = state.mask.over((ended or state.ended, state))
     started, last = state.started, state.cycle.ended if state.cycle else None
     best, usd, tokens = state.progress.best, state.usd.total, state.tokens.total
     return {

@@ -19,7 +19,7 @@ from loopguard.views.narration import Narrator, fitted
 from loopguard.views.page import page
 from loopguard.views.question import question
 from loopguard.views.report import report
-from loopguard.views.status import Sighting, status
+from loopguard.views.status import Snapshot, status
 from loopguard.views.text import Screen
 from tests.views.journals import write_run
 
@@ -52,11 +52,11 @@ def test_in_the_views_for_terminals(records, screen):
     for record in records:
         state.apply(record)
         narration += Narrator(state).tell(record.event)[0]
-    seen, calling = Sighting(state, "ended", state.at), History(records[:3]).state
+    seen, calling = Snapshot(state, "ended", state.at), History(records[:3]).state
     views = {
         "card": (card(ENDED, state, screen), 4),
         "status": (status(seen, screen), 4),
-        "live status": (status(Sighting(calling, "running", 0), screen), 1),
+        "live status": (status(Snapshot(calling, "running", 0), screen), 1),
         "report": (report(history, seen, screen), 13),
         "narration": ([part for line in narration for part in fitted(line, screen)] if screen else narration, 3),
         "live": (live_view(calling, Now(0, 0), Screen(600)), 1),
@@ -69,7 +69,7 @@ def test_in_the_views_for_terminals(records, screen):
 
 def test_in_the_page(records):
     history = History(records)
-    text = page(history, Sighting(history.state, "ended", 0))
+    text = page(history, Snapshot(history.state, "ended", 0))
     assert text.count(html.escape(SPELT_OUT)) == text.count("[red]") == 13
     assert "<img" not in text and text.replace("\n", "").isprintable()
 

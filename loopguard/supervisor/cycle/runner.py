@@ -105,6 +105,9 @@ class CycleRunner:
             self._handover = handover.compose(state, self._recorder.clock.worked(), context.max_size)
         else:
             self._handover = handover.replies(state)
+        # The agent must repeat an approved call exactly, and a person may have meant to give it a secret.
+        exact = [text for asked, replied in state.questions.undelivered for text in (asked.command or "", replied.text)]
+        self._handover = state.mask.text(self._handover, sparing=exact)
         with open(self._context_file, "xb", buffering=0) as file:
             file.write(self._handover.encode(errors="replace"))
         return env | {"LOOPGUARD_CONTEXT": self._context_file}
