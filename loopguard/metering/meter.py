@@ -70,12 +70,16 @@ class Meter:
         if usage.usd is not None or usage.model in self._unpriced:
             return [usage]
         self._unpriced.add(usage.model)
-        return [usage, Blind("price", _no_price(usage.model))]
+        return [usage, no_price(usage.model)]
 
 
-def _no_price(model: str | None) -> str:
+def no_price(model: str | None) -> Blind:
+    """The complaint about a request that could not be priced."""
     if not model:
-        return 'tokens were reported with no model, so they have no price. Report "model" or "usd" with them'
-    return (
-        f'no price is known for the model {model[:80]}. Give its input and output prices under [prices."{model[:80]}"]'
+        return Blind(
+            "price", 'tokens were reported with no model, so they have no price. Report "model" or "usd" with them'
+        )
+    name = model[:80]
+    return Blind(
+        "price", f'no price is known for the model {name}. Give its input and output prices under [prices."{name}"]'
     )

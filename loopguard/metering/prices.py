@@ -33,6 +33,14 @@ class Prices:
         """Load the table now (about 0.3 s), so that the first request is not counted late. Safe in a thread."""
         _listed_rates(_names("gpt-5", None), None, 0)
 
+    def rates(self, model: str, prompt_tokens: int) -> Rates:
+        """A model's rates for a prompt of this size, for the kinds that have one."""
+        if not model or len(model) > _LONGEST_NAME:
+            return {}
+        names = _names(model, None)
+        own = next((self._overrides[name] for name in names if name in self._overrides), {})
+        return _overlay(own, _listed_rates(names, None, prompt_tokens))
+
     def price(self, usage: Usage, provider: str | None = None, *, cache_write_1h_tokens: int = 0) -> Usage:
         """`usage` with its dollars, which stay None for an unknown model. Dollars that it has already are kept.
 

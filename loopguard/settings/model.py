@@ -150,6 +150,9 @@ class Settings(NamedTuple):
             _AGENT,
         ),
     ] = "auto"
+    relay: Annotated[
+        str, Key(choice("auto", "off"), "auto or off: meter and gate other programs at their model API.", _AGENT)
+    ] = "auto"
     human: Annotated[
         tuple[str, ...], Key(kinds.SENTENCES, "More cases in which the agent must stop and ask.", _AGENT, ("humano",))
     ] = ()

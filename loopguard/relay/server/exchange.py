@@ -1,0 +1,403 @@
+"""One model request: reserved for, sent, counted, and handed to the program once its tool calls are judged.
+
+Two tasks share the work. One reads the provider's reply to its end, however slow the program or the gate is, so that
+the request is counted and its reserve is free for others. The other writes to the program.
+"""
+
+import asyncio
+import json
+import re
+import zlib
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from typing import Any, Literal, NamedTuple
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+from yarl import URL
+
+from loopguard.core.events import Action, Json
+from loopguard.core.words import size
+from loopguard.metering.fields import amount, count, parse, table, tables, text
+from loopguard.relay.dialects import Dialect
+from loopguard.relay.dialects.base import Call, Request
+from loopguard.relay.messages import Abandoned, Ended, Failure, Route, Wanted, Withheld
+from loopguard.relay.server.link import Link
+from loopguard.relay.server.sizes import Sizes
+from loopguard.relay.server.streams import Frame, Frames, encode_event
+from loopguard.relay.server.upstream import (
+    NETWORK_ERRORS,
+    Upstream,
+    forwarded,
+    hang_up,
+    invite_body,
+    own_error,
+    unreachable,
+)
+
+LARGEST_BODY = 64 << 20  # bytes of a model request. No provider takes more
+_LARGEST_REPLY = 256 << 20
+_LONGEST_OUTPUT = 128 * 1024  # characters from each end of a tool's result that the repeat guard sees
+_OPEN_CALLS = 1_000
+_KEEP_ALIVE_SECONDS = 45  # of withholding; clients give a silent stream up after a few minutes
+_SECONDS_TO_FINISH = 0.5  # for a reply whose program has hung up: often only its usage is still to come
+_CODINGS = ("gzip", "deflate", "identity")
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_COMMON_LIMITS = (65_536, 32_768, 16_384, 8_192, 4_096, 2_048)  # the most that a model can write is one of these
+_ABOUT_THE_LIMIT = rb"(?i)max_?(?:completion_|output_?)?tokens|context (?:length|window)"
+# What the errors inside a stream would have had as a status.
+_STATUS_OF_ERROR = {"overloaded": 529, "rate_limit": 429, "quota": 429, "authentication": 401, "invalid": 400}
+
+
+class History:
+    """What one request leaves for later ones."""
+
+    def __init__(self) -> None:
+        self.sizes = Sizes()
+        self.open_calls: OrderedDict[str, list[Call]] = OrderedDict()  # let through, and with no result yet
+        self.longest_replies: dict[str, int] = {}  # of the models that refused a higher limit
+
+    def open(self, call: Call) -> None:
+        """Expect a call's result."""
+        alike = self.open_calls.setdefault(call.key, [])
+        alike[:] = [*alike[-8:], call]
+        if len(self.open_calls) > _OPEN_CALLS:
+            self.open_calls.popitem(last=False)
+
+    def close(self, key: str) -> Call | None:
+        """The call that a result answers. None for a result that was seen before, as in a retry."""
+        alike = self.open_calls.get(key)
+        if not alike:
+            return None
+        if len(alike) == 1:
+            del self.open_calls[key]
+        return alike.pop()
+
+
+class _Whole(NamedTuple):
+    """A reply that is not streamed. `objects` is what its body holds."""
+
+    response: web.Response
+    objects: Any = None
+
+
+class _Ending(NamedTuple):
+    """The last events of a stream, from its first tool call on."""
+
+    frames: list[Frame]
+
+
+# What the reading task hands to the writing one: a whole reply, or a head, bytes, an ending, more bytes and a close.
+_Part = _Whole | web.StreamResponse | bytes | _Ending | Literal["closed", "dropped"]
+
+
+class Exchange:
+    """A model request and its reply."""
+
+    def __init__(
+        self, link: Link, upstream: Upstream, history: History, route: Route, url: URL, dialect: Dialect
+    ) -> None:
+        self._link = link
+        self._upstream = upstream
+        self._history = history
+        self._route = route
+        self._url = url
+        self._dialect = dialect
+        self._number = next(link.request_numbers)
+        self._reply = dialect.reply()
+        self._parts: asyncio.Queue[_Part] = asyncio.Queue()
+        self._sent = asyncio.Event()
+        self._is_lowered = False  # the limit that was sent is the cap's
+        self._asked_for_usage = False
+        self._has_ended = False
+
+    async def run(self, incoming: web.BaseRequest) -> web.StreamResponse:
+        """Answer the program."""
+        raw = await _read_body(incoming)
+        data = _decoded(raw, incoming.headers.get("content-encoding", "")) if raw is not None else None
+        if raw is None or (data is not None and len(data) > LARGEST_BODY):
+            return own_error(413, f"the relay takes no model request of more than {size(LARGEST_BODY)}")
+        if data is None or not isinstance(body := parse(data.removeprefix(b"\xef\xbb\xbf")), dict):
+            return own_error(400, "the request is no JSON object, plain or in gzip, so its cost cannot be bounded")
+        request = self._request = self._dialect.request(self._url.path, body)
+        self._report_results(request)
+        self._size = self._history.sizes.measure(request, data)
+        longest = request.output_limit or self._history.longest_replies.get(request.model, request.longest_reply)
+        wanted = Wanted(self._number, request.model, self._size.tokens, longest, request.replies, request.tier)
+        try:
+            granted = await self._link.ask(wanted._replace(caches_for_an_hour=b'"1h"' in data))
+        except asyncio.CancelledError:
+            self._link.send(Ended(self._number, "none"))
+            raise
+        reading = asyncio.create_task(self._fetch(incoming, raw, data, granted.lowered_limit))
+        try:
+            return await self._deliver(incoming)
+        finally:
+            if not reading.done():
+                asyncio.get_running_loop().call_later(_SECONDS_TO_FINISH, reading.cancel)
+
+    def _report_results(self, request: Request) -> None:
+        for key, output, is_error in request.results():
+            if call := self._history.close(key):
+                if len(output) > 2 * _LONGEST_OUTPUT:
+                    output = output[:_LONGEST_OUTPUT] + output[-_LONGEST_OUTPUT:]
+                self._link.send(Action(call.tool, call.args, output, is_error, gated=True))
+
+    # Reading from the provider.
+
+    async def _fetch(self, incoming: web.BaseRequest, raw: bytes, data: bytes, limit: int | None) -> None:
+        last: _Part = "dropped"
+        try:
+            reply, body = await self._send(incoming, raw, data, limit)
+            async with reply:
+                kind = reply.content_type
+                if body is None and ("event-stream" in kind or (self._request.is_streamed and "json" not in kind)):
+                    await self._read_stream(reply)
+                else:
+                    self._read_whole(
+                        reply, b"".join([piece async for piece in _pieces(reply)]) if body is None else body
+                    )
+            last = "closed"
+        except (*NETWORK_ERRORS, zlib.error) as error:
+            said = unreachable(self._url, error)
+            self._end(Failure(self._route, 0, said))
+            if not self._sent.is_set():
+                last = _Whole(own_error(502, said))
+        finally:
+            self._end()
+            self._parts.put_nowait(last)
+
+    async def _send(
+        self, incoming: web.BaseRequest, raw: bytes, data: bytes, limit: int | None
+    ) -> tuple[aiohttp.ClientResponse, bytes | None]:
+        """The head of the reply and, if it is an error, its body. An error that the relay caused is put right."""
+        request, may_ask_for_usage = self._request, True
+        self._is_lowered = limit is not None
+        while True:
+            if limit is not None:
+                request.limit_output(limit)
+                data = json.dumps(request.body).encode()
+            with_usage = request.asking_for_usage(data) if may_ask_for_usage else None
+            self._asked_for_usage = with_usage is not None
+            changed = with_usage or (None if limit is None else data)
+            headers = _request_headers(incoming, is_changed=changed is not None)
+            reply = await self._upstream.send("POST", self._url, headers, changed or raw, self._sent)
+            if 200 <= reply.status < 300:
+                return reply, None
+            self._sent.clear()  # an error is not billed
+            body = b"".join([piece async for piece in _pieces(reply)])
+            if reply.status not in (400, 422):
+                return reply, body
+            said = _decoded(body, reply.headers.get("content-encoding", "")) or b""
+            if with_usage and re.search(rb"stream_options|include_usage", said):
+                may_ask_for_usage = False
+            elif (
+                limit and not request.output_limit and limit > _COMMON_LIMITS[-1] and re.search(_ABOUT_THE_LIMIT, said)
+            ):
+                limit = self._history.longest_replies[request.model] = max(n for n in _COMMON_LIMITS if n < limit)
+                self._is_lowered = False
+            else:
+                return reply, body
+
+    def _read_whole(self, reply: aiohttp.ClientResponse, body: bytes) -> None:
+        data = _decoded(body, reply.headers.get("content-encoding", ""), _LARGEST_REPLY)
+        headers = forwarded(reply.headers, "content-length")
+        response = web.Response(status=reply.status, reason=reply.reason, headers=headers, body=body)
+        objects = parse((data or b"").removeprefix(b"\xef\xbb\xbf"))
+        listed = tables(objects) or [table(objects)]  # Gemini streams a list, unless it is asked for events
+        if not self._sent.is_set():
+            error = table(listed[0], "error") or {"message": (data or b"")[:2000].decode(errors="replace")}
+            self._end(Failure(self._route, reply.status, _words(error), amount(reply.headers.get("retry-after"))))
+            self._parts.put_nowait(_Whole(response))
+        elif data is None:
+            self._end()
+            self._parts.put_nowait(_Whole(own_error(502, "the reply is in a coding that was not asked for")))
+        else:
+            for item in listed:
+                self._reply.take_whole(item)
+            self._end(is_complete=True)
+            self._parts.put_nowait(_Whole(response, objects))
+
+    async def _read_stream(self, reply: aiohttp.ClientResponse) -> None:
+        headers = forwarded(reply.headers, "content-length", "content-encoding")
+        self._parts.put_nowait(web.StreamResponse(status=reply.status, reason=reply.reason, headers=headers))
+        withheld: list[Frame] = []
+        async for frames in _frames(reply):
+            passed = bytearray()
+            for frame in frames:
+                if self._has_ended:  # nothing that follows the last event has been judged
+                    passed += b"" if frame.event else frame.raw
+                    continue
+                self._reply.take_event(frame.event)
+                if self._asked_for_usage and self._reply.is_only_usage(frame.event):
+                    continue
+                is_last = frame.is_done or self._reply.is_over
+                if is_last or self._reply.has_calls or self._reply.stop_reason:
+                    withheld.append(frame)
+                else:
+                    passed += frame.raw
+                if is_last:
+                    self._pass(passed)
+                    self._end(is_complete=True)
+                    self._parts.put_nowait(_Ending(withheld))
+            self._pass(passed)
+        if not self._has_ended:
+            self._end()
+            self._parts.put_nowait(_Ending(withheld))
+
+    def _pass(self, passed: bytearray) -> None:
+        if passed:
+            self._parts.put_nowait(bytes(passed))
+            passed.clear()
+
+    def _end(self, failure: Failure | None = None, *, is_complete: bool = False) -> None:
+        """Tell the supervisor, once, what the request has cost."""
+        if self._has_ended:
+            return
+        self._has_ended = True
+        reply, usage = self._reply, self._reply.usage
+        if reply.error is not None:
+            failure = Failure(self._route, _status_of(reply.error), _words(reply.error))
+        is_final = bool(reply.stop_reason) or (is_complete and reply.error is None)
+        if usage and usage.tokens and is_final:
+            self._history.sizes.learn(self._number, self._size, reply.id, usage)
+            usage = usage._replace(model=reply.model or None)
+            ended = Ended(self._number, "known", usage, reply.cache_write_1h_tokens, reply.tier)
+        elif not self._sent.is_set() or (reply.error is not None and not reply.has_content):
+            ended = Ended(self._number, "none")
+        else:
+            ended = Ended(self._number, "unknown")
+        self._link.send(ended._replace(failure=failure, hit_lowered_limit=self._is_lowered and reply.hit_limit))
+
+    # Writing to the program.
+
+    async def _deliver(self, incoming: web.BaseRequest) -> web.StreamResponse:
+        first = await self._parts.get()
+        if isinstance(first, _Whole):
+            return await self._judged_whole(*first)
+        if not isinstance(first, web.StreamResponse):
+            hang_up(incoming)
+            return web.Response(status=502)
+        try:
+            await first.prepare(incoming)
+            while (part := await self._keeping_alive(first, self._parts.get())) not in ("closed", "dropped"):
+                if isinstance(part, _Ending):
+                    part = await self._keeping_alive(first, self._judged_ending(part.frames))
+                await first.write(part)
+            if part == "dropped":
+                hang_up(incoming)
+        except ConnectionError:
+            hang_up(incoming)
+        return first
+
+    async def _keeping_alive(self, response: web.StreamResponse, work: Any) -> Any:
+        """What `work` gives. While a call is withheld, the program hears now and then that the stream lives."""
+
+        async def remind() -> None:
+            while True:
+                await asyncio.sleep(_KEEP_ALIVE_SECONDS)
+                if self._reply.has_calls:
+                    await response.write(self._reply.keep_alive)
+
+        reminding = asyncio.create_task(remind())
+        try:
+            return await work
+        finally:
+            reminding.cancel()
+
+    async def _judged_whole(self, response: web.Response, objects: Any) -> web.Response:
+        if refusals := await self._refusals():
+            if isinstance(objects, list):
+                self._reply.refuse_in_events(tables(objects), refusals)
+            else:
+                self._reply.refuse_in_whole(objects, refusals)
+            response.headers.popall("content-encoding", None)
+            response.body = json.dumps(objects).encode()
+        return response
+
+    async def _judged_ending(self, frames: list[Frame]) -> bytes:
+        refusals = await self._refusals()
+        if not refusals:
+            return b"".join(frame.raw for frame in frames)
+        events = self._reply.refuse_in_events([frame.event for frame in frames if frame.event], refusals)
+        return b"".join([*map(encode_event, events), *(frame.raw for frame in frames if frame.is_done)])
+
+    async def _refusals(self) -> dict[int, str]:
+        """Wait for the verdict on each call of the reply."""
+        if self._is_lowered and self._reply.hit_limit:
+            await asyncio.Future()  # the cap ends the cycle: the program must not take half a reply for an answer
+        calls = self._reply.calls()
+        if not calls:
+            return {}
+        try:
+            judged = await self._link.ask(Withheld(self._number, [(call.tool, call.args) for call in calls]))
+        except asyncio.CancelledError:
+            self._link.send(Abandoned(self._number))
+            raise
+        for position, call in enumerate(calls):
+            if position not in judged.refusals:
+                self._history.open(call)
+        return dict(judged.refusals)
+
+
+async def _read_body(incoming: web.BaseRequest) -> bytes | None:
+    """The request's body, or None as soon as it is known to be too large."""
+    if (incoming.content_length or 0) > LARGEST_BODY:
+        return None
+    await invite_body(incoming)
+    pieces, length = [], 0
+    async for piece in incoming.content.iter_any():
+        pieces.append(piece)
+        length += len(piece)
+        if length > LARGEST_BODY:
+            return None
+    return b"".join(pieces)
+
+
+def _request_headers(incoming: web.BaseRequest, *, is_changed: bool) -> CIMultiDict[str]:
+    """The program's headers. Of the codings that it accepts, those stay that the relay can read."""
+    headers = forwarded(incoming.headers, *(["content-length", "content-encoding"] if is_changed else []))
+    if accepted := headers.get("accept-encoding"):
+        readable = [coding for coding in accepted.split(",") if coding.strip().lower().startswith(_CODINGS)]
+        headers["Accept-Encoding"] = ",".join(readable).strip() or "identity"
+    return headers
+
+
+def _decoded(body: bytes, coding: str, limit: int = LARGEST_BODY) -> bytes | None:
+    """A body without its compression, up to a byte past the limit. None if it cannot be read."""
+    if coding.lower() in ("", "identity"):
+        return body
+    try:
+        return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(body, limit + 1)
+    except zlib.error:
+        return None
+
+
+async def _pieces(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    length = 0
+    async for piece in reply.content.iter_any():
+        length += len(piece)
+        if length > _LARGEST_REPLY:
+            raise aiohttp.ClientPayloadError("the reply has no end")
+        yield piece
+
+
+async def _frames(reply: aiohttp.ClientResponse) -> AsyncIterator[list[Frame]]:
+    is_compressed = reply.headers.get("content-encoding", "identity").lower() != "identity"
+    frames, decompressor = Frames(), zlib.decompressobj(_GZIP_OR_ZLIB)
+    async for piece in _pieces(reply):
+        yield frames.feed(decompressor.decompress(piece) if is_compressed else piece)
+    yield frames.flush()
+
+
+def _words(error: Json) -> str:
+    """An error's message, and the codes by which its class is known."""
+    codes = dict.fromkeys(text(error.get(name)) for name in ("code", "type", "status"))
+    return " ".join([text(error.get("message"))[:2000], *(f"[{code[:80]}]" for code in codes if code)])
+
+
+def _status_of(error: Json) -> int:
+    codes = f"{error.get('type')} {error.get('code')}"
+    named = next((status for word, status in _STATUS_OF_ERROR.items() if word in codes), 500)
+    return count(error.get("code")) or named
