@@ -4,7 +4,7 @@ from loopguard.contain.helpers import Helpers
 from loopguard.contain.keeper_client import Keeper, probe
 from loopguard.contain.keeper_process import all_suspended
 from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
-from loopguard.contain.recovery import is_inside, recover
+from loopguard.contain.recovery import continue_supervisor, is_inside, recover
 
 __all__ = [
     "Enforcement",
@@ -14,7 +14,7 @@ __all__ = [
     "Launch",
     "Limits",
     "all_suspended",
-    "is_inside",
+    "continue_supervisor", "is_inside",
     "probe",
     "recover",
 ]

@@ -72,6 +72,18 @@ def is_inside(trace: Path) -> bool:
     return False
 
 
+def continue_supervisor(trace: Path) -> None:
+    """Let the job's supervisor go on if it is suspended, so that it hears an order."""
+    for path, record in _traces(trace):
+        if record and _is_locked(path):
+            import psutil
+
+            with suppress(psutil.Error):
+                keeper = psutil.Process(record.pid)
+                if record.token in keeper.cmdline() and (supervisor := keeper.parent()):
+                    supervisor.resume()
+
+
 def sweep(record: Trace) -> list[str]:
     """Kill what a dead keeper left, and return it in words. Its scope goes by itself once it is empty."""
     import psutil

@@ -19,6 +19,7 @@ class Engine(socketserver.ThreadingUnixStreamServer):
         super().__init__(str(path), _Request)
         self.info = {"ID": "stand-in", "MemoryLimit": True, "CpuCfsQuota": True, "PidsLimit": True}
         self.exit_code, self.out_of_memory = 0, False
+        self.is_paused = False
         self.name = self.config = None  # as the client asked for them
         self.started, self.ended, self.removed = threading.Event(), threading.Event(), threading.Event()
 
@@ -59,6 +60,9 @@ class _Request(BaseHTTPRequestHandler):
                 engine.started.set()
                 if engine.exit_code is not None:
                     engine.ended.set()
+                self.reply(204)
+            case "pause" | "unpause":
+                engine.is_paused = action == "pause"
                 self.reply(204)
             case "kill":
                 if query.get("signal", "KILL") == "KILL":

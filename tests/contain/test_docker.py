@@ -1,12 +1,14 @@
 """Docker's real client against a stand-in engine. The guest's tests run a real engine, podman."""
 
 import re
+import signal
 import threading
 
 import pytest
 
 from loopguard.contain.container_line import ENGINE_SWITCHES, RUN_SWITCHES, parse_run_line
 from tests.contain.docker_engine import Engine
+from tests.support.waiting import wait_for
 
 tools = pytest.mark.tools
 RUN = ["docker", "run", "--rm", "agent", "work"]
@@ -62,6 +64,20 @@ def test_the_caps_reach_the_engine(job, engine):
     [mounted] = [bind.split(":")[1] for bind in host["Binds"]]
     assert variables["LOOPGUARD_EVENTS"].startswith(mounted) and variables["LOOPGUARD_RESULT"].startswith(mounted)
     assert (engine.config["Cmd"], engine.config["OpenStdin"], engine.removed.is_set()) == (["work"], True, True)
+
+
+@tools
+def test_the_container_is_paused_while_loopguard_is_stopped(job, engine):
+    engine.exit_code = None
+    running = job.start("--once", command=RUN)
+    assert engine.started.wait(60)
+    running.send_signal(signal.SIGSTOP)
+    wait_for(lambda: engine.is_paused)
+    running.send_signal(signal.SIGCONT)
+    wait_for(lambda: not engine.is_paused)
+    engine.exit_code = 0
+    engine.ended.set()
+    assert running.finish().verdict == (0, "exited")
 
 
 @tools
