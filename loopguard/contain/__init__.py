@@ -14,7 +14,8 @@ __all__ = [
     "Launch",
     "Limits",
     "all_suspended",
-    "continue_supervisor", "is_inside",
+    "continue_supervisor",
+    "is_inside",
     "probe",
     "recover",
 ]

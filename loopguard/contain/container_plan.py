@@ -10,8 +10,9 @@ from typing import NamedTuple
 from loopguard.contain.container_line import RunLine
 from loopguard.contain.keeper import marks
 from loopguard.contain.keeper.cgroup import ROOT
-from loopguard.contain.keeper.container import LABEL, Container
+from loopguard.contain.keeper.container import ENGINE_TIMEOUT, LABEL, Container
 from loopguard.contain.messages import Launch, Limits
+from loopguard.core.programs import RunProgram
 from loopguard.errors import UsageError
 
 # Each cap: its cgroup controller, its field in `docker info`, and the user's flags that already set it.
@@ -52,9 +53,9 @@ class ContainerPlan:
             parent_cgroup=None,
         )
 
-    def prove(self) -> list[str]:
+    def prove(self, run_program: RunProgram | None) -> list[str]:
         """Ask the engine what it enforces, settle the flags, and return notes on them."""
-        abilities = self._ask_engine()
+        abilities = self._ask_engine(run_program) if run_program else Abilities()
         notes = []
         caps = []
         for cap, (_, _, theirs) in CAPS.items():
@@ -114,10 +115,13 @@ class ContainerPlan:
         size = str(memory) if memory % (1 << 20) else f"{memory >> 20}m"
         return [f"--memory={size}", *([] if self._line.values("--memory-swap") else [f"--memory-swap={size}"])]
 
-    def _ask_engine(self) -> Abilities:
+    def _ask_engine(self, run_program: RunProgram) -> Abilities:
         """This also starts rootless podman's lasting helper, which must not belong to a cycle."""
+        asked = run_program([*self.container.engine, "info", "--format", "{{json .}}"], cwd=".", timeout=ENGINE_TIMEOUT)
+        if asked.code:
+            return Abilities()
         try:
-            info = json.loads(self.container.ask(["info", "--format", "{{json .}}"]) or "")
+            info = json.loads(asked.stdout)
             if "host" not in info:
                 missing = [cap for cap, (_, field, _) in CAPS.items() if info.get(field) is False]
                 return Abilities(() if info.get("ServerErrors") else tuple(missing))

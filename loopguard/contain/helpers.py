@@ -143,6 +143,7 @@ class Helpers:
         stdin: bytes = b"",
         timeout: float | None = None,
         is_users: bool = False,
+        spares_daemons: bool = False,
         sleep: Sleep = _sleep_until_readable,
     ) -> Finished:
         """Run a program to its end.
@@ -152,6 +153,7 @@ class Helpers:
         """
         variables = dict(os.environ if env is None else env)
         launch = Launch(list(argv), variables, cwd, timeout, GRACE, env_is_whole=True, waits_for_leftovers=is_users)
+        launch = launch._replace(spares_daemons=spares_daemons)
         try:
             program = self._start(launch, stdin, merges_streams=is_users)
         except (OSError, UsageError) as error:

@@ -14,6 +14,7 @@ from loopguard.contain.keeper.tree import Tree
 from loopguard.contain.keeper.wire import Order
 from loopguard.contain.keeper_process import Greeting, KeeperProcess, StartError, ways_to_start
 from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
+from loopguard.core.programs import RunProgram
 from loopguard.errors import UsageError
 
 if TYPE_CHECKING:
@@ -62,13 +63,16 @@ class Keeper:
         """The keeper's process id."""
         return self._running.pid
 
-    def ready(self) -> Enforcement:
-        """Wait until the limits are proved, falling back under `auto`. Raise `UsageError` if one cannot be enforced."""
+    def ready(self, run_program: RunProgram | None = None) -> Enforcement:
+        """Wait until the limits are proved, falling back under `auto`. Raise `UsageError` if one cannot be enforced.
+
+        A container engine is asked what it can enforce only if there is a `run_program`, which must spare its daemons.
+        """
         if self._fault:
             raise self._fault
         if self._enforcement is None:
             try:
-                self._enforcement = self._describe(self._first_greeting())
+                self._enforcement = self._describe(self._first_greeting(), run_program)
             except UsageError as error:
                 self._fault = error
                 self.close()
@@ -88,12 +92,14 @@ class Keeper:
             timeout=launch.timeout,
             grace=launch.grace,
             waits_for_leftovers=launch.waits_for_leftovers,
+            spares_daemons=launch.spares_daemons,
             sandbox=None,
             container=None,
         )
         if self._plan and self._plan.starts_container(order.argv):
             order.argv, order.container = self._plan.command(launch), vars(self._plan.container)
-        else:
+            order.spares_daemons = True
+        if not order.spares_daemons:
             env[marks.VARIABLE] = f"{os.environ.get(marks.VARIABLE, '')} {self._token}".lstrip()
         if self._sandbox:
             order.sandbox = self._sandbox.command(order.cwd, filter(None, [*launch.shared, launch.exchange]))
@@ -225,9 +231,9 @@ class Keeper:
             )
         raise UsageError(f"loopguard's keeper did not start: {self._why_not_systemd}. Run `loopguard doctor`")
 
-    def _describe(self, greeting: Greeting) -> Enforcement:
+    def _describe(self, greeting: Greeting, run_program: RunProgram | None) -> Enforcement:
         if self._plan:
-            return Enforcement(self._plan.engine_name, tuple(self._plan.prove()), self._plan.memory_off)
+            return Enforcement(self._plan.engine_name, tuple(self._plan.prove(run_program)), self._plan.memory_off)
         way = self._running.way
         without_cgroup = "rlimit" if way == "rlimit" else "watchdog"
         backend = "systemd" if greeting.controllers else without_cgroup

@@ -32,6 +32,7 @@ class Launch(NamedTuple):
     exchange: str | None = None  # the folder of the LOOPGUARD_* files, mounted into a container
     env_is_whole: bool = False  # `env` is all that it gets, empty values too
     waits_for_leftovers: bool = False  # what it leaves running has until `timeout` to finish
+    spares_daemons: bool = False  # a container engine's daemons serve others too
 
 
 class Exit(NamedTuple):

@@ -80,7 +80,8 @@ def continue_supervisor(trace: Path) -> None:
 
             with suppress(psutil.Error):
                 keeper = psutil.Process(record.pid)
-                if record.token in keeper.cmdline() and (supervisor := keeper.parent()):
+                supervisor = keeper.parent() if record.token in keeper.cmdline() else None
+                if supervisor and supervisor.status() == psutil.STATUS_STOPPED:
                     supervisor.resume()
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,7 +10,9 @@ from shutil import which
 
 from loopguard.agents.recognition import adapter_of
 from loopguard.agents.session import StubModel, Trial
+from loopguard.contain import Helpers
 from loopguard.core.events import Blind
+from loopguard.core.programs import Finished, RunProgram
 from loopguard.core.registry import AGENTS
 from loopguard.core.words import last_line
 from loopguard.doctor import stub_model
@@ -50,20 +51,12 @@ def _try(agent: str, make_trial: Callable[[StubModel], Trial]) -> Finding:
         home.mkdir()
         env = {name: value for name, value in os.environ.items() if re.fullmatch(_KEPT_VARIABLES, name)}
         env |= {"XDG_STATE_HOME": scratch, "TMPDIR": scratch}
-        with stub_model.serving(_CALL) as url:
+        with stub_model.serving(_CALL) as url, Helpers() as helpers:
             trial = make_trial(StubModel(url, stub_model.MODEL, _DUMMY_KEY, str(home)))
-            version = _version(agent, env | trial.env)
+            version = _version(agent, env | trial.env, helpers.run)
             flags = ["--once", "--json", f"--timeout={_PATIENCE}", "--cost=off", f"--set=gate.ask={_CALL}"]
-            ran = subprocess.run(
-                [sys.executable, "-P", "-m", "loopguard", "run", *flags, "--", agent, *trial.args],
-                cwd=work,
-                env=env | trial.env,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                start_new_session=True,  # with no terminal to ask on, a held call ends the run
-            )
+            argv = [sys.executable, "-P", "-m", "loopguard", "run", *flags, "--", agent, *trial.args]
+            ran = helpers.run(argv, env=env | trial.env, cwd=str(work))  # with no terminal, a held call ends the run
         trouble = _trouble(ran, call_ran=(work / _MARK).exists())
     if trouble:
         cure = f"Check that `{agent}` works alone and that no managed setting forbids hooks; then update both programs"
@@ -71,22 +64,17 @@ def _try(agent: str, make_trial: Callable[[StubModel], Trial]) -> Finding:
     return Finding(agent, "ok", f"{version}: its tokens were counted, and its hook held a call")
 
 
-def _trouble(ran: subprocess.CompletedProcess[str], *, call_ran: bool) -> str | None:
-    summary = table(parse(ran.stdout))
+def _trouble(ran: Finished, *, call_ran: bool) -> str | None:
+    summary = table(parse(ran.stdout.decode(errors="replace")))
     if call_ran:
         return "a call that the gate should hold ran, so its hooks do not work"
     if _CALL not in text(table(summary, "question").get("command")):
-        said = last_line(re.sub(r"(?m)^(loopguard:|cycle |  ).*", "", ran.stderr))
+        said = last_line(re.sub(r"(?m)^(loopguard:|cycle |  ).*", "", ran.stderr.decode(errors="replace")))
         return ": ".join(filter(None, ["it made no tool call", text(summary.get("message")), said])).rstrip(".")
     return None if summary.get("tokens") else "its hook works, but its tokens were not counted"
 
 
-def _version(agent: str, env: dict[str, str]) -> str:
-    try:
-        said = subprocess.run(
-            [agent, "--version"], env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE
-        ).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        said = b""
+def _version(agent: str, env: dict[str, str], run_program: RunProgram) -> str:
+    said = run_program([agent, "--version"], env=env, timeout=_PATIENCE).stdout
     number = re.search(rb"\d+\.\d+\.\d+", said)
     return number[0].decode() if number else str(which(agent))

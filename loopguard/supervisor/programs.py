@@ -50,10 +50,13 @@ class HelperPrograms:
         cwd: str = "/",
         stdin: bytes = b"",
         timeout: float | None = None,
+        spares_daemons: bool = False,
     ) -> Finished:
         """Run a program to its end, or to the run's."""
         sleep = partial(self._sleep, max(len(self._wakeups.interruptions), 1))
-        finished = self._helpers.run(argv, env=env, cwd=cwd, stdin=stdin, timeout=timeout, sleep=sleep)
+        finished = self._helpers.run(
+            argv, env=env, cwd=cwd, stdin=stdin, timeout=timeout, spares_daemons=spares_daemons, sleep=sleep
+        )
         if self._winding_up_since is not None:
             self._wind_up_left -= running_time() - self._winding_up_since
             self._winding_up_since = None

@@ -41,7 +41,7 @@ def run(
             agent=settings.agent,
             prices=settings.prices,
             gate=task.caps.gate,
-            hook_wait=settings.gate.wait or float("inf"),
+            hook_wait=float("inf"),  # an agent runs a call whose hook times out, as it would during a long Ctrl-Z
         )
         stack.enter_context(closing(agents))
         stack.enter_context(wakeups.listening(folder.control))

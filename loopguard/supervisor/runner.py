@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from loopguard.contain import Enforcement, Exit, Keeper, Launch
@@ -72,7 +73,7 @@ class CommandRunner:
 
     def ready(self) -> Enforcement:
         """Wait until the limits are proved."""
-        return self.keeper.ready()
+        return self.keeper.ready(partial(self.programs.run, spares_daemons=True))
 
     def shortage(self) -> str | None:
         """Which disk the run is using up, in words. It stands, also if the command cleans up as it is ended."""
@@ -86,6 +87,7 @@ class CommandRunner:
         if self._lifetime is not None and age_at_end > self._lifetime:
             self.close()
             self._start()
+        self.ready()
         pipes = [os.pipe() for _ in range(1 if watcher.merges_streams else 2)]
         streams = {reader: stream for stream, (reader, _) in enumerate(pipes, 1)}
         try:

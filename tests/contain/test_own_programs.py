@@ -62,6 +62,14 @@ def test_a_notifier_that_hangs_goes_with_loopguard(job, number):
     wait_for(lambda: not survivors(job), SOON)
 
 
+def test_a_signal_is_heard_while_a_container_engine_hangs(job):
+    docker = job.write("../bin/docker", f"#!/bin/sh\necho $$ > pids; exec sleep {LIFE}")
+    running = job.start(command=[str(docker), "run", "image"])
+    assert survivors(job)
+    running.send_signal(signal.SIGTERM)
+    assert (running.finish(timeout=SOON).verdict, survivors(job)) == ((143, "interrupted"), [])
+
+
 def test_caffeinate_is_held_for_the_run_where_there_is_one(job):
     program = job.write(
         "../bin/caffeinate", f"#!/bin/sh\ncd {job.folder}; echo $@ > line; echo $$ > pids; exec sleep {LIFE}"

@@ -90,7 +90,7 @@ class Command:
     def _start(self, streams: list[int]) -> None:
         order = self._order
         try:
-            self._enforcer.claim_descendants(not order.container)
+            self._enforcer.claim_descendants(not order.spares_daemons)
             enter(order.cwd)
             argv = order.argv
             program = self._program = find_program(argv[0], order.env)

@@ -50,6 +50,7 @@ class Order(Record):
     timeout: float | None
     grace: float
     waits_for_leftovers: bool
+    spares_daemons: bool
     sandbox: list[str] | None  # the bubblewrap command to put in front
     container: dict[str, Any] | None  # the fields of the `Container` that the command starts
 
