@@ -72,7 +72,10 @@ def test_a_killed_hook_refuses_the_push_and_the_run_says_so(lab, pushes):
     run = lab.popen(["loopguard", "run", "--json", "--", *claude()], stdout=subprocess.PIPE)
     supervisor = psutil.Process(run.pid)
     wait_for((lab.project / "ready").exists)
-    supervisor.suspend()  # so that the hook waits long enough to be found
+    # So that the hook waits long enough to be found. The keepers go first, or they would pause the agent too.
+    paused = [*supervisor.children(), supervisor]
+    for process in paused:
+        process.suspend()
     (lab.project / "go").touch()
 
     def hook_clients():
@@ -83,7 +86,8 @@ def test_a_killed_hook_refuses_the_push_and_the_run_says_so(lab, pushes):
 
     wait_for(hook_clients)[0].kill()
     wait_for(lambda: len(lab.requests()) == 3)
-    supervisor.resume()
+    for process in reversed(paused):
+        process.resume()
     summary = json.loads(run.communicate()[0])
     assert pushes() == 0
     assert run.returncode in (3, 125) and (summary["question"] or "the gate is down" in summary["message"])
