@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from loopguard.contain import is_inside
+from loopguard.contain import continue_supervisor, is_inside
 from loopguard.core.events import Asked, Record, Replied
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
@@ -26,6 +26,8 @@ def stop(job: JobFolder, *, now: bool) -> list[str]:
     live = [run for run in job.runs() if _send_order(run, {"stop": "now" if now else "after"})]
     if live and not now:
         return [f"run {run.id} will stop after this cycle. `loopguard stop --now` ends it at once" for run in live]
+    for run in live:
+        continue_supervisor(run.path / "keepers" if run.once else job.trace)
     deadline = time.monotonic() + _PATIENCE
     while any(is_live(run.journal) for run in live) and time.monotonic() < deadline and not is_inside(job.trace):
         time.sleep(_POLL)
