@@ -119,6 +119,8 @@ class RunStarted(NamedTuple):
     memory_backend: str | None = None
     agent: str | None = None  # recognised from the command line
     relayed: tuple[str, ...] = ()  # the providers whose base URL is the relay's
+    branch: str | None = None
+    worktree: str | None = None  # its top. `folder` stays the user's, by which the job is known
 
 
 class CycleStarted(NamedTuple):

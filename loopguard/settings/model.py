@@ -158,6 +158,8 @@ class Settings(NamedTuple):
     ] = ()
     protect: Annotated[tuple[str, ...], Key(PATHS, "Paths or globs that the agent may not change.", _AGENT)] = ()
     checkpoint: Annotated[bool, Key(SWITCH, "Keep git snapshots of the work.", _AGENT)] = True
+    worktree: Annotated[bool, Key(SWITCH, "Work in a git worktree, on the branch loopguard/NAME.", _AGENT)] = False
+    setup: Annotated[str | None, Key(COMMAND, "Shell command that prepares the worktree.", _AGENT)] = None
 
     cpus: Annotated[float | None, Key(kinds.CPUS, "Cores for a cycle.", _ISOLATION)] = None
     pids: Annotated[int | None, Key(COUNT, "Processes and threads in a cycle.", _ISOLATION)] = None

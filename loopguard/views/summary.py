@@ -18,6 +18,8 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
         "run": started.run if started else None,
         "name": started.name if started else None,
         "folder": started.folder if started else None,
+        "branch": started.branch if started else None,
+        "worktree": started.worktree if started else None,
         "cycles": state.cycles,
         "turns_used": state.turns_used,
         "best": int(best) if best is not None and best % 1 == 0 else best,
