@@ -10,6 +10,7 @@ import os
 import resource
 import sys
 import time
+from types import ModuleType
 
 PROCFS = os.path.join(os.path.dirname(__file__), "proc")
 FOOLED = ("loopguard", "keeper", "tests")  # the standard library and psutil must still find Linux
@@ -25,7 +26,10 @@ MISSING = {
 MISSING_IN_C = ("prctl", "inotify_init1", "inotify_add_watch", "inotify_rm_watch")
 
 
-class Sys(type(sys)):
+class Sys(ModuleType):
+    def __new__(cls, *arguments):  # the import system makes each module with `type(sys)`
+        return ModuleType(*arguments)
+
     @property
     def platform(self):
         asker = sys._getframe(1).f_globals.get("__name__", "")
