@@ -27,7 +27,8 @@ SOURCES = "sources.jsonl"  # where the cycle's usage can be read again after a c
 _LAUNCHES = "launches"
 
 _MAX_BACKLOG = 20_000  # events; past it, the rest of a flood is summed when the cycle ends
-_MAX_HOOK_SECONDS = 2_000_000  # the agents' timers overflow at 2**31 ms
+# As long as can be, since a hook must outlast any Ctrl-Z. The agents' timers overflow at 2**31 ms.
+_HOOK_SECONDS = 2_000_000
 
 
 class Briefing(NamedTuple):
@@ -41,10 +42,9 @@ class Briefing(NamedTuple):
 class AgentRun:
     """What outlives a cycle."""
 
-    def __init__(self, exchange: Path, prices: Mapping[str, Mapping[str, float]], gate: bool, hook_wait: float) -> None:
+    def __init__(self, exchange: Path, prices: Mapping[str, Mapping[str, float]], gate: bool) -> None:
         self.exchange = exchange
         self.gate = gate
-        self.hook_wait = hook_wait
         self.meter = Meter(prices)
         self.server = HookServer(exchange)
         self.collector: Collector | None = None  # made for the first agent that needs it
@@ -100,9 +100,8 @@ class AgentCycle:
 
     def hook(self, kind: str, agent: str, launch: AgentLaunch) -> Json:
         """A hook's entry for an agent's settings. The client gives up first: an agent's own timeout runs the call."""
-        seconds = int(min(self.run.hook_wait, _MAX_HOOK_SECONDS)) + 30
-        command = hook_command(self.run.exchange, kind, agent, launch.key, seconds)
-        return {"type": "command", "command": command, "timeout": seconds + 30}
+        command = hook_command(self.run.exchange, kind, agent, launch.key, _HOOK_SECONDS)
+        return {"type": "command", "command": command, "timeout": _HOOK_SECONDS + 30}
 
     def telemetry_endpoint(self, launch: AgentLaunch, receive: Callable[[Json], None]) -> str | None:
         """An OTLP URL whose log records go to `receive`. None if the launch cannot reach a port on loopback."""

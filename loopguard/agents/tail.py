@@ -119,12 +119,14 @@ class Inotify:
     def __init__(self, selector: selectors.BaseSelector) -> None:
         self._selector = selector
         self._libc: Any = None
+        self._has_tried = False
         self._fd = -1
         self._handles: dict[tuple[Tail, int | None], int] = {}  # by file and inode; negative if it cannot be watched
 
     def watch(self, tails: Iterable[Tail]) -> None:
         """Wake on writes to those of the files that exist by now."""
-        if self._libc is None:
+        if not self._has_tried:
+            self._has_tried = True
             self._open()
         for tail in tails:
             if self._fd >= 0 and tail.inode is not None and (tail, tail.inode) not in self._handles:
@@ -150,9 +152,12 @@ class Inotify:
             self._fd = -1
 
     def _open(self) -> None:
-        import ctypes  # a few milliseconds, which a short command should not pay
+        try:
+            import ctypes  # a few milliseconds, which a short command should not pay
 
-        self._libc = ctypes.CDLL(None)
+            self._libc = ctypes.CDLL(None)
+        except (ImportError, OSError):  # this Python was built unable to call C
+            return
         if hasattr(self._libc, "inotify_init1"):
             self._fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         if self._fd >= 0:

@@ -48,12 +48,11 @@ class Agents:
         agent: str = "auto",
         prices: Mapping[str, Mapping[str, float]],
         gate: bool,
-        hook_wait: float,
     ) -> None:
         exchange = exchange.absolute()
         self.recognised: str | None = agent if agent in AGENTS else None
         self.foreseen: list[Blind | Notice] = []
-        self._run = AgentRun(exchange, prices, gate, hook_wait)
+        self._run = AgentRun(exchange, prices, gate)
         self._inotify = Inotify(self._run.server.selector)
         self._is_generic = agent == "generic"
         self._command = list(command)

@@ -41,9 +41,9 @@ class Disk:
         self._name = f"the disk of {role} ({path})"
         self._path = path
         self._bytes, self._inodes = _read(path)
-        self._least_bytes = min(min_free, int(self._bytes.total * DEFAULT_SHARE)) if is_default else min_free
+        self.min_free = min(min_free, int(self._bytes.total * DEFAULT_SHARE)) if is_default else min_free
         self._least_inodes = min(FEWEST_INODES, self._inodes.total * DEFAULT_SHARE)
-        self.headroom = headroom(self._bytes, self._bytes, self._least_bytes, LEAST_BYTES)
+        self.headroom = headroom(self._bytes, self._bytes, self.min_free, LEAST_BYTES)
 
     def shortage(self) -> str | None:
         """Read the disk again, and say what it is running out of."""
@@ -51,10 +51,10 @@ class Disk:
         if not space.total:  # it keeps no count
             self.headroom = float("inf")
             return None
-        self.headroom = headroom(self._bytes, space, self._least_bytes, LEAST_BYTES)
+        self.headroom = headroom(self._bytes, space, self.min_free, LEAST_BYTES)
         if self.headroom < 0:
             left = f"{size(space.available)} is free, of {size(self._bytes.available)} at the start"
-            return f"{self._name} is filling up: {left}, and `min_free` is {size(self._least_bytes)}"
+            return f"{self._name} is filling up: {left}, and `min_free` is {size(self.min_free)}"
         if inodes.total and headroom(self._inodes, inodes, self._least_inodes, LEAST_INODES) < 0:
             return f"{self._name} is running out of inodes: it has room for {plural(inodes.available, 'more file')}"
         return None
@@ -79,6 +79,11 @@ class Disks:
                 if words := disk.shortage():
                     return words
         return None
+
+    @property
+    def min_free(self) -> list[int]:
+        """The limits that hold, which differ where the default meets a small disk."""
+        return sorted({disk.min_free for disk in self._disks.values()})
 
     @property
     def next_look(self) -> float:

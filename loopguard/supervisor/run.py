@@ -41,7 +41,6 @@ def run(
             agent=settings.agent,
             prices=settings.prices,
             gate=task.caps.gate,
-            hook_wait=float("inf"),  # an agent runs a call whose hook times out, as it would during a long Ctrl-Z
         )
         stack.enter_context(closing(agents))
         stack.enter_context(wakeups.listening(folder.control))
@@ -57,7 +56,7 @@ def run(
         )
         recorder.record(started)
         unseen = {event.what for event in agents.foreseen if isinstance(event, events.Blind)}
-        console.say(opening(recorder.state, unseen, enforcement.notes, settings.protect))
+        console.say(opening(recorder.state, unseen, enforcement.notes, settings.protect, commands.disks.min_free))
         for event in agents.foreseen:
             recorder.record(event)
         for warning in filter(None, [prompt.warning, notifier.doubt()]):

@@ -61,7 +61,7 @@ class CommandRunner:
         self.upkeep: Callable[[], float] = lambda: float("inf")
         self._lifetime = limits.lifetime
         self._keeper_arguments = limits, run_id, trace, task.command
-        self._disks = task.disks()
+        self.disks = task.disks()
         self._shortage: str | None = None
         self._wakeups = wakeups
         self._start()
@@ -77,7 +77,7 @@ class CommandRunner:
 
     def shortage(self) -> str | None:
         """Which disk the run is using up, in words. It stands, also if the command cleans up as it is ended."""
-        self._shortage = self._shortage or self._disks.shortage()
+        self._shortage = self._shortage or self.disks.shortage()
         return self._shortage
 
     def run(self, launch: Launch, stdin: int, watcher: Watcher) -> Exit:
@@ -119,12 +119,12 @@ class CommandRunner:
 
     def _watch(self, launch: Launch, streams: dict[int, int], watcher: Watcher) -> None:
         wakeups, over, obeyed = self._wakeups, self.keeper.fileno(), 0
-        disks_due = time.monotonic() + self._disks.next_look
+        disks_due = time.monotonic() + self.disks.next_look
         while True:
             if time.monotonic() >= disks_due:
                 if words := self.shortage():
                     watcher.disk_is_short(words)
-                disks_due = time.monotonic() + self._disks.next_look
+                disks_due = time.monotonic() + self.disks.next_look
             if len(wakeups.interruptions) > obeyed:
                 obeyed = len(wakeups.interruptions)
                 self.keeper.end(launch.grace if obeyed == 1 else 0)

@@ -15,7 +15,9 @@ _BACKENDS = {
 }
 
 
-def opening(state: RunState, unseen: Set[str], containment: Sequence[str], protect: Sequence[str]) -> list[str]:
+def opening(
+    state: RunState, unseen: Set[str], containment: Sequence[str], protect: Sequence[str], min_free: Sequence[int]
+) -> list[str]:
     """The lines for a run that has just started or resumed. `unseen` holds each `Blind.what` that is foreseen."""
     state = state.mask.over(state)
     started, caps = state.started, state.caps
@@ -28,6 +30,7 @@ def opening(state: RunState, unseen: Set[str], containment: Sequence[str], prote
         "turns": _listed(_turns(state)),
         "time": _listed(_time(state)),
         "memory": "; ".join([memory, *containment]),
+        "disk": f"stops if it takes a disk under {' or '.join(map(size, min_free))} free" if min_free else "off",
         "stagnation": "" if caps.once else _stagnation(state),
         "cost": _cost(state, started.agent, unseen),
         "gate": _gate(state, started.agent, unseen),

@@ -23,7 +23,7 @@ class Driver:
     def __init__(self, folder, command, *, gate=True, prices=None, agent="auto", briefing=None):
         self.exchange = folder / "exchange"
         self.exchange.mkdir(exist_ok=True)
-        self.agents = Agents(self.exchange, command, agent=agent, prices=prices or {}, gate=gate, hook_wait=60)
+        self.agents = Agents(self.exchange, command, agent=agent, prices=prices or {}, gate=gate)
         self.briefing = briefing or Briefing()
         self.seen = []
         self.stdout = b""

@@ -1,6 +1,5 @@
 """One launch of Claude, live: its transcripts, its telemetry and its hooks, held against each other."""
 
-import time
 from pathlib import Path
 from typing import Self
 
@@ -24,6 +23,7 @@ from loopguard.agents.session import AgentSession, Stage, StdoutSource
 from loopguard.agents.tail import Tail, size_of
 from loopguard.core.events import Action, AgentEvent, Blind, Json, Refused, Undercounted, Usage
 from loopguard.metering.fields import tables, text
+from loopguard.suspension import running_time
 
 _UNMETERED = Blind(
     "usage", "claude worked and showed no usage, so it is unmetered. Upgrade loopguard, or check its flags"
@@ -150,7 +150,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
 
     def update(self) -> None:
         """Count the records that are due, and report a failure, or work that shows no usage."""
-        now, is_closed = time.monotonic(), self.stage is Stage.CLOSED
+        now, is_closed = running_time(), self.stage is Stage.CLOSED
         has_ended = is_closed or not self.is_alive
         self._records.count(all_of_them=is_closed)
         if not self._has_transcript:
@@ -216,7 +216,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         if refused.cause == "permission":
             return [refused]
         if self._refusal is None or refused.reset_at:
-            self._refusal, self._refusal_due = refused, time.monotonic() + _TO_PRINT_ITS_ERROR
+            self._refusal, self._refusal_due = refused, running_time() + _TO_PRINT_ITS_ERROR
         return []
 
     def settle_result(self, row: Json) -> list[AgentEvent]:

@@ -19,6 +19,7 @@ from loopguard.agents.tail import size_of
 from loopguard.core.events import Blind, Json, Notice
 from loopguard.metering.failures import needs_a_person
 from loopguard.metering.fields import table, text, wall_time
+from loopguard.suspension import running_time
 
 _NO_HOOKS = Blind(
     "gate",
@@ -102,10 +103,10 @@ class CodexSession(AgentSession[RolloutReader]):
         if (reader := self._locate(payload)) is None:
             return None
         reader.actions.hooked[text(payload.get("tool_use_id"))] = HookedCall(call, time.time())
-        requests, hooked_at = reader.requests, time.monotonic()
+        requests, hooked_at = reader.requests, running_time()
 
         def counted() -> bool:
-            waited = time.monotonic() - hooked_at
+            waited = running_time() - hooked_at
             if waited > (_PATIENCE if requests else _FIRST_PATIENCE):
                 if not reader.replies:
                     self.cycle.emit(UNMETERED)
