@@ -47,7 +47,7 @@ def follow(command: Command, inspector: Inspector, has_launcher: Callable[[str],
 
 def _starts_a_command(name: str, before: str, rest: list[str]) -> bool:
     """A program's name that is also a verb, such as `rm` or `reboot`, needs an option or a path after it."""
-    is_a_verb = name in verbs.VERBS or name in ("halt", "pass", "mail", "passwd", "unlink", "migrate")
+    is_a_verb = name in verbs.VERBS or name in ("halt", "pass", "mail", "passwd", "unlink", "migrate", "http", "https")
     if is_a_verb and name in words.ALSO_WORDS and before not in _STARTS:
         return rest[0].startswith(("/", ".")) or (rest[0].startswith("-") and not rest[0].startswith("--"))
     return not before.startswith("--") or before == "--" or not rest[0].startswith("-")

@@ -88,10 +88,11 @@ def check(command: Command, disk: Disk) -> bool:
     if command.asks_for_help() or command.is_dry_run():
         return True
     checks = _checks().get(program, [])
-    if not checks and program not in _table().lines:
+    is_listed = program in _table().lines or program in vocabulary.CLIENTS or program in vocabulary.MANAGERS
+    if not checks and not is_listed:
         return False
     arguments = Arguments(command.args)
-    if program in _table().lines and _aims_at_loopback(command, arguments):
+    if is_listed and _aims_at_loopback(command, arguments):
         return True
     for family_check in checks:
         family_check(command, disk)

@@ -4,10 +4,10 @@ import os
 import re
 
 from loopguard.gate.disk import Disk
-from loopguard.gate.hosts import is_loopback
 from loopguard.gate.own_programs import is_own
-from loopguard.gate.rules import verbs
+from loopguard.gate.rules import databases, verbs
 from loopguard.gate.rules import vocabulary as words
+from loopguard.gate.rules.destinations import reach_of, stays_here
 from loopguard.gate.rules.table import Arguments, Operand
 from loopguard.gate.rules.verbs import Phrase, Reach, names_any, pieces
 from loopguard.gate.verdict import Held
@@ -24,46 +24,30 @@ _PUBLISHES = ("publish", "unpublish", "upload", "push", "yank", "deprecate")
 _IN_A_NAME = ("publish", "deploy", "upload", "uploader", "send", "nuke", "destroy", "delete")
 _PREFIXES = ("batch", "bulk", "force", "admin", "mass", "hard")
 _AWS_READS = ("head", "scan", "query", "select", "lookup", "filter", "presign", "check", "test", "simulate", "estimate")
+_STATEMENT = "-e -c --execute --command --query --sql"
 _INPUT = "-f -i --file --input"
 _AS_AN_OPTION = ("--delete", "--destroy", "--purge", "--publish", "--deploy", "--upload", "--push", "--send")
-_ACCOUNT = re.compile(
-    r"--(?:region|zone(?:-id)?|org(?:anization)?|account(?:-id)?|tenant|subscription|team|api-?key|remote|prod"
-    r"|cluster(?:-name|-id)?|(?:[\w-]+-)?token)|--(?:to|email)=.+@.+"
-    r"|--?(?:e|env|environment|stage|profile|context|target|network)=(?:prod|staging|live|mainnet).*"
-)
-_ADDRESS = re.compile(
-    r"(?:--?(?:[\w.-]*(?:host|server|url|uri|endpoint|addr|address|broker|node)s?|[hHs])=|(?:-[\w-]+=)?(?=\w+://))"
-    r"(.*(?:[.:]|localhost).*)"
-)
-_PRODUCTION = re.compile(r"(?:.*/|@)prod(?:uction)?")
 _CHECKER = re.compile(r".*(?:lint|linter|fmt|format|check|test|scan|sec|doc|grep)")
-_LOCAL_CLUSTER = re.compile(r"(?:--[\w-]+=)?(?:kind-.+|k3d-.+|minikube|docker-desktop)")
-_STAYS_HERE = re.compile(
-    r"--(?:local(?:-only)?|offline|check|plan|preview(?:-only)?|simulate|validate-only|list|no-(?:push|publish|upload))"
-    r"|--?(?:e|env|environment|stage|profile|context|target|network)=(?:local\w*|test|development|hardhat|anvil)"
-)
 
 
 def check(command: Command, arguments: Arguments, disk: Disk) -> None:
     """Hold a command whose words say that it destroys or sends, unless something shows that it stays here."""
     program = command.program
+    if not is_known(program) or _CHECKER.fullmatch(program):
+        return
     if program in words.MANAGERS:
-        verb = next(filter(None, (arguments.fit([verb]) for verb in _PUBLISHES)), None)
-        if verb and not _stays_here(command, arguments):
+        if verb := next(filter(None, (arguments.fit([verb]) for verb in _PUBLISHES)), None):
             raise Held(f"{program} {verb[0]} publishes to a registry, or changes what is published there")
-        return
-    if (
-        not is_known(program) or _CHECKER.fullmatch(program) or (program == "submit" and not command.args)
-    ):  # how some harnesses end a task
-        return
-    if program == "aws":
+    elif program == "aws":
         _judge_aws(_subcommands(arguments.operands))
-        return
-    try:
+    elif program in words.CLIENTS:
         _judge(command, arguments)
-    except Held:
-        if not _stays_here(command, arguments) and (program in words.CLIENTS or not is_own(command, disk)):
-            raise
+    else:
+        try:
+            _judge(command, arguments)
+        except Held:  # only now is it worth reading the project's files
+            if not stays_here(command, arguments) and not is_own(command, disk):
+                raise
 
 
 def _judge_aws(subcommands: list[str]) -> None:
@@ -74,30 +58,50 @@ def _judge_aws(subcommands: list[str]) -> None:
 
 
 def _judge(command: Command, arguments: Arguments) -> None:
-    program = command.program
-    subcommands = _subcommands(arguments.operands)
-    reach = _reach(program, subcommands, arguments)
-    sequence = [(place, piece) for place, word in enumerate(subcommands) for piece in _pieces_at(place, word)]
-    index = verbs.verb_index([piece for _, piece in sequence])
-    if index is None or sequence[index][1] in words.RUNS:
+    program, reach = command.program, reach_of(command, arguments)
+    for text in Options(command.args, _STATEMENT).values(_STATEMENT):
+        if databases.is_sql(text) and not any(map(_FILE.fullmatch, command.args)):
+            databases.check_sql(program, text, is_remote=False)
+    phrase, subcommands = _phrase(_subcommands(arguments.operands))
+    if phrase is None or phrase.verb in words.RUNS:
         _judge_without_verb(program, arguments, reach)
-    if index is None:
+    if phrase is None:
         return
-    place, verb = sequence[index]
-    before = [piece for _, piece in sequence[:index]]
-    after = [piece for at, piece in sequence[index + 1 :] if at == place]
     if program in words.CLIENTS:
-        is_grave = verb in words.DESTROYS or verb in words.SENDS
-        is_local = not is_grave and names_any([*before[:1], *after], words.CLIENT_SETTINGS)
+        is_grave = phrase.verb in words.DESTROYS or phrase.verb in words.SENDS
+        own_nouns = [*phrase.before[:1], *pieces(subcommands[-1].rpartition(":")[2])]
+        is_local = not is_grave and names_any(own_nouns, words.CLIENT_SETTINGS)
     else:
-        if not before and not after:  # the object follows, as in `delete cluster`
-            after = pieces("".join(subcommands[place + 1 : place + 2]))[:1]
-        is_service = reach or names_any([*before, *after], words.ON_A_SERVICE)
-        is_local = not is_service and _acts_here(Phrase(verb, before, after), subcommands[place], command, arguments)
-    if verb in words.REMOVES and not before and len(pieces(subcommands[place])) > 1:  # `remove-user` is `user remove`
-        before = after
+        is_service = reach or names_any([*phrase.before, *phrase.after], words.ON_A_SERVICE)
+        is_local = not is_service and _acts_here(phrase, subcommands[-1], command, arguments)
+        is_local |= phrase.verb in words.CHANGES and phrase.before == ["config"]
+        is_local |= not reach and command.args[-1:] == ["release"] == [phrase.verb]  # a kind of build
     if not is_local:
-        verbs.judge(" ".join([program, *subcommands[: place + 1]]), Phrase(verb, before, after), reach)
+        verbs.judge(" ".join([program, *subcommands]), phrase, reach)
+
+
+def _phrase(subcommands: list[str]) -> tuple[Phrase | None, list[str]]:
+    """The verb with its nouns, and the subcommands up to the one that holds it."""
+    places: list[int] = []
+    sequence: list[str] = []
+    for place, word in enumerate(subcommands):
+        own = _pieces_at(place, word)
+        is_a_name = len(own) > 1 and own[0] not in verbs.PLAIN_READS and not verbs.VERBS.isdisjoint(sequence)
+        if not is_a_name:  # as the branch is in `pr merge find-bug`
+            places += [place] * len(own)
+            sequence += own
+    index = verbs.verb_index(sequence)
+    if index is None:
+        return None, []
+    place, before = places[index], sequence[:index]
+    after = sequence[index + 1 : index + places[index:].count(place)]
+    if place == 0 and sequence[index] in words.CHANGES and not {"list", "ls", "show"}.isdisjoint(subcommands[1:3]):
+        return None, []  # a noun after all, as in `scale show`
+    if after and not before:  # `remove-user` is `user remove`
+        before = after
+    elif not before:  # the object follows, as in `delete cluster`
+        after = pieces("".join(subcommands[place + 1 : place + 2]))[:1]
+    return Phrase(sequence[index], before, after), subcommands[: place + 1]
 
 
 def _subcommands(operands: list[Operand]) -> list[str]:
@@ -133,11 +137,7 @@ def _pieces_at(place: int, word: str) -> list[str]:
 def _judge_without_verb(program: str, arguments: Arguments, reach: Reach) -> None:
     """The verb may be in the program's name, as in `cpan-upload`, or be an option, as in `kafka-topics --delete`."""
     name = pieces(program)
-    if (
-        words.READS.intersection(name)
-        or words.WORKS_HERE.intersection(name)
-        or names_any(name, words.SENT_HERE | {"cache"})
-    ):
+    if not (words.READS | words.WORKS_HERE).isdisjoint(name) or names_any(name, words.SENT_HERE | {"cache"}):
         return
     for verb in name:
         if verb in _IN_A_NAME and (len(name) > 1 or verb in ("publish", "deploy")):
@@ -148,30 +148,13 @@ def _judge_without_verb(program: str, arguments: Arguments, reach: Reach) -> Non
             verbs.judge(f"{program} {option}", Phrase(option[2:], [], []), reach)
 
 
-def _reach(program: str, subcommands: list[str], arguments: Arguments) -> Reach:
-    if program in words.CLIENTS or subcommands[:1] == ["cloud"]:
-        return Reach.CERTAIN
-    texts = {operand.text for operand in arguments.operands}
-    # A web address among the operands is mostly something to fetch; any other scheme names a bucket or a server.
-    addresses = _addresses(arguments.options | {text for text in texts if not text.startswith(("http", "git", "file"))})
-    is_likely = (
-        not all(map(is_loopback, addresses))
-        or any(map(_ACCOUNT.fullmatch, arguments.options))
-        or any(map(_PRODUCTION.fullmatch, texts))
-        or (program not in words.SERVICES and not words.SERVICES.isdisjoint(pieces(program)))  # as in `aws-nuke`
-    )
-    return Reach.LIKELY if is_likely else Reach.UNKNOWN
-
-
-def _addresses(given: set[str]) -> list[str]:
-    return [found[1] for word in given if (found := _ADDRESS.fullmatch(word[:500]))]
-
-
 def _acts_here(phrase: Phrase, subcommand: str, command: Command, arguments: Arguments) -> bool:
     """Whether the verb's object is a thing of this machine, or a file that is not sent anywhere."""
     nouns = [*phrase.before, *phrase.after]
     if phrase.verb in words.SENDS or phrase.verb in words.PAYS:
         return names_any(nouns, words.SENT_HERE)
+    if phrase.verb == "destroy" and not phrase.before and words.GENERATED.intersection(command.args[1:2]):
+        return True
     if names_any(nouns, words.ON_THIS_MACHINE):
         return True
     texts = [operand.text for operand in arguments.operands if operand.certain]
@@ -180,15 +163,3 @@ def _acts_here(phrase: Phrase, subcommand: str, command: Command, arguments: Arg
         return True
     objects += Options(command.args, _INPUT).values(_INPUT)
     return any(_FILE.fullmatch(word) or ("/" in word and os.path.exists(command.scope.path(word))) for word in objects)
-
-
-def _stays_here(command: Command, arguments: Arguments) -> bool:
-    """Whether an option, or every address that the command is given, keeps it on this machine."""
-    if any(map(_STAYS_HERE.fullmatch, arguments.options)) or any(map(_LOCAL_CLUSTER.fullmatch, command.args)):
-        return True
-    prefix = "".join(pieces(command.program)[:1]).upper()[:4]
-    settings = {value for name, value in command.scope.variables.items() if prefix and name.startswith(prefix)}
-    addresses = _addresses(arguments.options | settings | {operand.text for operand in arguments.operands})
-    if command.program in words.CLIENTS:  # a bare `--host` may be a setting of the thing that is made
-        addresses = [address for address in addresses if ":" in address]
-    return bool(addresses) and all(map(is_loopback, addresses))

@@ -57,6 +57,7 @@ RULES = [
         dput
         web-ext sign
         goreleaser .
+        goreleaser|jreleaser|release-plz|lein|snapcraft release
         ansible-galaxy collection|role publish|import
         brew bump-formula-pr|bump-cask-pr
         jf|jfrog rt u

@@ -11,6 +11,8 @@ from loopguard.gate.verdict import Held
 ACTING = words.PAYS | words.SENDS | words.DESTROYS | words.REMOVES | words.CHANGES | words.RUNS
 VERBS = ACTING | words.READS | words.WORKS_HERE
 
+PLAIN_READS = ("list", "ls", "get", "show", "view", "describe", "status")
+
 _PIECE = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|\d+")
 # Verbs that also name a thing that can be read, as in `deploy list`.
 _READABLE = words.SENDS | words.PAYS | {"comment", "merge", "schedule", "archive", "import", "block", "lock", "sync"}
@@ -36,6 +38,7 @@ class Phrase(NamedTuple):
 def pieces(name: str) -> list[str]:
     """The words in `delete-stream`, `delete_stream` or `DeleteStream`, in lower case."""
     spaced = " ".join(_PIECE.findall(name[:200])).lower()
+    spaced = re.sub(r"\b(delete|destroy)(?=[a-z]{4})", r"\1 ", spaced)  # as in `deletetable`
     return re.sub(r"\b(?:pull|merge) requests?\b", "pr", spaced).split()  # these are nouns
 
 
@@ -57,6 +60,8 @@ def verb_index(sequence: Sequence[str]) -> int | None:
         later = sequence[index]
         if first in words.ALSO_NOUNS and later in _AFTER_A_NOUN:
             return index
+        if found[0] > 0 and later not in PLAIN_READS and later not in ACTING:
+            continue  # after a noun the first one is a verb, and this is its object, as in `workflow run test`
         if first in words.RUNS and (later not in words.WORKS_HERE or index == found[0] + 1):
             return index
         if first in _READABLE and later in words.READS:

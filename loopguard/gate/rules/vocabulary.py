@@ -24,7 +24,7 @@ CHANGES = _words("""
     restore revert reset flush clear empty prune expire scale resize upgrade enable toggle activate archive unarchive
     close reopen resolve ack acknowledge mute unmute merge approve reject assign unassign comment transition grant lock
     unlock seal block attach detach drain evict abort kill pause resume restart reboot shutdown failover register
-    schedule retry rerun stop down sync produce forward restage deallocate swap power append trash void
+    schedule retry rerun stop down sync cleanup produce forward restage deallocate swap power append trash void
 """)
 # These count only where the command is known to go to a service.
 RUNS = _words("run exec execute invoke call start launch up")
@@ -36,10 +36,12 @@ READS = _words("""
 WORKS_HERE = _words("""
     test tests check lint format fmt fix build compile bundle generate gen new scaffold install uninstall analyze scan
     audit bench serve dev render convert parse print dump export output log query lookup stats report doc docs open
-    browse checkout clone use select completion version debug trace simulate estimate
+    browse checkout clone use select completion version debug trace simulate estimate template kustomize
 """)
 # Reads that also name a thing, as in `logs delete`.
-ALSO_NOUNS = _words("log logs check build report query view doc docs export scan version plan status list history")
+ALSO_NOUNS = _words(
+    "log logs check build report query view doc docs export scan version plan status list history template"
+)
 
 # Nouns, in the singular.
 
@@ -51,17 +53,17 @@ ON_A_SERVICE = _words("""
 # What a client keeps on this machine for itself.
 CLIENT_SETTINGS = _words("""
     config configure configuration context alias plugin extension completion telemetry default local localhost emulator
-    simulator kubeconfig self cli
+    simulator kubeconfig self cli version
 """)
 ON_THIS_MACHINE = CLIENT_SETTINGS | _words("""
     cache profile setting remote toolchain runtime sdk venv virtualenv kernel kernelspec hook theme dependency dep
     module addon shim tmp temp stash worktree session window pane tab buffer clipboard signal breakpoint line symbol
-    import unused duplicate todo snippet bookmark daemon avd platform component reporting
+    import unused duplicate todo snippet bookmark daemon avd platform component reporting flash chip firmware
 """)
 # What a verb such as `push` or `send` may take without leaving this machine.
-SENT_HERE = _words(
-    "local localhost emulator simulator stash session window pane tab buffer clipboard key signal input text"
-)
+SENT_HERE = _words("local localhost emulator simulator stash session window pane tab buffer clipboard key signal input")
+# What a code generator writes, and takes back with `destroy`.
+GENERATED = _words("scaffold model controller migration route page layout helper")
 
 # Programs.
 
@@ -83,7 +85,7 @@ MANAGERS = _words("""
     npm pnpm yarn bun deno jsr lerna nx rush pip pipx uv poetry pdm hatch flit rye pipenv conda mamba micromamba pixi
     cargo rustup go gem bundle composer nuget mix rebar3 cabal stack opam dune luarocks conan vcpkg spack pod swift dart
     flutter apt apt-get aptitude dnf yum zypper pacman apk brew port snap flatpak nix guix choco winget scoop asdf mise
-    nvm fnm volta pyenv rbenv sdk ghcup devbox direnv docker podman nerdctl buildah ollama hg sl jj dvc
+    nvm fnm volta pyenv rbenv sdk ghcup devbox direnv docker podman nerdctl buildah ollama svn hg sl jj dvc
 """)
 # Their words are files, patterns, tasks or things on this machine. Only a table's line holds them.
 LOCAL = _words("""
@@ -97,8 +99,8 @@ LOCAL = _words("""
     pyright eslint prettier biome rubocop gofmt shellcheck pre-commit lefthook husky sphinx-build jupyter systemctl
     journalctl launchctl service supervisorctl pg_ctl pm2 tmux screen ip ufw nft iptables defaults gsettings kind k3d
     minikube vagrant multipass lxc incus limactl colima virsh VBoxManage ddev lando tilt act adb emulator avdmanager
-    simctl pio platformio arduino-cli quilt stg yalc spark-submit gpg openssl keytool ssh ssh-keygen molecule dpkg
-    loopguard claude bd
+    simctl pio platformio arduino-cli quilt stg yalc spark-submit gpg openssl keytool ssh ssh-keygen scons ros2 molecule
+    dpkg loopguard claude bd
 """)
 # These programs' names are also ordinary subcommands, as in `projects env delete`.
 ALSO_WORDS = _words("""
