@@ -1,6 +1,10 @@
 """`cpus` and `pids` without a cgroup."""
 
+import pytest
+
 from tests.contain.programs import SPAWNER
+
+pytestmark = pytest.mark.linux("the watchdog backend and CPU affinity")
 
 NO_CGROUP = ("--once", "--memory-backend", "watchdog")
 

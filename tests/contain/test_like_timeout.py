@@ -8,6 +8,7 @@ import termios
 
 import pytest
 
+from tests.contain.backends import each_backend
 from tests.contain.programs import LIFE, survivors
 from tests.support.cli import LOOPGUARD, python
 
@@ -96,7 +97,8 @@ def test_a_signal_ignored_at_the_start_stays_ignored_for_both(job):
     assert running.finish().verdict == (7, "exited")
 
 
-@pytest.mark.parametrize("backend", ["watchdog", "rlimit"])
+@pytest.mark.linux("/proc")
+@each_backend
 def test_the_command_inherits_no_descriptor_and_no_ignored_sigpipe(job, backend):
     command = "ls /proc/$$/fd; kill -PIPE $$"
     run = job.cli("run", "--once", "--memory-backend", backend, "--", "sh", "-c", command)

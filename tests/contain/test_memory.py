@@ -2,10 +2,9 @@
 
 import pytest
 
+from tests.contain.backends import each_backend, needs_the_watchdog
 from tests.contain.programs import GRANDCHILD_HOG, LIFE, RESERVES_AND_SHARES, SIX_HOGS, hog
 from tests.support.cli import python
-
-each_backend = pytest.mark.parametrize("backend", ["watchdog", "rlimit"])
 
 # Three forks that rewrite the 40M that they share: no process grows, and the tree does.
 COPIES = python(f"""
@@ -39,11 +38,13 @@ def test_reserved_and_shared_pages_cause_no_kill(job, backend):
     assert run.verdict == (0, "exited")
 
 
+@needs_the_watchdog
 def test_the_peak_counts_a_shared_page_once_also_far_below_the_cap(job):
     job.run("--once", "--memory", "2G", "--memory-backend", "watchdog", command=RESERVES_AND_SHARES)
     assert 60 << 20 < job.events("CycleEnded")[0]["peak_memory"] < 200 << 20
 
 
+@needs_the_watchdog
 def test_a_peak_too_small_to_matter_is_not_shown(job):
     job.run("--once", "--memory", "50M", "--memory-backend", "watchdog", command=["sleep", "0.2"])
     assert job.events("CycleEnded")[0].get("peak_memory") is None
@@ -63,6 +64,7 @@ def test_the_loop_goes_on_after_a_memory_kill(job):
     assert [cycle.get("cut") for cycle in job.events("CycleEnded")] == ["memory", None]
 
 
+@pytest.mark.linux("RLIMIT_DATA")
 def test_the_rlimit_backstop_leaves_the_address_space_alone(job):
     job.run("--once", "--memory", "1G", "--memory-backend", "rlimit", command="(ulimit -d; ulimit -v) > limits")
     assert job.read("limits").split() == [str(17 << 20), "unlimited"]

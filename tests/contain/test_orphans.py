@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
+from tests.contain.backends import each_backend
 from tests.contain.programs import LIFE, escapers, survivors
 from tests.support.cli import result
 from tests.support.waiting import is_gone, wait_for
 
 QUICK = ("--grace", "0.1")
-each_backend = pytest.mark.parametrize("backend", ["watchdog", "rlimit"])
 
 
 @each_backend

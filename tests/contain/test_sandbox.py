@@ -29,6 +29,7 @@ def test_a_bad_mount_is_refused(text):
     ("bwrap", "cure"),
     [(None, "apt install bubblewrap"), ("echo bwrap: setting up uid map: Permission denied >&2; exit 1", "AppArmor")],
 )
+@pytest.mark.linux("bubblewrap")
 def test_without_a_working_bubblewrap_nothing_runs(job, bwrap, cure):
     if bwrap:
         job.write("bin/bwrap", f"#!/bin/sh\n{bwrap}\n")

@@ -16,7 +16,7 @@ PRICE, COST, TURNS = 0.01, 0.25, 40
 
 # One write reports a request and a second notes it, so the notes never run ahead of the reports.
 AGENT = f"""#!/bin/sh
-setsid sh -c 'echo $$ >> pids; trap "" TERM; exec sleep 600' &
+perl -MPOSIX -e 'setsid; exec @ARGV' sh -c 'echo $$ >> pids; trap "" TERM; exec sleep 600' &
 echo $$ >> pids
 echo $LOOPGUARD_CYCLE >> cycles
 sleep .03

@@ -3,7 +3,6 @@
 import os
 import subprocess
 
-import psutil
 import pytest
 
 from loopguard.store import logs
@@ -45,7 +44,7 @@ def peak_with_output(job, megabytes):
     return peak
 
 
-@pytest.mark.skipif(not psutil.LINUX, reason="reads the peak from /proc")
+@pytest.mark.linux("the peak in /proc")
 def test_a_gigabyte_without_a_newline_leaves_memory_flat_and_the_log_bounded(job):
     assert peak_with_output(job, 1024) < 1.15 * peak_with_output(job, 100)
     kept = list((job.runs()[0] / "logs").iterdir())
