@@ -25,7 +25,7 @@ Exit codes:
   0  done                              75        try later
   1  failed                            124       time
   2  turns, stagnation, repeat,        125       bad settings, or no measure
-     steps or pids                     126, 127  the command cannot run
+     steps, pids or disk               126, 127  the command cannot run
   3  a person is needed                137       memory
   4  cost                              128+n     signal n
 """

@@ -45,6 +45,12 @@ class Disk:
         self._least_inodes = min(FEWEST_INODES, self._inodes.total * DEFAULT_SHARE)
         self.headroom = headroom(self._bytes, self._bytes, self.min_free, LEAST_BYTES)
 
+    def warning(self) -> str | None:
+        """Say if the disk was under its limit from the start."""
+        if self._bytes.available >= self.min_free or not self._bytes.total:
+            return None
+        return f"{self._name} has only {size(self._bytes.available)} free. The run stops if that shrinks"
+
     def shortage(self) -> str | None:
         """Read the disk again, and say what it is running out of."""
         space, inodes = _read(self._path)
@@ -71,6 +77,10 @@ class Disks:
             with suppress(OSError):
                 if (device := os.stat(path).st_dev) not in self._disks:
                     self._disks[device] = Disk(role, path, min_free, is_default=is_default)
+
+    def warnings(self) -> list[str]:
+        """Name the disks that were under their limit from the start."""
+        return [warning for disk in self._disks.values() if (warning := disk.warning())]
 
     def shortage(self) -> str | None:
         """Say which disk is being used up, if one is."""

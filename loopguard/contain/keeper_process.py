@@ -186,6 +186,4 @@ def ways_to_start(backend: str) -> tuple[list[Way], str | None]:
 
 
 def _is_readable(descriptor: int, seconds: float) -> bool:
-    poll = select.poll()
-    poll.register(descriptor, select.POLLIN)
-    return bool(poll.poll(seconds * 1000))
+    return bool(select.select([descriptor], [], [], seconds)[0])  # some builds for macOS have no `poll`

@@ -59,7 +59,7 @@ def run(
         console.say(opening(recorder.state, unseen, enforcement.notes, settings.protect, commands.disks.min_free))
         for event in agents.foreseen:
             recorder.record(event)
-        for warning in filter(None, [prompt.warning, notifier.doubt()]):
+        for warning in filter(None, [prompt.warning, notifier.doubt(), *commands.disks.warnings()]):
             console.say([note(f"warning: {warning}")])
         commands.upkeep = partial(_upkeep, recorder, commands, console)
         stack.enter_context(commands.programs.within(partial(_time_left, recorder), commands.upkeep))

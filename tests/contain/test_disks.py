@@ -71,7 +71,7 @@ class TestOnATmpfs:
     @pytest.mark.parametrize(("work", "reason"), [("date >> notes", "turns"), (write(8, "more"), "disk")])
     def test_a_disk_that_was_that_full_stops_a_run_only_if_it_shrinks(self, job, work, reason):
         run = on_a_tmpfs(job, "project", "--turns", "3", "--min-free", "32M", command=work, before=write(44, "old"))
-        assert run.verdict == (2, reason)
+        assert run.verdict == (2, reason) and "has only 20M free" in run.stderr
 
     def test_off_is_off(self, job):
         run = on_a_tmpfs(job, "temp", "--turns", "1", "--min-free", "off", command=write(80, "$DISK/filler"))

@@ -36,12 +36,13 @@ class Enforcer:
         self.adopts_orphans = self._adopt(True)
         if setup.unit:
             self._use_cgroup()
-        if setup.is_portable or not self.adopts_orphans:
+        reads_proc = self.adopts_orphans and not setup.is_portable
+        if not reads_proc:
             sys.path += setup.import_path
             self.tree = portable_tree(os.getpid(), setup.token)
         if setup.is_portable and setup.memory and not MACOS:  # there the limit would count the whole virtual map
             self._use_backstop(setup.memory)
-        self._counts_files = bool(setup.memory) and not setup.is_portable and not self.cgroup
+        self._counts_files = bool(setup.memory) and reads_proc and not self.cgroup
         self._temp_folders = memory_backed_folders() if self._counts_files else []
         self.controllers: list[str] = self.cgroup.controllers if self.cgroup else []
         if setup.cpus and "cpu" not in self.controllers and hasattr(os, "sched_setaffinity"):
