@@ -3,8 +3,8 @@
 usage: python tests/mac/like_a_mac.py COMMAND...       such as: python -m pytest tests/contain
 
 The command gets a mount namespace without Linux's own programs and without /proc, but for /proc/self, which Linux
-builds of other programs need. First on its PATH are a `python` and a `loopguard` that have this environment's
-packages, and that load `stand_in.py`. On a Mac the command is run as it is.
+builds of other programs need. First on its PATH are a `python`, `pytest` and `loopguard` that have this
+environment's packages, and that load `stand_in.py`. On a Mac the command is run as it is.
 """
 
 import os
@@ -18,6 +18,10 @@ import venv
 from pathlib import Path
 
 LINUX_PROGRAMS = ("setsid", "timeout", "flock", "nproc", "taskset", "bwrap", "systemd-run")
+PROGRAMS = {
+    "loopguard": "from loopguard.__main__ import main; main()",
+    "pytest": "import pytest; raise SystemExit(pytest.console_main())",
+}
 
 
 def make_environment(root):
@@ -27,9 +31,9 @@ def make_environment(root):
     shutil.copy(Path(__file__).with_name("stand_in.py"), packages / "mac_stand_in.py")
     lines = ["import mac_stand_in", *(f"import site; site.addsitedir({path!r})" for path in site.getsitepackages())]
     (packages / "mac.pth").write_text("\n".join(lines))
-    program = root / "bin" / "loopguard"
-    program.write_text(f"#!{root}/bin/python\nfrom loopguard.__main__ import main\nmain()\n")
-    program.chmod(0o755)
+    for name, start in PROGRAMS.items():
+        (root / "bin" / name).write_text(f"#!{root}/bin/python\n{start}\n")
+        (root / "bin" / name).chmod(0o755)
     return packages
 
 
