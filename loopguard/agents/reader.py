@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from loopguard.core.events import Action, AgentEvent, Json, Undercounted, Usage
-from loopguard.metering.fields import amount, count, text
+from loopguard.metering.fields import amount, count, text, wall_time
 from loopguard.metering.meter import TOKEN_KINDS, Meter
 
 _SHELL_TOOLS = {"Bash", "bash", "shell", "shell_command", "exec_command", "local_shell", "run_shell_command"}
+_FOLDER_KEYS = ("workdir", "dir_path", "directory", "working_directory")
+_MAX_OPEN_CALLS = 1000
 _SHELLS = {"sh", "bash", "zsh", "dash"}
 
 
@@ -63,6 +65,25 @@ class RowReader:
         return None
 
 
+class CallTimes:
+    """When each open call was asked for, by the agent's own timestamps."""
+
+    def __init__(self) -> None:
+        self._asked_at: dict[str, float] = {}
+
+    def begin(self, call: str, timestamp: object) -> None:
+        """Note the row that asks for the call."""
+        if at := wall_time(timestamp):
+            self._asked_at.setdefault(call, at)
+        if len(self._asked_at) > _MAX_OPEN_CALLS:
+            del self._asked_at[next(iter(self._asked_at))]
+
+    def end(self, call: str, timestamp: object) -> float | None:
+        """The seconds from then to the row with its result, if both rows tell their time."""
+        began, ended = self._asked_at.pop(call, None), wall_time(timestamp)
+        return ended - began if began and ended and ended > began else None
+
+
 class EventsReader(RowReader):
     """The lines that any program appends to `LOOPGUARD_EVENTS`. A bad or negative number adds nothing."""
 
@@ -81,7 +102,8 @@ class EventsReader(RowReader):
             output = row.get("output")
             if not isinstance(output, str):
                 output = "" if output is None else json.dumps(output, sort_keys=True)
-            return [Action(text(row.get("tool")) or "tool", row.get("args"), output, bool(row.get("error")))]
+            tool, failed = text(row.get("tool")) or "tool", bool(row.get("error"))
+            return [Action(tool, row.get("args"), output, failed, seconds=amount(row.get("seconds")))]
         return []
 
     def _usage(self, row: Json) -> list[AgentEvent]:
@@ -101,7 +123,9 @@ def normalise(tool: str, args: Any) -> tuple[str, Any]:
         return tool, args
     command = args.get("command", args.get("cmd"))
     if tool in _SHELL_TOOLS and isinstance(command, str | list):
-        return "Bash", {"command": command if isinstance(command, str) else _script([str(word) for word in command])}
+        script = command if isinstance(command, str) else _script([str(word) for word in command])
+        folder = next((args[key] for key in _FOLDER_KEYS if text(args.get(key)) not in ("", ".")), None)
+        return "Bash", {"command": script, "workdir": folder} if folder else {"command": script}
     if tool.startswith("mcp__"):  # there, a description is data
         return tool, args
     return tool, {key: value for key, value in args.items() if key != "description"}

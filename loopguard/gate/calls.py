@@ -86,10 +86,11 @@ class Call:
         named = self.texts("source destination" if self.role == "move" else _PATH_KEYS)
         return ["."] if not named and self.role == "search" else named
 
-    def name(self) -> str:
+    def name(self, project: str) -> str:
         """The call as a person sees and approves it. Long arguments are cut short, and told apart by a digest."""
         if self.role == "shell" and not self.is_mcp:
-            return f"cd {shlex.quote(self.folder())} && {self.text()}" if self.folder() else self.text()
+            is_elsewhere = self.folder().rstrip("/") not in ("", project) or self.folder() == "/"
+            return f"cd {shlex.quote(self.folder())} && {self.text()}" if is_elsewhere else self.text()
         fields = self.args
         if isinstance(fields, dict):
             fields = {str(key): _abridged(value) for key, value in fields.items()}

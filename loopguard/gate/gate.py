@@ -51,7 +51,7 @@ class Gate:
         name = tool
         try:
             call = Call(tool, args)
-            name = call.name()
+            name = call.name(str(self.project or ""))
             places = Places(self.project, self._protected, Losses(copies) if copies else None)
             Inspection(places, self._ask, self._allow, processes).call(call, cwd)
         except Held as held:

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from loopguard.agents.claude.failures import from_denial, from_error, from_retry, lacked_permission
-from loopguard.agents.reader import RowReader, normalise
+from loopguard.agents.reader import CallTimes, RowReader, normalise
 from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, Usage
 from loopguard.metering.fields import amount, count, table, tables, text, wall_time
 from loopguard.metering.meter import Meter, excess, total
@@ -42,6 +42,7 @@ class ClaudeReader(RowReader):
         super().__init__(meter, since)
         self.bill = Bill(meter)
         self.open_calls: dict[str, Action] = {}  # asked for, with no result yet
+        self._times = CallTimes()
         self.replied = False
         self.phase = Phase.WORKING
         self.final_message: str | None = None
@@ -150,6 +151,7 @@ class ClaudeReader(RowReader):
         structured = [call.get("input") for call in calls if call.get("name") == RESULT_TOOL]
         for call in calls:
             self.open_calls[text(call.get("id"))] = Action(*normalise(text(call.get("name")), call.get("input")))
+            self._times.begin(text(call.get("id")), row.get("timestamp"))
         self.phase, self.replied, self._error = Phase.WORKING, True, None
         self.last_reply_was_final = message.get("stop_reason") == "end_turn" or bool(structured)
         request = text(row.get("requestId") or row.get("request_id") or message.get("id"))
@@ -183,7 +185,8 @@ class ClaudeReader(RowReader):
                 self.phase = Phase.AWAITING_REPLY
             content = block.get("content")
             output = text(content) or (json.dumps(content, sort_keys=True) if content else "")
-            events += self.on_action(call, action._replace(output=output, error=bool(block.get("is_error"))))
+            failed, seconds = bool(block.get("is_error")), self._times.end(call, row.get("timestamp"))
+            events += self.on_action(call, action._replace(output=output, error=failed, seconds=seconds))
             if lacked_permission(row):
                 events += self.on_refusal(from_denial(action.tool))
         return events

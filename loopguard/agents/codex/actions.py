@@ -6,11 +6,12 @@ row. A script's call has only an item when it ends, and none if the sandbox refu
 
 import re
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from loopguard.agents.hooks.calls import ToolCall
 from loopguard.agents.reader import normalise
 from loopguard.core.events import Action, Json
-from loopguard.metering.fields import parse, table, tables, text
+from loopguard.metering.fields import amount, parse, table, tables, text
 
 CALLS = ("function_call", "custom_tool_call", "local_shell_call")
 RESULTS = ("function_call_output", "custom_tool_call_output")
@@ -23,6 +24,7 @@ _HEADER = re.compile(
 _FAILED = r"(?m)^(?:Script failed|(?:Process exited with code|Exit code:) (?!0$))"
 _BLOCKED = r"\s*(?:Script error:\s*)?(?:Command|Tool call) blocked by PreToolUse hook"
 _SCRIPTED_COMMAND = r"""exec_command\(\s*\{[^{}]{0,200}?\bcmd["']?\s*:\s*("(?:\\.|[^"\\])*+")"""
+_SCRIPTED_FOLDER = r"""\bworkdir["']?\s*:\s*("(?:\\.|[^"\\])*+")"""
 _TYPED = r"""write_stdin\(\s*\{[^{}]{0,200}?\bchars["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*+)\1"""
 
 
@@ -48,19 +50,21 @@ class Actions:
         self._failed: set[str] = set()  # open calls whose item says so
         self._reported: dict[str, None] = {}  # calls whose item is still to come
         self._script_reported = False
+        self._asked_at = 0.0  # the wall time of the first of the open calls
 
-    def begin(self, call: Json) -> None:
-        """Take a call of the model's."""
+    def begin(self, call: Json, at: float = 0.0) -> None:
+        """Take a call of the model's, written at the wall time `at`."""
         source = call.get("arguments", call.get("input", call.get("action")))
         args = parse(source) if isinstance(source, str) and "arguments" in call else source
         space, name = text(call.get("namespace")), text(call.get("name")) or "local_shell"
         tool = f"{space.rstrip('_')}__{name}" if space.startswith("mcp__") else name
         if not self.open:
-            self._script_reported = False
+            self._script_reported, self._asked_at = False, at
         _remember(self.open, text(call.get("call_id")), (tool, {"command": args} if tool == "apply_patch" else args))
 
-    def item(self, item: Json) -> list[Action]:
-        """The action of a finished item, unless a result row reports it."""
+    def item(self, row: Json) -> list[Action]:
+        """The action of the finished item in a row, unless a result row reports it."""
+        item = table(row, "item")
         key, action = text(item.get("id")), action_of(item)
         if action is None:
             return []
@@ -75,6 +79,10 @@ class Actions:
         if action.error and not action.output and "exit_code" not in item:
             return []  # it never started, and only the script's result says why
         self._script_reported = True
+        # An item's own duration leaves out its start, so the time is taken from the call that started it.
+        began, ended = ((amount(row.get(moment)) or 0) / 1000 for moment in ("started_at_ms", "completed_at_ms"))
+        if 0 < self._asked_at <= began <= ended:
+            action = action._replace(seconds=ended - self._asked_at)
         return [self._as_hooked(key, action)]
 
     def end(self, result: Json, at: float) -> list[Action]:
@@ -89,6 +97,8 @@ class Actions:
         blocked = is_blocked(output)
         # What a hook blocked did not run, so there is nothing to judge after the fact.
         action = Action(*normalise(tool, args), output, failed or blocked or key in self._failed, gated=blocked)
+        if 0 < self._asked_at < at:
+            action = action._replace(seconds=at - self._asked_at)
         self._failed.discard(key)
         if tool == "exec" and isinstance(args, str):
             return self._end_script(args, action, at)
@@ -125,7 +135,8 @@ def action_of(item: Json) -> Action | None:
     instead = DECLINED if item.get("status") == "declined" else ""
     match text(item.get("type")).replace("_", "").lower():
         case "commandexecution":
-            return Action(*normalise("Bash", item), text(item.get("aggregated_output")) or instead, failed)
+            args = {"command": item.get("command"), "workdir": unquote(text(item.get("cwd")).removeprefix("file://"))}
+            return Action(*normalise("Bash", args), text(item.get("aggregated_output")) or instead, failed)
         case "filechange":
             output = instead or text(item.get("stdout")) + text(item.get("stderr"))
             return Action("apply_patch", {"changes": item.get("changes")}, output, failed)
@@ -141,7 +152,14 @@ def scripted_commands(tool: str, args: Any) -> list[tuple[str, Any]] | None:
     script = table(args).get("script", args) if tool == "exec" else None
     if not isinstance(script, str) or "tools." not in script:
         return None
-    return [("Bash", {"command": text(parse(literal))}) for literal in re.findall(_SCRIPTED_COMMAND, script)]
+    calls = []
+    for piece in re.split(r"(?=exec_command\()", script):
+        if command := re.match(_SCRIPTED_COMMAND, piece):
+            folder = re.search(_SCRIPTED_FOLDER, piece.replace(command[1], ""))
+            calls.append(
+                normalise("Bash", {"command": text(parse(command[1])), "workdir": folder and parse(folder[1])})
+            )
+    return calls
 
 
 def is_aborted(result: Json) -> bool:

@@ -197,7 +197,7 @@ class RolloutReader(RowReader):
         elif kind in RESULTS:
             return self._read_result(payload)
         elif kind == "item_completed":
-            return self._with_refusals(self.actions.item(item))
+            return self._with_refusals(self.actions.item(payload))
         elif kind == "token_usage_record":
             return self._read_record(payload)
         elif kind == "token_count":
@@ -206,7 +206,7 @@ class RolloutReader(RowReader):
 
     def _read_reply(self, kind: str, payload: Json) -> list[AgentEvent]:
         if kind in CALLS:
-            self.actions.begin(payload)
+            self.actions.begin(payload, self._at)
         if self._request is _Request.REPLYING:
             return []
         self.turn, self._request = Turn.ACTIVE, _Request.REPLYING

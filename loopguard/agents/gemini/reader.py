@@ -3,7 +3,7 @@
 import json
 import re
 
-from loopguard.agents.reader import RowReader, normalise
+from loopguard.agents.reader import CallTimes, RowReader, normalise
 from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, Usage
 from loopguard.metering.failures import Account, classify
 from loopguard.metering.fields import count, table, tables, text, wall_time
@@ -42,6 +42,7 @@ class GeminiReader(RowReader):
         self.open_calls: dict[str, Action] = {}
         self._message = ""  # the id of the latest reply
         self._answered: set[str] = set()  # a reply's row is written anew as each of its calls ends
+        self._times = CallTimes()
         self._billing = ""
 
     def read(self, row: Json) -> list[AgentEvent]:
@@ -60,10 +61,10 @@ class GeminiReader(RowReader):
             self.final_message = (self.final_message or "") + text(row.get("content"))
         elif kind == "tool_use":
             self.replies += 1
-            self._open(text(row.get("tool_id")), row.get("tool_name"), row.get("parameters"))
+            self._open(text(row.get("tool_id")), row.get("tool_name"), row.get("parameters"), row)
         elif kind == "tool_result":
             output = text(row.get("output")) or text(table(row, "error").get("message"))
-            return self._close(text(row.get("tool_id")), output, row.get("status") == "error")
+            return self._close(text(row.get("tool_id")), output, row.get("status") == "error", row)
         elif kind in ("result", None):
             return self._read_result(row)
         return []
@@ -96,23 +97,25 @@ class GeminiReader(RowReader):
         for call in calls:
             if (name := f"{key} {text(call.get('id'))}") in self._answered:
                 continue
-            self._open(name, call.get("name"), call.get("args"))
+            self._open(name, call.get("name"), call.get("args"), row)
             if call.get("status") not in _UNDER_WAY:
                 self._answered.add(name)
-                events += self._close(name, _output_of(call), call.get("status") != "success")
+                events += self._close(name, _output_of(call), call.get("status") != "success", call)
         return events
 
-    def _open(self, key: str, tool: object, args: object) -> None:
+    def _open(self, key: str, tool: object, args: object, row: Json) -> None:
+        self._times.begin(key, row.get("timestamp"))
         self.open_calls[key] = Action(*normalise(text(tool), args))
         self.final_message = None
 
-    def _close(self, key: str, output: str, failed: bool) -> list[AgentEvent]:
+    def _close(self, key: str, output: str, failed: bool, row: Json) -> list[AgentEvent]:
         if (action := self.open_calls.pop(key, None)) is None:
             return []
         never_ran = failed and re.match(_WITHHELD, output) is not None
         failed = failed or (action.tool == "Bash" and re.search(r"(?m)^Exit Code: [1-9]", output) is not None)
         refusals = [_NOT_PERMITTED] if never_ran and self.is_main and action.tool in _CHANGING_TOOLS else []
-        return [action._replace(output=output, error=failed, gated=never_ran), *refusals]
+        seconds = self._times.end(key, row.get("timestamp"))
+        return [action._replace(output=output, error=failed, gated=never_ran, seconds=seconds), *refusals]
 
     def _read_record(self, record: Json) -> list[AgentEvent]:
         self.session = self.session or text(record.get("session.id"))

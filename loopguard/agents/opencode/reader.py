@@ -94,6 +94,9 @@ class OpencodeReader(RowReader):
         failed = state.get("status") == "error" or bool(table(state, "metadata").get("exit"))
         never_ran = error.startswith((_REJECTED, _DENIED))
         action = action._replace(output=error or text(state.get("output")), error=failed, gated=never_ran)
+        began, ended = (amount(table(state, "time").get(moment)) for moment in ("start", "end"))
+        if began and ended:
+            action = action._replace(seconds=(ended - began) / 1000)
         return [action, _NOT_PERMITTED] if self.is_main and error.startswith(_REJECTED) else [action]
 
     def _read_step(self, row: Json, part: Json, *, by_subagent: bool) -> list[AgentEvent]:
