@@ -1,87 +1,144 @@
-"""Read a check's output as it comes: its measure, its runner's summary and its last lines."""
+"""Which quantity in a check's output is the measure."""
 
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from loopguard.checks.lines import BLOCK, Lines
-from loopguard.checks.numbers import bare_number, closing_number, only_number
-from loopguard.checks.summary import Summary
+from loopguard.checks.outcome import Outcome
+from loopguard.core.caps import Caps
+from loopguard.core.evidence import Evidence
+from loopguard.core.words import quantity, shorten
+from loopguard.errors import UsageError
 
-if TYPE_CHECKING:
-    from loopguard.checks.runners.scanner import Scanner
-
-__all__ = ["Reading", "Summary"]
-
-TAIL = 2048
+UNITS = ("tests", "coverage", "problems")
+_ASKS_FOR_COVERAGE = r"--cov|--coverage|-cover|-coverprofile|coverage(?= run)|nyc|c8"
 
 
-class Reading:
-    """The output of one check. Feed it all, then ask."""
+class Measured(NamedTuple):
+    """A value in its unit, or why there is none. A value with an objection cannot reach the target."""
 
-    def __init__(self) -> None:
-        self._lines = Lines()
-        self._scanner: Scanner | None = None
-        self._recent = ""  # the end of the text, one character longer than the tail
-        self._blanks = ""  # white space after it
-        self._ended = False
-        self._counted: Summary | None = None
+    value: float | None = None
+    unit: str | None = None
+    objection: str | None = None
 
-    def feed(self, data: bytes) -> None:
-        """Take more of the merged stdout and stderr, split anywhere."""
-        for start in range(0, len(data), BLOCK):
-            if text := self._lines.feed(data[start : start + BLOCK]):
-                self._remember(text)
-                self._scan(text)
 
-    def summary(self) -> Summary | None:
-        """What the runners counted, added up; None if they gave no count or could run no test."""
-        self._end()
-        counted = self._counted
-        return counted if counted and (counted.run or counted.skipped) else None
+def pattern_of(caps: Caps) -> str | None:
+    """The user's regular expression, if `measure` is one."""
+    return None if caps.measure in ("auto", *UNITS) else caps.measure
 
-    def tests_run(self) -> int | None:
-        """Like `summary().run`, but 0 where a runner says that it ran nothing, as after every test was deleted."""
-        self._end()
-        return self._counted.run if self._counted else None
 
-    def measure(self, exit_code: int) -> float | None:
-        """A bare number, else tests passed, else (on exit 0 only) the one number in the last line."""
-        self._end()
-        if (number := closing_number(self.tail())) is not None:
-            return number
-        if self._counted:
-            return self._counted.passed if self._counted.run else None
-        if exit_code != 0 or (self._scanner and self._scanner.ends_without_count()):
-            return None
-        return only_number(self._recent.rpartition("\n")[2].strip())
+def measure(outcome: Outcome, evidence: Evidence) -> Measured:
+    """The measure in the output of `progress` or, where that is not set, of `done`."""
+    caps = evidence.caps
+    if outcome.killed:
+        return Measured()
+    if outcome.fault:
+        return Measured(objection=outcome.fault)
+    quantities = _quantities(outcome, evidence)
+    number = _plain_number(outcome, caps, has_quantities=bool(quantities))
+    if number is not None:
+        unit = _unit_of_number(outcome, caps)
+        is_the_goal = evidence.measure_for(unit, number).goes_down
+        if number == 0 and (doubt := outcome.doubt_about_zero(is_the_goal=is_the_goal)):
+            return Measured(objection=doubt)
+        return Measured(number, unit, _against_target(outcome, caps, number, unit))
+    unit = _choose(quantities, outcome, caps)
+    if (value := quantities.get(unit)) is None:
+        return Measured()
+    return Measured(value, unit, _against_target(outcome, caps, value, unit))
 
-    def tail(self) -> str:
-        """The last 2,048 characters or fewer, as whole lines unless the last is longer, without escape codes."""
-        self._end()
-        text = self._recent
-        if len(text) > TAIL:
-            text = text.partition("\n")[2] or text[1:]
-        return text.lstrip("\n")
 
-    def _end(self) -> None:
-        if self._ended:
-            return
-        self._ended = True
-        text = self._lines.finish()
-        self._remember(text)
-        if self._scanner or (self._recent and bare_number(text.strip()) is None):
-            self._counted = self._scan(text).finish()
+def _quantities(outcome: Outcome, evidence: Evidence) -> dict[str, float | None]:
+    """What the known tools counted, by unit. None where one ran and could count nothing."""
+    findings = outcome.output.findings
+    found: dict[str, float | None] = {}
+    tests = findings.tests
+    if tests and (
+        tests.run or not outcome.problems
+    ):  # Clippy's errors in a test target read as tests that do not build
+        found["tests"] = tests.passed if tests.run else None
+    if findings.coverage:
+        found["coverage"] = None if tests and tests.unloaded else findings.coverage.percent
+    if outcome.problems:
+        found["problems"] = sum(problems.errors + problems.warnings for problems in outcome.problems)
+    elif outcome.is_silently_clean and _expects_problems(outcome, evidence, has_others=bool(found)):
+        found["problems"] = 0
+    return found
 
-    def _remember(self, text: str) -> None:
-        words = text.rstrip()
-        if words:
-            self._recent = (self._recent + self._blanks + words)[-TAIL - 1 :]
-            self._blanks = ""
-        self._blanks = (self._blanks + text[len(words) :])[-TAIL:]
 
-    def _scan(self, text: str) -> "Scanner":
-        if self._scanner is None:
-            from loopguard.checks.runners.scanner import Scanner
+def _expects_problems(outcome: Outcome, evidence: Evidence, *, has_others: bool) -> bool:
+    if evidence.caps.measure == "problems":
+        return bool(outcome.linters) or "problems" in evidence.progress.measures
+    return not has_others and (bool(outcome.linters) or evidence.progress.unit == "problems")
 
-            self._scanner = Scanner()
-        self._scanner.scan(text)
-        return self._scanner
+
+def _plain_number(outcome: Outcome, caps: Caps, *, has_quantities: bool) -> float | None:
+    output = outcome.output
+    if pattern_of(caps):
+        return output.matched_number()
+    if caps.progress is None:
+        return None
+    if (number := output.closing_number()) is not None:
+        return number
+    findings = output.findings
+    is_prose = not (findings.tests or findings.coverage or outcome.problems) and outcome.code == 0
+    # A clean linter says nothing, so a number beside it is a version or a time, unless another program follows it.
+    if is_prose and (not has_quantities or outcome.has_a_later_command):
+        return output.number_in_words()
+    return None
+
+
+def _unit_of_number(outcome: Outcome, caps: Caps) -> str:
+    if caps.measure in UNITS:
+        return caps.measure
+    return "problems" if outcome.counts_a_linters_lines else "number"
+
+
+def _choose(quantities: dict[str, float | None], outcome: Outcome, caps: Caps) -> str:
+    if caps.measure != "auto":
+        return caps.measure
+    if caps.target is not None:
+        _require_one(quantities, outcome)
+    elif caps.progress is None:
+        return _what_keeps_done_from_passing(quantities, outcome)
+    return next((unit for unit in UNITS if unit in quantities), "tests")
+
+
+def _require_one(quantities: dict[str, float | None], outcome: Outcome) -> None:
+    if "tests" in quantities and outcome.definition.names(
+        _ASKS_FOR_COVERAGE
+    ):  # a failing test may hold the report back
+        quantities = {"coverage": None} | quantities
+    if len(quantities) < 2:
+        return
+    found = [unit if value is None else quantity(value, unit) for unit, value in quantities.items()]
+    likely = "coverage" if "coverage" in quantities else "problems"
+    raise UsageError(
+        f"`{shorten(outcome.command, 200)}` reports {' and '.join(found)}, and `target` could mean either. "
+        f"Set `measure` to {' or '.join(quantities)}, as in --measure {likely}"
+    )
+
+
+def _what_keeps_done_from_passing(quantities: dict[str, float | None], outcome: Outcome) -> str:
+    tests = outcome.output.findings.tests
+    if tests and (tests.failed or tests.unloaded):
+        return "tests"
+    if "problems" in quantities and (not tests or any(problems.errors for problems in outcome.problems)):
+        return "problems"
+    if "coverage" in quantities and (outcome.code or not tests):
+        return "coverage"
+    return "tests"
+
+
+def _against_target(outcome: Outcome, caps: Caps, value: float, unit: str) -> str | None:
+    """Why the value would not show the work done, even at the target."""
+    if caps.target is None:
+        return None
+    if outcome.unreached and unit != "number" and caps.measure == "auto":
+        return f"it stopped before `{shorten(outcome.unreached, 100)}`"
+    findings = outcome.output.findings
+    counts_tests = unit == "tests" or (findings.tests and unit == "number" and value in findings.tests[1:3])
+    if not counts_tests and (failed := outcome.failed_tests()):
+        return failed
+    lowest = findings.coverage.lowest if findings.coverage and unit == "coverage" else None
+    if lowest is not None and lowest < caps.target <= value:
+        return f"this is the mean of the packages, and one has only {quantity(lowest, unit)}"
+    return None

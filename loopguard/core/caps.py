@@ -23,7 +23,10 @@ class Caps(NamedTuple):
     cycle_tokens: int | None = None
     steps: int | None = None
     progress: str | None = None
-    direction: str = "up"
+    direction: str = "auto"
+    measure: str = "auto"
+    samples: int | None = None  # None is "auto"
+    on_regress: str = "keep"
     target: float | None = None
     done: str | None = None
     until: str = "check"

@@ -1,7 +1,9 @@
 """What is known of one cycle."""
 
-from loopguard.core.events import Checked, Checkpointed, CycleEnded, Refused
+from loopguard.core.events import Checked, Checkpointed, CycleEnded, Refused, Regressed
 from loopguard.core.reasons import CUTS
+
+_SPENDING_CUTS = ("cost", "cycle_cost", "cycle_tokens")
 
 
 class Cycle:
@@ -29,6 +31,9 @@ class Cycle:
         self.measure: float | None = None
         self.gained = False
         self.regressed_from: float | None = None
+        self.broke_check = False  # `done` passed at the best cycle, and fails now
+        self.is_worse = False  # than the best cycle, in any way
+        self.regression: Regressed | None = None
         self.excused = False  # stopped for a person or by the provider: it uses no turn and feeds no counter
         self.false_claim = False
         self.is_fresh = True  # neither a stop nor new settings have come since
@@ -52,6 +57,27 @@ class Cycle:
     def failed(self) -> bool:
         """Whether it was cut short or exited non-zero."""
         return self.ended is not None and not self.was_interrupted and (self.was_cut_short or self.ended.exit_code != 0)
+
+    @property
+    def ended_cleanly(self) -> bool:
+        """Whether it exited with 0 by itself. A last request that took it past a cost cap does not change that."""
+        return self.ended is not None and self.ended.exit_code == 0 and self.cut in (None, *_SPENDING_CUTS)
+
+    @property
+    def claims_done(self) -> bool:
+        """Whether it gave a `done` result that nothing later in the cycle has made void."""
+        return self.status == "done" and self.ended_cleanly and not self.excused and not self.was_reverted
+
+    @property
+    def was_reverted(self) -> bool:
+        """Whether its changes were taken back."""
+        return self.regression is not None and self.regression.reverted
+
+    @property
+    def did_nothing(self) -> bool:
+        """Whether a recognised agent left neither a change nor a commit, or made no call at all."""
+        left_nothing = self.checked is not None and self.checked.changed == 0 and not self.checked.commits
+        return self.agent is not None and (left_nothing or (self.steps == 0 and not self.unwatched))
 
     @property
     def status(self) -> str | None:

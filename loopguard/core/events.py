@@ -144,16 +144,48 @@ class CycleEnded(NamedTuple):
 
 
 class Checked(NamedTuple):
-    """The checks ran: after the latest cycle, or as the baseline before the first."""
+    """The evidence of one check: after the latest cycle, or as the baseline before the first."""
 
     measure: float | None = None
-    done: bool | None = None  # None: no `done` command is set
+    done: bool | None = None  # whether `done` passed, by its exit and by what it reported; None: it is not set
     tests_run: int | None = None  # by `done`
     progress_tests_run: int | None = None
     tests_failed: int | None = None
     tail: str = ""  # the end of the failing check's output
     killed: str | None = None  # "timeout" or "memory"
     changed: int | None = None  # files that the cycle changed; None outside git
+    commits: int = 0  # that the cycle made, on any branch
+    tree: str | None = None  # equal for equal files
+    unit: str | None = None  # of the measure: tests, coverage, problems or number
+    objection: str | None = None  # why there is no measure, or why an exit 0 or a reached target does not count
+    exact_coverage: float | None = None  # where the measure is a rounded figure
+    readings: tuple[float, ...] = ()  # behind the measure, if there were several
+    spread: float | None = None  # the difference that noise can make, if the readings vary
+    flaky: bool = False  # it passed, and then failed on the same tree
+    tests_uncounted: bool = False  # tests ran in a mode that prints no count
+    load_failed: bool = False  # the runner could not load some test files
+    tests_written: int | None = None  # in the test files; counted only since they could not be loaded
+    tools: tuple[str, ...] = ()  # the linters or the coverage tool whose count is the work
+    silenced: int | None = None  # comments that exempt a line from those tools
+    rules: Json | None = None  # by path, a digest of their settings, or of what exempts that whole file
+
+
+class Inherited(NamedTuple):
+    """What the checks showed in the job's previous run, so that a new run forgets no lost test and no flaky check."""
+
+    commands: list[str | None]  # `progress` and `done`
+    owed: Json  # these two are a core.scope.Scope
+    latest: Json
+    failed_trees: tuple[str, ...] = ()
+
+
+class Regressed(NamedTuple):
+    """The latest cycle left the files worse than the best cycle did."""
+
+    best_cycle: int
+    changed: int  # files that differ between the two
+    changes: tuple[str, ...] = ()  # the first few, as "M path"
+    reverted: bool = False  # they were put back
 
 
 class Checkpointed(NamedTuple):
@@ -169,7 +201,7 @@ class Asked(NamedTuple):
 
     kind: QuestionKind
     text: str
-    cause: str = "call"  # call, ran, result, tampering, fewer_tests, prompt or refused
+    cause: str = "call"  # call, ran, result, tampering, fewer_tests, weaker_check, prompt or refused
     command: str | None = None  # the held call
     options: tuple[str, ...] = ()
     kept: str | None = None  # after tampering, the folder with the agent's versions
@@ -238,6 +270,8 @@ Event = (
     | CycleStarted
     | CycleEnded
     | Checked
+    | Inherited
+    | Regressed
     | Checkpointed
     | Asked
     | Replied

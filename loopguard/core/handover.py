@@ -1,12 +1,14 @@
 """What the next cycle is told: the rules of the run, and what earlier cycles left for it."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from loopguard.core.cycle import Cycle
-from loopguard.core.events import Asked, Replied
+from loopguard.core.events import Asked, Regressed, Replied
 from loopguard.core.state import RunState
-from loopguard.core.words import dollars, duration, last_line, number, plural, series, shorten
+from loopguard.core.words import dollars, duration, last_line, number, plural, quantity, series, shorten
 
 _HEADING = "# Hand-over from loopguard\nYour task is unchanged. This is what earlier cycles left for you.\n"
 _RULES = """You are running unattended, in a loop that loopguard supervises. Four things always need a person:
@@ -16,6 +18,18 @@ or deleting data;
 - missing: a key, an access or a fact that you lack. Do not hunt for it or work around it;
 - decision: a choice that is the user's to make.
 In such a case, stop and end with a need_input result that says what you need, unless a person has already agreed."""
+_VERDICTS = {"approve": "approved", "deny": "said no. Do not try it another way", "answer": "answered"}
+_CONTROL_CHARACTERS = r"[\0-\x08\x0b-\x1f\x7f-\x9f]"  # a zero byte cannot be passed in an argument
+_NO_LIMIT = 1 << 30
+
+
+class _Section(NamedTuple):
+    title: str
+    body: str
+    keep_end: bool = False  # which end survives a cut
+
+    def text(self, body: str) -> str:
+        return f"\n## {self.title}\n{body}\n"
 
 
 def rules(human: Sequence[str], protect: Sequence[str]) -> str:
@@ -30,46 +44,37 @@ def rules(human: Sequence[str], protect: Sequence[str]) -> str:
 
 def replies(state: RunState) -> str:
     """What a person said since the last cycle."""
-    return "\n".join(_reply(asked, replied) for asked, replied in state.questions.undelivered)
+    return _plain("\n".join(_reply(asked, replied) for asked, replied in state.questions.undelivered))
 
 
 def compose(state: RunState, clock: float, max_size: int | None) -> str:
-    """The hand-over for the cycle that has just started, in at most `max_size` bytes.
-
-    Sections take their room in order of importance, and none may take more than half of what is left.
-    """
+    """The hand-over for the cycle that has just started, as plain text of at most `max_size` bytes."""
     earlier = [cycle for cycle in state.recent if cycle.ended]
     window = earlier[-state.caps.context_window :]
-    last = earlier[-1] if earlier else None
-    check = state.last_checked
-    failing = check.tail if check and (check.done is False or check.tests_failed or check.measure is None) else ""
     sections = [
-        ("A person's reply", replies(state), False),
-        ("The last cycle", "\n".join(_lessons(last)) if last else "", False),
-        ("Where the run stands", "\n".join(_standing(state, clock)), False),
-        ("The end of the check's output", failing, True),
-        ("Older cycles", _summary(state, window), False),
-        ("Recent cycles", "\n".join(map(describe, window)), True),
+        _Section("A person's reply", replies(state)),
+        _Section("The last cycle", "\n".join(_lessons(earlier[-1], state)) if earlier else ""),
+        _Section("Where the run stands", "\n".join(_standing(state, clock))),
+        _Section("The end of the check's output", state.evidence.failing_output, keep_end=True),
+        _Section("Older cycles", _summary(state, window)),
+        _Section("Recent cycles", "\n".join(map(describe, window)), keep_end=True),
     ]
-    sections = [section for section in sections if section[1]]
-    room = (max_size or 1 << 30) - len(_HEADING)
-    wanted = sum(len(title) + len(body.encode(errors="replace")) + 6 for title, body, _ in sections)
-    text = _HEADING
-    for index, (title, body, keep_end) in enumerate(sections):
-        share = room if wanted <= room or index == len(sections) - 1 else room // 2
-        wanted -= len(title) + len(body.encode(errors="replace")) + 6
-        if kept := _clip(body, share - len(title) - 6, keep_end=keep_end):
-            section = f"\n## {title}\n{kept}\n"
-            text += section
-            room -= len(section.encode())
-    return _clip(text, max_size or 1 << 30, keep_end=False)
+    filled = [section._replace(body=_plain(section.body)) for section in sections if section.body]
+    return _fit(filled, max_size or _NO_LIMIT)
 
 
 @lru_cache(maxsize=64)  # a cycle that has been judged does not change, and stands in many hand-overs
 def describe(cycle: Cycle) -> str:
     """One cycle in a line, with the agent's notes."""
     assert cycle.ended is not None
-    parts = [] if cycle.measure is None else [f"measure {number(cycle.measure)}" + ", a new best" * cycle.gained]
+    parts = []
+    if cycle.measure is not None:
+        measured = f"measure {quantity(cycle.measure, cycle.checked.unit if cycle.checked else None)}"
+        parts.append(f"{measured}, a new best" if cycle.gained else measured)
+    if cycle.broke_check:
+        parts.append("the check no longer passed")
+    if cycle.was_reverted:
+        parts.append("its changes were taken back")
     if cycle.cut or cycle.ended.exit_code is None:
         parts.append(f"cut short: {cycle.ended.detail or cycle.cut}")
     else:
@@ -88,7 +93,20 @@ def to_summarize(state: RunState) -> tuple[int, str] | None:
     if not older:
         return None
     so_far = [f"Summary of cycles 1 to {covered}:\n{state.summary.text}\n"] if state.summary else []
-    return older[-1].number, "\n".join([*so_far, *map(describe, older)]) + "\n"
+    return older[-1].number, _plain("\n".join([*so_far, *map(describe, older)])) + "\n"
+
+
+def _fit(sections: list[_Section], max_size: int) -> str:
+    """Sections take their room in order of importance. If it is short, none takes more than half of what is left."""
+    text = _HEADING
+    for index, section in enumerate(sections):
+        room = max_size - _size(text)
+        rest = sections[index:]
+        if len(rest) > 1 and sum(_size(other.text(other.body)) for other in rest) > room:
+            room //= 2
+        if kept := _clip(section.body, room - _size(section.text("")), keep_end=section.keep_end):
+            text += section.text(kept)
+    return _clip(text, max_size, keep_end=False)
 
 
 def _reply(asked: Asked, replied: Replied) -> str:
@@ -97,12 +115,12 @@ def _reply(asked: Asked, replied: Replied) -> str:
         if replied.reply == "approve":
             return f"A person approved this call. Make it now, once, exactly as written:\n{asked.command}"
         about = f"your call `{shorten(asked.command, 400)}`, which did not run"
-    verdict = {"approve": "approved", "deny": "said no. Do not try it another way", "answer": "answered"}[replied.reply]
-    return f"A person {verdict}{': ' + replied.text if replied.text else '.'}\n(This was about: {about})"
+    words = f": {replied.text}" if replied.text else "."
+    return f"A person {_VERDICTS[replied.reply]}{words}\n(This was about: {about})"
 
 
-def _lessons(cycle: Cycle) -> Iterable[str]:
-    ended = cycle.ended
+def _lessons(cycle: Cycle, state: RunState) -> Iterable[str]:
+    ended, checked = cycle.ended, cycle.checked
     assert ended is not None
     if cycle.cut or ended.exit_code is None:
         yield f"- It was cut short: {ended.detail or cycle.cut}."
@@ -110,21 +128,46 @@ def _lessons(cycle: Cycle) -> Iterable[str]:
         yield f"- It exited with {ended.exit_code}: {last_line(ended.error)}"
     if cycle.false_claim:
         yield "- It reported done, but that was false: the check does not pass. The work is not done."
+    elif cycle.status == "done" and not cycle.ended_cleanly:
+        yield "- It reported done, but then did not end cleanly, so that did not count."
+    if cycle.broke_check:
+        yield "- It broke the check, which had passed. No cycle counts as the best until the check passes again."
     if cycle.regressed_from is not None and cycle.measure is not None:
         yield f"- It caused a regression: from the best of {number(cycle.regressed_from)} to {number(cycle.measure)}."
+    if cycle.regression:
+        yield _since_the_best(cycle.regression)
     if ended.result_fault:
         yield f"- Its final result was invalid, and so was ignored: {ended.result_fault}"
-    if cycle.checked and cycle.checked.killed:
-        yield f"- The check after it was killed for {cycle.checked.killed}."
+    if checked and checked.killed:
+        yield f"- The check after it was killed for {checked.killed}."
+    if checked and checked.objection:
+        yield f"- The check after it does not count as passed: {checked.objection}."
+    if state.evidence.scope.doubt and not state.questions.undelivered:
+        yield "- The check covers less than it did. Passing it that way will not finish the run."
     yield from (f"- Left behind: {debris}." for debris in ended.debris)
+
+
+def _since_the_best(regression: Regressed) -> str:
+    best = f"cycle {regression.best_cycle}" if regression.best_cycle else "the baseline"
+    files = ", ".join(shorten(change, 120) for change in regression.changes) or "no file"
+    if (more := regression.changed - len(regression.changes)) > 0:
+        files += f" and {more:,} more"
+    if regression.reverted:
+        return f"- Its changes were taken back, and the files are as they were at {best}. It had tried: {files}."
+    return f"- Changed since {best}, which is the best: {files}."
 
 
 def _standing(state: RunState, clock: float) -> Iterable[str]:
     caps, progress = state.caps, state.progress
-    if progress.best is not None:
-        goal = "" if caps.target is None else f", target {number(caps.target)}"
-        history = series(list(progress.history)[-15:])
-        yield f"Measure: {history} (best {number(progress.best)}{goal})"
+    if main := progress.main:
+        facts = [f"best {quantity(main.best, main.unit)}"]
+        if caps.target is not None:
+            facts.append(f"target {number(caps.target)}")
+        if main.goes_down:
+            facts.append("lower is better")
+        if main.spread:
+            facts.append(f"a change of up to {main.spread:.3g} is noise")
+        yield f"Measure: {series(list(progress.history)[-15:])} ({', '.join(facts)})"
     left = []
     if caps.turns is not None:
         left.append(f"{plural(caps.turns - state.turns_used + 1, 'turn')}, this one included")
@@ -150,13 +193,22 @@ def _summary(state: RunState, window: list[Cycle]) -> str:
     gains = state.gains - sum(cycle.gained for cycle in window)
     failed = state.failed_cycles - sum(cycle.failed and not cycle.excused for cycle in window)
     by_rule = f"Cycles 1 to {folded}: {gains} set a new best, {failed} failed or were cut short."
-    if state.progress.first is not None:
-        by_rule += f" The measure began at {number(state.progress.first)}."
+    if main := state.progress.main:
+        by_rule += f" The measure began at {quantity(main.first, main.unit)}."
     return f"{by_rule}\n{state.summary.text}" if state.summary else by_rule
 
 
+def _plain(text: str) -> str:
+    return re.sub(_CONTROL_CHARACTERS, " ", text)
+
+
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
 def _clip(text: str, limit: int, *, keep_end: bool) -> str:
+    if limit <= 0:
+        return ""
     data = text.encode(errors="replace")
-    if len(data) > limit:
-        data = data[len(data) - limit :] if keep_end and limit > 0 else data[: max(limit, 0)]
-    return data.decode(errors="ignore")
+    kept = data[-limit:] if keep_end else data[:limit]
+    return kept.decode(errors="ignore")

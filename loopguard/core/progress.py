@@ -1,104 +1,125 @@
-"""The measure over a run: its best, its history, and how long it has stood still."""
+"""The measures over a run: their best values, the best cycle, and how long they have stood still."""
 
 from collections import deque
+from enum import Enum
 
 from loopguard.core.caps import Caps
-from loopguard.core.cycle import Cycle
-from loopguard.core.events import Checked
 
 HISTORY = 40
+_SPREADS_KEPT = 4  # noise grows and shrinks with the measure, so only recent checks tell of it
+
+
+class Change(Enum):
+    """How a tree compares with the best so far."""
+
+    BETTER = "better"
+    LEVEL = "level"
+    WORSE = "worse"
+    UNKNOWN = "unknown"
+
+
+def lower_is_better(caps: Caps, unit: str | None, first: float) -> bool:
+    """Which way a measure should go, given its first value."""
+    if caps.progress is None and unit in ("tests", None):
+        return False
+    if caps.direction != "auto":
+        return caps.direction == "down"
+    if unit in ("tests", "coverage", "exact coverage"):
+        return False
+    # Every count is at or above 0, so going up to a target of 0 would be done before any work.
+    return unit == "problems" or (caps.target == 0 and first >= 0)
+
+
+class Measure:
+    """One quantity over a run."""
+
+    def __init__(self, caps: Caps, unit: str | None, first: float) -> None:
+        self.unit = unit
+        self.goes_down = lower_is_better(caps, unit, first)
+        self.first = self.best = first
+        self.largest_gain = 0.0
+        self._spreads: deque[float] = deque(maxlen=_SPREADS_KEPT)
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether two readings of one tree have ever differed."""
+        return bool(self._spreads)
+
+    @property
+    def spread(self) -> float:
+        """The difference that noise alone can make."""
+        return sum(self._spreads) / len(self._spreads) if self._spreads else 0.0
+
+    def note_spread(self, spread: float) -> None:
+        """Take in the spread of one check's readings."""
+        self._spreads.append(spread)
+
+    def gain(self, value: float, over: float) -> float:
+        """By how much one value is better than another; negative if it is worse."""
+        return over - value if self.goes_down else value - over
+
+    def compare(self, value: float) -> Change:
+        """A value against the best. A difference counts only if it clears the spread."""
+        gain = self.gain(value, self.best)
+        if abs(gain) <= self.spread:
+            return Change.LEVEL
+        return Change.BETTER if gain > 0 else Change.WORSE
+
+    def set_best(self, value: float) -> None:
+        """Make a value the one to beat."""
+        self.largest_gain = max(self.largest_gain, self.gain(value, self.best))
+        self.best = value
 
 
 class Progress:
-    """Starts afresh when the measure's settings change."""
-
-    def __init__(self, caps: Caps) -> None:
-        self._has_command = caps.progress is not None
-        # Without `progress` the measure is the tests that `done` passes, and more is better.
-        self._sign = -1 if self._has_command and caps.direction == "down" else 1
-        self._suite_is_red = False
-        self.first: float | None = None
-        self.best: float | None = None
-        self.best_cycle = 0
-        self.stagnation = 0
-        self.history: deque[float | None] = deque(maxlen=HISTORY)
-
-    @property
-    def is_measuring(self) -> bool:
-        """Whether a cycle that gives no measure has therefore made no progress."""
-        return self._has_command or self._suite_is_red
-
-    def reaches(self, measure: float | None, target: float) -> bool:
-        """Whether a measure is at the target or beyond it."""
-        return measure is not None and self._sign * measure >= self._sign * target
-
-    def measure_of(self, checked: Checked) -> float | None:
-        """The measure that a check gives: a suite that stays green gives none."""
-        if self._has_command or checked.measure is None:
-            return checked.measure
-        self._suite_is_red = bool(checked.tests_failed)
-        return checked.measure if self._suite_is_red or self._beats_best(checked.measure) else None
-
-    def improve(self, measure: float | None, cycle: int) -> bool:
-        """Raise the best if the measure beats it, and say whether it did."""
-        if measure is None or not self._beats_best(measure):
-            return False
-        if self.first is None:
-            self.first = measure
-        self.best, self.best_cycle, self.stagnation = measure, cycle, 0
-        return True
-
-    def count_cycle_without_gain(self, cycle: Cycle) -> None:
-        """Feed the stagnation count. With no measure, only a cycle that plainly did nothing is stagnant."""
-        if self.is_measuring:
-            self.stagnation += 1
-        elif not cycle.was_interrupted:
-            self.stagnation = self.stagnation + 1 if cycle.was_cut_short or _did_nothing(cycle) else 0
-
-    def _beats_best(self, measure: float) -> bool:
-        return self.best is None or self._sign * measure > self._sign * self.best
-
-
-def _did_nothing(cycle: Cycle) -> bool:
-    changed_no_file = cycle.checked is not None and cycle.checked.changed == 0
-    return cycle.agent is not None and (changed_no_file or (cycle.steps == 0 and not cycle.unwatched))
-
-
-def measures_alike(old: Caps, new: Caps) -> bool:
-    """Whether measures taken under two sets of caps can be compared."""
-    if old.progress is None and new.progress is None:
-        return old.done == new.done
-    return (old.progress, old.direction) == (new.progress, new.direction)
-
-
-class TestCounts:
-    """How many tests `done` and `progress` ran at the baseline, to catch a suite that passes by shrinking."""
-
-    __test__ = False  # pytest would take it for a test class
+    """All the measures of a run, by unit. `main` is the one that the views show."""
 
     def __init__(self) -> None:
-        self._baseline: list[int | None] | None = None
-        self._latest: list[int | None] = [None, None]
-
-    def note(self, checked: Checked, *, by_user: bool = False) -> None:
-        """Take the counts in. Tests that the user removed between runs leave the baseline too."""
-        counts = [checked.tests_run, checked.progress_tests_run]
-        if self._baseline is None:
-            self._baseline = list(counts)
-        elif by_user:
-            for index, (first, before, now) in enumerate(zip(self._baseline, self._latest, counts, strict=True)):
-                if first is not None and before is not None and now is not None:
-                    self._baseline[index] = first - max(before - now, 0)
-        self._latest = counts
-
-    def accept(self) -> None:
-        """A person agreed that the latest counts are right."""
-        self._baseline = list(self._latest)
+        self.measures: dict[str | None, Measure] = {}
+        self.main: Measure | None = None
+        self.history: deque[float | None] = deque(maxlen=HISTORY)  # of the main measure
+        self.best_cycle = 0  # the latest that is no worse than any other
+        self.stagnation = 0
+        self.is_measuring = False  # a cycle without a gain has therefore made no progress
 
     @property
-    def shortfall(self) -> tuple[int, int] | None:
-        """The tests run now and at the baseline, if they are fewer now."""
-        for first, now in zip(self._baseline or (), self._latest, strict=False):
-            if first is not None and now is not None and now < first:
-                return now, first
-        return None
+    def best(self) -> float | None:
+        """The main measure's best value."""
+        return self.main.best if self.main else None
+
+    @property
+    def unit(self) -> str | None:
+        """What the main measure counts: tests, coverage or problems. None for a plain number."""
+        return self.main.unit if self.main and self.main.unit != "number" else None
+
+    def compare(self, values: dict[str | None, float]) -> Change:
+        """The values of one check against the best. A loss in any is worse, and a first value is a gain."""
+        changes = {
+            self.measures[unit].compare(value) if unit in self.measures else Change.BETTER
+            for unit, value in values.items()
+        }
+        for change in (Change.WORSE, Change.BETTER, Change.LEVEL):
+            if change in changes:
+                return change
+        return Change.UNKNOWN
+
+    def raise_bests(self, caps: Caps, values: dict[str | None, float]) -> bool:
+        """Keep each value that beats its measure's best, and say whether any did."""
+        gained = False
+        for unit, value in values.items():
+            if unit not in self.measures:
+                self.measures[unit] = Measure(caps, unit, value)
+                gained = True
+            elif self.measures[unit].compare(value) is Change.BETTER:
+                self.measures[unit].set_best(value)
+                gained = True
+        return gained
+
+    def show(self, unit: str | None) -> None:
+        """Make a measure the main one. Values in another unit would mislead in its history."""
+        measure = self.measures.get(unit)
+        if measure is None or measure is self.main:
+            return
+        if self.main is not None:
+            self.history.clear()
+        self.main = measure

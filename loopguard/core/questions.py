@@ -25,6 +25,10 @@ class Questions:
         """Whether a person approved a held call that no cycle has had the chance to make."""
         return any(asked.cause == "call" and asked.command in self.approved for asked, _ in self.undelivered)
 
+    def knows_of(self, cause: str) -> bool:
+        """Whether a question of this kind is open, or has a reply that no cycle has had the chance to act on."""
+        return any(asked.cause == cause for asked in (*self.open, *(asked for asked, _ in self.undelivered)))
+
     def ask(self, asked: Asked) -> None:
         """Open a question, unless it is open already."""
         if asked not in self.open:
@@ -64,9 +68,3 @@ def from_result(result: Json) -> Asked:
 def from_refusal(refused: Refused) -> Asked:
     """The question for an agent that lacks a credential, credit or permission."""
     return Asked("missing", refused.text, "refused")
-
-
-def from_shortfall(now: int, baseline: int) -> Asked:
-    """The question for a check that passes on fewer tests."""
-    text = f"the check passes, but on fewer tests: {now} ran, against {baseline} at the baseline"
-    return Asked("decision", text, "fewer_tests")

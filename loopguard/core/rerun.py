@@ -2,7 +2,9 @@
 
 from typing import Literal
 
+from loopguard.core import scope
 from loopguard.core.caps import Caps
+from loopguard.core.events import Inherited
 from loopguard.core.reasons import is_bad_stop, is_unfinished
 from loopguard.core.state import RunState
 
@@ -21,3 +23,10 @@ def plan(previous: RunState, command: list[str], caps: Caps, at: float, *, stay_
     if caps.expires is not None and at - previous.first_at >= caps.expires:
         return "expired"
     return "new" if ended and ended.by_person and command != started.command else "resume"
+
+
+def inheritance(previous: RunState, *, fresh: bool) -> Inherited | None:
+    """What a new run must know of the checks. `--fresh` in reply to a question about them takes them as they are."""
+    if not any(previous.evidence.commands) or (fresh and any(map(previous.questions.knows_of, scope.CAUSES))):
+        return None
+    return previous.evidence.bequest(previous.cycle)

@@ -1,7 +1,7 @@
 """Finds an agent's final result in what it said last."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from loopguard.core.embedded_json import Span, object_spans, parse
@@ -24,6 +24,9 @@ _BROKEN_ATTEMPT = (
     r"""[{,]\s*+["'“]?deliverable["'”]?\s*+:"""
     r"""|\A\{\s*+["'“]?status["'”]?\s*+:\s*+["'“]?(?:need_input|(?:done|failed|continue)["'”]?[\s,]*+(?:\}|\Z))"""
 )
+_MARKER_WINDOW = 4000  # characters at the end of the text
+_SIGN_OFF = r"(?i)\W*(?:\w+ )?completed\b.*"  # what a Ralph script prints after the marker that it saw
+_INSTRUCTION = r"(?i).*\b(?:reply|respond|output|print|say|emit|write|end)\b.*:\W*"
 
 
 class Found(NamedTuple):
@@ -36,9 +39,16 @@ class Found(NamedTuple):
 _NOTHING = Found(None, None)
 
 
-def find_result(text: str, prompt: str = "") -> Found:
-    """The last result in a final message or at the end of stdout, leaving out those echoed from `prompt`."""
-    return _search(text, _Prompt(prompt), 0)
+def find_result(text: str, prompt: str = "", done_markers: Sequence[str] = ()) -> Found:
+    """The last result in a final message or at the end of stdout, leaving out those echoed from `prompt`.
+
+    Where there is none, one of `done_markers` as the last line is a `done` result.
+    """
+    echoes = _Prompt(prompt)
+    found = _search(text, echoes, 0)
+    if found == _NOTHING and (marker := _closing_marker(text, done_markers, echoes)):
+        return Found({"status": "done", "deliverable": marker}, None)
+    return found
 
 
 def read_result(data: bytes) -> Found:
@@ -59,11 +69,11 @@ class _Prompt:
     """Recognises echoes of a prompt. It compares letters only, so that wrapping, quoting and numbering hide none."""
 
     def __init__(self, text: str) -> None:
-        self._text = text if "{" in text else ""
+        self._text = text
         self._letters: str | None = None
 
     def is_echoed(self, output: str, span: Span) -> bool:
-        """Whether the object stands in the prompt, and has the prompt's words before or after it here too."""
+        """Whether the span stands in the prompt, and has the prompt's words before or after it here too."""
         if not self._text:
             return False
         if self._letters is None:
@@ -84,6 +94,23 @@ class _Prompt:
 
 def _letters(text: str) -> str:
     return re.sub(r"[\W\d_]+", "", text)
+
+
+def _closing_marker(text: str, markers: Sequence[str], prompt: _Prompt) -> str | None:
+    text = text.rstrip()[-_MARKER_WINDOW:]
+    if not any(marker in text for marker in markers):
+        return None
+    text = without_escape_codes(text)
+    lines = [line for line in re.finditer(r"[^\r\n]+", text) if line[0].strip()]
+    while lines:
+        line = lines.pop()
+        words = line[0].strip()
+        if marker := next((marker for marker in markers if marker in (words, words.strip("`*"))), None):
+            is_instruction = bool(lines) and re.fullmatch(_INSTRUCTION, lines[-1][0]) is not None
+            return None if is_instruction or prompt.is_echoed(text, Span(*line.span())) else marker
+        if not re.fullmatch(_SIGN_OFF, words):
+            break
+    return None
 
 
 def _search(text: str, prompt: _Prompt, depth: int) -> Found:

@@ -11,8 +11,9 @@ from loopguard.core.breaker import Breaker
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Record
+from loopguard.core.evidence import Evidence
 from loopguard.core.masking import Fingerprint, Mask
-from loopguard.core.progress import Progress, TestCounts, measures_alike
+from loopguard.core.progress import Progress
 from loopguard.core.repeat import RepeatTracker
 from loopguard.core.spend import Consumption
 
@@ -34,11 +35,8 @@ class RunState:
         self.recent: deque[Cycle] = deque()
         self.summary: events.Summarized | None = None
         self.gains = self.failed_cycles = 0
-        self.checked: events.Checked | None = None  # only while no cycle and no user can have changed the tree
-        self.last_checked: events.Checked | None = None
+        self.evidence = Evidence()
         self.checkpoints: dict[int, str] = {}  # of the baseline and the best cycle
-        self.progress = Progress(self.caps)
-        self.tests = TestCounts()
         self.breaker = Breaker(None)
         self.repeats = RepeatTracker(None, 0)
         self.questions = questions.Questions()
@@ -53,7 +51,6 @@ class RunState:
         self.waiting_since = 0.0
         self.refusals = 0  # by the provider, in a row
         self.refused_seconds = 0.0
-        self._user_had_the_tree = False
 
     @property
     def cycles(self) -> int:
@@ -71,23 +68,27 @@ class RunState:
         return self.checked is None and not self.caps.once
 
     @property
-    def checks_pass(self) -> bool:
-        """Whether `done` and `target`, whichever are set, hold at the latest check."""
-        caps, checked = self.caps, self.checked
-        if checked is None or not caps.has_check:
-            return False
-        on_target = caps.target is None or self.progress.reaches(checked.measure, caps.target)
-        return on_target and (caps.done is None or checked.done is True)
+    def checked(self) -> events.Checked | None:
+        """The latest check, while no cycle and no user can have changed the tree."""
+        return self.evidence.current
+
+    @property
+    def progress(self) -> Progress:
+        """The measures, the best cycle and the stagnation count."""
+        return self.evidence.progress
 
     @property
     def done_by(self) -> str | None:
         """What shows the work to be done, if anything does."""
-        claimed = self.cycle is not None and self.cycle.status == "done" and not self.cycle.excused
-        if not self.caps.has_check:
-            return "result" if claimed and self.checked is not None and not self.checked.tests_failed else None
-        if not self.checks_pass or self.tests.shortfall or (self.caps.until == "both" and not claimed):
-            return None
-        return "target" if self.caps.done is None else "check"
+        return self.evidence.done_by(self.cycle)
+
+    @property
+    def is_past_its_best(self) -> bool:
+        """Whether to offer the way back to the best cycle. A finished run offers none."""
+        cycle = self.cycle
+        if cycle is None or cycle.was_reverted or (self.ended and self.ended.reason == "done"):
+            return False
+        return self.progress.best_cycle != cycle.number and (cycle.is_worse or self.progress.best_cycle > 0)
 
     def apply(self, record: Record) -> None:
         """Fold one record in."""
@@ -99,6 +100,10 @@ class RunState:
                 self._start_cycle(event)
             case events.Checked():
                 self._check(event)
+            case events.Inherited():
+                self.evidence.inherit(event)
+            case events.Regressed() if self.cycle:
+                self.evidence.take_regression(event, self.cycle)
             case events.Checkpointed():
                 self._checkpoint(event)
             case events.Asked():
@@ -120,6 +125,8 @@ class RunState:
                 self.mask.fingerprints += [Fingerprint(*fields) for fields in event.fingerprints]
             case events.RunEnded():
                 self.ended, self.waiting = event, None
+                if event.reason == "done":  # an earlier release's run stays done, whatever today's rules would ask
+                    self.questions.open.clear()
             case _ if self.cycle:
                 self._apply_to_cycle(self.cycle, event)
 
@@ -127,10 +134,6 @@ class RunState:
         old, caps = self.caps, Caps.from_json(event.caps)
         if self.started is None:
             self.first_at = self.at
-        if self.started is None or not measures_alike(old, caps):
-            self.progress = Progress(caps)
-        if (old.progress, old.done) != (caps.progress, caps.done):
-            self.tests = TestCounts()
         if self.ended and self.cycle:
             self.cycle.refusal = None  # the refusal has been acted on: try again
             self.refusals, self.refused_seconds = 0, 0.0
@@ -139,8 +142,8 @@ class RunState:
             self.blind = {}
             if self.cycle:
                 self.cycle.is_fresh = False
-        self._user_had_the_tree = self.ended is not None
-        self.started, self.ended, self.caps, self.checked = event, None, caps, None
+        self.evidence.take_up(caps, was_stopped=self.ended is not None)
+        self.started, self.ended, self.caps = event, None, caps
         self.breaker.threshold = caps.breaker_failures
         self.metered_by = self.metered_by or event.agent
 
@@ -153,9 +156,9 @@ class RunState:
         self.turns_used += 1
         self.questions.released.clear()
         self.usd.cycle = self.tokens.cycle = None
-        self.checked = self.waiting = None
+        self.waiting = None
         self.repeats = RepeatTracker(caps.repeat_limit, caps.repeat_window, caps.repeat_compare)
-        self._user_had_the_tree = False
+        self.evidence.begin_cycle()
 
     def _apply_to_cycle(self, cycle: Cycle, event: events.Event) -> None:
         match event:
@@ -229,44 +232,37 @@ class RunState:
             self.turns_used -= 1
 
     def _check(self, checked: events.Checked) -> None:
-        cycle = self.cycle if self.cycle and self.cycle.checked is None else None
-        self.checked = self.last_checked = checked
-        self.tests.note(checked, by_user=self._user_had_the_tree and cycle is None)
-        shortfall = self.tests.shortfall if self.checks_pass else None
-        measure = None if shortfall else self.progress.measure_of(checked)
-        if cycle is None:  # the baseline, or a second look on resuming: neither is a cycle's doing
-            if not self.progress.history:
-                self.progress.history.append(measure)
-            if self.progress.improve(measure, self.cycles):
-                self.breaker.record(failed=False)
+        cycle = self.cycle
+        if cycle and cycle.checked is None:
+            cycle.checked = checked
+            self.evidence.take_cycle(checked, cycle)
+            if doubt := self.evidence.doubt(cycle):
+                self.questions.ask(doubt)
+            self._score(cycle)
             return
-        cycle.checked = checked
-        if shortfall:
-            self.questions.ask(questions.from_shortfall(*shortfall))
-        self._score(cycle, measure)
+        if self.evidence.take_baseline(checked, cycle):
+            self.breaker.record(failed=False)
+        doubt = self.evidence.doubt(cycle)
+        if doubt and not self.questions.knows_of(doubt.cause):
+            self.questions.ask(doubt)
 
-    def _score(self, cycle: Cycle, measure: float | None) -> None:
-        progress = self.progress
-        progress.history.append(measure)
-        cycle.measure = measure
-        cycle.gained = progress.improve(measure, cycle.number)
+    def _score(self, cycle: Cycle) -> None:
         if cycle.gained:
             self.gains += 1
             self.usd_at_last_gain = self.usd.total or 0.0
+        if self.progress.best_cycle == cycle.number:
             self._keep_best_checkpoint(cycle)
-        elif measure is not None and measure != progress.best:
-            cycle.regressed_from = progress.best
         unchanged = cycle.checked is not None and cycle.checked.changed == 0
         if cycle.refusal and cycle.refusal.cause == "permission" and unchanged and not cycle.gained:
             self.questions.ask(questions.from_refusal(cycle.refusal))
         if self.questions.open:
             self._excuse(cycle)
-        cycle.false_claim = cycle.status == "done" and not cycle.excused and self.done_by is None
+        cycle.false_claim = cycle.claims_done and self.done_by is None
         self.failed_cycles += cycle.failed and not cycle.excused
         if cycle.gained:
             self.breaker.record(failed=False)
         elif not cycle.excused:
-            progress.count_cycle_without_gain(cycle)
+            self.evidence.count_cycle_without_gain(cycle)
             if not cycle.was_interrupted:
                 self.breaker.record(failed=cycle.failed)
 
@@ -286,5 +282,5 @@ class RunState:
         if asked is None:
             return
         self.progress.stagnation = 0
-        if asked.cause == "fewer_tests" and replied.reply == "approve":
-            self.tests.accept()
+        if replied.reply == "approve":
+            self.evidence.accept(asked)

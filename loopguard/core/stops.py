@@ -1,11 +1,11 @@
 """The words of each stop: what happened, and the next step."""
 
 from loopguard.core.cycle import Cycle
-from loopguard.core.events import Asked, Refused, RunEnded
+from loopguard.core.events import Asked, Checked, Refused, RunEnded
 from loopguard.core.guards import Cut
 from loopguard.core.reasons import CUTS, stop
 from loopguard.core.state import RunState
-from loopguard.core.words import last_line, number, plural, shorten
+from loopguard.core.words import last_line, plural, quantity, shorten
 
 _REPLIES = "`loopguard answer TEXT` tells the agent what to do."
 _ADVICE_FOR_QUESTION = {
@@ -14,6 +14,11 @@ _ADVICE_FOR_QUESTION = {
     "result": "Reply with `loopguard answer TEXT`, `loopguard approve` or `loopguard deny [TEXT]`.",
     "tampering": "`loopguard approve` takes the changed versions; `loopguard deny [TEXT]` keeps yours.",
     "fewer_tests": "`loopguard approve` accepts the smaller suite; `loopguard deny [TEXT]` asks for the tests back.",
+    "weaker_check": "`loopguard approve` accepts the check as it is now; `loopguard deny [TEXT]` asks for it back.",
+    "unclear_change": (
+        "`loopguard approve` takes the files as they are; `loopguard deny [TEXT]` puts the earlier versions back, "
+        "and keeps the present ones in the state folder."
+    ),
     "prompt": "Put the prompt back, then `loopguard approve`.",
 }
 _ADVICE_FOR_CUT = {
@@ -51,12 +56,18 @@ def unenforceable(why: str) -> RunEnded:
 
 def done(state: RunState) -> RunEnded:
     """The work is done."""
-    target = "" if state.caps.target is None else f"the measure reached its target of {number(state.caps.target)}"
-    shown = {"check": "the check passes", "target": target, "result": "the agent reported the work done"}
-    message, advice = shown[state.done_by or "check"], ""
+    advice = ""
+    if state.done_by == "result":
+        message = "the agent reported the work done"
+    elif state.done_by == "target" and state.caps.target is not None:
+        message = f"the measure reached its target of {quantity(state.caps.target, state.progress.unit)}"
+    else:
+        message = "the check passes"
     if state.cycle is None:
         message += " already, so no cycle ran"
         advice = "For work that starts with a passing check, use `--until both`: it also waits for the agent's word."
+    if silenced := state.evidence.scope.newly_silenced:
+        message += f"; {plural(silenced, 'new comment')} in the code can switch it off for a line"
     return stop("done", message, advice)._replace(done_by=state.done_by)
 
 
@@ -95,29 +106,37 @@ def gave_up(cycle: Cycle) -> RunEnded:
 
 def stagnation(state: RunState) -> RunEnded:
     """The measure stands still, or never moved at all."""
-    progress, checked = state.progress, state.checked
+    progress, cycle = state.progress, state.cycle
     cycles = plural(progress.stagnation, "cycle")
-    lead = _failure(state.cycle) + "; " if state.cycle and state.cycle.failed and not state.cycle.was_cut_short else ""
-    if state.caps.progress is not None and progress.best is None:
-        printed = shorten(checked.tail[-400:], 400) if checked else ""
-        why = (
-            f"it was killed for {checked.killed}"
-            if checked and checked.killed
-            else f"it printed: {printed or 'nothing'}"
-        )
-        advice = "Run the `progress` command by hand: it must print a number, or a test runner's summary with counts."
-        return stop("unmeasured", f"{lead}`progress` gave no measure in {cycles}; {why}", advice)
-    if progress.is_measuring and progress.best is not None:
-        message = f"no progress in {cycles}: the best is still {number(progress.best)}"
+    lead = f"{_failure(cycle)}; " if cycle and cycle.failed and not cycle.was_cut_short else ""
+    if state.caps.progress is not None and progress.main is None:
+        advice = "Run the `progress` command by hand: it must print a number, or the counts of a test runner or linter."
+        return stop("unmeasured", f"{lead}`progress` gave no measure in {cycles}; {_why_unmeasured(state)}", advice)
+    if progress.is_measuring and progress.main:
+        message = f"no progress in {cycles}: the best is still {quantity(progress.main.best, progress.unit)}"
+        if progress.main.spread:
+            message += f", and a gain must clear the noise of {progress.main.spread:.3g}"
     else:
         message = f"no sign of work in {cycles}"
+    if cycle and cycle.broke_check:
+        message += "; the check no longer passes"
     if lead:
-        advice = "Put the command's error right, then run it again."
-    elif checked and checked.tests_failed == 0 and not state.caps.has_check:
+        return stop("stagnation", lead + message, "Put the command's error right, then run it again.")
+    if state.checked and state.checked.tests_failed == 0 and not state.caps.has_check and progress.unit != "coverage":
         advice = "Every test passes. Set `done`, so that loopguard knows that this is the goal."
-    else:
-        advice = "Find what the agent lacks (a fact, a tool, access, a smaller task) in `loopguard logs`, and add it."
-    return stop("stagnation", lead + message, advice)
+        return stop("stagnation", message, advice)
+    advice = (
+        "Find what the agent lacks (a fact, a tool, access, a smaller task) in `loopguard logs`, and add it. "
+        "If such cycles are normal here, as for a watcher or a search, raise `stagnation` or set `--stagnation off`."
+    )
+    return stop("stagnation", message, advice)
+
+
+def _why_unmeasured(state: RunState) -> str:
+    checked = state.checked or Checked()
+    if checked.killed:
+        return f"it was killed for {checked.killed}"
+    return checked.objection or f"it printed: {shorten(checked.tail[-400:], 400) or 'nothing'}"
 
 
 def breaker(state: RunState) -> RunEnded:

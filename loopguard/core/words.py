@@ -34,6 +34,18 @@ def number(value: float) -> str:
     return str(int(value)) if value == int(value) and abs(value) < 1e15 else f"{value:.10g}"
 
 
+def quantity(value: float, unit: str | None) -> str:
+    """A measure with what it counts: `27% coverage`, `3 problems`, `41 tests passing`."""
+    if unit == "coverage":
+        return f"{number(value)}% coverage"
+    ending = "" if value == 1 else "s"
+    if unit == "problems":
+        return f"{number(value)} problem{ending}"
+    if unit == "tests":
+        return f"{number(value)} test{ending} passing"
+    return number(value)
+
+
 def plural(count: int, noun: str) -> str:
     """`1 cycle`, `3 cycles`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

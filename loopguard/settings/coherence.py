@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from loopguard.errors import UsageError
-from loopguard.settings.model import KEYS, Settings
+from loopguard.settings.model import DEFAULTS, KEYS, Settings
 
 # A cap on the left can never act before the one on the right, if it is the larger.
 _INNER_AND_OUTER = (("idle", "timeout"), ("timeout", "total_time"), ("cycle_cost", "cost"), ("cycle_tokens", "tokens"))
@@ -16,6 +16,8 @@ def settle(settings: Settings, sources: Mapping[str, str]) -> Settings:
             f"{_cited('target', settings, sources)} has no measure to be compared with. "
             "Set progress to a command that prints one, or remove target"
         )
+    if settings.on_regress == "revert" and not settings.checkpoint:
+        raise UsageError(f"{_cited('on_regress', settings, sources)} needs checkpoints. Turn `checkpoint` on")
     repeat = settings.repeat
     if repeat.limit is None or repeat.limit <= repeat.window:
         return settings
@@ -37,6 +39,10 @@ def doubts(settings: Settings, sources: Mapping[str, str]) -> Iterator[str]:
     for name in ("progress", "done"):
         if "\xa0" in (getattr(settings, name) or ""):
             yield f"{name} holds a no-break space (U+00A0), at which a shell does not split words. Type a plain space"
+    if settings.progress is None and settings.done is None:
+        for name in ("measure", "samples", "on_regress"):
+            if getattr(settings, name) != getattr(DEFAULTS, name):
+                yield f"{name} has no effect without progress or done"
     if settings.writable and not settings.read_only:
         yield "writable has no effect without read_only"
     if sources.get("setup") == "flag" and settings.setup and not settings.worktree:

@@ -30,6 +30,7 @@ class Kind(NamedTuple):
     positive: bool = False
     can_be_off: bool = False
     is_list: bool = False
+    none_word: str = OFF
 
     def read(self, raw: Any) -> Any:
         """The value that `raw` stands for, or `Unreadable` with the cause and the cure."""
@@ -41,7 +42,7 @@ class Kind(NamedTuple):
 
     def write(self, value: Any) -> Any:
         """The TOML value that reads back as `value`."""
-        return OFF if value is None else self.spell(value)
+        return self.none_word if value is None else self.spell(value)
 
     def _read(self, raw: Any) -> Any:
         has_wrong_item = isinstance(raw, list) and not all(isinstance(item, str) for item in raw)
@@ -102,6 +103,27 @@ def _mount(raw: str) -> str:
     return raw
 
 
+def _measure(raw: str) -> str:
+    word = _text(raw).strip().casefold()
+    if word in ("auto", "tests", "coverage", "problems"):
+        return word
+    try:
+        groups = re.compile(raw).groups
+    except (re.error, OverflowError, RecursionError) as error:
+        raise Unreadable(f"it is no regular expression ({error})") from None
+    if groups != 1:
+        raise Unreadable("it is not one of the choices, and not a regular expression with exactly one group")
+    return raw
+
+
+def _samples(raw: Raw) -> float | None:
+    if isinstance(raw, str) and raw.strip().casefold() == "auto":
+        return None
+    if (count := units.count(raw)) < 1:
+        raise Unreadable("it must be at least 1")
+    return count
+
+
 def _shortest(amount: float) -> float:
     return int(amount) if amount == int(amount) else amount
 
@@ -127,11 +149,14 @@ FIXED_SIZE = SIZE._replace(can_be_off=False)
 DELAY = DURATION._replace(positive=False, can_be_off=False)
 PRICE = MONEY._replace(positive=False, can_be_off=False)
 
+SAMPLES = Kind("N", "a whole number such as 5, or auto", _NUMERIC, _samples, none_word="auto")
+MEASURE = Kind("WHAT", "tests, coverage, problems, or a regular expression such as 'score: (\\d+)'", _STRING, _measure)
 SWITCH = Kind("", "true or false", _BOOLEAN, _switch)
 COMMAND = Kind("CMD", "a shell command in quotes", _STRING, _text, can_be_off=True)
 FILE = Kind("FILE", "a file's path in quotes", _STRING, _path, can_be_off=True)
 
 SENTENCES = _list("TEXT", "a sentence in quotes", _text)
+MARKERS = _list("TEXT", "a line of text in quotes", lambda raw: _text(raw).strip())
 PATTERNS = _list("PATTERN", "a command pattern in quotes", _text)
 PATHS = _list("PATH", "a path in quotes", _path)
 MOUNTS = _list("MOUNT", 'a mount as docker spells it, such as "/tmp:rw,size=256m"', _mount)

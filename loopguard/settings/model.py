@@ -84,6 +84,7 @@ class Gate(NamedTuple):
 
 _TURNS, _TIME, _MEMORY, _PROGRESS, _COST = "Turns", "Time", "Memory and disk", "Stagnation and done", "Cost"
 _AGENT, _ISOLATION, _UNATTENDED = "The agent and the person", "Isolation", "Unattended use"
+_MARKERS = ("<promise>COMPLETE</promise>", "<promise>DONE</promise>")
 
 
 class Settings(NamedTuple):
@@ -127,12 +128,27 @@ class Settings(NamedTuple):
         int | None, Key(COUNT, "Cycles in a row without a new best.", _PROGRESS, ("estagnacao", "estagnação"))
     ] = 3
     progress: Annotated[str | None, Key(COMMAND, "Shell command that prints the measure.", _PROGRESS)] = None
-    direction: Annotated[str, Key(choice("up", "down"), "up or down: the way that is better.", _PROGRESS)] = "up"
+    measure: Annotated[
+        str, Key(kinds.MEASURE, "What to read: auto, tests, coverage, problems or a regular expression.", _PROGRESS)
+    ] = "auto"
+    direction: Annotated[
+        str, Key(choice("auto", "up", "down"), "auto, up or down: the way that is better.", _PROGRESS)
+    ] = "auto"
+    samples: Annotated[int | None, Key(kinds.SAMPLES, "Readings in one measure.", _PROGRESS, default_words="auto")] = (
+        None
+    )
+    on_regress: Annotated[
+        str, Key(choice("keep", "revert"), "keep or revert a cycle that made things worse.", _PROGRESS)
+    ] = "keep"
     target: Annotated[float | None, Key(kinds.NUMBER, "The measure that means done.", _PROGRESS)] = None
     done: Annotated[str | None, Key(COMMAND, "Shell command whose exit 0 means done.", _PROGRESS)] = None
     until: Annotated[
         str, Key(choice("check", "both"), "check, or both: done also needs the agent's done result.", _PROGRESS)
     ] = "check"
+    done_marker: Annotated[
+        tuple[str, ...],
+        Key(kinds.MARKERS, "Last lines that count as a done result.", _PROGRESS, default_words=", ".join(_MARKERS)),
+    ] = _MARKERS
     check_timeout: Annotated[float | None, Key(DURATION, "Time for progress, and for done.", _PROGRESS)] = 10 * MINUTE
 
     cost: Annotated[float | None, Key(MONEY, "US dollars a run.", _COST, ("custo",))] = 20.0

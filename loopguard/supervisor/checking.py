@@ -5,10 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from loopguard.checks.measure import Reading
+from loopguard.checks.check import Check
+from loopguard.checks.outcome import Outcome
+from loopguard.checks.stages import Watched
 from loopguard.contain import Exit, Launch
 from loopguard.core.events import Checked
-from loopguard.core.words import last_line, shorten
+from loopguard.core.evidence import Evidence
 from loopguard.errors import UsageError
 from loopguard.settings import Settings
 from loopguard.supervisor.runner import CommandRunner, Watcher, keeper_fault
@@ -16,19 +18,12 @@ from loopguard.supervisor.wakeups import Wakeups
 
 
 class _Collector(Watcher):
-    def __init__(self, feed: Callable[[bytes], object], *, with_stderr: bool) -> None:
-        self.merges_streams = with_stderr
-        self._feed = feed
+    def __init__(self, take: Callable[[int, bytes], object], *, merges_streams: bool) -> None:
+        self.merges_streams = merges_streams
+        self._take = take
 
     def take(self, stream: int, data: bytes) -> None:
-        if stream == 1:
-            self._feed(data)
-
-
-class _Outcome(NamedTuple):
-    code: int
-    killed: str | None
-    reading: Reading
+        self._take(stream, data)
 
 
 class Checker(NamedTuple):
@@ -39,33 +34,28 @@ class Checker(NamedTuple):
     commands: CommandRunner
     wakeups: Wakeups
 
-    def check(self, cycle: int, *, must_start: bool) -> Checked:
-        """Measure, and run `done`. With `must_start`, a command that is not found is the user's error."""
-        settings = self.settings
-        commands = {"progress": settings.progress, "done": settings.done}
-        outcomes: dict[str | None, _Outcome] = {}
-        for key, command in commands.items():
-            if command is not None and command not in outcomes:
-                outcomes[command] = outcome = self._read(command, cycle)
-                if must_start and outcome.code in (126, 127) and not outcome.killed:
-                    raise UsageError(
-                        f"the {key} command cannot start: `{shorten(command, 200)}` exited with {outcome.code} "
-                        f"({last_line(outcome.reading.tail()) or 'no output'}). Correct it, or give its full path"
-                    )
-        return _combine(outcomes.get(settings.progress), outcomes.get(settings.done))
+    def check(self, evidence: Evidence, seen: Checked, cycle: int) -> Checked:
+        """Add what `progress` and `done` show to what is `seen` of the tree."""
+
+        def execute(watched: Watched, outcome: Outcome) -> None:
+            collector = _Collector(outcome.take, merges_streams=not watched.stages)
+            ended = self._run(watched.script, cycle, os.devnull, collector)
+            outcome.end(ended.code, ended.cause, ended.seconds)
+
+        return Check(self.folder, evidence, execute, seen, is_first=cycle == 0).run()
 
     def summarize(self, command: str, text: Path, cycle: int) -> str | None:
         """What the command prints for the text on its stdin; None if it fails."""
         said = bytearray()
-        room = self.settings.context.max_size
-        collector = _Collector(lambda data: said.extend(data[: room - len(said)]), with_stderr=False)
-        outcome = self._run(command, cycle, str(text), collector)
-        return None if outcome.code or outcome.cause else said.decode(errors="replace").strip() or None
 
-    def _read(self, command: str, cycle: int) -> _Outcome:
-        reading = Reading()
-        outcome = self._run(command, cycle, os.devnull, _Collector(reading.feed, with_stderr=True))
-        return _Outcome(outcome.code, outcome.cause, reading)
+        def take(stream: int, data: bytes) -> None:
+            if stream == 1:
+                said.extend(data[: self.settings.context.max_size - len(said)])
+
+        outcome = self._run(command, cycle, str(text), _Collector(take, merges_streams=False))
+        if outcome.code or outcome.cause:
+            return None
+        return said.decode(errors="replace").strip() or None
 
     def _run(self, command: str, cycle: int, stdin: str, collector: _Collector) -> Exit:
         settings = self.settings
@@ -80,25 +70,3 @@ class Checker(NamedTuple):
         if outcome.cause == "cannot_run":
             raise UsageError(outcome.detail)
         return outcome
-
-
-def _combine(progress: _Outcome | None, done: _Outcome | None) -> Checked:
-    """A killed check gives no measure and no count, and is not done."""
-    finished = [outcome for outcome in (done, progress) if outcome and not outcome.killed]
-    summaries = [summary for outcome in finished if (summary := outcome.reading.summary())]
-    if progress:
-        measure = None if progress.killed else progress.reading.measure(progress.code)
-    else:
-        measure = summaries[0].passed if summaries else None
-    passes = None if done is None else done.code == 0 and not done.killed
-    # What explains the verdict: a measure that could not be read, else a `done` that fails with something to say.
-    telling = [progress] if progress and measure is None else [done, progress] if passes is False else [progress, done]
-    return Checked(
-        measure=measure,
-        done=passes,
-        tests_run=done.reading.tests_run() if done in finished and done else None,
-        progress_tests_run=progress.reading.tests_run() if progress in finished and progress else None,
-        tests_failed=max((summary.failed for summary in summaries), default=None),
-        tail=next(filter(None, (outcome.reading.tail() for outcome in telling if outcome)), ""),
-        killed=next((outcome.killed for outcome in (progress, done) if outcome and outcome.killed), None),
-    )

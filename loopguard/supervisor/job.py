@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from loopguard.core import events, rerun, stops
 from loopguard.core.events import RunEnded
+from loopguard.core.evidence import Evidence
 from loopguard.core.reasons import stop
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
@@ -130,6 +131,8 @@ class _Invocation:
             previous.record(stop("expired", "it had passed its age limit when it was to go on"))
             self._console.say([note(f"run {previous.run.id} was unfinished, but has expired: a new run starts")])
         recorder = self._open(job.new_run(once=False), task.root)
+        if inherited := rerun.inheritance(before, fresh=self._request.fresh):
+            recorder.record(inherited)
         undelivered = [] if self._request.fresh else before.questions.undelivered
         if undelivered and before.mask.fingerprints:
             recorder.record(events.SecretsKnown(tuple(map(list, before.mask.fingerprints))))
@@ -169,14 +172,14 @@ class _Invocation:
         """Whether the check of a job that stopped badly has come to pass. Nothing is recorded."""
         from loopguard.supervisor.checking import Checker
 
-        if not task.caps.has_check or previous.state.checks_pass or previous.state.started is None:
+        before = previous.state
+        if not task.caps.has_check or before.evidence.checks_pass:
             return False
-        trial = RunState()
-        trial.apply(events.Record(previous.state.started._replace(caps=task.caps._asdict()), 0, 0))
+        trial = Evidence()
+        trial.take_up(task.caps, was_stopped=True)
         with closing(CommandRunner(task, previous.run.id, job.trace, self._programs, self._wakeups)) as commands:
-            checked = Checker(task.folder, task.settings, commands, self._wakeups).check(0, must_start=True)
-        trial.apply(events.Record(checked, 0, 0))
-        return trial.checks_pass
+            checked = Checker(task.folder, task.settings, commands, self._wakeups).check(trial, events.Checked(), 0)
+        return trial.passes(checked)
 
     def _previous(self, job: JobFolder, root: Path) -> Recorder | None:
         try:

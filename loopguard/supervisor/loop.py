@@ -70,12 +70,12 @@ class Loop:
         state = self._state
         self._require_folder()
         changed = self._snapshots.after(state.cycle) if state.cycle and state.cycle.checked is None else None
-        checked = events.Checked()
+        checked = events.Checked(changed=changed)
         if state.caps.progress or state.caps.done:
             began = time.time() - 0.02  # files are stamped by a clock that lags by a tick
-            checked = self._checker.check(state.cycles, must_start=state.cycle is None)
+            checked = self._checker.check(state.evidence, checked, state.cycles)
             self._last_check = (began, time.time())
-        self._recorder.record(checked._replace(changed=changed))
+        self._recorder.record(checked)
 
     def _cycle(self) -> RunEnded | None:
         task, recorder = self._task, self._recorder

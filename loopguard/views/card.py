@@ -6,6 +6,8 @@ from loopguard.views import phrases
 from loopguard.views.sheet import Rows, Sheet
 from loopguard.views.text import Screen, excerpt, for_job, printable, printable_lines
 
+_CHECK_LINES, _CHECK_WIDTH = 6, 200
+
 
 def card(ended: RunEnded, state: RunState, screen: Screen | None) -> list[str]:
     """The card's lines: plain ones, or with colour and wrapping for a `screen`."""
@@ -32,10 +34,20 @@ def facts(state: RunState, why: str, advice: str, clock: float | None = None) ->
     return [
         ("why", printable_lines(why)),
         *(_question(asked) if asked else []),
+        ("check", _failing_lines(state)),
         ("measure", [phrases.measures(state)]),
         ("used", [phrases.totals(state, clock)] if state.cycle else []),
         ("next", [printable(for_job(advice, state.started.name if state.started else "default"))]),
     ]
+
+
+def _failing_lines(state: RunState) -> list[str]:
+    if state.ended is None or state.ended.reason == "done":
+        return []
+    lines = [line[:_CHECK_WIDTH] for line in state.evidence.failing_output.splitlines() if line.strip()]
+    checked = state.evidence.latest
+    objection = [f"({checked.objection})"] if checked and checked.objection else []
+    return [printable(line) for line in (*lines[-_CHECK_LINES:], *objection)]
 
 
 def _question(asked: Asked) -> Rows:

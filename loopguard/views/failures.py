@@ -48,11 +48,10 @@ def _cells(ended: RunEnded, state: RunState) -> list[str]:
 
 
 def _last_error(state: RunState) -> str:
-    ended, checked = state.cycle.ended if state.cycle else None, state.last_checked
+    ended = state.cycle.ended if state.cycle else None
     if ended and ended.error:
         return ended.error
-    fails = checked is not None and (checked.done is False or checked.tests_failed or checked.measure is None)
-    return checked.tail if checked and fails else ""
+    return state.evidence.failing_output
 
 
 def _advice(text: str) -> str:

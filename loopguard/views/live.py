@@ -4,7 +4,7 @@ from rich.console import Group
 from rich.text import Text
 
 from loopguard.core.state import RunState
-from loopguard.core.words import number
+from loopguard.core.words import number, quantity
 from loopguard.views.gauges import Gauge, Now, activity, gauges
 from loopguard.views.text import Screen, printable
 
@@ -61,5 +61,5 @@ def _trend(state: RunState, width: int) -> Text:
     known = [measure for measure in measures if measure is not None]
     low, span = (min(known), max(known) - min(known)) if known else (0, 0)
     sparks = "".join(_spark(measure, low, span) for measure in measures)
-    latest = "?" if measures[-1] is None else number(measures[-1])
+    latest = "?" if measures[-1] is None else quantity(measures[-1], state.progress.unit)
     return _row("measure", Text(sparks.ljust(width), "cyan"), f" {latest} (best {number(best)})")

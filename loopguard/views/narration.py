@@ -5,7 +5,7 @@ import re
 from loopguard.core import events
 from loopguard.core.cycle import Cycle
 from loopguard.core.state import RunState
-from loopguard.core.words import dollars, duration, number, size
+from loopguard.core.words import dollars, duration, number, quantity, size
 from loopguard.views.phrases import claim, how_it_ended, money, reply
 from loopguard.views.text import Screen, printable
 
@@ -66,6 +66,9 @@ class Narrator:
                 return [cycle_line(cycle, state)], False
             case events.Checked() if state.caps.progress or state.caps.done:
                 return [_baseline(event, state)], False
+            case events.Regressed(reverted=True):
+                best = f"cycle {event.best_cycle}" if event.best_cycle else "the baseline"
+                return [note(f"cycle {state.cycles} is taken back: the files are as they were at {best}")], False
             case events.Replied() if cycle:
                 return [note(reply(event))], False
             case events.Waiting() if event.why in _WAITS:
@@ -82,9 +85,8 @@ class Narrator:
 
 def cycle_line(cycle: Cycle, state: RunState) -> str:
     """`cycle 2/10: 41 (best 41, no progress 2/3) · 3m12s · 1.2G · $0.84`, for the cycle that has just ended."""
-    ended, turns = cycle.ended, state.caps.turns
+    ended = cycle.ended
     assert ended is not None
-    last = "" if turns is None else f"/{turns + cycle.number - state.turns_used}"  # an excused cycle uses no turn
     has_command = state.caps.progress or state.caps.done
     parts = [_outcome(cycle, state)] if cycle.checked and has_command else []
     if cycle.cut or ended.exit_code != 0 or not parts:
@@ -98,29 +100,54 @@ def cycle_line(cycle: Cycle, state: RunState) -> str:
         parts.append(money(cycle.usd, state))
     if cycle.tokens is not None and (cycle.usd is None or state.subscription):
         parts.append(f"{cycle.tokens:,} tokens")
-    return printable(f"cycle {cycle.number}{last}: {' · '.join([*parts, *ended.debris])}")
+    return printable(f"{_heading(cycle, state)}: {' · '.join([*parts, *ended.debris])}")
+
+
+def _heading(cycle: Cycle, state: RunState) -> str:
+    """A cycle that stops for a person or is refused by the provider uses no turn, so the two counts can differ."""
+    turns = state.caps.turns
+    if turns is None:
+        return f"cycle {cycle.number}"
+    if cycle.excused:
+        return f"cycle {cycle.number}, no turn used"
+    if cycle.number == state.turns_used:
+        return f"cycle {cycle.number}/{turns}"
+    return f"cycle {cycle.number}, turn {state.turns_used}/{turns}"
 
 
 def _outcome(cycle: Cycle, state: RunState) -> str:
     checked, best = cycle.checked, state.progress.best
     assert checked is not None
     remarks = [] if cycle.regressed_from is None else ["regression"]
+    if cycle.broke_check:
+        remarks.append("the check no longer passes")
     if best is not None:
         remarks.append("new best" if cycle.gained else f"best {number(best)}")
     if state.progress.stagnation and not cycle.excused:
         remarks.append(_standstill(state))
     finding = _finding(cycle.measure, checked, state)
-    return f"{finding} ({', '.join(remarks)})" if remarks else finding
+    if remarks:
+        finding += f" ({', '.join(remarks)})"
+    return finding + _objection(checked)
 
 
 def _finding(measure: float | None, checked: events.Checked, state: RunState) -> str:
     if measure is not None:
-        return number(measure)
+        return quantity(measure, checked.unit) + _noise(checked, state)
     if checked.killed:
         return f"could not measure, the check was killed for {checked.killed}"
     if state.caps.progress is not None:
         return "could not measure"
     return "the check passes" if checked.done else "the check fails"
+
+
+def _noise(checked: events.Checked, state: RunState) -> str:
+    main = state.progress.main
+    return f" ±{main.spread:.3g}" if checked.spread is not None and main and main.spread else ""
+
+
+def _objection(checked: events.Checked) -> str:
+    return f"; {checked.objection}" if checked.objection else ""
 
 
 def _standstill(state: RunState) -> str:
@@ -130,6 +157,10 @@ def _standstill(state: RunState) -> str:
 
 def _baseline(checked: events.Checked, state: RunState) -> str:
     text = f"{'as it stands' if state.cycle else 'baseline'}: {_finding(checked.measure, checked, state)}"
+    text += _objection(checked)
+    if checked.spread is not None:
+        text += f"; it is noisy, so each measure is the median of {len(checked.readings)} readings"
+        text += ", and a gain must clear that spread"
     if not state.progress.is_measuring and not state.done_by and state.caps.stagnation is not None:
         text += "; it gives no measure, so only a cycle that is cut short or does nothing counts as stagnant"
     return note(text)

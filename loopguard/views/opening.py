@@ -68,7 +68,7 @@ def _stagnation(state: RunState) -> str:
     if caps.progress is not None:
         return f"{cycles} without a new {'low' if caps.direction == 'down' else 'best'} from {_quoted(caps.progress)}"
     if caps.done is not None:
-        return f"{cycles} without more tests passing in the `done` command"
+        return f"{cycles} without a better count from the `done` command"
     return f"{cycles} that are cut short or do nothing; there is no measure, so set `progress` to catch more"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from html import escape
 from importlib.resources import files
 
-from loopguard.core.words import duration, number, plural
+from loopguard.core.words import duration, number, plural, quantity
 from loopguard.views import plots
 from loopguard.views.history import CycleRange, CycleRow, History
 from loopguard.views.phrases import short_money
@@ -100,7 +100,11 @@ def _headlines(history: History) -> Iterator[tuple[str, str, str]]:
 
     if progress.best is not None:
         where = f"in cycle {progress.best_cycle:,}"
-        yield "Best measure", number(progress.best), where if progress.best_cycle else "at the baseline"
+        yield (
+            "Best measure",
+            quantity(progress.best, progress.unit),
+            where if progress.best_cycle else "at the baseline",
+        )
     yield "Cycles", f"{state.cycles:,}", f"in {duration(state.clock)}"
     tokens = "" if state.tokens.total is None else f"{int(state.tokens.total):,} tokens"
     unseen = "no usage was seen" if state.usd.total is None else ""
@@ -124,7 +128,8 @@ def _plots(history: History) -> Iterator[str]:
         keys["after"] = "after the last gain"
     legend = "".join(f'<span><i class="{kind}"></i>{words}</span>' for kind, words in keys.items())
     if plot := plots.measure_plot(history):
-        better = ", lower is better" if caps.progress is not None and caps.direction == "down" else ""
+        main = history.state.progress.main
+        better = ", lower is better" if main and main.goes_down else ""
         yield _section(f"Measure by cycle{better}", f'{plot}<p class="note legend">{legend}</p>')
     note = f'<p class="note">Each bar is the average of {size:,} cycles.</p>' if size > 1 else ""
     for heading, bars in (("Spend by cycle", plots.spend_plot(history)), ("Time by cycle", plots.time_plot(history))):

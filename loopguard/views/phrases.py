@@ -3,7 +3,7 @@
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import CHANGES_SHOWN, Replied
 from loopguard.core.state import RunState
-from loopguard.core.words import dollars, duration, number, plural, series, shorten
+from loopguard.core.words import dollars, duration, plural, quantity, series, shorten
 from loopguard.views.text import printable
 
 
@@ -62,6 +62,8 @@ def claim(cycle: Cycle) -> str:
         return "invalid result"
     if cycle.status not in ("done", "failed"):
         return ""
+    if cycle.status == "done" and not cycle.ended_cleanly:
+        return "says done, but did not end cleanly"
     return f"says {cycle.status}, falsely" if cycle.false_claim else f"says {cycle.status}"
 
 
@@ -80,7 +82,7 @@ def measures(state: RunState, longest: int = 12) -> str:
     if len(progress.history) > longest:
         shown = f"… → {shown}"
     where = f"cycle {progress.best_cycle}" if progress.best_cycle else "the baseline"
-    return f"{shown} (best {number(progress.best)}, {where})"
+    return f"{shown} (best {quantity(progress.best, progress.unit)}, {where})"
 
 
 def best_checkpoint(state: RunState) -> list[tuple[str, str]]:
@@ -89,12 +91,10 @@ def best_checkpoint(state: RunState) -> list[tuple[str, str]]:
     baseline, ref = state.checkpoints.get(0), state.checkpoints.get(best)
     if ref is None or state.progress.best is None or state.cycle is None:
         return []
-    if not best:
-        broke_the_measure = state.cycle.checked and state.cycle.measure is None and state.progress.is_measuring
-        worse = state.cycle.regressed_from is not None or broke_the_measure
-        return [("get the baseline back", _restoring(ref, state))] if worse else []
-    shown = [(f"see cycle {best}", f"git diff {baseline} {ref}")] if baseline else []
-    return [*shown, ("get it back", _restoring(ref, state))]
+    shown = [(f"see cycle {best}", f"git diff {baseline} {ref}")] if best and baseline else []
+    if not state.is_past_its_best:
+        return shown
+    return [*shown, ("get it back" if best else "get the baseline back", _restoring(ref, state))]
 
 
 def _restoring(ref: str, state: RunState) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from loopguard.core import stops
 from loopguard.core.state import RunState
-from loopguard.core.words import duration, number, plural
+from loopguard.core.words import duration, plural, quantity
 from loopguard.views import card, phrases
 from loopguard.views.gauges import Now, activity, gauges
 from loopguard.views.sheet import Rows, Sheet, labelled
@@ -122,7 +122,7 @@ def _figures(seen: Snapshot) -> tuple[str, str, str, str]:
     best, usd = state.progress.best, state.usd.total
     cost = "" if usd is None else phrases.marked_notional(phrases.short_money(usd, state), state)
     when = "now" if seen.is_live else _ago(seen)
-    return f"{state.cycles:,}", "" if best is None else number(best), cost, when
+    return f"{state.cycles:,}", "" if best is None else quantity(best, state.progress.unit), cost, when
 
 
 def _ago(seen: Snapshot) -> str:

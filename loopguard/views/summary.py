@@ -23,6 +23,8 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
         "cycles": state.cycles,
         "turns_used": state.turns_used,
         "best": int(best) if best is not None and best % 1 == 0 else best,
+        "unit": state.progress.unit,
+        "check_passing": state.evidence.passed_last,
         "best_cycle": None if best is None else state.progress.best_cycle,
         "checkpoint": None if best is None else state.checkpoints.get(state.progress.best_cycle),
         "usd": None if usd is None else round(usd, 6),

@@ -2,6 +2,10 @@
 
 The runners must be on PATH. A name's counts (`3p-2f-1s`: passed, failed, skipped) are those of the suite as it is
 written below; `0p-0f` could run no test, and `nocount` prints no count. A `tty` mode runs on a terminal, in colour.
+pytest-sugar changes every run of pytest on a terminal, so install it only to record `sugar`.
+
+Linters and coverage tools go into outputs/tools/. A name ends in what the files below hold: `2e-1w` is two errors and
+a warning, `50pc` is coverage, and `broken` could check nothing.
 """
 
 import os
@@ -186,6 +190,132 @@ SUITES = [
     ("tap", {"t/calc.t": PERL}, "3p-2f", {"perl": "perl t/calc.t", "prove": "prove", "prove-verbose": "prove -v"}),
     ("tap", {"calc.bats": BATS}, USUAL, {"bats": "bats calc.bats"}),
     ("tap", {"calc.js": TAPE}, USUAL, {"tape": "tape calc.js"}),
+    ("bats", {"calc.bats": BATS}, USUAL, {"pretty": "bats --pretty calc.bats", "timing": "bats --pretty -T calc.bats"}),
+    ("sugar", {"test_calc.py": PYTEST}, USUAL, {"tty": "pytest", "forced": "pytest --force-sugar"}),
+    ("sugar", {"test_calc.py": PYTEST}, "1p-0f", {"deselected": "pytest --force-sugar -k test_a"}),
+    ("sugar", {"test_calc.py": "import gone"}, "0p-0f", {"loaderror": "pytest --force-sugar"}),
+]
+
+UNUSED = {"a.py": "import os\nimport sys\n", "b.py": "import re\n"}
+MISTYPED = {"a.py": "a: int = ''\nb: str = 1\n", "b.py": "c: int = None\n"}
+CLEAN = {"a.py": "a = 1\n", "b.py": "b = 2\n"}
+TSCONFIG = {"tsconfig.json": '{"compilerOptions": {"noEmit": true, "types": []}}'}
+MISTYPED_TS = TSCONFIG | {"a.ts": "let a: number = '';\nlet b: string = 1;\n", "b.ts": "let c: number = '';\n"}
+ESLINT = {"eslint.config.mjs": 'export default [{rules: {"no-var": "error", "eqeqeq": "warn"}}];\n'}
+CLIPPY = "pub fn a() -> i32 { return 1; }\npub fn b() -> i32 { return 2; }\n"
+HALF_PY = {
+    "app.py": "def a():\n    return 1\ndef b():\n    x = 1\n    y = 2\n    return x + y\n",
+    "test_app.py": "import app\ndef test_a(): app.a()\n",
+}
+HALF_JS = PACKAGE | {
+    "app.js": "exports.a = () => {\n  return 1;\n};\nexports.b = () => {\n  let x = 1;\n  x++;\n  return x;\n};\n",
+    "test/app.test.js": "it('a', () => { require('../app').a() });\n",
+}
+GO_APP = "package {}\nfunc A() int {{ return 1 }}\nfunc B() int {{ return 2 }}\n"
+GO_TEST = 'package {}\nimport "testing"\nfunc TestA(t *testing.T) {{ {} }}\n'
+HALF_GO = GO_MOD | {"app.go": GO_APP.format("calc"), "app_test.go": GO_TEST.format("calc", "A()")}
+WHOLE_GO = {"all/app.go": GO_APP.format("all"), "all/app_test.go": GO_TEST.format("all", "A(); B()")}
+RUFF = "ruff check --no-cache --select F"
+
+TOOLS = [
+    (
+        "ruff",
+        UNUSED,
+        "3e",
+        {"tty": RUFF, "statistics": f"{RUFF} --statistics", "quiet": f"{RUFF} -q"}
+        | {mode: f"{RUFF} --output-format {mode}" for mode in ("full", "concise", "grouped")}
+        | {"quiet-concise": f"{RUFF} -q --output-format concise"},
+    ),
+    ("ruff", {"a.py": "import os\nprint(gone)\n"}, "1e", {"fix": f"{RUFF} --fix"}),
+    ("ruff", CLEAN, "0e", {"clean": RUFF}),
+    ("ruff", UNUSED | {"ruff.toml": "select = ["}, "broken", {"config": RUFF}),
+    ("ruff", {}, "broken", {"nofiles": RUFF}),
+    (
+        "mypy",
+        MISTYPED,
+        "3e",
+        {"tty": "mypy .", "plain": "mypy .", "pretty": "mypy --pretty .", "nosummary": "mypy --no-error-summary ."},
+    ),
+    ("mypy", CLEAN, "0e", {"clean": "mypy ."}),
+    ("mypy", MISTYPED | {"c.py": "def ("}, "broken", {"syntax": "mypy ."}),
+    ("mypy", {}, "broken", {"nofiles": "mypy ."}),
+    ("pyright", MISTYPED, "3e", {"plain": "pyright", "tty": "pyright", "json": "pyright --outputjson"}),
+    ("pyright", {"a.py": "a: int = ''\n1 == 2\n"}, "1e-1w", {"warning": "pyright"}),
+    ("pyright", CLEAN, "0e", {"clean": "pyright"}),
+    ("tsc", MISTYPED_TS, "3e", {"plain": "tsc", "tty": "tsc", "pretty": "tsc --pretty", "build": "tsc -b --pretty"}),
+    ("tsc", TSCONFIG | {"a.ts": "let a: number = '';\n"}, "1e", {"pretty-one": "tsc --pretty"}),
+    ("tsc", TSCONFIG | {"a.ts": "let a = 1;\n"}, "0e", {"clean": "tsc"}),
+    ("tsc", MISTYPED_TS | {"c.ts": "let = ("}, "broken", {"syntax": "tsc"}),
+    ("tsc", TSCONFIG, "broken", {"nofiles": "tsc"}),
+    (
+        "eslint",
+        ESLINT | {"a.js": "var a = 1;\nvar b = a == 1;\n"},
+        "2e-1w",
+        {"plain": "eslint .", "tty": "eslint ."},
+    ),
+    ("eslint", ESLINT | {"a.js": "let a = 1 == 2;\n"}, "0e-1w", {"warning": "eslint ."}),
+    ("eslint", ESLINT | {"a.js": "let a = 1;\n"}, "0e", {"clean": "eslint ."}),
+    ("eslint", {"a.js": "var a = 1;\n"}, "broken", {"config": "eslint ."}),
+    ("eslint", ESLINT | {"a.js": "var a = 1;\nvar b = (;\n"}, "1e", {"syntax": "eslint ."}),
+    (
+        "clippy",
+        CARGO | {"src/lib.rs": CLIPPY},
+        "0e-2w",
+        {"plain": "cargo clippy", "tty": "cargo clippy", "targets": "cargo clippy --all-targets"}
+        | {"short": "cargo clippy --message-format short"},
+    ),
+    (
+        "clippy",
+        CARGO | {"src/lib.rs": CLIPPY},
+        "2e",
+        {"deny": "cargo clippy -- -D warnings", "deny-targets": "cargo clippy --all-targets -- -D warnings"},
+    ),
+    ("clippy", CARGO | {"src/lib.rs": "pub fn a() {}\n"}, "0e", {"clean": "cargo clippy"}),
+    ("clippy", CARGO | {"src/lib.rs": CLIPPY + "pub fn c() { gone() }\n"}, "broken", {"builderror": "cargo clippy"}),
+    ("clippy", CARGO | {"src/lib.rs": CLIPPY + "pub fn (\n"}, "broken", {"syntax": "cargo clippy"}),
+    (
+        "coverage",
+        HALF_PY,
+        "50pc",
+        {
+            "pytest": "pytest -q --cov=app",
+            "tty": "pytest --cov=app --cov-branch --cov-report=term-missing",
+            "under": "pytest -q --cov=app --cov-fail-under=90",
+            "report": "coverage run --include=app.py -m pytest -q >/dev/null; coverage report --precision=2",
+            "markdown": "coverage report --format=markdown",
+        },
+    ),
+    (
+        "istanbul",
+        HALF_JS,
+        "50pc",
+        {
+            "jest": "jest --coverage",
+            "tty": "jest --coverage",
+            "nyc": "nyc mocha",
+            "summary": "nyc --reporter=text-summary mocha",
+        },
+    ),
+    (
+        "gocover",
+        HALF_GO,
+        "50pc",
+        {
+            "plain": "go test -cover ./...",
+            "verbose": "go test -v -cover ./...",
+            "local": "go test -cover",
+            "json": "go test -json -cover",
+        },
+    ),
+    (
+        "gocover",
+        HALF_GO | WHOLE_GO,
+        "75pc",
+        {
+            "packages": "go test -cover ./...",
+            "total": "go test -coverprofile=c.out ./... && go tool cover -func=c.out",
+        },
+    ),
 ]
 
 
@@ -209,7 +339,13 @@ def without_local_paths(data, folder):
 
 
 def main(wanted):
-    for runner, files, counts, modes in SUITES:
+    record(SUITES, OUTPUTS, wanted)
+    record(TOOLS, OUTPUTS / "tools", wanted)
+
+
+def record(table, outputs, wanted):
+    outputs.mkdir(exist_ok=True)
+    for runner, files, counts, modes in table:
         if wanted and runner not in wanted:
             continue
         folder = Path(tempfile.mkdtemp())
@@ -218,7 +354,7 @@ def main(wanted):
             (folder / name).write_text(text)
         for mode, command in modes.items():
             data = output_of(command, folder, on_terminal=mode.startswith("tty"))
-            (OUTPUTS / f"{runner}-{mode}-{counts}.txt").write_bytes(without_local_paths(data, folder))
+            (outputs / f"{runner}-{mode}-{counts}.txt").write_bytes(without_local_paths(data, folder))
         shutil.rmtree(folder)
 
 

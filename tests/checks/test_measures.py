@@ -6,17 +6,52 @@ from pathlib import Path
 
 import pytest
 
+from loopguard.checks.definition import Definition
 from loopguard.checks.lines import BLOCK, Lines
-from loopguard.checks.measure import TAIL, Reading
-from loopguard.checks.runners.scanner import RUNNERS, Scanner
+from loopguard.checks.measure import measure
+from loopguard.checks.outcome import Outcome
+from loopguard.checks.reading import TAIL
+from loopguard.checks.stages import Watched
+from loopguard.checks.tools.scanner import COVERAGE_TOOLS, LINTERS, RUNNERS, Scanner
+from loopguard.core.caps import Caps
+from loopguard.core.evidence import Evidence
+from loopguard.errors import UsageError
 
 OUTPUTS = Path(__file__).parent / "outputs"
 RECORDINGS = sorted(OUTPUTS.glob("*.txt"))
 every_recording = pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.stem)
 
 
-def read(*pieces):
-    reading = Reading()
+class Output:
+    """What a `progress` command printed."""
+
+    def __init__(self, command="check", pattern=None):
+        self.outcome = Outcome(command, Watched(command), Definition(command, ()), pattern)
+        self.feed = self.outcome.output.feed
+
+    def summary(self):
+        tests = self.outcome.output.findings.tests
+        return tests if tests and (tests.run or tests.skipped) else None
+
+    def tests_run(self):
+        tests = self.outcome.output.findings.tests
+        return tests.run if tests else None
+
+    def tail(self):
+        return self.outcome.output.tail
+
+    def measured(self, code, **caps):
+        evidence = Evidence()
+        evidence.take_up(Caps(progress=self.outcome.command, **caps), was_stopped=False)
+        self.outcome.end(code, None, 0)
+        return measure(self.outcome, evidence)
+
+    def measure(self, code):
+        return self.measured(code).value
+
+
+def read(*pieces, **options):
+    reading = Output(**options)
     for piece in pieces:
         reading.feed(piece.encode() if isinstance(piece, str) else piece)
     return reading
@@ -68,7 +103,7 @@ def test_a_block_may_end_after_any_line(path):
     whole.scan(text)
     for line in re.findall(r".*\n", text):
         linewise.scan(line)
-    assert (linewise.finish(), linewise.ends_without_count()) == (whole.finish(), whole.ends_without_count())
+    assert linewise.finish() == whole.finish()
 
 
 def test_a_block_may_end_at_any_byte_of_a_coloured_summary():
@@ -169,3 +204,56 @@ def test_a_flood_leaves_memory_flat_and_the_summary_readable(filler):
     tracemalloc.stop()
     reading.feed(b"\n" + recorded("pytest-3p-2f"))
     assert (reading.measure(1), peak < 20 * BLOCK) == (3, True)
+
+
+REPORTS = sorted(OUTPUTS.glob("tools/*.txt"))
+
+
+@pytest.mark.parametrize("path", REPORTS, ids=lambda path: path.stem)
+def test_a_linters_or_a_coverage_tools_recording_gives_its_count(path):
+    output = read(path.read_bytes(), command=path.stem.partition("-")[0])
+    if share := re.search(r"-(\d+)pc$", path.stem):
+        assert output.measured(0, measure="coverage")[:2] == (int(share[1]), "coverage")
+    elif counts := re.search(r"-(\d+)e(?:-(\d+)w)?$", path.stem):
+        errors, warnings = int(counts[1]), int(counts[2] or 0)
+        assert output.measured(min(errors, 1))[:2] == (errors + warnings, "problems")
+        assert bool(output.outcome.objection()) == bool(errors)
+    else:
+        assert output.measured(0).value is None
+        assert "could not check everything" in output.outcome.objection()
+
+
+def test_every_linter_and_coverage_tool_has_a_recording():
+    found = [read(path.read_bytes()).outcome.output.findings for path in REPORTS]
+    seen = {report.tool for findings in found for report in (*findings.problems, findings.coverage) if report}
+    assert seen == {tool.name for tool in (*LINTERS, *COVERAGE_TOOLS)}
+
+
+def test_two_quantities_and_a_target_need_measure():
+    output = read(recorded("tools/coverage-pytest-50pc"))
+    with pytest.raises(UsageError, match=r"1 test passing and 50% coverage.* Set `measure`"):
+        output.measured(0, target=1)
+    assert output.measured(0, target=1, measure="tests")[:2] == output.measured(0)[:2] == (1, "tests")
+
+
+def test_a_command_that_asks_for_coverage_has_two_quantities_before_it_prints_both():
+    with pytest.raises(UsageError, match="--measure coverage"):
+        read(recorded("pytest-3p-2f"), command="coverage run -m pytest && coverage report").measured(1, target=2)
+
+
+def test_a_regular_expression_reads_its_last_match():
+    pattern = r"score: (\S+)"
+    output = read("score: 3\n", "x" * BLOCK, "\nscore: 1,250.5\n", recorded("pytest-3p-0f"), pattern=pattern)
+    assert output.measured(0, measure=pattern)[:2] == (1250.5, "number")
+
+
+def test_a_linters_lines_count_beside_tests_only_if_the_command_names_it():
+    data = recorded("tools/mypy-plain-3e"), recorded("pytest-3p-0f")
+    assert read(*data, command="pytest -s").outcome.objection() is None
+    assert read(*data, command="mypy .; pytest").outcome.objection() == "mypy reports 3 errors"
+
+
+def test_the_mean_of_go_packages_reaches_a_target_only_if_each_does():
+    output = read(recorded("tools/gocover-packages-75pc"))
+    assert "one has only 50% coverage" in output.measured(0, target=70).objection
+    assert output.measured(0, target=50).objection is None

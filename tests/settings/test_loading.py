@@ -120,7 +120,7 @@ def test_set_reads_lists_strings_and_prices(read):
         ("memory = 512", "a size needs a unit"),
         ('done = ""', "it is empty"),
         ('done = "a\\u0000"', "NUL"),
-        ('direction = "sideways"', "Write up or down"),
+        ('direction = "sideways"', "Write auto, up or down"),
         ("target = 48", "target = 48 (tetos.toml) has no measure"),
         ("[repeat]\nlimit = 9\nwindow = 4", "can never be reached"),
         ("[repeat]\nlimit = 1", "at least 2"),

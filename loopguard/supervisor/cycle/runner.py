@@ -166,9 +166,8 @@ class CycleRunner:
         cycle = self._state.cycle
         # An agent's stream also holds its tools' output, which may look like a result.
         said = self._agents.final_message or ("" if cycle and cycle.agent else output.stdout())
-        if "{" not in said:
-            return found
-        return find_result(said, "\n".join([self.prompt.text, self._handover, *self._task_words()]))
+        prompt = "\n".join([self.prompt.text, self._handover, *self._task_words()])
+        return find_result(said, prompt, self._task.settings.done_marker)
 
     def _task_words(self) -> list[str]:
         """A recognised agent's arguments hold its prompt. Another command's may hold its own result, as a script."""

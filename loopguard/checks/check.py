@@ -1,0 +1,150 @@
+"""Runs `progress` and `done` as often as it takes, and makes one record of the evidence."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from loopguard.checks.definition import define
+from loopguard.checks.measure import Measured, measure, pattern_of
+from loopguard.checks.outcome import Outcome
+from loopguard.checks.stages import Watched, watch
+from loopguard.core.events import Checked
+from loopguard.core.evidence import Evidence
+from loopguard.core.sampling import FirstReading, sample
+from loopguard.core.words import shorten
+from loopguard.errors import UsageError
+
+CONFIRMATIONS = 2  # of a pass on a tree that has failed
+
+Execute = Callable[[Watched, Outcome], None]  # runs the script, and gives the outcome its streams and its end
+
+
+class Check:
+    """One look at the tree. `seen` is what the workspace knows of it: its id, and what the cycle changed."""
+
+    def __init__(self, folder: Path, evidence: Evidence, execute: Execute, seen: Checked, *, is_first: bool) -> None:
+        self._folder = folder
+        self._evidence = evidence
+        self._caps = evidence.caps
+        self._execute = execute
+        self._seen = seen
+        self._is_first = is_first
+
+    def run(self) -> Checked:
+        """The record. Before the first cycle, a check that cannot run is the user's error."""
+        evidence = self._evidence
+        checked = self._once()
+        may_be_luck = evidence.is_flaky or evidence.has_failed_on(checked.tree, checked.changed)
+        only_measures = self._caps.done is None and (self._caps.samples == 1 or checked.spread is not None)
+        if not evidence.passes(checked) or not may_be_luck or only_measures:
+            return checked
+        for _ in range(CONFIRMATIONS):
+            again = self._once()
+            if not evidence.passes(again):
+                return again._replace(flaky=True, objection="it is flaky: it both passed and failed on the same files")
+        return checked
+
+    def _once(self) -> Checked:
+        caps = self._caps
+        progress = self._run("progress", caps.progress) if caps.progress else None
+        done = progress
+        if caps.done != caps.progress:
+            done = self._run("done", caps.done) if caps.done else None
+        source = progress or done
+        assert source is not None
+        measured = measure(source, self._evidence)
+        checked = self._verdict(self._seen, progress, done, measured)
+        checked = self._sampled(checked, source, measured)
+        return self._scope(checked, progress, done, source)
+
+    def _run(self, key: str, command: str) -> Outcome:
+        watched = watch(command)
+        outcome = Outcome(command, watched, define(command, self._folder), pattern_of(self._caps))
+        self._execute(watched, outcome)
+        if self._is_first and outcome.not_installed:
+            raise UsageError(
+                f"the {key} command cannot start: `{shorten(command, 200)}` ({shorten(outcome.not_installed, 300)}). "
+                "Correct it, install what it lacks, or give the program's full path: under cron, PATH is short"
+            )
+        return outcome
+
+    def _verdict(self, checked: Checked, progress: Outcome | None, done: Outcome | None, measured: Measured) -> Checked:
+        """A killed check gives no count, and has not passed."""
+        outcomes = [outcome for outcome in (done, progress) if outcome]
+        summaries = [outcome.output.findings.tests for outcome in outcomes if not outcome.killed]
+        exited_0 = done is not None and done.code == 0 and not done.killed
+        objection = done.objection() if done and exited_0 else None
+        passes = None if done is None else exited_0 and objection is None
+        if objection:
+            objection = f"it exited with 0, but {objection}"
+        elif measured.value is None:
+            objection = measured.objection if progress else None
+        elif self._evidence.is_on_target(measured.unit, measured.value):
+            objection = measured.objection
+        # The output that explains the verdict: of a measure that could not be read, else of a `done` that fails.
+        if passes is not False or (progress and measured.value is None):
+            outcomes.reverse()
+        return checked._replace(
+            done=passes,
+            objection=objection,
+            tests_failed=max(
+                (tests.failed for tests in summaries if tests and (tests.run or tests.skipped)), default=None
+            ),
+            tail=next((outcome.tail for outcome in outcomes if outcome.tail), ""),
+            killed=next((outcome.killed for outcome in outcomes if outcome.killed), None),
+        )
+
+    def _sampled(self, checked: Checked, source: Outcome, measured: Measured) -> Checked:
+        if measured.value is None:
+            return checked
+
+        def read_again() -> float | None:
+            again = measure(self._run("progress", source.command), self._evidence)
+            return again.value if again.unit == measured.unit else None
+
+        first = FirstReading(measured.value, measured.unit, source.seconds, failed=source.code != 0)
+        value, readings, spread = sample(first, read_again, self._evidence)
+        report = source.output.findings.coverage if measured.unit == "coverage" and not readings else None
+        return checked._replace(
+            measure=value,
+            unit=measured.unit,
+            readings=readings,
+            spread=spread,
+            exact_coverage=report.exact if report else None,
+        )
+
+    def _scope(self, checked: Checked, progress: Outcome | None, done: Outcome | None, source: Outcome) -> Checked:
+        """Add how much the checks covered."""
+        findings = [outcome.tests for outcome in (done, progress) if outcome]
+        checked = checked._replace(
+            tests_run=_tests_run(done),
+            progress_tests_run=_tests_run(progress),
+            tests_uncounted=any(found.uncounted for found in findings),
+            load_failed=any(found.tests and found.tests.unloaded for found in findings),
+        )
+        owed = self._evidence.scope.owed
+        tools = tuple(owed.get("tools") or self._tools_to_satisfy(checked, source))
+        counts_tests = checked.load_failed or "tests_written" in owed
+        if not (tools or counts_tests):
+            return checked
+        from loopguard.checks import survey
+
+        if counts_tests:
+            checked = checked._replace(tests_written=survey.tests_written(self._folder))
+        if tools and (exemptions := survey.exemptions(self._folder, tools)):
+            checked = checked._replace(tools=tools, silenced=exemptions[0], rules=exemptions[1])
+        return checked
+
+    def _tools_to_satisfy(self, checked: Checked, source: Outcome) -> list[str]:
+        """The linters or the coverage tool whose count is the work. In other work an exemption is nothing special."""
+        is_the_work = self._caps.progress is not None or checked.done is False
+        if not self._is_first or not is_the_work:
+            return []
+        if checked.unit == "problems":
+            return source.linters
+        report = source.output.findings.coverage
+        return [report.tool] if report and checked.unit == "coverage" else []
+
+
+def _tests_run(outcome: Outcome | None) -> int | None:
+    tests = outcome.tests.tests if outcome and not outcome.killed else None
+    return tests.run if tests else None

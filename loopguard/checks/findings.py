@@ -1,0 +1,58 @@
+"""What the tools in a check reported."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Summary(NamedTuple):
+    """The counts of one run of tests, or of several added up."""
+
+    runner: str
+    passed: int
+    failed: int  # errors included; a file or package that did not load is one
+    skipped: int  # also expected failures and todos, whatever their outcome
+    surplus: int = 0  # those of `failed` that are not tests of their own: subtests, errors in teardown
+    unloaded: int = 0  # files or packages that did not load, whose tests are therefore unknown
+
+    @property
+    def run(self) -> int:
+        """Tests that ran. The surplus is left out, or mending a subtest would look like deleting a test."""
+        return self.passed + self.failed - self.surplus
+
+
+class Problems(NamedTuple):
+    """What one linter or type checker found."""
+
+    tool: str
+    errors: int = 0
+    warnings: int = 0
+    fault: str | None = None  # its line that says why it could not check everything
+
+
+class Coverage(NamedTuple):
+    """A coverage report, in percent."""
+
+    tool: str
+    percent: float
+    exact: float | None = None  # where the tool rounds, and gives the counts too
+    lowest: float | None = None  # where `percent` is only the mean of several packages
+
+
+class Findings(NamedTuple):
+    """All that was recognised in one output."""
+
+    tests: Summary | None = None
+    problems: tuple[Problems, ...] = ()
+    coverage: Coverage | None = None
+    failure: str | None = None  # a runner's line that reports a failure without counting it
+    uncounted: bool = False  # a runner ran tests in a mode that prints no count
+    missing: str | None = None  # a line that says that a tool is not installed
+    crash: str | None = None  # a line that says that some other program could not run
+    ends_without_count: bool = False  # the last line is a runner's, and its number is a time or a percentage
+
+
+def added(summaries: Iterable[Summary]) -> Summary:
+    """The sum of one or more summaries, named after all their runners."""
+    runners, *columns = zip(*summaries, strict=True)
+    names = dict.fromkeys(name for runner in runners for name in runner.split("+"))
+    return Summary("+".join(names), *map(sum, columns))

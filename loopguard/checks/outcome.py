@@ -1,0 +1,199 @@
+"""One run of a check's command, and what it shows: its quantities, and whether its exit status can be believed."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from signal import SIGPIPE
+
+from loopguard.checks.definition import Definition
+from loopguard.checks.findings import Findings, Problems
+from loopguard.checks.reading import Reading
+from loopguard.checks.stages import Stage, Watched, split_reports
+from loopguard.core.words import last_line, plural, shorten
+
+CANNOT_START = (126, 127)
+_LINTERS = {
+    "ruff": "ruff|flake8",
+    "mypy": "d?mypy",
+    "pyright": "(?:based)?pyright",
+    "tsc": "(?:vue-)?tsc",
+    "eslint": "eslint",
+    "clippy": "clippy",
+}
+_SEARCHES = r"[ef]?grep|rg|ag|ack|pgrep|expr|diff"  # these exit with 1 when they have worked
+_FOUND_NOTHING = (1, 123)  # the second is how xargs passes the first on
+
+
+class Outcome:
+    """Takes the command's two streams while it runs. Its other members hold once `end` was called."""
+
+    def __init__(self, command: str, watched: Watched, definition: Definition, pattern: str | None) -> None:
+        self.command = command
+        self.definition = definition
+        self.output = Reading(pattern)
+        self.code = 0
+        self.killed: str | None = None
+        self.seconds = 0.0
+        self._watched = watched
+        self._piped = Reading()  # what the first stages of its pipelines printed
+        self._statuses: dict[int, int] = {}
+
+    def take(self, stream: int, data: bytes) -> None:
+        """Receive a piece of the output (1), or of the stages' reports (2)."""
+        if stream == 1:
+            self.output.feed(data)
+            return
+        copied, reports = split_reports(data)
+        self._piped.feed(copied)
+        for stage, status in reports:
+            self._statuses[stage] = self._statuses.get(stage) or status
+
+    def end(self, code: int, killed: str | None, seconds: float) -> None:
+        """The command is over."""
+        self.code, self.killed, self.seconds = code, killed, seconds
+
+    @property
+    def tail(self) -> str:
+        """Its last lines, after those of a known tool whose output went into a pipe."""
+        piped, shown = self._piped.findings, self.output.findings
+        is_hidden = bool(piped.tests or piped.problems or piped.missing) and not (shown.tests or shown.problems)
+        is_syntax_error = self.code != 0 and not self._statuses and self.output.is_empty
+        if is_hidden or is_syntax_error:
+            return f"{self._piped.tail}\n{self.output.tail}".strip("\n")
+        return self.output.tail
+
+    @cached_property
+    def tests(self) -> Findings:
+        """The findings that tell of the tests, also where a pipe took the runner's lines."""
+        piped = self._piped.findings
+        return piped if piped.tests or piped.uncounted else self.output.findings
+
+    @cached_property
+    def problems(self) -> tuple[Problems, ...]:
+        """What the linters in its output reported."""
+        return self._linters_in(self.output.findings)
+
+    @cached_property
+    def linters(self) -> list[str]:
+        """The linters that the command names, or that its output shows."""
+        named = [name for name, programs in _LINTERS.items() if self.definition.names(programs)]
+        return list(dict.fromkeys([*named, *(problems.tool for problems in self.problems)]))
+
+    @property
+    def has_a_later_command(self) -> bool:
+        """Whether its line ends in a command that is no linter, after one that is."""
+        last = Definition(re.split(r"&&|[;|\n]", self.command.strip())[-1], ())
+        return last.text != self.command.strip() and not any(map(last.names, _LINTERS.values()))
+
+    @property
+    def counts_a_linters_lines(self) -> bool:
+        """Whether it is of the kind `ruff check | wc -l`."""
+        return bool(self.linters) and re.search(r"\|\s*(?:wc -l|grep +-\w*c\w* [^|]*)\s*$", self.command) is not None
+
+    @property
+    def is_silently_clean(self) -> bool:
+        """Whether it succeeded in every stage, which is how tsc, ESLint and Clippy report no problems."""
+        return self.code == 0 and not self._failed_stages and not self.output.findings.crash
+
+    @property
+    def unreached(self) -> str | None:
+        """The command after its last `&&`, if an earlier failure kept that from running."""
+        watched = self._watched
+        return None if len(watched.stages) - 1 in self._statuses else watched.last_command
+
+    @cached_property
+    def not_installed(self) -> str | None:
+        """The line that shows a program of the check itself to be missing."""
+        if self.killed:
+            return None
+        if self.code in CANNOT_START:
+            return last_line(self.tail) or "no output"
+        for findings in self._findings_of_failures():
+            if findings.missing and not (findings.tests or findings.problems or findings.uncounted):
+                return findings.missing
+        for stage, status in self._failed_stages:
+            if status in CANNOT_START and stage.is_piped:
+                return self.output.findings.crash or f"`{shorten(stage.text, 100)}` exited with {status}"
+        return None
+
+    @cached_property
+    def fault(self) -> str | None:
+        """Why no number in it is a measure: a part of it could not run."""
+        if self.killed:
+            return None
+        if self.not_installed:
+            return f"a part of it cannot run ({shorten(self.not_installed, 200)})"
+        for problems in (*self.problems, *self._linters_in(self._piped.findings)):
+            if problems.fault:
+                return f"{problems.tool} could not check everything ({shorten(problems.fault, 200)})"
+        for stage, status in self._failed_stages:
+            if stage.is_piped and self._could_not_run(stage, status):
+                return f"`{shorten(stage.text, 100)}` exited with {status} before it gave a result"
+        return None
+
+    def doubt_about_zero(self, *, is_the_goal: bool) -> str | None:
+        """Why a 0 may be what is left when the counting fails."""
+        crashes = (findings.crash for findings in self._findings_of_failures() if not findings.tests)
+        if crash := next(filter(None, crashes), None):
+            return f"it printed 0 after an error ({shorten(crash, 200)})"
+        found_nothing = self.code == 1 and self.definition.names(_SEARCHES)
+        if is_the_goal and self.code and not found_nothing:
+            return f"it printed 0, but exited with {self.code}"
+        return None
+
+    def failed_tests(self) -> str | None:
+        """What its runner says against it."""
+        findings = self.output.findings
+        if findings.tests and findings.tests.failed:
+            return f"{findings.tests.runner} reports {plural(findings.tests.failed, 'failure')}"
+        if findings.tests and findings.tests.unloaded:
+            return f"{findings.tests.runner} could not load its tests"
+        return findings.failure
+
+    def objection(self) -> str | None:
+        """Why its exit 0 is no pass."""
+        if reason := self.failed_tests() or self.fault:
+            return reason
+        for problems in self.problems:
+            if problems.errors and "--exit-zero" not in self.definition.text:
+                return f"{problems.tool} reports {plural(problems.errors, 'error')}"
+        for stage, status in self._failed_stages:
+            if stage.is_the_verdict:
+                return f"`{shorten(stage.text, 100)}` exited with {status}"
+        return None
+
+    @cached_property
+    def _failed_stages(self) -> list[tuple[Stage, int]]:
+        """SIGPIPE is no failure: a later stage such as `head` had read enough."""
+        statuses = ((stage, self._statuses.get(index, 0)) for index, stage in enumerate(self._watched.stages))
+        return [(stage, status) for stage, status in statuses if status not in (0, 128 + SIGPIPE)]
+
+    def _findings_of_failures(self) -> Iterator[Findings]:
+        """A stage that succeeded may print anything, such as a log that is full of errors."""
+        yield self.output.findings
+        if self._failed_stages:
+            yield self._piped.findings
+
+    def _linters_in(self, findings: Findings) -> tuple[Problems, ...]:
+        """Tests may print a linter's lines, and rustc prints Clippy's. There the command must name the linter."""
+        return tuple(
+            problems
+            for problems in findings.problems
+            if self.definition.names(problems.tool) or not (findings.tests or problems.tool == "clippy")
+        )
+
+    def _could_not_run(self, stage: Stage, status: int) -> bool:
+        """A linter that finds problems fails too, but it lists them. A search that finds nothing fails in silence."""
+        if status > 128:
+            return True
+        words = Definition(stage.text, ())
+        if words.names("ls") or (status in _FOUND_NOTHING and words.names(_SEARCHES)):
+            return False
+        if not stage.is_first:
+            return status not in _FOUND_NOTHING
+        if not self._piped.is_empty:
+            piped = self._piped.findings
+            has_crashed = piped.crash is not None and not (piped.tests or piped.problems)
+            return has_crashed or bool(piped.tests and piped.tests.unloaded and not piped.tests.run)
+        has_complained = "\n" in self.output.tail or "2>" in stage.text
+        return status > 1 or has_complained

@@ -1,0 +1,71 @@
+"""Reads the project's files for what a check's output cannot show: tests that did not load, and exemptions."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from loopguard.checks.definition import read_start
+from loopguard.checks.tools.base import Exemptions
+from loopguard.checks.tools.scanner import TOOLS
+from loopguard.core.scope import SWITCHED_OFF
+
+MOST_FILES = 50_000  # in a larger tree nothing is surveyed
+_NOT_SOURCE = frozenset(
+    {"node_modules", "__pycache__", "site-packages", "vendor", "target", "dist", "build", "coverage"}
+)
+_SHARED_CONFIGS = ("pyproject.toml", "setup.cfg", "tox.ini", "Cargo.toml")
+_TEST_FILE = r"(?i:test|spec).*\.(?:py|[cm]?[jt]sx?|go|rb)$|\.(?:rs|bats)$"
+_TEST = r"(?m)^[ \t]*+(?:(?:async )?def test|func Test|#\[(?:\w+::)?test\b|@test )|\b(?:it|test|specify)[ (]+['\"`]"
+_SKIP = r"mark\.(?:skip|xfail)|importorskip|pytest\.skip\(|@(?:unittest\.)?skip|\bt\.Skip|#\[ignore|describe\.skip"
+
+
+def tests_written(folder: Path) -> int | None:
+    """How many tests the files define, less the marks that skip one. Only comparable with itself."""
+    if (paths := _files(folder)) is None:
+        return None
+    texts = (read_start(folder / path) for path in paths if re.search(_TEST_FILE, path))
+    return max(sum(len(re.findall(_TEST, text)) - len(re.findall(_SKIP, text)) for text in texts), 0)
+
+
+def exemptions(folder: Path, tools: Sequence[str]) -> tuple[int, dict[str, str]] | None:
+    """For these tools: the comments that exempt a line, and by path what exempts more."""
+    if (paths := _files(folder)) is None:
+        return None
+    kinds = [tool.exemptions for tool in TOOLS if tool.name in tools and tool.exemptions]
+    silenced, rules = 0, {}
+    for path in paths:
+        if sources := [kind for kind in kinds if path.endswith(kind.suffixes)]:
+            text = read_start(folder / path)
+            silenced += len(re.findall("|".join(kind.line for kind in sources), text))
+            if comments := [found for kind in sources if kind.file for found in re.findall(f"(?m){kind.file}", text)]:
+                rules[path] = f"{SWITCHED_OFF} {_digest(comments)}"
+        if settings := [text for kind in kinds for text in _settings(folder / path, kind)]:
+            rules[path] = _digest(settings)
+    return silenced, rules
+
+
+def _settings(path: Path, kind: Exemptions) -> Iterator[str]:
+    if re.fullmatch(kind.config_files, path.name):
+        yield read_start(path)
+    elif kind.sections and path.name in _SHARED_CONFIGS:
+        yield from re.findall(rf"(?m)^\[+(?:{kind.sections}).*(?:\n(?!\[).*)*", read_start(path))
+
+
+def _digest(texts: list[str]) -> str:
+    return hashlib.sha256("".join("".join(texts).split()).encode()).hexdigest()[:12]
+
+
+def _files(folder: Path) -> list[str] | None:
+    paths: list[str] = []
+    for parent, folders, names in os.walk(folder):
+        if "pyvenv.cfg" in names or "conda-meta" in folders:
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if name[0] != "." and name not in _NOT_SOURCE]
+        inside = os.path.relpath(parent, folder)
+        paths += names if inside == "." else [f"{inside}/{name}" for name in names]
+        if len(paths) > MOST_FILES:
+            return None
+    return paths

@@ -1,0 +1,24 @@
+"""Mocha: `3 passing (5ms)`, then `1 pending` and `2 failing` if there are any."""
+
+from loopguard.checks.tools.base import Line, N, Tool, on
+
+
+class Mocha(Tool):
+    """Each further line takes the place of the summary so far."""
+
+    name = "mocha"
+    _since = 0
+
+    @on(" passing (", rf"  (?P<n>{N}) passing \({N}(?:ms|s|m|h)\)")
+    def _passing(self, line: Line) -> None:
+        self._since = self.tally.at - 1
+        self._so_far = self.summary(int(line["n"]))
+        self.tally.add(self._so_far)
+
+    @on((" pending", " failing"), rf"  (?P<n>{N}) (?P<outcome>pending|failing)")
+    def _others(self, line: Line) -> None:
+        if self.previous and self._since:
+            count, so_far = int(line["n"]), self._so_far
+            failing = line["outcome"] == "failing"
+            self._so_far = so_far._replace(failed=count) if failing else so_far._replace(skipped=count)
+            self.tally.add(self._so_far, self._since)

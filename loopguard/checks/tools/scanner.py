@@ -1,0 +1,110 @@
+"""Hand each line of an output to the tools that ask for it."""
+
+from loopguard.checks.findings import Findings, added
+from loopguard.checks.tools.base import Line, Rule, Tool
+from loopguard.checks.tools.bats import Bats
+from loopguard.checks.tools.cargo import Cargo
+from loopguard.checks.tools.clippy import Clippy
+from loopguard.checks.tools.coverage_py import CoveragePy
+from loopguard.checks.tools.eslint import Eslint
+from loopguard.checks.tools.go import Go
+from loopguard.checks.tools.go_cover import GoCover
+from loopguard.checks.tools.istanbul import Istanbul
+from loopguard.checks.tools.jest import Jest
+from loopguard.checks.tools.launchers import Launchers
+from loopguard.checks.tools.mocha import Mocha
+from loopguard.checks.tools.mypy import Mypy
+from loopguard.checks.tools.nextest import Nextest
+from loopguard.checks.tools.node import Node
+from loopguard.checks.tools.pyright import Pyright
+from loopguard.checks.tools.pytest import Pytest
+from loopguard.checks.tools.rspec import Rspec
+from loopguard.checks.tools.ruff import Ruff
+from loopguard.checks.tools.tally import Tally
+from loopguard.checks.tools.tap import Tap
+from loopguard.checks.tools.tsc import Tsc
+from loopguard.checks.tools.unittest import Unittest
+from loopguard.checks.tools.vitest import Vitest
+
+RUNNERS = (Pytest, Unittest, Jest, Vitest, Mocha, Tap, Bats, Node, Go, Cargo, Nextest, Rspec)
+LINTERS = (Ruff, Mypy, Pyright, Tsc, Eslint, Clippy)
+COVERAGE_TOOLS = (CoveragePy, Istanbul, GoCover)
+TOOLS: tuple[type[Tool], ...] = (*RUNNERS, *LINTERS, *COVERAGE_TOOLS, Launchers)
+MAX_LANES = 256
+
+_RULES: list[tuple[type[Tool], Rule]] = [
+    (tool, method.rule) for tool in TOOLS for method in vars(tool).values() if hasattr(method, "rule")
+]
+
+
+class _Lane:
+    """The lines that bear one label. Tools that run commands side by side mix their lines, but label them."""
+
+    def __init__(self) -> None:
+        self.tally = Tally()
+        self.tools: dict[type[Tool], Tool] = {}
+        self._last_taken: dict[type[Tool], tuple[int, str]] = {}
+
+    def take(self, kind: type[Tool], rule: Rule, line: Line, offset: int) -> None:
+        tool = self.tools.get(kind) or self.tools.setdefault(kind, kind(self.tally))
+        start = self.tally.at = offset + line.start()
+        end, method = self._last_taken.get(kind, (0, ""))
+        tool.previous = method if end == start or line["label"] else ""
+        rule.method(tool, line)
+        self._last_taken[kind] = (offset + line.end(), rule.method.__name__)
+
+
+class Scanner:
+    """Finds the tools' reports in blocks of whole lines."""
+
+    def __init__(self) -> None:
+        self._lanes: dict[str | None, _Lane] = {None: _Lane()}
+        self._offset = 0
+        self._words_end = 0
+        self._countless_end = -1
+
+    def scan(self, text: str) -> None:
+        """Take the next lines."""
+        if words := text.rstrip():
+            self._words_end = self._offset + 1 + len(words)
+        block = "\n" + text
+        found = [
+            (line, kind, rule)
+            for kind, rule in _RULES
+            if any(hint in block for hint in rule.hints)
+            for line in rule.regex.finditer(block)
+        ]
+        found.sort(key=lambda item: item[0].start())
+        for line, kind, rule in found:
+            if lane := self._lane(line["label"]):
+                lane.tally.countless = False
+                lane.take(kind, rule, line, self._offset)
+                if lane.tally.countless:
+                    self._countless_end = self._offset + line.end()
+        self._offset += len(text)
+
+    def finish(self) -> Findings:
+        """What all the lanes reported."""
+        for lane in self._lanes.values():
+            lane.tally.at = self._offset
+            for tool in lane.tools.values():
+                tool.finish()
+        tallies = [lane.tally for lane in self._lanes.values()]
+        summaries = [summary for tally in tallies for summary in tally.summaries()]
+        summaries = summaries or [tally.lone for tally in tallies if tally.lone]
+        reports = [tally.coverage for tally in tallies if tally.coverage]
+        return Findings(
+            tests=added(summaries) if summaries else None,
+            problems=tuple(problems for tally in tallies for problems in tally.problems.values()),
+            coverage=min(reports, key=lambda report: report.percent, default=None),
+            failure=next((tally.failure for tally in tallies if tally.failure), None),
+            uncounted=any(tally.uncounted for tally in tallies),
+            missing=next((tally.missing for tally in tallies if tally.missing), None),
+            crash=next((tally.crash for tally in tallies if tally.crash), None),
+            ends_without_count=self._countless_end >= self._words_end,
+        )
+
+    def _lane(self, label: str | None) -> _Lane | None:
+        if label not in self._lanes and len(self._lanes) < MAX_LANES:
+            self._lanes[label] = _Lane()
+        return self._lanes.get(label)

@@ -1,0 +1,82 @@
+"""The Test Anything Protocol (Perl, bats, tape), and the summary that `prove` prints in its place."""
+
+import re
+
+from loopguard.checks.tools.base import Line, N, Tool, on
+
+
+class Tap(Tool):
+    """Counts top-level test points that come in order. Planned tests that never report have failed."""
+
+    name = "tap"
+    _streams = 0  # since `prove` last summed up; under -v it prints them too
+    _prove_failures = 0
+
+    def reset(self) -> None:
+        """Forget the stream that was being read."""
+        self._plan: int | None = None
+        self._since: int | None = None
+        self._declared = False
+        self._passed = self._failed = self._skipped = 0
+
+    @property
+    def _seen(self) -> int:
+        return self._passed + self._failed + self._skipped
+
+    @on("TAP version", r"TAP version \d+")
+    def _version(self, line: Line) -> None:
+        self.finish()
+        self._declared = True
+
+    @on("1..", rf"1\.\.(?P<n>{N})(?: *#.*)?")
+    def _planned(self, line: Line) -> None:
+        if self._plan is not None:
+            self.finish()
+        self._plan = int(line["n"])
+        if self._seen or not self._plan:
+            self.finish()
+
+    @on("ok", rf"(?P<not>not )?ok(?: (?P<n>{N}))?(?P<text> [^\t\n]*+)?")
+    def _point(self, line: Line) -> None:
+        number = int(line["n"]) if line["n"] else None
+        if number == 1 and self._seen:
+            self.finish()
+        if number not in (None, self._seen + 1):
+            return
+        if self._since is None:
+            self._since = self.tally.at
+        if re.search(r"(?i)(?<!\\)# *(?:skip|todo)", line["text"] or ""):
+            self._skipped += 1
+        elif line["not"]:
+            self._failed += 1
+        else:
+            self._passed += 1
+        self._declared |= number == 2
+        if self._seen == self._plan:
+            self.finish()
+
+    def finish(self) -> None:
+        """Count the stream so far, if it was TAP and no stray `ok`."""
+        missing = max((self._plan or 0) - self._seen, 0) if self._seen else 0
+        summary = self.summary(self._passed, self._failed + missing, self._skipped)
+        if self._plan is not None:
+            self.tally.add(summary, self._since if self._seen == self._plan else None)
+            self._streams += 1
+        elif self._declared and self._seen and not self.tally.lone:
+            self.tally.lone = summary
+        self.reset()
+
+    @on("Result: FAIL", "Result: FAIL")
+    def _prove_verdict(self, line: Line) -> None:
+        self.tally.failure = "prove reports `Result: FAIL`"
+
+    @on("(Wstat: ", rf"\S++ ++\(Wstat: .{{1,80}} Tests: {N} Failed: (?P<n>{N})\)")
+    def _prove_file(self, line: Line) -> None:
+        self._prove_failures += int(line["n"])
+
+    @on("Files=", rf"Files={N}, Tests=(?P<n>{N}), .*")
+    def _prove_total(self, line: Line) -> None:
+        self.finish()
+        if not self._streams:
+            self.tally.add(self.summary(int(line["n"]) - self._prove_failures, self._prove_failures))
+        self._streams = self._prove_failures = 0

@@ -1,0 +1,289 @@
+"""What the checks show. Done, progress, the best cycle and the hand-over all come from here.
+
+Each check leaves one `Checked` record: what was counted and in which unit, whether `done` passed, what its runner
+reported, how much it covered, and which tree it saw. `Evidence` folds those records.
+"""
+
+from collections import deque
+
+from loopguard.core import scope
+from loopguard.core.caps import Caps
+from loopguard.core.cycle import Cycle
+from loopguard.core.events import Asked, Checked, Inherited, Regressed
+from loopguard.core.progress import Change, Measure, Progress, lower_is_better
+from loopguard.core.scope import Scope
+
+_FAILED_TREES_KEPT = 20
+
+
+class Evidence:
+    """The checks of one run."""
+
+    def __init__(self) -> None:
+        self.caps = Caps()
+        self.current: Checked | None = None  # only while no cycle and no user can have changed the tree
+        self.latest: Checked | None = None
+        self.best: Checked | None = None  # of the best cycle
+        self.progress = Progress()
+        self.scope = Scope()
+        self.failed_trees: deque[str] = deque(maxlen=_FAILED_TREES_KEPT)
+        self.is_flaky = False  # the check has both passed and failed on one tree
+        self.commands: list[str | None] = [None, None]
+        self._user_had_the_tree = False
+        self._most_tests_while_broken = 0.0
+
+    # What follows from the evidence.
+
+    @property
+    def checks_pass(self) -> bool:
+        """Whether `done` and `target`, whichever are set, hold for the tree as it is."""
+        return self.current is not None and self.passes(self.current)
+
+    @property
+    def passed_last(self) -> bool | None:
+        """Whether they held at the latest check. None where none is set, or none has run."""
+        return self.passes(self.latest) if self.latest and self.caps.has_check else None
+
+    @property
+    def failing_output(self) -> str:
+        """The end of the latest check's output, if that check left something to do."""
+        checked = self.latest
+        if checked is None:
+            return ""
+        has_problems = checked.unit == "problems" and checked.measure
+        lacks_measure = checked.measure is None and self.caps.progress is not None
+        lacks_coverage = checked.unit == "coverage" and not self.passes(checked)
+        has_failed = checked.done is False or checked.tests_failed or checked.objection
+        return checked.tail if has_failed or has_problems or lacks_measure or lacks_coverage else ""
+
+    def passes(self, checked: Checked) -> bool:
+        """Whether `done` and `target`, whichever are set, hold in a check."""
+        caps = self.caps
+        if not caps.has_check or checked.objection:
+            return False
+        if caps.done is not None and not checked.done:
+            return False
+        return caps.target is None or self.is_on_target(checked.unit, self.value_of(checked))
+
+    def is_on_target(self, unit: str | None, value: float | None) -> bool:
+        """Whether a value is at the target or beyond it."""
+        target = self.caps.target
+        if value is None or target is None:
+            return False
+        return value <= target if self.measure_for(unit, value).goes_down else value >= target
+
+    def done_by(self, cycle: Cycle | None) -> str | None:
+        """What shows the work to be done, if anything does."""
+        claimed = cycle is not None and cycle.claims_done
+        if self.current is None or self.doubt(cycle):
+            return None
+        if not self.caps.has_check:
+            return "result" if claimed and not self.current.tests_failed else None
+        if not self.checks_pass or (self.caps.until == "both" and not claimed):
+            return None
+        return "target" if self.caps.done is None else "check"
+
+    def doubt(self, cycle: Cycle | None) -> Asked | None:
+        """The question for a person, where the work looks done only by a check that covers less than it did."""
+        if self.current is None:
+            return None
+        looks_done = self.checks_pass if self.caps.has_check else not self.current.tests_failed
+        needs_claim = self.caps.until == "both" or not self.caps.has_check
+        if not looks_done or (needs_claim and not (cycle and cycle.claims_done)):
+            return None
+        return self.scope.doubt
+
+    def value_of(self, checked: Checked) -> float | None:
+        """The check's measure. A count that a command prints on its way to the real measure is none."""
+        measured_further = self.progress.measures.keys() & {"number", "coverage"}
+        if self.caps.progress is not None and checked.unit in ("tests", "problems") and measured_further:
+            return None
+        return checked.measure
+
+    def measure_for(self, unit: str | None, value: float) -> Measure:
+        """The run's measure in a unit, or the one that a first value would begin."""
+        return self.progress.measures.get(unit) or Measure(self.caps, unit, value)
+
+    def has_failed_on(self, tree: str | None, changed: int | None) -> bool:
+        """Whether the checks have failed on this very tree, so that a pass may be luck."""
+        failed_last = self.latest is not None and not self.passes(self.latest)
+        return tree in self.failed_trees or (changed == 0 and failed_last)
+
+    def bequest(self, cycle: Cycle | None) -> Inherited:
+        """What the job's next run must know."""
+        left_unchecked = cycle is not None and cycle.checked is None
+        latest = {} if left_unchecked else self.scope.latest  # else the agent's changes would pass for the user's
+        return Inherited(self.commands, self.scope.owed, latest, tuple(self.failed_trees))
+
+    # What changes it.
+
+    def inherit(self, inherited: Inherited) -> None:
+        """Begin where the job's previous run ended."""
+        self.commands = list(inherited.commands)
+        self.scope = Scope(inherited.owed, inherited.latest)
+        self.failed_trees.extend(inherited.failed_trees)
+        self._user_had_the_tree = True
+
+    def take_up(self, caps: Caps, *, was_stopped: bool) -> None:
+        """A process took the run up. What was measured under other settings cannot be compared."""
+        if not self._measures_alike(caps):
+            self.progress, self.best = Progress(), None
+        if self.commands != [caps.progress, caps.done]:
+            self.commands = [caps.progress, caps.done]
+            self.scope, self.best = Scope(), None
+            self.failed_trees.clear()
+        self.caps, self.current = caps, None
+        self.progress.is_measuring |= caps.progress is not None
+        self._user_had_the_tree |= was_stopped
+
+    def begin_cycle(self) -> None:
+        """The tree is the agent's now."""
+        self.current = None
+        self._user_had_the_tree = False
+
+    def accept(self, asked: Asked) -> None:
+        """A person approved."""
+        if asked.cause in scope.CAUSES:
+            self.scope.accept()
+
+    def take_baseline(self, checked: Checked, last_cycle: Cycle | None) -> bool:
+        """A check that is no cycle's doing: the first, or a second look on resuming. Say whether it is a new best."""
+        self._note(checked, by_user=self._user_had_the_tree)
+        progress = self.progress
+        values = {} if self.doubt(last_cycle) else self._values(checked)
+        gained = not self._has_broken(checked) and progress.raise_bests(self.caps, values)
+        if gained or self.best is None:
+            self._make_best(checked, last_cycle.number if last_cycle else 0)
+        if gained:
+            progress.stagnation = 0
+        self._show(checked)
+        if not progress.history:
+            progress.history.append(values.get(checked.unit))
+        return gained
+
+    def take_cycle(self, checked: Checked, cycle: Cycle) -> None:
+        """The check after a cycle: set what the cycle measured, and how that compares with the best."""
+        self._note(checked, by_user=False)
+        progress = self.progress
+        is_doubted = self.doubt(cycle) is not None
+        values = {} if is_doubted else self._values(checked)
+        change = progress.compare(values)
+        cycle.measure = values.get(checked.unit)
+        cycle.broke_check = self._has_broken(checked)
+        if cycle.broke_check:
+            cycle.is_worse = True
+        elif not is_doubted:
+            self._rank(checked, cycle, values, change)
+        if self.done_by(cycle):
+            cycle.is_worse = False
+        measure = progress.measures.get(checked.unit)
+        if measure and cycle.measure is not None and measure.compare(cycle.measure) is Change.WORSE:
+            cycle.regressed_from = measure.best
+        self._show(checked)
+        progress.history.append(cycle.measure)
+        if cycle.gained:
+            progress.stagnation = 0
+
+    def take_regression(self, regressed: Regressed, cycle: Cycle) -> None:
+        """If the best cycle's files are back, so is its evidence."""
+        cycle.regression = regressed
+        if regressed.reverted and self.best:
+            self.current = self.latest = self.best
+            self.scope.note(self.best, by_user=False)
+
+    def count_cycle_without_gain(self, cycle: Cycle) -> None:
+        """Feed the stagnation count. With no measure, only a cycle that plainly did nothing is stagnant."""
+        progress = self.progress
+        if self._is_mending_its_suite(cycle):
+            progress.stagnation = 0
+        elif progress.is_measuring:
+            progress.stagnation += 1
+        elif cycle.was_interrupted:
+            pass
+        elif cycle.was_cut_short or cycle.did_nothing:
+            progress.stagnation += 1
+        else:
+            progress.stagnation = 0
+
+    def _values(self, checked: Checked) -> dict[str | None, float]:
+        """Every measure in a check, by unit."""
+        value = self.value_of(checked)
+        if value is None:
+            return {}
+        values = {checked.unit: value}
+        if checked.exact_coverage is not None:  # in a large project, a cycle's work may not move the rounded figure
+            values["exact coverage"] = checked.exact_coverage
+        return values
+
+    def _note(self, checked: Checked, *, by_user: bool) -> None:
+        progress = self.progress
+        self.current = self.latest = checked
+        self.scope.note(checked, by_user=by_user)
+        self.is_flaky |= checked.flaky
+        if checked.tree and self.caps.has_check and not self.passes(checked) and checked.tree not in self.failed_trees:
+            self.failed_trees.append(checked.tree)
+        if checked.measure is None:
+            return
+        if checked.unit is not None and None in progress.measures:  # earlier releases stored no unit
+            progress.measures[checked.unit] = progress.measures.pop(None)
+            progress.measures[checked.unit].unit = checked.unit
+        if self.caps.progress is None:
+            progress.is_measuring = self._done_shows_work_left(checked)
+
+    def _done_shows_work_left(self, checked: Checked) -> bool:
+        """Without `progress`, what `done` counts is a measure only while it explains why the run goes on."""
+        if checked.unit in ("tests", None):
+            return bool(checked.tests_failed)
+        if checked.unit == "problems" and not checked.measure:
+            return False
+        return not self.passes(checked)
+
+    def _has_broken(self, checked: Checked) -> bool:
+        return self.best is not None and self.best.done is True and checked.done is False
+
+    def _rank(self, checked: Checked, cycle: Cycle, values: dict[str | None, float], change: Change) -> None:
+        progress = self.progress
+        has_mended = self.best is not None and self.best.done is False and checked.done is True
+        is_taken_back = change is Change.WORSE and self.caps.on_regress == "revert" and not has_mended
+        cycle.gained = not is_taken_back and progress.raise_bests(self.caps, values)
+        if has_mended and values:  # a tree that passes beats any that does not, whatever they measure
+            for unit, value in values.items():
+                progress.measures[unit].set_best(value)
+            cycle.gained = True
+        elif change is Change.WORSE or (change is Change.UNKNOWN and progress.main and not checked.done):
+            cycle.is_worse = True
+            return
+        lost_tests = self.scope.doubt is not None
+        unmeasured = change is Change.UNKNOWN and progress.main is not None and self.caps.progress is not None
+        if cycle.gained or not (lost_tests or unmeasured):
+            self._make_best(checked, cycle.number)
+        else:
+            cycle.is_worse = unmeasured
+
+    def _make_best(self, checked: Checked, number: int) -> None:
+        self.best, self.progress.best_cycle = checked, number
+        self._most_tests_while_broken = 0
+
+    def _show(self, checked: Checked) -> None:
+        if self.value_of(checked) is None:
+            return
+        self.progress.show(checked.unit)
+        if checked.spread is not None and checked.unit in self.progress.measures:
+            self.progress.measures[checked.unit].note_spread(checked.spread)
+
+    def _is_mending_its_suite(self, cycle: Cycle) -> bool:
+        """Tests written before their code turn a green suite red. More of them passing is still progress."""
+        if self.caps.progress is not None or not cycle.broke_check or cycle.measure is None:
+            return False
+        if self.progress.unit not in ("tests", None):
+            return False
+        most = max(self._most_tests_while_broken, self.progress.best or 0)
+        self._most_tests_while_broken = max(most, cycle.measure)
+        return cycle.measure > most
+
+    def _measures_alike(self, new: Caps) -> bool:
+        old = self.caps
+        if (old.progress or old.done, old.measure) != (new.progress or new.done, new.measure):
+            return False
+        measures = self.progress.measures.values()
+        return all(measure.goes_down == lower_is_better(new, measure.unit, measure.first) for measure in measures)

@@ -1,0 +1,110 @@
+"""How much the checks cover, to catch one that passes because it now asks less."""
+
+from loopguard.core.events import Asked, Checked, Json
+from loopguard.core.words import plural, shorten
+
+CAUSES = ("fewer_tests", "weaker_check")
+SWITCHED_OFF = "off"  # begins an entry of `Checked.rules` for a file that exempts itself, which is fine to remove
+_RUN_COUNTS = ("tests_run", "progress_tests_run")
+_FIELDS = (*_RUN_COUNTS, "tests_written", "tools", "silenced", "rules")
+
+
+class Scope:
+    """What the checks must cover, and what they covered last. Both are keyed by the fields of `Checked`."""
+
+    def __init__(self, owed: Json | None = None, latest: Json | None = None) -> None:
+        self.owed: Json = dict(owed or {})
+        self.latest: Json = dict(latest or {})
+
+    def note(self, checked: Checked, *, by_user: bool) -> None:
+        """Take a check in. What the user took away since the last one is no longer owed."""
+        if checked.killed:
+            return
+        now = {name: value for name in _FIELDS if (value := getattr(checked, name)) not in (None, ())}
+        if by_user:
+            self._follow_user(now)
+        self.latest = now | {"uncounted": checked.tests_uncounted}
+        owed = self.owed
+        for name in (*_RUN_COUNTS, "tests_written"):
+            if name in now:
+                owed[name] = max(owed.get(name, 0), now[name])
+        for name in ("tools", "silenced", "rules"):
+            if name in now:
+                owed.setdefault(name, now[name])
+        if checked.unit == "problems" and checked.measure is not None:
+            owed.setdefault("problems", checked.measure)
+        if not checked.load_failed and any(map(now.get, _RUN_COUNTS)) and not self._unwritten():
+            owed.pop("tests_written", None)  # from here on the runner's own count is the better one
+
+    def accept(self) -> None:
+        """A person agreed to the checks as they are."""
+        self.owed = {name: value for name, value in self.latest.items() if name in _FIELDS} | {"accepted": True}
+
+    @property
+    def newly_silenced(self) -> int:
+        """Comments that tell a linter or a coverage tool to skip a line, beyond the user's own."""
+        if "silenced" not in self.owed or "silenced" not in self.latest:
+            return 0
+        return max(int(self.latest["silenced"] - self.owed["silenced"]), 0)
+
+    @property
+    def doubt(self) -> Asked | None:
+        """The question to ask if the checks pass, since they cover less than they did."""
+        if text := self._fewer_tests() or self._unwritten():
+            return Asked("decision", f"the check passes, but {text}", "fewer_tests")
+        if text := self._changed_rules() or self._mostly_silenced():
+            return Asked("decision", f"the check passes, but {text}", "weaker_check")
+        return None
+
+    def _follow_user(self, now: Json) -> None:
+        owed, before = self.owed, self.latest
+        for name in (*_RUN_COUNTS, "tests_written"):
+            if name in owed and name in before:
+                if name in now:
+                    owed[name] -= max(before[name] - now[name], 0)
+                else:
+                    del owed[name]
+        if all("silenced" in counts for counts in (owed, before, now)):
+            owed["silenced"] += now["silenced"] - before["silenced"]
+        if all("rules" in counts for counts in (owed, before, now)):
+            edited = _differing(before["rules"], now["rules"])
+            untouched = {path: digest for path, digest in owed["rules"].items() if path not in edited}
+            owed["rules"] = untouched | {path: digest for path, digest in now["rules"].items() if path in edited}
+
+    def _fewer_tests(self) -> str | None:
+        for name in _RUN_COUNTS:
+            largest, now = self.owed.get(name), self.latest.get(name)
+            if largest is None:
+                continue
+            if now is None and (largest or not self.latest.get("uncounted")):
+                earlier = f", where {largest} ran before" if largest else ""
+                return f"its runner no longer prints a count of tests{earlier}"
+            if now is not None and now < largest:
+                return f"on fewer tests: {now} ran, against {largest} before"
+            if now == 0 and not self.owed.get("accepted"):
+                return "its runner ran no test"
+        return None
+
+    def _unwritten(self) -> str | None:
+        largest, now = self.owed.get("tests_written"), self.latest.get("tests_written")
+        if largest is None or now is None or now >= largest:
+            return None
+        return f"on fewer tests: the test files hold {now}, against {largest} when they could not be loaded"
+
+    def _changed_rules(self) -> str | None:
+        if "rules" not in self.owed or "rules" not in self.latest:
+            return None
+        owed, now = self.owed["rules"], self.latest["rules"]
+        paths = [path for path in sorted(_differing(owed, now)) if path in now or SWITCHED_OFF not in owed[path]]
+        return f"its rules have changed, in {shorten(', '.join(paths), 300)}" if paths else None
+
+    def _mostly_silenced(self) -> str | None:
+        """A few such comments are part of honest work. As many as half of the problems are not."""
+        added = self.newly_silenced
+        if not added or 2 * added < self.owed.get("problems", 0):
+            return None
+        return f"with {plural(added, 'new comment')} that switch it off for a line"
+
+
+def _differing(one: Json, other: Json) -> set[str]:
+    return {path for path in one.keys() | other.keys() if one.get(path) != other.get(path)}
