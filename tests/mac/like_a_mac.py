@@ -20,7 +20,7 @@ from pathlib import Path
 LINUX_PROGRAMS = ("setsid", "timeout", "flock", "nproc", "taskset", "bwrap", "systemd-run")
 PROGRAMS = {
     "loopguard": "from loopguard.__main__ import main; main()",
-    "pytest": "import pytest; raise SystemExit(pytest.console_main())",
+    "pytest": "import pytest; raise SystemExit(pytest.main())",
 }
 
 
