@@ -1,6 +1,7 @@
 """Small, bounded programs that misbehave in one way each. The guest's tests use them too."""
 
 import shlex
+import sys
 
 from tests.support.cli import python
 from tests.support.waiting import is_gone
@@ -69,7 +70,7 @@ for escape in escapes:  # each also holds stdout
         os.close(tell)
         if escape == "stop":
             os.kill(os.getpid(), signal.SIGSTOP)
-        os.execve("/bin/sleep", ["sleep", "{LIFE}"], dict())
+        os.execve("/bin/sleep", ["sleep", "{LIFE}"], environment)
 os.close(tell)
 pids = open(ready).read().split()
 assert len(pids) == len(escapes)
@@ -79,9 +80,12 @@ open("pids", "w").write(" ".join([*pids, str(os.getpid())]) + "\\n")
 """
 
 
-def escapers(then=f"time.sleep({LIFE})"):
-    """Starts a child for each way to outlive a parent, lists all in the file `pids`, and goes on with `then`."""
-    return python(_ESCAPERS + then)
+def escapers(then=f"time.sleep({LIFE})", keeps_environment=sys.platform != "linux"):
+    """Starts a child for each way to outlive a parent, lists all in the file `pids`, and goes on with `then`.
+
+    With no subreaper and no `prlimit`, a daemon that also drops its environment is out of reach.
+    """
+    return python(f"import os; environment = {'os.environ' if keeps_environment else '{}'}{_ESCAPERS}{then}")
 
 
 def survivors(job):

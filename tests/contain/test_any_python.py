@@ -17,10 +17,10 @@ runpy.run_path({!r}, run_name="__main__")
 
 
 def test_a_python_without_ctypes_and_prlimit_leaves_nothing_either(job, monkeypatch):
-    bare = job.write("../bare.py", BARE_BUILD.format(keeper_process.ENTRY_POINT))
+    bare = job.write("../keeper/__main__.py", BARE_BUILD.format(keeper_process.ENTRY_POINT))
     monkeypatch.setattr(keeper_process, "ENTRY_POINT", str(bare))
     with Helpers() as helpers:
-        finished = helpers.run(escapers(""), cwd=str(job.folder))
+        finished = helpers.run(escapers("", keeps_environment=True), cwd=str(job.folder))
     assert (finished.code, finished.fault, survivors(job)) == (0, None, [])
 
 
