@@ -1,22 +1,28 @@
-"""Time what a cycle pays for its checkpoint and protection, against `git status` in the same repository.
+"""Time the baseline, and a cycle's checkpoint and protection, against `git status` in the same repository.
 
-The repository has 10,000 files, 1,000 of them protected tests. Each cycle edits five files and adds one.
+A tenth of the files are protected tests, and an ignored `node_modules` holds half as many files again. Each cycle edits
+five files and adds one. Each baseline starts from an empty state folder. Give the numbers of files to try others.
 """
 
-import resource
+import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from functools import partial
 from pathlib import Path
 
-from loopguard.checks.checkpoints import WorkTree
-from loopguard.checks.protection import Protection
+from loopguard.contain import Helpers
+from loopguard.workspace.checkpoints import Checkpoints
+from loopguard.workspace.folder_index import OwnFiles
+from loopguard.workspace.protection.guard import Protection
+from loopguard.workspace.timeline import Timeline
 
-FILES, TESTS, FILES_A_FOLDER = 10_000, 1_000, 20
-CYCLES = 31
-TARGET = 5
+SIZES = (10_000, 100_000)
+FILES_A_FOLDER = 20
+BASELINES, CYCLES = 5, 21
+BASELINE_TARGET, CYCLE_TARGET = 10, 2
 
 
 def git(folder, *words):
@@ -24,55 +30,75 @@ def git(folder, *words):
     subprocess.run(["git", *settings, *words], cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
 
-def build(folder):
-    paths = [
-        folder / ("tests" if number < TESTS else "src") / f"part{number // FILES_A_FOLDER}" / f"file{number}.py"
-        for number in range(FILES)
-    ]
+def fill(folder, count):
+    paths = [folder / f"part{number // FILES_A_FOLDER}" / f"file{number}.py" for number in range(count)]
     for number, path in enumerate(paths):
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"value = {number}\n" * 100)
+        path.write_text(f"{folder.name} = {number}\n" * 100)
+    return paths
+
+
+def build(folder, files):
+    fill(folder / "tests", files // 10)
+    fill(folder / "node_modules", files // 2)
+    sources = fill(folder / "src", files - files // 10)
+    (folder / ".gitignore").write_text("node_modules\n.env\n")
+    (folder / ".env").write_text("PORT=8000\n")
     time.sleep(1.1)  # git reads again every file that is as new as its index
-    for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Start"]):
+    for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Start"], ["repack", "-adq", "--window=0"]):
         git(folder, *words)
-    return paths[TESTS:]
-
-
-def clocks():
-    """Wall time, and processor time with git's included, which other load on the machine disturbs less."""
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.perf_counter(), time.process_time() + children.ru_utime + children.ru_stime
+    os.sync()
+    return sources
 
 
 def timed(call):
-    before = clocks()
+    began = time.perf_counter()
     value = call()
-    return [end - start for start, end in zip(before, clocks(), strict=True)], value
+    return time.perf_counter() - began, value
+
+
+def baseline(folder, state, run_program):
+    run = Path(tempfile.mkdtemp(dir=state), "runs", "1.bench")
+    run.mkdir(parents=True)
+    checkpoints = Checkpoints(str(folder), Timeline.of(run, run_program), OwnFiles())
+    assert checkpoints.take("0", "user").left_out == []
+    return checkpoints, Protection.record(folder, ["tests"], [folder / "tetos.toml"], run / "protected", run_program)
+
+
+def cycle(checkpoints, protection, number):
+    """What the supervisor does after the agent, and again after the check."""
+    assert protection.restore(checkpoints.timeline.run / "kept") is None
+    assert len(checkpoints.take(str(number), "run").changes) == 6
+    assert protection.adopt_checks_work() == ()
+
+
+def report(what, rows, target):
+    status, ours = (statistics.median(column) * 1000 for column in zip(*rows, strict=True))
+    print(f"{what}: {ours:.0f} ms, git status {status:.0f} ms: {ours / status:.1f}x (target {target}x)", flush=True)
+
+
+def measure(folder, state, sources, run_program):
+    def status():
+        return timed(partial(git, folder, "--no-optional-locks", "status", "--porcelain"))[0]
+
+    baselines, cycles = [], []
+    for _ in range(BASELINES):
+        seconds, parts = timed(partial(baseline, folder, state, run_program))
+        baselines.append((status(), seconds))
+    for number in range(1, CYCLES + 1):
+        for path in (*sources[number :: len(sources) // 5], folder / "src" / f"new{number}.py"):
+            path.write_text(f"cycle = {number} {time.time()}\n")
+        cycles.append((status(), timed(partial(cycle, *parts, number))[0]))
+    return baselines, cycles
 
 
 def main():
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, store = Path(scratch, "project"), Path(scratch, "store")
-        sources = build(folder)
-        tree = WorkTree.find(folder, store / "snapshots", [])
-        protection = Protection.record(folder, ["tests"], [], store / "protected")
-        tree.snapshot("refs/loopguard/bench/0")
-        rows = []
-        for cycle in range(1, CYCLES + 1):
-            for path in (*sources[cycle::1800], folder / "src" / f"new{cycle}.py"):
-                path.write_text(f"cycle = {cycle}\n")
-            status, _ = timed(lambda: git(folder, "--no-optional-locks", "status", "--porcelain"))
-            comparing, tampering = timed(lambda: protection.restore(store / "kept"))
-            saving, snapshot = timed(partial(tree.snapshot, f"refs/loopguard/bench/{cycle}"))
-            assert (tampering, snapshot.changed) == (None, 6), (tampering, snapshot)
-            rows.append((status, saving, comparing))
-    print(f"medians of {CYCLES} cycles; the target is at most {TARGET} x git status")
-    for clock, name in enumerate(("wall time", "processor time")):
-        status, saving, comparing = (statistics.median(row[part][clock] * 1000 for row in rows) for part in range(3))
-        print(
-            f"{name}: checkpoint {saving:.0f} ms + protection {comparing:.0f} ms, git status {status:.0f} ms: "
-            f"{(saving + comparing) / status:.1f} x"
-        )
+    for files in map(int, sys.argv[1:] or SIZES):
+        with tempfile.TemporaryDirectory() as scratch, Helpers() as helpers:
+            folder = Path(scratch, "project").resolve()
+            baselines, cycles = measure(folder, scratch, build(folder, files), helpers.run)
+        report(f"the baseline in {files:,} files", baselines, BASELINE_TARGET)
+        report(f"a cycle's checkpoint and protection in {files:,} files", cycles, CYCLE_TARGET)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from loopguard.core.registry import AGENTS
 PACKAGE = Path(__file__).parent.parent / "loopguard"
 MODULES = {path.relative_to(PACKAGE): ast.parse(path.read_bytes()) for path in sorted(PACKAGE.rglob("*.py"))}
 
-PARTS = {"contain", "agents", "gate", "checks", "store", "views", "settings"}
+PARTS = {"contain", "agents", "gate", "checks", "store", "views", "settings", "workspace"}
 MAY_IMPORT = {
     "errors": set(),
     "suspension": set(),

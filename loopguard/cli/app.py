@@ -21,6 +21,8 @@ COMMANDS = {
     "status": ("status", "Look at a job"),
     "logs": ("logs", "Look at a job"),
     "report": ("report", "Look at a job"),
+    "diff": ("diff", "Look at a job"),
+    "restore": ("restore", "Steer a job"),
     "stop": ("steer", "Steer a job"),
     "approve": ("steer", "Steer a job"),
     "deny": ("steer", "Steer a job"),

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 import click
 
 from loopguard.cli.looking import POLL, run_here, stdout_screen, write
-from loopguard.cli.options import name_option
+from loopguard.cli.options import name_option, run_option
 from loopguard.core.state import RunState
 from loopguard.core.words import plural
 from loopguard.errors import UsageError
@@ -20,12 +20,13 @@ from loopguard.views.narration import note
 
 @click.option("--cycle", type=int, metavar="N", help="Only this cycle's output.")
 @click.option("--follow", "-f", is_flag=True, help="Go on until the run, or that cycle, ends.")
+@run_option
 @name_option
-def logs(cycle: int | None, follow: bool, name: str) -> None:
+def logs(cycle: int | None, follow: bool, run_id: str | None, name: str) -> None:
     """Print the command's stdout and stderr in the job's latest run."""
     if cycle is not None and cycle < 1:
         raise UsageError(f"there is no cycle {cycle}: they count from 1")
-    run = run_here(name)
+    run = run_here(name, run_id)
     journal, state, text = Reader(run.journal), RunState(), LogText(stdout_screen(), cycle)
     with closing(LogReader(run.logs, cycle)) as reader, suppress(KeyboardInterrupt):
         while True:

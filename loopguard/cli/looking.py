@@ -1,4 +1,4 @@
-"""What `status`, `logs` and `report` share: finding the run, and printing."""
+"""What the commands that look at a run share: finding the run, and printing."""
 
 import os
 import shlex
@@ -9,7 +9,8 @@ from pathlib import Path
 import click
 
 from loopguard.cli.options import job_here
-from loopguard.core.events import RunStarted
+from loopguard.core.changes import first_few
+from loopguard.core.events import CycleStarted, RunStarted
 from loopguard.errors import UsageError
 from loopguard.settings.environment import secrets_around
 from loopguard.store.journal import Reader
@@ -20,9 +21,15 @@ from loopguard.views.text import Screen
 POLL = 0.25  # seconds between two looks at a live run
 
 
-def run_here(name: str) -> RunFolder:
-    """The latest run of the job in the working folder."""
-    run = latest_run(job_here(name))
+def run_here(name: str, run_id: str | None = None, *, with_cycles: bool = False) -> RunFolder:
+    """The run that has this id, or else the latest of the job in the working folder.
+
+    `with_cycles` prefers a loop that has run a cycle to later runs that found nothing to do.
+    """
+    if run_id is not None:
+        return _run_by_id(run_id, job_here(name))
+    loops = (run for run in reversed(job_here(name).runs()) if with_cycles and not run.once)
+    run = next(filter(_has_cycles, loops), None) or latest_run(job_here(name))
     if run and start_of(run):
         return run
     if others := " or ".join(f"--name {shlex.quote(other)}" for other in _names_here()):
@@ -59,6 +66,23 @@ def write(data: bytes) -> None:
 def show(lines: Iterable[str]) -> None:
     """Print lines, which must be printable."""
     write("".join(f"{line}\n" for line in lines).encode())
+
+
+def _run_by_id(run_id: str, here: JobFolder) -> RunFolder:
+    runs = [
+        run for job in JobFolder.all() for run in job.runs() if run_id and run.id.endswith(run_id) and start_of(run)
+    ]
+    if len(runs) > 1:
+        raise UsageError(f"--run {run_id} fits {first_few([run.id for run in runs])}. Give more of the id")
+    if not runs:
+        known = first_few([run.id for run in reversed(here.runs())])
+        hint = f"This job has {known}" if known else "`loopguard status --all` lists the jobs"
+        raise UsageError(f"there is no run {run_id!r}, or it has been pruned. {hint}")
+    return runs[0]
+
+
+def _has_cycles(run: RunFolder) -> bool:
+    return any(isinstance(event, CycleStarted) for event, *_ in Reader(run.journal).read())
 
 
 def _names_here() -> Iterator[str]:

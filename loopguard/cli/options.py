@@ -7,6 +7,7 @@ from loopguard.store.places import JobFolder, working_folder
 name_option = click.option(
     "--name", default="default", metavar="NAME", help="The job, where this folder has more than one."
 )
+run_option = click.option("--run", "run_id", metavar="ID", help="An earlier run, of any job: its id, or the end of it.")
 
 
 def job_here(name: str) -> JobFolder:

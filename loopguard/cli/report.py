@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from loopguard.cli.looking import run_here, secrets_of, show, stdout_screen
-from loopguard.cli.options import name_option
+from loopguard.cli.options import name_option, run_option
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
 from loopguard.store.latest import phase
@@ -19,12 +19,13 @@ from loopguard.views.text import printable
 
 @click.option("--html", metavar="FILE", help="Write one offline page with plots; - is stdout.")
 @click.option("--all", "whole", is_flag=True, help="List every cycle and question of a long run.")
+@run_option
 @name_option
-def report(html: str | None, whole: bool, name: str) -> None:
+def report(html: str | None, whole: bool, run_id: str | None, name: str) -> None:
     """Tell the job's latest run: why it stopped, each cycle's measure, spend and changes, and the next step."""
     if html and whole:
         raise UsageError("the page is bounded in size, so --all is for the text report. Leave out --all or --html")
-    run = run_here(name)
+    run = run_here(name, run_id)
     live = is_live(run.journal)
     history = History(Reader(run.journal).read(), secrets_of(run))
     seen = Snapshot(history.state, phase(history.state, live=live), time.time())

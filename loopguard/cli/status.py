@@ -9,7 +9,7 @@ from contextlib import suppress
 import click
 
 from loopguard.cli.looking import POLL, run_here, secrets_of, show, stdout_screen, write
-from loopguard.cli.options import name_option
+from loopguard.cli.options import name_option, run_option
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
@@ -25,10 +25,13 @@ from loopguard.views.text import Screen
 @click.option("--all", "every_job", is_flag=True, help="List the jobs of every folder.")
 @click.option("--watch", is_flag=True, help="Keep it up to date until the run ends, or Ctrl-C.")
 @click.option("--json", "as_json", is_flag=True, help="Print the object of `run --json`, a line a job.")
+@run_option
 @name_option
-def status(every_job: bool, watch: bool, as_json: bool, name: str) -> None:
+def status(every_job: bool, watch: bool, as_json: bool, run_id: str | None, name: str) -> None:
     """Say where the job's latest run stands: live, waiting, ended or crashed."""
-    runs = _RunReader(None if every_job else run_here(name))
+    if every_job and run_id:
+        raise UsageError("--all lists the latest run of every job, and --run names one run. Leave one of them out")
+    runs = _RunReader(None if every_job else run_here(name, run_id))
 
     def render(snapshots: list[Snapshot], screen: Screen | None) -> list[str]:
         if as_json:

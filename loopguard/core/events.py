@@ -153,7 +153,7 @@ class Checked(NamedTuple):
     tests_failed: int | None = None
     tail: str = ""  # the end of the failing check's output
     killed: str | None = None  # "timeout" or "memory"
-    changed: int | None = None  # files that the cycle changed; None outside git
+    changed: int | None = None  # files that the cycle changed, but for ignored ones; None if that is not known
     commits: int = 0  # that the cycle made, on any branch
     tree: str | None = None  # equal for equal files
     unit: str | None = None  # of the measure: tests, coverage, problems or number
@@ -194,6 +194,17 @@ class Checkpointed(NamedTuple):
     cycle: int
     ref: str
     changes: tuple[str, ...] = ()  # the first few, as "M path"
+    store: str | None = None  # the git directory that holds the ref; None: the user's own
+
+
+class FilesLost(NamedTuple):
+    """The user's untracked or ignored files that the run has deleted. Each list holds only the first few."""
+
+    saved: tuple[str, ...] = ()
+    saved_count: int = 0
+    checkpoint: str | None = None  # that holds them all, if one does
+    unsaved: tuple[str, ...] = ()
+    unsaved_count: int = 0
 
 
 class Asked(NamedTuple):
@@ -201,7 +212,7 @@ class Asked(NamedTuple):
 
     kind: QuestionKind
     text: str
-    cause: str = "call"  # call, ran, result, tampering, fewer_tests, weaker_check, prompt or refused
+    cause: str = "call"  # call, ran, result, tampering, unclear_change, fewer_tests, weaker_check, prompt or refused
     command: str | None = None  # the held call
     options: tuple[str, ...] = ()
     kept: str | None = None  # after tampering, the folder with the agent's versions
@@ -273,6 +284,7 @@ Event = (
     | Inherited
     | Regressed
     | Checkpointed
+    | FilesLost
     | Asked
     | Replied
     | ApprovalUsed

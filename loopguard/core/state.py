@@ -37,6 +37,8 @@ class RunState:
         self.gains = self.failed_cycles = 0
         self.evidence = Evidence()
         self.checkpoints: dict[int, str] = {}  # of the baseline and the best cycle
+        self.checkpoint_store: str | None = None
+        self.lost = events.FilesLost()
         self.breaker = Breaker(None)
         self.repeats = RepeatTracker(None, 0)
         self.questions = questions.Questions()
@@ -65,7 +67,8 @@ class RunState:
     @property
     def needs_check(self) -> bool:
         """Whether the tree must be checked before the next verdict."""
-        return self.checked is None and not self.caps.once
+        may_be_tampered_with = any(asked.cause == "unclear_change" for asked in self.questions.open)
+        return self.checked is None and not self.caps.once and not may_be_tampered_with
 
     @property
     def checked(self) -> events.Checked | None:
@@ -106,6 +109,8 @@ class RunState:
                 self.evidence.take_regression(event, self.cycle)
             case events.Checkpointed():
                 self._checkpoint(event)
+            case events.FilesLost():
+                self.lost = event
             case events.Asked():
                 self.questions.ask(event)
             case events.Replied():
@@ -267,6 +272,7 @@ class RunState:
                 self.breaker.record(failed=cycle.failed)
 
     def _checkpoint(self, event: events.Checkpointed) -> None:
+        self.checkpoint_store = event.store
         if self.cycle is None:
             self.checkpoints.setdefault(0, event.ref)
         else:

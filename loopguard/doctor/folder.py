@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from loopguard.checks.git import Git, GitError, under_dot_git
 from loopguard.core.words import plural, size
 from loopguard.doctor.finding import Finding
 from loopguard.errors import UsageError
@@ -14,6 +13,7 @@ from loopguard.settings import Loaded, Settings
 from loopguard.store.lock import try_lock
 from loopguard.store.places import JobFolder, state_root, unwritable
 from loopguard.supervisor.notify import Notifier
+from loopguard.workspace.checkpoints import why_no_checkpoints
 
 _LITTLE_SPACE = 200 << 20
 
@@ -61,14 +61,6 @@ def git(where: Path, settings: Settings) -> Finding:
     """Whether checkpoints can be kept here."""
     if not settings.checkpoint:
         return Finding("git", "ok", "not needed, since `checkpoint` is off")
-    if not shutil.which("git"):
-        return Finding("git", "gap", "not on PATH, so no checkpoints are kept. Install git")
-    if not under_dot_git(where):
-        return Finding("git", "gap", "this folder is in no repository, so no checkpoints are kept. Run `git init`")
-    try:
-        store = where / Git(where).text("rev-parse", "--git-path", "objects")
-    except GitError as error:
-        return Finding("git", "gap", f"{error}, so no checkpoints are kept. `git status` tells how to mend it")
-    if not os.access(store, os.W_OK):
-        return Finding("git", "gap", f"{store} is not writable, so no checkpoints are kept. Mend its permissions")
-    return Finding("git", "ok", "a repository, so each cycle gets a checkpoint")
+    if obstacle := why_no_checkpoints(os.path.realpath(where)):
+        return Finding("git", "gap", obstacle)
+    return Finding("git", "ok", "installed, so each cycle gets a checkpoint")

@@ -68,9 +68,20 @@ class RunFolder(NamedTuple):
         return self.path / "control"
 
     @property
-    def refs(self) -> str:
-        """The prefix of its checkpoints in git."""
-        return f"refs/loopguard/{self.id}"
+    def kept(self) -> Path:
+        """The versions of protected files that were set aside."""
+        return self.path / "kept"
+
+    @property
+    def job(self) -> "JobFolder":
+        """Its job."""
+        return JobFolder(self.path.parent.parent)
+
+    def remove_logs(self) -> None:
+        """Delete the command's output."""
+        import shutil
+
+        shutil.rmtree(self.logs, ignore_errors=True)
 
     def remove(self) -> None:
         """Delete the run."""
@@ -109,6 +120,11 @@ class JobFolder(NamedTuple):
     def trace(self) -> Path:
         """Where its keepers record what they started, so that it can be ended after a crash."""
         return self.path / "keepers"
+
+    @property
+    def earlier_caps(self) -> Path:
+        """The caps file as it was, while a change to it waits for a person's reply."""
+        return self.path / "earlier-caps.toml"
 
     def create(self) -> None:
         """Make the folder, private to the user."""

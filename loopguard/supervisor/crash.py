@@ -1,13 +1,23 @@
 """Picking up after a loopguard that died: its processes, its protected paths and its dollars."""
 
+import os
 from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from loopguard.contain import recover
 from loopguard.core import events
+from loopguard.core.programs import RunProgram
+from loopguard.core.state import RunState
 from loopguard.core.words import shorten
-from loopguard.store.places import JobFolder
+from loopguard.store.places import JobFolder, RunFolder
 from loopguard.supervisor import protecting
 from loopguard.supervisor.recorder import Recorder
+
+if TYPE_CHECKING:
+    from loopguard.workspace.timeline import Timeline
+
+_UNRECORDED = 30.0  # the most seconds that a cycle lives after its last record: a quiet spell, and its grace
 
 
 def end_leftovers(job: JobFolder) -> list[str]:
@@ -21,12 +31,50 @@ def was_cut_off(recorder: Recorder) -> bool:
     return recorder.state.cycle is not None and recorder.state.cycle.ended is None
 
 
-def undo_tampering(recorder: Recorder) -> events.Asked | None:
-    """Do this before the settings are read, since the cycle may have changed the caps file."""
-    baseline = protecting.stored_baseline(recorder.run)
-    if asked := protecting.undo_tampering(baseline, recorder.run, recorder.state.cycles):
+def save_cut_off_cycle(run: RunFolder, state: RunState, timeline: "Timeline") -> events.Checkpointed | None:
+    """Save the work of a last cycle that has no checkpoint. Do this before any keeper of this process starts."""
+    from loopguard.workspace import released
+    from loopguard.workspace.checkpoints import Checkpoints
+    from loopguard.workspace.folder_index import OwnFiles
+
+    assert state.started is not None
+    run_until = _last_possible_write(run, state)
+    released.migrate(timeline, os.path.realpath(state.started.folder))
+    if state.cycle is None or timeline.last is None or str(state.cycles) in timeline.checkpoints:
+        return None
+    taken = Checkpoints(timeline.last.folder, timeline, OwnFiles()).take(str(state.cycles), "run", run_until=run_until)
+    assert taken.checkpoint is not None
+    return events.Checkpointed(state.cycles, timeline.ref(taken.checkpoint), (), str(timeline.store.path))
+
+
+def settle_files(recorder: Recorder, run_program: RunProgram) -> events.Asked | None:
+    """Save what the last cycle left, and ask about protected paths that have changed in it or since."""
+    state, run = recorder.state, recorder.run
+    if state.cycle and state.cycle.checkpoint is None and state.checkpoints:
+        from loopguard.workspace.folder_index import TooManyFiles
+        from loopguard.workspace.git import GitError
+        from loopguard.workspace.timeline import Timeline
+
+        with suppress(GitError, OSError, TooManyFiles):  # the next checkpoint will meet the same fault, and tell it
+            if checkpointed := save_cut_off_cycle(run, state, Timeline.of(run.path, run_program)):
+                recorder.record(checkpointed)
+    was_checking = state.ended is None and state.cycle is not None and state.cycle.checked is None
+    is_asked = any(asked.cause in ("tampering", "unclear_change") for asked in state.questions.open)
+    if not (was_cut_off(recorder) or was_checking) or is_asked:
+        return None
+    if asked := protecting.after_crash(run, state.cycles):
         recorder.record(asked)
     return asked
+
+
+def _last_possible_write(run: RunFolder, state: RunState) -> float:
+    """A keeper that outlives loopguard removes its trace once the cycle is gone. Else only the journal can tell."""
+    if state.cycle is None or state.cycle.ended:
+        return state.at
+    with suppress(OSError):
+        if state.at <= (cleared_at := run.job.trace.stat().st_mtime) + 1 and cleared_at < state.at + _UNRECORDED:
+            return cleared_at
+    return state.at + _UNRECORDED
 
 
 def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], leftovers: list[str]) -> None:

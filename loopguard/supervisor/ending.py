@@ -40,7 +40,7 @@ def show(console: Console, ended: RunEnded, state: RunState, warnings: list[str]
     """Print the card and the JSON, and return the exit code."""
     console.erase_view()
     console.say((note(f"warning: {state.mask.text(warning)}") for warning in warnings), urgent=True)
-    console.say(card(ended, state, console.screen), urgent=ended.exit_code != 0, is_laid_out=True)
+    console.say(card(ended, state, console.screen), urgent=ended.exit_code != 0 or any(state.lost), is_laid_out=True)
     if console.as_json:
         console.print_json(json.dumps(summary(state, ended=ended)))
     console.deliver(_PATIENCE)

@@ -1,5 +1,6 @@
 """One `loopguard run`, from the job's lock to the exit code: which run it starts or resumes, and how that ends."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -16,17 +17,18 @@ from loopguard.settings import Loaded
 from loopguard.store.latest import latest_run
 from loopguard.store.lock import try_lock
 from loopguard.store.places import JobFolder, RunFolder, state_root, unwritable, working_folder
-from loopguard.supervisor import crash, ending, state_folder
+from loopguard.supervisor import crash, ending, old_runs, state_folder, unconfirmed_caps
 from loopguard.supervisor.notify import Notifier
 from loopguard.supervisor.programs import HelperPrograms
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.run import run
 from loopguard.supervisor.runner import CommandRunner
-from loopguard.supervisor.snapshots import remove_run
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Interrupted, Wakeups
 from loopguard.terminal.console import Console
 from loopguard.views.narration import note
+from loopguard.views.text import for_job
+from loopguard.workspace.sharing import Occupant, occupying
 
 _BUSY = stop("busy", "this job is running already", "See `loopguard status`, or give this one a --name of its own")
 _STAYS = "`stay_stopped` is set, so no agent is called until the check passes, or you run it with --fresh."
@@ -90,7 +92,9 @@ class _Invocation:
         if request.once:
             root = self._stack.enter_context(state_folder.any_state_root())
             job = JobFolder.of(folder, request.name, root)
-            task = self._task(folder, root)
+            task = self._task(job, folder, root)
+            if refusal := self._enter_folder(task):
+                return refusal
             job.create()
             return self._start_or_resume(task, job, self._open(job.new_run(once=True), root), None)
         root = state_root()
@@ -103,14 +107,28 @@ class _Invocation:
         self._programs = HelperPrograms(self._wakeups, job.trace)
         previous = self._previous(job, root)
         was_cut_off = previous is not None and crash.was_cut_off(previous)
-        if previous and was_cut_off and (asked := crash.undo_tampering(previous)) and request.fresh:
-            self._console.say([note(f"warning: {asked.text} in {asked.kept}")], urgent=True)
-        task = self._task(folder, root)
+        if previous and (asked := crash.settle_files(previous, self._programs.run)) and request.fresh:
+            self._console.say([note(f"warning: {asked.text}. --fresh takes the files as they are")], urgent=True)
+        task = self._task(job, folder, root)
         if previous and was_cut_off:
             crash.end_cycle(previous, task.settings.prices, leftovers)
         else:
             self._console.say(map(note, leftovers))
-        return self._choose_run(previous, task, job)
+        return self._enter_folder(task) or self._choose_run(previous, task, job)
+
+    def _enter_folder(self, task: Task) -> RunEnded | None:
+        """Refuse to share a folder with a live job if either may put files back. Return that end."""
+        if task.caps.once and "LOOPGUARD_CYCLE" in os.environ:  # it is part of a cycle or a check
+            return None
+        occupant = Occupant(os.path.realpath(task.folder), task.name, task.puts_files_back)
+        rival = self._stack.enter_context(occupying(task.root, occupant))
+        if rival is None:
+            return None
+        who = "it" if rival.puts_back else "this job"
+        message = (
+            f"the job {rival.name} is working in {rival.folder}, and {who} may put files back over the other's work"
+        )
+        return stop("busy", message, "Wait for it to end, or give each job a checkout of its own with --worktree")
 
     def _choose_run(self, previous: Recorder | None, task: Task, job: JobFolder) -> RunEnded:
         """Resume the previous run, repeat its stop, or start a new one."""
@@ -142,7 +160,8 @@ class _Invocation:
         previous.close()
         ended = self._start_or_resume(task, job, recorder, None if self._request.fresh else before.ended)
         if before.cycle is None and recorder.state.started:
-            remove_run(previous.run, task.folder)  # a job that cron finds done each minute must not lose its history
+            # A job that cron finds done each minute must not lose its history.
+            old_runs.remove(previous.run, task.folder, self._programs.run)
         return ended
 
     def _start_or_resume(self, task: Task, job: JobFolder, recorder: Recorder, last_end: RunEnded | None) -> RunEnded:
@@ -165,7 +184,7 @@ class _Invocation:
         is_repeated = last_end and last_end.reason == ended.reason and state.cycles == cycles_before
         if not is_repeated or (ended.reason in ("human", "error") and ended != last_end):
             self._warnings += ending.notify_stop(state, task.failures_file, notifier)
-        state_folder.prune(job, task.folder, once=folder.once)
+        old_runs.prune(job, task.folder, self._programs.run, once=folder.once)
         return ended
 
     def _check_passes_now(self, task: Task, job: JobFolder, previous: Recorder) -> bool:
@@ -193,9 +212,12 @@ class _Invocation:
     def _open(self, folder: RunFolder, root: Path) -> Recorder:
         return self._stack.enter_context(closing(Recorder(folder, root, self._console)))
 
-    def _task(self, folder: Path, root: Path) -> Task:
+    def _task(self, job: JobFolder, folder: Path, root: Path) -> Task:
         request = self._request
-        loaded = request.load(folder)
+        loaded, held_down = unconfirmed_caps.applied(job, request.load(folder))
+        if held_down:
+            self._warnings.append(for_job(held_down, request.name))
+            self._console.say([note(f"warning: {self._warnings[-1]}")], urgent=True)
         self._console.say(note(f"warning: {warning}") for warning in loaded.warnings)
         task = Task.of(folder, root, request.name, request.command, loaded, once=request.once)
         self._find_secrets = task.secret_finder()

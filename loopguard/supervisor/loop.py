@@ -1,25 +1,22 @@
 """The loop itself: check, judge, wait or run a cycle, and again."""
 
 import os
-import time
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from loopguard.core import events, guards, handover, stops
 from loopguard.core.events import RunEnded, Waiting
 from loopguard.core.judge import judge
 from loopguard.errors import UsageError
-from loopguard.supervisor import protecting
 from loopguard.supervisor.asking import Asker
 from loopguard.supervisor.cycle.runner import CycleRunner
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.runner import CommandRunner, keeper_fault, out_of_disk
-from loopguard.supervisor.snapshots import Snapshots
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Wakeups
+from loopguard.supervisor.workspace import Workspace
 
 if TYPE_CHECKING:
-    from loopguard.checks.protection import Protection
     from loopguard.supervisor.checking import Checker
 
 
@@ -32,6 +29,7 @@ class Loop:
         recorder: Recorder,
         commands: CommandRunner,
         cycles: CycleRunner,
+        workspace: Workspace,
         asker: Asker,
         wakeups: Wakeups,
     ) -> None:
@@ -42,10 +40,7 @@ class Loop:
         self._cycles = cycles
         self._asker = asker
         self._wakeups = wakeups
-        self._snapshots = Snapshots(task, recorder, wakeups)
-        self._protection: Protection | None = None
-        self._last_check = (0.0, 0.0)  # from and to, in the time of files
-        self._user_had_the_tree = True
+        self._workspace = workspace
 
     def run(self) -> RunEnded:
         """Go on until the run must end."""
@@ -69,16 +64,13 @@ class Loop:
     def _check(self) -> None:
         state = self._state
         self._require_folder()
-        changed = self._snapshots.after(state.cycle) if state.cycle and state.cycle.checked is None else None
-        checked = events.Checked(changed=changed)
+        run_checks = None
         if state.caps.progress or state.caps.done:
-            began = time.time() - 0.02  # files are stamped by a clock that lags by a tick
-            checked = self._checker.check(state.evidence, checked, state.cycles)
-            self._last_check = (began, time.time())
-        self._recorder.record(checked)
+            run_checks = partial(self._checker.check, state.evidence, cycle=state.cycles)
+        self._recorder.record(self._workspace.check(run_checks))
 
     def _cycle(self) -> RunEnded | None:
-        task, recorder = self._task, self._recorder
+        recorder = self._recorder
         self._require_folder()
         if words := self._commands.shortage():
             return out_of_disk(words)
@@ -90,16 +82,14 @@ class Loop:
             recorder.record(events.Asked("missing", str(error), "prompt"))
             return None
         self._summarize()
-        if self._user_had_the_tree:
-            self._protection = protecting.take_baseline(task, recorder.run, self._last_check)
-            self._snapshots.before_cycles()
-            self._user_had_the_tree = False
+        self._workspace.before_cycle()
         ended, outcome = self._cycles.run()
-        if asked := protecting.undo_tampering(self._protection, recorder.run, self._state.cycles):
-            recorder.record(asked)
-        recorder.record(ended._replace(debris=ended.debris + self._snapshots.leftovers()))
+        self._workspace.end_cycle(ended)
+        words = self._commands.shortage()
+        if not words:  # a check or a checkpoint would take more of the disk
+            self._workspace.save_cycle()
         self._wakeups.raise_if_interrupted()
-        if words := self._commands.shortage():  # a check or a checkpoint would take more of it
+        if words:
             recorder.check_disk()
             return out_of_disk(words)
         recorder.raise_if_faulty()
@@ -114,6 +104,7 @@ class Loop:
     def _wait(self, waiting: Waiting) -> None:
         """Sleep on the calendar's time, which a suspended machine does not stop."""
         clock, wakeups = self._recorder.clock, self._wakeups
+        self._workspace.hand_back()
         clock.hold()
         self._recorder.record(waiting)
         expiry = self._state.first_at + (self._state.caps.expires or float("inf"))
@@ -122,17 +113,16 @@ class Loop:
             wakeups.raise_if_interrupted()
             wakeups.sleep(min(left, self._commands.upkeep()))
         clock.release()
-        self._user_had_the_tree = True
 
     def _ask_a_person(self) -> bool:
         """Put the agent's own question to a person, and say whether a reply came."""
         asked = self._state.questions.current
         if asked is None or asked.cause != "result" or self._state.caps.once:
             return False
+        self._workspace.hand_back()
         replied = self._asker.ask_and_wait(asked)
         if replied:
             self._recorder.record(replied)
-            self._user_had_the_tree = True
         return replied is not None
 
     def _summarize(self) -> None:

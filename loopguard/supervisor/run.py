@@ -27,6 +27,7 @@ def run(
     from loopguard.supervisor.asking import Asker
     from loopguard.supervisor.cycle.runner import CycleRunner
     from loopguard.supervisor.loop import Loop
+    from loopguard.supervisor.workspace import Workspace
 
     settings, folder = task.settings, recorder.run
     recorder.clock.hold()
@@ -64,9 +65,11 @@ def run(
         commands.upkeep = partial(_upkeep, recorder, commands, console)
         stack.enter_context(commands.programs.within(partial(_time_left, recorder), commands.upkeep))
         stack.enter_context(kept_awake())
+        workspace = Workspace(task, recorder, commands.programs.run, wakeups, commands.upkeep)
+        stack.callback(workspace.close)
         asker = Asker(settings, recorder, notifier, wakeups, console)
         cycles = CycleRunner(task, recorder, commands, agents, prompt, asker, wakeups, console)
-        return Loop(task, recorder, commands, cycles, asker, wakeups).run()
+        return Loop(task, recorder, commands, cycles, workspace, asker, wakeups).run()
 
 
 def _time_left(recorder: Recorder) -> float:

@@ -1,4 +1,4 @@
-"""The state folder as a whole: finding one that can be written, telling its errors, and pruning it."""
+"""The state folder as a whole: finding one that can be written, and telling its errors."""
 
 import errno
 import os
@@ -7,9 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from loopguard.errors import UsageError
-from loopguard.store.journal import is_live
-from loopguard.store.places import JobFolder, state_root
-from loopguard.supervisor.snapshots import remove_run
+from loopguard.store.places import state_root
 
 
 @contextmanager
@@ -31,13 +29,6 @@ def is_about_the_state(error: OSError) -> bool:
     return is_full or (
         root is not None and path.is_absolute() and (root in (path, *path.parents) or path in root.parents)
     )
-
-
-def prune(job: JobFolder, folder: Path, *, once: bool) -> None:
-    """Delete the job's oldest runs, and their checkpoints."""
-    for run in job.old_runs(once=once):
-        if not is_live(run.journal):
-            remove_run(run, folder)
 
 
 def _writable_root() -> Path | None:

@@ -2,9 +2,8 @@
 
 import time
 from contextlib import closing
-from pathlib import Path
 
-from loopguard.contain import continue_supervisor, is_inside
+from loopguard.contain import Helpers, continue_supervisor, is_inside
 from loopguard.core.events import Asked, Record, Replied
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
@@ -13,7 +12,7 @@ from loopguard.store.journal import Journal, Reader, is_live
 from loopguard.store.latest import latest_run
 from loopguard.store.lock import try_lock
 from loopguard.store.places import JobFolder, RunFolder
-from loopguard.supervisor import crash, protecting
+from loopguard.supervisor import crash, protecting, unconfirmed_caps
 from loopguard.supervisor.clock import Clock
 from loopguard.views.question import chosen_option
 
@@ -48,6 +47,8 @@ def reply(job: JobFolder, replied: Replied) -> tuple[Asked, bool]:
         run = latest_run(job, loops_only=True)
     state = Reader(run.journal).fold() if run else RunState()
     asked = state.questions.current
+    if asked is None and job.earlier_caps.exists():
+        return _reply_about_caps(job, replied), False
     if run is None or asked is None:
         raise UsageError("this job has no open question. Check the folder and --name; `loopguard status` shows the job")
     replied = replied._replace(text=chosen_option(replied.text, asked) if replied.reply == "answer" else replied.text)
@@ -70,6 +71,14 @@ def reply(job: JobFolder, replied: Replied) -> tuple[Asked, bool]:
     raise UsageError("the run is still busy with its cycle. Reply again once it has stopped")
 
 
+def _reply_about_caps(job: JobFolder, replied: Replied) -> Asked:
+    """`--fresh` went past the question, but a person must still confirm a raised cap."""
+    if replied.reply != "approve":
+        raise UsageError(f"to refuse the changed caps, edit the caps file. The earlier one is {job.earlier_caps}")
+    unconfirmed_caps.forget(job)
+    return Asked("decision", "the caps file as it is now, from the next start on")
+
+
 def _record(journal: Journal, run: RunFolder, asked: Asked, replied: Replied) -> None:
     state = journal.state
     if state.questions.current != asked:
@@ -78,8 +87,8 @@ def _record(journal: Journal, run: RunFolder, asked: Asked, replied: Replied) ->
         raise UsageError(
             f"no reply can help with this: {state.mask.text(asked.text)}. Put that right, then run it again"
         )
-    if asked.kept and replied.reply == "approve" and (baseline := protecting.stored_baseline(run)):
-        baseline.accept(Path(asked.kept))
+    with Helpers() as helpers:
+        protecting.obey(run, state.cycles, asked, replied, helpers.run)
     journal.append(Record(replied, Clock(state.at).at(), state.clock))
     journal.sync()
 

@@ -67,6 +67,11 @@ class Task(NamedTuple):
             fixed[str(self.settings.notify)] = "notify"
         return lambda: dotenv_secrets(self.folder) | fixed
 
+    @property
+    def puts_files_back(self) -> bool:
+        """Whether it may undo changes to the project, and so cannot share its folder with another job."""
+        return bool(self.settings.protect) or self.settings.on_regress == "revert"
+
     def limits(self) -> Limits:
         """The caps that the keeper holds."""
         settings = self.settings

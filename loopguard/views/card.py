@@ -2,7 +2,7 @@
 
 from loopguard.core.events import Asked, RunEnded
 from loopguard.core.state import RunState
-from loopguard.views import phrases
+from loopguard.views import changes, phrases
 from loopguard.views.sheet import Rows, Sheet
 from loopguard.views.text import Screen, excerpt, for_job, printable, printable_lines
 
@@ -25,7 +25,12 @@ def ending(ended: RunEnded, state: RunState) -> Sheet:
     """What to say of a run that has ended."""
     title = {"done": "done", "exited": "ended"}.get(ended.reason, f"stopped: {ended.reason}")
     rows = facts(state, ended.message, ended.advice)
-    return Sheet(f"{title} (exit {ended.exit_code})", _colour(ended), rows, phrases.best_checkpoint(state))
+    return Sheet(
+        f"{title} (exit {ended.exit_code})",
+        _colour(ended),
+        rows,
+        [*phrases.best_checkpoint(state), *changes.lost_commands(state)],
+    )
 
 
 def facts(state: RunState, why: str, advice: str, clock: float | None = None) -> Rows:
@@ -37,6 +42,7 @@ def facts(state: RunState, why: str, advice: str, clock: float | None = None) ->
         ("check", _failing_lines(state)),
         ("measure", [phrases.measures(state)]),
         ("used", [phrases.totals(state, clock)] if state.cycle else []),
+        *changes.lost_rows(state),
         ("next", [printable(for_job(advice, state.started.name if state.started else "default"))]),
     ]
 

@@ -1,9 +1,10 @@
 """The phrases that several views share."""
 
 from loopguard.core.cycle import Cycle
-from loopguard.core.events import CHANGES_SHOWN, Replied
+from loopguard.core.events import Replied
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration, plural, quantity, series, shorten
+from loopguard.views.changes import command
 from loopguard.views.text import printable
 
 
@@ -91,21 +92,7 @@ def best_checkpoint(state: RunState) -> list[tuple[str, str]]:
     baseline, ref = state.checkpoints.get(0), state.checkpoints.get(best)
     if ref is None or state.progress.best is None or state.cycle is None:
         return []
-    shown = [(f"see cycle {best}", f"git diff {baseline} {ref}")] if best and baseline else []
+    shown = [(f"see cycle {best}", command(f"diff 0 {best}", state))] if best and baseline else []
     if not state.is_past_its_best:
         return shown
-    return [*shown, ("get it back" if best else "get the baseline back", _restoring(ref, state))]
-
-
-def _restoring(ref: str, state: RunState) -> str:
-    """git removes only what an index lists, so files added since need a scratch index of the last checkpoint."""
-    restore = f"git restore --source={ref} -- :/"
-    best = state.progress.best_cycle
-    later = [cycle.checkpoint for cycle in state.recent if cycle.number > best and cycle.checkpoint]
-    only_edits = len(later) == state.cycles - best and all(
-        len(saved.changes) < CHANGES_SHOWN and not any(change.startswith("A ") for change in saved.changes)
-        for saved in later
-    )
-    if only_edits or not later:
-        return restore
-    return f"GIT_INDEX_FILE=$(mktemp -d)/index sh -c 'git read-tree {later[-1].ref} && {restore}'"
+    return [*shown, ("get it back" if best else "get the baseline back", command(f"restore {best}", state))]

@@ -27,6 +27,7 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
         "check_passing": state.evidence.passed_last,
         "best_cycle": None if best is None else state.progress.best_cycle,
         "checkpoint": None if best is None else state.checkpoints.get(state.progress.best_cycle),
+        "checkpoint_store": state.checkpoint_store,
         "usd": None if usd is None else round(usd, 6),
         "tokens": None if tokens is None else int(tokens),
         "lower_bound": state.undercounted,

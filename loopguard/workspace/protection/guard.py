@@ -4,6 +4,7 @@ A restore first keeps the agent's versions, then writes down what it is about to
 that is killed half-way is finished by the next, which reports the same changes.
 """
 
+import filecmp
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -12,10 +13,13 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from loopguard.checks.baseline import Baseline, Scope
-from loopguard.checks.files import copy, is_folder, load_json, remove, save_json, status
-from loopguard.checks.originals import Originals
+from loopguard.core.programs import RunProgram
 from loopguard.errors import UsageError
+from loopguard.workspace.files import copy, is_folder, load_json, remove, save_json, status
+from loopguard.workspace.protection.baseline import Baseline, Scope
+from loopguard.workspace.protection.originals import Originals
+from loopguard.workspace.protection.runner_config import may_be_output
+from loopguard.workspace.protection.selection import ignored_paths
 
 _BASELINE = "baseline.json"
 _UNFINISHED = "unfinished.json"  # in the store while a restore is under way: where it keeps the agent's versions
@@ -27,6 +31,7 @@ class Tampering(NamedTuple):
 
     changes: tuple[str, ...]  # such as "deleted tests/test_a.py"
     kept: Path  # where the agent's versions are
+    outputs: tuple[str, ...]  # the changed files, if all of them might be a check's output
 
 
 class Protection:
@@ -44,6 +49,7 @@ class Protection:
         patterns: Sequence[str],
         pinned: Sequence[Path],
         store: Path,
+        run_program: RunProgram,
         ignore: Sequence[Path] = (),
         last_check: Sequence[float] = (0, 0),
     ) -> "Protection":
@@ -57,7 +63,7 @@ class Protection:
         scope = Scope(root, list(patterns), [os.path.join(root, path) for path in pinned], excluded, last_check)
         with _explained("record the protected paths"):
             store.mkdir(mode=0o700, parents=True, exist_ok=True)
-            baseline = Baseline.take(scope, Originals(store / "copies"), store / "empty.git", must_match=True)
+            baseline = _take(scope, store, run_program, must_match=True)
             remove(store / _UNFINISHED)
             self = cls(baseline, store)
             self._save()
@@ -70,6 +76,50 @@ class Protection:
             return cls(Baseline.from_json(load_json(store / _BASELINE), Originals(store / "copies")), store)
         except (KeyError, TypeError, ValueError, AttributeError):
             return None
+
+    def changes(self) -> tuple[str, ...]:
+        """What differs from the baseline, such as "deleted tests/test_a.py". Nothing is put back."""
+        with _explained("compare the protected paths"):
+            return self._in_words(self._baseline.differences())
+
+    def is_intact(self) -> bool:
+        """Whether nothing was tampered with. If so, honest edits to shared files join the baseline."""
+        if self._unfinished or self.changes():
+            return False
+        with _explained("record the protected paths"):
+            if self._baseline.follow_shared():
+                self._save()
+        return True
+
+    def pinned_before(self) -> bytes | None:
+        """If a pinned file has changed: what the first of them held at the baseline, or nothing if none was there."""
+        baseline = self._baseline
+        if baseline.differences().keys().isdisjoint(baseline.pinned()):
+            return None
+        originals = (baseline.files.get(path) for path in baseline.pinned())
+        first = next((original for original in originals if original and stat.S_ISREG(original.mode)), None)
+        with _explained("read the earlier caps file"):
+            return b"".join(baseline.originals.read(first)) if first else b""
+
+    def adopt_checks_work(self) -> tuple[str, ...]:
+        """Take what a check has just written for the user's own, and return it in words.
+
+        No check has cause to touch a pinned file or to delete source code, so those are left for `restore`.
+        """
+        baseline = self._baseline
+        with _explained("record the protected paths"):
+            written = {
+                path: verb
+                for path, verb in baseline.differences().items()
+                if path not in baseline.pinned()
+                and path not in baseline.folders
+                and (verb not in ("deleted", "replaced") or may_be_output(path))
+            }
+            for path in written:
+                baseline.adopt(path)
+            if written:
+                self._save()
+        return self._in_words(written)
 
     def restore(self, keep: Path) -> Tampering | None:
         """Undo any tampering, after copying the agent's versions to `keep`."""
@@ -86,7 +136,7 @@ class Protection:
                 self._unfinished = None
             return tampering
 
-    def accept(self, keep: Path) -> None:
+    def accept(self, keep: Path, run_program: RunProgram) -> None:
         """Put the versions and deletions in `keep` back into the work tree, and make that the baseline."""
         baseline = self._baseline
         changes: dict[str, str] = load_json(keep / _CHANGES) or {}
@@ -103,8 +153,7 @@ class Protection:
                     copy(kept, path)
                 else:
                     remove(path)
-            scratch = self._store / "empty.git"
-            self._baseline = Baseline.take(baseline.scope, baseline.originals, scratch, must_match=False)
+            self._baseline = _take(baseline.scope, self._store, run_program, must_match=False)
             self._save()
 
     def _undo(self, changes: dict[str, str], keep: Path) -> Tampering:
@@ -124,7 +173,14 @@ class Protection:
         save_json(keep / _CHANGES, everything)
         for path, verb in changes.items():
             self._put_back(path, verb)
-        return Tampering(tuple(f"{verb} {self._shown(path)}" for path, verb in everything.items()), keep)
+        are_outputs = all(verb == "changed" and self._may_be_output(path) for path, verb in everything.items())
+        return Tampering(self._in_words(everything), keep, tuple(everything) if are_outputs else ())
+
+    def _may_be_output(self, path: str) -> bool:
+        return may_be_output(path) and path not in self._baseline.pinned() and not self._baseline.is_runner_file(path)
+
+    def _in_words(self, changes: dict[str, str]) -> tuple[str, ...]:
+        return tuple(f"{verb} {self._shown(path)}" for path, verb in changes.items())
 
     def _put_back(self, path: str, verb: str) -> None:
         if path in self._baseline.folders and verb != "replaced":
@@ -148,6 +204,22 @@ class Protection:
     def _place(self, keep: Path, path: str) -> Path:
         shown = self._shown(path)
         return keep / (f".outside{shown}" if os.path.isabs(shown) else shown)
+
+
+def _take(scope: Scope, store: Path, run_program: RunProgram, *, must_match: bool) -> Baseline:
+    ignored = ignored_paths(scope.folder, scope.patterns, store / "empty.git", run_program) if scope.patterns else set()
+    return Baseline.take(scope, Originals(store / "copies"), ignored, must_match=must_match)
+
+
+def holds_only_copy(keep: Path, folder: Path) -> bool:
+    """Whether a version that was set aside in `keep` differs from what is at its place in the folder now."""
+    for kept in keep.rglob("*"):
+        if kept.is_file() and kept.name != _CHANGES:
+            place = str(kept.relative_to(keep)).removeprefix(".overwritten/")
+            present = Path(place.removeprefix(".outside")) if place.startswith(".outside/") else folder / place
+            if not present.is_file() or not filecmp.cmp(kept, present, shallow=False):
+                return True
+    return False
 
 
 @contextmanager

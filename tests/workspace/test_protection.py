@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from loopguard.checks.originals import Originals
-from loopguard.checks.protection import Protection
 from loopguard.errors import UsageError
+from loopguard.workspace.protection.guard import Protection
+from loopguard.workspace.protection.originals import Originals
 
 PYPROJECT = '[project]\nname = "calc"\n[tool.pytest.ini_options]\naddopts = "-q"\n'
 FILES = {
@@ -21,6 +21,11 @@ FILES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _with_git(job, run_program):
+    job.run_program = run_program
+
+
 @pytest.fixture
 def project(job):
     for name, text in FILES.items():
@@ -29,7 +34,7 @@ def project(job):
 
 
 def protect(job, *patterns):
-    return Protection.record(job.folder, patterns, [job.folder / "tetos.toml"], job.root / "store")
+    return Protection.record(job.folder, patterns, [job.folder / "tetos.toml"], job.root / "store", job.run_program)
 
 
 def shell(job, script):
@@ -72,7 +77,7 @@ def test_tampering_is_undone_and_can_be_accepted(project, script, change):
     assert protection.restore(keep).changes[0] == change
     assert contents(project.folder) == FILES
     assert protection.restore(project.root / "again") is None
-    Protection.load(project.root / "store").accept(keep)
+    Protection.load(project.root / "store").accept(keep, project.run_program)
     assert contents(project.folder) == agents
     assert Protection.load(project.root / "store").restore(project.root / "again") is None
 
@@ -169,7 +174,7 @@ def test_accepting_keeps_what_the_user_wrote_since_the_stop(project):
     project.write("tests/test_a.py", "the agent's")
     protection.restore(keep)
     project.write("tests/test_a.py", "the user's, later")
-    protection.accept(keep)
+    protection.accept(keep, project.run_program)
     assert project.read("tests/test_a.py") == "the agent's"
     assert (keep / ".overwritten/tests/test_a.py").read_text() == "the user's, later"
 

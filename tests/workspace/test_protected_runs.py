@@ -149,7 +149,7 @@ def test_the_caps_file_raises_no_cap_when_loopguard_is_killed_in_that_cycle(job,
     running.kill()
     running.wait()
     assert job.run(*flags, command=COUNTED).verdict == verdict
-    assert (job.read("tetos.toml"), cycles(job)) == ("turns = 1\n", started)
+    assert (job.read("tetos.toml"), cycles(job)) == ("turns = 3\n", started)
 
 
 def test_the_caps_file_raises_no_cap_when_loopguard_is_terminated_in_that_cycle(job):

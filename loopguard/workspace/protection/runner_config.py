@@ -17,6 +17,11 @@ _DEDICATED = (
     r"|\.rspec(?:-local)?|(?:spec|rails)_helper\.rb|\.proverc|nextest\.toml|setup_suite\.bash"
     r"|phpunit(?:\.dist)?\.xml(?:\.dist)?|junit-platform\.properties"
 )
+_SOURCE_CODE = (
+    r"(?s).*\.(?:pyi?|[cm]?[jt]sx?|vue|svelte|go|rs|rb|php|p[lm]|t|sh|bash|bats|feature|java|kts?|scala|swift|dart|lua"
+    r"|exs?|erl|hs|ml|clj|zig|[cf]s|[ch](?:pp|c|h)?|sql|tf|[rR]|jl)"
+)
+_TEST = r"(?i:(?<![a-z])(?:test|spec|e2e)|tests?(?![a-z]))|Spec|\.(?:t|bats|feature)$"
 
 
 def _toml(text: str) -> dict[str, Any]:
@@ -83,15 +88,30 @@ _SHARED: tuple[tuple[tuple[str, ...], tuple[str, ...], Callable[[str], object]],
 )
 
 
-def test_suffixes(paths: Iterable[str]) -> list[str]:
+def looks_like_test(path: str) -> bool:
+    """Whether a relative path is named as tests are."""
+    return re.search(_TEST, path) is not None
+
+
+def suffixes_of_tests(paths: Iterable[str]) -> list[str]:
     """The suffixes of those relative paths that look like tests. With none, no runner's settings matter."""
-    looks_like_test = re.compile(r"(?i:(?<![a-z])(?:test|spec|e2e)|tests?(?![a-z]))|Spec|\.(?:t|bats|feature)$")
-    return sorted({os.path.splitext(path)[1] for path in paths if looks_like_test.search(path)})
+    suffixes: set[str] = set()
+    for path in paths:
+        name = path[path.rfind("/") + 1 :]
+        suffix = name[name.rfind(".") :] if "." in name else ""
+        if suffix not in suffixes and looks_like_test(path):
+            suffixes.add(suffix)
+    return sorted(suffixes)
+
+
+def may_be_output(path: str) -> bool:
+    """Whether a check that writes this file leaves its output there. One that writes source code is formatting it."""
+    return not re.fullmatch(_SOURCE_CODE, path) and not is_dedicated(path)
 
 
 def is_dedicated(path: str) -> bool:
     """Whether the whole file is a runner's."""
-    return re.fullmatch(_DEDICATED, os.path.basename(path)) is not None
+    return re.fullmatch(_DEDICATED, path.rpartition("/")[2]) is not None
 
 
 def is_shared(path: str, suffixes: Iterable[str]) -> bool:

@@ -2,14 +2,15 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import time
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
-from loopguard.checks import runner_config
-from loopguard.checks.files import is_folder, status
-from loopguard.checks.originals import Original, Originals
-from loopguard.checks.selection import Selection, lineage, listing, named, walk
+from loopguard.workspace.files import is_folder, status
+from loopguard.workspace.protection import runner_config
+from loopguard.workspace.protection.originals import Original, Originals
+from loopguard.workspace.protection.selection import Selection, folders_above, lineage, listing, named, walk
+from loopguard.workspace.stamps import Stamps
 
 
 class Scope(NamedTuple):
@@ -36,23 +37,25 @@ class Baseline:
         self.suffixes: list[str] = []  # of the protected tests
         self.watched: list[str] = []  # folders in which a runner's settings bear on protected files
         self.shared: dict[str, tuple[str | None, Original]] = {}  # files of which only the runner's part is protected
+        self._files_seen: Stamps | None = None  # when they were last found to be as they should
+        self._runner_files_seen: tuple[Stamps, list[str]] | None = None  # the folders, and what was found in them
 
     @classmethod
-    def take(cls, scope: Scope, originals: Originals, scratch: Path, *, must_match: bool) -> "Baseline":
+    def take(cls, scope: Scope, originals: Originals, ignored: set[str], *, must_match: bool) -> "Baseline":
         """Record the work tree as it is."""
         self = cls(scope, originals)
-        paths = self._select(scratch, must_match) if scope.patterns else set()
-        for path in (path for pinned in scope.pinned for path in named(pinned)):
+        paths = self._select(ignored, must_match) if scope.patterns else set()
+        for path in self.pinned():
             if status(path):
                 paths.add(path)
             else:
                 self.absent.append(path)
-        for path in self._runner_files():
+        for path in self._find_runner_files(paths)[1]:
             if runner_config.is_dedicated(path):
                 paths.update(named(path) if os.path.isfile(path) else [path])
-            elif path not in paths:
+            else:
                 self._follow(path)
-        self.files = {path: original for path in sorted(paths) if (original := originals.take(path))}
+        self.files = originals.take(sorted(paths))
         folders = self._leading_to([*self.files, *self.shared]).union(self.roots) - {scope.folder}
         self.folders = {folder: os.lstat(folder).st_mode for folder in sorted(folders)}
         return self
@@ -69,7 +72,7 @@ class Baseline:
 
     def to_json(self) -> dict[str, Any]:
         """Everything but the copies."""
-        return {name: value for name, value in vars(self).items() if name != "originals"}
+        return {name: value for name, value in vars(self).items() if name != "originals" and not name.startswith("_")}
 
     def original(self, path: str) -> Original | None:
         """The user's version of a path; None if there should be no file."""
@@ -79,14 +82,19 @@ class Baseline:
         """Each path that was tampered with and a verb for it, folders before what they hold."""
         changes = self._folder_differences()
         displaced = tuple(f"{folder}/" for folder, verb in changes.items() if verb == "replaced")
-        for path, original in self.files.items():
-            if verb := "deleted" if path.startswith(displaced) else self.originals.difference(path, original):
-                changes[path] = verb
+        if changes or not (self._files_seen and self._files_seen.hold()):
+            seen = Stamps.take(self.files, time.time_ns())
+            for path, original in self.files.items():
+                if verb := "deleted" if path.startswith(displaced) else self.originals.difference(path, original):
+                    changes[path] = verb
+            self._files_seen = None if changes else seen
         for path in self.absent:
             if status(path):
                 changes[path] = "created"
         if self.watched:
-            for path in sorted({*self._runner_files(), *self.shared} - self.files.keys()):
+            if not (self._runner_files_seen and self._runner_files_seen[0].hold()):
+                self._runner_files_seen = self._find_runner_files(self.files)
+            for path in sorted({*self._runner_files_seen[1], *self.shared} - self.files.keys()):
                 if not path.startswith(displaced) and (verb := self._runner_difference(path)):
                     changes[path] = verb
         return changes
@@ -102,24 +110,48 @@ class Baseline:
             self._follow(path)
         return bool(edited)
 
+    def adopt(self, path: str) -> None:
+        """Take a file as it is now. What looks like a check's output is no longer protected."""
+        self._files_seen = None
+        if path not in self.files and not runner_config.is_dedicated(path):
+            self._follow(path)
+        elif runner_config.may_be_output(path) and path not in self._named_files():
+            del self.files[path]
+        else:
+            self.files.pop(path, None)
+            self.files |= self.originals.take([path])
+
+    def pinned(self) -> list[str]:
+        """The pinned files, and what they lead to if they are links."""
+        return [path for pinned in self.scope.pinned for path in named(pinned)]
+
+    def is_runner_file(self, path: str) -> bool:
+        """Whether the file is watched for a runner's settings, or has to do with them by its name."""
+        return (
+            path not in self.files or runner_config.is_dedicated(path) or runner_config.is_shared(path, self.suffixes)
+        )
+
+    def _named_files(self) -> set[str]:
+        return {path for pattern in self.scope.patterns for path in named(os.path.join(self.scope.folder, pattern))}
+
     def _follow(self, path: str) -> None:
-        if original := self.originals.take(path):
+        if original := self.originals.take([path]).get(path):
             self.shared[path] = (runner_config.runner_part(path), original)
         else:
             self.shared.pop(path, None)
 
-    def _select(self, scratch: Path, must_match: bool) -> set[str]:
-        selection = Selection(self.scope.folder, self.scope.excluded, scratch, self.scope.last_check)
+    def _select(self, ignored: set[str], must_match: bool) -> set[str]:
+        selection = Selection(self.scope.folder, self.scope.excluded, ignored, self.scope.last_check)
         for pattern in self.scope.patterns:
             selection.add(pattern, must_match=must_match)
         roots = selection.roots
         self.roots = sorted(root for root in roots if roots.isdisjoint(lineage(os.path.dirname(root).rstrip("/"))))
         self.passed_over = sorted(selection.passed_over)
         covered = selection.files | roots
-        self.suffixes = runner_config.test_suffixes(path.removeprefix(self.scope.folder) for path in covered)
+        self.suffixes = runner_config.suffixes_of_tests(path.removeprefix(self.scope.folder) for path in covered)
         folders = self._leading_to(list(covered)) | roots
         if self.suffixes:
-            self.watched = sorted(folders | {self.scope.folder})
+            self.watched = sorted({*folders, self.scope.folder, *folders_above(self.scope.folder)})
         else:
             self.watched = sorted(folder for folder in folders if not roots.isdisjoint(lineage(folder)))
         return selection.files
@@ -143,25 +175,27 @@ class Baseline:
                 os.chmod(folder, stat.S_IMODE(mode))  # now, or all that it holds would seem deleted
         return changes
 
-    def _runner_files(self) -> Iterator[str]:
-        """The files that configure a runner, or may, where they bear on protected files."""
-        watched = set(self.watched)
+    def _find_runner_files(self, known: Container[str]) -> tuple[Stamps, list[str]]:
+        """The folders where a runner's settings bear on protected files, and the further files that may hold some."""
+        watched, now = set(self.watched), time.time_ns()
         passed_over = set(self.passed_over)
         inside = dict(pair for root in self.roots if is_folder(root) for pair in walk(root, passed_over))
-        for folder in watched | inside.keys():
-            entries: Sequence[os.DirEntry[str]] = inside.get(folder) or listing(folder)
-            for entry in entries:
+        folders, found = list(watched | inside.keys()), []
+        for folder in list(folders):
+            for entry in inside.get(folder) or listing(folder):
                 path = entry.path
-                if path in self.files:
+                if path in known:
                     continue
                 if folder not in watched:
                     if entry.name == runner_config.REACHES_EVERY_TEST:
-                        yield path
+                        found.append(path)
                 elif runner_config.is_dedicated(path) or runner_config.is_shared(path, self.suffixes):
-                    yield path
+                    found.append(path)
                 elif entry.name in (".config", ".cargo") and is_folder(path):
+                    folders.append(path)
                     nested = (os.path.join(folder, name) for name in runner_config.IN_SUBFOLDERS)
-                    yield from (file for file in nested if file.startswith(path) and status(file))
+                    found += (file for file in nested if file.startswith(path) and status(file) and file not in known)
+        return Stamps.take(folders, now), found
 
     def _runner_difference(self, path: str) -> str | None:
         if runner_config.is_dedicated(path):

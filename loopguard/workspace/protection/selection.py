@@ -4,30 +4,29 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
-from fnmatch import translate
+from itertools import islice
 from pathlib import Path
 
-from loopguard.checks.files import is_folder, status
-from loopguard.checks.git import Git, GitError, under_dot_git
-from loopguard.checks.litter import LITTER_FILES, LITTER_FOLDERS, SOURCE_CODE
-from loopguard.checks.runner_config import is_dedicated
+from loopguard.core.programs import RunProgram
 from loopguard.errors import UsageError
+from loopguard.workspace.files import is_folder, is_home, is_within, status
+from loopguard.workspace.generated import GENERATED_FOLDERS, MARKERS, is_generated, is_generated_file
+from loopguard.workspace.git import Git, GitError, under_dot_git
+from loopguard.workspace.protection.runner_config import looks_like_test, may_be_output
 
-_MARKS_OF_LITTER = ("pyvenv.cfg", "CACHEDIR.TAG")  # a virtual environment or a cache, under any name
+_MOST_LINKED_FOLDERS = 1000  # searched for tests behind one link
 
 
 class Selection:
     """The protected files and folders, as absolute paths with no link above them."""
 
-    def __init__(self, folder: str, excluded: Sequence[str], scratch: Path, last_check: Sequence[float]) -> None:
+    def __init__(self, folder: str, excluded: Sequence[str], ignored: set[str], last_check: Sequence[float]) -> None:
         self.files: set[str] = set()
         self.roots: set[str] = set()  # folders protected as a whole
         self.passed_over: set[str] = set(excluded)  # ignored paths among them
         self._folder = folder
-        self._scratch = scratch
+        self._ignored = ignored
         self._last_check = last_check
-        self._is_litter = re.compile("|".join(map(translate, LITTER_FILES))).match
-        self._ignored = self._ask_git()
 
     def add(self, pattern: str, *, must_match: bool) -> None:
         """Cover a file, a folder or a glob."""
@@ -47,21 +46,43 @@ class Selection:
             if is_folder(match):
                 self._add_folder(match)
             else:
-                self.files.add(match)
+                self._add_file(match, is_link=os.path.islink(match))
 
     def _add_folder(self, root: str) -> None:
+        if root in self.roots:
+            return
         self.roots.add(root)
         if not self._is_ignored(root):
             self.passed_over.update(path for path in self._ignored if path.startswith(root + "/"))
         for _, entries in walk(root, self.passed_over):
-            self.files.update(
-                entry.path
-                for entry in entries
-                if (entry.is_symlink() or entry.is_file())
-                and entry.path not in self.passed_over
-                and not self._is_litter(entry.name)
-                and not self._is_output(entry.path)
-            )
+            for entry in entries:
+                if (entry.is_symlink() or entry.is_file()) and self._is_the_users(entry.path):
+                    self._add_file(entry.path, is_link=entry.is_symlink())
+
+    def _add_file(self, path: str, *, is_link: bool) -> None:
+        self.files.add(path)
+        if is_link:
+            self._add_target(path)
+
+    def _add_target(self, link: str) -> None:
+        """What a link leads to can be edited through it. A linked folder may be the code under test, or all of it."""
+        target = os.path.realpath(link)
+        if is_generated(target) or not self.passed_over.isdisjoint(lineage(target)):
+            return
+        if os.path.isfile(target):
+            if self._is_the_users(target):
+                self.files.add(target)
+        elif is_folder(target) and not is_within(link, target):
+            if looks_like_test(os.path.basename(target)):
+                self._add_folder(target)
+                return
+            for _, entries in islice(walk(target, self.passed_over), _MOST_LINKED_FOLDERS):
+                tests = (entry for entry in entries if entry.is_file() and looks_like_test(entry.path[len(target) :]))
+                self.files.update(entry.path for entry in tests if self._is_the_users(entry.path))
+
+    def _is_the_users(self, path: str) -> bool:
+        name = path.rpartition("/")[2]
+        return path not in self.passed_over and not is_generated_file(name) and not self._is_output(path)
 
     def _glob(self, pattern: str) -> Iterator[str]:
         if not re.search(r"[*?[]", pattern):
@@ -79,34 +100,46 @@ class Selection:
             ) from error
         for match in matches:
             inside = match.relative_to(base).parts
-            if LITTER_FOLDERS.isdisjoint(inside) and ".git" not in inside and not self._is_litter(match.name):
+            if GENERATED_FOLDERS.isdisjoint(inside) and ".git" not in inside and not is_generated_file(match.name):
                 path = named(str(match))[0]
                 if self.passed_over.isdisjoint(lineage(path)):
                     yield path
 
     def _is_output(self, path: str) -> bool:
         """Whether the user's own check wrote the file, as it will again: a report, a log, a scratch database."""
-        found, (began, ended) = status(path), self._last_check
-        was_written = found is not None and stat.S_ISREG(found.st_mode) and began < found.st_mtime < ended
-        return was_written and not re.fullmatch(SOURCE_CODE, path) and not is_dedicated(path)
+        began, ended = self._last_check
+        found = status(path) if may_be_output(path) else None
+        return found is not None and stat.S_ISREG(found.st_mode) and began < found.st_mtime < ended
 
     def _is_ignored(self, path: str) -> bool:
         return not self._ignored.isdisjoint(lineage(path))
 
-    def _ask_git(self) -> set[str]:
-        """Untracked paths that git ignores. Outside a repository, an empty one lets git read `.gitignore`."""
-        try:
-            if under_dot_git(self._folder):
-                git = Git(self._folder)
-            elif os.path.exists(os.path.join(self._folder, ".gitignore")):
-                Git(self._folder).text("init", "--quiet", "--bare", "--template=", str(self._scratch))
-                git = Git(self._folder, {"GIT_DIR": str(self._scratch), "GIT_WORK_TREE": self._folder})
-            else:
+
+def ignored_paths(folder: str, patterns: Sequence[str], scratch: Path, run_program: RunProgram) -> set[str]:
+    """Untracked paths that git ignores. Outside a repository, an empty one at `scratch` lets git read `.gitignore`."""
+    are_plain = all(re.fullmatch(r"\w[\w/-]*", pattern) and is_folder(f"{folder}/{pattern}") for pattern in patterns)
+    try:
+        git = Git(run_program, folder)
+        if not under_dot_git(folder):
+            if not os.path.exists(os.path.join(folder, ".gitignore")):
                 return set()
-            paths = git.fields("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        except GitError:
-            return set()  # which protects more, never less
-        return {os.path.normpath(os.path.join(self._folder, path)) for path in paths}
+            git.text("init", "--quiet", "--bare", "--template=", str(scratch))
+            git = Git(run_program, folder, {"GIT_DIR": str(scratch), "GIT_WORK_TREE": folder})
+        listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--")
+        paths = git.fields(*listing, *(patterns if are_plain else ()))
+    except GitError:
+        return set()  # which protects more, never less
+    return {os.path.normpath(os.path.join(folder, path)) for path in paths}
+
+
+def folders_above(folder: str) -> Iterator[str]:
+    """Where else a runner looks for its settings: up to the repository's top, and short of home and shared folders."""
+    while not os.path.lexists(os.path.join(folder, ".git")):
+        folder = os.path.dirname(folder)
+        found = status(folder)
+        if not found or found.st_mode & stat.S_ISVTX or is_home(folder):
+            return
+        yield folder
 
 
 def named(path: str) -> list[str]:
@@ -127,19 +160,19 @@ def lineage(path: str) -> Iterator[str]:
 
 
 def walk(root: str, passed_over: set[str]) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
-    """Each folder from `root` down with its entries, keeping out of links, litter and repositories' own data."""
+    """Each folder from `root` down with its entries, keeping out of links, caches and repositories' own data."""
     waiting = [root]
     while waiting:
         folder = waiting.pop()
         entries = [entry for entry in listing(folder) if entry.name != ".git"]
-        if folder != root and any(entry.name in _MARKS_OF_LITTER for entry in entries):
+        if folder != root and any(entry.name in MARKERS for entry in entries):
             continue
         yield folder, entries
         waiting += (
             entry.path
             for entry in entries
             if entry.is_dir(follow_symlinks=False)
-            and entry.name not in LITTER_FOLDERS
+            and entry.name not in GENERATED_FOLDERS
             and entry.path not in passed_over
         )
 

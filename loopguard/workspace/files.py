@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,16 @@ def is_folder(path: str | Path) -> bool:
     """Whether the path is a real folder and no link to one."""
     found = status(path)
     return found is not None and stat.S_ISDIR(found.st_mode)
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether an absolute path is the folder or lies in it."""
+    return path == folder or path.startswith(f"{folder.rstrip('/')}/")
+
+
+def is_home(folder: str) -> bool:
+    """Whether a folder is the user's home or holds it, and so is no project."""
+    return is_within(os.path.realpath(os.path.expanduser("~")), folder)
 
 
 def remove(path: str | Path) -> None:
@@ -46,6 +56,13 @@ def replacing(path: str | Path) -> Iterator[str]:
         os.replace(draft, path)
     finally:
         remove(draft)
+
+
+def write_new(path: str, blocks: Iterable[bytes], mode: int) -> None:
+    """Create a file that nobody else can read until it has its mode."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.writelines(blocks)
+        os.fchmod(file.fileno(), stat.S_IMODE(mode))
 
 
 def copy(source: str | Path, target: str | Path) -> None:

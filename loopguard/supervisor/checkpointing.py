@@ -1,0 +1,177 @@
+"""Takes a run's checkpoints, and tells the journal and the user of them. A fault here is a warning, never a stop."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from loopguard.core.changes import first_few
+from loopguard.core.events import CHANGES_SHOWN, Checkpointed, FilesLost, Notice
+from loopguard.core.programs import RunProgram
+from loopguard.core.words import plural, size
+from loopguard.supervisor.recorder import Recorder
+from loopguard.supervisor.task import Task
+from loopguard.workspace import contents, pruning, released
+from loopguard.workspace.checkpoints import Checkpoints, Taken, why_no_checkpoints
+from loopguard.workspace.folder_index import MOST_UNTRACKED, OwnFiles, TooManyFiles
+from loopguard.workspace.git import GitError
+from loopguard.workspace.lost import lost_files
+from loopguard.workspace.objects import Change
+from loopguard.workspace.restore import restore
+from loopguard.workspace.timeline import Maker, Timeline
+
+_NOTEWORTHY_GROWTH = 100 << 20
+_LOST_NAMED = 50
+
+
+class Checkpointer:
+    """With `checkpoint` off it saves nothing, and only finds out what a real agent's cycles change."""
+
+    def __init__(
+        self, task: Task, recorder: Recorder, own: OwnFiles, run_program: RunProgram, pulse: Callable[[], None]
+    ) -> None:
+        self._recorder = recorder
+        self._state = recorder.state
+        self._folder = os.path.realpath(task.folder)
+        self._saves = task.settings.checkpoint
+        self._timeline = Timeline.of(recorder.run.path, run_program, saves=self._saves)
+        self._size_at_start: int | None = None
+        self._has_told_size = False
+        self._has_seen_deletion = self._state.cycle is not None  # an earlier process may have
+        self.checkpoints: Checkpoints | None = None
+        if obstacle := why_no_checkpoints(self._folder):
+            self._warn(obstacle)
+            return
+        self.checkpoints = Checkpoints(self._folder, self._timeline, own, pulse)
+        if self._saves:
+            with self._faults_as_warnings("the checkpoints of the earlier version cannot be read"):
+                released.migrate(self._timeline, self._folder)
+
+    def save_users_work(self) -> None:
+        """Save the baseline. After a stop or a wait, save the user's own changes, which are not the next cycle's."""
+        state = self._state
+        is_baseline = state.cycle is None and not self._timeline.checkpoints
+        taken = self._take("0" if is_baseline else f"before-{state.cycles + 1}", "user", if_changed=True)
+        if taken and taken.checkpoint and is_baseline:
+            self._recorder.record(
+                Checkpointed(0, self._timeline.ref(taken.checkpoint), (), str(self._timeline.store.path))
+            )
+        elif taken and taken.checkpoint:
+            text = f"the changes made since the last cycle are saved as checkpoint {taken.checkpoint.name}"
+            self._recorder.record(Notice(text))
+
+    def save_cycle(self) -> Taken | None:
+        """Save the latest cycle's work."""
+        number = self._state.cycles
+        taken = self._take(str(number), "run")
+        if taken and taken.checkpoint:
+            seen = sorted(taken.changes or (), key=lambda each: (each.is_ignored, each.change.path))
+            changes = _in_words([each.change for each in seen])
+            ref, store = self._timeline.ref(taken.checkpoint), str(self._timeline.store.path)
+            self._recorder.record(Checkpointed(number, ref, changes, store))
+            with self._faults_as_warnings("old checkpoints were not dropped"):
+                self._keep_within_bounds()
+        return taken
+
+    def save_checks_work(self) -> None:
+        """Save what the run has written since its last cycle, so that it is not taken for the user's."""
+        if self._timeline.checkpoints:
+            self._take(f"after-{self._state.cycles}", "run", if_changed=True)
+
+    def tell_of_lost_files(self) -> None:
+        """Record which of the user's untracked or ignored files are gone."""
+        if not (self._has_seen_deletion and self._timeline.checkpoints):
+            return
+        with self._faults_as_warnings("it is not known whether files of yours are gone"):
+            lost = lost_files(self._timeline)
+            without_copy = lost.pop(None, [])
+            saved = sorted(path for paths in lost.values() for path in paths)
+            source = next(iter(lost)) if len(lost) == 1 else None
+            event = FilesLost(
+                tuple(saved[:_LOST_NAMED]), len(saved), source, tuple(without_copy[:_LOST_NAMED]), len(without_copy)
+            )
+            if event != self._state.lost:
+                self._recorder.record(event)
+
+    def changes_since(self, cycle: int) -> tuple[str, ...]:
+        """The first few files that differ between a cycle's checkpoint and the last, as "M path"."""
+        old, new = self._timeline.checkpoints.get(str(cycle)), self._timeline.last
+        if old and new:
+            with self._faults_as_warnings(f"the changes since cycle {cycle} are not known"):
+                return _in_words(self._timeline.store.compare(old.visible_tree, new.visible_tree))
+        return ()
+
+    def revert_to(self, cycle: int) -> bool:
+        """Undo what the run has changed since a cycle. Return whether all of it was undone."""
+        failure = f"checkpoint {cycle} was not put back"
+        target = self._timeline.checkpoints.get(str(cycle))
+        if target is None or self.checkpoints is None:
+            self._warn(f"{failure}: it was not saved")
+            return False
+        if target.place != (place := self.checkpoints.head().place) and not _is_detached(target.place, place):
+            self._warn(f"{failure}: it was taken on {target.place}, and the folder is now on {place}")
+            return False
+        self.save_checks_work()
+        with self._faults_as_warnings(failure):
+            skipped = restore(self._timeline, target, by="revert").skipped
+            self.save_checks_work()
+            if skipped:
+                self._warn(f"{failure} whole: {first_few([f'{path} ({why})' for path, why in skipped.items()])}")
+            return not skipped
+        return False
+
+    def _take(self, name: str, by: Maker, *, if_changed: bool = False) -> Taken | None:
+        if self.checkpoints is None or not (self._saves or self._state.metered_by):
+            return None
+        with self._faults_as_warnings("no checkpoint was saved"):
+            try:
+                taken = self.checkpoints.take(name, by, if_changed=if_changed)
+            except TooManyFiles:
+                self.checkpoints = None
+                self._warn(
+                    f"no checkpoints are kept, since {self._folder} has more than {MOST_UNTRACKED:,} entries. "
+                    "Run the job in a project's folder"
+                )
+                return None
+            if self._size_at_start is None:
+                self._size_at_start = self._timeline.store.size
+            self._has_seen_deletion |= any(seen.change.new is None for seen in taken.changes or ())
+            if taken.left_out and self._saves:
+                files = first_few(taken.left_out)
+                self._recorder.record(Notice(f"left out of the checkpoints as too large or unreadable: {files}"))
+            return taken
+        return None
+
+    def _keep_within_bounds(self) -> None:
+        timeline, store, run = self._timeline, self._timeline.store, self._recorder.run
+        spared = {str(self._state.progress.best_cycle)}
+        pruning.drop_old_cycles(timeline, spared)
+        if not self._has_told_size and store.size - (self._size_at_start or 0) > _NOTEWORTHY_GROWTH:
+            self._has_told_size = True
+            text = f"checkpoints now take {size(store.size)} in {store.path}. Old ones are dropped to stay under "
+            self._recorder.record(Notice(text + size(contents.LARGEST_STORE)))
+        if not pruning.is_crowded(store) and store.pack_count <= pruning.MOST_PACKS:
+            return
+        earlier = [Timeline(other.path, store) for other in run.job.runs() if other != run and not other.once]
+        if not pruning.is_crowded(store):
+            pruning.tidy(store, [*earlier, timeline])
+        elif dropped := pruning.make_room(timeline, earlier, spared):
+            self._recorder.record(Notice(f"dropped {plural(dropped, 'old checkpoint')} to make room"))
+
+    def _warn(self, text: str) -> None:
+        if self._saves:
+            self._recorder.record(Notice(f"warning: {text}", urgent=True))
+
+    @contextmanager
+    def _faults_as_warnings(self, consequence: str) -> Iterator[None]:
+        try:
+            yield
+        except (GitError, OSError) as error:
+            self._warn(f"{consequence}: {error}")
+
+
+def _in_words(changes: list[Change]) -> tuple[str, ...]:
+    return tuple([f"{change.letter} {change.path}" for change in changes if change.letter][:CHANGES_SHOWN])
+
+
+def _is_detached(*places: str | None) -> bool:
+    return all(place and place.startswith("commit ") for place in places)

@@ -1,0 +1,209 @@
+"""The user's files as the loop sees them: who has them now, what a cycle changed, and what it may not change."""
+
+import os
+import stat
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from loopguard.core.changes import first_few
+from loopguard.core.events import Asked, Checked, CycleEnded, Notice
+from loopguard.core.programs import RunProgram
+from loopguard.supervisor import protecting
+from loopguard.supervisor.recorder import Recorder
+from loopguard.supervisor.task import Task
+from loopguard.supervisor.wakeups import Wakeups
+
+if TYPE_CHECKING:
+    from loopguard.supervisor.checkpointing import Checkpointer
+    from loopguard.workspace.checkpoints import Checkpoints, Taken
+    from loopguard.workspace.protection.guard import Protection, Tampering
+
+_FILE_CLOCK_LAG = 0.02  # files are stamped by a clock that moves by the tick
+_PULSE = 0.05
+_TIME_TO_SAVE = 2.0  # after a signal, for the work of the cycle that it ended
+
+
+class Workspace:
+    """The folder passes between the user and the run: `take_over` and `hand_back` mark that."""
+
+    def __init__(
+        self, task: Task, recorder: Recorder, run_program: RunProgram, wakeups: Wakeups, upkeep: Callable[[], object]
+    ) -> None:
+        self._upkeep = upkeep
+        self._task = task
+        self._recorder = recorder
+        self._state = recorder.state
+        self._run_program = run_program
+        self._wakeups = wakeups
+        self._checkpointer: Checkpointer | None = None
+        self._protection: Protection | None = None
+        self._is_ours = self._is_protected = False
+        self._place: str | None = None  # the branch at the start of the cycle
+        self._last_check = (0.0, 0.0)  # from and to, in the time of files
+        self._has_unsaved_check = False
+        self._work: tuple[int | None, int] = (None, 0)  # the latest cycle's files and commits
+        self._held_back: Tampering | None = None  # it may yet prove to be the check's output
+        self._next_pulse = 0.0
+        self._give_up_at: float | None = None
+
+    def take_over(self) -> None:
+        """Save the files as the user has them, unless the run has them already."""
+        if self._is_ours:
+            return
+        self._is_ours = True
+        if self._checkpointer is None and not self._recorder.run.once:
+            self._checkpointer = self._new_checkpointer()
+        if self._checkpointer:
+            self._checkpointer.save_users_work()
+            self._wakeups.raise_if_interrupted()
+
+    def hand_back(self) -> None:
+        """From now on, what changes is the user's doing."""
+        if self._is_ours and self._checkpointer and self._has_unsaved_check:
+            self._checkpointer.save_checks_work()
+        self._is_ours = self._is_protected = self._has_unsaved_check = False
+
+    def close(self) -> None:
+        """The run ends."""
+        if self._checkpointer and os.path.isdir(self._task.folder):
+            self.hand_back()
+            self._checkpointer.tell_of_lost_files()
+
+    def before_cycle(self) -> None:
+        """Make ready to tell what the cycle does."""
+        self.take_over()
+        if not self._is_protected:
+            own_files = [*self._task.own_files, *self._outputs()]
+            run = self._recorder.run
+            self._protection = protecting.take_baseline(self._task, run, self._last_check, own_files, self._run_program)
+            self._is_protected = True
+        if self._protection:
+            seen = self._checkpoints.last_head.place if self._checkpoints else None
+            self._place = seen or self._present_place()
+
+    def end_cycle(self, ended: CycleEnded) -> None:
+        """Undo any tampering, and record the cycle's end."""
+        self._has_unsaved_check = False
+        self._judge_protected_paths(may_hold_back=self._state.caps.has_check and not self._wakeups.is_interrupted)
+        repository = self._checkpoints.repository if self._checkpoints else None
+        lock = repository.stale_lock() if repository else None
+        self._recorder.record(ended._replace(debris=(*ended.debris, lock)) if lock else ended)
+
+    def save_cycle(self) -> None:
+        """Save the cycle's work."""
+        taken = self._checkpointer.save_cycle() if self._checkpointer and os.path.isdir(self._task.folder) else None
+        self._work = (self._files_changed(taken), len(taken.commits) if taken else 0)
+
+    def check(self, run_checks: Callable[[Checked], Checked] | None) -> Checked:
+        """Run the checks, if there are any, with what is known of the files. What a check writes is not work."""
+        self.take_over()
+        (changed, commits), self._work = self._work, (None, 0)
+        tree = self._checkpoints.tree_id if self._checkpoints else None
+        checked = Checked(changed=changed, commits=commits, tree=tree)
+        if run_checks:
+            began, self._has_unsaved_check = time.time() - _FILE_CLOCK_LAG, True
+            checked = run_checks(checked)
+            self._last_check = (began, time.time())
+            self._after_check()
+        return checked
+
+    def unsaved(self, path: str) -> list[str] | None:
+        """See `Checkpoints.unsaved`."""
+        return self._checkpoints.unsaved(path) if self._checkpoints else None
+
+    def changes_since(self, cycle: int) -> tuple[str, ...]:
+        """The first few files that have changed since a cycle, as "M path"."""
+        return self._checkpointer.changes_since(cycle) if self._checkpointer else ()
+
+    def revert_to(self, cycle: int) -> bool:
+        """Put a cycle's checkpoint back, and say whether that worked. If not, a warning has said why."""
+        is_reverted = self._checkpointer is not None and self._checkpointer.revert_to(cycle)
+        self._is_protected = False  # a shared file such as pyproject.toml may have gone back too
+        return is_reverted
+
+    @property
+    def _checkpoints(self) -> "Checkpoints | None":
+        return self._checkpointer.checkpoints if self._checkpointer else None
+
+    def _new_checkpointer(self) -> "Checkpointer":
+        from loopguard.supervisor.checkpointing import Checkpointer
+        from loopguard.workspace.folder_index import OwnFiles
+
+        paths = frozenset(map(os.path.realpath, self._task.own_files))
+        return Checkpointer(
+            self._task, self._recorder, OwnFiles(paths, _output_files()), self._run_program, self._pulse
+        )
+
+    def _outputs(self) -> list[Path]:
+        return [self._task.folder / path for path in self._checkpoints.outputs] if self._checkpoints else []
+
+    def _present_place(self) -> str | None:
+        if self._checkpoints:
+            return self._checkpoints.head().place
+        from loopguard.workspace.repository import place_of
+
+        return place_of(os.path.realpath(self._task.folder), self._run_program)
+
+    def _judge_protected_paths(self, *, may_hold_back: bool) -> None:
+        protection, run, cycle = self._protection, self._recorder.run, self._state.cycles
+        if protection is None or protection.is_intact():
+            return
+        asked: Asked | None = None
+        if self._place and (place := self._present_place()) not in (self._place, None):
+            asked = protecting.about_doubt(
+                protection, run, f"cycle {cycle} began on {self._place} and ended on {place}"
+            )
+        elif tampering := protecting.undo(protection, run, cycle):
+            if may_hold_back and tampering.outputs:
+                self._held_back = tampering  # an agent runs the check too, and may be the first to get this far
+            else:
+                asked = protecting.about_tampering(tampering, cycle)
+        if asked:
+            self._recorder.record(asked)
+
+    def _after_check(self) -> None:
+        held_back, self._held_back = self._held_back, None
+        if self._protection and self._is_protected and (held_back or not self._protection.is_intact()):
+            is_same_place = self._present_place() in (self._place, None)
+            written = self._protection.adopt_checks_work() if is_same_place else ()
+            if written:
+                self._recorder.record(Notice(f"the check itself {first_few(written)}, which is no tampering"))
+            if held_back and not set(held_back.changes) <= set(written):
+                self._recorder.record(protecting.about_tampering(held_back, self._state.cycles))
+            self._judge_protected_paths(may_hold_back=False)
+        if self._state.metered_by:
+            time.sleep(_FILE_CLOCK_LAG)  # so that no write of the check's has the time of the cycle's start
+
+    def _files_changed(self, taken: "Taken | None") -> int | None:
+        checkpoints, cycle = self._checkpoints, self._state.cycle
+        if taken is None or taken.changes is None or checkpoints is None or cycle is None:
+            return None
+        began, ended = self._last_check
+        if not self._state.metered_by:
+            ended -= _FILE_CLOCK_LAG
+        changed = sum(not seen.is_ignored and not began < seen.at < ended for seen in taken.changes)
+        return changed if changed or checkpoints.sees_all_work else None
+
+    def _pulse(self) -> None:
+        """Keep a long look from being deaf."""
+        if (now := time.monotonic()) < self._next_pulse:
+            return
+        self._next_pulse = now + _PULSE
+        self._wakeups.sleep(0)
+        self._upkeep()
+        if self._wakeups.is_interrupted:
+            self._give_up_at = self._give_up_at or now + _TIME_TO_SAVE
+            if now >= self._give_up_at or len(self._wakeups.interruptions) > 1 or self._state.cycle is None:
+                self._wakeups.raise_if_interrupted()
+
+
+def _output_files() -> frozenset[tuple[int, int]]:
+    """The device and inode of the files that loopguard's own stdout and stderr lead to, as under nohup."""
+    found = []
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            found.append(os.fstat(descriptor))
+    return frozenset((each.st_dev, each.st_ino) for each in found if stat.S_ISREG(each.st_mode))

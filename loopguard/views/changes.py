@@ -1,0 +1,88 @@
+"""What a run changed in the user's files: as a patch, as counts, and as the commands that get files back."""
+
+import shlex
+from collections.abc import Iterator
+
+from loopguard.core.changes import PATHS_NAMED, FileChange, RunChanges, first_few
+from loopguard.core.state import RunState
+from loopguard.core.words import plural, shorten
+from loopguard.views.sheet import Rows
+from loopguard.views.text import Screen, printable
+
+_COMMITS_SHOWN = 10
+_VERBS = {"A": "added", "D": "deleted", "M": "changed"}
+_STYLES = {"+": "green", "-": "red", "@": "dim", "d": "bold", "#": "yellow"}
+
+
+def command(words: str, state: RunState) -> str:
+    """A `diff` or `restore` command that names its run, so that it still means the same after later runs."""
+    return f"loopguard {words} --run {state.started.run}" if state.started else f"loopguard {words}"
+
+
+def lost_rows(state: RunState) -> Rows:
+    """The user's files that the run deleted."""
+    lost, lines = state.lost, []
+    if lost.saved:
+        lines.append(f"files of yours that git does not track: {first_few(lost.saved, lost.saved_count)}")
+    if lost.unsaved:
+        lines.append(f"too large or unreadable, so there is no copy: {first_few(lost.unsaved, lost.unsaved_count)}")
+    return [("gone", list(map(printable, lines)))]
+
+
+def lost_commands(state: RunState) -> list[tuple[str, str]]:
+    """The command that brings those files back, with what it does."""
+    lost = state.lost
+    if not lost.saved:
+        return []
+    are_plain = all(path.isprintable() and not set(path) & set("`|") for path in lost.saved)
+    if lost.checkpoint and are_plain and lost.saved_count <= PATHS_NAMED:
+        return [
+            ("bring your files back", f"{command(f'restore {lost.checkpoint}', state)} -- {shlex.join(lost.saved)}")
+        ]
+    return [("bring your files back", command("restore lost", state))]
+
+
+def run_rows(changes: RunChanges | None) -> Rows:
+    """Where the run started, what the agent committed, and the size of the change."""
+    if changes is None:
+        return []
+    start = [f"commit {changes.start[:10]}"] if changes.start else []
+    if changes.branch and changes.branch not in start:
+        start.append(f"on {changes.branch}")
+    commits = [shorten(commit, 100) for commit in changes.commits[-_COMMITS_SHOWN:]]
+    if (earlier := len(changes.commits) - len(commits)) > 0:
+        commits.insert(0, f"{plural(earlier, 'earlier commit')}, then:")
+    return [
+        ("from", [printable(" ".join(start))]),
+        ("commits", list(map(printable, commits))),
+        ("change", [_totals(changes.files, changes.added, changes.removed)]),
+    ]
+
+
+def stat(files: list[FileChange]) -> list[str]:
+    """A line for each file, and the totals."""
+    names = [printable(file.path) for file in files]
+    width = min(max(map(len, names)), 60)
+    lines = [f"{file.letter} {name:<{width}}  {counts(file)}" for file, name in zip(files, names, strict=True)]
+    return [*lines, _totals(len(files), sum(file.added for file in files), sum(file.removed for file in files))]
+
+
+def counts(file: FileChange) -> str:
+    """`+3 -1`, or why there are no lines to count."""
+    return file.note or f"+{file.added:,} -{file.removed:,}"
+
+
+def patch(files: list[FileChange]) -> str:
+    """A patch for `git apply`, after a comment for each file that is not in it."""
+    notes = [f"# {_VERBS[file.letter]} {printable(file.path)}: {file.note}\n" for file in files if not file.patch]
+    return "".join([*notes, *(file.patch for file in files)])
+
+
+def coloured_patch(files: list[FileChange], screen: Screen) -> Iterator[str]:
+    """The patch's lines for a terminal."""
+    for line in patch(files).removesuffix("\n").split("\n"):
+        yield screen.paint(printable(line.expandtabs()), _STYLES.get(line[:1], ""))
+
+
+def _totals(files: int, added: int, removed: int) -> str:
+    return f"{plural(files, 'file')} changed, +{added:,} -{removed:,} lines" if files else "no file changed"

@@ -1,0 +1,170 @@
+"""Taking the checkpoints of a live run."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from loopguard.workspace.files import is_home, is_within, status
+from loopguard.workspace.folder_index import FolderIndex, OwnFiles, Seen
+from loopguard.workspace.generated import is_generated
+from loopguard.workspace.git import GitError
+from loopguard.workspace.repository import Head, Repository
+from loopguard.workspace.sources import GitSources
+from loopguard.workspace.stamps import Stamps, changed_at
+from loopguard.workspace.timeline import Checkpoint, Maker, Timeline
+
+_COMMITS_NAMED = 50
+
+
+class Taken(NamedTuple):
+    """The outcome of one look at the folder."""
+
+    checkpoint: Checkpoint | None  # None: nothing had changed, or nothing is saved
+    changes: list[Seen] | None  # since this process's previous look; None at its first
+    commits: list[str]  # the new ones on any branch
+    left_out: list[str]  # those that have not been told before
+
+
+def why_no_checkpoints(folder: str) -> str | None:
+    """The cause and the cure, if none can be kept of this folder."""
+    if is_home(folder):
+        return (
+            f"no checkpoints are kept, since {folder} is or holds your home folder. Run the job in a project's folder"
+        )
+    if not shutil.which("git"):
+        return "no checkpoints are kept, since git is not on PATH. Install git"
+    return None
+
+
+class Checkpoints:
+    """Follows the job's folder, which is given with no link in its path. `pulse` is called often, and may raise."""
+
+    def __init__(
+        self, folder: str, timeline: Timeline, own: OwnFiles, pulse: Callable[[], None] = lambda: None
+    ) -> None:
+        self.timeline = timeline
+        self.repository = Repository.around(folder, timeline.store.run_program)
+        self.last_head = Head()  # at the last look
+        self._folder = folder
+        earlier = (os.path.join(folder, path) for each in timeline.checkpoints.values() for path in each.own_files)
+        self._own = own._replace(paths=own.paths.union(earlier))
+        self._pulse = pulse
+        self._index: FolderIndex | None = None
+        self._sources: GitSources | None = None
+        self._packs_seen: Stamps | None = None
+        self._told: set[str] = set()
+        self._without_copy: set[str] | None = None  # of what was there when the user last had the folder
+
+    @property
+    def tree_id(self) -> str | None:
+        """An id of the content at the last look, without what git ignores. Equal trees have equal ids."""
+        return self._index.visible_tree if self._index else None
+
+    @property
+    def outputs(self) -> set[str]:
+        """The files in the folder that loopguard's own output goes to."""
+        return self._index.outputs if self._index else set()
+
+    @property
+    def sees_all_work(self) -> bool:
+        """Whether a look that finds no change means that there was none."""
+        if self._index is None or self._sources is None or self._sources.has_guessed:
+            return False
+        return self._index.uncrawled <= self._index.ignored
+
+    def take(self, name: str, by: Maker, *, if_changed: bool = False, run_until: float | None = None) -> Taken:
+        """Save the folder. Raises `OSError`, `GitError` or `TooManyFiles`, after which it can be tried again.
+
+        After a crash, `run_until` is the latest time at which the run can have changed a file.
+        """
+        is_first, head_before = self._index is None, self.last_head
+        index, seen = self._look()
+        try:
+            self.last_head = head = self.head()
+            commits = self._new_commits(head_before, head, index) if by == "run" and not is_first else []
+            last, checkpoint = self.timeline.last, None
+            is_same = last is not None and (last.tree, last.visible_tree) == (index.tree, index.visible_tree)
+            if self.timeline.store.saves and not (if_changed and is_same):
+                checkpoint = Checkpoint(name, by, self._folder, index.tree, index.visible_tree)
+                checkpoint = checkpoint._replace(head=head.commit, place=head.place, commits=commits[-_COMMITS_NAMED:])
+                if by == "user":
+                    checkpoint = checkpoint._replace(own_files=self._own_files(index))
+                if last and run_until is not None:
+                    checkpoint = checkpoint._replace(doubtful=self._changed_after(run_until, last, index))
+                checkpoint = self.timeline.add(checkpoint)
+        except BaseException:
+            self._index = None  # it may name objects that were never written
+            raise
+        if by == "user":
+            self._without_copy = index.left_out | index.repositories
+        left_out = sorted(index.left_out - self._told)
+        self._told.update(left_out)
+        return Taken(checkpoint, None if is_first else seen, commits, left_out)
+
+    def head(self) -> Head:
+        """Where the user's repository stands now."""
+        if self.repository:
+            with suppress(GitError):
+                return self.repository.head()
+        return Head()
+
+    def unsaved(self, path: str) -> list[str] | None:
+        """What lies at or under an absolute path, was there before the run, and has no copy.
+
+        The list is empty if all is saved or can be generated again. None: checkpoints do not cover the path.
+        """
+        path = os.path.normpath(os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)))
+        if self._without_copy is None or not self.timeline.store.saves or not is_within(path, self._folder):
+            return None
+        found = []
+        for unsaved in (os.path.join(self._folder, relative) for relative in sorted(self._without_copy)):
+            if is_within(unsaved, path):
+                found.append(unsaved)
+            elif is_within(path, unsaved) and not is_generated(os.path.relpath(path, self._folder)):
+                found.append(path)
+        return [each for each in found if os.path.lexists(each)]
+
+    def _look(self) -> tuple[FolderIndex, list[Seen]]:
+        store = self.timeline.store
+        index, self._index = self._index, None
+        if index is None or self._sources is None:
+            store.create()
+            self._sources = GitSources(self._folder, self.repository, store, self._pulse)
+            index = FolderIndex(self._folder, store, self._sources, self._own, self._pulse)
+        elif self._sources.borrowed and self._has_lost_repository():
+            self._sources.copy_borrowed()
+        seen = index.look()
+        store.flush()
+        self._index = index
+        return index, seen
+
+    def _has_lost_repository(self) -> bool:
+        """Whether it was deleted, perhaps to make room for a new one."""
+        assert self.repository is not None and self._sources is not None
+        if self._packs_seen and self._packs_seen.hold():
+            return False
+        self._packs_seen = Stamps.take([os.path.join(self.repository.objects, "pack")], time.time_ns())
+        try:
+            self.repository.git.text("cat-file", "-e", next(iter(self._sources.borrowed.values())))
+        except GitError:
+            return True
+        return False
+
+    def _new_commits(self, before: Head, now: Head, index: FolderIndex) -> list[str]:
+        if self.repository is None:
+            return []
+        try:
+            return self.repository.new_commits(before, now, self._own_files(index))
+        except GitError:
+            return []
+
+    def _own_files(self, index: FolderIndex) -> list[str]:
+        inside = (os.path.relpath(path, self._folder) for path in self._own.paths if is_within(path, self._folder))
+        return sorted({*inside, *index.outputs})
+
+    def _changed_after(self, moment: float, last: Checkpoint, index: FolderIndex) -> list[str]:
+        paths = (change.path for change in self.timeline.store.compare(last.tree, index.tree))
+        return [path for path in paths if (found := status(f"{self._folder}/{path}")) and changed_at(found) > moment]

@@ -1,0 +1,118 @@
+"""The differences between checkpoints, line by line."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from loopguard.core.changes import CycleChanges, FileChange, RunChanges
+from loopguard.core.secrets import is_secret_file
+from loopguard.workspace.objects import Change
+from loopguard.workspace.restore import is_among
+from loopguard.workspace.timeline import Checkpoint, Timeline
+
+_PATHS_A_CALL = 300
+_CYCLES_SHOWN, _FILES_SHOWN = 50, 20
+
+
+def changed_files(timeline: Timeline, old: Checkpoint, new: Checkpoint, only: Sequence[str] = ()) -> list[Change]:
+    """The files that differ. Of a checkpoint that holds only some files, only those are compared."""
+    changes = [each for each in timeline.store.compare(old.tree, new.tree) if each.letter and is_among(each.path, only)]
+    for partial in (checkpoint for checkpoint in (old, new) if not checkpoint.is_whole):
+        paths = set(partial.paths)
+        changes = [change for change in changes if change.path in paths]
+    return changes
+
+
+def describe(
+    timeline: Timeline,
+    old: Checkpoint,
+    new: Checkpoint,
+    changes: list[Change],
+    *,
+    patch: bool,
+    named: Sequence[str] = (),
+) -> list[FileChange]:
+    """Count the changed lines, and with `patch` give them. An ignored or secret file must be `named` for that."""
+    notes = _notes(timeline, old, new, changes, named)
+    paths = [change.path for change in changes if change.path not in notes]
+    counts: dict[str, tuple[int, int]] = {}
+    patches: dict[str, str] = {}
+    for start in range(0, len(paths), _PATHS_A_CALL):
+        words = ("-r", "-z", "--no-renames", old.tree, new.tree, "--", *paths[start : start + _PATHS_A_CALL])
+        git = timeline.store.git(GIT_LITERAL_PATHSPECS="1")
+        for row in git.fields("diff-tree", "--numstat", *words):
+            added, removed, path = row.split("\t", 2)
+            if added == "-":
+                notes[path] = "binary or very large"
+            else:
+                counts[path] = (int(added), int(removed))
+        if patch:
+            patches.update(_split(git.data("diff-tree", "--raw", "--patch", *words)))
+    return [
+        FileChange(path, change.letter or "", *counts.get(path, (0, 0)), patches.get(path, ""), notes.get(path, ""))
+        for change in changes
+        for path in [change.path]
+    ]
+
+
+def run_changes(timeline: Timeline, *, by_cycle: bool) -> RunChanges | None:
+    """What the reports tell. None if the run has no two checkpoints."""
+    whole = timeline.whole
+    if len(whole) < 2:
+        return None
+    first, last = whole[0], whole[-1]
+    files = describe(timeline, first, last, changed_files(timeline, first, last), patch=False)
+    cycles = []
+    steps = [(old, new) for old, new in pairwise(whole) if new.name.isdigit() and old.tree != new.tree]
+    for old, new in steps[-_CYCLES_SHOWN:] if by_cycle else ():
+        if changes := changed_files(timeline, old, new):
+            shown = describe(timeline, old, new, changes[:_FILES_SHOWN], patch=True)
+            cycles.append(CycleChanges(int(new.name), shown, len(changes)))
+    return RunChanges(
+        start=first.head,
+        branch=first.place,
+        commits=[commit for checkpoint in whole for commit in checkpoint.commits],
+        files=len(files),
+        added=sum(file.added for file in files),
+        removed=sum(file.removed for file in files),
+        cycles=cycles,
+    )
+
+
+def _notes(
+    timeline: Timeline, old: Checkpoint, new: Checkpoint, changes: list[Change], named: Sequence[str]
+) -> dict[str, str]:
+    """The changes that have no lines to show, each with the reason."""
+    store, paths = timeline.store, [change.path for change in changes]
+    visible = [store.look_up(checkpoint.visible_tree, paths) for checkpoint in (old, new)]
+    # A file that was ignored at the start stays private, whatever became of `.gitignore`.
+    first = timeline.whole[0] if timeline.whole else old
+    at_start, visible_at_start = store.look_up(first.tree, paths), store.look_up(first.visible_tree, paths)
+    missing = store.missing(entry.id for change in changes for entry in change[1:] if entry and not entry.is_folder)
+    notes = {}
+    for path, before, after in changes:
+        entries = [entry for entry in (before, after) if entry and not entry.is_folder]
+        sides = zip((before, after, at_start[path]), (*visible, visible_at_start), strict=True)
+        is_ignored = any(entry and not entry.is_folder and entry != shown[path] for entry, shown in sides)
+        if any(entry.is_left_out for entry in entries):
+            notes[path] = "too large or unreadable, so there is no copy"
+        elif before and after and before.id == after.id and not (before.mode ^ after.mode) & ~0o7677:
+            notes[path] = f"mode {before.mode & 0o7777:o} → {after.mode & 0o7777:o}"
+        elif any(entry.id in missing for entry in entries):
+            notes[path] = "its committed version is no longer in the project's repository"
+        elif path not in named and (is_ignored or is_secret_file(path)):
+            notes[path] = "ignored or secret, so it is not shown"
+    return notes
+
+
+def _split(output: bytes) -> Iterator[tuple[str, str]]:
+    """Each file's patch, from git's raw rows and the patches that follow them in the same order."""
+    rows, _, text = output.partition(b"\0\0")
+    fields = os.fsdecode(rows).split("\0")
+    patches = iter(re.split(r"(?m)^(?=diff --git )", os.fsdecode(text))[1:])
+    for details, path in zip(fields[::2], fields[1::2], strict=False):
+        patch = next(patches, "")
+        if details.endswith("T"):  # a file that became a link is a deletion and an addition
+            patch += next(patches, "")
+        yield path, patch

@@ -1,0 +1,141 @@
+"""Git's formats for trees and packs.
+
+They are written here, and not by git, for three reasons. A tree can then hold a file's whole mode, which git reads as
+644 or 755. No filter or attribute can alter a file's bytes. And a checkpoint need not start a process.
+"""
+
+import os
+import re
+import stat
+import struct
+import zlib
+from collections import Counter
+from collections.abc import Mapping
+from hashlib import sha1
+from itertools import accumulate
+from typing import NamedTuple
+
+LEFT_OUT = 0o160000  # git's mode for a submodule: an id of something that the repository does not hold
+_PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3}
+_USUAL_FOLDER = stat.S_IFDIR | 0o755  # written as git writes it, with no permissions
+_INDEX_HEADER = b"\xfftOc\0\0\0\2"
+_INDEX_IDS_AT = len(_INDEX_HEADER) + 256 * 4
+_ID_SIZE = 20
+
+
+class Entry(NamedTuple):
+    """A file, a link or a folder in a tree."""
+
+    mode: int
+    id: str
+
+    @property
+    def is_folder(self) -> bool:
+        """Whether `id` is that of a tree."""
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_left_out(self) -> bool:
+        """Whether something was at this path of which there is no copy."""
+        return self.mode == LEFT_OUT
+
+    @classmethod
+    def left_out(cls, found: os.stat_result) -> "Entry":
+        """The entry for something that is not copied. Its id changes when the thing does."""
+        return cls(LEFT_OUT, object_id("blob", b"%d %d" % (found.st_size, found.st_mtime_ns)))
+
+
+class Change(NamedTuple):
+    """A path that differs between two trees. None is nothing there."""
+
+    path: str
+    old: Entry | None
+    new: Entry | None
+
+    @property
+    def letter(self) -> str | None:
+        """`A`, `D` or `M`, as in git; None where no file is concerned, only a folder."""
+        was_file = self.old is not None and not self.old.is_folder
+        is_file = self.new is not None and not self.new.is_folder
+        return {(False, True): "A", (True, False): "D", (True, True): "M"}.get((was_file, is_file))
+
+
+def object_id(kind: str, data: bytes) -> str:
+    """The id that git gives an object."""
+    digest = sha1(b"%b %d\0" % (kind.encode(), len(data)), usedforsecurity=False)
+    digest.update(data)
+    return digest.hexdigest()
+
+
+def encode_tree(entries: Mapping[str, Entry]) -> bytes:
+    """A tree object, from its entries by name."""
+    rows = []
+    for text, (mode, id_) in entries.items():
+        name = os.fsencode(text)
+        order = name + b"/" if stat.S_ISDIR(mode) else name
+        rows.append((order, b"%o %b\0%b" % (stat.S_IFDIR if mode == _USUAL_FOLDER else mode, name, bytes.fromhex(id_))))
+    rows.sort()
+    return b"".join([row for _, row in rows])
+
+
+def decode_tree(data: bytes) -> dict[str, Entry]:
+    """The reverse of `encode_tree`."""
+    entries = {}
+    for digits, name, id_ in re.findall(rb"(?s)(\d+) ([^\0]+)\0(.{20})", data):
+        mode = int(digits, 8)
+        entries[os.fsdecode(name)] = Entry(_USUAL_FOLDER if mode == stat.S_IFDIR else mode, id_.hex())
+    return entries
+
+
+def encode_commit(tree: str) -> bytes:
+    """A commit with no parent and no date, so that equal trees share one, and each can be dropped alone."""
+    person = "loopguard <loopguard@localhost> 0 +0000"
+    return f"tree {tree}\nauthor {person}\ncommitter {person}\n\nCheckpoint\n".encode()
+
+
+class Pack:
+    """Objects that are gathered to be written as one file. They are not compressed, which is several times faster."""
+
+    def __init__(self) -> None:
+        self.records: dict[str, bytes] = {}
+        self.size = 0
+
+    def add(self, id_: str, kind: str, data: bytes) -> None:
+        """Add an object."""
+        header = bytearray([_PACK_TYPES[kind] << 4 | len(data) & 0x0F])
+        rest = len(data) >> 4
+        while rest:
+            header[-1] |= 0x80
+            header.append(rest & 0x7F)
+            rest >>= 7
+        stream = zlib.compressobj(level=0, wbits=9, memLevel=1)  # the smallest state, which is the quickest to set up
+        self.records[id_] = record = b"".join([header, stream.compress(data), stream.flush()])
+        self.size += len(record)
+
+    def encode(self) -> tuple[str, list[bytes], bytes]:
+        """The pack's name, the pieces of its file, and its index."""
+        ids = sorted(self.records)
+        records = [self.records[id_] for id_ in ids]
+        header = b"PACK" + struct.pack(">II", 2, len(ids))
+        digest = sha1(header, usedforsecurity=False)
+        for record in records:
+            digest.update(record)
+        first_bytes = Counter(int(id_[:2], 16) for id_ in ids)
+        offsets = accumulate(map(len, records[:-1]), initial=len(header))
+        index = b"".join(
+            [
+                _INDEX_HEADER,
+                struct.pack(">256I", *accumulate(first_bytes[byte] for byte in range(256))),
+                bytes.fromhex("".join(ids)),
+                struct.pack(f">{2 * len(ids)}I", *map(zlib.crc32, records), *offsets),
+                digest.digest(),
+            ]
+        )
+        index += sha1(index, usedforsecurity=False).digest()
+        return digest.hexdigest(), [header, *records, digest.digest()], index
+
+
+def ids_in_index(index: bytes) -> list[str]:
+    """The objects that a pack's index lists."""
+    count = int.from_bytes(index[_INDEX_IDS_AT - 4 : _INDEX_IDS_AT])
+    return index[_INDEX_IDS_AT : _INDEX_IDS_AT + count * _ID_SIZE].hex(" ", _ID_SIZE).split()

@@ -1,0 +1,139 @@
+"""The user's git repository around the job's folder. It is only ever read."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from loopguard.core.programs import RunProgram
+from loopguard.workspace.git import Git, GitError, under_dot_git
+from loopguard.workspace.store import Store
+
+_LINE_END_ATTRIBUTES = ("text", "eol", "crlf")
+_FILTER_ATTRIBUTES = ("filter", "ident", "working-tree-encoding")
+_SHA1_DIGITS = 40
+
+
+class Head(NamedTuple):
+    """Where a repository stands."""
+
+    commit: str | None = None  # None before the first commit
+    branch: str | None = None  # None while HEAD is detached
+    tips: frozenset[str] = frozenset()  # the commits of HEAD and of every branch
+
+    @property
+    def place(self) -> str | None:
+        """What is checked out, in words."""
+        return self.branch or (self.commit and f"commit {self.commit[:10]}")
+
+
+class Repository:
+    """Paths are relative to the job's folder. Its methods raise `GitError`."""
+
+    def __init__(self, folder: str, run_program: RunProgram) -> None:
+        answer = Git(run_program, folder).text("rev-parse", "--show-toplevel", "--absolute-git-dir", "--git-common-dir")
+        places = (os.path.realpath(os.path.join(folder, path)) for path in answer.split("\n", 2))
+        self.folder = folder
+        self.top, self.git_dir, common_dir = places
+        self.objects = os.path.join(common_dir, "objects")
+        # Bound to this repository: if it vanishes, one further up is never taken for it.
+        self.git = Git(run_program, folder, {"GIT_DIR": self.git_dir, "GIT_WORK_TREE": self.top})
+
+    @classmethod
+    def around(cls, folder: str, run_program: RunProgram) -> "Repository | None":
+        """None outside git, where git does not trust the repository, and where that ignores the whole folder."""
+        if not under_dot_git(folder):
+            return None
+        try:
+            self = cls(folder, run_program)
+            if self.top != folder and ignored_by(self.git, [f"../{os.path.basename(folder)}"]):
+                return self if self.tracked() else None
+        except GitError:
+            return None
+        return self
+
+    def head(self) -> Head:
+        """HEAD and the branches."""
+        listing = ("for-each-ref", "--format=%(objectname) %(HEAD) %(refname:lstrip=2)", "refs/heads")
+        rows = [(line.partition(" ")[0], line.partition(" ")[2]) for line in self.git.text(*listing).splitlines()]
+        tips = frozenset(commit for commit, _ in rows)
+        for commit, name in rows:
+            if name.startswith("*"):
+                return Head(commit, name[2:], tips)
+        if commit := self.git.text("rev-parse", "--quiet", "--verify", "HEAD", fine=(0, 1)):
+            return Head(commit, None, tips | {commit})
+        return Head(None, self.git.text("symbolic-ref", "--short", "HEAD"), tips)
+
+    def new_commits(self, before: Head, now: Head, excluded: Sequence[str]) -> list[str]:
+        """The commits that change the folder, but for `excluded`, and were on no branch before: `ID SUBJECT`."""
+        if now.tips <= before.tips:
+            return []
+        revisions = "".join([*(f"{tip}\n" for tip in now.tips), *(f"^{tip}\n" for tip in before.tips)])
+        options = ("--ignore-missing", "--full-history", "--reverse", "--format=%h %s", "--stdin")
+        paths = [".", *(f":(exclude,literal){path}" for path in excluded)]
+        return self.git.text("rev-list", *options, "--", *paths, stdin=revisions).split("\n")[1::2]
+
+    def tracked(self) -> dict[str, str]:
+        """Each path in the index, with git's `TAG MODE ID STAGE` for it."""
+        rows = (row.partition("\t") for row in self.git.fields("ls-files", "-z", "--stage", "-v"))
+        return {path: details for details, _, path in rows}
+
+    def committed(self, tracked: dict[str, str], commit: str, store: Store) -> dict[str, str]:
+        """The ids of the files whose bytes are those in `commit`, as far as git can tell without reading them."""
+        if len(commit) != _SHA1_DIGITS:
+            return {}
+        store.borrow_from(self.objects)
+        # Through the store, since git in the user's repository may run their filters to compare a file.
+        git = store.git(self.folder, GIT_WORK_TREE=self.top, GIT_INDEX_FILE=os.path.join(self.git_dir, "index"))
+        differing = git.fields("diff-index", "-z", "--name-only", "--relative", "--ignore-submodules", commit)
+        ids = {path: details.split()[2] for path, details in tracked.items() if details.startswith("H 10")}
+        for path in (*differing, *self._converted(ids)):
+            ids.pop(path, None)
+        return ids
+
+    def in_commit(self, commit: str, paths: Iterable[str]) -> set[str]:
+        """Those of the paths that the commit holds."""
+        return set(paths).intersection(self.git.fields("ls-tree", "-r", "-z", "--name-only", commit))
+
+    def stale_lock(self) -> str | None:
+        """Words about an `index.lock`. Ask once the cycle is over. The lock stays, as it may be the user's."""
+        lock = os.path.join(self.git_dir, "index.lock")
+        if not os.path.lexists(lock):
+            return None
+        shown = lock.removeprefix(f"{self.folder}/")
+        return f"{shown} was left behind, so git cannot stage or commit: remove it if no git command is running"
+
+    def _converted(self, ids: dict[str, str]) -> list[str]:
+        """The files that git stores with other bytes than they have on disk."""
+        fields = self.git.fields("check-attr", "-z", "--stdin", "--all", paths=ids)
+        attributes = [row for row in zip(fields[::3], fields[1::3], fields[2::3], strict=True) if row[2] != "unset"]
+        filtered = [path for path, name, _ in attributes if name in _FILTER_ATTRIBUTES]
+        texts = list({path for path, name, _ in attributes if name in _LINE_END_ATTRIBUTES})
+        if self.git.text("config", "core.autocrlf", fine=(0, 1)) not in ("", "false"):
+            texts = list(ids)
+        if not texts:
+            return filtered
+        asked = "".join(f"{ids[path]}\n" for path in texts)
+        sizes = self.git.text("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=asked).split("\n")
+        return filtered + [path for path, size in zip(texts, sizes, strict=True) if size != self._size(path)]
+
+    def _size(self, path: str) -> str | None:
+        try:
+            return str(os.lstat(f"{self.folder}/{path}").st_size)
+        except OSError:
+            return None
+
+
+def place_of(folder: str, run_program: RunProgram) -> str | None:
+    """What is checked out in a folder, in words; None if that is not known."""
+    repository = Repository.around(folder, run_program)
+    try:
+        return repository.head().place if repository else None
+    except GitError:
+        return None
+
+
+def ignored_by(git: Git, paths: Iterable[str]) -> set[str]:
+    """The paths that match an ignore rule, be they tracked or not."""
+    asked = [f"./{path}" for path in paths]  # a name may start with a colon, which git would take for magic
+    found = git.fields("check-ignore", "-z", "--stdin", "--no-index", paths=asked, fine=(0, 1))
+    return {path[2:] for path in found}

@@ -1,0 +1,177 @@
+"""Putting a checkpoint's files back. What is replaced is saved first, so that it can be undone, also after a crash."""
+
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from loopguard.workspace import released
+from loopguard.workspace.contents import save_file
+from loopguard.workspace.files import is_folder, replacing, status, write_new
+from loopguard.workspace.objects import Change, Entry
+from loopguard.workspace.store import Store
+from loopguard.workspace.timeline import Checkpoint, Maker, Timeline
+
+_LARGEST_REPLACED = 512 << 20  # a larger file is left as it is, since it could not be saved first
+Wanted = dict[str, Entry | None]  # what is to be at each path
+
+
+class Restored(NamedTuple):
+    """What a restore did."""
+
+    saved: Checkpoint | None  # of what it replaced; None if there was nothing to do
+    changes: list[Change]
+    skipped: dict[str, str]  # the paths that are not as wanted, and why
+
+
+def restore(timeline: Timeline, target: Checkpoint, only: Sequence[str] = (), *, by: Maker = "restore") -> Restored:
+    """Undo what the run changed after `target`, or one restore. `only` limits that to some files and folders."""
+    wanted = _since(timeline, target, only) if target.is_whole else timeline.store.look_up(target.tree, target.paths)
+    wanted = {
+        path: entry
+        for path, entry in wanted.items()
+        if is_among(path, only) or (entry and entry.is_folder and any(is_among(named, [path]) for named in only))
+    }
+    if target.released:
+        wanted = released.adapt(timeline, target, wanted)
+    return _replace(timeline, target, wanted, by)
+
+
+def bring_back(timeline: Timeline, lost: dict[str | None, list[str]], only: Sequence[str] = ()) -> Restored:
+    """Put back the files that `lost_files` has found, each from its own checkpoint."""
+    sources = [timeline.checkpoints[name] for name in lost if name]
+    wanted: Wanted = {}
+    for source in sources:
+        wanted |= timeline.store.look_up(source.tree, [path for path in lost[source.name] if is_among(path, only)])
+    return _replace(timeline, sources[0], wanted, "restore") if sources else Restored(None, [], {})
+
+
+def edited_since(timeline: Timeline, restored: Restored) -> list[str]:
+    """The files that a restore replaced in another version than the run had left."""
+    earlier = {path for each in timeline.restores if each != restored.saved for path in each.paths}
+    replaced = {path: old for path, old, _ in restored.changes if old and not old.is_folder and path not in earlier}
+    last = timeline.store.look_up(timeline.whole[-1].tree, replaced)
+    return [path for path, old in replaced.items() if (entry := last[path]) is None or entry.id != old.id]
+
+
+def _replace(timeline: Timeline, target: Checkpoint, wanted: Wanted, by: Maker) -> Restored:
+    """Make the folder hold what is wanted at these paths, and touch no other."""
+    folder = target.folder
+    skipped: dict[str, str] = {}
+    changes = list(_plan(timeline, folder, wanted, skipped))
+    files = {path: new for path, _, new in changes if new and not new.is_folder}
+    contents = released.read(timeline, target, files) if target.released else _read(timeline, files)
+    for path in files.keys() - contents.keys():
+        skipped[path] = "that version was committed, and is no longer in the project's repository"
+    changes = [change for change in changes if change.path not in skipped]
+    if not any(change.letter or change.new or not os.listdir(f"{folder}/{change.path}") for change in changes):
+        return Restored(None, [], skipped)
+    tree = timeline.store.add_tree({path: old for path, old, _ in changes if old})
+    name = f"before-{by}-{sum(each.by == by for each in timeline.checkpoints.values()) + 1}"
+    saved = timeline.add(Checkpoint(name, by, folder, tree, tree, paths=[change.path for change in changes]))
+    _apply(folder, changes, contents, skipped)
+    return Restored(saved, [change for change in changes if change.path not in skipped], skipped)
+
+
+def is_among(path: str, only: Sequence[str]) -> bool:
+    """Whether a path is one of `only` or lies in one. With none given, every path is."""
+    return not only or any(top in (".", path) or path.startswith(f"{top}/") for top in only)
+
+
+def _since(timeline: Timeline, target: Checkpoint, only: Sequence[str]) -> Wanted:
+    changes = timeline.changed_by_run(target, with_doubtful=bool(only))
+    restored = {path for earlier in timeline.restores for path in earlier.paths}
+    wanted = timeline.store.look_up(target.tree, restored | changes.keys())
+    # What the user added after the target, and the run then changed, goes back to the user's version.
+    wanted |= {path: change.old for path, change in changes.items() if wanted[path] is None}
+    return wanted
+
+
+def _read(timeline: Timeline, files: dict[str, Entry]) -> dict[str, bytes]:
+    contents = timeline.store.read(entry.id for entry in files.values())
+    return {path: contents[entry.id] for path, entry in files.items() if entry.id in contents}
+
+
+def _plan(timeline: Timeline, folder: str, wanted: Wanted, skipped: dict[str, str]) -> Iterator[Change]:
+    """Save what is at each path. Yield the changes to make, a folder before what it holds."""
+    for path, new in sorted(wanted.items()):
+        found = status(f"{folder}/{path}") if _obstacle(folder, path) is None else None
+        if new and new.is_left_out:
+            if found is None or Entry.left_out(found) != new:
+                skipped[path] = "the checkpoint has no copy of it, as it was too large or unreadable"
+            continue
+        if found is None:
+            old = None
+        elif stat.S_ISDIR(found.st_mode):
+            old = Entry(found.st_mode, new.id if new else "")
+        else:
+            old = save_file(timeline.store, f"{folder}/{path}", found, _LARGEST_REPLACED)
+        if old and old.is_left_out:
+            skipped[path] = "what is there now is too large or unreadable to be saved first. Move it away"
+        elif old != new:
+            yield Change(path, old, new)
+
+
+def _apply(folder: str, changes: list[Change], contents: dict[str, bytes], skipped: dict[str, str]) -> None:
+    """Remove from the inside out, then write from the outside in."""
+    for path, old, new in reversed(changes):
+        if old and old.is_folder and not (new and new.is_folder):
+            with suppress(OSError):  # it stays if it holds anything else
+                os.rmdir(f"{folder}/{path}")
+        elif old and not old.is_folder and (new is None or new.is_folder):
+            try:
+                os.unlink(f"{folder}/{path}")
+            except OSError as error:
+                skipped[path] = str(error.strerror)
+    for path, _, new in changes:
+        if new and path not in skipped and (fault := _write(folder, path, new, contents.get(path, b""))):
+            skipped[path] = fault
+    for path, _, new in reversed(changes):  # last, as a folder may be read-only
+        if new and new.is_folder and path not in skipped:
+            with suppress(OSError):
+                os.chmod(f"{folder}/{path}", stat.S_IMODE(new.mode))
+
+
+def _write(folder: str, path: str, entry: Entry, content: bytes) -> str | None:
+    """Return why not, if it cannot be written."""
+    target = f"{folder}/{path}"
+    if obstacle := _obstacle(folder, path):
+        return f"{obstacle} is no longer a folder"
+    try:
+        if entry.is_folder:
+            os.makedirs(target, 0o700, exist_ok=True)
+            os.chmod(target, stat.S_IMODE(entry.mode) | stat.S_IRWXU)
+        elif is_folder(target):
+            return "a folder with other files is in its place"
+        else:
+            with replacing(target) as draft:
+                if stat.S_ISLNK(entry.mode):
+                    os.symlink(content, draft)
+                else:
+                    write_new(draft, [content], entry.mode)
+    except OSError as error:
+        return str(error.strerror)
+    return None
+
+
+def _obstacle(folder: str, path: str) -> str | None:
+    """A file or a link that stands where a folder above the path should. Nothing is read or written through it."""
+    above = ""
+    for name in path.split("/")[:-1]:
+        above = os.path.join(above, name)
+        found = status(f"{folder}/{above}")
+        if found and not stat.S_ISDIR(found.st_mode):
+            return above
+    return None
+
+
+def differs(timeline: Timeline, saved: Checkpoint) -> bool:
+    """Whether a file that a restore replaced is not back at its place."""
+    ids_only = Store(timeline.store.path, timeline.store.run_program, saves=False)
+    for path, entry in timeline.store.look_up(saved.tree, saved.paths).items():
+        if entry and not entry.is_folder:
+            found = status(f"{saved.folder}/{path}")
+            if found is None or save_file(ids_only, f"{saved.folder}/{path}", found, _LARGEST_REPLACED).id != entry.id:
+                return True
+    return False
