@@ -66,6 +66,19 @@ class Dispatcher:
         latest_first = sorted(self._main_sessions.values(), key=lambda session: -session.started)
         return next((session.final_message for session in latest_first if session.final_message), None)
 
+    @property
+    def final_messages(self) -> list[str]:
+        """The last word of each main session that has one, in order."""
+        return [
+            session.final_message for session in self.sessions.values() if session.is_main and session.final_message
+        ]
+
+    @property
+    def is_starting_main_session(self) -> bool:
+        """Whether the latest session is a main one, and waits to be let go."""
+        latest = next(reversed(self.sessions.values()), None)
+        return bool(self._delayed) and latest is not None and latest.is_main
+
     def feed_stdout(self, data: bytes) -> None:
         """Take a piece of the command's stdout."""
         self._printed = True
@@ -161,6 +174,9 @@ class Dispatcher:
             self._cycle.emit(*adapter.foresee(launch.args, launch.env, self._cycle.run.gate))
             self.launches[launch.key] = launch
             launch.is_nested = outer is not None
+            for earlier in self.open_sessions:
+                if not earlier.is_alive:  # its last message may be a question, which keeps this one from starting
+                    earlier.catch_up()
             launch.env |= {"LOOPGUARD_LAUNCH": launch.key, "LOOPGUARD_HOOK": HOOK_CLIENT}
             if adapter.is_in_reach(launch.args):
                 self._open(request.agent, launch).prepare(launch)

@@ -45,6 +45,7 @@ class AgentSession(Generic[_R]):
         self.peers: list[Self] = peers  # the cycle's sessions of this agent, this one included
         self.started = time.time()
         self.is_main = not (launch and launch.is_nested)  # no agent started it, so its result is the cycle's
+        self.has_background_tasks = False  # at the end of its last turn; one that ends will wake it
         self.stage = Stage.RUNNING
         self.files: dict[str, _R] = {}  # the reader of each followed path
         self._searched_at = 0.0

@@ -27,11 +27,14 @@ _AFTER_RECENT_ACTIVITY = 0.03
 _WITH_AN_AGENT = 0.25  # a new session file wakes nobody
 _AT_REST = 1.0
 
+Patience = Callable[[str | None], float]  # given an agent's last message: the seconds it may wait for its own tasks
+
 
 class Lingering(NamedTuple):
     """A recognised agent gave its final result, and has made no request, call or output since."""
 
     pid: int
+    was_waiting: bool = False  # for a background task, longer than it may
 
 
 class Agents:
@@ -78,6 +81,16 @@ class Agents:
         return self._dispatcher.final_message
 
     @property
+    def final_messages(self) -> list[str]:
+        """The last message of each agent that the command itself has started, in order."""
+        return self._dispatcher.final_messages
+
+    @property
+    def is_next_round(self) -> bool:
+        """Whether the command is starting an agent, and has not got its answer yet."""
+        return self._dispatcher.is_starting_main_session
+
+    @property
     def concurrency(self) -> int:
         """How many conversations may have a request in flight now."""
         return max(1, sum(session.conversations for session in self._dispatcher.open_sessions if session.is_alive))
@@ -116,7 +129,7 @@ class Agents:
             else:
                 self._dispatcher.feed_stderr(data)
 
-    def poll(self, now: float) -> list[AgentEvent | ToolCall | Lingering]:
+    def poll(self, now: float, patience: Patience = lambda said: 0.0) -> list[AgentEvent | ToolCall | Lingering]:
         """What happened since the last poll, events before the calls that follow them. It never blocks."""
         cycle = self._cycle
         self._run.server.serve()
@@ -135,7 +148,7 @@ class Agents:
             cycle.saw_activity = False
             self._last_activity = now
         self._quiet_for = now - self._last_activity
-        return [*cycle.take_events(), *calls, *self._lingering()]
+        return [*cycle.take_events(), *calls, *self._lingering(patience)]
 
     def hold(self) -> None:
         """The cycle is being ended: from now on no agent starts, and none goes on from a subagent's end."""
@@ -195,10 +208,16 @@ class Agents:
         self._last_activity = self._quiet_for = 0.0
         self._lingerers: set[int] = set()
 
-    def _lingering(self) -> list[Lingering]:
+    def _lingering(self, patience: Patience) -> list[Lingering]:
         if self._quiet_for < _LINGER_SECONDS:
             return []
-        finished = (session.launch for session in self._dispatcher.sessions.values() if session.is_finished)
-        pids = {launch.pid for launch in finished if launch and launch.pid and launch.is_alive} - self._lingerers
-        self._lingerers |= pids
-        return [Lingering(pid) for pid in pids]
+        lingering = []
+        for session in self._dispatcher.sessions.values():
+            launch = session.launch
+            if not (session.is_finished and launch and launch.pid and launch.is_alive) or launch.pid in self._lingerers:
+                continue
+            allowed = patience(session.final_message) if session.has_background_tasks else 0.0
+            if self._quiet_for >= allowed:
+                self._lingerers.add(launch.pid)
+                lingering.append(Lingering(launch.pid, was_waiting=allowed > 0))
+        return lingering

@@ -2,14 +2,24 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from loopguard.core.embedded_json import Span, object_spans, parse
+from loopguard.core.escapes import without_escape_codes
 from loopguard.core.events import Json
-from loopguard.core.noise import without_escape_codes
 from loopguard.core.result_schema import RESULT_REQUEST, STATUSES, field_text, validate_result
 
-__all__ = ["LARGEST_RESULT", "RESULT_REQUEST", "Found", "field_text", "find_result", "read_result", "validate_result"]
+__all__ = [
+    "LARGEST_RESULT",
+    "RESULT_REQUEST",
+    "Found",
+    "field_text",
+    "find_question",
+    "find_result",
+    "read_result",
+    "validate_result",
+]
 
 LARGEST_RESULT = 1024 * 1024
 LONGEST_AFTERWORD = 8000  # characters that may follow a result
@@ -49,6 +59,22 @@ def find_result(text: str, prompt: str = "", done_markers: Sequence[str] = ()) -
     if found == _NOTHING and (marker := _closing_marker(text, done_markers, echoes)):
         return Found({"status": "done", "deliverable": marker}, None)
     return found
+
+
+def find_question(text: str, prompt: str = "") -> Json | None:
+    """The first `need_input` result that has lines of its own, as a round of a wrapper prints it."""
+    if "need_input" not in text:
+        return None
+    text, echoes = without_escape_codes(text), _Prompt(prompt)
+    for span in object_spans(text):
+        source = text[span.start : span.end]
+        stands_alone = text[span.start - 1 : span.start] in ("", "\n") and text[span.end : span.end + 1] in "\r\n"
+        if stands_alone and "need_input" in source:
+            with suppress(ValueError):
+                result = validate_result(parse(source), ("need_input",))
+                if not echoes.is_echoed(text, span):
+                    return result
+    return None
 
 
 def read_result(data: bytes) -> Found:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.agents.claude_scenes import DONE, MODES, assert_bill_matches, assert_ends, own_hook, told, write_settings
-from tests.support.mock_agents import SUBTASK, claude, delegated
+from tests.support.mock_agents import SUBTASK, claude, codex, delegated
 from tests.support.waiting import is_gone
 
 pytestmark = pytest.mark.agents
@@ -141,6 +141,29 @@ def test_one_that_lingers_is_ended_and_its_wrapper_goes_on(lab):
     assert_ends(run, 0, "done")
     assert (lab.project / "went-on").exists()
     assert_bill_matches(run, lab)
+
+
+def test_one_that_waits_for_its_own_job_is_left_to_finish(lab):
+    job = {"shell": "sleep 36; touch built", "args": {"run_in_background": True}}
+    lab.script([job, {"text": "The build is running. I will wait for it."}, {"text": DONE}])
+    run = lab.loopguard("--turns", "1", command=claude())
+    assert_ends(run, 0, "done")
+    assert (lab.project / "built").exists()
+
+
+def test_one_that_waits_for_a_server_does_not_cost_the_whole_timeout(lab):
+    lab.script([{"shell": "sleep 300", "args": {"run_in_background": True}}, {"text": "The server is up."}])
+    run = lab.loopguard("--turns", "1", "--timeout", "100s", command=claude())
+    assert_ends(run, 2, "turns")
+    assert "still waiting for a background task" in run.stderr
+
+
+@pytest.mark.parametrize("agent", [claude, codex])
+def test_a_wrappers_next_round_does_not_start_over_a_question(lab, agent):
+    lab.script([{"text": '{"status": "need_input", "deliverable": "Which database?"}'}, {"text": DONE}])
+    run = lab.loopguard(command=lab.wrapper(agent(), agent()))
+    assert_ends(run, 3, "human")
+    assert (run.summary["question"]["text"], len(lab.requests())) == ("Which database?", 1)
 
 
 def test_the_users_hooks_and_settings_keep_working(lab):

@@ -293,6 +293,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         self._main.final_message = text(payload.get("last_assistant_message")) or self._main.final_message
         if not self._has_transcript:
             self._main.phase = Phase.TURN_OVER
+        self.has_background_tasks = bool(payload.get("background_tasks"))
         if payload.get("background_tasks") == []:  # a subagent that failed or was stopped runs no hook
             self._subagents.clear()
 

@@ -8,7 +8,7 @@ from loopguard.agents import Agents, Briefing
 from loopguard.contain import Exit, Launch
 from loopguard.core import events, guards, handover
 from loopguard.core.guards import Cut
-from loopguard.core.result import LARGEST_RESULT, RESULT_REQUEST, Found, find_result, read_result
+from loopguard.core.result import RESULT_REQUEST
 from loopguard.core.words import shorten, size
 from loopguard.store.logs import Log
 from loopguard.supervisor.asking import Asker
@@ -16,6 +16,7 @@ from loopguard.supervisor.cycle.calls import CallQueue
 from loopguard.supervisor.cycle.guard import CycleGuard
 from loopguard.supervisor.cycle.output import Output
 from loopguard.supervisor.cycle.prompt import Prompt
+from loopguard.supervisor.cycle.result import ResultFinder
 from loopguard.supervisor.cycle.watcher import CycleWatcher
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.runner import CommandRunner
@@ -27,6 +28,8 @@ _UNMETERED = (
     "warning: unmetered: the command reported no usage, so the cost and token caps cannot act. "
     "Have it append usage lines to $LOOPGUARD_EVENTS, or start claude or codex through PATH"
 )
+_LINGERED = "ended an agent that stayed alive after its final result"
+_LINGERED_WAITING = "ended an agent that was still waiting for a background task: stop servers before the turn ends"
 
 
 class CycleRunner:
@@ -75,7 +78,8 @@ class CycleRunner:
         output = Output(recorder, self._console, self._log)
         guard = CycleGuard(recorder, settings, self._gate)
         calls = CallQueue(recorder, self._asker, self._commands)
-        watcher = CycleWatcher(recorder, self._commands, self._agents, guard, calls, output, settings.grace)
+        results = self._result_finder()
+        watcher = CycleWatcher(recorder, self._commands, self._agents, guard, calls, output, results, settings.grace)
         stdin = self.prompt.open(self._prompt_copy)
         try:
             outcome = self._commands.run(launch, stdin, watcher)
@@ -134,11 +138,13 @@ class CycleRunner:
         return own
 
     def _ending(self, outcome: Exit, cut: Cut | None, output: Output, watcher: CycleWatcher) -> events.CycleEnded:
-        found, code, leftovers = self._find_result(output), outcome.code, []
+        cycle, code, leftovers = self._state.cycle, outcome.code, []
+        # An agent's stream also holds its tools' output, which may look like a result.
+        found = watcher.results.final("" if cycle and cycle.agent else output.stdout())
         if outcome.leftovers:
             leftovers.append(f"ended what it left running: {shorten(', '.join(outcome.leftovers), 400)}")
-        if watcher.ended_lingering_agent:
-            leftovers.append("ended an agent that stayed alive after its final result")
+        if watcher.lingering:
+            leftovers.append(_LINGERED_WAITING if watcher.lingering.was_waiting else _LINGERED)
             if code in (137, 143) and outcome.cause is None:  # that signal was loopguard's
                 code = 0
         if outcome.detail and outcome.cause in (None, "timeout", "memory", "requested"):
@@ -156,18 +162,9 @@ class CycleRunner:
             ended = ended._replace(exit_code=None, detail=outcome.detail)
         return ended._replace(cut=cut.cause, detail=cut.detail) if cut else ended
 
-    def _find_result(self, output: Output) -> Found:
-        found = Found(None, None)
-        if os.path.isfile(self._result_file):
-            with suppress(OSError), open(self._result_file, "rb") as file:
-                found = read_result(file.read(LARGEST_RESULT + 1))
-        if found.result or found.fault:
-            return found
-        cycle = self._state.cycle
-        # An agent's stream also holds its tools' output, which may look like a result.
-        said = self._agents.final_message or ("" if cycle and cycle.agent else output.stdout())
+    def _result_finder(self) -> ResultFinder:
         prompt = "\n".join([self.prompt.text, self._handover, *self._task_words()])
-        return find_result(said, prompt, self._task.settings.done_marker)
+        return ResultFinder(self._result_file, self._agents, prompt, self._settings.done_marker)
 
     def _task_words(self) -> list[str]:
         """A recognised agent's arguments hold its prompt. Another command's may hold its own result, as a script."""

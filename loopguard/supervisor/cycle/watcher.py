@@ -11,6 +11,7 @@ from loopguard.core.words import duration
 from loopguard.supervisor.cycle.calls import CallQueue
 from loopguard.supervisor.cycle.guard import CycleGuard
 from loopguard.supervisor.cycle.output import Output
+from loopguard.supervisor.cycle.result import ResultFinder
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.runner import CommandRunner, Watcher
 from loopguard.suspension import running_time
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _SHORT_GRACE = 1.0  # for a command that may spend or act while it is given time
 _FIRST_INSPECTION, _BETWEEN_INSPECTIONS = 0.5, 2.0
+_SHORTEST_WAIT, _LONGEST_WAIT = 60.0, 600.0  # for a background task; the second is where there is no timeout
 
 
 class CycleWatcher(Watcher):
@@ -35,9 +37,11 @@ class CycleWatcher(Watcher):
         guard: CycleGuard,
         calls: CallQueue,
         output: Output,
+        results: ResultFinder,
         grace: float,
     ) -> None:
-        self.ended_lingering_agent = False
+        self.lingering: Lingering | None = None  # the last agent that was ended for it
+        self.results = results
         self._recorder = recorder
         self._commands = commands
         self._agents = agents
@@ -70,7 +74,7 @@ class CycleWatcher(Watcher):
     def poll(self) -> float:
         """Take in what the agents did, and act on it."""
         now = running_time()
-        self._take_all(self._agents.poll(now))
+        self._take_all(self._agents.poll(now, self._patience))
         if now >= self._inspect_at:
             self._inspect_at = now + _BETWEEN_INSPECTIONS
             self._recorder.check_disk()
@@ -105,14 +109,26 @@ class CycleWatcher(Watcher):
                 self._calls.add(item, self._guard.hold_for(item.tool, item.args, item.cwd or None, self._own_processes))
                 self._guard.expect_request()
             elif isinstance(item, Lingering):
-                self.ended_lingering_agent = True
+                self.lingering = item
                 self._commands.keeper.end_process(item.pid)
             else:
                 self._recorder.concurrency = self._agents.concurrency
                 self._guard.take(self._on_our_clock(item))
+                if isinstance(item, events.AgentSeen) and self._agents.is_next_round and self.results.question():
+                    self._guard.cut_short(Cut("human", "it asked for a person, so its next agent did not start"))
                 if self._is_ending and isinstance(item, events.Usage) and not item.correction:
                     self._commands.keeper.end(0)  # It made another paid request after SIGTERM: skip the grace.
             self._end_if_cut()
+
+    def _patience(self, final_message: str | None) -> float:
+        """How long an agent may wait for its background tasks. Nothing tells a long job from a server but time."""
+        result = self.results.in_text(final_message or "").result
+        if result and result["status"] != "continue":
+            return 0.0
+        timeout = self._recorder.state.caps.timeout
+        if timeout is None:
+            return _LONGEST_WAIT
+        return min(max(timeout / 3, _SHORTEST_WAIT), timeout * 0.75)
 
     def _own_processes(self) -> Sequence["Process"]:
         from loopguard.supervisor.cycle.own_processes import own_processes  # loads psutil and the gate
