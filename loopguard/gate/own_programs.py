@@ -31,6 +31,8 @@ def is_own(command: Command, disk: Disk) -> bool:
     if not places.project or scope.remote:
         return False
     name = command.program.partition(".")[0]  # `python -m app.cli`
+    if name == posixpath.basename(places.project[0]):
+        return True
     for folder in dict.fromkeys([scope.cwd, places.project[0]]):
         if places.in_project(folder) and (_holds(folder, name) or _declares(folder, name, command, disk)):
             return True

@@ -23,7 +23,7 @@ _FILE = re.compile(
 _PUBLISHES = ("publish", "unpublish", "upload", "push", "yank", "deprecate")
 _IN_A_NAME = ("publish", "deploy", "upload", "uploader", "send", "nuke", "destroy", "delete")
 _PREFIXES = ("batch", "bulk", "force", "admin", "mass", "hard")
-_AWS_READS = ("head", "scan", "query", "select", "lookup", "filter", "presign", "check", "test", "simulate", "estimate")
+_AWS_READS = ("head", "scan", "query", "select", "filter", "presign", "check", "test", "simulate", "estimate")
 _STATEMENT = "-e -c --execute --command --query --sql"
 _INPUT = "-f -i --file --input"
 _AS_AN_OPTION = ("--delete", "--destroy", "--purge", "--publish", "--deploy", "--upload", "--push", "--send")
@@ -58,15 +58,16 @@ def _judge_aws(subcommands: list[str]) -> None:
 
 
 def _judge(command: Command, arguments: Arguments) -> None:
-    program, reach = command.program, reach_of(command, arguments)
-    for text in Options(command.args, _STATEMENT).values(_STATEMENT):
+    program = command.program
+    for text in Options(command.args, _STATEMENT).values(_STATEMENT) if arguments.options else ():
         if databases.is_sql(text) and not any(map(_FILE.fullmatch, command.args)):
             databases.check_sql(program, text, is_remote=False)
     phrase, subcommands = _phrase(_subcommands(arguments.operands))
     if phrase is None or phrase.verb in words.RUNS:
-        _judge_without_verb(program, arguments, reach)
-    if phrase is None:
+        _judge_without_verb(command, arguments)
+    if phrase is None or phrase.verb not in verbs.ACTING:
         return
+    reach = reach_of(command, arguments)
     if program in words.CLIENTS:
         is_grave = phrase.verb in words.DESTROYS or phrase.verb in words.SENDS
         own_nouns = [*phrase.before[:1], *pieces(subcommands[-1].rpartition(":")[2])]
@@ -122,6 +123,8 @@ def _subcommands(operands: list[Operand]) -> list[str]:
 
 def _pieces_at(place: int, word: str) -> list[str]:
     """The words of a subcommand. A compound has its verb at one end, and `pre-push` and `post-build` name hooks."""
+    if "." in word and word.rpartition(".")[2] not in verbs.VERBS:  # `deploy.yaml` is a file, unlike `vm.destroy`
+        return []
     found = []
     for part in word.split(":"):
         own = [piece for piece in pieces(part) if piece not in _PREFIXES]
@@ -134,18 +137,20 @@ def _pieces_at(place: int, word: str) -> list[str]:
     return found
 
 
-def _judge_without_verb(program: str, arguments: Arguments, reach: Reach) -> None:
+def _judge_without_verb(command: Command, arguments: Arguments) -> None:
     """The verb may be in the program's name, as in `cpan-upload`, or be an option, as in `kafka-topics --delete`."""
-    name = pieces(program)
-    if not (words.READS | words.WORKS_HERE).isdisjoint(name) or names_any(name, words.SENT_HERE | {"cache"}):
+    program, name = command.program, pieces(command.program)
+    if any(word in words.READS or word in words.WORKS_HERE for word in name) or names_any(
+        name, words.SENT_HERE | {"cache"}
+    ):
         return
     for verb in name:
         if verb in _IN_A_NAME and (len(name) > 1 or verb in ("publish", "deploy")):
-            verbs.judge(program, Phrase(verb.removesuffix("er"), [], []), reach)
+            verbs.judge(program, Phrase(verb.removesuffix("er"), [], []), Reach.UNKNOWN)
     nouns = [*name, *(option[2:] for option in arguments.options)]
     for option in _AS_AN_OPTION:
-        if option in arguments.options and (reach or names_any(nouns, words.ON_A_SERVICE)):
-            verbs.judge(f"{program} {option}", Phrase(option[2:], [], []), reach)
+        if option in arguments.options and (reach_of(command, arguments) or names_any(nouns, words.ON_A_SERVICE)):
+            verbs.judge(f"{program} {option}", Phrase(option[2:], [], []), Reach.LIKELY)
 
 
 def _acts_here(phrase: Phrase, subcommand: str, command: Command, arguments: Arguments) -> bool:

@@ -14,24 +14,24 @@ SENDS = _words("""
 """)
 DESTROYS = _words("""
     delete del destroy purge drop terminate revoke wipe erase truncate deregister decommission deprovision teardown
-    expunge nuke obliterate ban
+    expunge nuke obliterate ban unjoin unpeer failover
 """)
 # These destroy what a subcommand names, as in `secrets disable`. Alone, as in `remove NAME`, they manage packages.
-REMOVES = _words("remove rm disable deactivate cancel suspend rotate invalidate unregister forget kick")
+REMOVES = _words("remove rm disable deactivate cancel suspend rb rotate invalidate unregister forget kick")
 # These count only where something else shows that a service is meant.
 CHANGES = _words("""
     create add update upsert insert set unset put write patch edit modify change replace rename move apply import
     restore revert reset flush clear empty prune expire scale resize upgrade enable toggle activate archive unarchive
     close reopen resolve ack acknowledge mute unmute merge approve reject assign unassign comment transition grant lock
-    unlock seal block attach detach drain evict abort kill pause resume restart reboot shutdown failover register
-    schedule retry rerun stop down sync cleanup produce forward restage deallocate swap power append trash void
+    unlock seal block attach detach drain evict abort kill pause resume restart reboot shutdown register schedule retry
+    rerun stop down sync cleanup renew leave produce forward restage deallocate swap power append trash void
 """)
 # These count only where the command is known to go to a service.
 RUNS = _words("run exec execute invoke call start launch up")
 # After a verb that is also a noun, as in `deploy list`, these make the command a read.
 READS = _words("""
     get list ls show view describe status info inspect read cat fetch download pull search find grep help explain
-    history diff compare validate verify preview plan watch wait tail logs count whoami can init
+    history diff compare validate verify preview plan watch wait tail logs count whoami can init retrieve lookup
 """)
 WORKS_HERE = _words("""
     test tests check lint format fmt fix build compile bundle generate gen new scaffold install uninstall analyze scan
@@ -39,16 +39,16 @@ WORKS_HERE = _words("""
     browse checkout clone use select completion version debug trace simulate estimate template kustomize
 """)
 # Reads that also name a thing, as in `logs delete`.
-ALSO_NOUNS = _words(
-    "log logs check build report query view doc docs export scan version plan status list history template"
-)
+ALSO_NOUNS = _words("""
+    log logs check build report query view doc docs export scan version plan status list history template
+""")
 
 # Nouns, in the singular.
 
 ON_A_SERVICE = _words("""
     org organization team member tenant customer contact subscriber invoice payment campaign bucket cluster droplet dns
     zone domain secret issue ticket pr mr incident alert monitor channel message email mail sms topic deployment release
-    webhook calendar cdn
+    webhook calendar cdn notification refund transfer charge payout
 """)
 # What a client keeps on this machine for itself.
 CLIENT_SETTINGS = _words("""
@@ -61,7 +61,9 @@ ON_THIS_MACHINE = CLIENT_SETTINGS | _words("""
     import unused duplicate todo snippet bookmark daemon avd platform component reporting flash chip firmware
 """)
 # What a verb such as `push` or `send` may take without leaving this machine.
-SENT_HERE = _words("local localhost emulator simulator stash session window pane tab buffer clipboard key signal input")
+SENT_HERE = _words("""
+    local localhost emulator simulator stash session window pane tab buffer clipboard key signal input
+""")
 # What a code generator writes, and takes back with `destroy`.
 GENERATED = _words("scaffold model controller migration route page layout helper")
 
@@ -78,7 +80,7 @@ SERVICES = CLIENTS | _words("""
     github gitlab gitea bitbucket discord telegram teams whatsapp gmail outlook atlassian confluence linear notion asana
     trello clickup airtable salesforce hubspot zendesk sentry datadog grafana pagerduty aws azure gcp google drive
     gdrive dropbox cloudflare vercel netlify supabase neon planetscale snowflake bigquery firebase kubernetes k8s
-    shopify paypal cloud
+    shopify paypal todoist gcal calendar twitter resend zapier mongodb cloud
 """)
 # These manage what is on this machine. Only a first word such as `publish` takes them beyond it.
 MANAGERS = _words("""
@@ -108,4 +110,20 @@ ALSO_WORDS = _words("""
     host ip id local open export read patch install kill pass mail security init shutdown reboot halt passwd console
     migrate repo http https bundle snap sdk pod docker go java python ruby php at batch exec rm unlink truncate trash
     zip cp mv function pack func keyring redis-cli mysql mongo psql slack vault ssh emulator kind cat ls
+""")
+
+# Tools.
+
+# In the name of a server that works on the project, in a local browser, or in its own memory.
+LOCAL_SERVERS = _words("""
+    filesystem fs files browser playwright puppeteer chrome devtools selenium memory thinking ide lsp serena editor
+    jetbrains vscode xcode simulator mobile desktop jupyter notebook git sqlite duckdb taskmaster beads codex local
+""")
+# Arguments that only a service needs.
+ADDRESS_KEYS = _words("channel recipient bucket org organization tenant account region cluster")
+# On a command line these are mostly local. A service's tool means a change by them.
+CHANGES_BY_TOOL = _words("save fork duplicate dismiss star mark finalize rebase draft respond install uninstall")
+KEPT_BY_A_SERVER = _words("page record row event comment card user repository database order post subscription")
+KEPT_BY_AN_AGENT = ON_THIS_MACHINE | _words("""
+    task agent team cron wakeup shell input plan goal topic memory entity observation thought hypothesis fix code
 """)
