@@ -126,6 +126,8 @@ def _lessons(cycle: Cycle, state: RunState) -> Iterable[str]:
         yield f"- It was cut short: {ended.detail or cycle.cut}."
     elif cycle.failed:
         yield f"- It exited with {ended.exit_code}: {last_line(ended.error)}"
+    if cycle.unchanged_failure:
+        yield f"- Ten or more of its edits left the same failure ({cycle.unchanged_failure}). Try another approach."
     if cycle.false_claim:
         yield "- It reported done, but that was false: the check does not pass. The work is not done."
     elif cycle.status == "done" and not cycle.ended_cleanly:

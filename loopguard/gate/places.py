@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 
 from loopguard.gate.losses import Losses
@@ -139,4 +140,10 @@ class Places:
 
 
 def _spellings(folders: Iterable[str | Path]) -> list[str]:
-    return list(dict.fromkeys(spell(folder) for folder in folders for spell in (os.path.abspath, os.path.realpath)))
+    paths = map(os.path.abspath, folders)
+    return list(dict.fromkeys(spelling for path in paths for spelling in (path, _real_folder(path))))
+
+
+@lru_cache(maxsize=64)  # the same few folders for every call
+def _real_folder(path: str) -> str:
+    return os.path.realpath(path)

@@ -97,5 +97,6 @@ def test_fruitless_edits_are_told_to_the_agent_and_to_the_next_cycle(lab):
     attempt = [{"shell": "echo {n} > a.txt"}, {"shell": "echo 1 failed; exit 1"}]
     lab.script([*attempt * 10, {"shell": "ls"}, {"text": "No luck."}, END])
     assert_ends(lab.loopguard(command=claude()), 0, "done")
-    *_, end_of_first, _ = [request for request in lab.requests() if request["tools"]]
+    *_, end_of_first, start_of_second = [request for request in lab.requests() if request["tools"]]
     assert "10 edits have each left this failure" in told(end_of_first)
+    assert "left the same failure" in told(start_of_second)
