@@ -1,6 +1,7 @@
 """`loopguard report`: what happened, what it cost, and what to do."""
 
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -8,11 +9,15 @@ import click
 
 from loopguard.cli.looking import run_here, secrets_of, show, stdout_screen
 from loopguard.cli.options import name_option, run_option
+from loopguard.core.changes import RunChanges
+from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
 from loopguard.store.latest import phase
+from loopguard.store.places import RunFolder
 from loopguard.views import report as view
 from loopguard.views.history import History
+from loopguard.views.narration import note
 from loopguard.views.status import Snapshot
 from loopguard.views.text import printable
 
@@ -29,12 +34,13 @@ def report(html: str | None, whole: bool, run_id: str | None, name: str) -> None
     live = is_live(run.journal)
     history = History(Reader(run.journal).read(), secrets_of(run))
     seen = Snapshot(history.state, phase(history.state, live=live), time.time())
+    changes = history.state.mask.over(_changes(run, history.state, by_cycle=html is not None))
     if html is None:
-        show(view.report(history, seen, stdout_screen(), whole=whole))
+        show(view.report(history, seen, stdout_screen(), changes, whole=whole))
         return
     from loopguard.views.page import page
 
-    text = page(history, seen)
+    text = page(history, seen, changes)
     if html == "-":
         show([text.rstrip()])
         return
@@ -43,3 +49,18 @@ def report(html: str | None, whole: bool, run_id: str | None, name: str) -> None
     except OSError as error:
         raise UsageError(f"cannot write {html}: {error.strerror}. Name a file in a folder that you can write") from None
     show([f"Wrote {printable(html)}"])
+
+
+def _changes(run: RunFolder, state: RunState, *, by_cycle: bool) -> RunChanges | None:
+    """A report is worth having without them, so a fault is only a warning."""
+    if not state.checkpoints:
+        return None
+    from loopguard.cli.checkpoint_names import timeline_of
+    from loopguard.workspace.diffs import run_changes
+
+    try:
+        with timeline_of(run, state) as timeline:
+            return run_changes(timeline, by_cycle=by_cycle)
+    except (UsageError, OSError) as error:
+        print(note(f"warning: the changes are not shown: {error}"), file=sys.stderr)
+        return None

@@ -23,6 +23,7 @@ class CycleChanges(NamedTuple):
     """What one cycle changed."""
 
     cycle: int
+    since: str  # the checkpoint before it
     files: list[FileChange]  # the first few
     file_count: int
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from loopguard.core.changes import PATHS_NAMED, FileChange, RunChanges, first_few
 from loopguard.core.state import RunState
 from loopguard.core.words import plural, shorten
-from loopguard.views.sheet import Rows
+from loopguard.views.sheet import Rows, Sheet
 from loopguard.views.text import Screen, printable
 
 _COMMITS_SHOWN = 10
@@ -57,6 +57,13 @@ def run_rows(changes: RunChanges | None) -> Rows:
         ("commits", list(map(printable, commits))),
         ("change", [_totals(changes.files, changes.added, changes.removed)]),
     ]
+
+
+def with_diff_command(sheet: Sheet, changes: RunChanges | None, state: RunState) -> Sheet:
+    """A report's sheet, with the command that shows the whole change."""
+    if changes is None or not changes.files:
+        return sheet
+    return sheet._replace(commands=[("see the whole change", command("diff", state)), *sheet.commands])
 
 
 def stat(files: list[FileChange]) -> list[str]:

@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from html import escape
 from importlib.resources import files
 
+from loopguard.core.changes import RunChanges
 from loopguard.core.words import duration, number, plural, quantity
 from loopguard.views import plots
+from loopguard.views.changes import run_rows, with_diff_command
 from loopguard.views.history import CycleRange, CycleRow, History
+from loopguard.views.page_diffs import folded_diffs
 from loopguard.views.phrases import short_money
 from loopguard.views.report import COLUMNS, figures
 from loopguard.views.sheet import Rows, Sheet
@@ -18,9 +21,9 @@ from loopguard.views.text import excerpt, printable
 _MOST_CYCLES, _MOST_QUESTIONS = 200, 50
 
 
-def page(history: History, seen: Snapshot) -> str:
+def page(history: History, seen: Snapshot, changes: RunChanges | None = None) -> str:
     """The whole file."""
-    started, sheet = history.state.started, status_sheet(seen)
+    started, sheet = history.state.started, with_diff_command(status_sheet(seen), changes, seen.state)
     assert started is not None
     job = os.path.basename(started.folder)
     if started.name != "default":
@@ -33,8 +36,9 @@ def page(history: History, seen: Snapshot) -> str:
         _checkpoint(sheet),
         _questions(history),
         _cycles(history),
+        _section("Changes", _definitions(run_rows(changes)) + folded_diffs(changes, seen.state)),
     ]
-    details = [row for row in sheet.rows if row[0] in ("command", "options", "kept in")]
+    details = [row for row in sheet.rows if row[0] in ("command", "options", "kept in", "gone")]
     return f"""<!doctype html>
 <html lang="en">
 <head>

@@ -1,6 +1,8 @@
 """The report as text: why the run stopped, each cycle, the questions, and the next step."""
 
+from loopguard.core.changes import RunChanges
 from loopguard.core.words import dollars, duration, number, plural
+from loopguard.views.changes import run_rows, with_diff_command
 from loopguard.views.history import CycleRange, CycleRow, History
 from loopguard.views.sheet import labelled
 from loopguard.views.status import Snapshot, identity, status_sheet
@@ -11,12 +13,17 @@ COLUMNS = ("cycle", "measure", "time", "cost")
 _NARROWEST_NOTES = 30
 
 
-def report(history: History, seen: Snapshot, screen: Screen | None, *, whole: bool = False) -> list[str]:
+def report(
+    history: History, seen: Snapshot, screen: Screen | None, changes: RunChanges | None = None, *, whole: bool = False
+) -> list[str]:
     """The report's lines. Unless it is to be `whole`, a long run is abridged."""
-    sheet = status_sheet(seen)
+    sheet = with_diff_command(status_sheet(seen), changes, seen.state)
     *facts, next_step = sheet.rows
     sections = [
-        [*sheet.heading(screen), *labelled([*identity(seen), *facts, *history.gain_rows()], screen)],
+        [
+            *sheet.heading(screen),
+            *labelled([*identity(seen), *facts, *history.gain_rows(), *run_rows(changes)], screen),
+        ],
         _cycles(history, screen, len(history.rows) if whole else MOST_CYCLES),
         _questions(history, screen, len(history.questions) if whole else MOST_QUESTIONS),
         [*labelled([next_step], screen), *sheet.command_lines(screen)],

@@ -13,6 +13,7 @@ from loopguard.workspace.timeline import Checkpoint, Timeline
 
 _PATHS_A_CALL = 300
 _CYCLES_SHOWN, _FILES_SHOWN = 50, 20
+_LONGEST_PATCH, _ALL_PATCHES = 30_000, 1_000_000  # characters, in a report
 
 
 def changed_files(timeline: Timeline, old: Checkpoint, new: Checkpoint, only: Sequence[str] = ()) -> list[Change]:
@@ -63,12 +64,6 @@ def run_changes(timeline: Timeline, *, by_cycle: bool) -> RunChanges | None:
         return None
     first, last = whole[0], whole[-1]
     files = describe(timeline, first, last, changed_files(timeline, first, last), patch=False)
-    cycles = []
-    steps = [(old, new) for old, new in pairwise(whole) if new.name.isdigit() and old.tree != new.tree]
-    for old, new in steps[-_CYCLES_SHOWN:] if by_cycle else ():
-        if changes := changed_files(timeline, old, new):
-            shown = describe(timeline, old, new, changes[:_FILES_SHOWN], patch=True)
-            cycles.append(CycleChanges(int(new.name), shown, len(changes)))
     return RunChanges(
         start=first.head,
         branch=first.place,
@@ -76,8 +71,22 @@ def run_changes(timeline: Timeline, *, by_cycle: bool) -> RunChanges | None:
         files=len(files),
         added=sum(file.added for file in files),
         removed=sum(file.removed for file in files),
-        cycles=cycles,
+        cycles=list(_by_cycle(timeline))[::-1] if by_cycle else [],
     )
+
+
+def _by_cycle(timeline: Timeline) -> Iterator[CycleChanges]:
+    """The latest cycles first. A long patch is left out whole, since a secret that is cut in two cannot be masked."""
+    steps = [(old, new) for old, new in pairwise(timeline.whole) if new.name.isdigit() and old.tree != new.tree]
+    room = _ALL_PATCHES
+    for old, new in reversed(steps[-_CYCLES_SHOWN:]):
+        changes, files = changed_files(timeline, old, new), []
+        for file in describe(timeline, old, new, changes[:_FILES_SHOWN], patch=True):
+            fits = len(file.patch) <= min(room, _LONGEST_PATCH)
+            files.append(file if fits else file._replace(patch=""))
+            room -= len(files[-1].patch)
+        if files:
+            yield CycleChanges(int(new.name), old.name, files, len(changes))
 
 
 def _notes(

@@ -108,4 +108,4 @@ def test_the_views_fit_the_screen(job, columns, phase):
     history, seen = told(job, happenings if phase == "ended" else happenings[:-3], phase)
     screen = Screen(columns)
     lines = [*report(history, seen, screen), *status(seen, screen), *overview([seen], screen)]
-    assert [line for line in lines if cell_len(line) > columns and "refs/loopguard" not in line] == []
+    assert [line for line in lines if cell_len(line) > columns and "--run" not in line] == []
