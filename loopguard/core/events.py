@@ -8,6 +8,9 @@ They are named tuples because dataclasses would add their cost to every start.
 from typing import Any, Literal, NamedTuple
 
 QuestionKind = Literal["spend", "irreversible", "missing", "decision"]
+# Who pays for a request. "api" and "overage" are real money, and "subscription" is notional. "unconfirmed" is a
+# subscription that does not show whether it is in overage.
+BillingKind = Literal["api", "overage", "subscription", "unconfirmed"]
 Json = dict[str, Any]
 CHANGES_SHOWN = 20  # in a `Checkpointed`
 
@@ -16,10 +19,10 @@ CHANGES_SHOWN = 20  # in a `Checkpointed`
 
 
 class AgentSeen(NamedTuple):
-    """A recognised agent began a session. Sent again when its billing becomes known."""
+    """A recognised agent began a session. Sent again when its billing becomes known, or changes."""
 
     agent: str
-    billing: Literal["api", "subscription"] | None = None
+    billing: BillingKind | None = None
 
 
 class Usage(NamedTuple):
@@ -35,11 +38,27 @@ class Usage(NamedTuple):
     closing: bool = False  # this request ended the agent's turn, so no request follows
     estimated: bool = False  # its dollars are a bound or a guess, and not the provider's count at a listed price
     source: Literal["agent", "relay", "report"] = "agent"  # a report is the program's own, in LOOPGUARD_EVENTS
+    billing: BillingKind | None = None  # None: as the launch's `AgentSeen` says, before or after it
+    tier: str | None = None  # as the provider names it, such as "fast" or "priority"
+    regional: bool = False  # it was kept within one region, at a premium that the model's name does not show
+    conversation: str = ""  # a subagent's id; empty for the main conversation
+    ends_conversation: bool = False  # it was a subagent's last request, or a side request such as a compaction
+    next_usd: float | None = None  # what the conversation's next request may cost
 
     @property
     def tokens(self) -> int:
         """Tokens of all kinds."""
         return self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+
+class QuotaUsed(NamedTuple):
+    """How full one window of a subscription is, over all that the account does."""
+
+    agent: str
+    seconds: float  # the window's length
+    share: float  # 1 is all of it
+    reset_at: float | None = None  # wall time
+    scope: str = ""  # the models that it is limited to, if it is
 
 
 class Undercounted(NamedTuple):
@@ -87,6 +106,12 @@ class Refused(NamedTuple):
     cause: Literal["usage_limit", "unavailable", "credential", "credit", "permission"]
     text: str  # the cause and, where a person must act, the cure
     reset_at: float | None = None  # wall time
+
+
+class Rejected(NamedTuple):
+    """The provider turned down an agent's request, for a cause that loopguard does not know."""
+
+    text: str  # the provider's words
 
 
 class Blind(NamedTuple):
@@ -267,14 +292,16 @@ class RunEnded(NamedTuple):
     by_person: bool = False  # Ctrl-C or `loopguard stop`
 
 
-AgentEvent = AgentSeen | Usage | Undercounted | Action | Refused | Blind | Notice
+AgentEvent = AgentSeen | Usage | QuotaUsed | Undercounted | Action | Refused | Rejected | Blind | Notice
 Event = (
     AgentSeen
     | Usage
+    | QuotaUsed
     | Undercounted
     | Step
     | Calling
     | Refused
+    | Rejected
     | Blind
     | Notice
     | RunStarted

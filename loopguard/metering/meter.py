@@ -14,7 +14,9 @@ def excess(usage: Usage, *counted: Usage) -> Usage:
     fresh, written, read, stored = (
         max(0, getattr(usage, kind) - sum(getattr(part, kind) for part in counted)) for kind in TOKEN_KINDS
     )
-    return Usage(None, fresh, written, read, stored, usage.model, usage.correction, usage.closing)
+    return usage._replace(
+        usd=None, input_tokens=fresh, output_tokens=written, cache_read_tokens=read, cache_write_tokens=stored
+    )
 
 
 def total(*parts: Usage) -> Usage:
@@ -50,12 +52,20 @@ class Meter:
         return request in self._counted
 
     def charge(
-        self, request: Hashable | None, usage: Usage, provider: str | None = None, *, cache_write_1h_tokens: int = 0
+        self,
+        request: Hashable | None,
+        usage: Usage,
+        provider: str | None = None,
+        *,
+        cache_write_1h_tokens: int = 0,
+        is_sum: bool = False,
     ) -> list[AgentEvent]:
         """The events for a report of `request`: its priced usage the first time, later only what the report adds.
 
-        A request of None is always new. Dollars that `usage` already has are kept.
+        A request of None is always new. Dollars that `usage` already has are kept. The tokens of a sum of several
+        requests say nothing of a conversation's size, and nor do those of a program that prices itself with no cache.
         """
+        shows_size = usage.usd is None or usage.cache_read_tokens + usage.cache_write_tokens > 0
         if usage.usd is None:
             if not usage.tokens:
                 return []
@@ -67,6 +77,9 @@ class Meter:
                 if not usage.tokens and not usage.usd:
                     return []
             self._counted[request] = total(before, usage) if before else usage
+        if usage.usd is not None and shows_size and not (usage.correction or is_sum):
+            foreseen = self.prices.next_request(usage, provider, caches_for_an_hour=cache_write_1h_tokens > 0)
+            usage = usage._replace(next_usd=None if foreseen is None else round(max(foreseen, usage.usd), 6))
         if usage.usd is not None or usage.model in self._unpriced:
             return [usage]
         self._unpriced.add(usage.model)

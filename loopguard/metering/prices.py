@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from loopguard.core.events import Usage
 
@@ -12,15 +13,47 @@ Rates = dict[str, float]  # dollars a million tokens, by kind
 _FALLBACKS = {"cache_read": "input", "cache_write": "input", "cache_write_1h": "cache_write"}
 _KINDS = ("input", "output", *_FALLBACKS)
 
-# Default models of the agents that genai-prices 0.4 lacks, as Claude Code 2.1.358 prices them.
-_NEWER_MODELS: dict[str, Rates] = {
-    "claude-opus-5-6": {"input": 4, "output": 20, "cache_read": 0.2, "cache_write": 5, "cache_write_1h": 8},
-    "claude-sonnet-5-6": {"input": 2, "output": 10, "cache_read": 0.1, "cache_write": 2.5, "cache_write_1h": 4},
+# A model that the table lacks is priced as the dearest current one of its family. The first pattern that fits counts.
+_DEAREST = {
+    r"claude-": "claude-fable-5-1",
+    r"(?:gpt-\d|o\d).*-pro\b": "gpt-5.5-pro",
+    r"gpt-\d|o\d(?:-|$)|codex-": "gpt-6-astra",
+    r"gemini-": "gemini-4-argon",
 }
+_LOCAL_PROVIDERS = ("ollama", "lmstudio", "llama.cpp", "oss")  # anyone can give a local model a famous name
+
+# How the table names each tier. Providers' other words, such as "default" or "standard", change no price.
+_TIERS = {
+    "fast": {"speed": "fast", "service_tier": "fast"},
+    "priority": {"service_tier": "priority"},
+    "ultrafast": {"service_tier": "ultrafast"},
+    "flex": {"service_tier": "flex"},
+    "batch": {"processing": "batch"},
+}
+# The multiple of the standard rates where the table lists no such tier for a model.
+_USUAL_PREMIUMS = {"fast": 2.0, "priority": 2.0, "ultrafast": 6.0}
+_FIRST_FAST_MODELS, _FIRST_FAST_PREMIUM = r"claude-opus-4[-.][67]", 6.0
+_REGIONAL_PREMIUM = 1.1
 
 # What gateways and clouds put around a name: "openai/", "us.anthropic.", a date, "-v1:0", "[1m]".
-_DECORATION = r"^.*/|^(?:[a-z-]+\.)?anthropic\.|(?:[-@]\d{8}|-\d{4}-\d\d-\d\d)?(?:-v\d:\d)?(?:\[\w+\])?$"
+_DECORATION = r"^.*/|^(?:[a-z-]+\.)?anthropic\.|(?:[-@]\d{8}|-\d{4}-\d\d-\d\d)?(?:-v\d(?::\d)?)?(?:\[\w+\])?$"
+_ON_BEDROCK = r"(?:^|/)((?:[a-z-]+\.)?anthropic\.claude[^\[/]*)"
 _LONGEST_NAME = 256
+
+# What the next request is given room for, beyond the conversation so far: a large tool result, and a long reply.
+NEW_INPUT_TOKENS, LONG_REPLY_TOKENS = 8_000, 2_000
+_LARGEST_CONTEXT = 1_100_000  # a report of more is a sum of requests
+
+
+class _Listing(NamedTuple):
+    """A model's entry in the table. A price is a number, or rises in steps with the size of the prompt."""
+
+    prices: Mapping[str, Any]
+    factor: float = 1.0
+    estimated: bool = False
+
+    def rates(self, prompt_tokens: int) -> Rates:
+        return {kind: _at_size(price, prompt_tokens) * self.factor for kind, price in self.prices.items()}
 
 
 class Prices:
@@ -31,15 +64,11 @@ class Prices:
 
     def warm(self) -> None:
         """Load the table now (about 0.3 s), so that the first request is not counted late. Safe in a thread."""
-        _listed_rates(_names("gpt-5", None), None, 0)
+        _listing("gpt-5", None, None)
 
-    def rates(self, model: str, prompt_tokens: int) -> Rates:
+    def rates(self, model: str, prompt_tokens: int, tier: str | None = None) -> Rates:
         """A model's rates for a prompt of this size, for the kinds that have one."""
-        if not model or len(model) > _LONGEST_NAME:
-            return {}
-        names = _names(model, None)
-        own = next((self._overrides[name] for name in names if name in self._overrides), {})
-        return _overlay(own, _listed_rates(names, None, prompt_tokens))
+        return self._rates(Usage(input_tokens=prompt_tokens, model=model, tier=tier), None, set(_KINDS))[0]
 
     def price(self, usage: Usage, provider: str | None = None, *, cache_write_1h_tokens: int = 0) -> Usage:
         """`usage` with its dollars, which stay None for an unknown model. Dollars that it has already are kept.
@@ -47,7 +76,7 @@ class Prices:
         Pass one whole request: a long prompt raises some models' rates. `cache_write_1h_tokens` is the part of its
         cache writes that is kept for an hour.
         """
-        if usage.usd is not None or not usage.model or len(usage.model) > _LONGEST_NAME:
+        if usage.usd is not None:
             return usage
         kept_an_hour = min(cache_write_1h_tokens, usage.cache_write_tokens)
         tokens = {
@@ -58,20 +87,57 @@ class Prices:
             "cache_write_1h": kept_an_hour,
         }
         used = {kind: count for kind, count in tokens.items() if count}
-        names = _names(usage.model, provider)
-        rates = next((self._overrides[name] for name in names if name in self._overrides), {})
-        if not rates or not used.keys() <= rates.keys():
-            rates = _overlay(rates, _listed_rates(names, provider, usage.tokens - usage.output_tokens))
+        rates, estimated = self._rates(usage, provider, set(used))
         if not rates or not used.keys() <= rates.keys():
             return usage
-        return usage._replace(usd=sum(count * rates[kind] for kind, count in used.items()) / 1e6)
+        usd = sum(count * rates[kind] for kind, count in used.items()) / 1e6
+        return usage._replace(usd=usd, estimated=usage.estimated or estimated)
+
+    def next_request(
+        self, usage: Usage, provider: str | None = None, *, caches_for_an_hour: bool = False
+    ) -> float | None:
+        """The dollars to leave for the request after `usage`, in the same conversation. None if its rates are unknown.
+
+        A cache can expire at any time, so the whole context is taken to be written again. A conversation that is
+        smaller than the room for new input and a long reply is only expected to double.
+        """
+        context = usage.tokens
+        if not 0 < context <= _LARGEST_CONTEXT:
+            return None
+        prompt = context + min(NEW_INPUT_TOKENS, context)
+        reply = max(usage.output_tokens, min(LONG_REPLY_TOKENS, context))
+        missed = usage._replace(
+            usd=None, input_tokens=0, output_tokens=reply, cache_read_tokens=0, cache_write_tokens=prompt
+        )
+        written = self.price(missed, provider, cache_write_1h_tokens=prompt if caches_for_an_hour else 0).usd
+        uncached = self.price(missed._replace(input_tokens=prompt, cache_write_tokens=0), provider).usd
+        return None if written is None or uncached is None else max(written, uncached)
+
+    def _rates(self, usage: Usage, provider: str | None, needed: set[str]) -> tuple[Rates, bool]:
+        """The rates of a request, and whether they are a guess."""
+        if not usage.model or len(usage.model) > _LONGEST_NAME:
+            return {}, False
+        model, provider = usage.model.strip().lower(), provider.lower() if provider else None
+        tier = usage.tier if usage.tier in _TIERS else None
+        prompt_tokens = usage.tokens - usage.output_tokens
+        names = [f"{provider}/{model}", model, _bare(model)]
+        own = next((self._overrides[name] for name in names if name in self._overrides), {})
+        if own and needed <= own.keys() and tier is None:
+            return own, False
+        listing = _listing(model, provider, tier)
+        listed = listing.rates(prompt_tokens)
+        if not own:
+            factor = _REGIONAL_PREMIUM if usage.regional else 1
+            return {kind: rate * factor for kind, rate in _overlay({}, listed).items()}, listing.estimated
+        standard = _listing(model, provider, None)
+        base = standard.rates(prompt_tokens)
+        premium = listed["output"] / base["output"] if base.get("output") else _USUAL_PREMIUMS.get(tier or "", 1)
+        rates = _overlay(own, {} if standard.estimated else base)
+        return {kind: rate * premium for kind, rate in rates.items()}, False
 
 
-def _names(model: str, provider: str | None) -> list[str]:
-    """The names that a model may be listed under, the most exact first."""
-    model = model.strip().lower()
-    qualified = [f"{provider.lower()}/{model}"] if provider else []
-    return [*qualified, model, re.sub(_DECORATION, "", model)]
+def _bare(model: str) -> str:
+    return re.sub(_DECORATION, "", model)
 
 
 def _overlay(own: Rates, listed: Rates) -> Rates:
@@ -84,23 +150,46 @@ def _overlay(own: Rates, listed: Rates) -> Rates:
     return rates
 
 
-def _listed_rates(names: list[str], provider: str | None, prompt_tokens: int) -> Rates:
-    """The built-in rates for a prompt of this size: the provider's own if it is listed, else the model maker's."""
+@lru_cache(maxsize=256)
+def _listing(model: str, provider: str | None, tier: str | None) -> _Listing:
+    """The provider's own entry if it is listed, else the model maker's, else that of the family's dearest model."""
+    bare = _bare(model)
+    on_bedrock = re.search(_ON_BEDROCK, model)
+    places = [("aws", on_bedrock[1])] if on_bedrock else []
+    for place, name in dict.fromkeys([*places, (provider, model), (provider, bare), (None, model), (None, bare)]):
+        if listing := _look_up(name, place, tier):
+            return listing
+    if bare.endswith("-fast"):  # how gateways sell fast mode
+        return _listing(bare.removesuffix("-fast"), provider, "fast")
+    is_local = ":" in bare or provider in _LOCAL_PROVIDERS or model.startswith(_LOCAL_PROVIDERS)
+    dearest = next((name for family, name in _DEAREST.items() if re.match(family, bare)), None)
+    if dearest and not is_local and (listing := _look_up(dearest, None, tier)):
+        return listing._replace(estimated=True)
+    return _Listing({})
+
+
+def _look_up(model: str, provider: str | None, tier: str | None) -> _Listing | None:
     import genai_prices
 
-    *_, name, bare_name = names
-    for provider_id, model in dict.fromkeys([(provider, name), (provider, bare_name), (None, name), (None, bare_name)]):
-        try:
-            listing = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=provider_id).model_price
-        except LookupError:
-            continue
-        if listing == type(listing)():  # how the table lists a free model
-            return dict.fromkeys(_KINDS, 0.0)
-        prices = {kind: getattr(listing, f"{kind}_mtok") for kind in _KINDS}
-        return {kind: _at_tier(price, prompt_tokens) for kind, price in prices.items() if price is not None}
-    return _NEWER_MODELS.get(bare_name, {})
+    def entry(context: Any) -> Any:
+        found = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=provider, price_context=context)
+        return found.model_price
+
+    try:
+        standard = entry(None)
+    except LookupError:
+        return None
+    if standard == type(standard)():  # how the table lists a free model
+        return _Listing(dict.fromkeys(_KINDS, 0.0))
+    chosen = entry(_TIERS[tier]) if tier else standard
+    prices = {kind: price for kind in _KINDS if (price := getattr(chosen, f"{kind}_mtok")) is not None}
+    if tier not in _USUAL_PREMIUMS or chosen != standard:
+        return _Listing(prices)
+    if re.search(_FIRST_FAST_MODELS, model):
+        return _Listing(prices, _FIRST_FAST_PREMIUM)
+    return _Listing(prices, _USUAL_PREMIUMS[tier], estimated=True)
 
 
-def _at_tier(price: Any, prompt_tokens: int) -> float:
-    reached = [tier.price for tier in getattr(price, "tiers", ()) if prompt_tokens > tier.start]
+def _at_size(price: Any, prompt_tokens: int) -> float:
+    reached = [step.price for step in getattr(price, "tiers", ()) if prompt_tokens > step.start]
     return float(reached[-1] if reached else getattr(price, "base", price))

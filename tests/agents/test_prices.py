@@ -28,7 +28,7 @@ def test_the_agents_default_models_are_priced(model, rates):
         ("claude-opus-5-6[1m]", "claude-opus-5-6"),
         ("claude-opus-5-6@20261101", "claude-opus-5-6"),
         ("anthropic/claude-opus-5-6", "claude-opus-5-6"),
-        ("us.anthropic.claude-opus-5-6-20261101-v1:0", "claude-opus-5-6"),
+        ("global.anthropic.claude-opus-5-6", "claude-opus-5-6"),
         ("models/gemini-3.5-flash-lite", "gemini-3.5-flash-lite"),
     ],
 )
@@ -41,10 +41,62 @@ def test_an_unlisted_provider_gets_the_makers_price():
 
 
 @pytest.mark.parametrize(
-    "model", [None, "", "my-model", "claude-opus-99", "<synthetic>", "a/" * 10**6, "\ud800"], ids=range(7)
+    "model", [None, "", "my-model", "gpt-7:8b", "ollama/claude-9", "<synthetic>", "a/" * 10**6, "\ud800"], ids=range(8)
 )
 def test_an_unknown_model_is_not_free(model):
     assert usd(model) is None
+
+
+@pytest.mark.parametrize(
+    ("model", "current"),
+    [
+        ("claude-opus-99", ["claude-opus-5-6", "claude-opus-4-8", "claude-fable-5-2", "claude-fable-5-1"]),
+        ("us.anthropic.claude-sonnet-9-v1:0", ["claude-sonnet-5-6", "claude-fable-5-2"]),
+        ("gpt-9-nova", ["gpt-6.3-astra", "gpt-6-astra", "gpt-5.5"]),
+        ("openai/gpt-9-pro", ["gpt-5.5-pro"]),
+        ("gemini-9-ultra", ["gemini-3.1-pro-preview", "gemini-4-argon"]),
+    ],
+)
+def test_a_new_model_of_a_paid_family_is_estimated_at_the_dearest(model, current):
+    priced = Prices({}).price(THOUSAND_OF_EACH._replace(model=model))
+    assert priced.estimated
+    assert priced.usd >= max(map(usd, current))
+    assert not Prices({model: {"input": 1, "output": 1}}).price(THOUSAND_OF_EACH._replace(model=model)).estimated
+
+
+@pytest.mark.parametrize(
+    ("model", "tier", "factor"),
+    [
+        ("claude-opus-5-6", "fast", 2),
+        ("claude-opus-4-6", "fast", 6),
+        ("claude-opus-5-6", "standard", 1),
+        ("claude-opus-5-6", "batch", 0.5),
+        ("gpt-6.3-astra", "priority", 2),
+        ("gpt-6.3-astra", "fast", 2),
+        ("gpt-5.5", "priority", 2.5),
+        ("gpt-5.1", "flex", 0.5),
+        ("gpt-9", "priority", 2),
+    ],
+)
+@pytest.mark.parametrize("own", [None, {"input": 1, "output": 3}])
+def test_a_tier_changes_the_price(model, tier, factor, own):
+    overrides = {model: own} if own else None
+    in_tier = usd(model, overrides, usage=THOUSAND_OF_EACH._replace(tier=tier))
+    assert in_tier == pytest.approx(factor * usd(model, overrides))
+
+
+def test_a_region_costs_a_tenth_more():
+    regional = pytest.approx(1.1 * usd("claude-opus-4-6"))
+    assert usd("us.anthropic.claude-opus-4-6-v1", provider="anthropic") == regional
+    assert usd("arn:aws:bedrock:eu-west-1:1:inference-profile/eu.anthropic.claude-opus-4-6-v1") == regional
+    assert usd("claude-opus-4-6", usage=THOUSAND_OF_EACH._replace(regional=True)) == regional
+
+
+def test_the_next_request_is_priced_as_a_cache_miss():
+    cached = Usage(None, 0, 500, 150_000, 1500, "claude-opus-5-6")
+    assert Prices({}).next_request(cached) == pytest.approx(0.16 * 5 + 0.002 * 20)
+    assert Prices({}).next_request(cached, caches_for_an_hour=True) == pytest.approx(0.16 * 8 + 0.002 * 20)
+    assert Prices({}).next_request(Usage(None, 90, 10, model="claude-opus-5-6")) == pytest.approx(0.003)
 
 
 @pytest.mark.parametrize("given", [0.0, 1.5])
