@@ -23,7 +23,7 @@ def commands(output):
 
 def test_the_starter_works_as_it_stands(make_project, capsys, tmp_path):
     folder = make_project(TESTS, ["python3", "pytest", "claude", "codex"])
-    init()
+    init(None, force=False)
     result = loaded(folder)
     assert (result.settings.done, result.settings.protect, result.warnings) == ("python3 -m pytest", ("tests",), ())
     assert result.settings.prompt is None
@@ -38,14 +38,14 @@ def test_the_starter_works_as_it_stands(make_project, capsys, tmp_path):
 
 def test_a_prompt_file_and_git_are_used(make_project, capsys):
     folder = make_project(TESTS | {"PROMPT.md": "Build it.", ".git/HEAD": ""}, ["codex"])
-    init()
+    init(None, force=False)
     assert loaded(folder).settings.prompt == "PROMPT.md"
     assert commands(capsys.readouterr().out) == [["codex", "exec", "--sandbox", "workspace-write"]]
 
 
 def test_an_empty_folder_gets_caps_and_is_told_what_is_missing(make_project, capsys):
     folder = make_project({}, [])
-    init()
+    init(None, force=False)
     assert set(loaded(folder).sources) == {"turns", "timeout", "stagnation"}
     output = capsys.readouterr().out
     assert "no tests found" in output
@@ -56,9 +56,9 @@ def test_an_empty_folder_gets_caps_and_is_told_what_is_missing(make_project, cap
 def test_nothing_is_overwritten_or_hidden_unasked(make_project, name):
     folder = make_project({name: "turns = 99"}, [])
     with pytest.raises(UsageError, match="--force"):
-        init()
+        init(None, force=False)
     assert loaded(folder).settings.turns == 99
-    init(force=True)
+    init(None, force=True)
     assert (loaded(folder).settings.turns, os.listdir(folder)) == (10, [name])
 
 
@@ -68,7 +68,7 @@ def test_a_terminal_is_asked(make_project, reply, turns):
     ours, theirs = pty.openpty()
     with open(ours, "r+b", buffering=0) as terminal, open(theirs, "rb") as child_end:
         terminal.write(reply)
-        code = "from loopguard.cli.init import init; init()"
+        code = "from loopguard.cli.init import init; init(None, False)"
         subprocess.run([sys.executable, "-c", code], stdin=child_end, stdout=child_end, stderr=child_end)
         assert b"Replace it?" in terminal.read(4096)
     assert loaded(folder).settings.turns == turns
@@ -77,7 +77,7 @@ def test_a_terminal_is_asked(make_project, reply, turns):
 def test_notes_in_the_folder_are_imported_with_the_tests_found(make_project, capsys):
     text = 'turnos: 4\ntempo: 8h no total\ncusto: R$ 25\nhumano: diga "oi" \\ ok\n\x1b[2Jolá'
     folder = make_project(TESTS | {"tetos.md": text}, ["python3"])
-    init()
+    init(None, force=False)
     result = loaded(folder)
     assert (result.settings.turns, result.settings.total_time, result.settings.protect) == (4, 28800, ("tests",))
     assert result.settings.human == ('diga "oi" \\ ok',)
@@ -90,7 +90,7 @@ def test_notes_in_the_folder_are_imported_with_the_tests_found(make_project, cap
 
 def test_an_imported_check_is_not_mixed_with_a_guessed_one(make_project):
     folder = make_project(TESTS | {"loop.env": "TESTE_RAPIDO='cat n\ncat m' MEM=1G"}, [])
-    init("loop.env")
+    init("loop.env", force=False)
     found = loaded(folder).settings
     assert (found.progress, found.done, found.memory) == ("cat n\ncat m", None, 1 << 30)
 
@@ -101,7 +101,7 @@ def test_an_imported_check_is_not_mixed_with_a_guessed_one(make_project):
 def test_a_failed_import_writes_nothing(make_project, name, message):
     folder = make_project({"a.md": "tempo: 30", "a.toml": ""}, [])
     with pytest.raises(UsageError, match=message):
-        init(name)
+        init(name, force=False)
     assert not (folder / "tetos.toml").exists()
 
 
