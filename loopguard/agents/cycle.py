@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from loopguard.agents.hooks.calls import ToolCall
 from loopguard.agents.hooks.commands import hook_command
@@ -37,6 +37,18 @@ class Briefing(NamedTuple):
     rules: str = ""
     result_request: str = ""  # left out when the user gave the agent a schema of their own
     handover: str = ""
+
+
+class RelayVariables(Protocol):
+    """The relay, as far as an agent's environment is concerned."""
+
+    variables: dict[str, str]  # what a program that is no known agent is given
+
+    def take_out(self, environment: dict[str, str]) -> None:
+        """Put the user's own variables back."""
+
+    def put_in(self, environment: dict[str, str], variable: str) -> bool:
+        """Point a base URL at the relay. False if the relay cannot serve this environment."""
 
 
 class AgentRun:

@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from loopguard.agents.cycle import AgentCycle
+from loopguard.agents.cycle import AgentCycle, RelayVariables
 from loopguard.agents.hooks.calls import Condition, ToolCall
 from loopguard.agents.hooks.commands import HOOK_CLIENT
 from loopguard.agents.hooks.server import HookRequest
 from loopguard.agents.launch import AgentLaunch
-from loopguard.agents.recognition import adapter_of
+from loopguard.agents.recognition import adapter_of, send_through_relay
 from loopguard.agents.session import AgentSession, Stage
 from loopguard.agents.tail import Rows
 from loopguard.core.events import AgentSeen, Blind, Json
@@ -33,11 +33,12 @@ class _Delayed(NamedTuple):
 class Dispatcher:
     """The sessions of one cycle. `recognised` is the agent that the command itself is, if any."""
 
-    def __init__(self, cycle: AgentCycle, recognised: str | None) -> None:
+    def __init__(self, cycle: AgentCycle, recognised: str | None, relay: RelayVariables) -> None:
         self.launches: dict[str, AgentLaunch] = {}
         self.sessions: dict[str, _Session] = {}  # by the launch's key; with no launch, by the agent's name
         self.is_ending = False
         self._cycle = cycle
+        self._relay = relay
         self._recognised = recognised
         self._by_agent: dict[str, list[_Session]] = {recognised: []} if recognised else {}
         self._main_sessions: dict[str, _Session] = {}  # each agent's latest that no agent started: stdout is its own
@@ -127,7 +128,8 @@ class Dispatcher:
         peers.append(session)
         if session.is_main:
             self._main_sessions[agent] = session
-        self._cycle.emit(AgentSeen(agent))
+        if not (launch and launch.is_relayed):
+            self._cycle.emit(AgentSeen(agent))
         return session
 
     def _take(self, request: HookRequest, now: float) -> ToolCall | None:
@@ -171,7 +173,9 @@ class Dispatcher:
         # A package runner, or a user's script of the agent's name, brings a prepared launch here a second time.
         is_prepared = outer is not None and (outer.pid == launch.pid or any(outer.key in word for word in launch.args))
         if adapter.calls_a_model(launch.args) and not is_prepared:
-            self._cycle.emit(*adapter.foresee(launch.args, launch.env, self._cycle.run.gate))
+            launch.is_relayed = send_through_relay(request.agent, launch.args, launch.env, launch.cwd, self._relay)
+            needs_hooks = self._cycle.run.gate and not launch.is_relayed
+            self._cycle.emit(*adapter.foresee(launch.args, launch.env, needs_hooks))
             self.launches[launch.key] = launch
             launch.is_nested = outer is not None
             for earlier in self.open_sessions:
@@ -181,6 +185,8 @@ class Dispatcher:
             if adapter.is_in_reach(launch.args):
                 self._open(request.agent, launch).prepare(launch)
             self._cycle.meter.warm()
+        elif not is_prepared:
+            self._relay.take_out(launch.env)
         answer = json.dumps({"args": launch.args, "env": launch.env})
         self._delayed.append(_Delayed(lambda: request.answer(answer)))
 

@@ -15,6 +15,7 @@ class AgentLaunch:
         self.cwd = cwd
         self.pid = pid
         self.is_nested = False  # started by another agent of this cycle, so its result is not the cycle's
+        self.is_relayed = False  # the relay meters and gates it, and its session does neither
         self._exited = False
 
     @property

@@ -103,13 +103,13 @@ class EventsReader(RowReader):
             if not isinstance(output, str):
                 output = "" if output is None else json.dumps(output, sort_keys=True)
             tool, failed = text(row.get("tool")) or "tool", bool(row.get("error"))
-            return [Action(tool, row.get("args"), output, failed, seconds=amount(row.get("seconds")))]
+            return [Action(tool, row.get("args"), output, failed, reported=True, seconds=amount(row.get("seconds")))]
         return []
 
     def _usage(self, row: Json) -> list[AgentEvent]:
         fresh, written, read, stored = (count(row.get(kind)) for kind in TOKEN_KINDS)
         usage = Usage(amount(row.get("usd")), fresh, written, read, stored, text(row.get("model"))[:200] or None)
-        events = self.meter.charge(None, usage)
+        events = self.meter.charge(None, usage._replace(source="report"))
         bad = [key for key in ("usd", *TOKEN_KINDS) if row.get(key) is not None and amount(row[key]) is None]
         if bad and not self._complained:
             self._complained = True

@@ -6,6 +6,7 @@ from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
+from loopguard.agents.cycle import RelayVariables
 from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.session import Adapter
 from loopguard.core.registry import AGENTS
@@ -53,8 +54,8 @@ def recognise(command: list[str]) -> AgentInCommand | None:
 
 def unreached_agents(
     processes: list[tuple[int, list[str]]], launches: Iterable[AgentLaunch]
-) -> Iterator[tuple[str, list[str]]]:
-    """The name and command line of each agent that did not start through loopguard, as by a script's absolute path."""
+) -> Iterator[tuple[str, int, list[str]]]:
+    """The name, id and command line of each agent that did not start through loopguard, as by an absolute path."""
     by_pid = {launch.pid: launch for launch in launches}
     for pid, argv in processes:
         found = recognise(argv)
@@ -63,7 +64,30 @@ def unreached_agents(
             continue
         args = argv[found.end :]
         if pid not in by_pid and adapter_of(found.agent).calls_a_model(args) and _has_own_task(pid, args, by_pid):
-            yield found.agent, argv
+            yield found.agent, pid, argv
+
+
+def send_through_relay(agent: str, args: list[str], env: dict[str, str], cwd: str, relay: RelayVariables) -> bool:
+    """Give an agent the user's own environment, unless it needs the relay and can use it. Say whether it does."""
+    adapter = adapter_of(agent)
+    relay.take_out(env)
+    variable = adapter.base_url_variable(args, env, cwd) if adapter.needs_relay(args, env) else None
+    return variable is not None and relay.put_in(env, variable)
+
+
+def is_behind_relay(agent: str, pid: int, argv: list[str], relay: RelayVariables) -> bool:
+    """Whether an agent that loopguard did not start has inherited the relay's base URL, and will use it."""
+    import psutil
+
+    if not relay.variables:
+        return False
+    try:
+        process = psutil.Process(pid)
+        env, cwd = process.environ(), process.cwd()
+    except psutil.Error as error:
+        return isinstance(error, psutil.NoSuchProcess)
+    variable = adapter_of(agent).base_url_variable(argv[1:], env, cwd)
+    return variable in relay.variables and env.get(variable) == relay.variables[variable]
 
 
 def _has_own_task(pid: int, args: list[str], launches: dict[int | None, AgentLaunch]) -> bool:

@@ -194,6 +194,10 @@ class Adapter(NamedTuple):
     unattended_args: Callable[[str | None, bool], list[str]]
     # Whether a launch with these arguments does the work itself. One that hands it to a server gets no session.
     is_in_reach: Callable[[list[str]], bool] = lambda args: True
+    # Whether these arguments and this environment leave it no hooks, so that only the relay could gate it.
+    needs_relay: Callable[[list[str], Mapping[str, str]], bool] = lambda args, env: False
+    # Given the arguments, the environment and the working folder: the variable that would send it through the relay.
+    base_url_variable: Callable[[list[str], Mapping[str, str], str], str | None] = lambda args, env, cwd: None
     stdout: StdoutSource | None = None
     trial: Callable[[StubModel], Trial] | None = None
     # For `doctor`, given the environment, the working folder and whether the gate is on: faults of the user's setup.

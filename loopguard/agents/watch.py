@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from loopguard.agents.cycle import EVENTS, AgentCycle, AgentRun, Briefing
+from loopguard.agents.cycle import EVENTS, AgentCycle, AgentRun, Briefing, RelayVariables
 from loopguard.agents.dispatcher import Dispatcher
 from loopguard.agents.hooks.calls import ToolCall
 from loopguard.agents.hooks.commands import launcher, on_path, write_shims
-from loopguard.agents.recognition import adapter_of, recognise, unreached_agents
+from loopguard.agents.recognition import adapter_of, is_behind_relay, recognise, send_through_relay, unreached_agents
 from loopguard.agents.tail import Inotify
 from loopguard.core.events import AgentEvent, Blind, Notice, Undercounted
 from loopguard.core.registry import AGENTS
@@ -47,6 +47,7 @@ class Agents:
         self,
         exchange: Path,
         command: list[str],
+        relay: RelayVariables,
         *,
         agent: str = "auto",
         prices: Mapping[str, Mapping[str, float]],
@@ -57,6 +58,8 @@ class Agents:
         self.foreseen: list[Blind | Notice] = []
         self._run = AgentRun(exchange, prices, gate)
         self._inotify = Inotify(self._run.server.selector)
+        self._relay = relay
+        self._relayed_variable: str | None = None  # of a recognised agent that needs the relay
         self._is_generic = agent == "generic"
         self._command = list(command)
         self._env = {"LOOPGUARD_EVENTS": str(exchange / EVENTS)}
@@ -108,6 +111,10 @@ class Agents:
             return _AT_REST
         return _AFTER_RECENT_ACTIVITY if self._quiet_for < _RECENT else _WITH_AN_AGENT
 
+    def uses(self, variable: str) -> bool:
+        """Whether the command is given one of the relay's variables. A recognised agent keeps the user's own."""
+        return self.recognised is None or variable == self._relayed_variable
+
     def fileno(self) -> int:
         """A descriptor that is readable when `poll` has work."""
         descriptor: int = self._run.server.selector.fileno()
@@ -118,7 +125,7 @@ class Agents:
         self._run.clear()
         self._inotify.forget_all()
         self._open_cycle(briefing)
-        return list(self._command), dict(self._env)
+        return list(self._command), self._env | ({} if self.recognised else self._relay.variables)
 
     def feed(self, stream: int, data: bytes) -> None:
         """Take a piece of the command's stdout (1) or stderr (2)."""
@@ -157,7 +164,9 @@ class Agents:
     def inspect(self, processes: list[tuple[int, list[str]]]) -> list[AgentEvent]:
         """Report the agents among the tree's processes that loopguard did not reach."""
         launches = self._dispatcher.launches
-        for agent, argv in [] if self._is_generic else unreached_agents(processes, launches.values()):
+        for agent, pid, argv in [] if self._is_generic else unreached_agents(processes, launches.values()):
+            if is_behind_relay(agent, pid, argv, self._relay):
+                continue
             where = f"{agent} is running out of loopguard's reach, so it is"
             cure = f"Start it as plain `{agent}`, through the PATH that the script inherits"
             if self._run.gate:
@@ -196,13 +205,16 @@ class Agents:
             return
         self.recognised = found.agent
         assigned = dict(word.split("=", 1) for word in command[: found.start] if "=" in word)
-        self.foreseen = adapter_of(found.agent).foresee(command[found.end :], os.environ | assigned, self._run.gate)
+        adapter, args, env = adapter_of(found.agent), command[found.end :], os.environ | assigned
+        if send_through_relay(found.agent, args, dict(env), os.getcwd(), self._relay):
+            self._relayed_variable = adapter.base_url_variable(args, env, os.getcwd())
+        self.foreseen = adapter.foresee(args, env, self._run.gate and self._relayed_variable is None)
         if found.start or on_path(command[0]):  # else the keeper reports it as missing
             command[found.start : found.start] = launcher(exchange, found.agent, found.end - found.start)
 
     def _open_cycle(self, briefing: Callable[[], Briefing]) -> None:
         self._cycle = AgentCycle(self._run, briefing)
-        self._dispatcher = Dispatcher(self._cycle, self.recognised)
+        self._dispatcher = Dispatcher(self._cycle, self.recognised, self._relay)
         self._held = []
         self._first_poll = None
         self._last_activity = self._quiet_for = 0.0

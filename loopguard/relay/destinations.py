@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -107,10 +108,12 @@ class _Program:
         self._command = command
         self._folder = folder
         words = [
-            word for argument in command for word in (argument, *argument.split()[:32]) if len(word) < _LONGEST_PATH
+            word
+            for argument in command
+            for word in dict.fromkeys([argument, *argument.split()[:32]])
+            if len(word) < _LONGEST_PATH
         ]
-        if "-m" in words[:-1]:
-            module = words[words.index("-m") + 1].replace(".", "/")
+        for module in [word.replace(".", "/") for flag, word in pairwise(words) if flag == "-m"]:
             words += [f"{module}.py", f"{module}/__main__.py"]
         paths = (os.path.join(folder, word) for word in dict.fromkeys(words) if "." in word or "/" in word)
         self._scripts = [Path(os.path.abspath(path)) for path in paths if os.path.isfile(path)]

@@ -1,4 +1,4 @@
-"""Runs the user's own shell commands (`progress`, `done`, `summarize`) under the cycle's containment."""
+"""Runs the user's own shell commands (`progress` and `done`) under the cycle's containment."""
 
 import os
 from collections.abc import Callable
@@ -39,29 +39,16 @@ class Checker(NamedTuple):
 
         def execute(watched: Watched, outcome: Outcome) -> None:
             collector = _Collector(outcome.take, merges_streams=not watched.stages)
-            ended = self._run(watched.script, cycle, os.devnull, collector)
+            ended = self._run(watched.script, cycle, collector)
             outcome.end(ended.code, ended.cause, ended.seconds)
 
         return Check(self.folder, evidence, execute, seen, is_first=cycle == 0).run()
 
-    def summarize(self, command: str, text: Path, cycle: int) -> str | None:
-        """What the command prints for the text on its stdin; None if it fails."""
-        said = bytearray()
-
-        def take(stream: int, data: bytes) -> None:
-            if stream == 1:
-                said.extend(data[: self.settings.context.max_size - len(said)])
-
-        outcome = self._run(command, cycle, str(text), _Collector(take, merges_streams=False))
-        if outcome.code or outcome.cause:
-            return None
-        return said.decode(errors="replace").strip() or None
-
-    def _run(self, command: str, cycle: int, stdin: str, collector: _Collector) -> Exit:
+    def _run(self, command: str, cycle: int, collector: _Collector) -> Exit:
         settings = self.settings
         env = {"LOOPGUARD_CYCLE": str(cycle)}
         launch = Launch(["/bin/sh", "-c", command], env, str(self.folder), settings.check_timeout, settings.grace)
-        with open(stdin, "rb", buffering=0) as file:
+        with open(os.devnull, "rb", buffering=0) as file:
             outcome = self.commands.run(launch, file.fileno(), collector)
         if outcome.cause == "requested":
             self.wakeups.raise_if_interrupted()

@@ -80,6 +80,8 @@ def _last_possible_write(run: RunFolder, state: RunState) -> float:
 def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], leftovers: list[str]) -> None:
     """Count what the cycle spent after its last record, and close it."""
     from loopguard.agents import recount
+    from loopguard.relay.billing import take_in_flight
+    from loopguard.supervisor.relaying import in_flight_file
 
     state, cycle = recorder.state, recorder.state.cycle
     assert cycle is not None
@@ -93,6 +95,8 @@ def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], lef
         # A sum of several requests must not size the next one.
         missed = events.Usage(max(usd, 0) if priced else None, max(tokens, 0), correction=usd > largest + 1e-9)
         recorder.record(missed)
+    for usage in take_in_flight(in_flight_file(recorder.run)):
+        recorder.record(usage)
     if cycle.agent:
         recorder.record(events.Undercounted("loopguard died during a cycle, perhaps with a request in flight"))
     recorder.record(events.CycleEnded(None, seconds, detail="loopguard died during it", debris=tuple(leftovers)))

@@ -132,7 +132,7 @@ class Loop:
         last, text = older
         path = self._recorder.run.path / "to-summarize"
         path.write_text(text, errors="replace")
-        if summary := self._checker.summarize(context.summarize, path, self._state.cycles):
+        if summary := self._cycles.summarize(context.summarize, path):
             record(events.Summarized(last, summary))
         else:
             record(events.Notice("warning: context.summarize failed or printed nothing; summing up by rule"))

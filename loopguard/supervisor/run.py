@@ -24,6 +24,7 @@ def run(
     """Run until the next end, which is the caller's to record."""
     # Imported here, so that the keeper starts up meanwhile.
     from loopguard.agents import Agents
+    from loopguard.supervisor import relaying
     from loopguard.supervisor.asking import Asker
     from loopguard.supervisor.cycle.runner import CycleRunner
     from loopguard.supervisor.loop import Loop
@@ -36,9 +37,11 @@ def run(
         prompt.refresh()
     with ExitStack() as stack:
         folder.exchange.mkdir(exist_ok=True)
+        relay = stack.enter_context(closing(relaying.relay_of(task, folder)))
         agents = Agents(
             folder.exchange,
             task.command,
+            relay,
             agent=settings.agent,
             prices=settings.prices,
             gate=task.caps.gate,
@@ -55,10 +58,14 @@ def run(
         started = events.RunStarted(
             folder.id, str(task.folder), task.name, task.command, task.caps._asdict(), backend, agents.recognised
         )
-        recorder.record(started)
+        relayed = {each.provider.name: each.origin for each in relay.survey.destinations if agents.uses(each.variable)}
+        recorder.record(started._replace(relayed=tuple(relayed)))
         unseen = {event.what for event in agents.foreseen if isinstance(event, events.Blind)}
-        console.say(opening(recorder.state, unseen, enforcement.notes, settings.protect, commands.disks.min_free))
-        for event in agents.foreseen:
+        console.say(
+            opening(recorder.state, unseen, relayed, enforcement.notes, settings.protect, commands.disks.min_free)
+        )
+        doubts = [] if agents.recognised else relaying.doubts(relay, urgent=task.caps.wants_usage or not task.caps.once)
+        for event in (*agents.foreseen, *doubts):
             recorder.record(event)
         for warning in filter(None, [prompt.warning, notifier.doubt(), *commands.disks.warnings()]):
             console.say([note(f"warning: {warning}")])
@@ -68,7 +75,7 @@ def run(
         workspace = Workspace(task, recorder, commands.programs.run, wakeups, commands.upkeep)
         stack.callback(workspace.close)
         asker = Asker(settings, recorder, notifier, wakeups, console)
-        cycles = CycleRunner(task, recorder, commands, agents, prompt, asker, wakeups, console)
+        cycles = CycleRunner(task, recorder, commands, agents, relay, prompt, asker, wakeups, console)
         return Loop(task, recorder, commands, cycles, workspace, asker, wakeups).run()
 
 

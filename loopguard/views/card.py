@@ -17,7 +17,8 @@ def card(ended: RunEnded, state: RunState, screen: Screen | None) -> list[str]:
         prefix = "loopguard: error:" if ended.reason == "error" else "loopguard:"
         return [f"{prefix} {first}", *rest]
     if ended.reason == "exited":
-        return [f"loopguard: {printable(ended.message)}"]
+        unmetered = ", unmetered" if phrases.ignored_the_relay(state) else ""
+        return [f"loopguard: {printable(ended.message)}{unmetered}"]
     return ending(ended, state).lines(screen)
 
 

@@ -1,6 +1,6 @@
 """The opening lines: every cap, and what enforces it."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration, number, plural, shorten, size
@@ -16,9 +16,17 @@ _BACKENDS = {
 
 
 def opening(
-    state: RunState, unseen: Set[str], containment: Sequence[str], protect: Sequence[str], min_free: Sequence[int]
+    state: RunState,
+    unseen: Set[str],
+    relayed: Mapping[str, str],
+    containment: Sequence[str],
+    protect: Sequence[str],
+    min_free: Sequence[int],
 ) -> list[str]:
-    """The lines for a run that has just started or resumed. `unseen` holds each `Blind.what` that is foreseen."""
+    """The lines for a run that has just started or resumed.
+
+    `unseen` holds each `Blind.what` that is foreseen, and `relayed` the host of each provider that is relayed.
+    """
     state = state.mask.over(state)
     started, caps = state.started, state.caps
     assert started is not None
@@ -32,8 +40,9 @@ def opening(
         "memory": "; ".join([memory, *containment]),
         "disk": f"stops if it takes a disk under {' or '.join(map(size, min_free))} free" if min_free else "off",
         "stagnation": "" if caps.once else _stagnation(state),
-        "cost": _cost(state, started.agent, unseen),
-        "gate": _gate(state, started.agent, unseen),
+        "cost": _cost(state, started.agent, unseen, is_relayed=bool(relayed)),
+        "gate": _gate(state, started.agent, unseen, is_relayed=bool(relayed)),
+        "relay": _relay(relayed),
         "protect": ", ".join(protect),
         "done": "" if caps.once else _done(state),
     }
@@ -72,7 +81,7 @@ def _stagnation(state: RunState) -> str:
     return f"{cycles} that are cut short or do nothing; there is no measure, so set `progress` to catch more"
 
 
-def _cost(state: RunState, agent: str | None, unseen: Set[str]) -> str:
+def _cost(state: RunState, agent: str | None, unseen: Set[str], *, is_relayed: bool) -> str:
     caps = state.caps
     in_dollars = ((state.cost_cap, "a run"), (caps.cycle_cost, "a cycle"), (caps.daily_cost, "in 24 h over all jobs"))
     in_tokens = ((caps.tokens, "a run"), (caps.cycle_tokens, "a cycle"))
@@ -83,6 +92,8 @@ def _cost(state: RunState, agent: str | None, unseen: Set[str]) -> str:
         return "off"
     if "usage" in unseen:
         return f"off ({limits} cannot be enforced)"
+    if is_relayed:
+        return f"{limits}, by the relay, for the requests that come through it"
     if agent:
         return f"{limits}, by metering {agent}"
     if caps.wants_usage:
@@ -90,14 +101,23 @@ def _cost(state: RunState, agent: str | None, unseen: Set[str]) -> str:
     return f"off until the command reports usage or starts a known agent; then {limits}"
 
 
-def _gate(state: RunState, agent: str | None, unseen: Set[str]) -> str:
+def _gate(state: RunState, agent: str | None, unseen: Set[str], *, is_relayed: bool) -> str:
     if not state.caps.gate:
         return "off"
     if unseen & {"gate", "ungated"}:
         return f"{agent or 'the agent'} is not gated: a call can only stop the run after it has run"
+    if is_relayed:
+        return "holds the tool calls in relayed replies; commands that a program reads out of prose are not gated"
     if agent:
         return f"holds {agent}'s calls before they run"
     return "the command itself is not gated, only a claude or codex inside it, and `loopguard ask`"
+
+
+def _relay(relayed: Mapping[str, str]) -> str:
+    if not relayed:
+        return ""
+    hosts = ", ".join(f"{provider} to {origin}" for provider, origin in relayed.items())
+    return f"passes requests on from loopback: {hosts}; `--relay off` turns it off"
 
 
 def _done(state: RunState) -> str:

@@ -30,9 +30,16 @@ def spending(state: RunState) -> list[str]:
     if state.tokens.total is not None:
         unit = "tokens of quota" if state.subscription else "tokens"
         parts.append(f"{int(state.tokens.total):,} {unit}")
-    if not parts and "usage" in state.blind:
+    if not parts and ("usage" in state.blind or ignored_the_relay(state)):
         return ["unmetered"]
     return parts
+
+
+def ignored_the_relay(state: RunState) -> bool:
+    """Whether a whole cycle had the relay's variables, and nothing has been metered."""
+    is_relayed = state.started is not None and bool(state.started.relayed)
+    has_ended = state.cycles > 1 or (state.cycle is not None and state.cycle.ended is not None)
+    return is_relayed and has_ended and state.metered_by is None
 
 
 def totals(state: RunState, clock: float | None = None) -> str:

@@ -8,8 +8,10 @@ import sys
 import time
 
 from loopguard.agents import Agents, Briefing, ToolCall
+from loopguard.agents.reader import normalise
 from loopguard.core.events import Usage
 from loopguard.metering.meter import total
+from loopguard.relay.relay import Relay
 
 POST = "import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1], sys.argv[2].encode())"
 
@@ -23,7 +25,8 @@ class Driver:
     def __init__(self, folder, command, *, gate=True, prices=None, agent="auto", briefing=None):
         self.exchange = folder / "exchange"
         self.exchange.mkdir(exist_ok=True)
-        self.agents = Agents(self.exchange, command, agent=agent, prices=prices or {}, gate=gate)
+        no_relay = Relay(self.exchange, self.exchange / "in-flight", {}, dict, normalise)
+        self.agents = Agents(self.exchange, command, no_relay, agent=agent, prices=prices or {}, gate=gate)
         self.briefing = briefing or Briefing()
         self.seen = []
         self.stdout = b""

@@ -107,7 +107,7 @@ def test_a_claude_that_claude_starts_is_billed_and_gives_no_result(lab):
 
 def test_without_hooks_and_gate_it_is_still_metered(lab):
     lab.script([*spending(0.1, 0.1), {"text": DONE}])
-    run = lab.loopguard("--cost", "5", "--set", "gate.enabled=false", command=claude("--bare"))
+    run = lab.loopguard("--cost", "5", "--relay", "off", "--set", "gate.enabled=false", command=claude("--bare"))
     assert_ends(run, 0, "done")
     assert_bill_matches(run, lab)
 

@@ -108,7 +108,8 @@ def _last_but_one(process):
 )
 def test_hooks_turned_off_by_a_flag_stop_the_run_before_any_request(lab, pushes, flags, env, in_wrapper):
     lab.script(PUSHING)
-    run = lab.loopguard(command=lab.wrapper(claude(*flags)) if in_wrapper else claude(*flags), env=env)
+    command = lab.wrapper(claude(*flags)) if in_wrapper else claude(*flags)
+    run = lab.loopguard("--relay", "off", command=command, env=env)
     assert_ends(run, 125, "error")
     assert "the gate is down" in run.summary["message"]
     assert (pushes(), lab.requests()) == (0, [])

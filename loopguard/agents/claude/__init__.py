@@ -4,7 +4,16 @@ Its stdout is left as the user asked for it, so loopguard reads the transcript t
 requests that stand in no transcript, such as compaction. Stdout is the source only where neither can be had.
 """
 
-from loopguard.agents.claude.command import calls_a_model, check_setup, foresee, trial, unattended_args, writable
+from loopguard.agents.claude.command import (
+    base_url_variable,
+    calls_a_model,
+    check_setup,
+    foresee,
+    is_bare,
+    trial,
+    unattended_args,
+    writable,
+)
 from loopguard.agents.claude.reader import ClaudeReader
 from loopguard.agents.claude.session import STDOUT, ClaudeSession
 from loopguard.agents.session import Adapter
@@ -16,6 +25,8 @@ ADAPTER = Adapter(
     writable=writable,
     foresee=foresee,
     unattended_args=unattended_args,
+    needs_relay=is_bare,
+    base_url_variable=base_url_variable,
     stdout=STDOUT,
     trial=trial,
     check_setup=check_setup,

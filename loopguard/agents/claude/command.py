@@ -13,6 +13,7 @@ _NO_MODEL = {
     *("accept-program", "agents", "attach", "auth", "auto-mode", "config", "doctor", "gateway", "import", "install"),
     *("kill", "logs", "mcp", "plugin", "plugins", "purge", "respawn", "rm", "setup-token", "stop", "update", "upgrade"),
 }
+_BASE_URL = "ANTHROPIC_BASE_URL"
 _HOOK_SWITCHES = {"--bare": "CLAUDE_CODE_SIMPLE", "--safe-mode": "CLAUDE_CODE_SAFE_MODE"}
 _MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 _OTHER_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
@@ -108,9 +109,29 @@ def hooks_off(args: list[str], env: Mapping[str, str], settings: dict[str, Json]
     return f'"disableAllHooks" in {choices[-1][0]}' if others else None
 
 
+def is_bare(args: list[str], env: Mapping[str, str]) -> bool:
+    """Whether it runs with no hooks and no login, on an API key alone."""
+    return _hook_switch(args, env) in ("--bare", _HOOK_SWITCHES["--bare"])
+
+
+def base_url_variable(args: list[str], env: Mapping[str, str], cwd: str) -> str | None:
+    """None where it would not obey the variable, would bring a login, or would skip its organisation's policy."""
+    settings = settings_files(args, env, cwd).values()
+    own = {name: str(value) for values in settings for name, value in table(values, "env").items()}
+    if not env.get("ANTHROPIC_API_KEY") or own.keys() & {_BASE_URL, "ANTHROPIC_API_KEY"}:
+        return None
+    if any(_is_on({**env, **own}, variable) for variable in _OTHER_PROVIDERS):
+        return None
+    if not env.get(_BASE_URL) and _read(config_folder(env) / "remote-settings.json"):
+        return None
+    return _BASE_URL
+
+
 def gate_is_down(switch: str) -> Blind:
     """The complaint about a flag, variable or setting that turns the hooks off."""
     cure = "Remove it, or do without the gate: --set gate.enabled=false"
+    if switch in ("--bare", _HOOK_SWITCHES["--bare"]):
+        cure += ". The relay gates it if that is on, and ANTHROPIC_API_KEY and any base URL come from the environment"
     return Blind("gate", f"the gate is down: {switch} turns claude's hooks off. {cure}")
 
 

@@ -74,6 +74,9 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         cycle = self.cycle
         settings = settings_files(launch.args, launch.env, launch.cwd)
         briefing = cycle.briefing(launch, own_schema=has_flag(launch.args, "--json-schema"))
+        if launch.is_relayed:
+            add_to_system_prompt(launch, briefing)
+            return
         if switch := hooks_off(launch.args, launch.env, settings):
             add_to_system_prompt(launch, briefing)
             if cycle.run.gate:
@@ -96,6 +99,9 @@ class ClaudeSession(AgentSession[ClaudeReader]):
 
     def on_output(self, row: Json) -> None:
         """Read a row of `--output-format json` or `stream-json`."""
+        if self._is_relayed:  # only its last word is wanted, and what its own permissions refused
+            self.cycle.emit(*(event for event in self._stdout.read(row) if isinstance(event, Refused)))
+            return
         if self.is_located:
             # Beside a better source, a row counts only if it bears the session's id: a model may quote such rows.
             if row.get("type") in _STREAMED or text(row.get("session_id")) not in self._ids:
@@ -150,6 +156,8 @@ class ClaudeSession(AgentSession[ClaudeReader]):
 
     def update(self) -> None:
         """Count the records that are due, and report a failure, or work that shows no usage."""
+        if self._is_relayed:
+            return
         now, is_closed = running_time(), self.stage is Stage.CLOSED
         has_ended = is_closed or not self.is_alive
         self._records.count(all_of_them=is_closed)
@@ -168,6 +176,8 @@ class ClaudeSession(AgentSession[ClaudeReader]):
 
     def settle(self, killed: bool) -> None:
         """Count what Claude's own total adds, and say what could not be counted."""
+        if self._is_relayed:
+            return
         began = self.closing_total.get("startTime")  # in milliseconds
         if isinstance(began, int) and began >= self.started * 1000:
             self.cycle.emit(*self.bill.settle(reported_total(self.closing_total), Usage()))
@@ -207,7 +217,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
     @property
     def is_understood(self) -> bool:
         """Whether it was found, failed, or showed usage."""
-        return self.is_located or self._refusal is not None or not self.bill.is_empty
+        return self.is_located or self._is_relayed or self._refusal is not None or not self.bill.is_empty
 
     def note_refusal(self, refused: Refused | None) -> list[AgentEvent]:
         """Keep a refusal back for a moment, so that Claude can print it before the cycle is ended."""
@@ -231,6 +241,10 @@ class ClaudeSession(AgentSession[ClaudeReader]):
             self._carried = before if grew and (self.launch is None or resumes(self.launch.args)) else Usage()
         memory[thread] = reported
         return self.bill.settle(reported, self._carried)
+
+    @property
+    def _is_relayed(self) -> bool:
+        return self.launch is not None and self.launch.is_relayed
 
     @property
     def _best_source(self) -> ClaudeReader:

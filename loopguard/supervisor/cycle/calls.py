@@ -1,7 +1,7 @@
-"""Decides, for each tool call that waits at the hook, whether and when it may run."""
+"""Decides, for each tool call that waits at a hook or in the relay, whether and when it may run."""
 
 from collections import deque
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from loopguard.actions.fingerprint import action_digest, summarize_call
 from loopguard.agents import ToolCall
@@ -15,13 +15,17 @@ from loopguard.suspension import running_time
 
 if TYPE_CHECKING:
     from loopguard.gate import Hold
+    from loopguard.relay.calls import WithheldCall
 
 _LONGEST_CATCH_UP = 10.0  # seconds; a request that never shows is the meter's to report
 _SCRIPT = "script"  # the agent of a call from `loopguard ask`, which is no step
 
 
+Call: TypeAlias = "ToolCall | WithheldCall"  # it waits at an agent's hook, or in the relay
+
+
 class _Queued(NamedTuple):
-    call: ToolCall
+    call: Call
     hold: "Hold | None"
     since: float
 
@@ -52,9 +56,15 @@ class CallQueue:
         """Where a person's reply may come."""
         return self._asker.readers()
 
-    def add(self, call: ToolCall, hold: "Hold | None") -> None:
+    def add(self, call: Call, hold: "Hold | None") -> None:
         """Queue a call, with the gate's verdict on it."""
         self._queue.append(_Queued(call, hold, running_time()))
+
+    def add_together(self, calls: list[tuple[Call, "Hold | None"]]) -> None:
+        """Queue calls of which none runs unless all are answered. Questions come first, so no approval is wasted."""
+        approved = self._state.questions.approved
+        for call, hold in sorted(calls, key=lambda pair: pair[1] is None or pair[1].command in approved):
+            self.add(call, hold)
 
     def serve(self) -> Cut | None:
         """Answer the calls that can be answered. Return a reason to end the cycle instead, if there is one."""
@@ -79,7 +89,7 @@ class CallQueue:
             self._asker.end()
             self._commands.keeper.release_clock()
 
-    def _must_catch_up(self, call: ToolCall, hold: "Hold | None") -> bool:
+    def _must_catch_up(self, call: Call, hold: "Hold | None") -> bool:
         """Whether the request or the outputs just before the call may decide it, or would be lost in a kill."""
         if call.caught_up:
             return False
@@ -88,10 +98,10 @@ class CallQueue:
         may_repeat = self._state.repeats.depends_on_outputs(action_digest(call.tool, call.args))
         return may_repeat or guards.is_near_a_cap(self._state, self._recorder.moment())
 
-    def _too_many_steps(self, call: ToolCall) -> Cut | None:
+    def _too_many_steps(self, call: Call) -> Cut | None:
         return None if call.agent == _SCRIPT else guards.next_step_is_too_many(self._state)
 
-    def _release_or_ask(self, call: ToolCall, hold: "Hold | None") -> Cut | None:
+    def _release_or_ask(self, call: Call, hold: "Hold | None") -> Cut | None:
         if hold and hold.is_refusal:
             call.refuse(f"loopguard did not run this call: {hold.why}.")
             return None
@@ -105,7 +115,7 @@ class CallQueue:
         self._commands.keeper.hold_clock()
         return None
 
-    def _obey(self, replied: events.Replied, call: ToolCall) -> None:
+    def _obey(self, replied: events.Replied, call: Call) -> None:
         asked = self._state.questions.current
         assert asked is not None
         self.stop_asking()
@@ -117,7 +127,7 @@ class CallQueue:
         elif call.held:
             self._release(call, asked.command)
 
-    def _release(self, call: ToolCall, approved: str | None) -> None:
+    def _release(self, call: Call, approved: str | None) -> None:
         if approved is not None:
             self._recorder.record(events.ApprovalUsed(approved))
             self._recorder.sync()  # before it runs: no crash may make one approval serve twice

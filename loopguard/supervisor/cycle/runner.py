@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 
 from loopguard.agents import Agents, Briefing
 from loopguard.contain import Exit, Launch
@@ -10,7 +11,9 @@ from loopguard.core import events, guards, handover
 from loopguard.core.guards import Cut
 from loopguard.core.result import RESULT_REQUEST
 from loopguard.core.words import shorten, size
+from loopguard.relay.relay import Relay
 from loopguard.store.logs import Log
+from loopguard.supervisor import relaying
 from loopguard.supervisor.asking import Asker
 from loopguard.supervisor.cycle.calls import CallQueue
 from loopguard.supervisor.cycle.guard import CycleGuard
@@ -26,7 +29,11 @@ from loopguard.terminal.console import AFTER_A_KILL, Console
 
 _UNMETERED = (
     "warning: unmetered: the command reported no usage, so the cost and token caps cannot act. "
-    "Have it append usage lines to $LOOPGUARD_EVENTS, or start claude or codex through PATH"
+    "Export its API key, so that the relay can meter it, or have it append usage lines to $LOOPGUARD_EVENTS"
+)
+_IGNORED_THE_RELAY = (
+    "warning: unmetered: no request came through the relay, so the cost and token caps cannot act. "
+    "Have the command take its base URL from the environment, or append usage lines to $LOOPGUARD_EVENTS"
 )
 _LINGERED = "ended an agent that stayed alive after its final result"
 _LINGERED_WAITING = "ended an agent that was still waiting for a background task: stop servers before the turn ends"
@@ -41,6 +48,7 @@ class CycleRunner:
         recorder: Recorder,
         commands: CommandRunner,
         agents: Agents,
+        relay: Relay,
         prompt: Prompt,
         asker: Asker,
         wakeups: Wakeups,
@@ -53,6 +61,7 @@ class CycleRunner:
         self._state = recorder.state
         self._commands = commands
         self._agents = agents
+        self._relay = relay
         self._asker = asker
         self._wakeups = wakeups
         self._console = console
@@ -68,6 +77,8 @@ class CycleRunner:
         """Run the next cycle. Its end is left for the caller to record, once the protected paths are checked."""
         recorder, state, settings = self._recorder, self._state, self._settings
         self._wakeups.raise_if_interrupted()
+        if state.cycle:  # a `.env` may have changed
+            relaying.aim(self._relay, self._task, self._task.command)
         argv, env = self._agents.begin_cycle(self._briefing)  # first: it clears what a recount would read
         recorder.record(events.CycleStarted(state.cycles + 1))
         recorder.raise_if_faulty()
@@ -79,7 +90,9 @@ class CycleRunner:
         guard = CycleGuard(recorder, settings, self._gate)
         calls = CallQueue(recorder, self._asker, self._commands)
         results = self._result_finder()
-        watcher = CycleWatcher(recorder, self._commands, self._agents, guard, calls, output, results, settings.grace)
+        watcher = CycleWatcher(
+            recorder, self._commands, self._agents, self._relay, guard, calls, output, results, settings.grace
+        )
         stdin = self.prompt.open(self._prompt_copy)
         try:
             outcome = self._commands.run(launch, stdin, watcher)
@@ -91,8 +104,15 @@ class CycleRunner:
         if not output.is_empty and not self._deliver_output(outcome, seconds) and cut is None and out_of_time:
             cut = Cut(out_of_time.cause, f"{out_of_time.detail}, waiting for its output to be read")
         if state.caps.wants_usage and state.metered_by is None and outcome.cause != "cannot_run":
-            recorder.record(events.Notice(_UNMETERED, urgent=True))
+            is_relayed = state.started is not None and state.started.relayed
+            recorder.record(events.Notice(_IGNORED_THE_RELAY if is_relayed else _UNMETERED, urgent=True))
         return self._ending(outcome, cut, output, watcher), outcome
+
+    def summarize(self, command: str, text: Path) -> str | None:
+        """What the user's `context.summarize` prints for the text; None if it fails."""
+        summary = relaying.Summarizer(self._task, self._recorder, self._commands, self._relay).summarize(command, text)
+        self._wakeups.raise_if_interrupted()
+        return summary
 
     def _lay_out_files(self) -> dict[str, str]:
         """Write the hand-over, and return the variables that name the cycle's files."""

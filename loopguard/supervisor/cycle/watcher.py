@@ -8,7 +8,9 @@ from loopguard.contain import Exit
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut, Moment
 from loopguard.core.words import duration
-from loopguard.supervisor.cycle.calls import CallQueue
+from loopguard.relay.relay import Relay
+from loopguard.supervisor import relaying
+from loopguard.supervisor.cycle.calls import Call, CallQueue
 from loopguard.supervisor.cycle.guard import CycleGuard
 from loopguard.supervisor.cycle.output import Output
 from loopguard.supervisor.cycle.result import ResultFinder
@@ -17,7 +19,8 @@ from loopguard.supervisor.runner import CommandRunner, Watcher
 from loopguard.suspension import running_time
 
 if TYPE_CHECKING:
-    from loopguard.gate import Process
+    from loopguard.gate import Hold, Process
+    from loopguard.relay.calls import WithheldCalls
 
 _SHORT_GRACE = 1.0  # for a command that may spend or act while it is given time
 _FIRST_INSPECTION, _BETWEEN_INSPECTIONS = 0.5, 2.0
@@ -34,6 +37,7 @@ class CycleWatcher(Watcher):
         recorder: Recorder,
         commands: CommandRunner,
         agents: Agents,
+        relay: Relay,
         guard: CycleGuard,
         calls: CallQueue,
         output: Output,
@@ -45,6 +49,7 @@ class CycleWatcher(Watcher):
         self._recorder = recorder
         self._commands = commands
         self._agents = agents
+        self._relay = relay
         self._guard = guard
         self._calls = calls
         self._output = output
@@ -68,13 +73,13 @@ class CycleWatcher(Watcher):
         return self._output.reader_left(stream)
 
     def readers(self) -> list[int]:
-        """The agents' hooks and files, and a person's reply."""
-        return [self._agents.fileno(), *self._calls.readers()]
+        """The agents' hooks and files, the relay, and a person's reply."""
+        return [self._agents.fileno(), *self._relay.readers(), *self._calls.readers()]
 
     def poll(self) -> float:
         """Take in what the agents did, and act on it."""
         now = running_time()
-        self._take_all(self._agents.poll(now, self._patience))
+        self._take_all(self._relay.merge(self._agents.poll(now, self._patience)))
         if now >= self._inspect_at:
             self._inspect_at = now + _BETWEEN_INSPECTIONS
             self._recorder.check_disk()
@@ -84,10 +89,11 @@ class CycleWatcher(Watcher):
         if self._commands.is_interrupted:
             self._calls.stop_asking()
         elif self._guard.cut is None:
-            self._guard.cut_short(self._calls.serve())
+            self._guard.cut_short(self._calls.serve() or relaying.admit(self._relay, self._recorder))
         until_idle, until_expiry = self._check_idleness(now), self._check_expiry()
         self._end_if_cut()
-        return min(self._agents.interval, self._inspect_at - now, until_idle, until_expiry, self._calls.next_poll)
+        polls = (self._agents.interval, self._relay.next_poll, self._calls.next_poll)
+        return min(*polls, self._inspect_at - now, until_idle, until_expiry)
 
     def disk_is_short(self, words: str) -> None:
         """Cut the cycle short, so that it is recorded like any other."""
@@ -97,17 +103,20 @@ class CycleWatcher(Watcher):
         """Take in what was still on its way when the tree died."""
         self._calls.stop_asking()
         self._guard.end(by_itself=outcome.cause is None)
-        for event in self._agents.end_cycle(killed=outcome.cause is not None):
+        last_events = self._agents.end_cycle(killed=outcome.cause is not None)
+        for event in self._relay.finish(last_events, succeeded=outcome.code == 0):
             self._guard.take(self._on_our_clock(event))
         if words := self._commands.shortage():
             self.disk_is_short(words)
 
-    def _take_all(self, items: Iterable[events.AgentEvent | ToolCall | Lingering]) -> None:
+    def _take_all(self, items: Iterable["events.AgentEvent | ToolCall | WithheldCalls | Lingering"]) -> None:
         for item in items:
             self._last_activity = running_time()
             if isinstance(item, ToolCall):
-                self._calls.add(item, self._guard.hold_for(item.tool, item.args, item.cwd or None, self._own_processes))
+                self._calls.add(item, self._hold_for(item))
                 self._guard.expect_request()
+            elif not isinstance(item, tuple):  # the relay's, whose class is loaded only once it is at work
+                self._calls.add_together([(call, self._hold_for(call)) for call in item.calls])
             elif isinstance(item, Lingering):
                 self.lingering = item
                 self._commands.keeper.end_process(item.pid)
@@ -116,7 +125,7 @@ class CycleWatcher(Watcher):
                 self._guard.take(self._on_our_clock(item))
                 if isinstance(item, events.AgentSeen) and self._agents.is_next_round and self.results.question():
                     self._guard.cut_short(Cut("human", "it asked for a person, so its next agent did not start"))
-                if self._is_ending and isinstance(item, events.Usage) and not item.correction:
+                if self._is_ending and isinstance(item, events.Usage) and _is_new_spending(item):
                     self._commands.keeper.end(0)  # It made another paid request after SIGTERM: skip the grace.
             self._end_if_cut()
 
@@ -129,6 +138,9 @@ class CycleWatcher(Watcher):
         if timeout is None:
             return _LONGEST_WAIT
         return min(max(timeout / 3, _SHORTEST_WAIT), timeout * 0.75)
+
+    def _hold_for(self, call: Call) -> "Hold | None":
+        return self._guard.hold_for(call.tool, call.args, call.cwd or None, self._own_processes)
 
     def _own_processes(self) -> Sequence["Process"]:
         from loopguard.supervisor.cycle.own_processes import own_processes  # loads psutil and the gate
@@ -168,3 +180,8 @@ class CycleWatcher(Watcher):
         self._agents.hold()
         self._calls.stop_asking()
         self._commands.keeper.end(self._grace if cut.cause in ("idle", "expired") else min(self._grace, _SHORT_GRACE))
+
+
+def _is_new_spending(usage: events.Usage) -> bool:
+    """The relay sends nothing once the cycle is being ended, so its usage is of a request from before."""
+    return not usage.correction and usage.source != "relay"

@@ -1,0 +1,125 @@
+"""What the relay adds to a request's first byte, and whether its memory stays flat.
+
+python bench/relay.py [REQUESTS]
+
+The client and the provider are on loopback and do next to nothing. Each request through a live `loopguard run`
+alternates with the same one sent directly, so that a busy machine slows both alike.
+"""
+
+import http.client
+import json
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+
+ROUNDS = 200
+KEY = "sk-ant-bench"
+EVENTS = [
+    {"type": "message_start", "message": {"id": "m", "usage": {"input_tokens": 100}}},
+    {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "Hello."}},
+    {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 1}},
+    {"type": "message_stop"},
+]
+
+
+def provide():
+    """The provider: one stream for every request, on connections that are kept."""
+    import socketserver
+
+    stream = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in EVENTS)
+    reply = (
+        f"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nContent-Length: {len(stream)}\r\n\r\n{stream}".encode()
+    )
+
+    class Handler(socketserver.StreamRequestHandler):
+        disable_nagle_algorithm = True
+
+        def handle(self):
+            while self.rfile.readline():
+                self.rfile.read(int(http.client.parse_headers(self.rfile)["content-length"]))
+                self.wfile.write(reply)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        print(server.server_address[1], flush=True)
+        server.serve_forever()
+
+
+def conversation(size, mark=""):
+    """A request of about this many bytes: calls, and results of 2,000 bytes of code."""
+    messages = [{"role": "user", "content": f"Do the work. {mark}"}]
+    for number in range(size // 2400):
+        call = {"type": "tool_use", "id": f"t{number}", "name": "bash", "input": {"command": f"cat {number}.py"}}
+        output = f'def f{number:04}(x):\n    return {{"key": x + 1}}\n' * 50
+        result = {"type": "tool_result", "tool_use_id": f"t{number}", "content": output}
+        messages += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+    return json.dumps({"model": "claude-haiku-4-5", "max_tokens": 1000, "stream": True, "messages": messages}).encode()
+
+
+class Client:
+    def __init__(self, base_url):
+        self._url = urlsplit(base_url)
+        self._connection = http.client.HTTPConnection(self._url.netloc)
+        self._connection.connect()
+        self._connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def first_byte(self, body):
+        """The milliseconds until the first byte of the reply's body."""
+        start = time.perf_counter()
+        self._connection.request("POST", f"{self._url.path}/v1/messages", body, {"x-api-key": KEY})
+        response = self._connection.getresponse()
+        response.read(1)
+        taken = time.perf_counter() - start
+        assert b"message_stop" in response.read()
+        return taken * 1000
+
+
+def measure(direct, relayed, supervisor, requests):
+    print(f"first request, which starts the relay: {relayed.first_byte(conversation(0)):.0f} ms")
+    for name, body, target in (("small", conversation(0), 3), ("1 MB", conversation(1 << 20), 10)):
+        pairs = []
+        for _ in range(ROUNDS):
+            pairs.append((relayed.first_byte(body), direct.first_byte(body)))
+            time.sleep(0.005)  # no model answers so fast that the last request is still being booked
+        through, straight = map(statistics.median, zip(*pairs, strict=True))
+        figures = f"{through:.2f} ms against {straight:.2f} ms, {len(body):,} bytes"
+        print(f"first byte, {name}: {through - straight:+.2f} ms (target {target} ms; {figures})", flush=True)
+    [relay] = [child for child in supervisor.children() if "loopguard.relay.server" in child.cmdline()]
+    readings = []
+    for number in range(1, requests + 1):
+        relayed.first_byte(conversation(5000, number))
+        if number in (requests // 10, requests):
+            readings.append([process.memory_info().rss / 2**20 for process in (relay, supervisor)])
+    for name, (early, late) in zip(("relay", "supervisor"), zip(*readings, strict=True), strict=True):
+        print(f"memory, {name}: {early:.1f} MB after {requests // 10:,} requests, {late:.1f} MB after {requests:,}")
+
+
+def main(requests):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen([sys.executable, __file__, "provide"], **pipes) as provider,
+    ):
+        try:
+            url = f"http://127.0.0.1:{int(provider.stdout.readline())}"
+            env = {"HOME": folder, "PATH": "/usr/bin:/bin", "ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY}
+            loopguard = [Path(sys.executable).with_name("loopguard"), "run", "--once", "--quiet", "--"]
+            command = ["sh", "-c", 'echo "$ANTHROPIC_BASE_URL"; cat']
+            with subprocess.Popen([*loopguard, *command], env=env, cwd=folder, **pipes) as run:
+                measure(Client(url), Client(run.stdout.readline().strip()), psutil.Process(run.pid), requests)
+                run.communicate()
+        finally:
+            provider.kill()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["provide"]:
+        provide()
+    else:
+        main(int(sys.argv[1]) if sys.argv[1:] else 10_000)

@@ -1,0 +1,225 @@
+"""The hard cap, against the mock's bill."""
+
+import contextlib
+import http.client
+import json
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from loopguard.core.guards import Headroom
+from loopguard.relay.reservations import USEFUL_REPLY, Quote, Reservations
+from tests.relay.test_passing import ANTHROPIC, ASKED, MESSAGE, OPENAI, whole
+from tests.support.cli import python
+
+GEMINI = "GOOGLE_GEMINI_BASE_URL"
+EVERY_REQUEST = {"script_side_requests": True, "obeys_limits": True}
+
+
+def request_in(dialect, said, limit=None, stream=False):
+    """The variable, the path and the body of a request."""
+    messages = [{"role": "user", "content": text} for text in said]
+    if dialect == "gemini":
+        method = "streamGenerateContent?alt=sse" if stream else "generateContent"
+        body = {"contents": [{"role": "user", "parts": [{"text": text}]} for text in said]}
+        body |= {"generationConfig": {"maxOutputTokens": limit}} if limit else {}
+        return GEMINI, f"/v1beta/models/gemini-3.1-pro-preview-customtools:{method}", body
+    if dialect == "messages":
+        body = {"model": "claude-sonnet-5-6", "messages": messages, "max_tokens": limit or 64_000, "stream": stream}
+        return ANTHROPIC, "/v1/messages", body
+    path, conversation, name = {
+        "chat": ("/chat/completions", "messages", "max_completion_tokens"),
+        "responses": ("/responses", "input", "max_output_tokens"),
+    }[dialect]
+    return (
+        OPENAI,
+        path,
+        {"model": "gpt-5.1", conversation: messages, "stream": stream} | ({name: limit} if limit else {}),
+    )
+
+
+DIALECTS = ("messages", "chat", "responses", "gemini")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_bill_never_passes_the_cap(mock, relayed, seed):
+    """A dear first request, sudden jumps, up to 20 at once, and connections dropped at either end."""
+    chance = random.Random(seed)
+    cap, workers = chance.choice([1, 3, 6]), [20, 1, 20, 5][seed % 4]
+
+    def turn(output):
+        return {"text": "ok", "usage": {"output": output}, "stall": 0.005, "drop": chance.random() < 0.04}
+
+    turns = [turn(40_000), *(turn(chance.choice([50] * 6 + [3_000] * 4 + [30_000, 500_000])) for _ in range(200))]
+    bytes_per_token = chance.choice([1, 1, 4])
+    mock.script([each | {"bytes_per_token": bytes_per_token} for each in turns], loop=True, **EVERY_REQUEST)
+    run = relayed("--cost", str(cap), env=mock.env)
+
+    def converse(own_seed):
+        own = random.Random(own_seed)
+        dialect, said = own.choice(DIALECTS), ["x" * 60_000]
+        while run.process.poll() is None:
+            said = [*said[-5:], "y" * own.choice([10, 10, 10, 500, 25_000])]
+            request = request_in(dialect, said, own.choice([None, 100, 8_000, 60_000]), stream=own.random() < 0.5)
+            with (
+                contextlib.suppress(OSError, http.client.HTTPException),
+                contextlib.closing(run.send(*request)) as sent,
+            ):
+                if own.random() > 0.05:
+                    sent.getresponse().read()
+
+    with ThreadPoolExecutor(workers) as pool:
+        conversations = [pool.submit(converse, chance.random()) for _ in range(workers)]
+        outcome = run.stopped()
+    assert [conversation.exception() for conversation in conversations] == [None] * workers
+    assert outcome.verdict == (4, "cost")
+    assert 0 < mock.billed().usd <= outcome.summary["usd"] + 1e-6 <= cap + 2e-6
+
+
+QUOTES = st.builds(
+    Quote, st.integers(1, 10**6), st.integers(1, 128_000), st.integers(1, 3), st.floats(0, 2), st.floats(0, 1e-4)
+)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(QUOTES, st.floats(0, 1)), min_size=1, max_size=20), st.floats(0.01, 20))
+def test_whatever_is_admitted_fits_and_no_request_waits_for_nothing(requests, cap):
+    reservations, spent = Reservations(), 0.0
+    reservations.waiting = {number: quote for number, (quote, _) in enumerate(requests)}
+    while reservations.waiting:
+        _, cut = reservations.admit([Headroom("cost", "usd", "the cap", cap, spent, cap - spent)])
+        assert spent + reservations.reserved("usd") <= cap + 1e-9
+        if cut:
+            quote = next(iter(reservations.waiting.values()))
+            assert not reservations.in_flight
+            assert (
+                spent + quote._replace(output_tokens=min(quote.output_tokens, USEFUL_REPLY)).takes("usd") > cap - 1e-9
+            )
+            break
+        number, (quote, _) = reservations.in_flight.popitem()
+        assert quote.output_tokens >= min(requests[number][0].output_tokens, USEFUL_REPLY)
+        spent += quote.takes("usd") * requests[number][1]
+
+
+def test_requests_go_at_once_away_from_the_cap(recorder, relayed):
+    run, all_there = relayed(env=recorder.env), threading.Barrier(20)
+    recorder.replies += [[all_there, whole(MESSAGE)]] * 20
+    connections = [run.send(ANTHROPIC, "/v1/messages", ASKED) for _ in range(20)]
+    assert [connection.getresponse().read() for connection in connections] == [MESSAGE] * 20
+
+
+def test_a_long_conversation_uses_most_of_its_cap(mock, relayed):
+    """Taken at its bytes, the last request alone would be reserved at more than the cap."""
+    mock.script([{"text": "ok", "bytes_per_token": 4, "repeat": "forever"}], **EVERY_REQUEST)
+    run, said = relayed("--cost", "3", env=mock.env), []
+    with contextlib.suppress(OSError, http.client.HTTPException):
+        while True:
+            said.append(f"{len(said)} " * 25_000)
+            run.post(*request_in("messages", said, 8_000)).read()
+    assert run.stopped().summary["usd"] == pytest.approx(mock.billed().usd)
+    assert 2.3 < mock.billed().usd <= 3
+
+
+def test_a_reply_that_the_lowered_limit_cuts_short_ends_the_run(mock, relayed):
+    mock.script([{"text": "short"}, {"text": "long", "usage": {"output": 60_000}}], **EVERY_REQUEST)
+    run = relayed("--cost", "0.2", env=mock.env)
+    variable, path, body = request_in("messages", ["hi"])
+    body["thinking"] = {"type": "enabled", "budget_tokens": 32_000}
+    assert b"short" in run.post(variable, path, body).read()
+    sent = mock.requests()[0]["body"]
+    assert 1024 <= sent["thinking"]["budget_tokens"] < sent["max_tokens"] < 20_000
+    with pytest.raises(ConnectionError):
+        run.post(variable, path, body)
+    assert run.stopped().verdict == (4, "cost")
+    assert 0.19 < mock.billed().usd <= 0.2
+
+
+def test_a_limit_that_the_model_refuses_is_lowered_until_it_is_taken(recorder, relayed):
+    run = relayed("--cost", "0.5", env=recorder.env)
+    too_large = whole(b'{"error": {"message": "max_tokens is too large"}}', b"400 Bad Request")
+    answer = whole(b'{"usage": {"prompt_tokens": 9}}')
+    recorder.replies += [too_large, too_large, answer, answer]
+    for _ in range(2):
+        assert run.post(OPENAI, "/chat/completions", {"model": "gpt-4o"}).status == 200
+    limits = [json.loads(body).get("max_completion_tokens") for *_, body in recorder.received]
+    assert limits[1:] == [32_768, 16_384, None]
+
+
+def test_a_provider_that_adds_input_and_ignores_the_limit_is_learned(mock, relayed):
+    mock.script(
+        [{"text": "ok", "usage": {"input": 50_000, "output": 14_000}, "repeat": "forever"}], script_side_requests=True
+    )
+    run = relayed("--cost", "1", env=mock.env)
+    with contextlib.suppress(OSError, http.client.HTTPException):
+        while True:
+            run.post(*request_in("messages", ["hi"], 100)).read()
+    assert run.stopped().verdict == (4, "cost")
+    assert 0.7 < mock.billed().usd <= 1
+
+
+ASKS = """
+import json, os, urllib.error, urllib.request
+def ask(model="claude-haiku-4-5"):
+    body = json.dumps({"model": model, "max_tokens": 100}).encode()
+    return urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body).read()
+def report(**row):
+    with open(os.environ["LOOPGUARD_EVENTS"], "a") as events:
+        print(json.dumps({"type": "usage", **row}), file=events)
+"""
+
+
+def test_a_request_that_the_program_reports_too_counts_once(mock, job):
+    mock.script([{"text": "ok", "repeat": "forever"}], **EVERY_REQUEST)
+    program = """
+ask(); report(model="claude-haiku-4-5", input_tokens=1000, output_tokens=100)
+ask(); report(input_tokens=1000, output_tokens=100)
+ask(); report(usd=0.0016)
+ask(); report(usd=0.25)  # something else
+ask(); report(model="claude-haiku-4-5", input_tokens=2000, output_tokens=200)
+ask("home-made"); report(usd=0.5)
+ask()
+"""
+    outcome = job.run("--once", "--cost", "5", command=python(ASKS + program), env=mock.env)
+    assert (outcome.code, outcome.summary["tokens"]) == (0, 7 * 1100)
+    assert outcome.summary["usd"] == pytest.approx(6 * 0.0015 + 0.25 + 0.5)
+
+
+def test_a_model_with_no_price_ends_a_run_whose_cap_was_set(mock, job):
+    mock.script([{"text": "ok", "repeat": "forever"}], **EVERY_REQUEST)
+    outcome = job.run("--cost", "5", command=python(ASKS + "while True: ask('home-made')"), env=mock.env)
+    assert (outcome.verdict, len(mock.requests())) == ((125, "error"), 1)
+    assert '[prices."home-made"]' in outcome.summary["message"]
+
+
+def test_the_summary_is_metered(mock, job):
+    mock.script([{"text": "ok", "repeat": "forever"}], **EVERY_REQUEST)
+    job.write("summarize.py", ASKS + "print(ask())")
+    settings = ["--set", "context.summarize=python summarize.py", "--set", "context.window=1", "--stagnation", "off"]
+    outcome = job.run("--turns", "4", *settings, command="true", env=mock.env)
+    assert job.events("Summarized")
+    assert outcome.summary["usd"] == pytest.approx(mock.billed().usd)
+
+
+@pytest.mark.parametrize(
+    ("turn", "verdict"),
+    [
+        ({"status": 401}, (3, "human")),
+        ({"status": 429, "error": {"message": "No.", "code": "insufficient_quota"}}, (3, "human")),
+        ({"status": 429, "headers": {"retry-after": 99_999}}, (75, "usage_limit")),
+        ({"status": 529}, (75, "unavailable")),
+    ],
+)
+def test_a_failure_that_the_program_ends_on_has_its_class(mock, job, turn, verdict):
+    mock.script([turn], **EVERY_REQUEST)
+    outcome = job.run("--once", command=python(ASKS + "ask()"), env=mock.env)
+    assert (outcome.verdict, outcome.summary["usd"]) == (verdict, None)
+
+
+def test_a_failure_that_the_program_gets_over_is_none(mock, job):
+    mock.script([{"status": 401}, {"status": 529}, {"text": "ok"}], **EVERY_REQUEST)
+    program = "for _ in range(3):\n try: ask()\n except urllib.error.HTTPError: pass"
+    assert job.run("--once", command=python(ASKS + program), env=mock.env).verdict == (0, "exited")
