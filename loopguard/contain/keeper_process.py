@@ -121,7 +121,7 @@ class KeeperProcess:
         else:
             send_signal(self.pid, signal.SIGKILL)
         swept = self._child.wait() == 0
-        ended = sweep(self._trace) if busy and not swept else []
+        ended = sweep(self._trace, has_just_died=True) if busy and not swept else []
         if not swept:
             self._forget()
         self._close_descriptors()

@@ -85,13 +85,16 @@ def continue_supervisor(trace: Path) -> None:
                     supervisor.resume()
 
 
-def sweep(record: Trace) -> list[str]:
-    """Kill what a dead keeper left, and return it in words. Its scope goes by itself once it is empty."""
+def sweep(record: Trace, *, has_just_died: bool = False) -> list[str]:
+    """Kill what a dead keeper left, and return it in words. Its scope goes by itself once it is empty.
+
+    If it `has_just_died`, its session's id cannot be a stranger's yet, and finds those whose marks macOS hides.
+    """
     import psutil
 
     ended: dict[int, str] = {}
     deadline = time.monotonic() + SWEEP_TIMEOUT
-    while (found := _remains(record)) and time.monotonic() < deadline:
+    while (found := _remains(record, record.pid if has_just_died else None)) and time.monotonic() < deadline:
         # All are stopped before any dies, so that no agent sees its gate's hook go.
         for process in found:
             with suppress(psutil.Error):
@@ -150,7 +153,7 @@ def _signal_keeper(record: Trace, number: int) -> None:
             keeper.send_signal(number)
 
 
-def _remains(record: Trace) -> "list[psutil.Process]":
+def _remains(record: Trace, session: int | None) -> "list[psutil.Process]":
     """List the living processes that carry the keeper's marks, and their descendants, but never the caller's line."""
     import psutil
 
@@ -159,10 +162,11 @@ def _remains(record: Trace) -> "list[psutil.Process]":
     found: list[psutil.Process] = []
     by_parent: dict[int, list[psutil.Process]] = {}
     for pid in set(psutil.pids()) - spared:
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
-                (found if _is_marked(process, record) else by_parent.setdefault(process.ppid(), [])).append(process)
+                is_ours = _is_marked(process, record) or os.getsid(pid) == session
+                (found if is_ours else by_parent.setdefault(process.ppid(), [])).append(process)
     for process in found:
         found += by_parent.pop(process.pid, ())
     return sorted((process for process in found if send_signal(process.pid, 0)), key=psutil.Process.create_time)

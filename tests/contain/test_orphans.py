@@ -59,6 +59,13 @@ def test_loopguard_sweeps_when_its_keeper_is_killed(job):
     assert "keeper" in run.summary["message"]
 
 
+def test_it_also_finds_a_command_whose_environment_says_nothing(job):
+    running = job.start(command=f"echo $PPID > keeper; exec env -i /bin/sh -c 'echo $$ > pids; exec /bin/sleep {LIFE}'")
+    job.wait_for("pids")
+    os.kill(int(job.read("keeper")), signal.SIGKILL)
+    assert (running.finish().code, survivors(job)) == (125, [])
+
+
 def test_the_next_run_sweeps_when_both_are_killed_and_spares_a_stranger(job):
     stranger = job.popen(["sleep", str(LIFE)])
     running = job.start(command=escapers())

@@ -32,7 +32,7 @@ def test_a_signal_is_heard_during_a_checkpoint(job, slow_git):
 
 
 def test_the_deadline_is_heard_during_a_checkpoint(job, slow_git):
-    run = job.start("--total-time", "4s", command=slow_git).finish(timeout=4 + SOON)
+    run = job.start("--total-time", "6s", command=slow_git).finish(timeout=6 + SOON)
     assert (run.verdict, survivors(job)) == ((124, "total_time"), [])
 
 
