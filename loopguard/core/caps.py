@@ -38,6 +38,7 @@ class Caps(NamedTuple):
     breaker_cooldown: float = 0.0
     pause: float | None = None
     usage_wait: float | None = None
+    fallbacks: int = 0
     context_window: int = 10
     gate: bool = True
     gate_is_default: bool = True

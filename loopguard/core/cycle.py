@@ -14,6 +14,8 @@ class Cycle:
         self.started_at = at
         self.started_clock = clock
         self.agent: str | None = None  # a recognised agent that ran in it
+        self.command = 0  # as in `CycleStarted`
+        self.program: str | None = None
         self.unwatched = False  # that agent's calls could not be seen
         self.usd: float | None = None
         self.tokens: int | None = None

@@ -152,6 +152,8 @@ class CycleStarted(NamedTuple):
     """The command is about to start. Cycles count from 1."""
 
     cycle: int
+    command: int = 0  # 0 is the run's own, and 1 its first `fallback`
+    program: str | None = None  # that command's agent or program, in a run that has a fallback
 
 
 class CycleEnded(NamedTuple):
@@ -243,6 +245,19 @@ class Asked(NamedTuple):
     kept: str | None = None  # after tampering, the folder with the agent's versions
 
 
+class Posted(NamedTuple):
+    """The open question goes to `ask_via` with a new token, which is good until the question has a reply."""
+
+    token_digest: str
+
+
+class Told(NamedTuple):
+    """A person left a word for the next cycle."""
+
+    text: str
+    id: str  # by which `loopguard tell` sees that it was recorded
+
+
 class Replied(NamedTuple):
     """A person answered the open question."""
 
@@ -313,6 +328,8 @@ Event = (
     | Checkpointed
     | FilesLost
     | Asked
+    | Posted
+    | Told
     | Replied
     | ApprovalUsed
     | Waiting

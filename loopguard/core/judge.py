@@ -3,11 +3,9 @@
 from loopguard.core import stops
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Refused, RunEnded, Waiting
+from loopguard.core.fallback import PAST_THE_RESET, backoff
 from loopguard.core.guards import Cut, Moment, run_spend, time_left, unenforceable
 from loopguard.core.state import PROVIDER_REFUSALS, RunState
-
-FIRST_BACKOFF, LONGEST_BACKOFF = 30.0, 600.0
-_PAST_THE_RESET = 1.0  # the provider's clock is not ours
 
 
 def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | None:
@@ -48,15 +46,17 @@ def _provider_wait(state: RunState, moment: Moment) -> RunEnded | Waiting | None
     refusal = state.cycle.refusal if state.cycle else None
     if refusal is None or refusal.cause not in PROVIDER_REFUSALS or state.waiting:
         return None
+    if state.fallback.ready(moment.at) is not None:
+        return None
+    refusal = state.fallback.soonest_refusal()
     longest = state.caps.usage_wait
     left = float("inf") if longest is None else longest - state.refused_seconds
     until_reset = _until_reset(refusal, state, moment)
     if left <= 0 or (until_reset is not None and until_reset > left):
         return stops.provider(refusal)
     if until_reset is not None:
-        return Waiting(refusal.cause, until_reset + _PAST_THE_RESET)
-    backoff = FIRST_BACKOFF * 2 ** min(state.refusals - 1, 10)
-    return Waiting(refusal.cause, min(backoff, LONGEST_BACKOFF, left))
+        return Waiting(refusal.cause, until_reset + PAST_THE_RESET)
+    return Waiting(refusal.cause, min(backoff(state.refusals), left))
 
 
 def _until_reset(refusal: Refused, state: RunState, moment: Moment) -> float | None:

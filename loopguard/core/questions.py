@@ -2,7 +2,7 @@
 
 from typing import cast, get_args
 
-from loopguard.core.events import Asked, Json, QuestionKind, Refused, Replied
+from loopguard.core.events import Asked, Json, QuestionKind, Refused, Replied, Told
 from loopguard.core.words import shorten
 
 
@@ -14,6 +14,10 @@ class Questions:
         self.undelivered: list[tuple[Asked, Replied]] = []  # for the next cycle's hand-over
         self.approved: list[str] = []  # commands that may each run once
         self.released: list[str] = []  # approved commands let through in this cycle, whose reports hold nothing again
+        self.answered = 0  # tells the current question from an earlier one in the same words
+        self.token_digests: list[str] = []  # of the tokens that can answer the current question
+        self.told: list[Told] = []  # for the next cycle that starts
+        self.being_told: list[Told] = []  # in the latest cycle's hand-over, until a cycle has had the chance to read it
 
     @property
     def current(self) -> Asked | None:
@@ -39,11 +43,28 @@ class Questions:
         if not self.open:
             return None
         asked = self.open.pop(0)
+        self.answered += 1
+        self.token_digests.clear()
         if replied.reply == "approve" and asked.command is not None:
             self.approved.append(asked.command)
         if not replied.live:
             self.undelivered.append((asked, replied))
         return asked
+
+    @property
+    def unread(self) -> list[Told]:
+        """What a person told, and no cycle has had the chance to act on."""
+        return [*self.being_told, *self.told]
+
+    def begin_cycle(self) -> None:
+        """What is told from now on comes too late for this cycle."""
+        self.released.clear()
+        self.being_told, self.told = self.unread, []
+
+    def note_delivery(self) -> None:
+        """A cycle has had the chance to act on its hand-over."""
+        self.undelivered.clear()
+        self.being_told.clear()
 
     def use_approval(self, command: str) -> None:
         """An approval serves once."""

@@ -12,6 +12,7 @@ from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Record
 from loopguard.core.evidence import Evidence
+from loopguard.core.fallback import Fallback
 from loopguard.core.masking import Fingerprint, Mask
 from loopguard.core.progress import Progress
 from loopguard.core.repeat import RepeatTracker
@@ -51,6 +52,7 @@ class RunState:
         self.blind: dict[str, str] = {}  # what cannot be seen in this process, and why
         self.waiting: events.Waiting | None = None
         self.waiting_since = 0.0
+        self.fallback = Fallback()
         self.refusals = 0  # by the provider, in a row
         self.refused_seconds = 0.0
 
@@ -113,12 +115,17 @@ class RunState:
                 self.lost = event
             case events.Asked():
                 self.questions.ask(event)
+            case events.Posted():
+                self.questions.token_digests.append(event.token_digest)
+            case events.Told():
+                self.questions.told.append(event)
             case events.Replied():
                 self._reply(event)
             case events.ApprovalUsed():
                 self.questions.use_approval(event.command)
             case events.Waiting():
                 self.waiting, self.waiting_since = event, self.at
+                self.fallback.note_wait()
                 self.refused_seconds += event.seconds if event.why in PROVIDER_REFUSALS else 0
             case events.Summarized():
                 self.summary = event
@@ -143,6 +150,8 @@ class RunState:
             self.cycle.refusal = None  # the refusal has been acted on: try again
             self.refusals, self.refused_seconds = 0, 0.0
             self.questions.drop_refusals()
+        if self.ended or caps.fallbacks != old.fallbacks:
+            self.fallback = Fallback(1 + caps.fallbacks)
         if self.ended or caps != old:
             self.blind = {}
             if self.cycle:
@@ -155,11 +164,12 @@ class RunState:
     def _start_cycle(self, event: events.CycleStarted) -> None:
         caps = self.caps
         self.cycle = Cycle(event.cycle, self.at, self.clock)
+        self.cycle.command, self.cycle.program = event.command, event.program
         self.recent.append(self.cycle)
         while len(self.recent) > caps.context_window + _CYCLES_BEYOND_WINDOW:
             self.recent.popleft()
         self.turns_used += 1
-        self.questions.released.clear()
+        self.questions.begin_cycle()
         self.usd.cycle = self.tokens.cycle = None
         self.waiting = None
         self.repeats = RepeatTracker(caps.repeat_limit, caps.repeat_window, caps.repeat_compare)
@@ -222,12 +232,16 @@ class RunState:
             self.questions.ask(questions.from_refusal(refusal))
         if ended.result and cycle.status == "need_input" and not self.questions.open:
             self.questions.ask(questions.from_result(ended.result))
+        if refusal and refusal.cause in PROVIDER_REFUSALS:
+            self.fallback.note_refusal(cycle.command, refusal, self.at)
+        elif not refusal:
+            self.fallback.note_work(cycle.command)
         if cycle.tokens or cycle.usd or not refusal:
             self.refusals, self.refused_seconds = 0, 0.0
         if refusal:
             self.refusals += 1
         elif not cycle.was_interrupted and ended.cut != "daily_cost":
-            self.questions.undelivered.clear()
+            self.questions.note_delivery()
         if refusal or self.questions.open or ended.cut in ("daily_cost", "human", "error"):
             self._excuse(cycle)
 

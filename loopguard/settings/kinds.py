@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from loopguard.settings import units
+from loopguard.settings.topic import Topic
 from loopguard.settings.units import Raw, Unreadable
 
 OFF = "off"
@@ -103,6 +104,26 @@ def _mount(raw: str) -> str:
     return raw
 
 
+def _command_line(raw: str) -> str:
+    import shlex
+
+    try:
+        shlex.split(_text(raw))
+    except ValueError as error:
+        raise Unreadable(f"it cannot be split into words ({str(error).lower()})") from None
+    for quoted_or_special in re.findall(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|[|&;<>$`]""", raw):
+        first = quoted_or_special[0]
+        expands = first == '"' and re.search(r"(?<!\\)(`|\$[({A-Za-z_])", quoted_or_special)
+        if expands or first in "|&;<>$`":
+            raise Unreadable("it runs through no shell, so $, `, |, &, ; and < > do nothing. Wrap it in sh -c '...'")
+    return raw
+
+
+def _topic(raw: str) -> str:
+    Topic.of(raw.strip())
+    return raw.strip()
+
+
 def _measure(raw: str) -> str:
     word = _text(raw).strip().casefold()
     if word in ("auto", "tests", "coverage", "problems"):
@@ -153,10 +174,14 @@ SAMPLES = Kind("N", "a whole number such as 5, or auto", _NUMERIC, _samples, non
 MEASURE = Kind("WHAT", "tests, coverage, problems, or a regular expression such as 'score: (\\d+)'", _STRING, _measure)
 SWITCH = Kind("", "true or false", _BOOLEAN, _switch)
 COMMAND = Kind("CMD", "a shell command in quotes", _STRING, _text, can_be_off=True)
+TOPIC = Kind(
+    "URL", "a URL such as https://ntfy.sh/TOPIC or https://:TOKEN@HOST/TOPIC", _STRING, _topic, can_be_off=True
+)
 FILE = Kind("FILE", "a file's path in quotes", _STRING, _path, can_be_off=True)
 
 SENTENCES = _list("TEXT", "a sentence in quotes", _text)
 MARKERS = _list("TEXT", "a line of text in quotes", lambda raw: _text(raw).strip())
 PATTERNS = _list("PATTERN", "a command pattern in quotes", _text)
+COMMAND_LINES = _list("CMD", "a command in quotes", _command_line)
 PATHS = _list("PATH", "a path in quotes", _path)
 MOUNTS = _list("MOUNT", 'a mount as docker spells it, such as "/tmp:rw,size=256m"', _mount)

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from loopguard.errors import UsageError
-from loopguard.settings import coherence, names
+from loopguard.settings import coherence, names, topic
 from loopguard.settings.files import entries, parse_toml, read_text, shown
-from loopguard.settings.model import TABLES, Key, Settings, build
+from loopguard.settings.model import HOUR, TABLES, Key, Settings, build
 from loopguard.settings.units import Unreadable
 
 FILE_NAMES = ("tetos.toml", "loopguard.toml")
 NOTES_NAME = "tetos.md"
 FLAG = "flag"
+_WAIT_FOR_THE_ABSENT = 8 * HOUR
 
 
 class Loaded(NamedTuple):
@@ -28,6 +29,13 @@ class Loaded(NamedTuple):
     def is_set(self, key: str) -> bool:
         """Whether the user gave this dotted key, even if as its default."""
         return key in self.sources
+
+    def for_an_absent_user(self) -> "Loaded":
+        """The same settings, with the default time to reply of a person who is at no terminal."""
+        if self.is_set("gate.wait"):
+            return self
+        gate = self.settings.gate._replace(wait=_WAIT_FOR_THE_ABSENT)
+        return self._replace(settings=self.settings._replace(gate=gate))
 
     def to_toml(self) -> str:
         """A caps file that loads back to equal settings, with each value's source in a comment."""
@@ -44,8 +52,11 @@ class _Given(NamedTuple):
     written: str
 
 
-def load(folder: Path, config: Path | None, flags: Mapping[str, Any], sets: Sequence[str]) -> Loaded:
-    """Read the caps file of `folder` (or `config`), then `flags` by key and `--set` texts. None is a flag not given."""
+def load(folder: Path, config: Path | None, flags: Mapping[str, Any], sets: Sequence[str], ask_via: str = "") -> Loaded:
+    """Read the caps file of `folder` (or `config`), then `flags` by key and `--set` texts. None is a flag not given.
+
+    `ask_via` is the value of its variable, which ranks between the file and the flags.
+    """
     folder = folder.absolute()
     candidates = (folder / os.path.expanduser(config),) if config else tuple(folder / name for name in FILE_NAMES)
     present = candidates if config else [path for path in candidates if os.path.lexists(path)]
@@ -62,9 +73,12 @@ def load(folder: Path, config: Path | None, flags: Mapping[str, Any], sets: Sequ
         raise UsageError(f"{label} is not a regular file. Replace it with one, or remove it")
 
     from_flags = _checked([*_flags_given(flags), *_sets_given(sets)])
-    sources = dict.fromkeys(from_file, label) | dict.fromkeys(from_flags, FLAG)
-    settings = coherence.settle(build(from_file | from_flags), sources)
-    return Loaded(settings, sources, file, candidates, (*warnings, *coherence.doubts(settings, sources)))
+    from_variable = _checked([_Given(("ask_via",), ask_via, topic.VARIABLE)] if ask_via.strip() else [])
+    sources = dict.fromkeys(from_file, label) | dict.fromkeys(from_variable, topic.VARIABLE)
+    sources |= dict.fromkeys(from_flags, FLAG)
+    settings = coherence.settle(build(from_file | from_variable | from_flags), sources)
+    loaded = Loaded(settings, sources, file, candidates, (*warnings, *coherence.doubts(settings, sources)))
+    return loaded.for_an_absent_user() if settings.ask_via else loaded
 
 
 def read_values(text: str, label: str) -> dict[str, Any]:

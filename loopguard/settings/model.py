@@ -79,7 +79,9 @@ class Gate(NamedTuple):
     enabled: Annotated[bool, Key(SWITCH, "Hold calls that cannot be undone until a person replies.")] = True
     ask: Annotated[tuple[str, ...], Key(kinds.PATTERNS, "More command patterns to hold.")] = ()
     allow: Annotated[tuple[str, ...], Key(kinds.PATTERNS, "Command patterns that are never held.")] = ()
-    wait: Annotated[float | None, Key(DURATION, "Time to reply on a terminal.")] = 5 * MINUTE
+    wait: Annotated[
+        float | None, Key(DURATION, "Time to reply.", default_words="5m on a terminal; 8h with ask_via or --detach")
+    ] = 5 * MINUTE
 
 
 _TURNS, _TIME, _MEMORY, _PROGRESS, _COST = "Turns", "Time", "Memory and disk", "Stagnation and done", "Cost"
@@ -187,6 +189,12 @@ class Settings(NamedTuple):
     pause: Annotated[float | None, Key(DURATION, "Wait between cycles.", _UNATTENDED)] = None
     expires: Annotated[float | None, Key(DURATION, "Calendar life of a run.", _UNATTENDED)] = 7 * DAY
     usage_wait: Annotated[float | None, Key(DURATION, "Longest wait for the provider.", _UNATTENDED)] = 6 * HOUR
+    fallback: Annotated[
+        tuple[str, ...], Key(kinds.COMMAND_LINES, "Commands to use while the provider refuses the first.", _UNATTENDED)
+    ] = ()
+    ask_via: Annotated[
+        str | None, Key(kinds.TOPIC, "An ntfy topic for questions and replies; also LOOPGUARD_ASK_VIA.", _UNATTENDED)
+    ] = None
     notify: Annotated[
         str | None,
         Key(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
+from loopguard.settings.kinds import TOPIC
 from loopguard.settings.model import KEYS, Key, Settings, price_key
 
 COMMENT_COLUMN = 32
@@ -11,6 +12,8 @@ COMMENT_COLUMN = 32
 
 def assignment(key: Key, value: Any, comment: str = "", *, disabled: bool = False) -> str:
     """One `key = value` line, as it stands under the key's own table; a `disabled` one is commented out."""
+    if key.kind is TOPIC and value is not None:
+        return f"# {key.name} is set ({comment}), and is not shown: it is a secret"
     line = f"{'# ' * disabled}{key.name.rpartition('.')[2]} = {_literal(key.kind.write(value))}"
     return f"{line:<{COMMENT_COLUMN - 2}}  # {comment}" if comment else line
 
