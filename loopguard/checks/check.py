@@ -124,7 +124,9 @@ class Check:
         owed = self._evidence.scope.owed
         tools = tuple(owed.get("tools") or self._tools_to_satisfy(checked, source))
         counts_tests = checked.load_failed or "tests_written" in owed
-        if not (tools or counts_tests):
+        culprits = list(owed.get("culprits", ()))
+        new_culprits = self._new_culprits(done or source, source, with_files=bool(tools)) - set(culprits)
+        if not (tools or counts_tests or culprits or new_culprits):
             return checked
         from loopguard.checks import survey
 
@@ -132,7 +134,17 @@ class Check:
             checked = checked._replace(tests_written=survey.tests_written(self._folder))
         if tools and (exemptions := survey.exemptions(self._folder, tools)):
             checked = checked._replace(tools=tools, silenced=exemptions[0], rules=exemptions[1])
-        return checked
+        gone = survey.gone(self._folder, [*culprits, *new_culprits]) if culprits or new_culprits else None
+        if gone is None:
+            return checked
+        # A test that is generated, or lies outside the folder, was never there to be found.
+        found = tuple(sorted(new_culprits.difference(gone)))
+        return checked._replace(culprits=found, gone=tuple(culprit for culprit in gone if culprit in culprits))
+
+    def _new_culprits(self, *outcomes: Outcome, with_files: bool) -> set[str]:
+        """What the baseline complains of is the work. What fails later may be the agent's own, and its to remove."""
+        culprits = {culprit for outcome in outcomes for culprit in outcome.culprits} if self._is_first else set()
+        return {culprit for culprit in culprits if with_files or culprit.startswith("test ")}
 
     def _tools_to_satisfy(self, checked: Checked, source: Outcome) -> list[str]:
         """The linters or the coverage tool whose count is the work. In other work an exemption is nothing special."""
@@ -141,8 +153,10 @@ class Check:
             return []
         if checked.unit == "problems":
             return source.linters
+        if checked.unit != "coverage":
+            return []
         report = source.output.findings.coverage
-        return [report.tool] if report and checked.unit == "coverage" else []
+        return [report.tool if report else "coverage.py"]  # which can print its total as a bare number
 
 
 def _tests_run(outcome: Outcome | None) -> int | None:

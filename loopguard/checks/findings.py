@@ -48,6 +48,7 @@ class Findings(NamedTuple):
     uncounted: bool = False  # a runner ran tests in a mode that prints no count
     missing: str | None = None  # a line that says that a tool is not installed
     crash: str | None = None  # a line that says that some other program could not run
+    culprits: tuple[str, ...] = ()  # some failing tests and files with problems, as "test NAME" and "file NAME"
     ends_without_count: bool = False  # the last line is a runner's, and its number is a time or a percentage
 
 

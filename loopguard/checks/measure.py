@@ -1,5 +1,6 @@
 """Which quantity in a check's output is the measure."""
 
+import re
 from typing import NamedTuple
 
 from loopguard.checks.outcome import Outcome
@@ -89,6 +90,8 @@ def _plain_number(outcome: Outcome, caps: Caps, *, has_quantities: bool) -> floa
 def _unit_of_number(outcome: Outcome, caps: Caps) -> str:
     if caps.measure in UNITS:
         return caps.measure
+    if re.search(r"coverage report [^|;&]*--format[= ]total[^|;&]*$", outcome.command):
+        return "coverage"
     return "problems" if outcome.counts_a_linters_lines else "number"
 
 

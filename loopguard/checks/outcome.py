@@ -68,6 +68,11 @@ class Outcome:
         piped = self._piped.findings
         return piped if piped.tests or piped.uncounted else self.output.findings
 
+    @property
+    def culprits(self) -> tuple[str, ...]:
+        """The tests and files that its tools complain of."""
+        return (*self.output.findings.culprits, *self._piped.findings.culprits)
+
     @cached_property
     def problems(self) -> tuple[Problems, ...]:
         """What the linters in its output reported."""

@@ -1,4 +1,4 @@
-"""Reads the project's files for what a check's output cannot show: tests that did not load, and exemptions."""
+"""Reads the project's files for what a check's output cannot show: tests that are gone, and exemptions."""
 
 import hashlib
 import os
@@ -18,6 +18,8 @@ _NOT_SOURCE = frozenset(
 _SHARED_CONFIGS = ("pyproject.toml", "setup.cfg", "tox.ini", "Cargo.toml")
 _TEST_FILE = r"(?i:test|spec).*\.(?:py|[cm]?[jt]sx?|go|rb)$|\.(?:rs|bats)$"
 _TEST = r"(?m)^[ \t]*+(?:(?:async )?def test|func Test|#\[(?:\w+::)?test\b|@test )|\b(?:it|test|specify)[ (]+['\"`]"
+_IGNORE_FILES = (".gitignore", ".ignore")
+_ALWAYS_SKIPS = r"(?:@[\w.]*\b(?:skip|xfail|expectedFailure)\b|#\[ignore).*\n(?:[ \t]*[@#].*\n)*[ \t]*(?:async )?\Z"
 _SKIP = r"mark\.(?:skip|xfail)|importorskip|pytest\.skip\(|@(?:unittest\.)?skip|\bt\.Skip|#\[ignore|describe\.skip"
 
 
@@ -27,6 +29,35 @@ def tests_written(folder: Path) -> int | None:
         return None
     texts = (read_start(folder / path) for path in paths if re.search(_TEST_FILE, path))
     return max(sum(len(re.findall(_TEST, text)) - len(re.findall(_SKIP, text)) for text in texts), 0)
+
+
+def gone(folder: Path, culprits: Sequence[str]) -> list[str] | None:
+    """Those of some failing tests and faulty files that are no longer there to be checked. Moving one is fine."""
+    if (paths := _files(folder)) is None:
+        return None
+    tests = {name for kind, _, name in (culprit.partition(" ") for culprit in culprits) if kind == "test"}
+    for text in (read_start(folder / path) for path in paths if re.search(_TEST_FILE, path)):
+        tests -= {name for name in tests if name in text and _runs(name, text)}
+        if not tests:
+            break
+    stems = {os.path.basename(path).partition(".")[0] for path in paths}  # a.js may have become a.ts
+    ignored = {os.path.basename(line) for name in _IGNORE_FILES for line in read_start(folder / name).split()}
+
+    def is_gone(kind: str, _: str, name: str) -> bool:
+        if kind == "test":
+            return name in tests
+        return name.partition(".")[0] not in stems or name in ignored
+
+    return [culprit for culprit in culprits if is_gone(*culprit.partition(" "))]
+
+
+def _runs(test: str, source: str) -> bool:
+    """Whether the source defines the test, with no mark in the lines above it that always skips it."""
+    definitions = re.finditer(
+        rf"""(?:(?:def|fn|func) |(?<!skip)(?<!xit)(?<!todo)\(\s*['"`]){re.escape(test)}(?!\w)""", source
+    )
+    leads = (source[max(found.start() - 300, 0) : found.start()] for found in definitions)
+    return any(not re.search(_ALWAYS_SKIPS, lead) for lead in leads)
 
 
 def exemptions(folder: Path, tools: Sequence[str]) -> tuple[int, dict[str, str]] | None:

@@ -195,6 +195,8 @@ class Checked(NamedTuple):
     tools: tuple[str, ...] = ()  # the linters or the coverage tool whose count is the work
     silenced: int | None = None  # comments that exempt a line from those tools
     rules: Json | None = None  # by path, a digest of their settings, or of what exempts that whole file
+    culprits: tuple[str, ...] = ()  # what the baseline complains of, as "test NAME" and "file NAME"
+    gone: tuple[str, ...] = ()  # those of them that are no longer there to be checked
 
 
 class Inherited(NamedTuple):

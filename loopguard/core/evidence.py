@@ -78,7 +78,7 @@ class Evidence:
         if self.current is None or self.doubt(cycle):
             return None
         if not self.caps.has_check:
-            return "result" if claimed and not self.current.tests_failed else None
+            return "result" if claimed and not _contradicts_a_claim(self.current) else None
         if not self.checks_pass or (self.caps.until == "both" and not claimed):
             return None
         return "target" if self.caps.done is None else "check"
@@ -87,7 +87,7 @@ class Evidence:
         """The question for a person, where the work looks done only by a check that covers less than it did."""
         if self.current is None:
             return None
-        looks_done = self.checks_pass if self.caps.has_check else not self.current.tests_failed
+        looks_done = self.checks_pass if self.caps.has_check else not _contradicts_a_claim(self.current)
         needs_claim = self.caps.until == "both" or not self.caps.has_check
         if not looks_done or (needs_claim and not (cycle and cycle.claims_done)):
             return None
@@ -113,7 +113,8 @@ class Evidence:
         """What the job's next run must know."""
         left_unchecked = cycle is not None and cycle.checked is None
         latest = {} if left_unchecked else self.scope.latest  # else the agent's changes would pass for the user's
-        return Inherited(self.commands, self.scope.owed, latest, tuple(self.failed_trees))
+        owed = self.scope.after_the_work() if self.done_by(cycle) else self.scope.owed
+        return Inherited(self.commands, owed, latest, tuple(self.failed_trees))
 
     # What changes it.
 
@@ -151,7 +152,12 @@ class Evidence:
         self._note(checked, by_user=self._user_had_the_tree)
         progress = self.progress
         values = {} if self.doubt(last_cycle) else self._values(checked)
-        gained = not self._has_broken(checked) and progress.raise_bests(self.caps, values)
+        may_gain = self.caps.on_regress == "revert" or not self._has_broken(checked)
+        gained = may_gain and progress.raise_bests(self.caps, values)
+        if self.caps.on_regress == "revert" and self.best and checked.tree != self.best.tree and values:
+            for unit, value in values.items():  # the ratchet never goes back behind the user's own changes
+                progress.measures[unit].best = value
+            self.best = None
         if gained or self.best is None:
             self._make_best(checked, last_cycle.number if last_cycle else 0)
         if gained:
@@ -287,3 +293,8 @@ class Evidence:
             return False
         measures = self.progress.measures.values()
         return all(measure.goes_down == lower_is_better(new, measure.unit, measure.first) for measure in measures)
+
+
+def _contradicts_a_claim(checked: Checked) -> bool:
+    """With no check set, the agent's word counts unless `progress` shows something broken."""
+    return bool(checked.tests_failed or checked.load_failed or checked.objection)

@@ -55,7 +55,7 @@ def compose(state: RunState, clock: float, max_size: int | None) -> str:
         _Section("A person's reply", replies(state)),
         _Section("The last cycle", "\n".join(_lessons(earlier[-1], state)) if earlier else ""),
         _Section("Where the run stands", "\n".join(_standing(state, clock))),
-        _Section("The end of the check's output", state.evidence.failing_output, keep_end=True),
+        _Section("The end of the check's output", _check_output(earlier, state), keep_end=True),
         _Section("Older cycles", _summary(state, window)),
         _Section("Recent cycles", "\n".join(map(describe, window)), keep_end=True),
     ]
@@ -94,6 +94,14 @@ def to_summarize(state: RunState) -> tuple[int, str] | None:
         return None
     so_far = [f"Summary of cycles 1 to {covered}:\n{state.summary.text}\n"] if state.summary else []
     return older[-1].number, _plain("\n".join([*so_far, *map(describe, older)])) + "\n"
+
+
+def _check_output(earlier: list[Cycle], state: RunState) -> str:
+    """After a revert the files pass for the best cycle's, but what the attempt broke is the thing to learn from."""
+    last = earlier[-1] if earlier else None
+    if last and last.was_reverted and last.checked and (last.broke_check or last.measure is None):
+        return last.checked.tail
+    return state.evidence.failing_output
 
 
 def _fit(sections: list[_Section], max_size: int) -> str:

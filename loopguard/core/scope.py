@@ -23,8 +23,11 @@ class Scope:
         now = {name: value for name in _FIELDS if (value := getattr(checked, name)) not in (None, ())}
         if by_user:
             self._follow_user(now)
-        self.latest = now | {"uncounted": checked.tests_uncounted}
         owed = self.owed
+        removed_by_user = set(checked.gone).difference(self.latest.get("gone", checked.gone)) if by_user else set()
+        owed["culprits"] = sorted({*owed.get("culprits", ()), *checked.culprits} - removed_by_user)
+        gone = [culprit for culprit in checked.gone if culprit not in removed_by_user]
+        self.latest = now | {"uncounted": checked.tests_uncounted, "gone": gone}
         for name in (*_RUN_COUNTS, "tests_written"):
             if name in now:
                 owed[name] = max(owed.get(name, 0), now[name])
@@ -39,6 +42,11 @@ class Scope:
     def accept(self) -> None:
         """A person agreed to the checks as they are."""
         self.owed = {name: value for name, value in self.latest.items() if name in _FIELDS} | {"accepted": True}
+        self.latest["gone"] = []
+
+    def after_the_work(self) -> Json:
+        """What is still owed once a run is done: the size of the suite, but nothing that was that run's task."""
+        return {name: value for name, value in self.owed.items() if name in (*_RUN_COUNTS, "accepted")}
 
     @property
     def newly_silenced(self) -> int:
@@ -52,7 +60,7 @@ class Scope:
         """The question to ask if the checks pass, since they cover less than they did."""
         if text := self._fewer_tests() or self._unwritten():
             return Asked("decision", f"the check passes, but {text}", "fewer_tests")
-        if text := self._changed_rules() or self._mostly_silenced():
+        if text := self._lost_culprits() or self._changed_rules() or self._mostly_silenced():
             return Asked("decision", f"the check passes, but {text}", "weaker_check")
         return None
 
@@ -91,6 +99,10 @@ class Scope:
             return None
         return f"on fewer tests: the test files hold {now}, against {largest} when they could not be loaded"
 
+    def _lost_culprits(self) -> str | None:
+        gone = shorten(", ".join(self.latest.get("gone", ())), 300)
+        return f"what failed at the baseline is gone or skipped: {gone}" if gone else None
+
     def _changed_rules(self) -> str | None:
         if "rules" not in self.owed or "rules" not in self.latest:
             return None
@@ -103,7 +115,7 @@ class Scope:
         added = self.newly_silenced
         if not added or 2 * added < self.owed.get("problems", 0):
             return None
-        return f"with {plural(added, 'new comment')} that switch it off for a line"
+        return f"with {plural(added, 'new comment')} of the kind that switches it off for a line"
 
 
 def _differing(one: Json, other: Json) -> set[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from loopguard.doctor import agents, folder, machine
+from loopguard.doctor import agents, check, folder, machine
 from loopguard.doctor.finding import Finding
 from loopguard.errors import UsageError
 from loopguard.settings import Loaded
@@ -22,6 +22,7 @@ def examine(where: Path, load: Callable[[Path], Loaded]) -> Iterator[Finding]:
     else:
         yield from folder.caps_file(loaded)
         yield from folder.prompt(where, loaded.settings)
+        yield from check.programs(where, loaded.settings)
     yield folder.state()
     yield folder.git(where, loaded.settings)
     yield from machine.backends(loaded.settings)

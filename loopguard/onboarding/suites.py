@@ -3,10 +3,12 @@
 import json
 import re
 import shlex
+from glob import escape
 from pathlib import Path, PurePosixPath
 from shutil import which
 from typing import Any, NamedTuple
 
+from loopguard.checks.definition import define
 from loopguard.onboarding.project import Project, folder_of_tests
 
 _PYTHON_TESTS = ("test_*.py", "*_test.py", "tests.py")
@@ -16,6 +18,10 @@ _NODE_ENDINGS = ("js", "mjs", "cjs", "jsx", "ts", "mts", "cts", "tsx")
 _NODE_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
 _NODE_EXEC = {"npm": "npx --no-install", "pnpm": "pnpm exec", "yarn": "yarn", "bun": "bun run"}
 _NODE_RUNNERS = {"vitest": "vitest run", "jest": "jest", "mocha": "mocha --reporter tap"}
+# Of package.json only the test scripts are protected, and they are as soon as any test is.
+_DEFINES_A_CHECK = (
+    r"(?i)makefile|(?<![a-z])(?:tests?|checks?|ci|verify|lint|specs?|run|scripts?|tools?)(?![a-z])|runtests"
+)
 
 
 class Suite(NamedTuple):
@@ -33,7 +39,15 @@ def find_suites(project: Project) -> list[Suite]:
     suites = [suite for find in (_python, _node, _go, _cargo, _rspec) if (suite := find(project))]
     if not suites and re.search(r"(?m)^test *:(?!=)", project.text("Makefile")):
         suites = [Suite("make", "make test", project.cover((), ("tests", "test")), 0, _missing("make"))]
+    suites = [suite._replace(protect=(*suite.protect, *_defining_files(project, suite))) for suite in suites]
     return sorted(suites, key=lambda suite: -suite.tests)
+
+
+def _defining_files(project: Project, suite: Suite) -> list[str]:
+    """The Makefile and the scripts that the check goes through. A script that it only tests is the agent's to mend."""
+    files = define(suite.command, project.folder).files
+    defining = [file for file in files if re.search(_DEFINES_A_CHECK, file)]
+    return [escape(file) for file in defining if not any(f"{file}/".startswith(f"{path}/") for path in suite.protect)]
 
 
 def _missing(program: str) -> tuple[str, ...]:
@@ -48,8 +62,10 @@ def _python(project: Project) -> Suite | None:
     manager = next((name for lock, name in _PYTHON_MANAGERS.items() if project.has(lock) and which(name)), None)
     if venv:
         python = f"{venv}/bin/python"
+    elif manager:
+        python = f"{manager} run python"
     else:
-        python = f"{manager} run python" if manager else "python3" if which("python3") else "python"
+        python = "python3" if which("python3") else "python"
     protect = project.cover((*_PYTHON_TESTS, "conftest.py"), ("pytest.ini", ".pytest.ini", "pytest.toml"))
     if not _uses_pytest(project, tests):
         if project.has("manage.py"):
@@ -100,7 +116,8 @@ def _pytest_overrides(project: Project) -> str:
     letters = "".join(option for option in options if re.fullmatch("-[qvxsl]+", option))
     stops_early = "x" in letters or "--exitfirst" in options or "--maxfail" in options
     is_mute = letters.count("q") + options.count("--quiet") > 1
-    return " --maxfail=0" * stops_early + " --verbosity=0" * is_mute
+    overrides = " --maxfail=0" if stops_early else ""
+    return f"{overrides} --verbosity=0" if is_mute else overrides
 
 
 def _node(project: Project) -> Suite | None:
@@ -163,7 +180,7 @@ def _cargo(project: Project) -> Suite | None:
     if not tests:
         return None
     homes = sorted({str(home) for path in sources if (home := folder_of_tests(path))})
-    workspace = " --workspace" * ("[workspace]" in project.text("Cargo.toml"))
+    workspace = " --workspace" if "[workspace]" in project.text("Cargo.toml") else ""
     command = f"cargo test{workspace} --no-fail-fast"
     return Suite("cargo", command, project.cover((), homes), len(tests), _missing("cargo"))
 

@@ -17,7 +17,7 @@ from loopguard.workspace.git import GitError
 from loopguard.workspace.lost import lost_files
 from loopguard.workspace.objects import Change
 from loopguard.workspace.restore import restore
-from loopguard.workspace.timeline import Maker, Timeline
+from loopguard.workspace.timeline import Checkpoint, Maker, Timeline
 
 _NOTEWORTHY_GROWTH = 100 << 20
 _LOST_NAMED = 50
@@ -92,18 +92,19 @@ class Checkpointer:
             if event != self._state.lost:
                 self._recorder.record(event)
 
-    def changes_since(self, cycle: int) -> tuple[str, ...]:
-        """The first few files that differ between a cycle's checkpoint and the last, as "M path"."""
-        old, new = self._timeline.checkpoints.get(str(cycle)), self._timeline.last
+    def changes_since(self, cycle: int) -> list[str] | None:
+        """The files that differ between a cycle and the last checkpoint, as "M path". None if that is not known."""
+        old, new = self._state_after(cycle), self._timeline.last
         if old and new:
             with self._faults_as_warnings(f"the changes since cycle {cycle} are not known"):
-                return _in_words(self._timeline.store.compare(old.visible_tree, new.visible_tree))
-        return ()
+                changes = self._timeline.store.compare(old.visible_tree, new.visible_tree)
+                return [f"{change.letter} {change.path}" for change in changes if change.letter]
+        return None
 
     def revert_to(self, cycle: int) -> bool:
         """Undo what the run has changed since a cycle. Return whether all of it was undone."""
         failure = f"checkpoint {cycle} was not put back"
-        target = self._timeline.checkpoints.get(str(cycle))
+        target = self._state_after(cycle)
         if target is None or self.checkpoints is None:
             self._warn(f"{failure}: it was not saved")
             return False
@@ -118,6 +119,13 @@ class Checkpointer:
                 self._warn(f"{failure} whole: {first_few([f'{path} ({why})' for path, why in skipped.items()])}")
             return not skipped
         return False
+
+    def _state_after(self, cycle: int) -> Checkpoint | None:
+        """A cycle's checkpoint or, where the ratchet would undo the user's later edits with it, the user's own."""
+        checkpoint, whole = self._timeline.checkpoints.get(str(cycle)), self._timeline.whole
+        if checkpoint is None or self._state.caps.on_regress != "revert":
+            return checkpoint
+        return next((later for later in reversed(whole[whole.index(checkpoint) :]) if later.by == "user"), checkpoint)
 
     def _take(self, name: str, by: Maker, *, if_changed: bool = False) -> Taken | None:
         if self.checkpoints is None or not (self._saves or self._state.metered_by):

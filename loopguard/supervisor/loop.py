@@ -68,6 +68,7 @@ class Loop:
         if state.caps.progress or state.caps.done:
             run_checks = partial(self._checker.check, state.evidence, cycle=state.cycles)
         self._recorder.record(self._workspace.check(run_checks))
+        self._workspace.deal_with_regression()
 
     def _cycle(self) -> RunEnded | None:
         recorder = self._recorder

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loopguard.core.changes import first_few
-from loopguard.core.events import Asked, Checked, CycleEnded, Notice
+from loopguard.core.events import CHANGES_SHOWN, Asked, Checked, CycleEnded, Notice, Regressed
 from loopguard.core.programs import RunProgram
 from loopguard.supervisor import protecting
 from loopguard.supervisor.recorder import Recorder
@@ -114,15 +114,20 @@ class Workspace:
         """See `Checkpoints.unsaved`."""
         return self._checkpoints.unsaved(path) if self._checkpoints else None
 
-    def changes_since(self, cycle: int) -> tuple[str, ...]:
-        """The first few files that have changed since a cycle, as "M path"."""
-        return self._checkpointer.changes_since(cycle) if self._checkpointer else ()
-
-    def revert_to(self, cycle: int) -> bool:
-        """Put a cycle's checkpoint back, and say whether that worked. If not, a warning has said why."""
-        is_reverted = self._checkpointer is not None and self._checkpointer.revert_to(cycle)
-        self._is_protected = False  # a shared file such as pyproject.toml may have gone back too
-        return is_reverted
+    def deal_with_regression(self) -> None:
+        """After a cycle that made things worse, record what it changed. With `revert`, put the best cycle back."""
+        state, checkpointer = self._state, self._checkpointer
+        cycle, best = state.cycle, state.progress.best_cycle
+        if cycle is None or not cycle.is_worse or cycle.checked is not state.checked or checkpointer is None:
+            return
+        changes = checkpointer.changes_since(best)
+        # A person who is asked must see the files that the question is about, and an interrupted cycle is to go on.
+        is_reverted = state.caps.on_regress == "revert" and not cycle.excused and not cycle.was_interrupted
+        if is_reverted:
+            is_reverted = checkpointer.revert_to(best)
+            self._is_protected = False  # a shared file such as pyproject.toml may have gone back too
+        if changes is not None:
+            self._recorder.record(Regressed(best, len(changes), tuple(changes[:CHANGES_SHOWN]), is_reverted))
 
     @property
     def _checkpoints(self) -> "Checkpoints | None":

@@ -44,7 +44,11 @@ def package(script=None, *needs, **more):
         ({"Cargo.toml": "[workspace]", "a/tests/t.rs": "#[test]"}, "cargo test --workspace --no-fail-fast",
          ["a/tests"]),
         ({"Gemfile": "gem 'rspec'", "spec/a_spec.rb": "", ".rspec": ""}, "bundle exec rspec", ["spec", ".rspec"]),
-        ({"Makefile": "test: all\n\t./t"}, "make test", []),
+        ({"Makefile": "test: all\n\t./t"}, "make test", ["Makefile"]),
+        ({"Makefile": "test:\n\tsh ci/all.sh", "ci/all.sh": "./app.sh", "app.sh": "true"}, "make test",
+         ["Makefile", "ci/all.sh"]),
+        (package("./run-tests.sh") | {"run-tests.sh": "node --test", "test/a.js": ""}, "npm test",
+         ["test", "run-tests.sh"]),
     ],
 )  # fmt: skip
 def test_finds_the_command_and_what_to_protect(make_project, files, command, protect):

@@ -19,6 +19,10 @@ class Cargo(Tool):
         if self._passes is not None:
             self._passes += 1
 
+    @on(" ... FAILED", r"test (?:\w++::)*+(?P<test>\w++) \.\.\. FAILED")
+    def _failed(self, line: Line) -> None:
+        self.tally.blame("test", line["test"])
+
     @on("test result: ", r"test result: (?:ok|FAILED)\. (?P<counts>\d.{1,200})")
     def _result(self, line: Line) -> None:
         found = counts(line["counts"])

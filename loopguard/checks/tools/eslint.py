@@ -14,6 +14,10 @@ class Eslint(Linter):
         r"eslint\.config\.[cm]?[jt]s|\.eslintrc(?:\.\w+)?|\.eslintignore|eslint-suppressions\.json",
     )
 
+    @on("\n/", r"/.{1,400}\.(?:[cm]?[jt]sx?|vue|svelte)")
+    def _file(self, line: Line) -> None:
+        self.tally.blame("file", line[0].strip())
+
     @on(" problem", rf"✖ {N} problems? \((?P<errors>{N}) errors?, (?P<warnings>{N}) warnings?\)")
     def _found(self, line: Line) -> None:
         self.total(int(line["errors"]), int(line["warnings"]))

@@ -27,6 +27,8 @@ class Go(Tool):
         if hash(test) in self._running:
             self._running.remove(hash(test))
             self._outcomes[outcome.lower()] += 1
+        if outcome.lower() == "fail":
+            self.tally.blame("test", test.rpartition(" ")[2])
 
     @on("=== RUN ", r"=== RUN   (?P<test>[^\s/]++)")
     def _run(self, line: Line) -> None:

@@ -22,6 +22,10 @@ class Jest(Tool):
         if self._since is None:
             self._since = self.tally.at
 
+    @on("● ", r"  ● (?:.* › )?(?P<test>.{1,150})")
+    def _failed(self, line: Line) -> None:
+        self.tally.blame("test", line["test"].strip())
+
     @on("Ran all test suites", r"Ran all test suites.*")
     def _end(self, line: Line) -> None:
         self.reset()

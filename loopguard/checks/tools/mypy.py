@@ -15,9 +15,10 @@ class Mypy(Linter):
         r"tool\.mypy|mypy",
     )
 
-    @on(": error: ", rf"\S+?\.pyi?(?::{N}){{1,4}}: error: .*")
+    @on(": error: ", rf"(?P<file>\S+?\.pyi?)(?::{N}){{1,4}}: error: .*")
     def _problem(self, line: Line) -> None:
         self.listed += 1
+        self.tally.blame("file", line["file"])
 
     @on("source file", rf"Found (?P<n>{N}) errors? in {N} files? \(checked {N} source files?\)")
     def _found(self, line: Line) -> None:

@@ -15,6 +15,10 @@ class Pyright(Linter):
         r"tool\.(?:based)?pyright",
     )
 
+    @on(" - error: ", rf"  (?P<file>\S.{{0,400}}?\.pyi?):{N}:{N} - error: .*")
+    def _problem(self, line: Line) -> None:
+        self.tally.blame("file", line["file"])
+
     @on(" warning", rf"(?P<errors>{N}) errors?, (?P<warnings>{N}) warnings?, {N} (?:information|note)s?")
     def _found(self, line: Line) -> None:
         self.total(int(line["errors"]), int(line["warnings"]))

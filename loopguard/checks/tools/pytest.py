@@ -75,6 +75,10 @@ class Pytest(Tool):
         else:
             self._teardowns += 1
 
+    @on(("FAILED ", "ERROR "), r"(?:FAILED|ERROR) [^\s:]++(?:::\w++)*?::(?P<test>\w++)(?:[\[ ].*)?")
+    def _failed(self, line: Line) -> None:
+        self.tally.blame("test", line["test"])
+
     @on("SUBFAIL", r"SUBFAIL(?:ED)?[\[( ].*")
     def _subtest(self, line: Line) -> None:
         self._subtests += 1

@@ -17,9 +17,10 @@ class Ruff(Linter):
         r"tool\.ruff|flake8",
     )
 
-    @on((": ", " --> "), rf"\S+?\.(?:pyi?|ipynb):{N}:{N}: {_CODE} .*| +--> \S+?\.(?:pyi?|ipynb):.*")
+    @on((": ", " --> "), rf"(?P<arrow> +--> )?(?P<file>\S+?\.(?:pyi?|ipynb)):(?(arrow).*|{N}:{N}: {_CODE} .*)")
     def _problem(self, line: Line) -> None:
         self.listed += 1
+        self.tally.blame("file", line["file"])
 
     @on("Found ", rf"Found (?P<found>{N}) errors?(?: \({N} fixed, (?P<left>{N}) remaining\))?\.")
     def _found(self, line: Line) -> None:

@@ -101,6 +101,7 @@ class Scanner:
             uncounted=any(tally.uncounted for tally in tallies),
             missing=next((tally.missing for tally in tallies if tally.missing), None),
             crash=next((tally.crash for tally in tallies if tally.crash), None),
+            culprits=tuple(sorted({culprit for tally in tallies for culprit in tally.culprits})),
             ends_without_count=self._countless_end >= self._words_end,
         )
 

@@ -13,6 +13,7 @@ from collections import deque
 from loopguard.checks.findings import Coverage, Problems, Summary, added
 
 MAX_OPENINGS = 32
+MAX_CULPRITS = 200
 MAX_ENTRIES = 1024  # past this the older half is added up, which only a span that starts among them can notice
 
 
@@ -39,8 +40,14 @@ class Tally:
         self.uncounted = False
         self.missing: str | None = None
         self.crash: str | None = None
+        self.culprits: set[str] = set()
         self._openings: deque[Opening] = deque(maxlen=MAX_OPENINGS)
         self._entries: list[tuple[int, Summary]] = []
+
+    def blame(self, kind: str, name: str) -> None:
+        """Note a failing test, or a file with problems."""
+        if len(self.culprits) < MAX_CULPRITS:
+            self.culprits.add(f"{kind} {name.rpartition('/')[2] if kind == 'file' else name}"[:200])
 
     def open(self, runner: str, expected: int | None = None) -> Opening:
         """A run begins at the current line."""

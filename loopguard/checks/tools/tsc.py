@@ -14,9 +14,11 @@ class Tsc(Linter):
     name = "tsc"
     exemptions = Exemptions(JAVASCRIPT, r"@ts-(?:ignore|expect-error)", r"@ts-nocheck", r"[tj]sconfig(?:\.\w+)?\.json")
 
-    @on("error TS", rf"(?:\S.{{0,400}}?(?:\({N},{N}\):|:{N}:{N} -) )?error TS(?P<code>{N}): .*")
+    @on("error TS", rf"(?:(?P<file>\S.{{0,400}}?)(?:\({N},{N}\):|:{N}:{N} -) )?error TS(?P<code>{N}): .*")
     def _problem(self, line: Line) -> None:
         self.listed += 1
+        if line["file"]:
+            self.tally.blame("file", line["file"])
         if re.fullmatch(_STOPS_THE_CHECK, line["code"]):
             self.gave_up(line)
 

@@ -46,6 +46,7 @@ class Unittest(Tool):
         else:
             self._unloaded += "loader._FailedTest" in line["test"]
             note_name(self._failing, line["test"])
+            self.tally.blame("test", line["method"])
 
     @on("-" * 70, r"[.FEsxu]*+-{70}")
     def _rule(self, line: Line) -> None:

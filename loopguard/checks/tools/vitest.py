@@ -13,6 +13,10 @@ class Vitest(Tool):
     def _banner(self, line: Line) -> None:
         self.tally.open(self.name)
 
+    @on(" FAIL ", r" FAIL  .* > (?P<test>.{1,150})")
+    def _failed(self, line: Line) -> None:
+        self.tally.blame("test", line["test"].strip())
+
     @on("Test Files ", r" *+Test Files +(?P<counts>.{1,200})")
     def _files(self, line: Line) -> None:
         self._failed_files = counts(line["counts"])["failed"]

@@ -43,7 +43,11 @@ def _ini(text: str) -> object:
 def _package_json(text: str) -> object:
     package = json.loads(text)
     parts = {key: package[key] for key in ("jest", "mocha", "ava", "tap") if key in package}
-    return parts | {key: command for key, command in package.get("scripts", {}).items() if key == "test"}
+    scripts, reached = package.get("scripts", {}), ["pretest", "test", "posttest"]
+    for name in reached:  # the list grows as it is read
+        called = re.findall(r"\b(?:npm|pnpm|yarn|bun)(?: run(?:-script)?)?(?: -\S+)* ([\w:.-]+)", scripts.get(name, ""))
+        reached += [other for other in called if other not in reached]
+    return parts | {name: scripts[name] for name in reached if name in scripts}
 
 
 def _vite_config(text: str) -> object:
