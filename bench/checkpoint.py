@@ -4,6 +4,7 @@ A tenth of the files are protected tests, and an ignored `node_modules` holds ha
 five files and adds one. Each baseline starts from an empty state folder. Give the numbers of files to try others.
 """
 
+import gc
 import os
 import statistics
 import subprocess
@@ -67,9 +68,9 @@ def baseline(folder, state, run_program):
 
 def cycle(checkpoints, protection, number):
     """What the supervisor does after the agent, and again after the check."""
-    assert protection.restore(checkpoints.timeline.run / "kept") is None
+    assert protection.is_intact()
     assert len(checkpoints.take(str(number), "run").changes) == 6
-    assert protection.adopt_checks_work() == ()
+    assert protection.is_intact()
 
 
 def report(what, rows, target):
@@ -93,6 +94,7 @@ def measure(folder, state, sources, run_program):
 
 
 def main():
+    gc.set_threshold(20_000)  # as in the program
     for files in map(int, sys.argv[1:] or SIZES):
         with tempfile.TemporaryDirectory() as scratch, Helpers() as helpers:
             folder = Path(scratch, "project").resolve()

@@ -86,4 +86,6 @@ def obey(run: RunFolder, cycle: int, asked: Asked, replied: Replied, run_program
             raise UsageError("this question is about files, and needs `loopguard approve` or `loopguard deny [TEXT]`")
         if replied.reply == "deny":
             undo(protection, run, cycle)
+        else:
+            protection.take_as_they_are(run_program)
         unconfirmed_caps.forget(run.job)

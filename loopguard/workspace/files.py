@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -37,6 +36,8 @@ def is_home(folder: str) -> bool:
 def remove(path: str | Path) -> None:
     """Remove whatever is at the path, following no link."""
     if is_folder(path):
+        import shutil  # which a start that removes nothing need not wait for
+
         shutil.rmtree(path)
     elif status(path):
         os.unlink(path)
@@ -67,6 +68,8 @@ def write_new(path: str, blocks: Iterable[bytes], mode: int) -> None:
 
 def copy(source: str | Path, target: str | Path) -> None:
     """Copy a file, a link or a folder over `target`. Pipes, sockets and devices hold nothing, and are passed over."""
+    import shutil
+
     mode = os.lstat(source).st_mode
     if stat.S_ISLNK(mode):
         with replacing(target) as draft:

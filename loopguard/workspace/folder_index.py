@@ -10,10 +10,11 @@ from typing import NamedTuple, Protocol
 from loopguard.workspace.contents import Found
 from loopguard.workspace.generated import GENERATED_FOLDERS, MARKERS, is_build_folder, is_generated_file
 from loopguard.workspace.objects import Change, Entry, encode_tree
-from loopguard.workspace.stamps import Stamps, changed_at, settled_stamp
+from loopguard.workspace.stamps import Stamps, changed_at, settled_stamp, stamp_of
 from loopguard.workspace.store import Store
 
 MOST_UNTRACKED = 30_000  # files and folders that git does not track. Further folders are left out whole
+_DEEPEST = 100
 
 
 class TooManyFiles(Exception):
@@ -39,6 +40,8 @@ class Sources(Protocol):
     """What the index asks of git and of the store. Paths are relative to the job's folder."""
 
     tracked: dict[str, str]
+    borrowed: dict[str, str]  # the ids of files that need not be read, since the user's repository holds them
+    asked_at: int  # when that was so
 
     def ignored(self, paths: list[str]) -> set[str]:
         """The paths that git ignores."""
@@ -85,6 +88,7 @@ class FolderIndex:
         self._root = _Folder(None, "")
         self._folders = {"": self._root}  # by prefix, each after its parent
         self._generated: set[str] = set()
+        self._holding_ignored: set[str] = set()  # prefixes
         self._tracked_folders = _folders_above(sources.tracked)
         self._untracked = 0
         self._unread: list[Found] = []
@@ -139,7 +143,7 @@ class FolderIndex:
             if is_new and not is_tracked and any(item.name in MARKERS for item in items):
                 self._pass_over(folder)
                 return []
-            if not is_tracked and len(items) > room:
+            if (not is_tracked and len(items) > room) or folder.prefix.count("/") > _DEEPEST:
                 raise TooManyFiles
             return self._take_in(folder, found, items, now)
         except (OSError, TooManyFiles):
@@ -154,9 +158,10 @@ class FolderIndex:
         prefix, tracked = folder.prefix, self._sources.tracked
         before = dict(zip(folder.stamps.paths, folder.stamps.stamps, strict=True)) if folder.stamps else {}
         stamps = Stamps([self._top + prefix], [settled_stamp(found, now)])
-        files, folders, unread, untracked = set(), set(), [], 0
+        files = set() if self.tree else self._take_borrowed(folder, items, stamps)
+        folders, unread, untracked = set(), [], 0
         is_generated = not GENERATED_FOLDERS.isdisjoint(prefix.split("/"))  # and listed for a tracked file's sake
-        for item in items:
+        for item in [item for item in items if item.name not in files]:
             name, path = item.name, prefix + item.name
             is_folder = item.is_dir(follow_symlinks=False)
             if path not in tracked and f"{path}/" not in self._tracked_folders:
@@ -172,9 +177,9 @@ class FolderIndex:
                 status = os.lstat(item.path)
             except FileNotFoundError:
                 continue
-            if (status.st_dev, status.st_ino) in self._own.outputs:
+            if self._own.outputs and (status.st_dev, status.st_ino) in self._own.outputs:
                 self.outputs.add(path)
-            elif is_folder or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+            elif stat.S_ISREG(status.st_mode) or is_folder or stat.S_ISLNK(status.st_mode):
                 stamp = settled_stamp(status, now)
                 files.add(name)
                 stamps.paths.append(item.path)
@@ -196,6 +201,25 @@ class FolderIndex:
             folder.folders[child.name] = self._folders[child.prefix] = child
             _outdate(folder)
         return new
+
+    def _take_borrowed(self, folder: _Folder, items: list[os.DirEntry[str]], stamps: Stamps) -> set[str]:
+        """At the first look, take a folder's committed files in one go, and return their names. That is most files."""
+        prefix, borrowed, own = folder.prefix, self._sources.borrowed, self._own
+        items = [item for item in items if prefix + item.name in borrowed and item.path not in own.paths]
+        paths = [item.path for item in items]
+        try:
+            statuses = list(map(os.lstat, paths))
+        except OSError:
+            return set()
+        if not statuses or not settled_stamp(max(statuses, key=stamp_of), self._sources.asked_at):
+            return set()  # one has changed since git was asked
+        if own.outputs and any((found.st_dev, found.st_ino) in own.outputs for found in statuses):
+            return set()
+        stamps.paths += paths
+        stamps.stamps += map(stamp_of, statuses)
+        for item, found in zip(items, statuses, strict=True):
+            folder.files[item.name] = Entry(found.st_mode, borrowed[prefix + item.name])
+        return set(folder.files)
 
     def _is_passed_over(self, name: str, path: str, *, is_folder: bool) -> bool:
         if name == ".git":
@@ -246,6 +270,7 @@ class FolderIndex:
         if unknown - found:
             found |= self._sources.ignored(list(unknown - found))
         self.ignored |= found
+        self._holding_ignored.update(path[: path.rfind("/") + 1] for path in found)
         return found
 
     def _read_files(self) -> None:
@@ -291,9 +316,9 @@ class FolderIndex:
             children = changed.folders.items()
             entries = changed.files | {name: child.entry for name, child in children if child.entry}
             changed.entry = Entry(changed.mode, self._store.add("tree", encode_tree(entries)))
-            visible = {
-                name: entry for name, entry in changed.files.items() if changed.prefix + name not in self.ignored
-            }
+            visible = dict(changed.files)
+            if changed.prefix in self._holding_ignored:
+                visible = {name: entry for name, entry in visible.items() if changed.prefix + name not in self.ignored}
             visible |= {name: child.visible for name, child in children if child.visible}
             if not visible:
                 changed.visible = None

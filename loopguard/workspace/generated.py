@@ -39,7 +39,7 @@ _FOLDERS_BESIDE_A_MANIFEST = {
     "deps": ("mix.exs", "rebar.config"),
     "Pods": ("Podfile",),
 }
-_GENERATED_FILE = (
+_GENERATED_FILE = re.compile(
     r".*\.pyc|\.coverage(?:\..*)?|\.testmondata.*|\.eslintcache|\.rspec_status|\.phpunit\.result\.cache|\.DS_Store"
     r"|\..*\.sw[op]|\.loopguard-draft"
 )
@@ -47,7 +47,7 @@ _GENERATED_FILE = (
 
 def is_generated_file(name: str) -> bool:
     """Whether a file's name shows it to be a cache."""
-    return re.fullmatch(_GENERATED_FILE, name) is not None
+    return _GENERATED_FILE.fullmatch(name) is not None
 
 
 def is_build_folder(path: str) -> bool:

@@ -9,6 +9,7 @@ import re
 import stat
 import struct
 import zlib
+from binascii import unhexlify
 from collections import Counter
 from collections.abc import Mapping
 from hashlib import sha1
@@ -17,7 +18,8 @@ from typing import NamedTuple
 
 LEFT_OUT = 0o160000  # git's mode for a submodule: an id of something that the repository does not hold
 _PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3}
-_USUAL_FOLDER = stat.S_IFDIR | 0o755  # written as git writes it, with no permissions
+_USUAL_FOLDER = stat.S_IFDIR | 0o755
+_GITS_MODES = {_USUAL_FOLDER: stat.S_IFDIR}  # git writes no permissions for a folder
 _INDEX_HEADER = b"\xfftOc\0\0\0\2"
 _INDEX_IDS_AT = len(_INDEX_HEADER) + 256 * 4
 _ID_SIZE = 20
@@ -69,13 +71,12 @@ def object_id(kind: str, data: bytes) -> str:
 
 def encode_tree(entries: Mapping[str, Entry]) -> bytes:
     """A tree object, from its entries by name."""
-    rows = []
-    for text, (mode, id_) in entries.items():
-        name = os.fsencode(text)
-        order = name + b"/" if stat.S_ISDIR(mode) else name
-        rows.append((order, b"%o %b\0%b" % (stat.S_IFDIR if mode == _USUAL_FOLDER else mode, name, bytes.fromhex(id_))))
-    rows.sort()
-    return b"".join([row for _, row in rows])
+    order = sorted([f"{name}/" if stat.S_ISDIR(mode) else name for name, (mode, _) in entries.items()])
+    if not "".join(order).isascii():
+        order.sort(key=os.fsencode)
+    names = [name.removesuffix("/") for name in order]
+    rows = zip(os.fsencode("/".join(names)).split(b"/"), map(entries.__getitem__, names), strict=False)
+    return b"".join([b"%o %b\0%b" % (_GITS_MODES.get(mode, mode), name, unhexlify(id_)) for name, (mode, id_) in rows])
 
 
 def decode_tree(data: bytes) -> dict[str, Entry]:

@@ -34,14 +34,15 @@ def make_room(timeline: Timeline, earlier: Sequence[Timeline], spared: Collectio
     What a restore replaced is never dropped, nor the live run's first, last and `spared` checkpoints.
     """
     dropped = 0
+    tidy(timeline.store, [*earlier, timeline])
     for step in _steps(timeline, earlier, spared):
+        if timeline.store.size <= contents.LARGEST_STORE // 2:
+            break
         for owner, checkpoint in step:
             owner.drop(checkpoint)
         dropped += len(step)
         if step:
             tidy(timeline.store, [*earlier, timeline])
-        if timeline.store.size <= contents.LARGEST_STORE // 2:
-            break
     return dropped
 
 

@@ -29,7 +29,7 @@ def migrate(timeline: Timeline, folder: str) -> None:
     trees = [store.add("tree", b"") if answer.endswith("missing") else answer for answer in answers]
     if trees:
         pack = git.data("pack-objects", "--quiet", "--revs", "--stdout", stdin="\n".join([*trees, ""]).encode())
-        store.git().data("index-pack", "--stdin", stdin=pack)
+        store.add_pack(pack)
     for (name, _, *head), tree in zip(found, trees, strict=True):
         if name not in timeline.checkpoints:
             checkpoint = Checkpoint(name, "run", folder, tree, tree, head=next(iter(head), None), released=True)

@@ -73,19 +73,21 @@ class Repository:
         return self.git.text("rev-list", *options, "--", *paths, stdin=revisions).split("\n")[1::2]
 
     def tracked(self) -> dict[str, str]:
-        """Each path in the index, with git's `TAG MODE ID STAGE` for it."""
-        rows = (row.partition("\t") for row in self.git.fields("ls-files", "-z", "--stage", "-v"))
-        return {path: details for details, _, path in rows}
+        """Each path in the index, with its id if it is a plain file that git watches, and else an empty text."""
+        rows = self.git.fields("ls-files", "-z", "--stage", "-v")  # TAG MODE ID STAGE, a tab, and the path
+        tab = rows[0].index("\t") if rows else 0
+        return {row[tab + 1 :]: row[len("H 100644 ") : tab - 2] if row.startswith("H 10") else "" for row in rows}
 
-    def committed(self, tracked: dict[str, str], commit: str, store: Store) -> dict[str, str]:
-        """The ids of the files whose bytes are those in `commit`, as far as git can tell without reading them."""
-        if len(commit) != _SHA1_DIGITS:
+    def committed(self, ids: dict[str, str], store: Store) -> dict[str, str]:
+        """Those of these tracked files whose bytes are in HEAD's commit, as far as git can tell from its index."""
+        commit = self.head().commit
+        if commit is None or len(commit) != _SHA1_DIGITS:
             return {}
         store.borrow_from(self.objects)
         # Through the store, since git in the user's repository may run their filters to compare a file.
         git = store.git(self.folder, GIT_WORK_TREE=self.top, GIT_INDEX_FILE=os.path.join(self.git_dir, "index"))
         differing = git.fields("diff-index", "-z", "--name-only", "--relative", "--ignore-submodules", commit)
-        ids = {path: details.split()[2] for path, details in tracked.items() if details.startswith("H 10")}
+        ids = dict(ids)
         for path in (*differing, *self._converted(ids)):
             ids.pop(path, None)
         return ids

@@ -1,19 +1,21 @@
 """Where the index of a folder gets its answers: what git tracks and ignores, and the content of files."""
 
 import os
-import stat
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from loopguard.workspace.contents import Found, save_files
+from loopguard.workspace.files import status
 from loopguard.workspace.git import GitError
 from loopguard.workspace.objects import Entry
 from loopguard.workspace.repository import Repository, ignored_by
 from loopguard.workspace.store import Store
 
-# Up to these, a project is copied whole. Beyond, its committed files are read from its own repository when needed.
+# A project of up to this many files is copied whole, but for its large ones. Beyond that, what is committed is read
+# from its own repository when needed.
 MOST_FILES_COPIED = 1000
-MOST_BYTES_COPIED = 16 << 20
+_LARGE = 4 << 20
 
 
 class GitSources:
@@ -27,10 +29,14 @@ class GitSources:
         self._repository = repository
         self._store = store
         self._pulse = pulse
-        self._is_first = True
+        self.asked_at = time.time_ns()
         if repository:
             with suppress(GitError):
                 self.tracked = repository.tracked()
+                ids = {path: id_ for path, id_ in self.tracked.items() if id_}
+                if len(ids) <= MOST_FILES_COPIED:
+                    ids = {path: id_ for path, id_ in ids.items() if self._is_large(path)}
+                self.borrowed = repository.committed(ids, store) if ids else {}
 
     def ignored(self, paths: list[str]) -> set[str]:
         """The paths that git ignores. Outside a repository, the folder's own `.gitignore` still counts."""
@@ -47,10 +53,7 @@ class GitSources:
 
     def save(self, files: list[Found]) -> dict[str, Entry]:
         """An entry for each file."""
-        entries = self._borrow(files) if self._is_first else {}
-        self._is_first = False
-        rest = [file for file in files if file.path not in entries]
-        return entries | save_files(self._store, self._folder, rest, self._pulse)
+        return save_files(self._store, self._folder, files, self._pulse)
 
     def copy_borrowed(self) -> None:
         """The user's repository is gone: copy the files that it held from the folder, if they are still there."""
@@ -61,16 +64,6 @@ class GitSources:
         save_files(self._store, self._folder, sorted(files, key=lambda file: file.status.st_size), self._pulse)
         self.borrowed = {}
 
-    def _borrow(self, files: list[Found]) -> dict[str, Entry]:
-        is_small = len(files) <= MOST_FILES_COPIED and sum(found.st_size for _, found in files) <= MOST_BYTES_COPIED
-        if is_small or self._repository is None:
-            return {}
-        with suppress(GitError):
-            if commit := self._repository.head().commit:
-                self.borrowed = self._repository.committed(self.tracked, commit, self._store)
-        ids = self.borrowed
-        return {
-            path: Entry(found.st_mode, ids[path])
-            for path, found in files
-            if path in ids and stat.S_ISREG(found.st_mode)
-        }
+    def _is_large(self, path: str) -> bool:
+        found = status(f"{self._folder}/{path}")
+        return found is not None and found.st_size > _LARGE

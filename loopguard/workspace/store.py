@@ -114,6 +114,11 @@ class Store:
         self.size, self.pack_count = size + pack.size + len(index), count + 1
         self._unsynced.append(f"pack-{name}")
 
+    def add_pack(self, pack: bytes) -> None:
+        """Add a pack that git has made."""
+        self.git().data("index-pack", "--stdin", stdin=pack)
+        self._look_again()
+
     def sync(self) -> None:
         """Make what was written safe from a power cut."""
         while self._unsynced:
@@ -144,6 +149,7 @@ class Store:
         """Write one new pack with what these commits and trees lead to, and delete the other packs."""
         self.flush()
         old, git = set(self._packs.iterdir()), self.git()
+        self._look_again()
         listing = ("rev-list", "--objects", "--no-object-names", "--missing=allow-any", "--ignore-missing", "--stdin")
         reached = git.text(*listing, stdin="".join(f"{root}\n" for root in set(roots))).split()
         wanted = "".join(f"{id_}\n" for id_ in reached if id_ in self.ids)

@@ -185,7 +185,7 @@ def test_no_filter_runs_and_none_alters_the_bytes(repo, start, shell, borrowing,
 def test_a_large_project_borrows_only_what_is_committed(repo, start, shell, borrowing):
     shell("echo staged > staged; git add staged; echo 3 > c; echo 4 > d; git add c d; git commit -qm More c d")
     shell("git update-index --assume-unchanged a; echo mine > a; echo untouched > sub/b; git commit -qm B sub/b")
-    shell("echo edited > c")
+    shell("echo edited > c; sleep 0.05")  # a file as new as this tick is always copied
     run = start()
     assert repo.git("rev-parse", "HEAD:d").strip() not in run.timeline.store.ids
     shell("rm -rf .git a c d staged; git init -q")

@@ -4,7 +4,6 @@ A restore first keeps the agent's versions, then writes down what it is about to
 that is killed half-way is finished by the next, which reports the same changes.
 """
 
-import filecmp
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -153,7 +152,12 @@ class Protection:
                     copy(kept, path)
                 else:
                     remove(path)
-            self._baseline = _take(baseline.scope, self._store, run_program, must_match=False)
+        self.take_as_they_are(run_program)
+
+    def take_as_they_are(self, run_program: RunProgram) -> None:
+        """Make the present files the baseline."""
+        with _explained("record the protected paths"):
+            self._baseline = _take(self._baseline.scope, self._store, run_program, must_match=False)
             self._save()
 
     def _undo(self, changes: dict[str, str], keep: Path) -> Tampering:
@@ -213,6 +217,8 @@ def _take(scope: Scope, store: Path, run_program: RunProgram, *, must_match: boo
 
 def holds_only_copy(keep: Path, folder: Path) -> bool:
     """Whether a version that was set aside in `keep` differs from what is at its place in the folder now."""
+    import filecmp
+
     for kept in keep.rglob("*"):
         if kept.is_file() and kept.name != _CHANGES:
             place = str(kept.relative_to(keep)).removeprefix(".overwritten/")

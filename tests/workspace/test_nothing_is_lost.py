@@ -1,0 +1,150 @@
+"""Over random trees, agents, edits, crashes and restores, the real `loopguard` loses and leaks nothing.
+
+LOOPGUARD_TEST_SEEDS=100 tries more seeds.
+"""
+
+import os
+import random
+import shlex
+import stat
+import subprocess
+
+import pytest
+
+from loopguard.workspace.contents import LARGEST_FILE
+from tests.support.trees import snapshot
+from tests.support.waiting import wait_for
+
+SECRET = "pl4nted-9c2e7f1b5d"
+NAMES = ("a", "b", "sub/c", "sub/deep/d", "é x", "data/rows", "x.log", "tests/test_a.py", "inner/e")
+USERS_STEPS = ("edit", "run", "run", "crash", "restore", "restore", "undo")
+
+
+class World:
+    def __init__(self, job, seed):
+        self.job = job
+        self.random = random.Random(seed)
+        self.owed = set()  # the path, mode and content of each version that must be within reach
+        self.told = ""
+
+    def action(self):
+        """A shell command that does something to a file, as an agent or the user might."""
+        path, other = (shlex.quote(name) for name in self.random.sample(NAMES, 2))
+        write = f'mkdir -p "$(dirname {path})"; echo {self.random.random()} >> {path}'
+        return self.random.choice(
+            [
+                *[write] * 5,
+                f"rm -rf {path}",
+                f'rm -rf "./$(dirname {path})"',
+                f"mv {path} {other}",
+                f"[ -d {path} ] || chmod {self.random.choice(['600', '664', '755'])} {path}",
+                f"rm -rf {path}; ln -s nowhere {path}",
+                f"rm -rf {path}; mkdir -p {path}; echo {self.random.random()} > {path}/in",
+            ]
+        )
+
+    def agent(self):
+        bold = [
+            "git clean -ffdxq",
+            "git reset -q --hard",
+            "echo > .gitignore",
+            "rm -rf .git",
+            "rm .env",
+            "git add -- a b sub; git commit -qm Work",
+            "git checkout -qb other",
+            "echo X=1 >> .env; cat .env",
+        ]
+        return "; ".join([*(self.action() for _ in range(3)), self.random.choice(bold), "true"])
+
+    def shell(self, script):
+        self.job.popen(["sh", "-c", script]).finish()
+
+    def plant(self):
+        self.job.write(".gitignore", ".env\n*.log\n/data\n")
+        self.job.write("tests/test_0.py", "assert 1\n")
+        self.shell("; ".join(self.action() for _ in range(12)))
+        self.job.git_init()
+        self.job.write(".env", f"API_TOKEN={SECRET}\n").chmod(0o600)
+        self.shell("; ".join(["git init -q inner", *(self.action() for _ in range(4))]))
+        os.truncate(self.job.write("huge", ""), LARGEST_FILE + 1)
+
+    def files(self):
+        found = snapshot(self.job.folder, (".git", "failures.md", "huge"))
+        return {(path, mode, content) for path, (mode, content) in found.items() if content is not None}
+
+    def step(self, kind):
+        job = self.job
+        if kind == "edit":
+            self.shell(f"{self.action()}; {self.action()}")
+            return
+        present = self.files()
+        flags = ["--turns", "2", "--done", "cat .env; false", "--fresh"]
+        if kind == "crash" or self.random.random() < 0.5:
+            flags += ["--protect", "tests"]
+        if kind == "run":
+            resumes = self.random.random() < 0.5
+            script = f"if [ $((LOOPGUARD_CYCLE % 2)) = 1 ]; then {self.agent()}; else {self.agent()}; fi"
+            outcome = job.run(*(flag for flag in flags if not resumes or flag != "--fresh"), command=script)
+            if outcome.code == 3:
+                self.told += job.cli(self.random.choice(["approve", "deny"])).stdout
+        elif kind == "crash":
+            running = job.start(*flags, command=f"{self.agent()}; touch ../ready; exec sleep 120")
+            wait_for(lambda: (job.root / "ready").exists() or running.poll() is not None)
+            running.kill()
+            outcome = running.finish()
+            (job.root / "ready").unlink(missing_ok=True)
+        else:
+            outcome = job.cli("restore", "undo" if kind == "undo" else self.random.choice(["0", "0", "1", "lost"]))
+            present -= self.files()  # what it left alone is the user's to change
+        self.owed |= present
+        self.told += outcome.stdout + outcome.stderr
+
+    def within_reach(self):
+        """What is in the folder or was set aside, and what `restore` brings back from each checkpoint."""
+        reached = self.files()
+        for keep in self.job.state.glob("jobs/*/runs/*/kept/*"):
+            for path, (mode, content) in snapshot(keep).items():
+                reached.add((path.removeprefix(".overwritten/"), mode, content))
+        (store,) = self.job.state.glob("jobs/*/checkpoints.git")
+        for ref in self.job.git(f"--git-dir={store}", "for-each-ref", "--format=%(refname)").split():
+            *_, run, name = ref.split("/")
+            if self.owed <= reached:
+                break
+            if name == "0" or not name.isdigit():
+                self.told += self.job.cli("restore", name, "--run", run).stdout
+                reached |= self.files()
+                reached |= set(files_in(store, f"{ref}^{{tree}}"))
+        return reached
+
+
+def files_in(store, tree, prefix=""):
+    """A tree's files as git itself reads them, but with their whole modes."""
+
+    def read(kind, name):
+        return subprocess.check_output(["git", f"--git-dir={store}", "cat-file", kind, name])
+
+    data = read("tree", tree)
+    while data:
+        head, _, data = data.partition(b"\0")
+        (digits, name), id_, data = head.split(b" ", 1), data[:20].hex(), data[20:]
+        mode, path = int(digits, 8), prefix + os.fsdecode(name)
+        if stat.S_ISDIR(mode):
+            yield from files_in(store, id_, f"{path}/")
+        elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+            yield path, mode | 0o777 if stat.S_ISLNK(mode) else mode, read("blob", id_)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LOOPGUARD_TEST_SEEDS", "3"))))
+def test_every_version_of_the_users_can_be_got_back_and_the_secret_stays_put(job, seed):
+    world = World(job, seed)
+    world.plant()
+    for kind in ("run", *world.random.choices(USERS_STEPS, k=7)):
+        world.step(kind)
+    for words in (["report"], ["report", "--html", "-"], ["status", "--json"], ["diff"]):
+        world.told += job.cli(*words).stdout
+    assert world.owed - world.within_reach() == set()
+    assert "too large or unreadable: huge" in world.told
+    world.shell("git cat-file --batch-all-objects --batch > ../objects")
+    outside = snapshot(job.root, ("state", "huge"))
+    holders = {path: mode for path, (mode, content) in outside.items() if SECRET.encode() in (content or b"")}
+    assert (holders in ({}, {"project/.env": 0o100600}), SECRET in world.told) == (True, False), holders
