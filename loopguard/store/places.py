@@ -126,6 +126,11 @@ class JobFolder(NamedTuple):
         """The caps file as it was, while a change to it waits for a person's reply."""
         return self.path / "earlier-caps.toml"
 
+    @property
+    def worktree(self) -> Path:
+        """Where `--worktree` works: beside the state folder, since the agent may touch nothing inside that."""
+        return self.path.parents[1].with_name("loopguard-worktrees") / self.path.name
+
     def create(self) -> None:
         """Make the folder, private to the user."""
         self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

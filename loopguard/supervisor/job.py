@@ -96,13 +96,14 @@ class _Invocation:
             if refusal := self._enter_folder(task):
                 return refusal
             job.create()
+            if task.worktree and not self._lock(job):
+                return _BUSY
             return self._start_or_resume(task, job, self._open(job.new_run(once=True), root), None)
         root = state_root()
         job = JobFolder.of(folder, request.name, root)
         job.create()
-        if not (lock := try_lock(job)):
+        if not self._lock(job):
             return _BUSY
-        self._stack.enter_context(lock)
         leftovers = crash.end_leftovers(job)
         self._programs = HelperPrograms(self._wakeups, job.trace)
         previous = self._previous(job, root)
@@ -115,6 +116,11 @@ class _Invocation:
         else:
             self._console.say(map(note, leftovers))
         return self._enter_folder(task) or self._choose_run(previous, task, job)
+
+    def _lock(self, job: JobFolder) -> bool:
+        if lock := try_lock(job):
+            self._stack.enter_context(lock)
+        return lock is not None
 
     def _enter_folder(self, task: Task) -> RunEnded | None:
         """Refuse to share a folder with a live job if either may put files back. Return that end."""
@@ -135,8 +141,9 @@ class _Invocation:
         if previous is None:
             return self._start_or_resume(task, job, self._open(job.new_run(once=False), task.root), None)
         before = previous.state
+        is_fresh = self._request.fresh or not _has_same_files(before, task)
         plan = rerun.plan(before, task.command, task.caps, time.time(), stay_stopped=task.settings.stay_stopped)
-        plan = "new" if self._request.fresh else plan
+        plan = "new" if is_fresh else plan
         if plan == "resume":
             return self._start_or_resume(task, job, previous, before.ended)
         if plan == "ask_again" and before.questions.current:
@@ -149,24 +156,24 @@ class _Invocation:
             previous.record(stop("expired", "it had passed its age limit when it was to go on"))
             self._console.say([note(f"run {previous.run.id} was unfinished, but has expired: a new run starts")])
         recorder = self._open(job.new_run(once=False), task.root)
-        if inherited := rerun.inheritance(before, fresh=self._request.fresh):
+        if inherited := rerun.inheritance(before, fresh=is_fresh):
             recorder.record(inherited)
-        undelivered = [] if self._request.fresh else before.questions.undelivered
+        undelivered = [] if is_fresh else before.questions.undelivered
         if undelivered and before.mask.fingerprints:
             recorder.record(events.SecretsKnown(tuple(map(list, before.mask.fingerprints))))
         for asked, replied in undelivered:
             recorder.record(asked)
             recorder.record(replied)
         previous.close()
-        ended = self._start_or_resume(task, job, recorder, None if self._request.fresh else before.ended)
+        ended = self._start_or_resume(task, job, recorder, None if is_fresh else before.ended)
         if before.cycle is None and recorder.state.started:
             # A job that cron finds done each minute must not lose its history.
-            old_runs.remove(previous.run, task.folder, self._programs.run)
+            old_runs.remove(previous.run, task.checkout, self._programs.run)
         return ended
 
     def _start_or_resume(self, task: Task, job: JobFolder, recorder: Recorder, last_end: RunEnded | None) -> RunEnded:
         self._recorder, folder, state = recorder, recorder.run, recorder.state
-        self._notifier = notifier = Notifier(task.settings.notify, task.folder)
+        self._notifier = notifier = Notifier(task.settings.notify, task.checkout)
         recorder.find_secrets = self._find_secrets
         started_before, cycles_before = state.started, state.cycles
         trace = folder.path / "keepers" if folder.once else job.trace
@@ -184,7 +191,7 @@ class _Invocation:
         is_repeated = last_end and last_end.reason == ended.reason and state.cycles == cycles_before
         if not is_repeated or (ended.reason in ("human", "error") and ended != last_end):
             self._warnings += ending.notify_stop(state, task.failures_file, notifier)
-        old_runs.prune(job, task.folder, self._programs.run, once=folder.once)
+        old_runs.prune(job, task.checkout, self._programs.run, once=folder.once)
         return ended
 
     def _check_passes_now(self, task: Task, job: JobFolder, previous: Recorder) -> bool:
@@ -220,5 +227,16 @@ class _Invocation:
             self._console.say([note(f"warning: {self._warnings[-1]}")], urgent=True)
         self._console.say(note(f"warning: {warning}") for warning in loaded.warnings)
         task = Task.of(folder, root, request.name, request.command, loaded, once=request.once)
+        if task.settings.worktree:
+            task = task.in_worktree(job, self._programs.run)
+            os.environ["PWD"] = str(task.folder)  # some agents take their folder from it
         self._find_secrets = task.secret_finder()
         return task
+
+
+def _has_same_files(before: RunState, task: Task) -> bool:
+    """Whether the previous run worked where this one would. A branch that was discarded takes its run with it."""
+    had_worktree = before.started is not None and before.started.worktree is not None
+    if task.worktree is None:
+        return not had_worktree
+    return had_worktree and task.worktree.has_branch()

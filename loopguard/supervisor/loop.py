@@ -17,6 +17,7 @@ from loopguard.supervisor.wakeups import Wakeups
 from loopguard.supervisor.workspace import Workspace
 
 if TYPE_CHECKING:
+    from loopguard.supervisor.branch import BranchWork
     from loopguard.supervisor.checking import Checker
 
 
@@ -30,6 +31,7 @@ class Loop:
         commands: CommandRunner,
         cycles: CycleRunner,
         workspace: Workspace,
+        branch: "BranchWork | None",
         asker: Asker,
         wakeups: Wakeups,
     ) -> None:
@@ -41,6 +43,7 @@ class Loop:
         self._asker = asker
         self._wakeups = wakeups
         self._workspace = workspace
+        self._branch = branch
 
     def run(self) -> RunEnded:
         """Go on until the run must end."""
@@ -67,7 +70,11 @@ class Loop:
         run_checks = None
         if state.caps.progress or state.caps.done:
             run_checks = partial(self._checker.check, state.evidence, cycle=state.cycles)
+        if self._branch:
+            self._branch.before_check()
         self._recorder.record(self._workspace.check(run_checks))
+        if self._branch:
+            self._branch.after_check()
         self._workspace.deal_with_regression()
 
     def _cycle(self) -> RunEnded | None:

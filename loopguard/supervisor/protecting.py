@@ -29,6 +29,8 @@ def take_baseline(
 
     # /dev/null and a shell's <(...) are no files that an agent could change.
     pinned = [path for path in loaded.candidates if path.is_file() or not path.exists()]
+    if task.worktree:  # nothing is put back in the user's checkout
+        pinned = list(map(task.worktree.counterpart, pinned))
     patterns = loaded.settings.protect
     return Protection.record(task.folder, patterns, pinned, run.path / _STORE, run_program, own_files, last_check)
 

@@ -32,6 +32,13 @@ def run(
 
     settings, folder = task.settings, recorder.run
     recorder.clock.hold()
+    branch = None
+    if task.worktree:
+        from loopguard.supervisor.branch import BranchWork
+
+        branch = BranchWork(task, task.worktree, recorder)
+        for words in branch.prepare(commands, wakeups):
+            console.say([note(words)], urgent=words.startswith("warning"))
     prompt = Prompt(settings, task.folder, wakeups, passes_stdin=task.caps.once)
     if recorder.state.cycle is None:
         prompt.refresh()
@@ -56,8 +63,10 @@ def run(
         recorder.clock.release()
         backend = None if settings.memory is None or enforcement.memory_off else enforcement.backend
         started = events.RunStarted(
-            folder.id, str(task.folder), task.name, task.command, task.caps._asdict(), backend, agents.recognised
+            folder.id, str(task.checkout), task.name, task.command, task.caps._asdict(), backend, agents.recognised
         )
+        if task.worktree:
+            started = started._replace(branch=task.worktree.branch, worktree=str(task.worktree.path))
         relayed = {each.provider.name: each.origin for each in relay.survey.destinations if agents.uses(each.variable)}
         recorder.record(started._replace(relayed=tuple(relayed)))
         unseen = {event.what for event in agents.foreseen if isinstance(event, events.Blind)}
@@ -72,11 +81,13 @@ def run(
         commands.upkeep = partial(_upkeep, recorder, commands, console)
         stack.enter_context(commands.programs.within(partial(_time_left, recorder), commands.upkeep))
         stack.enter_context(kept_awake())
+        if branch:
+            stack.enter_context(branch.working())
         workspace = Workspace(task, recorder, commands.programs.run, wakeups, commands.upkeep)
         stack.callback(workspace.close)
         asker = Asker(settings, recorder, notifier, wakeups, console)
-        cycles = CycleRunner(task, recorder, commands, agents, relay, prompt, asker, wakeups, console)
-        return Loop(task, recorder, commands, cycles, workspace, asker, wakeups).run()
+        cycles = CycleRunner(task, recorder, commands, agents, relay, prompt, workspace, asker, wakeups, console)
+        return Loop(task, recorder, commands, cycles, workspace, branch, asker, wakeups).run()
 
 
 def _time_left(recorder: Recorder) -> float:

@@ -9,20 +9,26 @@ from typing import TYPE_CHECKING, NamedTuple
 from loopguard.contain import Limits
 from loopguard.contain.disks import Disks
 from loopguard.core.caps import Caps
+from loopguard.core.programs import RunProgram
 from loopguard.core.secrets import named_arguments, secrets_in
 from loopguard.settings import Loaded, Settings
 from loopguard.settings.environment import dotenv_secrets
+from loopguard.store.places import JobFolder
 from loopguard.terminal.question import has_terminal
 
 if TYPE_CHECKING:
     from loopguard.gate import Gate
+    from loopguard.workspace.worktree import Worktree
 
 _SPARE_LIFE = 1800.0  # of a keeper's scope, beyond its longest command
 _SPARE_LIFE_FOR_QUESTIONS = 86400.0
 
 
 class Task(NamedTuple):
-    """A command, the folder that it works in, and its settings. `root` is the state folder."""
+    """A command, the folder that it works in, and its settings.
+
+    `root` is the state folder. `checkout` is where the user started the job: `folder`, unless it has a worktree.
+    """
 
     folder: Path
     root: Path
@@ -30,13 +36,24 @@ class Task(NamedTuple):
     command: list[str]
     loaded: Loaded
     caps: Caps
+    checkout: Path
+    worktree: "Worktree | None" = None
 
     @classmethod
     def of(cls, folder: Path, root: Path, name: str, command: list[str], loaded: Loaded, *, once: bool) -> "Task":
         """The task of a loop or, with `once`, of a single cycle."""
         if once:
             loaded = loaded._replace(settings=_for_one_cycle(loaded))
-        return cls(folder, root, name, command, loaded, caps_of(loaded)._replace(once=once))
+        return cls(folder, root, name, command, loaded, caps_of(loaded)._replace(once=once), folder)
+
+    def in_worktree(self, job: JobFolder, run_program: RunProgram) -> "Task":
+        """The same task, working in the job's worktree. That is made only once the run starts."""
+        from loopguard.workspace.worktree import Worktree
+
+        worktree = Worktree(run_program, self.checkout, self.name, job.worktree, job.path / "worktree.json")
+        task = self._replace(folder=worktree.folder, worktree=worktree)
+        worktree.own_files = task.own_files
+        return task
 
     @property
     def settings(self) -> Settings:
@@ -57,7 +74,8 @@ class Task(NamedTuple):
     def disks(self) -> Disks:
         """The disks that `min_free` guards, as they stand now."""
         temp = os.path.abspath(os.environ.get("TMPDIR") or "/tmp")
-        folders = {"the project": str(self.folder), "the temp folder": temp, "loopguard's state": str(self.root)}
+        project = next(folder for folder in (self.folder, *self.folder.parents) if folder.exists())
+        folders = {"the project": str(project), "the temp folder": temp, "loopguard's state": str(self.root)}
         return Disks(folders, self.settings.min_free, is_default=not self.loaded.is_set("min_free"))
 
     def secret_finder(self) -> Callable[[], dict[str, str]]:
@@ -65,7 +83,8 @@ class Task(NamedTuple):
         fixed = secrets_in([*os.environ.items(), *named_arguments(self.command)])
         if re.match(r"[\w+.-]+://", self.settings.notify or ""):
             fixed[str(self.settings.notify)] = "notify"
-        return lambda: dotenv_secrets(self.folder) | fixed
+        folders = {self.checkout, self.folder}
+        return lambda: {key: name for folder in folders for key, name in dotenv_secrets(folder).items()} | fixed
 
     @property
     def puts_files_back(self) -> bool:
@@ -82,11 +101,15 @@ class Task(NamedTuple):
             pids=settings.pids,
             read_only=settings.read_only,
             tmpfs=settings.tmpfs,
-            writable=settings.writable,
+            writable=(*settings.writable, *self._repository_if_read_only()),
             lifetime=_keeper_life(settings),
             hidden=(str(self.root),),
             memory_is_default=not self.loaded.is_set("memory"),
         )
+
+    def _repository_if_read_only(self) -> list[str]:
+        """An agent that commits in a worktree writes to the repository that it shares."""
+        return [self.worktree.git_folder()] if self.worktree and self.settings.read_only else []
 
 
 def caps_of(loaded: Loaded) -> Caps:

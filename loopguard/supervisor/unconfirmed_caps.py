@@ -1,5 +1,7 @@
 """A caps file that changed when nobody could tell who did it. It raises no cap until a person replies."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from loopguard.settings import Loaded
@@ -20,6 +22,23 @@ def forget(job: JobFolder) -> bool:
     was_held = job.earlier_caps.exists()
     job.earlier_caps.unlink(missing_ok=True)
     return was_held
+
+
+@contextmanager
+def watching(job: JobFolder, candidates: Sequence[Path]) -> Iterator[None]:
+    """Around a run that must not put the caps file back. A change meanwhile, or after a crash, is unconfirmed."""
+
+    def content() -> bytes:
+        return next((path.read_bytes() for path in candidates if path.is_file()), b"")
+
+    was_held, earlier = job.earlier_caps.exists(), content()
+    remember(job, earlier)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            if not was_held and content() == earlier:
+                forget(job)
 
 
 def applied(job: JobFolder, loaded: Loaded) -> tuple[Loaded, str | None]:

@@ -5,6 +5,7 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Wakeups
 
 if TYPE_CHECKING:
+    from loopguard.gate import Copies
     from loopguard.supervisor.checkpointing import Checkpointer
     from loopguard.workspace.checkpoints import Checkpoints, Taken
     from loopguard.workspace.protection.guard import Protection, Tampering
@@ -38,6 +40,7 @@ class Workspace:
         self._state = recorder.state
         self._run_program = run_program
         self._wakeups = wakeups
+        self._started_at = time.time()
         self._checkpointer: Checkpointer | None = None
         self._protection: Protection | None = None
         self._is_ours = self._is_protected = False
@@ -110,9 +113,32 @@ class Workspace:
             self._after_check()
         return checked
 
-    def unsaved(self, path: str) -> list[str] | None:
-        """See `Checkpoints.unsaved`."""
-        return self._checkpoints.unsaved(path) if self._checkpoints else None
+    @cached_property
+    def copies(self) -> "Copies":
+        """What the gate needs in order to hold a call that would destroy something without a copy."""
+        from loopguard.gate import Copies
+        from loopguard.workspace.generated import is_build_folder, is_generated
+
+        def unsaved(path: str) -> list[str] | None:
+            return self._checkpoints.unsaved(path) if self._checkpoints else None
+
+        def can_be_rebuilt(path: str) -> bool:
+            inside = (str(each) for each in (Path(path), *Path(path).parents) if self._task.folder in each.parents)
+            return any(is_generated(each) or (is_build_folder(each) and os.path.isdir(each)) for each in inside)
+
+        return Copies(unsaved, can_be_rebuilt, self._run_program, self._started_at)
+
+    def variables(self) -> dict[str, str]:
+        """What keeps `failures.md`, and the files of a worktree's `setup`, out of the agent's `git add -A`."""
+        task = self._task
+        paths = [task.failures_file] if task.failures_file and os.path.exists(task.failures_file) else []
+        if task.worktree:
+            paths += task.worktree.never_committed
+        if not paths:
+            return {}
+        from loopguard.workspace.excludes import ignoring
+
+        return ignoring(paths, task.folder, self._recorder.run.exchange / "git-excludes", self._run_program)
 
     def deal_with_regression(self) -> None:
         """After a cycle that made things worse, record what it changed. With `revert`, put the best cycle back."""

@@ -18,7 +18,7 @@ def card(ended: RunEnded, state: RunState, screen: Screen | None) -> list[str]:
         return [f"{prefix} {first}", *rest]
     if ended.reason == "exited":
         unmetered = ", unmetered" if phrases.ignored_the_relay(state) else ""
-        return [f"loopguard: {printable(ended.message)}{unmetered}"]
+        return Sheet(f"{printable(ended.message)}{unmetered}", "", [], changes.branch_commands(state)).lines(None)
     return ending(ended, state).lines(screen)
 
 
@@ -30,7 +30,7 @@ def ending(ended: RunEnded, state: RunState) -> Sheet:
         f"{title} (exit {ended.exit_code})",
         _colour(ended),
         rows,
-        [*phrases.best_checkpoint(state), *changes.lost_commands(state)],
+        [*phrases.best_checkpoint(state), *changes.lost_commands(state), *changes.branch_commands(state)],
     )
 
 

@@ -42,6 +42,18 @@ def lost_commands(state: RunState) -> list[tuple[str, str]]:
     return [("bring your files back", command("restore lost", state))]
 
 
+def branch_commands(state: RunState) -> list[tuple[str, str]]:
+    """The commands that take a worktree's work or throw it away, each with what it does."""
+    started = state.started
+    if started is None or started.branch is None or started.worktree is None:
+        return []
+    branch, worktree = shlex.quote(started.branch), printable(shlex.quote(started.worktree))
+    return [
+        ("merge the work", f"git merge {branch}"),
+        ("discard it, or clear up after a merge", f"git worktree remove --force {worktree} && git branch -D {branch}"),
+    ]
+
+
 def run_rows(changes: RunChanges | None) -> Rows:
     """Where the run started, what the agent committed, and the size of the change."""
     if changes is None:

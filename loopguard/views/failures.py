@@ -6,7 +6,8 @@ import time
 from loopguard.core.events import RunEnded
 from loopguard.core.state import RunState
 from loopguard.core.words import shorten
-from loopguard.views import changes, phrases
+from loopguard.views import phrases
+from loopguard.views.card import ending
 from loopguard.views.text import for_job, printable
 
 TITLE = "# Stops that need a look\n\nloopguard adds a row when a run stops badly or needs a person.\n"
@@ -34,9 +35,7 @@ def _cells(ended: RunEnded, state: RunState) -> list[str]:
     why = f"**{ended.reason}** (exit {ended.exit_code}): {_text(ended.message)}"
     if asked and asked.command:
         why += f": {_text(asked.command)}"
-    steps = [
-        f"To {what}: `{command}`." for what, command in (*phrases.best_checkpoint(state), *changes.lost_commands(state))
-    ]
+    steps = [f"To {what}: `{command}`." for what, command in ending(ended, state).commands]
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(state.at))
     if name != "default":
         when += f", {_text(name)}"

@@ -43,6 +43,7 @@ def opening(
         "cost": _cost(state, started.agent, unseen, is_relayed=bool(relayed)),
         "gate": _gate(state, started.agent, unseen, is_relayed=bool(relayed)),
         "relay": _relay(relayed),
+        "worktree": f"{started.worktree}, on {started.branch}" if started.worktree else "",
         "protect": ", ".join(protect),
         "done": "" if caps.once else _done(state),
     }

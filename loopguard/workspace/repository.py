@@ -11,6 +11,8 @@ from loopguard.workspace.store import Store
 _LINE_END_ATTRIBUTES = ("text", "eol", "crlf")
 _FILTER_ATTRIBUTES = ("filter", "ident", "working-tree-encoding")
 _SHA1_DIGITS = 40
+OWN_BRANCHES = "loopguard/"  # of the jobs that have a worktree
+OWN_COMMIT = "Loopguard-Run: "  # the trailer of a commit that loopguard made
 
 
 class Head(NamedTuple):
@@ -55,8 +57,11 @@ class Repository:
         """HEAD and the branches."""
         listing = ("for-each-ref", "--format=%(objectname) %(HEAD) %(refname:lstrip=2)", "refs/heads")
         rows = [(line.partition(" ")[0], line.partition(" ")[2]) for line in self.git.text(*listing).splitlines()]
-        tips = frozenset(commit for commit, _ in rows)
+        # Other jobs and the user commit meanwhile, and that is not this job's work.
+        tips = frozenset(commit for commit, name in rows if not name[2:].startswith(OWN_BRANCHES))
         for commit, name in rows:
+            if name.startswith(f"* {OWN_BRANCHES}"):
+                return Head(commit, name[2:], frozenset([commit]))
             if name.startswith("*"):
                 return Head(commit, name[2:], tips)
         if commit := self.git.text("rev-parse", "--quiet", "--verify", "HEAD", fine=(0, 1)):
@@ -69,8 +74,9 @@ class Repository:
             return []
         revisions = "".join([*(f"{tip}\n" for tip in now.tips), *(f"^{tip}\n" for tip in before.tips)])
         options = ("--ignore-missing", "--full-history", "--reverse", "--format=%h %s", "--stdin")
+        not_own = ("--invert-grep", f"--grep=^{OWN_COMMIT}")
         paths = [".", *(f":(exclude,literal){path}" for path in excluded)]
-        return self.git.text("rev-list", *options, "--", *paths, stdin=revisions).split("\n")[1::2]
+        return self.git.text("rev-list", *not_own, *options, "--", *paths, stdin=revisions).split("\n")[1::2]
 
     def tracked(self) -> dict[str, str]:
         """Each path in the index, with its id if it is a plain file that git watches, and else an empty text."""

@@ -2,6 +2,8 @@
 
 import json
 import os
+import random
+import re
 
 import pytest
 
@@ -78,3 +80,49 @@ def test_a_secret_on_the_command_line_or_in_an_error_before_the_start(job):
 def test_a_dotenv_that_is_no_text_file_stops_nothing(job, make):
     make(job.folder / ".env")
     assert job.run("--done", "test -e made", command="touch made").verdict == (0, "done")
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LOOPGUARD_TEST_SEEDS", "3"))))
+def test_wherever_a_planted_secret_is_printed_or_cut_it_is_nowhere_new(job, seed):
+    rng = random.Random(seed)
+    job.write(".gitignore", ".env\n*.local\n")
+    job.git_init()
+    job.write(".env", f"DATABASE_URL=postgres://app:{FROM_FILE}@db/main\n")
+
+    def line():
+        """Words around a secret, which put it across one of the places where loopguard shortens a text."""
+        secret = rng.choice(["$DEPLOY_TOKEN", "$(grep -o 'blue.*!x' .env)"])
+        before, after = (max(rng.choice([0, 80, 100, 200, 300, 400, 600, 2000]) - rng.randrange(30), 0) for _ in "ab")
+        return f"{'.' * before}{secret}{'.' * after}"
+
+    def says(status):
+        return f'printf \'{{"status":"{status}","deliverable":"%s"}}\' "{line()}" > "$LOOPGUARD_RESULT"'
+
+    def action(**args):
+        row = json.dumps({"type": "action", "tool": "Bash", "args": args, "output": ""})
+        return f'printf \'{row}\\n\' "{line()}" >> "$LOOPGUARD_EVENTS"'
+
+    deeds = [
+        f'echo "{line()}" >&2; exit 1',
+        f'echo "{line()}" > config.local; git add -A; git commit -qm Work --allow-empty',
+        says("continue"),
+        "; ".join([action(command="echo %s")] * 2),
+    ]
+    rng.shuffle(deeds)
+    last = rng.choice([says("failed"), says("need_input"), f'loopguard ask -- git push "{line()}"', "exit 1"])
+    # The file holds the secret for one cycle, between two commits, so only a report's diff could spread it.
+    cycles = [f'echo "{line()}" > code.py', "echo > code.py", *deeds, last]
+    job.write(
+        "../agent",
+        "#!/bin/sh\ncase $LOOPGUARD_CYCLE in\n"
+        + "".join(f"{n}) {deed};;\n" for n, deed in enumerate(cycles, 1))
+        + "esac",
+    )
+    job.write("../check", f'#!/bin/sh\necho "{line()}"; exit 1')
+    flags = ("--quiet", "--turns", "7", "--stagnation", "off", "--done", "../check", "--notify", "cat > ../told")
+    run = job.run(*flags, "--set", "breaker.failures=off", command=["../agent"], env={"DEPLOY_TOKEN": FROM_SHELL})
+    assert run.summary["cycles"] == 7
+    later = later_views(job)
+    assert re.search(r"\+\.*\[masked (DEPLOY_TOKEN|DATABASE_URL)\]", later) and "config.local" in later
+    objects = job.git("cat-file", "--batch-all-objects", "--batch")
+    assert pieces_in(run.stdout + run.stderr + later + objects + job.read("failures.md") + job.read("../told")) == []

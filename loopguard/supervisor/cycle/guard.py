@@ -10,7 +10,7 @@ from loopguard.core.state import RunState
 from loopguard.settings import Settings
 
 if TYPE_CHECKING:
-    from loopguard.gate import Gate, Hold, Process
+    from loopguard.gate import Copies, Gate, Hold, Process
 
 FOR_A_PERSON = Cut("human", "a call needed a person")
 # These foresee harm, which has not happened if the command ends by itself first.
@@ -32,11 +32,18 @@ class RunRecord(Protocol):
 class CycleGuard:
     """The caps and the gate of one cycle. It does no I/O of its own: whoever feeds it acts on `cut`."""
 
-    def __init__(self, run: RunRecord, settings: Settings, gate: Callable[[], "Gate"]) -> None:
+    def __init__(
+        self,
+        run: RunRecord,
+        settings: Settings,
+        gate: Callable[[], "Gate"],
+        copies: Callable[[], "Copies | None"] = lambda: None,
+    ) -> None:
         self.cut: Cut | None = None
         self._run = run
         self._settings = settings
         self._gate = gate
+        self._copies = copies
         self._fingerprints = Fingerprints(settings.repeat.allow)
         self._started_at = run.moment().at
         self._request_follows = True
@@ -60,10 +67,14 @@ class CycleGuard:
         self._judge()
 
     def hold_for(
-        self, tool: str, args: Any, cwd: str | None, processes: Callable[[], Sequence["Process"]] = list
+        self, tool: str, args: Any, cwd: str | None, processes: Callable[[], Sequence["Process"]] | None = None
     ) -> "Hold | None":
-        """Why the gate holds a call, if it does. A call that has yet to run must spare the `processes`."""
-        return self._gate().judge(tool, args, cwd, processes) if self._settings.gate.enabled else None
+        """Why the gate holds a call, if it does. A call that has yet to run comes with the `processes` to spare."""
+        if not self._settings.gate.enabled:
+            return None
+        if processes is None:  # the processes and the files are no longer as the call found them
+            return self._gate().judge(tool, args, cwd, list)
+        return self._gate().judge(tool, args, cwd, processes, self._copies())
 
     def cut_short(self, cut: Cut | None) -> None:
         """Keep the first reason to end the cycle."""

@@ -25,6 +25,7 @@ from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.runner import CommandRunner
 from loopguard.supervisor.task import Task, gate_of
 from loopguard.supervisor.wakeups import Wakeups
+from loopguard.supervisor.workspace import Workspace
 from loopguard.terminal.console import AFTER_A_KILL, Console
 
 _UNMETERED = (
@@ -50,6 +51,7 @@ class CycleRunner:
         agents: Agents,
         relay: Relay,
         prompt: Prompt,
+        workspace: Workspace,
         asker: Asker,
         wakeups: Wakeups,
         console: Console,
@@ -62,6 +64,7 @@ class CycleRunner:
         self._commands = commands
         self._agents = agents
         self._relay = relay
+        self._workspace = workspace
         self._asker = asker
         self._wakeups = wakeups
         self._console = console
@@ -84,10 +87,10 @@ class CycleRunner:
         recorder.raise_if_faulty()
         seconds, out_of_time = guards.deadline(state, recorder.moment()) or (None, None)
         writable = self._agents.writable if settings.read_only else ()
-        env |= self._lay_out_files()
+        env |= self._lay_out_files() | self._workspace.variables()
         launch = Launch(argv, env, str(self._task.folder), seconds, settings.grace, writable, self._exchange)
         output = Output(recorder, self._console, self._log)
-        guard = CycleGuard(recorder, settings, self._gate)
+        guard = CycleGuard(recorder, settings, self._gate, lambda: self._workspace.copies)
         calls = CallQueue(recorder, self._asker, self._commands)
         results = self._result_finder()
         watcher = CycleWatcher(

@@ -1,0 +1,146 @@
+"""A run with `--worktree`: prepares the worktree, and commits each cycle's work to its branch."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from loopguard.contain import Launch
+from loopguard.core.changes import first_few
+from loopguard.core.escapes import without_escape_codes
+from loopguard.core.events import Notice
+from loopguard.core.words import duration, number, shorten
+from loopguard.errors import UsageError
+from loopguard.supervisor import unconfirmed_caps
+from loopguard.supervisor.recorder import Recorder
+from loopguard.supervisor.runner import CommandRunner, Watcher, keeper_fault
+from loopguard.supervisor.task import Task
+from loopguard.supervisor.wakeups import Wakeups
+from loopguard.workspace.git import GitError
+from loopguard.workspace.repository import OWN_COMMIT
+from loopguard.workspace.worktree import Worktree
+
+_SETUP_TAIL = 1500  # bytes of a failed setup's output that are shown
+
+
+class _Tail(Watcher):
+    def __init__(self) -> None:
+        self.data = b""
+
+    def take(self, stream: int, data: bytes) -> None:
+        self.data = (self.data + data)[-_SETUP_TAIL:]
+
+
+class BranchWork:
+    """Keeps the branch up to date. A commit that fails is a warning, and the next one makes up for it."""
+
+    def __init__(self, task: Task, worktree: Worktree, recorder: Recorder) -> None:
+        self._task = task
+        self._worktree = worktree
+        self._recorder = recorder
+        self._state = recorder.state
+        self._is_staged = False
+
+    def prepare(self, commands: CommandRunner, wakeups: Wakeups) -> Iterator[str]:
+        """Make the worktree ready, or raise `UsageError`. Yield what the user should know, as it happens."""
+        worktree, settings = self._worktree, self._task.settings
+        is_resumed = self._state.started is not None
+        try:
+            if worktree.open(resuming=is_resumed) and not is_resumed:
+                yield f"{worktree.branch} holds work that you have not merged, so this run goes on from it"
+            worktree.borrow(self._named_files())  # first, since `setup` may be one of them
+            if settings.setup and worktree.needs_setup(settings.setup):
+                yield f"setting up {worktree.path}"
+                commands.ready()
+                self._set_up(settings.setup, commands, wakeups)
+            lacking = worktree.borrow(self._named_files())
+        except (GitError, OSError) as error:
+            wakeups.raise_if_interrupted()
+            raise UsageError(f"cannot prepare the worktree {worktree.path}: {error}. Put that right") from None
+        if lacking:
+            cure = f'cp "$LOOPGUARD_CHECKOUT/{lacking[0]}" .'
+            yield f"warning: the worktree lacks {first_few(lacking)}. Copy it in `setup`: {cure}"
+        if (worktree.path / ".gitmodules").exists() and not settings.setup:
+            yield "warning: a worktree's submodules are empty. Fill them in `setup`: git submodule update --init"
+        if any(re.search(rf"{re.escape(str(self._task.checkout))}(?![\w.-])", text) for text in self._commands()):
+            yield f"warning: a command names {self._task.checkout}, which is your checkout and not the worktree"
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Around the loop. At its end, commit the work that no check has followed."""
+        candidates = self._task.loaded.candidates
+        with unconfirmed_caps.watching(self._recorder.run.job, candidates):
+            try:
+                yield
+            finally:
+                if self._worktree.path.is_dir():
+                    if not self._is_staged:
+                        self.before_check()
+                    self.after_check()
+
+    def before_check(self) -> None:
+        """Set the agent's work apart from what the check will write."""
+        with self._warning_on_failure():
+            self._worktree.stage()
+            self._is_staged = True
+            if left_out := self._worktree.left_out:
+                why = "a secret, too large or a repository of its own, and stays in the worktree"
+                self._recorder.record(
+                    Notice(f"warning: not committed: {first_few(left_out)}. It is {why}", urgent=True)
+                )
+
+    def after_check(self) -> None:
+        """Commit that work, with its measure."""
+        if self._is_staged:
+            self._is_staged = False
+            with self._warning_on_failure():
+                self._worktree.commit(self._message())
+                self._worktree.accept_as_given()
+
+    def _message(self) -> str:
+        cycle, started = self._state.cycle, self._state.started
+        assert started is not None
+        subject = f"Cycle {cycle.number} of loopguard" if cycle else "Before the first cycle of loopguard"
+        if cycle and cycle.measure is not None:
+            subject += f": measure {number(cycle.measure)}"
+        elif cycle and cycle.checked and cycle.checked.done is not None:
+            subject += ": the check passes" if cycle.checked.done else ": the check fails"
+        return f"{subject}\n\n{OWN_COMMIT}{started.run}\n"
+
+    def _set_up(self, command: str, commands: CommandRunner, wakeups: Wakeups) -> None:
+        settings, output = self._task.settings, _Tail()
+        env = {"LOOPGUARD_CHECKOUT": str(self._task.checkout)}
+        launch = Launch(["/bin/sh", "-c", command], env, str(self._task.folder), settings.check_timeout, settings.grace)
+        with open(os.devnull, "rb") as nothing:
+            outcome = commands.run(launch, nothing.fileno(), output)
+        has_failed = bool(outcome.code or outcome.cause)
+        self._worktree.after_setup(None if has_failed else command)
+        wakeups.raise_if_interrupted()
+        if outcome.cause == "keeper_died":
+            raise keeper_fault(outcome)
+        if outcome.cause == "timeout":
+            raise UsageError(f"setup took more than {duration(settings.check_timeout or 0)}. Raise check_timeout")
+        if has_failed:
+            how = f"was ended for {outcome.cause}" if outcome.cause else f"exited with {outcome.code}"
+            said = without_escape_codes(output.data.decode(errors="replace")).strip()
+            raise UsageError(f"setup (`{shorten(command, 200)}`) {how}. Correct it, and run again\n{said}".strip())
+
+    def _commands(self) -> list[str]:
+        settings = self._task.settings
+        return [*self._task.command, *filter(None, (settings.progress, settings.done))]
+
+    def _named_files(self) -> list[str]:
+        """Each word that may be a file's name. Few are, so a shell's quoting need not be read exactly."""
+        settings = self._task.settings
+        texts = [*self._commands(), *filter(None, (settings.prompt, settings.setup, settings.context.summarize))]
+        words = [*texts, *(word.rstrip(".") for text in texts for word in re.findall(r"[\w./+-]+", text))]
+        return [word for word in words if 0 < len(word) < 256]
+
+    @contextmanager
+    def _warning_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (GitError, OSError) as error:
+            worktree = self._worktree
+            text = f"warning: the latest work is in {worktree.path}, and not yet on {worktree.branch}: {error}"
+            self._recorder.record(Notice(text, urgent=True))

@@ -1,0 +1,173 @@
+"""`--worktree`: the user's checkout is never touched, and the branch holds the agent's work and nothing else."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import result
+
+COUNT = ("--worktree", "--progress", "cat count")
+STEP = "echo $(($(cat count) + 1)) > count"
+
+
+@pytest.fixture
+def repo(job):
+    for name, text in {"count": "0\n", "notes": "first\n", "old": "old\n", ".gitignore": ".env\n"}.items():
+        job.write(name, text)
+    job.git_init()
+    return job
+
+
+def checkout_of(job):
+    files = {path: path.read_bytes() for path in job.folder.rglob("*") if path.is_file() and ".git" not in path.parts}
+    return files, (job.folder / ".git/index").read_bytes(), job.git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD")
+
+
+def on_branch(job, name="default"):
+    return job.git("diff", "--name-only", f"HEAD...loopguard/{name}").split()
+
+
+def follow(job, run, what):
+    """Do as the card says."""
+    outcome = job.popen(["sh", "-c", re.search(rf"(?m)^  {what}[^:]*: (.*)", run.stderr)[1]]).finish()
+    assert outcome.code == 0, outcome.stderr
+    return outcome.stdout
+
+
+def test_the_branch_has_the_agents_work_and_nothing_else(repo):
+    repo.write("notes", "edited\n")
+    repo.write(".env", "A=1\n")
+    repo.write(
+        "agent.sh",
+        f"#!/bin/sh\ncat notes .env > seen; ls old >> seen; mkdir -p __pycache__; touch __pycache__/a\n{STEP}",
+    )
+    (repo.folder / "old").unlink()
+    before = checkout_of(repo)
+    flags = ("--setup", 'cp "$LOOPGUARD_CHECKOUT/.env" . && touch local.cfg', "--done", "date +%N > report.xml")
+    run = repo.run(*COUNT, "--target", "2", *flags, command=["./agent.sh"])
+    assert run.verdict == (0, "done") and checkout_of(repo) == before
+    assert (run.summary["branch"], run.summary["folder"]) == ("loopguard/default", str(repo.folder))
+    assert Path(run.summary["worktree"], "seen").read_text() == "edited\nA=1\n"
+    assert on_branch(repo) == ["count", "seen"]
+    subjects = repo.git("log", "--format=%s", "HEAD..loopguard/default").splitlines()
+    assert subjects == ["Cycle 2 of loopguard: measure 2", "Cycle 1 of loopguard: measure 1"]
+    assert json.loads(repo.cli("status", "--json").stdout)["worktree"] == run.summary["worktree"]
+    assert "+2" in repo.cli("diff").stdout
+    assert repo.cli("restore", "1").code == 0 and checkout_of(repo) == before
+    assert Path(run.summary["worktree"], "count").read_text() == "1\n"
+    follow(repo, run, "merge")
+    assert (repo.read("count"), repo.read("notes")) == ("2\n", "edited\n")
+    follow(repo, run, "discard")
+    assert "loopguard" not in repo.git("branch") + repo.git("worktree", "list")
+
+
+def test_three_loops_at_once_while_the_user_edits(repo):
+    repo.write("notes", "before the runs\n")
+    go = repo.root / "go"
+    loops = []
+    for name in "abc":
+        commits = "git add -A; git commit -qm mine" if name == "c" else ":"
+        agent = f"echo > {repo.root}/{name}; until [ -e {go} ]; do sleep 0.05; done; echo x >> {name}; {commits}"
+        flags = ("--worktree", "--name", name, "--protect", "old", "--progress", f"cat {name} | wc -l", "--target", "2")
+        loops.append(repo.start(*flags, command=agent))
+    for name in "abc":
+        repo.wait_for(f"../{name}")
+    repo.write("notes", "during the runs\n")
+    repo.write("old", "the user may edit what the agent may not\n")
+    repo.git("commit", "-qam", "The user's work")
+    go.touch()
+    for run in [loop.finish() for loop in loops]:
+        assert run.verdict == (0, "done")
+        follow(repo, run, "merge")
+    assert [repo.read(name) for name in ("a", "b", "c", "notes")] == ["x\nx\n"] * 3 + ["during the runs\n"]
+    assert repo.git("status", "--porcelain") == ""
+
+
+def test_a_question_is_answered_from_the_checkout_and_the_run_resumes(repo):
+    agent = f"{STEP}; [ $LOOPGUARD_CYCLE != 1 ] || {result('need_input', question='Which?')}"
+    flags = (*COUNT, "--target", "2", "--setup", f"echo x >> {repo.root}/setups")
+    first = repo.run(*flags, command=agent)
+    assert first.verdict == (3, "human") and repo.git("status", "--porcelain") == ""
+    assert "git merge loopguard/default" in repo.cli("status").stdout
+    assert repo.cli("answer", "This one").code == 0
+    shutil.rmtree(first.summary["worktree"])  # the branch is enough
+    second = repo.run(*flags, command=agent)
+    assert (second.verdict, second.summary["run"], second.summary["cycles"]) == ((0, "done"), first.summary["run"], 2)
+    assert on_branch(repo) == ["count"]
+    assert repo.run(*flags, command=agent).summary["cycles"] == 0 and repo.read("../setups") == "x\nx\n"
+
+
+def test_the_work_of_a_killed_run_is_committed_by_the_next(repo):
+    killed = repo.start(*COUNT, command=f"echo 5 > count; echo > {repo.root}/began; sleep 60")
+    repo.wait_for("../began")
+    killed.kill()
+    killed.finish()
+    assert repo.run(*COUNT, "--target", "5", command="true").verdict == (0, "done")
+    assert repo.git("show", "loopguard/default:count") == "5\n"
+
+
+def test_a_new_run_keeps_unmerged_work_and_starts_from_the_checkout_after_a_merge(repo):
+    repo.run(*COUNT, "--target", "1", command=STEP)
+    again = repo.run(*COUNT, "--target", "2", "--fresh", command=STEP)
+    assert again.summary["cycles"] == 1 and "goes on from it" in again.stderr
+    repo.git("merge", "--squash", "loopguard/default")
+    repo.git("commit", "-qm", "Take the work")
+    repo.write("count", "10\n")
+    assert repo.run(*COUNT, "--target", "11", command=STEP).summary["cycles"] == 1
+    assert repo.git("rev-list", "--count", "HEAD..loopguard/default") == "1\n"
+
+
+def test_a_run_whose_branch_was_discarded_is_not_resumed(repo):
+    first = repo.run(*COUNT, command=f"echo 7 > count; {result('need_input', question='Which?')}")
+    follow(repo, first, "discard")
+    second = repo.run(*COUNT, "--target", "1", command=STEP)
+    assert second.summary["run"] != first.summary["run"] and (second.code, second.summary["best"]) == (0, 1)
+
+
+def test_what_the_agent_does_with_git_does_not_lose_or_leak_work(repo):
+    repo.write(".git/hooks/pre-commit", "#!/bin/sh\nexit 1")
+    agent = f"git checkout -qb own; {STEP}; git add -A; git commit -qnm own; echo 1 > later; echo 1 > id_rsa"
+    nobody = {f"GIT_{who}_{what}": None for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+    agent = agent.replace("git commit", "git -c user.name=a -c user.email=a@b commit")
+    run = repo.run(*COUNT, "--target", "1", "--setup", "touch local.cfg", command=agent, env=nobody)
+    assert on_branch(repo) == ["count", "later"] and "not committed: id_rsa" in run.stderr
+
+
+def test_a_job_below_the_top_and_a_single_cycle(repo):
+    repo.write("svc/a/file", "1\n")
+    repo.git_init()
+    program = ["python3", "-c", "import os; open('where', 'w').write(os.environ['PWD'])"]
+    run = repo.run("--worktree", "--once", command=program, cwd=repo.folder / "svc/a", env={"PWD": str(repo.folder)})
+    assert repo.git("show", "loopguard/default:svc/a/where") == f"{run.summary['worktree']}/svc/a"
+    other = repo.run("--worktree", "--once", command="true")
+    assert other.code == 125 and "--name" in other.summary["message"]
+
+
+def test_bad_starts_name_the_cause(job):
+    assert "needs a git repository" in job.run("--worktree", command="true").summary["message"]
+    job.git("init", "-q")
+    assert "needs a commit" in job.run("--worktree", command="true").summary["message"]
+    job.git_init()
+    failed = job.run("--worktree", "--setup", "touch half; echo no network; exit 7", command="touch ran")
+    assert failed.code == 125 and "exited with 7" in failed.stderr and "no network" in failed.stderr
+    assert job.run("--worktree", "--setup", "true", "--done", "test -e ran", command="touch ran").code == 0
+    assert on_branch(job) == ["ran"]
+
+
+def test_failures_md_is_not_swept_up_unless_the_user_tracks_it(repo):
+    (repo.root / "home/.config/git").mkdir(parents=True)
+    (repo.root / "home/.config/git/ignore").write_text("*.mine")
+    agent = "date +%N | tee work > a.mine; git add -A; git commit -qm work"
+    for _ in range(2):
+        repo.run("--turns", "1", "--done", "false", command=agent)
+    assert repo.read("failures.md").count("**turns**") == 2
+    assert repo.git("ls-files").split() == [".gitignore", "count", "notes", "old", "work"]
+    assert not (repo.folder / ".git/info/exclude").exists() or "failures" not in repo.read(".git/info/exclude")
+    repo.git("add", "failures.md")
+    repo.git("commit", "-qm", "Track it")
+    repo.write("failures.md", "edited\n")
+    repo.run("--turns", "1", "--done", "false", command=agent)
+    assert repo.git("show", "HEAD:failures.md") == "edited\n"
