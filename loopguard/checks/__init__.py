@@ -1,1 +1,1 @@
-"""What is looked at after a cycle: the measure, protected paths, checkpoints."""
+"""Reading what a check printed, as evidence."""

@@ -55,7 +55,6 @@ def draft(folder: Path, imported: Imported | None = None) -> Starter:
     found = {
         "done": values.get("done") or "no tests found, so only the agent's word can finish a run",
         "protected": ", ".join(values.get("protect", ())) or "nothing",
-        "git": "yes, so each cycle gets a checkpoint" if project.in_git else "no; `git init` turns on checkpoints",
         "agents": ", ".join(agents) or "none on PATH",
     }
     commands = [_run_command(agent, task, project.in_git) for agent in agents or [*AGENTS][:1]]

@@ -16,7 +16,7 @@ from loopguard.workspace.folder_index import MOST_UNTRACKED, OwnFiles, TooManyFi
 from loopguard.workspace.git import GitError
 from loopguard.workspace.lost import lost_files
 from loopguard.workspace.objects import Change
-from loopguard.workspace.restore import restore
+from loopguard.workspace.restore import revert
 from loopguard.workspace.timeline import Checkpoint, Maker, Timeline
 
 _NOTEWORTHY_GROWTH = 100 << 20
@@ -35,6 +35,7 @@ class Checkpointer:
         self._saves = task.settings.checkpoint
         self._timeline = Timeline.of(recorder.run.path, run_program, saves=self._saves)
         self._size_at_start: int | None = None
+        self._size_after_making_room = 0
         self._has_told_size = False
         self._has_seen_deletion = self._state.cycle is not None  # an earlier process may have
         self.checkpoints: Checkpoints | None = None
@@ -68,8 +69,6 @@ class Checkpointer:
             changes = _in_words([each.change for each in seen])
             ref, store = self._timeline.ref(taken.checkpoint), str(self._timeline.store.path)
             self._recorder.record(Checkpointed(number, ref, changes, store))
-            with self._faults_as_warnings("old checkpoints were not dropped"):
-                self._keep_within_bounds()
         return taken
 
     def save_checks_work(self) -> None:
@@ -113,7 +112,7 @@ class Checkpointer:
             return False
         self.save_checks_work()
         with self._faults_as_warnings(failure):
-            skipped = restore(self._timeline, target, by="revert").skipped
+            skipped = revert(self._timeline, target, self.checkpoints.ignored).skipped
             self.save_checks_work()
             if skipped:
                 self._warn(f"{failure} whole: {first_few([f'{path} ({why})' for path, why in skipped.items()])}")
@@ -146,6 +145,9 @@ class Checkpointer:
             if taken.left_out and self._saves:
                 files = first_few(taken.left_out)
                 self._recorder.record(Notice(f"left out of the checkpoints as too large or unreadable: {files}"))
+            if taken.checkpoint:
+                with self._faults_as_warnings("old checkpoints were not dropped"):
+                    self._keep_within_bounds()
             return taken
         return None
 
@@ -157,13 +159,16 @@ class Checkpointer:
             self._has_told_size = True
             text = f"checkpoints now take {size(store.size)} in {store.path}. Old ones are dropped to stay under "
             self._recorder.record(Notice(text + size(contents.LARGEST_STORE)))
-        if not pruning.is_crowded(store) and store.pack_count <= pruning.MOST_PACKS:
+        needs_room = pruning.is_crowded(store) and store.size > self._size_after_making_room + _NOTEWORTHY_GROWTH
+        if not needs_room and store.pack_count <= pruning.MOST_PACKS:
             return
         earlier = [Timeline(other.path, store) for other in run.job.runs() if other != run and not other.once]
-        if not pruning.is_crowded(store):
+        if not needs_room:
             pruning.tidy(store, [*earlier, timeline])
-        elif dropped := pruning.make_room(timeline, earlier, spared):
+            return
+        if dropped := pruning.make_room(timeline, earlier, spared):
             self._recorder.record(Notice(f"dropped {plural(dropped, 'old checkpoint')} to make room"))
+        self._size_after_making_room = store.size  # if all that is left must stay, trying again at once is of no use
 
     def _warn(self, text: str) -> None:
         if self._saves:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from loopguard.workspace.files import is_home, is_within, status
+from loopguard.workspace.files import home, is_home, is_within, status
 from loopguard.workspace.folder_index import FolderIndex, OwnFiles, Seen
 from loopguard.workspace.generated import is_generated
 from loopguard.workspace.git import GitError
@@ -50,7 +50,7 @@ class Checkpoints:
         self.last_head = Head()  # at the last look
         self._folder = folder
         earlier = (os.path.join(folder, path) for each in timeline.checkpoints.values() for path in each.own_files)
-        self._own = own._replace(paths=own.paths.union(earlier))
+        self._own = own._replace(paths=own.paths.union(earlier, [home()]))
         self._pulse = pulse
         self._index: FolderIndex | None = None
         self._sources: GitSources | None = None
@@ -62,6 +62,11 @@ class Checkpoints:
     def tree_id(self) -> str | None:
         """An id of the content at the last look, without what git ignores. Equal trees have equal ids."""
         return self._index.visible_tree if self._index else None
+
+    @property
+    def ignored(self) -> set[str]:
+        """The files and folders that git ignores, or has at some time in this process."""
+        return self._index.ignored if self._index else set()
 
     @property
     def outputs(self) -> set[str]:
@@ -100,6 +105,8 @@ class Checkpoints:
             raise
         if by == "user":
             self._without_copy = index.left_out | index.repositories
+            if is_within(home(), self._folder):
+                self._without_copy.add(os.path.relpath(home(), self._folder))
         left_out = sorted(index.left_out - self._told)
         self._told.update(left_out)
         return Taken(checkpoint, None if is_first else seen, commits, left_out)

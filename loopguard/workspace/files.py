@@ -28,9 +28,14 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(f"{folder.rstrip('/')}/")
 
 
+def home() -> str:
+    """The user's home folder, with no link in its path."""
+    return os.path.realpath(os.path.expanduser("~"))
+
+
 def is_home(folder: str) -> bool:
-    """Whether a folder is the user's home or holds it, and so is no project."""
-    return is_within(os.path.realpath(os.path.expanduser("~")), folder)
+    """Whether a folder is the user's home or holds it, and so is no project. In CI, a checkout may hold a home."""
+    return folder == home() or (is_within(home(), folder) and not os.path.lexists(os.path.join(folder, ".git")))
 
 
 def remove(path: str | Path) -> None:

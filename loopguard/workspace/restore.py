@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ class Restored(NamedTuple):
     skipped: dict[str, str]  # the paths that are not as wanted, and why
 
 
-def restore(timeline: Timeline, target: Checkpoint, only: Sequence[str] = (), *, by: Maker = "restore") -> Restored:
+def restore(timeline: Timeline, target: Checkpoint, only: Sequence[str] = ()) -> Restored:
     """Undo what the run changed after `target`, or one restore. `only` limits that to some files and folders."""
     wanted = _since(timeline, target, only) if target.is_whole else timeline.store.look_up(target.tree, target.paths)
     wanted = {
@@ -35,7 +35,13 @@ def restore(timeline: Timeline, target: Checkpoint, only: Sequence[str] = (), *,
     }
     if target.released:
         wanted = released.adapt(timeline, target, wanted)
-    return _replace(timeline, target, wanted, by)
+    return _replace(timeline, target, wanted, "restore")
+
+
+def revert(timeline: Timeline, target: Checkpoint, ignored: Container[str]) -> Restored:
+    """A restore that no person has asked for. It leaves what git ignores, which may be a database that is in use."""
+    wanted = {path: entry for path, entry in _since(timeline, target, ()).items() if path not in ignored}
+    return _replace(timeline, target, released.adapt(timeline, target, wanted) if target.released else wanted, "revert")
 
 
 def bring_back(timeline: Timeline, lost: dict[str | None, list[str]], only: Sequence[str] = ()) -> Restored:

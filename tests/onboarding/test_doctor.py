@@ -54,12 +54,12 @@ def test_every_fault_is_told_in_one_go_and_no_key_reaches_an_agent(job):
     assert "secret" not in job.read("../seen")
 
 
-def test_git(job):
-    assert "git init" in folder.git(job.folder, DEFAULTS).text
-    job.git_init()
+def test_git(job, monkeypatch):
     assert folder.git(job.folder, DEFAULTS).level == "ok"
-    job.write(".git/config", "[broken")
-    assert folder.git(job.folder, DEFAULTS).text.startswith("git rev-parse failed: bad config")
+    monkeypatch.setenv("PATH", "")
+    assert "Install git" in folder.git(job.folder, DEFAULTS).text
+    monkeypatch.setenv("HOME", str(job.folder))
+    assert "home folder" in folder.git(job.folder, DEFAULTS).text
 
 
 def test_a_backend_that_stops_nothing_is_a_fault(monkeypatch):

@@ -234,6 +234,11 @@ def test_bad_input_gets_a_cause_and_a_cure(repo):
     assert repo.read("count") == "2\n"
 
 
+def test_a_revert_leaves_ignored_files_as_they_are(repo):
+    repo.run(*MEASURED, "--on-regress", "revert", command=better_then("echo more >> dev.sqlite"))
+    assert (repo.read("count"), repo.read("dev.sqlite")) == ("5\n", "rows\nmore\n")
+
+
 def test_no_checkpoint_saves_none(repo):
     assert repo.run(*ONE, "--no-checkpoint", command="touch new").summary["checkpoint_store"] is None
     assert ("has no checkpoints" in repo.cli("diff").stderr, list(repo.state.rglob("*.pack"))) == (True, [])

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from loopguard.workspace import contents, folder_index, pruning, sources
-from loopguard.workspace.checkpoints import Checkpoints
+from loopguard.workspace.checkpoints import Checkpoints, why_no_checkpoints
 from loopguard.workspace.folder_index import OwnFiles, TooManyFiles
 from loopguard.workspace.lost import lost_files
 from loopguard.workspace.restore import restore
@@ -227,6 +227,13 @@ def test_what_is_too_large_is_told_once_and_a_restore_never_deletes_it(repo, sta
     run.cycle()
     assert lost_files(run.timeline) == {None: ["data/huge"]}
     assert (set(run.restore("0").skipped), repo.read("large")) == ({"data/huge", "large"}, "shorter\n")
+
+
+def test_a_home_inside_the_checkout_is_not_saved(repo, start, monkeypatch):
+    monkeypatch.setenv("HOME", str(repo.write("home/.ssh/id", "key").parent.parent))
+    run = start()
+    assert (run.saved("0"), why_no_checkpoints(str(repo.folder))) == ({".gitignore", "a", "sub/b"}, None)
+    assert run.checkpoints.unsaved(f"{repo.folder}/home/.ssh") == [f"{repo.folder}/home/.ssh"]
 
 
 def test_a_huge_tree_is_not_crawled(job, start, monkeypatch):
