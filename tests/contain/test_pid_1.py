@@ -43,5 +43,6 @@ def test_it_reaps_a_child_that_it_did_not_start(job):
     running = start(job, "--turns", "off", "--stagnation", "off", command="echo > started; sleep 0.5", first=inherit)
     job.wait_for("started")
     [first] = psutil.Process(running.pid).children()
-    wait_for(lambda: len(first.children()) == 1, timeout=60)  # the keeper
+    [dead] = wait_for(lambda: [child for child in first.children() if child.status() == psutil.STATUS_ZOMBIE])
+    wait_for(lambda: not dead.is_running(), timeout=60)
     assert running.poll() is None
