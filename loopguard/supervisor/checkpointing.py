@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from loopguard.core.changes import first_few
-from loopguard.core.events import CHANGES_SHOWN, Checkpointed, FilesLost, Notice
+from loopguard.core.events import CHANGES_SHOWN, Checkpointed, Notice
 from loopguard.core.programs import RunProgram
 from loopguard.core.words import plural, size
 from loopguard.supervisor.recorder import Recorder
@@ -14,13 +14,12 @@ from loopguard.workspace import contents, pruning, released
 from loopguard.workspace.checkpoints import Checkpoints, Taken, why_no_checkpoints
 from loopguard.workspace.folder_index import MOST_UNTRACKED, OwnFiles, TooManyFiles
 from loopguard.workspace.git import GitError
-from loopguard.workspace.lost import lost_files
+from loopguard.workspace.lost import lost_event
 from loopguard.workspace.objects import Change
 from loopguard.workspace.restore import revert
 from loopguard.workspace.timeline import Checkpoint, Maker, Timeline
 
 _NOTEWORTHY_GROWTH = 100 << 20
-_LOST_NAMED = 50
 
 
 class Checkpointer:
@@ -81,13 +80,7 @@ class Checkpointer:
         if not (self._has_seen_deletion and self._timeline.checkpoints):
             return
         with self._faults_as_warnings("it is not known whether files of yours are gone"):
-            lost = lost_files(self._timeline)
-            without_copy = lost.pop(None, [])
-            saved = sorted(path for paths in lost.values() for path in paths)
-            source = next(iter(lost)) if len(lost) == 1 else None
-            event = FilesLost(
-                tuple(saved[:_LOST_NAMED]), len(saved), source, tuple(without_copy[:_LOST_NAMED]), len(without_copy)
-            )
+            event = lost_event(self._timeline)
             if event != self._state.lost:
                 self._recorder.record(event)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from loopguard.contain import recover
 from loopguard.core import events
+from loopguard.core.changes import first_few
 from loopguard.core.programs import RunProgram
 from loopguard.core.state import RunState
 from loopguard.core.words import shorten
@@ -56,8 +57,10 @@ def settle_files(recorder: Recorder, run_program: RunProgram) -> events.Asked | 
         from loopguard.workspace.timeline import Timeline
 
         with suppress(GitError, OSError, TooManyFiles):  # the next checkpoint will meet the same fault, and tell it
-            if checkpointed := save_cut_off_cycle(run, state, Timeline.of(run.path, run_program)):
+            timeline = Timeline.of(run.path, run_program)
+            if checkpointed := save_cut_off_cycle(run, state, timeline):
                 recorder.record(checkpointed)
+            _tell_of_lost_files(recorder, timeline)
     was_checking = state.ended is None and state.cycle is not None and state.cycle.checked is None
     is_asked = any(asked.cause in ("tampering", "unclear_change") for asked in state.questions.open)
     if not (was_cut_off(recorder) or was_checking) or is_asked:
@@ -65,6 +68,22 @@ def settle_files(recorder: Recorder, run_program: RunProgram) -> events.Asked | 
     if asked := protecting.after_crash(run, state.cycles):
         recorder.record(asked)
     return asked
+
+
+def _tell_of_lost_files(recorder: Recorder, timeline: "Timeline") -> None:
+    """The run had no card, and with `--fresh` it will get none."""
+    from loopguard.workspace.lost import lost_event
+
+    lost = lost_event(timeline)
+    if lost == recorder.state.lost:
+        return
+    recorder.record(lost)
+    if lost.saved:
+        text = (
+            f"warning: run {recorder.run.id} has deleted files of yours: {first_few(lost.saved, lost.saved_count)}. "
+            f"`loopguard restore lost --run {recorder.run.id}` brings them back"
+        )
+        recorder.record(events.Notice(text, urgent=True))
 
 
 def _last_possible_write(run: RunFolder, state: RunState) -> float:

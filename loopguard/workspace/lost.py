@@ -4,9 +4,21 @@ import os
 from collections import defaultdict
 from contextlib import suppress
 
+from loopguard.core.events import FilesLost
 from loopguard.workspace.git import GitError
 from loopguard.workspace.repository import Repository
 from loopguard.workspace.timeline import Checkpoint, Timeline
+
+_NAMED = 50
+
+
+def lost_event(timeline: Timeline) -> FilesLost:
+    """What the journal keeps of `lost_files`."""
+    lost = lost_files(timeline)
+    unsaved = lost.pop(None, [])
+    saved = sorted(path for paths in lost.values() for path in paths)
+    checkpoint = next(iter(lost)) if len(lost) == 1 else None
+    return FilesLost(tuple(saved[:_NAMED]), len(saved), checkpoint, tuple(unsaved[:_NAMED]), len(unsaved))
 
 
 def lost_files(timeline: Timeline) -> dict[str | None, list[str]]:

@@ -35,7 +35,7 @@ def restore(timeline: Timeline, target: Checkpoint, only: Sequence[str] = ()) ->
     }
     if target.released:
         wanted = released.adapt(timeline, target, wanted)
-    return _replace(timeline, target, wanted, "restore")
+    return _replace(timeline, target, wanted, "restore", is_selective=bool(only))
 
 
 def revert(timeline: Timeline, target: Checkpoint, ignored: Container[str]) -> Restored:
@@ -50,7 +50,9 @@ def bring_back(timeline: Timeline, lost: dict[str | None, list[str]], only: Sequ
     wanted: Wanted = {}
     for source in sources:
         wanted |= timeline.store.look_up(source.tree, [path for path in lost[source.name] if is_among(path, only)])
-    return _replace(timeline, sources[0], wanted, "restore") if sources else Restored(None, [], {})
+    if not sources:
+        return Restored(None, [], {})
+    return _replace(timeline, sources[0], wanted, "restore", is_selective=True)
 
 
 def edited_since(timeline: Timeline, restored: Restored) -> list[str]:
@@ -61,7 +63,9 @@ def edited_since(timeline: Timeline, restored: Restored) -> list[str]:
     return [path for path, old in replaced.items() if (entry := last[path]) is None or entry.id != old.id]
 
 
-def _replace(timeline: Timeline, target: Checkpoint, wanted: Wanted, by: Maker) -> Restored:
+def _replace(
+    timeline: Timeline, target: Checkpoint, wanted: Wanted, by: Maker, *, is_selective: bool = False
+) -> Restored:
     """Make the folder hold what is wanted at these paths, and touch no other."""
     folder = target.folder
     skipped: dict[str, str] = {}
@@ -75,7 +79,9 @@ def _replace(timeline: Timeline, target: Checkpoint, wanted: Wanted, by: Maker) 
         return Restored(None, [], skipped)
     tree = timeline.store.add_tree({path: old for path, old, _ in changes if old})
     name = f"before-{by}-{sum(each.by == by for each in timeline.checkpoints.values()) + 1}"
-    saved = timeline.add(Checkpoint(name, by, folder, tree, tree, paths=[change.path for change in changes]))
+    saved = timeline.add(
+        Checkpoint(name, by, folder, tree, tree, paths=[change.path for change in changes], is_selective=is_selective)
+    )
     _apply(folder, changes, contents, skipped)
     return Restored(saved, [change for change in changes if change.path not in skipped], skipped)
 
@@ -91,7 +97,9 @@ def _since(timeline: Timeline, target: Checkpoint, only: Sequence[str]) -> Wante
     wanted = timeline.store.look_up(target.tree, restored | changes.keys())
     # What the user added after the target, and the run then changed, goes back to the user's version.
     wanted |= {path: change.old for path, change in changes.items() if wanted[path] is None}
-    return wanted
+    # A file that the user chose to bring back is not deleted again, unless they name it.
+    chosen = {path for earlier in timeline.restores if earlier.is_selective and not only for path in earlier.paths}
+    return {path: entry for path, entry in wanted.items() if entry or path in changes or path not in chosen}
 
 
 def _read(timeline: Timeline, files: dict[str, Entry]) -> dict[str, bytes]:

@@ -35,6 +35,7 @@ class Checkpoint(NamedTuple):
     place: str | None = None  # the user's branch
     commits: Sequence[str] = ()  # the agent's since the previous checkpoint: `ID SUBJECT`
     paths: Sequence[str] = ()  # by a restore or a revert: what it was about to change
+    is_selective: bool = False  # by a restore of chosen files
     doubtful: Sequence[str] = ()  # after a crash: what changed so late that it was probably the user's doing
     own_files: Sequence[str] = ()  # by the user: loopguard's own files in the folder, which no checkpoint holds
     released: bool = False  # made by 0.1.0: no ignored files, no modes, and the content as git's filters left it

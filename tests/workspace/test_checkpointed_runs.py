@@ -129,6 +129,22 @@ def test_the_card_names_the_users_files_that_are_gone_and_brings_them_back(repo,
     assert (before.keys() ^ after.keys(), after[".env"]) == ({"ok", "sub/kept"}, before[".env"])
 
 
+def test_both_of_the_cards_commands_can_be_followed(repo, follow_card):
+    run = repo.run(*MEASURED, command=f"rm -f .env; {better_then('true')}")
+    follow_card(run, "bring your files back")
+    follow_card(run, "get it back")
+    assert (repo.read("count"), SECRET in repo.read(".env")) == ("5\n", True)
+
+
+def test_files_that_a_crashed_run_deleted_are_named_by_a_fresh_one(repo, shell):
+    running = repo.start(command="rm .env; echo > ready; exec sleep 120")
+    repo.wait_for("ready")
+    running.kill()
+    running.wait()
+    shell(re.search("yours: .env. `(.*)`", repo.run(*ONE, "--fresh", "--quiet", command="true").stderr)[1])
+    assert SECRET in repo.read(".env")
+
+
 def test_many_lost_files_come_back_with_one_command_also_those_that_the_check_deleted(repo, follow_card):
     for number in range(60):
         repo.write(f"notes/{number}", "mine\n")
