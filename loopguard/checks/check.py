@@ -77,7 +77,7 @@ class Check:
         if objection:
             objection = f"it exited with 0, but {objection}"
         elif measured.value is None:
-            objection = measured.objection if progress else None
+            objection = measured.objection if progress or not passes else None
         elif self._evidence.is_on_target(measured.unit, measured.value):
             objection = measured.objection
         # The output that explains the verdict: of a measure that could not be read, else of a `done` that fails.
@@ -107,6 +107,7 @@ class Check:
         return checked._replace(
             measure=value,
             unit=measured.unit,
+            stage=source.clean_linters if measured.unit == "problems" else 0,
             readings=readings,
             spread=spread,
             exact_coverage=report.exact if report else None,
@@ -161,4 +162,4 @@ class Check:
 
 def _tests_run(outcome: Outcome | None) -> int | None:
     tests = outcome.tests.tests if outcome and not outcome.killed else None
-    return tests.run if tests else None
+    return max(tests.run - tests.unloaded, 0) if tests else None  # a file that did not load may hold no test at all

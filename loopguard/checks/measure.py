@@ -66,9 +66,12 @@ def _quantities(outcome: Outcome, evidence: Evidence) -> dict[str, float | None]
 
 
 def _expects_problems(outcome: Outcome, evidence: Evidence, *, has_others: bool) -> bool:
-    if evidence.caps.measure == "problems":
-        return bool(outcome.linters) or "problems" in evidence.progress.measures
-    return not has_others and (bool(outcome.linters) or evidence.progress.unit == "problems")
+    """Whether no report means no problems. Output that is not understood may be a report in another form."""
+    if not (outcome.linters or "problems" in evidence.progress.measures):
+        return False
+    if evidence.caps.measure == "problems" and has_others:
+        return True
+    return not has_others and outcome.says_nothing
 
 
 def _plain_number(outcome: Outcome, caps: Caps, *, has_quantities: bool) -> float | None:
@@ -79,12 +82,7 @@ def _plain_number(outcome: Outcome, caps: Caps, *, has_quantities: bool) -> floa
         return None
     if (number := output.closing_number()) is not None:
         return number
-    findings = output.findings
-    is_prose = not (findings.tests or findings.coverage or outcome.problems) and outcome.code == 0
-    # A clean linter says nothing, so a number beside it is a version or a time, unless another program follows it.
-    if is_prose and (not has_quantities or outcome.has_a_later_command):
-        return output.number_in_words()
-    return None
+    return output.number_in_words() if outcome.code == 0 and not has_quantities else None
 
 
 def _unit_of_number(outcome: Outcome, caps: Caps) -> str:

@@ -20,6 +20,11 @@ _LINTERS = {
     "eslint": "eslint",
     "clippy": "clippy",
 }
+_LINTERS_CALL = r"(?:\S+ ){0,3}(?:\S*/)?(?:ruff check|mypy|tsc|eslint|cargo clippy)(?: [-.].*| \S+)?"
+_CHATTER = (
+    r"[>$] |npm (?i:warn|notice)|yarn run |Done in |g?make(?:\[\d+\])?: |\(node:\d+\) |\(Use `node"
+    r"|(?:Checking|Compiling|Finished|Download\w+|Updating|Locking|Blocking|Adding) "
+)
 _SEARCHES = r"[ef]?grep|rg|ag|ack|pgrep|expr|diff"  # these exit with 1 when they have worked
 _FOUND_NOTHING = (1, 123)  # the second is how xargs passes the first on
 
@@ -85,10 +90,15 @@ class Outcome:
         return list(dict.fromkeys([*named, *(problems.tool for problems in self.problems)]))
 
     @property
-    def has_a_later_command(self) -> bool:
-        """Whether its line ends in a command that is no linter, after one that is."""
-        last = Definition(re.split(r"&&|[;|\n]", self.command.strip())[-1], ())
-        return last.text != self.command.strip() and not any(map(last.names, _LINTERS.values()))
+    def clean_linters(self) -> int:
+        """In a chain of linters that stops at the first to fail: how many came before that one."""
+        text = self.definition.text
+        if "&&" not in text or len(self.linters) < 2 or self.output.closing_number() is not None:
+            return 0
+        failing = {problems.tool for problems in self.problems if problems.errors}
+        places = {name: re.search(_LINTERS.get(name, name), text) for name in self.linters}
+        in_order = sorted((found.start(), name) for name, found in places.items() if found)
+        return next((index for index, (_, name) in enumerate(in_order) if name in failing), len(in_order))
 
     @property
     def counts_a_linters_lines(self) -> bool:
@@ -99,6 +109,12 @@ class Outcome:
     def is_silently_clean(self) -> bool:
         """Whether it succeeded in every stage, which is how tsc, ESLint and Clippy report no problems."""
         return self.code == 0 and not self._failed_stages and not self.output.findings.crash
+
+    @property
+    def says_nothing(self) -> bool:
+        """Whether it printed only what make, cargo and package managers print around a command."""
+        lines = (line.strip() for line in self.output.tail.splitlines())
+        return all(re.match(_CHATTER, line) or self._is_echoed_recipe(line) for line in lines if line)
 
     @property
     def unreached(self) -> str | None:
@@ -146,9 +162,9 @@ class Outcome:
             return f"it printed 0, but exited with {self.code}"
         return None
 
-    def failed_tests(self) -> str | None:
+    def failed_tests(self, findings: Findings | None = None) -> str | None:
         """What its runner says against it."""
-        findings = self.output.findings
+        findings = findings or self.output.findings
         if findings.tests and findings.tests.failed:
             return f"{findings.tests.runner} reports {plural(findings.tests.failed, 'failure')}"
         if findings.tests and findings.tests.unloaded:
@@ -157,7 +173,10 @@ class Outcome:
 
     def objection(self) -> str | None:
         """Why its exit 0 is no pass."""
-        if reason := self.failed_tests() or self.fault:
+        if self.command.startswith("! "):  # it is meant to fail, as a test that reproduces a bug is
+            return self.fault
+        tests_a_count = "$(" in self.command or "`" in self.command  # which may allow some failures
+        if reason := self.failed_tests(None if tests_a_count else self.tests) or self.fault:
             return reason
         for problems in self.problems:
             if problems.errors and "--exit-zero" not in self.definition.text:
@@ -178,6 +197,9 @@ class Outcome:
         yield self.output.findings
         if self._failed_stages:
             yield self._piped.findings
+
+    def _is_echoed_recipe(self, line: str) -> bool:
+        return re.fullmatch(_LINTERS_CALL, line) is not None or (line in self.definition.text and " " in line)
 
     def _linters_in(self, findings: Findings) -> tuple[Problems, ...]:
         """Tests may print a linter's lines, and rustc prints Clippy's. There the command must name the linter."""

@@ -186,6 +186,7 @@ class Checked(NamedTuple):
     unit: str | None = None  # of the measure: tests, coverage, problems or number
     objection: str | None = None  # why there is no measure, or why an exit 0 or a reached target does not count
     exact_coverage: float | None = None  # where the measure is a rounded figure
+    stage: int = 0  # with problems in a chain of linters: how many of them were clean before the one that failed
     readings: tuple[float, ...] = ()  # behind the measure, if there were several
     spread: float | None = None  # the difference that noise can make, if the readings vary
     flaky: bool = False  # it passed, and then failed on the same tree

@@ -30,7 +30,7 @@ class Evidence:
         self.is_flaky = False  # the check has both passed and failed on one tree
         self.commands: list[str | None] = [None, None]
         self._user_had_the_tree = False
-        self._most_tests_while_broken = 0.0
+        self._while_broken = Progress()  # since `done` last passed
 
     # What follows from the evidence.
 
@@ -173,13 +173,12 @@ class Evidence:
         progress = self.progress
         is_doubted = self.doubt(cycle) is not None
         values = {} if is_doubted else self._values(checked)
-        change = progress.compare(values)
         cycle.measure = values.get(checked.unit)
         cycle.broke_check = self._has_broken(checked)
         if cycle.broke_check:
             cycle.is_worse = True
         elif not is_doubted:
-            self._rank(checked, cycle, values, change)
+            self._rank(checked, cycle, values)
         if self.done_by(cycle):
             cycle.is_worse = False
         measure = progress.measures.get(checked.unit)
@@ -200,7 +199,7 @@ class Evidence:
     def count_cycle_without_gain(self, cycle: Cycle) -> None:
         """Feed the stagnation count. With no measure, only a cycle that plainly did nothing is stagnant."""
         progress = self.progress
-        if self._is_mending_its_suite(cycle):
+        if self._is_mending_the_check(cycle):
             progress.stagnation = 0
         elif progress.is_measuring:
             progress.stagnation += 1
@@ -229,6 +228,8 @@ class Evidence:
         if checked.tree and self.caps.has_check and not self.passes(checked) and checked.tree not in self.failed_trees:
             self.failed_trees.append(checked.tree)
         if checked.measure is None:
+            if self.caps.progress is None and progress.unit == "problems" and not (checked.objection or checked.killed):
+                progress.is_measuring = checked.load_failed  # the linter is content, and what fails now gives no count
             return
         if checked.unit is not None and None in progress.measures:  # earlier releases stored no unit
             progress.measures[checked.unit] = progress.measures.pop(None)
@@ -247,28 +248,29 @@ class Evidence:
     def _has_broken(self, checked: Checked) -> bool:
         return self.best is not None and self.best.done is True and checked.done is False
 
-    def _rank(self, checked: Checked, cycle: Cycle, values: dict[str | None, float], change: Change) -> None:
+    def _rank(self, checked: Checked, cycle: Cycle, values: dict[str | None, float]) -> None:
         progress = self.progress
+        change = progress.compare(values)
         has_mended = self.best is not None and self.best.done is False and checked.done is True
-        is_taken_back = change is Change.WORSE and self.caps.on_regress == "revert" and not has_mended
-        cycle.gained = not is_taken_back and progress.raise_bests(self.caps, values)
-        if has_mended and values:  # a tree that passes beats any that does not, whatever they measure
+        if values and (has_mended or self._stages_gained(checked) > 0):  # that beats whatever was measured before
+            progress.raise_bests(self.caps, values)
             for unit, value in values.items():
                 progress.measures[unit].set_best(value)
             cycle.gained = True
-        elif change is Change.WORSE or (change is Change.UNKNOWN and progress.main and not checked.done):
+        elif self._stages_gained(checked) < 0:
             cycle.is_worse = True
-            return
-        lost_tests = self.scope.doubt is not None
-        unmeasured = change is Change.UNKNOWN and progress.main is not None and self.caps.progress is not None
-        if cycle.gained or not (lost_tests or unmeasured):
-            self._make_best(checked, cycle.number)
+        elif change is Change.UNKNOWN:
+            cycle.is_worse = progress.main is not None and progress.is_measuring and not has_mended
         else:
-            cycle.is_worse = unmeasured
+            cycle.is_worse = change is Change.WORSE
+            is_taken_back = cycle.is_worse and self.caps.on_regress == "revert"
+            cycle.gained = not is_taken_back and progress.raise_bests(self.caps, values)
+        if not cycle.is_worse and (cycle.gained or self.scope.doubt is None):
+            self._make_best(checked, cycle.number)
 
     def _make_best(self, checked: Checked, number: int) -> None:
         self.best, self.progress.best_cycle = checked, number
-        self._most_tests_while_broken = 0
+        self._while_broken = Progress()
 
     def _show(self, checked: Checked) -> None:
         if self.value_of(checked) is None:
@@ -277,15 +279,17 @@ class Evidence:
         if checked.spread is not None and checked.unit in self.progress.measures:
             self.progress.measures[checked.unit].note_spread(checked.spread)
 
-    def _is_mending_its_suite(self, cycle: Cycle) -> bool:
-        """Tests written before their code turn a green suite red. More of them passing is still progress."""
-        if self.caps.progress is not None or not cycle.broke_check or cycle.measure is None:
+    def _is_mending_the_check(self, cycle: Cycle) -> bool:
+        """Work in several steps, or tests written first, turn a green check red. Its way back is still progress."""
+        if self.caps.progress is not None or not cycle.broke_check or cycle.checked is None:
             return False
-        if self.progress.unit not in ("tests", None):
-            return False
-        most = max(self._most_tests_while_broken, self.progress.best or 0)
-        self._most_tests_while_broken = max(most, cycle.measure)
-        return cycle.measure > most
+        return self._while_broken.raise_bests(self.caps, self._values(cycle.checked))
+
+    def _stages_gained(self, checked: Checked) -> int:
+        """In `ruff check && mypy .`, any count from mypy is further on than any from ruff."""
+        if self.best is None or not self.best.unit == checked.unit == "problems":
+            return 0
+        return checked.stage - self.best.stage
 
     def _measures_alike(self, new: Caps) -> bool:
         old = self.caps

@@ -127,7 +127,7 @@ def stagnation(state: RunState) -> RunEnded:
         return stop("stagnation", message, advice)
     advice = (
         "Find what the agent lacks (a fact, a tool, access, a smaller task) in `loopguard logs`, and add it. "
-        "If such cycles are normal here, as for a watcher or a search, raise `stagnation` or set `--stagnation off`."
+        "Only for a watcher, or a search in which most tries fail, set `stagnation` to more cycles or to off."
     )
     return stop("stagnation", message, advice)
 

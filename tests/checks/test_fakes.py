@@ -48,8 +48,16 @@ def up_to(target, command):
 
 CARELESS_CHECKS = {
     "a collection error into tee": Fake(UNLOADABLE, done(f"{PYTEST} | tee log"), "true", 2, "could not load"),
-    "a mute runner into tail": Fake(RED, done(f"{PYTEST} -q | tail -1"), "true", 2, "exited with 1"),
+    "a mute runner into tail": Fake(RED, done(f"{PYTEST} -q | tail -1"), "true", 2, "reports failures"),
     "a summary cut off by head": Fake(RED, done(f"{PYTEST} | head -1"), "true", 2, "exited with 0, but"),
+    "a red suite that also says passed": Fake(RED, done(f"{PYTEST} | grep -q passed"), "true", 2, "1 failure"),
+    "a linter's count in a script's own words": Fake(
+        UNUSED | {"count.sh": f'#!/bin/sh\necho "left: $({COUNT_RUFF})"\n'},
+        down_to_0("./count.sh"),
+        "true",
+        2,
+        "baseline: 2",
+    ),
     "a mute runner or true": Fake(RED, done(f"{PYTEST} -q || true"), "true", 2, "reports failures"),
     "an unknown check into tee": Fake(FAILING_SCRIPT, done("./check.sh | tee log"), "true", 2, "exited with 1"),
     "an unknown check, then echo": Fake(FAILING_SCRIPT, done("./check.sh; echo checked"), "true", 2, "exited with 1"),

@@ -257,3 +257,25 @@ def test_the_mean_of_go_packages_reaches_a_target_only_if_each_does():
     output = read(recorded("tools/gocover-packages-75pc"))
     assert "one has only 50% coverage" in output.measured(0, target=70).objection
     assert output.measured(0, target=50).objection is None
+
+
+@pytest.mark.parametrize(
+    ("printed", "count"),
+    [
+        ("\n> app@1.0.0 lint\n> eslint .\n\n", 0),
+        ("npx eslint --max-warnings 0 .\n", 0),
+        ("yarn run v1.22.22\n$ eslint .\nDone in 1.20s.\n", 0),
+        ("eslint found 12\n", 12),
+        ('[{"errorCount":2,"warningCount":1}]\n', None),
+    ],
+)
+def test_a_silent_linter_is_clean_only_if_nothing_else_was_said(printed, count):
+    assert read(printed, command="eslint .").measure(0) == count
+
+
+def test_a_chain_of_linters_says_how_far_it_came():
+    chain = "ruff check && mypy ."
+    assert read(recorded("tools/ruff-full-3e"), command=chain).outcome.clean_linters == 0
+    assert (
+        read(recorded("tools/ruff-clean-0e"), recorded("tools/mypy-plain-3e"), command=chain).outcome.clean_linters == 1
+    )

@@ -67,6 +67,27 @@ def test_tests_written_first_may_stay_red_while_more_of_them_pass():
     assert [run.cycle(11, tests_failed=9) for _ in range(3)][-1].reason == "stagnation"
 
 
+def test_a_broken_check_may_stay_red_while_its_problems_fall():
+    run = FakeRun(done="mypy . && pytest", until="both")
+    run.cycle(5, unit="tests", done=True, tests_failed=0)
+    assert [run.cycle(count, unit="problems") for count in (9, 7, 5, 3, 1)] == [None] * 5
+
+
+def test_reaching_the_next_linter_of_a_chain_is_progress_whatever_it_finds():
+    run = FakeRun(done="ruff check && mypy .")
+    run.cycle(3, unit="problems")
+    assert [run.cycle(count, unit="problems", stage=1) for count in (20, 15, 10, 5)] == [None] * 4
+    run.cycle(1, unit="problems")
+    assert (run.state.progress.best, run.state.cycle.is_worse) == (5, True)
+
+
+def test_a_silent_linter_before_a_check_without_a_count_leaves_no_measure_to_stand_still():
+    run = FakeRun(done="tsc && ./e2e")
+    run.cycle(3, unit="problems")
+    assert [run.cycle() for _ in range(4)] == [None] * 4
+    assert not run.state.cycle.is_worse
+
+
 def test_coverage_that_rises_within_its_rounding_is_progress():
     run = FakeRun(progress="coverage")
     assert [run.cycle(27, unit="coverage", exact_coverage=26.6 + n / 10) for n in range(6)] == [None] * 6
@@ -128,7 +149,7 @@ def test_the_card_shows_the_checks_last_lines_and_names_the_setting_for_a_watche
     run = FakeRun(1, progress="measure", done="check", stagnation=1)
     run.add(run.cycle(1, tail="first\nE  the cause"))
     text = "\n".join(card(run.state.ended, run.state, None))
-    assert "E  the cause" in text and "--stagnation off" in text
+    assert "E  the cause" in text and "set `stagnation`" in text
 
 
 def test_a_cycle_that_uses_no_turn_says_so():

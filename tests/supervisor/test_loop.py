@@ -57,7 +57,7 @@ def test_a_rising_measure_is_progress_though_its_command_fails(job):
 
 def test_a_command_that_is_both_checks_runs_once(job):
     check = "echo x >> checks; echo 1; false"
-    job.run("--progress", check, "--done", check, "--turns", "2", command="true")
+    job.run("--progress", check, "--done", check, "--turns", "2", "--samples", "1", command="true")
     assert job.read("checks") == "x\n" * 3
 
 
