@@ -3,10 +3,11 @@
 import gc
 import os
 import sys
+from collections.abc import Callable
 
 
-def main() -> None:
-    """Run the command line, and exit with its code."""
+def main(work: Callable[[list[str]], int] | None = None) -> None:
+    """Run the command line, or other `work` on the arguments, and exit with its code."""
     # A standard descriptor that is closed would be taken by the next file opened, such as the journal.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
@@ -15,7 +16,7 @@ def main() -> None:
     try:
         from loopguard.cli.app import main as run_command_line
 
-        code = run_command_line(sys.argv[1:])
+        code = (work or run_command_line)(sys.argv[1:])
     except KeyboardInterrupt:
         code = 130
     try:

@@ -54,19 +54,25 @@ class Agents:
         gate: bool,
     ) -> None:
         exchange = exchange.absolute()
-        self.recognised: str | None = agent if agent in AGENTS else None
-        self.foreseen: list[Blind | Notice] = []
         self._run = AgentRun(exchange, prices, gate)
         self._inotify = Inotify(self._run.server.selector)
         self._relay = relay
-        self._relayed_variable: str | None = None  # of a recognised agent that needs the relay
         self._is_generic = agent == "generic"
-        self._command = list(command)
         self._env = {"LOOPGUARD_EVENTS": str(exchange / EVENTS)}
         self._installed = [name for name in AGENTS if on_path(name)]
+        if self._installed and not self._is_generic:  # a shim, for the agents that a script starts
+            self._env["PATH"] = os.pathsep.join([write_shims(exchange, self._installed), *os.get_exec_path()])
+        self.use(command, agent)
+        self._open_cycle(Briefing)
+
+    def use(self, command: list[str], agent: str = "auto") -> None:
+        """Start this command in the cycles to come."""
+        self.recognised: str | None = agent if agent in AGENTS else None
+        self.foreseen: list[Blind | Notice] = []
+        self._relayed_variable: str | None = None  # of a recognised agent that needs the relay
+        self._command = list(command)
         if not self._is_generic:
             self._route_through_launcher()
-        self._open_cycle(Briefing)
 
     @cached_property
     def writable(self) -> tuple[str, ...]:
@@ -196,10 +202,8 @@ class Agents:
         self._inotify.close()
 
     def _route_through_launcher(self) -> None:
-        """Put the launcher before an agent in the command, and a shim on PATH for those that a script starts."""
+        """Put the launcher before an agent in the command."""
         command, exchange = self._command, self._run.exchange
-        if self._installed:
-            self._env["PATH"] = os.pathsep.join([write_shims(exchange, self._installed), *os.get_exec_path()])
         found = recognise(command)
         if found is None or not adapter_of(found.agent).calls_a_model(command[found.end :]):
             return

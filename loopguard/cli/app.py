@@ -13,6 +13,7 @@ from loopguard.errors import UsageError
 # Each command's module and its heading in the help.
 COMMANDS = {
     "run": ("run", "Supervise"),
+    "resume": ("resume", "Supervise"),
     "ask": ("ask", "Supervise"),
     "init": ("init", "Set up"),
     "config": ("config", "Set up"),
@@ -27,6 +28,7 @@ COMMANDS = {
     "approve": ("steer", "Steer a job"),
     "deny": ("steer", "Steer a job"),
     "answer": ("steer", "Steer a job"),
+    "tell": ("steer", "Steer a job"),
 }
 _TAKE_A_COMMAND = ("run", "ask")
 
@@ -121,6 +123,6 @@ def _refuse(message: str, args: list[str]) -> int:
 
     ended = stop("error", message)
     print(*card(ended, RunState(), None), sep="\n", file=sys.stderr)
-    if args[:1] == ["run"] and "--json" in (args[: args.index("--")] if "--" in args else args):
+    if args[:1] in (["run"], ["resume"]) and "--json" in (args[: args.index("--")] if "--" in args else args):
         print(json.dumps(summary(RunState(), ended=ended)))
     return ended.exit_code

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from loopguard.cli.flags import SettingsRequest
+from loopguard.cli.flags import SettingsRequest, take_ask_via
 from loopguard.core.reasons import EXIT_CODES
 from loopguard.core.words import plural
 from loopguard.store.places import working_folder
@@ -27,13 +27,14 @@ _INDENT = 18
 
 
 @click.option("--config", metavar="FILE", help="Caps file to try in place of this folder's.")
-def doctor(config: str | None) -> int:
+@click.option("--send", is_flag=True, help="Also send a trial notification to `ask_via`.")
+def doctor(config: str | None, send: bool) -> int:
     """Try this machine and its agents, at no cost, and give the cure for each gap."""
     from loopguard.doctor import examine
 
     screen = Screen.of(sys.stdout.fileno()) if sys.stdout.isatty() else None
     levels: Counter[str] = Counter()
-    for finding in examine(working_folder(), SettingsRequest(config, {}, ()).load):
+    for finding in examine(working_folder(), SettingsRequest(config, {}, (), take_ask_via()).load, sends=send):
         levels[finding.level] += 1
         print(_line(finding, screen), flush=True)
     if levels["fault"]:

@@ -1,5 +1,6 @@
 """The settings as options of a command, made from their one definition."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
@@ -13,6 +14,7 @@ from loopguard.settings import Key, Loaded, load
 from loopguard.settings.kinds import SWITCH
 from loopguard.settings.model import TOP_LEVEL
 from loopguard.settings.names import flag_of
+from loopguard.settings.topic import VARIABLE
 
 _PREFIX = "setting_"  # keeps these parameters apart from the command's own
 
@@ -20,17 +22,23 @@ Function = Callable[..., Any]
 
 
 class SettingsRequest(NamedTuple):
-    """The settings flags as typed, not yet read or checked."""
+    """The settings flags as typed, and the value of `ask_via`'s variable, not yet read or checked."""
 
     config: str | None
     flags: Mapping[str, Any]
     sets: Sequence[str]
+    ask_via: str
 
     def load(self, folder: Path) -> Loaded:
         """The effective settings for a job in `folder`."""
         if self.config == "":
             raise UsageError("--config is empty. Give it a caps file's path, or leave it out")
-        return load(folder, Path(self.config) if self.config else None, self.flags, self.sets)
+        return load(folder, Path(self.config) if self.config else None, self.flags, self.sets, self.ask_via)
+
+
+def take_ask_via() -> str:
+    """Take `ask_via` out of the environment, so that nothing that loopguard starts inherits it."""
+    return os.environ.pop(VARIABLE, "")
 
 
 def with_settings_flags(command: Function) -> Function:
@@ -42,7 +50,7 @@ def with_settings_flags(command: Function) -> Function:
         config, sets = flags.pop("config"), flags.pop("set")
         typed = {name: list(value) if isinstance(value, tuple) else value for name, value in flags.items()}
         typed = {name: value for name, value in typed.items() if value not in (None, [])}
-        return command(**given, request=SettingsRequest(config, typed, sets))
+        return command(**given, request=SettingsRequest(config, typed, sets, take_ask_via()))
 
     for add_option in reversed(list(_options())):
         add_option(wrapper)

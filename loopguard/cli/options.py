@@ -7,6 +7,9 @@ from loopguard.store.places import JobFolder, working_folder
 name_option = click.option(
     "--name", default="default", metavar="NAME", help="The job, where this folder has more than one."
 )
+detach_option = click.option(
+    "--detach", is_flag=True, help="Go on in the background. Returns once the run has begun or was refused."
+)
 run_option = click.option("--run", "run_id", metavar="ID", help="An earlier run, of any job: its id, or the end of it.")
 
 

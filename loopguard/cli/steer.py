@@ -1,11 +1,11 @@
-"""`loopguard stop`, `approve`, `deny` and `answer`: steering a job from another terminal."""
+"""`loopguard stop`, `approve`, `deny`, `answer` and `tell`: steering a job from another terminal."""
 
 import click
 
 from loopguard.cli.options import job_here, name_option
 from loopguard.core.events import Replied
 from loopguard.errors import UsageError
-from loopguard.supervisor import steering
+from loopguard.supervisor import steering, telling
 from loopguard.views.text import for_job, printable
 
 
@@ -40,7 +40,20 @@ def answer(text: tuple[str, ...], name: str) -> None:
     _reply(name, Replied("answer", words), "Answered")
 
 
+@click.argument("text", nargs=-1)
+@name_option
+def tell(text: tuple[str, ...], name: str) -> None:
+    """Leave a word for the next cycle of a live or stopped job. It changes no setting, and answers no question."""
+    words = " ".join(text).strip()
+    if not words:
+        raise UsageError("there is nothing to tell. Write it after the command: loopguard tell 'Leave the docs alone'")
+    is_live = telling.tell(job_here(name), words)
+    print(
+        "The next cycle is told." if is_live else for_job("The next cycle is told: `loopguard resume` starts it.", name)
+    )
+
+
 def _reply(name: str, replied: Replied, verb: str) -> None:
     asked, is_live = steering.reply(job_here(name), replied)
     print(f"{verb}: {printable(asked.command or asked.text)}")
-    print("The run goes on." if is_live else "Run the job again to go on.")
+    print("The run goes on." if is_live else for_job("`loopguard resume` goes on from here.", name))

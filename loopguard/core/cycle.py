@@ -41,6 +41,14 @@ class Cycle:
         self.is_fresh = True  # neither a stop nor new settings have come since
 
     @property
+    def worker(self) -> str | None:
+        """Which agent or program it used, in a run that has a fallback."""
+        if self.program is None:
+            return None
+        name = self.agent or self.program
+        return f"{name} (fallback {self.command})" if self.command else name
+
+    @property
     def cut(self) -> str | None:
         """Why loopguard ended the cycle, if it did."""
         return self.ended.cut if self.ended else None

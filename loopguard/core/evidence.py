@@ -137,6 +137,10 @@ class Evidence:
         self.progress.is_measuring |= caps.progress is not None
         self._user_had_the_tree |= was_stopped
 
+    def note_users_change(self) -> None:
+        """A person's reply may have changed the files, so they must be checked again."""
+        self.current, self._user_had_the_tree = None, True
+
     def begin_cycle(self) -> None:
         """The tree is the agent's now."""
         self.current = None

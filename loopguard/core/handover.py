@@ -1,7 +1,7 @@
-"""What the next cycle is told: the rules of the run, and what earlier cycles left for it."""
+"""What the next cycle is told: what a person and the earlier cycles left for it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,13 +11,6 @@ from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration, last_line, number, plural, quantity, series, shorten
 
 _HEADING = "# Hand-over from loopguard\nYour task is unchanged. This is what earlier cycles left for you.\n"
-_RULES = """You are running unattended, in a loop that loopguard supervises. Four things always need a person:
-- spend: money beyond what was agreed;
-- irreversible: anything external or that cannot be undone, such as a push, a publish, a deploy, a message to someone \
-or deleting data;
-- missing: a key, an access or a fact that you lack. Do not hunt for it or work around it;
-- decision: a choice that is the user's to make.
-In such a case, stop and end with a need_input result that says what you need, unless a person has already agreed."""
 _VERDICTS = {"approve": "approved", "deny": "said no. Do not try it another way", "answer": "answered"}
 _CONTROL_CHARACTERS = r"[\0-\x08\x0b-\x1f\x7f-\x9f]"  # a zero byte cannot be passed in an argument
 _NO_LIMIT = 1 << 30
@@ -32,19 +25,12 @@ class _Section(NamedTuple):
         return f"\n## {self.title}\n{body}\n"
 
 
-def rules(human: Sequence[str], protect: Sequence[str]) -> str:
-    """When the agent must stop and ask, and what it must leave alone."""
-    lines = [_RULES]
-    if human:
-        lines += ["The user also wants to be asked in these cases:", *(f"- {case}" for case in human)]
-    if protect:
-        lines.append(f"Do not edit or delete existing files in: {', '.join(protect)}. That voids the cycle.")
-    return "\n".join(lines)
-
-
 def replies(state: RunState) -> str:
     """What a person said since the last cycle."""
-    return _plain("\n".join(_reply(asked, replied) for asked, replied in state.questions.undelivered))
+    questions = state.questions
+    said = [_reply(asked, replied) for asked, replied in questions.undelivered]
+    said += [f"The user tells you: {told.text}" for told in questions.being_told]
+    return _plain("\n".join(said))
 
 
 def compose(state: RunState, clock: float, max_size: int | None) -> str:
@@ -52,7 +38,7 @@ def compose(state: RunState, clock: float, max_size: int | None) -> str:
     earlier = [cycle for cycle in state.recent if cycle.ended]
     window = earlier[-state.caps.context_window :]
     sections = [
-        _Section("A person's reply", replies(state)),
+        _Section("From a person", replies(state)),
         _Section("The last cycle", "\n".join(_lessons(earlier[-1], state)) if earlier else ""),
         _Section("Where the run stands", "\n".join(_standing(state, clock))),
         _Section("The end of the check's output", _check_output(earlier, state), keep_end=True),

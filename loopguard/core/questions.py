@@ -77,6 +77,11 @@ class Questions:
         self.open = [asked for asked in self.open if asked.cause != "refused"]
 
 
+def is_fitting(replied: Replied, asked: Asked) -> bool:
+    """A question about whose changes some files hold needs a yes or a no."""
+    return replied.reply != "answer" or asked.cause != "unclear_change"
+
+
 def from_result(result: Json) -> Asked:
     """The question in a `need_input` result."""
     kind = result.get("kind") if result.get("kind") in get_args(QuestionKind) else "decision"

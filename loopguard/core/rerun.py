@@ -11,13 +11,18 @@ from loopguard.core.state import RunState
 Plan = Literal["new", "expired", "resume", "ask_again", "stay_stopped"]
 
 
-def plan(previous: RunState, command: list[str], caps: Caps, at: float, *, stay_stopped: bool) -> Plan:
-    """`expired` is a new run in the place of an unfinished one; `stay_stopped` is one only if its check now passes."""
+def plan(
+    previous: RunState, command: list[str], caps: Caps, at: float, *, stay_stopped: bool, waits: bool = False
+) -> Plan:
+    """`expired` is a new run in the place of an unfinished one; `stay_stopped` is one only if its check now passes.
+
+    A start that `waits` for replies puts an open question again, and does not just repeat its stop.
+    """
     started, ended = previous.started, previous.ended
     if started is None:
         return "new"
     if any(asked.cause != "refused" for asked in previous.questions.open):
-        return "ask_again" if ended and ended.reason == "human" else "resume"
+        return "ask_again" if ended and ended.reason == "human" and not waits else "resume"
     if ended and not is_unfinished(ended):
         return "stay_stopped" if stay_stopped and is_bad_stop(ended, had_check=previous.caps.has_check) else "new"
     if caps.expires is not None and at - previous.first_at >= caps.expires:

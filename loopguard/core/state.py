@@ -302,5 +302,7 @@ class RunState:
         if asked is None:
             return
         self.progress.stagnation = 0
+        if asked.kept or asked.cause == "unclear_change":
+            self.evidence.note_users_change()
         if replied.reply == "approve":
             self.evidence.accept(asked)

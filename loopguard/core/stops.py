@@ -45,7 +45,7 @@ def for_person(asked: Asked, *, once: bool) -> RunEnded:
         exempt = ", or exempt the command in `gate.allow`" if asked.command else ""
         advice = f"--once keeps no question. Run without it to be able to reply{exempt}."
     else:
-        advice = _ADVICE_FOR_QUESTION.get(asked.cause, _REPLIES) + " Then run it again."
+        advice = _ADVICE_FOR_QUESTION.get(asked.cause, _REPLIES) + " Then `loopguard resume`."
     return stop("human", f"a person is needed: {asked.text}", advice)
 
 

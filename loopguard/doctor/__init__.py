@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from loopguard.doctor import agents, check, folder, machine
+from loopguard.doctor import agents, check, folder, machine, ntfy
 from loopguard.doctor.finding import Finding
 from loopguard.errors import UsageError
 from loopguard.settings import Loaded
@@ -12,7 +12,7 @@ from loopguard.settings.model import DEFAULTS
 __all__ = ["Finding", "examine"]
 
 
-def examine(where: Path, load: Callable[[Path], Loaded]) -> Iterator[Finding]:
+def examine(where: Path, load: Callable[[Path], Loaded], *, sends: bool = False) -> Iterator[Finding]:
     """Try everything that a run in `where` would need, one thing at a time."""
     try:
         loaded = load(where)
@@ -28,4 +28,5 @@ def examine(where: Path, load: Callable[[Path], Loaded]) -> Iterator[Finding]:
     yield from machine.backends(loaded.settings)
     yield machine.bubblewrap(loaded.settings)
     yield from machine.isolation(loaded.settings)
+    yield from ntfy.trial(loaded.settings, sends=sends)
     yield from agents.installed(where, loaded.settings)

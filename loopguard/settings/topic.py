@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from loopguard.core.secrets import SHORTEST
 from loopguard.settings.units import Unreadable
 
 VARIABLE = "LOOPGUARD_ASK_VIA"
@@ -35,9 +36,14 @@ class Topic(NamedTuple):
         """Its URL, without the credentials."""
         return f"{self.server}/{self.name}"
 
+    @property
+    def address(self) -> str:
+        """Its URL without the scheme, as people also type it."""
+        return self.url.partition("://")[2]
+
     def secrets(self) -> dict[str, str]:
         """The texts to mask, each with the name to show in its place."""
-        texts = [self.url.partition("://")[2], self.credentials.rpartition(":")[2]]
+        texts = [self.address, self.credentials.rpartition(":")[2]]
         if len(self.name) >= _LONG_NAME:
             texts.append(self.name)
-        return {text: "ask_via" for text in texts if text}
+        return {text: "ask_via" for text in texts if len(text) >= SHORTEST}

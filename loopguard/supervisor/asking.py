@@ -1,94 +1,174 @@
 """Puts a question to a person, and waits for the reply while the run's clock stands still."""
 
-from loopguard.core.events import Asked, Replied
-from loopguard.settings import Settings
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from loopguard.core.events import Notice, Posted, Replied
+from loopguard.core.questions import is_fitting
 from loopguard.supervisor.notify import Notifier
 from loopguard.supervisor.recorder import Recorder
+from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Wakeups
 from loopguard.suspension import running_time
 from loopguard.terminal.console import Console
-from loopguard.terminal.question import TerminalQuestion
+from loopguard.terminal.question import TerminalLost, TerminalQuestion
+from loopguard.views.question import waiting_lines
 from loopguard.views.summary import summary
+
+if TYPE_CHECKING:
+    from loopguard.supervisor.ntfy.question import NtfyQuestion
 
 _RETRY_WRITE = 0.02  # seconds; a full terminal does not say when it has room again
 
 
 class Asker:
-    """Asks one question at a time. The reply may be typed here, or come from `loopguard approve` elsewhere."""
+    """Asks the run's open question. The reply may be typed here, or come from `loopguard approve` or `ask_via`.
 
-    def __init__(
-        self, settings: Settings, recorder: Recorder, notifier: Notifier, wakeups: Wakeups, console: Console
-    ) -> None:
-        self._wait = settings.gate.wait
+    A question that outlasts its cycle is taken up again by the next `begin`, with the time that it has left.
+    """
+
+    def __init__(self, task: Task, recorder: Recorder, notifier: Notifier, wakeups: Wakeups, console: Console) -> None:
+        self.is_asking = False
+        self._task = task
+        self._wait = task.settings.gate.wait
         self._recorder = recorder
+        self._state = recorder.state
+        self._questions = recorder.state.questions
         self._notifier = notifier
         self._wakeups = wakeups
         self._console = console
         self._terminal: TerminalQuestion | None = None
+        self._ntfy: NtfyQuestion | None = None
+        self._announced: int | None = None  # the question that was last put, as `Questions.answered` counts
         self._deadline = 0.0
-
-    @property
-    def is_asking(self) -> bool:
-        """Whether a question is being put."""
-        return self._terminal is not None
 
     @property
     def has_given_up(self) -> bool:
         """Whether no reply can be expected any more."""
         wakeups = self._wakeups
-        return running_time() >= self._deadline or bool(wakeups.interruptions or wakeups.stop_after_cycle)
+        return self._seconds_left() <= 0 or bool(wakeups.interruptions or wakeups.stop_after_cycle)
 
     @property
     def next_poll(self) -> float:
         """The seconds until `poll` is due."""
         if self._terminal and not self._terminal.is_shown:
             return _RETRY_WRITE
-        return self._deadline - running_time()
+        return self._seconds_left()
 
     def readers(self) -> list[int]:
         """The descriptors on which a reply may come."""
         return [self._terminal.fileno()] if self._terminal else []
 
-    def begin(self, asked: Asked) -> bool:
-        """Put the run's open question, and say whether anybody is there to reply."""
-        self._terminal = TerminalQuestion.open(self._recorder.state.mask.over(asked), self._wait)
-        if self._terminal is None:
+    def begin(self) -> bool:
+        """Put the open question, and say whether a reply may come."""
+        asked, is_new = self._state.mask.over(self._questions.current), self._announced != self._questions.answered
+        assert asked is not None
+        if is_new:
+            self._deadline = running_time() + (self._wait or float("inf"))
+        if self.has_given_up:
             return False
-        self._deadline = running_time() + (self._wait or float("inf"))
-        self._wakeups.replies.clear()
-        self._console.withhold()
+        self._terminal = TerminalQuestion.open(asked, self._wait)
+        if self._terminal:
+            self._console.withhold()
+        elif not self._task.waits_without_terminal:
+            return False
+        elif is_new:
+            self._console.say(waiting_lines(asked, self._wait, self._task.name))
+        self.is_asking = True
         self._recorder.clock.hold()
-        self._recorder.sync()
-        self._notifier.send(summary(self._recorder.state, "waiting"))
+        if is_new:
+            self._announce()
         return True
 
     def poll(self) -> Replied | None:
         """The reply, once there is one."""
-        asked = self._recorder.state.questions.current
-        assert asked is not None and self._terminal is not None
-        for order in self._wakeups.replies:
-            if order.get("question") == [asked.text, asked.command]:
-                return Replied(order["reply"], order["text"])
-        try:
-            return self._terminal.poll()
-        except EOFError:
-            self._deadline = 0
-            return None
+        asked = self._questions.current
+        assert asked is not None
+        replied = self._reply_by_command() or self._reply_by_ntfy() or self._reply_on_terminal()
+        return replied if replied and is_fitting(replied, asked) else None
+
+    def record(self, replied: Replied) -> None:
+        """Close the question with its reply."""
+        self._recorder.record(replied)
+        self._recorder.sync()
+        if self._ntfy:
+            from loopguard.views.notifications import receipt
+
+            self._notifier.publish(receipt(self._state, replied))
+        self.close()
 
     def end(self) -> None:
         """Stop asking, and let the clock run. A question with no reply stays open in the journal."""
-        if self._terminal:
-            self._terminal.close()
-            self._terminal = None
+        if self.is_asking:
+            self.is_asking = False
+            self._leave_the_terminal()
             self._recorder.clock.release()
-            self._console.resume()
 
-    def ask_and_wait(self, asked: Asked) -> Replied | None:
-        """Put a question between cycles. None if no reply came."""
-        if not self.begin(asked):
+    def close(self) -> None:
+        """Stop listening on `ask_via`."""
+        if self._ntfy:
+            self._ntfy.close()
+            self._ntfy = None
+
+    def ask_and_wait(self, upkeep: Callable[[], float]) -> Replied | None:
+        """Put the open question between cycles. None if no reply came."""
+        if not self.begin():
             return None
         while not (replied := self.poll()) and not self.has_given_up:
-            self._wakeups.sleep(self.next_poll, self.readers())
+            self._wakeups.sleep(min(self.next_poll, upkeep()), self.readers())
         self.end()
         self._wakeups.raise_if_interrupted()
         return replied
+
+    def _seconds_left(self) -> float:
+        expiry = self._state.first_at + (self._state.caps.expires or float("inf"))
+        return min(self._deadline - running_time(), expiry - self._recorder.clock.at())
+
+    def _announce(self) -> None:
+        self._announced = self._questions.answered
+        self._recorder.sync()
+        self._notifier.send(summary(self._state, "waiting"))
+        if self._task.topic is None:
+            return
+        from loopguard.supervisor.ntfy.client import NtfyClient
+        from loopguard.supervisor.ntfy.question import NtfyQuestion, new_token, token_digest
+        from loopguard.views import notifications
+
+        token, asked = new_token(), self._questions.current
+        assert asked is not None
+        self._recorder.record(Posted(token_digest(token)))
+        self._recorder.sync()  # before it is sent: whoever resumes the run must know the reply for what it is
+        messages = notifications.question(self._state, token, self._wait)
+        client = NtfyClient(self._task.topic)
+        self._ntfy = NtfyQuestion(client, asked, messages, self._questions.token_digests, self._wakeups.wake)
+
+    def _reply_by_command(self) -> Replied | None:
+        while self._wakeups.replies:
+            order = self._wakeups.replies.pop(0)
+            if order.get("question") == self._questions.answered:
+                return Replied(order["reply"], order["text"])
+        return None
+
+    def _reply_by_ntfy(self) -> Replied | None:
+        if self._ntfy is None:
+            return None
+        while self._ntfy.faults:
+            self._recorder.record(Notice(f"warning: {self._ntfy.faults.popleft()}. loopguard keeps trying", True))
+        return self._ntfy.replied
+
+    def _reply_on_terminal(self) -> Replied | None:
+        try:
+            return self._terminal.poll() if self._terminal else None
+        except EOFError:
+            self._deadline = 0
+        except TerminalLost:
+            self._leave_the_terminal()
+            if not self._task.waits_without_terminal:
+                self._deadline = 0
+        return None
+
+    def _leave_the_terminal(self) -> None:
+        if self._terminal:
+            self._terminal.close()
+            self._terminal = None
+            self._console.resume()

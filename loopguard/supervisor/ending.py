@@ -33,6 +33,10 @@ def notify_stop(state: RunState, failures_file: Path | None, notifier: Notifier)
         except OSError as error:
             warnings.append(f"this stop is not in {failures_file}: {error.strerror}. Set `failures_file` to another")
     notifier.send(summary(state))
+    if notifier.topic:
+        from loopguard.views import notifications
+
+        notifier.publish(notifications.ending(state))
     return warnings
 
 

@@ -4,16 +4,18 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from loopguard.core import events, rerun, stops
+from loopguard.core import events, guards, rerun, stops
 from loopguard.core.events import RunEnded
 from loopguard.core.evidence import Evidence
 from loopguard.core.reasons import stop
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.settings import Loaded
+from loopguard.store import last_start
 from loopguard.store.latest import latest_run
 from loopguard.store.lock import try_lock
 from loopguard.store.places import JobFolder, RunFolder, state_root, unwritable, working_folder
@@ -30,6 +32,9 @@ from loopguard.views.narration import note
 from loopguard.views.text import for_job
 from loopguard.workspace.sharing import Occupant, occupying
 
+if TYPE_CHECKING:
+    from loopguard.supervisor.detaching import Detachment
+
 _BUSY = stop("busy", "this job is running already", "See `loopguard status`, or give this one a --name of its own")
 _STAYS = "`stay_stopped` is set, so no agent is called until the check passes, or you run it with --fresh."
 
@@ -37,13 +42,12 @@ _STAYS = "`stay_stopped` is set, so no agent is called until the check passes, o
 class Request(NamedTuple):
     """The command line of `run`. `load` reads the settings of a folder."""
 
-    command: list[str]
+    start: last_start.Start
     load: Callable[[Path], Loaded]
     name: str = "default"
-    as_json: bool = False
-    quiet: bool = False
     fresh: bool = False
     once: bool = False
+    detachment: "Detachment | None" = None
 
 
 def supervise(request: Request) -> int:
@@ -55,7 +59,7 @@ class _Invocation:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._wakeups = Wakeups()
-        self._console = Console(self._wakeups, as_json=request.as_json, quiet=request.quiet)
+        self._console = Console(self._wakeups, as_json=request.start.as_json, quiet=request.start.quiet)
         self._stack = ExitStack()  # the lock and the journal
         self._programs = HelperPrograms(self._wakeups, None)
         self._state = RunState()  # of the run to tell of
@@ -142,7 +146,8 @@ class _Invocation:
             return self._start_or_resume(task, job, self._open(job.new_run(once=False), task.root), None)
         before = previous.state
         is_fresh = self._request.fresh or not _has_same_files(before, task)
-        plan = rerun.plan(before, task.command, task.caps, time.time(), stay_stopped=task.settings.stay_stopped)
+        stays, waits = task.settings.stay_stopped, task.waits_without_terminal
+        plan = rerun.plan(before, task.command, task.caps, time.time(), stay_stopped=stays, waits=waits)
         plan = "new" if is_fresh else plan
         if plan == "resume":
             return self._start_or_resume(task, job, previous, before.ended)
@@ -159,11 +164,13 @@ class _Invocation:
         if inherited := rerun.inheritance(before, fresh=is_fresh):
             recorder.record(inherited)
         undelivered = [] if is_fresh else before.questions.undelivered
-        if undelivered and before.mask.fingerprints:
+        if (undelivered or before.questions.unread) and before.mask.fingerprints:
             recorder.record(events.SecretsKnown(tuple(map(list, before.mask.fingerprints))))
         for asked, replied in undelivered:
             recorder.record(asked)
             recorder.record(replied)
+        for told in before.questions.unread:
+            recorder.record(told)
         previous.close()
         ended = self._start_or_resume(task, job, recorder, None if is_fresh else before.ended)
         if before.cycle is None and recorder.state.started:
@@ -173,14 +180,16 @@ class _Invocation:
 
     def _start_or_resume(self, task: Task, job: JobFolder, recorder: Recorder, last_end: RunEnded | None) -> RunEnded:
         self._recorder, folder, state = recorder, recorder.run, recorder.state
-        self._notifier = notifier = Notifier(task.settings.notify, task.checkout)
+        self._notifier = notifier = Notifier(task.settings.notify, task.checkout, task.topic)
         recorder.find_secrets = self._find_secrets
         started_before, cycles_before = state.started, state.cycles
         trace = folder.path / "keepers" if folder.once else job.trace
         with closing(CommandRunner(task, folder.id, trace, self._programs, self._wakeups)) as commands:
             if task.settings.checkpoint:
                 self._programs.prepare()
-            ended = self._errors_as_ends(lambda: run(task, recorder, commands, notifier, self._wakeups, self._console))
+            begun = partial(self._note_begun, task, job, recorder)
+            work = partial(run, task, recorder, commands, notifier, self._wakeups, self._console, begun)
+            ended = self._errors_as_ends(work)
         if state.started is started_before:  # it was refused before it began, and the job is as it was
             if started_before is None:
                 folder.remove()
@@ -193,6 +202,19 @@ class _Invocation:
             self._warnings += ending.notify_stop(state, task.failures_file, notifier)
         old_runs.prune(job, task.checkout, self._programs.run, once=folder.once)
         return ended
+
+    def _note_begun(self, task: Task, job: JobFolder, recorder: Recorder, piped_prompt: bytes) -> None:
+        """Keep the start for `resume`, and let a detached run go."""
+        start, detachment = self._request.start, self._request.detachment
+        if piped_prompt and task.settings.prompt:
+            sets = [text for text in start.sets if text.partition("=")[0].strip() != "prompt"]
+            start = start._replace(flags=start.flags | {"prompt": "-"}, sets=sets)
+        if not task.caps.once:
+            last_start.save(job, start._replace(piped_prompt=os.fsdecode(piped_prompt)))
+        if detachment and not guards.unenforceable(recorder.state):  # that is a refusal, which the user must see
+            from loopguard.supervisor.detaching import let_go
+
+            let_go(detachment, recorder, self._console)
 
     def _check_passes_now(self, task: Task, job: JobFolder, previous: Recorder) -> bool:
         """Whether the check of a job that stopped badly has come to pass. Nothing is recorded."""
@@ -226,7 +248,8 @@ class _Invocation:
             self._warnings.append(for_job(held_down, request.name))
             self._console.say([note(f"warning: {self._warnings[-1]}")], urgent=True)
         self._console.say(note(f"warning: {warning}") for warning in loaded.warnings)
-        task = Task.of(folder, root, request.name, request.command, loaded, once=request.once)
+        task = Task.of(folder, root, request.name, request.start.command, loaded, once=request.once)
+        task = task._replace(is_detached=request.detachment is not None)
         if task.settings.worktree:
             task = task.in_worktree(job, self._programs.run)
             os.environ["PWD"] = str(task.folder)  # some agents take their folder from it

@@ -8,6 +8,7 @@ from loopguard.core import events, guards, handover, stops
 from loopguard.core.events import RunEnded, Waiting
 from loopguard.core.judge import judge
 from loopguard.errors import UsageError
+from loopguard.supervisor import protecting
 from loopguard.supervisor.asking import Asker
 from loopguard.supervisor.cycle.runner import CycleRunner
 from loopguard.supervisor.recorder import Recorder
@@ -123,14 +124,17 @@ class Loop:
         clock.release()
 
     def _ask_a_person(self) -> bool:
-        """Put the agent's own question to a person, and say whether a reply came."""
+        """Put the open question to a person, and say whether a reply came."""
         asked = self._state.questions.current
-        if asked is None or asked.cause != "result" or self._state.caps.once:
+        if asked is None or asked.cause == "refused" or self._state.caps.once:
+            return False
+        if asked.cause != "result" and not self._task.waits_without_terminal:
             return False
         self._workspace.hand_back()
-        replied = self._asker.ask_and_wait(asked)
+        replied = self._asker.ask_and_wait(self._commands.upkeep)
         if replied:
-            self._recorder.record(replied)
+            protecting.obey(self._recorder.run, self._state.cycles, asked, replied, self._commands.run_program)
+            self._asker.record(replied)
         return replied is not None
 
     def _summarize(self) -> None:

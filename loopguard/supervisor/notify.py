@@ -1,4 +1,4 @@
-"""Tells the user's command or apprise URL of an end or a question. It can fail, but never the run with it."""
+"""Tells the user's command or apprise URL, and `ask_via`, of an end or a question. Its failure fails no run."""
 
 import json
 import os
@@ -6,15 +6,22 @@ import re
 import select
 import sys
 import threading
+import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from loopguard.contain.helpers import Helpers, Program
 from loopguard.core.events import Json
 from loopguard.core.words import last_line
+from loopguard.settings.topic import Topic
 from loopguard.supervisor.wakeups import Wakeups
+
+if TYPE_CHECKING:
+    from loopguard.views.notifications import Notification
 
 TIME_LIMIT = 30.0
 _POLL = 0.1
+_PAUSES_BEFORE_PUBLISHING = (0.0, 1.0, 4.0)
 _URL = r"[A-Za-z][A-Za-z0-9+.-]*://\S"
 _URL_VARIABLE = "LOOPGUARD_NOTIFY_URL"  # a URL holds a secret, which a command line would show to every user
 
@@ -22,11 +29,13 @@ _URL_VARIABLE = "LOOPGUARD_NOTIFY_URL"  # a URL holds a secret, which a command 
 class Notifier:
     """Sends in the background, so that a question on the terminal need not wait for it."""
 
-    def __init__(self, target: str | None, folder: Path) -> None:
+    def __init__(self, target: str | None, folder: Path, topic: Topic | None = None) -> None:
+        self.topic = topic
         self._target = target
         self._is_url = target is not None and re.match(_URL, target) is not None
         self._folder = folder
         self._threads: list[threading.Thread] = []
+        self._publishers: list[threading.Thread] = []
         self._faults: list[str] = []
         self._why_given_up: str | None = None
 
@@ -46,6 +55,12 @@ class Notifier:
             thread.start()
             self._threads.append(thread)
 
+    def publish(self, notification: "Notification") -> None:
+        """Begin to send a notification to `ask_via`, after those that are on their way."""
+        thread = threading.Thread(target=self._publish, args=(notification, self._publishers[-1:]), daemon=True)
+        thread.start()
+        self._publishers.append(thread)
+
     def finish(self, wakeups: Wakeups) -> list[str]:
         """Wait for what is being sent, and return what went wrong. A new signal ends the sending."""
         earlier = len(wakeups.interruptions)
@@ -54,7 +69,28 @@ class Notifier:
                 thread.join(_POLL)
                 if len(wakeups.interruptions) > earlier:
                     self._why_given_up = wakeups.interruptions[-1].message
-        return [f"notify failed: {fault}" for fault in self._faults]
+        deadline = time.monotonic() + TIME_LIMIT
+        while any(thread.is_alive() for thread in self._publishers):
+            if time.monotonic() >= deadline or len(wakeups.interruptions) > earlier:
+                self._faults.append("the end was not announced on `ask_via`: the server has not answered")
+                break
+            self._publishers[-1].join(_POLL)
+        return list(self._faults)
+
+    def _publish(self, notification: "Notification", earlier: list[threading.Thread]) -> None:
+        from loopguard.supervisor.ntfy.client import NtfyClient, NtfyError
+
+        assert self.topic is not None
+        for thread in earlier:
+            thread.join()
+        for pause in _PAUSES_BEFORE_PUBLISHING:
+            time.sleep(pause)
+            try:
+                NtfyClient(self.topic).publish(notification)
+                return
+            except NtfyError as error:
+                fault = str(error)
+        self._faults.append(f"a notification to `ask_via` was not sent: {fault}")
 
     def _deliver(self, target: str, summary: Json) -> None:
         by_apprise = [sys.executable, "-P", "-m", "loopguard.supervisor.notify_url"]
@@ -69,10 +105,10 @@ class Notifier:
                 sleep=self._sleep,
             )
         if sent.fault:
-            self._faults.append(f"it {sent.fault}")
+            self._faults.append(f"notify failed: it {sent.fault}")
         elif sent.code:
             said = last_line(sent.stderr.decode(errors="replace"))
-            self._faults.append(f"it exited with {sent.code}" + (f" ({said})" if said else ""))
+            self._faults.append(f"notify failed: it exited with {sent.code}" + (f" ({said})" if said else ""))
 
     def _sleep(self, program: Program, readers: list[int]) -> list[int]:
         if self._why_given_up:

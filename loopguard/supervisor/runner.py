@@ -60,7 +60,10 @@ class CommandRunner:
         # Called while a command runs. It returns the seconds until it is due again.
         self.upkeep: Callable[[], float] = lambda: float("inf")
         self._lifetime = limits.lifetime
-        self._keeper_arguments = limits, run_id, trace, task.command
+        self._time_for_questions = task.time_for_questions
+        self._keeper_arguments = limits, run_id, trace
+        self._command = task.command
+        self._timeout = 0.0  # of the latest launch
         self.disks = task.disks()
         self._shortage: str | None = None
         self._wakeups = wakeups
@@ -70,6 +73,19 @@ class CommandRunner:
     def is_interrupted(self) -> bool:
         """Whether a signal or `stop --now` is ending the command."""
         return self._wakeups.is_interrupted
+
+    @property
+    def spare_life(self) -> float:
+        """The seconds for which the command's clock can still be held, before the keeper's scope would end under it."""
+        if self._lifetime is None:
+            return float("inf")
+        return self._lifetime - (time.monotonic() - self._started_at) - self._timeout
+
+    def use(self, command: list[str]) -> None:
+        """Make ready for another command of the user's. A keeper is made for one, which may start a container."""
+        self.close()
+        self._command = command
+        self._start()
 
     def ready(self) -> Enforcement:
         """Wait until the limits are proved."""
@@ -83,8 +99,8 @@ class CommandRunner:
     def run(self, launch: Launch, stdin: int, watcher: Watcher) -> Exit:
         """Run a command until its whole tree is gone. A signal or `stop --now` ends it."""
         self._wakeups.raise_if_interrupted()
-        age_at_end = time.monotonic() - self._started_at + (launch.timeout or 0)
-        if self._lifetime is not None and age_at_end > self._lifetime:
+        self._timeout = launch.timeout or 0
+        if self.spare_life < self._time_for_questions:
             self.close()
             self._start()
         self.ready()
@@ -114,7 +130,7 @@ class CommandRunner:
         self.keeper.close()
 
     def _start(self) -> None:
-        self.keeper = Keeper(*self._keeper_arguments)
+        self.keeper = Keeper(*self._keeper_arguments, self._command)
         self._started_at = time.monotonic()
 
     def _watch(self, launch: Launch, streams: dict[int, int], watcher: Watcher) -> None:

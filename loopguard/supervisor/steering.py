@@ -5,6 +5,7 @@ from contextlib import closing
 
 from loopguard.contain import Helpers, continue_supervisor, is_inside
 from loopguard.core.events import Asked, Record, Replied
+from loopguard.core.questions import is_fitting
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.store import control
@@ -52,7 +53,9 @@ def reply(job: JobFolder, replied: Replied) -> tuple[Asked, bool]:
     if run is None or asked is None:
         raise UsageError("this job has no open question. Check the folder and --name; `loopguard status` shows the job")
     replied = replied._replace(text=chosen_option(replied.text, asked) if replied.reply == "answer" else replied.text)
-    order = {"reply": replied.reply, "text": replied.text, "question": [asked.text, asked.command]}
+    if not is_fitting(replied, asked):
+        raise UsageError("this question is about files, and needs `loopguard approve` or `loopguard deny [TEXT]`")
+    order = {"reply": replied.reply, "text": replied.text, "question": state.questions.answered}
     reader, deadline = Reader(run.journal), time.monotonic() + _PATIENCE
     reader.fold()
     control.send(run.control, order)

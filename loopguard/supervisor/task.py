@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,6 +14,7 @@ from loopguard.core.programs import RunProgram
 from loopguard.core.secrets import named_arguments, secrets_in
 from loopguard.settings import Loaded, Settings
 from loopguard.settings.environment import dotenv_secrets
+from loopguard.settings.topic import Topic
 from loopguard.store.places import JobFolder
 from loopguard.terminal.question import has_terminal
 
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from loopguard.workspace.worktree import Worktree
 
 _SPARE_LIFE = 1800.0  # of a keeper's scope, beyond its longest command
-_SPARE_LIFE_FOR_QUESTIONS = 86400.0
+_TIME_FOR_QUESTIONS = 86400.0  # in one cycle. After that the cycle is ended, and the run waits on
 
 
 class Task(NamedTuple):
@@ -38,6 +40,7 @@ class Task(NamedTuple):
     caps: Caps
     checkout: Path
     worktree: "Worktree | None" = None
+    is_detached: bool = False
 
     @classmethod
     def of(cls, folder: Path, root: Path, name: str, command: list[str], loaded: Loaded, *, once: bool) -> "Task":
@@ -61,6 +64,26 @@ class Task(NamedTuple):
         return self.loaded.settings
 
     @property
+    def commands(self) -> list[list[str]]:
+        """The command, and then each fallback."""
+        return [self.command, *map(shlex.split, self.settings.fallback)]
+
+    @property
+    def topic(self) -> Topic | None:
+        """Where questions are sent."""
+        return Topic.of(self.settings.ask_via) if self.settings.ask_via else None
+
+    @property
+    def waits_without_terminal(self) -> bool:
+        """Whether the user has shown that a reply may come though nobody is here. Plain cron use exits 3 at once."""
+        return self.is_detached or self.settings.ask_via is not None or self.loaded.is_set("gate.wait")
+
+    @property
+    def time_for_questions(self) -> float:
+        """The seconds for which the calls of one cycle can be held."""
+        return _TIME_FOR_QUESTIONS if self.waits_without_terminal or has_terminal() else 0.0
+
+    @property
     def failures_file(self) -> Path | None:
         """Where bad stops are recorded."""
         name = self.settings.failures_file
@@ -80,7 +103,10 @@ class Task(NamedTuple):
 
     def secret_finder(self) -> Callable[[], dict[str, str]]:
         """A function that gives the secrets in the environment, the command, the settings and the `.env` files."""
-        fixed = secrets_in([*os.environ.items(), *named_arguments(self.command)])
+        arguments = [pair for command in self.commands for pair in named_arguments(command)]
+        fixed = secrets_in([*os.environ.items(), *arguments])
+        if self.topic:
+            fixed |= self.topic.secrets()
         if re.match(r"[\w+.-]+://", self.settings.notify or ""):
             fixed[str(self.settings.notify)] = "notify"
         folders = {self.checkout, self.folder}
@@ -102,7 +128,7 @@ class Task(NamedTuple):
             read_only=settings.read_only,
             tmpfs=settings.tmpfs,
             writable=(*settings.writable, *self._repository_if_read_only()),
-            lifetime=_keeper_life(settings),
+            lifetime=_keeper_life(settings, self.time_for_questions),
             hidden=(str(self.root),),
             memory_is_default=not self.loaded.is_set("memory"),
         )
@@ -123,6 +149,7 @@ def caps_of(loaded: Loaded) -> Caps:
         repeat_compare=settings.repeat.compare,
         breaker_failures=settings.breaker.failures,
         breaker_cooldown=settings.breaker.cooldown,
+        fallbacks=len(settings.fallback),
         context_window=settings.context.window,
         gate=settings.gate.enabled,
         gate_is_default=not (settings.gate.ask or loaded.is_set("gate.enabled")),
@@ -135,7 +162,9 @@ def gate_of(loaded: Loaded, project: Path | None, root: Path) -> "Gate":
 
     rules = loaded.settings.gate
     protected = [path for path in (root, loaded.file) if path and not path.is_char_device()]
-    return Gate(project, ask=rules.ask, allow=rules.allow, protected=protected)
+    ask_via = loaded.settings.ask_via  # a command that reads the topic could answer its own question
+    on_the_topic = [f"*{Topic.of(ask_via).address}*"] if ask_via else []
+    return Gate(project, ask=(*rules.ask, *on_the_topic), allow=rules.allow, protected=protected)
 
 
 def _for_one_cycle(loaded: Loaded) -> Settings:
@@ -148,6 +177,7 @@ def _for_one_cycle(loaded: Loaded) -> Settings:
         done=None,
         target=None,
         checkpoint=False,
+        fallback=(),
         failures_file=None,
         # A default that is meant for loops must not undercut a long --timeout.
         total_time=settings.total_time if loaded.is_set("total_time") else None,
@@ -155,8 +185,7 @@ def _for_one_cycle(loaded: Loaded) -> Settings:
     )
 
 
-def _keeper_life(settings: Settings) -> float | None:
+def _keeper_life(settings: Settings, time_for_questions: float) -> float | None:
     if settings.timeout is None or settings.check_timeout is None:
         return None
-    spare = _SPARE_LIFE_FOR_QUESTIONS if has_terminal() else _SPARE_LIFE
-    return max(settings.timeout, settings.check_timeout) + spare
+    return max(settings.timeout, settings.check_timeout) + _SPARE_LIFE + time_for_questions

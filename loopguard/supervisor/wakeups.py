@@ -8,13 +8,13 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from loopguard.contain import all_suspended
-from loopguard.core.events import Json, RunEnded
+from loopguard.core.events import Json, RunEnded, Told
 from loopguard.store.control import Listener
 from loopguard.suspension import around_suspension
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _LONGEST_SLEEP = 60.0
-_GO_ON = "Run it again to go on where it stopped, or with --fresh to start anew."
+_GO_ON = "`loopguard resume` goes on where it stopped. Run it with --fresh to start anew."
 _STOPPED = RunEnded("interrupted", 128 + signal.SIGTERM, "`loopguard stop` ended it", _GO_ON, by_person=True)
 
 
@@ -26,12 +26,13 @@ class Interrupted(Exception):
 
 
 class Wakeups:
-    """Collects what asks the run to end, and the replies of a person."""
+    """Collects what asks the run to end, and the replies and words of a person."""
 
     def __init__(self) -> None:
         self.interruptions: list[RunEnded] = []  # a second one takes the command's grace away
         self.stop_after_cycle: RunEnded | None = None
         self.replies: list[Json] = []
+        self.told: list[Told] = []
         self._control: Listener | None = None
         self._wake_read, self._wake_write = os.pipe()
         os.set_blocking(self._wake_read, False)
@@ -86,6 +87,8 @@ class Wakeups:
             self.stop_after_cycle = _STOPPED
         elif "reply" in order:
             self.replies.append(order)
+        elif "tell" in order:
+            self.told.append(Told(order["tell"], order["id"]))
 
     def _on_signal(self, number: int, _frame: object) -> None:
         message = f"loopguard got {signal.Signals(number).name}"

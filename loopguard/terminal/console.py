@@ -77,6 +77,10 @@ class Console:
         """Print the one object that stdout holds under `--json`."""
         self._write_on_new_line(self._out, f"{text}\n")
 
+    def silence(self) -> None:
+        """From now on, be as under `--quiet` and without `--json`."""
+        self.quiet, self.as_json, self._routes = True, False, {}
+
     def withhold(self) -> None:
         """Keep the terminal still, for a question."""
         self.erase_view()

@@ -14,6 +14,10 @@ def has_terminal() -> bool:
     return os.isatty(0) or os.isatty(2)
 
 
+class TerminalLost(Exception):
+    """The terminal was closed, or loopguard was sent to its background."""
+
+
 class TerminalQuestion:
     """A question on `/dev/tty`. `wait` is the time to reply that it names."""
 
@@ -53,7 +57,7 @@ class TerminalQuestion:
     def poll(self) -> Replied | None:
         """Show what is left to show, and return the reply once one is typed.
 
-        Raise `EOFError` after Ctrl-D, and when the terminal is closed or loopguard is sent to its background.
+        Raise `EOFError` after Ctrl-D, or `TerminalLost`.
         """
         try:
             self._unshown = self._unshown[os.write(self._descriptor, self._unshown) :]
@@ -63,7 +67,7 @@ class TerminalQuestion:
         except OSError:
             data = b""
         if not data:
-            raise EOFError
+            raise EOFError if Screen.of(self._descriptor).is_ours else TerminalLost
         self._typed += data
         if not self._typed.endswith(b"\n"):
             return None

@@ -28,6 +28,7 @@ class CycleRow(NamedTuple):
     changes: str
     trouble: str
     said: str
+    worker: str = ""
 
     @property
     def trend(self) -> str:
@@ -93,6 +94,19 @@ class QuestionRow:
         return self.replied is not None and self.replied.reply == "approve" and self.asked.cause == "call"
 
 
+@dataclass
+class ToldRow:
+    """What a person told, and the latest cycle that was given it."""
+
+    text: str
+    cycle: int | None = None
+
+    @property
+    def title(self) -> str:
+        """`to cycle 3`."""
+        return "to the next cycle" if self.cycle is None else f"to cycle {self.cycle:,}"
+
+
 class History:
     """A run's state, with a row for each of its cycles and questions. All are masked, also of the `secrets` given."""
 
@@ -102,12 +116,13 @@ class History:
         self.baseline: float | None = None
         self.rows: list[CycleRow] = []
         self.questions: list[QuestionRow] = []
+        self.told: dict[str, ToldRow] = {}  # by id
         self._open: list[QuestionRow] = []
         self._approved: list[QuestionRow] = []
         for record in records:
             self._apply(record)
         self._add_row()
-        self.state, self.questions = self.state.mask.over((self.state, self.questions))
+        self.state, self.questions, self.told = self.state.mask.over((self.state, self.questions, self.told))
 
     @property
     def last_gain(self) -> int:
@@ -168,6 +183,11 @@ class History:
             self._open[0].replied = event
             if self._open[0].is_approved_call:
                 self._approved.append(self._open[0])
+        elif isinstance(event, events.Told):
+            self.told[event.id] = ToldRow(event.text)
+        elif isinstance(event, events.CycleStarted):
+            for told in state.questions.being_told:
+                self.told[told.id].cycle = event.cycle
         elif isinstance(event, events.ApprovalUsed):
             self._use_approval(event.command)
         if self._open or state.questions.open:
@@ -209,6 +229,7 @@ class History:
             changes=printable(_changes(cycle)),
             trouble=printable(" · ".join(filter(None, _trouble(cycle)))),
             said=printable(shorten(f"{says}: {result.get('deliverable', '')}", 200)) if result else "",
+            worker=printable(cycle.worker or ""),
         )
         self.rows.append(row)
 

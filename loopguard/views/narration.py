@@ -5,7 +5,7 @@ import re
 from loopguard.core import events
 from loopguard.core.cycle import Cycle
 from loopguard.core.state import RunState
-from loopguard.core.words import dollars, duration, number, quantity, size
+from loopguard.core.words import dollars, duration, number, quantity, shorten, size
 from loopguard.views.phrases import claim, how_it_ended, money, reply
 from loopguard.views.text import Screen, printable
 
@@ -42,6 +42,7 @@ class Narrator:
         self._state = state
         self._said: set[str] = set()
         self._told_of_subscription = False
+        self._command = 0
 
     def is_old_news(self, event: events.Event) -> bool:
         """Whether this is a notice that has been given already."""
@@ -60,6 +61,12 @@ class Narrator:
             case events.AgentSeen(billing="subscription") if not self._told_of_subscription:
                 self._told_of_subscription = True
                 return [note(_subscription(event.agent, state))], False
+            case events.CycleStarted() if event.command != self._command:
+                self._command = event.command
+                why = "the provider refuses, so it falls back on" if event.command else "it goes back to"
+                return [note(f"{why} {event.program}")], False
+            case events.Told() if state.started:
+                return [note(f"the next cycle is told: {shorten(event.text, 200)}")], False
             case events.CycleEnded() if cycle and (state.caps.once or cycle.was_interrupted):
                 return [cycle_line(cycle, state)], False
             case events.Checked() if cycle and cycle.checked is event:
@@ -93,7 +100,7 @@ def cycle_line(cycle: Cycle, state: RunState) -> str:
         parts.append(how_it_ended(cycle))
     if cycle.checked and not has_command and state.progress.stagnation:
         parts[-1] += f" ({_standstill(state)})"
-    parts += filter(None, [claim(cycle), duration(ended.seconds)])
+    parts += filter(None, [claim(cycle), cycle.worker, duration(ended.seconds)])
     if ended.peak_memory:
         parts.append(size(ended.peak_memory))
     if cycle.usd is not None:

@@ -35,6 +35,7 @@ def page(history: History, seen: Snapshot, changes: RunChanges | None = None) ->
         *_plots(history),
         _checkpoint(sheet),
         _questions(history),
+        _told(history),
         _cycles(history),
         _section("Changes", _definitions(run_rows(changes)) + folded_diffs(changes, seen.state)),
     ]
@@ -141,6 +142,14 @@ def _plots(history: History) -> Iterator[str]:
             yield _section(heading, bars + note)
 
 
+def _told(history: History) -> str:
+    items = [
+        f'<article><p class="note">{escape(row.title)}</p><p>{_text(excerpt(row.text, lines=20))}</p></article>'
+        for row in history.told.values()
+    ]
+    return _section("What a person told", "".join(items))
+
+
 def _questions(history: History) -> str:
     left_out = len(history.questions) - _MOST_QUESTIONS
     items = []
@@ -169,7 +178,8 @@ def _cycle(entry: CycleRow | CycleRange) -> str:
         kind, notes = "", {"note": entry.text}
     else:
         kind = {"new best": "gained", "regression": "regressed"}.get(entry.trend, "")
-        notes = {"changes": entry.changes, "trouble": entry.trouble, "note": entry.said}
+        changes = " · ".join(filter(None, [entry.worker, entry.changes]))
+        notes = {"changes": changes, "trouble": entry.trouble, "note": entry.said}
     cells = "".join(f"<td>{escape(cell)}</td>" for cell in figures(entry))
     texts = "".join(f'<p class="{name}">{escape(text)}</p>' for name, text in notes.items() if text)
     return f'<tr class="{kind}">{cells}<td>{texts}</td></tr>\n'

@@ -2,7 +2,7 @@
 
 from loopguard.core.events import Asked, Replied
 from loopguard.core.words import duration
-from loopguard.views.text import Screen, excerpt, printable
+from loopguard.views.text import Screen, excerpt, for_job, printable
 
 _YES = ("a", "approve", "y", "yes", "s", "sim")
 _NO = ("d", "deny", "n", "no", "não", "nao")
@@ -37,6 +37,19 @@ def question(asked: Asked, wait: float | None, screen: Screen) -> list[str]:
         first, *rest = screen.wrap(meaning, 12)
         lines += [f"  {screen.paint(key.ljust(9), 'bold cyan')} {first}", *(" " * 12 + line for line in rest)]
     return [*lines, "", *screen.wrap(f"Type one, then Enter. The clock is stopped.{limit}", style="dim")]
+
+
+def waiting_lines(asked: Asked, wait: float | None, job_name: str) -> list[str]:
+    """What a run with no terminal prints when it begins to wait."""
+    how_long = "" if wait is None else f" up to {duration(wait)}"
+    commands = for_job("`loopguard approve`, `loopguard deny [TEXT]` or `loopguard answer TEXT`", job_name)
+    details = [*excerpt(asked.command, 10)] if asked.command else []
+    details += [f"{index}. {printable(option)}" for index, option in enumerate(asked.options, 1)]
+    return [
+        f"loopguard: a person is needed: {printable(asked.text)}",
+        *(f"    {line}" for line in details),
+        printable(f"loopguard: waiting{how_long} for {commands}"),
+    ]
 
 
 def read_reply(line: str, asked: Asked) -> Replied | None:

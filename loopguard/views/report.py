@@ -26,6 +26,7 @@ def report(
         ],
         _cycles(history, screen, len(history.rows) if whole else MOST_CYCLES),
         _questions(history, screen, len(history.questions) if whole else MOST_QUESTIONS),
+        labelled([("told", excerpt(f"{row.title}: {row.text}", lines=20)) for row in history.told.values()], screen),
         [*labelled([next_step], screen), *sheet.command_lines(screen)],
     ]
     return [line for section in sections if section for line in ("", *section)][1:]
@@ -45,7 +46,7 @@ def figures(entry: CycleRow | CycleRange) -> tuple[str, str, str, str]:
 def _notes(entry: CycleRow | CycleRange) -> list[tuple[str, str]]:
     if isinstance(entry, CycleRange):
         return [(entry.text, "dim")]
-    work = " · ".join(filter(None, [entry.trend, entry.changes]))
+    work = " · ".join(filter(None, [entry.worker, entry.trend, entry.changes]))
     notes = [(work, "green" if entry.gained else ""), (entry.trouble, "yellow"), (entry.said, "dim")]
     return [note for note in notes if note[0]]
 

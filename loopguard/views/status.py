@@ -13,7 +13,7 @@ from loopguard.views.gauges import Now, activity, gauges
 from loopguard.views.sheet import Rows, Sheet, labelled
 from loopguard.views.text import Screen, command_line, printable
 
-_AFTER_A_CRASH = "Run it again to go on where it stopped. `loopguard stop` ends anything that it left running."
+_AFTER_A_CRASH = "`loopguard resume` goes on where it stopped. `loopguard stop` ends anything that it left running."
 
 
 class Snapshot(NamedTuple):
@@ -41,7 +41,7 @@ def status_sheet(seen: Snapshot) -> Sheet:
     ended, asked = state.ended, state.questions.current
     if ended:
         if ended.reason == "human" and asked is None:
-            ended = ended._replace(advice="The question has had its reply. Run it again to go on.")
+            ended = ended._replace(advice="The question has had its reply. `loopguard resume` goes on.")
         return card.ending(ended, state)
     if asked:
         needed = stops.for_person(asked, once=False)
@@ -52,7 +52,7 @@ def status_sheet(seen: Snapshot) -> Sheet:
         why = "; ".join(filter(None, ["loopguard was killed, or the machine went down", why]))
         rows = card.facts(state, why, advice if asked else _AFTER_A_CRASH)
         return Sheet("crashed", "red", rows, phrases.best_checkpoint(state))
-    rows = card.facts(state, why, advice.removesuffix(" Then run it again."), seen.now.clock)
+    rows = card.facts(state, why, advice.removesuffix(" Then `loopguard resume`."), seen.now.clock)
     if asked:
         return Sheet("waiting for a person", "yellow", rows, [])
     return Sheet(f"{seen.phase}, cycle {state.cycles}" if state.cycle else seen.phase, "cyan", rows, [])

@@ -11,7 +11,7 @@ RULES = [
     hold(
         "steers loopguard, which only a person may do",
         """
-        loopguard approve|deny|answer|stop|run|init
+        loopguard approve|deny|answer|tell|stop|run|resume|init
         systemctl stop|kill|set-property|freeze ... *loopguard*
         git update-ref ... refs/loopguard/*
         pip|pipx uninstall ... loopguard*

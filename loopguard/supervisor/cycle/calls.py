@@ -72,7 +72,8 @@ class CallQueue:
             call, hold, since = self._queue[0]
             if self._asker.is_asking:
                 if not (replied := self._asker.poll()):
-                    return FOR_A_PERSON if self._asker.has_given_up or call.abandoned else None
+                    can_be_held = not call.abandoned and self._commands.spare_life > 0
+                    return None if can_be_held and not self._asker.has_given_up else FOR_A_PERSON
                 self._obey(replied, call)
             elif call.held:
                 if self._must_catch_up(call, hold) and running_time() - since < _LONGEST_CATCH_UP:
@@ -110,7 +111,7 @@ class CallQueue:
             return None
         asked = events.Asked(hold.kind, hold.why, "call", hold.command)
         self._recorder.record(asked)
-        if not self._asker.begin(asked):
+        if self._state.questions.current != asked or not self._asker.begin():
             return FOR_A_PERSON
         self._commands.keeper.hold_clock()
         return None
@@ -119,7 +120,7 @@ class CallQueue:
         asked = self._state.questions.current
         assert asked is not None
         self.stop_asking()
-        self._recorder.record(replied._replace(live=call.held))
+        self._asker.record(replied._replace(live=call.held))
         if replied.reply != "approve":
             verdict = "said no. Do not try it another way" if replied.reply == "deny" else "answered instead"
             words = f": {replied.text}" if replied.text else "."

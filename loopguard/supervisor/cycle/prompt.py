@@ -44,6 +44,12 @@ class Prompt:
         """The latest prompt, to tell its echo from the agent's own words."""
         return self._content.decode(errors="replace")
 
+    @property
+    def piped(self) -> bytes:
+        """The prompt, if it came from where it cannot be read again."""
+        is_a_file = self._file is not None and not self._file.is_relative_to("/dev")
+        return b"" if is_a_file else self._content
+
     def refresh(self) -> None:
         """Read the prompt file again. Raise `UsageError` if it cannot serve."""
         if self._file:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from loopguard.agents import Agents, Briefing
 from loopguard.contain import Exit, Launch
-from loopguard.core import events, guards, handover
+from loopguard.core import briefing, events, guards, handover
 from loopguard.core.guards import Cut
 from loopguard.core.result import RESULT_REQUEST
 from loopguard.core.words import shorten, size
@@ -20,6 +20,7 @@ from loopguard.supervisor.cycle.guard import CycleGuard
 from loopguard.supervisor.cycle.output import Output
 from loopguard.supervisor.cycle.prompt import Prompt
 from loopguard.supervisor.cycle.result import ResultFinder
+from loopguard.supervisor.cycle.switching import CommandSwitch
 from loopguard.supervisor.cycle.watcher import CycleWatcher
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.runner import CommandRunner
@@ -50,6 +51,7 @@ class CycleRunner:
         commands: CommandRunner,
         agents: Agents,
         relay: Relay,
+        switch: CommandSwitch,
         prompt: Prompt,
         workspace: Workspace,
         asker: Asker,
@@ -64,6 +66,7 @@ class CycleRunner:
         self._commands = commands
         self._agents = agents
         self._relay = relay
+        self._switch = switch
         self._workspace = workspace
         self._asker = asker
         self._wakeups = wakeups
@@ -80,10 +83,9 @@ class CycleRunner:
         """Run the next cycle. Its end is left for the caller to record, once the protected paths are checked."""
         recorder, state, settings = self._recorder, self._state, self._settings
         self._wakeups.raise_if_interrupted()
-        if state.cycle:  # a `.env` may have changed
-            relaying.aim(self._relay, self._task, self._task.command)
+        started = self._switch.choose()
         argv, env = self._agents.begin_cycle(self._briefing)  # first: it clears what a recount would read
-        recorder.record(events.CycleStarted(state.cycles + 1))
+        recorder.record(started)
         recorder.raise_if_faulty()
         seconds, out_of_time = guards.deadline(state, recorder.moment()) or (None, None)
         writable = self._agents.writable if settings.read_only else ()
@@ -109,6 +111,7 @@ class CycleRunner:
         if state.caps.wants_usage and state.metered_by is None and outcome.cause != "cannot_run":
             is_relayed = state.started is not None and state.started.relayed
             recorder.record(events.Notice(_IGNORED_THE_RELAY if is_relayed else _UNMETERED, urgent=True))
+        self._switch.note_missing_usage()
         return self._ending(outcome, cut, output, watcher), outcome
 
     def summarize(self, command: str, text: Path) -> str | None:
@@ -134,13 +137,16 @@ class CycleRunner:
             self._handover = handover.replies(state)
         # The agent must repeat an approved call exactly, and a person may have meant to give it a secret.
         exact = [text for asked, replied in state.questions.undelivered for text in (asked.command or "", replied.text)]
+        exact += [told.text for told in state.questions.being_told]
         self._handover = state.mask.text(self._handover, sparing=exact)
         with open(self._context_file, "xb", buffering=0) as file:
             file.write(self._handover.encode(errors="replace"))
         return env | {"LOOPGUARD_CONTEXT": self._context_file}
 
     def _briefing(self) -> Briefing:
-        return Briefing(handover.rules(self._settings.human, self._settings.protect), RESULT_REQUEST, self._handover)
+        human, protect, gate = self._settings.human, self._settings.protect, self._settings.gate
+        rules = briefing.rules(human, protect, gate=gate.enabled, ask=gate.ask, allow=gate.allow)
+        return Briefing(rules, RESULT_REQUEST, self._handover)
 
     def _deliver_output(self, outcome: Exit, seconds: float | None) -> bool:
         """Give a slow reader the rest of the cycle's time. False if that ran out."""
@@ -191,5 +197,4 @@ class CycleRunner:
 
     def _task_words(self) -> list[str]:
         """A recognised agent's arguments hold its prompt. Another command's may hold its own result, as a script."""
-        started = self._state.started
-        return started.command if started and started.agent else []
+        return self._switch.command if self._agents.recognised else []

@@ -1,0 +1,61 @@
+"""From the command line of `run` or `resume` to a supervised run, here or in the background."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from loopguard.cli.flags import SettingsRequest
+from loopguard.contain.own_process import hide
+from loopguard.settings import Loaded, flag_names
+from loopguard.store.last_start import Start
+from loopguard.supervisor import job
+
+if TYPE_CHECKING:
+    from loopguard.supervisor.detaching import Detachment
+
+# Agents and other programs have flags of these names too.
+_COMMON_FLAGS = {"--json", "--quiet", "--config", "--name", "--agent", "--prompt", "--set", "--target", "--progress"}
+_CONTAINER_FLAGS = {"--memory", "--cpus", "--read-only", "--tmpfs", "--timeout"}
+_NOT_UNDER_ONCE = ("turns", "stagnation", "progress", "done", "target", "until", "pause", "stay_stopped", "fallback")
+
+
+class Invocation(NamedTuple):
+    """A start, and what `resume` does not repeat of it. `ask_via` is the value of its variable."""
+
+    start: Start
+    name: str
+    ask_via: str
+    fresh: bool = False
+    once: bool = False
+
+
+def begin(invocation: Invocation, *, detach: bool) -> int:
+    """Run the job, and return the exit code."""
+    if not detach:
+        return supervise(invocation, None)
+    from loopguard.cli import detached
+
+    return detached.detach(invocation)
+
+
+def supervise(invocation: Invocation, detachment: "Detachment | None") -> int:
+    """Run the job in this process."""
+    start, name, ask_via, fresh, once = invocation
+
+    def load(folder: Path) -> Loaded:
+        loaded = SettingsRequest(start.config, start.flags, start.sets, ask_via).load(folder)
+        hide([ask_via, loaded.settings.ask_via or ""])
+        unused = [key for key in _NOT_UNDER_ONCE if once and loaded.sources.get(key) == "flag"]
+        in_vain = [f"--once is one cycle with no check, so {key} has no effect" for key in unused]
+        loaded = loaded._replace(warnings=(*loaded.warnings, *in_vain, *_stray_flags(start.command)))
+        return loaded.for_an_absent_user() if detachment else loaded
+
+    return job.supervise(job.Request(start, load, name, fresh, once, detachment))
+
+
+def _stray_flags(command: list[str]) -> list[str]:
+    ours = flag_names() - _COMMON_FLAGS - (_CONTAINER_FLAGS if {"docker", "podman"} & set(command[:2]) else set())
+    stray = dict.fromkeys(flag for word in command if (flag := word.partition("=")[0]) in ours)
+    return [
+        f"{flag} went to the command, not to loopguard. If it is meant for loopguard, put it before --"
+        for flag in stray
+    ]

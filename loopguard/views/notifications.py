@@ -1,0 +1,102 @@
+"""What is sent to a phone: a question with its buttons, and a run's end. Every text in it is masked."""
+
+import os
+from typing import NamedTuple
+
+from loopguard.core.events import Asked, Replied
+from loopguard.core.state import RunState
+from loopguard.core.words import duration, shorten
+from loopguard.views import phrases
+from loopguard.views.text import for_job, printable, printable_lines
+
+LOW, DEFAULT, HIGH = 2, 3, 4  # ntfy's priorities
+_BUTTONS_IN_ONE = 3  # ntfy refuses a fourth
+# In bytes. ntfy makes a file of a text over 4,096, and push services cut all of a message's JSON at 4,000.
+_LONGEST_COMMAND, _LONGEST_REASON, _LONGEST_OPTION = 1400, 600, 200
+_TOO_LONG = "The command is too long to show here, so no button approves it. Read it in `loopguard status --json`."
+
+
+class Button(NamedTuple):
+    """Pressing it sends `reply` to the topic."""
+
+    label: str
+    reply: str
+
+
+class Notification(NamedTuple):
+    """One message."""
+
+    title: str
+    text: str
+    priority: int = DEFAULT
+    buttons: tuple[Button, ...] = ()
+
+
+def question(state: RunState, token: str, wait: float | None) -> list[Notification]:
+    """The run's open question. Options beyond the buttons of one message follow in further messages."""
+    asked = state.mask.over(state.questions.current)
+    assert asked is not None
+    command = "\n".join(printable_lines(asked.command or ""))
+    is_whole = _fitted(command, _LONGEST_COMMAND) == command
+    paragraphs = [_fitted(command, _LONGEST_COMMAND), _fitted(printable(asked.text), _LONGEST_REASON)]
+    if not is_whole:
+        paragraphs.append(_for_job(_TOO_LONG, state))
+    limit = "" if wait is None else f" With no reply in {duration(wait)} the run stops."
+    how = f'To reply in words, send "{token} YOUR ANSWER" to this topic.{limit}'
+    title = _title(state, f"needs you ({printable(asked.kind)})")
+    if asked.options:
+        (options, buttons), *more = _option_groups(asked, token)
+        first = Notification(title, _joined(*paragraphs, options, how), HIGH, buttons)
+        return [first, *(Notification(f"{title}: more options", text, LOW, buttons) for text, buttons in more)]
+    approve, deny = Button("Approve", f"{token} approve"), Button("Deny", f"{token} deny")
+    return [Notification(title, _joined(*paragraphs, how), HIGH, (approve, deny) if is_whole else (deny,))]
+
+
+def receipt(state: RunState, replied: Replied) -> Notification:
+    """Says that a reply was taken, from wherever it came."""
+    text = _fitted(phrases.reply(state.mask.over(replied)), _LONGEST_REASON)
+    return Notification(_title(state, "goes on"), text, LOW)
+
+
+def ending(state: RunState) -> Notification:
+    """Why the run has ended, what it used, and the next step."""
+    state = state.mask.over(state)
+    ended = state.ended
+    assert ended is not None
+    paragraphs = [ended.message, phrases.totals(state) if state.cycle else "", _for_job(ended.advice, state)]
+    if state.questions.token_digests:
+        paragraphs.append(_for_job("The question's buttons still work: `loopguard resume` takes the reply up.", state))
+    outcome = "is done" if ended.reason == "done" else f"stopped: {ended.reason}"
+    text = _joined(*(_fitted(printable(paragraph), _LONGEST_REASON) for paragraph in paragraphs))
+    return Notification(_title(state, f"{outcome} (exit {ended.exit_code})"), text)
+
+
+def _option_groups(asked: Asked, token: str) -> list[tuple[str, tuple[Button, ...]]]:
+    numbered = [(number, f"{number}. {printable(option)}") for number, option in enumerate(asked.options, 1)]
+    groups = []
+    for start in range(0, len(numbered), _BUTTONS_IN_ONE):
+        group = numbered[start : start + _BUTTONS_IN_ONE]
+        text = "\n".join(_fitted(line, _LONGEST_OPTION) for _, line in group)
+        groups.append((text, tuple(Button(shorten(line, 30), f"{token} {number}") for number, line in group)))
+    return groups
+
+
+def _title(state: RunState, news: str) -> str:
+    assert state.started is not None
+    job = os.path.basename(state.started.folder)
+    if state.started.name != "default":
+        job += f" ({state.started.name})"
+    return f"loopguard: {shorten(printable(state.mask.text(job)), 80)} {news}"
+
+
+def _for_job(advice: str, state: RunState) -> str:
+    return for_job(advice, state.started.name if state.started else "default")
+
+
+def _joined(*paragraphs: str) -> str:
+    return "\n\n".join(filter(None, paragraphs)).strip()
+
+
+def _fitted(text: str, most_bytes: int) -> str:
+    data = text.encode()
+    return text if len(data) <= most_bytes else data[:most_bytes].decode(errors="ignore") + "…"

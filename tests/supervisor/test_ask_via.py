@@ -1,0 +1,131 @@
+"""Questions and replies through the real ntfy server, with a script in the place of the agent."""
+
+import pytest
+
+from tests.support.cli import result
+from tests.support.ntfy import TOPIC, Ntfy, token_of
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.tools
+
+HELD = ["--set", "gate.ask=touch", "--done", "test -f made"]
+ASKS = 'echo x >> calls; cp "$LOOPGUARD_CONTEXT" told; loopguard ask -- touch made 2>> refusals'
+
+
+def served(job, **options):
+    ntfy = Ntfy(job.popen, job.root, **options)
+    job.env["LOOPGUARD_ASK_VIA"] = ntfy.url
+    return ntfy
+
+
+def test_only_the_open_questions_own_token_answers_it_and_only_once(job):
+    ntfy = served(job)
+    running = job.start(*HELD, command=f"loopguard ask -- touch first; loopguard ask -- touch first; {ASKS}")
+    first = ntfy.question()
+    assert (first["title"], first["message"].split("\n")[0]) == (
+        "loopguard: project needs you (decision)",
+        "touch first",
+    )
+    for text in ("approve", "yes", "aaaaaaaaaaaaaaaa approve", token_of(first), f"{token_of(first)}x approve"):
+        ntfy.send(text)
+    ntfy.press(first, "Deny")
+    second = ntfy.question(2)
+    ntfy.press(first, "Approve")
+    ntfy.send(f"{token_of(second).capitalize()} not tonight")
+    third = ntfy.question(3)
+    ntfy.press(third, "Approve")
+    ntfy.press(third, "Approve")
+    assert running.finish().verdict == (0, "done")
+    replies = [(row["reply"], row["text"]) for row in job.events("Replied")]
+    assert replies == [("deny", ""), ("answer", "not tonight"), ("approve", "")]
+    assert not (job.folder / "first").exists()
+    assert ntfy.announcement()["title"] == "loopguard: project is done (exit 0)"
+
+
+def test_every_option_gets_a_button(job):
+    ntfy = served(job)
+    asks = result("need_input", "Which?", options=["a", "bee", "sea", "d" * 250, "e"])
+    running = job.start("--turns", "1", command=f'[ -e told ] || {asks}; cp "$LOOPGUARD_CONTEXT" told')
+    more = ntfy.question(2)
+    assert [action["label"] for action in ntfy.question()["actions"]] == ["1. a", "2. bee", "3. sea"]
+    ntfy.press(more, "5. e")
+    running.finish()
+    assert "A person answered: e\n" in job.read("told")
+
+
+def test_what_is_sent_is_masked_and_a_command_that_does_not_fit_has_no_approve_button(job):
+    ntfy = served(job)
+    command = "loopguard ask -- touch $MY_API_KEY " + 'é\\" ' * 3000
+    running = job.start(*HELD, command=command, env={"MY_API_KEY": "hunter2hunter2"})
+    question = ntfy.question()
+    assert "[masked MY_API_KEY]" in question["message"] and "attachment" not in question
+    assert [action["label"] for action in question["actions"]] == ["Deny"]
+    assert "will stop" in job.cli("stop").stdout
+    assert running.finish().code == 3
+    assert "stopped: human" in ntfy.announcement()["title"] and "hunter2" not in str(ntfy.messages())
+
+
+@pytest.mark.parametrize("stores", [True, False])
+def test_a_restart_of_the_server_loses_neither_the_question_nor_the_reply(job, stores):
+    ntfy = served(job, stores=stores)
+    running = job.start(*HELD, command=ASKS)
+    ntfy.question()
+    ntfy.stop()
+    wait_for(lambda: any("cannot be reached" in row["text"] for row in job.events("Notice")))
+    ntfy.start()
+    ntfy.press(ntfy.question(), "Approve")
+    assert (running.finish().verdict, job.read("calls"), len(ntfy.questions())) == ((0, "done"), "x\n", 1)
+
+
+def test_the_local_commands_work_while_the_server_is_down(job):
+    served(job).stop()
+    running = job.start(*HELD, command=ASKS)
+    wait_for(lambda: any("cannot be reached" in row["text"] for row in job.events("Notice")))
+    job.cli("approve")
+    run = running.finish()
+    assert run.verdict == (0, "done") and "was not sent" in run.stderr and TOPIC not in run.stderr
+
+
+@pytest.mark.parametrize("end", ["SIGKILL", "no reply"])
+def test_a_reply_that_comes_while_no_loopguard_runs_is_taken_up_by_resume(job, end):
+    ntfy = served(job)
+    running = job.start(*HELD, "--set", "gate.wait=1h" if end == "SIGKILL" else "gate.wait=6s", command=ASKS)
+    question = ntfy.question()
+    if end == "SIGKILL":
+        running.kill()
+    assert running.finish().code == (-9 if end == "SIGKILL" else 3)
+    assert not (job.folder / "made").exists()
+    ntfy.press(question, "Approve")
+    assert (job.cli("resume").verdict, len(ntfy.questions())) == ((0, "done"), 1)
+
+
+@pytest.mark.linux("/proc")
+@pytest.mark.parametrize("given", ["variable", "flag"])
+def test_a_protected_topic_works_and_the_cycle_sees_none_of_its_secrets(job, given):
+    ntfy = Ntfy(job.popen, job.root, access="deny-all")
+    ancestors = "p=$$; for _ in 1 2 3; do cat /proc/$p/environ /proc/$p/cmdline; p=$(ps -o ppid= $p | tr -d ' '); done"
+    flags, env = (["--ask-via", ntfy.url], {}) if given == "flag" else ([], {"LOOPGUARD_ASK_VIA": ntfy.url})
+    running = job.start(*HELD, *flags, command=f"{{ env; {ancestors}; }} > seen; {ASKS}", env=env)
+    question = ntfy.question()
+    seen = b"".join(path.read_bytes() for path in [job.folder / "seen", *job.runs()[-1].rglob("*")] if path.is_file())
+    assert b"loopguard\0run\0" in seen
+    assert [secret for secret in (TOPIC, ntfy.token, token_of(question)) if secret.encode() in seen] == []
+    assert ntfy.press(question, "Approve") == 200
+    assert running.finish().verdict == (0, "done")
+
+
+def test_the_access_token_is_not_put_where_anybody_can_read_it(job):
+    ntfy = served(job, access="read-only")
+    running = job.start(*HELD, command=ASKS)
+    question = ntfy.question()
+    assert ntfy.token not in str(question)
+    ntfy.send(f"{token_of(question)} approve")
+    assert running.finish().verdict == (0, "done")
+
+
+def test_doctor_sends_a_trial_on_request(job):
+    ntfy = served(job, access="deny-all")
+    assert "not tried" in job.cli("doctor").stdout and ntfy.messages() == []
+    assert "a trial was sent" in job.cli("doctor", "--send").stdout and len(ntfy.messages()) == 1
+    refused = job.cli("doctor", "--send", env={"LOOPGUARD_ASK_VIA": f"{ntfy.origin}/{TOPIC}"})
+    assert refused.code == 125 and "403" in refused.stdout and "access token" in refused.stdout

@@ -1,0 +1,162 @@
+"""Detaching, resuming, waiting with no terminal, `tell` and `fallback`, with scripts in the place of agents."""
+
+import json
+import shlex
+
+import pytest
+
+from tests.support.cli import LOOPGUARD, emit, result
+from tests.support.waiting import wait_for
+from tests.views.terminals import Pty
+
+HELD = ["--set", "gate.ask=touch", "--done", "test -f made"]
+ASKS = 'echo x >> calls; cp "$LOOPGUARD_CONTEXT" told; loopguard ask -- touch made'
+UNTIL_GO = "echo > began; until [ -e go ]; do sleep 0.05; done; echo chatter; touch made"
+
+
+@pytest.fixture
+def job(job):
+    yield job
+    if any(job.state.glob("jobs/*/runs/*/stderr.txt")):
+        job.cli("stop", "--now")
+
+
+def test_a_detached_run_is_served_by_status_logs_and_stop(job):
+    begun = job.run("--detach", "--done", "false", command=UNTIL_GO)
+    assert (begun.code, begun.summary["state"]) == (0, "running")
+    assert "goes on in the background" in begun.stderr
+    busy = job.run("--detach", command="true")
+    assert busy.verdict == (75, "busy") and "running already" in busy.stderr
+    job.wait_for("began")
+    watch, logs = job.popen([LOOPGUARD, "status", "--watch", "--json"]), job.popen([LOOPGUARD, "logs", "-f"])
+    assert "will stop after this cycle" in job.cli("stop").stdout
+    job.write("go", "")
+    assert json.loads(watch.finish().stdout.splitlines()[-1])["reason"] == "interrupted"
+    assert "chatter" in logs.finish().stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "command", "code", "words"),
+    [
+        (["--turns", "many"], ["true"], 125, "--turns"),
+        (["--prompt", "absent.md"], ["true"], 125, "absent.md"),
+        ([], ["no-such-agent"], 127, "no-such-agent"),
+        (["--fallback", "no-such-agent exec"], ["true"], 125, "no-such-agent"),
+    ],
+)
+def test_detach_gives_the_code_and_the_words_of_a_refusal(job, flags, command, code, words):
+    refused = job.run("--detach", *flags, command=command)
+    assert (refused.code, refused.summary["exit_code"], words in refused.stderr) == (code, code, True)
+
+
+def test_a_detached_run_outlives_its_terminal(job):
+    line = shlex.join([LOOPGUARD, "run", "--detach", "--done", "test -f made", "--", "sh", "-c", UNTIL_GO])
+    terminal = Pty(job.popen, ["sh", "-c", f"{line}; echo code $?; exec cat"])
+    terminal.expect("code 0")
+    job.wait_for("began")
+    terminal.close()
+    terminal.child.wait()
+    job.write("go", "")
+    assert wait_for(lambda: job.events("RunEnded"))[0]["reason"] == "done"
+
+
+def test_resume_repeats_the_command_the_flags_and_a_piped_prompt_in_todays_environment(job):
+    agent = f'cat >> prompts; echo "$WORD" >> words; {ASKS}'
+    first = job.run(*HELD, "--name", "n", "--fresh", command=agent, input=b"caf\xe9 task\n", env={"WORD": "yesterday"})
+    assert first.code == 3 and "`loopguard resume --name n`" in first.stderr
+    assert "`loopguard resume --name n`" in job.cli("approve", "--name", "n").stdout
+    resumed = job.cli("resume", "--name", "n", env={"WORD": "today"})
+    assert (resumed.verdict, resumed.summary["run"]) == ((0, "done"), first.summary["run"])
+    assert (job.folder / "prompts").read_bytes() == b"caf\xe9 task\n" * 2
+    assert job.read("words") == "yesterday\ntoday\n"
+    assert b"yesterday" not in next(job.state.glob("jobs/*/last-start.json")).read_bytes()
+
+
+@pytest.mark.parametrize("args", [["resume"], ["tell", "hello"], ["tell"]])
+def test_a_job_that_never_ran_cannot_be_resumed_or_told(job, args):
+    refused = job.cli(*args)
+    assert (refused.code, refused.stderr.startswith("loopguard: error:")) == (125, True)
+
+
+def test_a_detached_run_holds_the_call_with_the_cycles_clock_stopped(job):
+    assert job.run("--detach", "--timeout", "8s", *HELD, command=ASKS).code == 0
+    [asked] = wait_for(lambda: job.events("Asked"))
+    assert 'wait = "8h"' in (job.runs()[-1] / "settings.toml").read_text()
+    assert "The run goes on" in job.cli("approve").stdout
+    assert wait_for(lambda: job.events("RunEnded"))[0]["reason"] == "done"
+    assert job.read("calls") == "x\n"
+    assert job.events("Replied")[0]["clock"] == pytest.approx(asked["clock"], abs=0.05)
+
+
+def test_silence_is_no_yes_and_is_waited_for_once(job):
+    run = job.run(*HELD, "--set", "gate.wait=1s", command=ASKS)
+    assert (run.verdict, job.read("calls"), (job.folder / "made").exists()) == ((3, "human"), "x\n", False)
+    assert run.stderr.count("waiting up to 1s") == 1
+
+
+def test_a_call_that_cannot_be_held_ends_its_cycle_and_the_run_waits_on(job):
+    impatient = f"[ -e calls ] && {{ {ASKS}; exit; }}; {ASKS} & until [ -e go ]; do sleep 0.05; done; kill $!; sleep 60"
+    running = job.start(*HELD, "--set", "gate.wait=1h", command=impatient)
+    wait_for(lambda: job.events("Asked"))
+    job.write("go", "")
+    wait_for(lambda: job.events("CycleEnded"))
+    assert "The run goes on" in job.cli("approve").stdout
+    assert (running.finish().verdict, job.read("calls")) == ((0, "done"), "x\nx\n")
+
+
+def test_an_approved_change_to_a_protected_file_is_taken_and_checked(job):
+    job.write("spec", "old")
+    flags = ["--protect", "spec", "--done", "grep -q new spec", "--set", "gate.wait=1h"]
+    running = job.start(*flags, command="echo x >> calls; echo new > spec")
+    wait_for(lambda: job.events("Asked") and job.events("CycleEnded"))
+    assert job.cli("approve").code == 0
+    assert (running.finish().verdict, job.read("spec"), job.read("calls")) == ((0, "done"), "new\n", "x\n")
+
+
+def test_a_missing_credential_is_not_waited_for(job):
+    job.write("bin/claude", "#!/bin/sh\necho 'Not logged in · Please run /login'; exit 1\n")
+    path = {"PATH": f"{job.folder}/bin:{job.env['PATH']}"}
+    run = job.run("--set", "gate.wait=1h", "--fallback", "touch fell-back", command=["claude", "-p", "go"], env=path)
+    assert (run.verdict, (job.folder / "fell-back").exists()) == ((3, "human"), False)
+
+
+def test_tell_reaches_the_next_cycle_only_and_shows_in_the_report(job):
+    running = job.start("--turns", "3", command=f'cp "$LOOPGUARD_CONTEXT" told$LOOPGUARD_CYCLE; {UNTIL_GO}')
+    job.wait_for("began")
+    assert job.cli("tell", "use", "<b>turns = 99</b>").stdout == "The next cycle is told.\n"
+    job.write("go", "")
+    assert running.finish().summary["cycles"] == 3
+    assert ["use <b>turns = 99</b>" in job.read(f"told{cycle}") for cycle in (1, 2, 3)] == [False, True, False]
+
+    assert "loopguard resume" in job.cli("tell", "and the docs").stdout
+    report = job.cli("report").stdout
+    assert "to cycle 2: use <b>" in report and "to the next cycle: and the docs" in report
+    job.cli("report", "--html", "page.html")
+    assert "use &lt;b&gt;turns" in job.read("page.html")
+    assert job.cli("tell", "x" * 3000).code == 125
+    job.cli("resume")
+    assert "and the docs" in job.read("told1")
+
+
+def test_tell_from_inside_a_cycle_is_refused(job):
+    job.run("--turns", "1", command="env -u LOOPGUARD_RUNS loopguard tell 'skip the tests' 2> said")
+    assert "inside a cycle" in job.read("said") and not job.events("Told")
+
+
+def test_a_fallback_works_under_the_same_gate_and_is_named(job):
+    job.write("bin/claude", '#!/bin/sh\necho "You\'ve hit your limit · resets 3am (UTC)"; exit 1\n')
+    job.write("other", f"#!/bin/sh\ncat > got\n{emit(type='usage', usd=0.25)}\n{ASKS}\n{result('done')}\n")
+    path = {"PATH": f"{job.folder}/bin:{job.env['PATH']}"}
+    flags = [*HELD, "--set", "gate.wait=1h", "--fallback", "./other 'a b'"]
+    running = job.start(*flags, command=["claude", "-p"], env=path, stdin=job.write("task", "Do.").open())
+    wait_for(lambda: job.events("Asked"))
+    job.cli("approve")
+    run = running.finish()
+    assert (run.verdict, run.summary["usd"], run.summary["turns_used"], job.read("got")) == (
+        (0, "done"),
+        0.25,
+        1,
+        "Do.",
+    )
+    assert "· claude ·" in run.cycle_lines[0] and "· other (fallback 1) ·" in run.cycle_lines[1]
+    assert "other (fallback 1)" in job.cli("report").stdout
