@@ -175,7 +175,7 @@ class Settings(NamedTuple):
         tuple[str, ...], Key(kinds.SENTENCES, "More cases in which the agent must stop and ask.", _AGENT, ("humano",))
     ] = ()
     protect: Annotated[tuple[str, ...], Key(PATHS, "Paths or globs that the agent may not change.", _AGENT)] = ()
-    checkpoint: Annotated[bool, Key(SWITCH, "Keep git snapshots of the work.", _AGENT)] = True
+    checkpoint: Annotated[bool, Key(SWITCH, "Save the folder after each cycle.", _AGENT)] = True
     worktree: Annotated[bool, Key(SWITCH, "Work in a git worktree, on the branch loopguard/NAME.", _AGENT)] = False
     setup: Annotated[str | None, Key(COMMAND, "Shell command that prepares the worktree.", _AGENT)] = None
 
