@@ -11,6 +11,8 @@ SHAPES = {
     "Python heredoc": lambda size: "python - <<'E'\nimport os\n" + "os.remove(x)\n" * (size // 13) + "E",
     "JavaScript": lambda size: "node -e '" + 'f("a") /* ` \\\n' * (size // 14) + "'",
     "SQL": lambda size: "psql <<'E'\n" + "update t set a where /* " * (size // 24) + "\nE",
+    "PowerShell": lambda size: 'pwsh -c "' + "@'\n<# {(" * (size // 8) + '"',
+    "an unlisted client": lambda size: "acmectl delete " + "--a-b c " * (size // 8),
     "one word": lambda size: "echo " + "A" * size,
     "quoted text": lambda size: 'git commit -m "' + "word " * (size // 5) + '"',
     "many words": lambda size: "rm " + " ".join(f"f{number:07}" for number in range(size // 9)),

@@ -21,10 +21,10 @@ def follow(command: Command, inspector: Inspector, has_launcher: Callable[[str],
     program, args = command.program, command.args
     if rules.is_local(program) or program in words.CLIENTS or program in _RUNS_ITS_OWN or command.asks_for_help():
         return None
-    if rules.is_known(program) and "--" not in args and not set(args[:2]).intersection(_STARTS):
-        return None
+    # A listed program has subcommands of its own, so a command can only come first, or after a word that starts one.
+    is_open = not rules.is_known(program) or "--" in args or not set(args[:2]).isdisjoint(_STARTS)
     operands = 0
-    for index, word in enumerate(args[:_MAX_OWN_WORDS]):
+    for index, word in enumerate(args[: _MAX_OWN_WORDS if is_open else 1]):
         before, rest = args[index - 1] if index else "", args[index + 1 :]
         is_text = " " in word.strip() and before in _TAKES_TEXT
         name = program_of(word.split()[0] if is_text else word)

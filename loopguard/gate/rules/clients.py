@@ -27,13 +27,13 @@ _AWS_READS = ("head", "scan", "query", "select", "filter", "presign", "check", "
 _STATEMENT = "-e -c --execute --command --query --sql"
 _INPUT = "-f -i --file --input"
 _AS_AN_OPTION = ("--delete", "--destroy", "--purge", "--publish", "--deploy", "--upload", "--push", "--send")
-_CHECKER = re.compile(r".*(?:lint|linter|fmt|format|check|test|scan|sec|doc|grep)")
+_WORKS_HERE = re.compile(r".*(?:lint|linter|fmt|format|check|test|scan|sec|doc|grep)|.*(?:browser|playwright).*")
 
 
 def check(command: Command, arguments: Arguments, disk: Disk) -> None:
     """Hold a command whose words say that it destroys or sends, unless something shows that it stays here."""
     program = command.program
-    if not is_known(program) or _CHECKER.fullmatch(program):
+    if not is_known(program) or _WORKS_HERE.fullmatch(program):
         return
     if program in words.MANAGERS:
         if verb := next(filter(None, (arguments.fit([verb]) for verb in _PUBLISHES)), None):
@@ -100,7 +100,7 @@ def _phrase(subcommands: list[str]) -> tuple[Phrase | None, list[str]]:
         return None, []  # a noun after all, as in `scale show`
     if after and not before:  # `remove-user` is `user remove`
         before = after
-    elif not before:  # the object follows, as in `delete cluster`
+    elif not before and sequence[index] != "add":  # the kind of thing follows, as in `delete cluster`
         after = pieces("".join(subcommands[place + 1 : place + 2]))[:1]
     return Phrase(sequence[index], before, after), subcommands[: place + 1]
 
@@ -160,7 +160,8 @@ def _acts_here(phrase: Phrase, subcommand: str, command: Command, arguments: Arg
         return names_any(nouns, words.SENT_HERE)
     if phrase.verb == "destroy" and not phrase.before and words.GENERATED.intersection(command.args[1:2]):
         return True
-    if names_any(nouns, words.ON_THIS_MACHINE):
+    family = command.program.partition("-")[0]  # `apt-key` belongs to `apt`
+    if names_any(nouns, words.ON_THIS_MACHINE) or family in words.LOCAL or family in words.MANAGERS:
         return True
     texts = [operand.text for operand in arguments.operands if operand.certain]
     objects = texts[texts.index(subcommand) + 1 :] if subcommand in texts else []

@@ -62,7 +62,7 @@ ON_THIS_MACHINE = CLIENT_SETTINGS | _words("""
 """)
 # What a verb such as `push` or `send` may take without leaving this machine.
 SENT_HERE = _words("""
-    local localhost emulator simulator stash session window pane tab buffer clipboard key signal input
+    local localhost emulator simulator stash session window pane tab buffer clipboard key signal input dbus
 """)
 # What a code generator writes, and takes back with `destroy`.
 GENERATED = _words("scaffold model controller migration route page layout helper")
@@ -87,7 +87,8 @@ MANAGERS = _words("""
     npm pnpm yarn bun deno jsr lerna nx rush pip pipx uv poetry pdm hatch flit rye pipenv conda mamba micromamba pixi
     cargo rustup go gem bundle composer nuget mix rebar3 cabal stack opam dune luarocks conan vcpkg spack pod swift dart
     flutter apt apt-get aptitude dnf yum zypper pacman apk brew port snap flatpak nix guix choco winget scoop asdf mise
-    nvm fnm volta pyenv rbenv sdk ghcup devbox direnv docker podman nerdctl buildah ollama svn hg sl jj dvc
+    nvm fnm volta pyenv rbenv sdk ghcup devbox direnv docker podman docker-compose podman-compose nerdctl buildah ollama
+    svn hg sl jj dvc
 """)
 # Their words are files, patterns, tasks or things on this machine. Only a table's line holds them.
 LOCAL = _words("""
@@ -102,7 +103,8 @@ LOCAL = _words("""
     journalctl launchctl service supervisorctl pg_ctl pm2 tmux screen ip ufw nft iptables defaults gsettings kind k3d
     minikube vagrant multipass lxc incus limactl colima virsh VBoxManage ddev lando tilt act adb emulator avdmanager
     simctl pio platformio arduino-cli quilt stg yalc spark-submit gpg openssl keytool ssh ssh-keygen scons ros2 molecule
-    dpkg loopguard claude bd
+    dpkg deb systemd coverage distrobox toolbox devcontainer tac nl yes mkfifo md5sum sha1sum sha256sum loopguard claude
+    bd br
 """)
 # These programs' names are also ordinary subcommands, as in `projects env delete`.
 ALSO_WORDS = _words("""
