@@ -127,7 +127,7 @@ def test_requests_of_one_size_stop_within_one_request_under_the_cap(price, cap, 
 def test_exit_0_means_done_and_done_means_exit_0(caps, script):
     run, ended, played = play(caps, script)
     last, refused = played[-1], run.state.cycle.refusal is not None
-    claimed = last["status"] == "done" and not refused
+    claimed = last["status"] == "done" and not refused and run.state.cycle.ended.exit_code == 0
     done = (last["passes"] and (claimed or caps["until"] == "check")) if caps["done"] else claimed
     assert (ended is not None and ended.exit_code == 0) == (done and last["status"] != "need_input")
 
