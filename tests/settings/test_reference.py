@@ -16,7 +16,7 @@ EXAMPLE = (ROOT / "tetos.example.toml").read_text()
 def test_the_reference_lists_every_key_with_its_aliases_default_and_meaning():
     section = REFERENCE.partition("## Keys")[2].partition("\n## ")[0]
     rows = [line.strip("| ").split(" | ") for line in section.splitlines() if line.startswith("| `")]
-    listed = [(tuple(re.findall("`(.+?)`", names)), default) for names, default, _ in rows]
+    listed = [(tuple(re.findall("`(.+?)`", names)), default.replace("`", "")) for names, default, _ in rows]
     assert listed == [((key.name, *key.aliases), key.shown_default) for key in KEYS.values()]
     assert [key.name for key, row in zip(KEYS.values(), rows, strict=True) if not row[2].startswith(key.help)] == []
 
