@@ -44,22 +44,24 @@ class BranchWork:
     def prepare(self, commands: CommandRunner, wakeups: Wakeups) -> Iterator[str]:
         """Make the worktree ready, or raise `UsageError`. Yield what the user should know, as it happens."""
         worktree, settings = self._worktree, self._task.settings
-        is_resumed = self._state.started is not None
         try:
-            if worktree.open(resuming=is_resumed) and not is_resumed:
+            if worktree.open() and self._state.started is None:
                 yield f"{worktree.branch} holds work that you have not merged, so this run goes on from it"
             worktree.borrow(self._named_files())  # first, since `setup` may be one of them
             if settings.setup and worktree.needs_setup(settings.setup):
                 yield f"setting up {worktree.path}"
                 commands.ready()
                 self._set_up(settings.setup, commands, wakeups)
-            lacking = worktree.borrow(self._named_files())
+            protected = worktree.lacking(settings.protect) if settings.protect else []  # such as a new, failing test
+            secret = worktree.borrow([*self._named_files(), *protected])
+            ours = (self._task.loaded.file, self._task.checkout / (settings.failures_file or ""))
+            untracked = [name for name in worktree.lacking(["."]) if self._task.checkout / name not in ours]
         except (GitError, OSError) as error:
             wakeups.raise_if_interrupted()
             raise UsageError(f"cannot prepare the worktree {worktree.path}: {error}. Put that right") from None
-        if lacking:
-            cure = f'cp "$LOOPGUARD_CHECKOUT/{lacking[0]}" .'
-            yield f"warning: the worktree lacks {first_few(lacking)}. Copy it in `setup`: {cure}"
+        if lacking := list(dict.fromkeys([*secret, *untracked])):
+            cure = "If the job needs one, `git add` it, or copy it from $LOOPGUARD_CHECKOUT in `setup`"
+            yield f"warning: the worktree lacks your untracked files: {first_few(lacking)}. {cure}"
         if (worktree.path / ".gitmodules").exists() and not settings.setup:
             yield "warning: a worktree's submodules are empty. Fill them in `setup`: git submodule update --init"
         if any(re.search(rf"{re.escape(str(self._task.checkout))}(?![\w.-])", text) for text in self._commands()):

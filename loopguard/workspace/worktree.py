@@ -73,7 +73,7 @@ class Worktree:
         """Whether an earlier run's branch is still there."""
         return bool(self._commit_of(f"refs/heads/{self.branch}"))
 
-    def open(self, *, resuming: bool) -> bool:
+    def open(self) -> bool:
         """Start from the user's files as they are now, unless there is work to go on with. Say whether there is."""
         head = self._commit_of("HEAD")
         if not head:
@@ -81,14 +81,9 @@ class Worktree:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (self.path.parent / "lock").open("ab") as lock:  # git fails on a worktree that another is half-way through
             fcntl.flock(lock, fcntl.LOCK_EX)
-            is_new = not self.has_branch() or not self._notes.is_complete
-            if self._notes.is_complete and (self.path / ".git").exists():
-                self.stage()
-                self.commit("Keep the work that was left uncommitted")
-                is_new = False
-            else:
+            if not (self._notes.is_complete and (self.path / ".git").exists()):
                 self._create(head)
-            goes_on = not self._is_merged(head) or (resuming and not is_new)
+            goes_on = not self._commit_leftovers() or not self._is_merged(head)
             if not goes_on:
                 self._start_from(head)
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -106,13 +101,21 @@ class Worktree:
         notes.setup, notes.setup_files = command, sorted({*notes.setup_files, *made})
         self.accept_as_given()
 
+    def lacking(self, pathspecs: Sequence[str]) -> list[str]:
+        """The user's files that are neither tracked, ignored nor in the worktree, from the job's folder."""
+        checkout = self._user_top / self.folder.relative_to(self.path)
+        listing = ("ls-files", "-z", "--others", "--exclude-standard", "--", *pathspecs)
+        names = Git(self._run_program, checkout).fields(*listing, fine=(0, 128))  # 128: outside the repository
+        return [name for name in names if not is_generated(name) and not os.path.lexists(self.folder / name)]
+
     def borrow(self, words: Iterable[str]) -> list[str]:
         """Copy in the untracked files that the words name, such as a prompt or a script. Return those that are secret.
 
-        A copy that the agent has changed stays.
+        Earlier copies are renewed, unless the agent has changed them.
         """
         borrowed, secret = self._notes.borrowed, []
-        for word in dict.fromkeys(words):
+        earlier = [str(self.path / name) for name in borrowed]
+        for word in dict.fromkeys([*words, *earlier]):
             target = Path(os.path.normpath(self.folder / word))
             if not target.is_relative_to(self.path):
                 continue
@@ -121,7 +124,7 @@ class Worktree:
             is_missing = not os.path.lexists(target)
             if not os.path.isfile(source) or is_generated(name) or not (is_missing or name in borrowed):
                 continue
-            if self._user_git.text("ls-files", "--", name):
+            if name not in borrowed and self._user_git.text("ls-files", "--", name):  # the branch has deleted it
                 continue
             if is_secret_file(name):
                 secret.append(word)
@@ -197,6 +200,15 @@ class Worktree:
         self._notes.is_complete = True
         self._save()
 
+    def _commit_leftovers(self) -> bool:
+        """Commit what a crash or a person left. Say whether that worked: if not, the first check will tell why."""
+        try:
+            self.stage()
+            self.commit("Keep the work that was left uncommitted")
+        except GitError:
+            return False
+        return True
+
     def _is_merged(self, head: str) -> bool:
         """Whether the user's commit holds all of the branch's work, also by a squash or a rebase."""
         tip = self._commit_of(f"refs/heads/{self.branch}")
@@ -213,6 +225,9 @@ class Worktree:
             return  # a job that cron starts each minute must not run `setup` each time
         for name in notes.copied:
             _remove_file(self.path / name)
+        for name in [name for name, digest in notes.borrowed.items() if digest == _digest(self.path / name)]:
+            _remove_file(self.path / name)  # the user may have deleted it, or may track it now
+            del notes.borrowed[name]
         self._git.text("reset", "--quiet", "--hard", head)
         for name in edits:
             _remove_file(self.path / name)

@@ -10,6 +10,7 @@ import pytest
 from loopguard.contain import Helpers
 from loopguard.core.programs import Finished
 from loopguard.gate import Copies, Gate
+from loopguard.workspace.contents import LARGEST_FILE
 
 BEFORE = r"""
 git init -q -b main; printf 'data/\n*.db\n.env\nnode_modules/\nvendor/\n' > .gitignore
@@ -177,3 +178,18 @@ def test_the_agents_own_stash_and_what_it_moved_in_an_earlier_call(tmp_path, run
 def test_a_git_that_hangs_is_no_proof_of_a_copy(checkout):
     judge = judging(*checkout, lambda *_, **__: Finished(124, b"", b"", "took more than 20s, and was ended"))
     assert "could not tell" in judge("git clean -fdx").why
+
+
+def test_a_run_tells_the_gate_what_its_checkpoints_lack(job):
+    job.write(".gitignore", "data/\ndist/\n.env\n")
+    job.git_init()
+    for name in (".env", "data/small", "dist/app.whl"):
+        job.write(name, "1\n")
+    os.truncate(job.write("data/large", ""), LARGEST_FILE + 1)
+    run = job.run(command="loopguard ask -- rm -r .env data/small dist && loopguard ask -- git clean -fdx")
+    assert run.verdict == (3, "human") and "data/large, which was there before the run" in run.summary["message"]
+    assert sorted(path.name for path in job.folder.glob("[d.]*/*") if ".git" not in path.parts) == ["large"]
+    job.write("dist/app.whl", "1\n")
+    assert job.run("--once", command="loopguard ask -- rm dist/app.whl").code == 0
+    job.write("draft", "1\n")
+    assert job.run("--once", command="loopguard ask -- rm draft").code == 3

@@ -146,6 +146,35 @@ def test_a_job_below_the_top_and_a_single_cycle(repo):
     assert other.code == 125 and "--name" in other.summary["message"]
 
 
+def test_an_untracked_test_that_is_protected_comes_along_and_other_files_are_named(repo):
+    for name in ("tests/new.sh", "draft", "TASK.md"):
+        repo.write(name, "test -e fixed\n")
+    flags = ("--worktree", "--protect", "tests", "--prompt", "TASK.md", "--done", "cat tests/* | sh")
+    run = repo.run(*flags, command="cat > fixed")
+    assert (run.code, run.summary["cycles"], on_branch(repo)) == (0, 1, ["fixed"])
+    assert "lacks your untracked files: draft." in run.stderr
+
+
+def test_an_unfinished_merge_is_told_and_loses_nothing(repo):
+    agent = f"{STEP}; git rev-parse HEAD > $(git rev-parse --git-dir)/MERGE_HEAD"
+    assert "not yet on loopguard/default" in repo.run(*COUNT, "--target", "1", command=agent).stderr
+    repo.git("commit", "-qm", "Later", "--allow-empty")
+    assert repo.run(*COUNT, "--target", "2", command=STEP).summary["cycles"] == 1
+
+
+def test_a_cap_raised_in_the_checkout_during_a_run_waits_for_a_person(repo):
+    repo.write("tetos.toml", "turns = 1\n")
+    assert repo.run(*COUNT, command=f"{STEP}; echo 'turns = 2' > {repo.folder}/tetos.toml").verdict == (2, "turns")
+    assert repo.read("tetos.toml") == "turns = 2\n" and repo.run(*COUNT, command=STEP).summary["cycles"] == 1
+    assert repo.cli("approve").code == 0 and repo.run(*COUNT, command=STEP).summary["cycles"] == 2
+
+
+def test_other_commits_in_the_repository_are_not_this_jobs_work(repo):
+    agent = f"[ $LOOPGUARD_CYCLE != 1 ] || touch made; cd {repo.folder}; {STEP}; git commit -qam Elsewhere"
+    repo.run("--worktree", "--turns", "3", "--done", "false", command=agent)
+    assert [(row["changed"], row["commits"]) for row in repo.events("Checked")[1:]] == [(1, 0), (0, 0), (0, 0)]
+
+
 def test_bad_starts_name_the_cause(job):
     assert "needs a git repository" in job.run("--worktree", command="true").summary["message"]
     job.git("init", "-q")
