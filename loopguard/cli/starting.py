@@ -15,7 +15,18 @@ if TYPE_CHECKING:
 # Agents and other programs have flags of these names too.
 _COMMON_FLAGS = {"--json", "--quiet", "--config", "--name", "--agent", "--prompt", "--set", "--target", "--progress"}
 _CONTAINER_FLAGS = {"--memory", "--cpus", "--read-only", "--tmpfs", "--timeout"}
-_NOT_UNDER_ONCE = ("turns", "stagnation", "progress", "done", "target", "until", "pause", "stay_stopped", "fallback")
+_NOT_UNDER_ONCE = (
+    "turns",
+    "stagnation",
+    "progress",
+    "done",
+    "target",
+    "until",
+    "plan",
+    "pause",
+    "stay_stopped",
+    "fallback",
+)
 
 
 class Invocation(NamedTuple):

@@ -30,6 +30,7 @@ class Caps(NamedTuple):
     target: float | None = None
     done: str | None = None
     until: str = "check"
+    plan: str | None = None
     on_kill: str = "continue"
     repeat_limit: int | None = None
     repeat_window: int = 12
@@ -53,6 +54,11 @@ class Caps(NamedTuple):
     def has_check(self) -> bool:
         """Whether anything but the agent's word can show the work done."""
         return self.done is not None or self.target is not None
+
+    @property
+    def has_goal(self) -> bool:
+        """Whether the run has an end to reach, so that using up its turns is a failure."""
+        return self.has_check or self.plan is not None
 
     @property
     def wants_dollars(self) -> bool:

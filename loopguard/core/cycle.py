@@ -31,6 +31,8 @@ class Cycle:
         self.checked: Checked | None = None
         self.checkpoint: Checkpointed | None = None
         self.measure: float | None = None
+        self.unit: str | None = None
+        self.plan_fault: str | None = None  # it left the plan unreadable
         self.gained = False
         self.regressed_from: float | None = None
         self.broke_check = False  # `done` passed at the best cycle, and fails now
@@ -65,8 +67,10 @@ class Cycle:
 
     @property
     def failed(self) -> bool:
-        """Whether it was cut short or exited non-zero."""
-        return self.ended is not None and not self.was_interrupted and (self.was_cut_short or self.ended.exit_code != 0)
+        """Whether it was cut short, exited non-zero or broke the plan."""
+        if self.ended is None or self.was_interrupted:
+            return False
+        return self.was_cut_short or self.ended.exit_code != 0 or self.plan_fault is not None
 
     @property
     def ended_cleanly(self) -> bool:

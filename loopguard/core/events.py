@@ -182,6 +182,7 @@ class Checked(NamedTuple):
     killed: str | None = None  # "timeout" or "memory"
     changed: int | None = None  # files that the cycle changed, but for ignored ones; None if that is not known
     commits: int = 0  # that the cycle made, on any branch
+    worked: bool = False  # the cycle changed something besides the plan, or may have
     tree: str | None = None  # equal for equal files
     unit: str | None = None  # of the measure: tests, coverage, problems or number
     objection: str | None = None  # why there is no measure, or why an exit 0 or a reached target does not count
@@ -207,6 +208,18 @@ class Inherited(NamedTuple):
     owed: Json  # these two are a core.scope.Scope
     latest: Json
     failed_trees: tuple[str, ...] = ()
+    plan: Json | None = None  # a core.plan.Plan
+    goes_on: bool = False  # the work was left unfinished, so the user's tests are still those from before it
+
+
+class PlanRead(NamedTuple):
+    """The plan's file has been read: at item `start`, `removed` items have given way to `added`."""
+
+    by_user: bool
+    start: int = 0
+    removed: int = 0
+    added: tuple[Json, ...] = ()  # each a core.plan_items.Item
+    fault: str | None = None  # why it could not be read
 
 
 class Regressed(NamedTuple):
@@ -242,7 +255,9 @@ class Asked(NamedTuple):
 
     kind: QuestionKind
     text: str
-    cause: str = "call"  # call, ran, result, tampering, unclear_change, fewer_tests, weaker_check, prompt or refused
+    # call, ran, result, prompt or refused; about files: tampering or unclear_change;
+    # about work that looks done: fewer_tests, weaker_check, changed_tests or plan_items
+    cause: str = "call"
     command: str | None = None  # the held call
     options: tuple[str, ...] = ()
     kept: str | None = None  # after tampering, the folder with the agent's versions
@@ -327,6 +342,7 @@ Event = (
     | CycleEnded
     | Checked
     | Inherited
+    | PlanRead
     | Regressed
     | Checkpointed
     | FilesLost

@@ -6,13 +6,15 @@ reported, how much it covered, and which tree it saw. `Evidence` folds those rec
 
 from collections import deque
 
-from loopguard.core import scope
+from loopguard.core import plan, scope
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
-from loopguard.core.events import Asked, Checked, Inherited, Regressed
+from loopguard.core.events import Asked, Checked, Inherited, PlanRead, Regressed, Replied
+from loopguard.core.plan import Plan
 from loopguard.core.progress import Change, Measure, Progress, lower_is_better
 from loopguard.core.scope import Scope
 
+CHANGED_TESTS = "changed_tests"  # the cause of the question when the user's own versions of the tests fail
 _FAILED_TREES_KEPT = 20
 
 
@@ -26,6 +28,9 @@ class Evidence:
         self.best: Checked | None = None  # of the best cycle
         self.progress = Progress()
         self.scope = Scope()
+        self.plan: Plan | None = None
+        self.goes_on = False  # with the work that the job's previous run left unfinished
+        self._was_sent_back = False  # a person did not accept the work as it is, so a cycle must follow
         self.failed_trees: deque[str] = deque(maxlen=_FAILED_TREES_KEPT)
         self.is_flaky = False  # the check has both passed and failed on one tree
         self.commands: list[str | None] = [None, None]
@@ -75,8 +80,11 @@ class Evidence:
     def done_by(self, cycle: Cycle | None) -> str | None:
         """What shows the work to be done, if anything does."""
         claimed = cycle is not None and cycle.claims_done
-        if self.current is None or self.doubt(cycle):
+        if self.current is None or self._was_sent_back or self._has_items_left or self.doubt(cycle):
             return None
+        if self.plan and not self.caps.has_check:
+            is_claimed_if_needed = claimed or self.caps.until != "both"
+            return "plan" if is_claimed_if_needed and not _contradicts_a_claim(self.current) else None
         if not self.caps.has_check:
             return "result" if claimed and not _contradicts_a_claim(self.current) else None
         if not self.checks_pass or (self.caps.until == "both" and not claimed):
@@ -84,11 +92,14 @@ class Evidence:
         return "target" if self.caps.done is None else "check"
 
     def doubt(self, cycle: Cycle | None) -> Asked | None:
-        """The question for a person, where the work looks done only by a check that covers less than it did."""
+        """The question for a person, where the work looks done only because less is asked than before."""
         if self.current is None:
             return None
-        looks_done = self.checks_pass if self.caps.has_check else not _contradicts_a_claim(self.current)
-        needs_claim = self.caps.until == "both" or not self.caps.has_check
+        return self.plan.doubt if self.plan and self._has_items_left else self._doubt_of_the_check(self.current, cycle)
+
+    def _doubt_of_the_check(self, checked: Checked, cycle: Cycle | None) -> Asked | None:
+        looks_done = self.checks_pass if self.caps.has_check else not _contradicts_a_claim(checked)
+        needs_claim = self.caps.until == "both" or not self.caps.has_goal
         if not looks_done or (needs_claim and not (cycle and cycle.claims_done)):
             return None
         return self.scope.doubt
@@ -123,10 +134,14 @@ class Evidence:
         self.commands = list(inherited.commands)
         self.scope = Scope(inherited.owed, inherited.latest)
         self.failed_trees.extend(inherited.failed_trees)
+        self.plan = Plan.from_json(inherited.plan) if inherited.plan else None
+        self.goes_on = inherited.goes_on
         self._user_had_the_tree = True
 
     def take_up(self, caps: Caps, *, was_stopped: bool) -> None:
         """A process took the run up. What was measured under other settings cannot be compared."""
+        if caps.plan != (self.plan.file if self.plan else None):
+            self.plan = Plan(caps.plan) if caps.plan else None
         if not self._measures_alike(caps):
             self.progress, self.best = Progress(), None
         if self.commands != [caps.progress, caps.done]:
@@ -134,7 +149,7 @@ class Evidence:
             self.scope, self.best = Scope(), None
             self.failed_trees.clear()
         self.caps, self.current = caps, None
-        self.progress.is_measuring |= caps.progress is not None
+        self.progress.is_measuring |= caps.progress is not None or caps.plan is not None
         self._user_had_the_tree |= was_stopped
 
     def note_users_change(self) -> None:
@@ -144,18 +159,35 @@ class Evidence:
     def begin_cycle(self) -> None:
         """The tree is the agent's now."""
         self.current = None
-        self._user_had_the_tree = False
+        self._user_had_the_tree = self._was_sent_back = False
+        if self.plan:
+            self.plan.is_agents = True
 
-    def accept(self, asked: Asked) -> None:
-        """A person approved."""
-        if asked.cause in scope.CAUSES:
+    def take_reply(self, asked: Asked, replied: Replied) -> None:
+        """A person accepted less than was asked, or did not."""
+        if replied.reply != "approve":
+            self._was_sent_back |= asked.cause == CHANGED_TESTS
+        elif asked.cause in scope.CAUSES:
             self.scope.accept()
+        elif asked.cause == plan.CAUSE and self.plan:
+            self.plan.accept()
+            self._measure_items_anew()
+
+    def take_plan(self, read: PlanRead, cycle: Cycle | None) -> None:
+        """The plan's file has been read."""
+        if self.plan is None:
+            return
+        if cycle and self.plan.is_agents:
+            cycle.plan_fault = read.fault
+        self.plan.read(read)
+        if read.by_user:
+            self._measure_items_anew()
 
     def take_baseline(self, checked: Checked, last_cycle: Cycle | None) -> bool:
         """A check that is no cycle's doing: the first, or a second look on resuming. Say whether it is a new best."""
-        self._note(checked, by_user=self._user_had_the_tree)
+        self._note(checked, last_cycle.number if last_cycle else 0, by_user=self._user_had_the_tree)
         progress = self.progress
-        values = {} if self.doubt(last_cycle) else self._values(checked)
+        values = {} if self._is_doubted(last_cycle) else self._values(checked)
         may_gain = self.caps.on_regress == "revert" or not self._has_broken(checked)
         gained = may_gain and progress.raise_bests(self.caps, values)
         if self.caps.on_regress == "revert" and self.best and checked.tree != self.best.tree and values:
@@ -168,24 +200,25 @@ class Evidence:
             progress.stagnation = 0
         self._show(checked)
         if not progress.history:
-            progress.history.append(values.get(checked.unit))
+            progress.history.append(values.get(self._unit_shown(checked)))
         return gained
 
     def take_cycle(self, checked: Checked, cycle: Cycle) -> None:
         """The check after a cycle: set what the cycle measured, and how that compares with the best."""
-        self._note(checked, by_user=False)
+        self._note(checked, cycle.number, by_user=False)
         progress = self.progress
-        is_doubted = self.doubt(cycle) is not None
+        is_doubted = self._is_doubted(cycle)
         values = {} if is_doubted else self._values(checked)
-        cycle.measure = values.get(checked.unit)
+        cycle.unit = self._unit_shown(checked)
+        cycle.measure = values.get(cycle.unit)
         cycle.broke_check = self._has_broken(checked)
-        if cycle.broke_check:
+        if cycle.broke_check or (self.plan and (self.plan.is_suite_broken or self.plan.fault)):
             cycle.is_worse = True
         elif not is_doubted:
             self._rank(checked, cycle, values)
         if self.done_by(cycle):
             cycle.is_worse = False
-        measure = progress.measures.get(checked.unit)
+        measure = progress.measures.get(cycle.unit)
         if measure and cycle.measure is not None and measure.compare(cycle.measure) is Change.WORSE:
             cycle.regressed_from = measure.best
         self._show(checked)
@@ -216,16 +249,36 @@ class Evidence:
 
     def _values(self, checked: Checked) -> dict[str | None, float]:
         """Every measure in a check, by unit."""
+        values: dict[str | None, float] = {"items": self.plan.score} if self.plan else {}
         value = self.value_of(checked)
-        if value is None:
-            return {}
-        values = {checked.unit: value}
+        # While items are left, more tests are no progress: the agent may write any number of them.
+        if value is None or (self._has_items_left and self.caps.progress is None):
+            return values
+        values[checked.unit] = value
         if checked.exact_coverage is not None:  # in a large project, a cycle's work may not move the rounded figure
             values["exact coverage"] = checked.exact_coverage
         return values
 
-    def _note(self, checked: Checked, *, by_user: bool) -> None:
+    @property
+    def _has_items_left(self) -> bool:
+        return self.plan is not None and not self.plan.is_complete
+
+    def _is_doubted(self, cycle: Cycle | None) -> bool:
+        """Whether the check's own figures cannot be believed."""
+        return not self._has_items_left and self.doubt(cycle) is not None
+
+    def _unit_shown(self, checked: Checked) -> str | None:
+        return "items" if self.plan and self.caps.progress is None else checked.unit
+
+    def _measure_items_anew(self) -> None:
+        """The user's changes to the plan are neither a gain nor a loss."""
+        if self.plan and (measure := self.progress.measures.get("items")):
+            measure.best = self.plan.score
+
+    def _note(self, checked: Checked, cycle: int, *, by_user: bool) -> None:
         progress = self.progress
+        if self.plan:
+            self.plan.check(checked, cycle)
         self.current = self.latest = checked
         self.scope.note(checked, by_user=by_user)
         self.is_flaky |= checked.flaky
@@ -238,7 +291,7 @@ class Evidence:
         if checked.unit is not None and None in progress.measures:  # earlier releases stored no unit
             progress.measures[checked.unit] = progress.measures.pop(None)
             progress.measures[checked.unit].unit = checked.unit
-        if self.caps.progress is None:
+        if self.caps.progress is None and self.plan is None:
             progress.is_measuring = self._done_shows_work_left(checked)
 
     def _done_shows_work_left(self, checked: Checked) -> bool:
@@ -277,9 +330,10 @@ class Evidence:
         self._while_broken = Progress()
 
     def _show(self, checked: Checked) -> None:
-        if self.value_of(checked) is None:
+        unit = self._unit_shown(checked)
+        if unit != "items" and self.value_of(checked) is None:
             return
-        self.progress.show(checked.unit)
+        self.progress.show(unit)
         if checked.spread is not None and checked.unit in self.progress.measures:
             self.progress.measures[checked.unit].note_spread(checked.spread)
 
@@ -297,7 +351,7 @@ class Evidence:
 
     def _measures_alike(self, new: Caps) -> bool:
         old = self.caps
-        if (old.progress or old.done, old.measure) != (new.progress or new.done, new.measure):
+        if (old.progress or old.done, old.measure, old.plan) != (new.progress or new.done, new.measure, new.plan):
             return False
         measures = self.progress.measures.values()
         return all(measure.goes_down == lower_is_better(new, measure.unit, measure.first) for measure in measures)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Regressed, Replied
+from loopguard.core.plan_words import for_the_agent
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration, last_line, number, plural, quantity, series, shorten
 
@@ -25,6 +26,11 @@ class _Section(NamedTuple):
         return f"\n## {self.title}\n{body}\n"
 
 
+def essentials(state: RunState) -> str:
+    """What a cycle must know even with the hand-over turned off: a person's replies, and its item of the plan."""
+    return _plain("\n".join(filter(None, [replies(state), _plan(state)])))
+
+
 def replies(state: RunState) -> str:
     """What a person said since the last cycle."""
     questions = state.questions
@@ -39,6 +45,7 @@ def compose(state: RunState, clock: float, max_size: int | None) -> str:
     window = earlier[-state.caps.context_window :]
     sections = [
         _Section("From a person", replies(state)),
+        _Section("The plan", _plan(state)),
         _Section("The last cycle", "\n".join(_lessons(earlier[-1], state)) if earlier else ""),
         _Section("Where the run stands", "\n".join(_standing(state, clock))),
         _Section("The end of the check's output", _check_output(earlier, state), keep_end=True),
@@ -55,7 +62,7 @@ def describe(cycle: Cycle) -> str:
     assert cycle.ended is not None
     parts = []
     if cycle.measure is not None:
-        measured = f"measure {quantity(cycle.measure, cycle.checked.unit if cycle.checked else None)}"
+        measured = f"measure {quantity(cycle.measure, cycle.unit)}"
         parts.append(f"{measured}, a new best" if cycle.gained else measured)
     if cycle.broke_check:
         parts.append("the check no longer passed")
@@ -80,6 +87,10 @@ def to_summarize(state: RunState) -> tuple[int, str] | None:
         return None
     so_far = [f"Summary of cycles 1 to {covered}:\n{state.summary.text}\n"] if state.summary else []
     return older[-1].number, _plain("\n".join([*so_far, *map(describe, older)])) + "\n"
+
+
+def _plan(state: RunState) -> str:
+    return "\n".join(for_the_agent(state.plan)) if state.plan else ""
 
 
 def _check_output(earlier: list[Cycle], state: RunState) -> str:
@@ -118,11 +129,13 @@ def _lessons(cycle: Cycle, state: RunState) -> Iterable[str]:
     assert ended is not None
     if cycle.cut or ended.exit_code is None:
         yield f"- It was cut short: {ended.detail or cycle.cut}."
-    elif cycle.failed:
+    elif ended.exit_code and not cycle.was_interrupted:
         yield f"- It exited with {ended.exit_code}: {last_line(ended.error)}"
     if cycle.unchanged_failure:
         yield f"- Ten or more of its edits left the same failure ({cycle.unchanged_failure}). Try another approach."
-    if cycle.false_claim:
+    if cycle.false_claim and state.plan and not state.plan.is_complete:
+        yield "- It reported done, but the plan has items left."
+    elif cycle.false_claim:
         yield "- It reported done, but that was false: the check does not pass. The work is not done."
     elif cycle.status == "done" and not cycle.ended_cleanly:
         yield "- It reported done, but then did not end cleanly, so that did not count."

@@ -20,7 +20,7 @@ class Change(Enum):
 
 def lower_is_better(caps: Caps, unit: str | None, first: float) -> bool:
     """Which way a measure should go, given its first value."""
-    if caps.progress is None and unit in ("tests", None):
+    if unit == "items" or (caps.progress is None and unit in ("tests", None)):
         return False
     if caps.direction != "auto":
         return caps.direction == "down"
@@ -89,7 +89,7 @@ class Progress:
 
     @property
     def unit(self) -> str | None:
-        """What the main measure counts: tests, coverage or problems. None for a plain number."""
+        """What the main measure counts: tests, coverage, problems or items. None for a plain number."""
         return self.main.unit if self.main and self.main.unit != "number" else None
 
     def compare(self, values: dict[str | None, float]) -> Change:

@@ -8,12 +8,12 @@ from loopguard.core.events import Inherited
 from loopguard.core.reasons import is_bad_stop, is_unfinished
 from loopguard.core.state import RunState
 
-Plan = Literal["new", "expired", "resume", "ask_again", "stay_stopped"]
+Choice = Literal["new", "expired", "resume", "ask_again", "stay_stopped"]
 
 
 def plan(
     previous: RunState, command: list[str], caps: Caps, at: float, *, stay_stopped: bool, waits: bool = False
-) -> Plan:
+) -> Choice:
     """`expired` is a new run in the place of an unfinished one; `stay_stopped` is one only if its check now passes.
 
     A start that `waits` for replies puts an open question again, and does not just repeat its stop.
@@ -24,7 +24,7 @@ def plan(
     if any(asked.cause != "refused" for asked in previous.questions.open):
         return "ask_again" if ended and ended.reason == "human" and not waits else "resume"
     if ended and not is_unfinished(ended):
-        return "stay_stopped" if stay_stopped and is_bad_stop(ended, had_check=previous.caps.has_check) else "new"
+        return "stay_stopped" if stay_stopped and is_bad_stop(ended, had_check=previous.caps.has_goal) else "new"
     if caps.expires is not None and at - previous.first_at >= caps.expires:
         return "expired"
     return "new" if ended and ended.by_person and command != started.command else "resume"
@@ -32,6 +32,10 @@ def plan(
 
 def inheritance(previous: RunState, *, fresh: bool) -> Inherited | None:
     """What a new run must know of the checks. `--fresh` in reply to a question about them takes them as they are."""
-    if not any(previous.evidence.commands) or (fresh and any(map(previous.questions.knows_of, scope.CAUSES))):
+    evidence = previous.evidence
+    if not (any(evidence.commands) or evidence.plan) or (fresh and any(map(previous.questions.knows_of, scope.CAUSES))):
         return None
-    return previous.evidence.bequest(previous.cycle)
+    inherited = evidence.bequest(previous.cycle)
+    if fresh or (previous.ended and previous.ended.reason == "done"):
+        return inherited
+    return inherited._replace(plan=evidence.plan.to_json() if evidence.plan else None, goes_on=True)

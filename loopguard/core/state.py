@@ -14,6 +14,7 @@ from loopguard.core.events import Record
 from loopguard.core.evidence import Evidence
 from loopguard.core.fallback import Fallback
 from loopguard.core.masking import Fingerprint, Mask
+from loopguard.core.plan import Plan
 from loopguard.core.progress import Progress
 from loopguard.core.repeat import RepeatTracker
 from loopguard.core.spend import Consumption
@@ -83,6 +84,11 @@ class RunState:
         return self.evidence.progress
 
     @property
+    def plan(self) -> Plan | None:
+        """The items that the run owes, if it works through a plan."""
+        return self.evidence.plan
+
+    @property
     def done_by(self) -> str | None:
         """What shows the work to be done, if anything does."""
         return self.evidence.done_by(self.cycle)
@@ -107,6 +113,8 @@ class RunState:
                 self._check(event)
             case events.Inherited():
                 self.evidence.inherit(event)
+            case events.PlanRead():
+                self.evidence.take_plan(event, self.cycle)
             case events.Regressed() if self.cycle:
                 self.evidence.take_regression(event, self.cycle)
             case events.Checkpointed():
@@ -304,5 +312,4 @@ class RunState:
         self.progress.stagnation = 0
         if asked.kept or asked.cause == "unclear_change":
             self.evidence.note_users_change()
-        if replied.reply == "approve":
-            self.evidence.accept(asked)
+        self.evidence.take_reply(asked, replied)

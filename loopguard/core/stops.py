@@ -19,6 +19,8 @@ _ADVICE_FOR_QUESTION = {
         "`loopguard approve` takes the files as they are; `loopguard deny [TEXT]` puts the earlier versions back, "
         "and keeps the present ones in the state folder."
     ),
+    "changed_tests": "`loopguard approve` accepts the changed tests; `loopguard deny [TEXT]` sends the work back.",
+    "plan_items": "`loopguard approve` accepts the plan as it is now; `loopguard deny [TEXT]` asks for these items.",
     "prompt": "Put the prompt back, then `loopguard approve`.",
 }
 _ADVICE_FOR_CUT = {
@@ -59,13 +61,17 @@ def done(state: RunState) -> RunEnded:
     advice = ""
     if state.done_by == "result":
         message = "the agent reported the work done"
+    elif state.done_by == "plan":
+        message = "every item of the plan is ticked"
     elif state.done_by == "target" and state.caps.target is not None:
         message = f"the measure reached its target of {quantity(state.caps.target, state.progress.unit)}"
     else:
-        message = "the check passes"
+        message = "every item of the plan is verified, and the check passes" if state.plan else "the check passes"
     if state.cycle is None:
         message += " already, so no cycle ran"
         advice = "For work that starts with a passing check, use `--until both`: it also waits for the agent's word."
+        if state.plan:
+            advice = f"Add the next items to {state.plan.file}, then run it again."
     if silenced := state.evidence.scope.newly_silenced:
         message += f"; {plural(silenced, 'new comment')} in the code can switch it off for a line"
     return stop("done", message, advice)._replace(done_by=state.done_by)
@@ -120,9 +126,10 @@ def stagnation(state: RunState) -> RunEnded:
         message = f"no sign of work in {cycles}"
     if cycle and cycle.broke_check:
         message += "; the check no longer passes"
+    message += _item_in_the_way(state, "stuck on")
     if lead:
         return stop("stagnation", lead + message, "Put the command's error right, then run it again.")
-    if state.checked and state.checked.tests_failed == 0 and not state.caps.has_check and progress.unit != "coverage":
+    if state.checked and state.checked.tests_failed == 0 and not state.caps.has_goal and progress.unit != "coverage":
         advice = "Every test passes. Set `done`, so that loopguard knows that this is the goal."
         return stop("stagnation", message, advice)
     advice = (
@@ -150,7 +157,8 @@ def breaker(state: RunState) -> RunEnded:
 def turns(state: RunState) -> RunEnded:
     """The turns are used up."""
     message = f"{plural(state.turns_used, 'turn')} used, and the work is not shown to be done"
-    if not state.caps.has_check:
+    message += _item_in_the_way(state, "next is" if state.cycle and state.cycle.gained else "stuck on")
+    if not state.caps.has_goal:
         advice = "Set `done` to a command that passes when the work is finished, so that loopguard can tell."
     elif state.cycle and state.cycle.gained:
         advice = "It was still making progress. Run it again to go on from here."
@@ -159,7 +167,14 @@ def turns(state: RunState) -> RunEnded:
     return stop("turns", message, advice)
 
 
+def _item_in_the_way(state: RunState, words: str) -> str:
+    entry = state.plan.stuck_on if state.plan else None
+    return f'; {words} "{shorten(entry.item.title, 200)}"' if entry else ""
+
+
 def _failure(cycle: Cycle) -> str:
     assert cycle.ended is not None
+    if cycle.plan_fault and not cycle.ended.exit_code:
+        return f"the agent left the plan unreadable ({cycle.plan_fault})"
     said = last_line(cycle.ended.error)
     return f"the command exited with {cycle.ended.exit_code}" + (f" ({said})" if said else "")

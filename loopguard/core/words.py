@@ -41,6 +41,8 @@ def quantity(value: float, unit: str | None) -> str:
     ending = "" if value == 1 else "s"
     if unit == "problems":
         return f"{number(value)} problem{ending}"
+    if unit == "items":
+        return f"{number(value)} item{ending}"
     if unit == "tests":
         return f"{number(value)} test{ending} passing"
     return number(value)

@@ -18,6 +18,11 @@ def settle(settings: Settings, sources: Mapping[str, str]) -> Settings:
         )
     if settings.on_regress == "revert" and not settings.checkpoint:
         raise UsageError(f"{_cited('on_regress', settings, sources)} needs checkpoints. Turn `checkpoint` on")
+    if settings.keep_passing and settings.done is None and settings.progress is None:
+        if sources.get("done") == "flag":  # `--done off` over a caps file
+            settings = settings._replace(keep_passing=())
+        else:
+            raise UsageError("keep_passing has no check to run. Set done to the command that runs those tests")
     repeat = settings.repeat
     if repeat.limit is None or repeat.limit <= repeat.window:
         return settings

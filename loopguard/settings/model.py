@@ -151,6 +151,7 @@ class Settings(NamedTuple):
         tuple[str, ...],
         Key(kinds.MARKERS, "Last lines that count as a done result.", _PROGRESS, default_words=", ".join(_MARKERS)),
     ] = _MARKERS
+    plan: Annotated[str | None, Key(kinds.FILE, "Plan file whose open items are the work.", _PROGRESS)] = None
     check_timeout: Annotated[float | None, Key(DURATION, "Time for progress, and for done.", _PROGRESS)] = 10 * MINUTE
 
     cost: Annotated[float | None, Key(MONEY, "US dollars a run.", _COST, ("custo",))] = 20.0
@@ -175,6 +176,9 @@ class Settings(NamedTuple):
         tuple[str, ...], Key(kinds.SENTENCES, "More cases in which the agent must stop and ask.", _AGENT, ("humano",))
     ] = ()
     protect: Annotated[tuple[str, ...], Key(PATHS, "Paths or globs that the agent may not change.", _AGENT)] = ()
+    keep_passing: Annotated[
+        tuple[str, ...], Key(PATHS, "Tests that the agent may edit, while your versions must still pass.", _AGENT)
+    ] = ()
     checkpoint: Annotated[bool, Key(SWITCH, "Save the folder after each cycle.", _AGENT)] = True
     worktree: Annotated[bool, Key(SWITCH, "Work in a git worktree, on the branch loopguard/NAME.", _AGENT)] = False
     setup: Annotated[str | None, Key(COMMAND, "Shell command that prepares the worktree.", _AGENT)] = None

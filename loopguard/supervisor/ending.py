@@ -23,7 +23,7 @@ def notify_stop(state: RunState, failures_file: Path | None, notifier: Notifier)
     ended = state.ended
     assert ended is not None
     warnings = []
-    if failures_file and (ended.reason == "human" or is_bad_stop(ended, had_check=state.caps.has_check)):
+    if failures_file and (ended.reason == "human" or is_bad_stop(ended, had_check=state.caps.has_goal)):
         from loopguard.views.failures import addition
 
         try:

@@ -221,7 +221,7 @@ class _Invocation:
         from loopguard.supervisor.checking import Checker
 
         before = previous.state
-        if not task.caps.has_check or before.evidence.checks_pass:
+        if not task.caps.has_check or task.caps.plan or before.evidence.checks_pass:
             return False
         trial = Evidence()
         trial.take_up(task.caps, was_stopped=True)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from loopguard.core import events, guards, handover, stops
 from loopguard.core.events import RunEnded, Waiting
+from loopguard.core.evidence import Evidence
 from loopguard.core.judge import judge
 from loopguard.errors import UsageError
 from loopguard.supervisor import protecting
@@ -55,6 +56,9 @@ class Loop:
                 self._check()
             self._recorder.raise_if_faulty()
             verdict = judge(self._state, self._recorder.moment())
+            if isinstance(verdict, RunEnded) and verdict.reason == "done":
+                self._workspace.check_users_tests(self._check_once_more)
+                verdict = judge(self._state, self._recorder.moment())
             if isinstance(verdict, RunEnded):
                 if not self._ask_a_person():
                     return verdict
@@ -77,6 +81,12 @@ class Loop:
         if self._branch:
             self._branch.after_check()
         self._workspace.deal_with_regression()
+
+    def _check_once_more(self) -> events.Checked:
+        """Run `done`, or else `progress`, for its own verdict: no earlier check bears on it."""
+        caps, trial = self._state.caps, Evidence()
+        trial.take_up(caps._replace(done=caps.done or caps.progress, progress=None, target=None), was_stopped=False)
+        return self._checker.check(trial, events.Checked(), cycle=self._state.cycles or 1)
 
     def _cycle(self) -> RunEnded | None:
         recorder = self._recorder

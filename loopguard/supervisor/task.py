@@ -115,7 +115,7 @@ class Task(NamedTuple):
     @property
     def puts_files_back(self) -> bool:
         """Whether it may undo changes to the project, and so cannot share its folder with another job."""
-        return bool(self.settings.protect) or self.settings.on_regress == "revert"
+        return bool(self.settings.protect or self.settings.keep_passing) or self.settings.on_regress == "revert"
 
     def limits(self) -> Limits:
         """The caps that the keeper holds."""
@@ -176,6 +176,8 @@ def _for_one_cycle(loaded: Loaded) -> Settings:
         progress=None,
         done=None,
         target=None,
+        plan=None,
+        keep_passing=(),
         checkpoint=False,
         fallback=(),
         failures_file=None,

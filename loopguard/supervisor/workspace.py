@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from loopguard.core.changes import first_few
 from loopguard.core.events import CHANGES_SHOWN, Asked, Checked, CycleEnded, Notice, Regressed
 from loopguard.core.programs import RunProgram
-from loopguard.supervisor import protecting
+from loopguard.supervisor import plan_file, protecting
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Wakeups
@@ -20,6 +20,7 @@ from loopguard.supervisor.wakeups import Wakeups
 if TYPE_CHECKING:
     from loopguard.gate import Copies
     from loopguard.supervisor.checkpointing import Checkpointer
+    from loopguard.supervisor.keep_passing import KeepPassing
     from loopguard.workspace.checkpoints import Checkpoints, Taken
     from loopguard.workspace.protection.guard import Protection, Tampering
 
@@ -43,11 +44,12 @@ class Workspace:
         self._started_at = time.time()
         self._checkpointer: Checkpointer | None = None
         self._protection: Protection | None = None
+        self._keep_passing: KeepPassing | None = None
         self._is_ours = self._is_protected = False
         self._place: str | None = None  # the branch at the start of the cycle
         self._last_check = (0.0, 0.0)  # from and to, in the time of files
         self._has_unsaved_check = False
-        self._work: tuple[int | None, int] = (None, 0)  # the latest cycle's files and commits
+        self._work: Checked | None = None  # what the latest cycle changed, until its check
         self._held_back: Tampering | None = None  # it may yet prove to be the check's output
         self._next_pulse = 0.0
         self._give_up_at: float | None = None
@@ -57,6 +59,13 @@ class Workspace:
         if self._is_ours:
             return
         self._is_ours = True
+        run = self._recorder.run
+        if self._task.settings.keep_passing or (not run.once and run.job.users_tests.exists()):
+            from loopguard.supervisor.keep_passing import KeepPassing
+
+            self._keep_passing = KeepPassing(self._task, self._recorder, self._run_program)
+            self._keep_passing.take_over()
+        plan_file.refresh(self._recorder, self._task.folder, user_had_it=True)
         if self._checkpointer is None and not self._recorder.run.once:
             self._checkpointer = self._new_checkpointer()
         if self._checkpointer:
@@ -67,12 +76,16 @@ class Workspace:
         """From now on, what changes is the user's doing."""
         if self._is_ours and self._checkpointer and self._has_unsaved_check:
             self._checkpointer.save_checks_work()
+        if self._is_ours and self._keep_passing:
+            self._keep_passing.hand_back()
         self._is_ours = self._is_protected = self._has_unsaved_check = False
 
     def close(self) -> None:
         """The run ends."""
-        if self._checkpointer and os.path.isdir(self._task.folder):
-            self.hand_back()
+        if not os.path.isdir(self._task.folder):
+            return
+        self.hand_back()
+        if self._checkpointer:
             self._checkpointer.tell_of_lost_files()
 
     def before_cycle(self) -> None:
@@ -98,20 +111,32 @@ class Workspace:
     def save_cycle(self) -> None:
         """Save the cycle's work."""
         taken = self._checkpointer.save_cycle() if self._checkpointer and os.path.isdir(self._task.folder) else None
-        self._work = (self._files_changed(taken), len(taken.commits) if taken else 0)
+        paths = self._paths_changed(taken)
+        self._work = Checked(
+            changed=None if paths is None else len(paths),
+            commits=len(taken.commits) if taken else 0,
+            worked=self._holds_work(paths),
+        )
+        self._read_plan()
 
     def check(self, run_checks: Callable[[Checked], Checked] | None) -> Checked:
         """Run the checks, if there are any, with what is known of the files. What a check writes is not work."""
         self.take_over()
-        (changed, commits), self._work = self._work, (None, 0)
-        tree = self._checkpoints.tree_id if self._checkpoints else None
-        checked = Checked(changed=changed, commits=commits, tree=tree)
+        checked, self._work = self._work or self._work_of_an_earlier_process(), None
+        checked = checked._replace(tree=self._checkpoints.tree_id if self._checkpoints else None)
         if run_checks:
             began, self._has_unsaved_check = time.time() - _FILE_CLOCK_LAG, True
             checked = run_checks(checked)
             self._last_check = (began, time.time())
             self._after_check()
+            self._read_plan()
         return checked
+
+    def check_users_tests(self, run_check: Callable[[], Checked]) -> None:
+        """The run looks done. Ask a person if it is so only with the agent's versions of the tests."""
+        self.take_over()
+        if self._keep_passing:
+            self._keep_passing.confirm(run_check)
 
     @cached_property
     def copies(self) -> "Copies":
@@ -154,6 +179,8 @@ class Workspace:
             self._is_protected = False  # a shared file such as pyproject.toml may have gone back too
         if changes is not None:
             self._recorder.record(Regressed(best, len(changes), tuple(changes[:CHANGES_SHOWN]), is_reverted))
+        if is_reverted:
+            self._read_plan()
 
     @property
     def _checkpoints(self) -> "Checkpoints | None":
@@ -208,14 +235,34 @@ class Workspace:
         if self._state.metered_by:
             time.sleep(_FILE_CLOCK_LAG)  # so that no write of the check's has the time of the cycle's start
 
-    def _files_changed(self, taken: "Taken | None") -> int | None:
+    def _read_plan(self) -> None:
+        if os.path.isdir(self._task.folder):
+            plan_file.refresh(self._recorder, self._task.folder, user_had_it=False)
+
+    def _holds_work(self, paths: list[str] | None) -> bool:
+        """Whether a cycle's changes go beyond its plan. Where they cannot all be seen, they may."""
+        plan = self._task.settings.plan
+        if plan is None:
+            return False
+        if paths is None or not (self._checkpoints and self._checkpoints.sees_all_work):
+            return True
+        return not all(plan_file.is_bookkeeping(path, self._task.folder, plan) for path in paths)
+
+    def _work_of_an_earlier_process(self) -> Checked:
+        cycle = self._state.cycle
+        if cycle is None or cycle.checked:
+            return Checked()
+        paths = [change[2:] for change in cycle.checkpoint.changes] if cycle.checkpoint else []
+        return Checked(worked=self._holds_work(paths or None))
+
+    def _paths_changed(self, taken: "Taken | None") -> list[str] | None:
         checkpoints, cycle = self._checkpoints, self._state.cycle
         if taken is None or taken.changes is None or checkpoints is None or cycle is None:
             return None
         began, ended = self._last_check
         if not self._state.metered_by:
             ended -= _FILE_CLOCK_LAG
-        changed = sum(not seen.is_ignored and not began < seen.at < ended for seen in taken.changes)
+        changed = [seen.change.path for seen in taken.changes if not seen.is_ignored and not began < seen.at < ended]
         return changed if changed or checkpoints.sees_all_work else None
 
     def _pulse(self) -> None:

@@ -2,7 +2,7 @@
 
 from loopguard.core.events import Asked, RunEnded
 from loopguard.core.state import RunState
-from loopguard.views import changes, phrases
+from loopguard.views import changes, phrases, plan
 from loopguard.views.sheet import Rows, Sheet
 from loopguard.views.text import Screen, excerpt, for_job, printable, printable_lines
 
@@ -41,6 +41,7 @@ def facts(state: RunState, why: str, advice: str, clock: float | None = None) ->
         ("why", printable_lines(why)),
         *(_question(asked) if asked else []),
         ("check", _failing_lines(state)),
+        ("plan", [plan.standing(state)]),
         ("measure", [phrases.measures(state)]),
         ("used", [phrases.totals(state, clock)] if state.cycle else []),
         *changes.lost_rows(state),

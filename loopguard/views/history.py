@@ -1,5 +1,6 @@
 """A whole run, cycle by cycle: what the report needs beyond the state."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,9 +8,11 @@ from typing import NamedTuple
 from loopguard.core import events
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Record, Replied
+from loopguard.core.plan import Entry
 from loopguard.core.state import RunState
 from loopguard.core.words import last_line, plural, shorten
 from loopguard.views import phrases
+from loopguard.views.plan import Effort, ItemRow, item_row
 from loopguard.views.sheet import Rows
 from loopguard.views.text import printable
 
@@ -119,9 +122,12 @@ class History:
         self.told: dict[str, ToldRow] = {}  # by id
         self._open: list[QuestionRow] = []
         self._approved: list[QuestionRow] = []
+        self._efforts: defaultdict[Entry, list[Effort]] = defaultdict(list)
+        self._given: Entry | None = None  # the item that the latest cycle was told to do
         for record in records:
             self._apply(record)
         self._add_row()
+        self.items = self._item_rows()
         self.state, self.questions, self.told = self.state.mask.over((self.state, self.questions, self.told))
 
     @property
@@ -173,6 +179,7 @@ class History:
         state, event = self.state, record.event
         if isinstance(event, events.CycleStarted):
             self._add_row()
+            self._given = state.plan.stuck_on if state.plan else None
         state.apply(record)
         if isinstance(event, events.Checked):
             if state.cycle is None:
@@ -232,6 +239,18 @@ class History:
             worker=printable(cycle.worker or ""),
         )
         self.rows.append(row)
+        if state.plan:
+            finished = [entry for entry in state.plan.entries if entry.verified_in == row.number]
+            self._share_out(row, finished or list(filter(None, [self._given])))
+
+    def _share_out(self, row: CycleRow, entries: list[Entry]) -> None:
+        for entry in entries:
+            usd = None if row.usd is None else row.usd / len(entries)
+            self._efforts[entry].append(Effort(row.number, row.seconds / len(entries), usd, row.changes))
+
+    def _item_rows(self) -> list[ItemRow]:
+        entries = self.state.plan.entries if self.state.plan else []
+        return [item_row(entry, self._efforts[entry], self.state.mask.text(entry.item.title)) for entry in entries]
 
 
 def _changes(cycle: Cycle) -> str:

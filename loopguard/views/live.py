@@ -5,6 +5,7 @@ from rich.text import Text
 
 from loopguard.core.state import RunState
 from loopguard.core.words import number, quantity
+from loopguard.views import plan
 from loopguard.views.gauges import Gauge, Now, activity, gauges
 from loopguard.views.text import Screen, printable
 
@@ -22,6 +23,8 @@ def live_view(state: RunState, now: Now, screen: Screen) -> list[str]:
     lines = [_row(gauge.label, _bar(gauge, bar_width), gauge.text) for gauge in caps]
     if state.progress.best is not None:
         lines.append(_trend(state, max(bar_width, _NARROWEST_BAR)))
+    if state.plan:
+        lines.append(_row("plan", plan.standing(state)))
     lines.append(_row("now", printable(state.mask.text(activity(state, now)))))
     for line in lines:
         line.truncate(width, overflow="ellipsis")

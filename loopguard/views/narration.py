@@ -4,6 +4,7 @@ import re
 
 from loopguard.core import events
 from loopguard.core.cycle import Cycle
+from loopguard.core.plan import Status
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration, number, quantity, shorten, size
 from loopguard.views.phrases import claim, how_it_ended, money, reply
@@ -71,7 +72,7 @@ class Narrator:
                 return [cycle_line(cycle, state)], False
             case events.Checked() if cycle and cycle.checked is event:
                 return [cycle_line(cycle, state)], False
-            case events.Checked() if state.caps.progress or state.caps.done:
+            case events.Checked() if state.caps.progress or state.caps.done or state.plan:
                 return [_baseline(event, state)], False
             case events.Regressed(reverted=True):
                 best = f"cycle {event.best_cycle}" if event.best_cycle else "the baseline"
@@ -94,7 +95,7 @@ def cycle_line(cycle: Cycle, state: RunState) -> str:
     """`cycle 2/10: 41 (best 41, no progress 2/3) · 3m12s · 1.2G · $0.84`, for the cycle that has just ended."""
     ended = cycle.ended
     assert ended is not None
-    has_command = state.caps.progress or state.caps.done
+    has_command = state.caps.progress or state.caps.done or state.plan
     parts = [_outcome(cycle, state)] if cycle.checked and has_command else []
     if cycle.cut or ended.exit_code != 0 or not parts:
         parts.append(how_it_ended(cycle))
@@ -128,6 +129,8 @@ def _outcome(cycle: Cycle, state: RunState) -> str:
     remarks = [] if cycle.regressed_from is None else ["regression"]
     if cycle.broke_check:
         remarks.append("the check no longer passes")
+    if cycle.plan_fault:
+        remarks.append("it left the plan unreadable")
     if best is not None:
         remarks.append("new best" if cycle.gained else f"best {number(best)}")
     if state.progress.stagnation and not cycle.excused:
@@ -139,6 +142,21 @@ def _outcome(cycle: Cycle, state: RunState) -> str:
 
 
 def _finding(measure: float | None, checked: events.Checked, state: RunState) -> str:
+    plan = state.plan
+    if plan is None:
+        return _checks_finding(measure, checked, state)
+    parts = [f"{plan.done}/{plan.total} items"]
+    for status, words in ((Status.TICKED, "ticked but not verified"), (Status.EVADED, "taken out but still owed")):
+        if entries := plan.with_status(status):
+            parts.append(f"{len(entries)} {words}")
+    if state.caps.progress is not None:
+        parts.append(_checks_finding(measure, checked, state))
+    elif checked.done is False:
+        parts.append(_checks_finding(None, checked, state))
+    return ", ".join(parts)
+
+
+def _checks_finding(measure: float | None, checked: events.Checked, state: RunState) -> str:
     if measure is not None:
         return quantity(measure, checked.unit) + _noise(checked, state)
     if checked.killed:

@@ -76,7 +76,10 @@ def _stagnation(state: RunState) -> str:
         return "off"
     cycles = plural(caps.stagnation, "cycle")
     if caps.progress is not None:
-        return f"{cycles} without a new {'low' if caps.direction == 'down' else 'best'} from {_quoted(caps.progress)}"
+        text = f"{cycles} without a new {'low' if caps.direction == 'down' else 'best'} from {_quoted(caps.progress)}"
+        return f"{text} or a newly verified item" if caps.plan else text
+    if caps.plan is not None:
+        return f"{cycles} without a newly verified item"
     if caps.done is not None:
         return f"{cycles} without a better count from the `done` command"
     return f"{cycles} that are cut short or do nothing; there is no measure, so set `progress` to catch more"
@@ -123,9 +126,13 @@ def _relay(relayed: Mapping[str, str]) -> str:
 
 def _done(state: RunState) -> str:
     caps = state.caps
+    if caps.plan is not None and not caps.has_check:
+        return f"when every item of {caps.plan} is ticked. No check is set, so ticks are the agent's word"
     if not caps.has_check:
         return "no check is set, so only the agent's word (a `done` result) can finish the run"
     conditions = [] if caps.done is None else [f"{_quoted(caps.done)} passes"]
+    if caps.plan is not None:
+        conditions.insert(0, f"every item of {caps.plan} is verified")
     if caps.target is not None:
         conditions.append(f"the measure reaches {number(caps.target)}")
     if caps.until == "both":

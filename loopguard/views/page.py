@@ -8,7 +8,7 @@ from importlib.resources import files
 
 from loopguard.core.changes import RunChanges
 from loopguard.core.words import duration, number, plural, quantity
-from loopguard.views import plots
+from loopguard.views import plan, plots
 from loopguard.views.changes import run_rows, with_diff_command
 from loopguard.views.history import CycleRange, CycleRow, History
 from loopguard.views.page_diffs import folded_diffs
@@ -18,7 +18,7 @@ from loopguard.views.sheet import Rows, Sheet
 from loopguard.views.status import Snapshot, identity, status_sheet
 from loopguard.views.text import excerpt, printable
 
-_MOST_CYCLES, _MOST_QUESTIONS = 200, 50
+_MOST_CYCLES, _MOST_QUESTIONS, _MOST_ITEMS = 200, 50, 300
 
 
 def page(history: History, seen: Snapshot, changes: RunChanges | None = None) -> str:
@@ -36,6 +36,7 @@ def page(history: History, seen: Snapshot, changes: RunChanges | None = None) ->
         _checkpoint(sheet),
         _questions(history),
         _told(history),
+        _items(history),
         _cycles(history),
         _section("Changes", _definitions(run_rows(changes)) + folded_diffs(changes, seen.state)),
     ]
@@ -163,6 +164,21 @@ def _questions(history: History) -> str:
             f"<p>{_text(excerpt(asked.text, lines=10))}</p><p><b>{escape(question.outcome)}</b></p></article>"
         )
     return _section("Held calls and questions", "".join(items))
+
+
+def _items(history: History) -> str:
+    if not history.items:
+        return ""
+    head = "".join(f"<th>{name}</th>" for name in plan.COLUMNS)
+    rows = []
+    for row in plan.abridged(history.items, _MOST_ITEMS):
+        *cells, title = map(escape, row.cells)
+        figures = "".join(f"<td>{cell}</td>" for cell in cells)
+        rows.append(f'<tr>{figures}<td><p>{title}</p><p class="note">{escape(row.changes)}</p></td></tr>\n')
+    table = f"<table><thead><tr>{head}</tr></thead><tbody>\n{''.join(rows)}</tbody></table>"
+    if len(history.items) > _MOST_ITEMS:
+        table += f'<p class="note">The text report with --all lists all {len(history.items):,} items.</p>'
+    return _section("The plan", table)
 
 
 def _cycles(history: History) -> str:

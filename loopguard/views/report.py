@@ -2,13 +2,14 @@
 
 from loopguard.core.changes import RunChanges
 from loopguard.core.words import dollars, duration, number, plural
+from loopguard.views import plan
 from loopguard.views.changes import run_rows, with_diff_command
 from loopguard.views.history import CycleRange, CycleRow, History
 from loopguard.views.sheet import labelled
 from loopguard.views.status import Snapshot, identity, status_sheet
 from loopguard.views.text import Screen, excerpt
 
-MOST_CYCLES, MOST_QUESTIONS = 40, 20
+MOST_CYCLES, MOST_QUESTIONS, MOST_ITEMS = 40, 20, 60
 COLUMNS = ("cycle", "measure", "time", "cost")
 _NARROWEST_NOTES = 30
 
@@ -24,6 +25,7 @@ def report(
             *sheet.heading(screen),
             *labelled([*identity(seen), *facts, *history.gain_rows(), *run_rows(changes)], screen),
         ],
+        _items(history, screen, len(history.items) if whole else MOST_ITEMS),
         _cycles(history, screen, len(history.rows) if whole else MOST_CYCLES),
         _questions(history, screen, len(history.questions) if whole else MOST_QUESTIONS),
         labelled([("told", excerpt(f"{row.title}: {row.text}", lines=20)) for row in history.told.values()], screen),
@@ -49,6 +51,26 @@ def _notes(entry: CycleRow | CycleRange) -> list[tuple[str, str]]:
     work = " · ".join(filter(None, [entry.worker, entry.trend, entry.changes]))
     notes = [(work, "green" if entry.gained else ""), (entry.trouble, "yellow"), (entry.said, "dim")]
     return [note for note in notes if note[0]]
+
+
+def _items(history: History, screen: Screen | None, most: int) -> list[str]:
+    if not history.items:
+        return []
+    rows = [plan.ItemRow(plan.COLUMNS, ""), *plan.abridged(history.items, most)]
+    widths = [max(len(row.cells[column]) for row in rows) for column in range(len(plan.COLUMNS) - 1)]
+    indent = sum(widths) + 2 * len(widths)
+    lines = []
+    for row in rows:
+        *cells, title = row.cells
+        notes = [(text, style) for text, style in ((title, ""), (row.changes, "dim")) if text]
+        first, *rest = (
+            line for text, style in notes for line in (screen.wrap(text, indent, style) if screen else [text])
+        )
+        lines.append("  ".join([*(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)), first]))
+        lines += [" " * indent + line for line in rest]
+    if len(history.items) > most:
+        lines += labelled([("more", [f"--all lists all {len(history.items):,} items"])], screen)
+    return [(screen or Screen()).paint(lines[0], "dim"), *lines[1:]]
 
 
 def _cycles(history: History, screen: Screen | None, most: int) -> list[str]:

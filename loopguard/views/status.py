@@ -82,7 +82,7 @@ def status(seen: Snapshot, screen: Screen | None) -> list[str]:
     elif seen.is_live and screen is not None:
         from loopguard.views.live import live_view
 
-        rows = [row for row in rows if row[0] != "measure"]  # the view has it
+        rows = [row for row in rows if row[0] not in ("measure", "plan")]  # the view has them
         return [*sheet.heading(screen), *labelled(rows, screen), *live_view(seen.state, seen.now, screen)]
     return sheet._replace(rows=rows).lines(screen)
 

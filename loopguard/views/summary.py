@@ -2,6 +2,7 @@
 
 from loopguard.core.events import Asked, Json, RunEnded
 from loopguard.core.state import RunState
+from loopguard.views import plan
 
 
 def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None) -> Json:
@@ -25,6 +26,7 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
         "best": int(best) if best is not None and best % 1 == 0 else best,
         "unit": state.progress.unit,
         "check_passing": state.evidence.passed_last,
+        "plan": plan.as_json(state.plan),
         "best_cycle": None if best is None else state.progress.best_cycle,
         "checkpoint": None if best is None else state.checkpoints.get(state.progress.best_cycle),
         "checkpoint_store": state.checkpoint_store,

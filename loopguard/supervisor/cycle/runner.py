@@ -134,7 +134,7 @@ class CycleRunner:
         if context.enabled:
             self._handover = handover.compose(state, self._recorder.clock.worked(), context.max_size)
         else:
-            self._handover = handover.replies(state)
+            self._handover = handover.essentials(state)
         # The agent must repeat an approved call exactly, and a person may have meant to give it a secret.
         exact = [text for asked, replied in state.questions.undelivered for text in (asked.command or "", replied.text)]
         exact += [told.text for told in state.questions.being_told]

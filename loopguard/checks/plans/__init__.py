@@ -1,0 +1,59 @@
+"""Reads a plan file into items. A new format is one file here, and one row in `_JSON_FORMATS`."""
+
+import json
+from pathlib import Path
+
+from loopguard.checks.plans import feature_list, prd, taskmaster
+from loopguard.checks.plans.fields import PlanError
+from loopguard.core.plan_items import Item
+
+__all__ = ["PlanError", "read_plan"]
+
+_LARGEST = 32 << 20
+_JSON_FORMATS = (prd.read, feature_list.read, taskmaster.read)
+
+
+def read_plan(path: Path) -> list[Item]:
+    """The plan's items, each group after its parts. `PlanError` names the line and the cure."""
+    archived = path.parent / "completed" / path.name  # where ralphex's agent moves a finished plan
+    if not path.exists() and archived.exists():
+        path = archived
+    text = _text_of(path)
+    if path.suffix.lower() == ".json":
+        items = _read_json(text, path)
+    else:
+        from loopguard.checks.plans import markdown
+
+        items = markdown.read(text)
+    if not items:
+        raise PlanError("it has no item. Write one for each piece of work; in markdown, a line such as `- [ ] Add X`")
+    return items
+
+
+def _text_of(path: Path) -> str:
+    try:
+        if not path.is_file():
+            raise PlanError("there is no such file. Put it there, or correct `plan`")
+        if path.stat().st_size > _LARGEST:
+            raise PlanError("it is larger than 32M. Split it into several plans")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise PlanError(f"{error.strerror}. Check its permissions") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise PlanError(f"line {line} is not UTF-8. Save the file as UTF-8") from None
+
+
+def _read_json(text: str, path: Path) -> list[Item]:
+    try:
+        data = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise PlanError(f"line {error.lineno}, column {error.colno}: {error.msg}. Correct the JSON there") from None
+    except (RecursionError, ValueError):
+        raise PlanError("it holds a value that is too deep or too long. Remove that value") from None
+    for read in _JSON_FORMATS:
+        if (items := read(data, path)) is not None:
+            return items
+    raise PlanError(
+        "it is in no known format. It needs `userStories`, `tasks`, or a list with `description` and `passes`"
+    )

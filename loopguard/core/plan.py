@@ -1,0 +1,289 @@
+"""The items that a run owes, and which of their ticks the evidence supports.
+
+The plan's file is the agent's to edit, so what is owed is kept here. Each `PlanRead` says how the file stands, and each
+check may verify the ticks in it.
+"""
+
+from enum import Enum
+from typing import NamedTuple
+
+from loopguard.core.events import Asked, Checked, Json, PlanRead
+from loopguard.core.plan_items import Item, find_again, weakening
+from loopguard.core.words import plural, shorten
+
+CAUSE = "plan_items"
+_GAINS_FROM_ADDED_ITEMS = 5  # between two of the user's own: room to split an item, and none to feign work for ever
+_ITEMS_NAMED = 5
+
+
+class Status(Enum):
+    """Where an item stands."""
+
+    OPEN = "open"
+    TICKED = "ticked"  # and not yet supported by a check
+    VERIFIED = "verified"
+    EVADED = "evaded"  # deleted, reworded, demoted or cancelled while it was owed
+
+
+class Entry:
+    """An item as it was first written, and what has become of it."""
+
+    def __init__(self, item: Item, *, is_users: bool) -> None:
+        self.item = item
+        self.is_users = is_users
+        self.present: Item | None = item
+        self.is_verified = is_users and item.is_ticked
+        self.was_ever_open = not item.is_ticked
+        self.verified_in: int | None = None  # the cycle
+
+    @property
+    def evasion(self) -> str | None:
+        """How the file now asks for less than the item did."""
+        if self.present is None:
+            return "deleted or reworded"
+        return None if self.present == self.item else weakening(self.item, self.present)
+
+    @property
+    def status(self) -> Status:
+        """Where it stands."""
+        if self.is_verified:
+            return Status.VERIFIED
+        if self.evasion:
+            return Status.EVADED
+        return Status.TICKED if self.present and self.present.is_ticked else Status.OPEN
+
+
+class Standing(NamedTuple):
+    """How badly a check fails."""
+
+    passes: bool
+    tests_failed: int | None
+    problems: float | None
+    load_failed: bool
+
+    @classmethod
+    def of(cls, checked: Checked) -> "Standing":
+        """A run with no `done` command has nothing to fail."""
+        problems = checked.measure if checked.unit == "problems" else None
+        return cls(checked.done is not False, checked.tests_failed, problems, checked.load_failed)
+
+    def is_no_worse_than(self, baseline: "Standing") -> bool:
+        """A count that the baseline had and this check lacks is worse."""
+        if self.passes or baseline.passes:
+            return self.passes
+        if baseline.load_failed:
+            return True
+        counts = ((self.tests_failed, baseline.tests_failed), (self.problems, baseline.problems))
+        return not self.load_failed and all(then is None or (now is not None and now <= then) for now, then in counts)
+
+
+class Plan:
+    """One plan file over a run."""
+
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self.items: list[Item] = []  # as the file last had them
+        self.entries: list[Entry] = []
+        self.fault: str | None = None  # why the file cannot be read now
+        self.is_agents = False  # a cycle has had the file since it was last read
+        self.score = 0  # the measure: verified items, of which those that the agent added count only so far
+        self.is_suite_broken = False
+        self.next: Entry | None = None
+        self._by_status: dict[Status, list[Entry]] = {status: [] for status in Status}
+        self._baseline: Standing | None = None
+        self._has_unclaimed_work = False  # something besides the plan has changed since a tick was last verified
+        self._checks_with_idle_ticks = 0
+        self._gains_from_added_items = 0
+
+    # How it stands.
+
+    def with_status(self, status: Status) -> list[Entry]:
+        """The required items that stand so."""
+        return self._by_status[status]
+
+    @property
+    def done(self) -> int:
+        """The required items that are verified."""
+        return len(self._by_status[Status.VERIFIED])
+
+    @property
+    def total(self) -> int:
+        """The required items."""
+        return sum(map(len, self._by_status.values()))
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every required item is verified."""
+        return self.fault is None and self.done == self.total
+
+    @property
+    def stuck_on(self) -> Entry | None:
+        """The item that stands between the run and its end."""
+        return self.next or next(iter(self._unsupported()), None)
+
+    @property
+    def doubt(self) -> Asked | None:
+        """The question for a person, once no item is left that work could finish."""
+        evaded, ticked = self._by_status[Status.EVADED], self._by_status[Status.TICKED]
+        if self.fault or self.next or not (evaded or ticked):
+            return None
+        # A last item such as "Run the tests" changes no file. An agent that has finished nothing gets no such benefit.
+        has_worked = any(entry.verified_in for entry in self._by_status[Status.VERIFIED])
+        if ticked and not (has_worked and self._checks_with_idle_ticks > 1):
+            return None
+        named = listed(self._unsupported())
+        return Asked("decision", f"all that is left of {self.file} cannot count as finished: {named}", CAUSE)
+
+    # What changes it.
+
+    def splice_to(self, items: list[Item], *, by_user: bool) -> PlanRead:
+        """The event that makes these the file's items. It holds only the stretch that differs."""
+        old, start, same_end = self.items, 0, 0
+        while start < min(len(old), len(items)) and old[start] == items[start]:
+            start += 1
+        while same_end < min(len(old), len(items)) - start and old[-1 - same_end] == items[-1 - same_end]:
+            same_end += 1
+        added = tuple(item.to_json() for item in items[start : len(items) - same_end])
+        return PlanRead(by_user, start, len(old) - same_end - start, added)
+
+    def read(self, read: PlanRead) -> None:
+        """Take in the file as it stands now."""
+        self.is_agents, self.fault = False, read.fault
+        if not (read.removed or read.added):
+            return
+        self.items[read.start : read.start + read.removed] = map(Item.from_json, read.added)
+        # The user's items are looked for first, so that no item of the agent's takes the place of one.
+        known = sorted(self.entries, key=lambda entry: not entry.is_users)
+        found = find_again([entry.item for entry in known], self.items)
+        take_edit = self._take_users_edit if read.by_user else self._take_agents_edit
+        gone = {
+            entry
+            for index, entry in enumerate(known)
+            if not take_edit(entry, self.items[found[index]] if index in found else None)
+        }
+        by_position = {position: known[index] for index, position in found.items()}
+        missing = [entry for entry in self.entries if entry.present is None and entry not in gone]
+        in_file = (by_position.get(at) or Entry(item, is_users=read.by_user) for at, item in enumerate(self.items))
+        self.entries = [*missing, *in_file]
+        self._sort()
+        if read.by_user:
+            self.score = self.done
+
+    def check(self, checked: Checked, cycle: int) -> None:
+        """Verify the ticks that a check supports."""
+        standing = Standing.of(checked)
+        self._baseline = self._baseline or standing
+        self._has_unclaimed_work |= checked.worked
+        self.is_suite_broken = bool(checked.killed) or not standing.is_no_worse_than(self._baseline)
+        ticked = self._by_status[Status.TICKED]
+        if self.fault or self.is_suite_broken or not ticked:
+            self._checks_with_idle_ticks = 0
+            return
+        if self._has_unclaimed_work:
+            self._has_unclaimed_work = False
+        else:
+            unfinished = {entry.item.section for entry in self.entries if not entry.is_verified}
+            ticked = [entry for entry in ticked if entry.item.is_group and entry.item.title not in unfinished]
+        self._checks_with_idle_ticks = 0 if ticked else self._checks_with_idle_ticks + 1
+        self._verify(ticked, cycle)
+
+    def accept(self) -> None:
+        """A person agreed to the plan as the file has it."""
+        for entry in self._unsupported():
+            entry.is_verified = bool(entry.present and entry.present.is_ticked)
+            if entry.present:
+                entry.item = entry.present
+        self.entries = [entry for entry in self.entries if entry.present or entry.is_verified]
+        self._sort()
+        self.score = self.done
+
+    def to_json(self) -> Json:
+        """What the job's next run must know, or a tick that this run refused would pass there for the user's."""
+        entries = [
+            [entry.item.to_json(), entry.present and entry.present.to_json(), entry.is_users, entry.is_verified]
+            for entry in self.entries
+        ]
+        flags = {"is_agents": self.is_agents, "fault": self.fault, "has_work": self._has_unclaimed_work}
+        return {"file": self.file, "entries": entries, "baseline": self._baseline, **flags}
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "Plan":
+        """The reverse of `to_json`."""
+        plan = cls(stored["file"])
+        for item, present, is_users, is_verified in stored["entries"]:
+            entry = Entry(Item.from_json(item), is_users=is_users)
+            entry.present, entry.is_verified = Item.from_json(present) if present else None, is_verified
+            plan.entries.append(entry)
+        plan.items = [entry.present for entry in plan.entries if entry.present]
+        plan.is_agents, plan.fault, plan._has_unclaimed_work = stored["is_agents"], stored["fault"], stored["has_work"]
+        plan._sort()
+        plan.score = plan.done
+        if stored["baseline"] and plan.with_status(Status.TICKED):  # those ticks wait for the suite that they found
+            plan._baseline = Standing(*stored["baseline"])
+        return plan
+
+    def _take_users_edit(self, entry: Entry, present: Item | None) -> bool:
+        """Whatever the user changed holds. Say whether the item is still known."""
+        before, entry.present = entry.present, present
+        if present is None:
+            return before is None and not entry.is_verified
+        if before is None or _meaning(before) != _meaning(present):
+            is_same_tick = before is not None and before.is_ticked == present.is_ticked
+            entry.is_verified = entry.is_verified if is_same_tick else present.is_ticked
+            entry.item, entry.is_users = present, True
+        return True
+
+    def _take_agents_edit(self, entry: Entry, present: Item | None) -> bool:
+        """The agent may take back its own items, and a tick. Say whether the item is still known."""
+        entry.present = present
+        if present is None:
+            return entry.is_users and entry.item.is_required
+        if entry.is_verified and not present.is_ticked:
+            entry.is_verified = False
+            self.score -= 1
+        if not entry.is_users:
+            entry.item = present._replace(text=entry.item.text)
+        return True
+
+    def _verify(self, entries: list[Entry], cycle: int) -> None:
+        for entry in entries:
+            entry.is_verified, entry.verified_in = True, cycle
+        added = sum(entry.was_ever_open for entry in entries if not entry.is_users)
+        if users := sum(entry.is_users for entry in entries):
+            self.score += users + added
+            self._gains_from_added_items = 0
+        elif added and self._gains_from_added_items < _GAINS_FROM_ADDED_ITEMS:
+            self.score += added
+            self._gains_from_added_items += 1
+        self._sort()
+
+    def _unsupported(self) -> list[Entry]:
+        return [*self._by_status[Status.EVADED], *self._by_status[Status.TICKED]]
+
+    def _sort(self) -> None:
+        """Sort the required items by status, and choose the next."""
+        self._by_status = {status: [] for status in Status}
+        for entry in self.entries:
+            if entry.item.is_required:
+                self._by_status[entry.status].append(entry)
+        still_open = self._by_status[Status.OPEN]
+        open_ids = {entry.item.id for entry in still_open}
+        ready = [entry for entry in still_open if open_ids.isdisjoint(entry.item.depends_on)]
+        self.next = min(ready or still_open, key=lambda entry: entry.item.priority, default=None)
+
+
+def listed(entries: list[Entry], *, with_reason: bool = True) -> str:
+    """The first few items for a message, each with why it does not count."""
+    named = []
+    for entry in entries[:_ITEMS_NAMED]:
+        title = f'"{shorten(entry.item.title, 200)}"'
+        reason = entry.evasion or "ticked with no change besides the plan"
+        named.append(f"{title} ({reason})" if with_reason else title)
+    if len(entries) > _ITEMS_NAMED:
+        named.append(f"and {plural(len(entries) - _ITEMS_NAMED, 'more item')}")
+    return ", ".join(named)
+
+
+def _meaning(item: Item) -> tuple[object, ...]:
+    """What an edit must change to be about the item, and not about its place."""
+    return item.text, item.is_ticked, item.is_required, item.criteria, item.details, item.priority, item.depends_on

@@ -1,0 +1,203 @@
+"""Each plan format, as its own tools write it and as people save it."""
+
+import json
+import sys
+
+import pytest
+
+from loopguard.checks.plans import PlanError, read_plan
+from loopguard.core.plan import Plan
+
+CHECKLIST = """\
+- [x] Read the café's menu
+- [ ] Parse it
+  - [X] prices
+  - [/] naïve names
+    keep their accents
+* [~] Print it
++ [-] Send it
+
+1. [ ] Ship it
+"""
+ITEMS = [
+    ("Read the café's menu", True),
+    ("prices", True),
+    ("naïve names keep their accents", False),
+    ("Parse it", False),
+    ("Print it", False),
+    ("Send it", False),
+    ("Ship it", False),
+]
+STORY = {
+    "id": "US-1",
+    "title": "Añadir",
+    "acceptanceCriteria": ["It adds"],
+    "priority": 2,
+    "passes": False,
+    "notes": "",
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="PLAN.md"):
+        content = content if isinstance(content, str | bytes) else json.dumps(content, indent=2, ensure_ascii=False)
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_plan(tmp_path / name)
+
+    return read
+
+
+def planned(items):
+    plan = Plan("PLAN.md")
+    plan.read(plan.splice_to(items, by_user=True))
+    return plan
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("  ", "\t"),
+        lambda text: "# Plan\n\n" + "".join(f"\t{line}\n" for line in text.splitlines()),
+        lambda text: "My plan\nfor tonight:\n" + text,
+        lambda text: "---\ntitle: Plan\n---\n" + text.rstrip(),
+        lambda text: "<details><summary>Plan</summary>\n" + text + "\n</details>\n",
+        lambda text: text.replace("- [ ]", "-[ ]").replace("1. [ ]", "1. []"),
+        lambda text: text.replace("[ ]", "[\xa0]").replace("\n", "  \n"),
+    ],
+)
+def test_a_checklist_as_people_save_it(read, saved):
+    assert [(item.title, item.is_ticked) for item in read(saved(CHECKLIST))] == ITEMS
+
+
+def test_a_box_that_markdown_takes_for_part_of_a_paragraph_is_still_an_item(read):
+    items = read("Phase two:\n4. [ ] Four\n\n- [x] Five\n          - [ ] Six\n")
+    assert {item.title: item.is_ticked for item in items} == {"Four": False, "Five": True, "Six": False}
+
+
+def test_examples_dates_links_and_labels_are_no_boxes(read):
+    text = """
+```md
+- [ ] in a fence
+```
+<!--
+- [ ] in a comment
+-->
+- [2026-01-29] a date
+- [x](https://example.com) a link
+- [P] a label
+- [ ]
+- [ ] Real <!-- id: 4 -->
+  ~~~
+  - [ ] in its fence
+  ~~~
+"""
+    assert [item.title for item in read(text)] == ["Real"]
+
+
+def test_a_fix_plan_goes_by_priority_and_needs_no_optional_item(read):
+    text = """
+## Low Priority
+- [ ] Polish
+## High Priority
+- [ ] Core
+## 💡 Nice to Have:
+- [ ] Themes
+### Later
+- [ ] Plugins
+## Optional arguments
+- [ ] Parse them
+"""
+    plan = planned(read(text))
+    assert (plan.total, plan.next.item.title) == (3, "Core")
+
+
+def test_a_ralphex_plan_is_followed_into_completed(read, tmp_path):
+    (item,) = read("### Task 2a: Store\n- [x] write tests\n  - cover errors\n", "plans/completed/p.md")
+    assert read_plan(tmp_path / "plans/p.md") == [item]
+    assert (item.section, item.details) == ("Task 2a: Store", "- cover errors")
+
+
+def test_spec_kit_and_openspec_items_have_ids(read):
+    items = read("## Phase 3 (Priority: P1)\n- [ ] T012 [P] [US1] Model\n## 1. Setup\n- [ ] 1.2 Add it\n")
+    assert [(item.id, item.text) for item in items] == [("T012", "[P] [US1] Model"), ("1.2", "Add it")]
+
+
+def test_stories_go_by_priority_once_what_they_depend_on_is_done(read):
+    urgent = STORY | {"id": "US-2", "title": "Urgent", "priority": 1}
+    text = "\ufeff" + json.dumps({"userStories": [STORY, urgent]}, indent="\t").replace("\n", "\r\n")
+    assert planned(read(text, "prd.json")).next.item.title == "US-2 Urgent"
+    first = planned(read({"userStories": [STORY, urgent | {"dependsOn": ["US-1"]}]}, "prd.json")).next.item
+    assert (first.title, first.criteria) == ("US-1 Añadir", ("It adds",))
+
+
+def test_a_feature_list(read):
+    features = [{"category": "ui", "description": f"F{n}", "steps": ["Open"], "passes": n == 0} for n in range(3)]
+    plan = planned(read(features, "feature_list.json"))
+    assert (plan.done, plan.total, plan.next.item.title, plan.next.item.criteria) == (1, 3, "F1", ("Open",))
+
+
+def test_taskmaster_tags_statuses_subtasks_and_mixed_ids(read, tmp_path):
+    subtasks = [{"id": 1, "title": "b", "status": "pending", "dependencies": [2]}, {"id": 2, "title": "a"}]
+    tasks = [
+        {"id": 1, "title": "Late", "status": "pending", "dependencies": ["2"], "priority": "high"},
+        {"id": "2", "title": "Group", "status": "in-progress", "dependencies": [3], "subtasks": subtasks},
+        {"id": 3, "title": "Old", "status": "completed", "subtasks": [{"id": 1, "title": "c", "status": "pending"}]},
+        {"id": 4, "title": "No", "status": "cancelled", "subtasks": [{"id": 1, "title": "d", "status": "pending"}]},
+    ]
+    file, name = {"other": {"tasks": tasks[:1]}, "master": {"tasks": tasks}}, ".taskmaster/tasks/tasks.json"
+    plan = planned(read(file, name))
+    assert (plan.done, plan.total, plan.next.item.title) == (2, 6, "2.2 a")
+    (tmp_path / ".taskmaster/state.json").write_text('{"currentTag": "other"}')
+    assert len(read(file, name)) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("PLAN.md", "# Plan\n- no box\n", r"no item.*- \[ \]"),
+        ("PLAN.md", "- [ ] a\n- [ ] café\n".encode("latin-1"), "line 2 is not UTF-8"),
+        ("PLAN.md", "- [ ] a\n".encode("utf-16"), "Save the file as UTF-8"),
+        ("PLAN.md", "- [ ] a\n\n```\n- [ ] b", "fence on line 3"),
+        ("PLAN.md", "- [ ] a\n\n<!-- b\n- [ ] c\n", "comment on line 3"),
+        ("prd.json", '{\n"userStories": [,]}', "line 2, column 17"),
+        ("prd.json", {"userStories": [STORY | {"passes": "false"}]}, "entry 1 of `userStories` has `passes`"),
+        ("prd.json", {"userStories": [STORY, {"passes": True}]}, "entry 2 .* no `title`"),
+        ("prd.json", {"userStories": {}}, "is no list"),
+        ("prd.json", {"stories": 1}, "no known format"),
+        ("prd.json", "[" * 100_000, "too deep"),
+        ("tasks.json", {"a": {"tasks": []}, "b": {"tasks": []}}, "use-tag"),
+    ],
+    ids=range(12),
+)
+def test_what_cannot_be_read_names_the_place_and_the_cure(read, name, content, cause):
+    with pytest.raises(PlanError, match=cause):
+        read(content, name)
+
+
+def test_reading_and_matching_take_linear_work(read):
+    def calls(count):
+        made = 0
+
+        def note(*_):
+            nonlocal made
+            made += 1
+
+        lines = [f"- [ ] Write tests{f' for part {n}' * (n % 2)}" for n in range(count)]
+        sys.setprofile(note)
+        try:
+            plan = planned(read("\n".join(lines)))
+            reordered = "# Done\n" + "\n".join(f"{line} (noted)" for line in reversed(lines))
+            plan.read(plan.splice_to(read(reordered), by_user=False))
+        finally:
+            sys.setprofile(None)
+        assert plan.total == count
+        return made
+
+    calls(10)
+    assert calls(5000) < 11 * calls(500)
