@@ -17,7 +17,10 @@ class Ruff(Linter):
         r"tool\.ruff|flake8",
     )
 
-    @on((": ", " --> "), rf"(?P<arrow> +--> )?(?P<file>\S+?\.(?:pyi?|ipynb)):(?(arrow).*|{N}:{N}: {_CODE} .*)")
+    @on(
+        (".py:", ".pyi:", ".ipynb:"),
+        rf"(?P<arrow> +--> )?(?P<file>\S+?\.(?:pyi?|ipynb)):(?(arrow).*|{N}:{N}: {_CODE} .*)",
+    )
     def _problem(self, line: Line) -> None:
         self.listed += 1
         self.tally.blame("file", line["file"])
