@@ -88,7 +88,8 @@ def measure(direct, relayed, supervisor, requests):
             pairs.append((relayed.first_byte(body), direct.first_byte(body)))
             time.sleep(0.005)  # no model answers so fast that the last request is still being booked
         through, straight = map(statistics.median, zip(*pairs, strict=True))
-        figures = f"{through:.2f} ms against {straight:.2f} ms, {len(body):,} bytes"
+        best = min(first for first, _ in pairs) - min(second for _, second in pairs)  # a busy machine spoils it least
+        figures = f"{through:.2f} ms against {straight:.2f} ms; fastest {best:+.2f} ms"
         print(f"first byte, {name}: {through - straight:+.2f} ms (target {target} ms; {figures})", flush=True)
     [relay] = [child for child in supervisor.children() if "loopguard.relay.server" in child.cmdline()]
     readings = []
@@ -109,9 +110,11 @@ def main(requests):
         try:
             url = f"http://127.0.0.1:{int(provider.stdout.readline())}"
             env = {"HOME": folder, "PATH": "/usr/bin:/bin", "ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY}
-            loopguard = [Path(sys.executable).with_name("loopguard"), "run", "--once", "--quiet", "--"]
+            loopguard = [Path(sys.executable).with_name("loopguard"), "run", "--once", "--"]
             command = ["sh", "-c", 'echo "$ANTHROPIC_BASE_URL"; cat']
-            with subprocess.Popen([*loopguard, *command], env=env, cwd=folder, **pipes) as run:
+            with subprocess.Popen(
+                [*loopguard, *command], env=env, cwd=folder, stderr=subprocess.DEVNULL, **pipes
+            ) as run:
                 measure(Client(url), Client(run.stdout.readline().strip()), psutil.Process(run.pid), requests)
                 run.communicate()
         finally:

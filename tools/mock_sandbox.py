@@ -33,7 +33,7 @@ ENVIRONMENTS = {
         "openai==3.76.1",
         "python-dotenv==1.2.5",
     ],
-    "mini": ["mini-swe-agent==2.4.6"],
+    "mini": ["mini-swe-agent==2.4.6", "litellm==1.81.10"],
     "aider": ["aider-chat==0.86.2"],
 }
 PROGRAMS = {

@@ -14,6 +14,7 @@ from loopguard.relay.messages import Ended, Wanted
 from loopguard.relay.reservations import Quote
 
 _MILLION = 1_000_000
+_REGIONAL_PREMIUM = 1.1  # as metering prices it afterwards
 
 
 class Billing:
@@ -28,10 +29,11 @@ class Billing:
     def quote(self, wanted: Wanted) -> Quote:
         """The most that a request can take. Its input may be written to the cache, which costs more than reading it."""
         models = {wanted.model, self._served_by.get(wanted.model, wanted.model)}
-        rates = [self._prices.rates(model, wanted.input_tokens) for model in models]
+        rates = [self._prices.rates(model, wanted.input_tokens, wanted.tier) for model in models]
+        scale = (_REGIONAL_PREMIUM if wanted.is_regional else 1) / _MILLION
         kinds = ("input", "cache_write", "cache_write_1h") if wanted.caches_for_an_hour else ("input", "cache_write")
-        input_rate = max(each.get(kind, 0) for each in rates for kind in kinds) / _MILLION
-        output_rate = max(each.get("output", 0) for each in rates) / _MILLION
+        input_rate = max(each.get(kind, 0) for each in rates for kind in kinds) * scale
+        output_rate = max(each.get("output", 0) for each in rates) * scale
         overrun = self._overruns.get(wanted.model, 0)
         output_tokens = max(wanted.output_tokens, overrun)
         input_usd = input_rate * wanted.input_tokens
@@ -44,7 +46,7 @@ class Billing:
         if usage.output_tokens > quote.output_tokens * quote.replies:
             self._overruns[wanted.model] = usage.output_tokens
         for model in dict.fromkeys([usage.model or wanted.model, wanted.model]):
-            named = usage._replace(model=model[:200] or None, source="relay")
+            named = usage._replace(model=model[:200] or None, source="relay", billing="api")
             priced = self._prices.price(named, cache_write_1h_tokens=ended.cache_write_1h_tokens)
             if priced.usd is not None:
                 self._served_by[wanted.model] = model
@@ -56,7 +58,7 @@ def at_its_reserve(model: str, quote: Quote) -> Usage:
     """A request whose count never came."""
     output_tokens = quote.output_tokens * quote.replies
     usage = Usage(quote.takes("usd") or None, quote.input_tokens, output_tokens, model=model[:200] or None)
-    return usage._replace(estimated=True, source="relay")
+    return usage._replace(estimated=True, source="relay", billing="api")
 
 
 class InFlightFile:
@@ -88,7 +90,7 @@ def take_in_flight(path: Path) -> list[Usage]:
         return []
     return [
         Usage(amount(row.get("usd")), count(row.get("input_tokens")), count(row.get("output_tokens")))._replace(
-            model=text(row.get("model")) or None, estimated=True, source="relay"
+            model=text(row.get("model")) or None, estimated=True, source="relay", billing="api"
         )
         for row in rows
     ]

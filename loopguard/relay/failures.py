@@ -5,9 +5,10 @@ when the program has ended on it, or keeps meeting one that no retry can mend.
 """
 
 import time
+from collections.abc import Sequence
 
-from loopguard.core.events import Refused
-from loopguard.metering.failures import Account, classify, needs_a_person
+from loopguard.core.events import Refused, Rejected
+from loopguard.metering.failures import Account, classify, needs_a_person, rejection
 from loopguard.relay.messages import Failure
 
 _POINTLESS_TRIES = 3
@@ -19,31 +20,30 @@ class Failures:
 
     def __init__(self) -> None:
         self._was_served = False
-        self._latest: Refused | None = None
+        self._latest: Sequence[Refused | Rejected] = ()
         self._tries = 0
         self._since = 0.0
 
     def take(self, failure: Failure | None) -> list[Refused]:
         """Note how a request ended. Return the refusal that should end the cycle now, if there is one."""
         if failure is None:
-            self._was_served, self._latest, self._tries = True, None, 0
+            self._was_served, self._latest, self._tries = True, (), 0
             return []
         route = failure.route
         account = Account(f"the command's {route.provider} client", f"Set a valid {route.key_variable}")
         reset_at = None if failure.retry_after is None else time.time() + failure.retry_after
         cause = classify(failure.status, failure.said, None if failure.status else "unavailable")
-        self._latest = account.refusal(cause, failure.said, reset_at)
-        if self._latest is None or not needs_a_person(self._latest):
+        refused = account.refusal(cause, failure.said, reset_at)
+        self._latest = [refused] if refused else rejection(failure.said)
+        if refused is None or not needs_a_person(refused):
             self._tries = 0
             return []
         if not self._tries:
             self._since = time.monotonic()
         self._tries += 1
         is_pointless = self._tries >= _POINTLESS_TRIES and time.monotonic() - self._since >= _POINTLESS_SECONDS
-        return [self._latest] if is_pointless else []
+        return [refused] if is_pointless else []
 
-    def at_the_end(self, *, succeeded: bool) -> list[Refused]:
+    def at_the_end(self, *, succeeded: bool) -> Sequence[Refused | Rejected]:
         """The refusal that the command ended on. Some programs exit 0 although they were never served."""
-        if self._latest is None or (succeeded and self._was_served):
-            return []
-        return [self._latest]
+        return () if succeeded and self._was_served else self._latest

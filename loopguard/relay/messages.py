@@ -39,6 +39,7 @@ class Wanted(NamedTuple):
     output_tokens: int  # at most, in each reply
     replies: int = 1
     tier: str = ""
+    is_regional: bool = False
     caches_for_an_hour: bool = False
 
 
@@ -65,7 +66,6 @@ class Ended(NamedTuple):
     bill: Literal["known", "none", "unknown"]
     usage: Usage | None = None
     cache_write_1h_tokens: int = 0
-    tier: str = ""
     failure: Failure | None = None
     hit_lowered_limit: bool = False
 

@@ -18,6 +18,8 @@ _CHUNK = 1 << 18
 _READS_AT_A_TIME = 64
 _LONGEST_SEND = 10.0  # seconds. The process reads whenever it runs
 _NEEDED_BY_PYTHON = ("PYTHONHOME", "PYTHONPYCACHEPREFIX", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+# Otherwise glibc gives each large request's buffers back to the kernel, and the next request faults them in again.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(8 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 
 
 class RelayProcess:
@@ -30,6 +32,7 @@ class RelayProcess:
         self._link.settimeout(_LONGEST_SEND)
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
         env = {name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ}
+        env |= _KEEP_FREED_MEMORY
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         descriptors = [listener.fileno(), theirs.fileno()]
         with theirs:

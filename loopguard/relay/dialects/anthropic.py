@@ -20,6 +20,7 @@ class MessagesRequest(Request):
         super().__init__(path, body)
         self.output_limit = count(body.get("max_tokens")) or None
         self.tier = text(body.get("speed"))
+        self.is_regional = _is_regional(body)
         self.continues = text(table(body, "thread").get("previous_message_id")) or None
         kinds = [text(tool.get("type")) for tool in tables(body.get("tools"))]
         self.has_hosted_tools = bool(body.get("mcp_servers")) or any(kind.startswith(_HOSTED_TOOLS) for kind in kinds)
@@ -45,10 +46,16 @@ class MessagesRequest(Request):
                     yield Result(text(block.get("tool_use_id")), output, bool(block.get("is_error")))
 
 
-def _attachments(blocks: Any) -> Iterator[Attachment]:
-    for block in tables(blocks):
-        if isinstance(block.get("content"), list):
-            yield from _attachments(block["content"])
+def _is_regional(holder: Json) -> bool:
+    return holder.get("inference_geo") == "us"
+
+
+def _attachments(messages: Any) -> Iterator[Attachment]:
+    unread = tables(messages)[::-1]
+    while unread:
+        block = unread.pop()
+        if isinstance(content := block.get("content"), list):
+            unread += tables(content)[::-1]
         elif "source" in block and (source := table(block, "source")).get("type") in ("base64", "url", "file"):
             found = text(source.get("data") or source.get("url") or source.get("file_id"))
             yield Attachment("image" if block.get("type") == "image" else "file", found)
@@ -149,6 +156,6 @@ class MessagesReply(Reply):
             return
         parts = tables(self._counts.get("iterations")) or [self._counts]  # a compaction is in no other count
         fresh, written, read, stored = (sum(count(part.get(name)) for part in parts) for name in _TOKEN_FIELDS)
-        self.usage = Usage(None, fresh, written, read, stored)
+        self.usage = Usage(None, fresh, written, read, stored, regional=_is_regional(self._counts))
         self.cache_write_1h_tokens = count(table(self._counts, "cache_creation").get("ephemeral_1h_input_tokens"))
         self.tier = text(self._counts.get("speed"))

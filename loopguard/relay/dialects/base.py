@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from pydantic_core import from_json
+
 from loopguard.core.events import Json, Usage
 from loopguard.metering.fields import text
 
@@ -44,6 +46,7 @@ class Request:
         self.output_limit: int | None = None
         self.replies = 1  # each may be as long as the limit
         self.tier = text(body.get("service_tier"))
+        self.is_regional = False  # it is kept within one region, at a premium
         self.continues: str | None = None  # the id of a conversation that the provider keeps
         self.has_hosted_tools = False  # the provider runs them, and bills their results as input
 
@@ -58,6 +61,10 @@ class Request:
     def results(self) -> Iterator[Result]:
         """The tool results since the model last spoke."""
         raise NotImplementedError
+
+    def caches_for_an_hour(self, data: bytes) -> bool:
+        """Whether the encoded body may ask for Claude's dearer cache, which gateways offer in their dialects too."""
+        return "claude" in self.model and b'"1h' in data
 
     def asking_for_usage(self, data: bytes) -> bytes | None:
         """The encoded body with a request for usage, if the reply would have none without it."""
@@ -117,8 +124,6 @@ def arguments(encoded: Any) -> Any:
         return encoded
     with suppress(ValueError, RecursionError):
         return json.loads(encoded or "{}", strict=False)
-    from pydantic_core import from_json
-
     with suppress(ValueError):
         return from_json(encoded, allow_partial="trailing-strings")
     return encoded

@@ -1,6 +1,8 @@
 """`python -m loopguard.relay.server LISTENER LINK`: serve a listening socket until the supervisor's link closes."""
 
 import asyncio
+import gc
+import logging
 import socket
 import sys
 
@@ -25,8 +27,10 @@ async def _serve(listener: socket.socket, supervisor: socket.socket) -> None:
         read_bufsize=_READ_BUFFER,
     )
     serving = await loop.create_server(server, sock=listener, backlog=socket.SOMAXCONN)
+    gc.freeze()  # or parsing a large request would have the collector go through every module
     await serving.serve_forever()
 
 
 if __name__ == "__main__":
+    logging.disable()  # aiohttp would quote a malformed request, with its key
     asyncio.run(_serve(*(socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:])))

@@ -5,8 +5,10 @@ the request is counted and its reserve is free for others. The other writes to t
 """
 
 import asyncio
+import codecs
 import json
 import re
+import time
 import zlib
 from collections import OrderedDict
 from collections.abc import AsyncIterator
@@ -15,6 +17,7 @@ from typing import Any, Literal, NamedTuple
 import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
+from pydantic_core import from_json
 from yarl import URL
 
 from loopguard.core.events import Action, Json
@@ -55,18 +58,20 @@ class History:
 
     def __init__(self) -> None:
         self.sizes = Sizes()
-        self.open_calls: OrderedDict[str, list[Call]] = OrderedDict()  # let through, and with no result yet
+        self.open_calls: OrderedDict[str, list[tuple[Call, float]]] = (
+            OrderedDict()
+        )  # let through, and with no result yet
         self.longest_replies: dict[str, int] = {}  # of the models that refused a higher limit
 
     def open(self, call: Call) -> None:
         """Expect a call's result."""
         alike = self.open_calls.setdefault(call.key, [])
-        alike[:] = [*alike[-8:], call]
+        alike[:] = [*alike[-8:], (call, time.monotonic())]
         if len(self.open_calls) > _OPEN_CALLS:
             self.open_calls.popitem(last=False)
 
-    def close(self, key: str) -> Call | None:
-        """The call that a result answers. None for a result that was seen before, as in a retry."""
+    def close(self, key: str) -> tuple[Call, float] | None:
+        """The call that a result answers, and when it was let through. None for a result that a retry repeats."""
         alike = self.open_calls.get(key)
         if not alike:
             return None
@@ -118,15 +123,17 @@ class Exchange:
         data = _decoded(raw, incoming.headers.get("content-encoding", "")) if raw is not None else None
         if raw is None or (data is not None and len(data) > LARGEST_BODY):
             return own_error(413, f"the relay takes no model request of more than {size(LARGEST_BODY)}")
-        if data is None or not isinstance(body := parse(data.removeprefix(b"\xef\xbb\xbf")), dict):
+        if data is None or not isinstance(body := _parsed(data), dict):
             return own_error(400, "the request is no JSON object, plain or in gzip, so its cost cannot be bounded")
         request = self._request = self._dialect.request(self._url.path, body)
         self._report_results(request)
         self._size = self._history.sizes.measure(request, data)
         longest = request.output_limit or self._history.longest_replies.get(request.model, request.longest_reply)
-        wanted = Wanted(self._number, request.model, self._size.tokens, longest, request.replies, request.tier)
+        wanted = Wanted(
+            self._number, request.model, self._size.tokens, longest, request.replies, request.tier, request.is_regional
+        )
         try:
-            granted = await self._link.ask(wanted._replace(caches_for_an_hour=b'"1h"' in data))
+            granted = await self._link.ask(wanted._replace(caches_for_an_hour=request.caches_for_an_hour(data)))
         except asyncio.CancelledError:
             self._link.send(Ended(self._number, "none"))
             raise
@@ -139,10 +146,13 @@ class Exchange:
 
     def _report_results(self, request: Request) -> None:
         for key, output, is_error in request.results():
-            if call := self._history.close(key):
+            if answered := self._history.close(key):
+                call, since = answered
                 if len(output) > 2 * _LONGEST_OUTPUT:
                     output = output[:_LONGEST_OUTPUT] + output[-_LONGEST_OUTPUT:]
-                self._link.send(Action(call.tool, call.args, output, is_error, gated=True))
+                self._link.send(
+                    Action(call.tool, call.args, output, is_error, gated=True, seconds=time.monotonic() - since)
+                )
 
     # Reading from the provider.
 
@@ -164,6 +174,8 @@ class Exchange:
             self._end(Failure(self._route, 0, said))
             if not self._sent.is_set():
                 last = _Whole(own_error(502, said))
+        except Exception as error:
+            self._link.tell_of_fault(error)
         finally:
             self._end()
             self._parts.put_nowait(last)
@@ -204,7 +216,7 @@ class Exchange:
         data = _decoded(body, reply.headers.get("content-encoding", ""), _LARGEST_REPLY)
         headers = forwarded(reply.headers, "content-length")
         response = web.Response(status=reply.status, reason=reply.reason, headers=headers, body=body)
-        objects = parse((data or b"").removeprefix(b"\xef\xbb\xbf"))
+        objects = _parsed(data or b"")
         listed = tables(objects) or [table(objects)]  # Gemini streams a list, unless it is asked for events
         if not self._sent.is_set():
             error = table(listed[0], "error") or {"message": (data or b"")[:2000].decode(errors="replace")}
@@ -262,8 +274,8 @@ class Exchange:
         is_final = bool(reply.stop_reason) or (is_complete and reply.error is None)
         if usage and usage.tokens and is_final:
             self._history.sizes.learn(self._number, self._size, reply.id, usage)
-            usage = usage._replace(model=reply.model or None)
-            ended = Ended(self._number, "known", usage, reply.cache_write_1h_tokens, reply.tier)
+            usage = usage._replace(model=reply.model or None, tier=reply.tier or self._request.tier or None)
+            ended = Ended(self._number, "known", usage, reply.cache_write_1h_tokens)
         elif not self._sent.is_set() or (reply.error is not None and not reply.has_content):
             ended = Ended(self._number, "none")
         else:
@@ -362,6 +374,14 @@ def _request_headers(incoming: web.BaseRequest, *, is_changed: bool) -> CIMultiD
         readable = [coding for coding in accepted.split(",") if coding.strip().lower().startswith(_CODINGS)]
         headers["Accept-Encoding"] = ",".join(readable).strip() or "identity"
     return headers
+
+
+def _parsed(data: bytes) -> Any:
+    """The JSON in a body, or None. The quick parser is the stricter one: it takes no half of a surrogate pair."""
+    try:
+        return from_json(data, cache_strings="keys")
+    except ValueError:
+        return parse(data.removeprefix(codecs.BOM_UTF8))
 
 
 def _decoded(body: bytes, coding: str, limit: int = LARGEST_BODY) -> bytes | None:

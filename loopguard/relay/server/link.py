@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import traceback
 from itertools import count
 from typing import Any, cast
 
+from loopguard.core.events import Notice
 from loopguard.relay.messages import Setup, ToSupervisor, Wanted, Withheld, encode, take_whole
 
 
@@ -39,6 +41,12 @@ class Link(asyncio.Protocol):
     def send(self, message: ToSupervisor) -> None:
         """Tell the supervisor something."""
         self._transport.write(encode(message))
+
+    def tell_of_fault(self, error: Exception) -> None:
+        """Say that a request failed through the relay's own fault. The error's text may hold a prompt."""
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        fault = f"{type(error).__name__} at line {where.lineno} of {os.path.basename(where.filename)}"
+        self.send(Notice(f"warning: the relay failed on a request ({fault}). Please report it", urgent=True))
 
     async def ask(self, question: Wanted | Withheld) -> Any:
         """The supervisor's answer. If it ends the cycle instead, this waits until the program is dead."""

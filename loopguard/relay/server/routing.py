@@ -12,7 +12,7 @@ from loopguard.relay.dialects import dialect_at
 from loopguard.relay.messages import Route, key_digest
 from loopguard.relay.server.exchange import Exchange, History
 from loopguard.relay.server.link import Link
-from loopguard.relay.server.upstream import Upstream, own_error
+from loopguard.relay.server.upstream import NETWORK_ERRORS, Upstream, hang_up, own_error
 
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _LOGIN_TOKENS = ("sk-ant-oat", "ya29.")  # Claude's and Google's; a ChatGPT login comes with a header of its own
@@ -34,7 +34,19 @@ class Router:
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         """Answer one request."""
-        secret, rest = re.fullmatch(r"(?s)/?([^/?]*)(.*)", request.raw_path).groups()  # type: ignore[union-attr]
+        try:
+            return await self._answer(request)
+        except NETWORK_ERRORS:  # the program hung up in mid-request
+            return own_error(400, "the request did not arrive whole")
+        except Exception as error:
+            self._link.tell_of_fault(error)
+            hang_up(request)
+            return own_error(500, "the relay failed")
+
+    async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        target = request.raw_path.removeprefix("/")
+        secret = re.split("[/?]", target, maxsplit=1)[0]
+        rest = target.removeprefix(secret)
         route = self._route(secret)
         if route is None:
             return own_error(404, "this is not a path of the run's relay")

@@ -5,7 +5,7 @@ in a long conversation. But most of a request was in the one before, whose token
 what is new is taken at its size. Earlier requests are remembered as the hashes of their pieces, never as text.
 """
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from typing import NamedTuple
 
 from loopguard.core.events import Usage
@@ -59,7 +59,8 @@ class Sizes:
         tokens, extends = by_itself, None
         if nearest := self._nearest(request.model, pieces):
             number, earlier = nearest
-            new = sum(max(most - earlier.pieces.get(piece, 0), 0) for piece, most in pieces.items())
+            changed = pieces.items() - earlier.pieces.items()
+            new = sum(max(most - earlier.pieces.get(piece, 0), 0) for piece, most in changed)
             if (bound := FRAMING_TOKENS + unseen + earlier.tokens + new) < tokens:
                 tokens, extends = bound, number
         return Size(kind, pieces, by_itself, tokens, extends)
@@ -80,24 +81,25 @@ class Sizes:
             self._stored.popitem(last=False)
 
     def _nearest(self, model: str, pieces: _Pieces) -> tuple[int, _Counted] | None:
-        """The remembered request that shares the most with this one, judged by its largest pieces."""
-        largest = sorted(pieces, key=pieces.__getitem__)[-64:]
+        """The latest of the remembered requests that share the most with this one, judged by its largest pieces."""
+        largest = set(sorted(pieces, key=pieces.__getitem__)[-32:])
         candidates = [
             (number, counted) for number, counted in reversed(self._counted.items()) if counted.model == model
         ]
 
         def shared(candidate: tuple[int, _Counted]) -> int:
-            return sum(pieces[piece] for piece in largest if piece in candidate[1].pieces) - candidate[1].tokens
+            return sum(map(pieces.__getitem__, candidate[1].pieces.keys() & largest))
 
         return max(candidates, key=shared, default=None)
 
 
 def _pieces(request: Request, data: bytes) -> _Pieces:
-    pieces: _Pieces = Counter()
+    pieces: _Pieces = {}
     texts, position = [], 0
     for attachment in request.attachments():
         source = attachment.source.encode(errors="replace")
-        pieces[hash((attachment.kind, source))] += IMAGE_TOKENS if attachment.kind == "image" else UNSEEN_TOKENS
+        key = hash((attachment.kind, source))
+        pieces[key] = pieces.get(key, 0) + (IMAGE_TOKENS if attachment.kind == "image" else UNSEEN_TOKENS)
         start = data.find(source[:256], position)
         if start >= 0 and data.startswith(source, start):
             texts.append(data[position:start])
