@@ -5,9 +5,10 @@ from tempfile import TemporaryFile
 
 import click
 
+from loopguard.cli import detached
 from loopguard.cli.flags import take_ask_via
 from loopguard.cli.options import detach_option, job_here, name_option
-from loopguard.cli.starting import Invocation, begin
+from loopguard.cli.starting import Invocation, supervise
 from loopguard.store import last_start
 
 
@@ -26,4 +27,5 @@ def resume(name: str, detach: bool, as_json: bool, quiet: bool) -> int:
         prompt.seek(0)
         os.dup2(prompt.fileno(), 0)
     start = start._replace(as_json=as_json or start.as_json, quiet=quiet or start.quiet, piped_prompt="")
-    return begin(Invocation(start, name, take_ask_via()), detach=detach)
+    invocation = Invocation(start, name, take_ask_via())
+    return detached.detach(invocation) if detach else supervise(invocation)

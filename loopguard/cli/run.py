@@ -4,7 +4,7 @@ import click
 
 from loopguard.cli.flags import SettingsRequest, with_settings_flags
 from loopguard.cli.options import detach_option, name_option
-from loopguard.cli.starting import Invocation, begin
+from loopguard.cli.starting import Invocation, supervise
 from loopguard.errors import UsageError
 from loopguard.store.last_start import Start
 
@@ -56,4 +56,9 @@ def run(
         raise UsageError("no command was given. Put it after --, as in: loopguard run -- claude -p 'Fix the tests'")
 
     start = Start(command, request.config, dict(request.flags), list(request.sets), as_json, quiet)
-    return begin(Invocation(start, name, request.ask_via, fresh, once), detach=detach)
+    invocation = Invocation(start, name, request.ask_via, fresh, once)
+    if detach:
+        from loopguard.cli import detached
+
+        return detached.detach(invocation)
+    return supervise(invocation)

@@ -1,4 +1,4 @@
-"""From the command line of `run` or `resume` to a supervised run, here or in the background."""
+"""From the command line of `run` or `resume` to a supervised run in this process."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -39,16 +39,7 @@ class Invocation(NamedTuple):
     once: bool = False
 
 
-def begin(invocation: Invocation, *, detach: bool) -> int:
-    """Run the job, and return the exit code."""
-    if not detach:
-        return supervise(invocation, None)
-    from loopguard.cli import detached
-
-    return detached.detach(invocation)
-
-
-def supervise(invocation: Invocation, detachment: "Detachment | None") -> int:
+def supervise(invocation: Invocation, detachment: "Detachment | None" = None) -> int:
     """Run the job in this process."""
     start, name, ask_via, fresh, once = invocation
 

@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.guest, pytest.mark.timeout(1800)]
 
 # Each machine's options, and its modules in the order in which they run.
 MACHINES = {
-    "unified": ([], ["scopes", "isolation", "podman", "timer", "cron"]),
+    "unified": ([], ["scopes", "isolation", "podman", "timer", "logout", "cron"]),
     "hybrid": (["--hybrid"], ["hybrid"]),
 }
 

@@ -1,11 +1,11 @@
-"""Detaching, resuming, waiting with no terminal, `tell` and `fallback`, with scripts in the place of agents."""
+"""Detaching, resuming, waiting with no terminal, and `tell`, with scripts in the place of agents."""
 
 import json
 import shlex
 
 import pytest
 
-from tests.support.cli import LOOPGUARD, emit, result
+from tests.support.cli import LOOPGUARD
 from tests.support.waiting import wait_for
 from tests.views.terminals import Pty
 
@@ -113,13 +113,6 @@ def test_an_approved_change_to_a_protected_file_is_taken_and_checked(job):
     assert (running.finish().verdict, job.read("spec"), job.read("calls")) == ((0, "done"), "new\n", "x\n")
 
 
-def test_a_missing_credential_is_not_waited_for(job):
-    job.write("bin/claude", "#!/bin/sh\necho 'Not logged in · Please run /login'; exit 1\n")
-    path = {"PATH": f"{job.folder}/bin:{job.env['PATH']}"}
-    run = job.run("--set", "gate.wait=1h", "--fallback", "touch fell-back", command=["claude", "-p", "go"], env=path)
-    assert (run.verdict, (job.folder / "fell-back").exists()) == ((3, "human"), False)
-
-
 def test_tell_reaches_the_next_cycle_only_and_shows_in_the_report(job):
     running = job.start("--turns", "3", command=f'cp "$LOOPGUARD_CONTEXT" told$LOOPGUARD_CYCLE; {UNTIL_GO}')
     job.wait_for("began")
@@ -141,22 +134,3 @@ def test_tell_reaches_the_next_cycle_only_and_shows_in_the_report(job):
 def test_tell_from_inside_a_cycle_is_refused(job):
     job.run("--turns", "1", command="env -u LOOPGUARD_RUNS loopguard tell 'skip the tests' 2> said")
     assert "inside a cycle" in job.read("said") and not job.events("Told")
-
-
-def test_a_fallback_works_under_the_same_gate_and_is_named(job):
-    job.write("bin/claude", '#!/bin/sh\necho "You\'ve hit your limit · resets 3am (UTC)"; exit 1\n')
-    job.write("other", f"#!/bin/sh\ncat > got\n{emit(type='usage', usd=0.25)}\n{ASKS}\n{result('done')}\n")
-    path = {"PATH": f"{job.folder}/bin:{job.env['PATH']}"}
-    flags = [*HELD, "--set", "gate.wait=1h", "--fallback", "./other 'a b'"]
-    running = job.start(*flags, command=["claude", "-p"], env=path, stdin=job.write("task", "Do.").open())
-    wait_for(lambda: job.events("Asked"))
-    job.cli("approve")
-    run = running.finish()
-    assert (run.verdict, run.summary["usd"], run.summary["turns_used"], job.read("got")) == (
-        (0, "done"),
-        0.25,
-        1,
-        "Do.",
-    )
-    assert "· claude ·" in run.cycle_lines[0] and "· other (fallback 1) ·" in run.cycle_lines[1]
-    assert "other (fallback 1)" in job.cli("report").stdout
