@@ -27,6 +27,7 @@ _VALUE = r"[\w.~+/=!@#%^*-]"  # no character with which a shell starts another c
 _URL_PASSWORD = r"""://[^\s/:@'"]{0,200}:(?![$\[{<]|\d{1,5}[…?#,])((?:(?!\$\(|&&)[^\s/'"`;|<>…]){1,500})(?:@|…)"""
 _HEADER = r"""(?i:authorization)\\?["']?\s?[:=,]\s?\\?["']?"""
 _NAMED = r"(?:password|passwd|passphrase|secret|token|(?:api|access|secret|private|account)[_-]?key)"
+_NAME_WORDS = "passw passphrase secret token _key -key apikey accesskey privatekey accountkey"
 
 # Each is tried only on a text that holds one of its words. Group 1 is the secret.
 _SHAPES = (
@@ -41,12 +42,12 @@ _SHAPES = (
     ("curl", rf"""\s(?:-u|--user)[ =]?["']?[\w.@-]{{1,100}}:({_VALUE}{{4,}})"""),
     # API_KEY=VALUE and --password=VALUE
     (
-        "pass secret token key",
+        _NAME_WORDS,
         rf"""(?:{_NAMED.upper()}|--[a-z-]{{0,30}}{_NAMED})=["']?(?![/.~])({_VALUE}{{6,}}+)(?!\()""",
     ),
     # `password: VALUE`, `token = "VALUE"` and `--token VALUE`. Without a digit it is most likely code or prose.
     (
-        "pass secret token key",
+        _NAME_WORDS,
         rf"""(?i)(?:{_NAMED}\\?["']? ?[:=] ?|--[a-z-]{{0,30}}{_NAMED} )\\?["']?(?![/.~]|\d+\b)"""
         rf"((?={_VALUE}{{0,64}}\d){_VALUE}{{6,}}+)(?![(\[])",
     ),

@@ -137,7 +137,7 @@ class Losses:
                 continue
             if os.path.basename(file) == ".git":
                 if self._has_unpushed_work(file):
-                    return f"{file}, which holds commits from before the run that were never pushed"
+                    return f"{file}, which holds commits from before the run that are not known to be pushed"
             elif file not in self._committed(_repository_of(file)):
                 return f"{file}, which was there before the run and has no copy in a checkpoint or in git"
         return None
@@ -178,6 +178,8 @@ class Losses:
         if not os.path.isdir(git_folder):  # a submodule's or a worktree's history lies elsewhere
             return False
         folder = os.path.dirname(git_folder)
+        if self.git(folder, "rev-parse", "--git-dir").strip() != ".git":  # git cannot read it, or does not trust it
+            return not self._is_new(git_folder)
         return self.has_old_commit(folder, "--exclude=refs/tags/*", "--all", "--not", "--remotes")
 
     def _committed_files(self, repository: str | None) -> set[str]:

@@ -21,13 +21,24 @@ git checkout -q --detach main; git commit -q --allow-empty -m tagged; git tag on
 echo 2 > src/a.py; git stash -q
 echo 3 > src/b.py; echo 3 > edited.bin; echo A=1 > .env; echo 1 > notes.txt; echo 1 > node_modules/a/index.js
 echo 1 > data/raw/a.csv; echo 1 > data/live.log; head -c 2000000 /dev/zero > big.db; echo 1 > 'odd "é".db'
+mkdir -p broken/.git/objects
 git clone -q . vendor/pushed; git clone -q . vendor/own; git -C vendor/own commit -q --allow-empty -m own
 """
 DURING = """
 echo 1 > data/made.tmp; echo 2 >> data/live.log; echo 1 > scratch.txt
 git branch trial $(git commit-tree -p main -m trial main^{tree})
 """
-UNSAVED = ["data", "big.db", 'odd "é".db', "model.bin", "edited.bin", ".git", "vendor/own/.git", "vendor/pushed/.git"]
+UNSAVED = [
+    "data",
+    "big.db",
+    'odd "é".db',
+    "model.bin",
+    "edited.bin",
+    ".git",
+    "vendor/own/.git",
+    "vendor/pushed/.git",
+    "broken/.git",
+]
 
 
 def shell(script, folder):
@@ -119,9 +130,10 @@ HELD = {
     """,
     "twin": "git branch -D twin; git branch -D twin2",
     "only": "git tag -d only",
-    "never pushed": """
+    "known to be pushed": """
         rm -rf vendor
         rm -rf vendor/own/.git
+        rm -rf broken
         git clean -ffdx vendor
     """,
     "history": "rm -rf .git",
