@@ -168,6 +168,7 @@ class CycleEnded(NamedTuple):
     error: str = ""  # the end of its output, if it failed
     result: Json | None = None  # the final result, if valid
     result_fault: str | None = None
+    locks: tuple[str, ...] = ()  # lock files that are still in the user's repository
 
 
 class Checked(NamedTuple):

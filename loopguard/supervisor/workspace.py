@@ -16,6 +16,7 @@ from loopguard.supervisor import plan_file, protecting
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Wakeups
+from loopguard.workspace import locks
 
 if TYPE_CHECKING:
     from loopguard.gate import Copies
@@ -47,6 +48,7 @@ class Workspace:
         self._keep_passing: KeepPassing | None = None
         self._is_ours = self._is_protected = False
         self._place: str | None = None  # the branch at the start of the cycle
+        self._cycle_began = 0.0  # in the time of files
         self._last_check = (0.0, 0.0)  # from and to, in the time of files
         self._has_unsaved_check = False
         self._work: Checked | None = None  # what the latest cycle changed, until its check
@@ -91,6 +93,7 @@ class Workspace:
     def before_cycle(self) -> None:
         """Make ready to tell what the cycle does."""
         self.take_over()
+        self._cycle_began = time.time() - _FILE_CLOCK_LAG
         if not self._is_protected:
             own_files = [*self._task.own_files, *self._outputs()]
             run = self._recorder.run
@@ -104,9 +107,7 @@ class Workspace:
         """Undo any tampering, and record the cycle's end."""
         self._has_unsaved_check = False
         self._judge_protected_paths(may_hold_back=self._state.caps.has_check and not self._wakeups.is_interrupted)
-        repository = self._checkpoints.repository if self._checkpoints else None
-        lock = repository.stale_lock() if repository else None
-        self._recorder.record(ended._replace(debris=(*ended.debris, lock)) if lock else ended)
+        self._recorder.record(locks.settle(ended, str(self._task.folder), (self._cycle_began, time.time())))
 
     def save_cycle(self) -> None:
         """Save the cycle's work."""

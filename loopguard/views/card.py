@@ -45,8 +45,14 @@ def facts(state: RunState, why: str, advice: str, clock: float | None = None) ->
         ("measure", [phrases.measures(state)]),
         ("used", [phrases.totals(state, clock)] if state.cycle else []),
         *changes.lost_rows(state),
+        ("git", _lock_lines(state)),
         ("next", [printable(for_job(advice, state.started.name if state.started else "default"))]),
     ]
+
+
+def _lock_lines(state: RunState) -> list[str]:
+    locks = state.cycle.ended.locks if state.cycle and state.cycle.ended else ()
+    return [printable(f"{lock} may keep git from committing. Remove it if no git command is running") for lock in locks]
 
 
 def _failing_lines(state: RunState) -> list[str]:

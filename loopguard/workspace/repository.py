@@ -102,14 +102,6 @@ class Repository:
         """Those of the paths that the commit holds."""
         return set(paths).intersection(self.git.fields("ls-tree", "-r", "-z", "--name-only", commit))
 
-    def stale_lock(self) -> str | None:
-        """Words about an `index.lock`. Ask once the cycle is over. The lock stays, as it may be the user's."""
-        lock = os.path.join(self.git_dir, "index.lock")
-        if not os.path.lexists(lock):
-            return None
-        shown = lock.removeprefix(f"{self.folder}/")
-        return f"{shown} was left behind, so git cannot stage or commit: remove it if no git command is running"
-
     def _converted(self, ids: dict[str, str]) -> list[str]:
         """The files that git stores with other bytes than they have on disk."""
         fields = self.git.fields("check-attr", "-z", "--stdin", "--all", paths=ids)
