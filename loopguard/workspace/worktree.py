@@ -66,8 +66,10 @@ class Worktree:
 
     @property
     def never_committed(self) -> list[Path]:
-        """What `setup` made that git does not ignore, and what `borrow` copied."""
-        return [self.path / name for name in (*self._notes.setup_files, *self._notes.borrowed)]
+        """What the agent's own commits should pass over: the files of `setup`, of `borrow` and of the check."""
+        notes = self._notes
+        of_check = [name for name in notes.given if name not in notes.copied]
+        return [self.path / name for name in (*notes.setup_files, *notes.borrowed, *of_check)]
 
     def has_branch(self) -> bool:
         """Whether an earlier run's branch is still there."""

@@ -21,7 +21,7 @@ git checkout -q --detach main; git commit -q --allow-empty -m tagged; git tag on
 echo 2 > src/a.py; git stash -q
 echo 3 > src/b.py; echo 3 > edited.bin; echo A=1 > .env; echo 1 > notes.txt; echo 1 > node_modules/a/index.js
 echo 1 > data/raw/a.csv; echo 1 > data/live.log; head -c 2000000 /dev/zero > big.db; echo 1 > 'odd "é".db'
-mkdir -p broken/.git/objects
+mkdir -p vendor/broken/.git/objects
 git clone -q . vendor/pushed; git clone -q . vendor/own; git -C vendor/own commit -q --allow-empty -m own
 """
 DURING = """
@@ -37,7 +37,7 @@ UNSAVED = [
     ".git",
     "vendor/own/.git",
     "vendor/pushed/.git",
-    "broken/.git",
+    "vendor/broken/.git",
 ]
 
 
@@ -133,7 +133,7 @@ HELD = {
     "known to be pushed": """
         rm -rf vendor
         rm -rf vendor/own/.git
-        rm -rf broken
+        rm -rf vendor/broken
         git clean -ffdx vendor
     """,
     "history": "rm -rf .git",

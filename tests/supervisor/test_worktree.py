@@ -132,7 +132,9 @@ def test_what_the_agent_does_with_git_does_not_lose_or_leak_work(repo):
     agent = f"git checkout -qb own; {STEP}; git add -A; git commit -qnm own; echo 1 > later; echo 1 > id_rsa"
     nobody = {f"GIT_{who}_{what}": None for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
     agent = agent.replace("git commit", "git -c user.name=a -c user.email=a@b commit")
-    run = repo.run(*COUNT, "--target", "1", "--setup", "touch local.cfg", command=agent, env=nobody)
+    run = repo.run(
+        *COUNT, "--target", "1", "--setup", "touch local.cfg", "--done", "touch report.xml", command=agent, env=nobody
+    )
     assert on_branch(repo) == ["count", "later"] and "not committed: id_rsa" in run.stderr
 
 
