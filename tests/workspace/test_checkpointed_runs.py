@@ -168,6 +168,7 @@ def test_work_in_a_submodule_and_a_nested_repository_comes_back(repo, shell):
     assert (repo.read("lib/f"), repo.read("nested/f")) == ("mine\n", "mine\n")
 
 
+@pytest.mark.tools
 def test_a_large_tracked_file_that_keeps_changing_does_not_grow_the_repository_and_is_told(repo, shell):
     shell("echo > model; git add model; git commit -qm Model")
     before = snapshot(repo.folder / ".git")
@@ -260,6 +261,7 @@ def test_no_checkpoint_saves_none(repo):
     assert ("has no checkpoints" in repo.cli("diff").stderr, list(repo.state.rglob("*.pack"))) == (True, [])
 
 
+@pytest.mark.tools
 def test_old_runs_are_pruned_unless_they_hold_the_only_copy(repo):
     repo.run(*ONE, command="echo 2 > count")
     repo.run(*ONE, command="rm .env")

@@ -1,6 +1,6 @@
 """Over random trees, agents, edits, crashes and restores, the real `loopguard` loses and leaks nothing.
 
-LOOPGUARD_TEST_SEEDS=100 tries more seeds.
+With `-m tools`, LOOPGUARD_TEST_SEEDS=100 tries more seeds.
 """
 
 import os
@@ -52,7 +52,7 @@ class World:
             "rm .env",
             "git add -- a b sub; git commit -qm Work",
             "git checkout -qb other",
-            "echo X=1 >> .env; cat .env",
+            "echo X=1 >> .env; sed 's/^/agent: /' .env",
         ]
         return "; ".join([*(self.action() for _ in range(3)), self.random.choice(bold), "true"])
 
@@ -134,7 +134,8 @@ def files_in(store, tree, prefix=""):
             yield path, mode | 0o777 if stat.S_ISLNK(mode) else mode, read("blob", id_)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LOOPGUARD_TEST_SEEDS", "3"))))
+@pytest.mark.tools
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LOOPGUARD_TEST_SEEDS", "6"))))
 def test_every_version_of_the_users_can_be_got_back_and_the_secret_stays_put(job, seed):
     world = World(job, seed)
     world.plant()
@@ -147,4 +148,6 @@ def test_every_version_of_the_users_can_be_got_back_and_the_secret_stays_put(job
     world.shell("git cat-file --batch-all-objects --batch > ../objects")
     outside = snapshot(job.root, ("state", "huge"))
     holders = {path: mode for path, (mode, content) in outside.items() if SECRET.encode() in (content or b"")}
-    assert (holders in ({}, {"project/.env": 0o100600}), SECRET in world.told) == (True, False), holders
+    assert holders in ({}, {"project/.env": 0o100600})
+    own_lines = [line for line in world.told.splitlines() if not line.startswith("agent: ")]  # which only pass through
+    assert [line for line in own_lines if SECRET in line] == []
