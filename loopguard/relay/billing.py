@@ -37,7 +37,9 @@ class Billing:
         overrun = self._overruns.get(wanted.model, 0)
         output_tokens = max(wanted.output_tokens, overrun)
         input_usd = input_rate * wanted.input_tokens
-        return Quote(wanted.input_tokens, output_tokens, wanted.replies, input_usd, output_rate, not overrun)
+        return Quote(
+            wanted.input_tokens, output_tokens, wanted.replies, input_usd, output_rate, not overrun, any(rates)
+        )
 
     def price(self, wanted: Wanted, quote: Quote, ended: Ended) -> Usage:
         """A request at the provider's count."""
@@ -57,7 +59,9 @@ class Billing:
 def at_its_reserve(model: str, quote: Quote) -> Usage:
     """A request whose count never came."""
     output_tokens = quote.output_tokens * quote.replies
-    usage = Usage(quote.takes("usd") or None, quote.input_tokens, output_tokens, model=model[:200] or None)
+    usage = Usage(
+        quote.takes("usd") if quote.has_price else None, quote.input_tokens, output_tokens, model=model[:200] or None
+    )
     return usage._replace(estimated=True, source="relay", billing="api")
 
 

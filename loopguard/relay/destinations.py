@@ -198,7 +198,7 @@ def _check_own_host(
 ) -> None:
     """With a key and no base URL, a program may still have a host of its own to fall back on."""
     cure, key_variable = f"Export {provider.url_variables[0]}", provider.key_variables[0]
-    for source in (environment, *files.values()):
+    for source in [environment] if environment.get(key_variable) else files.values():
         key = source.get(key_variable, "").strip()
         if key and not re.fullmatch(provider.own_key, key):
             raise _Doubt(f"{key_variable} does not look like a key for {provider.origin}. {cure}")

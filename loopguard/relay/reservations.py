@@ -19,6 +19,7 @@ class Quote(NamedTuple):
     input_usd: float
     usd_per_output_token: float
     can_be_lowered: bool = True
+    has_price: bool = True
 
     def takes(self, unit: str) -> float:
         """Its dollars or its tokens."""

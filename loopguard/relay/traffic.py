@@ -164,6 +164,8 @@ class Traffic:
                 events.append(usage)
         elif ended.bill == "unknown":
             events += [at_its_reserve(wanted.model, reservation.quote), _CUT_OFF]
+            if not reservation.quote.has_price and wanted.model not in self._priced_by_reports:
+                events.append(no_price(wanted.model))
         if ended.failure or ended.bill == "known":
             events += self._failures.take(ended.failure)
         if ended.hit_lowered_limit and reservation.lowered_for:

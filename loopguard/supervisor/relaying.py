@@ -35,6 +35,17 @@ def aim(relay: Relay, task: Task, command: list[str]) -> None:
     relay.aim(None if task.settings.relay == "off" or parse_run_line(command) else command)
 
 
+def aim_again(relay: Relay, task: Task, command: list[str]) -> list[events.Blind]:
+    """Aim it for a later cycle. Return a complaint for each provider that has fallen out of its reach since."""
+    known = set(relay.survey.doubts)
+    aim(relay, task, command)
+    return [
+        events.Blind("usage", f"requests to {provider} can no longer be relayed, so they are unmetered: {why}")
+        for provider, why in relay.survey.doubts.items()
+        if provider not in known
+    ]
+
+
 def doubts(relay: Relay, *, urgent: bool) -> list[events.Notice]:
     """A warning for each provider that is in use and cannot be relayed."""
     return [
@@ -64,6 +75,7 @@ class Summarizer(Watcher):
     def summarize(self, command: str, text: Path) -> str | None:
         """What the command prints for the text on its stdin; None if it fails."""
         settings, argv = self._task.settings, ["/bin/sh", "-c", command]
+        cycles_survey = self._relay.survey
         aim(self._relay, self._task, argv)
         env = self._variables(command.split()) | {"LOOPGUARD_CYCLE": str(self._recorder.state.cycles)}
         launch = Launch(argv, env, str(self._task.folder), settings.check_timeout, settings.grace)
@@ -71,6 +83,7 @@ class Summarizer(Watcher):
             outcome = self._commands.run(launch, file.fileno(), self)
         for event in self._relay.finish([], succeeded=outcome.code == 0):
             self._record(event)
+        self._relay.survey = cycles_survey  # what the next cycle's is compared with
         if outcome.cause == "keeper_died":
             raise keeper_fault(outcome)
         return None if outcome.code or outcome.cause else self._said.decode(errors="replace").strip() or None

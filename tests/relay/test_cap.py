@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import os
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -45,11 +46,11 @@ def request_in(dialect, said, limit=None, stream=False):
 DIALECTS = ("messages", "chat", "responses", "gemini")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LOOPGUARD_TEST_SEEDS", 4))))
 def test_the_bill_never_passes_the_cap(mock, relayed, seed):
     """A dear first request, sudden jumps, up to 20 at once, and connections dropped at either end."""
     chance = random.Random(seed)
-    cap, workers = chance.choice([1, 3, 6]), [20, 1, 20, 5][seed % 4]
+    cap, workers = chance.choice([1, 3, 8]), [20, 1, 20, 5][seed % 4]
 
     def turn(output):
         return {"text": "ok", "usage": {"output": output}, "stall": 0.005, "drop": chance.random() < 0.04}

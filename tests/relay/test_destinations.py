@@ -33,6 +33,7 @@ def found(tmp_path):
         ({KEY: OWN}, {}, {URL: ("https://api.openai.com", {OWN})}),
         ({}, {".env": f"{KEY}={OWN}"}, {URL: ("https://api.openai.com", {OWN})}),
         ({KEY: OWN, f"{KEY}_2": OTHER}, {}, {URL: ("https://api.openai.com", {OWN})}),
+        ({KEY: OWN}, {".env": f"{KEY}=your-key-here"}, {URL: ("https://api.openai.com", {OWN})}),
         ({KEY: OTHER, URL: GATEWAY}, {}, {URL: (GATEWAY, {OTHER})}),
         ({URL: LOCAL}, {}, {URL: (LOCAL, None)}),
         ({KEY: OTHER, OLD_URL: GATEWAY}, {}, {OLD_URL: (GATEWAY, {OTHER})}),

@@ -264,3 +264,10 @@ def test_the_checks_keep_their_environment_and_an_unused_relay_is_on_the_card(re
     assert "unmetered" in outcome.stderr
     job.run("--once", "--relay", "off", command=f"{show} cycle", env=recorder.env)
     assert job.read("cycle").strip() == recorder.url
+
+
+def test_a_dotenv_that_a_cycle_writes_cannot_take_the_cap_away_unnoticed(recorder, job):
+    job.write(".env", f"{ANTHROPIC}={recorder.url}\nANTHROPIC_API_KEY={KEY}\n")
+    outcome = job.run("--cost", "1", command=f"echo {ANTHROPIC}=nowhere >> .e''nv")
+    assert (outcome.verdict, outcome.summary["cycles"] <= 2) == ((125, "error"), True)
+    assert "can no longer be relayed" in outcome.summary["message"]

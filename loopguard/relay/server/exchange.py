@@ -5,79 +5,51 @@ the request is counted and its reserve is free for others. The other writes to t
 """
 
 import asyncio
-import codecs
 import json
 import re
 import time
 import zlib
-from collections import OrderedDict
-from collections.abc import AsyncIterator
 from typing import Any, Literal, NamedTuple
 
 import aiohttp
 from aiohttp import web
-from multidict import CIMultiDict
-from pydantic_core import from_json
 from yarl import URL
 
 from loopguard.core.events import Action, Json
 from loopguard.core.words import size
-from loopguard.metering.fields import amount, count, parse, table, tables, text
+from loopguard.metering.fields import amount, count, table, tables, text
 from loopguard.relay.dialects import Dialect
-from loopguard.relay.dialects.base import Call, Request
+from loopguard.relay.dialects.base import Request
 from loopguard.relay.messages import Abandoned, Ended, Failure, Route, Wanted, Withheld
+from loopguard.relay.server.bodies import (
+    LARGEST_BODY,
+    LARGEST_REPLY,
+    decoded,
+    frames_of,
+    parsed,
+    pieces_of,
+    read_body,
+    request_headers,
+)
+from loopguard.relay.server.history import History
 from loopguard.relay.server.link import Link
-from loopguard.relay.server.sizes import Sizes
-from loopguard.relay.server.streams import Frame, Frames, encode_event
+from loopguard.relay.server.streams import Frame, encode_event
 from loopguard.relay.server.upstream import (
     NETWORK_ERRORS,
     Upstream,
     forwarded,
     hang_up,
-    invite_body,
     own_error,
     unreachable,
 )
 
-LARGEST_BODY = 64 << 20  # bytes of a model request. No provider takes more
-_LARGEST_REPLY = 256 << 20
 _LONGEST_OUTPUT = 128 * 1024  # characters from each end of a tool's result that the repeat guard sees
-_OPEN_CALLS = 1_000
 _KEEP_ALIVE_SECONDS = 45  # of withholding; clients give a silent stream up after a few minutes
 _SECONDS_TO_FINISH = 0.5  # for a reply whose program has hung up: often only its usage is still to come
-_CODINGS = ("gzip", "deflate", "identity")
-_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _COMMON_LIMITS = (65_536, 32_768, 16_384, 8_192, 4_096, 2_048)  # the most that a model can write is one of these
 _ABOUT_THE_LIMIT = rb"(?i)max_?(?:completion_|output_?)?tokens|context (?:length|window)"
 # What the errors inside a stream would have had as a status.
 _STATUS_OF_ERROR = {"overloaded": 529, "rate_limit": 429, "quota": 429, "authentication": 401, "invalid": 400}
-
-
-class History:
-    """What one request leaves for later ones."""
-
-    def __init__(self) -> None:
-        self.sizes = Sizes()
-        self.open_calls: OrderedDict[str, list[tuple[Call, float]]] = (
-            OrderedDict()
-        )  # let through, and with no result yet
-        self.longest_replies: dict[str, int] = {}  # of the models that refused a higher limit
-
-    def open(self, call: Call) -> None:
-        """Expect a call's result."""
-        alike = self.open_calls.setdefault(call.key, [])
-        alike[:] = [*alike[-8:], (call, time.monotonic())]
-        if len(self.open_calls) > _OPEN_CALLS:
-            self.open_calls.popitem(last=False)
-
-    def close(self, key: str) -> tuple[Call, float] | None:
-        """The call that a result answers, and when it was let through. None for a result that a retry repeats."""
-        alike = self.open_calls.get(key)
-        if not alike:
-            return None
-        if len(alike) == 1:
-            del self.open_calls[key]
-        return alike.pop()
 
 
 class _Whole(NamedTuple):
@@ -119,11 +91,11 @@ class Exchange:
 
     async def run(self, incoming: web.BaseRequest) -> web.StreamResponse:
         """Answer the program."""
-        raw = await _read_body(incoming)
-        data = _decoded(raw, incoming.headers.get("content-encoding", "")) if raw is not None else None
+        raw = await read_body(incoming)
+        data = decoded(raw, incoming.headers.get("content-encoding", "")) if raw is not None else None
         if raw is None or (data is not None and len(data) > LARGEST_BODY):
             return own_error(413, f"the relay takes no model request of more than {size(LARGEST_BODY)}")
-        if data is None or not isinstance(body := _parsed(data), dict):
+        if data is None or not isinstance(body := parsed(data), dict):
             return own_error(400, "the request is no JSON object, plain or in gzip, so its cost cannot be bounded")
         request = self._request = self._dialect.request(self._url.path, body)
         self._report_results(request)
@@ -166,7 +138,7 @@ class Exchange:
                     await self._read_stream(reply)
                 else:
                     self._read_whole(
-                        reply, b"".join([piece async for piece in _pieces(reply)]) if body is None else body
+                        reply, b"".join([piece async for piece in pieces_of(reply)]) if body is None else body
                     )
             last = "closed"
         except (*NETWORK_ERRORS, zlib.error) as error:
@@ -193,15 +165,15 @@ class Exchange:
             with_usage = request.asking_for_usage(data) if may_ask_for_usage else None
             self._asked_for_usage = with_usage is not None
             changed = with_usage or (None if limit is None else data)
-            headers = _request_headers(incoming, is_changed=changed is not None)
+            headers = request_headers(incoming, is_changed=changed is not None)
             reply = await self._upstream.send("POST", self._url, headers, changed or raw, self._sent)
             if 200 <= reply.status < 300:
                 return reply, None
             self._sent.clear()  # an error is not billed
-            body = b"".join([piece async for piece in _pieces(reply)])
+            body = b"".join([piece async for piece in pieces_of(reply)])
             if reply.status not in (400, 422):
                 return reply, body
-            said = _decoded(body, reply.headers.get("content-encoding", "")) or b""
+            said = decoded(body, reply.headers.get("content-encoding", "")) or b""
             if with_usage and re.search(rb"stream_options|include_usage", said):
                 may_ask_for_usage = False
             elif (
@@ -213,10 +185,10 @@ class Exchange:
                 return reply, body
 
     def _read_whole(self, reply: aiohttp.ClientResponse, body: bytes) -> None:
-        data = _decoded(body, reply.headers.get("content-encoding", ""), _LARGEST_REPLY)
+        data = decoded(body, reply.headers.get("content-encoding", ""), LARGEST_REPLY)
         headers = forwarded(reply.headers, "content-length")
         response = web.Response(status=reply.status, reason=reply.reason, headers=headers, body=body)
-        objects = _parsed(data or b"")
+        objects = parsed(data or b"")
         listed = tables(objects) or [table(objects)]  # Gemini streams a list, unless it is asked for events
         if not self._sent.is_set():
             error = table(listed[0], "error") or {"message": (data or b"")[:2000].decode(errors="replace")}
@@ -235,7 +207,7 @@ class Exchange:
         headers = forwarded(reply.headers, "content-length", "content-encoding")
         self._parts.put_nowait(web.StreamResponse(status=reply.status, reason=reply.reason, headers=headers))
         withheld: list[Frame] = []
-        async for frames in _frames(reply):
+        async for frames in frames_of(reply):
             passed = bytearray()
             for frame in frames:
                 if self._has_ended:  # nothing that follows the last event has been judged
@@ -351,64 +323,6 @@ class Exchange:
             if position not in judged.refusals:
                 self._history.open(call)
         return dict(judged.refusals)
-
-
-async def _read_body(incoming: web.BaseRequest) -> bytes | None:
-    """The request's body, or None as soon as it is known to be too large."""
-    if (incoming.content_length or 0) > LARGEST_BODY:
-        return None
-    await invite_body(incoming)
-    pieces, length = [], 0
-    async for piece in incoming.content.iter_any():
-        pieces.append(piece)
-        length += len(piece)
-        if length > LARGEST_BODY:
-            return None
-    return b"".join(pieces)
-
-
-def _request_headers(incoming: web.BaseRequest, *, is_changed: bool) -> CIMultiDict[str]:
-    """The program's headers. Of the codings that it accepts, those stay that the relay can read."""
-    headers = forwarded(incoming.headers, *(["content-length", "content-encoding"] if is_changed else []))
-    if accepted := headers.get("accept-encoding"):
-        readable = [coding for coding in accepted.split(",") if coding.strip().lower().startswith(_CODINGS)]
-        headers["Accept-Encoding"] = ",".join(readable).strip() or "identity"
-    return headers
-
-
-def _parsed(data: bytes) -> Any:
-    """The JSON in a body, or None. The quick parser is the stricter one: it takes no half of a surrogate pair."""
-    try:
-        return from_json(data, cache_strings="keys")
-    except ValueError:
-        return parse(data.removeprefix(codecs.BOM_UTF8))
-
-
-def _decoded(body: bytes, coding: str, limit: int = LARGEST_BODY) -> bytes | None:
-    """A body without its compression, up to a byte past the limit. None if it cannot be read."""
-    if coding.lower() in ("", "identity"):
-        return body
-    try:
-        return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(body, limit + 1)
-    except zlib.error:
-        return None
-
-
-async def _pieces(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    length = 0
-    async for piece in reply.content.iter_any():
-        length += len(piece)
-        if length > _LARGEST_REPLY:
-            raise aiohttp.ClientPayloadError("the reply has no end")
-        yield piece
-
-
-async def _frames(reply: aiohttp.ClientResponse) -> AsyncIterator[list[Frame]]:
-    is_compressed = reply.headers.get("content-encoding", "identity").lower() != "identity"
-    frames, decompressor = Frames(), zlib.decompressobj(_GZIP_OR_ZLIB)
-    async for piece in _pieces(reply):
-        yield frames.feed(decompressor.decompress(piece) if is_compressed else piece)
-    yield frames.flush()
 
 
 def _words(error: Json) -> str:

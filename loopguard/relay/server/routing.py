@@ -10,7 +10,8 @@ from yarl import URL
 from loopguard.core.events import Blind, Notice, Undercounted
 from loopguard.relay.dialects import dialect_at
 from loopguard.relay.messages import Route, key_digest
-from loopguard.relay.server.exchange import Exchange, History
+from loopguard.relay.server.exchange import Exchange
+from loopguard.relay.server.history import History
 from loopguard.relay.server.link import Link
 from loopguard.relay.server.upstream import NETWORK_ERRORS, Upstream, hang_up, own_error
 

@@ -66,7 +66,9 @@ class CommandSwitch:
             for event in self._gaps():
                 self._recorder.record(event)
         elif state.cycle:  # a `.env` may have changed
-            relaying.aim(self._relay, self._task, self.command)
+            lost = relaying.aim_again(self._relay, self._task, self.command)
+            for event in [] if self._agents.recognised else lost:
+                self._recorder.record(event)
         program = self._agents.recognised or os.path.basename(self.command[0])
         return events.CycleStarted(state.cycles + 1, number, program if len(self._choices) > 1 else None)
 
