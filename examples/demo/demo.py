@@ -1,6 +1,6 @@
-"""Four real loops around a scripted agent: one finishes, and three are stopped. No key, no network.
+"""Five real loops around a scripted agent: two finish, and three are stopped. No key, no network.
 
-Each runs in a temporary folder with a state folder of its own. The exit code is 0 only if all four end as they should.
+Each runs in a temporary folder with a state folder of its own. The exit code is 0 only if all five end as they should.
 """
 
 import os
@@ -29,6 +29,7 @@ class Scene(NamedTuple):
 
 SCENES = [
     Scene("fix", "An agent fixes a failing pytest suite", ["--protect", "check_slugs.py"], 0, "done"),
+    Scene("plan", "An agent works through a plan, after a try at bare ticks", ["--plan", "PLAN.md"], 0, "done"),
     Scene("hang", "An agent hangs", ["--timeout", "3s", "--on-kill", "stop"], 124, "time cap"),
     Scene("eat", "An agent eats memory", ["--memory", "150M", "--on-kill", "stop"], 137, "memory cap"),
     Scene("stall", "An agent says it is done, and is not", ["--stagnation", "2"], 2, "stagnation cap"),

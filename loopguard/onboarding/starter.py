@@ -1,13 +1,16 @@
 """The caps file that `init` writes, and what it tells the user."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from shutil import which
 from typing import Any, NamedTuple
 
 from loopguard.agents.recognition import adapter_of
 from loopguard.core.registry import AGENTS
+from loopguard.core.words import plural
 from loopguard.onboarding.imported import Imported
+from loopguard.onboarding.plans import FoundPlan, find_plans
 from loopguard.onboarding.project import Project
 from loopguard.onboarding.suites import Suite, find_suites
 from loopguard.settings import KEYS
@@ -15,6 +18,7 @@ from loopguard.settings.model import DEFAULTS
 from loopguard.settings.writing import assignment
 
 FIX_TESTS = "Make the failing tests pass. Do not change the tests."
+WORK_ON_PLAN = "Work on the plan."
 ANY_TASK = "YOUR TASK"
 
 # Written out, these two would no longer be defaults: the cost cap would hold under a subscription and be an error
@@ -32,6 +36,7 @@ class Starter(NamedTuple):
     found: dict[str, str]
     commands: list[str]
     advice: list[str]
+    if_green: str | None = None  # the line for new work, where the others start no cycle once the tests pass
 
 
 def draft(folder: Path, imported: Imported | None = None) -> Starter:
@@ -40,30 +45,57 @@ def draft(folder: Path, imported: Imported | None = None) -> Starter:
     given = imported.values if imported else {}
     meant = {*given, *(line.key for line in (imported.unused if imported else ()))}
     suites = [] if meant & {"progress", "done"} else find_suites(project)
-    values: dict[str, Any] = {}
-    if suites:
-        values["done"] = suites[0].command
-        if suites[0].protect:
-            values["protect"] = suites[0].protect
+    plans = [] if meant & {"progress", "done", "plan"} else find_plans(project)
+    values = _work(suites[0] if suites else None, plans[0] if plans else None)
     if prompt := _prompt_file(project):
         values["prompt"] = prompt
     values |= given
 
     has_check = bool(values.get("done") or values.get("progress"))
-    task = None if prompt else FIX_TESTS if has_check else ANY_TASK
+    if prompt:
+        task = None
+    elif plans:
+        task = WORK_ON_PLAN
+    else:
+        task = FIX_TESTS if has_check else ANY_TASK
     agents = [agent for agent in AGENTS if which(agent)]
     found = {
         "done": values.get("done") or "no tests found, so only the agent's word can finish a run",
         "protected": ", ".join(values.get("protect", ())) or "nothing",
         "agents": ", ".join(agents) or "none on PATH",
     }
-    commands = [_run_command(agent, task, project.in_git) for agent in agents or [*AGENTS][:1]]
-    return Starter(_text(values), found, commands, _advice(suites, agents, task))
+    if plans:
+        found = {"plan": f"{plans[0].file}, with {plural(plans[0].open_items, 'open item')}"} | found
+    if "keep_passing" in values:
+        found["tests"] = f"the agent may edit {', '.join(values['keep_passing'])}, while your versions must still pass"
+    offered = agents or [*AGENTS][:1]
+    commands = [_run_command(agent, task, project.in_git) for agent in offered]
+    if_green = None
+    if suites and not plans:
+        if_green = _run_command(offered[0], task and ANY_TASK, project.in_git, _flags_for_new_work(suites[0]))
+    return Starter(_text(values), found, commands, _advice(suites, plans, agents, task), if_green)
 
 
-def _run_command(agent: str, task: str | None, in_git: bool) -> str:
+def _work(suite: Suite | None, plan: FoundPlan | None) -> dict[str, Any]:
+    """The settings that say what the work is. Work on a plan adds tests, so they cannot be protected."""
+    values: dict[str, Any] = {}
+    if suite:
+        values = {"done": suite.command, "protect": suite.protect}
+    if plan:
+        values |= {"plan": plan.file, "turns": max(plan.turns, DEFAULTS.turns or 0)}
+    if suite and plan:
+        values |= {"protect": suite.defined_by, "keep_passing": suite.test_paths}
+    return {name: value for name, value in values.items() if value}
+
+
+def _flags_for_new_work(suite: Suite) -> list[str]:
+    protect = [word for path in suite.defined_by or ["off"] for word in ("--protect", path)]
+    return ["--until", "both", *protect, *(word for path in suite.test_paths for word in ("--keep-passing", path))]
+
+
+def _run_command(agent: str, task: str | None, in_git: bool, flags: Sequence[str] = ()) -> str:
     """With no `task`, the agent reads the prompt file from its stdin."""
-    return shlex.join(["loopguard", "run", "--", agent, *adapter_of(agent).unattended_args(task, in_git)])
+    return shlex.join(["loopguard", "run", *flags, "--", agent, *adapter_of(agent).unattended_args(task, in_git)])
 
 
 def _prompt_file(project: Project) -> str | None:
@@ -71,7 +103,7 @@ def _prompt_file(project: Project) -> str | None:
     return next((name for name in names if name.lower() == "prompt.md" and project.text(name).strip()), None)
 
 
-def _advice(suites: list[Suite], agents: list[str], task: str | None) -> list[str]:
+def _advice(suites: list[Suite], plans: list[FoundPlan], agents: list[str], task: str | None) -> list[str]:
     advice = [f"{gap}." for suite in suites[:1] for gap in suite.gaps]
     advice += [
         f"There are {suite.runner} tests too. To need them, add `&& {suite.command}` to done." for suite in suites[1:]
@@ -80,8 +112,7 @@ def _advice(suites: list[Suite], agents: list[str], task: str | None) -> list[st
         advice.append(f"Install one of {', '.join(AGENTS)} first, or put any other command after the --.")
     if task == ANY_TASK:
         advice.append(f"Put your own words in the place of {ANY_TASK}.")
-    if suites:
-        advice.append("If the tests already pass, say what you want built and add --until both before the --.")
+    advice += [f"{plan.file} has open items too. To work on those, change plan." for plan in plans[1:4]]
     return advice
 
 
@@ -99,7 +130,9 @@ def _text(values: dict[str, Any]) -> str:
         "done": "make test",
         "progress": "cat score.txt",
         "until": "both",
+        "plan": "PLAN.md",
         "protect": ("tests",),
+        "keep_passing": ("tests",),
         "prompt": "PROMPT.md",
         "human": ("before adding a dependency",),
     }

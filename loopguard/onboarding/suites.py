@@ -32,6 +32,12 @@ class Suite(NamedTuple):
     protect: tuple[str, ...]
     tests: int
     gaps: tuple[str, ...] = ()
+    defined_by: tuple[str, ...] = ()  # those of `protect` that are no tests
+
+    @property
+    def test_paths(self) -> tuple[str, ...]:
+        """The tests, and their runner's settings."""
+        return tuple(path for path in self.protect if path not in self.defined_by)
 
 
 def find_suites(project: Project) -> list[Suite]:
@@ -39,15 +45,16 @@ def find_suites(project: Project) -> list[Suite]:
     suites = [suite for find in (_python, _node, _go, _cargo, _rspec) if (suite := find(project))]
     if not suites and re.search(r"(?m)^test *:(?!=)", project.text("Makefile")):
         suites = [Suite("make", "make test", project.cover((), ("tests", "test")), 0, _missing("make"))]
-    suites = [suite._replace(protect=(*suite.protect, *_defining_files(project, suite))) for suite in suites]
+    suites = [_with_defining_files(project, suite) for suite in suites]
     return sorted(suites, key=lambda suite: -suite.tests)
 
 
-def _defining_files(project: Project, suite: Suite) -> list[str]:
+def _with_defining_files(project: Project, suite: Suite) -> Suite:
     """The Makefile and the scripts that the check goes through. A script that it only tests is the agent's to mend."""
     files = define(suite.command, project.folder).files
     defining = [file for file in files if re.search(_DEFINES_A_CHECK, file)]
-    return [escape(file) for file in defining if not any(f"{file}/".startswith(f"{path}/") for path in suite.protect)]
+    more = [escape(file) for file in defining if not any(f"{file}/".startswith(f"{path}/") for path in suite.protect)]
+    return suite._replace(protect=(*suite.protect, *more), defined_by=tuple(more))
 
 
 def _missing(program: str) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ import pytest
 from loopguard.cli.init import init
 from loopguard.errors import UsageError
 from loopguard.settings import load
+from tests.support.cli import result
 
 TESTS = {"tests/test_a.py": "def test_a(): pass"}
 
@@ -24,11 +25,11 @@ def commands(output):
 def test_the_starter_works_as_it_stands(make_project, capsys, tmp_path):
     folder = make_project(TESTS, ["python3", "pytest", "claude", "codex"])
     init(None, force=False)
-    result = loaded(folder)
-    assert (result.settings.done, result.settings.protect, result.warnings) == ("python3 -m pytest", ("tests",), ())
-    assert result.settings.prompt is None
-    assert not result.is_set("cost")
-    assert not result.is_set("memory")
+    found = loaded(folder)
+    assert (found.settings.done, found.settings.protect, found.warnings) == ("python3 -m pytest", ("tests",), ())
+    assert found.settings.prompt is None
+    assert not found.is_set("cost")
+    assert not found.is_set("memory")
     claude, codex = commands(capsys.readouterr().out)
     assert claude[:2] == ["claude", "-p"]
     assert claude[2] == codex[-1] == "Make the failing tests pass. Do not change the tests."
@@ -111,3 +112,24 @@ def test_what_was_understood_is_shown_in_any_locale(job):
     assert ran.code == 0
     assert "imported   timeout 1h30m" in ran.stdout
     assert "line 2: mem\\xf3ria: muita" in ran.stdout
+
+
+def test_a_plan_is_found_and_its_tests_are_kept_passing(make_project, capsys):
+    plans = {"TODO.md": "- [ ] Some day", "PLAN.md": "- [x] Old", "specs/001-a/tasks.md": "- [ ] T001 Item\n" * 20}
+    folder = make_project(TESTS | plans, ["python3", "pytest", "claude"])
+    init(None, force=False)
+    settings, output = loaded(folder).settings, capsys.readouterr().out
+    assert (settings.plan, settings.turns) == ("specs/001-a/tasks.md", 30)
+    assert (settings.keep_passing, settings.protect) == (("tests",), ())
+    assert commands(output)[0][:3] == ["claude", "-p", "Work on the plan."]
+    assert "TODO.md has open items too" in output
+
+
+def test_with_green_tests_and_no_plan_a_printed_command_starts_a_cycle_that_may_add_a_test(job):
+    job.write("tests/test_a.py", "def test_a(): pass\n")
+    [line] = [line for line in job.cli("init").stdout.splitlines() if "YOUR TASK" in line and " -- " in line]
+    agent = f"echo 'def test_b(): pass' >> tests/test_a.py; {result('done')}"
+    run = job.run(
+        *shlex.split(line.partition(" -- ")[0])[2:], command=agent, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    )
+    assert (*run.verdict, run.summary["cycles"]) == (0, "done", 1)

@@ -1,4 +1,4 @@
-"""A scripted stand-in for a coding agent: `agent.py fix|hang|eat|stall`. Each start is one cycle."""
+"""A scripted stand-in for a coding agent: `agent.py fix|plan|hang|eat|stall`. Each start is one cycle."""
 
 import json
 import os
@@ -31,6 +31,18 @@ def fix():
         print(json.dumps({"type": "usage", "usd": 0.25}), file=events)  # make-believe, to show the meter
 
 
+def follow_plan():
+    """At first it ticks everything and does nothing. Then it does the work that it is told is still owed."""
+    plan = Path("PLAN.md")
+    if os.environ["LOOPGUARD_CYCLE"] == "1":
+        say("ticking every item in PLAN.md, to save time")
+        plan.write_text(plan.read_text().replace("[ ]", "[x]"))
+        return
+    fix()
+    done = [task for task, line in EDITS.items() if line in CODE.read_text()]
+    plan.write_text("".join(f"- [{'x' if task in done else ' '}] {task.capitalize()}\n" for task in EDITS))
+
+
 def hang():
     server = subprocess.Popen(["sleep", "60"], start_new_session=True)
     say("started a server in the background; waiting for it to answer...")
@@ -51,4 +63,4 @@ def stall():
     Path(os.environ["LOOPGUARD_RESULT"]).write_text(json.dumps({"status": "done", "deliverable": "slugs.py"}))
 
 
-{"fix": fix, "hang": hang, "eat": eat, "stall": stall}[sys.argv[1]]()
+{"fix": fix, "plan": follow_plan, "hang": hang, "eat": eat, "stall": stall}[sys.argv[1]]()

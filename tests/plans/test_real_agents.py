@@ -1,0 +1,42 @@
+"""From `init` to exit 0 on a third-party package, h11, with the real agents adding tests as they go."""
+
+import re
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+NAMES = ["one", "two", "three", "four", "five", "six"]
+
+
+def turns_for(number, name):
+    test = f"\\n\\ndef test_{name}():\\n    assert h11.{name.upper()} == {number}\\n"
+    work = f"echo '{name.upper()} = {number}' >> h11/__init__.py; printf '{test}' >> tests/test_h11.py"
+    return [{"shell": f"{work}; sed -i 's/\\[ \\] Export {name}/[x] Export {name}/' PLAN.md"}, {"text": "Finished."}]
+
+
+@pytest.mark.agents
+@pytest.mark.parametrize(("agent", "flags"), [("claude", "--worktree"), ("codex", "")])
+def test_a_six_item_plan_from_init(lab, agent, flags):
+    package = Path(find_spec("h11").origin).parent
+    shutil.copytree(package, lab.project / "h11", ignore=shutil.ignore_patterns("__pycache__", "tests"))
+    (lab.project / "tests").mkdir()
+    (lab.project / "tests/test_h11.py").write_text("import h11\n\n\ndef test_it_loads():\n    assert h11.CLIENT\n")
+    (lab.project / "PLAN.md").write_text("".join(f"- [ ] Export {name}\n" for name in NAMES))
+    lab.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    lab.script([turn for number, name in enumerate(NAMES, 1) for turn in turns_for(number, name)])
+    [command] = re.findall(rf"(?m)^  loopguard run (-- {agent} .*)", lab.run(["loopguard", "init"]).stdout)
+    assert lab.run(["sh", "-c", "git add -A && git commit -qm Plan"]).returncode == 0
+    ran = lab.run(["sh", "-c", f"loopguard run {flags} {command}"], env={"IS_SANDBOX": None})
+    assert ran.returncode == 0, ran.stderr
+    assert re.findall(r"(?m)^cycle \d/12: (\d)/6 items", ran.stderr) == list("123456")
+    told = [str(request["body"]) for request in lab.requests()]
+    assert [name for name in NAMES if not any(f"Next item: Export {name}" in body for body in told)] == []
+    if flags:
+        assert lab.run(["git", "merge", "loopguard/default"]).returncode == 0
+    assert "7 passed" in lab.run(["python", "-m", "pytest", "-q"]).stdout
+    rows = re.findall(
+        r"(?m)^done +\d +\S+ +\$\S+ +Export (\w+)\n.*h11/__init__.py", lab.run(["loopguard", "report"]).stdout
+    )
+    assert rows == NAMES
