@@ -1,10 +1,9 @@
 """Turn a stream of bytes into blocks of whole, plain lines, in bounded memory."""
 
-import re
+from loopguard.core.escapes import without_escape_codes
 
 BLOCK = 64 * 1024
 LINE_END = 2048  # of a line longer than a block, this much of each end is kept
-_ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])?"
 
 
 class Lines:
@@ -47,7 +46,7 @@ class Lines:
 def _plain(data: bytearray) -> str:
     text = data.decode(errors="replace").replace("\ufeff", "")  # each program of a check may begin with a BOM
     if "\x1b" in text:
-        text = re.sub(_ESCAPES, "", text)
+        text = without_escape_codes(text).replace("\x1b", "")  # what is left began a code that was cut off
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return text

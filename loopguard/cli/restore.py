@@ -15,7 +15,6 @@ from loopguard.core.words import plural
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader
 from loopguard.store.latest import latest_run
-from loopguard.store.lock import try_lock
 from loopguard.store.places import RunFolder, state_root
 from loopguard.supervisor import crash
 from loopguard.views.narration import note
@@ -65,7 +64,7 @@ def _alone_in(run: RunFolder, folder: str) -> Iterator[None]:
     if not os.path.isdir(folder):
         raise UsageError(f"the job's folder {folder} is gone. Make it again, empty if need be, and repeat this")
     with ExitStack() as stack:
-        if not (lock := try_lock(run.job)):
+        if not (lock := run.job.try_lock()):
             raise UsageError("the job is running, and would work on what is put back. End it with `loopguard stop`")
         stack.enter_context(lock)
         if rival := stack.enter_context(occupying(state_root(), Occupant(folder, "restore", puts_back=True))):

@@ -10,7 +10,6 @@ from loopguard.core.words import plural, size
 from loopguard.doctor.finding import Finding
 from loopguard.errors import UsageError
 from loopguard.settings import Loaded, Settings
-from loopguard.store.lock import try_lock
 from loopguard.store.places import JobFolder, state_root, unwritable
 from loopguard.supervisor.notify import Notifier
 from loopguard.workspace.checkpoints import why_no_checkpoints
@@ -45,7 +44,7 @@ def state() -> Finding:
             run = job.new_run(once=False)
             run.journal.write_text("\n")
             os.mkfifo(run.control)
-            if lock := try_lock(job):
+            if lock := job.try_lock():
                 lock.close()
         free = shutil.disk_usage(root).free
     except UsageError as error:

@@ -1,10 +1,11 @@
 """Where a job and its runs keep their files."""
 
+import fcntl
 import os
 import re
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from loopguard.errors import UsageError
 
@@ -140,6 +141,19 @@ class JobFolder(NamedTuple):
         """Make the folder, private to the user."""
         self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self.path / "runs").mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def try_lock(self) -> IO[bytes] | None:
+        """A file that holds the job's lock until it is closed; None if another process has it.
+
+        The kernel drops the lock with its process and no child inherits it, so it cannot go stale.
+        """
+        file = (self.path / "lock").open("ab")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            return None
+        return file
 
     def runs(self) -> list[RunFolder]:
         """Its runs, oldest first."""

@@ -17,7 +17,6 @@ from loopguard.errors import UsageError
 from loopguard.settings import Loaded
 from loopguard.store import last_start
 from loopguard.store.latest import latest_run
-from loopguard.store.lock import try_lock
 from loopguard.store.places import JobFolder, RunFolder, state_root, unwritable, working_folder
 from loopguard.supervisor import crash, ending, old_runs, state_folder, unconfirmed_caps
 from loopguard.supervisor.notify import Notifier
@@ -122,7 +121,7 @@ class _Invocation:
         return self._enter_folder(task) or self._choose_run(previous, task, job)
 
     def _lock(self, job: JobFolder) -> bool:
-        if lock := try_lock(job):
+        if lock := job.try_lock():
             self._stack.enter_context(lock)
         return lock is not None
 

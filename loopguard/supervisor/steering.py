@@ -11,7 +11,6 @@ from loopguard.errors import UsageError
 from loopguard.store import control
 from loopguard.store.journal import Journal, Reader, is_live
 from loopguard.store.latest import latest_run
-from loopguard.store.lock import try_lock
 from loopguard.store.places import JobFolder, RunFolder
 from loopguard.supervisor import crash, protecting, unconfirmed_caps
 from loopguard.supervisor.clock import Clock
@@ -33,7 +32,7 @@ def stop(job: JobFolder, *, now: bool) -> list[str]:
         time.sleep(_POLL)
     if live:
         return [f"run {run.id} {'is stopping' if is_live(run.journal) else 'has stopped'}" for run in live]
-    if job.path.is_dir() and (lock := try_lock(job)):
+    if job.path.is_dir() and (lock := job.try_lock()):
         with lock:
             return crash.end_leftovers(job) or ["this job is not running"]
     return ["this job is not running"]

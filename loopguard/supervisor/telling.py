@@ -11,7 +11,6 @@ from loopguard.errors import UsageError
 from loopguard.store import control
 from loopguard.store.journal import Journal, Reader
 from loopguard.store.latest import latest_run
-from loopguard.store.lock import try_lock
 from loopguard.store.places import JobFolder, RunFolder
 from loopguard.supervisor.clock import Clock
 
@@ -29,7 +28,7 @@ def tell(job: JobFolder, text: str) -> bool:
     sent_to: dict[RunFolder, Reader] = {}
     deadline = time.monotonic() + _PATIENCE
     while time.monotonic() < deadline:
-        if lock := try_lock(job):
+        if lock := job.try_lock():
             with lock:
                 if not _is_recorded(told, sent_to):  # the run may have ended before it read its pipe
                     _append(_latest(job), told)

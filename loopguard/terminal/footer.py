@@ -6,16 +6,15 @@ harms nothing, and taking the lines away is one code.
 
 import codecs
 import os
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from loopguard.core.escapes import without_escape_codes
 from loopguard.suspension import around_suspension
 from loopguard.views.text import Screen
 
 _SAVE, _RESTORE, _DOWN, _CLEAR_LINE, _CLEAR_BELOW = "\x1b7", "\x1b8", "\x1bD", "\x1b[K", "\x1b[J"
-_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\a\x1b]*(?:\a|\x1b\\)|[ -/]*[0-OQ-WYZ\\`-~])")
 _LONGEST_LINE = 1 << 14
 _FLOOD = 0.01  # output that comes faster is not worth following with the lines
 # Outlives a loopguard that is killed, for as long as it takes to wipe what the last line on its stdin says is drawn.
@@ -88,7 +87,7 @@ class Footer:
         from rich.cells import cell_len
 
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        text = _CODE.sub("", decoder.decode(self._open_line)).rpartition("\r")[2]
+        text = without_escape_codes(decoder.decode(self._open_line)).rpartition("\r")[2]
         at_margin = bool(text) and cell_len(text.expandtabs()) % self._screen.columns == 0
         return not (decoder.getstate()[0] or "\x1b" in text or at_margin)
 
