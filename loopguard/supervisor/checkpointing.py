@@ -120,7 +120,7 @@ class Checkpointer:
         return next((later for later in reversed(whole[whole.index(checkpoint) :]) if later.by == "user"), checkpoint)
 
     def _take(self, name: str, by: Maker, *, if_changed: bool = False) -> Taken | None:
-        if self.checkpoints is None or not (self._saves or self._state.metered_by):
+        if self.checkpoints is None or not (self._saves or self._state.metered_by or self._state.plan):
             return None
         with self._faults_as_warnings("no checkpoint was saved"):
             try:

@@ -113,8 +113,9 @@ class Workspace:
         """Save the cycle's work."""
         taken = self._checkpointer.save_cycle() if self._checkpointer and os.path.isdir(self._task.folder) else None
         paths = self._paths_changed(taken)
+        sees_all = self._checkpoints is not None and self._checkpoints.sees_all_work
         self._work = Checked(
-            changed=None if paths is None else len(paths),
+            changed=len(paths) if paths or (paths is not None and sees_all) else None,
             commits=len(taken.commits) if taken else 0,
             worked=self._holds_work(paths),
         )
@@ -233,19 +234,24 @@ class Workspace:
             if held_back and not set(held_back.changes) <= set(written):
                 self._recorder.record(protecting.about_tampering(held_back, self._state.cycles))
             self._judge_protected_paths(may_hold_back=False)
-        if self._state.metered_by:
+        if self._judges_by_changes:
             time.sleep(_FILE_CLOCK_LAG)  # so that no write of the check's has the time of the cycle's start
+
+    @property
+    def _judges_by_changes(self) -> bool:
+        """Whether a verdict rests on what a cycle changed: an agent's idleness, or a plan's ticks."""
+        return bool(self._state.metered_by or self._state.plan)
 
     def _read_plan(self) -> None:
         if os.path.isdir(self._task.folder):
             plan_file.refresh(self._recorder, self._task.folder, user_had_it=False)
 
     def _holds_work(self, paths: list[str] | None) -> bool:
-        """Whether a cycle's changes go beyond its plan. Where they cannot all be seen, they may."""
+        """Whether a cycle's changes go beyond its plan. Where they cannot be seen, they may."""
         plan = self._task.settings.plan
         if plan is None:
             return False
-        if paths is None or not (self._checkpoints and self._checkpoints.sees_all_work):
+        if paths is None:
             return True
         return not all(plan_file.is_bookkeeping(path, self._task.folder, plan) for path in paths)
 
@@ -261,10 +267,9 @@ class Workspace:
         if taken is None or taken.changes is None or checkpoints is None or cycle is None:
             return None
         began, ended = self._last_check
-        if not self._state.metered_by:
+        if not self._judges_by_changes:
             ended -= _FILE_CLOCK_LAG
-        changed = [seen.change.path for seen in taken.changes if not seen.is_ignored and not began < seen.at < ended]
-        return changed if changed or checkpoints.sees_all_work else None
+        return [seen.change.path for seen in taken.changes if not seen.is_ignored and not began < seen.at < ended]
 
     def _pulse(self) -> None:
         """Keep a long look from being deaf."""

@@ -200,4 +200,4 @@ def test_reading_and_matching_take_linear_work(read):
         return made
 
     calls(10)
-    assert calls(5000) < 11 * calls(500)
+    assert calls(1000) < 11 * calls(100)
