@@ -29,7 +29,7 @@ The file is read again when it is replaced, which resets the cursors. The keys o
     sse_error  an error object inside a 200 stream (Messages and Responses)
     delay      seconds before the reply;  stall: seconds before its last event
     drop       hang up in place of the last two events, or of a whole reply. The request is billed
-    stop_reason   for Messages
+    stop_reason, speed   for Messages
     repeat     a count, or "forever"
 """
 
@@ -247,6 +247,7 @@ def anthropic_whole(reply: Reply) -> Json:
                 "ephemeral_1h_input_tokens": kept_an_hour,
             },
             "output_tokens": reply.usage["output"],
+            "speed": reply.turn.get("speed", "standard"),
         },
     }
 

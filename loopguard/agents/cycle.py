@@ -170,7 +170,7 @@ class AgentCycle:
                 elif isinstance(event, Usage):
                     flood = total(flood, event)
             if flood != Usage():
-                self._queue([flood._replace(correction=True)])
+                self._queue([flood._replace(correction=True, billing="api")])
 
     def unfollow(self, readers: Iterable[RowReader]) -> None:
         """Let files go, and report what their readers held back."""

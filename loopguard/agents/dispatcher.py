@@ -6,16 +6,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from loopguard.agents.cycle import AgentCycle, RelayVariables
-from loopguard.agents.hooks.calls import Condition, ToolCall
+from loopguard.agents.hooks.calls import Condition, SubagentHook, ToolCall
 from loopguard.agents.hooks.commands import HOOK_CLIENT
 from loopguard.agents.hooks.server import HookRequest
 from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.recognition import adapter_of, send_through_relay
-from loopguard.agents.session import AgentSession, Stage
+from loopguard.agents.session import SUBAGENT_END, SUBAGENT_START, AgentSession, Stage
 from loopguard.agents.tail import Rows
 from loopguard.core.events import AgentSeen, Blind, Json
 from loopguard.core.registry import AGENTS
 from loopguard.metering.fields import count, table, text
+from loopguard.suspension import running_time
 
 _LONGEST_COUNT = 2.0  # seconds that a hook waits for the request before it to be counted
 
@@ -90,8 +91,8 @@ class Dispatcher:
         for session in self._main_sessions.values():
             session.on_stderr(data)
 
-    def answer_hooks(self, now: float) -> list[ToolCall]:
-        """Answer the requests that need no verdict, and return the calls that do."""
+    def answer_hooks(self, now: float) -> list[ToolCall | SubagentHook]:
+        """Answer the requests that need no verdict, and return those that do."""
         delayed, self._delayed = self._delayed, []
         for item in delayed:
             if not self.is_ending and (item.due <= now or (item.counted and item.counted())):
@@ -132,7 +133,7 @@ class Dispatcher:
             self._cycle.emit(AgentSeen(agent))
         return session
 
-    def _take(self, request: HookRequest, now: float) -> ToolCall | None:
+    def _take(self, request: HookRequest, now: float) -> ToolCall | SubagentHook | None:
         self._cycle.saw_activity = True
         if request.kind == "launch" and request.agent in AGENTS:
             self._take_launch(request)
@@ -143,7 +144,7 @@ class Dispatcher:
         elif request.kind == "call":
             return self._take_call(request, session)
         else:
-            self._take_hook(request, session, now)
+            return self._take_hook(request, session, now)
         return None
 
     def _take_call(self, request: HookRequest, session: _Session | None) -> ToolCall | None:
@@ -153,19 +154,27 @@ class Dispatcher:
             self._cycle.emit(Blind("gate", f"{request.agent} sent a call in an unknown format. Upgrade loopguard"))
             return None
         call = ToolCall(request, tool, payload.get("tool_input"), text(payload.get("cwd")))
+        call.conversation = text(payload.get("agent_id"))
         self._cycle.calls[text(payload.get("tool_use_id"))] = call
         if session and session.stage is not Stage.CLOSED:
             call.wait_for(session.on_call(call, payload))
         return call
 
-    def _take_hook(self, request: HookRequest, session: _Session, now: float) -> None:
+    def _take_hook(self, request: HookRequest, session: _Session, now: float) -> SubagentHook | None:
         def answer() -> None:
             request.answer("" if session.stage is Stage.CLOSED else session.on_hook(request.kind, request.payload))
 
-        if counted := session.counted_before(request.kind, request.payload):
-            self._delayed.append(_Delayed(answer, now + _LONGEST_COUNT, counted))
+        counted, due = session.counted_before(request.kind, request.payload), now + _LONGEST_COUNT
+        if request.kind in (SUBAGENT_START, SUBAGENT_END):
+            subagent = text(request.payload.get("agent_id"))
+            hook = SubagentHook(request, subagent, answer, is_end=request.kind == SUBAGENT_END)
+            hook.wait_for(lambda: counted is None or counted() or running_time() >= due)
+            return hook
+        if counted:
+            self._delayed.append(_Delayed(answer, due, counted))
         else:
             answer()
+        return None
 
     def _take_launch(self, request: HookRequest) -> None:
         launch, adapter = _read_launch(request), adapter_of(request.agent)
@@ -187,7 +196,7 @@ class Dispatcher:
             self._cycle.meter.warm()
         elif not is_prepared:
             self._relay.take_out(launch.env)
-        answer = json.dumps({"args": launch.args, "env": launch.env})
+        answer = json.dumps({"args": launch.args, "env": launch.env, "filter": launch.output_filter})
         self._delayed.append(_Delayed(lambda: request.answer(answer)))
 
 

@@ -16,6 +16,7 @@ class AgentLaunch:
         self.pid = pid
         self.is_nested = False  # started by another agent of this cycle, so its result is not the cycle's
         self.is_relayed = False  # the relay meters and gates it, and its session does neither
+        self.output_filter: list[str] = []  # a command that starts it, given its path and its words
         self._exited = False
 
     @property

@@ -109,7 +109,9 @@ class EventsReader(RowReader):
     def _usage(self, row: Json) -> list[AgentEvent]:
         fresh, written, read, stored = (count(row.get(kind)) for kind in TOKEN_KINDS)
         usage = Usage(amount(row.get("usd")), fresh, written, read, stored, text(row.get("model"))[:200] or None)
-        events = self.meter.charge(None, usage._replace(source="report"))
+        events = self.meter.charge(
+            None, usage._replace(source="report", billing="api", tier=text(row.get("tier"))[:40] or None)
+        )
         bad = [key for key in ("usd", *TOKEN_KINDS) if row.get(key) is not None and amount(row[key]) is None]
         if bad and not self._complained:
             self._complained = True

@@ -19,7 +19,9 @@ from loopguard.agents.hooks.calls import Condition, ToolCall
 from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.reader import RowReader
 from loopguard.core.events import Blind, Json, Notice
+from loopguard.core.spend import MAIN
 
+SUBAGENT_START, SUBAGENT_END = "enter", "leave"  # kinds of hook, whose payload has the subagent's `agent_id`
 _SEARCH_EVERY = 0.02  # seconds; a flood of output must not list folders at each line
 
 _R = TypeVar("_R", bound=RowReader)
@@ -83,9 +85,14 @@ class AgentSession(Generic[_R]):
         """Emit what is left, such as a request that was cut off. Every file has been read to its end."""
 
     @property
-    def conversations(self) -> int:
-        """How many requests it may make before the next one is counted. The cost cap leaves room for each."""
-        return 1
+    def conversations(self) -> list[str]:
+        """The conversation of each request that it may make before the next is counted. The caps leave room for all."""
+        return [MAIN]
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether a hook comes before each subagent and each later request, and usage is counted while it waits."""
+        return False
 
     @property
     def final_message(self) -> str | None:

@@ -9,14 +9,17 @@ from typing import NamedTuple
 
 from loopguard.agents.cycle import EVENTS, AgentCycle, AgentRun, Briefing, RelayVariables
 from loopguard.agents.dispatcher import Dispatcher
-from loopguard.agents.hooks.calls import ToolCall
+from loopguard.agents.hooks.calls import HeldHook, SubagentHook, ToolCall
 from loopguard.agents.hooks.commands import launcher, on_path, write_shims
 from loopguard.agents.recognition import adapter_of, is_behind_relay, recognise, send_through_relay, unreached_agents
 from loopguard.agents.tail import Inotify
 from loopguard.core.events import AgentEvent, Blind, Notice, Undercounted
+from loopguard.core.guards import Conversations
 from loopguard.core.registry import AGENTS
+from loopguard.suspension import running_time
 
 _LINGER_SECONDS = 30.0
+_UNTIL_REQUEST_SHOWS = 2.0  # seconds from a subagent's hook until the session files show who is at work
 _WATCH_AFTER = 0.05  # seconds; a shorter cycle is not worth setting up inotify for
 _RECENT = 2.0  # seconds after a request or a call, when a new session file is likeliest and may fill fast
 
@@ -40,7 +43,7 @@ class Lingering(NamedTuple):
 class Agents:
     """Meters, gates and briefs the agents of one run. It reports and obeys; the supervisor decides."""
 
-    _held: list[ToolCall]
+    _held: list[HeldHook]
     _first_poll: float | None
 
     def __init__(
@@ -100,9 +103,21 @@ class Agents:
         return self._dispatcher.is_starting_main_session
 
     @property
-    def concurrency(self) -> int:
-        """How many conversations may have a request in flight now."""
-        return max(1, sum(session.conversations for session in self._dispatcher.open_sessions if session.is_alive))
+    def conversations(self) -> Conversations:
+        """Which conversations may have a request in flight now, and which wait at a hook."""
+        sessions = [session for session in self._dispatcher.open_sessions if session.is_alive]
+        at_work: list[str] = []
+        parked: list[str] = []
+        for session in sessions:
+            hooks = [hook for hook in self._held if session.launch and hook.launch == session.launch.key]
+            waiting = {hook.conversation for hook in hooks if session.can_wait and hook.held and hook.caught_up}
+            names = session.conversations
+            names += {hook.next_to_ask for hook in hooks if _was_just_let_go(hook)} - {*names}
+            at_work += [name for name in names if name not in waiting]
+            parked += waiting
+        # An agent that another started cannot wait for it: that one waits for its tool.
+        can_wait = bool(sessions) and all(session.can_wait and session.is_main for session in sessions)
+        return Conversations(tuple(at_work), tuple(parked), can_wait)
 
     @property
     def interval(self) -> float:
@@ -142,7 +157,9 @@ class Agents:
             else:
                 self._dispatcher.feed_stderr(data)
 
-    def poll(self, now: float, patience: Patience = lambda said: 0.0) -> list[AgentEvent | ToolCall | Lingering]:
+    def poll(
+        self, now: float, patience: Patience = lambda said: 0.0
+    ) -> list[AgentEvent | ToolCall | SubagentHook | Lingering]:
         """What happened since the last poll, events before the calls that follow them. It never blocks."""
         cycle = self._cycle
         self._run.server.serve()
@@ -154,7 +171,7 @@ class Agents:
             self._inotify.watch(cycle.tails.values())
         for session in self._dispatcher.open_sessions:
             session.poll(now)
-        self._held = [call for call in (*self._held, *calls) if call.held]
+        self._held = [call for call in (*self._held, *calls) if call.held or _was_just_let_go(call)]
         for call in self._held:
             call.refresh()
         if cycle.saw_activity or self._held:
@@ -237,3 +254,8 @@ class Agents:
                 self._lingerers.add(launch.pid)
                 lingering.append(Lingering(launch.pid, was_waiting=allowed > 0))
         return lingering
+
+
+def _was_just_let_go(hook: HeldHook) -> bool:
+    released_at = hook.released_at if isinstance(hook, SubagentHook) else None
+    return released_at is not None and running_time() - released_at < _UNTIL_REQUEST_SHOWS

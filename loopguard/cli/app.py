@@ -22,6 +22,7 @@ COMMANDS = {
     "status": ("status", "Look at a job"),
     "logs": ("logs", "Look at a job"),
     "report": ("report", "Look at a job"),
+    "spend": ("spend", "Look at a job"),
     "diff": ("diff", "Look at a job"),
     "restore": ("restore", "Steer a job"),
     "stop": ("steer", "Steer a job"),

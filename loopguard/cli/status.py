@@ -21,22 +21,32 @@ from loopguard.views.status import Snapshot
 from loopguard.views.summary import summary
 from loopguard.views.text import Screen
 
+_EARLIER_RUNS_LISTED = 3
 
-@click.option("--all", "every_job", is_flag=True, help="List the jobs of every folder.")
+
+@click.option("--all", "every_job", is_flag=True, help="List the jobs of every folder, with their last few runs.")
+@click.option("--runs", "every_run", is_flag=True, help="List every run that is kept, of this job or of --all.")
 @click.option("--watch", is_flag=True, help="Keep it up to date until the run ends, or Ctrl-C.")
 @click.option("--json", "as_json", is_flag=True, help="Print the object of `run --json`, a line a job.")
 @run_option
 @name_option
-def status(every_job: bool, watch: bool, as_json: bool, run_id: str | None, name: str) -> None:
+def status(every_job: bool, every_run: bool, watch: bool, as_json: bool, run_id: str | None, name: str) -> None:
     """Say where the job's latest run stands: live, waiting, ended or crashed."""
-    if every_job and run_id:
-        raise UsageError("--all lists the latest run of every job, and --run names one run. Leave one of them out")
-    runs = _RunReader(None if every_job else run_here(name, run_id))
+    is_list = every_job or every_run
+    if is_list and run_id:
+        raise UsageError("--all and --runs list several runs, and --run names one. Leave one of them out")
+    earlier = 0 if as_json else _EARLIER_RUNS_LISTED  # in JSON, --all is one object a job
+    if every_job:
+        runs = _RunReader(earlier=None if every_run else earlier)
+    elif every_run:
+        runs = _RunReader(job=run_here(name).job, earlier=None)
+    else:
+        runs = _RunReader(run_here(name, run_id))
 
     def render(snapshots: list[Snapshot], screen: Screen | None) -> list[str]:
         if as_json:
             return [json.dumps(summary(seen.state, seen.phase)) for seen in snapshots]
-        return view.overview(snapshots, screen) if every_job else view.status(snapshots[0], screen)
+        return view.overview(snapshots, screen) if is_list else view.status(snapshots[0], screen)
 
     screen = stdout_screen()
     if not watch:
@@ -51,10 +61,12 @@ _Render = Callable[[list[Snapshot], Screen | None], list[str]]
 
 
 class _RunReader:
-    """Reads one run, or every job's latest. Each record is read once."""
+    """Reads one run, or the latest of one job or all, with that many `earlier` runs (None: all)."""
 
-    def __init__(self, run: RunFolder | None) -> None:
+    def __init__(self, run: RunFolder | None = None, job: JobFolder | None = None, earlier: int | None = 0) -> None:
         self._run = run
+        self._job = job
+        self._earlier = earlier
         self._folds: dict[RunFolder, tuple[Reader, RunState]] = {}
         self._unreadable: set[JobFolder] = set()
 
@@ -78,10 +90,11 @@ class _RunReader:
             time.sleep(POLL if self._run else 4 * POLL)
 
     def _latest_runs(self) -> Iterator[RunFolder]:
-        for job in JobFolder.all():
+        for job in [self._job] if self._job else JobFolder.all():
             try:
                 if job not in self._unreadable and (run := latest_run(job)):
                     yield run
+                    yield from [other for other in reversed(job.runs()) if other != run][: self._earlier]
             except (UsageError, OSError) as error:  # one job must not hide the others
                 self._unreadable.add(job)
                 print(note(f"warning: {error}"), file=sys.stderr)

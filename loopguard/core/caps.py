@@ -19,6 +19,8 @@ class Caps(NamedTuple):
     cost_is_default: bool = False
     cycle_cost: float | None = None
     daily_cost: float | None = None
+    daily_cost_is_default: bool = False
+    quota: float | None = None
     tokens: int | None = None
     cycle_tokens: int | None = None
     steps: int | None = None
@@ -64,7 +66,8 @@ class Caps(NamedTuple):
     def wants_dollars(self) -> bool:
         """Whether the user set a cap in dollars."""
         chose_cost = self.cost is not None and not self.cost_is_default
-        return chose_cost or self.cycle_cost is not None or self.daily_cost is not None
+        chose_daily_cost = self.daily_cost is not None and not self.daily_cost_is_default
+        return chose_cost or chose_daily_cost or self.cycle_cost is not None
 
     @property
     def wants_usage(self) -> bool:

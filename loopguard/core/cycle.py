@@ -27,6 +27,8 @@ class Cycle:
         self.repeat: str | None = None
         self.unchanged_failure: str | None = None  # a call whose failure outlasted many edits
         self.refusal: Refused | None = None
+        self.rejection: str | None = None  # the provider's words on a request that failed for no known cause
+        self.requests = 0
         self.ended: CycleEnded | None = None
         self.checked: Checked | None = None
         self.checkpoint: Checkpointed | None = None

@@ -106,6 +106,8 @@ class Refused(NamedTuple):
     cause: Literal["usage_limit", "unavailable", "credential", "credit", "permission"]
     text: str  # the cause and, where a person must act, the cure
     reset_at: float | None = None  # wall time
+    may_wait: bool = True  # False: the run ends, however near the reset is
+    by_quota: bool = False  # the limit is the user's `quota`, and not the provider's
 
 
 class Rejected(NamedTuple):

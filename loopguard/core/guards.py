@@ -1,13 +1,45 @@
 """The caps that act inside a cycle. Time and memory are the keeper's, since they must act when nothing else can."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from loopguard.core.spend import would_pass
+from loopguard.core.spend import MAIN, Consumption, would_pass
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration
 
-_DAILY_CAP = "the 24-hour cap on all jobs"
+_CYCLE_CAPS = ("cycle_cost", "cycle_tokens")
+_REQUESTS_THAT_SHOW_QUOTA = 3
+# Requests run side by side only with room to spare, since they cannot be taken back together. A conversation that has
+# made none yet may have any model, so it is then sized like 100,000 tokens on a dear one.
+_PARALLEL_MARGIN = 2
+_UNSEEN = {"usd": 0.5, "tokens": 100_000}
 _REQUESTS_THAT_ARE_NEAR = 6  # session files can trail the agent by a few requests
+
+
+class Day(NamedTuple):
+    """The cap on 24 hours, where it holds for a run."""
+
+    cap: float
+    spent: float  # by all of this user's jobs, this one included
+    reserved: float  # for the other jobs' next requests
+
+
+class Conversations(NamedTuple):
+    """A cycle's open conversations, by the names in their `Usage`. Each launch's main one has the same name."""
+
+    at_work: tuple[str, ...] = (MAIN,)  # each may make a request with no further word from loopguard
+    parked: tuple[str, ...] = ()  # at a hook, with their last request counted
+    can_wait: bool = False  # a hook comes before each of their requests
+
+    @property
+    def take_turns(self) -> bool:
+        """Whether each request is judged at its hook, so that no cut need catch another in flight."""
+        return self.can_wait and len(self.at_work) + len(self.parked) > 1
+
+    @property
+    def all(self) -> tuple[str, ...]:
+        """Those that may make a request next."""
+        return self.at_work + self.parked or (MAIN,)
 
 
 class Moment(NamedTuple):
@@ -15,9 +47,8 @@ class Moment(NamedTuple):
 
     at: float = 0.0
     clock: float = 0.0
-    daily_spent: float = 0.0  # by all of this user's jobs, this one included
-    daily_reserved: float = 0.0  # for the other jobs' next requests
-    concurrency: int = 1
+    day: Day | None = None
+    conversations: Conversations = Conversations()
 
 
 class Cut(NamedTuple):
@@ -50,10 +81,11 @@ def headroom(state: RunState, moment: Moment) -> list[Headroom]:
     """What is left under each cap on dollars or tokens that is on, for whoever sizes a request before it is sent."""
     caps, usd, tokens = state.caps, state.usd, state.tokens
     rows: list[tuple[str, Literal["usd", "tokens"], str, float | None, float | None, float]] = [
-        ("cost", "usd", "the cost cap", state.cost_cap, usd.total, 0),
+        ("cost", "usd", "the cost cap", state.cost_cap, state.capped_usd, 0),
         ("cost", "tokens", "the token cap", caps.tokens, tokens.total, 0),
-        ("daily_cost", "usd", _DAILY_CAP, caps.daily_cost, moment.daily_spent, moment.daily_reserved),
     ]
+    if day := moment.day:
+        rows.append(("daily_cost", "usd", "the 24-hour cap on all jobs", day.cap, day.spent, day.reserved))
     if state.cycle and state.cycle.ended is None:
         rows.append(("cycle_cost", "usd", "the cycle's cost cap", caps.cycle_cost, usd.cycle, 0))
         rows.append(("cycle_tokens", "tokens", "the cycle's token cap", caps.cycle_tokens, tokens.cycle, 0))
@@ -74,8 +106,8 @@ def cut_now(state: RunState, moment: Moment, *, request_follows: bool = True) ->
     if cycle.refusal and cycle.refusal.cause != "permission":
         return Cut("refused", cycle.refusal.text)
     if cycle.usd is not None or cycle.tokens is not None:
-        requests = moment.concurrency if request_follows else 0
-        if cut := run_spend(state, moment, requests) or _cycle_spend(state, requests):
+        foresees = request_follows and not moment.conversations.take_turns
+        if cut := no_room(state, moment, moment.conversations.all if foresees else ()):
             return cut
     if cycle.repeat:
         return Cut("repeat", cycle.repeat)
@@ -103,37 +135,76 @@ def unenforceable(state: RunState) -> str | None:
         "price": caps.wants_dollars,
         "relay": True,
     }
-    return next((text for what, text in state.blind.items() if needed.get(what)), None)
+    return next((text for what, text in state.blind.items() if needed.get(what)), None) or _unseen_quota(state)
 
 
-def run_spend(state: RunState, moment: Moment, requests: int) -> Cut | None:
-    """Whether `requests` more requests would pass a cap on the run or the day."""
-    caps, usd, tokens = state.caps, state.usd, state.tokens
-    reserve = usd.reserve(requests)
-    if would_pass(usd.total, reserve, state.cost_cap):
-        return Cut("cost", _dollar_words(usd.total, state.cost_cap, "the cost cap"))
-    if would_pass(tokens.total, tokens.reserve(requests), caps.tokens):
-        return Cut("cost", _token_words(tokens.total, caps.tokens, "the token cap"))
-    if would_pass(moment.daily_spent, reserve + (moment.daily_reserved if requests else 0), caps.daily_cost):
-        return Cut("daily_cost", _dollar_words(moment.daily_spent, caps.daily_cost, _DAILY_CAP))
-    return None
+def _unseen_quota(state: RunState) -> str | None:
+    """Why `quota` cannot be kept. An agent that takes over on a key uses none, and need report none."""
+    cycle = state.cycle
+    if state.caps.quota is None or cycle is None or not cycle.is_fresh or state.quota.has_reports(cycle.agent):
+        return None
+    if state.quota.has_reports() and state.billing.latest == "api":
+        return None
+    was_stopped = cycle.cut or cycle.refusal or cycle.rejection or cycle.was_interrupted
+    has_finished = cycle.ended is not None and not was_stopped and (cycle.requests or not cycle.failed)
+    if cycle.requests < _REQUESTS_THAT_SHOW_QUOTA and not has_finished:
+        return None
+    return (
+        f"`quota` cannot be kept, as {cycle.agent or 'the command'} reports no windows of a subscription. "
+        "Only `claude -p` and `codex exec` do, on a login and in a recent version. Use one, or remove `quota`"
+    )
 
 
-def _cycle_spend(state: RunState, requests: int) -> Cut | None:
-    caps, usd, tokens = state.caps, state.usd, state.tokens
-    if would_pass(usd.cycle, usd.reserve(requests), caps.cycle_cost):
-        return Cut("cycle_cost", _dollar_words(usd.cycle, caps.cycle_cost, "the cycle's cost cap"))
-    if would_pass(tokens.cycle, tokens.reserve(requests), caps.cycle_tokens):
-        return Cut("cycle_tokens", _token_words(tokens.cycle, caps.cycle_tokens, "the cycle's token cap"))
-    return None
+def out_of_quota(state: RunState, moment: Moment) -> Cut | None:
+    """Whether the cycle's agent may start no more work, since it has used its share of a window."""
+    refusal = state.quota_refusal(moment.at)
+    return Cut("quota", refusal.text) if refusal else None
+
+
+def no_room(state: RunState, moment: Moment, conversations: Sequence[str]) -> Cut | None:
+    """Whether the next request of each of these conversations would pass a cap. With none: whether one is passed."""
+    return _first_passed(state, headroom(state, moment), conversations)
+
+
+def no_room_for_a_cycle(state: RunState, moment: Moment) -> Cut | None:
+    """Whether a new cycle's first request would pass a cap on the run or the day."""
+    return _first_passed(state, [room for room in headroom(state, moment) if room.cause not in _CYCLE_CAPS], [MAIN])
+
+
+def may_run_together(state: RunState, moment: Moment, conversations: Sequence[str]) -> bool:
+    """Whether these conversations may each have a request in flight at once."""
+    return _has_room_for(_PARALLEL_MARGIN, state, moment, conversations)
 
 
 def is_near_a_cap(state: RunState, moment: Moment) -> bool:
     """Whether a tool call should wait until the request that asked for it is counted."""
     if state.tokens.total is None:  # nothing sizes a request yet
         return state.cost_cap is not None or state.caps.wants_usage
-    requests = _REQUESTS_THAT_ARE_NEAR * moment.concurrency
-    return bool(run_spend(state, moment, requests) or _cycle_spend(state, requests))
+    return not _has_room_for(_REQUESTS_THAT_ARE_NEAR, state, moment, moment.conversations.all)
+
+
+def _has_room_for(requests: int, state: RunState, moment: Moment, conversations: Sequence[str]) -> bool:
+    return all(
+        requests * _consumption(state, room).reserve(conversations, _UNSEEN[room.unit]) <= room.left
+        for room in headroom(state, moment)
+    )
+
+
+def _first_passed(state: RunState, rooms: list[Headroom], conversations: Sequence[str]) -> Cut | None:
+    for room in rooms:
+        if would_pass(room.spent, 0, room.cap):
+            return room.cut("that is past")
+        reserve = _consumption(state, room).reserve(conversations)
+        if conversations and would_pass(0, reserve, room.left):
+            cut = room.cut("the next request would pass")
+            if reserve and room.unit == "usd":
+                return cut._replace(detail=f"{cut.detail} at the {dollars(reserve)} that it may cost")
+            return cut
+    return None
+
+
+def _consumption(state: RunState, room: Headroom) -> Consumption:
+    return state.usd if room.unit == "usd" else state.tokens
 
 
 def deadline(state: RunState, moment: Moment) -> tuple[float, Cut] | None:
@@ -155,15 +226,3 @@ def time_left(state: RunState, moment: Moment) -> list[tuple[float, Cut]]:
         cut = Cut("expired", f"the run has reached its age limit of {duration(caps.expires)}")
         limits.append((state.first_at + caps.expires - moment.at, cut))
     return limits
-
-
-def _dollar_words(spent: float | None, cap: float | None, name: str) -> str:
-    return _spend_words(f"{dollars(spent or 0)} spent", f"{name} of {dollars(cap or 0)}", would_pass(spent, 0, cap))
-
-
-def _token_words(spent: float | None, cap: float | None, name: str) -> str:
-    return _spend_words(f"{int(spent or 0):,} tokens used", f"{name} of {cap:,}", would_pass(spent, 0, cap))
-
-
-def _spend_words(spent: str, cap: str, passed: bool) -> str:
-    return f"{spent}, which is past {cap}" if passed else f"{spent}, and the next request would pass {cap}"

@@ -187,7 +187,7 @@ def _standing(state: RunState, clock: float) -> Iterable[str]:
     if caps.total_time is not None:
         left.append(f"{duration(max(caps.total_time - clock, 0))} in all")
     if state.cost_cap is not None and state.metered_by:
-        left.append(dollars(max(state.cost_cap - (state.usd.total or 0), 0)))
+        left.append(dollars(max(state.cost_cap - state.capped_usd, 0)))
     if caps.tokens is not None:
         left.append(f"{max(caps.tokens - int(state.tokens.total or 0), 0):,} tokens")
     if caps.steps is not None:

@@ -4,7 +4,7 @@ from loopguard.core import stops
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Refused, RunEnded, Waiting
 from loopguard.core.fallback import PAST_THE_RESET, backoff
-from loopguard.core.guards import Cut, Moment, run_spend, time_left, unenforceable
+from loopguard.core.guards import Cut, Moment, no_room_for_a_cycle, time_left, unenforceable
 from loopguard.core.state import PROVIDER_REFUSALS, RunState
 
 
@@ -19,22 +19,28 @@ def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | None:
     done = stops.done(state) if state.done_by else None
     if done and not state.questions.owes_approved_call:
         return done
-    verdict = _out_of_money_or_time(state, moment) or _provider_wait(state, moment) or _stuck(state) or _rest(state)
+    verdict: RunEnded | Waiting | None = _out_of_money_or_time(state, moment)
+    if state.cycle and state.cycle.refusal and state.cycle.refusal.by_quota:  # it may have been whole, and the last
+        verdict = verdict or _stuck(state)
+    verdict = verdict or _provider_wait(state, moment) or _stuck(state) or _rest(state)
     return done if done and isinstance(verdict, RunEnded) else verdict
 
 
 def _judge_single_cycle(cycle: Cycle) -> RunEnded:
-    if cycle.refusal and cycle.refusal.cause in PROVIDER_REFUSALS:
-        return stops.provider(cycle.refusal)
+    refusal = cycle.refusal
+    if refusal and refusal.cause in PROVIDER_REFUSALS and (cycle.cut == "quota" or not refusal.by_quota):
+        return stops.provider(refusal)
     if cycle.was_cut_short:
         return stops.cut_short(cycle)
     assert cycle.ended is not None
+    if cycle.cut == "quota":  # its window has been reset since
+        return stops.provider(Refused("usage_limit", cycle.ended.detail or "", by_quota=True))
     return stops.spent(Cut(cycle.cut, cycle.ended.detail or "")) if cycle.cut else stops.exited(cycle)
 
 
 def _out_of_money_or_time(state: RunState, moment: Moment) -> RunEnded | None:
     cycle = state.cycle
-    if cut := run_spend(state, moment, requests=1):
+    if cut := no_room_for_a_cycle(state, moment):
         return stops.spent(cut)
     # These cuts knew more than is known now: requests in flight, or the keeper's own clock.
     if cycle and cycle.ended and cycle.cut in ("cost", "daily_cost", "total_time", "expired") and cycle.is_fresh:
@@ -52,7 +58,7 @@ def _provider_wait(state: RunState, moment: Moment) -> RunEnded | Waiting | None
     longest = state.caps.usage_wait
     left = float("inf") if longest is None else longest - state.refused_seconds
     until_reset = _until_reset(refusal, state, moment)
-    if left <= 0 or (until_reset is not None and until_reset > left):
+    if not refusal.may_wait or left <= 0 or (until_reset is not None and until_reset > left):
         return stops.provider(refusal)
     if until_reset is not None:
         return Waiting(refusal.cause, until_reset + PAST_THE_RESET)
@@ -85,6 +91,8 @@ def _stuck(state: RunState) -> RunEnded | None:
         ended = stops.turns(state)
     else:
         return None
+    if fruitless and cycle.rejection and not cycle.was_cut_short:
+        return stops.rejected(cycle)
     return stops.cut_short(cycle, on_top_of=ended) if fruitless and cycle.was_cut_short else ended
 
 

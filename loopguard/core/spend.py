@@ -1,8 +1,10 @@
 """Adding up what was spent, and foreseeing the next request."""
 
 from collections import deque
+from collections.abc import Sequence
 from itertools import pairwise
 
+MAIN = ""  # the conversation that is no subagent's
 RECENT_REQUESTS = 8
 _ROUNDING = 1e-9  # ten requests of $0.10 must fit under $1
 
@@ -13,26 +15,55 @@ class Consumption:
     def __init__(self) -> None:
         self.total: float | None = None  # None until something is reported: unknown is not zero
         self.cycle: float | None = None
-        self._recent: deque[float] = deque(maxlen=RECENT_REQUESTS)
+        self._sizes: dict[str, deque[float]] = {}  # of each open conversation's recent requests
+        self._largest_opening = 0.0  # of a subagent
+        self._is_from_last_cycle = False
 
-    def add(self, amount: float, *, is_request: bool = True) -> None:
-        """Count an amount. A whole request also sizes the next one."""
+    def add(self, amount: float) -> None:
+        """Count an amount."""
         self.total = (self.total or 0) + amount
         self.cycle = (self.cycle or 0) + amount
-        if is_request and amount:
-            self._recent.append(amount)
 
-    def reserve(self, concurrency: int = 1) -> float:
-        """What the next request of each conversation may take.
+    def note_request(self, amount: float, foreseen: float | None = None, conversation: str = MAIN) -> None:
+        """Size a conversation's next request: as `foreseen` from its tokens, or else like this one."""
+        if conversation == MAIN and self._is_from_last_cycle:
+            self._is_from_last_cycle = False
+            if foreseen is not None:  # the tokens tell how large this cycle's conversation is
+                self._sizes.pop(MAIN, None)
+        if not (size := foreseen or amount):
+            return
+        if conversation != MAIN and conversation not in self._sizes:
+            self._largest_opening = max(self._largest_opening, size)
+        self._sizes.setdefault(conversation, deque(maxlen=RECENT_REQUESTS)).append(size)
 
-        That is the largest recent request. Where requests have been growing, the largest recent step up is added,
-        to at most half as much again.
+    def end_conversation(self, conversation: str) -> None:
+        """Expect no more requests of it."""
+        self._sizes.pop(conversation, None)
+
+    def begin_cycle(self) -> None:
+        """The main conversation may be resumed, so it keeps its size until a request shows otherwise."""
+        self.cycle = None
+        self._sizes = {name: sizes for name, sizes in self._sizes.items() if name == MAIN}
+        self._is_from_last_cycle = True
+
+    def reserve(self, conversations: Sequence[str] = (MAIN,), unseen: float = 0.0) -> float:
+        """What the next request of each of these conversations may take, and at least that of any open one.
+
+        One that has made no request yet is sized like the largest that is known, or as `unseen` if that is more.
         """
-        if not self._recent or not concurrency:
-            return 0
-        largest = max(self._recent)
-        rise = max((later - earlier for earlier, later in pairwise(self._recent)), default=0)
-        return largest * concurrency + min(max(rise, 0), largest / 2)
+        if not conversations:
+            return 0.0
+        known = {name: _next_size(sizes) for name, sizes in self._sizes.items()}
+        largest = max(known.values(), default=0.0)
+        first = max(largest, self._largest_opening, unseen)
+        return max(largest, sum(known.get(name, first) for name in conversations))
+
+
+def _next_size(sizes: deque[float]) -> float:
+    """The largest recent size. Where they have been growing, the largest step up is added, to at most half of it."""
+    largest = max(sizes)
+    rise = max((later - earlier for earlier, later in pairwise(sizes)), default=0)
+    return largest + min(max(rise, 0), largest / 2)
 
 
 def would_pass(spent: float | None, reserve: float, cap: float | None) -> bool:

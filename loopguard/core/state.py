@@ -7,6 +7,7 @@ The state's size does not grow with the run.
 from collections import deque
 
 from loopguard.core import events, questions
+from loopguard.core.billing import Billing
 from loopguard.core.breaker import Breaker
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
@@ -16,6 +17,7 @@ from loopguard.core.fallback import Fallback
 from loopguard.core.masking import Fingerprint, Mask
 from loopguard.core.plan import Plan
 from loopguard.core.progress import Progress
+from loopguard.core.quota import Quota
 from loopguard.core.repeat import RepeatTracker
 from loopguard.core.spend import Consumption
 
@@ -47,7 +49,8 @@ class RunState:
         self.usd, self.tokens = Consumption(), Consumption()
         self.usd_at_last_gain = 0.0
         self.metered_by: str | None = None
-        self.subscription = False
+        self.billing = Billing()
+        self.quota = Quota()
         self.undercounted = False
         self.estimated = False
         self.blind: dict[str, str] = {}  # what cannot be seen in this process, and why
@@ -64,8 +67,14 @@ class RunState:
 
     @property
     def cost_cap(self) -> float | None:
-        """The cap on the run's dollars. The default one does not apply to a subscription."""
-        return None if self.subscription and self.caps.cost_is_default else self.caps.cost
+        """The cap on `capped_usd`. The default one is off while a subscription is seen to pay for everything."""
+        is_free = self.billing.latest == "subscription" and not self.billing.maybe_real
+        return None if is_free and self.caps.cost_is_default else self.caps.cost
+
+    @property
+    def capped_usd(self) -> float:
+        """The dollars that count toward `cost`. A cap that the user set counts the notional ones too."""
+        return self.billing.maybe_real if self.caps.cost_is_default else self.usd.total or 0.0
 
     @property
     def needs_check(self) -> bool:
@@ -100,6 +109,11 @@ class RunState:
         if cycle is None or cycle.was_reverted or (self.ended and self.ended.reason == "done"):
             return False
         return self.progress.best_cycle != cycle.number and (cycle.is_worse or self.progress.best_cycle > 0)
+
+    def quota_refusal(self, at: float) -> events.Refused | None:
+        """A usage limit, if the latest cycle's agent has used the share of a window that `quota` allows."""
+        cycle = self.cycle
+        return self.quota.refusal(cycle.agent, cycle.command, self.caps.quota, at) if cycle else None
 
     def apply(self, record: Record) -> None:
         """Fold one record in."""
@@ -178,7 +192,9 @@ class RunState:
             self.recent.popleft()
         self.turns_used += 1
         self.questions.begin_cycle()
-        self.usd.cycle = self.tokens.cycle = None
+        self.usd.begin_cycle()
+        self.tokens.begin_cycle()
+        self.billing.hear(None)
         self.waiting = None
         self.repeats = RepeatTracker(caps.repeat_limit, caps.repeat_window, caps.repeat_compare)
         self.evidence.begin_cycle()
@@ -194,8 +210,11 @@ class RunState:
                 cycle.doing, cycle.is_calling, cycle.stirred_clock = event.summary, True, self.clock
             case events.AgentSeen():
                 cycle.agent = self.metered_by = event.agent
-                if event.billing is not None:
-                    self.subscription = event.billing == "subscription"
+                self.billing.hear(event.billing)
+            case events.QuotaUsed():
+                self.quota.note(event, cycle.command, self.at)
+            case events.Rejected():
+                cycle.rejection = event.text
             case events.Refused() if cycle.refusal is None or event.cause != "permission":
                 cycle.refusal = event
             case events.CycleEnded():
@@ -204,16 +223,23 @@ class RunState:
     def _spend(self, cycle: Cycle, usage: events.Usage) -> None:
         if not usage.correction:
             self.repeats.note_reply()
-        sizes_the_next = not usage.correction and usage.source != "relay"  # the relay sizes each request by itself
+            cycle.requests += 1
         self.estimated = self.estimated or usage.estimated
+        self.billing.add(usage)
         if usage.usd is not None:
-            self.usd.add(usage.usd, is_request=sizes_the_next)
+            self.usd.add(usage.usd)
             cycle.usd = self.usd.cycle
         elif usage.tokens:
             self.undercounted = True
         if usage.tokens:
-            self.tokens.add(usage.tokens, is_request=sizes_the_next)
+            self.tokens.add(usage.tokens)
             cycle.tokens = (cycle.tokens or 0) + usage.tokens
+        if not usage.correction and usage.source != "relay":  # the relay sizes each request by itself
+            self.usd.note_request(usage.usd or 0, usage.next_usd, usage.conversation)
+            self.tokens.note_request(usage.tokens, None, usage.conversation)
+        if usage.ends_conversation:
+            self.usd.end_conversation(usage.conversation)
+            self.tokens.end_conversation(usage.conversation)
         if usage.source == "relay":
             self.metered_by = "relay"
         elif usage.usd is not None or usage.tokens:
@@ -240,17 +266,20 @@ class RunState:
             self.questions.ask(questions.from_refusal(refusal))
         if ended.result and cycle.status == "need_input" and not self.questions.open:
             self.questions.ask(questions.from_result(ended.result))
-        if refusal and refusal.cause in PROVIDER_REFUSALS:
-            self.fallback.note_refusal(cycle.command, refusal, self.at)
-        elif not refusal:
+        by_quota = self.quota_refusal(self.at)
+        if by_quota and (refusal is None or (refusal.cause in PROVIDER_REFUSALS and not by_quota.may_wait)):
+            cycle.refusal = by_quota  # a cycle that ended by itself still uses its turn
+        if not refusal:
             self.fallback.note_work(cycle.command)
+        if cycle.refusal and cycle.refusal.cause in PROVIDER_REFUSALS:
+            self.fallback.note_refusal(cycle.command, cycle.refusal, self.at)
         if cycle.tokens or cycle.usd or not refusal:
             self.refusals, self.refused_seconds = 0, 0.0
         if refusal:
             self.refusals += 1
-        elif not cycle.was_interrupted and ended.cut != "daily_cost":
+        elif not cycle.was_interrupted and ended.cut not in ("daily_cost", "quota"):
             self.questions.note_delivery()
-        if refusal or self.questions.open or ended.cut in ("daily_cost", "human", "error"):
+        if refusal or self.questions.open or ended.cut in ("daily_cost", "quota", "human", "error"):
             self._excuse(cycle)
 
     def _excuse(self, cycle: Cycle) -> None:

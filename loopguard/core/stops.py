@@ -90,8 +90,17 @@ def spent(cut: Cut) -> RunEnded:
 
 def provider(refusal: Refused) -> RunEnded:
     """The provider refuses for longer than the run may wait."""
+    if refusal.by_quota:
+        advice = "Run it again once that window has been reset, or raise `quota`: it goes on where it stopped."
+        return stop(refusal.cause, refusal.text, advice)
     advice = "Run it again later: it goes on where it stopped. `usage_wait` sets how long it waits by itself."
     return stop(refusal.cause, f"the provider refuses to work: {refusal.text}", advice)
+
+
+def rejected(cycle: Cycle) -> RunEnded:
+    """The run ends on a cycle whose request the provider turned down, which says nothing of the work."""
+    advice = "loopguard does not know this refusal. Put right what the provider names, then run it again."
+    return stop("failed", f"the provider said: {cycle.rejection}", advice)
 
 
 def cut_short(cycle: Cycle, on_top_of: RunEnded | None = None) -> RunEnded:

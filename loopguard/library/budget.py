@@ -5,9 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from loopguard.core.spend import Consumption, would_pass
 from loopguard.library.errors import BudgetExceeded, require_at_least
-
-_ROUNDING = 1e-9  # three requests of 0.1 fit a cap of 0.3
 
 
 @dataclass
@@ -33,8 +32,7 @@ class BudgetGuard:
         self.tokens = 0
         self._clock = clock or time.monotonic
         self._started = self._clock()
-        self._last_usd = 0.0
-        self._last_tokens = 0
+        self._usd_sizes, self._token_sizes = Consumption(), Consumption()
         self._lock = threading.Lock()
 
     @property
@@ -43,16 +41,17 @@ class BudgetGuard:
         return self._clock() - self._started
 
     def tick(self) -> None:
-        """Take a step, or raise BudgetExceeded: also if one more request like the last would pass a cap."""
+        """Take a step, or raise BudgetExceeded: also if the next request may pass a cap."""
         budget = self.budget
         with self._lock:
             if budget.max_steps is not None and self.steps >= budget.max_steps:
                 raise self._exceeded("max_steps", f"{self.steps} steps taken")
             self.check_time()
-            if budget.max_usd is not None and _has_no_room(self.usd, self._last_usd, budget.max_usd):
-                raise self._exceeded("max_usd", f"${self.usd:.4f} spent, ${self._last_usd:.4f} by the last request")
-            if budget.max_tokens is not None and _has_no_room(self.tokens, self._last_tokens, budget.max_tokens):
-                raise self._exceeded("max_tokens", f"{self.tokens} used, {self._last_tokens} by the last request")
+            usd, tokens = self._usd_sizes.reserve(), self._token_sizes.reserve()
+            if budget.max_usd is not None and _has_no_room(self.usd, usd, budget.max_usd):
+                raise self._exceeded("max_usd", f"${self.usd:.4f} spent, and the next request may take ${usd:.4f}")
+            if budget.max_tokens is not None and _has_no_room(self.tokens, tokens, budget.max_tokens):
+                raise self._exceeded("max_tokens", f"{self.tokens} used, and the next request may take {tokens:.0f}")
             self.steps += 1
 
     def check_time(self) -> None:
@@ -60,18 +59,21 @@ class BudgetGuard:
         if self.budget.max_wall_time_sec is not None and self.elapsed > self.budget.max_wall_time_sec:
             raise self._exceeded("max_wall_time_sec", f"{self.elapsed:.1f} s passed")
 
-    def charge(self, usd: float = 0.0, tokens: int = 0) -> None:
-        """Add what one request used. The next `tick` judges it, so an answer that was paid for is never lost."""
+    def charge(self, usd: float = 0.0, tokens: int = 0, *, next_usd: float | None = None) -> None:
+        """Add what one request used. The next `tick` judges it, so an answer that was paid for is never lost.
+
+        `next_usd` is what the next request may cost. Without it, that is sized by the recent ones.
+        """
         require_at_least(0, usd=usd, tokens=tokens)
         with self._lock:
             self.usd += usd
             self.tokens += tokens
-            self._last_usd = usd or self._last_usd
-            self._last_tokens = tokens or self._last_tokens
+            self._usd_sizes.note_request(usd, next_usd)
+            self._token_sizes.note_request(tokens)
 
     def _exceeded(self, limit: str, used: str) -> BudgetExceeded:
         return BudgetExceeded(f"{limit}={getattr(self.budget, limit)} is reached: {used}", limit)
 
 
-def _has_no_room(used: float, last: float, cap: float) -> bool:
-    return used >= cap or used + last > cap + _ROUNDING
+def _has_no_room(used: float, reserve: float, cap: float) -> bool:
+    return used >= cap or would_pass(used, reserve, cap)

@@ -15,7 +15,7 @@ from loopguard.core.result_schema import validate_result
 from loopguard.library.budget import BudgetGuard
 from loopguard.library.errors import require_at_least
 from loopguard.library.text import as_text, clip
-from loopguard.metering.prices import Prices
+from loopguard.metering.meter import Meter
 
 _LONGEST_OUTPUT = 128 * 1024  # characters of a tool's output that are reported
 
@@ -43,12 +43,12 @@ def report_usage(
     require_at_least(0, **amounts)
     _append({"type": "usage", "model": model, **amounts})
     guards = _guards.get()
-    if usd is None and any(guard.budget.max_usd is not None for guard in guards):
-        usd = Prices({}).price(usage).usd
-        if usd is None:
+    if any(guard.budget.max_usd is not None for guard in guards):
+        usage = next((event for event in Meter({}).charge(None, usage) if isinstance(event, Usage)), usage)
+        if usage.usd is None and (usage.tokens or not model):
             raise ValueError(f"max_usd cannot be enforced, since model {model!r} has no known price. Report usd=...")
     for guard in guards:
-        guard.charge(usd or 0.0, usage.tokens)
+        guard.charge(usage.usd or 0.0, usage.tokens, next_usd=usage.next_usd)
 
 
 def report_action(tool: str, args: object, output: object = "", *, error: bool = False) -> None:

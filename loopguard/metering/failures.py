@@ -45,7 +45,7 @@ def classify(status: int, said: str, *named: Cause | None) -> Cause | None:
 
 
 def rejection(said: str) -> list[Rejected]:
-    """The event for a failed request that has no cause, if the provider said anything."""
+    """The event for a failed request that has no known cause, if the provider said anything."""
     return [Rejected(shorten(said, 400))] if said.strip() else []
 
 
@@ -59,6 +59,10 @@ class Account(NamedTuple):
 
     agent: str
     log_in: str
+
+    def failure(self, status: int, said: str) -> Refused | Rejected | None:
+        """The event for a request that failed. Without a status, the words may not be the provider's."""
+        return self.refusal(classify(status, said), said) or next(iter(rejection(said if status else "")), None)
 
     def refusal(self, cause: Cause | None, said: str = "", reset_at: float | None = None) -> Refused | None:
         """The event for a cause. It quotes `said`, if there is any. `reset_at` is when a usage limit ends."""

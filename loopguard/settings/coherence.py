@@ -18,6 +18,8 @@ def settle(settings: Settings, sources: Mapping[str, str]) -> Settings:
         )
     if settings.on_regress == "revert" and not settings.checkpoint:
         raise UsageError(f"{_cited('on_regress', settings, sources)} needs checkpoints. Turn `checkpoint` on")
+    if "daily_cost" not in sources:
+        settings = settings._replace(daily_cost=_default_daily_cost(settings.cost))
     if settings.keep_passing and settings.done is None and settings.progress is None:
         if sources.get("done") == "flag":  # `--done off` over a caps file
             settings = settings._replace(keep_passing=())
@@ -54,6 +56,10 @@ def doubts(settings: Settings, sources: Mapping[str, str]) -> Iterator[str]:
         yield "setup has no effect without --worktree"
     if settings.gate.ask and not settings.gate.enabled:
         yield "gate.ask has no effect while gate.enabled is false"
+
+
+def _default_daily_cost(cost: float | None) -> float | None:
+    return None if cost is None else max(DEFAULTS.daily_cost or 0, 2 * cost)
 
 
 def _cited(name: str, settings: Settings, sources: Mapping[str, str]) -> str:

@@ -162,6 +162,7 @@ TOKENS = _cap("N", "a count such as 80000, 500k or 2M", units.tokens)
 DURATION = _cap("TIME", "a duration such as 90s, 20m or 1h30m", units.duration, units.spell_duration)
 SIZE = _cap("SIZE", "a size such as 512M or 8G", units.size, units.spell_size)
 MONEY = _cap("USD", "US dollars such as 5 or 0.50", units.money)
+SHARE = _cap("PERCENT", 'a share such as "80%"', units.share)._replace(spell=units.spell_share)
 CPUS = _cap("N", "a number of cores such as 2 or 0.5", units.number)._replace(least=0.01)
 NUMBER = _cap("N", "a number such as 48 or 0.95", units.number)._replace(positive=False)
 

@@ -156,7 +156,13 @@ class Settings(NamedTuple):
 
     cost: Annotated[float | None, Key(MONEY, "US dollars a run.", _COST, ("custo",))] = 20.0
     cycle_cost: Annotated[float | None, Key(MONEY, "US dollars a cycle.", _COST)] = None
-    daily_cost: Annotated[float | None, Key(MONEY, "US dollars in the last 24 h, over all your jobs.", _COST)] = None
+    daily_cost: Annotated[
+        float | None,
+        Key(MONEY, "US dollars in the last 24 h, over all your jobs. By default at least twice `cost`.", _COST),
+    ] = 100.0
+    quota: Annotated[float | None, Key(kinds.SHARE, "Share of a subscription's windows that loops may use.", _COST)] = (
+        None
+    )
     tokens: Annotated[int | None, Key(TOKENS, "Tokens a run, cached ones too.", _COST)] = None
     cycle_tokens: Annotated[int | None, Key(TOKENS, "Tokens a cycle.", _COST)] = None
 

@@ -100,6 +100,23 @@ def money(raw: Raw) -> float:
     return float(_bounded(_decimal(match[2])))
 
 
+def share(raw: Raw) -> float:
+    """A part of the whole from `80%`, `80` or `0.8`."""
+    text = _tidy(raw)
+    amount = number(text.removesuffix("%").strip())
+    if amount == 1 and not text.endswith("%"):
+        raise Unreadable("1 could be 1% or all of it")
+    part = amount / 100 if text.endswith("%") or amount > 1 else amount
+    if part > 1:
+        raise Unreadable("it is more than 100%")
+    return round(part, 10)
+
+
+def spell_share(part: float) -> str:
+    """`80%`."""
+    return f"{plain(round(part * 100, 8))}%"
+
+
 def number(raw: Raw) -> float:
     """A plain number of either sign."""
     text = _tidy(raw)

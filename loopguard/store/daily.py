@@ -1,111 +1,134 @@
-"""What all of this user's jobs spent in the last 24 hours, and what each may be about to spend.
+"""What all of this user's jobs have spent, and what each may be about to spend.
 
-Every run appends to one file a day. A row is one write, so runs need no lock.
+Every run appends to one file a day. A row is one write, so runs need no lock. The files outlive the runs.
 """
 
 import json
 import os
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from loopguard.core.billing import Spending
+from loopguard.core.events import BillingKind
+
 DAY = 86400
+DAYS_KEPT = 400
 _RESERVE_LASTS = 900  # seconds; a run that crashed never withdraws its own
 
 
-class Spending(NamedTuple):
-    """What one run spent since its last row."""
+class SpendingReader:
+    """Reads each row once, with only the dollars that it adds."""
 
-    at: float
-    run: str
-    usd: float
-    total: float  # the run's, so that what is reported again after a crash counts once
-    reserve: float  # for its next request
-    notional: bool  # under a subscription
+    def __init__(self, root: Path) -> None:
+        self.folder = root / "spending"
+        self.latest: dict[str, Spending] = {}  # by run
+        self._offsets: dict[int, int] = {}
+
+    def days(self) -> list[int]:
+        """The days since the epoch that have a file."""
+        try:
+            stems = [name.removesuffix(".jsonl") for name in os.listdir(self.folder)]
+        except FileNotFoundError:
+            return []
+        return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+    def path(self, day: int) -> str:
+        """A day's file."""
+        return f"{self.folder}/{day}.jsonl"
+
+    def new_rows(self, day: int) -> Iterator[Spending]:
+        """The rows of that day that have not been read yet."""
+        offset = self._offsets.setdefault(day, 0)
+        with suppress(FileNotFoundError):
+            if os.path.getsize(self.path(day)) <= offset:
+                return
+            with open(self.path(day), "rb") as file:
+                file.seek(offset)
+                for line in file:
+                    if not line.endswith(b"\n"):  # it is still being written
+                        return
+                    self._offsets[day] += len(line)
+                    if line.strip() and (row := self._parse(line)):
+                        yield row
+
+    def _parse(self, line: bytes) -> Spending | None:
+        try:
+            row = Spending(*json.loads(line)[: len(Spending._fields)])
+            usd, total = float(row.usd), float(row.total)
+            before = self.latest.get(row.run)
+            if before and not row.is_move:  # what a run reports again after a crash does not raise its total
+                usd, total = min(usd, max(total - before.total, 0)), max(total, before.total)
+            row = row._replace(at=float(row.at), usd=usd, total=total, reserve=float(row.reserve))
+        except (ValueError, TypeError, KeyError):
+            return None
+        self.latest[row.run] = row
+        return row
+
+
+class DayTotals(NamedTuple):
+    """The last 24 hours, as one run must count them."""
+
+    spent: float
+    reserved: float  # for other runs' next requests
 
 
 class DailyLedger:
     """Appends this run's spending, and sums all runs' over 24 hours."""
 
     def __init__(self, root: Path, run: str) -> None:
-        self._folder = root / "spending"
+        self._reader = SpendingReader(root)
         self._run = run
         self._pruned_on = 0
-        self._offsets: dict[int, int] = {}
-        self._latest: dict[str, Spending] = {}
         self._recent: deque[Spending] = deque()
-        self._sums = {False: 0.0, True: 0.0}  # by `notional`
+        self._sums: defaultdict[BillingKind, float] = defaultdict(float)
+        self._last_paid: dict[tuple[str, str], Spending] = {}  # by job
         self._last_reserve = 0.0
 
     def add(self, row: Spending) -> None:
         """Append a row."""
-        today = int(row.at // DAY)
+        reader, today = self._reader, int(row.at // DAY)
         if today != self._pruned_on:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            reader.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._pruned_on = today
-            for day in self._days():
-                if day < today - 2:
-                    self._path(day).unlink(missing_ok=True)
-        with self._path(today).open("ab", buffering=0) as file:
+            for day in reader.days()[:-DAYS_KEPT]:  # by count, so that a wrong clock deletes nothing
+                Path(reader.path(day)).unlink(missing_ok=True)
+        with open(reader.path(today), "ab", buffering=0) as file:
             file.write(f"\n{json.dumps(row)}\n".encode())  # the first newline ends a row that a full disk tore
 
-    def totals(self, at: float, *, with_notional: bool, own_reserve: float) -> tuple[float, float]:
-        """The dollars spent, and those to leave for other runs' next requests.
-
-        A run that has made no request yet has its first one sized by the others'.
-        """
-        self._catch_up(at)
+    def catch_up(self, at: float) -> None:
+        """Take in the new rows, and let go of those older than 24 hours."""
+        today = int(at // DAY)
+        for day in (today - 1, today, today + 1):  # another run's clock may be ahead
+            for row in self._reader.new_rows(day):
+                self._count(row)
         while self._recent and self._recent[0].at <= at - DAY:
             old = self._recent.popleft()
-            self._sums[old.notional] -= old.usd
+            self._sums[old.billing] -= old.usd
+
+    def billing_of(self, folder: str, name: str) -> BillingKind | None:
+        """How a job's latest request was billed, if it has made one of late."""
+        row = self._last_paid.get((folder, name))
+        return row.billing if row else None
+
+    def totals(self, at: float, kinds: tuple[BillingKind, ...], own_reserve: float) -> DayTotals:
+        """The totals of these kinds of billing. A run with no request yet has its first one sized by the others'."""
         if not self._recent:
-            return 0.0, 0.0
-        reserved = sum(
-            row.reserve
-            for row in self._latest.values()
-            if row.run != self._run and at - row.at < _RESERVE_LASTS and (with_notional or not row.notional)
-        )
-        spent = self._sums[False]
-        if with_notional:
-            spent += self._sums[True]
+            return DayTotals(0.0, 0.0)
+        others = (row for row in self._reader.latest.values() if row.run != self._run)
+        reserved = sum(row.reserve for row in others if at - row.at < _RESERVE_LASTS and row.billing in kinds)
+        spent = max(sum(self._sums[kind] for kind in kinds), 0.0)
         if spent and not own_reserve:
             reserved += self._last_reserve
-        return spent, reserved
-
-    def _catch_up(self, at: float) -> None:
-        for day in self._days():
-            if day >= at // DAY - 1:
-                self._read_new_rows(day)
-
-    def _read_new_rows(self, day: int) -> None:
-        with suppress(FileNotFoundError), self._path(day).open("rb") as file:
-            file.seek(self._offsets.setdefault(day, 0))
-            for line in file:
-                if not line.endswith(b"\n"):  # it is still being written
-                    return
-                self._offsets[day] += len(line)
-                with suppress(ValueError, TypeError):
-                    self._count(Spending(*json.loads(line)[: len(Spending._fields)]))
+        return DayTotals(spent, reserved)
 
     def _count(self, row: Spending) -> None:
-        before = self._latest.get(row.run)
-        usd = row.usd
-        if before:  # what a run reports again after a crash does not raise its total
-            usd = min(usd, max(row.total - before.total, 0))
-            row = row._replace(total=max(row.total, before.total))
-        self._latest[row.run] = row
-        if usd > 0:
-            self._recent.append(row._replace(usd=usd))
-            self._sums[row.notional] += usd
-            self._last_reserve = min(row.reserve, usd)
-
-    def _days(self) -> list[int]:
-        try:
-            stems = [name.removesuffix(".jsonl") for name in os.listdir(self._folder)]
-        except FileNotFoundError:
-            return []
-        return sorted(int(stem) for stem in stems if stem.isdecimal())
-
-    def _path(self, day: int) -> Path:
-        return self._folder / f"{day}.jsonl"
+        if not row.usd:
+            return
+        self._recent.append(row)
+        self._sums[row.billing] += row.usd
+        if row.usd > 0:
+            self._last_paid[row.folder, row.name] = row
+            self._last_reserve = row.reserve

@@ -117,6 +117,8 @@ def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], lef
         largest = max(usage.usd or 0 for usage in requests)
         # A sum of several requests must not size the next one.
         missed = events.Usage(max(usd, 0) if priced else None, max(tokens, 0), correction=usd > largest + 1e-9)
+        last = requests[-1]
+        missed = missed._replace(model=last.model, estimated=any(usage.estimated for usage in requests))
         recorder.record(missed)
     for usage in take_in_flight(in_flight_file(recorder.run)):
         recorder.record(usage)

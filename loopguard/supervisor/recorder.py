@@ -9,12 +9,13 @@ from pathlib import Path
 
 from loopguard.core import events
 from loopguard.core.events import Event, Record
-from loopguard.core.guards import Moment
+from loopguard.core.guards import Conversations, Moment
+from loopguard.core.spend import MAIN
 from loopguard.errors import UsageError
-from loopguard.store.daily import DailyLedger, Spending
 from loopguard.store.journal import Journal
 from loopguard.store.places import RunFolder, unwritable
 from loopguard.supervisor.clock import Clock
+from loopguard.supervisor.daily import DailySpending
 from loopguard.terminal.console import Console
 from loopguard.views.narration import Narrator
 
@@ -36,12 +37,11 @@ class Recorder:
         self.state = self._journal.state
         self.clock = Clock(self.state.at, self.state.clock)
         self.fault: UsageError | None = None
-        self.concurrency = 1
+        self.conversations = Conversations()
         self.find_secrets: Callable[[], Mapping[str, str]] = dict
         self._console = console
         self._narrator = Narrator(self.state)
-        self._daily = DailyLedger(root, run.id)
-        self._declared = 0.0
+        self._daily = DailySpending(root, run.id, self.state)
         self._synced_at = time.monotonic()
         self._is_synced = True
         self._reserved_space = run.path / "reserved-space"
@@ -53,7 +53,10 @@ class Recorder:
         if self.state.started:
             self._note_secrets(event)
         record = Record(event, self.clock.at(), self.clock.worked())
-        self._declare(record)  # first: the ledger can tell a dollar that comes twice, but not one that never came
+        try:  # first: the ledger can tell a dollar that comes twice, but not one that never came
+            self._daily.declare(record, self.conversations.at_work or (MAIN,))
+        except OSError as error:
+            self._fail(error)
         self._append(record)
         if isinstance(event, events.RunStarted):  # which must be a journal's first record
             self._note_secrets(event)
@@ -62,11 +65,8 @@ class Recorder:
 
     def moment(self) -> Moment:
         """What a verdict needs to know now."""
-        state, at = self.state, self.clock.at()
-        spent = reserved = 0.0
-        if state.caps.daily_cost is not None:
-            spent, reserved = self._daily.totals(at, with_notional=state.subscription, own_reserve=state.usd.reserve())
-        return Moment(at, self.clock.worked(), spent, reserved, self.concurrency)
+        at = self.clock.at()
+        return Moment(at, self.clock.worked(), self._daily.day(at), self.conversations)
 
     def upkeep(self) -> float:
         """Record the passing time, and sync. Return the seconds until that is due again."""
@@ -133,24 +133,6 @@ class Recorder:
         if found := mask.new_fingerprints([*values, *mask.fragments(event)], salt=self.run.id):
             known = events.SecretsKnown(tuple(map(list, found)))
             self._append(Record(known, self.clock.at(), self.clock.worked()))
-
-    def _declare(self, record: Record) -> None:
-        """Tell the other jobs what this one spent, and what its next request may take."""
-        event, state = record.event, self.state
-        usd, reserve = 0.0, state.usd.reserve(self.concurrency) if self._declared or state.usd.total else 0.0
-        if isinstance(event, events.Usage) and event.usd:
-            usd, reserve = event.usd, max(reserve, 0 if event.correction else event.usd * self.concurrency)
-        elif isinstance(event, events.Waiting | events.RunEnded):
-            reserve = 0.0
-        elif not isinstance(event, events.CycleStarted):
-            return
-        if usd or reserve != self._declared:
-            self._declared = reserve
-            total = (state.usd.total or 0) + usd
-            try:
-                self._daily.add(Spending(record.at, self.run.id, usd, total, reserve, state.subscription))
-            except OSError as error:
-                self._fail(error)
 
     def _fail(self, error: OSError) -> None:
         if self.is_durable or self.state.caps.wants_usage:

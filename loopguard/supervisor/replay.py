@@ -53,6 +53,8 @@ def _warnings(recording: Recording, state: RunState) -> list[str]:
     if recording.agent is None:
         return ["it is empty, so there was nothing to replay"]
     warnings = [] if guards.unenforceable(state) else list(state.blind.values())
+    if state.estimated:
+        warnings.append("some of its dollars are estimated, since a model or a tier has no listed price")
     if recording.skipped:
         warnings.append(f"{recording.skipped} of its lines held no JSON object, and were left out")
     if state.caps.wants_usage and state.usd.total is None and state.tokens.total is None:
@@ -71,7 +73,7 @@ class _ReplayedRun:
         self._recording = recording
         self._loaded = loaded
         caps = caps_of(loaded)
-        caps = caps._replace(cost=None if caps.cost_is_default else caps.cost, daily_cost=None)
+        caps = caps._replace(cost=None if caps.cost_is_default else caps.cost, daily_cost=None, quota=None)
         self.record(events.RunStarted("replay", "", "", [], caps._asdict()))
         self._start_cycle()
 
@@ -86,7 +88,7 @@ class _ReplayedRun:
         match event:
             case NewCycle():
                 self.end_cycle(by_itself=True)
-                self._stop_at(guards.run_spend(self.state, self.moment(), 1))
+                self._stop_at(guards.no_room_for_a_cycle(self.state, self.moment()))
                 self._start_cycle()
             case events.Action() | Unanswered():
                 self._take_call(event)

@@ -144,6 +144,7 @@ def caps_of(loaded: Loaded) -> Caps:
     return Caps(
         **{name: getattr(settings, name) for name in Caps._fields if name in Settings._fields and name != "gate"},
         cost_is_default=not loaded.is_set("cost"),
+        daily_cost_is_default=not loaded.is_set("daily_cost"),
         repeat_limit=settings.repeat.limit,
         repeat_window=settings.repeat.window,
         repeat_compare=settings.repeat.compare,

@@ -44,10 +44,20 @@ def facts(state: RunState, why: str, advice: str, clock: float | None = None) ->
         ("plan", [plan.standing(state)]),
         ("measure", [phrases.measures(state)]),
         ("used", [phrases.totals(state, clock)] if state.cycle else []),
+        ("cost", _cost_remarks(state)),
+        ("quota", [phrases.quota_windows(state, state.at)]),
         *changes.lost_rows(state),
         ("git", _lock_lines(state)),
         ("next", [printable(for_job(advice, state.started.name if state.started else "default"))]),
     ]
+
+
+def _cost_remarks(state: RunState) -> list[str]:
+    remarks = [f"unmetered: {state.blind['price']}"] if "price" in state.blind else []
+    if state.billing.maybe_real > state.billing.real and state.caps.cost_is_default and state.cost_cap is not None:
+        remarks.append("the agent does not show whether its subscription is in overage, so the default cap holds")
+    said = state.ended.message if state.ended else ""
+    return [printable(remark) for remark in remarks if remark.removeprefix("unmetered: ") != said]
 
 
 def _lock_lines(state: RunState) -> list[str]:

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from loopguard.core.quota import name_of, percent
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration, size
 from loopguard.views.phrases import marked_notional, short_money, spending
+from loopguard.views.text import printable
 
 _WAITS = {
     "usage_limit": "the usage limit to reset",
@@ -33,12 +35,16 @@ class Gauge(NamedTuple):
 
 
 def gauges(state: RunState, now: Now) -> Iterator[Gauge]:
-    """The five caps, in their usual order."""
+    """The five caps, in their usual order, and then a subscription's windows."""
     yield _count("turns", state.turns_used, state.caps.turns)
     yield _time(state, now)
     yield _memory(state, now)
     yield _count("stagnation", state.progress.stagnation, state.caps.stagnation)
     yield _cost(state)
+    allowed = state.caps.quota or 1
+    for window in state.quota.windows(now.at):
+        text = f"{percent(window.share)} of {percent(allowed)}, {printable(name_of(window))}"
+        yield Gauge("quota", window.share, allowed, text)
 
 
 def activity(state: RunState, now: Now) -> str:
@@ -87,8 +93,8 @@ def _cost(state: RunState) -> Gauge:
     usd, tokens, token_cap = state.usd.total, state.tokens.total, state.caps.tokens
     capped = []
     if state.cost_cap is not None and usd is not None:
-        text = marked_notional(f"{short_money(usd, state)} of {dollars(state.cost_cap)}", state)
-        capped.append(Gauge("cost", usd, state.cost_cap, text))
+        text = marked_notional(f"{short_money(state.capped_usd, state)} of {dollars(state.cost_cap)}", state)
+        capped.append(Gauge("cost", state.capped_usd, state.cost_cap, text))
     if token_cap is not None and tokens is not None:
         capped.append(Gauge("cost", tokens, token_cap, f"{int(tokens):,} of {token_cap:,} tokens"))
     uncapped = Gauge("cost", 0, None, next(iter(spending(state)), "no usage seen"))

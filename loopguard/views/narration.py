@@ -42,7 +42,6 @@ class Narrator:
     def __init__(self, state: RunState) -> None:
         self._state = state
         self._said: set[str] = set()
-        self._told_of_subscription = False
         self._command = 0
 
     def is_old_news(self, event: events.Event) -> bool:
@@ -56,12 +55,18 @@ class Narrator:
             case events.Notice():
                 return self._once(event.text), event.urgent
             case events.Blind():
-                return self._once(f"warning: {event.text}{_default_cap_is_off(event, state)}"), False
+                is_unmetered = event.what in ("usage", "price") and state.cost_cap is not None
+                return self._once(f"warning: {event.text}{_default_cap_is_off(event, state)}"), is_unmetered
             case events.Undercounted():
                 return self._once(f"the totals are lower bounds: {event.why}"), False
-            case events.AgentSeen(billing="subscription") if not self._told_of_subscription:
-                self._told_of_subscription = True
-                return [note(_subscription(event.agent, state))], False
+            case events.AgentSeen(billing="subscription"):
+                return self._once(_subscription(event.agent, state)), False
+            case events.AgentSeen(billing="overage"):
+                return self._once(f"{event.agent}'s subscription is in overage: its dollars are real"), True
+            case events.Usage(billing="overage", tier="fast"):
+                return self._once("fast mode is billed on top of a subscription: its dollars are real"), True
+            case events.Usage(estimated=True, source="agent" | "report"):
+                return self._once(_estimate(event)), True
             case events.CycleStarted() if event.command != self._command:
                 self._command = event.command
                 why = "the provider refuses, so it falls back on" if event.command else "it goes back to"
@@ -106,7 +111,7 @@ def cycle_line(cycle: Cycle, state: RunState) -> str:
         parts.append(size(ended.peak_memory))
     if cycle.usd is not None:
         parts.append(money(cycle.usd, state))
-    if cycle.tokens is not None and (cycle.usd is None or state.subscription):
+    if cycle.tokens is not None and (cycle.usd is None or state.billing.is_all_notional):
         parts.append(f"{cycle.tokens:,} tokens")
     return printable(f"{_heading(cycle, state)}: {' · '.join([*parts, *ended.debris])}")
 
@@ -200,5 +205,10 @@ def _default_cap_is_off(blind: events.Blind, state: RunState) -> str:
 def _subscription(agent: str, state: RunState) -> str:
     text = f"{agent} runs on a subscription: tokens are quota and dollars are notional"
     if state.caps.cost is not None and state.caps.cost_is_default:
-        return f"{text}, so the default cost cap of {dollars(state.caps.cost)} is off. Overage can still be billed"
-    return f"{text}. Overage can still be billed"
+        return f"{text}, so the default cost cap of {dollars(state.caps.cost)} counts only overage"
+    return text
+
+
+def _estimate(usage: events.Usage) -> str:
+    name = (usage.model or "")[:80]
+    return f'no price is listed for {name} as it is used, so its dollars are estimated. See [prices."{name}"]'

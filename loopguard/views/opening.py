@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 
+from loopguard.core.quota import percent
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration, number, plural, shorten, size
 from loopguard.views.narration import note
@@ -91,6 +92,8 @@ def _cost(state: RunState, agent: str | None, unseen: Set[str], *, is_relayed: b
     in_tokens = ((caps.tokens, "a run"), (caps.cycle_tokens, "a cycle"))
     parts = [f"{dollars(cap)} {what}" for cap, what in in_dollars if cap is not None]
     parts += [f"{cap:,} tokens {what}" for cap, what in in_tokens if cap is not None]
+    if caps.quota is not None:
+        parts.append(f"{percent(caps.quota)} of a subscription's windows")
     limits = ", ".join(parts)
     if not parts:
         return "off"

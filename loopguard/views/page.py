@@ -114,7 +114,7 @@ def _headlines(history: History) -> Iterator[tuple[str, str, str]]:
     yield "Cycles", f"{state.cycles:,}", f"in {duration(state.clock)}"
     tokens = "" if state.tokens.total is None else f"{int(state.tokens.total):,} tokens"
     unseen = "no usage was seen" if state.usd.total is None else ""
-    yield "Spent, notionally" if state.subscription else "Spent", money(state.usd.total), tokens or unseen
+    yield "Spent, notionally" if state.billing.is_all_notional else "Spent", money(state.usd.total), tokens or unseen
     if progress.best is None or not history.rows:
         return
     yield "Cost per gain", money(history.usd_per_gain) if state.gains else "no gain", plural(state.gains, "new best")

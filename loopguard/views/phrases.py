@@ -1,7 +1,10 @@
 """The phrases that several views share."""
 
+import os
+
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Replied
+from loopguard.core.quota import name_of, percent
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration, plural, quantity, series, shorten
 from loopguard.views.changes import command
@@ -9,26 +12,49 @@ from loopguard.views.text import printable
 
 
 def money(usd: float, state: RunState) -> str:
-    """Dollars, saying so where they are a lower bound or notional."""
+    """Dollars, saying so where they are a lower bound, estimated or notional."""
     text = f"at least {dollars(usd)}" if state.undercounted else dollars(usd)
-    return marked_notional(text, state)
+    return marked_notional(f"{text} estimated" if state.estimated else text, state)
 
 
 def short_money(usd: float, state: RunState) -> str:
-    """Dollars for a narrow place, with `≥` where they are a lower bound."""
-    return f"≥{dollars(usd)}" if state.undercounted else dollars(usd)
+    """Dollars for a narrow place, with `≥` where they are a lower bound and `~` where they are estimated."""
+    if state.undercounted:
+        return f"≥{dollars(usd)}"
+    return f"~{dollars(usd)}" if state.estimated else dollars(usd)
 
 
 def marked_notional(amount: str, state: RunState) -> str:
     """An amount of dollars, saying so where a subscription pays for it."""
-    return f"{amount} notional" if state.subscription else amount
+    return f"{amount} notional" if state.billing.is_all_notional else amount
+
+
+def quota_windows(state: RunState, at: float) -> str:
+    """`5h 41% (resets in 2h10m) · weekly 12% (resets in 3d)`; empty where no agent reported any."""
+    windows = state.quota.windows(at)
+    has_several_agents = len({window.agent for window in windows}) > 1
+    parts = []
+    for window in windows:
+        name = f"{window.agent} {name_of(window)}" if has_several_agents else name_of(window)
+        parts.append(f"{name} {percent(window.share)} (resets in {duration((window.reset_at or at) - at)})")
+    return printable(" · ".join(parts))
+
+
+def job_name(folder: str, name: str) -> str:
+    """`~/shop`, or `~/shop --name nightly`; printable."""
+    home = os.path.expanduser("~")
+    if folder.startswith(home + "/"):
+        folder = "~" + folder[len(home) :]
+    return printable(folder if name == "default" else f"{folder} --name {name}")
 
 
 def spending(state: RunState) -> list[str]:
     """What the run has used, as far as is known."""
     parts = [] if state.usd.total is None else [money(state.usd.total, state)]
+    if parts and state.billing.real and state.billing.notional:
+        parts[0] += f" ({dollars(state.billing.real)} real, {dollars(state.billing.notional)} notional)"
     if state.tokens.total is not None:
-        unit = "tokens of quota" if state.subscription else "tokens"
+        unit = "tokens of quota" if state.billing.is_all_notional else "tokens"
         parts.append(f"{int(state.tokens.total):,} {unit}")
     if not parts and ("usage" in state.blind or ignored_the_relay(state)):
         return ["unmetered"]

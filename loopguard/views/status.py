@@ -1,6 +1,5 @@
 """Where a run stands, live or ended, and the list of all jobs."""
 
-import os
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -88,12 +87,12 @@ def status(seen: Snapshot, screen: Screen | None) -> list[str]:
 
 
 def overview(snapshots: Sequence[Snapshot], screen: Screen | None) -> list[str]:
-    """Every job on a line, or on three where the screen is narrow."""
+    """Every run on a line, or on three where the screen is narrow."""
     if not snapshots:
         return ["No job has run yet. Start with `loopguard init`."]
     sheets = [status_sheet(seen) for seen in snapshots]
-    table = [("state", "cycles", "best", "cost", "when", "job")]
-    table += [(_state(seen), *_figures(seen), _job(seen)) for seen in snapshots]
+    table = [("state", "cycles", "best", "cost", "when", "run", "job")]
+    table += [(_state(seen), *_figures(seen), _run_id(seen, screen), _job(seen)) for seen in snapshots]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     paint = (screen or Screen()).paint
     if screen is None or sum(widths) + 2 * len(widths) <= screen.columns:
@@ -104,8 +103,8 @@ def overview(snapshots: Sequence[Snapshot], screen: Screen | None) -> list[str]:
             for (first, *rest), style in zip(cells, styles, strict=True)
         ]
     lines = []
-    for seen, sheet, (title, _, best, cost, when, job) in zip(snapshots, sheets, table[1:], strict=True):
-        figures = [plural(seen.state.cycles, "cycle"), best and f"best {best}", cost, when]
+    for seen, sheet, (title, _, best, cost, when, run, job) in zip(snapshots, sheets, table[1:], strict=True):
+        figures = [plural(seen.state.cycles, "cycle"), best and f"best {best}", cost, when, f"run {run}"]
         details = [*screen.wrap(title, 2, sheet.colour), *screen.wrap(" · ".join(filter(None, figures)), 2)]
         lines += [*screen.wrap(job, style="bold"), *(f"  {line}" for line in details)]
     return lines
@@ -129,8 +128,13 @@ def _ago(seen: Snapshot) -> str:
     return f"{duration(round(max(seen.at - seen.state.at, 1)))} ago"
 
 
+def _run_id(seen: Snapshot, screen: Screen | None) -> str:
+    """What `--run` takes. A screen has room only for its end, which is enough."""
+    run = printable(seen.state.started.run) if seen.state.started else ""
+    return run.rpartition("-")[2] if screen else run
+
+
 def _job(seen: Snapshot) -> str:
-    started, home = seen.state.started, os.path.expanduser("~")
+    started = seen.state.started
     assert started is not None
-    folder = "~" + started.folder[len(home) :] if started.folder.startswith(home + "/") else started.folder
-    return printable(folder if started.name == "default" else f"{folder} --name {started.name}")
+    return phrases.job_name(started.folder, started.name)

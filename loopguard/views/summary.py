@@ -1,6 +1,6 @@
 """The one object that `--json`, `status --json` and `notify` give."""
 
-from loopguard.core.events import Asked, Json, RunEnded
+from loopguard.core.events import Asked, Json, QuotaUsed, RunEnded
 from loopguard.core.state import RunState
 from loopguard.views import plan
 
@@ -33,7 +33,10 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
         "usd": None if usd is None else round(usd, 6),
         "tokens": None if tokens is None else int(tokens),
         "lower_bound": state.undercounted,
-        "notional": state.subscription,
+        "notional": state.billing.is_all_notional,
+        "notional_usd": round(state.billing.notional, 6),
+        "quota": [_window(window) for window in state.quota.windows(state.at)],
+        "estimated": state.estimated,
         "seconds": round(state.clock, 3),
         "command_exit_code": last.exit_code if last else None,
         "done_by": ended.done_by if ended else None,
@@ -50,6 +53,10 @@ def _cost_enforcer(state: RunState) -> str | None:
     caps = state.caps
     counts_nothing = "price" in state.blind and state.usd.total is None and not (caps.tokens or caps.cycle_tokens)
     return None if counts_nothing or "usage" in state.blind else state.metered_by
+
+
+def _window(window: QuotaUsed) -> Json:
+    return window._asdict() | {"reset_at": round(window.reset_at or 0)}
 
 
 def _question(asked: Asked | None) -> Json | None:

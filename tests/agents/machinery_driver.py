@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from loopguard.agents import Agents, Briefing, ToolCall
+from loopguard.agents import Agents, Briefing, SubagentHook, ToolCall
 from loopguard.agents.reader import normalise
 from loopguard.core.events import Usage
 from loopguard.metering.meter import total
@@ -57,6 +57,9 @@ class Driver:
             for call in self.of(ToolCall):
                 if call.held and call.caught_up and answer:
                     answer(call)
+            for hook in self.of(SubagentHook):
+                if hook.caught_up:
+                    hook.release()
 
     def export(self, endpoint, fields):
         """Send a telemetry record; whether it was accepted."""

@@ -153,7 +153,7 @@ def test_a_subscription_has_no_default_cost_cap(lab):
     run = lab.loopguard(command=claude(), env=SUBSCRIPTION)
     assert_ends(run, 0, "done")
     assert lab.billed().usd > 20
-    assert "subscription" in run.stderr and "Overage can still be billed" in run.stderr
+    assert "subscription" in run.stderr and "counts only overage" in run.stderr
 
 
 def test_a_key_beside_a_subscription_is_said_to_be_billed(lab):

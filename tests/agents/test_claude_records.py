@@ -99,9 +99,9 @@ def test_a_subagents_call_waits_for_its_own_record(scene, own):
 def test_no_room_is_kept_for_a_conversation_that_waits_for_its_subagent(scene):
     scene.call("Agent").release()
     scene.hook("SubagentStart", agent_id="a")
-    assert scene.driver.agents.concurrency == 1
+    assert scene.driver.agents.conversations.at_work == ("a",)
     scene.results("Agent")  # it went to the background
-    assert scene.driver.agents.concurrency == 2
+    assert scene.driver.agents.conversations.at_work == ("a", "")
 
 
 @pytest.mark.parametrize("who", [{}, {"agent_id": "a"}], ids=["main", "subagent"])

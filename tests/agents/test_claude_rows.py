@@ -166,13 +166,16 @@ def test_failure_classes(rows, cause, reset_at):
     [
         {"type": "system", "subtype": "api_retry", "attempt": 1, "error_status": 401},
         {"type": "system", "subtype": "api_retry", "attempt": 5, "error_status": 529},
-        failure("invalid_request", "Prompt is too long", apiErrorStatus=400),
         failure("rate_limit", "429", isSidechain=True),
         result("", is_error=True, subtype="error_max_turns"),
     ],
 )
 def test_what_claude_may_get_over_or_is_its_own_fault_is_no_refusal(row):
     assert read(row) == []
+
+
+def test_an_error_of_no_known_cause_is_kept_in_its_own_words():
+    assert read(failure("invalid_request", "Prompt is too long", apiErrorStatus=400)) == [("Prompt is too long",)]
 
 
 def test_words_beside_a_call_are_not_the_final_message():

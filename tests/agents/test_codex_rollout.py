@@ -114,9 +114,10 @@ def a_turn(last_word="Feito ✓"):
 
 
 def test_a_turn():
-    request = Usage(0.001, 100, model="m")
+    request = Usage(0.001, 100, model="m", next_usd=0.009)
     listing = Action("Bash", {"command": "ls"}, "ação\n")
-    assert read(a_turn()) == [request, listing, AgentSeen("codex", "api"), request._replace(closing=True)]
+    last = request._replace(closing=True, billing="api")
+    assert read(a_turn()) == [request, listing, AgentSeen("codex", "api"), last]
 
 
 def test_every_split_point_gives_the_same_events():

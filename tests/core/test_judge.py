@@ -4,6 +4,7 @@ import pytest
 
 from loopguard.core import events, rerun
 from loopguard.core.events import Asked, Refused, Replied, Usage, Waiting
+from loopguard.core.guards import Conversations, Day
 from loopguard.core.handover import compose
 from loopguard.core.reasons import stop
 from tests.support.fake_run import FakeRun
@@ -117,9 +118,9 @@ def test_room_is_left_for_every_conversation_and_every_other_job():
     run.begin()
     run.add(Usage(0.3), Usage(0.3))
     assert run.cut() is None
-    assert run.cut(concurrency=2).cause == "cost"
-    assert run.cut(daily_spent=4.5) is None
-    assert run.cut(daily_spent=4.5, daily_reserved=0.3).cause == "daily_cost"
+    assert run.cut(conversations=Conversations(("", "a"))).cause == "cost"
+    assert run.cut(day=Day(5.0, 4.5, 0)) is None
+    assert run.cut(day=Day(5.0, 4.5, 0.3)).cause == "daily_cost"
 
 
 @pytest.mark.parametrize(("is_default", "cause"), [(True, None), (False, "cost")])

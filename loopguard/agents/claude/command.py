@@ -17,6 +17,7 @@ _BASE_URL = "ANTHROPIC_BASE_URL"
 _HOOK_SWITCHES = {"--bare": "CLAUDE_CODE_SIMPLE", "--safe-mode": "CLAUDE_CODE_SAFE_MODE"}
 _MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 _OTHER_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+_NEED_A_STREAM = ("--include-partial-messages", "--replay-user-messages")
 _KEY_IS_BILLED = Notice("ANTHROPIC_API_KEY is set, so claude bills that key and not your subscription")
 
 
@@ -66,6 +67,26 @@ def resumes(args: list[str]) -> bool:
 def keeps_transcript(args: list[str], env: Mapping[str, str]) -> bool:
     """Whether the session is written to disk."""
     return not has_flag(args, "--no-session-persistence") and not _is_on(env, "CLAUDE_CODE_SKIP_PROMPT_HISTORY")
+
+
+def may_use_a_login(env: Mapping[str, str], settings: dict[str, Json]) -> bool:
+    """Whether nothing names a key or a cloud, each of which comes before a subscription."""
+    own = [{name: str(value) for name, value in table(values, "env").items()} for values in settings.values()]
+    for variables in (env, *own):
+        if variables.get("ANTHROPIC_API_KEY") or any(_is_on(variables, name) for name in _OTHER_PROVIDERS):
+            return False
+    return True
+
+
+def printed_format(args: list[str], settings: dict[str, Json]) -> str | None:
+    """What stdout is to hold: `text`, `json`, `array` or `stream-json`. None if Claude would not print and exit."""
+    wanted = value_of(args, "--output-format") or "text"
+    is_verbose = has_flag(args, "--verbose") or any(values.get("verbose") is True for values in settings.values())
+    if not has_flag(args, "-p", "--print") or wanted not in ("text", "json", "stream-json"):
+        return None
+    if wanted != "stream-json" and has_flag(args, *_NEED_A_STREAM):  # it refuses these, and should go on doing so
+        return None
+    return "array" if wanted == "json" and is_verbose else wanted
 
 
 def config_folder(env: Mapping[str, str]) -> Path:

@@ -1,7 +1,7 @@
 """Why Claude could not work, from the fields of its own error reports and never from what a model wrote."""
 
-from loopguard.core.events import Json, Refused
-from loopguard.metering.failures import Account, Cause, classify
+from loopguard.core.events import Json, Refused, Rejected
+from loopguard.metering.failures import Account, Cause, classify, rejection
 from loopguard.metering.fields import amount, count, table, text
 
 _ACCOUNT = Account("claude", "Run `claude` and log in, or set a valid ANTHROPIC_API_KEY")
@@ -20,13 +20,16 @@ _GRANT = "Add `--permission-mode acceptEdits`, `--allowedTools TOOLS` or `--dang
 _EDITORS = {"Edit", "MultiEdit", "Write", "NotebookEdit"}
 
 
-def from_error(row: Json, said: str, quota: Json) -> Refused | None:
+def from_error(row: Json, said: str, quota: Json) -> Refused | Rejected | None:
     """The class of a request that failed for good. `quota` is the latest word on the subscription's limits."""
     label, code = text(row.get("error")), text(row.get("apiError") or row.get("api_error"))
     status = count(row.get("apiErrorStatus") or row.get("api_error_status"))
     quota = table(row, "quotaLimits") or quota
     reset_at = amount(quota.get("resetsAt")) if quota.get("status") == "rejected" else None
-    return _ACCOUNT.refusal(classify(status, said, _CAUSES.get(label), _CAUSES.get(code)), said, reset_at)
+    cause = classify(status, said, _CAUSES.get(label), _CAUSES.get(code))
+    if cause == "credit" and reset_at and quota.get("rateLimitType") != "overage":
+        cause = "usage_limit"  # it is only overage that has run out: the plan's own window comes back
+    return _ACCOUNT.refusal(cause, said, reset_at) or next(iter(rejection(said)), None)
 
 
 def from_retry(row: Json) -> Refused | None:

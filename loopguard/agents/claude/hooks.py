@@ -12,6 +12,7 @@ from loopguard.agents.claude.reader import RESULT_TOOL
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.commands import HOOK_FAILED
 from loopguard.agents.launch import AgentLaunch, add_last, has_flag, value_of
+from loopguard.agents.session import SUBAGENT_END, SUBAGENT_START
 from loopguard.core.events import Action, AgentEvent, Blind, Json
 
 _CONTEXT_LIMIT = 9_500  # UTF-16 units; past 10,000, Claude shows the model only the start of a hook's text
@@ -38,8 +39,8 @@ def split_briefing(briefing: str) -> dict[str, str]:
 
 def add_hooks(cycle: AgentCycle, launch: AgentLaunch, briefs: list[str]) -> None:
     """Give the launch loopguard's hooks, beside the user's."""
-    kinds = {"SessionStart": briefs, "PreToolUse": ["call"], "SubagentStart": ["enter"], "SubagentStop": ["leave"]}
-    kinds["Stop"] = ["stop"]
+    kinds = {"SessionStart": briefs, "PreToolUse": ["call"], "Stop": ["stop"]}
+    kinds |= {"SubagentStart": [SUBAGENT_START], "SubagentStop": [SUBAGENT_END]}
     if not keeps_transcript(launch.args, launch.env):
         kinds["PostToolBatch"] = ["results"]
         launch.env.setdefault("CLAUDE_CODE_MAX_RETRIES", "3")  # its retries cannot be seen, and ten take minutes

@@ -8,12 +8,15 @@ from enum import Enum, auto
 from pathlib import Path
 
 from loopguard.agents.claude.failures import from_denial, from_error, from_retry, lacked_permission
+from loopguard.agents.claude.plan import Plan
 from loopguard.agents.reader import CallTimes, RowReader, normalise
-from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, Usage
+from loopguard.core.events import Action, AgentEvent, Json, Refused, Rejected, Usage
+from loopguard.core.spend import MAIN
 from loopguard.metering.fields import amount, count, table, tables, text, wall_time
 from loopguard.metering.meter import Meter, excess, total
 
 RESULT_TOOL = "StructuredOutput"  # how `--json-schema` delivers the final message; it does nothing
+SIDE_REQUEST = "side"  # the conversation of a request that is in no transcript, such as a compaction
 
 _PROVIDER = "anthropic"
 _ROUNDING = 1e-6  # dollars
@@ -50,9 +53,7 @@ class ClaudeReader(RowReader):
         self._logs_requests = False  # newer versions write a row when a request goes out
         self._message: Json = {}  # the latest reply
         self._request = ""
-        self._quota: Json = {}
-        self._billing: object = None
-        self._error: Refused | None = None
+        self._error: Refused | Rejected | None = None
 
     def read(self, row: Json) -> list[AgentEvent]:
         """The events that `row` adds."""
@@ -73,12 +74,13 @@ class ClaudeReader(RowReader):
                 self._logs_requests = True
                 self.phase = Phase.AWAITING_REPLY
             case "api-request-route", _:
-                return self._credential(row.get("credential"))
+                return self.bill.plan.take_credential(row.get("credential"))
             case "rate_limit_event", _:
-                self._quota = table(row, "rate_limit_info")
-                return self._credential("login" if self._billing is None and "rateLimitType" in self._quota else None)
+                return self.bill.plan.take_limits(table(row, "rate_limit_info"))
+            case "progress", _:  # older versions keep a subagent's replies here too, or only here
+                return self._progress(table(row, "data"))
             case "system", "init":
-                return self._credential("key" if row.get("apiKeySource") not in (None, "none") else None)
+                return self.bill.plan.take_credential(row.get("apiKeySource"))
             case "system", "api_error" | "api_retry":
                 self.leave_phase(Phase.AWAITING_REPLY)
                 return self.on_refusal(from_retry(row))
@@ -132,7 +134,7 @@ class ClaudeReader(RowReader):
         """The events for a call that has its result."""
         return [action]
 
-    def on_refusal(self, refused: Refused | None) -> list[AgentEvent]:
+    def on_refusal(self, refused: Refused | Rejected | None) -> list[AgentEvent]:
         """The events for a failure."""
         return [refused] if refused else []
 
@@ -145,7 +147,7 @@ class ClaudeReader(RowReader):
         said = text(message.get("content"))
         if message.get("model") == "<synthetic>" or row.get("isApiErrorMessage"):
             self.phase, self.last_reply_was_final = Phase.TURN_OVER, True
-            self._error = None if by_subagent else from_error(row, said, self._quota)
+            self._error = None if by_subagent else from_error(row, said, self.bill.plan.limits)
             return self.on_refusal(self._error)  # a subagent's failure is only a tool's error to its parent
         calls = [block for block in tables(message.get("content")) if block.get("type") == "tool_use"]
         structured = [call.get("input") for call in calls if call.get("name") == RESULT_TOOL]
@@ -164,15 +166,26 @@ class ClaudeReader(RowReader):
             else:
                 self.final_message = "\n".join(filter(None, [earlier, said])) or None
             self._message, self._request = {key: message.get(key) for key in ("id", "model", "usage")}, request
-        closing = self.last_reply_was_final and not by_subagent
-        return self.bill.add_reply(request, text(message.get("model")), table(message, "usage"), closing=closing)
+        subagent = text(row.get("agentId") or row.get("parent_tool_use_id") or "subagent") if by_subagent else MAIN
+        return self.bill.add_reply(
+            request, _model_of(row), table(message, "usage"), subagent, self.last_reply_was_final
+        )
+
+    def _progress(self, data: Json) -> list[AgentEvent]:
+        row = table(data, "message")
+        if row.get("type") != "assistant":
+            return []
+        message = table(row, "message")
+        request, subagent = text(row.get("requestId") or message.get("id")), text(data.get("agentId")) or "subagent"
+        is_last = message.get("stop_reason") == "end_turn"
+        return self.bill.add_reply(request, _model_of(row), table(message, "usage"), subagent, is_last)
 
     def _end_of_reply(self, delta: Json) -> list[AgentEvent]:
         if not self._request:
             return []
         fields = table(self._message, "usage") | {key: n for key, n in table(delta, "usage").items() if n is not None}
         closing = table(delta, "delta").get("stop_reason") == "end_turn"
-        return self.bill.add_reply(self._request, text(self._message.get("model")), fields, closing=closing)
+        return self.bill.add_reply(self._request, text(self._message.get("model")), fields, MAIN, closing)
 
     def _tool_results(self, row: Json) -> list[AgentEvent]:
         events: list[AgentEvent] = []
@@ -197,7 +210,7 @@ class ClaudeReader(RowReader):
         events = self.on_total(row)
         if row.get("is_error"):
             self.final_message = None
-            refused = None if self._error else from_error(row, text(row.get("result")), self._quota)
+            refused = None if self._error else from_error(row, text(row.get("result")), self.bill.plan.limits)
             return events + self.on_refusal(refused)
         self.replied = self.replied or bool(row.get("result"))
         structured = row.get("structured_output")
@@ -206,37 +219,37 @@ class ClaudeReader(RowReader):
             events += self.on_refusal(from_denial(text(denials[0].get("tool_name"))))
         return events
 
-    def _credential(self, credential: object) -> list[AgentEvent]:
-        if credential in (None, "none", self._billing):
-            return []
-        self._billing = credential
-        return [AgentSeen("claude", "subscription" if credential == "login" else "api")]
-
 
 class Bill:
     """What one launch has spent: its requests, from whichever source, and then what its own total adds."""
 
     def __init__(self, meter: Meter) -> None:
         self.counted = Usage()
+        self.plan = Plan()
         self._meter = meter
         self._model: str | None = None
+        self._tier: str | None = None
 
     @property
     def is_empty(self) -> bool:
         """Whether nothing was counted."""
         return not (self.counted.tokens or self.counted.usd)
 
-    def add_reply(self, request: str, model: str, fields: Json, *, closing: bool) -> list[AgentEvent]:
+    def add_reply(self, request: str, model: str, fields: Json, conversation: str, is_last: bool) -> list[AgentEvent]:
         """Count the `usage` of a reply."""
-        usage = _usage(fields, _IN_REPLY, model)._replace(closing=closing)
+        usage = _usage(fields, _IN_REPLY, model)._replace(conversation=conversation)
+        usage = usage._replace(closing=is_last) if conversation == MAIN else usage._replace(ends_conversation=is_last)
         return self._charge(request, usage, count(table(fields, "cache_creation").get("ephemeral_1h_input_tokens")))
 
     def add_record(self, record: Json) -> list[AgentEvent]:
-        """Count a telemetry record. Claude's dollars for its own models include fast mode and web searches."""
+        """Count a telemetry record. Claude's dollars for its own models include web searches."""
         usage = _usage(record, _IN_TELEMETRY, record.get("model"))
-        own = not self._meter.has_users_prices and "claude" in (usage.model or "")
-        if own and self._meter.prices.price(usage, _PROVIDER).usd is not None:
-            usage = usage._replace(usd=amount(record.get("cost_usd")) or None)
+        conversation = text(record.get("conversation"))
+        usage = usage._replace(conversation=conversation, ends_conversation=conversation == SIDE_REQUEST)
+        if not self._meter.has_users_prices and "claude" in (usage.model or ""):
+            listed, own = self._meter.prices.price(usage, _PROVIDER), amount(record.get("cost_usd")) or 0
+            if listed.usd is not None and not listed.estimated and own > listed.usd + _ROUNDING:
+                usage = usage._replace(usd=own)
         return self._charge(text(record.get("request_id")), usage, count(record.get("cache_creation_1h_tokens")))
 
     def settle(self, reported: Usage, carried: Usage) -> list[AgentEvent]:
@@ -245,11 +258,16 @@ class Bill:
         missing = missing._replace(model=reported.model or self._model, correction=not self.is_empty, closing=True)
         if reported.usd and not (self._meter.has_users_prices and reported.tokens):
             missing = missing._replace(usd=max(0.0, reported.usd - (carried.usd or 0) - (self.counted.usd or 0)))
-        return self._charge("", missing) if missing.tokens or (missing.usd or 0) > _ROUNDING else []
+        if not missing.tokens and (missing.usd or 0) <= _ROUNDING:
+            return []
+        return self._charge("", missing._replace(tier=self._tier), is_sum=True)
 
-    def _charge(self, request: str, usage: Usage, kept_an_hour: int = 0) -> list[AgentEvent]:
+    def _charge(self, request: str, usage: Usage, kept_an_hour: int = 0, *, is_sum: bool = False) -> list[AgentEvent]:
         key = ("claude", request) if request else None
-        events = self._meter.charge(key, usage, _PROVIDER, cache_write_1h_tokens=kept_an_hour)
+        usage = usage._replace(billing=self.plan.billing_of(usage.tier))
+        events = self._meter.charge(key, usage, _PROVIDER, cache_write_1h_tokens=kept_an_hour, is_sum=is_sum)
+        if usage.conversation == MAIN:
+            self._tier = usage.tier
         self.counted = total(self.counted, *(event for event in events if isinstance(event, Usage)))
         self._model = usage.model or self._model
         return events
@@ -267,4 +285,12 @@ def reported_total(row: Json) -> Usage:
 
 def _usage(fields: Json, names: tuple[str, ...], model: object = None) -> Usage:
     fresh, written, read, stored = (count(fields.get(name)) for name in names)
-    return Usage(None, fresh, written, read, stored, text(model)[:200] or None)
+    usage = Usage(None, fresh, written, read, stored, text(model)[:200] or None)
+    tier = "fast" if fields.get("speed") == "fast" else None
+    return usage._replace(tier=tier, regional=fields.get("inference_geo") == "us")
+
+
+def _model_of(row: Json) -> str:
+    """The model that replied. Only the name that was asked for tells Bedrock's regional rates from its global ones."""
+    served, requested = text(table(row, "message").get("model")), text(row.get("requestedModel"))
+    return requested if "anthropic." in requested and served in requested else served

@@ -1,5 +1,6 @@
 """One launch of Claude, live: its transcripts, its telemetry and its hooks, held against each other."""
 
+import sys
 from pathlib import Path
 from typing import Self
 
@@ -9,6 +10,8 @@ from loopguard.agents.claude.command import (
     gate_is_down,
     hooks_off,
     keeps_transcript,
+    may_use_a_login,
+    printed_format,
     resumes,
     settings_files,
 )
@@ -18,10 +21,11 @@ from loopguard.agents.claude.reader import Bill, ClaudeReader, Phase, reported_t
 from loopguard.agents.claude.telemetry import Records, add_telemetry
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.calls import Condition, ToolCall, context_for_model
-from loopguard.agents.launch import AgentLaunch, has_flag
-from loopguard.agents.session import AgentSession, Stage, StdoutSource
+from loopguard.agents.launch import AgentLaunch, add_last, has_flag
+from loopguard.agents.session import SUBAGENT_END, SUBAGENT_START, AgentSession, Stage, StdoutSource
 from loopguard.agents.tail import Tail, size_of
-from loopguard.core.events import Action, AgentEvent, Blind, Json, Refused, Undercounted, Usage
+from loopguard.core.events import Action, AgentEvent, Blind, Json, Refused, Rejected, Undercounted, Usage
+from loopguard.core.spend import MAIN
 from loopguard.metering.fields import tables, text
 from loopguard.suspension import running_time
 
@@ -35,6 +39,9 @@ _NO_SOURCE = Blind(
 )
 _STREAMED = ("assistant", "user", "stream_event")
 STDOUT = StdoutSource(lambda row: row.get("type") in (*_STREAMED, "system", "result"), _UNMETERED)
+
+_OUTPUT_FILTER = str(Path(__file__).with_name("output_filter.py"))
+_WAITING_TOOLS = ("Agent", "Task", "TaskOutput")  # these return when a subagent has finished
 
 _TO_PRINT_ITS_ERROR = 1.0  # seconds
 _TO_SHOW_USAGE = 3.0
@@ -59,6 +66,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         self._subagents: dict[str, ClaudeReader] = {}  # those at work
         self._subagent_folder: Path | None = None
         self._records = Records(cycle, launch, _LiveReader(self))
+        self._limits: ClaudeReader | None = None  # of the rows that the output filter keeps
         self._ids: set[str] = set()
         self._briefing: dict[str, str] = {}  # in parts, by the kind of hook that gives each
         self._calls_hooked = 0
@@ -90,6 +98,8 @@ class ClaudeSession(AgentSession[ClaudeReader]):
             add_telemetry(launch, endpoint, urgent=bool(switch) or not self._has_transcript)
         elif not self._has_transcript:
             cycle.emit(_NO_SOURCE)
+        if may_use_a_login(launch.env, settings) and (wanted := printed_format(launch.args, settings)):
+            self._read_its_stream(launch, wanted)
 
     def find_files(self) -> None:
         """Follow the subagents whose files stand in folders of their own."""
@@ -105,6 +115,8 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         if self.is_located:
             # Beside a better source, a row counts only if it bears the session's id: a model may quote such rows.
             if row.get("type") in _STREAMED or text(row.get("session_id")) not in self._ids:
+                return
+            if self._limits and row.get("type") == "rate_limit_event":
                 return
             if self._has_transcript:
                 row = row | {"permission_denials": None}
@@ -127,7 +139,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
 
     def counted_before(self, kind: str, payload: Json) -> Condition | None:
         """A subagent's end is followed by its parent's request, with no call between at which to stop."""
-        if kind != "leave":
+        if kind != SUBAGENT_END:
             return None
         subagent = text(payload.get("agent_id"))
         if not self._has_transcript:
@@ -139,13 +151,13 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         """Follow the session, and brief it."""
         self._locate(payload)
         subagent = text(payload.get("agent_id"))
-        if kind == "enter":
+        if kind == SUBAGENT_START:
             folder = self._subagent_folder
             conversation = self._follow(str(folder / f"agent-{subagent}.jsonl")) if folder else _LiveReader(self)
             self._subagents[subagent] = conversation
             self._records.expect_reply(subagent)
             return context_for_model("SubagentStart", self.cycle.rules)
-        if kind == "leave":  # a hook of the user's may still send it on
+        if kind == SUBAGENT_END:  # a hook of the user's may still send it on
             self._subagents.pop(subagent, None)
             self._records.expect_reply(subagent)
         elif kind == "results":
@@ -178,6 +190,9 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         """Count what Claude's own total adds, and say what could not be counted."""
         if self._is_relayed:
             return
+        if self._limits:
+            self.cycle.read_to_end([self._limits])
+            self.cycle.unfollow([self._limits])
         began = self.closing_total.get("startTime")  # in milliseconds
         if isinstance(began, int) and began >= self.started * 1000:
             self.cycle.emit(*self.bill.settle(reported_total(self.closing_total), Usage()))
@@ -190,13 +205,21 @@ class ClaudeSession(AgentSession[ClaudeReader]):
             self.cycle.emit(Undercounted("a request of claude's was cut off in flight"))
 
     @property
-    def conversations(self) -> int:
+    def conversations(self) -> list[str]:
         """Those that may make a request next. One that waits for a subagent may not."""
-        at_work = [self._main, *(each for each in self._subagents.values() if not each.last_reply_was_final)]
-        waiting = sum(any(call.tool in ("Agent", "Task") for call in each.open_calls.values()) for each in at_work)
-        if self._main.phase is Phase.TURN_OVER:
-            waiting += 1
-        return max(len(at_work) - waiting, 0 if self._is_idle else 1)
+        busy = {name: each for name, each in self._subagents.items() if not each.last_reply_was_final}
+        if self._main.phase is not Phase.TURN_OVER and not self._is_idle:
+            busy[MAIN] = self._main
+        return [
+            name
+            for name, each in busy.items()
+            if not any(call.tool in _WAITING_TOOLS for call in each.open_calls.values())
+        ]
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether its hooks run."""
+        return self.audit.expects_hooks and self.is_located
 
     @property
     def final_message(self) -> str | None:
@@ -219,11 +242,11 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         """Whether it was found, failed, or showed usage."""
         return self.is_located or self._is_relayed or self._refusal is not None or not self.bill.is_empty
 
-    def note_refusal(self, refused: Refused | None) -> list[AgentEvent]:
+    def note_refusal(self, refused: Refused | Rejected | None) -> list[AgentEvent]:
         """Keep a refusal back for a moment, so that Claude can print it before the cycle is ended."""
         if refused is None or not self.is_main:  # that one is a tool's error to its caller
             return []
-        if refused.cause == "permission":
+        if isinstance(refused, Rejected) or refused.cause == "permission":
             return [refused]
         if self._refusal is None or refused.reset_at:
             self._refusal, self._refusal_due = refused, running_time() + _TO_PRINT_ITS_ERROR
@@ -258,6 +281,15 @@ class ClaudeSession(AgentSession[ClaudeReader]):
     @property
     def _has_replied(self) -> bool:
         return self._main.replied or self._stdout.replied
+
+    def _read_its_stream(self, launch: AgentLaunch, wanted: str) -> None:
+        """Have a subscription's limits reported, wherever stdout leads and whatever format the user wants there."""
+        path = str(self.cycle.folder(launch) / "limits.jsonl")
+        if wanted != "stream-json":
+            add_last(launch.args, "--output-format", "stream-json", "--verbose")
+        launch.output_filter = [sys.executable, "-I", "-S", _OUTPUT_FILTER, wanted, path]
+        self._limits = _LiveReader(self)
+        self.cycle.follow(self.name, path, self._limits)
 
     def _locate(self, payload: Json) -> None:
         """Follow the transcript that a hook names, and take it over from an earlier launch that this one resumes."""
@@ -326,11 +358,12 @@ class ClaudeSession(AgentSession[ClaudeReader]):
 
     def _find_failure(self, launch: AgentLaunch) -> None:
         """Why a launch with no transcript ended. Until it has, another model may be tried."""
+        limits = self.bill.plan.limits
         for row in Tail(str(self.cycle.folder(launch) / FAILURE)).rest():
             if "agent_id" not in row:
-                self.note_refusal(from_error(row, text(row.get("last_assistant_message")), {}))
+                self.cycle.emit(*self.note_refusal(from_error(row, text(row.get("last_assistant_message")), limits)))
         status, said = self._last_error.get("status_code"), text(self._last_error.get("error"))
-        self.note_refusal(from_error({"api_error_status": status}, said, {}))
+        self.cycle.emit(*self.note_refusal(from_error({"api_error_status": status}, said, limits)))
 
 
 class _LiveReader(ClaudeReader):
@@ -349,7 +382,7 @@ class _LiveReader(ClaudeReader):
     def on_action(self, call: str, action: Action) -> list[AgentEvent]:
         return self._session.audit.check(call, action, any_hook_ran=self._session.is_located)
 
-    def on_refusal(self, refused: Refused | None) -> list[AgentEvent]:
+    def on_refusal(self, refused: Refused | Rejected | None) -> list[AgentEvent]:
         return self._session.note_refusal(refused)
 
     def on_total(self, row: Json) -> list[AgentEvent]:

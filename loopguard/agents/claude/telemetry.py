@@ -3,6 +3,7 @@
 import time
 from typing import NamedTuple
 
+from loopguard.agents.claude.reader import SIDE_REQUEST
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.calls import Condition
 from loopguard.agents.launch import AgentLaunch
@@ -12,7 +13,7 @@ from loopguard.metering.fields import text, wall_time
 
 _TRANSCRIPT_FIRST = 0.3  # the most seconds that a record waits for the transcript, which says if a request was the last
 _CONVERSING = ("sdk", "repl_main_thread", "agent:")  # the other sources of requests are in no transcript
-_KEPT = ("_tokens", "_usd", "request_id", "model")  # a record also names the user's account
+_KEPT = ("_tokens", "_usd", "request_id", "model", "speed")  # a record also names the user's account
 _ANY_SUBAGENT = "*"
 
 
@@ -55,6 +56,7 @@ class Records:
             return  # it could not be told from the transcript's
         row = {key: value for key, value in record.items() if key.endswith(_KEPT)} | {"type": "api_request"}
         conversation = text(record.get("agent_id")) or (_ANY_SUBAGENT if source.startswith("agent:") else "")
+        row["conversation"] = conversation if conversing else SIDE_REQUEST
         ended = wall_time(record.get("event.timestamp")) or time.time()
         due = time.monotonic() + _TRANSCRIPT_FIRST if is_copy else 0.0
         self._waiting.append(_Record(due, row, conversation if conversing else None, ended))

@@ -3,8 +3,8 @@
 import re
 from datetime import datetime, timedelta
 
-from loopguard.core.events import Json, Refused
-from loopguard.metering.failures import Account, Cause, classify
+from loopguard.core.events import Json, Refused, Rejected
+from loopguard.metering.failures import SPEND_LIMIT, Account, Cause, classify, rejection
 from loopguard.metering.fields import amount, count, table, text
 
 _ACCOUNT = Account("codex", "Run `codex login`, or set a valid API key")
@@ -27,6 +27,8 @@ _BY_WORDS: dict[str, Cause] = {
     rf"{_PLAN_LIMIT}|^rate limit exceeded": "usage_limit",
     r"^We.re currently experiencing high demand|^Selected model is at capacity": "unavailable",
     r"^stream disconnected|^Connection failed|^request timed out": "unavailable",
+    r"^(?:\w+ )*workspace routing discovery (?:failed|timed out)": "unavailable",
+    r"^(?:\w+ )*workspace routing discovery unauthorized": "credential",
     r"^Your access token could not be refreshed": "credential",
 }
 _NO_CREDIT = r"^Quota exceeded|^To use Codex with your ChatGPT plan|^Your workspace is out of credits"
@@ -45,6 +47,8 @@ def refusal(error: Json, limits: Json, at: float) -> Refused | None:
         return Refused("credential", f"codex has no credential. Set {unset[1]}")
     if re.match(_NO_CREDIT, message):  # it shares the code of a usage limit, but waiting does not cure it
         return _NO_PLAN
+    if re.search(SPEND_LIMIT, f"{code} {message}"):
+        return _ACCOUNT.refusal("credit", "an API key's, a project's or a workspace's spend limit")
     stated = re.search(r"(?:^|\()(?:unexpected status|exceeded retry limit, last status:) (\d{3})", message)
     if status := count(table(info, code).get("http_status_code")) or (stated and int(stated[1])):
         return _ACCOUNT.refusal(classify(status, message))
@@ -53,6 +57,11 @@ def refusal(error: Json, limits: Json, at: float) -> Refused | None:
     if code == "usage_limit_exceeded" or _PLAN_LIMIT in message:
         reset_at = _reset_of_full_windows(limits, at) or _reset_in_words(message, at)
     return _ACCOUNT.refusal(classify(0, message, _BY_CODE.get(code) or by_words), reset_at=reset_at)
+
+
+def failure(error: Json, limits: Json, at: float) -> Refused | Rejected | None:
+    """The refusal in a turn's `error`, or else its words."""
+    return refusal(error, limits, at) or next(iter(rejection(text(error.get("message")))), None)
 
 
 def _reset_of_full_windows(limits: Json, at: float) -> float | None:

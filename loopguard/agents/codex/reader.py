@@ -13,11 +13,25 @@ from loopguard.agents.codex.actions import (
     is_blocked,
     scripted_commands,
 )
-from loopguard.agents.codex.failures import refusal
+from loopguard.agents.codex.failures import failure
+from loopguard.agents.codex.plan import billing_in, windows_in
 from loopguard.agents.codex.rollouts import subagent_rollouts
 from loopguard.agents.hooks.commands import HOOK_FAILED
 from loopguard.agents.reader import RowReader
-from loopguard.core.events import Action, AgentEvent, AgentSeen, Blind, Json, Notice, Refused, Undercounted, Usage
+from loopguard.core.events import (
+    Action,
+    AgentEvent,
+    AgentSeen,
+    BillingKind,
+    Blind,
+    Json,
+    Notice,
+    QuotaUsed,
+    Refused,
+    Undercounted,
+    Usage,
+)
+from loopguard.core.spend import MAIN
 from loopguard.metering.fields import count, table, text, wall_time
 from loopguard.metering.meter import Meter, excess
 
@@ -74,13 +88,16 @@ class RolloutReader(RowReader):
         super().__init__(meter, since)
         self.actions = Actions()
         self.is_main = True  # it is no subagent, so its end and its failure are the cycle's
+        self.conversation = MAIN
         self.turn = Turn.NOT_BEGUN
         self.prompted = False  # it was given its task, which comes after the hooks of the session's start
         self.replies = 0
         self.requests = 0  # those that were counted
         self.usage_trails = False  # older versions record a request only after its tools have run
         self.final_message = ""
-        self._thread = self._model = self._provider = self._sandbox = self._billing = ""
+        self._thread = self._model = self._provider = self._sandbox = self._tier = ""
+        self._billing: BillingKind | None = None
+        self._windows: list[QuotaUsed] = []
         self._at = 0.0
         self._copied_until = 0  # a forked thread begins with a copy of its parent's rows
         self._in_copied_turn = False
@@ -162,16 +179,19 @@ class RolloutReader(RowReader):
         if kind == "session_meta" and not self._thread:
             self._thread, self._provider = text(payload.get("id")), text(payload.get("model_provider"))
             self._copied_until = count(payload.get("subagent_history_start_ordinal"))
-            self.is_main &= not (payload.get("parent_thread_id") or table(payload, "source").get("subagent"))
+            if payload.get("parent_thread_id") or table(payload, "source").get("subagent"):
+                self.is_main, self.conversation = False, self._thread
         elif kind == "task_started":
             turn = text(payload.get("turn_id"))  # these ids begin with their time
             dated = re.match(_UUID7, turn) and re.match(_UUID7, self._thread)
             self._in_copied_turn = bool(dated) and turn[:13] < self._thread[:13]
         elif kind == "turn_context":
             self._model = text(payload.get("model")) or self._model
+            self._tier = text(payload.get("service_tier")) or self._tier
             self._sandbox = text(table(payload, "sandbox_policy").get("type"))
         elif kind == "thread_settings_applied":
             self._provider = text(table(payload, "thread_settings").get("model_provider_id")) or self._provider
+            self._tier = text(table(payload, "thread_settings").get("service_tier"))
 
     def _read_work(self, kind: str, payload: Json) -> list[AgentEvent]:
         item = table(payload, "item")
@@ -249,13 +269,19 @@ class RolloutReader(RowReader):
         if added.tokens and not self._recorded:
             self.usage_trails = True
             events += self._charge(None, added)
-        if self._billing != "subscription" and (self._limits.get("plan_type") or table(self._limits, "primary")):
-            self._billing = "subscription"  # only a plan has usage windows
-            events.insert(0, AgentSeen("codex", "subscription"))
-        elif not self._billing and self.requests and self.is_main:
-            self._billing = "api"
-            events.insert(0, AgentSeen("codex", "api"))
-        return events
+        return [*events, *self._read_limits()]
+
+    def _read_limits(self) -> list[AgentEvent]:
+        """What has changed of the billing and the windows."""
+        events: list[AgentEvent] = []
+        billing = billing_in(self._limits) or self._billing
+        if billing is None and self.requests and self.is_main:
+            billing = "api"
+        if billing != self._billing:
+            self._billing = billing
+            events.append(AgentSeen("codex", billing))
+        before, self._windows = self._windows, windows_in(self._limits, self._at)
+        return [*events, *(window for window in self._windows if window not in before)]
 
     def _advance_total(self, info: Json) -> Usage:
         """What a running total adds. The first may carry earlier runs, so only its last request counts."""
@@ -271,12 +297,15 @@ class RolloutReader(RowReader):
         closing = self.is_main and bool(self._message) and not self.actions.open
         if closing:
             self.final_message = self._message
+        is_last = self.conversation != MAIN and bool(self._message) and not self.actions.open
+        usage = usage._replace(closing=closing, conversation=self.conversation, ends_conversation=is_last)
+        usage = usage._replace(billing=self._billing, tier=self._tier[:40] or None)
         self._message = ""
         self._move_request(_Request.REPLYING, _Request.SENT)  # where usage trails, the next is out by now
         if usage.tokens:
             self.requests += 1
             self._unbilled = 0
-        return self.meter.charge(response, usage._replace(closing=closing), self._provider or None)
+        return self.meter.charge(response, usage, self._provider or None)
 
     def _end_turn(self, payload: Json) -> list[AgentEvent]:
         self.turn = Turn.ENDED
@@ -284,7 +313,7 @@ class RolloutReader(RowReader):
         self.actions.open.clear()
         self.final_message = text(payload.get("last_agent_message")) or self.final_message
         if error := table(payload, "error"):
-            refused = refusal(error, self._limits, self._at)
+            refused = failure(error, self._limits, self._at)
             return [refused] if refused and self.is_main else []
         if not self._unbilled:
             return []
@@ -299,7 +328,7 @@ class RolloutReader(RowReader):
         elif kind == "turn.completed":
             added = self._advance_total({"total_token_usage": row.get("usage")})
             return self.meter.charge(None, added._replace(correction=True))
-        elif kind == "turn.failed" and (refused := refusal(table(row, "error"), {}, self._at)):
+        elif kind == "turn.failed" and (refused := failure(table(row, "error"), {}, self._at)):
             return [refused]
         return []
 

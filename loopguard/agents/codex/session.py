@@ -14,7 +14,7 @@ from loopguard.agents.codex.telemetry import EXPORT_DELAY, TelemetryReader, expo
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.calls import Condition, ToolCall, context_for_model
 from loopguard.agents.launch import AgentLaunch
-from loopguard.agents.session import AgentSession
+from loopguard.agents.session import SUBAGENT_START, AgentSession
 from loopguard.agents.tail import size_of
 from loopguard.core.events import Blind, Json, Notice
 from loopguard.metering.failures import needs_a_person
@@ -68,7 +68,7 @@ class CodexSession(AgentSession[RolloutReader]):
         layers = settings_layers(line, launch.env, launch.cwd)
         if hooks_are_off(layers):
             cycle.emit(_HOOKS_WERE_OFF)
-        kinds = {"SessionStart": list(self._briefing), "SubagentStart": ["subagent"], "PreToolUse": ["call"]}
+        kinds = {"SessionStart": list(self._briefing), "SubagentStart": [SUBAGENT_START], "PreToolUse": ["call"]}
         # Else it waits for a lost network in silence, and the cycle's timeout takes the blame.
         settings: Json = {"features.unbounded_connection_retries": False}
         if line.has("--ephemeral"):
@@ -102,6 +102,7 @@ class CodexSession(AgentSession[RolloutReader]):
         call.tool = re.sub(_NAMESPACE, "", call.tool)
         if (reader := self._locate(payload)) is None:
             return None
+        call.conversation = reader.conversation
         reader.actions.hooked[text(payload.get("tool_use_id"))] = HookedCall(call, time.time())
         requests, hooked_at = reader.requests, running_time()
 
@@ -125,7 +126,7 @@ class CodexSession(AgentSession[RolloutReader]):
         self._locate(payload)
         if kind == "stop" and self._telemetry:
             self._telemetry.stop(text(payload.get("last_assistant_message")))
-        told = self.cycle.rules if kind == "subagent" else self._briefing.get(kind)
+        told = self.cycle.rules if kind == SUBAGENT_START else self._briefing.get(kind)
         return context_for_model(text(payload.get("hook_event_name")), told)
 
     def update(self) -> None:
@@ -155,9 +156,14 @@ class CodexSession(AgentSession[RolloutReader]):
             self.cycle.emit(UNMETERED)
 
     @property
-    def conversations(self) -> int:
+    def conversations(self) -> list[str]:
         """The requests of the threads that are at work."""
-        return sum(reader.unseen_requests for reader in self._readers)
+        return [reader.conversation for reader in self._readers for _ in range(reader.unseen_requests)]
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether its hooks run, and its rollouts tell of each request before its tools do their work."""
+        return bool(self._hooks_run) and not (self._telemetry or any(each.usage_trails for each in self._readers))
 
     @property
     def final_message(self) -> str | None:

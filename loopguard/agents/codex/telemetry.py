@@ -71,6 +71,7 @@ class TelemetryReader(RolloutReader):
                 return self._fail(thread, {"message": error})
             case "codex.sse_event" if "input_token_count" in row:
                 self._asking.discard(thread)
+                self._tier = text(row.get("service_tier"))
                 counts = {kind: row.get(name) for kind, name in _COUNTS.items()}
                 return self._charge(None, usage_of(counts, text(row.get("model"))))
             case "codex.tool_result":
@@ -114,4 +115,4 @@ def _read_account(row: Json) -> list[AgentEvent]:
     if row.get("auth.env_provider_key_present") is False:
         return [Refused("credential", "codex has no credential. Set the variable that its provider's `env_key` names")]
     subscribed = text(row.get("auth_mode")).lower() == "chatgpt" and not row.get("auth.env_provider_key_present")
-    return [AgentSeen("codex", "subscription" if subscribed else "api")]
+    return [AgentSeen("codex", "unconfirmed" if subscribed else "api")]

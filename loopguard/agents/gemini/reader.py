@@ -4,8 +4,8 @@ import json
 import re
 
 from loopguard.agents.reader import CallTimes, RowReader, normalise
-from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, Usage
-from loopguard.metering.failures import Account, classify
+from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, Rejected, Usage
+from loopguard.metering.failures import Account
 from loopguard.metering.fields import count, table, tables, text, wall_time
 from loopguard.metering.meter import TOKEN_KINDS, Meter
 
@@ -37,7 +37,7 @@ class GeminiReader(RowReader):
         self.replies = 0
         self.counted = False
         self.final_message: str | None = None
-        self.failure: Refused | None = None  # of the latest request
+        self.failure: Refused | Rejected | None = None  # of the latest request
         self.in_flight = False
         self.open_calls: dict[str, Action] = {}
         self._message = ""  # the id of the latest reply
@@ -122,14 +122,14 @@ class GeminiReader(RowReader):
         events: list[AgentEvent] = []
         if (login := text(record.get("auth_type"))) and login != self._billing and self.is_main:
             self._billing = login
-            events.append(AgentSeen("gemini", "subscription" if login == "oauth-personal" else "api"))
+            events.append(AgentSeen("gemini", "unconfirmed" if login == "oauth-personal" else "api"))
         kind = record.get("event.name")
         if kind == "gemini_cli.api_request":
             self.in_flight = True
         elif kind == "gemini_cli.api_error":
             self.in_flight = False
             said = text(record.get("error"))
-            self.failure = ACCOUNT.refusal(classify(count(record.get("status_code")), said), said)
+            self.failure = ACCOUNT.failure(count(record.get("status_code")), said)
         elif kind == "gemini_cli.api_response":
             self.in_flight, self.failure = False, None
             # A side request, such as routing or compression, says nothing of the conversation's next one.
@@ -147,7 +147,7 @@ class GeminiReader(RowReader):
             message = text(error.get("message"))
             stated = re.search(r'"code\\*": ?(\d{3})', message)
             status = int(stated[1]) if stated else count(error.get("code"))
-            self.failure = ACCOUNT.refusal(classify(status, message), message)
+            self.failure = ACCOUNT.failure(status, message)
         models = table(row, "stats", "models")
         return [event for model in models for event in self._charge_total(table(models, model), model)]
 
@@ -161,12 +161,13 @@ class GeminiReader(RowReader):
         parts = usage.tokens // _SHORT_PROMPT + 1
         fresh, written, read, stored = (getattr(usage, kind) // parts for kind in TOKEN_KINDS)
         part = Usage(None, fresh, written, read, stored, usage.model)
-        usd = self.meter.prices.price(part, _PROVIDER).usd if usage.tokens else None
-        return self._charge("", usage._replace(usd=None if usd is None else usd * parts, closing=True))
+        priced = self.meter.prices.price(part, _PROVIDER)
+        usd, usage = priced.usd if usage.tokens else None, usage._replace(estimated=priced.estimated)
+        return self._charge("", usage._replace(usd=None if usd is None else usd * parts, closing=True), is_sum=True)
 
-    def _charge(self, request: str, usage: Usage) -> list[AgentEvent]:
+    def _charge(self, request: str, usage: Usage, *, is_sum: bool = False) -> list[AgentEvent]:
         self.counted |= usage.tokens > 0
-        return self.meter.charge(("gemini", request) if request else None, usage, _PROVIDER)
+        return self.meter.charge(("gemini", request) if request else None, usage, _PROVIDER, is_sum=is_sum)
 
 
 def _usage(fields: Json, names: tuple[str, ...], model: object) -> Usage:

@@ -11,6 +11,7 @@ from loopguard.agents.gemini.reader import ACCOUNT, GeminiReader
 from loopguard.agents.launch import AgentLaunch, has_flag, value_of
 from loopguard.agents.session import AgentSession, StdoutSource
 from loopguard.core.events import Blind, Json, Notice, Refused, Undercounted
+from loopguard.core.spend import MAIN
 
 _UNMETERED = Blind(
     "usage",
@@ -114,11 +115,12 @@ class GeminiSession(AgentSession[GeminiReader]):
             cycle.emit(failure)
 
     @property
-    def conversations(self) -> int:
+    def conversations(self) -> list[str]:
         """Its own requests, or those of each subagent that it runs side by side."""
         if self._chat is None:
-            return 0
-        return _UNSEEN_REQUESTS * max(1, sum(call.tool == "invoke_agent" for call in self._chat.open_calls.values()))
+            return []
+        subagents = sum(call.tool == "invoke_agent" for call in self._chat.open_calls.values())
+        return [MAIN] * _UNSEEN_REQUESTS * max(1, subagents)
 
     @property
     def final_message(self) -> str | None:

@@ -4,7 +4,7 @@ import re
 import time
 
 from loopguard.agents.reader import RowReader, normalise
-from loopguard.core.events import Action, AgentEvent, Json, Refused, Usage
+from loopguard.core.events import Action, AgentEvent, Json, Refused, Rejected, Usage
 from loopguard.metering.failures import Account, classify
 from loopguard.metering.fields import amount, count, table, text
 from loopguard.metering.meter import Meter
@@ -113,7 +113,7 @@ class OpencodeReader(RowReader):
         own = amount(part.get("cost")) or None  # zero is also what it reports for a model that it has no price for
         listed = self.meter.prices.price(usage, provider).usd if self.meter.has_users_prices else None
         closing = self.last_reply_was_final and not by_subagent
-        usage = usage._replace(usd=own if listed is None else listed, closing=closing)
+        usage = usage._replace(usd=own if listed is None else listed, closing=closing, billing="api")
         self.counted |= bool(usage.tokens or usage.usd)
         request = text(part.get("id"))
         return self.meter.charge(("opencode", request) if request else None, usage, provider)
@@ -134,13 +134,13 @@ class OpencodeReader(RowReader):
         status_code = 429 if is_far or re.search(_LIMIT, said) else 503  # a retry names none
         return self._fail(_ACCOUNT.refusal(classify(status_code, said), said, reset_at if is_far else None))
 
-    def _fail(self, refused: Refused | None) -> list[AgentEvent]:
+    def _fail(self, refused: Refused | Rejected | None) -> list[AgentEvent]:
         self.failed = True
         return [refused] if refused and self.is_main else []
 
 
-def _refusal(error: Json) -> Refused | None:
+def _refusal(error: Json) -> Refused | Rejected | None:
     said = text(table(error, "data").get("message"))
     has_no_key = error.get("name") == "ProviderAuthError" or "API key is missing" in said
     status = 401 if has_no_key else count(table(error, "data").get("statusCode"))
-    return _ACCOUNT.refusal(classify(status, said), said)
+    return _ACCOUNT.failure(status, said)

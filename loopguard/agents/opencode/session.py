@@ -11,6 +11,7 @@ from loopguard.agents.opencode.reader import OpencodeReader
 from loopguard.agents.session import AgentSession, StdoutSource
 from loopguard.agents.tail import size_of
 from loopguard.core.events import Blind, Json, Undercounted
+from loopguard.core.spend import MAIN
 
 _UNMETERED = Blind(
     "usage",
@@ -72,9 +73,9 @@ class OpencodeSession(AgentSession[OpencodeReader]):
             self.cycle.emit(Undercounted("opencode's output leaves out what its subagents spend"))
 
     @property
-    def conversations(self) -> int:
+    def conversations(self) -> list[str]:
         """Those at work. Without the plugin nothing holds a request, so one more may be out before a kill."""
-        return self._reader.conversations if self._has_plugin else 2
+        return [MAIN] * (self._reader.conversations if self._has_plugin else 2)
 
     @property
     def final_message(self) -> str | None:

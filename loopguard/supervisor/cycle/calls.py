@@ -4,11 +4,12 @@ from collections import deque
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from loopguard.actions.fingerprint import action_digest, summarize_call
-from loopguard.agents import ToolCall
+from loopguard.agents import HeldHook, SubagentHook, ToolCall
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut
 from loopguard.supervisor.asking import Asker
 from loopguard.supervisor.cycle.guard import FOR_A_PERSON
+from loopguard.supervisor.cycle.turns import Turns
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.runner import CommandRunner
 from loopguard.suspension import running_time
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from loopguard.relay.calls import WithheldCall
 
 _LONGEST_CATCH_UP = 10.0  # seconds; a request that never shows is the meter's to report
+_WHILE_TAKING_TURNS = 0.05  # seconds between two looks
 _SCRIPT = "script"  # the agent of a call from `loopguard ask`, which is no step
 
 
@@ -25,7 +27,7 @@ Call: TypeAlias = "ToolCall | WithheldCall"  # it waits at an agent's hook, or i
 
 
 class _Queued(NamedTuple):
-    call: Call
+    call: "Call | SubagentHook"
     hold: "Hold | None"
     since: float
 
@@ -33,11 +35,12 @@ class _Queued(NamedTuple):
 class CallQueue:
     """The calls of one cycle, taken in order. One that is never answered stays held until its agent is dead."""
 
-    def __init__(self, recorder: Recorder, asker: Asker, commands: CommandRunner) -> None:
+    def __init__(self, recorder: Recorder, asker: Asker, commands: CommandRunner, turns: Turns) -> None:
         self._recorder = recorder
         self._state = recorder.state
         self._asker = asker
         self._commands = commands
+        self._turns = turns
         self._queue: deque[_Queued] = deque()
 
     @property
@@ -50,14 +53,16 @@ class CallQueue:
         """The seconds until `serve` is due."""
         if self._asker.is_asking:
             return self._asker.next_poll
+        if self._turns.is_waiting:
+            return _WHILE_TAKING_TURNS
         return 1.0 if self._queue else float("inf")
 
     def readers(self) -> list[int]:
         """Where a person's reply may come."""
         return self._asker.readers()
 
-    def add(self, call: Call, hold: "Hold | None") -> None:
-        """Queue a call, with the gate's verdict on it."""
+    def add(self, call: "Call | SubagentHook", hold: "Hold | None" = None) -> None:
+        """Queue a call, with the gate's verdict on it, or a subagent's start or end."""
         self._queue.append(_Queued(call, hold, running_time()))
 
     def add_together(self, calls: list[tuple[Call, "Hold | None"]]) -> None:
@@ -70,16 +75,23 @@ class CallQueue:
         """Answer the calls that can be answered. Return a reason to end the cycle instead, if there is one."""
         while self._queue:
             call, hold, since = self._queue[0]
-            if self._asker.is_asking:
+            if call.held and not self._asker.is_asking:
+                if self._must_catch_up(call, hold) and running_time() - since < _LONGEST_CATCH_UP:
+                    return None
+                if isinstance(call, HeldHook) and call.agent != _SCRIPT:
+                    if self._turns.must_wait(call):
+                        return None
+                    if cut := self._turns.no_room(call):
+                        return cut
+            if isinstance(call, SubagentHook):
+                call.release()
+            elif self._asker.is_asking:
                 if not (replied := self._asker.poll()):
                     can_be_held = not call.abandoned and self._commands.spare_life > 0
                     return None if can_be_held and not self._asker.has_given_up else FOR_A_PERSON
                 self._obey(replied, call)
-            elif call.held:
-                if self._must_catch_up(call, hold) and running_time() - since < _LONGEST_CATCH_UP:
-                    return None
-                if cut := self._too_many_steps(call) or self._release_or_ask(call, hold):
-                    return cut
+            elif call.held and (cut := self._too_many_steps(call) or self._release_or_ask(call, hold)):
+                return cut
             if not self._asker.is_asking:
                 self._queue.popleft()
         return None
@@ -90,11 +102,11 @@ class CallQueue:
             self._asker.end()
             self._commands.keeper.release_clock()
 
-    def _must_catch_up(self, call: Call, hold: "Hold | None") -> bool:
+    def _must_catch_up(self, call: "Call | SubagentHook", hold: "Hold | None") -> bool:
         """Whether the request or the outputs just before the call may decide it, or would be lost in a kill."""
         if call.caught_up:
             return False
-        if hold or self._too_many_steps(call):
+        if isinstance(call, SubagentHook) or hold or self._too_many_steps(call):
             return True
         may_repeat = self._state.repeats.depends_on_outputs(action_digest(call.tool, call.args))
         return may_repeat or guards.is_near_a_cap(self._state, self._recorder.moment())

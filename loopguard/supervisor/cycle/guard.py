@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 FOR_A_PERSON = Cut("human", "a call needed a person")
 # These foresee harm, which has not happened if the command ends by itself first.
-_FORESEEN = ("cost", "daily_cost", "cycle_cost", "cycle_tokens", "idle")
+_FORESEEN = ("cost", "daily_cost", "cycle_cost", "cycle_tokens", "quota", "idle")
 
 
 class RunRecord(Protocol):
@@ -56,15 +56,17 @@ class CycleGuard:
         else:
             self._run.record(event)
         if isinstance(event, events.AgentSeen) and event.billing is None:  # a wrapper starts its next agent
-            self._request_follows = True
+            self.expect_request()
         if isinstance(event, events.Usage) and not event.correction:
             self._request_follows = not event.closing
         self._judge()
 
     def expect_request(self) -> None:
-        """The agent is making a tool call, so another request will follow."""
+        """An agent is starting, or making a tool call, so another request will follow."""
         self._request_follows = True
         self._judge()
+        if not self._is_over:
+            self.cut_short(guards.out_of_quota(self._run.state, self._run.moment()))
 
     def hold_for(
         self, tool: str, args: Any, cwd: str | None, processes: Callable[[], Sequence["Process"]] | None = None

@@ -21,6 +21,7 @@ from loopguard.supervisor.cycle.output import Output
 from loopguard.supervisor.cycle.prompt import Prompt
 from loopguard.supervisor.cycle.result import ResultFinder
 from loopguard.supervisor.cycle.switching import CommandSwitch
+from loopguard.supervisor.cycle.turns import Turns
 from loopguard.supervisor.cycle.watcher import CycleWatcher
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.runner import CommandRunner
@@ -93,7 +94,7 @@ class CycleRunner:
         launch = Launch(argv, env, str(self._task.folder), seconds, settings.grace, writable, self._exchange)
         output = Output(recorder, self._console, self._log)
         guard = CycleGuard(recorder, settings, self._gate, lambda: self._workspace.copies)
-        calls = CallQueue(recorder, self._asker, self._commands)
+        calls = CallQueue(recorder, self._asker, self._commands, Turns(recorder, lambda: self._agents.conversations))
         results = self._result_finder()
         watcher = CycleWatcher(
             recorder, self._commands, self._agents, self._relay, guard, calls, output, results, settings.grace

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from loopguard.agents import Agents, Lingering, ToolCall
+from loopguard.agents import Agents, Lingering, SubagentHook, ToolCall
 from loopguard.contain import Exit
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut, Moment
@@ -109,11 +109,17 @@ class CycleWatcher(Watcher):
         if words := self._commands.shortage():
             self.disk_is_short(words)
 
-    def _take_all(self, items: Iterable["events.AgentEvent | ToolCall | WithheldCalls | Lingering"]) -> None:
+    def _take_all(
+        self, items: Iterable["events.AgentEvent | ToolCall | SubagentHook | WithheldCalls | Lingering"]
+    ) -> None:
+        self._recorder.conversations = self._agents.conversations
         for item in items:
             self._last_activity = running_time()
             if isinstance(item, ToolCall):
                 self._calls.add(item, self._hold_for(item))
+                self._guard.expect_request()
+            elif isinstance(item, SubagentHook):
+                self._calls.add(item)
                 self._guard.expect_request()
             elif not isinstance(item, tuple):  # the relay's, whose class is loaded only once it is at work
                 self._calls.add_together([(call, self._hold_for(call)) for call in item.calls])
@@ -121,7 +127,6 @@ class CycleWatcher(Watcher):
                 self.lingering = item
                 self._commands.keeper.end_process(item.pid)
             else:
-                self._recorder.concurrency = self._agents.concurrency
                 self._guard.take(self._on_our_clock(item))
                 if isinstance(item, events.AgentSeen) and self._agents.is_next_round and self.results.question():
                     self._guard.cut_short(Cut("human", "it asked for a person, so its next agent did not start"))
@@ -148,7 +153,7 @@ class CycleWatcher(Watcher):
         return own_processes(self._commands.keeper.processes())
 
     def _on_our_clock(self, event: events.AgentEvent) -> events.AgentEvent:
-        if isinstance(event, events.Refused) and event.reset_at is not None:
+        if isinstance(event, events.Refused | events.QuotaUsed) and event.reset_at is not None:
             return event._replace(reset_at=self._recorder.clock.from_wall(event.reset_at))
         return event
 

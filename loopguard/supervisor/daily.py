@@ -1,0 +1,75 @@
+"""A run's part in the spending that all jobs share: what it tells the others, and what it must count of theirs."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from loopguard.core import events
+from loopguard.core.billing import NOTIONAL, Spending
+from loopguard.core.events import BillingKind, Record
+from loopguard.core.guards import Day
+from loopguard.core.state import RunState
+from loopguard.store.daily import DailyLedger
+
+
+class DailySpending:
+    """Keeps the ledger in step with one run."""
+
+    def __init__(self, root: Path, run: str, state: RunState) -> None:
+        self._ledger = DailyLedger(root, run)
+        self._run = run
+        self._state = state
+        self._declared = 0.0
+
+    def day(self, at: float) -> Day | None:
+        """Where the cap on 24 hours stands, or None if it does not hold for this run.
+
+        The default one holds only for a job that is known to spend, and is off for a subscription where `cost` is.
+        """
+        state, caps = self._state, self._state.caps
+        if caps.daily_cost is None or state.started is None:
+            return None
+        self._ledger.catch_up(at)
+        billing = state.billing.latest or self._ledger.billing_of(state.started.folder, state.started.name)
+        is_real_only = caps.daily_cost_is_default and caps.cost_is_default
+        if caps.daily_cost_is_default and billing is None and state.metered_by is None:
+            return None
+        if is_real_only and billing == "subscription":
+            return None
+        kinds: tuple[BillingKind, ...] = ("api", "unconfirmed")
+        if billing in NOTIONAL and not is_real_only:
+            kinds += ("subscription",)
+        return Day(caps.daily_cost, *self._ledger.totals(at, kinds, state.usd.reserve()))
+
+    def declare(self, record: Record, conversations: Sequence[str]) -> None:
+        """Tell the other jobs what a record spends, and what the next requests may take. Call it before the fold."""
+        for row in self._rows(record, conversations):
+            self._declared = row.reserve
+            self._ledger.add(row)
+
+    def _rows(self, record: Record, conversations: Sequence[str]) -> Iterator[Spending]:
+        event, state = record.event, self._state
+        billing, total = state.billing, state.usd.total or 0.0
+        if isinstance(event, events.Usage) and (event.usd or event.tokens):
+            reserve = state.usd.reserve(conversations)
+            if not event.correction and event.source != "relay":
+                reserve = max(reserve, (event.next_usd or event.usd or 0) * len(conversations))
+            usd = event.usd or 0.0
+            row = self._row(record, billing.kind_of(event), reserve)
+            yield row._replace(
+                usd=usd, total=total + usd, model=event.model, tokens=event.tokens, estimated=event.estimated
+            )
+        elif isinstance(event, events.AgentSeen) and event.billing:
+            for was, model, usd in billing.rebilled_by(event.billing):
+                yield self._row(record, was, self._declared)._replace(usd=-usd, model=model, is_move=True)
+                yield self._row(record, event.billing, self._declared)._replace(usd=usd, model=model, is_move=True)
+        elif isinstance(event, events.Waiting | events.RunEnded | events.CycleStarted):
+            reserve = state.usd.reserve() if isinstance(event, events.CycleStarted) else 0.0
+            if reserve != self._declared:
+                yield self._row(record, billing.latest or "api", reserve)
+
+    def _row(self, record: Record, billing: BillingKind, reserve: float) -> Spending:
+        started = self._state.started
+        folder, name = (started.folder, started.name) if started else ("", "")
+        total, at = self._state.usd.total or 0.0, round(record.at, 3)
+        row = Spending(at, self._run, 0.0, total, reserve, billing in NOTIONAL, folder, name)
+        return row._replace(unconfirmed=billing == "unconfirmed")
