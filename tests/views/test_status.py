@@ -30,7 +30,7 @@ def test_a_live_run_shows_its_caps_and_a_killed_one_is_crashed(job):
     run.kill()
     run.wait()
     assert job.cli("status", "--json").summary["state"] == "crashed"
-    assert "Run it again to go on" in job.cli("status").stdout
+    assert "`loopguard resume` goes on" in job.cli("status").stdout
 
 
 def test_the_next_step_follows_a_reply(job):
