@@ -78,7 +78,7 @@ class BranchWork:
                 if self._worktree.path.is_dir():
                     if not self._is_staged:
                         self.before_check()
-                    self.after_check()
+                    self._commit("The files as loopguard's run left them")
 
     def before_check(self) -> None:
         """Set the agent's work apart from what the check will write."""
@@ -93,21 +93,23 @@ class BranchWork:
 
     def after_check(self) -> None:
         """Commit that work, with its measure."""
+        self._commit(self._subject())
+
+    def _commit(self, subject: str) -> None:
         if self._is_staged:
             self._is_staged = False
             with self._warning_on_failure():
-                self._worktree.commit(self._message())
+                self._worktree.commit(f"{subject}\n\n{OWN_COMMIT}{self._recorder.run.id}\n")
                 self._worktree.accept_as_given()
 
-    def _message(self) -> str:
-        cycle, started = self._state.cycle, self._state.started
-        assert started is not None
+    def _subject(self) -> str:
+        cycle = self._state.cycle
         subject = f"Cycle {cycle.number} of loopguard" if cycle else "Before the first cycle of loopguard"
         if cycle and cycle.measure is not None:
             subject += f": measure {number(cycle.measure)}"
         elif cycle and cycle.checked and cycle.checked.done is not None:
             subject += ": the check passes" if cycle.checked.done else ": the check fails"
-        return f"{subject}\n\n{OWN_COMMIT}{started.run}\n"
+        return subject
 
     def _set_up(self, command: str, commands: CommandRunner, wakeups: Wakeups) -> None:
         settings, output = self._task.settings, _Tail()

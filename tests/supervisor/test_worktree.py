@@ -177,6 +177,12 @@ def test_other_commits_in_the_repository_are_not_this_jobs_work(repo):
     assert [(row["changed"], row["commits"]) for row in repo.events("Checked")[1:]] == [(1, 0), (0, 0), (0, 0)]
 
 
+def test_a_revert_reaches_the_branch_without_the_worse_measure(repo):
+    repo.run(*COUNT, "--on-regress", "revert", "--turns", "2", command="echo $((8 - 3 * LOOPGUARD_CYCLE)) > count")
+    assert repo.git("show", "loopguard/default:count") == "5\n"
+    assert "measure" not in repo.git("log", "-1", "--format=%s", "loopguard/default")
+
+
 def test_bad_starts_name_the_cause(job):
     assert "needs a git repository" in job.run("--worktree", command="true").summary["message"]
     job.git("init", "-q")
