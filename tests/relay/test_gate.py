@@ -1,9 +1,11 @@
 """Tool calls in relayed replies. The commands are data: the test is the program, and runs none of them."""
 
 import json
+import random
 
 import pytest
 
+from loopguard.metering.fields import table, tables
 from loopguard.relay.dialects import dialect_at
 from loopguard.relay.server.sizes import IMAGE_TOKENS, UNSEEN_TOKENS, Sizes
 from loopguard.relay.server.streams import Frames
@@ -178,3 +180,28 @@ def test_an_approval_waits_for_the_other_calls_of_its_reply(mock, job):
         assert job.run(command=python(WORKS), env=mock.env).summary["question"]["command"] == command
         job.cli("approve")
     assert job.read("given").splitlines() == [PUSH, "npm publish"]
+
+
+def mangled(value, chance):
+    if chance.random() < 0.08:
+        return chance.choice([None, -1, 1e99, True, "", "\ud800", [], [[]], [{}], {}, {"type": []}])
+    if isinstance(value, dict):
+        return {key: mangled(inner, chance) for key, inner in value.items()}
+    return [mangled(inner, chance) for inner in value] if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_fields_of_the_wrong_type_raise_nothing(dialect):
+    chance, path = random.Random(0), PATHS[dialect]
+    for is_streamed in (False, True):
+        objects = mocks_reply(dialect, is_streamed)
+        for _ in range(200):
+            events = tables(mangled(objects, chance))
+            reply = read(dialect, events, is_streamed)
+            refusals = dict.fromkeys(range(len(reply.calls())), "No.")
+            assert json.dumps(reply.refuse_in_events(events, refusals))
+            body = table(mangled(request_in(dialect, ["hi"], 9000)[2] | {"tools": objects, "input": objects}, chance))
+            request = dialect_at(path).request(path, body)
+            assert Sizes().measure(request, json.dumps(body).encode()).tokens > len(list(request.results()))
+            request.limit_output(5000)
+            assert dialect_at(path).request(path, request.body).output_limit == 5000

@@ -196,6 +196,17 @@ def test_a_host_is_trusted_by_the_users_ca_alone(relayed, tmp_path, variable):
     assert run.finish().summary["usd"] == (0.0015 if variable else None)
 
 
+def test_an_https_host_is_reached_through_the_proxys_tunnel(recorder, relayed):
+    run = relayed(env={ANTHROPIC: "https://127.0.0.1:9", "https_proxy": recorder.url.replace("//", "//me:pass@")})
+    recorder.replies.append(whole(b"", b"407 Who"))
+    said = run.post(ANTHROPIC, "/v1/messages?key=k", ASKED).read().decode()
+    [(line, headers, _)] = recorder.received
+    assert (line, "x-api-key" in headers) == ("CONNECT 127.0.0.1:9 HTTP/1.1", False)
+    assert ("status 407" in said, "pass" in said) == (True, False)
+    outcome = run.finish()
+    assert (outcome.verdict, outcome.summary["usd"]) == ((75, "unavailable"), None)
+
+
 def test_a_websocket_passes_and_is_said_to_be_unmetered(relayed):
     import asyncio
 

@@ -125,7 +125,7 @@ def arguments(encoded: Any) -> Any:
     with suppress(ValueError, RecursionError):
         return json.loads(encoded or "{}", strict=False)
     with suppress(ValueError):
-        return from_json(encoded, allow_partial="trailing-strings")
+        return from_json(encoded.encode(errors="replace"), allow_partial="trailing-strings")
     return encoded
 
 
