@@ -14,9 +14,9 @@ SCRIPT is a list of turns, or an object:
              "conversation": the turn is the number of tool results so far, so each fresh run starts at the top
     loop     start again after the last turn; otherwise the answer there is "script exhausted"
     script_side_requests   requests that offer no tool (titles, routing) take a turn too
-    obeys_limits   a reply that is longer than the request's output limit is cut there, and loses its tool calls
 
-The file is read again when it is replaced, which resets the cursors. The keys of a turn, all optional:
+A reply that is longer than the request's output limit is cut there, and loses its tool calls. The file is read again
+when it is replaced, which resets the cursors. The keys of a turn, all optional:
 
     text       what the model says; "{n}" here and in `shell` becomes the request's number
     shell      a command, or a list of them, for whichever shell tool the agent offers; `args` adds arguments
@@ -28,6 +28,7 @@ The file is read again when it is replaced, which resets the cursors. The keys o
     status     an HTTP error, with `error` (its object) and `headers`
     sse_error  an error object inside a 200 stream (Messages and Responses)
     delay      seconds before the reply;  stall: seconds before its last event
+    past_limit   bill all of its output, whatever the request's limit
     drop       hang up in place of the last two events, or of a whole reply. The request is billed
     stop_reason, speed   for Messages
     repeat     a count, or "forever"
@@ -451,7 +452,7 @@ class Handler(BaseHTTPRequestHandler):
         turn, number = self.server.script.next_turn(body)
         model = body.get("model") or path.rpartition("/")[2].partition(":")[0]
         reply = Reply.of(turn, number, model, body, size)
-        if self.server.script.script.get("obeys_limits"):
+        if not turn.get("past_limit"):
             reply = reply.within_limit()
         billed = None if "status" in turn or "sse_error" in turn else reply.usage
         self._record(n=number, model=model, usage=billed, turn=turn, tools=tool_names(body), body=body)

@@ -47,6 +47,11 @@ class Relay:
         self._traffic: Traffic | None = None
 
     @property
+    def is_at_work(self) -> bool:
+        """Whether a program has connected."""
+        return self._traffic is not None
+
+    @property
     def reserved_usd(self) -> float:
         """What the requests in flight may still cost."""
         return self._traffic.reserved_usd if self._traffic else 0.0

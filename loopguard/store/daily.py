@@ -115,8 +115,6 @@ class DailyLedger:
 
     def totals(self, at: float, kinds: tuple[BillingKind, ...], own_reserve: float) -> DayTotals:
         """The totals of these kinds of billing. A run with no request yet has its first one sized by the others'."""
-        if not self._recent:
-            return DayTotals(0.0, 0.0)
         others = (row for row in self._reader.latest.values() if row.run != self._run)
         reserved = sum(row.reserve for row in others if at - row.at < _RESERVE_LASTS and row.billing in kinds)
         spent = max(sum(self._sums[kind] for kind in kinds), 0.0)

@@ -19,6 +19,7 @@ class DailySpending:
         self._run = run
         self._state = state
         self._declared = 0.0
+        self._has_requests_in_flight = False
 
     def day(self, at: float) -> Day | None:
         """Where the cap on 24 hours stands, or None if it does not hold for this run.
@@ -46,6 +47,14 @@ class DailySpending:
             self._declared = row.reserve
             self._ledger.add(row)
 
+    def declare_in_flight(self, at: float, usd: float) -> None:
+        """Tell the other jobs what the relay's requests in flight may cost, if that has changed."""
+        reserve = self._state.usd.reserve() + usd
+        if reserve != self._declared and (usd or self._has_requests_in_flight):
+            self._declared = reserve
+            self._ledger.add(self._row(at, "api", reserve))
+        self._has_requests_in_flight = bool(usd)
+
     def _rows(self, record: Record, conversations: Sequence[str]) -> Iterator[Spending]:
         event, state = record.event, self._state
         billing, total = state.billing, state.usd.total or 0.0
@@ -54,22 +63,22 @@ class DailySpending:
             if not event.correction and event.source != "relay":
                 reserve = max(reserve, (event.next_usd or event.usd or 0) * len(conversations))
             usd = event.usd or 0.0
-            row = self._row(record, billing.kind_of(event), reserve)
+            row = self._row(record.at, billing.kind_of(event), reserve)
             yield row._replace(
                 usd=usd, total=total + usd, model=event.model, tokens=event.tokens, estimated=event.estimated
             )
         elif isinstance(event, events.AgentSeen) and event.billing:
             for was, model, usd in billing.rebilled_by(event.billing):
-                yield self._row(record, was, self._declared)._replace(usd=-usd, model=model, is_move=True)
-                yield self._row(record, event.billing, self._declared)._replace(usd=usd, model=model, is_move=True)
+                yield self._row(record.at, was, self._declared)._replace(usd=-usd, model=model, is_move=True)
+                yield self._row(record.at, event.billing, self._declared)._replace(usd=usd, model=model, is_move=True)
         elif isinstance(event, events.Waiting | events.RunEnded | events.CycleStarted):
             reserve = state.usd.reserve() if isinstance(event, events.CycleStarted) else 0.0
             if reserve != self._declared:
-                yield self._row(record, billing.latest or "api", reserve)
+                yield self._row(record.at, billing.latest or "api", reserve)
 
-    def _row(self, record: Record, billing: BillingKind, reserve: float) -> Spending:
+    def _row(self, at: float, billing: BillingKind, reserve: float) -> Spending:
         started = self._state.started
         folder, name = (started.folder, started.name) if started else ("", "")
-        total, at = self._state.usd.total or 0.0, round(record.at, 3)
-        row = Spending(at, self._run, 0.0, total, reserve, billing in NOTIONAL, folder, name)
+        total = self._state.usd.total or 0.0
+        row = Spending(round(at, 3), self._run, 0.0, total, reserve, billing in NOTIONAL, folder, name)
         return row._replace(unconfirmed=billing == "unconfirmed")

@@ -68,6 +68,13 @@ class Recorder:
         at = self.clock.at()
         return Moment(at, self.clock.worked(), self._daily.day(at), self.conversations)
 
+    def declare_in_flight(self, usd: float) -> None:
+        """Leave the other jobs no room that the relay's requests in flight may need."""
+        try:
+            self._daily.declare_in_flight(self.clock.at(), usd)
+        except OSError as error:
+            self._fail(error)
+
     def upkeep(self) -> float:
         """Record the passing time, and sync. Return the seconds until that is due again."""
         if self.clock.worked() - self.state.clock >= _TICK:

@@ -56,7 +56,10 @@ def doubts(relay: Relay, *, urgent: bool) -> list[events.Notice]:
 
 def admit(relay: Relay, recorder: Recorder) -> Cut | None:
     """Let the relay send what fits under the caps. Return the cap that a request can never fit under."""
-    return relay.admit(lambda: guards.headroom(recorder.state, recorder.moment()))
+    cut = relay.admit(lambda: guards.headroom(recorder.state, recorder.moment()))
+    if relay.is_at_work:
+        recorder.declare_in_flight(relay.reserved_usd)
+    return cut
 
 
 class Summarizer(Watcher):

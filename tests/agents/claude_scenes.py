@@ -19,7 +19,7 @@ SUBSCRIPTION = {"ANTHROPIC_API_KEY": None, "CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oa
 
 def spending(*dollars):
     """Turns that each make a new call, at these prices."""
-    return [{"shell": "echo step {n}", "usage": costing(usd, "claude")} for usd in dollars]
+    return [{"shell": "echo step {n}", "usage": costing(usd, "claude"), "past_limit": True} for usd in dollars]
 
 
 def refusing(status, kind, message, **more):

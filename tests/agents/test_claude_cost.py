@@ -149,7 +149,7 @@ def test_two_agents_in_one_home_and_folder_are_not_billed_to_each_other(lab):
 
 
 def test_a_subscription_has_no_default_cost_cap(lab):
-    lab.script([{"shell": "echo {n}", "usage": {"output": 600_000}, "repeat": 5}, {"text": DONE}])
+    lab.script([{"shell": "echo {n}", "usage": {"output": 600_000}, "past_limit": True, "repeat": 5}, {"text": DONE}])
     run = lab.loopguard(command=claude(), env=SUBSCRIPTION)
     assert_ends(run, 0, "done")
     assert lab.billed().usd > 20

@@ -104,7 +104,8 @@ def test_the_example_does_its_work_and_its_bill_is_right(job, model):
 
 
 def test_the_example_alone_stops_before_its_own_cap(job, model):
-    requests = model(use("list_files", path=".") | {"usage": {"input": 0, "output": 80_000}, "repeat": "forever"})
+    dear = {"usage": {"input": 0, "output": 80_000}, "past_limit": True, "repeat": "forever"}
+    requests = model(use("list_files", path=".") | dear)
     outcome = job.popen(EXAMPLE).finish()
     assert (outcome.code, len(requests())) == (1, 2)
     assert outcome.stderr.startswith("stopped: max_usd=1.0")

@@ -16,9 +16,10 @@ from loopguard.core.guards import Headroom
 from loopguard.relay.reservations import USEFUL_REPLY, Quote, Reservations
 from tests.relay.test_passing import ANTHROPIC, ASKED, MESSAGE, OPENAI, whole
 from tests.support.cli import python
+from tests.support.waiting import wait_for
 
 GEMINI = "GOOGLE_GEMINI_BASE_URL"
-EVERY_REQUEST = {"script_side_requests": True, "obeys_limits": True}
+EVERY_REQUEST = {"script_side_requests": True}
 
 
 def request_in(dialect, said, limit=None, stream=False):
@@ -113,6 +114,18 @@ def test_requests_go_at_once_away_from_the_cap(recorder, relayed):
     assert [connection.getresponse().read() for connection in connections] == [MESSAGE] * 20
 
 
+def test_a_request_in_flight_leaves_another_job_no_room_under_the_daily_cap(recorder, relayed, job):
+    run, answer = relayed("--daily-cost", "0.3", env=recorder.env), threading.Event()
+    recorder.replies += [[answer, whole(MESSAGE)], whole(MESSAGE)]
+    connection = run.send(ANTHROPIC, "/v1/messages", ASKED | {"max_tokens": 64_000})
+    wait_for(lambda: recorder.received)
+    other = ["--once", "--name", "other", "--daily-cost", "0.3"]
+    assert job.run(*other, command=python(ASKS + "ask()"), env=recorder.env).verdict == (75, "daily_cost")
+    answer.set()
+    connection.getresponse().read()
+    assert job.run(*other, command=python(ASKS + "ask()"), env=recorder.env).code == 0
+
+
 def test_a_long_conversation_uses_most_of_its_cap(mock, relayed):
     """Taken at its bytes, the last request alone would be reserved at more than the cap."""
     mock.script([{"text": "ok", "bytes_per_token": 4, "repeat": "forever"}], **EVERY_REQUEST)
@@ -152,7 +165,8 @@ def test_a_limit_that_the_model_refuses_is_lowered_until_it_is_taken(recorder, r
 
 def test_a_provider_that_adds_input_and_ignores_the_limit_is_learned(mock, relayed):
     mock.script(
-        [{"text": "ok", "usage": {"input": 50_000, "output": 14_000}, "repeat": "forever"}], script_side_requests=True
+        [{"text": "ok", "usage": {"input": 50_000, "output": 14_000}, "past_limit": True, "repeat": "forever"}],
+        script_side_requests=True,
     )
     run = relayed("--cost", "1", env=mock.env)
     with contextlib.suppress(OSError, http.client.HTTPException):

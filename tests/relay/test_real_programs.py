@@ -41,7 +41,7 @@ PROGRAMS = {
 )
 def test_it_is_billed_at_most_the_cap_and_reported_rightly(lab, program):
     step = {"text": "Next.", "shell": "echo step {n}", "bytes_per_token": 4, "usage": {"output": 9_000}}
-    lab.script([step | {"repeat": "forever"}], obeys_limits=True)
+    lab.script([step | {"repeat": "forever"}])
     run = lab.loopguard("--cost", "1", command=PROGRAMS[program], env=OFFLINE)
     assert_ends(run, 4, "cost")
     assert_bill_matches(run, lab)
@@ -52,7 +52,7 @@ def test_it_is_billed_at_most_the_cap_and_reported_rightly(lab, program):
 def test_aider_is_metered_over_its_cycles(lab):
     edit = "README.md\n```\n<<<<<<< SEARCH\nNot there {n}\n=======\nNew\n>>>>>>> REPLACE\n```\n"
     turn = {"text": edit, "bytes_per_token": 4, "usage": {"output": 15_000}, "repeat": "forever"}
-    lab.script([turn], obeys_limits=True, script_side_requests=True)
+    lab.script([turn], script_side_requests=True)
     quiet = ["--no-check-update", "--no-analytics", "--no-show-model-warnings", "--map-tokens", "0", "--yes-always"]
     aider = [AGENTS / "aider/bin/aider", "--model", "openai/gpt-5.1", "--edit-format", "diff", *quiet]
     run = lab.loopguard("--cost", "1", command=[*aider, "-m", "Work.", "README.md"], env=OFFLINE)
