@@ -5,6 +5,7 @@ reported, how much it covered, and which tree it saw. `Evidence` folds those rec
 """
 
 from collections import deque
+from posixpath import normpath
 
 from loopguard.core import plan, scope
 from loopguard.core.caps import Caps
@@ -140,8 +141,10 @@ class Evidence:
 
     def take_up(self, caps: Caps, *, was_stopped: bool) -> None:
         """A process took the run up. What was measured under other settings cannot be compared."""
-        if caps.plan != (self.plan.file if self.plan else None):
-            self.plan = Plan(caps.plan) if caps.plan else None
+        if caps.plan is None:
+            self.plan = None
+        elif self.plan is None or normpath(self.plan.file) != normpath(caps.plan):
+            self.plan = Plan(caps.plan)
         if not self._measures_alike(caps):
             self.progress, self.best = Progress(), None
         if self.commands != [caps.progress, caps.done]:
@@ -232,6 +235,8 @@ class Evidence:
         if regressed.reverted and self.best:
             self.current = self.latest = self.best
             self.scope.note(self.best, by_user=False)
+            if self.plan:
+                self.plan.forget_last_cycle()
 
     def count_cycle_without_gain(self, cycle: Cycle) -> None:
         """Feed the stagnation count. With no measure, only a cycle that plainly did nothing is stagnant."""

@@ -92,6 +92,7 @@ class Plan:
         self._by_status: dict[Status, list[Entry]] = {status: [] for status in Status}
         self._baseline: Standing | None = None
         self._has_unclaimed_work = False  # something besides the plan has changed since a tick was last verified
+        self._had_unclaimed_work = False  # before the latest check
         self._checks_with_idle_ticks = 0
         self._gains_from_added_items = 0
 
@@ -127,9 +128,8 @@ class Plan:
         evaded, ticked = self._by_status[Status.EVADED], self._by_status[Status.TICKED]
         if self.fault or self.next or not (evaded or ticked):
             return None
-        # A last item such as "Run the tests" changes no file. An agent that has finished nothing gets no such benefit.
-        has_worked = any(entry.verified_in for entry in self._by_status[Status.VERIFIED])
-        if ticked and not (has_worked and self._checks_with_idle_ticks > 1):
+        # A last item may rightly change no file. An agent that has finished nothing gets no such benefit.
+        if ticked and not (self._has_finished_an_item and self._checks_with_idle_ticks > 1):
             return None
         named = listed(self._unsupported())
         return Asked("decision", f"all that is left of {self.file} cannot count as finished: {named}", CAUSE)
@@ -173,6 +173,7 @@ class Plan:
         """Verify the ticks that a check supports."""
         standing = Standing.of(checked)
         self._baseline = self._baseline or standing
+        self._had_unclaimed_work = self._has_unclaimed_work
         self._has_unclaimed_work |= checked.worked
         self.is_suite_broken = bool(checked.killed) or not standing.is_no_worse_than(self._baseline)
         ticked = self._by_status[Status.TICKED]
@@ -182,10 +183,13 @@ class Plan:
         if self._has_unclaimed_work:
             self._has_unclaimed_work = False
         else:
-            unfinished = {entry.item.section for entry in self.entries if not entry.is_verified}
-            ticked = [entry for entry in ticked if entry.item.is_group and entry.item.title not in unfinished]
+            ticked = self._needing_no_change(ticked)
         self._checks_with_idle_ticks = 0 if ticked else self._checks_with_idle_ticks + 1
         self._verify(ticked, cycle)
+
+    def forget_last_cycle(self) -> None:
+        """Its files were put back, so its work supports no later tick."""
+        self._has_unclaimed_work, self.is_suite_broken = self._had_unclaimed_work, False
 
     def accept(self) -> None:
         """A person agreed to the plan as the file has it."""
@@ -244,6 +248,21 @@ class Plan:
         if not entry.is_users:
             entry.item = present._replace(text=entry.item.text)
         return True
+
+    @property
+    def _has_finished_an_item(self) -> bool:
+        return any(entry.was_ever_open for entry in self._by_status[Status.VERIFIED])
+
+    def _needing_no_change(self, ticked: list[Entry]) -> list[Entry]:
+        """The user's items that only check finished work, and the groups whose parts are all finished."""
+        may_check = self._has_finished_an_item
+        checks = {entry for entry in ticked if may_check and entry.is_users and entry.item.only_checks}
+        unfinished = {entry.item.section for entry in self.entries if not (entry.is_verified or entry in checks)}
+        return [
+            entry
+            for entry in ticked
+            if (entry.item.title not in unfinished if entry.item.is_group else entry in checks)
+        ]
 
     def _verify(self, entries: list[Entry], cycle: int) -> None:
         for entry in entries:

@@ -24,7 +24,8 @@ def for_the_agent(plan: Plan) -> Iterator[str]:
         yield from _described(plan.next.item)
         yield (
             "Do this item, keep the check passing, mark the item as finished in the plan, and then stop: the next "
-            "cycle takes the next item. You may append notes and add items, but do not reword or remove one."
+            "cycle takes the next item. Go on only if this item changes no file, or leaves the check failing as tests "
+            "that are written first do. You may append notes and add items, but do not reword or remove one."
         )
     elif plan.is_complete:
         yield "What is left is to make the check pass."

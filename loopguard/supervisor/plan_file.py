@@ -10,12 +10,23 @@ from loopguard.supervisor.recorder import Recorder
 _LOGS = ("progress.txt", "claude-progress.txt")  # which loop tools have the agent write beside its plan
 
 
-def is_bookkeeping(path: str, folder: Path, name: str) -> bool:
-    """Whether a path in the folder is the plan, or a file that the plan's tool keeps with it."""
-    plan = Path(os.path.relpath(os.path.realpath(folder / name), os.path.realpath(folder)))
-    if plan.parts[0] in (".taskmaster", ".ralph") and path.startswith(f"{plan.parts[0]}/"):
-        return True
-    return Path(path) in (plan, plan.parent / "completed" / plan.name, *map(plan.with_name, _LOGS))
+def files(folder: Path, name: str | None) -> list[Path]:
+    """The plan and the logs beside it. They are the agent's to write, whatever `protect` covers."""
+    if name is None:
+        return []
+    plan = Path(os.path.realpath(folder / name))
+    return [plan, plan.parent / "completed" / plan.name, *(plan.parent / log for log in _LOGS)]
+
+
+def is_bookkeeping(paths: list[str], folder: Path, name: str) -> bool:
+    """Whether each of these paths in the folder is the plan, or a file that the plan's tool keeps with it."""
+    from loopguard.checks.plans import archived
+
+    top, own = os.path.realpath(folder), files(folder, name)
+    folders = [f"{tool}/" for tool in (".taskmaster", ".ralph") if own[0].is_relative_to(Path(top, tool))]
+    if not own[0].exists() and (moved := archived(own[0])) and moved not in own:  # its whole folder has moved
+        folders += [f"{os.path.relpath(plan.parent, top)}/" for plan in (own[0], moved)]
+    return all(path.startswith(tuple(folders)) or Path(top, path) in own for path in paths)
 
 
 def refresh(recorder: Recorder, folder: Path, *, user_had_it: bool) -> None:

@@ -95,7 +95,8 @@ class Workspace:
         self.take_over()
         self._cycle_began = time.time() - _FILE_CLOCK_LAG
         if not self._is_protected:
-            own_files = [*self._task.own_files, *self._outputs()]
+            plan_files = plan_file.files(self._task.folder, self._task.settings.plan)
+            own_files = [*self._task.own_files, *self._outputs(), *plan_files]
             run = self._recorder.run
             self._protection = protecting.take_baseline(self._task, run, self._last_check, own_files, self._run_program)
             self._is_protected = True
@@ -253,14 +254,16 @@ class Workspace:
             return False
         if paths is None:
             return True
-        return not all(plan_file.is_bookkeeping(path, self._task.folder, plan) for path in paths)
+        return not plan_file.is_bookkeeping(paths, self._task.folder, plan)
 
     def _work_of_an_earlier_process(self) -> Checked:
         cycle = self._state.cycle
         if cycle is None or cycle.checked:
             return Checked()
-        paths = [change[2:] for change in cycle.checkpoint.changes] if cycle.checkpoint else []
-        return Checked(worked=self._holds_work(paths or None))
+        paths = [change[2:] for change in cycle.checkpoint.changes] if cycle.checkpoint else None
+        if not paths and cycle.cut == "crash":  # its checkpoint was taken later, and lists nothing
+            paths = None
+        return Checked(worked=self._holds_work(paths))
 
     def _paths_changed(self, taken: "Taken | None") -> list[str] | None:
         checkpoints, cycle = self._checkpoints, self._state.cycle

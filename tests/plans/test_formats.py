@@ -123,6 +123,18 @@ def test_a_ralphex_plan_is_followed_into_completed(read, tmp_path):
     assert (item.section, item.details) == ("Task 2a: Store", "- cover errors")
 
 
+def test_an_openspec_change_is_followed_into_the_archive(read, tmp_path):
+    items = read("- [x] 1.1 Add it\n", "changes/archive/2026-01-29-add-it/tasks.md")
+    assert read_plan(tmp_path / "changes/add-it/tasks.md") == items
+
+
+@pytest.mark.parametrize("name", ["features", "stories", "tasks"])
+def test_a_list_with_passes_may_have_any_name(read, name):
+    feature = {"name": "Chat", "status": "todo", "passes": True, "steps": [{"text": "Open it", "passed": False}]}
+    (item,) = read({"project": "p", name: [feature]}, "feature_list.json")
+    assert (item.title, item.is_ticked, item.criteria) == ("Chat", True, ("Open it",))
+
+
 def test_spec_kit_and_openspec_items_have_ids(read):
     items = read("## Phase 3 (Priority: P1)\n- [ ] T012 [P] [US1] Model\n## 1. Setup\n- [ ] 1.2 Add it\n")
     assert [(item.id, item.text) for item in items] == [("T012", "[P] [US1] Model"), ("1.2", "Add it")]
@@ -171,9 +183,12 @@ def test_taskmaster_tags_statuses_subtasks_and_mixed_ids(read, tmp_path):
         ("prd.json", {"userStories": {}}, "is no list"),
         ("prd.json", {"stories": 1}, "no known format"),
         ("prd.json", "[" * 100_000, "too deep"),
+        ("prd.json", [{"description": "a", "complete": True}], "has `complete`, and only `passes`"),
+        ("tasks.json", {"tasks": [{"title": "a", "done": True}]}, "has `done`, and only `status`"),
+        ("PLAN.md", "```md\n```sh\nls\n```\n```\n- [ ] a\n```sh\nls\n```\n- [ ] b", "fence on line 5 hides"),
         ("tasks.json", {"a": {"tasks": []}, "b": {"tasks": []}}, "use-tag"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_what_cannot_be_read_names_the_place_and_the_cure(read, name, content, cause):
     with pytest.raises(PlanError, match=cause):

@@ -127,3 +127,32 @@ def test_a_crash_while_the_users_versions_are_in_place_loses_neither(project, us
     else:
         assert again.verdict == (3, "human") and "-        assert ANSWER == 42" in again.summary["question"]["text"]
         assert ">= 42" in project.read("tests/test_a.py")
+
+
+def test_a_plan_in_a_protected_folder_may_be_ticked_and_archived(job):
+    job.write("changes/add-it/tasks.md", "- [ ] One\n")
+    job.write("changes/add-it/proposal.md", "Why\n")
+    tick = "echo '- [x] One' > changes/add-it/tasks.md"
+    archive = "mkdir changes/archive; mv changes/add-it changes/archive/2026-01-29-add-it"
+    flags = ("--plan", "changes/add-it/tasks.md", "--turns", "1")
+    assert job.run(*flags, "--protect", "changes", command=tick).verdict == (2, "turns")
+    assert job.run(*flags, command=archive).verdict == (2, "turns")  # which is no work either
+    assert job.run(*flags, command=WORK).verdict == (0, "done")
+
+
+def test_an_interrupted_cycle_that_changed_nothing_supports_no_tick(job):
+    job.write("PLAN.md", "- [ ] One\n")
+    flags, agent = ("--plan", "PLAN.md", "--turns", "2"), f"mkdir ../once && echo > ../in && sleep 60; {TICK}"
+    running = job.start(*flags, command=agent)
+    job.wait_for("../in")
+    running.send_signal(signal.SIGINT)
+    running.wait()
+    assert job.run(*flags, command=agent).verdict == (2, "turns")
+
+
+def test_a_worktree_gets_an_untracked_plan_and_untracked_tests(project):
+    project.git_init()
+    project.write("NEW.md", "- [ ] One\n")
+    project.write("tests/test_new.py", TEST)
+    agent = "test -f tests/test_new.py && echo '- [x] One' > NEW.md && echo > built"
+    assert project.run(*KEEP, "--plan", "NEW.md", "--worktree", "--turns", "1", command=agent).verdict == (0, "done")

@@ -183,11 +183,11 @@ def test_the_users_edits_during_a_stop_join_the_baseline():
 
 
 def test_a_last_item_that_changes_no_file_is_a_question_and_a_groups_tick_needs_no_change():
-    run = Run("- [ ] Build\n  - [ ] Part\n- [ ] Run the tests\n")
+    run = Run("- [ ] Build\n  - [ ] Part\n- [ ] Update the docs if needed\n")
     run.tick("Part")
     run.tick("Build", worked=False)
     assert run.state.plan.done == 2
-    assert [run.tick("Run the tests", worked=False), run.cycle(worked=False)] == [None, "human"]
+    assert [run.tick("Update the docs", worked=False), run.cycle(worked=False)] == [None, "human"]
 
 
 def test_with_progress_a_gain_in_either_clears_the_stagnation_count():
@@ -204,3 +204,26 @@ def test_a_finished_plan_is_not_done_while_the_check_fails():
     assert run.cycle("[ ]", "[x]", checked=red(5, 9)) is None
     assert [run.cycle(checked=red(failed, 9)) for failed in (4, 3, 2, 1)] == [None] * 4
     assert run.cycle(checked=GREEN._replace(measure=9, tests_run=9)) == "done"
+
+
+def test_items_that_only_check_finished_work_need_no_change():
+    checks = ["T002 [P] Verify that it parses", "run the linter", "`go vet ./...` is clean", "All tests pass"]
+    text = "".join(f"- [ ] {item}\n" for item in ["Add parser", *checks])
+    run = Run(text)
+    run.tick("Add parser")
+    assert [run.tick(item, worked=False) for item in checks] == [None, None, None, "done"]
+    idle = Run(text)
+    assert (idle.cycle("[ ]", "[x]", worked=False), idle.state.plan.done) == (None, 0)
+
+
+def test_work_that_was_reverted_supports_no_tick():
+    run = Run(on_regress="revert")
+    run.cycle(checked=red(1))
+    run.record(events.Regressed(0, 1, ("M app.py",), True))
+    assert (run.cycle("[ ]", "[x]", worked=False), run.state.plan.done) == (None, 0)
+
+
+def test_another_spelling_of_the_plans_path_forgets_nothing():
+    run = Run(stagnation=1)
+    assert run.cycle("[ ]", "[x]", worked=False) == "stagnation"
+    assert Run(run.text, after=run, plan="./PLAN.md").verdict() is None

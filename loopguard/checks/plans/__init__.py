@@ -1,5 +1,6 @@
 """Reads a plan file into items. A new format is one file here, and one row in `_JSON_FORMATS`."""
 
+import glob
 import json
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from loopguard.checks.plans import feature_list, prd, taskmaster
 from loopguard.checks.plans.fields import PlanError
 from loopguard.core.plan_items import Item
 
-__all__ = ["PlanError", "read_plan"]
+__all__ = ["PlanError", "archived", "read_plan"]
 
 _LARGEST = 32 << 20
 _JSON_FORMATS = (prd.read, feature_list.read, taskmaster.read)
@@ -15,9 +16,8 @@ _JSON_FORMATS = (prd.read, feature_list.read, taskmaster.read)
 
 def read_plan(path: Path) -> list[Item]:
     """The plan's items, each group after its parts. `PlanError` names the line and the cure."""
-    archived = path.parent / "completed" / path.name  # where ralphex's agent moves a finished plan
-    if not path.exists() and archived.exists():
-        path = archived
+    if not path.exists():
+        path = archived(path) or path
     text = _text_of(path)
     if path.suffix.lower() == ".json":
         items = _read_json(text, path)
@@ -28,6 +28,16 @@ def read_plan(path: Path) -> list[Item]:
     if not items:
         raise PlanError("it has no item. Write one for each piece of work; in markdown, a line such as `- [ ] Add X`")
     return items
+
+
+def archived(path: Path) -> Path | None:
+    """The plan where its tool has moved it once it was finished, as ralphex and OpenSpec do."""
+    change = glob.escape(f"{path.parent.name}/{path.name}")
+    places = [
+        *sorted((path.parent.parent / "archive").glob(f"????-??-??-{change}")),
+        path.parent / "completed" / path.name,
+    ]
+    return next((place for place in reversed(places) if place.exists()), None)
 
 
 def _text_of(path: Path) -> str:

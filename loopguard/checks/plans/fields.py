@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 PRIORITIES = {"critical": -2, "high": -1, "medium": 0, "low": 1}
+_MARKS = ("passes", "status", "done", "complete", "completed", "passed", "passing")
 
 
 class PlanError(Exception):
@@ -28,12 +29,18 @@ class Fields(NamedTuple):
         return str(value).strip() if isinstance(value, str | int | float) else ""
 
     def texts(self, name: str) -> tuple[str, ...]:
-        """A field that is a list, or one string."""
+        """A field that is a list, or one string. Of an object only the text counts, since it may hold a tick."""
         value = self.values.get(name) or []
-        return tuple(map(str, value if isinstance(value, list) else [value]))
+        return tuple(map(_wording, value if isinstance(value, list) else [value]))
+
+    def require_mark(self, name: str) -> None:
+        """Refuse an entry that is marked as finished in another field than `name`: it would stay open for ever."""
+        if name not in self.values and (other := next((mark for mark in _MARKS if mark in self.values), None)):
+            raise PlanError(f"{self.place} has `{other}`, and only `{name}` can finish it. Give each entry `{name}`")
 
     def passes(self) -> bool:
         """The field `passes`. The string "false" must not be taken for true."""
+        self.require_mark("passes")
         value = self.values.get("passes", False)
         if not isinstance(value, bool):
             raise PlanError(f"{self.place} has `passes` as {value!r:.40}. Write true or false, with no quotes")
@@ -55,3 +62,9 @@ def entries(value: Any, name: str) -> Iterator[Fields]:
         if not isinstance(entry, dict):
             raise PlanError(f"entry {number} of {name} is no object. Write it as {{...}}, like the others")
         yield Fields(entry, f"entry {number} of {name}")
+
+
+def _wording(value: Any) -> str:
+    if isinstance(value, dict):
+        return " ".join(text for name, text in value.items() if isinstance(text, str) and name not in _MARKS)
+    return str(value)

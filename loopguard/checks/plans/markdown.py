@@ -50,6 +50,10 @@ def _refuse_unclosed(token: Token) -> None:
     first, end = token.map
     if token.type == "fence" and len(token.content.removesuffix("\n").split("\n")) == end - first - 1:
         raise PlanError(f"the code fence on line {first + 1} is never closed, and hides items. Close it")
+    if token.type == "fence" and not token.info and re.search(rf"(?m)^[ \t]*{token.markup}\w", token.content):
+        raise PlanError(  # it was meant to close a fence that an inner one has closed, and ends at the next one's end
+            f"the code fence on line {first + 1} hides items. If a fence holds another, give the outer one a fourth `"
+        )
     if token.type == "html_block" and "-->" not in token.content:
         raise PlanError(f"the comment on line {first + 1} is never closed, and hides items. Close it with -->")
 

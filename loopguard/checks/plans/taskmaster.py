@@ -52,8 +52,7 @@ def _with_subtasks(fields: Fields) -> Iterator[Item]:
 
 
 def _item(task: Fields) -> Item:
-    if "passes" in task.values and "status" not in task.values:
-        raise PlanError(f"{task.place} has `passes` and no `status`. Name its list `userStories`")
+    task.require_mark("status")
     status = task.text("status").lower()
     return Item(
         task.title("title", "description"),
