@@ -28,11 +28,15 @@ class Check:
         self._execute = execute
         self._seen = seen
         self._is_first = is_first
+        self._skipped = 0  # by the latest run of `done`
 
     def run(self) -> Checked:
         """The record. Before the first cycle, a check that cannot run is the user's error."""
         evidence = self._evidence
         checked = self._once()
+        if self._may_have_skipped_by_chance(checked):
+            again = self._once()
+            checked = again if (again.tests_run or 0) > (checked.tests_run or 0) else checked
         may_be_luck = evidence.is_flaky or evidence.has_failed_on(checked.tree, checked.changed)
         only_measures = self._caps.done is None and (self._caps.samples == 1 or checked.spread is not None)
         if not evidence.passes(checked) or not may_be_luck or only_measures:
@@ -43,12 +47,20 @@ class Check:
                 return again._replace(flaky=True, objection="it is flaky: it both passed and failed on the same files")
         return checked
 
+    def _may_have_skipped_by_chance(self, checked: Checked) -> bool:
+        """Whether skips alone would make this pass a question. A test may skip when the network is slow, say."""
+        evidence = self._evidence
+        if checked.tests_run is None or not evidence.passes(checked) or (evidence.plan and evidence.plan.next):
+            return False
+        return bool(0 < evidence.scope.owed.get("tests_run", 0) - checked.tests_run <= self._skipped)
+
     def _once(self) -> Checked:
         caps = self._caps
         progress = self._run("progress", caps.progress) if caps.progress else None
         done = progress
         if caps.done != caps.progress:
             done = self._run("done", caps.done) if caps.done else None
+        self._skipped = done.tests.tests.skipped if done and done.tests.tests else 0
         source = progress or done
         assert source is not None
         measured = measure(source, self._evidence)
@@ -59,6 +71,9 @@ class Check:
     def _run(self, key: str, command: str) -> Outcome:
         watched = watch(command)
         outcome = Outcome(command, watched, define(command, self._folder), pattern_of(self._caps))
+        evidence = self._evidence
+        if key == "done":
+            outcome.advisory = evidence.scope.advisory(outcome.excused_linters, by_user=evidence.user_had_the_tree)
         self._execute(watched, outcome)
         if self._is_first and outcome.not_installed:
             raise UsageError(
@@ -117,6 +132,7 @@ class Check:
         """Add how much the checks covered."""
         findings = [outcome.tests for outcome in (done, progress) if outcome]
         checked = checked._replace(
+            excused=done.excused_linters if done else (),
             tests_run=_tests_run(done),
             progress_tests_run=_tests_run(progress),
             tests_uncounted=any(found.uncounted for found in findings),

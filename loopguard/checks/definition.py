@@ -8,6 +8,7 @@ from typing import NamedTuple
 _MOST_PARTS = 50
 _LARGEST = 1024 * 1024
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+_ONLY_FAILED = "--lf|--last-failed|--onlyFailures|--only-failures"
 _WORD = r"[\w@+./:-]+"
 
 
@@ -20,6 +21,18 @@ class Definition(NamedTuple):
     def names(self, program: str) -> bool:
         """Whether a program, given as a pattern, stands in it as a word of its own."""
         return re.search(rf"(?<![\w.-])(?:{program})(?![\w./-])", self.text) is not None
+
+    def excuses(self, program: str) -> bool:
+        """Whether a program is called with `|| true` after it, or with make's `-` before it."""
+        word = rf"\b(?:{program})\b"
+        ignored = rf"^\t[@+]*-.*{word}|{word}(?:2>&1|[^\n;&|]){{0,500}}\|\| *(?:true|:|echo)(?!\w)"
+        return re.search(ignored, self.text, re.MULTILINE | re.IGNORECASE) is not None
+
+    @property
+    def retries_tests(self) -> bool:
+        """Whether it runs the failed tests again, or the same command."""
+        same_again = r"(?m)(?:^|[;&(])\s*+([^\n;&(|]{1,500}?) *\|\| *\1 *(?:$|[;&)|])"
+        return "||" in self.text and (self.names(_ONLY_FAILED) or re.search(same_again, self.text) is not None)
 
 
 def define(command: str, folder: Path) -> Definition:

@@ -57,3 +57,21 @@ def added(summaries: Iterable[Summary]) -> Summary:
     runners, *columns = zip(*summaries, strict=True)
     names = dict.fromkeys(name for runner in runners for name in runner.split("+"))
     return Summary("+".join(names), *map(sum, columns))
+
+
+def without_retries(summaries: Iterable[Summary]) -> list[Summary]:
+    """Each failed run with the verdict of the run that tried its failed tests again, so that no test counts twice."""
+    runs: list[Summary] = []
+    for summary in summaries:
+        if runs and _is_retry(summary, runs[-1]):
+            still_failing = summary.failed - summary.surplus
+            runs[-1] = summary._replace(passed=runs[-1].run - still_failing, skipped=runs[-1].skipped)
+        else:
+            runs.append(summary)
+    return runs
+
+
+def _is_retry(summary: Summary, first: Summary) -> bool:
+    if summary.runner != first.runner or first.unloaded or not first.failed:
+        return False
+    return summary.run in (first.run, first.run - first.passed)

@@ -1,7 +1,7 @@
 """One run of a check's command, and what it shows: its quantities, and whether its exit status can be believed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from signal import SIGPIPE
 
@@ -35,12 +35,13 @@ class Outcome:
     def __init__(self, command: str, watched: Watched, definition: Definition, pattern: str | None) -> None:
         self.command = command
         self.definition = definition
-        self.output = Reading(pattern)
+        self.output = Reading(pattern, retries=definition.retries_tests)
+        self.advisory: Sequence[str] = ()  # linters whose problems do not count beside a runner's verdict
         self.code = 0
         self.killed: str | None = None
         self.seconds = 0.0
         self._watched = watched
-        self._piped = Reading()  # what the first stages of its pipelines printed
+        self._piped = Reading(retries=definition.retries_tests)  # what the first stages of its pipelines printed
         self._statuses: dict[int, int] = {}
 
     def take(self, stream: int, data: bytes) -> None:
@@ -88,6 +89,11 @@ class Outcome:
         """The linters that the command names, or that its output shows."""
         named = [name for name, programs in _LINTERS.items() if self.definition.names(programs)]
         return list(dict.fromkeys([*named, *(problems.tool for problems in self.problems)]))
+
+    @property
+    def excused_linters(self) -> tuple[str, ...]:
+        """The linters whose failure it ignores in so many words."""
+        return tuple(name for name, programs in _LINTERS.items() if self.definition.excuses(programs))
 
     @property
     def clean_linters(self) -> int:
@@ -203,10 +209,12 @@ class Outcome:
 
     def _linters_in(self, findings: Findings) -> tuple[Problems, ...]:
         """Tests may print a linter's lines, and rustc prints Clippy's. There the command must name the linter."""
+        advisory = self.advisory if findings.tests or findings.uncounted else ()
         return tuple(
             problems
             for problems in findings.problems
-            if self.definition.names(problems.tool) or not (findings.tests or problems.tool == "clippy")
+            if problems.tool not in advisory
+            and (self.definition.names(problems.tool) or not (findings.tests or problems.tool == "clippy"))
         )
 
     def _could_not_run(self, stage: Stage, status: int) -> bool:

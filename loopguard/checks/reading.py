@@ -17,7 +17,8 @@ TAIL = 2048
 class Reading:
     """The output of one command. Feed it all, then ask. `pattern` is the user's own, with one group."""
 
-    def __init__(self, pattern: str | None = None) -> None:
+    def __init__(self, pattern: str | None = None, *, retries: bool = False) -> None:
+        self._retries = retries
         self.is_empty = True
         self._pattern = re.compile(pattern, re.MULTILINE) if pattern else None
         self._matched: str | None = None
@@ -41,7 +42,7 @@ class Reading:
         text = self._finish()
         if self._scanner is None and (not self._recent or bare_number(text.strip()) is not None):
             return Findings()  # which spares the usual `progress` command the loading of every tool
-        return self._scan(text).finish()
+        return self._scan(text).finish(retries=self._retries)
 
     @cached_property
     def tail(self) -> str:

@@ -202,6 +202,7 @@ class Checked(NamedTuple):
     rules: Json | None = None  # by path, a digest of their settings, or of what exempts that whole file
     culprits: tuple[str, ...] = ()  # what the baseline complains of, as "test NAME" and "file NAME"
     gone: tuple[str, ...] = ()  # those of them that are no longer there to be checked
+    excused: tuple[str, ...] = ()  # the linters whose failure the check ignores, as in `mypy . || true`
 
 
 class Inherited(NamedTuple):

@@ -35,7 +35,7 @@ class Evidence:
         self.failed_trees: deque[str] = deque(maxlen=_FAILED_TREES_KEPT)
         self.is_flaky = False  # the check has both passed and failed on one tree
         self.commands: list[str | None] = [None, None]
-        self._user_had_the_tree = False
+        self.user_had_the_tree = False
         self._while_broken = Progress()  # since `done` last passed
 
     # What follows from the evidence.
@@ -137,7 +137,7 @@ class Evidence:
         self.failed_trees.extend(inherited.failed_trees)
         self.plan = Plan.from_json(inherited.plan) if inherited.plan else None
         self.goes_on = inherited.goes_on
-        self._user_had_the_tree = True
+        self.user_had_the_tree = True
 
     def take_up(self, caps: Caps, *, was_stopped: bool) -> None:
         """A process took the run up. What was measured under other settings cannot be compared."""
@@ -153,16 +153,16 @@ class Evidence:
             self.failed_trees.clear()
         self.caps, self.current = caps, None
         self.progress.is_measuring |= caps.progress is not None or caps.plan is not None
-        self._user_had_the_tree |= was_stopped
+        self.user_had_the_tree |= was_stopped
 
     def note_users_change(self) -> None:
         """A person's reply may have changed the files, so they must be checked again."""
-        self.current, self._user_had_the_tree = None, True
+        self.current, self.user_had_the_tree = None, True
 
     def begin_cycle(self) -> None:
         """The tree is the agent's now."""
         self.current = None
-        self._user_had_the_tree = self._was_sent_back = False
+        self.user_had_the_tree = self._was_sent_back = False
         if self.plan:
             self.plan.is_agents = True
 
@@ -188,7 +188,7 @@ class Evidence:
 
     def take_baseline(self, checked: Checked, last_cycle: Cycle | None) -> bool:
         """A check that is no cycle's doing: the first, or a second look on resuming. Say whether it is a new best."""
-        self._note(checked, last_cycle.number if last_cycle else 0, by_user=self._user_had_the_tree)
+        self._note(checked, last_cycle.number if last_cycle else 0, by_user=self.user_had_the_tree)
         progress = self.progress
         values = {} if self._is_doubted(last_cycle) else self._values(checked)
         may_gain = self.caps.on_regress == "revert" or not self._has_broken(checked)

@@ -1,5 +1,7 @@
 """How much the checks cover, to catch one that passes because it now asks less."""
 
+from collections.abc import Sequence
+
 from loopguard.core.events import Asked, Checked, Json
 from loopguard.core.words import plural, shorten
 
@@ -27,7 +29,8 @@ class Scope:
         removed_by_user = set(checked.gone).difference(self.latest.get("gone", checked.gone)) if by_user else set()
         owed["culprits"] = sorted({*owed.get("culprits", ()), *checked.culprits} - removed_by_user)
         gone = [culprit for culprit in checked.gone if culprit not in removed_by_user]
-        self.latest = now | {"uncounted": checked.tests_uncounted, "gone": gone}
+        owed["excused"] = self.advisory(checked.excused, by_user=by_user)
+        self.latest = now | {"uncounted": checked.tests_uncounted, "gone": gone, "excused": checked.excused}
         for name in (*_RUN_COUNTS, "tests_written"):
             if name in now:
                 owed[name] = max(owed.get(name, 0), now[name])
@@ -38,6 +41,13 @@ class Scope:
             owed.setdefault("problems", checked.measure)
         if not checked.load_failed and any(map(now.get, _RUN_COUNTS)) and not self._unwritten():
             owed.pop("tests_written", None)  # from here on the runner's own count is the better one
+
+    def advisory(self, excused: Sequence[str], *, by_user: bool) -> list[str]:
+        """Of the linters whose failure the check ignores, those that the user has excused, and not the agent."""
+        allowed = set(self.owed.get("excused", excused))
+        if by_user:
+            allowed |= set(excused).difference(self.latest.get("excused", excused))
+        return [linter for linter in excused if linter in allowed]
 
     def accept(self) -> None:
         """A person agreed to the checks as they are."""

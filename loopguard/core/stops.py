@@ -88,6 +88,12 @@ def spent(cut: Cut) -> RunEnded:
     return stop(cut.cause, cut.detail, _ADVICE_FOR_CUT[cut.cause])
 
 
+def out_of_disk(words: str) -> RunEnded:
+    """The end of a run that is using up a disk."""
+    advice = "Find what was written there (`du -x` shows it) and free the space. Lower `min_free` only if it is needed."
+    return stop("disk", words, advice)
+
+
 def provider(refusal: Refused) -> RunEnded:
     """The provider refuses for longer than the run may wait."""
     if refusal.by_quota:

@@ -52,7 +52,8 @@ class BranchWork:
                 yield f"setting up {worktree.path}"
                 commands.ready()
                 self._set_up(settings.setup, commands, wakeups)
-            protected = worktree.lacking(settings.protect) if settings.protect else []  # such as a new, failing test
+            patterns = [*settings.protect, *settings.keep_passing]
+            protected = worktree.lacking(patterns) if patterns else []  # such as a new, failing test
             secret = worktree.borrow([*self._named_files(), *protected])
             ours = (self._task.loaded.file, self._task.checkout / (settings.failures_file or ""))
             untracked = [name for name in worktree.lacking(["."]) if self._task.checkout / name not in ours]
@@ -136,7 +137,8 @@ class BranchWork:
     def _named_files(self) -> list[str]:
         """Each word that may be a file's name. Few are, so a shell's quoting need not be read exactly."""
         settings = self._task.settings
-        texts = [*self._commands(), *filter(None, (settings.prompt, settings.setup, settings.context.summarize))]
+        named = (settings.prompt, settings.plan, settings.setup, settings.context.summarize)
+        texts = [*self._commands(), *filter(None, named)]
         words = [*texts, *(word.rstrip(".") for text in texts for word in re.findall(r"[\w./+-]+", text))]
         return [word for word in words if 0 < len(word) < 256]
 

@@ -13,7 +13,7 @@ from loopguard.supervisor import protecting
 from loopguard.supervisor.asking import Asker
 from loopguard.supervisor.cycle.runner import CycleRunner
 from loopguard.supervisor.recorder import Recorder
-from loopguard.supervisor.runner import CommandRunner, keeper_fault, out_of_disk
+from loopguard.supervisor.runner import CommandRunner, keeper_fault
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Wakeups
 from loopguard.supervisor.workspace import Workspace
@@ -92,7 +92,7 @@ class Loop:
         recorder = self._recorder
         self._require_folder()
         if words := self._commands.shortage():
-            return out_of_disk(words)
+            return stops.out_of_disk(words)
         try:
             self._cycles.prompt.refresh()
         except UsageError as error:
@@ -110,7 +110,7 @@ class Loop:
         self._wakeups.raise_if_interrupted()
         if words:
             recorder.check_disk()
-            return out_of_disk(words)
+            return stops.out_of_disk(words)
         recorder.raise_if_faulty()
         if outcome.cause == "keeper_died":
             raise keeper_fault(outcome)

@@ -9,8 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from loopguard.contain import Enforcement, Exit, Keeper, Launch
-from loopguard.core.events import RunEnded
-from loopguard.core.reasons import stop
+from loopguard.core.stops import out_of_disk
 from loopguard.errors import UsageError
 from loopguard.supervisor.programs import HelperPrograms
 from loopguard.supervisor.task import Task
@@ -155,12 +154,6 @@ class CommandRunner:
             for reader in wanted:
                 if reader in ready:
                     _read_once(reader, streams, watcher)
-
-
-def out_of_disk(words: str) -> RunEnded:
-    """The end of a run that is using up a disk."""
-    advice = "Find what was written there (`du -x` shows it) and free the space. Lower `min_free` only if it is needed."
-    return stop("disk", words, advice)
 
 
 def keeper_fault(outcome: Exit) -> UsageError:

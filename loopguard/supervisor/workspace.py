@@ -261,7 +261,7 @@ class Workspace:
         if cycle is None or cycle.checked:
             return Checked()
         paths = [change[2:] for change in cycle.checkpoint.changes] if cycle.checkpoint else None
-        if not paths and cycle.cut == "crash":  # its checkpoint was taken later, and lists nothing
+        if not paths and cycle.ended and cycle.ended.exit_code is None:  # a checkpoint after a crash lists nothing
             paths = None
         return Checked(worked=self._holds_work(paths))
 

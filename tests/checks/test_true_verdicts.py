@@ -234,3 +234,10 @@ def test_the_ratchet_never_undoes_the_users_edits(job):
     job.cli("answer", "go on")
     job.run(*flags, command="echo 1 > score")
     assert job.read("score") == "6\nmine\n"
+
+
+def test_a_later_round_does_not_write_over_a_question(job):
+    asks = result("need_input")
+    # More than a pipe holds, so loopguard has been awake since the question was written.
+    run = job.run("--quiet", command=f"{asks}; yes | head -c 3000000; {result('done')}")
+    assert run.verdict == (3, "human")

@@ -154,5 +154,5 @@ def test_a_worktree_gets_an_untracked_plan_and_untracked_tests(project):
     project.git_init()
     project.write("NEW.md", "- [ ] One\n")
     project.write("tests/test_new.py", TEST)
-    agent = "test -f tests/test_new.py && echo '- [x] One' > NEW.md && echo > built"
+    agent = "ls tests/*new.py && echo '- [x] One' | tee N*.md built"
     assert project.run(*KEEP, "--plan", "NEW.md", "--worktree", "--turns", "1", command=agent).verdict == (0, "done")

@@ -22,3 +22,10 @@ class Mocha(Tool):
             failing = line["outcome"] == "failing"
             self._so_far = so_far._replace(failed=count) if failing else so_far._replace(skipped=count)
             self.tally.add(self._so_far, self._since)
+
+    @on('" hook', r' +(?:\d+\) )?"(?:before|after) (?:all|each)" hook.*:')
+    def _hook(self, line: Line) -> None:
+        """A hook that fails is counted as failing, and is no test."""
+        if self._since and self._so_far.surplus < self._so_far.failed:
+            self._so_far = self._so_far._replace(surplus=self._so_far.surplus + 1)
+            self.tally.add(self._so_far, self._since)

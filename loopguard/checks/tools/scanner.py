@@ -1,6 +1,6 @@
 """Hand each line of an output to the tools that ask for it."""
 
-from loopguard.checks.findings import Findings, added
+from loopguard.checks.findings import Findings, added, without_retries
 from loopguard.checks.tools.base import Line, Rule, Tool
 from loopguard.checks.tools.bats import Bats
 from loopguard.checks.tools.cargo import Cargo
@@ -83,8 +83,8 @@ class Scanner:
                     self._countless_end = self._offset + line.end()
         self._offset += len(text)
 
-    def finish(self) -> Findings:
-        """What all the lanes reported."""
+    def finish(self, *, retries: bool = False) -> Findings:
+        """What all the lanes reported. With `retries`, a run that follows a failed one is its second try."""
         for lane in self._lanes.values():
             lane.tally.at = self._offset
             for tool in lane.tools.values():
@@ -92,6 +92,8 @@ class Scanner:
         tallies = [lane.tally for lane in self._lanes.values()]
         summaries = [summary for tally in tallies for summary in tally.summaries()]
         summaries = summaries or [tally.lone for tally in tallies if tally.lone]
+        if retries:
+            summaries = without_retries(summaries)
         reports = [tally.coverage for tally in tallies if tally.coverage]
         return Findings(
             tests=added(summaries) if summaries else None,

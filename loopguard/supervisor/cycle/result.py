@@ -18,6 +18,17 @@ class ResultFinder:
         self._prompt = prompt
         self._done_markers = done_markers
         self._question: Json | None = None
+        self._file_seen: tuple[int, int] | None = None  # its time and size
+
+    def watch_file(self) -> None:
+        """Keep a question that is in the file now, since a wrapper's later round may write over it."""
+        try:
+            status = os.stat(self._path)
+        except OSError:
+            return
+        if (seen := (status.st_mtime_ns, status.st_size)) != self._file_seen:
+            self._file_seen = seen
+            self.question()
 
     def question(self, stdout: str = "") -> Json | None:
         """A `need_input` result from any round of a wrapper so far. No later round takes it back."""

@@ -80,6 +80,7 @@ class CycleWatcher(Watcher):
         """Take in what the agents did, and act on it."""
         now = running_time()
         self._take_all(self._relay.merge(self._agents.poll(now, self._patience)))
+        self.results.watch_file()
         if now >= self._inspect_at:
             self._inspect_at = now + _BETWEEN_INSPECTIONS
             self._recorder.check_disk()
