@@ -3,10 +3,16 @@
 from collections import deque
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 MAIN = ""  # the conversation that is no subagent's
 RECENT_REQUESTS = 8
 _ROUNDING = 1e-9  # ten requests of $0.10 must fit under $1
+
+
+class _Size(NamedTuple):
+    amount: float
+    is_foreseen: bool  # it is the next request's, with room to grow; otherwise it is what the last one took
 
 
 class Consumption:
@@ -15,7 +21,7 @@ class Consumption:
     def __init__(self) -> None:
         self.total: float | None = None  # None until something is reported: unknown is not zero
         self.cycle: float | None = None
-        self._sizes: dict[str, deque[float]] = {}  # of each open conversation's recent requests
+        self._sizes: dict[str, deque[_Size]] = {}  # of each open conversation's recent requests
         self._largest_opening = 0.0  # of a subagent
         self._is_from_last_cycle = False
 
@@ -34,7 +40,7 @@ class Consumption:
             return
         if conversation != MAIN and conversation not in self._sizes:
             self._largest_opening = max(self._largest_opening, size)
-        self._sizes.setdefault(conversation, deque(maxlen=RECENT_REQUESTS)).append(size)
+        self._sizes.setdefault(conversation, deque(maxlen=RECENT_REQUESTS)).append(_Size(size, foreseen is not None))
 
     def end_conversation(self, conversation: str) -> None:
         """Expect no more requests of it."""
@@ -59,10 +65,11 @@ class Consumption:
         return max(largest, sum(known.get(name, first) for name in conversations))
 
 
-def _next_size(sizes: deque[float]) -> float:
-    """The largest recent size. Where they have been growing, the largest step up is added, to at most half of it."""
-    largest = max(sizes)
-    rise = max((later - earlier for earlier, later in pairwise(sizes)), default=0)
+def _next_size(sizes: deque[_Size]) -> float:
+    """The largest recent size, and a step up of at most half of it. A foreseen size grows only with a steady trend."""
+    largest = max(size.amount for size in sizes)
+    steps = [later.amount - earlier.amount for earlier, later in pairwise(sizes)] or [0.0]
+    rise = min(steps[-2:]) if sizes[-1].is_foreseen else max(steps)
     return largest + min(max(rise, 0), largest / 2)
 
 

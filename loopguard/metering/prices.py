@@ -104,7 +104,8 @@ class Prices:
         context = usage.tokens
         if not 0 < context <= _LARGEST_CONTEXT:
             return None
-        prompt = context + min(NEW_INPUT_TOKENS, context)
+        new_input = 0 if usage.closing else min(NEW_INPUT_TOKENS, context)  # no tool result follows a last word
+        prompt = context + new_input
         reply = max(usage.output_tokens, min(LONG_REPLY_TOKENS, context))
         missed = usage._replace(
             usd=None, input_tokens=0, output_tokens=reply, cache_read_tokens=0, cache_write_tokens=prompt

@@ -116,7 +116,7 @@ def a_turn(last_word="Feito ✓"):
 def test_a_turn():
     request = Usage(0.001, 100, model="m", next_usd=0.009)
     listing = Action("Bash", {"command": "ls"}, "ação\n")
-    last = request._replace(closing=True, billing="api")
+    last = request._replace(closing=True, billing="api", next_usd=0.008)
     assert read(a_turn()) == [request, listing, AgentSeen("codex", "api"), last]
 
 
@@ -259,6 +259,10 @@ def status(code):
         ("Selected model is at capacity. Please try a different model.", None, "unavailable"),
         ("unexpected status 502 Bad Gateway: see status 401", status(502), "unavailable"),
         ("error sending request", status(None), "unavailable"),
+        ("workspace routing discovery failed", "other", "unavailable"),
+        ("Fatal error: workspace routing discovery timed out", None, "unavailable"),
+        ("workspace routing discovery unauthorized (401)", "other", "credential"),
+        ("Your API project has reached its spend limit.", "project_spend_limit_exceeded", "credit"),
         ("unexpected status 404 Not Found: no such model", status(404), None),
         ("Codex ran out of room in the model's context window.", "context_window_exceeded", None),
     ],

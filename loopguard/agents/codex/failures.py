@@ -27,8 +27,8 @@ _BY_WORDS: dict[str, Cause] = {
     rf"{_PLAN_LIMIT}|^rate limit exceeded": "usage_limit",
     r"^We.re currently experiencing high demand|^Selected model is at capacity": "unavailable",
     r"^stream disconnected|^Connection failed|^request timed out": "unavailable",
-    r"^(?:\w+ )*workspace routing discovery (?:failed|timed out)": "unavailable",
-    r"^(?:\w+ )*workspace routing discovery unauthorized": "credential",
+    r"workspace routing discovery (?:failed|timed out)": "unavailable",
+    r"workspace routing discovery unauthorized": "credential",
     r"^Your access token could not be refreshed": "credential",
 }
 _NO_CREDIT = r"^Quota exceeded|^To use Codex with your ChatGPT plan|^Your workspace is out of credits"
