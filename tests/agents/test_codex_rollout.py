@@ -116,7 +116,7 @@ def a_turn(last_word="Feito ✓"):
 def test_a_turn():
     request = Usage(0.001, 100, model="m", next_usd=0.009)
     listing = Action("Bash", {"command": "ls"}, "ação\n")
-    last = request._replace(closing=True, billing="api", next_usd=0.008)
+    last = request._replace(closing=True, billing="api", next_usd=0.007)
     assert read(a_turn()) == [request, listing, AgentSeen("codex", "api"), last]
 
 

@@ -16,6 +16,7 @@ from contextlib import suppress
 
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _ONLY_IN_A_STREAM = ("hook_started", "hook_progress", "hook_response")
+_STREAM_FIELDS = ("written_at", "model_usage_since_last_result")
 _AS_TEXT = {  # it words these differently in text
     "error_max_turns": "Reached max turns ({limit})",
     "error_max_budget_usd": "Exceeded USD budget ({limit})",
@@ -86,6 +87,7 @@ def _convert(lines: Iterator[bytes], wanted: str, signals: str) -> None:
         if wanted == "stream-json" or not row:
             _write(line)
             continue
+        row = {key: value for key, value in row.items() if key not in _STREAM_FIELDS}
         if row["type"] == "result":
             result = row
         if wanted == "array" and row.get("subtype") not in _ONLY_IN_A_STREAM:
