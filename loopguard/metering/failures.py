@@ -11,7 +11,8 @@ Cause = Literal["credit", "credential", "usage_limit", "unavailable"]
 _BAD_KEY = r"(?i)API key (?:not valid|expired)|API_KEY_INVALID"  # Google answers these with 400
 _DISABLED = (
     r"(?i)\b(?:organi[sz]ation|account|workspace|project|allocation)\b[^.]{0,40}"
-    r"\b(?:disabled|suspended|deactivated|archived|not active)\b|disabled organi[sz]ation|account_deactivated|billing_not_active"
+    r"\b(?:disabled|suspended|deactivated|archived|not active)\b"
+    r"|disabled organi[sz]ation|account_deactivated|billing_not_active"
 )
 _NO_CREDIT = r"(?i)credit[_ ]balance|insufficient[_ ](?:quota|balance|credits)|credits are depleted"
 # A limit on an account's dollars lasts for the month, unless a person raises it. It comes as a 400 or as a 429.

@@ -42,7 +42,7 @@ class SpendingReader:
     def new_rows(self, day: int) -> Iterator[Spending]:
         """The rows of that day that have not been read yet."""
         offset = self._offsets.setdefault(day, 0)
-        with suppress(FileNotFoundError):
+        with suppress(OSError):  # a ledger that cannot be used is reported when a row is added
             if os.path.getsize(self.path(day)) <= offset:
                 return
             with open(self.path(day), "rb") as file:

@@ -72,7 +72,7 @@ def test_geminis_total_is_not_priced_as_one_long_prompt():
 
 
 def test_opencodes_dollars_yield_to_the_users_prices_and_zero_is_not_free():
-    assert read(OpencodeReader, step(0.5), step(0.5)) == [Usage(0.5, 1000, 100)]
+    assert read(OpencodeReader, step(0.5), step(0.5)) == [Usage(0.5, 1000, 100, billing="api")]
     [usage] = read(OpencodeReader, step(0.5, model="m"), prices={"m": {"input": 1, "output": 10}})
     assert usage.usd == pytest.approx(0.002)
     assert [blind.what for blind in only(Blind, read(OpencodeReader, step(0, model="house-model")))] == ["price"]

@@ -3,9 +3,10 @@
 import pytest
 
 from loopguard.core import events
+from loopguard.core.billing import Spending
 from loopguard.errors import UsageError
 from loopguard.store import logs
-from loopguard.store.daily import DAY, DailyLedger, Spending
+from loopguard.store.daily import DAY, DailyLedger
 from loopguard.store.journal import Journal, Reader, encode, is_live
 
 TICK = events.Record(events.Tick(), 1.0, 2.0)
@@ -49,8 +50,10 @@ def test_a_runs_logs_stay_bounded_across_processes(tmp_path, monkeypatch):
     assert logs.parts(tmp_path) == [(cycle, 0) for cycle in range(85, 101)]
 
 
-def totals(root, at, **options):
-    return DailyLedger(root, "reader").totals(at, **{"with_notional": False, "own_reserve": 1} | options)
+def totals(root, at, kinds=("api",)):
+    ledger = DailyLedger(root, "reader")
+    ledger.catch_up(at)
+    return ledger.totals(at, kinds, own_reserve=1)
 
 
 def test_spending_leaves_the_day_after_24_hours(tmp_path):
@@ -69,7 +72,7 @@ def test_a_dollar_that_is_reported_again_after_a_crash_counts_once(tmp_path):
 
 def test_notional_dollars_count_only_for_a_subscription(tmp_path):
     DailyLedger(tmp_path, "a").add(Spending(DAY, "a", 9, 9, 0, True))
-    assert (totals(tmp_path, DAY)[0], totals(tmp_path, DAY, with_notional=True)[0]) == (0, 9)
+    assert (totals(tmp_path, DAY)[0], totals(tmp_path, DAY, ("api", "subscription"))[0]) == (0, 9)
 
 
 def test_a_dead_runs_reserve_lapses(tmp_path):
