@@ -43,7 +43,7 @@ def test_old_rows_are_kept_and_those_of_the_first_release_count(job):
     root, now = state_of(job), time.time()
     DailyLedger(root, "old").add(Spending(now - 100 * DAY, "old", 5.0, 5.0, 0.0, True))
     with open(root / "spending" / f"{int(now // DAY)}.jsonl", "a") as file:
-        file.write(f'\n[{now}, "released", 2.5, 2.5, 0.0, false]\n["torn", \n')
+        file.write(f'\n[{now}, "released", 2.5, 2.5, 2.5, false]\n["torn", \n')
     assert job.run("--daily-cost", "3.5", command=emit(type="usage", usd=1)).verdict == (75, "daily_cost")
     assert (spent(job)["usd"], spent(job)["notional_usd"]) == (pytest.approx(3.5), 0)
     assert spent(job, "--days", "120")["notional_usd"] == 5
