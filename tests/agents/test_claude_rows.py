@@ -190,3 +190,12 @@ def test_a_line_past_the_limit_is_dropped_and_the_next_is_read():
         assert rows.feed(b'{"a":"' + b"x" * (1 << 20)) == []
     assert rows.feed(b"\n" + b"[" * 100_000 + b"\n" + lines(result()).encode()) == [result()]
     assert rows.skipped == 2
+
+
+@pytest.mark.parametrize(("profile", "usd"), [("us", 0.55), ("global", 0.5)])
+def test_bedrocks_region_is_known_by_the_name_that_was_asked_for(profile, usd):
+    message = {"model": "claude-opus-4-6", "usage": {"input_tokens": 100_000}}
+    [usage] = read(
+        {"type": "assistant", "requestedModel": f"{profile}.anthropic.claude-opus-4-6-v1", "message": message}
+    )
+    assert usage.usd == pytest.approx(usd)

@@ -1,6 +1,8 @@
 """The cost caps and `quota` against the mock's bill: dear requests, subagents, tiers, overage and refusals."""
 
 import json
+import re
+import subprocess
 import time
 
 import pytest
@@ -166,6 +168,15 @@ def test_at_its_share_of_the_week_it_exits_75_and_stays_stopped(lab, agent):
     assert_ends(lab.loopguard("--quota", "80%", command=command, env=env), 75, "usage_limit")
     assert len(lab.requests()) == made
     assert "weekly 80%" in lab.run(["loopguard", "report"]).stdout
+
+
+def test_at_its_share_of_the_short_window_it_waits_for_the_reset(lab):
+    lab.script([working(0.01, headers=claude_limits(short=0.9))])
+    command = ["loopguard", "run", "--quota", "80%", "--", *claude()]
+    run = lab.popen(command, env=SUBSCRIPTION, stderr=subprocess.PIPE, text=True)
+    assert re.search(r"waiting 5\dm", next(line for line in run.stderr if "waiting" in line))
+    assert len(lab.requests()) <= 2
+    assert "90% of 80%, 5h" in lab.run(["loopguard", "status"]).stdout
 
 
 def test_a_quota_with_no_windows_is_125(lab):
