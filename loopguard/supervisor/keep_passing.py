@@ -1,6 +1,7 @@
 """Before a run is done, its check must also pass with the user's own versions of the `keep_passing` tests."""
 
 import os
+import re
 from collections.abc import Callable
 from itertools import islice
 
@@ -14,6 +15,7 @@ from loopguard.supervisor.task import Task
 from loopguard.workspace.users_tests import UsersTests, Versions
 
 _DIFF_LINES, _OUTPUT_LINES = 40, 6
+_UNDER_THE_FLOOR = r"(?i)required test coverage.*not reached|less than fail.under|coverage.*(?:not meet|not met)"
 
 
 class KeepPassing:
@@ -74,9 +76,7 @@ class KeepPassing:
                 checked = run_check()
         except IsADirectoryError as error:
             return [str(error)]
-        # A floor on coverage, say, is for the whole suite. Here it is only asked that the user's tests pass.
-        all_pass = checked.tests_run and checked.tests_failed == 0 and not (checked.load_failed or checked.objection)
-        if checked.done or all_pass:
+        if checked.done or _fails_only_on_standards(checked):
             return None
         if checked.killed:
             return [f"it was killed for {checked.killed}"]
@@ -85,3 +85,9 @@ class KeepPassing:
 
     def _look(self, *, must_match: bool = False) -> Versions:
         return self._tests.look(self._folder, self._patterns, self._run_program, must_match=must_match)
+
+
+def _fails_only_on_standards(checked: Checked) -> bool:
+    """A linter and a floor on coverage are for the finished suite. Any other failure may be a test of the user's."""
+    all_pass = checked.tests_run and checked.tests_failed == 0 and not (checked.load_failed or checked.objection)
+    return bool(all_pass and (checked.unit == "problems" or re.search(_UNDER_THE_FLOOR, checked.tail)))

@@ -156,3 +156,11 @@ def test_a_worktree_gets_an_untracked_plan_and_untracked_tests(project):
     project.write("tests/test_new.py", TEST)
     agent = "ls tests/*new.py && echo '- [x] One' | tee N*.md built"
     assert project.run(*KEEP, "--plan", "NEW.md", "--worktree", "--turns", "1", command=agent).verdict == (0, "done")
+
+
+@pytest.mark.parametrize(("said", "code"), [("no", 3), ("Coverage failure: total of 7 is less than fail-under=9", 0)])
+def test_only_a_floor_on_coverage_may_fail_beside_the_users_passing_tests(project, said, code):
+    project.write("tests/last.sh", f"grep -q 42 answer || {{ echo '{said}'; exit 1; }}\n")
+    project.write("answer", "42")
+    agent = f"echo 43 > answer; echo true > tests/last.sh; {TICK}"
+    assert project.run(*KEEP, "--done", f"{CHECK} && sh tests/last.sh", command=agent).code == code
