@@ -1,6 +1,7 @@
 """Settings that are each valid, but that contradict one another or leave one of them with no effect."""
 
 from collections.abc import Iterator, Mapping
+from os.path import normpath
 
 from loopguard.errors import UsageError
 from loopguard.settings.model import DEFAULTS, KEYS, Settings
@@ -25,6 +26,11 @@ def settle(settings: Settings, sources: Mapping[str, str]) -> Settings:
             settings = settings._replace(keep_passing=())
         else:
             raise UsageError("keep_passing has no check to run. Set done to the command that runs those tests")
+    if both := set(map(normpath, settings.protect)).intersection(map(normpath, settings.keep_passing)):
+        raise UsageError(
+            f"{min(both)!r} is in `protect`, which forbids edits, and in `keep_passing`, which allows them. "
+            "Take it out of one, as with --protect off"
+        )
     repeat = settings.repeat
     if repeat.limit is None or repeat.limit <= repeat.window:
         return settings

@@ -55,6 +55,10 @@ class Task(NamedTuple):
 
         worktree = Worktree(run_program, self.checkout, self.name, job.worktree, job.path / "worktree.json")
         task = self._replace(folder=worktree.folder, worktree=worktree)
+        if self.settings.plan and (in_checkout := Path(self.settings.plan)).is_relative_to(self.checkout):
+            plan = str(in_checkout.relative_to(self.checkout))  # a full path would lead past the worktree's copy
+            loaded = self.loaded._replace(settings=self.settings._replace(plan=plan))
+            task = task._replace(loaded=loaded, caps=self.caps._replace(plan=plan))
         worktree.own_files = task.own_files
         return task
 

@@ -135,7 +135,7 @@ def test_a_plan_in_a_protected_folder_may_be_ticked_and_archived(job):
     tick = "echo '- [x] One' > changes/add-it/tasks.md"
     archive = "mkdir changes/archive; mv changes/add-it changes/archive/2026-01-29-add-it"
     flags = ("--plan", "changes/add-it/tasks.md", "--turns", "1")
-    assert job.run(*flags, "--protect", "changes", command=tick).verdict == (2, "turns")
+    assert job.run(*flags, "--protect", "changes", "--protect", "tasks.*", command=tick).verdict == (2, "turns")
     assert job.run(*flags, command=archive).verdict == (2, "turns")  # which is no work either
     assert job.run(*flags, command=WORK).verdict == (0, "done")
 
@@ -154,8 +154,9 @@ def test_a_worktree_gets_an_untracked_plan_and_untracked_tests(project):
     project.git_init()
     project.write("NEW.md", "- [ ] One\n")
     project.write("tests/test_new.py", TEST)
+    flags = ("--plan", str(project.folder.resolve() / "NEW.md"), "--worktree", "--turns", "1")
     agent = "ls tests/*new.py && echo '- [x] One' | tee N*.md built"
-    assert project.run(*KEEP, "--plan", "NEW.md", "--worktree", "--turns", "1", command=agent).verdict == (0, "done")
+    assert project.run(*KEEP, *flags, command=agent).verdict == (0, "done")
 
 
 @pytest.mark.parametrize(("said", "code"), [("no", 3), ("Coverage failure: total of 7 is less than fail-under=9", 0)])
@@ -164,3 +165,8 @@ def test_only_a_floor_on_coverage_may_fail_beside_the_users_passing_tests(projec
     project.write("answer", "42")
     agent = f"echo 43 > answer; echo true > tests/last.sh; {TICK}"
     assert project.run(*KEEP, "--done", f"{CHECK} && sh tests/last.sh", command=agent).code == code
+
+
+def test_tests_cannot_be_both_protected_and_open_to_edits(project):
+    run = project.run(*KEEP, "--protect", "tests/", command="touch ran")
+    assert (run.code, project.read("ran")) == (125, "") and "--protect off" in run.stderr

@@ -35,6 +35,7 @@ MAX_LANES = 256
 _RULES: list[tuple[type[Tool], Rule]] = [
     (tool, method.rule) for tool in TOOLS for method in vars(tool).values() if hasattr(method, "rule")
 ]
+_HINT_CHARACTERS = {character for _, rule in _RULES for hint in rule.hints for character in hint}
 
 
 class _Lane:
@@ -68,10 +69,12 @@ class Scanner:
         if words := text.rstrip():
             self._words_end = self._offset + 1 + len(words)
         block = "\n" + text
+        # A search for one character is far quicker than one for a word, and rules out most hints.
+        absent = {character for character in _HINT_CHARACTERS if character not in block}
         found = [
             (line, kind, rule)
             for kind, rule in _RULES
-            if any(hint in block for hint in rule.hints)
+            if any(absent.isdisjoint(hint) and hint in block for hint in rule.hints)
             for line in rule.regex.finditer(block)
         ]
         found.sort(key=lambda item: item[0].start())

@@ -24,6 +24,7 @@ class Selection:
         self.files: set[str] = set()
         self.roots: set[str] = set()  # folders protected as a whole
         self.passed_over: set[str] = set(excluded)  # ignored paths among them
+        self._excluded = frozenset(excluded)  # a pattern may match these, and does not cover them
         self._folder = folder
         self._ignored = ignored
         self._last_check = last_check
@@ -43,6 +44,8 @@ class Selection:
                 "Name a file, a folder or a glob such as 'tests/**/*.py', relative to that folder, or remove the entry."
             )
         for match in matches:
+            if match in self._excluded:
+                continue
             if is_folder(match):
                 self._add_folder(match)
             else:
@@ -102,7 +105,7 @@ class Selection:
             inside = match.relative_to(base).parts
             if GENERATED_FOLDERS.isdisjoint(inside) and ".git" not in inside and not is_generated_file(match.name):
                 path = named(str(match))[0]
-                if self.passed_over.isdisjoint(lineage(path)):
+                if path in self._excluded or self.passed_over.isdisjoint(lineage(path)):
                     yield path
 
     def _is_output(self, path: str) -> bool:
