@@ -36,7 +36,7 @@ class Evidence:
         self.is_flaky = False  # the check has both passed and failed on one tree
         self.commands: list[str | None] = [None, None]
         self.user_had_the_tree = False
-        self._while_broken = Progress()  # since `done` last passed
+        self._while_broken = Progress()  # of the checks that failed since the last gain
 
     # What follows from the evidence.
 
@@ -227,7 +227,7 @@ class Evidence:
         self._show(checked)
         progress.history.append(cycle.measure)
         if cycle.gained:
-            progress.stagnation = 0
+            progress.stagnation, self._while_broken = 0, Progress()
 
     def take_regression(self, regressed: Regressed, cycle: Cycle) -> None:
         """If the best cycle's files are back, so is its evidence."""
@@ -332,7 +332,6 @@ class Evidence:
 
     def _make_best(self, checked: Checked, number: int) -> None:
         self.best, self.progress.best_cycle = checked, number
-        self._while_broken = Progress()
 
     def _show(self, checked: Checked) -> None:
         unit = self._unit_shown(checked)
@@ -344,7 +343,7 @@ class Evidence:
 
     def _is_mending_the_check(self, cycle: Cycle) -> bool:
         """Work in several steps, or tests written first, turn a green check red. Its way back is still progress."""
-        if self.caps.progress is not None or not cycle.broke_check or cycle.checked is None:
+        if self.caps.progress is not None or self._has_items_left or not cycle.broke_check or cycle.checked is None:
             return False
         return self._while_broken.raise_bests(self.caps, self._values(cycle.checked))
 

@@ -227,3 +227,8 @@ def test_another_spelling_of_the_plans_path_forgets_nothing():
     run = Run(stagnation=1)
     assert run.cycle("[ ]", "[x]", worked=False) == "stagnation"
     assert Run(run.text, after=run, plan="./PLAN.md").verdict() is None
+
+
+def test_breaking_and_mending_the_suite_by_turns_is_no_progress():
+    run = Run()
+    assert [run.cycle(checked=checked) for checked in (red(1), GREEN, red(1))] == [None, None, "stagnation"]
