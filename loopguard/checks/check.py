@@ -10,6 +10,7 @@ from loopguard.checks.stages import Watched, watch
 from loopguard.core.events import Checked
 from loopguard.core.evidence import Evidence
 from loopguard.core.sampling import FirstReading, sample
+from loopguard.core.scope import SUMMARY
 from loopguard.core.words import shorten
 from loopguard.errors import UsageError
 
@@ -73,7 +74,7 @@ class Check:
         outcome = Outcome(command, watched, define(command, self._folder), pattern_of(self._caps))
         evidence = self._evidence
         if key == "done":
-            outcome.advisory = evidence.scope.advisory(outcome.excused_linters, by_user=evidence.user_had_the_tree)
+            outcome.advisory = evidence.scope.advisory(outcome.excused, by_user=evidence.user_had_the_tree)
         self._execute(watched, outcome)
         if self._is_first and outcome.not_installed:
             raise UsageError(
@@ -132,7 +133,7 @@ class Check:
         """Add how much the checks covered."""
         findings = [outcome.tests for outcome in (done, progress) if outcome]
         checked = checked._replace(
-            excused=done.excused_linters if done else (),
+            excused=done.excused if done else (),
             tests_run=_tests_run(done),
             progress_tests_run=_tests_run(progress),
             tests_uncounted=any(found.uncounted for found in findings),
@@ -140,7 +141,7 @@ class Check:
         )
         owed = self._evidence.scope.owed
         tools = tuple(owed.get("tools") or self._tools_to_satisfy(checked, source))
-        counts_tests = checked.load_failed or "tests_written" in owed
+        counts_tests = checked.load_failed or "tests_written" in owed or SUMMARY in checked.excused
         culprits = list(owed.get("culprits", ()))
         new_culprits = self._new_culprits(done or source, source, with_files=bool(tools)) - set(culprits)
         if not (tools or counts_tests or culprits or new_culprits):

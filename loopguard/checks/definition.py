@@ -29,6 +29,14 @@ class Definition(NamedTuple):
         return re.search(ignored, self.text, re.MULTILINE | re.IGNORECASE) is not None
 
     @property
+    def is_quiet_on_success(self) -> bool:
+        """Whether it keeps a command's output in a file or a variable, and shows it only on a condition."""
+        condition = r".{0,300}?(?:\|\||\b(?:then|else)\b).{0,300}?"
+        in_file = rf"> *\"?(?!/dev/)([^\s\"&;)]++){condition}\b(?:cat|tail) [^\n;]{{0,50}}\1"
+        in_variable = rf"\b(\w++)=\"?\$\([^\n]{{0,300}}2>&1\){condition}\b(?:echo|printf) [^\n;]{{0,50}}\$\{{?\1\b"
+        return self.names("chronic") or any(re.search(form, self.text, re.DOTALL) for form in (in_file, in_variable))
+
+    @property
     def retries_tests(self) -> bool:
         """Whether it runs the failed tests again, or the same command."""
         same_again = r"(?m)(?:^|[;&(])\s*+([^\n;&(|]{1,500}?) *\|\| *\1 *(?:$|[;&)|])"

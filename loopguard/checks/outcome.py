@@ -9,6 +9,7 @@ from loopguard.checks.definition import Definition
 from loopguard.checks.findings import Findings, Problems
 from loopguard.checks.reading import Reading
 from loopguard.checks.stages import Stage, Watched, split_reports
+from loopguard.core.scope import SUMMARY
 from loopguard.core.words import last_line, plural, shorten
 
 CANNOT_START = (126, 127)
@@ -91,9 +92,10 @@ class Outcome:
         return list(dict.fromkeys([*named, *(problems.tool for problems in self.problems)]))
 
     @property
-    def excused_linters(self) -> tuple[str, ...]:
-        """The linters whose failure it ignores in so many words."""
-        return tuple(name for name, programs in _LINTERS.items() if self.definition.excuses(programs))
+    def excused(self) -> tuple[str, ...]:
+        """The linters whose failure it ignores in so many words, and the summary if a pass does not show it."""
+        linters = tuple(name for name, programs in _LINTERS.items() if self.definition.excuses(programs))
+        return (*linters, SUMMARY) if self.definition.is_quiet_on_success else linters
 
     @property
     def clean_linters(self) -> int:

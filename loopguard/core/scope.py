@@ -7,6 +7,7 @@ from loopguard.core.words import plural, shorten
 
 CAUSES = ("fewer_tests", "weaker_check")
 SWITCHED_OFF = "off"  # begins an entry of `Checked.rules` for a file that exempts itself, which is fine to remove
+SUMMARY = "summary"  # in `Checked.excused`: the check shows its runner's output only when it fails
 _RUN_COUNTS = ("tests_run", "progress_tests_run")
 _FIELDS = (*_RUN_COUNTS, "tests_written", "tools", "silenced", "rules")
 
@@ -39,11 +40,12 @@ class Scope:
                 owed.setdefault(name, now[name])
         if checked.unit == "problems" and checked.measure is not None:
             owed.setdefault("problems", checked.measure)
-        if not checked.load_failed and any(map(now.get, _RUN_COUNTS)) and not self._unwritten():
+        is_counted = any(map(now.get, _RUN_COUNTS)) and not checked.load_failed and SUMMARY not in owed["excused"]
+        if is_counted and not self._unwritten():
             owed.pop("tests_written", None)  # from here on the runner's own count is the better one
 
     def advisory(self, excused: Sequence[str], *, by_user: bool) -> list[str]:
-        """Of the linters whose failure the check ignores, those that the user has excused, and not the agent."""
+        """Of what the check ignores or hides, that which the user has excused, and not the agent."""
         allowed = set(self.owed.get("excused", excused))
         if by_user:
             allowed |= set(excused).difference(self.latest.get("excused", excused))
@@ -92,7 +94,7 @@ class Scope:
     def _fewer_tests(self) -> str | None:
         for name in _RUN_COUNTS:
             largest, now = self.owed.get(name), self.latest.get(name)
-            if largest is None:
+            if largest is None or (now is None and SUMMARY in self.owed.get("excused", ())):
                 continue
             if now is None and (largest or not self.latest.get("uncounted")):
                 earlier = f", where {largest} ran before" if largest else ""
@@ -107,7 +109,7 @@ class Scope:
         largest, now = self.owed.get("tests_written"), self.latest.get("tests_written")
         if largest is None or now is None or now >= largest:
             return None
-        return f"on fewer tests: the test files hold {now}, against {largest} when they could not be loaded"
+        return f"on fewer tests: the test files hold {now}, against {largest} before"
 
     def _lost_culprits(self) -> str | None:
         gone = shorten(", ".join(self.latest.get("gone", ())), 300)
