@@ -132,7 +132,7 @@ def _text(values: dict[str, Any]) -> str:
         "until": "both",
         "plan": "PLAN.md",
         "protect": ("tests",),
-        "keep_passing": ("tests",),
+        "keep_passing": ("spec",),
         "prompt": "PROMPT.md",
         "human": ("before adding a dependency",),
     }
