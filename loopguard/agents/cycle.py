@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from loopguard.agents.hooks.calls import ToolCall
-from loopguard.agents.hooks.commands import hook_command
+from loopguard.agents.hooks.commands import hook_entry
 from loopguard.agents.hooks.server import HookServer
 from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.reader import EventsReader, RowReader
@@ -27,8 +27,6 @@ SOURCES = "sources.jsonl"  # where the cycle's usage can be read again after a c
 _LAUNCHES = "launches"
 
 _MAX_BACKLOG = 20_000  # events; past it, the rest of a flood is summed when the cycle ends
-# As long as can be, since a hook must outlast any Ctrl-Z. The agents' timers overflow at 2**31 ms.
-_HOOK_SECONDS = 2_000_000
 
 
 class Briefing(NamedTuple):
@@ -111,9 +109,8 @@ class AgentCycle:
         return folder
 
     def hook(self, kind: str, agent: str, launch: AgentLaunch) -> Json:
-        """A hook's entry for an agent's settings. The client gives up first: an agent's own timeout runs the call."""
-        command = hook_command(self.run.exchange, kind, agent, launch.key, _HOOK_SECONDS)
-        return {"type": "command", "command": command, "timeout": _HOOK_SECONDS + 30}
+        """A hook's entry for the settings of one launch."""
+        return hook_entry(self.run.exchange, kind, agent, launch.key)
 
     def telemetry_endpoint(self, launch: AgentLaunch, receive: Callable[[Json], None]) -> str | None:
         """An OTLP URL whose log records go to `receive`. None if the launch cannot reach a port on loopback."""

@@ -9,8 +9,9 @@ from loopguard.agents.cycle import AgentCycle, RelayVariables
 from loopguard.agents.hooks.calls import Condition, SubagentHook, ToolCall
 from loopguard.agents.hooks.commands import HOOK_CLIENT
 from loopguard.agents.hooks.server import HookRequest
-from loopguard.agents.launch import AgentLaunch
-from loopguard.agents.recognition import adapter_of, send_through_relay
+from loopguard.agents.inherited import INHERITED, ancestors, launch_above
+from loopguard.agents.launch import AgentLaunch, has_flag
+from loopguard.agents.recognition import adapter_of, is_behind_relay, send_through_relay
 from loopguard.agents.session import SUBAGENT_END, SUBAGENT_START, AgentSession, Stage
 from loopguard.agents.tail import Rows
 from loopguard.core.events import AgentSeen, Blind, Json
@@ -135,12 +136,16 @@ class Dispatcher:
 
     def _take(self, request: HookRequest, now: float) -> ToolCall | SubagentHook | None:
         self._cycle.saw_activity = True
+        if request.launch == INHERITED and request.agent in AGENTS:
+            self._adopt(request)
         if request.kind == "launch" and request.agent in AGENTS:
             self._take_launch(request)
         elif request.kind == "ask":
             return self._take_call(request, None)
         elif (session := self.sessions.get(request.launch)) is None:
             request.answer("This agent was not started in loopguard's current cycle.", refuse=True)
+        elif session.launch and session.launch.is_relayed:  # the relay has judged its calls, and holds its requests
+            request.answer(session.on_hook(request.kind, request.payload))
         elif request.kind == "call":
             return self._take_call(request, session)
         else:
@@ -176,9 +181,23 @@ class Dispatcher:
             answer()
         return None
 
+    def _adopt(self, request: HookRequest) -> None:
+        """Give a hook that came through the environment its launch, and that launch a session."""
+        if (launch := launch_above(request.pid)) is None:
+            return
+        request.launch = launch.key
+        if launch.key in self.launches:
+            return
+        self.launches[launch.key] = launch
+        launch.is_relayed = is_behind_relay(request.agent, launch, self._relay)
+        # What a program asks through an SDK is its own affair, so that reply is not the cycle's result.
+        has_outer = launch.env.get("LOOPGUARD_LAUNCH") in self.launches or self._adopted_above(launch) is not None
+        launch.is_nested = has_outer or has_flag(launch.args, "--input-format")
+        self._open(request.agent, launch).adopt(launch)
+
     def _take_launch(self, request: HookRequest) -> None:
         launch, adapter = _read_launch(request), adapter_of(request.agent)
-        outer = self.launches.get(launch.env.get("LOOPGUARD_LAUNCH", ""))
+        outer = self.launches.get(launch.env.get("LOOPGUARD_LAUNCH", "")) or self._adopted_above(launch)
         # A package runner, or a user's script of the agent's name, brings a prepared launch here a second time.
         is_prepared = outer is not None and (outer.pid == launch.pid or any(outer.key in word for word in launch.args))
         if adapter.calls_a_model(launch.args) and not is_prepared:
@@ -198,6 +217,11 @@ class Dispatcher:
             self._relay.take_out(launch.env)
         answer = json.dumps({"args": launch.args, "env": launch.env, "filter": launch.output_filter})
         self._delayed.append(_Delayed(lambda: request.answer(answer)))
+
+    def _adopted_above(self, launch: AgentLaunch) -> AgentLaunch | None:
+        """The adopted agent whose tool has started this one. It could not be given a variable that says so."""
+        adopted = {each.pid: each for key, each in self.launches.items() if key.startswith(INHERITED)}
+        return next((adopted[pid] for pid in ancestors(launch.pid) if pid in adopted), None) if adopted else None
 
 
 def _read_launch(request: HookRequest) -> AgentLaunch:

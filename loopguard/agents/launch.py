@@ -4,6 +4,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from loopguard.core.events import Json
+from loopguard.metering.fields import parse, table
+
 
 class AgentLaunch:
     """One start of an agent's program. `AgentSession.prepare` changes `args` and `env` in place."""
@@ -33,6 +36,14 @@ class AgentLaunch:
 def users_home(env: Mapping[str, str]) -> Path:
     """The home folder of a program that has this environment."""
     return Path(env.get("HOME") or os.path.expanduser("~"))
+
+
+def read_settings(path: Path) -> Json:
+    """An agent's settings file, or nothing if it cannot be read as JSON."""
+    try:
+        return table(parse(path.read_text("utf-8-sig"))) if path.is_file() else {}  # a pipe is the agent's to read
+    except (OSError, ValueError):
+        return {}
 
 
 def has_flag(args: list[str], *flags: str) -> bool:

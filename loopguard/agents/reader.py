@@ -3,6 +3,8 @@
 import json
 import os
 import shlex
+from collections.abc import Callable
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,22 @@ _SHELL_TOOLS = {"Bash", "bash", "shell", "shell_command", "exec_command", "local
 _FOLDER_KEYS = ("workdir", "dir_path", "directory", "working_directory")
 _MAX_OPEN_CALLS = 1000
 _SHELLS = {"sh", "bash", "zsh", "dash"}
+
+
+class CallEnd(Enum):
+    """What an agent's record says became of a call."""
+
+    RAN = auto()
+    NOT_RUN = auto()  # it was refused, or the tool itself failed
+    UNFINISHED = auto()
+
+
+Audit = Callable[[Action, CallEnd], list[AgentEvent]]
+
+
+def unaudited(action: Action, end: CallEnd) -> list[AgentEvent]:
+    """The audit of a recording, beside which no hook ran."""
+    return [action]
 
 
 class RowReader:

@@ -1,6 +1,7 @@
 """Tell a known agent from a command line or a running process, and load its folder."""
 
 import os
+import time
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import import_module
@@ -16,6 +17,7 @@ _PLAIN_WRAPPERS = {"env", "timeout", "nice", "ionice", "stdbuf", "time", "caffei
 _INTERPRETERS = {"node", "nodejs", "bun"}
 _RUNNERS = {"npx", "bunx", "pnpx", "npm", "pnpm", "yarn", *_INTERPRETERS}
 _RUNNER_WORDS = {"exec", "x", "dlx"}
+_UNTIL_FIRST_HOOK = 15.0  # seconds from an agent's start
 _TASK_WORDS = {"-p", "--print", "--prompt", "exec", "run"}
 
 
@@ -75,19 +77,24 @@ def send_through_relay(agent: str, args: list[str], env: dict[str, str], cwd: st
     return variable is not None and relay.put_in(env, variable)
 
 
-def is_behind_relay(agent: str, pid: int, argv: list[str], relay: RelayVariables) -> bool:
+def is_behind_relay(agent: str, launch: AgentLaunch, relay: RelayVariables) -> bool:
     """Whether an agent that loopguard did not start has inherited the relay's base URL, and will use it."""
+    return adapter_of(agent).base_url(launch.args, launch.env, launch.cwd) in relay.variables.values()
+
+
+def out_of_reach(agent: str, pid: int, relay: RelayVariables) -> AgentLaunch | None:
+    """An agent that loopguard did not start, unless it is gone, is relayed, or may yet run an inherited hook."""
     import psutil
 
-    if not relay.variables:
-        return False
     try:
         process = psutil.Process(pid)
-        env, cwd = process.environ(), process.cwd()
+        launch = AgentLaunch("", process.cmdline()[1:], process.environ(), process.cwd(), pid)
+        is_starting = time.time() - process.create_time() < _UNTIL_FIRST_HOOK
     except psutil.Error as error:
-        return isinstance(error, psutil.NoSuchProcess)
-    variable = adapter_of(agent).base_url_variable(argv[1:], env, cwd)
-    return variable in relay.variables and env.get(variable) == relay.variables[variable]
+        return None if isinstance(error, psutil.NoSuchProcess) else AgentLaunch("", [], {}, "", pid)
+    if is_starting and adapter_of(agent).inherits_hooks(launch.args, launch.env, launch.cwd):
+        return None
+    return None if is_behind_relay(agent, launch, relay) else launch
 
 
 def _has_own_task(pid: int, args: list[str], launches: dict[int | None, AgentLaunch]) -> bool:

@@ -57,6 +57,9 @@ class AgentSession(Generic[_R]):
     def prepare(self, launch: AgentLaunch) -> None:
         """Add hooks and the briefing to the launch."""
 
+    def adopt(self, launch: AgentLaunch) -> None:
+        """In place of `prepare`, for a launch that is already running, and has hooks from its environment."""
+
     def find_files(self) -> None:
         """Follow the session files that no hook names. It runs many times a second, so keep it cheap."""
 
@@ -205,6 +208,9 @@ class Adapter(NamedTuple):
     needs_relay: Callable[[list[str], Mapping[str, str]], bool] = lambda args, env: False
     # Given the arguments, the environment and the working folder: the variable that would send it through the relay.
     base_url_variable: Callable[[list[str], Mapping[str, str], str], str | None] = lambda args, env, cwd: None
+    # Given the same, for one that loopguard did not start: where its requests go, and whether it will run hooks.
+    base_url: Callable[[list[str], Mapping[str, str], str], str | None] = lambda args, env, cwd: None
+    inherits_hooks: Callable[[list[str], Mapping[str, str], str], bool] = lambda args, env, cwd: False
     stdout: StdoutSource | None = None
     trial: Callable[[StubModel], Trial] | None = None
     # For `doctor`, given the environment, the working folder and whether the gate is on: faults of the user's setup.

@@ -11,7 +11,8 @@ from loopguard.agents.cycle import EVENTS, AgentCycle, AgentRun, Briefing, Relay
 from loopguard.agents.dispatcher import Dispatcher
 from loopguard.agents.hooks.calls import HeldHook, SubagentHook, ToolCall
 from loopguard.agents.hooks.commands import launcher, on_path, write_shims
-from loopguard.agents.recognition import adapter_of, is_behind_relay, recognise, send_through_relay, unreached_agents
+from loopguard.agents.inherited import offer_plugin
+from loopguard.agents.recognition import adapter_of, out_of_reach, recognise, send_through_relay, unreached_agents
 from loopguard.agents.tail import Inotify
 from loopguard.core.events import AgentEvent, Blind, Notice, Undercounted
 from loopguard.core.guards import Conversations
@@ -65,6 +66,8 @@ class Agents:
         self._installed = [name for name in AGENTS if on_path(name)]
         if self._installed and not self._is_generic:  # a shim, for the agents that a script starts
             self._env["PATH"] = os.pathsep.join([write_shims(exchange, self._installed), *os.get_exec_path()])
+        if not self._is_generic:
+            self._env |= offer_plugin(exchange)
         self.use(command, agent)
         self._open_cycle(Briefing)
 
@@ -188,8 +191,10 @@ class Agents:
         """Report the agents among the tree's processes that loopguard did not reach."""
         launches = self._dispatcher.launches
         for agent, pid, argv in [] if self._is_generic else unreached_agents(processes, launches.values()):
-            if is_behind_relay(agent, pid, argv, self._relay):
+            if (launch := out_of_reach(agent, pid, self._relay)) is None:
                 continue
+            causes = adapter_of(agent).check_setup(launch.env, launch.cwd, self._run.gate)
+            self._cycle.emit(*(cause for cause in causes if isinstance(cause, Blind)))
             where = f"{agent} is running out of loopguard's reach, so it is"
             cure = f"Start it as plain `{agent}`, through the PATH that the script inherits"
             if self._run.gate:

@@ -19,6 +19,10 @@ def assert_metered(run, lab):
     assert run.summary["tokens"] == lab.billed().tokens
 
 
+def conversation(request):
+    return request["body"].get("messages") or request["body"]["contents"]
+
+
 def told(request):
     return json.dumps(request["body"])
 
@@ -49,7 +53,6 @@ def test_the_cost_cap_stops_it_and_its_subagent_in_mid_cycle(lab, agent):
     run = lab.loopguard("--cost", "1", command=AGENTS[agent]())
     assert (run.returncode, run.summary["cycles"], run.summary["enforced"]["cost"]) == (4, 1, agent), run.stderr
     assert 0.7 <= lab.billed().usd <= 1
-    assert "not gated" in run.stderr
 
 
 @both
@@ -57,14 +60,7 @@ def test_a_circle_is_a_repeat(lab, agent):
     lab.script([{"shell": "cat gone"}, {"shell": "ls"}], loop=True)
     run = lab.loopguard("--set", "repeat.limit=3", command=AGENTS[agent](*JSON[agent]))
     assert (run.returncode, run.summary["reason"]) == (2, "repeat"), run.stderr
-
-
-@both
-def test_a_call_that_needs_a_person_stops_the_run_afterwards(lab, agent):
-    lab.script([{"shell": "git push"}, {"shell": "sleep 60"}])  # the project has no remote
-    run = lab.loopguard(command=AGENTS[agent]())
-    assert (run.returncode, run.summary["question"]["command"]) == (3, "git push"), run.stderr
-    assert "already run" in run.summary["question"]["text"]
+    assert ("<hook_context>" if agent == "gemini" else "<loopguard>") in json.dumps(conversation(lab.requests()[-1]))
 
 
 @both
@@ -88,7 +84,7 @@ def test_a_long_rate_limit_of_opencode_is_not_sat_out_in_the_cycle(lab):
 
 def test_opencode_without_plugins_is_metered_by_its_output(lab):
     lab.script([{"shell": "ls", "usage": CACHED}, DONE])
-    run = lab.loopguard("--turns", "1", command=opencode("--pure", *JSON["opencode"]))
+    run = lab.loopguard("--turns", "1", "--set", "gate.enabled=false", command=opencode("--pure", *JSON["opencode"]))
     assert run.returncode == 0, run.stderr
     assert_metered(run, lab)
 

@@ -5,10 +5,12 @@ requests that stand in no transcript, such as compaction. Stdout is the source o
 """
 
 from loopguard.agents.claude.command import (
+    base_url,
     base_url_variable,
     calls_a_model,
     check_setup,
     foresee,
+    inherits_hooks,
     is_bare,
     trial,
     unattended_args,
@@ -27,6 +29,8 @@ ADAPTER = Adapter(
     unattended_args=unattended_args,
     needs_relay=is_bare,
     base_url_variable=base_url_variable,
+    base_url=base_url,
+    inherits_hooks=inherits_hooks,
     stdout=STDOUT,
     trial=trial,
     check_setup=check_setup,

@@ -4,7 +4,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from loopguard.agents.launch import has_flag, users_home, value_of
+from loopguard.agents.hooks.audit import hooks_are_off
+from loopguard.agents.inherited import config_folder, forbidding_policy, has_plugin, managed_settings
+from loopguard.agents.launch import has_flag, read_settings, users_home, value_of
 from loopguard.agents.session import StubModel, Trial
 from loopguard.core.events import Blind, Json, Notice
 from loopguard.metering.fields import parse, table
@@ -15,7 +17,6 @@ _NO_MODEL = {
 }
 _BASE_URL = "ANTHROPIC_BASE_URL"
 _HOOK_SWITCHES = {"--bare": "CLAUDE_CODE_SIMPLE", "--safe-mode": "CLAUDE_CODE_SAFE_MODE"}
-_MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 _OTHER_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 _NEED_A_STREAM = ("--include-partial-messages", "--replay-user-messages")
 _KEY_IS_BILLED = Notice("ANTHROPIC_API_KEY is set, so claude bills that key and not your subscription")
@@ -32,10 +33,10 @@ def writable(env: Mapping[str, str]) -> list[str]:
 
 
 def foresee(args: list[str], env: Mapping[str, str], gate: bool) -> list[Blind | Notice]:
-    """Hooks that a flag turns off, and a key that hides a subscription."""
+    """Hooks that a flag or a policy turns off, and a key that hides a subscription."""
     found: list[Blind | Notice] = [_KEY_IS_BILLED] if _key_hides_login(env) else []
-    if gate and (switch := _hook_switch(args, env)):
-        found.append(gate_is_down(switch))
+    if gate and (switch := forbidding_policy(env) or _hook_switch(args, env)):
+        found.append(gate_is_down(switch, env))
     return found
 
 
@@ -43,7 +44,7 @@ def check_setup(env: Mapping[str, str], cwd: str, gate: bool) -> list[Blind | No
     """The same, and hooks that a settings file turns off."""
     found = foresee([], env, gate=False)
     if gate and (switch := hooks_off([], env, settings_files([], env, cwd))):
-        found.append(gate_is_down(switch))
+        found.append(gate_is_down(switch, env))
     return found
 
 
@@ -89,11 +90,6 @@ def printed_format(args: list[str], settings: dict[str, Json]) -> str | None:
     return "array" if wanted == "json" and is_verbose else wanted
 
 
-def config_folder(env: Mapping[str, str]) -> Path:
-    """Where Claude keeps the user's settings and the transcripts."""
-    return Path(env.get("CLAUDE_CONFIG_DIR") or users_home(env) / ".claude")
-
-
 def settings_files(args: list[str], env: Mapping[str, str], cwd: str) -> dict[str, Json]:
     """The settings that apply, by where they stand, the weakest first."""
     sources = value_of(args, "--setting-sources")
@@ -102,11 +98,10 @@ def settings_files(args: list[str], env: Mapping[str, str], cwd: str) -> dict[st
         "project": Path(cwd, ".claude", "settings.json"),
         "local": Path(cwd, ".claude", "settings.local.json"),
     }
-    found = {str(path): _read(path) for source, path in paths.items() if sources is None or source in sources}
+    found = {str(path): read_settings(path) for source, path in paths.items() if sources is None or source in sources}
     if given := value_of(args, "--settings"):
-        found["--settings"] = table(parse(given)) or _read(Path(cwd, given))
-    managed = (Path(folder, "managed-settings.json") for folder in _MANAGED)
-    return found | {str(path): _read(path) for path in managed}
+        found["--settings"] = table(parse(given)) or read_settings(Path(cwd, given))
+    return found | managed_settings(env)
 
 
 def exports_telemetry(env: Mapping[str, str], settings: dict[str, Json]) -> bool:
@@ -120,14 +115,25 @@ def hooks_off(args: list[str], env: Mapping[str, str], settings: dict[str, Json]
 
     `disableAllHooks` is overridden only where that wakes no hook of anyone else's.
     """
-    if switch := _hook_switch(args, env):
+    if switch := forbidding_policy(env) or _hook_switch(args, env):
         return switch
-    choices = [(place, values["disableAllHooks"]) for place, values in settings.items() if "disableAllHooks" in values]
-    if not choices or choices[-1][1] is not True:
-        return None
     others = any(table(values, "hooks") or table(values, "enabledPlugins") for values in settings.values())
-    others = others or has_flag(args, "--settings", "--plugin-dir", "--plugin-url")
-    return f'"disableAllHooks" in {choices[-1][0]}' if others else None
+    return (
+        _disabling_setting(settings) if others or has_flag(args, "--settings", "--plugin-dir", "--plugin-url") else None
+    )
+
+
+def inherits_hooks(args: list[str], env: Mapping[str, str], cwd: str) -> bool:
+    """Whether one that loopguard did not start should run the hooks that its environment leads to."""
+    return has_plugin(env) and not (_hook_switch(args, env) or _disabling_setting(settings_files(args, env, cwd)))
+
+
+def base_url(args: list[str], env: Mapping[str, str], cwd: str) -> str | None:
+    """The base URL that it is set to send its requests to, if any."""
+    variables = dict(env)
+    for values in settings_files(args, env, cwd).values():
+        variables |= {name: str(value) for name, value in table(values, "env").items()}
+    return None if any(_is_on(variables, name) for name in _OTHER_PROVIDERS) else variables.get(_BASE_URL)
 
 
 def is_bare(args: list[str], env: Mapping[str, str]) -> bool:
@@ -139,21 +145,29 @@ def base_url_variable(args: list[str], env: Mapping[str, str], cwd: str) -> str 
     """None where it would not obey the variable, would bring a login, or would skip its organisation's policy."""
     settings = settings_files(args, env, cwd).values()
     own = {name: str(value) for values in settings for name, value in table(values, "env").items()}
+    if forbidding_policy(env):
+        return None
     if not env.get("ANTHROPIC_API_KEY") or own.keys() & {_BASE_URL, "ANTHROPIC_API_KEY"}:
         return None
     if any(_is_on({**env, **own}, variable) for variable in _OTHER_PROVIDERS):
         return None
-    if not env.get(_BASE_URL) and _read(config_folder(env) / "remote-settings.json"):
+    if not env.get(_BASE_URL) and read_settings(config_folder(env) / "remote-settings.json"):
         return None
     return _BASE_URL
 
 
-def gate_is_down(switch: str) -> Blind:
-    """The complaint about a flag, variable or setting that turns the hooks off."""
-    cure = "Remove it, or do without the gate: --set gate.enabled=false"
-    if switch in ("--bare", _HOOK_SWITCHES["--bare"]):
-        cure += ". The relay gates it if that is on, and ANTHROPIC_API_KEY and any base URL come from the environment"
-    return Blind("gate", f"the gate is down: {switch} turns claude's hooks off. {cure}")
+def gate_is_down(switch: str, env: Mapping[str, str]) -> Blind:
+    """The complaint about a flag, variable, setting or policy that turns the hooks off."""
+    fault = hooks_are_off("claude", switch, is_policy=switch == forbidding_policy(env))
+    if switch not in ("--bare", _HOOK_SWITCHES["--bare"]):
+        return fault
+    relay = "The relay gates it if that is on, and ANTHROPIC_API_KEY and any base URL come from the environment"
+    return fault._replace(text=f"{fault.text}. {relay}")
+
+
+def _disabling_setting(settings: dict[str, Json]) -> str | None:
+    choices = [(place, values["disableAllHooks"]) for place, values in settings.items() if "disableAllHooks" in values]
+    return f'"disableAllHooks" in {choices[-1][0]}' if choices and choices[-1][1] is True else None
 
 
 def _hook_switch(args: list[str], env: Mapping[str, str]) -> str | None:
@@ -176,15 +190,8 @@ def _key_hides_login(env: Mapping[str, str]) -> bool:
     if not env.get("ANTHROPIC_API_KEY") or any(_is_on(env, variable) for variable in _OTHER_PROVIDERS):
         return False
     stored = os.path.exists(config_folder(env) / ".credentials.json")
-    return bool(stored or env.get("CLAUDE_CODE_OAUTH_TOKEN") or _read(_account_file(env)).get("oauthAccount"))
+    return bool(stored or env.get("CLAUDE_CODE_OAUTH_TOKEN") or read_settings(_account_file(env)).get("oauthAccount"))
 
 
 def _is_on(env: Mapping[str, str], variable: str) -> bool:
     return env.get(variable, "").strip().lower() in ("1", "true", "yes", "on")
-
-
-def _read(path: Path) -> Json:
-    try:
-        return table(parse(path.read_text("utf-8-sig"))) if path.is_file() else {}  # a pipe is Claude's to read
-    except (OSError, ValueError):
-        return {}

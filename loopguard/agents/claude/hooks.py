@@ -3,25 +3,19 @@
 The hooks come as a plugin, since a second `--settings` would replace the user's.
 """
 
-import json
 import shlex
-from pathlib import Path
 
 from loopguard.agents.claude.command import gate_is_down, hooks_off, keeps_transcript, resumes, settings_files
-from loopguard.agents.claude.reader import RESULT_TOOL
 from loopguard.agents.cycle import AgentCycle
+from loopguard.agents.hooks.audit import hook_broke, hook_skipped
 from loopguard.agents.hooks.commands import HOOK_FAILED
+from loopguard.agents.inherited import PLUGIN_DIRS, has_plugin, hook_groups, withdraw_plugin, write_plugin
 from loopguard.agents.launch import AgentLaunch, add_last, has_flag, value_of
-from loopguard.agents.session import SUBAGENT_END, SUBAGENT_START
-from loopguard.core.events import Action, AgentEvent, Blind, Json
+from loopguard.core.events import Action, AgentEvent, Blind
 
 _CONTEXT_LIMIT = 9_500  # UTF-16 units; past 10,000, Claude shows the model only the start of a hook's text
 FAILURE = "failure.json"  # in the folder of a launch that keeps no transcript
 
-_HOOK_BROKE = Blind("gate", "the gate is down: its hook crashed, was killed or timed out, so claude's call was refused")
-_HOOK_SKIPPED = Blind(
-    "gate", "the gate is down: claude ran a tool without its word. Look for a setting or policy that turns hooks off"
-)
 _NOT_REACHED = Blind("ungated", "claude runs out of loopguard's reach, so its calls are not gated. Start it from PATH")
 
 
@@ -39,21 +33,20 @@ def split_briefing(briefing: str) -> dict[str, str]:
 
 def add_hooks(cycle: AgentCycle, launch: AgentLaunch, briefs: list[str]) -> None:
     """Give the launch loopguard's hooks, beside the user's."""
-    kinds = {"SessionStart": briefs, "PreToolUse": ["call"], "Stop": ["stop"]}
-    kinds |= {"SubagentStart": [SUBAGENT_START], "SubagentStop": [SUBAGENT_END]}
+    groups = hook_groups(lambda kind: cycle.hook(kind, "claude", launch), briefs)
+    if has_plugin(launch.env):  # it would run each hook twice, but a `claude` that its tools start needs the variable
+        export = shlex.quote(f"export {PLUGIN_DIRS}={shlex.quote(launch.env[PLUGIN_DIRS])}")
+        hand_on = f'[ -z "$CLAUDE_ENV_FILE" ] || printf "%s\\n" {export} >> "$CLAUDE_ENV_FILE"'
+        groups["SessionStart"]["hooks"].append({"type": "command", "command": hand_on})
+        withdraw_plugin(launch.env)
     if not keeps_transcript(launch.args, launch.env):
-        kinds["PostToolBatch"] = ["results"]
+        groups["PostToolBatch"] = {"hooks": [cycle.hook("results", "claude", launch)]}
         launch.env.setdefault("CLAUDE_CODE_MAX_RETRIES", "3")  # its retries cannot be seen, and ten take minutes
-    groups: dict[str, Json] = {
-        event: {"hooks": [cycle.hook(kind, "claude", launch) for kind in names]} for event, names in kinds.items()
-    }
-    groups["PreToolUse"]["matcher"] = f"^(?!{RESULT_TOOL}$)"
-    if "PostToolBatch" in kinds:  # Claude exits without waiting for this one, sooner than Python starts
+        # Claude exits without waiting for this hook, sooner than Python starts.
         keep = f"cat > {shlex.quote(str(cycle.folder(launch) / FAILURE))}"
         groups["StopFailure"] = {"hooks": [{"type": "command", "command": keep}]}
     plugin = cycle.folder(launch) / "plugin"
-    _write(plugin / ".claude-plugin" / "plugin.json", {"name": "loopguard"})
-    _write(plugin / "hooks" / "hooks.json", {"hooks": {event: [group] for event, group in groups.items()}})
+    write_plugin(plugin, groups)
     if not has_flag(launch.args, "--settings"):  # so that a settings file written in mid-cycle turns none off
         launch.args[:0] = ["--settings", '{"disableAllHooks":false}']
     launch.args.insert(0, f"--plugin-dir={plugin}")
@@ -92,13 +85,13 @@ class GateAudit:
         gated = not ran or (call is not None and call.released)
         fault = None
         if not ran and action.output.startswith("PreToolUse") and HOOK_FAILED in action.output:
-            fault = _HOOK_BROKE
+            fault = hook_broke("claude")
         elif gated:
             fault = self._hooks_turned_off()
         elif self._launch is None:
             fault = _NOT_REACHED
         elif self.expects_hooks and (call or action.tool == "Bash" or not any_hook_ran):
-            fault = _HOOK_SKIPPED  # some of Claude's bookkeeping tools may skip hooks; a shell never does
+            fault = hook_skipped("claude")  # some of Claude's bookkeeping tools may skip hooks; a shell never does
         action = action._replace(gated=gated)
         return [action, fault] if fault and self._cycle.run.gate else [action]
 
@@ -108,9 +101,4 @@ class GateAudit:
         if not (launch and self.expects_hooks and self._has_own_settings):
             return None
         switch = hooks_off(launch.args, launch.env, settings_files(launch.args, launch.env, launch.cwd))
-        return gate_is_down(switch) if switch else None
-
-
-def _write(path: Path, content: Json) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(content))
+        return gate_is_down(switch, launch.env) if switch else None

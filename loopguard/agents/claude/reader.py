@@ -9,13 +9,13 @@ from pathlib import Path
 
 from loopguard.agents.claude.failures import from_denial, from_error, from_retry, lacked_permission
 from loopguard.agents.claude.plan import Plan
+from loopguard.agents.inherited import RESULT_TOOL
 from loopguard.agents.reader import CallTimes, RowReader, normalise
 from loopguard.core.events import Action, AgentEvent, Json, Refused, Rejected, Usage
 from loopguard.core.spend import MAIN
 from loopguard.metering.fields import amount, count, table, tables, text, wall_time
 from loopguard.metering.meter import Meter, excess, total
 
-RESULT_TOOL = "StructuredOutput"  # how `--json-schema` delivers the final message; it does nothing
 SIDE_REQUEST = "side"  # the conversation of a request that is in no transcript, such as a compaction
 
 _PROVIDER = "anthropic"

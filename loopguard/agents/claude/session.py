@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Self
 
 from loopguard.agents.claude.command import (
-    config_folder,
     exports_telemetry,
     gate_is_down,
     hooks_off,
@@ -21,6 +20,7 @@ from loopguard.agents.claude.reader import Bill, ClaudeReader, Phase, reported_t
 from loopguard.agents.claude.telemetry import Records, add_telemetry
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.calls import Condition, ToolCall, context_for_model
+from loopguard.agents.inherited import config_folder, withdraw_plugin
 from loopguard.agents.launch import AgentLaunch, add_last, has_flag
 from loopguard.agents.session import SUBAGENT_END, SUBAGENT_START, AgentSession, Stage, StdoutSource
 from loopguard.agents.tail import Tail, size_of
@@ -87,8 +87,9 @@ class ClaudeSession(AgentSession[ClaudeReader]):
             return
         if switch := hooks_off(launch.args, launch.env, settings):
             add_to_system_prompt(launch, briefing)
+            withdraw_plugin(launch.env)
             if cycle.run.gate:
-                cycle.emit(gate_is_down(switch))
+                cycle.emit(gate_is_down(switch, launch.env))
         else:
             self._briefing = split_briefing(briefing)
             self.audit.expects_hooks = True
@@ -100,6 +101,13 @@ class ClaudeSession(AgentSession[ClaudeReader]):
             cycle.emit(_NO_SOURCE)
         if may_use_a_login(launch.env, settings) and (wanted := printed_format(launch.args, settings)):
             self._read_its_stream(launch, wanted)
+
+    def adopt(self, launch: AgentLaunch) -> None:
+        """Brief it. It has no telemetry of loopguard's, so requests outside its transcript count when it exits."""
+        self._briefing = split_briefing(self.cycle.briefing(launch, own_schema=has_flag(launch.args, "--json-schema")))
+        self.audit.expects_hooks = not launch.is_relayed
+        if not (self._has_transcript or launch.is_relayed):
+            self.cycle.emit(_NO_SOURCE)
 
     def find_files(self) -> None:
         """Follow the subagents whose files stand in folders of their own."""
@@ -149,6 +157,8 @@ class ClaudeSession(AgentSession[ClaudeReader]):
 
     def on_hook(self, kind: str, payload: Json) -> str:
         """Follow the session, and brief it."""
+        if self._is_relayed:
+            return self._brief(kind)
         self._locate(payload)
         subagent = text(payload.get("agent_id"))
         if kind == SUBAGENT_START:
@@ -156,15 +166,14 @@ class ClaudeSession(AgentSession[ClaudeReader]):
             conversation = self._follow(str(folder / f"agent-{subagent}.jsonl")) if folder else _LiveReader(self)
             self._subagents[subagent] = conversation
             self._records.expect_reply(subagent)
-            return context_for_model("SubagentStart", self.cycle.rules)
-        if kind == SUBAGENT_END:  # a hook of the user's may still send it on
+        elif kind == SUBAGENT_END:  # a hook of the user's may still send it on
             self._subagents.pop(subagent, None)
             self._records.expect_reply(subagent)
         elif kind == "results":
             self._take_results(subagent, tables(payload.get("tool_calls")))
         elif kind == "stop":
             self._take_stop(payload)
-        return context_for_model("SessionStart", self._briefing.get(kind))
+        return self._brief(kind)
 
     def update(self) -> None:
         """Count the records that are due, and report a failure, or work that shows no usage."""
@@ -290,6 +299,11 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         launch.output_filter = [sys.executable, "-I", "-S", _OUTPUT_FILTER, wanted, path]
         self._limits = _LiveReader(self)
         self.cycle.follow(self.name, path, self._limits)
+
+    def _brief(self, kind: str) -> str:
+        if kind == SUBAGENT_START:
+            return context_for_model("SubagentStart", self.cycle.rules)
+        return context_for_model("SessionStart", self._briefing.get(kind))
 
     def _locate(self, payload: Json) -> None:
         """Follow the transcript that a hook names, and take it over from an earlier launch that this one resumes."""

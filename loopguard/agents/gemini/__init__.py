@@ -1,7 +1,7 @@
 """Gemini CLI.
 
-It takes hooks only from the user's own files and from root's, so it is not gated. Its session files meter it and show
-its calls. Telemetry adds the failures and the requests that stand in no session file, and names a resumed session.
+An extension gives it hooks, which hold each call and each request. Its session files meter it and show its calls.
+Telemetry adds the failures and the requests that stand in no session file, and names a resumed session.
 """
 
 from loopguard.agents.gemini.command import calls_a_model, foresee, unattended_args, writable

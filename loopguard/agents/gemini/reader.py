@@ -3,7 +3,7 @@
 import json
 import re
 
-from loopguard.agents.reader import CallTimes, RowReader, normalise
+from loopguard.agents.reader import Audit, CallEnd, CallTimes, RowReader, normalise, unaudited
 from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, Rejected, Usage
 from loopguard.metering.failures import Account
 from loopguard.metering.fields import count, table, tables, text, wall_time
@@ -17,7 +17,10 @@ _NOT_PERMITTED = Refused(
 )
 _CHANGING_TOOLS = ("Bash", "write_file", "replace")
 _WITHHELD = r'Tool "\w+" not found|Tool execution .*(?:denied by policy|requires user confirmation)'
-_WRAPPING = r"(?m)^(?:</?untrusted_context>|Process Group PGID: .*|Background PIDs: .*)$\n?"
+_WRAPPING = (
+    r"(?m)^(?:</?untrusted_context>|Process Group PGID: .*|Background PIDs: .*)$\n?"
+    r"|<hook_context>(?s:.*)</hook_context>"  # such as loopguard's warning, which must not make a repeat look new
+)
 _UNDER_WAY = ("validating", "scheduled", "executing", "awaiting_approval")
 _SHORT_PROMPT = 100_000  # tokens; below every long-context tier
 
@@ -30,8 +33,9 @@ _IN_TELEMETRY = tuple(f"{kind}_token_count" for kind in ("input", "cached_conten
 class GeminiReader(RowReader):
     """One file, or stdout. A session file has the conversation's requests; telemetry adds only the others."""
 
-    def __init__(self, meter: Meter, since: float = 0.0, *, is_main: bool = True) -> None:
+    def __init__(self, meter: Meter, since: float = 0.0, *, is_main: bool = True, audit: Audit = unaudited) -> None:
         super().__init__(meter, since)
+        self._audit = audit
         self.is_main = is_main  # it is no subagent, so its last word is the cycle's
         self.session = ""
         self.replies = 0
@@ -68,6 +72,10 @@ class GeminiReader(RowReader):
         elif kind in ("result", None):
             return self._read_result(row)
         return []
+
+    def finish(self) -> list[AgentEvent]:
+        """The calls that began and have no result."""
+        return [event for action in self.take_open_calls() for event in self._audit(action, CallEnd.UNFINISHED)]
 
     def take_open_calls(self) -> list[Action]:
         """The calls that have no result."""
@@ -112,10 +120,12 @@ class GeminiReader(RowReader):
         if (action := self.open_calls.pop(key, None)) is None:
             return []
         never_ran = failed and re.match(_WITHHELD, output) is not None
+        end = CallEnd.NOT_RUN if failed else CallEnd.RAN
         failed = failed or (action.tool == "Bash" and re.search(r"(?m)^Exit Code: [1-9]", output) is not None)
         refusals = [_NOT_PERMITTED] if never_ran and self.is_main and action.tool in _CHANGING_TOOLS else []
         seconds = self._times.end(key, row.get("timestamp"))
-        return [action._replace(output=output, error=failed, gated=never_ran, seconds=seconds), *refusals]
+        action = action._replace(output=output, error=failed, gated=never_ran, seconds=seconds)
+        return [*self._audit(action, end), *refusals]
 
     def _read_record(self, record: Json) -> list[AgentEvent]:
         self.session = self.session or text(record.get("session.id"))

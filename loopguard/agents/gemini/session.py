@@ -6,12 +6,17 @@ from pathlib import Path
 from typing import Self
 
 from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.gemini.command import add_to_prompt, exports_telemetry, gemini_home, prints_json
+from loopguard.agents.gemini.command import add_to_prompt, exports_telemetry, gemini_home, lack_of_hooks, prints_json
+from loopguard.agents.gemini.extension import AFTER_CALL, BEFORE_REQUEST, install_extension
 from loopguard.agents.gemini.reader import ACCOUNT, GeminiReader
+from loopguard.agents.hooks.audit import CallAudit
+from loopguard.agents.hooks.calls import Condition, ToolCall, context_for_model
 from loopguard.agents.launch import AgentLaunch, has_flag, value_of
+from loopguard.agents.reader import normalise
 from loopguard.agents.session import AgentSession, StdoutSource
 from loopguard.core.events import Blind, Json, Notice, Refused, Undercounted
 from loopguard.core.spend import MAIN
+from loopguard.metering.fields import text
 
 _UNMETERED = Blind(
     "usage",
@@ -38,7 +43,7 @@ _TELEMETRY = {
     "OTEL_BLRP_SCHEDULE_DELAY": "50",
 }
 _REPLIES_THAT_PROVE_WORK = 5
-_UNSEEN_REQUESTS = 2  # nothing holds it, so after a quick tool the next request may be out before a kill lands
+_UNSEEN_REQUESTS = 2  # with no hook, after a quick tool the next request may be out before a kill lands
 
 
 class GeminiSession(AgentSession[GeminiReader]):
@@ -49,15 +54,21 @@ class GeminiSession(AgentSession[GeminiReader]):
     def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, peers: list[Self]) -> None:
         super().__init__(cycle, launch, peers)
         self._telemetry = GeminiReader(cycle.meter, is_main=self.is_main)
-        self._stdout = GeminiReader(cycle.meter)
+        self._audit = CallAudit(self.name, gate=cycle.run.gate)
+        self._stdout = GeminiReader(cycle.meter, audit=self._audit.check)
         self._chat: GeminiReader | None = None  # of the session's own file
         self._chats_folder: Path | None = None
         self._given_id = ""
         self._stderr = b""
 
     def prepare(self, launch: AgentLaunch) -> None:
-        """Add the briefing, and a way to find the session."""
+        """Add the hooks, the briefing, and a way to find the session."""
         cycle = self.cycle
+        if not (fault := lack_of_hooks(launch.args, launch.env, launch.cwd)):
+            install_extension(cycle, launch)
+            self._audit.expects_hooks = True
+        elif cycle.run.gate:
+            cycle.emit(fault)
         if (briefing := cycle.briefing(launch)) and not add_to_prompt(launch, briefing):
             cycle.emit(_UNBRIEFED)
         if not has_flag(launch.args, "-r", "--resume", "--session-id", "--session-file"):
@@ -78,6 +89,32 @@ class GeminiSession(AgentSession[GeminiReader]):
         has_worked = self._telemetry.replies >= _REPLIES_THAT_PROVE_WORK
         if self.launch and has_worked and not (self._best_source.counted or self.cycle.is_behind):
             self.cycle.emit(_AT_THE_END if prints_json(self.launch.args) else _UNMETERED)
+
+    def on_call(self, call: ToolCall, payload: Json) -> Condition | None:
+        """A reply stands in its session file before its calls begin."""
+        self._audit.note(call)
+        self.catch_up()
+        return None
+
+    def counted_before(self, kind: str, payload: Json) -> Condition | None:
+        """A request waits until all that is written has been judged."""
+        if kind != BEFORE_REQUEST:
+            return None
+        self._audit.any_hook_ran = True
+        self.catch_up()
+        return lambda: True
+
+    def on_hook(self, kind: str, payload: Json) -> str:
+        """Give the model the warning that goes with a call's result."""
+        if kind != AFTER_CALL:
+            return ""
+        call = self._audit.find(*normalise(text(payload.get("tool_name")), payload.get("tool_input")))
+        return context_for_model("AfterTool", call.warning if call else None)
+
+    def update(self) -> None:
+        """Report a request that no hook came before."""
+        if self._telemetry.in_flight or self._telemetry.replies or self._best_source.replies:
+            self.cycle.emit(*self._audit.check_work())
 
     def on_output(self, row: Json) -> None:
         """Read a row of `-o json` or `-o stream-json`. It counts only where there is no session file."""
@@ -120,7 +157,8 @@ class GeminiSession(AgentSession[GeminiReader]):
         if self._chat is None:
             return []
         subagents = sum(call.tool == "invoke_agent" for call in self._chat.open_calls.values())
-        return [MAIN] * _UNSEEN_REQUESTS * max(1, subagents)
+        each = 1 if self._audit.any_hook_ran else _UNSEEN_REQUESTS
+        return [MAIN] * each * max(1, subagents)
 
     @property
     def final_message(self) -> str | None:
@@ -146,10 +184,14 @@ class GeminiSession(AgentSession[GeminiReader]):
         session = self._telemetry.session or self._given_id or self._stdout.session
         if self.launch is None or not re.fullmatch(r"[\w-]{8,80}", session):  # it must be fit for a file's name
             return
-        projects = self.launch.cwd / gemini_home(self.launch.env) / "tmp"
+        projects = gemini_home(self.launch.env, self.launch.cwd) / "tmp"
         name = f"session-*-{session[:8]}.jsonl"
         for path in self._chats_folder.glob(name) if self._chats_folder else projects.glob(f"*/chats/{name}"):
             self._chats_folder = path.parent
-            self._chat = self.follow(str(path), GeminiReader(self.cycle.meter, self.started, is_main=self.is_main))
+            self._chat = self._follow(path, is_main=self.is_main)
             for child in (path.parent / session).rglob("*.jsonl"):
-                self.follow(str(child), GeminiReader(self.cycle.meter, self.started, is_main=False))
+                self._follow(child, is_main=False)
+
+    def _follow(self, path: Path, *, is_main: bool) -> GeminiReader:
+        reader = GeminiReader(self.cycle.meter, self.started, is_main=is_main, audit=self._audit.check)
+        return self.follow(str(path), reader)

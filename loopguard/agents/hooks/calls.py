@@ -91,6 +91,7 @@ class ToolCall(HeldHook):
         self.cwd = cwd
         self.released = False
         self.refusal: str | None = None
+        self.warning: str | None = None
 
     def __repr__(self) -> str:
         return f"ToolCall({self.agent!r}, {self.tool!r}, {self.args!r})"
@@ -99,6 +100,7 @@ class ToolCall(HeldHook):
         """Leave the call to the agent's own permissions. The model reads `warning` with the call's result."""
         if self.held:
             self.released = self._is_answered = True
+            self.warning = warning
             self._request.answer(context_for_model("PreToolUse", warning))
 
     def refuse(self, reason: str) -> None:

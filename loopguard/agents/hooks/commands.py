@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from loopguard.agents.hooks.hook_client import request
+from loopguard.core.events import Json
 from loopguard.errors import UsageError
 
 _HERE = os.path.dirname(__file__)
@@ -15,6 +16,8 @@ HOOK_CLIENT = os.path.join(_HERE, "hook_client.py")
 # Agents quote a hook's command in any refusal. The apostrophe keeps this text from standing in the command as it is.
 HOOK_FAILED = "loopguard's hook failed, so this call was refused."
 SHIMS = "agent-shims"  # the launcher skips folders of this name
+# As long as can be, since a hook must outlast any Ctrl-Z. The agents' timers overflow at 2**31 ms.
+_HOOK_SECONDS = 2_000_000
 
 
 def on_path(program: str) -> bool:
@@ -48,6 +51,18 @@ def hook_command(exchange: Path, kind: str, agent: str, launch: str, seconds: fl
     if kind != "call":
         return client
     return f"{client} || {{ [ $? = 3 ] || echo {shlex.quote(HOOK_FAILED)} >&2; exit 2; }}"
+
+
+def hook_entry(exchange: Path, kind: str, agent: str, launch: str) -> Json:
+    """A hook's entry for an agent's settings. The client gives up first: an agent's own timeout runs the call."""
+    command = hook_command(exchange, kind, agent, launch, _HOOK_SECONDS)
+    return {"type": "command", "command": command, "timeout": _HOOK_SECONDS + 30}
+
+
+def write_json(path: Path, content: Json) -> None:
+    """Write a file of a plugin, and the folders above it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content))
 
 
 def ask_the_gate(argv: list[str]) -> str | None:

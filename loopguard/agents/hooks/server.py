@@ -20,6 +20,7 @@ from loopguard.metering.fields import parse, table
 
 _MAX_CONNECTIONS = 256
 _LONGEST_HEADER = 200
+_SOL_LOCAL, _LOCAL_PEERPID = 0, 2  # macOS's, which Python does not name
 
 
 class Connection:
@@ -105,8 +106,10 @@ class HookRequest(Connection):
 
     @property
     def pid(self) -> int | None:
-        """The client's process id as the supervisor knows it, which differs inside a sandbox. Linux only."""
+        """The client's process id as the supervisor knows it, which differs inside a sandbox."""
         with suppress(AttributeError, OSError):
+            if sys.platform == "darwin":
+                return self._peer.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID) or None
             credentials = self._peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
             return int.from_bytes(credentials[:4], sys.byteorder) or None
         return None

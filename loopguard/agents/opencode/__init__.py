@@ -1,7 +1,7 @@
 """opencode.
 
-A plugin briefs it, reports its requests and calls in any output format, and waits before each request until the one
-before it is counted. Stdout is the source only where the plugin cannot be had.
+A plugin briefs it, holds each call, reports its requests and calls in any output format, and waits before each request
+until the one before it is counted. Stdout is the source only where the plugin cannot be had.
 """
 
 from loopguard.agents.opencode.command import calls_a_model, foresee, unattended_args, writable

@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from loopguard.agents.hooks.audit import hooks_are_off
 from loopguard.agents.launch import users_home, value_of
 from loopguard.core.events import Blind, Notice
 
-_UNGATED = Blind(
-    "ungated",
-    "opencode's calls are not gated: one can only stop the run after it has run. "
-    "Deny what it must never do under `permission` in opencode.json",
+_IN_A_SERVER = Blind(
+    "ungated", "this opencode works in a server, so a call can only stop the run after it has run. Drop --attach"
 )
 _NO_SOURCE = Blind("usage", "this opencode runs no plugin of loopguard's, so it is unmetered. Add `--format json`")
 _UNBRIEFED = Notice("this opencode runs no plugin of loopguard's, so it gets no hand-over and is asked for no result")
@@ -33,9 +32,9 @@ def writable(env: Mapping[str, str]) -> list[str]:
 
 
 def foresee(args: list[str], env: Mapping[str, str], gate: bool) -> list[Blind | Notice]:
-    """No call is held; and some ways of running it leave the plugin out."""
-    found: list[Blind | Notice] = [_UNGATED] if gate else []
-    return found if takes_plugins(args, env) else [*found, lack_of_plugin(args)]
+    """Some ways of running it leave the plugin out."""
+    switch = plugin_switch(args, env)
+    return lack_of_plugin(switch, args, gate) if switch else []
 
 
 def unattended_args(task: str | None, in_git: bool) -> list[str]:
@@ -48,12 +47,18 @@ def prints_json(args: list[str]) -> bool:
     return value_of(args, "--format") == "json"
 
 
-def takes_plugins(args: list[str], env: Mapping[str, str]) -> bool:
-    """Whether this launch would load a plugin."""
-    is_pure = "--pure" in args or env.get("OPENCODE_PURE", "").lower() in ("1", "true")
-    return not is_pure and value_of(args, "--attach") is None
+def plugin_switch(args: list[str], env: Mapping[str, str]) -> str | None:
+    """The flag or variable that keeps this launch from loading a plugin, if one does."""
+    if value_of(args, "--attach") is not None:
+        return "--attach"
+    if "--pure" in args:
+        return "--pure"
+    return "OPENCODE_PURE" if env.get("OPENCODE_PURE", "").lower() in ("1", "true") else None
 
 
-def lack_of_plugin(args: list[str]) -> Blind | Notice:
-    """What is lost without the plugin."""
-    return _UNBRIEFED if prints_json(args) else _NO_SOURCE
+def lack_of_plugin(switch: str, args: list[str], gate: bool) -> list[Blind | Notice]:
+    """What is lost where `switch` leaves the plugin out."""
+    lost = _UNBRIEFED if prints_json(args) else _NO_SOURCE
+    if not gate:
+        return [lost]
+    return [_IN_A_SERVER if switch == "--attach" else hooks_are_off("opencode", switch), lost]

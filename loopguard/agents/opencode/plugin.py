@@ -15,12 +15,16 @@ _SOURCE = """
 import { exec } from "node:child_process"
 import { appendFileSync } from "node:fs"
 
-export const Loopguard = async () => {
+export const Loopguard = async ({ directory }) => {
   for (const [name, value] of Object.entries(given.restore)) {
     if (value === null) delete process.env[name]
     else process.env[name] = value
   }
-  const parents = new Map(), replies = new Map(), running = new Set()
+  const parents = new Map(), replies = new Map(), running = new Set(), warnings = new Map()
+  const ask = (hook, payload) => new Promise((resolve) => {
+    const child = exec(hook, { cwd: "/" }, (error, stdout, stderr) => resolve({ error, stdout, stderr }))
+    child.stdin.on("error", () => {}).end(JSON.stringify(payload))
+  })
   const write = (type, sessionID, fields) => {
     const row = { type, sessionID, parentID: parents.get(sessionID), ...fields }
     try { appendFileSync(given.rows, JSON.stringify(row) + "\\n") } catch {}
@@ -52,8 +56,18 @@ export const Loopguard = async () => {
       if (told) system.push(told)
     },
     "chat.params": async ({ sessionID }) => {
-      await new Promise((resolve) => exec(given.hook, { cwd: "/" }, resolve).stdin.on("error", () => {}).end("{}"))
+      await ask(given.request, {})
       write("request", sessionID)
+    },
+    "tool.execute.before": async ({ tool, callID }, { args }) => {
+      const { error, stdout, stderr } = await ask(given.call, { tool_name: tool, tool_input: args, cwd: directory })
+      if (error) throw new Error(stderr.trim() || given.failed)
+      if (stdout) warnings.set(callID, JSON.parse(stdout).hookSpecificOutput.additionalContext)
+    },
+    "tool.execute.after": async ({ callID }, result) => {
+      const warning = warnings.get(callID)
+      warnings.delete(callID)
+      if (warning && typeof result?.output === "string") result.output += `\\n\\n<loopguard>${warning}</loopguard>`
     },
   }
 }
@@ -61,7 +75,7 @@ export const Loopguard = async () => {
 
 
 def install_plugin(launch: AgentLaunch, folder: Path, given: dict[str, str]) -> bool:
-    """Add the plugin to the launch. `given` has its `rows` file, `hook`, `rules` and `briefing`. False if it can't."""
+    """Add the plugin to the launch. `given` has what its source reads under that name. False if it cannot be added."""
     config = parse(launch.env.get(_CONFIG) or "{}")
     if not isinstance(config, dict) or not isinstance(config.get("plugin", []), list):
         return False

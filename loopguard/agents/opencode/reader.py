@@ -3,7 +3,7 @@
 import re
 import time
 
-from loopguard.agents.reader import RowReader, normalise
+from loopguard.agents.reader import Audit, CallEnd, RowReader, normalise, unaudited
 from loopguard.core.events import Action, AgentEvent, Json, Refused, Rejected, Usage
 from loopguard.metering.failures import Account, classify
 from loopguard.metering.fields import amount, count, table, text
@@ -13,6 +13,7 @@ _ACCOUNT = Account("opencode", "Run `opencode auth login`, or set a valid key fo
 _NOT_PERMITTED = Refused("permission", "opencode was refused a permission that nobody can grant. Add `--auto` to it")
 _REJECTED = "The user rejected permission"
 _DENIED = "The user has specified a rule"
+_WARNING = "\n\n<loopguard>"  # the plugin adds it to a result, and it must not make a repeat look new
 _LIMIT = r"(?i)rate.?limit|too many requests|usage limit|quota"
 _RETRIES = 4  # about half a minute; it would go on for ever
 _LONGEST_PAUSE = 60.0  # seconds; a later retry is better waited for between cycles
@@ -21,8 +22,9 @@ _LONGEST_PAUSE = 60.0  # seconds; a later retry is better waited for between cyc
 class OpencodeReader(RowReader):
     """One launch, with its subagents."""
 
-    def __init__(self, meter: Meter, since: float = 0.0) -> None:
+    def __init__(self, meter: Meter, since: float = 0.0, *, audit: Audit = unaudited) -> None:
         super().__init__(meter, since)
+        self._audit = audit
         self.is_main = True  # no agent started it, so its failure is the cycle's
         self.model: str | None = None  # for rows that name none
         self.replies = 0
@@ -64,6 +66,10 @@ class OpencodeReader(RowReader):
                 return [] if parent else self._fail(_refusal(table(row, "error")))
         return []
 
+    def finish(self) -> list[AgentEvent]:
+        """The calls that began and have no result."""
+        return [event for action in self.take_open_calls() for event in self._audit(action, CallEnd.UNFINISHED)]
+
     def take_open_calls(self) -> list[Action]:
         """The calls that have no result."""
         calls, self._open_calls = self._open_calls, {}
@@ -93,11 +99,13 @@ class OpencodeReader(RowReader):
         error = text(state.get("error"))
         failed = state.get("status") == "error" or bool(table(state, "metadata").get("exit"))
         never_ran = error.startswith((_REJECTED, _DENIED))
-        action = action._replace(output=error or text(state.get("output")), error=failed, gated=never_ran)
+        output = error or text(state.get("output")).partition(_WARNING)[0]
+        action = action._replace(output=output, error=failed, gated=never_ran)
         began, ended = (amount(table(state, "time").get(moment)) for moment in ("start", "end"))
         if began and ended:
             action = action._replace(seconds=(ended - began) / 1000)
-        return [action, _NOT_PERMITTED] if self.is_main and error.startswith(_REJECTED) else [action]
+        events = self._audit(action, CallEnd.NOT_RUN if state.get("status") == "error" else CallEnd.RAN)
+        return [*events, _NOT_PERMITTED] if self.is_main and error.startswith(_REJECTED) else events
 
     def _read_step(self, row: Json, part: Json, *, by_subagent: bool) -> list[AgentEvent]:
         self.replies += 1

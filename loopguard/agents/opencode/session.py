@@ -1,11 +1,14 @@
 """One launch of opencode, live: the rows of its plugin, or else of its output."""
 
+import re
 from typing import Self
 
 from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.hooks.calls import Condition
+from loopguard.agents.hooks.audit import CallAudit
+from loopguard.agents.hooks.calls import Condition, ToolCall
+from loopguard.agents.hooks.commands import HOOK_FAILED
 from loopguard.agents.launch import AgentLaunch, has_flag, value_of
-from loopguard.agents.opencode.command import lack_of_plugin, prints_json, takes_plugins
+from loopguard.agents.opencode.command import lack_of_plugin, plugin_switch, prints_json
 from loopguard.agents.opencode.plugin import install_plugin
 from loopguard.agents.opencode.reader import OpencodeReader
 from loopguard.agents.session import AgentSession, StdoutSource
@@ -20,6 +23,8 @@ _UNMETERED = Blind(
 STDOUT = StdoutSource(lambda row: "sessionID" in row, _UNMETERED)
 
 _REPLIES_THAT_PROVE_WORK = 3
+_FIRST_REQUEST = r"(?m)^> \S+ · \S+".encode()  # on stderr: the names of its agent and its model
+_BAD_CONFIG = "an OPENCODE_CONFIG_CONTENT that is not plain JSON"
 
 
 class OpencodeSession(AgentSession[OpencodeReader]):
@@ -29,7 +34,8 @@ class OpencodeSession(AgentSession[OpencodeReader]):
 
     def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, peers: list[Self]) -> None:
         super().__init__(cycle, launch, peers)
-        self._reader = OpencodeReader(cycle.meter)
+        self._audit = CallAudit(self.name, gate=cycle.run.gate)
+        self._reader = OpencodeReader(cycle.meter, audit=self._audit.check)
         self._reader.is_main = self.is_main
 
     def prepare(self, launch: AgentLaunch) -> None:
@@ -39,22 +45,36 @@ class OpencodeSession(AgentSession[OpencodeReader]):
         if "run" in launch.args and not has_flag(launch.args, "--title"):
             # It reports no usage for the request that names a session. An empty title takes the prompt's start.
             launch.args.insert(launch.args.index("run") + 1, "--title=")
-        if not takes_plugins(launch.args, launch.env):
+        if plugin_switch(launch.args, launch.env):
             return
         folder = cycle.folder(launch)
-        given = {"rows": str(folder / "rows.jsonl"), "hook": cycle.hook("request", self.name, launch)["command"]}
+        given = {kind: cycle.hook(kind, self.name, launch)["command"] for kind in ("request", "call")}
+        given |= {"rows": str(folder / "rows.jsonl"), "failed": HOOK_FAILED}
         if install_plugin(launch, folder, given | {"rules": cycle.rules, "briefing": cycle.briefing(launch)}):
             self.follow(given["rows"], self._reader)
+            self._audit.expects_hooks = True
         else:
-            cycle.emit(lack_of_plugin(launch.args))
+            cycle.emit(*lack_of_plugin(_BAD_CONFIG, launch.args, cycle.run.gate))
+
+    def on_call(self, call: ToolCall, payload: Json) -> Condition | None:
+        """It tells a request's usage only after the request's calls, so only earlier rows can be waited for."""
+        self._audit.note(call)
+        return lambda: not self.cycle.is_behind
 
     def counted_before(self, kind: str, payload: Json) -> Condition | None:
         """A request waits until all that the plugin has written is read."""
+        self._audit.any_hook_ran = True
         return lambda: not self.cycle.is_behind
+
+    def on_stderr(self, data: bytes) -> None:
+        """Notice that it has begun to work."""
+        if not self._audit.any_hook_ran and re.search(_FIRST_REQUEST, data):
+            self._check_plugin()
 
     def on_output(self, row: Json) -> None:
         """Read a row of `--format json`, unless the plugin reports."""
         if STDOUT.is_its_row(row) and not self._has_plugin and (self.launch is None or prints_json(self.launch.args)):
+            self._check_plugin()
             self.cycle.emit(*self._reader.read(row))
 
     def update(self) -> None:
@@ -91,6 +111,11 @@ class OpencodeSession(AgentSession[OpencodeReader]):
     def is_understood(self) -> bool:
         """Whether it showed usage, or failed."""
         return self._reader.counted or self._reader.failed
+
+    def _check_plugin(self) -> None:
+        """opencode goes on without a plugin that fails to load. The output that shows work may be another launch's."""
+        if not any(peer._has_plugin for peer in self.peers):
+            self.cycle.emit(*self._audit.check_work())
 
     @property
     def _has_plugin(self) -> bool:
