@@ -41,8 +41,6 @@ def _heading(key: Key) -> str:
 
 
 def _literal(value: Any) -> str:
-    import tomli_w
+    import tomlkit
 
-    if isinstance(value, list):  # tomli-w would spread it over lines, away from its comment
-        return f"[{', '.join(map(_literal, value))}]"
-    return tomli_w.dumps({"v": value}).removeprefix("v = ").removesuffix("\n")
+    return tomlkit.item(value).as_string()
