@@ -117,7 +117,7 @@ def _gate(state: RunState, agent: str | None, unseen: Set[str], *, is_relayed: b
         return "holds the tool calls in relayed replies; commands that a program reads out of prose are not gated"
     if agent:
         return f"holds {agent}'s calls before they run"
-    return "the command itself is not gated, only a claude or codex inside it, and `loopguard ask`"
+    return "the command itself is not gated, only a known agent inside it, and `loopguard ask`"
 
 
 def _relay(relayed: Mapping[str, str]) -> str:

@@ -184,10 +184,16 @@ def test_work_that_shows_no_usage_is_unmetered_and_not_free(lab):
     assert_ends(lab.loopguard("--cost", "1", command=claude()), 125, "error")
 
 
-def test_one_started_by_its_path_is_reported_as_out_of_reach(lab):
+def test_one_started_by_its_path_without_the_plugin_is_reported_as_out_of_reach(lab):
     lab.script([{"shell": "sleep 60"}])
     program = shutil.which("claude", path=lab.env["PATH"])
-    run = lab.loopguard("--cost", "1", command=lab.wrapper([program, *claude()[1:]]))
+    run = lab.loopguard(
+        "--cost",
+        "1",
+        "--relay",
+        "off",
+        command=lab.wrapper(["env", "-u", "CLAUDE_CODE_PLUGIN_DIRS", program, *claude()[1:]]),
+    )
     assert_ends(run, 125, "error")
     assert "out of loopguard's reach" in run.summary["message"]
 

@@ -149,7 +149,9 @@ def stand_in(job, agent, *rows):
     ],
 )
 def test_a_format_that_has_drifted_is_unmetered_not_free(job, agent, args, row):
-    run = job.run("--cost", "5", "--turns", "1", command=[stand_in(job, agent, row), *args])
+    run = job.run(
+        "--cost", "5", "--turns", "1", "--set", "gate.enabled=false", command=[stand_in(job, agent, row), *args]
+    )
     assert (*run.verdict, run.summary["usd"]) == (125, "error", None)
     assert "unmetered" in run.summary["message"]
 
@@ -162,11 +164,11 @@ def test_with_no_session_file_geminis_cap_acts_between_cycles_and_says_so(job):
     assert "only between cycles" in run.stderr
 
 
-@pytest.mark.parametrize("agent", ["gemini", "opencode"])
-def test_a_gate_rule_of_the_users_cannot_be_kept(job, agent):
-    run = job.run("--set", "gate.ask=make deploy", command=[stand_in(job, agent), "run"])
+@pytest.mark.parametrize(("agent", "flag"), [("gemini", "--sandbox"), ("opencode", "--attach=http://127.0.0.1:1")])
+def test_a_gate_rule_of_the_users_cannot_be_kept_out_of_the_hooks_reach(job, agent, flag):
+    run = job.run("--set", "gate.ask=make deploy", command=[stand_in(job, agent), "run", flag])
     assert run.verdict == (125, "error")
-    assert "not gated" in run.summary["message"]
+    assert "only stop the run after it has run" in run.summary["message"]
 
 
 @pytest.fixture

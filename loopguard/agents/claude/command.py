@@ -118,9 +118,8 @@ def hooks_off(args: list[str], env: Mapping[str, str], settings: dict[str, Json]
     if switch := forbidding_policy(env) or _hook_switch(args, env):
         return switch
     others = any(table(values, "hooks") or table(values, "enabledPlugins") for values in settings.values())
-    return (
-        _disabling_setting(settings) if others or has_flag(args, "--settings", "--plugin-dir", "--plugin-url") else None
-    )
+    others = others or has_flag(args, "--settings", "--plugin-dir", "--plugin-url")
+    return _disabling_setting(settings) if others else None
 
 
 def inherits_hooks(args: list[str], env: Mapping[str, str], cwd: str) -> bool:

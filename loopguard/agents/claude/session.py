@@ -157,7 +157,9 @@ class ClaudeSession(AgentSession[ClaudeReader]):
 
     def on_hook(self, kind: str, payload: Json) -> str:
         """Follow the session, and brief it."""
-        if self._is_relayed:
+        if self._is_relayed:  # only its last word is wanted
+            if kind == "stop":
+                self._main.final_message = text(payload.get("last_assistant_message")) or None
             return self._brief(kind)
         self._locate(payload)
         subagent = text(payload.get("agent_id"))
