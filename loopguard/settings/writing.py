@@ -43,4 +43,5 @@ def _heading(key: Key) -> str:
 def _literal(value: Any) -> str:
     import tomlkit
 
-    return tomlkit.item(value).as_string()
+    literal: str = tomlkit.item(value).as_string()
+    return literal
