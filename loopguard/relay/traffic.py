@@ -88,13 +88,13 @@ class Traffic:
         """Send the requests that fit. One that never can gets no answer, and waits until its program is dead."""
         if self._cut or not self._reservations.waiting or self.is_behind:
             return self._cut
-        admitted, cut = self._reservations.admit(caps())
+        admitted, self._cut = self._reservations.admit(caps())
         if admitted:
             self._note_in_flight()
         for request in admitted:
             quote, lowered_for = self._reservations.in_flight[request]
             self._process.send(messages.Granted(request, quote.output_tokens if lowered_for else None))
-        return cut
+        return self._cut
 
     def finish(self, others: Iterable[AgentEvent], *, succeeded: bool) -> list[AgentEvent]:
         """The last events of a command whose tree is gone."""
@@ -104,7 +104,9 @@ class Traffic:
         events += self.merge(others)
         for request in list(self._reservations.in_flight):
             events += self._end(messages.Ended(request, "unknown"))
-        events += [*self._give_up_on_prices(), *self._failures.at_the_end(succeeded=succeeded)]
+        events += self._give_up_on_prices()
+        if self._cut is None:  # else the cap ended it, whatever became of its last request
+            events += self._failures.at_the_end(succeeded=succeeded)
         self._begin()
         return [event for event in events if not isinstance(event, WithheldCalls)]
 

@@ -19,6 +19,7 @@ from tests.support.cli import python
 from tests.support.waiting import wait_for
 
 GEMINI = "GOOGLE_GEMINI_BASE_URL"
+LONGEST_REPLY = 65_536  # that Gemini can write. The mock itself would write any length for a request with no limit
 EVERY_REQUEST = {"script_side_requests": True}
 
 
@@ -56,7 +57,7 @@ def test_the_bill_never_passes_the_cap(mock, relayed, seed):
     def turn(output):
         return {"text": "ok", "usage": {"output": output}, "stall": 0.005, "drop": chance.random() < 0.04}
 
-    turns = [turn(40_000), *(turn(chance.choice([50] * 6 + [3_000] * 4 + [30_000, 500_000])) for _ in range(200))]
+    turns = [turn(40_000), *(turn(chance.choice([50] * 6 + [3_000] * 4 + [30_000, LONGEST_REPLY])) for _ in range(200))]
     bytes_per_token = chance.choice([1, 1, 4])
     mock.script([each | {"bytes_per_token": bytes_per_token} for each in turns], loop=True, **EVERY_REQUEST)
     run = relayed("--cost", str(cap), env=mock.env)
@@ -232,6 +233,17 @@ def test_a_failure_that_the_program_ends_on_has_its_class(mock, job, turn, verdi
     mock.script([turn], **EVERY_REQUEST)
     outcome = job.run("--once", command=python(ASKS + "ask()"), env=mock.env)
     assert (outcome.verdict, outcome.summary["usd"]) == (verdict, None)
+
+
+def test_a_dropped_request_counts_at_its_reserve_and_the_cap_then_ends_the_run(mock, relayed):
+    mock.script([{"text": "ok", "drop": True}], **EVERY_REQUEST)
+    run = relayed("--cost", "0.3", env=mock.env)
+    for _ in range(2):
+        with pytest.raises(ConnectionError):
+            run.post(*request_in("messages", ["hi"]))
+    outcome = run.stopped()
+    assert (outcome.verdict, outcome.summary["estimated"], len(mock.requests())) == ((4, "cost"), True, 1)
+    assert outcome.summary["usd"] == pytest.approx(0.3, abs=0.001)
 
 
 def test_a_failure_that_the_program_gets_over_is_none(mock, job):
