@@ -28,6 +28,8 @@ _Other = TypeVar("_Other")
 class Traffic:
     """The relay's process, and the requests that pass through it."""
 
+    _cut: Cut | None  # the cap that ends the command
+
     def __init__(
         self,
         listener: socket.socket,
@@ -122,7 +124,7 @@ class Traffic:
         self._reservations = Reservations()
         self._reports = Reports()
         self._failures = Failures()
-        self._cut: Cut | None = None
+        self._cut = None
 
     def _take(self, message: messages.ToSupervisor) -> Sequence[AgentEvent | WithheldCalls]:
         match message:
