@@ -4,7 +4,9 @@ Every run loads this file, so it stands apart from Claude's folder.
 """
 
 import os
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from loopguard.agents.hooks.commands import HOOK_CLIENT, hook_entry, write_json
@@ -18,6 +20,11 @@ BRIEFS = ["brief0", "brief1", "brief2"]  # kinds of hook, each of which gives a 
 
 _FOLDER = "loopguard-claude-plugin"
 _MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+_SCRIPT_BYTES = 256 << 10
+_STARTS_CLAUDE = (
+    r"""(?:import|from|require)[ ("']+(?:@anthropic-ai/)?claude[-_]agent[-_]sdk"""
+    r"""|/claude["']? +(?:-p|--print)\b"""
+)
 _FORBIDDING = ("allowManagedHooksOnly", "disableSideloadFlags", "disableAllHooks")
 
 
@@ -44,6 +51,15 @@ def forbidding_policy(env: Mapping[str, str]) -> str | None:
         if choices and choices[-1][1] is True:
             return f'"{name}" in {choices[-1][0]}'
     return None
+
+
+def shows_a_claude(command: list[str]) -> bool:
+    """Whether the command, or a script that it names, imports the Agent SDK or starts `claude` by a path."""
+    texts = [" ".join(command)]
+    for word in filter(os.path.isfile, command):
+        with suppress(OSError), open(word, errors="replace") as script:
+            texts.append(script.read(_SCRIPT_BYTES))
+    return any(re.search(_STARTS_CLAUDE, text) for text in texts)
 
 
 def hook_groups(hook: Callable[[str], Json], briefs: list[str]) -> dict[str, Json]:

@@ -37,8 +37,9 @@ def unaudited(action: Action, end: CallEnd) -> list[AgentEvent]:
 class RowReader:
     """The rows of one file or stream. Nobody vouches for them: read them with `metering.fields`."""
 
-    def __init__(self, meter: Meter, since: float = 0.0) -> None:
+    def __init__(self, meter: Meter, since: float = 0.0, *, audit: Audit = unaudited) -> None:
         self.meter = meter
+        self.audit = audit
         self.since = since  # wall time; older rows are history that was paid for before
 
     def read(self, row: Json) -> list[AgentEvent]:
@@ -47,7 +48,7 @@ class RowReader:
 
     def finish(self) -> list[AgentEvent]:
         """What was held back for rows that never came. A call that no hook held may have done its work."""
-        return [*self.take_open_calls()]
+        return [event for action in self.take_open_calls() for event in self.audit(action, CallEnd.UNFINISHED)]
 
     def take_open_calls(self) -> list[Action]:
         """The calls that have no result, which are then forgotten."""

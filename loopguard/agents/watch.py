@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from loopguard.agents.cycle import EVENTS, AgentCycle, AgentRun, Briefing, RelayVariables
 from loopguard.agents.dispatcher import Dispatcher
+from loopguard.agents.hooks.audit import hooks_are_off
 from loopguard.agents.hooks.calls import HeldHook, SubagentHook, ToolCall
 from loopguard.agents.hooks.commands import launcher, on_path, write_shims
-from loopguard.agents.inherited import offer_plugin
+from loopguard.agents.inherited import forbidding_policy, offer_plugin, shows_a_claude
 from loopguard.agents.recognition import adapter_of, out_of_reach, recognise, send_through_relay, unreached_agents
 from loopguard.agents.tail import Inotify
 from loopguard.core.events import AgentEvent, Blind, Notice, Undercounted
@@ -77,8 +78,12 @@ class Agents:
         self.foreseen: list[Blind | Notice] = []
         self._relayed_variable: str | None = None  # of a recognised agent that needs the relay
         self._command = list(command)
-        if not self._is_generic:
-            self._route_through_launcher()
+        if self._is_generic:
+            return
+        self._route_through_launcher()
+        policy = forbidding_policy(os.environ) if self._run.gate and not self.recognised else None
+        if policy and shows_a_claude(command):  # no shim will see that one start
+            self.foreseen = [hooks_are_off("claude", policy, is_policy=True)]
 
     @cached_property
     def writable(self) -> tuple[str, ...]:

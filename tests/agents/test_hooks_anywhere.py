@@ -1,33 +1,26 @@
 """The gate in Gemini CLI and opencode, in a `claude` that loopguard does not start, and under a policy."""
 
+# ruff: noqa: F811 (the imported fixture)
+
 import json
 import shlex
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.agents.claude_scenes import DONE, SUBSCRIPTION, assert_bill_matches, assert_ends, spending
+from tests.agents.test_claude_gate import PUSH, pushes  # noqa: F401 (a fixture)
 from tests.support.mock_agents import AGENTS, claude, delegated, gemini, opencode
+from tests.support.waiting import wait_for
 from tools import mock_sandbox
 
 pytestmark = pytest.mark.agents
 
-PUSH = "git push origin main"
 RULE = "Ask before painting."
 SDK_PROGRAM = [f"{mock_sandbox.AGENTS}/sdks/bin/python", str(Path(__file__).parents[1] / "relay/programs/on_sdks.py")]
-
-
-@pytest.fixture
-def pushes(lab):
-    """Counts the pushes that have reached the remote."""
-    remote, log = lab.root / "remote.git", lab.root / "pushes"
-    lab.run(["git", "init", "-q", "--bare", remote], check=True)
-    lab.run(["git", "remote", "add", "origin", remote], check=True)
-    log.touch()
-    (remote / "hooks" / "pre-receive").write_text(f"#!/bin/sh\necho push >> {log}\n")
-    (remote / "hooks" / "pre-receive").chmod(0o755)
-    return lambda: len(log.read_text().split())
 
 
 def by_its_path(lab):
@@ -75,6 +68,26 @@ def test_a_call_whose_hook_cannot_reach_loopguard_is_refused_and_stops_the_run(l
     run = lab.loopguard(command=["sh", "-c", script, "sh", *AGENTS[agent]()])
     assert_ends(run, 125, "error")
     assert "its hook crashed" in run.summary["message"]
+    assert pushes() == 0
+
+
+def test_gemini_refuses_a_call_whose_hook_is_killed_with_its_shell(lab, pushes):
+    lab.script([{"shell": PUSH}, {"shell": "sleep 60"}])
+    argv = ["loopguard", "run", "--json", "--set", "gate.wait=2m", "--", *gemini()]
+    with open(lab.root / "said", "w") as said:
+        run = lab.popen(argv, stdout=said, stderr=said)
+
+    def hooks():
+        with suppress(psutil.Error):
+            return [each for each in psutil.Process(run.pid).children(True) if "call gemini" in str(each.cmdline())]
+
+    wait_for(lambda: len(hooks() or ()) >= 2 and PUSH in (lab.root / "said").read_text(), timeout=120)
+    for hook in hooks():  # the outermost shell first
+        with suppress(psutil.NoSuchProcess):
+            hook.kill()
+    wait_for(lambda: "its hook crashed" in (lab.root / "said").read_text(), timeout=120)
+    run.terminate()  # the question is still open
+    run.wait(60)
     assert pushes() == 0
 
 
@@ -158,6 +171,15 @@ def test_a_policy_that_forbids_the_hooks_stops_the_run_before_any_request(lab, f
         ran = under_policy(lab, file, {name: True}, "loopguard", "run", "--", *command)
         assert (ran.returncode, lab.requests()) == (125, []), ran.stderr
         assert f'"{name}" in /etc/claude-code/{file}' in " ".join(ran.stderr.split())
+
+
+def test_a_policy_also_stops_a_claude_that_no_shim_would_see(lab):
+    for command in ([*SDK_PROGRAM, "agent"], lab.wrapper(by_its_path(lab))):
+        ran = under_policy(
+            lab, "managed-settings.json", {"allowManagedHooksOnly": True}, "loopguard", "run", "--", *command
+        )
+        assert (ran.returncode, lab.requests()) == (125, []), ran.stderr
+        assert "allowManagedHooksOnly" in ran.stderr
 
 
 def test_under_a_policy_it_runs_metered_without_the_gate(lab):

@@ -34,8 +34,7 @@ class GeminiReader(RowReader):
     """One file, or stdout. A session file has the conversation's requests; telemetry adds only the others."""
 
     def __init__(self, meter: Meter, since: float = 0.0, *, is_main: bool = True, audit: Audit = unaudited) -> None:
-        super().__init__(meter, since)
-        self._audit = audit
+        super().__init__(meter, since, audit=audit)
         self.is_main = is_main  # it is no subagent, so its last word is the cycle's
         self.session = ""
         self.replies = 0
@@ -72,10 +71,6 @@ class GeminiReader(RowReader):
         elif kind in ("result", None):
             return self._read_result(row)
         return []
-
-    def finish(self) -> list[AgentEvent]:
-        """The calls that began and have no result."""
-        return [event for action in self.take_open_calls() for event in self._audit(action, CallEnd.UNFINISHED)]
 
     def take_open_calls(self) -> list[Action]:
         """The calls that have no result."""
@@ -125,7 +120,7 @@ class GeminiReader(RowReader):
         refusals = [_NOT_PERMITTED] if never_ran and self.is_main and action.tool in _CHANGING_TOOLS else []
         seconds = self._times.end(key, row.get("timestamp"))
         action = action._replace(output=output, error=failed, gated=never_ran, seconds=seconds)
-        return [*self._audit(action, end), *refusals]
+        return [*self.audit(action, end), *refusals]
 
     def _read_record(self, record: Json) -> list[AgentEvent]:
         self.session = self.session or text(record.get("session.id"))

@@ -23,8 +23,7 @@ class OpencodeReader(RowReader):
     """One launch, with its subagents."""
 
     def __init__(self, meter: Meter, since: float = 0.0, *, audit: Audit = unaudited) -> None:
-        super().__init__(meter, since)
-        self._audit = audit
+        super().__init__(meter, since, audit=audit)
         self.is_main = True  # no agent started it, so its failure is the cycle's
         self.model: str | None = None  # for rows that name none
         self.replies = 0
@@ -66,10 +65,6 @@ class OpencodeReader(RowReader):
                 return [] if parent else self._fail(_refusal(table(row, "error")))
         return []
 
-    def finish(self) -> list[AgentEvent]:
-        """The calls that began and have no result."""
-        return [event for action in self.take_open_calls() for event in self._audit(action, CallEnd.UNFINISHED)]
-
     def take_open_calls(self) -> list[Action]:
         """The calls that have no result."""
         calls, self._open_calls = self._open_calls, {}
@@ -104,7 +99,7 @@ class OpencodeReader(RowReader):
         began, ended = (amount(table(state, "time").get(moment)) for moment in ("start", "end"))
         if began and ended:
             action = action._replace(seconds=(ended - began) / 1000)
-        events = self._audit(action, CallEnd.NOT_RUN if state.get("status") == "error" else CallEnd.RAN)
+        events = self.audit(action, CallEnd.NOT_RUN if state.get("status") == "error" else CallEnd.RAN)
         return [*events, _NOT_PERMITTED] if self.is_main and error.startswith(_REJECTED) else events
 
     def _read_step(self, row: Json, part: Json, *, by_subagent: bool) -> list[AgentEvent]:
