@@ -110,7 +110,7 @@ def test_any_program_reports_usage_and_actions(drive):
     action = {"type": "action", "tool": "bash", "args": {"command": "ls"}, "output": "a", "error": True}
     driver = drive(*reports({"type": "usage", "usd": 0.12}, priced, action, {"type": "other"})).cycle()
     assert driver.spent[:3] == (pytest.approx(0.126), 1000, 100)
-    assert driver.of(Action) == [Action("bash", {"command": "ls"}, "a", True)]
+    assert driver.of(Action) == [Action("bash", {"command": "ls"}, "a", True, reported=True)]
     assert not driver.of(Undercounted)
 
 
