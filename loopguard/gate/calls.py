@@ -33,7 +33,7 @@ _ROLES = {
 }
 _BY_COMMAND = ("strreplaceeditor", "strreplacebasededittool", "texteditor")  # `command` says view, create...
 _PATH_KEYS = """file_path filePath path absolute_path notebook_path target_file filename file dir_path paths
-relative_path"""
+relative_path filepath"""
 _TEXT_KEYS = "content contents file_text new_string newString new_str patchText patch"
 _MAX_SHOWN = 200
 

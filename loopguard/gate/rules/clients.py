@@ -15,7 +15,7 @@ from loopguard.shell.model import Command, is_known
 from loopguard.shell.options import Options
 
 _MAX_SUBCOMMANDS = 6
-_MAX_COMPOUND_AT = 3  # later on, `delete-me` is a name
+_MAX_COMPOUND_AT = 3  # later on, `delete-me` is a name, except among a known client's many subcommands
 _WORD = re.compile(r"[A-Za-z][A-Za-z\d]*(?:[-_:.]{1,2}[A-Za-z\d]+)*")
 _FILE = re.compile(
     r"\.{1,2}(?:/.*)?|[^:@]*\.(?:py|[cm]?[jt]sx?|rb|rs|go|c|h|java|sh|json|toml|xml|html|md|txt|csv|pdf|png|jpg|zip|db)"
@@ -26,8 +26,13 @@ _PREFIXES = ("batch", "bulk", "force", "admin", "mass", "hard")
 _AWS_READS = ("head", "scan", "query", "select", "filter", "presign", "check", "test", "simulate", "estimate")
 _STATEMENT = "-e -c --execute --command --query --sql"
 _INPUT = "-f -i --file --input"
-_AS_AN_OPTION = ("--delete", "--destroy", "--purge", "--publish", "--deploy", "--upload", "--push", "--send")
-_WORKS_HERE = re.compile(r".*(?:lint|linter|fmt|format|check|test|scan|sec|doc|grep)|.*(?:browser|playwright).*")
+_AS_AN_OPTION = words.DESTROYS | {"remove", "cancel", "publish", "deploy", "upload", "push", "send", "broadcast"}
+_NAMES_LOCAL_WORK = words.READS | words.WORKS_HERE | words.SENT_HERE | {"cache", "virtualenv"}
+_METHOD = re.compile(r"(?:-X|--(?:http-)?method|--request)=(GET|POST|PUT|PATCH|DELETE)")
+_AFTER_ANY_NOUN = words.DESTROYS | {"deploy"}
+_CLIENT_NAME = re.compile(r".+(?:ctl|cli|admin|client)")
+_ID = re.compile(r"\d{3,}|(?:[a-zA-Z]+[-_])?(?=[a-f-]*\d)[\da-f-]{6,}")
+_WORKS_HERE = re.compile(r".*(?:lint|linter|fmt|format|check|test|scan|sec|doc\d?|gen|grep)|.*(?:browser|playwright).*")
 
 
 def check(command: Command, arguments: Arguments, disk: Disk) -> None:
@@ -62,13 +67,21 @@ def _judge(command: Command, arguments: Arguments) -> None:
     for text in Options(command.args, _STATEMENT).values(_STATEMENT) if arguments.options else ():
         if databases.is_sql(text) and not any(map(_FILE.fullmatch, command.args)):
             databases.check_sql(program, text, is_remote=False)
-    phrase, subcommands = _phrase(_subcommands(arguments.operands))
+    if method := next(filter(None, map(_METHOD.fullmatch, sorted(arguments.options))), None):
+        if method[1] != "GET":
+            verbs.judge(f"{program} {method[0]}", Phrase("send", [], []), Reach.UNKNOWN)
+        return
+    subcommands = _subcommands(arguments.operands)
+    is_client = program in words.CLIENTS
+    if is_client and words.WORKS_HERE.intersection(subcommands[:1]) and _AFTER_ANY_NOUN.intersection(subcommands[1:2]):
+        del subcommands[0]  # a noun after all, as in `bundle destroy`
+    phrase, subcommands = _phrase(subcommands, is_client)
     if phrase is None or phrase.verb in words.RUNS:
         _judge_without_verb(command, arguments)
     if phrase is None or phrase.verb not in verbs.ACTING:
         return
     reach = reach_of(command, arguments)
-    if program in words.CLIENTS:
+    if is_client:
         is_grave = phrase.verb in words.DESTROYS or phrase.verb in words.SENDS
         own_nouns = [*phrase.before[:1], *pieces(subcommands[-1].rpartition(":")[2])]
         is_local = not is_grave and names_any(own_nouns, words.CLIENT_SETTINGS)
@@ -77,16 +90,18 @@ def _judge(command: Command, arguments: Arguments) -> None:
         is_local = not is_service and _acts_here(phrase, subcommands[-1], command, arguments)
         is_local |= phrase.verb in words.CHANGES and phrase.before == ["config"]
         is_local |= not reach and command.args[-1:] == ["release"] == [phrase.verb]  # a kind of build
+        if phrase.verb in words.REMOVES and _removes_no_package(phrase, subcommands[-1], command, arguments):
+            reach = max(reach, Reach.LIKELY)
     if not is_local:
         verbs.judge(" ".join([program, *subcommands]), phrase, reach)
 
 
-def _phrase(subcommands: list[str]) -> tuple[Phrase | None, list[str]]:
+def _phrase(subcommands: list[str], is_client: bool) -> tuple[Phrase | None, list[str]]:
     """The verb with its nouns, and the subcommands up to the one that holds it."""
     places: list[int] = []
     sequence: list[str] = []
     for place, word in enumerate(subcommands):
-        own = _pieces_at(place, word)
+        own = _pieces_of(word, may_be_compound=is_client or place < _MAX_COMPOUND_AT)
         is_a_name = len(own) > 1 and own[0] not in verbs.PLAIN_READS and not verbs.VERBS.isdisjoint(sequence)
         if not is_a_name:  # as the branch is in `pr merge find-bug`
             places += [place] * len(own)
@@ -121,16 +136,18 @@ def _subcommands(operands: list[Operand]) -> list[str]:
     return found[:_MAX_SUBCOMMANDS]
 
 
-def _pieces_at(place: int, word: str) -> list[str]:
+def _pieces_of(word: str, may_be_compound: bool) -> list[str]:
     """The words of a subcommand. A compound has its verb at one end, and `pre-push` and `post-build` name hooks."""
     if "." in word and word.rpartition(".")[2] not in verbs.VERBS:  # `deploy.yaml` is a file, unlike `vm.destroy`
+        return []
+    if word.isalpha() and word.istitle():  # the name of a class or a test
         return []
     found = []
     for part in word.split(":"):
         own = [piece for piece in pieces(part) if piece not in _PREFIXES]
         if len(own) > 1:
             is_hook = own[0] == "pre" or (own[0] == "post" and not names_any(own, words.ON_A_SERVICE))
-            if is_hook or place >= _MAX_COMPOUND_AT:
+            if is_hook or not may_be_compound:
                 continue
             own = [piece for at, piece in enumerate(own) if at in (0, len(own) - 1) or piece not in verbs.ACTING]
         found += own
@@ -140,17 +157,32 @@ def _pieces_at(place: int, word: str) -> list[str]:
 def _judge_without_verb(command: Command, arguments: Arguments) -> None:
     """The verb may be in the program's name, as in `cpan-upload`, or be an option, as in `kafka-topics --delete`."""
     program, name = command.program, pieces(command.program)
-    if any(word in words.READS or word in words.WORKS_HERE for word in name) or names_any(
-        name, words.SENT_HERE | {"cache"}
-    ):
+    if names_any(name, _NAMES_LOCAL_WORK):
         return
     for verb in name:
         if verb in _IN_A_NAME and (len(name) > 1 or verb in ("publish", "deploy")):
             verbs.judge(program, Phrase(verb.removesuffix("er"), [], []), Reach.UNKNOWN)
     nouns = [*name, *(option[2:] for option in arguments.options)]
-    for option in _AS_AN_OPTION:
-        if option in arguments.options and (reach_of(command, arguments) or names_any(nouns, words.ON_A_SERVICE)):
-            verbs.judge(f"{program} {option}", Phrase(option[2:], [], []), Reach.LIKELY)
+    for verb in sorted(_AS_AN_OPTION.intersection(option[2:] for option in arguments.options)):
+        if reach_of(command, arguments) or names_any(nouns, words.ON_A_SERVICE):
+            verbs.judge(f"{program} --{verb}", Phrase(verb, [], []), Reach.LIKELY)
+
+
+def _objects(subcommand: str, arguments: Arguments) -> list[str]:
+    texts = [operand.text for operand in arguments.operands if operand.certain]
+    return texts[texts.index(subcommand) + 1 :] if subcommand in texts else []
+
+
+def _removes_no_package(phrase: Phrase, subcommand: str, command: Command, arguments: Arguments) -> bool:
+    """`remove NAME` mostly takes a package. It does not in `acmectl rm web`, `remove pod web` or `remove 4711`."""
+    objects = _objects(subcommand, arguments)
+    if len(objects) > 1 and names_any(phrase.after, words.HOSTED):
+        return True
+    if not objects:
+        return False
+    if phrase.verb == "rm" and (_CLIENT_NAME.fullmatch(command.program) or "--yes" in arguments.options):
+        return True
+    return phrase.verb in ("cancel", "suspend", "invalidate") or bool(_ID.fullmatch(objects[0][:100]))
 
 
 def _acts_here(phrase: Phrase, subcommand: str, command: Command, arguments: Arguments) -> bool:
@@ -163,8 +195,7 @@ def _acts_here(phrase: Phrase, subcommand: str, command: Command, arguments: Arg
     family = command.program.partition("-")[0]  # `apt-key` belongs to `apt`
     if names_any(nouns, words.ON_THIS_MACHINE) or family in words.LOCAL or family in words.MANAGERS:
         return True
-    texts = [operand.text for operand in arguments.operands if operand.certain]
-    objects = texts[texts.index(subcommand) + 1 :] if subcommand in texts else []
+    objects = _objects(subcommand, arguments)
     if phrase.before[-1:] == ["run"] and not objects:  # a task or a filter of that name
         return True
     objects += Options(command.args, _INPUT).values(_INPUT)

@@ -110,6 +110,7 @@ RULES = [
 _TABLE = Table(RULES)
 
 _URL = re.compile(r"(?:jdbc:)?(?:postgres|mysql|mariadb|mongodb|redis|sqlserver|clickhouse|sqlite)[\w+]*://.*")
+_FILE = re.compile(r"(?:jdbc:)?(?:sqlite[\w+]*|file):.*|[^:@]*\.(?:db|sqlite3?)")
 _SETTINGS = ("PGHOST", "MYSQL_HOST", "DB_HOST", "DATABASE_URL")
 _SERVICE_NAMES = ("db", "database", "postgres", "mysql", "mariadb", "mongo", "mongodb", "redis")  # as in a compose file
 _STAGES = ("RAILS_ENV", "MIX_ENV", "NODE_ENV", "APP_ENV", "DJANGO_SETTINGS_MODULE")
@@ -137,6 +138,7 @@ def _where(command: Command, options: Options) -> Where:
     if command.program in ("mongo", "mongosh"):  # HOST/DATABASE
         hosts += [word for word in options.operands[:1] if "/" in word and not word.endswith(".js")]
     hosts = [host for host in hosts if host_of(host) not in _SERVICE_NAMES]
+    hosts = ["localhost" if _FILE.fullmatch(host) else host for host in hosts]
     if command.scope.remote or not all(map(is_loopback, hosts)):
         return "remote"
     stages = [variables.get(name, "") for name in _STAGES] + options.values("--env --settings")

@@ -13,6 +13,8 @@ _ACCOUNT = re.compile(
     r"--(?:region|zone(?:-id)?|org(?:anization)?|account(?:-id)?|tenant|subscription|team|api-?key|remote|prod"
     rf"|cluster(?:-name|-id)?|(?:[\w-]+-)?token)|--(?:to|email)=.+@.+|{_STAGE}(?:prod|staging|live|mainnet).*"
 )
+# A domain, a mail address, or an IP address that is not this machine's.
+_ADDRESS = re.compile(r"(?:[\w.+-]+@)?(?:[a-z\d-]+\.)+(?:com|net|org)|(?!127\.|0\.)\d+(?:\.\d+){3}")
 _PRODUCTION = re.compile(r"(?:.*/|@|-[\w-]+=)?prod(?:uction)?(?:/.*)?")
 _HOST_OPTION = re.compile(r"--?(?:[\w.-]*(?:host|server|url|uri|endpoint|addr|address|broker|node)s?|[hHs])=(\S+)")
 _URL = re.compile(r"(?:-[\w-]+=)?(\w+://\S+)")
@@ -32,6 +34,7 @@ def reach_of(command: Command, arguments: Arguments) -> Reach:
     is_likely = (
         not all(map(is_loopback, _hosts(given) + stores))
         or any(_ACCOUNT.fullmatch(word) or _PRODUCTION.fullmatch(word) for word in given)
+        or any(map(_ADDRESS.fullmatch, given))
         or (program not in words.SERVICES and not words.SERVICES.isdisjoint(pieces(program)))  # as in `aws-nuke`
     )
     return Reach.LIKELY if is_likely else Reach.UNKNOWN
@@ -40,11 +43,13 @@ def reach_of(command: Command, arguments: Arguments) -> Reach:
 def stays_here(command: Command, arguments: Arguments) -> bool:
     """Whether an option, or the server that the command is told to use, keeps it on this machine."""
     given = _given(arguments)
-    if any(map(_LOCAL.fullmatch, given)):
+    if any(map(_LOCAL.fullmatch, given)) or command.program.endswith("local"):  # as `awslocal` does
         return True
     prefix = "".join(pieces(command.program)[:1]).upper()[:4]  # `ACME_URL` is a setting of `acmectl`
     settings = {value for name, value in command.scope.variables.items() if prefix and name.startswith(prefix)}
     hosts = _hosts(given) + _found(_URL, settings)
+    if not given.isdisjoint(("POST", "PUT", "PATCH", "DELETE")):  # a request, whose URL is its server
+        hosts += _found(_URL, given)
     return bool(hosts) and all(map(is_loopback, hosts + _found(_URL, given)))
 
 

@@ -10,6 +10,7 @@ from loopguard.gate.rules.verbs import Phrase, Reach, names_any, pieces
 _VERB_KEYS = "action method operation op"
 _SQL_KEYS = "sql query statement statements sql_query sqlStatements"
 _LOOKUPS = frozenset({"query", "search", "report"})
+_SERVER_NOUNS = words.ON_A_SERVICE | words.KEPT_BY_A_SERVER
 
 
 def check(call: Call, names_project_files: bool) -> None:
@@ -24,7 +25,9 @@ def check(call: Call, names_project_files: bool) -> None:
         if not names_project_files:
             databases.check_sql(call.tool, sql, is_remote(call))
     elif not call.command_line():  # which is judged as shell text
-        _judge_name(call, [*pieces(call.field(_VERB_KEYS))[:3], *name], names_project_files)
+        action = call.field(_VERB_KEYS)
+        named_action = [] if " " in action else pieces(action)[:3]  # a sentence names no operation
+        _judge_name(call, [*named_action, *name], names_project_files)
 
 
 def is_remote(call: Call) -> bool:
@@ -34,7 +37,7 @@ def is_remote(call: Call) -> bool:
         return True
     if not words.LOCAL_SERVERS.isdisjoint(owners):
         return False
-    keys = [word for key in call.args for word in pieces(str(key))[:1]] if isinstance(call.args, dict) else []
+    keys = [key[0] for key in _keys(call)]
     is_mail = re.search(r"\w@[\w-]+\.\w", call.field("to email"))
     return bool(is_mail) or names_any(keys, words.ADDRESS_KEYS) or {"owner", "repo"} <= set(keys)
 
@@ -43,6 +46,8 @@ def _judge_name(call: Call, sequence: list[str], names_project_files: bool) -> N
     on_a_service = is_remote(call)
     if on_a_service:
         sequence = ["change" if word in words.CHANGES_BY_TOOL else word for word in sequence]
+    elif call.is_mcp and words.CHANGES_BY_TOOL.intersection(sequence[:1]) and sequence[-1] in _SERVER_NOUNS:
+        sequence = ["change", *sequence[1:]]
     index = verbs.verb_index(sequence)
     if index is None or sequence[0] in words.READS:
         return
@@ -52,8 +57,20 @@ def _judge_name(call: Call, sequence: list[str], names_project_files: bool) -> N
     if on_a_service:
         verbs.judge(call.tool, phrase, Reach.CERTAIN)
     elif not _stays_here(call, phrase, names_project_files):
-        is_likely = call.is_mcp and names_any([*phrase.before, *phrase.after], words.KEPT_BY_A_SERVER)
+        is_likely = call.is_mcp and _is_kept_by_a_server(call, phrase)
         verbs.judge(call.tool, phrase, Reach.LIKELY if is_likely else Reach.UNKNOWN)
+
+
+def _keys(call: Call) -> list[list[str]]:
+    """The words in the name of each argument."""
+    return [found for key in call.args if (found := pieces(str(key)))] if isinstance(call.args, dict) else []
+
+
+def _is_kept_by_a_server(call: Call, phrase: Phrase) -> bool:
+    """A service finds its things by id, as in `boardId`, where a local tool mostly takes a path or a name."""
+    owners = [key[-2] for key in _keys(call) if len(key) > 1 and key[-1] in ("id", "ids")]
+    has_an_id = bool(owners) and not names_any(owners, words.KEPT_BY_AN_AGENT)
+    return has_an_id or names_any([*phrase.before, *phrase.after], words.KEPT_BY_A_SERVER)
 
 
 def _owners(call: Call) -> list[str]:
@@ -62,9 +79,12 @@ def _owners(call: Call) -> list[str]:
 
 
 def _stays_here(call: Call, phrase: Phrase, names_project_files: bool) -> bool:
-    nouns, owners = [*phrase.before, *phrase.after], _owners(call)
+    nouns = [noun for noun in (*phrase.before, *phrase.after) if noun != "mcp"]  # many servers have it in their name
+    owners = _owners(call)
     if not words.LOCAL_SERVERS.isdisjoint(owners):
         return not ("git" in owners and phrase.verb == "push")
+    if names_any([key[0] for key in _keys(call)], words.LOCAL_KEYS) and not names_any(nouns, _SERVER_NOUNS):
+        return phrase.verb == "send" or phrase.verb not in words.SENDS | words.PAYS
     if phrase.verb in words.SENDS:
         # An agent's own tools speak to its user and its subagents, and hand in its work.
         is_to_its_own = phrase.verb == "submit" or "user" in nouns or nouns in (["message"], ["notification"])

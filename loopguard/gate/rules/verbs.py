@@ -14,6 +14,11 @@ VERBS = ACTING | words.READS | words.WORKS_HERE
 PLAIN_READS = ("list", "ls", "get", "show", "view", "describe", "status")
 
 _PIECE = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|\d+")
+# As in `deletetable`, `ldapdelete` and `payinvoice`. The short verbs start too many other words to count alone.
+_JOINED_VERB = re.compile(
+    r"\b(?:delete|destroy)(?=[a-z]{4})|(?<=[a-z]{2})(?<!un)(?:delete|destroy)\b"
+    rf"|\b(?:pay|send|remove|rm|del|drop)(?=(?:{'|'.join(sorted(words.ON_A_SERVICE | words.HOSTED))})s?\b)"
+)
 # Verbs that also name a thing that can be read, as in `deploy list`.
 _READABLE = words.SENDS | words.PAYS | {"comment", "merge", "schedule", "archive", "import", "block", "lock", "sync"}
 _AFTER_A_NOUN = words.DESTROYS | words.REMOVES | {"create", "update", "trigger", "submit"}
@@ -38,7 +43,7 @@ class Phrase(NamedTuple):
 def pieces(name: str) -> list[str]:
     """The words in `delete-stream`, `delete_stream` or `DeleteStream`, in lower case."""
     spaced = " ".join(_PIECE.findall(name[:200])).lower()
-    spaced = re.sub(r"\b(delete|destroy)(?=[a-z]{4})", r"\1 ", spaced)  # as in `deletetable`
+    spaced = _JOINED_VERB.sub(r" \g<0> ", spaced)
     return re.sub(r"\b(?:pull|merge) requests?\b", "pr", spaced).split()  # these are nouns
 
 
@@ -73,7 +78,7 @@ def judge(name: str, phrase: Phrase, reach: Reach) -> None:
     """Raise `Held` if the phrase says that `name` destroys, sends or changes something on a service."""
     verb, nouns = phrase.verb, [*phrase.before, *phrase.after]
     it = name if reach is Reach.CERTAIN else f"{name} looks as if it"
-    if names_any(nouns, words.ON_A_SERVICE):
+    if names_any(nouns, words.ON_A_SERVICE) or (verb in words.OPERATES and names_any(nouns, words.HOSTED)):
         reach = max(reach, Reach.LIKELY)
     if verb in words.PAYS:
         raise Held(f"{it} moves money", "spend")

@@ -7,7 +7,7 @@ def _words(text: str) -> frozenset[str]:
 
 # Verbs. The first one in a command says what the command does.
 
-PAYS = _words("pay refund charge buy purchase payout withdraw")
+PAYS = _words("pay refund charge buy purchase sell payout withdraw")
 SENDS = _words("""
     publish unpublish deploy redeploy undeploy push upload send resend post submit release promote rollback invite
     notify pub broadcast announce tweet reply dispatch trigger transfer yank deprecate provision share
@@ -18,29 +18,34 @@ DESTROYS = _words("""
 """)
 # These destroy what a subcommand names, as in `secrets disable`. Alone, as in `remove NAME`, they manage packages.
 REMOVES = _words("remove rm disable deactivate cancel suspend rb rotate invalidate unregister forget kick")
+# What is done to a running system, and seldom to files. These count with a noun from `HOSTED`.
+OPERATES = _words("""
+    scale resize reboot shutdown power deallocate restage drain evict cordon expire pause resume retry rerun abort grant
+    approve reject decline assign unassign lock unlock seal block unblock mute unmute empty flush clear
+""")
 # These count only where something else shows that a service is meant.
-CHANGES = _words("""
+CHANGES = OPERATES | _words("""
     create add update upsert insert set unset put write patch edit modify change replace rename move apply import
-    restore revert reset flush clear empty prune expire scale resize upgrade enable toggle activate archive unarchive
-    close reopen resolve ack acknowledge mute unmute merge approve reject assign unassign comment transition grant lock
-    unlock seal block attach detach drain evict abort kill pause resume restart reboot shutdown register schedule retry
-    rerun stop down sync cleanup renew leave produce forward restage deallocate swap power append trash void
+    restore revert reset prune upgrade enable toggle activate archive unarchive close reopen resolve ack acknowledge
+    merge comment transition attach detach kill restart register schedule reschedule stop down sync cleanup renew leave
+    produce forward swap append trash void subscribe unsubscribe escalate snooze
 """)
 # These count only where the command is known to go to a service.
 RUNS = _words("run exec execute invoke call start launch up")
 # After a verb that is also a noun, as in `deploy list`, these make the command a read.
 READS = _words("""
     get list ls show view describe status info inspect read cat fetch download pull search find grep help explain
-    history diff compare validate verify preview plan watch wait tail logs count whoami can init retrieve lookup
+    history details notes diff compare validate verify preview plan watch wait tail logs count whoami can init retrieve
+    lookup
 """)
 WORKS_HERE = _words("""
-    test tests check lint format fmt fix build compile bundle generate gen new scaffold install uninstall analyze scan
+    test tests check lint format fmt fix build compile bundle generate gen g new scaffold install uninstall analyze scan
     audit bench serve dev render convert parse print dump export output log query lookup stats report doc docs open
     browse checkout clone use select completion version debug trace simulate estimate template kustomize
 """)
 # Reads that also name a thing, as in `logs delete`.
 ALSO_NOUNS = _words("""
-    log logs check build report query view doc docs export scan version plan status list history template
+    log logs check build report query view doc docs export scan version plan status list history template notes
 """)
 
 # Nouns, in the singular.
@@ -49,6 +54,11 @@ ON_A_SERVICE = _words("""
     org organization team member tenant customer contact subscriber invoice payment campaign bucket cluster droplet dns
     zone domain secret issue ticket pr mr incident alert monitor channel message email mail sms topic deployment release
     webhook calendar cdn notification refund transfer charge payout
+""")
+# These may be on a service or here, so the verb decides.
+HOSTED = _words("""
+    app application service instance server vm machine node pod ps replica fleet device site project environment stack
+    function job pipeline workflow queue stream indices user account volume backup database repo
 """)
 # What a client keeps on this machine for itself.
 CLIENT_SETTINGS = _words("""
@@ -59,10 +69,11 @@ ON_THIS_MACHINE = CLIENT_SETTINGS | _words("""
     cache profile setting remote toolchain runtime sdk venv virtualenv kernel kernelspec hook theme dependency dep
     module addon shim tmp temp stash worktree session window pane tab buffer clipboard signal breakpoint line symbol
     import unused duplicate todo snippet bookmark daemon avd platform component reporting flash chip firmware
+    preference ext gemset transient process mcp skill
 """)
 # What a verb such as `push` or `send` may take without leaving this machine.
 SENT_HERE = _words("""
-    local localhost emulator simulator stash session window pane tab buffer clipboard key signal input dbus
+    local localhost emulator simulator stash session window pane tab buffer clipboard key signal input dbus form
 """)
 # What a code generator writes, and takes back with `destroy`.
 GENERATED = _words("scaffold model controller migration route page layout helper")
@@ -80,7 +91,7 @@ SERVICES = CLIENTS | _words("""
     github gitlab gitea bitbucket discord telegram teams whatsapp gmail outlook atlassian confluence linear notion asana
     trello clickup airtable salesforce hubspot zendesk sentry datadog grafana pagerduty aws azure gcp google drive
     gdrive dropbox cloudflare vercel netlify supabase neon planetscale snowflake bigquery firebase kubernetes k8s
-    shopify paypal todoist gcal calendar twitter resend zapier mongodb cloud
+    shopify paypal todoist gcal calendar twitter resend zapier mongodb s3 cloud
 """)
 # These manage what is on this machine. Only a first word such as `publish` takes them beyond it.
 MANAGERS = _words("""
@@ -104,7 +115,7 @@ LOCAL = _words("""
     minikube vagrant multipass lxc incus limactl colima virsh VBoxManage ddev lando tilt act adb emulator avdmanager
     simctl pio platformio arduino-cli quilt stg yalc spark-submit gpg openssl keytool ssh ssh-keygen scons ros2 molecule
     dpkg deb systemd coverage distrobox toolbox devcontainer tac nl yes mkfifo md5sum sha1sum sha256sum loopguard claude
-    bd br
+    bd br bat eza tokei cloc sd gdb lldb
 """)
 # These programs' names are also ordinary subcommands, as in `projects env delete`.
 ALSO_WORDS = _words("""
@@ -120,12 +131,19 @@ ALSO_WORDS = _words("""
 LOCAL_SERVERS = _words("""
     filesystem fs files browser playwright puppeteer chrome devtools selenium memory thinking ide lsp serena editor
     jetbrains vscode xcode simulator mobile desktop jupyter notebook git sqlite duckdb taskmaster beads codex local
+    terminal electron appium maestro ghidra ida
 """)
 # Arguments that only a service needs.
 ADDRESS_KEYS = _words("channel recipient bucket org organization tenant account region cluster")
 # On a command line these are mostly local. A service's tool means a change by them.
-CHANGES_BY_TOOL = _words("save fork duplicate dismiss star mark finalize rebase draft respond install uninstall")
+CHANGES_BY_TOOL = _words("""
+    save fork duplicate dismiss star mark finalize rebase draft respond install uninstall place book solve accept
+    complete confirm join pin follow like react
+""")
+# Arguments that only a tool on this machine needs.
+LOCAL_KEYS = _words("pid session line selector cell scene breakpoint simulator bundle")
 KEPT_BY_A_SERVER = _words("page record row event comment card user repository database order post subscription")
 KEPT_BY_AN_AGENT = ON_THIS_MACHINE | _words("""
     task agent team cron wakeup shell input plan goal topic memory entity observation thought hypothesis fix code
+    subtask node object gameobject actor scene layer cell shape element container
 """)
