@@ -29,7 +29,7 @@ _INPUT = "-f -i --file --input"
 _AS_AN_OPTION = words.DESTROYS | {"remove", "cancel", "publish", "deploy", "upload", "push", "send", "broadcast"}
 _NAMES_LOCAL_WORK = words.READS | words.WORKS_HERE | words.SENT_HERE | {"cache", "virtualenv"}
 _METHOD = re.compile(r"(?:-X|--(?:http-)?method|--request)=(GET|POST|PUT|PATCH|DELETE)")
-_AFTER_ANY_NOUN = words.DESTROYS | {"deploy"}
+_AFTER_ANY_NOUN = words.DESTROYS | words.REMOVES | {"deploy"}
 _CLIENT_NAME = re.compile(r".+(?:ctl|cli|admin|client)")
 _ID = re.compile(r"\d{3,}|(?:[a-zA-Z]+[-_])?(?=[a-f-]*\d)[\da-f-]{6,}")
 _WORKS_HERE = re.compile(r".*(?:lint|linter|fmt|format|check|test|scan|sec|doc\d?|gen|grep)|.*(?:browser|playwright).*")
@@ -90,7 +90,7 @@ def _judge(command: Command, arguments: Arguments) -> None:
         is_local = not is_service and _acts_here(phrase, subcommands[-1], command, arguments)
         is_local |= phrase.verb in words.CHANGES and phrase.before == ["config"]
         is_local |= not reach and command.args[-1:] == ["release"] == [phrase.verb]  # a kind of build
-        if phrase.verb in words.REMOVES and _removes_no_package(phrase, subcommands[-1], command, arguments):
+        if _names_a_hosted_thing(phrase, _objects(subcommands[-1], arguments), command):
             reach = max(reach, Reach.LIKELY)
     if not is_local:
         verbs.judge(" ".join([program, *subcommands]), phrase, reach)
@@ -139,7 +139,7 @@ def _subcommands(operands: list[Operand]) -> list[str]:
 def _pieces_of(word: str, may_be_compound: bool) -> list[str]:
     """The words of a subcommand. A compound has its verb at one end, and `pre-push` and `post-build` name hooks."""
     if "." in word and word.rpartition(".")[2] not in verbs.VERBS:  # `deploy.yaml` is a file, unlike `vm.destroy`
-        return []
+        return ["gen"] if "gen" in word.split(".") else []  # what follows `gen.model` is a name
     if word.isalpha() and word.istitle():  # the name of a class or a test
         return []
     found = []
@@ -173,16 +173,18 @@ def _objects(subcommand: str, arguments: Arguments) -> list[str]:
     return texts[texts.index(subcommand) + 1 :] if subcommand in texts else []
 
 
-def _removes_no_package(phrase: Phrase, subcommand: str, command: Command, arguments: Arguments) -> bool:
+def _names_a_hosted_thing(phrase: Phrase, objects: list[str], command: Command) -> bool:
     """`remove NAME` mostly takes a package. It does not in `acmectl rm web`, `remove pod web` or `remove 4711`."""
-    objects = _objects(subcommand, arguments)
-    if len(objects) > 1 and names_any(phrase.after, words.HOSTED):
-        return True
     if not objects:
         return False
-    if phrase.verb == "rm" and (_CLIENT_NAME.fullmatch(command.program) or "--yes" in arguments.options):
+    has_an_id = bool(_ID.fullmatch(objects[0][:100]))
+    if phrase.verb not in words.REMOVES:
+        return has_an_id and names_any(phrase.before, words.HOSTED)
+    if len(objects) > 1 and names_any(phrase.after, words.HOSTED):
         return True
-    return phrase.verb in ("cancel", "suspend", "invalidate") or bool(_ID.fullmatch(objects[0][:100]))
+    if phrase.verb == "rm" and (_CLIENT_NAME.fullmatch(command.program) or "--yes" in command.args):
+        return True
+    return has_an_id or phrase.verb in ("cancel", "suspend", "invalidate")
 
 
 def _acts_here(phrase: Phrase, subcommand: str, command: Command, arguments: Arguments) -> bool:

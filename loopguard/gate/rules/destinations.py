@@ -15,6 +15,7 @@ _ACCOUNT = re.compile(
 )
 # A domain, a mail address, or an IP address that is not this machine's.
 _ADDRESS = re.compile(r"(?:[\w.+-]+@)?(?:[a-z\d-]+\.)+(?:com|net|org)|(?!127\.|0\.)\d+(?:\.\d+){3}")
+_ID_OPTION = re.compile(r"--([a-z]+)-id")
 _PRODUCTION = re.compile(r"(?:.*/|@|-[\w-]+=)?prod(?:uction)?(?:/.*)?")
 _HOST_OPTION = re.compile(r"--?(?:[\w.-]*(?:host|server|url|uri|endpoint|addr|address|broker|node)s?|[hHs])=(\S+)")
 _URL = re.compile(r"(?:-[\w-]+=)?(\w+://\S+)")
@@ -34,6 +35,7 @@ def reach_of(command: Command, arguments: Arguments) -> Reach:
     is_likely = (
         not all(map(is_loopback, _hosts(given) + stores))
         or any(_ACCOUNT.fullmatch(word) or _PRODUCTION.fullmatch(word) for word in given)
+        or not words.KEPT_BY_AN_AGENT.union(words.LOCAL_KEYS).issuperset(_found(_ID_OPTION, given))
         or any(map(_ADDRESS.fullmatch, given))
         or (program not in words.SERVICES and not words.SERVICES.isdisjoint(pieces(program)))  # as in `aws-nuke`
     )

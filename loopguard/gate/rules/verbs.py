@@ -16,7 +16,7 @@ PLAIN_READS = ("list", "ls", "get", "show", "view", "describe", "status")
 _PIECE = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|\d+")
 # As in `deletetable`, `ldapdelete` and `payinvoice`. The short verbs start too many other words to count alone.
 _JOINED_VERB = re.compile(
-    r"\b(?:delete|destroy)(?=[a-z]{4})|(?<=[a-z]{2})(?<!un)(?:delete|destroy)\b"
+    r"\b(?:delete|destroy)(?=[a-z]{4})|(?<=[a-z]{2})(?<!un)(?:delete|destroy|uploader)\b"
     rf"|\b(?:pay|send|remove|rm|del|drop)(?=(?:{'|'.join(sorted(words.ON_A_SERVICE | words.HOSTED))})s?\b)"
 )
 # Verbs that also name a thing that can be read, as in `deploy list`.
@@ -74,17 +74,31 @@ def verb_index(sequence: Sequence[str]) -> int | None:
     return found[0]
 
 
+def _shows_a_service(phrase: Phrase) -> bool:
+    """Whether the words alone show one. Its clients name a collection before the verb, as in `apps update`."""
+    verb, nouns = phrase.verb, [*phrase.before, *phrase.after]
+    if names_any(nouns, words.ON_A_SERVICE):
+        return True
+    collections = [noun for noun in phrase.before if noun.endswith("s")]
+    if verb in words.REMOVES:
+        is_plain = verb in ("remove", "rm", "disable")  # said of any plug-in or setting
+        return bool(collections if is_plain else phrase.before) or names_any(phrase.before, words.HOSTED)
+    if verb in words.OPERATES:
+        return names_any(nouns, words.HOSTED)
+    return verb not in ("create", "add") and names_any(collections, words.HOSTED)  # those two also write scaffolds
+
+
 def judge(name: str, phrase: Phrase, reach: Reach) -> None:
     """Raise `Held` if the phrase says that `name` destroys, sends or changes something on a service."""
-    verb, nouns = phrase.verb, [*phrase.before, *phrase.after]
+    verb = phrase.verb
     it = name if reach is Reach.CERTAIN else f"{name} looks as if it"
-    if names_any(nouns, words.ON_A_SERVICE) or (verb in words.OPERATES and names_any(nouns, words.HOSTED)):
+    if _shows_a_service(phrase):
         reach = max(reach, Reach.LIKELY)
     if verb in words.PAYS:
         raise Held(f"{it} moves money", "spend")
     if verb in words.SENDS:
         raise Held(f"{it} sends or publishes something")
-    if verb in words.DESTROYS or (verb in words.REMOVES and (reach or phrase.before)):
+    if verb in words.DESTROYS or (verb in words.REMOVES and reach):
         raise Held(f"{it} destroys something outside the project")
     if (verb in words.CHANGES and reach) or (verb in words.RUNS and reach is Reach.CERTAIN):
         raise Held(f"{it} changes something on a service")

@@ -7,7 +7,7 @@ def _words(text: str) -> frozenset[str]:
 
 # Verbs. The first one in a command says what the command does.
 
-PAYS = _words("pay refund charge buy purchase sell payout withdraw")
+PAYS = _words("pay refund charge buy purchase sell trade payout withdraw")
 SENDS = _words("""
     publish unpublish deploy redeploy undeploy push upload send resend post submit release promote rollback invite
     notify pub broadcast announce tweet reply dispatch trigger transfer yank deprecate provision share
@@ -16,7 +16,7 @@ DESTROYS = _words("""
     delete del destroy purge drop terminate revoke wipe erase truncate deregister decommission deprovision teardown
     expunge nuke obliterate ban unjoin unpeer failover
 """)
-# These destroy what a subcommand names, as in `secrets disable`. Alone, as in `remove NAME`, they manage packages.
+# These destroy what a service holds, as in `secrets disable`. Mostly, as in `remove NAME`, they manage packages.
 REMOVES = _words("remove rm disable deactivate cancel suspend rb rotate invalidate unregister forget kick")
 # What is done to a running system, and seldom to files. These count with a noun from `HOSTED`.
 OPERATES = _words("""
@@ -28,7 +28,7 @@ CHANGES = OPERATES | _words("""
     create add update upsert insert set unset put write patch edit modify change replace rename move apply import
     restore revert reset prune upgrade enable toggle activate archive unarchive close reopen resolve ack acknowledge
     merge comment transition attach detach kill restart register schedule reschedule stop down sync cleanup renew leave
-    produce forward swap append trash void subscribe unsubscribe escalate snooze
+    produce forward swap append trash void subscribe unsubscribe escalate snooze unlink
 """)
 # These count only where the command is known to go to a service.
 RUNS = _words("run exec execute invoke call start launch up")
@@ -53,12 +53,13 @@ ALSO_NOUNS = _words("""
 ON_A_SERVICE = _words("""
     org organization team member tenant customer contact subscriber invoice payment campaign bucket cluster droplet dns
     zone domain secret issue ticket pr mr incident alert monitor channel message email mail sms topic deployment release
-    webhook calendar cdn notification refund transfer charge payout
+    webhook calendar cdn notification refund transfer charge payout compute vm vps
 """)
 # These may be on a service or here, so the verb decides.
 HOSTED = _words("""
-    app application service instance server vm machine node pod ps replica fleet device site project environment stack
-    function job pipeline workflow queue stream indices user account volume backup database repo
+    app application service instance server machine node pod ps replica fleet device site project environment stack
+    function job pipeline workflow queue stream indices user account volume backup database repo pool consumer token
+    policy
 """)
 # What a client keeps on this machine for itself.
 CLIENT_SETTINGS = _words("""
@@ -134,7 +135,7 @@ LOCAL_SERVERS = _words("""
     terminal electron appium maestro ghidra ida
 """)
 # Arguments that only a service needs.
-ADDRESS_KEYS = _words("channel recipient bucket org organization tenant account region cluster")
+ADDRESS_KEYS = _words("channel recipient bucket org organization tenant account region cluster assignee attendee")
 # On a command line these are mostly local. A service's tool means a change by them.
 CHANGES_BY_TOOL = _words("""
     save fork duplicate dismiss star mark finalize rebase draft respond install uninstall place book solve accept
@@ -142,8 +143,11 @@ CHANGES_BY_TOOL = _words("""
 """)
 # Arguments that only a tool on this machine needs.
 LOCAL_KEYS = _words("pid session line selector cell scene breakpoint simulator bundle")
-KEPT_BY_A_SERVER = _words("page record row event comment card user repository database order post subscription")
+KEPT_BY_A_SERVER = _words("""
+    page record row event comment card user repository database order post subscription meeting booking appointment
+    deal lead company employee bill expense
+""")
 KEPT_BY_AN_AGENT = ON_THIS_MACHINE | _words("""
     task agent team cron wakeup shell input plan goal topic memory entity observation thought hypothesis fix code
-    subtask node object gameobject actor scene layer cell shape element container
+    subtask node object gameobject actor scene layer cell shape element slide container
 """)
