@@ -1,5 +1,6 @@
 """Judges one tool call at a time."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,10 @@ class Gate:
         try:
             call = Call(tool, args)
             name = call.name(str(self.project or ""))
-            places = Places(self.project, self._protected, Losses(copies) if copies else None)
+            losses = Losses(copies) if copies else None
+            if losses and self.project:
+                losses.note_start(os.path.realpath(self.project))
+            places = Places(self.project, self._protected, losses)
             Inspection(places, self._ask, self._allow, processes).call(call, cwd)
         except Held as held:
             return Hold(held.kind, held.why, name, isinstance(held, Refused))

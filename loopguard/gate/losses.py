@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
 from functools import cache
-from itertools import islice
+from itertools import filterfalse, islice
+from typing import NamedTuple
 
 from loopguard.core.programs import RunProgram
 from loopguard.gate.verdict import Held
@@ -17,6 +18,13 @@ _MOST_PATHS = 50_000  # looked at for one call
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, _STATX_SIZE = -100, 0x100, 0x800, 256
 _GIT_TIME = 20.0
 _LARGEST_REWRITTEN = 1 << 20  # to write over a smaller file is to edit it
+
+
+class _Start(NamedTuple):
+    """The project's files before the agent's first call. Later, an edit of its own would look like the user's."""
+
+    committed: set[str]
+    uncommitted: set[str]
 
 
 class Copies:
@@ -38,6 +46,7 @@ class Copies:
         self.run_program = run_program
         self.started_at = started_at
         self.moved: dict[str, str] = {}  # where calls have moved something without a copy, and from where
+        self.at_start: _Start | None = None  # noted at the first call, if no checkpoint covers the project
 
 
 class Losses:
@@ -52,6 +61,20 @@ class Losses:
         self.new_stashes = 0
         self.dropped_stashes: list[str] = []
         self.deleted_refs: list[str] = []
+
+    def note_start(self, project: str) -> None:
+        """Before a run's first call, find out which files git holds, unless checkpoints know that."""
+        copies = self._copies
+        if copies.at_start is not None or copies.unsaved(project) is not None:
+            return
+        copies.at_start = _Start(set(), set())
+        if repository := _repository_of(f"{project}/"):
+            with suppress(Held):  # a slow git is no reason to hold a call that destroys nothing
+                status = self.git(project, "status", "--porcelain", "-zb", "-unormal", "--no-renames", "--", ".")
+                uncommitted = {os.path.join(repository, line[3:]) for line in status.split("\0")[1:-1]}
+                tracked = {os.path.join(project, name) for name in self.git(project, "ls-files", "-z").split("\0")}
+                if status:  # it has the branch's line, unless git has failed
+                    copies.at_start = _Start(tracked - uncommitted, set(filterfalse(self._is_new, uncommitted)))
 
     def delete(self, path: str, verb: str = "deletes", *, recursive: bool = True) -> None:
         """Hold the deletion of anything that has no copy."""
@@ -138,9 +161,13 @@ class Losses:
             if os.path.basename(file) == ".git":
                 if self._has_unpushed_work(file):
                     return f"{file}, which holds commits from before the run that are not known to be pushed"
-            elif file not in self._committed(_repository_of(file)):
+            elif not self._is_in_git(file):
                 return f"{file}, which was there before the run and has no copy in a checkpoint or in git"
         return None
+
+    def _is_in_git(self, file: str) -> bool:
+        start = self._copies.at_start
+        return (start is not None and file in start.committed) or file in self._committed(_repository_of(file))
 
     def _unsaved_files(self, path: str) -> Iterator[str]:
         unsaved = self._copies.unsaved(path)
@@ -166,6 +193,8 @@ class Losses:
                     yield from self._walk(os.path.join(path, name))
 
     def _is_new(self, path: str) -> bool:
+        if self._copies.at_start and path in self._copies.at_start.uncommitted:
+            return False  # an editor may have put a new file in its place
         try:
             return _created_at(path) >= self._copies.started_at
         except OSError:

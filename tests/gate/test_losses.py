@@ -176,6 +176,16 @@ def test_where_there_are_no_checkpoints_only_git_holds_a_copy(checkout, run_prog
     assert judge("rm src/a.py scratch.txt; rm -rf node_modules; echo 2 > notes.txt; git clean -f scratch.txt") is None
 
 
+def test_without_checkpoints_the_agents_edits_are_told_from_the_users(tmp_path, run_program):
+    shell("git init -q; echo 1 | tee a b c; git add .; git commit -qm start; echo 2 | tee b notes", tmp_path)
+    judge = judging(tmp_path, start_of_a_run(), run_program, unsaved=None)
+    assert judge("ls") is None
+    shell("echo 3 >> a; for name in b notes; do echo 3 | cat $name - > new; mv new $name; done", tmp_path)
+    assert judge("git checkout -- a c; git restore a; rm a") is None
+    for text in ("git checkout -- .", "git reset --hard", "rm b", "git clean -f"):
+        assert "no copy" in judge(text).why, text
+
+
 def test_the_agents_own_stash_and_what_it_moved_in_an_earlier_call(tmp_path, run_program):
     shell("git init -q; mkdir data; echo 1 > data/a; echo 1 > b; git add b; git commit -qm start", tmp_path)
     judge = judging(tmp_path, start_of_a_run(), run_program, unsaved=["data"])
