@@ -13,6 +13,7 @@ from loopguard.workspace.store import Store
 LARGEST_FILE = 50 << 20
 MOST_NEW_BYTES = 256 << 20  # in one checkpoint
 LARGEST_STORE = 1 << 30
+_PARTS_OF_FREE_DISK = 20  # one checkpoint takes one at most, which is too little for `min_free` to stop the run
 
 
 class Found(NamedTuple):
@@ -36,10 +37,10 @@ def save_file(store: Store, path: str, found: os.stat_result, largest: int) -> E
 
 
 def save_files(store: Store, folder: str, files: list[Found], pulse: Callable[[], None]) -> dict[str, Entry]:
-    """Copy files in this order, until the checkpoint, the store or half of the free disk is full."""
+    """Copy files in this order, until the checkpoint, the store or their share of the free disk is full."""
     if not files:
         return {}
-    room = min(MOST_NEW_BYTES, shutil.disk_usage(store.path).free // 2)
+    room = min(MOST_NEW_BYTES, shutil.disk_usage(store.path).free // _PARTS_OF_FREE_DISK)
     if store.saves:
         room = min(room, LARGEST_STORE - store.size)
     entries = {}

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple, Protocol
 
 from loopguard.workspace.contents import Found
-from loopguard.workspace.generated import GENERATED_FOLDERS, MARKERS, is_build_folder, is_generated_file
+from loopguard.workspace.generated import GENERATED_FOLDERS, is_build_folder, is_generated_file, is_marked
 from loopguard.workspace.objects import Change, Entry, encode_tree
 from loopguard.workspace.stamps import Stamps, changed_at, settled_stamp, stamp_of
 from loopguard.workspace.store import Store
@@ -45,6 +45,9 @@ class Sources(Protocol):
 
     def ignored(self, paths: list[str]) -> set[str]:
         """The paths that git ignores."""
+
+    def has_tracked_files(self, folder: str) -> bool:
+        """Whether the repository that is nearest above a folder tracks anything in it."""
 
     def save(self, files: list[Found]) -> dict[str, Entry]:
         """An entry for each file. The first have the best claim to the room."""
@@ -124,10 +127,15 @@ class FolderIndex:
             for child in new:
                 if child.prefix[:-1] not in self.ignored:
                     level.append(child)
-                elif is_build_folder(self._top + child.prefix[:-1]):
+                elif is_build_folder(self._top + child.prefix[:-1]) and not self._is_tracked_inside(child):
                     self._pass_over(child)
                 else:
                     postponed.append(child)
+
+    def _is_tracked_inside(self, folder: _Folder) -> bool:
+        """Whether a submodule or a nested repository tracks files in a folder. The outer `.gitignore` has no say."""
+        inner = tuple(path.removesuffix(".git") for path in self.repositories if path != ".git")
+        return folder.prefix.startswith(inner) and self._sources.has_tracked_files(folder.prefix)
 
     def _list(self, folder: _Folder) -> list[_Folder]:
         """Note what has changed in one folder. Return the folders that are new in it."""
@@ -140,7 +148,7 @@ class FolderIndex:
             found = os.lstat(path)
             with os.scandir(path) as listing:
                 items = list(listing if is_tracked else islice(listing, room + 1))
-            if is_new and not is_tracked and any(item.name in MARKERS for item in items):
+            if is_new and not is_tracked and is_marked({item.name for item in items}.__contains__):
                 self._pass_over(folder)
                 return []
             if (not is_tracked and len(items) > room) or folder.prefix.count("/") > _DEEPEST:

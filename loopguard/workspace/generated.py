@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 
 GENERATED_FOLDERS = frozenset(
     {
@@ -31,7 +32,9 @@ GENERATED_FOLDERS = frozenset(
     }
 )
 # A folder that holds one of these is a virtual environment, a cache or a build tree, whatever its name.
-MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt"})
+MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt")
+# Unless it also holds one of these: `cmake .` and `python -m venv .` put their marker among a person's work.
+_SIGNS_OF_A_PROJECT = (".git", "CMakeLists.txt", "pyproject.toml", "setup.py", "requirements.txt")
 # People also give these names to their own work, so such a folder counts only if git ignores it.
 _BUILD_FOLDERS = frozenset({"build", "_build", "dist", "target", "coverage", "obj", ".cache"})
 _FOLDERS_BESIDE_A_MANIFEST = {
@@ -62,4 +65,9 @@ def is_generated(path: str) -> bool:
     """Whether a path is a cache or a folder of dependencies, or lies in one, as far as that shows without git."""
     if is_generated_file(os.path.basename(path)) or not GENERATED_FOLDERS.isdisjoint(path.split("/")):
         return True
-    return any(os.path.lexists(os.path.join(path, marker)) for marker in MARKERS)
+    return is_marked(lambda name: os.path.lexists(os.path.join(path, name)))
+
+
+def is_marked(holds: Callable[[str], bool]) -> bool:
+    """Whether the names that a folder holds show it to be a virtual environment, a cache or a build tree."""
+    return any(map(holds, MARKERS)) and not any(map(holds, _SIGNS_OF_A_PROJECT))

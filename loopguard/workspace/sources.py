@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from loopguard.workspace.contents import Found, save_files
 from loopguard.workspace.files import status
-from loopguard.workspace.git import GitError
+from loopguard.workspace.git import Git, GitError
 from loopguard.workspace.objects import Entry
 from loopguard.workspace.repository import Repository, ignored_by
 from loopguard.workspace.store import Store
@@ -50,6 +50,13 @@ class GitSources:
         except GitError:
             self.has_guessed = True
             return set(paths)
+
+    def has_tracked_files(self, folder: str) -> bool:
+        """Whether the repository that is nearest above a folder tracks anything in it."""
+        try:
+            return bool(Git(self._store.run_program, f"{self._folder}/{folder}").data("ls-files"))
+        except GitError:
+            return True
 
     def save(self, files: list[Found]) -> dict[str, Entry]:
         """An entry for each file."""

@@ -280,3 +280,20 @@ def test_a_checkpoint_that_fails_leaves_the_next_one_whole(repo, start):
     shutil.rmtree(packs / "tmp_draft")
     run.cycle()
     assert run.git("show", "refs/loopguard/run1/2:a") == "2\n"
+
+
+def test_work_that_only_looks_like_build_output_is_saved(repo, start, shell):
+    repo.write(".gitignore", "build/\n")
+    for name in ("inner/build/tool.sh", "inner/docs/build/out", "engine/CMakeLists.txt", "engine/CMakeCache.txt"):
+        repo.write(name, "1\n")
+    repo.write("out/CMakeCache.txt", "1\n")
+    shell("git init -q; git add build", "inner")
+    expected = {".gitignore", "a", "sub/b", "inner/build/tool.sh", "engine/CMakeLists.txt", "engine/CMakeCache.txt"}
+    assert start().saved("0") == expected
+
+
+def test_a_checkpoint_leaves_a_tight_disk_the_room_that_min_free_asks_for(repo, start, monkeypatch):
+    repo.write("data/dump", "x" * 100_000)
+    usage = shutil.disk_usage(repo.folder)._replace(free=1_000_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    assert start().saved("0") == {".gitignore", "a", "sub/b"}
