@@ -93,6 +93,11 @@ def is_secret_file(path: str) -> bool:
     return not name.endswith(_TEMPLATES) and any(fnmatchcase(name, glob) for glob in _SECRET_FILES.split())
 
 
+def secret_file_patterns() -> list[str]:
+    """The same files as lines of a `.gitignore`."""
+    return [*_SECRET_FILES.split(), *(f"!*{ending}" for ending in _TEMPLATES)]
+
+
 def secrets_in(variables: Iterable[tuple[str, str]]) -> dict[str, str]:
     """The secret values among these names and values, each with its variable's name."""
     found = {}

@@ -55,6 +55,7 @@ class BranchWork:
             patterns = [*settings.protect, *settings.keep_passing]
             protected = worktree.lacking(patterns) if patterns else []  # such as a new, failing test
             secret = worktree.borrow([*self._named_files(), *protected])
+            empty = worktree.empty_submodules()
             ours = (self._task.loaded.file, self._task.checkout / (settings.failures_file or ""))
             untracked = [name for name in worktree.lacking(["."]) if self._task.checkout / name not in ours]
         except (GitError, OSError) as error:
@@ -63,8 +64,8 @@ class BranchWork:
         if lacking := list(dict.fromkeys([*secret, *untracked])):
             cure = "If the job needs one, `git add` it, or copy it from $LOOPGUARD_CHECKOUT in `setup`"
             yield f"warning: the worktree lacks your untracked files: {first_few(lacking)}. {cure}"
-        if (worktree.path / ".gitmodules").exists() and not settings.setup:
-            yield "warning: a worktree's submodules are empty. Fill them in `setup`: git submodule update --init"
+        if empty:
+            yield f"warning: submodules are empty: {first_few(empty)}. Fill them first: git submodule update --init"
         if any(re.search(rf"{re.escape(str(self._task.checkout))}(?![\w.-])", text) for text in self._commands()):
             yield f"warning: a command names {self._task.checkout}, which is your checkout and not the worktree"
 
@@ -87,9 +88,12 @@ class BranchWork:
             self._worktree.stage()
             self._is_staged = True
             if left_out := self._worktree.left_out:
-                why = "a secret, too large or a repository of its own, and stays in the worktree"
-                self._recorder.record(
-                    Notice(f"warning: not committed: {first_few(left_out)}. It is {why}", urgent=True)
+                why = "a secret, too large, a repository of its own or in the place of an ignored file of yours"
+                self._warn(f"not committed: {first_few(left_out)}. It is {why}, and stays in the worktree")
+            if taken_back := self._worktree.taken_back:
+                self._warn(
+                    f"the agent's own commits took in files of yours: {first_few(taken_back)}. The next commit takes "
+                    f"them out. To keep them out of your history too, use: git merge --squash {self._worktree.branch}"
                 )
 
     def after_check(self) -> None:
@@ -116,10 +120,11 @@ class BranchWork:
         settings, output = self._task.settings, _Tail()
         env = {"LOOPGUARD_CHECKOUT": str(self._task.checkout)}
         launch = Launch(["/bin/sh", "-c", command], env, str(self._task.folder), settings.check_timeout, settings.grace)
+        ignored_before = self._worktree.ignored_files()
         with open(os.devnull, "rb") as nothing:
             outcome = commands.run(launch, nothing.fileno(), output)
         has_failed = bool(outcome.code or outcome.cause)
-        self._worktree.after_setup(None if has_failed else command)
+        self._worktree.after_setup(None if has_failed else command, ignored_before)
         wakeups.raise_if_interrupted()
         if outcome.cause == "keeper_died":
             raise keeper_fault(outcome)
@@ -148,5 +153,7 @@ class BranchWork:
             yield
         except (GitError, OSError) as error:
             worktree = self._worktree
-            text = f"warning: the latest work is in {worktree.path}, and not yet on {worktree.branch}: {error}"
-            self._recorder.record(Notice(text, urgent=True))
+            self._warn(f"the latest work is in {worktree.path}, and not yet on {worktree.branch}: {error}")
+
+    def _warn(self, text: str) -> None:
+        self._recorder.record(Notice(f"warning: {text}", urgent=True))

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from loopguard.core import guards
 from loopguard.core.changes import first_few
 from loopguard.core.events import CHANGES_SHOWN, Asked, Checked, CycleEnded, Notice, Regressed
 from loopguard.core.programs import RunProgram
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 _FILE_CLOCK_LAG = 0.02  # files are stamped by a clock that moves by the tick
 _PULSE = 0.05
-_TIME_TO_SAVE = 2.0  # after a signal, for the work of the cycle that it ended
+_TIME_TO_SAVE = 2.0  # after a signal or the deadline, for the work of the cycle that it ended
 
 
 class Workspace:
@@ -157,16 +158,17 @@ class Workspace:
         return Copies(unsaved, can_be_rebuilt, self._run_program, self._started_at)
 
     def variables(self) -> dict[str, str]:
-        """What keeps `failures.md`, and the files of a worktree's `setup`, out of the agent's `git add -A`."""
+        """What keeps `failures.md`, and what a worktree's branch must not hold, out of the agent's `git add -A`."""
         task = self._task
         paths = [task.failures_file] if task.failures_file and os.path.exists(task.failures_file) else []
         if task.worktree:
             paths += task.worktree.never_committed
-        if not paths:
+        elif not paths:
             return {}
         from loopguard.workspace.excludes import ignoring
 
-        return ignoring(paths, task.folder, self._recorder.run.exchange / "git-excludes", self._run_program)
+        list_file = self._recorder.run.exchange / "git-excludes"
+        return ignoring(paths, task.folder, list_file, self._run_program, and_unfit_files=task.worktree is not None)
 
     def deal_with_regression(self) -> None:
         """After a cycle that made things worse, record what it changed. With `revert`, put the best cycle back."""
@@ -275,7 +277,7 @@ class Workspace:
         return [seen.change.path for seen in taken.changes if not seen.is_ignored and not began < seen.at < ended]
 
     def _pulse(self) -> None:
-        """Keep a long look from being deaf."""
+        """Keep a long look from being deaf to signals and to the run's deadline."""
         if (now := time.monotonic()) < self._next_pulse:
             return
         self._next_pulse = now + _PULSE
@@ -285,6 +287,9 @@ class Workspace:
             self._give_up_at = self._give_up_at or now + _TIME_TO_SAVE
             if now >= self._give_up_at or len(self._wakeups.interruptions) > 1 or self._state.cycle is None:
                 self._wakeups.raise_if_interrupted()
+        moment = guards.Moment(self._recorder.clock.at(), self._recorder.clock.worked())
+        if any(left < -_TIME_TO_SAVE for left, _ in guards.time_left(self._state, moment)):
+            raise TimeoutError("the run's time was up")
 
 
 def _output_files() -> frozenset[tuple[int, int]]:

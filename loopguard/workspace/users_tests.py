@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loopguard.core.programs import RunProgram
+from loopguard.core.secrets import is_secret_file
 from loopguard.errors import UsageError
 from loopguard.workspace.files import is_folder, load_json, remove, save_json, status
 from loopguard.workspace.protection import runner_config
@@ -89,13 +90,17 @@ class UsersTests:
         return [path for path in differing if path in self._users or _configures(path, present[path])]
 
     def diff(self, paths: list[str], present: Versions, folder: str) -> Iterator[str]:
-        """The lines of a patch from the user's versions to the present ones. Those that lose a line come first."""
+        """The lines of a patch from the user's versions to the present ones. Those that lose a line come first.
+
+        A secret file is only named. So is one that holds a private key, since a few lines of that cannot be masked.
+        """
         patches = []
         for path in paths:
             name = os.path.relpath(path, folder)
             before, after = self._lines(self._users.get(path)), self._lines(present.get(path))
             patch = list(unified_diff(before, after, f"a/{name}", f"b/{name}", n=1, lineterm=""))
-            patches.append(patch or [f"{name} differs"])
+            is_shown = patch and not is_secret_file(path) and not any("PRIVATE KEY" in line for line in before + after)
+            patches.append(patch if is_shown else [f"{name} differs"])
         for patch in sorted(patches, key=lambda patch: not any(line.startswith("-") for line in patch[2:])):
             yield from patch
 

@@ -5,12 +5,11 @@ do the files of `setup` and of the check, so that the branch merges into a check
 """
 
 import fcntl
-import hashlib
 import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
@@ -19,14 +18,15 @@ from pathlib import Path
 from loopguard.core.programs import RunProgram
 from loopguard.core.secrets import is_secret_file
 from loopguard.errors import UsageError
+from loopguard.workspace import checkouts
 from loopguard.workspace.generated import is_generated
 from loopguard.workspace.git import Git, GitError, under_dot_git
-from loopguard.workspace.repository import OWN_BRANCHES
+from loopguard.workspace.repository import OWN_BRANCHES, ignored_by
 
 LARGEST_COMMITTED = 50 << 20  # of a new file; code hosts refuse much more
 _VARIABLES = {"GIT_LITERAL_PATHSPECS": "1"}
 _PATHS_ON_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")
-_NEW = "??"
+_NEW, _IGNORED = "??", "!!"
 
 
 @dataclass
@@ -38,8 +38,9 @@ class _Notes:
     copied: dict[str, str] = field(default_factory=dict)  # the user's uncommitted edits, with a digest of each
     given: dict[str, str] = field(default_factory=dict)  # all that differs from the branch and is not the agent's
     setup: str | None = None  # the command that last succeeded
-    setup_files: list[str] = field(default_factory=list)
+    setup_files: list[str] = field(default_factory=list)  # an ignored folder stands as `name/`
     borrowed: dict[str, str] = field(default_factory=dict)  # untracked files that the job names, as they were copied
+    filled: dict[str, str] = field(default_factory=dict)  # submodules, as they were cloned from the user's
 
 
 class Worktree:
@@ -62,7 +63,8 @@ class Worktree:
         self.path = path
         self.folder = path.joinpath(*where[1:])  # the job's, which may lie below the top
         self.own_files: Sequence[Path] = ()  # loopguard's, which are never committed
-        self.left_out: list[str] = []  # new files of the agent's that are too large or too secret to commit
+        self.left_out: list[str] = []  # the agent's files that are not fit to commit
+        self.taken_back: list[str] = []  # files that the agent's own commits hold, and that the next commit takes out
 
     @property
     def never_committed(self) -> list[Path]:
@@ -88,18 +90,29 @@ class Worktree:
             goes_on = not self._commit_leftovers() or not self._is_merged(head)
             if not goes_on:
                 self._start_from(head)
+            self._fill_submodules()
         self.folder.mkdir(parents=True, exist_ok=True)
         return goes_on
+
+    def empty_submodules(self) -> list[str]:
+        """The submodules that have no files in the worktree."""
+        return checkouts.empty_submodules(self._run_program, self.path)
 
     def needs_setup(self, command: str) -> bool:
         """Whether this command has yet to succeed on these files."""
         return self._notes.setup != command
 
-    def after_setup(self, command: str | None) -> None:
+    def ignored_files(self) -> set[str]:
+        """What git ignores in the worktree. A folder stands as `name/`."""
+        listing = checkouts.status(self._git, "normal", "--ignored=matching")
+        return {name for name, status in listing.items() if status == _IGNORED}
+
+    def after_setup(self, command: str | None, ignored_before: set[str]) -> None:
         """Take what has appeared for the files of `setup`. `command` is None if it failed."""
         notes = self._notes
         known = {*notes.given, *self.left_out}
         made = [name for name, status in self._changes().items() if status == _NEW and name not in known]
+        made += self.ignored_files() - ignored_before  # the agent may rewrite `.gitignore`
         notes.setup, notes.setup_files = command, sorted({*notes.setup_files, *made})
         self.accept_as_given()
 
@@ -130,30 +143,32 @@ class Worktree:
                 continue
             if is_secret_file(name):
                 secret.append(word)
-            elif source.stat().st_size <= LARGEST_COMMITTED and (is_missing or borrowed[name] == _digest(target)):
+            elif source.stat().st_size <= LARGEST_COMMITTED and (is_missing or borrowed[name] == self._digest(target)):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(source, target)
-                borrowed[name] = _digest(target)
+                borrowed[name] = self._digest(target)
         self._save()
         return secret
 
     def accept_as_given(self) -> None:
         """Take the files as they are for nobody's work. One is committed only if the agent changes it."""
         names = [name for name in self._changes() if name not in self.left_out]
-        self._notes.given = {name: _digest(self.path / name) for name in names}
+        self._notes.given = {name: self._digest(self.path / name) for name in names}
         self._save()
 
     def stage(self) -> None:
         """Mark what has changed since `accept_as_given` for the next commit. Nothing else may be running in here."""
         self._return_to_branch()
         given, work, unchanged = self._notes.given, [], []
-        self.left_out = []
-        for name, status in self._changes().items():
+        self.left_out = self._unstage_unfit_files()
+        changes = self._changes()
+        in_users_way = self._users_ignored([name for name, status in changes.items() if status == _NEW])
+        for name, status in changes.items():
             path = self.path / name
-            if name in given and given[name] == _digest(path):
+            if name in given and given[name] == self._digest(path):
                 if status[0] not in " ?":
                     unchanged.append(name)
-            elif status == _NEW and not _is_fit_to_commit(path):
+            elif name in in_users_way or self._is_unfit(path, status):
                 self.left_out.append(name)
             elif status[1] != " ":
                 work.append(name)
@@ -161,7 +176,8 @@ class Worktree:
             self._git.fields("reset", "--quiet", *_PATHS_ON_STDIN, paths=unchanged)
         if work:
             self._git.fields("add", "--all", "--force", *_PATHS_ON_STDIN, paths=work)
-        self._leave_out_users_edits()
+        self._take_back_users_files()
+        self.left_out = sorted(set(self.left_out))
 
     def commit(self, message: str) -> None:
         """Commit what is staged, if anything is. No hook runs, and nothing asks for a passphrase."""
@@ -221,28 +237,92 @@ class Worktree:
 
     def _start_from(self, head: str) -> None:
         notes = self._notes
-        edits = {name: _digest(self._user_top / name) for name in _status(self._user_git, "no")}
-        is_as_copied = all(_digest(self.path / name) == digest for name, digest in edits.items())
+        edits = {name: self._digest(self._user_top / name) for name in checkouts.status(self._user_git, "no")}
+        is_as_copied = all(self._digest(self.path / name) == digest for name, digest in edits.items())
         if head == notes.start == self._git.text("rev-parse", "HEAD") and edits == notes.copied and is_as_copied:
             return  # a job that cron starts each minute must not run `setup` each time
         for name in notes.copied:
-            _remove_file(self.path / name)
-        for name in [name for name, digest in notes.borrowed.items() if digest == _digest(self.path / name)]:
-            _remove_file(self.path / name)  # the user may have deleted it, or may track it now
+            checkouts.remove_file(self.path / name)
+        for name in [name for name, digest in notes.borrowed.items() if digest == self._digest(self.path / name)]:
+            checkouts.remove_file(self.path / name)  # the user may have deleted it, or may track it now
             del notes.borrowed[name]
-        self._git.text("reset", "--quiet", "--hard", head)
-        for name in edits:
-            _remove_file(self.path / name)
-        for name in edits:
-            _copy_file(self._user_top / name, self.path / name)
+        for name in [name for name, digest in notes.filled.items() if digest == self._digest(self.path / name)]:
+            if not checkouts.has_unpushed_commits(Git(self._run_program, self.path / name)):
+                shutil.rmtree(self.path / name)
+                del notes.filled[name]
+        self._git.text("reset", "--quiet", "--hard", "--no-recurse-submodules", head)
+        checkouts.copy_edits(edits, self._user_top, self.path)
+        self._fill_submodules()
         notes.start, notes.copied, notes.setup = head, edits, None
         self.accept_as_given()
 
-    def _leave_out_users_edits(self) -> None:
-        """Take back those that the agent only committed. They would conflict with the user's later versions."""
-        untouched = [name for name, digest in self._notes.copied.items() if digest == _digest(self.path / name)]
-        if untouched and (base := self._git.text("merge-base", "HEAD", self._commit_of("HEAD"), fine=(0, 1, 128))):
-            self._git.fields("reset", "--quiet", base, *_PATHS_ON_STDIN, paths=untouched)
+    def _fill_submodules(self) -> None:
+        if names := checkouts.clone_submodules(self._run_program, self._user_top, self.path):
+            digests = {name: self._digest(self.path / name) for name in names}
+            self._notes.filled |= digests
+            self._notes.given |= digests
+            self._save()
+
+    def _is_unfit(self, path: Path, status: str) -> bool:
+        """Whether a change stays off the branch. No commit there could carry the work inside a submodule."""
+        if status == _NEW:
+            return not _is_fit_to_commit(path)
+        if status[1] != "M" or not checkouts.is_repository(path):
+            return False
+        git = Git(self._run_program, path)
+        return bool(checkouts.status(git, "normal")) or checkouts.has_unpushed_commits(git)
+
+    def _digest(self, path: Path) -> str:
+        return checkouts.digest(self._run_program, path, with_untracked=path.is_relative_to(self.path))
+
+    def _unstage_unfit_files(self) -> list[str]:
+        """Undo the agent's `git add` of new files that are never committed. Return those that are its own work."""
+        added = self._staged("HEAD", "--diff-filter=A")
+        no_work = set(filter(self._no_work_test(), added))
+        unfit = self._users_ignored([name for name in added if name not in no_work])
+        for name in set(added) - no_work:
+            path = self.path / name
+            is_submodule = (path / ".git").is_file()
+            if os.path.lexists(path) and not is_submodule and not _is_fit_to_commit(path):
+                unfit.add(name)
+        if no_work or unfit:
+            self._git.fields("reset", "--quiet", *_PATHS_ON_STDIN, paths=no_work | unfit)
+        return list(unfit)
+
+    def _take_back_users_files(self) -> None:
+        """Undo what the agent's commits took in of the user's. A merge would stop at it, or write over their file."""
+        self.taken_back = []
+        base = self._git.text("merge-base", "HEAD", self._commit_of("HEAD"), fine=(0, 1, 128))
+        if not base:
+            return
+        added = self._staged(base, "--diff-filter=A")
+        names = self._users_ignored(added).union(filter(self._setup_test(), added))
+        if untouched := {
+            name for name, digest in self._notes.copied.items() if digest == self._digest(self.path / name)
+        }:
+            names |= untouched.intersection(self._staged(base))
+        if names:
+            self._git.fields("reset", "--quiet", base, *_PATHS_ON_STDIN, paths=names)
+            self.taken_back = sorted(names.intersection(self._staged("HEAD")))
+
+    def _staged(self, commit: str, *options: str) -> list[str]:
+        return self._git.fields("diff-index", "--cached", "-z", "--name-only", *options, commit, "--")
+
+    def _users_ignored(self, names: list[str]) -> set[str]:
+        """Those at which the user has an ignored file. `git merge` writes over such a file without a word."""
+        present = [name for name in names if os.path.lexists(self._user_top / name)]
+        return ignored_by(Git(self._run_program, self._user_top), present) if present else set()
+
+    def _setup_test(self) -> Callable[[str], bool]:
+        """A test of whether a file came from `setup`."""
+        made = {name.rstrip("/") for name in self._notes.setup_files}
+        return lambda name: not made.isdisjoint(_with_folders(name))
+
+    def _no_work_test(self) -> Callable[[str], bool]:
+        """A test of whether a new file is a cache, or came from `setup` or from `borrow`."""
+        is_from_setup, borrowed = self._setup_test(), self._notes.borrowed
+        is_cache = cache(lambda name: is_generated(f"{self.path}/{name}"))
+        return lambda name: name in borrowed or is_from_setup(name) or any(map(is_cache, _with_folders(name)))
 
     def _return_to_branch(self) -> None:
         """An agent may have switched to a branch of its own. That branch stays, and its files come along."""
@@ -259,12 +339,10 @@ class Worktree:
 
     def _changes(self) -> dict[str, str]:
         """What differs from the branch, but for what is never committed."""
-        own, of_setup = {str(path) for path in self.own_files}, {*self._notes.setup_files, *self._notes.borrowed}
-        is_cache = cache(lambda name: is_generated(f"{self.path}/{name}"))
+        own, is_no_work = {str(path) for path in self.own_files}, self._no_work_test()
         changes = {}
-        for name, status in _status(self._git, "all").items():
-            is_no_work = status == _NEW and (name in of_setup or any(map(is_cache, _with_folders(name))))
-            if not is_no_work and f"{self.path}/{name}" not in own:
+        for name, status in checkouts.status(self._git, "all").items():
+            if not (status == _NEW and is_no_work(name)) and f"{self.path}/{name}" not in own:
                 changes[name] = status
         return changes
 
@@ -286,11 +364,6 @@ def _read_notes(path: Path) -> _Notes:
         return _Notes()
 
 
-def _status(git: Git, untracked: str) -> dict[str, str]:
-    lines = git.fields("status", "--porcelain", "-z", "--no-renames", f"--untracked-files={untracked}")
-    return {line[3:]: line[:2] for line in lines}
-
-
 def _with_folders(name: str) -> Iterable[str]:
     """`a`, `a/b` and `a/b/c` for `a/b/c`."""
     parts = name.split("/")
@@ -300,29 +373,3 @@ def _with_folders(name: str) -> Iterable[str]:
 def _is_fit_to_commit(path: Path) -> bool:
     is_repository = path.is_dir() and not path.is_symlink()  # git would commit a pointer that leads nowhere
     return not is_repository and not is_secret_file(path.name) and path.lstat().st_size <= LARGEST_COMMITTED
-
-
-def _digest(path: Path) -> str:
-    try:
-        if path.is_symlink():
-            return f"link {os.readlink(path)}"
-        status = path.stat()
-        if not path.is_file() or status.st_size > LARGEST_COMMITTED:
-            return f"{status.st_size} {status.st_mtime_ns}"
-        with path.open("rb") as file:
-            return f"{status.st_mode & 0o100} {hashlib.file_digest(file, 'sha256').hexdigest()}"
-    except OSError:
-        return "missing"
-
-
-def _remove_file(path: Path) -> None:
-    if path.is_symlink() or path.is_file():
-        path.unlink()
-
-
-def _copy_file(source: Path, target: Path) -> None:
-    if source.is_symlink() or source.is_file():
-        if target.is_dir():  # the user has put a file in a folder's place
-            shutil.rmtree(target)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(source, target, follow_symlinks=False)

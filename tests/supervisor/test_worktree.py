@@ -208,3 +208,37 @@ def test_failures_md_is_not_swept_up_unless_the_user_tracks_it(repo):
     repo.write("failures.md", "edited\n")
     repo.run("--turns", "1", "--done", "false", command=agent)
     assert repo.git("show", "HEAD:failures.md") == "edited\n"
+
+
+@pytest.mark.parametrize("git", ["git add -A", "git add -Af", "git add -A; git commit -qm mine"])
+def test_a_rewritten_gitignore_lets_nothing_private_onto_the_branch(repo, git):
+    repo.write(".gitignore", ".env\n*.db\nfixtures/\n")
+    repo.git("commit", "-qam", "Ignore more")
+    repo.write(".env", "A=planted\n")
+    repo.write("dev.db", "the user's rows\n")
+    setup = 'cp "$LOOPGUARD_CHECKOUT/.env" . && mkdir fixtures && echo planted > fixtures/customers'
+    makes = "cp .env .env.test; echo test > $(echo dev).db; mkdir node_modules; touch node_modules/a"
+    elsewhere = f"git init -q {repo.root}/t; cp .env {repo.root}/t; git -C {repo.root}/t add .env"
+    agent = f"set -e; : > .gitignore; {makes}; {elsewhere}; {STEP}; {git}"
+    run = repo.run(*COUNT, "--target", "1", "--setup", setup, command=agent)
+    assert run.verdict == (0, "done") and on_branch(repo) == [".gitignore", "count"]
+    assert "planted" not in repo.git("log", "-p", "loopguard/default")
+    assert ("git merge --squash loopguard/default" in run.stderr) == ("commit" in git)
+    follow(repo, run, "merge")
+    assert repo.read("dev.db") == "the user's rows\n"
+
+
+def test_submodules_start_as_the_user_has_them_and_work_in_one_is_named(repo):
+    library = "git init -q ../lib; echo 1 > ../lib/code; git -C ../lib add code; git -C ../lib commit -qm one"
+    adding = "git -c protocol.file.allow=always submodule -q add ../lib lib; git commit -qm lib; echo 2 > lib/code"
+    assert repo.popen(["sh", "-ec", f"{library}; {adding}"]).finish().code == 0
+    before = checkout_of(repo)
+    first = repo.run(*COUNT, "--target", "2", command="cp lib/code count")
+    assert first.verdict == (0, "done") and "warning" not in first.stderr
+    assert on_branch(repo) == ["count"] and checkout_of(repo) == before
+    follow(repo, first, "merge")
+    repo.write("lib/code", "3\n")
+    second = repo.run(*COUNT, "--target", "3", command="cp lib/code count; echo agent > lib/code")
+    assert second.verdict == (0, "done") and "not committed: lib." in second.stderr
+    follow(repo, second, "discard")
+    assert repo.read("lib/code") == "3\n"

@@ -1,0 +1,101 @@
+"""What a checkout holds beyond its last commit, its edits and its submodules, and copying that into another."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+
+from loopguard.core.programs import RunProgram
+from loopguard.workspace.git import Git
+
+_LARGEST_READ = 50 << 20  # a larger file is compared by its size and time
+
+
+def digest(run_program: RunProgram, path: Path, *, with_untracked: bool) -> str:
+    """Equal for equal files, and for submodules with the same commit and the same edits."""
+    if not is_repository(path):
+        return _file_digest(path)
+    git = Git(run_program, path)
+    names = sorted(status(git, "normal" if with_untracked else "no"))
+    edits = {name: digest(run_program, path / name, with_untracked=with_untracked) for name in names}
+    commit = git.text("rev-parse", "--quiet", "--verify", "HEAD", fine=(0, 1))
+    return hashlib.sha256(json.dumps([commit, edits]).encode()).hexdigest()
+
+
+def has_unpushed_commits(git: Git) -> bool:
+    """Whether a repository has a commit or a stash that it did not get from a remote."""
+    return bool(git.text("rev-list", "--max-count=1", "HEAD", "--branches", "--glob=refs/stash*", "--not", "--remotes"))
+
+
+def status(git: Git, untracked: str, *options: str) -> dict[str, str]:
+    """Each path that differs from the last commit, with git's two letters for it."""
+    lines = git.fields("status", "--porcelain", "-z", "--no-renames", f"--untracked-files={untracked}", *options)
+    return {line[3:]: line[:2] for line in lines}
+
+
+def is_repository(path: Path) -> bool:
+    """Whether a folder is the top of a submodule or of another repository."""
+    return not path.is_symlink() and os.path.lexists(path / ".git")
+
+
+def empty_submodules(run_program: RunProgram, top: Path) -> list[str]:
+    """The submodules of a checkout that have no files."""
+    if not (top / ".gitmodules").exists():
+        return []
+    rows = Git(run_program, top).fields("ls-files", "-z", "--stage")
+    names = [row.partition("\t")[2] for row in rows if row.startswith("160000")]
+    return [name for name in names if (top / name).is_dir() and not any((top / name).iterdir())]
+
+
+def clone_submodules(run_program: RunProgram, source_top: Path, top: Path) -> list[str]:
+    """Fill empty submodules from those of another checkout, with their edits. That needs no network, and only reads."""
+    names = [name for name in empty_submodules(run_program, top) if is_repository(source_top / name)]
+    for name in names:
+        source, target = source_top / name, top / name
+        source_git, git = Git(run_program, source), Git(run_program, target)
+        commit = source_git.text("rev-parse", "HEAD")
+        git.text("clone", "--quiet", "--shared", "--no-checkout", "--origin=origin", str(source), ".")
+        git.text("update-ref", "refs/remotes/checkout/HEAD", commit)
+        git.text("checkout", "--quiet", "--detach", "--no-recurse-submodules", commit)
+        if url := source_git.text("config", "remote.origin.url", fine=(0, 1)):
+            git.text("config", "remote.origin.url", url)
+        copy_edits(list(status(source_git, "no")), source, target)
+        clone_submodules(run_program, source, target)
+    return names
+
+
+def copy_edits(names: Collection[str], source_top: Path, top: Path) -> None:
+    """Make these files as they are in another checkout, or delete those that are not there."""
+    for name in names:
+        remove_file(top / name)
+    for name in names:
+        _copy_file(source_top / name, top / name)
+
+
+def _file_digest(path: Path) -> str:
+    try:
+        if path.is_symlink():
+            return f"link {os.readlink(path)}"
+        found = path.stat()
+        if not path.is_file() or found.st_size > _LARGEST_READ:
+            return f"{found.st_size} {found.st_mtime_ns}"
+        with path.open("rb") as file:
+            return f"{found.st_mode & 0o100} {hashlib.file_digest(file, 'sha256').hexdigest()}"
+    except OSError:
+        return "missing"
+
+
+def remove_file(path: Path) -> None:
+    """Delete a file or a link, if there is one."""
+    if path.is_symlink() or path.is_file():
+        path.unlink()
+
+
+def _copy_file(source: Path, target: Path) -> None:
+    if source.is_symlink() or source.is_file():
+        if target.is_dir():  # the user has put a file in a folder's place
+            shutil.rmtree(target)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(source, target, follow_symlinks=False)
