@@ -66,7 +66,7 @@ class KeepPassing:
         lines = [f"the check passes, but not with your own versions of {names}:", *failure, "", *diff[:_DIFF_LINES]]
         if len(diff) > _DIFF_LINES:
             lines.append("… `loopguard diff` shows the rest")
-        self._recorder.record(Asked("decision", "\n".join(line[:200] for line in lines), CHANGED_TESTS))
+        self._recorder.record(Asked("decision", "\n".join(map(_cut, lines)), CHANGED_TESTS))
 
     def _failure(self, present: Versions, run_check: Callable[[], Checked]) -> list[str] | None:
         self._recorder.record(Notice("checking once more, with your own versions of the tests"))
@@ -91,3 +91,8 @@ def _fails_only_on_standards(checked: Checked) -> bool:
     """A linter and a floor on coverage are for the finished suite. Any other failure may be a test of the user's."""
     all_pass = checked.tests_run and checked.tests_failed == 0 and not (checked.load_failed or checked.objection)
     return bool(all_pass and (checked.unit == "problems" or re.search(_UNDER_THE_FLOOR, checked.tail)))
+
+
+def _cut(line: str) -> str:
+    """A line with its indentation. The mask knows a secret that is cut in two by the ellipsis."""
+    return line if len(line) <= 200 else f"{line[:199]}…"

@@ -32,7 +32,7 @@ GENERATED_FOLDERS = frozenset(
     }
 )
 # A folder that holds one of these is a virtual environment, a cache or a build tree, whatever its name.
-MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt")
+_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt")
 # Unless it also holds one of these: `cmake .` and `python -m venv .` put their marker among a person's work.
 _SIGNS_OF_A_PROJECT = (".git", "CMakeLists.txt", "pyproject.toml", "setup.py", "requirements.txt")
 # People also give these names to their own work, so such a folder counts only if git ignores it.
@@ -70,4 +70,4 @@ def is_generated(path: str) -> bool:
 
 def is_marked(holds: Callable[[str], bool]) -> bool:
     """Whether the names that a folder holds show it to be a virtual environment, a cache or a build tree."""
-    return any(map(holds, MARKERS)) and not any(map(holds, _SIGNS_OF_A_PROJECT))
+    return any(map(holds, _MARKERS)) and not any(map(holds, _SIGNS_OF_A_PROJECT))

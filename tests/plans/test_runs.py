@@ -96,6 +96,16 @@ def test_a_weakened_assertion_is_a_question_with_its_diff_also_a_run_later(proje
     assert project.run(*KEEP, command="exit 9").verdict == (0, "done")
 
 
+def test_the_diff_in_the_question_shows_no_secret(project):
+    project.write("tests/.env", "DB=planted\n")
+    project.write("tests/signing", "-----BEGIN PRIVATE KEY-----\nfirst\nplanted\nlast\n")
+    project.write("tests/address", f"{'x' * 175} db://user:planted{'p' * 30}@host\n")
+    edits = "echo more | tee -a tests/.env tests/address; sed s/last/end/ tests/signing > .t; mv .t tests/signing"
+    asked = project.run(*KEEP, command=f"{WEAKEN}; {edits}; {TICK}")
+    assert "tests/.env differs" in asked.summary["question"]["text"] and "db://user:" in asked.stdout
+    assert "planted" not in asked.stdout + asked.stderr + project.read("failures.md")
+
+
 def test_the_users_own_edit_of_a_test_during_a_stop_is_the_version_that_counts(project):
     assert project.run(*KEEP, "--turns", "1", command="echo 'ANSWER = 43' > app.py").verdict == (2, "turns")
     project.write("tests/test_a.py", TEST.replace("42", "43"))

@@ -300,3 +300,13 @@ def test_the_checkpoints_outlive_the_repository(repo):
     before = snapshot(repo.folder)
     run = repo.run("--done", "test -e ok", command="rm -rf .git .env sub; touch ok")
     assert (run.verdict, repo.cli("restore", "0").code, snapshot(repo.folder)) == ((0, "done"), 0, before)
+
+
+def test_a_slow_look_at_the_folder_ends_with_the_runs_time(job):
+    slow_disk = "import os, time\nlist_ = os.scandir\nos.scandir = lambda path='.': slowly(path)\n"
+    slow_disk += "def slowly(path):\n    if '/slow/' in str(path):\n        time.sleep(0.5)\n    return list_(path)\n"
+    site = job.write("../site/sitecustomize.py", slow_disk).parent
+    for number in range(400):
+        job.write(f"slow/{number}/a", "1\n")
+    run = job.run("--total-time", "1s", command="true", env={"PYTHONPATH": str(site)})
+    assert run.summary["reason"] == "total_time" and "no checkpoint was saved: the run's time was up" in run.stderr

@@ -10,7 +10,7 @@ from pathlib import Path
 from loopguard.core.programs import RunProgram
 from loopguard.errors import UsageError
 from loopguard.workspace.files import is_folder, is_home, is_within, status
-from loopguard.workspace.generated import GENERATED_FOLDERS, MARKERS, is_generated, is_generated_file
+from loopguard.workspace.generated import GENERATED_FOLDERS, is_generated, is_generated_file, is_marked
 from loopguard.workspace.git import Git, GitError, under_dot_git
 from loopguard.workspace.protection.runner_config import looks_like_test, may_be_output
 
@@ -168,7 +168,7 @@ def walk(root: str, passed_over: set[str]) -> Iterator[tuple[str, list[os.DirEnt
     while waiting:
         folder = waiting.pop()
         entries = [entry for entry in listing(folder) if entry.name != ".git"]
-        if folder != root and any(entry.name in MARKERS for entry in entries):
+        if folder != root and is_marked({entry.name for entry in entries}.__contains__):
             continue
         yield folder, entries
         waiting += (
