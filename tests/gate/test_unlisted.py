@@ -23,6 +23,7 @@ REPO = {"owner": "o", "repo": "r"}
         ("mcp__acme__createRecord", {}),
         ("mcp__acme__manage_widget", {"action": "delete"}),
         ("mcp__acme__update_widget", {"boardId": 1}),
+        ("mcp__acme__updateStack", {"id": 1}),
         ("mcp__acme__place_order", {}),
         ("mcp__acme__send_message", {"session_id": "1"}),
         ("mcp_acme_delete_widget", {}),

@@ -20,6 +20,7 @@ _WORD = re.compile(r"[A-Za-z][A-Za-z\d]*(?:[-_:.]{1,2}[A-Za-z\d]+)*")
 _FILE = re.compile(
     r"\.{1,2}(?:/.*)?|[^:@]*\.(?:py|[cm]?[jt]sx?|rb|rs|go|c|h|java|sh|json|toml|xml|html|md|txt|csv|pdf|png|jpg|zip|db)"
 )
+_PATH = re.compile(r"[\w-]+/[\w-]+")
 _PUBLISHES = ("publish", "unpublish", "upload", "push", "yank", "deprecate")
 _IN_A_NAME = ("publish", "deploy", "upload", "uploader", "send", "nuke", "destroy", "delete")
 _PREFIXES = ("batch", "bulk", "force", "admin", "mass", "hard")
@@ -31,6 +32,7 @@ _NAMES_LOCAL_WORK = words.READS | words.WORKS_HERE | words.SENT_HERE | {"cache",
 _METHOD = re.compile(r"(?:-X|--(?:http-)?method|--request)=(GET|POST|PUT|PATCH|DELETE)")
 _AFTER_ANY_NOUN = words.DESTROYS | words.REMOVES | {"deploy"}
 _CLIENT_NAME = re.compile(r".+(?:ctl|cli|admin|client)")
+_NUMBERED = re.compile(r"(?:[a-z]{1,8}_)?\d\w{0,40}")
 _ID = re.compile(r"\d{3,}|(?:[a-zA-Z]+[-_])?(?=[a-f-]*\d)[\da-f-]{6,}")
 _WORKS_HERE = re.compile(r".*(?:lint|linter|fmt|format|check|test|scan|sec|doc\d?|gen|grep)|.*(?:browser|playwright).*")
 
@@ -124,7 +126,7 @@ def _subcommands(operands: list[Operand]) -> list[str]:
     """The operands that may be subcommands. The words after a file are that file's arguments."""
     found: list[str] = []
     for index, operand in enumerate(operands[: 2 * _MAX_SUBCOMMANDS]):
-        if operand.certain and _FILE.fullmatch(operand.text):
+        if operand.certain and (_FILE.fullmatch(operand.text) or (index == 0 and _PATH.fullmatch(operand.text))):
             break
         following = [later.text for later in operands[index + 1 : index + 2] if later.certain]
         # After an option, a word may be its value. It is a subcommand if an object follows it, and no other verb.
@@ -179,6 +181,10 @@ def _names_a_hosted_thing(phrase: Phrase, objects: list[str], command: Command) 
         return False
     has_an_id = bool(_ID.fullmatch(objects[0][:100]))
     if phrase.verb not in words.REMOVES:
+        # One of a collection, as in `products archive 7`, unless those are the agent's own, as tasks are.
+        collections = [noun for noun in phrase.before if noun.endswith("s")]
+        if collections and not names_any(collections, words.KEPT_BY_AN_AGENT) and _NUMBERED.fullmatch(objects[0]):
+            return True
         return has_an_id and names_any(phrase.before, words.HOSTED)
     if len(objects) > 1 and names_any(phrase.after, words.HOSTED):
         return True

@@ -70,7 +70,10 @@ def _is_kept_by_a_server(call: Call, phrase: Phrase) -> bool:
     """A service finds its things by id, as in `boardId`, where a local tool mostly takes a path or a name."""
     owners = [key[-2] for key in _keys(call) if len(key) > 1 and key[-1] in ("id", "ids", "uuid", "key", "slug")]
     has_an_id = bool(owners) and not names_any(owners, words.KEPT_BY_AN_AGENT)
-    return has_an_id or names_any([*phrase.before, *phrase.after], words.KEPT_BY_A_SERVER)
+    nouns = [*phrase.before, *phrase.after]
+    if ["id"] in _keys(call) and names_any(nouns, words.HOSTED):
+        return True
+    return has_an_id or names_any(nouns, words.KEPT_BY_A_SERVER)
 
 
 def _owners(call: Call) -> list[str]:

@@ -100,5 +100,6 @@ def judge(name: str, phrase: Phrase, reach: Reach) -> None:
         raise Held(f"{it} sends or publishes something")
     if verb in words.DESTROYS or (verb in words.REMOVES and reach):
         raise Held(f"{it} destroys something outside the project")
-    if (verb in words.CHANGES and reach) or (verb in words.RUNS and reach is Reach.CERTAIN):
+    starts_remote_work = reach is Reach.CERTAIN or (reach and names_any(phrase.before, words.STARTED_ON_A_SERVICE))
+    if (verb in words.CHANGES and reach) or (verb in words.RUNS and starts_remote_work):
         raise Held(f"{it} changes something on a service")

@@ -10,11 +10,11 @@ def _words(text: str) -> frozenset[str]:
 PAYS = _words("pay refund charge buy purchase sell trade payout withdraw")
 SENDS = _words("""
     publish unpublish deploy redeploy undeploy push upload send resend post submit release promote rollback invite
-    notify pub broadcast announce tweet reply dispatch trigger transfer yank deprecate provision share
+    notify pub broadcast announce tweet reply dispatch trigger transfer yank deprecate provision share checkin
 """)
 DESTROYS = _words("""
     delete del destroy purge drop terminate revoke wipe erase truncate deregister decommission deprovision teardown
-    expunge nuke obliterate ban unjoin unpeer failover
+    expunge nuke obliterate ban unjoin unpeer failover switchover
 """)
 # These destroy what a service holds, as in `secrets disable`. Mostly, as in `remove NAME`, they manage packages.
 REMOVES = _words("remove rm disable deactivate cancel suspend rb rotate invalidate unregister forget kick")
@@ -28,7 +28,7 @@ CHANGES = OPERATES | _words("""
     create add update upsert insert set unset put write patch edit modify change replace rename move apply import
     restore revert reset prune upgrade enable toggle activate archive unarchive close reopen resolve ack acknowledge
     merge comment transition attach detach kill restart register schedule reschedule stop down sync cleanup renew leave
-    produce forward swap append trash void subscribe unsubscribe escalate snooze unlink
+    produce forward swap append trash void subscribe unsubscribe escalate snooze unlink overwrite rebuild
 """)
 # These count only where the command is known to go to a service.
 RUNS = _words("run exec execute invoke call start launch up")
@@ -61,6 +61,7 @@ HOSTED = _words("""
     function job pipeline workflow queue stream indices user account volume backup database repo pool consumer token
     policy
 """)
+STARTED_ON_A_SERVICE = _words("job workflow pipeline campaign instance vm")
 # What a client keeps on this machine for itself.
 CLIENT_SETTINGS = _words("""
     config configure configuration context alias plugin extension completion telemetry default local localhost emulator
