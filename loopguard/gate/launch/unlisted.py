@@ -35,7 +35,8 @@ def follow(command: Command, inspector: Inspector, has_launcher: Callable[[str],
             if is_text:
                 return inspector.script(word, command.scope.child(), command.stdin)
             printed = inspector.execute(command.running([word, *rest]))
-            return None if name in words.ALSO_WORDS and before != "--" and not _is_sure(name, rest) else printed
+            is_also_a_word = name in words.ALSO_WORDS or name in verbs.ACTING
+            return None if is_also_a_word and before != "--" and not _is_sure(name, rest) else printed
         if word in verbs.VERBS and word not in _STARTS and "--" not in rest:
             return None  # the rest is this verb's object, as in `install git`
         if not word.startswith("-") and not before.startswith("-"):
