@@ -23,7 +23,7 @@ class Cycle:
         self.calls = 0  # tool calls that the hook let through, some of which may still run
         self.doing: str | None = None  # the latest tool call
         self.is_calling = False  # that call is still running
-        self.stirred_clock = clock  # when that call began or ended
+        self.last_activity = clock  # when that call began or ended
         self.repeat: str | None = None
         self.unchanged_failure: str | None = None  # a call whose failure outlasted many edits
         self.refusal: Refused | None = None

@@ -207,7 +207,7 @@ class RunState:
                 self._step(cycle, event)
             case events.Calling():
                 cycle.calls += event.is_step
-                cycle.doing, cycle.is_calling, cycle.stirred_clock = event.summary, True, self.clock
+                cycle.doing, cycle.is_calling, cycle.last_activity = event.summary, True, self.clock
             case events.AgentSeen():
                 cycle.agent = self.metered_by = event.agent
                 self.billing.hear(event.billing)
@@ -249,7 +249,7 @@ class RunState:
         cycle.steps += 1
         if step.approval in self.questions.released:
             self.questions.released.remove(step.approval)
-        cycle.doing, cycle.is_calling, cycle.stirred_clock = step.summary, False, self.clock
+        cycle.doing, cycle.is_calling, cycle.last_activity = step.summary, False, self.clock
         cycle.repeat = cycle.repeat or self.repeats.add(step)
         cycle.unchanged_failure = self.repeats.unchanged_failure
 

@@ -59,7 +59,7 @@ def activity(state: RunState, now: Now) -> str:
         return "measuring the baseline"
     if cycle.ended:
         return f"checking cycle {cycle.number}"
-    since = duration(round(now.clock - cycle.stirred_clock))
+    since = duration(round(now.clock - cycle.last_activity))
     if cycle.is_calling:
         return f"{since} · {cycle.doing}"
     if cycle.doing:
