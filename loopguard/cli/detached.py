@@ -72,6 +72,8 @@ def _start(prefix: list[str], invocation: Invocation, stdout: IO[bytes], stderr:
             ours.sendall(json.dumps(invocation).encode() + b"\n")
             if ours.recv(1) == _BEGUN:
                 return 0
+        except ConnectionError:
+            pass  # it has died, and its code says how
         except KeyboardInterrupt:
             child.send_signal(signal.SIGINT)
     code = child.wait()

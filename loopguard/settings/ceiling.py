@@ -5,15 +5,17 @@ from typing import Any
 from loopguard.settings.files import read_text
 from loopguard.settings.loading import FLAG, Loaded, read_values
 from loopguard.settings.model import KEYS, Settings, build
+from loopguard.settings.topic import VARIABLE
 
 # For these, more allows more, and off allows the most.
 _CAPS = (
     *("turns", "steps", "timeout", "total_time", "idle", "check_timeout", "expires", "stagnation"),
-    *("memory", "cpus", "pids", "cost", "cycle_cost", "daily_cost", "tokens", "cycle_tokens"),
+    *("memory", "cpus", "pids", "cost", "cycle_cost", "daily_cost", "tokens", "cycle_tokens", "quota"),
     *("repeat.limit", "breaker.failures"),
 )
 _GUARDS = ("gate.enabled", "read_only", "stay_stopped")
 _EXEMPTIONS = ("gate.allow", "repeat.allow", "writable")
+_REPLACEMENTS = ("ask_via", "fallback")  # a topic of its own would let the agent reply, and a command escape the gate
 _LABEL = "the earlier caps file"
 
 
@@ -26,13 +28,13 @@ def held_down(loaded: Loaded, earlier_text: str) -> tuple[Loaded, list[str]]:
         build(read_values(read_text(loaded.file, label), label) if loaded.file else {}),
     )
     settings, sources, raised = loaded.settings, dict(loaded.sources), []
-    for name in (*_CAPS, *_GUARDS, *_EXEMPTIONS, "gate.ask"):
+    for name in (*_CAPS, *_GUARDS, *_EXEMPTIONS, *_REPLACEMENTS, "gate.ask"):
         now = KEYS[name].value_in(present)
         allowed = _stricter(name, KEYS[name].value_in(earlier), now)
         is_lifted = name == "cost" and name in earlier_values and name not in sources  # a default spares subscriptions
         if allowed != now or is_lifted:
             raised.append(name)
-            if sources.get(name) != FLAG:
+            if sources.get(name) not in (FLAG, VARIABLE):
                 settings, sources[name] = _with(settings, name, allowed), _LABEL
     if present.prices != earlier.prices:  # a lower price is a higher cap
         raised.append("prices")
@@ -46,6 +48,8 @@ def _stricter(name: str, before: Any, now: Any) -> Any:
         return min((value for value in (before, now) if value is not None), default=None)
     if name in _GUARDS:
         return before or now
+    if name in _REPLACEMENTS:
+        return before if now else now
     if name in _EXEMPTIONS:
         return tuple(item for item in now if item in before)
     return (*now, *(item for item in before if item not in now))

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.agents.claude_scenes import DONE, SUBSCRIPTION, assert_ends, refusing, told
+from tests.agents.test_real_money import claude_limits
 from tests.support.mock_agents import claude, codex, costing
 from tests.support.ntfy import Ntfy
 from tests.support.waiting import wait_for
@@ -99,3 +100,14 @@ def test_a_missing_credential_gets_no_fallback_and_no_wait(lab):
     flags = ["--set", "gate.wait=1h", "--fallback", "touch made"]
     assert_ends(lab.loopguard(*flags, command=claude(), env={"ANTHROPIC_API_KEY": None}), 3, "human")
     assert not (lab.project / "made").exists()
+
+
+def test_a_quota_that_is_used_up_is_left_to_the_fallback(lab):
+    at_the_quota = {"shell": "echo one", "headers": claude_limits(weekly=0.8)}
+    script = {"turns": [at_the_quota | {"repeat": "forever"}]}
+    lab.script(script, routes=[{"match": "Take over.", "turns": [{"shell": "touch made"}, {"text": DONE}]}])
+    flags = ["--quota", "80%", "--done", "test -f made", "--fallback", shlex.join(codex(prompt="Take over."))]
+    run = lab.loopguard(*flags, command=claude(), env=SUBSCRIPTION)
+    assert_ends(run, 0, "done")
+    assert run.summary["cycles"] == 2
+    assert run.summary["usd"] == pytest.approx(lab.billed().usd, rel=1e-4)

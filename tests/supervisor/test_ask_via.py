@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.support.cli import result
+from tests.support.cli import LOOPGUARD, result
 from tests.support.ntfy import TOPIC, Ntfy, token_of
 from tests.support.waiting import wait_for
+from tests.views.terminals import Pty
 
 pytestmark = pytest.mark.tools
 
@@ -103,7 +104,7 @@ def test_a_reply_that_comes_while_no_loopguard_runs_is_taken_up_by_resume(job, e
 @pytest.mark.parametrize("given", ["variable", "flag"])
 def test_a_protected_topic_works_and_the_cycle_sees_none_of_its_secrets(job, given):
     ntfy = Ntfy(job.popen, job.root, access="deny-all")
-    ancestors = "p=$$; for _ in 1 2 3; do cat /proc/$p/environ /proc/$p/cmdline; p=$(ps -o ppid= $p | tr -d ' '); done"
+    ancestors = "p=$$; for _ in 1 2 3; do cat /proc/$p/environ /proc/$p/cmdline; p=$(cut -d' ' -f4 /proc/$p/stat); done"
     flags, env = (["--ask-via", ntfy.url], {}) if given == "flag" else ([], {"LOOPGUARD_ASK_VIA": ntfy.url})
     running = job.start(*HELD, *flags, command=f"{{ env; {ancestors}; }} > seen; {ASKS}", env=env)
     question = ntfy.question()
@@ -129,3 +130,37 @@ def test_doctor_sends_a_trial_on_request(job):
     assert "a trial was sent" in job.cli("doctor", "--send").stdout and len(ntfy.messages()) == 1
     refused = job.cli("doctor", "--send", env={"LOOPGUARD_ASK_VIA": f"{ntfy.origin}/{TOPIC}"})
     assert refused.code == 125 and "403" in refused.stdout and "access token" in refused.stdout
+
+
+def test_a_command_that_names_the_topic_is_held(job):
+    ntfy = Ntfy(job.popen, job.root)
+    job.write("tetos.toml", f'ask_via = "{ntfy.url}"\n')
+    run = job.run("--set", "gate.wait=1s", command=["loopguard", "ask", "--", "curl", "-s", f"{ntfy.url}/json?poll=1"])
+    assert run.code == 3 and "ask_via is in the caps file" in run.stderr
+    assert TOPIC not in run.stderr + run.stdout + job.read("failures.md") + job.cli("config").stdout
+
+
+def test_the_phone_can_answer_a_question_that_is_on_the_terminal(job):
+    ntfy = served(job)
+    terminal = Pty(job.popen, [LOOPGUARD, "run", *HELD, "--", "sh", "-c", ASKS])
+    terminal.expect("With no reply in 8h")
+    ntfy.press(ntfy.question(), "Approve")
+    assert terminal.finish() == 0
+    terminal.close()
+
+
+def test_a_server_with_a_private_certificate_is_trusted_only_as_the_environment_says(job):
+    key, certificate = job.root / "key.pem", job.root / "certificate.pem"
+    names = ["-subj", "/CN=ntfy", "-addext", "subjectAltName=IP:127.0.0.1"]
+    made = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names, "-keyout", key, "-out", certificate]
+    assert job.popen(made).finish().code == 0
+    ntfy = Ntfy(job.popen, job.root, tls=(key, certificate))
+
+    def trial(**env):
+        flags = ["--once", "--ask-via", ntfy.secure_url]
+        return job.run(*flags, command="true", env=env).stderr
+
+    assert "CERTIFICATE_VERIFY_FAILED" in trial() and ntfy.messages() == []
+    through_a_proxy = {"SSL_CERT_FILE": str(certificate), "HTTPS_PROXY": ntfy.origin}  # which is no proxy
+    assert "was not sent" in trial(**through_a_proxy) and ntfy.messages() == []
+    assert "was not sent" not in trial(**through_a_proxy, NO_PROXY="127.0.0.1") and len(ntfy.messages()) == 1

@@ -31,19 +31,25 @@ except (OSError, http.client.HTTPException):
 
 
 class Ntfy:
-    """With `access`, the server has one user with a token, and everybody else has that access."""
+    """With `access`, the server has one user with a token, and everybody else has that access.
 
-    def __init__(self, popen, root, *, stores=True, access=None):
+    `tls` is a key and a certificate, for `secure_url`.
+    """
+
+    def __init__(self, popen, root, *, stores=True, access=None, tls=None):
         self._program = shutil.which("ntfy", path=f"{_CACHE}:{os.environ['PATH']}")
         if self._program is None:
             pytest.skip("needs the ntfy server, which .ci/run installs from conda-forge")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        with socket.create_server(("127.0.0.1", 0)) as free, socket.create_server(("127.0.0.1", 0)) as also_free:
+            self.port, secure_port = free.getsockname()[1], also_free.getsockname()[1]
         self._popen, self._config, self._server = popen, root / "ntfy.yml", None
         self.origin = f"http://127.0.0.1:{self.port}"
         self.token = "tk_" + "a1b2c3d4e5" * 2 + "f6g7h8i9j" if access else None
         self.url = f"http://:{self.token}@127.0.0.1:{self.port}/{TOPIC}" if access else f"{self.origin}/{TOPIC}"
         config = {"listen-http": f"127.0.0.1:{self.port}", "visitor-request-limit-exempt-hosts": "127.0.0.1"}
+        if tls:
+            config |= {"listen-https": f"127.0.0.1:{secure_port}", "key-file": str(tls[0]), "cert-file": str(tls[1])}
+            self.secure_url = f"https://127.0.0.1:{secure_port}/{TOPIC}"
         if stores:
             config["cache-file"] = str(root / "ntfy-cache.db")
         if access:
