@@ -35,6 +35,9 @@ from tests.agents.claude_stand_in import (
 from tests.agents.machinery_driver import Driver, otlp_export
 from tests.support.waiting import wait_for
 
+STREAM = ("--output-format", "stream-json", "--verbose")  # only then do Claude's rows belong on stdout
+STREAMING = shlex.join(["claude", "-p", *STREAM])
+
 
 @pytest.fixture
 def claude(tmp_path, monkeypatch):
@@ -138,7 +141,7 @@ def test_a_huge_amount_stays_finite(drive):
 
 def test_a_cycles_usage_can_be_counted_again_after_a_crash(drive, claude):
     claude.prints(lines(reply(), result()))
-    driver = drive("sh", "-c", reports({"type": "usage", "usd": 0.6})[2] + "; claude -p hi").cycle()
+    driver = drive("sh", "-c", reports({"type": "usage", "usd": 0.6})[2] + f"; {STREAMING} hi").cycle()
     assert total(*recount(driver.exchange, {})).usd == pytest.approx(0.606) == driver.spent.usd
 
 
@@ -152,7 +155,7 @@ def test_a_banner_and_an_array_are_read_and_pass_through(drive, claude):
 
 @pytest.mark.parametrize(("flags", "expected"), [(["--continue"], 400), ([], 750)])
 def test_a_resumed_threads_total_is_not_summed(drive, claude, flags, expected):
-    driver = drive("claude", "-p", "hi", *flags)
+    driver = drive("claude", "-p", "hi", *STREAM, *flags)
     for so_far in (100, 250, 400):
         claude.prints(lines(result(**totals(so_far))))
         driver.cycle()
@@ -161,7 +164,7 @@ def test_a_resumed_threads_total_is_not_summed(drive, claude, flags, expected):
 
 def test_success_with_an_error_and_401_is_a_missing_credential(drive, claude):
     claude.prints(lines(result("Invalid API key", is_error=True, api_error_status=401)))
-    driver = drive("claude", "-p", "hi").cycle()
+    driver = drive("claude", "-p", "hi", *STREAM).cycle()
     assert [refused.cause for refused in driver.of(Refused)] == ["credential"]
     assert not blind(driver)
 
@@ -169,13 +172,13 @@ def test_success_with_an_error_and_401_is_a_missing_credential(drive, claude):
 @pytest.mark.parametrize("printed", ["All done.\n", lines({"kind": "answer", "spent": 3}), lines(result())])
 def test_work_that_shows_no_usage_is_unmetered(drive, claude, printed):
     claude.prints(printed)
-    driver = drive("claude", "-p", "hi").cycle()
+    driver = drive("claude", "-p", "hi", *STREAM).cycle()
     assert (blind(driver), driver.spent.usd) == ({"usage"}, None)
 
 
 def test_a_tool_that_ran_past_no_hook_means_that_the_gate_is_down(drive, claude):
     claude.prints(lines(reply("m1", runs("ls")), tool_result("a"), result()))
-    driver = drive("claude", "-p", "hi").cycle()
+    driver = drive("claude", "-p", "hi", *STREAM).cycle()
     assert (blind(driver), driver.of(Action)[0].gated) == ({"gate"}, False)
 
 
@@ -190,7 +193,7 @@ def test_a_key_beside_a_login_is_told_without_its_value(drive, tmp_path, monkeyp
 @pytest.mark.parametrize(("last", "lingers"), [(result(), True), (reply("m2", runs("make")), False)])
 def test_an_agent_that_stays_after_its_result_is_named_and_its_wrapper_is_not(drive, claude, last, lingers):
     claude.prints(lines(reply(), last), then="time.sleep(100)")
-    driver = drive("sh", "-c", "claude -p hi; true")
+    driver = drive("sh", "-c", f"{STREAMING} hi; true")
     driver.start()
     driver.until(lambda: driver.stdout.count(b"\n") == 2)
     [agent] = psutil.Process(driver.child.pid).children()
@@ -199,14 +202,25 @@ def test_an_agent_that_stays_after_its_result_is_named_and_its_wrapper_is_not(dr
     driver.skew = 31
     driver.step()
     driver.step()
-    agent.kill()
+    agent.terminate()  # the output filter, which passes that on
     driver.end()
     assert driver.of(Lingering) == ([Lingering(agent.pid)] if lingers else [])
     assert driver.agents.final_message == ("Finished." if lingers else None)
 
 
-@pytest.mark.parametrize(("program", "expected"), [("claude", set()), ("bin/claude", {"usage", "ungated"})])
-def test_an_agent_that_a_script_starts_by_its_path_is_out_of_reach(drive, claude, program, expected):
+@pytest.mark.parametrize(
+    ("program", "until_first_hook", "expected"),
+    [
+        ("claude", 0, set()),
+        ("bin/claude", 600, set()),
+        ("bin/claude", 0, {"usage", "ungated"}),
+        ("env -u CLAUDE_CODE_PLUGIN_DIRS bin/claude", 600, {"usage", "ungated"}),
+    ],
+)
+def test_an_agent_started_by_its_path_is_out_of_reach_unless_it_may_yet_run_a_hook(
+    drive, claude, monkeypatch, program, until_first_hook, expected
+):
+    monkeypatch.setattr("loopguard.agents.recognition._UNTIL_FIRST_HOOK", until_first_hook)
     claude.prints("started\n", then="time.sleep(100)")
     driver = drive("sh", "-c", f"exec {program} -p hi")
     driver.start()
@@ -238,14 +252,14 @@ def test_the_users_own_telemetry_and_settings_are_left_alone(drive, claude, tmp_
     claude.does(TELLS_ITS_LAUNCH)
     (tmp_path / "mine.json").write_text('\ufeff{"env": {"OTEL_METRICS_EXPORTER": "otlp"}}')
     args, env = json.loads(drive("claude", "--settings", "mine.json", "-p", "--", "--bare").cycle().stdout)
-    assert args[1:] == ["--settings", "mine.json", "-p", "--", "--bare"]
+    assert args[1:] == ["--settings", "mine.json", "-p", *STREAM, "--", "--bare"]
     assert not [name for name in env if name.startswith("OTEL")]
 
 
 def test_with_no_hooks_the_briefing_joins_the_users_system_prompt(drive, claude):
     claude.does(TELLS_ITS_LAUNCH)
     driver = drive("claude", "--bare", "--append-system-prompt=Mine", "-p", gate=False, briefing=Briefing("Rules"))
-    assert json.loads(driver.cycle().stdout)[0][-2:] == ["--append-system-prompt", "Mine\n\nRules"]
+    assert json.loads(driver.cycle().stdout)[0][-5:] == ["--append-system-prompt", "Mine\n\nRules", *STREAM]
 
 
 def test_telemetry_is_taken_only_on_the_launchs_own_path(waiting):
@@ -290,8 +304,8 @@ def test_a_briefing_comes_in_pieces_that_claude_shows_whole(drive, claude, brief
 
 def test_the_last_word_is_that_of_the_latest_launch(drive, claude):
     claude.does(f"print({lines(reply(), result())!r} if 'first' in sys.argv else '', end='')")
-    assert drive("sh", "-c", "claude -p first").cycle().agents.final_message == "Finished."
-    assert drive("sh", "-c", "claude -p first; claude -p second").cycle().agents.final_message is None
+    assert drive("sh", "-c", f"{STREAMING} first").cycle().agents.final_message == "Finished."
+    assert drive("sh", "-c", f"{STREAMING} first; {STREAMING} second").cycle().agents.final_message is None
 
 
 def test_a_released_call_is_given_no_decision(hook):

@@ -115,13 +115,13 @@ def test_nothing_counts_as_seen_before_across_sessions_or_prompts(job):
 
 
 def test_a_run_that_ended_just_under_the_cap_is_not_stopped(job):
-    usage = {"output_tokens": 20_000}  # $0.30
+    usage = {"output_tokens": 20_000}  # $0.30, and up to $0.45 is reserved for the next request
     last = {
         "type": "assistant",
         "message": {"id": "z", "model": "claude-sonnet-4-5", "content": "Done", "usage": usage},
     }
     calls = claude_calls(range(2), usage=usage)
-    found = verdicts(job, "--cost", "1", ended=[*calls, last], went_on=calls + claude_call(3, "ls", usage=usage))
+    found = verdicts(job, "--cost", "1.1", ended=[*calls, last], went_on=calls + claude_call(3, "ls", usage=usage))
     assert found == {"ended": (None, None), "went_on": ("cost", 2)}
 
 
