@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from loopguard.cli.flags import SettingsRequest
 from loopguard.contain.own_process import hide
 from loopguard.settings import Loaded, flag_names
+from loopguard.settings.topic import VARIABLE
 from loopguard.store.last_start import Start
 from loopguard.supervisor import job
 
@@ -27,6 +28,10 @@ _NOT_UNDER_ONCE = (
     "stay_stopped",
     "fallback",
 )
+_TOPIC_IS_LOST = (
+    f"this job was started with {VARIABLE}, which is not stored and is not set now. No question reaches your phone, "
+    "and no reply from there is seen, until you resume with it set"
+)
 
 
 class Invocation(NamedTuple):
@@ -42,13 +47,16 @@ class Invocation(NamedTuple):
 def supervise(invocation: Invocation, detachment: "Detachment | None" = None) -> int:
     """Run the job in this process."""
     start, name, ask_via, fresh, once = invocation
+    if ask_via:
+        start = start._replace(had_topic_variable=True)
 
     def load(folder: Path) -> Loaded:
         loaded = SettingsRequest(start.config, start.flags, start.sets, ask_via).load(folder)
         hide([ask_via, loaded.settings.ask_via or ""])
         unused = [key for key in _NOT_UNDER_ONCE if once and loaded.sources.get(key) == "flag"]
         in_vain = [f"--once is one cycle with no check, so {key} has no effect" for key in unused]
-        loaded = loaded._replace(warnings=(*loaded.warnings, *in_vain, *_stray_flags(start.command)))
+        lost = [_TOPIC_IS_LOST] if start.had_topic_variable and not (ask_via or loaded.settings.ask_via) else []
+        loaded = loaded._replace(warnings=(*loaded.warnings, *in_vain, *lost, *_stray_flags(start.command)))
         return loaded.for_an_absent_user() if detachment else loaded
 
     return job.supervise(job.Request(start, load, name, fresh, once, detachment))

@@ -176,7 +176,7 @@ MEASURE = Kind("WHAT", "tests, coverage, problems, or a regular expression such 
 SWITCH = Kind("", "true or false", _BOOLEAN, _switch)
 COMMAND = Kind("CMD", "a shell command in quotes", _STRING, _text, can_be_off=True)
 TOPIC = Kind(
-    "URL", "a URL such as https://ntfy.sh/TOPIC or https://:TOKEN@HOST/TOPIC", _STRING, _topic, can_be_off=True
+    "URL", "a URL such as https://ntfy.sh/TOPIC or https://:<TOKEN>@HOST/TOPIC", _STRING, _topic, can_be_off=True
 )
 FILE = Kind("FILE", "a file's path in quotes", _STRING, _path, can_be_off=True)
 

@@ -21,6 +21,7 @@ class Start(NamedTuple):
     as_json: bool = False
     quiet: bool = False
     piped_prompt: str = ""  # it cannot be read again from where it came; bytes, as `os.fsdecode` spells them
+    had_topic_variable: bool = False  # whether `ask_via` was in the environment, which `resume` must be given again
 
 
 def save(job: JobFolder, start: Start) -> None:

@@ -14,6 +14,7 @@ _BUTTONS_IN_ONE = 3  # ntfy refuses a fourth
 # In bytes. ntfy makes a file of a text over 4,096, and push services cut all of a message's JSON at 4,000.
 _LONGEST_COMMAND, _LONGEST_REASON, _LONGEST_OPTION = 1400, 600, 200
 _TOO_LONG = "The command is too long to show here, so no button approves it. Read it in `loopguard status --json`."
+_STILL_OPEN = "The question's buttons still work: `loopguard resume`, with the same `ask_via`, takes the reply up."
 
 
 class Button(NamedTuple):
@@ -65,7 +66,7 @@ def ending(state: RunState) -> Notification:
     assert ended is not None
     paragraphs = [ended.message, phrases.totals(state) if state.cycle else "", _for_job(ended.advice, state)]
     if state.questions.token_digests:
-        paragraphs.append(_for_job("The question's buttons still work: `loopguard resume` takes the reply up.", state))
+        paragraphs.append(_for_job(_STILL_OPEN, state))
     outcome = "is done" if ended.reason == "done" else f"stopped: {ended.reason}"
     text = _joined(*(_fitted(printable(paragraph), _LONGEST_REASON) for paragraph in paragraphs))
     return Notification(_title(state, f"{outcome} (exit {ended.exit_code})"), text)

@@ -52,7 +52,9 @@ def test_a_detached_runs_push_is_denied_and_then_approved_by_its_buttons(lab, nt
     assert (pushes(), "A person said no" in told(lab.requests()[1])) == (0, True)
     ntfy.stop()
     ntfy.start()
-    ntfy.press(first, "Approve")
+    ntfy.press(first, "Deny")  # an old token, and a wrong one: either would keep the push from happening
+    ntfy.send("aaaaaaaaaaaaaaaa deny")
+    ntfy.press(second, "Approve")
     ntfy.press(second, "Approve")
     end = end_of(lab)
     assert (end["exit_code"], end["cycles"], pushes()) == (0, 1, 1)

@@ -40,6 +40,7 @@ def test_a_detached_run_is_served_by_status_logs_and_stop(job):
     [
         (["--turns", "many"], ["true"], 125, "--turns"),
         (["--prompt", "absent.md"], ["true"], 125, "absent.md"),
+        (["--ask-via", "night"], ["true"], 125, "https://:<TOKEN>@HOST/TOPIC"),
         ([], ["no-such-agent"], 127, "no-such-agent"),
         (["--fallback", "no-such-agent exec"], ["true"], 125, "no-such-agent"),
     ],
@@ -70,6 +71,14 @@ def test_resume_repeats_the_command_the_flags_and_a_piped_prompt_in_todays_envir
     assert (job.folder / "prompts").read_bytes() == b"caf\xe9 task\n" * 2
     assert job.read("words") == "yesterday\ntoday\n"
     assert b"yesterday" not in next(job.state.glob("jobs/*/last-start.json")).read_bytes()
+
+
+def test_resume_says_that_it_lacks_the_variable_with_the_topic(job):
+    job.run("--turns", "1", "--ask-via", "off", command="true", env={"LOOPGUARD_ASK_VIA": "http://127.0.0.1/night"})
+    for _ in range(2):
+        assert "LOOPGUARD_ASK_VIA, which is not stored" in job.cli("resume").stderr
+    assert "ASK_VIA" not in job.cli("resume", env={"LOOPGUARD_ASK_VIA": "http://127.0.0.1/night"}).stderr
+    assert "ASK_VIA" not in job.run("--turns", "1", command="true").stderr
 
 
 @pytest.mark.parametrize("args", [["resume"], ["tell", "hello"], ["tell"]])

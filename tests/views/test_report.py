@@ -69,6 +69,13 @@ def test_each_question_has_its_reply(job):
         assert all(question.outcome in text for question in history.questions) and "not finished" in text
 
 
+@pytest.mark.parametrize("cut", [{}, {"cut": "refused", "detail": "a usage limit"}])
+def test_a_providers_refusal_is_told_once(job, cut):
+    refused = [events.CycleStarted(1), events.Refused("usage_limit", "a usage limit"), events.CycleEnded(1, **cut)]
+    history, seen = told(job, [*refused, *measured(1, [])])
+    assert "\n".join(report(history, seen, None)).count("a usage limit") == 1
+
+
 def test_unknown_dollars_are_never_free_and_no_gain_has_no_price(job):
     history, seen = told(job, measured(1, [2, 2], usd=None))
     assert "$" not in "".join(line for line in report(history, seen, None) if "git " not in line)

@@ -17,7 +17,7 @@ _TIMEOUT = 10.0
 _LONGEST_SILENCE = 100.0  # ntfy sends a keepalive every 45 s, so a quieter connection is dead
 _CURES = {
     401: "Check the access token in `ask_via`",
-    403: "Put an access token that may read and write the topic into `ask_via`: https://:TOKEN@HOST/TOPIC",
+    403: "Put an access token that may read and write the topic into `ask_via`: https://:<TOKEN>@HOST/TOPIC",
     429: "Wait, or raise the server's limits",
 }
 
