@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 # Agents and other programs have flags of these names too.
 _COMMON_FLAGS = {"--json", "--quiet", "--config", "--name", "--agent", "--prompt", "--set", "--target", "--progress"}
-_CONTAINER_FLAGS = {"--memory", "--cpus", "--read-only", "--tmpfs", "--timeout"}
+_CONTAINER_FLAGS = {"--memory", "--cpus", "--read-only", "--tmpfs", "--timeout", "--detach"}
 _NOT_UNDER_ONCE = (
     "turns",
     "stagnation",
