@@ -3,7 +3,7 @@
 import pytest
 
 from loopguard.checks.lines import BLOCK, LINE_END, Lines
-from loopguard.checks.measure import Reading
+from loopguard.checks.reading import Reading
 from loopguard.core.result import read_result
 from loopguard.gate import Gate
 from tools.fuzzing.targets import TARGETS
@@ -29,7 +29,7 @@ def test_a_long_run_of_carriage_returns_hides_no_line(cut):
     reading = Reading()
     reading.feed(data[:cut])
     reading.feed(data[cut:])
-    assert reading.measure(1) == 41
+    assert reading.closing_number() == 41
 
 
 def test_an_endless_broken_pipeline_is_held_unparsed():
@@ -64,7 +64,7 @@ def test_a_long_line_is_cut_the_same_wherever_the_reads_end(length, size):
 def test_a_byte_order_mark_in_mid_output_hides_no_line():
     reading = Reading()
     reading.feed("Building\n\ufeff41\n".encode())
-    assert reading.tail() == "Building\n41"
+    assert reading.tail == "Building\n41"
 
 
 def test_the_last_of_thousands_of_targets_is_judged():

@@ -31,7 +31,8 @@ class Quote(NamedTuple):
         fixed, each = self._terms(unit)
         if fixed and fixed > left:
             return 0
-        return math.floor((left - fixed) / each) if each else math.inf
+        longest = (left - fixed) / each if each else math.inf
+        return math.floor(longest) if math.isfinite(longest) else longest
 
     def _terms(self, unit: str) -> tuple[float, float]:
         if unit == "tokens":

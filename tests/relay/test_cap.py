@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import math
 import os
 import random
 import threading
@@ -84,8 +85,19 @@ def test_the_bill_never_passes_the_cap(mock, relayed, seed):
 
 
 QUOTES = st.builds(
-    Quote, st.integers(1, 10**6), st.integers(1, 128_000), st.integers(1, 3), st.floats(0, 2), st.floats(0, 1e-4)
+    Quote,
+    st.integers(1, 10**6),
+    st.integers(1, 128_000),
+    st.integers(1, 3),
+    st.floats(0, 2),
+    st.floats(0, 1e-4),
+    can_be_lowered=st.booleans(),
 )
+
+
+def shortest(quote):
+    """A request at the lowest output limit that it may be given."""
+    return quote._replace(output_tokens=min(quote.output_tokens, USEFUL_REPLY)) if quote.can_be_lowered else quote
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -99,13 +111,15 @@ def test_whatever_is_admitted_fits_and_no_request_waits_for_nothing(requests, ca
         if cut:
             quote = next(iter(reservations.waiting.values()))
             assert not reservations.in_flight
-            assert (
-                spent + quote._replace(output_tokens=min(quote.output_tokens, USEFUL_REPLY)).takes("usd") > cap - 1e-9
-            )
+            assert spent + shortest(quote).takes("usd") > cap - 1e-9
             break
         number, (quote, _) = reservations.in_flight.popitem()
-        assert quote.output_tokens >= min(requests[number][0].output_tokens, USEFUL_REPLY)
+        assert quote.output_tokens >= shortest(requests[number][0]).output_tokens
         spent += quote.takes("usd") * requests[number][1]
+
+
+def test_a_price_next_to_nothing_limits_no_reply():
+    assert Quote(1, 1, 1, 0.0, 5e-324).longest_reply_within("usd", 1.0) == math.inf
 
 
 def test_requests_go_at_once_away_from_the_cap(recorder, relayed):

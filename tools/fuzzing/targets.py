@@ -13,7 +13,7 @@ from loopguard.agents.claude.reader import ClaudeReader
 from loopguard.agents.codex.reader import RolloutReader
 from loopguard.agents.reader import EventsReader
 from loopguard.agents.tail import Rows
-from loopguard.checks.measure import Reading
+from loopguard.checks.reading import Reading
 from loopguard.core.events import Usage
 from loopguard.core.result import find_result, read_result
 from loopguard.errors import UsageError
@@ -53,15 +53,16 @@ def _measure(data: bytes, cut: int) -> tuple:
     reading = Reading()
     reading.feed(data[:cut])
     reading.feed(data[cut:])
-    return reading.measure(0), reading.summary()
+    return (reading.closing_number(), reading.number_in_words()), reading.findings
 
 
 def _summary(text: str) -> None:
     data = _bytes(text)
-    measure, summary = _measure(data, 0)
-    assert measure is None or math.isfinite(measure), "a measure is finite"
+    numbers, findings = _measure(data, 0)
+    summary = findings.tests
+    assert all(number is None or math.isfinite(number) for number in numbers), "a measure is finite"
     assert summary is None or min(summary.passed, summary.failed, summary.skipped, summary.run) >= 0, "no count is < 0"
-    assert _measure(data, len(data) // 2) == (measure, summary), "where a read ends changes nothing"
+    assert _measure(data, len(data) // 2) == (numbers, findings), "where a read ends changes nothing"
 
 
 def _result(text: str) -> None:
@@ -155,7 +156,7 @@ TARGETS = {
     "caps-file": Target(_caps_file, _texts("tetos.example.toml"), "settings/*.py"),
     "notes": Target(partial(_import, notes.read), [_NOTES], "onboarding/[np][oh]*.py"),
     "shell-file": Target(partial(_import, partial(shell_settings.read, label="loop.env")), [_SHELL], "onboarding/sh*"),
-    "summary": Target(_summary, _texts("tests/checks/outputs/*.txt"), "checks/runners/*.py"),
+    "summary": Target(_summary, _texts("tests/checks/outputs/*.txt"), "checks/tools/*.py"),
     "result": Target(_result, _RESULTS, "core/result*.py"),
     "stream": Target(_stream, _texts("tools/fuzzing/seeds/*.jsonl"), "agents/c[lo]*/*.py"),
     "gate": Target(_gate, _COMMANDS, "gate/[ls]*/*.py"),
