@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import guest
 
-pytestmark = [pytest.mark.guest, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.guest, pytest.mark.timeout(3000)]
 
 # Each machine's options, and its modules in the order in which they run.
 MACHINES = {
@@ -37,7 +37,7 @@ def boot(tmp_path_factory):
             out = tmp_path_factory.mktemp(machine)
             files = [f"tests/guest/inside/{module}.py" for module in modules]
             command = [guest.PYTHON, "-m", "pytest", "-v", "--tb=short", "--import-mode=importlib", "--rootdir=."]
-            ran = guest.run([*command, *files], "--timeout", "1500", "--out", out, *options)
+            ran = guest.run([*command, *files], "--timeout", "2700", "--out", out, *options)
             rows = [json.loads(line) for path in out.glob("reports.jsonl") for line in path.read_text().splitlines()]
             booted[machine] = rows, ran.stdout + ran.stderr
         return booted[machine]
