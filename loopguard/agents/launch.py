@@ -32,6 +32,16 @@ class AgentLaunch:
                 self._exited = isinstance(error, ProcessLookupError)
         return not self._exited
 
+    def pid_behind_filter(self) -> int | None:
+        """The agent's own process, if `pid` is its output filter's. The filter prints the result once that has gone."""
+        import psutil
+
+        try:
+            children = psutil.Process(self.pid).children() if self.pid and self.output_filter else []
+        except psutil.Error:
+            return None
+        return children[0].pid if children else None
+
 
 def users_home(env: Mapping[str, str]) -> Path:
     """The home folder of a program that has this environment."""

@@ -262,7 +262,7 @@ class Agents:
             allowed = patience(session.final_message) if session.has_background_tasks else 0.0
             if self._quiet_for >= allowed:
                 self._lingerers.add(launch.pid)
-                lingering.append(Lingering(launch.pid, was_waiting=allowed > 0))
+                lingering.append(Lingering(launch.pid_behind_filter() or launch.pid, was_waiting=allowed > 0))
         return lingering
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import select
 import shlex
+import signal
 import socket
 import subprocess
 from urllib.parse import urlsplit
@@ -196,16 +197,32 @@ def test_an_agent_that_stays_after_its_result_is_named_and_its_wrapper_is_not(dr
     driver = drive("sh", "-c", f"{STREAMING} hi; true")
     driver.start()
     driver.until(lambda: driver.stdout.count(b"\n") == 2)
-    [agent] = psutil.Process(driver.child.pid).children()
+    [output_filter] = psutil.Process(driver.child.pid).children()
+    [agent] = output_filter.children()
     driver.step()
     assert not driver.of(Lingering)
     driver.skew = 31
     driver.step()
     driver.step()
-    agent.terminate()  # the output filter, which passes that on
+    agent.kill()
     driver.end()
     assert driver.of(Lingering) == ([Lingering(agent.pid)] if lingers else [])
     assert driver.agents.final_message == ("Finished." if lingers else None)
+
+
+def test_the_answer_of_a_lingering_agent_is_printed_though_it_has_to_be_killed(drive, claude):
+    claude.prints(lines(reply(), result()), then="print('hanging', flush=True); time.sleep(100)")
+    driver = drive("claude", "-p", "hi")
+    driver.start()
+    driver.until(lambda: driver.stdout)
+    driver.agents.feed(1, lines(reply(), result()).encode())  # the stand-in has no transcript to show its end
+    driver.step()
+    driver.skew = 31
+    driver.until(lambda: driver.of(Lingering))
+    os.kill(driver.of(Lingering)[0].pid, signal.SIGKILL)
+    driver.until(lambda: driver.child.poll() is not None)
+    driver.end()
+    assert driver.stdout == b"hanging\nFinished.\n"
 
 
 @pytest.mark.parametrize(
