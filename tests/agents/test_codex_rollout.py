@@ -398,3 +398,19 @@ def test_no_permission_to_work(sandbox, output, cure):
     chunk = json.dumps({"chunk_id": "d6d217", "exit_code": 1, "output": output})
     refusals = read([*opening(sandbox=sandbox), script("…"), script_result(chunk)], Refused)
     assert [(each.cause, cure in each.text) for each in refusals] == ([("permission", True)] if cure else [])
+
+
+def test_a_rollout_that_is_still_empty_when_it_is_found_leads_to_its_reviewer(tmp_path, monkeypatch):
+    monkeypatch.setattr("loopguard.agents.codex.session._FIRST_HOOK_WITHIN", 0)
+    folder = tmp_path / ".codex" / "sessions" / time.strftime("%Y/%m/%d", time.gmtime())
+    folder.mkdir(parents=True)
+    main, reviewer = folder / "rollout-1.jsonl", folder / "rollout-2.jsonl"
+    StandIn(tmp_path, monkeypatch, "codex").does(f"held = open({str(main)!r}, 'a')\n{TELLS_AND_WAITS}")
+    with closing(Driver(tmp_path, ["codex", "exec", "review"], prices=RATES)) as driver:
+        driver.launch()
+        driver.skew = 1  # a search is due
+        driver.step()
+        main.write_text(lines(row("session_meta", id=PARENT)))
+        reviewer.write_text(lines(*opening(CHILD, CHILD_TURN, parent_thread_id=PARENT), record("r1")))
+        driver.until(lambda: driver.of(Usage))
+    assert driver.spent.input_tokens == 100

@@ -210,8 +210,9 @@ class CodexSession(AgentSession[RolloutReader]):
         return self._follow(os.path.realpath(path)) if path else self._telemetry
 
     def _adopt(self, paths: list[str]) -> None:
+        """Follow the rollouts that nobody does. An empty one must wait: only its first row leads to its subagents."""
         for path in map(os.path.realpath, paths):
-            if not any(path in peer.files for peer in self.peers):
+            if not any(path in peer.files for peer in self.peers) and opening_of(path):
                 self._follow(path)
 
     def _follow(self, path: str) -> RolloutReader:
