@@ -37,9 +37,8 @@ class Billing:
         overrun = self._overruns.get(wanted.model, 0)
         output_tokens = max(wanted.output_tokens, overrun)
         input_usd = input_rate * wanted.input_tokens
-        return Quote(
-            wanted.input_tokens, output_tokens, wanted.replies, input_usd, output_rate, not overrun, any(rates)
-        )
+        quote = Quote(wanted.input_tokens, output_tokens, wanted.replies, input_usd, output_rate)
+        return quote._replace(can_be_lowered=not overrun, has_price=any(rates), needs_limit=wanted.needs_limit)
 
     def price(self, wanted: Wanted, quote: Quote, ended: Ended) -> Usage:
         """A request at the provider's count."""

@@ -41,13 +41,15 @@ class Wanted(NamedTuple):
     tier: str = ""
     is_regional: bool = False
     caches_for_an_hour: bool = False
+    needs_limit: bool = False  # nothing keeps a reply to `output_tokens`, unless the relay sets that limit
 
 
 class Granted(NamedTuple):
     """The request may be sent."""
 
     request: int
-    lowered_limit: int | None = None
+    limit: int | None = None  # on its output. None: it goes as it is
+    is_lowered: bool = False  # the limit is all that a cap has room for
 
 
 class Failure(NamedTuple):

@@ -8,6 +8,8 @@ from loopguard.core.guards import Cut, Headroom
 from loopguard.core.words import dollars
 
 USEFUL_REPLY = 4_096  # tokens. A lower limit buys reasoning with no answer, or half a tool call
+UNLIMITED_REPLY = 1_000_000  # tokens. With no limit, a reply can go on until it fills a large context window
+_OTHER_REPLIES = 4  # for which a request that goes with no limit must leave room, or parallel ones would wait for it
 
 
 class Quote(NamedTuple):
@@ -20,6 +22,7 @@ class Quote(NamedTuple):
     usd_per_output_token: float
     can_be_lowered: bool = True
     has_price: bool = True
+    needs_limit: bool = False  # nothing keeps a reply to `output_tokens`, unless the relay sets that limit
 
     def takes(self, unit: str) -> float:
         """Its dollars or its tokens."""
@@ -45,6 +48,21 @@ class Reservation(NamedTuple):
 
     quote: Quote
     lowered_for: Headroom | None = None  # the cap that lowered its output limit
+    is_unlimited: bool = False  # it needs a limit, but is so far from every cap that it goes with none
+
+    @property
+    def most(self) -> Quote:
+        """What it can take as it is sent."""
+        if self.is_unlimited:
+            return self.quote._replace(output_tokens=max(self.quote.output_tokens, UNLIMITED_REPLY))
+        return self.quote
+
+    @property
+    def limit(self) -> int | None:
+        """The output limit that the relay must set, if any."""
+        if self.lowered_for or (self.quote.needs_limit and not self.is_unlimited):
+            return self.quote.output_tokens
+        return None
 
 
 class Reservations:
@@ -56,7 +74,7 @@ class Reservations:
 
     def reserved(self, unit: str) -> float:
         """What the requests in flight may still take."""
-        return sum(reservation.quote.takes(unit) for reservation in self.in_flight.values())
+        return sum(reservation.most.takes(unit) for reservation in self.in_flight.values())
 
     def admit(self, caps: Sequence[Headroom]) -> tuple[list[int], Cut | None]:
         """The requests that may be sent now, and the cap that the next one can never fit under, if there is one.
@@ -69,7 +87,8 @@ class Reservations:
             limit, cap = min(limits, key=lambda pair: pair[0], default=(math.inf, None))
             least = min(USEFUL_REPLY, quote.output_tokens) if quote.can_be_lowered else quote.output_tokens
             if cap is None or limit >= quote.output_tokens:
-                reservation = Reservation(quote)
+                is_far = limit >= UNLIMITED_REPLY + _OTHER_REPLIES * quote.output_tokens
+                reservation = Reservation(quote, is_unlimited=quote.needs_limit and is_far)
             elif self.in_flight:
                 break
             elif limit >= least:

@@ -94,8 +94,8 @@ class Traffic:
         if admitted:
             self._note_in_flight()
         for request in admitted:
-            quote, lowered_for = self._reservations.in_flight[request]
-            self._process.send(messages.Granted(request, quote.output_tokens if lowered_for else None))
+            reservation = self._reservations.in_flight[request]
+            self._process.send(messages.Granted(request, reservation.limit, reservation.lowered_for is not None))
         return self._cut
 
     def finish(self, others: Iterable[AgentEvent], *, succeeded: bool) -> list[AgentEvent]:
@@ -160,7 +160,7 @@ class Traffic:
         self._note_in_flight()
         events: list[AgentEvent] = [_LOWERED] if reservation.lowered_for else []
         if ended.bill == "known":
-            usage = self._billing.price(wanted, reservation.quote, ended)
+            usage = self._billing.price(wanted, reservation.most, ended)
             if usage.usd is None:
                 self._unpriced.append(usage)
             else:

@@ -14,13 +14,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loopguard.core.guards import Headroom
-from loopguard.relay.reservations import USEFUL_REPLY, Quote, Reservations
+from loopguard.relay.reservations import UNLIMITED_REPLY, USEFUL_REPLY, Quote, Reservations
 from tests.relay.test_passing import ANTHROPIC, ASKED, MESSAGE, OPENAI, whole
 from tests.support.cli import python
 from tests.support.waiting import wait_for
 
 GEMINI = "GOOGLE_GEMINI_BASE_URL"
-LONGEST_REPLY = 65_536  # that Gemini can write. The mock itself would write any length for a request with no limit
 EVERY_REQUEST = {"script_side_requests": True}
 
 
@@ -58,7 +57,7 @@ def test_the_bill_never_passes_the_cap(mock, relayed, seed):
     def turn(output):
         return {"text": "ok", "usage": {"output": output}, "stall": 0.005, "drop": chance.random() < 0.04}
 
-    turns = [turn(40_000), *(turn(chance.choice([50] * 6 + [3_000] * 4 + [30_000, LONGEST_REPLY])) for _ in range(200))]
+    turns = [turn(40_000), *(turn(chance.choice([50] * 6 + [3_000] * 4 + [30_000, 500_000])) for _ in range(200))]
     bytes_per_token = chance.choice([1, 1, 4])
     mock.script([each | {"bytes_per_token": bytes_per_token} for each in turns], loop=True, **EVERY_REQUEST)
     run = relayed("--cost", str(cap), env=mock.env)
@@ -92,6 +91,7 @@ QUOTES = st.builds(
     st.floats(0, 2),
     st.floats(0, 1e-4),
     can_be_lowered=st.booleans(),
+    needs_limit=st.booleans(),
 )
 
 
@@ -113,7 +113,9 @@ def test_whatever_is_admitted_fits_and_no_request_waits_for_nothing(requests, ca
             assert not reservations.in_flight
             assert spent + shortest(quote).takes("usd") > cap - 1e-9
             break
-        number, (quote, _) = reservations.in_flight.popitem()
+        number, reservation = reservations.in_flight.popitem()
+        quote = reservation.most
+        assert reservation.limit or not quote.needs_limit or quote.output_tokens >= UNLIMITED_REPLY
         assert quote.output_tokens >= shortest(requests[number][0]).output_tokens
         spent += quote.takes("usd") * requests[number][1]
 
@@ -165,6 +167,28 @@ def test_a_reply_that_the_lowered_limit_cuts_short_ends_the_run(mock, relayed):
         run.post(variable, path, body)
     assert run.stopped().verdict == (4, "cost")
     assert 0.19 < mock.billed().usd <= 0.2
+
+
+@pytest.mark.parametrize(("dialect", "limit"), [("chat", 128_000), ("responses", 128_000), ("gemini", 65_536)])
+def test_a_request_with_no_limit_gets_one_once_a_very_long_reply_could_pass_the_cap(mock, relayed, dialect, limit):
+    mock.script([{"text": "long", "usage": {"output": 900_000}, "repeat": "forever"}], **EVERY_REQUEST)
+    run = relayed("--cost", "17", env=mock.env)
+    variable, path, body = request_in(dialect, ["hi"])
+    for _ in range(2):
+        assert b"long" in run.post(variable, path, body).read()
+    assert [request["body"] for request in mock.requests()] == [body, request_in(dialect, ["hi"], limit)[2]]
+    assert mock.billed().usd <= 17
+
+
+def test_a_model_that_refused_a_limit_is_still_kept_from_writing_just_under_it(recorder, relayed):
+    run = relayed("--cost", "0.9", env=recorder.env)
+    too_large = whole(b'{"error": {"message": "max_tokens is too large"}}', b"400 Bad Request")
+    answer = whole(b'{"usage": {"prompt_tokens": 9, "completion_tokens": 10000}}')
+    recorder.replies += [too_large, answer, answer]
+    for _ in range(2):
+        assert run.post(OPENAI, "/chat/completions", {"model": "gpt-4o"}).status == 200
+    refused, taken, last = (json.loads(body)["max_completion_tokens"] for *_, body in recorder.received)
+    assert taken < last <= 80_000 < refused
 
 
 def test_a_limit_that_the_model_refuses_is_lowered_until_it_is_taken(recorder, relayed):

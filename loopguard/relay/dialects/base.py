@@ -37,7 +37,7 @@ class Result(NamedTuple):
 class Request:
     """A request's body. Its fields are untrusted, so they are read with `metering.fields`."""
 
-    longest_reply: ClassVar[int] = 128_000  # tokens, for a request that sets no limit
+    default_limit: ClassVar[int] = 128_000  # tokens, given to a request that sets none when a cap is within reach
 
     def __init__(self, path: str, body: Json) -> None:
         self.body = body

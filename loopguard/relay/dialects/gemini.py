@@ -39,7 +39,7 @@ def _key(call: Json) -> str:
 class GeminiRequest(Request):
     """A request to `/models/MODEL:generateContent` or `:streamGenerateContent`."""
 
-    longest_reply = 65_536
+    default_limit = 65_536
 
     def __init__(self, path: str, body: Json) -> None:
         super().__init__(path, body)

@@ -46,7 +46,7 @@ from loopguard.relay.server.upstream import (
 _LONGEST_OUTPUT = 128 * 1024  # characters from each end of a tool's result that the repeat guard sees
 _KEEP_ALIVE_SECONDS = 45  # of withholding; clients give a silent stream up after a few minutes
 _SECONDS_TO_FINISH = 0.5  # for a reply whose program has hung up: often only its usage is still to come
-_COMMON_LIMITS = (65_536, 32_768, 16_384, 8_192, 4_096, 2_048)  # the most that a model can write is one of these
+_COMMON_LIMITS = (65_536, 32_768, 16_384, 8_192, 4_096, 2_048)  # tried in turn on a model that refuses a limit
 _ABOUT_THE_LIMIT = rb"(?i)max_?(?:completion_|output_?)?tokens|context (?:length|window)"
 # What the errors inside a stream would have had as a status.
 _STATUS_OF_ERROR = {"overloaded": 529, "rate_limit": 429, "quota": 429, "authentication": 401, "invalid": 400}
@@ -100,16 +100,25 @@ class Exchange:
         request = self._request = self._dialect.request(self._url.path, body)
         self._report_results(request)
         self._size = self._history.sizes.measure(request, data)
-        longest = request.output_limit or self._history.longest_replies.get(request.model, request.longest_reply)
+        longest = request.output_limit or self._history.longest_replies.get(request.model)
         wanted = Wanted(
-            self._number, request.model, self._size.tokens, longest, request.replies, request.tier, request.is_regional
+            self._number,
+            request.model,
+            self._size.tokens,
+            longest or request.default_limit,
+            request.replies,
+            request.tier,
+            request.is_regional,
+            request.caches_for_an_hour(data),
+            needs_limit=longest is None,
         )
         try:
-            granted = await self._link.ask(wanted._replace(caches_for_an_hour=request.caches_for_an_hour(data)))
+            granted = await self._link.ask(wanted)
         except asyncio.CancelledError:
             self._link.send(Ended(self._number, "none"))
             raise
-        reading = asyncio.create_task(self._fetch(incoming, raw, data, granted.lowered_limit))
+        self._is_lowered = granted.is_lowered
+        reading = asyncio.create_task(self._fetch(incoming, raw, data, granted.limit))
         try:
             return await self._deliver(incoming)
         finally:
@@ -157,7 +166,6 @@ class Exchange:
     ) -> tuple[aiohttp.ClientResponse, bytes | None]:
         """The head of the reply and, if it is an error, its body. An error that the relay caused is put right."""
         request, may_ask_for_usage = self._request, True
-        self._is_lowered = limit is not None
         while True:
             if limit is not None:
                 request.limit_output(limit)
@@ -179,7 +187,9 @@ class Exchange:
             elif (
                 limit and not request.output_limit and limit > _COMMON_LIMITS[-1] and re.search(_ABOUT_THE_LIMIT, said)
             ):
-                limit = self._history.longest_replies[request.model] = max(n for n in _COMMON_LIMITS if n < limit)
+                # It may be the input and the limit together that the model has no room for.
+                self._history.note_out_of_reach(request.model, limit + self._size.tokens)
+                limit = max(n for n in _COMMON_LIMITS if n < limit)
                 self._is_lowered = False
             else:
                 return reply, body

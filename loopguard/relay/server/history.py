@@ -17,7 +17,11 @@ class History:
         self.open_calls: OrderedDict[str, list[tuple[Call, float]]] = (
             OrderedDict()
         )  # let through, and with no result yet
-        self.longest_replies: dict[str, int] = {}  # of the models that refused a higher limit
+        self.longest_replies: dict[str, int] = {}  # what the models that refused a limit cannot reach
+
+    def note_out_of_reach(self, model: str, tokens: int) -> None:
+        """Remember that a model cannot write a reply of this length."""
+        self.longest_replies[model] = min(tokens, self.longest_replies.get(model, tokens))
 
     def open(self, call: Call) -> None:
         """Expect a call's result."""
