@@ -51,11 +51,13 @@ def _is_regional(holder: Json) -> bool:
 
 
 def _attachments(messages: Any) -> Iterator[Attachment]:
-    unread = tables(messages)[::-1]
+    unread: list[Any] = tables(messages)[::-1]
     while unread:
         block = unread.pop()
+        if not isinstance(block, dict):
+            continue
         if isinstance(content := block.get("content"), list):
-            unread += tables(content)[::-1]
+            unread += content[::-1]
         elif "source" in block and (source := table(block, "source")).get("type") in ("base64", "url", "file"):
             found = text(source.get("data") or source.get("url") or source.get("file_id"))
             yield Attachment("image" if block.get("type") == "image" else "file", found)

@@ -273,32 +273,28 @@ class Exchange:
         if not isinstance(first, web.StreamResponse):
             hang_up(incoming)
             return web.Response(status=502)
+        reminding = asyncio.create_task(self._keep_alive(first))
         try:
             await first.prepare(incoming)
-            while (part := await self._keeping_alive(first, self._parts.get())) not in ("closed", "dropped"):
+            while isinstance(part := await self._parts.get(), bytes | _Ending):
                 if isinstance(part, _Ending):
-                    part = await self._keeping_alive(first, self._judged_ending(part.frames))
+                    part = await self._judged_ending(part.frames)
+                    reminding.cancel()
                 await first.write(part)
             if part == "dropped":
                 hang_up(incoming)
         except ConnectionError:
             hang_up(incoming)
-        return first
-
-    async def _keeping_alive(self, response: web.StreamResponse, work: Any) -> Any:
-        """What `work` gives. While a call is withheld, the program hears now and then that the stream lives."""
-
-        async def remind() -> None:
-            while True:
-                await asyncio.sleep(_KEEP_ALIVE_SECONDS)
-                if self._reply.has_calls:
-                    await response.write(self._reply.keep_alive)
-
-        reminding = asyncio.create_task(remind())
-        try:
-            return await work
         finally:
             reminding.cancel()
+        return first
+
+    async def _keep_alive(self, response: web.StreamResponse) -> None:
+        """While a call is withheld, the program hears now and then that the stream lives."""
+        while True:
+            await asyncio.sleep(_KEEP_ALIVE_SECONDS)
+            if self._reply.has_calls:
+                await response.write(self._reply.keep_alive)
 
     async def _judged_whole(self, response: web.Response, objects: Any) -> web.Response:
         if refusals := await self._refusals():

@@ -5,6 +5,7 @@ in a long conversation. But most of a request was in the one before, whose token
 what is new is taken at its size. Earlier requests are remembered as the hashes of their pieces, never as text.
 """
 
+import re
 from collections import OrderedDict
 from typing import NamedTuple
 
@@ -15,7 +16,9 @@ FRAMING_TOKENS = 2_000  # what a provider adds: its words on tool use, and the d
 IMAGE_TOKENS = 10_000
 UNSEEN_TOKENS = 100_000  # for a file, a hosted tool's results, or a stored conversation that has not passed here
 _SEPARATOR = b"},"  # ends an object in a list, such as a message or a tool, however the JSON is spaced
+_split = re.compile(re.escape(_SEPARATOR)).split  # quicker than `bytes.split` on two bytes
 _USUAL_BYTES = 4  # of a token. A count far below that may have left a cached part out, as some servers do
+_SMALL_REQUEST = 2 * FRAMING_TOKENS  # up to this bound, a closer one is not worth the search
 _REMEMBERED_REQUESTS = 32
 _REMEMBERED_REPLIES = 1_000
 
@@ -57,7 +60,7 @@ class Sizes:
         if kind in self._surplus:  # something adds input that the request does not show, such as a gateway
             return Size(kind, pieces, by_itself, by_itself + self._surplus[kind], None)
         tokens, extends = by_itself, None
-        if nearest := self._nearest(request.model, pieces):
+        if by_itself > _SMALL_REQUEST and (nearest := self._nearest(request.model, pieces)):
             number, earlier = nearest
             changed = pieces.items() - earlier.pieces.items()
             new = sum(max(most - earlier.pieces.get(piece, 0), 0) for piece, most in changed)
@@ -73,8 +76,9 @@ class Sizes:
         if size.extends is not None:
             self._counted.pop(size.extends, None)
         if tokens:
-            self._counted[number] = _Counted(size.kind[0], size.pieces, max(tokens, size.by_itself // _USUAL_BYTES))
             self._stored[reply_id] = usage.tokens
+        if tokens and size.by_itself > _SMALL_REQUEST:  # small ones would only crowd the conversations out
+            self._counted[number] = _Counted(size.kind[0], size.pieces, max(tokens, size.by_itself // _USUAL_BYTES))
         if len(self._counted) > _REMEMBERED_REQUESTS:
             self._counted.popitem(last=False)
         if len(self._stored) > _REMEMBERED_REPLIES:
@@ -105,7 +109,7 @@ def _pieces(request: Request, data: bytes) -> _Pieces:
             texts.append(data[position:start])
             position = start + len(source)
     texts.append(data[position:])
-    for piece in b"".join(texts).split(_SEPARATOR):
+    for piece in _split(b"".join(texts)):
         key = hash(piece)
         pieces[key] = pieces.get(key, 0) + len(piece) + len(_SEPARATOR)
     return pieces
