@@ -6,6 +6,7 @@ import select
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 from loopguard.agents import Agents, Briefing, SubagentHook, ToolCall
 from loopguard.agents.reader import normalise
@@ -71,7 +72,7 @@ class Driver:
     def run_hook(self, command, env, payload, answer=ToolCall.release):
         """Run a hook as an agent does, with `answer` for its call; what it printed."""
         with subprocess.Popen(command, shell=True, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
-            with shell.stdin:
+            with suppress(BrokenPipeError), shell.stdin:  # a hook need not read its input
                 shell.stdin.write(json.dumps(payload).encode())
             self.until(lambda: shell.poll() is not None, answer)
             return shell.stdout.read()
