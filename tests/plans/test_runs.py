@@ -1,6 +1,7 @@
 """Whole runs over a plan, and `keep_passing`, with scripts for agents."""
 
 import json
+import os
 import signal
 import sys
 
@@ -18,7 +19,7 @@ WEAKEN = "echo 'ANSWER = 43' > app.py; sed 's/== 42/>= 42/' tests/test_a.py > .t
 @pytest.fixture
 def project(job):
     job.write("PLAN.md", "- [ ] One\n")
-    job.write("app.py", "ANSWER = 42\n")
+    os.utime(job.write("app.py", "ANSWER = 42\n"), (0, 0))  # or Python may miss an edit within the same second
     job.write("tests/test_a.py", TEST)
     return job
 
