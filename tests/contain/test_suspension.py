@@ -20,7 +20,11 @@ WORKS_UNTIL_TOLD = "echo $$ > pids; until [ -e go ]; do echo working; sleep 0.05
 
 
 def is_stopped(pid):
-    return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+    """A shell whose child was stopped between vfork and exec waits for it in the kernel, and stands as still."""
+    process = psutil.Process(pid)
+    if process.status() == psutil.STATUS_DISK_SLEEP:
+        return any(child.status() == psutil.STATUS_STOPPED for child in process.children())
+    return process.status() == psutil.STATUS_STOPPED
 
 
 def start(terminal, *flags, command):

@@ -71,5 +71,5 @@ def test_help_and_flag_names_cover_every_key(invoke):
     assert [key.name for key in TOP_LEVEL if flag_of(key.name) not in text or key.group not in text] == []
     options = config_command().params
     declared = {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
-    assert flag_names() - declared == {"--name", "--json", "--quiet", "--fresh", "--once"}
+    assert flag_names() - declared == {"--name", "--json", "--quiet", "--fresh", "--once", "--detach"}
     assert declared <= flag_names()
