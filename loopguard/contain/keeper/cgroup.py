@@ -1,7 +1,7 @@
 """Caps that the kernel enforces, on a cgroup inside the scope that systemd delegated to the keeper."""
 
 import os
-import time
+import select
 
 from .system import read, read_counters, write
 from .tree import PAGE
@@ -12,7 +12,6 @@ CPU_PERIOD = 100_000  # microseconds
 SHORTEST_CPU_QUOTA = 1_000
 MOST_PIDS = 1 << 22
 MOST_MEMORY = 1 << 62
-MOVE_TIMEOUT = 5.0
 
 
 class CgroupError(Exception):
@@ -90,14 +89,13 @@ class Cgroup:
 
 def _find_scope(setup: Setup) -> str:
     """Return the keeper's cgroup, if it is the scope made for it. No other is ours to write in."""
-    deadline = time.monotonic() + (MOVE_TIMEOUT if setup.moved_later else 0)
     while True:
         for line in os.fsdecode(read("/proc/self/cgroup")).splitlines():
             if line.startswith("0::") and line.endswith(f"/{setup.unit}"):
                 return ROOT + line[3:]
-        if time.monotonic() >= deadline:
+        # The supervisor asks for the move once it has loaded, however long that takes, and has the timer for it.
+        if not setup.moved_later or select.select([0], [], [], 0.001)[0]:  # stdin is its socket: it has hung up
             raise CgroupError("systemd reported success but made no scope")
-        time.sleep(0.001)
 
 
 def _remove(path: str) -> None:
