@@ -1,4 +1,4 @@
-"""`--detach`: the process that starts a run in the background, and the one that carries the run.
+"""`--detach`: the process that starts a run in the background, and the one that supervises it.
 
 The first sends its `Invocation` over a socket, so that no argument shows in `ps` or passes through systemd. The second
 writes to temporary files until the run has begun or was refused. The first then prints those, and exits.
@@ -14,14 +14,15 @@ from contextlib import suppress
 from tempfile import TemporaryFile
 from typing import IO
 
-from loopguard.cli.starting import Invocation, supervise
+from loopguard.cli.starting import supervise
 from loopguard.contain import logout
 from loopguard.errors import UsageError
 from loopguard.store.last_start import Start
 from loopguard.supervisor.detaching import Detachment
+from loopguard.supervisor.job import Invocation
 
 _GREETING, _BEGUN = b"G", b"B"
-_PROGRAM = "from loopguard.__main__ import main; from loopguard.cli.detached import carry; main(carry)"
+_PROGRAM = "from loopguard.__main__ import main; from loopguard.cli.detached import background; main(background)"
 
 
 def detach(invocation: Invocation) -> int:
@@ -40,7 +41,7 @@ def detach(invocation: Invocation) -> int:
     raise UsageError("the background process did not start. Run it without --detach to see why")
 
 
-def carry(args: list[str]) -> int:
+def background(args: list[str]) -> int:
     """Be the background process. The one argument is the socket's descriptor."""
     peer = socket.socket(fileno=int(args[0]))
     peer.set_inheritable(False)

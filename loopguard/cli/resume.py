@@ -8,8 +8,9 @@ import click
 from loopguard.cli import detached
 from loopguard.cli.flags import take_ask_via
 from loopguard.cli.options import detach_option, job_here, name_option
-from loopguard.cli.starting import Invocation, supervise
+from loopguard.cli.starting import supervise
 from loopguard.store import last_start
+from loopguard.supervisor.job import Invocation
 
 
 @name_option

@@ -4,9 +4,10 @@ import click
 
 from loopguard.cli.flags import SettingsRequest, with_settings_flags
 from loopguard.cli.options import detach_option, name_option
-from loopguard.cli.starting import Invocation, supervise
+from loopguard.cli.starting import supervise
 from loopguard.errors import UsageError
 from loopguard.store.last_start import Start
+from loopguard.supervisor.job import Invocation
 
 EPILOG = r"""Examples:
 

@@ -1,14 +1,13 @@
 """From the command line of `run` or `resume` to a supervised run in this process."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from loopguard.cli.flags import SettingsRequest
 from loopguard.contain.own_process import hide
 from loopguard.settings import Loaded, flag_names
 from loopguard.settings.topic import VARIABLE
-from loopguard.store.last_start import Start
-from loopguard.supervisor import job
+from loopguard.supervisor.job import Invocation, Supervisor
 
 if TYPE_CHECKING:
     from loopguard.supervisor.detaching import Detachment
@@ -34,19 +33,9 @@ _TOPIC_IS_LOST = (
 )
 
 
-class Invocation(NamedTuple):
-    """A start, and what `resume` does not repeat of it. `ask_via` is the value of its variable."""
-
-    start: Start
-    name: str
-    ask_via: str
-    fresh: bool = False
-    once: bool = False
-
-
 def supervise(invocation: Invocation, detachment: "Detachment | None" = None) -> int:
     """Run the job in this process."""
-    start, name, ask_via, fresh, once = invocation
+    start, ask_via, once = invocation.start, invocation.ask_via, invocation.once
     if ask_via:
         start = start._replace(had_topic_variable=True)
 
@@ -59,7 +48,7 @@ def supervise(invocation: Invocation, detachment: "Detachment | None" = None) ->
         loaded = loaded._replace(warnings=(*loaded.warnings, *in_vain, *lost, *_stray_flags(start.command)))
         return loaded.for_an_absent_user() if detachment else loaded
 
-    return job.supervise(job.Request(start, load, name, fresh, once, detachment))
+    return Supervisor(invocation._replace(start=start), load, detachment).run()
 
 
 def _stray_flags(command: list[str]) -> list[str]:

@@ -5,7 +5,7 @@ import click
 from loopguard.cli.options import job_here, name_option
 from loopguard.core.events import Replied
 from loopguard.errors import UsageError
-from loopguard.supervisor import steering, telling
+from loopguard.supervisor import steering
 from loopguard.views.text import for_job, printable
 
 
@@ -47,7 +47,7 @@ def tell(text: tuple[str, ...], name: str) -> None:
     words = " ".join(text).strip()
     if not words:
         raise UsageError("there is nothing to tell. Write it after the command: loopguard tell 'Leave the docs alone'")
-    is_live = telling.tell(job_here(name), words)
+    is_live = steering.tell(job_here(name), words)
     print(
         "The next cycle is told." if is_live else for_job("The next cycle is told: `loopguard resume` starts it.", name)
     )

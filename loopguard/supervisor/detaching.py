@@ -22,7 +22,7 @@ class Detachment(NamedTuple):
     danger: str | None
 
 
-def let_go(detachment: Detachment, recorder: Recorder, console: Console) -> None:
+def go_to_background(detachment: Detachment, recorder: Recorder, console: Console) -> None:
     """Say that the run has begun. From then on, only warnings and a bad end are written, into the run's folder."""
     started = recorder.state.started
     assert started is not None

@@ -38,36 +38,35 @@ _BUSY = stop("busy", "this job is running already", "See `loopguard status`, or 
 _STAYS = "`stay_stopped` is set, so no agent is called until the check passes, or you run it with --fresh."
 
 
-class Request(NamedTuple):
-    """The command line of `run`. `load` reads the settings of a folder."""
+class Invocation(NamedTuple):
+    """The command line of `run`: its start, and what `resume` does not repeat. `ask_via` is that variable's value."""
 
     start: last_start.Start
-    load: Callable[[Path], Loaded]
-    name: str = "default"
+    name: str
+    ask_via: str
     fresh: bool = False
     once: bool = False
-    detachment: "Detachment | None" = None
 
 
-def supervise(request: Request) -> int:
-    """Supervise the command, say why that ended, and return the exit code. It never raises."""
-    return _Invocation(request).run()
+class Supervisor:
+    """Serves one invocation. `load` reads the settings of a folder."""
 
-
-class _Invocation:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Invocation, load: Callable[[Path], Loaded], detachment: "Detachment | None") -> None:
         self._request = request
+        self._load = load
+        self._detachment = detachment
         self._wakeups = Wakeups()
         self._console = Console(self._wakeups, as_json=request.start.as_json, quiet=request.start.quiet)
         self._stack = ExitStack()  # the lock and the journal
         self._programs = HelperPrograms(self._wakeups, None)
         self._state = RunState()  # of the run to tell of
-        self._recorder: Recorder | None = None  # of the run that this process carries
+        self._recorder: Recorder | None = None  # of the run that this process supervises
         self._notifier: Notifier | None = None
         self._warnings: list[str] = []
         self._find_secrets: Callable[[], dict[str, str]] = dict
 
     def run(self) -> int:
+        """Supervise the command, say why that ended, and return the exit code. It never raises."""
         with self._stack:
             ended = self._errors_as_ends(self._work)
             self._programs.close()
@@ -204,16 +203,16 @@ class _Invocation:
 
     def _note_begun(self, task: Task, job: JobFolder, recorder: Recorder, piped_prompt: bytes) -> None:
         """Keep the start for `resume`, and let a detached run go."""
-        start, detachment = self._request.start, self._request.detachment
+        start, detachment = self._request.start, self._detachment
         if piped_prompt and task.settings.prompt:
             sets = [text for text in start.sets if text.partition("=")[0].strip() != "prompt"]
             start = start._replace(flags=start.flags | {"prompt": "-"}, sets=sets)
         if not task.caps.once:
             last_start.save(job, start._replace(piped_prompt=os.fsdecode(piped_prompt)))
         if detachment and not guards.unenforceable(recorder.state):  # that is a refusal, which the user must see
-            from loopguard.supervisor.detaching import let_go
+            from loopguard.supervisor.detaching import go_to_background
 
-            let_go(detachment, recorder, self._console)
+            go_to_background(detachment, recorder, self._console)
 
     def _check_passes_now(self, task: Task, job: JobFolder, previous: Recorder) -> bool:
         """Whether the check of a job that stopped badly has come to pass. Nothing is recorded."""
@@ -242,13 +241,13 @@ class _Invocation:
 
     def _task(self, job: JobFolder, folder: Path, root: Path) -> Task:
         request = self._request
-        loaded, held_down = unconfirmed_caps.applied(job, request.load(folder))
+        loaded, held_down = unconfirmed_caps.applied(job, self._load(folder))
         if held_down:
             self._warnings.append(for_job(held_down, request.name))
             self._console.say([note(f"warning: {self._warnings[-1]}")], urgent=True)
         self._console.say(note(f"warning: {warning}") for warning in loaded.warnings)
         task = Task.of(folder, root, request.name, request.start.command, loaded, once=request.once)
-        task = task._replace(is_detached=request.detachment is not None)
+        task = task._replace(is_detached=self._detachment is not None)
         if task.settings.worktree:
             task = task.in_worktree(job, self._programs.run)
             os.environ["PWD"] = str(task.folder)  # some agents take their folder from it

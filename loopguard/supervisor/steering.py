@@ -1,10 +1,11 @@
-"""Steering a job from another terminal: stopping it, and replying to its question."""
+"""Steering a job from another terminal: stopping it, replying to its question, and telling it something."""
 
+import os
 import time
 from contextlib import closing
 
 from loopguard.contain import Helpers, continue_supervisor, is_inside
-from loopguard.core.events import Asked, Record, Replied
+from loopguard.core.events import Asked, Event, Record, Replied, Told
 from loopguard.core.questions import is_fitting
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
@@ -18,6 +19,7 @@ from loopguard.views.question import chosen_option
 
 _PATIENCE = 60.0
 _POLL = 0.02
+_MOST_TOLD = 3000  # bytes that may wait for one cycle: the hand-over of the default size holds that much whole
 
 
 def stop(job: JobFolder, *, now: bool) -> list[str]:
@@ -40,8 +42,7 @@ def stop(job: JobFolder, *, now: bool) -> list[str]:
 
 def reply(job: JobFolder, replied: Replied) -> tuple[Asked, bool]:
     """Answer the job's open question. Return it masked, and whether the run was live to hear the reply."""
-    if any(is_inside(trace) for trace in JobFolder.all_traces()):
-        raise UsageError("a reply from inside a cycle is refused. A person must give it, from another terminal")
+    _require_a_person("a reply")
     run = latest_run(job)
     if run is None or not (run.once and is_live(run.journal)):
         run = latest_run(job, loops_only=True)
@@ -73,6 +74,34 @@ def reply(job: JobFolder, replied: Replied) -> tuple[Asked, bool]:
     raise UsageError("the run is still busy with its cycle. Reply again once it has stopped")
 
 
+def tell(job: JobFolder, text: str) -> bool:
+    """Leave a word for the job's next cycle. Return whether a live run has taken it."""
+    _require_a_person("`tell`")
+    told = Told(text, os.urandom(8).hex())
+    _check_room(Reader(_latest_loop(job).journal).fold(), text)
+    sent_to: dict[RunFolder, Reader] = {}
+    deadline = time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:
+        if lock := job.try_lock():
+            with lock:
+                if not _is_recorded(told, sent_to):  # the run may have ended before it read its pipe
+                    with closing(Journal(_latest_loop(job).journal)) as journal:
+                        _append(journal, told)
+            return False
+        if _is_recorded(told, sent_to):
+            return True
+        run = _latest_loop(job)
+        if run not in sent_to and control.send(run.control, {"tell": told.text, "id": told.id}):
+            sent_to[run] = Reader(run.journal)
+        time.sleep(_POLL)
+    raise UsageError("the run has not taken it yet, and may be suspended. See in `loopguard report` whether it does")
+
+
+def _require_a_person(what: str) -> None:
+    if any(is_inside(trace) for trace in JobFolder.all_traces()):
+        raise UsageError(f"{what} from inside a cycle is refused. A person must give it, from another terminal")
+
+
 def _reply_about_caps(job: JobFolder, replied: Replied) -> Asked:
     """`--fresh` went past the question, but a person must still confirm a raised cap."""
     if replied.reply != "approve":
@@ -91,8 +120,32 @@ def _record(journal: Journal, run: RunFolder, asked: Asked, replied: Replied) ->
         )
     with Helpers() as helpers:
         protecting.obey(run, state.cycles, asked, replied, helpers.run)
-    journal.append(Record(replied, Clock(state.at).at(), state.clock))
+    _append(journal, replied)
+
+
+def _append(journal: Journal, event: Event) -> None:
+    """Add to the journal of a run that is not live."""
+    journal.append(Record(event, Clock(journal.state.at).at(), journal.state.clock))
     journal.sync()
+
+
+def _latest_loop(job: JobFolder) -> RunFolder:
+    run = latest_run(job, loops_only=True)
+    if run is None:
+        raise UsageError("this job has not run yet. Check the folder and --name, or put the words into the prompt")
+    return run
+
+
+def _check_room(state: RunState, text: str) -> None:
+    waiting = [told.text for told in state.questions.unread]
+    if len("\n".join([*waiting, text]).encode(errors="replace")) > _MOST_TOLD:
+        raise UsageError(
+            f"one cycle can be told {_MOST_TOLD:,} bytes, and this would be more. Put it in a file, and tell its name"
+        )
+
+
+def _is_recorded(told: Told, readers: dict[RunFolder, Reader]) -> bool:
+    return any(record.event == told for reader in readers.values() for record in reader.read())
 
 
 def _send_order(run: RunFolder, order: dict[str, str]) -> bool:
