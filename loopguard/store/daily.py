@@ -16,6 +16,7 @@ from loopguard.core.events import BillingKind
 
 DAY = 86400
 DAYS_KEPT = 400
+_MINUTE = 60
 _RESERVE_LASTS = 900  # seconds; a run that crashed never withdraws its own
 
 
@@ -75,6 +76,13 @@ class DayTotals(NamedTuple):
     reserved: float  # for other runs' next requests
 
 
+class _Minute(NamedTuple):
+    """The rows of one minute, summed so that memory does not grow with the requests. They leave the day together."""
+
+    last_at: float
+    usd: defaultdict[BillingKind, float]
+
+
 class DailyLedger:
     """Appends this run's spending, and sums all runs' over 24 hours."""
 
@@ -82,7 +90,7 @@ class DailyLedger:
         self._reader = SpendingReader(root)
         self._run = run
         self._pruned_on = 0
-        self._recent: deque[Spending] = deque()
+        self._recent: deque[_Minute] = deque()
         self._sums: defaultdict[BillingKind, float] = defaultdict(float)
         self._last_paid: dict[tuple[str, str], Spending] = {}  # by job
         self._last_reserve = 0.0
@@ -104,9 +112,9 @@ class DailyLedger:
         for day in (today - 1, today, today + 1):  # another run's clock may be ahead
             for row in self._reader.new_rows(day):
                 self._count(row)
-        while self._recent and self._recent[0].at <= at - DAY:
-            old = self._recent.popleft()
-            self._sums[old.billing] -= old.usd
+        while self._recent and self._recent[0].last_at <= at - DAY:
+            for billing, usd in self._recent.popleft().usd.items():
+                self._sums[billing] -= usd
 
     def billing_of(self, folder: str, name: str) -> BillingKind | None:
         """How a job's latest request was billed, if it has made one of late."""
@@ -125,7 +133,12 @@ class DailyLedger:
     def _count(self, row: Spending) -> None:
         if not row.usd:
             return
-        self._recent.append(row)
+        minute = _Minute(row.at, defaultdict(float))
+        if self._recent and self._recent[-1].last_at // _MINUTE == row.at // _MINUTE:
+            earlier = self._recent.pop()
+            minute = _Minute(max(earlier.last_at, row.at), earlier.usd)
+        minute.usd[row.billing] += row.usd
+        self._recent.append(minute)
         self._sums[row.billing] += row.usd
         if row.usd > 0:
             self._last_paid[row.folder, row.name] = row

@@ -1,5 +1,8 @@
 """The journal, the logs and the day's ledger."""
 
+import gc
+import tracemalloc
+
 import pytest
 
 from loopguard.core import events
@@ -78,3 +81,16 @@ def test_notional_dollars_count_only_for_a_subscription(tmp_path):
 def test_a_dead_runs_reserve_lapses(tmp_path):
     DailyLedger(tmp_path, "a").add(Spending(DAY, "a", 1, 1, 0.5, False))
     assert (totals(tmp_path, DAY + 60), totals(tmp_path, DAY + 3600)) == ((1, 0.5), (1, 0))
+
+
+def test_a_ledger_keeps_no_memory_for_each_request(tmp_path):
+    writer, reader = DailyLedger(tmp_path, "a"), DailyLedger(tmp_path, "b")
+    for number in range(2_000):
+        writer.add(Spending(DAY + number / 20, "a", 1, number + 1, 0, False))
+    tracemalloc.start()
+    reader.catch_up(DAY + 100)
+    gc.collect()  # which empties the lists of free tuples
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 50_000
+    assert [totals(tmp_path, 2 * DAY + seconds)[0] for seconds in (0, 60, 100)] == [2_000, 800, 0]
