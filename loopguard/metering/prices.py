@@ -51,9 +51,19 @@ class _Listing(NamedTuple):
     prices: Mapping[str, Any]
     factor: float = 1.0
     estimated: bool = False
+    window: int | None = None
+    search_usd: float = 0.0
 
     def rates(self, prompt_tokens: int) -> Rates:
         return {kind: _at_size(price, prompt_tokens) * self.factor for kind, price in self.prices.items()}
+
+
+class Terms(NamedTuple):
+    """What is known of a request's model before the request is sent."""
+
+    rates: Rates  # for the kinds that have one
+    window: int  # the most tokens that its input and reply can have
+    search_usd: float  # the fee for a web search that the provider runs
 
 
 class Prices:
@@ -66,9 +76,11 @@ class Prices:
         """Load the table now (about 0.3 s), so that the first request is not counted late. Safe in a thread."""
         _listing("gpt-5", None, None)
 
-    def rates(self, model: str, prompt_tokens: int, tier: str | None = None) -> Rates:
-        """A model's rates for a prompt of this size, for the kinds that have one."""
-        return self._rates(Usage(input_tokens=prompt_tokens, model=model, tier=tier), None, set(_KINDS))[0]
+    def terms(self, request: Usage) -> Terms:
+        """The terms for a request's model, tier and region, and for a prompt of its size."""
+        listing = _listing((request.model or "")[:_LONGEST_NAME].strip().lower(), None, None)
+        window = None if listing.estimated else listing.window
+        return Terms(self._rates(request, None, set(_KINDS))[0], window or _LARGEST_CONTEXT, listing.search_usd)
 
     def price(self, usage: Usage, provider: str | None = None, *, cache_write_1h_tokens: int = 0) -> Usage:
         """`usage` with its dollars, which stay None for an unknown model. Dollars that it has already are kept.
@@ -157,6 +169,8 @@ def _listing(model: str, provider: str | None, tier: str | None) -> _Listing:
     bare = _bare(model)
     on_bedrock = re.search(_ON_BEDROCK, model)
     places = [("aws", on_bedrock[1])] if on_bedrock else []
+    if bare.startswith("text-embedding-"):  # the table does not know their maker by their name
+        places.append(("openai", bare))
     for place, name in dict.fromkeys([*places, (provider, model), (provider, bare), (None, model), (None, bare)]):
         if listing := _look_up(name, place, tier):
             return listing
@@ -173,19 +187,20 @@ def _look_up(model: str, provider: str | None, tier: str | None) -> _Listing | N
     import genai_prices
 
     def entry(context: Any) -> Any:
-        found = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=provider, price_context=context)
-        return found.model_price
+        return genai_prices.calc_price(genai_prices.Usage(), model, provider_id=provider, price_context=context)
 
     try:
-        standard = entry(None)
+        found = entry(None)
     except LookupError:
         return None
+    standard = found.model_price
     if standard == type(standard)():  # how the table lists a free model
         return _Listing(dict.fromkeys(_KINDS, 0.0))
-    chosen = entry(_TIERS[tier]) if tier else standard
+    chosen = entry(_TIERS[tier]).model_price if tier else standard
     prices = {kind: price for kind in _KINDS if (price := getattr(chosen, f"{kind}_mtok")) is not None}
     if tier not in _USUAL_PREMIUMS or chosen != standard:
-        return _Listing(prices)
+        search_usd = float(standard.web_searches_kcount or 0) / 1000
+        return _Listing(prices, window=found.model.context_window, search_usd=search_usd)
     if re.search(_FIRST_FAST_MODELS, model):
         return _Listing(prices, _FIRST_FAST_PREMIUM)
     return _Listing(prices, _USUAL_PREMIUMS[tier], estimated=True)

@@ -14,7 +14,6 @@ from loopguard.relay.messages import Ended, Wanted
 from loopguard.relay.reservations import Quote
 
 _MILLION = 1_000_000
-_REGIONAL_PREMIUM = 1.1  # as metering prices it afterwards
 
 
 class Billing:
@@ -29,8 +28,9 @@ class Billing:
     def quote(self, wanted: Wanted) -> Quote:
         """The most that a request can take. Its input may be written to the cache, which costs more than reading it."""
         models = {wanted.model, self._served_by.get(wanted.model, wanted.model)}
-        rates = [self._prices.rates(model, wanted.input_tokens, wanted.tier) for model in models]
-        scale = (_REGIONAL_PREMIUM if wanted.is_regional else 1) / _MILLION
+        prompt = Usage(input_tokens=wanted.input_tokens, tier=wanted.tier, regional=wanted.is_regional)
+        rates = [self._prices.terms(prompt._replace(model=model)).rates for model in models]
+        scale = 1 / _MILLION
         kinds = ("input", "cache_write", "cache_write_1h") if wanted.caches_for_an_hour else ("input", "cache_write")
         input_rate = max(each.get(kind, 0) for each in rates for kind in kinds) * scale
         output_rate = max(each.get("output", 0) for each in rates) * scale

@@ -163,3 +163,14 @@ def test_claude_agrees(lab, alias, cache_read):
     [(model, claudes)] = result["modelUsage"].items()
     ours = usd(model, provider="anthropic", usage=Usage(None, *tokens.values()), cache_write_1h_tokens=2000)
     assert ours == pytest.approx(claudes["costUSD"])
+
+
+def test_an_embedding_has_a_price():
+    assert Prices({}).price(Usage(input_tokens=1_000_000, model="text-embedding-3-large")).usd == pytest.approx(0.13)
+
+
+@pytest.mark.parametrize(
+    ("model", "window", "search_usd"), [("gpt-4o", 128_000, 0.01), ("claude-next", 1_100_000, 0.01), ("", 1_100_000, 0)]
+)
+def test_a_model_that_is_not_listed_is_taken_to_have_the_largest_window(model, window, search_usd):
+    assert Prices({}).terms(Usage(model=model))[1:] == (window, search_usd)
