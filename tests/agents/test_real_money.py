@@ -7,7 +7,16 @@ import time
 
 import pytest
 
-from tests.agents.claude_scenes import MODES, SUBSCRIPTION, assert_bill_matches, assert_ends, refusing, spending
+from tests.agents.claude_scenes import (
+    MODES,
+    SUBSCRIPTION,
+    assert_bill_matches,
+    assert_ends,
+    own_hook,
+    refusing,
+    spending,
+    write_settings,
+)
 from tests.support.mock_agents import SUBTASK, claude, codex, costing
 
 pytestmark = pytest.mark.agents
@@ -111,6 +120,7 @@ def test_a_codex_plan_that_spends_credits_is_real_money(lab):
         (("--max-budget-usd", "0.001"), {"text": "unreached"}),
         ((), refusing(400, "invalid_request_error", "Something new")),
         (("--json-schema", '{"type":"object"}'), {"tool": {"name": "StructuredOutput", "input": {"a": "é"}}}),
+        (("--input-format", "stream-json"), {"text": "unreached"}),
         (MODES["json"], {"text": "bye"}),
         ((*MODES["json"], "--verbose"), {"text": "bye"}),
     ],
@@ -129,6 +139,28 @@ def test_on_a_login_stdout_is_what_the_user_asked_for(lab, flags, last):
     lab.script(turns)
     supervised = lab.run(["loopguard", "run", "--once", "--", *claude(*flags)], env=SUBSCRIPTION)
     assert shape(supervised) == shape(plain)
+
+
+@pytest.mark.parametrize("flags", [(), MODES["json"]], ids=["text", "json"])
+def test_on_a_login_the_answers_before_a_background_task_ended_are_printed(lab, flags):
+    task = {"description": "Part", "prompt": SUBTASK, "subagent_type": "general-purpose", "run_in_background": True}
+    late = {"shell": "until [ -f stopped ]; do sleep .05; done"}
+    write_settings(lab.project, hooks=own_hook("Stop", "touch stopped"))
+    turns = [{"tool": {"name": "Agent", "input": task}}, {"text": "Waiting."}, {"text": "All done."}]
+    lab.script({"turns": turns, "routes": [{"match": SUBTASK, "turns": [late, {"text": "Done."}]}]})
+    printed = lab.run(["loopguard", "run", "--once", "--", *claude(*flags)], env=SUBSCRIPTION).stdout
+    if flags:
+        assert (json.loads(printed)["earlier_results"], json.loads(printed)["result"]) == (["Waiting."], "All done.")
+    else:
+        assert printed == "Waiting.\n\nAll done.\n"
+
+
+@pytest.mark.parametrize("mode", ["text", "json", "stream"])
+def test_a_claude_that_cannot_start_has_failed_and_is_not_unmetered(lab, mode):
+    command = claude("--resume", "11111111-1111-4111-8111-111111111111", *MODES[mode])
+    ran = lab.run(["loopguard", "run", "--once", "--cost", "5", "--", *command], env=SUBSCRIPTION)
+    assert (ran.returncode, ran.stdout.count("\n"), bool(ran.stdout)) == (1, mode == "stream", mode == "stream")
+    assert "unmetered" not in ran.stderr
 
 
 def test_a_subscription_run_that_is_resumed_with_a_key_counts_the_keys_dollars(lab):

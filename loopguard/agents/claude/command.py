@@ -18,7 +18,9 @@ _NO_MODEL = {
 _BASE_URL = "ANTHROPIC_BASE_URL"
 _HOOK_SWITCHES = {"--bare": "CLAUDE_CODE_SIMPLE", "--safe-mode": "CLAUDE_CODE_SAFE_MODE"}
 _OTHER_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
-_NEED_A_STREAM = ("--include-partial-messages", "--replay-user-messages")
+_NEED_A_STREAM = ("--include-partial-messages", "--replay-user-messages", "--prompt-suggestions")
+_NEED_A_STREAM += ("--forward-subagent-text",)
+_REFUSE_A_STREAM = ("--cloud", "--environment")
 _KEY_IS_BILLED = Notice("ANTHROPIC_API_KEY is set, so claude bills that key and not your subscription")
 
 
@@ -85,8 +87,9 @@ def printed_format(args: list[str], settings: dict[str, Json]) -> str | None:
     is_verbose = has_flag(args, "--verbose") or any(values.get("verbose") is True for values in settings.values())
     if not has_flag(args, "-p", "--print") or wanted not in ("text", "json", "stream-json"):
         return None
-    if wanted != "stream-json" and has_flag(args, *_NEED_A_STREAM):  # it refuses these, and should go on doing so
-        return None
+    needs_a_stream = has_flag(args, *_NEED_A_STREAM) or value_of(args, "--input-format") == "stream-json"
+    if wanted != "stream-json" and (needs_a_stream or has_flag(args, *_REFUSE_A_STREAM)):
+        return None  # another format would change whether Claude accepts the command line
     return "array" if wanted == "json" and is_verbose else wanted
 
 

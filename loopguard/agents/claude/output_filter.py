@@ -53,7 +53,15 @@ def _row(line: bytes) -> _Row:
     return row if isinstance(row, dict) and "type" in row else {}
 
 
-def _as_text(result: _Row) -> str:
+def _as_text(result: _Row, earlier: list[str]) -> str:
+    """Every turn's answer, with a blank line between two. A background task that ends starts another turn."""
+    parts = [said if said.endswith("\n") else said + "\n" for said in earlier]
+    if (last := _last_words(result)).strip() or not parts:
+        parts.append(last)
+    return "\n".join(parts)
+
+
+def _last_words(result: _Row) -> str:
     errors = result.get("errors")
     if result.get("subtype") == "success":
         said = _compact(result["structured_output"]) if "structured_output" in result else str(result.get("result", ""))
@@ -65,7 +73,8 @@ def _as_text(result: _Row) -> str:
 
 
 def _compact(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    line = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return line.replace("\u2028", r"\u2028").replace("\u2029", r"\u2029")  # some readers split lines at these
 
 
 def _write(data: bytes) -> None:
@@ -77,8 +86,9 @@ def _write(data: bytes) -> None:
 
 
 def _convert(lines: Iterator[bytes], wanted: str, signals: str) -> None:
-    result: _Row = {}
+    results: list[_Row] = []
     events: list[str] = []
+    has_started = False
     for line in lines:
         row = _row(line) if wanted != "stream-json" or b"rate_limit_event" in line else {}
         if row.get("type") == "rate_limit_event":
@@ -89,12 +99,23 @@ def _convert(lines: Iterator[bytes], wanted: str, signals: str) -> None:
             continue
         row = {key: value for key, value in row.items() if key not in _STREAM_FIELDS}
         if row["type"] == "result":
-            result = row
+            results.append(row)
+        has_started |= row.get("subtype") not in ("error_during_execution", *_ONLY_IN_A_STREAM)
         if wanted == "array" and row.get("subtype") not in _ONLY_IN_A_STREAM:
             events.append(_compact(row))
-    if result:
-        printed = {"text": _as_text(result), "json": _compact(result) + "\n", "array": f"[{','.join(events)}]\n"}
-        _write(printed[wanted].encode(errors="replace"))
+    if results and has_started:  # a failure to start, such as an unknown session, has a result only in a stream
+        _write(_printed(wanted, results, events).encode(errors="replace"))
+
+
+def _printed(wanted: str, results: list[_Row], events: list[str]) -> str:
+    if wanted == "array":
+        return f"[{','.join(events)}]\n"
+    *before, last = results
+    answers = (str(result.get("result", "")) for result in before if not result.get("is_error"))
+    earlier = [answer for answer in answers if answer.strip()]
+    if wanted == "text":
+        return _as_text(last, earlier)
+    return _compact(last | {"earlier_results": earlier} if earlier else last) + "\n"
 
 
 def _main(wanted: str, signals: str, path: str, *argv: str) -> None:

@@ -47,6 +47,7 @@ class ClaudeReader(RowReader):
         self.open_calls: dict[str, Action] = {}  # asked for, with no result yet
         self._times = CallTimes()
         self.replied = False
+        self.has_failed = False  # its result says so
         self.phase = Phase.WORKING
         self.final_message: str | None = None
         self.last_reply_was_final = False  # it asked for no tool
@@ -209,7 +210,7 @@ class ClaudeReader(RowReader):
         self.open_calls.clear()
         events = self.on_total(row)
         if row.get("is_error"):
-            self.final_message = None
+            self.final_message, self.has_failed = None, True
             refused = None if self._error else from_error(row, text(row.get("result")), self.bill.plan.limits)
             return events + self.on_refusal(refused)
         self.replied = self.replied or bool(row.get("result"))

@@ -251,7 +251,8 @@ class ClaudeSession(AgentSession[ClaudeReader]):
     @property
     def is_understood(self) -> bool:
         """Whether it was found, failed, or showed usage."""
-        return self.is_located or self._is_relayed or self._refusal is not None or not self.bill.is_empty
+        has_failed = self._refusal is not None or self._stdout.has_failed
+        return self.is_located or self._is_relayed or has_failed or not self.bill.is_empty
 
     def note_refusal(self, refused: Refused | Rejected | None) -> list[AgentEvent]:
         """Keep a refusal back for a moment, so that Claude can print it before the cycle is ended."""
