@@ -212,7 +212,7 @@ class Dispatcher:
             launch.env |= {"LOOPGUARD_LAUNCH": launch.key, "LOOPGUARD_HOOK": HOOK_CLIENT}
             if adapter.is_in_reach(launch.args):
                 self._open(request.agent, launch).prepare(launch)
-            self._cycle.meter.warm()
+            self._cycle.meter.prices.warm()  # it waits, since with no hook it could spend meanwhile
         elif not is_prepared:
             self._relay.take_out(launch.env)
         answer = json.dumps({"args": launch.args, "env": launch.env, "filter": launch.output_filter})

@@ -149,6 +149,10 @@ class Agents:
         descriptor: int = self._run.server.selector.fileno()
         return descriptor
 
+    def load_prices(self) -> None:
+        """Load the price table before any command starts, so that a cap is not passed while it loads."""
+        self._run.meter.prices.warm()
+
     def begin_cycle(self, briefing: Callable[[], Briefing]) -> tuple[list[str], dict[str, str]]:
         """The command to start, and what to add to its environment."""
         self._run.clear()

@@ -1,6 +1,5 @@
 """Count each model request once, however often it is reported, and price it."""
 
-import threading
 from collections.abc import Hashable, Mapping
 
 from loopguard.core.events import AgentEvent, Blind, Usage
@@ -32,15 +31,8 @@ class Meter:
     def __init__(self, overrides: Mapping[str, Mapping[str, float]]) -> None:
         self.prices = Prices(overrides)
         self.has_users_prices = bool(overrides)
-        self._is_warm = False
         self._counted: dict[Hashable, Usage] = {}
         self._unpriced: set[str | None] = set()
-
-    def warm(self) -> None:
-        """Load the price table while an agent starts, so that its first request is not counted late."""
-        if not self._is_warm:
-            self._is_warm = True
-            threading.Thread(target=self.prices.warm).start()
 
     def clear(self) -> None:
         """Forget the requests, and keep the prices."""

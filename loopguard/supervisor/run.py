@@ -66,6 +66,8 @@ def run(
             gate=task.caps.gate,
         )
         stack.enter_context(closing(agents))
+        if task.caps.wants_dollars:
+            agents.load_prices()
         stack.enter_context(wakeups.listening(folder.control))
         if recorder.is_durable:
             recorder.reserve_space()

@@ -121,3 +121,8 @@ def test_bad_usage_lines_lower_no_total(job):
 
 def test_a_type_in_another_letter_case_is_counted(job):
     assert job.run("--turns", "1", command=emit(type="Usage", usd=0.5)).summary["usd"] == 0.5
+
+
+def test_under_a_cap_in_dollars_the_prices_are_loaded_before_the_command_starts(job):
+    run = job.run("--once", "--cost", "1", command="echo started >&2", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert run.stderr.rindex("genai_prices") < run.stderr.index("\nstarted")
