@@ -25,7 +25,7 @@ ANY_TASK = "YOUR TASK"
 # for an agent that cannot be metered, and the memory cap would not follow the machine.
 _LEFT_AS_DEFAULTS = {
     "memory": f"By default {KEYS['memory'].shown_default}.",
-    "cost": f"US dollars a run. By default {KEYS['cost'].shown_default}; off on a subscription.",
+    "cost": f"US dollars a run. By default {KEYS['cost'].shown_default}, of real money only.",
 }
 
 

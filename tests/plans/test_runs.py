@@ -19,8 +19,8 @@ WEAKEN = "echo 'ANSWER = 43' > app.py; sed 's/== 42/>= 42/' tests/test_a.py > .t
 @pytest.fixture
 def project(job):
     job.write("PLAN.md", "- [ ] One\n")
-    os.utime(job.write("app.py", "ANSWER = 42\n"), (0, 0))  # or Python may miss an edit within the same second
-    job.write("tests/test_a.py", TEST)
+    for path in (job.write("app.py", "ANSWER = 42\n"), job.write("tests/test_a.py", TEST)):
+        os.utime(path, (0, 0))  # or Python may miss an edit within the same second
     return job
 
 
