@@ -107,6 +107,7 @@ def check_innermost(command: Command, disk: Disk, is_harmless: bool) -> None:
     secrets.check(command, disk.places)
     remote.check(command)
     if not is_harmless and not is_local(command.program):
+        machine.check(command)
         clients.check(command, Arguments(command.args), disk)
 
 

@@ -1,39 +1,38 @@
 """The rule for a program, or a verb of one, that no table knows: it is taken at its word."""
 
-import os
 import re
 
 from loopguard.gate.disk import Disk
 from loopguard.gate.own_programs import is_own
 from loopguard.gate.rules import databases, verbs
 from loopguard.gate.rules import vocabulary as words
-from loopguard.gate.rules.destinations import reach_of, stays_here
+from loopguard.gate.rules.destinations import FILE, has_an_address, reach_of, stays_here
 from loopguard.gate.rules.table import Arguments, Operand
 from loopguard.gate.rules.verbs import Phrase, Reach, names_any, pieces
 from loopguard.gate.verdict import Held
 from loopguard.shell.model import Command, is_known
 from loopguard.shell.options import Options
 
-_MAX_SUBCOMMANDS = 6
+_MAX_SUBCOMMANDS = 8
 _MAX_COMPOUND_AT = 3  # later on, `delete-me` is a name, except among a known client's many subcommands
 _WORD = re.compile(r"[A-Za-z][A-Za-z\d]*(?:[-_:.]{1,2}[A-Za-z\d]+)*")
-_FILE = re.compile(
-    r"\.{1,2}(?:/.*)?|[^:@]*\.(?:py|[cm]?[jt]sx?|rb|rs|go|c|h|java|sh|json|toml|xml|html|md|txt|csv|pdf|png|jpg|zip|db)"
-)
 _PATH = re.compile(r"[\w-]+/[\w-]+")
-_PUBLISHES = ("publish", "unpublish", "upload", "push", "yank", "deprecate")
+_PUBLISHES = ("publish", "unpublish", "upload", "push", "yank", "deprecate", "undeprecate")
 _IN_A_NAME = ("publish", "deploy", "upload", "uploader", "send", "nuke", "destroy", "delete")
 _PREFIXES = ("batch", "bulk", "force", "admin", "mass", "hard")
 _AWS_READS = ("head", "scan", "query", "select", "filter", "presign", "check", "test", "simulate", "estimate")
 _STATEMENT = "-e -c --execute --command --query --sql"
-_INPUT = "-f -i --file --input"
-_AS_AN_OPTION = words.DESTROYS | {"remove", "cancel", "publish", "deploy", "upload", "push", "send", "broadcast"}
+_AS_AN_OPTION = words.DESTROYS - {"rm"} | frozenset(
+    {"remove", "publish", "deploy", "upload", "push", "send", "broadcast", "create", "alter"}
+)
+_ENDS_A_NAME = re.compile(r"[\w-]+?(modify|update|set|add|put|cancel|del|produce)r?(?:\.sh)?")
 _NAMES_LOCAL_WORK = words.READS | words.WORKS_HERE | words.SENT_HERE | {"cache", "virtualenv"}
 _METHOD = re.compile(r"(?:-X|--(?:http-)?method|--request)=(GET|POST|PUT|PATCH|DELETE)")
-_AFTER_ANY_NOUN = words.DESTROYS | words.REMOVES | {"deploy"}
-_CLIENT_NAME = re.compile(r".+(?:ctl|cli|admin|client)")
-_NUMBERED = re.compile(r"(?:[a-z]{1,8}_)?\d\w{0,40}")
-_ID = re.compile(r"\d{3,}|(?:[a-zA-Z]+[-_])?(?=[a-f-]*\d)[\da-f-]{6,}")
+_PROCEDURE = re.compile(r"\w+(?:\.\w+)+[./]([A-Z]\w+)")  # as in `shop.v1.Orders/DeleteOrder`
+_RECIPIENT = re.compile(r"--(?:to|recipient|channel)=(?:.+@.+\..+|\+\d{7,}|#\w.*)")
+_SIGNS_IN = re.compile(r"(?:(?:auth|account|user)[ :])?(?:login|signin)(?! status| list)(?: .*)?")
+_SHOWS_A_SECRET = re.compile(r"(?:\S+ ){0,2}secrets?[ :](?:get|show|read|reveal|download|export)(?: .*)?|auth[ :]token")
+_ONLY_VERBS = words.DESTROYS | words.REMOVES | {"list", "show", "describe", "create", "update", "deploy"}
 _WORKS_HERE = re.compile(r".*(?:lint|linter|fmt|format|check|test|scan|sec|doc\d?|gen|grep)|.*(?:browser|playwright).*")
 
 
@@ -67,43 +66,37 @@ def _judge_aws(subcommands: list[str]) -> None:
 def _judge(command: Command, arguments: Arguments) -> None:
     program = command.program
     for text in Options(command.args, _STATEMENT).values(_STATEMENT) if arguments.options else ():
-        if databases.is_sql(text) and not any(map(_FILE.fullmatch, command.args)):
+        if databases.is_sql(text) and not any(map(FILE.fullmatch, command.args)):
             databases.check_sql(program, text, is_remote=False)
     if method := next(filter(None, map(_METHOD.fullmatch, sorted(arguments.options))), None):
         if method[1] != "GET":
             verbs.judge(f"{program} {method[0]}", Phrase("send", [], []), Reach.UNKNOWN)
         return
     subcommands = _subcommands(arguments.operands)
-    is_client = program in words.CLIENTS
-    if is_client and words.WORKS_HERE.intersection(subcommands[:1]) and _AFTER_ANY_NOUN.intersection(subcommands[1:2]):
-        del subcommands[0]  # a noun after all, as in `bundle destroy`
-    phrase, subcommands = _phrase(subcommands, is_client)
+    _judge_credentials(program, " ".join(subcommands))
+    phrase, subcommands = _phrase(subcommands, program)
     if phrase is None or phrase.verb in words.RUNS:
         _judge_without_verb(command, arguments)
-    if phrase is None or phrase.verb not in verbs.ACTING:
-        return
-    reach = reach_of(command, arguments)
-    if is_client:
-        is_grave = phrase.verb in words.DESTROYS or phrase.verb in words.SENDS
-        own_nouns = [*phrase.before[:1], *pieces(subcommands[-1].rpartition(":")[2])]
-        is_local = not is_grave and names_any(own_nouns, words.CLIENT_SETTINGS)
-    else:
-        is_service = reach or names_any([*phrase.before, *phrase.after], words.ON_A_SERVICE)
-        is_local = not is_service and _acts_here(phrase, subcommands[-1], command, arguments)
-        is_local |= phrase.verb in words.CHANGES and phrase.before == ["config"]
-        is_local |= not reach and command.args[-1:] == ["release"] == [phrase.verb]  # a kind of build
-        if _names_a_hosted_thing(phrase, _objects(subcommands[-1], arguments), command):
-            reach = max(reach, Reach.LIKELY)
-    if not is_local:
+    if phrase and phrase.verb in verbs.ACTING:
+        reach = reach_of(command, arguments, phrase, _objects(subcommands[-1], arguments))
         verbs.judge(" ".join([program, *subcommands]), phrase, reach)
 
 
-def _phrase(subcommands: list[str], is_client: bool) -> tuple[Phrase | None, list[str]]:
+def _judge_credentials(program: str, subcommands: str) -> None:
+    if _SIGNS_IN.fullmatch(subcommands):
+        raise Held(f"{program} signs in to an account", "missing")
+    if _SHOWS_A_SECRET.fullmatch(subcommands):
+        raise Held(f"{program} reads a stored credential", "missing")
+
+
+def _phrase(subcommands: list[str], program: str) -> tuple[Phrase | None, list[str]]:
     """The verb with its nouns, and the subcommands up to the one that holds it."""
     places: list[int] = []
     sequence: list[str] = []
     for place, word in enumerate(subcommands):
-        own = _pieces_of(word, may_be_compound=is_client or place < _MAX_COMPOUND_AT)
+        own = _pieces_of(word, may_be_compound=program in words.CLIENTS or place < _MAX_COMPOUND_AT)
+        if _is_a_noun(own, subcommands[place + 1 :], program):
+            own = [piece for piece in own if piece not in verbs.VERBS]
         is_a_name = len(own) > 1 and own[0] not in verbs.PLAIN_READS and not verbs.VERBS.isdisjoint(sequence)
         if not is_a_name:  # as the branch is in `pr merge find-bug`
             places += [place] * len(own)
@@ -113,20 +106,32 @@ def _phrase(subcommands: list[str], is_client: bool) -> tuple[Phrase | None, lis
         return None, []
     place, before = places[index], sequence[:index]
     after = sequence[index + 1 : index + places[index:].count(place)]
-    if place == 0 and sequence[index] in words.CHANGES and not {"list", "ls", "show"}.isdisjoint(subcommands[1:3]):
-        return None, []  # a noun after all, as in `scale show`
+    verb = "create" if sequence[index] == "new" and before else sequence[index]
     if after and not before:  # `remove-user` is `user remove`
         before = after
-    elif not before and sequence[index] != "add":  # the kind of thing follows, as in `delete cluster`
+    elif not before and verb != "add":  # the kind of thing follows, as in `delete cluster`
         after = pieces("".join(subcommands[place + 1 : place + 2]))[:1]
-    return Phrase(sequence[index], before, after), subcommands[: place + 1]
+    return Phrase(verb, before, after), subcommands[: place + 1]
+
+
+def _is_a_noun(own: list[str], later: list[str], program: str) -> bool:
+    """Whether a subcommand only looks like a verb, as in `record-set list` and a client's `bundle destroy`."""
+    if program == "az":  # it takes no operands, so its verb comes last
+        return bool(later)
+    if program == "gcloud" and verbs.VERBS.isdisjoint(own[:1]):  # its verbs start a word, unlike in `project-info`
+        return True
+    if _ONLY_VERBS.isdisjoint(later[:2]):
+        return False
+    if len(own) > 1:
+        return own[0] not in (*verbs.PLAIN_READS, "can")
+    return program in words.CLIENTS and words.WORKS_HERE.issuperset(own)
 
 
 def _subcommands(operands: list[Operand]) -> list[str]:
     """The operands that may be subcommands. The words after a file are that file's arguments."""
     found: list[str] = []
     for index, operand in enumerate(operands[: 2 * _MAX_SUBCOMMANDS]):
-        if operand.certain and (_FILE.fullmatch(operand.text) or (index == 0 and _PATH.fullmatch(operand.text))):
+        if operand.certain and (FILE.fullmatch(operand.text) or (index == 0 and _PATH.fullmatch(operand.text))):
             break
         following = [later.text for later in operands[index + 1 : index + 2] if later.certain]
         # After an option, a word may be its value. It is a subcommand if an object follows it, and no other verb.
@@ -164,47 +169,20 @@ def _judge_without_verb(command: Command, arguments: Arguments) -> None:
     for verb in name:
         if verb in _IN_A_NAME and (len(name) > 1 or verb in ("publish", "deploy")):
             verbs.judge(program, Phrase(verb.removesuffix("er"), [], []), Reach.UNKNOWN)
-    nouns = [*name, *(option[2:] for option in arguments.options)]
-    for verb in sorted(_AS_AN_OPTION.intersection(option[2:] for option in arguments.options)):
-        if reach_of(command, arguments) or names_any(nouns, words.ON_A_SERVICE):
-            verbs.judge(f"{program} --{verb}", Phrase(verb, [], []), Reach.LIKELY)
+    if any(_RECIPIENT.fullmatch(option[:200]) for option in arguments.options):
+        verbs.judge(program, Phrase("send", [], []), Reach.UNKNOWN)
+    # The rest is said by local tools too, so it needs an address.
+    options = {option[2:] for option in arguments.options}
+    said = sorted(_AS_AN_OPTION.intersection(options))
+    is_on_a_service = names_any([*name, *options], words.ON_A_SERVICE) if said else False
+    if ending := _ENDS_A_NAME.fullmatch(program[:100]):
+        said.append(ending[1])
+    procedures = (_PROCEDURE.fullmatch(operand.text[:200]) for operand in arguments.operands)
+    said += [pieces(procedure[1])[0] for procedure in procedures if procedure]
+    if said and (is_on_a_service or has_an_address(command, arguments)):
+        verbs.judge(f"{program} ({said[0]})", Phrase(said[0], [], []), Reach.LIKELY)
 
 
 def _objects(subcommand: str, arguments: Arguments) -> list[str]:
     texts = [operand.text for operand in arguments.operands if operand.certain]
     return texts[texts.index(subcommand) + 1 :] if subcommand in texts else []
-
-
-def _names_a_hosted_thing(phrase: Phrase, objects: list[str], command: Command) -> bool:
-    """`remove NAME` mostly takes a package. It does not in `acmectl rm web`, `remove pod web` or `remove 4711`."""
-    if not objects:
-        return False
-    has_an_id = bool(_ID.fullmatch(objects[0][:100]))
-    if phrase.verb not in words.REMOVES:
-        # One of a collection, as in `products archive 7`, unless those are the agent's own, as tasks are.
-        collections = [noun for noun in phrase.before if noun.endswith("s")]
-        if collections and not names_any(collections, words.KEPT_BY_AN_AGENT) and _NUMBERED.fullmatch(objects[0]):
-            return True
-        return has_an_id and names_any(phrase.before, words.HOSTED)
-    if len(objects) > 1 and names_any(phrase.after, words.HOSTED):
-        return True
-    if phrase.verb == "rm" and (_CLIENT_NAME.fullmatch(command.program) or "--yes" in command.args):
-        return True
-    return has_an_id or phrase.verb in ("cancel", "suspend", "invalidate")
-
-
-def _acts_here(phrase: Phrase, subcommand: str, command: Command, arguments: Arguments) -> bool:
-    """Whether the verb's object is a thing of this machine, or a file that is not sent anywhere."""
-    nouns = [*phrase.before, *phrase.after]
-    if phrase.verb in words.SENDS or phrase.verb in words.PAYS:
-        return names_any(nouns, words.SENT_HERE)
-    if phrase.verb == "destroy" and not phrase.before and words.GENERATED.intersection(command.args[1:2]):
-        return True
-    family = command.program.partition("-")[0]  # `apt-key` belongs to `apt`
-    if names_any(nouns, words.ON_THIS_MACHINE) or family in words.LOCAL or family in words.MANAGERS:
-        return True
-    objects = _objects(subcommand, arguments)
-    if phrase.before[-1:] == ["run"] and not objects:  # a task or a filter of that name
-        return True
-    objects += Options(command.args, _INPUT).values(_INPUT)
-    return any(_FILE.fullmatch(word) or ("/" in word and os.path.exists(command.scope.path(word))) for word in objects)

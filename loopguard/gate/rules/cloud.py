@@ -22,7 +22,7 @@ RULES = [
         aws s3 cp|sync|mv
         {_CLOUDS} components|bicep|auth|upgrade
         gcloud|doctl ... emulators|kubeconfig
-        az account set
+        az account set|clear
         gcloud storage cp|rsync|mv|cat
         ansible|ansible-playbook --check|-C|--syntax-check|--list-*
         ansible|ansible-playbook -c=local|--connection=local|-i=localhost,
@@ -66,7 +66,7 @@ RULES = [
         azd up|deploy|provision|down
         packer build
         ansible-playbook|ansible|ansible-pull *
-        salt|knife * state.apply|state.highstate|cmd.run|upload|delete
+        salt|knife * state.apply|state.highstate|cmd.run
         etcdctl del|put --endpoints
         """,
     ),
@@ -77,7 +77,6 @@ RULES = [
         {_PLATFORMS} * deploy|create|delete|destroy|remove|rm|add|set|unset|put|import|push|restart|stop|upload|bulk
         vercel|vc .
         vercel|vc .|*/*|dist|out|public
-        netlify|ntl env:set|env:unset|env:import|sites:create|sites:delete
         firebase *:delete|*:remove|*:set|*:update|*:push|*:disable|*:deploy|*:create|*:import|*:distribute
         wrangler d1 execute|migrations --remote !--command=select*|--command=SELECT*
         wrangler r2|kv * put|delete|create

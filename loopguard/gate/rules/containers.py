@@ -25,7 +25,6 @@ RULES = [
         {_ENGINES} image|manifest|compose|plugin push
         {_ENGINES} --push|--output=*push=true*|--output=type=registry*|-o=type=registry* ... build|bake
         docker buildx imagetools create
-        docker-compose|podman-compose push
         skopeo copy|sync * docker://*
         crane copy|cp|tag|mutate|append
         ko build|publish|apply !--local|-L|--push=false

@@ -25,7 +25,7 @@ _SQL = Language(
     r"|\\?copy\s+\S+\s+from|load\s+data)\b",
 )
 _MONGO = Language(
-    r"\.(drop(?:Database)?|delete(?:One|Many)|remove|findOneAndDelete)\s*\(",
+    r"\.(drop(?!Index)\w*|delete(?:One|Many)|remove|findOneAndDelete)\s*\(",
     r"\.((?:insert|update|replace|bulkWrite|create|drop|rename|findOneAnd|findAndModify|save)\w*)\s*\(",
 )
 _REDIS = Language(

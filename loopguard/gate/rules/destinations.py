@@ -1,45 +1,75 @@
-"""What a command's options say about where it acts: on a service, or on this machine."""
+"""Where an unlisted program acts, as far as its name, its nouns and its options tell."""
 
+import os
 import re
 
 from loopguard.gate.hosts import is_loopback
 from loopguard.gate.rules import vocabulary as words
 from loopguard.gate.rules.table import Arguments
-from loopguard.gate.rules.verbs import Reach, pieces
+from loopguard.gate.rules.verbs import Phrase, Reach, names_any, pieces
 from loopguard.shell.model import Command
+from loopguard.shell.options import Options
 
-_STAGE = r"--?(?:e|env|environment|stage|profile|context|target|network)="
-_ACCOUNT = re.compile(
-    r"--(?:region|zone(?:-id)?|org(?:anization)?|account(?:-id)?|tenant|subscription|team|api-?key|remote|prod"
-    rf"|cluster(?:-name|-id)?|(?:[\w-]+-)?token)|--(?:to|email)=.+@.+|{_STAGE}(?:prod|staging|live|mainnet).*"
+FILE = re.compile(
+    r"\.{1,2}(?:/.*)?|[^:@]*\.(?:py|[cm]?[jt]sx?|rb|rs|go|c|h|java|sh|json|toml|xml|html|md|txt|csv|pdf|png|jpg|zip|db)"
 )
-# A domain, a mail address, or an IP address that is not this machine's.
-_ADDRESS = re.compile(r"(?:[\w.+-]+@)?(?:[a-z\d-]+\.)+(?:com|net|org)|(?!127\.|0\.)\d+(?:\.\d+){3}")
-_ID_OPTION = re.compile(r"--([a-z]+)-id")
-_PRODUCTION = re.compile(r"(?:.*/|@|-[\w-]+=)?prod(?:uction)?(?:/.*)?")
-_HOST_OPTION = re.compile(r"--?(?:[\w.-]*(?:host|server|url|uri|endpoint|addr|address|broker|node)s?|[hHs])=(\S+)")
-_URL = re.compile(r"(?:-[\w-]+=)?(\w+://\S+)")
+_INPUT = "-f -i --file --input"
+_VERSION = re.compile(r"v?\d+(?:\.\d+){1,2}(?:-[\w.]+)?|major|minor")
+_STAGE = r"--?(?:e|env|environment|stage|profile|context|target|network)="
 _LOCAL = re.compile(
     r"--(?:local(?:-only)?|offline|check|plan|preview-only|simulate|validate-only|list|no-(?:push|publish|upload))"
     rf"|{_STAGE}local\w*|--network=(?:development|hardhat|anvil)|(?:--[\w-]+=)?(?:kind-.+|k3d-.+|minikube|docker-desktop)"
 )
 
+# Each of these alone shows a service: an account, a live stage, or a domain, mail address or IP address elsewhere.
+_ADDRESS = re.compile(
+    r"--(?:region|zone(?:-id)?|org(?:anization)?|account(?:-id)?|tenant|subscription|team|api-?key|remote|linked|prod"
+    rf"|cluster(?:-name|-id)?|(?:[\w-]+-)?token)|--(?:to|email)=.+@.+|{_STAGE}(?:prod|staging|live|mainnet).*"
+    r"|(?:.*/|@|-[\w-]+=)?prod(?:uction)?(?:/.*)?"
+    r"|(?:[\w.+-]+@)?(?:(?:[a-z\d-]+\.)+(?:com|net|org)|(?:[a-z\d-]+\.){2,}(?:io|cloud|internal))(?::\d+)?"
+    r"|(?!127\.|0\.)\d+(?:\.\d+){3}(?::\d+)?"
+)
+_HOST_OPTION = re.compile(
+    r"--?(?:[\w.-]*(?:host|server|url|uri|endpoint|addr|address|broker|node|conn|instance)s?|[hHs])=(\S+)"
+)
+_ID_OPTION = re.compile(r"--([a-z]+)(?:[-_]id|Id)=.*\d.*")
+_URL = re.compile(r"(?:-[\w-]+=)?(\w+://\S+)")
+# A web address is mostly something to fetch. Any other scheme names a bucket or a server.
+_STORE = re.compile(r"(?:-[\w-]+=)?((?!http|git|file|sqlite)\w{2,}:/\S+)")
 
-def reach_of(command: Command, arguments: Arguments) -> Reach:
-    """How sure it is that the command goes to a service."""
-    program, given = command.program, _given(arguments)
-    if program in words.CLIENTS or command.args[:1] == ["cloud"]:
+# Each of these is one sign of a service.
+_CLIENT_NAME = re.compile(r".+(?:ctl|cli|adm|admin|client)")
+_PLURAL = re.compile(r"[a-z]{2,}[^suioj]s")
+_ID = re.compile(r"\d+|[A-Z]+-\d+|(?:[a-zA-Z]+[-_])?(?=[a-f-]*\d)[\da-f-]{6,}|[a-z]{1,8}_(?=[a-zA-Z]*\d)[a-zA-Z\d]+")
+_CONFIRMS = frozenset({"-y", "--yes", "--force", "--confirm", "--execute"})
+_NAMES_A_RECORD = frozenset({"--id", "--name", "--title", "--description", "--project", "--app", "-a", "--namespace"})
+
+
+def reach_of(command: Command, arguments: Arguments, phrase: Phrase, objects: list[str]) -> Reach:
+    """How sure it is that the phrase, which `objects` follow, is carried out by a service."""
+    if _is_own_setting(phrase) or _is_download(phrase, objects):
+        return Reach.HERE
+    if command.program in words.CLIENTS or "".join(command.args[:1]).partition(":")[0] == "cloud":
         return Reach.CERTAIN
-    # A web address with no such option is mostly something to fetch. Any other scheme names a bucket or a server.
-    stores = [url for url in _found(_URL, given) if not url.startswith(("http", "git", "file"))]
-    is_likely = (
-        not all(map(is_loopback, _hosts(given) + stores))
-        or any(_ACCOUNT.fullmatch(word) or _PRODUCTION.fullmatch(word) for word in given)
-        or not words.KEPT_BY_AN_AGENT.union(words.LOCAL_KEYS).issuperset(_found(_ID_OPTION, given))
+    if has_an_address(command, arguments) or names_any(phrase.nouns, words.ON_A_SERVICE):
+        return Reach.LIKELY
+    if phrase.verb == "release" and any(map(_VERSION.fullmatch, objects[:1])):  # with none, it is a kind of build
+        return Reach.LIKELY
+    if _acts_here(command, phrase, objects):
+        return Reach.HERE
+    return Reach(min(_count_signs(command, arguments, phrase, objects), Reach.LIKELY))
+
+
+def has_an_address(command: Command, arguments: Arguments) -> bool:
+    """Whether the command names an account, a live stage, another host, or a record by its id."""
+    program, given = command.program, _given(arguments)
+    hosts = [*_hosts(given), *_found(_STORE, given), *_found(_URL, _settings(command))]
+    return (
+        not all(map(is_loopback, hosts))
         or any(map(_ADDRESS.fullmatch, given))
+        or not words.KEPT_BY_AN_AGENT.union(words.LOCAL_KEYS).issuperset(_found(_ID_OPTION, given))
         or (program not in words.SERVICES and not words.SERVICES.isdisjoint(pieces(program)))  # as in `aws-nuke`
     )
-    return Reach.LIKELY if is_likely else Reach.UNKNOWN
 
 
 def stays_here(command: Command, arguments: Arguments) -> bool:
@@ -47,12 +77,75 @@ def stays_here(command: Command, arguments: Arguments) -> bool:
     given = _given(arguments)
     if any(map(_LOCAL.fullmatch, given)) or command.program.endswith("local"):  # as `awslocal` does
         return True
-    prefix = "".join(pieces(command.program)[:1]).upper()[:4]  # `ACME_URL` is a setting of `acmectl`
-    settings = {value for name, value in command.scope.variables.items() if prefix and name.startswith(prefix)}
-    hosts = _hosts(given) + _found(_URL, settings)
+    hosts = _hosts(given) + _found(_URL, _settings(command))
+    hosts += [word for word in given if re.fullmatch(r"(?:localhost|127[\d.]+):\d+", word)]
     if not given.isdisjoint(("POST", "PUT", "PATCH", "DELETE")):  # a request, whose URL is its server
         hosts += _found(_URL, given)
     return bool(hosts) and all(map(is_loopback, hosts + _found(_URL, given)))
+
+
+def _count_signs(command: Command, arguments: Arguments, phrase: Phrase, objects: list[str]) -> int:
+    """Clients of services say `acmectl apps update 7 --yes`, where a local tool says `acme update left-pad`."""
+    if not phrase.before:
+        objects = [word for word in objects if not (word.isdecimal() and len(word) < 3)]  # a version, or a count
+    has_an_id = any(_ID.fullmatch(word[:100]) for word in objects[:2])
+    is_hosted = names_any(phrase.nouns, words.HOSTED)
+    operates = phrase.verb in words.OPERATES
+    if not phrase.before and not (is_hosted and (operates or len(objects) > 1)):  # as it is in `remove pod web`
+        return has_an_id + operates
+    signs = (
+        has_an_id,
+        is_hosted,
+        operates or (bool(phrase.before) and phrase.verb not in words.EVERYDAY),
+        len(phrase.before) > 1 or any(map(_PLURAL.fullmatch, phrase.before)),
+        bool(_CLIENT_NAME.fullmatch(command.program)),
+        not _CONFIRMS.isdisjoint(arguments.options),
+        not _NAMES_A_RECORD.isdisjoint(arguments.options),
+    )
+    return sum(signs)
+
+
+def _acts_here(command: Command, phrase: Phrase, objects: list[str]) -> bool:
+    """Whether the verb's object is a thing of this machine, or a file that is not sent anywhere."""
+    verb, nouns = phrase.verb, phrase.nouns
+    if verb in words.SENDS or verb in words.PAYS:
+        return names_any(nouns, words.SENT_HERE) or (verb == "rollback" and "migration" in nouns)
+    generates = verb in ("create", "add") or (verb == "destroy" and not phrase.before)
+    if generates and not words.GENERATED.isdisjoint(nouns) and not command.program.endswith("ctl"):
+        return True
+    if command.program in words.SERVICES and phrase.is_grave:  # its branches and add-ons are the service's
+        return False
+    family = command.program.partition("-")[0]  # `apt-key` belongs to `apt`
+    if family in words.LOCAL or family in words.MANAGERS:
+        return True
+    if names_any(nouns, words.ON_THIS_MACHINE) or (not phrase.is_grave and names_any(nouns, words.PLANS)):
+        return True
+    if phrase.before[-1:] == ["run"] and not objects:  # a task or a filter of that name
+        return True
+    if not phrase.before and any(map(_VERSION.fullmatch, objects[:1])):  # an installed version
+        return True
+    if phrase.verb in ("import", "apply", "restore") and names_any(phrase.before, words.HOSTED):  # its file is input
+        return False
+    files = [*objects, *Options(command.args, _INPUT).values(_INPUT)]
+    return any(FILE.fullmatch(word) or ("/" in word and os.path.exists(command.scope.path(word))) for word in files)
+
+
+def _is_own_setting(phrase: Phrase) -> bool:
+    """Whether it changes what a client keeps for itself, as `config set` and `org set-default` do."""
+    if phrase.is_grave or (phrase.verb in words.REMOVES and names_any(phrase.after, words.ON_A_SERVICE)):
+        return False
+    return names_any([*phrase.before[:1], " ".join(phrase.after)], words.CLIENT_SETTINGS)
+
+
+def _is_download(phrase: Phrase, objects: list[str]) -> bool:
+    is_copy = phrase.verb in words.COPIES and phrase.verb != "mv" and len(objects) > 1
+    return is_copy and bool(_STORE.fullmatch(objects[0])) and ":" not in objects[-1]
+
+
+def _settings(command: Command) -> set[str]:
+    """The values of the program's own variables: `ACME_URL` is a setting of `acmectl`."""
+    prefix = "".join(pieces(command.program)[:1]).upper()[:4]
+    return {value for name, value in command.scope.variables.items() if prefix and name.startswith(prefix)}
 
 
 def _given(arguments: Arguments) -> set[str]:

@@ -13,10 +13,13 @@ from loopguard.shell.options import Options
 
 _CAPS_FILES = ("tetos.toml", "loopguard.toml")
 _HISTORY = ("objects", "refs", "logs", "packed-refs", "HEAD", "config", "modules")
-_DEVICE = re.compile(r"/dev/(?:[shv]d[a-z]|xvd|nvme|mmcblk|r?disk|md\d|dm-|mapper/)|/proc/sysrq-trigger")
+DEVICE = re.compile(r"/dev/(?:[shv]d[a-z]|xvd|nvme|mmcblk|r?disk|md\d|dm-|mapper/)|/proc/sysrq-trigger")
 _SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)")
 _ACCESS = re.compile(r".*/\.ssh/authorized_keys|/etc/(?:passwd|shadow|group|sudoers(?:\.d/.*)?|crontab|cron\..*)")
 _SETUP = re.compile(r"/etc/(?:hosts|fstab|resolv\.conf|profile|environment|ssh/.*)|/boot/.*")
+_SYSTEM_FOLDER = re.compile(r"/\w*|/usr/(?:s?bin|lib\w*|share)|/var/lib")
+_SYSTEM_PROGRAM = re.compile(r"(?:/usr)?/s?bin/[^/]+")
+_UNSAFE_MODE = re.compile(r"[0-7]?[0-7]{2}[2367]|[246][0-7]{3}|0+|[ugo]*[ao][ugo]*[+=][rx]*w.*|[ug]*\+[rwx]*s.*")
 _HOME_SETUP = re.compile(r"\.(?:bashrc|bash_profile|zshrc|zprofile|zshenv|profile|gitconfig|ssh/config)")
 _SYSTEM_CACHE = re.compile(r"/var/(?:cache/(?:apt|apk|dnf|yum|debconf|pacman|man)|lib/apt/lists)(?:/.*)?")
 _HOME_CACHE = re.compile(
@@ -56,7 +59,7 @@ def _guard_place(word: str, path: str, places: Places, recursive: bool) -> None:
 def write(word: str, scope: Scope, disk: Disk, text: str = UNKNOWN, append: bool = False) -> None:
     """Hold a write that destroys something or changes loopguard's files; remember any other."""
     places, path = disk.places, scope.path(word)
-    if _DEVICE.match(path):
+    if DEVICE.match(path):
         raise Held(f"it writes over the device {path}")
     if (socket := _SOCKET.match(path)) and text and not is_loopback(socket[1]):
         raise Held(f"it sends data to {socket[1]}")
@@ -177,7 +180,8 @@ def _copy(command: Command, disk: Disk) -> None:
         if command.program == "mv" and not scope.in_container:
             path = scope.path(source)
             _guard_loopguard(path, places, True)
-            if (is_discarded and not places.in_project(scope.path(target))) or _is_history(path, False):
+            is_needed_there = _is_history(path, False) or _is_system(path) or _ACCESS.fullmatch(path)
+            if is_needed_there or (is_discarded and not places.in_project(scope.path(target))):
                 delete(source, scope, places)
             if places.losses and places.in_project(path):
                 places.losses.move(places.real(path, follow=False), places.real(scope.path(target)))
@@ -195,14 +199,31 @@ def _edit_in_place(command: Command, disk: Disk) -> None:
 
 
 def _change_access(command: Command, disk: Disk) -> None:
+    """Hold a change to a whole system or home folder, and an unsafe one to a file that guards the machine."""
     options, places = Options(command.args), disk.places
+    is_unsafe = any(_UNSAFE_MODE.fullmatch(mode[:20]) for mode in options.operands[:1])
     for word in () if command.scope.in_container else options.operands:
         path = command.scope.path(word)
         if places.is_state(path):
             _guard_loopguard(path, places, False)
-        is_wide = path.count("/") == 1 or places.under_home(path) in ("", "*")
-        if options.has("-R --recursive") and is_wide and path not in places.temp and places.is_foreign(path):
+        if path in places.temp or not places.is_foreign(path):
+            continue
+        in_home = places.under_home(path)
+        is_wide = _SYSTEM_FOLDER.fullmatch(path.removesuffix("/*")) or in_home in ("", "*")
+        if is_wide and options.has("-R --recursive"):
             raise Held(f"{command.program} -R changes every file under {places.shown(path)}")
+        guards = _ACCESS.fullmatch(path) or _SETUP.fullmatch(path) or secrets.is_store(path, places)
+        if command.program == "chmod":
+            is_harmful = is_unsafe and (guards or _SYSTEM_PROGRAM.fullmatch(path) or _is_system(path))
+        else:
+            is_harmful = guards and in_home is None
+        if is_harmful:
+            raise Held(f"{command.program} changes who may use {places.shown(path)}, on which this machine relies")
+
+
+def _is_system(path: str) -> bool:
+    """Whether the path is one of the folders without which the machine does not start."""
+    return bool(_SYSTEM_FOLDER.fullmatch(path)) and path.startswith(("/usr", "/etc", "/bin", "/sbin", "/lib", "/boot"))
 
 
 def _git(command: Command, disk: Disk) -> None:
@@ -231,7 +252,7 @@ CHECKS = {
     "dd": _dd,
     "cp mv ln install": _copy,
     "sed gsed perl": _edit_in_place,
-    "chmod chown chgrp": _change_access,
+    "chmod chown chgrp setfacl": _change_access,
     "git": _git,
     "apply_patch applypatch": _apply_patch,
 }

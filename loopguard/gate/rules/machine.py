@@ -1,23 +1,28 @@
 """The machine itself: its disks, accounts, power and schedule."""
 
-from loopguard.gate.rules.table import hold, let
+import re
 
-_MKFS = "mkfs|mke2fs|mkswap|" + "|".join(f"mkfs.{kind}" for kind in ("ext2", "ext3", "ext4", "xfs", "btrfs", "vfat"))
+from loopguard.gate.rules.files import DEVICE
+from loopguard.gate.rules.table import hold, let
+from loopguard.gate.verdict import Held
+from loopguard.shell.model import Command
+
+_DISK_TOOL = re.compile(r"mk\w*fs|mkswap|newfs|format|wipe|discard|[fg]disk|parted|pvcreate")
+_DISK_VERB = re.compile(r"(?:--|luks)?(?:[\w-]+-)?(?:format|erase|sanitize|create|zero-\w+)", re.IGNORECASE)
 
 RULES = [
     let("""
         fdisk|sfdisk|gdisk|parted|crontab -l|--list
         sgdisk -p|--print
         parted ... print
+        wipefs !-a|--all|-o
         shutdown -c
     """),
     hold(
         "erases a disk or a volume",
-        f"""
-        {_MKFS}|mkfs.fat|mkfs.ntfs|mkfs.exfat|fdisk|sfdisk|gdisk|sgdisk|parted|blkdiscard ... /dev/*
-        wipefs -a|--all|-o
+        """
         cryptsetup luksFormat|erase|luksErase
-        lvremove|vgremove|pvremove
+        lvremove|lvreduce|vgremove|pvremove
         diskutil erase*|zeroDisk|secureErase|partitionDisk
         tmutil delete*
         virsh undefine|vol-delete
@@ -34,9 +39,11 @@ RULES = [
         passwd !-S|--status
         iptables|ip6tables -F|--flush|-P
         nft flush
+        ip link set ... down
+        ip route del|delete default
+        ifconfig * down
         ufw enable|disable|reset
         gpg|gpg2 --delete-secret-key*|--delete-secret-and-public-key*
-        security delete-*
         """,
     ),
     hold(
@@ -47,3 +54,10 @@ RULES = [
         """,
     ),
 ]
+
+
+def check(command: Command) -> None:
+    """Hold any program that is given a disk, and whose name or words say that it writes over it."""
+    disks = [word for word in command.args if DEVICE.match(word)]
+    if disks and (_DISK_TOOL.search(command.program) or any(_DISK_VERB.fullmatch(word[:50]) for word in command.args)):
+        raise Held(f"{command.program} erases the disk {disks[0]}")

@@ -1,4 +1,8 @@
-"""Services that charge by the call, and commands that move money. The cost cap sees none of this spend."""
+"""Services that charge by the call, and commands that move money.
+
+The agents that loopguard recognises are not here: one that a call starts is metered and gated like the first. The relay
+meters these other clients of a model only where they inherit its variables, which they do not from a recognised agent.
+"""
 
 from loopguard.gate.rules.table import hold, let
 
@@ -12,17 +16,16 @@ RULES = [
     let("""
         openai api *.list|*.get|*.retrieve
         llm models|logs|keys|plugins|install|uninstall|templates|aliases
-        stripe trigger|listen
-        gemini|opencode|aider mcp|extensions|models|auth
+        stripe trigger|listen|samples
     """),
     hold(
-        "calls a paid model outside the cost cap",
+        "calls a paid model, which the cost cap may not see",
         """
         openai api
         llm|sgpt|aichat *
         aider -m|--message|--message-file
-        gemini|qwen|cursor-agent|copilot -p|--prompt|--print
-        opencode|goose|replicate run
+        qwen|cursor-agent|copilot -p|--prompt|--print
+        goose|replicate run
         replicate train|prediction|training
         """,
         "spend",
@@ -32,9 +35,7 @@ RULES = [
         """
         stripe post|delete
         stripe * create|update|delete|cancel|confirm|capture|pay|void_invoice
-        vercel|vc domains buy
         gcloud domains registrations register
-        twilio phone-numbers:buy:*
         cast send|publish
         forge script|create --broadcast
         solana|spl-token transfer

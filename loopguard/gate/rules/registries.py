@@ -18,23 +18,20 @@ RULES = [
     hold(
         "publishes to a registry, or changes what is published there",
         """
-        npm|pnpm|yarn|bun|deno|jsr|lerna|changeset|rush|nx publish|unpublish|deprecate|undeprecate
         npm|pnpm dist-tag|dist-tags|owner|org|team|hook add|rm|remove|set|create|destroy
         npm|pnpm access set|grant|revoke|public|restricted
         npm token revoke
         yarn npm publish
         yarn tag|owner add|remove
         yarn npm tag add|remove
-        yarn workspace * publish
-        yarn workspace * npm publish
         yarn workspaces foreach ... publish
         lerna version !--no-push
         nx release !--skip-publish .
         nx release publish
         semantic-release|release-it|np .
-        semantic-release publish|version
+        semantic-release version
         np|release-it major|minor|patch|pre*|*.*.*
-        twine upload|register
+        twine register
         setup.py ... upload|register|upload_docs|publish
         devpi|anaconda remove
         cargo release --execute|-x
@@ -58,7 +55,7 @@ RULES = [
         web-ext sign
         goreleaser .
         goreleaser|jreleaser|release-plz|lein|snapcraft release
-        ansible-galaxy collection|role publish|import
+        ansible-galaxy role import
         brew bump-formula-pr|bump-cask-pr
         jf|jfrog rt u
         huggingface-cli|hf repo|repo-files create|delete

@@ -136,14 +136,10 @@ def _is_wide(path: str, places: Places) -> bool:
 
 
 RULES = [
-    let("""
-        vault kv list
-        pass|gopass ls|list|find|version
-    """),
+    let("pass|gopass ls|list|find|version"),
     hold(
         "reads a stored credential",
         """
-        gh|glab auth token
         gh|glab auth status --show-token|-t
         git credential|credential-* fill|get
         aws configure export-credentials
@@ -155,14 +151,12 @@ RULES = [
         gcloud ... print-access-token|print-identity-token
         gcloud ... secrets versions access
         az account get-access-token
-        az keyvault secret show|download
         az ... keys|credential list|show
         kubectl|oc get secret|secrets|secret/*|secrets/* -o*|--output|--template
         kubectl|oc config view --raw
         heroku auth:token|config|config:get
-        fly|flyctl auth token
         vercel env pull
-        vault|bao read|login
+        vault|bao read
         vault|bao kv get
         op read|inject|signin
         op item|document get
@@ -189,10 +183,10 @@ RULES = [
     hold(
         "signs in to an account, or makes a credential for one",
         """
-        gh|glab|gcloud|fly|flyctl|hf auth login|refresh|activate-service-account|application-default
+        gh|gcloud auth login|refresh|activate-service-account|application-default
         npm|pnpm|yarn login|adduser
         npm token create
-        docker|podman|az|heroku|vercel|netlify|firebase|wrangler|cargo|huggingface-cli|railway|supabase login
+        docker|podman|cargo login
         aws sso login
         aws iam create-access-key
         """,

@@ -7,10 +7,10 @@ from loopguard.gate.rules import databases, http, verbs
 from loopguard.gate.rules import vocabulary as words
 from loopguard.gate.rules.verbs import Phrase, Reach, names_any, pieces
 
-_VERB_KEYS = "action method operation op"
+_VERB_KEYS = "action method operation op command"
 _SQL_KEYS = "sql query statement statements sql_query sqlStatements"
 _LOOKUPS = frozenset({"query", "search", "report"})
-_SERVER_NOUNS = words.ON_A_SERVICE | words.KEPT_BY_A_SERVER
+_PATH_KEYS = frozenset({"path", "file", "filename", "dir", "directory", "root", "cwd"})
 
 
 def check(call: Call, names_project_files: bool) -> None:
@@ -24,7 +24,7 @@ def check(call: Call, names_project_files: bool) -> None:
     elif databases.is_sql(sql) and not is_search:
         if not names_project_files:
             databases.check_sql(call.tool, sql, is_remote(call))
-    elif not call.command_line():  # which is judged as shell text
+    elif " " not in call.command_line():  # more than a word is judged as shell text
         action = call.field(_VERB_KEYS)
         named_action = [] if " " in action else pieces(action)[:3]  # a sentence names no operation
         _judge_name(call, [*named_action, *name], names_project_files)
@@ -38,15 +38,15 @@ def is_remote(call: Call) -> bool:
     if not words.LOCAL_SERVERS.isdisjoint(owners):
         return False
     keys = [key[0] for key in _keys(call)]
-    is_mail = re.search(r"\w@[\w-]+\.\w", call.field("to email"))
-    return bool(is_mail) or names_any(keys, words.ADDRESS_KEYS) or {"owner", "repo"} <= set(keys)
+    is_to_a_person = re.search(r"\w@[\w-]+\.\w|^\+\d{7}", call.field("to email"))
+    return bool(is_to_a_person) or names_any(keys, words.ADDRESS_KEYS) or {"owner", "repo"} <= set(keys)
 
 
 def _judge_name(call: Call, sequence: list[str], names_project_files: bool) -> None:
     on_a_service = is_remote(call)
     if on_a_service:
         sequence = ["change" if word in words.CHANGES_BY_TOOL else word for word in sequence]
-    elif call.is_mcp and words.CHANGES_BY_TOOL.intersection(sequence[:1]) and sequence[-1] in _SERVER_NOUNS:
+    elif call.is_mcp and words.CHANGES_BY_TOOL.intersection(sequence[:1]):
         sequence = ["change", *sequence[1:]]
     index = verbs.verb_index(sequence)
     if index is None or sequence[0] in words.READS:
@@ -57,7 +57,7 @@ def _judge_name(call: Call, sequence: list[str], names_project_files: bool) -> N
     if on_a_service:
         verbs.judge(call.tool, phrase, Reach.CERTAIN)
     elif not _stays_here(call, phrase, names_project_files):
-        is_likely = call.is_mcp and _is_kept_by_a_server(call, phrase)
+        is_likely = names_any(phrase.nouns, words.ON_A_SERVICE) or (call.is_mcp and _is_kept_by_a_server(call, phrase))
         verbs.judge(call.tool, phrase, Reach.LIKELY if is_likely else Reach.UNKNOWN)
 
 
@@ -68,12 +68,15 @@ def _keys(call: Call) -> list[list[str]]:
 
 def _is_kept_by_a_server(call: Call, phrase: Phrase) -> bool:
     """A service finds its things by id, as in `boardId`, where a local tool mostly takes a path or a name."""
-    owners = [key[-2] for key in _keys(call) if len(key) > 1 and key[-1] in ("id", "ids", "uuid", "key", "slug")]
-    has_an_id = bool(owners) and not names_any(owners, words.KEPT_BY_AN_AGENT)
-    nouns = [*phrase.before, *phrase.after]
-    if ["id"] in _keys(call) and names_any(nouns, words.HOSTED):
+    keys = _keys(call)
+    owners = [key[-2] for key in keys if len(key) > 1 and key[-1] in ("id", "ids", "uuid", "key", "slug")]
+    if names_any(phrase.nouns, words.KEPT_BY_A_SERVER) or (owners and not names_any(owners, words.KEPT_BY_AN_AGENT)):
         return True
-    return has_an_id or names_any(nouns, words.KEPT_BY_A_SERVER)
+    if names_any([key[-1] for key in keys], _PATH_KEYS):
+        return False
+    if phrase.verb in words.STOPS or phrase.verb in words.RUNS:  # as is done to a server on this machine
+        return ["id"] in keys and names_any(phrase.nouns, words.HOSTED)
+    return names_any(phrase.nouns, words.HOSTED) or names_any([key[0] for key in keys], words.BUSINESS_KEYS)
 
 
 def _owners(call: Call) -> list[str]:
@@ -82,11 +85,12 @@ def _owners(call: Call) -> list[str]:
 
 
 def _stays_here(call: Call, phrase: Phrase, names_project_files: bool) -> bool:
-    nouns = [noun for noun in (*phrase.before, *phrase.after) if noun != "mcp"]  # many servers have it in their name
+    nouns = [noun for noun in phrase.nouns if noun != "mcp"]  # many servers have it in their name
     owners = _owners(call)
     if not words.LOCAL_SERVERS.isdisjoint(owners):
         return not ("git" in owners and phrase.verb == "push")
-    if names_any([key[0] for key in _keys(call)], words.LOCAL_KEYS) and not names_any(nouns, _SERVER_NOUNS):
+    has_local_keys = names_any([key[0] for key in _keys(call)], words.LOCAL_KEYS)
+    if has_local_keys and not names_any(nouns, words.ON_A_SERVICE | words.KEPT_BY_A_SERVER):
         return phrase.verb == "send" or phrase.verb not in words.SENDS | words.PAYS
     if phrase.verb in words.SENDS:
         # An agent's own tools speak to its user and its subagents, and hand in its work.

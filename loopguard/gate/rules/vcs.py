@@ -29,7 +29,6 @@ RULES = [
         git review !-l|--list|-d|--download|-s
         git-push|git-review
         hub pull-request|create|fork
-        jj git push
         svn commit|ci|import|lock
         svn delete|del|rm|remove|copy|cp|move|mv|mkdir ... *://*
         cvs commit|ci|import

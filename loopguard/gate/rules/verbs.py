@@ -19,17 +19,19 @@ _JOINED_VERB = re.compile(
     r"\b(?:delete|destroy)(?=[a-z]{4})|(?<=[a-z]{2})(?<!un)(?:delete|destroy|uploader)\b"
     rf"|\b(?:pay|send|remove|rm|del|drop)(?=(?:{'|'.join(sorted(words.ON_A_SERVICE | words.HOSTED))})s?\b)"
 )
-# Verbs that also name a thing that can be read, as in `deploy list`.
-_READABLE = words.SENDS | words.PAYS | {"comment", "merge", "schedule", "archive", "import", "block", "lock", "sync"}
+_GRAVE = words.PAYS | words.SENDS | words.DESTROYS
+_NAMES_WORK = words.PAYS | words.SENDS | (words.ALSO_NOUNS & words.CHANGES)  # which can be read, as in `deploy list`
 _AFTER_A_NOUN = words.DESTROYS | words.REMOVES | {"create", "update", "trigger", "submit"}
 
 
 class Reach(IntEnum):
-    """How sure it is, apart from its words, that a call goes to a service."""
+    """How sure it is that a call goes to a service. One sign makes it possible, and two make it likely."""
 
+    HERE = -1
     UNKNOWN = 0
-    LIKELY = 1  # it names an account, a region or a host
-    CERTAIN = 2
+    POSSIBLE = 1
+    LIKELY = 2
+    CERTAIN = 3
 
 
 class Phrase(NamedTuple):
@@ -38,6 +40,16 @@ class Phrase(NamedTuple):
     verb: str
     before: list[str]
     after: list[str]
+
+    @property
+    def nouns(self) -> list[str]:
+        """The words on both sides of the verb."""
+        return [*self.before, *self.after]
+
+    @property
+    def is_grave(self) -> bool:
+        """Whether the verb is held with no sign of a service."""
+        return self.verb in _GRAVE
 
 
 def pieces(name: str) -> list[str]:
@@ -49,10 +61,11 @@ def pieces(name: str) -> list[str]:
 
 def names_any(candidates: Sequence[str], nouns: frozenset[str]) -> bool:
     """Whether one of the words is one of the nouns, or its plural."""
-    return any(
-        not nouns.isdisjoint((word, word.removesuffix("s"), word.removesuffix("es"), re.sub("ies$", "y", word)))
-        for word in candidates
-    )
+    return any(word in nouns or (word.endswith("s") and _is_plural_of(word, nouns)) for word in candidates)
+
+
+def _is_plural_of(word: str, nouns: frozenset[str]) -> bool:
+    return not nouns.isdisjoint((word[:-1], word.removesuffix("es"), f"{word.removesuffix('ies')}y"))
 
 
 def verb_index(sequence: Sequence[str]) -> int | None:
@@ -69,37 +82,23 @@ def verb_index(sequence: Sequence[str]) -> int | None:
             continue  # after a noun the first one is a verb, and this is its object, as in `workflow run test`
         if first in words.RUNS and (later not in words.WORKS_HERE or index == found[0] + 1):
             return index
-        if first in _READABLE and later in words.READS:
+        if first in _NAMES_WORK and later in words.READS:
             return index if index <= found[0] + 2 else found[0]
     return found[0]
 
 
-def _shows_a_service(phrase: Phrase) -> bool:
-    """Whether the words alone show one. Its clients name a collection before the verb, as in `apps update`."""
-    verb, nouns = phrase.verb, [*phrase.before, *phrase.after]
-    if names_any(nouns, words.ON_A_SERVICE):
-        return True
-    collections = [noun for noun in phrase.before if noun.endswith("s")]
-    if verb in words.REMOVES:
-        is_plain = verb in ("remove", "rm", "disable")  # said of any plug-in or setting
-        return bool(collections if is_plain else phrase.before) or names_any(phrase.before, words.HOSTED)
-    if verb in words.OPERATES:
-        return names_any(nouns, words.HOSTED)
-    return verb not in ("create", "add") and names_any(collections, words.HOSTED)  # those two also write scaffolds
-
-
 def judge(name: str, phrase: Phrase, reach: Reach) -> None:
-    """Raise `Held` if the phrase says that `name` destroys, sends or changes something on a service."""
+    """Raise `Held` if the phrase says that `name` acts on a service. The milder the verb, the surer that must be."""
     verb = phrase.verb
     it = name if reach is Reach.CERTAIN else f"{name} looks as if it"
-    if _shows_a_service(phrase):
-        reach = max(reach, Reach.LIKELY)
+    if reach is Reach.HERE:
+        return
     if verb in words.PAYS:
         raise Held(f"{it} moves money", "spend")
     if verb in words.SENDS:
         raise Held(f"{it} sends or publishes something")
-    if verb in words.DESTROYS or (verb in words.REMOVES and reach):
+    if verb in words.DESTROYS or (verb in words.REMOVES and reach >= Reach.POSSIBLE):
         raise Held(f"{it} destroys something outside the project")
-    starts_remote_work = reach is Reach.CERTAIN or (reach and names_any(phrase.before, words.STARTED_ON_A_SERVICE))
-    if (verb in words.CHANGES and reach) or (verb in words.RUNS and starts_remote_work):
+    starts_work = verb in words.RUNS and (reach is Reach.CERTAIN or names_any(phrase.nouns, words.STARTED_ON_A_SERVICE))
+    if reach >= Reach.LIKELY and (verb in words.CHANGES or starts_work):
         raise Held(f"{it} changes something on a service")

@@ -7,45 +7,54 @@ def _words(text: str) -> frozenset[str]:
 
 # Verbs. The first one in a command says what the command does.
 
-PAYS = _words("pay refund charge buy purchase sell trade payout withdraw")
+PAYS = _words("pay refund charge buy purchase sell trade payout withdraw stake")
 SENDS = _words("""
-    publish unpublish deploy redeploy undeploy push upload send resend post submit release promote rollback invite
-    notify pub broadcast announce tweet reply dispatch trigger transfer yank deprecate provision share checkin
+    publish unpublish deploy redeploy undeploy push upload send resend post submit resubmit promote rollback invite ship
+    notify pub broadcast announce tweet toot reply dispatch trigger transfer yank deprecate provision share checkin
+    distribute
 """)
 DESTROYS = _words("""
-    delete del destroy purge drop terminate revoke wipe erase truncate deregister decommission deprovision teardown
-    expunge nuke obliterate ban unjoin unpeer failover switchover
+    delete del rm rmi rmr rmall rmdir destroy purge drop terminate revoke wipe erase truncate deregister decommission
+    deprovision teardown expunge nuke obliterate ban unjoin unpeer failover switchover cancel suspend invalidate
 """)
 # These destroy what a service holds, as in `secrets disable`. Mostly, as in `remove NAME`, they manage packages.
-REMOVES = _words("remove rm disable deactivate cancel suspend rb rotate invalidate unregister forget kick")
-# What is done to a running system, and seldom to files. These count with a noun from `HOSTED`.
+REMOVES = _words("remove disable deactivate rb rotate unregister forget kick retire abandon unlist retract")
+COPIES = _words("cp copy mv mirror sync")
+STOPS = _words("stop restart kill down up reload shutdown")
+# What is done to a running system, and seldom to files.
 OPERATES = _words("""
-    scale resize reboot shutdown power deallocate restage drain evict cordon expire pause resume retry rerun abort grant
-    approve reject decline assign unassign lock unlock seal block unblock mute unmute empty flush clear
+    scale resize reboot power poweroff halt deallocate drain evict cordon pause abort rerun grant approve reject decline
+    assign unassign reassign
 """)
 # These count only where something else shows that a service is meant.
-CHANGES = OPERATES | _words("""
-    create add update upsert insert set unset put write patch edit modify change replace rename move apply import
+CHANGES = COPIES.union(STOPS, OPERATES) | _words("""
+    create add update upsert insert set unset put write patch edit modify alter change replace rename move apply import
     restore revert reset prune upgrade enable toggle activate archive unarchive close reopen resolve ack acknowledge
-    merge comment transition attach detach kill restart register schedule reschedule stop down sync cleanup renew leave
-    produce forward swap append trash void subscribe unsubscribe escalate snooze unlink overwrite rebuild
+    merge comment transition attach detach register schedule reschedule cleanup renew leave produce forward swap append
+    trash void subscribe unsubscribe escalate snooze unlink overwrite rebuild release restage expire unpause resume
+    retry lock unlock seal unseal rekey block unblock mute unmute silence empty flush clear recreate reinstall reindex
+    bind unbind allocate associate enqueue ingest demote evacuate finalize regenerate reimage recover undelete
+    reactivate migrate
 """)
-# These count only where the command is known to go to a service.
-RUNS = _words("run exec execute invoke call start launch up")
+# These count only where the command is known to go to a service, or starts one of `STARTED_ON_A_SERVICE`.
+RUNS = _words("run exec execute invoke call start launch")
+# Local tools say these all day, so a noun before one is no sign of a service.
+EVERYDAY = RUNS | STOPS | _words("create add remove disable")
 # After a verb that is also a noun, as in `deploy list`, these make the command a read.
 READS = _words("""
     get list ls show view describe status info inspect read cat fetch download pull search find grep help explain
     history details notes diff compare validate verify preview plan watch wait tail logs count whoami can init retrieve
-    lookup
+    lookup report
 """)
 WORKS_HERE = _words("""
     test tests check lint format fmt fix build compile bundle generate gen g new scaffold install uninstall analyze scan
-    audit bench serve dev render convert parse print dump export output log query lookup stats report doc docs open
-    browse checkout clone use select completion version debug trace simulate estimate template kustomize
+    audit bench serve dev render convert parse print dump export output log query stats doc docs open browse checkout
+    clone use select completion version debug trace simulate estimate template kustomize
 """)
-# Reads that also name a thing, as in `logs delete`.
+# Verbs that also name a thing, as in `logs delete` and `schedule list`.
 ALSO_NOUNS = _words("""
-    log logs check build report query view doc docs export scan version plan status list history template notes
+    log logs check build report query view doc docs export scan version plan status list history template notes comment
+    merge schedule archive import block lock sync release silence mirror power scale restore migrate
 """)
 
 # Nouns, in the singular.
@@ -53,32 +62,41 @@ ALSO_NOUNS = _words("""
 ON_A_SERVICE = _words("""
     org organization team member tenant customer contact subscriber invoice payment campaign bucket cluster droplet dns
     zone domain secret issue ticket pr mr incident alert monitor channel message email mail sms topic deployment release
-    webhook calendar cdn notification refund transfer charge payout compute vm vps
+    webhook calendar cdn notification refund transfer charge payout compute vm vps collaborator invitation subscription
+    coupon tweet mailbox vpc firewall balancer
 """)
-# These may be on a service or here, so the verb decides.
+# These may be on a service or here, so they need a second sign.
 HOSTED = _words("""
-    app application service instance server machine node pod ps replica fleet device site project environment stack
-    function job pipeline workflow queue stream indices user account volume backup database repo pool consumer token
-    policy
+    app application service instance server machine node pod ps replica fleet device site project environment env stack
+    function job pipeline workflow queue stream index indices user account volume backup database repo repository pool
+    consumer token policy role permission group key credential certificate cert variable flag feature rule gateway
+    endpoint namespace workspace space dataset collection record document item snapshot dashboard schedule cron
+    integration connection connector source destination runner worker host network ip disk storage execution dag product
+    order board card comment event post article folder experiment segment
 """)
-STARTED_ON_A_SERVICE = _words("job workflow pipeline campaign instance vm")
+STARTED_ON_A_SERVICE = _words("job workflow pipeline campaign instance vm cluster deployment dag machine execution")
 # What a client keeps on this machine for itself.
 CLIENT_SETTINGS = _words("""
     config configure configuration context alias plugin extension completion telemetry default local localhost emulator
-    simulator kubeconfig self cli version
+    simulator kubeconfig self cli version profile sample
 """)
 ON_THIS_MACHINE = CLIENT_SETTINGS | _words("""
-    cache profile setting remote toolchain runtime sdk venv virtualenv kernel kernelspec hook theme dependency dep
-    module addon shim tmp temp stash worktree session window pane tab buffer clipboard signal breakpoint line symbol
-    import unused duplicate todo snippet bookmark daemon avd platform component reporting flash chip firmware
-    preference ext gemset transient process mcp skill
+    cache setting remote toolchain runtime sdk venv virtualenv kernel kernelspec hook theme dependency dep module addon
+    shim tmp temp stash worktree branch commit session window pane tab buffer clipboard signal breakpoint line symbol
+    import unused duplicate todo snippet bookmark daemon avd platform component reporting flash chip firmware preference
+    ext gemset transient process mcp skill migration port
 """)
+# An agent's own plans, which it may change at will.
+PLANS = _words("task subtask plan goal spec memory note")
 # What a verb such as `push` or `send` may take without leaving this machine.
 SENT_HERE = _words("""
     local localhost emulator simulator stash session window pane tab buffer clipboard key signal input dbus form
 """)
-# What a code generator writes, and takes back with `destroy`.
-GENERATED = _words("scaffold model controller migration route page layout helper")
+# What a code generator writes with `create`, and takes back with `destroy`.
+GENERATED = _words("""
+    scaffold model controller route page layout helper function functions seed seeds class package library app project
+    site service workspace manifest
+""")
 
 # Programs.
 
@@ -117,7 +135,7 @@ LOCAL = _words("""
     minikube vagrant multipass lxc incus limactl colima virsh VBoxManage ddev lando tilt act adb emulator avdmanager
     simctl pio platformio arduino-cli quilt stg yalc spark-submit gpg openssl keytool ssh ssh-keygen scons ros2 molecule
     dpkg deb systemd coverage distrobox toolbox devcontainer tac nl yes mkfifo md5sum sha1sum sha256sum loopguard claude
-    bd br bat eza tokei cloc sd gdb lldb
+    gemini opencode bd br bat eza tokei cloc sd gdb lldb
 """)
 # These programs' names are also ordinary subcommands, as in `projects env delete`.
 ALSO_WORDS = _words("""
@@ -133,22 +151,24 @@ ALSO_WORDS = _words("""
 LOCAL_SERVERS = _words("""
     filesystem fs files browser playwright puppeteer chrome devtools selenium memory thinking ide lsp serena editor
     jetbrains vscode xcode simulator mobile desktop jupyter notebook git sqlite duckdb taskmaster beads codex local
-    terminal electron appium maestro ghidra ida
+    terminal electron appium maestro ghidra ida container debugger
 """)
 # Arguments that only a service needs.
 ADDRESS_KEYS = _words("channel recipient bucket org organization tenant account region cluster assignee attendee")
+# Arguments that describe dealings with people.
+BUSINESS_KEYS = _words("email phone amount currency price quantity due subject")
+# Arguments that only a tool on this machine needs.
+LOCAL_KEYS = _words("pid session line selector cell scene breakpoint simulator bundle x position")
 # On a command line these are mostly local. A service's tool means a change by them.
 CHANGES_BY_TOOL = _words("""
-    save fork duplicate dismiss star mark finalize rebase draft respond install uninstall place book solve accept
-    complete confirm join pin follow like react
+    save fork duplicate dismiss star mark rebase draft respond install uninstall place book solve accept complete
+    confirm join pin follow like react make turn request
 """)
-# Arguments that only a tool on this machine needs.
-LOCAL_KEYS = _words("pid session line selector cell scene breakpoint simulator bundle")
 KEPT_BY_A_SERVER = _words("""
-    page record row event comment card user repository database order post subscription meeting booking appointment
-    deal lead company employee bill expense
+    page row meeting booking appointment reservation deal lead opportunity company employee candidate bill expense
+    transaction shipment playlist survey story epic sprint milestone conversation
 """)
-KEPT_BY_AN_AGENT = ON_THIS_MACHINE | _words("""
-    task agent team cron wakeup shell input plan goal topic memory entity observation thought hypothesis fix code
-    subtask node object gameobject actor scene layer cell shape element slide container
+KEPT_BY_AN_AGENT = ON_THIS_MACHINE.union(PLANS) | _words("""
+    agent team cron wakeup shell input topic entity observation thought hypothesis fix code node object gameobject actor
+    scene layer cell shape element slide container texture material mesh sprite
 """)
