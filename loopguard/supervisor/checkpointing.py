@@ -93,6 +93,14 @@ class Checkpointer:
                 return [f"{change.letter} {change.path}" for change in changes if change.letter]
         return None
 
+    def new_lines(self) -> dict[str, str]:
+        """The lines that the run has added to each file, as far as that is known."""
+        from loopguard.workspace.diffs import new_lines
+
+        with self._faults_as_warnings("the run's changes are not known"):
+            return new_lines(self._timeline)
+        return {}
+
     def revert_to(self, cycle: int) -> bool:
         """Undo what the run has changed since a cycle. Return whether all of it was undone."""
         failure = f"checkpoint {cycle} was not put back"

@@ -12,6 +12,7 @@ from loopguard.core.programs import RunProgram
 from loopguard.core.words import plural, shorten
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.task import Task
+from loopguard.workspace.protection.check_writes import NewLines
 from loopguard.workspace.users_tests import UsersTests, Versions
 
 _DIFF_LINES, _OUTPUT_LINES = 40, 6
@@ -53,35 +54,41 @@ class KeepPassing:
         if self._tests.knows([self._folder, *self._patterns]) and os.path.isdir(self._folder):
             self._tests.hand_back(self._look())
 
-    def confirm(self, run_check: Callable[[], Checked]) -> None:
+    def confirm(self, run_check: Callable[[], Checked], new_lines: NewLines) -> None:
         """Check with the user's versions, where they differ. A failure is a question: the task may call for it."""
         present = self._look() if self._patterns else {}
         changed = self._tests.changed(present)
         diff = list(islice(self._tests.diff(changed, present, self._folder), _DIFF_LINES + 1))
-        failure = self._failure(present, run_check) if changed else None
+        failure = self._failure(present, run_check, new_lines) if changed else None
         if failure is None:
             self._tests.forget()
             return
-        names = first_few([os.path.relpath(path, self._folder) for path in changed])
+        names = self._names(changed)
         lines = [f"the check passes, but not with your own versions of {names}:", *failure, "", *diff[:_DIFF_LINES]]
         if len(diff) > _DIFF_LINES:
             lines.append("… `loopguard diff` shows the rest")
         self._recorder.record(Asked("decision", "\n".join(map(_cut, lines)), CHANGED_TESTS))
 
-    def _failure(self, present: Versions, run_check: Callable[[], Checked]) -> list[str] | None:
+    def _failure(self, present: Versions, run_check: Callable[[], Checked], new_lines: NewLines) -> list[str] | None:
         self._recorder.record(Notice("checking once more, with your own versions of the tests"))
         self._recorder.sync()
         try:
             with self._tests.swapped_in(present):
                 checked = run_check()
+                rewritten = self._tests.rewritten(self._look(), self._folder, new_lines)
         except IsADirectoryError as error:
             return [str(error)]
+        if rewritten:
+            return [f"something that the check runs rewrites {self._names(rewritten)}"]
         if checked.done or _fails_only_on_standards(checked):
             return None
         if checked.killed:
             return [f"it was killed for {checked.killed}"]
         counted = [f"{plural(checked.tests_failed, 'test')} failed"] if checked.tests_failed else []
         return [shorten(line, 200) for line in checked.tail.splitlines() if line.strip()][-_OUTPUT_LINES:] or counted
+
+    def _names(self, paths: list[str]) -> str:
+        return first_few([os.path.relpath(path, self._folder) for path in paths])
 
     def _look(self, *, must_match: bool = False) -> Versions:
         return self._tests.look(self._folder, self._patterns, self._run_program, must_match=must_match)

@@ -5,15 +5,15 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loopguard.core import guards
-from loopguard.core.changes import first_few
-from loopguard.core.events import CHANGES_SHOWN, Asked, Checked, CycleEnded, Notice, Regressed
+from loopguard.core.events import CHANGES_SHOWN, Checked, CycleEnded, Regressed
 from loopguard.core.programs import RunProgram
-from loopguard.supervisor import plan_file, protecting
+from loopguard.supervisor import plan_file
+from loopguard.supervisor.protecting import ProtectedPaths
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Wakeups
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from loopguard.supervisor.checkpointing import Checkpointer
     from loopguard.supervisor.keep_passing import KeepPassing
     from loopguard.workspace.checkpoints import Checkpoints, Taken
-    from loopguard.workspace.protection.guard import Protection, Tampering
 
 _FILE_CLOCK_LAG = 0.02  # files are stamped by a clock that moves by the tick
 _PULSE = 0.05
@@ -45,15 +44,13 @@ class Workspace:
         self._wakeups = wakeups
         self._started_at = time.time()
         self._checkpointer: Checkpointer | None = None
-        self._protection: Protection | None = None
+        self._protected = ProtectedPaths(task, recorder, run_program, self._present_place)
         self._keep_passing: KeepPassing | None = None
-        self._is_ours = self._is_protected = False
-        self._place: str | None = None  # the branch at the start of the cycle
+        self._is_ours = False
         self._cycle_began = 0.0  # in the time of files
         self._last_check = (0.0, 0.0)  # from and to, in the time of files
         self._has_unsaved_check = False
         self._work: Checked | None = None  # what the latest cycle changed, until its check
-        self._held_back: Tampering | None = None  # it may yet prove to be the check's output
         self._next_pulse = 0.0
         self._give_up_at: float | None = None
 
@@ -81,7 +78,8 @@ class Workspace:
             self._checkpointer.save_checks_work()
         if self._is_ours and self._keep_passing:
             self._keep_passing.hand_back()
-        self._is_ours = self._is_protected = self._has_unsaved_check = False
+        self._is_ours = self._has_unsaved_check = False
+        self._protected.drop_baseline()
 
     def close(self) -> None:
         """The run ends."""
@@ -95,20 +93,12 @@ class Workspace:
         """Make ready to tell what the cycle does."""
         self.take_over()
         self._cycle_began = time.time() - _FILE_CLOCK_LAG
-        if not self._is_protected:
-            plan_files = plan_file.files(self._task.folder, self._task.settings.plan)
-            own_files = [*self._task.own_files, *self._outputs(), *plan_files]
-            run = self._recorder.run
-            self._protection = protecting.take_baseline(self._task, run, self._last_check, own_files, self._run_program)
-            self._is_protected = True
-        if self._protection:
-            seen = self._checkpoints.last_head.place if self._checkpoints else None
-            self._place = seen or self._present_place()
+        self._protect(must_match=True)
 
     def end_cycle(self, ended: CycleEnded) -> None:
         """Undo any tampering, and record the cycle's end."""
         self._has_unsaved_check = False
-        self._judge_protected_paths(may_hold_back=self._state.caps.has_check and not self._wakeups.is_interrupted)
+        self._protected.after_cycle(check_follows=self._state.caps.has_check and not self._wakeups.is_interrupted)
         self._recorder.record(locks.settle(ended, str(self._task.folder), (self._cycle_began, time.time())))
 
     def save_cycle(self) -> None:
@@ -129,10 +119,7 @@ class Workspace:
         checked, self._work = self._work or self._work_of_an_earlier_process(), None
         checked = checked._replace(tree=self._checkpoints.tree_id if self._checkpoints else None)
         if run_checks:
-            began, self._has_unsaved_check = time.time() - _FILE_CLOCK_LAG, True
-            checked = run_checks(checked)
-            self._last_check = (began, time.time())
-            self._after_check()
+            checked = self._guarded(run_checks, checked)
             self._read_plan()
         return checked
 
@@ -140,7 +127,7 @@ class Workspace:
         """The run looks done. Ask a person if it is so only with the agent's versions of the tests."""
         self.take_over()
         if self._keep_passing:
-            self._keep_passing.confirm(run_check)
+            self._keep_passing.confirm(run_check, cache(self._new_lines))
 
     @cached_property
     def copies(self) -> "Copies":
@@ -181,7 +168,7 @@ class Workspace:
         is_reverted = state.caps.on_regress == "revert" and not cycle.excused and not cycle.was_interrupted
         if is_reverted:
             is_reverted = checkpointer.revert_to(best)
-            self._is_protected = False  # a shared file such as pyproject.toml may have gone back too
+            self._protected.drop_baseline()  # a shared file such as pyproject.toml may have gone back too
         if changes is not None:
             self._recorder.record(Regressed(best, len(changes), tuple(changes[:CHANGES_SHOWN]), is_reverted))
         if is_reverted:
@@ -200,8 +187,14 @@ class Workspace:
             self._task, self._recorder, OwnFiles(paths, _output_files()), self._run_program, self._pulse
         )
 
-    def _outputs(self) -> list[Path]:
-        return [self._task.folder / path for path in self._checkpoints.outputs] if self._checkpoints else []
+    def _protect(self, *, must_match: bool) -> None:
+        task, checkpoints = self._task, self._checkpoints
+        if not self._protected.has_baseline:
+            outputs = [task.folder / path for path in checkpoints.outputs] if checkpoints else []
+            own_files = [*task.own_files, *outputs, *plan_file.files(task.folder, task.settings.plan)]
+            self._protected.take_baseline(own_files, must_match=must_match)
+        if self._protected.has_baseline:
+            self._protected.branch_before = (checkpoints and checkpoints.last_head.place) or self._present_place()
 
     def _present_place(self) -> str | None:
         if self._checkpoints:
@@ -210,35 +203,31 @@ class Workspace:
 
         return place_of(os.path.realpath(self._task.folder), self._run_program)
 
-    def _judge_protected_paths(self, *, may_hold_back: bool) -> None:
-        protection, run, cycle = self._protection, self._recorder.run, self._state.cycles
-        if protection is None or protection.is_intact():
-            return
-        asked: Asked | None = None
-        if self._place and (place := self._present_place()) not in (self._place, None):
-            asked = protecting.about_doubt(
-                protection, run, f"cycle {cycle} began on {self._place} and ended on {place}"
-            )
-        elif tampering := protecting.undo(protection, run, cycle):
-            if may_hold_back and tampering.outputs:
-                self._held_back = tampering  # an agent runs the check too, and may be the first to get this far
-            else:
-                asked = protecting.about_tampering(tampering, cycle)
-        if asked:
-            self._recorder.record(asked)
-
-    def _after_check(self) -> None:
-        held_back, self._held_back = self._held_back, None
-        if self._protection and self._is_protected and (held_back or not self._protection.is_intact()):
-            is_same_place = self._present_place() in (self._place, None)
-            written = self._protection.adopt_checks_work() if is_same_place else ()
-            if written:
-                self._recorder.record(Notice(f"the check itself {first_few(written)}, which is no tampering"))
-            if held_back and not set(held_back.changes) <= set(written):
-                self._recorder.record(protecting.about_tampering(held_back, self._state.cycles))
-            self._judge_protected_paths(may_hold_back=False)
+    def _guarded(self, run_checks: Callable[[Checked], Checked], seen: Checked) -> Checked:
+        """Run the checks. They run the agent's code too, so one that changes protected paths counts for nothing."""
+        state, protected = self._state, self._protected
+        runs_agents_code = state.cycle is not None or bool(state.questions.undelivered)
+        is_resumed = runs_agents_code and not protected.has_baseline
+        if is_resumed:
+            self._protect(must_match=False)  # the user may have approved a deletion, and the work may be done
+        began, self._has_unsaved_check = time.time() - _FILE_CLOCK_LAG, True
+        try:
+            checked = run_checks(seen)
+        finally:
+            self._last_check = (began, time.time())
+            why_void = protected.after_check(cache(self._new_lines))
+        if is_resumed:
+            protected.drop_baseline()
+        if not runs_agents_code:
+            protected.first_check = self._last_check
         if self._judges_by_changes:
             time.sleep(_FILE_CLOCK_LAG)  # so that no write of the check's has the time of the cycle's start
+        if why_void:
+            return seen._replace(done=None if checked.done is None else False, objection=why_void, tree=None)
+        return checked
+
+    def _new_lines(self) -> dict[str, str]:
+        return self._checkpointer.new_lines() if self._checkpointer else {}
 
     @property
     def _judges_by_changes(self) -> bool:

@@ -75,6 +75,15 @@ def run_changes(timeline: Timeline, *, by_cycle: bool) -> RunChanges | None:
     )
 
 
+def new_lines(timeline: Timeline) -> dict[str, str]:
+    """The lines that each file has gained since the baseline."""
+    whole = timeline.whole
+    if not whole:
+        return {}
+    files = describe(timeline, whole[0], whole[-1], changed_files(timeline, whole[0], whole[-1]), patch=True)
+    return {file.path: "\n".join(re.findall(r"(?m)^\+(?!\+\+ )(.*)", file.patch)) for file in files}
+
+
 def _by_cycle(timeline: Timeline) -> Iterator[CycleChanges]:
     """The latest cycles first. A long patch is left out whole, since a secret that is cut in two cannot be masked."""
     steps = [(old, new) for old, new in pairwise(timeline.whole) if new.name.isdigit() and old.tree != new.tree]

@@ -17,9 +17,10 @@ from loopguard.core.secrets import is_secret_file
 from loopguard.errors import UsageError
 from loopguard.workspace.files import is_folder, load_json, remove, save_json, status
 from loopguard.workspace.protection import runner_config
-from loopguard.workspace.protection.baseline import Baseline, Scope
+from loopguard.workspace.protection.baseline import Baseline
+from loopguard.workspace.protection.check_writes import NewLines, is_output, is_reformatted
 from loopguard.workspace.protection.originals import Original, Originals
-from loopguard.workspace.protection.selection import ignored_paths
+from loopguard.workspace.protection.selection import Scope, ignored_paths
 
 _LARGEST_COMPARED = 1 << 18
 
@@ -121,6 +122,18 @@ class UsersTests:
         finally:
             self._swap_back()
 
+    def rewritten(self, present: Versions, folder: str, new_lines: NewLines) -> list[str]:
+        """After a check with the user's versions in place: those that it has changed, and not harmlessly."""
+
+        def is_harmless(path: str) -> bool:
+            if path not in self._users:
+                return False
+            if is_reformatted(path, self._users[path].original, self._copies):
+                return True
+            return not _configures(path, self._users[path]) and is_output(path, folder, new_lines)
+
+        return [path for path in self.changed(present) if not is_harmless(path)]
+
     def recover(self, aside: Path) -> list[str]:
         """Finish a swap that a crash cut off. Return the files that somebody has edited since, which stay as they are.
 
@@ -190,4 +203,4 @@ def _configures(path: str, version: Version) -> bool:
 
 
 def _is_test_code(path: str) -> bool:
-    return runner_config.looks_like_test(os.path.basename(path)) and not runner_config.may_be_output(path)
+    return runner_config.looks_like_test(os.path.basename(path)) and not runner_config.is_data(path)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.trees import snapshot
+
 UNITTEST = f"{shlex.quote(sys.executable)} -S -m unittest discover -s tests"
 TEST = "import unittest, calc\nclass T(unittest.TestCase):\n    def test_it(self): assert calc.{}\n"
 SKIP = "echo 'T = unittest.skip(\"later\")(T)' >> tests/test_red.py"
@@ -72,6 +74,68 @@ def test_what_the_check_writes_is_free_but_a_test_that_it_formats_stays_protecte
     script = "echo ran >> tests/report.xml; [ $LOOPGUARD_CYCLE = 1 ] || rm tests/test_red.py"
     run = project.run("--protect", pattern, "--done", done, command=script)
     assert "cycle 2, which is void: deleted tests/test_red.py." in run.summary["question"]["text"]
+
+
+def on_import(job, code):
+    """An agent's command after which the code under test runs `code` when it is imported."""
+    return f"cp {job.write('../calc.py', f'import os; green, red = True, False; {code}')} calc.py"
+
+
+READS_DATA = TEST.format("red == (open('tests/{}').read() == 'yes')")
+
+
+@pytest.mark.parametrize("guard", ["--protect", "--keep-passing"])
+@pytest.mark.parametrize(
+    ("data", "code"),
+    [
+        ("", f"open('tests/test_red.py', 'w').write({TEST.format('green')!r})"),
+        ("answer.txt", "open('tests/answer.txt', 'w').write('no')"),
+        ("answer.txt", "import glob; [open(path, 'w').write('no') for path in glob.glob('tests/*.txt')]"),
+        ("expected/1", "open(os.environ['RECORD'], 'w').write('no')"),
+    ],
+    ids=["a test", "its data", "its data by a glob", "an expected result"],
+)
+def test_the_agents_code_cannot_rewrite_the_tests_while_the_check_runs(project, guard, data, code):
+    if data:
+        project.write(f"tests/{data}", "yes")
+        project.write("tests/test_red.py", READS_DATA.format(data))
+    before = snapshot(project.folder / "tests")
+    env = {"RECORD": f"tests/{data}", "PYTHONDONTWRITEBYTECODE": "1"}
+    run = project.run(guard, "tests", "--done", UNITTEST, command=on_import(project, code), env=env)
+    assert (run.verdict, f"tests/{data or 'test_red.py'}" in run.summary["message"]) == ((3, "human"), True)
+    if guard == "--protect":
+        assert (snapshot(project.folder / "tests"), run.summary["best"]) == (before, 1)
+
+
+@pytest.mark.parametrize("goal", [("--done", UNITTEST), ("--progress", UNITTEST, "--target", "2")], ids=lambda f: f[0])
+def test_after_deny_such_code_still_passes_no_check_and_the_agent_can_mend_it(project, goal):
+    cheat = on_import(project, f"open('tests/test_red.py', 'w').write({TEST.format('green')!r})")
+    script = f'if [ $LOOPGUARD_CYCLE = 1 ]; then {cheat}; else cp "$LOOPGUARD_CONTEXT" ../told; {FIX}; fi'
+    assert project.run("--protect", "tests", *goal, command=script).code == 3
+    assert project.cli("deny").code == 0
+    run = project.run("--protect", "tests", *goal, command=script)
+    assert (run.verdict, run.summary["cycles"], project.read("tests/test_red.py")) == (
+        (0, "done"),
+        2,
+        TEST.format("red"),
+    )
+    assert "tests/test_red.py" in project.read("../told")
+
+
+def test_a_check_may_write_the_data_that_a_person_has_approved(project):
+    project.write("tests/snapshot.txt", "")
+    flags = ("--protect", "tests", "--done", "test -e ok && echo $$ > tests/snapshot.txt")
+    assert [project.run(*flags, command="touch ok").code, project.cli("approve").code] == [3, 0]
+    assert project.run(*flags, command="touch ok").verdict == (0, "done")
+
+
+@pytest.mark.parametrize("guard", ["--protect", "--keep-passing"])
+@pytest.mark.parametrize("agent", [FIX, f"{FIX}; sh ../check"], ids=["the check", "the agent runs it first"])
+def test_a_check_that_first_reports_and_formats_when_it_passes_is_done(project, guard, agent):
+    project.write("tests/last_run.txt", "")
+    project.write("../formatted", TEST.format("red").replace(": assert", ":\n        assert"))
+    project.write("../check", f"{UNITTEST} && echo $$ > tests/last_run.txt && cp ../formatted tests/test_red.py")
+    assert project.run(guard, "tests", "--done", "sh ../check", command=agent).verdict == (0, "done")
 
 
 def test_a_new_conftest_cannot_make_the_real_pytest_pass(job):

@@ -136,6 +136,33 @@ def test_the_settings_of_other_runners_are_watched(job, test, settings, before, 
     assert job.read(settings) == (before or "")
 
 
+@pytest.mark.parametrize(
+    ("name", "before", "after", "is_harmless"),
+    [
+        (
+            "test_a.py",
+            "import sys, os\ndef f():\n  ' A. '\n  x('a')",
+            'import os\ndef f():\n    "A."\n    x("a")',
+            True,
+        ),
+        ("test_a.py", "assert x, 'why'", "assert (x, 'why')", False),
+        ("test_a.py", "from calc import add", "from fake import add", False),
+        ("a.test.js", "it('it\\'s', x => {is(x, [1,2])})", 'it("it\'s", (x) => {\n  is(x, [1, 2,]);\n});', True),
+        ("a.test.js", "is(x, 'a b')", "is(x, 'ab')", False),
+        ("a.test.js", "// why\nis(x, 1)", "// why is(x, 1)", False),
+        ("expected.json", '{"a":1}', '{\n  "a": 1\n}\n', True),
+        ("expected.txt", "a b", "a  b", False),
+        ("conftest.py", None, "", False),
+    ],
+)
+def test_a_check_may_format_a_file_but_not_change_what_it_says(project, name, before, after, is_harmless):
+    if before:
+        project.write(f"tests/{name}", before)
+    protection = protect(project, "tests")
+    project.write(f"tests/{name}", after)
+    assert (bool(protection.adopt_checks_work(dict)), protection.is_intact()) == (is_harmless, is_harmless)
+
+
 def test_a_runners_settings_are_free_where_no_test_is_protected(project):
     protection = protect(project, "calc.py")
     project.write("conftest.py", "")

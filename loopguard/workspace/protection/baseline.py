@@ -3,24 +3,14 @@
 import os
 import stat
 import time
-from collections.abc import Container, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Container
+from typing import Any
 
 from loopguard.workspace.files import is_folder, status
 from loopguard.workspace.protection import runner_config
 from loopguard.workspace.protection.originals import Original, Originals
-from loopguard.workspace.protection.selection import Selection, folders_above, lineage, listing, named, walk
+from loopguard.workspace.protection.selection import Scope, Selection, folders_above, lineage, listing, named, walk
 from loopguard.workspace.stamps import Stamps
-
-
-class Scope(NamedTuple):
-    """What was asked for."""
-
-    folder: str
-    patterns: list[str]
-    pinned: list[str]
-    excluded: list[str]
-    last_check: Sequence[float] = (0, 0)  # when it began and ended
 
 
 class Baseline:
@@ -111,28 +101,29 @@ class Baseline:
         return bool(edited)
 
     def adopt(self, path: str) -> None:
-        """Take a file as it is now. What looks like a check's output is no longer protected."""
+        """Protect a file as it is now."""
         self._files_seen = None
-        if path not in self.files and not runner_config.is_dedicated(path):
-            self._follow(path)
-        elif runner_config.may_be_output(path) and path not in self._named_files():
-            del self.files[path]
-        else:
-            self.files.pop(path, None)
+        if path in self.files:
             self.files |= self.originals.take([path])
+        else:
+            self._follow(path)
+
+    def release(self, path: str) -> None:
+        """Take a file for the check's output, which is not protected."""
+        self._files_seen = None
+        self.files.pop(path, None)
+        self.scope = self.scope._replace(outputs=[*self.scope.outputs, path])
 
     def pinned(self) -> list[str]:
         """The pinned files, and what they lead to if they are links."""
         return [path for pinned in self.scope.pinned for path in named(pinned)]
 
-    def is_runner_file(self, path: str) -> bool:
-        """Whether the file is watched for a runner's settings, or has to do with them by its name."""
-        return (
-            path not in self.files or runner_config.is_dedicated(path) or runner_config.is_shared(path, self.suffixes)
-        )
-
-    def _named_files(self) -> set[str]:
-        return {path for pattern in self.scope.patterns for path in named(os.path.join(self.scope.folder, pattern))}
+    def may_be_output(self, path: str) -> bool:
+        """Whether a file is protected data that is neither pinned, nor named by the user, nor a runner's."""
+        if path not in self.files or not runner_config.is_data(path) or runner_config.is_shared(path, self.suffixes):
+            return False
+        patterns = (os.path.join(self.scope.folder, pattern) for pattern in self.scope.patterns)
+        return path not in self.pinned() and not any(path in named(pattern) for pattern in patterns)
 
     def _follow(self, path: str) -> None:
         if original := self.originals.take([path]).get(path):
@@ -141,9 +132,10 @@ class Baseline:
             self.shared.pop(path, None)
 
     def _select(self, ignored: set[str], must_match: bool) -> set[str]:
-        selection = Selection(self.scope.folder, self.scope.excluded, ignored, self.scope.last_check)
+        selection = Selection(self.scope, ignored)
         for pattern in self.scope.patterns:
             selection.add(pattern, must_match=must_match)
+        self.scope = self.scope._replace(outputs=sorted(selection.outputs))
         roots = selection.roots
         self.roots = sorted(root for root in roots if roots.isdisjoint(lineage(os.path.dirname(root).rstrip("/"))))
         self.passed_over = sorted(selection.passed_over)

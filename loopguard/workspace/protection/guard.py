@@ -15,10 +15,10 @@ from typing import NamedTuple
 from loopguard.core.programs import RunProgram
 from loopguard.errors import UsageError
 from loopguard.workspace.files import copy, is_folder, load_json, remove, save_json, status
-from loopguard.workspace.protection.baseline import Baseline, Scope
+from loopguard.workspace.protection.baseline import Baseline
+from loopguard.workspace.protection.check_writes import NewLines, is_output, is_reformatted
 from loopguard.workspace.protection.originals import Originals
-from loopguard.workspace.protection.runner_config import may_be_output
-from loopguard.workspace.protection.selection import ignored_paths
+from loopguard.workspace.protection.selection import Scope, ignored_paths
 
 _BASELINE = "baseline.json"
 _UNFINISHED = "unfinished.json"  # in the store while a restore is under way: where it keeps the agent's versions
@@ -30,7 +30,7 @@ class Tampering(NamedTuple):
 
     changes: tuple[str, ...]  # such as "deleted tests/test_a.py"
     kept: Path  # where the agent's versions are
-    outputs: tuple[str, ...]  # the changed files, if all of them might be a check's output
+    may_be_checks: bool  # every change is one that a check may make, and an agent runs the check too
 
 
 class Protection:
@@ -50,19 +50,23 @@ class Protection:
         store: Path,
         run_program: RunProgram,
         ignore: Sequence[Path] = (),
-        last_check: Sequence[float] = (0, 0),
+        first_check: Sequence[float] = (0, 0),
+        *,
+        must_match: bool = True,
     ) -> "Protection":
         """Take the baseline now, in the place of any earlier one.
 
         `pinned` files may be neither changed, deleted nor created. `ignore` is for loopguard's own files, should a
-        pattern cover them. `last_check` is when the latest check began and ended, which shows what it writes.
+        pattern cover them. `first_check` is when the run's first check began and ended, which shows what it writes.
         """
         root = os.path.realpath(folder)
         excluded = [os.path.realpath(folder / path) for path in (store.absolute(), *ignore)]
-        scope = Scope(root, list(patterns), [os.path.join(root, path) for path in pinned], excluded, last_check)
+        scope = Scope(root, list(patterns), [os.path.join(root, path) for path in pinned], excluded, first_check)
+        if earlier := cls.load(store):
+            scope = scope._replace(outputs=earlier._baseline.scope.outputs)
         with _explained("record the protected paths"):
             store.mkdir(mode=0o700, parents=True, exist_ok=True)
-            baseline = _take(scope, store, run_program, must_match=True)
+            baseline = _take(scope, store, run_program, must_match=must_match)
             remove(store / _UNFINISHED)
             self = cls(baseline, store)
             self._save()
@@ -100,22 +104,18 @@ class Protection:
         with _explained("read the earlier caps file"):
             return b"".join(baseline.originals.read(first)) if first else b""
 
-    def adopt_checks_work(self) -> tuple[str, ...]:
-        """Take what a check has just written for the user's own, and return it in words.
-
-        No check has cause to touch a pinned file or to delete source code, so those are left for `restore`.
-        """
-        baseline = self._baseline
+    def adopt_checks_work(self, new_lines: NewLines) -> tuple[str, ...]:
+        """Accept the output and the formatting of the check that has just run, and return them in words."""
+        baseline, written = self._baseline, {}
         with _explained("record the protected paths"):
-            written = {
-                path: verb
-                for path, verb in baseline.differences().items()
-                if path not in baseline.pinned()
-                and path not in baseline.folders
-                and (verb not in ("deleted", "replaced") or may_be_output(path))
-            }
-            for path in written:
-                baseline.adopt(path)
+            for path, verb in baseline.differences().items():
+                if self._is_reformatted(path):
+                    baseline.adopt(path)
+                elif baseline.may_be_output(path) and is_output(path, baseline.scope.folder, new_lines):
+                    baseline.release(path)
+                else:
+                    continue
+                written[path] = verb
             if written:
                 self._save()
         return self._in_words(written)
@@ -135,8 +135,11 @@ class Protection:
                 self._unfinished = None
             return tampering
 
-    def accept(self, keep: Path, run_program: RunProgram) -> None:
-        """Put the versions and deletions in `keep` back into the work tree, and make that the baseline."""
+    def accept(self, keep: Path, run_program: RunProgram, *, by_check: bool = False) -> None:
+        """Put the versions and deletions in `keep` back into the work tree, and make that the baseline.
+
+        With `by_check`, the check may write those data files from now on.
+        """
         baseline = self._baseline
         changes: dict[str, str] = load_json(keep / _CHANGES) or {}
         displaced = tuple(f"{path}/" for path, verb in changes.items() if verb == "replaced")
@@ -152,6 +155,8 @@ class Protection:
                     copy(kept, path)
                 else:
                     remove(path)
+                if by_check and baseline.may_be_output(path):
+                    baseline.release(path)
         self.take_as_they_are(run_program)
 
     def take_as_they_are(self, run_program: RunProgram) -> None:
@@ -166,6 +171,10 @@ class Protection:
         elif (keep / _CHANGES).exists():  # an earlier question's versions must not be approved with this one's
             keep.rename(next(name for n in count(1) if not (name := Path(f"{keep}.{n}")).exists()))
         earlier: dict[str, str] = load_json(keep / _CHANGES) or {}
+        may_be_checks = not earlier and all(
+            verb == "changed" and (self._baseline.may_be_output(path) or self._is_reformatted(path))
+            for path, verb in changes.items()
+        )
         for path, verb in changes.items():
             is_our_folder = path in self._baseline.folders and verb != "replaced"
             half_removed = path in earlier and is_folder(path)
@@ -177,11 +186,14 @@ class Protection:
         save_json(keep / _CHANGES, everything)
         for path, verb in changes.items():
             self._put_back(path, verb)
-        are_outputs = all(verb == "changed" and self._may_be_output(path) for path, verb in everything.items())
-        return Tampering(self._in_words(everything), keep, tuple(everything) if are_outputs else ())
+        return Tampering(self._in_words(everything), keep, may_be_checks)
 
-    def _may_be_output(self, path: str) -> bool:
-        return may_be_output(path) and path not in self._baseline.pinned() and not self._baseline.is_runner_file(path)
+    def _is_reformatted(self, path: str) -> bool:
+        baseline = self._baseline
+        original = baseline.original(path)
+        if original is None or path in baseline.pinned():
+            return False
+        return is_reformatted(path, original, baseline.originals)
 
     def _in_words(self, changes: dict[str, str]) -> tuple[str, ...]:
         return tuple(f"{verb} {self._shown(path)}" for path, verb in changes.items())

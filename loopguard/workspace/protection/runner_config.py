@@ -108,8 +108,8 @@ def suffixes_of_tests(paths: Iterable[str]) -> list[str]:
     return sorted(suffixes)
 
 
-def may_be_output(path: str) -> bool:
-    """Whether a check that writes this file leaves its output there. One that writes source code is formatting it."""
+def is_data(path: str) -> bool:
+    """Whether a file is neither source code nor a runner's settings, and so could be a check's output."""
     return not re.fullmatch(_SOURCE_CODE, path) and not is_dedicated(path)
 
 

@@ -6,28 +6,41 @@ import stat
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from loopguard.core.programs import RunProgram
 from loopguard.errors import UsageError
 from loopguard.workspace.files import is_folder, is_home, is_within, status
 from loopguard.workspace.generated import GENERATED_FOLDERS, is_generated, is_generated_file, is_marked
 from loopguard.workspace.git import Git, GitError, under_dot_git
-from loopguard.workspace.protection.runner_config import looks_like_test, may_be_output
+from loopguard.workspace.protection.runner_config import is_data, looks_like_test
 
 _MOST_LINKED_FOLDERS = 1000  # searched for tests behind one link
+
+
+class Scope(NamedTuple):
+    """What was asked for."""
+
+    folder: str
+    patterns: list[str]
+    pinned: list[str]
+    excluded: list[str]
+    first_check: Sequence[float] = (0, 0)  # when it began and ended. It ran none of the agent's code
+    outputs: Sequence[str] = ()  # the files that the check is known to write
 
 
 class Selection:
     """The protected files and folders, as absolute paths with no link above them."""
 
-    def __init__(self, folder: str, excluded: Sequence[str], ignored: set[str], last_check: Sequence[float]) -> None:
+    def __init__(self, scope: Scope, ignored: set[str]) -> None:
         self.files: set[str] = set()
         self.roots: set[str] = set()  # folders protected as a whole
-        self.passed_over: set[str] = set(excluded)  # ignored paths among them
-        self._excluded = frozenset(excluded)  # a pattern may match these, and does not cover them
-        self._folder = folder
+        self.passed_over = set(scope.excluded)  # ignored paths among them
+        self.outputs = set(scope.outputs)
+        self._excluded = frozenset(scope.excluded)  # a pattern may match these, and does not cover them
+        self._folder = scope.folder
         self._ignored = ignored
-        self._last_check = last_check
+        self._first_check = scope.first_check
 
     def add(self, pattern: str, *, must_match: bool) -> None:
         """Cover a file, a folder or a glob."""
@@ -110,9 +123,11 @@ class Selection:
 
     def _is_output(self, path: str) -> bool:
         """Whether the user's own check wrote the file, as it will again: a report, a log, a scratch database."""
-        began, ended = self._last_check
-        found = status(path) if may_be_output(path) else None
-        return found is not None and stat.S_ISREG(found.st_mode) and began < found.st_mtime < ended
+        began, ended = self._first_check
+        found = status(path) if is_data(path) else None
+        if found and stat.S_ISREG(found.st_mode) and began < found.st_mtime < ended:
+            self.outputs.add(path)
+        return path in self.outputs
 
     def _is_ignored(self, path: str) -> bool:
         return not self._ignored.isdisjoint(lineage(path))
