@@ -51,14 +51,18 @@ def named(timeline: Timeline, state: RunState, name: str) -> Checkpoint:
     return timeline.checkpoints[name]
 
 
-def in_folder(paths: Sequence[str], folder: str) -> list[str]:
-    """The user's paths, from the job's folder. They start at the working folder if that lies in it."""
+def in_folder(paths: Sequence[str], folder: str, state: RunState) -> list[str]:
+    """The user's paths, from the job's folder. One in the user's checkout stands for its like in the worktree."""
+    assert state.started is not None
+    tops = [folder, os.path.realpath(state.started.folder)]
     here = os.path.realpath(working_folder())
+    start = here if any(is_within(here, top) for top in tops) else folder
     relative = []
     for path in paths:
-        above, name = os.path.split(os.path.normpath(os.path.join(here if is_within(here, folder) else folder, path)))
-        absolute = os.path.join(above if is_within(above, folder) else os.path.realpath(above), name)
-        if not is_within(absolute, folder):
-            raise UsageError(f"{path} is outside the job's folder, {folder}. Checkpoints cover nothing else")
-        relative.append(os.path.relpath(absolute, folder))
+        absolute = os.path.normpath(os.path.join(start, path))
+        resolved = os.path.join(os.path.realpath(os.path.dirname(absolute)), os.path.basename(absolute))
+        found = [os.path.relpath(each, top) for each in (absolute, resolved) for top in tops if is_within(each, top)]
+        if not found:
+            raise UsageError(f"{path} is outside the job's folder, {tops[1]}. Checkpoints cover nothing else")
+        relative.append(found[0])
     return relative

@@ -30,7 +30,7 @@ def diff(words: tuple[str, ...], stat: bool, run_id: str | None, name: str) -> N
     state = Reader(run.journal).fold()
     with timeline_of(run, state) as timeline:
         old, new = (named(timeline, state, word) for word in (*names, *("0", "last")[len(names) :]))
-        only = in_folder(paths, new.folder)
+        only = in_folder(paths, new.folder, state)
         files = describe(timeline, old, new, changed_files(timeline, old, new, only), patch=not stat, named=only)
         if len(names) < 2 and state.cycle and str(state.cycles) not in timeline.checkpoints:
             print(note(f"cycle {state.cycles} has no checkpoint yet, so its changes are not shown"), file=sys.stderr)

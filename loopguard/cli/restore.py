@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import click
 
@@ -11,6 +12,7 @@ from loopguard.cli.checkpoint_names import in_folder, named, timeline_of
 from loopguard.cli.looking import run_here, show
 from loopguard.cli.options import name_option, run_option
 from loopguard.core.changes import first_few
+from loopguard.core.events import RunStarted
 from loopguard.core.words import plural
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader
@@ -20,10 +22,12 @@ from loopguard.supervisor import crash
 from loopguard.views.narration import note
 from loopguard.views.text import printable
 from loopguard.workspace import restore as restoring
+from loopguard.workspace.git import GitError
 from loopguard.workspace.lost import lost_files
-from loopguard.workspace.repository import place_of
+from loopguard.workspace.repository import OWN_COMMIT, place_of
 from loopguard.workspace.sharing import Occupant, occupying
 from loopguard.workspace.timeline import Checkpoint, Timeline
+from loopguard.workspace.worktree import Worktree
 
 _FILES_LISTED = 40
 
@@ -40,20 +44,31 @@ def restore(target: str, paths: tuple[str, ...], run_id: str | None, name: str) 
     """
     run = run_here(name, run_id, with_cycles=True)
     state = Reader(run.journal).fold()
+    started = state.started
+    assert started is not None
+    if started.worktree and not os.path.isdir(started.worktree):
+        raise UsageError(
+            f"the worktree {started.worktree} has been removed. "
+            f"To get cycle N's work into your checkout: loopguard diff 0 N --run {run.id} | git apply"
+        )
     with timeline_of(run, state) as timeline, _alone_in(run, named(timeline, state, "last").folder):
         timeline.reload()
         if run == latest_run(run.job, loops_only=True):
             crash.end_leftovers(run.job)
             crash.save_cut_off_cycle(run, state, timeline)
         last = named(timeline, state, "last")
-        only = in_folder(paths, last.folder)
+        only = in_folder(paths, last.folder, state)
         if target == "lost":
             outcome = restoring.bring_back(timeline, lost_files(timeline), only)
         else:
             checkpoint = _last_restore(timeline) if target == "undo" else named(timeline, state, target)
             outcome = restoring.restore(timeline, checkpoint, only)
             _warn_of_other_branch(timeline, checkpoint, outcome)
+            if checkpoint.is_whole and not only:
+                _tell_of_late_changes(timeline, checkpoint)
         show(map(printable, _told(outcome, restoring.edited_since(timeline, outcome), run)))
+        if started.worktree and outcome.saved:
+            _commit_to_branch(run, started, target, timeline)
     for path, why in sorted(outcome.skipped.items()):
         print(note(printable(f"not restored: {path}: {why}")), file=sys.stderr)
     return 1 if outcome.skipped else 0
@@ -72,6 +87,17 @@ def _alone_in(run: RunFolder, folder: str) -> Iterator[None]:
         yield
 
 
+def _commit_to_branch(run: RunFolder, started: RunStarted, target: str, timeline: Timeline) -> None:
+    """The user takes a worktree's work by merging its branch, so that must hold what was restored."""
+    job, run_program = run.job, timeline.store.run_program
+    worktree = Worktree(run_program, Path(started.folder), started.name, job.worktree, job.path / "worktree.json")
+    try:
+        worktree.commit_restored(f"The files after `loopguard restore {target}`\n\n{OWN_COMMIT}{run.id}\n")
+    except (GitError, OSError) as error:
+        raise UsageError(f"the files are restored, but not on {worktree.branch}: {error}. Commit them there") from None
+    show([f"The branch {worktree.branch} has them too."])
+
+
 def _last_restore(timeline: Timeline) -> Checkpoint:
     if not timeline.restores:
         raise UsageError(f"nothing was restored from run {timeline.run_id}. For another run, pass --run ID")
@@ -83,6 +109,14 @@ def _warn_of_other_branch(timeline: Timeline, checkpoint: Checkpoint, outcome: r
     if place not in (None, checkpoint.place):
         warning = f"warning: checkpoint {checkpoint.name} was taken on {checkpoint.place}, and you are on {place}"
         print(note(printable(warning)), file=sys.stderr)
+
+
+def _tell_of_late_changes(timeline: Timeline, checkpoint: Checkpoint) -> None:
+    whole = timeline.whole
+    late = {path for later in whole[whole.index(checkpoint) + 1 :] for path in later.doubtful}
+    if paths := sorted(late - timeline.changed_by_run(checkpoint).keys()):
+        text = f"these changed after the crash, so they stay unless you name them: {first_few(paths)}"
+        print(note(printable(text)), file=sys.stderr)
 
 
 def _told(outcome: restoring.Restored, edited: list[str], run: RunFolder) -> Iterator[str]:

@@ -56,7 +56,7 @@ class BranchWork:
             protected = worktree.lacking(patterns) if patterns else []  # such as a new, failing test
             secret = worktree.borrow([*self._named_files(), *protected])
             empty = worktree.empty_submodules()
-            ours = (self._task.loaded.file, self._task.checkout / (settings.failures_file or ""))
+            ours = (self._task.loaded.file, self._task.failures_file)
             untracked = [name for name in worktree.lacking(["."]) if self._task.checkout / name not in ours]
         except (GitError, OSError) as error:
             wakeups.raise_if_interrupted()

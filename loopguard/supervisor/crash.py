@@ -92,10 +92,21 @@ def _last_possible_write(run: RunFolder, state: RunState) -> float:
     """A keeper that outlives loopguard removes its trace once the cycle is gone. Else only the journal can tell."""
     if state.cycle is None or state.cycle.ended:
         return state.at
+    latest = state.at + _UNRECORDED
     with suppress(OSError):
-        if state.at <= (cleared_at := run.job.trace.stat().st_mtime) + 1 and cleared_at < state.at + _UNRECORDED:
-            return cleared_at
-    return state.at + _UNRECORDED
+        if state.at <= (cleared_at := run.job.trace.stat().st_mtime) + 1:
+            latest = min(latest, cleared_at)
+    booted_at = _booted_at()
+    return min(latest, booted_at) if booted_at > state.at else latest
+
+
+def _booted_at() -> float:
+    """When the machine or the container last started, which no cycle outlives."""
+    import psutil
+
+    with suppress(psutil.Error):
+        return float(psutil.Process(1).create_time())
+    return float(psutil.boot_time())
 
 
 def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], leftovers: list[str]) -> None:

@@ -13,6 +13,8 @@ def main() -> str | None:
     question = summary["question"] or {}
     title = f"loopguard: {summary['reason'] or 'a person is needed'} in {os.path.basename(summary['folder'])}"
     lines = [summary["message"] or question.get("text"), question.get("command"), summary["advice"]]
+    if summary["lost"]:
+        lines.append(summary["lost"]["message"])
     services = apprise.Apprise()
     if not services.add(os.environ["LOOPGUARD_NOTIFY_URL"]):
         return "apprise does not know this URL. Check it against apprise's list of services"

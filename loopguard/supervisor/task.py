@@ -59,7 +59,6 @@ class Task(NamedTuple):
             plan = str(in_checkout.relative_to(self.checkout))  # a full path would lead past the worktree's copy
             loaded = self.loaded._replace(settings=self.settings._replace(plan=plan))
             task = task._replace(loaded=loaded, caps=self.caps._replace(plan=plan))
-        worktree.own_files = task.own_files
         return task
 
     @property
@@ -89,9 +88,9 @@ class Task(NamedTuple):
 
     @property
     def failures_file(self) -> Path | None:
-        """Where bad stops are recorded."""
+        """Where bad stops are recorded: where the user looks, and not in a worktree that they may discard."""
         name = self.settings.failures_file
-        return None if name is None else self.folder / os.path.expanduser(name)
+        return None if name is None else self.checkout / os.path.expanduser(name)
 
     @property
     def own_files(self) -> list[Path]:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from loopguard.core.changes import PATHS_NAMED, FileChange, RunChanges, first_few
+from loopguard.core.events import Json
 from loopguard.core.state import RunState
 from loopguard.core.words import plural, shorten
 from loopguard.views.sheet import Rows, Sheet
@@ -40,6 +41,27 @@ def lost_commands(state: RunState) -> list[tuple[str, str]]:
             ("bring your files back", f"{command(f'restore {lost.checkpoint}', state)} -- {shlex.join(lost.saved)}")
         ]
     return [("bring your files back", command("restore lost", state))]
+
+
+def lost_in_words(state: RunState) -> str:
+    """The rows and the command as one paragraph, for a notification. It is empty if nothing is gone."""
+    ((_, lines),) = lost_rows(state)
+    sentences = [f"Gone: {line}." for line in lines]
+    return " ".join([*sentences, *(f"To {what}: {command}" for what, command in lost_commands(state))])
+
+
+def lost_as_json(state: RunState) -> Json | None:
+    """The `lost` field."""
+    lost = state.lost
+    if not (lost.saved or lost.unsaved):
+        return None
+    return {
+        "saved": list(lost.saved),
+        "saved_count": lost.saved_count,
+        "unsaved": list(lost.unsaved),
+        "unsaved_count": lost.unsaved_count,
+        "message": lost_in_words(state),
+    }
 
 
 def branch_commands(state: RunState) -> list[tuple[str, str]]:

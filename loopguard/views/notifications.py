@@ -6,7 +6,7 @@ from typing import NamedTuple
 from loopguard.core.events import Asked, Replied
 from loopguard.core.state import RunState
 from loopguard.core.words import duration, shorten
-from loopguard.views import phrases
+from loopguard.views import changes, phrases
 from loopguard.views.text import for_job, printable, printable_lines
 
 LOW, DEFAULT, HIGH = 2, 3, 4  # ntfy's priorities
@@ -65,6 +65,7 @@ def ending(state: RunState) -> Notification:
     ended = state.ended
     assert ended is not None
     paragraphs = [ended.message, phrases.totals(state) if state.cycle else "", _for_job(ended.advice, state)]
+    paragraphs.append(changes.lost_in_words(state))
     if state.questions.token_digests:
         paragraphs.append(_for_job(_STILL_OPEN, state))
     outcome = "is done" if ended.reason == "done" else f"stopped: {ended.reason}"

@@ -2,7 +2,7 @@
 
 from loopguard.core.events import Asked, Json, QuotaUsed, RunEnded
 from loopguard.core.state import RunState
-from loopguard.views import plan
+from loopguard.views import changes, plan
 
 
 def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None) -> Json:
@@ -30,6 +30,7 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
         "best_cycle": None if best is None else state.progress.best_cycle,
         "checkpoint": None if best is None else state.checkpoints.get(state.progress.best_cycle),
         "checkpoint_store": state.checkpoint_store,
+        "lost": changes.lost_as_json(state),
         "usd": None if usd is None else round(usd, 6),
         "tokens": None if tokens is None else int(tokens),
         "lower_bound": state.undercounted,

@@ -62,7 +62,6 @@ class Worktree:
         self.branch = branch_for(name)
         self.path = path
         self.folder = path.joinpath(*where[1:])  # the job's, which may lie below the top
-        self.own_files: Sequence[Path] = ()  # loopguard's, which are never committed
         self.left_out: list[str] = []  # the agent's files that are not fit to commit
         self.taken_back: list[str] = []  # files that the agent's own commits hold, and that the next commit takes out
 
@@ -189,6 +188,14 @@ class Worktree:
         if not git.text("var", "GIT_COMMITTER_IDENT", fine=(0, 128)):
             settings += ["-c", "user.name=loopguard", "-c", "user.email=loopguard@localhost"]
         git.text(*settings, "commit", "--quiet", "--no-verify", "--no-gpg-sign", "--file=-", stdin=message)
+
+    def commit_restored(self, message: str) -> None:
+        """Commit what a restore has changed. An earlier version of one of the check's files is still the check's."""
+        notes = self._notes
+        notes.given |= {name: self._digest(self.path / name) for name in notes.given if name not in notes.copied}
+        self.stage()
+        self.commit(message)
+        self.accept_as_given()
 
     def counterpart(self, path: Path) -> Path:
         """The place in the worktree of a path in the user's checkout. Any other path stays as it is."""
@@ -339,12 +346,8 @@ class Worktree:
 
     def _changes(self) -> dict[str, str]:
         """What differs from the branch, but for what is never committed."""
-        own, is_no_work = {str(path) for path in self.own_files}, self._no_work_test()
-        changes = {}
-        for name, status in checkouts.status(self._git, "all").items():
-            if not (status == _NEW and is_no_work(name)) and f"{self.path}/{name}" not in own:
-                changes[name] = status
-        return changes
+        is_no_work, changes = self._no_work_test(), checkouts.status(self._git, "all")
+        return {name: status for name, status in changes.items() if not (status == _NEW and is_no_work(name))}
 
     def _save(self) -> None:
         draft = self._notes_file.with_suffix(".new")

@@ -59,9 +59,33 @@ def test_the_branch_has_the_agents_work_and_nothing_else(repo):
     assert repo.cli("restore", "1").code == 0 and checkout_of(repo) == before
     assert Path(run.summary["worktree"], "count").read_text() == "1\n"
     follow(repo, run, "merge")
-    assert (repo.read("count"), repo.read("notes")) == ("2\n", "edited\n")
+    assert (repo.read("count"), repo.read("notes"), repo.read("report.xml")) == ("1\n", "edited\n", "")
     follow(repo, run, "discard")
     assert "loopguard" not in repo.git("branch") + repo.git("worktree", "list")
+
+
+def test_diff_and_restore_take_the_checkouts_paths_and_act_on_the_worktree(repo):
+    repo.write("svc/file", "1\n")
+    repo.git_init()
+    run = repo.run(*COUNT, "--turns", "2", command="echo $((8 - 3 * LOOPGUARD_CYCLE)) | tee count > svc/file")
+    before, worktree = checkout_of(repo), Path(run.summary["worktree"])
+    for path, folder in (
+        ("svc/file", "."),
+        (repo.folder / "svc/file", "."),
+        ("file", "svc"),
+        ("file", worktree / "svc"),
+    ):
+        shown = repo.cli("diff", "--stat", "--run", run.summary["run"], "--", path, cwd=repo.folder / folder)
+        assert shown.stdout.startswith("M svc/file  +1 -1\n1 file"), (path, folder, shown)
+    follow(repo, run, "get it back")
+    assert (checkout_of(repo), repo.git("show", "loopguard/default:count")) == (before, "5\n")
+    assert repo.cli("restore", "undo").code == 0 and repo.git("show", "loopguard/default:count") == "2\n"
+    assert repo.cli("restore", "best").code == 0
+    follow(repo, run, "merge")
+    follow(repo, run, "discard")
+    assert (repo.read("count"), "+5" in repo.cli("diff", "0", "1").stdout) == ("5\n", True)
+    refused = repo.cli("restore", "0")
+    assert (refused.code, "git apply" in refused.stderr, repo.read("count")) == (125, True, "5\n")
 
 
 def test_three_loops_at_once_while_the_user_edits(repo):
@@ -90,7 +114,8 @@ def test_a_question_is_answered_from_the_checkout_and_the_run_resumes(repo):
     agent = f"{STEP}; [ $LOOPGUARD_CYCLE != 1 ] || {result('need_input', question='Which?')}"
     flags = (*COUNT, "--target", "2", "--setup", f"echo x >> {repo.root}/setups")
     first = repo.run(*flags, command=agent)
-    assert first.verdict == (3, "human") and repo.git("status", "--porcelain") == ""
+    assert first.verdict == (3, "human") and repo.git("status", "--porcelain") == "?? failures.md\n"
+    assert "git merge loopguard/default" in repo.read("failures.md")
     assert "git merge loopguard/default" in repo.cli("status").stdout
     assert repo.cli("answer", "This one").code == 0
     shutil.rmtree(first.summary["worktree"])  # the branch is enough

@@ -1,12 +1,16 @@
 """Checkpoints, `diff` and `restore` under the real `loopguard`."""
 
+import json
 import os
 import re
 import subprocess
+import time
 
 import pytest
 
+from loopguard.store.journal import Reader
 from loopguard.store.places import RUNS_KEPT
+from loopguard.views import notifications
 from loopguard.workspace.contents import LARGEST_FILE
 from loopguard.workspace.pruning import CYCLES_KEPT
 from tests.support.cli import LOOPGUARD, result
@@ -129,6 +133,15 @@ def test_the_card_names_the_users_files_that_are_gone_and_brings_them_back(repo,
     assert (before.keys() ^ after.keys(), after[".env"]) == ({"ok", "sub/kept"}, before[".env"])
 
 
+def test_the_json_and_the_notification_name_the_files_that_are_gone(repo, shell):
+    assert repo.run(*ONE, command="true").summary["lost"] is None
+    lost = repo.run(*ONE, "--notify", "cat > ../sent", command="rm .env").summary["lost"]
+    assert (lost["saved"], lost["unsaved"], json.loads(repo.read("../sent"))["lost"]) == ([".env"], [], lost)
+    assert lost["message"] in notifications.ending(Reader(repo.runs()[-1] / "journal.jsonl").fold()).text
+    shell(lost["message"].partition("back: ")[2])
+    assert SECRET in repo.read(".env")
+
+
 def test_both_of_the_cards_commands_can_be_followed(repo, follow_card):
     run = repo.run(*MEASURED, command=f"rm -f .env; {better_then('true')}")
     follow_card(run, "bring your files back")
@@ -203,6 +216,22 @@ def test_a_cycle_that_is_cut_off_can_be_undone_and_later_edits_stay(repo, ending
     repo.write("sub/kept", "morning\n")
     assert repo.cli("restore", "0").code == 0
     assert (repo.read("count"), SECRET in repo.read(".env"), repo.read("sub/kept")) == ("1\n", True, "morning\n")
+
+
+def test_what_the_user_edits_just_after_a_reboot_is_not_the_runs(repo):
+    running = repo.start(command="echo 2 > count; exec sleep 120")
+    wait_for(lambda: repo.read("count") == "2\n")
+    running.kill()
+    running.wait()
+    (traces,) = repo.state.glob("jobs/*/keepers")
+    wait_for(lambda: not any(traces.iterdir()))
+    booted = f"import psutil; psutil.Process.create_time = lambda _: {time.time()}"
+    site = repo.write("../site/sitecustomize.py", booted).parent
+    assert repo.cli("status").code == 0  # and a tick of the files' clock has passed
+    repo.write("sub/kept", "mine\n")
+    (traces / "keeper-0-0.json").touch()  # as a power cut leaves it
+    restored = repo.cli("restore", "0", env={"PYTHONPATH": str(site)})
+    assert (repo.read("count"), repo.read("sub/kept"), "sub/kept" in restored.stderr) == ("1\n", "mine\n", True)
 
 
 def test_neither_the_checks_writes_nor_loopguards_own_files_are_work(repo):
