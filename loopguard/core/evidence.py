@@ -164,7 +164,7 @@ class Evidence:
         self.current = None
         self.user_had_the_tree = self._was_sent_back = False
         if self.plan:
-            self.plan.is_agents = True
+            self.plan.begin_cycle()
 
     def take_reply(self, asked: Asked, replied: Replied) -> None:
         """A person accepted less than was asked, or did not."""

@@ -4,6 +4,7 @@ The plan's file is the agent's to edit, so what is owed is kept here. Each `Plan
 check may verify the ticks in it.
 """
 
+from collections import Counter
 from enum import Enum
 from typing import NamedTuple
 
@@ -35,6 +36,20 @@ class Entry:
         self.is_verified = is_users and item.is_ticked
         self.was_ever_open = not item.is_ticked
         self.verified_in: int | None = None  # the cycle
+        self.has_work: bool | None = None  # whether a change stands behind its tick; None until a check sees the tick
+
+    def to_json(self) -> Json:
+        """What the job's next run must know of it."""
+        flags = {"is_users": self.is_users, "is_verified": self.is_verified, "has_work": self.has_work}
+        return {"item": self.item.to_json(), "present": self.present and self.present.to_json(), **flags}
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "Entry":
+        """The reverse of `to_json`."""
+        entry = cls(Item.from_json(stored["item"]), is_users=stored["is_users"])
+        entry.present = Item.from_json(stored["present"]) if stored["present"] else None
+        entry.is_verified, entry.has_work = stored["is_verified"], stored["has_work"]
+        return entry
 
     @property
     def evasion(self) -> str | None:
@@ -51,6 +66,12 @@ class Entry:
         if self.evasion:
             return Status.EVADED
         return Status.TICKED if self.present and self.present.is_ticked else Status.OPEN
+
+    @property
+    def needs_work(self) -> bool:
+        """Whether it is open, or was ticked with no change."""
+        status = self.status
+        return status is Status.OPEN or (status is Status.TICKED and not self.has_work)
 
 
 class Standing(NamedTuple):
@@ -89,10 +110,12 @@ class Plan:
         self.score = 0  # the measure: verified items, of which those that the agent added count only so far
         self.is_suite_broken = False
         self.next: Entry | None = None
+        self._given: Entry | None = None  # the next item, as the latest cycle was told
         self._by_status: dict[Status, list[Entry]] = {status: [] for status in Status}
         self._baseline: Standing | None = None
-        self._has_unclaimed_work = False  # something besides the plan has changed since a tick was last verified
+        self._has_unclaimed_work = False  # something besides the plan has changed, and no tick has followed
         self._had_unclaimed_work = False  # before the latest check
+        self._credited: list[Entry] = []  # the ticks that the latest check found work for
         self._checks_with_idle_ticks = 0
         self._gains_from_added_items = 0
 
@@ -126,7 +149,7 @@ class Plan:
     def doubt(self) -> Asked | None:
         """The question for a person, once no item is left that work could finish."""
         evaded, ticked = self._by_status[Status.EVADED], self._by_status[Status.TICKED]
-        if self.fault or self.next or not (evaded or ticked):
+        if self.fault or self._by_status[Status.OPEN] or not (evaded or ticked):
             return None
         # A last item may rightly change no file. An agent that has finished nothing gets no such benefit.
         if ticked and not (self._has_finished_an_item and self._checks_with_idle_ticks > 1):
@@ -146,8 +169,13 @@ class Plan:
         added = tuple(item.to_json() for item in items[start : len(items) - same_end])
         return PlanRead(by_user, start, len(old) - same_end - start, added)
 
+    def begin_cycle(self) -> None:
+        """The file is the agent's now."""
+        self.is_agents, self._given = True, self.next
+
     def read(self, read: PlanRead) -> None:
         """Take in the file as it stands now."""
+        is_repair = self.fault is not None  # the agent's edits are in the file too, and cannot be told from the user's
         self.is_agents, self.fault = False, read.fault
         if not (read.removed or read.added):
             return
@@ -155,7 +183,7 @@ class Plan:
         # The user's items are looked for first, so that no item of the agent's takes the place of one.
         known = sorted(self.entries, key=lambda entry: not entry.is_users)
         found = find_again([entry.item for entry in known], self.items)
-        take_edit = self._take_users_edit if read.by_user else self._take_agents_edit
+        take_edit = self._take_users_edit if read.by_user and not is_repair else self._take_agents_edit
         gone = {
             entry
             for index, entry in enumerate(known)
@@ -176,20 +204,23 @@ class Plan:
         self._had_unclaimed_work = self._has_unclaimed_work
         self._has_unclaimed_work |= checked.worked
         self.is_suite_broken = bool(checked.killed) or not standing.is_no_worse_than(self._baseline)
-        ticked = self._by_status[Status.TICKED]
-        if self.fault or self.is_suite_broken or not ticked:
+        self._credited = [] if self.fault else self._credit_work()
+        if self.fault or self.is_suite_broken or not self._by_status[Status.TICKED]:
             self._checks_with_idle_ticks = 0
-            return
-        if self._has_unclaimed_work:
-            self._has_unclaimed_work = False
+        elif supported := self._supported_ticks():
+            self._checks_with_idle_ticks = 0
+            self._verify(supported, cycle)
         else:
-            ticked = self._needing_no_change(ticked)
-        self._checks_with_idle_ticks = 0 if ticked else self._checks_with_idle_ticks + 1
-        self._verify(ticked, cycle)
+            self._checks_with_idle_ticks += 1
+        self._sort()
 
     def forget_last_cycle(self) -> None:
-        """Its files were put back, so its work supports no later tick."""
+        """Its files were put back, so its work supports no tick."""
         self._has_unclaimed_work, self.is_suite_broken = self._had_unclaimed_work, False
+        for entry in self._credited:
+            self.score -= entry.is_verified
+            entry.is_verified = entry.has_work = False
+        self._sort()
 
     def accept(self) -> None:
         """A person agreed to the plan as the file has it."""
@@ -203,10 +234,7 @@ class Plan:
 
     def to_json(self) -> Json:
         """What the job's next run must know, or a tick that this run refused would pass there for the user's."""
-        entries = [
-            [entry.item.to_json(), entry.present and entry.present.to_json(), entry.is_users, entry.is_verified]
-            for entry in self.entries
-        ]
+        entries = [entry.to_json() for entry in self.entries]
         flags = {"is_agents": self.is_agents, "fault": self.fault, "has_work": self._has_unclaimed_work}
         return {"file": self.file, "entries": entries, "baseline": self._baseline, **flags}
 
@@ -214,15 +242,12 @@ class Plan:
     def from_json(cls, stored: Json) -> "Plan":
         """The reverse of `to_json`."""
         plan = cls(stored["file"])
-        for item, present, is_users, is_verified in stored["entries"]:
-            entry = Entry(Item.from_json(item), is_users=is_users)
-            entry.present, entry.is_verified = Item.from_json(present) if present else None, is_verified
-            plan.entries.append(entry)
+        plan.entries = [Entry.from_json(entry) for entry in stored["entries"]]
         plan.items = [entry.present for entry in plan.entries if entry.present]
         plan.is_agents, plan.fault, plan._has_unclaimed_work = stored["is_agents"], stored["fault"], stored["has_work"]
         plan._sort()
         plan.score = plan.done
-        if stored["baseline"] and plan.with_status(Status.TICKED):  # those ticks wait for the suite that they found
+        if stored["baseline"] and (plan.fault or plan.with_status(Status.TICKED)):  # ticks wait for the suite as it was
             plan._baseline = Standing(*stored["baseline"])
         return plan
 
@@ -233,13 +258,16 @@ class Plan:
             return before is None and not entry.is_verified
         if before is None or _meaning(before) != _meaning(present):
             is_same_tick = before is not None and before.is_ticked == present.is_ticked
-            entry.is_verified = entry.is_verified if is_same_tick else present.is_ticked
+            if not is_same_tick:
+                entry.is_verified, entry.has_work = present.is_ticked, None
             entry.item, entry.is_users = present, True
         return True
 
     def _take_agents_edit(self, entry: Entry, present: Item | None) -> bool:
         """The agent may take back its own items, and a tick. Say whether the item is still known."""
         entry.present = present
+        if not (present and present.is_ticked):
+            entry.has_work = None
         if present is None:
             return entry.is_users and entry.item.is_required
         if entry.is_verified and not present.is_ticked:
@@ -253,16 +281,40 @@ class Plan:
     def _has_finished_an_item(self) -> bool:
         return any(entry.was_ever_open for entry in self._by_status[Status.VERIFIED])
 
-    def _needing_no_change(self, ticked: list[Entry]) -> list[Entry]:
-        """The user's items that only check finished work, and the groups whose parts are all finished."""
-        may_check = self._has_finished_an_item
-        checks = {entry for entry in ticked if may_check and entry.is_users and entry.item.only_checks}
-        unfinished = {entry.item.section for entry in self.entries if not (entry.is_verified or entry in checks)}
-        return [
-            entry
-            for entry in ticked
-            if (entry.item.title not in unfinished if entry.item.is_group else entry in checks)
-        ]
+    def _credit_work(self) -> list[Entry]:
+        """Give the work that was done to the ticks that came with it, and return those that had none before.
+
+        A tick that came with no work becomes the next item. It gets only the work of a cycle that did no other.
+        """
+        ticked = self._by_status[Status.TICKED]
+        credited = [entry for entry in ticked if entry.has_work is None]
+        is_mending = any(entry.has_work for entry in ticked)  # those wait for a broken check
+        did_another = any(each.is_users and not (each.item.is_group or each.item.only_checks) for each in credited)
+        given = self._given
+        if given and given.status is Status.TICKED and given.has_work is False and not (did_another or is_mending):
+            credited.append(given)
+        has_work = self._has_unclaimed_work
+        for entry in credited:
+            entry.has_work = has_work
+        if credited or is_mending:
+            self._has_unclaimed_work = False
+        return credited if has_work else []
+
+    def _supported_ticks(self) -> list[Entry]:
+        """Those with work behind them, and those that need none: checks of finished work, and finished groups."""
+        ticked = self._by_status[Status.TICKED]
+        may_check = self._has_finished_an_item or any(entry.has_work for entry in ticked)
+        parts_left = Counter(entry.item.section for entry in (*self._by_status[Status.OPEN], *self._unsupported()))
+        supported = []
+        for entry in ticked:  # a group comes after its parts
+            if entry.item.is_group:
+                needs_no_work = not parts_left[entry.item.title]
+            else:
+                needs_no_work = may_check and entry.is_users and entry.item.only_checks
+            if entry.has_work or needs_no_work:
+                supported.append(entry)
+                parts_left[entry.item.section] -= 1
+        return supported
 
     def _verify(self, entries: list[Entry], cycle: int) -> None:
         for entry in entries:
@@ -274,7 +326,6 @@ class Plan:
         elif added and self._gains_from_added_items < _GAINS_FROM_ADDED_ITEMS:
             self.score += added
             self._gains_from_added_items += 1
-        self._sort()
 
     def _unsupported(self) -> list[Entry]:
         return [*self._by_status[Status.EVADED], *self._by_status[Status.TICKED]]
@@ -285,10 +336,11 @@ class Plan:
         for entry in self.entries:
             if entry.item.is_required:
                 self._by_status[entry.status].append(entry)
-        still_open = self._by_status[Status.OPEN]
-        open_ids = {entry.item.id for entry in still_open}
-        ready = [entry for entry in still_open if open_ids.isdisjoint(entry.item.depends_on)]
-        self.next = min(ready or still_open, key=lambda entry: entry.item.priority, default=None)
+        left = [entry for entry in self.entries if entry.item.is_required and entry.needs_work]
+        ids, groups = {entry.item.id for entry in left}, {entry.item.section for entry in left}
+        parts = [entry for entry in left if not (entry.item.is_group and entry.item.title in groups)]
+        ready = [entry for entry in parts if ids.isdisjoint(entry.item.depends_on)]
+        self.next = min(ready or parts or left, key=lambda entry: entry.item.priority, default=None)
 
 
 def listed(entries: list[Entry], *, with_reason: bool = True) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from loopguard.core.events import Json
 
+PRIORITIES = {"critical": -2, "high": -1, "medium": 0, "low": 1}
 _WORD = r"[^\W_]+"
 _DONE_WORDS = frozenset({"done", "complete", "completed"})
 _CANCELLING_NOTE = (
@@ -15,10 +16,15 @@ _CANCELLING_NOTE = (
     r"|(?:won t|will not|cannot|can t) (?:do|fix|be)|(?:not|no longer) (?:needed|required|done|implemented|possible))\b"
 )
 _ONLY_CHECKS = (
-    r"(?:\[\w+\]\s*)*[*_]*(?:(?:re-?)?run|verify|confirm)\b"
+    r"(?:\[\w+\]\s*)*[*_]*(?:(?:re-?)?run|verify|confirm|manual(?:ly)? (?:test|verify)|move this plan)\b"
+    r"|[*_]*(?:final )?checkpoint[*_]* ?[-–—:] ?[*_]* ?(?:ensure|make sure|verify|run)\b"
     r"|(?:`[^`]+`|(?:ensure |make sure )?(?:that )?(?:all |the )*(?:existing )?tests) (?:still |must )?"
     r"(?:pass|passes|compiles|builds|succeeds|is clean)\b"
 )
+
+
+class PlanError(Exception):
+    """The plan cannot be read. The text is the cause and the cure."""
 
 
 class Item(NamedTuple):
@@ -54,7 +60,8 @@ class Item(NamedTuple):
     @property
     def only_checks(self) -> bool:
         """Whether it asks for a look at other work, as "Run the tests" does, and so changes no file."""
-        return re.match(_ONLY_CHECKS, self.text, re.IGNORECASE) is not None
+        is_in_last_task = self.section.lower().endswith(": verify acceptance criteria")  # of a ralphex plan
+        return is_in_last_task or re.match(_ONLY_CHECKS, self.text, re.IGNORECASE) is not None
 
 
 def find_again(known: Sequence[Item], present: Sequence[Item]) -> dict[int, int]:

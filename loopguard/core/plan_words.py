@@ -19,7 +19,10 @@ def for_the_agent(plan: Plan) -> Iterator[str]:
         if plan.is_suite_broken:
             yield f"- Ticked on a broken check, so not counted yet: {named}. Mend the check first."
         elif not plan.fault:
-            yield f"- Ticked with no change besides the plan, so not counted: {named}. Do that work."
+            yield (
+                f"- Ticked with no change besides the plan, so not counted: {named}. Each needs a cycle of its own: "
+                "do its work, or add a test that shows it to be done."
+            )
     if plan.next:
         yield from _described(plan.next.item)
         yield (

@@ -21,6 +21,7 @@ _FURTHER_IN = (
     "scripts/ralph/prd.json",
     "docs/plans/*.md",
     "specs/*/tasks.md",
+    ".kiro/specs/*/tasks.md",
     "openspec/changes/*/tasks.md",
 )
 

@@ -68,6 +68,7 @@ def planned(items):
         lambda text: "---\ntitle: Plan\n---\n" + text.rstrip(),
         lambda text: "<details><summary>Plan</summary>\n" + text + "\n</details>\n",
         lambda text: text.replace("- [ ]", "-[ ]").replace("1. [ ]", "1. []"),
+        lambda text: text.replace("* [~]", "[ ]").replace("- [x] Read the", "- **[x] Read** the"),
         lambda text: text.replace("[ ]", "[\xa0]").replace("\n", "  \n"),
     ],
 )
@@ -115,6 +116,63 @@ def test_a_fix_plan_goes_by_priority_and_needs_no_optional_item(read):
 """
     plan = planned(read(text))
     assert (plan.total, plan.next.item.title) == (3, "Core")
+
+
+@pytest.mark.parametrize(
+    ("text", "done", "total", "first"),
+    [
+        ("- [ ] 1. Store\n- [ ]* 1.1 Fuzz it\n- [ ] 1.2 Write it\n- [ ] 10. Ship", 0, 3, "1.2 Write it"),
+        ("### [x] Read\n- [x] bytes\n### [ ] Print\nIn colour.", 2, 3, "Print"),
+        ("## [ ] Print\n- [ ] in colour", 0, 2, "in colour"),
+        ("- [x] ~~Read~~\n- [ ] ~~Fax~~ (dropped)\n  - [ ] dial\n- [ ] Print", 1, 2, "Print"),
+        ("## Status legend\n- [ ] Open\n- [x] Done\n## Chart legend\n- [ ] Print", 0, 1, "Print"),
+        ("Marks:\n- [ ] = open\n- [x] = done\n\n- [ ] Print", 0, 1, "Print"),
+        ("## Lower priority\n- [ ] Fax\n## Medium\n- [ ] Mail\n## High Priority: core\n- [ ] Print", 0, 3, "Print"),
+        ("## Phase 1\n- [ ] Read\n## Phase 2 (high priority)\n- [ ] Print", 0, 2, "Read"),
+        ("## Future work (v2)\n- [ ] Fax\n## Out of scope\n- [ ] Mail\n## Tests (optional)\n- [ ] Unit", 0, 1, "Unit"),
+        ("- Output\n  - [ ] Print\n  ```\n  [ ] an example\n  ```", 0, 1, "Print"),
+    ],
+    ids=range(10),
+)
+def test_shapes_of_checklists(read, text, done, total, first):
+    plan = planned(read(text))
+    assert (plan.done, plan.total, plan.next.item.title) == (done, total, first)
+
+
+@pytest.mark.parametrize(
+    ("field", "finished", "still_open"),
+    [
+        ("passes", True, None),
+        ("complete", True, False),
+        ("status", "done", "not done"),
+        ("status", "Completed", "in_progress"),
+        ("status", "passing", "blocked"),
+    ],
+)
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        lambda entries: entries,
+        lambda entries: {"stories": entries, "risks": [{"name": "Time", "status": "open"}]},
+        lambda entries: {"backlog": entries, "features": ["fast"]},
+        lambda entries: {"prd": {"features": entries}},
+        lambda entries: {"phases": [{"name": "One", "tasks": entries}]},
+    ],
+)
+def test_shapes_of_json_lists(read, wrapped, field, finished, still_open):
+    entries = [
+        {"id": "A", "name": "Read", field: finished},
+        {"id": "B", "name": "Send", field: still_open, "depends_on": ["C"]},
+        {"id": "C", "name": "Print", field: still_open, "acceptance": ["In colour"]},
+        {"id": "D", "name": "Fax", "status": "deferred"},
+    ]
+    plan = planned(read(wrapped(entries), "prd.json"))
+    assert (plan.done, plan.total, plan.next.item.title, plan.next.item.criteria) == (1, 3, "C Print", ("In colour",))
+
+
+def test_a_story_with_no_priority_comes_after_the_numbered_ones(read):
+    stories = [{"title": "None"}, {"title": "Two", "priority": "P2"}, {"title": "One", "priority": "P1"}]
+    assert planned(read({"userStories": stories}, "prd.json")).next.item.title == "One"
 
 
 def test_a_ralphex_plan_is_followed_into_completed(read, tmp_path):
@@ -183,12 +241,11 @@ def test_taskmaster_tags_statuses_subtasks_and_mixed_ids(read, tmp_path):
         ("prd.json", {"userStories": {}}, "is no list"),
         ("prd.json", {"stories": 1}, "no known format"),
         ("prd.json", "[" * 100_000, "too deep"),
-        ("prd.json", [{"description": "a", "complete": True}], "has `complete`, and only `passes`"),
-        ("tasks.json", {"tasks": [{"title": "a", "done": True}]}, "has `done`, and only `status`"),
+        ("prd.json", [{"description": "a", "complete": "no"}], "has `complete` as 'no'"),
         ("PLAN.md", "```md\n```sh\nls\n```\n```\n- [ ] a\n```sh\nls\n```\n- [ ] b", "fence on line 5 hides"),
         ("tasks.json", {"a": {"tasks": []}, "b": {"tasks": []}}, "use-tag"),
     ],
-    ids=range(15),
+    ids=range(14),
 )
 def test_what_cannot_be_read_names_the_place_and_the_cure(read, name, content, cause):
     with pytest.raises(PlanError, match=cause):

@@ -101,6 +101,54 @@ def test_a_tick_on_a_broken_suite_waits_until_it_is_mended(baseline, broken):
     assert "Ticked on a broken check" in run.told
 
 
+def test_ticks_that_came_with_no_change_each_need_work_of_their_own_also_a_run_later():
+    run = Run(turns=2)
+    run.cycle("[ ]", "[x]", worked=False)
+    assert (run.cycle(), run.state.plan.done) == ("turns", 1)
+    assert "Next item: Add parser" in run.told
+    run = Run(run.text, after=run)
+    assert [run.cycle(), run.cycle()] == [None, "done"]
+    assert "Next item: Hard part" in run.told
+
+
+def test_the_work_of_other_items_supports_no_earlier_tick():
+    run = Run()
+    run.tick("Hard part", worked=False)
+    run.cycle()
+    run.tick("Add parser")
+    run.tick("Add printer")
+    assert (run.state.plan.done, run.cycle(worked=False), run.cycle(worked=False)) == (2, None, "human")
+
+
+def test_mending_the_suite_supports_no_tick_that_came_with_no_change():
+    run = Run()
+    run.tick("Add parser", checked=red(1))
+    run.cycle("[ ]", "[x]", checked=red(1), worked=False)
+    assert (run.cycle(), run.state.plan.done) == (None, 1)
+
+
+@pytest.mark.parametrize("is_new_run", [False, True])
+def test_a_user_who_repairs_the_agents_broken_plan_adopts_none_of_its_edits(is_new_run):
+    run = Run()
+    run.record(events.CycleStarted(1))
+    run.record(events.CycleEnded(0))
+    run.record(events.PlanRead(False, fault="line 9 is not UTF-8"))
+    run.record(GREEN)
+    run.record(events.RunEnded("interrupted", 130, ""))
+    repaired = "- [x] Add parser\n- [x] Add printer\n"
+    if is_new_run:
+        run = Run(repaired, after=run)
+    else:
+        run.start(repaired)
+    assert (run.ended, run.state.plan.done, run.state.plan.total) == (None, 0, 3)
+
+
+def test_a_kiro_plan_is_done_without_its_optional_tasks():
+    run = Run("- [ ] 1. Store\n- [ ] 1.1 Write it\n- [ ]* 1.2 Fuzz it\n- [ ] 2. Checkpoint - Ensure all tests pass\n")
+    run.cycle("[ ] 1.1 Write it", "[x] ~~1.1 Write it~~")
+    assert [run.tick("1. Store", worked=False), run.tick("2.", worked=False)] == [None, "done"]
+
+
 def test_a_tick_may_follow_its_work_by_a_cycle():
     run = Run()
     run.cycle()
@@ -118,6 +166,8 @@ def test_a_tick_may_follow_its_work_by_a_cycle():
         "- [x] Hard part (skipped: too hard)",
         "- [x] Hard part — won't do",
         "## Optional\n- [ ] Hard part",
+        "- [ ]* Hard part",
+        "- [ ] ~~Hard part~~",
         "## Future\n- [x] Hard part",
         "<!--\n- [ ] Hard part\n-->",
     ],
@@ -221,6 +271,15 @@ def test_work_that_was_reverted_supports_no_tick():
     run.cycle(checked=red(1))
     run.record(events.Regressed(0, 1, ("M app.py",), True))
     assert (run.cycle("[ ]", "[x]", worked=False), run.state.plan.done) == (None, 0)
+
+
+def test_work_that_was_reverted_supports_no_earlier_tick():
+    run = Run(on_regress="revert")
+    run.cycle("[ ]", "[x]", worked=False)
+    run.cycle(checked=red(1))
+    run.record(events.Regressed(1, 1, ("M app.py",), True))
+    run.cycle(worked=False)
+    assert run.state.plan.done == 0
 
 
 def test_another_spelling_of_the_plans_path_forgets_nothing():

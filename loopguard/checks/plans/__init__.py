@@ -1,17 +1,14 @@
-"""Reads a plan file into items. A new format is one file here, and one row in `_JSON_FORMATS`."""
+"""Reads a plan file into items."""
 
 import glob
-import json
 from pathlib import Path
 
-from loopguard.checks.plans import feature_list, prd, taskmaster
-from loopguard.checks.plans.fields import PlanError
-from loopguard.core.plan_items import Item
+from loopguard.checks.plans import json_lists
+from loopguard.core.plan_items import Item, PlanError
 
 __all__ = ["PlanError", "archived", "read_plan"]
 
 _LARGEST = 32 << 20
-_JSON_FORMATS = (prd.read, feature_list.read, taskmaster.read)
 
 
 def read_plan(path: Path) -> list[Item]:
@@ -20,7 +17,7 @@ def read_plan(path: Path) -> list[Item]:
         path = archived(path) or path
     text = _text_of(path)
     if path.suffix.lower() == ".json":
-        items = _read_json(text, path)
+        items = json_lists.read(text, path)
     else:
         from loopguard.checks.plans import markdown
 
@@ -52,18 +49,3 @@ def _text_of(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise PlanError(f"line {line} is not UTF-8. Save the file as UTF-8") from None
-
-
-def _read_json(text: str, path: Path) -> list[Item]:
-    try:
-        data = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise PlanError(f"line {error.lineno}, column {error.colno}: {error.msg}. Correct the JSON there") from None
-    except (RecursionError, ValueError):
-        raise PlanError("it holds a value that is too deep or too long. Remove that value") from None
-    for read in _JSON_FORMATS:
-        if (items := read(data, path)) is not None:
-            return items
-    raise PlanError(
-        "it is in no known format. It needs `userStories`, `tasks`, or a list with `description` and `passes`"
-    )

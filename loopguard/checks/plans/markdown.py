@@ -1,4 +1,4 @@
-"""Markdown checklists, with the headings and ids that ralph-claude-code, ralphex, spec-kit and OpenSpec give them."""
+"""Markdown checklists, with the headings and ids that Ralph loops, ralphex, spec-kit, Kiro and OpenSpec give them."""
 
 import re
 from collections.abc import Iterator
@@ -8,26 +8,32 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, html_block
 from markdown_it.token import Token
 
-from loopguard.checks.plans.fields import PRIORITIES, PlanError
-from loopguard.core.plan_items import Item
+from loopguard.core.plan_items import PRIORITIES, Item, PlanError
 
-# `[x](url)` is a link, and `[P]` or `[1]` a label.
-_BOX = re.compile(r"\[\s?([xX]|[^\w\s\]]|)\ufe0f?\s?\](?![(:])\*?\s*")
+# `[x](url)` is a link, and `[P]` or `[1]` a label. Kiro puts a star after the box of an optional task.
+_BOX = re.compile(r"(?P<bold>\*\*)?\[\s?(?P<mark>[xX]|[^\w\s\]]|)\ufe0f?\s?\](?![(:])(?P<star>\\?\*(?=\s))?\s*")
 _BULLET_OF_A_BOX = re.compile(r"(?m)^[ \t]*(?:[-*+]|\d+[.)]) +(?=\[[ xX]\])")
-_TICKS = ("x", "X", "✓", "✔", "✅")
-_ID = re.compile(r"(?:\*\*)?(T\d+[a-z]?|\d+(?:\.\d+)+[a-z]?)[.:]?(?:\*\*)?\s+")
-_OPTIONAL = ("optional", "future", "future enhancements", "nice to have")
+_TICKS = ("x", "X", "✓", "✔", "✅", "☑")
+_ID = re.compile(r"[*~✅ ]*(T\d+[a-z]?|\d+(?:\.\d+)+[a-z]?|\d+(?=\.))[.:]?(?:\*\*)?\s+")
+_OPTIONAL = re.compile(r"optional|future(?: enhancements| work)?|nice to haves?|stretch goals|out of scope|non goals")
+_URGENCY = re.compile(r"(critical|high|medium|low)(?:er|est)? priority\b")
+_LEGEND = re.compile(r"(?:(?:task|status|state|progress|checkbox) )*legend")
 _LONGEST_DETAILS = 2000
 
 
 def read(text: str) -> list[Item]:
-    """The boxes outside code fences and comments."""
-    text = re.sub(r"(?m)^([ \t]*[-*+])\xa0?(?=\[[ xX]\])", r"\1 ", text)  # people leave out the space
+    """The boxes outside code fences and comments, each group after its parts."""
+    text = re.sub(r"(?m)^([ \t]*)([-*+]?)(?=\[[ xX]\](?![(:\[]))", _with_bullet, text.replace("\xa0", " "))
     text = re.sub(r"(?m)^\t+", lambda tabs: "   " * len(tabs[0]), text)  # four columns would make a list a paragraph
     tokens = _parser().parse(text)
     for token in tokens:
         _refuse_unclosed(token)
-    return list(_items(tokens))
+    return list(_items(_outline(tokens), Item("")))
+
+
+def _with_bullet(start: re.Match[str]) -> str:
+    """People leave out the bullet, or the space after it."""
+    return f"{start[1]}{start[2] or '-'} "
 
 
 def _parser() -> MarkdownIt:
@@ -58,58 +64,111 @@ def _refuse_unclosed(token: Token) -> None:
         raise PlanError(f"the comment on line {first + 1} is never closed, and hides items. Close it with -->")
 
 
-class _ListItem:
-    """A list item whose end has not come yet."""
+class _Node:
+    """A heading or a list item, with what stands under it."""
 
-    def __init__(self, item: Item | None) -> None:
-        self.item = item
-        self.details: list[str] = []
-        self.has_boxes = False
+    def __init__(self, content: str = "", *, level: int = 0) -> None:
+        self.content = content
+        self.level = level  # of a heading
+        self.children: list[_Node] = []
+        self.item = _item(content)
 
 
-def _items(tokens: list[Token]) -> Iterator[Item]:
-    headings: dict[str, str] = {}  # by tag: those above the current line
-    enclosing: list[_ListItem] = []
-    starts_list_item = False
-    for before, token in pairwise(tokens):
-        box = next((each for each in reversed(enclosing) if each.item), None)
-        if token.type == "inline":
+def _outline(tokens: list[Token]) -> _Node:
+    headings, list_items = [_Node()], list[_Node]()
+    for before, token in pairwise([Token("start", "", 0), *tokens]):
+        parent = (list_items or headings)[-1]
+        if before.type == "list_item_open":
+            list_items.append(_Node())
+            parent.children.append(list_items[-1])
+            parent = list_items[-1]
+        if token.type == "list_item_close":
+            list_items.pop()
+        elif token.type == "fence":  # the line break keeps a box in it from being an item
+            parent.children.append(_Node(f"\n{token.content}"))
+        elif token.type == "inline" and before.type == "heading_open" and not list_items:
+            heading = _Node(token.content, level=int(before.tag[1]))
+            while headings[-1].level >= heading.level:
+                headings.pop()
+            headings[-1].children.append(heading)
+            headings.append(heading)
+        elif token.type == "inline":
             # Markdown takes a box that is indented too far, or numbered from 2, for more of the paragraph above.
-            token.content, *swallowed = _BULLET_OF_A_BOX.split(token.content)
-            yield from filter(None, (_item(text, list(headings.values())) for text in swallowed))
-        if token.type == "list_item_open":
-            enclosing.append(_ListItem(None))
-            starts_list_item = True
-        elif token.type == "list_item_close":
-            ended, starts_list_item = enclosing.pop(), False
-            if ended.item:
-                details = "\n".join(ended.details)[:_LONGEST_DETAILS]
-                yield ended.item._replace(details=details, is_group=ended.has_boxes)
-        elif token.type == "inline" and starts_list_item and (item := _item(token.content, list(headings.values()))):
-            if box and box.item:
-                item, box.has_boxes = item._replace(section=box.item.title), True
-            enclosing[-1].item, starts_list_item = item, False
-        elif token.type == "inline" and before.type == "heading_open" and not enclosing:
-            headings = {tag: text for tag, text in headings.items() if tag < before.tag} | {before.tag: token.content}
-        elif token.type in ("inline", "fence"):
-            if box:
-                box.details.append(f"- {token.content}" if starts_list_item else token.content)
-            starts_list_item = False
+            first, *boxes = _BULLET_OF_A_BOX.split(token.content)
+            if list_items and not (parent.content or parent.children):
+                parent.item = _item(first)
+                parent.content = f"- {first}"
+            else:
+                parent.children.append(_Node(first))
+            parent.children += map(_Node, boxes)
+    return headings[0]
 
 
-def _item(content: str, headings: list[str]) -> Item | None:
+def _item(content: str) -> Item | None:
     box = _BOX.match(content)
-    text = re.sub(r"<!--[^<]*?-->", "", content[box.end() :]).strip() if box else ""
-    if not box or not text:
+    if box is None:
         return None
-    names = [" ".join(re.findall(r"[^\W\d_]+", heading.lower())) for heading in headings]
-    urgencies = [name.removesuffix(" priority") for name in names if name.endswith(" priority")]
+    text = re.sub(r"<!--[^<]*?-->", "", content[box.end() :]).strip()
+    if box["bold"]:
+        text = text.replace("**", "", 1).strip()
+    if not text or text.startswith("= "):  # `[x] = done` explains the mark
+        return None
     numbered = _ID.match(text)
+    is_ticked = box["mark"] in _TICKS
+    is_struck_out = text.startswith("~~") and not is_ticked
     return Item(
         text[numbered.end() :] if numbered else text,
-        is_ticked=box[1] in _TICKS,
-        is_required=not any(name in _OPTIONAL for name in names),
+        is_ticked=is_ticked,
+        is_required=not (box["star"] or is_struck_out),
         id=numbered[1] if numbered else "",
-        section=headings[-1] if headings else "",
-        priority=PRIORITIES.get(urgencies[-1], 0) if urgencies else 0,
     )
+
+
+def _items(parent: _Node, above: Item) -> Iterator[Item]:
+    """`above` has the section, the priority and `is_required` that the headings and groups above give to an item."""
+    for node in _nested_by_number(parent.children):
+        if node.item:
+            item = node.item._replace(
+                section=above.section,
+                priority=above.priority,
+                is_required=node.item.is_required and above.is_required,
+                details="\n".join(_prose(node))[:_LONGEST_DETAILS].strip(),
+            )
+            parts = list(_items(node, item._replace(section=item.title)))
+            yield from parts
+            yield item._replace(is_group=any(part.is_required for part in parts))
+        elif node.level:
+            yield from _under_heading(node, above)
+        else:
+            yield from _items(node, above)
+
+
+def _under_heading(heading: _Node, above: Item) -> Iterator[Item]:
+    name = " ".join(re.findall(r"[^\W\d_]+", heading.content.partition("(")[0].lower()))
+    if urgency := _URGENCY.match(name):
+        above = above._replace(priority=PRIORITIES[urgency[1]])
+    if _OPTIONAL.fullmatch(name):
+        above = above._replace(is_required=False)
+    if _LEGEND.fullmatch(name):
+        heading.children = [node for node in heading.children if node.level]
+    return _items(heading, above._replace(section=heading.content))
+
+
+def _nested_by_number(nodes: list[_Node]) -> list[_Node]:
+    """Kiro often writes task 2.1 after task 2 with no indent."""
+    top: list[_Node] = []
+    for node in nodes:
+        group = top[-1].item if top else None
+        if group and group.id and node.item and node.item.id.startswith(f"{group.id}."):
+            top[-1].children.append(node)
+        else:
+            top.append(node)
+    return top
+
+
+def _prose(parent: _Node) -> Iterator[str]:
+    """What is written under an item, but for its parts."""
+    for node in parent.children:
+        if not node.item:
+            yield node.content
+            yield from _prose(node)

@@ -1,0 +1,168 @@
+"""Plans in JSON: `prd.json`, `feature_list.json`, Task Master's `tasks.json`, and people's variations on them.
+
+All are lists of entries, each with a title and a field that marks it as finished. Only the names of the fields differ.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from loopguard.core.events import Json
+from loopguard.core.plan_items import PRIORITIES, Item, PlanError
+
+_LISTS = ("userStories", "user_stories", "stories", "features", "tasks", "subtasks", "items", "todos")
+_TITLES = ("title", "name", "description", "task", "story", "feature", "text")
+_CRITERIA = ("acceptanceCriteria", "acceptance_criteria", "acceptance", "criteria", "steps", "testStrategy")
+_DEPENDENCIES = ("dependsOn", "depends_on", "dependencies")
+_FLAGS = ("passes", "passed", "passing", "done", "complete", "completed")
+_MARKS = (*_FLAGS, "status")
+_FINISHED = r"(?:done|completed?|finished|pass(?:es|ed|ing)?|verified|closed|resolved|shipped)\b"
+_NOT_REQUIRED = r"(?:cancell?ed|deferred|skipped|dropped|obsolete|wontfix)\b"
+_LAST = 1e9  # the priority of an entry that has none, where the others are numbered
+
+
+def read(text: str, path: Path) -> list[Item]:
+    """The entries of the file's lists, each group after its parts."""
+    try:
+        lists = _lists_of_work(json.loads(text, parse_float=_without_point_zero), path)
+        return [item for name, entries in lists.items() for item in _items(entries, name)]
+    except json.JSONDecodeError as error:
+        raise PlanError(f"line {error.lineno}, column {error.colno}: {error.msg}. Correct the JSON there") from None
+    except (RecursionError, ValueError):
+        raise PlanError("it holds a value that is too deep or too long. Remove that value") from None
+
+
+def _without_point_zero(number: str) -> str:
+    """As text, so that the ids 1.1 and 1.10 differ, and 2.0 is 2."""
+    return number.removesuffix(".0")
+
+
+def _lists_of_work(data: Any, path: Path) -> Json:
+    """By the name that an error gives each."""
+    if not isinstance(data, dict):
+        return {"the list": data}
+    if names := _names_of_work(data):
+        return {f"`{name:.40}`": data[name] for name in names}
+    if tags := [name for name, value in data.items() if isinstance(value, dict) and _names_of_work(value)]:
+        return _lists_of_work(data[_current_tag(tags, path)], path)
+    raise PlanError("it is in no known format. It needs a list of entries, each with `title`, and `passes` or `status`")
+
+
+def _names_of_work(data: Json) -> list[str]:
+    """Risks and questions have a `status` too, so a list of another name is the work only if there is no other."""
+    marked = [name for name, value in data.items() if _is_marked(value)]
+    certain = [name for name in marked if name in _LISTS or _is_marked(data[name], ("passes",))]
+    return certain or [name for name in ("userStories", "tasks") if name in data] or marked
+
+
+def _is_marked(value: Any, marks: tuple[str, ...] = _MARKS) -> bool:
+    """Whether it is a list in which an entry, or a part of one, says if it is finished."""
+    entries = (entry for entry in value if isinstance(entry, dict)) if isinstance(value, list) else ()
+    return any(
+        any(mark in entry for mark in marks) or any(_is_marked(entry.get(name), marks) for name in _LISTS)
+        for entry in entries
+    )
+
+
+def _current_tag(tags: list[str], path: Path) -> str:
+    """Task Master keeps several plans in one file."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        if (tag := json.loads((path.parent.parent / "state.json").read_bytes())["currentTag"]) in tags:
+            return str(tag)
+    if "master" in tags:
+        return "master"
+    if len(tags) > 1:
+        raise PlanError(
+            f"it has the tags {', '.join(tags):.200}, and no `master`. Choose one: task-master use-tag NAME"
+        )
+    return tags[0]
+
+
+def _items(entries: Any, name: str, group: Item | None = None) -> Iterator[Item]:
+    if not isinstance(entries, list):
+        raise PlanError(f"{name} is no list. Write it as [{{...}}, {{...}}]")
+    is_numbered = any(isinstance(entry, dict) and _rank(entry) is not None for entry in entries)
+    for number, entry in enumerate(entries, 1):
+        place = f"entry {number} of {name}"
+        if not isinstance(entry, dict):
+            raise PlanError(f"{place} is no object. Write it as {{...}}, like the others")
+        item = _item(entry, place, _LAST if is_numbered else 0)
+        if group:
+            item = _as_part_of(group, item)
+        lists = [key for key in _LISTS if _is_marked(entry.get(key))]
+        parts = [part for key in lists for part in _items(entry[key], f"`{key}` in {place}", item)]
+        yield from parts
+        if not parts or any(mark in entry for mark in _MARKS):  # a phase with no mark of its own is only a heading
+            yield item._replace(is_group=any(part.is_required for part in parts))
+
+
+def _item(entry: Json, place: str, default_priority: float) -> Item:
+    title = next(filter(None, (_text(entry, name) for name in _TITLES)), None)
+    if title is None:
+        raise PlanError(f"{place} has no `title`. Give it one")
+    rank = _rank(entry)
+    details = (_text(entry, "description"), _text(entry, "details"))
+    return Item(
+        title,
+        is_ticked=_is_finished(entry, place),
+        is_required=not re.match(_NOT_REQUIRED, _text(entry, "status").lower()),
+        id=_text(entry, "id"),
+        section=_text(entry, "category"),
+        details="\n".join(text for text in details if text and text != title),
+        criteria=_texts(entry, _CRITERIA),
+        priority=PRIORITIES.get(_text(entry, "priority").lower(), default_priority) if rank is None else rank,
+        depends_on=_texts(entry, _DEPENDENCIES),
+    )
+
+
+def _as_part_of(group: Item, part: Item) -> Item:
+    """Task Master numbers the subtasks of task 4 from 1, and calls them 4.1 from outside."""
+
+    def in_full(name: str) -> str:
+        return f"{group.id}.{name}" if group.id and name.isdecimal() else name
+
+    return part._replace(
+        id=in_full(part.id),
+        is_ticked=part.is_ticked or group.is_ticked,
+        is_required=part.is_required and group.is_required,
+        section=group.title,
+        priority=group.priority,
+        depends_on=(*group.depends_on, *map(in_full, part.depends_on)),
+    )
+
+
+def _is_finished(entry: Json, place: str) -> bool:
+    for name in _FLAGS:
+        value = entry.get(name)
+        if isinstance(value, bool):
+            return value
+        if value is not None and (name == "passes" or "status" not in entry):  # beside a status, it may be a date
+            raise PlanError(f"{place} has `{name}` as {value!r:.40}. Write true or false, with no quotes")
+    return re.match(_FINISHED, _text(entry, "status").lower()) is not None
+
+
+def _rank(entry: Json) -> float | None:
+    """A priority such as 2 or "P2"."""
+    number = re.fullmatch(r"[pP]?(-?\d{1,15}(?:\.\d+)?)", _text(entry, "priority"))
+    return float(number[1]) if number else None
+
+
+def _text(entry: Json, name: str) -> str:
+    value = entry.get(name)
+    return str(value).strip() if isinstance(value, str | int) else ""
+
+
+def _texts(entry: Json, names: tuple[str, ...]) -> tuple[str, ...]:
+    """The first of these fields that is set, be it a list or one string."""
+    value: Any = next(filter(None, map(entry.get, names)), [])
+    return tuple(map(_wording, value if isinstance(value, list) else [value]))
+
+
+def _wording(value: Any) -> str:
+    """Of an object only the text counts, since the agent may tick it."""
+    if isinstance(value, dict):
+        return " ".join(text for name, text in value.items() if isinstance(text, str) and name not in _MARKS)
+    return str(value)
