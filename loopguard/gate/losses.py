@@ -27,6 +27,13 @@ class _Start(NamedTuple):
     uncommitted: set[str]
 
 
+class Stash(NamedTuple):
+    """An entry of git's stash."""
+
+    commit: str | None  # None: the call that is being judged makes it
+    paths: list[str]
+
+
 class Copies:
     """What the gate is told of one run's checkpoints.
 
@@ -46,6 +53,7 @@ class Copies:
         self.run_program = run_program
         self.started_at = started_at
         self.moved: dict[str, str] = {}  # where calls have moved something without a copy, and from where
+        self.stashed: set[str] = set()  # what has no copy, and may now be nowhere but in a stash of this run
         self.at_start: _Start | None = None  # noted at the first call, if no checkpoint covers the project
 
 
@@ -58,8 +66,7 @@ class Losses:
         self._committed = cache(self._committed_files)
         self._moved_in_call: set[str] = set()
         self.searches: dict[str, tuple[str, list[str]]] = {}  # what stands for `find`'s results: its root and names
-        self.new_stashes = 0
-        self.dropped_stashes: list[str] = []
+        self.stashes = cache(self._stashes)  # a repository's, newest first, as the call has left them so far
         self.deleted_refs: list[str] = []
 
     def note_start(self, project: str) -> None:
@@ -71,10 +78,11 @@ class Losses:
         if repository := _repository_of(f"{project}/"):
             with suppress(Held):  # a slow git is no reason to hold a call that destroys nothing
                 status = self.git(project, "status", "--porcelain", "-zb", "-unormal", "--no-renames", "--", ".")
-                uncommitted = {os.path.join(repository, line[3:]) for line in status.split("\0")[1:-1]}
+                uncommitted = {_in(repository, line) for line in status.split("\0")[1:-1]}
                 tracked = {os.path.join(project, name) for name in self.git(project, "ls-files", "-z").split("\0")}
                 if status:  # it has the branch's line, unless git has failed
                     copies.at_start = _Start(tracked - uncommitted, set(filterfalse(self._is_new, uncommitted)))
+                    copies.stashed |= copies.at_start.uncommitted  # by a script, where the gate does not see it
 
     def delete(self, path: str, verb: str = "deletes", *, recursive: bool = True) -> None:
         """Hold the deletion of anything that has no copy."""
@@ -103,6 +111,26 @@ class Losses:
                 self._copies.moved[place] = path
                 self._moved_in_call.add(place)
 
+    def stash(self, folder: str, paths: list[str]) -> None:
+        """Follow what has no copy into a new stash."""
+        self.stashes(_repository_of(f"{folder}/")).insert(0, Stash(None, paths))
+        self._copies.stashed.update(filter(self._first_lost, paths))
+
+    def unstash(self, folder: str, index: int | None, *, applies: bool, drops: bool) -> None:
+        """Hold the dropping of a stash that is the only copy of something. With no `index`, it may be any."""
+        stashes, stashed = self.stashes(_repository_of(f"{folder}/")), self._copies.stashed
+        for stash in list(stashes) if index is None else stashes[index : index + 1]:
+            paths = stash.paths or self._paths_in_stash(folder, stash)
+            only_here = sorted(each for each in stashed if any(_is_related(each, path) for path in paths))
+            if applies:
+                stashed.difference_update(only_here)
+            elif stash.commit and self.has_old_commit(folder, "--no-walk", stash.commit):
+                raise Held("it drops a stash from before the run, of which there is no copy")
+            elif only_here:
+                raise Held(f"it drops a stash with {only_here[0]}, which was there before the run and has no copy")
+            if drops:
+                stashes.remove(stash)
+
     def git(self, folder: str, *words: str) -> str:
         """What git prints. It is empty where git refuses, as it then would the call itself."""
         inherited = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
@@ -125,11 +153,23 @@ class Losses:
                     return True
         return False
 
-    def edited_files(self, folder: str, *pathspecs: str) -> list[str]:
-        """The tracked files that differ from their last commit."""
+    def edited_files(self, folder: str, *pathspecs: str, options: Sequence[str] = ("-uno",)) -> list[str]:
+        """The tracked files that differ from their last commit, or what other `options` of `git status` give."""
         top = self.git(folder, "rev-parse", "--show-toplevel").rstrip("\n")
-        status = self.git(folder, "status", "--porcelain", "-z", "-uno", "--no-renames", "--", *pathspecs)
-        return [os.path.join(top, line[3:]) for line in status.split("\0") if line]
+        status = self.git(folder, "status", "--porcelain", "-z", *options, "--no-renames", "--", *pathspecs)
+        return [_in(top, line) for line in status.split("\0") if line]
+
+    def _stashes(self, repository: str | None) -> list[Stash]:
+        commits = self.git(repository, "stash", "list", "--format=%H").split() if repository else []
+        return [Stash(commit, []) for commit in commits]
+
+    def _paths_in_stash(self, folder: str, stash: Stash) -> list[str]:
+        top = _repository_of(f"{folder}/")
+        if not (top and stash.commit and self._copies.stashed):
+            return []
+        edited = self.git(top, "diff-tree", "-r", "-z", "--name-only", f"{stash.commit}^", stash.commit)
+        untracked = self.git(top, "ls-tree", "-r", "-z", "--name-only", f"{stash.commit}^3")
+        return [os.path.join(top, name) for name in (edited + untracked).split("\0") if name]
 
     def _targets(self, path: str) -> list[str]:
         """The paths that exist, or that this call has made by moving something."""
@@ -239,6 +279,11 @@ def _statx() -> Callable[[bytes, bytearray], int] | None:
         return None
     buffer = (ctypes.c_char * _STATX_SIZE).from_buffer
     return lambda path, fields: libc.statx(_AT_FDCWD, path, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, buffer(fields))
+
+
+def _in(repository: str, status_line: str) -> str:
+    """The path that a line of `git status --porcelain` names."""
+    return os.path.join(repository, status_line[3:].rstrip("/"))
 
 
 def _repository_of(path: str) -> str | None:

@@ -104,6 +104,7 @@ HELD = {
         rm -f *.db
         cp src/a.py big.db
         echo > big.db
+        git stash -a -- '*.db' && git stash drop
     """,
     "odd": "git clean -fdx -e data -e big.db",
     "which was": "mv data old && rm -rf old",
@@ -114,6 +115,8 @@ HELD = {
         git restore edited.bin
         git rm -f edited.bin
         rm edited.bin
+        git stash && git stash drop
+        git stash push -m wip edited.bin; git stash drop -q stash@{0}
     """,
     "stash": """
         git stash drop
@@ -148,7 +151,8 @@ PASSED = """
     git clean -fd; git clean -ndx; git clean -fdx src node_modules
     git checkout -- src; git checkout idea; git restore --staged edited.bin; git reset HEAD~1
     git stash pop
-    git stash -m wip && git stash drop
+    git stash -m wip -- src && git stash drop
+    git stash && git stash apply && git stash drop
     git branch -D merged trial twin nowhere; git branch -d idea; git tag -d v1
     echo 1 >> big.db; echo 1 > data/live.log; cp big.db copy.db; mv data/made.tmp made && rm made
 """
@@ -195,6 +199,33 @@ def test_the_agents_own_stash_and_what_it_moved_in_an_earlier_call(tmp_path, run
     shell("mv data old; echo 1 > old/new", tmp_path)
     assert "which was" in judge("rm -rf old").why
     assert judge("rm old/new") is None
+
+
+@pytest.mark.parametrize("is_seen", [True, False], ids=["by the agent", "by a script"])
+@pytest.mark.parametrize(("stash", "named"), [("git stash", "b"), ("git stash -u -- notes", "notes")])
+def test_without_checkpoints_a_stash_of_the_users_work_is_its_only_copy(tmp_path, run_program, is_seen, stash, named):
+    shell(
+        "git init -q; echo 1 | tee a b; git add .; git commit -qm start; mkdir notes; echo 2 | tee b notes/n", tmp_path
+    )
+    judge = judging(tmp_path, start_of_a_run(), run_program, unsaved=None)
+    assert judge(stash if is_seen else "ls") is None
+    shell(f"{stash}; echo 3 > a; git stash -- a", tmp_path)
+    assert judge("git stash drop") is None
+    assert f"/{named}, which was there" in judge("git stash drop 1").why
+    assert judge("git stash apply 1") is judge("git stash drop 1") is None
+
+
+def test_under_once_the_agent_may_delete_what_its_script_made_but_not_the_users_edits(job):
+    job.write("a", "1\n")
+    job.git_init()
+    job.write("a", "mine\n")
+    makes = "mkdir -p out/deep; echo 1 | tee tmp out/deep/f > old; touch -t 200001010000 old; cp -p a copy"
+    makes += "; git clone -q . clone; git -C clone commit -q --allow-empty -m Try"
+    deletes = "rm tmp old copy; rm -rf out/* clone; git clean -ffd; find . -name f -delete"
+    assert job.run("--once", command=f"{makes}; loopguard ask -- sh -c '{deletes}'").code == 0
+    assert sorted(os.listdir(job.folder)) == [".git", "a"]
+    assert job.run("--once", command="loopguard ask -- sh -c 'git stash && git stash drop'").code == 3
+    assert job.read("a") == "mine\n"
 
 
 def test_a_git_that_hangs_is_no_proof_of_a_copy(checkout):

@@ -87,28 +87,23 @@ def _remove_checkouts(losses: Losses, folder: str, args: list[str]) -> None:
 
 
 def _stash(losses: Losses, folder: str, args: list[str]) -> None:
-    action, *operands = Options(args, "-m --message").operands or ["push"]
-    if action in ("drop", "pop"):
-        _take_stash(losses, folder, operands, is_dropped=action == "drop")
-    elif action not in ("list", "show", "apply", "branch", "clear", "create"):
-        untracked = "-unormal" if Options(args).has("-u -a --include-untracked --all") else "-uno"
-        if losses.git(folder, "status", "--porcelain", untracked):  # else git stashes nothing
-            losses.new_stashes += 1
-
-
-def _take_stash(losses: Losses, folder: str, operands: list[str], *, is_dropped: bool) -> None:
-    number = "".join(operands[:1]).removeprefix("stash@{").removesuffix("}") or "0"
-    entries = losses.git(folder, "stash", "list", "--format=%H").split()
-    entries = [commit for commit in entries if commit not in losses.dropped_stashes]
-    if number.isdecimal():
-        index = int(number) - losses.new_stashes
-        if index < 0:
-            losses.new_stashes -= 1
-            return
-        entries = entries[index : index + 1]
-    if is_dropped and entries and losses.has_old_commit(folder, "--no-walk", *entries):
-        raise Held("it drops a stash from before the run, of which there is no copy")
-    losses.dropped_stashes += entries
+    options = Options(args, "-m --message")
+    is_push = not options.operands or args[0].startswith("-")
+    action, *operands = ["push", *options.operands] if is_push else options.operands
+    if action in ("drop", "pop", "apply", "branch"):
+        name = "".join(operands[1:2] if action == "branch" else operands[:1])
+        number = name.removeprefix("stash@{").removesuffix("}") or "0"
+        index = int(number) if number.isdecimal() else None
+        losses.unstash(folder, index, applies=action != "drop", drops=action != "apply")
+    elif action in ("push", "save"):
+        listed = ["-uno"]
+        if options.has("-a --all"):
+            listed = ["-unormal", "--ignored"]
+        elif options.has("-u --include-untracked"):
+            listed = ["-unormal"]
+        pathspecs = _pathspecs(operands) if action == "push" else []  # `save` takes a message
+        if paths := losses.edited_files(folder, *pathspecs, options=listed):  # else git stashes nothing
+            losses.stash(folder, paths)
 
 
 def _branch(losses: Losses, folder: str, args: list[str]) -> None:
