@@ -88,7 +88,7 @@ class BranchWork:
             self._worktree.stage()
             self._is_staged = True
             if left_out := self._worktree.left_out:
-                why = "a secret, too large, a repository of its own or in the place of an ignored file of yours"
+                why = "a secret, too large, unreadable, a repository or in the place of an ignored file of yours"
                 self._warn(f"not committed: {first_few(left_out)}. It is {why}, and stays in the worktree")
             if taken_back := self._worktree.taken_back:
                 self._warn(

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from loopguard.errors import UsageError
+
 
 def status(path: str | Path) -> os.stat_result | None:
     """The path's own status, not its target's; None if it is not there or out of reach."""
@@ -15,6 +17,15 @@ def status(path: str | Path) -> os.stat_result | None:
         return os.lstat(path)
     except OSError:
         return None
+
+
+def is_missing(path: str) -> bool:
+    """Whether nothing is at the path. What lies in a folder that cannot be entered may well be there."""
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return False
 
 
 def is_folder(path: str | Path) -> bool:
@@ -38,30 +49,59 @@ def is_home(folder: str) -> bool:
     return folder == home() or (is_within(home(), folder) and not os.path.lexists(os.path.join(folder, ".git")))
 
 
+@contextmanager
+def writing_in(folder: str) -> Iterator[None]:
+    """Make a read-only folder writable meanwhile. Its files can be edited, so they must be replaceable too."""
+    found = status(folder)
+    if found is None or found.st_mode & stat.S_IWUSR:
+        yield
+        return
+    os.chmod(folder, found.st_mode | stat.S_IWUSR)
+    try:
+        yield
+    finally:
+        os.chmod(folder, found.st_mode)
+
+
+def make_folder(path: str, mode: int = 0o777) -> None:
+    """Make a folder and those above it, unless they are there."""
+    if not os.path.isdir(path):
+        parent = os.path.dirname(os.path.abspath(path))
+        make_folder(parent)
+        with writing_in(parent):
+            os.mkdir(path, mode)
+
+
 def remove(path: str | Path) -> None:
     """Remove whatever is at the path, following no link."""
-    if is_folder(path):
-        import shutil  # which a start that removes nothing need not wait for
-
-        shutil.rmtree(path)
-    elif status(path):
-        os.unlink(path)
+    found = status(path)
+    if found is None:
+        return
+    with writing_in(os.path.dirname(path)):
+        if stat.S_ISDIR(found.st_mode):
+            os.chmod(path, stat.S_IRWXU)
+            for name in os.listdir(path):
+                remove(os.path.join(path, name))
+            os.rmdir(path)
+        else:
+            os.unlink(path)
 
 
 @contextmanager
 def replacing(path: str | Path) -> Iterator[str]:
     """Yield a name to create; it then takes the place of whatever is at `path`."""
     folder = os.path.dirname(path)
-    os.makedirs(folder, exist_ok=True)
+    make_folder(folder)
     draft = os.path.join(folder, ".loopguard-draft")  # one name, so a repeat clears what a kill left
-    remove(draft)
-    try:
-        yield draft
-        if is_folder(path) or is_folder(draft):
-            remove(path)
-        os.replace(draft, path)
-    finally:
+    with writing_in(folder):
         remove(draft)
+        try:
+            yield draft
+            if is_folder(path) or is_folder(draft):
+                remove(path)
+            os.replace(draft, path)
+        finally:
+            remove(draft)
 
 
 def write_new(path: str, blocks: Iterable[bytes], mode: int) -> None:
@@ -90,6 +130,16 @@ def copy(source: str | Path, target: str | Path) -> None:
         os.makedirs(target)
         for name in os.listdir(source):
             copy(os.path.join(source, name), os.path.join(target, name))
+
+
+@contextmanager
+def explained(task: str, key: str) -> Iterator[None]:
+    """Turn a file's fault into an error that names the setting which led to the file."""
+    try:
+        yield
+    except OSError as error:
+        cure = f"Check that path's permissions and the free space, or take it out of `{key}`."
+        raise UsageError(f"cannot {task}: {error}. {cure}") from error
 
 
 def save_json(path: Path, value: object) -> None:

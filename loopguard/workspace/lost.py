@@ -1,10 +1,10 @@
 """The user's files that a run deleted, and that their own repository cannot give back."""
 
-import os
 from collections import defaultdict
 from contextlib import suppress
 
 from loopguard.core.events import FilesLost
+from loopguard.workspace.files import is_missing
 from loopguard.workspace.git import GitError
 from loopguard.workspace.repository import Repository
 from loopguard.workspace.timeline import Checkpoint, Timeline
@@ -41,7 +41,7 @@ def lost_files(timeline: Timeline) -> dict[str | None, list[str]]:
                 deleted[change.path] = not change.old.is_left_out
     missing: dict[str, list[str]] = defaultdict(list)
     for path in deleted:
-        if (checkpoint := users[path]) and not os.path.lexists(f"{checkpoint.folder}/{path}"):
+        if (checkpoint := users[path]) and is_missing(f"{checkpoint.folder}/{path}"):
             missing[checkpoint.name].append(path)
     lost: dict[str | None, list[str]] = defaultdict(list)
     for name, paths in missing.items():

@@ -8,7 +8,16 @@ from typing import NamedTuple
 
 from loopguard.workspace import released
 from loopguard.workspace.contents import save_file
-from loopguard.workspace.files import is_folder, replacing, status, write_new
+from loopguard.workspace.files import (
+    is_folder,
+    is_missing,
+    make_folder,
+    remove,
+    replacing,
+    status,
+    write_new,
+    writing_in,
+)
 from loopguard.workspace.objects import Change, Entry
 from loopguard.workspace.store import Store
 from loopguard.workspace.timeline import Checkpoint, Maker, Timeline
@@ -75,7 +84,7 @@ def _replace(
     for path in files.keys() - contents.keys():
         skipped[path] = "that version was committed, and is no longer in the project's repository"
     changes = [change for change in changes if change.path not in skipped]
-    if not any(change.letter or change.new or not os.listdir(f"{folder}/{change.path}") for change in changes):
+    if not any(change.letter or change.new or _is_empty(f"{folder}/{change.path}") for change in changes):
         return Restored(None, [], skipped)
     tree = timeline.store.add_tree({path: old for path, old, _ in changes if old})
     name = f"before-{by}-{sum(each.by == by for each in timeline.checkpoints.values()) + 1}"
@@ -110,7 +119,11 @@ def _read(timeline: Timeline, files: dict[str, Entry]) -> dict[str, bytes]:
 def _plan(timeline: Timeline, folder: str, wanted: Wanted, skipped: dict[str, str]) -> Iterator[Change]:
     """Save what is at each path. Yield the changes to make, a folder before what it holds."""
     for path, new in sorted(wanted.items()):
-        found = status(f"{folder}/{path}") if _obstacle(folder, path) is None else None
+        is_reached = _obstacle(folder, path) is None
+        found = status(f"{folder}/{path}") if is_reached else None
+        if is_reached and found is None and not is_missing(f"{folder}/{path}"):
+            skipped[path] = "its folder was closed to you. Repeat this once it is open"
+            continue
         if new and new.is_left_out:
             if found is None or Entry.left_out(found) != new:
                 skipped[path] = "the checkpoint has no copy of it, as it was too large or unreadable"
@@ -131,11 +144,12 @@ def _apply(folder: str, changes: list[Change], contents: dict[str, bytes], skipp
     """Remove from the inside out, then write from the outside in."""
     for path, old, new in reversed(changes):
         if old and old.is_folder and not (new and new.is_folder):
-            with suppress(OSError):  # it stays if it holds anything else
+            # It stays if it holds anything else.
+            with suppress(OSError), writing_in(os.path.dirname(f"{folder}/{path}")):
                 os.rmdir(f"{folder}/{path}")
         elif old and not old.is_folder and (new is None or new.is_folder):
             try:
-                os.unlink(f"{folder}/{path}")
+                remove(f"{folder}/{path}")
             except OSError as error:
                 skipped[path] = str(error.strerror)
     for path, _, new in changes:
@@ -154,7 +168,7 @@ def _write(folder: str, path: str, entry: Entry, content: bytes) -> str | None:
         return f"{obstacle} is no longer a folder"
     try:
         if entry.is_folder:
-            os.makedirs(target, 0o700, exist_ok=True)
+            make_folder(target, 0o700)
             os.chmod(target, stat.S_IMODE(entry.mode) | stat.S_IRWXU)
         elif is_folder(target):
             return "a folder with other files is in its place"
@@ -167,6 +181,10 @@ def _write(folder: str, path: str, entry: Entry, content: bytes) -> str | None:
     except OSError as error:
         return str(error.strerror)
     return None
+
+
+def _is_empty(folder: str) -> bool:
+    return os.access(folder, os.R_OK) and not os.listdir(folder)
 
 
 def _obstacle(folder: str, path: str) -> str | None:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from loopguard.core.programs import RunProgram
 from loopguard.core.secrets import is_secret_file
 from loopguard.errors import UsageError
-from loopguard.workspace.files import is_folder, load_json, remove, save_json, status
+from loopguard.workspace.files import explained, is_folder, load_json, remove, save_json, status
 from loopguard.workspace.protection import runner_config
 from loopguard.workspace.protection.baseline import Baseline
 from loopguard.workspace.protection.check_writes import NewLines, is_output, is_reformatted
@@ -56,7 +56,8 @@ class UsersTests:
         ignored = ignored_paths(folder, list(patterns), self._store / "empty.git", run_program)
         scope = Scope(folder, list(patterns), [], [os.path.realpath(self._store)])
         try:
-            found = Baseline.take(scope, self._copies, ignored, must_match=must_match)
+            with explained("read the tests", "keep_passing"):
+                found = Baseline.take(scope, self._copies, ignored, must_match=must_match)
         except UsageError as error:
             raise UsageError(f"keep_passing: {str(error).removeprefix('protect: ')}") from None
         shared = {path: Version(part, original) for path, (part, original) in found.shared.items()}
@@ -166,10 +167,11 @@ class UsersTests:
         newest = max((found.st_mtime for path in versions if (found := status(path))), default=0)
         time.sleep(min(max(int(newest) + 1.02 - time.time(), 0), 1.02))
         for path, original in versions.items():
-            if original:
-                self._copies.put_back(path, original)
-            else:
-                remove(path)
+            with explained("swap the tests", "keep_passing"):
+                if original:
+                    self._copies.put_back(path, original)
+                else:
+                    remove(path)
 
     def _holds(self, path: str, original: Original | None) -> bool:
         return self._copies.difference(path, original) is None if original else status(path) is None

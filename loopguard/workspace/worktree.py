@@ -34,6 +34,7 @@ class _Notes:
     """What is remembered of a worktree between runs. Paths are relative to its top."""
 
     is_complete: bool = True  # false while it is being made, when it can hold no work
+    is_being_reset: bool = False  # to the user's files. What differs from the branch meanwhile is no work
     start: str = ""  # the user's commit
     copied: dict[str, str] = field(default_factory=dict)  # the user's uncommitted edits, with a digest of each
     given: dict[str, str] = field(default_factory=dict)  # all that differs from the branch and is not the agent's
@@ -86,7 +87,7 @@ class Worktree:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (self._notes.is_complete and (self.path / ".git").exists()):
                 self._create(head)
-            goes_on = not self._commit_leftovers() or not self._is_merged(head)
+            goes_on = not self._notes.is_being_reset and not (self._commit_leftovers() and self._is_merged(head))
             if not goes_on:
                 self._start_from(head)
             self._fill_submodules()
@@ -158,7 +159,7 @@ class Worktree:
     def stage(self) -> None:
         """Mark what has changed since `accept_as_given` for the next commit. Nothing else may be running in here."""
         self._return_to_branch()
-        given, work, unchanged = self._notes.given, [], []
+        given, edited, deleted, unchanged = self._notes.given, [], [], []
         self.left_out = self._unstage_unfit_files()
         changes = self._changes()
         in_users_way = self._users_ignored([name for name, status in changes.items() if status == _NEW])
@@ -169,12 +170,17 @@ class Worktree:
                     unchanged.append(name)
             elif name in in_users_way or self._is_unfit(path, status):
                 self.left_out.append(name)
+            elif status[1] == "D":
+                deleted.append(name)
             elif status[1] != " ":
-                work.append(name)
+                edited.append(name)
         if unchanged:  # the agent's `git add -A` took them in
             self._git.fields("reset", "--quiet", *_PATHS_ON_STDIN, paths=unchanged)
-        if work:
-            self._git.fields("add", "--all", "--force", *_PATHS_ON_STDIN, paths=work)
+        # Not `git add`, which refuses all paths if one lies outside a sparse checkout or has a name such as `.GIT`.
+        if deleted:
+            self._git.fields("update-index", "--force-remove", "-z", "--stdin", paths=deleted)
+        if edited:
+            self._git.fields("update-index", "--add", "--remove", "--replace", "-z", "--stdin", paths=edited)
         self._take_back_users_files()
         self.left_out = sorted(set(self.left_out))
 
@@ -246,8 +252,11 @@ class Worktree:
         notes = self._notes
         edits = {name: self._digest(self._user_top / name) for name in checkouts.status(self._user_git, "no")}
         is_as_copied = all(self._digest(self.path / name) == digest for name, digest in edits.items())
-        if head == notes.start == self._git.text("rev-parse", "HEAD") and edits == notes.copied and is_as_copied:
+        is_same_commit = head == notes.start == self._git.text("rev-parse", "HEAD")
+        if is_same_commit and edits == notes.copied and is_as_copied and not notes.is_being_reset:
             return  # a job that cron starts each minute must not run `setup` each time
+        notes.is_being_reset, notes.copied = True, notes.copied | edits
+        self._save()
         for name in notes.copied:
             checkouts.remove_file(self.path / name)
         for name in [name for name, digest in notes.borrowed.items() if digest == self._digest(self.path / name)]:
@@ -260,7 +269,7 @@ class Worktree:
         self._git.text("reset", "--quiet", "--hard", "--no-recurse-submodules", head)
         checkouts.copy_edits(edits, self._user_top, self.path)
         self._fill_submodules()
-        notes.start, notes.copied, notes.setup = head, edits, None
+        notes.start, notes.copied, notes.setup, notes.is_being_reset = head, edits, None, False
         self.accept_as_given()
 
     def _fill_submodules(self) -> None:
@@ -272,6 +281,8 @@ class Worktree:
 
     def _is_unfit(self, path: Path, status: str) -> bool:
         """Whether a change stays off the branch. No commit there could carry the work inside a submodule."""
+        if os.path.isfile(path) and not os.access(path, os.R_OK):
+            return True
         if status == _NEW:
             return not _is_fit_to_commit(path)
         if status[1] != "M" or not checkouts.is_repository(path):

@@ -6,15 +6,14 @@ that is killed half-way is finished by the next, which reports the same changes.
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from loopguard.core.programs import RunProgram
-from loopguard.errors import UsageError
-from loopguard.workspace.files import copy, is_folder, load_json, remove, save_json, status
+from loopguard.workspace.files import copy, explained, is_folder, load_json, remove, save_json, status
 from loopguard.workspace.protection.baseline import Baseline
 from loopguard.workspace.protection.check_writes import NewLines, is_output, is_reformatted
 from loopguard.workspace.protection.originals import Originals
@@ -201,9 +200,6 @@ class Protection:
     def _put_back(self, path: str, verb: str) -> None:
         if path in self._baseline.folders and verb != "replaced":
             return
-        parent = os.path.dirname(path)
-        if (found := status(parent)) and not found.st_mode & stat.S_IWUSR:
-            os.chmod(parent, found.st_mode | stat.S_IWUSR)
         if original := self._baseline.original(path):
             self._baseline.originals.put_back(path, original)
         else:
@@ -240,11 +236,5 @@ def holds_only_copy(keep: Path, folder: Path) -> bool:
     return False
 
 
-@contextmanager
-def _explained(task: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(
-            f"cannot {task}: {error}. Check that path's permissions and the free space, or take it out of `protect`."
-        ) from error
+def _explained(task: str) -> AbstractContextManager[None]:
+    return explained(task, "protect")
