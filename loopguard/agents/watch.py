@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,6 +47,7 @@ class Agents:
     """Meters, gates and briefs the agents of one run. It reports and obeys; the supervisor decides."""
 
     _held: list[HeldHook]
+    _unreported: list[ToolCall | SubagentHook]
     _first_poll: float | None
 
     def __init__(
@@ -132,7 +134,8 @@ class Agents:
         """The longest that the supervisor may sleep before the next `poll`."""
         if self._cycle.is_behind:
             return 0.0
-        if self._dispatcher.is_delaying or any(call.held and not call.caught_up for call in self._held):
+        is_behind_a_call = self._unreported or any(call.held and not call.caught_up for call in self._held)
+        if self._dispatcher.is_delaying or is_behind_a_call:
             return _WHILE_CATCHING_UP
         if not self._inotify.watches(self._cycle.events_file):
             return _WITHOUT_INOTIFY
@@ -190,7 +193,10 @@ class Agents:
             cycle.saw_activity = False
             self._last_activity = now
         self._quiet_for = now - self._last_activity
-        return [*cycle.take_events(), *calls, *self._lingering(patience)]
+        self._unreported += calls
+        ready = list(takewhile(lambda call: call.can_be_judged(), self._unreported))
+        del self._unreported[: len(ready)]
+        return [*cycle.take_events(), *ready, *self._lingering(patience)]
 
     def hold(self) -> None:
         """The cycle is being ended: from now on no agent starts, and none goes on from a subagent's end."""
@@ -224,7 +230,7 @@ class Agents:
         self._dispatcher.close(killed)
         if skipped := cycle.events_file.rows.skipped:
             cycle.emit(Undercounted(f"{skipped} of the lines in LOOPGUARD_EVENTS held no JSON object"))
-        self._held = []
+        self._held, self._unreported = [], []
         return cycle.take_events()
 
     def close(self) -> None:
@@ -250,7 +256,7 @@ class Agents:
     def _open_cycle(self, briefing: Callable[[], Briefing]) -> None:
         self._cycle = AgentCycle(self._run, briefing)
         self._dispatcher = Dispatcher(self._cycle, self.recognised, self._relay)
-        self._held = []
+        self._held, self._unreported = [], []
         self._first_poll = None
         self._last_activity = self._quiet_for = 0.0
         self._lingerers: set[int] = set()

@@ -61,18 +61,30 @@ def test_a_kill_that_matches_the_prompt_is_refused_and_wakes_nobody(lab, agent):
     assert "it would also signal the agent itself" in json.dumps(lab.requests()[-1]["body"])
 
 
-@pytest.mark.parametrize(("agent", "key"), [("gemini", "dir_path"), ("opencode", "workdir"), ("codex", "workdir")])
-def test_a_call_is_judged_in_its_own_folder(lab, agent, key):
+@pytest.mark.parametrize(
+    ("agent", "key", "flags"),
+    [
+        ("gemini", "dir_path", ()),
+        ("opencode", "workdir", ()),
+        ("codex", "workdir", ()),
+        ("codex", "workdir", ("-m", "gpt-5.1")),  # a model that calls tools itself, and not from scripts
+    ],
+)
+def test_a_call_is_judged_in_its_own_folder(lab, agent, key, flags):
     (lab.home / "other" / "data").mkdir(parents=True)
-    lab.script([{"shell": "rm -rf data"}, {"shell": "rm -rf data", "args": {key: str(lab.home / "other")}}, END])
-    if agent == "codex":  # its hook does not tell the folder, and its rollout does
-        lab.run(AGENTS[agent]())
-        rollout = min(lab.home.glob(".codex/sessions/*/*/*/*.jsonl"))
-        summary = json.loads(lab.run(["loopguard", "replay", "--json", rollout]).stdout)
-    else:
-        flags = ("--include-directories", str(lab.home / "other")) if agent == "gemini" else ()
-        summary = lab.loopguard(command=AGENTS[agent](*flags)).summary
-    assert (summary["reason"], summary["question"]["command"]) == ("human", f"cd {lab.home}/other && rm -rf data")
+    turns = [{"shell": "rm -rf data"}, {"shell": "rm -rf data", "args": {key: str(lab.home / "other")}}, END]
+    lab.script(turns)
+    if agent == "gemini":
+        flags = ("--include-directories", str(lab.home / "other"))
+    summaries = [lab.loopguard(command=AGENTS[agent](*flags)).summary]
+    assert (lab.home / "other" / "data").exists()
+    if agent == "codex":
+        lab.script(turns)
+        lab.run(AGENTS[agent](*flags))
+        rollout = max(lab.home.glob(".codex/sessions/*/*/*/*.jsonl"))
+        summaries.append(json.loads(lab.run(["loopguard", "replay", "--json", rollout]).stdout))
+    for summary in summaries:
+        assert (summary["reason"], summary["question"]["command"]) == ("human", f"cd {lab.home}/other && rm -rf data")
 
 
 def test_a_watch_is_a_wait_only_while_it_takes_time(lab):

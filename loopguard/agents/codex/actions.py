@@ -49,6 +49,7 @@ class Actions:
         self.ran_unhooked = False  # a command ran that never reached the hook
         self._failed: set[str] = set()  # open calls whose item says so
         self._reported: dict[str, None] = {}  # calls whose item is still to come
+        self._scripted: list[tuple[str, Any]] = []  # the shell calls that the latest script spells out
         self._script_reported = False
         self._asked_at = 0.0  # the wall time of the first of the open calls
 
@@ -58,9 +59,25 @@ class Actions:
         args = parse(source) if isinstance(source, str) and "arguments" in call else source
         space, name = text(call.get("namespace")), text(call.get("name")) or "local_shell"
         tool = f"{space.rstrip('_')}__{name}" if space.startswith("mcp__") else name
+        if tool == "exec":
+            self._scripted = scripted_commands(tool, args) or []
         if not self.open:
             self._script_reported, self._asked_at = False, at
         _remember(self.open, text(call.get("call_id")), (tool, {"command": args} if tool == "apply_patch" else args))
+
+    def add_folder(self, key: str, call: ToolCall) -> bool:
+        """Give a shell call the working folder that its hook leaves out. False if its row has not been read yet."""
+        if key in self.open:
+            written = [normalise(*self.open[key])]
+        elif any(tool in ("exec", "wait") for tool, _ in self.open.values()):  # a script starts, or goes on
+            written = [each for each in self._scripted if each[1]["command"] == table(call.args).get("command")]
+            if len(written) > 1:  # the same command in several folders
+                self._scripted.remove(written[0])
+        else:
+            return False
+        if written and (folder := table(written[0][1]).get("workdir")):
+            call.args = table(call.args) | {"workdir": folder}
+        return True
 
     def item(self, row: Json) -> list[Action]:
         """The action of the finished item in a row, unless a result row reports it."""

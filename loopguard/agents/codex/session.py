@@ -36,6 +36,7 @@ _BRIEFING_PART = rb"(?s).{1,8000}(?:\n|\Z)|.{1,8000}(?![\x80-\xbf])"  # Codex cu
 _RESUMED_TAIL = 512 << 10  # bytes of a resumed rollout that are read again, for its model and running total
 _LONGEST_END_HOOK = 3  # seconds; Codex lowers a longer timeout, and then no longer trusts the hook
 _FIRST_HOOK_WITHIN = 1.0  # after it, the rollout is looked for among the process's open files
+_ROW_WITHIN = 1.0  # for the row of a call, which alone tells its working folder
 _PATIENCE = 20.0  # for the rest of a reply whose first call is held
 _FIRST_PATIENCE = 3.0  # until it is known whether this version records a request before its tools run
 
@@ -103,8 +104,13 @@ class CodexSession(AgentSession[RolloutReader]):
         if (reader := self._locate(payload)) is None:
             return None
         call.conversation = reader.conversation
-        reader.actions.hooked[text(payload.get("tool_use_id"))] = HookedCall(call, time.time())
+        key = text(payload.get("tool_use_id"))
+        reader.actions.hooked[key] = HookedCall(call, time.time())
         requests, hooked_at = reader.requests, running_time()
+        if call.tool == "Bash" and reader is not self._telemetry:
+            call.can_be_judged = lambda: (
+                reader.actions.add_folder(key, call) or running_time() - hooked_at > _ROW_WITHIN
+            )
 
         def counted() -> bool:
             waited = running_time() - hooked_at

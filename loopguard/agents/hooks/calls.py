@@ -26,6 +26,7 @@ class HeldHook:
         self.agent = request.agent
         self.launch = request.launch
         self.conversation = MAIN
+        self.can_be_judged: Condition = lambda: True  # false while an argument that the hook left out may yet be read
         self._request = request
         self._is_answered = False
         self._awaited: Condition | None = None
