@@ -24,10 +24,18 @@ _SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh"})
 # For these, "wait" is something to print or to look for.
 _TEXT_TOOLS = frozenset(
     {"echo", "printf", "grep", "egrep", "rg", "ag", "git", "cat", "ls", "find", "sed", "awk", "man", "which", "type"}
-    | {"cd", "mkdir", "rm", "touch", "head", "wc", "cp", "mv", "pytest", "pip"}
+    | {"cd", "mkdir", "rm", "touch", "head", "wc", "cp", "mv", "tee", "chmod", "pytest", "pip"}
 )
-_WAIT_WORD = r"(?:--)?(?:watch|wait|follow)(?:=(?!false|0$).*)?|wait[-_](?:for|on|until).*"
+_WAIT_WORD = (
+    r"(?:--)?(?:watch|wait|follow)(?:=(?!false|0$).*)?|wait[-_](?:for|on|until).*|(?:.*/)?(?:wait|poll)[\w-]*\.sh"
+)
 _EDIT_TOOL = re.compile(r"write(?!_?stdin)|edit|patch|replace|insert|create_?file", re.IGNORECASE)
+# What sets up an experiment for the command after it, as in `git checkout HEAD~3 && pytest`.
+_SETS_UP = re.compile(
+    r"(?:^|[;&\n])[ \t]*+"
+    r"(?:cp|mv|git (?:checkout|switch|stash|restore|revert|reset|cherry-pick)|(?:\w++ ){1,2}install) "
+    r"[^;&\n]{0,500}+(?:&1[^;&\n]{0,500}+)?(?:&&|;|\n)\s*+\S"
+)
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -56,7 +64,7 @@ def wait_of(action: Action) -> Wait:
     if tool in _WAIT_TOOLS or is_empty_write or "waitfor" in tool:
         return Wait.NONE if action.error else Wait.PAUSE  # asking after a task that does not exist takes no time
     command = command_of(action.args)
-    if command is None or not re.search(r"sleep|wait|watch|follow|\s-[fFw]\b", command):
+    if command is None or not re.search(r"sleep|wait|poll|watch|follow|\s-[fFw]\b", command):
         return Wait.NONE
     commands = _commands_in(command)
     least = min(filter(None, (_least_wait(each, 0) for each in commands)), default=None)
@@ -75,8 +83,10 @@ def edits_files(action: Action) -> bool:
     if _EDIT_TOOL.search(action.tool):
         is_view = isinstance(action.args, Mapping) and action.args.get("command") == "view"
         return not action.error and not is_view and "todo" not in action.tool.lower()
-    command = command_of(action.args)
-    if command is None or not re.search(r">(?!&|\s*/dev/)|\btee\b|patch|\s-\w*i|apply|write", command):
+    command = command_of(action.args) or ""
+    if _SETS_UP.search(command[:_LONGEST_COMMAND]):
+        return True
+    if not re.search(r">(?!&|\s*/dev/)|\btee\b|patch|\s-\w*i|apply|write", command):
         return False
     return any(_edits(each) for each in _commands_in(command))
 

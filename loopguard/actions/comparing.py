@@ -18,7 +18,8 @@ _WORD = re.compile(r"(\d++\.\d++(?![^\W_])|[^\W_]++)")
 _NUMBER = re.compile(r"\d{1,30}(?:\.\d{1,30})?")
 _JOINER = re.compile(r"[-_/.]")
 _PROGRESS = re.compile(
-    r"%|\d ?(?:/|of) ?\d|\b(?:pass(?:ed|ing)?|ok|done|complete|completed|processed|succeeded|ready|progress)\b",
+    r"%|\d ?(?:/|of) ?\d|\b(?:pass(?:ed|ing)?|ok|done|complete|completed|processed|succeeded|ready|progress"
+    r"|(?:row|record|item|file|chunk|epoch)s?|batch(?:es)?|migrated|imported|uploaded|downloaded|copied|written)\b",
     re.IGNORECASE,
 )
 

@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from loopguard.core.events import CycleEnded
 
 _WITH_LOCKS = ("refs", "logs", "modules", "reftable")  # the folders of a git directory that are searched
-_TAKE_NO_LOCK = {"log", "show", "cat-file", "blame", "fsmonitor--daemon"}  # these stay open in pagers and editors
+# These stay open in pagers and editors. One that refreshes the index holds the lock open while it does.
+_ONLY_READ = {"log", "show", "diff", "grep", "shortlog", "blame", "cat-file", "check-ignore", "fsmonitor--daemon"}
 _START_TIME_ERROR = 2.0  # seconds; a process's start is known only from the time of the boot
 
 
@@ -43,7 +45,7 @@ def clear(folder: str, killed_between: tuple[float, float] | None) -> Locks:
             status = os.lstat(lock)
             is_ours = killed_between is not None and killed_between[0] <= status.st_mtime <= killed_between[1]
             # The second look at the file is for an owner that finished meanwhile, and another that took the lock.
-            if is_ours and not _may_be_owned(lock, status.st_mtime, directories) and os.lstat(lock) == status:
+            if is_ours and not _may_be_owned(lock, status, directories) and os.lstat(lock) == status:
                 os.unlink(lock)
                 removed.append(shown)
             else:
@@ -81,29 +83,36 @@ def _locks_in(directory: str, deep: bool) -> Iterator[str]:
             folders[:] = [name for name in folders if name in _WITH_LOCKS]
 
 
-def _may_be_owned(lock: str, made_at: float, directories: list[str]) -> bool:
+def _may_be_owned(lock: str, status: os.stat_result, directories: list[str]) -> bool:
     """Git closes its lock while an editor or a hook runs, so any git that was at work in the repository counts."""
     import psutil
 
     places = _checkouts(directories)
     for process in psutil.process_iter():
-        is_git = False
+        could_have_made_it = False
         try:
-            if process.status() == psutil.STATUS_ZOMBIE or process.create_time() > made_at + _START_TIME_ERROR:
+            if process.status() == psutil.STATUS_ZOMBIE or process.create_time() > status.st_mtime + _START_TIME_ERROR:
                 continue
             is_git = process.name() == "git" or process.name().startswith("git-")
-            if is_git and _TAKE_NO_LOCK.isdisjoint(process.cmdline()[1:2]):
+            could_have_made_it = is_git and process.uids().effective == status.st_uid
+            if is_git and _subcommand(process.cmdline()) not in _ONLY_READ:
                 named = [process.cwd(), *process.cmdline(), process.environ().get("GIT_DIR", "")]
                 if any(f"{place}/" in f"{text}/" for place in places for text in named):
                     return True
             if any(file.path == lock for file in process.open_files()):  # an editor's own git library
                 return True
         except psutil.AccessDenied:
-            if is_git:
+            if could_have_made_it:
                 return True
         except psutil.Error:
             continue
     return False
+
+
+def _subcommand(argv: list[str]) -> str:
+    """`log` in `git -C app -c color.ui=never log`."""
+    words = (word for before, word in pairwise(argv) if before not in ("-C", "-c") and not word.startswith("-"))
+    return next(words, "")
 
 
 def _checkouts(directories: list[str]) -> list[str]:

@@ -431,10 +431,31 @@ def test_the_calls_of_one_reply_count_once():
         ("cd absent && sleep 30 && status", 0.1, 5),
         ("sleep 0.5; status", 0.51, None),
         ("timeout 1 tail -f log", 1.01, None),
+        ("./wait_ready.sh", 120, None),
+        ("bash scripts/poll.sh", 0.1, 5),
     ],
 )
 def test_a_wait_counts_only_if_it_took_time(command, seconds, stop):
     assert stop_at(cycle([Action("bash", {"command": command}, "no", True, seconds=seconds)] * 30)) == stop
+
+
+@pytest.mark.parametrize(
+    ("command", "stop"),
+    [
+        ("git checkout -q HEAD~{} && pytest", None),
+        ("cd app; cp tries/{}.py a.py; pytest", None),
+        ("uv pip install lib==1.{} 2>&1 | tail -1 && pytest", None),
+        ("pip install lib==1.{} 2>&1", 8),
+        ("cp absent {}", 8),
+    ],
+)
+def test_the_same_failure_after_each_new_experiment_is_no_repeat(command, stop):
+    calls = (Action("bash", {"command": command.format(number)}, "1 failed", True) for number in range(30))
+    assert stop_at(cycle(calls)) == stop
+
+
+def test_a_job_that_gets_further_before_each_failure_is_no_repeat():
+    assert stop_at(cycle(runs(lambda number: f"error: connection reset after {number * 1000} rows"))) is None
 
 
 def edit_then_test(number, output):

@@ -62,6 +62,13 @@ def test_the_users_commit_keeps_its_lock_while_their_editor_is_open(job, reposit
     assert commit.returncode == 0
 
 
+def test_a_git_that_only_reads_for_an_editor_owns_no_lock(repository):
+    reader = ["git", "-C", repository, "-c", "core.quotePath=false", "cat-file", "--batch"]
+    with subprocess.Popen(reader, stdin=subprocess.PIPE):
+        (repository / ".git" / "index.lock").touch()
+        assert locks.clear(str(repository), now()) == ((".git/index.lock",), ())
+
+
 def test_a_lock_that_a_program_holds_open_stays(repository):
     with open(repository / ".git" / "index.lock", "w"):
         assert locks.clear(str(repository), now()).removed == ()
