@@ -20,7 +20,7 @@ when it is replaced, which resets the cursors. The keys of a turn, all optional:
 
     text       what the model says; "{n}" here and in `shell` becomes the request's number
     shell      a command, or a list of them, for whichever shell tool the agent offers; `args` adds arguments
-    tool       {"name": ..., "input": ...}: any other call
+    tool       {"name": ..., "input": ...}: any other call, or a list of them
     usage      {"input", "output", "cache_read", "cache_write", "reasoning"}: 1000 in and 100 out unless given.
                Input is without the cached tokens; output includes reasoning; "cache_write_1h" is a part
                of the cache writes (Messages)
@@ -192,7 +192,8 @@ class Reply(NamedTuple):
         shell = turn.get("shell", [])
         commands = [command.replace("{n}", str(number)) for command in ([shell] if isinstance(shell, str) else shell)]
         calls = [shell_call(command, turn.get("args", {}), offered) for command in commands]
-        calls += [turn["tool"]] if "tool" in turn else []
+        tool = turn.get("tool", [])
+        calls += [tool] if isinstance(tool, dict) else tool
         text = turn.get("text", "").replace("{n}", str(number))
         usage = DEFAULT_USAGE | turn.get("usage", {})
         if "bytes_per_token" in turn:

@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from loopguard.agents.cycle import Briefing
-    from loopguard.agents.hooks.calls import HeldHook, SubagentHook, ToolCall
+    from loopguard.agents.hooks.calls import HeldHook, RequestHook, ToolCall
     from loopguard.agents.recordings import recount
     from loopguard.agents.watch import Agents, Lingering
 
-__all__ = ["Agents", "Briefing", "HeldHook", "Lingering", "SubagentHook", "ToolCall", "recount"]
+__all__ = ["Agents", "Briefing", "HeldHook", "Lingering", "RequestHook", "ToolCall", "recount"]
 
 _MODULES = {
     "Agents": "watch",
     "Briefing": "cycle",
     "Lingering": "watch",
     "HeldHook": "hooks.calls",
-    "SubagentHook": "hooks.calls",
+    "RequestHook": "hooks.calls",
     "ToolCall": "hooks.calls",
     "recount": "recordings",
 }

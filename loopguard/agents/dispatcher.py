@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from loopguard.agents.cycle import AgentCycle, RelayVariables
-from loopguard.agents.hooks.calls import Condition, SubagentHook, ToolCall
+from loopguard.agents.hooks.calls import BEFORE_REQUEST, SUBAGENT_END, SUBAGENT_START, Condition, RequestHook, ToolCall
 from loopguard.agents.hooks.commands import HOOK_CLIENT
 from loopguard.agents.hooks.server import HookRequest
 from loopguard.agents.inherited import INHERITED, ancestors, launch_above
 from loopguard.agents.launch import AgentLaunch, has_flag
 from loopguard.agents.recognition import adapter_of, is_behind_relay, send_through_relay
-from loopguard.agents.session import SUBAGENT_END, SUBAGENT_START, AgentSession, Stage
+from loopguard.agents.session import AgentSession, Stage
 from loopguard.agents.tail import Rows
 from loopguard.core.events import AgentSeen, Blind, Json
 from loopguard.core.registry import AGENTS
@@ -92,7 +92,7 @@ class Dispatcher:
         for session in self._main_sessions.values():
             session.on_stderr(data)
 
-    def answer_hooks(self, now: float) -> list[ToolCall | SubagentHook]:
+    def answer_hooks(self, now: float) -> list[ToolCall | RequestHook]:
         """Answer the requests that need no verdict, and return those that do."""
         delayed, self._delayed = self._delayed, []
         for item in delayed:
@@ -134,7 +134,7 @@ class Dispatcher:
             self._cycle.emit(AgentSeen(agent))
         return session
 
-    def _take(self, request: HookRequest, now: float) -> ToolCall | SubagentHook | None:
+    def _take(self, request: HookRequest, now: float) -> ToolCall | RequestHook | None:
         self._cycle.saw_activity = True
         if request.launch == INHERITED and request.agent in AGENTS:
             self._adopt(request)
@@ -159,20 +159,21 @@ class Dispatcher:
             self._cycle.emit(Blind("gate", f"{request.agent} sent a call in an unknown format. Upgrade loopguard"))
             return None
         call = ToolCall(request, tool, payload.get("tool_input"), text(payload.get("cwd")))
-        call.conversation = text(payload.get("agent_id"))
         self._cycle.calls[text(payload.get("tool_use_id"))] = call
         if session and session.stage is not Stage.CLOSED:
+            call.conversation, call.hooks_each_request = session.conversation_at(payload), session.hooks_each_request
             call.wait_for(session.on_call(call, payload))
         return call
 
-    def _take_hook(self, request: HookRequest, session: _Session, now: float) -> SubagentHook | None:
+    def _take_hook(self, request: HookRequest, session: _Session, now: float) -> RequestHook | None:
         def answer() -> None:
             request.answer("" if session.stage is Stage.CLOSED else session.on_hook(request.kind, request.payload))
 
         counted, due = session.counted_before(request.kind, request.payload), now + _LONGEST_COUNT
-        if request.kind in (SUBAGENT_START, SUBAGENT_END):
-            subagent = text(request.payload.get("agent_id"))
-            hook = SubagentHook(request, subagent, answer, is_end=request.kind == SUBAGENT_END)
+        if request.kind in (BEFORE_REQUEST, SUBAGENT_START, SUBAGENT_END):
+            hook = RequestHook(request, answer)
+            hook.conversation = session.conversation_at(request.payload)
+            hook.hooks_each_request = session.hooks_each_request
             hook.wait_for(lambda: counted is None or counted() or running_time() >= due)
             return hook
         if counted:

@@ -37,10 +37,13 @@ def unaudited(action: Action, end: CallEnd) -> list[AgentEvent]:
 class RowReader:
     """The rows of one file or stream. Nobody vouches for them: read them with `metering.fields`."""
 
+    subagent_tools: tuple[str, ...] = ()  # each call of one starts a subagent
+
     def __init__(self, meter: Meter, since: float = 0.0, *, audit: Audit = unaudited) -> None:
         self.meter = meter
         self.audit = audit
         self.since = since  # wall time; older rows are history that was paid for before
+        self.has_total = False  # it has read the agent's own total, which includes the subagents
 
     def read(self, row: Json) -> list[AgentEvent]:
         """The events that `row` adds; none for a row of an unknown kind."""

@@ -3,6 +3,7 @@
 import codecs
 import heapq
 import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -12,13 +13,16 @@ from loopguard.agents.cycle import EVENTS, SOURCES
 from loopguard.agents.reader import EventsReader, RowReader
 from loopguard.agents.recognition import adapter_of
 from loopguard.agents.tail import CHUNK, Rows, Tail
-from loopguard.core.events import AgentEvent, Json, Usage
+from loopguard.core.events import Action, AgentEvent, Json, Undercounted, Usage
 from loopguard.core.registry import AGENTS
+from loopguard.core.spend import MAIN
+from loopguard.core.words import plural
 from loopguard.errors import UsageError
 from loopguard.metering.fields import amount, count, table, text, wall_time
 from loopguard.metering.meter import Meter
 
 GENERIC = "events"
+_RESUMING = ("resume", "task_id")  # arguments with which a call goes on with an earlier subagent
 _FORMATS = (
     "Give it uncompressed UTF-8 JSON: lines as for LOOPGUARD_EVENTS, "
     f"or the transcript or JSON output of {', '.join([*AGENTS][:-1])} or {[*AGENTS][-1]}"
@@ -57,9 +61,14 @@ class Recording:
         for reader in _readers().values() if Path(self._path).is_file() else ():
             for path in reader.subagent_files(Path(self._path)):
                 sources.append(_RecordedFile(self._meter, is_main=False).read(self._rows(str(path))))
+        with_usage: set[str] = set()
         for file, event in heapq.merge(*sources, key=lambda pair: pair[0].at):
             self.agent, self.project, self.cwd = main.agent, main.project, file.cwd
+            if isinstance(event, Usage) and event.tokens and event.conversation != MAIN:
+                with_usage.add(event.conversation)
             yield event
+        if (missing := main.subagents - len(with_usage)) > 0:
+            yield Undercounted(f"it lacks the usage of {missing} of its {plural(main.subagents, 'subagent')}")
         self.agent = main.agent
         if self.agent is None and (self.skipped or main.has_rows):
             what = "none of its JSON is in a format that replay knows" if main.has_rows else "it holds no JSON"
@@ -88,10 +97,16 @@ class _RecordedFile:
         self.cwd: str | None = None
         self.at = 0.0
         self.has_rows = False
+        self._started: Counter[RowReader] = Counter()  # subagents
         self._meter = meter
         self._is_main = is_main
         self._session = ""
         self._readers: dict[tuple[str, str], RowReader] = {}  # a resumed session's totals include its past
+
+    @property
+    def subagents(self) -> int:
+        """How many it started, beside those that a total of the agent's own covers."""
+        return sum(number for reader, number in self._started.items() if not reader.has_total)
 
     def read(self, rows: Iterator[Json]) -> Iterator[tuple["_RecordedFile", Recorded]]:
         reader = None
@@ -108,7 +123,10 @@ class _RecordedFile:
             reader = self._reader(self.agent)
             if self.agent != GENERIC:
                 self._locate(row, reader)
-            yield from ((self, event) for event in reader.read(row))
+            for event in reader.read(row):
+                if isinstance(event, Action) and event.tool in reader.subagent_tools and not event.error:
+                    self._started[reader] += not any(map(table(event.args).get, _RESUMING))
+                yield self, event
         yield from ((self, event) for event in _unanswered(reader))
 
     def _locate(self, row: Json, reader: RowReader) -> None:

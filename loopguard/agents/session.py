@@ -20,8 +20,8 @@ from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.reader import RowReader
 from loopguard.core.events import Blind, Json, Notice
 from loopguard.core.spend import MAIN
+from loopguard.metering.fields import text
 
-SUBAGENT_START, SUBAGENT_END = "enter", "leave"  # kinds of hook, whose payload has the subagent's `agent_id`
 _SEARCH_EVERY = 0.02  # seconds; a flood of output must not list folders at each line
 
 _R = TypeVar("_R", bound=RowReader)
@@ -40,6 +40,7 @@ class AgentSession(Generic[_R]):
     """One launch with its subagents. `launch` is None for an agent that is known only by the command's stdout."""
 
     name: ClassVar[str]  # as in the registry
+    hooks_each_request: ClassVar[bool] = False  # then only requests in flight count among its `conversations`
 
     def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, peers: list[Self]) -> None:
         self.cycle = cycle
@@ -72,6 +73,10 @@ class AgentSession(Generic[_R]):
     def on_call(self, call: ToolCall, payload: Json) -> Condition | None:
         """Take in the pre-tool hook, and return the condition that the call's request has been counted."""
         return None
+
+    def conversation_at(self, payload: Json) -> str:
+        """The conversation that runs a hook, by its name in `Usage`."""
+        return text(payload.get("agent_id"))
 
     def counted_before(self, kind: str, payload: Json) -> Condition | None:
         """For another hook that a request follows at once: the condition that the last request has been counted."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from loopguard.agents.cycle import EVENTS, AgentCycle, AgentRun, Briefing, RelayVariables
 from loopguard.agents.dispatcher import Dispatcher
 from loopguard.agents.hooks.audit import hooks_are_off
-from loopguard.agents.hooks.calls import HeldHook, SubagentHook, ToolCall
+from loopguard.agents.hooks.calls import HeldHook, RequestHook, ToolCall
 from loopguard.agents.hooks.commands import launcher, on_path, write_shims
 from loopguard.agents.inherited import forbidding_policy, offer_plugin, shows_a_claude
 from loopguard.agents.recognition import adapter_of, out_of_reach, recognise, send_through_relay, unreached_agents
@@ -19,6 +19,7 @@ from loopguard.agents.tail import Inotify
 from loopguard.core.events import AgentEvent, Blind, Notice, Undercounted
 from loopguard.core.guards import Conversations
 from loopguard.core.registry import AGENTS
+from loopguard.core.spend import MAIN
 from loopguard.suspension import running_time
 
 _LINGER_SECONDS = 30.0
@@ -47,7 +48,7 @@ class Agents:
     """Meters, gates and briefs the agents of one run. It reports and obeys; the supervisor decides."""
 
     _held: list[HeldHook]
-    _unreported: list[ToolCall | SubagentHook]
+    _unreported: list[ToolCall | RequestHook]
     _first_poll: float | None
 
     def __init__(
@@ -122,7 +123,8 @@ class Agents:
             hooks = [hook for hook in self._held if session.launch and hook.launch == session.launch.key]
             waiting = {hook.conversation for hook in hooks if session.can_wait and hook.held and hook.caught_up}
             names = session.conversations
-            names += {hook.next_to_ask for hook in hooks if _was_just_let_go(hook)} - {*names}
+            let_go = {hook.next_to_ask or MAIN for hook in hooks if _was_just_let_go(hook)}
+            names += let_go - {*names}
             at_work += [name for name in names if name not in waiting]
             parked += waiting
         # An agent that another started cannot wait for it: that one waits for its tool.
@@ -174,7 +176,7 @@ class Agents:
 
     def poll(
         self, now: float, patience: Patience = lambda said: 0.0
-    ) -> list[AgentEvent | ToolCall | SubagentHook | Lingering]:
+    ) -> list[AgentEvent | ToolCall | RequestHook | Lingering]:
         """What happened since the last poll, events before the calls that follow them. It never blocks."""
         cycle = self._cycle
         self._run.server.serve()
@@ -277,5 +279,5 @@ class Agents:
 
 
 def _was_just_let_go(hook: HeldHook) -> bool:
-    released_at = hook.released_at if isinstance(hook, SubagentHook) else None
+    released_at = hook.released_at if isinstance(hook, RequestHook) and not hook.hooks_each_request else None
     return released_at is not None and running_time() - released_at < _UNTIL_REQUEST_SHOWS

@@ -45,7 +45,7 @@ def replay_file(path: str, loaded: Loaded) -> Replayed:
     run.end_cycle(by_itself=recording.agent != GENERIC)  # generic lines never say that a request was the last
     state = run.state
     tokens = None if state.tokens.total is None else int(state.tokens.total)
-    warnings = _warnings(recording, state)
+    warnings = [*_warnings(recording, state), *(f"its totals are lower bounds: {why}" for why in run.uncounted)]
     return Replayed(recording.agent, run.stop, run.position, state.usd.total, tokens, run.usd_at_stop, warnings)
 
 
@@ -70,6 +70,7 @@ class _ReplayedRun:
         self.stop: Stop | None = None
         self.position = 0  # the tool calls read from the recording
         self.usd_at_stop: float | None = None
+        self.uncounted: list[str] = []  # why some spending cannot be seen
         self._recording = recording
         self._loaded = loaded
         caps = caps_of(loaded)
@@ -96,6 +97,8 @@ class _ReplayedRun:
                 if not event.correction:  # the agent went on, so a cut would have caught it
                     self._stop_at(self._guard.cut)
                 self._guard.take(event)
+            case events.Undercounted(why) if why not in self.uncounted:
+                self.uncounted.append(why)
             case events.Blind(what="usage" | "price"):
                 self._guard.take(event)
 

@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import suppress
 
-from loopguard.agents import Agents, Briefing, SubagentHook, ToolCall
+from loopguard.agents import Agents, Briefing, RequestHook, ToolCall
 from loopguard.agents.reader import normalise
 from loopguard.core.events import Usage
 from loopguard.metering.meter import total
@@ -58,7 +58,7 @@ class Driver:
             for call in self.of(ToolCall):
                 if call.held and call.caught_up and answer:
                     answer(call)
-            for hook in self.of(SubagentHook):
+            for hook in self.of(RequestHook):
                 if hook.caught_up:
                     hook.release()
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.mock_agents import AGENTS, costing, delegated, gemini, opencode
+from tests.support.mock_agents import AGENTS, SUBTASK, costing, delegated, gemini, opencode
 
 pytestmark = pytest.mark.agents
 both = pytest.mark.parametrize("agent", ["gemini", "opencode"])
@@ -53,6 +53,38 @@ def test_the_cost_cap_stops_it_and_its_subagent_in_mid_cycle(lab, agent):
     run = lab.loopguard("--cost", "1", command=AGENTS[agent]())
     assert (run.returncode, run.summary["cycles"], run.summary["enforced"]["cost"]) == (4, 1, agent), run.stderr
     assert 0.7 <= lab.billed().usd <= 1
+
+
+@both
+@pytest.mark.parametrize("usd", [0.14, 0.35])
+def test_six_subagents_take_turns_under_the_cap(lab, agent, usd):
+    script = delegated(agent, [{"shell": "echo {n}", "usage": costing(usd, agent), "delay": 0.5, "repeat": "forever"}])
+    call = script["turns"][0]["tool"]
+    script["turns"][0]["tool"] = [call | {"input": call["input"] | {"prompt": f"{SUBTASK} {n}"}} for n in range(6)]
+    lab.script(script)
+    run = lab.loopguard("--cost", "1", command=AGENTS[agent]())
+    assert (run.returncode, run.summary["lower_bound"]) == (4, False), run.stderr
+    assert 0.6 < lab.billed().usd <= 1
+    assert_metered(run, lab)
+
+
+@both
+def test_far_from_the_cap_subagents_work_side_by_side(lab, agent):
+    script = delegated(agent, [{"text": "Looked.", "delay": 5, "repeat": 2}], then=[DONE])
+    call = script["turns"][0]["tool"]
+    script["turns"][0]["tool"] = [call | {"input": call["input"] | {"prompt": f"{SUBTASK} {n}"}} for n in range(2)]
+    lab.script(script)
+    assert lab.loopguard("--turns", "1", command=AGENTS[agent]()).returncode == 0
+    first, second = (request["at"] for request in lab.requests() if request["turn"].get("delay"))
+    assert second - first < 5
+
+
+@both
+def test_the_request_whose_call_is_held_is_counted_and_so_is_its_parents(lab, agent):
+    lab.script(delegated(agent, [{"shell": "git push", "usage": CACHED, "stall": 1}]))  # the project has no remote
+    run = lab.loopguard(command=AGENTS[agent]())
+    assert (run.returncode, run.summary["lower_bound"]) == (3, False), run.stderr
+    assert_metered(run, lab)
 
 
 @both

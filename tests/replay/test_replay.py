@@ -134,6 +134,19 @@ def test_subagents_are_replayed_in_their_place(job):
     assert verdicts(job, **{"s.jsonl": main}) == {"s.jsonl": ("human", 2)}
 
 
+@pytest.mark.parametrize(("files", "missing"), [(0, 2), (1, 1), (2, 0)])
+def test_subagents_whose_usage_is_missing_are_told_of(job, files, missing):
+    rows = claude_calls([1, 2])
+    for row in rows[::2]:
+        row["message"]["content"][0] |= {"name": "Agent", "input": {"prompt": row["message"]["id"]}}
+    job.write("s.jsonl", lines(rows))
+    for name in range(files):
+        work = claude_call(10 + name, "ls", usage={"output_tokens": 9}, isSidechain=True, agentId=f"a{name}")
+        job.write(f"s/subagents/agent-{name}.jsonl", lines(work))
+    warning = f"s.jsonl: its totals are lower bounds: it lacks the usage of {missing} of its 2 subagents\n"
+    assert job.cli("replay", "s.jsonl").stderr == (f"loopguard: warning: {warning}" if missing else "")
+
+
 def test_a_file_gives_the_same_verdict_however_it_was_saved(job):
     rows = [action("make é")] * 5
     saved = {

@@ -18,8 +18,8 @@ _NO_MODEL = {
 _BASE_URL = "ANTHROPIC_BASE_URL"
 _HOOK_SWITCHES = {"--bare": "CLAUDE_CODE_SIMPLE", "--safe-mode": "CLAUDE_CODE_SAFE_MODE"}
 _OTHER_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
-_NEED_A_STREAM = ("--include-partial-messages", "--replay-user-messages", "--prompt-suggestions")
-_NEED_A_STREAM += ("--forward-subagent-text",)
+_NEED_A_STREAM = {"--include-partial-messages", "--replay-user-messages"}
+_NEED_A_STREAM |= {"--prompt-suggestions", "--forward-subagent-text"}
 _REFUSE_A_STREAM = ("--cloud", "--environment")
 _KEY_IS_BILLED = Notice("ANTHROPIC_API_KEY is set, so claude bills that key and not your subscription")
 

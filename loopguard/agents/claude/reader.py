@@ -41,6 +41,8 @@ class Phase(Enum):
 class ClaudeReader(RowReader):
     """Reads one transcript, the rows of stdout, or the telemetry records that loopguard kept."""
 
+    subagent_tools = ("Agent", "Task")
+
     def __init__(self, meter: Meter, since: float = 0.0) -> None:
         super().__init__(meter, since)
         self.bill = Bill(meter)
@@ -208,6 +210,7 @@ class ClaudeReader(RowReader):
     def _result(self, row: Json) -> list[AgentEvent]:
         self.phase = Phase.TURN_OVER
         self.open_calls.clear()
+        self.has_total |= "modelUsage" in row
         events = self.on_total(row)
         if row.get("is_error"):
             self.final_message, self.has_failed = None, True

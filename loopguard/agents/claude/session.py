@@ -19,10 +19,10 @@ from loopguard.agents.claude.hooks import FAILURE, GateAudit, add_hooks, add_to_
 from loopguard.agents.claude.reader import Bill, ClaudeReader, Phase, reported_total
 from loopguard.agents.claude.telemetry import Records, add_telemetry
 from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.hooks.calls import Condition, ToolCall, context_for_model
+from loopguard.agents.hooks.calls import SUBAGENT_END, SUBAGENT_START, Condition, ToolCall, context_for_model
 from loopguard.agents.inherited import config_folder, withdraw_plugin
 from loopguard.agents.launch import AgentLaunch, add_last, has_flag
-from loopguard.agents.session import SUBAGENT_END, SUBAGENT_START, AgentSession, Stage, StdoutSource
+from loopguard.agents.session import AgentSession, Stage, StdoutSource
 from loopguard.agents.tail import Tail, size_of
 from loopguard.core.events import Action, AgentEvent, Blind, Json, Refused, Rejected, Undercounted, Usage
 from loopguard.core.spend import MAIN

@@ -81,6 +81,7 @@ class RolloutReader(RowReader):
     """One thread: its requests, its actions and how its turn ended."""
 
     lag = 0.0  # seconds by which its rows may trail a hook
+    subagent_tools = ("spawn_agent",)
     subagent_files = staticmethod(subagent_rollouts)
     scripted_calls = staticmethod(scripted_commands)
 
@@ -325,6 +326,8 @@ class RolloutReader(RowReader):
             self._thread = text(row.get("thread_id"))
         elif kind == "item.completed" and (action := action_of(table(row, "item"))):
             return [action]
+        elif kind == "item.completed" and table(row, "item").get("tool") in self.subagent_tools:
+            return [Undercounted("codex's output leaves out what its subagents spend")]
         elif kind == "turn.completed":
             added = self._advance_total({"total_token_usage": row.get("usage")})
             return self.meter.charge(None, added._replace(correction=True))

@@ -12,9 +12,9 @@ from loopguard.agents.codex.reader import UNMETERED, RolloutReader, Turn
 from loopguard.agents.codex.rollouts import NewRollouts, held_open_by, opening_of
 from loopguard.agents.codex.telemetry import EXPORT_DELAY, TelemetryReader, exporter
 from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.hooks.calls import Condition, ToolCall, context_for_model
+from loopguard.agents.hooks.calls import SUBAGENT_START, Condition, ToolCall, context_for_model
 from loopguard.agents.launch import AgentLaunch
-from loopguard.agents.session import SUBAGENT_START, AgentSession
+from loopguard.agents.session import AgentSession
 from loopguard.agents.tail import size_of
 from loopguard.core.events import Blind, Json, Notice
 from loopguard.metering.failures import needs_a_person

@@ -9,12 +9,13 @@ import shlex
 
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.gemini.command import gemini_home, without_imports
+from loopguard.agents.hooks.calls import BEFORE_REQUEST
 from loopguard.agents.hooks.commands import HOOK_CLIENT, HOOK_FAILED, write_json
 from loopguard.agents.launch import AgentLaunch
 from loopguard.core.events import Json
 
 NAME = "loopguard"
-BEFORE_REQUEST, AFTER_CALL = "request", "result"  # kinds of hook
+START, AFTER_CALL = "start", "result"  # kinds of hook
 
 _PRELOAD = """
 const fs = require("node:fs"), path = require("node:path")
@@ -54,7 +55,7 @@ def _hooks(cycle: AgentCycle, launch: AgentLaunch) -> Json:
     gate = f"echo {refusal} >&2; said=$( (%s) 2>&1 ) && echo '{{}}' || {{ echo \"$said\"; exit 2; }}"
     unread = "%s </dev/null"  # the payload is the whole conversation
     events = {
-        "SessionStart": (BEFORE_REQUEST, unread),
+        "SessionStart": (START, unread),
         "BeforeModel": (BEFORE_REQUEST, unread),
         "BeforeTool": ("call", gate),
         "AfterTool": (AFTER_CALL, "%s"),

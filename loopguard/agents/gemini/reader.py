@@ -2,14 +2,18 @@
 
 import json
 import re
+from pathlib import Path
 
 from loopguard.agents.reader import Audit, CallEnd, CallTimes, RowReader, normalise, unaudited
 from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, Rejected, Usage
+from loopguard.core.spend import MAIN
 from loopguard.metering.failures import Account
 from loopguard.metering.fields import count, table, tables, text, wall_time
 from loopguard.metering.meter import TOKEN_KINDS, Meter
 
 ACCOUNT = Account("gemini", "Run `gemini` and log in, or set a valid GEMINI_API_KEY")
+
+DELEGATE = "invoke_agent"  # the tool that runs a subagent
 
 _PROVIDER = "google"
 _NOT_PERMITTED = Refused(
@@ -33,11 +37,15 @@ _IN_TELEMETRY = tuple(f"{kind}_token_count" for kind in ("input", "cached_conten
 class GeminiReader(RowReader):
     """One file, or stdout. A session file has the conversation's requests; telemetry adds only the others."""
 
+    subagent_tools = (DELEGATE,)
+
     def __init__(self, meter: Meter, since: float = 0.0, *, is_main: bool = True, audit: Audit = unaudited) -> None:
         super().__init__(meter, since, audit=audit)
         self.is_main = is_main  # it is no subagent, so its last word is the cycle's
         self.session = ""
+        self.conversation = MAIN
         self.replies = 0
+        self.failed_requests = 0
         self.counted = False
         self.final_message: str | None = None
         self.failure: Refused | Rejected | None = None  # of the latest request
@@ -52,6 +60,8 @@ class GeminiReader(RowReader):
         """The events that `row` adds."""
         if record := table(row, "attributes"):
             return self._read_record(record)
+        if row.get("kind") == "subagent":  # a session file's first row
+            self.is_main, self.conversation = False, text(row.get("sessionId"))
         if (wall_time(row.get("timestamp")) or self.since) < self.since:
             return []
         kind = row.get("type")
@@ -79,12 +89,20 @@ class GeminiReader(RowReader):
 
     @staticmethod
     def recognises(row: Json) -> bool:
-        """Whether it is a reply in a session file, or the first or the only row of its output."""
-        return row.get("type") == "gemini" or ("session_id" in row and (row.get("type") == "init" or "stats" in row))
+        """Whether it is a session file's first row or a reply there, or the first or the only row of its output."""
+        if "session_id" in row:
+            return row.get("type") == "init" or "stats" in row
+        return row.get("type") == "gemini" or "projectHash" in row
 
     def opens_a_cycle(self, row: Json) -> bool:
         """Whether it is the first row of the output, or a prompt."""
         return row.get("type") == "init" or (row.get("type") == "user" and bool(text(row.get("content"))))
+
+    @staticmethod
+    def subagent_files(path: Path) -> list[Path]:
+        """They stand in a folder of the session's id, whose start ends the name of the session's own file."""
+        start = re.fullmatch(r"session-.*-(\w{8})\.jsonl", path.name)
+        return sorted(path.parent.glob(f"{start[1]}*/**/*.jsonl")) if start else []
 
     def _read_reply(self, row: Json) -> list[AgentEvent]:
         key, calls, said = text(row.get("id")), tables(row.get("toolCalls")), text(row.get("content"))
@@ -96,7 +114,9 @@ class GeminiReader(RowReader):
             events.append(Usage())  # its text came first and looked like the last word, but a request follows
         self.final_message = said if self.is_main and said and not calls else None
         usage = _usage(table(row, "tokens"), _IN_SESSION, row.get("model"))
-        events += self._charge(key, usage._replace(closing=bool(self.final_message)))
+        events += self._charge(key, usage._replace(closing=bool(self.final_message), conversation=self.conversation))
+        if self.conversation != MAIN and any(call.get("name") == "complete_task" for call in calls):
+            events.append(Usage(correction=True, conversation=self.conversation, ends_conversation=True))
         for call in calls:
             if (name := f"{key} {text(call.get('id'))}") in self._answered:
                 continue
@@ -129,16 +149,17 @@ class GeminiReader(RowReader):
             self._billing = login
             events.append(AgentSeen("gemini", "unconfirmed" if login == "oauth-personal" else "api"))
         kind = record.get("event.name")
+        is_side_request = text(record.get("role")).startswith("utility")  # such as routing or compression
         if kind == "gemini_cli.api_request":
             self.in_flight = True
         elif kind == "gemini_cli.api_error":
             self.in_flight = False
+            self.failed_requests += not is_side_request
             said = text(record.get("error"))
             self.failure = ACCOUNT.failure(count(record.get("status_code")), said)
         elif kind == "gemini_cli.api_response":
             self.in_flight, self.failure = False, None
-            # A side request, such as routing or compression, says nothing of the conversation's next one.
-            if text(record.get("role")).startswith("utility"):
+            if is_side_request:  # it says nothing of the conversation's next one
                 events += self._charge("", _usage(record, _IN_TELEMETRY, record.get("model"))._replace(correction=True))
             else:
                 self.replies += 1
@@ -154,6 +175,7 @@ class GeminiReader(RowReader):
             status = int(stated[1]) if stated else count(error.get("code"))
             self.failure = ACCOUNT.failure(status, message)
         models = table(row, "stats", "models")
+        self.has_total |= bool(models)
         return [event for model in models for event in self._charge_total(table(models, model), model)]
 
     def _charge_total(self, stats: Json, model: str) -> list[AgentEvent]:

@@ -7,10 +7,10 @@ from typing import Self
 
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.gemini.command import add_to_prompt, exports_telemetry, gemini_home, lack_of_hooks, prints_json
-from loopguard.agents.gemini.extension import AFTER_CALL, BEFORE_REQUEST, install_extension
-from loopguard.agents.gemini.reader import ACCOUNT, GeminiReader
+from loopguard.agents.gemini.extension import AFTER_CALL, START, install_extension
+from loopguard.agents.gemini.reader import ACCOUNT, DELEGATE, GeminiReader
 from loopguard.agents.hooks.audit import CallAudit
-from loopguard.agents.hooks.calls import Condition, ToolCall, context_for_model
+from loopguard.agents.hooks.calls import BEFORE_REQUEST, Condition, ToolCall, context_for_model
 from loopguard.agents.launch import AgentLaunch, has_flag, value_of
 from loopguard.agents.reader import normalise
 from loopguard.agents.session import AgentSession, StdoutSource
@@ -50,6 +50,7 @@ class GeminiSession(AgentSession[GeminiReader]):
     """Its files are found by the session's id."""
 
     name = "gemini"
+    hooks_each_request = True
 
     def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, peers: list[Self]) -> None:
         super().__init__(cycle, launch, peers)
@@ -60,6 +61,7 @@ class GeminiSession(AgentSession[GeminiReader]):
         self._chats_folder: Path | None = None
         self._given_id = ""
         self._stderr = b""
+        self._sent_requests = 0
 
     def prepare(self, launch: AgentLaunch) -> None:
         """Add the hooks, the briefing, and a way to find the session."""
@@ -96,16 +98,23 @@ class GeminiSession(AgentSession[GeminiReader]):
         self.catch_up()
         return None
 
+    def conversation_at(self, payload: Json) -> str:
+        """Its hooks do not tell subagents apart, so each gets a new name, and is sized like the largest."""
+        return uuid.uuid4().hex if self._is_delegating else MAIN
+
     def counted_before(self, kind: str, payload: Json) -> Condition | None:
         """A request waits until all that is written has been judged."""
-        if kind != BEFORE_REQUEST:
+        if kind not in (START, BEFORE_REQUEST):
             return None
         self._audit.any_hook_ran = True
         self.catch_up()
         return lambda: True
 
     def on_hook(self, kind: str, payload: Json) -> str:
-        """Give the model the warning that goes with a call's result."""
+        """Note a request that goes out, or give the model the warning that goes with a call's result."""
+        if kind == BEFORE_REQUEST:
+            in_flight = self._requests_in_flight if self._is_delegating else 0  # also if a failure went unreported
+            self._sent_requests = self._ended_requests + in_flight + 1
         if kind != AFTER_CALL:
             return ""
         call = self._audit.find(*normalise(text(payload.get("tool_name")), payload.get("tool_input")))
@@ -153,12 +162,18 @@ class GeminiSession(AgentSession[GeminiReader]):
 
     @property
     def conversations(self) -> list[str]:
-        """Its own requests, or those of each subagent that it runs side by side."""
+        """The requests in flight or, with no hook, those of each subagent that it runs side by side."""
         if self._chat is None:
             return []
-        subagents = sum(call.tool == "invoke_agent" for call in self._chat.open_calls.values())
-        each = 1 if self._audit.any_hook_ran else _UNSEEN_REQUESTS
-        return [MAIN] * each * max(1, subagents)
+        if self.can_wait:
+            return ["a subagent" if self._is_delegating else MAIN] * self._requests_in_flight
+        subagents = sum(call.tool == DELEGATE for call in self._chat.open_calls.values())
+        return [MAIN] * _UNSEEN_REQUESTS * max(1, subagents)
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether its hooks run."""
+        return self._audit.any_hook_ran
 
     @property
     def final_message(self) -> str | None:
@@ -179,6 +194,20 @@ class GeminiSession(AgentSession[GeminiReader]):
     @property
     def _best_source(self) -> GeminiReader:
         return self._chat or self._stdout
+
+    @property
+    def _is_delegating(self) -> bool:
+        return self._audit.find(DELEGATE, None) is not None
+
+    @property
+    def _ended_requests(self) -> int:
+        replies = sum(reader.replies for reader in self.files.values() if reader is not self._telemetry)
+        return replies + self._telemetry.failed_requests
+
+    @property
+    def _requests_in_flight(self) -> int:
+        unanswered = max(0, self._sent_requests - self._ended_requests)
+        return unanswered if self._is_delegating else min(unanswered, 1)
 
     def _search(self) -> None:
         session = self._telemetry.session or self._given_id or self._stdout.session

@@ -1,4 +1,4 @@
-"""A tool call, or a subagent's start or end, that waits at a hook for the supervisor's word."""
+"""A tool call or a model request that waits at a hook for the supervisor's word."""
 
 import json
 from collections.abc import Callable
@@ -11,6 +11,9 @@ from loopguard.suspension import running_time
 
 Condition = Callable[[], bool]
 
+# The kinds of hook that a request follows at once. In a subagent, their payload has its `agent_id`.
+BEFORE_REQUEST, SUBAGENT_START, SUBAGENT_END = "request", "enter", "leave"
+
 
 def context_for_model(event: str, text: str | None) -> str:
     """What a hook prints to put `text` before the model. It holds no decision, so it grants nothing."""
@@ -20,21 +23,25 @@ def context_for_model(event: str, text: str | None) -> str:
 
 
 class HeldHook:
-    """A conversation that waits at a hook. A model request follows once it is let go."""
+    """A conversation that waits at a hook."""
 
     def __init__(self, request: HookRequest) -> None:
         self.agent = request.agent
         self.launch = request.launch
+        self.kind = request.kind
         self.conversation = MAIN
         self.can_be_judged: Condition = lambda: True  # false while an argument that the hook left out may yet be read
+        self.hooks_each_request = False  # its agent makes no request without a BEFORE_REQUEST hook
         self._request = request
         self._is_answered = False
         self._awaited: Condition | None = None
 
     @property
-    def next_to_ask(self) -> str:
-        """The conversation that makes that request."""
-        return self.conversation
+    def next_to_ask(self) -> str | None:
+        """The conversation that makes a request once this is let go. None if another hook comes first."""
+        if self.hooks_each_request and self.kind != BEFORE_REQUEST:
+            return None
+        return MAIN if self.kind == SUBAGENT_END else self.conversation
 
     @property
     def abandoned(self) -> bool:
@@ -61,20 +68,13 @@ class HeldHook:
             self._awaited = None
 
 
-class SubagentHook(HeldHook):
-    """A subagent's start, which its first request follows, or its end, which its parent's next one follows."""
+class RequestHook(HeldHook):
+    """A request that has not been sent: any, or a subagent's first, or its parent's next after the subagent's end."""
 
-    def __init__(self, request: HookRequest, subagent: str, answer: Callable[[], None], *, is_end: bool) -> None:
+    def __init__(self, request: HookRequest, answer: Callable[[], None]) -> None:
         super().__init__(request)
-        self.conversation = subagent
         self.released_at: float | None = None
-        self._is_end = is_end
         self._answer = answer
-
-    @property
-    def next_to_ask(self) -> str:
-        """The conversation that makes that request."""
-        return MAIN if self._is_end else self.conversation
 
     def release(self) -> None:
         """Let it go on."""

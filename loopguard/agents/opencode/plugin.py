@@ -15,12 +15,25 @@ _SOURCE = """
 import { exec } from "node:child_process"
 import { appendFileSync } from "node:fs"
 
+// opencode tells a reply's usage only once its calls have run. The model's stream, which names them, has it sooner.
+const streams = new WeakMap(), usageByCall = new Map()
+const { prototype } = TransformStreamDefaultController, { enqueue } = prototype
+prototype.enqueue = function (chunk) {
+  if (chunk?.type === "tool-call" && typeof chunk.input === "string" && !chunk.providerExecuted) {
+    if (!streams.has(this)) streams.set(this, Promise.withResolvers())
+    if (!usageByCall.has(chunk.toolCallId)) usageByCall.set(chunk.toolCallId, streams.get(this).promise)
+  }
+  if (chunk?.type === "finish") streams.get(this)?.resolve(chunk.usage)
+  return enqueue.call(this, chunk)
+}
+
 export const Loopguard = async ({ directory }) => {
   for (const [name, value] of Object.entries(given.restore)) {
     if (value === null) delete process.env[name]
     else process.env[name] = value
   }
   const parents = new Map(), replies = new Map(), running = new Set(), warnings = new Map()
+  const requests = new Map()  // by session: the latest, with the id under which its usage has been written
   const ask = (hook, payload) => new Promise((resolve) => {
     const child = exec(hook, { cwd: "/" }, (error, stdout, stderr) => resolve({ error, stdout, stderr }))
     child.stdin.on("error", () => {}).end(JSON.stringify(payload))
@@ -37,9 +50,22 @@ export const Loopguard = async ({ directory }) => {
       running.add(part.id)
       write("tool_use", part.sessionID, { part })
     } else if (part.type === "step-finish" || (part.type === "text" && part.time?.end && !reply.summary)) {
+      const request = requests.get(part.sessionID)
+      if (part.type === "step-finish" && request?.id) part = { ...part, id: request.id }
       write(part.type.replace("-", "_"), part.sessionID, { part, model: reply.modelID, provider: reply.providerID })
     }
   }
+  const writeUsage = (sessionID, request, { inputTokens: prompt, outputTokens: reply } = {}) => {
+    if (request.id || !prompt?.total) return
+    request.id = crypto.randomUUID()
+    const { id: model, providerID: provider, cost: rates } = request.model
+    const cache = { read: prompt.cacheRead ?? 0, write: prompt.cacheWrite ?? 0 }
+    const tokens = { input: prompt.total - cache.read - cache.write, output: reply?.total ?? 0, cache }
+    const cached = cache.read * (rates?.cache?.read ?? 0) + cache.write * (rates?.cache?.write ?? 0)
+    const cost = (tokens.input * (rates?.input ?? 0) + tokens.output * (rates?.output ?? 0) + cached) / 1e6
+    write("step_finish", sessionID, { part: { id: request.id, reason: "tool-calls", tokens, cost }, model, provider })
+  }
+  const agentOf = (sessionID) => parents.get(sessionID) ? sessionID : ""
   const loaded = Date.now()
   write("loaded")
   return {
@@ -55,12 +81,18 @@ export const Loopguard = async ({ directory }) => {
       const told = parents.get(sessionID) ? given.rules : given.briefing
       if (told) system.push(told)
     },
-    "chat.params": async ({ sessionID }) => {
-      await ask(given.request, {})
+    "chat.params": async ({ sessionID, model }) => {
+      await ask(given.request, { agent_id: agentOf(sessionID) })
+      requests.set(sessionID, { model })
       write("request", sessionID)
     },
-    "tool.execute.before": async ({ tool, callID }, { args }) => {
-      const { error, stdout, stderr } = await ask(given.call, { tool_name: tool, tool_input: args, cwd: directory })
+    "tool.execute.before": async ({ tool, sessionID, callID }, { args }) => {
+      const usage = usageByCall.get(callID), request = requests.get(sessionID)
+      usageByCall.delete(callID)
+      usage?.then((counts) => writeUsage(sessionID, request, counts)).catch(() => {})
+      const { error, stdout, stderr } = await ask(given.call, {
+        tool_name: tool, tool_input: args, cwd: directory, agent_id: agentOf(sessionID), usage_follows: Boolean(usage),
+      })
       if (error) throw new Error(stderr.trim() || given.failed)
       if (stdout) warnings.set(callID, JSON.parse(stdout).hookSpecificOutput.additionalContext)
     },

@@ -5,6 +5,7 @@ import time
 
 from loopguard.agents.reader import Audit, CallEnd, RowReader, normalise, unaudited
 from loopguard.core.events import Action, AgentEvent, Json, Refused, Rejected, Usage
+from loopguard.core.spend import MAIN
 from loopguard.metering.failures import Account, classify
 from loopguard.metering.fields import amount, count, table, text
 from loopguard.metering.meter import Meter
@@ -22,6 +23,8 @@ _LONGEST_PAUSE = 60.0  # seconds; a later retry is better waited for between cyc
 class OpencodeReader(RowReader):
     """One launch, with its subagents."""
 
+    subagent_tools = ("task",)
+
     def __init__(self, meter: Meter, since: float = 0.0, *, audit: Audit = unaudited) -> None:
         super().__init__(meter, since, audit=audit)
         self.is_main = True  # no agent started it, so its failure is the cycle's
@@ -32,20 +35,21 @@ class OpencodeReader(RowReader):
         self.delegated = False
         self.last_reply_was_final = False  # it asked for no tool
         self.final_message: str | None = None
-        self.uncounted: set[str] = set()  # the sessions with a request whose usage is still to come
+        self.uncounted: set[str] = set()  # the conversations with a request whose usage is still to come
         self._busy: set[str] = set()
         self._open_calls: dict[str, Action] = {}
         self._answered: set[str] = set()  # a part is sent again when its output is pruned
         self._said = ""
 
     @property
-    def conversations(self) -> int:
-        """The sessions at work. One that waits for a subagent counts too: its request is told only afterwards."""
-        return len(self._busy)
+    def is_busy(self) -> bool:
+        """Whether any conversation is at work."""
+        return bool(self._busy)
 
     def read(self, row: Json) -> list[AgentEvent]:
         """The events that `row` adds."""
-        session, parent, part = text(row.get("sessionID")), text(row.get("parentID")), table(row, "part")
+        parent, part = text(row.get("parentID")), table(row, "part")
+        session = text(row.get("sessionID")) if parent else MAIN
         match row.get("type"):
             case "request" | "step_start":
                 self.uncounted.add(session)
@@ -57,7 +61,7 @@ class OpencodeReader(RowReader):
                 return self._read_call(part)
             case "step_finish":
                 self.uncounted.discard(session)
-                return self._read_step(row, part, by_subagent=bool(parent))
+                return self._read_step(row, part, session)
             case "status":
                 return self._read_status(table(row, "status"), session)
             case "error":
@@ -84,7 +88,7 @@ class OpencodeReader(RowReader):
         if key in self._answered:
             return []
         action = Action(*normalise(text(part.get("tool")), state.get("input")))
-        self.delegated |= action.tool == "task"
+        self.delegated |= action.tool in self.subagent_tools
         if state.get("status") in ("pending", "running"):
             self._open_calls[key] = action
             return []
@@ -102,10 +106,11 @@ class OpencodeReader(RowReader):
         events = self.audit(action, CallEnd.NOT_RUN if state.get("status") == "error" else CallEnd.RAN)
         return [*events, _NOT_PERMITTED] if self.is_main and error.startswith(_REJECTED) else events
 
-    def _read_step(self, row: Json, part: Json, *, by_subagent: bool) -> list[AgentEvent]:
+    def _read_step(self, row: Json, part: Json, conversation: str) -> list[AgentEvent]:
         self.replies += 1
-        if not by_subagent:
-            self.last_reply_was_final = part.get("reason") == "stop"
+        is_last = part.get("reason") == "stop"
+        if conversation == MAIN:
+            self.last_reply_was_final = is_last
             self.final_message = self._said if self.last_reply_was_final and self._said else None
             self._said = ""
         tokens = table(part, "tokens")
@@ -115,8 +120,8 @@ class OpencodeReader(RowReader):
         usage = Usage(None, count(tokens.get("input")), written, read, stored, model)
         own = amount(part.get("cost")) or None  # zero is also what it reports for a model that it has no price for
         listed = self.meter.prices.price(usage, provider).usd if self.meter.has_users_prices else None
-        closing = self.last_reply_was_final and not by_subagent
-        usage = usage._replace(usd=own if listed is None else listed, closing=closing, billing="api")
+        usage = usage._replace(usd=own if listed is None else listed, billing="api", conversation=conversation)
+        usage = usage._replace(closing=is_last) if conversation == MAIN else usage._replace(ends_conversation=is_last)
         self.counted |= bool(usage.tokens or usage.usd)
         request = text(part.get("id"))
         return self.meter.charge(("opencode", request) if request else None, usage, provider)

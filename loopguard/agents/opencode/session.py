@@ -5,7 +5,7 @@ from typing import Self
 
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.audit import CallAudit
-from loopguard.agents.hooks.calls import Condition, ToolCall
+from loopguard.agents.hooks.calls import BEFORE_REQUEST, Condition, ToolCall
 from loopguard.agents.hooks.commands import HOOK_FAILED
 from loopguard.agents.launch import AgentLaunch, has_flag, value_of
 from loopguard.agents.opencode.command import lack_of_plugin, plugin_switch, prints_json
@@ -31,12 +31,14 @@ class OpencodeSession(AgentSession[OpencodeReader]):
     """One reader takes the rows of all its subagents too."""
 
     name = "opencode"
+    hooks_each_request = True
 
     def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, peers: list[Self]) -> None:
         super().__init__(cycle, launch, peers)
         self._audit = CallAudit(self.name, gate=cycle.run.gate)
         self._reader = OpencodeReader(cycle.meter, audit=self._audit.check)
         self._reader.is_main = self.is_main
+        self._usage_trails = False  # a reply's usage comes only after its calls have run
 
     def prepare(self, launch: AgentLaunch) -> None:
         """Add the plugin."""
@@ -48,7 +50,7 @@ class OpencodeSession(AgentSession[OpencodeReader]):
         if plugin_switch(launch.args, launch.env):
             return
         folder = cycle.folder(launch)
-        given = {kind: cycle.hook(kind, self.name, launch)["command"] for kind in ("request", "call")}
+        given = {kind: cycle.hook(kind, self.name, launch)["command"] for kind in (BEFORE_REQUEST, "call")}
         given |= {"rows": str(folder / "rows.jsonl"), "failed": HOOK_FAILED}
         if install_plugin(launch, folder, given | {"rules": cycle.rules, "briefing": cycle.briefing(launch)}):
             self.follow(given["rows"], self._reader)
@@ -57,14 +59,22 @@ class OpencodeSession(AgentSession[OpencodeReader]):
             cycle.emit(*lack_of_plugin(_BAD_CONFIG, launch.args, cycle.run.gate))
 
     def on_call(self, call: ToolCall, payload: Json) -> Condition | None:
-        """It tells a request's usage only after the request's calls, so only earlier rows can be waited for."""
+        """A call is counted once the plugin has written its reply's usage, where the plugin can see that."""
         self._audit.note(call)
-        return lambda: not self.cycle.is_behind
+        self._usage_trails = not payload.get("usage_follows")
+        if self._usage_trails:
+            return lambda: not self.cycle.is_behind
+        return lambda: not self.cycle.is_behind and call.conversation not in self._reader.uncounted
 
     def counted_before(self, kind: str, payload: Json) -> Condition | None:
         """A request waits until all that the plugin has written is read."""
         self._audit.any_hook_ran = True
         return lambda: not self.cycle.is_behind
+
+    def on_hook(self, kind: str, payload: Json) -> str:
+        """Note a request that goes out. The plugin's row for it would come too late for the next in the queue."""
+        self._reader.uncounted.add(self.conversation_at(payload))
+        return ""
 
     def on_stderr(self, data: bytes) -> None:
         """Notice that it has begun to work."""
@@ -94,8 +104,13 @@ class OpencodeSession(AgentSession[OpencodeReader]):
 
     @property
     def conversations(self) -> list[str]:
-        """Those at work. Without the plugin nothing holds a request, so one more may be out before a kill."""
-        return [MAIN] * (self._reader.conversations if self._has_plugin else 2)
+        """The requests in flight. Without the plugin nothing holds one, so another may be out before a kill."""
+        return list(self._reader.uncounted) if self._has_plugin else [MAIN, MAIN]
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether its hooks run, and a parent's request is counted before its subagents begin."""
+        return self._audit.any_hook_ran and not self._usage_trails
 
     @property
     def final_message(self) -> str | None:
@@ -105,7 +120,7 @@ class OpencodeSession(AgentSession[OpencodeReader]):
     @property
     def is_finished(self) -> bool:
         """Whether its latest reply asked for no tool, and no conversation is at work."""
-        return self._reader.last_reply_was_final and not self._reader.conversations
+        return self._reader.last_reply_was_final and not self._reader.is_busy
 
     @property
     def is_understood(self) -> bool:

@@ -4,7 +4,7 @@ from collections import deque
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from loopguard.actions.fingerprint import action_digest, summarize_call
-from loopguard.agents import HeldHook, SubagentHook, ToolCall
+from loopguard.agents import HeldHook, RequestHook, ToolCall
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut
 from loopguard.supervisor.asking import Asker
@@ -27,7 +27,7 @@ Call: TypeAlias = "ToolCall | WithheldCall"  # it waits at an agent's hook, or i
 
 
 class _Queued(NamedTuple):
-    call: "Call | SubagentHook"
+    call: "Call | RequestHook"
     hold: "Hold | None"
     since: float
 
@@ -61,8 +61,8 @@ class CallQueue:
         """Where a person's reply may come."""
         return self._asker.readers()
 
-    def add(self, call: "Call | SubagentHook", hold: "Hold | None" = None) -> None:
-        """Queue a call, with the gate's verdict on it, or a subagent's start or end."""
+    def add(self, call: "Call | RequestHook", hold: "Hold | None" = None) -> None:
+        """Queue a call, with the gate's verdict on it, or a request."""
         self._queue.append(_Queued(call, hold, running_time()))
 
     def add_together(self, calls: list[tuple[Call, "Hold | None"]]) -> None:
@@ -83,7 +83,7 @@ class CallQueue:
                         return None
                     if cut := self._turns.no_room(call):
                         return cut
-            if isinstance(call, SubagentHook):
+            if isinstance(call, RequestHook):
                 call.release()
             elif self._asker.is_asking:
                 if not (replied := self._asker.poll()):
@@ -102,11 +102,11 @@ class CallQueue:
             self._asker.end()
             self._commands.keeper.release_clock()
 
-    def _must_catch_up(self, call: "Call | SubagentHook", hold: "Hold | None") -> bool:
+    def _must_catch_up(self, call: "Call | RequestHook", hold: "Hold | None") -> bool:
         """Whether the request or the outputs just before the call may decide it, or would be lost in a kill."""
         if call.caught_up:
             return False
-        if isinstance(call, SubagentHook) or hold or self._too_many_steps(call):
+        if isinstance(call, RequestHook) or hold or self._too_many_steps(call):
             return True
         may_repeat = self._state.repeats.depends_on_outputs(action_digest(call.tool, call.args))
         return may_repeat or guards.is_near_a_cap(self._state, self._recorder.moment())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from loopguard.agents import HeldHook, SubagentHook
+from loopguard.agents import HeldHook, RequestHook
 from loopguard.core import guards
 from loopguard.core.guards import Conversations, Cut
 from loopguard.core.spend import MAIN
@@ -30,7 +30,9 @@ class Turns:
         """Whether it must wait until the others have stopped at a hook of their own."""
         now = self._recorder.conversations = self._conversations()
         waiting_since, self._waiting_since = self._waiting_since or running_time(), None
-        if not (now.can_wait and now.at_work and held.caught_up) or self._has_waited_in_vain:
+        if held.next_to_ask is None or self._has_waited_in_vain:
+            return False
+        if not (now.can_wait and now.at_work and held.caught_up):
             return False
         if guards.may_run_together(self._recorder.state, self._recorder.moment(), self._with(held)):
             return False
@@ -42,13 +44,17 @@ class Turns:
 
     def no_room(self, held: HeldHook) -> Cut | None:
         """Why it cannot go on, even in its turn."""
-        if not (self._recorder.conversations.take_turns or isinstance(held, SubagentHook)):
+        if held.next_to_ask is None:
+            return None
+        if not (self._recorder.conversations.take_turns or isinstance(held, RequestHook)):
             return None  # the cycle's guard has judged the one conversation
         return guards.no_room(self._recorder.state, self._recorder.moment(), self._with(held))
 
     def _with(self, held: HeldHook) -> list[str]:
-        """The conversations that will be at work. A parent that waits for its subagents may be woken at any time."""
-        names = list(self._recorder.conversations.at_work)
-        if held.caught_up or held.next_to_ask not in names:
-            names.append(held.next_to_ask)
-        return names if MAIN in names else [*names, MAIN]
+        """The conversations that will be at work."""
+        names, its_own = list(self._recorder.conversations.at_work), held.next_to_ask or MAIN
+        if held.caught_up or its_own not in names:
+            names.append(its_own)
+        if MAIN not in names and not held.hooks_each_request:
+            names.append(MAIN)  # a parent that waits for its subagents may be woken at any time
+        return names

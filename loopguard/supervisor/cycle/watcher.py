@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from loopguard.agents import Agents, Lingering, SubagentHook, ToolCall
+from loopguard.agents import Agents, Lingering, RequestHook, ToolCall
 from loopguard.contain import Exit
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut, Moment
@@ -111,7 +111,7 @@ class CycleWatcher(Watcher):
             self.disk_is_short(words)
 
     def _take_all(
-        self, items: Iterable["events.AgentEvent | ToolCall | SubagentHook | WithheldCalls | Lingering"]
+        self, items: Iterable["events.AgentEvent | ToolCall | RequestHook | WithheldCalls | Lingering"]
     ) -> None:
         self._recorder.conversations = self._agents.conversations
         for item in items:
@@ -119,7 +119,7 @@ class CycleWatcher(Watcher):
             if isinstance(item, ToolCall):
                 self._calls.add(item, self._hold_for(item))
                 self._guard.expect_request()
-            elif isinstance(item, SubagentHook):
+            elif isinstance(item, RequestHook):
                 self._calls.add(item)
                 self._guard.expect_request()
             elif not isinstance(item, tuple):  # the relay's, whose class is loaded only once it is at work
