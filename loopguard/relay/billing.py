@@ -3,17 +3,18 @@
 import json
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from loopguard.core.events import Usage
 from loopguard.metering.fields import amount, count, parse, tables, text
-from loopguard.metering.prices import Prices
+from loopguard.metering.prices import Prices, Terms
 from loopguard.relay.messages import Ended, Wanted
-from loopguard.relay.reservations import Quote
+from loopguard.relay.reservations import Quote, Waiting
 
-_MILLION = 1_000_000
+_SEARCHES = 10  # allowed for in a request with hosted tools
+_LONGEST_NAME = 200  # characters of a model's name that are stored
 
 
 class Billing:
@@ -25,63 +26,91 @@ class Billing:
         self._overruns: dict[str, int] = {}  # the longest reply of a model that has passed its limit
         threading.Thread(target=self._prices.warm).start()  # while the process starts
 
-    def quote(self, wanted: Wanted) -> Quote:
-        """The most that a request can take. Its input may be written to the cache, which costs more than reading it."""
-        models = {wanted.model, self._served_by.get(wanted.model, wanted.model)}
-        prompt = Usage(input_tokens=wanted.input_tokens, tier=wanted.tier, regional=wanted.is_regional)
-        rates = [self._prices.terms(prompt._replace(model=model)).rates for model in models]
-        scale = 1 / _MILLION
-        kinds = ("input", "cache_write", "cache_write_1h") if wanted.caches_for_an_hour else ("input", "cache_write")
-        input_rate = max(each.get(kind, 0) for each in rates for kind in kinds) * scale
-        output_rate = max(each.get("output", 0) for each in rates) * scale
+    def quote(self, wanted: Wanted) -> Waiting:
+        """What a request can take. Whatever it leaves open can fill its model's window."""
+        terms = self._terms(wanted, wanted.input_tokens)
+        window = max(each.window for each in terms)
         overrun = self._overruns.get(wanted.model, 0)
-        output_tokens = max(wanted.output_tokens, overrun)
-        input_usd = input_rate * wanted.input_tokens
-        quote = Quote(wanted.input_tokens, output_tokens, wanted.replies, input_usd, output_rate)
-        return quote._replace(can_be_lowered=not overrun, has_price=any(rates), needs_limit=wanted.needs_limit)
+        output_tokens = max(min(wanted.output_tokens, window) if wanted.needs_limit else wanted.output_tokens, overrun)
+        likely = most = _quote(wanted, terms, wanted.input_tokens, output_tokens)
+        if wanted.hides_input and window > wanted.input_tokens:
+            most = _quote(wanted, self._terms(wanted, window), window, output_tokens)
+        unlimited_reply = window if wanted.needs_limit and window > output_tokens else 0
+        return Waiting(likely, most, unlimited_reply, not overrun, wanted.can_be_counted)
 
-    def price(self, wanted: Wanted, quote: Quote, ended: Ended) -> Usage:
+    def price(self, quote: Quote, usage: Usage, ended: Ended) -> Usage:
         """A request at the provider's count."""
-        usage = ended.usage
-        assert usage is not None
         if usage.output_tokens > quote.output_tokens * quote.replies:
-            self._overruns[wanted.model] = usage.output_tokens
-        for model in dict.fromkeys([usage.model or wanted.model, wanted.model]):
-            named = usage._replace(model=model[:200] or None, source="relay", billing="api")
+            self._overruns[quote.model] = usage.output_tokens
+        for model in dict.fromkeys([usage.model or quote.model, quote.model]):
+            named = usage._replace(model=model[:_LONGEST_NAME] or None, source="relay", billing="api")
             priced = self._prices.price(named, cache_write_1h_tokens=ended.cache_write_1h_tokens)
             if priced.usd is not None:
-                self._served_by[wanted.model] = model
+                self._served_by[quote.model] = model
+                if ended.searches and usage.usd is None:  # a gateway's own figure holds the fees
+                    return priced._replace(usd=priced.usd + ended.searches * self._prices.terms(named).search_usd)
                 break
         return priced
 
+    def _terms(self, wanted: Wanted, input_tokens: int) -> list[Terms]:
+        prompt = Usage(input_tokens=input_tokens, tier=wanted.tier, regional=wanted.is_regional)
+        models = {wanted.model, self._served_by.get(wanted.model, wanted.model)}
+        return [self._prices.terms(prompt._replace(model=model)) for model in models]
 
-def at_its_reserve(model: str, quote: Quote) -> Usage:
+
+def _quote(wanted: Wanted, terms: list[Terms], input_tokens: int, output_tokens: int) -> Quote:
+    """The input may be written to the cache, which costs more than reading it."""
+
+    def dearest(*kinds: str) -> float:
+        return max(each.rates.get(kind, 0) for each in terms for kind in kinds) / 1e6
+
+    input_usd = input_tokens * dearest("input", "cache_write_1h" if wanted.caches_for_an_hour else "cache_write")
+    if wanted.has_hosted_tools:
+        input_usd += _SEARCHES * max(each.search_usd for each in terms)
+    has_price = any(each.rates for each in terms)
+    return Quote(wanted.model, input_tokens, output_tokens, wanted.replies, input_usd, dearest("output"), has_price)
+
+
+def at_its_reserve(quote: Quote) -> Usage:
     """A request whose count never came."""
-    output_tokens = quote.output_tokens * quote.replies
-    usage = Usage(
-        quote.takes("usd") if quote.has_price else None, quote.input_tokens, output_tokens, model=model[:200] or None
-    )
-    return usage._replace(estimated=True, source="relay", billing="api")
+    usd = quote.takes("usd") if quote.has_price else None
+    return _estimate(usd, quote.input_tokens, quote.output_tokens * quote.replies, quote.model[:_LONGEST_NAME])
+
+
+def _estimate(usd: float | None, input_tokens: int, output_tokens: int, model: str) -> Usage:
+    return Usage(usd, input_tokens, output_tokens, model=model or None, estimated=True, source="relay", billing="api")
 
 
 class InFlightFile:
     """The reserves of the requests in flight, kept where the run finds them after a crash of loopguard."""
 
     def __init__(self, path: Path) -> None:
+        self._rows: dict[int, str] = {}
         self._descriptor: int | None = None
         with suppress(OSError):  # a full disk must not stop the metering
             self._descriptor = os.open(path, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600)
 
-    def write(self, requests: Iterable[Usage]) -> None:
-        """Replace what it holds. Only its first line counts, so one write does that."""
-        if self._descriptor is not None:
-            with suppress(OSError):
-                os.pwrite(self._descriptor, json.dumps([usage._asdict() for usage in requests]).encode() + b"\n", 0)
+    def add(self, request: int, quote: Quote) -> None:
+        """Note a request before it is sent."""
+        usage = at_its_reserve(quote)
+        row = {name: getattr(usage, name) for name in ("usd", "input_tokens", "output_tokens", "model")}
+        self._rows[request] = json.dumps(row)
+        self._write()
+
+    def remove(self, request: int) -> None:
+        """Forget a request that has ended."""
+        del self._rows[request]
+        self._write()
 
     def close(self) -> None:
         """Give the descriptor back."""
         if self._descriptor is not None:
             os.close(self._descriptor)
+
+    def _write(self) -> None:
+        if self._descriptor is not None:
+            with suppress(OSError):  # only the first line counts, so one write replaces all
+                os.pwrite(self._descriptor, f"[{','.join(self._rows.values())}]\n".encode(), 0)
 
 
 def take_in_flight(path: Path) -> list[Usage]:
@@ -92,8 +121,11 @@ def take_in_flight(path: Path) -> list[Usage]:
     except OSError:
         return []
     return [
-        Usage(amount(row.get("usd")), count(row.get("input_tokens")), count(row.get("output_tokens")))._replace(
-            model=text(row.get("model")) or None, estimated=True, source="relay", billing="api"
+        _estimate(
+            amount(row.get("usd")),
+            count(row.get("input_tokens")),
+            count(row.get("output_tokens")),
+            text(row.get("model")),
         )
         for row in rows
     ]

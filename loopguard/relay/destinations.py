@@ -6,21 +6,22 @@ alone, so the requests go where they always did, and the user is told how to set
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from loopguard.relay.network import network_settings, proxy_for
+from loopguard.relay.program import Program
 
 Variables = Mapping[str, str]
+Files = Mapping[Path, Variables]
 
-_SCRIPT_BYTES = 256 << 10
-_LONGEST_PATH = 1024
 _LOADS_DOTENV = r"dotenv|(?<![\w)\]])\.env\b"  # `load_dotenv()`, `--env-file=.env` or `. ./.env`, and not `process.env`
+_LETS_DOTENV_WIN = r"(?im)dotenv.{0,80}override\s*[=:]\s*true|(?:^|[\s;&])(?:source|\.) +\S*(?<![\w.])\.env(?![\w.])"
+_AIDER = r"(?<![\w.-])aider(?![\w-])"
+_AIDERS_OWN_VARIABLES = r"(?i)set[-_]env|env[-_]file|aider .* -- "  # which AIDER_SET_ENV would displace or upset
 _AGENT_SDK = r"claude[-_](?:agent|code)[-_]sdk"
 _LOGIN_TOKEN = "sk-ant-oat"
 
@@ -76,6 +77,7 @@ class Destination(NamedTuple):
     variable: str
     url: str | None  # None: the provider's own host
     keys: frozenset[str] | None  # those seen beside it. None: any key would have gone there
+    is_aiders: bool = False  # the variable is set inside aider, after its `.env` files
 
     @property
     def origin(self) -> str:
@@ -101,69 +103,55 @@ class _Doubt(Exception):
     """A provider's destination is not certain."""
 
 
-class _Program:
-    """What a command line shows of the program that it starts."""
-
-    def __init__(self, command: list[str], folder: Path) -> None:
-        self._command = command
-        self._folder = folder
-        words = [
-            word
-            for argument in command
-            for word in dict.fromkeys([argument, *argument.split()[:32]])
-            if len(word) < _LONGEST_PATH
-        ]
-        for module in [word.replace(".", "/") for flag, word in pairwise(words) if flag == "-m"]:
-            words += [f"{module}.py", f"{module}/__main__.py"]
-        paths = (os.path.join(folder, word) for word in dict.fromkeys(words) if "." in word or "/" in word)
-        self._scripts = [Path(os.path.abspath(path)) for path in paths if os.path.isfile(path)]
-
-    def dotenv_files(self) -> Iterator[Path]:
-        """The files that python-dotenv finds: the nearest `.env` at or above a script, or the working folder."""
-        own_scripts = [script for script in self._scripts if script.suffix]  # not an interpreter
-        for start in dict.fromkeys([*(script.parent for script in own_scripts), self._folder]):
-            candidates = (os.path.join(above, ".env") for above in (start, *start.parents))
-            if found := next(filter(os.path.isfile, candidates), None):
-                yield Path(found)
-
-    def mentions(self, pattern: str) -> bool:
-        """Whether the command line, a script that it names or aider's settings match."""
-        return re.search(pattern, self._text) is not None
-
-    @cached_property
-    def _text(self) -> str:
-        texts = [" ".join(self._command)]
-        settings = [Path(place, ".aider.conf.yml") for place in (self._folder, os.path.expanduser("~"))]
-        for path in filter(os.path.isfile, [*self._scripts, *settings]):
-            with suppress(OSError), open(path, "rb") as file:
-                if b"\0" not in (start := file.read(1024)):
-                    texts.append((start + file.read(_SCRIPT_BYTES)).decode(errors="replace"))
-        return "\n".join(texts)
-
-
 def survey(command: list[str], folder: Path, environment: Variables, read: Callable[[Path], Variables]) -> Survey:
     """Find the destinations of a command that runs in `folder`. `read` gives the variables of a `.env` file."""
-    program = _Program(command, folder)
-    files = {path: _expanded(read(path), environment) for path in dict.fromkeys(program.dotenv_files())}
+    program = Program(command, folder, Path(environment.get("HOME", "/")))
+    files = {path: _expanded(read(path), environment) for path in program.dotenv_files()}
     merged = {name: value for source in (*reversed(files.values()), environment) for name, value in source.items()}
     found = Survey([], {}, network_settings(merged, str(folder)))
+    in_aider = _aiders_variables(program, environment, read)
     for provider in PROVIDERS:
-        try:
-            destinations = _destinations(provider, environment, files, program)
-            for destination in destinations:
-                _check_reach(destination, found.network)
-            found.destinations.extend(destinations)
-        except _Doubt as doubt:
-            found.doubts[provider.name] = str(doubt)
+        _add(found, provider, environment, files, program)
+        if _urls(provider, in_aider) or _keys(provider, in_aider):
+            _add(found, provider, {**environment, **in_aider}, {}, program, is_aiders=True)
+            continue
+        naming = [(path, variable) for path, variables in files.items() for variable in _urls(provider, variables)]
+        if naming and (program.mentions(_LETS_DOTENV_WIN) or program.mentions(_AIDER)):
+            path, variable = naming[0]  # its destinations stay, in case the program does use them
+            found.doubts[provider.name] = (
+                f"the command lets {path} set {variable} anew. Export it, and take it out there"
+            )
     return found
 
 
-def _destinations(
-    provider: Provider, environment: Variables, files: Mapping[Path, Variables], program: _Program
-) -> list[Destination]:
+def _aiders_variables(program: Program, environment: Variables, read: Callable[[Path], Variables]) -> dict[str, str]:
+    """What aider takes from its `.env` files, if the command starts it and AIDER_SET_ENV can be the relay's."""
+    variables: dict[str, str] = {}
+    for path in program.aiders_files(".env"):
+        variables |= _expanded(read(path), {**environment, **variables})
+    if not variables or not program.mentions(_AIDER) or program.mentions(_AIDERS_OWN_VARIABLES):
+        return {}
+    return {} if {"AIDER_SET_ENV", "AIDER_ENV_FILE"} & {*environment, *variables} else variables
+
+
+def _add(
+    found: Survey, provider: Provider, environment: Variables, files: Files, program: Program, is_aiders: bool = False
+) -> None:
+    try:
+        destinations = _destinations(provider, environment, files, program)
+        for destination in destinations:
+            _check_reach(destination, found.network)
+    except _Doubt as doubt:
+        found.doubts[provider.name] = str(doubt)
+    else:
+        found.destinations.extend(destination._replace(is_aiders=is_aiders) for destination in destinations)
+        found.doubts.pop(provider.name, None)
+
+
+def _destinations(provider: Provider, environment: Variables, files: Files, program: Program) -> list[Destination]:
     """Only the variables that are set are replaced, so each library still chooses among them as it would have."""
     keys = _keys(provider, environment, *files.values())
-    if not keys and _has_login(provider, environment):
+    if not keys and provider.name == "anthropic" and _may_use_login(environment, program):
         return []
     if urls := _urls(provider, environment):  # `load_dotenv()` leaves these as they are
         return [Destination(provider, variable, url, keys or None) for variable, url in urls.items()]
@@ -178,7 +166,7 @@ def _destinations(
 
 
 def _from_file(
-    provider: Provider, path: Path, environment: Variables, files: Mapping[Path, Variables], program: _Program
+    provider: Provider, path: Path, environment: Variables, files: Files, program: Program
 ) -> list[Destination]:
     """A key in the file belongs to its base URL. Any other goes there only if the program loads the file."""
     urls, beside = _urls(provider, files[path]), _keys(provider, files[path])
@@ -193,9 +181,7 @@ def _from_file(
     return [Destination(provider, variable, url, keys or None) for variable, url in urls.items()]
 
 
-def _check_own_host(
-    provider: Provider, environment: Variables, files: Mapping[Path, Variables], program: _Program
-) -> None:
+def _check_own_host(provider: Provider, environment: Variables, files: Files, program: Program) -> None:
     """With a key and no base URL, a program may still have a host of its own to fall back on."""
     cure, key_variable = f"Export {provider.url_variables[0]}", provider.key_variables[0]
     for source in [environment] if environment.get(key_variable) else files.values():
@@ -236,9 +222,10 @@ def _keys(provider: Provider, *sources: Variables) -> frozenset[str]:
     return frozenset(key for key in keys if key and not key.startswith(_LOGIN_TOKEN))
 
 
-def _has_login(provider: Provider, environment: Variables) -> bool:
+def _may_use_login(environment: Variables, program: Program) -> bool:
+    """With no key, the Agent SDK takes the login that Claude has stored, and its hooks meter it."""
     tokens = (environment.get(name, "") for name in ("CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_AUTH_TOKEN"))
-    return provider.name == "anthropic" and any(token.startswith(_LOGIN_TOKEN) for token in tokens)
+    return any(token.startswith(_LOGIN_TOKEN) for token in tokens) or program.mentions(_AGENT_SDK)
 
 
 def _has_policy(environment: Variables) -> bool:

@@ -5,11 +5,12 @@ Besides these messages, the process sends the core's own events.
 """
 
 import pickle
-from typing import Any, Literal, NamedTuple
+from hashlib import sha256
+from typing import Any, NamedTuple
 
 from loopguard.core.events import AgentEvent, Usage
 
-HEADER = 4  # bytes, which give the size of a message
+_HEADER = 4  # bytes, which give the size of a message
 
 
 class Route(NamedTuple):
@@ -31,17 +32,26 @@ class Setup(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """A request waits to be sent. It is answered by `Granted`, or never."""
+    """A request waits to be sent. It is answered by `Granted` or `CountFirst`, or never."""
 
     request: int
     model: str
     input_tokens: int  # at most
     output_tokens: int  # at most, in each reply
-    replies: int = 1
-    tier: str = ""
-    is_regional: bool = False
-    caches_for_an_hour: bool = False
-    needs_limit: bool = False  # nothing keeps a reply to `output_tokens`, unless the relay sets that limit
+    replies: int
+    tier: str
+    is_regional: bool
+    caches_for_an_hour: bool
+    has_hosted_tools: bool
+    needs_limit: bool  # nothing keeps a reply to `output_tokens`, unless the relay sets that limit
+    hides_input: bool  # nothing keeps the input to `input_tokens`
+    can_be_counted: bool
+
+
+class CountFirst(NamedTuple):
+    """The request does not fit at its bound. Have the provider count it, and ask again."""
+
+    request: int
 
 
 class Granted(NamedTuple):
@@ -62,12 +72,14 @@ class Failure(NamedTuple):
 
 
 class Ended(NamedTuple):
-    """A request is over. There is one for each `Wanted`, and it comes before the program has the reply's end."""
+    """A request is over. This comes once, before the program has the reply's end."""
 
     request: int
-    bill: Literal["known", "none", "unknown"]
-    usage: Usage | None = None
+    is_billed: bool  # as far as is known
+    is_served: bool = False
+    usage: Usage | None = None  # the provider's final count
     cache_write_1h_tokens: int = 0
+    searches: int = 0
     failure: Failure | None = None
     hit_lowered_limit: bool = False
 
@@ -92,27 +104,25 @@ class Abandoned(NamedTuple):
     request: int
 
 
-ToRelay = Setup | Granted | Judged
+ToRelay = Setup | Granted | CountFirst | Judged
 ToSupervisor = Wanted | Ended | Withheld | Abandoned | AgentEvent
 
 
 def encode(message: ToRelay | ToSupervisor) -> bytes:
     """A message with its header."""
     data = pickle.dumps(message)
-    return len(data).to_bytes(HEADER) + data
+    return len(data).to_bytes(_HEADER) + data
 
 
 def take_whole(received: bytearray) -> list[Any]:
     """Take the messages that have arrived whole off the front of `received`."""
     found = []
-    while len(received) >= HEADER and len(received) >= (end := HEADER + int.from_bytes(received[:HEADER])):
-        found.append(pickle.loads(received[HEADER:end]))
+    while len(received) >= _HEADER and len(received) >= (end := _HEADER + int.from_bytes(received[:_HEADER])):
+        found.append(pickle.loads(received[_HEADER:end]))
         del received[:end]
     return found
 
 
 def key_digest(key: str) -> str:
     """What the process knows a key by, so that it holds none."""
-    from hashlib import sha256
-
     return sha256(key.strip().encode(errors="replace")).hexdigest()

@@ -1,5 +1,6 @@
 """The relay as the supervisor uses it. Until a program connects, it is a listening socket and a few variables."""
 
+import json
 import os
 import select
 import socket
@@ -41,7 +42,7 @@ class Relay:
         self._prices = prices
         self._read_dotenv = read_dotenv
         self._normalise = normalise
-        self._secrets: dict[tuple[str, str], str] = {}  # the first part of the path, by variable and origin
+        self._secrets: dict[Destination, str] = {}  # the first part of each one's path
         self._routes: dict[str, Destination] = {}
         self._listener: socket.socket | None = None
         self._traffic: Traffic | None = None
@@ -54,7 +55,7 @@ class Relay:
     @property
     def reserved_usd(self) -> float:
         """What the requests in flight may still cost."""
-        return self._traffic.reserved_usd if self._traffic else 0.0
+        return self._traffic.reservations.reserved("usd") if self._traffic else 0.0
 
     @property
     def next_poll(self) -> float:
@@ -74,10 +75,14 @@ class Relay:
             self.survey = Survey([], {each.provider.name: why for each in self.survey.destinations}, {})
             return
         origin = f"http://{LOOPBACK}:{self._listener.getsockname()[1]}"
+        in_aider: dict[str, str] = {}
         for destination in self.survey.destinations:
-            secret = self._secrets.setdefault((destination.variable, destination.origin), os.urandom(16).hex())
+            secret = self._secrets.setdefault(destination, os.urandom(16).hex())
             self._routes[secret] = destination
-            self.variables[destination.variable] = f"{origin}/{secret}{destination.path}"
+            variables = in_aider if destination.is_aiders else self.variables
+            variables[destination.variable] = f"{origin}/{secret}{destination.path}"
+        if in_aider:  # it lets a `.env` win over its environment, and this over both
+            self.variables["AIDER_SET_ENV"] = json.dumps([f"{name}={url}" for name, url in in_aider.items()])
         self.variables |= exempting_loopback(self.survey.network)
         if self._traffic:
             self._traffic.set_up(self._routes, self.survey.network)
@@ -94,7 +99,9 @@ class Relay:
         """Point one variable at the relay, if the environment has a key and the base URL that it stands for."""
         for destination in self.survey.destinations:
             key = environment.get(destination.provider.key_variables[0], "").strip()
-            is_its_url = (environment.get(variable, "").strip() or None) == destination.url
+            is_its_url = (
+                environment.get(variable, "").strip() or None
+            ) == destination.url and not destination.is_aiders
             if destination.variable == variable and is_its_url and key in (destination.keys or ()):
                 environment[variable] = self.variables[variable]
                 environment |= exempting_loopback(self.survey.network)

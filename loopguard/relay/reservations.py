@@ -6,98 +6,117 @@ from typing import NamedTuple
 
 from loopguard.core.guards import Cut, Headroom
 from loopguard.core.words import dollars
+from loopguard.relay.messages import CountFirst, Granted
 
 USEFUL_REPLY = 4_096  # tokens. A lower limit buys reasoning with no answer, or half a tool call
-UNLIMITED_REPLY = 1_000_000  # tokens. With no limit, a reply can go on until it fills a large context window
 _OTHER_REPLIES = 4  # for which a request that goes with no limit must leave room, or parallel ones would wait for it
 
 
 class Quote(NamedTuple):
-    """The most that a request can take. A model with no price takes no dollars."""
+    """What a request takes at some size. A model with no price takes no dollars."""
 
+    model: str
     input_tokens: int
     output_tokens: int  # of each reply
     replies: int
     input_usd: float
     usd_per_output_token: float
-    can_be_lowered: bool = True
     has_price: bool = True
-    needs_limit: bool = False  # nothing keeps a reply to `output_tokens`, unless the relay sets that limit
 
     def takes(self, unit: str) -> float:
         """Its dollars or its tokens."""
-        fixed, each = self._terms(unit)
-        return fixed + each * self.output_tokens
-
-    def longest_reply_within(self, unit: str, left: float) -> float:
-        """The highest output limit at which it takes no more than `left`."""
-        fixed, each = self._terms(unit)
-        if fixed and fixed > left:
-            return 0
-        longest = (left - fixed) / each if each else math.inf
-        return math.floor(longest) if math.isfinite(longest) else longest
-
-    def _terms(self, unit: str) -> tuple[float, float]:
         if unit == "tokens":
-            return self.input_tokens, self.replies
-        return self.input_usd, self.usd_per_output_token * self.replies
+            return self.input_tokens + self.replies * self.output_tokens
+        return self.input_usd + self.replies * self.output_tokens * self.usd_per_output_token
+
+    def with_output(self, tokens: int) -> "Quote":
+        """The same with replies of another length."""
+        return self._replace(output_tokens=tokens)
+
+    def longest_reply_within(self, cap: Headroom) -> float:
+        """The highest output limit at which it fits. Negative if its input alone does not."""
+        fixed = self.with_output(0).takes(cap.unit)
+        each = self.replies * (1 if cap.unit == "tokens" else self.usd_per_output_token)
+        if fixed and fixed > cap.left:
+            return -1
+        return (cap.left - fixed) / each if each else math.inf
+
+
+class Waiting(NamedTuple):
+    """A request that has not been sent."""
+
+    likely: Quote  # with an allowance for the input that it hides
+    most: Quote  # with that input filling the model's window
+    unlimited_reply: int = 0  # the tokens that a reply can have, unless the relay sets the quotes' limit
+    can_be_lowered: bool = True
+    can_be_counted: bool = False
 
 
 class Reservation(NamedTuple):
     """What is set aside for a request in flight."""
 
-    quote: Quote
-    lowered_for: Headroom | None = None  # the cap that lowered its output limit
-    is_unlimited: bool = False  # it needs a limit, but is so far from every cap that it goes with none
-
-    @property
-    def most(self) -> Quote:
-        """What it can take as it is sent."""
-        if self.is_unlimited:
-            return self.quote._replace(output_tokens=max(self.quote.output_tokens, UNLIMITED_REPLY))
-        return self.quote
-
-    @property
-    def limit(self) -> int | None:
-        """The output limit that the relay must set, if any."""
-        if self.lowered_for or (self.quote.needs_limit and not self.is_unlimited):
-            return self.quote.output_tokens
-        return None
+    most: Quote
+    if_cut_off: Quote  # what it counts as without a bill. A whole window would use up the cap at one lost connection
+    limit: int | None = None  # on its output, which the relay must set
+    lowered_for: Headroom | None = None
 
 
 class Reservations:
     """The requests that wait, in order, and those in flight."""
 
     def __init__(self) -> None:
-        self.waiting: dict[int, Quote] = {}
+        self.waiting: dict[int, Waiting] = {}
         self.in_flight: dict[int, Reservation] = {}
 
     def reserved(self, unit: str) -> float:
         """What the requests in flight may still take."""
         return sum(reservation.most.takes(unit) for reservation in self.in_flight.values())
 
-    def admit(self, caps: Sequence[Headroom]) -> tuple[list[int], Cut | None]:
-        """The requests that may be sent now, and the cap that the next one can never fit under, if there is one.
-
-        A limit is lowered only when nothing is in flight, as what is in flight mostly costs far less than its reserve.
-        """
-        admitted: list[int] = []
-        for request, quote in list(self.waiting.items()):
-            limits = [(quote.longest_reply_within(cap.unit, cap.left - self.reserved(cap.unit)), cap) for cap in caps]
-            limit, cap = min(limits, key=lambda pair: pair[0], default=(math.inf, None))
-            least = min(USEFUL_REPLY, quote.output_tokens) if quote.can_be_lowered else quote.output_tokens
-            if cap is None or limit >= quote.output_tokens:
-                is_far = limit >= UNLIMITED_REPLY + _OTHER_REPLIES * quote.output_tokens
-                reservation = Reservation(quote, is_unlimited=quote.needs_limit and is_far)
-            elif self.in_flight:
-                break
-            elif limit >= least:
-                reservation = Reservation(quote._replace(output_tokens=int(limit)), cap)
-            else:
-                needed = quote._replace(output_tokens=least).takes(cap.unit)
-                amount = f"take {int(needed):,} tokens" if cap.unit == "tokens" else f"cost {dollars(needed)}"
-                return admitted, cap.cut(f"the next request may {amount}, which would pass")
+    def admit(self, caps: Sequence[Headroom]) -> tuple[list[Granted | CountFirst], Cut | None]:
+        """The answers to the requests that can have one, and the cap that the next can never fit under, if any."""
+        answers: list[Granted | CountFirst] = []
+        for request, waiting in list(self.waiting.items()):
+            left = [cap._replace(left=cap.left - self.reserved(cap.unit)) for cap in caps]
+            outcome: Reservation | Cut | None = _at_its_most(waiting, left)
+            if outcome is None and not waiting.can_be_counted:
+                if self.in_flight:  # those mostly cost far less than their reserves
+                    break
+                outcome = _in_what_is_left(waiting, left)
+            if isinstance(outcome, Cut):
+                return answers, outcome
             del self.waiting[request]
-            self.in_flight[request] = reservation
-            admitted.append(request)
-        return admitted, None
+            if outcome is None:
+                answers.append(CountFirst(request))
+            else:
+                self.in_flight[request] = outcome
+                answers.append(Granted(request, outcome.limit, is_lowered=outcome.lowered_for is not None))
+        return answers, None
+
+
+def _at_its_most(waiting: Waiting, caps: Sequence[Headroom]) -> Reservation | None:
+    """Room for the worst case, if there is that much. Far from every cap, a request with no limit goes as it is."""
+    likely, most, unlimited_reply = waiting.likely, waiting.most, waiting.unlimited_reply
+    longest = min(map(most.longest_reply_within, caps), default=math.inf)
+    if longest < most.output_tokens:
+        return None
+    if not unlimited_reply:
+        return Reservation(most, likely)
+    if longest < unlimited_reply + _OTHER_REPLIES * most.output_tokens:
+        return Reservation(most, likely, limit=most.output_tokens)
+    return Reservation(most.with_output(unlimited_reply), likely)
+
+
+def _in_what_is_left(waiting: Waiting, caps: Sequence[Headroom]) -> Reservation | Cut:
+    """Room for a request that goes alone: hidden input is taken at its allowance, and the limit may be lowered."""
+    quote = waiting.likely
+    cap = min(caps, key=quote.longest_reply_within)
+    longest = quote.longest_reply_within(cap)
+    if longest >= quote.output_tokens:
+        return Reservation(quote, quote, limit=quote.output_tokens if waiting.unlimited_reply else None)
+    shortest = quote.with_output(min(USEFUL_REPLY, quote.output_tokens)) if waiting.can_be_lowered else quote
+    if longest >= shortest.output_tokens:
+        lowered = quote.with_output(int(longest))
+        return Reservation(lowered, lowered, lowered.output_tokens, cap)
+    needed = shortest.takes(cap.unit)
+    amount = f"take {int(needed):,} tokens" if cap.unit == "tokens" else f"cost {dollars(needed)}"
+    return cap.cut(f"the next request may {amount}, which would pass")

@@ -14,7 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loopguard.core.guards import Headroom
-from loopguard.relay.reservations import UNLIMITED_REPLY, USEFUL_REPLY, Quote, Reservations
+from loopguard.relay.messages import CountFirst
+from loopguard.relay.reservations import USEFUL_REPLY, Quote, Reservations, Waiting
+from tests.relay.conftest import KEY
 from tests.relay.test_passing import ANTHROPIC, ASKED, MESSAGE, OPENAI, whole
 from tests.support.cli import python
 from tests.support.waiting import wait_for
@@ -57,7 +59,7 @@ def test_the_bill_never_passes_the_cap(mock, relayed, seed):
     def turn(output):
         return {"text": "ok", "usage": {"output": output}, "stall": 0.005, "drop": chance.random() < 0.04}
 
-    turns = [turn(40_000), *(turn(chance.choice([50] * 6 + [3_000] * 4 + [30_000, 500_000])) for _ in range(200))]
+    turns = [turn(40_000), *(turn(chance.choice([50] * 6 + [3_000] * 4 + [30_000, 400_000])) for _ in range(200))]
     bytes_per_token = chance.choice([1, 1, 4])
     mock.script([each | {"bytes_per_token": bytes_per_token} for each in turns], loop=True, **EVERY_REQUEST)
     run = relayed("--cost", str(cap), env=mock.env)
@@ -83,45 +85,46 @@ def test_the_bill_never_passes_the_cap(mock, relayed, seed):
     assert 0 < mock.billed().usd <= outcome.summary["usd"] + 1e-6 <= cap + 2e-6
 
 
-QUOTES = st.builds(
-    Quote,
-    st.integers(1, 10**6),
-    st.integers(1, 128_000),
-    st.integers(1, 3),
-    st.floats(0, 2),
-    st.floats(0, 1e-4),
-    can_be_lowered=st.booleans(),
-    needs_limit=st.booleans(),
-)
+@st.composite
+def waiting_requests(draw):
+    sizes = st.integers(1, 10**6), st.integers(0, 128_000), st.integers(1, 3), st.floats(0, 2), st.floats(0, 1e-4)
+    likely = draw(st.builds(Quote, st.just("model"), *sizes))
+    most = likely._replace(input_usd=likely.input_usd * draw(st.sampled_from([1, 10])))
+    return Waiting(likely, most, draw(st.sampled_from([0, 400_000])), draw(st.booleans()), draw(st.booleans()))
 
 
-def shortest(quote):
+def shortest(waiting):
     """A request at the lowest output limit that it may be given."""
-    return quote._replace(output_tokens=min(quote.output_tokens, USEFUL_REPLY)) if quote.can_be_lowered else quote
+    quote = waiting.likely
+    return quote.with_output(min(quote.output_tokens, USEFUL_REPLY)) if waiting.can_be_lowered else quote
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
-@given(st.lists(st.tuples(QUOTES, st.floats(0, 1)), min_size=1, max_size=20), st.floats(0.01, 20))
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(waiting_requests(), st.floats(0, 1)), min_size=1, max_size=20), st.floats(0.01, 20))
 def test_whatever_is_admitted_fits_and_no_request_waits_for_nothing(requests, cap):
     reservations, spent = Reservations(), 0.0
-    reservations.waiting = {number: quote for number, (quote, _) in enumerate(requests)}
+    reservations.waiting = {number: waiting for number, (waiting, _) in enumerate(requests)}
     while reservations.waiting:
-        _, cut = reservations.admit([Headroom("cost", "usd", "the cap", cap, spent, cap - spent)])
+        answers, cut = reservations.admit([Headroom("cost", "usd", "the cap", cap, spent, cap - spent)])
         assert spent + reservations.reserved("usd") <= cap + 1e-9
         if cut:
-            quote = next(iter(reservations.waiting.values()))
-            assert not reservations.in_flight
-            assert spent + shortest(quote).takes("usd") > cap - 1e-9
+            waiting = next(iter(reservations.waiting.values()))
+            assert not reservations.in_flight and not waiting.can_be_counted
+            assert spent + shortest(waiting).takes("usd") > cap - 1e-9
             break
-        number, reservation = reservations.in_flight.popitem()
-        quote = reservation.most
-        assert reservation.limit or not quote.needs_limit or quote.output_tokens >= UNLIMITED_REPLY
-        assert quote.output_tokens >= shortest(requests[number][0]).output_tokens
-        spent += quote.takes("usd") * requests[number][1]
+        counted = [answer.request for answer in answers if isinstance(answer, CountFirst)]
+        reservations.waiting |= {number: requests[number][0]._replace(can_be_counted=False) for number in counted}
+        if not counted:
+            number, reservation = reservations.in_flight.popitem()
+            waiting, share = requests[number]
+            assert reservation.most.output_tokens >= (reservation.limit or waiting.unlimited_reply)
+            assert reservation.most.output_tokens >= shortest(waiting).output_tokens
+            spent += reservation.most.takes("usd") * share
 
 
 def test_a_price_next_to_nothing_limits_no_reply():
-    assert Quote(1, 1, 1, 0.0, 5e-324).longest_reply_within("usd", 1.0) == math.inf
+    cap = Headroom("cost", "usd", "the cap", 1, 0, 1)
+    assert Quote("model", 1, 1, 1, 0.0, 5e-324).longest_reply_within(cap) == math.inf
 
 
 def test_requests_go_at_once_away_from_the_cap(recorder, relayed):
@@ -169,15 +172,20 @@ def test_a_reply_that_the_lowered_limit_cuts_short_ends_the_run(mock, relayed):
     assert 0.19 < mock.billed().usd <= 0.2
 
 
-@pytest.mark.parametrize(("dialect", "limit"), [("chat", 128_000), ("responses", 128_000), ("gemini", 65_536)])
-def test_a_request_with_no_limit_gets_one_once_a_very_long_reply_could_pass_the_cap(mock, relayed, dialect, limit):
-    mock.script([{"text": "long", "usage": {"output": 900_000}, "repeat": "forever"}], **EVERY_REQUEST)
-    run = relayed("--cost", "17", env=mock.env)
+@pytest.mark.parametrize(
+    ("dialect", "window", "cap", "limit"),
+    [("chat", 400_000, 10, 128_000), ("responses", 400_000, 10, 128_000), ("gemini", 1_100_000, 17, 65_536)],
+)
+def test_a_request_with_no_limit_gets_one_once_its_models_window_could_pass_the_cap(
+    mock, relayed, dialect, window, cap, limit
+):
+    mock.script([{"text": "long", "usage": {"output": window}, "repeat": "forever"}], **EVERY_REQUEST)
+    run = relayed("--cost", str(cap), env=mock.env)
     variable, path, body = request_in(dialect, ["hi"])
     for _ in range(2):
         assert b"long" in run.post(variable, path, body).read()
     assert [request["body"] for request in mock.requests()] == [body, request_in(dialect, ["hi"], limit)[2]]
-    assert mock.billed().usd <= 17
+    assert mock.billed().usd <= cap
 
 
 def test_a_model_that_refused_a_limit_is_still_kept_from_writing_just_under_it(recorder, relayed):
@@ -213,6 +221,100 @@ def test_a_provider_that_adds_input_and_ignores_the_limit_is_learned(mock, relay
             run.post(*request_in("messages", ["hi"], 100)).read()
     assert run.stopped().verdict == (4, "cost")
     assert 0.7 < mock.billed().usd <= 1
+
+
+EMBEDDED = whole(b'{"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 200000, "total_tokens": 200000}}')
+
+
+def test_embeddings_are_metered_and_capped(recorder, relayed):
+    run, body = relayed("--cost", "0.06", env=recorder.env), {"model": "text-embedding-3-large", "input": "x" * 200_000}
+    recorder.replies += [EMBEDDED] * 2
+    for _ in range(2):
+        assert run.post(OPENAI, "/embeddings", body).status == 200
+    run.send(OPENAI, "/embeddings", body)
+    outcome = run.stopped()
+    assert (outcome.verdict, outcome.summary["usd"]) == ((4, "cost"), pytest.approx(0.052))
+    assert [json.loads(sent) for *_, sent in recorder.received] == [body] * 2
+
+
+def test_an_embedding_with_no_count_is_taken_at_its_bytes(recorder, relayed):
+    run, body = relayed(env=recorder.env), json.dumps({"content": {"parts": [{"text": "x" * 960}]}}).encode()
+    recorder.replies.append(whole(b'{"embedding": {"values": [0.5]}}'))
+    assert run.post(GEMINI, "/v1beta/models/gemini-embedding-001:embedContent", body).status == 200
+    summary = run.finish().summary
+    assert (summary["tokens"], summary["estimated"]) == (len(body) + 2, True)
+
+
+def counted(tokens):
+    return whole(json.dumps({"input_tokens": tokens, "totalTokens": tokens}).encode())
+
+
+@pytest.mark.parametrize(
+    ("dialect", "counter"),
+    [
+        ("messages", "/v1/messages/count_tokens"),
+        ("chat", "/v1/responses/input_tokens"),
+        ("responses", "/v1/responses/input_tokens"),
+        ("gemini", "/v1beta/models/gemini-3.1-pro-preview-customtools:countTokens"),
+    ],
+)
+def test_a_large_request_is_counted_before_it_is_found_too_dear(recorder, relayed, dialect, counter):
+    run = relayed("--cost", "0.5", env=recorder.env)
+    variable, path, body = request_in(dialect, ["word " * 100_000], 1_000, stream=dialect == "gemini")
+    recorder.replies += [counted(100_000), whole(b"{}")]
+    assert run.post(variable, path, body).status == 200
+    (line, headers, asked), (*_, sent) = recorder.received
+    assert (line.split()[1], headers["x-api-key"], json.loads(sent)) == (counter, KEY, body)
+    assert asked.count(b"word ") == 100_000
+
+
+def with_document(*said):
+    document = {"role": "user", "content": [{"type": "document", "source": {"type": "file", "file_id": "file_1"}}]}
+    variable, path, body = request_in("messages", said, 1_000)
+    return variable, path, body | {"messages": [document, *body["messages"]]}
+
+
+@pytest.mark.parametrize(
+    ("cap", "count", "is_sent"),
+    [
+        ("0.1", counted(3_000), True),
+        ("1", counted(600_000), False),
+        ("1", whole(b"{}", b"404 No"), True),  # at its allowance
+        ("0.1", whole(b"{}", b"404 No"), False),
+        ("3", None, True),  # its model's whole window fits
+    ],
+)
+def test_a_document_is_reserved_at_the_providers_count(recorder, relayed, cap, count, is_sent):
+    run = relayed("--cost", cap, env=recorder.env)
+    recorder.replies += filter(None, [count, whole(MESSAGE), whole(MESSAGE)])
+    connection = run.send(*with_document("Read it."))
+    if is_sent:
+        assert connection.getresponse().read() == MESSAGE
+        assert run.post(*with_document("Read it.", "And now?")).read() == MESSAGE  # its bill is known now
+    else:
+        assert (run.stopped().verdict, len(recorder.received)) == ((4, "cost"), 1)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "reply", "usd"),
+    [
+        ("messages", {"usage": {"input_tokens": 500, "server_tool_use": {"web_search_requests": 3}}}, 0.031),
+        ("responses", {"output": [{"type": "web_search_call"}] * 2, "usage": {"input_tokens": 800}}, 0.021),
+        (
+            "gemini",
+            {
+                "candidates": [{"groundingMetadata": {"webSearchQueries": ["a", "b"]}}],
+                "usageMetadata": {"promptTokenCount": 500},
+            },
+            0.029,
+        ),
+    ],
+)
+def test_the_fees_for_web_searches_count(recorder, relayed, dialect, reply, usd):
+    run = relayed(env=recorder.env)
+    recorder.replies.append(whole(json.dumps(reply).encode()))
+    assert run.post(*request_in(dialect, ["hi"])).status == 200
+    assert run.finish().summary["usd"] == pytest.approx(usd)
 
 
 ASKS = """

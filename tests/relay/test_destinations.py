@@ -19,7 +19,8 @@ def found(tmp_path):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
         result = survey(list(command), tmp_path, {"HOME": str(tmp_path), **environment}, read_dotenv)
-        ways = {each.variable: (each.origin + each.path, each.keys) for each in result.destinations}
+        names = [f"aider's {each.variable}" if each.is_aiders else each.variable for each in result.destinations]
+        ways = {name: (way.origin + way.path, way.keys) for name, way in zip(names, result.destinations, strict=True)}
         return ways, " ".join(result.doubts.values())
 
     return look
@@ -44,6 +45,8 @@ def found(tmp_path):
         ({"ANTHROPIC_API_KEY": "sk-ant-1"}, {}, {"ANTHROPIC_BASE_URL": ("https://api.anthropic.com", {"sk-ant-1"})}),
         ({"CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat01-x", "ANTHROPIC_BASE_URL": GATEWAY}, {}, {}),
         ({"ANTHROPIC_AUTH_TOKEN": "sk-ant-oat01-x"}, {}, {}),
+        ({"ANTHROPIC_BASE_URL": GATEWAY}, {"src/agent.py": "import claude_agent_sdk"}, {}),
+        ({KEY: OWN}, {".aider.conf.yml": f"# openai-api-base: {LOCAL}"}, {URL: ("https://api.openai.com", {OWN})}),
         (
             {"GOOGLE_API_KEY": "AIza1"},
             {},
@@ -81,6 +84,28 @@ def test_a_certain_destination_is_relayed(found, environment, files, ways):
 def test_a_doubtful_one_is_left_alone_with_the_cure(found, environment, files, why):
     ways, doubts = found(environment, files)
     assert (ways, why in doubts, "secret" in doubts) == ({}, True, False), doubts
+
+
+def test_aider_is_followed_to_the_base_url_of_its_dotenv(found):
+    files = {".env": f"{KEY}={OTHER}\n{OLD_URL}={GATEWAY}"}
+    ways, doubts = found({KEY: OWN, OLD_URL: LOCAL}, files, ["sh", "-c", "aider -m Work"])
+    assert (ways[f"aider's {OLD_URL}"], ways[OLD_URL][0], doubts) == ((GATEWAY, {OTHER}), LOCAL, "")
+
+
+@pytest.mark.parametrize(
+    ("command", "script", "wins"),
+    [
+        ("python src/agent.py", "load_dotenv(override=True)", True),
+        ("node src/agent.py", "require('dotenv').config({ override: true })", True),
+        ("set -a; . ./.env; python src/agent.py", "", True),
+        ("aider --set-env A=1", "", True),
+        ("python src/agent.py", "load_dotenv()\nsettings(override=True)\n# Put it in your .env", False),
+    ],
+)
+def test_a_program_that_lets_its_dotenv_win_is_warned_of(found, command, script, wins):
+    files = {".env": f"{KEY}={OTHER}\n{URL}={GATEWAY}", "src/agent.py": script}
+    ways, doubts = found({}, files, ["sh", "-c", command])
+    assert (ways, f"set {URL} anew" in doubts) == ({URL: (GATEWAY, {OTHER})}, wins)
 
 
 @pytest.mark.parametrize("command", [["python", "-m", "src.agent"], ["sh", "-c", "uv run src/agent.py --fast"]])

@@ -7,8 +7,8 @@ import pytest
 
 from loopguard.metering.fields import table, tables
 from loopguard.relay.dialects import dialect_at
-from loopguard.relay.server.sizes import IMAGE_TOKENS, UNSEEN_TOKENS, Sizes
-from loopguard.relay.server.streams import Frames
+from loopguard.relay.server.bodies import Frames
+from loopguard.relay.server.sizes import HIDDEN_TOKENS, IMAGE_TOKENS, Sizes
 from tests.relay.test_cap import ASKS, DIALECTS, EVERY_REQUEST, request_in
 from tests.support.cli import python
 from tools import mock_model
@@ -30,10 +30,10 @@ def mocks_reply(dialect, is_streamed):
     return json.loads(json.dumps([event for event in made if isinstance(event, dict)] if is_streamed else [made]))
 
 
-def read(dialect, objects, is_streamed):
+def read(dialect, objects):
     reply = dialect_at(PATHS[dialect]).reply()
     for item in objects:
-        (reply.take_event if is_streamed else reply.take_whole)(item)
+        reply.take(item)
     return reply
 
 
@@ -41,14 +41,11 @@ def read(dialect, objects, is_streamed):
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_a_reply_gives_its_calls_and_usage_and_loses_only_a_refused_call(dialect, is_streamed):
     objects = mocks_reply(dialect, is_streamed)
-    reply = read(dialect, objects, is_streamed)
+    reply = read(dialect, objects)
     assert [(call.tool, call.args) for call in reply.calls()] == [("bash", {"command": each}) for each in (PUSH, "ls")]
     assert reply.usage[1:5] == (1000, 100, 500, 0)
-    if is_streamed:
-        objects = reply.refuse_in_events(objects, {0: "No."})
-    else:
-        reply.refuse_in_whole(objects[0], {0: "No."})
-    assert [call.args for call in read(dialect, objects, is_streamed).calls()] == [{"command": "ls"}]
+    objects = reply.refuse(objects, {0: "No."})
+    assert [call.args for call in read(dialect, objects).calls()] == [{"command": "ls"}]
     assert ("push" in json.dumps(objects), "No." in json.dumps(objects)) == (False, True)
 
 
@@ -76,10 +73,19 @@ def chunk(**piece):
         ),
         (
             "responses",
-            [{"response": {"output": [{"type": "shell_call", "call_id": "1", "action": {"commands": ["ls"]}}]}}],
+            [
+                {
+                    "type": "response.completed",
+                    "response": {"output": [{"type": "shell_call", "call_id": "1", "action": {"commands": ["ls"]}}]},
+                }
+            ],
             [("shell", {"commands": ["ls"]})],
         ),
-        ("responses", [{"response": {"output": [{"type": "web_search_call", "id": "1"}]}}], []),
+        (
+            "responses",
+            [{"type": "response.completed", "response": {"output": [{"type": "web_search_call", "id": "1"}]}}],
+            [],
+        ),
         (
             "messages",
             [
@@ -93,7 +99,7 @@ def chunk(**piece):
     ],
 )
 def test_the_rarer_shapes_of_a_call_are_seen(dialect, events, calls):
-    assert [(call.tool, call.args) for call in read(dialect, events, is_streamed=True).calls()] == calls
+    assert [(call.tool, call.args) for call in read(dialect, events).calls()] == calls
 
 
 def test_events_are_found_at_every_split():
@@ -122,9 +128,9 @@ def test_events_are_found_at_every_split():
             {"messages": [{"content": [{"type": "image_url", "image_url": {"url": "https://a.example"}}] * 2}]},
             2 * IMAGE_TOKENS,
         ),
-        ("responses", {"previous_response_id": "unknown"}, UNSEEN_TOKENS),
-        ("responses", {"tools": [{"type": "web_search"}]}, UNSEEN_TOKENS),
-        ("gemini", {"contents": {"parts": [{"file_data": {"file_uri": "files/a"}}]}}, UNSEEN_TOKENS),
+        ("responses", {"previous_response_id": "unknown"}, HIDDEN_TOKENS),
+        ("responses", {"tools": [{"type": "web_search"}]}, HIDDEN_TOKENS),
+        ("gemini", {"contents": {"parts": [{"file_data": {"file_uri": "files/a"}}]}}, HIDDEN_TOKENS),
     ],
 )
 def test_input_that_is_not_text_has_an_allowance(dialect, body, tokens):
@@ -197,9 +203,9 @@ def test_fields_of_the_wrong_type_raise_nothing(dialect):
         objects = mocks_reply(dialect, is_streamed)
         for _ in range(200):
             events = tables(mangled(objects, chance))
-            reply = read(dialect, events, is_streamed)
+            reply = read(dialect, events)
             refusals = dict.fromkeys(range(len(reply.calls())), "No.")
-            assert json.dumps(reply.refuse_in_events(events, refusals))
+            assert json.dumps(reply.refuse(events, refusals))
             body = table(mangled(request_in(dialect, ["hi"], 9000)[2] | {"tools": objects, "input": objects}, chance))
             request = dialect_at(path).request(path, body)
             assert Sizes().measure(request, json.dumps(body).encode()).tokens > len(list(request.results()))

@@ -124,10 +124,10 @@ def test_what_cannot_be_bounded_or_is_not_this_runs_is_refused_at_once(recorder,
     assert recorder.received == []
 
     recorder.replies.append(whole(b"{}"))
-    assert run.post(OPENAI, "/embeddings", ASKED).status == 200
+    assert run.post(OPENAI, "/images/generations", ASKED).status == 200
     outcome = run.finish()
     assert outcome.summary["lower_bound"]
-    assert "`embeddings` endpoint, which is not metered" in outcome.stderr
+    assert "`images` endpoint, which is not metered" in outcome.stderr
 
 
 @pytest.mark.parametrize(
@@ -144,6 +144,21 @@ def test_a_key_that_was_not_seen_there_is_not_sent(recorder, relayed, headers, s
     assert (outcome.verdict, recorder.received) == ((125, "error"), [])
     assert said in outcome.summary["message"]
     assert "sk-ant" not in outcome.stdout + outcome.stderr
+
+
+def test_a_cloud_token_that_is_given_as_the_key_is_no_login(recorder, relayed):
+    run = relayed(env=recorder.env | {"OPENAI_API_KEY": "ya29.dummy"})
+    recorder.replies.append(whole(b"{}"))
+    assert run.post(OPENAI, "/models", None, method="GET", headers={"Authorization": "Bearer ya29.dummy"}).status == 200
+
+
+def test_a_key_that_an_error_quotes_is_not_stored(recorder, relayed, job):
+    key = "a-gateways-0123456789"
+    run, error = relayed(env=recorder.env | {"ANTHROPIC_API_KEY": key}), b"Unknown key " + key.encode()
+    recorder.replies.append(whole(error, b"401 No"))
+    assert run.post(ANTHROPIC, "/v1/messages", ASKED, headers={"x-api-key": key}).read() == error
+    assert run.finish().verdict == (3, "human")
+    assert not any(key.encode() in path.read_bytes() for path in job.state.rglob("*") if path.is_file())
 
 
 def test_a_dotenv_names_the_destination_and_nothing_is_stored(recorder, relayed, job):

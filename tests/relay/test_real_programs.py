@@ -49,7 +49,11 @@ def test_it_is_billed_at_most_the_cap_and_reported_rightly(lab, program):
     assert (run.summary["enforced"]["cost"], run.summary["lower_bound"]) == ("relay", False)
 
 
-def test_aider_is_metered_over_its_cycles(lab):
+@pytest.mark.parametrize("variable", [None, "OPENAI_API_BASE", "OPENAI_BASE_URL"])
+def test_aider_is_metered_over_its_cycles(lab, variable):
+    if variable:
+        (lab.project / ".env").write_text(f"{variable}={URL}/v1\nOPENAI_API_KEY=for-the-gateway\n")
+        del lab.env["OPENAI_BASE_URL"]
     edit = "README.md\n```\n<<<<<<< SEARCH\nNot there {n}\n=======\nNew\n>>>>>>> REPLACE\n```\n"
     turn = {"text": edit, "bytes_per_token": 4, "usage": {"output": 15_000}, "repeat": "forever"}
     lab.script([turn], script_side_requests=True)

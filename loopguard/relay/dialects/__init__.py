@@ -3,11 +3,8 @@
 import re
 from typing import NamedTuple
 
-from loopguard.relay.dialects.anthropic import MessagesReply, MessagesRequest
+from loopguard.relay.dialects import anthropic, chat, embeddings, gemini, responses
 from loopguard.relay.dialects.base import Reply, Request
-from loopguard.relay.dialects.chat import ChatReply, ChatRequest
-from loopguard.relay.dialects.gemini import GeminiReply, GeminiRequest
-from loopguard.relay.dialects.responses import ResponsesReply, ResponsesRequest
 
 
 class Dialect(NamedTuple):
@@ -19,10 +16,12 @@ class Dialect(NamedTuple):
 
 
 _DIALECTS = (
-    Dialect(r"(?!.*/threads/).*/messages", MessagesRequest, MessagesReply),
-    Dialect(r".*/chat/completions", ChatRequest, ChatReply),
-    Dialect(r".*/responses", ResponsesRequest, ResponsesReply),
-    Dialect(r".*:(?:stream)?generateContent", GeminiRequest, GeminiReply),
+    Dialect(r"(?!.*/threads/).*/messages", anthropic.MessagesRequest, anthropic.MessagesReply),
+    Dialect(r".*/completions", chat.ChatRequest, chat.ChatReply),
+    Dialect(r".*/responses", responses.ResponsesRequest, responses.ResponsesReply),
+    Dialect(r".*:(?:stream)?generateContent", gemini.GeminiRequest, gemini.GeminiReply),
+    Dialect(r".*/embeddings", embeddings.EmbeddingsRequest, chat.ChatReply),
+    Dialect(r".*:(?:batch)?embedContents?", embeddings.EmbeddingsRequest, gemini.GeminiReply),
 )
 
 

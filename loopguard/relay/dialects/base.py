@@ -1,14 +1,15 @@
 """What the relay needs to know of a model request and of its reply, whichever API they belong to."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic_core import from_json
 
 from loopguard.core.events import Json, Usage
-from loopguard.metering.fields import text
+from loopguard.metering.fields import count, tables, text
 
 
 class Attachment(NamedTuple):
@@ -38,8 +39,10 @@ class Request:
     """A request's body. Its fields are untrusted, so they are read with `metering.fields`."""
 
     default_limit: ClassVar[int] = 128_000  # tokens, given to a request that sets none when a cap is within reach
+    framing_tokens: ClassVar[int] = 2_000  # what a provider adds: its words on tool use, and its built-in tools
 
     def __init__(self, path: str, body: Json) -> None:
+        self.path = path
         self.body = body
         self.model = text(body.get("model"))
         self.is_streamed = bool(body.get("stream"))
@@ -47,20 +50,24 @@ class Request:
         self.replies = 1  # each may be as long as the limit
         self.tier = text(body.get("service_tier"))
         self.is_regional = False  # it is kept within one region, at a premium
-        self.continues: str | None = None  # the id of a conversation that the provider keeps
+        self.continues = ""  # the id of a conversation that the provider keeps
         self.has_hosted_tools = False  # the provider runs them, and bills their results as input
 
     def limit_output(self, tokens: int) -> None:
         """Change `body`, so that no reply is longer than this."""
         raise NotImplementedError
 
-    def attachments(self) -> Iterator[Attachment]:
+    def attachments(self) -> Iterable[Attachment]:
         """The images and files in the whole conversation."""
-        raise NotImplementedError
+        return ()
 
-    def results(self) -> Iterator[Result]:
+    def results(self) -> Iterable[Result]:
         """The tool results since the model last spoke."""
-        raise NotImplementedError
+        return ()
+
+    def counting(self) -> tuple[str, Json] | None:
+        """The path and the body with which the provider counts the input without running the model, if it can."""
+        return None
 
     def caches_for_an_hour(self, data: bytes) -> bool:
         """Whether the encoded body may ask for Claude's dearer cache, which gateways offer in their dialects too."""
@@ -69,6 +76,13 @@ class Request:
     def asking_for_usage(self, data: bytes) -> bytes | None:
         """The encoded body with a request for usage, if the reply would have none without it."""
         return None
+
+    def _only(self, *names: str) -> Json:
+        return {name: self.body[name] for name in names if name in self.body}
+
+    def _since_last_reply(self, conversation: str) -> Iterator[Json]:
+        latest_first = reversed(tables(self.body.get(conversation)))
+        return reversed(list(takewhile(lambda message: message.get("role") != "assistant", latest_first)))
 
 
 class Reply:
@@ -82,40 +96,40 @@ class Reply:
         self.tier = ""
         self.usage: Usage | None = None
         self.cache_write_1h_tokens = 0
+        self.searches = 0  # of the web, which the provider ran for a fee
         self.has_content = False
+        self.has_calls = False  # some part of a tool call has come
         self.stop_reason = ""  # once it is set, the model has finished
         self.hit_limit = False
         self.error: Json | None = None  # one that came with status 200
         self.is_over = False  # the stream's last event has come
 
-    def take_whole(self, body: Json) -> None:
-        """Read a reply that was not streamed."""
-        raise NotImplementedError
-
-    def take_event(self, event: Json) -> None:
-        """Read the next event of a stream."""
-        raise NotImplementedError
-
-    @property
-    def has_calls(self) -> bool:
-        """Whether any part of a tool call has come."""
+    def take(self, event: Json) -> None:
+        """Read the next event of a stream. A whole reply counts as a stream of one."""
         raise NotImplementedError
 
     def calls(self) -> list[Call]:
         """The tool calls, in order."""
-        raise NotImplementedError
+        return []
 
-    def refuse_in_whole(self, body: Json, refusals: Mapping[int, str]) -> None:
-        """Put words in the place of some calls. `refusals` has them by position in `calls`."""
-        raise NotImplementedError
-
-    def refuse_in_events(self, events: list[Json], refusals: Mapping[int, str]) -> list[Json]:
-        """The same for the events from the first call on."""
+    def refuse(self, events: list[Json], refusals: Mapping[int, str]) -> list[Json]:
+        """The events from the first call on, with words in the place of the calls at these positions in `calls`."""
         raise NotImplementedError
 
     def is_only_usage(self, event: Json) -> bool:
         """Whether the event is there only because usage was asked for."""
         return False
+
+
+def by_index(indexes: Iterable[int], refusals: Mapping[int, str]) -> dict[int, str]:
+    """The refusals by each call's index in the reply, given the indexes of all calls."""
+    return {index: refusals[position] for position, index in enumerate(indexes) if position in refusals}
+
+
+def openai_usage(prompt: int, details: Json, output: int) -> Usage:
+    """OpenAI counts the cached tokens as a part of the prompt."""
+    read, written = count(details.get("cached_tokens")), count(details.get("cache_write_tokens"))
+    return Usage(None, max(prompt - read - written, 0), output, read, written)
 
 
 def arguments(encoded: Any) -> Any:
@@ -131,8 +145,5 @@ def arguments(encoded: Any) -> Any:
 
 def output_text(output: Any) -> str:
     """A tool's result as text. Blocks that are no text, such as screenshots, still tell two results apart."""
-    if isinstance(output, list) and not all(isinstance(block, dict) and "text" in block for block in output):
-        return json.dumps(output, sort_keys=True)
-    if isinstance(output, dict):
-        return json.dumps(output, sort_keys=True)
-    return text(output)
+    is_mixed = isinstance(output, list) and not all(isinstance(block, dict) and "text" in block for block in output)
+    return json.dumps(output, sort_keys=True) if is_mixed or isinstance(output, dict) else text(output)

@@ -3,11 +3,10 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from itertools import takewhile
 
-from loopguard.core.events import Json, Usage
+from loopguard.core.events import Json
 from loopguard.metering.fields import amount, count, table, tables, text
-from loopguard.relay.dialects.base import Attachment, Call, Reply, Request, Result, arguments, output_text
+from loopguard.relay.dialects.base import Attachment, Call, Reply, Request, Result, arguments, openai_usage, output_text
 
 _LIMITS = ("max_completion_tokens", "max_tokens")
 _OPENAI_MODEL = r"(?:.*/)?(?:gpt-(?!oss)|chatgpt|o\d)"
@@ -17,17 +16,22 @@ _Place = tuple[int, int]  # of a call: its choice's index, and its own
 
 
 class ChatRequest(Request):
-    """A request to `/chat/completions`."""
+    """A request to `/chat/completions`, or to the older `/completions`, which answers each of a list of prompts."""
 
     def __init__(self, path: str, body: Json) -> None:
         super().__init__(path, body)
         self.output_limit = max(count(body.get(name)) for name in _LIMITS) or None
-        self.replies = count(body.get("n")) or 1
+        prompts = body.get("prompt")
+        is_batch = isinstance(prompts, list) and prompts and not isinstance(prompts[0], int)  # numbers are tokens
+        self.replies = max(count(body.get("n")), count(body.get("best_of")), 1) * (
+            len(body["prompt"]) if is_batch else 1
+        )
         self.has_hosted_tools = "web_search_options" in body
 
     def limit_output(self, tokens: int) -> None:
         """Lower the limit. OpenAI's newer models refuse its old name, and other servers ignore its new one."""
-        known = "max_completion_tokens" if re.match(_OPENAI_MODEL, self.model) else "max_tokens"
+        is_newer = re.match(_OPENAI_MODEL, self.model) and "prompt" not in self.body
+        known = "max_completion_tokens" if is_newer else "max_tokens"
         for name in [name for name in _LIMITS if self.body.get(name)] or [known]:
             self.body[name] = tokens
 
@@ -43,11 +47,19 @@ class ChatRequest(Request):
 
     def results(self) -> Iterator[Result]:
         """The tool messages after the last assistant message."""
-        messages = reversed(tables(self.body.get("messages")))
-        for message in reversed(list(takewhile(lambda message: message.get("role") != "assistant", messages))):
+        for message in self._since_last_reply("messages"):
             if message.get("role") in ("tool", "function"):
                 key = text(message.get("tool_call_id") or message.get("name"))
                 yield Result(key, output_text(message.get("content")))
+
+    def counting(self) -> tuple[str, Json] | None:
+        """Only the Responses API counts. It gets the whole request as one text, which has more tokens than that."""
+        if not (re.match(_OPENAI_MODEL, self.model) and self.path.endswith("/chat/completions")) or any(
+            self.attachments()
+        ):
+            return None
+        body = {"model": self.model, "input": json.dumps(self.body, ensure_ascii=False)}
+        return self.path.replace("/chat/completions", "/responses/input_tokens"), body
 
     def asking_for_usage(self, data: bytes) -> bytes | None:
         """A stream has usage only with `include_usage`. Where it can, this leaves every other byte as it is."""
@@ -67,12 +79,8 @@ class ChatReply(Reply):
         super().__init__()
         self._pieces: dict[_Place, list[Json]] = {}
 
-    def take_whole(self, body: Json) -> None:
-        """Read a completion."""
-        self.take_event(body)
-
-    def take_event(self, event: Json) -> None:
-        """Read a chunk."""
+    def take(self, event: Json) -> None:
+        """Read a completion or a chunk."""
         self.id = text(event.get("id")) or self.id
         self.model = text(event.get("model")) or self.model
         self.tier = text(event.get("service_tier")) or self.tier
@@ -83,25 +91,22 @@ class ChatReply(Reply):
             self.stop_reason = text(choice.get("finish_reason")) or self.stop_reason
             self.hit_limit = self.hit_limit or self.stop_reason == "length"
             for place, piece in _call_pieces(choice):
+                self.has_calls = True
                 self._pieces.setdefault(place, []).append(piece)
         if usage := table(event, "usage"):
-            self.usage = _usage(usage)
-
-    @property
-    def has_calls(self) -> bool:
-        """Whether a piece of a call has come."""
-        return bool(self._pieces)
+            is_split = "prompt_tokens" in usage or "completion_tokens" in usage  # not for some hosts' embeddings
+            prompt = count(usage.get("prompt_tokens" if is_split else "total_tokens"))
+            # Some providers leave reasoning out of the completion's count, and bill it all the same.
+            output = max(count(usage.get("completion_tokens")), count(usage.get("total_tokens")) - prompt)
+            charged = amount(usage.get("cost")) or None  # a gateway such as OpenRouter says what it charged
+            self.usage = openai_usage(prompt, table(usage, "prompt_tokens_details"), output)._replace(usd=charged)
 
     def calls(self) -> list[Call]:
         """The calls of every choice."""
         return [call for _, call in self._placed_calls()]
 
-    def refuse_in_whole(self, body: Json, refusals: Mapping[int, str]) -> None:
-        """A refused call is taken out, and the words end the content."""
-        self.refuse_in_events([body], refusals)
-
-    def refuse_in_events(self, events: list[Json], refusals: Mapping[int, str]) -> list[Json]:
-        """The same in chunks. The calls that stay are numbered anew, as SDKs take the index for a list's."""
+    def refuse(self, events: list[Json], refusals: Mapping[int, str]) -> list[Json]:
+        """A refused call becomes content. The others are numbered anew, as SDKs take the index for a list's."""
         places = [place for place, _ in self._placed_calls()]
         unsaid = {places[position]: words for position, words in refusals.items()}
         kept = [place for place in self._pieces if place not in unsaid]
@@ -168,12 +173,3 @@ def _call(pieces: list[Json]) -> Call:
     else:
         args = given[-1]
     return Call(text(pieces[0].get("id")) or name, name, args)
-
-
-def _usage(usage: Json) -> Usage:
-    prompt, details = count(usage.get("prompt_tokens")), table(usage, "prompt_tokens_details")
-    read, stored = count(details.get("cached_tokens")), count(details.get("cache_write_tokens"))
-    # Some providers leave reasoning out of the completion's count, and bill it all the same.
-    written = max(count(usage.get("completion_tokens")), count(usage.get("total_tokens")) - prompt)
-    charged = amount(usage.get("cost")) or None  # a gateway such as OpenRouter says what it charged
-    return Usage(charged, max(prompt - read - stored, 0), written, read, stored)

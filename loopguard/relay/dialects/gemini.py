@@ -49,7 +49,7 @@ class GeminiRequest(Request):
         self.output_limit = count(_field(self._config, "maxOutputTokens")) or None
         self.replies = count(_field(self._config, "candidateCount")) or 1
         self.tier = text(_field(body, "serviceTier")).lower()
-        self.continues = text(_field(body, "cachedContent")) or None
+        self.continues = text(_field(body, "cachedContent"))
         tools = _objects(body.get("tools"))
         self.has_hosted_tools = any(_field(tool, name) is not None for tool in tools for name in _HOSTED_TOOLS)
 
@@ -89,6 +89,11 @@ class GeminiRequest(Request):
                 given = response.get("response")
                 yield Result(_key(named[0]), output_text(given), "error" in table(given))
 
+    def counting(self) -> tuple[str, Json]:
+        """`countTokens`, which takes a whole request."""
+        request = self.body | {"model": f"models/{self.model}"}
+        return f"{self.path.rpartition(':')[0]}:countTokens", {"generateContentRequest": request}
+
 
 class GeminiReply(Reply):
     """A response. Each event of a stream is one too, with whole calls."""
@@ -99,43 +104,34 @@ class GeminiReply(Reply):
         super().__init__()
         self._calls: list[Json] = []
 
-    def take_whole(self, body: Json) -> None:
+    def take(self, event: Json) -> None:
         """Read a response."""
-        self.id = text(body.get("responseId")) or self.id
-        self.model = text(body.get("modelVersion")) or self.model
-        if error := table(body, "error"):
+        self.id = text(event.get("responseId")) or self.id
+        self.model = text(event.get("modelVersion")) or self.model
+        if error := table(event, "error"):
             self.error, self.is_over = error, True
-        self.stop_reason = text(table(body, "promptFeedback").get("blockReason")) or self.stop_reason
-        for candidate in tables(body.get("candidates")):
+        self.stop_reason = text(table(event, "promptFeedback").get("blockReason")) or self.stop_reason
+        for candidate in tables(event.get("candidates")):
             self.has_content = True
             self.stop_reason = text(candidate.get("finishReason")) or self.stop_reason
             self.hit_limit = self.hit_limit or self.stop_reason == "MAX_TOKENS"
-        self._calls += [part["functionCall"] for part in _call_parts(body)]
-        if usage := table(body, "usageMetadata"):
+            queries = table(candidate, "groundingMetadata").get("webSearchQueries")
+            if queries and isinstance(queries, list):  # before Gemini 3, one fee covers all of a request's
+                self.searches = 1 if self.model.startswith("gemini-2") else len(queries)
+        self._calls += [part["functionCall"] for part in _call_parts(event)]
+        self.has_calls = bool(self._calls)
+        if usage := table(event, "usageMetadata"):
             prompt = count(usage.get("promptTokenCount")) + count(usage.get("toolUsePromptTokenCount"))
             read = count(usage.get("cachedContentTokenCount"))
-            written = count(usage.get("candidatesTokenCount")) + count(usage.get("thoughtsTokenCount"))
-            self.usage = Usage(None, max(prompt - read, 0), written, read)
-
-    def take_event(self, event: Json) -> None:
-        """Read an event."""
-        self.take_whole(event)
-
-    @property
-    def has_calls(self) -> bool:
-        """Whether a `functionCall` part has come."""
-        return bool(self._calls)
+            output = count(usage.get("candidatesTokenCount")) + count(usage.get("thoughtsTokenCount"))
+            self.usage = Usage(None, max(prompt - read, 0), output, read)
 
     def calls(self) -> list[Call]:
         """The `functionCall` parts."""
         return [Call(_key(call), text(call.get("name")), call.get("args") or {}) for call in self._calls]
 
-    def refuse_in_whole(self, body: Json, refusals: Mapping[int, str]) -> None:
+    def refuse(self, events: list[Json], refusals: Mapping[int, str]) -> list[Json]:
         """A refused call becomes a text part."""
-        self.refuse_in_events([body], refusals)
-
-    def refuse_in_events(self, events: list[Json], refusals: Mapping[int, str]) -> list[Json]:
-        """The same in each event."""
         for position, part in enumerate([part for event in events for part in _call_parts(event)]):
             if position in refusals:
                 del part["functionCall"]

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
-from loopguard.core.events import Json, Usage
+from loopguard.core.events import Json
 from loopguard.metering.fields import count, table, tables, text
+from loopguard.relay.dialects import base
 from loopguard.relay.dialects.base import Attachment, Call, Reply, Request, Result, arguments, output_text
 
 _HOSTED_TOOLS = ("web_search", "file_search", "code_interpreter", "mcp", "image_generation")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_INPUT_FIELDS = ("model", "instructions", "input", "tools", "tool_choice", "text", "reasoning")
 _FILE_TOOLS = {"create_file": "write", "update_file": "edit", "delete_file": "delete"}
 
 
@@ -18,7 +20,7 @@ class ResponsesRequest(Request):
         super().__init__(path, body)
         self.output_limit = count(body.get("max_output_tokens")) or None
         kept = table(body, "conversation").get("id") or body.get("conversation") or table(body, "prompt").get("id")
-        self.continues = text(body.get("previous_response_id") or kept) or None
+        self.continues = text(body.get("previous_response_id") or kept)
         kinds = [text(tool.get("type")) for tool in tables(body.get("tools"))]
         self.has_hosted_tools = any(kind.startswith(_HOSTED_TOOLS) for kind in kinds)
 
@@ -36,14 +38,15 @@ class ResponsesRequest(Request):
                     yield Attachment("file", text(part.get("file_data") or part.get("file_url") or part.get("file_id")))
 
     def results(self) -> Iterator[Result]:
-        """The outputs after the last call or assistant message."""
-        found = []
-        for item in reversed(tables(self.body.get("input"))):
+        """The outputs after the last assistant message."""
+        for item in self._since_last_reply("input"):
             if text(item.get("type")).endswith("_call_output"):
-                found.append(Result(_key(item), output_text(item.get("output")), item.get("status") == "failed"))
-            elif item.get("role") == "assistant":
-                break
-        return reversed(found)
+                yield Result(_key(item), output_text(item.get("output")), item.get("status") == "failed")
+
+    def counting(self) -> tuple[str, Json] | None:
+        """`input_tokens`, which knows a stored conversation but no stored prompt."""
+        body = self._only(*_INPUT_FIELDS, "previous_response_id", "conversation")
+        return None if self.body.get("prompt") else (f"{self.path}/input_tokens", body)
 
 
 class ResponsesReply(Reply):
@@ -54,28 +57,11 @@ class ResponsesReply(Reply):
         self._items: dict[int, Json] = {}  # those that are calls, by their index in the output
         self._deltas: dict[int, list[str]] = {}  # of the calls that are not done
 
-    def take_whole(self, body: Json) -> None:
-        """Read a response, in whatever state it is."""
-        self.id, self.model = text(body.get("id")), text(body.get("model"))
-        self.tier = text(body.get("service_tier"))
-        known = {_key(item): index for index, item in self._items.items()}
-        for index, item in enumerate(tables(body.get("output"))):
-            self._take_item(known.get(_key(item), index), item)
-        if body.get("status") in ("completed", "incomplete"):
-            self.stop_reason = body["status"]
-        self.hit_limit = table(body, "incomplete_details").get("reason") == "max_output_tokens"
-        self.error = table(body, "error") or None
-        if usage := table(body, "usage"):
-            details = table(usage, "input_tokens_details")
-            read, stored = count(details.get("cached_tokens")), count(details.get("cache_write_tokens"))
-            fresh = max(count(usage.get("input_tokens")) - read - stored, 0)
-            self.usage = Usage(None, fresh, count(usage.get("output_tokens")), read, stored)
-
-    def take_event(self, event: Json) -> None:
+    def take(self, event: Json) -> None:
         """Read an event."""
         kind, index = text(event.get("type")), count(event.get("output_index"))
-        if response := table(event, "response"):
-            self.take_whole(response)
+        if response := _response_in(event):
+            self._take_response(response)
         if kind in _LAST_EVENTS:
             self.is_over = True
             if kind != "response.failed":
@@ -87,43 +73,52 @@ class ResponsesReply(Reply):
         elif kind.endswith(".delta") and index in self._items:
             self._deltas.setdefault(index, []).append(text(event.get("delta")))
 
-    @property
-    def has_calls(self) -> bool:
-        """Whether an item that is a call has been added."""
-        return bool(self._items)
-
     def calls(self) -> list[Call]:
         """Function calls, and those of the built-in tools that the program runs."""
         return [_call(item, "".join(self._deltas.get(index, []))) for index, item in self._items.items()]
 
-    def refuse_in_whole(self, body: Json, refusals: Mapping[int, str]) -> None:
-        """A refused call becomes a message."""
-        words = {_key(self._items[index]): said for index, said in self._by_index(refusals).items()}
-        body["output"] = [
-            _message(item, words[_key(item)]) if _is_call(item) and _key(item) in words else item
-            for item in tables(body.get("output"))
-        ]
-
-    def refuse_in_events(self, events: list[Json], refusals: Mapping[int, str]) -> list[Json]:
+    def refuse(self, events: list[Json], refusals: Mapping[int, str]) -> list[Json]:
         """A refused call becomes a message with the same index."""
-        words, kept = self._by_index(refusals), []
+        words, kept = base.by_index(self._items, refusals), []
+        messages = {_key(self._items[index]): _message(self._items[index], said) for index, said in words.items()}
         for event in events:
             index = count(event["output_index"]) if "output_index" in event else None
             if index is None or index not in words:
                 kept.append(event)
             elif event.get("type") == "response.output_item.added":
-                kept += _message_events(event, _message(self._items[index], words[index]))
-            if response := table(event, "response"):
-                self.refuse_in_whole(response, refusals)
+                kept += _message_events(event, messages[_key(self._items[index])])
+            if response := _response_in(event):
+                output = tables(response.get("output"))
+                response["output"] = [messages.get(_key(item), item) if _is_call(item) else item for item in output]
         return kept
 
-    def _by_index(self, refusals: Mapping[int, str]) -> dict[int, str]:
-        return {index: refusals[position] for position, index in enumerate(self._items) if position in refusals}
+    def _take_response(self, response: Json) -> None:
+        self.id, self.model = text(response.get("id")), text(response.get("model"))
+        self.tier = text(response.get("service_tier"))
+        output = tables(response.get("output"))
+        known = {_key(item): index for index, item in self._items.items()}
+        for index, item in enumerate(output):
+            self._take_item(known.get(_key(item), index), item)
+        actions = [table(item, "action") for item in output if item.get("type") == "web_search_call"]
+        self.searches = sum(action.get("type", "search") == "search" for action in actions)  # opening a page is free
+        if response.get("status") in ("completed", "incomplete"):
+            self.stop_reason = response["status"]
+        self.hit_limit = table(response, "incomplete_details").get("reason") == "max_output_tokens"
+        self.error = table(response, "error") or None
+        usage = table(response, "usage")
+        prompt, details = count(usage.get("input_tokens")), table(usage, "input_tokens_details")
+        self.usage = base.openai_usage(prompt, details, count(usage.get("output_tokens")))
 
     def _take_item(self, index: int, item: Json) -> None:
         self.has_content = True
         if _is_call(item):
+            self.has_calls = True
             self._items[index] = item
+
+
+def _response_in(event: Json) -> Json:
+    """A whole reply, or the response as an event shows it."""
+    return event if "type" not in event or event.get("object") == "response" else table(event, "response")
 
 
 def _is_call(item: Json) -> bool:

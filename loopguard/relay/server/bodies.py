@@ -1,26 +1,27 @@
-"""Reading the bodies of model requests and their replies: bounded, uncompressed and parsed."""
+"""Reads the bodies of model requests and their replies: bounded, uncompressed, and parsed or cut into events."""
 
 import codecs
+import json
+import re
 import zlib
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, NamedTuple
 
 import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 from pydantic_core import from_json
 
-from loopguard.metering.fields import parse
-from loopguard.relay.server.streams import Frame, Frames
-from loopguard.relay.server.upstream import (
-    forwarded,
-    invite_body,
-)
+from loopguard.core.events import Json
+from loopguard.metering.fields import parse, table
+from loopguard.relay.server.upstream import forwarded, invite_body
 
 LARGEST_BODY = 64 << 20  # bytes of a model request. No provider takes more
 LARGEST_REPLY = 256 << 20
 _CODINGS = ("gzip", "deflate", "identity")
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r){2}")
+_LONGEST_BLANK_LINE = 4
 
 
 async def read_body(incoming: web.BaseRequest) -> bytes | None:
@@ -54,9 +55,9 @@ def parsed(data: bytes) -> Any:
         return parse(data.removeprefix(codecs.BOM_UTF8))
 
 
-def decoded(body: bytes, coding: str, limit: int = LARGEST_BODY) -> bytes | None:
+def decoded(body: bytes, headers: Mapping[str, str], limit: int = LARGEST_BODY) -> bytes | None:
     """A body without its compression, up to a byte past the limit. None if it cannot be read."""
-    if coding.lower() in ("", "identity"):
+    if not _is_compressed(headers):
         return body
     try:
         return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(body, limit + 1)
@@ -64,8 +65,16 @@ def decoded(body: bytes, coding: str, limit: int = LARGEST_BODY) -> bytes | None
         return None
 
 
-async def pieces_of(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    """A reply's body as it arrives."""
+def _is_compressed(headers: Mapping[str, str]) -> bool:
+    return headers.get("content-encoding", "").lower() not in ("", "identity")
+
+
+async def read_reply(reply: aiohttp.ClientResponse) -> bytes:
+    """A reply's whole body."""
+    return b"".join([piece async for piece in _pieces_of(reply)])
+
+
+async def _pieces_of(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     length = 0
     async for piece in reply.content.iter_any():
         length += len(piece)
@@ -74,10 +83,53 @@ async def pieces_of(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         yield piece
 
 
+class Frame(NamedTuple):
+    """A server-sent event as it was sent, and the object in its data. That is empty if there is none."""
+
+    raw: bytes
+    event: Json
+    is_done: bool  # it is the last event of OpenAI's streams
+
+
+class Frames:
+    """Finds the events in a stream that arrives in pieces."""
+
+    def __init__(self) -> None:
+        self._unfinished = bytearray()
+
+    def feed(self, data: bytes) -> list[Frame]:
+        """The events that `data` completes."""
+        searched = max(len(self._unfinished) - _LONGEST_BLANK_LINE, 0)
+        self._unfinished += data
+        ends = [blank.end() for blank in _BLANK_LINE.finditer(self._unfinished, searched)]
+        found = [_frame(bytes(self._unfinished[start:end])) for start, end in zip([0, *ends], ends, strict=False)]
+        if ends:
+            del self._unfinished[: ends[-1]]
+        return found
+
+    def flush(self) -> list[Frame]:
+        """A last event that no blank line ends. Some SDKs read it."""
+        raw = bytes(self._unfinished)
+        self._unfinished.clear()
+        return [_frame(raw)] if raw else []
+
+
+def encode_event(event: Json) -> bytes:
+    """An event of the relay's own making. The dialects whose events have a type also name them by it."""
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
+def _frame(raw: bytes) -> Frame:
+    lines = raw.removeprefix(codecs.BOM_UTF8).splitlines()
+    data = b"\n".join(line.removeprefix(b"data:") for line in lines if line.startswith(b"data:")).strip()
+    return Frame(raw, table(parse(data)), data == b"[DONE]")
+
+
 async def frames_of(reply: aiohttp.ClientResponse) -> AsyncIterator[list[Frame]]:
     """A stream's events, as many at a time as have arrived."""
-    is_compressed = reply.headers.get("content-encoding", "identity").lower() != "identity"
-    frames, decompressor = Frames(), zlib.decompressobj(_GZIP_OR_ZLIB)
-    async for piece in pieces_of(reply):
-        yield frames.feed(decompressor.decompress(piece) if is_compressed else piece)
+    frames = Frames()
+    decompressor = zlib.decompressobj(_GZIP_OR_ZLIB) if _is_compressed(reply.headers) else None
+    async for piece in _pieces_of(reply):
+        yield frames.feed(decompressor.decompress(piece) if decompressor else piece)
     yield frames.flush()

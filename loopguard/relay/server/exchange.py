@@ -9,6 +9,8 @@ import json
 import re
 import time
 import zlib
+from collections import deque
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import aiohttp
@@ -19,37 +21,44 @@ from loopguard.core.events import Action, Json
 from loopguard.core.words import size
 from loopguard.metering.fields import amount, count, table, tables, text
 from loopguard.relay.dialects import Dialect
-from loopguard.relay.dialects.base import Request
-from loopguard.relay.messages import Abandoned, Ended, Failure, Route, Wanted, Withheld
-from loopguard.relay.server.bodies import (
-    LARGEST_BODY,
-    LARGEST_REPLY,
-    decoded,
-    frames_of,
-    parsed,
-    pieces_of,
-    read_body,
-    request_headers,
-)
-from loopguard.relay.server.history import History
+from loopguard.relay.dialects.base import Call
+from loopguard.relay.messages import Abandoned, CountFirst, Ended, Failure, Granted, Route, Wanted, Withheld
+from loopguard.relay.server import bodies
 from loopguard.relay.server.link import Link
-from loopguard.relay.server.streams import Frame, encode_event
-from loopguard.relay.server.upstream import (
-    NETWORK_ERRORS,
-    Upstream,
-    forwarded,
-    hang_up,
-    own_error,
-    unreachable,
-)
+from loopguard.relay.server.sizes import Sizes
+from loopguard.relay.server.upstream import NETWORK_ERRORS, Upstream, forwarded, hang_up, own_error, unreachable
 
+_OPEN_CALLS = 1_000
 _LONGEST_OUTPUT = 128 * 1024  # characters from each end of a tool's result that the repeat guard sees
+_LONGEST_ERROR = 2_000  # characters
+_SHORTEST_SECRET = 12  # characters. A shorter key is a placeholder, and may be a word of the error
+_WORTH_COUNTING = 10_000  # tokens of a bound that no bill stands behind
+_COUNTING_SECONDS = 30
 _KEEP_ALIVE_SECONDS = 45  # of withholding; clients give a silent stream up after a few minutes
 _SECONDS_TO_FINISH = 0.5  # for a reply whose program has hung up: often only its usage is still to come
 _COMMON_LIMITS = (65_536, 32_768, 16_384, 8_192, 4_096, 2_048)  # tried in turn on a model that refuses a limit
 _ABOUT_THE_LIMIT = rb"(?i)max_?(?:completion_|output_?)?tokens|context (?:length|window)"
 # What the errors inside a stream would have had as a status.
 _STATUS_OF_ERROR = {"overloaded": 529, "rate_limit": 429, "quota": 429, "authentication": 401, "invalid": 400}
+
+
+class Shared:
+    """What all the process's requests use. Each memory is bounded."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.upstream = Upstream(link)
+        self.sizes = Sizes()
+        self.open_calls: deque[tuple[Call, float]] = deque(maxlen=_OPEN_CALLS)  # let through at that time; no result
+        self.longest_replies: dict[str, int] = {}  # what the models that refused a limit cannot reach
+
+
+class Target(NamedTuple):
+    """Where a request goes, and with which keys."""
+
+    route: Route
+    url: URL
+    keys: list[str]
 
 
 class _Whole(NamedTuple):
@@ -59,29 +68,36 @@ class _Whole(NamedTuple):
     objects: Any = None
 
 
-class _Ending(NamedTuple):
-    """The last events of a stream, from its first tool call on."""
-
-    frames: list[Frame]
-
-
-# What the reading task hands to the writing one: a whole reply, or a head, bytes, an ending, more bytes and a close.
-_Part = _Whole | web.StreamResponse | bytes | _Ending | Literal["closed", "dropped"]
+# What the reading task hands to the writing one. Either a whole reply; or a head, bytes, the frames from the first
+# tool call on, and more bytes. The last part says how the provider's connection ended.
+_Part = _Whole | web.StreamResponse | bytes | list[bodies.Frame] | Literal["closed", "dropped"]
 
 
-class Exchange:
-    """A model request and its reply."""
+async def answer(shared: Shared, incoming: web.BaseRequest, target: Target, dialect: Dialect) -> web.StreamResponse:
+    """Answer a model request."""
+    raw = await bodies.read_body(incoming)
+    data = None if raw is None else bodies.decoded(raw, incoming.headers)
+    if raw is None or len(data or b"") > bodies.LARGEST_BODY:
+        return own_error(413, f"the relay takes no model request of more than {size(bodies.LARGEST_BODY)}")
+    if data is None or not isinstance(body := bodies.parsed(data), dict):
+        return own_error(400, "the request is no JSON object, plain or in gzip, so its cost cannot be bounded")
+    return await _Exchange(shared, incoming, target, dialect, body, data).run(raw)
+
+
+class _Exchange:
+    """A model request and its reply. `data` is the request's body without compression."""
 
     def __init__(
-        self, link: Link, upstream: Upstream, history: History, route: Route, url: URL, dialect: Dialect
+        self, shared: Shared, incoming: web.BaseRequest, target: Target, dialect: Dialect, body: Json, data: bytes
     ) -> None:
-        self._link = link
-        self._upstream = upstream
-        self._history = history
-        self._route = route
-        self._url = url
-        self._dialect = dialect
-        self._number = next(link.request_numbers)
+        self._shared = shared
+        self._link = shared.link
+        self._incoming = incoming
+        self._target = target
+        self._data = data
+        self._number = next(shared.link.request_numbers)
+        self._request = dialect.request(target.url.path, body)
+        self._size = shared.sizes.measure(self._request, data)
         self._reply = dialect.reply()
         self._parts: asyncio.Queue[_Part] = asyncio.Queue()
         self._sent = asyncio.Event()
@@ -89,70 +105,97 @@ class Exchange:
         self._asked_for_usage = False
         self._has_ended = False
 
-    async def run(self, incoming: web.BaseRequest) -> web.StreamResponse:
-        """Answer the program."""
-        raw = await read_body(incoming)
-        data = decoded(raw, incoming.headers.get("content-encoding", "")) if raw is not None else None
-        if raw is None or (data is not None and len(data) > LARGEST_BODY):
-            return own_error(413, f"the relay takes no model request of more than {size(LARGEST_BODY)}")
-        if data is None or not isinstance(body := parsed(data), dict):
-            return own_error(400, "the request is no JSON object, plain or in gzip, so its cost cannot be bounded")
-        request = self._request = self._dialect.request(self._url.path, body)
-        self._report_results(request)
-        self._size = self._history.sizes.measure(request, data)
-        longest = request.output_limit or self._history.longest_replies.get(request.model)
-        wanted = Wanted(
-            self._number,
-            request.model,
-            self._size.tokens,
-            longest or request.default_limit,
-            request.replies,
-            request.tier,
-            request.is_regional,
-            request.caches_for_an_hour(data),
-            needs_limit=longest is None,
-        )
+    async def run(self, raw: bytes) -> web.StreamResponse:
+        """Answer the program, whose request came as these bytes."""
+        self._report_results()
         try:
-            granted = await self._link.ask(wanted)
-        except asyncio.CancelledError:
-            self._link.send(Ended(self._number, "none"))
+            granted = await self._reserve()
+        except BaseException:
+            self._end()
             raise
         self._is_lowered = granted.is_lowered
-        reading = asyncio.create_task(self._fetch(incoming, raw, data, granted.limit))
+        reading = asyncio.create_task(self._fetch(raw, granted.limit))
         try:
-            return await self._deliver(incoming)
+            return await self._deliver()
         finally:
             if not reading.done():
                 asyncio.get_running_loop().call_later(_SECONDS_TO_FINISH, reading.cancel)
 
-    def _report_results(self, request: Request) -> None:
-        for key, output, is_error in request.results():
-            if answered := self._history.close(key):
-                call, since = answered
+    def _report_results(self) -> None:
+        """A result that a retry repeats has no open call."""
+        open_calls = self._shared.open_calls
+        for key, output, is_error in self._request.results():
+            if opened := next((each for each in reversed(open_calls) if each[0].key == key), None):
+                open_calls.remove(opened)
+                call, since = opened
                 if len(output) > 2 * _LONGEST_OUTPUT:
                     output = output[:_LONGEST_OUTPUT] + output[-_LONGEST_OUTPUT:]
-                self._link.send(
-                    Action(call.tool, call.args, output, is_error, gated=True, seconds=time.monotonic() - since)
-                )
+                seconds = time.monotonic() - since
+                self._link.send(Action(call.tool, call.args, output, is_error, gated=True, seconds=seconds))
+
+    # Asking for room.
+
+    async def _reserve(self) -> Granted:
+        request = self._request
+        longest = request.output_limit
+        if longest is None:
+            longest = self._shared.longest_replies.get(request.model)
+        wanted = Wanted(
+            self._number,
+            request.model,
+            self._size.tokens,
+            request.default_limit if longest is None else longest,
+            request.replies,
+            request.tier,
+            request.is_regional,
+            request.caches_for_an_hour(self._data),
+            request.has_hosted_tools,
+            needs_limit=longest is None,
+            hides_input=self._size.hides_input,
+            can_be_counted=self._size.unknown > _WORTH_COUNTING,
+        )
+        while isinstance(granted := await self._link.ask(wanted), CountFirst):
+            self._size = self._size.counted_as(await self._count())
+            wanted = wanted._replace(
+                input_tokens=self._size.tokens, hides_input=self._size.hides_input, can_be_counted=False
+            )
+        assert isinstance(granted, Granted)
+        return granted
+
+    async def _count(self) -> int:
+        """The provider's count of the input, which is free. 0 if it gives none."""
+        if counting := self._request.counting():
+            path, body = counting
+            url = self._target.url.with_path(path, keep_query=True).without_query_params("alt")
+            headers = bodies.request_headers(self._incoming, is_changed=True)
+            headers.popall("idempotency-key", None)
+            with suppress(*NETWORK_ERRORS):
+                async with (
+                    asyncio.timeout(_COUNTING_SECONDS),
+                    await self._shared.upstream.send("POST", url, headers, json.dumps(body).encode()) as reply,
+                ):
+                    counts = table(bodies.parsed(bodies.decoded(await bodies.read_reply(reply), reply.headers) or b""))
+                    return count(counts.get("input_tokens") or counts.get("totalTokens"))
+        return 0
 
     # Reading from the provider.
 
-    async def _fetch(self, incoming: web.BaseRequest, raw: bytes, data: bytes, limit: int | None) -> None:
+    async def _fetch(self, raw: bytes, limit: int | None) -> None:
         last: _Part = "dropped"
         try:
-            reply, body = await self._send(incoming, raw, data, limit)
+            reply, error_body = await self._send(raw, limit)
             async with reply:
                 kind = reply.content_type
-                if body is None and ("event-stream" in kind or (self._request.is_streamed and "json" not in kind)):
+                if error_body is not None:
+                    self._take_error(reply, error_body)
+                elif "event-stream" in kind or (self._request.is_streamed and "json" not in kind):
                     await self._read_stream(reply)
                 else:
-                    self._read_whole(
-                        reply, b"".join([piece async for piece in pieces_of(reply)]) if body is None else body
-                    )
+                    self._take_whole(reply, await bodies.read_reply(reply))
             last = "closed"
         except (*NETWORK_ERRORS, zlib.error) as error:
-            said = unreachable(self._url, error)
-            self._end(Failure(self._route, 0, said))
+            said = unreachable(self._target.url, error)
+            self._end(Failure(self._target.route, 0, said))
             if not self._sent.is_set():
                 last = _Whole(own_error(502, said))
         except Exception as error:
@@ -161,11 +204,9 @@ class Exchange:
             self._end()
             self._parts.put_nowait(last)
 
-    async def _send(
-        self, incoming: web.BaseRequest, raw: bytes, data: bytes, limit: int | None
-    ) -> tuple[aiohttp.ClientResponse, bytes | None]:
+    async def _send(self, raw: bytes, limit: int | None) -> tuple[aiohttp.ClientResponse, bytes | None]:
         """The head of the reply and, if it is an error, its body. An error that the relay caused is put right."""
-        request, may_ask_for_usage = self._request, True
+        request, data, may_ask_for_usage = self._request, self._data, True
         while True:
             if limit is not None:
                 request.limit_output(limit)
@@ -173,57 +214,55 @@ class Exchange:
             with_usage = request.asking_for_usage(data) if may_ask_for_usage else None
             self._asked_for_usage = with_usage is not None
             changed = with_usage or (None if limit is None else data)
-            headers = request_headers(incoming, is_changed=changed is not None)
-            reply = await self._upstream.send("POST", self._url, headers, changed or raw, self._sent)
+            headers = bodies.request_headers(self._incoming, is_changed=changed is not None)
+            reply = await self._shared.upstream.send("POST", self._target.url, headers, changed or raw, self._sent)
             if 200 <= reply.status < 300:
                 return reply, None
             self._sent.clear()  # an error is not billed
-            body = b"".join([piece async for piece in pieces_of(reply)])
-            if reply.status not in (400, 422):
-                return reply, body
-            said = decoded(body, reply.headers.get("content-encoding", "")) or b""
+            body = await bodies.read_reply(reply)
+            said = (bodies.decoded(body, reply.headers) if reply.status in (400, 422) else None) or b""
+            lower = next((each for each in _COMMON_LIMITS if limit and each < limit), None)
             if with_usage and re.search(rb"stream_options|include_usage", said):
                 may_ask_for_usage = False
-            elif (
-                limit and not request.output_limit and limit > _COMMON_LIMITS[-1] and re.search(_ABOUT_THE_LIMIT, said)
-            ):
+            elif limit and lower and request.output_limit is None and re.search(_ABOUT_THE_LIMIT, said):
                 # It may be the input and the limit together that the model has no room for.
-                self._history.note_out_of_reach(request.model, limit + self._size.tokens)
-                limit = max(n for n in _COMMON_LIMITS if n < limit)
-                self._is_lowered = False
+                longest, out_of_reach = self._shared.longest_replies, limit + self._size.tokens
+                longest[request.model] = min(out_of_reach, longest.get(request.model, out_of_reach))
+                limit, self._is_lowered = lower, False
             else:
                 return reply, body
 
-    def _read_whole(self, reply: aiohttp.ClientResponse, body: bytes) -> None:
-        data = decoded(body, reply.headers.get("content-encoding", ""), LARGEST_REPLY)
-        headers = forwarded(reply.headers, "content-length")
-        response = web.Response(status=reply.status, reason=reply.reason, headers=headers, body=body)
-        objects = parsed(data or b"")
-        listed = tables(objects) or [table(objects)]  # Gemini streams a list, unless it is asked for events
-        if not self._sent.is_set():
-            error = table(listed[0], "error") or {"message": (data or b"")[:2000].decode(errors="replace")}
-            self._end(Failure(self._route, reply.status, _words(error), amount(reply.headers.get("retry-after"))))
-            self._parts.put_nowait(_Whole(response))
-        elif data is None:
+    def _take_error(self, reply: aiohttp.ClientResponse, body: bytes) -> None:
+        data = bodies.decoded(body, reply.headers) or b""
+        error = table(_objects_in(bodies.parsed(data))[0], "error") or {"message": data.decode(errors="replace")}
+        retry_after = amount(reply.headers.get("retry-after"))
+        self._end(Failure(self._target.route, reply.status, self._words(error), retry_after))
+        self._parts.put_nowait(_Whole(_copy_of(reply, body)))
+
+    def _take_whole(self, reply: aiohttp.ClientResponse, body: bytes) -> None:
+        data = bodies.decoded(body, reply.headers, bodies.LARGEST_REPLY)
+        if data is None:
             self._end()
             self._parts.put_nowait(_Whole(own_error(502, "the reply is in a coding that was not asked for")))
-        else:
-            for item in listed:
-                self._reply.take_whole(item)
-            self._end(is_complete=True)
-            self._parts.put_nowait(_Whole(response, objects))
+            return
+        objects = bodies.parsed(data)
+        for each in _objects_in(objects):
+            self._reply.take(each)
+        self._end(is_complete=True)
+        self._parts.put_nowait(_Whole(_copy_of(reply, body), objects))
 
     async def _read_stream(self, reply: aiohttp.ClientResponse) -> None:
         headers = forwarded(reply.headers, "content-length", "content-encoding")
         self._parts.put_nowait(web.StreamResponse(status=reply.status, reason=reply.reason, headers=headers))
-        withheld: list[Frame] = []
-        async for frames in frames_of(reply):
+        withheld: list[bodies.Frame] = []
+        async for frames in bodies.frames_of(reply):
             passed = bytearray()
             for frame in frames:
                 if self._has_ended:  # nothing that follows the last event has been judged
                     passed += b"" if frame.event else frame.raw
                     continue
-                self._reply.take_event(frame.event)
+                if frame.event:
+                    self._reply.take(frame.event)
                 if self._asked_for_usage and self._reply.is_only_usage(frame.event):
                     continue
                 is_last = frame.is_done or self._reply.is_over
@@ -234,11 +273,11 @@ class Exchange:
                 if is_last:
                     self._pass(passed)
                     self._end(is_complete=True)
-                    self._parts.put_nowait(_Ending(withheld))
+                    self._parts.put_nowait(withheld)
             self._pass(passed)
         if not self._has_ended:
             self._end()
-            self._parts.put_nowait(_Ending(withheld))
+            self._parts.put_nowait(withheld)
 
     def _pass(self, passed: bytearray) -> None:
         if passed:
@@ -250,43 +289,49 @@ class Exchange:
         if self._has_ended:
             return
         self._has_ended = True
-        reply, usage = self._reply, self._reply.usage
+        reply, usage = self._reply, None
         if reply.error is not None:
-            failure = Failure(self._route, _status_of(reply.error), _words(reply.error))
-        is_final = bool(reply.stop_reason) or (is_complete and reply.error is None)
-        if usage and usage.tokens and is_final:
-            self._history.sizes.learn(self._number, self._size, reply.id, usage)
-            usage = usage._replace(model=reply.model or None, tier=reply.tier or self._request.tier or None)
-            ended = Ended(self._number, "known", usage, reply.cache_write_1h_tokens)
-        elif not self._sent.is_set() or (reply.error is not None and not reply.has_content):
-            ended = Ended(self._number, "none")
-        else:
-            ended = Ended(self._number, "unknown")
-        self._link.send(ended._replace(failure=failure, hit_lowered_limit=self._is_lowered and reply.hit_limit))
+            failure = Failure(self._target.route, _status_of(reply.error), self._words(reply.error))
+        is_served = bool(reply.stop_reason) or (is_complete and reply.error is None)
+        if is_served and reply.usage and reply.usage.tokens:
+            usage = reply.usage._replace(model=reply.model or None, tier=reply.tier or self._request.tier or None)
+            self._shared.sizes.learn(self._number, self._size, reply.id, usage)
+        is_billed = self._sent.is_set() and (reply.error is None or reply.has_content)
+        ended = Ended(self._number, is_billed, is_served, usage, reply.cache_write_1h_tokens, reply.searches, failure)
+        self._link.send(ended._replace(hit_lowered_limit=self._is_lowered and reply.hit_limit))
+
+    def _words(self, error: Json) -> str:
+        """An error's message and the codes by which its class is known. Some hosts quote the key that they refuse."""
+        message = text(error.get("message"))
+        for key in self._target.keys:
+            if len(key) >= _SHORTEST_SECRET:
+                message = message.replace(key, "[key]")
+        codes = dict.fromkeys(text(error.get(name)) for name in ("code", "type", "status"))
+        return " ".join([message[:_LONGEST_ERROR], *(f"[{code[:80]}]" for code in codes if code)])
 
     # Writing to the program.
 
-    async def _deliver(self, incoming: web.BaseRequest) -> web.StreamResponse:
+    async def _deliver(self) -> web.StreamResponse:
         first = await self._parts.get()
         if isinstance(first, _Whole):
             return await self._judged_whole(*first)
         if not isinstance(first, web.StreamResponse):
-            hang_up(incoming)
+            hang_up(self._incoming)
             return web.Response(status=502)
-        reminding = asyncio.create_task(self._keep_alive(first))
+        keeping_alive = asyncio.create_task(self._keep_alive(first))
         try:
-            await first.prepare(incoming)
-            while isinstance(part := await self._parts.get(), bytes | _Ending):
-                if isinstance(part, _Ending):
-                    part = await self._judged_ending(part.frames)
-                    reminding.cancel()
+            await first.prepare(self._incoming)
+            while isinstance(part := await self._parts.get(), bytes | list):
+                if isinstance(part, list):
+                    part = await self._judged_ending(part)
+                    keeping_alive.cancel()
                 await first.write(part)
             if part == "dropped":
-                hang_up(incoming)
+                hang_up(self._incoming)
         except ConnectionError:
-            hang_up(incoming)
+            hang_up(self._incoming)
         finally:
-            reminding.cancel()
+            keeping_alive.cancel()
         return first
 
     async def _keep_alive(self, response: web.StreamResponse) -> None:
@@ -298,20 +343,17 @@ class Exchange:
 
     async def _judged_whole(self, response: web.Response, objects: Any) -> web.Response:
         if refusals := await self._refusals():
-            if isinstance(objects, list):
-                self._reply.refuse_in_events(tables(objects), refusals)
-            else:
-                self._reply.refuse_in_whole(objects, refusals)
+            self._reply.refuse(_objects_in(objects), refusals)
             response.headers.popall("content-encoding", None)
             response.body = json.dumps(objects).encode()
         return response
 
-    async def _judged_ending(self, frames: list[Frame]) -> bytes:
+    async def _judged_ending(self, frames: list[bodies.Frame]) -> bytes:
         refusals = await self._refusals()
         if not refusals:
             return b"".join(frame.raw for frame in frames)
-        events = self._reply.refuse_in_events([frame.event for frame in frames if frame.event], refusals)
-        return b"".join([*map(encode_event, events), *(frame.raw for frame in frames if frame.is_done)])
+        events = self._reply.refuse([frame.event for frame in frames if frame.event], refusals)
+        return b"".join([*map(bodies.encode_event, events), *(frame.raw for frame in frames if frame.is_done)])
 
     async def _refusals(self) -> dict[int, str]:
         """Wait for the verdict on each call of the reply."""
@@ -327,14 +369,18 @@ class Exchange:
             raise
         for position, call in enumerate(calls):
             if position not in judged.refusals:
-                self._history.open(call)
+                self._shared.open_calls.append((call, time.monotonic()))
         return dict(judged.refusals)
 
 
-def _words(error: Json) -> str:
-    """An error's message, and the codes by which its class is known."""
-    codes = dict.fromkeys(text(error.get(name)) for name in ("code", "type", "status"))
-    return " ".join([text(error.get("message"))[:2000], *(f"[{code[:80]}]" for code in codes if code)])
+def _objects_in(body: Any) -> list[Json]:
+    """Gemini streams a list, unless it is asked for events."""
+    return tables(body) or [table(body)]
+
+
+def _copy_of(reply: aiohttp.ClientResponse, body: bytes) -> web.Response:
+    headers = forwarded(reply.headers, "content-length")
+    return web.Response(status=reply.status, reason=reply.reason, headers=headers, body=body)
 
 
 def _status_of(error: Json) -> int:

@@ -17,7 +17,9 @@ from loopguard.relay.server.link import Link
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 _CONNECT_SECONDS = 30  # the program's own timeouts bound the rest
-_READ_BUFFER = 1 << 20
+# Many servers close an idle connection after 5 s. A request that is sent just then is lost, and counts at its reserve.
+_IDLE_SECONDS = 4
+READ_BUFFER = 1 << 20
 _OF_ONE_CONNECTION = {
     *("connection", "keep-alive", "proxy-connection", "proxy-authorization", "te", "trailer", "transfer-encoding"),
     *("upgrade", "host", "expect"),
@@ -71,12 +73,12 @@ class Upstream:
         tracing = aiohttp.TraceConfig()
         tracing.on_request_headers_sent.append(_note_sent)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=_AUTOMATIC_HEADERS,
             auto_decompress=False,
-            read_bufsize=_READ_BUFFER,
+            read_bufsize=READ_BUFFER,
             trace_configs=[tracing],
         )
 

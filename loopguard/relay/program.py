@@ -1,0 +1,61 @@
+"""What a command line shows of the program that it starts: its scripts, and the `.env` files that it may load."""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+_SCRIPT_BYTES = 256 << 10
+_LONGEST_PATH = 1024
+
+
+class Program:
+    """A command that runs in `folder`, for a user whose home is `home`."""
+
+    def __init__(self, command: list[str], folder: Path, home: Path) -> None:
+        self._command = command
+        self._folder = folder
+        self._home = home
+        words = [word for argument in command for word in [argument, *argument.split()[:32]]]
+        for module in [word.replace(".", "/") for flag, word in pairwise(words) if flag == "-m"]:
+            words += [f"{module}.py", f"{module}/__main__.py"]
+        names = (word for word in words if len(word) < _LONGEST_PATH and ("." in word or "/" in word))
+        self._scripts = _existing(Path(os.path.abspath(folder / name)) for name in names)
+
+    def dotenv_files(self) -> list[Path]:
+        """The files that python-dotenv finds: the nearest `.env` at or above a script, or the working folder."""
+        starts = [*(script.parent for script in self._scripts if script.suffix), self._folder]  # of no interpreter
+        return list(dict.fromkeys(path for start in starts for path in _existing(_upward(start, ".env"))[:1]))
+
+    def aiders_files(self, name: str) -> list[Path]:
+        """The files of this name that aider reads. A later one wins."""
+        repository = next((path.parent for path in _upward(self._folder, ".git") if os.path.exists(path)), self._folder)
+        return _existing(place / name for place in (self._home, repository, self._folder))
+
+    def mentions(self, pattern: str) -> bool:
+        """Whether the command line, a script that it names or aider's settings match."""
+        return re.search(pattern, self._text) is not None
+
+    @cached_property
+    def _text(self) -> str:
+        settings = [re.sub(r"(?m)^\s*#.*", "", _start_of(path)) for path in self.aiders_files(".aider.conf.yml")]
+        return "\n".join([" ".join(self._command), *map(_start_of, self._scripts), *settings])
+
+
+def _upward(folder: Path, name: str) -> list[Path]:
+    return [above / name for above in (folder, *folder.parents)]
+
+
+def _existing(paths: Iterable[Path]) -> list[Path]:
+    return [path for path in dict.fromkeys(paths) if os.path.isfile(path)]
+
+
+def _start_of(path: Path) -> str:
+    """Empty for a file that is no text."""
+    with suppress(OSError), open(path, "rb") as file:
+        if b"\0" not in (start := file.read(1024)):
+            return (start + file.read(_SCRIPT_BYTES)).decode(errors="replace")
+    return ""
