@@ -6,7 +6,7 @@ import re
 
 from loopguard.gate.disk import Disk
 from loopguard.gate.find import search_of
-from loopguard.gate.hosts import is_loopback
+from loopguard.gate.places import is_loopback
 from loopguard.shell.model import DOWNLOADED, UNKNOWN, Command
 from loopguard.shell.options import Options
 from loopguard.shell.source import unescape

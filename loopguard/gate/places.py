@@ -1,4 +1,4 @@
-"""Where a path lies: in the project, the temp folder, a home, the system, or loopguard's state."""
+"""Where a path lies (the project, the temp folder, a home, the system, loopguard's state), and where a host does."""
 
 import os
 import posixpath
@@ -18,6 +18,23 @@ _TEMP = ("/tmp", "/var/tmp", "/dev/shm", "/private/tmp", "/private/var/tmp", "/v
 _HOMES = re.compile(r"(?:/home/[^/]+|/Users/[^/]+|/root)(?=/|$)")
 _SYSTEM = """/Applications /Library /System /Users /Volumes /bin /boot /dev /etc /home /lib /lib32 /lib64 /media /mnt
 /nix /opt /private /proc /root /run /sbin /snap /srv /sys /usr /var"""
+_AUTHORITY = re.compile(r"(?:[\w+.:-]{1,40}://)?(?:[^/@?#\s]*@)?(\[[^\]]*\]|::1$|[^/:?#\s]*)")
+_LOOPBACK = re.compile(
+    r"(?:[\w-]+\.)*localhost(?:\.localdomain)?\.?|127(?:\.\d+){1,3}|0(?:\.0\.0\.0)?|\[?::1?\]?|host\.docker\.internal"
+    r"|(?:[\w-]+\.)+test\.?"
+)
+
+
+def host_of(address: str) -> str:
+    """The host in a URL, `user@host:path` or `host:port`; empty if there is none."""
+    found = _AUTHORITY.match(address[:2000])
+    return found[1].lower() if found else ""
+
+
+def is_loopback(address: str) -> bool:
+    """Whether the address is this machine, as one with no host (`:8000`) or under the reserved `.test` is."""
+    host = host_of(address)
+    return not host or bool(_LOOPBACK.fullmatch(host))
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -1,21 +1,22 @@
-"""Conditions and loops. A branch is left out only when the call itself shows that it cannot run."""
+"""Conditions, loops and builtins. A branch is left out only when the call itself shows that it cannot run."""
 
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from fnmatch import fnmatchcase
+from operator import eq, ge, gt, le, lt, ne
 
 from tree_sitter import Node
 
-from loopguard.shell import builtins
-from loopguard.shell.model import UNKNOWN, Scope, is_known
+from loopguard.shell.model import UNKNOWN, Command, Scope, assignments, is_known
 from loopguard.shell.parser import text_of
 from loopguard.shell.words import Words
 
 MAX_ROUNDS = 100
 
 _PARAMETERS = "123456789@*#"
+_ORDERS = {"-eq": eq, "-ne": ne, "-gt": gt, "-ge": ge, "-lt": lt, "-le": le}
 _ASSIGNED = re.compile(r"\b(\w++)\+?=")
 _JUMP = re.compile(r"\b(?:break|continue)\b")
 
@@ -46,6 +47,54 @@ def is_sure(node: Node, scope: Scope) -> bool:
     )
 
 
+def apply_builtin(command: Command, scope: Scope) -> None:
+    """Change the scope as the command would, if it is a builtin that does."""
+    operands = [word for word in command.args if word == "-" or not word.startswith("-")]
+    match command.program:
+        case "builtin" | "command" if command.args:
+            apply_builtin(command.running(command.args), scope)
+        case "cd" | "pushd" | "popd":
+            back = command.program == "popd" or operands == ["-"]
+            target = scope.variables.get("OLDPWD" if back else "HOME", UNKNOWN)
+            scope.variables["OLDPWD"], scope.cwd = scope.cwd, scope.path(target if back else [*operands, target][0])
+        case "exit" | "return":
+            scope.ended = command.program
+        case "unset":
+            scope.variables.update(dict.fromkeys(operands, ""))
+        case "alias":
+            scope.aliases.update(assignments(operands))
+        case "shift" if scope.parameters:
+            count = int(operands[0]) if operands and _is_count(operands[0]) else 1
+            scope.parameters = scope.parameters[:1] + scope.parameters[1 + count :]
+        case "set" if "--" in command.args:
+            scope.parameters = ["sh", *command.args[command.args.index("--") + 1 :]]
+        case "read" | "getopts" | "mapfile" | "readarray":
+            names = [word for word in operands if word.isidentifier()]
+            line = (command.stdin or "").partition("\n")[0] if len(names) == 1 and command.program == "read" else ""
+            scope.variables.update(dict.fromkeys(names, line or UNKNOWN))
+            scope.unsure.update(names)
+
+
+def _decide(words: list[str]) -> bool | None:
+    """The outcome of `true`, `false`, or a `test` on known strings; None for any other command."""
+    if not all(is_known(word) and set(word).isdisjoint("$\"'") for word in words):  # patterns come unexpanded
+        return None
+    match words:
+        case ["true" | "false" as word]:
+            return word == "true"
+        case ["test", "-n" | "-z" as operator, text]:
+            return bool(text) == (operator == "-n")
+        case ["test", left, "=" | "==" | "!=" as operator, right] if not set(right) & set("*?["):
+            return (left == right) == (operator != "!=")
+        case ["test", left, operator, right] if operator in _ORDERS and _is_count(left) and _is_count(right):
+            return bool(_ORDERS[operator](int(left), int(right)))
+    return None
+
+
+def _is_count(text: str) -> bool:
+    return text.isdecimal() and len(text) < 10
+
+
 class Flow:
     """Walks the statements that choose or repeat; `run` walks those inside them."""
 
@@ -60,9 +109,9 @@ class Flow:
         if "(" in text_of(node) or not is_sure(node, scope):
             return None
         if node.type == "command":
-            return builtins.decide([self.words.value(part, scope) for part in node.children])
+            return _decide([self.words.value(part, scope) for part in node.children])
         parts = [part for test in node.named_children for part in test.children]
-        return builtins.decide(["test", *(self.words.value(part, scope) for part in parts)])
+        return _decide(["test", *(self.words.value(part, scope) for part in parts)])
 
     def branch(self, nodes: Sequence[Node], scope: Scope, stdin: str | None) -> str:
         """An `if`: its condition, its body, then its `elif` and `else` clauses."""

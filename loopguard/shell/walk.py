@@ -7,8 +7,7 @@ from typing import Protocol
 
 from tree_sitter import Node
 
-from loopguard.shell import builtins
-from loopguard.shell.flow import Flow, is_sure, maybe
+from loopguard.shell.flow import Flow, apply_builtin, is_sure, maybe
 from loopguard.shell.model import ASSIGNMENT, UNKNOWN, Command, Scope, TooComplex
 from loopguard.shell.parser import for_parser, parse, text_of
 from loopguard.shell.source import TEXT_INPUT, prepare
@@ -202,7 +201,7 @@ class _Walker:
             scope.functions[argv[0]] = function
             return printed
         printed = self.host.execute(command)
-        builtins.apply(command, scope)
+        apply_builtin(command, scope)
         return printed
 
     def input(self, redirects: Sequence[Node], scope: Scope, stdin: str | None) -> str | None:

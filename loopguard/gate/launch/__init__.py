@@ -1,6 +1,6 @@
 """Finds what a command starts in turn: wrapped commands, scripts, tasks and inline programs."""
 
-from loopguard.gate.launch import interpreters, powershell, remote, scripts, tasks, unlisted, wrappers
+from loopguard.gate.launch import interpreters, powershell, remote, scripts, tasks, wrappers
 from loopguard.gate.launch.inspector import Inspector, Launcher
 from loopguard.shell.model import Command
 
@@ -17,4 +17,4 @@ def follow(command: Command, inspector: Inspector) -> str | None:
     for launcher in [*launchers, scripts.by_path] if "/" in command.argv[0] and not launchers else launchers:
         if (printed := launcher(command, inspector)) is not None:
             return printed
-    return unlisted.follow(command, inspector, _LAUNCHERS.__contains__)
+    return wrappers.unlisted(command, inspector, _LAUNCHERS.__contains__)

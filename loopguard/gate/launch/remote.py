@@ -1,7 +1,7 @@
 """Commands that run in a container or on another machine."""
 
-from loopguard.gate.hosts import is_loopback
 from loopguard.gate.launch.inspector import Inspector, Launcher
+from loopguard.gate.places import is_loopback
 from loopguard.gate.rules import files
 from loopguard.gate.verdict import Held
 from loopguard.shell.model import UNKNOWN, Command, Scope, assignments

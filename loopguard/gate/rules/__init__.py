@@ -5,17 +5,15 @@ from collections.abc import Callable
 from functools import cache
 
 from loopguard.gate.disk import Disk
-from loopguard.gate.hosts import is_loopback
+from loopguard.gate.places import is_loopback
 from loopguard.gate.rules import (
     clients,
     cloud,
-    containers,
     databases,
     discards,
     files,
     http,
     machine,
-    messages,
     paid,
     registries,
     remote,
@@ -43,7 +41,7 @@ _ENDPOINT_VARIABLES = {
 
 RULES = [
     rule
-    for family in (supervisor, secrets, vcs, registries, messages, paid, containers, cloud, remote, machine)
+    for family in (supervisor, secrets, vcs, registries, http, paid, cloud, remote, machine)
     for rule in family.RULES
 ]
 

@@ -1,6 +1,7 @@
 """The rule for a program, or a verb of one, that no table knows: it is taken at its word."""
 
 import re
+from itertools import pairwise
 
 from loopguard.gate.disk import Disk
 from loopguard.gate.own_programs import is_own
@@ -11,7 +12,6 @@ from loopguard.gate.rules.table import Arguments, Operand
 from loopguard.gate.rules.verbs import Phrase, Reach, names_any, pieces
 from loopguard.gate.verdict import Held
 from loopguard.shell.model import Command, is_known
-from loopguard.shell.options import Options
 
 _MAX_SUBCOMMANDS = 8
 _MAX_COMPOUND_AT = 3  # later on, `delete-me` is a name, except among a known client's many subcommands
@@ -21,7 +21,7 @@ _PUBLISHES = ("publish", "unpublish", "upload", "push", "yank", "deprecate", "un
 _IN_A_NAME = ("publish", "deploy", "upload", "uploader", "send", "nuke", "destroy", "delete")
 _PREFIXES = ("batch", "bulk", "force", "admin", "mass", "hard")
 _AWS_READS = ("head", "scan", "query", "select", "filter", "presign", "check", "test", "simulate", "estimate")
-_STATEMENT = "-e -c --execute --command --query --sql"
+_BEFORE_SQL = frozenset({"-e", "-c", "-q", "--execute", "--command", "--query", "--sql", "query", "sql", "execute"})
 _AS_AN_OPTION = words.DESTROYS - {"rm"} | frozenset(
     {"remove", "publish", "deploy", "upload", "push", "send", "broadcast", "create", "alter"}
 )
@@ -65,9 +65,10 @@ def _judge_aws(subcommands: list[str]) -> None:
 
 def _judge(command: Command, arguments: Arguments) -> None:
     program = command.program
-    for text in Options(command.args, _STATEMENT).values(_STATEMENT) if arguments.options else ():
-        if databases.is_sql(text) and not any(map(FILE.fullmatch, command.args)):
-            databases.check_sql(program, text, is_remote=False)
+    args = [part for word in command.args for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    sql = [text for before, text in pairwise(args) if before in _BEFORE_SQL and " " in text and databases.is_sql(text)]
+    if sql and not any(map(FILE.fullmatch, args)):
+        databases.check_sql(program, "\n;".join(sql), has_an_address(command, arguments))
     if method := next(filter(None, map(_METHOD.fullmatch, sorted(arguments.options))), None):
         if method[1] != "GET":
             verbs.judge(f"{program} {method[0]}", Phrase("send", [], []), Reach.UNKNOWN)

@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from loopguard.gate.disk import Disk
-from loopguard.gate.hosts import host_of, is_loopback
+from loopguard.gate.places import host_of, is_loopback
 from loopguard.gate.rules.table import Arguments, Table, hold
 from loopguard.gate.verdict import Held
 from loopguard.shell.model import UNKNOWN, Command, is_known

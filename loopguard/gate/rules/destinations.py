@@ -3,7 +3,7 @@
 import os
 import re
 
-from loopguard.gate.hosts import is_loopback
+from loopguard.gate.places import is_loopback
 from loopguard.gate.rules import vocabulary as words
 from loopguard.gate.rules.table import Arguments
 from loopguard.gate.rules.verbs import Phrase, Reach, names_any, pieces
@@ -11,7 +11,8 @@ from loopguard.shell.model import Command
 from loopguard.shell.options import Options
 
 FILE = re.compile(
-    r"\.{1,2}(?:/.*)?|[^:@]*\.(?:py|[cm]?[jt]sx?|rb|rs|go|c|h|java|sh|json|toml|xml|html|md|txt|csv|pdf|png|jpg|zip|db)"
+    r"\.{1,2}(?:/.*)?|[^:@]*\.(?:py|[cm]?[jt]sx?|rb|rs|go|c|h|java|sh|json|toml|xml|html|md|txt|csv|pdf|zip|db"
+    r"|png|jpe?g|gif|webp|svg|mp[34]|wav)"
 )
 _INPUT = "-f -i --file --input"
 _VERSION = re.compile(r"v?\d+(?:\.\d+){1,2}(?:-[\w.]+)?|major|minor")
@@ -24,8 +25,8 @@ _LOCAL = re.compile(
 # Each of these alone shows a service: an account, a live stage, or a domain, mail address or IP address elsewhere.
 _ADDRESS = re.compile(
     r"--(?:region|zone(?:-id)?|org(?:anization)?|account(?:-id)?|tenant|subscription|team|api-?key|remote|linked|prod"
-    rf"|cluster(?:-name|-id)?|(?:[\w-]+-)?token)|--(?:to|email)=.+@.+|{_STAGE}(?:prod|staging|live|mainnet).*"
-    r"|(?:.*/|@|-[\w-]+=)?prod(?:uction)?(?:/.*)?"
+    r"|bucket|(?:instance|machine|gpu)-type|cluster(?:-name|-id)?|(?:[\w-]+-)?token)|--(?:to|email)=.+@.+"
+    rf"|{_STAGE}(?:prod|staging|live|mainnet).*|(?:.*/|@|-[\w-]+=)?prod(?:uction)?(?:/.*)?"
     r"|(?:[\w.+-]+@)?(?:(?:[a-z\d-]+\.)+(?:com|net|org)|(?:[a-z\d-]+\.){2,}(?:io|cloud|internal))(?::\d+)?"
     r"|(?!127\.|0\.)\d+(?:\.\d+){3}(?::\d+)?"
 )
@@ -91,10 +92,13 @@ def _count_signs(command: Command, arguments: Arguments, phrase: Phrase, objects
     has_an_id = any(_ID.fullmatch(word[:100]) for word in objects[:2])
     is_hosted = names_any(phrase.nouns, words.HOSTED)
     operates = phrase.verb in words.OPERATES
-    if not phrase.before and not (is_hosted and (operates or len(objects) > 1)):  # as it is in `remove pod web`
-        return has_an_id + operates
+    applies_a_file = phrase.verb in ("apply", "create", "replace") and "-f" in arguments.options
+    names_its_kind = phrase.before or (is_hosted and len(objects) > 1)  # as in `remove pod web`
+    if not (names_its_kind or has_an_id or operates or applies_a_file):
+        return 0
     signs = (
         has_an_id,
+        applies_a_file,
         is_hosted,
         operates or (bool(phrase.before) and phrase.verb not in words.EVERYDAY),
         len(phrase.before) > 1 or any(map(_PLURAL.fullmatch, phrase.before)),
@@ -124,7 +128,7 @@ def _acts_here(command: Command, phrase: Phrase, objects: list[str]) -> bool:
         return True
     if not phrase.before and any(map(_VERSION.fullmatch, objects[:1])):  # an installed version
         return True
-    if phrase.verb in ("import", "apply", "restore") and names_any(phrase.before, words.HOSTED):  # its file is input
+    if verb in ("put", "import", "apply", "restore"):  # its file is input
         return False
     files = [*objects, *Options(command.args, _INPUT).values(_INPUT)]
     return any(FILE.fullmatch(word) or ("/" in word and os.path.exists(command.scope.path(word))) for word in files)

@@ -4,8 +4,7 @@ import posixpath
 import re
 
 from loopguard.gate.disk import Disk
-from loopguard.gate.hosts import is_loopback
-from loopguard.gate.places import Places, covers, name_matches
+from loopguard.gate.places import Places, covers, is_loopback, name_matches
 from loopguard.gate.rules import secrets
 from loopguard.gate.verdict import Held
 from loopguard.shell.model import UNKNOWN, Command, Scope

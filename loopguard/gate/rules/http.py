@@ -1,15 +1,37 @@
-"""Requests that write to another host."""
+"""Requests that write to another host, and mail and chat that reach a person."""
 
 import re
 from collections.abc import Sequence
 
 from loopguard.gate.disk import Disk
-from loopguard.gate.hosts import host_of, is_loopback
+from loopguard.gate.places import host_of, is_loopback
 from loopguard.gate.rules import files
 from loopguard.gate.rules.paid import is_paid
+from loopguard.gate.rules.table import hold, let
 from loopguard.gate.verdict import Held
 from loopguard.shell.model import DOWNLOADED, UNKNOWN, Command
 from loopguard.shell.options import Options
+
+RULES = [
+    let("""
+        sendmail -bp|-bv|-bt
+        msmtp --serverinfo|--pretend|-P
+        swaks --server=localhost*|--server=127.*|-s=localhost*|-s=127.*|--quit-after|-q
+        apprise -d|--details
+    """),
+    hold(
+        "sends a message to someone",
+        """
+        mail|mailx|s-nail|mutt|neomutt -s|--subject|-t
+        mail|mailx|s-nail|mutt|neomutt ... *@*
+        sendmail|msmtp|ssmtp|swaks|sendemail|sendEmail|mpack
+        git send-email|imap-send
+        slackcat|slack-post|telegram-send|discord.sh|apprise|matrix-commander|wall
+        osascript -e=*Messages*send*|-e=*Mail*send*
+        mosquitto_pub -h=*|--host=* !-h=localhost|-h=127.*|--host=localhost
+        """,
+    ),
+]
 
 METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
 _READING = ("GET", "HEAD", "OPTIONS", "PROPFIND", "TRACE")

@@ -3,7 +3,7 @@
 import re
 
 from loopguard.gate.disk import Disk
-from loopguard.gate.hosts import host_of, is_loopback
+from loopguard.gate.places import host_of, is_loopback
 from loopguard.gate.rules import files
 from loopguard.gate.rules.table import Arguments, Table, hold, let
 from loopguard.gate.verdict import Held

@@ -11,7 +11,7 @@ PAYS = _words("pay refund charge buy purchase sell trade payout withdraw stake")
 SENDS = _words("""
     publish unpublish deploy redeploy undeploy push upload send resend post submit resubmit promote rollback invite ship
     notify pub broadcast announce tweet toot reply dispatch trigger transfer yank deprecate provision share checkin
-    distribute
+    distribute dm
 """)
 DESTROYS = _words("""
     delete del rm rmi rmr rmall rmdir destroy purge drop terminate revoke wipe erase truncate deregister decommission
@@ -24,17 +24,16 @@ STOPS = _words("stop restart kill down up reload shutdown")
 # What is done to a running system, and seldom to files.
 OPERATES = _words("""
     scale resize reboot power poweroff halt deallocate drain evict cordon pause abort rerun grant approve reject decline
-    assign unassign reassign
+    assign unassign reassign put comment transition ack acknowledge escalate
 """)
 # These count only where something else shows that a service is meant.
 CHANGES = COPIES.union(STOPS, OPERATES) | _words("""
-    create add update upsert insert set unset put write patch edit modify alter change replace rename move apply import
-    restore revert reset prune upgrade enable toggle activate archive unarchive close reopen resolve ack acknowledge
-    merge comment transition attach detach register schedule reschedule cleanup renew leave produce forward swap append
-    trash void subscribe unsubscribe escalate snooze unlink overwrite rebuild release restage expire unpause resume
-    retry lock unlock seal unseal rekey block unblock mute unmute silence empty flush clear recreate reinstall reindex
-    bind unbind allocate associate enqueue ingest demote evacuate finalize regenerate reimage recover undelete
-    reactivate migrate
+    create add update upsert insert set unset write patch edit modify alter change replace rename move apply import
+    restore revert reset prune upgrade enable toggle activate archive unarchive close reopen resolve merge attach detach
+    register schedule reschedule cleanup renew leave produce forward swap append trash void subscribe unsubscribe snooze
+    unlink overwrite rebuild release restage expire unpause resume retry lock unlock seal unseal rekey block unblock
+    mute unmute silence empty flush clear recreate reinstall reindex bind unbind allocate associate enqueue ingest
+    demote evacuate finalize regenerate reimage recover undelete reactivate migrate
 """)
 # These count only where the command is known to go to a service, or starts one of `STARTED_ON_A_SERVICE`.
 RUNS = _words("run exec execute invoke call start launch")
