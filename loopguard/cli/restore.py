@@ -23,7 +23,6 @@ from loopguard.views.narration import note
 from loopguard.views.text import printable
 from loopguard.workspace import restore as restoring
 from loopguard.workspace.git import GitError
-from loopguard.workspace.lost import lost_files
 from loopguard.workspace.repository import OWN_COMMIT, place_of
 from loopguard.workspace.sharing import Occupant, occupying
 from loopguard.workspace.timeline import Checkpoint, Timeline
@@ -39,8 +38,8 @@ _FILES_LISTED = 40
 def restore(target: str, paths: tuple[str, ...], run_id: str | None, name: str) -> int:
     """Put a checkpoint's files back, after saving what they replace. 0 is the baseline.
 
-    Only files that the run changed are touched, and neither HEAD nor the index. `lost` brings back your untracked and
-    ignored files that the run deleted. `undo` takes the last restore back.
+    Only files that the run changed are touched, and neither HEAD nor the index. `lost` brings back the untracked files
+    and uncommitted edits of yours that the run deleted. `undo` takes the last restore back.
     """
     run = run_here(name, run_id, with_cycles=True)
     state = Reader(run.journal).fold()
@@ -59,7 +58,7 @@ def restore(target: str, paths: tuple[str, ...], run_id: str | None, name: str) 
         last = named(timeline, state, "last")
         only = in_folder(paths, last.folder, state)
         if target == "lost":
-            outcome = restoring.bring_back(timeline, lost_files(timeline), only)
+            outcome = restoring.bring_back(timeline, only)
         else:
             checkpoint = _last_restore(timeline) if target == "undo" else named(timeline, state, target)
             outcome = restoring.restore(timeline, checkpoint, only)

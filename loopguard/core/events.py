@@ -252,6 +252,8 @@ class FilesLost(NamedTuple):
     checkpoint: str | None = None  # that holds them all, if one does
     unsaved: tuple[str, ...] = ()
     unsaved_count: int = 0
+    edits: tuple[str, ...] = ()  # tracked files whose uncommitted edits were discarded; `checkpoint` holds them too
+    edits_count: int = 0
 
 
 class Asked(NamedTuple):

@@ -81,6 +81,7 @@ class BranchWork:
                     if not self._is_staged:
                         self.before_check()
                     self._commit("The files as loopguard's run left them")
+                    self._tell_of_users_edits()
 
     def before_check(self) -> None:
         """Set the agent's work apart from what the check will write."""
@@ -106,6 +107,14 @@ class BranchWork:
             with self._warning_on_failure():
                 self._worktree.commit(f"{subject}\n\n{OWN_COMMIT}{self._recorder.run.id}\n")
                 self._worktree.accept_as_given()
+
+    def _tell_of_users_edits(self) -> None:
+        with self._warning_on_failure():
+            if names := self._worktree.edited_by_both:
+                self._warn(
+                    f"the agent changed files in which you had uncommitted edits: {first_few(names)}. The branch has "
+                    "those edits too, and git merges it only once you have committed or stashed yours"
+                )
 
     def _subject(self) -> str:
         cycle = self._state.cycle

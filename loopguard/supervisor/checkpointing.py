@@ -36,7 +36,7 @@ class Checkpointer:
         self._size_at_start: int | None = None
         self._size_after_making_room = 0
         self._has_told_size = False
-        self._has_seen_deletion = self._state.cycle is not None  # an earlier process may have
+        self._may_have_lost_files = self._state.cycle is not None  # an earlier process may have
         self.checkpoints: Checkpoints | None = None
         if obstacle := why_no_checkpoints(self._folder):
             self._warn(obstacle)
@@ -76,8 +76,8 @@ class Checkpointer:
             self._take(f"after-{self._state.cycles}", "run", if_changed=True)
 
     def tell_of_lost_files(self) -> None:
-        """Record which of the user's untracked or ignored files are gone."""
-        if not (self._has_seen_deletion and self._timeline.checkpoints):
+        """Record which of the user's untracked files and uncommitted edits are gone."""
+        if not (self._may_have_lost_files and self._timeline.checkpoints):
             return
         with self._faults_as_warnings("it is not known whether files of yours are gone"):
             event = lost_event(self._timeline)
@@ -142,7 +142,7 @@ class Checkpointer:
                 return None
             if self._size_at_start is None:
                 self._size_at_start = self._timeline.store.size
-            self._has_seen_deletion |= any(seen.change.new is None for seen in taken.changes or ())
+            self._may_have_lost_files |= any(seen.change.old for seen in taken.changes or ())
             if taken.left_out and self._saves:
                 files = first_few(taken.left_out)
                 self._recorder.record(Notice(f"left out of the checkpoints as too large or unreadable: {files}"))

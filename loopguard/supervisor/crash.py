@@ -80,10 +80,10 @@ def _tell_of_lost_files(recorder: Recorder, timeline: "Timeline") -> None:
     if lost == recorder.state.lost:
         return
     recorder.record(lost)
-    if lost.saved:
+    if count := lost.saved_count + lost.edits_count:
         text = (
-            f"warning: run {recorder.run.id} has deleted files of yours: {first_few(lost.saved, lost.saved_count)}. "
-            f"`loopguard restore lost --run {recorder.run.id}` brings them back"
+            f"warning: run {recorder.run.id} has deleted work of yours: {first_few(lost.saved + lost.edits, count)}. "
+            f"`loopguard restore lost --run {recorder.run.id}` brings it back"
         )
         recorder.record(events.Notice(text, urgent=True))
 

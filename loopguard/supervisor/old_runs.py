@@ -35,7 +35,8 @@ def remove(run: RunFolder, folder: Path, run_program: RunProgram, *, for_lost_fi
 
     with suppress(GitError, OSError):  # in doubt it stays
         timeline = Timeline.of(run.path, run_program)
-        if pruning.has_set_aside(timeline, run.kept, folder) or (for_lost_files and any(lost_files(timeline))):
+        has_lost_files = for_lost_files and any(not each.entry.is_left_out for each in lost_files(timeline))
+        if has_lost_files or pruning.has_set_aside(timeline, run.kept, folder):
             pruning.drop_cycles(timeline)
             run.remove_logs()
         else:

@@ -25,6 +25,8 @@ def lost_rows(state: RunState) -> Rows:
     lost, lines = state.lost, []
     if lost.saved:
         lines.append(f"files of yours that git does not track: {first_few(lost.saved, lost.saved_count)}")
+    if lost.edits:
+        lines.append(f"your uncommitted edits to {first_few(lost.edits, lost.edits_count)}")
     if lost.unsaved:
         lines.append(f"too large or unreadable, so there is no copy: {first_few(lost.unsaved, lost.unsaved_count)}")
     return [("gone", list(map(printable, lines)))]
@@ -33,13 +35,12 @@ def lost_rows(state: RunState) -> Rows:
 def lost_commands(state: RunState) -> list[tuple[str, str]]:
     """The command that brings those files back, with what it does."""
     lost = state.lost
-    if not lost.saved:
+    paths = lost.saved + lost.edits
+    if not paths:
         return []
-    are_plain = all(path.isprintable() and not set(path) & set("`|") for path in lost.saved)
-    if lost.checkpoint and are_plain and lost.saved_count <= PATHS_NAMED:
-        return [
-            ("bring your files back", f"{command(f'restore {lost.checkpoint}', state)} -- {shlex.join(lost.saved)}")
-        ]
+    are_plain = all(path.isprintable() and not set(path) & set("`|") for path in paths)
+    if lost.checkpoint and are_plain and len(paths) <= PATHS_NAMED:
+        return [("bring your files back", f"{command(f'restore {lost.checkpoint}', state)} -- {shlex.join(paths)}")]
     return [("bring your files back", command("restore lost", state))]
 
 
@@ -52,16 +53,10 @@ def lost_in_words(state: RunState) -> str:
 
 def lost_as_json(state: RunState) -> Json | None:
     """The `lost` field."""
-    lost = state.lost
-    if not (lost.saved or lost.unsaved):
+    if not any(state.lost):
         return None
-    return {
-        "saved": list(lost.saved),
-        "saved_count": lost.saved_count,
-        "unsaved": list(lost.unsaved),
-        "unsaved_count": lost.unsaved_count,
-        "message": lost_in_words(state),
-    }
+    fields = {name: value for name, value in state.lost._asdict().items() if name != "checkpoint"}
+    return fields | {"message": lost_in_words(state)}
 
 
 def branch_commands(state: RunState) -> list[tuple[str, str]]:

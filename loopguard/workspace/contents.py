@@ -7,10 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from loopguard.workspace.objects import Entry
+from loopguard.workspace.files import status
+from loopguard.workspace.objects import Entry, object_id
 from loopguard.workspace.store import Store
 
 LARGEST_FILE = 50 << 20
+LARGEST_REPLACED = 512 << 20  # a restore leaves a larger file as it is, since it could not be saved first
 MOST_NEW_BYTES = 256 << 20  # in one checkpoint
 LARGEST_STORE = 1 << 30
 _PARTS_OF_FREE_DISK = 20  # one checkpoint takes one at most, which is too little for `min_free` to stop the run
@@ -25,15 +27,17 @@ class Found(NamedTuple):
 
 def save_file(store: Store, path: str, found: os.stat_result, largest: int) -> Entry:
     """Copy a file or a link into the store. One that is too large or cannot be read is left out."""
-    data = None
-    with suppress(OSError):
-        if stat.S_ISLNK(found.st_mode):
-            data = os.fsencode(os.readlink(path))
-        elif stat.S_ISREG(found.st_mode) and found.st_size <= largest:
-            data = _read(path, found.st_size, largest)
+    data = _content(path, found, largest)
     if data is None:
         return Entry.left_out(found)
     return Entry(stat.S_IFLNK if stat.S_ISLNK(found.st_mode) else found.st_mode, store.add("blob", data))
+
+
+def id_of_file(path: str) -> str | None:
+    """The id that a file or a link would have in the store; None if there is none that could be saved."""
+    found = status(path)
+    data = _content(path, found, LARGEST_REPLACED) if found else None
+    return None if data is None else object_id("blob", data)
 
 
 def save_files(store: Store, folder: str, files: list[Found], pulse: Callable[[], None]) -> dict[str, Entry]:
@@ -50,6 +54,15 @@ def save_files(store: Store, folder: str, files: list[Found], pulse: Callable[[]
         if not entry.is_left_out:
             room -= found.st_size
     return entries
+
+
+def _content(path: str, found: os.stat_result, largest: int) -> bytes | None:
+    with suppress(OSError):
+        if stat.S_ISLNK(found.st_mode):
+            return os.fsencode(os.readlink(path))
+        if stat.S_ISREG(found.st_mode) and found.st_size <= largest:
+            return _read(path, found.st_size, largest)
+    return None
 
 
 def _read(path: str, size: int, largest: int) -> bytes | None:

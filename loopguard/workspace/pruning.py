@@ -7,7 +7,6 @@ from pathlib import Path
 
 from loopguard.workspace import contents
 from loopguard.workspace.protection.guard import holds_only_copy
-from loopguard.workspace.restore import differs
 from loopguard.workspace.store import Store
 from loopguard.workspace.timeline import Checkpoint, Timeline
 
@@ -56,7 +55,11 @@ def has_set_aside(timeline: Timeline, kept: Path, folder: Path) -> bool:
     """Whether a run holds the only copy of a version that protection or a restore replaced."""
     if any(holds_only_copy(keep, folder) for keep in kept.glob("*")):
         return True
-    return any(differs(timeline, checkpoint) for checkpoint in timeline.restores)
+    return any(
+        entry and not entry.is_folder and contents.id_of_file(f"{saved.folder}/{path}") != entry.id
+        for saved in timeline.restores
+        for path, entry in timeline.store.look_up(saved.tree, saved.paths).items()
+    )
 
 
 def drop_cycles(timeline: Timeline) -> None:

@@ -1,7 +1,7 @@
 """The user's git repository around the job's folder. It is only ever read."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from loopguard.core.programs import RunProgram
@@ -98,16 +98,24 @@ class Repository:
             ids.pop(path, None)
         return ids
 
-    def in_commit(self, commit: str, paths: Iterable[str]) -> set[str]:
-        """Those of the paths that the commit holds."""
-        return set(paths).intersection(self.git.fields("ls-tree", "-r", "-z", "--name-only", commit))
+    def in_commit(self, commit: str, paths: Container[str]) -> dict[str, str | None]:
+        """Those of the paths that the commit holds, each with its id if a checkpoint would give it the same."""
+        rows = (row.partition("\t") for row in self.git.fields("ls-tree", "-r", "-z", commit))
+        ids = {path: details.split()[2] for details, _, path in rows if path in paths}
+        if len(commit) != _SHA1_DIGITS:
+            return dict.fromkeys(ids)
+        return ids | dict.fromkeys(self._with_attributes(ids)[0])
+
+    def _with_attributes(self, paths: Iterable[str]) -> tuple[list[str], list[str]]:
+        """The files that pass through a filter, and those whose line ends git may convert."""
+        fields = self.git.fields("check-attr", "-z", "--stdin", "--all", paths=paths)
+        attributes = [row for row in zip(fields[::3], fields[1::3], fields[2::3], strict=True) if row[2] != "unset"]
+        filtered = [path for path, name, _ in attributes if name in _FILTER_ATTRIBUTES]
+        return filtered, list({path for path, name, _ in attributes if name in _LINE_END_ATTRIBUTES})
 
     def _converted(self, ids: dict[str, str]) -> list[str]:
         """The files that git stores with other bytes than they have on disk."""
-        fields = self.git.fields("check-attr", "-z", "--stdin", "--all", paths=ids)
-        attributes = [row for row in zip(fields[::3], fields[1::3], fields[2::3], strict=True) if row[2] != "unset"]
-        filtered = [path for path, name, _ in attributes if name in _FILTER_ATTRIBUTES]
-        texts = list({path for path, name, _ in attributes if name in _LINE_END_ATTRIBUTES})
+        filtered, texts = self._with_attributes(ids)
         if self.git.text("config", "core.autocrlf", fine=(0, 1)) not in ("", "false"):
             texts = list(ids)
         if not texts:

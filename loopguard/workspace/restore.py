@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from loopguard.workspace import released
-from loopguard.workspace.contents import save_file
+from loopguard.workspace.contents import LARGEST_REPLACED, save_file
 from loopguard.workspace.files import (
     is_folder,
     is_missing,
@@ -18,11 +18,10 @@ from loopguard.workspace.files import (
     write_new,
     writing_in,
 )
+from loopguard.workspace.lost import lost_files
 from loopguard.workspace.objects import Change, Entry
-from loopguard.workspace.store import Store
 from loopguard.workspace.timeline import Checkpoint, Maker, Timeline
 
-_LARGEST_REPLACED = 512 << 20  # a larger file is left as it is, since it could not be saved first
 Wanted = dict[str, Entry | None]  # what is to be at each path
 
 
@@ -44,7 +43,11 @@ def restore(timeline: Timeline, target: Checkpoint, only: Sequence[str] = ()) ->
     }
     if target.released:
         wanted = released.adapt(timeline, target, wanted)
-    return _replace(timeline, target, wanted, "restore", is_selective=bool(only))
+    restored = _replace(timeline, target, wanted, "restore", is_selective=bool(only))
+    for path, entry in timeline.store.look_up(target.tree, set(only) - {"."}).items():
+        if entry is None and not any(is_among(each, [path]) for each in wanted):
+            restored.skipped[path] = "the checkpoint has no such file. It holds no caches and no build output"
+    return restored
 
 
 def revert(timeline: Timeline, target: Checkpoint, ignored: Container[str]) -> Restored:
@@ -53,15 +56,14 @@ def revert(timeline: Timeline, target: Checkpoint, ignored: Container[str]) -> R
     return _replace(timeline, target, released.adapt(timeline, target, wanted) if target.released else wanted, "revert")
 
 
-def bring_back(timeline: Timeline, lost: dict[str | None, list[str]], only: Sequence[str] = ()) -> Restored:
-    """Put back the files that `lost_files` has found, each from its own checkpoint."""
-    sources = [timeline.checkpoints[name] for name in lost if name]
-    wanted: Wanted = {}
-    for source in sources:
-        wanted |= timeline.store.look_up(source.tree, [path for path in lost[source.name] if is_among(path, only)])
-    if not sources:
+def bring_back(timeline: Timeline, only: Sequence[str] = ()) -> Restored:
+    """Put back the user's lost files and edits, as the user last had them."""
+    lost = [each for each in lost_files(timeline) if is_among(each.path, only) and not each.entry.is_left_out]
+    if not lost:
         return Restored(None, [], {})
-    return _replace(timeline, sources[0], wanted, "restore", is_selective=True)
+    return _replace(
+        timeline, lost[0].checkpoint, {each.path: each.entry for each in lost}, "restore", is_selective=True
+    )
 
 
 def edited_since(timeline: Timeline, restored: Restored) -> list[str]:
@@ -133,7 +135,7 @@ def _plan(timeline: Timeline, folder: str, wanted: Wanted, skipped: dict[str, st
         elif stat.S_ISDIR(found.st_mode):
             old = Entry(found.st_mode, new.id if new else "")
         else:
-            old = save_file(timeline.store, f"{folder}/{path}", found, _LARGEST_REPLACED)
+            old = save_file(timeline.store, f"{folder}/{path}", found, LARGEST_REPLACED)
         if old and old.is_left_out:
             skipped[path] = "what is there now is too large or unreadable to be saved first. Move it away"
         elif old != new:
@@ -196,14 +198,3 @@ def _obstacle(folder: str, path: str) -> str | None:
         if found and not stat.S_ISDIR(found.st_mode):
             return above
     return None
-
-
-def differs(timeline: Timeline, saved: Checkpoint) -> bool:
-    """Whether a file that a restore replaced is not back at its place."""
-    ids_only = Store(timeline.store.path, timeline.store.run_program, saves=False)
-    for path, entry in timeline.store.look_up(saved.tree, saved.paths).items():
-        if entry and not entry.is_folder:
-            found = status(f"{saved.folder}/{path}")
-            if found is None or save_file(ids_only, f"{saved.folder}/{path}", found, _LARGEST_REPLACED).id != entry.id:
-                return True
-    return False

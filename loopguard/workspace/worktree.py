@@ -73,6 +73,11 @@ class Worktree:
         of_check = [name for name in notes.given if name not in notes.copied]
         return [self.path / name for name in (*notes.setup_files, *notes.borrowed, *of_check)]
 
+    @property
+    def edited_by_both(self) -> list[str]:
+        """The files with uncommitted edits of the user's that the agent has changed too."""
+        return [name for name, digest in self._notes.copied.items() if digest != self._digest(self.path / name)]
+
     def has_branch(self) -> bool:
         """Whether an earlier run's branch is still there."""
         return bool(self._commit_of(f"refs/heads/{self.branch}"))
@@ -121,7 +126,8 @@ class Worktree:
         checkout = self._user_top / self.folder.relative_to(self.path)
         listing = ("ls-files", "-z", "--others", "--exclude-standard", "--", *pathspecs)
         names = Git(self._run_program, checkout).fields(*listing, fine=(0, 128))  # 128: outside the repository
-        return [name for name in names if not is_generated(name) and not os.path.lexists(self.folder / name)]
+        is_cache = _cache_test(checkout)
+        return [name for name in names if not is_cache(name) and not os.path.lexists(self.folder / name)]
 
     def borrow(self, words: Iterable[str]) -> list[str]:
         """Copy in the untracked files that the words name, such as a prompt or a script. Return those that are secret.
@@ -315,9 +321,7 @@ class Worktree:
             return
         added = self._staged(base, "--diff-filter=A")
         names = self._users_ignored(added).union(filter(self._setup_test(), added))
-        if untouched := {
-            name for name, digest in self._notes.copied.items() if digest == self._digest(self.path / name)
-        }:
+        if untouched := self._notes.copied.keys() - self.edited_by_both:
             names |= untouched.intersection(self._staged(base))
         if names:
             self._git.fields("reset", "--quiet", base, *_PATHS_ON_STDIN, paths=names)
@@ -338,9 +342,8 @@ class Worktree:
 
     def _no_work_test(self) -> Callable[[str], bool]:
         """A test of whether a new file is a cache, or came from `setup` or from `borrow`."""
-        is_from_setup, borrowed = self._setup_test(), self._notes.borrowed
-        is_cache = cache(lambda name: is_generated(f"{self.path}/{name}"))
-        return lambda name: name in borrowed or is_from_setup(name) or any(map(is_cache, _with_folders(name)))
+        is_from_setup, is_cache = self._setup_test(), _cache_test(self.path)
+        return lambda name: name in self._notes.borrowed or is_from_setup(name) or is_cache(name)
 
     def _return_to_branch(self) -> None:
         """An agent may have switched to a branch of its own. That branch stays, and its files come along."""
@@ -382,6 +385,12 @@ def _with_folders(name: str) -> Iterable[str]:
     """`a`, `a/b` and `a/b/c` for `a/b/c`."""
     parts = name.split("/")
     return ("/".join(parts[:count]) for count in range(1, len(parts) + 1))
+
+
+def _cache_test(top: Path) -> Callable[[str], bool]:
+    """A test of whether a path from `top` is a cache or a folder of dependencies, or lies in one."""
+    is_cache = cache(lambda name: is_generated(f"{top}/{name}"))
+    return lambda name: any(map(is_cache, _with_folders(name)))
 
 
 def _is_fit_to_commit(path: Path) -> bool:

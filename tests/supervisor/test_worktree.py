@@ -174,12 +174,22 @@ def test_a_job_below_the_top_and_a_single_cycle(repo):
 
 
 def test_an_untracked_test_that_is_protected_comes_along_and_other_files_are_named(repo):
-    for name in ("tests/new.sh", "draft", "TASK.md"):
+    for name in ("tests/new.sh", "draft", "TASK.md", "env/pyvenv.cfg", "env/lib/a.py"):
         repo.write(name, "test -e fixed\n")
     flags = ("--worktree", "--protect", "tests", "--prompt", "TASK.md", "--done", "cat tests/* | sh")
     run = repo.run(*flags, command="cat > fixed")
     assert (run.code, run.summary["cycles"], on_branch(repo)) == (0, 1, ["fixed"])
     assert "lacks your untracked files: draft." in run.stderr
+
+
+def test_a_file_that_both_have_edited_is_named_with_the_way_to_merge_it(repo):
+    repo.write("count", "5\n")
+    repo.write("notes", "mine\n")
+    run = repo.run(*COUNT, "--target", "6", command=STEP)
+    assert "you had uncommitted edits: count." in run.stderr
+    repo.git("stash", "--", "count")
+    follow(repo, run, "merge")
+    assert (repo.read("count"), repo.read("notes")) == ("6\n", "mine\n")
 
 
 def test_an_unfinished_merge_is_told_and_loses_nothing(repo):

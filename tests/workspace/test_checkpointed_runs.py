@@ -133,6 +133,16 @@ def test_the_card_names_the_users_files_that_are_gone_and_brings_them_back(repo,
     assert (before.keys() ^ after.keys(), after[".env"]) == ({"ok", "sub/kept"}, before[".env"])
 
 
+@pytest.mark.parametrize("agent", ["git reset -q --hard", "git stash -q", "rm count sub/kept"])
+def test_the_card_names_uncommitted_edits_that_are_gone_and_brings_them_back(repo, follow_card, agent):
+    repo.write("count", "mine\n")
+    assert repo.run(*ONE, command="echo more >> count; echo 2 > sub/kept; git checkout -q sub").summary["lost"] is None
+    run = repo.run("--quiet", "--done", "test -e ok", command=f"{agent}; touch ok")
+    assert (run.code, "your uncommitted edits to count\n" in run.stderr) == (0, True)
+    follow_card(run, "bring your files back")
+    assert repo.read("count") == "mine\nmore\n"
+
+
 def test_the_json_and_the_notification_name_the_files_that_are_gone(repo, shell):
     assert repo.run(*ONE, command="true").summary["lost"] is None
     lost = repo.run(*ONE, "--notify", "cat > ../sent", command="rm .env").summary["lost"]
@@ -277,6 +287,8 @@ def test_bad_input_gets_a_cause_and_a_cure(repo):
     }.items():
         refused = repo.cli(*words.split())
         assert (refused.code, expected in refused.stderr) == (125, True), refused
+    misspelt = repo.cli("restore", "0", "--", "cuont")
+    assert (misspelt.code, "cuont: the checkpoint has no such file" in misspelt.stderr) == (1, True)
     assert repo.read("count") == "2\n"
 
 

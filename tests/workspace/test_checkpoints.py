@@ -5,10 +5,11 @@ import shutil
 
 import pytest
 
+from loopguard.core.events import FilesLost
 from loopguard.workspace import contents, folder_index, pruning, sources
 from loopguard.workspace.checkpoints import Checkpoints, why_no_checkpoints
 from loopguard.workspace.folder_index import OwnFiles, TooManyFiles
-from loopguard.workspace.lost import lost_files
+from loopguard.workspace.lost import lost_event
 from loopguard.workspace.restore import restore
 from loopguard.workspace.timeline import Timeline
 from tests.support.trees import snapshot
@@ -225,7 +226,7 @@ def test_what_is_too_large_is_told_once_and_a_restore_never_deletes_it(repo, sta
     assert unsaved(str(repo.folder / ".git/refs")) == [f"{repo.folder}/.git/refs"]
     shell("echo shorter > large; rm data/huge")
     run.cycle()
-    assert lost_files(run.timeline) == {None: ["data/huge"]}
+    assert lost_event(run.timeline) == FilesLost(unsaved=("data/huge",), unsaved_count=1)
     assert (set(run.restore("0").skipped), repo.read("large")) == ({"data/huge", "large"}, "shorter\n")
 
 

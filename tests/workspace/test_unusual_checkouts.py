@@ -19,6 +19,7 @@ COMMIT = "git add -A; git commit -qm Start"
 CHECKOUTS = {
     "SHA-256": f"git init -q --object-format=sha256; {FILES}; {COMMIT}",
     "pointers to large files": f"git init -q; {FILTER} {FILES}; {COMMIT}",
+    "CRLF": f"git init -q; echo 'large eol=crlf' > .gitattributes; {FILES}; printf 'a\\r\\n' > in/large; {COMMIT}",
     "shallow and sparse": f"""
         git init -q ../origin; cd ../origin; git commit -qm First --allow-empty; {FILES}; {COMMIT}
         git clone -q --depth 1 --sparse file://$PWD ../project; cd ../project; git sparse-checkout set in
@@ -38,7 +39,7 @@ def test_a_run_can_be_undone_and_a_worktrees_branch_merges(job, shell, script):
     shell(script)
     before = snapshot(job.folder)
     agent = "echo 2 > in/a; rm in/large; mkdir new; echo 3 > new/d"
-    job.run(*ONE, command=agent)
+    assert job.run(*ONE, command=agent).summary["lost"] is None
     assert (job.cli("restore", "0").code, snapshot(job.folder)) == (0, before)
     assert "warning" not in job.run(*ONE, "--worktree", command=f"cat in/b > in/copy; {agent}").stderr
     shell("git update-index -q --refresh; git merge -q loopguard/default")
