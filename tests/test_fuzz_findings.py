@@ -2,8 +2,7 @@
 
 import pytest
 
-from loopguard.checks.lines import BLOCK, LINE_END, Lines
-from loopguard.checks.reading import Reading
+from loopguard.checks.reading import BLOCK, LINE_END, Lines, Reading
 from loopguard.core.result import read_result
 from loopguard.gate import Gate
 from tools.fuzzing.targets import TARGETS

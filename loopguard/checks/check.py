@@ -1,9 +1,11 @@
 """Runs `progress` and `done` as often as it takes, and makes one record of the evidence."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from loopguard.checks.definition import define
+from loopguard.checks.findings import Problems
 from loopguard.checks.measure import Measured, measure, pattern_of
 from loopguard.checks.outcome import Outcome
 from loopguard.checks.stages import Watched, watch
@@ -15,6 +17,8 @@ from loopguard.core.words import shorten
 from loopguard.errors import UsageError
 
 CONFIRMATIONS = 2  # of a pass on a tree that has failed
+_LAUNCHER = r"(?:npx|uvx|(?:uv|poetry|pdm) run|p?npm exec|[\w./-]*python[\d.]* -m) "
+_PYRIGHT_CALL = rf"(?:^|&&|;) *((?:{_LAUNCHER})?[\w./-]*pyright(?: [\w./=-]+)*) *(?:$|[&;|]|2>)"
 
 Execute = Callable[[Watched, Outcome], None]  # runs the script, and gives the outcome its streams and its end
 
@@ -81,7 +85,21 @@ class Check:
                 f"the {key} command cannot start: `{shorten(command, 200)}` ({shorten(outcome.not_installed, 300)}). "
                 "Correct it, install what it lacks, or give the program's full path: under cron, PATH is short"
             )
+        if call := self._silent_pyright(outcome):
+            script = Watched(f"{call} --verbose")
+            verbose = Outcome(script.script, script, outcome.definition, None)
+            self._execute(script, verbose)
+            outcome.problems += tuple(problems for problems in verbose.problems if problems.fault)
         return outcome
+
+    def _silent_pyright(self, outcome: Outcome) -> str | None:
+        """A call of Pyright that has newly come out clean. Only with `--verbose` does it say that it found no file."""
+        if self._evidence.passed_last or Problems("pyright") not in outcome.problems:
+            return None
+        call = re.search(_PYRIGHT_CALL, outcome.command)
+        if call is None or re.search(r"\b(?:cd|pushd) |--verbose|--outputjson", outcome.command):
+            return None
+        return call[1]
 
     def _verdict(self, checked: Checked, progress: Outcome | None, done: Outcome | None, measured: Measured) -> Checked:
         """A killed check gives no count, and has not passed."""

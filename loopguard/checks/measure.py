@@ -52,9 +52,8 @@ def _quantities(outcome: Outcome, evidence: Evidence) -> dict[str, float | None]
     findings = outcome.output.findings
     found: dict[str, float | None] = {}
     tests = findings.tests
-    if tests and (
-        tests.run or not outcome.problems
-    ):  # Clippy's errors in a test target read as tests that do not build
+    # Clippy's errors in a test target read as tests that do not build.
+    if tests and (tests.run or not outcome.problems):
         found["tests"] = tests.passed if tests.run else None
     if findings.coverage:
         found["coverage"] = None if tests and tests.unloaded else findings.coverage.percent
@@ -104,9 +103,8 @@ def _choose(quantities: dict[str, float | None], outcome: Outcome, caps: Caps) -
 
 
 def _require_one(quantities: dict[str, float | None], outcome: Outcome) -> None:
-    if "tests" in quantities and outcome.definition.names(
-        _ASKS_FOR_COVERAGE
-    ):  # a failing test may hold the report back
+    # A failing test may hold the report back.
+    if "tests" in quantities and outcome.definition.names(_ASKS_FOR_COVERAGE):
         quantities = {"coverage": None} | quantities
     if len(quantities) < 2:
         return

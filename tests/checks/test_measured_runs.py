@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 OUTPUTS = Path(__file__).parent / "outputs"
 
 
@@ -46,3 +48,10 @@ def test_a_check_that_cannot_start_is_an_error_before_any_cycle(job):
     run = job.run("--done", "pytset -q", command="touch ran")
     assert (run.verdict, (job.folder / "ran").exists()) == ((125, "error"), False)
     assert "the done command cannot start: `pytset -q`" in run.summary["message"]
+
+
+@pytest.mark.parametrize(("verbose", "code"), [("No source files found.", 2), ("Found 3 source files", 0)])
+def test_a_clean_pyright_is_asked_whether_it_found_any_file(job, verbose, code):
+    clean = "0 errors, 0 warnings, 0 informations"
+    job.write("../bin/pyright", f'#!/bin/sh\n[ "$2" = --verbose ] && echo {verbose}\necho {clean}')
+    assert job.run("--done", "../bin/pyright src && true", "--turns", "1", command="true").code == code

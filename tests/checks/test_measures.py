@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 from loopguard.checks.definition import Definition
-from loopguard.checks.lines import BLOCK, Lines
 from loopguard.checks.measure import measure
 from loopguard.checks.outcome import Outcome
-from loopguard.checks.reading import TAIL
+from loopguard.checks.reading import BLOCK, TAIL, Lines
 from loopguard.checks.stages import Watched
 from loopguard.checks.tools.scanner import COVERAGE_TOOLS, LINTERS, RUNNERS, Scanner
 from loopguard.core.caps import Caps

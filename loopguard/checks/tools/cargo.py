@@ -1,10 +1,13 @@
-"""`cargo test`: `test result: FAILED. 2 passed; 1 failed; 1 ignored`, once for each test binary and for doc tests."""
+"""The test runners of Rust."""
 
 from loopguard.checks.tools.base import Line, N, Tool, counts, on
 
 
 class Cargo(Tool):
-    """A binary that crashes prints no result: the passes seen until then count, with one failure."""
+    """`cargo test`: `test result: FAILED. 2 passed; 1 failed; 1 ignored`, once for each test binary and for doc tests.
+
+    A binary that crashes prints no result: the passes seen until then count, with one failure.
+    """
 
     name = "cargo"
     _passes: int | None = None
@@ -39,3 +42,22 @@ class Cargo(Tool):
     @on("could not compile", r"error: could not compile `[^`\n]*+` \([^)\n]*test[^)\n]*\).*")
     def _unbuilt(self, line: Line) -> None:
         self.tally.lone = self.summary(unloaded=1)
+
+
+class Nextest(Tool):
+    """`cargo nextest run`: `Summary [ 0.012s] 5 tests run: 3 passed, 2 failed, 1 skipped`.
+
+    Whatever ran and did not pass has failed, be it by time-out, signal or leak.
+    """
+
+    name = "nextest"
+
+    @on(" across ", rf" *+Starting {N} tests? across {N} binar.*")
+    def _starting(self, line: Line) -> None:
+        self.tally.open(self.name)
+
+    @on("Summary [", rf" *+Summary \[ *[\d.]+s\] (?P<ran>{N})(?:/{N})? tests? run: (?P<counts>.{{1,300}})")
+    def _summary(self, line: Line) -> None:
+        found = counts(line["counts"])
+        failed = max(int(line["ran"]) - found["passed"], 0)
+        self.tally.close(self.summary(found["passed"], failed, found["skipped"]))

@@ -2,29 +2,17 @@
 
 from loopguard.checks.findings import Findings, added, without_retries
 from loopguard.checks.tools.base import Line, Rule, Tool
-from loopguard.checks.tools.bats import Bats
-from loopguard.checks.tools.cargo import Cargo
-from loopguard.checks.tools.clippy import Clippy
-from loopguard.checks.tools.coverage_py import CoveragePy
-from loopguard.checks.tools.eslint import Eslint
+from loopguard.checks.tools.cargo import Cargo, Nextest
+from loopguard.checks.tools.coverage import CoveragePy, GoCover, Istanbul
 from loopguard.checks.tools.go import Go
-from loopguard.checks.tools.go_cover import GoCover
-from loopguard.checks.tools.istanbul import Istanbul
-from loopguard.checks.tools.jest import Jest
+from loopguard.checks.tools.javascript import Jest, Mocha, Node, Vitest
 from loopguard.checks.tools.launchers import Launchers
-from loopguard.checks.tools.mocha import Mocha
-from loopguard.checks.tools.mypy import Mypy
-from loopguard.checks.tools.nextest import Nextest
-from loopguard.checks.tools.node import Node
-from loopguard.checks.tools.pyright import Pyright
+from loopguard.checks.tools.linters import Clippy, Eslint, Mypy, Pyright, Ruff, Tsc
 from loopguard.checks.tools.pytest import Pytest
 from loopguard.checks.tools.rspec import Rspec
-from loopguard.checks.tools.ruff import Ruff
 from loopguard.checks.tools.tally import Tally
-from loopguard.checks.tools.tap import Tap
-from loopguard.checks.tools.tsc import Tsc
+from loopguard.checks.tools.tap import Bats, Tap
 from loopguard.checks.tools.unittest import Unittest
-from loopguard.checks.tools.vitest import Vitest
 
 RUNNERS = (Pytest, Unittest, Jest, Vitest, Mocha, Tap, Bats, Node, Go, Cargo, Nextest, Rspec)
 LINTERS = (Ruff, Mypy, Pyright, Tsc, Eslint, Clippy)

@@ -1,12 +1,15 @@
-"""The Test Anything Protocol (Perl, bats, tape), and the summary that `prove` prints in its place."""
+"""The Test Anything Protocol, and the programs that sum it up."""
 
 import re
 
-from loopguard.checks.tools.base import Line, N, Tool, on
+from loopguard.checks.tools.base import Line, N, Tool, counts, on
 
 
 class Tap(Tool):
-    """Counts top-level test points that come in order. Planned tests that never report have failed."""
+    """The Test Anything Protocol (Perl, bats, tape), and the summary that `prove` prints in its place.
+
+    Counts top-level test points that come in order. Planned tests that never report have failed.
+    """
 
     name = "tap"
     _streams = 0  # since `prove` last summed up; under -v it prints them too
@@ -80,3 +83,21 @@ class Tap(Tool):
         if not self._streams:
             self.tally.add(self.summary(int(line["n"]) - self._prove_failures, self._prove_failures))
         self._streams = self._prove_failures = 0
+
+
+class Bats(Tool):
+    """`bats --pretty`: `6 tests, 2 failures, 1 skipped`. Its other format is TAP.
+
+    A test that timed out, or that never ran, has failed.
+    """
+
+    name = "bats"
+
+    @on(
+        " failure",
+        rf"(?P<counts>{N} tests?, {N} failures?(?:, {N} (?:skipped|timed out|not run))*)(?: in {N} seconds?)?",
+    )
+    def _summary(self, line: Line) -> None:
+        found = counts(line["counts"])
+        failed = found["failure"] + found["timed out"] + found["not run"]
+        self.tally.add(self.summary(found["test"] - failed - found["skipped"], failed, found["skipped"]))

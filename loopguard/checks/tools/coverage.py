@@ -1,0 +1,99 @@
+"""Coverage reports."""
+
+import re
+
+from loopguard.checks.findings import Coverage
+from loopguard.checks.tools.base import JAVASCRIPT, MAX_NAMES, PERCENT, PYTHON, Exemptions, Line, N, Tool, on
+
+_GO_SHARE = rf"coverage: (?P<percent>{PERCENT})% of statements"
+
+
+class CoveragePy(Tool):
+    """coverage.py and pytest-cov: `TOTAL  6  3  50%`, as text or markdown. The last report counts."""
+
+    name = "coverage.py"
+    unit = "coverage"
+    exemptions = Exemptions(
+        PYTHON, r"(?i:# *pragma:? *no *(?:cover|branch))", None, r"\.coveragerc", r"tool\.coverage|coverage:"
+    )
+
+    @on("TOTAL", rf"[ |*]*+TOTAL(?P<counts>(?:[ |*]++{N}){{2,4}})[ |*]++(?P<percent>{PERCENT})%[ |*]*")
+    def _total(self, line: Line) -> None:
+        statements, missed, *branches = map(int, re.findall(N, line["counts"]))
+        exact = 100 * (statements - missed) / statements if statements and not branches else None
+        if statements:  # with nothing measured it says 100%
+            self.tally.coverage = Coverage(self.name, float(line["percent"]), exact)
+
+    @on(("FAIL Required", "Coverage failure"), r"FAIL Required test coverage .*|Coverage failure: total of .*")
+    def _too_low(self, line: Line) -> None:
+        self.tally.failure = f"coverage.py reports `{line[0].strip()}`"
+
+
+class Istanbul(Tool):
+    """Istanbul, in nyc, c8, Jest and Vitest: `All files |  50 | ...`, or `Statements : 50% ( 3/6 )`.
+
+    The share of statements, in the last report.
+    """
+
+    name = "istanbul"
+    unit = "coverage"
+    exemptions = Exemptions(
+        JAVASCRIPT,
+        r"(?:istanbul|[cv]8) ignore (?!file)",
+        r"(?:istanbul|[cv]8) ignore file",
+        r"\.(?:nyc|c8)rc(?:\.\w+)?|(?:nyc|jest|vitest)\.config\.\w+",
+    )
+
+    @on(
+        ("All files", "Statements   :"),
+        rf"All files *+\| *+(?P<table>{PERCENT}) \|.*|Statements +: (?P<summary>{PERCENT})% \( {N}/[1-9]\d* \).*",
+    )
+    def _total(self, line: Line) -> None:
+        self.tally.coverage = Coverage(self.name, float(line["table"] or line["summary"]))
+
+
+class GoCover(Tool):
+    """Go's coverage: `coverage: 50.0% of statements` for each package, and the total of `go tool cover -func`.
+
+    Go does not say how large a package is, so without a total the packages weigh the same.
+    """
+
+    name = "go cover"
+    unit = "coverage"
+
+    def reset(self) -> None:
+        """Forget the packages that were read."""
+        self._packages: dict[str, float] = {}
+        self._unclaimed: float | None = None  # printed on a line of its own, above its package's
+        self._total: float | None = None
+
+    @on("coverage: ", rf"{_GO_SHARE}.*")
+    def _own_line(self, line: Line) -> None:
+        self._unclaimed = float(line["percent"])
+
+    @on(("ok  \t", "FAIL\t", "coverage: "), rf"(?:ok  |FAIL)?\t(?P<package>\S++)\t(?:.*?{_GO_SHARE})?.*")
+    def _package(self, line: Line) -> None:
+        self._note(line["package"], float(line["percent"]) if line["percent"] else self._unclaimed)
+        self._unclaimed = None
+
+    @on('"Output":"coverage: ', rf'\{{.*?"Package":"(?P<package>[^"\n]++)","Output":"{_GO_SHARE}.*')
+    def _event(self, line: Line) -> None:
+        self._note(line["package"], float(line["percent"]))
+
+    @on("(statements)", rf"total:\t++\(statements\)\t++(?P<percent>{PERCENT})%")
+    def _sum(self, line: Line) -> None:
+        self._total = float(line["percent"])
+
+    def _note(self, package: str, percent: float | None) -> None:
+        if percent is not None and len(self._packages) < MAX_NAMES:
+            self._packages[package] = percent
+
+    def finish(self) -> None:
+        """Sum the packages up."""
+        self._note("", self._unclaimed)
+        shares = self._packages.values()
+        if self._total is not None:
+            self.tally.coverage = Coverage(self.name, self._total)
+        elif shares:
+            mean = sum(shares) / len(shares)
+            self.tally.coverage = Coverage(self.name, round(mean, 1), mean, min(shares))

@@ -1,0 +1,181 @@
+"""The test runners of JavaScript."""
+
+import re
+
+from loopguard.checks.tools.base import Line, N, Tool, counts, note_name, on
+
+
+class Jest(Tool):
+    """Jest: `Tests: 2 failed, 1 skipped, 3 passed, 6 total`, and the JSON report, which Vitest prints too.
+
+    A test file that fails to load is one failure.
+    """
+
+    name = "jest"
+    _reported = False
+
+    def reset(self) -> None:
+        """Forget the run that was being read."""
+        self._failed_files = 0
+        self._since: int | None = None
+
+    # On a terminal the counts are drawn again and again, under the files that still run.
+    @on(" RUNS ", r" RUNS  .*")
+    def _running(self, line: Line) -> None:
+        if self._since is None:
+            self._since = self.tally.at
+
+    @on("● ", r"  ● (?:.* › )?(?P<test>.{1,150})")
+    def _failed(self, line: Line) -> None:
+        self.tally.blame("test", line["test"].strip())
+
+    @on("Ran all test suites", r"Ran all test suites.*")
+    def _end(self, line: Line) -> None:
+        self.reset()
+
+    @on("Test Suites:", r"Test Suites: +(?P<counts>.{1,200} total)")
+    def _files(self, line: Line) -> None:
+        self._failed_files = counts(line["counts"])["failed"]
+
+    @on("Tests:", rf"Tests: +(?P<counts>(?:{N} [a-z]+, ){{0,6}}{N} total)")
+    def _tests(self, line: Line) -> None:
+        found = counts(line["counts"])
+        framed = self.previous == "_files"
+        failed = max(found["failed"], self._failed_files if framed and found["total"] else 0)
+        summary = self.summary(found["passed"], failed, found["skipped"] + found["todo"])
+        if framed:
+            summary = summary._replace(unloaded=max(self._failed_files - found["failed"], 0))
+            self.tally.add(summary, self._since)
+            self._reported = True
+        else:
+            self.tally.lone = summary
+
+    @on("No tests found", r"No tests found, exiting with code \d")
+    def _nothing(self, line: Line) -> None:
+        self.tally.add(self.summary())
+
+    @on('{"num', r'\{(?P<counts>"num(?:Failed|Total)TestSuites":.{1,600}).*')
+    def _json(self, line: Line) -> None:
+        if self._reported:  # Jest prints its usual summary as well
+            self._reported = False
+            return
+        found = {name: int(n) for name, n in re.findall(rf'"num(\w+)Tests":({N})', line["counts"])}
+        skipped = found.get("Pending", 0) + found.get("Todo", 0)
+        failed_files = re.search(rf'"numFailedTestSuites":({N})', line["counts"])
+        unloaded = int(failed_files[1]) if failed_files and not found.get("Failed") else 0
+        summary = self.summary(found.get("Passed", 0), found.get("Failed", 0), skipped, unloaded=unloaded)
+        self.tally.add(summary._replace(runner="vitest") if line["counts"].startswith('"numTotal') else summary)
+
+
+class Vitest(Tool):
+    """Vitest: `Tests  2 failed | 3 passed | 1 skipped (6)`. A test file that fails to load is one failure."""
+
+    name = "vitest"
+    _failed_files = 0
+
+    @on((" RUN  v", " DEV  v"), r" (?:RUN|DEV)  v\d.*")
+    def _banner(self, line: Line) -> None:
+        self.tally.open(self.name)
+
+    @on(" FAIL ", r" FAIL  .* > (?P<test>.{1,150})")
+    def _failed(self, line: Line) -> None:
+        self.tally.blame("test", line["test"].strip())
+
+    @on("Test Files ", r" *+Test Files +(?P<counts>.{1,200})")
+    def _files(self, line: Line) -> None:
+        self._failed_files = counts(line["counts"])["failed"]
+
+    @on("Tests ", rf" *+Tests +(?P<counts>no tests|{N} [a-z ]+(?:\| {N} [a-z ]+){{0,6}}\({N}\))")
+    def _tests(self, line: Line) -> None:
+        found = counts(line["counts"])
+        framed = self.previous == "_files"
+        failed = max(found["failed"], self._failed_files if framed and found.total() else 0)
+        skipped = found["skipped"] + found["todo"] + found["expected fail"]
+        unloaded = max(self._failed_files - found["failed"], 0) if framed else 0
+        self.tally.close(self.summary(found["passed"], failed, skipped, unloaded=unloaded), framed=framed)
+
+    @on("Errors ", rf" *+Errors  {N} errors?")
+    def _unhandled(self, line: Line) -> None:
+        if self.previous == "_tests":
+            self.tally.failure = "vitest reports unhandled errors"
+
+    @on("No test files found", r"No test files found, exiting with code \d")
+    def _nothing(self, line: Line) -> None:
+        self.tally.close(self.summary())
+
+
+class Mocha(Tool):
+    """Mocha: `3 passing (5ms)`, then `1 pending` and `2 failing` if there are any.
+
+    Each further line takes the place of the summary so far.
+    """
+
+    name = "mocha"
+    _since = 0
+
+    @on(" passing (", rf"  (?P<n>{N}) passing \({N}(?:ms|s|m|h)\)")
+    def _passing(self, line: Line) -> None:
+        self._since = self.tally.at - 1
+        self._so_far = self.summary(int(line["n"]))
+        self.tally.add(self._so_far)
+
+    @on((" pending", " failing"), rf"  (?P<n>{N}) (?P<outcome>pending|failing)")
+    def _others(self, line: Line) -> None:
+        if self.previous and self._since:
+            count, so_far = int(line["n"]), self._so_far
+            failing = line["outcome"] == "failing"
+            self._so_far = so_far._replace(failed=count) if failing else so_far._replace(skipped=count)
+            self.tally.add(self._so_far, self._since)
+
+    @on('" hook', r' +(?:\d+\) )?"(?:before|after) (?:all|each)" hook.*:')
+    def _hook(self, line: Line) -> None:
+        """A hook that fails is counted as failing, and is no test."""
+        if self._since and self._so_far.surplus < self._so_far.failed:
+            self._so_far = self._so_far._replace(surplus=self._so_far.surplus + 1)
+            self.tally.add(self._so_far, self._since)
+
+
+class Node(Tool):
+    """`node --test`: the block from `# tests 6` to `# duration_ms`, in the TAP and the spec reporter.
+
+    A test file that fails to load is one failed test, named after the file.
+    """
+
+    name = "node"
+
+    def reset(self) -> None:
+        """Forget the run that was being read."""
+        self._counts: dict[str, int] = {}
+        self._unloaded: set[int] = set()
+        self._tap_start: int | None = None
+
+    @on("TAP version", r"TAP version \d+")
+    def _tap(self, line: Line) -> None:
+        self.reset()
+        self._tap_start = self.tally.at
+
+    @on(("not ok ", "✖ "), r"(?:not ok \d+ -|✖) (?P<file>\S+\.[cm]?[jt]s)(?: \([\d.]+ms\))?")
+    def _failed_file(self, line: Line) -> None:
+        note_name(self._unloaded, line["file"])
+
+    @on(
+        ("# tests", "# suites", "# pass", "# fail", "# cancelled", "# skipped", "# todo", "# duration_ms", "ℹ "),
+        rf"(?P<mark>[#ℹ]) (?P<what>tests|suites|pass|fail|cancelled|skipped|todo|duration_ms) (?P<n>{N})[.\d]*",
+    )
+    def _count(self, line: Line) -> None:
+        if self.previous != "_count" or line["what"] == "tests":
+            self._counts = {}
+        found = self._counts
+        found[line["what"]] = int(line["n"])
+        if "pass" not in found or "fail" not in found:
+            return
+        failed = found["fail"] + found.get("cancelled", 0)
+        summary = self.summary(found["pass"], failed, found.get("skipped", 0) + found.get("todo", 0))
+        if self._unloaded and not summary.passed and failed <= len(self._unloaded):
+            summary = self.summary()
+        summary = summary._replace(unloaded=min(len(self._unloaded), failed))
+        if line["what"] == "duration_ms":
+            self.tally.add(summary, self._tap_start if line["mark"] == "#" else None)
+            self.reset()
+        else:
+            self.tally.lone = summary
