@@ -9,6 +9,7 @@ import click
 
 from loopguard.cli.looking import run_here, secrets_of, show, stdout_screen
 from loopguard.cli.options import name_option, run_option
+from loopguard.contain import is_suspended
 from loopguard.core.changes import RunChanges
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
@@ -33,7 +34,7 @@ def report(html: str | None, whole: bool, run_id: str | None, name: str) -> None
     run = run_here(name, run_id)
     live = is_live(run.journal)
     history = History(Reader(run.journal).read(), secrets_of(run))
-    seen = Snapshot(history.state, phase(history.state, live=live), time.time())
+    seen = Snapshot(history.state, phase(history.state, live=live), time.time(), live and is_suspended(run.trace))
     changes = history.state.mask.over(_changes(run, history.state, by_cycle=html is not None))
     if html is None:
         show(view.report(history, seen, stdout_screen(), changes, whole=whole))

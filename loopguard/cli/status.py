@@ -10,6 +10,8 @@ import click
 
 from loopguard.cli.looking import POLL, run_here, secrets_of, show, stdout_screen, write
 from loopguard.cli.options import name_option, run_option
+from loopguard.contain import is_suspended
+from loopguard.core.events import Json
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
@@ -31,7 +33,7 @@ _EARLIER_RUNS_LISTED = 3
 @run_option
 @name_option
 def status(every_job: bool, every_run: bool, watch: bool, as_json: bool, run_id: str | None, name: str) -> None:
-    """Say where the job's latest run stands: live, waiting, ended or crashed."""
+    """Say where the job's latest run stands: live, waiting, suspended, ended or crashed."""
     is_list = every_job or every_run
     if is_list and run_id:
         raise UsageError("--all and --runs list several runs, and --run names one. Leave one of them out")
@@ -45,7 +47,7 @@ def status(every_job: bool, every_run: bool, watch: bool, as_json: bool, run_id:
 
     def render(snapshots: list[Snapshot], screen: Screen | None) -> list[str]:
         if as_json:
-            return [json.dumps(summary(seen.state, seen.phase)) for seen in snapshots]
+            return [json.dumps(_summary(seen)) for seen in snapshots]
         return view.overview(snapshots, screen) if is_list else view.status(snapshots[0], screen)
 
     screen = stdout_screen()
@@ -78,7 +80,8 @@ class _RunReader:
         for run, (reader, state) in self._folds.items():
             live = is_live(run.journal)
             if reader.fold(state).started:
-                snapshots.append(Snapshot(state.mask.over(state), phase(state, live=live), time.time()))
+                suspended = live and is_suspended(run.trace)
+                snapshots.append(Snapshot(state.mask.over(state), phase(state, live=live), time.time(), suspended))
         return sorted(snapshots, key=lambda seen: (not seen.is_live, -seen.state.first_at))
 
     def watch(self) -> Iterator[list[Snapshot]]:
@@ -98,6 +101,11 @@ class _RunReader:
             except (UsageError, OSError) as error:  # one job must not hide the others
                 self._unreadable.add(job)
                 print(note(f"warning: {error}"), file=sys.stderr)
+
+
+def _summary(seen: Snapshot) -> Json:
+    fields = summary(seen.state, seen.phase)
+    return fields | {"suspended": True} if seen.is_suspended else fields
 
 
 def _empty_state(run: RunFolder) -> RunState:
@@ -125,7 +133,7 @@ def _print_changes(runs: _RunReader, render: _Render) -> None:
     told: object = None
     with suppress(KeyboardInterrupt):
         for snapshots in runs.watch():
-            news = [summary(seen.state, seen.phase) | {"seconds": None} for seen in snapshots]
+            news = [_summary(seen) | {"seconds": None} for seen in snapshots]
             if news != told:
                 told = news
                 show(render(snapshots, None))

@@ -13,39 +13,10 @@ ENGINE_SWITCHES = frozenset(
     | {"-r", "--remote", "--syslog", "--noout", "--transient-store"}
 )
 RUN_SWITCHES = frozenset(
-    [
-        "-d",
-        "-i",
-        "-t",
-        "-P",
-        "-q",
-        "--detach",
-        "--disable-content-trust",
-        "--env-host",
-        "--help",
-        "--http-proxy",
-        "--init",
-        "--interactive",
-        "--no-healthcheck",
-        "--no-hostname",
-        "--no-hosts",
-        "--oom-kill-disable",
-        "--passwd",
-        "--privileged",
-        "--publish-all",
-        "--quiet",
-        "--read-only",
-        "--read-only-tmpfs",
-        "--replace",
-        "--rm",
-        "--rmi",
-        "--rootfs",
-        "--sig-proxy",
-        "--tls-verify",
-        "--tty",
-        "--unsetenv-all",
-        "--use-api-socket",
-    ]
+    {"-d", "-i", "-t", "-P", "-q", "--detach", "--disable-content-trust", "--env-host", "--help", "--http-proxy"}
+    | {"--init", "--interactive", "--no-healthcheck", "--no-hostname", "--no-hosts", "--oom-kill-disable", "--passwd"}
+    | {"--privileged", "--publish-all", "--quiet", "--read-only", "--read-only-tmpfs", "--replace", "--rm", "--rmi"}
+    | {"--rootfs", "--sig-proxy", "--tls-verify", "--tty", "--unsetenv-all", "--use-api-socket"}
 )
 LONG_NAMES = {"-d": "--detach", "-i": "--interactive", "-t": "--tty", "-m": "--memory", "-e": "--env"}
 

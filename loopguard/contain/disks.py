@@ -45,6 +45,12 @@ class Disk:
         self._least_inodes = min(FEWEST_INODES, self._inodes.total * DEFAULT_SHARE)
         self.headroom = headroom(self._bytes, self._bytes, self.min_free, LEAST_BYTES)
 
+    def allow_half(self) -> None:
+        """Count from now on, and let half of what is left be used."""
+        self._bytes, self._inodes = _read(self._path)
+        self.min_free = min(self.min_free, self._bytes.available // 2)
+        self._least_inodes = min(self._least_inodes, self._inodes.available / 2)
+
     def warning(self) -> str | None:
         """Say if the disk was under its limit from the start."""
         if self._bytes.available >= self.min_free or not self._bytes.total:
@@ -89,6 +95,12 @@ class Disks:
                 if words := disk.shortage():
                     return words
         return None
+
+    def allow_half(self) -> None:
+        """After a shortage, make room for one more command."""
+        for disk in self._disks.values():
+            with suppress(OSError):
+                disk.allow_half()
 
     @property
     def min_free(self) -> list[int]:

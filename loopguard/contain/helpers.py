@@ -14,7 +14,7 @@ from typing import Self
 from loopguard.contain.keeper.spawn import NOT_EXECUTABLE
 from loopguard.contain.keeper.system import LINUX
 from loopguard.contain.keeper_client import Keeper
-from loopguard.contain.messages import Exit, Launch, Limits
+from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
 from loopguard.core.programs import Finished
 from loopguard.core.words import duration
 from loopguard.errors import UsageError
@@ -191,6 +191,12 @@ class Helpers:
             self._idle.append(program.keeper)
         else:
             program.keeper.close()
+
+
+def probe(limits: Limits) -> Enforcement:
+    """Try `limits` on this machine, running no command. Raise `UsageError`, with the cure, if one cannot hold."""
+    with Helpers() as helpers, Keeper(limits, "probe", None, []) as keeper:
+        return keeper.ready(helpers.run)
 
 
 def _pipe_holding(data: bytes) -> int:

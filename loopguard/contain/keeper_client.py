@@ -5,26 +5,22 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from loopguard.contain import notes, orphans
 from loopguard.contain.container_line import parse_run_line
 from loopguard.contain.keeper import marks
 from loopguard.contain.keeper.enforcer import portable_tree
-from loopguard.contain.keeper.system import LINUX
+from loopguard.contain.keeper.system import KILLED, LINUX
 from loopguard.contain.keeper.tree import Tree
-from loopguard.contain.keeper.wire import Order
-from loopguard.contain.keeper_process import Greeting, KeeperProcess, StartError, ways_to_start
+from loopguard.contain.keeper.wire import MOST_LEFTOVERS, Order
+from loopguard.contain.keeper_process import Capabilities, KeeperProcess, StartError, ways_to_start
 from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
+from loopguard.contain.own_process import reap_unclaimed
 from loopguard.core.programs import RunProgram
+from loopguard.core.words import plural
 from loopguard.errors import UsageError
 
 if TYPE_CHECKING:
     from loopguard.contain.container_plan import ContainerPlan
     from loopguard.contain.sandbox import Sandbox
-
-__all__ = ["Enforcement", "Exit", "Keeper", "Launch", "Limits", "probe"]
-
-KILLED = 137
-MOST_LEFTOVERS = 10
 
 
 class Keeper:
@@ -42,7 +38,7 @@ class Keeper:
         self._enforcement: Enforcement | None = None
         self._launched_at: float | None = None
         self._process: KeeperProcess | None = None
-        self._view: Tree | None = None  # of the running command
+        self._command_tree: Tree | None = None  # of the running command
         self._sandbox: Sandbox | None = None
         self._plan: ContainerPlan | None = None
         self._fault: UsageError | None = None
@@ -66,13 +62,13 @@ class Keeper:
     def ready(self, run_program: RunProgram | None = None) -> Enforcement:
         """Wait until the limits are proved, falling back under `auto`. Raise `UsageError` if one cannot be enforced.
 
-        A container engine is asked what it can enforce only if there is a `run_program`, which must spare its daemons.
+        bubblewrap or a container engine is tried only with a `run_program`, which must spare the engine's daemons.
         """
         if self._fault:
             raise self._fault
         if self._enforcement is None:
             try:
-                self._enforcement = self._describe(self._first_greeting(), run_program)
+                self._enforcement = self._describe(self._first_that_starts(), run_program)
             except UsageError as error:
                 self._fault = error
                 self.close()
@@ -103,14 +99,14 @@ class Keeper:
             env[marks.VARIABLE] = f"{os.environ.get(marks.VARIABLE, '')} {self._token}".lstrip()
         if self._sandbox:
             order.sandbox = self._sandbox.command(order.cwd, filter(None, [*launch.shared, launch.exchange]))
-        self._launched_at, self._view = time.monotonic(), None
+        self._launched_at, self._command_tree = time.monotonic(), None
         self._running.channel.send(("launch", vars(order)), (stdin, stdout, stderr))
 
     def is_idle(self) -> bool:
         """Tell whether the keeper lives, as far as is known, and has no command."""
         if self._process is None or self._launched_at is not None:
             return False
-        return self._enforcement is None or not self._process.has_spoken()
+        return self._enforcement is None or not self._process.has_message()
 
     def fileno(self) -> int:
         """Return a descriptor that is readable once `collect` has its answer."""
@@ -124,13 +120,13 @@ class Keeper:
         if message := process.channel.receive()[0]:
             outcome = Exit(**message[0])
         else:
-            detail = ": ".join(filter(None, ["loopguard's keeper process died", process.last_words()]))
+            detail = ": ".join(filter(None, ["loopguard's keeper process died", process.last_error()]))
             self._process = None
             ended = tuple(process.close(busy=True)[:MOST_LEFTOVERS])
             outcome = Exit(KILLED, "keeper_died", time.monotonic() - self._launched_at, None, ended, detail)
         self._launched_at = None
         if os.getpid() == 1:
-            orphans.reap_unclaimed()
+            reap_unclaimed()
         return outcome
 
     def end(self, grace: float) -> None:
@@ -183,9 +179,9 @@ class Keeper:
     def _tree(self) -> Tree | None:
         if self._process is None:
             return None
-        if self._view is None:
-            self._view = Tree(self.pid) if LINUX else portable_tree(self.pid, self._token)
-        return self._view
+        if self._command_tree is None:
+            self._command_tree = Tree(self.pid) if LINUX else portable_tree(self.pid, self._token)
+        return self._command_tree
 
     def _tell(self, *message: object) -> None:
         if self._process and self._launched_at is not None:
@@ -212,17 +208,17 @@ class Keeper:
             except StartError as error:
                 self._why_not_systemd = str(error)
 
-    def _first_greeting(self) -> Greeting:
+    def _first_that_starts(self) -> Capabilities:
         while self._process:
             try:
-                greeting = self._process.greeting()
+                capabilities = self._process.wait_until_ready()
             except StartError as error:
                 self._why_not_systemd = str(error)
                 self._start_next()
                 continue
-            self._why_not_systemd = greeting.cgroup_fault or self._why_not_systemd
-            if greeting.controllers or self._limits.backend != "systemd":
-                return greeting
+            self._why_not_systemd = capabilities.cgroup_fault or self._why_not_systemd
+            if capabilities.controllers or self._limits.backend != "systemd":
+                return capabilities
             break
         if self._limits.backend == "systemd" or (not LINUX and self._limits.backend == "watchdog"):
             raise UsageError(
@@ -231,21 +227,42 @@ class Keeper:
             )
         raise UsageError(f"loopguard's keeper did not start: {self._why_not_systemd}. Run `loopguard doctor`")
 
-    def _describe(self, greeting: Greeting, run_program: RunProgram | None) -> Enforcement:
+    def _describe(self, capabilities: Capabilities, run_program: RunProgram | None) -> Enforcement:
         if self._plan:
             return Enforcement(self._plan.engine_name, tuple(self._plan.prove(run_program)), self._plan.memory_off)
         way = self._running.way
         without_cgroup = "rlimit" if way == "rlimit" else "watchdog"
-        backend = "systemd" if greeting.controllers else without_cgroup
-        said = notes.cpus_and_pids(self._limits, greeting.controllers)
+        backend = "systemd" if capabilities.controllers else without_cgroup
+        notes = _notes_on_cpus_and_pids(self._limits, capabilities.controllers)
         if backend == "watchdog" and self._why_not_systemd:
-            said.insert(0, f"not systemd: {self._why_not_systemd}")
+            notes.insert(0, f"not systemd: {self._why_not_systemd}")
         if backend == "systemd" and way == "pystemd":
-            said.insert(0, "scope made through pystemd")
-        return Enforcement(backend, (*said, *(self._sandbox.prove() if self._sandbox else ())))
+            notes.insert(0, "scope made through pystemd")
+        if self._sandbox and run_program:
+            notes += self._sandbox.prove(run_program)
+        return Enforcement(backend, tuple(notes))
 
 
-def probe(limits: Limits) -> Enforcement:
-    """Try `limits` on this machine, running no command. Raise `UsageError`, with the cure, if one cannot hold."""
-    with Keeper(limits, "probe", None, []) as keeper:
-        return keeper.ready()
+def _notes_on_cpus_and_pids(limits: Limits, controllers: list[str]) -> list[str]:
+    """Return a note for each of the two that is set, given the controllers of the keeper's cgroup."""
+    notes = []
+    if limits.cpus:
+        notes.append(f"cpus {limits.cpus:g} by {'the kernel' if 'cpu' in controllers else _affinity(limits.cpus)}")
+    if limits.pids:
+        means = "the kernel" if "pids" in controllers else "the watchdog, which ends a cycle that has more"
+        notes.append(f"pids {limits.pids} by {means}")
+    return notes
+
+
+def _affinity(cpus: float) -> str:
+    if not hasattr(os, "sched_setaffinity"):
+        raise UsageError(
+            "cpus needs Linux, and a Python built with CPU affinity. Use --cpus off, or run the agent in a container"
+        )
+    if cpus < 1:
+        raise UsageError(
+            f"cpus = {cpus:g} cannot be enforced: there is no cgroup with the cpu controller here, and CPU affinity "
+            "gives whole cores. Use --cpus 1, or run where systemd 252 or later has a user manager"
+        )
+    cores = min(int(cpus), len(os.sched_getaffinity(0)))
+    return f"CPU affinity to {plural(cores, 'core')}"

@@ -1,4 +1,4 @@
-"""Start one keeper process, by one of the ways this machine offers, and see it off."""
+"""Start one keeper process, by one of the ways this machine offers, and close it."""
 
 import _socket
 import os
@@ -25,14 +25,14 @@ SCOPE_TIMEOUT = 20.0
 START_TIMEOUT = 120.0
 CLOSE_TIMEOUT = 120.0
 
-_greeted: set[int] = set()  # this process's keepers that may have a command
+_ready_keepers: set[int] = set()  # this process's keepers that may have a command
 
 
 class StartError(Exception):
     """The keeper did not come up. No command has run, so another way may be tried."""
 
 
-class Greeting(NamedTuple):
+class Capabilities(NamedTuple):
     """What the keeper found it can enforce."""
 
     controllers: list[str]  # those of its cgroup that hold a cap
@@ -85,33 +85,33 @@ class KeeperProcess:
         if saved:
             os.close(saved[1])
 
-    def greeting(self) -> Greeting:
+    def wait_until_ready(self) -> Capabilities:
         """Wait until the keeper has proved its limits."""
         if self.way == "pystemd" and self._unit and not scope.move_over_dbus(self._unit, self._lifetime, self.pid):
             fault = "pystemd cannot reach systemd"
         elif not _is_readable(self.channel.socket.fileno(), SCOPE_TIMEOUT if self._unit else START_TIMEOUT):
             fault = f"{self.way} did not answer"
         elif message := self.channel.receive()[0]:
-            _greeted.add(self.pid)
-            return Greeting(*message)
+            _ready_keepers.add(self.pid)
+            return Capabilities(*message)
         else:
-            fault = f"{self.way} failed ({self.last_words() or 'no message'})"
+            fault = f"{self.way} failed ({self.last_error() or 'no message'})"
         send_signal(-self.pid, signal.SIGKILL)
-        self._bury()
+        self._clean_up()
         raise StartError(fault)
 
-    def has_spoken(self) -> bool:
+    def has_message(self) -> bool:
         """Tell whether a message waits, or the keeper has hung up."""
         return _is_readable(self.channel.socket.fileno(), 0)
 
-    def last_words(self) -> str:
+    def last_error(self) -> str:
         """Return the last line of a dead keeper's stderr."""
         text = os.read(self._errors, 1 << 16).decode(errors="replace") if _is_readable(self._errors, 0) else ""
         return text.strip().rpartition("\n")[2][:200]
 
     def close(self, busy: bool) -> list[str]:
         """Hang up and wait. If the keeper was `busy` and died without its sweep, do that and return what was ended."""
-        _greeted.discard(self.pid)
+        _ready_keepers.discard(self.pid)
         with suppress(OSError):
             self.channel.socket.shutdown(_socket.SHUT_WR)
         send_signal(self.pid, signal.SIGCONT)
@@ -123,7 +123,7 @@ class KeeperProcess:
         swept = self._child.wait() == 0
         ended = sweep(self._trace, has_just_died=True) if busy and not swept else []
         if not swept:
-            self._forget()
+            self._remove_trace()
         self._close_descriptors()
         return ended
 
@@ -140,12 +140,12 @@ class KeeperProcess:
             argv, env=env, stdin=socket, stdout=errors, stderr=errors, close_fds=False, start_new_session=True
         )
 
-    def _bury(self) -> None:
+    def _clean_up(self) -> None:
         self._child.wait()
-        self._forget()
+        self._remove_trace()
         self._close_descriptors()
 
-    def _forget(self) -> None:
+    def _remove_trace(self) -> None:
         if self._path:
             with suppress(OSError):
                 os.unlink(self._path)
@@ -158,7 +158,7 @@ class KeeperProcess:
 @contextmanager
 def all_suspended() -> Iterator[None]:
     """Have every keeper stop its command and that command's clock. It uses signals, so a signal handler may call it."""
-    keepers = list(_greeted)
+    keepers = list(_ready_keepers)
     for pid in keepers:
         send_signal(pid, signal.SIGTSTP)
     try:

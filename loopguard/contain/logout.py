@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from loopguard.contain import scope
+from loopguard.contain.helpers import Helpers
 from loopguard.contain.keeper import marks
 from loopguard.contain.keeper.system import LINUX, read
 
@@ -69,17 +70,7 @@ def way_out() -> list[str] | None:
 
 def _kills_sessions() -> bool:
     """Ask logind, since each distribution builds it with a default of its own. If it cannot be asked, assume so."""
-    import subprocess
-
     manager = ["org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager"]
-    try:
-        answer = subprocess.run(
-            ["busctl", "get-property", *manager, "KillUserProcesses"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=20,
-            check=False,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return True
+    with Helpers() as helpers:
+        answer = helpers.run(["busctl", "get-property", *manager, "KillUserProcesses"], timeout=20)
     return answer.stdout.split() != [b"b", b"false"]

@@ -25,7 +25,7 @@ POLL = 0.01
 
 
 class Trace(NamedTuple):
-    """All that is needed to find one keeper's remains."""
+    """All that is needed to find what one keeper left."""
 
     token: str
     pid: int
@@ -52,7 +52,7 @@ def recover(trace: Path) -> list[str]:
     ended = []
     for path, record in _traces(trace):
         if record:
-            _outwait(path, record)
+            _wait_for_keeper(path, record)
             if path.exists():
                 ended += sweep(record)
         with suppress(OSError):
@@ -72,17 +72,15 @@ def is_inside(trace: Path) -> bool:
     return False
 
 
+def is_suspended(trace: Path) -> bool:
+    """Tell whether Ctrl-Z or SIGSTOP has stopped the job's supervisor."""
+    return _stopped_supervisor(trace) is not None
+
+
 def continue_supervisor(trace: Path) -> None:
     """Let the job's supervisor go on if it is suspended, so that it hears an order."""
-    for path, record in _traces(trace):
-        if record and _is_locked(path):
-            import psutil
-
-            with suppress(psutil.Error):
-                keeper = psutil.Process(record.pid)
-                supervisor = keeper.parent() if record.token in keeper.cmdline() else None
-                if supervisor and supervisor.status() == psutil.STATUS_STOPPED:
-                    supervisor.resume()
+    if pid := _stopped_supervisor(trace):
+        send_signal(pid, signal.SIGCONT)
 
 
 def sweep(record: Trace, *, has_just_died: bool = False) -> list[str]:
@@ -94,7 +92,7 @@ def sweep(record: Trace, *, has_just_died: bool = False) -> list[str]:
 
     ended: dict[int, str] = {}
     deadline = time.monotonic() + SWEEP_TIMEOUT
-    while (found := _remains(record, record.pid if has_just_died else None)) and time.monotonic() < deadline:
+    while (found := _leftovers(record, record.pid if has_just_died else None)) and time.monotonic() < deadline:
         # All are stopped before any dies, so that no agent sees its gate's hook go.
         for process in found:
             with suppress(psutil.Error):
@@ -125,6 +123,19 @@ def _traces(folder: Path) -> list[tuple[Path, Trace | None]]:
     return found
 
 
+def _stopped_supervisor(trace: Path) -> int | None:
+    for path, record in _traces(trace):
+        if record and _is_locked(path):
+            import psutil
+
+            with suppress(psutil.Error):
+                keeper = psutil.Process(record.pid)
+                supervisor = keeper.parent() if record.token in keeper.cmdline() else None
+                if supervisor and supervisor.status() == psutil.STATUS_STOPPED:
+                    return int(supervisor.pid)
+    return None
+
+
 def _is_locked(path: Path) -> bool:
     try:
         with path.open() as file:
@@ -134,7 +145,7 @@ def _is_locked(path: Path) -> bool:
     return False
 
 
-def _outwait(path: Path, record: Trace) -> None:
+def _wait_for_keeper(path: Path, record: Trace) -> None:
     deadline = time.monotonic() + (CONTAINER_SWEEP_TIMEOUT if record.container else SWEEP_TIMEOUT)
     while _is_locked(path):
         if time.monotonic() >= deadline:
@@ -153,8 +164,8 @@ def _signal_keeper(record: Trace, number: int) -> None:
             keeper.send_signal(number)
 
 
-def _remains(record: Trace, session: int | None) -> "list[psutil.Process]":
-    """List the living processes that carry the keeper's marks, and their descendants, but never the caller's line."""
+def _leftovers(record: Trace, session: int | None) -> "list[psutil.Process]":
+    """List the processes that carry the keeper's marks, and their descendants, but not the caller or its parents."""
     import psutil
 
     me = psutil.Process()

@@ -4,21 +4,37 @@ It makes a mount namespace and no other. Process ids mean the same inside, and t
 """
 
 import os
+import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import PurePath
+from typing import NamedTuple
 
 from loopguard.contain.keeper.system import LINUX
 from loopguard.contain.messages import Limits
-from loopguard.contain.tmpfs import parse_tmpfs
+from loopguard.core.programs import RunProgram
 from loopguard.errors import UsageError
 
 PROBE_TIMEOUT = 60
 SHARED_MEMORY = "/dev/shm"
 TEMP_VARIABLES = ("TMPDIR", "CLAUDE_CODE_TMPDIR")
 PACKAGE = os.path.dirname(os.path.dirname(__file__))
+EXAMPLE = "/tmp:rw,size=256m"
+SIZE = r"([0-9]{1,18})(?:([kmgt])(?:i?b)?|(%))?"
+# What bubblewrap does anyway, and what only tunes timestamps or the writing to a disk.
+IMPLIED = {"defaults", "nosuid", "nodev", "exec", "async", "sync", "dirsync"}
+IMPLIED |= {"atime", "noatime", "relatime", "diratime", "nodiratime"}
+
+
+class Tmpfs(NamedTuple):
+    """One scratch mount."""
+
+    path: str
+    size: int | None = None
+    mode: str = "1777"
+    read_only: bool = False
+    noexec: bool = False
 
 
 class Sandbox:
@@ -73,23 +89,24 @@ class Sandbox:
         argv = [self._program]
         for path, words in sorted(mounts, key=lambda mount: len(PurePath(mount[0]).parts)):  # the deeper one wins
             argv += [*words, path]
-        for path in ["/dev"] * self._read_only + [mount.path for mount in self._tmpfs if mount.read_only]:
+        if self._read_only:
+            argv += ["--remount-ro", "/dev"]
+        for path in [mount.path for mount in self._tmpfs if mount.read_only]:
             argv += ["--remount-ro", path]
         for name in TEMP_VARIABLES if self._read_only else ():
             argv += ["--setenv", name, self._temp_folder(os.environ.get(name), project)]
         return [*argv, "--chdir", project]
 
-    def prove(self) -> list[str]:
+    def prove(self, run_program: RunProgram) -> list[str]:
         """Make the mounts once, and return notes on them. Raise `UsageError` if this machine refuses."""
         argv = [*self.command(PACKAGE, ()), "--", "/bin/sh", "-c", ":"]
-        try:
-            trial = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=PROBE_TIMEOUT)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise UsageError(f"{self._setting}: bubblewrap cannot be run ({error}). Install it again") from error
-        if trial.returncode:
+        trial = run_program(argv, timeout=PROBE_TIMEOUT)
+        if trial.fault:
+            raise UsageError(f"{self._setting}: bubblewrap {trial.fault}. Check that `bwrap` works from a shell")
+        if trial.code:
             complaint = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise UsageError(f"{self._setting} cannot be enforced ({complaint}). {_cure(complaint)}")
-        kinds = ["read-only root"] * self._read_only + ["tmpfs"] * bool(self._tmpfs)
+        kinds = [kind for kind, is_used in (("read-only root", self._read_only), ("tmpfs", self._tmpfs)) if is_used]
         notes = [f"{' and '.join(kinds)} by bubblewrap"]
         if self._read_only and self._temp_folder(None, PACKAGE) == SHARED_MEMORY:
             notes.append("/tmp is read-only too (--tmpfs /tmp gives a scratch one)")
@@ -125,3 +142,34 @@ def _cure(complaint: str) -> str:
             "inside a container, use its own --read-only and --tmpfs"
         )
     return "Check the paths in tmpfs and writable"
+
+
+def parse_tmpfs(text: str) -> Tmpfs:
+    """Parse one mount as docker spells it, refusing an option that the sandbox cannot honour."""
+    path, _, options = (part.strip() for part in text.partition(":"))
+    path = os.path.expanduser(path)
+    if not os.path.isabs(path) or "\0" in path or os.path.realpath(path) == "/":
+        raise UsageError(f"tmpfs {text!r} needs an absolute path other than /. Write it like {EXAMPLE}")
+    mount = Tmpfs(os.path.realpath(path))
+    for option in filter(None, map(str.strip, options.lower().split(","))):
+        name, _, value = option.partition("=")
+        if name == "size":
+            mount = mount._replace(size=_size(value, text))
+        elif name == "mode" and re.fullmatch("0?[0-7]{3,4}", value):
+            mount = mount._replace(mode=value)
+        elif option in ("ro", "rw"):
+            mount = mount._replace(read_only=option == "ro")
+        elif option == "noexec":
+            mount = mount._replace(noexec=True)
+        elif option not in IMPLIED and option not in (f"uid={os.getuid()}", f"gid={os.getgid()}"):
+            raise UsageError(f"tmpfs {text!r}: the option {option!r} is not supported. Use rw, ro, size= or mode=")
+    return mount
+
+
+def _size(value: str, text: str) -> int:
+    match = re.fullmatch(SIZE, value)
+    if not match or not int(match[1]):
+        raise UsageError(f"tmpfs {text!r}: {value!r} is not a size. Write a whole number above zero, like {EXAMPLE}")
+    if match[3]:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * int(match[1]) // 100
+    return int(match[1]) << (10 * ("kmgt".index(match[2]) + 1) if match[2] else 0)

@@ -64,6 +64,11 @@ class RunFolder(NamedTuple):
         return self.path / "exchange"
 
     @property
+    def trace(self) -> Path:
+        """Where its keepers record what they started. Single cycles run side by side, so each has its own."""
+        return self.path / "keepers" if self.once else self.job.trace
+
+    @property
     def control(self) -> Path:
         """The pipe on which the live run hears `stop` and replies."""
         return self.path / "control"

@@ -15,7 +15,7 @@ from loopguard.supervisor.cycle.runner import CycleRunner
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.runner import CommandRunner, keeper_fault
 from loopguard.supervisor.task import Task
-from loopguard.supervisor.wakeups import Wakeups
+from loopguard.supervisor.wakeups import Interrupted, Wakeups
 from loopguard.supervisor.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -59,6 +59,8 @@ class Loop:
             if isinstance(verdict, RunEnded) and verdict.reason == "done":
                 self._workspace.check_users_tests(self._check_once_more)
                 verdict = judge(self._state, self._recorder.moment())
+            if words := self._commands.shortage():
+                return self._end_on_a_short_disk(words, verdict)
             if isinstance(verdict, RunEnded):
                 if not self._ask_a_person():
                     return verdict
@@ -77,10 +79,21 @@ class Loop:
             run_checks = partial(self._checker.check, state.evidence, cycle=state.cycles)
         if self._branch:
             self._branch.before_check()
-        self._recorder.record(self._workspace.check(run_checks))
+        checked = self._workspace.check(run_checks)
+        words = self._commands.shortage()
+        if words and run_checks and not state.evidence.passes(checked):  # it may have failed for lack of space
+            raise Interrupted(stops.out_of_disk(words))
+        self._recorder.record(checked)
         if self._branch:
             self._branch.after_check()
-        self._workspace.deal_with_regression()
+        if not words:
+            self._workspace.deal_with_regression()
+
+    def _end_on_a_short_disk(self, words: str, verdict: RunEnded | Waiting | None) -> RunEnded:
+        if isinstance(verdict, RunEnded) and verdict.reason == "done":
+            self._recorder.record(events.Notice(f"warning: {words}", urgent=True))
+            return verdict
+        return stops.out_of_disk(words)
 
     def _check_once_more(self) -> events.Checked:
         """Run `done`, or else `progress`, for its own verdict: no earlier check bears on it."""
@@ -91,8 +104,6 @@ class Loop:
     def _cycle(self) -> RunEnded | None:
         recorder = self._recorder
         self._require_folder()
-        if words := self._commands.shortage():
-            return stops.out_of_disk(words)
         try:
             self._cycles.prompt.refresh()
         except UsageError as error:
@@ -105,11 +116,11 @@ class Loop:
         ended, outcome = self._cycles.run()
         self._workspace.end_cycle(ended)
         words = self._commands.shortage()
-        if not words:  # a check or a checkpoint would take more of the disk
-            self._workspace.save_cycle()
-        self._wakeups.raise_if_interrupted()
         if words:
             recorder.check_disk()
+        self._workspace.save_cycle()  # which takes only a part of the space that is left
+        self._wakeups.raise_if_interrupted()
+        if words and (recorder.fault or self._state.caps.once):
             return stops.out_of_disk(words)
         recorder.raise_if_faulty()
         if outcome.cause == "keeper_died":

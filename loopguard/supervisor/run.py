@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
-from loopguard.contain.awake import kept_awake
+from loopguard.contain.own_process import kept_awake
 from loopguard.core import events, guards
 from loopguard.core.events import RunEnded
 from loopguard.settings import topic

@@ -88,7 +88,11 @@ class CommandRunner:
 
     def ready(self) -> Enforcement:
         """Wait until the limits are proved."""
-        return self.keeper.ready(partial(self.programs.run, spares_daemons=True))
+        try:
+            return self.keeper.ready(partial(self.programs.run, spares_daemons=True))
+        except UsageError:
+            self._wakeups.raise_if_interrupted()  # a trial that a signal ended says nothing of the machine
+            raise
 
     def shortage(self) -> str | None:
         """Which disk the run is using up, in words. It stands, also if the command cleans up as it is ended."""
@@ -103,6 +107,8 @@ class CommandRunner:
             self.close()
             self._start()
         self.ready()
+        if self._shortage:  # the last check, which may yet show the work to be done
+            self.disks.allow_half()
         pipes = [os.pipe() for _ in range(1 if watcher.merges_streams else 2)]
         streams = {reader: stream for stream, (reader, _) in enumerate(pipes, 1)}
         try:
@@ -137,8 +143,9 @@ class CommandRunner:
         disks_due = time.monotonic() + self.disks.next_look
         while True:
             if time.monotonic() >= disks_due:
-                if words := self.shortage():
-                    watcher.disk_is_short(words)
+                if words := self.disks.shortage():
+                    self._shortage = self._shortage or words
+                    watcher.disk_is_short(self._shortage)
                 disks_due = time.monotonic() + self.disks.next_look
             if len(wakeups.interruptions) > obeyed:
                 obeyed = len(wakeups.interruptions)

@@ -4,7 +4,7 @@ import os
 import time
 from contextlib import closing
 
-from loopguard.contain import Helpers, continue_supervisor, is_inside
+from loopguard.contain import Helpers, continue_supervisor, is_inside, is_suspended
 from loopguard.core.events import Asked, Event, Record, Replied, Told
 from loopguard.core.questions import is_fitting
 from loopguard.core.state import RunState
@@ -26,9 +26,9 @@ def stop(job: JobFolder, *, now: bool) -> list[str]:
     """End the job's live runs, or sweep up after a crashed one. Return what was done, in words."""
     live = [run for run in job.runs() if _send_order(run, {"stop": "now" if now else "after"})]
     if live and not now:
-        return [f"run {run.id} will stop after this cycle. `loopguard stop --now` ends it at once" for run in live]
+        return [f"run {run.id} {_when_it_stops(run)}. `loopguard stop --now` ends it at once" for run in live]
     for run in live:
-        continue_supervisor(run.path / "keepers" if run.once else job.trace)
+        continue_supervisor(run.trace)
     deadline = time.monotonic() + _PATIENCE
     while any(is_live(run.journal) for run in live) and time.monotonic() < deadline and not is_inside(job.trace):
         time.sleep(_POLL)
@@ -95,6 +95,12 @@ def tell(job: JobFolder, text: str) -> bool:
             sent_to[run] = Reader(run.journal)
         time.sleep(_POLL)
     raise UsageError("the run has not taken it yet, and may be suspended. See in `loopguard report` whether it does")
+
+
+def _when_it_stops(run: RunFolder) -> str:
+    if is_suspended(run.trace):
+        return "is suspended, and will stop after `fg` and this cycle"
+    return "will stop after this cycle"
 
 
 def _require_a_person(what: str) -> None:

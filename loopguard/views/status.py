@@ -14,6 +14,8 @@ from loopguard.views.text import Screen, command_line, printable
 
 _AFTER_A_CRASH = "`loopguard resume` goes on where it stopped. `loopguard stop` ends anything that it left running."
 
+_WHILE_SUSPENDED = "`fg` or `bg` in its terminal lets it and its agent go on. `loopguard stop --now` ends it."
+
 
 class Snapshot(NamedTuple):
     """A run that has started, as another process finds it."""
@@ -21,6 +23,7 @@ class Snapshot(NamedTuple):
     state: RunState
     phase: str  # store.latest.phase
     at: float
+    is_suspended: bool = False
 
     @property
     def is_live(self) -> bool:
@@ -30,7 +33,7 @@ class Snapshot(NamedTuple):
     @property
     def now(self) -> Now:
         """The run's times. While it works, its clock has gone on since its last record."""
-        unrecorded = max(self.at - self.state.at, 0) if self.phase == "running" else 0
+        unrecorded = max(self.at - self.state.at, 0) if self.phase == "running" and not self.is_suspended else 0
         return Now(self.at, self.state.clock + unrecorded)
 
 
@@ -51,6 +54,8 @@ def status_sheet(seen: Snapshot) -> Sheet:
         why = "; ".join(filter(None, ["loopguard was killed, or the machine went down", why]))
         rows = card.facts(state, why, advice if asked else _AFTER_A_CRASH)
         return Sheet("crashed", "red", rows, phrases.best_checkpoint(state))
+    if seen.is_suspended:
+        return Sheet("suspended", "yellow", card.facts(state, why, _WHILE_SUSPENDED, seen.now.clock), [])
     rows = card.facts(state, why, advice.removesuffix(" Then `loopguard resume`."), seen.now.clock)
     if asked:
         return Sheet("waiting for a person", "yellow", rows, [])
@@ -75,6 +80,8 @@ def status(seen: Snapshot, screen: Screen | None) -> list[str]:
     """The lines of `loopguard status`."""
     sheet = status_sheet(seen)
     rows = [*identity(seen), *sheet.rows]
+    if seen.is_suspended:
+        return sheet._replace(rows=rows).lines(screen)
     if seen.is_live and screen is None:
         rows[-1:-1] = [(gauge.label, [gauge.text]) for gauge in gauges(seen.state, seen.now)]
         rows.insert(-1, ("now", [printable(activity(seen.state, seen.now))]))
@@ -111,6 +118,8 @@ def overview(snapshots: Sequence[Snapshot], screen: Screen | None) -> list[str]:
 
 
 def _state(seen: Snapshot) -> str:
+    if seen.is_suspended:
+        return "suspended"
     if seen.state.questions.current:
         return "needs a person"
     return seen.state.ended.reason if seen.state.ended else seen.phase

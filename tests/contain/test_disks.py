@@ -60,6 +60,21 @@ class TestOnATmpfs:
         run = on_a_tmpfs(job, "project", "--min-free", "48M", command=f"trap 'rm part-*; exit' TERM; {grow}")
         assert (run.verdict, (job.folder / "finished").exists()) == ((2, "disk"), False)
 
+    @pytest.mark.parametrize("linger", ["true", f"sleep {LIFE}"], ids=["it exits", "it is cut"])
+    def test_work_that_is_finished_is_done_though_the_disk_is_short(self, job, linger):
+        flags = "--min-free", "32M", "--done", "sleep 0.2; date > $DISK/log; test -e work"
+        run = on_a_tmpfs(job, "temp", *flags, command=f"touch work; {write(40, '$DISK/filler')}; {linger}")
+        assert run.verdict == (0, "done") and "is filling up" in run.stderr
+
+    def test_work_is_saved_as_the_runs_and_a_check_that_lacks_space_reverts_nothing(self, job):
+        job.write("count", "1")
+        check = f"{write(30, '$DISK/scratch')} && rm $DISK/scratch && cat count"
+        flags = "--min-free", "32M", "--progress", check, "--on-regress", "revert"
+        run = on_a_tmpfs(job, "temp", *flags, command=f"echo 2 > count; {write(40, '$DISK/filler')}")
+        assert (run.verdict, job.read("count")) == ((2, "disk"), "2\n")
+        assert "+2" in job.cli("diff").stdout
+        assert (job.cli("restore", "0").code, job.read("count")) == (0, "1")
+
     def test_a_check_that_fills_the_disk_is_stopped(self, job):
         run = on_a_tmpfs(job, "temp", "--done", f"{write(80, '$DISK/filler')}; sleep {LIFE}", command="true")
         assert (run.verdict, run.summary["cycles"]) == ((2, "disk"), 0)

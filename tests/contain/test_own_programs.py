@@ -70,6 +70,17 @@ def test_a_signal_is_heard_while_a_container_engine_hangs(job):
     assert (running.finish(timeout=SOON).verdict, survivors(job)) == ((143, "interrupted"), [])
 
 
+@pytest.mark.linux("bubblewrap")
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+def test_a_trial_of_bubblewrap_that_hangs_goes_with_loopguard(job, number):
+    bwrap = job.write("../bin/bwrap", f"#!/bin/sh\nsleep {LIFE} & echo $$ $! > {job.folder}/pids; wait")
+    running = job.start("--read-only", command="true", env={"PATH": f"{bwrap.parent}:{job.env['PATH']}"})
+    assert survivors(job)
+    running.send_signal(number)
+    assert running.wait(SOON) == (143 if number == signal.SIGTERM else -number)
+    wait_for(lambda: not survivors(job), SOON)
+
+
 def test_caffeinate_is_held_for_the_run_where_there_is_one(job):
     program = job.write(
         "../bin/caffeinate", f"#!/bin/sh\ncd {job.folder}; echo $@ > line; echo $$ > pids; exec sleep {LIFE}"

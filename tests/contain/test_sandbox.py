@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from loopguard.contain.tmpfs import Tmpfs, parse_tmpfs
+from loopguard.contain.sandbox import Tmpfs, parse_tmpfs
 from loopguard.errors import UsageError
 from tests.contain.programs import GRANDCHILD_HOG, LIFE, escapers, survivors
 from tests.support.cli import emit, result

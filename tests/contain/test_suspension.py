@@ -76,9 +76,14 @@ def test_the_whole_tree_stands_still_and_goes_when_the_suspended_job_is_killed(j
     wait_for(lambda: not survivors(job))
 
 
-def test_stop_now_ends_a_suspended_run(job, terminal):
+def test_a_suspended_run_is_shown_so_and_stop_now_ends_it(job, terminal):
     start(terminal, command=WORKS_UNTIL_TOLD)
-    suspend(terminal, survivors(job))
+    pids = survivors(job)
+    assert "suspended" not in job.cli("status").stdout
+    suspend(terminal, pids)
+    for command in (["status"], ["status", "--all"], ["report"], ["stop"]):
+        assert "suspended" in (shown := job.cli(*command)).stdout + shown.stderr
+    assert job.cli("status", "--json").summary["suspended"] is True
     assert "has stopped" in (stopped := job.cli("stop", "--now")).stdout + stopped.stderr
     assert not survivors(job)
 

@@ -13,11 +13,9 @@ import time
 
 from . import ending
 from .enforcer import Enforcer
-from .inbox import Inbox
-from .spawn import NOT_EXECUTABLE, CannotRun, enter, explain, find_program, spawn
-from .suspension import Suspension
-from .system import MACOS, TYPE_CHECKING, send_signal, shell_code, signal
-from .wire import Order
+from .spawn import NOT_EXECUTABLE, CannotRun, enter, explain, find_program, first_line, spawn
+from .system import KILLED, MACOS, TYPE_CHECKING, send_signal, shell_code, signal
+from .wire import MOST_LEFTOVERS, Inbox, Order
 
 if TYPE_CHECKING:
     from typing import Any
@@ -30,11 +28,9 @@ SETTLE = 0.05  # a child that is about to finish, such as the tee of `> >(tee lo
 RECHECK = 0.02
 LOOK_AT_SUPERVISOR = 0.5
 KILL_TIMEOUT = 10.0
-MOST_LEFTOVERS = 10
 LEFTOVER_WIDTH = 80
 SMALLEST_PEAK = 1 << 20  # below this, the uncounted pages of the program's own file are most of what `ps` shows
 MAXRSS_UNIT = 1 if MACOS else 1024
-KILLED = 128 + signal.SIGKILL
 
 
 class Command:
@@ -46,7 +42,7 @@ class Command:
         self._enforcer = enforcer
         self._inbox = inbox
         self._tree = enforcer.tree
-        # A container gets the caps as flags. On its client they would only kill the messenger.
+        # A container gets the caps as flags. On its client they would end the client and leave the container.
         self._cgroup = None if order.container else enforcer.cgroup
         self._watchdog = None if order.container else enforcer.new_watchdog()
         self._pid = 0
@@ -55,7 +51,7 @@ class Command:
         self._deadline = NEVER if order.timeout is None else self._started + order.timeout
         self._held_since: float | None = None
         self._person_is_asked = False
-        self._suspension: Suspension | None = None
+        self._suspension: ending.Suspension | None = None
         self._supervisor_is_stopped = False
         self._supervisor_due = self._started + LOOK_AT_SUPERVISOR
         self._kill_at = NEVER
@@ -145,7 +141,7 @@ class Command:
             self._supervisor_due = now + LOOK_AT_SUPERVISOR
             self._supervisor_is_stopped = not self._inbox.suspended and self._tree.is_stopped(os.getppid())
         if self._kill_at == NEVER and (self._inbox.suspended or self._supervisor_is_stopped):
-            self._suspension = self._suspension or Suspension(self._tree, self._container, self._order.env)
+            self._suspension = self._suspension or ending.Suspension(self._tree, self._container, self._order.env)
         else:
             self._end_suspension()
         if self._inbox.suspended or self._person_is_asked:
@@ -219,7 +215,7 @@ class Command:
         give_up = time.monotonic() + KILL_TIMEOUT
         while self._reap():
             pids = self._tree.pids()
-            foreign = ending.kill(pids)
+            foreign = [pid for pid in pids if not send_signal(pid, signal.SIGKILL)]  # parents first
             if self._code is None:  # until the leader is reaped, no other group can have its number
                 send_signal(-self._pid, signal.SIGKILL)
             if self._cgroup:
@@ -258,11 +254,7 @@ class Command:
             started = b"exit-code" in (file.read(4096) or b"")
         if self._code != 1 or self._cause or started:
             return
-        try:
-            with open(self._program, "rb") as file:
-                first = file.readline(256)
-        except OSError:
-            first = b""
+        first = first_line(self._program)
         interpreter = first[2:].rstrip(b"\n").lstrip(b" ").split(b" ")[0]
         if first.startswith(b"#!") and not os.path.exists(interpreter):
             self._refuse(explain(self._program, errno.ENOENT))

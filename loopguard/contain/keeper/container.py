@@ -6,13 +6,12 @@ import subprocess
 import time
 from typing import Any
 
-from .system import read_counters
+from .system import KILLED, read_counters
 from .wire import Record
 
 LABEL = "loopguard.keeper"
 ENGINE_TIMEOUT = 60.0
 CREATION_LAG = 0.3
-KILLED = 137
 STATE_FORMAT = '{{.State.Status}} {{.State.OOMKilled}} {{index .Config.Labels "' + LABEL + '"}}'
 
 

@@ -1,12 +1,17 @@
-"""Signal a tree in an order that lets no held tool call slip.
+"""Stop, continue and end a whole tree, in an order that lets no held tool call slip.
 
 An agent runs a call whose hook has died. So a hook is never asked to end, and is killed only after its agent.
 """
 
+from __future__ import annotations
+
 import os
 
-from .system import send_signal, signal
+from .system import TYPE_CHECKING, send_signal, signal
 from .tree import Tree
+
+if TYPE_CHECKING:
+    from .container import Container
 
 HOOK_CLIENT = "hook_client.py"
 HOOK_VARIABLE = "$LOOPGUARD_HOOK"  # how the shell's command names the client
@@ -63,6 +68,17 @@ def _may_become_a_hook(tree: Tree, argv: list[str], parent: int) -> bool:
     return any(HOOK_VARIABLE in word for word in parents_argv) or tree.has_variable(parent, HOOK_VARIABLE[1:])
 
 
-def kill(pids: list[int]) -> list[int]:
-    """Kill processes, given parents first. Return those that belong to another user."""
-    return [pid for pid in pids if not send_signal(pid, signal.SIGKILL)]
+class Suspension:
+    """Holds a tree still, and its container if it has one, while the supervisor is stopped and cannot watch it."""
+
+    def __init__(self, tree: Tree, container: Container | None, env: dict[str, str]) -> None:
+        stopped_already = set(filter(tree.is_stopped, tree.pids()))
+        self._stopped = [pid for pid in freeze(tree) if pid not in stopped_already]
+        self._env = env
+        self._paused = container if container and container.pause(env) else None
+
+    def end(self) -> None:
+        """Let all go on that was running."""
+        if self._paused:
+            self._paused.unpause(self._env)
+        thaw(self._stopped)

@@ -89,10 +89,6 @@ class Enforcer:
 
 def portable_tree(top: int, token: str) -> Tree:
     """Return the view that needs neither /proc nor a subreaper. It loads psutil."""
-    if MACOS:
-        from .mac_tree import MacTree
+    from .portable_tree import MacTree, PortableTree
 
-        return MacTree(top, token)
-    from .portable_tree import PortableTree
-
-    return PortableTree(top, token)
+    return MacTree(top, token) if MACOS else PortableTree(top, token)

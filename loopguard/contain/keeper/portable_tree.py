@@ -1,15 +1,22 @@
 """The same view of the tree through psutil, for systems without Linux's /proc or without subreapers."""
 
 import os
+import struct
 import time
 from contextlib import suppress
 
 import psutil
 
 from . import marks
+from .system import MACOS, c_function
 from .tree import Tree, Usage
 
 SETTLED_AFTER = 1.0  # seconds; during its exec, a process shows no environment
+
+# From <sys/resource.h>: `rusage_info_v0` is a UUID and ten counters, of which `ri_phys_footprint` is the eighth.
+RUSAGE_INFO_V0 = 0
+FOOTPRINT_IN_RUSAGE_INFO = struct.Struct("=16x56xQ16x")
+_proc_pid_rusage = c_function("proc_pid_rusage") if MACOS else None
 
 
 class PortableTree(Tree):
@@ -147,3 +154,28 @@ def _environment(pid: int) -> dict[str, str]:
     with suppress(psutil.Error, OSError):
         return psutil.Process(pid).environ()
     return {}
+
+
+class MacTree(PortableTree):
+    """On macOS only root may read another process's pages, so memory is the footprint that Activity Monitor shows."""
+
+    def usage(self, pid: int) -> Usage:
+        """Read a process's footprint."""
+        resident = super().usage(pid)
+        footprint = _footprint(pid)
+        return resident if footprint is None else Usage(footprint, footprint, resident.threads)
+
+    def memory(self, pids: list[int]) -> int:
+        """Add up the footprints."""
+        return sum(self.usage(pid).at_most for pid in pids)
+
+
+def _footprint(pid: int) -> int | None:
+    if _proc_pid_rusage is None:
+        return None
+    import ctypes
+
+    info = ctypes.create_string_buffer(FOOTPRINT_IN_RUSAGE_INFO.size)
+    if _proc_pid_rusage(pid, RUSAGE_INFO_V0, info) != 0:
+        return None
+    return int(FOOTPRINT_IN_RUSAGE_INFO.unpack(info.raw)[0])

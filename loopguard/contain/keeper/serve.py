@@ -7,16 +7,15 @@ import os
 
 from .command import Command
 from .enforcer import Enforcer
-from .inbox import Inbox
 from .system import TYPE_CHECKING
-from .wire import Channel, Order, Setup
+from .wire import Channel, Inbox, Order, Setup
 
 if TYPE_CHECKING:
     from typing import Any
 
 
 def serve() -> None:
-    """Greet the supervisor with what can be enforced, then run its commands one at a time."""
+    """Tell the supervisor what can be enforced, then run its commands one at a time."""
     channel = Channel(_socket.socket(fileno=0))
     inbox = Inbox(channel)
     message, _trace_lock = channel.receive()  # held until this process ends

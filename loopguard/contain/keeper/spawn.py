@@ -64,7 +64,7 @@ def spawn(program: str, argv: list[str], env: dict[str, str], streams: list[int]
         try:
             return _start(program, argv, env, streams, steps)
         except OSError as error:
-            if error.errno != errno.ENOEXEC or b"\0" in _first_line(program):
+            if error.errno != errno.ENOEXEC or b"\0" in first_line(program):
                 raise
             return _start("/bin/sh", ["/bin/sh", program, *argv[1:]], env, streams, steps)
     except OSError as error:
@@ -76,7 +76,7 @@ def spawn(program: str, argv: list[str], env: dict[str, str], streams: list[int]
 def explain(program: str, number: int) -> CannotRun:
     """Put into words why a program that exists did not start."""
     if number == errno.ENOENT:
-        if _first_line(program).endswith(b"\r\n"):
+        if first_line(program).endswith(b"\r\n"):
             return CannotRun(NOT_FOUND, f"{program} has Windows line endings. Save it with LF endings")
         return CannotRun(NOT_FOUND, f"the interpreter that {program} needs is missing. Check its first line")
     cure = {
@@ -86,7 +86,8 @@ def explain(program: str, number: int) -> CannotRun:
     return CannotRun(NOT_EXECUTABLE, f"cannot run {program}: {os.strerror(number)}. {cure}")
 
 
-def _first_line(path: str) -> bytes:
+def first_line(path: str) -> bytes:
+    """Return the start of a program's file, or nothing if it cannot be read."""
     try:
         with open(path, "rb") as file:
             return file.readline(256)

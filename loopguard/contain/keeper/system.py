@@ -14,6 +14,7 @@ __all__ = ["TYPE_CHECKING", "signal"]
 
 LINUX = sys.platform == "linux"
 MACOS = sys.platform == "darwin"
+KILLED = 128 + signal.SIGKILL
 
 
 def c_function(name: str) -> "Callable[..., int] | None":
