@@ -58,8 +58,9 @@ class Granted(NamedTuple):
     """The request may be sent."""
 
     request: int
-    limit: int | None = None  # on its output. None: it goes as it is
-    is_lowered: bool = False  # the limit is all that a cap has room for
+    limit: int | None  # on its output. None: it goes as it is
+    is_lowered: bool  # the limit is all that a cap has room for
+    has_price: bool
 
 
 class Failure(NamedTuple):
@@ -99,12 +100,12 @@ class Judged(NamedTuple):
 
 
 class Abandoned(NamedTuple):
-    """The program no longer waits for the withheld calls."""
+    """The program no longer waits for the withheld calls; or, from the supervisor, nobody waits for the bill."""
 
     request: int
 
 
-ToRelay = Setup | Granted | CountFirst | Judged
+ToRelay = Setup | Granted | CountFirst | Judged | Abandoned
 ToSupervisor = Wanted | Ended | Withheld | Abandoned | AgentEvent
 
 

@@ -89,7 +89,8 @@ class Reservations:
                 answers.append(CountFirst(request))
             else:
                 self.in_flight[request] = outcome
-                answers.append(Granted(request, outcome.limit, is_lowered=outcome.lowered_for is not None))
+                is_lowered = outcome.lowered_for is not None
+                answers.append(Granted(request, outcome.limit, is_lowered, has_price=outcome.most.takes("usd") > 0))
         return answers, None
 
 

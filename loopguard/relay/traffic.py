@@ -17,7 +17,7 @@ from loopguard.relay.process import RelayProcess
 from loopguard.relay.reports import Other, Reports
 from loopguard.relay.reservations import Reservations
 
-_LAST_WORDS = 2.0  # seconds for the requests of a dead program to end
+_LAST_BILLS = 1.0  # seconds for the requests of a dead program to end
 _POINTLESS_TRIES = 3
 _POINTLESS_SECONDS = 5.0  # parallel requests fail together, before the program has had its say
 _CUT_OFF = Notice("a request ended with no count of its tokens, so it counts at the most that it could have cost")
@@ -94,11 +94,12 @@ class Traffic:
 
     def finish(self, others: Iterable[AgentEvent], *, succeeded: bool) -> list[AgentEvent]:
         """The last events of a command whose tree is gone."""
-        events, deadline = list(self.merge([])), time.monotonic() + _LAST_WORDS
+        events, deadline = list(self.merge([])), time.monotonic() + _LAST_BILLS
         while self.reservations.in_flight and not self.has_died and (left := deadline - time.monotonic()) > 0:
             events += self._take_all(self._process.receive(left))
         events += self.merge(others)
         for request in list(self.reservations.in_flight):
+            self._process.send(messages.Abandoned(request))
             events += self._end(messages.Ended(request, is_billed=True))
         events += self._reports.give_up_on_prices()
         if self._cut is None:  # else the cap ended it, whatever became of its last request

@@ -6,6 +6,7 @@ import json
 import math
 import os
 import random
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,7 +17,7 @@ from hypothesis import strategies as st
 from loopguard.core.guards import Headroom
 from loopguard.relay.messages import CountFirst
 from loopguard.relay.reservations import USEFUL_REPLY, Quote, Reservations, Waiting
-from tests.relay.conftest import KEY
+from tests.relay.conftest import KEY, send
 from tests.relay.test_passing import ANTHROPIC, ASKED, MESSAGE, OPENAI, whole
 from tests.support.cli import python
 from tests.support.waiting import wait_for
@@ -384,6 +385,31 @@ def test_a_dropped_request_counts_at_its_reserve_and_the_cap_then_ends_the_run(m
     outcome = run.stopped()
     assert (outcome.verdict, outcome.summary["estimated"], len(mock.requests())) == ((4, "cost"), True, 1)
     assert outcome.summary["usd"] == pytest.approx(0.3, abs=0.001)
+
+
+def test_a_reply_that_its_program_leaves_counts_at_its_bill(mock, relayed):
+    mock.script([{"text": "ok", "stall": 1, "repeat": "forever"}], **EVERY_REQUEST)
+    run = relayed("--cost", "1", env=mock.env)
+    with run.post(*request_in("chat", ["hi"], stream=True)) as left:
+        left.read(1)
+    run.connections[0].close()
+    assert b"ok" in run.post(*request_in("chat", ["hi"])).read()
+    summary = run.finish().summary
+    assert (summary["usd"], summary["estimated"]) == (pytest.approx(mock.billed().usd), False)
+
+
+def test_a_request_ends_with_its_cycle(job):
+    with socket.create_server(("127.0.0.1", 0)) as provider:
+        provider.settimeout(60)
+        script = "test -e url && exec sleep 100; echo $ANTHROPIC_BASE_URL > url; until test -e end; do sleep 0.05; done"
+        job.start("--turns", "2", command=script, env={ANTHROPIC: f"http://127.0.0.1:{provider.getsockname()[1]}"})
+        with (
+            contextlib.closing(send(job.wait_for("url").strip(), "/v1/messages", ASKED)),
+            provider.accept()[0] as asked,
+        ):
+            job.write("end", "")
+            asked.settimeout(30)
+            assert b"claude-haiku-4-5" in b"".join(iter(lambda: asked.recv(1 << 16), b""))
 
 
 def test_a_failure_that_the_program_gets_over_is_none(mock, job):

@@ -35,7 +35,9 @@ _SHORTEST_SECRET = 12  # characters. A shorter key is a placeholder, and may be 
 _WORTH_COUNTING = 10_000  # tokens of a bound that no bill stands behind
 _COUNTING_SECONDS = 30
 _KEEP_ALIVE_SECONDS = 45  # of withholding; clients give a silent stream up after a few minutes
-_SECONDS_TO_FINISH = 0.5  # for a reply whose program has hung up: often only its usage is still to come
+# When its program hangs up, a paid reply is read on for its bill, which is mostly far below its reserve.
+_SECONDS_FOR_THE_BILL = 60
+_SECONDS_FOR_THE_COUNT = 0.5  # if it has no price, as on a local server that others wait for
 _COMMON_LIMITS = (65_536, 32_768, 16_384, 8_192, 4_096, 2_048)  # tried in turn on a model that refuses a limit
 _ABOUT_THE_LIMIT = rb"(?i)max_?(?:completion_|output_?)?tokens|context (?:length|window)"
 # What the errors inside a stream would have had as a status.
@@ -114,12 +116,15 @@ class _Exchange:
             self._end()
             raise
         self._is_lowered = granted.is_lowered
-        reading = asyncio.create_task(self._fetch(raw, granted.limit))
+        fetching = self._link.fetching[self._number] = asyncio.create_task(self._fetch(raw, granted.limit))
+        fetching.add_done_callback(lambda _: self._link.fetching.pop(self._number))
         try:
             return await self._deliver()
         finally:
-            if not reading.done():
-                asyncio.get_running_loop().call_later(_SECONDS_TO_FINISH, reading.cancel)
+            if not fetching.done():
+                seconds = _SECONDS_FOR_THE_BILL if granted.has_price and not self._has_ended else _SECONDS_FOR_THE_COUNT
+                timer = asyncio.get_running_loop().call_later(seconds, fetching.cancel)
+                fetching.add_done_callback(lambda _: timer.cancel())
 
     def _report_results(self) -> None:
         """A result that a retry repeats has no open call."""

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any, cast
 
 from loopguard.core.events import Notice
-from loopguard.relay.messages import Setup, ToSupervisor, Wanted, Withheld, encode, take_whole
+from loopguard.relay.messages import Abandoned, Setup, ToSupervisor, Wanted, Withheld, encode, take_whole
 
 
 class Link(asyncio.Protocol):
@@ -17,6 +17,7 @@ class Link(asyncio.Protocol):
         self.setup = Setup({}, {})
         self.is_set_up = asyncio.Event()
         self.request_numbers = count(1)
+        self.fetching: dict[int, asyncio.Task[None]] = {}  # by request
         self._received = bytearray()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
 
@@ -35,6 +36,9 @@ class Link(asyncio.Protocol):
             if isinstance(message, Setup):
                 self.setup = message
                 self.is_set_up.set()
+            elif isinstance(message, Abandoned):
+                if task := self.fetching.get(message.request):
+                    task.cancel()
             elif (answer := self._waiting.get(message.request)) and not answer.done():
                 answer.set_result(message)
 
