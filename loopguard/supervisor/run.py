@@ -82,7 +82,8 @@ def run(
         if task.worktree:
             started = started._replace(branch=task.worktree.branch, worktree=str(task.worktree.path))
         relayed = {each.provider.name: each.origin for each in relay.survey.destinations if agents.uses(each.variable)}
-        recorder.record(started._replace(relayed=tuple(relayed)))
+        in_doubt = {} if agents.recognised else relay.survey.doubts  # the card says if nothing of theirs is metered
+        recorder.record(started._replace(relayed=tuple(relayed | in_doubt)))
         unseen = {event.what for event in agents.foreseen if isinstance(event, events.Blind)}
         console.say(
             opening(recorder.state, unseen, relayed, enforcement.notes, settings.protect, commands.disks.min_free)

@@ -292,6 +292,11 @@ def test_the_checks_keep_their_environment_and_an_unused_relay_is_on_the_card(re
     assert job.read("cycle").strip() == recorder.url
 
 
+def test_a_provider_that_cannot_be_relayed_is_unmetered_on_the_card(job):
+    outcome = job.cli("run", "--quiet", "--turns", "1", "--", "true", env={"OPENAI_API_KEY": "another-hosts-key"})
+    assert "unmetered" in outcome.stderr.partition("stopped: turns")[2]
+
+
 def test_a_dotenv_that_a_cycle_writes_cannot_take_the_cap_away_unnoticed(recorder, job):
     job.write(".env", f"{ANTHROPIC}={recorder.url}\nANTHROPIC_API_KEY={KEY}\n")
     outcome = job.run("--cost", "1", command=f"echo {ANTHROPIC}=nowhere >> .e''nv")
