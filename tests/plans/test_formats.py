@@ -92,6 +92,9 @@ def test_examples_dates_links_and_labels_are_no_boxes(read):
 - [2026-01-29] a date
 - [x](https://example.com) a link
 - [P] a label
+
+[ ] open, [x] done
+
 - [ ]
 - [ ] Real <!-- id: 4 -->
   ~~~

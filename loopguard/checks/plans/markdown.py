@@ -23,16 +23,19 @@ _LONGEST_DETAILS = 2000
 
 def read(text: str) -> list[Item]:
     """The boxes outside code fences and comments, each group after its parts."""
-    text = re.sub(r"(?m)^([ \t]*)([-*+]?)(?=\[[ xX]\](?![(:\[]))", _with_bullet, text.replace("\xa0", " "))
+    text = re.sub(r"(?m)^([ \t]*)([-*+]?)(?=\[[ xX]\](?![(:\[]|.*\[[ xX]\]))", _with_bullet, text.replace("\xa0", " "))
     text = re.sub(r"(?m)^\t+", lambda tabs: "   " * len(tabs[0]), text)  # four columns would make a list a paragraph
     tokens = _parser().parse(text)
     for token in tokens:
         _refuse_unclosed(token)
-    return list(_items(_outline(tokens), Item("")))
+    try:
+        return list(_items(_outline(tokens), Item("")))
+    except RecursionError:
+        raise PlanError("its items are nested too deeply. Flatten them") from None
 
 
 def _with_bullet(start: re.Match[str]) -> str:
-    """People leave out the bullet, or the space after it."""
+    """People leave out the bullet, or the space after it. A line of several such boxes is a legend or a form."""
     return f"{start[1]}{start[2] or '-'} "
 
 
@@ -67,11 +70,11 @@ def _refuse_unclosed(token: Token) -> None:
 class _Node:
     """A heading or a list item, with what stands under it."""
 
-    def __init__(self, content: str = "", *, level: int = 0) -> None:
+    def __init__(self, content: str = "", item: Item | None = None, level: int = 0) -> None:
         self.content = content
         self.level = level  # of a heading
         self.children: list[_Node] = []
-        self.item = _item(content)
+        self.item = item
 
 
 def _outline(tokens: list[Token]) -> _Node:
@@ -84,10 +87,10 @@ def _outline(tokens: list[Token]) -> _Node:
             parent = list_items[-1]
         if token.type == "list_item_close":
             list_items.pop()
-        elif token.type == "fence":  # the line break keeps a box in it from being an item
-            parent.children.append(_Node(f"\n{token.content}"))
+        elif token.type == "fence":
+            parent.children.append(_Node(token.content))
         elif token.type == "inline" and before.type == "heading_open" and not list_items:
-            heading = _Node(token.content, level=int(before.tag[1]))
+            heading = _Node(token.content, _item(token.content), level=int(before.tag[1]))
             while headings[-1].level >= heading.level:
                 headings.pop()
             headings[-1].children.append(heading)
@@ -100,7 +103,7 @@ def _outline(tokens: list[Token]) -> _Node:
                 parent.content = f"- {first}"
             else:
                 parent.children.append(_Node(first))
-            parent.children += map(_Node, boxes)
+            parent.children += [_Node(box, _item(box)) for box in boxes]
     return headings[0]
 
 
