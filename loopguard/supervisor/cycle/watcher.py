@@ -107,8 +107,6 @@ class CycleWatcher(Watcher):
         last_events = self._agents.end_cycle(killed=outcome.cause is not None)
         for event in self._relay.finish(last_events, succeeded=outcome.code == 0):
             self._guard.take(self._on_our_clock(event))
-        if words := self._commands.shortage():
-            self.disk_is_short(words)
 
     def _take_all(
         self, items: Iterable["events.AgentEvent | ToolCall | RequestHook | WithheldCalls | Lingering"]
