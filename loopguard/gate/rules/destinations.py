@@ -26,12 +26,12 @@ _LOCAL = re.compile(
 _ADDRESS = re.compile(
     r"--(?:region|zone(?:-id)?|org(?:anization)?|account(?:-id)?|tenant|subscription|team|api-?key|remote|linked|prod"
     r"|bucket|(?:instance|machine|gpu)-type|cluster(?:-name|-id)?|(?:[\w-]+-)?token)|--(?:to|email)=.+@.+"
-    rf"|{_STAGE}(?:prod|staging|live|mainnet).*|(?:.*/|@|-[\w-]+=)?prod(?:uction)?(?:/.*)?"
+    rf"|{_STAGE}(?:prod|staging|live|mainnet).*|(?:.*[/.]|@|-[\w-]+=)?prod(?:uction)?(?:/.*)?"
     r"|(?:[\w.+-]+@)?(?:(?:[a-z\d-]+\.)+(?:com|net|org)|(?:[a-z\d-]+\.){2,}(?:io|cloud|internal))(?::\d+)?"
     r"|(?!127\.|0\.)\d+(?:\.\d+){3}(?::\d+)?"
 )
 _HOST_OPTION = re.compile(
-    r"--?(?:[\w.-]*(?:host|server|url|uri|endpoint|addr|address|broker|node|conn|instance)s?|[hHs])=(\S+)"
+    r"--?(?:[\w.-]*(?:host|server|[uU]rl|uri|endpoint|addr|address|broker|node|conn|instance)s?|[hHs])=(\S+)"
 )
 _ID_OPTION = re.compile(r"--([a-z]+)(?:[-_]id|Id)=.*\d.*")
 _URL = re.compile(r"(?:-[\w-]+=)?(\w+://\S+)")
@@ -42,7 +42,7 @@ _STORE = re.compile(r"(?:-[\w-]+=)?((?!http|git|file|sqlite)\w{2,}:/\S+)")
 _CLIENT_NAME = re.compile(r".+(?:ctl|cli|adm|admin|client)")
 _PLURAL = re.compile(r"[a-z]{2,}[^suioj]s")
 _ID = re.compile(r"\d+|[A-Z]+-\d+|(?:[a-zA-Z]+[-_])?(?=[a-f-]*\d)[\da-f-]{6,}|[a-z]{1,8}_(?=[a-zA-Z]*\d)[a-zA-Z\d]+")
-_CONFIRMS = frozenset({"-y", "--yes", "--force", "--confirm", "--execute"})
+_CONFIRMS = frozenset({"--force", "--confirm", "--execute"})  # not `--yes`, which an agent gives to any program
 _NAMES_A_RECORD = frozenset({"--id", "--name", "--title", "--description", "--project", "--app", "-a", "--namespace"})
 
 
@@ -76,7 +76,8 @@ def has_an_address(command: Command, arguments: Arguments) -> bool:
 def stays_here(command: Command, arguments: Arguments) -> bool:
     """Whether an option, or the server that the command is told to use, keeps it on this machine."""
     given = _given(arguments)
-    if any(map(_LOCAL.fullmatch, given)) or command.program.endswith("local"):  # as `awslocal` does
+    valued = {word.partition("=")[0] for word in given if "=" in word} & {"--plan", "--list"}  # as in `--plan large`
+    if any(map(_LOCAL.fullmatch, given - valued)) or command.program.endswith("local"):  # as `awslocal` does
         return True
     hosts = _hosts(given) + _found(_URL, _settings(command))
     hosts += [word for word in given if re.fullmatch(r"(?:localhost|127[\d.]+):\d+", word)]

@@ -10,6 +10,7 @@ from loopguard.gate.rules.verbs import Phrase, Reach, names_any, pieces
 _VERB_KEYS = "action method operation op command"
 _SQL_KEYS = "sql query statement statements sql_query sqlStatements"
 _LOOKUPS = frozenset({"query", "search", "report"})
+_SELDOM_HERE = words.HOSTED - words.KEPT_BY_AN_EDITOR
 _PATH_KEYS = frozenset({"path", "file", "filename", "dir", "directory", "root", "cwd"})
 
 
@@ -70,13 +71,15 @@ def _is_kept_by_a_server(call: Call, phrase: Phrase) -> bool:
     """A service finds its things by id, as in `boardId`, where a local tool mostly takes a path or a name."""
     keys = _keys(call)
     owners = [key[-2] for key in keys if len(key) > 1 and key[-1] in ("id", "ids", "uuid", "key", "slug")]
-    if names_any(phrase.nouns, words.KEPT_BY_A_SERVER) or (owners and not names_any(owners, words.KEPT_BY_AN_AGENT)):
+    has_an_id = bool(owners) and not names_any(owners, words.KEPT_BY_AN_AGENT | {"source", "target"})
+    if has_an_id or names_any(phrase.nouns, words.KEPT_BY_A_SERVER):
         return True
-    if names_any([key[-1] for key in keys], _PATH_KEYS):
+    if ["id"] in keys and names_any(phrase.nouns, words.HOSTED):
+        return True
+    is_for_a_local_server = phrase.verb in words.STOPS or phrase.verb in words.RUNS
+    if is_for_a_local_server or names_any([key[-1] for key in keys], _PATH_KEYS):
         return False
-    if phrase.verb in words.STOPS or phrase.verb in words.RUNS:  # as is done to a server on this machine
-        return ["id"] in keys and names_any(phrase.nouns, words.HOSTED)
-    return names_any(phrase.nouns, words.HOSTED) or names_any([key[0] for key in keys], words.BUSINESS_KEYS)
+    return names_any(phrase.nouns, _SELDOM_HERE) or names_any([key[0] for key in keys], words.BUSINESS_KEYS)
 
 
 def _owners(call: Call) -> list[str]:

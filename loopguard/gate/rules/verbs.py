@@ -21,7 +21,7 @@ _JOINED_VERB = re.compile(
 )
 _GRAVE = words.PAYS | words.SENDS | words.DESTROYS
 _NAMES_WORK = words.PAYS | words.SENDS | (words.ALSO_NOUNS & words.CHANGES)  # which can be read, as in `deploy list`
-_AFTER_A_NOUN = words.DESTROYS | words.REMOVES | {"create", "update", "trigger", "submit"}
+_AFTER_A_NOUN = words.DESTROYS | words.REMOVES | {"create", "update", "trigger", "submit", "promote"}
 
 
 class Reach(IntEnum):

@@ -167,6 +167,7 @@ KEPT_BY_A_SERVER = _words("""
     page row meeting booking appointment reservation deal lead opportunity company employee candidate bill expense
     transaction shipment playlist survey story epic sprint milestone conversation
 """)
+KEPT_BY_AN_EDITOR = _words("project workspace document folder group item variable function source index key queue")
 KEPT_BY_AN_AGENT = ON_THIS_MACHINE.union(PLANS) | _words("""
     agent team cron wakeup shell input topic entity observation thought hypothesis fix code node object gameobject actor
     scene layer cell shape element slide container texture material mesh sprite
