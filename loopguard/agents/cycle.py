@@ -26,6 +26,8 @@ EVENTS = "events.jsonl"
 SOURCES = "sources.jsonl"  # where the cycle's usage can be read again after a crash of loopguard
 _LAUNCHES = "launches"
 
+Label = Callable[[AgentEvent], AgentEvent]  # marks an event as a session's own
+
 _MAX_BACKLOG = 20_000  # events; past it, the rest of a flood is summed when the cycle ends
 
 
@@ -85,6 +87,7 @@ class AgentCycle:
         self.calls: dict[str, ToolCall] = {}  # by the agent's id of the call
         self.events_file = Tail(str(run.exchange / EVENTS))
         self.tails: dict[RowReader, Tail] = {EventsReader(run.meter): self.events_file}
+        self._labels: dict[RowReader, Label] = {}
         self._compose_briefing = briefing
         self._events: list[AgentEvent] = []
         self._complaints: set[tuple[type, AgentEvent]] = set()
@@ -131,12 +134,12 @@ class AgentCycle:
                 self._note_source({"usage": event._asdict()})
         self._queue(events)
 
-    def follow(self, agent: str, path: str, reader: RowReader, offset: int = 0) -> None:
+    def follow(self, agent: str, path: str, reader: RowReader, label: Label, offset: int = 0) -> None:
         """Feed `reader` the rows of a session file from `offset`, as they come. The file need not exist yet."""
         self._note_source({"agent": agent, "path": path, "offset": offset, "since": reader.since})
-        self.tails[reader] = Tail(path, offset)
+        self.tails[reader], self._labels[reader] = Tail(path, offset), label
 
-    def keep(self, agent: str, path: Path, rows: list[Json], reader: RowReader) -> None:
+    def keep(self, agent: str, path: Path, rows: list[Json], reader: RowReader, label: Label) -> None:
         """Read rows that stand in no file, and write them to `path`, where a recount will find them."""
         with suppress(OSError):  # a full disk must not stop the metering
             if not path.exists():
@@ -144,7 +147,7 @@ class AgentCycle:
             with open(path, "a") as file:
                 file.writelines(json.dumps(row) + "\n" for row in rows)
         for row in rows:
-            self._queue(reader.read(row))
+            self._queue(map(label, reader.read(row)))
 
     @property
     def is_behind(self) -> bool:
@@ -155,13 +158,13 @@ class AgentCycle:
         """Read the next chunk of each followed file."""
         for reader, tail in list(self.tails.items()):
             for row in tail.read():
-                self._queue(reader.read(row))
+                self._queue(self._read(reader, row))
 
     def read_to_end(self, readers: Iterable[RowReader]) -> None:
         """Read all that is left in files which nobody writes to any more, in flat memory."""
         for reader in [reader for reader in readers if reader in self.tails]:
             flood = Usage()
-            for event in (event for row in self.tails[reader].rest() for event in reader.read(row)):
+            for event in (event for row in self.tails[reader].rest() for event in self._read(reader, row)):
                 if len(self._events) < _MAX_BACKLOG or not isinstance(event, Usage | Action):
                     self._queue([event])
                 elif isinstance(event, Usage):
@@ -183,6 +186,10 @@ class AgentCycle:
     @cached_property
     def _briefing(self) -> Briefing:
         return self._compose_briefing()
+
+    def _read(self, reader: RowReader, row: Json) -> Iterable[AgentEvent]:
+        label = self._labels.get(reader)
+        return map(label, reader.read(row)) if label else reader.read(row)
 
     def _queue(self, events: Iterable[AgentEvent]) -> None:
         for event in events:

@@ -16,6 +16,7 @@ from loopguard.agents.session import AgentSession, Stage
 from loopguard.agents.tail import Rows
 from loopguard.core.events import AgentSeen, Blind, Json
 from loopguard.core.registry import AGENTS
+from loopguard.core.spend import MAIN
 from loopguard.metering.fields import count, table, text
 from loopguard.suspension import running_time
 
@@ -126,12 +127,15 @@ class Dispatcher:
 
     def _open(self, agent: str, launch: AgentLaunch | None) -> _Session:
         peers = self._by_agent.setdefault(agent, [])
-        session = self.sessions[launch.key if launch else agent] = adapter_of(agent).session(self._cycle, launch, peers)
+        session = adapter_of(agent).session(self._cycle, launch, peers)
+        if any(other.launch and other.is_alive and other.main_conversation == MAIN for other in self.open_sessions):
+            session.main_conversation = session.key
+        self.sessions[session.key] = session
         peers.append(session)
         if session.is_main:
             self._main_sessions[agent] = session
         if not (launch and launch.is_relayed):
-            self._cycle.emit(AgentSeen(agent))
+            session.emit(AgentSeen(agent))
         return session
 
     def _take(self, request: HookRequest, now: float) -> ToolCall | RequestHook | None:
@@ -161,7 +165,7 @@ class Dispatcher:
         call = ToolCall(request, tool, payload.get("tool_input"), text(payload.get("cwd")))
         self._cycle.calls[text(payload.get("tool_use_id"))] = call
         if session and session.stage is not Stage.CLOSED:
-            call.conversation, call.hooks_each_request = session.conversation_at(payload), session.hooks_each_request
+            session.describe(call, payload)
             call.wait_for(session.on_call(call, payload))
         return call
 
@@ -172,8 +176,7 @@ class Dispatcher:
         counted, due = session.counted_before(request.kind, request.payload), now + _LONGEST_COUNT
         if request.kind in (BEFORE_REQUEST, SUBAGENT_START, SUBAGENT_END):
             hook = RequestHook(request, answer)
-            hook.conversation = session.conversation_at(request.payload)
-            hook.hooks_each_request = session.hooks_each_request
+            session.describe(hook, request.payload)
             hook.wait_for(lambda: counted is None or counted() or running_time() >= due)
             return hook
         if counted:

@@ -15,10 +15,10 @@ from enum import Enum, auto
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.hooks.calls import Condition, ToolCall
+from loopguard.agents.hooks.calls import Condition, HeldHook, ToolCall
 from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.reader import RowReader
-from loopguard.core.events import Blind, Json, Notice
+from loopguard.core.events import AgentEvent, AgentSeen, Blind, Json, Notice, Usage
 from loopguard.core.spend import MAIN
 from loopguard.metering.fields import text
 
@@ -46,6 +46,8 @@ class AgentSession(Generic[_R]):
         self.cycle = cycle
         self.launch = launch
         self.peers: list[Self] = peers  # the cycle's sessions of this agent, this one included
+        self.key = launch.key if launch else self.name
+        self.main_conversation = MAIN  # in `Usage`; one that works beside another launch has a name of its own
         self.started = time.time()
         self.is_main = not (launch and launch.is_nested)  # no agent started it, so its result is the cycle's
         self.has_background_tasks = False  # at the end of its last turn; one that ends will wake it
@@ -129,13 +131,29 @@ class AgentSession(Generic[_R]):
         """Whether its process may still be there."""
         return self.launch is None or self.launch.is_alive
 
+    def emit(self, *events: AgentEvent) -> None:
+        """Report events that come from no followed file."""
+        self.cycle.emit(*map(self.label, events))
+
+    def label(self, event: AgentEvent) -> AgentEvent:
+        """Mark an event as this launch's, so that its billing and its size are not taken for another's."""
+        if isinstance(event, Usage) and event.conversation == MAIN != self.main_conversation:
+            event = event._replace(conversation=self.main_conversation, ends_conversation=event.closing)
+            event = event._replace(closing=event.closing and self.is_main)  # the agent that started it goes on
+        return event._replace(launch=self.key) if isinstance(event, Usage | AgentSeen) else event
+
+    def describe(self, hook: HeldHook, payload: Json) -> None:
+        """Tell a hook of this launch's which conversation waits at it."""
+        hook.main_conversation, hook.hooks_each_request = self.main_conversation, self.hooks_each_request
+        hook.conversation = self.conversation_at(payload) or self.main_conversation
+
     def follow(self, path: str, reader: _R, offset: int = 0) -> _R:
         """Feed a file's rows to `reader` as they come, unless an open session already reads it. Return its reader."""
         if path not in self.files:
             if other := self.follower_of(path):
                 reader = other.files[path]
             else:
-                self.cycle.follow(self.name, path, reader, offset)
+                self.cycle.follow(self.name, path, reader, self.label, offset)
             self.files[path] = reader
         return self.files[path]
 

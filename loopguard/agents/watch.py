@@ -122,7 +122,7 @@ class Agents:
         for session in sessions:
             hooks = [hook for hook in self._held if session.launch and hook.launch == session.launch.key]
             waiting = {hook.conversation for hook in hooks if session.can_wait and hook.held and hook.caught_up}
-            names = session.conversations
+            names = [name or session.main_conversation for name in session.conversations]
             let_go = {hook.next_to_ask or MAIN for hook in hooks if _was_just_let_go(hook)}
             names += let_go - {*names}
             at_work += [name for name in names if name not in waiting]

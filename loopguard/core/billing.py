@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, get_args
 
-from loopguard.core.events import BillingKind, Usage
+from loopguard.core.events import AgentSeen, BillingKind, Usage
 
 NOTIONAL = ("subscription", "unconfirmed")
 
@@ -45,9 +45,9 @@ class Billing:
 
     def __init__(self) -> None:
         self.latest: BillingKind | None = None  # the next request is expected to be billed so
-        self._of_launch: BillingKind | None = None
+        self._of_launch: dict[str, BillingKind | None] = {}
         self._dollars: dict[BillingKind, float] = dict.fromkeys(get_args(BillingKind), 0.0)
-        self._unsettled: dict[tuple[BillingKind, str | None], float] = {}
+        self._unsettled: dict[str, dict[tuple[BillingKind, str | None], float]] = {}  # by launch, then by model
 
     @property
     def notional(self) -> float:
@@ -71,7 +71,7 @@ class Billing:
 
     def kind_of(self, usage: Usage) -> BillingKind:
         """A request's billing. It is real money until something says otherwise."""
-        return usage.billing or self._of_launch or "api"
+        return usage.billing or self._of_launch.get(usage.launch) or "api"
 
     def add(self, usage: Usage) -> None:
         """Count a request."""
@@ -79,20 +79,27 @@ class Billing:
         if usage.usd is not None or usage.tokens:
             self.latest = kind
         self._dollars[kind] += usage.usd or 0
-        if usage.usd and (usage.billing or self._of_launch) in (None, "unconfirmed"):
-            self._unsettled[kind, usage.model] = self._unsettled.get((kind, usage.model), 0.0) + usage.usd
+        if usage.usd and (usage.billing or self._of_launch.get(usage.launch)) in (None, "unconfirmed"):
+            unsettled = self._unsettled.setdefault(usage.launch, {})
+            unsettled[kind, usage.model] = unsettled.get((kind, usage.model), 0.0) + usage.usd
 
-    def rebilled_by(self, kind: BillingKind | None) -> list[Rebilled]:
-        """What `hear` will move to `kind`."""
-        return [Rebilled(was, model, usd) for (was, model), usd in self._unsettled.items() if kind not in (None, was)]
+    def rebilled_by(self, seen: AgentSeen) -> list[Rebilled]:
+        """What `hear` will move to the billing that a launch names."""
+        unsettled = self._unsettled.get(seen.launch, {})
+        return [Rebilled(was, model, usd) for (was, model), usd in unsettled.items() if seen.billing not in (None, was)]
 
-    def hear(self, kind: BillingKind | None) -> None:
-        """Take an agent's word on its billing. None begins a new launch, of which nothing is known."""
-        if kind is not None:
-            for was, _, usd in self.rebilled_by(kind):
+    def hear(self, seen: AgentSeen) -> None:
+        """Take a launch's word on its billing. With none, the launch begins."""
+        if seen.billing is not None:
+            for was, _, usd in self.rebilled_by(seen):
                 self._dollars[was] = max(round(self._dollars[was] - usd, 9), 0.0)
-                self._dollars[kind] += usd
-            self.latest = kind
-        if kind != self._of_launch or kind is None:
-            self._unsettled.clear()
-        self._of_launch = kind
+                self._dollars[seen.billing] += usd
+            self.latest = seen.billing
+        if seen.billing is None or seen.billing != self._of_launch.get(seen.launch):
+            self._unsettled.pop(seen.launch, None)
+        self._of_launch[seen.launch] = seen.billing
+
+    def begin_cycle(self) -> None:
+        """Forget the last cycle's launches."""
+        self._of_launch.clear()
+        self._unsettled.clear()

@@ -23,6 +23,7 @@ class AgentSeen(NamedTuple):
 
     agent: str
     billing: BillingKind | None = None
+    launch: str = ""  # tells it from the others that are at work in the cycle
 
 
 class Usage(NamedTuple):
@@ -44,6 +45,7 @@ class Usage(NamedTuple):
     conversation: str = ""  # a subagent's id; empty for the main conversation
     ends_conversation: bool = False  # it was a subagent's last request, or a side request such as a compaction
     next_usd: float | None = None  # what the conversation's next request may cost
+    launch: str = ""  # as in its `AgentSeen`
 
     @property
     def tokens(self) -> int:

@@ -25,7 +25,7 @@ class Day(NamedTuple):
 
 
 class Conversations(NamedTuple):
-    """A cycle's open conversations, by the names in their `Usage`. Each launch's main one has the same name."""
+    """A cycle's open conversations, by the names in their `Usage`."""
 
     at_work: tuple[str, ...] = (MAIN,)  # each may make a request with no further word from loopguard
     parked: tuple[str, ...] = ()  # at a hook, with their last request counted
@@ -139,18 +139,21 @@ def unenforceable(state: RunState) -> str | None:
 
 
 def _unseen_quota(state: RunState) -> str | None:
-    """Why `quota` cannot be kept. An agent that takes over on a key uses none, and need report none."""
+    """Why `quota` cannot be kept. Beside an agent that reports, one on a key uses none, and need report none."""
     cycle = state.cycle
-    if state.caps.quota is None or cycle is None or not cycle.is_fresh or state.quota.has_reports(cycle.agent):
-        return None
-    if state.quota.has_reports() and state.billing.latest == "api":
+    if state.caps.quota is None or cycle is None or not cycle.is_fresh:
         return None
     was_stopped = cycle.cut or cycle.refusal or cycle.rejection or cycle.was_interrupted
     has_finished = cycle.ended is not None and not was_stopped and (cycle.requests or not cycle.failed)
-    if cycle.requests < _REQUESTS_THAT_SHOW_QUOTA and not has_finished:
+    requests = 0 if has_finished else _REQUESTS_THAT_SHOW_QUOTA
+    if state.quota.has_reports:
+        silent = state.quota.silent_agent(requests)
+    else:
+        silent = (cycle.agent or "the command") if cycle.requests >= requests else None
+    if silent is None:
         return None
     return (
-        f"`quota` cannot be kept, as {cycle.agent or 'the command'} reports no windows of a subscription. "
+        f"`quota` cannot be kept, as {silent} reports no windows of a subscription. "
         "Only `claude -p` and `codex exec` do, on a login and in a recent version. Use one, or remove `quota`"
     )
 

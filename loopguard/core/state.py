@@ -111,9 +111,9 @@ class RunState:
         return self.progress.best_cycle != cycle.number and (cycle.is_worse or self.progress.best_cycle > 0)
 
     def quota_refusal(self, at: float) -> events.Refused | None:
-        """A usage limit, if the latest cycle's agent has used the share of a window that `quota` allows."""
+        """A usage limit, if an agent of the latest cycle has used the share of a window that `quota` allows."""
         cycle = self.cycle
-        return self.quota.refusal(cycle.agent, cycle.command, self.caps.quota, at) if cycle else None
+        return self.quota.refusal(cycle.command, self.caps.quota, at) if cycle else None
 
     def apply(self, record: Record) -> None:
         """Fold one record in."""
@@ -194,7 +194,8 @@ class RunState:
         self.questions.begin_cycle()
         self.usd.begin_cycle()
         self.tokens.begin_cycle()
-        self.billing.hear(None)
+        self.billing.begin_cycle()
+        self.quota.begin_cycle()
         self.waiting = None
         self.repeats = RepeatTracker(caps.repeat_limit, caps.repeat_window, caps.repeat_compare)
         self.evidence.begin_cycle()
@@ -210,7 +211,8 @@ class RunState:
                 cycle.doing, cycle.is_calling, cycle.last_activity = event.summary, True, self.clock
             case events.AgentSeen():
                 cycle.agent = self.metered_by = event.agent
-                self.billing.hear(event.billing)
+                self.billing.hear(event)
+                self.quota.note_launch(event)
             case events.QuotaUsed():
                 self.quota.note(event, cycle.command, self.at)
             case events.Rejected():
@@ -223,6 +225,7 @@ class RunState:
     def _spend(self, cycle: Cycle, usage: events.Usage) -> None:
         if not usage.correction:
             self.repeats.note_reply()
+            self.quota.note_request(usage.launch)
             cycle.requests += 1
         self.estimated = self.estimated or usage.estimated
         self.billing.add(usage)

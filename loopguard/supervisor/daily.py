@@ -68,7 +68,7 @@ class DailySpending:
                 usd=usd, total=total + usd, model=event.model, tokens=event.tokens, estimated=event.estimated
             )
         elif isinstance(event, events.AgentSeen) and event.billing:
-            for was, model, usd in billing.rebilled_by(event.billing):
+            for was, model, usd in billing.rebilled_by(event):
                 yield self._row(record.at, was, self._declared)._replace(usd=-usd, model=model, is_move=True)
                 yield self._row(record.at, event.billing, self._declared)._replace(usd=usd, model=model, is_move=True)
         elif isinstance(event, events.Waiting | events.RunEnded | events.CycleStarted):

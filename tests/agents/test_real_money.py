@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import subprocess
 import time
 
@@ -17,7 +18,7 @@ from tests.agents.claude_scenes import (
     spending,
     write_settings,
 )
-from tests.support.mock_agents import SUBTASK, claude, codex, costing
+from tests.support.mock_agents import SUBTASK, claude, codex, costing, delegated
 
 pytestmark = pytest.mark.agents
 OPUS = ("--model", "claude-opus-5-6")
@@ -175,6 +176,31 @@ def test_a_subscription_run_that_is_resumed_with_a_key_counts_the_keys_dollars(l
     assert (again.summary["notional"], again.summary["notional_usd"]) == (False, pytest.approx(24))
     spent = json.loads(lab.run(["loopguard", "spend", "--json"]).stdout)
     assert (spent["usd"], spent["notional_usd"]) == pytest.approx((real, 24))
+
+
+def test_a_key_that_works_beside_a_subscription_is_real_money(lab):
+    meet = {"shell": "touch codex-began; until [ -f claude-ended ]; do sleep .05; done"}
+    script = delegated("codex", [meet, working(1, "codex")])
+    on_the_plan = {"text": "Planned.", "headers": claude_limits(), "usage": costing(0.5, "claude")}
+    script["routes"].append({"match": "Make a plan.", "turns": [on_the_plan]})
+    lab.script(script)
+    planner = shlex.join(claude(*OPUS, prompt="Make a plan."))
+    both = f"{shlex.join(codex())} & until [ -f codex-began ]; do sleep .05; done; {planner}; touch claude-ended; wait"
+    run = lab.loopguard("--turns", "1", command=["sh", "-c", both], env=SUBSCRIPTION)
+    assert_ends(run, 4, "cost")
+    assert 15 < lab.billed().usd - 0.5 <= 20
+    assert run.summary["notional_usd"] == pytest.approx(0.5)
+
+
+def test_a_cheap_agent_that_a_dear_one_starts_does_not_hide_its_size(lab):
+    large = {"input": 10, "cache_write": 150_000, "output": 100}
+    helper = {"shell": shlex.join(claude("--model", "claude-haiku-4-5", prompt=SUBTASK)), "usage": large}
+    helping = [working(0.4) | {"repeat": 14}, {"text": "Helped."}]  # $0.10 each on this model
+    turns = [helper, {"text": "Finished.", "usage": large}]
+    lab.script({"turns": turns, "routes": [{"match": SUBTASK, "turns": helping}]})
+    run = lab.loopguard("--cost", "2.8", command=claude(*OPUS))
+    assert_ends(run, 4, "cost")
+    assert 1.5 < lab.billed().usd <= 2.8
 
 
 def test_a_model_newer_than_the_table_keeps_the_default_cap(lab):

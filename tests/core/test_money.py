@@ -58,6 +58,28 @@ def test_a_cycle_that_mixes_a_plan_and_a_key_counts_the_keys_dollars():
     assert (run.state.billing.real, run.state.billing.notional, run.cut().cause) == (40, 50, "cost")
 
 
+def test_a_launch_is_billed_as_it_says_whatever_one_beside_it_says():
+    starts = AgentSeen("codex", launch="a"), AgentSeen("claude", launch="b")
+    first = Usage(1.0, launch="a"), Usage(2.0, launch="b")
+    run = begun(*starts, *first, AgentSeen("claude", "subscription", "b"), Usage(4.0, launch="a"))
+    assert (run.state.billing.real, run.state.billing.notional) == (5, 2)
+
+
+def test_the_quota_holds_for_each_agent_of_a_cycle():
+    run = FakeRun(quota=0.8)
+    ended = run.cycle(None, *window(run, WEEK, 0.9), AgentSeen("codex", "api", "b"), Usage(1.0, launch="b"))
+    assert (ended.exit_code, ended.message[:19]) == (75, "claude has used 90%")
+
+
+@pytest.mark.parametrize(
+    ("billing", "requests", "cause"), [(None, 0, None), ("unconfirmed", 2, None), ("unconfirmed", 3, "error")]
+)
+def test_a_second_agent_has_requests_of_its_own_in_which_to_report_windows(billing, requests, cause):
+    first = AgentSeen("claude", "subscription"), QuotaUsed("claude", WEEK, 0.1), *[Usage(1.0)] * 5
+    cut = begun(*first, AgentSeen("codex", billing, "b"), *[Usage(1.0, launch="b")] * requests, quota=0.8).cut()
+    assert (cut and cut.cause) == cause
+
+
 def test_the_default_daily_cap_does_not_need_a_meter():
     assert not FakeRun(daily_cost=100.0, daily_cost_is_default=True).caps.wants_usage
     assert FakeRun(daily_cost=100.0).caps.wants_dollars

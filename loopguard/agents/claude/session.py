@@ -65,7 +65,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         self._stdout = _LiveReader(self)
         self._subagents: dict[str, ClaudeReader] = {}  # those at work
         self._subagent_folder: Path | None = None
-        self._records = Records(cycle, launch, _LiveReader(self))
+        self._records = Records(cycle, launch, _LiveReader(self), self.label)
         self._limits: ClaudeReader | None = None  # of the rows that the output filter keeps
         self._ids: set[str] = set()
         self._briefing: dict[str, str] = {}  # in parts, by the kind of hook that gives each
@@ -89,7 +89,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
             add_to_system_prompt(launch, briefing)
             withdraw_plugin(launch.env)
             if cycle.run.gate:
-                cycle.emit(gate_is_down(switch, launch.env))
+                self.emit(gate_is_down(switch, launch.env))
         else:
             self._briefing = split_briefing(briefing)
             self.audit.expects_hooks = True
@@ -98,7 +98,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         if not is_taken and (endpoint := cycle.telemetry_endpoint(launch, self._take_record)):
             add_telemetry(launch, endpoint, urgent=bool(switch) or not self._has_transcript)
         elif not self._has_transcript:
-            cycle.emit(_NO_SOURCE)
+            self.emit(_NO_SOURCE)
         if may_use_a_login(launch.env, settings) and (wanted := printed_format(launch.args, settings)):
             self._read_its_stream(launch, wanted)
 
@@ -107,7 +107,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         self._briefing = split_briefing(self.cycle.briefing(launch, own_schema=has_flag(launch.args, "--json-schema")))
         self.audit.expects_hooks = not launch.is_relayed
         if not (self._has_transcript or launch.is_relayed):
-            self.cycle.emit(_NO_SOURCE)
+            self.emit(_NO_SOURCE)
 
     def find_files(self) -> None:
         """Follow the subagents whose files stand in folders of their own."""
@@ -118,7 +118,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
     def on_output(self, row: Json) -> None:
         """Read a row of `--output-format json` or `stream-json`."""
         if self._is_relayed:  # only its last word is wanted, and what its own permissions refused
-            self.cycle.emit(*(event for event in self._stdout.read(row) if isinstance(event, Refused)))
+            self.emit(*(event for event in self._stdout.read(row) if isinstance(event, Refused)))
             return
         if self.is_located:
             # Beside a better source, a row counts only if it bears the session's id: a model may quote such rows.
@@ -128,7 +128,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
                 return
             if self._has_transcript:
                 row = row | {"permission_denials": None}
-        self.cycle.emit(*self._stdout.read(row))
+        self.emit(*self._stdout.read(row))
 
     def on_call(self, call: ToolCall, payload: Json) -> Condition | None:
         """A call is counted once its transcript shows it or, with none, once its conversation's record has come."""
@@ -191,11 +191,11 @@ class ClaudeSession(AgentSession[ClaudeReader]):
             if self.launch and has_ended and not self._refusal:
                 self._find_failure(self.launch)
         if self._refusal and (has_ended or now >= self._refusal_due):
-            self.cycle.emit(self._refusal)
+            self.emit(self._refusal)
         if self._worked_at is None and (self._has_replied or self._calls_hooked >= _CALLS_THAT_PROVE_WORK):
             self._worked_at = now
         if self._worked_at and self.bill.is_empty and now - self._worked_at > _TO_SHOW_USAGE:
-            self.cycle.emit(_UNMETERED)
+            self.emit(_UNMETERED)
 
     def settle(self, killed: bool) -> None:
         """Count what Claude's own total adds, and say what could not be counted."""
@@ -206,14 +206,14 @@ class ClaudeSession(AgentSession[ClaudeReader]):
             self.cycle.unfollow([self._limits])
         began = self.closing_total.get("startTime")  # in milliseconds
         if isinstance(began, int) and began >= self.started * 1000:
-            self.cycle.emit(*self.bill.settle(reported_total(self.closing_total), Usage()))
+            self.emit(*self.bill.settle(reported_total(self.closing_total), Usage()))
         elif isinstance(began, int) and began == self._earlier_total.get("startTime"):
-            self.cycle.emit(*self.bill.settle(reported_total(self.closing_total), reported_total(self._earlier_total)))
+            self.emit(*self.bill.settle(reported_total(self.closing_total), reported_total(self._earlier_total)))
         conversations = list(self.files.values()) or [self._best_source, *self._subagents.values()]
         if self.bill.is_empty and (self._has_replied or (self._calls_hooked and not killed)):
-            self.cycle.emit(_UNMETERED)
+            self.emit(_UNMETERED)
         elif not self._refusal and any(each.phase is Phase.AWAITING_REPLY for each in conversations):
-            self.cycle.emit(Undercounted("a request of claude's was cut off in flight"))
+            self.emit(Undercounted("a request of claude's was cut off in flight"))
 
     @property
     def conversations(self) -> list[str]:
@@ -301,7 +301,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
             add_last(launch.args, "--output-format", "stream-json", "--verbose")
         launch.output_filter = [sys.executable, "-I", "-S", _OUTPUT_FILTER, wanted, path]
         self._limits = _LiveReader(self)
-        self.cycle.follow(self.name, path, self._limits)
+        self.cycle.follow(self.name, path, self._limits, self.label)
 
     def _brief(self, kind: str) -> str:
         if kind == SUBAGENT_START:
@@ -347,7 +347,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
             asked.append({"type": "tool_use", "id": key, "name": tool, "input": call.get("tool_input")})
             results.append({"type": "tool_result", "tool_use_id": key, "content": response, "is_error": failed})
         for kind, content in (("assistant", asked), ("user", results)):
-            self.cycle.emit(*conversation.read({"type": kind, "message": {"content": content}}))
+            self.emit(*conversation.read({"type": kind, "message": {"content": content}}))
 
     def _take_stop(self, payload: Json) -> None:
         """The turn ends, unless a hook of the user's sends Claude on."""
@@ -378,9 +378,9 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         limits = self.bill.plan.limits
         for row in Tail(str(self.cycle.folder(launch) / FAILURE)).rest():
             if "agent_id" not in row:
-                self.cycle.emit(*self.note_refusal(from_error(row, text(row.get("last_assistant_message")), limits)))
+                self.emit(*self.note_refusal(from_error(row, text(row.get("last_assistant_message")), limits)))
         status, said = self._last_error.get("status_code"), text(self._last_error.get("error"))
-        self.cycle.emit(*self.note_refusal(from_error({"api_error_status": status}, said, limits)))
+        self.emit(*self.note_refusal(from_error({"api_error_status": status}, said, limits)))
 
 
 class _LiveReader(ClaudeReader):

@@ -4,7 +4,7 @@ import time
 from typing import NamedTuple
 
 from loopguard.agents.claude.reader import SIDE_REQUEST
-from loopguard.agents.cycle import AgentCycle
+from loopguard.agents.cycle import AgentCycle, Label
 from loopguard.agents.hooks.calls import Condition
 from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.reader import RowReader
@@ -38,10 +38,11 @@ class _Record(NamedTuple):
 class Records:
     """Hands them to `reader`, by way of a file from which they can be counted again after a crash."""
 
-    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, reader: RowReader) -> None:
+    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, reader: RowReader, label: Label) -> None:
         self._cycle = cycle
         self._launch = launch
         self._reader = reader
+        self._label = label
         self._waiting: list[_Record] = []
         # Wall times, by subagent; the main conversation is "".
         self._asked: dict[str, float] = {}
@@ -72,7 +73,7 @@ class Records:
                 self._waiting.append(record)
         if due and self._launch:
             path = self._cycle.folder(self._launch) / "requests.jsonl"
-            self._cycle.keep("claude", path, [record.row for record in due], self._reader)
+            self._cycle.keep("claude", path, [record.row for record in due], self._reader, self._label)
             self._answered |= {record.conversation: record.ended for record in due if record.conversation is not None}
 
     def expect_reply(self, subagent: str) -> None:

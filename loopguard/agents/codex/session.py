@@ -68,7 +68,7 @@ class CodexSession(AgentSession[RolloutReader]):
         self._briefing = {f"start{number}": part.decode() for number, part in enumerate(parts)}
         layers = settings_layers(line, launch.env, launch.cwd)
         if hooks_are_off(layers):
-            cycle.emit(_HOOKS_WERE_OFF)
+            self.emit(_HOOKS_WERE_OFF)
         kinds = {"SessionStart": list(self._briefing), "SubagentStart": [SUBAGENT_START], "PreToolUse": ["call"]}
         # Else it waits for a lost network in silence, and the cycle's timeout takes the blame.
         settings: Json = {"features.unbounded_connection_retries": False}
@@ -103,7 +103,7 @@ class CodexSession(AgentSession[RolloutReader]):
         call.tool = re.sub(_NAMESPACE, "", call.tool)
         if (reader := self._locate(payload)) is None:
             return None
-        call.conversation = reader.conversation
+        call.conversation = reader.conversation or self.main_conversation
         key = text(payload.get("tool_use_id"))
         reader.actions.hooked[key] = HookedCall(call, time.time())
         requests, hooked_at = reader.requests, running_time()
@@ -116,7 +116,7 @@ class CodexSession(AgentSession[RolloutReader]):
             waited = running_time() - hooked_at
             if waited > (_PATIENCE if requests else _FIRST_PATIENCE):
                 if not reader.replies:
-                    self.cycle.emit(UNMETERED)
+                    self.emit(UNMETERED)
                 return True
             is_behind = waited < reader.lag or self.cycle.is_behind
             return not is_behind and reader.has_counted_more_than(requests)
@@ -142,7 +142,7 @@ class CodexSession(AgentSession[RolloutReader]):
         unbriefed = not (self._hooks_run or is_review) and any(reader.prompted for reader in readers)
         ungated = not self._calls_hooked and any(reader.actions.ran_unhooked for reader in readers)
         if unbriefed or ungated:
-            self.cycle.emit(_NO_HOOKS)
+            self.emit(_NO_HOOKS)
 
     def close(self, killed: bool) -> None:
         """First look for the rollout of a launch that was over before it was found."""
@@ -153,13 +153,13 @@ class CodexSession(AgentSession[RolloutReader]):
     def settle(self, killed: bool) -> None:
         """Report a launch that ran its hooks, and whose rollout told nothing."""
         if self._telemetry:
-            self.cycle.emit(*self._telemetry.settle(gave_up=not (killed or self._was_refused)))
+            self.emit(*self._telemetry.settle(gave_up=not (killed or self._was_refused)))
         if self._calls_hooked:
             was_read = any(reader.replies for reader in self._readers)
         else:
             was_read = killed or any(each.prompted or each.turn in (Turn.ACTIVE, Turn.ENDED) for each in self._readers)
         if self._hooks_run and not was_read:
-            self.cycle.emit(UNMETERED)
+            self.emit(UNMETERED)
 
     @property
     def conversations(self) -> list[str]:
@@ -198,11 +198,11 @@ class CodexSession(AgentSession[RolloutReader]):
         reader.is_main = self.is_main
 
         def receive(record: Json) -> None:
-            self.cycle.emit(*reader.read(record))
+            self.emit(*reader.read(record))
 
         is_taken = any(table(layer, "otel").get("exporter", "none") != "none" for layer in layers)
         if is_taken or not (endpoint := self.cycle.telemetry_endpoint(launch, receive)):
-            self.cycle.emit(_NO_SOURCE)
+            self.emit(_NO_SOURCE)
             return {}
         self._telemetry = reader
         launch.env |= EXPORT_DELAY
@@ -239,4 +239,4 @@ class CodexSession(AgentSession[RolloutReader]):
             self._was_refused = True
             for reader in self._readers:
                 reader.abandon_turn()  # its last request was refused, not cut off
-            self.cycle.emit(refused)
+            self.emit(refused)

@@ -70,9 +70,9 @@ class GeminiSession(AgentSession[GeminiReader]):
             install_extension(cycle, launch)
             self._audit.expects_hooks = True
         elif cycle.run.gate:
-            cycle.emit(fault)
+            self.emit(fault)
         if (briefing := cycle.briefing(launch)) and not add_to_prompt(launch, briefing):
-            cycle.emit(_UNBRIEFED)
+            self.emit(_UNBRIEFED)
         if not has_flag(launch.args, "-r", "--resume", "--session-id", "--session-file"):
             launch.args[:0] = ["--session-id", str(uuid.uuid4())]  # telemetry tells it too, but a second late
         self._given_id = value_of(launch.args, "--session-id") or ""
@@ -81,16 +81,16 @@ class GeminiSession(AgentSession[GeminiReader]):
             launch.env |= _TELEMETRY | {"GEMINI_TELEMETRY_OUTFILE": path}
             self.follow(path, self._telemetry)
             return
-        cycle.emit(_NO_TELEMETRY)
+        self.emit(_NO_TELEMETRY)
         if not (self._given_id or prints_json(launch.args)):
-            cycle.emit(_UNMETERED)
+            self.emit(_UNMETERED)
 
     def find_files(self) -> None:
         """Look for the session's files. Only just after a search can their lack be a fault."""
         self._search()
         has_worked = self._telemetry.replies >= _REPLIES_THAT_PROVE_WORK
         if self.launch and has_worked and not (self._best_source.counted or self.cycle.is_behind):
-            self.cycle.emit(_AT_THE_END if prints_json(self.launch.args) else _UNMETERED)
+            self.emit(_AT_THE_END if prints_json(self.launch.args) else _UNMETERED)
 
     def on_call(self, call: ToolCall, payload: Json) -> Condition | None:
         """A reply stands in its session file before its calls begin."""
@@ -123,7 +123,7 @@ class GeminiSession(AgentSession[GeminiReader]):
     def update(self) -> None:
         """Report a request that no hook came before."""
         if self._telemetry.in_flight or self._telemetry.replies or self._best_source.replies:
-            self.cycle.emit(*self._audit.check_work())
+            self.emit(*self._audit.check_work())
 
     def on_output(self, row: Json) -> None:
         """Read a row of `-o json` or `-o stream-json`. It counts only where there is no session file."""
@@ -135,9 +135,9 @@ class GeminiSession(AgentSession[GeminiReader]):
         events = self._stdout.read(row)
         self._search()
         if self._chat is None:
-            self.cycle.emit(*events)
+            self.emit(*events)
             if self._stdout.counted:
-                self.cycle.emit(_AT_THE_END)
+                self.emit(_AT_THE_END)
 
     def on_stderr(self, data: bytes) -> None:
         """Read why it would not start. Once it has, these words may be a tool's or a model's."""
@@ -150,15 +150,15 @@ class GeminiSession(AgentSession[GeminiReader]):
 
     def settle(self, killed: bool) -> None:
         """Say what could not be counted, and why it failed if it has no last word."""
-        cycle, source = self.cycle, self._best_source
+        source = self._best_source
         if self._chat is None:
-            cycle.emit(*self._stdout.finish())
+            self.emit(*self._stdout.finish())
         if (source.replies or self._telemetry.replies) and not source.counted:
-            cycle.emit(Undercounted("gemini was ended before it told its usage") if killed else _UNMETERED)
+            self.emit(Undercounted("gemini was ended before it told its usage") if killed else _UNMETERED)
         elif self._telemetry.in_flight and killed:
-            cycle.emit(Undercounted("a request of gemini's was cut off in flight"))
+            self.emit(Undercounted("a request of gemini's was cut off in flight"))
         if self.is_main and not source.final_message and (failure := self._telemetry.failure or self._stdout.failure):
-            cycle.emit(failure)
+            self.emit(failure)
 
     @property
     def conversations(self) -> list[str]:

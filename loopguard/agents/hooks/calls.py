@@ -29,7 +29,7 @@ class HeldHook:
         self.agent = request.agent
         self.launch = request.launch
         self.kind = request.kind
-        self.conversation = MAIN
+        self.conversation = self.main_conversation = MAIN
         self.can_be_judged: Condition = lambda: True  # false while an argument that the hook left out may yet be read
         self.hooks_each_request = False  # its agent makes no request without a BEFORE_REQUEST hook
         self._request = request
@@ -41,7 +41,7 @@ class HeldHook:
         """The conversation that makes a request once this is let go. None if another hook comes first."""
         if self.hooks_each_request and self.kind != BEFORE_REQUEST:
             return None
-        return MAIN if self.kind == SUBAGENT_END else self.conversation
+        return self.main_conversation if self.kind == SUBAGENT_END else self.conversation
 
     @property
     def abandoned(self) -> bool:

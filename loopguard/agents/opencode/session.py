@@ -56,7 +56,7 @@ class OpencodeSession(AgentSession[OpencodeReader]):
             self.follow(given["rows"], self._reader)
             self._audit.expects_hooks = True
         else:
-            cycle.emit(*lack_of_plugin(_BAD_CONFIG, launch.args, cycle.run.gate))
+            self.emit(*lack_of_plugin(_BAD_CONFIG, launch.args, cycle.run.gate))
 
     def on_call(self, call: ToolCall, payload: Json) -> Condition | None:
         """A call is counted once the plugin has written its reply's usage, where the plugin can see that."""
@@ -64,7 +64,7 @@ class OpencodeSession(AgentSession[OpencodeReader]):
         self._usage_trails = not payload.get("usage_follows")
         if self._usage_trails:
             return lambda: not self.cycle.is_behind
-        return lambda: not self.cycle.is_behind and call.conversation not in self._reader.uncounted
+        return lambda: not self.cycle.is_behind and self.conversation_at(payload) not in self._reader.uncounted
 
     def counted_before(self, kind: str, payload: Json) -> Condition | None:
         """A request waits until all that the plugin has written is read."""
@@ -85,22 +85,22 @@ class OpencodeSession(AgentSession[OpencodeReader]):
         """Read a row of `--format json`, unless the plugin reports."""
         if STDOUT.is_its_row(row) and not self._has_plugin and (self.launch is None or prints_json(self.launch.args)):
             self._check_plugin()
-            self.cycle.emit(*self._reader.read(row))
+            self.emit(*self._reader.read(row))
 
     def update(self) -> None:
         """Report work that shows no usage."""
         if self._reader.replies >= _REPLIES_THAT_PROVE_WORK and not self._reader.counted:
-            self.cycle.emit(_UNMETERED)
+            self.emit(_UNMETERED)
 
     def settle(self, killed: bool) -> None:
         """Say what could not be counted."""
         reader = self._reader
         if not reader.counted and (reader.replies or (reader.uncounted and not killed)):
-            self.cycle.emit(_UNMETERED)
+            self.emit(_UNMETERED)
         elif reader.uncounted:
-            self.cycle.emit(Undercounted("opencode was ended before it told the usage of its last request"))
+            self.emit(Undercounted("opencode was ended before it told the usage of its last request"))
         if reader.delegated and not self._has_plugin:
-            self.cycle.emit(Undercounted("opencode's output leaves out what its subagents spend"))
+            self.emit(Undercounted("opencode's output leaves out what its subagents spend"))
 
     @property
     def conversations(self) -> list[str]:
@@ -130,7 +130,7 @@ class OpencodeSession(AgentSession[OpencodeReader]):
     def _check_plugin(self) -> None:
         """opencode goes on without a plugin that fails to load. The output that shows work may be another launch's."""
         if not any(peer._has_plugin for peer in self.peers):
-            self.cycle.emit(*self._audit.check_work())
+            self.emit(*self._audit.check_work())
 
     @property
     def _has_plugin(self) -> bool:

@@ -55,6 +55,6 @@ class Turns:
         names, its_own = list(self._recorder.conversations.at_work), held.next_to_ask or MAIN
         if held.caught_up or its_own not in names:
             names.append(its_own)
-        if MAIN not in names and not held.hooks_each_request:
-            names.append(MAIN)  # a parent that waits for its subagents may be woken at any time
+        if held.main_conversation not in names and not held.hooks_each_request:
+            names.append(held.main_conversation)  # a parent that waits for its subagents may be woken at any time
         return names
