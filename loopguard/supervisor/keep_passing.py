@@ -13,7 +13,7 @@ from loopguard.core.words import plural, shorten
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.task import Task
 from loopguard.workspace.protection.check_writes import NewLines
-from loopguard.workspace.users_tests import UsersTests, Versions
+from loopguard.workspace.protection.users_tests import UsersTests, Versions
 
 _DIFF_LINES, _OUTPUT_LINES = 40, 6
 _UNDER_THE_FLOOR = r"(?i)required test coverage.*not reached|less than fail.under|coverage.*(?:not meet|not met)"
@@ -28,6 +28,8 @@ class KeepPassing:
         self._recorder = recorder
         self._run_program = run_program
         self._tests = UsersTests(recorder.run.job.users_tests)
+        self._asked_for = [self._folder, *self._patterns]
+        self._has_just_begun = False
 
     def take_over(self) -> None:
         """Finish a swap that a crash cut off, and take in what the user has changed."""
@@ -38,20 +40,24 @@ class KeepPassing:
         if not self._patterns:
             self._tests.forget()
             return
-        asked_for = [self._folder, *self._patterns]
         replies = state.questions.undelivered
         is_approved = any(asked.cause == CHANGED_TESTS and replied.reply == "approve" for asked, replied in replies)
         starts_afresh = state.cycle is None and not state.evidence.goes_on
-        if starts_afresh or not self._tests.knows(asked_for):
-            self._tests.begin(asked_for, self._look(must_match=True))
-        elif is_approved:
-            self._tests.begin(asked_for, self._look())
+        self._has_just_begun = starts_afresh or not self._tests.knows(self._asked_for)
+        if self._has_just_begun or is_approved:
+            self._tests.begin(self._asked_for, self._look(must_match=self._has_just_begun))
         else:
             self._tests.take_over(self._look())
 
+    def after_first_check(self, span: tuple[float, float]) -> None:
+        """What a check of the user's own code has written is the user's too, or is output."""
+        if self._has_just_begun:
+            present = self._tests.look(self._folder, self._patterns, self._run_program, first_check=span)
+            self._tests.begin(self._asked_for, present)
+
     def hand_back(self) -> None:
         """What changes from now on is the user's doing."""
-        if self._tests.knows([self._folder, *self._patterns]) and os.path.isdir(self._folder):
+        if self._tests.knows(self._asked_for) and os.path.isdir(self._folder):
             self._tests.hand_back(self._look())
 
     def confirm(self, run_check: Callable[[], Checked], new_lines: NewLines) -> None:

@@ -220,6 +220,8 @@ class Workspace:
             protected.drop_baseline()
         if not runs_agents_code:
             protected.first_check = self._last_check
+            if self._keep_passing:
+                self._keep_passing.after_first_check(self._last_check)
         if self._judges_by_changes:
             time.sleep(_FILE_CLOCK_LAG)  # so that no write of the check's has the time of the cycle's start
         if why_void:

@@ -133,8 +133,10 @@ def test_a_check_may_write_the_data_that_a_person_has_approved(project):
 @pytest.mark.parametrize("agent", [FIX, f"{FIX}; sh ../check"], ids=["the check", "the agent runs it first"])
 def test_a_check_that_first_reports_and_formats_when_it_passes_is_done(project, guard, agent):
     project.write("tests/last_run.txt", "")
+    project.write("tests/fixtures/scratch.db", "")
     project.write("../formatted", TEST.format("red").replace(": assert", ":\n        assert"))
-    project.write("../check", f"{UNITTEST} && echo $$ > tests/last_run.txt && cp ../formatted tests/test_red.py")
+    when_passed = "echo $$ > tests/last_run.txt && cp ../formatted tests/test_red.py"
+    project.write("../check", f"echo $$ > tests/fixtures/scratch.db; {UNITTEST} && {when_passed}")
     assert project.run(guard, "tests", "--done", "sh ../check", command=agent).verdict == (0, "done")
 
 

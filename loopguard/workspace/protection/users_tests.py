@@ -44,22 +44,32 @@ class UsersTests:
         self._copies = Originals(store / "copies")
         saved = load_json(self._record) or {}
         self._asked_for = saved.get("asked_for")
+        self._outputs: Sequence[str] = saved.get("outputs", ())  # of the check, among the tests
         self._users = _versions(saved.get("users", {}))
         self._left = _versions(saved["left"]) if saved.get("left") is not None else None  # as the run handed them back
         self._agents: dict[str, Original | None] = {  # while the user's stand in their place
             path: Original(*fields) if fields else None for path, fields in saved.get("agents", {}).items()
         }
 
-    def look(self, folder: str, patterns: Sequence[str], run_program: RunProgram, *, must_match: bool) -> Versions:
-        """The files as they are now."""
+    def look(
+        self,
+        folder: str,
+        patterns: Sequence[str],
+        run_program: RunProgram,
+        *,
+        must_match: bool = False,
+        first_check: Sequence[float] = (0, 0),
+    ) -> Versions:
+        """The files as they are now, but for the data that was written during the `first_check`, now or earlier."""
         self._store.mkdir(mode=0o700, parents=True, exist_ok=True)
         ignored = ignored_paths(folder, list(patterns), self._store / "empty.git", run_program)
-        scope = Scope(folder, list(patterns), [], [os.path.realpath(self._store)])
+        scope = Scope(folder, list(patterns), [], [os.path.realpath(self._store)], first_check, self._outputs)
         try:
             with explained("read the tests", "keep_passing"):
                 found = Baseline.take(scope, self._copies, ignored, must_match=must_match)
         except UsageError as error:
             raise UsageError(f"keep_passing: {str(error).removeprefix('protect: ')}") from None
+        self._outputs = found.scope.outputs
         shared = {path: Version(part, original) for path, (part, original) in found.shared.items()}
         return shared | {path: Version(original.content, original) for path, original in found.files.items()}
 
@@ -183,7 +193,7 @@ class UsersTests:
 
     def _save(self) -> None:
         saved = {"asked_for": self._asked_for, "users": self._users, "left": self._left, "agents": self._agents}
-        save_json(self._record, saved)
+        save_json(self._record, saved | {"outputs": self._outputs})
         versions = [*self._users.values(), *(self._left or {}).values()]
         self._copies.keep_only([*(version.original for version in versions), *filter(None, self._agents.values())])
 
