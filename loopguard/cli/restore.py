@@ -23,7 +23,7 @@ from loopguard.views.narration import note
 from loopguard.views.text import printable
 from loopguard.workspace import restore as restoring
 from loopguard.workspace.git import GitError
-from loopguard.workspace.repository import OWN_COMMIT, place_of
+from loopguard.workspace.repository import OWN_COMMIT, checked_out_in
 from loopguard.workspace.sharing import Occupant, occupying
 from loopguard.workspace.timeline import Checkpoint, Timeline
 from loopguard.workspace.worktree import Worktree
@@ -65,7 +65,7 @@ def restore(target: str, paths: tuple[str, ...], run_id: str | None, name: str) 
             _warn_of_other_branch(timeline, checkpoint, outcome)
             if checkpoint.is_whole and not only:
                 _tell_of_late_changes(timeline, checkpoint)
-        show(map(printable, _told(outcome, restoring.edited_since(timeline, outcome), run)))
+        show(map(printable, _report_lines(outcome, restoring.edited_since(timeline, outcome), run)))
         if started.worktree and outcome.saved:
             _commit_to_branch(run, started, target, timeline)
     for path, why in sorted(outcome.skipped.items()):
@@ -89,7 +89,7 @@ def _alone_in(run: RunFolder, folder: str) -> Iterator[None]:
 def _commit_to_branch(run: RunFolder, started: RunStarted, target: str, timeline: Timeline) -> None:
     """The user takes a worktree's work by merging its branch, so that must hold what was restored."""
     job, run_program = run.job, timeline.store.run_program
-    worktree = Worktree(run_program, Path(started.folder), started.name, job.worktree, job.path / "worktree.json")
+    worktree = Worktree(run_program, Path(started.folder), started.name, job.worktree, job.path)
     try:
         worktree.commit_restored(f"The files after `loopguard restore {target}`\n\n{OWN_COMMIT}{run.id}\n")
     except (GitError, OSError) as error:
@@ -104,21 +104,25 @@ def _last_restore(timeline: Timeline) -> Checkpoint:
 
 
 def _warn_of_other_branch(timeline: Timeline, checkpoint: Checkpoint, outcome: restoring.Restored) -> None:
-    place = place_of(checkpoint.folder, timeline.store.run_program) if outcome.saved and checkpoint.place else None
-    if place not in (None, checkpoint.place):
-        warning = f"warning: checkpoint {checkpoint.name} was taken on {checkpoint.place}, and you are on {place}"
+    now = (
+        checked_out_in(checkpoint.folder, timeline.store.run_program)
+        if outcome.saved and checkpoint.checked_out
+        else None
+    )
+    if now not in (None, checkpoint.checked_out):
+        warning = f"warning: checkpoint {checkpoint.name} was taken on {checkpoint.checked_out}, and you are on {now}"
         print(note(printable(warning)), file=sys.stderr)
 
 
 def _tell_of_late_changes(timeline: Timeline, checkpoint: Checkpoint) -> None:
     whole = timeline.whole
-    late = {path for later in whole[whole.index(checkpoint) + 1 :] for path in later.doubtful}
+    late = {path for later in whole[whole.index(checkpoint) + 1 :] for path in later.changed_after_crash}
     if paths := sorted(late - timeline.changed_by_run(checkpoint).keys()):
         text = f"these changed after the crash, so they stay unless you name them: {first_few(paths)}"
         print(note(printable(text)), file=sys.stderr)
 
 
-def _told(outcome: restoring.Restored, edited: list[str], run: RunFolder) -> Iterator[str]:
+def _report_lines(outcome: restoring.Restored, edited: list[str], run: RunFolder) -> Iterator[str]:
     if outcome.saved is None:
         if not outcome.skipped:
             yield "Nothing to restore: no file that the run changed differs from that checkpoint."

@@ -47,17 +47,17 @@ class BranchWork:
         try:
             if worktree.open() and self._state.started is None:
                 yield f"{worktree.branch} holds work that you have not merged, so this run goes on from it"
-            worktree.borrow(self._named_files())  # first, since `setup` may be one of them
+            worktree.copy_in(self._named_files())  # first, since `setup` may be one of them
             if settings.setup and worktree.needs_setup(settings.setup):
                 yield f"setting up {worktree.path}"
                 commands.ready()
                 self._set_up(settings.setup, commands, wakeups)
             patterns = [*settings.protect, *settings.keep_passing]
-            protected = worktree.lacking(patterns) if patterns else []  # such as a new, failing test
-            secret = worktree.borrow([*self._named_files(), *protected])
+            protected = worktree.missing_files(patterns) if patterns else []  # such as a new, failing test
+            secret = worktree.copy_in([*self._named_files(), *protected])
             empty = worktree.empty_submodules()
             ours = (self._task.loaded.file, self._task.failures_file)
-            untracked = [name for name in worktree.lacking(["."]) if self._task.checkout / name not in ours]
+            untracked = [name for name in worktree.missing_files(["."]) if self._task.checkout / name not in ours]
         except (GitError, OSError) as error:
             wakeups.raise_if_interrupted()
             raise UsageError(f"cannot prepare the worktree {worktree.path}: {error}. Put that right") from None
@@ -106,7 +106,7 @@ class BranchWork:
             self._is_staged = False
             with self._warning_on_failure():
                 self._worktree.commit(f"{subject}\n\n{OWN_COMMIT}{self._recorder.run.id}\n")
-                self._worktree.accept_as_given()
+                self._worktree.mark_as_no_work()
 
     def _tell_of_users_edits(self) -> None:
         with self._warning_on_failure():

@@ -11,13 +11,13 @@ from loopguard.core.words import plural, size
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.task import Task
 from loopguard.workspace import contents, pruning, released
-from loopguard.workspace.checkpoints import Checkpoints, Taken, why_no_checkpoints
+from loopguard.workspace.checkpoints import Checkpoints, Look, why_no_checkpoints
 from loopguard.workspace.folder_index import MOST_UNTRACKED, OwnFiles, TooManyFiles
 from loopguard.workspace.git import GitError
 from loopguard.workspace.lost import lost_event
 from loopguard.workspace.objects import Change
 from loopguard.workspace.restore import revert
-from loopguard.workspace.timeline import Checkpoint, Maker, Timeline
+from loopguard.workspace.timeline import ChangedBy, Checkpoint, Timeline
 
 _NOTEWORTHY_GROWTH = 100 << 20
 
@@ -26,7 +26,12 @@ class Checkpointer:
     """With `checkpoint` off it saves nothing, and only finds out what a real agent's cycles change."""
 
     def __init__(
-        self, task: Task, recorder: Recorder, own: OwnFiles, run_program: RunProgram, pulse: Callable[[], None]
+        self,
+        task: Task,
+        recorder: Recorder,
+        own: OwnFiles,
+        run_program: RunProgram,
+        stay_responsive: Callable[[], None],
     ) -> None:
         self._recorder = recorder
         self._state = recorder.state
@@ -41,7 +46,7 @@ class Checkpointer:
         if obstacle := why_no_checkpoints(self._folder):
             self._warn(obstacle)
             return
-        self.checkpoints = Checkpoints(self._folder, self._timeline, own, pulse)
+        self.checkpoints = Checkpoints(self._folder, self._timeline, own, stay_responsive)
         if self._saves:
             with self._faults_as_warnings("the checkpoints of the earlier version cannot be read"):
                 released.migrate(self._timeline, self._folder)
@@ -50,25 +55,25 @@ class Checkpointer:
         """Save the baseline. After a stop or a wait, save the user's own changes, which are not the next cycle's."""
         state = self._state
         is_baseline = state.cycle is None and not self._timeline.checkpoints
-        taken = self._take("0" if is_baseline else f"before-{state.cycles + 1}", "user", if_changed=True)
-        if taken and taken.checkpoint and is_baseline:
+        look = self._take("0" if is_baseline else f"before-{state.cycles + 1}", "user", if_changed=True)
+        if look and look.checkpoint and is_baseline:
             self._recorder.record(
-                Checkpointed(0, self._timeline.ref(taken.checkpoint), (), str(self._timeline.store.path))
+                Checkpointed(0, self._timeline.ref(look.checkpoint), (), str(self._timeline.store.path))
             )
-        elif taken and taken.checkpoint:
-            text = f"the changes made since the last cycle are saved as checkpoint {taken.checkpoint.name}"
+        elif look and look.checkpoint:
+            text = f"the changes made since the last cycle are saved as checkpoint {look.checkpoint.name}"
             self._recorder.record(Notice(text))
 
-    def save_cycle(self) -> Taken | None:
+    def save_cycle(self) -> Look | None:
         """Save the latest cycle's work."""
         number = self._state.cycles
-        taken = self._take(str(number), "run")
-        if taken and taken.checkpoint:
-            seen = sorted(taken.changes or (), key=lambda each: (each.is_ignored, each.change.path))
+        look = self._take(str(number), "run")
+        if look and look.checkpoint:
+            seen = sorted(look.changes or (), key=lambda each: (each.is_ignored, each.change.path))
             changes = _in_words([each.change for each in seen])
-            ref, store = self._timeline.ref(taken.checkpoint), str(self._timeline.store.path)
+            ref, store = self._timeline.ref(look.checkpoint), str(self._timeline.store.path)
             self._recorder.record(Checkpointed(number, ref, changes, store))
-        return taken
+        return look
 
     def save_checks_work(self) -> None:
         """Save what the run has written since its last cycle, so that it is not taken for the user's."""
@@ -108,8 +113,9 @@ class Checkpointer:
         if target is None or self.checkpoints is None:
             self._warn(f"{failure}: it was not saved")
             return False
-        if target.place != (place := self.checkpoints.head().place) and not _is_detached(target.place, place):
-            self._warn(f"{failure}: it was taken on {target.place}, and the folder is now on {place}")
+        then, now = target.checked_out, self.checkpoints.head().checked_out
+        if then != now and not _is_detached(then, now):
+            self._warn(f"{failure}: it was taken on {then}, and the folder is now on {now}")
             return False
         self.save_checks_work()
         with self._faults_as_warnings(failure):
@@ -127,12 +133,12 @@ class Checkpointer:
             return checkpoint
         return next((later for later in reversed(whole[whole.index(checkpoint) :]) if later.by == "user"), checkpoint)
 
-    def _take(self, name: str, by: Maker, *, if_changed: bool = False) -> Taken | None:
+    def _take(self, name: str, by: ChangedBy, *, if_changed: bool = False) -> Look | None:
         if self.checkpoints is None or not (self._saves or self._state.metered_by or self._state.plan):
             return None
         with self._faults_as_warnings("no checkpoint was saved"):
             try:
-                taken = self.checkpoints.take(name, by, if_changed=if_changed)
+                look = self.checkpoints.take(name, by, if_changed=if_changed)
             except TooManyFiles:
                 self.checkpoints = None
                 self._warn(
@@ -142,14 +148,14 @@ class Checkpointer:
                 return None
             if self._size_at_start is None:
                 self._size_at_start = self._timeline.store.size
-            self._may_have_lost_files |= any(seen.change.old for seen in taken.changes or ())
-            if taken.left_out and self._saves:
-                files = first_few(taken.left_out)
+            self._may_have_lost_files |= any(seen.change.old for seen in look.changes or ())
+            if look.left_out and self._saves:
+                files = first_few(look.left_out)
                 self._recorder.record(Notice(f"left out of the checkpoints as too large or unreadable: {files}"))
-            if taken.checkpoint:
+            if look.checkpoint:
                 with self._faults_as_warnings("old checkpoints were not dropped"):
                     self._keep_within_bounds()
-            return taken
+            return look
         return None
 
     def _keep_within_bounds(self) -> None:
@@ -187,5 +193,5 @@ def _in_words(changes: list[Change]) -> tuple[str, ...]:
     return tuple([f"{change.letter} {change.path}" for change in changes if change.letter][:CHANGES_SHOWN])
 
 
-def _is_detached(*places: str | None) -> bool:
-    return all(place and place.startswith("commit ") for place in places)
+def _is_detached(*labels: str | None) -> bool:
+    return all(label and label.startswith("commit ") for label in labels)

@@ -53,7 +53,7 @@ class Task(NamedTuple):
         """The same task, working in the job's worktree. That is made only once the run starts."""
         from loopguard.workspace.worktree import Worktree
 
-        worktree = Worktree(run_program, self.checkout, self.name, job.worktree, job.path / "worktree.json")
+        worktree = Worktree(run_program, self.checkout, self.name, job.worktree, job.path)
         task = self._replace(folder=worktree.folder, worktree=worktree)
         if self.settings.plan and (in_checkout := Path(self.settings.plan)).is_relative_to(self.checkout):
             plan = str(in_checkout.relative_to(self.checkout))  # a full path would lead past the worktree's copy

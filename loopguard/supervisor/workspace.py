@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from loopguard.gate import Copies
     from loopguard.supervisor.checkpointing import Checkpointer
     from loopguard.supervisor.keep_passing import KeepPassing
-    from loopguard.workspace.checkpoints import Checkpoints, Taken
+    from loopguard.workspace.checkpoints import Checkpoints, Look
 
 _FILE_CLOCK_LAG = 0.02  # files are stamped by a clock that moves by the tick
-_PULSE = 0.05
+_UPKEEP_INTERVAL = 0.05
 _TIME_TO_SAVE = 2.0  # after a signal or the deadline, for the work of the cycle that it ended
 
 
@@ -44,14 +44,14 @@ class Workspace:
         self._wakeups = wakeups
         self._started_at = time.time()
         self._checkpointer: Checkpointer | None = None
-        self._protected = ProtectedPaths(task, recorder, run_program, self._present_place)
+        self._protected = ProtectedPaths(task, recorder, run_program, self._checked_out)
         self._keep_passing: KeepPassing | None = None
         self._is_ours = False
         self._cycle_began = 0.0  # in the time of files
         self._last_check = (0.0, 0.0)  # from and to, in the time of files
         self._has_unsaved_check = False
         self._work: Checked | None = None  # what the latest cycle changed, until its check
-        self._next_pulse = 0.0
+        self._next_upkeep = 0.0
         self._give_up_at: float | None = None
 
     def take_over(self) -> None:
@@ -103,12 +103,12 @@ class Workspace:
 
     def save_cycle(self) -> None:
         """Save the cycle's work."""
-        taken = self._checkpointer.save_cycle() if self._checkpointer and os.path.isdir(self._task.folder) else None
-        paths = self._paths_changed(taken)
+        look = self._checkpointer.save_cycle() if self._checkpointer and os.path.isdir(self._task.folder) else None
+        paths = self._paths_changed(look)
         sees_all = self._checkpoints is not None and self._checkpoints.sees_all_work
         self._work = Checked(
             changed=len(paths) if paths or (paths is not None and sees_all) else None,
-            commits=len(taken.commits) if taken else 0,
+            commits=len(look.commits) if look else 0,
             worked=self._holds_work(paths),
         )
         self._read_plan()
@@ -184,7 +184,7 @@ class Workspace:
 
         paths = frozenset(map(os.path.realpath, self._task.own_files))
         return Checkpointer(
-            self._task, self._recorder, OwnFiles(paths, _output_files()), self._run_program, self._pulse
+            self._task, self._recorder, OwnFiles(paths, _output_files()), self._run_program, self._stay_responsive
         )
 
     def _protect(self, *, must_match: bool) -> None:
@@ -194,14 +194,14 @@ class Workspace:
             own_files = [*task.own_files, *outputs, *plan_file.files(task.folder, task.settings.plan)]
             self._protected.take_baseline(own_files, must_match=must_match)
         if self._protected.has_baseline:
-            self._protected.branch_before = (checkpoints and checkpoints.last_head.place) or self._present_place()
+            self._protected.branch_before = (checkpoints and checkpoints.last_head.checked_out) or self._checked_out()
 
-    def _present_place(self) -> str | None:
+    def _checked_out(self) -> str | None:
         if self._checkpoints:
-            return self._checkpoints.head().place
-        from loopguard.workspace.repository import place_of
+            return self._checkpoints.head().checked_out
+        from loopguard.workspace.repository import checked_out_in
 
-        return place_of(os.path.realpath(self._task.folder), self._run_program)
+        return checked_out_in(os.path.realpath(self._task.folder), self._run_program)
 
     def _guarded(self, run_checks: Callable[[Checked], Checked], seen: Checked) -> Checked:
         """Run the checks. They run the agent's code too, so one that changes protected paths counts for nothing."""
@@ -258,20 +258,20 @@ class Workspace:
             paths = None
         return Checked(worked=self._holds_work(paths))
 
-    def _paths_changed(self, taken: "Taken | None") -> list[str] | None:
+    def _paths_changed(self, look: "Look | None") -> list[str] | None:
         checkpoints, cycle = self._checkpoints, self._state.cycle
-        if taken is None or taken.changes is None or checkpoints is None or cycle is None:
+        if look is None or look.changes is None or checkpoints is None or cycle is None:
             return None
         began, ended = self._last_check
         if not self._judges_by_changes:
             ended -= _FILE_CLOCK_LAG
-        return [seen.change.path for seen in taken.changes if not seen.is_ignored and not began < seen.at < ended]
+        return [seen.change.path for seen in look.changes if not seen.is_ignored and not began < seen.at < ended]
 
-    def _pulse(self) -> None:
+    def _stay_responsive(self) -> None:
         """Keep a long look from being deaf to signals and to the run's deadline."""
-        if (now := time.monotonic()) < self._next_pulse:
+        if (now := time.monotonic()) < self._next_upkeep:
             return
-        self._next_pulse = now + _PULSE
+        self._next_upkeep = now + _UPKEEP_INTERVAL
         self._wakeups.sleep(0)
         self._upkeep()
         if self._wakeups.is_interrupted:

@@ -2,28 +2,27 @@
 
 import os
 import shutil
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from loopguard.workspace.contents import Contents
 from loopguard.workspace.files import home, is_home, is_within, status
-from loopguard.workspace.folder_index import FolderIndex, OwnFiles, Seen
+from loopguard.workspace.folder_index import FolderIndex, OwnFiles, SeenChange
 from loopguard.workspace.generated import is_generated
 from loopguard.workspace.git import GitError
 from loopguard.workspace.repository import Head, Repository
-from loopguard.workspace.sources import GitSources
-from loopguard.workspace.stamps import Stamps, changed_at
-from loopguard.workspace.timeline import Checkpoint, Maker, Timeline
+from loopguard.workspace.stamps import changed_at
+from loopguard.workspace.timeline import ChangedBy, Checkpoint, Timeline
 
 _COMMITS_NAMED = 50
 
 
-class Taken(NamedTuple):
+class Look(NamedTuple):
     """The outcome of one look at the folder."""
 
     checkpoint: Checkpoint | None  # None: nothing had changed, or nothing is saved
-    changes: list[Seen] | None  # since this process's previous look; None at its first
+    changes: list[SeenChange] | None  # since this process's previous look; None at its first
     commits: list[str]  # the new ones on any branch
     left_out: list[str]  # those that have not been told before
 
@@ -40,10 +39,10 @@ def why_no_checkpoints(folder: str) -> str | None:
 
 
 class Checkpoints:
-    """Follows the job's folder, which is given with no link in its path. `pulse` is called often, and may raise."""
+    """Follows the job's folder, whose path holds no link. `stay_responsive` is called often, and may raise."""
 
     def __init__(
-        self, folder: str, timeline: Timeline, own: OwnFiles, pulse: Callable[[], None] = lambda: None
+        self, folder: str, timeline: Timeline, own: OwnFiles, stay_responsive: Callable[[], None] = lambda: None
     ) -> None:
         self.timeline = timeline
         self.repository = Repository.around(folder, timeline.store.run_program)
@@ -51,10 +50,9 @@ class Checkpoints:
         self._folder = folder
         earlier = (os.path.join(folder, path) for each in timeline.checkpoints.values() for path in each.own_files)
         self._own = own._replace(paths=own.paths.union(earlier, [home()]))
-        self._pulse = pulse
+        self._stay_responsive = stay_responsive
         self._index: FolderIndex | None = None
-        self._sources: GitSources | None = None
-        self._packs_seen: Stamps | None = None
+        self._contents: Contents | None = None
         self._told: set[str] = set()
         self._without_copy: set[str] | None = None  # of what was there when the user last had the folder
 
@@ -76,11 +74,11 @@ class Checkpoints:
     @property
     def sees_all_work(self) -> bool:
         """Whether a look that finds no change means that there was none."""
-        if self._index is None or self._sources is None or self._sources.has_guessed:
+        if self._index is None or self._contents is None or self._contents.is_unsure_of_ignored:
             return False
         return self._index.uncrawled <= self._index.ignored
 
-    def take(self, name: str, by: Maker, *, if_changed: bool = False, run_until: float | None = None) -> Taken:
+    def take(self, name: str, by: ChangedBy, *, if_changed: bool = False, run_until: float | None = None) -> Look:
         """Save the folder. Raises `OSError`, `GitError` or `TooManyFiles`, after which it can be tried again.
 
         After a crash, `run_until` is the latest time at which the run can have changed a file.
@@ -93,12 +91,18 @@ class Checkpoints:
             last, checkpoint = self.timeline.last, None
             is_same = last is not None and (last.tree, last.visible_tree) == (index.tree, index.visible_tree)
             if self.timeline.store.saves and not (if_changed and is_same):
-                checkpoint = Checkpoint(name, by, self._folder, index.tree, index.visible_tree)
-                checkpoint = checkpoint._replace(head=head.commit, place=head.place, commits=commits[-_COMMITS_NAMED:])
-                if by == "user":
-                    checkpoint = checkpoint._replace(own_files=self._own_files(index))
-                if last and run_until is not None:
-                    checkpoint = checkpoint._replace(doubtful=self._changed_after(run_until, last, index))
+                checkpoint = Checkpoint(
+                    name,
+                    by,
+                    self._folder,
+                    index.tree,
+                    index.visible_tree,
+                    head=head.commit,
+                    checked_out=head.checked_out,
+                    commits=commits[-_COMMITS_NAMED:],
+                    own_files=self._own_files(index) if by == "user" else (),
+                    changed_after_crash=self._changed_after(run_until, last, index) if last and run_until else (),
+                )
                 checkpoint = self.timeline.add(checkpoint)
         except BaseException:
             self._index = None  # it may name objects that were never written
@@ -109,7 +113,7 @@ class Checkpoints:
                 self._without_copy.add(os.path.relpath(home(), self._folder))
         left_out = sorted(index.left_out - self._told)
         self._told.update(left_out)
-        return Taken(checkpoint, None if is_first else seen, commits, left_out)
+        return Look(checkpoint, None if is_first else seen, commits, left_out)
 
     def head(self) -> Head:
         """Where the user's repository stands now."""
@@ -134,31 +138,19 @@ class Checkpoints:
                 found.append(path)
         return [each for each in found if os.path.lexists(each)]
 
-    def _look(self) -> tuple[FolderIndex, list[Seen]]:
+    def _look(self) -> tuple[FolderIndex, list[SeenChange]]:
         store = self.timeline.store
         index, self._index = self._index, None
-        if index is None or self._sources is None:
+        if index is None or self._contents is None:
             store.create()
-            self._sources = GitSources(self._folder, self.repository, store, self._pulse)
-            index = FolderIndex(self._folder, store, self._sources, self._own, self._pulse)
-        elif self._sources.borrowed and self._has_lost_repository():
-            self._sources.copy_borrowed()
+            self._contents = Contents(self._folder, self.repository, store, self._stay_responsive)
+            index = FolderIndex(self._folder, store, self._contents, self._own, self._stay_responsive)
+        else:
+            self._contents.copy_if_repository_is_gone()
         seen = index.look()
         store.flush()
         self._index = index
         return index, seen
-
-    def _has_lost_repository(self) -> bool:
-        """Whether it was deleted, perhaps to make room for a new one."""
-        assert self.repository is not None and self._sources is not None
-        if self._packs_seen and self._packs_seen.hold():
-            return False
-        self._packs_seen = Stamps.take([os.path.join(self.repository.objects, "pack")], time.time_ns())
-        try:
-            self.repository.git.text("cat-file", "-e", next(iter(self._sources.borrowed.values())))
-        except GitError:
-            return True
-        return False
 
     def _new_commits(self, before: Head, now: Head, index: FolderIndex) -> list[str]:
         if self.repository is None:

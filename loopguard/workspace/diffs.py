@@ -66,7 +66,7 @@ def run_changes(timeline: Timeline, *, by_cycle: bool) -> RunChanges | None:
     files = describe(timeline, first, last, changed_files(timeline, first, last), patch=False)
     return RunChanges(
         start=first.head,
-        branch=first.place,
+        branch=first.checked_out,
         commits=[commit for checkpoint in whole for commit in checkpoint.commits],
         files=len(files),
         added=sum(file.added for file in files),

@@ -1,4 +1,4 @@
-"""File operations that a kill at any moment leaves either done or not done."""
+"""Looking at paths, and file operations that a kill at any moment leaves either done or not done."""
 
 import json
 import os
@@ -37,6 +37,13 @@ def is_folder(path: str | Path) -> bool:
 def is_within(path: str, folder: str) -> bool:
     """Whether an absolute path is the folder or lies in it."""
     return path == folder or path.startswith(f"{folder.rstrip('/')}/")
+
+
+def lineage(path: str) -> Iterator[str]:
+    """A path, then each folder above it except the root: `a/b/c`, `a/b`, `a`."""
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
 
 
 def home() -> str:

@@ -5,9 +5,10 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from loopguard.workspace.contents import Found
+from loopguard.workspace.contents import Contents, UnreadFile
+from loopguard.workspace.files import lineage
 from loopguard.workspace.generated import GENERATED_FOLDERS, is_build_folder, is_generated_file, is_marked
 from loopguard.workspace.objects import Change, Entry, encode_tree
 from loopguard.workspace.stamps import Stamps, changed_at, settled_stamp, stamp_of
@@ -28,29 +29,12 @@ class OwnFiles(NamedTuple):
     outputs: frozenset[tuple[int, int]] = frozenset()  # device and inode of the files that stdout and stderr lead to
 
 
-class Seen(NamedTuple):
+class SeenChange(NamedTuple):
     """A file that differs from the last look."""
 
     change: Change
     at: float  # when it changed, or the folder that it was deleted from
     is_ignored: bool
-
-
-class Sources(Protocol):
-    """What the index asks of git and of the store. Paths are relative to the job's folder."""
-
-    tracked: dict[str, str]
-    borrowed: dict[str, str]  # the ids of files that need not be read, since the user's repository holds them
-    asked_at: int  # when that was so
-
-    def ignored(self, paths: list[str]) -> set[str]:
-        """The paths that git ignores."""
-
-    def has_tracked_files(self, folder: str) -> bool:
-        """Whether the repository that is nearest above a folder tracks anything in it."""
-
-    def save(self, files: list[Found]) -> dict[str, Entry]:
-        """An entry for each file. The first have the best claim to the room."""
 
 
 class _Folder:
@@ -75,7 +59,9 @@ class FolderIndex:
     After an exception, make a new one.
     """
 
-    def __init__(self, folder: str, store: Store, sources: Sources, own: OwnFiles, pulse: Callable[[], None]) -> None:
+    def __init__(
+        self, folder: str, store: Store, contents: Contents, own: OwnFiles, stay_responsive: Callable[[], None]
+    ) -> None:
         self.tree = ""  # of everything
         self.visible_tree = ""  # of what git does not ignore
         self.left_out: set[str] = set()  # files and folders that are there, and have no copy
@@ -85,19 +71,19 @@ class FolderIndex:
         self.ignored: set[str] = set()
         self._top = folder.rstrip("/") + "/"
         self._store = store
-        self._sources = sources
+        self._contents = contents
         self._own = own
-        self._pulse = pulse
+        self._stay_responsive = stay_responsive
         self._root = _Folder(None, "")
         self._folders = {"": self._root}  # by prefix, each after its parent
         self._generated: set[str] = set()
         self._holding_ignored: set[str] = set()  # prefixes
-        self._tracked_folders = _folders_above(sources.tracked)
+        self._tracked_folders = _folders_above(contents.tracked)
         self._untracked = 0
-        self._unread: list[Found] = []
-        self._seen: list[Seen] = []
+        self._unread: list[UnreadFile] = []
+        self._seen: list[SeenChange] = []
 
-    def look(self) -> list[Seen]:
+    def look(self) -> list[SeenChange]:
         """Bring the index and the store up to date. The first look reports nothing."""
         self._unread, self._seen = [], []
         stale = [folder for folder in self._folders.values() if not (folder.stamps and folder.stamps.hold())]
@@ -135,11 +121,11 @@ class FolderIndex:
     def _is_tracked_inside(self, folder: _Folder) -> bool:
         """Whether a submodule or a nested repository tracks files in a folder. The outer `.gitignore` has no say."""
         inner = tuple(path.removesuffix(".git") for path in self.repositories if path != ".git")
-        return folder.prefix.startswith(inner) and self._sources.has_tracked_files(folder.prefix)
+        return folder.prefix.startswith(inner) and self._contents.has_tracked_files(folder.prefix)
 
     def _list(self, folder: _Folder) -> list[_Folder]:
         """Note what has changed in one folder. Return the folders that are new in it."""
-        self._pulse()
+        self._stay_responsive()
         now, path = time.time_ns(), self._top + folder.prefix
         is_new = folder.stamps is None and folder is not self._root
         is_tracked = folder.prefix in self._tracked_folders
@@ -163,7 +149,7 @@ class FolderIndex:
     def _take_in(
         self, folder: _Folder, found: os.stat_result, items: list[os.DirEntry[str]], now: int
     ) -> list[_Folder]:
-        prefix, tracked = folder.prefix, self._sources.tracked
+        prefix, tracked = folder.prefix, self._contents.tracked
         before = dict(zip(folder.stamps.paths, folder.stamps.stamps, strict=True)) if folder.stamps else {}
         stamps = Stamps([self._top + prefix], [settled_stamp(found, now)])
         files = set() if self.tree else self._take_borrowed(folder, items, stamps)
@@ -193,7 +179,7 @@ class FolderIndex:
                 stamps.paths.append(item.path)
                 stamps.stamps.append(stamp)
                 if stamp is None or stamp != before.get(item.path):
-                    unread.append(Found(path, status))
+                    unread.append(UnreadFile(path, status))
         self._unread += unread
         self._untracked += untracked - folder.untracked
         folder.stamps, folder.untracked = stamps, untracked
@@ -212,14 +198,14 @@ class FolderIndex:
 
     def _take_borrowed(self, folder: _Folder, items: list[os.DirEntry[str]], stamps: Stamps) -> set[str]:
         """At the first look, take a folder's committed files in one go, and return their names. That is most files."""
-        prefix, borrowed, own = folder.prefix, self._sources.borrowed, self._own
+        prefix, borrowed, own = folder.prefix, self._contents.borrowed, self._own
         items = [item for item in items if prefix + item.name in borrowed and item.path not in own.paths]
         paths = [item.path for item in items]
         try:
             statuses = list(map(os.lstat, paths))
         except OSError:
             return set()
-        if not statuses or not settled_stamp(max(statuses, key=stamp_of), self._sources.asked_at):
+        if not statuses or not settled_stamp(max(statuses, key=stamp_of), self._contents.asked_at):
             return set()  # one has changed since git was asked
         if own.outputs and any((found.st_dev, found.st_ino) in own.outputs for found in statuses):
             return set()
@@ -249,7 +235,7 @@ class FolderIndex:
         except OSError:
             return
         self.uncrawled.add(path)
-        self._unread.append(Found(path, found))
+        self._unread.append(UnreadFile(path, found))
         folder.parent.stamps.paths.append(self._top + path)
         folder.parent.stamps.stamps.append(None)
 
@@ -264,7 +250,7 @@ class FolderIndex:
         _outdate(folder.parent)
 
     def _mark_ignored(self) -> None:
-        tracked = self._sources.tracked
+        tracked = self._contents.tracked
         paths = [path for path, _ in self._unread if path not in tracked and self._entry_at(path) is None]
         if self.tree and any(path.endswith(".gitignore") for path, _ in self._unread):
             paths += [path for path, _ in self.files() if path not in tracked]
@@ -276,7 +262,7 @@ class FolderIndex:
         unknown = set(paths) - self.ignored
         found = {path for path in unknown if path.rpartition("/")[0] in self.ignored}
         if unknown - found:
-            found |= self._sources.ignored(list(unknown - found))
+            found |= self._contents.ignored(list(unknown - found))
         self.ignored |= found
         self._holding_ignored.update(path[: path.rfind("/") + 1] for path in found)
         return found
@@ -289,7 +275,7 @@ class FolderIndex:
             if file.path not in self.left_out or self._entry_at(file.path) != Entry.left_out(file.status)
         ]
         files.sort(key=lambda file: (file.status.st_size > 1 << 20 and file.path in self.ignored, file.status.st_size))
-        entries = self._sources.save(files)
+        entries = self._contents.save(files)
         for path, found in files:
             self._set(*self._holder(path), entries[path], changed_at(found))
 
@@ -315,7 +301,7 @@ class FolderIndex:
         elif old:
             self.left_out.discard(path)
         if self.tree:
-            self._seen.append(Seen(Change(path, old, entry), at, path in self.ignored))
+            self._seen.append(SeenChange(Change(path, old, entry), at, path in self.ignored))
             _outdate(folder)
 
     def _build(self) -> Entry:
@@ -345,9 +331,5 @@ def _outdate(folder: _Folder | None) -> None:
 
 def _folders_above(paths: dict[str, str]) -> set[str]:
     """The prefixes of the folders that lead to these paths."""
-    prefixes: set[str] = set()
-    for prefix in {path[: path.rfind("/") + 1] for path in paths}:
-        while prefix not in prefixes:
-            prefixes.add(prefix)
-            prefix = prefix[: prefix.rfind("/", 0, -1) + 1]
-    return prefixes
+    parents = {path.rpartition("/")[0] for path in paths}
+    return {f"{folder}/" for parent in parents for folder in lineage(parent)} | ({""} if paths else set())

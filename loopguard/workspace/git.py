@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from loopguard.core.programs import RunProgram
+from loopguard.workspace.files import lineage
 
 TIME_LIMIT = 120.0
 _KEPT_VARIABLES = ("GIT_CONFIG_", "GIT_EXEC_PATH", "GIT_CEILING_DIRECTORIES", "GIT_DISCOVERY_ACROSS_FILESYSTEM")
@@ -50,12 +51,7 @@ class Git:
 
 def under_dot_git(folder: str | Path) -> bool:
     """Whether the folder or one above it has a `.git`: the test that spares a process outside repositories."""
-    folder = os.path.realpath(folder)
-    while not os.path.lexists(os.path.join(folder, ".git")):
-        folder, name = os.path.split(folder)
-        if not name:
-            return False
-    return True
+    return any(os.path.lexists(f"{each}/.git") for each in (*lineage(os.path.realpath(folder)), ""))
 
 
 def _cause(complaint: bytes) -> str:

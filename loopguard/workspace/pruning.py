@@ -76,7 +76,7 @@ def drop_refs(timeline: Timeline) -> None:
 def _dispensable(checkpoints: list[Checkpoint], spared: Collection[str]) -> Iterator[Checkpoint]:
     """The run's own, but for the last of each stretch, which tells its changes from the user's."""
     for checkpoint, following in pairwise(checkpoints):
-        is_inner = checkpoint.by == "run" and following.by in ("run", "revert") and not checkpoint.doubtful
+        is_inner = checkpoint.by == "run" and following.by in ("run", "revert") and not checkpoint.changed_after_crash
         if (is_inner or checkpoint.by == "revert") and checkpoint.name not in spared:
             yield checkpoint
 

@@ -23,7 +23,7 @@ class Head(NamedTuple):
     tips: frozenset[str] = frozenset()  # the commits of HEAD and of every branch
 
     @property
-    def place(self) -> str | None:
+    def checked_out(self) -> str | None:
         """What is checked out, in words."""
         return self.branch or (self.commit and f"commit {self.commit[:10]}")
 
@@ -131,11 +131,11 @@ class Repository:
             return None
 
 
-def place_of(folder: str, run_program: RunProgram) -> str | None:
+def checked_out_in(folder: str, run_program: RunProgram) -> str | None:
     """What is checked out in a folder, in words; None if that is not known."""
     repository = Repository.around(folder, run_program)
     try:
-        return repository.head().place if repository else None
+        return repository.head().checked_out if repository else None
     except GitError:
         return None
 

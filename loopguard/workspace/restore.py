@@ -11,6 +11,7 @@ from loopguard.workspace.contents import LARGEST_REPLACED, save_file
 from loopguard.workspace.files import (
     is_folder,
     is_missing,
+    lineage,
     make_folder,
     remove,
     replacing,
@@ -20,7 +21,7 @@ from loopguard.workspace.files import (
 )
 from loopguard.workspace.lost import lost_files
 from loopguard.workspace.objects import Change, Entry
-from loopguard.workspace.timeline import Checkpoint, Maker, Timeline
+from loopguard.workspace.timeline import ChangedBy, Checkpoint, Timeline
 
 Wanted = dict[str, Entry | None]  # what is to be at each path
 
@@ -35,7 +36,9 @@ class Restored(NamedTuple):
 
 def restore(timeline: Timeline, target: Checkpoint, only: Sequence[str] = ()) -> Restored:
     """Undo what the run changed after `target`, or one restore. `only` limits that to some files and folders."""
-    wanted = _since(timeline, target, only) if target.is_whole else timeline.store.look_up(target.tree, target.paths)
+    wanted = (
+        _wanted_for(timeline, target, only) if target.is_whole else timeline.store.look_up(target.tree, target.paths)
+    )
     wanted = {
         path: entry
         for path, entry in wanted.items()
@@ -52,7 +55,7 @@ def restore(timeline: Timeline, target: Checkpoint, only: Sequence[str] = ()) ->
 
 def revert(timeline: Timeline, target: Checkpoint, ignored: Container[str]) -> Restored:
     """A restore that no person has asked for. It leaves what git ignores, which may be a database that is in use."""
-    wanted = {path: entry for path, entry in _since(timeline, target, ()).items() if path not in ignored}
+    wanted = {path: entry for path, entry in _wanted_for(timeline, target, ()).items() if path not in ignored}
     return _replace(timeline, target, released.adapt(timeline, target, wanted) if target.released else wanted, "revert")
 
 
@@ -75,7 +78,7 @@ def edited_since(timeline: Timeline, restored: Restored) -> list[str]:
 
 
 def _replace(
-    timeline: Timeline, target: Checkpoint, wanted: Wanted, by: Maker, *, is_selective: bool = False
+    timeline: Timeline, target: Checkpoint, wanted: Wanted, by: ChangedBy, *, is_selective: bool = False
 ) -> Restored:
     """Make the folder hold what is wanted at these paths, and touch no other."""
     folder = target.folder
@@ -102,8 +105,8 @@ def is_among(path: str, only: Sequence[str]) -> bool:
     return not only or any(top in (".", path) or path.startswith(f"{top}/") for top in only)
 
 
-def _since(timeline: Timeline, target: Checkpoint, only: Sequence[str]) -> Wanted:
-    changes = timeline.changed_by_run(target, with_doubtful=bool(only))
+def _wanted_for(timeline: Timeline, target: Checkpoint, only: Sequence[str]) -> Wanted:
+    changes = timeline.changed_by_run(target, with_after_crash=bool(only))
     restored = {path for earlier in timeline.restores for path in earlier.paths}
     wanted = timeline.store.look_up(target.tree, restored | changes.keys())
     # What the user added after the target, and the run then changed, goes back to the user's version.
@@ -191,9 +194,7 @@ def _is_empty(folder: str) -> bool:
 
 def _obstacle(folder: str, path: str) -> str | None:
     """A file or a link that stands where a folder above the path should. Nothing is read or written through it."""
-    above = ""
-    for name in path.split("/")[:-1]:
-        above = os.path.join(above, name)
+    for above in reversed(list(lineage(os.path.dirname(path)))):
         found = status(f"{folder}/{above}")
         if found and not stat.S_ISDIR(found.st_mode):
             return above

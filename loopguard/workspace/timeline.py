@@ -19,24 +19,24 @@ from loopguard.workspace.store import Store
 LIST_NAME = "checkpoints.jsonl"
 STORE_NAME = "checkpoints.git"
 # Who made the changes that led to a checkpoint. The last two hold only the files that were about to be replaced.
-Maker = Literal["user", "run", "restore", "revert"]
+ChangedBy = Literal["user", "run", "restore", "revert"]
 
 
 class Checkpoint(NamedTuple):
     """The job's folder at one moment."""
 
     name: str  # `0`, `3`, `before-4`, `after-3`, `before-restore-1`
-    by: Maker
+    by: ChangedBy
     folder: str
     tree: str
     visible_tree: str  # without what git ignores
     commit: str = ""  # of `tree`, in the store
     head: str | None = None  # the user's commit
-    place: str | None = None  # the user's branch
+    checked_out: str | None = None  # the user's branch, or their commit in words
     commits: Sequence[str] = ()  # the agent's since the previous checkpoint: `ID SUBJECT`
     paths: Sequence[str] = ()  # by a restore or a revert: what it was about to change
     is_selective: bool = False  # by a restore of chosen files
-    doubtful: Sequence[str] = ()  # after a crash: what changed so late that it was probably the user's doing
+    changed_after_crash: Sequence[str] = ()  # so late that it was probably the user's doing
     own_files: Sequence[str] = ()  # by the user: loopguard's own files in the folder, which no checkpoint holds
     released: bool = False  # made by 0.1.0: no ignored files, no modes, and the content as git's filters left it
 
@@ -117,18 +117,18 @@ class Timeline:
         later = whole[whole.index(since) + 1 :]
         start = since
         for end, following in zip(later, [*later[1:], None], strict=False):
-            if following is None or "user" in (end.by, following.by) or end.doubtful or following.doubtful:
+            if following is None or any(each.by == "user" or each.changed_after_crash for each in (end, following)):
                 yield start, end
                 start = end
 
-    def changed_by_run(self, since: Checkpoint, *, with_doubtful: bool = False) -> dict[str, Change]:
+    def changed_by_run(self, since: Checkpoint, *, with_after_crash: bool = False) -> dict[str, Change]:
         """Each path that the run changed after a checkpoint, with its first such change."""
         changes: dict[str, Change] = {}
         for start, end in self.spans(since):
             if end.by == "run":
-                doubtful = set() if with_doubtful else set(end.doubtful)
+                spared = set() if with_after_crash else set(end.changed_after_crash)
                 for change in self.store.compare(start.tree, end.tree):
-                    if change.path not in doubtful:
+                    if change.path not in spared:
                         changes.setdefault(change.path, change)
         return changes
 

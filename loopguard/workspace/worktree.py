@@ -5,7 +5,6 @@ do the files of `setup` and of the check, so that the branch merges into a check
 """
 
 import fcntl
-import json
 import os
 import re
 import shutil
@@ -19,6 +18,7 @@ from loopguard.core.programs import RunProgram
 from loopguard.core.secrets import is_secret_file
 from loopguard.errors import UsageError
 from loopguard.workspace import checkouts
+from loopguard.workspace.files import lineage, load_json, save_json
 from loopguard.workspace.generated import is_generated
 from loopguard.workspace.git import Git, GitError, under_dot_git
 from loopguard.workspace.repository import OWN_BRANCHES, ignored_by
@@ -36,23 +36,23 @@ class _Notes:
     is_complete: bool = True  # false while it is being made, when it can hold no work
     is_being_reset: bool = False  # to the user's files. What differs from the branch meanwhile is no work
     start: str = ""  # the user's commit
-    copied: dict[str, str] = field(default_factory=dict)  # the user's uncommitted edits, with a digest of each
-    given: dict[str, str] = field(default_factory=dict)  # all that differs from the branch and is not the agent's
+    users_edits: dict[str, str] = field(default_factory=dict)  # the user's uncommitted edits, with a digest of each
+    no_work: dict[str, str] = field(default_factory=dict)  # all that differs from the branch and is not the agent's
     setup: str | None = None  # the command that last succeeded
     setup_files: list[str] = field(default_factory=list)  # an ignored folder stands as `name/`
-    borrowed: dict[str, str] = field(default_factory=dict)  # untracked files that the job names, as they were copied
-    filled: dict[str, str] = field(default_factory=dict)  # submodules, as they were cloned from the user's
+    named: dict[str, str] = field(default_factory=dict)  # untracked files that the job names, as they were copied
+    submodules: dict[str, str] = field(default_factory=dict)  # as they were cloned from the user's
 
 
 class Worktree:
     """Makes the worktree or finds it again, and commits the work in it. Its methods may raise `GitError`."""
 
-    def __init__(self, run_program: RunProgram, checkout: Path, name: str, path: Path, notes_file: Path) -> None:
+    def __init__(self, run_program: RunProgram, checkout: Path, name: str, path: Path, job_folder: Path) -> None:
         if not under_dot_git(checkout):
             raise UsageError("--worktree needs a git repository, and this folder is in none. Leave it out, or git init")
         self._run_program = run_program
-        self._notes_file = notes_file
-        self._notes = _read_notes(notes_file)
+        self._notes_file = job_folder / "worktree.json"
+        self._notes = _Notes(**load_json(self._notes_file) or {})
         try:
             where = Git(run_program, checkout).text("rev-parse", "--show-toplevel", "--show-prefix").split("\n")
         except GitError as error:
@@ -60,7 +60,7 @@ class Worktree:
         self._user_top = Path(where[0])
         self._user_git = Git(run_program, self._user_top, _VARIABLES)
         self._git = Git(run_program, path, _VARIABLES)
-        self.branch = branch_for(name)
+        self.branch = OWN_BRANCHES + (re.sub(r"[^\w-]+", "-", name).strip("-") or "job")
         self.path = path
         self.folder = path.joinpath(*where[1:])  # the job's, which may lie below the top
         self.left_out: list[str] = []  # the agent's files that are not fit to commit
@@ -68,15 +68,14 @@ class Worktree:
 
     @property
     def never_committed(self) -> list[Path]:
-        """What the agent's own commits should pass over: the files of `setup`, of `borrow` and of the check."""
-        notes = self._notes
-        of_check = [name for name in notes.given if name not in notes.copied]
-        return [self.path / name for name in (*notes.setup_files, *notes.borrowed, *of_check)]
+        """What the agent's own commits should pass over: the files of `setup`, of `copy_in` and of the check."""
+        names = (*self._notes.setup_files, *self._notes.named, *self._checks_files())
+        return [self.path / name for name in names]
 
     @property
     def edited_by_both(self) -> list[str]:
         """The files with uncommitted edits of the user's that the agent has changed too."""
-        return [name for name, digest in self._notes.copied.items() if digest != self._digest(self.path / name)]
+        return sorted(self._notes.users_edits.keys() - self._unchanged(self._notes.users_edits))
 
     def has_branch(self) -> bool:
         """Whether an earlier run's branch is still there."""
@@ -115,13 +114,13 @@ class Worktree:
     def after_setup(self, command: str | None, ignored_before: set[str]) -> None:
         """Take what has appeared for the files of `setup`. `command` is None if it failed."""
         notes = self._notes
-        known = {*notes.given, *self.left_out}
+        known = {*notes.no_work, *self.left_out}
         made = [name for name, status in self._changes().items() if status == _NEW and name not in known]
         made += self.ignored_files() - ignored_before  # the agent may rewrite `.gitignore`
         notes.setup, notes.setup_files = command, sorted({*notes.setup_files, *made})
-        self.accept_as_given()
+        self.mark_as_no_work()
 
-    def lacking(self, pathspecs: Sequence[str]) -> list[str]:
+    def missing_files(self, pathspecs: Sequence[str]) -> list[str]:
         """The user's files that are neither tracked, ignored nor in the worktree, from the job's folder."""
         checkout = self._user_top / self.folder.relative_to(self.path)
         listing = ("ls-files", "-z", "--others", "--exclude-standard", "--", *pathspecs)
@@ -129,13 +128,13 @@ class Worktree:
         is_cache = _cache_test(checkout)
         return [name for name in names if not is_cache(name) and not os.path.lexists(self.folder / name)]
 
-    def borrow(self, words: Iterable[str]) -> list[str]:
+    def copy_in(self, words: Iterable[str]) -> list[str]:
         """Copy in the untracked files that the words name, such as a prompt or a script. Return those that are secret.
 
         Earlier copies are renewed, unless the agent has changed them.
         """
-        borrowed, secret = self._notes.borrowed, []
-        earlier = [str(self.path / name) for name in borrowed]
+        named, secret = self._notes.named, []
+        earlier = [str(self.path / name) for name in named]
         for word in dict.fromkeys([*words, *earlier]):
             target = Path(os.path.normpath(self.folder / word))
             if not target.is_relative_to(self.path):
@@ -143,35 +142,35 @@ class Worktree:
             name = str(target.relative_to(self.path))
             source = self._user_top / name
             is_missing = not os.path.lexists(target)
-            if not os.path.isfile(source) or is_generated(name) or not (is_missing or name in borrowed):
+            if not os.path.isfile(source) or is_generated(name) or not (is_missing or name in named):
                 continue
-            if name not in borrowed and self._user_git.text("ls-files", "--", name):  # the branch has deleted it
+            if name not in named and self._user_git.text("ls-files", "--", name):  # the branch has deleted it
                 continue
             if is_secret_file(name):
                 secret.append(word)
-            elif source.stat().st_size <= LARGEST_COMMITTED and (is_missing or borrowed[name] == self._digest(target)):
+            elif source.stat().st_size <= LARGEST_COMMITTED and (is_missing or named[name] == self._digest(target)):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(source, target)
-                borrowed[name] = self._digest(target)
+                named[name] = self._digest(target)
         self._save()
         return secret
 
-    def accept_as_given(self) -> None:
+    def mark_as_no_work(self) -> None:
         """Take the files as they are for nobody's work. One is committed only if the agent changes it."""
         names = [name for name in self._changes() if name not in self.left_out]
-        self._notes.given = {name: self._digest(self.path / name) for name in names}
+        self._notes.no_work = {name: self._digest(self.path / name) for name in names}
         self._save()
 
     def stage(self) -> None:
-        """Mark what has changed since `accept_as_given` for the next commit. Nothing else may be running in here."""
+        """Mark what has changed since `mark_as_no_work` for the next commit. Nothing else may be running in here."""
         self._return_to_branch()
-        given, edited, deleted, unchanged = self._notes.given, [], [], []
+        no_work, edited, deleted, unchanged = self._notes.no_work, [], [], []
         self.left_out = self._unstage_unfit_files()
         changes = self._changes()
         in_users_way = self._users_ignored([name for name, status in changes.items() if status == _NEW])
         for name, status in changes.items():
             path = self.path / name
-            if name in given and given[name] == self._digest(path):
+            if name in no_work and no_work[name] == self._digest(path):
                 if status[0] not in " ?":
                     unchanged.append(name)
             elif name in in_users_way or self._is_unfit(path, status):
@@ -203,11 +202,10 @@ class Worktree:
 
     def commit_restored(self, message: str) -> None:
         """Commit what a restore has changed. An earlier version of one of the check's files is still the check's."""
-        notes = self._notes
-        notes.given |= {name: self._digest(self.path / name) for name in notes.given if name not in notes.copied}
+        self._notes.no_work |= {name: self._digest(self.path / name) for name in self._checks_files()}
         self.stage()
         self.commit(message)
-        self.accept_as_given()
+        self.mark_as_no_work()
 
     def counterpart(self, path: Path) -> Path:
         """The place in the worktree of a path in the user's checkout. Any other path stays as it is."""
@@ -216,6 +214,13 @@ class Worktree:
     def git_folder(self) -> str:
         """The repository that the worktree shares with the user's checkout."""
         return os.path.realpath(self._user_top / self._user_git.text("rev-parse", "--git-common-dir"))
+
+    def _checks_files(self) -> list[str]:
+        return [name for name in self._notes.no_work if name not in self._notes.users_edits]
+
+    def _unchanged(self, digests: dict[str, str]) -> list[str]:
+        """Those of the files that still have these digests in the worktree."""
+        return [name for name, digest in digests.items() if digest == self._digest(self.path / name)]
 
     def _commit_of(self, revision: str) -> str:
         return self._user_git.text("rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}", fine=(0, 1))
@@ -257,32 +262,32 @@ class Worktree:
     def _start_from(self, head: str) -> None:
         notes = self._notes
         edits = {name: self._digest(self._user_top / name) for name in checkouts.status(self._user_git, "no")}
-        is_as_copied = all(self._digest(self.path / name) == digest for name, digest in edits.items())
+        is_as_copied = edits == notes.users_edits and self._unchanged(edits) == list(edits)
         is_same_commit = head == notes.start == self._git.text("rev-parse", "HEAD")
-        if is_same_commit and edits == notes.copied and is_as_copied and not notes.is_being_reset:
+        if is_same_commit and is_as_copied and not notes.is_being_reset:
             return  # a job that cron starts each minute must not run `setup` each time
-        notes.is_being_reset, notes.copied = True, notes.copied | edits
+        notes.is_being_reset, notes.users_edits = True, notes.users_edits | edits
         self._save()
-        for name in notes.copied:
+        for name in notes.users_edits:
             checkouts.remove_file(self.path / name)
-        for name in [name for name, digest in notes.borrowed.items() if digest == self._digest(self.path / name)]:
+        for name in self._unchanged(notes.named):
             checkouts.remove_file(self.path / name)  # the user may have deleted it, or may track it now
-            del notes.borrowed[name]
-        for name in [name for name, digest in notes.filled.items() if digest == self._digest(self.path / name)]:
+            del notes.named[name]
+        for name in self._unchanged(notes.submodules):
             if not checkouts.has_unpushed_commits(Git(self._run_program, self.path / name)):
                 shutil.rmtree(self.path / name)
-                del notes.filled[name]
+                del notes.submodules[name]
         self._git.text("reset", "--quiet", "--hard", "--no-recurse-submodules", head)
         checkouts.copy_edits(edits, self._user_top, self.path)
         self._fill_submodules()
-        notes.start, notes.copied, notes.setup, notes.is_being_reset = head, edits, None, False
-        self.accept_as_given()
+        notes.start, notes.users_edits, notes.setup, notes.is_being_reset = head, edits, None, False
+        self.mark_as_no_work()
 
     def _fill_submodules(self) -> None:
         if names := checkouts.clone_submodules(self._run_program, self._user_top, self.path):
             digests = {name: self._digest(self.path / name) for name in names}
-            self._notes.filled |= digests
-            self._notes.given |= digests
+            self._notes.submodules |= digests
+            self._notes.no_work |= digests
             self._save()
 
     def _is_unfit(self, path: Path, status: str) -> bool:
@@ -302,15 +307,15 @@ class Worktree:
     def _unstage_unfit_files(self) -> list[str]:
         """Undo the agent's `git add` of new files that are never committed. Return those that are its own work."""
         added = self._staged("HEAD", "--diff-filter=A")
-        no_work = set(filter(self._no_work_test(), added))
-        unfit = self._users_ignored([name for name in added if name not in no_work])
-        for name in set(added) - no_work:
+        passed_over = set(filter(self._never_committed_test(), added))
+        unfit = self._users_ignored([name for name in added if name not in passed_over])
+        for name in set(added) - passed_over:
             path = self.path / name
             is_submodule = (path / ".git").is_file()
             if os.path.lexists(path) and not is_submodule and not _is_fit_to_commit(path):
                 unfit.add(name)
-        if no_work or unfit:
-            self._git.fields("reset", "--quiet", *_PATHS_ON_STDIN, paths=no_work | unfit)
+        if passed_over or unfit:
+            self._git.fields("reset", "--quiet", *_PATHS_ON_STDIN, paths=passed_over | unfit)
         return list(unfit)
 
     def _take_back_users_files(self) -> None:
@@ -321,7 +326,7 @@ class Worktree:
             return
         added = self._staged(base, "--diff-filter=A")
         names = self._users_ignored(added).union(filter(self._setup_test(), added))
-        if untouched := self._notes.copied.keys() - self.edited_by_both:
+        if untouched := set(self._unchanged(self._notes.users_edits)):
             names |= untouched.intersection(self._staged(base))
         if names:
             self._git.fields("reset", "--quiet", base, *_PATHS_ON_STDIN, paths=names)
@@ -338,12 +343,12 @@ class Worktree:
     def _setup_test(self) -> Callable[[str], bool]:
         """A test of whether a file came from `setup`."""
         made = {name.rstrip("/") for name in self._notes.setup_files}
-        return lambda name: not made.isdisjoint(_with_folders(name))
+        return lambda name: not made.isdisjoint(lineage(name))
 
-    def _no_work_test(self) -> Callable[[str], bool]:
-        """A test of whether a new file is a cache, or came from `setup` or from `borrow`."""
+    def _never_committed_test(self) -> Callable[[str], bool]:
+        """A test of whether a new file is a cache, or came from `setup` or from `copy_in`."""
         is_from_setup, is_cache = self._setup_test(), _cache_test(self.path)
-        return lambda name: name in self._notes.borrowed or is_from_setup(name) or is_cache(name)
+        return lambda name: name in self._notes.named or is_from_setup(name) or is_cache(name)
 
     def _return_to_branch(self) -> None:
         """An agent may have switched to a branch of its own. That branch stays, and its files come along."""
@@ -360,37 +365,17 @@ class Worktree:
 
     def _changes(self) -> dict[str, str]:
         """What differs from the branch, but for what is never committed."""
-        is_no_work, changes = self._no_work_test(), checkouts.status(self._git, "all")
-        return {name: status for name, status in changes.items() if not (status == _NEW and is_no_work(name))}
+        is_never_committed, changes = self._never_committed_test(), checkouts.status(self._git, "all")
+        return {name: status for name, status in changes.items() if not (status == _NEW and is_never_committed(name))}
 
     def _save(self) -> None:
-        draft = self._notes_file.with_suffix(".new")
-        draft.write_text(json.dumps(asdict(self._notes)))
-        draft.replace(self._notes_file)
-
-
-def branch_for(name: str) -> str:
-    """The branch of the job of that name."""
-    return OWN_BRANCHES + (re.sub(r"[^\w-]+", "-", name).strip("-") or "job")
-
-
-def _read_notes(path: Path) -> _Notes:
-    try:
-        return _Notes(**json.loads(path.read_bytes()))
-    except (FileNotFoundError, ValueError):
-        return _Notes()
-
-
-def _with_folders(name: str) -> Iterable[str]:
-    """`a`, `a/b` and `a/b/c` for `a/b/c`."""
-    parts = name.split("/")
-    return ("/".join(parts[:count]) for count in range(1, len(parts) + 1))
+        save_json(self._notes_file, asdict(self._notes))
 
 
 def _cache_test(top: Path) -> Callable[[str], bool]:
     """A test of whether a path from `top` is a cache or a folder of dependencies, or lies in one."""
     is_cache = cache(lambda name: is_generated(f"{top}/{name}"))
-    return lambda name: any(map(is_cache, _with_folders(name)))
+    return lambda name: any(map(is_cache, lineage(name)))
 
 
 def _is_fit_to_commit(path: Path) -> bool:

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from loopguard.core.events import FilesLost
-from loopguard.workspace import contents, folder_index, pruning, sources
+from loopguard.workspace import contents, folder_index, pruning
 from loopguard.workspace.checkpoints import Checkpoints, why_no_checkpoints
 from loopguard.workspace.folder_index import OwnFiles, TooManyFiles
 from loopguard.workspace.lost import lost_event
@@ -67,7 +67,7 @@ def start(job, run_program):
 
 @pytest.fixture
 def borrowing(monkeypatch):
-    monkeypatch.setattr(sources, "MOST_FILES_COPIED", 0)
+    monkeypatch.setattr(contents, "MOST_FILES_COPIED", 0)
 
 
 def test_a_checkpoint_holds_all_but_what_can_be_generated_and_git_can_read_it(repo, start, shell):

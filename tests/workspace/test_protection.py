@@ -206,18 +206,18 @@ def test_accepting_keeps_what_the_user_wrote_since_the_stop(project):
     assert (keep / ".overwritten/tests/test_a.py").read_text() == "the user's, later"
 
 
-def test_a_restore_that_is_cut_off_is_finished_by_the_next(project, monkeypatch):
+def test_a_restore_that_is_cut_off_loses_neither_version(project, monkeypatch):
     protection, keep = protect(project, "tests"), project.root / "kept"
     shell(project, "echo mine | tee tests/test_a.py > tests/deep/test_b.py")
-    put_back = Originals.put_back
+    put_back = Originals.put
 
     def once(*args):
         put_back(*args)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Originals, "put_back", once)
+        patch.setattr(Originals, "put", once)
         protection.restore(keep)
-    assert len(Protection.load(project.root / "store").restore(keep).changes) == 2
+    assert len(Protection.load(project.root / "store").restore(keep).changes) == 1
     assert contents(project.folder) == FILES
-    assert contents(keep / "tests") == {"test_a.py": "mine\n", "deep/test_b.py": "mine\n"}
+    assert contents(project.root / "kept.1/tests") == {"test_a.py": "mine\n", "deep/test_b.py": "mine\n"}

@@ -6,10 +6,10 @@ import time
 from collections.abc import Container
 from typing import Any
 
-from loopguard.workspace.files import is_folder, status
+from loopguard.workspace.files import is_folder, lineage, status
 from loopguard.workspace.protection import runner_config
 from loopguard.workspace.protection.originals import Original, Originals
-from loopguard.workspace.protection.selection import Scope, Selection, folders_above, lineage, listing, named, walk
+from loopguard.workspace.protection.selection import Scope, Selection, folders_above, listing, named, walk
 from loopguard.workspace.stamps import Stamps
 
 

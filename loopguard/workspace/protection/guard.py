@@ -1,7 +1,6 @@
 """Protected paths: notice tampering, keep the agent's versions, and put the user's back.
 
-A restore first keeps the agent's versions, then writes down what it is about to undo, and only then undoes it. One
-that is killed half-way is finished by the next, which reports the same changes.
+A restore keeps the agent's versions before it touches a file, so one that is killed half-way loses neither.
 """
 
 import os
@@ -20,7 +19,6 @@ from loopguard.workspace.protection.originals import Originals
 from loopguard.workspace.protection.selection import Scope, ignored_paths
 
 _BASELINE = "baseline.json"
-_UNFINISHED = "unfinished.json"  # in the store while a restore is under way: where it keeps the agent's versions
 _CHANGES = ".loopguard-changes.json"  # beside the agent's versions
 
 
@@ -38,7 +36,6 @@ class Protection:
     def __init__(self, baseline: Baseline, store: Path) -> None:
         self._baseline = baseline
         self._store = store
-        self._unfinished: str | None = load_json(store / _UNFINISHED)
 
     @classmethod
     def record(
@@ -66,7 +63,6 @@ class Protection:
         with _explained("record the protected paths"):
             store.mkdir(mode=0o700, parents=True, exist_ok=True)
             baseline = _take(scope, store, run_program, must_match=must_match)
-            remove(store / _UNFINISHED)
             self = cls(baseline, store)
             self._save()
         return self
@@ -86,7 +82,7 @@ class Protection:
 
     def is_intact(self) -> bool:
         """Whether nothing was tampered with. If so, honest edits to shared files join the baseline."""
-        if self._unfinished or self.changes():
+        if self.changes():
             return False
         with _explained("record the protected paths"):
             if self._baseline.follow_shared():
@@ -122,17 +118,19 @@ class Protection:
     def restore(self, keep: Path) -> Tampering | None:
         """Undo any tampering, after copying the agent's versions to `keep`."""
         with _explained("restore the protected paths"):
+            if self.is_intact():
+                return None
             changes = self._baseline.differences()
-            tampering = None
             # A working folder that is gone is a fault of its own, and not ours to bring back.
-            if (changes or self._unfinished) and os.path.isdir(self._baseline.scope.folder):
-                tampering = self._undo(changes, keep)
+            if not os.path.isdir(self._baseline.scope.folder):
+                return None
+            may_be_checks = all(verb == "changed" and self._may_be_checks(path) for path, verb in changes.items())
+            self._set_aside(changes, keep)
+            for path in self._without_kept_folders(changes):
+                self._baseline.originals.put(path, self._baseline.original(path))
             if self._baseline.follow_shared():
                 self._save()
-            if tampering:
-                remove(self._store / _UNFINISHED)
-                self._unfinished = None
-            return tampering
+        return Tampering(self._in_words(changes), keep, may_be_checks)
 
     def accept(self, keep: Path, run_program: RunProgram, *, by_check: bool = False) -> None:
         """Put the versions and deletions in `keep` back into the work tree, and make that the baseline.
@@ -144,13 +142,13 @@ class Protection:
         displaced = tuple(f"{path}/" for path, verb in changes.items() if verb == "replaced")
         with _explained("put the approved changes back"):
             since = baseline.differences()
-            for path, verb in changes.items():
-                if path.startswith(displaced) or (path in baseline.folders and verb != "replaced"):
+            for path in self._without_kept_folders(changes):
+                if path.startswith(displaced):
                     continue
-                overwritten = self._place(keep / ".overwritten", path)
+                overwritten = self._kept_at(keep / ".overwritten", path)
                 if status(path) and (path in since or is_folder(path)) and not status(overwritten):
                     copy(path, overwritten)  # the user's own work since the stop
-                if status(kept := self._place(keep, path)):
+                if status(kept := self._kept_at(keep, path)):
                     copy(kept, path)
                 else:
                     remove(path)
@@ -164,28 +162,20 @@ class Protection:
             self._baseline = _take(self._baseline.scope, self._store, run_program, must_match=False)
             self._save()
 
-    def _undo(self, changes: dict[str, str], keep: Path) -> Tampering:
-        if self._unfinished:
-            keep = Path(self._unfinished)
-        elif (keep / _CHANGES).exists():  # an earlier question's versions must not be approved with this one's
+    def _set_aside(self, changes: dict[str, str], keep: Path) -> None:
+        if (keep / _CHANGES).exists():  # an earlier question's versions must not be approved with this one's
             keep.rename(next(name for n in count(1) if not (name := Path(f"{keep}.{n}")).exists()))
-        earlier: dict[str, str] = load_json(keep / _CHANGES) or {}
-        may_be_checks = not earlier and all(
-            verb == "changed" and (self._baseline.may_be_output(path) or self._is_reformatted(path))
-            for path, verb in changes.items()
-        )
-        for path, verb in changes.items():
-            is_our_folder = path in self._baseline.folders and verb != "replaced"
-            half_removed = path in earlier and is_folder(path)
-            if verb != "deleted" and not is_our_folder and not half_removed:
-                copy(path, self._place(keep, path))
-        self._unfinished = str(keep.absolute())
-        save_json(self._store / _UNFINISHED, self._unfinished)
-        everything = changes | earlier
-        save_json(keep / _CHANGES, everything)
-        for path, verb in changes.items():
-            self._put_back(path, verb)
-        return Tampering(self._in_words(everything), keep, may_be_checks)
+        for path in self._without_kept_folders(changes):
+            if changes[path] != "deleted":
+                copy(path, self._kept_at(keep, path))
+        save_json(keep / _CHANGES, changes)
+
+    def _without_kept_folders(self, changes: dict[str, str]) -> list[str]:
+        """The changed paths, but for folders that are still there: only their mode was changed, and that is undone."""
+        return [path for path, verb in changes.items() if path not in self._baseline.folders or verb == "replaced"]
+
+    def _may_be_checks(self, path: str) -> bool:
+        return self._baseline.may_be_output(path) or self._is_reformatted(path)
 
     def _is_reformatted(self, path: str) -> bool:
         baseline = self._baseline
@@ -197,14 +187,6 @@ class Protection:
     def _in_words(self, changes: dict[str, str]) -> tuple[str, ...]:
         return tuple(f"{verb} {self._shown(path)}" for path, verb in changes.items())
 
-    def _put_back(self, path: str, verb: str) -> None:
-        if path in self._baseline.folders and verb != "replaced":
-            return
-        if original := self._baseline.original(path):
-            self._baseline.originals.put_back(path, original)
-        else:
-            remove(path)
-
     def _save(self) -> None:
         baseline = self._baseline
         save_json(self._store / _BASELINE, baseline.to_json())
@@ -213,7 +195,7 @@ class Protection:
     def _shown(self, path: str) -> str:
         return path.removeprefix(self._baseline.scope.folder + "/")
 
-    def _place(self, keep: Path, path: str) -> Path:
+    def _kept_at(self, keep: Path, path: str) -> Path:
         shown = self._shown(path)
         return keep / (f".outside{shown}" if os.path.isabs(shown) else shown)
 

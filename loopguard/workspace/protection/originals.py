@@ -81,8 +81,11 @@ class Originals:
             for start in range(0, original.size, _BLOCK):
                 yield copy.read(min(_BLOCK, original.size - start))
 
-    def put_back(self, path: str, original: Original) -> None:
-        """Write the original as a new file, so that nothing is written through a link of either kind."""
+    def put(self, path: str, original: Original | None) -> None:
+        """Write the original as a new file, so that nothing is written through a link. With None, remove the path."""
+        if original is None:
+            remove(path)
+            return
         with replacing(path) as draft:
             if stat.S_ISLNK(original.mode):
                 os.symlink(original.content, draft)

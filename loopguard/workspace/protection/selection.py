@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from loopguard.core.programs import RunProgram
 from loopguard.errors import UsageError
-from loopguard.workspace.files import is_folder, is_home, is_within, status
+from loopguard.workspace.files import is_folder, is_home, is_within, lineage, status
 from loopguard.workspace.generated import GENERATED_FOLDERS, is_generated, is_generated_file, is_marked
 from loopguard.workspace.git import Git, GitError, under_dot_git
 from loopguard.workspace.protection.runner_config import is_data, looks_like_test
@@ -168,13 +168,6 @@ def named(path: str) -> list[str]:
         return [target]
     link = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
     return [link, target] if os.path.exists(target) else [link]
-
-
-def lineage(path: str) -> Iterator[str]:
-    """An absolute path, then each folder above it except the root."""
-    while path:
-        yield path
-        path = path.rpartition("/")[0]
 
 
 def walk(root: str, passed_over: set[str]) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:

@@ -128,7 +128,7 @@ class UsersTests:
         self._agents = {path: copies.get(path) for path in paths}
         self._save()
         try:
-            self._put({path: self._users[path].original if path in self._users else None for path in paths})
+            self._put({path: self._original(path) for path in paths})
             yield
         finally:
             self._swap_back()
@@ -152,12 +152,10 @@ class UsersTests:
         """
         edited = []
         for path, agents in list(self._agents.items()):
-            users = self._users[path].original if path in self._users else None
-            if not (self._holds(path, users) or self._holds(path, agents)):
+            if not (self._holds(path, self._original(path)) or self._holds(path, agents)):
                 edited.append(path)
                 del self._agents[path]
-                if agents:
-                    self._copies.put_back(f"{aside}{path}", agents)
+                self._copies.put(f"{aside}{path}", agents)
         if self._agents or edited:
             self._swap_back()
         return edited
@@ -176,12 +174,12 @@ class UsersTests:
         # Python takes a file of the same size and second for the one that it has compiled.
         newest = max((found.st_mtime for path in versions if (found := status(path))), default=0)
         time.sleep(min(max(int(newest) + 1.02 - time.time(), 0), 1.02))
-        for path, original in versions.items():
-            with explained("swap the tests", "keep_passing"):
-                if original:
-                    self._copies.put_back(path, original)
-                else:
-                    remove(path)
+        with explained("swap the tests", "keep_passing"):
+            for path, original in versions.items():
+                self._copies.put(path, original)
+
+    def _original(self, path: str) -> Original | None:
+        return self._users[path].original if path in self._users else None
 
     def _holds(self, path: str, original: Original | None) -> bool:
         return self._copies.difference(path, original) is None if original else status(path) is None
