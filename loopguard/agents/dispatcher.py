@@ -3,10 +3,17 @@
 import json
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from loopguard.agents.cycle import AgentCycle, RelayVariables
-from loopguard.agents.hooks.calls import BEFORE_REQUEST, SUBAGENT_END, SUBAGENT_START, Condition, RequestHook, ToolCall
+from loopguard.agents.hooks.calls import (
+    BEFORE_EXIT,
+    BEFORE_REQUEST,
+    SUBAGENT_END,
+    SUBAGENT_START,
+    RequestHook,
+    ToolCall,
+)
 from loopguard.agents.hooks.commands import HOOK_CLIENT
 from loopguard.agents.hooks.server import HookRequest
 from loopguard.agents.inherited import INHERITED, ancestors, launch_above
@@ -25,14 +32,6 @@ _LONGEST_COUNT = 2.0  # seconds that a hook waits for the request before it to b
 _Session = AgentSession[Any]
 
 
-class _Delayed(NamedTuple):
-    """An answer that a request follows. It waits for a later poll, so that the supervisor can end the cycle first."""
-
-    answer: Callable[[], None]
-    due: float = 0.0
-    counted: Condition | None = None  # once this holds, it need not wait until `due`
-
-
 class Dispatcher:
     """The sessions of one cycle. `recognised` is the agent that the command itself is, if any."""
 
@@ -44,10 +43,10 @@ class Dispatcher:
         self._relay = relay
         self._recognised = recognised
         self._by_agent: dict[str, list[_Session]] = {recognised: []} if recognised else {}
-        self._main_sessions: dict[str, _Session] = {}  # each agent's latest that no agent started: stdout is its own
+        self.main_sessions: dict[str, _Session] = {}  # each agent's latest that no agent started: stdout is its own
         self._stdout = Rows()
         self._printed = False
-        self._delayed: list[_Delayed] = []
+        self._delayed: list[Callable[[], None]] = []  # answers that wait a poll, so that the cycle can be ended first
 
     @property
     def has_agents(self) -> bool:
@@ -65,19 +64,6 @@ class Dispatcher:
         return [session for session in self.sessions.values() if session.stage is not Stage.CLOSED]
 
     @property
-    def final_message(self) -> str | None:
-        """The last word of the latest main session that has one."""
-        latest_first = sorted(self._main_sessions.values(), key=lambda session: -session.started)
-        return next((session.final_message for session in latest_first if session.final_message), None)
-
-    @property
-    def final_messages(self) -> list[str]:
-        """The last word of each main session that has one, in order."""
-        return [
-            session.final_message for session in self.sessions.values() if session.is_main and session.final_message
-        ]
-
-    @property
     def is_starting_main_session(self) -> bool:
         """Whether the latest session is a main one, and waits to be let go."""
         latest = next(reversed(self.sessions.values()), None)
@@ -90,20 +76,16 @@ class Dispatcher:
 
     def feed_stderr(self, data: bytes) -> None:
         """Take a piece of the command's stderr."""
-        for session in self._main_sessions.values():
+        for session in self.main_sessions.values():
             session.on_stderr(data)
 
-    def answer_hooks(self, now: float) -> list[ToolCall | RequestHook]:
+    def answer_hooks(self) -> list[ToolCall | RequestHook]:
         """Answer the requests that need no verdict, and return those that do."""
-        delayed, self._delayed = self._delayed, []
-        for item in delayed:
-            if not self.is_ending and (item.due <= now or (item.counted and item.counted())):
-                item.answer()
-            else:
-                self._delayed.append(item)
+        while self._delayed and not self.is_ending:
+            self._delayed.pop(0)()
         server = self._cycle.run.server
         requests, server.waiting = server.waiting, []
-        return [call for request in requests if (call := self._take(request, now))]
+        return [call for request in requests if (call := self._take(request))]
 
     def close(self, killed: bool) -> None:
         """Close every session. The tree is dead."""
@@ -120,9 +102,9 @@ class Dispatcher:
     def _hand_out(self, rows: list[Json]) -> None:
         for row in rows:
             for agent in self._by_agent:
-                if agent not in self._main_sessions and (source := adapter_of(agent).stdout) and source.is_its_row(row):
+                if agent not in self.main_sessions and (source := adapter_of(agent).stdout) and source.is_its_row(row):
                     self._open(agent, None)
-                if session := self._main_sessions.get(agent):
+                if session := self.main_sessions.get(agent):
                     session.on_output(row)
 
     def _open(self, agent: str, launch: AgentLaunch | None) -> _Session:
@@ -133,12 +115,12 @@ class Dispatcher:
         self.sessions[session.key] = session
         peers.append(session)
         if session.is_main:
-            self._main_sessions[agent] = session
+            self.main_sessions[agent] = session
         if not (launch and launch.is_relayed):
             session.emit(AgentSeen(agent))
         return session
 
-    def _take(self, request: HookRequest, now: float) -> ToolCall | RequestHook | None:
+    def _take(self, request: HookRequest) -> ToolCall | RequestHook | None:
         self._cycle.saw_activity = True
         if request.launch == INHERITED and request.agent in AGENTS:
             self._adopt(request)
@@ -153,7 +135,7 @@ class Dispatcher:
         elif request.kind == "call":
             return self._take_call(request, session)
         else:
-            return self._take_hook(request, session, now)
+            return self._take_hook(request, session)
         return None
 
     def _take_call(self, request: HookRequest, session: _Session | None) -> ToolCall | None:
@@ -169,18 +151,18 @@ class Dispatcher:
             call.wait_for(session.on_call(call, payload))
         return call
 
-    def _take_hook(self, request: HookRequest, session: _Session, now: float) -> RequestHook | None:
+    def _take_hook(self, request: HookRequest, session: _Session) -> RequestHook | None:
         def answer() -> None:
             request.answer("" if session.stage is Stage.CLOSED else session.on_hook(request.kind, request.payload))
 
-        counted, due = session.counted_before(request.kind, request.payload), now + _LONGEST_COUNT
         if request.kind in (BEFORE_REQUEST, SUBAGENT_START, SUBAGENT_END):
             hook = RequestHook(request, answer)
             session.describe(hook, request.payload)
+            counted, due = session.counted_before(request.kind, request.payload), running_time() + _LONGEST_COUNT
             hook.wait_for(lambda: counted is None or counted() or running_time() >= due)
             return hook
-        if counted:
-            self._delayed.append(_Delayed(answer, due, counted))
+        if request.kind == BEFORE_EXIT:  # its last telemetry may be on its way, and it would not wait for that
+            self._delayed.append(answer)
         else:
             answer()
         return None
@@ -220,7 +202,7 @@ class Dispatcher:
         elif not is_prepared:
             self._relay.take_out(launch.env)
         answer = json.dumps({"args": launch.args, "env": launch.env, "filter": launch.output_filter})
-        self._delayed.append(_Delayed(lambda: request.answer(answer)))
+        self._delayed.append(lambda: request.answer(answer))
 
     def _adopted_above(self, launch: AgentLaunch) -> AgentLaunch | None:
         """The adopted agent whose tool has started this one. It could not be given a variable that says so."""

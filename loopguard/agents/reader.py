@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from loopguard.core.events import Action, AgentEvent, Json, Undercounted, Usage
+from loopguard.core.spend import MAIN
 from loopguard.metering.fields import amount, count, text, wall_time
 from loopguard.metering.meter import TOKEN_KINDS, Meter
 
@@ -43,6 +44,10 @@ class RowReader:
         self.meter = meter
         self.audit = audit
         self.since = since  # wall time; older rows are history that was paid for before
+        self.is_main = True  # it is no subagent, and no agent started it: its last word and its failure are the cycle's
+        self.replies = 0
+        self.final_message: str | None = None
+        self.open_calls: dict[str, Action] = {}  # asked for, with no result yet
         self.has_total = False  # it has read the agent's own total, which includes the subagents
 
     def read(self, row: Json) -> list[AgentEvent]:
@@ -55,7 +60,8 @@ class RowReader:
 
     def take_open_calls(self) -> list[Action]:
         """The calls that have no result, which are then forgotten."""
-        return []
+        calls, self.open_calls = self.open_calls, {}
+        return [*calls.values()]
 
     # Only `replay` needs the rest.
 
@@ -139,6 +145,13 @@ class EventsReader(RowReader):
             self._complained = True
             events.append(Undercounted(f'"{bad[0]}" in a usage line was not a number of zero or more'))
         return events
+
+
+def in_conversation(usage: Usage, conversation: str, *, is_last: bool) -> Usage:
+    """A request of a conversation. The last of the main one ends the agent's turn, and a subagent's only itself."""
+    if conversation == MAIN:
+        return usage._replace(closing=is_last)
+    return usage._replace(conversation=conversation, ends_conversation=is_last)
 
 
 def normalise(tool: str, args: Any) -> tuple[str, Any]:

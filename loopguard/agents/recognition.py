@@ -12,11 +12,7 @@ from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.session import Adapter
 from loopguard.core.registry import AGENTS
 
-# The wrappers behind which the launcher can stand. Others, such as sudo or chroot, may put loopguard out of its reach.
-_PLAIN_WRAPPERS = {"env", "timeout", "nice", "ionice", "stdbuf", "time", "caffeinate", "nohup", "setsid"}
 _INTERPRETERS = {"node", "nodejs", "bun"}
-_RUNNERS = {"npx", "bunx", "pnpx", "npm", "pnpm", "yarn", *_INTERPRETERS}
-_RUNNER_WORDS = {"exec", "x", "dlx"}
 _UNTIL_FIRST_HOOK = 15.0  # seconds from an agent's start
 _TASK_WORDS = {"-p", "--print", "--prompt", "exec", "run"}
 
@@ -38,20 +34,21 @@ def adapter_of(agent: str) -> Adapter:
 
 def recognise(command: list[str]) -> AgentInCommand | None:
     """The agent that `command` runs: by name or path, behind `env` and the like, or through a package runner."""
-    if not command:
+    if not any(_named(word) or _packaged(word) for word in command):
         return None
-    start = _skip_wrappers(command)
+    from loopguard.shell.wrappers import NPM_RUNNERS, PLAIN_WRAPPERS, command_starts
+
+    start, *inner = [at for at in command_starts(command) if os.path.basename(command[at]) not in PLAIN_WRAPPERS] or [0]
     if agent := _named(command[start]):
         return AgentInCommand(agent, start, start + 1)
-    if os.path.basename(command[start]) in _RUNNERS:
-        for index in range(start + 1, len(command)):
-            word = command[index]
-            if word.startswith("-") or word in _RUNNER_WORDS or command[index - 1] in ("-p", "--package"):
-                continue
-            agent = _named(word) or _packaged(word)
-            end = index + 2 if command[index + 1 : index + 2] == ["--"] else index + 1
-            return AgentInCommand(agent, start, end) if agent else None
-    return None
+    operands = inner or [at for at in range(start + 1, len(command)) if not command[at].startswith("-")]
+    if os.path.basename(command[start]) not in (*NPM_RUNNERS, *_INTERPRETERS) or not operands:
+        return None
+    program, end = command[operands[0]], operands[0] + 1
+    if command[end : end + 1] == ["--"]:
+        end += 1
+    agent = _named(program) or _packaged(program)
+    return AgentInCommand(agent, start, end) if agent else None
 
 
 def unreached_agents(
@@ -106,14 +103,6 @@ def _has_own_task(pid: int, args: list[str], launches: dict[int | None, AgentLau
     except psutil.Error:
         return False
     return all(args != launch.args and _TASK_WORDS & {*args} for launch in above)
-
-
-def _skip_wrappers(command: list[str]) -> int:
-    if os.path.basename(command[0]) not in _PLAIN_WRAPPERS:
-        return 0
-    from loopguard.shell.wrappers import command_starts
-
-    return next((at for at in command_starts(command) if os.path.basename(command[at]) not in _PLAIN_WRAPPERS), 0)
 
 
 def _named(program: str) -> str | None:

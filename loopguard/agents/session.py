@@ -81,7 +81,7 @@ class AgentSession(Generic[_R]):
         return text(payload.get("agent_id"))
 
     def counted_before(self, kind: str, payload: Json) -> Condition | None:
-        """For another hook that a request follows at once: the condition that the last request has been counted."""
+        """For a hook that a request follows at once: the condition that the last request has been counted."""
         return None
 
     def on_hook(self, kind: str, payload: Json) -> str:

@@ -1,6 +1,7 @@
 """What the supervisor uses: it starts each cycle here, polls for events and calls, and ends the cycle."""
 
 import os
+import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -12,7 +13,7 @@ from loopguard.agents.cycle import EVENTS, AgentCycle, AgentRun, Briefing, Relay
 from loopguard.agents.dispatcher import Dispatcher
 from loopguard.agents.hooks.audit import hooks_are_off
 from loopguard.agents.hooks.calls import HeldHook, RequestHook, ToolCall
-from loopguard.agents.hooks.commands import launcher, on_path, write_shims
+from loopguard.agents.hooks.commands import launcher, write_shims
 from loopguard.agents.inherited import forbidding_policy, offer_plugin, shows_a_claude
 from loopguard.agents.recognition import adapter_of, out_of_reach, recognise, send_through_relay, unreached_agents
 from loopguard.agents.tail import Inotify
@@ -67,7 +68,7 @@ class Agents:
         self._relay = relay
         self._is_generic = agent == "generic"
         self._env = {"LOOPGUARD_EVENTS": str(exchange / EVENTS)}
-        self._installed = [name for name in AGENTS if on_path(name)]
+        self._installed = [name for name in AGENTS if shutil.which(name)]
         if self._installed and not self._is_generic:  # a shim, for the agents that a script starts
             self._env["PATH"] = os.pathsep.join([write_shims(exchange, self._installed), *os.get_exec_path()])
         if not self._is_generic:
@@ -101,12 +102,14 @@ class Agents:
     @property
     def final_message(self) -> str | None:
         """A recognised agent's last message, or its structured output as JSON text."""
-        return self._dispatcher.final_message
+        latest_first = sorted(self._dispatcher.main_sessions.values(), key=lambda session: -session.started)
+        return next((session.final_message for session in latest_first if session.final_message), None)
 
     @property
     def final_messages(self) -> list[str]:
         """The last message of each agent that the command itself has started, in order."""
-        return self._dispatcher.final_messages
+        sessions = self._dispatcher.sessions.values()
+        return [session.final_message for session in sessions if session.is_main and session.final_message]
 
     @property
     def is_next_round(self) -> bool:
@@ -180,7 +183,7 @@ class Agents:
         """What happened since the last poll, events before the calls that follow them. It never blocks."""
         cycle = self._cycle
         self._run.server.serve()
-        calls = self._dispatcher.answer_hooks(now)
+        calls = self._dispatcher.answer_hooks()
         cycle.read_files()
         if self._first_poll is None:
             self._first_poll = now
@@ -252,7 +255,7 @@ class Agents:
         if send_through_relay(found.agent, args, dict(env), os.getcwd(), self._relay):
             self._relayed_variable = adapter.base_url_variable(args, env, os.getcwd())
         self.foreseen = adapter.foresee(args, env, self._run.gate and self._relayed_variable is None)
-        if found.start or on_path(command[0]):  # else the keeper reports it as missing
+        if found.start or shutil.which(command[0]):  # else the keeper reports it as missing
             command[found.start : found.start] = launcher(exchange, found.agent, found.end - found.start)
 
     def _open_cycle(self, briefing: Callable[[], Briefing]) -> None:

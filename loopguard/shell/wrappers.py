@@ -70,7 +70,10 @@ WRAPPERS = {
 _LEADING = "-C -c -L -S -F --filter --prefix --dir --cwd --directory --project -w --workspace"
 
 
-PACKAGE_RUNNERS = ("npx", "pnpx", "bunx", "npm", "pnpm", "yarn", "bun", "uvx", "pipx")  # name a package, not a program
+# These change neither the user nor the files that their command sees, as `sudo` or `chroot` may.
+PLAIN_WRAPPERS = ("env", "timeout", "gtimeout", "nice", "ionice", "stdbuf", "time", "caffeinate", "nohup", "setsid")
+NPM_RUNNERS = ("npx", "pnpx", "bunx", "npm", "pnpm", "yarn", "bun")
+PACKAGE_RUNNERS = (*NPM_RUNNERS, "uvx", "pipx")  # name a package, not a program
 
 
 def _index() -> dict[str, list[tuple[list[list[str]], Wrapper]]]:

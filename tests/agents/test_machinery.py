@@ -96,6 +96,12 @@ def blind(driver):
         ("/opt/bin/codex exec hi", "codex"),
         ("env A=1 timeout -k 5 60 nice -n 5 claude -p hi", "claude"),
         ("npx -y @anthropic-ai/claude-code@latest -p hi", "claude"),
+        ("npx --registry https://r.example -p @openai/codex codex exec hi", "codex"),
+        ("npm exec @google/gemini-cli -- -p hi", "gemini"),
+        ("pnpm dlx opencode-ai run hi", "opencode"),
+        ("yarn claude -p hi", "claude"),
+        ("node --no-warnings /lib/@openai/codex/bin/codex.js exec hi", "codex"),
+        ("uvx codex", None),  # another registry's package
         ("echo claude", None),
         ("timeout 60", None),
         ("timeout 60 npx claude -p hi", "claude"),

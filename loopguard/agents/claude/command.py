@@ -74,11 +74,7 @@ def keeps_transcript(args: list[str], env: Mapping[str, str]) -> bool:
 
 def may_use_a_login(env: Mapping[str, str], settings: dict[str, Json]) -> bool:
     """Whether nothing names a key or a cloud, each of which comes before a subscription."""
-    own = [{name: str(value) for name, value in table(values, "env").items()} for values in settings.values()]
-    for variables in (env, *own):
-        if variables.get("ANTHROPIC_API_KEY") or any(_is_on(variables, name) for name in _OTHER_PROVIDERS):
-            return False
-    return True
+    return not any(each.get("ANTHROPIC_API_KEY") or _uses_a_cloud(each) for each in (env, _variables_in(settings)))
 
 
 def printed_format(args: list[str], settings: dict[str, Json]) -> str | None:
@@ -109,8 +105,7 @@ def settings_files(args: list[str], env: Mapping[str, str], cwd: str) -> dict[st
 
 def exports_telemetry(env: Mapping[str, str], settings: dict[str, Json]) -> bool:
     """Whether the user has set up OpenTelemetry, which loopguard then leaves alone."""
-    names = [*env, *(name for values in settings.values() for name in table(values, "env"))]
-    return any(name.startswith("OTEL_") for name in names)
+    return any(name.startswith("OTEL_") for name in (*env, *_variables_in(settings)))
 
 
 def hooks_off(args: list[str], env: Mapping[str, str], settings: dict[str, Json]) -> str | None:
@@ -132,10 +127,8 @@ def inherits_hooks(args: list[str], env: Mapping[str, str], cwd: str) -> bool:
 
 def base_url(args: list[str], env: Mapping[str, str], cwd: str) -> str | None:
     """The base URL that it is set to send its requests to, if any."""
-    variables = dict(env)
-    for values in settings_files(args, env, cwd).values():
-        variables |= {name: str(value) for name, value in table(values, "env").items()}
-    return None if any(_is_on(variables, name) for name in _OTHER_PROVIDERS) else variables.get(_BASE_URL)
+    variables = {**env, **_variables_in(settings_files(args, env, cwd))}
+    return None if _uses_a_cloud(variables) else variables.get(_BASE_URL)
 
 
 def is_bare(args: list[str], env: Mapping[str, str]) -> bool:
@@ -145,13 +138,10 @@ def is_bare(args: list[str], env: Mapping[str, str]) -> bool:
 
 def base_url_variable(args: list[str], env: Mapping[str, str], cwd: str) -> str | None:
     """None where it would not obey the variable, would bring a login, or would skip its organisation's policy."""
-    settings = settings_files(args, env, cwd).values()
-    own = {name: str(value) for values in settings for name, value in table(values, "env").items()}
-    if forbidding_policy(env):
+    own = _variables_in(settings_files(args, env, cwd))
+    if forbidding_policy(env) or _uses_a_cloud({**env, **own}):
         return None
     if not env.get("ANTHROPIC_API_KEY") or own.keys() & {_BASE_URL, "ANTHROPIC_API_KEY"}:
-        return None
-    if any(_is_on({**env, **own}, variable) for variable in _OTHER_PROVIDERS):
         return None
     if not env.get(_BASE_URL) and read_settings(config_folder(env) / "remote-settings.json"):
         return None
@@ -189,10 +179,18 @@ def _account_file(env: Mapping[str, str]) -> Path:
 
 def _key_hides_login(env: Mapping[str, str]) -> bool:
     """Whether an API key is used although the user has logged in. No credential is read."""
-    if not env.get("ANTHROPIC_API_KEY") or any(_is_on(env, variable) for variable in _OTHER_PROVIDERS):
+    if not env.get("ANTHROPIC_API_KEY") or _uses_a_cloud(env):
         return False
     stored = os.path.exists(config_folder(env) / ".credentials.json")
     return bool(stored or env.get("CLAUDE_CODE_OAUTH_TOKEN") or read_settings(_account_file(env)).get("oauthAccount"))
+
+
+def _variables_in(settings: dict[str, Json]) -> dict[str, str]:
+    return {name: str(value) for values in settings.values() for name, value in table(values, "env").items()}
+
+
+def _uses_a_cloud(env: Mapping[str, str]) -> bool:
+    return any(_is_on(env, variable) for variable in _OTHER_PROVIDERS)
 
 
 def _is_on(env: Mapping[str, str], variable: str) -> bool:

@@ -7,10 +7,9 @@ import json
 from enum import Enum, auto
 from pathlib import Path
 
-from loopguard.agents.claude.failures import from_denial, from_error, from_retry, lacked_permission
-from loopguard.agents.claude.plan import Plan
+from loopguard.agents.claude.account import Plan, from_denial, from_error, from_retry, lacked_permission
 from loopguard.agents.inherited import RESULT_TOOL
-from loopguard.agents.reader import CallTimes, RowReader, normalise
+from loopguard.agents.reader import CallTimes, RowReader, in_conversation, normalise
 from loopguard.core.events import Action, AgentEvent, Json, Refused, Rejected, Usage
 from loopguard.core.spend import MAIN
 from loopguard.metering.fields import amount, count, table, tables, text, wall_time
@@ -46,12 +45,10 @@ class ClaudeReader(RowReader):
     def __init__(self, meter: Meter, since: float = 0.0) -> None:
         super().__init__(meter, since)
         self.bill = Bill(meter)
-        self.open_calls: dict[str, Action] = {}  # asked for, with no result yet
         self._times = CallTimes()
         self.replied = False
         self.has_failed = False  # its result says so
         self.phase = Phase.WORKING
-        self.final_message: str | None = None
         self.last_reply_was_final = False  # it asked for no tool
         self._logs_requests = False  # newer versions write a row when a request goes out
         self._message: Json = {}  # the latest reply
@@ -105,8 +102,7 @@ class ClaudeReader(RowReader):
 
     def take_open_calls(self) -> list[Action]:
         """The calls that have no result."""
-        calls, self.open_calls = self.open_calls, {}
-        return [call for call in calls.values() if call.tool != RESULT_TOOL]
+        return [call for call in super().take_open_calls() if call.tool != RESULT_TOOL]
 
     @staticmethod
     def recognises(row: Json) -> bool:
@@ -241,8 +237,7 @@ class Bill:
 
     def add_reply(self, request: str, model: str, fields: Json, conversation: str, is_last: bool) -> list[AgentEvent]:
         """Count the `usage` of a reply."""
-        usage = _usage(fields, _IN_REPLY, model)._replace(conversation=conversation)
-        usage = usage._replace(closing=is_last) if conversation == MAIN else usage._replace(ends_conversation=is_last)
+        usage = in_conversation(_usage(fields, _IN_REPLY, model), conversation, is_last=is_last)
         return self._charge(request, usage, count(table(fields, "cache_creation").get("ephemeral_1h_input_tokens")))
 
     def add_record(self, record: Json) -> list[AgentEvent]:

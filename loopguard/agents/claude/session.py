@@ -4,17 +4,8 @@ import sys
 from pathlib import Path
 from typing import Self
 
-from loopguard.agents.claude.command import (
-    exports_telemetry,
-    gate_is_down,
-    hooks_off,
-    keeps_transcript,
-    may_use_a_login,
-    printed_format,
-    resumes,
-    settings_files,
-)
-from loopguard.agents.claude.failures import from_error
+from loopguard.agents.claude import command
+from loopguard.agents.claude.account import from_error
 from loopguard.agents.claude.hooks import FAILURE, GateAudit, add_hooks, add_to_system_prompt, split_briefing
 from loopguard.agents.claude.reader import Bill, ClaudeReader, Phase, reported_total
 from loopguard.agents.claude.telemetry import Records, add_telemetry
@@ -60,7 +51,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         self.audit = GateAudit(cycle, launch)
         self.is_located = False  # a hook or a transcript was found, so stdout is not needed
         self.closing_total: Json = {}  # written at its exit; a resumed one includes the runs since its `startTime`
-        self._has_transcript = launch is not None and keeps_transcript(launch.args, launch.env)
+        self._has_transcript = launch is not None and command.keeps_transcript(launch.args, launch.env)
         self._main: ClaudeReader = _LiveReader(self)
         self._stdout = _LiveReader(self)
         self._subagents: dict[str, ClaudeReader] = {}  # those at work
@@ -80,26 +71,26 @@ class ClaudeSession(AgentSession[ClaudeReader]):
     def prepare(self, launch: AgentLaunch) -> None:
         """Add the hooks, the briefing and the telemetry endpoint."""
         cycle = self.cycle
-        settings = settings_files(launch.args, launch.env, launch.cwd)
+        settings = command.settings_files(launch.args, launch.env, launch.cwd)
         briefing = cycle.briefing(launch, own_schema=has_flag(launch.args, "--json-schema"))
         if launch.is_relayed:
             add_to_system_prompt(launch, briefing)
             return
-        if switch := hooks_off(launch.args, launch.env, settings):
+        if switch := command.hooks_off(launch.args, launch.env, settings):
             add_to_system_prompt(launch, briefing)
             withdraw_plugin(launch.env)
             if cycle.run.gate:
-                self.emit(gate_is_down(switch, launch.env))
+                self.emit(command.gate_is_down(switch, launch.env))
         else:
             self._briefing = split_briefing(briefing)
             self.audit.expects_hooks = True
             add_hooks(cycle, launch, list(self._briefing))
-        is_taken = exports_telemetry(launch.env, settings)
+        is_taken = command.exports_telemetry(launch.env, settings)
         if not is_taken and (endpoint := cycle.telemetry_endpoint(launch, self._take_record)):
             add_telemetry(launch, endpoint, urgent=bool(switch) or not self._has_transcript)
         elif not self._has_transcript:
             self.emit(_NO_SOURCE)
-        if may_use_a_login(launch.env, settings) and (wanted := printed_format(launch.args, settings)):
+        if command.may_use_a_login(launch.env, settings) and (wanted := command.printed_format(launch.args, settings)):
             self._read_its_stream(launch, wanted)
 
     def adopt(self, launch: AgentLaunch) -> None:
@@ -273,7 +264,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         if self._carried is None:
             before = memory.get(thread, Usage())
             grew = (reported.usd or 0, reported.tokens) > (before.usd or 0, before.tokens)
-            self._carried = before if grew and (self.launch is None or resumes(self.launch.args)) else Usage()
+            self._carried = before if grew and (self.launch is None or command.resumes(self.launch.args)) else Usage()
         memory[thread] = reported
         return self.bill.settle(reported, self._carried)
 
@@ -329,7 +320,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
             self._follow(old, size_of(old))
 
     def _follow(self, path: str, offset: int = 0) -> ClaudeReader:
-        resumed = self.launch is not None and resumes(self.launch.args)
+        resumed = self.launch is not None and command.resumes(self.launch.args)
         return self.follow(path, _LiveReader(self, self.started if resumed else 0.0), offset)
 
     def _subagent_files(self) -> list[str]:

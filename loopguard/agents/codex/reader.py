@@ -3,6 +3,7 @@
 import re
 from enum import Enum, auto
 
+from loopguard.agents.codex.account import billing_in, failure, windows_in
 from loopguard.agents.codex.actions import (
     CALLS,
     DECLINED,
@@ -13,11 +14,9 @@ from loopguard.agents.codex.actions import (
     is_blocked,
     scripted_commands,
 )
-from loopguard.agents.codex.failures import failure
-from loopguard.agents.codex.plan import billing_in, windows_in
 from loopguard.agents.codex.rollouts import subagent_rollouts
 from loopguard.agents.hooks.commands import HOOK_FAILED
-from loopguard.agents.reader import RowReader
+from loopguard.agents.reader import RowReader, in_conversation
 from loopguard.core.events import (
     Action,
     AgentEvent,
@@ -88,14 +87,11 @@ class RolloutReader(RowReader):
     def __init__(self, meter: Meter, since: float = 0.0) -> None:
         super().__init__(meter, since)
         self.actions = Actions()
-        self.is_main = True  # it is no subagent, so its end and its failure are the cycle's
         self.conversation = MAIN
         self.turn = Turn.NOT_BEGUN
         self.prompted = False  # it was given its task, which comes after the hooks of the session's start
-        self.replies = 0
         self.requests = 0  # those that were counted
         self.usage_trails = False  # older versions record a request only after its tools have run
-        self.final_message = ""
         self._thread = self._model = self._provider = self._sandbox = self._tier = ""
         self._billing: BillingKind | None = None
         self._windows: list[QuotaUsed] = []
@@ -197,7 +193,7 @@ class RolloutReader(RowReader):
     def _read_work(self, kind: str, payload: Json) -> list[AgentEvent]:
         item = table(payload, "item")
         if kind == "task_started":
-            self.turn, self.final_message = Turn.ACTIVE, ""
+            self.turn, self.final_message = Turn.ACTIVE, None
             self.actions.open.clear()
         elif kind == "user_message" or item.get("type") == "UserMessage":
             self.prompted = True
@@ -295,11 +291,10 @@ class RolloutReader(RowReader):
         return excess(total, before)
 
     def _charge(self, response: str | None, usage: Usage) -> list[AgentEvent]:
-        closing = self.is_main and bool(self._message) and not self.actions.open
-        if closing:
+        is_last = bool(self._message) and not self.actions.open
+        if is_last and self.is_main:
             self.final_message = self._message
-        is_last = self.conversation != MAIN and bool(self._message) and not self.actions.open
-        usage = usage._replace(closing=closing, conversation=self.conversation, ends_conversation=is_last)
+        usage = in_conversation(usage, self.conversation, is_last=is_last)
         usage = usage._replace(billing=self._billing, tier=self._tier[:40] or None)
         self._message = ""
         self._move_request(_Request.REPLYING, _Request.SENT)  # where usage trails, the next is out by now

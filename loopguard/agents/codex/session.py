@@ -5,14 +5,14 @@ import re
 import time
 from typing import Self
 
+from loopguard.agents.codex.account import refusal
 from loopguard.agents.codex.actions import HookedCall
 from loopguard.agents.codex.command import CommandLine, codex_home, hook_settings, hooks_are_off, settings_layers
-from loopguard.agents.codex.failures import refusal
 from loopguard.agents.codex.reader import UNMETERED, RolloutReader, Turn
 from loopguard.agents.codex.rollouts import NewRollouts, held_open_by, opening_of
 from loopguard.agents.codex.telemetry import EXPORT_DELAY, TelemetryReader, exporter
 from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.hooks.calls import SUBAGENT_START, Condition, ToolCall, context_for_model
+from loopguard.agents.hooks.calls import BEFORE_EXIT, SUBAGENT_START, Condition, ToolCall, context_for_model
 from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.session import AgentSession
 from loopguard.agents.tail import size_of
@@ -77,7 +77,7 @@ class CodexSession(AgentSession[RolloutReader]):
             settings |= self._listen(launch, layers)
         hooks = {event: [cycle.hook(kind, self.name, launch) for kind in kinds[event]] for event in kinds}
         if self._telemetry:
-            hooks["SessionEnd"] = [cycle.hook("end", self.name, launch) | {"timeout": _LONGEST_END_HOOK}]
+            hooks["SessionEnd"] = [cycle.hook(BEFORE_EXIT, self.name, launch) | {"timeout": _LONGEST_END_HOOK}]
         launch.args[:] = line.extended(settings | hook_settings(line, layers, hooks))
 
     def find_files(self) -> None:
@@ -122,10 +122,6 @@ class CodexSession(AgentSession[RolloutReader]):
             return not is_behind and reader.has_counted_more_than(requests)
 
         return counted
-
-    def counted_before(self, kind: str, payload: Json) -> Condition | None:
-        """Hold its exit until the next poll: after a failure it does not wait for its last telemetry to be sent."""
-        return (lambda: True) if kind == "end" else None
 
     def on_hook(self, kind: str, payload: Json) -> str:
         """Follow the thread that starts, and brief it."""

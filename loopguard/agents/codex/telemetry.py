@@ -3,7 +3,7 @@
 import time
 from collections import deque
 
-from loopguard.agents.codex.failures import refusal
+from loopguard.agents.codex.account import refusal
 from loopguard.agents.codex.reader import CUT_OFF, UNMETERED, RolloutReader, Turn, usage_of
 from loopguard.core.events import AgentEvent, AgentSeen, Json, Refused
 from loopguard.metering.failures import needs_a_person

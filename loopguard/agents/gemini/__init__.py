@@ -4,7 +4,7 @@ An extension gives it hooks, which hold each call and each request. Its session 
 Telemetry adds the failures and the requests that stand in no session file, and names a resumed session.
 """
 
-from loopguard.agents.gemini.command import calls_a_model, foresee, unattended_args, writable
+from loopguard.agents.gemini import command
 from loopguard.agents.gemini.reader import GeminiReader
 from loopguard.agents.gemini.session import STDOUT, GeminiSession
 from loopguard.agents.session import Adapter
@@ -12,9 +12,9 @@ from loopguard.agents.session import Adapter
 ADAPTER = Adapter(
     session=GeminiSession,
     reader=GeminiReader,
-    calls_a_model=calls_a_model,
-    writable=writable,
-    foresee=foresee,
-    unattended_args=unattended_args,
+    calls_a_model=command.calls_a_model,
+    writable=command.writable,
+    foresee=command.foresee,
+    unattended_args=command.unattended_args,
     stdout=STDOUT,
 )

@@ -15,7 +15,7 @@ from loopguard.agents.launch import AgentLaunch
 from loopguard.core.events import Json
 
 NAME = "loopguard"
-START, AFTER_CALL = "start", "result"  # kinds of hook
+AFTER_CALL = "result"  # a kind of hook
 
 _PRELOAD = """
 const fs = require("node:fs"), path = require("node:path")
@@ -55,7 +55,7 @@ def _hooks(cycle: AgentCycle, launch: AgentLaunch) -> Json:
     gate = f"echo {refusal} >&2; said=$( (%s) 2>&1 ) && echo '{{}}' || {{ echo \"$said\"; exit 2; }}"
     unread = "%s </dev/null"  # the payload is the whole conversation
     events = {
-        "SessionStart": (START, unread),
+        "SessionStart": ("start", unread),
         "BeforeModel": (BEFORE_REQUEST, unread),
         "BeforeTool": ("call", gate),
         "AfterTool": (AFTER_CALL, "%s"),

@@ -41,16 +41,13 @@ class GeminiReader(RowReader):
 
     def __init__(self, meter: Meter, since: float = 0.0, *, is_main: bool = True, audit: Audit = unaudited) -> None:
         super().__init__(meter, since, audit=audit)
-        self.is_main = is_main  # it is no subagent, so its last word is the cycle's
+        self.is_main = is_main
         self.session = ""
         self.conversation = MAIN
-        self.replies = 0
         self.failed_requests = 0
         self.counted = False
-        self.final_message: str | None = None
         self.failure: Refused | Rejected | None = None  # of the latest request
         self.in_flight = False
-        self.open_calls: dict[str, Action] = {}
         self._message = ""  # the id of the latest reply
         self._answered: set[str] = set()  # a reply's row is written anew as each of its calls ends
         self._times = CallTimes()
@@ -81,11 +78,6 @@ class GeminiReader(RowReader):
         elif kind in ("result", None):
             return self._read_result(row)
         return []
-
-    def take_open_calls(self) -> list[Action]:
-        """The calls that have no result."""
-        calls, self.open_calls = self.open_calls, {}
-        return [*calls.values()]
 
     @staticmethod
     def recognises(row: Json) -> bool:

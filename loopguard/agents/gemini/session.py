@@ -7,7 +7,7 @@ from typing import Self
 
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.gemini.command import add_to_prompt, exports_telemetry, gemini_home, lack_of_hooks, prints_json
-from loopguard.agents.gemini.extension import AFTER_CALL, START, install_extension
+from loopguard.agents.gemini.extension import AFTER_CALL, install_extension
 from loopguard.agents.gemini.reader import ACCOUNT, DELEGATE, GeminiReader
 from loopguard.agents.hooks.audit import CallAudit
 from loopguard.agents.hooks.calls import BEFORE_REQUEST, Condition, ToolCall, context_for_model
@@ -104,14 +104,13 @@ class GeminiSession(AgentSession[GeminiReader]):
 
     def counted_before(self, kind: str, payload: Json) -> Condition | None:
         """A request waits until all that is written has been judged."""
-        if kind not in (START, BEFORE_REQUEST):
-            return None
         self._audit.any_hook_ran = True
         self.catch_up()
-        return lambda: True
+        return None
 
     def on_hook(self, kind: str, payload: Json) -> str:
         """Note a request that goes out, or give the model the warning that goes with a call's result."""
+        self._audit.any_hook_ran = True
         if kind == BEFORE_REQUEST:
             in_flight = self._requests_in_flight if self._is_delegating else 0  # also if a failure went unreported
             self._sent_requests = self._ended_requests + in_flight + 1

@@ -13,6 +13,7 @@ Condition = Callable[[], bool]
 
 # The kinds of hook that a request follows at once. In a subagent, their payload has its `agent_id`.
 BEFORE_REQUEST, SUBAGENT_START, SUBAGENT_END = "request", "enter", "leave"
+BEFORE_EXIT = "end"
 
 
 def context_for_model(event: str, text: str | None) -> str:

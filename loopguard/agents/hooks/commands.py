@@ -20,13 +20,6 @@ SHIMS = "agent-shims"  # the launcher skips folders of this name
 _HOOK_SECONDS = 2_000_000
 
 
-def on_path(program: str) -> bool:
-    """Whether `program` can be started."""
-    folders = [""] if os.sep in program else os.get_exec_path()
-    paths = (os.path.join(folder, program) for folder in folders)
-    return any(os.access(path, os.X_OK) and os.path.isfile(path) for path in paths)
-
-
 def launcher(exchange: Path, agent: str, words: int) -> list[str]:
     """What to put before an agent's command, whose first `words` words name the program."""
     return [*_PYTHON, os.path.join(_HERE, "launcher.py"), str(exchange), agent, str(words)]

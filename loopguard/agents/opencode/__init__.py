@@ -4,7 +4,7 @@ A plugin briefs it, holds each call, reports its requests and calls in any outpu
 until the one before it is counted. Stdout is the source only where the plugin cannot be had.
 """
 
-from loopguard.agents.opencode.command import calls_a_model, foresee, unattended_args, writable
+from loopguard.agents.opencode import command
 from loopguard.agents.opencode.reader import OpencodeReader
 from loopguard.agents.opencode.session import STDOUT, OpencodeSession
 from loopguard.agents.session import Adapter
@@ -12,9 +12,9 @@ from loopguard.agents.session import Adapter
 ADAPTER = Adapter(
     session=OpencodeSession,
     reader=OpencodeReader,
-    calls_a_model=calls_a_model,
-    writable=writable,
-    foresee=foresee,
-    unattended_args=unattended_args,
+    calls_a_model=command.calls_a_model,
+    writable=command.writable,
+    foresee=command.foresee,
+    unattended_args=command.unattended_args,
     stdout=STDOUT,
 )

@@ -3,7 +3,7 @@
 import re
 import time
 
-from loopguard.agents.reader import Audit, CallEnd, RowReader, normalise, unaudited
+from loopguard.agents.reader import Audit, CallEnd, RowReader, in_conversation, normalise, unaudited
 from loopguard.core.events import Action, AgentEvent, Json, Refused, Rejected, Usage
 from loopguard.core.spend import MAIN
 from loopguard.metering.failures import Account, classify
@@ -27,17 +27,13 @@ class OpencodeReader(RowReader):
 
     def __init__(self, meter: Meter, since: float = 0.0, *, audit: Audit = unaudited) -> None:
         super().__init__(meter, since, audit=audit)
-        self.is_main = True  # no agent started it, so its failure is the cycle's
         self.model: str | None = None  # for rows that name none
-        self.replies = 0
         self.counted = False
         self.failed = False
         self.delegated = False
         self.last_reply_was_final = False  # it asked for no tool
-        self.final_message: str | None = None
         self.uncounted: set[str] = set()  # the conversations with a request whose usage is still to come
         self._busy: set[str] = set()
-        self._open_calls: dict[str, Action] = {}
         self._answered: set[str] = set()  # a part is sent again when its output is pruned
         self._said = ""
 
@@ -69,11 +65,6 @@ class OpencodeReader(RowReader):
                 return [] if parent else self._fail(_refusal(table(row, "error")))
         return []
 
-    def take_open_calls(self) -> list[Action]:
-        """The calls that have no result."""
-        calls, self._open_calls = self._open_calls, {}
-        return [*calls.values()]
-
     @staticmethod
     def recognises(row: Json) -> bool:
         """Whether it is a part of a session."""
@@ -90,9 +81,9 @@ class OpencodeReader(RowReader):
         action = Action(*normalise(text(part.get("tool")), state.get("input")))
         self.delegated |= action.tool in self.subagent_tools
         if state.get("status") in ("pending", "running"):
-            self._open_calls[key] = action
+            self.open_calls[key] = action
             return []
-        self._open_calls.pop(key, None)
+        self.open_calls.pop(key, None)
         if key:
             self._answered.add(key)
         error = text(state.get("error"))
@@ -120,8 +111,8 @@ class OpencodeReader(RowReader):
         usage = Usage(None, count(tokens.get("input")), written, read, stored, model)
         own = amount(part.get("cost")) or None  # zero is also what it reports for a model that it has no price for
         listed = self.meter.prices.price(usage, provider).usd if self.meter.has_users_prices else None
-        usage = usage._replace(usd=own if listed is None else listed, billing="api", conversation=conversation)
-        usage = usage._replace(closing=is_last) if conversation == MAIN else usage._replace(ends_conversation=is_last)
+        usage = usage._replace(usd=own if listed is None else listed, billing="api")
+        usage = in_conversation(usage, conversation, is_last=is_last)
         self.counted |= bool(usage.tokens or usage.usd)
         request = text(part.get("id"))
         return self.meter.charge(("opencode", request) if request else None, usage, provider)

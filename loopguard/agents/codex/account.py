@@ -1,12 +1,13 @@
-"""Why a turn of Codex failed, where the cause is the provider's or the account's and not the work's."""
+"""Codex's account: who pays, how full the subscription is, and why a request was refused."""
 
 import re
 from datetime import datetime, timedelta
 
-from loopguard.core.events import Json, Refused, Rejected
+from loopguard.core.events import BillingKind, Json, QuotaUsed, Refused, Rejected
 from loopguard.metering.failures import SPEND_LIMIT, Account, Cause, classify, rejection
 from loopguard.metering.fields import amount, count, table, text
 
+_USUAL_MINUTES = {"primary": 300, "secondary": 7 * 24 * 60}
 _ACCOUNT = Account("codex", "Run `codex login`, or set a valid API key")
 _NO_PLAN = Refused("credit", "codex's account has no credit, or its plan lacks Codex. Add credit or change the plan")
 
@@ -34,6 +35,29 @@ _BY_WORDS: dict[str, Cause] = {
 _NO_CREDIT = r"^Quota exceeded|^To use Codex with your ChatGPT plan|^Your workspace is out of credits"
 _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 _RESET = r"[Tt]ry again at (?:(\w{3}) (\d\d?)\w\w, (\d{4}) )?(\d\d?):(\d\d) ([AP])M"
+
+
+def windows_in(limits: Json, at: float) -> list[QuotaUsed]:
+    """The windows, given the wall time of their row. Only a plan has any."""
+    scope = text(limits.get("limit_id")).removeprefix("codex").strip("_")[:40]
+    found = []
+    for name, usual in _USUAL_MINUTES.items():
+        window = table(limits, name)
+        if (used := amount(window.get("used_percent"))) is not None:
+            reset_at, left = amount(window.get("resets_at")), amount(window.get("resets_in_seconds"))
+            if reset_at is None and left is not None:
+                reset_at = at + left
+            minutes = amount(window.get("window_minutes")) or usual
+            found.append(QuotaUsed("codex", minutes * 60, used / 100, reset_at, scope))
+    return found
+
+
+def billing_in(limits: Json) -> BillingKind | None:
+    """How the next request is billed, if on a plan. Once a window is full, a plan with credits spends those."""
+    if not (windows := windows_in(limits, 0.0)):
+        return "unconfirmed" if limits.get("plan_type") else None
+    is_full = any(window.share >= 1 for window in windows)
+    return "overage" if is_full and table(limits, "credits").get("has_credits") is not False else "subscription"
 
 
 def refusal(error: Json, limits: Json, at: float) -> Refused | None:
