@@ -139,7 +139,7 @@ class AgentCycle:
         self._note_source({"agent": agent, "path": path, "offset": offset, "since": reader.since})
         self.tails[reader], self._labels[reader] = Tail(path, offset), label
 
-    def keep(self, agent: str, path: Path, rows: list[Json], reader: RowReader, label: Label) -> None:
+    def save_and_read(self, agent: str, path: Path, rows: list[Json], reader: RowReader, label: Label) -> None:
         """Read rows that stand in no file, and write them to `path`, where a recount will find them."""
         with suppress(OSError):  # a full disk must not stop the metering
             if not path.exists():
@@ -201,5 +201,8 @@ class AgentCycle:
             self._events.append(event)
 
     def _note_source(self, source: Json) -> None:
-        with suppress(OSError), open(self.run.exchange / SOURCES, "a") as file:  # as in `keep`
+        with (
+            suppress(OSError),
+            open(self.run.exchange / SOURCES, "a") as file,
+        ):  # a full disk must not stop the metering
             file.write(json.dumps(source) + "\n")

@@ -16,8 +16,8 @@ from loopguard.agents.hooks.calls import (
 )
 from loopguard.agents.hooks.commands import HOOK_CLIENT
 from loopguard.agents.hooks.server import HookRequest
-from loopguard.agents.inherited import INHERITED, ancestors, launch_above
-from loopguard.agents.launch import AgentLaunch, has_flag
+from loopguard.agents.inherited import INHERITED, launch_above
+from loopguard.agents.launch import AgentLaunch, ancestors, has_flag
 from loopguard.agents.recognition import adapter_of, is_behind_relay, send_through_relay
 from loopguard.agents.session import AgentSession, Stage
 from loopguard.agents.tail import Rows
@@ -43,7 +43,7 @@ class Dispatcher:
         self._relay = relay
         self._recognised = recognised
         self._by_agent: dict[str, list[_Session]] = {recognised: []} if recognised else {}
-        self.main_sessions: dict[str, _Session] = {}  # each agent's latest that no agent started: stdout is its own
+        self.main_sessions: dict[str, _Session] = {}  # by agent: the latest that is not nested, which gets stdout
         self._stdout = Rows()
         self._printed = False
         self._delayed: list[Callable[[], None]] = []  # answers that wait a poll, so that the cycle can be ended first
@@ -72,7 +72,7 @@ class Dispatcher:
     def feed_stdout(self, data: bytes) -> None:
         """Take a piece of the command's stdout."""
         self._printed = True
-        self._hand_out(self._stdout.feed(data))
+        self._give_to_sessions(self._stdout.feed(data))
 
     def feed_stderr(self, data: bytes) -> None:
         """Take a piece of the command's stderr."""
@@ -89,7 +89,7 @@ class Dispatcher:
 
     def close(self, killed: bool) -> None:
         """Close every session. The tree is dead."""
-        self._hand_out(self._stdout.flush())
+        self._give_to_sessions(self._stdout.flush())
         for session in self.open_sessions:  # all first, so that a file which two of them share is read once
             session.catch_up()
         for session in self.open_sessions:
@@ -99,7 +99,7 @@ class Dispatcher:
             if source and not any(session.is_understood for session in self._by_agent[self._recognised]):
                 self._cycle.emit(source.unmetered)
 
-    def _hand_out(self, rows: list[Json]) -> None:
+    def _give_to_sessions(self, rows: list[Json]) -> None:
         for row in rows:
             for agent in self._by_agent:
                 if agent not in self.main_sessions and (source := adapter_of(agent).stdout) and source.is_its_row(row):
@@ -176,7 +176,7 @@ class Dispatcher:
             return
         self.launches[launch.key] = launch
         launch.is_relayed = is_behind_relay(request.agent, launch, self._relay)
-        # What a program asks through an SDK is its own affair, so that reply is not the cycle's result.
+        # The reply to a program that drives it through an SDK is not the cycle's result.
         has_outer = launch.env.get("LOOPGUARD_LAUNCH") in self.launches or self._adopted_above(launch) is not None
         launch.is_nested = has_outer or has_flag(launch.args, "--input-format")
         self._open(request.agent, launch).adopt(launch)

@@ -115,15 +115,5 @@ def launch_above(hook_pid: int | None) -> AgentLaunch | None:
         return None
 
 
-def ancestors(pid: int | None) -> list[int]:
-    """The ids of the processes above one, the nearest first."""
-    import psutil
-
-    try:
-        return [parent.pid for parent in psutil.Process(pid).parents()] if pid else []
-    except psutil.Error:
-        return []
-
-
 def _users_plugins(env: Mapping[str, str]) -> list[str]:
     return [path for path in env.get(PLUGIN_DIRS, "").split(os.pathsep) if path and not path.endswith(_FOLDER)]

@@ -43,6 +43,16 @@ class AgentLaunch:
         return children[0].pid if children else None
 
 
+def ancestors(pid: int | None) -> list[int]:
+    """The ids of the processes above one, the nearest first."""
+    import psutil
+
+    try:
+        return [parent.pid for parent in psutil.Process(pid).parents()] if pid else []
+    except psutil.Error:
+        return []
+
+
 def users_home(env: Mapping[str, str]) -> Path:
     """The home folder of a program that has this environment."""
     return Path(env.get("HOME") or os.path.expanduser("~"))

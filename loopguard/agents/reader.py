@@ -11,7 +11,7 @@ from typing import Any
 from loopguard.core.events import Action, AgentEvent, Json, Undercounted, Usage
 from loopguard.core.spend import MAIN
 from loopguard.metering.fields import amount, count, text, wall_time
-from loopguard.metering.meter import TOKEN_KINDS, Meter
+from loopguard.metering.meter import TOKEN_KINDS, Meter, with_tokens
 
 _SHELL_TOOLS = {"Bash", "bash", "shell", "shell_command", "exec_command", "local_shell", "run_shell_command"}
 _FOLDER_KEYS = ("workdir", "dir_path", "directory", "working_directory")
@@ -36,7 +36,7 @@ def unaudited(action: Action, end: CallEnd) -> list[AgentEvent]:
 
 
 class RowReader:
-    """The rows of one file or stream. Nobody vouches for them: read them with `metering.fields`."""
+    """The rows of one file or stream. They may hold anything, so read them with `metering.fields`."""
 
     subagent_tools: tuple[str, ...] = ()  # each call of one starts a subagent
 
@@ -44,7 +44,9 @@ class RowReader:
         self.meter = meter
         self.audit = audit
         self.since = since  # wall time; older rows are history that was paid for before
-        self.is_main = True  # it is no subagent, and no agent started it: its last word and its failure are the cycle's
+        self.is_main = (
+            True  # no agent started it, so its final message and its failure are the cycle's
+        )
         self.replies = 0
         self.final_message: str | None = None
         self.open_calls: dict[str, Action] = {}  # asked for, with no result yet
@@ -135,11 +137,9 @@ class EventsReader(RowReader):
         return []
 
     def _usage(self, row: Json) -> list[AgentEvent]:
-        fresh, written, read, stored = (count(row.get(kind)) for kind in TOKEN_KINDS)
-        usage = Usage(amount(row.get("usd")), fresh, written, read, stored, text(row.get("model"))[:200] or None)
-        events = self.meter.charge(
-            None, usage._replace(source="report", billing="api", tier=text(row.get("tier"))[:40] or None)
-        )
+        model, tier = text(row.get("model"))[:200] or None, text(row.get("tier"))[:40] or None
+        usage = Usage(amount(row.get("usd")), model=model, tier=tier, source="report", billing="api")
+        events = self.meter.charge(None, with_tokens(usage, (count(row.get(kind)) for kind in TOKEN_KINDS)))
         bad = [key for key in ("usd", *TOKEN_KINDS) if row.get(key) is not None and amount(row[key]) is None]
         if bad and not self._complained:
             self._complained = True
@@ -175,5 +175,5 @@ def _script(argv: list[str]) -> str:
 
 
 def _kind_of(row: Json) -> str:
-    """A line's `type`. People type these lines, and `"Usage"` must not spend unseen."""
+    """A line's `type`. People type these lines, so `"Usage"` must count too."""
     return text(row.get("type")).strip().lower()

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from loopguard.agents.cycle import RelayVariables
-from loopguard.agents.launch import AgentLaunch
+from loopguard.agents.launch import AgentLaunch, ancestors
 from loopguard.agents.session import Adapter
 from loopguard.core.registry import AGENTS
 
@@ -96,12 +96,7 @@ def out_of_reach(agent: str, pid: int, relay: RelayVariables) -> AgentLaunch | N
 
 def _has_own_task(pid: int, args: list[str], launches: dict[int | None, AgentLaunch]) -> bool:
     """An agent's own program runs again below it, as its real binary or as a helper, but never with another task."""
-    import psutil
-
-    try:
-        above = [launches[parent.pid] for parent in psutil.Process(pid).parents() if parent.pid in launches]
-    except psutil.Error:
-        return False
+    above = [launches[parent] for parent in ancestors(pid) if parent in launches]
     return all(args != launch.args and _TASK_WORDS & {*args} for launch in above)
 
 

@@ -1,6 +1,6 @@
 """Count each model request once, however often it is reported, and price it."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 from loopguard.core.events import AgentEvent, Blind, Usage
 from loopguard.metering.prices import Prices
@@ -8,21 +8,26 @@ from loopguard.metering.prices import Prices
 TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
+def with_tokens(usage: Usage, counts: Iterable[int]) -> Usage:
+    """`usage` with these counts, in the order of TOKEN_KINDS."""
+    uncached, output, cache_read, cache_write = counts
+    return usage._replace(
+        input_tokens=uncached, output_tokens=output, cache_read_tokens=cache_read, cache_write_tokens=cache_write
+    )
+
+
 def excess(usage: Usage, *counted: Usage) -> Usage:
     """The tokens of `usage` beyond all those `counted`, kind by kind and never negative, without dollars."""
-    fresh, written, read, stored = (
-        max(0, getattr(usage, kind) - sum(getattr(part, kind) for part in counted)) for kind in TOKEN_KINDS
-    )
-    return usage._replace(
-        usd=None, input_tokens=fresh, output_tokens=written, cache_read_tokens=read, cache_write_tokens=stored
-    )
+    before = total(*counted)
+    counts = (max(0, getattr(usage, kind) - getattr(before, kind)) for kind in TOKEN_KINDS)
+    return with_tokens(usage._replace(usd=None), counts)
 
 
 def total(*parts: Usage) -> Usage:
     """The sum of `parts`; its dollars are None if none of them has a price."""
     dollars = [part.usd for part in parts if part.usd is not None]
-    fresh, written, read, stored = (sum(getattr(part, kind) for part in parts) for kind in TOKEN_KINDS)
-    return Usage(sum(dollars) if dollars else None, fresh, written, read, stored)
+    counts = (sum(getattr(part, kind) for part in parts) for kind in TOKEN_KINDS)
+    return with_tokens(Usage(sum(dollars) if dollars else None), counts)
 
 
 class Meter:
@@ -54,9 +59,9 @@ class Meter:
     ) -> list[AgentEvent]:
         """The events for a report of `request`: its priced usage the first time, later only what the report adds.
 
-        A request of None is always new. Dollars that `usage` already has are kept. The tokens of a sum of several
-        requests say nothing of a conversation's size, and nor do those of a program that prices itself with no cache.
+        A request of None is always new. Dollars that `usage` already has are kept. `is_sum` marks several requests.
         """
+        # A program that reports its own dollars and no cached tokens may have left those tokens out.
         shows_size = usage.usd is None or usage.cache_read_tokens + usage.cache_write_tokens > 0
         if usage.usd is None:
             if not usage.tokens:

@@ -99,7 +99,7 @@ def test_gemini_that_did_not_load_the_hooks_is_noticed(lab):
     lab.script([{"text": "Slowly.", "stall": 100}])
     run = lab.loopguard(command=[str(program), *gemini()[1:]])
     assert_ends(run, 125, "error")
-    assert "without its word" in run.summary["message"]
+    assert "without running loopguard's hook" in run.summary["message"]
 
 
 def test_opencode_that_did_not_load_the_plugin_is_noticed(lab):
@@ -110,7 +110,7 @@ def test_opencode_that_did_not_load_the_plugin_is_noticed(lab):
     lab.script([{"text": "Slowly.", "stall": 100}])
     run = lab.loopguard(command=[str(program), *opencode()[1:]])
     assert_ends(run, 125, "error")
-    assert "without its word" in run.summary["message"]
+    assert "without running loopguard's hook" in run.summary["message"]
 
 
 @pytest.mark.parametrize(("command", "cause"), [(gemini(), "hooksConfig.enabled"), (opencode("--pure"), "--pure")])

@@ -24,7 +24,7 @@ _GRANT = "Add `--permission-mode acceptEdits`, `--allowedTools TOOLS` or `--dang
 _EDITORS = {"Edit", "MultiEdit", "Write", "NotebookEdit"}
 
 
-class Plan:
+class Subscription:
     """What the rows of one launch have said. Its transcripts name the credential, and only its stream tells more."""
 
     def __init__(self) -> None:
@@ -77,7 +77,7 @@ def _windows(limits: Json) -> list[QuotaUsed]:
 
 
 def from_error(row: Json, said: str, quota: Json) -> Refused | Rejected | None:
-    """The class of a request that failed for good. `quota` is the latest word on the subscription's limits."""
+    """The class of a request that failed for good. `quota` is the latest report on the subscription's limits."""
     label, code = text(row.get("error")), text(row.get("apiError") or row.get("api_error"))
     status = count(row.get("apiErrorStatus") or row.get("api_error_status"))
     quota = table(row, "quotaLimits") or quota

@@ -36,8 +36,8 @@ def add_hooks(cycle: AgentCycle, launch: AgentLaunch, briefs: list[str]) -> None
     groups = hook_groups(lambda kind: cycle.hook(kind, "claude", launch), briefs)
     if has_plugin(launch.env):  # it would run each hook twice, but a `claude` that its tools start needs the variable
         export = shlex.quote(f"export {PLUGIN_DIRS}={shlex.quote(launch.env[PLUGIN_DIRS])}")
-        hand_on = f'[ -z "$CLAUDE_ENV_FILE" ] || printf "%s\\n" {export} >> "$CLAUDE_ENV_FILE"'
-        groups["SessionStart"]["hooks"].append({"type": "command", "command": hand_on})
+        pass_to_tools = f'[ -z "$CLAUDE_ENV_FILE" ] || printf "%s\\n" {export} >> "$CLAUDE_ENV_FILE"'
+        groups["SessionStart"]["hooks"].append({"type": "command", "command": pass_to_tools})
         withdraw_plugin(launch.env)
     if not keeps_transcript(launch.args, launch.env):
         groups["PostToolBatch"] = {"hooks": [cycle.hook("results", "claude", launch)]}
@@ -63,7 +63,7 @@ def add_to_system_prompt(launch: AgentLaunch, briefing: str) -> None:
 
 
 class GateAudit:
-    """Holds the calls that one launch ran against those that the gate saw. Claude runs a call whose hook is missing.
+    """Compares the calls that one launch ran with those that the gate saw. Claude runs a call whose hook is missing.
 
     Make it before the launch is given its hooks.
     """

@@ -7,13 +7,13 @@ import json
 from enum import Enum, auto
 from pathlib import Path
 
-from loopguard.agents.claude.account import Plan, from_denial, from_error, from_retry, lacked_permission
+from loopguard.agents.claude.account import Subscription, from_denial, from_error, from_retry, lacked_permission
 from loopguard.agents.inherited import RESULT_TOOL
 from loopguard.agents.reader import CallTimes, RowReader, in_conversation, normalise
 from loopguard.core.events import Action, AgentEvent, Json, Refused, Rejected, Usage
 from loopguard.core.spend import MAIN
 from loopguard.metering.fields import amount, count, table, tables, text, wall_time
-from loopguard.metering.meter import Meter, excess, total
+from loopguard.metering.meter import Meter, excess, total, with_tokens
 
 SIDE_REQUEST = "side"  # the conversation of a request that is in no transcript, such as a compaction
 
@@ -74,13 +74,13 @@ class ClaudeReader(RowReader):
                 self._logs_requests = True
                 self.phase = Phase.AWAITING_REPLY
             case "api-request-route", _:
-                return self.bill.plan.take_credential(row.get("credential"))
+                return self.bill.subscription.take_credential(row.get("credential"))
             case "rate_limit_event", _:
-                return self.bill.plan.take_limits(table(row, "rate_limit_info"))
+                return self.bill.subscription.take_limits(table(row, "rate_limit_info"))
             case "progress", _:  # older versions keep a subagent's replies here too, or only here
                 return self._progress(table(row, "data"))
             case "system", "init":
-                return self.bill.plan.take_credential(row.get("apiKeySource"))
+                return self.bill.subscription.take_credential(row.get("apiKeySource"))
             case "system", "api_error" | "api_retry":
                 self.leave_phase(Phase.AWAITING_REPLY)
                 return self.on_refusal(from_retry(row))
@@ -146,7 +146,7 @@ class ClaudeReader(RowReader):
         said = text(message.get("content"))
         if message.get("model") == "<synthetic>" or row.get("isApiErrorMessage"):
             self.phase, self.last_reply_was_final = Phase.TURN_OVER, True
-            self._error = None if by_subagent else from_error(row, said, self.bill.plan.limits)
+            self._error = None if by_subagent else from_error(row, said, self.bill.subscription.limits)
             return self.on_refusal(self._error)  # a subagent's failure is only a tool's error to its parent
         calls = [block for block in tables(message.get("content")) if block.get("type") == "tool_use"]
         structured = [call.get("input") for call in calls if call.get("name") == RESULT_TOOL]
@@ -210,7 +210,7 @@ class ClaudeReader(RowReader):
         events = self.on_total(row)
         if row.get("is_error"):
             self.final_message, self.has_failed = None, True
-            refused = None if self._error else from_error(row, text(row.get("result")), self.bill.plan.limits)
+            refused = None if self._error else from_error(row, text(row.get("result")), self.bill.subscription.limits)
             return events + self.on_refusal(refused)
         self.replied = self.replied or bool(row.get("result"))
         structured = row.get("structured_output")
@@ -225,7 +225,7 @@ class Bill:
 
     def __init__(self, meter: Meter) -> None:
         self.counted = Usage()
-        self.plan = Plan()
+        self.subscription = Subscription()
         self._meter = meter
         self._model: str | None = None
         self._tier: str | None = None
@@ -263,7 +263,7 @@ class Bill:
 
     def _charge(self, request: str, usage: Usage, kept_an_hour: int = 0, *, is_sum: bool = False) -> list[AgentEvent]:
         key = ("claude", request) if request else None
-        usage = usage._replace(billing=self.plan.billing_of(usage.tier))
+        usage = usage._replace(billing=self.subscription.billing_of(usage.tier))
         events = self._meter.charge(key, usage, _PROVIDER, cache_write_1h_tokens=kept_an_hour, is_sum=is_sum)
         if usage.conversation == MAIN:
             self._tier = usage.tier
@@ -283,10 +283,9 @@ def reported_total(row: Json) -> Usage:
 
 
 def _usage(fields: Json, names: tuple[str, ...], model: object = None) -> Usage:
-    fresh, written, read, stored = (count(fields.get(name)) for name in names)
-    usage = Usage(None, fresh, written, read, stored, text(model)[:200] or None)
     tier = "fast" if fields.get("speed") == "fast" else None
-    return usage._replace(tier=tier, regional=fields.get("inference_geo") == "us")
+    usage = Usage(model=text(model)[:200] or None, tier=tier, regional=fields.get("inference_geo") == "us")
+    return with_tokens(usage, (count(fields.get(name)) for name in names))
 
 
 def _model_of(row: Json) -> str:

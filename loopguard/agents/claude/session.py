@@ -1,4 +1,4 @@
-"""One launch of Claude, live: its transcripts, its telemetry and its hooks, held against each other."""
+"""One launch of Claude, live: its transcripts, its telemetry and its hooks, checked against each other."""
 
 import sys
 from pathlib import Path
@@ -8,7 +8,7 @@ from loopguard.agents.claude import command
 from loopguard.agents.claude.account import from_error
 from loopguard.agents.claude.hooks import FAILURE, GateAudit, add_hooks, add_to_system_prompt, split_briefing
 from loopguard.agents.claude.reader import Bill, ClaudeReader, Phase, reported_total
-from loopguard.agents.claude.telemetry import Records, add_telemetry
+from loopguard.agents.claude.telemetry import TelemetryRecords, add_telemetry
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.calls import SUBAGENT_END, SUBAGENT_START, Condition, ToolCall, context_for_model
 from loopguard.agents.inherited import config_folder, withdraw_plugin
@@ -56,7 +56,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         self._stdout = _LiveReader(self)
         self._subagents: dict[str, ClaudeReader] = {}  # those at work
         self._subagent_folder: Path | None = None
-        self._records = Records(cycle, launch, _LiveReader(self), self.label)
+        self._records = TelemetryRecords(cycle, launch, _LiveReader(self), self.label)
         self._limits: ClaudeReader | None = None  # of the rows that the output filter keeps
         self._ids: set[str] = set()
         self._briefing: dict[str, str] = {}  # in parts, by the kind of hook that gives each
@@ -108,7 +108,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
 
     def on_output(self, row: Json) -> None:
         """Read a row of `--output-format json` or `stream-json`."""
-        if self._is_relayed:  # only its last word is wanted, and what its own permissions refused
+        if self._is_relayed:  # only its final message is wanted, and what its own permissions refused
             self.emit(*(event for event in self._stdout.read(row) if isinstance(event, Refused)))
             return
         if self.is_located:
@@ -130,7 +130,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
             self._main.leave_phase(Phase.TURN_OVER)
         if not self._has_transcript:
             self._subagents.get(subagent, self._main).open_calls[call_id] = Action(call.tool, None)
-        if self.bill.is_empty and self._worked_at is not None:  # waiting brought nothing
+        if self.bill.is_empty and self._worked_at is not None:  # it shows no usage, so waiting is pointless
             return None
         if not self._has_transcript:
             return self._records.has_reply(subagent)
@@ -148,7 +148,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
 
     def on_hook(self, kind: str, payload: Json) -> str:
         """Follow the session, and brief it."""
-        if self._is_relayed:  # only its last word is wanted
+        if self._is_relayed:  # only its final message is wanted
             if kind == "stop":
                 self._main.final_message = text(payload.get("last_assistant_message")) or None
             return self._brief(kind)
@@ -247,7 +247,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
 
     def note_refusal(self, refused: Refused | Rejected | None) -> list[AgentEvent]:
         """Keep a refusal back for a moment, so that Claude can print it before the cycle is ended."""
-        if refused is None or not self.is_main:  # that one is a tool's error to its caller
+        if refused is None or not self.is_main:  # a nested agent's failure is only a tool's error
             return []
         if isinstance(refused, Rejected) or refused.cause == "permission":
             return [refused]
@@ -366,7 +366,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
 
     def _find_failure(self, launch: AgentLaunch) -> None:
         """Why a launch with no transcript ended. Until it has, another model may be tried."""
-        limits = self.bill.plan.limits
+        limits = self.bill.subscription.limits
         for row in Tail(str(self.cycle.folder(launch) / FAILURE)).rest():
             if "agent_id" not in row:
                 self.emit(*self.note_refusal(from_error(row, text(row.get("last_assistant_message")), limits)))

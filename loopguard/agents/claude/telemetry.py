@@ -35,8 +35,8 @@ class _Record(NamedTuple):
     ended: float  # wall time
 
 
-class Records:
-    """Hands them to `reader`, by way of a file from which they can be counted again after a crash."""
+class TelemetryRecords:
+    """Gives the records to `reader`, and saves them so that they can be counted again after a crash."""
 
     def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, reader: RowReader, label: Label) -> None:
         self._cycle = cycle
@@ -73,7 +73,7 @@ class Records:
                 self._waiting.append(record)
         if due and self._launch:
             path = self._cycle.folder(self._launch) / "requests.jsonl"
-            self._cycle.keep("claude", path, [record.row for record in due], self._reader, self._label)
+            self._cycle.save_and_read("claude", path, [record.row for record in due], self._reader, self._label)
             self._answered |= {record.conversation: record.ended for record in due if record.conversation is not None}
 
     def expect_reply(self, subagent: str) -> None:

@@ -36,7 +36,7 @@ class HookedCall(NamedTuple):
 
     @property
     def answered(self) -> bool:
-        """Whether the gate gave its word."""
+        """Whether it was released or refused."""
         return self.call.released or self.call.refusal is not None
 
 
@@ -48,7 +48,7 @@ class Actions:
         self.hooked: dict[str, HookedCall] = {}  # filled in by a live session
         self.ran_unhooked = False  # a command ran that never reached the hook
         self._failed: set[str] = set()  # open calls whose item says so
-        self._reported: dict[str, None] = {}  # calls whose item is still to come
+        self._awaiting_item: dict[str, None] = {}  # calls whose item is still to come
         self._scripted: list[tuple[str, Any]] = []  # the shell calls that the latest script spells out
         self._script_reported = False
         self._asked_at = 0.0  # the wall time of the first of the open calls
@@ -85,8 +85,8 @@ class Actions:
         key, action = text(item.get("id")), action_of(item)
         if action is None:
             return []
-        if key in self._reported:
-            del self._reported[key]
+        if key in self._awaiting_item:
+            del self._awaiting_item[key]
             return []
         self.ran_unhooked |= action.tool == "Bash" and key not in self.hooked
         if key in self.open:
@@ -121,14 +121,14 @@ class Actions:
             return self._end_script(args, action, at)
         if tool == "write_stdin":
             return [_typing(text(table(args).get("chars")), action)]
-        _remember(self._reported, key, None)
+        _remember(self._awaiting_item, key, None)
         return [self._as_hooked(key, action)]
 
     def _end_script(self, source: str, script: Action, at: float) -> list[Action]:
         itemless = [key for key, hooked in self.hooked.items() if key not in self.open and _is_over(hooked, at)]
         actions = [self._as_hooked(key, script) for key in itemless]
         for key in itemless:
-            _remember(self._reported, key, None)
+            _remember(self._awaiting_item, key, None)
         if "write_stdin(" in source:
             typed = "".join(_unescape(chars) for _, chars in re.findall(_TYPED, source, re.DOTALL))
             actions.append(_typing(typed, script))

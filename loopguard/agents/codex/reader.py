@@ -98,14 +98,14 @@ class RolloutReader(RowReader):
         self._at = 0.0
         self._copied_until = 0  # a forked thread begins with a copy of its parent's rows
         self._in_copied_turn = False
-        self._mirrors = False  # a review: another thread does the work, and this one repeats its items
-        self._recorded = False  # it has a usage row for each request
+        self._is_review = False  # then another thread does the work, and this one repeats its items
+        self._has_usage_rows = False  # one for each request
         self._totals: dict[str, Usage] = {}  # the latest running total, by thread
         self._limits: Json = {}
         self._request = _Request.NONE
         self._cut_off = False
-        self._unbilled = 0  # replies in a row
-        self._message = ""  # the latest reply's, if it may be the last word
+        self._replies_without_usage = 0  # in a row
+        self._message = ""  # the latest reply's, if it may be the final message
 
     def read(self, row: Json) -> list[AgentEvent]:
         """The events that `row` adds."""
@@ -122,7 +122,7 @@ class RolloutReader(RowReader):
             return []
         if kind == "task_complete":
             return self._end_turn(payload)
-        return [] if self._mirrors else self._read_work(kind, payload)
+        return [] if self._is_review else self._read_work(kind, payload)
 
     def finish(self) -> list[AgentEvent]:
         """Say so if the file ends with a request unanswered."""
@@ -200,7 +200,7 @@ class RolloutReader(RowReader):
             self._move_request(_Request.NONE, _Request.SENT)
             return [_READ_ONLY] if self.is_main and self._sandbox == "read-only" else []
         elif kind == "entered_review_mode" or item.get("type") == "EnteredReviewMode":
-            self._mirrors = True
+            self._is_review = True
         elif item.get("type") == "AgentMessage" or (kind == "agent_message" and "message" in payload):
             said = item or payload  # a compaction's summary is a message too, but is not shown as one
             self._message = "" if said.get("phase") == "commentary" else text(said.get("content", said.get("message")))
@@ -229,8 +229,8 @@ class RolloutReader(RowReader):
         self.turn, self._request = Turn.ACTIVE, _Request.REPLYING
         self.prompted = True
         self.replies += 1
-        self._unbilled += 1
-        return [UNMETERED] if self._unbilled > 2 and not self.requests else []
+        self._replies_without_usage += 1
+        return [UNMETERED] if self._replies_without_usage > 2 and not self.requests else []
 
     def _read_result(self, payload: Json) -> list[AgentEvent]:
         actions = self.actions.end(payload, self._at)
@@ -255,7 +255,7 @@ class RolloutReader(RowReader):
 
     def _read_record(self, payload: Json) -> list[AgentEvent]:
         usage = usage_of(table(payload, "usage"), text(payload.get("model")) or self._model)
-        self._recorded |= usage.tokens > 0
+        self._has_usage_rows |= usage.tokens > 0
         self._request = _Request.NONE
         return self._charge(text(payload.get("response_id")) or None, usage)
 
@@ -263,7 +263,7 @@ class RolloutReader(RowReader):
         events: list[AgentEvent] = []
         self._limits = table(payload, "rate_limits") or self._limits
         added = self._advance_total(table(payload, "info"))
-        if added.tokens and not self._recorded:
+        if added.tokens and not self._has_usage_rows:
             self.usage_trails = True
             events += self._charge(None, added)
         return [*events, *self._read_limits()]
@@ -300,7 +300,7 @@ class RolloutReader(RowReader):
         self._move_request(_Request.REPLYING, _Request.SENT)  # where usage trails, the next is out by now
         if usage.tokens:
             self.requests += 1
-            self._unbilled = 0
+            self._replies_without_usage = 0
         return self.meter.charge(response, usage, self._provider or None)
 
     def _end_turn(self, payload: Json) -> list[AgentEvent]:
@@ -311,7 +311,7 @@ class RolloutReader(RowReader):
         if error := table(payload, "error"):
             refused = failure(error, self._limits, self._at)
             return [refused] if refused and self.is_main else []
-        if not self._unbilled:
+        if not self._replies_without_usage:
             return []
         return [Undercounted("a reply of codex came with no usage") if self.requests else UNMETERED]
 
@@ -333,6 +333,6 @@ class RolloutReader(RowReader):
 
 def usage_of(counts: Json, model: str) -> Usage:
     """A request's tokens. Codex's input includes both cached kinds, and its output includes reasoning."""
-    read, stored = count(counts.get("cached_input_tokens")), count(counts.get("cache_write_input_tokens"))
-    fresh = max(0, count(counts.get("input_tokens")) - read - stored)
-    return Usage(None, fresh, count(counts.get("output_tokens")), read, stored, model or None)
+    cache_read, cache_write = count(counts.get("cached_input_tokens")), count(counts.get("cache_write_input_tokens"))
+    uncached = max(0, count(counts.get("input_tokens")) - cache_read - cache_write)
+    return Usage(None, uncached, count(counts.get("output_tokens")), cache_read, cache_write, model or None)

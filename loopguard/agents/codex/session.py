@@ -37,8 +37,8 @@ _RESUMED_TAIL = 512 << 10  # bytes of a resumed rollout that are read again, for
 _LONGEST_END_HOOK = 3  # seconds; Codex lowers a longer timeout, and then no longer trusts the hook
 _FIRST_HOOK_WITHIN = 1.0  # after it, the rollout is looked for among the process's open files
 _ROW_WITHIN = 1.0  # for the row of a call, which alone tells its working folder
-_PATIENCE = 20.0  # for the rest of a reply whose first call is held
-_FIRST_PATIENCE = 3.0  # until it is known whether this version records a request before its tools run
+_USAGE_WITHIN = 20.0  # for the rest of a reply whose first call is held
+_FIRST_USAGE_WITHIN = 3.0  # until it is known whether this version records a request before its tools run
 
 
 class CodexSession(AgentSession[RolloutReader]):
@@ -114,7 +114,7 @@ class CodexSession(AgentSession[RolloutReader]):
 
         def counted() -> bool:
             waited = running_time() - hooked_at
-            if waited > (_PATIENCE if requests else _FIRST_PATIENCE):
+            if waited > (_USAGE_WITHIN if requests else _FIRST_USAGE_WITHIN):
                 if not reader.replies:
                     self.emit(UNMETERED)
                 return True
@@ -169,7 +169,7 @@ class CodexSession(AgentSession[RolloutReader]):
 
     @property
     def final_message(self) -> str | None:
-        """The main thread's last word."""
+        """The main thread's final message."""
         messages = [reader.final_message for reader in self._readers if reader.is_main and reader.final_message]
         return messages[-1] if messages else None
 

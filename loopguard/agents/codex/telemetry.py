@@ -33,8 +33,8 @@ class TelemetryReader(RolloutReader):
 
     def __init__(self, meter: Meter) -> None:
         super().__init__(meter)
-        self._asking: set[str] = set()  # threads with a request in flight
-        self._askers: deque[str] = deque(maxlen=_RECENT_REQUESTS)
+        self._in_flight: set[str] = set()  # threads with a request in flight
+        self._recent_threads: deque[str] = deque(maxlen=_RECENT_REQUESTS)
         self._failure: Refused | None = None  # of the latest request
         self._refusals = 0  # in a row
         self._tool_ran = False
@@ -42,11 +42,11 @@ class TelemetryReader(RolloutReader):
     @property
     def unseen_requests(self) -> int:
         """One for each thread that has made a request of late: no record says that a subagent has ended."""
-        return len(set(self._askers)) if self.turn is Turn.ACTIVE else 0
+        return len(set(self._recent_threads)) if self.turn is Turn.ACTIVE else 0
 
     def has_counted_more_than(self, requests: int) -> bool:
         """Whether no request is in flight. The records do not say which one asked for a call."""
-        return self.replies > 0 and (not self._asking or self.requests > requests)
+        return self.replies > 0 and (not self._in_flight or self.requests > requests)
 
     def read(self, row: Json) -> list[AgentEvent]:
         """The events that a record's attributes add."""
@@ -65,12 +65,12 @@ class TelemetryReader(RolloutReader):
                 self.prompted = True
                 self.replies += 1
                 self._failure = None
-                self._asking.add(thread)
-                self._askers.append(thread)
+                self._in_flight.add(thread)
+                self._recent_threads.append(thread)
             case "codex.sse_event" if row.get("event.kind") == "response.completed" and error:
                 return self._fail(thread, {"message": error})
             case "codex.sse_event" if "input_token_count" in row:
-                self._asking.discard(thread)
+                self._in_flight.discard(thread)
                 self._tier = text(row.get("service_tier"))
                 counts = {kind: row.get(name) for kind, name in _COUNTS.items()}
                 return self._charge(None, usage_of(counts, text(row.get("model"))))
@@ -90,10 +90,10 @@ class TelemetryReader(RolloutReader):
             return [self._failure]
         # A request has a record only once its answer begins, so any time outside a tool call may be one.
         between_calls = self.turn is Turn.ACTIVE and self.prompted and not (self.actions.hooked or self._failure)
-        return [CUT_OFF] if self._asking or between_calls else []
+        return [CUT_OFF] if self._in_flight or between_calls else []
 
     def _fail(self, thread: str, error: Json) -> list[AgentEvent]:
-        self._asking.discard(thread)
+        self._in_flight.discard(thread)
         before, self._failure = self._failure, refusal(error, {}, time.time())
         self._refusals = self._refusals + 1 if before and before == self._failure else 1
         # A login is reloaded, and then renewed, before it counts as refused.

@@ -9,7 +9,7 @@ from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, 
 from loopguard.core.spend import MAIN
 from loopguard.metering.failures import Account
 from loopguard.metering.fields import count, table, tables, text, wall_time
-from loopguard.metering.meter import TOKEN_KINDS, Meter
+from loopguard.metering.meter import TOKEN_KINDS, Meter, with_tokens
 
 ACCOUNT = Account("gemini", "Run `gemini` and log in, or set a valid GEMINI_API_KEY")
 
@@ -103,7 +103,7 @@ class GeminiReader(RowReader):
             self._message = key
             self.replies += 1
         elif calls and self.final_message:
-            events.append(Usage())  # its text came first and looked like the last word, but a request follows
+            events.append(Usage())  # its text came first and looked like the final message, but a request follows
         self.final_message = said if self.is_main and said and not calls else None
         usage = _usage(table(row, "tokens"), _IN_SESSION, row.get("model"))
         events += self._charge(key, usage._replace(closing=bool(self.final_message), conversation=self.conversation))
@@ -174,12 +174,11 @@ class GeminiReader(RowReader):
         usage = _usage(table(stats, "tokens"), _IN_STATS, model)
         if not usage.tokens:  # in a stream, only the total has the thoughts
             prompt, cached = count(stats.get("input_tokens")), count(stats.get("cached"))
-            written = max(count(stats.get("output_tokens")), count(stats.get("total_tokens")) - prompt)
-            usage = Usage(None, max(0, prompt - cached), written, cached, 0, model[:200])
+            output = max(count(stats.get("output_tokens")), count(stats.get("total_tokens")) - prompt)
+            usage = Usage(None, max(0, prompt - cached), output, cached, 0, model[:200])
         # A sum of many requests must not be priced as one long prompt.
         parts = usage.tokens // _SHORT_PROMPT + 1
-        fresh, written, read, stored = (getattr(usage, kind) // parts for kind in TOKEN_KINDS)
-        part = Usage(None, fresh, written, read, stored, usage.model)
+        part = with_tokens(usage, (getattr(usage, kind) // parts for kind in TOKEN_KINDS))
         priced = self.meter.prices.price(part, _PROVIDER)
         usd, usage = priced.usd if usage.tokens else None, usage._replace(estimated=priced.estimated)
         return self._charge("", usage._replace(usd=None if usd is None else usd * parts, closing=True), is_sum=True)

@@ -148,7 +148,7 @@ class GeminiSession(AgentSession[GeminiReader]):
                 self._stdout.failure = refused
 
     def settle(self, killed: bool) -> None:
-        """Say what could not be counted, and why it failed if it has no last word."""
+        """Say what could not be counted, and why it failed if it has no final message."""
         source = self._best_source
         if self._chat is None:
             self.emit(*self._stdout.finish())
@@ -181,7 +181,7 @@ class GeminiSession(AgentSession[GeminiReader]):
 
     @property
     def is_finished(self) -> bool:
-        """Whether its file has a last word, and no request is in flight."""
+        """Whether its file has a final message, and no request is in flight."""
         return bool(self._chat and self._chat.final_message) and not self._telemetry.in_flight
 
     @property

@@ -1,4 +1,4 @@
-"""Hold the calls that an agent's records show against those that its hook brought, to notice a hook that is down."""
+"""Compare the calls in an agent's records with those that reached its hook, to notice a hook that is down."""
 
 from loopguard.agents.hooks.calls import ToolCall
 from loopguard.agents.hooks.commands import HOOK_FAILED
@@ -23,7 +23,7 @@ def hook_broke(agent: str) -> Blind:
 def hook_skipped(agent: str) -> Blind:
     """The complaint about an agent that works although its hook does not run."""
     cure = f"Look for a setting or policy that turns hooks off, {WITHOUT_THE_GATE}"
-    return Blind("gate", f"the gate is down: {agent} went on without its word. {cure}")
+    return Blind("gate", f"the gate is down: {agent} went on without running loopguard's hook. {cure}")
 
 
 class CallAudit:

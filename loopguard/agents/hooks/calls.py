@@ -1,4 +1,4 @@
-"""A tool call or a model request that waits at a hook for the supervisor's word."""
+"""A tool call or a model request that waits at a hook for the supervisor's answer."""
 
 import json
 from collections.abc import Callable

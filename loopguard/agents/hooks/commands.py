@@ -59,7 +59,7 @@ def write_json(path: Path, content: Json) -> None:
 
 
 def ask_the_gate(argv: list[str]) -> str | None:
-    """Wait for the gate's word on `argv`: None if it may run, else the reason why not."""
+    """Wait for the gate's verdict on `argv`: None if it may run, else the reason why not."""
     outside = "`loopguard ask` works only inside a cycle. Call it from a command that `loopguard run` started"
     events = os.environ.get("LOOPGUARD_EVENTS")
     if not events:

@@ -105,10 +105,10 @@ class OpencodeReader(RowReader):
             self.final_message = self._said if self.last_reply_was_final and self._said else None
             self._said = ""
         tokens = table(part, "tokens")
-        read, stored = (count(table(tokens, "cache").get(kind)) for kind in ("read", "write"))
-        written = count(tokens.get("output")) + count(tokens.get("reasoning"))
+        cache_read, cache_write = (count(table(tokens, "cache").get(kind)) for kind in ("read", "write"))
+        output = count(tokens.get("output")) + count(tokens.get("reasoning"))
         model, provider = text(row.get("model"))[:200] or self.model, text(row.get("provider")) or None
-        usage = Usage(None, count(tokens.get("input")), written, read, stored, model)
+        usage = Usage(None, count(tokens.get("input")), output, cache_read, cache_write, model)
         own = amount(part.get("cost")) or None  # zero is also what it reports for a model that it has no price for
         listed = self.meter.prices.price(usage, provider).usd if self.meter.has_users_prices else None
         usage = usage._replace(usd=own if listed is None else listed, billing="api")
