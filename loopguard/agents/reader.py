@@ -44,9 +44,7 @@ class RowReader:
         self.meter = meter
         self.audit = audit
         self.since = since  # wall time; older rows are history that was paid for before
-        self.is_main = (
-            True  # no agent started it, so its final message and its failure are the cycle's
-        )
+        self.is_main = True  # no agent started it, so its final message and its failure are the cycle's
         self.replies = 0
         self.final_message: str | None = None
         self.open_calls: dict[str, Action] = {}  # asked for, with no result yet

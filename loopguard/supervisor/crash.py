@@ -111,7 +111,7 @@ def _booted_at() -> float:
 
 def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], leftovers: list[str]) -> None:
     """Count what the cycle spent after its last record, and close it."""
-    from loopguard.agents import recount
+    from loopguard.agents.recordings import recount
     from loopguard.relay.billing import take_in_flight
     from loopguard.supervisor.relaying import in_flight_file
 

@@ -32,7 +32,7 @@ def run(
 ) -> RunEnded:
     """Run until the next end, which is the caller's to record. `begun` gets a prompt that cannot be read again."""
     # Imported here, so that the keeper starts up meanwhile.
-    from loopguard.agents import Agents
+    from loopguard.agents.watch import Agents
     from loopguard.supervisor import relaying
     from loopguard.supervisor.asking import Asker
     from loopguard.supervisor.cycle.runner import CycleRunner

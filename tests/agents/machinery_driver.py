@@ -8,8 +8,10 @@ import sys
 import time
 from contextlib import suppress
 
-from loopguard.agents import Agents, Briefing, RequestHook, ToolCall
+from loopguard.agents.cycle import Briefing
+from loopguard.agents.hooks.calls import RequestHook, ToolCall
 from loopguard.agents.reader import normalise
+from loopguard.agents.watch import Agents
 from loopguard.core.events import Usage
 from loopguard.metering.meter import total
 from loopguard.relay.relay import Relay

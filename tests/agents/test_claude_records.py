@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from loopguard.agents import ToolCall
+from loopguard.agents.hooks.calls import ToolCall
 from loopguard.core.events import Undercounted
 from tests.agents.claude_stand_in import TELLS_AND_WAITS, StandIn, hook_command, request_record
 from tests.agents.machinery_driver import Driver

@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from loopguard.agents import ToolCall
 from loopguard.agents.codex.reader import RolloutReader
+from loopguard.agents.hooks.calls import ToolCall
 from loopguard.agents.hooks.commands import HOOK_FAILED
 from loopguard.agents.tail import Rows
 from loopguard.core.events import Action, AgentSeen, Blind, Refused, Undercounted, Usage

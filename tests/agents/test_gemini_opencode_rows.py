@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from loopguard.agents import Briefing, gemini, opencode
+from loopguard.agents import gemini, opencode
+from loopguard.agents.cycle import Briefing
 from loopguard.agents.gemini.reader import GeminiReader
 from loopguard.agents.opencode.reader import OpencodeReader
 from loopguard.core.events import Action, Blind, Refused, Usage

@@ -12,9 +12,12 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from loopguard.agents import Briefing, Lingering, ToolCall, recount
+from loopguard.agents.cycle import Briefing
+from loopguard.agents.hooks.calls import ToolCall
 from loopguard.agents.hooks.commands import HOOK_FAILED
 from loopguard.agents.recognition import recognise
+from loopguard.agents.recordings import recount
+from loopguard.agents.watch import Lingering
 from loopguard.core.events import Action, AgentSeen, Blind, Notice, Refused, Undercounted
 from loopguard.metering.meter import total
 from tests.agents.claude_stand_in import (

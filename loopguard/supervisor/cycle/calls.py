@@ -4,7 +4,7 @@ from collections import deque
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from loopguard.actions.fingerprint import action_digest, summarize_call
-from loopguard.agents import HeldHook, RequestHook, ToolCall
+from loopguard.agents.hooks.calls import HeldHook, RequestHook, ToolCall
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut
 from loopguard.supervisor.asking import Asker

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
-from loopguard.agents import Agents
+from loopguard.agents.watch import Agents
 from loopguard.core.events import Json
 from loopguard.core.result import LARGEST_RESULT, Found, find_question, find_result, read_result
 

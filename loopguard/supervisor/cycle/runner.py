@@ -5,7 +5,8 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
-from loopguard.agents import Agents, Briefing
+from loopguard.agents.cycle import Briefing
+from loopguard.agents.watch import Agents
 from loopguard.contain import Exit, Launch
 from loopguard.core import briefing, events, guards, handover
 from loopguard.core.guards import Cut

@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from loopguard.agents import Agents
+from loopguard.agents.watch import Agents
 from loopguard.core import events
 from loopguard.core.reasons import stop
 from loopguard.relay.relay import Relay

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from loopguard.agents import HeldHook, RequestHook
+from loopguard.agents.hooks.calls import HeldHook, RequestHook
 from loopguard.core import guards
 from loopguard.core.guards import Conversations, Cut
 from loopguard.core.spend import MAIN

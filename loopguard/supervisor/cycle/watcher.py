@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from loopguard.agents import Agents, Lingering, RequestHook, ToolCall
+from loopguard.agents.hooks.calls import RequestHook, ToolCall
+from loopguard.agents.watch import Agents, Lingering
 from loopguard.contain import Exit
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut, Moment
