@@ -41,10 +41,14 @@ def _unwrap(command: Command, inspector: Inspector) -> str | None:
 
 
 def _program_in(package: str) -> str:
-    """`vercel@latest` and `twine==5` run `vercel` and `twine`."""
+    """`vercel@latest`, `twine==5`, `@vscode/vsce` and `@acme/cli` run `vercel`, `twine`, `vsce` and `acme`."""
     name = package[:1] + package[1:].partition("@")[0].partition("==")[0]
     aliases = {"firebase-tools": "firebase", "aws-cdk": "cdk", "@changesets/cli": "changeset", "awscli": "aws"}
-    return aliases.get(name) or name.removesuffix("/cli").removesuffix("-cli").removeprefix("@")
+    if name in aliases:
+        return aliases[name]
+    if name.startswith("@"):  # its slash is no path, which would make it a program of the project's
+        name = name[1:].removesuffix("/cli").rpartition("/")[2]
+    return name.removesuffix("-cli")
 
 
 def _for_each(template: list[str], mark: str, items: list[str], command: Command, inspector: Inspector) -> str:

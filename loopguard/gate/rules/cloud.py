@@ -83,6 +83,7 @@ RULES = [
         ansible localhost|127.0.0.1
         ansible -m=ping|-m=setup|-m=debug
         rclone -n
+        rclone lsd|lsf|lsl|lsjson|size|tree|about|md5sum
         {_PLATFORMS}|heroku --local|--local-only|--build-only
         vercel|vc --version|-v
         sls|serverless invoke local

@@ -26,7 +26,7 @@ _LOCAL = re.compile(
 _ADDRESS = re.compile(
     r"--(?:region|zone(?:-id)?|org(?:anization)?|account(?:-id)?|tenant|subscription|team|api-?key|remote|linked|prod"
     r"|bucket|(?:instance|machine|gpu)-type|cluster(?:-name|-id)?|(?:[\w-]+-)?token)|--(?:to|email)=.+@.+"
-    rf"|{_STAGE}(?:prod|staging|live|mainnet).*|(?:.*[/.]|@|-[\w-]+=)?prod(?:uction)?(?:/.*)?"
+    rf"|{_STAGE}(?i:prod|staging|live|mainnet).*|(?:.*[/.]|@|-[\w-]+=)?prod(?:uction)?(?:/.*)?"
     r"|(?:[\w.+-]+@)?(?:(?:[a-z\d-]+\.)+(?:com|net|org)|(?:[a-z\d-]+\.){2,}(?:io|cloud|internal))(?::\d+)?"
     r"|(?!127\.|0\.)\d+(?:\.\d+){3}(?::\d+)?"
 )

@@ -22,6 +22,7 @@ _JOINED_VERB = re.compile(
 _GRAVE = words.PAYS | words.SENDS | words.DESTROYS
 _NAMES_WORK = words.PAYS | words.SENDS | (words.ALSO_NOUNS & words.CHANGES)  # which can be read, as in `deploy list`
 _AFTER_A_NOUN = words.DESTROYS | words.REMOVES | {"create", "update", "trigger", "submit", "promote"}
+_CAN_BE_SENT = ("release", "bundle", "docs", "report", "template", "archive")  # unlike `test` in `test upload`
 
 
 class Reach(IntEnum):
@@ -77,6 +78,8 @@ def verb_index(sequence: Sequence[str]) -> int | None:
     for index in found[1:]:
         later = sequence[index]
         if first in words.ALSO_NOUNS and later in _AFTER_A_NOUN:
+            return index
+        if first in _CAN_BE_SENT and later in words.SENDS and index == found[0] + 1:
             return index
         if found[0] > 0 and later not in PLAIN_READS and later not in ACTING:
             continue  # after a noun the first one is a verb, and this is its object, as in `workflow run test`
