@@ -276,18 +276,19 @@ class _Exchange:
                 else:
                     passed += frame.raw
                 if is_last:
-                    self._pass(passed)
+                    await self._pass(passed)
                     self._end(is_complete=True)
                     self._parts.put_nowait(withheld)
-            self._pass(passed)
+            await self._pass(passed)
         if not self._has_ended:
             self._end()
             self._parts.put_nowait(withheld)
 
-    def _pass(self, passed: bytearray) -> None:
+    async def _pass(self, passed: bytearray) -> None:
         if passed:
             self._parts.put_nowait(bytes(passed))
             passed.clear()
+            await asyncio.sleep(0)  # the program gets its text before the bill is worked out
 
     def _end(self, failure: Failure | None = None, *, is_complete: bool = False) -> None:
         """Tell the supervisor, once, what the request has cost."""
