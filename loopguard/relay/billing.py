@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from loopguard.core.events import Usage
-from loopguard.metering.fields import amount, count, parse, tables, text
+from loopguard.metering.fields import amount, count, parse, text
 from loopguard.metering.prices import Prices, Terms
 from loopguard.relay.messages import Ended, Wanted
 from loopguard.relay.reservations import Quote, Waiting
@@ -93,8 +93,7 @@ class InFlightFile:
     def add(self, request: int, quote: Quote) -> None:
         """Note a request before it is sent."""
         usage = at_its_reserve(quote)
-        row = {name: getattr(usage, name) for name in ("usd", "input_tokens", "output_tokens", "model")}
-        self._rows[request] = json.dumps(row)
+        self._rows[request] = json.dumps([usage.usd, usage.input_tokens, usage.output_tokens, usage.model])
         self._write()
 
     def remove(self, request: int) -> None:
@@ -115,17 +114,8 @@ class InFlightFile:
 
 def take_in_flight(path: Path) -> list[Usage]:
     """The requests that were in flight when loopguard died, at their reserves. They are given once."""
-    try:
-        rows = tables(parse(path.read_bytes().partition(b"\n")[0]))
+    with suppress(OSError, TypeError, ValueError):
+        rows = parse(path.read_bytes().partition(b"\n")[0])
         path.unlink()
-    except OSError:
-        return []
-    return [
-        _estimate(
-            amount(row.get("usd")),
-            count(row.get("input_tokens")),
-            count(row.get("output_tokens")),
-            text(row.get("model")),
-        )
-        for row in rows
-    ]
+        return [_estimate(amount(usd), count(fresh), count(output), text(model)) for usd, fresh, output, model in rows]
+    return []

@@ -20,7 +20,6 @@ Files = Mapping[Path, Variables]
 
 _LOADS_DOTENV = r"dotenv|(?<![\w)\]])\.env\b"  # `load_dotenv()`, `--env-file=.env` or `. ./.env`, and not `process.env`
 _LETS_DOTENV_WIN = r"(?im)dotenv.{0,80}override\s*[=:]\s*true|(?:^|[\s;&])(?:source|\.) +\S*(?<![\w.])\.env(?![\w.])"
-_AIDER = r"(?<![\w.-])aider(?![\w-])"
 _AIDERS_OWN_VARIABLES = r"(?i)set[-_]env|env[-_]file|aider .* -- "  # which AIDER_SET_ENV would displace or upset
 _AGENT_SDK = r"claude[-_](?:agent|code)[-_]sdk"
 _LOGIN_TOKEN = "sk-ant-oat"
@@ -112,25 +111,21 @@ def survey(command: list[str], folder: Path, environment: Variables, read: Calla
     in_aider = _aiders_variables(program, environment, read)
     for provider in PROVIDERS:
         _add(found, provider, environment, files, program)
+        naming = [(path, variable) for path, variables in files.items() for variable in _urls(provider, variables)]
         if _urls(provider, in_aider) or _keys(provider, in_aider):
             _add(found, provider, {**environment, **in_aider}, {}, program, is_aiders=True)
-            continue
-        naming = [(path, variable) for path, variables in files.items() for variable in _urls(provider, variables)]
-        if naming and (program.mentions(_LETS_DOTENV_WIN) or program.mentions(_AIDER)):
+        elif naming and (program.starts_aider or program.mentions(_LETS_DOTENV_WIN)):
             path, variable = naming[0]  # its destinations stay, in case the program does use them
-            found.doubts[provider.name] = (
-                f"the command lets {path} set {variable} anew. Export it, and take it out there"
-            )
+            found.doubts[provider.name] = f"the command lets {path} set {variable} anew. Move it to the environment"
     return found
 
 
 def _aiders_variables(program: Program, environment: Variables, read: Callable[[Path], Variables]) -> dict[str, str]:
     """What aider takes from its `.env` files, if the command starts it and AIDER_SET_ENV can be the relay's."""
     variables: dict[str, str] = {}
-    for path in program.aiders_files(".env"):
-        variables |= _expanded(read(path), {**environment, **variables})
-    if not variables or not program.mentions(_AIDER) or program.mentions(_AIDERS_OWN_VARIABLES):
-        return {}
+    if program.starts_aider and not program.mentions(_AIDERS_OWN_VARIABLES):
+        for path in program.aiders_files(".env"):
+            variables |= _expanded(read(path), {**environment, **variables})
     return {} if {"AIDER_SET_ENV", "AIDER_ENV_FILE"} & {*environment, *variables} else variables
 
 

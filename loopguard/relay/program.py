@@ -25,10 +25,16 @@ class Program:
         names = (word for word in words if len(word) < _LONGEST_PATH and ("." in word or "/" in word))
         self._scripts = _existing(Path(os.path.abspath(folder / name)) for name in names)
 
+    @cached_property
+    def starts_aider(self) -> bool:
+        """Whether it names aider, which looks for `.env` files in its own way."""
+        return "aider" in self._text and self.mentions(r"(?<![\w.-])aider(?![\w-])")
+
     def dotenv_files(self) -> list[Path]:
-        """The files that python-dotenv finds: the nearest `.env` at or above a script, or the working folder."""
+        """Those that python-dotenv finds, the nearest at or above a script or the working folder; and aider's."""
         starts = [*(script.parent for script in self._scripts if script.suffix), self._folder]  # of no interpreter
-        return list(dict.fromkeys(path for start in starts for path in _existing(_upward(start, ".env"))[:1]))
+        nearest = [path for start in starts for path in _existing(_upward(start, ".env"))[:1]]
+        return _existing([*nearest, *(self.aiders_files(".env") if self.starts_aider else [])])
 
     def aiders_files(self, name: str) -> list[Path]:
         """The files of this name that aider reads. A later one wins."""

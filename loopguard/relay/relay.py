@@ -37,6 +37,7 @@ class Relay:
     ) -> None:
         self.survey = Survey([], {}, {})
         self.variables: dict[str, str] = {}  # what to add to a program's environment
+        self.traffic: Traffic | None = None  # from the first connection on
         self._folder = folder
         self._in_flight = in_flight
         self._prices = prices
@@ -45,22 +46,11 @@ class Relay:
         self._secrets: dict[Destination, str] = {}  # the first part of each one's path
         self._routes: dict[str, Destination] = {}
         self._listener: socket.socket | None = None
-        self._traffic: Traffic | None = None
-
-    @property
-    def is_at_work(self) -> bool:
-        """Whether a program has connected."""
-        return self._traffic is not None
-
-    @property
-    def reserved_usd(self) -> float:
-        """What the requests in flight may still cost."""
-        return self._traffic.reservations.reserved("usd") if self._traffic else 0.0
 
     @property
     def next_poll(self) -> float:
         """The seconds until `merge` is due, if nothing becomes readable."""
-        return 0.0 if self._traffic and self._traffic.is_behind else float("inf")
+        return 0.0 if self.traffic and self.traffic.is_behind else float("inf")
 
     def aim(self, command: list[str] | None) -> None:
         """Find where the next command's requests would go, and set `variables`. With None, nothing is relayed."""
@@ -84,8 +74,8 @@ class Relay:
         if in_aider:  # it lets a `.env` win over its environment, and this over both
             self.variables["AIDER_SET_ENV"] = json.dumps([f"{name}={url}" for name, url in in_aider.items()])
         self.variables |= exempting_loopback(self.survey.network)
-        if self._traffic:
-            self._traffic.set_up(self._routes, self.survey.network)
+        if self.traffic:
+            self.traffic.set_up(self._routes, self.survey.network)
 
     def take_out(self, environment: dict[str, str]) -> None:
         """Give a program that inherited the relay's variables the user's own back."""
@@ -110,36 +100,36 @@ class Relay:
 
     def readers(self) -> list[int]:
         """The descriptors that call for a `merge`."""
-        if self._traffic:
-            return self._traffic.readers()
+        if self.traffic:
+            return self.traffic.readers()
         return [self._listener.fileno()] if self._listener else []
 
     def merge(self, others: Iterable[_Other]) -> "list[AgentEvent | WithheldCalls | _Other]":
         """What the relay has seen, and what `others` add to it. A request or a call that is in both is there once."""
-        if self._traffic is None and self._listener and select.select([self._listener], [], [], 0)[0]:
+        if self.traffic is None and self._listener and select.select([self._listener], [], [], 0)[0]:
             from loopguard.relay.traffic import Traffic
 
-            self._traffic = Traffic(self._listener, self._in_flight, self._prices, self._normalise)
-            self._traffic.set_up(self._routes, self.survey.network)
-        return self._traffic.merge(others) if self._traffic else list(others)
+            self.traffic = Traffic(self._listener, self._in_flight, self._prices, self._normalise)
+            self.traffic.set_up(self._routes, self.survey.network)
+        return self.traffic.merge(others) if self.traffic else list(others)
 
     def admit(self, caps: Callable[[], Sequence[Headroom]]) -> Cut | None:
         """Send the requests that fit under the caps. Return a reason to end the cycle instead, if there is one."""
-        return self._traffic.admit(caps) if self._traffic else None
+        return self.traffic.admit(caps) if self.traffic else None
 
     def finish(self, others: Iterable[AgentEvent], *, succeeded: bool) -> list[AgentEvent]:
         """The last `merge` for a command, whose tree is gone. A request that is still open counts at its reserve."""
-        if self._traffic is None:
+        if self.traffic is None:
             return list(others)
-        events = self._traffic.finish(others, succeeded=succeeded)
-        if self._traffic.has_died:  # the next connection starts another
-            self._traffic.close()
-            self._traffic = None
+        events = self.traffic.finish(others, succeeded=succeeded)
+        if self.traffic.has_died:  # the next connection starts another
+            self.traffic.close()
+            self.traffic = None
         return events
 
     def close(self) -> None:
         """End the process, and stop listening."""
-        if self._traffic:
-            self._traffic.close()
+        if self.traffic:
+            self.traffic.close()
         if self._listener:
             self._listener.close()

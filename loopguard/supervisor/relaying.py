@@ -35,30 +35,39 @@ def aim(relay: Relay, task: Task, command: list[str]) -> None:
     relay.aim(None if task.settings.relay == "off" or parse_run_line(command) else command)
 
 
-def aim_again(relay: Relay, task: Task, command: list[str]) -> list[events.Blind]:
-    """Aim it for a later cycle. Return a complaint for each provider that has fallen out of its reach since."""
-    known = set(relay.survey.doubts)
+def aim_again(relay: Relay, task: Task, command: list[str]) -> list[events.Blind | events.Notice]:
+    """Aim it for a later cycle. Return a complaint for each provider that has fallen out of its reach since.
+
+    One that was never relayed gets only a warning: the agent may have written a `.env` for the project's own use.
+    """
+    before = relay.survey
     aim(relay, task, command)
+    relayed = {each.provider.name for each in before.destinations}
     return [
         events.Blind("usage", f"requests to {provider} can no longer be relayed, so they are unmetered: {why}")
+        if provider in relayed
+        else _not_relayed(provider, why, urgent=False)
         for provider, why in relay.survey.doubts.items()
-        if provider not in known
+        if provider not in before.doubts
     ]
 
 
 def doubts(relay: Relay, *, urgent: bool) -> list[events.Notice]:
     """A warning for each provider that is in use and cannot be relayed."""
-    return [
-        events.Notice(f"warning: requests to {provider} are not relayed, so neither metered nor gated: {why}", urgent)
-        for provider, why in relay.survey.doubts.items()
-    ]
+    return [_not_relayed(provider, why, urgent=urgent) for provider, why in relay.survey.doubts.items()]
+
+
+def _not_relayed(provider: str, why: str, *, urgent: bool) -> events.Notice:
+    return events.Notice(
+        f"warning: requests to {provider} are not relayed, so neither metered nor gated: {why}", urgent
+    )
 
 
 def admit(relay: Relay, recorder: Recorder) -> Cut | None:
     """Let the relay send what fits under the caps. Return the cap that a request can never fit under."""
     cut = relay.admit(lambda: guards.headroom(recorder.state, recorder.moment()))
-    if relay.is_at_work:
-        recorder.declare_in_flight(relay.reserved_usd)
+    if relay.traffic:
+        recorder.declare_in_flight(relay.traffic.reservations.reserved("usd"))
     return cut
 
 

@@ -246,6 +246,15 @@ def test_an_embedding_with_no_count_is_taken_at_its_bytes(recorder, relayed):
     assert (summary["tokens"], summary["estimated"]) == (len(body) + 2, True)
 
 
+def test_each_prompt_of_an_older_completion_is_reserved_for(recorder, relayed):
+    run = relayed("--cost", "0.2", env=recorder.env)
+    recorder.replies.append(whole(b'{"usage": {"prompt_tokens": 1000, "completion_tokens": 1000}}'))
+    body = {"model": "gpt-3.5-turbo-instruct", "prompt": ["a"] * 10, "max_tokens": 12_000}
+    assert run.post(OPENAI, "/completions", body).status == 200
+    assert 9_000 < json.loads(recorder.received[0][2])["max_tokens"] < 10_000
+    assert run.finish().summary["usd"] == pytest.approx(0.0035)
+
+
 def counted(tokens):
     return whole(json.dumps({"input_tokens": tokens, "totalTokens": tokens}).encode())
 

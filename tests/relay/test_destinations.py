@@ -92,6 +92,12 @@ def test_aider_is_followed_to_the_base_url_of_its_dotenv(found):
     assert (ways[f"aider's {OLD_URL}"], ways[OLD_URL][0], doubts) == ((GATEWAY, {OTHER}), LOCAL, "")
 
 
+def test_a_key_is_not_taken_to_the_providers_host_past_the_base_url_in_aiders_home(found, tmp_path):
+    files = {"home/.env": f"{OLD_URL}={GATEWAY}"}
+    ways, _ = found({KEY: OWN, "HOME": str(tmp_path / "home")}, files, ["aider"])
+    assert ways == {f"aider's {OLD_URL}": (GATEWAY, {OWN})}
+
+
 @pytest.mark.parametrize(
     ("command", "script", "wins"),
     [

@@ -302,3 +302,9 @@ def test_a_dotenv_that_a_cycle_writes_cannot_take_the_cap_away_unnoticed(recorde
     outcome = job.run("--cost", "1", command=f"echo {ANTHROPIC}=nowhere >> .e''nv")
     assert (outcome.verdict, outcome.summary["cycles"] <= 2) == ((125, "error"), True)
     assert "can no longer be relayed" in outcome.summary["message"]
+
+
+def test_a_dotenv_that_a_cycle_writes_for_another_provider_stops_nothing(job):
+    command = "echo OPENAI_API_KEY=your-key-here > .e''nv"
+    outcome = job.run("--cost", "1", "--turns", "2", command=command, env={ANTHROPIC: "http://127.0.0.1:9"})
+    assert (outcome.verdict, "requests to openai are not relayed" in outcome.stderr) == ((2, "turns"), True)

@@ -10,6 +10,7 @@ from loopguard.relay.dialects.base import Attachment, Call, Reply, Request, Resu
 
 _LIMITS = ("max_completion_tokens", "max_tokens")
 _OPENAI_MODEL = r"(?:.*/)?(?:gpt-(?!oss)|chatgpt|o\d)"
+_OLD_DEFAULT_LIMIT = 16  # tokens, which `/completions` writes unless it is told otherwise
 _OLD_CALL = -1  # the index of a `function_call`, which came before `tool_calls`
 
 _Place = tuple[int, int]  # of a call: its choice's index, and its own
@@ -21,17 +22,16 @@ class ChatRequest(Request):
     def __init__(self, path: str, body: Json) -> None:
         super().__init__(path, body)
         self.output_limit = max(count(body.get(name)) for name in _LIMITS) or None
-        prompts = body.get("prompt")
-        is_batch = isinstance(prompts, list) and prompts and not isinstance(prompts[0], int)  # numbers are tokens
-        self.replies = max(count(body.get("n")), count(body.get("best_of")), 1) * (
-            len(body["prompt"]) if is_batch else 1
-        )
+        if not path.rstrip("/").endswith("/chat/completions"):
+            self.output_limit = self.output_limit or _OLD_DEFAULT_LIMIT
+        self.replies = max(count(body.get("n")), count(body.get("best_of")), 1)
+        if isinstance(prompts := body.get("prompt"), list):  # a list of numbers is the tokens of one
+            self.replies *= sum(not isinstance(prompt, int) for prompt in prompts) or 1
         self.has_hosted_tools = "web_search_options" in body
 
     def limit_output(self, tokens: int) -> None:
         """Lower the limit. OpenAI's newer models refuse its old name, and other servers ignore its new one."""
-        is_newer = re.match(_OPENAI_MODEL, self.model) and "prompt" not in self.body
-        known = "max_completion_tokens" if is_newer else "max_tokens"
+        known = "max_completion_tokens" if re.match(_OPENAI_MODEL, self.model) else "max_tokens"
         for name in [name for name in _LIMITS if self.body.get(name)] or [known]:
             self.body[name] = tokens
 
