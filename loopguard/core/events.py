@@ -147,7 +147,7 @@ class RunStarted(NamedTuple):
     caps: Json  # core.caps.Caps
     memory_backend: str | None = None
     agent: str | None = None  # recognised from the command line
-    relayed: tuple[str, ...] = ()  # the providers whose base URL is the relay's
+    relayed: tuple[str, ...] = ()  # the providers that the relay serves, or would if their host were certain
     branch: str | None = None
     worktree: str | None = None  # its top. `folder` stays the user's, by which the job is known
 
