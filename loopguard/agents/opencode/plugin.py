@@ -21,7 +21,7 @@ const { prototype } = TransformStreamDefaultController, { enqueue } = prototype
 prototype.enqueue = function (chunk) {
   if (chunk?.type === "tool-call" && typeof chunk.input === "string" && !chunk.providerExecuted) {
     if (!streams.has(this)) streams.set(this, Promise.withResolvers())
-    if (!usageByCall.has(chunk.toolCallId)) usageByCall.set(chunk.toolCallId, streams.get(this).promise)
+    usageByCall.set(chunk.toolCallId, streams.get(this).promise)
   }
   if (chunk?.type === "finish") streams.get(this)?.resolve(chunk.usage)
   return enqueue.call(this, chunk)
