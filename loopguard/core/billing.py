@@ -76,10 +76,12 @@ class Billing:
     def add(self, usage: Usage) -> None:
         """Count a request."""
         kind = self.kind_of(usage)
-        if usage.usd is not None or usage.tokens:
+        is_unsettled = usage.usd and (usage.billing or self._of_launch.get(usage.launch)) in (None, "unconfirmed")
+        may_yet_be_named = is_unsettled and usage.launch not in self._unsettled  # it is its launch's first request
+        if (usage.usd is not None or usage.tokens) and not may_yet_be_named:
             self.latest = kind
         self._dollars[kind] += usage.usd or 0
-        if usage.usd and (usage.billing or self._of_launch.get(usage.launch)) in (None, "unconfirmed"):
+        if usage.usd and is_unsettled:
             unsettled = self._unsettled.setdefault(usage.launch, {})
             unsettled[kind, usage.model] = unsettled.get((kind, usage.model), 0.0) + usage.usd
 
@@ -94,12 +96,15 @@ class Billing:
             for was, _, usd in self.rebilled_by(seen):
                 self._dollars[was] = max(round(self._dollars[was] - usd, 9), 0.0)
                 self._dollars[seen.billing] += usd
-            self.latest = seen.billing
+            if (self.latest, seen.billing) != ("subscription", "unconfirmed"):  # a login's first report may confirm it
+                self.latest = seen.billing
         if seen.billing is None or seen.billing != self._of_launch.get(seen.launch):
             self._unsettled.pop(seen.launch, None)
         self._of_launch[seen.launch] = seen.billing
 
     def begin_cycle(self) -> None:
-        """Forget the last cycle's launches."""
+        """Forget the last cycle's launches. What they never named stays as it was counted."""
+        for unsettled in self._unsettled.values():
+            self.latest, _ = next(iter(unsettled))
         self._of_launch.clear()
         self._unsettled.clear()

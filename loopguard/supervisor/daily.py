@@ -18,6 +18,7 @@ class DailySpending:
         self._ledger = DailyLedger(root, run)
         self._run = run
         self._state = state
+        self._earlier_billing: BillingKind | None = None  # of the job's last request before this run
         self._declared = 0.0
         self._has_requests_in_flight = False
 
@@ -30,7 +31,9 @@ class DailySpending:
         if caps.daily_cost is None or state.started is None:
             return None
         self._ledger.catch_up(at)
-        billing = state.billing.latest or self._ledger.billing_of(state.started.folder, state.started.name)
+        if state.usd.total is None:
+            self._earlier_billing = self._ledger.billing_of(state.started.folder, state.started.name)
+        billing = state.billing.latest or self._earlier_billing
         is_real_only = caps.daily_cost_is_default and caps.cost_is_default
         if caps.daily_cost_is_default and billing is None and state.metered_by is None:
             return None

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from tests.agents.claude_scenes import (
+    DONE,
     MODES,
     SUBSCRIPTION,
     assert_bill_matches,
@@ -18,6 +19,7 @@ from tests.agents.claude_scenes import (
     spending,
     write_settings,
 )
+from tests.support.cli import emit
 from tests.support.mock_agents import SUBTASK, claude, codex, costing, delegated
 
 pytestmark = pytest.mark.agents
@@ -190,6 +192,19 @@ def test_a_key_that_works_beside_a_subscription_is_real_money(lab):
     assert_ends(run, 4, "cost")
     assert 15 < lab.billed().usd - 0.5 <= 20
     assert run.summary["notional_usd"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_a_job_on_a_subscription_works_on_when_others_have_spent_the_day(lab, agent):
+    command, limits = (claude(), claude_limits()) if agent == "claude" else (codex(), codex_limits())
+    lab.script([{"shell": "echo {n}", "headers": limits}, {"text": DONE, "headers": limits}], loop=True)
+    assert_ends(lab.loopguard(command=command, env=SUBSCRIPTION), 0, "done")
+    lab.loopguard("--name", "paid", "--once", "--cost", "200", command=["sh", "-c", emit(type="usage", usd=100)])
+    assert_ends(lab.loopguard(command=lab.wrapper(command, command), env=SUBSCRIPTION), 0, "done")
+    lab.script([working(0.01, agent)])  # the same job, now on a key
+    made = len(lab.requests())
+    assert_ends(lab.loopguard(command=command), 75, "daily_cost")
+    assert len(lab.requests()) - made <= 2
 
 
 def test_a_cheap_agent_that_a_dear_one_starts_does_not_hide_its_size(lab):
