@@ -3,11 +3,14 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from loopguard.core.changes import first_few
 from loopguard.core.events import CHANGES_SHOWN, Checkpointed, Notice
 from loopguard.core.programs import RunProgram
+from loopguard.core.secrets import secrets_in
 from loopguard.core.words import plural, size
+from loopguard.settings.environment import read_dotenv
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.task import Task
 from loopguard.workspace import contents, pruning, released
@@ -47,6 +50,8 @@ class Checkpointer:
             self._warn(obstacle)
             return
         self.checkpoints = Checkpoints(self._folder, self._timeline, own, stay_responsive)
+        find_other_secrets = recorder.find_secrets
+        recorder.find_secrets = lambda: self._secrets_in_subfolders() | dict(find_other_secrets())
         if self._saves:
             with self._faults_as_warnings("the checkpoints of the earlier version cannot be read"):
                 released.migrate(self._timeline, self._folder)
@@ -125,6 +130,11 @@ class Checkpointer:
                 self._warn(f"{failure} whole: {first_few([f'{path} ({why})' for path, why in skipped.items()])}")
             return not skipped
         return False
+
+    def _secrets_in_subfolders(self) -> dict[str, str]:
+        """Such as those of `api/.env`. Only the checkpoints know of these files without a search."""
+        paths = self.checkpoints.env_files if self.checkpoints else []
+        return secrets_in(variable for path in paths for variable in read_dotenv(Path(path)).items())
 
     def _state_after(self, cycle: int) -> Checkpoint | None:
         """A cycle's checkpoint or, where the ratchet would undo the user's later edits with it, the user's own."""

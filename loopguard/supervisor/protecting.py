@@ -89,12 +89,10 @@ class ProtectedPaths:
             self._ask_about(held_back, f"during cycle {self._state.cycles}")
         if tampering is None:
             return None
-        why = f"something that it runs changes protected paths: {first_few(tampering.changes)}"
+        # A resumed run checks again. To ask then would be to ask after each `deny`, before the agent can mend its code.
         if cycle and cycle.checked is None:
             self._ask_about(tampering, f"while the check ran after cycle {cycle.number}")
-        else:  # a question now would come again after each `deny`, before the agent could mend its code
-            self._recorder.record(Notice(f"the check does not count, since {why}. Your versions are back in place"))
-        return why
+        return f"something that it runs has {first_few(tampering.changes)}, which is protected"
 
     def _asks_about_other_branch(self, protection: "Protection") -> bool:
         before = self.branch_before

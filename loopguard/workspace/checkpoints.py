@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from loopguard.core.secrets import is_secret_file
 from loopguard.workspace.contents import Contents
 from loopguard.workspace.files import home, is_home, is_within, status
 from loopguard.workspace.folder_index import FolderIndex, OwnFiles, SeenChange
@@ -70,6 +71,12 @@ class Checkpoints:
     def outputs(self) -> set[str]:
         """The files in the folder that loopguard's own output goes to."""
         return self._index.outputs if self._index else set()
+
+    @property
+    def env_files(self) -> list[str]:
+        """The `.env` files at any depth, as absolute paths."""
+        paths = self._index.env_files if self._index else ()
+        return [f"{self._folder}/{path}" for path in paths if is_secret_file(path)]
 
     @property
     def sees_all_work(self) -> bool:

@@ -69,6 +69,7 @@ class FolderIndex:
         self.repositories: set[str] = set()  # each `.git`
         self.outputs: set[str] = set()  # where loopguard's own output goes
         self.ignored: set[str] = set()
+        self.env_files: set[str] = set()  # each file that was ever read here, and has `.env` in its name
         self._top = folder.rstrip("/") + "/"
         self._store = store
         self._contents = contents
@@ -289,6 +290,8 @@ class FolderIndex:
 
     def _set(self, folder: _Folder, name: str, entry: Entry | None, at: float) -> None:
         path, old = folder.prefix + name, folder.files.get(name)
+        if ".env" in name:
+            self.env_files.add(path)
         if entry == old:
             return
         if entry is None:

@@ -126,3 +126,10 @@ def test_wherever_a_planted_secret_is_printed_or_cut_it_is_nowhere_new(job, seed
     assert re.search(r"\+\.*\[masked (DEPLOY_TOKEN|DATABASE_URL)\]", later) and "config.local" in later
     objects = job.git("cat-file", "--batch-all-objects", "--batch")
     assert pieces_in(run.stdout + run.stderr + later + objects + job.read("failures.md") + job.read("../told")) == []
+
+
+def test_the_env_file_of_a_service_in_a_subfolder_is_masked_too(job):
+    job.write("services/api/.env", "SESSION_SECRET=planted-below\n")
+    run = job.run("--turns", "1", "--done", "cat seen; false", command="cut -d= -f2 services/api/.env > seen")
+    told = run.stdout + run.stderr + job.read("failures.md") + job.cli("report", "--html", "-").stdout
+    assert ("planted-below" in told, "[masked SESSION_SECRET]" in run.stderr) == (False, True)

@@ -67,18 +67,19 @@ def _is_same_python(before: bytes, after: bytes) -> bool:
     return new_code == old_code and new_imports <= old_imports
 
 
-def _python_parts(content: bytes) -> tuple[list[str], set[object]]:
+def _python_parts(content: bytes) -> tuple[str, set[object]]:
+    """The syntax tree without its imports, and those."""
     import ast
 
     module = ast.parse(content)
-    for node in ast.walk(module):
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):  # a docstring may be indented anew
-            node.value.value = " ".join(str(node.value.value).split())
-    code: list[str] = []
     imports: set[object] = set()
-    for statement in module.body:
-        if isinstance(statement, ast.Import | ast.ImportFrom):
-            imports.update((getattr(statement, "module", None), each.name, each.asname) for each in statement.names)
-        else:
-            code.append(ast.dump(statement))
-    return code, imports
+    for node in list(ast.walk(module)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            imports.update((getattr(node, "module", None), each.name, each.asname) for each in node.names)
+        elif isinstance(node, ast.Constant):
+            node.kind = None  # the prefix `u`
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):  # a docstring may be indented anew
+            node.value.value = " ".join(str(node.value.value).split())
+        elif isinstance(body := getattr(node, "body", None), list):
+            body[:] = [each for each in body if not isinstance(each, ast.Import | ast.ImportFrom)]
+    return ast.dump(module), imports
