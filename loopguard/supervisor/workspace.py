@@ -206,7 +206,8 @@ class Workspace:
     def _guarded(self, run_checks: Callable[[Checked], Checked], seen: Checked) -> Checked:
         """Run the checks. They run the agent's code too, so one that changes protected paths counts for nothing."""
         state, protected = self._state, self._protected
-        runs_agents_code = state.cycle is not None or bool(state.questions.undelivered)
+        follows_tampering = any(asked.cause == "tampering" for asked, _ in state.questions.undelivered)
+        runs_agents_code = state.cycle is not None or follows_tampering
         is_resumed = runs_agents_code and not protected.has_baseline
         if is_resumed:
             self._protect(must_match=False)  # the user may have approved a deletion, and the work may be done

@@ -4,10 +4,13 @@ import hashlib
 import json
 import os
 import shutil
+import stat
 from collections.abc import Collection
 from pathlib import Path
 
 from loopguard.core.programs import RunProgram
+from loopguard.workspace import files
+from loopguard.workspace.contents import id_of_file
 from loopguard.workspace.git import Git
 
 _LARGEST_READ = 50 << 20  # a larger file is compared by its size and time
@@ -71,31 +74,21 @@ def copy_edits(names: Collection[str], source_top: Path, top: Path) -> None:
     for name in names:
         remove_file(top / name)
     for name in names:
-        _copy_file(source_top / name, top / name)
+        source = source_top / name
+        if source.is_symlink() or source.is_file():
+            with files.replacing(top / name) as draft:
+                shutil.copy2(source, draft, follow_symlinks=False)
 
 
 def _file_digest(path: Path) -> str:
-    try:
-        if path.is_symlink():
-            return f"link {os.readlink(path)}"
-        found = path.stat()
-        if not path.is_file() or found.st_size > _LARGEST_READ:
-            return f"{found.st_size} {found.st_mtime_ns}"
-        with path.open("rb") as file:
-            return f"{found.st_mode & 0o100} {hashlib.file_digest(file, 'sha256').hexdigest()}"
-    except OSError:
+    found = files.status(path)
+    if found is None:
         return "missing"
+    content = id_of_file(str(path), _LARGEST_READ) or f"{found.st_size} {found.st_mtime_ns}"
+    return f"{stat.S_IFMT(found.st_mode)} {found.st_mode & stat.S_IXUSR} {content}"
 
 
 def remove_file(path: Path) -> None:
     """Delete a file or a link, if there is one."""
     if path.is_symlink() or path.is_file():
         path.unlink()
-
-
-def _copy_file(source: Path, target: Path) -> None:
-    if source.is_symlink() or source.is_file():
-        if target.is_dir():  # the user has put a file in a folder's place
-            shutil.rmtree(target)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(source, target, follow_symlinks=False)

@@ -41,10 +41,10 @@ def save_file(store: Store, path: str, found: os.stat_result, largest: int) -> E
     return Entry(stat.S_IFLNK if stat.S_ISLNK(found.st_mode) else found.st_mode, store.add("blob", data))
 
 
-def id_of_file(path: str) -> str | None:
+def id_of_file(path: str, largest: int = LARGEST_REPLACED) -> str | None:
     """The id that a file or a link would have in the store; None if there is none that could be saved."""
     found = status(path)
-    data = _content(path, found, LARGEST_REPLACED) if found else None
+    data = _content(path, found, largest) if found else None
     return None if data is None else object_id("blob", data)
 
 

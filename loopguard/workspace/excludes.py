@@ -8,6 +8,7 @@ from pathlib import Path
 
 from loopguard.core.programs import RunProgram
 from loopguard.core.secrets import secret_file_patterns
+from loopguard.workspace.files import replacing
 from loopguard.workspace.generated import GENERATED_FOLDERS
 from loopguard.workspace.git import Git, GitError, under_dot_git
 
@@ -45,9 +46,8 @@ def ignoring(
 
 
 def _write(path: Path, content: bytes) -> None:
-    path.unlink(missing_ok=True)  # the agent could have put a link there
-    with path.open("xb") as file:
-        file.write(content)
+    with replacing(path) as draft:  # the agent could have put a link there
+        Path(draft).write_bytes(content)
 
 
 def _users_patterns(git: Git, top: Path) -> bytes:

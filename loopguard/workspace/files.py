@@ -35,7 +35,7 @@ def is_folder(path: str | Path) -> bool:
 
 
 def is_within(path: str, folder: str) -> bool:
-    """Whether an absolute path is the folder or lies in it."""
+    """Whether a path is the folder or lies in it."""
     return path == folder or path.startswith(f"{folder.rstrip('/')}/")
 
 

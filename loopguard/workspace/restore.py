@@ -11,6 +11,7 @@ from loopguard.workspace.contents import LARGEST_REPLACED, save_file
 from loopguard.workspace.files import (
     is_folder,
     is_missing,
+    is_within,
     lineage,
     make_folder,
     remove,
@@ -102,7 +103,7 @@ def _replace(
 
 def is_among(path: str, only: Sequence[str]) -> bool:
     """Whether a path is one of `only` or lies in one. With none given, every path is."""
-    return not only or any(top in (".", path) or path.startswith(f"{top}/") for top in only)
+    return not only or any(top == "." or is_within(path, top) for top in only)
 
 
 def _wanted_for(timeline: Timeline, target: Checkpoint, only: Sequence[str]) -> Wanted:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from loopguard.workspace.files import is_home
+from loopguard.workspace.files import is_home, is_within
 
 
 class Occupant(NamedTuple):
@@ -21,7 +21,7 @@ class Occupant(NamedTuple):
     def collides_with(self, other: "Occupant") -> bool:
         """Whether either could undo the other's work. A job in a home folder is not taken to work in every project."""
         outer, inner = sorted((self.folder, other.folder), key=len)
-        overlap = outer == inner or (inner.startswith(f"{outer}/") and not is_home(outer))
+        overlap = outer == inner or (is_within(inner, outer) and not is_home(outer))
         return overlap and (self.puts_back or other.puts_back)
 
 

@@ -129,21 +129,10 @@ class Store:
 
     def set_ref(self, ref: str, commit: str) -> None:
         """Name a commit for git."""
-        path = f"{self.path}/{ref}"
-        try:
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-        except FileNotFoundError:
-            os.makedirs(os.path.dirname(path))
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-        try:
-            os.write(descriptor, f"{commit}\n".encode())
-        finally:
-            os.close(descriptor)
-
-    def drop_ref(self, ref: str) -> None:
-        """Take a name away."""
-        with suppress(FileNotFoundError):
-            os.unlink(f"{self.path}/{ref}")
+        path = self.path / ref
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True)
+        path.write_bytes(f"{commit}\n".encode())
 
     def keep_only(self, roots: Iterable[str]) -> None:
         """Write one new pack with what these commits and trees lead to, and delete the other packs."""

@@ -108,7 +108,7 @@ class Timeline:
     def drop(self, checkpoint: Checkpoint) -> None:
         """Forget a checkpoint. Its objects stay until the store is tidied."""
         self._append({"drop": checkpoint.name}, synced=False)
-        self.store.drop_ref(self.ref(checkpoint))
+        (self.store.path / self.ref(checkpoint)).unlink(missing_ok=True)
         del self.checkpoints[checkpoint.name]
 
     def spans(self, since: Checkpoint) -> Iterator[tuple[Checkpoint, Checkpoint]]:

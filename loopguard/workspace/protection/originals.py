@@ -48,9 +48,10 @@ class Originals:
                     originals[path] = Original(found.st_mode, found.st_size, os.readlink(path))
                 elif found and stat.S_ISREG(found.st_mode):
                     digest, size = hashlib.sha256(), 0
-                    for block in _blocks(path):
-                        digest.update(block)
-                        size += copy.write(block)
+                    with open(path, "rb", buffering=0) as file:
+                        while block := file.read(_BLOCK):
+                            digest.update(block)
+                            size += copy.write(block)
                     originals[path] = Original(found.st_mode, size, digest.hexdigest(), name, offset)
                     self._verified[path] = (settled_stamp(found, now), originals[path])
                     offset += size
@@ -101,17 +102,6 @@ class Originals:
                 remove(os.path.join(self._folder, name))
 
 
-def _blocks(path: str) -> Iterator[bytes]:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        while block := os.read(descriptor, _BLOCK):
-            yield block
-    finally:
-        os.close(descriptor)
-
-
 def _digest(path: str) -> str:
-    digest = hashlib.sha256()
-    for block in _blocks(path):
-        digest.update(block)
-    return digest.hexdigest()
+    with open(path, "rb", buffering=0) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
