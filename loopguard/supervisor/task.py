@@ -88,9 +88,9 @@ class Task(NamedTuple):
 
     @property
     def failures_file(self) -> Path | None:
-        """Where bad stops are recorded: where the user looks, and not in a worktree that they may discard."""
+        """Where bad stops are recorded. A run with a worktree writes nothing in the user's checkout."""
         name = self.settings.failures_file
-        return None if name is None else self.checkout / os.path.expanduser(name)
+        return None if name is None else self.folder / os.path.expanduser(name)
 
     @property
     def own_files(self) -> list[Path]:

@@ -114,8 +114,8 @@ def test_a_question_is_answered_from_the_checkout_and_the_run_resumes(repo):
     agent = f"{STEP}; [ $LOOPGUARD_CYCLE != 1 ] || {result('need_input', question='Which?')}"
     flags = (*COUNT, "--target", "2", "--setup", f"echo x >> {repo.root}/setups")
     first = repo.run(*flags, command=agent)
-    assert first.verdict == (3, "human") and repo.git("status", "--porcelain") == "?? failures.md\n"
-    assert "git merge loopguard/default" in repo.read("failures.md")
+    assert first.verdict == (3, "human") and repo.git("status", "--porcelain") == ""
+    assert "git merge loopguard/default" in repo.read(f"{first.summary['worktree']}/failures.md")
     assert "git merge loopguard/default" in repo.cli("status").stdout
     assert repo.cli("answer", "This one").code == 0
     shutil.rmtree(first.summary["worktree"])  # the branch is enough
