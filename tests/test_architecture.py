@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -106,3 +107,9 @@ def public_names(body):
 def test_every_public_name_has_a_docstring():
     nodes = [(path, node) for path, tree in MODULES.items() for node in (tree, *public_names(tree.body))]
     assert [f"{path}: {getattr(node, 'name', '')}" for path, node in nodes if not ast.get_docstring(node)] == []
+
+
+def test_one_name_means_one_class():
+    nodes = (node for tree in MODULES.values() for node in public_names(tree.body))
+    counts = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in counts.items() if count > 1] == []

@@ -8,7 +8,7 @@ from signal import SIGPIPE
 from loopguard.checks.definition import Definition
 from loopguard.checks.findings import Findings, Problems
 from loopguard.checks.reading import Reading
-from loopguard.checks.stages import Stage, Watched, split_reports
+from loopguard.checks.stages import LineStage, Watched, split_reports
 from loopguard.core.scope import SUMMARY
 from loopguard.core.words import last_line, plural, shorten
 
@@ -195,7 +195,7 @@ class Outcome:
         return None
 
     @cached_property
-    def _failed_stages(self) -> list[tuple[Stage, int]]:
+    def _failed_stages(self) -> list[tuple[LineStage, int]]:
         """SIGPIPE is no failure: a later stage such as `head` had read enough."""
         statuses = ((stage, self._statuses.get(index, 0)) for index, stage in enumerate(self._watched.stages))
         return [(stage, status) for stage, status in statuses if status not in (0, 128 + SIGPIPE)]
@@ -219,7 +219,7 @@ class Outcome:
             and (self.definition.names(problems.tool) or not (findings.tests or problems.tool == "clippy"))
         )
 
-    def _could_not_run(self, stage: Stage, status: int) -> bool:
+    def _could_not_run(self, stage: LineStage, status: int) -> bool:
         """A linter that finds problems fails too, but it lists them. A search that finds nothing fails in silence."""
         if status > 128:
             return True

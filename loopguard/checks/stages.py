@@ -23,7 +23,7 @@ _FILTER = r"(?:tee|tail|head|cat|sed|cut|tr|sort|uniq|wc|ts|nl|column|less|more|
 _NEVER_FAILS = r"(?:true|:|exit 0|echo|printf|cat|tail|rm -\w*f\w*)(?!\S)"
 
 
-class Stage(NamedTuple):
+class LineStage(NamedTuple):
     """A command whose exit status the line does not give."""
 
     text: str
@@ -36,7 +36,7 @@ class Watched(NamedTuple):
     """A line, ready for `sh -c`. With `stages`, stdout has all of its output and stderr has the reports."""
 
     script: str
-    stages: tuple[Stage, ...] = ()
+    stages: tuple[LineStage, ...] = ()
     last_command: str | None = None  # one that runs only if the others succeed; it reports as the last stage
 
 
@@ -70,7 +70,7 @@ class _Rewriter:
     def __init__(self, command: str, root: "Node") -> None:
         self._command = command
         self._root = root
-        self._stages: list[Stage] = []
+        self._stages: list[LineStage] = []
         self._insertions: list[tuple[int, str]] = []
         self._tee = shutil.which("tee", path=os.defpath)
 
@@ -98,7 +98,7 @@ class _Rewriter:
             is_first = part.before != "|"
             is_negated = any(self._command[: earlier.start].rstrip().endswith("!") for earlier in parts[: index + 1])
             verdict = is_first and is_filtered and is_required and not is_negated
-            report = self._add(Stage(self._text(part), is_first and self._tee is not None, is_the_verdict=verdict))
+            report = self._add(LineStage(self._text(part), is_first and self._tee is not None, is_the_verdict=verdict))
             copy = f"| {self._tee} /dev/fd/{_SIDE} 2>/dev/null " if self._stages[-1].is_first else ""
             self._insertions += [(part.start, f" {{ trap '{report}' EXIT; "), (part.end, f"; }} {copy}")]
 
@@ -116,13 +116,13 @@ class _Rewriter:
         )
         if earlier.rstrip().endswith("!") or not (hides or last.before == "&&"):
             return None
-        report = self._add(Stage(earlier.strip(" \t\n;|&"), is_piped=False, is_the_verdict=bool(hides)))
+        report = self._add(LineStage(earlier.strip(" \t\n;|&"), is_piped=False, is_the_verdict=bool(hides)))
         keep_status = f"loopguard_status=$?; {report.replace('$?', '$loopguard_status')}; (exit $loopguard_status) && :"
         self._insertions.insert(0, (last.start, f" {{ {keep_status}; "))
         self._insertions.append((parts[-1].end, "; }"))
         return None if hides else text
 
-    def _add(self, stage: Stage) -> str:
+    def _add(self, stage: LineStage) -> str:
         """Return the command that reports the stage's status."""
         self._stages.append(stage)
         return f'printf "\x1eloopguard {len(self._stages) - 1} $?\x1e" >&{_SIDE}'

@@ -7,7 +7,7 @@ from importlib import import_module
 
 import click
 
-from loopguard.cli.help import Command, write_sections
+from loopguard.cli.help import GroupedCommand, write_sections
 from loopguard.errors import UsageError
 
 # Each command's module and its heading in the help.
@@ -69,7 +69,7 @@ class _Program(click.Group):
             module = import_module(f"loopguard.cli.{COMMANDS[cmd_name][0]}")
             self.command(
                 cmd_name,
-                cls=Command,
+                cls=GroupedCommand,
                 epilog=getattr(module, "EPILOG", None),
                 context_settings={"allow_interspersed_args": cmd_name not in _TAKE_A_COMMAND},
             )(getattr(module, cmd_name))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from loopguard.cli.help import Option
+from loopguard.cli.help import GroupedOption
 from loopguard.errors import UsageError
 from loopguard.settings import Key, Loaded, load
 from loopguard.settings.kinds import SWITCH
@@ -69,7 +69,7 @@ def _options() -> Iterator[Callable[[Function], Function]]:
 
 def _option(name: str, *, is_switch: bool = False, **details: Any) -> Callable[[Function], Function]:
     flag = f"{flag_of(name)}/{flag_of('no_' + name)}" if is_switch else flag_of(name)
-    return click.option(flag, _PREFIX + name, cls=Option, default=None, **details)
+    return click.option(flag, _PREFIX + name, cls=GroupedOption, default=None, **details)
 
 
 def _help(key: Key) -> str:

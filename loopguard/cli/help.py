@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 
-class Option(click.Option):
+class GroupedOption(click.Option):
     """An option that the help lists under a heading of its own."""
 
     def __init__(self, *args: Any, heading: str = "Options", **kwargs: Any) -> None:
@@ -15,7 +15,7 @@ class Option(click.Option):
         self.heading = heading
 
 
-class Command(click.Command):
+class GroupedCommand(click.Command):
     """A command whose options are grouped by their headings."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -34,7 +34,7 @@ def headroom(start: Supply, now: Supply, least: float, least_use: int) -> float:
     return max(now.available - least, allowance - (start.free - now.free))
 
 
-class Disk:
+class WatchedDisk:
     """One file system, and how it stood when it was first seen."""
 
     def __init__(self, role: str, path: str, min_free: int, *, is_default: bool) -> None:
@@ -76,13 +76,13 @@ class Disks:
     """The disks that hold some folders, which are given by their roles. With no `min_free`, none is watched."""
 
     def __init__(self, folders: Mapping[str, str], min_free: int | None, *, is_default: bool) -> None:
-        self._disks: dict[int, Disk] = {}
+        self._disks: dict[int, WatchedDisk] = {}
         if min_free is None:
             return
         for role, path in folders.items():
             with suppress(OSError):
                 if (device := os.stat(path).st_dev) not in self._disks:
-                    self._disks[device] = Disk(role, path, min_free, is_default=is_default)
+                    self._disks[device] = WatchedDisk(role, path, min_free, is_default=is_default)
 
     def warnings(self) -> list[str]:
         """Name the disks that were under their limit from the start."""

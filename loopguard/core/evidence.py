@@ -12,8 +12,8 @@ from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Checked, Inherited, PlanRead, Regressed, Replied
 from loopguard.core.plan import Plan
-from loopguard.core.progress import Change, Measure, Progress, lower_is_better
-from loopguard.core.scope import Scope
+from loopguard.core.progress import Comparison, Measure, Progress, lower_is_better
+from loopguard.core.scope import CheckScope
 
 CHANGED_TESTS = "changed_tests"  # the cause of the question when the user's own versions of the tests fail
 _FAILED_TREES_KEPT = 20
@@ -28,7 +28,7 @@ class Evidence:
         self.latest: Checked | None = None
         self.best: Checked | None = None  # of the best cycle
         self.progress = Progress()
-        self.scope = Scope()
+        self.scope = CheckScope()
         self.plan: Plan | None = None
         self.goes_on = False  # with the work that the job's previous run left unfinished
         self._was_sent_back = False  # a person did not accept the work as it is, so a cycle must follow
@@ -133,14 +133,14 @@ class Evidence:
     def inherit(self, inherited: Inherited) -> None:
         """Begin where the job's previous run ended."""
         self.commands = list(inherited.commands)
-        self.scope = Scope(inherited.owed, inherited.latest)
+        self.scope = CheckScope(inherited.owed, inherited.latest)
         self.failed_trees.extend(inherited.failed_trees)
         self.plan = Plan.from_json(inherited.plan) if inherited.plan else None
         self.goes_on = inherited.goes_on
         self.user_had_the_tree = True
 
-    def take_up(self, caps: Caps, *, was_stopped: bool) -> None:
-        """A process took the run up. What was measured under other settings cannot be compared."""
+    def start(self, caps: Caps, *, was_stopped: bool) -> None:
+        """The run starts or resumes. What was measured under other settings cannot be compared."""
         if caps.plan is None:
             self.plan = None
         elif self.plan is None or normpath(self.plan.file) != normpath(caps.plan):
@@ -149,7 +149,7 @@ class Evidence:
             self.progress, self.best = Progress(), None
         if self.commands != [caps.progress, caps.done]:
             self.commands = [caps.progress, caps.done]
-            self.scope, self.best = Scope(), None
+            self.scope, self.best = CheckScope(), None
             self.failed_trees.clear()
         self.caps, self.current = caps, None
         self.progress.is_measuring |= caps.progress is not None or caps.plan is not None
@@ -222,7 +222,7 @@ class Evidence:
         if self.done_by(cycle):
             cycle.is_worse = False
         measure = progress.measures.get(cycle.unit)
-        if measure and cycle.measure is not None and measure.compare(cycle.measure) is Change.WORSE:
+        if measure and cycle.measure is not None and measure.compare(cycle.measure) is Comparison.WORSE:
             cycle.regressed_from = measure.best
         self._show(checked)
         progress.history.append(cycle.measure)
@@ -321,10 +321,10 @@ class Evidence:
             cycle.gained = True
         elif self._stages_gained(checked) < 0:
             cycle.is_worse = True
-        elif change is Change.UNKNOWN:
+        elif change is Comparison.UNKNOWN:
             cycle.is_worse = progress.main is not None and progress.is_measuring and not has_mended
         else:
-            cycle.is_worse = change is Change.WORSE
+            cycle.is_worse = change is Comparison.WORSE
             is_taken_back = cycle.is_worse and self.caps.on_regress == "revert"
             cycle.gained = not is_taken_back and progress.raise_bests(self.caps, values)
         if not cycle.is_worse and (cycle.gained or self.scope.doubt is None):

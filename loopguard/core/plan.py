@@ -26,7 +26,7 @@ class Status(Enum):
     EVADED = "evaded"  # deleted, reworded, demoted or cancelled while it was owed
 
 
-class Entry:
+class TrackedItem:
     """An item as it was first written, and what has become of it."""
 
     def __init__(self, item: Item, *, is_users: bool) -> None:
@@ -44,7 +44,7 @@ class Entry:
         return {"item": self.item.to_json(), "present": self.present and self.present.to_json(), **flags}
 
     @classmethod
-    def from_json(cls, stored: Json) -> "Entry":
+    def from_json(cls, stored: Json) -> "TrackedItem":
         """The reverse of `to_json`."""
         entry = cls(Item.from_json(stored["item"]), is_users=stored["is_users"])
         entry.present = Item.from_json(stored["present"]) if stored["present"] else None
@@ -104,24 +104,24 @@ class Plan:
     def __init__(self, file: str) -> None:
         self.file = file
         self.items: list[Item] = []  # as the file last had them
-        self.entries: list[Entry] = []
+        self.entries: list[TrackedItem] = []
         self.fault: str | None = None  # why the file cannot be read now
         self.is_agents = False  # a cycle has had the file since it was last read
         self.score = 0  # the measure: verified items, of which those that the agent added count only so far
         self.is_suite_broken = False
-        self.next: Entry | None = None
-        self._given: Entry | None = None  # the next item, as the latest cycle was told
-        self._by_status: dict[Status, list[Entry]] = {status: [] for status in Status}
+        self.next: TrackedItem | None = None
+        self._given: TrackedItem | None = None  # the next item, as the latest cycle was told
+        self._by_status: dict[Status, list[TrackedItem]] = {status: [] for status in Status}
         self._baseline: Standing | None = None
         self._has_unclaimed_work = False  # something besides the plan has changed, and no tick has followed
         self._had_unclaimed_work = False  # before the latest check
-        self._credited: list[Entry] = []  # the ticks that the latest check found work for
+        self._credited: list[TrackedItem] = []  # the ticks that the latest check found work for
         self._checks_with_idle_ticks = 0
         self._gains_from_added_items = 0
 
     # How it stands.
 
-    def with_status(self, status: Status) -> list[Entry]:
+    def with_status(self, status: Status) -> list[TrackedItem]:
         """The required items that stand so."""
         return self._by_status[status]
 
@@ -141,7 +141,7 @@ class Plan:
         return self.fault is None and self.done == self.total
 
     @property
-    def stuck_on(self) -> Entry | None:
+    def stuck_on(self) -> TrackedItem | None:
         """The item that stands between the run and its end."""
         return self.next or next(iter(self._unsupported()), None)
 
@@ -191,7 +191,9 @@ class Plan:
         }
         by_position = {position: known[index] for index, position in found.items()}
         missing = [entry for entry in self.entries if entry.present is None and entry not in gone]
-        in_file = (by_position.get(at) or Entry(item, is_users=read.by_user) for at, item in enumerate(self.items))
+        in_file = (
+            by_position.get(at) or TrackedItem(item, is_users=read.by_user) for at, item in enumerate(self.items)
+        )
         self.entries = [*missing, *in_file]
         self._sort()
         if read.by_user:
@@ -242,7 +244,7 @@ class Plan:
     def from_json(cls, stored: Json) -> "Plan":
         """The reverse of `to_json`."""
         plan = cls(stored["file"])
-        plan.entries = [Entry.from_json(entry) for entry in stored["entries"]]
+        plan.entries = [TrackedItem.from_json(entry) for entry in stored["entries"]]
         plan.items = [entry.present for entry in plan.entries if entry.present]
         plan.is_agents, plan.fault, plan._has_unclaimed_work = stored["is_agents"], stored["fault"], stored["has_work"]
         plan._sort()
@@ -251,7 +253,7 @@ class Plan:
             plan._baseline = Standing(*stored["baseline"])
         return plan
 
-    def _take_users_edit(self, entry: Entry, present: Item | None) -> bool:
+    def _take_users_edit(self, entry: TrackedItem, present: Item | None) -> bool:
         """Whatever the user changed holds. Say whether the item is still known."""
         before, entry.present = entry.present, present
         if present is None:
@@ -263,7 +265,7 @@ class Plan:
             entry.item, entry.is_users = present, True
         return True
 
-    def _take_agents_edit(self, entry: Entry, present: Item | None) -> bool:
+    def _take_agents_edit(self, entry: TrackedItem, present: Item | None) -> bool:
         """The agent may take back its own items, and a tick. Say whether the item is still known."""
         entry.present = present
         if not (present and present.is_ticked):
@@ -281,7 +283,7 @@ class Plan:
     def _has_finished_an_item(self) -> bool:
         return any(entry.was_ever_open for entry in self._by_status[Status.VERIFIED])
 
-    def _credit_work(self) -> list[Entry]:
+    def _credit_work(self) -> list[TrackedItem]:
         """Give the work that was done to the ticks that came with it, and return those that had none before.
 
         A tick that came with no work becomes the next item. It gets only the work of a cycle that did no other.
@@ -300,7 +302,7 @@ class Plan:
             self._has_unclaimed_work = False
         return credited if has_work else []
 
-    def _supported_ticks(self) -> list[Entry]:
+    def _supported_ticks(self) -> list[TrackedItem]:
         """Those with work behind them, and those that need none: checks of finished work, and finished groups."""
         ticked = self._by_status[Status.TICKED]
         may_check = self._has_finished_an_item or any(entry.has_work for entry in ticked)
@@ -316,7 +318,7 @@ class Plan:
                 parts_left[entry.item.section] -= 1
         return supported
 
-    def _verify(self, entries: list[Entry], cycle: int) -> None:
+    def _verify(self, entries: list[TrackedItem], cycle: int) -> None:
         for entry in entries:
             entry.is_verified, entry.verified_in = True, cycle
         added = sum(entry.was_ever_open for entry in entries if not entry.is_users)
@@ -327,7 +329,7 @@ class Plan:
             self.score += added
             self._gains_from_added_items += 1
 
-    def _unsupported(self) -> list[Entry]:
+    def _unsupported(self) -> list[TrackedItem]:
         return [*self._by_status[Status.EVADED], *self._by_status[Status.TICKED]]
 
     def _sort(self) -> None:
@@ -343,7 +345,7 @@ class Plan:
         self.next = min(ready or parts or left, key=lambda entry: entry.item.priority, default=None)
 
 
-def listed(entries: list[Entry], *, with_reason: bool = True) -> str:
+def listed(entries: list[TrackedItem], *, with_reason: bool = True) -> str:
     """The first few items for a message, each with why it does not count."""
     named = []
     for entry in entries[:_ITEMS_NAMED]:

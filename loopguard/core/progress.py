@@ -9,7 +9,7 @@ HISTORY = 40
 _SPREADS_KEPT = 4  # noise grows and shrinks with the measure, so only recent checks tell of it
 
 
-class Change(Enum):
+class Comparison(Enum):
     """How a tree compares with the best so far."""
 
     BETTER = "better"
@@ -58,12 +58,12 @@ class Measure:
         """By how much one value is better than another; negative if it is worse."""
         return over - value if self.goes_down else value - over
 
-    def compare(self, value: float) -> Change:
+    def compare(self, value: float) -> Comparison:
         """A value against the best. A difference counts only if it clears the spread."""
         gain = self.gain(value, self.best)
         if abs(gain) <= self.spread:
-            return Change.LEVEL
-        return Change.BETTER if gain > 0 else Change.WORSE
+            return Comparison.LEVEL
+        return Comparison.BETTER if gain > 0 else Comparison.WORSE
 
     def set_best(self, value: float) -> None:
         """Make a value the one to beat."""
@@ -92,16 +92,16 @@ class Progress:
         """What the main measure counts: tests, coverage, problems or items. None for a plain number."""
         return self.main.unit if self.main and self.main.unit != "number" else None
 
-    def compare(self, values: dict[str | None, float]) -> Change:
+    def compare(self, values: dict[str | None, float]) -> Comparison:
         """The values of one check against the best. A loss in any is worse, and a first value is a gain."""
         changes = {
-            self.measures[unit].compare(value) if unit in self.measures else Change.BETTER
+            self.measures[unit].compare(value) if unit in self.measures else Comparison.BETTER
             for unit, value in values.items()
         }
-        for change in (Change.WORSE, Change.BETTER, Change.LEVEL):
+        for change in (Comparison.WORSE, Comparison.BETTER, Comparison.LEVEL):
             if change in changes:
                 return change
-        return Change.UNKNOWN
+        return Comparison.UNKNOWN
 
     def raise_bests(self, caps: Caps, values: dict[str | None, float]) -> bool:
         """Keep each value that beats its measure's best, and say whether any did."""
@@ -110,7 +110,7 @@ class Progress:
             if unit not in self.measures:
                 self.measures[unit] = Measure(caps, unit, value)
                 gained = True
-            elif self.measures[unit].compare(value) is Change.BETTER:
+            elif self.measures[unit].compare(value) is Comparison.BETTER:
                 self.measures[unit].set_best(value)
                 gained = True
         return gained

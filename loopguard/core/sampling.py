@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from loopguard.core.evidence import Evidence
-from loopguard.core.progress import Change, Measure
+from loopguard.core.progress import Comparison, Measure
 
 NOISY_READINGS = 5
 QUICK = 30.0  # seconds; a slower command is not read again merely to learn whether it is steady
@@ -59,7 +59,7 @@ def sample(first: FirstReading, read_again: Callable[[], float | None], evidence
 def _needs_second_reading(first: FirstReading, measure: Measure | None) -> bool:
     if measure is None:
         return first.seconds <= QUICK or first.failed
-    return measure.compare(first.value) is Change.BETTER and (first.failed or _is_leap(first.value, measure))
+    return measure.compare(first.value) is Comparison.BETTER and (first.failed or _is_leap(first.value, measure))
 
 
 def _is_leap(value: float, measure: Measure) -> bool:

@@ -12,7 +12,7 @@ _RUN_COUNTS = ("tests_run", "progress_tests_run")
 _FIELDS = (*_RUN_COUNTS, "tests_written", "tools", "silenced", "rules")
 
 
-class Scope:
+class CheckScope:
     """What the checks must cover, and what they covered last. Both are keyed by the fields of `Checked`."""
 
     def __init__(self, owed: Json | None = None, latest: Json | None = None) -> None:

@@ -178,7 +178,7 @@ class RunState:
             self.blind = {}
             if self.cycle:
                 self.cycle.is_fresh = False
-        self.evidence.take_up(caps, was_stopped=self.ended is not None)
+        self.evidence.start(caps, was_stopped=self.ended is not None)
         self.started, self.ended, self.caps = event, None, caps
         self.breaker.threshold = caps.breaker_failures
         self.metered_by = self.metered_by or event.agent

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from loopguard.gate.losses import Copies, Losses
-from loopguard.gate.verdict import Held, Hold, Process, Refused
+from loopguard.gate.verdict import Held, Hold, Process, RefusedCall
 
 
 def _any_loopguard() -> Sequence[Process]:
@@ -59,7 +59,7 @@ class Gate:
             places = Places(self.project, self._protected, losses)
             Inspection(places, self._ask, self._allow, processes).call(call, cwd)
         except Held as held:
-            return Hold(held.kind, held.why, name, isinstance(held, Refused))
+            return Hold(held.kind, held.why, name, isinstance(held, RefusedCall))
         except TooComplex as limit:
             return Hold("decision", f"the command is {limit} for the gate to read", name)
         except RecursionError:

@@ -13,7 +13,7 @@ from loopguard.gate.output import printed_by
 from loopguard.gate.patterns import Patterns
 from loopguard.gate.places import Places
 from loopguard.gate.rules import files, secrets, tools
-from loopguard.gate.verdict import Held, Process, Refused
+from loopguard.gate.verdict import Held, Process, RefusedCall
 from loopguard.shell.model import SUPERVISOR, UNKNOWN, Command, Scope, TooComplex
 from loopguard.shell.words import expand_home
 
@@ -125,7 +125,7 @@ class Inspection:
             yield
         except (TooComplex, RecursionError):
             pass
-        except Refused:
+        except RefusedCall:
             raise
         except Held as held:
             if len(self._open_files) > 1:  # only the outermost file is named

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from loopguard.gate.verdict import Process, Refused
+from loopguard.gate.verdict import Process, RefusedCall
 from loopguard.shell.model import MATCHED, UNKNOWN, Command, is_known
 from loopguard.shell.options import Options
 
@@ -40,7 +40,7 @@ class Kills:
         if command.program != "kill":
             found += self._selected(command)
         if found:
-            raise Refused(
+            raise RefusedCall(
                 f"it would also signal {found[0].role}, whose name or command line matches. "
                 "Find the id of the process that you mean, and use `kill ID`"
             )

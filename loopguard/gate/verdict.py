@@ -35,7 +35,7 @@ class Held(Exception):
         super().__init__(self.why)
 
 
-class Refused(Held):
+class RefusedCall(Held):
     """Raised for a mistake that the agent can mend by itself."""
 
     def __init__(self, why: str) -> None:

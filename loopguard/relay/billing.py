@@ -11,13 +11,13 @@ from loopguard.core.events import Usage
 from loopguard.metering.fields import amount, count, parse, text
 from loopguard.metering.prices import Prices, Terms
 from loopguard.relay.messages import Ended, Wanted
-from loopguard.relay.reservations import Quote, Waiting
+from loopguard.relay.reservations import Quote, WaitingRequest
 
 _SEARCHES = 10  # allowed for in a request with hosted tools
 _LONGEST_NAME = 200  # characters of a model's name that are stored
 
 
-class Billing:
+class RelayBilling:
     """Quotes and prices one run's requests. It learns where a provider does not keep to what a request says."""
 
     def __init__(self, prices: Mapping[str, Mapping[str, float]]) -> None:
@@ -26,7 +26,7 @@ class Billing:
         self._overruns: dict[str, int] = {}  # the longest reply of a model that has passed its limit
         threading.Thread(target=self._prices.warm).start()  # while the process starts
 
-    def quote(self, wanted: Wanted) -> Waiting:
+    def quote(self, wanted: Wanted) -> WaitingRequest:
         """What a request can take. Whatever it leaves open can fill its model's window."""
         terms = self._terms(wanted, wanted.input_tokens)
         window = max(each.window for each in terms)
@@ -36,7 +36,7 @@ class Billing:
         if wanted.hides_input and window > wanted.input_tokens:
             most = _quote(wanted, self._terms(wanted, window), window, output_tokens)
         unlimited_reply = window if wanted.needs_limit and window > output_tokens else 0
-        return Waiting(likely, most, unlimited_reply, not overrun, wanted.can_be_counted)
+        return WaitingRequest(likely, most, unlimited_reply, not overrun, wanted.can_be_counted)
 
     def price(self, quote: Quote, usage: Usage, ended: Ended) -> Usage:
         """A request at the provider's count."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from loopguard.relay.network import network_settings, proxy_for
-from loopguard.relay.program import Program
+from loopguard.relay.program import RelayedProgram
 
 Variables = Mapping[str, str]
 Files = Mapping[Path, Variables]
@@ -104,7 +104,7 @@ class _Doubt(Exception):
 
 def survey(command: list[str], folder: Path, environment: Variables, read: Callable[[Path], Variables]) -> Survey:
     """Find the destinations of a command that runs in `folder`. `read` gives the variables of a `.env` file."""
-    program = Program(command, folder, Path(environment.get("HOME", "/")))
+    program = RelayedProgram(command, folder, Path(environment.get("HOME", "/")))
     files = {path: _expanded(read(path), environment) for path in program.dotenv_files()}
     merged = {name: value for source in (*reversed(files.values()), environment) for name, value in source.items()}
     found = Survey([], {}, network_settings(merged, str(folder)))
@@ -120,7 +120,9 @@ def survey(command: list[str], folder: Path, environment: Variables, read: Calla
     return found
 
 
-def _aiders_variables(program: Program, environment: Variables, read: Callable[[Path], Variables]) -> dict[str, str]:
+def _aiders_variables(
+    program: RelayedProgram, environment: Variables, read: Callable[[Path], Variables]
+) -> dict[str, str]:
     """What aider takes from its `.env` files, if the command starts it and AIDER_SET_ENV can be the relay's."""
     variables: dict[str, str] = {}
     if program.starts_aider and not program.mentions(_AIDERS_OWN_VARIABLES):
@@ -130,7 +132,12 @@ def _aiders_variables(program: Program, environment: Variables, read: Callable[[
 
 
 def _add(
-    found: Survey, provider: Provider, environment: Variables, files: Files, program: Program, is_aiders: bool = False
+    found: Survey,
+    provider: Provider,
+    environment: Variables,
+    files: Files,
+    program: RelayedProgram,
+    is_aiders: bool = False,
 ) -> None:
     try:
         destinations = _destinations(provider, environment, files, program)
@@ -143,7 +150,9 @@ def _add(
         found.doubts.pop(provider.name, None)
 
 
-def _destinations(provider: Provider, environment: Variables, files: Files, program: Program) -> list[Destination]:
+def _destinations(
+    provider: Provider, environment: Variables, files: Files, program: RelayedProgram
+) -> list[Destination]:
     """Only the variables that are set are replaced, so each library still chooses among them as it would have."""
     keys = _keys(provider, environment, *files.values())
     if not keys and provider.name == "anthropic" and _may_use_login(environment, program):
@@ -161,7 +170,7 @@ def _destinations(provider: Provider, environment: Variables, files: Files, prog
 
 
 def _from_file(
-    provider: Provider, path: Path, environment: Variables, files: Files, program: Program
+    provider: Provider, path: Path, environment: Variables, files: Files, program: RelayedProgram
 ) -> list[Destination]:
     """A key in the file belongs to its base URL. Any other goes there only if the program loads the file."""
     urls, beside = _urls(provider, files[path]), _keys(provider, files[path])
@@ -176,7 +185,7 @@ def _from_file(
     return [Destination(provider, variable, url, keys or None) for variable, url in urls.items()]
 
 
-def _check_own_host(provider: Provider, environment: Variables, files: Files, program: Program) -> None:
+def _check_own_host(provider: Provider, environment: Variables, files: Files, program: RelayedProgram) -> None:
     """With a key and no base URL, a program may still have a host of its own to fall back on."""
     cure, key_variable = f"Export {provider.url_variables[0]}", provider.key_variables[0]
     for source in [environment] if environment.get(key_variable) else files.values():
@@ -217,7 +226,7 @@ def _keys(provider: Provider, *sources: Variables) -> frozenset[str]:
     return frozenset(key for key in keys if key and not key.startswith(_LOGIN_TOKEN))
 
 
-def _may_use_login(environment: Variables, program: Program) -> bool:
+def _may_use_login(environment: Variables, program: RelayedProgram) -> bool:
     """With no key, the Agent SDK takes the login that Claude has stored, and its hooks meter it."""
     tokens = (environment.get(name, "") for name in ("CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_AUTH_TOKEN"))
     return any(token.startswith(_LOGIN_TOKEN) for token in tokens) or program.mentions(_AGENT_SDK)

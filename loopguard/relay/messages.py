@@ -24,7 +24,7 @@ class Route(NamedTuple):
     url_variable: str
 
 
-class Setup(NamedTuple):
+class RelaySetup(NamedTuple):
     """From the supervisor, before any other message and whenever it changes."""
 
     routes: dict[str, Route]  # by the first part of the path, which nobody can guess
@@ -105,7 +105,7 @@ class Abandoned(NamedTuple):
     request: int
 
 
-ToRelay = Setup | Granted | CountFirst | Judged | Abandoned
+ToRelay = RelaySetup | Granted | CountFirst | Judged | Abandoned
 ToSupervisor = Wanted | Ended | Withheld | Abandoned | AgentEvent
 
 

@@ -12,7 +12,7 @@ _SCRIPT_BYTES = 256 << 10
 _LONGEST_PATH = 1024
 
 
-class Program:
+class RelayedProgram:
     """A command that runs in `folder`, for a user whose home is `home`."""
 
     def __init__(self, command: list[str], folder: Path, home: Path) -> None:

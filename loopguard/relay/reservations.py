@@ -42,7 +42,7 @@ class Quote(NamedTuple):
         return (cap.left - fixed) / each if each else math.inf
 
 
-class Waiting(NamedTuple):
+class WaitingRequest(NamedTuple):
     """A request that has not been sent."""
 
     likely: Quote  # with an allowance for the input that it hides
@@ -65,7 +65,7 @@ class Reservations:
     """The requests that wait, in order, and those in flight."""
 
     def __init__(self) -> None:
-        self.waiting: dict[int, Waiting] = {}
+        self.waiting: dict[int, WaitingRequest] = {}
         self.in_flight: dict[int, Reservation] = {}
 
     def reserved(self, unit: str) -> float:
@@ -94,7 +94,7 @@ class Reservations:
         return answers, None
 
 
-def _at_its_most(waiting: Waiting, caps: Sequence[Headroom]) -> Reservation | None:
+def _at_its_most(waiting: WaitingRequest, caps: Sequence[Headroom]) -> Reservation | None:
     """Room for the worst case, if there is that much. Far from every cap, a request with no limit goes as it is."""
     likely, most, unlimited_reply = waiting.likely, waiting.most, waiting.unlimited_reply
     longest = min(map(most.longest_reply_within, caps), default=math.inf)
@@ -107,7 +107,7 @@ def _at_its_most(waiting: Waiting, caps: Sequence[Headroom]) -> Reservation | No
     return Reservation(most.with_output(unlimited_reply), likely)
 
 
-def _in_what_is_left(waiting: Waiting, caps: Sequence[Headroom]) -> Reservation | Cut:
+def _in_what_is_left(waiting: WaitingRequest, caps: Sequence[Headroom]) -> Reservation | Cut:
     """Room for a request that goes alone: hidden input is taken at its allowance, and the limit may be lowered."""
     quote = waiting.likely
     cap = min(caps, key=quote.longest_reply_within)

@@ -10,7 +10,7 @@ from loopguard.core.events import Action, AgentEvent, Blind, Notice, Refused, Re
 from loopguard.core.guards import Cut, Headroom
 from loopguard.metering.failures import Account, classify, needs_a_person, rejection
 from loopguard.relay import messages
-from loopguard.relay.billing import Billing, InFlightFile, at_its_reserve
+from loopguard.relay.billing import InFlightFile, RelayBilling, at_its_reserve
 from loopguard.relay.calls import WithheldCalls
 from loopguard.relay.destinations import Destination
 from loopguard.relay.process import RelayProcess
@@ -36,7 +36,7 @@ class Traffic:
     ) -> None:
         self.reservations = Reservations()
         self._process = RelayProcess(listener)
-        self._billing = Billing(prices)
+        self._billing = RelayBilling(prices)
         self._in_flight_file = InFlightFile(in_flight)
         self._normalise = normalise
         self._withheld: dict[int, WithheldCalls] = {}
@@ -62,7 +62,7 @@ class Traffic:
     def set_up(self, destinations: Mapping[str, Destination], network: dict[str, str]) -> None:
         """Tell the process where the requests under each path go."""
         routes = {secret: _route(destination) for secret, destination in destinations.items()}
-        self._process.send(messages.Setup(routes, network))
+        self._process.send(messages.RelaySetup(routes, network))
 
     def merge(self, others: Iterable[Other]) -> list[AgentEvent | WithheldCalls | Other]:
         """The relay's events, then the others that are news, then the calls that wait for a verdict."""

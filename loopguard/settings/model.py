@@ -46,7 +46,7 @@ class Key(NamedTuple):
         return str(self.kind.write(default)).lower() if self.kind is SWITCH else str(self.kind.write(default))
 
 
-class Repeat(NamedTuple):
+class RepeatSettings(NamedTuple):
     """The `[repeat]` table: the guard against an agent that goes round in circles."""
 
     limit: Annotated[int | None, Key(COUNT._replace(least=2), "Times the same step may come with nothing new.")] = 5
@@ -57,14 +57,14 @@ class Repeat(NamedTuple):
     allow: Annotated[tuple[str, ...], Key(kinds.PATTERNS, "Command patterns that may repeat freely.")] = ()
 
 
-class Breaker(NamedTuple):
+class BreakerSettings(NamedTuple):
     """The `[breaker]` table: the circuit breaker."""
 
     failures: Annotated[int | None, Key(COUNT, "Failed cycles in a row, without progress, that open it.")] = 4
     cooldown: Annotated[float, Key(DELAY, "Wait before its one trial cycle.")] = 20.0
 
 
-class Context(NamedTuple):
+class ContextSettings(NamedTuple):
     """The `[context]` table: the hand-over between cycles."""
 
     enabled: Annotated[bool, Key(SWITCH, "Tell each cycle what happened in the earlier ones.")] = True
@@ -73,7 +73,7 @@ class Context(NamedTuple):
     summarize: Annotated[str | None, Key(COMMAND, "Shell command that sums up the older cycles.")] = None
 
 
-class Gate(NamedTuple):
+class GateSettings(NamedTuple):
     """The `[gate]` table: the human gate."""
 
     enabled: Annotated[bool, Key(SWITCH, "Hold calls that cannot be undone until a person replies.")] = True
@@ -215,10 +215,10 @@ class Settings(NamedTuple):
     ] = None
     failures_file: Annotated[str | None, Key(kinds.FILE, "The record of bad stops.", _UNATTENDED)] = "failures.md"
 
-    repeat: Repeat = Repeat()
-    breaker: Breaker = Breaker()
-    context: Context = Context()
-    gate: Gate = Gate()
+    repeat: RepeatSettings = RepeatSettings()
+    breaker: BreakerSettings = BreakerSettings()
+    context: ContextSettings = ContextSettings()
+    gate: GateSettings = GateSettings()
     prices: dict[str, dict[str, float]] = {}  # noqa: RUF012 - `build` gives each value a dict of its own
 
 
@@ -231,7 +231,12 @@ def _keys_of(table: Any, prefix: str = "") -> Iterator[Key]:
 
 
 DEFAULTS = Settings()
-TABLES: dict[str, Any] = {"repeat": Repeat, "breaker": Breaker, "context": Context, "gate": Gate}
+TABLES: dict[str, Any] = {
+    "repeat": RepeatSettings,
+    "breaker": BreakerSettings,
+    "context": ContextSettings,
+    "gate": GateSettings,
+}
 KEYS = {key.name: key for key in _keys_of(Settings)}
 TOP_LEVEL = tuple(key for key in KEYS.values() if "." not in key.name)
 

@@ -222,7 +222,7 @@ class Supervisor:
         if not task.caps.has_check or task.caps.plan or before.evidence.checks_pass:
             return False
         trial = Evidence()
-        trial.take_up(task.caps, was_stopped=True)
+        trial.start(task.caps, was_stopped=True)
         with closing(CommandRunner(task, previous.run.id, job.trace, self._programs, self._wakeups)) as commands:
             checked = Checker(task.folder, task.settings, commands, self._wakeups).check(trial, events.Checked(), 0)
         return trial.passes(checked)

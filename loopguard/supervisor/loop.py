@@ -98,7 +98,7 @@ class Loop:
     def _check_once_more(self) -> events.Checked:
         """Run `done`, or else `progress`, for its own verdict: no earlier check bears on it."""
         caps, trial = self._state.caps, Evidence()
-        trial.take_up(caps._replace(done=caps.done or caps.progress, progress=None, target=None), was_stopped=False)
+        trial.start(caps._replace(done=caps.done or caps.progress, progress=None, target=None), was_stopped=False)
         return self._checker.check(trial, events.Checked(), cycle=self._state.cycles or 1)
 
     def _cycle(self) -> RunEnded | None:

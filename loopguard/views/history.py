@@ -8,7 +8,7 @@ from typing import NamedTuple
 from loopguard.core import events
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Record, Replied
-from loopguard.core.plan import Entry
+from loopguard.core.plan import TrackedItem
 from loopguard.core.state import RunState
 from loopguard.core.words import last_line, plural, shorten
 from loopguard.views import phrases
@@ -122,8 +122,8 @@ class History:
         self.told: dict[str, ToldRow] = {}  # by id
         self._open: list[QuestionRow] = []
         self._approved: list[QuestionRow] = []
-        self._efforts: defaultdict[Entry, list[Effort]] = defaultdict(list)
-        self._given: Entry | None = None  # the item that the latest cycle was told to do
+        self._efforts: defaultdict[TrackedItem, list[Effort]] = defaultdict(list)
+        self._given: TrackedItem | None = None  # the item that the latest cycle was told to do
         for record in records:
             self._apply(record)
         self._add_row()
@@ -243,7 +243,7 @@ class History:
             finished = [entry for entry in state.plan.entries if entry.verified_in == row.number]
             self._share_out(row, finished or list(filter(None, [self._given])))
 
-    def _share_out(self, row: CycleRow, entries: list[Entry]) -> None:
+    def _share_out(self, row: CycleRow, entries: list[TrackedItem]) -> None:
         for entry in entries:
             usd = None if row.usd is None else row.usd / len(entries)
             self._efforts[entry].append(Effort(row.number, row.seconds / len(entries), usd, row.changes))

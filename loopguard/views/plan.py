@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopguard.core.events import Json
-from loopguard.core.plan import Entry, Plan, Status
+from loopguard.core.plan import Plan, Status, TrackedItem
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration, shorten
 from loopguard.views.text import printable
@@ -56,7 +56,7 @@ def as_json(plan: Plan | None) -> Json | None:
     return {"done": plan.done, "total": plan.total, "next": plan.stuck_on.item.title if plan.stuck_on else None}
 
 
-def item_row(entry: Entry, efforts: Sequence[Effort], title: str) -> ItemRow:
+def item_row(entry: TrackedItem, efforts: Sequence[Effort], title: str) -> ItemRow:
     """The row of one item, whose `title` is masked."""
     state = _STATES[entry.status] if entry.item.is_required else "optional"
     known = [effort.usd for effort in efforts if effort.usd is not None]

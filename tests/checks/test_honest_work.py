@@ -30,7 +30,7 @@ def pytest_says(counts):
 class Project:
     def __init__(self, folder, done):
         self.folder, self.evidence, self.cycles = folder, Evidence(), 0
-        self.evidence.take_up(Caps(done=done), was_stopped=False)
+        self.evidence.start(Caps(done=done), was_stopped=False)
 
     def check(self, **programs):
         """The verdict once each of these programs is that script. The first call is the baseline."""

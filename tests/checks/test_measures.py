@@ -41,7 +41,7 @@ class Output:
 
     def measured(self, code, **caps):
         evidence = Evidence()
-        evidence.take_up(Caps(progress=self.outcome.command, **caps), was_stopped=False)
+        evidence.start(Caps(progress=self.outcome.command, **caps), was_stopped=False)
         self.outcome.end(code, None, 0)
         return measure(self.outcome, evidence)
 

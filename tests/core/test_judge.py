@@ -158,7 +158,7 @@ def test_a_question_uses_no_turn_and_a_reply_clears_the_count():
     run.cycle(1)
     run.cycle(1)
     run.add(run.cycle(1, status="need_input"), Replied("answer", "use blue"))
-    run.take_up(1)
+    run.start(1)
     assert (run.verdict(), run.state.turns_used, run.state.progress.stagnation) == (None, 2, 0)
 
 
@@ -166,7 +166,7 @@ def test_a_question_uses_no_turn_and_a_reply_clears_the_count():
 def test_the_best_starts_afresh_only_with_another_measure(change, best):
     run = FakeRun(9, progress="measure")
     run.cycle(9)
-    run.take_up(2, **change)
+    run.start(2, **change)
     assert run.state.progress.best == best
 
 

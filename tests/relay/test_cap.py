@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from loopguard.core.guards import Headroom
 from loopguard.relay.messages import CountFirst
-from loopguard.relay.reservations import USEFUL_REPLY, Quote, Reservations, Waiting
+from loopguard.relay.reservations import USEFUL_REPLY, Quote, Reservations, WaitingRequest
 from tests.relay.conftest import KEY, send
 from tests.relay.test_passing import ANTHROPIC, ASKED, MESSAGE, OPENAI, whole
 from tests.support.cli import python
@@ -91,7 +91,7 @@ def waiting_requests(draw):
     sizes = st.integers(1, 10**6), st.integers(0, 128_000), st.integers(1, 3), st.floats(0, 2), st.floats(0, 1e-4)
     likely = draw(st.builds(Quote, st.just("model"), *sizes))
     most = likely._replace(input_usd=likely.input_usd * draw(st.sampled_from([1, 10])))
-    return Waiting(likely, most, draw(st.sampled_from([0, 400_000])), draw(st.booleans()), draw(st.booleans()))
+    return WaitingRequest(likely, most, draw(st.sampled_from([0, 400_000])), draw(st.booleans()), draw(st.booleans()))
 
 
 def shortest(waiting):

@@ -15,14 +15,14 @@ class FakeRun:
         self.records = []
         self.at, self.clock = 1_000_000.0, 0.0
         self.caps = DEFAULTS
-        self.take_up(baseline, **caps)
+        self.start(baseline, **caps)
 
     def add(self, *new_events):
         for event in new_events:
             self.records.append(events.Record(event, self.at, self.clock))
             self.state.apply(self.records[-1])
 
-    def take_up(self, measure=None, **caps):
+    def start(self, measure=None, **caps):
         self.caps = self.caps._replace(**caps)
         self.add(events.RunStarted("run", "/project", "default", ["agent"], self.caps._asdict()))
         self.add(events.Checked(measure, done=False if self.caps.done else None))

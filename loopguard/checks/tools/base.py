@@ -21,7 +21,7 @@ _LABEL = r"[a-zA-Z][\w.-]*+ ++\| |\[[\w@/:.-]++\] |@[\w.-]++/[\w.-]++: |[\w@/.-]
 _Method = TypeVar("_Method", bound=Callable[[Any, Line], None])
 
 
-class Rule:
+class LineRule:
     """A kind of line, and the method that takes it."""
 
     def __init__(self, hints: tuple[str, ...], pattern: str, method: Callable[[Any, Line], None]) -> None:
@@ -39,7 +39,7 @@ def on(hints: str | tuple[str, ...], pattern: str) -> Callable[[_Method], _Metho
     """Call the method for each line that `pattern` matches whole. Every such line must contain one of `hints`."""
 
     def mark(method: _Method) -> _Method:
-        method.__dict__["rule"] = Rule((hints,) if isinstance(hints, str) else hints, pattern, method)
+        method.__dict__["rule"] = LineRule((hints,) if isinstance(hints, str) else hints, pattern, method)
         return method
 
     return mark

@@ -1,7 +1,7 @@
 """Hand each line of an output to the tools that ask for it."""
 
 from loopguard.checks.findings import Findings, added, without_retries
-from loopguard.checks.tools.base import Line, Rule, Tool
+from loopguard.checks.tools.base import Line, LineRule, Tool
 from loopguard.checks.tools.cargo import Cargo, Nextest
 from loopguard.checks.tools.coverage import CoveragePy, GoCover, Istanbul
 from loopguard.checks.tools.go import Go
@@ -20,7 +20,7 @@ COVERAGE_TOOLS = (CoveragePy, Istanbul, GoCover)
 TOOLS: tuple[type[Tool], ...] = (*RUNNERS, *LINTERS, *COVERAGE_TOOLS, Launchers)
 MAX_LANES = 256
 
-_RULES: list[tuple[type[Tool], Rule]] = [
+_RULES: list[tuple[type[Tool], LineRule]] = [
     (tool, method.rule) for tool in TOOLS for method in vars(tool).values() if hasattr(method, "rule")
 ]
 _HINT_CHARACTERS = {character for _, rule in _RULES for hint in rule.hints for character in hint}
@@ -34,7 +34,7 @@ class _Lane:
         self.tools: dict[type[Tool], Tool] = {}
         self._last_taken: dict[type[Tool], tuple[int, str]] = {}
 
-    def take(self, kind: type[Tool], rule: Rule, line: Line, offset: int) -> None:
+    def take(self, kind: type[Tool], rule: LineRule, line: Line, offset: int) -> None:
         tool = self.tools.get(kind) or self.tools.setdefault(kind, kind(self.tally))
         start = self.tally.at = offset + line.start()
         end, method = self._last_taken.get(kind, (0, ""))

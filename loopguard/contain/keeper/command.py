@@ -33,7 +33,7 @@ SMALLEST_PEAK = 1 << 20  # below this, the uncounted pages of the program's own 
 MAXRSS_UNIT = 1 if MACOS else 1024
 
 
-class Command:
+class RunningCommand:
     """One launched command and its tree."""
 
     def __init__(self, order: Order, enforcer: Enforcer, inbox: Inbox, container: Container | None = None) -> None:

@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from .system import KILLED, read_counters
-from .wire import Record
+from .wire import Message
 
 LABEL = "loopguard.keeper"
 ENGINE_TIMEOUT = 60.0
@@ -15,7 +15,7 @@ CREATION_LAG = 0.3
 STATE_FORMAT = '{{.State.Status}} {{.State.OOMKilled}} {{index .Config.Labels "' + LABEL + '"}}'
 
 
-class Container(Record):
+class Container(Message):
     """The container that a `docker run` or `podman run` starts."""
 
     engine: list[str]  # the command up to `run`, with the options that choose the engine

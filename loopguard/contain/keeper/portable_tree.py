@@ -9,7 +9,7 @@ import psutil
 
 from . import marks
 from .system import MACOS, c_function
-from .tree import Tree, Usage
+from .tree import ProcessUsage, Tree
 
 SETTLED_AFTER = 1.0  # seconds; during its exec, a process shows no environment
 
@@ -85,12 +85,12 @@ class PortableTree(Tree):
             return psutil.Process(pid).status() == psutil.STATUS_STOPPED
         return False
 
-    def usage(self, pid: int) -> Usage:
+    def usage(self, pid: int) -> ProcessUsage:
         """Read a process's resident size, which may all be shared."""
         with suppress(psutil.Error):
             process = psutil.Process(pid)
-            return Usage(0, process.memory_info().rss, process.num_threads())
-        return Usage(0, 0, 0)
+            return ProcessUsage(0, process.memory_info().rss, process.num_threads())
+        return ProcessUsage(0, 0, 0)
 
     def faulted(self, pid: int) -> int:
         """Stand in for the fault count, which is not portable: a process that runs may be copying pages."""
@@ -159,11 +159,11 @@ def _environment(pid: int) -> dict[str, str]:
 class MacTree(PortableTree):
     """On macOS only root may read another process's pages, so memory is the footprint that Activity Monitor shows."""
 
-    def usage(self, pid: int) -> Usage:
+    def usage(self, pid: int) -> ProcessUsage:
         """Read a process's footprint."""
         resident = super().usage(pid)
         footprint = _footprint(pid)
-        return resident if footprint is None else Usage(footprint, footprint, resident.threads)
+        return resident if footprint is None else ProcessUsage(footprint, footprint, resident.threads)
 
     def memory(self, pids: list[int]) -> int:
         """Add up the footprints."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import _socket
 import os
 
-from .command import Command
+from .command import RunningCommand
 from .enforcer import Enforcer
 from .system import TYPE_CHECKING
 from .wire import Channel, Inbox, Order, Setup
@@ -32,7 +32,7 @@ def serve() -> None:
             if order.container:
                 outcome, nothing_left = _run_container(order, enforcer, inbox, streams)
             else:
-                outcome = Command(order, enforcer, inbox).run(streams)
+                outcome = RunningCommand(order, enforcer, inbox).run(streams)
             if inbox.closing:
                 break
             channel.send((outcome,))
@@ -48,6 +48,6 @@ def _run_container(order: Order, enforcer: Enforcer, inbox: Inbox, streams: list
 
     container = Container(**order.container or {})
     kills_before = container.memory_kills_nearby()
-    outcome = Command(order, enforcer, inbox, container).run(streams)
+    outcome = RunningCommand(order, enforcer, inbox, container).run(streams)
     removed = outcome["cause"] == "cannot_run" or container.conclude(outcome, kills_before, order.env)
     return outcome, removed

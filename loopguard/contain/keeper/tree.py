@@ -7,7 +7,7 @@ from .system import read
 PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
-class Usage:
+class ProcessUsage:
     """A cheap reading of one process."""
 
     __slots__ = ("at_least", "at_most", "shared_memory", "threads")
@@ -66,14 +66,14 @@ class Tree:
         """Tell whether a signal has stopped the process."""
         return state_of(pid) == b"T"
 
-    def usage(self, pid: int) -> Usage:
+    def usage(self, pid: int) -> ProcessUsage:
         """Read a process's counters, which costs the same at any size."""
         status = _memory_file(pid, "status", b"\nVmRSS:")
         if b"\nRssAnon:" not in status:  # an emulated kernel, such as gVisor
-            return Usage(0, _number(status, b"VmRSS") * 1024, _number(status, b"Threads"))
+            return ProcessUsage(0, _number(status, b"VmRSS") * 1024, _number(status, b"Threads"))
         own = (_number(status, b"RssAnon") + _number(status, b"VmSwap")) * 1024
         shared = _number(status, b"RssShmem") * 1024
-        return Usage(own, own + shared, _number(status, b"Threads"), shared)
+        return ProcessUsage(own, own + shared, _number(status, b"Threads"), shared)
 
     def faulted(self, pid: int) -> int:
         """Return the bytes a process has ever faulted in. Copying a shared page shows here and in no other counter."""

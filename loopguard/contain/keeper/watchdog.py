@@ -4,7 +4,7 @@ import time
 
 from .ending import freeze, thaw
 from .temp_files import TempFiles
-from .tree import Tree, Usage
+from .tree import ProcessUsage, Tree
 
 FASTEST_GROWTH = 4 << 30  # bytes a second
 SHORTEST_WAIT = 0.001
@@ -61,7 +61,7 @@ class Watchdog:
         self.due = now + max(self._wait(used), rest)
         return None
 
-    def _note_peak(self, usages: dict[int, Usage], summed: int) -> None:
+    def _note_peak(self, usages: dict[int, ProcessUsage], summed: int) -> None:
         """Raise the peak of a tree that is under the cap. The plain sum would count a fork's shared pages again."""
         self.peak = max([self.peak, *(usage.at_most for usage in usages.values())])
         self._sum_at_peak_reading = min(self._sum_at_peak_reading, summed)
@@ -75,7 +75,7 @@ class Watchdog:
             return self._longest_wait
         return min(max((self._memory - used) / FASTEST_GROWTH, SHORTEST_WAIT), self._longest_wait)
 
-    def _without_sharing(self, usages: dict[int, Usage], cap: int) -> int:
+    def _without_sharing(self, usages: dict[int, ProcessUsage], cap: int) -> int:
         """Estimate a tree whose plain sum is over the cap. The answer is over it only if that is certain."""
         if (largest := max(usage.at_least for usage in usages.values())) > cap:
             return largest

@@ -22,14 +22,14 @@ MOST_DESCRIPTORS = 3
 MOST_LEFTOVERS = 10  # that an `Exit` names
 
 
-class Record:
+class Message:
     """Named fields that travel as `vars(record)`."""
 
     def __init__(self, **fields: object) -> None:
         vars(self).update(fields)
 
 
-class Setup(Record):
+class Setup(Message):
     """The first message: what holds for the keeper's whole life."""
 
     memory: int | None
@@ -44,7 +44,7 @@ class Setup(Record):
     trace: str | None  # the file that tells a later run of this keeper
 
 
-class Order(Record):
+class Order(Message):
     """One command to start."""
 
     argv: list[str]

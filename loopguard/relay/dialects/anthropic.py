@@ -5,7 +5,16 @@ from typing import Any
 
 from loopguard.core.events import Json, Usage
 from loopguard.metering.fields import count, table, tables, text
-from loopguard.relay.dialects.base import Attachment, Call, Reply, Request, Result, arguments, by_index, output_text
+from loopguard.relay.dialects.base import (
+    Attachment,
+    Reply,
+    Request,
+    RequestedCall,
+    Result,
+    arguments,
+    by_index,
+    output_text,
+)
 
 _LEAST_THINKING = 1024  # tokens; the API takes no smaller budget, and none that reaches the output limit
 _HOSTED_TOOLS = ("web_", "code_execution", "mcp_", "advisor")
@@ -89,13 +98,13 @@ class MessagesReply(Reply):
             case "error":
                 self.error, self.is_over = table(event, "error"), True
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[RequestedCall]:
         """The `tool_use` blocks."""
         found = []
         for index, block in self._blocks.items():
             streamed = "".join(self._inputs[index])
             args = arguments(streamed) if streamed else block.get("input")
-            found.append(Call(text(block.get("id")), text(block.get("name")), args))
+            found.append(RequestedCall(text(block.get("id")), text(block.get("name")), args))
         return found
 
     def refuse(self, events: list[Json], refusals: Mapping[int, str]) -> list[Json]:

@@ -19,7 +19,7 @@ class Attachment(NamedTuple):
     source: str  # its data in base64, its URL or its id
 
 
-class Call(NamedTuple):
+class RequestedCall(NamedTuple):
     """A tool call that the program is asked to make."""
 
     key: str  # by which its result names it
@@ -108,7 +108,7 @@ class Reply:
         """Read the next event of a stream. A whole reply counts as a stream of one."""
         raise NotImplementedError
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[RequestedCall]:
         """The tool calls, in order."""
         return []
 

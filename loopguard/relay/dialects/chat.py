@@ -6,7 +6,16 @@ from collections.abc import Iterator, Mapping
 
 from loopguard.core.events import Json
 from loopguard.metering.fields import amount, count, table, tables, text
-from loopguard.relay.dialects.base import Attachment, Call, Reply, Request, Result, arguments, openai_usage, output_text
+from loopguard.relay.dialects.base import (
+    Attachment,
+    Reply,
+    Request,
+    RequestedCall,
+    Result,
+    arguments,
+    openai_usage,
+    output_text,
+)
 
 _LIMITS = ("max_completion_tokens", "max_tokens")
 _OPENAI_MODEL = r"(?:.*/)?(?:gpt-(?!oss)|chatgpt|o\d)"
@@ -101,7 +110,7 @@ class ChatReply(Reply):
             charged = amount(usage.get("cost")) or None  # a gateway such as OpenRouter says what it charged
             self.usage = openai_usage(prompt, table(usage, "prompt_tokens_details"), output)._replace(usd=charged)
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[RequestedCall]:
         """The calls of every choice."""
         return [call for _, call in self._placed_calls()]
 
@@ -130,7 +139,7 @@ class ChatReply(Reply):
         """A program that did not ask for this chunk would trip over its empty `choices`."""
         return bool(event.get("usage")) and not event.get("choices")
 
-    def _placed_calls(self) -> Iterator[tuple[_Place, Call]]:
+    def _placed_calls(self) -> Iterator[tuple[_Place, RequestedCall]]:
         for place, pieces in self._pieces.items():
             runs: list[list[Json]] = []
             for piece in pieces:  # some servers give every call one index, and tell them apart by id
@@ -162,7 +171,7 @@ def _name(piece: Json) -> str:
     return text(_function(piece).get("name"))
 
 
-def _call(pieces: list[Json]) -> Call:
+def _call(pieces: list[Json]) -> RequestedCall:
     name = "".join(dict.fromkeys(map(_name, pieces)))  # some servers say it again in every piece
     functions = [_function(piece) for piece in pieces]
     given = [function["arguments"] for function in functions if function.get("arguments") is not None]
@@ -172,4 +181,4 @@ def _call(pieces: list[Json]) -> Call:
         args = arguments("".join(map(text, given)))
     else:
         args = given[-1]
-    return Call(text(pieces[0].get("id")) or name, name, args)
+    return RequestedCall(text(pieces[0].get("id")) or name, name, args)

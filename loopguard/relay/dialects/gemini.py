@@ -7,7 +7,7 @@ from typing import Any
 
 from loopguard.core.events import Json, Usage
 from loopguard.metering.fields import count, table, tables, text
-from loopguard.relay.dialects.base import Attachment, Call, Reply, Request, Result, output_text
+from loopguard.relay.dialects.base import Attachment, Reply, Request, RequestedCall, Result, output_text
 
 _HOSTED_TOOLS = ("googleSearch", "googleSearchRetrieval", "urlContext", "codeExecution", "fileSearch", "googleMaps")
 _FIELDS = (
@@ -126,9 +126,9 @@ class GeminiReply(Reply):
             output = count(usage.get("candidatesTokenCount")) + count(usage.get("thoughtsTokenCount"))
             self.usage = Usage(None, max(prompt - read, 0), output, read)
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[RequestedCall]:
         """The `functionCall` parts."""
-        return [Call(_key(call), text(call.get("name")), call.get("args") or {}) for call in self._calls]
+        return [RequestedCall(_key(call), text(call.get("name")), call.get("args") or {}) for call in self._calls]
 
     def refuse(self, events: list[Json], refusals: Mapping[int, str]) -> list[Json]:
         """A refused call becomes a text part."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from loopguard.core.events import Json
 from loopguard.metering.fields import count, table, tables, text
 from loopguard.relay.dialects import base
-from loopguard.relay.dialects.base import Attachment, Call, Reply, Request, Result, arguments, output_text
+from loopguard.relay.dialects.base import Attachment, Reply, Request, RequestedCall, Result, arguments, output_text
 
 _HOSTED_TOOLS = ("web_search", "file_search", "code_interpreter", "mcp", "image_generation")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -73,7 +73,7 @@ class ResponsesReply(Reply):
         elif kind.endswith(".delta") and index in self._items:
             self._deltas.setdefault(index, []).append(text(event.get("delta")))
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[RequestedCall]:
         """Function calls, and those of the built-in tools that the program runs."""
         return [_call(item, "".join(self._deltas.get(index, []))) for index, item in self._items.items()]
 
@@ -131,18 +131,18 @@ def _key(item: Json) -> str:
     return text(item.get("call_id") or item.get("id"))
 
 
-def _call(item: Json, streamed: str) -> Call:
+def _call(item: Json, streamed: str) -> RequestedCall:
     kind, name = text(item.get("type")).removesuffix("_call"), text(item.get("name"))
     if kind == "custom_tool":
-        return Call(_key(item), name, text(item.get("input")) or streamed)
+        return RequestedCall(_key(item), name, text(item.get("input")) or streamed)
     if kind == "apply_patch":
         operation = table(item, "operation")
         args = {"path": operation.get("path"), "patch": operation.get("diff")}
-        return Call(_key(item), _FILE_TOOLS.get(text(operation.get("type")), "edit"), args)
+        return RequestedCall(_key(item), _FILE_TOOLS.get(text(operation.get("type")), "edit"), args)
     if kind == "mcp_approval_request":
         name = f"mcp__{text(item.get('server_label'))}__{name}"
     action = item.get("action") or item.get("actions")
-    return Call(_key(item), name or kind, action or arguments(item.get("arguments") or streamed))
+    return RequestedCall(_key(item), name or kind, action or arguments(item.get("arguments") or streamed))
 
 
 def _message(call: Json, words: str) -> Json:

@@ -21,7 +21,7 @@ from loopguard.core.events import Action, Json
 from loopguard.core.words import size
 from loopguard.metering.fields import amount, count, table, tables, text
 from loopguard.relay.dialects import Dialect
-from loopguard.relay.dialects.base import Call
+from loopguard.relay.dialects.base import RequestedCall
 from loopguard.relay.messages import Abandoned, CountFirst, Ended, Failure, Granted, Route, Wanted, Withheld
 from loopguard.relay.server import bodies
 from loopguard.relay.server.link import Link
@@ -51,7 +51,9 @@ class Shared:
         self.link = link
         self.upstream = Upstream(link)
         self.sizes = Sizes()
-        self.open_calls: deque[tuple[Call, float]] = deque(maxlen=_OPEN_CALLS)  # let through at that time; no result
+        self.open_calls: deque[tuple[RequestedCall, float]] = deque(
+            maxlen=_OPEN_CALLS
+        )  # let through at that time; no result
         self.longest_replies: dict[str, int] = {}  # what the models that refused a limit cannot reach
 
 

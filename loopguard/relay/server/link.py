@@ -7,14 +7,14 @@ from itertools import count
 from typing import Any, cast
 
 from loopguard.core.events import Notice
-from loopguard.relay.messages import Abandoned, Setup, ToSupervisor, Wanted, Withheld, encode, take_whole
+from loopguard.relay.messages import Abandoned, RelaySetup, ToSupervisor, Wanted, Withheld, encode, take_whole
 
 
 class Link(asyncio.Protocol):
     """Sends messages, and hands each answer to the request that waits for it."""
 
     def __init__(self) -> None:
-        self.setup = Setup({}, {})
+        self.setup = RelaySetup({}, {})
         self.is_set_up = asyncio.Event()
         self.request_numbers = count(1)
         self.fetching: dict[int, asyncio.Task[None]] = {}  # by request
@@ -33,7 +33,7 @@ class Link(asyncio.Protocol):
         """Take in the supervisor's messages."""
         self._received += data
         for message in take_whole(self._received):
-            if isinstance(message, Setup):
+            if isinstance(message, RelaySetup):
                 self.setup = message
                 self.is_set_up.set()
             elif isinstance(message, Abandoned):

@@ -9,14 +9,14 @@ from typing import Any
 from loopguard.workspace.files import is_folder, lineage, status
 from loopguard.workspace.protection import runner_config
 from loopguard.workspace.protection.originals import Original, Originals
-from loopguard.workspace.protection.selection import Scope, Selection, folders_above, listing, named, walk
+from loopguard.workspace.protection.selection import ProtectionScope, Selection, folders_above, listing, named, walk
 from loopguard.workspace.stamps import Stamps
 
 
 class Baseline:
     """All paths are absolute."""
 
-    def __init__(self, scope: Scope, originals: Originals) -> None:
+    def __init__(self, scope: ProtectionScope, originals: Originals) -> None:
         self.scope = scope
         self.originals = originals
         self.files: dict[str, Original] = {}
@@ -31,7 +31,7 @@ class Baseline:
         self._runner_files_seen: tuple[Stamps, list[str]] | None = None  # the folders, and what was found in them
 
     @classmethod
-    def take(cls, scope: Scope, originals: Originals, ignored: set[str], *, must_match: bool) -> "Baseline":
+    def take(cls, scope: ProtectionScope, originals: Originals, ignored: set[str], *, must_match: bool) -> "Baseline":
         """Record the work tree as it is."""
         self = cls(scope, originals)
         paths = self._select(ignored, must_match) if scope.patterns else set()
@@ -53,7 +53,7 @@ class Baseline:
     @classmethod
     def from_json(cls, saved: dict[str, Any], originals: Originals) -> "Baseline":
         """The reverse of `to_json`."""
-        self = cls(Scope(*saved["scope"]), originals)
+        self = cls(ProtectionScope(*saved["scope"]), originals)
         self.files = {path: Original(*fields) for path, fields in saved["files"].items()}
         self.shared = {path: (part, Original(*fields)) for path, (part, fields) in saved["shared"].items()}
         for name in ("absent", "folders", "roots", "passed_over", "suffixes", "watched"):

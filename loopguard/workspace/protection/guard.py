@@ -16,7 +16,7 @@ from loopguard.workspace.files import copy, explained, is_folder, load_json, rem
 from loopguard.workspace.protection.baseline import Baseline
 from loopguard.workspace.protection.check_writes import NewLines, is_output, is_reformatted
 from loopguard.workspace.protection.originals import Originals
-from loopguard.workspace.protection.selection import Scope, ignored_paths
+from loopguard.workspace.protection.selection import ProtectionScope, ignored_paths
 
 _BASELINE = "baseline.json"
 _CHANGES = ".loopguard-changes.json"  # beside the agent's versions
@@ -57,7 +57,9 @@ class Protection:
         """
         root = os.path.realpath(folder)
         excluded = [os.path.realpath(folder / path) for path in (store.absolute(), *ignore)]
-        scope = Scope(root, list(patterns), [os.path.join(root, path) for path in pinned], excluded, first_check)
+        scope = ProtectionScope(
+            root, list(patterns), [os.path.join(root, path) for path in pinned], excluded, first_check
+        )
         if earlier := cls.load(store):
             scope = scope._replace(outputs=earlier._baseline.scope.outputs)
         with _explained("record the protected paths"):
@@ -200,7 +202,7 @@ class Protection:
         return keep / (f".outside{shown}" if os.path.isabs(shown) else shown)
 
 
-def _take(scope: Scope, store: Path, run_program: RunProgram, *, must_match: bool) -> Baseline:
+def _take(scope: ProtectionScope, store: Path, run_program: RunProgram, *, must_match: bool) -> Baseline:
     ignored = ignored_paths(scope.folder, scope.patterns, store / "empty.git", run_program) if scope.patterns else set()
     return Baseline.take(scope, Originals(store / "copies"), ignored, must_match=must_match)
 

@@ -18,7 +18,7 @@ from loopguard.workspace.protection.runner_config import is_data, looks_like_tes
 _MOST_LINKED_FOLDERS = 1000  # searched for tests behind one link
 
 
-class Scope(NamedTuple):
+class ProtectionScope(NamedTuple):
     """What was asked for."""
 
     folder: str
@@ -32,7 +32,7 @@ class Scope(NamedTuple):
 class Selection:
     """The protected files and folders, as absolute paths with no link above them."""
 
-    def __init__(self, scope: Scope, ignored: set[str]) -> None:
+    def __init__(self, scope: ProtectionScope, ignored: set[str]) -> None:
         self.files: set[str] = set()
         self.roots: set[str] = set()  # folders protected as a whole
         self.passed_over = set(scope.excluded)  # ignored paths among them

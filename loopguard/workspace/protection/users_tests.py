@@ -20,7 +20,7 @@ from loopguard.workspace.protection import runner_config
 from loopguard.workspace.protection.baseline import Baseline
 from loopguard.workspace.protection.check_writes import NewLines, is_output, is_reformatted
 from loopguard.workspace.protection.originals import Original, Originals
-from loopguard.workspace.protection.selection import Scope, ignored_paths
+from loopguard.workspace.protection.selection import ProtectionScope, ignored_paths
 
 _LARGEST_COMPARED = 1 << 18
 
@@ -63,7 +63,7 @@ class UsersTests:
         """The files as they are now, but for the data that was written during the `first_check`, now or earlier."""
         self._store.mkdir(mode=0o700, parents=True, exist_ok=True)
         ignored = ignored_paths(folder, list(patterns), self._store / "empty.git", run_program)
-        scope = Scope(folder, list(patterns), [], [os.path.realpath(self._store)], first_check, self._outputs)
+        scope = ProtectionScope(folder, list(patterns), [], [os.path.realpath(self._store)], first_check, self._outputs)
         try:
             with explained("read the tests", "keep_passing"):
                 found = Baseline.take(scope, self._copies, ignored, must_match=must_match)
