@@ -42,7 +42,7 @@ class Workspace:
         self._state = recorder.state
         self._run_program = run_program
         self._wakeups = wakeups
-        self._started_at = time.time()
+        self._started_at = time.time() - _FILE_CLOCK_LAG
         self._checkpointer: Checkpointer | None = None
         self._protected = ProtectedPaths(task, recorder, run_program, self._checked_out)
         self._keep_passing: KeepPassing | None = None
