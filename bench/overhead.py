@@ -1,6 +1,7 @@
 """What supervision costs: each figure beside its yardstick, interleaved in one run. Name rows to run only those."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -67,7 +68,7 @@ def start_up():
     Path("empty.py").write_text(EMPTY_APP)
     yield (
         "run --once -- true / an empty typer application",
-        "1.3x",
+        "0.7x",
         ratio(*medians(30, guarded("--once", command=["true"]), [sys.executable, "empty.py"])),
     )
 
@@ -76,7 +77,12 @@ def further_cycle():
     def bash(count):
         return ["bash", "-c", f"for ((i = 0; i < {count}; i++)); do timeout 60 true; done"]
 
-    many, one, bash_many, bash_one = medians(5, cycles(1001), cycles(1), bash(1001), bash(1))
+    def as_a_first_run(argv):  # or each would also read the journal of the one before
+        shutil.rmtree(os.environ["XDG_STATE_HOME"], ignore_errors=True)
+        return seconds(argv)
+
+    commands = cycles(1001), cycles(1), bash(1001), bash(1)
+    many, one, bash_many, bash_one = medians(5, *commands, measure=as_a_first_run)
     yield "a further cycle / `timeout 60 true` in a bash loop", "1.5x", ratio(many - one, bash_many - bash_one, scale=1)
 
 

@@ -16,6 +16,7 @@ MODULES = {path.relative_to(PACKAGE): ast.parse(path.read_bytes()) for path in s
 PARTS = {"contain", "agents", "gate", "checks", "store", "views", "settings", "workspace"}
 MAY_IMPORT = {
     "errors": set(),
+    "paths": set(),
     "suspension": set(),
     "core": set(),
     **{part: {"core"} for part in PARTS},
@@ -55,7 +56,7 @@ def test_every_part_has_its_place():
 
 @pytest.mark.parametrize("part", sorted(MAY_IMPORT))
 def test_imports_point_down(part):
-    allowed = {part, "errors", "suspension", *MAY_IMPORT[part]}
+    allowed = {part, "errors", "paths", "suspension", *MAY_IMPORT[part]}
     upward = [
         f"{path} imports {name}"
         for path, tree in modules_of(part).items()

@@ -21,6 +21,7 @@ _HINT_LENGTH = 4
 _HINT_OF_BYTE = bytes(ord("0") + byte % 8 for byte in range(256))
 # Fields that hold loopguard's own words, or a name that commands and programs need exactly.
 _EXACT_FIELDS = {"run", "folder", "name", "ref", "store", "branch", "worktree", "kept", "reason", "kind", "cause"}
+_NUMBERS = frozenset({int, float, bool})
 
 
 class Fingerprint(NamedTuple):
@@ -105,7 +106,11 @@ class Mask:
 
     def _copy_parts(self, value: Any, copies: dict[int, Any]) -> Any:
         def masked(fields: Mapping[str, Any]) -> dict[str, Any]:
-            return {name: self._copy(part, copies) for name, part in fields.items() if name not in _EXACT_FIELDS}
+            return {
+                name: self._copy(part, copies)
+                for name, part in fields.items()
+                if part and type(part) not in _NUMBERS and name not in _EXACT_FIELDS
+            }
 
         if hasattr(value, "_asdict"):
             return value._replace(**masked(value._asdict()))

@@ -67,6 +67,7 @@ PROVIDERS = (
         own_key=r"(?!sk-).*",
     ),
 )
+_VARIABLES = tuple(name for provider in PROVIDERS for name in (*provider.key_variables, *provider.url_variables))
 
 
 class Destination(NamedTuple):
@@ -107,6 +108,8 @@ def survey(command: list[str], folder: Path, environment: Variables, read: Calla
     program = RelayedProgram(command, folder, Path(environment.get("HOME", "/")))
     files = {path: _expanded(read(path), environment) for path in program.dotenv_files()}
     merged = {name: value for source in (*reversed(files.values()), environment) for name, value in source.items()}
+    if not any(name.startswith(_VARIABLES) for name in merged):
+        return Survey([], {}, {})
     found = Survey([], {}, network_settings(merged, str(folder)))
     in_aider = _aiders_variables(program, environment, read)
     for provider in PROVIDERS:

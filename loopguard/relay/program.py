@@ -8,6 +8,8 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
+from loopguard.paths import nearest_git, upward
+
 _SCRIPT_BYTES = 256 << 10
 _LONGEST_PATH = 1024
 
@@ -33,12 +35,12 @@ class RelayedProgram:
     def dotenv_files(self) -> list[Path]:
         """Those that python-dotenv finds, the nearest at or above a script or the working folder; and aider's."""
         starts = [*(script.parent for script in self._scripts if script.suffix), self._folder]  # of no interpreter
-        nearest = [path for start in starts for path in _existing(_upward(start, ".env"))[:1]]
+        nearest = [path for start in starts for path in _existing(upward(start, ".env"))[:1]]
         return _existing([*nearest, *(self.aiders_files(".env") if self.starts_aider else [])])
 
     def aiders_files(self, name: str) -> list[Path]:
         """The files of this name that aider reads. A later one wins."""
-        repository = next((path.parent for path in _upward(self._folder, ".git") if os.path.exists(path)), self._folder)
+        repository = dot_git.parent if (dot_git := nearest_git(self._folder)) else self._folder
         return _existing(place / name for place in (self._home, repository, self._folder))
 
     def mentions(self, pattern: str) -> bool:
@@ -47,12 +49,10 @@ class RelayedProgram:
 
     @cached_property
     def _text(self) -> str:
-        settings = [re.sub(r"(?m)^\s*#.*", "", _start_of(path)) for path in self.aiders_files(".aider.conf.yml")]
-        return "\n".join([" ".join(self._command), *map(_start_of, self._scripts), *settings])
-
-
-def _upward(folder: Path, name: str) -> list[Path]:
-    return [above / name for above in (folder, *folder.parents)]
+        texts = [" ".join(self._command), *map(_start_of, self._scripts)]
+        if any("aider" in text for text in texts):
+            texts += [re.sub(r"(?m)^\s*#.*", "", _start_of(path)) for path in self.aiders_files(".aider.conf.yml")]
+        return "\n".join(texts)
 
 
 def _existing(paths: Iterable[Path]) -> list[Path]:

@@ -39,6 +39,7 @@ class Relay:
         self.variables: dict[str, str] = {}  # what to add to a program's environment
         self.traffic: Traffic | None = None  # from the first connection on
         self._folder = folder
+        self._environment = dict(os.environ)
         self._in_flight = in_flight
         self._prices = prices
         self._read_dotenv = read_dotenv
@@ -54,7 +55,9 @@ class Relay:
 
     def aim(self, command: list[str] | None) -> None:
         """Find where the next command's requests would go, and set `variables`. With None, nothing is relayed."""
-        self.survey = survey(command, self._folder, os.environ, self._read_dotenv) if command else Survey([], {}, {})
+        self.survey = Survey([], {}, {})
+        if command:
+            self.survey = survey(command, self._folder, self._environment, self._read_dotenv)
         self.variables, self._routes = {}, {}
         if not self.survey.destinations:
             return

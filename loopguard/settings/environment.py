@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from loopguard.core.secrets import is_secret_file, secrets_in
+from loopguard.paths import nearest_git
 
 _LARGEST = 1 << 20  # characters read of one file
 
@@ -22,9 +23,9 @@ def read_dotenv(path: Path) -> dict[str, str]:
 
 def dotenv_files(folder: Path) -> Iterator[Path]:
     """The `.env`, `.env.local` and the like of a folder, and of those above it in the same repository."""
-    folders = [folder, *folder.parents]
-    top = next((index for index, above in enumerate(folders) if os.path.exists(above / ".git")), 0)
-    for above in folders[: top + 1]:
+    dot_git = nearest_git(folder)
+    levels_up = len(folder.parts) - len(dot_git.parts) + 1 if dot_git else 0
+    for above in (folder, *folder.parents[:levels_up]):
         with suppress(OSError):
             names = [name for name in os.listdir(above) if name.startswith(".env") or name.endswith(".env")]
             yield from (above / name for name in sorted(names) if is_secret_file(name))

@@ -18,6 +18,9 @@ from loopguard.errors import UsageError
 
 FORMAT = 1
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in get_args(Event)}
+_TUPLE_FIELDS = {
+    kind: {name for name, default in kind._field_defaults.items() if default == ()} for kind in _KINDS.values()
+}
 
 
 def encode(record: Record) -> bytes:
@@ -54,15 +57,14 @@ class Reader:
 
     def _decode(self, line: bytes) -> Record | None:
         try:
-            row = json.loads(line)
+            row = json.loads(line.decode())
             if "event" not in row and row["format"] > FORMAT:
                 raise UsageError(f"{self.path} was written by a later loopguard. Upgrade, or start anew with --fresh")
             kind = _KINDS[row["event"]]
-            fields = {name: row[name] for name in kind._fields if name in row}
-            for name, default in kind._field_defaults.items():
-                if default == () and name in fields:
-                    fields[name] = tuple(fields[name])
-            return Record(kind(**fields), float(row["at"]), float(row["clock"]))
+            for name in _TUPLE_FIELDS[kind] & row.keys():
+                row[name] = tuple(row[name])
+            values = map((kind._field_defaults | row).__getitem__, kind._fields)
+            return Record(kind._make(values), float(row["at"]), float(row["clock"]))
         except (ValueError, KeyError, TypeError, RecursionError):
             return None
 

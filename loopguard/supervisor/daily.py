@@ -1,6 +1,7 @@
 """A run's part in the spending that all jobs share: what it tells the others, and what it must count of theirs."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from loopguard.core import events
@@ -18,7 +19,6 @@ class DailySpending:
         self._ledger = DailyLedger(root, run)
         self._run = run
         self._state = state
-        self._earlier_billing: BillingKind | None = None  # of the job's last request before this run
         self._declared = 0.0
         self._has_requests_in_flight = False
 
@@ -30,9 +30,6 @@ class DailySpending:
         state, caps = self._state, self._state.caps
         if caps.daily_cost is None or state.started is None:
             return None
-        self._ledger.catch_up(at)
-        if state.usd.total is None:
-            self._earlier_billing = self._ledger.billing_of(state.started.folder, state.started.name)
         billing = state.billing.latest or self._earlier_billing
         is_real_only = caps.daily_cost_is_default and caps.cost_is_default
         if caps.daily_cost_is_default and billing is None and state.metered_by is None:
@@ -42,6 +39,7 @@ class DailySpending:
         kinds: tuple[BillingKind, ...] = ("api", "unconfirmed")
         if billing in NOTIONAL and not is_real_only:
             kinds += ("subscription",)
+        self._ledger.catch_up(at)
         return Day(caps.daily_cost, *self._ledger.totals(at, kinds, state.usd.reserve()))
 
     def declare(self, record: Record, conversations: Sequence[str]) -> None:
@@ -57,6 +55,14 @@ class DailySpending:
             self._declared = reserve
             self._ledger.add(self._row(at, "api", reserve))
         self._has_requests_in_flight = bool(usd)
+
+    @cached_property
+    def _earlier_billing(self) -> BillingKind | None:
+        """That of the job's last request before this run."""
+        started = self._state.started
+        assert started is not None
+        self._ledger.catch_up(self._state.at)
+        return self._ledger.billing_of(started.folder, started.name)
 
     def _rows(self, record: Record, conversations: Sequence[str]) -> Iterator[Spending]:
         event, state = record.event, self._state

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loopguard.core.events import CycleEnded
+from loopguard.paths import nearest_git
 
 _WITH_LOCKS = ("refs", "logs", "modules", "reftable")  # the folders of a git directory that are searched
 # These stay open in pagers and editors. One that refreshes the index holds the lock open while it does.
@@ -59,8 +60,7 @@ def clear(folder: str, killed_between: tuple[float, float] | None) -> Locks:
 
 def _git_directories(folder: str) -> list[str]:
     """The checkout's git directory and, for a worktree, the one that it shares."""
-    here = Path(os.path.realpath(folder))
-    dot_git = next((parent / ".git" for parent in (here, *here.parents) if os.path.lexists(parent / ".git")), None)
+    dot_git = nearest_git(Path(os.path.realpath(folder)))
     if dot_git is None:
         return []
     own = _named_in(dot_git) or dot_git

@@ -129,10 +129,11 @@ class Store:
 
     def set_ref(self, ref: str, commit: str) -> None:
         """Name a commit for git."""
-        path = self.path / ref
-        if not path.parent.is_dir():
-            path.parent.mkdir(parents=True)
-        path.write_bytes(f"{commit}\n".encode())
+        path = f"{self.path}/{ref}"
+        if not os.path.isdir(folder := os.path.dirname(path)):
+            os.makedirs(folder)
+        with open(path, "wb", buffering=0) as file:
+            file.write(f"{commit}\n".encode())
 
     def keep_only(self, roots: Iterable[str]) -> None:
         """Write one new pack with what these commits and trees lead to, and delete the other packs."""

@@ -1,0 +1,16 @@
+"""Looking for a file in a folder and in those above it."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+
+
+@lru_cache(maxsize=64)  # each cycle asks again, and making the paths takes longer than looking at them
+def upward(folder: Path, name: str) -> tuple[Path, ...]:
+    """The name in the folder, and in each one above it."""
+    return tuple(above / name for above in (folder, *folder.parents))
+
+
+def nearest_git(folder: Path) -> Path | None:
+    """The `.git` of the repository that holds the folder."""
+    return next((path for path in upward(folder, ".git") if os.access(path, os.F_OK)), None)
