@@ -30,7 +30,7 @@ class RelayedProgram:
     @cached_property
     def starts_aider(self) -> bool:
         """Whether it names aider, which looks for `.env` files in its own way."""
-        return "aider" in self._text and self.mentions(r"(?<![\w.-])aider(?![\w-])")
+        return "aider" in self._text and re.search(r"(?<![\w.-])aider(?![\w-])", self._text) is not None
 
     def dotenv_files(self) -> list[Path]:
         """Those that python-dotenv finds, the nearest at or above a script or the working folder; and aider's."""
@@ -45,14 +45,15 @@ class RelayedProgram:
 
     def mentions(self, pattern: str) -> bool:
         """Whether the command line, a script that it names or aider's settings match."""
-        return re.search(pattern, self._text) is not None
+        return any(re.search(pattern, text) for text in (self._text, *self._aiders_settings))
 
     @cached_property
     def _text(self) -> str:
-        texts = [" ".join(self._command), *map(_start_of, self._scripts)]
-        if any("aider" in text for text in texts):
-            texts += [re.sub(r"(?m)^\s*#.*", "", _start_of(path)) for path in self.aiders_files(".aider.conf.yml")]
-        return "\n".join(texts)
+        return "\n".join([" ".join(self._command), *map(_start_of, self._scripts)])
+
+    @cached_property
+    def _aiders_settings(self) -> list[str]:
+        return [re.sub(r"(?m)^\s*#.*", "", _start_of(path)) for path in self.aiders_files(".aider.conf.yml")]
 
 
 def _existing(paths: Iterable[Path]) -> list[Path]:
