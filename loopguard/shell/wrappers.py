@@ -9,6 +9,7 @@ from loopguard.shell.options import Options
 
 _MAX_WRAPPERS = 32
 _ALL = 1_000_000  # for `skip`: no operand is a command
+_TO_DASHES = -1  # for `skip`: any number of operands, and then `--`
 
 
 class Wrapper(NamedTuple):
@@ -58,7 +59,8 @@ WRAPPERS = {
     "conda|mamba|micromamba run": Wrapper("-n -p --name --prefix", folder="--cwd"),
     "bundle|rbenv|pyenv|asdf|composer|lerna|opam|stack|cabal exec": Wrapper("--scope"),
     "op|doppler|infisical|dotenvx|dotenv|railway|volta run": Wrapper("-p -c -f --project --config --env --env-file"),
-    "direnv|aws-vault|mise|chamber exec": Wrapper(skip=1),
+    "direnv|aws-vault|chamber exec": Wrapper(skip=1),
+    "mise exec|x": Wrapper(skip=_TO_DASHES, folder="-C --cd", text="-c --command"),
     "coverage run": Wrapper("--source --rcfile --include --omit"),
     "git bisect run": Wrapper(),
     "git submodule foreach": Wrapper(joins=True),
@@ -121,9 +123,11 @@ def command_starts(argv: list[str]) -> list[int]:
 
 def _read(program: str, wrapper: Wrapper, args: list[str]) -> Wrapped | None:
     valued = f"{wrapper.valued} {wrapper.folder} {wrapper.text}"
-    options = Options(args, valued, stop=program not in ("su", "sg") and wrapper.skip != _ALL)
+    options = Options(args, valued, stop=program not in ("su", "sg") and wrapper.skip not in (_ALL, _TO_DASHES))
     argv = options.operands[wrapper.skip :]
-    if wrapper.skip and argv:  # options may follow, as in `flock FILE -c TEXT`
+    if wrapper.skip == _TO_DASHES:
+        argv = args[args.index("--") + 1 :] if "--" in args else []
+    elif wrapper.skip and argv:  # options may follow, as in `flock FILE -c TEXT`
         later = Options(argv, valued, stop=True)
         options.add(later)
         argv = later.operands
