@@ -35,8 +35,11 @@ _USUAL_PREMIUMS = {"fast": 2.0, "priority": 2.0, "ultrafast": 6.0}
 _FIRST_FAST_MODELS, _FIRST_FAST_PREMIUM = r"claude-opus-4[-.][67]", 6.0
 _REGIONAL_PREMIUM = 1.1
 
-# What gateways and clouds put around a name: "openai/", "us.anthropic.", a date, "-v1:0", "[1m]".
-_DECORATION = r"^.*/|^(?:[a-z-]+\.)?anthropic\.|(?:[-@]\d{8}|-\d{4}-\d\d-\d\d)?(?:-v\d(?::\d)?)?(?:\[\w+\])?$"
+# What gateways and clouds put around a name: "openai/", "us.anthropic.", a date, "-v1:0", ":online", "[1m]".
+_DECORATION = (
+    r"^.*/|^(?:[a-z-]+\.)?(?:anthropic|openai)\."
+    r"|(?:[-@]\d{8}|-\d{4}-\d\d-\d\d)?(?:-v\d(?::\d)?)?(?::(?:online|thinking|nitro|floor))?(?:\[\w+\])?$"
+)
 _ON_BEDROCK = r"(?:^|/)((?:[a-z-]+\.)?anthropic\.claude[^\[/]*)"
 _LONGEST_NAME = 256
 
@@ -169,17 +172,20 @@ def _listing(model: str, provider: str | None, tier: str | None) -> _Listing:
     bare = _bare(model)
     on_bedrock = re.search(_ON_BEDROCK, model)
     places = [("aws", on_bedrock[1])] if on_bedrock else []
-    if bare.startswith("text-embedding-"):  # the table does not know their maker by their name
+    if bare.startswith(("text-embedding-", "ft:")):  # the table does not know their maker by their name
         places.append(("openai", bare))
     for place, name in dict.fromkeys([*places, (provider, model), (provider, bare), (None, model), (None, bare)]):
         if listing := _look_up(name, place, tier):
             return listing
     if bare.endswith("-fast"):  # how gateways sell fast mode
         return _listing(bare.removesuffix("-fast"), provider, "fast")
+    if bare.startswith("ft:"):  # "ft:BASE:OWNER::ID" is a fine-tuned model, which costs more than its base
+        bare = bare.split(":")[1]
     is_local = ":" in bare or provider in _LOCAL_PROVIDERS or model.startswith(_LOCAL_PROVIDERS)
     dearest = next((name for family, name in _DEAREST.items() if re.match(family, bare)), None)
     if dearest and not is_local and (listing := _look_up(dearest, None, tier)):
-        return listing._replace(estimated=True)
+        is_regional = on_bedrock is not None and not on_bedrock[1].startswith("global.")
+        return listing._replace(estimated=True, factor=listing.factor * (_REGIONAL_PREMIUM if is_regional else 1))
     return _Listing({})
 
 

@@ -30,6 +30,8 @@ def test_the_agents_default_models_are_priced(model, rates):
         ("anthropic/claude-opus-5-6", "claude-opus-5-6"),
         ("global.anthropic.claude-opus-5-6", "claude-opus-5-6"),
         ("models/gemini-3.5-flash-lite", "gemini-3.5-flash-lite"),
+        ("openai.gpt-5.5", "gpt-5.5"),
+        ("openai/gpt-5.5:online", "gpt-5.5"),
     ],
 )
 def test_a_decorated_name_is_the_same_model(written, model):
@@ -53,6 +55,8 @@ def test_an_unknown_model_is_not_free(model):
         ("claude-opus-99", ["claude-opus-5-6", "claude-opus-4-8", "claude-fable-5-2", "claude-fable-5-1"]),
         ("us.anthropic.claude-sonnet-9-v1:0", ["claude-sonnet-5-6", "claude-fable-5-2"]),
         ("gpt-9-nova", ["gpt-6.3-astra", "gpt-6-astra", "gpt-5.5"]),
+        ("anthropic/claude-opus-99:thinking", ["claude-fable-5-1"]),
+        ("ft:gpt-9:acme::a1", ["gpt-6-astra"]),
         ("openai/gpt-9-pro", ["gpt-5.5-pro"]),
         ("gemini-9-ultra", ["gemini-3.1-pro-preview", "gemini-4-argon"]),
     ],
@@ -90,6 +94,7 @@ def test_a_region_costs_a_tenth_more():
     assert usd("us.anthropic.claude-opus-4-6-v1", provider="anthropic") == regional
     assert usd("arn:aws:bedrock:eu-west-1:1:inference-profile/eu.anthropic.claude-opus-4-6-v1") == regional
     assert usd("claude-opus-4-6", usage=THOUSAND_OF_EACH._replace(regional=True)) == regional
+    assert usd("eu.anthropic.claude-opus-99") == pytest.approx(1.1 * usd("global.anthropic.claude-opus-99"))
 
 
 def test_the_next_request_is_priced_as_a_cache_miss():
