@@ -234,6 +234,7 @@ class Adapter(NamedTuple):
     # Given the same, for one that loopguard did not start: where its requests go, and whether it will run hooks.
     base_url: Callable[[list[str], Mapping[str, str], str], str | None] = lambda args, env, cwd: None
     inherits_hooks: Callable[[list[str], Mapping[str, str], str], bool] = lambda args, env, cwd: False
+    refuses_hooks: Callable[[list[str], Mapping[str, str], str], Blind | None] = lambda args, env, cwd: None
     stdout: StdoutSource | None = None
     trial: Callable[[StubModel], Trial] | None = None
     # For `doctor`, given the environment, the working folder and whether the gate is on: faults of the user's setup.

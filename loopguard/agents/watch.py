@@ -218,7 +218,9 @@ class Agents:
             where = f"{agent} is running out of loopguard's reach, so it is"
             cure = f"Start it as plain `{agent}`, through the PATH that the script inherits"
             if self._run.gate:
-                self._cycle.emit(Blind("ungated", f"{where} not gated. {cure}"))
+                # Beside an agent that is gated, it may be a helper of the user's own hooks, which must run none.
+                refusal = None if launches else adapter_of(agent).refuses_hooks(launch.args, launch.env, launch.cwd)
+                self._cycle.emit(refusal or Blind("ungated", f"{where} not gated. {cure}"))
             stdout_meters_it = agent == self.recognised and not launches and any(word.endswith("json") for word in argv)
             if not stdout_meters_it:
                 self._cycle.emit(Blind("usage", f"{where} unmetered. {cure}"))

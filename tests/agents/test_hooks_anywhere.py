@@ -141,6 +141,14 @@ def test_the_agent_sdk_is_billed_at_most_the_cap_and_counted_once(lab, way):
     assert_bill_matches(run, lab)
 
 
+def test_a_claude_by_its_path_whose_settings_turn_hooks_off_is_stopped(lab, pushes):
+    lab.script([{"shell": PUSH, "delay": 60}])
+    line = shlex.join([by_its_path(lab)[0], *claude()[1:], "--settings", '{"disableAllHooks": true}'])
+    run = lab.loopguard("--relay", "off", command=["sh", "-c", f"{line}; true"])
+    assert_ends(run, 125, "error")
+    assert ('"disableAllHooks" in --settings' in run.summary["message"], pushes()) == (True, 0)
+
+
 def test_a_claude_that_a_claude_starts_by_its_path_is_gated(lab, pushes):
     inner = shlex.join([by_its_path(lab)[0], *claude(prompt="Inner task")[1:]])
     lab.script([{"shell": inner}], routes=[{"match": "Inner task", "turns": [{"shell": PUSH}]}])

@@ -20,6 +20,7 @@ ADAPTER = Adapter(
     base_url_variable=command.base_url_variable,
     base_url=command.base_url,
     inherits_hooks=command.inherits_hooks,
+    refuses_hooks=command.refuses_hooks,
     stdout=STDOUT,
     trial=command.trial,
     check_setup=command.check_setup,

@@ -122,7 +122,13 @@ def hooks_off(args: list[str], env: Mapping[str, str], settings: dict[str, Json]
 
 def inherits_hooks(args: list[str], env: Mapping[str, str], cwd: str) -> bool:
     """Whether one that loopguard did not start should run the hooks that its environment leads to."""
-    return has_plugin(env) and not (_hook_switch(args, env) or _disabling_setting(settings_files(args, env, cwd)))
+    return has_plugin(env) and not refuses_hooks(args, env, cwd)
+
+
+def refuses_hooks(args: list[str], env: Mapping[str, str], cwd: str) -> Blind | None:
+    """The complaint if such a one has its hooks off. It gets no `--settings` that would turn them on again."""
+    switch = forbidding_policy(env) or _hook_switch(args, env) or _disabling_setting(settings_files(args, env, cwd))
+    return gate_is_down(switch, env) if switch else None
 
 
 def base_url(args: list[str], env: Mapping[str, str], cwd: str) -> str | None:
