@@ -81,6 +81,57 @@ def test_a_box_that_markdown_takes_for_part_of_a_paragraph_is_still_an_item(read
     assert {item.title: item.is_ticked for item in items} == {"Four": False, "Five": True, "Six": False}
 
 
+@pytest.mark.parametrize(
+    ("text", "titles"),
+    [
+        ("| # | Task | Done | Notes |\n|-|-|-|-|\n| 1 | Print it | BOX | STATE |", ["1 Print it"]),
+        ("| Status | Task |\n|:-:|-|\n| BOX STATE | Imprimé |\n| - BOX | Fax |", ["Imprimé", "Fax"]),
+        ("Task | Built | Tested\n-|-|-\nPrint | [x] | `BOX`", ["Print"]),
+        ("| Task | Owner |\n|-|-|\n| BOX Print | me |\n- BOX Fax", ["Print", "Fax"]),
+        ("### Print\nStatus: BOX STATE\nPriority: 1\n### Fax\n- **Status:** BOX\n- File: a.py", ["Print", "Fax"]),
+        ("### Print\n**Status**: [ ] Started | BOX Complete\n- BOX in colour", ["in colour", "Print"]),
+        ("1. Print\n   - Status: BOX\n2. Fax\n   Done: BOX", ["Print", "Fax"]),
+        ("**Print**\nStatus: BOX\n\n**Fax**\nStatus: BOX STATE", ["**Print**", "**Fax**"]),
+        ("- BOX Print\n  Status: BOX STATE", ["Status of Print", "Print"]),
+        ("### Step 1: BOX Print\n### Fax BOX\n## More\nTests: BOX STATE", ["Step 1: Print", "Fax", "Tests:"]),
+        ("### 1. BOX Print\n### Task 2 - BOX Fax\n## More\n- T3 BOX Mail", ["1 Print", "Task 2 - Fax", "T3 Mail"]),
+        ("| Task | Done |\r\n|-|-|\r\n| Print `a | b` | BOX |", ["Print `a"]),
+    ],
+    ids=range(12),
+)
+def test_a_box_in_a_table_or_after_a_label_is_an_item_with_one_name_open_or_ticked(read, text, titles):
+    for box, state in (("[ ]", "Not started"), ("[x]", "Done")):
+        items = read("- [x] Read\n\n## Next\n" + text.replace("BOX", box).replace("STATE", state))
+        assert [(item.title, item.is_ticked) for item in items[1:]] == [(title, box == "[x]") for title in titles]
+
+
+def test_legends_forms_and_code_in_tables_and_lines_are_no_items(read):
+    text = """
+| Status | Description |
+|-|-|
+| [ ] | Not started |
+| `[ ]` | Nobody has begun |
+
+| Mark | Meaning |
+|-|-|
+| [ ] | Offen |
+
+| Field | Type |
+|-|-|
+| tags | [] |
+
+Status: [ ] Approved [ ] Rejected
+Legend: [ ] open, [x] done
+Returns: []
+- Change `[ ]` to `[x]`
+- Read rows[x]
+- [ ] Real
+## Future
+Status: [ ]
+"""
+    assert [item.title for item in read(text) if item.is_required] == ["Real"]
+
+
 def test_examples_dates_links_and_labels_are_no_boxes(read):
     text = """
 ```md

@@ -8,13 +8,10 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, html_block
 from markdown_it.token import Token
 
+from loopguard.checks.plans import boxes
 from loopguard.core.plan_items import PRIORITIES, Item, PlanError
 
-# `[x](url)` is a link, and `[P]` or `[1]` a label. Kiro puts a star after the box of an optional task.
-_BOX = re.compile(r"(?P<bold>\*\*)?\[\s?(?P<mark>[xX]|[^\w\s\]]|)\ufe0f?\s?\](?![(:])(?P<star>\\?\*(?=\s))?\s*")
 _BULLET_OF_A_BOX = re.compile(r"(?m)^[ \t]*(?:[-*+]|\d+[.)]) +(?=\[[ xX]\])")
-_TICKS = ("x", "X", "✓", "✔", "✅", "☑")
-_ID = re.compile(r"[*~✅ ]*(T\d+[a-z]?|\d+(?:\.\d+)+[a-z]?|\d+(?=\.))[.:]?(?:\*\*)?\s+")
 _OPTIONAL = re.compile(r"optional|future(?: enhancements| work)?|nice to haves?|stretch goals|out of scope|non goals")
 _URGENCY = re.compile(r"(critical|high|medium|low)(?:er|est)? priority\b")
 _LEGEND = re.compile(r"(?:(?:task|status|state|progress|checkbox) )*legend")
@@ -29,7 +26,9 @@ def read(text: str) -> list[Item]:
     for token in tokens:
         _refuse_unclosed(token)
     try:
-        return list(_items(_outline(tokens), Item("")))
+        outline = _outline(tokens, text.split("\n"))
+        _apply_statuses(outline)
+        return list(_items(outline, Item("")))
     except RecursionError:
         raise PlanError("its items are nested too deeply. Flatten them") from None
 
@@ -42,6 +41,7 @@ def _with_bullet(start: re.Match[str]) -> str:
 def _parser() -> MarkdownIt:
     # Without "code", an indented list is a list.
     parser = MarkdownIt("commonmark", {"maxNesting": 200}).disable(["code", "reference", "inline", "text_join"])
+    parser.enable("table")
     parser.block.ruler.at("html_block", _comment, {"alt": ["paragraph", "blockquote"]})
     return parser
 
@@ -75,10 +75,12 @@ class _Node:
         self.level = level  # of a heading
         self.children: list[_Node] = []
         self.item = item
+        self.statuses: list[tuple[str, bool]] = []  # of each status line: what its paragraph opens with, and its tick
 
 
-def _outline(tokens: list[Token]) -> _Node:
+def _outline(tokens: list[Token], lines: list[str]) -> _Node:
     headings, list_items = [_Node()], list[_Node]()
+    header = ""
     for before, token in pairwise([Token("start", "", 0), *tokens]):
         parent = (list_items or headings)[-1]
         if before.type == "list_item_open":
@@ -89,64 +91,72 @@ def _outline(tokens: list[Token]) -> _Node:
             list_items.pop()
         elif token.type == "fence":
             parent.children.append(_Node(token.content))
+        elif token.type == "tr_open" and token.map:
+            row = lines[token.map[0]]  # as written: after a `|` in code, the parser drops the last cell
+            if before.type == "thead_open":
+                header = row
+            parent.children.append(_Node(row, boxes.item_in_row(row, header)))
         elif token.type == "inline" and before.type == "heading_open" and not list_items:
-            heading = _Node(token.content, _item(token.content), level=int(before.tag[1]))
+            heading = _Node(token.content, boxes.item_in(token.content), level=int(before.tag[1]))
             while headings[-1].level >= heading.level:
                 headings.pop()
             headings[-1].children.append(heading)
             headings.append(heading)
-        elif token.type == "inline":
-            # Markdown takes a box that is indented too far, or numbered from 2, for more of the paragraph above.
-            first, *boxes = _BULLET_OF_A_BOX.split(token.content)
-            if list_items and not (parent.content or parent.children):
-                parent.item = _item(first)
-                parent.content = f"- {first}"
-            else:
-                parent.children.append(_Node(first))
-            parent.children += [_Node(box, _item(box)) for box in boxes]
+        elif token.type == "inline" and before.type not in ("th_open", "td_open"):
+            _add_paragraph(token.content, [headings[-1], *list_items])
     return headings[0]
 
 
-def _item(content: str) -> Item | None:
-    box = _BOX.match(content)
-    if box is None:
-        return None
-    text = re.sub(r"<!--[^<]*?-->", "", content[box.end() :]).strip()
-    if box["bold"]:
-        text = text.replace("**", "", 1).strip()
-    if not text or text.startswith("= "):  # `[x] = done` explains the mark
-        return None
-    numbered = _ID.match(text)
-    is_ticked = box["mark"] in _TICKS
-    is_struck_out = text.startswith("~~") and not is_ticked
-    return Item(
-        text[numbered.end() :] if numbered else text,
-        is_ticked=is_ticked,
-        is_required=not (box["star"] or is_struck_out),
-        id=numbered[1] if numbered else "",
-    )
+def _add_paragraph(content: str, around: list[_Node]) -> None:
+    """`around` is the heading, and then each list item, that the paragraph stands in."""
+    parent = around[-1]
+    # Markdown takes a box that is indented too far, or numbered from 2, for more of the paragraph above.
+    first, *further = _BULLET_OF_A_BOX.split(boxes.STATUS_LINE.sub("", content).strip())
+    lead = ""
+    if len(around) > 1 and not (parent.content or parent.children):
+        parent.item = boxes.item_in(first)
+        parent.content = first and f"- {first}"
+    else:
+        lead = first.partition("\n")[0]
+        parent.children += [_Node(line, boxes.labelled_item(line)) for line in first.splitlines()]
+    parent.children += [_Node(box, boxes.item_in(box)) for box in further]
+    owner = next((node for node in reversed(around) if node.content), around[0])
+    for status in boxes.STATUS_LINE.finditer(content):
+        if (is_ticked := boxes.is_finished(status[1])) is not None:
+            owner.statuses.append((lead, is_ticked))
+
+
+def _apply_statuses(node: _Node) -> None:
+    """A status line is the box of the heading or list item that it stands in, unless that has another."""
+    name = node.content.removeprefix("- ").partition("\n")[0]
+    if len(node.statuses) == 1 and name and not node.item:
+        node.item = boxes.item(name, is_ticked=node.statuses[0][1])
+    else:
+        unnamed = f"Status of {node.item.title if node.item else name or 'the plan'}"
+        node.children += [_Node("", boxes.item(lead or unnamed, is_ticked=tick)) for lead, tick in node.statuses]
+    for child in node.children:
+        _apply_statuses(child)
 
 
 def _items(parent: _Node, above: Item) -> Iterator[Item]:
     """`above` has the section, the priority and `is_required` that the headings and groups above give to an item."""
     for node in _nested_by_number(parent.children):
+        given = _under_heading(node, above) if node.level else above
         if node.item:
             item = node.item._replace(
                 section=above.section,
-                priority=above.priority,
-                is_required=node.item.is_required and above.is_required,
-                details="\n".join(_prose(node))[:_LONGEST_DETAILS].strip(),
+                priority=given.priority,
+                is_required=node.item.is_required and given.is_required,
+                details="\n".join([node.item.details, *_prose(node)]).strip()[:_LONGEST_DETAILS],
             )
             parts = list(_items(node, item._replace(section=item.title)))
             yield from parts
             yield item._replace(is_group=any(part.is_required for part in parts))
-        elif node.level:
-            yield from _under_heading(node, above)
         else:
-            yield from _items(node, above)
+            yield from _items(node, given)
 
 
-def _under_heading(heading: _Node, above: Item) -> Iterator[Item]:
+def _under_heading(heading: _Node, above: Item) -> Item:
     name = " ".join(re.findall(r"[^\W\d_]+", heading.content.partition("(")[0].lower()))
     if urgency := _URGENCY.match(name):
         above = above._replace(priority=PRIORITIES[urgency[1]])
@@ -154,7 +164,7 @@ def _under_heading(heading: _Node, above: Item) -> Iterator[Item]:
         above = above._replace(is_required=False)
     if _LEGEND.fullmatch(name):
         heading.children = [node for node in heading.children if node.level]
-    return _items(heading, above._replace(section=heading.content))
+    return above._replace(section=heading.content)
 
 
 def _nested_by_number(nodes: list[_Node]) -> list[_Node]:
