@@ -1,6 +1,7 @@
 """Reads the plan's file for the core, and says whose edits are in it."""
 
 import os
+import re
 from pathlib import Path
 
 from loopguard.core.events import PlanRead
@@ -8,6 +9,8 @@ from loopguard.errors import UsageError
 from loopguard.supervisor.recorder import Recorder
 
 _LOGS = ("progress.txt", "claude-progress.txt")  # which loop tools have the agent write beside its plan
+_RECORDS = r"(?i)(?:.*/)?(?:[^/]*\.log|(?:claude-)?progress\.txt)|(?:progress|activity)\.md|\.last-branch"
+_BACKUP = r"(?:~|-e|\.(?:bak|orig|tmp))$"  # `sed -i -e` makes the second on macOS
 
 
 def files(folder: Path, name: str | None) -> list[Path]:
@@ -19,14 +22,17 @@ def files(folder: Path, name: str | None) -> list[Path]:
 
 
 def is_bookkeeping(paths: list[str], folder: Path, name: str) -> bool:
-    """Whether each of these paths in the folder is the plan, or a file that the plan's tool keeps with it."""
+    """Whether each of these paths in the folder is the plan, a backup of it, or a record that the loop keeps."""
     from loopguard.checks.plans import archived
 
     top, own = os.path.realpath(folder), files(folder, name)
     folders = [f"{tool}/" for tool in (".taskmaster", ".ralph") if own[0].is_relative_to(Path(top, tool))]
     if not own[0].exists() and (moved := archived(own[0])) and moved not in own:  # its whole folder has moved
         folders += [f"{os.path.relpath(plan.parent, top)}/" for plan in (own[0], moved)]
-    return all(path.startswith(tuple(folders)) or Path(top, path) in own for path in paths)
+    return all(
+        path.startswith(tuple(folders)) or re.fullmatch(_RECORDS, path) or Path(top, re.sub(_BACKUP, "", path)) in own
+        for path in paths
+    )
 
 
 def refresh(recorder: Recorder, folder: Path, *, user_had_it: bool) -> None:

@@ -47,6 +47,15 @@ def test_ticks_alone_finish_nothing_even_if_they_are_committed(job, flags):
         assert (*run.verdict, run.summary["plan"]["done"]) == (2, "stagnation", 0)
 
 
+def test_a_wrappers_log_the_agents_diary_and_a_backup_of_the_plan_are_no_work(job):
+    job.write("docs/PLAN.md", "- [ ] One\n")
+    records = "echo ticked | tee logs/loop.log progress.txt PROGRESS.md"
+    agent = f"sed -i.bak 's/\\[ ]/[x]/' docs/PLAN.md; mkdir logs; {records}"
+    run = job.run("--plan", "docs/PLAN.md", "--turns", "1", command=agent)
+    assert (*run.verdict, run.summary["plan"]["done"]) == (2, "turns", 0)
+    assert job.run("--plan", "docs/PLAN.md", command="echo bar > docs/progress.md").verdict == (0, "done")
+
+
 def test_a_plan_that_cannot_be_read_is_the_users_error_or_a_failed_cycle(job):
     job.write("prd.json", "{")
     refused = job.run("--plan", "prd.json", command="touch ran")
