@@ -55,5 +55,6 @@ def tell(text: tuple[str, ...], name: str) -> None:
 
 def _reply(name: str, replied: Replied, verb: str) -> None:
     asked, is_live = steering.reply(job_here(name), replied)
-    print(f"{verb}: {printable(asked.command or asked.text)}")
+    first_line = asked.text.partition("\n")[0].removesuffix(":")  # a check's output or a diff may follow
+    print(f"{verb}: {printable(asked.command or first_line)}")
     print("The run goes on." if is_live else for_job("`loopguard resume` goes on from here.", name))
