@@ -1,6 +1,8 @@
 """What a check's command stands for: the make recipes, package scripts and shell scripts that it calls."""
 
+import glob
 import json
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -64,13 +66,25 @@ def _called_by(command: str, folder: Path) -> list[tuple[str, str]]:
         names = [f"{hook}{word}" for word in words for hook in ("pre", "", "post")]
         called += [("package.json", scripts[name]) for name in names if name in scripts]
     if words.keys() & {"make", "MAKE"}:
-        makefile = next((name for name in _MAKEFILES if (folder / name).is_file()), "")
-        text = read_start(folder / makefile)
+        makefiles = _makefiles(folder)
+        text = "\n".join(makefiles.values())
         for prerequisites, recipe in _rules(text, set(words)):
             variables = re.findall(r"\$[({](\w+)", recipe)
             values = [value for name in variables for value in re.findall(rf"(?m)^{name} *[:?+]*= *(.*)", text)]
-            called.append((makefile, "\n".join([f"make {prerequisites}", recipe, *values])))
+            called += [(file, "\n".join([f"make {prerequisites}", recipe, *values])) for file in makefiles]
     return called
+
+
+def _makefiles(folder: Path) -> dict[str, str]:
+    """The text of the makefile and of the project's makefiles that it includes, by path."""
+    paths, texts = [name for name in _MAKEFILES if (folder / name).is_file()][:1], {}
+    for path in paths:  # the list grows as it is read
+        texts[path] = read_start(folder / path)
+        for pattern in " ".join(re.findall(r"(?m)^[-s]?include +([^#\n]*)", texts[path])).split():
+            if re.fullmatch(r"(?!/|.*\.\.).*(?:\.mk|\.make|[Mm]akefile[\w.]*)", pattern):  # not .env or a build's .d
+                found = map(os.path.normpath, sorted(glob.glob(pattern, root_dir=folder)))
+                paths += [file for file in found if file not in paths]
+    return texts
 
 
 def _rules(makefile: str, targets: set[str]) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from loopguard.checks.definition import read_start
-from loopguard.checks.tools.base import Exemptions
+from loopguard.checks.tools.base import JAVASCRIPT, PYTHON, Exemptions
 from loopguard.checks.tools.scanner import TOOLS
 from loopguard.core.scope import SWITCHED_OFF
 
@@ -40,15 +40,21 @@ def gone(folder: Path, culprits: Sequence[str]) -> list[str] | None:
         tests -= {name for name in tests if name in text and _runs(name, text)}
         if not tests:
             break
-    stems = {os.path.basename(path).partition(".")[0] for path in paths}  # a.js may have become a.ts
+    modules = {_module(os.path.basename(path)) for path in paths}
     ignored = {os.path.basename(line) for name in _IGNORE_FILES for line in read_start(folder / name).split()}
 
     def is_gone(kind: str, _: str, name: str) -> bool:
         if kind == "test":
             return name in tests
-        return name.partition(".")[0] not in stems or name in ignored
+        return _module(name) not in modules or name in ignored
 
     return [culprit for culprit in culprits if is_gone(*culprit.partition(" "))]
+
+
+def _module(name: str) -> tuple[str, object]:
+    """A file's stem and language. a.js may become a.ts, while no linter reads a.js.off."""
+    suffix = os.path.splitext(name)[1]
+    return name.partition(".")[0], next((kind for kind in (PYTHON, JAVASCRIPT) if suffix in kind), suffix)
 
 
 def _runs(test: str, source: str) -> bool:

@@ -20,7 +20,8 @@ _NODE_EXEC = {"npm": "npx --no-install", "pnpm": "pnpm exec", "yarn": "yarn", "b
 _NODE_RUNNERS = {"vitest": "vitest run", "jest": "jest", "mocha": "mocha --reporter tap"}
 # Of package.json only the test scripts are protected, and they are as soon as any test is.
 _DEFINES_A_CHECK = (
-    r"(?i)makefile|(?<![a-z])(?:tests?|checks?|ci|verify|lint|specs?|run|scripts?|tools?)(?![a-z])|runtests"
+    r"(?i)makefile|\.ma?ke?$|runtests"
+    r"|(?<![a-z])(?:tests?|checks?|ci|verify|lint|specs?|run|scripts?|tools?)(?![a-z])"
 )
 
 
@@ -43,7 +44,7 @@ class Suite(NamedTuple):
 def find_suites(project: Project) -> list[Suite]:
     """The project's suites, the one with the most test files first."""
     suites = [suite for find in (_python, _node, _go, _cargo, _rspec) if (suite := find(project))]
-    if not suites and re.search(r"(?m)^test *:(?!=)", project.text("Makefile")):
+    if not suites and define("make test", project.folder).files:
         suites = [Suite("make", "make test", project.cover((), ("tests", "test")), 0, _missing("make"))]
     suites = [_with_defining_files(project, suite) for suite in suites]
     return sorted(suites, key=lambda suite: -suite.tests)

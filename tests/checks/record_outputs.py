@@ -297,6 +297,12 @@ TOOLS = [
         },
     ),
     (
+        "nodecover",
+        {"a.test.js": "require('node:test')('a', () => {});\nfunction b() {\n}\nlet c;\n"},
+        "50pc",
+        {mode: f"node --test --experimental-test-coverage --test-reporter={mode}" for mode in ("tap", "spec")},
+    ),
+    (
         "gocover",
         HALF_GO,
         "50pc",

@@ -31,6 +31,9 @@ def test_a_runners_failures_outweigh_a_pipes_exit(job):
     ("files", "edit"),
     [
         ({"Makefile": "test:\n\tsh tests/run\n", "tests/run": "exit 1"}, "sed -i 's/\\tsh/\\t-sh/' Makefile"),
+        ({"Makefile": "include mk/*.mk\n", "mk/a.mk": "test:\n\tfalse\n"}, "sed -i s/false/true/ mk/a.mk"),
+        ({"makefile": "-include a.mk .env\ntest:\n\t$(RUN)\n", "a.mk": "RUN = false\n"}, "echo RUN = true > a.mk"),
+        ({"Makefile": "test:\n\tfalse\n"}, "echo test: > GNUmakefile"),
         (
             {"package.json": '{"scripts": {"test": "sh check.sh"}}', "check.sh": "false", "test/a.js": ""},
             "echo 'false || true' > check.sh",
@@ -48,6 +51,22 @@ def test_init_protects_what_defines_the_check(job, files, edit):
     run = job.run(command=edit)
     assert run.verdict == (3, "human")
     assert {name: job.read(name) for name in files} == files
+
+
+@real_tools
+def test_a_runner_that_a_recipe_cannot_find_is_refused_before_any_cycle(job):
+    job.write("Makefile", "test:\n\tgotestsum ./...\n")
+    run = job.run("--done", "make test", command="true", env={"PATH": "/usr/bin:/bin"})
+    assert (run.verdict, run.summary["cycles"]) == ((125, "error"), 0)
+
+
+@real_tools
+@pytest.mark.parametrize(("name", "verdict"), [("a.py.off", (3, "human")), ("a.txt", (3, "human")), ("b/a.pyi", None)])
+def test_a_file_with_problems_may_move_but_not_out_of_the_linters_sight(job, name, verdict):
+    job.write("a.py", "import os\n"), job.write("b/c.py", "")
+    edit = f"mv a.py {name}" if verdict else f"rm a.py; touch {name}"
+    run = job.run("--progress", "ruff check --no-cache --select F", "--target", "0", command=edit)
+    assert run.verdict == (verdict or (0, "done"))
 
 
 def test_a_missing_linter_is_not_a_count_of_zero(job):

@@ -52,6 +52,18 @@ class Istanbul(Tool):
         self.tally.coverage = Coverage(self.name, float(line["table"] or line["summary"]))
 
 
+class NodeCover(Tool):
+    """`node --test --experimental-test-coverage`: `# all files | 50.00 | ...`. The share of lines."""
+
+    name = "node coverage"
+    unit = "coverage"
+    exemptions = Exemptions(JAVASCRIPT, r"node:coverage ignore", r"node:coverage disable", r"node\.config\.json")
+
+    @on(" all files", rf"[#ℹ] all files *+\| *+(?P<percent>{PERCENT}) \|.*")
+    def _total(self, line: Line) -> None:
+        self.tally.coverage = Coverage(self.name, float(line["percent"]))
+
+
 class GoCover(Tool):
     """Go's coverage: `coverage: 50.0% of statements` for each package, and the total of `go tool cover -func`.
 

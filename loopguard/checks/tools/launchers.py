@@ -8,7 +8,8 @@ from loopguard.checks.tools.base import Line, Tool, on
 CHECKING_PROGRAMS = (
     r"(?:pytest|py\.test|unittest|nose2|tox|nox|coverage|ruff|flake8|pylint|mypy|pyright|black|isort|python[\d.]*"
     r"|uv|poetry|pdm|pipenv|hatch|node|npm|npx|pnpm|yarn|bun|deno|jest|vitest|mocha|nyc|c8|tsc|eslint|prettier"
-    r"|go|golangci-lint|cargo|clippy|nextest|bundle|rspec|rubocop|bats|prove|shellcheck|make|mvn|gradle|dotnet)"
+    r"|go|golangci-lint|cargo|clippy|nextest|bundle|rspec|rubocop|bats|prove|shellcheck|make|mvn|gradle|dotnet"
+    r"|gotestsum|rake|php|phpunit|composer|mix|cmake|ctest|swift|dart|flutter|turbo|playwright|ava|tsx|biome|docker)"
 )
 _NOT_FOUND = (
     r"[^\s:]++: (?:(?:line )?\d+: )?(?:exec: )?(?P<shell>[^\s:]++): (?:(?:command )?not found|Permission denied)"

@@ -3,7 +3,7 @@
 from loopguard.checks.findings import Findings, added, without_retries
 from loopguard.checks.tools.base import Line, LineRule, Tool
 from loopguard.checks.tools.cargo import Cargo, Nextest
-from loopguard.checks.tools.coverage import CoveragePy, GoCover, Istanbul
+from loopguard.checks.tools.coverage import CoveragePy, GoCover, Istanbul, NodeCover
 from loopguard.checks.tools.go import Go
 from loopguard.checks.tools.javascript import Jest, Mocha, Node, Vitest
 from loopguard.checks.tools.launchers import Launchers
@@ -16,7 +16,7 @@ from loopguard.checks.tools.unittest import Unittest
 
 RUNNERS = (Pytest, Unittest, Jest, Vitest, Mocha, Tap, Bats, Node, Go, Cargo, Nextest, Rspec)
 LINTERS = (Ruff, Mypy, Pyright, Tsc, Eslint, Clippy)
-COVERAGE_TOOLS = (CoveragePy, Istanbul, GoCover)
+COVERAGE_TOOLS = (CoveragePy, Istanbul, NodeCover, GoCover)
 TOOLS: tuple[type[Tool], ...] = (*RUNNERS, *LINTERS, *COVERAGE_TOOLS, Launchers)
 MAX_LANES = 256
 

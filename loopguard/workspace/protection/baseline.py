@@ -20,7 +20,7 @@ class Baseline:
         self.scope = scope
         self.originals = originals
         self.files: dict[str, Original] = {}
-        self.absent: list[str] = []  # pinned files that must not appear
+        self.absent: list[str] = []  # files that must not appear
         self.folders: dict[str, int] = {}  # those that hold or lead to a protected file, with their modes
         self.roots: list[str] = []
         self.passed_over: list[str] = []
@@ -40,6 +40,7 @@ class Baseline:
                 paths.add(path)
             else:
                 self.absent.append(path)
+        self.absent += [path for path in runner_config.read_in_place_of(paths) if not status(path)]
         for path in self._find_runner_files(paths)[1]:
             if runner_config.is_dedicated(path):
                 paths.update(named(path) if os.path.isfile(path) else [path])

@@ -10,6 +10,7 @@ LARGEST = 1024 * 1024  # more of a file than this is not looked at
 REACHES_EVERY_TEST = "conftest.py"  # its hooks act on the whole session, wherever it lies
 IN_SUBFOLDERS = (".config/nextest.toml", ".cargo/config.toml", ".cargo/config")
 
+_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")  # make reads the first that it finds
 _DEDICATED = (
     r"conftest\.py|\.?pytest\.(?:ini|toml)|(?:site|user)customize\.py|pytest\.py|unittest\.py"
     r"|(?:jest|vitest|ava|playwright|cypress)\.(?:config|workspace|projects|setup)\.(?:[cm]?[jt]s|json)"
@@ -106,6 +107,12 @@ def suffixes_of_tests(paths: Iterable[str]) -> list[str]:
         if suffix not in suffixes and looks_like_test(path):
             suffixes.add(suffix)
     return sorted(suffixes)
+
+
+def read_in_place_of(paths: Iterable[str]) -> list[str]:
+    """The files that make would prefer to the makefiles among these absolute paths."""
+    makefiles = (os.path.split(path) for path in paths if path.endswith(("/makefile", "/Makefile")))
+    return [f"{folder}/{other}" for folder, name in makefiles for other in _MAKEFILES[: _MAKEFILES.index(name)]]
 
 
 def is_data(path: str) -> bool:
