@@ -11,7 +11,7 @@ from loopguard.workspace.contents import Contents
 from loopguard.workspace.files import home, is_home, is_within, status
 from loopguard.workspace.folder_index import FolderIndex, OwnFiles, SeenChange
 from loopguard.workspace.generated import is_generated
-from loopguard.workspace.git import GitError
+from loopguard.workspace.git import Git, GitError
 from loopguard.workspace.repository import Head, Repository
 from loopguard.workspace.stamps import changed_at
 from loopguard.workspace.timeline import ChangedBy, Checkpoint, Timeline
@@ -108,6 +108,7 @@ class Checkpoints:
                     checked_out=head.checked_out,
                     commits=commits[-_COMMITS_NAMED:],
                     own_files=self._own_files(index) if by == "user" else (),
+                    inner_heads=self._inner_heads(index) if by == "user" else (),
                     changed_after_crash=self._changed_after(run_until, last, index) if last and run_until else (),
                 )
                 checkpoint = self.timeline.add(checkpoint)
@@ -166,6 +167,14 @@ class Checkpoints:
             return self.repository.new_commits(before, now, self._own_files(index))
         except GitError:
             return []
+
+    def _inner_heads(self, index: FolderIndex) -> list[tuple[str, str]]:
+        heads = []
+        for path in sorted(index.repositories - {".git"}):
+            git = Git(self.timeline.store.run_program, self._folder, {"GIT_DIR": path})
+            with suppress(GitError):
+                heads.append((os.path.dirname(path), git.text("rev-parse", "--verify", "HEAD")))
+        return heads
 
     def _own_files(self, index: FolderIndex) -> list[str]:
         inside = (os.path.relpath(path, self._folder) for path in self._own.paths if is_within(path, self._folder))

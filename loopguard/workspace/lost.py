@@ -1,5 +1,6 @@
 """The user's work that a run has deleted or discarded, and that their own repository cannot give back."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -89,10 +90,15 @@ def _lost_of(timeline: Timeline, checkpoint: Checkpoint, files: dict[str, Entry]
 
 
 def _committed(timeline: Timeline, checkpoint: Checkpoint, files: dict[str, Entry]) -> dict[str, str | None]:
-    if checkpoint.head and (repository := Repository.around(checkpoint.folder, timeline.store.run_program)):
-        with suppress(GitError):
-            return repository.in_commit(checkpoint.head, files)
-    return {}
+    """As `Repository.in_commit`, over the job's repository and those inside its folder."""
+    committed: dict[str, str | None] = {}
+    for prefix, commit in [("", checkpoint.head), *((f"{path}/", head) for path, head in checkpoint.inner_heads)]:
+        inside = {path.removeprefix(prefix) for path in files if path.startswith(prefix)}
+        folder = os.path.normpath(f"{checkpoint.folder}/{prefix}")
+        if commit and inside and (repository := Repository.around(folder, timeline.store.run_program)):
+            with suppress(GitError):
+                committed |= {prefix + path: blob for path, blob in repository.in_commit(commit, inside).items()}
+    return committed
 
 
 def _id_without_crlf(timeline: Timeline, entry: Entry) -> str:

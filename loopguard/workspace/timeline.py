@@ -38,6 +38,7 @@ class Checkpoint(NamedTuple):
     is_selective: bool = False  # by a restore of chosen files
     changed_after_crash: Sequence[str] = ()  # so late that it was probably the user's doing
     own_files: Sequence[str] = ()  # by the user: loopguard's own files in the folder, which no checkpoint holds
+    inner_heads: Sequence[Sequence[str]] = ()  # by the user: each submodule's or nested repository's path and commit
     released: bool = False  # made by 0.1.0: no ignored files, no modes, and the content as git's filters left it
 
     @property

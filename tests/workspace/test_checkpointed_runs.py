@@ -186,8 +186,11 @@ def test_work_in_a_submodule_and_a_nested_repository_comes_back(repo, shell):
     shell("git init -q ../lib; echo 1 > ../lib/f; git -C ../lib add f; git -C ../lib commit -qm Lib")
     shell("git -c protocol.file.allow=always submodule add -q ../lib; git commit -qm Add; git clone -q ../lib nested")
     shell("echo mine | tee lib/f > nested/f")
-    repo.run(*ONE, command="git reset -q --hard --recurse-submodules; git -C nested checkout -q .")
-    assert (repo.read("lib/f"), repo.cli("restore", "0").code) == ("1\n", 0)
+    shell("git clone -q ../lib kept; echo mine > kept/f")
+    commit = "echo more >> kept/f; git -C kept commit -qam More"
+    run = repo.run(*ONE, command=f"git reset -q --hard --recurse-submodules; git -C nested checkout -q .; {commit}")
+    assert run.summary["lost"]["edits"] == ["lib/f", "nested/f"]
+    assert (repo.read("lib/f"), repo.cli("restore", "lost").code) == ("1\n", 0)
     assert (repo.read("lib/f"), repo.read("nested/f")) == ("mine\n", "mine\n")
 
 
