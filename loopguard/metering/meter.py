@@ -38,11 +38,13 @@ class Meter:
         self.has_users_prices = bool(overrides)
         self._counted: dict[Hashable, Usage] = {}
         self._unpriced: set[str | None] = set()
+        self._caches_for_an_hour: set[str] = set()  # conversations: only a request that writes the cache shows it
 
     def clear(self) -> None:
         """Forget the requests, and keep the prices."""
         self._counted.clear()
         self._unpriced.clear()
+        self._caches_for_an_hour.clear()
 
     def has_counted(self, request: Hashable) -> bool:
         """Whether some report of `request` has been charged."""
@@ -74,8 +76,11 @@ class Meter:
                 if not usage.tokens and not usage.usd:
                     return []
             self._counted[request] = total(before, usage) if before else usage
+        if cache_write_1h_tokens:
+            self._caches_for_an_hour.add(usage.conversation)
         if usage.usd is not None and shows_size and not (usage.correction or is_sum):
-            foreseen = self.prices.next_request(usage, provider, caches_for_an_hour=cache_write_1h_tokens > 0)
+            for_an_hour = usage.conversation in self._caches_for_an_hour
+            foreseen = self.prices.next_request(usage, provider, caches_for_an_hour=for_an_hour)
             usage = usage._replace(next_usd=None if foreseen is None else round(max(foreseen, usage.usd), 6))
         if usage.usd is not None or usage.model in self._unpriced:
             return [usage]

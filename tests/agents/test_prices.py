@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from loopguard.core.events import Usage
+from loopguard.metering.meter import Meter
 from loopguard.metering.prices import Prices
 from tests.support import mock_agents
 
@@ -95,6 +96,13 @@ def test_a_region_costs_a_tenth_more():
     assert usd("arn:aws:bedrock:eu-west-1:1:inference-profile/eu.anthropic.claude-opus-4-6-v1") == regional
     assert usd("claude-opus-4-6", usage=THOUSAND_OF_EACH._replace(regional=True)) == regional
     assert usd("eu.anthropic.claude-opus-99") == pytest.approx(1.1 * usd("global.anthropic.claude-opus-99"))
+
+
+def test_a_conversation_that_has_cached_for_an_hour_is_expected_to_do_so_again():
+    meter, read = Meter({}), Usage(None, 0, 500, 151_500, 0, "claude-opus-5-6")
+    meter.charge("first", read._replace(cache_read_tokens=0, cache_write_tokens=9000), cache_write_1h_tokens=9000)
+    [main], [subagent] = meter.charge("second", read), meter.charge("third", read._replace(conversation="helper"))
+    assert (main.next_usd, subagent.next_usd) == pytest.approx((0.16 * 8 + 0.04, 0.16 * 5 + 0.04))
 
 
 def test_the_next_request_is_priced_as_a_cache_miss():
