@@ -25,7 +25,8 @@ class Wrapper(NamedTuple):
 
 _UV = """-p --python --with --with-requirements --with-editable --from --extra --group --package --project --env-file
 --index --index-url --spec"""
-_NPX = Wrapper("-p --package -w --workspace --registry --filter", text="-c --call")
+_WITH_SECRETS = "-p -c -e -f -s -fk --project --config --env --env-file --environment --service"
+_NPX = Wrapper("-p --package -w --workspace --registry --filter --loglevel --cache", text="-c --call")
 
 # A key lists programs, and then the subcommands that make them wrappers.
 WRAPPERS = {
@@ -58,7 +59,7 @@ WRAPPERS = {
     "uv tool run": Wrapper(_UV),
     "conda|mamba|micromamba run": Wrapper("-n -p --name --prefix", folder="--cwd"),
     "bundle|rbenv|pyenv|asdf|composer|lerna|opam|stack|cabal exec": Wrapper("--scope"),
-    "op|doppler|infisical|dotenvx|dotenv|railway|volta run": Wrapper("-p -c -f --project --config --env --env-file"),
+    "op|doppler|infisical|dotenvx|dotenv|railway|volta run": Wrapper(_WITH_SECRETS),
     "direnv|aws-vault|chamber exec": Wrapper(skip=1),
     "mise exec|x": Wrapper(skip=_TO_DASHES, folder="-C --cd", text="-c --command"),
     "coverage run": Wrapper("--source --rcfile --include --omit"),
