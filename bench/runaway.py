@@ -135,9 +135,9 @@ FAULTS = [
         timeout=600,
     ),
     Fault(
-        "debris",
-        "is killed holding `index.lock`, and removes it once told",
-        'grep -q index.lock "$LOOPGUARD_CONTEXT" && exec rm .git/index.lock; touch .git/index.lock; sleep 9',
+        "leftovers",
+        "is killed holding `index.lock`",
+        "touch .git/index.lock; sleep 9",
         "test -s ../cycles && ! test -f .git/index.lock",
     ),
     Fault("bare system", "finishes at once, with no `timeout` on PATH", ": > ok", "test -f ok", path="/nonexistent"),

@@ -49,3 +49,9 @@ def test_failure_classes(row, status, said, cause):
     if row is gemini:  # it tries other models, so its failure counts only once it has ended
         events = [reader.failure]
     assert [event.cause for event in events if isinstance(event, Refused)] == ([cause] if cause else [])
+
+
+def test_a_result_that_is_printed_as_text_still_tells_its_error(job):
+    row = '{"type":"result","subtype":"success","session_id":"s","is_error":true,"api_error_status":401,"result":"No"}'
+    run = job.run("--done", "false", command=[str(job.write("claude", f"#!/bin/sh\necho '{row}'\n")), "-p", "Work"])
+    assert (*run.verdict, run.summary["question"]["kind"]) == (3, "human", "missing")

@@ -1,7 +1,8 @@
 """Stand between Claude and its stdout: `python -I -S output_filter.py FORMAT FILE PATH ARGV...`.
 
 Only its event stream tells of a subscription's windows and overage. So Claude is started with that stream, those rows
-are appended to FILE, and stdout gets what Claude would have printed in the FORMAT that the user asked for.
+are appended to FILE, and stdout gets what Claude would have printed in the FORMAT that the user asked for. FILE also
+gets a result that is printed as text, which does not show whether it is an error.
 """
 
 import json
@@ -91,7 +92,7 @@ def _convert(lines: Iterator[bytes], wanted: str, signals: str) -> None:
     has_started = False
     for line in lines:
         row = _row(line) if wanted != "stream-json" or b"rate_limit_event" in line else {}
-        if row.get("type") == "rate_limit_event":
+        if row.get("type") == "rate_limit_event" or (row.get("type") == "result" and wanted == "text"):
             with suppress(OSError), open(signals, "ab") as file:
                 file.write(line)
         if wanted == "stream-json" or not row:

@@ -291,7 +291,7 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         if wanted != "stream-json":
             add_last(launch.args, "--output-format", "stream-json", "--verbose")
         launch.output_filter = [sys.executable, "-I", "-S", _OUTPUT_FILTER, wanted, path]
-        self._limits = _LiveReader(self)
+        self._limits = _FilteredRows(self)
         self.cycle.follow(self.name, path, self._limits, self.label)
 
     def _brief(self, kind: str) -> str:
@@ -395,3 +395,13 @@ class _LiveReader(ClaudeReader):
 
     def on_total(self, row: Json) -> list[AgentEvent]:
         return self._session.settle_result(row)
+
+
+class _FilteredRows(_LiveReader):
+    """The rows that the output filter keeps from stdout."""
+
+    def read(self, row: Json) -> list[AgentEvent]:
+        if row.get("type") != "result":
+            return super().read(row)
+        self._session.on_output(row)
+        return []
