@@ -6,8 +6,6 @@ Two outputs tell the same if they are equal word for word, apart from fields tha
 - In a success: a number that stays between the highest and the lowest that it has been.
 
 If the agent did something new between the two, a changed number is its doing, and so is news.
-
-A new call's failure is compared with the failure just before it, apart from where each quotes its own arguments.
 """
 
 import re
@@ -19,7 +17,6 @@ _REMEMBERED = 64  # calls
 _WORD = re.compile(r"(\d++\.\d++(?![^\W_])|[^\W_]++)")
 _NUMBER = re.compile(r"\d{1,30}(?:\.\d{1,30})?")
 _JOINER = re.compile(r"[-_/.]")
-_ARGUMENT = re.compile(r"[\w./@+~-]++")
 _PROGRESS = re.compile(
     r"%|\d ?(?:/|of) ?\d|\b(?:pass(?:ed|ing)?|ok|done|complete|completed|processed|succeeded|ready|progress"
     r"|(?:row|record|item|file|chunk|epoch)s?|batch(?:es)?|migrated|imported|uploaded|downloaded|copied|written)\b",
@@ -29,7 +26,6 @@ _PROGRESS = re.compile(
 
 class _Seen(NamedTuple):
     text: str
-    arguments: str
     outcome: str
     calls: int  # the different calls made by then
     ranges: dict[int, tuple[float, float]]  # for each number that has changed, by its place: the lowest and highest
@@ -43,35 +39,22 @@ class Outputs:
         self._last_failure: _Seen | None = None
         self._calls = 0
 
-    def outcome(self, call: str, arguments: str, text: str, digest: str, has_failed: bool) -> str:
+    def outcome(self, call: str, text: str, digest: str, has_failed: bool) -> str:
         """The digest that stands for this output: that of an earlier one if it tells the same."""
         last = self._by_call.pop(call, None)
-        is_new = last is None
-        if is_new:
+        if last is None:
             self._calls += 1
             last = self._last_failure if has_failed else None  # other arguments may give the same error
         if len(text) > _LONGEST:
             return digest
         ranges = dict(last.ranges) if last else {}
         is_same = last is not None and _tell_the_same(last.text, text, ranges, has_failed, last.calls != self._calls)
-        if last and is_new and not is_same:
-            is_same = _differ_by_arguments(last, text, arguments)
-        seen = _Seen(text, arguments, last.outcome if last and is_same else digest, self._calls, ranges)
+        seen = _Seen(text, last.outcome if last and is_same else digest, self._calls, ranges)
         self._by_call[call] = seen
         self._last_failure = seen if has_failed else None
         if len(self._by_call) > _REMEMBERED:
             self._by_call.popitem(last=False)
         return seen.outcome
-
-
-def _differ_by_arguments(last: _Seen, text: str, arguments: str) -> bool:
-    """Whether two outputs are equal but for the names and paths with a word that only one of the calls has."""
-    changed = set(_WORD.findall(last.arguments)) ^ set(_WORD.findall(arguments))
-
-    def blank(name: re.Match[str]) -> str:
-        return name[0] if changed.isdisjoint(_WORD.findall(name[0])) else "\0"
-
-    return _ARGUMENT.sub(blank, last.text) == _ARGUMENT.sub(blank, text)
 
 
 def _tell_the_same(

@@ -20,7 +20,6 @@ from loopguard.core.escapes import without_escape_codes
 from loopguard.core.events import Action, Step
 
 _SUMMARY_LENGTH = 100
-_LONGEST_ARGUMENTS = 4000  # characters that are looked for in an error
 _DEEPEST_VALUE = 100  # levels of nesting that are compared
 _COMMENTARY = frozenset({"description", "justification", "explanation"})  # reworded at will beside the same command
 _FAILURE_LINES = 20  # at the end of an output, where a runner sums up
@@ -58,21 +57,13 @@ class Fingerprints:
         return Step(
             summary=summarize_call(action.tool, action.args),
             action=call,
-            outcome=self._outputs.outcome(
-                call, _arguments(action.args) if has_failed else "", text, _digest(text), has_failed
-            ),
+            outcome=self._outputs.outcome(call, text, _digest(text), has_failed),
             exempt=wait is not Wait.NONE or is_allowed(action, self._allow),
             error=action.error,
             paused=wait is Wait.PAUSE,
             reports_failure=has_failed,
             edits=edits_files(action),
         )
-
-
-def _arguments(args: Any) -> str:
-    """What an error may quote of a call. A command's program is left out: eight missing programs are eight facts."""
-    command = command_of(args)
-    return (_canonical(args, set(), 0) if command is None else command.strip().partition(" ")[2])[:_LONGEST_ARGUMENTS]
 
 
 def _reports_failure(action: Action) -> bool:

@@ -394,29 +394,6 @@ def test_the_same_error_for_different_arguments_is_stopped_after_a_warning():
     assert stop_at(cycle(call._replace(output=npm_failure(n)) for n, call in enumerate(reading(30)))) == 8
 
 
-NAMES = ["a.txt", "src/b.md", "notes", "old/deep/c.txt", "d-1.txt", "e_f.py", "g.txt", "../h.txt", "i.txt"]
-
-
-@pytest.mark.parametrize(
-    ("command", "output", "stop"),
-    [
-        ("cat {name}", "Exit code 1\ncat: {name}: No such file or directory", 8),
-        ("pip install lib==1.{number}", "Exit code 1\nERROR: No matching distribution found for lib==1.{number}", 8),
-        ("tool --mode={name}", "error: unknown mode '{name}'.", 8),
-        (None, "ENOENT: no such file, open '/work/{name}'", 8),
-        ("{name} --version", "bash: {name}: command not found", None),
-        ("lint {name}", "{name}: error: {number}0 problems", None),
-        ("pytest {name}", "FAILED {name} - KeyError: 'key{number}'", None),
-    ],
-)
-def test_an_error_that_quotes_the_changing_argument_is_the_same_error(command, output, stop):
-    def call(**words):
-        args = {"command": command.format(**words)} if command else {"file_path": words["name"]}
-        return Action("bash" if command else "Read", args, output.format(**words), True)
-
-    assert stop_at(cycle(call(number=number, name=name) for number, name in enumerate(NAMES))) == stop
-
-
 def test_anything_else_between_the_errors_starts_the_count_again():
     calls = reading(14)
     assert stop_at(cycle([*calls[:7], Action("bash", {"command": "ls"}, "a.txt"), *calls[7:]])) is None
