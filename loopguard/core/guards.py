@@ -181,6 +181,8 @@ def may_run_together(state: RunState, moment: Moment, conversations: Sequence[st
 
 def is_near_a_cap(state: RunState, moment: Moment) -> bool:
     """Whether a tool call should wait until the request that asked for it is counted."""
+    if state.caps.quota is not None:  # any reply may tell that it is reached, or fail to tell of it
+        return True
     if state.tokens.total is None:  # nothing sizes a request yet
         return state.cost_cap is not None or state.caps.wants_usage
     return not _has_room_for(_REQUESTS_THAT_ARE_NEAR, state, moment, moment.conversations.all)
