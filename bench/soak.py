@@ -16,7 +16,6 @@ from pathlib import Path
 import psutil
 
 from loopguard.store import logs
-from loopguard.store.daily import DailyLedger
 
 LOOPGUARD = str(Path(sys.executable).with_name("loopguard"))
 PRICE = 0.001
@@ -72,7 +71,8 @@ def soak(root, count, cycles):
     summaries = [json.loads(job.stdout.read()) for job in jobs]
     billed = sum(path.stat().st_size for path in root.glob("job-*/bill")) * PRICE
     reported = sum(summary["usd"] for summary in summaries)
-    daily = DailyLedger(root / "loopguard", "").totals(time.time(), with_notional=False, own_reserve=1)[0]
+    spend = subprocess.check_output([LOOPGUARD, "spend", "--json"], env=os.environ | {"XDG_STATE_HOME": str(root)})
+    daily = json.loads(spend)["usd"]
     disk = max(sum(file.stat().st_size for file in run.rglob("*")) for run in root.glob("loopguard/jobs/*/runs/*"))
     ran, left = sum(summary["cycles"] for summary in summaries), survivors(root)
     yield f"cycles run: {ran:,}", ran == count * cycles
