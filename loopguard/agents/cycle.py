@@ -201,8 +201,6 @@ class AgentCycle:
             self._events.append(event)
 
     def _note_source(self, source: Json) -> None:
-        with (
-            suppress(OSError),
-            open(self.run.exchange / SOURCES, "a") as file,
-        ):  # a full disk must not stop the metering
+        # A full disk must not stop the metering.
+        with suppress(OSError), open(self.run.exchange / SOURCES, "a") as file:
             file.write(json.dumps(source) + "\n")

@@ -90,11 +90,10 @@ class Relay:
 
     def put_in(self, environment: dict[str, str], variable: str) -> bool:
         """Point one variable at the relay, if the environment has a key and the base URL that it stands for."""
+        url = environment.get(variable, "").strip() or None
         for destination in self.survey.destinations:
             key = environment.get(destination.provider.key_variables[0], "").strip()
-            is_its_url = (
-                environment.get(variable, "").strip() or None
-            ) == destination.url and not destination.is_aiders
+            is_its_url = url == destination.url and not destination.is_aiders
             if destination.variable == variable and is_its_url and key in (destination.keys or ()):
                 environment[variable] = self.variables[variable]
                 environment |= exempting_loopback(self.survey.network)

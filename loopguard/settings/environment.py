@@ -1,7 +1,7 @@
 """The variables that a project's programs may see: those of its `.env` files, and loopguard's own."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -33,11 +33,16 @@ def dotenv_files(folder: Path) -> Iterator[Path]:
 
 def dotenv_secrets(folder: Path) -> dict[str, str]:
     """The secret values in a project's `.env` files, each with its variable's name."""
-    return secrets_in(variable for path in dotenv_files(folder) for variable in read_dotenv(path).items())
+    return secrets_in_files(dotenv_files(folder))
+
+
+def secrets_in_files(paths: Iterable[Path]) -> dict[str, str]:
+    """The secret values in these `.env` files, each with its variable's name."""
+    return secrets_in(variable for path in paths for variable in read_dotenv(path).items())
 
 
 def secrets_around(folder: Path) -> dict[str, str]:
-    """The same, with those of this process's environment."""
+    """A project's secrets, with those of this process's environment."""
     return dotenv_secrets(folder) | secrets_in(os.environ.items())
 
 

@@ -8,9 +8,8 @@ from pathlib import Path
 from loopguard.core.changes import first_few
 from loopguard.core.events import CHANGES_SHOWN, Checkpointed, Notice
 from loopguard.core.programs import RunProgram
-from loopguard.core.secrets import secrets_in
 from loopguard.core.words import plural, size
-from loopguard.settings.environment import read_dotenv
+from loopguard.settings.environment import secrets_in_files
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.task import Task
 from loopguard.workspace import contents, pruning, released
@@ -134,7 +133,7 @@ class Checkpointer:
     def _secrets_in_subfolders(self) -> dict[str, str]:
         """Such as those of `api/.env`. Only the checkpoints know of these files without a search."""
         paths = self.checkpoints.env_files if self.checkpoints else []
-        return secrets_in(variable for path in paths for variable in read_dotenv(Path(path)).items())
+        return secrets_in_files(map(Path, paths))
 
     def _state_after(self, cycle: int) -> Checkpoint | None:
         """A cycle's checkpoint or, where the ratchet would undo the user's later edits with it, the user's own."""

@@ -181,8 +181,7 @@ class Supervisor:
         self._notifier = notifier = Notifier(task.settings.notify, task.checkout, task.topic)
         recorder.find_secrets = self._find_secrets
         started_before, cycles_before = state.started, state.cycles
-        trace = folder.trace
-        with closing(CommandRunner(task, folder.id, trace, self._programs, self._wakeups)) as commands:
+        with closing(CommandRunner(task, folder.id, folder.trace, self._programs, self._wakeups)) as commands:
             if task.settings.checkpoint:
                 self._programs.prepare()
             begun = partial(self._note_begun, task, job, recorder)

@@ -52,8 +52,7 @@ class KeepPassing:
     def after_first_check(self, span: tuple[float, float]) -> None:
         """What a check of the user's own code has written is the user's too, or is output."""
         if self._has_just_begun:
-            present = self._tests.look(self._folder, self._patterns, self._run_program, first_check=span)
-            self._tests.begin(self._asked_for, present)
+            self._tests.begin(self._asked_for, self._look(first_check=span))
 
     def hand_back(self) -> None:
         """What changes from now on is the user's doing."""
@@ -96,8 +95,10 @@ class KeepPassing:
     def _names(self, paths: list[str]) -> str:
         return first_few([os.path.relpath(path, self._folder) for path in paths])
 
-    def _look(self, *, must_match: bool = False) -> Versions:
-        return self._tests.look(self._folder, self._patterns, self._run_program, must_match=must_match)
+    def _look(self, *, must_match: bool = False, first_check: tuple[float, float] = (0, 0)) -> Versions:
+        return self._tests.look(
+            self._folder, self._patterns, self._run_program, must_match=must_match, first_check=first_check
+        )
 
 
 def _fails_only_on_standards(checked: Checked) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from loopguard.core.programs import RunProgram
-from loopguard.workspace.files import lineage
+from loopguard.paths import upward
 
 TIME_LIMIT = 120.0
 _KEPT_VARIABLES = ("GIT_CONFIG_", "GIT_EXEC_PATH", "GIT_CEILING_DIRECTORIES", "GIT_DISCOVERY_ACROSS_FILESYSTEM")
@@ -51,7 +51,7 @@ class Git:
 
 def under_dot_git(folder: str | Path) -> bool:
     """Whether the folder or one above it has a `.git`: the test that spares a process outside repositories."""
-    return any(os.path.lexists(f"{each}/.git") for each in (*lineage(os.path.realpath(folder)), ""))
+    return any(map(os.path.lexists, upward(Path(os.path.realpath(folder)), ".git")))
 
 
 def _cause(complaint: bytes) -> str:

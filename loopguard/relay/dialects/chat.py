@@ -63,9 +63,8 @@ class ChatRequest(Request):
 
     def counting(self) -> tuple[str, Json] | None:
         """Only the Responses API counts. It gets the whole request as one text, which has more tokens than that."""
-        if not (re.match(_OPENAI_MODEL, self.model) and self.path.endswith("/chat/completions")) or any(
-            self.attachments()
-        ):
+        is_openais_chat = re.match(_OPENAI_MODEL, self.model) and self.path.endswith("/chat/completions")
+        if not is_openais_chat or any(self.attachments()):
             return None
         body = {"model": self.model, "input": json.dumps(self.body, ensure_ascii=False)}
         return self.path.replace("/chat/completions", "/responses/input_tokens"), body

@@ -51,9 +51,8 @@ class Shared:
         self.link = link
         self.upstream = Upstream(link)
         self.sizes = Sizes()
-        self.open_calls: deque[tuple[RequestedCall, float]] = deque(
-            maxlen=_OPEN_CALLS
-        )  # let through at that time; no result
+        # Each was let through at that time, and has no result yet.
+        self.open_calls: deque[tuple[RequestedCall, float]] = deque(maxlen=_OPEN_CALLS)
         self.longest_replies: dict[str, int] = {}  # what the models that refused a limit cannot reach
 
 
