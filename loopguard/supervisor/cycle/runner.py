@@ -10,7 +10,7 @@ from loopguard.agents.watch import Agents
 from loopguard.contain import Exit, Launch
 from loopguard.core import briefing, events, guards, handover
 from loopguard.core.guards import Cut
-from loopguard.core.result import RESULT_REQUEST
+from loopguard.core.result_schema import RESULT_REQUEST
 from loopguard.core.words import shorten, size
 from loopguard.relay.relay import Relay
 from loopguard.store.logs import Log
