@@ -13,7 +13,7 @@ from loopguard.core.registry import AGENTS
 PACKAGE = Path(__file__).parent.parent / "loopguard"
 MODULES = {path.relative_to(PACKAGE): ast.parse(path.read_bytes()) for path in sorted(PACKAGE.rglob("*.py"))}
 
-PARTS = {"contain", "agents", "gate", "checks", "store", "views", "settings", "workspace"}
+PARTS = {"contain", "agents", "gate", "checks", "store", "views", "settings", "workspace", "project"}
 MAY_IMPORT = {
     "errors": set(),
     "paths": set(),
@@ -22,12 +22,14 @@ MAY_IMPORT = {
     **{part: {"core"} for part in PARTS},
     "shell": set(),
     "actions": {"core", "shell"},
-    "checks": {"core", "shell"},
-    "gate": {"core", "shell"},
+    "project": {"core", "shell"},
+    "checks": {"core", "project", "shell"},
+    "gate": {"core", "project", "shell"},
+    "workspace": {"core", "project"},
     "metering": {"core"},
     "agents": {"core", "metering", "shell"},
     "relay": {"core", "metering"},
-    "onboarding": {"core", "checks", "agents", "settings", "shell"},
+    "onboarding": {"core", "project", "checks", "agents", "settings", "shell"},
     "library": {"core", "actions", "metering"},
     "terminal": {"core", "views"},
     "supervisor": {"core", "actions", "relay", "terminal", *PARTS},

@@ -8,10 +8,10 @@ from loopguard.contain import Helpers
 from loopguard.core.changes import first_few
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
+from loopguard.project.git import GitError
 from loopguard.store.places import RunFolder, working_folder
 from loopguard.workspace import released
 from loopguard.workspace.files import is_within
-from loopguard.workspace.git import GitError
 from loopguard.workspace.timeline import Checkpoint, Timeline
 
 

@@ -15,6 +15,7 @@ from loopguard.core.changes import first_few
 from loopguard.core.events import RunStarted
 from loopguard.core.words import plural
 from loopguard.errors import UsageError
+from loopguard.project.git import GitError
 from loopguard.store.journal import Reader
 from loopguard.store.latest import latest_run
 from loopguard.store.places import RunFolder, state_root
@@ -22,7 +23,6 @@ from loopguard.supervisor import crash
 from loopguard.views.narration import note
 from loopguard.views.text import printable
 from loopguard.workspace import restore as restoring
-from loopguard.workspace.git import GitError
 from loopguard.workspace.repository import OWN_COMMIT, checked_out_in
 from loopguard.workspace.sharing import Occupant, occupying
 from loopguard.workspace.timeline import Checkpoint, Timeline

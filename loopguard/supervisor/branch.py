@@ -11,12 +11,12 @@ from loopguard.core.escapes import without_escape_codes
 from loopguard.core.events import Notice
 from loopguard.core.words import duration, number, shorten
 from loopguard.errors import UsageError
+from loopguard.project.git import GitError
 from loopguard.supervisor import unconfirmed_caps
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.runner import CommandRunner, Watcher, keeper_fault
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Wakeups
-from loopguard.workspace.git import GitError
 from loopguard.workspace.repository import OWN_COMMIT
 from loopguard.workspace.worktree import Worktree
 

@@ -9,13 +9,13 @@ from loopguard.core.changes import first_few
 from loopguard.core.events import CHANGES_SHOWN, Checkpointed, Notice
 from loopguard.core.programs import RunProgram
 from loopguard.core.words import plural, size
+from loopguard.project.git import GitError
 from loopguard.settings.environment import secrets_in_files
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.task import Task
 from loopguard.workspace import contents, pruning, released
 from loopguard.workspace.checkpoints import Checkpoints, Look, why_no_checkpoints
 from loopguard.workspace.folder_index import MOST_UNTRACKED, OwnFiles, TooManyFiles
-from loopguard.workspace.git import GitError
 from loopguard.workspace.lost import lost_event
 from loopguard.workspace.objects import Change
 from loopguard.workspace.restore import revert

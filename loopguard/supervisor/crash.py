@@ -54,8 +54,8 @@ def settle_files(recorder: Recorder, run_program: RunProgram) -> events.Asked | 
     """Save what the last cycle left, and ask about protected paths that have changed in it or since."""
     state, run = recorder.state, recorder.run
     if state.cycle and state.cycle.checkpoint is None and state.checkpoints:
+        from loopguard.project.git import GitError
         from loopguard.workspace.folder_index import TooManyFiles
-        from loopguard.workspace.git import GitError
         from loopguard.workspace.timeline import Timeline
 
         with suppress(GitError, OSError, TooManyFiles):  # the next checkpoint will meet the same fault, and tell it

@@ -28,8 +28,8 @@ def remove(run: RunFolder, folder: Path, run_program: RunProgram, *, for_lost_fi
     if run.once and not run.kept.exists():
         run.remove()
         return
+    from loopguard.project.git import GitError
     from loopguard.workspace import pruning
-    from loopguard.workspace.git import GitError
     from loopguard.workspace.lost import lost_files
     from loopguard.workspace.timeline import Timeline
 
@@ -45,8 +45,8 @@ def remove(run: RunFolder, folder: Path, run_program: RunProgram, *, for_lost_fi
 
 
 def _tidy_store(job: JobFolder, run_program: RunProgram) -> None:
+    from loopguard.project.git import GitError
     from loopguard.workspace import pruning
-    from loopguard.workspace.git import GitError
     from loopguard.workspace.store import Store
     from loopguard.workspace.timeline import STORE_NAME, Timeline
 

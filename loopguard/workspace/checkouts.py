@@ -9,9 +9,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from loopguard.core.programs import RunProgram
+from loopguard.project.git import Git
 from loopguard.workspace import files
 from loopguard.workspace.contents import id_of_file
-from loopguard.workspace.git import Git
 
 _LARGEST_READ = 50 << 20  # a larger file is compared by its size and time
 

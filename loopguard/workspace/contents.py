@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from loopguard.project.git import Git, GitError
 from loopguard.workspace.files import status
-from loopguard.workspace.git import Git, GitError
 from loopguard.workspace.objects import Entry, object_id
 from loopguard.workspace.repository import Repository, ignored_by
 from loopguard.workspace.stamps import Stamps

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from loopguard.core.events import FilesLost
+from loopguard.project.git import GitError
 from loopguard.workspace.contents import id_of_file
 from loopguard.workspace.files import is_missing
-from loopguard.workspace.git import GitError
 from loopguard.workspace.objects import Entry, object_id
 from loopguard.workspace.repository import Repository
 from loopguard.workspace.timeline import Checkpoint, Timeline

@@ -6,8 +6,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.workspace.files import status
-from loopguard.workspace.git import Git, GitError, under_dot_git
 from loopguard.workspace.objects import Entry
 from loopguard.workspace.repository import ignored_by
 from loopguard.workspace.timeline import Checkpoint, Timeline

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from loopguard.core.programs import RunProgram
-from loopguard.workspace.git import Git, GitError, under_dot_git
+from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.workspace.store import Store
 
 _LINE_END_ATTRIBUTES = ("text", "eol", "crlf")

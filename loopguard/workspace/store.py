@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from loopguard.core.programs import RunProgram
-from loopguard.workspace.git import Git, GitError
+from loopguard.project.git import Git, GitError
 from loopguard.workspace.objects import Change, Entry, Pack, decode_tree, encode_tree, ids_in_index, object_id
 
 _PACK_SIZE = 16 << 20  # gathered in memory before it is written
