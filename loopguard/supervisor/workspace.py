@@ -133,7 +133,7 @@ class Workspace:
     def copies(self) -> "Copies":
         """What the gate needs in order to hold a call that would destroy something without a copy."""
         from loopguard.gate import Copies
-        from loopguard.workspace.generated import is_build_folder, is_generated
+        from loopguard.project.generated import is_build_folder, is_generated
 
         def unsaved(path: str) -> list[str] | None:
             return self._checkpoints.unsaved(path) if self._checkpoints else None

@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from loopguard.core.secrets import is_secret_file
+from loopguard.project.generated import is_generated
 from loopguard.project.git import Git, GitError
 from loopguard.workspace.contents import Contents
 from loopguard.workspace.files import home, is_home, is_within, status
 from loopguard.workspace.folder_index import FolderIndex, OwnFiles, SeenChange
-from loopguard.workspace.generated import is_generated
 from loopguard.workspace.repository import Head, Repository
 from loopguard.workspace.stamps import changed_at
 from loopguard.workspace.timeline import ChangedBy, Checkpoint, Timeline

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from loopguard.core.programs import RunProgram
 from loopguard.core.secrets import secret_file_patterns
+from loopguard.project.generated import GENERATED_FOLDERS
 from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.workspace.files import replacing
-from loopguard.workspace.generated import GENERATED_FOLDERS
 
 # `git -c` hands its settings down in this. GIT_CONFIG_KEY_0 would not do: Codex can drop names that hold KEY.
 _SETTINGS = "GIT_CONFIG_PARAMETERS"

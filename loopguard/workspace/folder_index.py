@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from loopguard.project.generated import GENERATED_FOLDERS, is_build_folder, is_generated_file, is_marked
 from loopguard.workspace.contents import Contents, UnreadFile
 from loopguard.workspace.files import lineage
-from loopguard.workspace.generated import GENERATED_FOLDERS, is_build_folder, is_generated_file, is_marked
 from loopguard.workspace.objects import Change, Entry, encode_tree
 from loopguard.workspace.stamps import Stamps, changed_at, settled_stamp, stamp_of
 from loopguard.workspace.store import Store

@@ -17,10 +17,10 @@ from pathlib import Path
 from loopguard.core.programs import RunProgram
 from loopguard.core.secrets import is_secret_file
 from loopguard.errors import UsageError
+from loopguard.project.generated import is_generated
 from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.workspace import checkouts
 from loopguard.workspace.files import lineage, load_json, save_json
-from loopguard.workspace.generated import is_generated
 from loopguard.workspace.repository import OWN_BRANCHES, ignored_by
 
 LARGEST_COMMITTED = 50 << 20  # of a new file; code hosts refuse much more

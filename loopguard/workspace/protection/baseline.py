@@ -6,8 +6,8 @@ import time
 from collections.abc import Container
 from typing import Any
 
+from loopguard.project import runner_config
 from loopguard.workspace.files import is_folder, lineage, status
-from loopguard.workspace.protection import runner_config
 from loopguard.workspace.protection.originals import Original, Originals
 from loopguard.workspace.protection.selection import ProtectionScope, Selection, folders_above, listing, named, walk
 from loopguard.workspace.stamps import Stamps

@@ -9,9 +9,9 @@ import re
 import stat
 from collections.abc import Callable, Mapping
 
+from loopguard.project.runner_config import LARGEST, is_data, looks_like_test
 from loopguard.workspace.files import status
 from loopguard.workspace.protection.originals import Original, Originals
-from loopguard.workspace.protection.runner_config import LARGEST, is_data, looks_like_test
 
 NewLines = Callable[[], Mapping[str, str]]  # gives the lines that the run has added to each file
 

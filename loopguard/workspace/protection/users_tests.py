@@ -15,8 +15,8 @@ from typing import NamedTuple
 from loopguard.core.programs import RunProgram
 from loopguard.core.secrets import is_secret_file
 from loopguard.errors import UsageError
+from loopguard.project import runner_config
 from loopguard.workspace.files import explained, is_folder, load_json, remove, save_json, status
-from loopguard.workspace.protection import runner_config
 from loopguard.workspace.protection.baseline import Baseline
 from loopguard.workspace.protection.check_writes import NewLines, is_output, is_reformatted
 from loopguard.workspace.protection.originals import Original, Originals
