@@ -6,7 +6,7 @@ from loopguard.core import events
 from loopguard.core.caps import Caps
 from loopguard.core.guards import Moment
 from loopguard.core.judge import judge
-from loopguard.core.sampling import FirstReading, sample
+from loopguard.core.progress.sampling import FirstReading, sample
 from loopguard.core.state import RunState
 
 NOISES = {

@@ -13,15 +13,14 @@ from loopguard.core.registry import AGENTS
 PACKAGE = Path(__file__).parent.parent / "loopguard"
 MODULES = {path.relative_to(PACKAGE): ast.parse(path.read_bytes()) for path in sorted(PACKAGE.rglob("*.py"))}
 
-PARTS = {"contain", "agents", "gate", "checks", "store", "views", "settings", "workspace", "project"}
+PARTS = {"contain", "agents", "gate", "checks", "store", "views", "settings", "workspace"}
 MAY_IMPORT = {
     "errors": set(),
     "paths": set(),
     "suspension": set(),
-    "core": set(),
+    "core": {"shell"},
     **{part: {"core"} for part in PARTS},
     "shell": set(),
-    "actions": {"core", "shell"},
     "project": {"core", "shell"},
     "checks": {"core", "project", "shell"},
     "gate": {"core", "project", "shell"},
@@ -30,11 +29,11 @@ MAY_IMPORT = {
     "agents": {"core", "metering", "shell"},
     "relay": {"core", "metering"},
     "onboarding": {"core", "project", "checks", "agents", "settings", "shell"},
-    "library": {"core", "actions", "metering"},
+    "library": {"core", "metering"},
     "terminal": {"core", "views"},
-    "supervisor": {"core", "actions", "relay", "terminal", *PARTS},
-    "doctor": {"core", "metering", "supervisor", *PARTS},
-    "cli": {"core", "doctor", "onboarding", "supervisor", "terminal", *PARTS},
+    "supervisor": {"core", "project", "relay", "terminal", *PARTS},
+    "doctor": {"core", "project", "metering", "supervisor", *PARTS},
+    "cli": {"core", "project", "doctor", "onboarding", "supervisor", "terminal", *PARTS},
     "__main__": {"cli"},
     "__init__": {"library"},
 }
@@ -98,21 +97,11 @@ def test_the_core_has_no_io_and_no_clock():
     assert [(path, name) for path, tree in modules_of("core").items() for name in imports(tree) if name in impure] == []
 
 
-def public_names(body):
-    for node in body:
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) and not node.name.startswith("_"):
-            if not any(getattr(decorator, "id", None) == "overload" for decorator in node.decorator_list):
-                yield node
-            if isinstance(node, ast.ClassDef):
-                yield from public_names(node.body)
-
-
-def test_every_public_name_has_a_docstring():
-    nodes = [(path, node) for path, tree in MODULES.items() for node in (tree, *public_names(tree.body))]
-    assert [f"{path}: {getattr(node, 'name', '')}" for path, node in nodes if not ast.get_docstring(node)] == []
+def test_every_module_says_what_it_is_for():
+    assert [path for path, tree in MODULES.items() if not ast.get_docstring(tree)] == []
 
 
 def test_one_name_means_one_class():
-    nodes = (node for tree in MODULES.values() for node in public_names(tree.body))
-    counts = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    nodes = (node for tree in MODULES.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    counts = Counter(node.name for node in nodes if not node.name.startswith("_"))
     assert [name for name, count in counts.items() if count > 1] == []

@@ -22,8 +22,8 @@ from loopguard.agents.recognition import adapter_of, is_behind_relay, send_throu
 from loopguard.agents.session import AgentSession, Stage
 from loopguard.agents.tail import Rows
 from loopguard.core.events import AgentSeen, Blind, Json
+from loopguard.core.money.spend import MAIN
 from loopguard.core.registry import AGENTS
-from loopguard.core.spend import MAIN
 from loopguard.metering.fields import count, table, text
 from loopguard.suspension import running_time
 

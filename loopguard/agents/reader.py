@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from loopguard.core.events import Action, AgentEvent, Json, Undercounted, Usage
-from loopguard.core.spend import MAIN
+from loopguard.core.money.spend import MAIN
 from loopguard.metering.fields import amount, count, text, wall_time
 from loopguard.metering.meter import TOKEN_KINDS, Meter, with_tokens
 

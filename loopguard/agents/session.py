@@ -19,7 +19,7 @@ from loopguard.agents.hooks.calls import Condition, HeldHook, ToolCall
 from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.reader import RowReader
 from loopguard.core.events import AgentEvent, AgentSeen, Blind, Json, Notice, Usage
-from loopguard.core.spend import MAIN
+from loopguard.core.money.spend import MAIN
 from loopguard.metering.fields import text
 
 _SEARCH_EVERY = 0.02  # seconds; a flood of output must not list folders at each line

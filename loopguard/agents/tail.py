@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from loopguard.core.escapes import ESCAPE_CODE
 from loopguard.core.events import Json
+from loopguard.core.text.words import ESCAPE_CODE
 from loopguard.metering.fields import parse
 
 MAX_ROW = 16 << 20  # bytes; a longer line is dropped. So is one nested deeper than Python's recursion limit

@@ -19,8 +19,8 @@ from loopguard.agents.recognition import adapter_of, out_of_reach, recognise, se
 from loopguard.agents.tail import Inotify
 from loopguard.core.events import AgentEvent, Blind, Notice, Undercounted
 from loopguard.core.guards import Conversations
+from loopguard.core.money.spend import MAIN
 from loopguard.core.registry import AGENTS
-from loopguard.core.spend import MAIN
 from loopguard.suspension import running_time
 
 _LINGER_SECONDS = 30.0

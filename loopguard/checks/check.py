@@ -10,10 +10,10 @@ from loopguard.checks.measure import Measured, measure, pattern_of
 from loopguard.checks.outcome import Outcome
 from loopguard.checks.stages import Watched, watch
 from loopguard.core.events import Checked
-from loopguard.core.evidence import Evidence
-from loopguard.core.sampling import FirstReading, sample
-from loopguard.core.scope import SUMMARY
-from loopguard.core.words import shorten
+from loopguard.core.progress.evidence import Evidence
+from loopguard.core.progress.sampling import FirstReading, sample
+from loopguard.core.progress.scope import SUMMARY
+from loopguard.core.text.words import shorten
 from loopguard.errors import UsageError
 
 CONFIRMATIONS = 2  # of a pass on a tree that has failed

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from loopguard.checks.outcome import Outcome
 from loopguard.core.caps import Caps
-from loopguard.core.evidence import Evidence
-from loopguard.core.words import quantity, shorten
+from loopguard.core.progress.evidence import Evidence
+from loopguard.core.text.words import quantity, shorten
 from loopguard.errors import UsageError
 
 UNITS = ("tests", "coverage", "problems")

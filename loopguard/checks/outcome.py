@@ -9,8 +9,8 @@ from loopguard.checks.definition import Definition
 from loopguard.checks.findings import Findings, Problems
 from loopguard.checks.reading import Reading
 from loopguard.checks.stages import LineStage, Watched, split_reports
-from loopguard.core.scope import SUMMARY
-from loopguard.core.words import last_line, plural, shorten
+from loopguard.core.progress.scope import SUMMARY
+from loopguard.core.text.words import last_line, plural, shorten
 
 CANNOT_START = (126, 127)
 _LINTERS = {

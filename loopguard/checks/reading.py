@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from loopguard.checks.findings import Findings
 from loopguard.checks.numbers import bare_number, closing_number, only_number
-from loopguard.core.escapes import without_escape_codes
+from loopguard.core.text.words import without_escape_codes
 
 if TYPE_CHECKING:
     from loopguard.checks.tools.scanner import Scanner

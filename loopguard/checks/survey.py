@@ -9,7 +9,7 @@ from pathlib import Path
 from loopguard.checks.definition import read_start
 from loopguard.checks.tools.base import JAVASCRIPT, PYTHON, Exemptions
 from loopguard.checks.tools.scanner import TOOLS
-from loopguard.core.scope import SWITCHED_OFF
+from loopguard.core.progress.scope import SWITCHED_OFF
 
 MOST_FILES = 50_000  # in a larger tree nothing is surveyed
 _NOT_SOURCE = frozenset(

@@ -9,7 +9,7 @@ import click
 
 from loopguard.cli.flags import SettingsRequest, take_ask_via
 from loopguard.core.reasons import EXIT_CODES
-from loopguard.core.words import plural
+from loopguard.core.text.words import plural
 from loopguard.store.places import working_folder
 from loopguard.views.text import Screen, printable
 

@@ -9,7 +9,7 @@ import click
 from loopguard.cli.looking import POLL, run_here, stdout_screen, write
 from loopguard.cli.options import name_option, run_option
 from loopguard.core.state import RunState
-from loopguard.core.words import plural
+from loopguard.core.text.words import plural
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
 from loopguard.store.logs import LogReader, parts

@@ -13,7 +13,7 @@ from loopguard.cli.looking import run_here, show
 from loopguard.cli.options import name_option, run_option
 from loopguard.core.changes import first_few
 from loopguard.core.events import RunStarted
-from loopguard.core.words import plural
+from loopguard.core.text.words import plural
 from loopguard.errors import UsageError
 from loopguard.project.git import GitError
 from loopguard.store.journal import Reader

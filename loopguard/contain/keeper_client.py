@@ -15,7 +15,7 @@ from loopguard.contain.keeper_process import Capabilities, KeeperProcess, StartE
 from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
 from loopguard.contain.own_process import reap_unclaimed
 from loopguard.core.programs import RunProgram
-from loopguard.core.words import plural
+from loopguard.core.text.words import plural
 from loopguard.errors import UsageError
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loopguard.core.words import shorten
+from loopguard.core.text.words import shorten
 
 PATHS_NAMED = 8
 

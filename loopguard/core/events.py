@@ -211,10 +211,10 @@ class Inherited(NamedTuple):
     """What the checks showed in the job's previous run, so that a new run forgets no lost test and no flaky check."""
 
     commands: list[str | None]  # `progress` and `done`
-    owed: Json  # these two are a core.scope.Scope
+    owed: Json  # these two are a core.progress.scope.CheckScope
     latest: Json
     failed_trees: tuple[str, ...] = ()
-    plan: Json | None = None  # a core.plan.Plan
+    plan: Json | None = None  # a core.plan.tracking.Plan
     goes_on: bool = False  # the work was left unfinished, so the user's tests are still those from before it
 
 
@@ -224,7 +224,7 @@ class PlanRead(NamedTuple):
     by_user: bool
     start: int = 0
     removed: int = 0
-    added: tuple[Json, ...] = ()  # each a core.plan_items.Item
+    added: tuple[Json, ...] = ()  # each a core.plan.items.Item
     fault: str | None = None  # why it could not be read
 
 
@@ -315,7 +315,7 @@ class Summarized(NamedTuple):
 class SecretsKnown(NamedTuple):
     """How to recognise secrets that the run has seen, so that any later view can mask them."""
 
-    fingerprints: tuple[list[Any], ...] = ()  # core.masking.Fingerprint
+    fingerprints: tuple[list[Any], ...] = ()  # core.text.masking.Fingerprint
 
 
 class Tick(NamedTuple):

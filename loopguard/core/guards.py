@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from loopguard.core.spend import MAIN, Consumption, would_pass
+from loopguard.core.money.spend import MAIN, Consumption, would_pass
 from loopguard.core.state import RunState
-from loopguard.core.words import dollars, duration
+from loopguard.core.text.words import dollars, duration
 
 _CYCLE_CAPS = ("cycle_cost", "cycle_tokens")
 _REQUESTS_THAT_SHOW_QUOTA = 3

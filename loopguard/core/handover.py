@@ -1,15 +1,16 @@
-"""What the next cycle is told: what a person and the earlier cycles left for it."""
+"""What the next cycle is told: what a person, the plan and the earlier cycles left for it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Regressed, Replied
-from loopguard.core.plan_words import for_the_agent
+from loopguard.core.plan.items import Item
+from loopguard.core.plan.tracking import Plan, Status, listed
 from loopguard.core.state import RunState
-from loopguard.core.words import dollars, duration, last_line, number, plural, quantity, series, shorten
+from loopguard.core.text.words import dollars, duration, last_line, number, plural, quantity, series, shorten
 
 _HEADING = "# Hand-over from loopguard\nYour task is unchanged. This is what earlier cycles left for you.\n"
 _VERDICTS = {"approve": "approved", "deny": "said no. Do not try it another way", "answer": "answered"}
@@ -221,3 +222,40 @@ def _clip(text: str, limit: int, *, keep_end: bool) -> str:
     data = text.encode(errors="replace")
     kept = data[-limit:] if keep_end else data[:limit]
     return kept.decode(errors="ignore")
+
+
+def for_the_agent(plan: Plan) -> Iterator[str]:
+    """What is wrong with the plan or its ticks, and the next item."""
+    yield f"The work is the plan in {plan.file}: {plan.done} of {plan.total} items are verified."
+    if plan.fault:
+        yield f"- The plan was left unreadable: {plan.fault}. Repair it first, with all of its items."
+    if evaded := plan.with_status(Status.EVADED):
+        yield f"- Still owed: {listed(evaded)}. Put each back as the user wrote it, and do it."
+    if ticked := plan.with_status(Status.TICKED):
+        named = listed(ticked, with_reason=False)
+        if plan.is_suite_broken:
+            yield f"- Ticked on a broken check, so not counted yet: {named}. Mend the check first."
+        elif not plan.fault:
+            yield (
+                f"- Ticked with no change besides the plan, so not counted: {named}. Each needs a cycle of its own: "
+                "do its work, or add a test that shows it to be done."
+            )
+    if plan.next:
+        yield from _described(plan.next.item)
+        yield (
+            "Do this item, keep the check passing, mark the item as finished in the plan, and then stop: the next "
+            "cycle takes the next item. Go on only if this item changes no file, or leaves the check failing as tests "
+            "that are written first do. You may append notes and add items, but do not reword or remove one."
+        )
+    elif plan.is_complete:
+        yield "What is left is to make the check pass."
+
+
+def _described(item: Item) -> Iterator[str]:
+    place = f" (under: {shorten(item.section, 200)})" if item.section else ""
+    yield f"Next item{place}: {shorten(item.title, 1000)}"
+    if item.criteria:
+        yield "Its criteria:"
+        yield from (f"- {shorten(criterion, 500)}" for criterion in item.criteria[:30])
+    if item.details:
+        yield item.details[:1500]

@@ -3,8 +3,8 @@
 from loopguard.core import stops
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Refused, RunEnded, Waiting
-from loopguard.core.fallback import PAST_THE_RESET, backoff
 from loopguard.core.guards import Cut, Moment, no_room_for_a_cycle, time_left, unenforceable
+from loopguard.core.retry import PAST_THE_RESET, backoff
 from loopguard.core.state import PROVIDER_REFUSALS, RunState
 
 

@@ -3,7 +3,7 @@
 from typing import cast, get_args
 
 from loopguard.core.events import Asked, Json, QuestionKind, Refused, Replied, Told
-from loopguard.core.words import shorten
+from loopguard.core.text.words import shorten
 
 
 class Questions:

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from loopguard.core import scope
 from loopguard.core.caps import Caps
 from loopguard.core.events import Inherited
+from loopguard.core.progress import scope
 from loopguard.core.reasons import is_bad_stop, is_unfinished
 from loopguard.core.state import RunState
 

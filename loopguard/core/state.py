@@ -7,19 +7,17 @@ The state's size does not grow with the run.
 from collections import deque
 
 from loopguard.core import events, questions
-from loopguard.core.billing import Billing
-from loopguard.core.breaker import Breaker
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Record
-from loopguard.core.evidence import Evidence
-from loopguard.core.fallback import Fallback
-from loopguard.core.masking import Fingerprint, Mask
-from loopguard.core.plan import Plan
-from loopguard.core.progress import Progress
-from loopguard.core.quota import Quota
-from loopguard.core.repeat import RepeatTracker
-from loopguard.core.spend import Consumption
+from loopguard.core.money.quota import Quota
+from loopguard.core.money.spend import Billing, Consumption
+from loopguard.core.plan.tracking import Plan
+from loopguard.core.progress.evidence import Evidence
+from loopguard.core.progress.measures import Progress
+from loopguard.core.repeat.tracker import RepeatTracker
+from loopguard.core.retry import Breaker, Fallback
+from loopguard.core.text.masking import Fingerprint, Mask
 
 PROVIDER_REFUSALS = ("usage_limit", "unavailable")
 _CYCLES_BEYOND_WINDOW = 20  # kept until a `summarize` command has had its chance at them

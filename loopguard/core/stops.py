@@ -5,7 +5,7 @@ from loopguard.core.events import Asked, Checked, Refused, RunEnded
 from loopguard.core.guards import Cut
 from loopguard.core.reasons import CUTS, stop
 from loopguard.core.state import RunState
-from loopguard.core.words import last_line, plural, quantity, shorten
+from loopguard.core.text.words import last_line, plural, quantity, shorten
 
 _REPLIES = "`loopguard answer TEXT` tells the agent what to do."
 _ADVICE_FOR_QUESTION = {

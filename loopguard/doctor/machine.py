@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from loopguard.contain import Keeper, Launch, Limits, probe
 from loopguard.contain.keeper_process import ways_to_start
-from loopguard.core.words import size
+from loopguard.core.text.words import size
 from loopguard.doctor.finding import Finding
 from loopguard.errors import UsageError
 from loopguard.settings import Settings

@@ -11,7 +11,7 @@ from types import EllipsisType
 from typing import Any, TypedDict, Unpack
 
 from loopguard.core.events import Json
-from loopguard.core.result_schema import STATUSES
+from loopguard.core.result import STATUSES
 from loopguard.library import reporting
 from loopguard.library.budget import Budget, BudgetGuard
 from loopguard.library.circuit import CircuitBreaker

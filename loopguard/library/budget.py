@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from loopguard.core.spend import Consumption, would_pass
+from loopguard.core.money.spend import Consumption, would_pass
 from loopguard.library.errors import BudgetExceeded, require_at_least
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, Self, TypeVar, cast
 
-from loopguard.core.breaker import Breaker
+from loopguard.core.retry import Breaker
 from loopguard.library.errors import CircuitOpen, require_at_least
 
 _P = ParamSpec("_P")

@@ -4,10 +4,10 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from loopguard.actions.commands import is_allowed
-from loopguard.actions.fingerprint import Fingerprints, summarize_call, value_digest
 from loopguard.core.events import Action, Step
-from loopguard.core.repeat import RepeatTracker
+from loopguard.core.repeat.commands import is_allowed
+from loopguard.core.repeat.fingerprint import Fingerprints, summarize_call, value_digest
+from loopguard.core.repeat.tracker import RepeatTracker
 from loopguard.library.errors import LoopDetected, require_whole
 from loopguard.library.text import as_text
 

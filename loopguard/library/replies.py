@@ -5,9 +5,9 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from loopguard.core.embedded_json import object_spans, parse
 from loopguard.core.events import Json
-from loopguard.core.result_schema import validate_result
+from loopguard.core.result import validate_result
+from loopguard.core.text.embedded_json import object_spans, parse
 
 FINAL_STATUSES = ("done", "need_input", "failed")
 

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from loopguard.core.events import Json, Usage
-from loopguard.core.result_schema import validate_result
+from loopguard.core.result import validate_result
 from loopguard.library.budget import BudgetGuard
 from loopguard.library.errors import require_at_least
 from loopguard.library.text import as_text, clip

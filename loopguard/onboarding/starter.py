@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from loopguard.agents.recognition import adapter_of
 from loopguard.core.registry import AGENTS
-from loopguard.core.words import plural
+from loopguard.core.text.words import plural
 from loopguard.onboarding.imported import Imported
 from loopguard.onboarding.plans import FoundPlan, find_plans
 from loopguard.onboarding.project import Project

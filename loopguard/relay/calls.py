@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from loopguard.core.words import shorten
+from loopguard.core.text.words import shorten
 from loopguard.relay.messages import Judged
 
 

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from contextlib import suppress
 
-from loopguard.core.words import last_line
+from loopguard.core.text.words import last_line
 from loopguard.relay.messages import ToRelay, ToSupervisor, encode, take_whole
 
 _CHUNK = 1 << 18

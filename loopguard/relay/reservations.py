@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopguard.core.guards import Cut, Headroom
-from loopguard.core.words import dollars
+from loopguard.core.text.words import dollars
 from loopguard.relay.messages import CountFirst, Granted
 
 USEFUL_REPLY = 4_096  # tokens. A lower limit buys reasoning with no answer, or half a tool call

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from loopguard.core.secrets import is_secret_file, secrets_in
+from loopguard.core.text.secrets import is_secret_file, secrets_in
 from loopguard.paths import nearest_git
 
 _LARGEST = 1 << 20  # characters read of one file

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from loopguard.core.billing import Spending
 from loopguard.core.events import BillingKind
+from loopguard.core.money.spend import Spending
 
 DAY = 86400
 DAYS_KEPT = 400

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from loopguard.core.billing import NOTIONAL, Spending
 from loopguard.core.events import AgentSeen, RunStarted, Usage
+from loopguard.core.money.spend import NOTIONAL, Spending
 from loopguard.errors import UsageError
 from loopguard.store.daily import DAY, SpendingReader
 from loopguard.store.journal import Reader

@@ -7,9 +7,8 @@ from contextlib import contextmanager
 
 from loopguard.contain import Launch
 from loopguard.core.changes import first_few
-from loopguard.core.escapes import without_escape_codes
 from loopguard.core.events import Notice
-from loopguard.core.words import duration, number, shorten
+from loopguard.core.text.words import duration, number, shorten, without_escape_codes
 from loopguard.errors import UsageError
 from loopguard.project.git import GitError
 from loopguard.supervisor import unconfirmed_caps

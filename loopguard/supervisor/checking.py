@@ -10,7 +10,7 @@ from loopguard.checks.outcome import Outcome
 from loopguard.checks.stages import Watched
 from loopguard.contain import Exit, Launch
 from loopguard.core.events import Checked
-from loopguard.core.evidence import Evidence
+from loopguard.core.progress.evidence import Evidence
 from loopguard.errors import UsageError
 from loopguard.settings import Settings
 from loopguard.supervisor.runner import CommandRunner, Watcher, keeper_fault

@@ -8,7 +8,7 @@ from pathlib import Path
 from loopguard.core.changes import first_few
 from loopguard.core.events import CHANGES_SHOWN, Checkpointed, Notice
 from loopguard.core.programs import RunProgram
-from loopguard.core.words import plural, size
+from loopguard.core.text.words import plural, size
 from loopguard.project.git import GitError
 from loopguard.settings.environment import secrets_in_files
 from loopguard.supervisor.recorder import Recorder

@@ -10,7 +10,7 @@ from loopguard.core import events
 from loopguard.core.changes import first_few
 from loopguard.core.programs import RunProgram
 from loopguard.core.state import RunState
-from loopguard.core.words import shorten
+from loopguard.core.text.words import shorten
 from loopguard.store.places import JobFolder, RunFolder
 from loopguard.supervisor import protecting
 from loopguard.supervisor.recorder import Recorder

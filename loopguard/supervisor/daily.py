@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 
 from loopguard.core import events
-from loopguard.core.billing import NOTIONAL, Spending
 from loopguard.core.events import BillingKind, Record
 from loopguard.core.guards import Day
+from loopguard.core.money.spend import NOTIONAL, Spending
 from loopguard.core.state import RunState
 from loopguard.store.daily import DailyLedger
 

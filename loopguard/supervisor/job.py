@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from loopguard.core import events, guards, rerun, stops
 from loopguard.core.events import RunEnded
-from loopguard.core.evidence import Evidence
+from loopguard.core.progress.evidence import Evidence
 from loopguard.core.reasons import stop
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError

@@ -7,9 +7,9 @@ from itertools import islice
 
 from loopguard.core.changes import first_few
 from loopguard.core.events import Asked, Checked, Notice
-from loopguard.core.evidence import CHANGED_TESTS
 from loopguard.core.programs import RunProgram
-from loopguard.core.words import plural, shorten
+from loopguard.core.progress.evidence import CHANGED_TESTS
+from loopguard.core.text.words import plural, shorten
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.task import Task
 from loopguard.workspace.protection.check_writes import NewLines

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from loopguard.core import events, guards, handover, stops
 from loopguard.core.events import RunEnded, Waiting
-from loopguard.core.evidence import Evidence
 from loopguard.core.judge import judge
+from loopguard.core.progress.evidence import Evidence
 from loopguard.errors import UsageError
 from loopguard.supervisor import protecting
 from loopguard.supervisor.asking import Asker

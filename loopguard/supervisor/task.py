@@ -11,7 +11,7 @@ from loopguard.contain import Limits
 from loopguard.contain.disks import Disks
 from loopguard.core.caps import Caps
 from loopguard.core.programs import RunProgram
-from loopguard.core.secrets import named_arguments, secrets_in
+from loopguard.core.text.secrets import named_arguments, secrets_in
 from loopguard.settings import Loaded, Settings
 from loopguard.settings.environment import dotenv_secrets
 from loopguard.settings.topic import Topic

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from loopguard.core.escapes import without_escape_codes
+from loopguard.core.text.words import without_escape_codes
 from loopguard.suspension import around_suspension
 from loopguard.views.text import Screen
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from loopguard.core.changes import PATHS_NAMED, FileChange, RunChanges, first_few
 from loopguard.core.events import Json
 from loopguard.core.state import RunState
-from loopguard.core.words import plural, shorten
+from loopguard.core.text.words import plural, shorten
 from loopguard.views.sheet import Rows, Sheet
 from loopguard.views.text import Screen, printable
 

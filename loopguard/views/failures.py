@@ -5,7 +5,7 @@ import time
 
 from loopguard.core.events import RunEnded
 from loopguard.core.state import RunState
-from loopguard.core.words import shorten
+from loopguard.core.text.words import shorten
 from loopguard.views import phrases
 from loopguard.views.card import ending
 from loopguard.views.text import for_job, printable

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from loopguard.core.quota import name_of, percent
+from loopguard.core.money.quota import name_of, percent
 from loopguard.core.state import RunState
-from loopguard.core.words import dollars, duration, size
+from loopguard.core.text.words import dollars, duration, size
 from loopguard.views.phrases import marked_notional, short_money, spending
 from loopguard.views.text import printable
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from loopguard.core import events
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Record, Replied
-from loopguard.core.plan import TrackedItem
+from loopguard.core.plan.tracking import TrackedItem
 from loopguard.core.state import RunState
-from loopguard.core.words import last_line, plural, shorten
+from loopguard.core.text.words import last_line, plural, shorten
 from loopguard.views import phrases
 from loopguard.views.plan import Effort, ItemRow, item_row
 from loopguard.views.sheet import Rows

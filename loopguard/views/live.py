@@ -4,7 +4,7 @@ from rich.console import Group
 from rich.text import Text
 
 from loopguard.core.state import RunState
-from loopguard.core.words import number, quantity
+from loopguard.core.text.words import number, quantity
 from loopguard.views import plan
 from loopguard.views.gauges import Gauge, Now, activity, gauges
 from loopguard.views.text import Screen, printable

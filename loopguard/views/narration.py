@@ -4,9 +4,9 @@ import re
 
 from loopguard.core import events
 from loopguard.core.cycle import Cycle
-from loopguard.core.plan import Status
+from loopguard.core.plan.tracking import Status
 from loopguard.core.state import RunState
-from loopguard.core.words import dollars, duration, number, quantity, shorten, size
+from loopguard.core.text.words import dollars, duration, number, quantity, shorten, size
 from loopguard.views.phrases import claim, how_it_ended, money, reply
 from loopguard.views.text import Screen, printable
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from loopguard.core.events import Asked, Replied
 from loopguard.core.state import RunState
-from loopguard.core.words import duration, shorten
+from loopguard.core.text.words import duration, shorten
 from loopguard.views import changes, phrases
 from loopguard.views.text import for_job, printable, printable_lines
 

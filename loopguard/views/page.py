@@ -7,7 +7,7 @@ from html import escape
 from importlib.resources import files
 
 from loopguard.core.changes import RunChanges
-from loopguard.core.words import duration, number, plural, quantity
+from loopguard.core.text.words import duration, number, plural, quantity
 from loopguard.views import plan, plots
 from loopguard.views.changes import run_rows, with_diff_command
 from loopguard.views.history import CycleRange, CycleRow, History

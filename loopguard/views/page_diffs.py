@@ -4,7 +4,7 @@ from html import escape
 
 from loopguard.core.changes import CycleChanges, FileChange, RunChanges
 from loopguard.core.state import RunState
-from loopguard.core.words import plural
+from loopguard.core.text.words import plural
 from loopguard.views.changes import command, counts
 from loopguard.views.text import printable, printable_lines
 

@@ -4,9 +4,9 @@ import os
 
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Replied
-from loopguard.core.quota import name_of, percent
+from loopguard.core.money.quota import name_of, percent
 from loopguard.core.state import RunState
-from loopguard.core.words import dollars, duration, plural, quantity, series, shorten
+from loopguard.core.text.words import dollars, duration, plural, quantity, series, shorten
 from loopguard.views.changes import command
 from loopguard.views.text import printable
 

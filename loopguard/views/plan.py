@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopguard.core.events import Json
-from loopguard.core.plan import Plan, Status, TrackedItem
+from loopguard.core.plan.tracking import Plan, Status, TrackedItem
 from loopguard.core.state import RunState
-from loopguard.core.words import dollars, duration, shorten
+from loopguard.core.text.words import dollars, duration, shorten
 from loopguard.views.text import printable
 
 COLUMNS = ("state", "cycles", "time", "cost", "item")

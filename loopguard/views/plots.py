@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from statistics import fmean
 
-from loopguard.core.words import dollars, duration, number
+from loopguard.core.text.words import dollars, duration, number
 from loopguard.views.history import CycleRow, History
 
 MOST_MARKS = 120

@@ -1,7 +1,7 @@
 """A question on the terminal, and the reading of what a person types back."""
 
 from loopguard.core.events import Asked, Replied
-from loopguard.core.words import duration
+from loopguard.core.text.words import duration
 from loopguard.views.text import Screen, excerpt, for_job, printable
 
 _YES = ("a", "approve", "y", "yes", "s", "sim")

@@ -1,7 +1,7 @@
 """The report as text: why the run stopped, each cycle, the questions, and the next step."""
 
 from loopguard.core.changes import RunChanges
-from loopguard.core.words import dollars, duration, number, plural
+from loopguard.core.text.words import dollars, duration, number, plural
 from loopguard.views import plan
 from loopguard.views.changes import run_rows, with_diff_command
 from loopguard.views.history import CycleRange, CycleRow, History

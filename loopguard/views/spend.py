@@ -4,9 +4,9 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 
-from loopguard.core.billing import Spending
 from loopguard.core.events import Json
-from loopguard.core.words import dollars, plural
+from loopguard.core.money.spend import Spending
+from loopguard.core.text.words import dollars, plural
 from loopguard.views.phrases import job_name
 from loopguard.views.text import Screen, printable
 

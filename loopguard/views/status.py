@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from loopguard.core import stops
 from loopguard.core.state import RunState
-from loopguard.core.words import duration, plural, quantity
+from loopguard.core.text.words import duration, plural, quantity
 from loopguard.views import card, phrases
 from loopguard.views.gauges import Now, activity, gauges
 from loopguard.views.sheet import Rows, Sheet, labelled

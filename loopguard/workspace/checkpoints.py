@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from loopguard.core.secrets import is_secret_file
+from loopguard.core.text.secrets import is_secret_file
 from loopguard.project.generated import is_generated
 from loopguard.project.git import Git, GitError
 from loopguard.workspace.contents import Contents

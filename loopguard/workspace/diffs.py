@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from loopguard.core.changes import CycleChanges, FileChange, RunChanges
-from loopguard.core.secrets import is_secret_file
+from loopguard.core.text.secrets import is_secret_file
 from loopguard.workspace.objects import Change
 from loopguard.workspace.restore import is_among
 from loopguard.workspace.timeline import Checkpoint, Timeline

@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 
 from loopguard.core.programs import RunProgram
-from loopguard.core.secrets import is_secret_file
+from loopguard.core.text.secrets import is_secret_file
 from loopguard.errors import UsageError
 from loopguard.project.generated import is_generated
 from loopguard.project.git import Git, GitError, under_dot_git

@@ -8,7 +8,7 @@ from loopguard.checks.check import Check
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Checked
-from loopguard.core.evidence import Evidence
+from loopguard.core.progress.evidence import Evidence
 
 MYPY = "echo 'Found 9 errors in 2 files (checked 4 source files)'; exit 1"
 HOOK = """cat <<'END'; exit 1

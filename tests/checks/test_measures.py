@@ -13,7 +13,7 @@ from loopguard.checks.reading import BLOCK, TAIL, Lines
 from loopguard.checks.stages import Watched
 from loopguard.checks.tools.scanner import COVERAGE_TOOLS, LINTERS, RUNNERS, Scanner
 from loopguard.core.caps import Caps
-from loopguard.core.evidence import Evidence
+from loopguard.core.progress.evidence import Evidence
 from loopguard.errors import UsageError
 
 OUTPUTS = Path(__file__).parent / "outputs"

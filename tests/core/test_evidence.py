@@ -6,8 +6,8 @@ from bench.noise import NOISES, shares
 from loopguard.core import events, rerun
 from loopguard.core.events import Checked, Regressed, Replied
 from loopguard.core.handover import compose
+from loopguard.core.progress.sampling import FirstReading, sample
 from loopguard.core.result import find_question, find_result
-from loopguard.core.sampling import FirstReading, sample
 from loopguard.views.card import card
 from loopguard.views.narration import cycle_line
 from tests.support.fake_run import FakeRun

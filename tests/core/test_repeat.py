@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopguard.actions.fingerprint import Fingerprints, action_digest
 from loopguard.core.events import Action
-from loopguard.core.repeat import RepeatTracker
+from loopguard.core.repeat.fingerprint import Fingerprints, action_digest
+from loopguard.core.repeat.tracker import RepeatTracker
 
 
 def fingerprint(action, allow=()):

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopguard.core.result import find_result, read_result
-from loopguard.core.result_schema import RESULT_REQUEST, field_text, validate_result
+from loopguard.core.result import RESULT_REQUEST, field_text, find_result, read_result, validate_result
 
 DONE = {"status": "done", "deliverable": 'a "}" and a {\\'}
 TEXT = json.dumps(DONE)

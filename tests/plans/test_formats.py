@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from loopguard.checks.plans import PlanError, read_plan
-from loopguard.core.plan import Plan
+from loopguard.core.plan.tracking import Plan
 
 CHECKLIST = """\
 - [x] Read the café's menu

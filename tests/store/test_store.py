@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from loopguard.core import events
-from loopguard.core.billing import Spending
+from loopguard.core.money.spend import Spending
 from loopguard.errors import UsageError
 from loopguard.store import logs
 from loopguard.store.daily import DAY, DailyLedger

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from loopguard.core.billing import Spending
+from loopguard.core.money.spend import Spending
 from loopguard.store.daily import DAY, DailyLedger
 from tests.support.cli import emit
 

@@ -11,7 +11,7 @@ from loopguard.agents.claude.account import Subscription, from_denial, from_erro
 from loopguard.agents.inherited import RESULT_TOOL
 from loopguard.agents.reader import CallTimes, RowReader, in_conversation, normalise
 from loopguard.core.events import Action, AgentEvent, Json, Refused, Rejected, Usage
-from loopguard.core.spend import MAIN
+from loopguard.core.money.spend import MAIN
 from loopguard.metering.fields import amount, count, table, tables, text, wall_time
 from loopguard.metering.meter import Meter, excess, total, with_tokens
 

@@ -16,7 +16,7 @@ from loopguard.agents.launch import AgentLaunch, add_last, has_flag
 from loopguard.agents.session import AgentSession, Stage, StdoutSource
 from loopguard.agents.tail import Tail, size_of
 from loopguard.core.events import Action, AgentEvent, Blind, Json, Refused, Rejected, Undercounted, Usage
-from loopguard.core.spend import MAIN
+from loopguard.core.money.spend import MAIN
 from loopguard.metering.fields import tables, text
 from loopguard.suspension import running_time
 

@@ -30,7 +30,7 @@ from loopguard.core.events import (
     Undercounted,
     Usage,
 )
-from loopguard.core.spend import MAIN
+from loopguard.core.money.spend import MAIN
 from loopguard.metering.fields import count, table, text, wall_time
 from loopguard.metering.meter import Meter, excess
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from loopguard.agents.reader import Audit, CallEnd, CallTimes, RowReader, normalise, unaudited
 from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, Rejected, Usage
-from loopguard.core.spend import MAIN
+from loopguard.core.money.spend import MAIN
 from loopguard.metering.failures import Account
 from loopguard.metering.fields import count, table, tables, text, wall_time
 from loopguard.metering.meter import TOKEN_KINDS, Meter, with_tokens

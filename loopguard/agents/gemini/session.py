@@ -15,7 +15,7 @@ from loopguard.agents.launch import AgentLaunch, has_flag, value_of
 from loopguard.agents.reader import normalise
 from loopguard.agents.session import AgentSession, StdoutSource
 from loopguard.core.events import Blind, Json, Notice, Refused, Undercounted
-from loopguard.core.spend import MAIN
+from loopguard.core.money.spend import MAIN
 from loopguard.metering.fields import text
 
 _UNMETERED = Blind(

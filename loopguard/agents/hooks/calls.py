@@ -6,7 +6,7 @@ from typing import Any
 
 from loopguard.agents.hooks.server import HookRequest
 from loopguard.agents.reader import normalise
-from loopguard.core.spend import MAIN
+from loopguard.core.money.spend import MAIN
 from loopguard.suspension import running_time
 
 Condition = Callable[[], bool]

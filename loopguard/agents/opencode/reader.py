@@ -5,7 +5,7 @@ import time
 
 from loopguard.agents.reader import Audit, CallEnd, RowReader, in_conversation, normalise, unaudited
 from loopguard.core.events import Action, AgentEvent, Json, Refused, Rejected, Usage
-from loopguard.core.spend import MAIN
+from loopguard.core.money.spend import MAIN
 from loopguard.metering.failures import Account, classify
 from loopguard.metering.fields import amount, count, table, text
 from loopguard.metering.meter import Meter

@@ -14,7 +14,7 @@ from loopguard.agents.opencode.reader import OpencodeReader
 from loopguard.agents.session import AgentSession, StdoutSource
 from loopguard.agents.tail import size_of
 from loopguard.core.events import Blind, Json, Undercounted
-from loopguard.core.spend import MAIN
+from loopguard.core.money.spend import MAIN
 
 _UNMETERED = Blind(
     "usage",

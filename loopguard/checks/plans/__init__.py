@@ -4,7 +4,7 @@ import glob
 from pathlib import Path
 
 from loopguard.checks.plans import json_lists
-from loopguard.core.plan_items import Item, PlanError
+from loopguard.core.plan.items import Item, PlanError
 
 __all__ = ["PlanError", "archived", "read_plan"]
 

@@ -2,7 +2,7 @@
 
 import re
 
-from loopguard.core.plan_items import Item
+from loopguard.core.plan.items import Item
 
 # `[x](url)` is a link, and `[P]` or `[1]` a label. Kiro puts a star after the box of an optional task.
 _FIRST = re.compile(r"(?P<bold>\*\*)?\[\s?(?P<mark>[xX]|[^\w\s\]]|)\ufe0f?\s?\](?![(:])(?P<star>\\?\*(?=\s))?\s*")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from loopguard.core.events import Json
-from loopguard.core.plan_items import PRIORITIES, Item, PlanError
+from loopguard.core.plan.items import PRIORITIES, Item, PlanError
 
 _LISTS = ("userStories", "user_stories", "stories", "features", "tasks", "subtasks", "items", "todos")
 _TITLES = ("title", "name", "description", "task", "story", "feature", "text")

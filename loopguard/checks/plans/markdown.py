@@ -9,7 +9,7 @@ from markdown_it.rules_block import StateBlock, html_block
 from markdown_it.token import Token
 
 from loopguard.checks.plans import boxes
-from loopguard.core.plan_items import PRIORITIES, Item, PlanError
+from loopguard.core.plan.items import PRIORITIES, Item, PlanError
 
 _BULLET_OF_A_BOX = re.compile(r"(?m)^[ \t]*(?:[-*+]|\d+[.)]) +(?=\[[ xX]\])")
 _OPTIONAL = re.compile(r"optional|future(?: enhancements| work)?|nice to haves?|stretch goals|out of scope|non goals")

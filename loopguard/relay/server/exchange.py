@@ -18,7 +18,7 @@ from aiohttp import web
 from yarl import URL
 
 from loopguard.core.events import Action, Json
-from loopguard.core.words import size
+from loopguard.core.text.words import size
 from loopguard.metering.fields import amount, count, table, tables, text
 from loopguard.relay.dialects import Dialect
 from loopguard.relay.dialects.base import RequestedCall

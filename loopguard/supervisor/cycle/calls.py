@@ -3,10 +3,10 @@
 from collections import deque
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from loopguard.actions.fingerprint import action_digest, summarize_call
 from loopguard.agents.hooks.calls import HeldHook, RequestHook, ToolCall
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut
+from loopguard.core.repeat.fingerprint import action_digest, summarize_call
 from loopguard.supervisor.asking import Asker
 from loopguard.supervisor.cycle.guard import FOR_A_PERSON
 from loopguard.supervisor.cycle.turns import Turns

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from loopguard.actions.fingerprint import Fingerprints
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut, Moment
+from loopguard.core.repeat.fingerprint import Fingerprints
 from loopguard.core.state import RunState
 from loopguard.settings import Settings
 

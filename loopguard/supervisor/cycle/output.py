@@ -66,6 +66,6 @@ class Output:
 
     def error(self) -> str:
         """The last words of a command that failed."""
-        from loopguard.core.escapes import without_escape_codes
+        from loopguard.core.text.words import without_escape_codes
 
         return without_escape_codes(self._tails[2].text().strip() or self.stdout()[-_ERROR_WINDOW:]).strip()

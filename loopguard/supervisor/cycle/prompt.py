@@ -5,7 +5,7 @@ import os
 import stat
 from pathlib import Path
 
-from loopguard.core.words import duration
+from loopguard.core.text.words import duration
 from loopguard.errors import UsageError
 from loopguard.settings import Settings
 from loopguard.supervisor.wakeups import Wakeups

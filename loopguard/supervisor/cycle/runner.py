@@ -10,8 +10,8 @@ from loopguard.agents.watch import Agents
 from loopguard.contain import Exit, Launch
 from loopguard.core import briefing, events, guards, handover
 from loopguard.core.guards import Cut
-from loopguard.core.result_schema import RESULT_REQUEST
-from loopguard.core.words import shorten, size
+from loopguard.core.result import RESULT_REQUEST
+from loopguard.core.text.words import shorten, size
 from loopguard.relay.relay import Relay
 from loopguard.store.logs import Log
 from loopguard.supervisor import relaying

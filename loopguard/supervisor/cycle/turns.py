@@ -5,7 +5,7 @@ from collections.abc import Callable
 from loopguard.agents.hooks.calls import HeldHook, RequestHook
 from loopguard.core import guards
 from loopguard.core.guards import Conversations, Cut
-from loopguard.core.spend import MAIN
+from loopguard.core.money.spend import MAIN
 from loopguard.supervisor.recorder import Recorder
 from loopguard.suspension import running_time
 

@@ -8,7 +8,7 @@ from loopguard.agents.watch import Agents, Lingering
 from loopguard.contain import Exit
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut, Moment
-from loopguard.core.words import duration
+from loopguard.core.text.words import duration
 from loopguard.relay.relay import Relay
 from loopguard.supervisor import relaying
 from loopguard.supervisor.cycle.calls import Call, CallQueue

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import httpx2
 
 from loopguard.core.events import Json
-from loopguard.core.words import shorten
+from loopguard.core.text.words import shorten
 from loopguard.settings.topic import Topic
 from loopguard.views.notifications import Notification
 

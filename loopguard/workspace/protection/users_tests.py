@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loopguard.core.programs import RunProgram
-from loopguard.core.secrets import is_secret_file
+from loopguard.core.text.secrets import is_secret_file
 from loopguard.errors import UsageError
 from loopguard.project import runner_config
 from loopguard.workspace.files import explained, is_folder, load_json, remove, save_json, status

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from loopguard.core.billing import NOTIONAL
 from loopguard.core.events import AgentSeen, QuotaUsed, Refused
-from loopguard.core.words import duration
+from loopguard.core.money.spend import NOTIONAL
+from loopguard.core.text.words import duration
 
 _LONGEST_SHORT_WINDOW = 86400
 _WEEK = 7 * 86400

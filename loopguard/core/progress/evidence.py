@@ -7,13 +7,14 @@ reported, how much it covered, and which tree it saw. `Evidence` folds those rec
 from collections import deque
 from posixpath import normpath
 
-from loopguard.core import plan, scope
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Checked, Inherited, PlanRead, Regressed, Replied
-from loopguard.core.plan import Plan
-from loopguard.core.progress import Comparison, Measure, Progress, lower_is_better
-from loopguard.core.scope import CheckScope
+from loopguard.core.plan import tracking
+from loopguard.core.plan.tracking import Plan
+from loopguard.core.progress import scope
+from loopguard.core.progress.measures import Comparison, Measure, Progress, lower_is_better
+from loopguard.core.progress.scope import CheckScope
 
 CHANGED_TESTS = "changed_tests"  # the cause of the question when the user's own versions of the tests fail
 _FAILED_TREES_KEPT = 20
@@ -172,7 +173,7 @@ class Evidence:
             self._was_sent_back |= asked.cause == CHANGED_TESTS
         elif asked.cause in scope.CAUSES:
             self.scope.accept()
-        elif asked.cause == plan.CAUSE and self.plan:
+        elif asked.cause == tracking.CAUSE and self.plan:
             self.plan.accept()
             self._measure_items_anew()
 

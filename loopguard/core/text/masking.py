@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar, cast
 
-from loopguard.core.secrets import SHORTEST, secrets_in, shaped_secrets
+from loopguard.core.text.secrets import SHORTEST, secrets_in, shaped_secrets
 
 T = TypeVar("T")
 

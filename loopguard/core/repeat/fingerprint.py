@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from loopguard.actions.commands import (
+from loopguard.core.events import Action, Step
+from loopguard.core.repeat.commands import (
     SHORTEST_WATCH,
     Wait,
     command_of,
@@ -14,10 +15,8 @@ from loopguard.actions.commands import (
     is_failed_watch,
     wait_of,
 )
-from loopguard.actions.comparing import Outputs
-from loopguard.actions.noise import essence
-from loopguard.core.escapes import without_escape_codes
-from loopguard.core.events import Action, Step
+from loopguard.core.repeat.noise import Outputs, essence
+from loopguard.core.text.words import without_escape_codes
 
 _SUMMARY_LENGTH = 100
 _DEEPEST_VALUE = 100  # levels of nesting that are compared

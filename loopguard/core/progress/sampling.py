@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from loopguard.core.evidence import Evidence
-from loopguard.core.progress import Comparison, Measure
+from loopguard.core.progress.evidence import Evidence
+from loopguard.core.progress.measures import Comparison, Measure
 
 NOISY_READINGS = 5
 QUICK = 30.0  # seconds; a slower command is not read again merely to learn whether it is steady

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from loopguard.core.events import Asked, Checked, Json
-from loopguard.core.words import plural, shorten
+from loopguard.core.text.words import plural, shorten
 
 CAUSES = ("fewer_tests", "weaker_check")
 SWITCHED_OFF = "off"  # begins an entry of `Checked.rules` for a file that exempts itself, which is fine to remove

@@ -1,4 +1,4 @@
-"""Which of a run's commands the next cycle uses. Command 0 is the user's first, and the others are its `fallback`."""
+"""When to try again after a failure: the circuit breaker, the back-off, and which command takes over."""
 
 from typing import NamedTuple
 
@@ -67,3 +67,25 @@ class Fallback:
 
     def _soonest(self) -> int:
         return min(self._refusals, key=lambda command: self._refusals[command].retry_at)
+
+
+class Breaker:
+    """Opens at `threshold` failures in a row; a failure while open is a failed trial."""
+
+    def __init__(self, threshold: int | None) -> None:
+        self.threshold = threshold
+        self.failures = 0
+
+    def record(self, *, failed: bool) -> None:
+        """Count one outcome. Any success closes the breaker."""
+        self.failures = self.failures + 1 if failed else 0
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the next attempt must wait for the cool-down, and is a trial."""
+        return self.threshold is not None and self.failures >= self.threshold
+
+    @property
+    def trial_failed(self) -> bool:
+        """Whether an attempt failed after the breaker had opened."""
+        return self.threshold is not None and self.failures > self.threshold

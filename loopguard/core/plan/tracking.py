@@ -9,8 +9,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from loopguard.core.events import Asked, Checked, Json, PlanRead
-from loopguard.core.plan_items import Item, find_again, weakening
-from loopguard.core.words import plural, shorten
+from loopguard.core.plan.items import Item, find_again, weakening
+from loopguard.core.text.words import plural, shorten
 
 CAUSE = "plan_items"
 _GAINS_FROM_ADDED_ITEMS = 5  # between two of the user's own: room to split an item, and none to feign work for ever

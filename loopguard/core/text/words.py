@@ -1,6 +1,14 @@
-"""Quantities as people read them."""
+"""Quantities as people read them, and text made fit for a message."""
 
+import re
 from collections.abc import Iterable
+
+_CONTROL_SEQUENCE = r"\[[0-?]*+[ -/]*+[@-~]"  # colour, cursor movement
+_STRING = r"[\]PX^_][^\x07\x1b\n]*+(?:\x07|\x1b\\)"  # a title, a link
+_SHORT = r"[ -/]++[0-~]|[0-OQ-WYZ\\`-~]"  # a font, saving the cursor
+
+# Matches whole codes only, so an ESC that is left over marks one that was cut off. `.encode()` gives it for bytes.
+ESCAPE_CODE = rf"\x1b(?:{_CONTROL_SEQUENCE}|{_STRING}|{_SHORT})"
 
 
 def duration(seconds: float) -> str:
@@ -67,3 +75,8 @@ def shorten(text: str, limit: int) -> str:
 def last_line(text: str, limit: int = 200) -> str:
     """The last line that is not blank."""
     return shorten(text.rstrip().rpartition("\n")[2], limit)
+
+
+def without_escape_codes(text: str) -> str:
+    """The text without its whole escape codes."""
+    return re.sub(ESCAPE_CODE, "", text) if "\x1b" in text else text

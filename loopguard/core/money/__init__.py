@@ -1,0 +1,1 @@
+"""What a run has spent, who pays for it, and how much of a subscription is used."""

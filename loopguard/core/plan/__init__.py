@@ -1,0 +1,1 @@
+"""A plan over a run: its items, and which of their ticks count."""

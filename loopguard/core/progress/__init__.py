@@ -1,0 +1,1 @@
+"""What the checks show: whether the work is done, and whether it is getting better."""
