@@ -18,8 +18,8 @@ from loopguard.cli.starting import supervise
 from loopguard.contain import logout
 from loopguard.errors import UsageError
 from loopguard.store.last_start import Start
-from loopguard.supervisor.detaching import Detachment
 from loopguard.supervisor.job import Invocation
+from loopguard.supervisor.person.detaching import Detachment
 
 _GREETING, _BEGUN = b"G", b"B"
 _PROGRAM = "from loopguard.__main__ import main; from loopguard.cli.detached import background; main(background)"

@@ -10,7 +10,7 @@ from loopguard.settings.topic import VARIABLE
 from loopguard.supervisor.job import Invocation, Supervisor
 
 if TYPE_CHECKING:
-    from loopguard.supervisor.detaching import Detachment
+    from loopguard.supervisor.person.detaching import Detachment
 
 # Agents and other programs have flags of these names too.
 _COMMON_FLAGS = {"--json", "--quiet", "--config", "--name", "--agent", "--prompt", "--set", "--target", "--progress"}

@@ -5,7 +5,7 @@ import click
 from loopguard.cli.options import job_here, name_option
 from loopguard.core.events import Replied
 from loopguard.errors import UsageError
-from loopguard.supervisor import steering
+from loopguard.supervisor.person import steering
 from loopguard.views.text import for_job, printable
 
 

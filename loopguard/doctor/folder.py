@@ -11,7 +11,7 @@ from loopguard.doctor.finding import Finding
 from loopguard.errors import UsageError
 from loopguard.settings import Loaded, Settings
 from loopguard.store.places import JobFolder, state_root, unwritable
-from loopguard.supervisor.notify import Notifier
+from loopguard.supervisor.person.notify import Notifier
 from loopguard.workspace.checkpoints import why_no_checkpoints
 
 _LITTLE_SPACE = 200 << 20

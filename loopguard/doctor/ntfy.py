@@ -18,7 +18,7 @@ def trial(settings: Settings, *, sends: bool) -> Iterator[Finding]:
     if not sends:
         yield Finding("ask_via", "ok", "set, and not tried. `loopguard doctor --send` sends a trial to it")
         return
-    from loopguard.supervisor.ntfy.client import NtfyClient, NtfyError
+    from loopguard.supervisor.person.ntfy import NtfyClient, NtfyError
     from loopguard.views.notifications import Notification
 
     topic = Topic.of(settings.ask_via)

@@ -12,8 +12,8 @@ from loopguard.core.text.words import duration, number, shorten, without_escape_
 from loopguard.errors import UsageError
 from loopguard.project.git import GitError
 from loopguard.supervisor import unconfirmed_caps
+from loopguard.supervisor.commands import CommandRunner, Watcher, keeper_fault
 from loopguard.supervisor.recorder import Recorder
-from loopguard.supervisor.runner import CommandRunner, Watcher, keeper_fault
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Wakeups
 from loopguard.workspace.repository import OWN_COMMIT

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 from loopguard.checks.check import Check
@@ -12,8 +11,8 @@ from loopguard.contain import Exit, Launch
 from loopguard.core.events import Checked
 from loopguard.core.progress.evidence import Evidence
 from loopguard.errors import UsageError
-from loopguard.settings import Settings
-from loopguard.supervisor.runner import CommandRunner, Watcher, keeper_fault
+from loopguard.supervisor.commands import CommandRunner, Watcher, keeper_fault
+from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Wakeups
 
 
@@ -29,8 +28,7 @@ class _Collector(Watcher):
 class Checker(NamedTuple):
     """The checks of one job."""
 
-    folder: Path
-    settings: Settings
+    task: Task
     commands: CommandRunner
     wakeups: Wakeups
 
@@ -42,12 +40,12 @@ class Checker(NamedTuple):
             ended = self._run(watched.script, cycle, collector)
             outcome.end(ended.code, ended.cause, ended.seconds)
 
-        return Check(self.folder, evidence, execute, seen, is_first=cycle == 0).run()
+        return Check(self.task.folder, evidence, execute, seen, is_first=cycle == 0).run()
 
     def _run(self, command: str, cycle: int, collector: _Collector) -> Exit:
-        settings = self.settings
+        settings = self.task.settings
         env = {"LOOPGUARD_CYCLE": str(cycle)}
-        launch = Launch(["/bin/sh", "-c", command], env, str(self.folder), settings.check_timeout, settings.grace)
+        launch = Launch(["/bin/sh", "-c", command], env, str(self.task.folder), settings.check_timeout, settings.grace)
         with open(os.devnull, "rb", buffering=0) as file:
             outcome = self.commands.run(launch, file.fileno(), collector)
         if outcome.cause == "requested":

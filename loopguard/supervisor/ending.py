@@ -8,7 +8,7 @@ from pathlib import Path
 from loopguard.core.events import RunEnded
 from loopguard.core.reasons import is_bad_stop
 from loopguard.core.state import RunState
-from loopguard.supervisor.notify import Notifier
+from loopguard.supervisor.person.notify import Notifier
 from loopguard.supervisor.recorder import Recorder
 from loopguard.terminal.console import Console
 from loopguard.views.card import card

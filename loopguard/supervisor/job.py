@@ -1,12 +1,14 @@
 """One `loopguard run`, from the job's lock to the exit code: which run it starts or resumes, and how that ends."""
 
+import errno
 import os
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from loopguard.core import events, guards, rerun, stops
 from loopguard.core.events import RunEnded
@@ -14,25 +16,25 @@ from loopguard.core.progress.evidence import Evidence
 from loopguard.core.reasons import stop
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
+from loopguard.project.git import Git
 from loopguard.settings import Loaded
 from loopguard.store import last_start
 from loopguard.store.latest import latest_run
 from loopguard.store.places import JobFolder, RunFolder, state_root, unwritable, working_folder
-from loopguard.supervisor import crash, ending, old_runs, state_folder, unconfirmed_caps
-from loopguard.supervisor.notify import Notifier
-from loopguard.supervisor.programs import HelperPrograms
+from loopguard.supervisor import crash, ending, old_runs, unconfirmed_caps
+from loopguard.supervisor.checking import Checker
+from loopguard.supervisor.commands import CommandRunner, HelperPrograms
+from loopguard.supervisor.context import RunContext
+from loopguard.supervisor.person.detaching import Detachment, go_to_background
+from loopguard.supervisor.person.notify import Notifier
 from loopguard.supervisor.recorder import Recorder
-from loopguard.supervisor.run import run
-from loopguard.supervisor.runner import CommandRunner
+from loopguard.supervisor.start import start
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Interrupted, Wakeups
 from loopguard.terminal.console import Console
 from loopguard.views.narration import note
 from loopguard.views.text import for_job
 from loopguard.workspace.sharing import Occupant, occupying
-
-if TYPE_CHECKING:
-    from loopguard.supervisor.detaching import Detachment
 
 _BUSY = stop("busy", "this job is running already", "See `loopguard status`, or give this one a --name of its own")
 _STAYS = "`stay_stopped` is set, so no agent is called until the check passes, or you run it with --fresh."
@@ -51,7 +53,7 @@ class Invocation(NamedTuple):
 class Supervisor:
     """Serves one invocation. `load` reads the settings of a folder."""
 
-    def __init__(self, request: Invocation, load: Callable[[Path], Loaded], detachment: "Detachment | None") -> None:
+    def __init__(self, request: Invocation, load: Callable[[Path], Loaded], detachment: Detachment | None) -> None:
         self._request = request
         self._load = load
         self._detachment = detachment
@@ -83,7 +85,7 @@ class Supervisor:
         except UsageError as error:
             return stop("error", str(error))
         except OSError as error:
-            if state_folder.is_about_the_state(error):
+            if _is_about_the_state(error):
                 return stop("error", str(unwritable(error)))
             return stop("error", ending.own_fault(error, self._recorder))
         except Exception as error:
@@ -92,7 +94,7 @@ class Supervisor:
     def _work(self) -> RunEnded:
         request, folder = self._request, working_folder()
         if request.once:
-            root = self._stack.enter_context(state_folder.any_state_root())
+            root = self._stack.enter_context(_any_state_root())
             job = JobFolder.of(folder, request.name, root)
             task = self._task(job, folder, root)
             if refusal := self._enter_folder(task):
@@ -182,11 +184,18 @@ class Supervisor:
         recorder.find_secrets = self._find_secrets
         started_before, cycles_before = state.started, state.cycles
         with closing(CommandRunner(task, folder.id, folder.trace, self._programs, self._wakeups)) as commands:
-            if task.settings.checkpoint:
-                self._programs.prepare()
+            context = RunContext(
+                task,
+                recorder,
+                commands,
+                self._programs,
+                Git(self._programs.run),
+                notifier,
+                self._wakeups,
+                self._console,
+            )
             begun = partial(self._note_begun, task, job, recorder)
-            work = partial(run, task, recorder, commands, notifier, self._wakeups, self._console, begun)
-            ended = self._errors_as_ends(work)
+            ended = self._errors_as_ends(partial(start, context, begun))
         if state.started is started_before:  # it was refused before it began, and the job is as it was
             if started_before is None:
                 folder.remove()
@@ -209,21 +218,17 @@ class Supervisor:
         if not task.caps.once:
             last_start.save(job, start._replace(piped_prompt=os.fsdecode(piped_prompt)))
         if detachment and not guards.unenforceable(recorder.state):  # that is a refusal, which the user must see
-            from loopguard.supervisor.detaching import go_to_background
-
             go_to_background(detachment, recorder, self._console)
 
     def _check_passes_now(self, task: Task, job: JobFolder, previous: Recorder) -> bool:
         """Whether the check of a job that stopped badly has come to pass. Nothing is recorded."""
-        from loopguard.supervisor.checking import Checker
-
         before = previous.state
         if not task.caps.has_check or task.caps.plan or before.evidence.checks_pass:
             return False
         trial = Evidence()
         trial.start(task.caps, was_stopped=True)
         with closing(CommandRunner(task, previous.run.id, job.trace, self._programs, self._wakeups)) as commands:
-            checked = Checker(task.folder, task.settings, commands, self._wakeups).check(trial, events.Checked(), 0)
+            checked = Checker(task, commands, self._wakeups).check(trial, events.Checked(), 0)
         return trial.passes(checked)
 
     def _previous(self, job: JobFolder, root: Path) -> Recorder | None:
@@ -260,3 +265,37 @@ def _has_same_files(before: RunState, task: Task) -> bool:
     if task.worktree is None:
         return not had_worktree
     return had_worktree and task.worktree.has_branch()
+
+
+@contextmanager
+def _any_state_root() -> Iterator[Path]:
+    """The state folder or, where that cannot be written, a temporary one: `--once` has nothing to resume."""
+    if root := _writable_root():
+        yield root
+        return
+    with TemporaryDirectory(prefix="loopguard-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+def _is_about_the_state(error: OSError) -> bool:
+    """Whether an error means that the state cannot be written."""
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+    path, root = Path(os.fsdecode(error.filename or "")), _root_or_none()
+    return is_full or (
+        root is not None and path.is_absolute() and (root in (path, *path.parents) or path in root.parents)
+    )
+
+
+def _writable_root() -> Path | None:
+    with suppress(OSError, UsageError):
+        root = state_root()
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(root, os.W_OK):
+            return root
+    return None
+
+
+def _root_or_none() -> Path | None:
+    with suppress(UsageError):
+        return state_root()
+    return None

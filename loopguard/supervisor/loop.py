@@ -1,8 +1,7 @@
 """The loop itself: check, judge, wait or run a cycle, and again."""
 
 import os
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from functools import partial
 
 from loopguard.core import events, guards, handover, stops
 from loopguard.core.events import RunEnded, Waiting
@@ -10,42 +9,33 @@ from loopguard.core.judge import judge
 from loopguard.core.progress.evidence import Evidence
 from loopguard.errors import UsageError
 from loopguard.supervisor import protecting
-from loopguard.supervisor.asking import Asker
+from loopguard.supervisor.branch import BranchWork
+from loopguard.supervisor.checking import Checker
+from loopguard.supervisor.commands import keeper_fault
+from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.runner import CycleRunner
-from loopguard.supervisor.recorder import Recorder
-from loopguard.supervisor.runner import CommandRunner, keeper_fault
-from loopguard.supervisor.task import Task
-from loopguard.supervisor.wakeups import Interrupted, Wakeups
+from loopguard.supervisor.person.asking import Asker
+from loopguard.supervisor.wakeups import Interrupted
 from loopguard.supervisor.workspace import Workspace
-
-if TYPE_CHECKING:
-    from loopguard.supervisor.branch import BranchWork
-    from loopguard.supervisor.checking import Checker
 
 
 class Loop:
     """Carries a run from where its journal stands to its next end. Every verdict is the core's."""
 
     def __init__(
-        self,
-        task: Task,
-        recorder: Recorder,
-        commands: CommandRunner,
-        cycles: CycleRunner,
-        workspace: Workspace,
-        branch: "BranchWork | None",
-        asker: Asker,
-        wakeups: Wakeups,
+        self, context: RunContext, cycles: CycleRunner, workspace: Workspace, branch: BranchWork | None, asker: Asker
     ) -> None:
-        self._task = task
-        self._recorder = recorder
-        self._state = recorder.state
-        self._commands = commands
+        self._context = context
+        self._task = context.task
+        self._recorder = context.recorder
+        self._state = context.state
+        self._commands = context.commands
+        self._wakeups = context.wakeups
         self._cycles = cycles
-        self._asker = asker
-        self._wakeups = wakeups
         self._workspace = workspace
         self._branch = branch
+        self._asker = asker
+        self._checker = Checker(context.task, context.commands, context.wakeups)
 
     def run(self) -> RunEnded:
         """Go on until the run must end."""
@@ -141,7 +131,7 @@ class Loop:
         until = min(clock.at() + waiting.seconds, expiry)
         while (left := until - clock.at()) > 0 and not wakeups.stop_after_cycle:
             wakeups.raise_if_interrupted()
-            wakeups.sleep(min(left, self._commands.upkeep()))
+            wakeups.wait(left)
         clock.release()
 
     def _ask_a_person(self) -> bool:
@@ -152,9 +142,9 @@ class Loop:
         if asked.cause != "result" and not self._task.waits_without_terminal:
             return False
         self._workspace.hand_back()
-        replied = self._asker.ask_and_wait(self._commands.upkeep)
+        replied = self._asker.ask_and_wait()
         if replied:
-            protecting.obey(self._recorder.run, self._state.cycles, asked, replied, self._commands.run_program)
+            protecting.obey(self._recorder.run, self._state.cycles, asked, replied, self._context.programs.run)
             self._asker.record(replied)
         return replied is not None
 
@@ -169,12 +159,6 @@ class Loop:
             record(events.Summarized(last, summary))
         else:
             record(events.Notice("warning: context.summarize failed or printed nothing; summing up by rule"))
-
-    @cached_property
-    def _checker(self) -> "Checker":
-        from loopguard.supervisor.checking import Checker
-
-        return Checker(self._task.folder, self._task.settings, self._commands, self._wakeups)
 
     def _require_folder(self) -> None:
         if not os.path.isdir(self._task.folder):

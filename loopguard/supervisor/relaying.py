@@ -13,8 +13,8 @@ from loopguard.core.registry import AGENTS
 from loopguard.relay.relay import Relay
 from loopguard.settings.environment import read_dotenv
 from loopguard.store.places import RunFolder
+from loopguard.supervisor.commands import CommandRunner, Watcher, keeper_fault
 from loopguard.supervisor.recorder import Recorder
-from loopguard.supervisor.runner import CommandRunner, Watcher, keeper_fault
 from loopguard.supervisor.task import Task
 
 

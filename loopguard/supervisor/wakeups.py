@@ -6,6 +6,7 @@ import signal
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Protocol
 
 from loopguard.contain import all_suspended
 from loopguard.core.events import Json, RunEnded, Told
@@ -25,6 +26,14 @@ class Interrupted(Exception):
         self.ended = ended
 
 
+class LiveRun(Protocol):
+    """A run that has started. Both methods return seconds from now."""
+
+    def time_left(self) -> float: ...
+
+    def upkeep(self) -> float: ...
+
+
 class Wakeups:
     """Collects what asks the run to end, and the replies and words of a person."""
 
@@ -34,6 +43,7 @@ class Wakeups:
         self.replies: list[Json] = []
         self.told: list[Told] = []
         self._control: Listener | None = None
+        self._run: LiveRun | None = None
         self._wake_read, self._wake_write = os.pipe()
         os.set_blocking(self._wake_read, False)
         os.set_blocking(self._wake_write, False)
@@ -58,6 +68,23 @@ class Wakeups:
                 yield
             finally:
                 self._control = None
+
+    @contextmanager
+    def attending(self, run: LiveRun) -> Iterator[None]:
+        """Do this run's upkeep in every `wait`."""
+        self._run = run
+        try:
+            yield
+        finally:
+            self._run = None
+
+    def time_left(self) -> float:
+        """The seconds until the run's deadline."""
+        return self._run.time_left() if self._run else float("inf")
+
+    def wait(self, seconds: float, readers: Iterable[int] = ()) -> list[int]:
+        """Do the run's upkeep, and then `sleep`, at most until more is due."""
+        return self.sleep(min(seconds, self._run.upkeep()) if self._run else seconds, readers)
 
     def wake(self) -> None:
         """End the current sleep, from any thread."""

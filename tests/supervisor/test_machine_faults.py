@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from loopguard.supervisor import clock
+from loopguard.supervisor import recorder
 from tests.support.cli import LOOPGUARD, emit
 from tests.support.waiting import is_gone
 
@@ -125,8 +125,8 @@ class FakeTime:
     wall, awake, since_boot = 1e9, 50.0, 70.0
 
     def __init__(self, monkeypatch):
-        monkeypatch.setattr(clock, "time", self)
-        monkeypatch.setattr(clock, "running_time", self.monotonic)
+        monkeypatch.setattr(recorder, "time", self)
+        monkeypatch.setattr(recorder, "running_time", self.monotonic)
 
     def time(self):
         return self.wall
@@ -142,15 +142,15 @@ class FakeTime:
 @pytest.mark.parametrize("jump", [30 * 86400, -30 * 86400])
 def test_a_jump_of_the_wall_clock_moves_neither_time(monkeypatch, jump):
     machine = FakeTime(monkeypatch)
-    run = clock.Clock()
+    run = recorder.Clock()
     machine.wall += jump
     assert (run.at(), run.worked()) == (1e9, 0)
     assert run.from_wall(machine.wall + 600) == 1e9 + 600
-    assert clock.Clock(at=1e9).at() >= 1e9
+    assert recorder.Clock(at=1e9).at() >= 1e9
 
 
 def test_a_suspended_machine_ages_the_run_but_does_no_work(monkeypatch):
     machine = FakeTime(monkeypatch)
-    run = clock.Clock(worked=5)
+    run = recorder.Clock(worked=5)
     machine.wall, machine.since_boot, machine.awake = 1e9 + 3601, 70 + 3601, 51
     assert (run.at(), run.worked()) == (1e9 + 3601, 6)

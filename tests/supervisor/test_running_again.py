@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from loopguard.store.places import RUNS_KEPT
-from loopguard.supervisor import notify
+from loopguard.supervisor.person import notify
 from tests.support.cli import emit, result
 from tests.support.waiting import is_gone, wait_for
 

@@ -7,11 +7,11 @@ from loopguard.agents.hooks.calls import HeldHook, RequestHook, ToolCall
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut
 from loopguard.core.repeat.fingerprint import action_digest, summarize_call
-from loopguard.supervisor.asking import Asker
+from loopguard.supervisor.commands import CommandRunner
 from loopguard.supervisor.cycle.guard import FOR_A_PERSON
 from loopguard.supervisor.cycle.turns import Turns
+from loopguard.supervisor.person.asking import Asker
 from loopguard.supervisor.recorder import Recorder
-from loopguard.supervisor.runner import CommandRunner
 from loopguard.suspension import running_time
 
 if TYPE_CHECKING:

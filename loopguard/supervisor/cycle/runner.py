@@ -15,7 +15,7 @@ from loopguard.core.text.words import shorten, size
 from loopguard.relay.relay import Relay
 from loopguard.store.logs import Log
 from loopguard.supervisor import relaying
-from loopguard.supervisor.asking import Asker
+from loopguard.supervisor.commands import CommandRunner
 from loopguard.supervisor.cycle.calls import CallQueue
 from loopguard.supervisor.cycle.guard import CycleGuard
 from loopguard.supervisor.cycle.output import Output
@@ -24,8 +24,8 @@ from loopguard.supervisor.cycle.result import ResultFinder
 from loopguard.supervisor.cycle.switching import CommandSwitch
 from loopguard.supervisor.cycle.turns import Turns
 from loopguard.supervisor.cycle.watcher import CycleWatcher
+from loopguard.supervisor.person.asking import Asker
 from loopguard.supervisor.recorder import Recorder
-from loopguard.supervisor.runner import CommandRunner
 from loopguard.supervisor.task import Task, gate_of
 from loopguard.supervisor.wakeups import Wakeups
 from loopguard.supervisor.workspace import Workspace

@@ -8,8 +8,8 @@ from loopguard.core import events
 from loopguard.core.reasons import stop
 from loopguard.relay.relay import Relay
 from loopguard.supervisor import relaying
+from loopguard.supervisor.commands import CommandRunner
 from loopguard.supervisor.recorder import Recorder
-from loopguard.supervisor.runner import CommandRunner
 from loopguard.supervisor.task import Task
 
 

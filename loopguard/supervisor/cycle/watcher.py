@@ -11,12 +11,12 @@ from loopguard.core.guards import Cut, Moment
 from loopguard.core.text.words import duration
 from loopguard.relay.relay import Relay
 from loopguard.supervisor import relaying
+from loopguard.supervisor.commands import CommandRunner, Watcher
 from loopguard.supervisor.cycle.calls import Call, CallQueue
 from loopguard.supervisor.cycle.guard import CycleGuard
 from loopguard.supervisor.cycle.output import Output
 from loopguard.supervisor.cycle.result import ResultFinder
 from loopguard.supervisor.recorder import Recorder
-from loopguard.supervisor.runner import CommandRunner, Watcher
 from loopguard.suspension import running_time
 
 if TYPE_CHECKING:

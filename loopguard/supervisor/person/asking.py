@@ -1,22 +1,17 @@
 """Puts a question to a person, and waits for the reply while the run's clock stands still."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from loopguard.core.events import Notice, Posted, Replied
 from loopguard.core.questions import is_fitting
-from loopguard.supervisor.notify import Notifier
-from loopguard.supervisor.recorder import Recorder
-from loopguard.supervisor.task import Task
-from loopguard.supervisor.wakeups import Wakeups
+from loopguard.supervisor.context import RunContext
 from loopguard.suspension import running_time
-from loopguard.terminal.console import Console
 from loopguard.terminal.question import TerminalLost, TerminalQuestion
 from loopguard.views.question import waiting_lines
 from loopguard.views.summary import summary
 
 if TYPE_CHECKING:
-    from loopguard.supervisor.ntfy.question import NtfyQuestion
+    from loopguard.supervisor.person.ntfy import NtfyQuestion
 
 _RETRY_WRITE = 0.02  # seconds; a full terminal does not say when it has room again
 
@@ -27,16 +22,16 @@ class Asker:
     A question that outlasts its cycle is taken up again by the next `begin`, with the time that it has left.
     """
 
-    def __init__(self, task: Task, recorder: Recorder, notifier: Notifier, wakeups: Wakeups, console: Console) -> None:
+    def __init__(self, context: RunContext) -> None:
         self.is_asking = False
-        self._task = task
-        self._wait = task.settings.gate.wait
-        self._recorder = recorder
-        self._state = recorder.state
-        self._questions = recorder.state.questions
-        self._notifier = notifier
-        self._wakeups = wakeups
-        self._console = console
+        self._task = context.task
+        self._wait = context.settings.gate.wait
+        self._recorder = context.recorder
+        self._state = context.state
+        self._questions = context.state.questions
+        self._notifier = context.notifier
+        self._wakeups = context.wakeups
+        self._console = context.console
         self._terminal: TerminalQuestion | None = None
         self._ntfy: NtfyQuestion | None = None
         self._announced: int | None = None  # the question that was last put, as `Questions.answered` counts
@@ -110,12 +105,12 @@ class Asker:
             self._ntfy.close()
             self._ntfy = None
 
-    def ask_and_wait(self, upkeep: Callable[[], float]) -> Replied | None:
+    def ask_and_wait(self) -> Replied | None:
         """Put the open question between cycles. None if no reply came."""
         if not self.begin():
             return None
         while not (replied := self.poll()) and not self.has_given_up:
-            self._wakeups.sleep(min(self.next_poll, upkeep()), self.readers())
+            self._wakeups.wait(self.next_poll, self.readers())
         self.end()
         self._wakeups.raise_if_interrupted()
         return replied
@@ -130,8 +125,7 @@ class Asker:
         self._notifier.send(summary(self._state, "waiting"))
         if self._task.topic is None:
             return
-        from loopguard.supervisor.ntfy.client import NtfyClient
-        from loopguard.supervisor.ntfy.question import NtfyQuestion, new_token, token_digest
+        from loopguard.supervisor.person.ntfy import NtfyClient, NtfyQuestion, new_token, token_digest
         from loopguard.views import notifications
 
         token, asked = new_token(), self._questions.current

@@ -78,7 +78,7 @@ class Notifier:
         return list(self._faults)
 
     def _publish(self, notification: "Notification", earlier: list[threading.Thread]) -> None:
-        from loopguard.supervisor.ntfy.client import NtfyClient, NtfyError
+        from loopguard.supervisor.person.ntfy import NtfyClient, NtfyError
 
         assert self.topic is not None
         for thread in earlier:
@@ -93,7 +93,7 @@ class Notifier:
         self._faults.append(f"a notification to `ask_via` was not sent: {fault}")
 
     def _deliver(self, target: str, summary: Json) -> None:
-        by_apprise = [sys.executable, "-P", "-m", "loopguard.supervisor.notify_url"]
+        by_apprise = [sys.executable, "-P", "-m", "loopguard.supervisor.person.notify_url"]
         with Helpers() as helpers:  # with no trace: a notifier may fetch a person's reply, and give it
             sent = helpers.run(
                 by_apprise if self._is_url else ["/bin/sh", "-c", target],

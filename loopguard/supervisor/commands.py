@@ -1,23 +1,29 @@
-"""Runs one command at a time through the keeper, and carries its output to whoever watches it."""
+"""Runs the user's commands under their caps, and helper programs such as git, while signals are heard."""
 
 import fcntl
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from loopguard.contain import Enforcement, Exit, Keeper, Launch
+from loopguard.contain.helpers import Helpers, Program
+from loopguard.core.programs import Finished
 from loopguard.core.stops import out_of_disk
 from loopguard.errors import UsageError
-from loopguard.supervisor.programs import HelperPrograms
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Interrupted, Wakeups
+from loopguard.suspension import running_time
 
 _CHUNK = 1 << 20
 _PIPE_FULL = 1 << 16
 _LAST_READS = 32  # more than a pipe holds: a writer that is left after the tree is not waited for
+
+# A run that must end still puts protected files back and saves its last checkpoint, if that is quick.
+_WIND_UP = 3.0  # seconds, for all programs together
+_LEAST_WIND_UP = 1.0  # for each, so that a slow one does not make the next fail
 
 
 class Watcher:
@@ -52,12 +58,11 @@ class Watcher:
 class CommandRunner:
     """Owns the keeper, and replaces it before its scope's life runs out."""
 
-    def __init__(self, task: Task, run_id: str, trace: Path | None, programs: HelperPrograms, wakeups: Wakeups) -> None:
+    def __init__(
+        self, task: Task, run_id: str, trace: Path | None, programs: "HelperPrograms", wakeups: Wakeups
+    ) -> None:
         limits = task.limits()
-        self.programs = programs
-        self.run_program = programs.run
-        # Called while a command runs. It returns the seconds until it is due again.
-        self.upkeep: Callable[[], float] = lambda: float("inf")
+        self._programs = programs
         self._lifetime = limits.lifetime
         self._time_for_questions = task.time_for_questions
         self._keeper_arguments = limits, run_id, trace
@@ -89,7 +94,7 @@ class CommandRunner:
     def ready(self) -> Enforcement:
         """Wait until the limits are proved."""
         try:
-            return self.keeper.ready(partial(self.programs.run, spares_daemons=True))
+            return self.keeper.ready(partial(self._programs.run, spares_daemons=True))
         except UsageError:
             self._wakeups.raise_if_interrupted()  # a trial that a signal ended says nothing of the machine
             raise
@@ -153,9 +158,9 @@ class CommandRunner:
             for reader in [reader for reader, stream in streams.items() if watcher.reader_left(stream)]:
                 del streams[reader]
                 os.close(reader)
-            seconds = min(watcher.poll(), self.upkeep(), disks_due - time.monotonic())
+            seconds = min(watcher.poll(), disks_due - time.monotonic())
             wanted = [reader for reader, stream in streams.items() if watcher.accepts(stream)]
-            ready = wakeups.sleep(seconds, [over, *wanted, *watcher.readers()])
+            ready = wakeups.wait(seconds, [over, *wanted, *watcher.readers()])
             if over in ready:
                 return
             for reader in wanted:
@@ -180,3 +185,49 @@ def _read_once(reader: int, streams: dict[int, int], watcher: Watcher) -> bool:
             fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, _CHUNK)
     watcher.take(streams[reader], data)
     return True
+
+
+class HelperPrograms:
+    """`run` is the `RunProgram` that the lower layers are handed. It is for the main thread only."""
+
+    def __init__(self, wakeups: Wakeups, trace: Path | None) -> None:
+        self._wakeups = wakeups
+        self._helpers = Helpers(trace)
+        self._wind_up_left = _WIND_UP
+        self._winding_up_since: float | None = None  # of the program that runs now
+
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str = "/",
+        stdin: bytes = b"",
+        timeout: float | None = None,
+        spares_daemons: bool = False,
+    ) -> Finished:
+        """Run a program to its end, or to the run's."""
+        sleep = partial(self._sleep, max(len(self._wakeups.interruptions), 1))
+        finished = self._helpers.run(
+            argv, env=env, cwd=cwd, stdin=stdin, timeout=timeout, spares_daemons=spares_daemons, sleep=sleep
+        )
+        if self._winding_up_since is not None:
+            self._wind_up_left -= running_time() - self._winding_up_since
+            self._winding_up_since = None
+        return finished
+
+    def close(self) -> None:
+        """Let the keepers go."""
+        self._helpers.close()
+
+    def _sleep(self, interruptions_borne: int, program: Program, readers: list[int]) -> list[int]:
+        """Wait for the program, and end it once the run's end has waited long enough, or is asked for again."""
+        interruptions, seconds = self._wakeups.interruptions, self._wakeups.time_left()
+        if interruptions or seconds <= 0:
+            self._winding_up_since = self._winding_up_since or running_time()
+            seconds = self._winding_up_since + max(self._wind_up_left, _LEAST_WIND_UP) - running_time()
+        if seconds <= 0 or len(interruptions) > interruptions_borne:
+            why = interruptions[0].message if interruptions else "the run's time was up"
+            program.end(f"was ended, since {why}")
+            seconds = float("inf")
+        return self._wakeups.wait(seconds, readers)

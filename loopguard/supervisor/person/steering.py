@@ -14,7 +14,7 @@ from loopguard.store.journal import Journal, Reader, is_live
 from loopguard.store.latest import latest_run
 from loopguard.store.places import JobFolder, RunFolder
 from loopguard.supervisor import crash, protecting, unconfirmed_caps
-from loopguard.supervisor.clock import Clock
+from loopguard.supervisor.recorder import Clock
 from loopguard.views.question import chosen_option
 
 _PATIENCE = 60.0

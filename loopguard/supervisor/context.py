@@ -1,0 +1,68 @@
+"""What every part of a run needs, built once when the run is chosen."""
+
+from dataclasses import dataclass
+
+from loopguard.core import guards
+from loopguard.core.events import Event, Notice
+from loopguard.core.state import RunState
+from loopguard.project.git import Git
+from loopguard.settings import Settings
+from loopguard.store.places import RunFolder
+from loopguard.supervisor.commands import CommandRunner, HelperPrograms
+from loopguard.supervisor.person.notify import Notifier
+from loopguard.supervisor.recorder import Recorder
+from loopguard.supervisor.task import Task
+from loopguard.supervisor.wakeups import Wakeups
+from loopguard.terminal.console import Console
+from loopguard.views.gauges import Now
+from loopguard.views.live import live_view
+from loopguard.views.text import Screen
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """The parts of the supervisor take this as their first argument. Lower layers get only the piece they need."""
+
+    task: Task
+    recorder: Recorder
+    commands: CommandRunner
+    programs: HelperPrograms
+    git: Git
+    notifier: Notifier
+    wakeups: Wakeups
+    console: Console
+
+    @property
+    def settings(self) -> Settings:
+        return self.task.settings
+
+    @property
+    def state(self) -> RunState:
+        return self.recorder.state
+
+    @property
+    def run(self) -> RunFolder:
+        """The run's folder in loopguard's state. The project's folder is `task.folder`."""
+        return self.recorder.run
+
+    def record(self, event: Event) -> None:
+        self.recorder.record(event)
+
+    def warn(self, text: str, *, urgent: bool = False) -> None:
+        """Record a warning. An urgent one is shown under `--quiet` too."""
+        self.record(Notice(f"warning: {text}", urgent))
+
+    def time_left(self) -> float:
+        """The seconds until `total_time` or `expires` ends the run."""
+        now = guards.Moment(self.recorder.clock.at(), self.recorder.clock.worked())
+        return min((left for left, _ in guards.time_left(self.state, now)), default=float("inf"))
+
+    def upkeep(self) -> float:
+        """Keep the journal and the live view up to date. Return the seconds until that is due again."""
+        while self.wakeups.told:
+            self.record(self.wakeups.told.pop(0))
+        return min(self.recorder.upkeep(), self.console.draw_view(self._live_view))
+
+    def _live_view(self, screen: Screen) -> list[str]:
+        clock = self.recorder.clock
+        return live_view(self.state, Now(clock.at(), clock.worked(), self.commands.keeper.memory()), screen)
