@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-import click
+import typer
 
-from loopguard.cli.help import GroupedOption
 from loopguard.errors import UsageError
 from loopguard.settings import Key, Loaded, load
 from loopguard.settings.kinds import SWITCH
@@ -17,8 +17,6 @@ from loopguard.settings.names import flag_of
 from loopguard.settings.topic import VARIABLE
 
 _PREFIX = "setting_"  # keeps these parameters apart from the command's own
-
-Function = Callable[..., Any]
 
 
 class SettingsRequest(NamedTuple):
@@ -41,38 +39,46 @@ def take_ask_via() -> str:
     return os.environ.pop(VARIABLE, "")
 
 
-def with_settings_flags(command: Function) -> Function:
-    """Give a command `--config`, `--set` and a flag for each top-level key; they reach it as `request`."""
+def with_settings_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command `--config`, `--set` and a flag for each top-level key, in the place of its `request` parameter.
+
+    typer reads a command's options from its signature, so that is where they are added.
+    """
 
     @wraps(command)
-    def wrapper(**given: Any) -> Any:
-        flags = {name.removeprefix(_PREFIX): given.pop(name) for name in list(given) if name.startswith(_PREFIX)}
-        config, sets = flags.pop("config"), flags.pop("set")
-        typed = {name: list(value) if isinstance(value, tuple) else value for name, value in flags.items()}
-        typed = {name: value for name, value in typed.items() if value not in (None, [])}
-        return command(**given, request=SettingsRequest(config, typed, sets, take_ask_via()))
+    def wrapper(**given: Any) -> None:
+        flags = {option.name.removeprefix(_PREFIX): given.pop(option.name) for option in _OPTIONS}
+        config, sets = flags.pop("config"), flags.pop("set") or []
+        typed = {name: value for name, value in flags.items() if value not in (None, [])}
+        command(**given, request=SettingsRequest(config, typed, sets, take_ask_via()))
 
-    for add_option in reversed(list(_options())):
-        add_option(wrapper)
+    own = [parameter for parameter in signature(command).parameters.values() if parameter.name != "request"]
+    wrapper.__signature__ = Signature([*own, *_OPTIONS])  # type: ignore[attr-defined]
     return wrapper
 
 
-def _options() -> Iterator[Callable[[Function], Function]]:
-    yield _option("config", metavar="FILE", help="Caps file to read in place of tetos.toml or loopguard.toml.")
-    yield _option("set", multiple=True, metavar="KEY=VALUE", help="Set any key, tables too: gate.wait=1m.")
+def _options() -> Iterator[Parameter]:
+    yield _option("config", str, metavar="FILE", help="Caps file to read in place of tetos.toml or loopguard.toml.")
+    yield _option("set", list[str], metavar="KEY=VALUE", help="Set any key, tables too: gate.wait=1m.")
     for key in TOP_LEVEL:
-        form: dict[str, Any] = {"is_switch": key.kind is SWITCH, "multiple": key.kind.is_list}
-        yield _option(key.name, **form, metavar=key.kind.metavar, help=_help(key), heading=key.group)
+        # A value stays text here, so that the settings read it and word its errors as they do for a file.
+        value_type = bool if key.kind is SWITCH else list[str] if key.kind.is_list else str
+        yield _option(key.name, value_type, metavar=key.kind.metavar, help=_help(key), rich_help_panel=key.group)
         for alias in key.aliases:
-            yield _option(alias, **form, hidden=True)
+            yield _option(alias, value_type, hidden=True)
 
 
-def _option(name: str, *, is_switch: bool = False, **details: Any) -> Callable[[Function], Function]:
-    flag = f"{flag_of(name)}/{flag_of('no_' + name)}" if is_switch else flag_of(name)
-    return click.option(flag, _PREFIX + name, cls=GroupedOption, default=None, **details)
+def _option(name: str, value_type: Any, **details: Any) -> Parameter:
+    """An option that is None unless it is given, so that a switch which is left out keeps the file's value."""
+    flag = f"{flag_of(name)}/{flag_of('no_' + name)}" if value_type is bool else flag_of(name)
+    annotation = Annotated[value_type | None, typer.Option(flag, **details)]
+    return Parameter(_PREFIX + name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def _help(key: Key) -> str:
     also = f" Also {flag_of(key.aliases[0])}." if key.aliases else ""
     repeats = " May be repeated." if key.kind.is_list else f" Default: {key.shown_default}."
     return key.help + repeats + also
+
+
+_OPTIONS = list(_options())

@@ -3,22 +3,21 @@
 import json
 import sys
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import Annotated
 
-import click
+import typer
 
+from loopguard.cli.common import argument, switch
 from loopguard.cli.flags import SettingsRequest, with_settings_flags
 from loopguard.core.events import Json
 from loopguard.core.reasons import EXIT_CODES
 from loopguard.core.text.words import dollars, plural, shorten
 from loopguard.errors import UsageError
 from loopguard.store.places import working_folder
+from loopguard.supervisor.replay import Replayed, replay_file
 from loopguard.views.text import printable
 
-if TYPE_CHECKING:
-    from loopguard.supervisor.replay import Replayed
-
-EPILOG = """Examples:
+REPLAY_EPILOG = """Examples:
 
   loopguard replay ~/.claude/projects/*/*.jsonl
   loopguard replay --json --cost 5 --set repeat.limit=3 events.jsonl
@@ -31,16 +30,19 @@ _APPLIED = ("steps", "cost", "cycle_cost", "tokens", "cycle_tokens", "repeat", "
 _LONGEST_COMMAND = 300
 
 
-@click.argument("files", nargs=-1, metavar="FILE...")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON line for each file.")
 @with_settings_flags
-def replay(files: tuple[str, ...], as_json: bool, request: SettingsRequest) -> int:
+def replay(
+    request: SettingsRequest,
+    files: Annotated[
+        list[str] | None,
+        argument("FILE"),
+    ] = None,
+    as_json: Annotated[bool, switch("--json", help="Print one JSON line for each file.")] = False,
+) -> None:
     """Run recorded events through the guards and the gate, executing nothing.
 
     A FILE holds generic events, or an agent's transcript or JSON output. - is stdin.
     """
-    from loopguard.supervisor.replay import replay_file
-
     if not files:
         raise UsageError("no file was given. Name one, as in: loopguard replay ~/.claude/projects/*/*.jsonl")
     loaded = request.load(working_folder())
@@ -66,14 +68,14 @@ def replay(files: tuple[str, ...], as_json: bool, request: SettingsRequest) -> i
         print(*lines, sep="\n", flush=True)
     if reasons.total() > 1 and not as_json:
         print(_tally(reasons))
-    return code
+    raise typer.Exit(code)
 
 
 def _complain(message: str) -> None:
     print(f"loopguard: {printable(message)}", file=sys.stderr)
 
 
-def _as_json(file: str, replayed: "Replayed") -> Json:
+def _as_json(file: str, replayed: Replayed) -> Json:
     stop = replayed.stop
     hold = stop.hold if stop else None
     return {
@@ -89,7 +91,7 @@ def _as_json(file: str, replayed: "Replayed") -> Json:
     }
 
 
-def _as_text(file: str, replayed: "Replayed") -> list[str]:
+def _as_text(file: str, replayed: Replayed) -> list[str]:
     stop, usd = replayed.stop, replayed.usd
     if stop is None:
         return [f"{file}: no stop in {plural(replayed.steps, 'step')}" + (f", {dollars(usd)}" if usd else "")]

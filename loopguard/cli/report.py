@@ -1,14 +1,26 @@
-"""`loopguard report`: what happened, what it cost, and what to do."""
+"""`loopguard report` and `spend`: what happened, what it cost, and what to do."""
 
+import json
 import os
 import sys
 import time
+from datetime import date, timedelta
 from pathlib import Path
+from typing import Annotated
 
-import click
+import typer
 
-from loopguard.cli.looking import run_here, secrets_of, show, stdout_screen
-from loopguard.cli.options import name_option, run_option
+from loopguard.cli.checkpoints import timeline_of
+from loopguard.cli.common import (
+    DEFAULT_JOB,
+    JobName,
+    RunId,
+    run_here,
+    secrets_of,
+    show,
+    stdout_screen,
+    switch,
+)
 from loopguard.contain import is_suspended
 from loopguard.core.changes import RunChanges
 from loopguard.core.state import RunState
@@ -16,18 +28,25 @@ from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
 from loopguard.store.latest import phase
 from loopguard.store.places import RunFolder
+from loopguard.store.spending import spending_since
 from loopguard.views import report as view
 from loopguard.views.history import History
 from loopguard.views.narration import note
+from loopguard.views.page import page
+from loopguard.views.spend import Statement
 from loopguard.views.status import Snapshot
 from loopguard.views.text import printable
+from loopguard.workspace.diffs import run_changes
 
 
-@click.option("--html", metavar="FILE", help="Write one offline page with plots; - is stdout.")
-@click.option("--all", "whole", is_flag=True, help="List every cycle and question of a long run.")
-@run_option
-@name_option
-def report(html: str | None, whole: bool, run_id: str | None, name: str) -> None:
+def report(
+    html: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write one offline page with plots; - is stdout.")
+    ] = None,
+    whole: Annotated[bool, switch("--all", help="List every cycle and question of a long run.")] = False,
+    run_id: RunId = None,
+    name: JobName = DEFAULT_JOB,
+) -> None:
     """Tell the job's latest run: why it stopped, each cycle's measure, spend and changes, and the next step."""
     if html and whole:
         raise UsageError("the page is bounded in size, so --all is for the text report. Leave out --all or --html")
@@ -39,8 +58,6 @@ def report(html: str | None, whole: bool, run_id: str | None, name: str) -> None
     if html is None:
         show(view.report(history, seen, stdout_screen(), changes, whole=whole))
         return
-    from loopguard.views.page import page
-
     text = page(history, seen, changes)
     if html == "-":
         show([text.rstrip()])
@@ -56,12 +73,19 @@ def _changes(run: RunFolder, state: RunState, *, by_cycle: bool) -> RunChanges |
     """A report is worth having without them, so a fault is only a warning."""
     if not state.checkpoints:
         return None
-    from loopguard.cli.checkpoint_names import timeline_of
-    from loopguard.workspace.diffs import run_changes
-
     try:
         with timeline_of(run, state) as timeline:
             return run_changes(timeline, by_cycle=by_cycle)
     except (UsageError, OSError) as error:
         print(note(f"warning: the changes are not shown: {error}"), file=sys.stderr)
         return None
+
+
+def spend(
+    days: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="Calendar days, with today.")] = 30,
+    as_json: Annotated[bool, switch("--json", help="Print one object. `usd` is the real dollars.")] = False,
+) -> None:
+    """Show the dollars and tokens of all your jobs by day, job and model."""
+    first_day = date.today() - timedelta(days - 1)
+    statement = Statement(spending_since(time.mktime(first_day.timetuple())), days)
+    show([json.dumps(statement.as_json())] if as_json else statement.lines(stdout_screen()))

@@ -1,50 +1,52 @@
-"""`loopguard stop`, `approve`, `deny`, `answer` and `tell`: steering a job from another terminal."""
+"""The commands that speak to a job: `stop`, the replies and `tell` from another terminal, and `ask` from inside it."""
 
-import click
+import os
+import signal
+import sys
+from typing import Annotated
 
-from loopguard.cli.options import job_here, name_option
+import typer
+
+from loopguard.agents.hooks.commands import ask_the_gate
+from loopguard.cli.common import DEFAULT_JOB, JobName, argument, job_here, switch
 from loopguard.core.events import Replied
+from loopguard.core.reasons import EXIT_CODES
 from loopguard.errors import UsageError
 from loopguard.supervisor.person import steering
 from loopguard.views.text import for_job, printable
 
+_Text = Annotated[list[str] | None, argument("TEXT")]
 
-@click.option("--now", is_flag=True, help="End the cycle too, at once.")
-@name_option
-def stop(now: bool, name: str) -> None:
+
+def stop(
+    now: Annotated[bool, switch("--now", help="End the cycle too, at once.")] = False, name: JobName = DEFAULT_JOB
+) -> None:
     """End the run after this cycle. A later `run` goes on from there."""
     for line in steering.stop(job_here(name), now=now):
         print(printable(for_job(line, name)))
 
 
-@name_option
-def approve(name: str) -> None:
+def approve(name: JobName = DEFAULT_JOB) -> None:
     """Say yes to the open question. A held command may then run, exactly as shown and once."""
     _reply(name, Replied("approve"), "Approved")
 
 
-@click.argument("text", nargs=-1)
-@name_option
-def deny(text: tuple[str, ...], name: str) -> None:
+def deny(text: _Text = None, name: JobName = DEFAULT_JOB) -> None:
     """Say no to the open question, and optionally why."""
-    _reply(name, Replied("deny", " ".join(text)), "Denied")
+    _reply(name, Replied("deny", " ".join(text or ())), "Denied")
 
 
-@click.argument("text", nargs=-1)
-@name_option
-def answer(text: tuple[str, ...], name: str) -> None:
+def answer(text: _Text = None, name: JobName = DEFAULT_JOB) -> None:
     """Answer the open question, in words or with an option's number."""
-    words = " ".join(text).strip()
+    words = " ".join(text or ()).strip()
     if not words:
         raise UsageError("the answer is empty. Write it after the command: loopguard answer 'Use the staging database'")
     _reply(name, Replied("answer", words), "Answered")
 
 
-@click.argument("text", nargs=-1)
-@name_option
-def tell(text: tuple[str, ...], name: str) -> None:
+def tell(text: _Text = None, name: JobName = DEFAULT_JOB) -> None:
     """Leave a word for the next cycle of a live or stopped job. It changes no setting, and answers no question."""
-    words = " ".join(text).strip()
+    words = " ".join(text or ()).strip()
     if not words:
         raise UsageError("there is nothing to tell. Write it after the command: loopguard tell 'Leave the docs alone'")
     is_live = steering.tell(job_here(name), words)
@@ -58,3 +60,18 @@ def _reply(name: str, replied: Replied, verb: str) -> None:
     first_line = asked.text.partition("\n")[0].removesuffix(":")  # a check's output or a diff may follow
     print(f"{verb}: {printable(asked.command or first_line)}")
     print("The run goes on." if is_live else for_job("`loopguard resume` goes on from here.", name))
+
+
+def ask(command: Annotated[list[str] | None, argument("CMD")] = None) -> None:
+    """For scripts inside a cycle: run CMD only if the gate lets it. Exits with CMD's code, or 3."""
+    if not command:
+        raise UsageError("no command was given. Put it after --, as in: loopguard ask -- git push")
+    if (refusal := ask_the_gate(command)) is not None:
+        print(f"loopguard: {printable(refusal)}", file=sys.stderr)
+        raise typer.Exit(EXIT_CODES["human"])
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the command would inherit that
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        print(f"loopguard: cannot run {printable(command[0])}: {error.strerror}", file=sys.stderr)
+        raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
+import tomli_w
+
 from loopguard.settings.kinds import TOPIC
 from loopguard.settings.model import KEYS, Key, Settings, price_key
 
@@ -41,7 +43,7 @@ def _heading(key: Key) -> str:
 
 
 def _literal(value: Any) -> str:
-    import tomlkit
-
-    literal: str = tomlkit.item(value).as_string()
-    return literal
+    """A value as TOML on one line. tomli-w alone would give each item of a list a line."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    return tomli_w.dumps({"value": value}).removeprefix("value = ").removesuffix("\n")

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from loopguard.cli.init import init
+from loopguard.cli.setup import init
 from loopguard.errors import UsageError
 from loopguard.settings import load
 from tests.support.cli import result
@@ -69,7 +69,7 @@ def test_a_terminal_is_asked(make_project, reply, turns):
     ours, theirs = pty.openpty()
     with open(ours, "r+b", buffering=0) as terminal, open(theirs, "rb") as child_end:
         terminal.write(reply)
-        code = "from loopguard.cli.init import init; init(None, False)"
+        code = "from loopguard.cli.setup import init; init(None, False)"
         subprocess.run([sys.executable, "-c", code], stdin=child_end, stdout=child_end, stderr=child_end)
         assert b"Replace it?" in terminal.read(4096)
     assert loaded(folder).settings.turns == turns

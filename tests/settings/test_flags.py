@@ -1,10 +1,11 @@
 import tomllib
+from typing import Annotated
 
-import click
 import pytest
-from click.testing import CliRunner
+import typer
+from typer.testing import CliRunner
 
-from loopguard.cli.app import program
+from loopguard.cli.app import app
 from loopguard.cli.flags import with_settings_flags
 from loopguard.errors import UsageError
 from loopguard.settings import flag_names
@@ -12,14 +13,10 @@ from loopguard.settings.model import TOP_LEVEL
 from loopguard.settings.names import flag_of
 
 
-def config_command():
-    return program.get_command(click.Context(program), "config")
-
-
 @pytest.fixture
 def invoke(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda *arguments: CliRunner().invoke(config_command(), arguments, catch_exceptions=False)
+    return lambda *arguments: CliRunner().invoke(app, ["config", *arguments], catch_exceptions=False)
 
 
 def test_flags_reach_the_settings(invoke):
@@ -54,22 +51,21 @@ def test_a_bad_value_gets_our_message(invoke, arguments, message):
 def test_the_command_keeps_its_own_parameters(tmp_path):
     seen = []
 
-    @click.command()
-    @click.argument("words", nargs=-1)
-    @click.option("--name")
+    program = typer.Typer()
+
+    @program.command()
     @with_settings_flags
-    @click.pass_context
-    def run(context, words, name, request):
+    def run(context: typer.Context, words: list[str], name: Annotated[str, typer.Option()], request):
         seen.append((context.info_name, list(words), name, request.load(tmp_path).settings.turns))
 
-    CliRunner().invoke(run, ["--name=n", "--turns=2", "--", "x", "--turns", "9"], catch_exceptions=False)
+    CliRunner().invoke(program, ["--name=n", "--turns=2", "--", "x", "--turns", "9"], catch_exceptions=False)
     assert seen == [("run", ["x", "--turns", "9"], "n", 2)]
 
 
 def test_help_and_flag_names_cover_every_key(invoke):
     text = invoke("--help").stdout
     assert [key.name for key in TOP_LEVEL if flag_of(key.name) not in text or key.group not in text] == []
-    options = config_command().params
+    options = typer.main.get_command(app).commands["config"].params
     declared = {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
     assert flag_names() - declared == {"--name", "--json", "--quiet", "--fresh", "--once", "--detach"}
     assert declared <= flag_names()

@@ -1,14 +1,14 @@
-"""What the commands that look at a run share: finding the run, and printing."""
+"""What the commands share: the options that choose a job and a run, finding that run, and printing."""
 
 import os
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated, Any
 
-import click
+import typer
 
-from loopguard.cli.options import job_here
 from loopguard.core.changes import first_few
 from loopguard.core.events import CycleStarted, RunStarted
 from loopguard.errors import UsageError
@@ -18,7 +18,30 @@ from loopguard.store.latest import latest_run
 from loopguard.store.places import JobFolder, RunFolder, working_folder
 from loopguard.views.text import Screen
 
+JobName = Annotated[
+    str,
+    typer.Option("--name", metavar="NAME", show_default=False, help="The job, where this folder has more than one."),
+]
+RunId = Annotated[
+    str | None, typer.Option("--run", metavar="ID", help="An earlier run, of any job: its id, or the end of it.")
+]
+DEFAULT_JOB = "default"
 POLL = 0.25  # seconds between two looks at a live run
+
+
+def switch(*flags: str, help: str) -> Any:
+    """An option with no value. The empty metavar keeps `<bool>` out of the help."""
+    return typer.Option(*flags, metavar="", help=help)
+
+
+def argument(metavar: str) -> Any:
+    """An argument that the help shows only in its usage line, since the command's description explains it."""
+    return typer.Argument(metavar=metavar, hidden=True)
+
+
+def job_here(name: str) -> JobFolder:
+    """The job of that name in the working folder."""
+    return JobFolder.of(working_folder(), name)
 
 
 def run_here(name: str, run_id: str | None = None, *, with_cycles: bool = False) -> RunFolder:
@@ -60,7 +83,7 @@ def write(data: bytes) -> None:
         while rest:
             rest = rest[os.write(1, rest) :]
     except BrokenPipeError:
-        raise click.exceptions.Exit from None
+        raise typer.Exit from None
 
 
 def show(lines: Iterable[str]) -> None:

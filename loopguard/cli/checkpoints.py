@@ -1,28 +1,34 @@
-"""`loopguard restore`: put a checkpoint's files back."""
+"""`loopguard diff` and `restore`: the run's checkpoints, by the names and paths that the user gives."""
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from pathlib import Path
+from typing import Annotated
 
-import click
+import typer
 
-from loopguard.cli.checkpoint_names import in_folder, named, timeline_of
-from loopguard.cli.looking import run_here, show
-from loopguard.cli.options import name_option, run_option
+from loopguard.cli.common import DEFAULT_JOB, JobName, RunId, argument, run_here, show, stdout_screen, switch, write
+from loopguard.contain import Helpers
 from loopguard.core.changes import first_few
 from loopguard.core.events import RunStarted
+from loopguard.core.state import RunState
 from loopguard.core.text.words import plural
 from loopguard.errors import UsageError
 from loopguard.project.git import GitError
 from loopguard.store.journal import Reader
 from loopguard.store.latest import latest_run
-from loopguard.store.places import RunFolder, state_root
+from loopguard.store.places import RunFolder, state_root, working_folder
 from loopguard.supervisor import crash
+from loopguard.views import changes as view
 from loopguard.views.narration import note
 from loopguard.views.text import printable
+from loopguard.workspace import released
 from loopguard.workspace import restore as restoring
+from loopguard.workspace.diffs import changed_files, describe
+from loopguard.workspace.files import is_within
 from loopguard.workspace.repository import OWN_COMMIT, checked_out_in
 from loopguard.workspace.sharing import Occupant, occupying
 from loopguard.workspace.timeline import Checkpoint, Timeline
@@ -31,15 +37,57 @@ from loopguard.workspace.worktree import Worktree
 _FILES_LISTED = 40
 
 
-@click.argument("target", metavar="N|best|lost|undo")
-@click.argument("paths", nargs=-1, metavar="[-- PATH...]")
-@run_option
-@name_option
-def restore(target: str, paths: tuple[str, ...], run_id: str | None, name: str) -> int:
+def diff(
+    words: Annotated[list[str] | None, argument("-- PATH")] = None,
+    stat: Annotated[bool, switch("--stat", help="Name the files and count their lines.")] = False,
+    run_id: RunId = None,
+    name: JobName = DEFAULT_JOB,
+) -> None:
+    """Show the changes between two checkpoints: by default the baseline, 0, and the last.
+
+    A checkpoint is a cycle's number, `best` or `last`. An ignored or secret file is shown only if it is a PATH.
+    """
+    names, paths = _split(words or [])
+    run = run_here(name, run_id, with_cycles=True)
+    state = Reader(run.journal).fold()
+    with timeline_of(run, state) as timeline:
+        old, new = (named(timeline, state, word) for word in (*names, *("0", "last")[len(names) :]))
+        only = in_folder(paths, new.folder, state)
+        files = describe(timeline, old, new, changed_files(timeline, old, new, only), patch=not stat, named=only)
+        if len(names) < 2 and state.cycle and str(state.cycles) not in timeline.checkpoints:
+            print(note(f"cycle {state.cycles} has no checkpoint yet, so its changes are not shown"), file=sys.stderr)
+    if not files:
+        print(note(f"no file differs between checkpoints {old.name} and {new.name}"), file=sys.stderr)
+    elif stat:
+        show(view.stat(files))
+    elif screen := stdout_screen():
+        show(view.coloured_patch(files, screen))
+    else:
+        write(os.fsencode(view.patch(files)))
+
+
+def _split(words: list[str]) -> tuple[list[str], list[str]]:
+    """The checkpoints and the paths. typer drops the `--` that sets them apart, so that is looked for here."""
+    if "--" in sys.argv:
+        count = len(words) - len(sys.argv[sys.argv.index("--") + 1 :])
+    else:
+        count = len(list(takewhile(lambda word: is_a_name(word) or not os.path.lexists(word), words)))
+    if count > 2:
+        raise UsageError("diff compares two checkpoints. Put paths after --, as in: loopguard diff 0 3 -- src")
+    return words[:count], words[count:]
+
+
+def restore(
+    target: Annotated[str, argument("N|best|lost|undo")],
+    paths: Annotated[list[str] | None, argument("-- PATH")] = None,
+    run_id: RunId = None,
+    name: JobName = DEFAULT_JOB,
+) -> None:
     """Put a checkpoint's files back, after saving what they replace. 0 is the baseline.
 
-    Only files that the run changed are touched, and neither HEAD nor the index. `lost` brings back the untracked files
-    and uncommitted edits of yours that the run deleted. `undo` takes the last restore back.
+    Only files that the run changed are touched, and neither HEAD nor the index.
+    `lost` brings back your untracked files and uncommitted edits that the run deleted.
+    `undo` takes the last restore back.
     """
     run = run_here(name, run_id, with_cycles=True)
     state = Reader(run.journal).fold()
@@ -56,7 +104,7 @@ def restore(target: str, paths: tuple[str, ...], run_id: str | None, name: str) 
             crash.end_leftovers(run.job)
             crash.save_cut_off_cycle(run, state, timeline)
         last = named(timeline, state, "last")
-        only = in_folder(paths, last.folder, state)
+        only = in_folder(paths or [], last.folder, state)
         if target == "lost":
             outcome = restoring.bring_back(timeline, only)
         else:
@@ -70,7 +118,7 @@ def restore(target: str, paths: tuple[str, ...], run_id: str | None, name: str) 
             _commit_to_branch(run, started, target, timeline)
     for path, why in sorted(outcome.skipped.items()):
         print(note(printable(f"not restored: {path}: {why}")), file=sys.stderr)
-    return 1 if outcome.skipped else 0
+    raise typer.Exit(1 if outcome.skipped else 0)
 
 
 @contextmanager
@@ -135,3 +183,56 @@ def _report_lines(outcome: restoring.Restored, edited: list[str], run: RunFolder
     if edited:
         yield f"This replaced edits that were made after the run: {first_few(edited)}."
     yield f"What was there is saved as {outcome.saved.name}. To take this back: loopguard restore undo --run {run.id}"
+
+
+@contextmanager
+def timeline_of(run: RunFolder, state: RunState) -> Iterator[Timeline]:
+    """A run's checkpoints, with git at hand."""
+    assert state.started is not None
+    with Helpers() as helpers:
+        try:
+            timeline = Timeline.of(run.path, helpers.run)
+            released.migrate(timeline, os.path.realpath(state.started.folder))
+            yield timeline
+        except GitError as error:
+            raise UsageError(f"the checkpoints cannot be read: {error}. Check that git works here") from None
+
+
+def is_a_name(word: str) -> bool:
+    """Whether a word has the form of a checkpoint's name."""
+    return word.isdecimal() or word in ("best", "last") or word.startswith(("before-", "after-"))
+
+
+def named(timeline: Timeline, state: RunState, name: str) -> Checkpoint:
+    """The checkpoint that a name or `best` or `last` stands for."""
+    if timeline.last is None:
+        raise UsageError(
+            f"run {timeline.run_id} has no checkpoints. --once, --no-checkpoint and a job in a home folder keep none"
+        )
+    if name == "last":
+        return timeline.last
+    if name == "best":
+        if state.progress.best is None:
+            raise UsageError("this run has no measure, so no cycle is the best. Name a cycle by its number, or 0")
+        name = str(state.progress.best_cycle)
+    if name not in timeline.checkpoints:
+        there_are = first_few(list(reversed(timeline.checkpoints)))
+        raise UsageError(f"run {timeline.run_id} has no checkpoint {name}. From the latest back, it has {there_are}")
+    return timeline.checkpoints[name]
+
+
+def in_folder(paths: Sequence[str], folder: str, state: RunState) -> list[str]:
+    """The user's paths, from the job's folder. One in the user's checkout stands for its like in the worktree."""
+    assert state.started is not None
+    tops = [folder, os.path.realpath(state.started.folder)]
+    here = os.path.realpath(working_folder())
+    start = here if any(is_within(here, top) for top in tops) else folder
+    relative = []
+    for path in paths:
+        absolute = os.path.normpath(os.path.join(start, path))
+        resolved = os.path.join(os.path.realpath(os.path.dirname(absolute)), os.path.basename(absolute))
+        found = [os.path.relpath(each, top) for each in (absolute, resolved) for top in tops if is_within(each, top)]
+        if not found:
+            raise UsageError(f"{path} is outside the job's folder, {tops[1]}. Checkpoints cover nothing else")
+        relative.append(found[0])
+    return relative

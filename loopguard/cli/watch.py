@@ -1,23 +1,38 @@
-"""`loopguard status`: where a job stands."""
+"""`loopguard status` and `logs`: where a job stands and what it prints, once or while it runs."""
 
 import json
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
+from typing import Annotated
 
-import click
+import typer
 
-from loopguard.cli.looking import POLL, run_here, secrets_of, show, stdout_screen, write
-from loopguard.cli.options import name_option, run_option
+from loopguard.cli.common import (
+    DEFAULT_JOB,
+    POLL,
+    JobName,
+    RunId,
+    run_here,
+    secrets_of,
+    show,
+    stdout_screen,
+    switch,
+    write,
+)
 from loopguard.contain import is_suspended
 from loopguard.core.events import Json
 from loopguard.core.state import RunState
+from loopguard.core.text.words import plural
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
 from loopguard.store.latest import latest_run, phase
+from loopguard.store.logs import LogReader, parts
 from loopguard.store.places import JobFolder, RunFolder
+from loopguard.terminal.footer import Footer
 from loopguard.views import status as view
+from loopguard.views.log_text import LogText
 from loopguard.views.narration import note
 from loopguard.views.status import Snapshot
 from loopguard.views.summary import summary
@@ -26,13 +41,16 @@ from loopguard.views.text import Screen
 _EARLIER_RUNS_LISTED = 3
 
 
-@click.option("--all", "every_job", is_flag=True, help="List the jobs of every folder, with their last few runs.")
-@click.option("--runs", "every_run", is_flag=True, help="List every run that is kept, of this job or of --all.")
-@click.option("--watch", is_flag=True, help="Keep it up to date until the run ends, or Ctrl-C.")
-@click.option("--json", "as_json", is_flag=True, help="Print the object of `run --json`, a line a job.")
-@run_option
-@name_option
-def status(every_job: bool, every_run: bool, watch: bool, as_json: bool, run_id: str | None, name: str) -> None:
+def status(
+    every_job: Annotated[
+        bool, switch("--all", help="List the jobs of every folder, with their last few runs.")
+    ] = False,
+    every_run: Annotated[bool, switch("--runs", help="List every run that is kept, of this job or of --all.")] = False,
+    watch: Annotated[bool, switch("--watch", help="Keep it up to date until the run ends, or Ctrl-C.")] = False,
+    as_json: Annotated[bool, switch("--json", help="Print the object of `run --json`, a line a job.")] = False,
+    run_id: RunId = None,
+    name: JobName = DEFAULT_JOB,
+) -> None:
     """Say where the job's latest run stands: live, waiting, suspended, ended or crashed."""
     is_list = every_job or every_run
     if is_list and run_id:
@@ -115,8 +133,6 @@ def _empty_state(run: RunFolder) -> RunState:
 
 
 def _redraw(runs: _RunReader, render: _Render) -> None:
-    from loopguard.terminal.footer import Footer
-
     footer = Footer(1, write)
     with suppress(KeyboardInterrupt):
         for snapshots in runs.watch():
@@ -137,3 +153,45 @@ def _print_changes(runs: _RunReader, render: _Render) -> None:
             if news != told:
                 told = news
                 show(render(snapshots, None))
+
+
+def logs(
+    cycle: Annotated[int | None, typer.Option(metavar="N", help="Only this cycle's output.")] = None,
+    follow: Annotated[bool, switch("--follow", "-f", help="Go on until the run, or that cycle, ends.")] = False,
+    run_id: RunId = None,
+    name: JobName = DEFAULT_JOB,
+) -> None:
+    """Print the command's stdout and stderr in the job's latest run."""
+    if cycle is not None and cycle < 1:
+        raise UsageError(f"there is no cycle {cycle}: they count from 1")
+    run = run_here(name, run_id)
+    journal, state, text = Reader(run.journal), RunState(), LogText(stdout_screen(), cycle)
+    with closing(LogReader(run.logs, cycle)) as reader, suppress(KeyboardInterrupt):
+        while True:
+            live = is_live(run.journal)  # asked before the reading, so that the last output is not missed
+            journal.fold(state)
+            for piece in reader.read():
+                write(text.piece(*piece))
+            if not (follow and live) or _has_ended(cycle, state):
+                break
+            time.sleep(POLL)
+        if cycle is not None and cycle > state.cycles:
+            raise UsageError(f"there is no cycle {cycle}: the run has had {plural(state.cycles, 'cycle')}")
+        if text.is_empty:
+            print(note(_why_empty(run, cycle, state)), file=sys.stderr)
+    write(text.end())
+
+
+def _has_ended(cycle: int | None, state: RunState) -> bool:
+    if cycle is None or state.cycle is None:
+        return False
+    return state.cycles > cycle or (state.cycles == cycle and state.cycle.ended is not None)
+
+
+def _why_empty(run: RunFolder, cycle: int | None, state: RunState) -> str:
+    if cycle is None:
+        return "the command has printed nothing" if state.cycle else "no cycle has run"
+    kept = parts(run.logs)
+    if kept and cycle < kept[0][0]:
+        return f"cycle {cycle} has printed nothing, or its output was dropped to bound the log"
+    return f"cycle {cycle} has printed nothing"

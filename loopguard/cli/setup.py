@@ -1,32 +1,43 @@
-"""`loopguard init`: write a caps file, and say what to run."""
+"""The commands before a first run: `init` writes a caps file, `config` prints the settings, and `doctor` tries them."""
 
 import os
 import sys
+import textwrap
+from collections import Counter
 from pathlib import Path
+from typing import Annotated
 
-import click
+import typer
 
+from loopguard.cli.common import switch
+from loopguard.cli.flags import SettingsRequest, take_ask_via, with_settings_flags
+from loopguard.core.reasons import EXIT_CODES
+from loopguard.core.text.words import plural
+from loopguard.doctor import Finding, examine
 from loopguard.errors import UsageError
 from loopguard.onboarding import Imported, Starter, draft, import_file
 from loopguard.settings import FILE_NAMES, KEYS
 from loopguard.settings.files import shown
 from loopguard.settings.loading import notes_in
 from loopguard.store.places import working_folder
+from loopguard.views.text import Screen, printable
 
-MAX_LISTED = 200  # unused lines
+_UNUSED_LINES_LISTED = 200
 
-EPILOG = """Examples:
+INIT_EPILOG = """Examples:
 
   loopguard init
   loopguard init --from loop.env
 """
 
 
-@click.option(
-    "--from", "source", metavar="FILE", help="Import a tetos.md or a shell settings file. Nothing is executed."
-)
-@click.option("--force", is_flag=True, help="Replace the caps file, if there is one.")
-def init(source: str | None, force: bool) -> None:
+def init(
+    source: Annotated[
+        str | None,
+        typer.Option("--from", metavar="FILE", help="Import a tetos.md or a shell settings file. Nothing is executed."),
+    ] = None,
+    force: Annotated[bool, switch("--force", help="Replace the caps file, if there is one.")] = False,
+) -> None:
     """Write a caps file for this project, and print the command to run."""
     folder = working_folder()
     # A new tetos.toml would silently hide a loopguard.toml, or the caps in a tetos.md.
@@ -75,8 +86,8 @@ def _cap(item: tuple[str, object]) -> str:
 
 def _unused_lines(imported: Imported) -> list[str]:
     lines = [f"  line {item.line}: {shown(item.text)}: {shown(item.why, 300)}." for item in imported.unused]
-    if len(lines) > MAX_LISTED:
-        lines[MAX_LISTED:] = [f"  and {len(lines) - MAX_LISTED} more."]
+    if len(lines) > _UNUSED_LINES_LISTED:
+        lines[_UNUSED_LINES_LISTED:] = [f"  and {len(lines) - _UNUSED_LINES_LISTED} more."]
     missed = dict.fromkeys(item.key for item in imported.unused if item.key and item.key not in imported.values)
     if imported.values:
         lines += [
@@ -97,3 +108,56 @@ def _show(starter: Starter, unused: list[str]) -> None:
         print(f"  {starter.if_green}")
     if starter.advice:
         print("", *starter.advice, sep="\n")
+
+
+CONFIG_EPILOG = """Examples:
+
+  loopguard config
+  loopguard config --config night.toml --cost 5
+"""
+
+
+@with_settings_flags
+def config(request: SettingsRequest) -> None:
+    """Print the effective settings as a caps file, each with its source."""
+    loaded = request.load(working_folder())
+    for warning in loaded.warnings:
+        print(f"loopguard: warning: {warning}", file=sys.stderr)
+    sys.stdout.buffer.write(loaded.to_toml().encode())  # TOML is UTF-8 in every locale
+
+
+DOCTOR_EPILOG = """A gap is something that runs do without. A fault stops them. Agents are tried against \
+a stand-in model on this machine, with none of your keys.
+
+Exit codes: 0 no fault · 125 a fault
+"""
+
+_COLOURS = {"ok": "green", "gap": "yellow", "fault": "red"}
+_INDENT = 18
+
+
+def doctor(
+    config: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Caps file to try in place of this folder's.")
+    ] = None,
+    send: Annotated[bool, switch("--send", help="Also send a trial notification to `ask_via`.")] = False,
+) -> None:
+    """Try this machine and its agents, at no cost, and give the cure for each gap."""
+    screen = Screen.of(sys.stdout.fileno()) if sys.stdout.isatty() else None
+    levels: Counter[str] = Counter()
+    for finding in examine(working_folder(), SettingsRequest(config, {}, (), take_ask_via()).load, sends=send):
+        levels[finding.level] += 1
+        print(_finding_line(finding, screen), flush=True)
+    if levels["fault"]:
+        print(f"\n{plural(levels['fault'], 'fault')} to mend before a run.")
+        raise typer.Exit(EXIT_CODES["error"])
+    print("\nReady to run. No gap stops a run." if levels["gap"] else "\nReady to run.")
+
+
+def _finding_line(finding: Finding, screen: Screen | None) -> str:
+    level, text = f"{finding.level:<5}", printable(finding.text)
+    if screen:
+        lines = textwrap.wrap(text, max(20, screen.columns - _INDENT), break_long_words=False, break_on_hyphens=False)
+        text = f"\n{'':<{_INDENT}}".join(lines)
+        level = typer.style(level, _COLOURS[finding.level]) if screen.colour else level
+    return f"{level} {finding.topic:<11} {text}"
