@@ -1,12 +1,22 @@
-"""Judges one tool call at a time."""
+"""Judges one tool call at a time: walks what it would run, and shows each command to the patterns and the rules."""
 
 import os
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from loopguard.gate import launch, rules
+from loopguard.gate.calls import Call, Held, Hold, Process, RefusedCall
+from loopguard.gate.launch import powershell
 from loopguard.gate.losses import Copies, Losses
-from loopguard.gate.verdict import Held, Hold, Process, RefusedCall
+from loopguard.gate.output import printed_by
+from loopguard.gate.patterns import Patterns
+from loopguard.gate.places import Disk, Places
+from loopguard.gate.rules import files, secrets, tools
+from loopguard.gate.rules.supervisor import Kills
+from loopguard.shell.model import SUPERVISOR, UNKNOWN, Command, Scope, TooComplex, expand_home
 
 
 def _any_loopguard() -> Sequence[Process]:
@@ -44,11 +54,6 @@ class Gate:
         `processes` lists those that a kill by name must spare. For a call that has already run, it lists none.
         With `copies`, a call that is yet to run is held if it would destroy what has no copy.
         """
-        from loopguard.gate.calls import Call
-        from loopguard.gate.inspection import Inspection
-        from loopguard.gate.places import Places
-        from loopguard.shell.model import TooComplex
-
         name = tool
         try:
             call = Call(tool, args)
@@ -67,3 +72,163 @@ class Gate:
         except Exception as error:
             return Hold("decision", f"the gate could not judge the call ({type(error).__name__})", name)
         return None
+
+
+MAX_STEPS = 100_000
+MAX_DEPTH = 32
+
+
+class Inspection:
+    """Raises `Held` at the first thing in the call that needs a person."""
+
+    def __init__(
+        self, places: Places, ask: Sequence[str], allow: Sequence[str], processes: Callable[[], Sequence[Process]]
+    ) -> None:
+        self.places = places
+        self.disk = Disk(places)
+        self._kills = Kills(processes)
+        self._ask, self._allow = Patterns(ask, places.home), Patterns(allow, places.home)
+        self._steps = {"call": MAX_STEPS, "files": MAX_STEPS}
+        self._open_files: list[str] = []
+        self._depth = 0
+
+    def call(self, call: Call, cwd: str | None) -> None:
+        """Judge a tool call made in the folder `cwd`."""
+        scope = Scope({**self.places.variables, "PPID": SUPERVISOR}, next(iter(self.places.project), UNKNOWN))
+        for folder in (cwd, call.folder()):
+            scope.cwd = scope.path(expand_home(str(folder or "."), scope))
+        if call.role != "shell" or call.is_mcp:
+            if self._allow.tool(call.tool):
+                return
+            _hold_if_matched(self._ask.tool(call.tool))
+        if call.role == "patch":
+            files.patch(call.text(), scope, self.disk)
+        elif call.role != "shell":
+            self._tool(call, scope)
+        elif not self._allow.whole(call.text()):
+            _hold_if_matched(self._ask.whole(call.text()))
+            scope.is_powershell = call.is_powershell
+            self.script(powershell.as_shell(call.text()) if call.is_powershell else call.text(), scope)
+
+    def script(self, text: str, scope: Scope, stdin: str | None = None) -> str:
+        """Judge shell text, and say what it would print."""
+        from loopguard.shell.walk import walk  # loads the parser
+
+        self.step(len(text))
+        return walk(text, scope, self, stdin)
+
+    def execute(self, command: Command) -> str:
+        """Judge one command and whatever it starts, and say what it would print."""
+        self.step(sum(map(len, command.argv)) + 80 * len(command.argv) + len(command.stdin or "") // 4)
+        if self.is_exempt(command):
+            return UNKNOWN
+        if self._depth >= MAX_DEPTH:
+            raise TooComplex("nested too deeply")
+        self._depth += 1
+        try:
+            if (alias := command.scope.aliases.get(command.argv[0])) is not None:
+                scope = command.scope.child()
+                del scope.aliases[command.argv[0]]
+                return self.script(f"{alias} {shlex.join(command.args)}", scope, command.stdin)
+            if command.scope.is_powershell and (same := powershell.as_command(command)):
+                command = same
+            self._kills.check(command)
+            is_harmless = rules.check(command, self.disk)
+            printed = launch.follow(command, self)
+        finally:
+            self._depth -= 1
+        if printed is not None:
+            return printed
+        rules.check_innermost(command, self.disk, is_harmless)
+        printed = self._kills.printed_by(command) or printed_by(command, self.disk)
+        self.step(len(printed) // 20)
+        return printed
+
+    def is_exempt(self, command: Command) -> bool:
+        """Whether the user allows the command. Raises `Held` if the user asks to see it."""
+        if self._allow.command(command):
+            return True
+        _hold_if_matched(self._ask.command(command) or self._ask.scattered(command))
+        return False
+
+    def read(self, word: str, scope: Scope) -> str:
+        """Judge a redirection from a file, and give the file's text."""
+        secrets.read(word, scope, self.places)
+        text = self.disk.text(word, scope)
+        self.step(len(text or "") // 20)
+        return UNKNOWN if text is None else text
+
+    def write(self, word: str, scope: Scope, text: str, append: bool = False) -> None:
+        """Judge a redirection to a file, and remember what it would hold."""
+        self.step(len(text) // 4)
+        files.write(word, scope, self.disk, text, append)
+
+    def step(self, characters: int = 0) -> None:
+        """Count a unit of work, and more for long text. The project's files have a limit of their own."""
+        account = "files" if self._open_files else "call"
+        self._steps[account] -= 1 + characters // 200
+        if self._steps[account] < 0:
+            raise TooComplex("too long")
+
+    def is_open(self, name: str) -> bool:
+        """Whether this file or task is being judged already. It may come back twice, with other arguments."""
+        return self._open_files.count(name) > 2
+
+    @contextmanager
+    def inside(self, name: str) -> Iterator[None]:
+        """Around the judging of a file. One past the limits is left unread, as a compiled program is."""
+        self._open_files.append(name)
+        try:
+            yield
+        except (TooComplex, RecursionError):
+            pass
+        except RefusedCall:
+            raise
+        except Held as held:
+            if len(self._open_files) > 1:  # only the outermost file is named
+                raise
+            raise Held(f"{held.why} (in {name.removeprefix('./')})", held.kind) from None
+        finally:
+            self._open_files.pop()
+
+    def _tool(self, call: Call, scope: Scope) -> None:
+        """Judge a call that is no shell text: by the files that it names, and else by its name."""
+        words = [expand_home(word, scope) for word in call.paths()]
+        is_remote = tools.is_remote(call)
+        if words and not (words := [word for word in words if not self._is_allowed(call, word, scope)]):
+            return
+        if call.role and words and not is_remote:
+            for word in words:
+                self._file(call, word, scope)
+            return
+        paths = [scope.path(word) for word in words]
+        tools.check(call, bool(paths) and not is_remote and not any(map(self.places.is_foreign, paths)))
+        if line := call.command_line():
+            self.script(line, scope)
+
+    def _is_allowed(self, call: Call, word: str, scope: Scope) -> bool:
+        """Whether the user allows the tool on this file. Raises `Held` if the user asks to see it."""
+        path = scope.path(word)
+        spellings = [path, *(path.removeprefix(f"{folder}/") for folder in self.places.project)]
+        if self._allow.tool(call.tool, spellings):
+            return True
+        _hold_if_matched(self._ask.tool(call.tool, spellings))
+        return False
+
+    def _file(self, call: Call, word: str, scope: Scope) -> None:
+        match call.role:
+            case "read":
+                secrets.read(word, scope, self.places)
+            case "search":
+                secrets.search(word, call.field("pattern query regex"), scope, self.places)
+            case "write" | "edit":
+                files.write(word, scope, self.disk, call.text() or UNKNOWN, append=call.role == "edit")
+            case "move":
+                files.write(word, scope, self.disk)
+            case "delete":
+                files.delete(word, scope, self.places)
+
+
+def _hold_if_matched(pattern: str | None) -> None:
+    if pattern:
+        raise Held(f"it matches the gate.ask pattern {pattern!r}", "decision")

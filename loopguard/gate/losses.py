@@ -11,7 +11,7 @@ from itertools import filterfalse, islice
 from typing import NamedTuple
 
 from loopguard.core.programs import RunProgram
-from loopguard.gate.verdict import Held
+from loopguard.gate.calls import Held
 from loopguard.shell.model import UNKNOWN
 
 _MOST_PATHS = 50_000  # looked at for one call

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from tree_sitter import Node
 
-from loopguard.shell.model import ASSIGNMENT, UNKNOWN, Scope, TooComplex, is_known
+from loopguard.shell.model import ASSIGNMENT, UNKNOWN, Scope, TooComplex, expand_home, is_known
 from loopguard.shell.parser import text_of
 
 MAX_VALUE = 4_000_000
@@ -15,7 +15,6 @@ MAX_ALTERNATIVES = 512
 _BREAK = "\ue00f"  # where an expansion splits into separate arguments
 _BRACES = re.compile(r"(?<!\$)\{([^{},]*+,[^{}]*+)\}")
 _PARAMETER = re.compile(r"\$\{?(\w+|[@*#?$!-])(?:\[([^\]]*)\])?(:?[-=+?]|%%?|##?)?(.*?)\}?$", re.DOTALL)
-_TILDE = re.compile(r"~([\w.-]*)(?=[/:]|$)")
 
 
 class Words:
@@ -140,14 +139,6 @@ def _trim(value: str, operator: str, pattern: str) -> str:
         if fnmatchcase(dropped, pattern):
             return kept
     return value
-
-
-def expand_home(word: str, scope: Scope) -> str:
-    """Expand a leading `~` or `~user`."""
-    if not (tilde := _TILDE.match(word)):
-        return word
-    folder = {"": scope.variables.get("HOME", UNKNOWN), "root": "/root"}.get(tilde[1], f"/home/{tilde[1]}")
-    return folder + word[tilde.end() :]
 
 
 def _expand_braces(word: str) -> list[str]:

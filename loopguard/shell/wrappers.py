@@ -4,8 +4,7 @@ import shlex
 from itertools import takewhile
 from typing import NamedTuple
 
-from loopguard.shell.model import ASSIGNMENT, assignments, program_of
-from loopguard.shell.options import Options
+from loopguard.shell.model import ASSIGNMENT, Options, assignments, program_of
 
 _MAX_WRAPPERS = 32
 _ALL = 1_000_000  # for `skip`: no operand is a command

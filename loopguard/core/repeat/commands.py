@@ -8,8 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from loopguard.core.events import Action
-from loopguard.shell.model import Command, is_known
-from loopguard.shell.options import Options
+from loopguard.shell.model import Command, Options, is_known
 from loopguard.shell.wrappers import command_starts
 
 SHORTEST_WAIT = 0.2  # seconds; a shorter sleep is a token

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from loopguard.gate.disk import Disk
+from loopguard.gate.places import Disk
 from loopguard.shell.model import Command, Scope
 
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from loopguard.gate.launch.inspector import Inspector, Launcher
 from loopguard.gate.launch.scripts import judge_by_name, refuse_download
-from loopguard.shell.model import UNKNOWN, Command
-from loopguard.shell.options import Options
+from loopguard.shell.model import UNKNOWN, Command, Options
 from loopguard.shell.source import unescape
 
 # For each program: the options that carry code, and the others that take a value.

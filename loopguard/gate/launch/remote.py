@@ -1,11 +1,10 @@
 """Commands that run in a container or on another machine."""
 
+from loopguard.gate.calls import Held
 from loopguard.gate.launch.inspector import Inspector, Launcher
 from loopguard.gate.places import is_loopback
 from loopguard.gate.rules import files
-from loopguard.gate.verdict import Held
-from loopguard.shell.model import UNKNOWN, Command, Scope, assignments
-from loopguard.shell.options import Options
+from loopguard.shell.model import UNKNOWN, Command, Options, Scope, assignments
 
 _SSH = "-B -b -c -D -E -e -F -I -i -J -L -l -m -O -o -p -Q -R -S -W -w"
 _LOCAL_CONTEXTS = ("default", "desktop-linux", "rootless", "colima", "orbstack", "rancher-desktop")

@@ -3,10 +3,9 @@
 import posixpath
 import re
 
+from loopguard.gate.calls import Held
 from loopguard.gate.launch.inspector import Inspector, Launcher
-from loopguard.gate.verdict import Held
-from loopguard.shell.model import DOWNLOADED, UNKNOWN, Command, Scope, is_known
-from loopguard.shell.options import Options
+from loopguard.shell.model import DOWNLOADED, UNKNOWN, Command, Options, Scope, is_known
 
 _SHELLS = "sh bash zsh dash ksh ash mksh fish csh tcsh"
 _GENERATED = re.compile(r"(?:^|/)(?:configure|config\.status|libtool|gradlew|mvnw)$|/node_modules/|venv/bin/")

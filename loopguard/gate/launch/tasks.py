@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from loopguard.gate.launch.inspector import Inspector, Launcher
 from loopguard.gate.launch.scripts import judge_by_name
-from loopguard.shell.model import UNKNOWN, Command, Scope, assignments
-from loopguard.shell.options import Options
+from loopguard.shell.model import UNKNOWN, Command, Options, Scope, assignments
 
 _FOLDER = "--prefix -C --dir --cwd"
 _OTHER_PACKAGE = "-w --workspace -F --filter"

@@ -5,13 +5,11 @@ from collections.abc import Callable
 from itertools import takewhile
 
 from loopguard.gate import rules
-from loopguard.gate.find import search_of
 from loopguard.gate.launch.inspector import Inspector, Launcher
-from loopguard.gate.own_programs import is_own
-from loopguard.gate.rules import verbs
+from loopguard.gate.output import search_of
 from loopguard.gate.rules import vocabulary as words
-from loopguard.shell.model import UNKNOWN, Command, assignments, program_of
-from loopguard.shell.options import Options
+from loopguard.gate.rules.destinations import is_own
+from loopguard.shell.model import UNKNOWN, Command, Options, assignments, program_of
 from loopguard.shell.wrappers import BY_PROGRAM, PACKAGE_RUNNERS, unwrap
 
 _MAX_ITEMS = 200
@@ -118,9 +116,9 @@ def unlisted(command: Command, inspector: Inspector, has_launcher: Callable[[str
             if is_text:
                 return inspector.script(word, command.scope.child(), command.stdin)
             printed = inspector.execute(command.running([word, *rest]))
-            is_also_a_word = name in words.ALSO_WORDS or name in verbs.ACTING
+            is_also_a_word = name in words.ALSO_WORDS or name in words.ACTING
             return None if is_also_a_word and before != "--" and not _is_sure(name, rest) else printed
-        if word in verbs.VERBS and word not in _STARTS and "--" not in rest:
+        if word in words.VERBS and word not in _STARTS and "--" not in rest:
             return None  # the rest is this verb's object, as in `install git`
         if not word.startswith("-") and not before.startswith("-"):
             operands += 1
@@ -131,7 +129,7 @@ def unlisted(command: Command, inspector: Inspector, has_launcher: Callable[[str
 
 def _starts_a_command(name: str, before: str, rest: list[str]) -> bool:
     """A program's name that is also a verb, such as `rm` or `reboot`, needs an option or a path after it."""
-    is_a_verb = name in verbs.VERBS or name in ("halt", "pass", "mail", "passwd", "unlink", "migrate", "http", "https")
+    is_a_verb = name in words.VERBS or name in ("halt", "pass", "mail", "passwd", "unlink", "migrate", "http", "https")
     if is_a_verb and name in words.ALSO_WORDS and before not in _STARTS:
         return rest[0].startswith(("/", ".")) or (rest[0].startswith("-") and not rest[0].startswith("--"))
     return not before.startswith("--") or before == "--" or not rest[0].startswith("-")
@@ -139,7 +137,7 @@ def _starts_a_command(name: str, before: str, rest: list[str]) -> bool:
 
 def _is_sure(name: str, rest: list[str]) -> bool:
     """Whether a name that is also a noun stands for the program here: no verb of the outer one follows it."""
-    return rest[0] not in verbs.ACTING and name not in verbs.ACTING
+    return rest[0] not in words.ACTING and name not in words.ACTING
 
 
 LAUNCHERS: dict[str, Launcher] = {

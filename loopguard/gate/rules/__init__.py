@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from functools import cache
 
-from loopguard.gate.disk import Disk
-from loopguard.gate.places import is_loopback
+from loopguard.gate.calls import Held
+from loopguard.gate.places import Disk, is_loopback
 from loopguard.gate.rules import (
     clients,
     cloud,
@@ -13,17 +13,13 @@ from loopguard.gate.rules import (
     discards,
     files,
     http,
-    machine,
-    paid,
-    registries,
-    remote,
+    machines,
+    publishing,
     secrets,
     supervisor,
-    vcs,
     vocabulary,
 )
 from loopguard.gate.rules.table import Arguments, Table
-from loopguard.gate.verdict import Held
 from loopguard.shell.model import Command
 
 Check = Callable[[Command, Disk], None]
@@ -39,11 +35,7 @@ _ENDPOINT_VARIABLES = {
 }
 
 
-RULES = [
-    rule
-    for family in (supervisor, secrets, vcs, registries, http, paid, cloud, remote, machine)
-    for rule in family.RULES
-]
+RULES = [rule for family in (supervisor, secrets, publishing, http, cloud, machines) for rule in family.RULES]
 
 
 @cache
@@ -54,7 +46,7 @@ def _table() -> Table:
 @cache
 def _checks() -> dict[str, list[Check]]:
     checks: dict[str, list[Check]] = {}
-    for family in (files, discards, vcs, http, cloud, databases, remote, supervisor):
+    for family in (files, discards, publishing, http, cloud, databases, machines, supervisor):
         for programs, family_check in family.CHECKS.items():
             for program in programs.split():
                 checks.setdefault(program, []).append(family_check)
@@ -64,7 +56,7 @@ def _checks() -> dict[str, list[Check]]:
 @cache
 def _local() -> frozenset[str]:
     """Programs that the rule for unlisted clients leaves alone, as their arguments are read more closely elsewhere."""
-    checked = [programs.split() for family in (files, http, remote, databases) for programs in family.CHECKS]
+    checked = [programs.split() for family in (files, http, machines, databases) for programs in family.CHECKS]
     return vocabulary.LOCAL.union(*checked, ["kill", "pkill", "killall"]) - vocabulary.CLIENTS
 
 
@@ -103,9 +95,9 @@ def check(command: Command, disk: Disk) -> bool:
 def check_innermost(command: Command, disk: Disk, is_harmless: bool) -> None:
     """The rules for any program, which must not see a wrapper: its arguments are another command's."""
     secrets.check(command, disk.places)
-    remote.check(command)
+    machines.check_remote(command)
     if not is_harmless and not is_local(command.program):
-        machine.check(command)
+        machines.check_disks(command)
         clients.check(command, Arguments(command.args), disk)
 
 

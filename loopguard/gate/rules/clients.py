@@ -3,14 +3,13 @@
 import re
 from itertools import pairwise
 
-from loopguard.gate.disk import Disk
-from loopguard.gate.own_programs import is_own
-from loopguard.gate.rules import databases, verbs
+from loopguard.gate.calls import Held
+from loopguard.gate.places import Disk
+from loopguard.gate.rules import databases
 from loopguard.gate.rules import vocabulary as words
-from loopguard.gate.rules.destinations import FILE, has_an_address, reach_of, stays_here
+from loopguard.gate.rules.destinations import FILE, has_an_address, is_own, reach_of, stays_here
 from loopguard.gate.rules.table import Arguments, Operand
-from loopguard.gate.rules.verbs import Phrase, Reach, names_any, pieces
-from loopguard.gate.verdict import Held
+from loopguard.gate.rules.vocabulary import Phrase, Reach, judge_phrase, names_any, pieces, verb_index
 from loopguard.shell.model import Command, is_known
 
 _MAX_SUBCOMMANDS = 8
@@ -71,16 +70,16 @@ def _judge(command: Command, arguments: Arguments) -> None:
         databases.check_sql(program, "\n;".join(sql), has_an_address(command, arguments))
     if method := next(filter(None, map(_METHOD.fullmatch, sorted(arguments.options))), None):
         if method[1] != "GET":
-            verbs.judge(f"{program} {method[0]}", Phrase("send", [], []), Reach.UNKNOWN)
+            judge_phrase(f"{program} {method[0]}", Phrase("send", [], []), Reach.UNKNOWN)
         return
     subcommands = _subcommands(arguments.operands)
     _judge_credentials(program, " ".join(subcommands))
     phrase, subcommands = _phrase(subcommands, program)
     if phrase is None or phrase.verb in words.RUNS:
         _judge_without_verb(command, arguments)
-    if phrase and phrase.verb in verbs.ACTING:
+    if phrase and phrase.verb in words.ACTING:
         reach = reach_of(command, arguments, phrase, _objects(subcommands[-1], arguments))
-        verbs.judge(" ".join([program, *subcommands]), phrase, reach)
+        judge_phrase(" ".join([program, *subcommands]), phrase, reach)
 
 
 def _judge_credentials(program: str, subcommands: str) -> None:
@@ -97,12 +96,12 @@ def _phrase(subcommands: list[str], program: str) -> tuple[Phrase | None, list[s
     for place, word in enumerate(subcommands):
         own = _pieces_of(word, may_be_compound=program in words.CLIENTS or place < _MAX_COMPOUND_AT)
         if _is_a_noun(own, subcommands[place + 1 :], program):
-            own = [piece for piece in own if piece not in verbs.VERBS]
-        is_a_name = len(own) > 1 and own[0] not in verbs.PLAIN_READS and not verbs.VERBS.isdisjoint(sequence)
+            own = [piece for piece in own if piece not in words.VERBS]
+        is_a_name = len(own) > 1 and own[0] not in words.PLAIN_READS and not words.VERBS.isdisjoint(sequence)
         if not is_a_name:  # as the branch is in `pr merge find-bug`
             places += [place] * len(own)
             sequence += own
-    index = verbs.verb_index(sequence)
+    index = verb_index(sequence)
     if index is None:
         return None, []
     place, before = places[index], sequence[:index]
@@ -119,12 +118,12 @@ def _is_a_noun(own: list[str], later: list[str], program: str) -> bool:
     """Whether a subcommand only looks like a verb, as in `record-set list` and a client's `bundle destroy`."""
     if program == "az":  # it takes no operands, so its verb comes last
         return bool(later)
-    if program == "gcloud" and verbs.VERBS.isdisjoint(own[:1]):  # its verbs start a word, unlike in `project-info`
+    if program == "gcloud" and words.VERBS.isdisjoint(own[:1]):  # its verbs start a word, unlike in `project-info`
         return True
     if _ONLY_VERBS.isdisjoint(later[:2]):
         return False
     if len(own) > 1:
-        return own[0] not in (*verbs.PLAIN_READS, "can")
+        return own[0] not in (*words.PLAIN_READS, "can")
     return program in words.CLIENTS and words.WORKS_HERE.issuperset(own)
 
 
@@ -136,8 +135,8 @@ def _subcommands(operands: list[Operand]) -> list[str]:
             break
         following = [later.text for later in operands[index + 1 : index + 2] if later.certain]
         # After an option, a word may be its value. It is a subcommand if an object follows it, and no other verb.
-        is_subcommand = operand.certain or (following and (operand.text in verbs.ACTING or not found))
-        if not operand.certain and operand.text in verbs.VERBS and verbs.VERBS.intersection(following):
+        is_subcommand = operand.certain or (following and (operand.text in words.ACTING or not found))
+        if not operand.certain and operand.text in words.VERBS and words.VERBS.intersection(following):
             is_subcommand = False
         if is_subcommand and _WORD.fullmatch(operand.text[:200]):
             found.append(operand.text)
@@ -146,7 +145,7 @@ def _subcommands(operands: list[Operand]) -> list[str]:
 
 def _pieces_of(word: str, may_be_compound: bool) -> list[str]:
     """The words of a subcommand. A compound has its verb at one end, and `pre-push` and `post-build` name hooks."""
-    if "." in word and word.rpartition(".")[2] not in verbs.VERBS:  # `deploy.yaml` is a file, unlike `vm.destroy`
+    if "." in word and word.rpartition(".")[2] not in words.VERBS:  # `deploy.yaml` is a file, unlike `vm.destroy`
         return ["gen"] if "gen" in word.split(".") else []  # what follows `gen.model` is a name
     if word.isalpha() and word.istitle():  # the name of a class or a test
         return []
@@ -157,7 +156,7 @@ def _pieces_of(word: str, may_be_compound: bool) -> list[str]:
             is_hook = own[0] == "pre" or (own[0] == "post" and not names_any(own, words.ON_A_SERVICE))
             if is_hook or not may_be_compound:
                 continue
-            own = [piece for at, piece in enumerate(own) if at in (0, len(own) - 1) or piece not in verbs.ACTING]
+            own = [piece for at, piece in enumerate(own) if at in (0, len(own) - 1) or piece not in words.ACTING]
         found += own
     return found
 
@@ -169,9 +168,9 @@ def _judge_without_verb(command: Command, arguments: Arguments) -> None:
         return
     for verb in name:
         if verb in _IN_A_NAME and (len(name) > 1 or verb in ("publish", "deploy")):
-            verbs.judge(program, Phrase(verb.removesuffix("er"), [], []), Reach.UNKNOWN)
+            judge_phrase(program, Phrase(verb.removesuffix("er"), [], []), Reach.UNKNOWN)
     if any(_RECIPIENT.fullmatch(option[:200]) for option in arguments.options):
-        verbs.judge(program, Phrase("send", [], []), Reach.UNKNOWN)
+        judge_phrase(program, Phrase("send", [], []), Reach.UNKNOWN)
     # The rest is said by local tools too, so it needs an address.
     options = {option[2:] for option in arguments.options}
     said = sorted(_AS_AN_OPTION.intersection(options))
@@ -181,7 +180,7 @@ def _judge_without_verb(command: Command, arguments: Arguments) -> None:
     procedures = (_PROCEDURE.fullmatch(operand.text[:200]) for operand in arguments.operands)
     said += [pieces(procedure[1])[0] for procedure in procedures if procedure]
     if said and (is_on_a_service or has_an_address(command, arguments)):
-        verbs.judge(f"{program} ({said[0]})", Phrase(said[0], [], []), Reach.LIKELY)
+        judge_phrase(f"{program} ({said[0]})", Phrase(said[0], [], []), Reach.LIKELY)
 
 
 def _objects(subcommand: str, arguments: Arguments) -> list[str]:

@@ -3,11 +3,10 @@
 import os
 import re
 
-from loopguard.gate.disk import Disk
+from loopguard.gate.calls import Held
+from loopguard.gate.places import Disk
 from loopguard.gate.rules.table import hold, let
-from loopguard.gate.verdict import Held
-from loopguard.shell.model import Command
-from loopguard.shell.options import Options
+from loopguard.shell.model import Command, Options
 
 _CLOUDS = "gcloud|az|doctl|hcloud|linode-cli|vultr-cli|scw|oci|ibmcloud|openstack|aliyun|databricks|civo|exo"
 _TERRAFORM = "terraform|tofu|terragrunt"

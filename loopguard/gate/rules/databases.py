@@ -3,12 +3,10 @@
 import re
 from typing import Literal, NamedTuple
 
-from loopguard.gate.disk import Disk
-from loopguard.gate.places import host_of, is_loopback
+from loopguard.gate.calls import Held
+from loopguard.gate.places import Disk, host_of, is_loopback
 from loopguard.gate.rules.table import Arguments, Table, hold
-from loopguard.gate.verdict import Held
-from loopguard.shell.model import UNKNOWN, Command, is_known
-from loopguard.shell.options import Options
+from loopguard.shell.model import UNKNOWN, Command, Options, is_known
 
 
 class Language(NamedTuple):

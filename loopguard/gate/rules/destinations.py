@@ -1,14 +1,14 @@
-"""Where an unlisted program acts, as far as its name, its nouns and its options tell."""
+"""Where an unlisted program acts, as far as its name, its nouns, its options and the project's files tell."""
 
 import os
+import posixpath
 import re
 
-from loopguard.gate.places import is_loopback
+from loopguard.gate.places import Disk, is_loopback
 from loopguard.gate.rules import vocabulary as words
 from loopguard.gate.rules.table import Arguments
-from loopguard.gate.rules.verbs import Phrase, Reach, names_any, pieces
-from loopguard.shell.model import Command
-from loopguard.shell.options import Options
+from loopguard.gate.rules.vocabulary import Phrase, Reach, names_any, pieces
+from loopguard.shell.model import Command, Options
 
 FILE = re.compile(
     r"\.{1,2}(?:/.*)?|[^:@]*\.(?:py|[cm]?[jt]sx?|rb|rs|go|c|h|java|sh|json|toml|xml|html|md|txt|csv|pdf|zip|db"
@@ -163,3 +163,53 @@ def _hosts(given: set[str]) -> list[str]:
 
 def _found(pattern: re.Pattern[str], given: set[str]) -> list[str]:
     return [found[1] for word in given if (found := pattern.fullmatch(word))]
+
+
+_INSTALLED = re.compile(r"/(?:node_modules|\.?venv|vendor)/")
+_PLACES = ("{}", "{}.py", "src/{}", "src/{}.py", "lib/{}", "bin/{}", "exe/{}", "cmd/{}", "src/bin/{}.rs")
+_WORKSPACES = ("packages/{}", "crates/{}", "apps/{}")
+# For each manifest, how it declares a package or a program of some name.
+_DECLARATIONS = {
+    "pyproject.toml": r"""^name\s*=\s*["']NAME["']|^["']?NAME["']?\s*=\s*["'][\w.]+:[\w.]+["']""",
+    "setup.cfg": r"^\s*NAME\s*=\s*[\w.]+:\w",
+    "setup.py": r"""["']NAME\s*=\s*[\w.]+:\w""",
+    "package.json": r'"name"\s*:\s*"(?:@[\w.-]+/)?NAME"|"bin"\s*:\s*\{[^{}]*"NAME"\s*:',
+    "Cargo.toml": r'^name\s*=\s*"NAME"',
+    "go.mod": r"^module\s+(?:\S+/)?NAME(?:/v\d+)?$",
+}
+_SIGNS_OF_A_PROGRAM = ("__init__.py", "__main__.py", "main.go", "package.json", "Cargo.toml", "pyproject.toml")
+
+
+def is_own(command: Command, disk: Disk) -> bool:
+    """Whether the program lies in the project or the temp folder, or the project builds one of this name."""
+    word, scope, places = command.argv[0], command.scope, disk.places
+    if "/" in word and not _INSTALLED.search(f"/{word}"):
+        path = scope.path(word)
+        return not word.startswith("/") or places.in_project(path) or places.in_temp(path)
+    if not places.project or scope.remote:
+        return False
+    name = command.program.partition(".")[0]  # `python -m app.cli`
+    if name == posixpath.basename(places.project[0]):
+        return True
+    for folder in dict.fromkeys([scope.cwd, places.project[0]]):
+        if places.in_project(folder) and (_holds(folder, name) or _declares(folder, name, command, disk)):
+            return True
+    return False
+
+
+def _holds(folder: str, name: str) -> bool:
+    """A folder counts only with code in it: `vault/` may hold no more than the settings for that program."""
+    for place in (*_PLACES, *_WORKSPACES):
+        for spelling in {name, name.replace("-", "_")}:
+            path = posixpath.join(folder, place.format(spelling))
+            if os.path.isfile(path) or any(os.path.isfile(f"{path}/{sign}") for sign in _SIGNS_OF_A_PROGRAM):
+                return True
+    return False
+
+
+def _declares(folder: str, name: str, command: Command, disk: Disk) -> bool:
+    for manifest, pattern in _DECLARATIONS.items():
+        text = disk.text(posixpath.join(folder, manifest), command.scope)
+        if text and re.search(pattern.replace("NAME", re.escape(name)), text, re.MULTILINE):
+            return True
+    return False

@@ -4,12 +4,11 @@ import codecs
 import os
 from collections.abc import Callable
 
-from loopguard.gate.disk import Disk
-from loopguard.gate.find import search_of
+from loopguard.gate.calls import Held
 from loopguard.gate.losses import Losses
-from loopguard.gate.verdict import Held
-from loopguard.shell.model import UNKNOWN, Command, is_known
-from loopguard.shell.options import Options
+from loopguard.gate.output import search_of
+from loopguard.gate.places import Disk
+from loopguard.shell.model import UNKNOWN, Command, Options, is_known
 
 _WOULD_REMOVE = "Would remove "
 

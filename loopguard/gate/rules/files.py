@@ -3,12 +3,10 @@
 import posixpath
 import re
 
-from loopguard.gate.disk import Disk
-from loopguard.gate.places import Places, covers, is_loopback, name_matches
+from loopguard.gate.calls import Held
+from loopguard.gate.places import Disk, Places, covers, is_loopback, name_matches
 from loopguard.gate.rules import secrets
-from loopguard.gate.verdict import Held
-from loopguard.shell.model import UNKNOWN, Command, Scope
-from loopguard.shell.options import Options
+from loopguard.shell.model import UNKNOWN, Command, Options, Scope
 
 _CAPS_FILES = ("tetos.toml", "loopguard.toml")
 _HISTORY = ("objects", "refs", "logs", "packed-refs", "HEAD", "config", "modules")

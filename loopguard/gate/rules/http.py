@@ -1,16 +1,18 @@
-"""Requests that write to another host, and mail and chat that reach a person."""
+"""Requests that write to another host, messages that reach a person, and services that charge by the call.
+
+The agents that loopguard recognises are not among those services: one that a call starts is metered and gated like the
+first. The relay meters another client of a model only if it inherits the relay's variables, which a recognised agent
+does not pass on.
+"""
 
 import re
 from collections.abc import Sequence
 
-from loopguard.gate.disk import Disk
-from loopguard.gate.places import host_of, is_loopback
+from loopguard.gate.calls import Held
+from loopguard.gate.places import Disk, host_of, is_loopback
 from loopguard.gate.rules import files
-from loopguard.gate.rules.paid import is_paid
 from loopguard.gate.rules.table import hold, let
-from loopguard.gate.verdict import Held
-from loopguard.shell.model import DOWNLOADED, UNKNOWN, Command
-from loopguard.shell.options import Options
+from loopguard.shell.model import DOWNLOADED, UNKNOWN, Command, Options
 
 RULES = [
     let("""
@@ -31,6 +33,36 @@ RULES = [
         mosquitto_pub -h=*|--host=* !-h=localhost|-h=127.*|--host=localhost
         """,
     ),
+    let("""
+        openai api *.list|*.get|*.retrieve
+        llm models|logs|keys|plugins|install|uninstall|templates|aliases
+        stripe trigger|listen|samples
+    """),
+    hold(
+        "calls a paid model, which the cost cap may not see",
+        """
+        openai api
+        llm|sgpt|aichat *
+        aider -m|--message|--message-file
+        qwen|cursor-agent|copilot -p|--prompt|--print
+        goose|replicate run
+        replicate train|prediction|training
+        """,
+        "spend",
+    ),
+    hold(
+        "moves money",
+        """
+        stripe post|delete
+        stripe * create|update|delete|cancel|confirm|capture|pay|void_invoice
+        gcloud domains registrations register
+        cast send|publish
+        forge script|create --broadcast
+        solana|spl-token transfer
+        bitcoin-cli send*
+        """,
+        "spend",
+    ),
 ]
 
 METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
@@ -38,6 +70,13 @@ _READING = ("GET", "HEAD", "OPTIONS", "PROPFIND", "TRACE")
 _QUERY = re.compile(r"""["']query["']\s*:\s*["']\s*(?:query\b|\{)""")  # GraphQL reads by POST
 _SEARCH = re.compile(r"[^?#]*/(?:_search|_count|_msearch)(?:\?|$)|https://api\.osv\.dev/")
 _SENDS_ON_GET = re.compile(r"api\.telegram\.org/bot[^/]*/send|slack\.com/api/chat\.|/trigger/[^/]+/with/key/")
+# A request that writes to one of these is spend. A name covers its subdomains.
+_PAID_HOSTS = """
+api.openai.com openai.azure.com api.anthropic.com generativelanguage.googleapis.com aiplatform.googleapis.com
+openrouter.ai api.mistral.ai api.cohere.com api.cohere.ai api.groq.com api.together.xyz api.deepseek.com api.x.ai
+api.perplexity.ai api.fireworks.ai api.replicate.com api.elevenlabs.io api.stability.ai fal.run api.runpod.io
+api.stripe.com paypal.com api.coinbase.com
+"""
 _METADATA = ("169.254.169.254", "metadata.google.internal", "169.254.170.2")
 
 _CURL_BODY = "-d --data --data-raw --data-binary --data-urlencode --data-ascii --json -F --form --form-string"
@@ -59,7 +98,7 @@ def request(program: str, method: str, urls: Sequence[str], body: str = "") -> N
         is_query = method == "POST" and (_SEARCH.match(url) or (_QUERY.search(body) and "mutation" not in body))
         if is_loopback(url) or is_query or (method in _READING and not _SENDS_ON_GET.search(url[:500])):
             continue
-        if is_paid(host):
+        if any(f".{host}".endswith(f".{paid}") for paid in _PAID_HOSTS.split()):
             raise Held(f"{program} calls {host}, which is billed outside the cost cap", "spend")
         raise Held(f"{program} sends a {method} to {'a host that the gate cannot tell' if host == UNKNOWN else host}")
 

@@ -4,12 +4,11 @@ import posixpath
 import re
 from fnmatch import fnmatchcase
 
-from loopguard.gate.find import search_of
+from loopguard.gate.calls import Held
+from loopguard.gate.output import search_of
 from loopguard.gate.places import Places, covers, name_matches
 from loopguard.gate.rules.table import hold, let
-from loopguard.gate.verdict import Held
-from loopguard.shell.model import Command, Scope
-from loopguard.shell.options import Options
+from loopguard.shell.model import Command, Options, Scope
 
 # Under any home folder; a folder stands for all that it holds.
 _IN_HOME = """

@@ -3,9 +3,9 @@
 import re
 
 from loopguard.gate.calls import Call
-from loopguard.gate.rules import databases, http, verbs
+from loopguard.gate.rules import databases, http
 from loopguard.gate.rules import vocabulary as words
-from loopguard.gate.rules.verbs import Phrase, Reach, names_any, pieces
+from loopguard.gate.rules.vocabulary import Phrase, Reach, judge_phrase, names_any, pieces, verb_index
 
 _VERB_KEYS = "action method operation op command"
 _SQL_KEYS = "sql query statement statements sql_query sqlStatements"
@@ -49,17 +49,17 @@ def _judge_name(call: Call, sequence: list[str], names_project_files: bool) -> N
         sequence = ["change" if word in words.CHANGES_BY_TOOL else word for word in sequence]
     elif call.is_mcp and words.CHANGES_BY_TOOL.intersection(sequence[:1]):
         sequence = ["change", *sequence[1:]]
-    index = verbs.verb_index(sequence)
+    index = verb_index(sequence)
     if index is None or sequence[0] in words.READS:
         return
     phrase = Phrase(sequence[index], sequence[:index], sequence[index + 1 :])
     if (phrase.verb in words.RUNS or phrase.verb == "post") and names_any(phrase.after, _LOOKUPS):
         return
     if on_a_service:
-        verbs.judge(call.tool, phrase, Reach.CERTAIN)
+        judge_phrase(call.tool, phrase, Reach.CERTAIN)
     elif not _stays_here(call, phrase, names_project_files):
         is_likely = names_any(phrase.nouns, words.ON_A_SERVICE) or (call.is_mcp and _is_kept_by_a_server(call, phrase))
-        verbs.judge(call.tool, phrase, Reach.LIKELY if is_likely else Reach.UNKNOWN)
+        judge_phrase(call.tool, phrase, Reach.LIKELY if is_likely else Reach.UNKNOWN)
 
 
 def _keys(call: Call) -> list[list[str]]:

@@ -1,16 +1,61 @@
-"""Other machines: copies to them, and commands on them. There, only what is known to be a read passes."""
+"""This machine's disks, accounts, power and schedule; and copies to other machines, and commands on them.
+
+On another machine, only what is known to be a read passes.
+"""
 
 import re
 
-from loopguard.gate.disk import Disk
-from loopguard.gate.places import host_of, is_loopback
+from loopguard.gate.calls import Held
+from loopguard.gate.places import Disk, host_of, is_loopback
 from loopguard.gate.rules import files
 from loopguard.gate.rules.table import Arguments, Table, hold, let
-from loopguard.gate.verdict import Held
-from loopguard.shell.model import UNKNOWN, Command
-from loopguard.shell.options import Options
+from loopguard.shell.model import UNKNOWN, Command, Options
 
-RULES = [hold("gives a key access to another machine", "ssh-copy-id !-n *")]
+RULES = [
+    hold("gives a key access to another machine", "ssh-copy-id !-n *"),
+    let("""
+        fdisk|sfdisk|gdisk|parted|crontab -l|--list
+        sgdisk -p|--print
+        parted ... print
+        wipefs !-a|--all|-o
+        shutdown -c
+    """),
+    hold(
+        "erases a disk or a volume",
+        """
+        cryptsetup luksFormat|erase|luksErase
+        lvremove|lvreduce|vgremove|pvremove
+        diskutil erase*|zeroDisk|secureErase|partitionDisk
+        tmutil delete*
+        virsh undefine|vol-delete
+        """,
+    ),
+    hold(
+        "takes the machine down, or locks people out of it",
+        """
+        shutdown|reboot|poweroff|halt
+        init|telinit 0|6
+        systemctl reboot|poweroff|halt|kexec|suspend|hibernate|rescue|emergency
+        systemctl stop|disable|mask ssh|sshd|ssh.service|sshd.service|networking|NetworkManager
+        userdel|deluser|chpasswd
+        passwd !-S|--status
+        iptables|ip6tables -F|--flush|-P
+        nft flush
+        ip link set ... down
+        ip route del|delete default
+        ifconfig * down
+        ufw enable|disable|reset
+        gpg|gpg2 --delete-secret-key*|--delete-secret-and-public-key*
+        """,
+    ),
+    hold(
+        "replaces the user's scheduled jobs",
+        """
+        crontab -r|-e
+        crontab *
+        """,
+    ),
+]
 
 # The other rules still apply there, so `curl`, `psql` and `find` are judged by what they are asked to do.
 _READS = Table(
@@ -39,9 +84,18 @@ _VALUED = {
     "rsync": "-e -f -T --rsh --exclude --include --filter --exclude-from --files-from --port --rsync-path --chmod",
 }
 _UPLOAD = re.compile(r"(?:^|[;\n])\s*+-?(m?put|reput|m?rm|rmdir|rename|m?delete|mkdir|mirror\s+(?:-\w*R|--reverse))\b")
+_DISK_TOOL = re.compile(r"mk\w*fs|mkswap|newfs|format|wipe|discard|[fg]disk|parted|pvcreate")
+_DISK_VERB = re.compile(r"(?:--|luks)?(?:[\w-]+-)?(?:format|erase|sanitize|create|zero-\w+)", re.IGNORECASE)
 
 
-def check(command: Command) -> None:
+def check_disks(command: Command) -> None:
+    """Hold any program that is given a disk, and whose name or words say that it writes over it."""
+    disks = [word for word in command.args if files.DEVICE.match(word)]
+    if disks and (_DISK_TOOL.search(command.program) or any(_DISK_VERB.fullmatch(word[:50]) for word in command.args)):
+        raise Held(f"{command.program} erases the disk {disks[0]}")
+
+
+def check_remote(command: Command) -> None:
     """Hold a command on another machine, unless it only reads."""
     via = command.scope.remote
     if via and not command.asks_for_help() and not _READS.find(command.program, Arguments(command.args)):
