@@ -10,8 +10,7 @@ from loopguard.cli import starting
 from loopguard.cli.common import DEFAULT_JOB, JobName, argument, job_here, switch
 from loopguard.cli.flags import SettingsRequest, take_ask_via, with_settings_flags
 from loopguard.errors import UsageError
-from loopguard.store import last_start
-from loopguard.store.last_start import Start
+from loopguard.store.latest import Start, load_start
 from loopguard.supervisor.job import Invocation
 
 RUN_EPILOG = r"""Examples:
@@ -71,7 +70,7 @@ def resume(
 
     The environment, the caps file and a prompt file are taken as they are now. --fresh and --detach are not repeated.
     """
-    start = last_start.load(job_here(name))
+    start = load_start(job_here(name))
     with TemporaryFile() if start.piped_prompt else open(os.devnull, "r+b") as prompt:
         prompt.write(os.fsencode(start.piped_prompt))
         prompt.seek(0)

@@ -22,7 +22,7 @@ from loopguard.contain.own_process import hide
 from loopguard.errors import UsageError
 from loopguard.settings import Loaded, flag_names
 from loopguard.settings.topic import VARIABLE
-from loopguard.store.last_start import Start
+from loopguard.store.latest import Start
 from loopguard.supervisor.job import Invocation, Supervisor
 from loopguard.supervisor.person.detaching import Detachment
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from loopguard.doctor import agents, check, folder, machine, ntfy
-from loopguard.doctor.finding import Finding
+from loopguard.doctor import agents, trials
+from loopguard.doctor.trials import Finding
 from loopguard.errors import UsageError
 from loopguard.settings import Loaded
 from loopguard.settings.model import DEFAULTS
@@ -20,13 +20,13 @@ def examine(where: Path, load: Callable[[Path], Loaded], *, sends: bool = False)
         loaded = Loaded(DEFAULTS, {}, None, (), ())
         yield Finding("caps file", "fault", str(error))
     else:
-        yield from folder.caps_file(loaded)
-        yield from folder.prompt(where, loaded.settings)
-        yield from check.programs(where, loaded.settings)
-    yield folder.state()
-    yield folder.git(where, loaded.settings)
-    yield from machine.backends(loaded.settings)
-    yield machine.bubblewrap(loaded.settings)
-    yield from machine.isolation(loaded.settings)
-    yield from ntfy.trial(loaded.settings, sends=sends)
+        yield from trials.caps_file(loaded)
+        yield from trials.prompt(where, loaded.settings)
+        yield from trials.check_programs(where, loaded.settings)
+    yield trials.state()
+    yield trials.git(where, loaded.settings)
+    yield from trials.backends(loaded.settings)
+    yield trials.bubblewrap(loaded.settings)
+    yield from trials.isolation(loaded.settings)
+    yield from trials.ask_via(loaded.settings, sends=sends)
     yield from agents.installed(where, loaded.settings)

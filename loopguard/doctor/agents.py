@@ -16,7 +16,7 @@ from loopguard.core.programs import Finished, RunProgram
 from loopguard.core.registry import AGENTS
 from loopguard.core.text.words import last_line
 from loopguard.doctor import stub_model
-from loopguard.doctor.finding import Finding
+from loopguard.doctor.trials import Finding
 from loopguard.metering.fields import parse, table, text
 from loopguard.settings import Settings
 

@@ -14,8 +14,8 @@ from loopguard.onboarding.plans import FoundPlan, find_plans
 from loopguard.onboarding.project import Project
 from loopguard.onboarding.suites import Suite, find_suites
 from loopguard.settings import KEYS
+from loopguard.settings.files import assignment
 from loopguard.settings.model import DEFAULTS
-from loopguard.settings.writing import assignment
 
 FIX_TESTS = "Make the failing tests pass. Do not change the tests."
 WORK_ON_PLAN = "Work on the plan."

@@ -1,14 +1,21 @@
-"""Reading a small text file, and a caps file's TOML, with faults put in the user's terms."""
+"""A caps file's text: reading it, with faults put in the user's terms, and writing TOML that reads back the same."""
 
 import re
-from collections.abc import Iterator
+import tomllib
+from collections.abc import Iterator, Mapping
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from loopguard.errors import UsageError
+from loopguard.settings.kinds import TOPIC
+from loopguard.settings.model import KEYS, Key, Settings, price_key
 
 MAX_FILE_SIZE = 256 * 1024
 MAX_KEY_DEPTH = 16
+COMMENT_COLUMN = 32
 SMART_QUOTES = "“”„‘’«»"
 
 
@@ -37,8 +44,6 @@ def read_text(path: Path, label: str) -> str:
 
 def parse_toml(text: str, label: str) -> dict[str, Any]:
     """The tables of a TOML text."""
-    import tomllib
-
     # tomllib takes quadratic time over a key's dots.
     part = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
     if text.count(".") > MAX_KEY_DEPTH and re.search(rf"(?m)(?:^|[\[{{,])(?:{part}\.){{{MAX_KEY_DEPTH}}}", text):
@@ -94,3 +99,40 @@ def _cause(fault: str, line: str, label: str) -> str:
         cured = bare.lower() if bare.lower() in ("true", "false") else f"{quote}{bare}{quote}"
         return f"TOML needs quotes round all but plain numbers, true and false. Write {shown(key)} = {shown(cured)}"
     return f'this is not valid TOML ({shown(fault)}). Write key = "value", and a list as ["a", "b"]'
+
+
+def assignment(key: Key, value: Any, comment: str = "", *, disabled: bool = False) -> str:
+    """One `key = value` line, as it stands under the key's own table; a `disabled` one is commented out."""
+    if key.kind is TOPIC and value is not None:
+        return f"# {key.name} is set ({comment}), and is not shown: it is a secret"
+    line = f"{'# ' * disabled}{key.name.rpartition('.')[2]} = {_literal(key.kind.write(value))}"
+    return f"{line:<{COMMENT_COLUMN - 2}}  # {comment}" if comment else line
+
+
+def effective_toml(settings: Settings, sources: Mapping[str, str]) -> str:
+    """Every setting, each with its source in a comment."""
+
+    def section(heading: str, values: list[tuple[Key, Any]]) -> str:
+        lines = (assignment(key, value, sources.get(key.name, "default")) for key, value in values)
+        return "\n".join((heading, *lines)) + "\n"
+
+    sections = [
+        section(heading, [(key, key.value_in(settings)) for key in keys])
+        for heading, keys in groupby(KEYS.values(), _heading)
+    ]
+    sections += [
+        section(f"[prices.{_literal(model)}]", [(price_key(model, field), usd) for field, usd in prices.items()])
+        for model, prices in settings.prices.items()
+    ]
+    return "\n".join(sections)
+
+
+def _heading(key: Key) -> str:
+    return f"# {key.group}" if key.group else f"[{key.name.partition('.')[0]}]"
+
+
+def _literal(value: Any) -> str:
+    """A value as TOML on one line. tomli-w alone would give each item of a list a line."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    return tomli_w.dumps({"value": value}).removeprefix("value = ").removesuffix("\n")

@@ -1,8 +1,49 @@
-"""Finding the run that a person means when they name a job."""
+"""What a job did last: the start that `resume` repeats, and the run that a person means when they name the job."""
 
+import json
+import os
+from typing import NamedTuple
+
+from loopguard.core.events import Json
 from loopguard.core.state import RunState
+from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
 from loopguard.store.places import JobFolder, RunFolder
+
+_START_FILE = "last-start.json"
+
+
+class Start(NamedTuple):
+    """The command line of `run`, with its settings as they were typed. It holds no variable of the environment."""
+
+    command: list[str]
+    config: str | None
+    flags: Json
+    sets: list[str]
+    as_json: bool = False
+    quiet: bool = False
+    piped_prompt: str = ""  # it cannot be read again from where it came; bytes, as `os.fsdecode` spells them
+    had_topic_variable: bool = False  # whether `ask_via` was in the environment, which `resume` must be given again
+
+
+def save_start(job: JobFolder, start: Start) -> None:
+    draft = job.path / f"{_START_FILE}.new"
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="ascii") as file:
+        json.dump(start._asdict(), file)
+    draft.replace(job.path / _START_FILE)
+
+
+def load_start(job: JobFolder) -> Start:
+    path = job.path / _START_FILE
+    try:
+        stored = json.loads(path.read_bytes())
+        return Start(**{field: stored[field] for field in Start._fields if field in stored})
+    except FileNotFoundError:
+        raise UsageError(
+            "this job has no start to repeat. Check the folder and --name, or start it with `loopguard run`"
+        ) from None
+    except (ValueError, TypeError):
+        raise UsageError(f"{path} is damaged. Start the job with `loopguard run`, which writes it anew") from None
 
 
 def latest_run(job: JobFolder, *, loops_only: bool = False) -> RunFolder | None:

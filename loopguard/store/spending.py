@@ -1,15 +1,151 @@
-"""All the spending that is on record, for `loopguard spend`."""
+"""What all of this user's jobs have spent, and what each may be about to spend.
 
+Every run appends to one file a day. A row is one write, so runs need no lock. The files outlive the runs.
+"""
+
+import json
+import os
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from loopguard.core.events import AgentSeen, RunStarted, Usage
+from loopguard.core.events import AgentSeen, BillingKind, RunStarted, Usage
 from loopguard.core.money.spend import NOTIONAL, Spending
 from loopguard.errors import UsageError
-from loopguard.store.daily import DAY, SpendingReader
 from loopguard.store.journal import Reader
 from loopguard.store.places import JobFolder, RunFolder, state_root
+
+DAY = 86400
+DAYS_KEPT = 400
+_MINUTE = 60
+_RESERVE_LASTS = 900  # seconds; a run that crashed never withdraws its own
+
+
+class SpendingReader:
+    """Reads each row once, with only the dollars that it adds."""
+
+    def __init__(self, root: Path) -> None:
+        self.folder = root / "spending"
+        self.latest: dict[str, Spending] = {}  # by run
+        self._offsets: dict[int, int] = {}
+
+    def days(self) -> list[int]:
+        """The days since the epoch that have a file."""
+        try:
+            stems = [name.removesuffix(".jsonl") for name in os.listdir(self.folder)]
+        except FileNotFoundError:
+            return []
+        return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+    def path(self, day: int) -> str:
+        """A day's file."""
+        return f"{self.folder}/{day}.jsonl"
+
+    def new_rows(self, day: int) -> Iterator[Spending]:
+        """The rows of that day that have not been read yet."""
+        offset = self._offsets.setdefault(day, 0)
+        with suppress(OSError):  # a ledger that cannot be used is reported when a row is added
+            if os.path.getsize(self.path(day)) <= offset:
+                return
+            with open(self.path(day), "rb") as file:
+                file.seek(offset)
+                for line in file:
+                    if not line.endswith(b"\n"):  # it is still being written
+                        return
+                    self._offsets[day] += len(line)
+                    if line.strip() and (row := self._parse(line)):
+                        yield row
+
+    def _parse(self, line: bytes) -> Spending | None:
+        try:
+            row = Spending(*json.loads(line)[: len(Spending._fields)])
+            usd, total = float(row.usd), float(row.total)
+            before = self.latest.get(row.run)
+            if before and not row.is_move:  # what a run reports again after a crash does not raise its total
+                usd, total = min(usd, max(total - before.total, 0)), max(total, before.total)
+            row = row._replace(at=float(row.at), usd=usd, total=total, reserve=float(row.reserve))
+        except (ValueError, TypeError, KeyError):
+            return None
+        self.latest[row.run] = row
+        return row
+
+
+class DayTotals(NamedTuple):
+    """The last 24 hours, as one run must count them."""
+
+    spent: float
+    reserved: float  # for other runs' next requests
+
+
+class _Minute(NamedTuple):
+    """The rows of one minute, summed so that memory does not grow with the requests. They leave the day together."""
+
+    last_at: float
+    usd: defaultdict[BillingKind, float]
+
+
+class DailyLedger:
+    """Appends this run's spending, and sums all runs' over 24 hours."""
+
+    def __init__(self, root: Path, run: str) -> None:
+        self._reader = SpendingReader(root)
+        self._run = run
+        self._pruned_on = 0
+        self._recent: deque[_Minute] = deque()
+        self._sums: defaultdict[BillingKind, float] = defaultdict(float)
+        self._last_paid: dict[tuple[str, str], Spending] = {}  # by job
+        self._last_reserve = 0.0
+
+    def add(self, row: Spending) -> None:
+        """Append a row."""
+        reader, today = self._reader, int(row.at // DAY)
+        if today != self._pruned_on:
+            reader.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._pruned_on = today
+            for day in reader.days()[:-DAYS_KEPT]:  # by count, so that a wrong clock deletes nothing
+                Path(reader.path(day)).unlink(missing_ok=True)
+        with open(reader.path(today), "ab", buffering=0) as file:
+            file.write(f"\n{json.dumps(row)}\n".encode())  # the first newline ends a row that a full disk tore
+
+    def catch_up(self, at: float) -> None:
+        """Take in the new rows, and let go of those older than 24 hours."""
+        today = int(at // DAY)
+        for day in (today - 1, today, today + 1):  # another run's clock may be ahead
+            for row in self._reader.new_rows(day):
+                self._count(row)
+        while self._recent and self._recent[0].last_at <= at - DAY:
+            for billing, usd in self._recent.popleft().usd.items():
+                self._sums[billing] -= usd
+
+    def billing_of(self, folder: str, name: str) -> BillingKind | None:
+        """How a job's latest request was billed, if it has made one of late."""
+        row = self._last_paid.get((folder, name))
+        return row.billing if row else None
+
+    def totals(self, at: float, kinds: tuple[BillingKind, ...], own_reserve: float) -> DayTotals:
+        """The totals of these kinds of billing. A run with no request yet has its first one sized by the others'."""
+        others = (row for row in self._reader.latest.values() if row.run != self._run)
+        reserved = sum(row.reserve for row in others if at - row.at < _RESERVE_LASTS and row.billing in kinds)
+        spent = max(sum(self._sums[kind] for kind in kinds), 0.0)
+        if spent and not own_reserve:
+            reserved += self._last_reserve
+        return DayTotals(spent, reserved)
+
+    def _count(self, row: Spending) -> None:
+        if not row.usd:
+            return
+        minute = _Minute(row.at, defaultdict(float))
+        if self._recent and self._recent[-1].last_at // _MINUTE == row.at // _MINUTE:
+            earlier = self._recent.pop()
+            minute = _Minute(max(earlier.last_at, row.at), earlier.usd)
+        minute.usd[row.billing] += row.usd
+        self._recent.append(minute)
+        self._sums[row.billing] += row.usd
+        if row.usd > 0:
+            self._last_paid[row.folder, row.name] = row
+            self._last_reserve = row.reserve
 
 
 def spending_since(since: float) -> Iterator[Spending]:

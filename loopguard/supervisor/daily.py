@@ -9,7 +9,7 @@ from loopguard.core.events import BillingKind, Record
 from loopguard.core.guards import Day
 from loopguard.core.money.spend import NOTIONAL, Spending
 from loopguard.core.state import RunState
-from loopguard.store.daily import DailyLedger
+from loopguard.store.spending import DailyLedger
 
 
 class DailySpending:

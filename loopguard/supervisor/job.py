@@ -18,8 +18,7 @@ from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.project.git import Git
 from loopguard.settings import Loaded
-from loopguard.store import last_start
-from loopguard.store.latest import latest_run
+from loopguard.store.latest import Start, latest_run, save_start
 from loopguard.store.places import JobFolder, RunFolder, state_root, unwritable, working_folder
 from loopguard.supervisor import crash, ending, old_runs, unconfirmed_caps
 from loopguard.supervisor.checking import Checker
@@ -43,7 +42,7 @@ _STAYS = "`stay_stopped` is set, so no agent is called until the check passes, o
 class Invocation(NamedTuple):
     """The command line of `run`: its start, and what `resume` does not repeat. `ask_via` is that variable's value."""
 
-    start: last_start.Start
+    start: Start
     name: str
     ask_via: str
     fresh: bool = False
@@ -216,7 +215,7 @@ class Supervisor:
             sets = [text for text in start.sets if text.partition("=")[0].strip() != "prompt"]
             start = start._replace(flags=start.flags | {"prompt": "-"}, sets=sets)
         if not task.caps.once:
-            last_start.save(job, start._replace(piped_prompt=os.fsdecode(piped_prompt)))
+            save_start(job, start._replace(piped_prompt=os.fsdecode(piped_prompt)))
         if detachment and not guards.unenforceable(recorder.state):  # that is a refusal, which the user must see
             go_to_background(detachment, recorder, self._console)
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from loopguard.doctor import folder, machine
+from loopguard.doctor import trials
 from loopguard.settings.model import DEFAULTS
 from tests.support.cli import PROGRAMS
 from tools.mock_sandbox import AGENTS
@@ -55,16 +55,16 @@ def test_every_fault_is_told_in_one_go_and_no_key_reaches_an_agent(job):
 
 
 def test_git(job, monkeypatch):
-    assert folder.git(job.folder, DEFAULTS).level == "ok"
+    assert trials.git(job.folder, DEFAULTS).level == "ok"
     monkeypatch.setenv("PATH", "")
-    assert "Install git" in folder.git(job.folder, DEFAULTS).text
+    assert "Install git" in trials.git(job.folder, DEFAULTS).text
     monkeypatch.setenv("HOME", str(job.folder))
-    assert "home folder" in folder.git(job.folder, DEFAULTS).text
+    assert "home folder" in trials.git(job.folder, DEFAULTS).text
 
 
 def test_a_backend_that_stops_nothing_is_a_fault(monkeypatch):
-    monkeypatch.setattr(machine, "_HOG", "pass")
-    found = {finding.topic: finding for finding in machine.backends(DEFAULTS._replace(memory_backend="rlimit"))}
+    monkeypatch.setattr(trials, "_HOG", "pass")
+    found = {finding.topic: finding for finding in trials.backends(DEFAULTS._replace(memory_backend="rlimit"))}
     assert (found["rlimit"].level, found["watchdog"].level) == ("fault", "gap")
     assert "did not stop" in found["rlimit"].text
 

@@ -9,8 +9,8 @@ from loopguard.core import events
 from loopguard.core.money.spend import Spending
 from loopguard.errors import UsageError
 from loopguard.store import logs
-from loopguard.store.daily import DAY, DailyLedger
 from loopguard.store.journal import Journal, Reader, encode, is_live
+from loopguard.store.spending import DAY, DailyLedger
 
 TICK = events.Record(events.Tick(), 1.0, 2.0)
 

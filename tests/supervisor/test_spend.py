@@ -7,7 +7,7 @@ import time
 import pytest
 
 from loopguard.core.money.spend import Spending
-from loopguard.store.daily import DAY, DailyLedger
+from loopguard.store.spending import DAY, DailyLedger
 from tests.support.cli import emit
 
 

@@ -21,9 +21,9 @@ from loopguard.gate import Gate
 from loopguard.metering.meter import TOKEN_KINDS, Meter
 from loopguard.onboarding import notes, shell_settings
 from loopguard.settings import KEYS, kinds
+from loopguard.settings.files import assignment
 from loopguard.settings.loading import read_values
 from loopguard.settings.units import Unreadable
-from loopguard.settings.writing import assignment
 
 ROOT = Path(__file__).parents[2]
 
