@@ -3,13 +3,17 @@ BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest -q
 
-.PHONY: demo test lint test-tools test-agents test-mac test-pythons test-guest bench soak
+.PHONY: demo test test-quick lint test-tools test-agents test-mac test-pythons test-guest bench soak
 
 demo: $(READY)
 	@$(BIN)/python examples/demo/demo.py
 
 test: $(READY)
 	$(PYTEST) -n auto --maxprocesses 4
+
+# The tests that start no process. tests/conftest.py finds out which they are.
+test-quick: $(READY)
+	$(PYTEST) -n auto --maxprocesses 4 --quick -rfE
 
 lint: $(READY)
 	$(BIN)/ruff check .

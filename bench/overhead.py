@@ -68,7 +68,7 @@ def start_up():
     Path("empty.py").write_text(EMPTY_APP)
     yield (
         "run --once -- true / an empty typer application",
-        "0.7x",
+        "1.6x",
         ratio(*medians(30, guarded("--once", command=["true"]), [sys.executable, "empty.py"])),
     )
 
@@ -83,7 +83,7 @@ def further_cycle():
 
     commands = cycles(1001), cycles(1), bash(1001), bash(1)
     many, one, bash_many, bash_one = medians(5, *commands, measure=as_a_first_run)
-    yield "a further cycle / `timeout 60 true` in a bash loop", "1.5x", ratio(many - one, bash_many - bash_one, scale=1)
+    yield "a further cycle / `timeout 60 true` in a bash loop", "2x", ratio(many - one, bash_many - bash_one, scale=1)
 
 
 def timeout():

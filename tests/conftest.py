@@ -1,4 +1,7 @@
-"""Which kinds of test run. The slow kinds run when asked for with `-m`; CI allows no skip in them."""
+"""Which kinds of test run. The slow kinds run when asked for with `-m`; CI allows no skip in them.
+
+`--quick` needs no marks: it tries every test, and skips each one at the moment when it would start a process.
+"""
 
 import os
 import signal
@@ -14,9 +17,36 @@ SLOW_KINDS = {
     "guest": "needs the systemd guest: make test-guest",
     "tools": "needs programs beyond Python and git: make test-tools",
 }
+PROCESS_EVENTS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.system"}  # Python's audit events
+
+
+class SkipProcesses:
+    """The plugin behind `--quick`. Collection and teardown may still start a process."""
+
+    def __init__(self):
+        self.in_a_test = False
+        sys.addaudithook(self.audit)
+
+    def audit(self, event, _arguments):
+        if event in PROCESS_EVENTS and self.in_a_test:
+            pytest.skip("starts a process: make test")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self):
+        self.in_a_test = True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self):
+        self.in_a_test = False
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="skip each test that starts a process")
 
 
 def pytest_configure(config):
+    if config.getoption("quick"):
+        config.pluginmanager.register(SkipProcesses())
     config.addinivalue_line("markers", "linux(what): needs this, which only Linux has; skipped elsewhere")
     # Children inherit what `nohup` or a script's `&` ignores. They inherit no handler, so an idle one takes its place.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):

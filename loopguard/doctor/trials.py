@@ -19,7 +19,6 @@ from loopguard.settings import Loaded, Settings
 from loopguard.settings.topic import VARIABLE, Topic
 from loopguard.store.places import JobFolder, state_root, unwritable
 from loopguard.supervisor.person.notify import Notifier
-from loopguard.supervisor.person.ntfy import NtfyClient, NtfyError
 from loopguard.views.notifications import Notification
 from loopguard.workspace.checkpoints import why_no_checkpoints
 
@@ -178,6 +177,8 @@ def ask_via(settings: Settings, *, sends: bool) -> Iterator[Finding]:
     if not sends:
         yield Finding("ask_via", "ok", "set, and not tried. `loopguard doctor --send` sends a trial to it")
         return
+
+    from loopguard.supervisor.person.ntfy import NtfyClient, NtfyError  # loads httpx
 
     topic = Topic.of(settings.ask_via)
     client = NtfyClient(topic)
