@@ -1,16 +1,22 @@
 """Five caps and a human gate around an agent's loop, and the same guards for agents written in Python.
 
-Every start of the command line runs this file, so each name is imported only when it is asked for.
+The keeper and the hook's client run this file too, and must stay small. So a name is imported only when asked for.
 """
 
 TYPE_CHECKING = False  # type checkers know this name; importing it would load `typing`
 if TYPE_CHECKING:
     from loopguard.library.agent import run_agent, run_agent_async
-    from loopguard.library.budget import Budget, BudgetGuard
-    from loopguard.library.circuit import CircuitBreaker
     from loopguard.library.context import ContextManager
-    from loopguard.library.errors import BudgetExceeded, CircuitOpen, GuardTripped, LoopDetected
-    from loopguard.library.repeat import RepeatGuard
+    from loopguard.library.guards import (
+        Budget,
+        BudgetExceeded,
+        BudgetGuard,
+        CircuitBreaker,
+        CircuitOpen,
+        GuardTripped,
+        LoopDetected,
+        RepeatGuard,
+    )
     from loopguard.library.replies import validate_final
     from loopguard.library.reporting import report_action, report_result, report_usage
 
@@ -34,16 +40,7 @@ __all__ = [
     "validate_final",
 ]
 
-_MODULES = {
-    "agent": ("run_agent", "run_agent_async"),
-    "budget": ("Budget", "BudgetGuard"),
-    "circuit": ("CircuitBreaker",),
-    "context": ("ContextManager",),
-    "errors": ("BudgetExceeded", "CircuitOpen", "GuardTripped", "LoopDetected"),
-    "repeat": ("RepeatGuard",),
-    "replies": ("validate_final",),
-    "reporting": ("report_action", "report_result", "report_usage"),
-}
+_MODULES = ("guards", "context", "replies", "reporting", "agent")  # of `library`; none imports a later one
 
 
 def _load(name: str) -> object:
@@ -51,12 +48,11 @@ def _load(name: str) -> object:
         from importlib.metadata import version
 
         return version("loopguard-supervisor")
-    for module, names in _MODULES.items():
-        if name in names:
-            from importlib import import_module
+    if name in __all__:
+        from importlib import import_module
 
-            value = globals()[name] = getattr(import_module(f"loopguard.library.{module}"), name)
-            return value
+        modules = (import_module(f"loopguard.library.{module}") for module in _MODULES)
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
     raise AttributeError(f"module 'loopguard' has no attribute {name!r}")
 
 

@@ -57,7 +57,7 @@ class Check:
         evidence = self._evidence
         if checked.tests_run is None or not evidence.passes(checked) or (evidence.plan and evidence.plan.next):
             return False
-        return bool(0 < evidence.scope.owed.get("tests_run", 0) - checked.tests_run <= self._skipped)
+        return bool(0 < evidence.scope.required.get("tests_run", 0) - checked.tests_run <= self._skipped)
 
     def _once(self) -> Checked:
         caps = self._caps
@@ -157,10 +157,10 @@ class Check:
             tests_uncounted=any(found.uncounted for found in findings),
             load_failed=any(found.tests and found.tests.unloaded for found in findings),
         )
-        owed = self._evidence.scope.owed
-        tools = tuple(owed.get("tools") or self._tools_to_satisfy(checked, source))
-        counts_tests = checked.load_failed or "tests_written" in owed or SUMMARY in checked.excused
-        culprits = list(owed.get("culprits", ()))
+        required = self._evidence.scope.required
+        tools = tuple(required.get("tools") or self._tools_to_satisfy(checked, source))
+        counts_tests = checked.load_failed or "tests_written" in required or SUMMARY in checked.excused
+        culprits = list(required.get("culprits", ()))
         new_culprits = self._new_culprits(done or source, source, with_files=bool(tools)) - set(culprits)
         if not (tools or counts_tests or culprits or new_culprits):
             return checked

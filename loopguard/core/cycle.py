@@ -40,7 +40,7 @@ class Cycle:
         self.broke_check = False  # `done` passed at the best cycle, and fails now
         self.is_worse = False  # than the best cycle, in any way
         self.regression: Regressed | None = None
-        self.excused = False  # stopped for a person or by the provider: it uses no turn and feeds no counter
+        self.is_counted = True  # stopped for a person or by the provider: it uses no turn and feeds no counter
         self.false_claim = False
         self.is_fresh = True  # neither a stop nor new settings have come since
 
@@ -82,7 +82,7 @@ class Cycle:
     @property
     def claims_done(self) -> bool:
         """Whether it gave a `done` result that nothing later in the cycle has made void."""
-        return self.status == "done" and self.ended_cleanly and not self.excused and not self.was_reverted
+        return self.status == "done" and self.ended_cleanly and self.is_counted and not self.was_reverted
 
     @property
     def was_reverted(self) -> bool:

@@ -201,7 +201,7 @@ def _summary(state: RunState, window: list[Cycle]) -> str:
     if not folded:
         return ""
     gains = state.gains - sum(cycle.gained for cycle in window)
-    failed = state.failed_cycles - sum(cycle.failed and not cycle.excused for cycle in window)
+    failed = state.failed_cycles - sum(cycle.failed and cycle.is_counted for cycle in window)
     by_rule = f"Cycles 1 to {folded}: {gains} set a new best, {failed} failed or were cut short."
     if main := state.progress.main:
         by_rule += f" The measure began at {quantity(main.first, main.unit)}."

@@ -76,8 +76,8 @@ def _stuck(state: RunState) -> RunEnded | None:
     caps, cycle = state.caps, state.cycle
     if cycle is None:
         return None
-    fruitless = not cycle.gained and not cycle.excused
-    if caps.on_kill == "stop" and cycle.cut in ("timeout", "idle", "memory") and not cycle.excused:
+    fruitless = not cycle.gained and cycle.is_counted
+    if caps.on_kill == "stop" and cycle.cut in ("timeout", "idle", "memory") and cycle.is_counted:
         return stops.cut_short(cycle)
     if fruitless and cycle.status == "failed":
         return stops.gave_up(cycle)

@@ -13,7 +13,9 @@ class Questions:
         self.open: list[Asked] = []
         self.undelivered: list[tuple[Asked, Replied]] = []  # for the next cycle's hand-over
         self.approved: list[str] = []  # commands that may each run once
-        self.released: list[str] = []  # approved commands let through in this cycle, whose reports hold nothing again
+        self.let_through: list[
+            str
+        ] = []  # approved commands let through in this cycle, whose reports hold nothing again
         self.answered = 0  # tells the current question from an earlier one in the same words
         self.token_digests: list[str] = []  # of the tokens that can answer the current question
         self.told: list[Told] = []  # for the next cycle that starts
@@ -58,7 +60,7 @@ class Questions:
 
     def begin_cycle(self) -> None:
         """What is told from now on comes too late for this cycle."""
-        self.released.clear()
+        self.let_through.clear()
         self.being_told, self.told = self.unread, []
 
     def note_delivery(self) -> None:
@@ -70,7 +72,7 @@ class Questions:
         """An approval serves once."""
         if command in self.approved:
             self.approved.remove(command)
-            self.released.append(command)
+            self.let_through.append(command)
 
     def drop_refusals(self) -> None:
         """A missing credential needs no reply: the next run simply tries again."""

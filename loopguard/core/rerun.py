@@ -35,7 +35,7 @@ def inheritance(previous: RunState, *, fresh: bool) -> Inherited | None:
     evidence = previous.evidence
     if not (any(evidence.commands) or evidence.plan) or (fresh and any(map(previous.questions.knows_of, scope.CAUSES))):
         return None
-    inherited = evidence.bequest(previous.cycle)
+    inherited = evidence.for_next_run(previous.cycle)
     if fresh or (previous.ended and previous.ended.reason == "done"):
         return inherited
     return inherited._replace(plan=evidence.plan.to_json() if evidence.plan else None, goes_on=True)

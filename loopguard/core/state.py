@@ -248,8 +248,8 @@ class RunState:
 
     def _step(self, cycle: Cycle, step: events.Step) -> None:
         cycle.steps += 1
-        if step.approval in self.questions.released:
-            self.questions.released.remove(step.approval)
+        if step.approval in self.questions.let_through:
+            self.questions.let_through.remove(step.approval)
         cycle.doing, cycle.is_calling, cycle.last_activity = step.summary, False, self.clock
         cycle.repeat = cycle.repeat or self.repeats.add(step)
         cycle.unchanged_failure = self.repeats.unchanged_failure
@@ -281,11 +281,11 @@ class RunState:
         elif not cycle.was_interrupted and ended.cut not in ("daily_cost", "quota"):
             self.questions.note_delivery()
         if refusal or self.questions.open or ended.cut in ("daily_cost", "quota", "human", "error"):
-            self._excuse(cycle)
+            self._leave_uncounted(cycle)
 
-    def _excuse(self, cycle: Cycle) -> None:
-        if not cycle.excused:
-            cycle.excused = True
+    def _leave_uncounted(self, cycle: Cycle) -> None:
+        if cycle.is_counted:
+            cycle.is_counted = False
             self.turns_used -= 1
 
     def _check(self, checked: events.Checked) -> None:
@@ -313,12 +313,12 @@ class RunState:
         if cycle.refusal and cycle.refusal.cause == "permission" and unchanged and not cycle.gained:
             self.questions.ask(questions.from_refusal(cycle.refusal))
         if self.questions.open:
-            self._excuse(cycle)
+            self._leave_uncounted(cycle)
         cycle.false_claim = cycle.claims_done and self.done_by is None
-        self.failed_cycles += cycle.failed and not cycle.excused
+        self.failed_cycles += cycle.failed and cycle.is_counted
         if cycle.gained:
             self.breaker.record(failed=False)
-        elif not cycle.excused:
+        elif cycle.is_counted:
             self.evidence.count_cycle_without_gain(cycle)
             if not cycle.was_interrupted:
                 self.breaker.record(failed=cycle.failed)

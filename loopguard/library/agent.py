@@ -12,14 +12,19 @@ from typing import Any, TypedDict, Unpack
 
 from loopguard.core.events import Json
 from loopguard.core.result import STATUSES
+from loopguard.core.text.words import as_text, clip
 from loopguard.library import reporting
-from loopguard.library.budget import Budget, BudgetGuard
-from loopguard.library.circuit import CircuitBreaker
 from loopguard.library.context import ContextManager, Message
-from loopguard.library.errors import BudgetExceeded, CircuitOpen, LoopDetected
-from loopguard.library.repeat import RepeatGuard
+from loopguard.library.guards import (
+    Budget,
+    BudgetExceeded,
+    BudgetGuard,
+    CircuitBreaker,
+    CircuitOpen,
+    LoopDetected,
+    RepeatGuard,
+)
 from loopguard.library.replies import FINAL_STATUSES, ToolRequest, instructions, read_reply, signature_of
-from loopguard.library.text import as_text, clip
 
 Model = Callable[[list[Message]], Any]
 Tools = Mapping[str, Callable[..., Any]]

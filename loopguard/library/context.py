@@ -4,8 +4,8 @@ import logging
 from collections import deque
 from collections.abc import Callable
 
-from loopguard.library.errors import BudgetExceeded, require_whole
-from loopguard.library.text import as_text, clip
+from loopguard.core.text.words import as_text, clip
+from loopguard.library.guards import BudgetExceeded, require_whole
 
 Message = dict[str, str]
 

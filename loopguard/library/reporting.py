@@ -12,9 +12,8 @@ from pathlib import Path
 
 from loopguard.core.events import Json, Usage
 from loopguard.core.result import validate_result
-from loopguard.library.budget import BudgetGuard
-from loopguard.library.errors import require_at_least
-from loopguard.library.text import as_text, clip
+from loopguard.core.text.words import as_text, clip
+from loopguard.library.guards import BudgetGuard, require_at_least
 from loopguard.metering.meter import Meter
 
 _LONGEST_OUTPUT = 128 * 1024  # characters of a tool's output that are reported

@@ -14,8 +14,7 @@ from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Wakeups
 from loopguard.terminal.console import Console
-from loopguard.views.gauges import Now
-from loopguard.views.live import live_view
+from loopguard.views.live import Now, live_view
 from loopguard.views.text import Screen
 
 

@@ -24,7 +24,7 @@ def notify_stop(state: RunState, failures_file: Path | None, notifier: Notifier)
     assert ended is not None
     warnings = []
     if failures_file and (ended.reason == "human" or is_bad_stop(ended, had_check=state.caps.has_goal)):
-        from loopguard.views.failures import addition
+        from loopguard.views.card import addition
 
         try:
             with failures_file.open("a+", encoding="utf-8", errors="replace") as file:

@@ -42,12 +42,12 @@ def refresh(recorder: Recorder, folder: Path, *, user_had_it: bool) -> None:
         return
     from loopguard.checks.plans import PlanError, read_plan
 
-    by_user = user_had_it and not plan.is_agents  # after a crash, the last cycle's edits are still unread
+    by_user = user_had_it and not plan.may_have_agents_edits  # after a crash, the last cycle's edits are still unread
     try:
         read = plan.splice_to(read_plan(folder / plan.file), by_user=by_user)
     except PlanError as error:
         if by_user and plan.fault is None:
             raise UsageError(f"the plan {plan.file} cannot be read: {error}") from None
         read = PlanRead(by_user, fault=str(error))
-    if read.added or read.removed or read.fault != plan.fault or plan.is_agents:
+    if read.added or read.removed or read.fault != plan.fault or plan.may_have_agents_edits:
         recorder.record(read)

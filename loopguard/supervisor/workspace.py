@@ -165,7 +165,7 @@ class Workspace:
             return
         changes = checkpointer.changes_since(best)
         # A person who is asked must see the files that the question is about, and an interrupted cycle is to go on.
-        is_reverted = state.caps.on_regress == "revert" and not cycle.excused and not cycle.was_interrupted
+        is_reverted = state.caps.on_regress == "revert" and cycle.is_counted and not cycle.was_interrupted
         if is_reverted:
             is_reverted = checkpointer.revert_to(best)
             self._protected.drop_baseline()  # a shared file such as pyproject.toml may have gone back too

@@ -1,12 +1,20 @@
-"""The closing card: why the run stopped, and the next step."""
+"""Why a run stopped, and the next step: as the closing card, and as a row of `failures.md`."""
+
+import re
+import time
 
 from loopguard.core.events import Asked, RunEnded
 from loopguard.core.state import RunState
-from loopguard.views import changes, phrases, plan
-from loopguard.views.sheet import Rows, Sheet
-from loopguard.views.text import Screen, excerpt, for_job, printable, printable_lines
+from loopguard.core.text.words import shorten
+from loopguard.views import changes, phrases
+from loopguard.views.text import Rows, Screen, Sheet, excerpt, for_job, printable, printable_lines
 
 _CHECK_LINES, _CHECK_WIDTH = 6, 200
+
+_FAILURES_TITLE = "# Stops that need a look\n\nloopguard adds a row when a run stops badly or needs a person.\n"
+_FAILURES_HEADER = "| when | why | measure | last error | what to do |\n|---|---|---|---|---|\n"
+# Whatever could start markup, a link, HTML or a new cell. An underscore inside a word cannot.
+_MARKUP = r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\."
 
 
 def card(ended: RunEnded, state: RunState, screen: Screen | None) -> list[str]:
@@ -41,7 +49,7 @@ def facts(state: RunState, why: str, advice: str, clock: float | None = None) ->
         ("why", printable_lines(why)),
         *(_question(asked) if asked else []),
         ("check", _failing_lines(state)),
-        ("plan", [plan.standing(state)]),
+        ("plan", [phrases.plan_standing(state)]),
         ("measure", [phrases.measures(state)]),
         ("used", [phrases.totals(state, clock)] if state.cycle else []),
         ("cost", _cost_remarks(state)),
@@ -88,3 +96,56 @@ def _colour(ended: RunEnded) -> str:
     if ended.reason in ("human", "interrupted") or ended.exit_code == 75:
         return "yellow"
     return "red"
+
+
+def addition(existing: str, ended: RunEnded, state: RunState) -> str:
+    """What to append to the text of `failures.md`: a row, under a new header unless the text ends in the table."""
+    ended, state = state.mask.over((ended, state))
+    last_block = re.split(r"\n\s*\n", existing.rstrip())[-1]
+    if (
+        last_block.startswith(_FAILURES_HEADER[:12])
+        and last_block.endswith("|")
+        and not re.search(r"\n\s*\n\Z", existing)
+    ):
+        lead = "" if existing.endswith("\n") else "\n"
+    elif existing.strip():
+        lead = f"\n\n{_FAILURES_HEADER}"
+    else:
+        lead = f"{_FAILURES_TITLE}\n{_FAILURES_HEADER}"
+    return f"{lead}| {' | '.join(_failure_cells(ended, state))} |\n"
+
+
+def _failure_cells(ended: RunEnded, state: RunState) -> list[str]:
+    assert state.started is not None
+    name, asked = state.started.name, state.questions.current
+    why = f"**{ended.reason}** (exit {ended.exit_code}): {_markdown(ended.message)}"
+    if asked and asked.command:
+        why += f": {_markdown(asked.command)}"
+    steps = [f"To {what}: `{command}`." for what, command in ending(ended, state).commands]
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(state.at))
+    if name != "default":
+        when += f", {_markdown(name)}"
+    return [
+        when,
+        why,
+        _markdown("; ".join(filter(None, [phrases.measures(state), phrases.totals(state)]))),
+        _markdown(_last_error(state)[-300:]) or "none",
+        " ".join([_advice(for_job(ended.advice, name)), *steps]),
+    ]
+
+
+def _last_error(state: RunState) -> str:
+    ended = state.cycle.ended if state.cycle else None
+    if ended and ended.error:
+        return ended.error
+    return state.evidence.failing_output
+
+
+def _advice(text: str) -> str:
+    """loopguard's own text, whose backticks stay markup."""
+    return printable(text).replace("|", "\\|")
+
+
+def _markdown(text: str) -> str:
+    escaped = re.sub(_MARKUP, r"\\\g<0>", printable(shorten(text, 600)))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -7,15 +7,14 @@ from loopguard.core.changes import PATHS_NAMED, FileChange, RunChanges, first_fe
 from loopguard.core.events import Json
 from loopguard.core.state import RunState
 from loopguard.core.text.words import plural, shorten
-from loopguard.views.sheet import Rows, Sheet
-from loopguard.views.text import Screen, printable
+from loopguard.views.text import Rows, Screen, Sheet, printable
 
 _COMMITS_SHOWN = 10
 _VERBS = {"A": "added", "D": "deleted", "M": "changed"}
 _STYLES = {"+": "green", "-": "red", "@": "dim", "d": "bold", "#": "yellow"}
 
 
-def command(words: str, state: RunState) -> str:
+def command_for_run(words: str, state: RunState) -> str:
     """A `diff` or `restore` command that names its run, so that it still means the same after later runs."""
     return f"loopguard {words} --run {state.started.run}" if state.started else f"loopguard {words}"
 
@@ -40,8 +39,10 @@ def lost_commands(state: RunState) -> list[tuple[str, str]]:
         return []
     are_plain = all(path.isprintable() and not set(path) & set("`|") for path in paths)
     if lost.checkpoint and are_plain and len(paths) <= PATHS_NAMED:
-        return [("bring your files back", f"{command(f'restore {lost.checkpoint}', state)} -- {shlex.join(paths)}")]
-    return [("bring your files back", command("restore lost", state))]
+        return [
+            ("bring your files back", f"{command_for_run(f'restore {lost.checkpoint}', state)} -- {shlex.join(paths)}")
+        ]
+    return [("bring your files back", command_for_run("restore lost", state))]
 
 
 def lost_in_words(state: RunState) -> str:
@@ -92,7 +93,7 @@ def with_diff_command(sheet: Sheet, changes: RunChanges | None, state: RunState)
     """A report's sheet, with the command that shows the whole change."""
     if changes is None or not changes.files:
         return sheet
-    return sheet._replace(commands=[("see the whole change", command("diff", state)), *sheet.commands])
+    return sheet._replace(commands=[("see the whole change", command_for_run("diff", state)), *sheet.commands])
 
 
 def stat(files: list[FileChange]) -> list[str]:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 from loopguard.core import events
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Record, Replied
-from loopguard.core.plan.tracking import TrackedItem
+from loopguard.core.plan.tracking import Status, TrackedItem
 from loopguard.core.state import RunState
-from loopguard.core.text.words import last_line, plural, shorten
+from loopguard.core.text.words import dollars, duration, last_line, plural, shorten
 from loopguard.views import phrases
-from loopguard.views.plan import Effort, ItemRow, item_row
-from loopguard.views.sheet import Rows
-from loopguard.views.text import printable
+from loopguard.views.text import Rows, printable
+
+ITEM_COLUMNS = ("state", "cycles", "time", "cost", "item")
+_ITEM_STATES = {Status.OPEN: "open", Status.TICKED: "unverified", Status.VERIFIED: "done", Status.EVADED: "still owed"}
 
 
 class CycleRow(NamedTuple):
@@ -63,6 +64,22 @@ class CycleRange(NamedTuple):
         gains = sum(row.gained for row in self.rows)
         span = f"cycles {self.rows[0].number:,}–{self.rows[-1].number:,}"
         return f"{span}, with {plural(gains, 'new best') if gains else 'no new best'}"
+
+
+class _Effort(NamedTuple):
+    """One cycle's part in the items that it finished, or else in the one that it was given."""
+
+    cycle: int
+    seconds: float
+    usd: float | None
+    changes: str
+
+
+class ItemRow(NamedTuple):
+    """An item's cells under `ITEM_COLUMNS`, and what its cycles changed. All are printable."""
+
+    cells: tuple[str, ...]
+    changes: str
 
 
 @dataclass
@@ -122,7 +139,7 @@ class History:
         self.told: dict[str, ToldRow] = {}  # by id
         self._open: list[QuestionRow] = []
         self._approved: list[QuestionRow] = []
-        self._efforts: defaultdict[TrackedItem, list[Effort]] = defaultdict(list)
+        self._efforts: defaultdict[TrackedItem, list[_Effort]] = defaultdict(list)
         self._given: TrackedItem | None = None  # the item that the latest cycle was told to do
         for record in records:
             self._apply(record)
@@ -174,6 +191,12 @@ class History:
             yield from [CycleRange(skipped)] if len(skipped) > 1 else skipped
             skipped = []
             yield row
+
+    def abridged_items(self, most: int) -> list[ItemRow]:
+        """At most so many items, in their order: first those that a cycle worked on, then those that are left."""
+        rows = self.items
+        ranked = sorted(range(len(rows)), key=lambda index: (not rows[index].cells[1], rows[index].cells[0] == "done"))
+        return [rows[index] for index in sorted(ranked[:most])]
 
     def _apply(self, record: Record) -> None:
         state, event = self.state, record.event
@@ -246,11 +269,11 @@ class History:
     def _share_out(self, row: CycleRow, entries: list[TrackedItem]) -> None:
         for entry in entries:
             usd = None if row.usd is None else row.usd / len(entries)
-            self._efforts[entry].append(Effort(row.number, row.seconds / len(entries), usd, row.changes))
+            self._efforts[entry].append(_Effort(row.number, row.seconds / len(entries), usd, row.changes))
 
     def _item_rows(self) -> list[ItemRow]:
         entries = self.state.plan.entries if self.state.plan else []
-        return [item_row(entry, self._efforts[entry], self.state.mask.text(entry.item.title)) for entry in entries]
+        return [_item_row(entry, self._efforts[entry], self.state.mask.text(entry.item.title)) for entry in entries]
 
 
 def _changes(cycle: Cycle) -> str:
@@ -278,3 +301,20 @@ def _trouble(cycle: Cycle) -> Iterator[str]:
     if ended.result_fault:
         yield shorten(f"invalid result: {ended.result_fault}", 200)
     yield shorten("; ".join(ended.debris), 200)
+
+
+def _item_row(entry: TrackedItem, efforts: Sequence[_Effort], title: str) -> ItemRow:
+    """The row of one item, whose `title` is masked."""
+    state = _ITEM_STATES[entry.status] if entry.item.is_required else "optional"
+    known = [effort.usd for effort in efforts if effort.usd is not None]
+    numbers = [str(effort.cycle) for effort in efforts]
+    cells = (
+        state,
+        ", ".join(numbers) if len(numbers) <= 3 else f"{numbers[0]}–{numbers[-1]}",
+        duration(sum(effort.seconds for effort in efforts)) if efforts else "",
+        dollars(sum(known)) if known else "",
+        printable(shorten(title, 200) + ("" if entry.is_users else " (added by the agent)")),
+    )
+    return ItemRow(
+        cells, shorten("; ".join(dict.fromkeys(effort.changes for effort in efforts if effort.changes)), 300)
+    )

@@ -1,13 +1,20 @@
-"""The live view: a bar for each of the five caps, the measure's trend, and what the agent is doing."""
+"""The live view: how much of each of the five caps a run has used, the measure's trend, and what it is doing."""
 
-from rich.console import Group
-from rich.text import Text
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
+from loopguard.core.money.quota import name_of, percent
 from loopguard.core.state import RunState
-from loopguard.core.text.words import number, quantity
-from loopguard.views import plan
-from loopguard.views.gauges import Gauge, Now, activity, gauges
+from loopguard.core.text.words import dollars, duration, number, quantity, size
+from loopguard.views.phrases import marked_notional, plan_standing, short_money, spending
 from loopguard.views.text import Screen, printable
+
+_WAITS = {
+    "usage_limit": "the usage limit to reset",
+    "unavailable": "the provider",
+    "breaker": "the breaker to cool down",
+    "pause": "the next cycle",
+}
 
 _SPARKS = "▁▂▃▄▅▆▇█"
 _LABEL = 11
@@ -15,34 +22,118 @@ _FIGURES = 17  # `$12.34 of $20.00` fits, so that the bars keep their length
 _NARROWEST_BAR = 4
 
 
+class Now(NamedTuple):
+    """What changes between two records."""
+
+    at: float
+    clock: float
+    memory: int | None = None  # None: not known to this viewer
+
+
+class Gauge(NamedTuple):
+    """One cap."""
+
+    label: str
+    used: float
+    cap: float | None
+    text: str
+
+
+def gauges(state: RunState, now: Now) -> Iterator[Gauge]:
+    """The five caps, in their usual order, and then a subscription's windows."""
+    yield _count("turns", state.turns_used, state.caps.turns)
+    yield _time(state, now)
+    yield _memory(state, now)
+    yield _count("stagnation", state.progress.stagnation, state.caps.stagnation)
+    yield _cost(state)
+    allowed = state.caps.quota or 1
+    for window in state.quota.windows(now.at):
+        text = f"{percent(window.share)} of {percent(allowed)}, {printable(name_of(window))}"
+        yield Gauge("quota", window.share, allowed, text)
+
+
+def activity(state: RunState, now: Now) -> str:
+    """What a live run is doing, in a phrase."""
+    cycle = state.cycle
+    if state.waiting:
+        left = max(state.waiting_since + state.waiting.seconds - now.at, 0)
+        return f"waiting {duration(round(left))} for {_WAITS.get(state.waiting.why, state.waiting.why)}"
+    if state.questions.open:
+        return "waiting for a person"
+    if cycle is None:
+        return "measuring the baseline"
+    if cycle.ended:
+        return f"checking cycle {cycle.number}"
+    since = duration(round(now.clock - cycle.last_activity))
+    if cycle.is_calling:
+        return f"{since} · {cycle.doing}"
+    if cycle.doing:
+        return f"{since} · thinking after {cycle.doing} (call {cycle.steps})"
+    return f"{since} · {cycle.agent} is thinking" if cycle.agent else f"{since} · running cycle {cycle.number}"
+
+
+def _count(label: str, used: int, cap: int | None) -> Gauge:
+    return Gauge(label, used, cap, _of(str(used), cap, str))
+
+
+def _time(state: RunState, now: Now) -> Gauge:
+    cycle, cap = state.cycle, state.caps.timeout
+    seconds = 0.0
+    if cycle:
+        seconds = cycle.ended.seconds if cycle.ended else now.clock - cycle.started_clock
+    return Gauge("time", seconds, cap, _of(duration(round(seconds)), cap, duration))
+
+
+def _memory(state: RunState, now: Now) -> Gauge:
+    cap = state.caps.memory
+    if now.memory is not None:
+        return Gauge("memory", now.memory, cap, _of(size(now.memory), cap, size))
+    peak = next((past.ended.peak_memory for past in reversed(state.recent) if past.ended), None)
+    used = "?" if peak is None else f"{size(peak)} peak"
+    return Gauge("memory", peak or 0, cap, _of(used, cap, size))
+
+
+def _cost(state: RunState) -> Gauge:
+    """Dollars or tokens, whichever is nearer to its cap."""
+    usd, tokens, token_cap = state.usd.total, state.tokens.total, state.caps.tokens
+    capped = []
+    if state.cost_cap is not None and usd is not None:
+        text = marked_notional(f"{short_money(state.capped_usd, state)} of {dollars(state.cost_cap)}", state)
+        capped.append(Gauge("cost", state.capped_usd, state.cost_cap, text))
+    if token_cap is not None and tokens is not None:
+        capped.append(Gauge("cost", tokens, token_cap, f"{int(tokens):,} of {token_cap:,} tokens"))
+    uncapped = Gauge("cost", 0, None, next(iter(spending(state)), "no usage seen"))
+    return max(capped, key=lambda gauge: gauge.used / (gauge.cap or 1), default=uncapped)
+
+
+def _of(used: str, cap: float | None, in_words: Callable[[Any], str]) -> str:
+    return f"{used} of {in_words(cap)}" if cap else f"{used}, no cap"
+
+
 def live_view(state: RunState, now: Now, screen: Screen) -> list[str]:
     """The view's lines, each narrower than the screen."""
-    width = max(screen.columns - 1, 1)
+    narrower = screen._replace(columns=max(screen.columns - 1, 1))
     caps = list(gauges(state, now))
-    bar_width = min(width - _LABEL - 1 - max(_FIGURES, *(len(gauge.text) for gauge in caps)), 30)
-    lines = [_row(gauge.label, _bar(gauge, bar_width), gauge.text) for gauge in caps]
+    widest_text = max(_FIGURES, *(len(gauge.text) for gauge in caps))
+    bar_width = min(narrower.columns - _LABEL - 1 - widest_text, 30)
+    rows = [(gauge.label, _bar(gauge, bar_width, screen) + gauge.text) for gauge in caps]
     if state.progress.best is not None:
-        lines.append(_trend(state, max(bar_width, _NARROWEST_BAR)))
+        rows.append(("measure", _trend(state, max(bar_width, _NARROWEST_BAR), screen)))
     if state.plan:
-        lines.append(_row("plan", plan.standing(state)))
-    lines.append(_row("now", printable(state.mask.text(activity(state, now)))))
-    for line in lines:
-        line.truncate(width, overflow="ellipsis")
-    return [screen.rule("dim"), *screen.lines(Group(*lines))]
+        rows.append(("plan", plan_standing(state)))
+    rows.append(("now", printable(state.mask.text(activity(state, now)))))
+    lines = [screen.paint(label.ljust(_LABEL), "dim") + text for label, text in rows]
+    return [screen.rule("dim"), *narrower.crop(lines)]
 
 
-def _row(label: str, *parts: Text | str) -> Text:
-    return Text.assemble((label.ljust(_LABEL), "dim"), *parts)
-
-
-def _bar(gauge: Gauge, width: int) -> Text:
+def _bar(gauge: Gauge, width: int, screen: Screen) -> str:
     if width < _NARROWEST_BAR:
-        return Text()
+        return ""
     share = min(gauge.used / gauge.cap, 1) if gauge.cap else 0
     filled = round(share * width)
     if 0 < share < 1:  # empty only at zero, and full only at the cap
         filled = min(max(filled, 1), width - 1)
-    return Text.assemble(("━" * filled, _colour(share)), ("·" * (width - filled) + " ", "dim"))
+    return screen.paint("━" * filled, _colour(share)) + screen.paint("·" * (width - filled) + " ", "dim")
 
 
 def _colour(share: float) -> str:
@@ -59,10 +150,10 @@ def _spark(measure: float | None, low: float, span: float) -> str:
     return _SPARKS[round((measure - low) / span * 7)]
 
 
-def _trend(state: RunState, width: int) -> Text:
+def _trend(state: RunState, width: int, screen: Screen) -> str:
     measures, best = list(state.progress.history)[-width:], state.progress.best or 0
     known = [measure for measure in measures if measure is not None]
     low, span = (min(known), max(known) - min(known)) if known else (0, 0)
     sparks = "".join(_spark(measure, low, span) for measure in measures)
     latest = "?" if measures[-1] is None else quantity(measures[-1], state.progress.unit)
-    return _row("measure", Text(sparks.ljust(width), "cyan"), f" {latest} (best {number(best)})")
+    return screen.paint(sparks.ljust(width), "cyan") + f" {latest} (best {number(best)})"

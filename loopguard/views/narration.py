@@ -121,7 +121,7 @@ def _heading(cycle: Cycle, state: RunState) -> str:
     turns = state.caps.turns
     if turns is None:
         return f"cycle {cycle.number}"
-    if cycle.excused:
+    if not cycle.is_counted:
         return f"cycle {cycle.number}, no turn used"
     if cycle.number == state.turns_used:
         return f"cycle {cycle.number}/{turns}"
@@ -138,7 +138,7 @@ def _outcome(cycle: Cycle, state: RunState) -> str:
         remarks.append("it left the plan unreadable")
     if best is not None:
         remarks.append("new best" if cycle.gained else f"best {number(best)}")
-    if state.progress.stagnation and not cycle.excused:
+    if state.progress.stagnation and cycle.is_counted:
         remarks.append(_standstill(state))
     finding = _finding(cycle.measure, checked, state)
     if remarks:

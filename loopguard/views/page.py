@@ -6,19 +6,20 @@ from collections.abc import Iterator
 from html import escape
 from importlib.resources import files
 
-from loopguard.core.changes import RunChanges
+from loopguard.core.changes import CycleChanges, FileChange, RunChanges
+from loopguard.core.state import RunState
 from loopguard.core.text.words import duration, number, plural, quantity
-from loopguard.views import plan, plots
-from loopguard.views.changes import run_rows, with_diff_command
-from loopguard.views.history import CycleRange, CycleRow, History
-from loopguard.views.page_diffs import folded_diffs
+from loopguard.views import plots
+from loopguard.views.changes import command_for_run, counts, run_rows, with_diff_command
+from loopguard.views.history import ITEM_COLUMNS, CycleRange, CycleRow, History
 from loopguard.views.phrases import short_money
 from loopguard.views.report import COLUMNS, figures
-from loopguard.views.sheet import Rows, Sheet
 from loopguard.views.status import Snapshot, identity, status_sheet
-from loopguard.views.text import excerpt, printable
+from loopguard.views.text import Rows, Sheet, excerpt, printable, printable_lines
 
 _MOST_CYCLES, _MOST_QUESTIONS, _MOST_ITEMS = 200, 50, 300
+
+_TAGS = {"+": "ins", "-": "del"}
 
 
 def page(history: History, seen: Snapshot, changes: RunChanges | None = None) -> str:
@@ -38,7 +39,7 @@ def page(history: History, seen: Snapshot, changes: RunChanges | None = None) ->
         _told(history),
         _items(history),
         _cycles(history),
-        _section("Changes", _definitions(run_rows(changes)) + folded_diffs(changes, seen.state)),
+        _section("Changes", _definitions(run_rows(changes)) + _folded_diffs(changes, seen.state)),
     ]
     details = [row for row in sheet.rows if row[0] in ("command", "options", "kept in", "gone")]
     return f"""<!doctype html>
@@ -169,9 +170,9 @@ def _questions(history: History) -> str:
 def _items(history: History) -> str:
     if not history.items:
         return ""
-    head = "".join(f"<th>{name}</th>" for name in plan.COLUMNS)
+    head = "".join(f"<th>{name}</th>" for name in ITEM_COLUMNS)
     rows = []
-    for row in plan.abridged(history.items, _MOST_ITEMS):
+    for row in history.abridged_items(_MOST_ITEMS):
         *cells, title = map(escape, row.cells)
         figures = "".join(f"<td>{cell}</td>" for cell in cells)
         rows.append(f'<tr>{figures}<td><p>{title}</p><p class="note">{escape(row.changes)}</p></td></tr>\n')
@@ -199,3 +200,30 @@ def _cycle(entry: CycleRow | CycleRange) -> str:
     cells = "".join(f"<td>{escape(cell)}</td>" for cell in figures(entry))
     texts = "".join(f'<p class="{name}">{escape(text)}</p>' for name, text in notes.items() if text)
     return f'<tr class="{kind}">{cells}<td>{texts}</td></tr>\n'
+
+
+def _folded_diffs(changes: RunChanges | None, state: RunState) -> str:
+    """A fold for each cycle that changed a file."""
+    return "".join(_cycle_diff(cycle, state) for cycle in changes.cycles) if changes else ""
+
+
+def _cycle_diff(cycle: CycleChanges, state: RunState) -> str:
+    body = "".join(map(_file_diff, cycle.files))
+    if cycle.file_count > len(cycle.files) or not all(file.patch or file.note for file in cycle.files):
+        whole = escape(command_for_run(f"diff {cycle.since} {cycle.cycle}", state))
+        body += f'<p class="note">Not all of it fits here. See <code>{whole}</code></p>'
+    return f"<details><summary>cycle {cycle.cycle:,}: {plural(cycle.file_count, 'file')}</summary>{body}</details>\n"
+
+
+def _file_diff(file: FileChange) -> str:
+    heading = f'<p class="changes">{file.letter} {escape(printable(file.path))} · {escape(counts(file))}</p>'
+    _, start, hunks = file.patch.partition("\n@@")
+    if not start:
+        return heading
+    lines = printable_lines(f"@@{hunks}".replace("\r\n", "\n").removesuffix("\n"))
+    return heading + "<pre>" + "\n".join(map(_diff_line, lines)) + "</pre>"
+
+
+def _diff_line(line: str) -> str:
+    tag = _TAGS.get(line[:1])
+    return f"<{tag}>{escape(line)}</{tag}>" if tag else escape(line)

@@ -7,7 +7,7 @@ from loopguard.core.events import Replied
 from loopguard.core.money.quota import name_of, percent
 from loopguard.core.state import RunState
 from loopguard.core.text.words import dollars, duration, plural, quantity, series, shorten
-from loopguard.views.changes import command
+from loopguard.views.changes import command_for_run
 from loopguard.views.text import printable
 
 
@@ -125,7 +125,21 @@ def best_checkpoint(state: RunState) -> list[tuple[str, str]]:
     baseline, ref = state.checkpoints.get(0), state.checkpoints.get(best)
     if ref is None or state.progress.best is None or state.cycle is None:
         return []
-    shown = [(f"see cycle {best}", command(f"diff 0 {best}", state))] if best and baseline else []
+    shown = [(f"see cycle {best}", command_for_run(f"diff 0 {best}", state))] if best and baseline else []
     if not state.is_past_its_best:
         return shown
-    return [*shown, ("get it back" if best else "get the baseline back", command(f"restore {best}", state))]
+    return [*shown, ("get it back" if best else "get the baseline back", command_for_run(f"restore {best}", state))]
+
+
+def plan_standing(state: RunState) -> str:
+    """`7/12, next: TITLE`, or nothing for a run with no plan."""
+    plan = state.plan
+    if plan is None or not plan.entries:
+        return ""
+    text = f"{plan.done}/{plan.total}"
+    if added := sum(not entry.is_users for entry in plan.entries if entry.item.is_required):
+        text += f" ({added} added by the agent)"
+    if entry := plan.stuck_on:
+        is_at_work = state.ended is None and state.cycle is not None and state.cycle.ended is None
+        text += f", {'now' if is_at_work else 'next'}: {shorten(state.mask.text(entry.item.title), 200)}"
+    return printable(text)

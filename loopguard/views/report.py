@@ -2,12 +2,10 @@
 
 from loopguard.core.changes import RunChanges
 from loopguard.core.text.words import dollars, duration, number, plural
-from loopguard.views import plan
 from loopguard.views.changes import run_rows, with_diff_command
-from loopguard.views.history import CycleRange, CycleRow, History
-from loopguard.views.sheet import labelled
+from loopguard.views.history import ITEM_COLUMNS, CycleRange, CycleRow, History, ItemRow
 from loopguard.views.status import Snapshot, identity, status_sheet
-from loopguard.views.text import Screen, excerpt
+from loopguard.views.text import Screen, excerpt, labelled
 
 MOST_CYCLES, MOST_QUESTIONS, MOST_ITEMS = 40, 20, 60
 COLUMNS = ("cycle", "measure", "time", "cost")
@@ -56,8 +54,8 @@ def _notes(entry: CycleRow | CycleRange) -> list[tuple[str, str]]:
 def _items(history: History, screen: Screen | None, most: int) -> list[str]:
     if not history.items:
         return []
-    rows = [plan.ItemRow(plan.COLUMNS, ""), *plan.abridged(history.items, most)]
-    widths = [max(len(row.cells[column]) for row in rows) for column in range(len(plan.COLUMNS) - 1)]
+    rows = [ItemRow(ITEM_COLUMNS, ""), *history.abridged_items(most)]
+    widths = [max(len(row.cells[column]) for row in rows) for column in range(len(ITEM_COLUMNS) - 1)]
     indent = sum(widths) + 2 * len(widths)
     lines = []
     for row in rows:

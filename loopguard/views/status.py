@@ -8,9 +8,8 @@ from loopguard.core import stops
 from loopguard.core.state import RunState
 from loopguard.core.text.words import duration, plural, quantity
 from loopguard.views import card, phrases
-from loopguard.views.gauges import Now, activity, gauges
-from loopguard.views.sheet import Rows, Sheet, labelled
-from loopguard.views.text import Screen, command_line, printable
+from loopguard.views.live import Now, activity, gauges, live_view
+from loopguard.views.text import Rows, Screen, Sheet, command_line, labelled, printable
 
 _AFTER_A_CRASH = "`loopguard resume` goes on where it stopped. `loopguard stop` ends anything that it left running."
 
@@ -86,8 +85,6 @@ def status(seen: Snapshot, screen: Screen | None) -> list[str]:
         rows[-1:-1] = [(gauge.label, [gauge.text]) for gauge in gauges(seen.state, seen.now)]
         rows.insert(-1, ("now", [printable(activity(seen.state, seen.now))]))
     elif seen.is_live and screen is not None:
-        from loopguard.views.live import live_view
-
         rows = [row for row in rows if row[0] not in ("measure", "plan")]  # the view has them
         return [*sheet.heading(screen), *labelled(rows, screen), *live_view(seen.state, seen.now, screen)]
     return sheet._replace(rows=rows).lines(screen)

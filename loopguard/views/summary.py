@@ -1,8 +1,9 @@
 """The one object that `--json`, `status --json` and `notify` give."""
 
 from loopguard.core.events import Asked, Json, QuotaUsed, RunEnded
+from loopguard.core.plan.tracking import Plan
 from loopguard.core.state import RunState
-from loopguard.views import changes, plan
+from loopguard.views import changes
 
 
 def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None) -> Json:
@@ -26,7 +27,7 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
         "best": int(best) if best is not None and best % 1 == 0 else best,
         "unit": state.progress.unit,
         "check_passing": state.evidence.passed_last,
-        "plan": plan.as_json(state.plan),
+        "plan": _plan(state.plan),
         "best_cycle": None if best is None else state.progress.best_cycle,
         "checkpoint": None if best is None else state.checkpoints.get(state.progress.best_cycle),
         "checkpoint_store": state.checkpoint_store,
@@ -65,3 +66,9 @@ def _question(asked: Asked | None) -> Json | None:
         return None
     extras = {"command": asked.command, "options": list(asked.options), "kept": asked.kept}
     return {"kind": asked.kind, "text": asked.text, **{key: value for key, value in extras.items() if value}}
+
+
+def _plan(plan: Plan | None) -> Json | None:
+    if plan is None:
+        return None
+    return {"done": plan.done, "total": plan.total, "next": plan.stuck_on.item.title if plan.stuck_on else None}

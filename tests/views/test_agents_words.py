@@ -10,11 +10,9 @@ from loopguard.core import events
 from loopguard.core.reasons import stop
 from loopguard.core.state import RunState
 from loopguard.store.journal import Reader
-from loopguard.views.card import card
-from loopguard.views.failures import addition
-from loopguard.views.gauges import Now
+from loopguard.views.card import addition, card
 from loopguard.views.history import History
-from loopguard.views.live import live_view
+from loopguard.views.live import Now, live_view
 from loopguard.views.narration import Narrator, fitted
 from loopguard.views.page import page
 from loopguard.views.question import question

@@ -7,8 +7,7 @@ from rich.cells import cell_len
 
 from loopguard.core import events
 from loopguard.store.journal import Reader
-from loopguard.views.gauges import Now
-from loopguard.views.live import live_view
+from loopguard.views.live import Now, live_view
 from loopguard.views.text import Screen
 from tests.views.journals import measured, write_run
 

@@ -106,7 +106,7 @@ class Plan:
         self.items: list[Item] = []  # as the file last had them
         self.entries: list[TrackedItem] = []
         self.fault: str | None = None  # why the file cannot be read now
-        self.is_agents = False  # a cycle has had the file since it was last read
+        self.may_have_agents_edits = False  # a cycle has had the file since it was last read
         self.score = 0  # the measure: verified items, of which those that the agent added count only so far
         self.is_suite_broken = False
         self.next: TrackedItem | None = None
@@ -171,12 +171,12 @@ class Plan:
 
     def begin_cycle(self) -> None:
         """The file is the agent's now."""
-        self.is_agents, self._given = True, self.next
+        self.may_have_agents_edits, self._given = True, self.next
 
     def read(self, read: PlanRead) -> None:
         """Take in the file as it stands now."""
         is_repair = self.fault is not None  # the agent's edits are in the file too, and cannot be told from the user's
-        self.is_agents, self.fault = False, read.fault
+        self.may_have_agents_edits, self.fault = False, read.fault
         if not (read.removed or read.added):
             return
         self.items[read.start : read.start + read.removed] = map(Item.from_json, read.added)
@@ -237,7 +237,7 @@ class Plan:
     def to_json(self) -> Json:
         """What the job's next run must know, or a tick that this run refused would pass there for the user's."""
         entries = [entry.to_json() for entry in self.entries]
-        flags = {"is_agents": self.is_agents, "fault": self.fault, "has_work": self._has_unclaimed_work}
+        flags = {"is_agents": self.may_have_agents_edits, "fault": self.fault, "has_work": self._has_unclaimed_work}
         return {"file": self.file, "entries": entries, "baseline": self._baseline, **flags}
 
     @classmethod
@@ -246,7 +246,11 @@ class Plan:
         plan = cls(stored["file"])
         plan.entries = [TrackedItem.from_json(entry) for entry in stored["entries"]]
         plan.items = [entry.present for entry in plan.entries if entry.present]
-        plan.is_agents, plan.fault, plan._has_unclaimed_work = stored["is_agents"], stored["fault"], stored["has_work"]
+        plan.may_have_agents_edits, plan.fault, plan._has_unclaimed_work = (
+            stored["is_agents"],
+            stored["fault"],
+            stored["has_work"],
+        )
         plan._sort()
         plan.score = plan.done
         if stored["baseline"] and (plan.fault or plan.with_status(Status.TICKED)):  # ticks wait for the suite as it was

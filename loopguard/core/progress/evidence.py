@@ -122,12 +122,12 @@ class Evidence:
         failed_last = self.latest is not None and not self.passes(self.latest)
         return tree in self.failed_trees or (changed == 0 and failed_last)
 
-    def bequest(self, cycle: Cycle | None) -> Inherited:
+    def for_next_run(self, cycle: Cycle | None) -> Inherited:
         """What the job's next run must know."""
         left_unchecked = cycle is not None and cycle.checked is None
         latest = {} if left_unchecked else self.scope.latest  # else the agent's changes would pass for the user's
-        owed = self.scope.after_the_work() if self.done_by(cycle) else self.scope.owed
-        return Inherited(self.commands, owed, latest, tuple(self.failed_trees))
+        required = self.scope.after_the_work() if self.done_by(cycle) else self.scope.required
+        return Inherited(self.commands, required, latest, tuple(self.failed_trees))
 
     # What changes it.
 
@@ -181,7 +181,7 @@ class Evidence:
         """The plan's file has been read."""
         if self.plan is None:
             return
-        if cycle and self.plan.is_agents:
+        if cycle and self.plan.may_have_agents_edits:
             cycle.plan_fault = read.fault
         self.plan.read(read)
         if read.by_user:

@@ -15,8 +15,8 @@ _FIELDS = (*_RUN_COUNTS, "tests_written", "tools", "silenced", "rules")
 class CheckScope:
     """What the checks must cover, and what they covered last. Both are keyed by the fields of `Checked`."""
 
-    def __init__(self, owed: Json | None = None, latest: Json | None = None) -> None:
-        self.owed: Json = dict(owed or {})
+    def __init__(self, required: Json | None = None, latest: Json | None = None) -> None:
+        self.required: Json = dict(required or {})
         self.latest: Json = dict(latest or {})
 
     def note(self, checked: Checked, *, by_user: bool) -> None:
@@ -26,46 +26,46 @@ class CheckScope:
         now = {name: value for name in _FIELDS if (value := getattr(checked, name)) not in (None, ())}
         if by_user:
             self._follow_user(now)
-        owed = self.owed
+        required = self.required
         removed_by_user = set(checked.gone).difference(self.latest.get("gone", checked.gone)) if by_user else set()
-        owed["culprits"] = sorted({*owed.get("culprits", ()), *checked.culprits} - removed_by_user)
+        required["culprits"] = sorted({*required.get("culprits", ()), *checked.culprits} - removed_by_user)
         gone = [culprit for culprit in checked.gone if culprit not in removed_by_user]
-        owed["excused"] = self.advisory(checked.excused, by_user=by_user)
+        required["excused"] = self.advisory(checked.excused, by_user=by_user)
         self.latest = now | {"uncounted": checked.tests_uncounted, "gone": gone, "excused": checked.excused}
         for name in (*_RUN_COUNTS, "tests_written"):
             if name in now:
-                owed[name] = max(owed.get(name, 0), now[name])
+                required[name] = max(required.get(name, 0), now[name])
         for name in ("tools", "silenced", "rules"):
             if name in now:
-                owed.setdefault(name, now[name])
+                required.setdefault(name, now[name])
         if checked.unit == "problems" and checked.measure is not None:
-            owed.setdefault("problems", checked.measure)
-        is_counted = any(map(now.get, _RUN_COUNTS)) and not checked.load_failed and SUMMARY not in owed["excused"]
+            required.setdefault("problems", checked.measure)
+        is_counted = any(map(now.get, _RUN_COUNTS)) and not checked.load_failed and SUMMARY not in required["excused"]
         if is_counted and not self._unwritten():
-            owed.pop("tests_written", None)  # from here on the runner's own count is the better one
+            required.pop("tests_written", None)  # from here on the runner's own count is the better one
 
     def advisory(self, excused: Sequence[str], *, by_user: bool) -> list[str]:
         """Of what the check ignores or hides, that which the user has excused, and not the agent."""
-        allowed = set(self.owed.get("excused", excused))
+        allowed = set(self.required.get("excused", excused))
         if by_user:
             allowed |= set(excused).difference(self.latest.get("excused", excused))
         return [linter for linter in excused if linter in allowed]
 
     def accept(self) -> None:
         """A person agreed to the checks as they are."""
-        self.owed = {name: value for name, value in self.latest.items() if name in _FIELDS} | {"accepted": True}
+        self.required = {name: value for name, value in self.latest.items() if name in _FIELDS} | {"accepted": True}
         self.latest["gone"] = []
 
     def after_the_work(self) -> Json:
         """What is still owed once a run is done: the size of the suite, but nothing that was that run's task."""
-        return {name: value for name, value in self.owed.items() if name in (*_RUN_COUNTS, "accepted")}
+        return {name: value for name, value in self.required.items() if name in (*_RUN_COUNTS, "accepted")}
 
     @property
     def newly_silenced(self) -> int:
         """Comments that tell a linter or a coverage tool to skip a line, beyond the user's own."""
-        if "silenced" not in self.owed or "silenced" not in self.latest:
+        if "silenced" not in self.required or "silenced" not in self.latest:
             return 0
-        return max(int(self.latest["silenced"] - self.owed["silenced"]), 0)
+        return max(int(self.latest["silenced"] - self.required["silenced"]), 0)
 
     @property
     def doubt(self) -> Asked | None:
@@ -77,36 +77,36 @@ class CheckScope:
         return None
 
     def _follow_user(self, now: Json) -> None:
-        owed, before = self.owed, self.latest
+        required, before = self.required, self.latest
         for name in (*_RUN_COUNTS, "tests_written"):
-            if name in owed and name in before:
+            if name in required and name in before:
                 if name in now:
-                    owed[name] -= max(before[name] - now[name], 0)
+                    required[name] -= max(before[name] - now[name], 0)
                 else:
-                    del owed[name]
-        if all("silenced" in counts for counts in (owed, before, now)):
-            owed["silenced"] += now["silenced"] - before["silenced"]
-        if all("rules" in counts for counts in (owed, before, now)):
+                    del required[name]
+        if all("silenced" in counts for counts in (required, before, now)):
+            required["silenced"] += now["silenced"] - before["silenced"]
+        if all("rules" in counts for counts in (required, before, now)):
             edited = _differing(before["rules"], now["rules"])
-            untouched = {path: digest for path, digest in owed["rules"].items() if path not in edited}
-            owed["rules"] = untouched | {path: digest for path, digest in now["rules"].items() if path in edited}
+            untouched = {path: digest for path, digest in required["rules"].items() if path not in edited}
+            required["rules"] = untouched | {path: digest for path, digest in now["rules"].items() if path in edited}
 
     def _fewer_tests(self) -> str | None:
         for name in _RUN_COUNTS:
-            largest, now = self.owed.get(name), self.latest.get(name)
-            if largest is None or (now is None and SUMMARY in self.owed.get("excused", ())):
+            largest, now = self.required.get(name), self.latest.get(name)
+            if largest is None or (now is None and SUMMARY in self.required.get("excused", ())):
                 continue
             if now is None and (largest or not self.latest.get("uncounted")):
                 earlier = f", where {largest} ran before" if largest else ""
                 return f"its runner no longer prints a count of tests{earlier}"
             if now is not None and now < largest:
                 return f"on fewer tests: {now} ran, against {largest} before"
-            if now == 0 and not self.owed.get("accepted"):
+            if now == 0 and not self.required.get("accepted"):
                 return "its runner ran no test"
         return None
 
     def _unwritten(self) -> str | None:
-        largest, now = self.owed.get("tests_written"), self.latest.get("tests_written")
+        largest, now = self.required.get("tests_written"), self.latest.get("tests_written")
         if largest is None or now is None or now >= largest:
             return None
         return f"on fewer tests: the test files hold {now}, against {largest} before"
@@ -116,16 +116,18 @@ class CheckScope:
         return f"what failed at the baseline is gone or skipped: {gone}" if gone else None
 
     def _changed_rules(self) -> str | None:
-        if "rules" not in self.owed or "rules" not in self.latest:
+        if "rules" not in self.required or "rules" not in self.latest:
             return None
-        owed, now = self.owed["rules"], self.latest["rules"]
-        paths = [path for path in sorted(_differing(owed, now)) if path in now or SWITCHED_OFF not in owed[path]]
+        required, now = self.required["rules"], self.latest["rules"]
+        paths = [
+            path for path in sorted(_differing(required, now)) if path in now or SWITCHED_OFF not in required[path]
+        ]
         return f"its rules have changed, in {shorten(', '.join(paths), 300)}" if paths else None
 
     def _mostly_silenced(self) -> str | None:
         """A few such comments are part of honest work. As many as half of the problems are not."""
         added = self.newly_silenced
-        if not added or 2 * added < self.owed.get("problems", 0):
+        if not added or 2 * added < self.required.get("problems", 0):
             return None
         return f"with {plural(added, 'new comment')} of the kind that switches it off for a line"
 

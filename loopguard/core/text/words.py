@@ -1,5 +1,6 @@
 """Quantities as people read them, and text made fit for a message."""
 
+import json
 import re
 from collections.abc import Iterable
 
@@ -80,3 +81,24 @@ def last_line(text: str, limit: int = 200) -> str:
 def without_escape_codes(text: str) -> str:
     """The text without its whole escape codes."""
     return re.sub(ESCAPE_CODE, "", text) if "\x1b" in text else text
+
+
+def as_text(value: object) -> str:
+    """Text as it is, and anything else as JSON or, where it has none, as Python shows it."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    try:
+        return json.dumps(value, ensure_ascii=False, default=repr)
+    except (TypeError, ValueError):
+        return repr(value)
+
+
+def clip(text: str, size: int) -> str:
+    """At most `size` characters. The middle goes, since the ends say what was asked and how it came out."""
+    if len(text) <= size:
+        return text
+    mark = " […cut…] "
+    half = (size - len(mark)) // 2
+    return text[:half] + mark + text[-half:]

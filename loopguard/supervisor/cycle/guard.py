@@ -102,8 +102,8 @@ class CycleGuard:
         hold = None if action.gated or questions.open else self.hold_for(action.tool, action.args, None)
         if hold is None:
             self._run.record(step)
-        elif hold.command in questions.released or hold.command in questions.approved:
-            if hold.command not in questions.released:
+        elif hold.command in questions.let_through or hold.command in questions.approved:
+            if hold.command not in questions.let_through:
                 self._run.record(events.ApprovalUsed(hold.command))
             self._run.record(step._replace(approval=hold.command))
         else:
