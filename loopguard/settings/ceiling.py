@@ -1,11 +1,13 @@
-"""Holding settings to an earlier caps file: the present one may lower a cap, and raise none."""
+"""Holding settings to an earlier caps file. Of the changes since, only a lower cap or a tighter gate counts."""
 
+import math
 from typing import Any
 
 from loopguard.settings.files import read_text
 from loopguard.settings.loading import FLAG, Loaded, read_values
-from loopguard.settings.model import KEYS, Settings, build
+from loopguard.settings.model import DEFAULTS, KEYS, Settings, build
 from loopguard.settings.topic import VARIABLE
+from loopguard.workspace.locks import settle
 
 # For these, more allows more, and off allows the most.
 _CAPS = (
@@ -13,48 +15,49 @@ _CAPS = (
     *("memory", "cpus", "pids", "cost", "cycle_cost", "daily_cost", "tokens", "cycle_tokens", "quota"),
     *("repeat.limit", "breaker.failures"),
 )
-_GUARDS = ("gate.enabled", "read_only", "stay_stopped")
-_EXEMPTIONS = ("gate.allow", "repeat.allow", "writable")
-_REPLACEMENTS = ("ask_via", "fallback")  # a topic of its own would let the agent reply, and a command escape the gate
 _LABEL = "the earlier caps file"
 
 
 def held_down(loaded: Loaded, earlier_text: str) -> tuple[Loaded, list[str]]:
-    """The settings with nothing raised, and the keys that the present file would raise. A flag still has its way."""
-    earlier_values = read_values(earlier_text, _LABEL)
+    """The settings that hold, and the keys whose change was held back. A flag still has its way."""
     label = loaded.file.name if loaded.file else ""
-    earlier, present = (
-        build(earlier_values),
-        build(read_values(read_text(loaded.file, label), label) if loaded.file else {}),
-    )
-    settings, sources, raised = loaded.settings, dict(loaded.sources), []
-    for name in (*_CAPS, *_GUARDS, *_EXEMPTIONS, *_REPLACEMENTS, "gate.ask"):
-        now = KEYS[name].value_in(present)
-        allowed = _stricter(name, KEYS[name].value_in(earlier), now)
-        is_lifted = name == "cost" and name in earlier_values and name not in sources  # a default spares subscriptions
-        if allowed != now or is_lifted:
-            raised.append(name)
-            if sources.get(name) not in (FLAG, VARIABLE):
-                settings, sources[name] = _with(settings, name, allowed), _LABEL
-    if present.prices != earlier.prices:  # a lower price is a higher cap
-        raised.append("prices")
-        if not any(name.startswith("prices.") and source == FLAG for name, source in sources.items()):
-            settings = settings._replace(prices=earlier.prices)
-    return loaded._replace(settings=settings, sources=sources), raised
+    earlier = read_values(earlier_text, _LABEL)
+    present = read_values(read_text(loaded.file, label), label) if loaded.file else {}
+    values, sources, held_back = dict(earlier), dict.fromkeys(earlier, _LABEL), []
+    for name in sorted(earlier.keys() | present.keys()):
+        if name in earlier and name in present and earlier[name] == present[name]:
+            sources[name] = label
+            continue
+        default = KEYS[name].value_in(DEFAULTS) if name in KEYS else None
+        before, now = earlier.get(name, default), present.get(name, default)
+        allowed = _tighter(name, before, now)
+        if allowed != before:
+            values[name], sources[name] = allowed, label
+        # To drop a line that gives the default is a change too: the default `cost` spares subscriptions.
+        if allowed != now or before == now:
+            held_back.append(name)
+    for name, source in loaded.sources.items():
+        if source in (FLAG, VARIABLE):
+            values[name], sources[name] = _value(loaded.settings, name), source
+    held = loaded._replace(settings=settle(build(values), sources), sources=sources)
+    return (held.for_an_absent_user() if held.settings.ask_via else held), held_back
 
 
-def _stricter(name: str, before: Any, now: Any) -> Any:
+def _tighter(name: str, before: Any, now: Any) -> Any:
+    """The earlier value, with as much of the change as lowers a cap or tightens the gate."""
     if name in _CAPS:
-        return min((value for value in (before, now) if value is not None), default=None)
-    if name in _GUARDS:
+        return min(before, now, key=lambda cap: math.inf if cap is None else cap)
+    if name == "gate.enabled":
         return before or now
-    if name in _REPLACEMENTS:
-        return before if now else now
-    if name in _EXEMPTIONS:
-        return tuple(item for item in now if item in before)
-    return (*now, *(item for item in before if item not in now))
+    if name == "gate.allow":
+        return tuple(pattern for pattern in now if pattern in before)
+    if name == "gate.ask":
+        return (*now, *(pattern for pattern in before if pattern not in now))
+    return before
 
 
-def _with(settings: Settings, name: str, value: Any) -> Settings:
-    table, _, key = name.partition(".")
-    return settings._replace(**{table: getattr(settings, table)._replace(**{key: value}) if key else value})
+def _value(settings: Settings, name: str) -> Any:
+    if name in KEYS:
+        return KEYS[name].value_in(settings)
+    model, _, field = name.removeprefix("prices.").rpartition(".")
+    return settings.prices[model][field]

@@ -1,27 +1,26 @@
-"""A caps file that changed when nobody could tell who did it. It raises no cap until a person replies."""
+"""A caps file that changed when nobody could tell who did it. The earlier one holds until a person agrees."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from loopguard.settings import Loaded
+from loopguard.settings.ceiling import held_down
+from loopguard.settings.files import read_text
 from loopguard.store.places import JobFolder
+from loopguard.workspace.files import replacing
 
 
 def remember(job: JobFolder, earlier: bytes) -> None:
     """Keep the caps file as it was. If an earlier one is still waiting for a reply, that one holds."""
-    from loopguard.workspace.files import replacing
-
     if not job.earlier_caps.exists():
         with replacing(job.earlier_caps) as draft:
             Path(draft).write_bytes(earlier)
 
 
-def forget(job: JobFolder) -> bool:
-    """Let the present caps file hold. Return whether an earlier one did."""
-    was_held = job.earlier_caps.exists()
+def forget(job: JobFolder) -> None:
+    """Let the present caps file hold."""
     job.earlier_caps.unlink(missing_ok=True)
-    return was_held
 
 
 @contextmanager
@@ -45,14 +44,11 @@ def applied(job: JobFolder, loaded: Loaded) -> tuple[Loaded, str | None]:
     """The settings that hold, and words for the user if they are not those of the present file."""
     if not job.earlier_caps.exists():
         return loaded, None
-    from loopguard.settings.ceiling import held_down
-    from loopguard.settings.files import read_text
-
-    loaded, raised = held_down(loaded, read_text(job.earlier_caps, str(job.earlier_caps)))
-    if not raised:
+    held, keys = held_down(loaded, read_text(job.earlier_caps, str(job.earlier_caps)))
+    if not keys:
         forget(job)
         return loaded, None
-    return loaded, (
-        f"the caps file changed while a cycle was unfinished, so these keep their earlier values: {', '.join(raised)}. "
+    return held, (
+        f"the caps file changed while a cycle was unfinished, so these keep their earlier values: {', '.join(keys)}. "
         "If the change is yours, `loopguard approve` lets it hold"
     )

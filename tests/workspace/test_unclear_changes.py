@@ -71,6 +71,15 @@ def test_a_cap_that_was_raised_in_a_crash_stays_down_until_a_person_approves(pro
     assert project.run(command="true").summary["cycles"] == 5
 
 
+def test_no_other_change_of_the_caps_file_in_a_crash_takes_effect_either(project):
+    project.write("tetos.toml", 'turns = 3\nprotect = ["tests"]\n')
+    crash(project, script="printf 'turns = 2\\ncheckpoint = false\\n' > tetos.toml")
+    run = project.run("--fresh", command="rm tests/test_a.py")
+    assert "keep their earlier values: checkpoint, protect." in run.stderr
+    assert (run.verdict, project.read("tests/test_a.py")) == ((3, "human"), "assert 1\n")
+    assert [row["cycle"] for row in project.events("Checkpointed")] == [0, 1]
+
+
 @pytest.mark.parametrize(
     ("earlier", "present", "key", "expected"),
     [
@@ -81,9 +90,15 @@ def test_a_cap_that_was_raised_in_a_crash_stays_down_until_a_person_approves(pro
         ("turns = 1", "turns = 9", "turns", 50),  # the flag
         ("", "[prices.m]\ninput = 0\noutput = 0", "prices", {}),
         ('gate.ask = ["make"]', 'gate.enabled = false\ngate.allow = ["git"]', "gate", (True, ("make",), (), 300)),
+        ('gate.allow = ["git", "rm"]', 'gate.allow = ["git"]\ngate.ask = ["x"]', "gate", (True, ("x",), ("git",), 300)),
+        ("cost = 50", "", "cost", 20),
+        ('done = "make test"', 'done = "true"', "done", "make test"),
+        ('keep_passing = ["t"]\ndone = "x"', "", "keep_passing", ("t",)),
+        ("", 'notify = "./mine.sh"', "notify", None),
+        ("", "worktree = true", "worktree", False),
     ],
 )
-def test_what_counts_as_raising_a_cap(job, earlier, present, key, expected):
+def test_only_a_lower_cap_or_a_tighter_gate_takes_effect(job, earlier, present, key, expected):
     job.write("tetos.toml", present)
     loaded, _ = held_down(load(job.folder, None, {"turns": "50"}, []), earlier)
     assert getattr(loaded.settings, key) == expected
