@@ -14,7 +14,7 @@ def main(work: Callable[[list[str]], int] | None = None) -> None:
     os.close(descriptor)
     gc.set_threshold(100_000)  # the default has the collector walk the libraries many times while they load
     try:
-        from loopguard.cli.app import main as run_command_line
+        from loopguard.cli.app import main as run_command_line  # here, so that Ctrl-C while it loads is no traceback
 
         code = (work or run_command_line)(sys.argv[1:])
     except KeyboardInterrupt:
@@ -23,7 +23,7 @@ def main(work: Callable[[list[str]], int] | None = None) -> None:
         for stream in filter(None, (sys.stdout, sys.stderr)):
             stream.flush()
     finally:
-        os._exit(code)  # a thread may be stuck on a blocked reader, and the interpreter's clean-up only costs time
+        os._exit(code)  # a plain exit would wait for a thread that is writing to a pipe which nobody reads
 
 
 if __name__ == "__main__":

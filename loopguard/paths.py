@@ -1,11 +1,9 @@
 """Looking for a file in a folder and in those above it."""
 
 import os
-from functools import lru_cache
 from pathlib import Path
 
 
-@lru_cache(maxsize=64)  # each cycle asks again, and making the paths takes longer than looking at them
 def upward(folder: Path, name: str) -> tuple[Path, ...]:
     """The name in the folder, and in each one above it."""
     return tuple(above / name for above in (folder, *folder.parents))

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from loopguard.settings.environment import secrets_around
 from loopguard.store.journal import Reader
 from loopguard.store.latest import latest_run
 from loopguard.store.places import JobFolder, RunFolder, working_folder
+from loopguard.views.narration import note
 from loopguard.views.text import Screen
 
 JobName = Annotated[
@@ -40,7 +42,6 @@ def argument(metavar: str) -> Any:
 
 
 def job_here(name: str) -> JobFolder:
-    """The job of that name in the working folder."""
     return JobFolder.of(working_folder(), name)
 
 
@@ -55,7 +56,7 @@ def run_here(name: str, run_id: str | None = None, *, with_cycles: bool = False)
     run = next(filter(_has_cycles, loops), None) or latest_run(job_here(name))
     if run and start_of(run):
         return run
-    if others := " or ".join(f"--name {shlex.quote(other)}" for other in _names_here()):
+    if others := " or ".join(f"--name {shlex.quote(other)}" for other in _job_names_here()):
         raise UsageError(f"no job named {name} has run in this folder. Try {others}")
     raise UsageError("no job has run in this folder. `loopguard status --all` lists those of other folders")
 
@@ -86,6 +87,11 @@ def write(data: bytes) -> None:
         raise typer.Exit from None
 
 
+def say(text: str) -> None:
+    """Print a note of loopguard's own on stderr."""
+    print(note(text), file=sys.stderr)
+
+
 def show(lines: Iterable[str]) -> None:
     """Print lines, which must be printable."""
     write("".join(f"{line}\n" for line in lines).encode())
@@ -108,7 +114,7 @@ def _has_cycles(run: RunFolder) -> bool:
     return any(isinstance(event, CycleStarted) for event, *_ in Reader(run.journal).read())
 
 
-def _names_here() -> Iterator[str]:
+def _job_names_here() -> Iterator[str]:
     for job in JobFolder.all():
         with suppress(UsageError):
             started = start_of(run) if (run := latest_run(job)) else None

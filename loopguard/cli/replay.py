@@ -1,13 +1,12 @@
 """`loopguard replay`: what the guards and the gate would have done to a recorded run."""
 
 import json
-import sys
 from collections import Counter
 from typing import Annotated
 
 import typer
 
-from loopguard.cli.common import argument, switch
+from loopguard.cli.common import argument, say, switch
 from loopguard.cli.flags import SettingsRequest, with_settings_flags
 from loopguard.core.events import Json
 from loopguard.core.reasons import EXIT_CODES
@@ -47,32 +46,28 @@ def replay(
         raise UsageError("no file was given. Name one, as in: loopguard replay ~/.claude/projects/*/*.jsonl")
     loaded = request.load(working_folder())
     flags = [key for key, source in loaded.sources.items() if source == "flag"]
-    in_vain = [f"{key} has no effect on a replay" for key in flags if key.partition(".")[0] not in _APPLIED]
-    for warning in (*loaded.warnings, *in_vain):
-        _complain(f"warning: {warning}")
+    no_effect = [f"{key} has no effect on a replay" for key in flags if key.partition(".")[0] not in _APPLIED]
+    for warning in (*loaded.warnings, *no_effect):
+        say(f"warning: {warning}")
     reasons: Counter[str | None] = Counter()
     code = 0
     for file in files:
         try:
             replayed = replay_file(file, loaded)
         except UsageError as error:
-            _complain(f"{file}: {error}")
+            say(f"{file}: {error}")
             code = EXIT_CODES["error"]
             if as_json:
                 print(json.dumps({"file": file, "reason": "error", "step": None, "message": str(error)}), flush=True)
             continue
         for warning in replayed.warnings:
-            _complain(f"warning: {file}: {warning}")
+            say(f"warning: {file}: {warning}")
         reasons[replayed.stop.reason if replayed.stop else None] += 1
         lines = [json.dumps(_as_json(file, replayed))] if as_json else map(printable, _as_text(file, replayed))
         print(*lines, sep="\n", flush=True)
     if reasons.total() > 1 and not as_json:
         print(_tally(reasons))
     raise typer.Exit(code)
-
-
-def _complain(message: str) -> None:
-    print(f"loopguard: {printable(message)}", file=sys.stderr)
 
 
 def _as_json(file: str, replayed: Replayed) -> Json:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import time
 from datetime import date, timedelta
 from pathlib import Path
@@ -16,6 +15,7 @@ from loopguard.cli.common import (
     JobName,
     RunId,
     run_here,
+    say,
     secrets_of,
     show,
     stdout_screen,
@@ -31,7 +31,6 @@ from loopguard.store.places import RunFolder
 from loopguard.store.spending import spending_since
 from loopguard.views import report as view
 from loopguard.views.history import History
-from loopguard.views.narration import note
 from loopguard.views.page import page
 from loopguard.views.spend import Statement
 from loopguard.views.status import Snapshot
@@ -70,14 +69,14 @@ def report(
 
 
 def _changes(run: RunFolder, state: RunState, *, by_cycle: bool) -> RunChanges | None:
-    """A report is worth having without them, so a fault is only a warning."""
+    """The run's changes. A report is worth having without them, so a failure to read them is only a warning."""
     if not state.checkpoints:
         return None
     try:
         with timeline_of(run, state) as timeline:
             return run_changes(timeline, by_cycle=by_cycle)
     except (UsageError, OSError) as error:
-        print(note(f"warning: the changes are not shown: {error}"), file=sys.stderr)
+        say(f"warning: the changes are not shown: {error}")
         return None
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from loopguard.cli.common import switch
+from loopguard.cli.common import say, switch
 from loopguard.cli.flags import SettingsRequest, take_ask_via, with_settings_flags
 from loopguard.core.reasons import EXIT_CODES
 from loopguard.core.text.words import plural
@@ -122,7 +122,7 @@ def config(request: SettingsRequest) -> None:
     """Print the effective settings as a caps file, each with its source."""
     loaded = request.load(working_folder())
     for warning in loaded.warnings:
-        print(f"loopguard: warning: {warning}", file=sys.stderr)
+        say(f"warning: {warning}")
     sys.stdout.buffer.write(loaded.to_toml().encode())  # TOML is UTF-8 in every locale
 
 

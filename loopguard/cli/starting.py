@@ -26,7 +26,7 @@ from loopguard.store.latest import Start
 from loopguard.supervisor.job import Invocation, Supervisor
 from loopguard.supervisor.person.detaching import Detachment
 
-# Agents and other programs have flags of these names too.
+# Agents and other programs have flags of these names too, so finding one after -- is no sign of a mistake.
 _COMMON_FLAGS = {"--json", "--quiet", "--config", "--name", "--agent", "--prompt", "--set", "--target", "--progress"}
 _CONTAINER_FLAGS = {"--memory", "--cpus", "--read-only", "--tmpfs", "--timeout", "--detach"}
 _NOT_UNDER_ONCE = (
@@ -59,20 +59,20 @@ def supervise(invocation: Invocation, detachment: Detachment | None = None) -> i
         loaded = SettingsRequest(start.config, start.flags, start.sets, ask_via).load(folder)
         hide([ask_via, loaded.settings.ask_via or ""])
         unused = [key for key in _NOT_UNDER_ONCE if once and loaded.sources.get(key) == "flag"]
-        in_vain = [f"--once is one cycle with no check, so {key} has no effect" for key in unused]
+        no_effect = [f"--once is one cycle with no check, so {key} has no effect" for key in unused]
         lost = [_TOPIC_IS_LOST] if start.had_topic_variable and not (ask_via or loaded.settings.ask_via) else []
-        loaded = loaded._replace(warnings=(*loaded.warnings, *in_vain, *lost, *_stray_flags(start.command)))
+        loaded = loaded._replace(warnings=(*loaded.warnings, *no_effect, *lost, *_misplaced_flags(start.command)))
         return loaded.for_an_absent_user() if detachment else loaded
 
     return Supervisor(invocation._replace(start=start), load, detachment).run()
 
 
-def _stray_flags(command: list[str]) -> list[str]:
+def _misplaced_flags(command: list[str]) -> list[str]:
     ours = flag_names() - _COMMON_FLAGS - (_CONTAINER_FLAGS if {"docker", "podman"} & set(command[:2]) else set())
-    stray = dict.fromkeys(flag for word in command if (flag := word.partition("=")[0]) in ours)
+    misplaced = dict.fromkeys(flag for word in command if (flag := word.partition("=")[0]) in ours)
     return [
         f"{flag} went to the command, not to loopguard. If it is meant for loopguard, put it before --"
-        for flag in stray
+        for flag in misplaced
     ]
 
 
@@ -81,7 +81,7 @@ def detach(invocation: Invocation) -> int:
     way_out = logout.way_out()
     for prefix in ([way_out] if way_out else []) + [[]]:
         with TemporaryFile() as stdout, TemporaryFile() as stderr:
-            code = _start(prefix, invocation, stdout, stderr)
+            code = _start_in_background(prefix, invocation, stdout, stderr)
             if code is None and prefix:
                 continue  # systemd made no scope, so nothing has run
             for file, stream in ((stderr, sys.stderr), (stdout, sys.stdout)):
@@ -107,7 +107,7 @@ def background(args: list[str]) -> int:
     return supervise(Invocation(Start(*start), *rest), Detachment(release, logout.danger()))
 
 
-def _start(prefix: list[str], invocation: Invocation, stdout: IO[bytes], stderr: IO[bytes]) -> int | None:
+def _start_in_background(prefix: list[str], invocation: Invocation, stdout: IO[bytes], stderr: IO[bytes]) -> int | None:
     """The code to exit with. None if the process never came up."""
     ours, theirs = socket.socketpair()
     with ours:

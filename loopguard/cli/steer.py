@@ -2,13 +2,12 @@
 
 import os
 import signal
-import sys
 from typing import Annotated
 
 import typer
 
 from loopguard.agents.hooks.commands import ask_the_gate
-from loopguard.cli.common import DEFAULT_JOB, JobName, argument, job_here, switch
+from loopguard.cli.common import DEFAULT_JOB, JobName, argument, job_here, say, switch
 from loopguard.core.events import Replied
 from loopguard.core.reasons import EXIT_CODES
 from loopguard.errors import UsageError
@@ -67,11 +66,11 @@ def ask(command: Annotated[list[str] | None, argument("CMD")] = None) -> None:
     if not command:
         raise UsageError("no command was given. Put it after --, as in: loopguard ask -- git push")
     if (refusal := ask_the_gate(command)) is not None:
-        print(f"loopguard: {printable(refusal)}", file=sys.stderr)
+        say(refusal)
         raise typer.Exit(EXIT_CODES["human"])
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the command would inherit that
     try:
         os.execvp(command[0], command)
     except OSError as error:
-        print(f"loopguard: cannot run {printable(command[0])}: {error.strerror}", file=sys.stderr)
+        say(f"cannot run {command[0]}: {error.strerror}")
         raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None

@@ -1,7 +1,6 @@
 """`loopguard status` and `logs`: where a job stands and what it prints, once or while it runs."""
 
 import json
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
@@ -15,6 +14,7 @@ from loopguard.cli.common import (
     JobName,
     RunId,
     run_here,
+    say,
     secrets_of,
     show,
     stdout_screen,
@@ -33,7 +33,6 @@ from loopguard.store.places import JobFolder, RunFolder
 from loopguard.terminal.footer import Footer
 from loopguard.views import status as view
 from loopguard.views.log_text import LogText
-from loopguard.views.narration import note
 from loopguard.views.status import Snapshot
 from loopguard.views.summary import summary
 from loopguard.views.text import Screen
@@ -93,7 +92,7 @@ class _RunReader:
     def read(self) -> list[Snapshot]:
         """The runs as they stand: live ones first, then the most recent."""
         runs = [self._run] if self._run else self._latest_runs()
-        self._folds = {run: self._folds.get(run) or (Reader(run.journal), _empty_state(run)) for run in runs}
+        self._folds = {run: self._folds.get(run) or (Reader(run.journal), _state_with_secrets(run)) for run in runs}
         snapshots = []
         for run, (reader, state) in self._folds.items():
             live = is_live(run.journal)
@@ -118,7 +117,7 @@ class _RunReader:
                     yield from [other for other in reversed(job.runs()) if other != run][: self._earlier]
             except (UsageError, OSError) as error:  # one job must not hide the others
                 self._unreadable.add(job)
-                print(note(f"warning: {error}"), file=sys.stderr)
+                say(f"warning: {error}")
 
 
 def _summary(seen: Snapshot) -> Json:
@@ -126,7 +125,7 @@ def _summary(seen: Snapshot) -> Json:
     return fields | {"suspended": True} if seen.is_suspended else fields
 
 
-def _empty_state(run: RunFolder) -> RunState:
+def _state_with_secrets(run: RunFolder) -> RunState:
     state = RunState()
     state.mask.learn(secrets_of(run))
     return state
@@ -146,12 +145,13 @@ def _redraw(runs: _RunReader, render: _Render) -> None:
 
 
 def _print_changes(runs: _RunReader, render: _Render) -> None:
-    told: object = None
+    """Print the status again whenever more than the elapsed time has changed."""
+    printed: list[Json] | None = None
     with suppress(KeyboardInterrupt):
         for snapshots in runs.watch():
-            news = [_summary(seen) | {"seconds": None} for seen in snapshots]
-            if news != told:
-                told = news
+            latest = [_summary(seen) | {"seconds": None} for seen in snapshots]
+            if latest != printed:
+                printed = latest
                 show(render(snapshots, None))
 
 
@@ -178,7 +178,7 @@ def logs(
         if cycle is not None and cycle > state.cycles:
             raise UsageError(f"there is no cycle {cycle}: the run has had {plural(state.cycles, 'cycle')}")
         if text.is_empty:
-            print(note(_why_empty(run, cycle, state)), file=sys.stderr)
+            say(_why_empty(run, cycle, state))
     write(text.end())
 
 

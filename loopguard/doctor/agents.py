@@ -20,7 +20,7 @@ from loopguard.doctor.trials import Finding
 from loopguard.metering.fields import parse, table, text
 from loopguard.settings import Settings
 
-_PATIENCE = 60  # seconds for the trial's cycle
+_TIMEOUT = 60  # seconds for the trial's cycle
 _MARK = "loopguard-doctor-ran"
 _CALL = f"touch {_MARK}"
 _DUMMY_KEY = "not-a-key"
@@ -39,7 +39,7 @@ def installed(where: Path, settings: Settings) -> Iterator[Finding]:
         elif adapter.trial:
             cure = f". To use it: npm install -g {package}" if package else ""
             yield Finding(agent, "gap", f"not on PATH{cure}")
-        # A trial has none of the user's variables and settings, so it cannot meet their faults.
+        # A trial runs without the user's variables and settings, so those are checked apart.
         for event in adapter.check_setup(os.environ, str(where), settings.gate.enabled) if is_present else ():
             yield Finding(agent, "fault" if isinstance(event, Blind) else "gap", event.text)
 
@@ -54,17 +54,17 @@ def _try(agent: str, make_trial: Callable[[StubModel], Trial]) -> Finding:
         with stub_model.serving(_CALL) as url, Helpers() as helpers:
             trial = make_trial(StubModel(url, stub_model.MODEL, _DUMMY_KEY, str(home)))
             version = _version(agent, env | trial.env, helpers.run)
-            flags = ["--once", "--json", f"--timeout={_PATIENCE}", "--cost=off", f"--set=gate.ask={_CALL}"]
+            flags = ["--once", "--json", f"--timeout={_TIMEOUT}", "--cost=off", f"--set=gate.ask={_CALL}"]
             argv = [sys.executable, "-P", "-m", "loopguard", "run", *flags, "--", agent, *trial.args]
             ran = helpers.run(argv, env=env | trial.env, cwd=str(work))  # with no terminal, a held call ends the run
-        trouble = _trouble(ran, call_ran=(work / _MARK).exists())
-    if trouble:
+        failure = _what_failed(ran, call_ran=(work / _MARK).exists())
+    if failure:
         cure = f"Check that `{agent}` works alone and that no managed setting forbids hooks; then update both programs"
-        return Finding(agent, "fault", f"{version}: {trouble}. {cure}")
+        return Finding(agent, "fault", f"{version}: {failure}. {cure}")
     return Finding(agent, "ok", f"{version}: its tokens were counted, and its hook held a call")
 
 
-def _trouble(ran: Finished, *, call_ran: bool) -> str | None:
+def _what_failed(ran: Finished, *, call_ran: bool) -> str | None:
     summary = table(parse(ran.stdout.decode(errors="replace")))
     if call_ran:
         return "a call that the gate should hold ran, so its hooks do not work"
@@ -75,6 +75,6 @@ def _trouble(ran: Finished, *, call_ran: bool) -> str | None:
 
 
 def _version(agent: str, env: dict[str, str], run_program: RunProgram) -> str:
-    said = run_program([agent, "--version"], env=env, timeout=_PATIENCE).stdout
+    said = run_program([agent, "--version"], env=env, timeout=_TIMEOUT).stdout
     number = re.search(rb"\d+\.\d+\.\d+", said)
     return number[0].decode() if number else str(which(agent))

@@ -28,11 +28,11 @@ _PROGRAM = (
 )
 _FINDS_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
 _SETS_ITS_OWN_PATH = r"(?<!\w)(?:cd|source|activate|PATH=)|^\. "
-_CURE = "Install it, or give the program's full path: under cron, PATH is short"
+_INSTALL_IT = "Install it, or give the program's full path: under cron, PATH is short"
 _BACKENDS = ("systemd", "watchdog", "rlimit")  # in the order that `auto` prefers
-_CAP = 64 << 20
-_PATIENCE = 30.0
-_HOG = f"import time; held = b'x' * {2 * _CAP}; time.sleep({2 * _PATIENCE})"
+_TRIAL_CAP = 64 << 20
+_HOG_TIMEOUT = 30.0  # seconds
+_HOG = f"import time; held = b'x' * {2 * _TRIAL_CAP}; time.sleep({2 * _HOG_TIMEOUT})"
 _TRIAL_MESSAGE = "This is a trial from `loopguard doctor`. Questions will arrive here, with buttons."
 
 
@@ -45,7 +45,7 @@ class Finding(NamedTuple):
 
 
 def caps_file(loaded: Loaded) -> Iterator[Finding]:
-    """What was read, and what is doubtful in it."""
+    """Which file was read, and its warnings."""
     if loaded.file:
         yield Finding("caps file", "ok", f"{loaded.file.name}, with {plural(len(loaded.sources), 'setting')}")
     else:
@@ -98,13 +98,15 @@ def check_programs(where: Path, settings: Settings) -> Iterator[Finding]:
         if command is None or re.search(_SETS_ITS_OWN_PATH, define(command, where).text):
             continue
         needed = re.findall(_PROGRAM, command)
-        if lack := next(filter(None, (_lack(where, program, module) for program, module in needed)), None):
-            yield Finding(key, "fault", f"{lack}. {_CURE}")
+        if missing := next(
+            filter(None, (_what_is_missing(where, program, module) for program, module in needed)), None
+        ):
+            yield Finding(key, "fault", f"{missing}. {_INSTALL_IT}")
         elif needed:
             yield Finding(key, "ok", f"found {', '.join(module or program for program, module in needed)}")
 
 
-def _lack(where: Path, program: str, module: str) -> str | None:
+def _what_is_missing(where: Path, program: str, module: str) -> str | None:
     path = shutil.which(os.path.join(where, program) if "/" in program else program)
     if path is None:
         return f"{program} is not found"
@@ -118,7 +120,7 @@ def _lack(where: Path, program: str, module: str) -> str | None:
 def backends(settings: Settings) -> Iterator[Finding]:
     """Have each memory backend stop a small hog. Only the one that a run would use can be a fault."""
     try:
-        chosen: str = probe(Limits(memory=_CAP, backend=settings.memory_backend)).backend
+        chosen: str = probe(Limits(memory=_TRIAL_CAP, backend=settings.memory_backend)).backend
     except UsageError:
         chosen = _BACKENDS[-1] if settings.memory_backend == "auto" else settings.memory_backend
     for backend in _BACKENDS:
@@ -127,11 +129,11 @@ def backends(settings: Settings) -> Iterator[Finding]:
             yield Finding(backend, "gap" if instead else "fault", trouble + instead)
         else:
             use = "; runs use this backend" if backend == chosen else ""
-            yield Finding(backend, "ok", f"stopped a process at a {size(_CAP)} memory cap{use}")
+            yield Finding(backend, "ok", f"stopped a process at a {size(_TRIAL_CAP)} memory cap{use}")
 
 
 def bubblewrap(settings: Settings) -> Finding:
-    """Make a read-only root."""
+    """Whether bubblewrap can make a read-only root here."""
     try:
         probe(Limits(read_only=True))
     except UsageError as error:
@@ -152,13 +154,18 @@ def isolation(settings: Settings) -> Iterator[Finding]:
 
 
 def _stop_a_hog(backend: str) -> str | None:
-    """What went wrong, if anything did."""
+    """Start a small hog under the backend. Returns what went wrong, or None if the cap stopped it."""
     ways, obstacle = ways_to_start(backend)
     if not ways:
         return obstacle
     try:
-        with Keeper(Limits(memory=_CAP, backend=backend), "doctor", None, []) as keeper, open(os.devnull, "r+") as null:
-            keeper.launch(Launch([sys.executable, "-I", "-S", "-c", _HOG], {}, "/", _PATIENCE, 0), *[null.fileno()] * 3)
+        with (
+            Keeper(Limits(memory=_TRIAL_CAP, backend=backend), "doctor", None, []) as keeper,
+            open(os.devnull, "r+") as null,
+        ):
+            keeper.launch(
+                Launch([sys.executable, "-I", "-S", "-c", _HOG], {}, "/", _HOG_TIMEOUT, 0), *[null.fileno()] * 3
+            )
             ended = keeper.collect()
     except UsageError as error:
         return str(error)

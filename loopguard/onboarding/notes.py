@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from loopguard.onboarding import phrases
 from loopguard.onboarding.imported import Imported, Unused
+from loopguard.onboarding.phrases import read_phrase
 from loopguard.settings import names
 from loopguard.settings.units import Unreadable
 
@@ -41,7 +41,7 @@ def read(text: str) -> Imported:
             if line.key == "human":
                 sentences.append(line.value)
                 continue
-            for name, value in phrases.read(line.key, line.value).items():
+            for name, value in read_phrase(line.key, line.value).items():
                 found.setdefault(name, []).append((line, value))
         except Unreadable as fault:
             unused.append(Unused(line.number, line.text, str(fault), line.key))

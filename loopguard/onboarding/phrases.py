@@ -9,9 +9,7 @@ from typing import Any
 
 from loopguard.settings import KEYS, units
 from loopguard.settings.names import fold
-from loopguard.settings.units import NUMBER, Unreadable
-
-MAX_LENGTH = 400  # characters
+from loopguard.settings.units import MAX_LENGTH, NUMBER, Unreadable
 
 _CYCLE = r"ciclos?|turnos?|rodadas?|iteracao|iteracoes|voltas?|tentativas?|cycles?|turns?|iterations?|rounds?"
 _SCOPES = {
@@ -40,7 +38,7 @@ _LINKS = rf"{_CYCLE}|vezes|times|seguid[oa]s|consecutiv[oa]s|por|per|a|ao|no|em|
 _CURRENCY = r"[a-z]{0,3} ?[$€£¥]|usd|dolar(?:es)?|dollars?"
 
 
-def read(key: str, phrase: str) -> dict[str, Any]:
+def read_phrase(key: str, phrase: str) -> dict[str, Any]:
     """The settings that a phrase gives for one of the five caps; `8h no total` after `tempo:` is `total_time`."""
     if len(phrase) > MAX_LENGTH:
         raise Unreadable(f"it is longer than {MAX_LENGTH} characters")

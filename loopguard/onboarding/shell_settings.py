@@ -1,6 +1,7 @@
 """Importing a shell settings file such as `loop.env`. Nothing in it is run."""
 
 import re
+from dataclasses import dataclass, field
 from typing import Any
 
 from loopguard.errors import UsageError
@@ -28,7 +29,7 @@ _CLOSES = frozenset({"fi", "done", "esac", "}"})
 _RESULT = "loopguard_value"  # the variable in which a word is expanded
 _DECLARES = frozenset({"export", "readonly", "declare", "typeset", "-x", "-r", "-a", "-i"})
 _NAME = r"[\w\u0300-\u036f]++"  # with combining accents
-# The same in every cycle's shell as in the one that read this file.
+# These stay unexpanded in a command: the shell that runs it has the same values.
 _INHERITED = frozenset({"HOME", "PWD", "PATH", "USER"})
 
 
@@ -53,15 +54,17 @@ def read(text: str, label: str) -> Imported:
     return reader.result()
 
 
+@dataclass
 class _Reader:
-    def __init__(self) -> None:
-        self.values: dict[str, Any] = {}
-        self.unused: list[Unused] = []
-        self.variables: dict[str, str] = {}
-        self.depth = 0  # of conditions, loops and functions
-        self.referred_to: set[str] = set()
-        self.others: list[tuple[int, str]] = []
-        self.set_at: dict[str, tuple[int, str]] = {}
+    """Follows a file's statements in order, as a shell would."""
+
+    values: dict[str, Any] = field(default_factory=dict)  # by key
+    set_at: dict[str, tuple[int, str]] = field(default_factory=dict)  # by key: the line's number and text
+    unused: list[Unused] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    other_variables: list[tuple[int, str]] = field(default_factory=list)  # assigned, and no setting: line and name
+    referred_to: set[str] = field(default_factory=set)
+    depth: int = 0  # of conditions, loops and functions
 
     def take(self, statement: Typed) -> None:
         is_nested = self.depth > 0
@@ -81,13 +84,15 @@ class _Reader:
 
     def result(self) -> Imported:
         why = f"not one of {', '.join(VARIABLES)}"
-        unknown = [Unused(line, f"{name}=…", why) for line, name in self.others if name not in self.referred_to]
+        unknown = [
+            Unused(line, f"{name}=…", why) for line, name in self.other_variables if name not in self.referred_to
+        ]
         return Imported(self.values, sorted(self.unused + unknown, key=lambda item: item.line))
 
     def _assign(self, line: int, name: str, word: str) -> None:
         key = _key_of(name)
         if key is None:
-            self.others.append((line, name))
+            self.other_variables.append((line, name))
         elif key in self.values:
             del self.values[key]
             self.unused.append(Unused(*self.set_at[key], f"line {line} sets it again"))

@@ -4,7 +4,10 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from io import StringIO
 from pathlib import Path
+
+from dotenv.parser import parse_stream
 
 from loopguard.core.text.secrets import is_secret_file, secrets_in
 from loopguard.paths import nearest_git
@@ -48,10 +51,7 @@ def secrets_around(folder: Path) -> dict[str, str]:
 
 @lru_cache(maxsize=64)
 def _parse(path: Path, version: object) -> dict[str, str]:
-    from io import StringIO
-
-    from dotenv.parser import parse_stream  # `dotenv_values` would log each line that it cannot read
-
+    """`version` changes with the file, so that the cache gives no stale variables."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        bindings = parse_stream(StringIO(file.read(_LARGEST)))
+        bindings = parse_stream(StringIO(file.read(_LARGEST)))  # `dotenv_values` would log each bad line
     return {binding.key: binding.value for binding in bindings if binding.key and binding.value is not None}

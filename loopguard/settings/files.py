@@ -46,7 +46,7 @@ def parse_toml(text: str, label: str) -> dict[str, Any]:
     """The tables of a TOML text."""
     # tomllib takes quadratic time over a key's dots.
     part = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
-    if text.count(".") > MAX_KEY_DEPTH and re.search(rf"(?m)(?:^|[\[{{,])(?:{part}\.){{{MAX_KEY_DEPTH}}}", text):
+    if re.search(rf"(?m)(?:^|[\[{{,])(?:{part}\.){{{MAX_KEY_DEPTH}}}", text):
         raise UsageError(f"{label} nests keys more than {MAX_KEY_DEPTH} deep. Check that it is the right file")
     try:
         return tomllib.loads(text)

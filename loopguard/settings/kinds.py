@@ -2,8 +2,10 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from loopguard.settings import units
 from loopguard.settings.topic import Topic
@@ -19,7 +21,8 @@ _TMPFS_OPTION = r"r[ow]|(no)?(exec|suid|dev|atime)|size=[1-9][0-9]{0,17}[kKmMgG]
 _STRING, _BOOLEAN, _STRINGS, _NUMERIC = (str,), (str, bool), (str, list), (str, int, float)
 
 
-class Kind(NamedTuple):
+@dataclass(frozen=True)
+class Kind:
     """One kind of value. `types` are those that it may have in TOML; `form` shows people how to write one."""
 
     metavar: str
@@ -105,8 +108,6 @@ def _mount(raw: str) -> str:
 
 
 def _command_line(raw: str) -> str:
-    import shlex
-
     try:
         shlex.split(_text(raw))
     except ValueError as error:
@@ -162,19 +163,20 @@ TOKENS = _cap("N", "a count such as 80000, 500k or 2M", units.tokens)
 DURATION = _cap("TIME", "a duration such as 90s, 20m or 1h30m", units.duration, units.spell_duration)
 SIZE = _cap("SIZE", "a size such as 512M or 8G", units.size, units.spell_size)
 MONEY = _cap("USD", "US dollars such as 5 or 0.50", units.money)
-SHARE = _cap("PERCENT", 'a share such as "80%"', units.share)._replace(spell=units.spell_share)
-CPUS = _cap("N", "a number of cores such as 2 or 0.5", units.number)._replace(least=0.01)
-NUMBER = _cap("N", "a number such as 48 or 0.95", units.number)._replace(positive=False)
+SHARE = _cap("PERCENT", 'a share such as "80%"', units.share, units.spell_share)
+CPUS = replace(_cap("N", "a number of cores such as 2 or 0.5", units.number), least=0.01)
+NUMBER = replace(_cap("N", "a number such as 48 or 0.95", units.number), positive=False)
 
-WINDOW = COUNT._replace(can_be_off=False)
-FIXED_SIZE = SIZE._replace(can_be_off=False)
-DELAY = DURATION._replace(positive=False, can_be_off=False)
-PRICE = MONEY._replace(positive=False, can_be_off=False)
+WINDOW = replace(COUNT, can_be_off=False)
+FIXED_SIZE = replace(SIZE, can_be_off=False)
+DELAY = replace(DURATION, positive=False, can_be_off=False)
+PRICE = replace(MONEY, positive=False, can_be_off=False)
 
 SAMPLES = Kind("N", "a whole number such as 5, or auto", _NUMERIC, _samples, none_word="auto")
 MEASURE = Kind("WHAT", "tests, coverage, problems, or a regular expression such as 'score: (\\d+)'", _STRING, _measure)
 SWITCH = Kind("", "true or false", _BOOLEAN, _switch)
 COMMAND = Kind("CMD", "a shell command in quotes", _STRING, _text, can_be_off=True)
+COMMAND_OR_URL = replace(COMMAND, metavar="CMD|URL", form="a shell command or a URL in quotes")
 TOPIC = Kind(
     "URL", "a URL such as https://ntfy.sh/TOPIC or https://:<TOKEN>@HOST/TOPIC", _STRING, _topic, can_be_off=True
 )

@@ -15,9 +15,9 @@ from loopguard.settings.units import Unreadable
 FILE_NAMES = ("tetos.toml", "loopguard.toml")
 NOTES_NAME = "tetos.md"
 FLAG = "flag"
-_WAIT_FOR_THE_ABSENT = 8 * HOUR
-# A cap on the left can never act before the one on the right, if it is the larger.
-_INNER_AND_OUTER = (("idle", "timeout"), ("timeout", "total_time"), ("cycle_cost", "cost"), ("cycle_tokens", "tokens"))
+_REMOTE_REPLY_WAIT = 8 * HOUR
+# Pairs of an inner and an outer cap. An inner cap that is larger than its outer one never acts.
+_NESTED_CAPS = (("idle", "timeout"), ("timeout", "total_time"), ("cycle_cost", "cost"), ("cycle_tokens", "tokens"))
 
 
 class Loaded(NamedTuple):
@@ -34,10 +34,10 @@ class Loaded(NamedTuple):
         return key in self.sources
 
     def for_an_absent_user(self) -> "Loaded":
-        """The same settings, with the default time to reply of a person who is at no terminal."""
+        """The same settings for a person who is at no terminal: `gate.wait` defaults to hours, not minutes."""
         if self.is_set("gate.wait"):
             return self
-        gate = self.settings.gate._replace(wait=_WAIT_FOR_THE_ABSENT)
+        gate = self.settings.gate._replace(wait=_REMOTE_REPLY_WAIT)
         return self._replace(settings=self.settings._replace(gate=gate))
 
     def to_toml(self) -> str:
@@ -112,9 +112,9 @@ def _checked(given: Iterable[_Given]) -> dict[str, Any]:
 
 def _flags_given(flags: Mapping[str, Any]) -> Iterator[_Given]:
     for name, raw in flags.items():
-        if isinstance(raw, list | tuple):
-            raw = _one_or_all(list(raw)) if raw else None
-        if raw is not None:
+        if isinstance(raw, list) and len(raw) == 1:
+            raw = raw[0]  # as text, `--protect off` can empty the file's list
+        if raw not in (None, []):
             yield _Given((name,), raw, f"{names.flag_of(name)} {_quoted(raw)}")
 
 
@@ -153,11 +153,6 @@ def _set_value(text: str, key: Key | None) -> Any:
     return text
 
 
-def _one_or_all(items: list[Any]) -> Any:
-    # A lone value stays text, so that `--protect off` can empty the file's list.
-    return items[0] if len(items) == 1 else items
-
-
 def _quoted(raw: Any) -> str:
     if isinstance(raw, str):
         return f'"{shown(raw)}"'
@@ -168,7 +163,7 @@ def _quoted(raw: Any) -> str:
 
 
 def _unread_files(folder: Path) -> list[str]:
-    """With no caps file, speak of any file that its owner may take for one."""
+    """Where there is no caps file, warn of each file that the user may believe to be one."""
     if notes := notes_in(folder):
         raise UsageError(
             f"{notes} is not read as it is, so its caps would not hold. "
@@ -221,10 +216,10 @@ def _reconciled(settings: Settings, sources: Mapping[str, str]) -> Settings:
 
 
 def _warnings(settings: Settings, sources: Mapping[str, str]) -> Iterator[str]:
-    """Warnings about what the user set in vain."""
-    for inner, outer in _INNER_AND_OUTER:
+    """Warnings about settings that have no effect."""
+    for inner, outer in _NESTED_CAPS:
         small, large = getattr(settings, inner), getattr(settings, outer)
-        # A short run under the default cycle time is ordinary, so only a cap that the user chose is doubted.
+        # A short run under the default cycle time is ordinary, so only a cap that the user set gets a warning.
         if inner in sources and small is not None and large is not None and small > large:
             yield f"{_cited(inner, settings, sources)} is over {_cited(outer, settings, sources)}, which acts first"
     for name in ("progress", "done"):

@@ -1,10 +1,8 @@
-"""Every setting, defined once. Files, flags, `--set`, the help and the checks on the docs all come from here.
-
-These are named tuples, not pydantic models: building a model of this size would add a fifth to loopguard's start-up.
-"""
+"""Every setting, defined once. Files, flags, `--set`, the help and the checks on the docs all come from here."""
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Annotated, Any, NamedTuple
 
@@ -21,7 +19,8 @@ def default_memory(ram: int) -> int:
     return min(8 << 30, ram * 3 // 4 >> 20 << 20)
 
 
-class Key(NamedTuple):
+@dataclass(frozen=True)
+class Key:
     """What is known of a setting besides its value. `name` is dotted, and is filled in from the attribute."""
 
     kind: Kind
@@ -32,15 +31,14 @@ class Key(NamedTuple):
     name: str = ""
 
     def value_in(self, settings: "Settings") -> Any:
-        """This key's value."""
         return attrgetter(self.name)(settings)
 
     @property
     def shown_default(self) -> str:
         """The default, as the help and the reference give it."""
-        default = self.value_in(DEFAULTS)
         if self.default_words:
             return self.default_words
+        default = self.value_in(DEFAULTS)
         if default == () or (default is None and not self.kind.positive):
             return "none"
         return str(self.kind.write(default)).lower() if self.kind is SWITCH else str(self.kind.write(default))
@@ -49,8 +47,8 @@ class Key(NamedTuple):
 class RepeatSettings(NamedTuple):
     """The `[repeat]` table: the guard against an agent that goes round in circles."""
 
-    limit: Annotated[int | None, Key(COUNT._replace(least=2), "Times the same step may come with nothing new.")] = 5
-    window: Annotated[int, Key(kinds.WINDOW._replace(least=2), "Recent steps that are compared.")] = 12
+    limit: Annotated[int | None, Key(replace(COUNT, least=2), "Times the same step may come with nothing new.")] = 5
+    window: Annotated[int, Key(replace(kinds.WINDOW, least=2), "Recent steps that are compared.")] = 12
     compare: Annotated[
         str, Key(choice("action+output", "action"), "action+output, or action to ignore output and novelty.")
     ] = "action+output"
@@ -167,14 +165,9 @@ class Settings(NamedTuple):
     cycle_tokens: Annotated[int | None, Key(TOKENS, "Tokens a cycle.", _COST)] = None
 
     prompt: Annotated[str | None, Key(kinds.FILE, "File fed to each cycle's stdin; - is our own stdin.", _AGENT)] = None
-    agent: Annotated[
-        str,
-        Key(
-            choice("auto", *AGENTS, "generic"),
-            f"auto, {', '.join(AGENTS)} or generic.",
-            _AGENT,
-        ),
-    ] = "auto"
+    agent: Annotated[str, Key(choice("auto", *AGENTS, "generic"), f"auto, {', '.join(AGENTS)} or generic.", _AGENT)] = (
+        "auto"
+    )
     relay: Annotated[
         str, Key(choice("auto", "off"), "auto or off: meter and gate other programs at their model API.", _AGENT)
     ] = "auto"
@@ -205,14 +198,9 @@ class Settings(NamedTuple):
     ask_via: Annotated[
         str | None, Key(kinds.TOPIC, "An ntfy topic for questions and replies; also LOOPGUARD_ASK_VIA.", _UNATTENDED)
     ] = None
-    notify: Annotated[
-        str | None,
-        Key(
-            COMMAND._replace(metavar="CMD|URL", form="a shell command or a URL in quotes"),
-            "Command or URL that is told of a stop.",
-            _UNATTENDED,
-        ),
-    ] = None
+    notify: Annotated[str | None, Key(kinds.COMMAND_OR_URL, "Command or URL that is told of a stop.", _UNATTENDED)] = (
+        None
+    )
     failures_file: Annotated[str | None, Key(kinds.FILE, "The record of bad stops.", _UNATTENDED)] = "failures.md"
 
     repeat: RepeatSettings = RepeatSettings()
@@ -225,7 +213,7 @@ class Settings(NamedTuple):
 def _keys_of(table: Any, prefix: str = "") -> Iterator[Key]:
     for name, annotation in table.__annotations__.items():
         if hasattr(annotation, "__metadata__"):
-            yield annotation.__metadata__[0]._replace(name=prefix + name)
+            yield replace(annotation.__metadata__[0], name=prefix + name)
         elif name in TABLES:
             yield from _keys_of(annotation, f"{name}.")
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from functools import cache
+from difflib import get_close_matches
 
 from loopguard.settings.kinds import SWITCH
 from loopguard.settings.model import KEYS, PRICE_FIELDS, TABLES, TOP_LEVEL, Key, price_key
@@ -17,6 +17,9 @@ def fold(name: str) -> str:
     letters = unicodedata.normalize("NFKD", name).casefold()
     bare = "".join(letter for letter in letters if unicodedata.category(letter) not in ("Mn", "Cf"))
     return "_".join(bare.replace("-", " ").split())
+
+
+_BY_FOLDED_NAME = {fold(name): key for key in KEYS.values() for name in (key.name, *key.aliases)}
 
 
 def flag_of(name: str) -> str:
@@ -33,7 +36,7 @@ def flag_names() -> frozenset[str]:
 
 def lookup(name: str) -> Key | None:
     """The setting with this dotted name or alias, however it is cased and accented."""
-    return KEYS.get(name) or _by_folded_name().get(fold(name))
+    return _BY_FOLDED_NAME.get(fold(name))
 
 
 def resolve(path: Sequence[str]) -> Key:
@@ -46,14 +49,9 @@ def resolve(path: Sequence[str]) -> Key:
     return key
 
 
-@cache
-def _by_folded_name() -> dict[str, Key]:
-    return {fold(name): key for key in KEYS.values() for name in (key.name, *key.aliases)}
-
-
 def _price(path: Sequence[str]) -> Key:
-    if path and (stray := lookup(path[-1])):
-        raise Unreadable(_misplaced(stray))
+    if path and (key := lookup(path[-1])):
+        raise Unreadable(_misplaced(key))
     if len(path) > 2:
         raise Unreadable(f'a model\'s name with a dot needs quotes. Write [prices."{".".join(path[:-1])[:80]}"]')
     if len(path) < 2 or not path[0].strip() or not path[0].isprintable():
@@ -69,14 +67,14 @@ def _advice(path: list[str]) -> str:
         return f"this is a flag, not a setting. Pass {flag_of(name)} on the command line"
     if name in TABLES:
         return f"[{name}] is a table. Set one of its keys: {', '.join(_keys_under(name))}"
-    if stray := lookup(last):
-        return _misplaced(stray)
-    if homes := [key for key in KEYS if key.endswith(f".{last}")]:
-        return f"there is no such setting. Did you mean {' or '.join(_nearest(name, homes) or homes)}?"
-    known = _by_folded_name()
-    # `max_turns` and `memory_limit` hold a key's name whole.
-    held = [word for word in re.split("[._]", last) if word in known]
-    if near := _nearest(name, known, 0.8) or held or _nearest(last, known, 0.8) or _nearest(name, known):
+    if key := lookup(last):
+        return _misplaced(key)
+    if in_tables := [other for other in KEYS if other.endswith(f".{last}")]:
+        return f"there is no such setting. Did you mean {' or '.join(_nearest(name, in_tables) or in_tables)}?"
+    known = _BY_FOLDED_NAME
+    # A name such as `max_turns` or `memory_limit` contains the key that was meant.
+    contained = [word for word in re.split("[._]", last) if word in known]
+    if near := _nearest(name, known, 0.8) or contained or _nearest(last, known, 0.8) or _nearest(name, known):
         return f"there is no such setting. Did you mean {near[0]}?"
     if path[0] in TABLES:
         return f"there is no such setting. The keys of [{path[0]}] are {', '.join(_keys_under(path[0]))}"
@@ -92,6 +90,4 @@ def _keys_under(table: str) -> list[str]:
 
 
 def _nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> list[str]:
-    from difflib import get_close_matches
-
     return get_close_matches(name[:80], list(known), n=1, cutoff=cutoff)

@@ -12,7 +12,7 @@ _LONG_NAME = 12  # a shorter name may be an ordinary word, which must not be mas
 
 
 class Topic(NamedTuple):
-    """Whoever knows it can read the questions and reply to them, so all of it is a secret."""
+    """An ntfy topic. All of it is a secret: whoever knows it can read the questions and reply to them."""
 
     server: str  # a URL with no credentials
     name: str

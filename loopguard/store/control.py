@@ -30,7 +30,7 @@ class Listener:
         self._partial = b""
 
     def fileno(self) -> int:
-        """Readable when `receive` has something."""
+        """For `select`: it is readable when `receive` has something."""
         return self._descriptor
 
     def receive(self) -> list[Json]:
@@ -45,5 +45,4 @@ class Listener:
         return [order for order in orders if isinstance(order, dict)]
 
     def close(self) -> None:
-        """Stop listening."""
         os.close(self._descriptor)

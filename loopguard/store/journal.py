@@ -9,6 +9,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, get_args
 
@@ -18,16 +19,19 @@ from loopguard.errors import UsageError
 
 FORMAT = 1
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in get_args(Event)}
-_TUPLE_FIELDS = {
-    kind: {name for name, default in kind._field_defaults.items() if default == ()} for kind in _KINDS.values()
-}
 
 
 def encode(record: Record) -> bytes:
-    """A record's line."""
     event, at, clock = record
     row = {"event": type(event).__name__, "at": round(at, 3), "clock": round(clock, 3), **event._asdict()}
     return json.dumps(row, separators=(",", ":")).encode() + b"\n"
+
+
+def whole_lines(path: Path, offset: int) -> Iterator[bytes]:
+    """The lines of a growing file from `offset` on, but for one that is still being written. It may not exist yet."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(offset)
+        yield from takewhile(lambda line: line.endswith(b"\n"), file)
 
 
 class Reader:
@@ -38,18 +42,13 @@ class Reader:
         self.offset = 0
 
     def read(self) -> Iterator[Record]:
-        """The records that have not been read yet."""
-        with suppress(FileNotFoundError), self.path.open("rb") as file:
-            file.seek(self.offset)
-            for line in file:
-                if not line.endswith(b"\n"):
-                    return
-                self.offset += len(line)
-                if record := self._decode(line):
-                    yield record
+        for line in whole_lines(self.path, self.offset):
+            self.offset += len(line)
+            if record := self._decode(line):
+                yield record
 
     def fold(self, state: RunState | None = None) -> RunState:
-        """The state after those records."""
+        """Apply the new records to `state`, or to an empty one."""
         state = state or RunState()
         for record in self.read():
             state.apply(record)
@@ -61,10 +60,11 @@ class Reader:
             if "event" not in row and row["format"] > FORMAT:
                 raise UsageError(f"{self.path} was written by a later loopguard. Upgrade, or start anew with --fresh")
             kind = _KINDS[row["event"]]
-            for name in _TUPLE_FIELDS[kind] & row.keys():
-                row[name] = tuple(row[name])
-            values = map((kind._field_defaults | row).__getitem__, kind._fields)
-            return Record(kind._make(values), float(row["at"]), float(row["clock"]))
+            fields = {name: row[name] for name in kind._fields if name in row}
+            for name in fields:
+                if kind._field_defaults.get(name) == ():  # JSON has made a list of the tuple
+                    fields[name] = tuple(fields[name])
+            return Record(kind(**fields), float(row["at"]), float(row["clock"]))
         except (ValueError, KeyError, TypeError, RecursionError):
             return None
 
@@ -102,12 +102,11 @@ class Journal:
         self.flush()
 
     def flush(self) -> None:
-        """Write what is not written yet."""
         while self._unwritten:
             self._unwritten = self._unwritten[self._file.write(self._unwritten) :]
 
     def sync(self) -> None:
-        """Make it safe from a power cut."""
+        """Make what is written survive a power cut."""
         os.fsync(self._file.fileno())
 
     def put_back(self) -> bool:
@@ -123,5 +122,5 @@ class Journal:
         return True
 
     def close(self) -> None:
-        """Give the lock up."""
+        """Close the file, and so release its lock: the run no longer counts as live."""
         self._file.close()

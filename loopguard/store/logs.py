@@ -5,7 +5,6 @@ A cycle's log is a series of parts, `CYCLE.PART.log`. Part 0 stays, and of the l
 
 import os
 import re
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
 from io import FileIO
@@ -29,7 +28,6 @@ def parts(folder: Path) -> list[tuple[int, int]]:
 
 
 def part_path(folder: Path, cycle: int, part: int) -> Path:
-    """The file of one part."""
     return folder / f"{cycle}.{part}.log"
 
 
@@ -38,20 +36,17 @@ class Log:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._sizes = OrderedDict(
-            (key, max(part_path(folder, *key).stat().st_size, _LEAST_COUNTED_SIZE)) for key in parts(folder)
-        )
+        self._sizes = {key: max(part_path(folder, *key).stat().st_size, _LEAST_COUNTED_SIZE) for key in parts(folder)}
         self._total_size = sum(self._sizes.values())
         self._file: FileIO | None = None
         self._cycle = self._part = self._size = 0
 
     def begin(self, cycle: int) -> None:
-        """What follows is this cycle's."""
+        """Start the log of a new cycle."""
         self.close()
         self._cycle, self._part = cycle, 0
 
     def write(self, data: bytes) -> None:
-        """Add output."""
         if self._file is None:
             self._folder.mkdir(exist_ok=True)
             self._file = part_path(self._folder, self._cycle, self._part).open("wb", buffering=0)
@@ -75,8 +70,7 @@ class Log:
 
     def _delete(self, key: tuple[int, int]) -> None:
         self._total_size -= self._sizes.pop(key, 0)
-        with suppress(FileNotFoundError):
-            part_path(self._folder, *key).unlink()
+        part_path(self._folder, *key).unlink(missing_ok=True)
 
 
 class LogReader:
@@ -89,7 +83,7 @@ class LogReader:
         self._file: BinaryIO | None = None  # kept open: a part that is deleted can still be read to its end
 
     def read(self) -> Iterator[tuple[int, int, bytes]]:
-        """Pieces of output, each after its cycle and part."""
+        """Each new piece of output, as (cycle, part, bytes)."""
         # Listed first: a part is complete once a later one exists.
         later = [place for place in parts(self._folder) if place > self._place and self._only in (None, place[0])]
         yield from self._rest()
@@ -100,7 +94,6 @@ class LogReader:
             yield from self._rest()
 
     def close(self) -> None:
-        """Let the current part go."""
         if self._file:
             self._file.close()
             self._file = None

@@ -3,7 +3,9 @@
 import fcntl
 import os
 import re
+import shutil
 import time
+from hashlib import sha256
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -50,12 +52,10 @@ class RunFolder(NamedTuple):
 
     @property
     def journal(self) -> Path:
-        """Its events."""
         return self.path / "journal.jsonl"
 
     @property
     def logs(self) -> Path:
-        """The command's output, cycle by cycle."""
         return self.path / "logs"
 
     @property
@@ -80,19 +80,12 @@ class RunFolder(NamedTuple):
 
     @property
     def job(self) -> "JobFolder":
-        """Its job."""
         return JobFolder(self.path.parent.parent)
 
     def remove_logs(self) -> None:
-        """Delete the command's output."""
-        import shutil
-
         shutil.rmtree(self.logs, ignore_errors=True)
 
     def remove(self) -> None:
-        """Delete the run."""
-        import shutil
-
         shutil.rmtree(self.path, ignore_errors=True)
 
 
@@ -104,8 +97,6 @@ class JobFolder(NamedTuple):
     @classmethod
     def of(cls, folder: Path, name: str, root: Path | None = None) -> "JobFolder":
         """The job's place under `root`, whether or not it has run."""
-        from hashlib import sha256
-
         if not name.strip() or not name.isprintable():
             raise UsageError(f"--name {name!r} cannot name a job. Use a word, such as --name nightly")
         digest = sha256(os.fsencode(f"{folder}\0{name}")).hexdigest()[:16]
@@ -170,7 +161,6 @@ class JobFolder(NamedTuple):
         return sorted(RunFolder(int(name[1]), name[2], bool(name[3]), folder / name[0]) for name in names)
 
     def new_run(self, *, once: bool) -> RunFolder:
-        """Make the folder of the next run."""
         number = max((run.number for run in self.runs()), default=0) + 1
         run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
         name = f"{number}.{run_id}.once" if once else f"{number}.{run_id}"

@@ -14,22 +14,22 @@ from typing import NamedTuple
 from loopguard.core.events import AgentSeen, BillingKind, RunStarted, Usage
 from loopguard.core.money.spend import NOTIONAL, Spending
 from loopguard.errors import UsageError
-from loopguard.store.journal import Reader
+from loopguard.store.journal import Reader, whole_lines
 from loopguard.store.places import JobFolder, RunFolder, state_root
 
 DAY = 86400
 DAYS_KEPT = 400
 _MINUTE = 60
-_RESERVE_LASTS = 900  # seconds; a run that crashed never withdraws its own
+_RESERVE_LASTS = 900  # seconds; a reserve must expire, since a run that crashed never withdraws it
 
 
 class SpendingReader:
-    """Reads each row once, with only the dollars that it adds."""
+    """Reads each row once. Dollars that a run reported twice, before and after a crash, are counted once."""
 
     def __init__(self, root: Path) -> None:
         self.folder = root / "spending"
         self.latest: dict[str, Spending] = {}  # by run
-        self._offsets: dict[int, int] = {}
+        self._offsets: defaultdict[int, int] = defaultdict(int)  # by day
 
     def days(self) -> list[int]:
         """The days since the epoch that have a file."""
@@ -39,24 +39,16 @@ class SpendingReader:
             return []
         return sorted(int(stem) for stem in stems if stem.isdecimal())
 
-    def path(self, day: int) -> str:
-        """A day's file."""
-        return f"{self.folder}/{day}.jsonl"
+    def path(self, day: int) -> Path:
+        return self.folder / f"{day}.jsonl"
 
     def new_rows(self, day: int) -> Iterator[Spending]:
         """The rows of that day that have not been read yet."""
-        offset = self._offsets.setdefault(day, 0)
         with suppress(OSError):  # a ledger that cannot be used is reported when a row is added
-            if os.path.getsize(self.path(day)) <= offset:
-                return
-            with open(self.path(day), "rb") as file:
-                file.seek(offset)
-                for line in file:
-                    if not line.endswith(b"\n"):  # it is still being written
-                        return
-                    self._offsets[day] += len(line)
-                    if line.strip() and (row := self._parse(line)):
-                        yield row
+            for line in whole_lines(self.path(day), self._offsets[day]):
+                self._offsets[day] += len(line)
+                if line.strip() and (row := self._parse(line)):
+                    yield row
 
     def _parse(self, line: bytes) -> Spending | None:
         try:
@@ -73,14 +65,14 @@ class SpendingReader:
 
 
 class DayTotals(NamedTuple):
-    """The last 24 hours, as one run must count them."""
+    """The dollars of the last 24 hours that count against one run's `daily_cost`."""
 
     spent: float
     reserved: float  # for other runs' next requests
 
 
 class _Minute(NamedTuple):
-    """The rows of one minute, summed so that memory does not grow with the requests. They leave the day together."""
+    """The rows of one minute, summed so that memory stays flat. They expire together, with the last of them."""
 
     last_at: float
     usd: defaultdict[BillingKind, float]
@@ -99,13 +91,12 @@ class DailyLedger:
         self._last_reserve = 0.0
 
     def add(self, row: Spending) -> None:
-        """Append a row."""
         reader, today = self._reader, int(row.at // DAY)
         if today != self._pruned_on:
             reader.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._pruned_on = today
             for day in reader.days()[:-DAYS_KEPT]:  # by count, so that a wrong clock deletes nothing
-                Path(reader.path(day)).unlink(missing_ok=True)
+                reader.path(day).unlink(missing_ok=True)
         with open(reader.path(today), "ab", buffering=0) as file:
             file.write(f"\n{json.dumps(row)}\n".encode())  # the first newline ends a row that a full disk tore
 
@@ -125,7 +116,10 @@ class DailyLedger:
         return row.billing if row else None
 
     def totals(self, at: float, kinds: tuple[BillingKind, ...], own_reserve: float) -> DayTotals:
-        """The totals of these kinds of billing. A run with no request yet has its first one sized by the others'."""
+        """The totals of these kinds of billing.
+
+        A run that has made no request cannot know what its first will cost. The latest reserve of any run stands in.
+        """
         others = (row for row in self._reader.latest.values() if row.run != self._run)
         reserved = sum(row.reserve for row in others if at - row.at < _RESERVE_LASTS and row.billing in kinds)
         spent = max(sum(self._sums[kind] for kind in kinds), 0.0)
