@@ -11,6 +11,37 @@ from loopguard.core.events import QuestionKind
 _MAX_REASON = 400
 _STAND_INS = re.compile("[\ue000-\ue00f]+")
 
+# Tool names in lower case, without `_`, `-` or an MCP server's prefix.
+_SHELLS = """
+    bash sh zsh shell terminal cmd command run exec execute monitor localshell shellcommand shellexec execcommand
+    unifiedexec executebash executecommand executeshell executeshellcommand runbash runcommand runshell
+    runshellcommand runterminalcmd runterminalcommand runinterminal startprocess bashtool writestdin powershell pwsh
+"""
+_READERS = "read readfile readtextfile readmanyfiles readmultiplefiles view viewfile openfile cat notebookread"
+_SEARCHERS = "grep grepsearch grepfiles searchfilecontent searchfiles"
+_WRITERS = "write writefile writetofile create createfile"
+_EDITORS = "edit editfile multiedit notebookedit replace replaceinfile strreplace insert"
+_DELETERS = "delete deletefile removefile deletedirectory"
+_ROLES = {
+    name: role
+    for role, names in {
+        "shell": _SHELLS,
+        "read": _READERS,
+        "search": _SEARCHERS,
+        "write": _WRITERS,
+        "edit": _EDITORS,
+        "delete": _DELETERS,
+        "move": "move movefile renamefile",
+        "patch": "applypatch patch",
+    }.items()
+    for name in names.split()
+}
+_BY_COMMAND = ("strreplaceeditor", "strreplacebasededittool", "texteditor")  # `command` says view, create...
+_PATH_KEYS = """file_path filePath path absolute_path notebook_path target_file filename file dir_path paths
+relative_path filepath"""
+_TEXT_KEYS = "content contents file_text new_string newString new_str patchText patch"
+_MAX_SHOWN = 200
+
 
 class Hold(NamedTuple):
     """Why a call must wait for a person. `command` names the call exactly: it is what the person approves."""
@@ -43,38 +74,6 @@ class RefusedCall(Held):
 
     def __init__(self, why: str) -> None:
         super().__init__(why, "decision")
-
-
-# Tool names in lower case, without `_`, `-` or an MCP server's prefix.
-_SHELLS = """
-    bash sh zsh shell terminal cmd command run exec execute monitor localshell shellcommand shellexec execcommand
-    unifiedexec executebash executecommand executeshell executeshellcommand runbash runcommand runshell
-    runshellcommand runterminalcmd runterminalcommand runinterminal startprocess bashtool writestdin powershell pwsh
-"""
-_READERS = "read readfile readtextfile readmanyfiles readmultiplefiles view viewfile openfile cat notebookread"
-_SEARCHERS = "grep grepsearch grepfiles searchfilecontent searchfiles"
-_WRITERS = "write writefile writetofile create createfile"
-_EDITORS = "edit editfile multiedit notebookedit replace replaceinfile strreplace insert"
-_DELETERS = "delete deletefile removefile deletedirectory"
-_ROLES = {
-    name: role
-    for role, names in {
-        "shell": _SHELLS,
-        "read": _READERS,
-        "search": _SEARCHERS,
-        "write": _WRITERS,
-        "edit": _EDITORS,
-        "delete": _DELETERS,
-        "move": "move movefile renamefile",
-        "patch": "applypatch patch",
-    }.items()
-    for name in names.split()
-}
-_BY_COMMAND = ("strreplaceeditor", "strreplacebasededittool", "texteditor")  # `command` says view, create...
-_PATH_KEYS = """file_path filePath path absolute_path notebook_path target_file filename file dir_path paths
-relative_path filepath"""
-_TEXT_KEYS = "content contents file_text new_string newString new_str patchText patch"
-_MAX_SHOWN = 200
 
 
 class Call:

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,31 +16,28 @@ from loopguard.gate.output import printed_by
 from loopguard.gate.patterns import Patterns
 from loopguard.gate.places import Disk, Places
 from loopguard.gate.rules import files, secrets, tools
-from loopguard.gate.rules.supervisor import Kills
+from loopguard.gate.rules.supervisor import KillsByName
 from loopguard.shell.model import SUPERVISOR, UNKNOWN, Command, Scope, TooComplex, expand_home
+
+MAX_STEPS = 100_000
+MAX_DEPTH = 32
 
 
 def _any_loopguard() -> Sequence[Process]:
     return [Process("loopguard", name, "python3 loopguard run") for name in ("loopguard", "python3", "python")]
 
 
+@dataclass(frozen=True)
 class Gate:
     """Judges tool calls for one project.
 
-    `ask` and `allow` are the user's patterns, and `protected` are loopguard's state folders. With no project, no file
-    is read, and deletes are held only in home and system folders.
+    With no project, no file is read, and deletes are held only in home and system folders.
     """
 
-    def __init__(
-        self,
-        project: Path | None,
-        *,
-        ask: Sequence[str] = (),
-        allow: Sequence[str] = (),
-        protected: Sequence[Path] = (),
-    ) -> None:
-        self.project = project
-        self._ask, self._allow, self._protected = tuple(ask), tuple(allow), tuple(protected)
+    project: Path | None
+    ask: Sequence[str] = ()  # the user's patterns
+    allow: Sequence[str] = ()
+    protected: Sequence[Path] = ()  # loopguard's state folder, and the caps file
 
     def judge(
         self,
@@ -61,8 +59,8 @@ class Gate:
             losses = Losses(copies) if copies else None
             if losses and self.project:
                 losses.note_start(os.path.realpath(self.project))
-            places = Places(self.project, self._protected, losses)
-            Inspection(places, self._ask, self._allow, processes).call(call, cwd)
+            places = Places(self.project, self.protected, losses)
+            Inspection(places, self.ask, self.allow, processes).call(call, cwd)
         except Held as held:
             return Hold(held.kind, held.why, name, isinstance(held, RefusedCall))
         except TooComplex as limit:
@@ -74,19 +72,18 @@ class Gate:
         return None
 
 
-MAX_STEPS = 100_000
-MAX_DEPTH = 32
-
-
 class Inspection:
-    """Raises `Held` at the first thing in the call that needs a person."""
+    """Raises `Held` at the first thing in the call that needs a person.
+
+    It is the `Host` of the shell's walk and the `Inspector` of the launchers, which describe its methods.
+    """
 
     def __init__(
         self, places: Places, ask: Sequence[str], allow: Sequence[str], processes: Callable[[], Sequence[Process]]
     ) -> None:
         self.places = places
         self.disk = Disk(places)
-        self._kills = Kills(processes)
+        self._kills = KillsByName(processes)
         self._ask, self._allow = Patterns(ask, places.home), Patterns(allow, places.home)
         self._steps = {"call": MAX_STEPS, "files": MAX_STEPS}
         self._open_files: list[str] = []
@@ -111,14 +108,12 @@ class Inspection:
             self.script(powershell.as_shell(call.text()) if call.is_powershell else call.text(), scope)
 
     def script(self, text: str, scope: Scope, stdin: str | None = None) -> str:
-        """Judge shell text, and say what it would print."""
         from loopguard.shell.walk import walk  # loads the parser
 
         self.step(len(text))
         return walk(text, scope, self, stdin)
 
     def execute(self, command: Command) -> str:
-        """Judge one command and whatever it starts, and say what it would print."""
         self.step(sum(map(len, command.argv)) + 80 * len(command.argv) + len(command.stdin or "") // 4)
         if self.is_exempt(command):
             return UNKNOWN
@@ -145,38 +140,35 @@ class Inspection:
         return printed
 
     def is_exempt(self, command: Command) -> bool:
-        """Whether the user allows the command. Raises `Held` if the user asks to see it."""
         if self._allow.command(command):
             return True
         _hold_if_matched(self._ask.command(command) or self._ask.scattered(command))
         return False
 
     def read(self, word: str, scope: Scope) -> str:
-        """Judge a redirection from a file, and give the file's text."""
         secrets.read(word, scope, self.places)
         text = self.disk.text(word, scope)
         self.step(len(text or "") // 20)
         return UNKNOWN if text is None else text
 
     def write(self, word: str, scope: Scope, text: str, append: bool = False) -> None:
-        """Judge a redirection to a file, and remember what it would hold."""
         self.step(len(text) // 4)
         files.write(word, scope, self.disk, text, append)
 
     def step(self, characters: int = 0) -> None:
-        """Count a unit of work, and more for long text. The project's files have a limit of their own."""
+        """The project's files have a limit of their own, so that a long script cannot use up that of the call."""
         account = "files" if self._open_files else "call"
         self._steps[account] -= 1 + characters // 200
         if self._steps[account] < 0:
             raise TooComplex("too long")
 
     def is_open(self, name: str) -> bool:
-        """Whether this file or task is being judged already. It may come back twice, with other arguments."""
+        """A file or a task may call itself twice before that counts as a circle, since its arguments may differ."""
         return self._open_files.count(name) > 2
 
     @contextmanager
     def inside(self, name: str) -> Iterator[None]:
-        """Around the judging of a file. One past the limits is left unread, as a compiled program is."""
+        """A file that is past the limits is left unread, as a compiled program is, and does not hold the call."""
         self._open_files.append(name)
         try:
             yield

@@ -12,6 +12,10 @@ from loopguard.shell.source import unescape
 
 _FORMAT = re.compile(r"%[-\d.]*[sbqd]")
 _MAX_PRINTED = 4_000_000
+_NAMES = ("-name", "-iname")
+_FILTERS = """-path -ipath -wholename -regex -iregex -empty -mtime -mmin -atime -amin -ctime -newer -newermt -size -user
+-perm -prune -not ! -xtype -lname -inum"""
+_MAX_FOUND = 50
 
 
 def printed_by(command: Command, disk: Disk) -> str:
@@ -83,12 +87,6 @@ def _printf(args: list[str]) -> str:
     return "".join(
         piece + value for given in rounds for piece, value in zip(pieces, [*given, *[""] * len(pieces)], strict=False)
     )
-
-
-_NAMES = ("-name", "-iname")
-_FILTERS = """-path -ipath -wholename -regex -iregex -empty -mtime -mmin -atime -amin -ctime -newer -newermt -size -user
--perm -prune -not ! -xtype -lname -inum"""
-_MAX_FOUND = 50
 
 
 class Search(NamedTuple):

@@ -5,7 +5,6 @@ import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import lru_cache
 from pathlib import Path
 
 from loopguard.gate.losses import Losses
@@ -23,6 +22,7 @@ _LOOPBACK = re.compile(
     r"(?:[\w-]+\.)*localhost(?:\.localdomain)?\.?|127(?:\.\d+){1,3}|0(?:\.0\.0\.0)?|\[?::1?\]?|host\.docker\.internal"
     r"|(?:[\w-]+\.)+test\.?"
 )
+_MAX_REMEMBERED = 4_000_000
 
 
 def host_of(address: str) -> str:
@@ -38,7 +38,6 @@ def is_loopback(address: str) -> bool:
 
 
 def is_within(path: str, folder: str) -> bool:
-    """Whether the path is the folder or lies under it."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
@@ -63,7 +62,7 @@ def covers(path: str, target: str) -> bool:
 
 
 class Places:
-    """The folders that matter to one gate, each under the name it was given and its real one."""
+    """The folders that matter to the gate. Each is known by the path that it was given, and by its real path."""
 
     def __init__(self, project: Path | None, protected: Sequence[Path], losses: Losses | None = None) -> None:
         self.losses = losses  # None: nothing is known of what has a copy
@@ -112,7 +111,7 @@ class Places:
 
         With no project, that is known only of home and system folders.
         """
-        if path.startswith(UNKNOWN) or self.in_project(path) or self.is_handed_over(path):
+        if path.startswith(UNKNOWN) or self.in_project(path) or self.is_exchange_file(path):
             return False
         if any(covers(path, folder) for folder in self.homes):
             return True
@@ -127,10 +126,10 @@ class Places:
         for folder in self.protected:
             depth = overlap(path, folder)
             if depth is not None and (depth >= 0 or whole_tree):
-                return not self.is_handed_over(path)
+                return not self.is_exchange_file(path)
         return False
 
-    def is_handed_over(self, path: str) -> bool:
+    def is_exchange_file(self, path: str) -> bool:
         """Whether the path is a file in a run's exchange folder, where a command leaves its result and its events."""
         folder, name = posixpath.split(path)
         is_data = folder.endswith("/exchange") and name.startswith(("result", "events"))
@@ -158,15 +157,7 @@ class Places:
 
 def _spellings(folders: Iterable[str | Path]) -> list[str]:
     paths = map(os.path.abspath, folders)
-    return list(dict.fromkeys(spelling for path in paths for spelling in (path, _real_folder(path))))
-
-
-@lru_cache(maxsize=64)  # the same few folders for every call
-def _real_folder(path: str) -> str:
-    return os.path.realpath(path)
-
-
-_MAX_REMEMBERED = 4_000_000
+    return list(dict.fromkeys(spelling for path in paths for spelling in (path, os.path.realpath(path))))
 
 
 class Disk:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from operator import eq, ge, gt, le, lt, ne
 
@@ -22,8 +23,8 @@ _JUMP = re.compile(r"\b(?:break|continue)\b")
 
 
 @contextmanager
-def maybe(scope: Scope) -> Iterator[None]:
-    """Around code that may not run: what it sets is kept as the best guess, but decides no condition."""
+def may_not_run(scope: Scope) -> Iterator[None]:
+    """What the code inside sets is kept as the best guess, but no condition is decided on it."""
     variables, parameters, ended = dict(scope.variables), scope.parameters, scope.ended
     yield
     if scope.variables != variables:
@@ -95,12 +96,12 @@ def _is_count(text: str) -> bool:
     return text.isdecimal() and len(text) < 10
 
 
+@dataclass
 class Flow:
-    """Walks the statements that choose or repeat; `run` walks those inside them."""
+    """Walks the statements that choose or repeat."""
 
-    def __init__(self, words: Words, run: Callable[[Sequence[Node], Scope, str | None], str]) -> None:
-        self.words = words
-        self.run = run
+    words: Words
+    run: Callable[[Sequence[Node], Scope, str | None], str]  # walks the statements inside them
 
     def outcome(self, node: Node, scope: Scope) -> bool | None:
         """Whether the statement would succeed, if that can be told."""
@@ -113,22 +114,22 @@ class Flow:
         parts = [part for test in node.named_children for part in test.children]
         return _decide(["test", *(self.words.value(part, scope) for part in parts)])
 
-    def branch(self, nodes: Sequence[Node], scope: Scope, stdin: str | None) -> str:
-        """An `if`: its condition, its body, then its `elif` and `else` clauses."""
+    def if_statement(self, nodes: Sequence[Node], scope: Scope, stdin: str | None) -> str:
+        """The nodes are its condition, its body, and then its `elif` and `else` clauses."""
         others = [node for node in nodes if node.type in ("elif_clause", "else_clause")]
         body = nodes[: len(nodes) - len(others)]
         outcome = self._condition(body, "then", scope)
         if outcome:
             return self.run(body, scope, stdin)
-        with maybe(scope):
+        with may_not_run(scope):
             printed = "" if outcome is False else self.run(body, scope, stdin)
-        with maybe(scope) if outcome is None else nullcontext():
+        with may_not_run(scope) if outcome is None else nullcontext():
             if others and others[0].type == "elif_clause":
-                return printed + self.branch([*others[0].named_children, *others[1:]], scope, stdin)
+                return printed + self.if_statement([*others[0].named_children, *others[1:]], scope, stdin)
             return printed + self.run(others, scope, stdin)
 
-    def case(self, node: Node, scope: Scope, stdin: str | None) -> None:
-        """A `case`: the item that fits or, if the subject is not known, all."""
+    def case_statement(self, node: Node, scope: Scope, stdin: str | None) -> None:
+        """Walk the item that fits or, if the subject is not known, all of them."""
         subject, *items = node.named_children
         value = self.words.value(subject, scope)
         decided = is_known(value) and is_sure(subject, scope)
@@ -138,7 +139,7 @@ class Flow:
             globs = [self.words.loosely(text_of(pattern), scope) for pattern in patterns]
             decided = decided and all(is_known(glob) and "(" not in glob for glob in globs)
             if not decided:
-                with maybe(scope):
+                with may_not_run(scope):
                     self.run(body, scope, stdin)
             elif any(fnmatchcase(value, glob) for glob in globs):
                 self.run(body, scope, stdin)
@@ -146,8 +147,8 @@ class Flow:
                     return
                 decided = False
 
-    def each(self, node: Node, scope: Scope, stdin: str | None) -> None:
-        """A `for`, once for each value. Over the script's own arguments it is followed exactly."""
+    def for_loop(self, node: Node, scope: Scope, stdin: str | None) -> None:
+        """Walk the body once for each value. Only in a loop over the script's arguments are its assignments certain."""
         words, name = node.children_by_field_name("value"), text_of(node.named_children[0])
         body = node.children_by_field_name("body")
         if words:
@@ -160,14 +161,14 @@ class Flow:
         if not is_exact:
             scope.unsure.update([name], _ASSIGNED.findall(text))
             values = list({"0" if value.isdecimal() else value: value for value in values}.values()) or [UNKNOWN]
-        with nullcontext() if is_exact else maybe(scope):
+        with nullcontext() if is_exact else may_not_run(scope):
             for value in values[:MAX_ROUNDS]:
                 scope.variables[name] = value
                 self.run(body, scope, stdin)
                 scope.ended = scope.ended if is_exact else None
 
-    def repeat(self, node: Node, scope: Scope, stdin: str | None) -> None:
-        """A `while`. One that shifts through the arguments is followed exactly; any other is seen once."""
+    def while_loop(self, node: Node, scope: Scope, stdin: str | None) -> None:
+        """Follow each round of a loop that shifts through the arguments. Walk the body of any other loop once."""
         text, parts = text_of(node), node.named_children
         self.words.step(5 * len(text))
         if text.startswith("while") and "shift" in text and not _JUMP.search(text):
@@ -179,7 +180,7 @@ class Flow:
                     break
                 self.run(parts, scope, stdin)
         scope.unsure.update(_ASSIGNED.findall(text), _PARAMETERS if "shift" in text else ())
-        with maybe(scope):
+        with may_not_run(scope):
             self.run(parts, scope, stdin)
 
     def _condition(self, nodes: Sequence[Node], keyword: str, scope: Scope) -> bool | None:

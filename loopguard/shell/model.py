@@ -3,8 +3,8 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 # Stand-ins, from Unicode's private use area, for text that only running the command would show.
 UNKNOWN = "\ue000"
@@ -14,21 +14,10 @@ MATCHED = "\ue003"  # the id of such a process, or of the agent, as a search by 
 
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _DRY_RUN = re.compile(r"(?:--?dry-?run|--dryRun|-DdryRun)(?:=(?:true|client|server|1))?|--what-?if|--noop")
+# The word after one of these is prose, also if it looks like an option, as in `git commit -m --help`.
 TAKES_TEXT = frozenset(
-    (
-        "--push-option",
-        "--comment",
-        "--description",
-        "-m",
-        "--message",
-        "-b",
-        "--body",
-        "--title",
-        "--notes",
-        "--text",
-        "--data",
-        "--subject",
-    )
+    {"-m", "--message", "-b", "--body", "--title", "--subject", "--notes", "--text", "--data"}
+    | {"--comment", "--description", "--push-option"}
 )
 _TILDE = re.compile(r"~([\w.-]*)(?=[/:]|$)")
 _VERSIONED = re.compile(r"(python|pypy|pip|ruby|perl|php|node)[\d.]+$")
@@ -55,34 +44,34 @@ def assignments(words: Iterable[str]) -> dict[str, str]:
     return {name: value for name, equals, value in (word.partition("=") for word in words) if equals}
 
 
+@dataclass
 class Scope:
     """The state of one shell process."""
 
-    def __init__(self, variables: Mapping[str, str], cwd: str) -> None:
-        self.variables = dict(variables)
-        self.cwd = cwd
-        self.arrays: dict[str, list[str]] = {}
-        self.functions: dict[str, Callable[[Command], str]] = {}
-        self.aliases: dict[str, str] = {}
-        self.parameters: list[str] | None = None  # $0, $1...; None when they are not known
-        self.unsure: set[str] = set()  # set in a branch or a loop, so no condition may be decided on them
-        self.ended: str | None = None  # `exit` or `return`, once one has certainly run
-        self.in_background = False
-        self.is_powershell = False  # cmdlets stand for the programs that do the same
-        self.in_container = False  # paths here are not this machine's
-        self.remote: str | None = None  # the program that carries the commands to another machine
+    variables: dict[str, str]
+    cwd: str
+    arrays: dict[str, list[str]] = field(default_factory=dict)
+    functions: dict[str, Callable[["Command"], str]] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
+    parameters: list[str] | None = None  # $0, $1...; None when they are not known
+    unsure: set[str] = field(default_factory=set)  # set in a branch or a loop, so no condition is decided on them
+    ended: str | None = None  # `exit` or `return`, once one has certainly run
+    in_background: bool = False
+    is_powershell: bool = False  # cmdlets stand for the programs that do the same
+    in_container: bool = False  # paths here are not this machine's
+    remote: str | None = None  # the program that carries the commands to another machine
 
     def child(self, variables: Mapping[str, str] | None = None, cwd: str | None = None) -> "Scope":
         """A copy for a subshell or a child process."""
-        state: dict[str, Any] = {
-            name: value.copy() if isinstance(value, dict | set) else value for name, value in vars(self).items()
-        }
-        child = Scope({}, self.cwd)
-        vars(child).update(state)
-        child.variables.update(variables or {})
-        if cwd is not None:
-            child.cwd = self.path(cwd)
-        return child
+        return replace(
+            self,
+            variables={**self.variables, **(variables or {})},
+            cwd=self.cwd if cwd is None else self.path(cwd),
+            arrays=dict(self.arrays),
+            functions=dict(self.functions),
+            aliases=dict(self.aliases),
+            unsure=set(self.unsure),
+        )
 
     def resume(self) -> None:
         """Go on after a function or a sourced file, which `return` ends."""
@@ -175,11 +164,15 @@ class Options:
         return not self._names.isdisjoint(names.split())
 
     def values(self, names: str) -> list[str]:
-        """The values given to these options, in order."""
         wanted = names.split()
         return [value for name, value in self.given if name in wanted]
 
     def value(self, names: str) -> str | None:
-        """The last value given to one of these options."""
+        """The last value given to one of these options, as later ones override earlier ones."""
         values = self.values(names)
         return values[-1] if values else None
+
+
+def git_options(args: Sequence[str]) -> Options:
+    """The options of git itself. Their operands are the subcommand and its arguments."""
+    return Options(args, "-C -c --git-dir --work-tree", stop=True)

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from tree_sitter import Node
 
-from loopguard.shell.flow import Flow, apply_builtin, is_sure, maybe
+from loopguard.shell.flow import Flow, apply_builtin, is_sure, may_not_run
 from loopguard.shell.model import ASSIGNMENT, UNKNOWN, Command, Scope, TooComplex
 from loopguard.shell.parser import for_parser, parse, text_of
 from loopguard.shell.source import TEXT_INPUT, prepare
@@ -47,7 +47,7 @@ def walk(text: str, scope: Scope, host: Host, stdin: str | None = None) -> str:
     printed = walker.visit(root, scope, stdin)
     for statement in [root] if root.is_error else root.children:
         if statement.has_error:
-            with maybe(scope):
+            with may_not_run(scope):
                 walker.split_broken(text_of(statement), scope)
     return printed
 
@@ -121,13 +121,13 @@ class _Walker:
             case "function_definition":
                 self.define(node, scope)
             case "for_statement":
-                self.flow.each(node, scope, stdin)
+                self.flow.for_loop(node, scope, stdin)
             case "case_statement":
-                self.flow.case(node, scope, stdin)
+                self.flow.case_statement(node, scope, stdin)
             case "if_statement":
-                return self.flow.branch(node.named_children, scope, stdin)
+                return self.flow.if_statement(node.named_children, scope, stdin)
             case "while_statement" | "c_style_for_statement":
-                self.flow.repeat(node, scope, stdin)
+                self.flow.while_loop(node, scope, stdin)
             case _ if kind in _EXPANDING:
                 self.words.value(node, scope)
             case _:
@@ -138,7 +138,7 @@ class _Walker:
         printed = []
         for node in nodes:
             own_scope = scope
-            if _BACKGROUND.match(self.code, node.end_byte):  # faster than asking the tree for the next sibling
+            if _BACKGROUND.match(self.code, node.end_byte):  # asking the tree for siblings takes quadratic time
                 own_scope = scope.child()
                 own_scope.in_background = True
             printed.append(self.visit(node, own_scope, stdin))
@@ -147,9 +147,9 @@ class _Walker:
     def pipeline(self, node: Node, scope: Scope, stdin: str | None, redirects: Sequence[Node]) -> str:
         *stages, last = node.named_children
         for stage in stages:  # the grammar makes a stage of all of `cd x && a >f` in `cd x && a >f | b`
-            with maybe(scope):
+            with may_not_run(scope):
                 stdin = self.visit(stage, scope if stage.type == "redirected_statement" else scope.child(), stdin)
-        with maybe(scope):
+        with may_not_run(scope):
             return self.visit(last, scope, stdin, redirects)
 
     def chain(self, node: Node, scope: Scope, stdin: str | None, redirects: Sequence[Node]) -> str:
@@ -164,7 +164,7 @@ class _Walker:
         for operator, link in reversed(links):
             is_last = link == links[0][1]
             if outcome is None or (is_last and redirects):
-                with maybe(scope):
+                with may_not_run(scope):
                     printed += self.visit(link, scope, stdin, redirects if is_last else ())
             elif outcome == (operator == "&&"):
                 outcome = self.flow.outcome(link, scope)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from tree_sitter import Node
@@ -17,18 +18,13 @@ _BRACES = re.compile(r"(?<!\$)\{([^{},]*+,[^{}]*+)\}")
 _PARAMETER = re.compile(r"\$\{?(\w+|[@*#?$!-])(?:\[([^\]]*)\])?(:?[-=+?]|%%?|##?)?(.*?)\}?$", re.DOTALL)
 
 
+@dataclass
 class Words:
-    """Expands the words of one parsed text.
+    """Expands the words of one parsed text."""
 
-    `substitute` walks a `$(...)` and says what it would print; `step` counts work.
-    """
-
-    def __init__(
-        self, literals: dict[int, str], substitute: Callable[[Node, Scope], str], step: Callable[[int], None]
-    ) -> None:
-        self.literals = literals
-        self.substitute = substitute
-        self.step = step
+    literals: dict[int, str]  # puts the quoted pieces back, see `source.py`
+    substitute: Callable[[Node, Scope], str]  # walks a `$(...)`, and says what it would print
+    step: Callable[[int], None]  # counts work against the limit
 
     def fields(self, node: Node, scope: Scope) -> list[str]:
         """The arguments that the word becomes."""

@@ -12,7 +12,7 @@ _TO_DASHES = -1  # for `skip`: any number of operands, and then `--`
 
 
 class Wrapper(NamedTuple):
-    """How to find the command in a wrapper's arguments. Each text field lists options."""
+    """How to find the command in a wrapper's arguments. Each `str` field lists options, separated by spaces."""
 
     valued: str = ""  # take a value
     skip: int = 0  # operands that come before the command
@@ -20,6 +20,7 @@ class Wrapper(NamedTuple):
     text: str = ""  # give the command as shell text
     inert: str = ""  # mean that nothing runs
     joins: bool = False  # the operands are joined and given to a shell
+    each: bool = False  # each operand is given to a shell
 
 
 _UV = """-p --python --with --with-requirements --with-editable --from --extra --group --package --project --env-file
@@ -44,6 +45,7 @@ WRAPPERS = {
     "flock": Wrapper("-w -E --timeout --wait", skip=1, text="-c --command"),
     "script": Wrapper(skip=1, text="-c --command"),
     "watch": Wrapper("-n --interval", joins=True),
+    "concurrently|hyperfine": Wrapper("-n -c -p -w -r -m --names --warmup --runs --export-json", skip=_ALL, each=True),
     "entr|valgrind|firejail|unshare|prlimit|setpriv": Wrapper(),
     "strace|ltrace": Wrapper("-e -o -p -s -u -E"),
     "proxychains|proxychains4|sshpass|retry": Wrapper("-f -p -t -d"),
@@ -136,6 +138,8 @@ def _read(program: str, wrapper: Wrapper, args: list[str]) -> Wrapped | None:
     folder = options.value(wrapper.folder)
     if texts := options.values(wrapper.text):
         return Wrapped([], [f"{text} {shlex.join(argv)}" for text in texts] if program == "env" else texts, {}, folder)
+    if wrapper.each:
+        return Wrapped([], options.operands, {}, folder)
     if wrapper.joins:
         return Wrapped([], [" ".join(word for word in argv if word not in ("Enter", "C-m"))], {}, folder)
     settings = list(takewhile(lambda word: word == "-" or ASSIGNMENT.match(word), argv))

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from loopguard.gate.launch import python
 from loopguard.gate.launch.inspector import Inspector, Launcher
 from loopguard.gate.launch.scripts import judge_by_name, refuse_download
 from loopguard.shell.model import UNKNOWN, Command, Options
@@ -70,9 +71,7 @@ def _code(text: str, args: list[str], command: Command, inspector: Inspector, pa
     refuse_download(text)
     inspector.step(len(text))
     if command.program in ("python", "pypy"):
-        from loopguard.gate.launch.python import effects
-
-        found = effects(text, args, {**command.scope.variables, "__file__": path})
+        found = python.effects(text, args, {**command.scope.variables, "__file__": path})
     else:
         found = _effects(text, backticks_run=command.program in ("ruby", "perl", "php"))
     for shell_text in found:

@@ -81,17 +81,16 @@ def _powershell(command: Command, inspector: Inspector) -> str | None:
     lowered = [word.lower() for word in command.args]
     start = next((index for index, word in enumerate(lowered) if word in ("-c", "-command")), None)
     if start is not None:
-        return run(" ".join(command.args[start + 1 :]), command, inspector)
+        return _run(" ".join(command.args[start + 1 :]), command, inspector)
     file = next((word for word in command.args if word.endswith(".ps1")), None)
     text = inspector.disk.text(file, command.scope) if file else command.stdin
     if file and text and not inspector.is_open(file):
         with inspector.inside(file):
-            return run(text, command, inspector)
-    return None if file or not text else run(text, command, inspector)
+            return _run(text, command, inspector)
+    return None if file or not text else _run(text, command, inspector)
 
 
-def run(text: str, command: Command, inspector: Inspector) -> str:
-    """Judge PowerShell text."""
+def _run(text: str, command: Command, inspector: Inspector) -> str:
     scope = command.scope.child()
     scope.is_powershell = True
     return inspector.script(as_shell(text), scope)

@@ -22,9 +22,6 @@ _PATH_CALLS = {
 _PATH_METHODS = {"unlink": "rm", "rmdir": "rmdir", "read_text": "cat", "read_bytes": "cat", "write_text": "tee"}
 _REQUEST = re.compile(r"(?:requests|httpx)\.(post|put|patch|delete)")
 _ECHO_SERVICE = re.compile(r"https?://(?:\w+\.)?(?:httpbin\.org|httpbingo\.org|postman-echo\.com)/")  # keep nothing
-_WORTH_PARSING = re.compile(
-    r"subprocess|system|popen|rmtree|remove|unlink|rmdir|requests|httpx|open\(|read_|write_|smtplib"
-)
 _PATCH = re.compile(r"(?:unittest\.)?(?:mock\.|mocker\.)?patch(?:\.object)?|monkeypatch\.setattr")
 _HTTP_MOCKS = ("responses", "requests_mock", "respx", "httpretty", "httmock", "vcr")
 _MAX_VALUE = 10_000
@@ -32,7 +29,7 @@ _MAX_VALUE = 10_000
 
 def effects(source: str, args: Sequence[str], variables: Mapping[str, str]) -> Iterator[str]:
     """The shell text for each thing that the program, run with these arguments, would do."""
-    if len(source) > MAX_SOURCE or not _WORTH_PARSING.search(source):
+    if len(source) > MAX_SOURCE:
         return
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -16,9 +16,7 @@ _CONTAINER = """-e -v -w -u -p -m -l -h -a --env --volume --workdir --user --pub
 
 def _other_machine(scope: Scope, via: str | None) -> Scope:
     """A scope whose files and variables are not this machine's."""
-    away = Scope({}, UNKNOWN)
-    away.in_container, away.remote = True, via or scope.remote
-    return away
+    return Scope({}, UNKNOWN, in_container=True, remote=via or scope.remote)
 
 
 def _ssh(command: Command, inspector: Inspector) -> str | None:

@@ -1,8 +1,6 @@
 """The rules, a module for each family: a table of command lines, and code where arguments need real reading."""
 
 import re
-from collections.abc import Callable
-from functools import cache
 
 from loopguard.gate.calls import Held
 from loopguard.gate.places import Disk, is_loopback
@@ -19,10 +17,8 @@ from loopguard.gate.rules import (
     supervisor,
     vocabulary,
 )
-from loopguard.gate.rules.table import Arguments, Table
+from loopguard.gate.rules.table import Arguments, Table, by_program
 from loopguard.shell.model import Command
-
-Check = Callable[[Command, Disk], None]
 
 _ENDPOINT = re.compile(
     r"--?(?:registry|endpoints?|(?:endpoint|repository|publish|rpc|db)-url|server|host|source|address)=(.*\w:.+)"
@@ -36,40 +32,23 @@ _ENDPOINT_VARIABLES = {
 
 
 RULES = [rule for family in (supervisor, secrets, publishing, http, cloud, machines) for rule in family.RULES]
-
-
-@cache
-def _table() -> Table:
-    return Table(RULES)
-
-
-@cache
-def _checks() -> dict[str, list[Check]]:
-    checks: dict[str, list[Check]] = {}
-    for family in (files, discards, publishing, http, cloud, databases, machines, supervisor):
-        for programs, family_check in family.CHECKS.items():
-            for program in programs.split():
-                checks.setdefault(program, []).append(family_check)
-    return checks
-
-
-@cache
-def _local() -> frozenset[str]:
-    """Programs that the rule for unlisted clients leaves alone, as their arguments are read more closely elsewhere."""
-    checked = [programs.split() for family in (files, http, machines, databases) for programs in family.CHECKS]
-    return vocabulary.LOCAL.union(*checked, ["kill", "pkill", "killall"]) - vocabulary.CLIENTS
+_TABLE = Table(RULES)
+_CHECKS = by_program(
+    *(family.CHECKS for family in (files, discards, publishing, http, cloud, databases, machines, supervisor))
+)
+_LISTED = vocabulary.CLIENTS.union(vocabulary.MANAGERS, _TABLE.lines)
+# The rule for unlisted clients leaves these alone too, since other rules read their arguments more closely.
+_READ_CLOSELY = [*by_program(files.CHECKS, http.CHECKS, machines.CHECKS, databases.CHECKS), *supervisor.KILLERS]
+_LOCAL = vocabulary.LOCAL.union(_READ_CLOSELY) - vocabulary.CLIENTS
 
 
 def is_local(program: str) -> bool:
     """Whether the program's words are files, patterns and the like, and so neither verbs nor another command."""
-    return program in _local()
+    return program in _LOCAL
 
 
-def is_known(program: str) -> bool:
-    """Whether some rule names the program."""
-    return is_local(program) or any(
-        program in names for names in (_table().lines, _checks(), vocabulary.CLIENTS, vocabulary.MANAGERS)
-    )
+def has_rules(program: str) -> bool:
+    return program in _LOCAL or program in _LISTED or program in _CHECKS
 
 
 def check(command: Command, disk: Disk) -> bool:
@@ -77,16 +56,14 @@ def check(command: Command, disk: Disk) -> bool:
     program = command.program
     if command.asks_for_help() or command.is_dry_run():
         return True
-    checks = _checks().get(program, [])
-    is_listed = program in _table().lines or program in vocabulary.CLIENTS or program in vocabulary.MANAGERS
-    if not checks and not is_listed:
+    if program not in _CHECKS and program not in _LISTED:
         return False
     arguments = Arguments(command.args)
-    if is_listed and _aims_at_loopback(command, arguments):
+    if program in _LISTED and _aims_at_loopback(command, arguments):
         return True
-    for family_check in checks:
+    for family_check in _CHECKS.get(program, ()):
         family_check(command, disk)
-    found = _table().find(program, arguments)
+    found = _TABLE.find(program, arguments)
     if found and found[0].why:
         raise Held(f"{found[1]} {found[0].why}", found[0].kind)
     return found is not None

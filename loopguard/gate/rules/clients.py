@@ -1,4 +1,4 @@
-"""The rule for a program, or a verb of one, that no table knows: it is taken at its word."""
+"""The rule for a program or a subcommand that no table knows: it is judged by the verb in its words."""
 
 import re
 from itertools import pairwise
@@ -9,7 +9,7 @@ from loopguard.gate.rules import databases
 from loopguard.gate.rules import vocabulary as words
 from loopguard.gate.rules.destinations import FILE, has_an_address, is_own, reach_of, stays_here
 from loopguard.gate.rules.table import Arguments, Operand
-from loopguard.gate.rules.vocabulary import Phrase, Reach, judge_phrase, names_any, pieces, verb_index
+from loopguard.gate.rules.vocabulary import Phrase, Reach, judge_phrase, names_any, split_name, verb_index
 from loopguard.shell.model import Command, is_known
 
 _MAX_SUBCOMMANDS = 8
@@ -57,7 +57,7 @@ def check(command: Command, arguments: Arguments, disk: Disk) -> None:
 
 def _judge_aws(subcommands: list[str]) -> None:
     """Every operation of this client starts with its verb, so whatever is no read is a change."""
-    operation = [piece for piece in pieces("".join(subcommands[1:2])) if piece not in _PREFIXES]
+    operation = [piece for piece in split_name("".join(subcommands[1:2])) if piece not in _PREFIXES]
     if operation and operation[0] not in words.READS and operation[0] not in _AWS_READS:
         raise Held(f"aws {subcommands[0]} {subcommands[1]} changes live infrastructure")
 
@@ -94,7 +94,7 @@ def _phrase(subcommands: list[str], program: str) -> tuple[Phrase | None, list[s
     places: list[int] = []
     sequence: list[str] = []
     for place, word in enumerate(subcommands):
-        own = _pieces_of(word, may_be_compound=program in words.CLIENTS or place < _MAX_COMPOUND_AT)
+        own = _words_of(word, may_be_compound=program in words.CLIENTS or place < _MAX_COMPOUND_AT)
         if _is_a_noun(own, subcommands[place + 1 :], program):
             own = [piece for piece in own if piece not in words.VERBS]
         is_a_name = len(own) > 1 and own[0] not in words.PLAIN_READS and not words.VERBS.isdisjoint(sequence)
@@ -110,7 +110,7 @@ def _phrase(subcommands: list[str], program: str) -> tuple[Phrase | None, list[s
     if after and not before:  # `remove-user` is `user remove`
         before = after
     elif not before and verb != "add":  # the kind of thing follows, as in `delete cluster`
-        after = pieces("".join(subcommands[place + 1 : place + 2]))[:1]
+        after = split_name("".join(subcommands[place + 1 : place + 2]))[:1]
     return Phrase(verb, before, after), subcommands[: place + 1]
 
 
@@ -143,7 +143,7 @@ def _subcommands(operands: list[Operand]) -> list[str]:
     return found[:_MAX_SUBCOMMANDS]
 
 
-def _pieces_of(word: str, may_be_compound: bool) -> list[str]:
+def _words_of(word: str, may_be_compound: bool) -> list[str]:
     """The words of a subcommand. A compound has its verb at one end, and `pre-push` and `post-build` name hooks."""
     if "." in word and word.rpartition(".")[2] not in words.VERBS:  # `deploy.yaml` is a file, unlike `vm.destroy`
         return ["gen"] if "gen" in word.split(".") else []  # what follows `gen.model` is a name
@@ -151,7 +151,7 @@ def _pieces_of(word: str, may_be_compound: bool) -> list[str]:
         return []
     found = []
     for part in word.split(":"):
-        own = [piece for piece in pieces(part) if piece not in _PREFIXES]
+        own = [piece for piece in split_name(part) if piece not in _PREFIXES]
         if len(own) > 1:
             is_hook = own[0] == "pre" or (own[0] == "post" and not names_any(own, words.ON_A_SERVICE))
             if is_hook or not may_be_compound:
@@ -163,7 +163,7 @@ def _pieces_of(word: str, may_be_compound: bool) -> list[str]:
 
 def _judge_without_verb(command: Command, arguments: Arguments) -> None:
     """The verb may be in the program's name, as in `cpan-upload`, or be an option, as in `kafka-topics --delete`."""
-    program, name = command.program, pieces(command.program)
+    program, name = command.program, split_name(command.program)
     if names_any(name, _NAMES_LOCAL_WORK):
         return
     for verb in name:
@@ -178,7 +178,7 @@ def _judge_without_verb(command: Command, arguments: Arguments) -> None:
     if ending := _ENDS_A_NAME.fullmatch(program[:100]):
         said.append(ending[1])
     procedures = (_PROCEDURE.fullmatch(operand.text[:200]) for operand in arguments.operands)
-    said += [pieces(procedure[1])[0] for procedure in procedures if procedure]
+    said += [split_name(procedure[1])[0] for procedure in procedures if procedure]
     if said and (is_on_a_service or has_an_address(command, arguments)):
         judge_phrase(f"{program} ({said[0]})", Phrase(said[0], [], []), Reach.LIKELY)
 

@@ -34,8 +34,6 @@ _REDIS = Language(
 
 
 class Client(NamedTuple):
-    """A database's command line client."""
-
     language: Language
     statements: str  # options that carry statements
     files: str = "-f --file"

@@ -7,7 +7,7 @@ import re
 from loopguard.gate.places import Disk, is_loopback
 from loopguard.gate.rules import vocabulary as words
 from loopguard.gate.rules.table import Arguments
-from loopguard.gate.rules.vocabulary import Phrase, Reach, names_any, pieces
+from loopguard.gate.rules.vocabulary import Phrase, Reach, names_any, split_name
 from loopguard.shell.model import Command, Options
 
 FILE = re.compile(
@@ -45,6 +45,21 @@ _ID = re.compile(r"\d+|[A-Z]+-\d+|(?:[a-zA-Z]+[-_])?(?=[a-f-]*\d)[\da-f-]{6,}|[a
 _CONFIRMS = frozenset({"--force", "--confirm", "--execute"})  # not `--yes`, which an agent gives to any program
 _NAMES_A_RECORD = frozenset({"--id", "--name", "--title", "--description", "--project", "--app", "-a", "--namespace"})
 
+# The project's own programs, which the agent runs in order to test them.
+_INSTALLED = re.compile(r"/(?:node_modules|\.?venv|vendor)/")
+_PLACES = ("{}", "{}.py", "src/{}", "src/{}.py", "lib/{}", "bin/{}", "exe/{}", "cmd/{}", "src/bin/{}.rs")
+_WORKSPACES = ("packages/{}", "crates/{}", "apps/{}")
+# For each manifest, how it declares a package or a program of some name.
+_DECLARATIONS = {
+    "pyproject.toml": r"""^name\s*=\s*["']NAME["']|^["']?NAME["']?\s*=\s*["'][\w.]+:[\w.]+["']""",
+    "setup.cfg": r"^\s*NAME\s*=\s*[\w.]+:\w",
+    "setup.py": r"""["']NAME\s*=\s*[\w.]+:\w""",
+    "package.json": r'"name"\s*:\s*"(?:@[\w.-]+/)?NAME"|"bin"\s*:\s*\{[^{}]*"NAME"\s*:',
+    "Cargo.toml": r'^name\s*=\s*"NAME"',
+    "go.mod": r"^module\s+(?:\S+/)?NAME(?:/v\d+)?$",
+}
+_SIGNS_OF_A_PROGRAM = ("__init__.py", "__main__.py", "main.go", "package.json", "Cargo.toml", "pyproject.toml")
+
 
 def reach_of(command: Command, arguments: Arguments, phrase: Phrase, objects: list[str]) -> Reach:
     """How sure it is that the phrase, which `objects` follow, is carried out by a service."""
@@ -69,7 +84,7 @@ def has_an_address(command: Command, arguments: Arguments) -> bool:
         not all(map(is_loopback, hosts))
         or any(map(_ADDRESS.fullmatch, given))
         or not words.KEPT_BY_AN_AGENT.union(words.LOCAL_KEYS).issuperset(_found(_ID_OPTION, given))
-        or (program not in words.SERVICES and not words.SERVICES.isdisjoint(pieces(program)))  # as in `aws-nuke`
+        or (program not in words.SERVICES and not words.SERVICES.isdisjoint(split_name(program)))  # as in `aws-nuke`
     )
 
 
@@ -118,12 +133,12 @@ def _acts_here(command: Command, phrase: Phrase, objects: list[str]) -> bool:
     generates = verb in ("create", "add") or (verb == "destroy" and not phrase.before)
     if generates and not words.GENERATED.isdisjoint(nouns) and not command.program.endswith("ctl"):
         return True
-    if command.program in words.SERVICES and phrase.is_grave:  # its branches and add-ons are the service's
+    if command.program in words.SERVICES and phrase.is_held_alone:  # its branches and add-ons are the service's
         return False
     family = command.program.partition("-")[0]  # `apt-key` belongs to `apt`
     if family in words.LOCAL or family in words.MANAGERS:
         return True
-    if names_any(nouns, words.ON_THIS_MACHINE) or (not phrase.is_grave and names_any(nouns, words.PLANS)):
+    if names_any(nouns, words.ON_THIS_MACHINE) or (not phrase.is_held_alone and names_any(nouns, words.PLANS)):
         return True
     if phrase.before[-1:] == ["run"] and not objects:  # a task or a filter of that name
         return True
@@ -137,7 +152,7 @@ def _acts_here(command: Command, phrase: Phrase, objects: list[str]) -> bool:
 
 def _is_own_setting(phrase: Phrase) -> bool:
     """Whether it changes what a client keeps for itself, as `config set` and `org set-default` do."""
-    if phrase.is_grave or (phrase.verb in words.REMOVES and names_any(phrase.after, words.ON_A_SERVICE)):
+    if phrase.is_held_alone or (phrase.verb in words.REMOVES and names_any(phrase.after, words.ON_A_SERVICE)):
         return False
     return names_any([*phrase.before[:1], " ".join(phrase.after)], words.CLIENT_SETTINGS)
 
@@ -149,7 +164,7 @@ def _is_download(phrase: Phrase, objects: list[str]) -> bool:
 
 def _settings(command: Command) -> set[str]:
     """The values of the program's own variables: `ACME_URL` is a setting of `acmectl`."""
-    prefix = "".join(pieces(command.program)[:1]).upper()[:4]
+    prefix = "".join(split_name(command.program)[:1]).upper()[:4]
     return {value for name, value in command.scope.variables.items() if prefix and name.startswith(prefix)}
 
 
@@ -163,21 +178,6 @@ def _hosts(given: set[str]) -> list[str]:
 
 def _found(pattern: re.Pattern[str], given: set[str]) -> list[str]:
     return [found[1] for word in given if (found := pattern.fullmatch(word))]
-
-
-_INSTALLED = re.compile(r"/(?:node_modules|\.?venv|vendor)/")
-_PLACES = ("{}", "{}.py", "src/{}", "src/{}.py", "lib/{}", "bin/{}", "exe/{}", "cmd/{}", "src/bin/{}.rs")
-_WORKSPACES = ("packages/{}", "crates/{}", "apps/{}")
-# For each manifest, how it declares a package or a program of some name.
-_DECLARATIONS = {
-    "pyproject.toml": r"""^name\s*=\s*["']NAME["']|^["']?NAME["']?\s*=\s*["'][\w.]+:[\w.]+["']""",
-    "setup.cfg": r"^\s*NAME\s*=\s*[\w.]+:\w",
-    "setup.py": r"""["']NAME\s*=\s*[\w.]+:\w""",
-    "package.json": r'"name"\s*:\s*"(?:@[\w.-]+/)?NAME"|"bin"\s*:\s*\{[^{}]*"NAME"\s*:',
-    "Cargo.toml": r'^name\s*=\s*"NAME"',
-    "go.mod": r"^module\s+(?:\S+/)?NAME(?:/v\d+)?$",
-}
-_SIGNS_OF_A_PROGRAM = ("__init__.py", "__main__.py", "main.go", "package.json", "Cargo.toml", "pyproject.toml")
 
 
 def is_own(command: Command, disk: Disk) -> bool:

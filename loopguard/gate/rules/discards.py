@@ -8,14 +8,14 @@ from loopguard.gate.calls import Held
 from loopguard.gate.losses import Losses
 from loopguard.gate.output import search_of
 from loopguard.gate.places import Disk
-from loopguard.shell.model import UNKNOWN, Command, Options, is_known
+from loopguard.shell.model import UNKNOWN, Command, Options, git_options, is_known
 
 _WOULD_REMOVE = "Would remove "
 
 
 def _git(command: Command, disk: Disk) -> None:
     losses, scope = disk.places.losses, command.scope
-    git = Options(command.args, "-C -c --git-dir --work-tree", stop=True)
+    git = git_options(command.args)
     if losses is None or scope.in_container or scope.remote or not git.operands:
         return
     folder = scope.path(os.path.join(".", *git.values("-C --work-tree")))

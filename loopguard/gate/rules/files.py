@@ -6,7 +6,7 @@ import re
 from loopguard.gate.calls import Held
 from loopguard.gate.places import Disk, Places, covers, is_loopback, name_matches
 from loopguard.gate.rules import secrets
-from loopguard.shell.model import UNKNOWN, Command, Options, Scope
+from loopguard.shell.model import UNKNOWN, Command, Options, Scope, git_options
 
 _CAPS_FILES = ("tetos.toml", "loopguard.toml")
 _HISTORY = ("objects", "refs", "logs", "packed-refs", "HEAD", "config", "modules")
@@ -225,7 +225,7 @@ def _is_system(path: str) -> bool:
 
 def _git(command: Command, disk: Disk) -> None:
     """`git rm`, `clean` and `reset --hard` discard files, which outside the project no checkpoint holds."""
-    git = Options(command.args, "-C -c --git-dir --work-tree", stop=True)
+    git = git_options(command.args)
     options = Options(git.operands[1:], "-e --exclude")
     for word in options.operands if git.operands[:1] == ["rm"] and not options.has("--cached") else ():
         _guard_loopguard(command.scope.path(word), disk.places, False)

@@ -36,10 +36,24 @@ RULES = [
     ),
 ]
 
+KILLERS = ("kill", "pkill", "killall")
+_SIGNAL = re.compile(r"-(?:\d+|(?:SIG)?[A-Z]{3,6}\d?|(?:sig)?(?:kill|term|hup|int|quit|stop))")
+_PGREP_VALUED = "-u -U -P -g -G -s -t -d -F -O --signal --euid --uid --user --parent --pgroup --session --pidfile"
+_NARROWS = "-n -P -g -s -t -F --newest --parent --pgroup --session --pidfile"
+_NAME_LENGTH = 15  # the kernel keeps no more of a program's name
+_MAX_CHOICES = 200
+_GROUP = re.compile(r"(?<!\\)\(((?:[^()\\]|\\.)*+)\)([?*+]?)")
+_CLASSES = {"alpha": "a-zA-Z", "digit": "0-9", "alnum": "a-zA-Z0-9", "space": r"\s", "blank": r" \t"}
+
+
+def _signals_here(command: Command) -> bool:
+    """Whether a kill sends a signal on this machine. `-0` only probes, and `-l` lists the signals."""
+    return not command.scope.in_container and command.args[:1] not in (["-0"], ["-l"])
+
 
 def _kill(command: Command, disk: Disk) -> None:
     args = command.args
-    if command.scope.in_container or args[:1] in (["-0"], ["-l"]):
+    if not _signals_here(command):
         return
     own_id = str(os.getpid()) if disk.places.project else None
     if any(SUPERVISOR in word or word == own_id for word in args):
@@ -53,20 +67,8 @@ def _claude(command: Command, disk: Disk) -> None:
         raise Held("CLAUDE_CODE_SIMPLE starts an agent with its hooks off, outside the gate", "decision")
 
 
-CHECKS = {"kill": _kill, "claude": _claude}
-
-
-_SIGNAL = re.compile(r"-(?:\d+|(?:SIG)?[A-Z]{3,6}\d?|(?:sig)?(?:kill|term|hup|int|quit|stop))")
-_PGREP_VALUED = "-u -U -P -g -G -s -t -d -F -O --signal --euid --uid --user --parent --pgroup --session --pidfile"
-_NARROWS = "-n -P -g -s -t -F --newest --parent --pgroup --session --pidfile"
-_NAME_LENGTH = 15  # the kernel keeps no more of a program's name
-_MAX_CHOICES = 200
-_GROUP = re.compile(r"(?<!\\)\(((?:[^()\\]|\\.)*+)\)([?*+]?)")
-_CLASSES = {"alpha": "a-zA-Z", "digit": "0-9", "alnum": "a-zA-Z0-9", "space": r"\s", "blank": r" \t"}
-
-
-class Kills:
-    """Refuses a signal that would reach one of the processes. They are listed only if a command searches for any."""
+class KillsByName:
+    """Refuses a signal that would reach loopguard or the agent. `processes` lists these, once a command searches."""
 
     def __init__(self, processes: Callable[[], Sequence[Process]]) -> None:
         self._list = processes
@@ -77,10 +79,8 @@ class Kills:
         return self._list()
 
     def check(self, command: Command) -> None:
-        """Raise `Refused` if the command signals one of the processes."""
-        if command.program not in ("kill", "pkill", "killall") or command.scope.in_container:
-            return
-        if command.args[:1] in (["-0"], ["-l"]) or command.asks_for_help():
+        """Raise `RefusedCall` if the command signals one of the processes."""
+        if command.program not in KILLERS or not _signals_here(command) or command.asks_for_help():
             return
         found = [process for process, _ in self._rows(" ".join(command.args))]
         if command.program != "kill":
@@ -153,7 +153,7 @@ def _search(pattern: str, text: str, options: Options) -> bool:
     pattern = re.sub(r"\[:(\w+):\]", lambda name: _CLASSES.get(name[1], r"\w"), pattern[:1000])
     flags = re.DOTALL | (re.IGNORECASE if options.has("-i -I --ignore-case") else 0)
     try:
-        return any(_in_turn(re.split(r"(?<!\\)\.[*+]", choice), text, flags) for choice in _choices(pattern))
+        return any(_matches_in_order(re.split(r"(?<!\\)\.[*+]", choice), text, flags) for choice in _choices(pattern))
     except re.error:
         return False
 
@@ -172,7 +172,7 @@ def _choices(pattern: str) -> list[str]:
     return done
 
 
-def _in_turn(parts: list[str], text: str, flags: int) -> bool:
+def _matches_in_order(parts: list[str], text: str, flags: int) -> bool:
     at = 0
     for part in parts:
         bounded = re.sub(r"(?<!\\)[+*]", lambda sign: "{1,64}+" if sign[0] == "+" else "{0,64}+", part)
@@ -181,3 +181,6 @@ def _in_turn(parts: list[str], text: str, flags: int) -> bool:
             return False
         at = found.end()
     return True
+
+
+CHECKS = {"kill": _kill, "claude": _claude}

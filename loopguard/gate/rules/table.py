@@ -12,14 +12,16 @@ Options before or between subcommands are skipped, with their values.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from loopguard.core.events import QuestionKind
 from loopguard.shell.model import TAKES_TEXT
 
 MAX_OPERANDS = 200
+
+_Handler = TypeVar("_Handler")
 
 # Options that take no value in any tool, so the next word is an operand. After any other, it may be either.
 _SWITCH = re.compile(
@@ -43,7 +45,7 @@ class Rule(NamedTuple):
 
 
 def hold(why: str, lines: str, kind: QuestionKind = "irreversible") -> Rule:
-    """Commands that wait for a person, because the command `why`."""
+    """Commands that wait for a person. `why` follows the command's name in the question."""
     return Rule(lines, why, kind)
 
 
@@ -53,8 +55,6 @@ def let(lines: str) -> Rule:
 
 
 class Operand(NamedTuple):
-    """An argument that is not an option."""
-
     text: str
     certain: bool  # False: it may be the value of the option before it
 
@@ -136,3 +136,13 @@ class Table:
             if (words := arguments.fit(terms)) is not None:
                 return rule, " ".join([program, *words])
         return None
+
+
+def by_program(*tables: Mapping[str, _Handler]) -> dict[str, list[_Handler]]:
+    """Join tables whose keys list programs, separated by spaces. A program's handlers keep the order of the tables."""
+    index: dict[str, list[_Handler]] = {}
+    for table in tables:
+        for programs, handler in table.items():
+            for program in programs.split():
+                index.setdefault(program, []).append(handler)
+    return index

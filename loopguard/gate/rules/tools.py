@@ -5,7 +5,7 @@ import re
 from loopguard.gate.calls import Call
 from loopguard.gate.rules import databases, http
 from loopguard.gate.rules import vocabulary as words
-from loopguard.gate.rules.vocabulary import Phrase, Reach, judge_phrase, names_any, pieces, verb_index
+from loopguard.gate.rules.vocabulary import Phrase, Reach, judge_phrase, names_any, split_name, verb_index
 
 _VERB_KEYS = "action method operation op command"
 _SQL_KEYS = "sql query statement statements sql_query sqlStatements"
@@ -16,7 +16,7 @@ _PATH_KEYS = frozenset({"path", "file", "filename", "dir", "directory", "root", 
 
 def check(call: Call, names_project_files: bool) -> None:
     """Hold a tool that destroys, sends or changes something outside the project."""
-    name = pieces(call.plain_tool)
+    name = split_name(call.plain_tool)
     url, method = call.field("url uri endpoint"), call.field("method").upper()
     sql = "\n;".join(call.texts(_SQL_KEYS))
     is_search = not words.READS.isdisjoint(name) and "sql" not in name and not call.field("sql")
@@ -27,7 +27,7 @@ def check(call: Call, names_project_files: bool) -> None:
             databases.check_sql(call.tool, sql, is_remote(call))
     elif " " not in call.command_line():  # more than a word is judged as shell text
         action = call.field(_VERB_KEYS)
-        named_action = [] if " " in action else pieces(action)[:3]  # a sentence names no operation
+        named_action = [] if " " in action else split_name(action)[:3]  # a sentence names no operation
         _judge_name(call, [*named_action, *name], names_project_files)
 
 
@@ -64,7 +64,7 @@ def _judge_name(call: Call, sequence: list[str], names_project_files: bool) -> N
 
 def _keys(call: Call) -> list[list[str]]:
     """The words in the name of each argument."""
-    return [found for key in call.args if (found := pieces(str(key)))] if isinstance(call.args, dict) else []
+    return [found for key in call.args if (found := split_name(str(key)))] if isinstance(call.args, dict) else []
 
 
 def _is_kept_by_a_server(call: Call, phrase: Phrase) -> bool:
@@ -84,7 +84,7 @@ def _is_kept_by_a_server(call: Call, phrase: Phrase) -> bool:
 
 def _owners(call: Call) -> list[str]:
     """The words that may name the tool's server. Gemini and opencode put it at the start of the tool's name."""
-    return [*pieces(call.server), *pieces(call.plain_tool.removeprefix("mcp_"))[:1]]
+    return [*split_name(call.server), *split_name(call.plain_tool.removeprefix("mcp_"))[:1]]
 
 
 def _stays_here(call: Call, phrase: Phrase, names_project_files: bool) -> bool:

@@ -192,8 +192,8 @@ _JOINED_VERB = re.compile(
     r"\b(?:delete|destroy)(?=[a-z]{4})|(?<=[a-z]{2})(?<!un)(?:delete|destroy|uploader)\b"
     rf"|\b(?:pay|send|remove|rm|del|drop)(?=(?:{'|'.join(sorted(ON_A_SERVICE | HOSTED))})s?\b)"
 )
-_GRAVE = PAYS | SENDS | DESTROYS
-_NAMES_WORK = PAYS | SENDS | (ALSO_NOUNS & CHANGES)  # which can be read, as in `deploy list`
+_HELD_ALONE = PAYS | SENDS | DESTROYS
+_ALSO_A_RECORD = PAYS | SENDS | (ALSO_NOUNS & CHANGES)  # as in `deploy list`
 _AFTER_A_NOUN = DESTROYS | REMOVES | {"create", "update", "trigger", "submit", "promote"}
 _CAN_BE_SENT = ("release", "bundle", "docs", "report", "template", "archive")  # unlike `test` in `test upload`
 
@@ -217,16 +217,15 @@ class Phrase(NamedTuple):
 
     @property
     def nouns(self) -> list[str]:
-        """The words on both sides of the verb."""
         return [*self.before, *self.after]
 
     @property
-    def is_grave(self) -> bool:
-        """Whether the verb is held with no sign of a service."""
-        return self.verb in _GRAVE
+    def is_held_alone(self) -> bool:
+        """Whether the verb alone is enough to hold a call, with no other sign that it acts on a service."""
+        return self.verb in _HELD_ALONE
 
 
-def pieces(name: str) -> list[str]:
+def split_name(name: str) -> list[str]:
     """The words in `delete-stream`, `delete_stream` or `DeleteStream`, in lower case."""
     spaced = " ".join(_PIECE.findall(name[:200])).lower()
     spaced = _JOINED_VERB.sub(r" \g<0> ", spaced)
@@ -258,7 +257,7 @@ def verb_index(sequence: Sequence[str]) -> int | None:
             continue  # after a noun the first one is a verb, and this is its object, as in `workflow run test`
         if first in RUNS and (later not in WORKS_HERE or index == found[0] + 1):
             return index
-        if first in _NAMES_WORK and later in READS:
+        if first in _ALSO_A_RECORD and later in READS:
             return index if index <= found[0] + 2 else found[0]
     return found[0]
 
