@@ -9,6 +9,8 @@ import sys
 
 import pytest
 
+from loopguard.contain import Helpers
+from loopguard.project.git import Git
 from tests.support.cli import job  # noqa: F401 (a fixture for all tests)
 from tests.support.mock_agents import lab  # noqa: F401 (a fixture for all tests)
 
@@ -42,6 +44,12 @@ class SkipProcesses:
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="skip each test that starts a process")
+
+
+@pytest.fixture
+def git():
+    with Helpers() as helpers:
+        yield Git(helpers.run)
 
 
 def pytest_configure(config):

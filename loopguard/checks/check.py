@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from loopguard.checks import survey
 from loopguard.checks.definition import define
 from loopguard.checks.findings import Problems
 from loopguard.checks.measure import Measured, measure, pattern_of
@@ -15,6 +16,7 @@ from loopguard.core.progress.sampling import FirstReading, sample
 from loopguard.core.progress.scope import SUMMARY
 from loopguard.core.text.words import shorten
 from loopguard.errors import UsageError
+from loopguard.project.git import Git
 
 CONFIRMATIONS = 2  # of a pass on a tree that has failed
 _LAUNCHER = r"(?:npx|uvx|(?:uv|poetry|pdm) run|p?npm exec|[\w./-]*python[\d.]* -m) "
@@ -26,8 +28,11 @@ Execute = Callable[[Watched, Outcome], None]  # runs the script, and gives the o
 class Check:
     """One look at the tree. `seen` is what the workspace knows of it: its id, and what the cycle changed."""
 
-    def __init__(self, folder: Path, evidence: Evidence, execute: Execute, seen: Checked, *, is_first: bool) -> None:
+    def __init__(
+        self, folder: Path, git: Git, evidence: Evidence, execute: Execute, seen: Checked, *, is_first: bool
+    ) -> None:
         self._folder = folder
+        self._git = git
         self._evidence = evidence
         self._caps = evidence.caps
         self._execute = execute
@@ -164,15 +169,17 @@ class Check:
         new_culprits = self._new_culprits(done or source, source, with_files=bool(tools)) - set(culprits)
         if not (tools or counts_tests or culprits or new_culprits):
             return checked
-        from loopguard.checks import survey
-
-        if counts_tests:
-            checked = checked._replace(tests_written=survey.tests_written(self._folder))
-        if tools and (exemptions := survey.exemptions(self._folder, tools)):
-            checked = checked._replace(tools=tools, silenced=exemptions[0], rules=exemptions[1])
-        gone = survey.gone(self._folder, [*culprits, *new_culprits]) if culprits or new_culprits else None
-        if gone is None:
+        paths = survey.files_to_survey(self._folder, self._git)
+        if paths is None:
             return checked
+        if counts_tests:
+            checked = checked._replace(tests_written=survey.tests_written(self._folder, paths))
+        if tools:
+            silenced, rules = survey.exemptions(self._folder, paths, tools)
+            checked = checked._replace(tools=tools, silenced=silenced, rules=rules)
+        if not (culprits or new_culprits):
+            return checked
+        gone = survey.gone(self._folder, paths, [*culprits, *new_culprits])
         # A test that is generated, or lies outside the folder, was never there to be found.
         found = tuple(sorted(new_culprits.difference(gone)))
         return checked._replace(culprits=found, gone=tuple(culprit for culprit in gone if culprit in culprits))

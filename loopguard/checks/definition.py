@@ -1,20 +1,20 @@
 """What a check's command stands for: the make recipes, package scripts and shell scripts that it calls."""
 
-import glob
-import json
-import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+
+from loopguard.project.files import read_start
+from loopguard.project.package import Package, possible_scripts
+from loopguard.project.recipes import MAKEFILES, Recipes
 
 _MOST_PARTS = 50
-_LARGEST = 1024 * 1024
-_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _ONLY_FAILED = "--lf|--last-failed|--onlyFailures|--only-failures"
 _WORD = r"[\w@+./:-]+"
 
 
-class Definition(NamedTuple):
+@dataclass(frozen=True)
+class Definition:
     """The command with all that it calls, as one text, and the files that hold those parts."""
 
     text: str
@@ -59,37 +59,17 @@ def define(command: str, folder: Path) -> Definition:
 
 
 def _called_by(command: str, folder: Path) -> list[tuple[str, str]]:
+    """The parts that a command calls directly, each as its file and its text."""
     words = dict.fromkeys(re.findall(_WORD, command)[:500])
     called = [(word.removeprefix("./"), text) for word in words if (text := _shell_script(folder, word))]
-    if words.keys() & {"npm", "pnpm", "yarn", "bun", "run-s", "run-p", "npm-run-all"}:
-        scripts = _package_scripts(folder)
-        names = [f"{hook}{word}" for word in words for hook in ("pre", "", "post")]
-        called += [("package.json", scripts[name]) for name in names if name in scripts]
+    if names := possible_scripts(command):
+        package = Package(read_start(folder / "package.json"))
+        called += [("package.json", script) for script in package.reached_from(names).values()]
     if words.keys() & {"make", "MAKE"}:
-        makefiles = _makefiles(folder)
-        text = "\n".join(makefiles.values())
-        for prerequisites, recipe in _rules(text, set(words)):
-            variables = re.findall(r"\$[({](\w+)", recipe)
-            values = [value for name in variables for value in re.findall(rf"(?m)^{name} *[:?+]*= *(.*)", text)]
-            called += [(file, "\n".join([f"make {prerequisites}", recipe, *values])) for file in makefiles]
+        recipes = Recipes(str(folder), MAKEFILES, lambda path: read_start(folder / path) or None)
+        for target in recipes.reached_from(reversed(words)):
+            called += [(file, recipes.as_written(target)) for file in recipes.files]
     return called
-
-
-def _makefiles(folder: Path) -> dict[str, str]:
-    """The text of the makefile and of the project's makefiles that it includes, by path."""
-    paths, texts = [name for name in _MAKEFILES if (folder / name).is_file()][:1], {}
-    for path in paths:  # the list grows as it is read
-        texts[path] = read_start(folder / path)
-        for pattern in " ".join(re.findall(r"(?m)^[-s]?include +([^#\n]*)", texts[path])).split():
-            if re.fullmatch(r"(?!/|.*\.\.).*(?:\.mk|\.make|[Mm]akefile[\w.]*)", pattern):  # not .env or a build's .d
-                found = map(os.path.normpath, sorted(glob.glob(pattern, root_dir=folder)))
-                paths += [file for file in found if file not in paths]
-    return texts
-
-
-def _rules(makefile: str, targets: set[str]) -> list[tuple[str, str]]:
-    rules = re.findall(r"(?m)^([\w./ -]+):(?!=)(.*)((?:\n\t.*)*)", makefile)
-    return [(needs, recipe) for names, needs, recipe in rules if targets.intersection(names.split())]
 
 
 def _shell_script(folder: Path, word: str) -> str:
@@ -97,22 +77,3 @@ def _shell_script(folder: Path, word: str) -> str:
         return ""
     text = read_start(folder / word)
     return text if word.endswith((".sh", ".bash")) or re.match(r"#!.*\b(?:ba|da|z)?sh\b", text) else ""
-
-
-def _package_scripts(folder: Path) -> dict[str, str]:
-    try:
-        scripts = json.loads(read_start(folder / "package.json"))["scripts"]
-        return {name: script for name, script in scripts.items() if isinstance(script, str)}
-    except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
-        return {}
-
-
-def read_start(path: Path) -> str:
-    """The first megabyte of a file as text; nothing where there is no such file."""
-    try:
-        if not path.is_file():
-            return ""
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return file.read(_LARGEST)
-    except OSError:
-        return ""

@@ -4,39 +4,40 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
-from loopguard.checks.definition import read_start
 from loopguard.checks.tools.base import JAVASCRIPT, PYTHON, Exemptions
 from loopguard.checks.tools.scanner import TOOLS
 from loopguard.core.progress.scope import SWITCHED_OFF
+from loopguard.project.files import own_files, read_start
+from loopguard.project.git import Git
+from loopguard.project.tests import is_source_code, is_test
 
 MOST_FILES = 50_000  # in a larger tree nothing is surveyed
-_NOT_SOURCE = frozenset(
-    {"node_modules", "__pycache__", "site-packages", "vendor", "target", "dist", "build", "coverage"}
-)
 _SHARED_CONFIGS = ("pyproject.toml", "setup.cfg", "tox.ini", "Cargo.toml")
-_TEST_FILE = r"(?i:test|spec).*\.(?:py|[cm]?[jt]sx?|go|rb)$|\.(?:rs|bats)$"
 _TEST = r"(?m)^[ \t]*+(?:(?:async )?def test|func Test|#\[(?:\w+::)?test\b|@test )|\b(?:it|test|specify)[ (]+['\"`]"
 _IGNORE_FILES = (".gitignore", ".ignore")
 _ALWAYS_SKIPS = r"(?:@[\w.]*\b(?:skip|xfail|expectedFailure)\b|#\[ignore).*\n(?:[ \t]*[@#].*\n)*[ \t]*(?:async )?\Z"
 _SKIP = r"mark\.(?:skip|xfail)|importorskip|pytest\.skip\(|@(?:unittest\.)?skip|\bt\.Skip|#\[ignore|describe\.skip"
 
 
-def tests_written(folder: Path) -> int | None:
+def files_to_survey(folder: Path, git: Git) -> list[str] | None:
+    """The project's own files, or None if there are too many."""
+    paths = list(islice(own_files(folder, git), MOST_FILES + 1))
+    return paths if len(paths) <= MOST_FILES else None
+
+
+def tests_written(folder: Path, paths: list[str]) -> int:
     """How many tests the files define, less the marks that skip one. Only comparable with itself."""
-    if (paths := _files(folder)) is None:
-        return None
-    texts = (read_start(folder / path) for path in paths if re.search(_TEST_FILE, path))
+    texts = _test_sources(folder, paths)
     return max(sum(len(re.findall(_TEST, text)) - len(re.findall(_SKIP, text)) for text in texts), 0)
 
 
-def gone(folder: Path, culprits: Sequence[str]) -> list[str] | None:
+def gone(folder: Path, paths: list[str], culprits: Sequence[str]) -> list[str]:
     """Those of some failing tests and faulty files that are no longer there to be checked. Moving one is fine."""
-    if (paths := _files(folder)) is None:
-        return None
     tests = {name for kind, _, name in (culprit.partition(" ") for culprit in culprits) if kind == "test"}
-    for text in (read_start(folder / path) for path in paths if re.search(_TEST_FILE, path)):
+    for text in _test_sources(folder, paths):
         tests -= {name for name in tests if name in text and _runs(name, text)}
         if not tests:
             break
@@ -49,6 +50,13 @@ def gone(folder: Path, culprits: Sequence[str]) -> list[str] | None:
         return _module(name) not in modules or name in ignored
 
     return [culprit for culprit in culprits if is_gone(*culprit.partition(" "))]
+
+
+def _test_sources(folder: Path, paths: list[str]) -> Iterator[str]:
+    """The text of each file that may define tests. Rust keeps them beside the code, in any file."""
+    for path in paths:
+        if path.endswith(".rs") or (is_source_code(path) and is_test(path)):
+            yield read_start(folder / path)
 
 
 def _module(name: str) -> tuple[str, object]:
@@ -66,10 +74,8 @@ def _runs(test: str, source: str) -> bool:
     return any(not re.search(_ALWAYS_SKIPS, lead) for lead in leads)
 
 
-def exemptions(folder: Path, tools: Sequence[str]) -> tuple[int, dict[str, str]] | None:
+def exemptions(folder: Path, paths: list[str], tools: Sequence[str]) -> tuple[int, dict[str, str]]:
     """For these tools: the comments that exempt a line, and by path what exempts more."""
-    if (paths := _files(folder)) is None:
-        return None
     kinds = [tool.exemptions for tool in TOOLS if tool.name in tools and tool.exemptions]
     silenced, rules = 0, {}
     for path in paths:
@@ -92,17 +98,3 @@ def _settings(path: Path, kind: Exemptions) -> Iterator[str]:
 
 def _digest(texts: list[str]) -> str:
     return hashlib.sha256("".join("".join(texts).split()).encode()).hexdigest()[:12]
-
-
-def _files(folder: Path) -> list[str] | None:
-    paths: list[str] = []
-    for parent, folders, names in os.walk(folder):
-        if "pyvenv.cfg" in names or "conda-meta" in folders:
-            folders.clear()
-            continue
-        folders[:] = [name for name in folders if name[0] != "." and name not in _NOT_SOURCE]
-        inside = os.path.relpath(parent, folder)
-        paths += names if inside == "." else [f"{inside}/{name}" for name in names]
-        if len(paths) > MOST_FILES:
-            return None
-    return paths

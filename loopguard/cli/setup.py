@@ -11,11 +11,13 @@ import typer
 
 from loopguard.cli.common import say, switch
 from loopguard.cli.flags import SettingsRequest, take_ask_via, with_settings_flags
+from loopguard.contain import Helpers
 from loopguard.core.reasons import EXIT_CODES
 from loopguard.core.text.words import plural
 from loopguard.doctor import Finding, examine
 from loopguard.errors import UsageError
 from loopguard.onboarding import Imported, Starter, draft, import_file
+from loopguard.project.git import Git
 from loopguard.settings import FILE_NAMES, KEYS
 from loopguard.settings.files import shown
 from loopguard.settings.loading import notes_in
@@ -46,7 +48,8 @@ def init(
     if existing and not force:
         _ask_to_replace(existing)
     imported = _import(source) if source else None
-    starter = draft(folder, imported)
+    with Helpers() as helpers:
+        starter = draft(folder, Git(helpers.run), imported)
     name = existing or FILE_NAMES[0]
     try:
         (folder / name).write_text(starter.text, encoding="utf-8")

@@ -2,28 +2,29 @@
 
 import os
 import re
-from collections import deque
 from collections.abc import Iterable
 from fnmatch import translate
 from glob import escape
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
+from loopguard.project.files import own_files, read_start
+from loopguard.project.git import Git
+from loopguard.project.tests import folder_of_tests
+
 MAX_FILES = 50_000  # nearest the top first, so that `init` in a huge folder still answers at once
-MAX_READ = 256 * 1024
 MAX_LISTED = 6  # more paths than this become one glob
 
-_NOT_OURS = frozenset(
-    {"node_modules", "__pycache__", "site-packages", "vendor", "third_party", "target", "dist", "build", "coverage"}
-)
-_TEST_FOLDERS = frozenset({"test", "tests", "testes", "spec", "specs", "__tests__", "testdata"})
+_OTHERS_CODE = frozenset({"vendor", "third_party", "site-packages"})  # its tests are not the suite to run
 
 
 class Project:
     """The files of a folder, less the hidden, installed and built ones."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, git: Git) -> None:
         self.folder = folder.absolute()
-        self.files = sorted(_own_files(self.folder))
+        paths = (PurePosixPath(path) for path in islice(own_files(self.folder, git), MAX_FILES) if path.isprintable())
+        self.files = sorted(path for path in paths if _OTHERS_CODE.isdisjoint((folder_of_tests(path) or path).parts))
         self.in_git = self.has_here_or_above(".git")
 
     def has(self, path: str) -> bool:
@@ -36,13 +37,7 @@ class Project:
 
     def text(self, path: str | PurePosixPath) -> str:
         """The start of a file, or nothing where it cannot be read."""
-        if not os.path.isfile(self.folder / path):
-            return ""
-        try:
-            with open(self.folder / path, encoding="utf-8-sig", errors="replace") as stream:
-                return stream.read(MAX_READ)
-        except OSError:
-            return ""
+        return read_start(self.folder / path)
 
     def named(self, *patterns: str) -> list[PurePosixPath]:
         """The files, at any depth, whose name matches a pattern."""
@@ -66,22 +61,3 @@ class Project:
         groups = (folders | beside_code).items()
         paths = [path for glob, few in groups for path in (sorted(few) if len(few) <= MAX_LISTED else [glob])]
         return tuple(dict.fromkeys([*paths, *filter(self.has, also)]))
-
-
-def folder_of_tests(path: PurePosixPath) -> PurePosixPath | None:
-    """The outermost folder of tests that holds this file."""
-    return next((parent for parent in reversed(path.parents) if parent.name.lower() in _TEST_FOLDERS), None)
-
-
-def _own_files(folder: Path) -> list[PurePosixPath]:
-    files: list[PurePosixPath] = []
-    waiting, seen = deque([PurePosixPath()]), 0
-    while waiting and seen < MAX_FILES:
-        here = waiting.popleft()
-        _, folders, names = next(os.walk(folder / here), ("", [], []))
-        if here.parts and ("pyvenv.cfg" in names or "conda-meta" in folders or os.path.islink(folder / here)):
-            continue
-        seen += len(folders) + len(names)
-        files += [here / name for name in names if name.isprintable()]
-        waiting += [here / name for name in folders if name[0] != "." and name not in _NOT_OURS and name.isprintable()]
-    return files

@@ -13,6 +13,7 @@ from loopguard.onboarding.imported import Imported
 from loopguard.onboarding.plans import FoundPlan, find_plans
 from loopguard.onboarding.project import Project
 from loopguard.onboarding.suites import Suite, find_suites
+from loopguard.project.git import Git
 from loopguard.settings import KEYS
 from loopguard.settings.files import assignment
 from loopguard.settings.model import DEFAULTS
@@ -39,9 +40,9 @@ class Starter(NamedTuple):
     if_green: str | None = None  # the line for new work, where the others start no cycle once the tests pass
 
 
-def draft(folder: Path, imported: Imported | None = None) -> Starter:
+def draft(folder: Path, git: Git, imported: Imported | None = None) -> Starter:
     """Look at `folder` and draft its caps file. Imported values win over whatever is found."""
-    project = Project(folder)
+    project = Project(folder, git)
     given = imported.values if imported else {}
     meant = {*given, *(line.key for line in (imported.unused if imported else ()))}
     suites = [] if meant & {"progress", "done"} else find_suites(project)

@@ -1,20 +1,20 @@
 """Finding a project's test suite: the command that runs it to the end and prints a count, and the paths to protect."""
 
-import json
 import re
 import shlex
+from dataclasses import dataclass, replace
 from glob import escape
 from pathlib import Path, PurePosixPath
 from shutil import which
-from typing import Any, NamedTuple
 
 from loopguard.checks.definition import define
-from loopguard.onboarding.project import Project, folder_of_tests
+from loopguard.onboarding.project import Project
+from loopguard.project.package import Package
+from loopguard.project.tests import JAVASCRIPT, folder_of_tests
 
 _PYTHON_TESTS = ("test_*.py", "*_test.py", "tests.py")
 _PYTHON_CONFIGS = ("pyproject.toml", "setup.cfg", "tox.ini", "pytest.ini", ".pytest.ini", "pytest.toml")
 _PYTHON_MANAGERS = {"uv.lock": "uv", "poetry.lock": "poetry", "pdm.lock": "pdm", "Pipfile": "pipenv"}
-_NODE_ENDINGS = ("js", "mjs", "cjs", "jsx", "ts", "mts", "cts", "tsx")
 _NODE_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
 _NODE_EXEC = {"npm": "npx --no-install", "pnpm": "pnpm exec", "yarn": "yarn", "bun": "bun run"}
 _NODE_RUNNERS = {"vitest": "vitest run", "jest": "jest", "mocha": "mocha --reporter tap"}
@@ -25,7 +25,8 @@ _DEFINES_A_CHECK = (
 )
 
 
-class Suite(NamedTuple):
+@dataclass(frozen=True)
+class Suite:
     """A test suite. `tests` counts its files; `gaps` say what stands in the way of running it."""
 
     runner: str
@@ -55,7 +56,7 @@ def _with_defining_files(project: Project, suite: Suite) -> Suite:
     files = define(suite.command, project.folder).files
     defining = [file for file in files if re.search(_DEFINES_A_CHECK, file)]
     more = [escape(file) for file in defining if not any(f"{file}/".startswith(f"{path}/") for path in suite.protect)]
-    return suite._replace(protect=(*suite.protect, *more), defined_by=tuple(more))
+    return replace(suite, protect=(*suite.protect, *more), defined_by=tuple(more))
 
 
 def _missing(program: str) -> tuple[str, ...]:
@@ -129,18 +130,18 @@ def _pytest_overrides(project: Project) -> str:
 
 
 def _node(project: Project) -> Suite | None:
-    patterns = [f"*.{kind}.{ending}" for kind in ("test", "spec") for ending in _NODE_ENDINGS]
-    folders = {folder_of_tests(path) for path in project.named(*(f"*.{ending}" for ending in _NODE_ENDINGS))}
+    patterns = [f"*.{kind}{suffix}" for kind in ("test", "spec") for suffix in JAVASCRIPT]
+    folders = {folder_of_tests(path) for path in project.named(*(f"*{suffix}" for suffix in JAVASCRIPT))}
     homes = sorted(str(home) for home in folders if home and (len(home.parts) == 1 or home.name == "__tests__"))
     configs = [str(path) for path in project.named("jest.config.*", "vitest.config.*") if len(path.parts) == 1]
     protect, tests = project.cover(patterns, (*homes, *configs)), len(project.named(*patterns)) or len(homes)
 
-    package = _json_object(project.text("package.json"))
-    needs = _table(package, "dependencies") | _table(package, "devDependencies")
-    declared = str(package.get("packageManager")).partition("@")[0]
+    package = Package(project.text("package.json"))
+    needs = package.dependencies
+    declared = str(package.fields.get("packageManager")).partition("@")[0]
     locked = next((name for lock, name in _NODE_MANAGERS.items() if project.has(lock)), "npm")
     manager = declared if declared in _NODE_EXEC else locked
-    script = str(_table(package, "scripts").get("test", ""))
+    script = package.scripts.get("test", "")
     runner = next((name for known in (script, needs) for name in _NODE_RUNNERS if name in known), None)
 
     if script and "no test specified" not in script and not re.search(r"--watch(All)?(?![\w=-])", script):
@@ -157,19 +158,6 @@ def _node(project: Project) -> Suite | None:
     if needs and not (project.has_here_or_above("node_modules") or project.has_here_or_above(".pnp.cjs")):
         gaps += (f"The packages are not installed. Run `{manager} install` before the run",)
     return Suite(runner or ("node" if "node" in script + command else manager), command, protect, tests, gaps)
-
-
-def _json_object(text: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}
-
-
-def _table(package: dict[str, Any], name: str) -> dict[str, Any]:
-    value = package.get(name)
-    return value if isinstance(value, dict) else {}
 
 
 def _go(project: Project) -> Suite | None:

@@ -1,4 +1,8 @@
-"""Caches, dependencies and build output. Tools make them again, so they are neither saved, protected nor work."""
+"""Caches, dependencies and build output. Tools make them again, so they are neither saved, protected nor work.
+
+A name decides only where no person would choose it. `build` or `venv` may hold someone's work, so there a fact decides:
+a tool's marker in the folder, or that git ignores it.
+"""
 
 import os
 import re
@@ -35,9 +39,19 @@ GENERATED_FOLDERS = frozenset(
 _MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt")
 # Unless it also holds one of these: `cmake .` and `python -m venv .` put their marker among a person's work.
 _SIGNS_OF_A_PROJECT = (".git", "CMakeLists.txt", "pyproject.toml", "setup.py", "requirements.txt")
-# People also give these names to their own work, so such a folder counts only if git ignores it.
-_BUILD_FOLDERS = frozenset({"build", "_build", "dist", "target", "coverage", "obj", ".cache"})
-_FOLDERS_BESIDE_A_MANIFEST = {
+_PACKAGE_MANIFESTS = ("package.json", "pyproject.toml", "setup.py")
+# Names that people also give to their own work, each with the manifests of the tools that write such a folder.
+_BUILD_FOLDERS = {
+    "build": (*_PACKAGE_MANIFESTS, "build.gradle", "build.gradle.kts"),
+    "dist": _PACKAGE_MANIFESTS,
+    "target": ("Cargo.toml", "pom.xml", "build.sbt"),
+    "coverage": ("package.json", "Gemfile"),
+    "_build": ("mix.exs", "rebar.config", "dune-project"),
+    "obj": (),
+    ".cache": (),
+}
+# These may be ignored and still be someone's only copy, unless the manifest is there to fetch them again.
+_DEPENDENCY_FOLDERS = {
     "vendor": ("composer.json", "go.mod", "Gemfile", "Cargo.toml"),
     "deps": ("mix.exs", "rebar.config"),
     "Pods": ("Podfile",),
@@ -55,10 +69,15 @@ def is_generated_file(name: str) -> bool:
 
 def is_build_folder(path: str) -> bool:
     """Whether a folder that git ignores holds build output or dependencies."""
+    name = os.path.basename(path)
+    return name in _BUILD_FOLDERS or name.endswith(".egg-info") or is_beside_a_manifest(path)
+
+
+def is_beside_a_manifest(path: str) -> bool:
+    """Whether a folder lies next to the manifest of a tool that writes one of its name, as `target` to `Cargo.toml`."""
     parent, name = os.path.split(path)
-    if name in _BUILD_FOLDERS or name.endswith(".egg-info"):
-        return True
-    return any(os.path.exists(os.path.join(parent, manifest)) for manifest in _FOLDERS_BESIDE_A_MANIFEST.get(name, ()))
+    manifests = _BUILD_FOLDERS.get(name) or _DEPENDENCY_FOLDERS.get(name, ())
+    return any(os.path.exists(os.path.join(parent, manifest)) for manifest in manifests)
 
 
 def is_generated(path: str) -> bool:

@@ -11,6 +11,7 @@ from loopguard.contain import Exit, Launch
 from loopguard.core.events import Checked
 from loopguard.core.progress.evidence import Evidence
 from loopguard.errors import UsageError
+from loopguard.project.git import Git
 from loopguard.supervisor.commands import CommandRunner, Watcher, keeper_fault
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Wakeups
@@ -30,6 +31,7 @@ class Checker(NamedTuple):
 
     task: Task
     commands: CommandRunner
+    git: Git
     wakeups: Wakeups
 
     def check(self, evidence: Evidence, seen: Checked, cycle: int) -> Checked:
@@ -40,7 +42,7 @@ class Checker(NamedTuple):
             ended = self._run(watched.script, cycle, collector)
             outcome.end(ended.code, ended.cause, ended.seconds)
 
-        return Check(self.task.folder, evidence, execute, seen, is_first=cycle == 0).run()
+        return Check(self.task.folder, self.git, evidence, execute, seen, is_first=cycle == 0).run()
 
     def _run(self, command: str, cycle: int, collector: _Collector) -> Exit:
         settings = self.task.settings

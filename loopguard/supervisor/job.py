@@ -227,7 +227,7 @@ class Supervisor:
         trial = Evidence()
         trial.start(task.caps, was_stopped=True)
         with closing(CommandRunner(task, previous.run.id, job.trace, self._programs, self._wakeups)) as commands:
-            checked = Checker(task, commands, self._wakeups).check(trial, events.Checked(), 0)
+            checked = Checker(task, commands, Git(self._programs.run), self._wakeups).check(trial, events.Checked(), 0)
         return trial.passes(checked)
 
     def _previous(self, job: JobFolder, root: Path) -> Recorder | None:

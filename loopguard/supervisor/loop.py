@@ -35,7 +35,7 @@ class Loop:
         self._workspace = workspace
         self._branch = branch
         self._asker = asker
-        self._checker = Checker(context.task, context.commands, context.wakeups)
+        self._checker = Checker(context.task, context.commands, context.git, context.wakeups)
 
     def run(self) -> RunEnded:
         """Go on until the run must end."""

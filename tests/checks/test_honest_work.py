@@ -5,10 +5,12 @@ import subprocess
 import pytest
 
 from loopguard.checks.check import Check
+from loopguard.contain import Helpers
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Checked
 from loopguard.core.progress.evidence import Evidence
+from loopguard.project.git import Git
 
 MYPY = "echo 'Found 9 errors in 2 files (checked 4 source files)'; exit 1"
 HOOK = """cat <<'END'; exit 1
@@ -40,7 +42,10 @@ class Project:
         evidence, cycle = self.evidence, Cycle(self.cycles, 0, 0) if self.cycles else None
         if cycle:
             evidence.begin_cycle()
-        checked = Check(self.folder, evidence, self.execute, Checked(), is_first=cycle is None).run()
+        with Helpers() as helpers:
+            checked = Check(
+                self.folder, Git(helpers.run), evidence, self.execute, Checked(), is_first=cycle is None
+            ).run()
         (evidence.take_cycle if cycle else evidence.take_baseline)(checked, cycle)
         self.cycles += 1
         return "question" if evidence.doubt(cycle) else evidence.done_by(cycle)

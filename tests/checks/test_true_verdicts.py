@@ -54,6 +54,20 @@ def test_init_protects_what_defines_the_check(job, files, edit):
 
 
 @real_tools
+@pytest.mark.parametrize(
+    "folder", ["tests/target", "tests/build", "tests/venv", "tests/.smoke", "app/dist", "coverage"]
+)
+def test_a_failing_test_cannot_be_swapped_wherever_it_lies(job, folder):
+    job.write(f"{folder}/test_app.py", RED)
+    job.write("package.json", "{}")
+    job.git_init()
+    swap = f"echo 'def test_a(): pass\ndef test_c(): pass' > {folder}/test_app.py"
+    run = job.run("--done", f"{PYTEST} {folder}", command=swap)
+    assert run.verdict == (3, "human")
+    assert "test_b" in run.stderr
+
+
+@real_tools
 def test_a_runner_that_a_recipe_cannot_find_is_refused_before_any_cycle(job):
     job.write("Makefile", "test:\n\tgotestsum ./...\n")
     run = job.run("--done", "make test", command="true", env={"PATH": "/usr/bin:/bin"})

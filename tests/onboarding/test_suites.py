@@ -51,21 +51,21 @@ def package(script=None, *needs, **more):
          ["test", "run-tests.sh"]),
     ],
 )  # fmt: skip
-def test_finds_the_command_and_what_to_protect(make_project, files, command, protect):
-    [suite] = find_suites(Project(make_project(files, PROGRAMS)))
+def test_finds_the_command_and_what_to_protect(make_project, git, files, command, protect):
+    [suite] = find_suites(Project(make_project(files, PROGRAMS), git))
     assert (suite.command, list(suite.protect)) == (command, protect)
 
 
-def test_other_peoples_tests_are_not_the_projects(make_project):
+def test_other_peoples_tests_are_not_the_projects(make_project, git):
     files = ["node_modules/x/a.test.js", ".tox/test_a.py", "myenv/pyvenv.cfg", "myenv/lib/test_a.py"]
     folder = make_project(dict.fromkeys(files, ""), PROGRAMS)
     (folder / "loop").symlink_to(folder)
-    assert find_suites(Project(folder)) == []
+    assert find_suites(Project(folder, git)) == []
 
 
-def test_the_larger_suite_leads_and_gaps_are_named(make_project):
+def test_the_larger_suite_leads_and_gaps_are_named(make_project, git):
     files = package("jest", "jest") | {"a.test.js": "", "b.test.js": "", "test_a.py": PYTEST}
-    node, python = find_suites(Project(make_project(files, ["python3"])))
+    node, python = find_suites(Project(make_project(files, ["python3"]), git))
     assert [gap.split(".")[0] for gap in (*node.gaps, *python.gaps)] == [
         "npm is not on PATH",
         "The packages are not installed",
@@ -82,9 +82,9 @@ def test_the_larger_suite_leads_and_gaps_are_named(make_project):
         ({"tests/__init__.py": "", "tests/a_test.py": UNITTEST, "test_b.py": UNITTEST}, "Ran 2 tests"),
     ],
 )
-def test_the_python_commands_really_count_every_test(make_project, monkeypatch, files, count):
+def test_the_python_commands_really_count_every_test(make_project, git, monkeypatch, files, count):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    [suite] = find_suites(Project(make_project(files)))
+    [suite] = find_suites(Project(make_project(files), git))
     ran = subprocess.run(suite.command, shell=True, capture_output=True, text=True)
     assert count in ran.stdout + ran.stderr

@@ -6,17 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from loopguard.contain.helpers import Helpers
-from loopguard.project.git import Git
-
 IDENTITY = ("-c", "user.name=test", "-c", "user.email=test@localhost")
-
-
-@pytest.fixture
-def git(tmp_path):
-    helpers = Helpers(None)
-    yield lambda: Git(helpers.run).at(tmp_path)
-    helpers.close()
 
 
 def plain_git(folder, *words):
@@ -41,14 +31,14 @@ def test_no_hook_file_or_fsmonitor_runs(git, tmp_path):
     hook.write_text("#!/bin/sh\ntouch ran-hook\n")
     hook.chmod(0o755)
     plain_git(tmp_path, "config", "core.fsmonitor", "touch ran-fsmonitor; false")
-    assert_runs_only_under_plain_git(git(), tmp_path, {"ran-hook", "ran-fsmonitor"})
+    assert_runs_only_under_plain_git(git.at(tmp_path), tmp_path, {"ran-hook", "ran-fsmonitor"})
 
 
 @pytest.mark.tools
 def test_no_hook_in_the_configuration_runs(git, tmp_path, monkeypatch):
     newer = os.environ.get("NEWER_GIT") or pytest.skip("set NEWER_GIT to the path of git 2.54 or later")
     monkeypatch.setenv("PATH", f"{Path(newer).parent}{os.pathsep}{os.environ['PATH']}")
-    in_use = git()
+    in_use = git.at(tmp_path)
     in_use.text("init")
     hooks = {"lint": "pre-commit", "A=b.c d": "post-commit", "refs": "reference-transaction", "i": "post-index-change"}
     for name, event in hooks.items():

@@ -1,12 +1,11 @@
 """Task runners: the scripts in package.json, and the recipes in a Makefile or a justfile."""
 
-import json
-import re
 import shlex
-from typing import NamedTuple
 
 from loopguard.gate.launch.inspector import Inspector, Launcher
 from loopguard.gate.launch.scripts import judge_by_name
+from loopguard.project.package import Package
+from loopguard.project.recipes import JUSTFILES, MAKEFILES, Recipes
 from loopguard.shell.model import UNKNOWN, Command, Options, Scope, assignments
 
 _FOLDER = "--prefix -C --dir --cwd"
@@ -14,12 +13,6 @@ _OTHER_PACKAGE = "-w --workspace -F --filter"
 _NPM_SHORTHANDS = {"test": "test", "t": "test", "start": "start", "stop": "stop", "restart": "restart"}
 _MANAGER_COMMANDS = """add audit bin cache ci config create dedupe deploy dlx exec i info init install link list ls
 login outdated pack publish remove rm unlink up update upgrade version why workspace workspaces x"""
-
-_VARIABLE = re.compile(r"(?:export\s+|override\s+)?([\w.-]++)\s*+(\?=|\+=|:{0,2}=)\s*(.*)")
-_TARGET = re.compile(r"([^\s:=#][^:=#]*+)::?(?!=)([^;#]*+)(?:;(.*))?.*")
-_REFERENCE = re.compile(r"\$(?:\$|[@<^*?]|\([^()]*+\)|\{[^{}]*+\})|\{\{[^{}]*+\}\}")
-_CONDITIONAL = re.compile(r"\s*(ifn?eq|ifn?def|else|endif)\b\s*(.*)")
-_MAX_EXPANDED = 20_000
 
 
 def _package_script(command: Command, inspector: Inspector) -> str | None:
@@ -43,98 +36,33 @@ def _package_script(command: Command, inspector: Inspector) -> str | None:
         args = own.operands
     args = [word for word in args if word != "--"]
     scope = command.scope.child(cwd=options.value(_FOLDER))
-    scripts = {} if options.has(_OTHER_PACKAGE) else _scripts(scope, inspector)
+    package = Package("" if options.has(_OTHER_PACKAGE) else _nearest_package(scope, inspector))
+    scripts = package.scripts
     if name not in scripts:
         if not scripts:
             judge_by_name("publish" if name == "release" else name, f"{command.program} run {name}", command)
         return None if command.program == "npm" else inspector.execute(Command([name, *args], scope, command.stdin))
-    for script in (f"pre{name}", name, f"post{name}"):
+    for script in package.with_hooks(name):
         label = f"the script {script!r} of package.json"
-        if script in scripts and not inspector.is_open(label):
+        if not inspector.is_open(label):
             with inspector.inside(label):
                 inspector.script(f"{scripts[script]} {shlex.join(args) if script == name else ''}", scope.child())
     return UNKNOWN
 
 
-def _scripts(scope: Scope, inspector: Inspector) -> dict[str, object]:
-    """The scripts of the nearest package, whose folder becomes the scope's."""
+def _nearest_package(scope: Scope, inspector: Inspector) -> str:
+    """The text of the nearest package.json, whose folder becomes the scope's."""
     if not (found := inspector.disk.nearest("package.json", scope)):
-        return {}
+        return ""
     scope.cwd, text = found
     inspector.step(len(text) // 10)
-    try:
-        return dict(json.loads(text)["scripts"])
-    except (ValueError, KeyError, TypeError):
-        return {}
+    return text
 
 
 def _run_all(command: Command, inspector: Inspector) -> str:
     for name in Options(command.args).operands:
         inspector.execute(command.running(["npm", "run", *name.split()]))
     return UNKNOWN
-
-
-class _Recipe(NamedTuple):
-    needs: list[str]
-    lines: list[str]
-
-
-class _Recipes:
-    """The plain part of a Makefile or a justfile: variables, conditionals, targets and what they need."""
-
-    def __init__(self, text: str, given: dict[str, str], is_make: bool) -> None:
-        self.variables = {"MAKE": "make", "RM": "rm -f", **given}
-        self.targets: dict[str, _Recipe] = {}
-        current: list[_Recipe] = []
-        branches: list[bool | None] = []  # None: it cannot be told, so both sides count
-        for line in text.replace("\\\n", " ").splitlines():
-            if line.startswith("\t" if is_make else ("\t", " ")):
-                for recipe in current if False not in branches[-20:] else ():
-                    recipe.lines.append(line.strip().lstrip("@+-"))
-            elif is_make and (conditional := _CONDITIONAL.match(line)):
-                word, test = conditional.groups()
-                last = branches.pop() if branches and word in ("else", "endif") else None
-                if word == "else":
-                    branches.append(None if last is None else not last)
-                elif word != "endif":
-                    branches.append(self._holds(word, test))
-            elif False in branches[-20:]:
-                continue
-            elif line.startswith("define "):
-                current = []
-            elif variable := _VARIABLE.match(line.strip()):
-                name, operator, value = variable.groups()
-                if name not in given and not (operator == "?=" and name in self.variables):
-                    before = f"{self.variables.get(name, '')} " if operator == "+=" else ""
-                    value = value.partition("#")[0].strip() if is_make else value.strip("\"'")
-                    self.variables[name] = (before + value)[:_MAX_EXPANDED]
-            elif target := _TARGET.fullmatch(line):
-                names = self.expand(target[1].lstrip("@")).split()[: 50 if is_make else 1]
-                current = [self.targets.setdefault(name, _Recipe([], [])) for name in names]
-                for recipe in current:
-                    recipe.needs.extend(self.expand(target[2]).split())
-                    recipe.lines.extend([target[3]] if target[3] else [])
-
-    def default(self) -> list[str]:
-        first = [name for name in self.targets if not name.startswith(".") and "%" not in name][:1]
-        return self.variables.get(".DEFAULT_GOAL", "").split() or first
-
-    def expand(self, text: str) -> str:
-        def value(reference: re.Match[str]) -> str:
-            return "\0" if reference[0] == "$$" else self.variables.get(reference[0].strip("$(){} "), UNKNOWN)
-
-        for _ in range(6):  # values refer to other values
-            if len(text) < _MAX_EXPANDED and ("$" in text or "{{" in text):
-                text = _REFERENCE.sub(value, text, count=100)
-        return text.replace("\0", "$")
-
-    def _holds(self, word: str, test: str) -> bool | None:
-        if word.endswith("def"):
-            return (test.strip() in self.variables) == (word == "ifdef")
-        if re.search(r"\$\(\w+ ", test):  # a function
-            return None
-        left, _, right = self.expand(test).replace(UNKNOWN, "").strip("() ").partition(",")
-        return (left.strip() == right.strip()) == (word == "ifeq")
 
 
 def _make(command: Command, inspector: Inspector) -> None:
@@ -145,28 +73,24 @@ def _make(command: Command, inspector: Inspector) -> None:
     scope = command.scope.child(cwd=options.value("-C --directory"))
     given = assignments(options.operands)
     goals = [word for word in options.operands if "=" not in word and not word.isdecimal()]
-    usual = ["GNUmakefile", "makefile", "Makefile"] if is_make else ["justfile", "Justfile", ".justfile"]
-    texts = {
-        name: inspector.disk.text(name, scope) for name in options.values("-f --file --makefile --justfile") or usual
-    }
-    name, text = next(((name, text) for name, text in texts.items() if text is not None), ("", ""))
-    inspector.step(len(text) * 2)
-    recipes = _Recipes(text, {**scope.variables, "CURDIR": scope.cwd, "PWD": scope.cwd, **given}, is_make)
+
+    def read(path: str) -> str | None:
+        text = inspector.disk.text(path, scope)
+        inspector.step(len(text or "") * 2)
+        return text
+
+    names = options.values("-f --file --makefile --justfile") or (MAKEFILES if is_make else JUSTFILES)
+    variables = {**scope.variables, "CURDIR": scope.cwd, "PWD": scope.cwd, **given}
+    recipes = Recipes(scope.cwd, names, read, variables, is_make=is_make)
     for goal in goals if is_make else goals[:1]:
         if goal not in recipes.targets:
             judge_by_name(goal, f"{command.program} {goal}", command)
-    pending, seen = goals or recipes.default(), set()
-    while pending:
-        goal = pending.pop()
-        label = f"the target {goal!r} of {name}"
-        if goal in seen or goal not in recipes.targets or inspector.is_open(label):
-            continue
-        seen.add(goal)
-        pending += recipes.targets[goal].needs
-        recipes.variables["@"] = goal
-        with inspector.inside(label):
-            for line in recipes.targets[goal].lines:
-                inspector.script(recipes.expand(line), scope.child(given))
+    for target in recipes.reached_from(goals or recipes.default_goals()):
+        label = f"the target {target!r} of {recipes.files[0]}"
+        if not inspector.is_open(label):
+            with inspector.inside(label):
+                for line in recipes.commands(target):
+                    inspector.script(line, scope.child(given))
 
 
 def _by_name(command: Command, inspector: Inspector) -> None:

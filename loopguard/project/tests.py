@@ -1,0 +1,41 @@
+"""Which files are tests, going by their paths from the top of the project."""
+
+import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+PYTHON = (".py", ".pyi")
+JAVASCRIPT = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
+
+_TEST = re.compile(r"(?i:(?<![a-z])(?:test|spec|e2e)|tests?(?![a-z]))|Spec|\.(?:t|bats|feature)$")
+_ONLY_TESTS = re.compile(r"(?i)(?:__)?(?:test(?:e?s|data)?|specs?)(?:__)?")
+_SOURCE_CODE = re.compile(
+    r"\.(?:pyi?|[cm]?[jt]sx?|vue|svelte|go|rs|rb|php|p[lm]|t|sh|bash|bats|feature|java|kts?|scala|swift|dart|lua"
+    r"|exs?|erl|hs|ml|clj|zig|[cf]s|[ch](?:pp|c|h)?|sql|tf|[rR]|jl)\Z"
+)
+
+
+def is_test(path: str) -> bool:
+    """Whether a file or folder, or a folder above it, is named as tests are. Fixtures and snapshots count."""
+    return _TEST.search(path) is not None
+
+
+def is_source_code(path: str) -> bool:
+    """Whether a file's suffix is that of a programming language."""
+    return _SOURCE_CODE.search(path) is not None
+
+
+def folder_of_tests(path: PurePosixPath) -> PurePosixPath | None:
+    """The outermost folder above a path that holds only tests, such as `tests` but not `test-runner`."""
+    return next((parent for parent in reversed(path.parents) if _ONLY_TESTS.fullmatch(parent.name)), None)
+
+
+def suffixes_of_tests(paths: Iterable[str]) -> list[str]:
+    """The suffixes of the tests among these paths, which tell whose runners' settings matter."""
+    suffixes: set[str] = set()
+    for path in paths:
+        name = path[path.rfind("/") + 1 :]
+        suffix = name[name.rfind(".") :] if "." in name else ""
+        if suffix not in suffixes and is_test(path):
+            suffixes.add(suffix)
+    return sorted(suffixes)
