@@ -26,16 +26,28 @@ class SkipProcesses:
     """The plugin behind `--quick`. Collection and teardown may still start a process."""
 
     def __init__(self):
-        self.in_a_test = False
+        self.in_a_test = self.has_tried = False
         sys.addaudithook(self.audit)
 
     def audit(self, event, _arguments):
         if event in PROCESS_EVENTS and self.in_a_test:
-            pytest.skip("starts a process: make test")
+            self.has_tried = True
+            self.skip()
+
+    def skip(self):
+        pytest.skip("starts a process: make test")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self):
-        self.in_a_test = True
+        self.in_a_test, self.has_tried = True, False
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self):
+        try:
+            return (yield)
+        finally:
+            if self.has_tried:  # in another thread, the skip ended only that thread
+                self.skip()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self):
@@ -55,6 +67,7 @@ def git():
 def pytest_configure(config):
     if config.getoption("quick"):
         config.pluginmanager.register(SkipProcesses())
+        config.addinivalue_line("filterwarnings", "ignore::pytest.PytestUnhandledThreadExceptionWarning")
     config.addinivalue_line("markers", "linux(what): needs this, which only Linux has; skipped elsewhere")
     # Children inherit what `nohup` or a script's `&` ignores. They inherit no handler, so an idle one takes its place.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):

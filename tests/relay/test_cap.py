@@ -118,7 +118,8 @@ def test_whatever_is_admitted_fits_and_no_request_waits_for_nothing(requests, ca
         if not counted:
             number, reservation = reservations.in_flight.popitem()
             waiting, share = requests[number]
-            assert reservation.most.output_tokens >= (reservation.limit or waiting.unlimited_reply)
+            longest_reply = waiting.unlimited_reply if reservation.limit is None else reservation.limit
+            assert reservation.most.output_tokens >= longest_reply
             assert reservation.most.output_tokens >= shortest(waiting).output_tokens
             spent += reservation.most.takes("usd") * share
 
