@@ -1,48 +1,61 @@
 """What is known of one cycle."""
 
+from dataclasses import dataclass
+
 from loopguard.core.events import Checked, Checkpointed, CycleEnded, Refused, Regressed
 from loopguard.core.reasons import CUTS
 
 _SPENDING_CUTS = ("cost", "cycle_cost", "cycle_tokens")
 
 
+@dataclass(eq=False)
 class Cycle:
     """Filled in by `RunState` as the cycle's events arrive."""
 
-    def __init__(self, number: int, at: float, clock: float) -> None:
-        self.number = number
-        self.started_at = at
-        self.started_clock = clock
-        self.agent: str | None = None  # a recognised agent that ran in it
-        self.command = 0  # as in `CycleStarted`
-        self.program: str | None = None
-        self.unwatched = False  # that agent's calls could not be seen
-        self.usd: float | None = None
-        self.tokens: int | None = None
-        self.steps = 0  # tool calls that have run
-        self.calls = 0  # tool calls that the hook let through, some of which may still run
-        self.doing: str | None = None  # the latest tool call
-        self.is_calling = False  # that call is still running
-        self.last_activity = clock  # when that call began or ended
-        self.repeat: str | None = None
-        self.unchanged_failure: str | None = None  # a call whose failure outlasted many edits
-        self.refusal: Refused | None = None
-        self.rejection: str | None = None  # the provider's words on a request that failed for no known cause
-        self.requests = 0
-        self.ended: CycleEnded | None = None
-        self.checked: Checked | None = None
-        self.checkpoint: Checkpointed | None = None
-        self.measure: float | None = None
-        self.unit: str | None = None
-        self.plan_fault: str | None = None  # it left the plan unreadable
-        self.gained = False
-        self.regressed_from: float | None = None
-        self.broke_check = False  # `done` passed at the best cycle, and fails now
-        self.is_worse = False  # than the best cycle, in any way
-        self.regression: Regressed | None = None
-        self.is_counted = True  # stopped for a person or by the provider: it uses no turn and feeds no counter
-        self.false_claim = False
-        self.is_fresh = True  # neither a stop nor new settings have come since
+    number: int
+    started_at: float
+    started_clock: float
+    command: int = 0  # these two are as in `CycleStarted`
+    program: str | None = None
+
+    # While it runs.
+    agent: str | None = None  # a recognised agent that ran in it
+    usd: float | None = None
+    tokens: int | None = None
+    requests: int = 0
+    steps: int = 0  # tool calls that have run
+    calls: int = 0  # tool calls that the hook let through, some of which may still run
+    doing: str | None = None  # the latest tool call
+    is_calling: bool = False  # that call is still running
+    call_clock: float | None = None  # when that call began or ended
+    repeat: str | None = None  # why the repeat guard stops it
+    unchanged_failure: str | None = None  # a call whose failure outlasted many edits
+    refusal: Refused | None = None
+    rejection: str | None = None  # the provider's words on a request that failed for no known cause
+
+    # When it has ended.
+    ended: CycleEnded | None = None
+    unwatched: bool = False  # its agent's calls could not be seen
+    checkpoint: Checkpointed | None = None
+    plan_fault: str | None = None  # it left the plan unreadable
+    is_counted: bool = True  # False if a person or the provider stopped it: it uses no turn, and is not stagnant
+    predates_restart: bool = False  # the run has stopped or got new settings since
+
+    # When it has been checked.
+    checked: Checked | None = None
+    measure: float | None = None
+    unit: str | None = None
+    gained: bool = False
+    is_worse: bool = False  # than the best cycle, in any way
+    regressed_from: float | None = None  # the best measure, if this one is worse
+    broke_check: bool = False  # `done` passed at the best cycle, and fails now
+    regression: Regressed | None = None
+    false_claim: bool = False  # it reported `done`, and the work is not
+
+    @property
+    def last_activity(self) -> float:
+        """The clock when it started, or when its latest tool call began or ended."""
+        return self.started_clock if self.call_clock is None else self.call_clock
 
     @property
     def worker(self) -> str | None:
@@ -51,6 +64,11 @@ class Cycle:
             return None
         name = self.agent or self.program
         return f"{name} (fallback {self.command})" if self.command else name
+
+    @property
+    def fatal_refusal(self) -> Refused | None:
+        """The refusal that ends it. A denied permission does not: the agent may find another way."""
+        return self.refusal if self.refusal and self.refusal.cause != "permission" else None
 
     @property
     def cut(self) -> str | None:
@@ -86,7 +104,6 @@ class Cycle:
 
     @property
     def was_reverted(self) -> bool:
-        """Whether its changes were taken back."""
         return self.regression is not None and self.regression.reverted
 
     @property
@@ -94,6 +111,14 @@ class Cycle:
         """Whether a recognised agent left neither a change nor a commit, or made no call at all."""
         left_nothing = self.checked is not None and self.checked.changed == 0 and not self.checked.commits
         return self.agent is not None and (left_nothing or (self.steps == 0 and not self.unwatched))
+
+    @property
+    def outcome(self) -> str:
+        """`exit 1`, or `cut short: ...`, once it has ended."""
+        assert self.ended is not None
+        if self.cut or self.ended.exit_code is None:
+            return f"cut short: {self.ended.detail or self.cut}"
+        return f"exit {self.ended.exit_code}"
 
     @property
     def status(self) -> str | None:

@@ -103,8 +103,8 @@ def cut_now(state: RunState, moment: Moment, *, request_follows: bool = True) ->
         return None
     if why := unenforceable(state):
         return Cut("error", why)
-    if cycle.refusal and cycle.refusal.cause != "permission":
-        return Cut("refused", cycle.refusal.text)
+    if refusal := cycle.fatal_refusal:
+        return Cut("refused", refusal.text)
     if cycle.usd is not None or cycle.tokens is not None:
         foresees = request_follows and not moment.conversations.take_turns
         if cut := no_room(state, moment, moment.conversations.all if foresees else ()):
@@ -141,7 +141,7 @@ def unenforceable(state: RunState) -> str | None:
 def _unseen_quota(state: RunState) -> str | None:
     """Why `quota` cannot be kept. Beside an agent that reports, one on a key uses none, and need report none."""
     cycle = state.cycle
-    if state.caps.quota is None or cycle is None or not cycle.is_fresh:
+    if state.caps.quota is None or cycle is None or cycle.predates_restart:
         return None
     was_stopped = cycle.cut or cycle.refusal or cycle.rejection or cycle.was_interrupted
     has_finished = cycle.ended is not None and not was_stopped and (cycle.requests or not cycle.failed)

@@ -69,10 +69,7 @@ def describe(cycle: Cycle) -> str:
         parts.append("the check no longer passed")
     if cycle.was_reverted:
         parts.append("its changes were taken back")
-    if cycle.cut or cycle.ended.exit_code is None:
-        parts.append(f"cut short: {cycle.ended.detail or cycle.cut}")
-    else:
-        parts.append(f"exit {cycle.ended.exit_code}")
+    parts.append(cycle.outcome)
     if result := cycle.ended.result:
         parts.append(f"reported {result['status']}: {shorten(str(result.get('deliverable', '')), 200)}")
         if result.get("notes"):
@@ -129,7 +126,7 @@ def _lessons(cycle: Cycle, state: RunState) -> Iterable[str]:
     ended, checked = cycle.ended, cycle.checked
     assert ended is not None
     if cycle.cut or ended.exit_code is None:
-        yield f"- It was cut short: {ended.detail or cycle.cut}."
+        yield f"- It was {cycle.outcome}."
     elif ended.exit_code and not cycle.was_interrupted:
         yield f"- It exited with {ended.exit_code}: {last_line(ended.error)}"
     if cycle.unchanged_failure:

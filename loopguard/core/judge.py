@@ -7,6 +7,8 @@ from loopguard.core.guards import Cut, Moment, no_room_for_a_cycle, time_left, u
 from loopguard.core.retry import PAST_THE_RESET, backoff
 from loopguard.core.state import PROVIDER_REFUSALS, RunState
 
+_CAPS_ON_THE_RUN = ("cost", "daily_cost", "total_time", "expired")
+
 
 def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | None:
     """What to do after a check. None starts the next cycle."""
@@ -17,10 +19,12 @@ def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | None:
     if state.caps.once and state.cycle:
         return _judge_single_cycle(state.cycle)
     done = stops.done(state) if state.done_by else None
-    if done and not state.questions.owes_approved_call:
+    # Work that is done gets one more cycle to make a call that a person approved, unless a cap forbids that cycle.
+    if done and not state.questions.has_unused_approval:
         return done
     verdict: RunEnded | Waiting | None = _out_of_money_or_time(state, moment)
-    if state.cycle and state.cycle.refusal and state.cycle.refusal.by_quota:  # it may have been whole, and the last
+    refusal = state.cycle.refusal if state.cycle else None
+    if refusal and refusal.by_quota:  # the cycle may have used the last turn, and then there is nothing to wait for
         verdict = verdict or _stuck(state)
     verdict = verdict or _provider_wait(state, moment) or _stuck(state) or _rest(state)
     return done if done and isinstance(verdict, RunEnded) else verdict
@@ -28,7 +32,8 @@ def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | None:
 
 def _judge_single_cycle(cycle: Cycle) -> RunEnded:
     refusal = cycle.refusal
-    if refusal and refusal.cause in PROVIDER_REFUSALS and (cycle.cut == "quota" or not refusal.by_quota):
+    quota_came_too_late = refusal is not None and refusal.by_quota and cycle.cut != "quota"
+    if refusal and refusal.cause in PROVIDER_REFUSALS and not quota_came_too_late:
         return stops.provider(refusal)
     if cycle.was_cut_short:
         return stops.cut_short(cycle)
@@ -42,8 +47,9 @@ def _out_of_money_or_time(state: RunState, moment: Moment) -> RunEnded | None:
     cycle = state.cycle
     if cut := no_room_for_a_cycle(state, moment):
         return stops.spent(cut)
-    # These cuts knew more than is known now: requests in flight, or the keeper's own clock.
-    if cycle and cycle.ended and cycle.cut in ("cost", "daily_cost", "total_time", "expired") and cycle.is_fresh:
+    # The totals may still be under a cap that cut the cycle: the cut also counted the requests in flight, or went by
+    # the keeper's clock. It stands until the run is started again.
+    if cycle and cycle.ended and cycle.cut in _CAPS_ON_THE_RUN and not cycle.predates_restart:
         return stops.spent(Cut(cycle.cut, cycle.ended.detail or ""))
     return next((stops.spent(cut) for left, cut in time_left(state, moment) if left <= 0), None)
 
@@ -66,7 +72,7 @@ def _provider_wait(state: RunState, moment: Moment) -> RunEnded | Waiting | None
 
 
 def _until_reset(refusal: Refused, state: RunState, moment: Moment) -> float | None:
-    """None where no reset time is given, or where one that has passed proved wrong."""
+    """The seconds to wait. None if no reset time is given, or if it has passed and the provider still refuses."""
     if refusal.reset_at is None or (refusal.reset_at <= moment.at and state.refusals > 1):
         return None
     return max(refusal.reset_at - moment.at, 0.0)
@@ -98,7 +104,7 @@ def _stuck(state: RunState) -> RunEnded | None:
 
 def _rest(state: RunState) -> Waiting | None:
     caps = state.caps
-    if state.waiting or state.cycle is None or not state.cycle.is_fresh:
+    if state.waiting or state.cycle is None or state.cycle.predates_restart:
         return None
     if state.breaker.is_open:
         return Waiting("breaker", max(caps.breaker_cooldown, caps.pause or 0))

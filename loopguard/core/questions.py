@@ -27,7 +27,7 @@ class Questions:
         return self.open[0] if self.open else None
 
     @property
-    def owes_approved_call(self) -> bool:
+    def has_unused_approval(self) -> bool:
         """Whether a person approved a held call that no cycle has had the chance to make."""
         return any(asked.cause == "call" and asked.command in self.approved for asked, _ in self.undelivered)
 

@@ -31,11 +31,14 @@ def plan(
 
 
 def inheritance(previous: RunState, *, fresh: bool) -> Inherited | None:
-    """What a new run must know of the checks. `--fresh` in reply to a question about them takes them as they are."""
+    """What a new run must know of the previous one's checks.
+
+    `--fresh` while a question about a weaker check is open is the user's way to accept that check, so nothing is kept.
+    """
     evidence = previous.evidence
-    if not (any(evidence.commands) or evidence.plan) or (fresh and any(map(previous.questions.knows_of, scope.CAUSES))):
+    has_checks = any(evidence.commands) or evidence.plan is not None
+    accepts_the_check = fresh and any(map(previous.questions.knows_of, scope.CAUSES))
+    if not has_checks or accepts_the_check:
         return None
-    inherited = evidence.for_next_run(previous.cycle)
-    if fresh or (previous.ended and previous.ended.reason == "done"):
-        return inherited
-    return inherited._replace(plan=evidence.plan.to_json() if evidence.plan else None, goes_on=True)
+    was_done = previous.ended is not None and previous.ended.reason == "done"
+    return evidence.for_next_run(previous.cycle, goes_on=not (fresh or was_done))

@@ -60,7 +60,7 @@ class RunState:
 
     @property
     def cycles(self) -> int:
-        """Cycles started."""
+        """How many cycles have started."""
         return self.cycle.number if self.cycle else 0
 
     @property
@@ -82,27 +82,23 @@ class RunState:
 
     @property
     def checked(self) -> events.Checked | None:
-        """The latest check, while no cycle and no user can have changed the tree."""
         return self.evidence.current
 
     @property
     def progress(self) -> Progress:
-        """The measures, the best cycle and the stagnation count."""
         return self.evidence.progress
 
     @property
     def plan(self) -> Plan | None:
-        """The items that the run owes, if it works through a plan."""
         return self.evidence.plan
 
     @property
     def done_by(self) -> str | None:
-        """What shows the work to be done, if anything does."""
         return self.evidence.done_by(self.cycle)
 
     @property
     def is_past_its_best(self) -> bool:
-        """Whether to offer the way back to the best cycle. A finished run offers none."""
+        """Whether the files are no longer the best cycle's, in a run that is not done."""
         cycle = self.cycle
         if cycle is None or cycle.was_reverted or (self.ended and self.ended.reason == "done"):
             return False
@@ -175,7 +171,7 @@ class RunState:
         if self.ended or caps != old:
             self.blind = {}
             if self.cycle:
-                self.cycle.is_fresh = False
+                self.cycle.predates_restart = True
         self.evidence.start(caps, was_stopped=self.ended is not None)
         self.started, self.ended, self.caps = event, None, caps
         self.breaker.threshold = caps.breaker_failures
@@ -183,8 +179,7 @@ class RunState:
 
     def _start_cycle(self, event: events.CycleStarted) -> None:
         caps = self.caps
-        self.cycle = Cycle(event.cycle, self.at, self.clock)
-        self.cycle.command, self.cycle.program = event.command, event.program
+        self.cycle = Cycle(event.cycle, self.at, self.clock, event.command, event.program)
         self.recent.append(self.cycle)
         while len(self.recent) > caps.context_window + _CYCLES_BEYOND_WINDOW:
             self.recent.popleft()
@@ -206,10 +201,10 @@ class RunState:
                 self._step(cycle, event)
             case events.Calling():
                 cycle.calls += event.is_step
-                cycle.doing, cycle.is_calling, cycle.last_activity = event.summary, True, self.clock
+                cycle.doing, cycle.is_calling, cycle.call_clock = event.summary, True, self.clock
             case events.AgentSeen():
                 cycle.agent = self.metered_by = event.agent
-                self.billing.hear(event)
+                self.billing.note_launch(event)
                 self.quota.note_launch(event)
             case events.QuotaUsed():
                 self.quota.note(event, cycle.command, self.at)
@@ -250,7 +245,7 @@ class RunState:
         cycle.steps += 1
         if step.approval in self.questions.let_through:
             self.questions.let_through.remove(step.approval)
-        cycle.doing, cycle.is_calling, cycle.last_activity = step.summary, False, self.clock
+        cycle.doing, cycle.is_calling, cycle.call_clock = step.summary, False, self.clock
         cycle.repeat = cycle.repeat or self.repeats.add(step)
         cycle.unchanged_failure = self.repeats.unchanged_failure
 
@@ -262,14 +257,24 @@ class RunState:
     def _end_cycle(self, cycle: Cycle, ended: events.CycleEnded) -> None:
         cycle.ended = ended
         cycle.unwatched = "usage" in self.blind
-        refusal = cycle.refusal if cycle.refusal and cycle.refusal.cause != "permission" else None
+        refusal = cycle.fatal_refusal
         if refusal and refusal.cause not in PROVIDER_REFUSALS:
             self.questions.ask(questions.from_refusal(refusal))
         if ended.result and cycle.status == "need_input" and not self.questions.open:
             self.questions.ask(questions.from_result(ended.result))
-        by_quota = self.quota_refusal(self.at)
-        if by_quota and (refusal is None or (refusal.cause in PROVIDER_REFUSALS and not by_quota.may_wait)):
-            cycle.refusal = by_quota  # a cycle that ended by itself still uses its turn
+        self._count_refusals(cycle, refusal)
+        must_wait = refusal is not None or ended.cut in ("daily_cost", "quota")
+        if not (must_wait or cycle.was_interrupted):
+            self.questions.note_delivery()
+        if must_wait or self.questions.open or ended.cut in ("human", "error"):
+            self._leave_uncounted(cycle)
+
+    def _count_refusals(self, cycle: Cycle, refusal: events.Refused | None) -> None:
+        """Note whether the provider served the cycle, and whether `quota` lets it serve another."""
+        if by_quota := self.quota_refusal(self.at):
+            outlasts_refusal = refusal is not None and refusal.cause in PROVIDER_REFUSALS and not by_quota.may_wait
+            if refusal is None or outlasts_refusal:
+                cycle.refusal = by_quota  # the run then waits or ends as for a usage limit
         if not refusal:
             self.fallback.note_work(cycle.command)
         if cycle.refusal and cycle.refusal.cause in PROVIDER_REFUSALS:
@@ -278,10 +283,6 @@ class RunState:
             self.refusals, self.refused_seconds = 0, 0.0
         if refusal:
             self.refusals += 1
-        elif not cycle.was_interrupted and ended.cut not in ("daily_cost", "quota"):
-            self.questions.note_delivery()
-        if refusal or self.questions.open or ended.cut in ("daily_cost", "quota", "human", "error"):
-            self._leave_uncounted(cycle)
 
     def _leave_uncounted(self, cycle: Cycle) -> None:
         if cycle.is_counted:
@@ -309,8 +310,8 @@ class RunState:
             self.usd_at_last_gain = self.usd.total or 0.0
         if self.progress.best_cycle == cycle.number:
             self._keep_best_checkpoint(cycle)
-        unchanged = cycle.checked is not None and cycle.checked.changed == 0
-        if cycle.refusal and cycle.refusal.cause == "permission" and unchanged and not cycle.gained:
+        got_nowhere = cycle.checked is not None and cycle.checked.changed == 0 and not cycle.gained
+        if cycle.refusal and cycle.refusal.cause == "permission" and got_nowhere:
             self.questions.ask(questions.from_refusal(cycle.refusal))
         if self.questions.open:
             self._leave_uncounted(cycle)

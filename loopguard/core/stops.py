@@ -111,8 +111,8 @@ def rejected(cycle: Cycle) -> RunEnded:
 
 def cut_short(cycle: Cycle, on_top_of: RunEnded | None = None) -> RunEnded:
     """The run ends on a cycle that a cap cut short, and that cap is what the user must look at."""
-    assert cycle.ended is not None and cycle.cut is not None
-    message = f"cycle {cycle.number} was cut short: {cycle.ended.detail or cycle.cut}"
+    assert cycle.cut is not None
+    message = f"cycle {cycle.number} was {cycle.outcome}"
     if on_top_of:
         message += f"; {on_top_of.message}"
     return stop(CUTS[cycle.cut], message, _ADVICE_FOR_CUT[cycle.cut])

@@ -295,8 +295,8 @@ def _trouble(cycle: Cycle) -> Iterator[str]:
         return
     if cycle.cut or ended.exit_code != 0:
         error = "" if cycle.cut else last_line(ended.error)
-        yield shorten(": ".join(filter(None, [phrases.how_it_ended(cycle), error])), 240)
-    if cycle.refusal and cycle.refusal.text not in phrases.how_it_ended(cycle):
+        yield shorten(": ".join(filter(None, [cycle.outcome, error])), 240)
+    if cycle.refusal and cycle.refusal.text not in cycle.outcome:
         yield shorten(cycle.refusal.text, 200)
     if ended.result_fault:
         yield shorten(f"invalid result: {ended.result_fault}", 200)

@@ -7,7 +7,7 @@ from loopguard.core.cycle import Cycle
 from loopguard.core.plan.tracking import Status
 from loopguard.core.state import RunState
 from loopguard.core.text.words import dollars, duration, number, quantity, shorten, size
-from loopguard.views.phrases import claim, how_it_ended, money, reply
+from loopguard.views.phrases import claim, money, reply
 from loopguard.views.text import Screen, printable
 
 _MOST_REMEMBERED = 1000
@@ -103,7 +103,7 @@ def cycle_line(cycle: Cycle, state: RunState) -> str:
     has_command = state.caps.progress or state.caps.done or state.plan
     parts = [_outcome(cycle, state)] if cycle.checked and has_command else []
     if cycle.cut or ended.exit_code != 0 or not parts:
-        parts.append(how_it_ended(cycle))
+        parts.append(cycle.outcome)
     if cycle.checked and not has_command and state.progress.stagnation:
         parts[-1] += f" ({_standstill(state)})"
     parts += filter(None, [claim(cycle), cycle.worker, duration(ended.seconds)])

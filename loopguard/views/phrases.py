@@ -81,15 +81,6 @@ def effort(cycles: int, seconds: float, usd: float | None, state: RunState) -> s
     return " · ".join(parts)
 
 
-def how_it_ended(cycle: Cycle) -> str:
-    """`exit 1`, or `cut short: ...`."""
-    ended = cycle.ended
-    assert ended is not None
-    if cycle.cut or ended.exit_code is None:
-        return f"cut short: {ended.detail or cycle.cut}"
-    return f"exit {ended.exit_code}"
-
-
 def claim(cycle: Cycle) -> str:
     """What a cycle's result says of the work, where that is worth telling."""
     if cycle.ended and cycle.ended.result_fault:

@@ -161,11 +161,11 @@ class Billing:
             unsettled[kind, usage.model] = unsettled.get((kind, usage.model), 0.0) + usage.usd
 
     def rebilled_by(self, seen: AgentSeen) -> list[Rebilled]:
-        """What `hear` will move to the billing that a launch names."""
+        """What `note_launch` will move to the billing that a launch names."""
         unsettled = self._unsettled.get(seen.launch, {})
         return [Rebilled(was, model, usd) for (was, model), usd in unsettled.items() if seen.billing not in (None, was)]
 
-    def hear(self, seen: AgentSeen) -> None:
+    def note_launch(self, seen: AgentSeen) -> None:
         """Take a launch's word on its billing. With none, the launch begins."""
         if seen.billing is not None:
             for was, _, usd in self.rebilled_by(seen):

@@ -2,10 +2,15 @@
 
 Each check leaves one `Checked` record: what was counted and in which unit, whether `done` passed, what its runner
 reported, how much it covered, and which tree it saw. `Evidence` folds those records.
+
+A check speaks for the files only until someone else may have changed them, and it matters who that was: a test that
+the user deleted is no longer required, and one that the agent deleted is. `Files` names these states.
 """
 
 from collections import deque
+from enum import Enum, auto
 from posixpath import normpath
+from typing import Literal
 
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
@@ -20,26 +25,56 @@ CHANGED_TESTS = "changed_tests"  # the cause of the question when the user's own
 _FAILED_TREES_KEPT = 20
 
 
+class Files(Enum):
+    """Who last had the files, and whether they have been checked since."""
+
+    AGENTS = auto()  # also at the very start, when nothing is required yet
+    AGENTS_CHECKED = auto()
+    USERS = auto()
+    USERS_CHECKED = auto()
+
+
+_Happening = Literal["cycle began", "user had them", "checked", "restarted"]
+
+# A state that a row does not list stays as it is.
+_TRANSITIONS: dict[_Happening, dict[Files, Files]] = {
+    "cycle began": dict.fromkeys(Files, Files.AGENTS),
+    "user had them": dict.fromkeys(Files, Files.USERS),
+    "checked": {Files.AGENTS: Files.AGENTS_CHECKED, Files.USERS: Files.USERS_CHECKED},
+    # After a crash the check is run again, but what changed meanwhile is not taken to be the user's.
+    "restarted": {Files.AGENTS_CHECKED: Files.AGENTS, Files.USERS_CHECKED: Files.USERS},
+}
+
+
 class Evidence:
     """The checks of one run."""
 
     def __init__(self) -> None:
         self.caps = Caps()
-        self.current: Checked | None = None  # only while no cycle and no user can have changed the tree
+        self.files = Files.AGENTS
         self.latest: Checked | None = None
         self.best: Checked | None = None  # of the best cycle
         self.progress = Progress()
         self.scope = CheckScope()
         self.plan: Plan | None = None
-        self.goes_on = False  # with the work that the job's previous run left unfinished
+        self.goes_on = False  # this run takes up work that the job's previous run left unfinished
         self._was_sent_back = False  # a person did not accept the work as it is, so a cycle must follow
         self.failed_trees: deque[str] = deque(maxlen=_FAILED_TREES_KEPT)
         self.is_flaky = False  # the check has both passed and failed on one tree
-        self.commands: list[str | None] = [None, None]
-        self.user_had_the_tree = False
-        self._while_broken = Progress()  # of the checks that failed since the last gain
+        self.commands: list[str | None] = [None, None]  # `progress` and `done`
+        self._while_broken = Progress()  # the best values since a passing check began to fail
 
     # What follows from the evidence.
+
+    @property
+    def current(self) -> Checked | None:
+        """The latest check, if nobody can have changed the files since."""
+        return self.latest if self.files in (Files.AGENTS_CHECKED, Files.USERS_CHECKED) else None
+
+    @property
+    def user_had_the_tree(self) -> bool:
+        """Whether what differs from the last cycle's check is the user's doing."""
+        return self.files in (Files.USERS, Files.USERS_CHECKED)
 
     @property
     def checks_pass(self) -> bool:
@@ -73,43 +108,45 @@ class Evidence:
         return caps.target is None or self.is_on_target(checked.unit, self.value_of(checked))
 
     def is_on_target(self, unit: str | None, value: float | None) -> bool:
-        """Whether a value is at the target or beyond it."""
         target = self.caps.target
         if value is None or target is None:
             return False
         return value <= target if self.measure_for(unit, value).goes_down else value >= target
 
     def done_by(self, cycle: Cycle | None) -> str | None:
-        """What shows the work to be done, if anything does."""
-        claimed = cycle is not None and cycle.claims_done
-        if self.current is None or self._was_sent_back or self._has_items_left or self.doubt(cycle):
+        """What shows the work to be done, if anything does: "check", "target", "plan" or "result"."""
+        if self._was_sent_back or self._has_items_left or not self._looks_done(cycle) or self.scope.doubt:
             return None
-        if self.plan and not self.caps.has_check:
-            is_claimed_if_needed = claimed or self.caps.until != "both"
-            return "plan" if is_claimed_if_needed and not _contradicts_a_claim(self.current) else None
-        if not self.caps.has_check:
-            return "result" if claimed and not _contradicts_a_claim(self.current) else None
-        if not self.checks_pass or (self.caps.until == "both" and not claimed):
-            return None
-        return "target" if self.caps.done is None else "check"
+        if self.caps.done is not None:
+            return "check"
+        if self.caps.target is not None:
+            return "target"
+        return "plan" if self.plan else "result"
 
     def doubt(self, cycle: Cycle | None) -> Asked | None:
         """The question for a person, where the work looks done only because less is asked than before."""
         if self.current is None:
             return None
-        return self.plan.doubt if self.plan and self._has_items_left else self._doubt_of_the_check(self.current, cycle)
+        if self.plan and self._has_items_left:
+            return self.plan.doubt
+        return self.scope.doubt if self._looks_done(cycle) else None
 
-    def _doubt_of_the_check(self, checked: Checked, cycle: Cycle | None) -> Asked | None:
-        looks_done = self.checks_pass if self.caps.has_check else not _contradicts_a_claim(checked)
+    def _looks_done(self, cycle: Cycle | None) -> bool:
+        """Whether the files pass the check, and the agent has claimed `done` if the settings wait for that."""
+        checked = self.current
         needs_claim = self.caps.until == "both" or not self.caps.has_goal
-        if not looks_done or (needs_claim and not (cycle and cycle.claims_done)):
-            return None
-        return self.scope.doubt
+        if checked is None or (needs_claim and not (cycle and cycle.claims_done)):
+            return False
+        return self.passes(checked) if self.caps.has_check else not _contradicts_a_claim(checked)
 
     def value_of(self, checked: Checked) -> float | None:
-        """The check's measure. A count that a command prints on its way to the real measure is none."""
-        measured_further = self.progress.measures.keys() & {"number", "coverage"}
-        if self.caps.progress is not None and checked.unit in ("tests", "problems") and measured_further:
+        """The check's measure.
+
+        A benchmark or a coverage run may stop early and print only a count of tests or problems. Once the run has seen
+        the real measure, such a count is none.
+        """
+        has_real_measure = self.progress.measures.keys() & {"number", "coverage"}
+        if self.caps.progress is not None and checked.unit in ("tests", "problems") and has_real_measure:
             return None
         return checked.measure
 
@@ -122,12 +159,18 @@ class Evidence:
         failed_last = self.latest is not None and not self.passes(self.latest)
         return tree in self.failed_trees or (changed == 0 and failed_last)
 
-    def for_next_run(self, cycle: Cycle | None) -> Inherited:
-        """What the job's next run must know."""
+    def for_next_run(self, cycle: Cycle | None, *, goes_on: bool) -> Inherited:
+        """What the job's next run must know. One that `goes_on` with unfinished work also gets the plan."""
+        # The next run takes what differs from `latest` for the user's doing. After an unchecked cycle it is not.
         left_unchecked = cycle is not None and cycle.checked is None
-        latest = {} if left_unchecked else self.scope.latest  # else the agent's changes would pass for the user's
-        required = self.scope.after_the_work() if self.done_by(cycle) else self.scope.required
-        return Inherited(self.commands, required, latest, tuple(self.failed_trees))
+        return Inherited(
+            commands=self.commands,
+            owed=self.scope.after_the_work() if self.done_by(cycle) else self.scope.required,
+            latest={} if left_unchecked else self.scope.latest,
+            failed_trees=tuple(self.failed_trees),
+            plan=self.plan.to_json() if self.plan and goes_on else None,
+            goes_on=goes_on,
+        )
 
     # What changes it.
 
@@ -138,7 +181,7 @@ class Evidence:
         self.failed_trees.extend(inherited.failed_trees)
         self.plan = Plan.from_json(inherited.plan) if inherited.plan else None
         self.goes_on = inherited.goes_on
-        self.user_had_the_tree = True
+        self._move("user had them")
 
     def start(self, caps: Caps, *, was_stopped: bool) -> None:
         """The run starts or resumes. What was measured under other settings cannot be compared."""
@@ -152,23 +195,22 @@ class Evidence:
             self.commands = [caps.progress, caps.done]
             self.scope, self.best = CheckScope(), None
             self.failed_trees.clear()
-        self.caps, self.current = caps, None
+        self.caps = caps
         self.progress.is_measuring |= caps.progress is not None or caps.plan is not None
-        self.user_had_the_tree |= was_stopped
+        self._move("user had them" if was_stopped else "restarted")
 
     def note_users_change(self) -> None:
         """A person's reply may have changed the files, so they must be checked again."""
-        self.current, self.user_had_the_tree = None, True
+        self._move("user had them")
 
     def begin_cycle(self) -> None:
-        """The tree is the agent's now."""
-        self.current = None
-        self.user_had_the_tree = self._was_sent_back = False
+        self._move("cycle began")
+        self._was_sent_back = False
         if self.plan:
             self.plan.begin_cycle()
 
     def take_reply(self, asked: Asked, replied: Replied) -> None:
-        """A person accepted less than was asked, or did not."""
+        """Take a person's reply to a question about work that looks done."""
         if replied.reply != "approve":
             self._was_sent_back |= asked.cause == CHANGED_TESTS
         elif asked.cause in scope.CAUSES:
@@ -178,7 +220,6 @@ class Evidence:
             self._measure_items_anew()
 
     def take_plan(self, read: PlanRead, cycle: Cycle | None) -> None:
-        """The plan's file has been read."""
         if self.plan is None:
             return
         if cycle and self.plan.may_have_agents_edits:
@@ -188,18 +229,20 @@ class Evidence:
             self._measure_items_anew()
 
     def take_baseline(self, checked: Checked, last_cycle: Cycle | None) -> bool:
-        """A check that is no cycle's doing: the first, or a second look on resuming. Say whether it is a new best."""
-        self._note(checked, last_cycle.number if last_cycle else 0, by_user=self.user_had_the_tree)
-        progress = self.progress
+        """Take a check that follows no cycle: the first, or the one on resuming. Return whether it is a new best."""
+        number = last_cycle.number if last_cycle else 0
+        self._note(checked, number, by_user=self.user_had_the_tree)
+        progress, reverts = self.progress, self.caps.on_regress == "revert"
         values = {} if self._is_doubted(last_cycle) else self._values(checked)
-        may_gain = self.caps.on_regress == "revert" or not self._has_broken(checked)
+        may_gain = reverts or not self._has_broken(checked)
         gained = may_gain and progress.raise_bests(self.caps, values)
-        if self.caps.on_regress == "revert" and self.best and checked.tree != self.best.tree and values:
-            for unit, value in values.items():  # the ratchet never goes back behind the user's own changes
+        files_differ = self.best is not None and checked.tree != self.best.tree
+        if reverts and files_differ and values:  # these files become the best, or a revert would undo the user's edits
+            for unit, value in values.items():
                 progress.measures[unit].best = value
             self.best = None
         if gained or self.best is None:
-            self._make_best(checked, last_cycle.number if last_cycle else 0)
+            self._make_best(checked, number)
         if gained:
             progress.stagnation = 0
         self._show(checked)
@@ -208,7 +251,7 @@ class Evidence:
         return gained
 
     def take_cycle(self, checked: Checked, cycle: Cycle) -> None:
-        """The check after a cycle: set what the cycle measured, and how that compares with the best."""
+        """Take the check after a cycle: set what the cycle measured, and how that compares with the best."""
         self._note(checked, cycle.number, by_user=False)
         progress = self.progress
         is_doubted = self._is_doubted(cycle)
@@ -216,7 +259,8 @@ class Evidence:
         cycle.unit = self._unit_shown(checked)
         cycle.measure = values.get(cycle.unit)
         cycle.broke_check = self._has_broken(checked)
-        if cycle.broke_check or (self.plan and (self.plan.is_suite_broken or self.plan.fault)):
+        broke_plan = self.plan is not None and (self.plan.is_suite_broken or self.plan.fault is not None)
+        if cycle.broke_check or broke_plan:
             cycle.is_worse = True
         elif not is_doubted:
             self._rank(checked, cycle, values)
@@ -231,10 +275,11 @@ class Evidence:
             progress.stagnation, self._while_broken = 0, Progress()
 
     def take_regression(self, regressed: Regressed, cycle: Cycle) -> None:
-        """If the best cycle's files are back, so is its evidence."""
+        """When the best cycle's files have been put back, its check speaks for them again."""
         cycle.regression = regressed
         if regressed.reverted and self.best:
-            self.current = self.latest = self.best
+            self.latest = self.best
+            self._move("checked")
             self.scope.note(self.best, by_user=False)
             if self.plan:
                 self.plan.forget_last_cycle()
@@ -246,12 +291,12 @@ class Evidence:
             progress.stagnation = 0
         elif progress.is_measuring:
             progress.stagnation += 1
-        elif cycle.was_interrupted:
-            pass
-        elif cycle.was_cut_short or cycle.did_nothing:
-            progress.stagnation += 1
-        else:
-            progress.stagnation = 0
+        elif not cycle.was_interrupted:
+            is_stagnant = cycle.was_cut_short or cycle.did_nothing
+            progress.stagnation = progress.stagnation + 1 if is_stagnant else 0
+
+    def _move(self, happening: _Happening) -> None:
+        self.files = _TRANSITIONS[happening].get(self.files, self.files)
 
     def _values(self, checked: Checked) -> dict[str | None, float]:
         """Every measure in a check, by unit."""
@@ -277,7 +322,7 @@ class Evidence:
         return "items" if self.plan and self.caps.progress is None else checked.unit
 
     def _measure_items_anew(self) -> None:
-        """The user's changes to the plan are neither a gain nor a loss."""
+        """Make the plan's score the one to beat, so that the user's edits count as neither a gain nor a loss."""
         if self.plan and (measure := self.progress.measures.get("items")):
             measure.best = self.plan.score
 
@@ -285,14 +330,18 @@ class Evidence:
         progress = self.progress
         if self.plan:
             self.plan.check(checked, cycle)
-        self.current = self.latest = checked
+        self.latest = checked
+        self._move("checked")
         self.scope.note(checked, by_user=by_user)
         self.is_flaky |= checked.flaky
-        if checked.tree and self.caps.has_check and not self.passes(checked) and checked.tree not in self.failed_trees:
+        has_failed = self.caps.has_check and not self.passes(checked)
+        if has_failed and checked.tree and checked.tree not in self.failed_trees:
             self.failed_trees.append(checked.tree)
         if checked.measure is None:
-            if self.caps.progress is None and progress.unit == "problems" and not (checked.objection or checked.killed):
-                progress.is_measuring = checked.load_failed  # the linter is content, and what fails now gives no count
+            was_counting_problems = self.caps.progress is None and progress.unit == "problems"
+            if was_counting_problems and not (checked.objection or checked.killed):
+                # The linter is clean, and the command that fails now gives no count.
+                progress.is_measuring = checked.load_failed
             return
         if checked.unit is not None and None in progress.measures:  # earlier releases stored no unit
             progress.measures[checked.unit] = progress.measures.pop(None)
@@ -301,7 +350,11 @@ class Evidence:
             progress.is_measuring = self._done_shows_work_left(checked)
 
     def _done_shows_work_left(self, checked: Checked) -> bool:
-        """Without `progress`, what `done` counts is a measure only while it explains why the run goes on."""
+        """Whether the count that `done` gives is a measure.
+
+        Without `progress`, it is one only while it is why the check fails. A clean count cannot get better, and would
+        stop a run that is working on something else.
+        """
         if checked.unit in ("tests", None):
             return bool(checked.tests_failed)
         if checked.unit == "problems" and not checked.measure:
@@ -312,15 +365,17 @@ class Evidence:
         return self.best is not None and self.best.done is True and checked.done is False
 
     def _rank(self, checked: Checked, cycle: Cycle, values: dict[str | None, float]) -> None:
+        """Set whether the cycle gained or is worse than the best, and make it the best if it is no worse."""
         progress = self.progress
         change = progress.compare(values)
         has_mended = self.best is not None and self.best.done is False and checked.done is True
-        if values and (has_mended or self._stages_gained(checked) > 0):  # that beats whatever was measured before
+        stages_gained = self._stages_gained(checked)
+        if values and (has_mended or stages_gained > 0):  # this is the best cycle, even where its figures are worse
             progress.raise_bests(self.caps, values)
             for unit, value in values.items():
                 progress.measures[unit].set_best(value)
             cycle.gained = True
-        elif self._stages_gained(checked) < 0:
+        elif stages_gained < 0:
             cycle.is_worse = True
         elif change is Comparison.UNKNOWN:
             cycle.is_worse = progress.main is not None and progress.is_measuring and not has_mended
@@ -343,18 +398,23 @@ class Evidence:
             self.progress.measures[checked.unit].note_spread(checked.spread)
 
     def _is_mending_the_check(self, cycle: Cycle) -> bool:
-        """Work in several steps, or tests written first, turn a green check red. Its way back is still progress."""
+        """Whether a check that used to pass fails less badly than in the cycles since it broke.
+
+        Work in several steps, or tests written first, turn a green check red. The way back is progress, though no
+        cycle on it beats the best.
+        """
         if self.caps.progress is not None or self._has_items_left or not cycle.broke_check or cycle.checked is None:
             return False
         return self._while_broken.raise_bests(self.caps, self._values(cycle.checked))
 
     def _stages_gained(self, checked: Checked) -> int:
         """In `ruff check && mypy .`, any count from mypy is further on than any from ruff."""
-        if self.best is None or not self.best.unit == checked.unit == "problems":
+        if self.best is None or self.best.unit != "problems" or checked.unit != "problems":
             return 0
         return checked.stage - self.best.stage
 
     def _measures_alike(self, new: Caps) -> bool:
+        """Whether what was measured so far can be compared with what the new settings measure."""
         old = self.caps
         if (old.progress or old.done, old.measure, old.plan) != (new.progress or new.done, new.measure, new.plan):
             return False
