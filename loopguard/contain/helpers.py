@@ -6,8 +6,8 @@ Each runs under a keeper that has no caps. A keeper is used again, so only the f
 import os
 import select
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -15,82 +15,48 @@ from loopguard.contain.keeper.spawn import NOT_EXECUTABLE
 from loopguard.contain.keeper.system import LINUX
 from loopguard.contain.keeper_client import Keeper
 from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
+from loopguard.contain.pump import Pump, Receiver
 from loopguard.core.programs import Finished
 from loopguard.core.text.words import duration
 from loopguard.errors import UsageError
 
 GRACE = 1.0  # for git to take its lock files away
 CUT_SHORT = 124
-_CHUNK = 1 << 16
 _STDERR_KEPT = 1 << 16
-_LAST_READS = 32  # more than a pipe holds
 _NO_CAPS = Limits(backend="watchdog" if LINUX else "auto")
 
 
-class Program:
-    """A helper program that has been started."""
+class Program(Receiver):
+    """A helper program that has been started, and the output that it has given."""
 
     def __init__(self, keeper: Keeper, launch: Launch, stdin: bytes, *, merges_streams: bool) -> None:
-        self.keeper = keeper
+        self.merges_streams = merges_streams
+        self._keeper = keeper
         self._timeout = launch.timeout
         self._why_ended: str | None = None
         self._stdout, self._stderr = bytearray(), bytearray()
-        self._outputs: dict[int, bytearray] = {}
-        given = [_pipe_holding(stdin)]
-        try:
-            for output in [self._stderr] if merges_streams else [self._stdout, self._stderr]:
-                reader, writer = os.pipe()
-                os.set_blocking(reader, False)
-                self._outputs[reader] = output
-                given.append(writer)
-            keeper.launch(launch, given[0], given[1], given[-1])
-        except BaseException:
-            self.close_pipes()
-            raise
-        finally:
-            for descriptor in given:
-                os.close(descriptor)
+        with open(_pipe_holding(stdin), "rb", buffering=0) as pipe:
+            self.pump = Pump(keeper, launch, pipe.fileno(), self)
+
+    def take(self, stream: int, data: bytes) -> None:
+        if stream == 1 and not self.merges_streams:
+            self._stdout += data
+        else:
+            self._stderr += data
+            del self._stderr[:-_STDERR_KEPT]
 
     def end(self, why: str) -> None:
-        """Begin to end it. `why` becomes its fault."""
+        """Begin to end it. `why` goes into its fault."""
         if self._why_ended is None:
             self._why_ended = why
-            self.keeper.end(GRACE)
+            self._keeper.end(GRACE)
 
-    def wait(self, sleep: "Sleep") -> Finished:
-        """Gather its output until its whole tree is gone."""
-        over = self.keeper.fileno()
-        while over not in (ready := sleep(self, [over, *self._outputs])):
-            for reader in self._outputs.keys() & ready:
-                self._read(reader)
-        outcome = self.keeper.collect()
-        for reader in list(self._outputs):
-            for _ in range(_LAST_READS):
-                if not self._read(reader):
-                    break
-        self.close_pipes()
+    def finished(self) -> Finished:
+        outcome = self.pump.outcome
+        assert outcome is not None
         fault = self._fault(outcome)
         code = CUT_SHORT if fault and outcome.cause != "cannot_run" else outcome.code
         return Finished(code, bytes(self._stdout), bytes(self._stderr), fault)
-
-    def close_pipes(self) -> None:
-        """Stop taking its output."""
-        while self._outputs:
-            os.close(self._outputs.popitem()[0])
-
-    def _read(self, reader: int) -> bool:
-        """Take one piece of output. Tell whether there was any."""
-        try:
-            data = os.read(reader, _CHUNK)
-        except BlockingIOError:
-            return False
-        if data:
-            self._outputs[reader] += data
-            del self._stderr[:-_STDERR_KEPT]
-        else:
-            del self._outputs[reader]
-            os.close(reader)
-        return bool(data)
 
     def _fault(self, outcome: Exit) -> str | None:
         match outcome.cause:
@@ -101,26 +67,25 @@ class Program:
             case "cannot_run":
                 return f"could not start: {outcome.detail}"
             case "requested":
-                return self._why_ended
+                return f"was ended, since {self._why_ended}"
         return f"was ended: {outcome.detail or 'its keeper was told to end'}"
 
 
-# Waits until one of the descriptors is readable, or for less, and returns those that are. It may end the program.
-Sleep = Callable[[Program, list[int]], list[int]]
-
-
-def _sleep_until_readable(_program: Program, readers: list[int]) -> list[int]:
-    return select.select(readers, [], [])[0]
+def _wait_undisturbed(program: Program) -> None:
+    while program.pump.outcome is None:
+        program.pump.carry(select.select(program.pump.readers(), [], [])[0])
 
 
 class Helpers:
     """Runs helper programs, from any thread. Its `run` is a `RunProgram`.
 
     `trace` is as for `Keeper`: with it, the programs count as inside the job, and a later run sweeps up after them.
+    `wait` works a program's pump until it has an outcome, and may end the program early.
     """
 
-    def __init__(self, trace: Path | None = None) -> None:
+    def __init__(self, trace: Path | None = None, wait: Callable[[Program], None] = _wait_undisturbed) -> None:
         self._trace = trace
+        self._wait = wait
         self._idle: list[Keeper] = []
         self._lock = threading.Lock()
 
@@ -129,10 +94,6 @@ class Helpers:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def prepare(self) -> None:
-        """Let a keeper start up in the background, so that the first program need not wait for it."""
-        self._idle.append(self._take_keeper())
 
     def run(
         self,
@@ -144,59 +105,61 @@ class Helpers:
         timeout: float | None = None,
         is_users: bool = False,
         spares_daemons: bool = False,
-        sleep: Sleep = _sleep_until_readable,
     ) -> Finished:
         """Run a program to its end.
 
         One that `is_users` may print without end, and may leave its work to the background. So its stdout goes with its
         stderr, and what it leaves running has until `timeout` to finish.
         """
-        variables = dict(os.environ if env is None else env)
-        launch = Launch(list(argv), variables, cwd, timeout, GRACE, env_is_whole=True, waits_for_leftovers=is_users)
-        launch = launch._replace(spares_daemons=spares_daemons)
-        try:
-            program = self._start(launch, stdin, merges_streams=is_users)
-        except (OSError, UsageError) as error:
-            return Finished(NOT_EXECUTABLE, b"", b"", f"could not start: {error}")
-        try:
-            return program.wait(sleep)
-        finally:
-            self._release(program)
+        launch = Launch(
+            list(argv),
+            dict(os.environ if env is None else env),
+            cwd,
+            timeout,
+            GRACE,
+            env_is_whole=True,
+            waits_for_leftovers=is_users,
+            spares_daemons=spares_daemons,
+        )
+        with ExitStack() as stack:
+            try:
+                program = Program(stack.enter_context(self._borrowed_keeper()), launch, stdin, merges_streams=is_users)
+            except (OSError, UsageError) as error:
+                return Finished(NOT_EXECUTABLE, b"", b"", f"could not start: {error}")
+            stack.callback(program.pump.close)
+            self._wait(program)
+            return program.finished()
 
     def close(self) -> None:
         """Let the idle keepers go."""
         while self._idle:
             self._idle.pop().close()
 
-    def _start(self, launch: Launch, stdin: bytes, *, merges_streams: bool) -> Program:
-        keeper = self._take_keeper()
+    @contextmanager
+    def _borrowed_keeper(self) -> Iterator[Keeper]:
+        keeper = self._idle_keeper() or Keeper(_NO_CAPS, "helper", self._trace)
         try:
-            return Program(keeper, launch, stdin, merges_streams=merges_streams)
-        except BaseException:
-            keeper.close()
-            raise
+            yield keeper
+        finally:
+            if keeper.is_idle():
+                self._idle.append(keeper)
+            else:
+                keeper.close()
 
-    def _take_keeper(self) -> Keeper:
+    def _idle_keeper(self) -> Keeper | None:
         with self._lock:
             while self._idle:
                 keeper = self._idle.pop()
                 if keeper.is_idle():  # a service manager's SIGTERM reaches the keepers too
                     return keeper
                 keeper.close()
-        return Keeper(_NO_CAPS, "helper", self._trace, [])
-
-    def _release(self, program: Program) -> None:
-        program.close_pipes()
-        if program.keeper.is_idle():
-            self._idle.append(program.keeper)
-        else:
-            program.keeper.close()
+        return None
 
 
 def probe(limits: Limits) -> Enforcement:
     """Try `limits` on this machine, running no command. Raise `UsageError`, with the cure, if one cannot hold."""
-    with Helpers() as helpers, Keeper(limits, "probe", None, []) as keeper:
-        return keeper.ready(helpers.run)
+    with Helpers() as helpers, Keeper(limits, "probe", run_program=helpers.run) as keeper:
+        return keeper.enforcement
 
 
 def _pipe_holding(data: bytes) -> int:

@@ -2,51 +2,59 @@
 
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from loopguard.contain.container_line import parse_run_line
-from loopguard.contain.keeper import marks
+from loopguard.contain.containers import ContainerPlan, parse_run_line
 from loopguard.contain.keeper.enforcer import portable_tree
 from loopguard.contain.keeper.system import KILLED, LINUX
-from loopguard.contain.keeper.tree import Tree
+from loopguard.contain.keeper.tree import MARK_DIGITS, MARK_VARIABLE, Tree
 from loopguard.contain.keeper.wire import MOST_LEFTOVERS, Order
-from loopguard.contain.keeper_process import Capabilities, KeeperProcess, StartError, ways_to_start
+from loopguard.contain.keeper_process import KeeperProcess, StartError, ways_to_start
 from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
-from loopguard.contain.own_process import reap_unclaimed
+from loopguard.contain.recovery import reap_unclaimed
+from loopguard.contain.sandbox import Sandbox
 from loopguard.core.programs import RunProgram
 from loopguard.core.text.words import plural
 from loopguard.errors import UsageError
-
-if TYPE_CHECKING:
-    from loopguard.contain.container_plan import ContainerPlan
-    from loopguard.contain.sandbox import Sandbox
 
 
 class Keeper:
     """Starts commands one at a time under `limits`, in a process that ends them even if this one dies.
 
-    `trace` is a folder private to the job, for `recover` and `is_inside`. `command` is the user's own.
+    It is built with its limits proved, or raises `UsageError`. `trace` is a folder private to the job, for `recover`
+    and `is_inside`. `command` is the user's own, which may start a container. `run_program` tries bubblewrap or the
+    container engine where one is needed, and must spare the engine's daemons.
     """
 
-    def __init__(self, limits: Limits, run_id: str, trace: Path | None, command: list[str]) -> None:
-        self._limits = limits
-        self._trace = trace
+    def __init__(
+        self,
+        limits: Limits,
+        run_id: str,
+        trace: Path | None = None,
+        command: Sequence[str] = (),
+        run_program: RunProgram | None = None,
+    ) -> None:
+        self._token = "-".join([*run_id.split(), os.urandom(MARK_DIGITS // 2).hex()])
         self._environment = dict(os.environ)
-        self._token = "-".join([*run_id.split(), os.urandom(marks.RANDOM_DIGITS // 2).hex()])
-        self._ways, self._why_not_systemd = ways_to_start(limits.backend)
-        self._enforcement: Enforcement | None = None
         self._launched_at: float | None = None
-        self._process: KeeperProcess | None = None
         self._command_tree: Tree | None = None  # of the running command
-        self._sandbox: Sandbox | None = None
         self._plan: ContainerPlan | None = None
-        self._fault: UsageError | None = None
+        self._sandbox: Sandbox | None = None
+        if line := parse_run_line(list(command)):
+            assert run_program is not None
+            self._plan = ContainerPlan(line, limits, self._token, run_program)
+        elif limits.read_only or limits.tmpfs:
+            assert run_program is not None
+            self._sandbox = Sandbox(limits, run_program)
+        process, why_not_systemd = self._start(limits, trace)
+        self._process: KeeperProcess | None = process
         try:
-            self._plan_isolation(command)
-            self._start_next()
-        except UsageError as error:
-            self._fault = error  # `ready` is the one place that refuses
+            self.enforcement = self._describe(limits, why_not_systemd)
+        except UsageError:
+            self.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -54,59 +62,35 @@ class Keeper:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @property
-    def pid(self) -> int:
-        """The keeper's process id."""
-        return self._running.pid
-
-    def ready(self, run_program: RunProgram | None = None) -> Enforcement:
-        """Wait until the limits are proved, falling back under `auto`. Raise `UsageError` if one cannot be enforced.
-
-        bubblewrap or a container engine is tried only with a `run_program`, which must spare the engine's daemons.
-        """
-        if self._fault:
-            raise self._fault
-        if self._enforcement is None:
-            try:
-                self._enforcement = self._describe(self._first_that_starts(), run_program)
-            except UsageError as error:
-                self._fault = error
-                self.close()
-                raise
-        return self._enforcement
-
     def launch(self, launch: Launch, stdin: int, stdout: int, stderr: int) -> None:
         """Start a command on copies of these descriptors. Its `Exit` must be collected before the next launch."""
-        self.ready()
         if self._launched_at is not None:
             raise RuntimeError("the last command has not been collected")
-        env = self._environment_of(launch)
+        argv, env, cwd = list(launch.argv), self._environment_of(launch), os.path.abspath(launch.cwd)
+        container = None
+        if self._plan and self._plan.starts_container(argv):
+            argv, container = self._plan.command(launch), vars(self._plan.container)
+        spares_daemons = launch.spares_daemons or container is not None
+        if not spares_daemons:
+            env[MARK_VARIABLE] = f"{os.environ.get(MARK_VARIABLE, '')} {self._token}".lstrip()
+        shared = filter(None, [*launch.shared, launch.exchange])
         order = Order(
-            argv=list(launch.argv),
+            argv=argv,
             env=env,
-            cwd=os.path.abspath(launch.cwd),
+            cwd=cwd,
             timeout=launch.timeout,
             grace=launch.grace,
             waits_for_leftovers=launch.waits_for_leftovers,
-            spares_daemons=launch.spares_daemons,
-            sandbox=None,
-            container=None,
+            spares_daemons=spares_daemons,
+            sandbox=self._sandbox.command(cwd, shared) if self._sandbox else None,
+            container=container,
         )
-        if self._plan and self._plan.starts_container(order.argv):
-            order.argv, order.container = self._plan.command(launch), vars(self._plan.container)
-            order.spares_daemons = True
-        if not order.spares_daemons:
-            env[marks.VARIABLE] = f"{os.environ.get(marks.VARIABLE, '')} {self._token}".lstrip()
-        if self._sandbox:
-            order.sandbox = self._sandbox.command(order.cwd, filter(None, [*launch.shared, launch.exchange]))
         self._launched_at, self._command_tree = time.monotonic(), None
         self._running.channel.send(("launch", vars(order)), (stdin, stdout, stderr))
 
     def is_idle(self) -> bool:
         """Tell whether the keeper lives, as far as is known, and has no command."""
-        if self._process is None or self._launched_at is not None:
-            return False
-        return self._enforcement is None or not self._process.has_message()
+        return self._process is not None and self._launched_at is None and not self._process.has_message()
 
     def fileno(self) -> int:
         """Return a descriptor that is readable once `collect` has its answer."""
@@ -180,66 +164,50 @@ class Keeper:
         if self._process is None:
             return None
         if self._command_tree is None:
-            self._command_tree = Tree(self.pid) if LINUX else portable_tree(self.pid, self._token)
+            pid = self._process.pid
+            self._command_tree = Tree(pid) if LINUX else portable_tree(pid, self._token)
         return self._command_tree
 
     def _tell(self, *message: object) -> None:
         if self._process and self._launched_at is not None:
             self._process.channel.send(message)
 
-    def _plan_isolation(self, command: list[str]) -> None:
-        if line := parse_run_line(command):
-            from loopguard.contain.container_plan import ContainerPlan
-
-            self._plan = ContainerPlan(line, self._limits, self._token)
-        elif self._limits.read_only or self._limits.tmpfs:
-            from loopguard.contain.sandbox import Sandbox
-
-            self._sandbox = Sandbox(self._limits)
-
-    def _start_next(self) -> None:
-        self._process = None
+    def _start(self, limits: Limits, trace: Path | None) -> tuple[KeeperProcess, str | None]:
+        """Start the process in the best way that works. Return it, and why systemd does not hold its caps."""
+        ways, fault = ways_to_start(limits.backend)
         container = vars(self._plan.container) if self._plan else None
         tmpfs = self._sandbox.own_tmpfs if self._sandbox else []
-        while self._ways and self._process is None:
-            way = self._ways.pop(0)
+        for way in ways:
             try:
-                self._process = KeeperProcess(way, self._limits, self._token, self._trace, container, tmpfs)
+                process = KeeperProcess(way, limits, self._token, trace, container, tmpfs)
             except StartError as error:
-                self._why_not_systemd = str(error)
-
-    def _first_that_starts(self) -> Capabilities:
-        while self._process:
-            try:
-                capabilities = self._process.wait_until_ready()
-            except StartError as error:
-                self._why_not_systemd = str(error)
-                self._start_next()
+                fault = str(error)
                 continue
-            self._why_not_systemd = capabilities.cgroup_fault or self._why_not_systemd
-            if capabilities.controllers or self._limits.backend != "systemd":
-                return capabilities
+            fault = process.cgroup_fault or fault
+            if process.controllers or limits.backend != "systemd":
+                return process, fault
+            process.close(busy=False)
             break
-        if self._limits.backend == "systemd" or (not LINUX and self._limits.backend == "watchdog"):
+        if limits.backend == "systemd" or (not LINUX and limits.backend == "watchdog"):
             raise UsageError(
-                f'memory_backend = "{self._limits.backend}" cannot be used: {self._why_not_systemd}. '
+                f'memory_backend = "{limits.backend}" cannot be used: {fault}. '
                 "Put that right, or use --memory-backend auto"
             )
-        raise UsageError(f"loopguard's keeper did not start: {self._why_not_systemd}. Run `loopguard doctor`")
+        raise UsageError(f"loopguard's keeper did not start: {fault}. Run `loopguard doctor`")
 
-    def _describe(self, capabilities: Capabilities, run_program: RunProgram | None) -> Enforcement:
+    def _describe(self, limits: Limits, why_not_systemd: str | None) -> Enforcement:
         if self._plan:
-            return Enforcement(self._plan.engine_name, tuple(self._plan.prove(run_program)), self._plan.memory_off)
-        way = self._running.way
+            return self._plan.enforcement
+        way, controllers = self._running.way, self._running.controllers
         without_cgroup = "rlimit" if way == "rlimit" else "watchdog"
-        backend = "systemd" if capabilities.controllers else without_cgroup
-        notes = _notes_on_cpus_and_pids(self._limits, capabilities.controllers)
-        if backend == "watchdog" and self._why_not_systemd:
-            notes.insert(0, f"not systemd: {self._why_not_systemd}")
+        backend = "systemd" if controllers else without_cgroup
+        notes = _notes_on_cpus_and_pids(limits, controllers)
+        if backend == "watchdog" and why_not_systemd:
+            notes.insert(0, f"not systemd: {why_not_systemd}")
         if backend == "systemd" and way == "pystemd":
             notes.insert(0, "scope made through pystemd")
-        if self._sandbox and run_program:
-            notes += self._sandbox.prove(run_program)
+        if self._sandbox:
+            notes += self._sandbox.notes
         return Enforcement(backend, tuple(notes))
 
 

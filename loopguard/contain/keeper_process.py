@@ -1,19 +1,19 @@
 """Start one keeper process, by one of the ways this machine offers, and close it."""
 
-import _socket
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from loopguard.contain import scope
-from loopguard.contain.keeper import marks
 from loopguard.contain.keeper.system import LINUX, send_signal
+from loopguard.contain.keeper.tree import MARK_VARIABLE
 from loopguard.contain.keeper.wire import Channel, Setup
 from loopguard.contain.messages import Limits
 from loopguard.contain.recovery import Trace, sweep
@@ -32,15 +32,11 @@ class StartError(Exception):
     """The keeper did not come up. No command has run, so another way may be tried."""
 
 
-class Capabilities(NamedTuple):
-    """What the keeper found it can enforce."""
-
-    controllers: list[str]  # those of its cgroup that hold a cap
-    cgroup_fault: str | None
-
-
 class KeeperProcess:
-    """A keeper in a session of its own, out of reach of the terminal and of signals to the supervisor's group."""
+    """A keeper in a session of its own, out of reach of the terminal and of signals to the supervisor's group.
+
+    It is built once the keeper has proved its limits, or raises `StartError`.
+    """
 
     def __init__(
         self,
@@ -54,7 +50,7 @@ class KeeperProcess:
         self.way = way
         self._lifetime = limits.lifetime
         self._unit = f"loopguard-{os.urandom(6).hex()}.scope" if way in ("pystemd", "systemd-run") else None
-        ours, theirs = _socket.socketpair()
+        ours, theirs = socket.socketpair()
         self.channel = Channel(ours)
         self._errors, errors = os.pipe()
         try:
@@ -84,21 +80,7 @@ class KeeperProcess:
         self.channel.send(("setup", vars(setup)), saved[1:] if saved else ())
         if saved:
             os.close(saved[1])
-
-    def wait_until_ready(self) -> Capabilities:
-        """Wait until the keeper has proved its limits."""
-        if self.way == "pystemd" and self._unit and not scope.move_over_dbus(self._unit, self._lifetime, self.pid):
-            fault = "pystemd cannot reach systemd"
-        elif not _is_readable(self.channel.socket.fileno(), SCOPE_TIMEOUT if self._unit else START_TIMEOUT):
-            fault = f"{self.way} did not answer"
-        elif message := self.channel.receive()[0]:
-            _ready_keepers.add(self.pid)
-            return Capabilities(*message)
-        else:
-            fault = f"{self.way} failed ({self.last_error() or 'no message'})"
-        send_signal(-self.pid, signal.SIGKILL)
-        self._clean_up()
-        raise StartError(fault)
+        self.controllers, self.cgroup_fault = self._wait_until_ready()
 
     def has_message(self) -> bool:
         """Tell whether a message waits, or the keeper has hung up."""
@@ -113,7 +95,7 @@ class KeeperProcess:
         """Hang up and wait. If the keeper was `busy` and died without its sweep, do that and return what was ended."""
         _ready_keepers.discard(self.pid)
         with suppress(OSError):
-            self.channel.socket.shutdown(_socket.SHUT_WR)
+            self.channel.socket.shutdown(socket.SHUT_WR)
         send_signal(self.pid, signal.SIGCONT)
         while _is_readable(self.channel.socket.fileno(), CLOSE_TIMEOUT):
             if self.channel.receive()[0] is None:
@@ -127,23 +109,35 @@ class KeeperProcess:
         self._close_descriptors()
         return ended
 
-    def _spawn(self, token: str, socket: int, errors: int) -> subprocess.Popen[bytes]:
+    def _spawn(self, token: str, channel: int, errors: int) -> subprocess.Popen[bytes]:
         # The same UTF-8 mode, so that both ends turn names into the same bytes.
         argv = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", ENTRY_POINT, token]
         env = dict(os.environ)
         if self.way == "systemd-run" and self._unit:
-            argv = scope.systemd_run(self._unit, self._lifetime) + argv
+            argv = scope.systemd_run(self._unit, scope.keepers_properties(self._lifetime)) + argv
             if folder := scope.runtime_folder():
                 env["XDG_RUNTIME_DIR"] = folder
         # Not `posix_spawn`: many builds of Python lack its `setsid`. Inherited descriptors go on to the command.
         return subprocess.Popen(
-            argv, env=env, stdin=socket, stdout=errors, stderr=errors, close_fds=False, start_new_session=True
+            argv, env=env, stdin=channel, stdout=errors, stderr=errors, close_fds=False, start_new_session=True
         )
 
-    def _clean_up(self) -> None:
+    def _wait_until_ready(self) -> tuple[list[str], str | None]:
+        """Return the controllers of its cgroup that hold a cap, and why it has no cgroup."""
+        if self.way == "pystemd" and self._unit and not scope.move_over_dbus(self._unit, self._lifetime, self.pid):
+            fault = "pystemd cannot reach systemd"
+        elif not _is_readable(self.channel.socket.fileno(), SCOPE_TIMEOUT if self._unit else START_TIMEOUT):
+            fault = f"{self.way} did not answer"
+        elif message := self.channel.receive()[0]:
+            _ready_keepers.add(self.pid)
+            return message[0], message[1]
+        else:
+            fault = f"{self.way} failed ({self.last_error() or 'no message'})"
+        send_signal(-self.pid, signal.SIGKILL)
         self._child.wait()
         self._remove_trace()
         self._close_descriptors()
+        raise StartError(fault)
 
     def _remove_trace(self) -> None:
         if self._path:
@@ -177,7 +171,7 @@ def ways_to_start(backend: str) -> tuple[list[Way], str | None]:
     if backend == "watchdog":
         return ["watchdog"], None
     fallback: list[Way] = ["watchdog"] if backend == "auto" else []
-    if fallback and os.environ.get(marks.VARIABLE):
+    if fallback and os.environ.get(MARK_VARIABLE):
         return fallback, "a scope would leave the caps of the loopguard run around this one"
     if obstacle := scope.obstacle():
         return fallback, obstacle

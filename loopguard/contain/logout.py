@@ -1,13 +1,14 @@
 """What a logout does to a detached run, and the scope that takes the run out of its reach."""
 
 import os
+import pwd
 import re
 from typing import NamedTuple
 
 from loopguard.contain import scope
 from loopguard.contain.helpers import Helpers
-from loopguard.contain.keeper import marks
 from loopguard.contain.keeper.system import LINUX, read
+from loopguard.contain.keeper.tree import MARK_VARIABLE
 
 _LINGER = "To keep it, run `loginctl enable-linger`, and start it again"
 
@@ -41,8 +42,6 @@ def place() -> Place:
     found = re.search(r"^\d+:(?:name=systemd)?:(/user\.slice/.*)$", os.fsdecode(read("/proc/self/cgroup")), re.M)
     if found is None or not os.path.isdir("/run/systemd/system"):
         return Place("", lingers=False, kills_sessions=False)
-    import pwd
-
     try:
         lingers = os.geteuid() == 0 or os.path.exists(f"/var/lib/systemd/linger/{pwd.getpwuid(os.geteuid()).pw_name}")
     except KeyError:
@@ -58,14 +57,13 @@ def danger() -> str | None:
 def way_out() -> list[str] | None:
     """The command that runs what follows it in a scope that no logout ends, where one is needed and can be had."""
     here = place()
-    if here.danger is None or not here.lingers or os.environ.get(marks.VARIABLE):
+    if here.danger is None or not here.lingers or os.environ.get(MARK_VARIABLE):
         return None
     folder = scope.runtime_folder()
     if os.geteuid() and folder is None:
         return None
-    manager = ["env", f"XDG_RUNTIME_DIR={folder}", "systemd-run", "--user"] if os.geteuid() else ["systemd-run"]
-    unit = f"--unit=loopguard-detached-{os.urandom(6).hex()}.scope"
-    return [*manager, "--scope", "--quiet", "--collect", "--no-ask-password", "--description=loopguard", unit, "--"]
+    env = ["env", f"XDG_RUNTIME_DIR={folder}"] if os.geteuid() else []
+    return env + scope.systemd_run(f"loopguard-detached-{os.urandom(6).hex()}.scope")
 
 
 def _kills_sessions() -> bool:

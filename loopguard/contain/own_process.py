@@ -1,21 +1,16 @@
-"""What loopguard's own process needs of the system: to hide its secrets, to stay awake, and to reap as PID 1."""
+"""What loopguard's own process needs of the system: to hide its secrets, to stay awake, and to survive a logout."""
 
 import os
 import shutil
 import signal
 import subprocess
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from loopguard.contain.keeper.system import LINUX, read, send_signal
-from loopguard.contain.keeper.tree import children, state_of
 
 _PR_SET_DUMPABLE = 4
 _ARGUMENTS_AND_ENVIRONMENT = slice(45, 49)  # their starts and ends, among the fields after the name in `stat`
-_UNCLAIMED_AFTER = 5.0
-
-_dead_since: dict[int, float] = {}
 
 
 def hide(secrets: Iterable[str]) -> None:
@@ -51,19 +46,3 @@ def kept_awake() -> Iterator[None]:
         if child:
             send_signal(-child.pid, signal.SIGKILL)
             child.wait()
-
-
-def reap_unclaimed() -> None:
-    """As a container's PID 1, reap the orphans of `docker exec` or of a dead keeper.
-
-    Only those that have been dead for a while: reaping all at once would take `subprocess`'s exit codes.
-    """
-    now = time.monotonic()
-    dead = {pid: _dead_since.get(pid, now) for pid in children(os.getpid()) if state_of(pid) == b"Z"}
-    _dead_since.clear()
-    for pid, since in dead.items():
-        if now - since < _UNCLAIMED_AFTER:
-            _dead_since[pid] = since
-        else:
-            with suppress(ChildProcessError):
-                os.waitpid(pid, os.WNOHANG)

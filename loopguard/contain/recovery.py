@@ -12,16 +12,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from loopguard.contain.keeper import marks
+from loopguard.contain.keeper.container import Container
 from loopguard.contain.keeper.system import send_signal
+from loopguard.contain.keeper.tree import MARK_DIGITS, MARK_VARIABLE, children, mark_for, mark_of, state_of
 
 if TYPE_CHECKING:
-    import psutil
+    import psutil  # it takes a while to load, and most runs need none of this
 
 PATTERN = "keeper-*.json"
 SWEEP_TIMEOUT = 15.0
 CONTAINER_SWEEP_TIMEOUT = 60.0
 POLL = 0.01
+_UNCLAIMED_AFTER = 5.0
+
+_dead_since: dict[int, float] = {}
 
 
 class Trace(NamedTuple):
@@ -33,7 +37,7 @@ class Trace(NamedTuple):
 
     def save(self, folder: Path) -> tuple[str, int] | None:
         """Write the trace. Return its path and a locked descriptor, or None on a disk that takes nothing."""
-        path = folder.absolute() / PATTERN.replace("*", f"{self.token[-marks.RANDOM_DIGITS :]}-{self.pid}")
+        path = folder.absolute() / PATTERN.replace("*", f"{self.token[-MARK_DIGITS:]}-{self.pid}")
         with suppress(OSError):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with path.open("w") as file:
@@ -104,13 +108,27 @@ def sweep(record: Trace, *, has_just_died: bool = False) -> list[str]:
         time.sleep(POLL)
     names = [os.fsencode(name).decode(errors="replace") for name in ended.values() if name]
     if record.container:
-        from loopguard.contain.keeper.container import Container
-
         container = Container(**record.container)
         state = container.inspect()
         if container.remove(state[0] if state else None) and state:
             names.append(f"container {container.name}")
     return names
+
+
+def reap_unclaimed() -> None:
+    """As a container's PID 1, reap the orphans of `docker exec` or of a dead keeper.
+
+    Only those that have been dead for a while: reaping all at once would take `subprocess`'s exit codes.
+    """
+    now = time.monotonic()
+    dead = {pid: _dead_since.get(pid, now) for pid in children(os.getpid()) if state_of(pid) == b"Z"}
+    _dead_since.clear()
+    for pid, since in dead.items():
+        if now - since < _UNCLAIMED_AFTER:
+            _dead_since[pid] = since
+        else:
+            with suppress(ChildProcessError):
+                os.waitpid(pid, os.WNOHANG)
 
 
 def _traces(folder: Path) -> list[tuple[Path, Trace | None]]:
@@ -186,10 +204,10 @@ def _leftovers(record: Trace, session: int | None) -> "list[psutil.Process]":
 def _is_marked(process: "psutil.Process", record: Trace) -> bool:
     import psutil
 
-    if marks.limit_of(process.pid) == marks.limit_for(record.token):
+    if mark_of(process.pid) == mark_for(record.token):
         return True
     with suppress(psutil.Error, OSError):
         if record.container and any(word.endswith(f"keeper={record.token}") for word in process.cmdline()):
             return "run" in process.cmdline()  # the engine's client, which may still be pulling the image
-        return record.token in process.environ().get(marks.VARIABLE, "").split()
+        return record.token in process.environ().get(MARK_VARIABLE, "").split()
     return False

@@ -40,7 +40,7 @@ class Tmpfs(NamedTuple):
 class Sandbox:
     """The mounts that `read_only`, `tmpfs` and `writable` ask for."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, run_program: RunProgram) -> None:
         self._read_only = limits.read_only
         self._setting = "read_only" if limits.read_only else "tmpfs"
         if not LINUX:
@@ -57,6 +57,7 @@ class Sandbox:
         for mount in self._tmpfs:
             if not os.path.isdir(mount.path) and not self._is_covered(mount.path):
                 raise UsageError(f"tmpfs needs a folder to mount on, and {mount.path} is none. Create it first")
+        self.notes = self._prove(run_program)
 
     @property
     def own_tmpfs(self) -> list[str]:
@@ -97,7 +98,7 @@ class Sandbox:
             argv += ["--setenv", name, self._temp_folder(os.environ.get(name), project)]
         return [*argv, "--chdir", project]
 
-    def prove(self, run_program: RunProgram) -> list[str]:
+    def _prove(self, run_program: RunProgram) -> list[str]:
         """Make the mounts once, and return notes on them. Raise `UsageError` if this machine refuses."""
         argv = [*self.command(PACKAGE, ()), "--", "/bin/sh", "-c", ":"]
         trial = run_program(argv, timeout=PROBE_TIMEOUT)

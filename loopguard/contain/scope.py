@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 
 from loopguard.contain.keeper.system import read
 
@@ -36,13 +37,16 @@ def has_pystemd() -> bool:
     return any(finder.find_spec("pystemd", None) for finder in sys.meta_path)
 
 
-def systemd_run(unit: str, lifetime: float | None) -> list[str]:
+def systemd_run(unit: str, properties: Iterable[str] = ()) -> list[str]:
     """Return the command that runs what follows it in a new scope."""
     argv = ["systemd-run", "--scope", "--quiet", "--collect", "--no-ask-password", f"--unit={unit}"]
-    argv += ["--description=loopguard", "--property=Delegate=yes", f"--property=TimeoutStopSec={STOP_TIMEOUT}"]
-    if seconds := _runtime_max(lifetime):
-        argv.append(f"--property=RuntimeMaxSec={seconds}")
+    argv += ["--description=loopguard", *(f"--property={each}" for each in properties)]
     return [*argv, *(["--user"] if os.geteuid() else []), "--"]
+
+
+def keepers_properties(lifetime: float | None) -> list[str]:
+    seconds = _runtime_max(lifetime)
+    return ["Delegate=yes", f"TimeoutStopSec={STOP_TIMEOUT}", *([f"RuntimeMaxSec={seconds}"] if seconds else [])]
 
 
 def move_over_dbus(unit: str, lifetime: float | None, pid: int) -> bool:

@@ -1,46 +1,26 @@
 """Runs the user's commands under their caps, and helper programs such as git, while signals are heard."""
 
-import fcntl
-import os
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from loopguard.contain import Enforcement, Exit, Keeper, Launch
 from loopguard.contain.helpers import Helpers, Program
-from loopguard.core.programs import Finished
+from loopguard.contain.pump import Pump, Receiver
 from loopguard.core.stops import out_of_disk
 from loopguard.errors import UsageError
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Interrupted, Wakeups
 from loopguard.suspension import running_time
 
-_CHUNK = 1 << 20
-_PIPE_FULL = 1 << 16
-_LAST_READS = 32  # more than a pipe holds: a writer that is left after the tree is not waited for
-
 # A run that must end still puts protected files back and saves its last checkpoint, if that is quick.
 _WIND_UP = 3.0  # seconds, for all programs together
 _LEAST_WIND_UP = 1.0  # for each, so that a slow one does not make the next fail
 
 
-class Watcher:
-    """Sees a running command. These defaults take its output and do nothing."""
-
-    merges_streams = True
-
-    def take(self, stream: int, data: bytes) -> None:
-        """Receive a piece of stdout (1) or stderr (2)."""
-
-    def accepts(self, stream: int) -> bool:
-        """Whether there is room for more."""
-        return True
-
-    def reader_left(self, stream: int) -> bool:
-        """Whether the command should find this stream closed."""
-        return False
+class Watcher(Receiver):
+    """Takes a running command's output, and acts while it runs. These defaults do nothing."""
 
     def readers(self) -> list[int]:
         """More descriptors that call for a `poll`."""
@@ -55,23 +35,54 @@ class Watcher:
         raise Interrupted(out_of_disk(words))
 
 
-class CommandRunner:
-    """Owns the keeper, and replaces it before its scope's life runs out."""
+class HelperPrograms(Helpers):
+    """Helper programs on the main thread. They keep to the run's deadline, and signals are heard meanwhile."""
 
-    def __init__(
-        self, task: Task, run_id: str, trace: Path | None, programs: "HelperPrograms", wakeups: Wakeups
-    ) -> None:
-        limits = task.limits()
-        self._programs = programs
-        self._lifetime = limits.lifetime
-        self._time_for_questions = task.time_for_questions
-        self._keeper_arguments = limits, run_id, trace
-        self._command = task.command
-        self._timeout = 0.0  # of the latest launch
-        self.disks = task.disks()
-        self._shortage: str | None = None
+    def __init__(self, wakeups: Wakeups, trace: Path | None) -> None:
+        super().__init__(trace, self._wait_for)
         self._wakeups = wakeups
-        self._start()
+        self._wind_up_left = _WIND_UP
+
+    def _wait_for(self, program: Program) -> None:
+        """End the program once the run's end has waited long enough for it, or is asked for again."""
+        wakeups, interruptions = self._wakeups, self._wakeups.interruptions
+        tolerated = max(len(interruptions), 1)
+        winding_up_since = None
+        while program.pump.outcome is None:
+            seconds = wakeups.time_left()
+            if interruptions or seconds <= 0:
+                winding_up_since = winding_up_since or running_time()
+                seconds = winding_up_since + max(self._wind_up_left, _LEAST_WIND_UP) - running_time()
+            if seconds <= 0 or len(interruptions) > tolerated:
+                program.end(interruptions[0].message if interruptions else "the run's time was up")
+                seconds = float("inf")
+            program.pump.carry(wakeups.wait(seconds, program.pump.readers()))
+        if winding_up_since is not None:
+            self._wind_up_left -= running_time() - winding_up_since
+
+
+class CommandRunner:
+    """Runs the user's commands, one at a time. It replaces the keeper before the life of its scope runs out."""
+
+    def __init__(self, task: Task, run_id: str, trace: Path | None, programs: HelperPrograms, wakeups: Wakeups) -> None:
+        self.disks = task.disks()
+        self._limits = task.limits()
+        self._time_for_questions = task.time_for_questions
+        self._run_id = run_id
+        self._trace = trace
+        self._programs = programs
+        self._wakeups = wakeups
+        self._command = task.command
+        self._keeper: Keeper | None = None
+        self._keeper_started = 0.0
+        self._timeout = 0.0  # of the latest launch
+        self._shortage: str | None = None
+
+    @property
+    def keeper(self) -> Keeper:
+        """The keeper of the running command."""
+        assert self._keeper is not None
+        return self._keeper
 
     @property
     def is_interrupted(self) -> bool:
@@ -81,23 +92,29 @@ class CommandRunner:
     @property
     def spare_life(self) -> float:
         """The seconds for which the command's clock can still be held, before the keeper's scope would end under it."""
-        if self._lifetime is None:
+        if self._limits.lifetime is None:
             return float("inf")
-        return self._lifetime - (time.monotonic() - self._started_at) - self._timeout
+        return self._limits.lifetime - (time.monotonic() - self._keeper_started) - self._timeout
+
+    def memory(self) -> int:
+        return self._keeper.memory() if self._keeper else 0
 
     def use(self, command: list[str]) -> None:
-        """Make ready for another command of the user's. A keeper is made for one, which may start a container."""
+        """Switch to another command of the user's. It needs a keeper of its own, since it may start a container."""
         self.close()
         self._command = command
-        self._start()
 
     def ready(self) -> Enforcement:
-        """Wait until the limits are proved."""
-        try:
-            return self.keeper.ready(partial(self._programs.run, spares_daemons=True))
-        except UsageError:
-            self._wakeups.raise_if_interrupted()  # a trial that a signal ended says nothing of the machine
-            raise
+        """Start a keeper if there is none, which proves the limits."""
+        if self._keeper is None:
+            self._keeper_started = time.monotonic()
+            trial = partial(self._programs.run, spares_daemons=True)
+            try:
+                self._keeper = Keeper(self._limits, self._run_id, self._trace, self._command, trial)
+            except UsageError:
+                self._wakeups.raise_if_interrupted()  # a trial that a signal ended says nothing of the machine
+                raise
+        return self._keeper.enforcement
 
     def shortage(self) -> str | None:
         """Which disk the run is using up, in words. It stands, also if the command cleans up as it is ended."""
@@ -110,43 +127,22 @@ class CommandRunner:
         self._timeout = launch.timeout or 0
         if self.spare_life < self._time_for_questions:
             self.close()
-            self._start()
         self.ready()
         if self._shortage:  # the last check, which may yet show the work to be done
             self.disks.allow_half()
-        pipes = [os.pipe() for _ in range(1 if watcher.merges_streams else 2)]
-        streams = {reader: stream for stream, (reader, _) in enumerate(pipes, 1)}
-        try:
-            try:
-                self.keeper.launch(launch, stdin, pipes[0][1], pipes[-1][1])
-            finally:
-                for _, writer in pipes:
-                    os.close(writer)
-            self._watch(launch, streams, watcher)
-            outcome = self.keeper.collect()
-            for reader in list(streams):
-                os.set_blocking(reader, False)
-                with suppress(BlockingIOError):
-                    for _ in range(_LAST_READS):
-                        if not _read_once(reader, streams, watcher):
-                            break
-            return outcome
-        finally:
-            for reader in streams:
-                os.close(reader)
+        with closing(Pump(self.keeper, launch, stdin, watcher)) as pump:
+            return self._watch(pump, watcher, launch.grace)
 
     def close(self) -> None:
         """End the keeper, and with it anything that still runs."""
-        self.keeper.close()
+        if self._keeper:
+            self._keeper.close()
+            self._keeper = None
 
-    def _start(self) -> None:
-        self.keeper = Keeper(*self._keeper_arguments, self._command)
-        self._started_at = time.monotonic()
-
-    def _watch(self, launch: Launch, streams: dict[int, int], watcher: Watcher) -> None:
-        wakeups, over, obeyed = self._wakeups, self.keeper.fileno(), 0
+    def _watch(self, pump: Pump, watcher: Watcher, grace: float) -> Exit:
+        wakeups, obeyed = self._wakeups, 0
         disks_due = time.monotonic() + self.disks.next_look
-        while True:
+        while pump.outcome is None:
             if time.monotonic() >= disks_due:
                 if words := self.disks.shortage():
                     self._shortage = self._shortage or words
@@ -154,80 +150,12 @@ class CommandRunner:
                 disks_due = time.monotonic() + self.disks.next_look
             if len(wakeups.interruptions) > obeyed:
                 obeyed = len(wakeups.interruptions)
-                self.keeper.end(launch.grace if obeyed == 1 else 0)
-            for reader in [reader for reader, stream in streams.items() if watcher.reader_left(stream)]:
-                del streams[reader]
-                os.close(reader)
+                self.keeper.end(grace if obeyed == 1 else 0)
             seconds = min(watcher.poll(), disks_due - time.monotonic())
-            wanted = [reader for reader, stream in streams.items() if watcher.accepts(stream)]
-            ready = wakeups.wait(seconds, [over, *wanted, *watcher.readers()])
-            if over in ready:
-                return
-            for reader in wanted:
-                if reader in ready:
-                    _read_once(reader, streams, watcher)
+            pump.carry(wakeups.wait(seconds, [*pump.readers(), *watcher.readers()]))
+        return pump.outcome
 
 
 def keeper_fault(outcome: Exit) -> UsageError:
     """The error for a command whose keeper died."""
     return UsageError(f"{outcome.detail}, and all that it ran was ended. Find what killed it")
-
-
-def _read_once(reader: int, streams: dict[int, int], watcher: Watcher) -> bool:
-    """Hand over one read. At the stream's end, close it and return False."""
-    data = os.read(reader, _CHUNK)
-    if not data:
-        del streams[reader]
-        os.close(reader)
-        return False
-    if len(data) == _PIPE_FULL:
-        with suppress(AttributeError, OSError):  # a flood goes faster through a larger pipe, where there is one
-            fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, _CHUNK)
-    watcher.take(streams[reader], data)
-    return True
-
-
-class HelperPrograms:
-    """`run` is the `RunProgram` that the lower layers are handed. It is for the main thread only."""
-
-    def __init__(self, wakeups: Wakeups, trace: Path | None) -> None:
-        self._wakeups = wakeups
-        self._helpers = Helpers(trace)
-        self._wind_up_left = _WIND_UP
-        self._winding_up_since: float | None = None  # of the program that runs now
-
-    def run(
-        self,
-        argv: Sequence[str],
-        *,
-        env: Mapping[str, str] | None = None,
-        cwd: str = "/",
-        stdin: bytes = b"",
-        timeout: float | None = None,
-        spares_daemons: bool = False,
-    ) -> Finished:
-        """Run a program to its end, or to the run's."""
-        sleep = partial(self._sleep, max(len(self._wakeups.interruptions), 1))
-        finished = self._helpers.run(
-            argv, env=env, cwd=cwd, stdin=stdin, timeout=timeout, spares_daemons=spares_daemons, sleep=sleep
-        )
-        if self._winding_up_since is not None:
-            self._wind_up_left -= running_time() - self._winding_up_since
-            self._winding_up_since = None
-        return finished
-
-    def close(self) -> None:
-        """Let the keepers go."""
-        self._helpers.close()
-
-    def _sleep(self, interruptions_borne: int, program: Program, readers: list[int]) -> list[int]:
-        """Wait for the program, and end it once the run's end has waited long enough, or is asked for again."""
-        interruptions, seconds = self._wakeups.interruptions, self._wakeups.time_left()
-        if interruptions or seconds <= 0:
-            self._winding_up_since = self._winding_up_since or running_time()
-            seconds = self._winding_up_since + max(self._wind_up_left, _LEAST_WIND_UP) - running_time()
-        if seconds <= 0 or len(interruptions) > interruptions_borne:
-            why = interruptions[0].message if interruptions else "the run's time was up"
-            program.end(f"was ended, since {why}")
-            seconds = float("inf")
-        return self._wakeups.wait(seconds, readers)

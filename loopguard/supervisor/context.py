@@ -64,4 +64,4 @@ class RunContext:
 
     def _live_view(self, screen: Screen) -> list[str]:
         clock = self.recorder.clock
-        return live_view(self.state, Now(clock.at(), clock.worked(), self.commands.keeper.memory()), screen)
+        return live_view(self.state, Now(clock.at(), clock.worked(), self.commands.memory()), screen)

@@ -6,7 +6,7 @@ from pathlib import Path
 from loopguard.agents.reader import normalise
 from loopguard.agents.recognition import adapter_of
 from loopguard.contain import Launch
-from loopguard.contain.container_line import parse_run_line
+from loopguard.contain.containers import parse_run_line
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut
 from loopguard.core.registry import AGENTS

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from loopguard.contain.container_line import ENGINE_SWITCHES, RUN_SWITCHES, parse_run_line
+from loopguard.contain.containers import ENGINE_SWITCHES, RUN_SWITCHES, parse_run_line
 from tests.contain.docker_engine import Engine
 from tests.support.waiting import wait_for
 

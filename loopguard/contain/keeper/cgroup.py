@@ -93,7 +93,7 @@ def _find_scope(setup: Setup) -> str:
         for line in os.fsdecode(read("/proc/self/cgroup")).splitlines():
             if line.startswith("0::") and line.endswith(f"/{setup.unit}"):
                 return ROOT + line[3:]
-        # The supervisor asks for the move once it has loaded, however long that takes, and has the timer for it.
+        # Through pystemd the move comes after the keeper's start. The supervisor limits how long that may take.
         if not setup.moved_later or select.select([0], [], [], 0.001)[0]:  # stdin is its socket: it has hung up
             raise CgroupError("systemd reported success but made no scope")
 

@@ -6,15 +6,13 @@ import os
 import resource
 import sys
 
-from . import marks
+from .cgroup import Cgroup, CgroupError
 from .system import LINUX, MACOS, TYPE_CHECKING, c_function
-from .temp_files import TempFiles, memory_backed_folders
-from .tree import Tree
-from .watchdog import Watchdog
+from .tree import Tree, mark_for, mark_of, set_mark
+from .watchdog import TempFiles, Watchdog, memory_backed_folders
 from .wire import Setup
 
 if TYPE_CHECKING:
-    from .cgroup import Cgroup
     from .spawn import Steps
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -31,7 +29,7 @@ class Enforcer:
         self.cgroup_fault: str | None = None
         self.steps: Steps = []  # what a child does to itself before it becomes the command
         self.tree = Tree(os.getpid())
-        self._unmarked = marks.limit_of(0)
+        self._unmarked = mark_of(0)
         self._prctl = c_function("prctl") if LINUX else None
         self.adopts_orphans = self._adopt(True)
         if setup.unit:
@@ -50,7 +48,7 @@ class Enforcer:
 
     def claim_descendants(self, claim: bool) -> None:
         """Mark later children, and adopt their orphans. A container engine's daemons serve others too, so not those."""
-        marks.carry(marks.limit_for(self._setup.token) if claim else self._unmarked)
+        set_mark(mark_for(self._setup.token) if claim else self._unmarked)
         self._adopt(claim)
         self.tree.begin()
 
@@ -66,8 +64,6 @@ class Enforcer:
         return self._prctl is not None and self._prctl(PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0) == 0
 
     def _use_cgroup(self) -> None:
-        from .cgroup import Cgroup, CgroupError
-
         try:
             self.cgroup = Cgroup(self._setup)
             self.steps.append(self.cgroup.join)
@@ -82,7 +78,7 @@ class Enforcer:
 
     def _use_affinity(self, cpus: float) -> None:
         allowed = sorted(os.sched_getaffinity(0))
-        first = marks.limit_for(self._setup.token) % len(allowed)  # so that jobs do not all crowd the first core
+        first = mark_for(self._setup.token) % len(allowed)  # so that jobs do not all crowd the first core
         chosen = (allowed[first:] + allowed[:first])[: max(int(cpus), 1)]
         self.steps.append(lambda: os.sched_setaffinity(0, chosen))
 

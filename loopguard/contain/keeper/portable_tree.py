@@ -7,9 +7,8 @@ from contextlib import suppress
 
 import psutil
 
-from . import marks
 from .system import MACOS, c_function
-from .tree import ProcessUsage, Tree
+from .tree import MARK_VARIABLE, ProcessUsage, Tree, mark_for, mark_of
 
 SETTLED_AFTER = 1.0  # seconds; during its exec, a process shows no environment
 
@@ -145,9 +144,9 @@ class PortableTree(Tree):
     def _is_marked(self, pid: int) -> bool:
         if self._token is None:
             return False
-        if marks.limit_of(pid) == marks.limit_for(self._token):
+        if mark_of(pid) == mark_for(self._token):
             return True
-        return self._token in _environment(pid).get(marks.VARIABLE, "").split()
+        return self._token in _environment(pid).get(MARK_VARIABLE, "").split()
 
 
 def _environment(pid: int) -> dict[str, str]:

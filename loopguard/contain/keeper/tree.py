@@ -1,10 +1,19 @@
-"""Find and measure the processes below the keeper, from Linux's /proc."""
+"""Find and measure a command's processes, from Linux's /proc.
+
+Two marks tell them when they are no longer below their keeper. One is a variable that lists the keepers above a
+process. `env -i` and programs that retitle themselves lose it, so on Linux the other is a value of RLIMIT_LOCKS, which
+every child inherits and no kernel since 2.4 enforces.
+"""
 
 import os
+import resource
 
-from .system import read
+from .system import LINUX, read
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
+MARK_VARIABLE = "LOOPGUARD_RUNS"
+MARK_DIGITS = 12  # a keeper's token ends in this many random hex digits
+RLIMIT_LOCKS = 10
 
 
 class ProcessUsage:
@@ -96,6 +105,27 @@ class Tree:
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             by_parent.setdefault(self.parent(pid), []).append(pid)
         return by_parent
+
+
+def mark_for(token: str) -> int:
+    """Return the value of RLIMIT_LOCKS that stands for a token."""
+    return 1 << 60 | int(token[-MARK_DIGITS:], 16)
+
+
+def mark_of(pid: int) -> int | None:
+    """Return the value that a process carries, where that can be known."""
+    if not hasattr(resource, "prlimit"):  # not Linux, or a Python built without it
+        return None
+    try:
+        return resource.prlimit(pid, RLIMIT_LOCKS)[0]
+    except OSError:
+        return None
+
+
+def set_mark(mark: int | None) -> None:
+    """Mark this process, and so its later children."""
+    if mark is not None and LINUX and resource.getrlimit(RLIMIT_LOCKS)[1] == resource.RLIM_INFINITY:
+        resource.setrlimit(RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))
 
 
 def _threads(pid: int) -> list[str]:

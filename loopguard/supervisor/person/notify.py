@@ -94,7 +94,9 @@ class Notifier:
 
     def _deliver(self, target: str, summary: Json) -> None:
         by_apprise = [sys.executable, "-P", "-m", "loopguard.supervisor.person.notify_url"]
-        with Helpers() as helpers:  # with no trace: a notifier may fetch a person's reply, and give it
+        with Helpers(
+            wait=self._wait_for
+        ) as helpers:  # with no trace: a notifier may fetch a person's reply, and give it
             sent = helpers.run(
                 by_apprise if self._is_url else ["/bin/sh", "-c", target],
                 env={**os.environ, _URL_VARIABLE: target} if self._is_url else None,
@@ -102,7 +104,6 @@ class Notifier:
                 stdin=json.dumps(summary).encode() + b"\n",
                 timeout=TIME_LIMIT,
                 is_users=True,
-                sleep=self._sleep,
             )
         if sent.fault:
             self._faults.append(f"notify failed: it {sent.fault}")
@@ -110,7 +111,8 @@ class Notifier:
             said = last_line(sent.stderr.decode(errors="replace"))
             self._faults.append(f"notify failed: it exited with {sent.code}" + (f" ({said})" if said else ""))
 
-    def _sleep(self, program: Program, readers: list[int]) -> list[int]:
-        if self._why_given_up:
-            program.end(f"was ended, since {self._why_given_up}")
-        return select.select(readers, [], [], _POLL)[0]
+    def _wait_for(self, program: Program) -> None:
+        while program.pump.outcome is None:
+            if self._why_given_up:
+                program.end(self._why_given_up)
+            program.pump.carry(select.select(program.pump.readers(), [], [], _POLL)[0])
