@@ -4,10 +4,9 @@ import math
 from typing import Any
 
 from loopguard.settings.files import read_text
-from loopguard.settings.loading import FLAG, Loaded, read_values
+from loopguard.settings.loading import FLAG, Loaded, read_values, reconciled
 from loopguard.settings.model import DEFAULTS, KEYS, Settings, build
 from loopguard.settings.topic import VARIABLE
-from loopguard.workspace.locks import settle
 
 # For these, more allows more, and off allows the most.
 _CAPS = (
@@ -39,7 +38,7 @@ def held_down(loaded: Loaded, earlier_text: str) -> tuple[Loaded, list[str]]:
     for name, source in loaded.sources.items():
         if source in (FLAG, VARIABLE):
             values[name], sources[name] = _value(loaded.settings, name), source
-    held = loaded._replace(settings=settle(build(values), sources), sources=sources)
+    held = loaded._replace(settings=reconciled(build(values), sources), sources=sources)
     return (held.for_an_absent_user() if held.settings.ask_via else held), held_back
 
 

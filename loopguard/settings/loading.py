@@ -77,7 +77,7 @@ def load(folder: Path, config: Path | None, flags: Mapping[str, Any], sets: Sequ
     from_variable = _checked([_Given(("ask_via",), ask_via, topic.VARIABLE)] if ask_via.strip() else [])
     sources = dict.fromkeys(from_file, label) | dict.fromkeys(from_variable, topic.VARIABLE)
     sources |= dict.fromkeys(from_flags, FLAG)
-    settings = _reconciled(build(from_file | from_variable | from_flags), sources)
+    settings = reconciled(build(from_file | from_variable | from_flags), sources)
     loaded = Loaded(settings, sources, file, candidates, (*warnings, *_warnings(settings, sources)))
     return loaded.for_an_absent_user() if settings.ask_via else loaded
 
@@ -183,7 +183,7 @@ def _names_in(folder: Path) -> list[str]:
         return []
 
 
-def _reconciled(settings: Settings, sources: Mapping[str, str]) -> Settings:
+def reconciled(settings: Settings, sources: Mapping[str, str]) -> Settings:
     """Refuse contradictions, and let a default give way to what the user set."""
     if settings.target is not None and settings.progress is None and settings.done is None:
         raise UsageError(
