@@ -69,7 +69,10 @@ def main(args: list[str]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr: the locale may lack a user's characters
     try:
         # In standalone mode typer would exit with 2 for a wrong flag, and here 2 means that a cap was reached.
-        return app(args, prog_name="loopguard", standalone_mode=False) or 0
+        code = app(args, prog_name="loopguard", standalone_mode=False) or 0
+        if code == 1 and args[0] in ("--install-completion", "--show-completion"):  # typer does not know the shell
+            raise UsageError("there is no completion for this shell. Type the command in bash, zsh or fish")
+        return code
     except UsageError as error:
         return _refuse(str(error), args)
     except typer.TyperException as error:

@@ -15,7 +15,6 @@ from loopguard.core.events import Blind
 from loopguard.core.programs import Finished, RunProgram
 from loopguard.core.registry import AGENTS
 from loopguard.core.text.words import last_line
-from loopguard.doctor import stub_model
 from loopguard.doctor.trials import Finding
 from loopguard.metering.fields import parse, table, text
 from loopguard.settings import Settings
@@ -45,6 +44,8 @@ def installed(where: Path, settings: Settings) -> Iterator[Finding]:
 
 
 def _try(agent: str, make_trial: Callable[[StubModel], Trial]) -> Finding:
+    from loopguard.doctor import stub_model  # loads http.server and ssl
+
     with tempfile.TemporaryDirectory(prefix="loopguard-doctor-", ignore_cleanup_errors=True) as scratch:
         work, home = Path(scratch, "work"), Path(scratch, "home")
         work.mkdir()

@@ -1,6 +1,7 @@
 import os
 import re
 import shlex
+import sys
 
 import pytest
 
@@ -63,7 +64,7 @@ def test_installed_completion_works_in_bash_and_is_installed_once(job):
     typing = "COMP_WORDS=(loopguard doc); COMP_CWORD=1; _loopguard_completion loopguard; echo $COMPREPLY"
     assert job.popen(["bash", "-c", f"source ~/.bashrc; {typing}"]).finish().stdout == "doctor\n"
     unsupported = job.popen(["sh", "-c", "loopguard --show-completion && true"]).finish()
-    assert (unsupported.code, unsupported.stderr) == (1, "Shell sh not supported.\n")
+    assert unsupported.code == 125 and "bash, zsh or fish" in unsupported.stderr
 
 
 @pytest.mark.parametrize(
@@ -80,3 +81,12 @@ def test_a_reader_that_has_left_is_no_failure(job, args):
     os.close(reading)
     with open(writing) as pipe:
         assert job.cli(*args, stdout=pipe, env={"PYTHONUNBUFFERED": "1"}) == (0, "", "")
+
+
+@pytest.mark.parametrize("args", [["--version"], ["run", "--once", "--", "true"]], ids=" ".join)
+def test_a_plain_start_loads_no_heavy_library(job, args):
+    heavy = {"aiohttp", "apprise", "genai_prices", "httpx2", "markdown_it", "rich", "ssl", "tomlkit", "tree_sitter"}
+    ran = job.popen([sys.executable, "-X", "importtime", "-m", "loopguard", *args]).finish()
+    loaded = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
+    assert (ran.code, "typer" in loaded) == (0, True)
+    assert heavy & loaded == set()
