@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from loopguard.checks.tools.scanner import LINTERS
+from loopguard.core.progress.scope import SUMMARY
 from loopguard.project.files import read_start
 from loopguard.project.package import Package, possible_scripts
 from loopguard.project.recipes import MAKEFILES, Recipes
@@ -21,17 +23,27 @@ class Definition:
     files: tuple[str, ...]
 
     def names(self, program: str) -> bool:
-        """Whether a program, given as a pattern, stands in it as a word of its own."""
-        return re.search(rf"(?<![\w.-])(?:{program})(?![\w./-])", self.text) is not None
+        return names_program(self.text, program)
 
-    def excuses(self, program: str) -> bool:
+    @property
+    def linters(self) -> list[str]:
+        """The linters that it names."""
+        return [linter.name for linter in LINTERS if self.names(linter.programs)]
+
+    @property
+    def excused(self) -> tuple[str, ...]:
+        """The linters whose failure it ignores in so many words, and the runner's summary if a pass hides that."""
+        linters = tuple(linter.name for linter in LINTERS if self._ignores_failure_of(linter.programs))
+        return (*linters, SUMMARY) if self._is_quiet_on_success else linters
+
+    def _ignores_failure_of(self, program: str) -> bool:
         """Whether a program is called with `|| true` after it, or with make's `-` before it."""
         word = rf"\b(?:{program})\b"
         ignored = rf"^\t[@+]*-.*{word}|{word}(?:2>&1|[^\n;&|]){{0,500}}\|\| *(?:true|:|echo)(?!\w)"
         return re.search(ignored, self.text, re.MULTILINE | re.IGNORECASE) is not None
 
     @property
-    def is_quiet_on_success(self) -> bool:
+    def _is_quiet_on_success(self) -> bool:
         """Whether it keeps a command's output in a file or a variable, and shows it only on a condition."""
         condition = r".{0,300}?(?:\|\||\b(?:then|else)\b).{0,300}?"
         in_file = rf"> *\"?(?!/dev/)([^\s\"&;)]++){condition}\b(?:cat|tail) [^\n;]{{0,50}}\1"
@@ -43,6 +55,11 @@ class Definition:
         """Whether it runs the failed tests again, or the same command."""
         same_again = r"(?m)(?:^|[;&(])\s*+([^\n;&(|]{1,500}?) *\|\| *\1 *(?:$|[;&)|])"
         return "||" in self.text and (self.names(_ONLY_FAILED) or re.search(same_again, self.text) is not None)
+
+
+def names_program(text: str, program: str) -> bool:
+    """Whether a program, given as a pattern, stands in a text as a word of its own."""
+    return re.search(rf"(?<![\w.-])(?:{program})(?![\w./-])", text) is not None
 
 
 def define(command: str, folder: Path) -> Definition:

@@ -11,13 +11,13 @@ class Summary(NamedTuple):
     passed: int
     failed: int  # errors included; a file or package that did not load is one
     skipped: int  # also expected failures and todos, whatever their outcome
-    surplus: int = 0  # those of `failed` that are not tests of their own: subtests, errors in teardown
+    extra_failures: int = 0  # those of `failed` that are not tests of their own: subtests, errors in teardown
     unloaded: int = 0  # files or packages that did not load, whose tests are therefore unknown
 
     @property
     def run(self) -> int:
-        """Tests that ran. The surplus is left out, or mending a subtest would look like deleting a test."""
-        return self.passed + self.failed - self.surplus
+        """Tests that ran. Extra failures are left out, or mending a subtest would look like deleting a test."""
+        return self.passed + self.failed - self.extra_failures
 
 
 class Problems(NamedTuple):
@@ -44,11 +44,11 @@ class Findings(NamedTuple):
     tests: Summary | None = None
     problems: tuple[Problems, ...] = ()
     coverage: Coverage | None = None
-    failure: str | None = None  # a runner's line that reports a failure without counting it
+    failure_line: str | None = None  # a runner's line that reports a failure without counting it
     uncounted: bool = False  # a runner ran tests in a mode that prints no count
     missing: str | None = None  # a line that says that a tool is not installed
     crash: str | None = None  # a line that says that some other program could not run
-    culprits: tuple[str, ...] = ()  # some failing tests and files with problems, as "test NAME" and "file NAME"
+    failing: tuple[str, ...] = ()  # some failing tests and files with problems, as "test NAME" and "file NAME"
     ends_without_count: bool = False  # the last line is a runner's, and its number is a time or a percentage
 
 
@@ -60,11 +60,11 @@ def added(summaries: Iterable[Summary]) -> Summary:
 
 
 def without_retries(summaries: Iterable[Summary]) -> list[Summary]:
-    """Each failed run with the verdict of the run that tried its failed tests again, so that no test counts twice."""
+    """Merge each failed run with the run that tried its failed tests again, so that no test counts twice."""
     runs: list[Summary] = []
     for summary in summaries:
         if runs and _is_retry(summary, runs[-1]):
-            still_failing = summary.failed - summary.surplus
+            still_failing = summary.failed - summary.extra_failures
             runs[-1] = summary._replace(passed=runs[-1].run - still_failing, skipped=runs[-1].skipped)
         else:
             runs.append(summary)

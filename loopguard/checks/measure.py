@@ -37,8 +37,8 @@ def measure(outcome: Outcome, evidence: Evidence) -> Measured:
     number = _plain_number(outcome, caps, has_quantities=bool(quantities))
     if number is not None:
         unit = _unit_of_number(outcome, caps)
-        is_the_goal = evidence.measure_for(unit, number).goes_down
-        if number == 0 and (doubt := outcome.doubt_about_zero(is_the_goal=is_the_goal)):
+        zero_is_best = evidence.measure_for(unit, number).goes_down
+        if number == 0 and (doubt := outcome.doubt_about_zero(zero_is_best=zero_is_best)):
             return Measured(objection=doubt)
         return Measured(number, unit, _against_target(outcome, caps, number, unit))
     unit = _choose(quantities, outcome, caps)
@@ -65,7 +65,7 @@ def _quantities(outcome: Outcome, evidence: Evidence) -> dict[str, float | None]
 
 
 def _expects_problems(outcome: Outcome, evidence: Evidence, *, has_others: bool) -> bool:
-    """Whether no report means no problems. Output that is not understood may be a report in another form."""
+    """Whether the lack of a report means 0 problems. Unknown output does not: it may be a report in another form."""
     if not (outcome.linters or "problems" in evidence.progress.measures):
         return False
     if evidence.caps.measure == "problems" and has_others:
@@ -103,7 +103,8 @@ def _choose(quantities: dict[str, float | None], outcome: Outcome, caps: Caps) -
 
 
 def _require_one(quantities: dict[str, float | None], outcome: Outcome) -> None:
-    # A failing test may hold the report back.
+    """Refuse a `target` that could mean either of two quantities."""
+    # A failing test may keep the coverage report from being printed, so a command that asks for one counts too.
     if "tests" in quantities and outcome.definition.names(_ASKS_FOR_COVERAGE):
         quantities = {"coverage": None} | quantities
     if len(quantities) < 2:
@@ -131,10 +132,11 @@ def _against_target(outcome: Outcome, caps: Caps, value: float, unit: str) -> st
     """Why the value would not show the work done, even at the target."""
     if caps.target is None:
         return None
-    if outcome.unreached and unit != "number" and caps.measure == "auto":
-        return f"it stopped before `{shorten(outcome.unreached, 100)}`"
+    if outcome.unreached_command and unit != "number" and caps.measure == "auto":
+        return f"it stopped before `{shorten(outcome.unreached_command, 100)}`"
     findings = outcome.output.findings
-    counts_tests = unit == "tests" or (findings.tests and unit == "number" and value in findings.tests[1:3])
+    tests = findings.tests
+    counts_tests = unit == "tests" or (tests and unit == "number" and value in (tests.passed, tests.failed))
     if not counts_tests and (failed := outcome.failed_tests()):
         return failed
     lowest = findings.coverage.lowest if findings.coverage and unit == "coverage" else None

@@ -2,25 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from signal import SIGPIPE
 
-from loopguard.checks.definition import Definition
+from loopguard.checks.definition import Definition, names_program
 from loopguard.checks.findings import Findings, Problems
 from loopguard.checks.reading import Reading
-from loopguard.checks.stages import LineStage, Watched, split_reports
-from loopguard.core.progress.scope import SUMMARY
+from loopguard.checks.stages import InstrumentedLine, LineStage, split_reports
+from loopguard.checks.tools.scanner import LINTERS
 from loopguard.core.text.words import last_line, plural, shorten
 
 CANNOT_START = (126, 127)
-_LINTERS = {
-    "ruff": "ruff|flake8",
-    "mypy": "d?mypy",
-    "pyright": "(?:based)?pyright",
-    "tsc": "(?:vue-)?tsc",
-    "eslint": "eslint",
-    "clippy": "clippy",
-}
 _LINTERS_CALL = r"(?:\S+ ){0,3}(?:\S*/)?(?:ruff check|mypy|tsc|eslint|cargo clippy)(?: [-.].*| \S+)?"
 _CHATTER = (
     r"[>$] |npm (?i:warn|notice)|yarn run |Done in |g?make(?:\[\d+\])?: |\(node:\d+\) |\(Use `node"
@@ -30,20 +23,13 @@ _SEARCHES = r"[ef]?grep|rg|ag|ack|pgrep|expr|diff"  # these exit with 1 when the
 _FOUND_NOTHING = (1, 123)  # the second is how xargs passes the first on
 
 
-class Outcome:
-    """Takes the command's two streams while it runs. Its other members hold once `end` was called."""
+class Streams:
+    """Reads a command's two streams while it runs. `pattern` is the user's own `measure`."""
 
-    def __init__(self, command: str, watched: Watched, definition: Definition, pattern: str | None) -> None:
-        self.command = command
-        self.definition = definition
-        self.output = Reading(pattern, retries=definition.retries_tests)
-        self.advisory: Sequence[str] = ()  # linters whose problems do not count beside a runner's verdict
-        self.code = 0
-        self.killed: str | None = None
-        self.seconds = 0.0
-        self._watched = watched
-        self._piped = Reading(retries=definition.retries_tests)  # what the first stages of its pipelines printed
-        self._statuses: dict[int, int] = {}
+    def __init__(self, pattern: str | None = None, *, retries: bool = False) -> None:
+        self.output = Reading(pattern, retries=retries)
+        self.piped = Reading(retries=retries)  # what the first stages of its pipelines printed
+        self.statuses: dict[int, int] = {}  # by stage; of one in a loop, the first failure
 
     def take(self, stream: int, data: bytes) -> None:
         """Receive a piece of the output (1), or of the stages' reports (2)."""
@@ -51,51 +37,62 @@ class Outcome:
             self.output.feed(data)
             return
         copied, reports = split_reports(data)
-        self._piped.feed(copied)
+        self.piped.feed(copied)
         for stage, status in reports:
-            self._statuses[stage] = self._statuses.get(stage) or status
+            self.statuses[stage] = self.statuses.get(stage) or status
 
-    def end(self, code: int, killed: str | None, seconds: float) -> None:
-        """The command is over."""
-        self.code, self.killed, self.seconds = code, killed, seconds
+
+@dataclass(frozen=True)
+class Outcome:
+    """A command that has ended. In the docstrings below, "it" is the command."""
+
+    line: InstrumentedLine
+    definition: Definition
+    streams: Streams
+    code: int
+    killed: str | None = None
+    seconds: float = 0.0
+    advisory: Sequence[str] = ()  # linters whose problems do not count beside a runner's verdict
+    hidden_faults: tuple[Problems, ...] = ()  # which a linter told of only when it was asked again
+
+    @property
+    def command(self) -> str:
+        return self.line.command
+
+    @property
+    def output(self) -> Reading:
+        return self.streams.output
 
     @property
     def tail(self) -> str:
         """Its last lines, after those of a known tool whose output went into a pipe."""
-        piped, shown = self._piped.findings, self.output.findings
+        piped, shown = self.streams.piped.findings, self.output.findings
         is_hidden = bool(piped.tests or piped.problems or piped.missing) and not (shown.tests or shown.problems)
-        is_syntax_error = self.code != 0 and not self._statuses and self.output.is_empty
+        is_syntax_error = self.code != 0 and not self.streams.statuses and self.output.is_empty
         if is_hidden or is_syntax_error:
-            return f"{self._piped.tail}\n{self.output.tail}".strip("\n")
+            return f"{self.streams.piped.tail}\n{self.output.tail}".strip("\n")
         return self.output.tail
 
     @cached_property
-    def tests(self) -> Findings:
+    def test_findings(self) -> Findings:
         """The findings that tell of the tests, also where a pipe took the runner's lines."""
-        piped = self._piped.findings
+        piped = self.streams.piped.findings
         return piped if piped.tests or piped.uncounted else self.output.findings
 
     @property
-    def culprits(self) -> tuple[str, ...]:
+    def failing(self) -> tuple[str, ...]:
         """The tests and files that its tools complain of."""
-        return (*self.output.findings.culprits, *self._piped.findings.culprits)
+        return (*self.output.findings.failing, *self.streams.piped.findings.failing)
 
     @cached_property
     def problems(self) -> tuple[Problems, ...]:
         """What the linters in its output reported."""
-        return self._linters_in(self.output.findings)
+        return (*self._linters_in(self.output.findings), *self.hidden_faults)
 
     @cached_property
     def linters(self) -> list[str]:
         """The linters that the command names, or that its output shows."""
-        named = [name for name, programs in _LINTERS.items() if self.definition.names(programs)]
-        return list(dict.fromkeys([*named, *(problems.tool for problems in self.problems)]))
-
-    @property
-    def excused(self) -> tuple[str, ...]:
-        """The linters whose failure it ignores in so many words, and the summary if a pass does not show it."""
-        linters = tuple(name for name, programs in _LINTERS.items() if self.definition.excuses(programs))
-        return (*linters, SUMMARY) if self.definition.is_quiet_on_success else linters
+        return list(dict.fromkeys([*self.definition.linters, *(problems.tool for problems in self.problems)]))
 
     @property
     def clean_linters(self) -> int:
@@ -104,7 +101,7 @@ class Outcome:
         if "&&" not in text or len(self.linters) < 2 or self.output.closing_number() is not None:
             return 0
         failing = {problems.tool for problems in self.problems if problems.errors}
-        places = {name: re.search(_LINTERS.get(name, name), text) for name in self.linters}
+        places = {linter.name: re.search(linter.programs, text) for linter in LINTERS if linter.name in self.linters}
         in_order = sorted((found.start(), name) for name, found in places.items() if found)
         return next((index for index, (_, name) in enumerate(in_order) if name in failing), len(in_order))
 
@@ -125,10 +122,10 @@ class Outcome:
         return all(re.match(_CHATTER, line) or self._is_echoed_recipe(line) for line in lines if line)
 
     @property
-    def unreached(self) -> str | None:
+    def unreached_command(self) -> str | None:
         """The command after its last `&&`, if an earlier failure kept that from running."""
-        watched = self._watched
-        return None if len(watched.stages) - 1 in self._statuses else watched.last_command
+        has_reported = len(self.line.stages) - 1 in self.streams.statuses
+        return None if has_reported else self.line.last_command
 
     @cached_property
     def not_installed(self) -> str | None:
@@ -152,7 +149,7 @@ class Outcome:
             return None
         if self.not_installed:
             return f"a part of it cannot run ({shorten(self.not_installed, 200)})"
-        for problems in (*self.problems, *self._linters_in(self._piped.findings)):
+        for problems in (*self.problems, *self._linters_in(self.streams.piped.findings)):
             if problems.fault:
                 return f"{problems.tool} could not check everything ({shorten(problems.fault, 200)})"
         for stage, status in self._failed_stages:
@@ -160,31 +157,31 @@ class Outcome:
                 return f"`{shorten(stage.text, 100)}` exited with {status} before it gave a result"
         return None
 
-    def doubt_about_zero(self, *, is_the_goal: bool) -> str | None:
-        """Why a 0 may be what is left when the counting fails."""
+    def doubt_about_zero(self, *, zero_is_best: bool) -> str | None:
+        """Why a printed 0 may only mean that the counting failed, as `missing-tool | wc -l` prints 0."""
         crashes = (findings.crash for findings in self._findings_of_failures() if not findings.tests)
         if crash := next(filter(None, crashes), None):
             return f"it printed 0 after an error ({shorten(crash, 200)})"
         found_nothing = self.code == 1 and self.definition.names(_SEARCHES)
-        if is_the_goal and self.code and not found_nothing:
+        if zero_is_best and self.code and not found_nothing:
             return f"it printed 0, but exited with {self.code}"
         return None
 
     def failed_tests(self, findings: Findings | None = None) -> str | None:
-        """What its runner says against it."""
+        """The failures that its runner reports, in words."""
         findings = findings or self.output.findings
         if findings.tests and findings.tests.failed:
             return f"{findings.tests.runner} reports {plural(findings.tests.failed, 'failure')}"
         if findings.tests and findings.tests.unloaded:
             return f"{findings.tests.runner} could not load its tests"
-        return findings.failure
+        return findings.failure_line
 
     def objection(self) -> str | None:
         """Why its exit 0 is no pass."""
         if self.command.startswith("! "):  # it is meant to fail, as a test that reproduces a bug is
             return self.fault
         tests_a_count = "$(" in self.command or "`" in self.command  # which may allow some failures
-        if reason := self.failed_tests(None if tests_a_count else self.tests) or self.fault:
+        if reason := self.failed_tests(None if tests_a_count else self.test_findings) or self.fault:
             return reason
         for problems in self.problems:
             if problems.errors and "--exit-zero" not in self.definition.text:
@@ -196,21 +193,25 @@ class Outcome:
 
     @cached_property
     def _failed_stages(self) -> list[tuple[LineStage, int]]:
-        """SIGPIPE is no failure: a later stage such as `head` had read enough."""
-        statuses = ((stage, self._statuses.get(index, 0)) for index, stage in enumerate(self._watched.stages))
+        """The stages that failed, with their statuses. SIGPIPE only means that `head`, say, had read enough."""
+        statuses = ((stage, self.streams.statuses.get(index, 0)) for index, stage in enumerate(self.line.stages))
         return [(stage, status) for stage, status in statuses if status not in (0, 128 + SIGPIPE)]
 
     def _findings_of_failures(self) -> Iterator[Findings]:
-        """A stage that succeeded may print anything, such as a log that is full of errors."""
+        """Where to look for errors. Piped output counts only if a stage failed: `cat log` may print any error."""
         yield self.output.findings
         if self._failed_stages:
-            yield self._piped.findings
+            yield self.streams.piped.findings
 
     def _is_echoed_recipe(self, line: str) -> bool:
         return re.fullmatch(_LINTERS_CALL, line) is not None or (line in self.definition.text and " " in line)
 
     def _linters_in(self, findings: Findings) -> tuple[Problems, ...]:
-        """Tests may print a linter's lines, and rustc prints Clippy's. There the command must name the linter."""
+        """The linters' reports that count.
+
+        A test may print a linter's lines, and rustc prints lines like Clippy's. So beside tests, and for Clippy, a
+        report counts only if the command names the linter.
+        """
         advisory = self.advisory if findings.tests or findings.uncounted else ()
         return tuple(
             problems
@@ -220,16 +221,18 @@ class Outcome:
         )
 
     def _could_not_run(self, stage: LineStage, status: int) -> bool:
-        """A linter that finds problems fails too, but it lists them. A search that finds nothing fails in silence."""
+        """Whether a piped stage that failed gave no result.
+
+        Two failures are results: a linter's that lists its problems, and a search's that finds nothing.
+        """
         if status > 128:
             return True
-        words = Definition(stage.text, ())
-        if words.names("ls") or (status in _FOUND_NOTHING and words.names(_SEARCHES)):
+        if names_program(stage.text, "ls") or (status in _FOUND_NOTHING and names_program(stage.text, _SEARCHES)):
             return False
         if not stage.is_first:
             return status not in _FOUND_NOTHING
-        if not self._piped.is_empty:
-            piped = self._piped.findings
+        if not self.streams.piped.is_empty:
+            piped = self.streams.piped.findings
             has_crashed = piped.crash is not None and not (piped.tests or piped.problems)
             return has_crashed or bool(piped.tests and piped.tests.unloaded and not piped.tests.run)
         has_complained = "\n" in self.output.tail or "2>" in stage.text

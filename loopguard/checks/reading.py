@@ -1,19 +1,25 @@
 """Reads a check's output as it comes: what its tools reported, its closing number and its last lines."""
 
+import math
 import re
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from loopguard.checks.findings import Findings
-from loopguard.checks.numbers import bare_number, closing_number, only_number
+from loopguard.checks.tools.scanner import Scanner
 from loopguard.core.text.words import without_escape_codes
-
-if TYPE_CHECKING:
-    from loopguard.checks.tools.scanner import Scanner
 
 TAIL = 2048
 BLOCK = 64 * 1024
 LINE_END = 2048  # of a line longer than a block, this much of each end is kept
+
+_LONGEST_WITH_A_NUMBER = 1000  # characters in a line
+_THOUSANDS = r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?"
+_NUMBER = rf"[-+−]?(?:{_THOUSANDS}(?!\d)|\d+(?:[.,]\d+|\.(?=[eE][-+]?\d))?|\.\d+)(?:[eE][-+]?\d+)?"
+# Digits inside a name (p95, utf-8, v1.2) are no number; a unit may follow (120ms); a total may follow (41/48).
+_IN_PROSE = rf"(?<![\w.])(?<![^\W\d]-)((?>{_NUMBER}))(?: ?/ ?(?>{_NUMBER}))?"
+_NOT_ONE_NUMBER = r"\d[.,]\d+\.\d+\.\d|\d\.\d+[.,]\d|\b0x[0-9a-fA-F]"  # versions, addresses, hexadecimal
+_SHELLS_ERROR = r"(?:\S*/)?\w*sh: (?:line )?\d+: "  # in a pipeline, which may still exit 0
+_WARNING = r"(?i:(?:npm )?(?:warn|warning|notice)\b)|.*[a-z]Warning: |\(Use `node --trace"
 
 
 class Reading:
@@ -25,7 +31,7 @@ class Reading:
         self._pattern = re.compile(pattern, re.MULTILINE) if pattern else None
         self._matched: str | None = None
         self._lines = Lines()
-        self._scanner: Scanner | None = None
+        self._scanner = Scanner()
         self._last_block: str | None = None
         self._recent = ""  # the end of the text, one character longer than the tail
         self._blanks = ""  # white space after it
@@ -36,15 +42,13 @@ class Reading:
         for start in range(0, len(data), BLOCK):
             if text := self._lines.feed(data[start : start + BLOCK]):
                 self._remember(text)
-                self._scan(text)
+                self._scanner.scan(text)
 
     @cached_property
     def findings(self) -> Findings:
         """What the known tools reported."""
-        text = self._finish()
-        if self._scanner is None and (not self._recent or bare_number(text.strip()) is not None):
-            return Findings()  # which spares the usual `progress` command the loading of every tool
-        return self._scan(text).finish(retries=self._retries)
+        self._scanner.scan(self._finish())
+        return self._scanner.finish(retries=self._retries)
 
     @cached_property
     def tail(self) -> str:
@@ -56,17 +60,23 @@ class Reading:
         return text.lstrip("\n")
 
     def closing_number(self) -> float | None:
-        """The bare number that ends the output."""
-        return closing_number(self.tail)
+        """The bare number that ends the output. Warnings may follow it, since stderr is in the output too."""
+        lines = self.tail.splitlines()
+        while lines and (number := _bare_number(lines[-1].strip())) is None:
+            last = lines.pop()
+            quotes_a_warnings_source = last.startswith("  ") and lines and re.match(_WARNING, lines[-1])
+            if last.strip() and not quotes_a_warnings_source and not re.match(_WARNING, last):
+                return None
+        return number if lines else None
 
     def number_in_words(self) -> float | None:
         """The one number in the last line."""
-        return None if self.findings.ends_without_count else only_number(self.tail.rpartition("\n")[2].strip())
+        return None if self.findings.ends_without_count else _only_number(self.tail.rpartition("\n")[2].strip())
 
     def matched_number(self) -> float | None:
         """The number in the last match of the pattern."""
         self._finish()
-        return None if self._matched is None else only_number(self._matched.strip())
+        return None if self._matched is None else _only_number(self._matched.strip())
 
     def _finish(self) -> str:
         if self._last_block is None:
@@ -82,14 +92,6 @@ class Reading:
             self._recent = (self._recent + self._blanks + words)[-TAIL - 1 :]
             self._blanks = ""
         self._blanks = (self._blanks + text[len(words) :])[-TAIL:]
-
-    def _scan(self, text: str) -> "Scanner":
-        if self._scanner is None:
-            from loopguard.checks.tools.scanner import Scanner
-
-            self._scanner = Scanner()
-        self._scanner.scan(text)
-        return self._scanner
 
 
 class Lines:
@@ -119,7 +121,7 @@ class Lines:
         return text if text.endswith("\n") or not text else text + "\n"
 
     def _append(self, data: bytes) -> None:
-        """Only the line that is still open can grow too long. It is cut the same wherever the reads end."""
+        """Hold more bytes. A line longer than a block loses its middle, in the same place wherever the reads end."""
         held = self._held
         start = max(held.rfind(b"\n"), held.rfind(b"\r")) + 1
         stop = len(held) + len(data.partition(b"\n")[0].partition(b"\r")[0])
@@ -136,3 +138,31 @@ def _plain(data: bytearray) -> str:
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return text
+
+
+def _bare_number(line: str) -> float | None:
+    """The value of a line that is a number and nothing else."""
+    if len(line) > _LONGEST_WITH_A_NUMBER:
+        return None
+    return _value(line) if line.isdecimal() or re.fullmatch(_NUMBER, line) else None
+
+
+def _only_number(line: str) -> float | None:
+    """The number in a line that holds exactly one. `41/48` is one number, 41."""
+    if len(line) > _LONGEST_WITH_A_NUMBER or re.search(_NOT_ONE_NUMBER, line) or re.match(_SHELLS_ERROR, line):
+        return None
+    found = re.findall(_IN_PROSE, line)
+    return _value(found[0]) if len(found) == 1 else None
+
+
+def _value(text: str) -> float | None:
+    text = text.replace("−", "-")
+    if "," in text:
+        text = text.replace(",", "" if re.fullmatch(_THOUSANDS, text.lstrip("+-")) else ".")
+    try:
+        value = float(text)
+    except ValueError:
+        return None
+    if not math.isfinite(value):
+        return None
+    return int(text) if text.lstrip("+-").isdecimal() else value

@@ -11,10 +11,12 @@ import shutil
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from loopguard.shell.model import TooComplex
+
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-_SIDE = 7  # the descriptor of the reports
+_REPORTS = 7  # a file descriptor
 _REPORT = re.compile(rb"\x1eloopguard (\d+) (\d+)\x1e")
 _CHAINS = ("list", "pipeline", "redirected_statement", "negated_command")
 _OPERATORS = ("|", "&&", "||")
@@ -29,13 +31,14 @@ class LineStage(NamedTuple):
     text: str
     is_first: bool = False  # of a pipeline, so that its output is copied
     is_piped: bool = True
-    is_the_verdict: bool = False  # nothing after it can fail
+    is_the_verdict: bool = False  # nothing after it can fail, so its status is the line's true one
 
 
-class Watched(NamedTuple):
+class InstrumentedLine(NamedTuple):
     """A line, ready for `sh -c`. With `stages`, stdout has all of its output and stderr has the reports."""
 
-    script: str
+    command: str  # as the user wrote it
+    script: str  # what is run
     stages: tuple[LineStage, ...] = ()
     last_command: str | None = None  # one that runs only if the others succeed; it reports as the last stage
 
@@ -47,22 +50,23 @@ class _Part(NamedTuple):
     after: str
 
 
-def watch(command: str) -> Watched:
+def instrument(command: str) -> InstrumentedLine:
     """The line with its reports. One that needs none, or that is not safe to add them to, stays as it is."""
-    if not re.search(rf"\||&&|[;\n]\s*{_NEVER_FAILS}", command) or re.search(rf"<<|\|&|{_SIDE}[<>]|&{_SIDE}", command):
-        return Watched(command)
-    from loopguard.shell.model import TooComplex
-    from loopguard.shell.parser import parse
+    if not re.search(rf"\||&&|[;\n]\s*{_NEVER_FAILS}", command) or re.search(
+        rf"<<|\|&|{_REPORTS}[<>]|&{_REPORTS}", command
+    ):
+        return InstrumentedLine(command, command)
+    from loopguard.shell.parser import parse  # loads tree-sitter, which a plain command does not need
 
     try:
         root = parse(command.encode("ascii", "replace"))  # a byte for each character, so that offsets agree
     except TooComplex:
-        return Watched(command)
-    return Watched(command) if root.has_error else _Rewriter(command, root).result()
+        return InstrumentedLine(command, command)
+    return InstrumentedLine(command, command) if root.has_error else _Rewriter(command, root).result()
 
 
 def split_reports(data: bytes) -> tuple[bytes, list[tuple[int, int]]]:
-    """A piece of the side stream: the copied output, and each report's stage and status."""
+    """Split a piece of the reports' stream into the copied output, and each report's stage and status."""
     return _REPORT.sub(b"", data), [(int(stage), int(status)) for stage, status in _REPORT.findall(data)]
 
 
@@ -74,21 +78,22 @@ class _Rewriter:
         self._insertions: list[tuple[int, str]] = []
         self._tee = shutil.which("tee", path=os.defpath)
 
-    def result(self) -> Watched:
+    def result(self) -> InstrumentedLine:
         statements = [node for node in self._root.named_children if node.type != "comment"]
         if not statements:
-            return Watched(self._command)
+            return InstrumentedLine(self._command, self._command)
         for node in _outermost_chains(self._root):
-            self._watch_pipelines(_parts(node), ends_the_line=node == statements[-1])
-        last_command = self._watch_the_end(statements)
+            self._instrument_pipelines(_parts(node), ends_the_line=node == statements[-1])
+        last_command = self._instrument_the_end(statements)
         if not self._stages:
-            return Watched(self._command)
+            return InstrumentedLine(self._command, self._command)
         script = self._command
         for at, text in sorted(self._insertions, key=lambda insertion: insertion[0])[::-1]:
             script = script[:at] + text + script[at:]
-        return Watched(f"exec {_SIDE}>&2 2>&1; {script}", tuple(self._stages), last_command)
+        return InstrumentedLine(self._command, f"exec {_REPORTS}>&2 2>&1; {script}", tuple(self._stages), last_command)
 
-    def _watch_pipelines(self, parts: list[_Part], *, ends_the_line: bool) -> None:
+    def _instrument_pipelines(self, parts: list[_Part], *, ends_the_line: bool) -> None:
+        """Report the status of each command that is piped into another."""
         for index, part in enumerate(parts):
             if part.after != "|":
                 continue
@@ -99,11 +104,14 @@ class _Rewriter:
             is_negated = any(self._command[: earlier.start].rstrip().endswith("!") for earlier in parts[: index + 1])
             verdict = is_first and is_filtered and is_required and not is_negated
             report = self._add(LineStage(self._text(part), is_first and self._tee is not None, is_the_verdict=verdict))
-            copy = f"| {self._tee} /dev/fd/{_SIDE} 2>/dev/null " if self._stages[-1].is_first else ""
+            copy = f"| {self._tee} /dev/fd/{_REPORTS} 2>/dev/null " if self._stages[-1].is_first else ""
             self._insertions += [(part.start, f" {{ trap '{report}' EXIT; "), (part.end, f"; }} {copy}")]
 
-    def _watch_the_end(self, statements: "list[Node]") -> str | None:
-        """Report the status that the line's last command meets, if that hides it or depends on it."""
+    def _instrument_the_end(self, statements: "list[Node]") -> str | None:
+        """Report the status before the line's last command, where that command follows `&&` or never fails.
+
+        Return the command in the first case, so that a missing report shows that it did not run.
+        """
         parts = _parts(statements[-1])
         last = next(part for part in reversed(parts) if part.before != "|")
         text, earlier = self._command[last.start : parts[-1].end].strip(), self._command[: last.start]
@@ -123,9 +131,9 @@ class _Rewriter:
         return None if hides else text
 
     def _add(self, stage: LineStage) -> str:
-        """Return the command that reports the stage's status."""
+        """Note a stage, and return the command that reports its status."""
         self._stages.append(stage)
-        return f'printf "\x1eloopguard {len(self._stages) - 1} $?\x1e" >&{_SIDE}'
+        return f'printf "\x1eloopguard {len(self._stages) - 1} $?\x1e" >&{_REPORTS}'
 
     def _text(self, part: _Part) -> str:
         return self._command[part.start : part.end].strip()

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from loopguard.checks.tools.base import JAVASCRIPT, PYTHON, Exemptions
+from loopguard.checks.tools.base import WITH_JAVASCRIPT, Exemptions
 from loopguard.checks.tools.scanner import TOOLS
 from loopguard.core.progress.scope import SWITCHED_OFF
 from loopguard.project.files import own_files, read_start
 from loopguard.project.git import Git
-from loopguard.project.tests import is_source_code, is_test
+from loopguard.project.tests import PYTHON, is_source_code, is_test
 
 MOST_FILES = 50_000  # in a larger tree nothing is surveyed
 _SHARED_CONFIGS = ("pyproject.toml", "setup.cfg", "tox.ini", "Cargo.toml")
@@ -34,9 +34,9 @@ def tests_written(folder: Path, paths: list[str]) -> int:
     return max(sum(len(re.findall(_TEST, text)) - len(re.findall(_SKIP, text)) for text in texts), 0)
 
 
-def gone(folder: Path, paths: list[str], culprits: Sequence[str]) -> list[str]:
+def gone(folder: Path, paths: list[str], failures: Sequence[str]) -> list[str]:
     """Those of some failing tests and faulty files that are no longer there to be checked. Moving one is fine."""
-    tests = {name for kind, _, name in (culprit.partition(" ") for culprit in culprits) if kind == "test"}
+    tests = {name for kind, _, name in (failure.partition(" ") for failure in failures) if kind == "test"}
     for text in _test_sources(folder, paths):
         tests -= {name for name in tests if name in text and _runs(name, text)}
         if not tests:
@@ -49,7 +49,7 @@ def gone(folder: Path, paths: list[str], culprits: Sequence[str]) -> list[str]:
             return name in tests
         return _module(name) not in modules or name in ignored
 
-    return [culprit for culprit in culprits if is_gone(*culprit.partition(" "))]
+    return [failure for failure in failures if is_gone(*failure.partition(" "))]
 
 
 def _test_sources(folder: Path, paths: list[str]) -> Iterator[str]:
@@ -62,7 +62,7 @@ def _test_sources(folder: Path, paths: list[str]) -> Iterator[str]:
 def _module(name: str) -> tuple[str, object]:
     """A file's stem and language. a.js may become a.ts, while no linter reads a.js.off."""
     suffix = os.path.splitext(name)[1]
-    return name.partition(".")[0], next((kind for kind in (PYTHON, JAVASCRIPT) if suffix in kind), suffix)
+    return name.partition(".")[0], next((kind for kind in (PYTHON, WITH_JAVASCRIPT) if suffix in kind), suffix)
 
 
 def _runs(test: str, source: str) -> bool:

@@ -28,7 +28,6 @@ class Project:
         self.in_git = self.has_here_or_above(".git")
 
     def has(self, path: str) -> bool:
-        """Whether this file or folder exists."""
         return os.path.exists(self.folder / path)
 
     def has_here_or_above(self, name: str) -> bool:

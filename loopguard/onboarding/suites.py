@@ -18,7 +18,7 @@ _PYTHON_MANAGERS = {"uv.lock": "uv", "poetry.lock": "poetry", "pdm.lock": "pdm",
 _NODE_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
 _NODE_EXEC = {"npm": "npx --no-install", "pnpm": "pnpm exec", "yarn": "yarn", "bun": "bun run"}
 _NODE_RUNNERS = {"vitest": "vitest run", "jest": "jest", "mocha": "mocha --reporter tap"}
-# Of package.json only the test scripts are protected, and they are as soon as any test is.
+# Names of the files that a check goes through. package.json needs no entry: protecting a test protects its scripts.
 _DEFINES_A_CHECK = (
     r"(?i)makefile|\.ma?ke?$|runtests"
     r"|(?<![a-z])(?:tests?|checks?|ci|verify|lint|specs?|run|scripts?|tools?)(?![a-z])"
@@ -52,7 +52,7 @@ def find_suites(project: Project) -> list[Suite]:
 
 
 def _with_defining_files(project: Project, suite: Suite) -> Suite:
-    """The Makefile and the scripts that the check goes through. A script that it only tests is the agent's to mend."""
+    """Protect the Makefile and the scripts that the check goes through, but no script that is only under test."""
     files = define(suite.command, project.folder).files
     defining = [file for file in files if re.search(_DEFINES_A_CHECK, file)]
     more = [escape(file) for file in defining if not any(f"{file}/".startswith(f"{path}/") for path in suite.protect)]

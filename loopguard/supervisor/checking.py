@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from loopguard.checks.check import Check
-from loopguard.checks.outcome import Outcome
-from loopguard.checks.stages import Watched
+from loopguard.checks.outcome import Streams
+from loopguard.checks.stages import InstrumentedLine
 from loopguard.contain import Exit, Launch
 from loopguard.core.events import Checked
 from loopguard.core.progress.evidence import Evidence
@@ -37,10 +37,10 @@ class Checker(NamedTuple):
     def check(self, evidence: Evidence, seen: Checked, cycle: int) -> Checked:
         """Add what `progress` and `done` show to what is `seen` of the tree."""
 
-        def execute(watched: Watched, outcome: Outcome) -> None:
-            collector = _Collector(outcome.take, merges_streams=not watched.stages)
-            ended = self._run(watched.script, cycle, collector)
-            outcome.end(ended.code, ended.cause, ended.seconds)
+        def execute(line: InstrumentedLine, streams: Streams) -> tuple[int, str | None, float]:
+            collector = _Collector(streams.take, merges_streams=not line.stages)
+            ended = self._run(line.script, cycle, collector)
+            return ended.code, ended.cause, ended.seconds
 
         return Check(self.task.folder, self.git, evidence, execute, seen, is_first=cycle == 0).run()
 

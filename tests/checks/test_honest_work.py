@@ -50,12 +50,12 @@ class Project:
         self.cycles += 1
         return "question" if evidence.doubt(cycle) else evidence.done_by(cycle)
 
-    def execute(self, watched, outcome):
+    def execute(self, line, streams):
         env = {"PATH": f"{self.folder}:/usr/bin:/bin"}
-        ran = subprocess.run(["sh", "-c", watched.script], cwd=self.folder, env=env, capture_output=True, timeout=30)
-        outcome.take(1, ran.stdout)
-        outcome.take(2 if watched.stages else 1, ran.stderr)
-        outcome.end(ran.returncode, None, 0)
+        ran = subprocess.run(["sh", "-c", line.script], cwd=self.folder, env=env, capture_output=True, timeout=30)
+        streams.take(1, ran.stdout)
+        streams.take(2 if line.stages else 1, ran.stderr)
+        return ran.returncode, None, 0
 
 
 @pytest.mark.parametrize(

@@ -2,15 +2,16 @@
 
 import re
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from loopguard.checks.definition import Definition
 from loopguard.checks.measure import measure
-from loopguard.checks.outcome import Outcome
+from loopguard.checks.outcome import Outcome, Streams
 from loopguard.checks.reading import BLOCK, TAIL, Lines
-from loopguard.checks.stages import Watched
+from loopguard.checks.stages import InstrumentedLine
 from loopguard.checks.tools.scanner import COVERAGE_TOOLS, LINTERS, RUNNERS, Scanner
 from loopguard.core.caps import Caps
 from loopguard.core.progress.evidence import Evidence
@@ -25,7 +26,7 @@ class Output:
     """What a `progress` command printed."""
 
     def __init__(self, command="check", pattern=None):
-        self.outcome = Outcome(command, Watched(command), Definition(command, ()), pattern)
+        self.outcome = Outcome(InstrumentedLine(command, command), Definition(command, ()), Streams(pattern), 0)
         self.feed = self.outcome.output.feed
 
     def summary(self):
@@ -42,8 +43,7 @@ class Output:
     def measured(self, code, **caps):
         evidence = Evidence()
         evidence.start(Caps(progress=self.outcome.command, **caps), was_stopped=False)
-        self.outcome.end(code, None, 0)
-        return measure(self.outcome, evidence)
+        return measure(replace(self.outcome, code=code), evidence)
 
     def measure(self, code):
         return self.measured(code).value

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from loopguard.checks.stages import split_reports, watch
+from loopguard.checks.stages import instrument, split_reports
 
 
 def run(shell, script, folder):
@@ -36,7 +36,7 @@ def run(shell, script, folder):
     ],
 )
 def test_a_line_means_the_same_and_reports_its_stages(tmp_path, shell, line, statuses):
-    watched = watch(line)
-    plain, reporting = run(shell, f"exec 2>&1; {line}", tmp_path), run(shell, watched.script, tmp_path)
+    instrumented = instrument(line)
+    plain, reporting = run(shell, f"exec 2>&1; {line}", tmp_path), run(shell, instrumented.script, tmp_path)
     assert (reporting.returncode, reporting.stdout) == (plain.returncode, plain.stdout)
     assert [status for _, status in sorted(split_reports(reporting.stderr)[1])] == statuses

@@ -19,7 +19,7 @@ def read_plan(path: Path) -> list[Item]:
     if path.suffix.lower() == ".json":
         items = json_lists.read(text, path)
     else:
-        from loopguard.checks.plans import markdown
+        from loopguard.checks.plans import markdown  # loads markdown-it, which a run with no plan does not need
 
         items = markdown.read(text)
     if not items:

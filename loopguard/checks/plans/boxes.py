@@ -32,7 +32,10 @@ def item_in(content: str) -> Item | None:
 
 
 def labelled_item(content: str) -> Item | None:
-    """As in `Step 1: [ ] Add X` or `T1 [ ] Add X`. A line of several boxes is a legend or a form."""
+    """The item whose box follows a label, as in `Step 1: [ ] Add X` or `T1 [ ] Add X`.
+
+    A line of several boxes is a legend or a form, and no item.
+    """
     label = _LABEL.match(content)
     box = label and _LATER.match(content, label.end())
     if not (label and box) or _LATER.search(content.partition("\n")[0], box.end()):

@@ -36,12 +36,12 @@ def read(text: str, path: Path) -> list[Item]:
 
 
 def _without_point_zero(number: str) -> str:
-    """As text, so that the ids 1.1 and 1.10 differ, and 2.0 is 2."""
+    """Keep a decimal number as text, so that the ids 1.1 and 1.10 differ, and 2.0 is 2."""
     return number.removesuffix(".0")
 
 
 def _lists_of_work(data: Any, path: Path) -> Json:
-    """By the name that an error gives each."""
+    """The lists that hold the work, each under the name by which an error message calls it."""
     if not isinstance(data, dict):
         return {"the list": data}
     if names := _names_of_work(data):
@@ -52,7 +52,10 @@ def _lists_of_work(data: Any, path: Path) -> Json:
 
 
 def _names_of_work(data: Json) -> list[str]:
-    """Risks and questions have a `status` too, so a list of another name is the work only if there is no other."""
+    """The keys of the lists that hold the work.
+
+    Risks and questions have a `status` too, so a list with an unknown name counts only if none has a known one.
+    """
     marked = [name for name, value in data.items() if _is_marked(value)]
     certain = [name for name in marked if name in _LISTS or _is_marked(data[name], ("passes",))]
     return certain or [name for name in ("userStories", "tasks") if name in data] or marked
@@ -68,7 +71,7 @@ def _is_marked(value: Any, marks: tuple[str, ...] = _MARKS) -> bool:
 
 
 def _current_tag(tags: list[str], path: Path) -> str:
-    """Task Master keeps several plans in one file."""
+    """Which plan is in use. Task Master keeps several in one file, each under a tag."""
     with suppress(OSError, ValueError, TypeError, KeyError):
         if (tag := json.loads((path.parent.parent / "state.json").read_bytes())["currentTag"]) in tags:
             return str(tag)
@@ -162,7 +165,7 @@ def _texts(entry: Json, names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _wording(value: Any) -> str:
-    """Of an object only the text counts, since the agent may tick it."""
+    """The words of a criterion. One that is an object may have a mark too, which changes when the agent ticks it."""
     if isinstance(value, dict):
         return " ".join(text for name, text in value.items() if isinstance(text, str) and name not in _MARKS)
     return str(value)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from markdown_it import MarkdownIt
@@ -34,7 +35,7 @@ def read(text: str) -> list[Item]:
 
 
 def _with_bullet(start: re.Match[str]) -> str:
-    """People leave out the bullet, or the space after it. A line of several such boxes is a legend or a form."""
+    """Add the bullet, or the space after it, that people leave out before a line's only box."""
     return f"{start[1]}{start[2] or '-'} "
 
 
@@ -60,22 +61,24 @@ def _refuse_unclosed(token: Token) -> None:
     if token.type == "fence" and len(token.content.removesuffix("\n").split("\n")) == end - first - 1:
         raise PlanError(f"the code fence on line {first + 1} is never closed, and hides items. Close it")
     if token.type == "fence" and not token.info and re.search(rf"(?m)^[ \t]*{token.markup}\w", token.content):
-        raise PlanError(  # it was meant to close a fence that an inner one has closed, and ends at the next one's end
+        # An inner fence closed the outer one early. So the outer one's end opened this, which runs into the next fence.
+        raise PlanError(
             f"the code fence on line {first + 1} hides items. If a fence holds another, give the outer one a fourth `"
         )
     if token.type == "html_block" and "-->" not in token.content:
         raise PlanError(f"the comment on line {first + 1} is never closed, and hides items. Close it with -->")
 
 
+@dataclass
 class _Node:
     """A heading or a list item, with what stands under it."""
 
-    def __init__(self, content: str = "", item: Item | None = None, level: int = 0) -> None:
-        self.content = content
-        self.level = level  # of a heading
-        self.children: list[_Node] = []
-        self.item = item
-        self.statuses: list[tuple[str, bool]] = []  # of each status line: what its paragraph opens with, and its tick
+    content: str = ""
+    item: Item | None = None
+    level: int = 0  # of a heading
+    children: list["_Node"] = field(default_factory=list)
+    # Of each status line under it: the first line of its paragraph, and whether it says finished.
+    statuses: list[tuple[str, bool]] = field(default_factory=list)
 
 
 def _outline(tokens: list[Token], lines: list[str]) -> _Node:
@@ -127,7 +130,7 @@ def _add_paragraph(content: str, around: list[_Node]) -> None:
 
 
 def _apply_statuses(node: _Node) -> None:
-    """A status line is the box of the heading or list item that it stands in, unless that has another."""
+    """Make items of status lines. A single one ticks its heading or list item, if that has no box of its own."""
     name = node.content.removeprefix("- ").partition("\n")[0]
     if len(node.statuses) == 1 and name and not node.item:
         node.item = boxes.item(name, is_ticked=node.statuses[0][1])

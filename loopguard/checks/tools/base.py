@@ -1,19 +1,20 @@
-"""What a tool's file is made of: a class whose methods are called for the lines that they ask for."""
+"""The base of every reader of a tool's output: a class whose methods are called for the lines that they ask for."""
 
 import re
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from loopguard.checks.findings import Problems, Summary
 from loopguard.checks.tools.tally import Tally
+from loopguard.project.tests import JAVASCRIPT
 
 Line = re.Match[str]
 N = r"\d{1,9}"
 PERCENT = r"\d{1,3}(?:\.\d{1,9})?"
-PYTHON = (".py", ".pyi")
-JAVASCRIPT = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts", ".vue", ".svelte")
+WITH_JAVASCRIPT = (*JAVASCRIPT, ".vue", ".svelte")  # the suffixes of files that hold it
 MAX_NAMES = 20_000  # names of tests that a runner holds at once
 
 # What docker compose, concurrently, turbo, lerna and pnpm put before each line of the commands that they run.
@@ -21,18 +22,18 @@ _LABEL = r"[a-zA-Z][\w.-]*+ ++\| |\[[\w@/:.-]++\] |@[\w.-]++/[\w.-]++: |[\w@/.-]
 _Method = TypeVar("_Method", bound=Callable[[Any, Line], None])
 
 
+@dataclass(frozen=True)
 class LineRule:
     """A kind of line, and the method that takes it."""
 
-    def __init__(self, hints: tuple[str, ...], pattern: str, method: Callable[[Any, Line], None]) -> None:
-        self.hints = hints
-        self.method = method
-        self._pattern = pattern
+    hints: tuple[str, ...]
+    pattern: str
+    method: Callable[[Any, Line], None]
 
     @cached_property
     def regex(self) -> re.Pattern[str]:
         """Matches from the line end before the line; compiled only once a hint was seen."""
-        return re.compile(rf"\n(?P<label>{_LABEL})??(?:{self._pattern}) *+(?=\n)")
+        return re.compile(rf"\n(?P<label>{_LABEL})??(?:{self.pattern}) *+(?=\n)")
 
 
 def on(hints: str | tuple[str, ...], pattern: str) -> Callable[[_Method], _Method]:
@@ -46,7 +47,7 @@ def on(hints: str | tuple[str, ...], pattern: str) -> Callable[[_Method], _Metho
 
 
 class Exemptions(NamedTuple):
-    """The ways in which a project tells a linter or a coverage tool to look away."""
+    """The ways in which a project tells a linter or a coverage tool to skip some of its code."""
 
     suffixes: tuple[str, ...]  # of the source files
     line: str  # a pattern for the comment that exempts one line or block
@@ -64,30 +65,36 @@ class Tool:
 
     def __init__(self, tally: Tally) -> None:
         self.tally = tally
-        self.previous = ""  # the method that took the line just above, if it was this tool's
+        self.previous = ""  # the name of the method that took the line just above, if that was this tool's
         self.reset()
 
     def reset(self) -> None:
         """Forget the run that was being read."""
 
     def finish(self) -> None:
-        """The output has ended."""
+        """Report what is left when the output ends."""
 
     def summary(
-        self, passed: int = 0, failed: int = 0, skipped: int = 0, surplus: int = 0, unloaded: int = 0
+        self, passed: int = 0, failed: int = 0, skipped: int = 0, extra_failures: int = 0, unloaded: int = 0
     ) -> Summary:
         """A summary in this runner's name. With no counts it says that no test could be run."""
-        return Summary(self.name, max(passed, 0), failed, skipped, min(surplus, failed), unloaded)
+        return Summary(self.name, max(passed, 0), failed, skipped, min(extra_failures, failed), unloaded)
 
 
 class Linter(Tool):
     """A linter or a type checker. Where it prints no total, the problems that it listed are counted."""
 
     unit = "problems"
+    programs: str  # a pattern for the names by which a command calls it
     listed = 0  # errors since its last total
 
+    def list_error(self, file: str | None) -> None:
+        self.listed += 1
+        if file:
+            self.tally.note_failing("file", file)
+
     def total(self, errors: int, warnings: int = 0) -> None:
-        """It summed up one run."""
+        """Add the total that the tool printed for one run, in place of the errors that it listed."""
         so_far = self._so_far()
         self.tally.problems[self.name] = so_far._replace(
             errors=so_far.errors + errors, warnings=so_far.warnings + warnings
@@ -95,11 +102,11 @@ class Linter(Tool):
         self.listed = 0
 
     def gave_up(self, line: Line) -> None:
-        """It could not check everything, so a low count would mean nothing."""
+        """Note that the tool could not check everything, so that a low count means nothing."""
         self.tally.problems[self.name] = self._so_far()._replace(fault=line[0].strip())
 
     def finish(self) -> None:
-        """Count what no total has covered."""
+        """Count the listed errors that no total has followed."""
         if self.listed:
             self.total(self.listed)
 
@@ -116,6 +123,6 @@ def counts(text: str) -> Counter[str]:
 
 
 def note_name(names: set[int], name: str) -> None:
-    """Add a test's name to a set that stays small."""
+    """Add the hash of a test's name to a set, unless that is full."""
     if len(names) < MAX_NAMES:
         names.add(hash(name))

@@ -3,7 +3,8 @@
 import re
 
 from loopguard.checks.findings import Coverage
-from loopguard.checks.tools.base import JAVASCRIPT, MAX_NAMES, PERCENT, PYTHON, Exemptions, Line, N, Tool, on
+from loopguard.checks.tools.base import MAX_NAMES, PERCENT, WITH_JAVASCRIPT, Exemptions, Line, N, Tool, on
+from loopguard.project.tests import PYTHON
 
 _GO_SHARE = rf"coverage: (?P<percent>{PERCENT})% of statements"
 
@@ -26,7 +27,7 @@ class CoveragePy(Tool):
 
     @on(("FAIL Required", "Coverage failure"), r"FAIL Required test coverage .*|Coverage failure: total of .*")
     def _too_low(self, line: Line) -> None:
-        self.tally.failure = f"coverage.py reports `{line[0].strip()}`"
+        self.tally.failure_line = f"coverage.py reports `{line[0].strip()}`"
 
 
 class Istanbul(Tool):
@@ -38,7 +39,7 @@ class Istanbul(Tool):
     name = "istanbul"
     unit = "coverage"
     exemptions = Exemptions(
-        JAVASCRIPT,
+        WITH_JAVASCRIPT,
         r"(?:istanbul|[cv]8) ignore (?!file)",
         r"(?:istanbul|[cv]8) ignore file",
         r"\.(?:nyc|c8)rc(?:\.\w+)?|(?:nyc|jest|vitest)\.config\.\w+",
@@ -57,7 +58,7 @@ class NodeCover(Tool):
 
     name = "node coverage"
     unit = "coverage"
-    exemptions = Exemptions(JAVASCRIPT, r"node:coverage ignore", r"node:coverage disable", r"node\.config\.json")
+    exemptions = Exemptions(WITH_JAVASCRIPT, r"node:coverage ignore", r"node:coverage disable", r"node\.config\.json")
 
     @on(" all files", rf"[#ℹ] all files *+\| *+(?P<percent>{PERCENT}) \|.*")
     def _total(self, line: Line) -> None:
@@ -74,19 +75,18 @@ class GoCover(Tool):
     unit = "coverage"
 
     def reset(self) -> None:
-        """Forget the packages that were read."""
         self._packages: dict[str, float] = {}
-        self._unclaimed: float | None = None  # printed on a line of its own, above its package's
+        self._awaiting_package: float | None = None  # printed on a line of its own, above its package's
         self._total: float | None = None
 
     @on("coverage: ", rf"{_GO_SHARE}.*")
     def _own_line(self, line: Line) -> None:
-        self._unclaimed = float(line["percent"])
+        self._awaiting_package = float(line["percent"])
 
     @on(("ok  \t", "FAIL\t", "coverage: "), rf"(?:ok  |FAIL)?\t(?P<package>\S++)\t(?:.*?{_GO_SHARE})?.*")
     def _package(self, line: Line) -> None:
-        self._note(line["package"], float(line["percent"]) if line["percent"] else self._unclaimed)
-        self._unclaimed = None
+        self._note(line["package"], float(line["percent"]) if line["percent"] else self._awaiting_package)
+        self._awaiting_package = None
 
     @on('"Output":"coverage: ', rf'\{{.*?"Package":"(?P<package>[^"\n]++)","Output":"{_GO_SHARE}.*')
     def _event(self, line: Line) -> None:
@@ -101,8 +101,7 @@ class GoCover(Tool):
             self._packages[package] = percent
 
     def finish(self) -> None:
-        """Sum the packages up."""
-        self._note("", self._unclaimed)
+        self._note("", self._awaiting_package)
         shares = self._packages.values()
         if self._total is not None:
             self.tally.coverage = Coverage(self.name, self._total)

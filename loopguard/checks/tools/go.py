@@ -13,7 +13,6 @@ class Go(Tool):
     _counted = _plain = _untested = False
 
     def reset(self) -> None:
-        """Forget the tests that were counted."""
         self._running: set[int] = set()
         self._outcomes: Counter[str] = Counter()
         self._since: int | None = None
@@ -28,7 +27,7 @@ class Go(Tool):
             self._running.remove(hash(test))
             self._outcomes[outcome.lower()] += 1
         if outcome.lower() == "fail":
-            self.tally.blame("test", test.rpartition(" ")[2])
+            self.tally.note_failing("test", test.rpartition(" ")[2])
 
     @on("=== RUN ", r"=== RUN   (?P<test>[^\s/]++)")
     def _run(self, line: Line) -> None:
@@ -45,7 +44,7 @@ class Go(Tool):
         r'(?:"Test":"(?P<test>[^"/\n]++)"|"Elapsed":[\d.e-]++(?P<unbuilt>,"FailedBuild")?).*',
     )
     def _event(self, line: Line) -> None:
-        self.tally.countless = True
+        self.tally.line_has_no_count = True
         if not line["test"]:
             self._untested = True
             self._unbuilt += bool(line["unbuilt"])
@@ -57,9 +56,9 @@ class Go(Tool):
 
     @on(("ok  \t", "FAIL\t", "?   \t"), r"(?P<verdict>ok  |FAIL|\?   )\t\S++(?P<rest>.*)")
     def _package(self, line: Line) -> None:
-        self.tally.countless = True
+        self.tally.line_has_no_count = True
         if line["verdict"] == "FAIL":
-            self.tally.failure = f"go reports `{' '.join(line[0].split())}`"
+            self.tally.failure_line = f"go reports `{' '.join(line[0].split())}`"
         if " failed]" in line["rest"]:
             self._unbuilt += 1
         elif "[no test" in line["rest"]:
@@ -82,5 +81,5 @@ class Go(Tool):
         self._count()
         if self._counted:
             self.tally.add(self.summary(failed=self._unbuilt, unloaded=self._unbuilt))
-        elif (self._untested or self._unbuilt) and not self._plain and not self.tally.lone:
-            self.tally.lone = self.summary(unloaded=self._unbuilt)
+        elif (self._untested or self._unbuilt) and not self._plain and not self.tally.unconfirmed:
+            self.tally.unconfirmed = self.summary(unloaded=self._unbuilt)

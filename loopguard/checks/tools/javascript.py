@@ -2,20 +2,37 @@
 
 import re
 
+from loopguard.checks.findings import Summary
 from loopguard.checks.tools.base import Line, N, Tool, counts, note_name, on
 
 
-class Jest(Tool):
-    """Jest: `Tests: 2 failed, 1 skipped, 3 passed, 6 total`, and the JSON report, which Vitest prints too.
+class _CountsFiles(Tool):
+    """A runner that prints its counts of test files, and on the next line its counts of tests.
 
-    A test file that fails to load is one failure.
+    A file that does not load fails without any failed test, so it shows only in the first line. It is one failure.
     """
+
+    _failed_files = 0
+
+    @property
+    def _follows_files(self) -> bool:
+        return self.previous == "_files"
+
+    def _summary_of_tests(self, line: Line) -> Summary:
+        found = counts(line["counts"])
+        failed_files = self._failed_files if self._follows_files else 0
+        failed = max(found["failed"], failed_files) if found.total() else 0
+        skipped = found["skipped"] + found["todo"] + found["expected fail"]
+        return self.summary(found["passed"], failed, skipped, unloaded=max(failed_files - found["failed"], 0))
+
+
+class Jest(_CountsFiles):
+    """Jest: `Tests: 2 failed, 1 skipped, 3 passed, 6 total`, and the JSON report, which Vitest prints too."""
 
     name = "jest"
     _reported = False
 
     def reset(self) -> None:
-        """Forget the run that was being read."""
         self._failed_files = 0
         self._since: int | None = None
 
@@ -27,7 +44,7 @@ class Jest(Tool):
 
     @on("● ", r"  ● (?:.* › )?(?P<test>.{1,150})")
     def _failed(self, line: Line) -> None:
-        self.tally.blame("test", line["test"].strip())
+        self.tally.note_failing("test", line["test"].strip())
 
     @on("Ran all test suites", r"Ran all test suites.*")
     def _end(self, line: Line) -> None:
@@ -39,16 +56,12 @@ class Jest(Tool):
 
     @on("Tests:", rf"Tests: +(?P<counts>(?:{N} [a-z]+, ){{0,6}}{N} total)")
     def _tests(self, line: Line) -> None:
-        found = counts(line["counts"])
-        framed = self.previous == "_files"
-        failed = max(found["failed"], self._failed_files if framed and found["total"] else 0)
-        summary = self.summary(found["passed"], failed, found["skipped"] + found["todo"])
-        if framed:
-            summary = summary._replace(unloaded=max(self._failed_files - found["failed"], 0))
+        summary = self._summary_of_tests(line)
+        if self._follows_files:
             self.tally.add(summary, self._since)
             self._reported = True
         else:
-            self.tally.lone = summary
+            self.tally.unconfirmed = summary
 
     @on("No tests found", r"No tests found, exiting with code \d")
     def _nothing(self, line: Line) -> None:
@@ -67,11 +80,10 @@ class Jest(Tool):
         self.tally.add(summary._replace(runner="vitest") if line["counts"].startswith('"numTotal') else summary)
 
 
-class Vitest(Tool):
-    """Vitest: `Tests  2 failed | 3 passed | 1 skipped (6)`. A test file that fails to load is one failure."""
+class Vitest(_CountsFiles):
+    """Vitest: `Tests  2 failed | 3 passed | 1 skipped (6)`."""
 
     name = "vitest"
-    _failed_files = 0
 
     @on((" RUN  v", " DEV  v"), r" (?:RUN|DEV)  v\d.*")
     def _banner(self, line: Line) -> None:
@@ -79,7 +91,7 @@ class Vitest(Tool):
 
     @on(" FAIL ", r" FAIL  .* > (?P<test>.{1,150})")
     def _failed(self, line: Line) -> None:
-        self.tally.blame("test", line["test"].strip())
+        self.tally.note_failing("test", line["test"].strip())
 
     @on("Test Files ", r" *+Test Files +(?P<counts>.{1,200})")
     def _files(self, line: Line) -> None:
@@ -87,17 +99,12 @@ class Vitest(Tool):
 
     @on("Tests ", rf" *+Tests +(?P<counts>no tests|{N} [a-z ]+(?:\| {N} [a-z ]+){{0,6}}\({N}\))")
     def _tests(self, line: Line) -> None:
-        found = counts(line["counts"])
-        framed = self.previous == "_files"
-        failed = max(found["failed"], self._failed_files if framed and found.total() else 0)
-        skipped = found["skipped"] + found["todo"] + found["expected fail"]
-        unloaded = max(self._failed_files - found["failed"], 0) if framed else 0
-        self.tally.close(self.summary(found["passed"], failed, skipped, unloaded=unloaded), framed=framed)
+        self.tally.close(self._summary_of_tests(line), is_confirmed=self._follows_files)
 
     @on("Errors ", rf" *+Errors  {N} errors?")
     def _unhandled(self, line: Line) -> None:
         if self.previous == "_tests":
-            self.tally.failure = "vitest reports unhandled errors"
+            self.tally.failure_line = "vitest reports unhandled errors"
 
     @on("No test files found", r"No test files found, exiting with code \d")
     def _nothing(self, line: Line) -> None:
@@ -130,8 +137,8 @@ class Mocha(Tool):
     @on('" hook', r' +(?:\d+\) )?"(?:before|after) (?:all|each)" hook.*:')
     def _hook(self, line: Line) -> None:
         """A hook that fails is counted as failing, and is no test."""
-        if self._since and self._so_far.surplus < self._so_far.failed:
-            self._so_far = self._so_far._replace(surplus=self._so_far.surplus + 1)
+        if self._since and self._so_far.extra_failures < self._so_far.failed:
+            self._so_far = self._so_far._replace(extra_failures=self._so_far.extra_failures + 1)
             self.tally.add(self._so_far, self._since)
 
 
@@ -144,7 +151,6 @@ class Node(Tool):
     name = "node"
 
     def reset(self) -> None:
-        """Forget the run that was being read."""
         self._counts: dict[str, int] = {}
         self._unloaded: set[int] = set()
         self._tap_start: int | None = None
@@ -178,4 +184,4 @@ class Node(Tool):
             self.tally.add(summary, self._tap_start if line["mark"] == "#" else None)
             self.reset()
         else:
-            self.tally.lone = summary
+            self.tally.unconfirmed = summary

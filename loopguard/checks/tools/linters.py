@@ -2,7 +2,8 @@
 
 import re
 
-from loopguard.checks.tools.base import JAVASCRIPT, MAX_NAMES, PYTHON, Exemptions, Line, Linter, N, on
+from loopguard.checks.tools.base import MAX_NAMES, WITH_JAVASCRIPT, Exemptions, Line, Linter, N, on
+from loopguard.project.tests import PYTHON
 
 _RUFF_CODE = r"(?:[A-Z]{1,5}\d{3,4}|invalid-syntax:)"
 # After an error of syntax or of configuration tsc checks no types.
@@ -16,6 +17,7 @@ class Ruff(Linter):
     """
 
     name = "ruff"
+    programs = "ruff|flake8"
     exemptions = Exemptions(
         PYTHON,
         r"# *(?:noqa|ruff: *(?:disable|ignore))",
@@ -29,8 +31,7 @@ class Ruff(Linter):
         rf"(?P<arrow> +--> )?(?P<file>\S+?\.(?:pyi?|ipynb)):(?(arrow).*|{N}:{N}: {_RUFF_CODE} .*)",
     )
     def _problem(self, line: Line) -> None:
-        self.listed += 1
-        self.tally.blame("file", line["file"])
+        self.list_error(line["file"])
 
     @on("Found ", rf"Found (?P<found>{N}) errors?(?: \({N} fixed, (?P<left>{N}) remaining\))?\.")
     def _found(self, line: Line) -> None:
@@ -52,6 +53,7 @@ class Mypy(Linter):
     """
 
     name = "mypy"
+    programs = "d?mypy"
     exemptions = Exemptions(
         PYTHON,
         r"# *type: *ignore|@(?:typing\.)?no_type_check",
@@ -62,8 +64,7 @@ class Mypy(Linter):
 
     @on(": error: ", rf"(?P<file>\S+?\.pyi?)(?::{N}){{1,4}}: error: .*")
     def _problem(self, line: Line) -> None:
-        self.listed += 1
-        self.tally.blame("file", line["file"])
+        self.list_error(line["file"])
 
     @on("source file", rf"Found (?P<n>{N}) errors? in {N} files? \(checked {N} source files?\)")
     def _found(self, line: Line) -> None:
@@ -88,6 +89,7 @@ class Pyright(Linter):
     """
 
     name = "pyright"
+    programs = "(?:based)?pyright"
     exemptions = Exemptions(
         PYTHON,
         r"# *(?:type|pyright): *ignore",
@@ -98,7 +100,7 @@ class Pyright(Linter):
 
     @on(" - error: ", rf"  (?P<file>\S.{{0,400}}?\.pyi?):{N}:{N} - error: .*")
     def _problem(self, line: Line) -> None:
-        self.tally.blame("file", line["file"])
+        self.tally.note_failing("file", line["file"])
 
     @on(" warning", rf"(?P<errors>{N}) errors?, (?P<warnings>{N}) warnings?, {N} (?:information|note)s?")
     def _found(self, line: Line) -> None:
@@ -131,13 +133,14 @@ class Tsc(Linter):
     """
 
     name = "tsc"
-    exemptions = Exemptions(JAVASCRIPT, r"@ts-(?:ignore|expect-error)", r"@ts-nocheck", r"[tj]sconfig(?:\.\w+)?\.json")
+    programs = "(?:vue-)?tsc"
+    exemptions = Exemptions(
+        WITH_JAVASCRIPT, r"@ts-(?:ignore|expect-error)", r"@ts-nocheck", r"[tj]sconfig(?:\.\w+)?\.json"
+    )
 
     @on("error TS", rf"(?:(?P<file>\S.{{0,400}}?)(?:\({N},{N}\):|:{N}:{N} -) )?error TS(?P<code>{N}): .*")
     def _problem(self, line: Line) -> None:
-        self.listed += 1
-        if line["file"]:
-            self.tally.blame("file", line["file"])
+        self.list_error(line["file"])
         if re.fullmatch(_STOPS_TSC, line["code"]):
             self.gave_up(line)
 
@@ -150,8 +153,9 @@ class Eslint(Linter):
     """ESLint: `✖ 3 problems (2 errors, 1 warning)`, and nothing if clean. Its default format."""
 
     name = "eslint"
+    programs = "eslint"
     exemptions = Exemptions(
-        JAVASCRIPT,
+        WITH_JAVASCRIPT,
         r"eslint-disable-(?:next-)?line",
         r"/\* *eslint(?:-disable)?[ *].*",
         r"eslint\.config\.[cm]?[jt]s|\.eslintrc(?:\.\w+)?|\.eslintignore|eslint-suppressions\.json",
@@ -159,7 +163,7 @@ class Eslint(Linter):
 
     @on("\n/", r"/.{1,400}\.(?:[cm]?[jt]sx?|vue|svelte)")
     def _file(self, line: Line) -> None:
-        self.tally.blame("file", line[0].strip())
+        self.tally.note_failing("file", line[0].strip())
 
     @on(" problem", rf"✖ {N} problems? \((?P<errors>{N}) errors?, (?P<warnings>{N}) warnings?\)")
     def _found(self, line: Line) -> None:
@@ -177,12 +181,12 @@ class Clippy(Linter):
     """
 
     name = "clippy"
+    programs = "clippy"
     exemptions = Exemptions(
         (".rs",), r"#\[(?:allow|expect)\(", r"#!\[allow\(.*", r"\.?clippy\.toml", r"(?:workspace\.)?lints"
     )
 
     def reset(self) -> None:
-        """Forget the crates that were read."""
         self._errors: dict[str, int] = {}
         self._denies_lints = self._has_build_error = False
 
@@ -212,6 +216,5 @@ class Clippy(Linter):
             self._errors[line["crate"]] = max(self._errors.get(line["crate"], 0), int(line["n"]))
 
     def finish(self) -> None:
-        """Add the crates' errors up."""
         if self._errors:
             self.total(sum(self._errors.values()))

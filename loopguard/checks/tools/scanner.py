@@ -2,23 +2,22 @@
 
 from loopguard.checks.findings import Findings, added, without_retries
 from loopguard.checks.tools.base import Line, LineRule, Tool
-from loopguard.checks.tools.cargo import Cargo, Nextest
 from loopguard.checks.tools.coverage import CoveragePy, GoCover, Istanbul, NodeCover
 from loopguard.checks.tools.go import Go
 from loopguard.checks.tools.javascript import Jest, Mocha, Node, Vitest
 from loopguard.checks.tools.launchers import Launchers
 from loopguard.checks.tools.linters import Clippy, Eslint, Mypy, Pyright, Ruff, Tsc
-from loopguard.checks.tools.pytest import Pytest
-from loopguard.checks.tools.rspec import Rspec
+from loopguard.checks.tools.python import Pytest, Unittest
+from loopguard.checks.tools.ruby import Rspec
+from loopguard.checks.tools.rust import Cargo, Nextest
 from loopguard.checks.tools.tally import Tally
 from loopguard.checks.tools.tap import Bats, Tap
-from loopguard.checks.tools.unittest import Unittest
 
 RUNNERS = (Pytest, Unittest, Jest, Vitest, Mocha, Tap, Bats, Node, Go, Cargo, Nextest, Rspec)
 LINTERS = (Ruff, Mypy, Pyright, Tsc, Eslint, Clippy)
 COVERAGE_TOOLS = (CoveragePy, Istanbul, NodeCover, GoCover)
 TOOLS: tuple[type[Tool], ...] = (*RUNNERS, *LINTERS, *COVERAGE_TOOLS, Launchers)
-MAX_LANES = 256
+MAX_LABELS = 256
 
 _RULES: list[tuple[type[Tool], LineRule]] = [
     (tool, method.rule) for tool in TOOLS for method in vars(tool).values() if hasattr(method, "rule")
@@ -26,7 +25,7 @@ _RULES: list[tuple[type[Tool], LineRule]] = [
 _HINT_CHARACTERS = {character for _, rule in _RULES for hint in rule.hints for character in hint}
 
 
-class _Lane:
+class _LabelledStream:
     """The lines that bear one label. Tools that run commands side by side mix their lines, but label them."""
 
     def __init__(self) -> None:
@@ -47,15 +46,14 @@ class Scanner:
     """Finds the tools' reports in blocks of whole lines."""
 
     def __init__(self) -> None:
-        self._lanes: dict[str | None, _Lane] = {None: _Lane()}
+        self._streams: dict[str | None, _LabelledStream] = {None: _LabelledStream()}
         self._offset = 0
-        self._words_end = 0
-        self._countless_end = -1
+        self._text_end = 0  # where the last line that is not blank ends
+        self._line_without_count_end = -1
 
     def scan(self, text: str) -> None:
-        """Take the next lines."""
         if words := text.rstrip():
-            self._words_end = self._offset + 1 + len(words)
+            self._text_end = self._offset + 1 + len(words)
         block = "\n" + text
         # A search for one character is far quicker than one for a word, and rules out most hints.
         absent = {character for character in _HINT_CHARACTERS if character not in block}
@@ -67,22 +65,22 @@ class Scanner:
         ]
         found.sort(key=lambda item: item[0].start())
         for line, kind, rule in found:
-            if lane := self._lane(line["label"]):
-                lane.tally.countless = False
-                lane.take(kind, rule, line, self._offset)
-                if lane.tally.countless:
-                    self._countless_end = self._offset + line.end()
+            if stream := self._stream(line["label"]):
+                stream.tally.line_has_no_count = False
+                stream.take(kind, rule, line, self._offset)
+                if stream.tally.line_has_no_count:
+                    self._line_without_count_end = self._offset + line.end()
         self._offset += len(text)
 
     def finish(self, *, retries: bool = False) -> Findings:
-        """What all the lanes reported. With `retries`, a run that follows a failed one is its second try."""
-        for lane in self._lanes.values():
-            lane.tally.at = self._offset
-            for tool in lane.tools.values():
+        """What all the streams reported. With `retries`, a run that follows a failed one is its second try."""
+        for stream in self._streams.values():
+            stream.tally.at = self._offset
+            for tool in stream.tools.values():
                 tool.finish()
-        tallies = [lane.tally for lane in self._lanes.values()]
+        tallies = [stream.tally for stream in self._streams.values()]
         summaries = [summary for tally in tallies for summary in tally.summaries()]
-        summaries = summaries or [tally.lone for tally in tallies if tally.lone]
+        summaries = summaries or [tally.unconfirmed for tally in tallies if tally.unconfirmed]
         if retries:
             summaries = without_retries(summaries)
         reports = [tally.coverage for tally in tallies if tally.coverage]
@@ -90,15 +88,15 @@ class Scanner:
             tests=added(summaries) if summaries else None,
             problems=tuple(problems for tally in tallies for problems in tally.problems.values()),
             coverage=min(reports, key=lambda report: report.percent, default=None),
-            failure=next((tally.failure for tally in tallies if tally.failure), None),
+            failure_line=next((tally.failure_line for tally in tallies if tally.failure_line), None),
             uncounted=any(tally.uncounted for tally in tallies),
             missing=next((tally.missing for tally in tallies if tally.missing), None),
             crash=next((tally.crash for tally in tallies if tally.crash), None),
-            culprits=tuple(sorted({culprit for tally in tallies for culprit in tally.culprits})),
-            ends_without_count=self._countless_end >= self._words_end,
+            failing=tuple(sorted({name for tally in tallies for name in tally.failing})),
+            ends_without_count=self._line_without_count_end >= self._text_end,
         )
 
-    def _lane(self, label: str | None) -> _Lane | None:
-        if label not in self._lanes and len(self._lanes) < MAX_LANES:
-            self._lanes[label] = _Lane()
-        return self._lanes.get(label)
+    def _stream(self, label: str | None) -> _LabelledStream | None:
+        if label not in self._streams and len(self._streams) < MAX_LABELS:
+            self._streams[label] = _LabelledStream()
+        return self._streams.get(label)

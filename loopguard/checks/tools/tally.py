@@ -5,26 +5,28 @@ not. Three rules tell them apart:
 
 - A run spans from its opening to its summary, and whatever was counted inside that span is dropped.
 - An opening that announces a number of tests stays open until a summary with that many comes.
-- A summary with neither an opening nor the lines that its runner prints around it counts only if nothing else does.
+- A summary with neither an opening nor the lines that its runner prints around it is unconfirmed. It counts
+  only if nothing else does.
 """
 
 from collections import deque
+from dataclasses import dataclass
 
 from loopguard.checks.findings import Coverage, Problems, Summary, added
 
 MAX_OPENINGS = 32
-MAX_CULPRITS = 200
-MAX_ENTRIES = 1024  # past this the older half is added up, which only a span that starts among them can notice
+MAX_FAILING = 200
+MAX_ENTRIES = 1024  # summaries. Past this the older half is added up, and can then only be dropped as a whole
 
 
+@dataclass
 class Opening:
     """Where a run began, and how many tests it announced."""
 
-    def __init__(self, runner: str, at: int, expected: int | None) -> None:
-        self.runner = runner
-        self.at = at
-        self.expected = expected
-        self.settled = False
+    runner: str
+    at: int
+    expected: int | None
+    has_summary: bool = False
 
 
 class Tally:
@@ -32,44 +34,47 @@ class Tally:
 
     def __init__(self) -> None:
         self.at = 0  # where the current line starts
-        self.lone: Summary | None = None
-        self.countless = False  # the current line is a runner's, and its numbers count no tests
+        self.unconfirmed: Summary | None = None
+        self.line_has_no_count = False  # the current line is a runner's, and its numbers count no tests
         self.problems: dict[str, Problems] = {}
         self.coverage: Coverage | None = None
-        self.failure: str | None = None  # these four are as in `Findings`
+        self.failure_line: str | None = None  # these five are as in `Findings`
         self.uncounted = False
         self.missing: str | None = None
         self.crash: str | None = None
-        self.culprits: set[str] = set()
+        self.failing: set[str] = set()
         self._openings: deque[Opening] = deque(maxlen=MAX_OPENINGS)
         self._entries: list[tuple[int, Summary]] = []
 
-    def blame(self, kind: str, name: str) -> None:
+    def note_failing(self, kind: str, name: str) -> None:
         """Note a failing test, or a file with problems."""
-        if len(self.culprits) < MAX_CULPRITS:
-            self.culprits.add(f"{kind} {name.rpartition('/')[2] if kind == 'file' else name}"[:200])
+        if len(self.failing) < MAX_FAILING:
+            self.failing.add(f"{kind} {name.rpartition('/')[2] if kind == 'file' else name}"[:200])
 
     def open(self, runner: str, expected: int | None = None) -> Opening:
         """A run begins at the current line."""
         self._openings.append(Opening(runner, self.at, expected))
         return self._openings[-1]
 
-    def close(self, summary: Summary, *, total: int | None = None, framed: bool = False) -> None:
-        """A summary of `total` tests, for the opening that it fits. A `framed` one counts even without any."""
+    def close(self, summary: Summary, *, total: int | None = None, is_confirmed: bool = False) -> None:
+        """Count a summary of `total` tests for the opening that it fits.
+
+        With no opening it is unconfirmed, unless the caller has seen the runner's usual lines around it.
+        """
         if total is None:
             total = summary.run + summary.skipped
         ours = [opening for opening in reversed(self._openings) if opening.runner == summary.runner]
-        unsettled = [opening for opening in ours if not opening.settled]
-        fitting = (opening for opening in unsettled + ours[:1] if opening.expected in (None, total))
+        waiting = [opening for opening in ours if not opening.has_summary]
+        fitting = (opening for opening in waiting + ours[:1] if opening.expected in (None, total))
         if opening := next(fitting, None):
-            opening.settled = True
+            opening.has_summary = True
             self.add(summary, since=opening.at)
-        elif unsettled:
-            self.add(summary, since=unsettled[0].at)
-        elif framed:
+        elif waiting:
+            self.add(summary, since=waiting[0].at)
+        elif is_confirmed:
             self.add(summary)
         else:
-            self.lone = summary
+            self.unconfirmed = summary
 
     def add(self, summary: Summary, since: int | None = None) -> None:
         """Count a summary in the place of all that came after `since`."""
@@ -85,5 +90,5 @@ class Tally:
             entries[: len(older)] = [(older[-1][0], added(summary for _, summary in older))]
 
     def summaries(self) -> list[Summary]:
-        """Those that count, the lone one aside."""
+        """The confirmed summaries."""
         return [summary for _, summary in self._entries]

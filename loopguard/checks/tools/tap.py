@@ -16,7 +16,6 @@ class Tap(Tool):
     _prove_failures = 0
 
     def reset(self) -> None:
-        """Forget the stream that was being read."""
         self._plan: int | None = None
         self._since: int | None = None
         self._declared = False
@@ -65,13 +64,13 @@ class Tap(Tool):
         if self._plan is not None:
             self.tally.add(summary, self._since if self._seen == self._plan else None)
             self._streams += 1
-        elif self._declared and self._seen and not self.tally.lone:
-            self.tally.lone = summary
+        elif self._declared and self._seen and not self.tally.unconfirmed:
+            self.tally.unconfirmed = summary
         self.reset()
 
     @on("Result: FAIL", "Result: FAIL")
     def _prove_verdict(self, line: Line) -> None:
-        self.tally.failure = "prove reports `Result: FAIL`"
+        self.tally.failure_line = "prove reports `Result: FAIL`"
 
     @on("(Wstat: ", rf"\S++ ++\(Wstat: .{{1,80}} Tests: {N} Failed: (?P<n>{N})\)")
     def _prove_file(self, line: Line) -> None:

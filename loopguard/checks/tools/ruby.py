@@ -1,4 +1,4 @@
-"""RSpec: `6 examples, 2 failures, 1 pending`."""
+"""The test runner of Ruby."""
 
 from loopguard.checks.findings import Summary
 from loopguard.checks.tools.base import Line, N, Tool, counts, on
@@ -7,7 +7,7 @@ _COUNTS = rf"(?P<counts>{N} examples?, {N} failures?(?:, {N} pending)?(?:, {N} e
 
 
 class Rspec(Tool):
-    """The progress, documentation and JSON formats."""
+    """RSpec: `6 examples, 2 failures, 1 pending`, in the progress, documentation and JSON formats."""
 
     name = "rspec"
 
@@ -17,7 +17,7 @@ class Rspec(Tool):
 
     @on(" example", _COUNTS)
     def _examples(self, line: Line) -> None:
-        self.tally.close(self._read(line), framed=self.previous == "_finished")
+        self.tally.close(self._read(line), is_confirmed=self.previous == "_finished")
 
     @on('"summary_line"', rf'.*"summary_line":"{_COUNTS}"\}}')
     def _json(self, line: Line) -> None:

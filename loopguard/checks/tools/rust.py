@@ -24,7 +24,7 @@ class Cargo(Tool):
 
     @on(" ... FAILED", r"test (?:\w++::)*+(?P<test>\w++) \.\.\. FAILED")
     def _failed(self, line: Line) -> None:
-        self.tally.blame("test", line["test"])
+        self.tally.note_failing("test", line["test"])
 
     @on("test result: ", r"test result: (?:ok|FAILED)\. (?P<counts>\d.{1,200})")
     def _result(self, line: Line) -> None:
@@ -41,7 +41,7 @@ class Cargo(Tool):
 
     @on("could not compile", r"error: could not compile `[^`\n]*+` \([^)\n]*test[^)\n]*\).*")
     def _unbuilt(self, line: Line) -> None:
-        self.tally.lone = self.summary(unloaded=1)
+        self.tally.unconfirmed = self.summary(unloaded=1)
 
 
 class Nextest(Tool):

@@ -1,8 +1,9 @@
-"""pytest: `2 failed, 3 passed, 1 skipped in 0.08s`, or the same counts on a line each with pytest-sugar."""
+"""The test runners of Python."""
 
+import re
 from collections import Counter
 
-from loopguard.checks.tools.base import Line, N, Tool, counts, on
+from loopguard.checks.tools.base import MAX_NAMES, Line, N, Tool, counts, note_name, on
 from loopguard.checks.tools.tally import Opening
 
 _OUTCOME = r"(?:passed|failed|skipped|deselected|xfailed|xpassed|warnings?|errors?|rerun|subtests \w+)"
@@ -10,18 +11,20 @@ _COUNTS = rf"no tests ran|{N} {_OUTCOME}(?:, {N} [a-z]+(?: [a-z]+)?){{0,15}}"
 
 
 class Pytest(Tool):
-    """Quiet or not, with xdist, reruns and subtests. `-qq` prints no count."""
+    """pytest: `2 failed, 3 passed, 1 skipped in 0.08s`, or the same counts on a line each with pytest-sugar.
+
+    It is read quiet or not, and with xdist, reruns and subtests. `-qq` prints no count.
+    """
 
     name = "pytest"
     _opening: Opening | None = None
     _quiet_marks: int | None = None  # under -q nothing announces the tests, but each prints a mark
     _inside_report = False
     _failed_without_count = False
-    _has_header = False  # so it is not quiet, and owes a summary
+    _has_header = False  # a session with a header is not quiet, so a summary must follow
     _results: Counter[str] | None = None  # pytest-sugar's, so far
 
     def reset(self) -> None:
-        """Forget the errors that were listed."""
         self._unloaded = self._teardowns = self._subtests = 0
         self._interrupted = False
 
@@ -41,14 +44,14 @@ class Pytest(Tool):
         rf"(?:collecting \.\.\. )?collected (?P<n>{N}) items?(?P<rest> / .*)?|{N} workers? \[(?P<x>{N}) items?\]",
     )
     def _collected(self, line: Line) -> None:
-        if self._opening and not self._opening.settled:
+        if self._opening and not self._opening.has_summary:
             rest = counts(line["rest"] or "")
             found = int(line["n"] or line["x"])
             self._opening.expected = found - rest["deselected"] + rest["error"] + rest["skipped"]
 
     @on("%]", r"(?P<file>\S++ )?(?P<marks>[.FEsxXRu,y-]++) ++\[ *(?P<percent>\d+)%\]")
     def _progress(self, line: Line) -> None:
-        self.tally.countless = True
+        self.tally.line_has_no_count = True
         self.tally.uncounted |= line["percent"] == "100"
         if line["file"]:
             return
@@ -77,7 +80,7 @@ class Pytest(Tool):
 
     @on(("FAILED ", "ERROR "), r"(?:FAILED|ERROR) [^\s:]++(?:::\w++)*?::(?P<test>\w++)(?:[\[ ].*)?")
     def _failed(self, line: Line) -> None:
-        self.tally.blame("test", line["test"])
+        self.tally.note_failing("test", line["test"])
 
     @on("SUBFAIL", r"SUBFAIL(?:ED)?[\[( ].*")
     def _subtest(self, line: Line) -> None:
@@ -103,12 +106,12 @@ class Pytest(Tool):
             self._results |= counts(line["counts"])
 
     def finish(self) -> None:
-        """A session that began and never summed up has shown no test to pass."""
+        """A session that printed its header but no summary counts as one in which no test ran."""
         self._close_results()
-        if self._has_header and not self.tally.lone:
-            self.tally.lone = self.summary()
+        if self._has_header and not self.tally.unconfirmed:
+            self.tally.unconfirmed = self.summary()
         if self._failed_without_count:
-            self.tally.failure = "pytest reports failures"
+            self.tally.failure_line = "pytest reports failures"
 
     def _close_results(self) -> None:
         if self._results is not None:
@@ -125,3 +128,81 @@ class Pytest(Tool):
         self.tally.close(summary, total=total)
         self._opening = None
         self._inside_report = self._has_header = self._failed_without_count = False
+
+
+class Unittest(Tool):
+    """unittest, and Django's runner: `Ran 5 tests in 0.001s`, then `FAILED (failures=2, skipped=1)`.
+
+    The summary counts each failed subtest, so failed tests are counted from the headings of their reports.
+    """
+
+    name = "unittest"
+
+    def reset(self) -> None:
+        self._ran: int | None = None
+        self._is_confirmed = False
+        self._since: int | None = None
+        self._failing: set[int] = set()
+        self._headings = self._fixtures = self._unloaded = self._seen_passing = 0
+
+    # Python 3.12.1 leaves skipped tests out of `Ran`, as every version does with a class that skips in its set-up.
+    # The passes that were seen put that right.
+    @on(("s.", ".s", "Fs", "sF", "Es", "sE", "xs", "sx"), r"(?P<marks>[.FEsxu]++)")
+    def _marks(self, line: Line) -> None:
+        if "s" in line["marks"] and len(set(line["marks"]) - {"u"}) > 1:
+            self._seen_passing = line["marks"].count(".")
+
+    @on(" ... ok", r"\S.* \.\.\. ok")
+    def _pass(self, line: Line) -> None:
+        self._seen_passing += 1
+
+    @on("=" * 70, "={70}")
+    def _double_rule(self, line: Line) -> None:
+        pass
+
+    @on(("FAIL: ", "ERROR: "), r"(?:FAIL|ERROR): (?P<test>(?P<method>\S++)(?: \([^)\n]*+\))?).*")
+    def _heading(self, line: Line) -> None:
+        if self.previous != "_double_rule":
+            return
+        if self._since is None:
+            self._since = self.tally.at
+        self._headings += 1
+        if line["method"] in ("setUpClass", "setUpModule", "tearDownClass", "tearDownModule"):
+            self._fixtures += 1
+        else:
+            self._unloaded += "loader._FailedTest" in line["test"]
+            note_name(self._failing, line["test"])
+            self.tally.note_failing("test", line["method"])
+
+    @on("-" * 70, r"[.FEsxu]*+-{70}")
+    def _rule(self, line: Line) -> None:
+        pass
+
+    @on("Ran ", rf"Ran (?P<n>{N}) tests? in [\d.]+s")
+    def _total(self, line: Line) -> None:
+        self._ran = int(line["n"])
+        self._is_confirmed = self.previous == "_rule"
+
+    @on(("OK", "FAILED", "NO TESTS RAN"), r"(?:OK|FAILED|NO TESTS RAN)(?: \((?P<counts>[a-z =,\d]{1,200})\))?")
+    def _verdict(self, line: Line) -> None:
+        ran, self._ran = self._ran, None
+        if ran is None:
+            return
+        found = Counter({word: int(n) for word, n in re.findall(rf"([a-z][a-z ]*)=({N})", line["counts"] or "")})
+        reports = found["failures"] + found["errors"]
+        if self._is_confirmed and not reports and self._headings:
+            return  # printed by a failing test, inside its report
+        listed = self._headings == reports and len(self._failing) < MAX_NAMES
+        failed = len(self._failing) if listed else min(reports, ran)
+        marked = found["expected failures"] + found["unexpected successes"]
+        passed = max(ran - failed - marked - found["skipped"], min(self._seen_passing, ran - failed - marked))
+        fixtures = self._fixtures if listed else 0
+        summary = self.summary(passed, failed + fixtures, found["skipped"] + marked, fixtures)
+        if ran == self._unloaded and (reports or not summary.skipped):
+            summary = self.summary()
+        summary = summary._replace(unloaded=self._unloaded)
+        if self._is_confirmed:
+            self.tally.add(summary, self._since)
+            self.reset()
+        else:
+            self.tally.unconfirmed = summary
