@@ -24,7 +24,7 @@ MAY_IMPORT = {
     "project": {"core", "shell"},
     "checks": {"core", "project", "shell"},
     "gate": {"core", "project", "shell"},
-    "workspace": {"core", "project"},
+    "workspace": {"core", "project", "shell"},
     "metering": {"core"},
     "agents": {"core", "metering", "shell"},
     "relay": {"core", "metering"},

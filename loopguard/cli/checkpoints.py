@@ -17,7 +17,7 @@ from loopguard.core.events import RunStarted
 from loopguard.core.state import RunState
 from loopguard.core.text.words import plural
 from loopguard.errors import UsageError
-from loopguard.project.git import GitError
+from loopguard.project.git import Git, GitError
 from loopguard.store.journal import Reader
 from loopguard.store.latest import latest_run
 from loopguard.store.places import RunFolder, state_root, working_folder
@@ -136,8 +136,8 @@ def _alone_in(run: RunFolder, folder: str) -> Iterator[None]:
 
 def _commit_to_branch(run: RunFolder, started: RunStarted, target: str, timeline: Timeline) -> None:
     """The user takes a worktree's work by merging its branch, so that must hold what was restored."""
-    job, run_program = run.job, timeline.store.run_program
-    worktree = Worktree(run_program, Path(started.folder), started.name, job.worktree, job.path)
+    job, git = run.job, Git(timeline.store.run_program)
+    worktree = Worktree(git, Path(started.folder), started.name, job.worktree, job.path)
     try:
         worktree.commit_restored(f"The files after `loopguard restore {target}`\n\n{OWN_COMMIT}{run.id}\n")
     except (GitError, OSError) as error:

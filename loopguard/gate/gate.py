@@ -1,6 +1,5 @@
 """Judges one tool call at a time: walks what it would run, and shows each command to the patterns and the rules."""
 
-import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,8 +9,9 @@ from typing import Any
 
 from loopguard.gate import launch, rules
 from loopguard.gate.calls import Call, Held, Hold, Process, RefusedCall
+from loopguard.gate.copies import Copies
 from loopguard.gate.launch import powershell
-from loopguard.gate.losses import Copies, Losses
+from loopguard.gate.losses import Losses
 from loopguard.gate.output import printed_by
 from loopguard.gate.patterns import Patterns
 from loopguard.gate.places import Disk, Places
@@ -56,10 +56,9 @@ class Gate:
         try:
             call = Call(tool, args)
             name = call.name(str(self.project or ""))
-            losses = Losses(copies) if copies else None
-            if losses and self.project:
-                losses.note_start(os.path.realpath(self.project))
-            places = Places(self.project, self.protected, losses)
+            if copies:
+                copies.note_first_call()
+            places = Places(self.project, self.protected, Losses(copies) if copies else None)
             Inspection(places, self.ask, self.allow, processes).call(call, cwd)
         except Held as held:
             return Hold(held.kind, held.why, name, isinstance(held, RefusedCall))

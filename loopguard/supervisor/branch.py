@@ -7,15 +7,12 @@ from contextlib import contextmanager
 
 from loopguard.contain import Launch
 from loopguard.core.changes import first_few
-from loopguard.core.events import Notice
 from loopguard.core.text.words import duration, number, shorten, without_escape_codes
 from loopguard.errors import UsageError
 from loopguard.project.git import GitError
 from loopguard.supervisor import unconfirmed_caps
-from loopguard.supervisor.commands import CommandRunner, Watcher, keeper_fault
-from loopguard.supervisor.recorder import Recorder
-from loopguard.supervisor.task import Task
-from loopguard.supervisor.wakeups import Wakeups
+from loopguard.supervisor.commands import Watcher, keeper_fault
+from loopguard.supervisor.context import RunContext
 from loopguard.workspace.repository import OWN_COMMIT
 from loopguard.workspace.worktree import Worktree
 
@@ -33,24 +30,23 @@ class _Tail(Watcher):
 class BranchWork:
     """Keeps the branch up to date. A commit that fails is a warning, and the next one makes up for it."""
 
-    def __init__(self, task: Task, worktree: Worktree, recorder: Recorder) -> None:
-        self._task = task
+    def __init__(self, context: RunContext, worktree: Worktree) -> None:
+        self._context = context
+        self._task = context.task
         self._worktree = worktree
-        self._recorder = recorder
-        self._state = recorder.state
         self._is_staged = False
 
-    def prepare(self, commands: CommandRunner, wakeups: Wakeups) -> Iterator[str]:
+    def prepare(self) -> Iterator[str]:
         """Make the worktree ready, or raise `UsageError`. Yield what the user should know, as it happens."""
         worktree, settings = self._worktree, self._task.settings
         try:
-            if worktree.open() and self._state.started is None:
+            if worktree.open() and self._context.state.started is None:
                 yield f"{worktree.branch} holds work that you have not merged, so this run goes on from it"
             worktree.copy_in(self._named_files())  # first, since `setup` may be one of them
             if settings.setup and worktree.needs_setup(settings.setup):
                 yield f"setting up {worktree.path}"
-                commands.ready()
-                self._set_up(settings.setup, commands, wakeups)
+                self._context.commands.ready()
+                self._set_up(settings.setup)
             patterns = [*settings.protect, *settings.keep_passing]
             protected = worktree.missing_files(patterns) if patterns else []  # such as a new, failing test
             secret = worktree.copy_in([*self._named_files(), *protected])
@@ -58,7 +54,7 @@ class BranchWork:
             ours = (self._task.loaded.file, self._task.failures_file)
             untracked = [name for name in worktree.missing_files(["."]) if self._task.checkout / name not in ours]
         except (GitError, OSError) as error:
-            wakeups.raise_if_interrupted()
+            self._context.wakeups.raise_if_interrupted()
             raise UsageError(f"cannot prepare the worktree {worktree.path}: {error}. Put that right") from None
         if lacking := list(dict.fromkeys([*secret, *untracked])):
             cure = "If the job needs one, `git add` it, or copy it from $LOOPGUARD_CHECKOUT in `setup`"
@@ -72,7 +68,7 @@ class BranchWork:
     def working(self) -> Iterator[None]:
         """Around the loop. At its end, commit the work that no check has followed."""
         candidates = self._task.loaded.candidates
-        with unconfirmed_caps.watching(self._recorder.run.job, candidates):
+        with unconfirmed_caps.watching(self._context.run.job, candidates):
             try:
                 yield
             finally:
@@ -104,7 +100,7 @@ class BranchWork:
         if self._is_staged:
             self._is_staged = False
             with self._warning_on_failure():
-                self._worktree.commit(f"{subject}\n\n{OWN_COMMIT}{self._recorder.run.id}\n")
+                self._worktree.commit(f"{subject}\n\n{OWN_COMMIT}{self._context.run.id}\n")
                 self._worktree.mark_as_no_work()
 
     def _tell_of_users_edits(self) -> None:
@@ -116,7 +112,7 @@ class BranchWork:
                 )
 
     def _subject(self) -> str:
-        cycle = self._state.cycle
+        cycle = self._context.state.cycle
         subject = f"Cycle {cycle.number} of loopguard" if cycle else "Before the first cycle of loopguard"
         if cycle and cycle.measure is not None:
             subject += f": measure {number(cycle.measure)}"
@@ -124,16 +120,16 @@ class BranchWork:
             subject += ": the check passes" if cycle.checked.done else ": the check fails"
         return subject
 
-    def _set_up(self, command: str, commands: CommandRunner, wakeups: Wakeups) -> None:
+    def _set_up(self, command: str) -> None:
         settings, output = self._task.settings, _Tail()
         env = {"LOOPGUARD_CHECKOUT": str(self._task.checkout)}
         launch = Launch(["/bin/sh", "-c", command], env, str(self._task.folder), settings.check_timeout, settings.grace)
         ignored_before = self._worktree.ignored_files()
         with open(os.devnull, "rb") as nothing:
-            outcome = commands.run(launch, nothing.fileno(), output)
+            outcome = self._context.commands.run(launch, nothing.fileno(), output)
         has_failed = bool(outcome.code or outcome.cause)
         self._worktree.after_setup(None if has_failed else command, ignored_before)
-        wakeups.raise_if_interrupted()
+        self._context.wakeups.raise_if_interrupted()
         if outcome.cause == "keeper_died":
             raise keeper_fault(outcome)
         if outcome.cause == "timeout":
@@ -164,4 +160,4 @@ class BranchWork:
             self._warn(f"the latest work is in {worktree.path}, and not yet on {worktree.branch}: {error}")
 
     def _warn(self, text: str) -> None:
-        self._recorder.record(Notice(f"warning: {text}", urgent=True))
+        self._context.warn(text, urgent=True)

@@ -19,7 +19,7 @@ from loopguard.workspace import locks
 if TYPE_CHECKING:
     from loopguard.workspace.timeline import Timeline
 
-_CLOCK_ERROR = 0.05  # seconds between the journal's clock and that of files
+
 _UNRECORDED = 30.0  # the most seconds that a cycle lives after its last record: a quiet spell, and its grace
 
 
@@ -118,7 +118,6 @@ def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], lef
     state, cycle = recorder.state, recorder.state.cycle
     assert cycle is not None
     assert state.started is not None
-    span = (cycle.started_at - _CLOCK_ERROR, _last_possible_write(recorder.run, state))
     seconds = round(state.clock - cycle.started_clock, 3)
     requests = recount(recorder.run.exchange, prices)
     usd = sum(usage.usd or 0 for usage in requests) - (cycle.usd or 0)
@@ -136,4 +135,4 @@ def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], lef
     if cycle.agent:
         recorder.record(events.Undercounted("loopguard died during a cycle, perhaps with a request in flight"))
     ended = events.CycleEnded(None, seconds, detail="loopguard died during it", debris=tuple(leftovers))
-    recorder.record(locks.settle(ended, state.started.folder, span))
+    recorder.record(locks.settle(ended, state.started.folder, recorder.run.path))

@@ -252,7 +252,7 @@ class Supervisor:
         task = Task.of(folder, root, request.name, request.start.command, loaded, once=request.once)
         task = task._replace(is_detached=self._detachment is not None)
         if task.settings.worktree:
-            task = task.in_worktree(job, self._programs.run)
+            task = task.in_worktree(job, Git(self._programs.run))
             os.environ["PWD"] = str(task.folder)  # some agents take their folder from it
         self._find_secrets = task.secret_finder()
         return task

@@ -31,8 +31,8 @@ def start(context: RunContext, begun: Callable[[bytes], None]) -> RunEnded:
     recorder.clock.hold()
     branch = None
     if task.worktree:
-        branch = BranchWork(task, task.worktree, recorder)
-        for words in branch.prepare(commands, wakeups):
+        branch = BranchWork(context, task.worktree)
+        for words in branch.prepare():
             console.say([note(words)], urgent=words.startswith("warning"))
     if refusal := missing_program(task):
         return refusal

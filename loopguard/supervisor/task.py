@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from loopguard.contain import Limits
 from loopguard.contain.disks import Disks
 from loopguard.core.caps import Caps
-from loopguard.core.programs import RunProgram
 from loopguard.core.text.secrets import named_arguments, secrets_in
+from loopguard.project.git import Git
 from loopguard.settings import Loaded, Settings
 from loopguard.settings.environment import dotenv_secrets
 from loopguard.settings.topic import Topic
@@ -49,11 +49,11 @@ class Task(NamedTuple):
             loaded = loaded._replace(settings=_for_one_cycle(loaded))
         return cls(folder, root, name, command, loaded, caps_of(loaded)._replace(once=once), folder)
 
-    def in_worktree(self, job: JobFolder, run_program: RunProgram) -> "Task":
+    def in_worktree(self, job: JobFolder, git: Git) -> "Task":
         """The same task, working in the job's worktree. That is made only once the run starts."""
         from loopguard.workspace.worktree import Worktree
 
-        worktree = Worktree(run_program, self.checkout, self.name, job.worktree, job.path)
+        worktree = Worktree(git, self.checkout, self.name, job.worktree, job.path)
         task = self._replace(folder=worktree.folder, worktree=worktree)
         if self.settings.plan and (in_checkout := Path(self.settings.plan)).is_relative_to(self.checkout):
             plan = str(in_checkout.relative_to(self.checkout))  # a full path would lead past the worktree's copy

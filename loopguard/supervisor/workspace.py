@@ -5,13 +5,14 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cache
 from typing import TYPE_CHECKING
 
 from loopguard.core import guards
 from loopguard.core.events import CHANGES_SHOWN, Checked, CycleEnded, Regressed
 from loopguard.core.programs import RunProgram
+from loopguard.gate import Copies
+from loopguard.project.git import Git
 from loopguard.supervisor import plan_file
 from loopguard.supervisor.protecting import ProtectedPaths
 from loopguard.supervisor.recorder import Recorder
@@ -20,7 +21,6 @@ from loopguard.supervisor.wakeups import Wakeups
 from loopguard.workspace import locks
 
 if TYPE_CHECKING:
-    from loopguard.gate import Copies
     from loopguard.supervisor.checkpointing import Checkpointer
     from loopguard.supervisor.keep_passing import KeepPassing
     from loopguard.workspace.checkpoints import Checkpoints, Look
@@ -42,12 +42,11 @@ class Workspace:
         self._state = recorder.state
         self._run_program = run_program
         self._wakeups = wakeups
-        self._started_at = time.time() - _FILE_CLOCK_LAG
+        self.copies: Copies | None = None  # for the gate, from when the run first has the folder
         self._checkpointer: Checkpointer | None = None
         self._protected = ProtectedPaths(task, recorder, run_program, self._checked_out)
         self._keep_passing: KeepPassing | None = None
         self._is_ours = False
-        self._cycle_began = 0.0  # in the time of files
         self._last_check = (0.0, 0.0)  # from and to, in the time of files
         self._has_unsaved_check = False
         self._work: Checked | None = None  # what the latest cycle changed, until its check
@@ -71,6 +70,8 @@ class Workspace:
         if self._checkpointer:
             self._checkpointer.save_users_work()
             self._wakeups.raise_if_interrupted()
+        if self.copies is None and self._task.settings.gate.enabled:
+            self.copies = Copies(os.path.realpath(self._task.folder), self._unsaved, Git(self._run_program))
 
     def hand_back(self) -> None:
         """From now on, what changes is the user's doing."""
@@ -92,14 +93,14 @@ class Workspace:
     def before_cycle(self) -> None:
         """Make ready to tell what the cycle does."""
         self.take_over()
-        self._cycle_began = time.time() - _FILE_CLOCK_LAG
+        locks.note_before_cycle(str(self._task.folder), self._recorder.run.path)
         self._protect(must_match=True)
 
     def end_cycle(self, ended: CycleEnded) -> None:
         """Undo any tampering, and record the cycle's end."""
         self._has_unsaved_check = False
         self._protected.after_cycle(check_follows=self._state.caps.has_check and not self._wakeups.is_interrupted)
-        self._recorder.record(locks.settle(ended, str(self._task.folder), (self._cycle_began, time.time())))
+        self._recorder.record(locks.settle(ended, str(self._task.folder), self._recorder.run.path))
 
     def save_cycle(self) -> None:
         """Save the cycle's work."""
@@ -129,21 +130,6 @@ class Workspace:
         if self._keep_passing:
             self._keep_passing.confirm(run_check, cache(self._new_lines))
 
-    @cached_property
-    def copies(self) -> "Copies":
-        """What the gate needs in order to hold a call that would destroy something without a copy."""
-        from loopguard.gate import Copies
-        from loopguard.project.generated import is_build_folder, is_generated
-
-        def unsaved(path: str) -> list[str] | None:
-            return self._checkpoints.unsaved(path) if self._checkpoints else None
-
-        def can_be_rebuilt(path: str) -> bool:
-            inside = (str(each) for each in (Path(path), *Path(path).parents) if self._task.folder in each.parents)
-            return any(is_generated(each) or (is_build_folder(each) and os.path.isdir(each)) for each in inside)
-
-        return Copies(unsaved, can_be_rebuilt, self._run_program, self._started_at)
-
     def variables(self) -> dict[str, str]:
         """What keeps `failures.md`, and what a worktree's branch must not hold, out of the agent's `git add -A`."""
         task = self._task
@@ -155,7 +141,9 @@ class Workspace:
         from loopguard.workspace.excludes import ignoring
 
         list_file = self._recorder.run.exchange / "git-excludes"
-        return ignoring(paths, task.folder, list_file, self._run_program, and_unfit_files=task.worktree is not None)
+        return ignoring(
+            paths, task.folder, list_file, Git(self._run_program), and_unfit_files=task.worktree is not None
+        )
 
     def deal_with_regression(self) -> None:
         """After a cycle that made things worse, record what it changed. With `revert`, put the best cycle back."""
@@ -177,6 +165,9 @@ class Workspace:
     @property
     def _checkpoints(self) -> "Checkpoints | None":
         return self._checkpointer.checkpoints if self._checkpointer else None
+
+    def _unsaved(self, path: str) -> list[str] | None:
+        return self._checkpoints.unsaved(path) if self._checkpoints else None
 
     def _new_checkpointer(self) -> "Checkpointer":
         from loopguard.supervisor.checkpointing import Checkpointer

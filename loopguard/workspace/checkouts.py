@@ -8,7 +8,6 @@ import stat
 from collections.abc import Collection
 from pathlib import Path
 
-from loopguard.core.programs import RunProgram
 from loopguard.project.git import Git
 from loopguard.workspace import files
 from loopguard.workspace.contents import id_of_file
@@ -16,13 +15,13 @@ from loopguard.workspace.contents import id_of_file
 _LARGEST_READ = 50 << 20  # a larger file is compared by its size and time
 
 
-def digest(run_program: RunProgram, path: Path, *, with_untracked: bool) -> str:
+def digest(git: Git, path: Path, *, with_untracked: bool) -> str:
     """Equal for equal files, and for submodules with the same commit and the same edits."""
     if not is_repository(path):
         return _file_digest(path)
-    git = Git(run_program, path)
+    git = git.at(path)
     names = sorted(status(git, "normal" if with_untracked else "no"))
-    edits = {name: digest(run_program, path / name, with_untracked=with_untracked) for name in names}
+    edits = {name: digest(git, path / name, with_untracked=with_untracked) for name in names}
     commit = git.text("rev-parse", "--quiet", "--verify", "HEAD", fine=(0, 1))
     return hashlib.sha256(json.dumps([commit, edits]).encode()).hexdigest()
 
@@ -43,21 +42,21 @@ def is_repository(path: Path) -> bool:
     return not path.is_symlink() and os.path.lexists(path / ".git")
 
 
-def empty_submodules(run_program: RunProgram, top: Path) -> list[str]:
+def empty_submodules(git: Git, top: Path) -> list[str]:
     """The submodules of a checkout that have no files."""
     if not (top / ".gitmodules").exists():
         return []
-    rows = Git(run_program, top).fields("ls-files", "-z", "--stage")
+    rows = git.at(top).fields("ls-files", "-z", "--stage")
     names = [row.partition("\t")[2] for row in rows if row.startswith("160000")]
     return [name for name in names if (top / name).is_dir() and not any((top / name).iterdir())]
 
 
-def clone_submodules(run_program: RunProgram, source_top: Path, top: Path) -> list[str]:
+def clone_submodules(git: Git, source_top: Path, top: Path) -> list[str]:
     """Fill empty submodules from those of another checkout, with their edits. That needs no network, and only reads."""
-    names = [name for name in empty_submodules(run_program, top) if is_repository(source_top / name)]
+    names = [name for name in empty_submodules(git, top) if is_repository(source_top / name)]
     for name in names:
         source, target = source_top / name, top / name
-        source_git, git = Git(run_program, source), Git(run_program, target)
+        source_git, git = git.at(source), git.at(target)
         commit = source_git.text("rev-parse", "HEAD")
         git.text("clone", "--quiet", "--shared", "--no-checkout", "--origin=origin", str(source), ".")
         git.text("update-ref", "refs/remotes/checkout/HEAD", commit)
@@ -65,7 +64,7 @@ def clone_submodules(run_program: RunProgram, source_top: Path, top: Path) -> li
         if url := source_git.text("config", "remote.origin.url", fine=(0, 1)):
             git.text("config", "remote.origin.url", url)
         copy_edits(list(status(source_git, "no")), source, target)
-        clone_submodules(run_program, source, target)
+        clone_submodules(git, source, target)
     return names
 
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from loopguard.core.programs import RunProgram
 from loopguard.core.text.secrets import secret_file_patterns
 from loopguard.project.generated import GENERATED_FOLDERS
 from loopguard.project.git import Git, GitError, under_dot_git
@@ -17,7 +16,7 @@ _SETTINGS = "GIT_CONFIG_PARAMETERS"
 
 
 def ignoring(
-    paths: Sequence[Path], folder: Path, list_file: Path, run_program: RunProgram, *, and_unfit_files: bool = False
+    paths: Sequence[Path], folder: Path, list_file: Path, git: Git, *, and_unfit_files: bool = False
 ) -> dict[str, str]:
     """The variables with which git in `folder` ignores the paths, and perhaps secret files and caches, unless tracked.
 
@@ -28,7 +27,7 @@ def ignoring(
     if not (paths or by_name) or not under_dot_git(folder):
         return {}
     try:
-        git = Git(run_program, folder)
+        git = git.at(folder)
         top, git_folder = map(Path, git.text("rev-parse", "--show-toplevel", "--absolute-git-dir").split("\n", 1))
         real = (Path(os.path.realpath(path.parent), path.name) for path in paths)
         patterns = [_pattern(path.relative_to(top)) for path in real if path.is_relative_to(top)]

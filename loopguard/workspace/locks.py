@@ -1,19 +1,23 @@
-"""Lock files in the user's repository. One that a killed git leaves makes every later commit fail."""
+"""Lock files in the user's repository. One that a killed git leaves makes every later commit fail.
+
+A lock is removed only if no live process can own it.
+"""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from loopguard.core.events import CycleEnded
 from loopguard.paths import nearest_git
+from loopguard.shell.model import git_options
+from loopguard.workspace.files import load_json, save_json
 
+_BEFORE_CYCLE = "git-locks.json"  # in the run's folder, so that the next run can settle a cycle that a crash cut off
 _WITH_LOCKS = ("refs", "logs", "modules", "reftable")  # the folders of a git directory that are searched
 # These stay open in pagers and editors. One that refreshes the index holds the lock open while it does.
 _ONLY_READ = {"log", "show", "diff", "grep", "shortlog", "blame", "cat-file", "check-ignore", "fsmonitor--daemon"}
-_START_TIME_ERROR = 2.0  # seconds; a process's start is known only from the time of the boot
 
 
 class Locks(NamedTuple):
@@ -23,39 +27,64 @@ class Locks(NamedTuple):
     kept: tuple[str, ...] = ()
 
 
-def settle(ended: CycleEnded, folder: str, span: tuple[float, float]) -> CycleEnded:
-    """Clear the locks of a cycle that ran in this span of wall time, and add what was found to its end."""
-    was_killed = ended.cut or ended.exit_code is None or ended.debris  # the last are leftovers that were ended
-    removed, kept = clear(folder, span if was_killed else None)
+def note_before_cycle(folder: str, run_folder: Path) -> None:
+    """Note the locks that are there already. They are not the cycle's, so they stay."""
+    if locks := _find(folder, deep=True):
+        save_json(run_folder / _BEFORE_CYCLE, locks)
+    else:
+        (run_folder / _BEFORE_CYCLE).unlink(missing_ok=True)
+
+
+def settle(ended: CycleEnded, folder: str, run_folder: Path) -> CycleEnded:
+    """Clear the locks of a cycle in which loopguard killed something, and add what was found to the cycle's end."""
+    if ended.cut or ended.exit_code is None or ended.debris:  # debris: processes that it left, and that were ended
+        removed, kept = clear(folder, but_for=load_json(run_folder / _BEFORE_CYCLE) or ())
+    else:
+        removed, kept = (), _shown(_find(folder, deep=False), folder)
     words = [f"removed {lock}, which a killed git had left" for lock in removed]
     words += [f"{lock} is still there, so git may be unable to commit" for lock in kept]
     return ended._replace(debris=(*ended.debris, *words), locks=kept)
 
 
-def clear(folder: str, killed_between: tuple[float, float] | None) -> Locks:
-    """Remove each lock that no live process can own, and that was made in a cycle in which loopguard killed something.
-
-    `killed_between` is that cycle's span in wall time, or None after a cycle that ended by itself.
-    """
+def clear(folder: str, but_for: Collection[str] = ()) -> Locks:
+    """Remove the locks of the folder's repository that no live process can own."""
     removed: list[str] = []
     kept: list[str] = []
-    directories = _git_directories(folder)
-    for lock in dict.fromkeys(path for each in directories for path in _locks_in(each, deep=bool(killed_between))):
-        shown = lock.removeprefix(f"{os.path.realpath(folder)}/")
-        try:
-            status = os.lstat(lock)
-            is_ours = killed_between is not None and killed_between[0] <= status.st_mtime <= killed_between[1]
-            # The second look at the file is for an owner that finished meanwhile, and another that took the lock.
-            if is_ours and not _may_be_owned(lock, status, directories) and os.lstat(lock) == status:
-                os.unlink(lock)
-                removed.append(shown)
-            else:
-                kept.append(shown)
-        except FileNotFoundError:
-            continue
-        except OSError:
-            kept.append(shown)
-    return Locks(tuple(removed), tuple(kept))
+    places = _checkouts(_git_directories(folder))
+    for lock in _find(folder, deep=True):
+        with suppress(FileNotFoundError):  # its owner has finished
+            (removed if lock not in but_for and _remove_if_abandoned(lock, places) else kept).append(lock)
+    return Locks(_shown(removed, folder), _shown(kept, folder))
+
+
+def free_index(checkout: Path, git_directory: str) -> bool:
+    """Remove a checkout's `index.lock` if no live process can own it. Say whether the index is free."""
+    try:
+        return _remove_if_abandoned(f"{git_directory}/index.lock", [os.path.realpath(checkout), git_directory])
+    except FileNotFoundError:
+        return True
+
+
+def _remove_if_abandoned(lock: str, places: list[str]) -> bool:
+    try:
+        status = os.lstat(lock)
+        # The second look at the file is for an owner that finished meanwhile, and another that took the lock.
+        if _may_be_owned(lock, status.st_uid, places) or os.lstat(lock) != status:
+            return False
+        os.unlink(lock)
+    except FileNotFoundError:
+        raise
+    except OSError:
+        return False
+    return True
+
+
+def _shown(locks: Iterable[str], folder: str) -> tuple[str, ...]:
+    return tuple(lock.removeprefix(f"{os.path.realpath(folder)}/") for lock in locks)
+
+
+def _find(folder: str, *, deep: bool) -> list[str]:
+    return list(dict.fromkeys(lock for each in _git_directories(folder) for lock in _locks_in(each, deep)))
 
 
 def _git_directories(folder: str) -> list[str]:
@@ -83,19 +112,18 @@ def _locks_in(directory: str, deep: bool) -> Iterator[str]:
             folders[:] = [name for name in folders if name in _WITH_LOCKS]
 
 
-def _may_be_owned(lock: str, status: os.stat_result, directories: list[str]) -> bool:
-    """Git closes its lock while an editor or a hook runs, so any git that was at work in the repository counts."""
+def _may_be_owned(lock: str, owner: int, places: list[str]) -> bool:
+    """Git closes its lock while an editor or a hook runs, so any git that is at work in one of the places counts."""
     import psutil
 
-    places = _checkouts(directories)
     for process in psutil.process_iter():
         could_have_made_it = False
         try:
-            if process.status() == psutil.STATUS_ZOMBIE or process.create_time() > status.st_mtime + _START_TIME_ERROR:
+            if process.status() == psutil.STATUS_ZOMBIE:
                 continue
             is_git = process.name() == "git" or process.name().startswith("git-")
-            could_have_made_it = is_git and process.uids().effective == status.st_uid
-            if is_git and _subcommand(process.cmdline()) not in _ONLY_READ:
+            could_have_made_it = is_git and process.uids().effective == owner
+            if is_git and _ONLY_READ.isdisjoint(git_options(process.cmdline()[1:]).operands[:1]):
                 named = [process.cwd(), *process.cmdline(), process.environ().get("GIT_DIR", "")]
                 if any(f"{place}/" in f"{text}/" for place in places for text in named):
                     return True
@@ -109,14 +137,10 @@ def _may_be_owned(lock: str, status: os.stat_result, directories: list[str]) -> 
     return False
 
 
-def _subcommand(argv: list[str]) -> str:
-    """`log` in `git -C app -c color.ui=never log`."""
-    words = (word for before, word in pairwise(argv) if before not in ("-C", "-c") and not word.startswith("-"))
-    return next(words, "")
-
-
 def _checkouts(directories: list[str]) -> list[str]:
     """The git directories, and every checkout that uses them."""
+    if not directories:
+        return []
     common = Path(directories[-1])
     # A submodule's checkout lies in that of the repository whose `.git` holds its directory.
     places = [*directories, f"{common}/".partition("/.git/")[0].rstrip("/")]

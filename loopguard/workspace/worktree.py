@@ -9,17 +9,15 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
 
-from loopguard.core.programs import RunProgram
 from loopguard.core.text.secrets import is_secret_file
 from loopguard.errors import UsageError
 from loopguard.project.generated import is_generated
 from loopguard.project.git import Git, GitError, under_dot_git
-from loopguard.workspace import checkouts
+from loopguard.workspace import checkouts, locks
 from loopguard.workspace.files import lineage, load_json, save_json
 from loopguard.workspace.repository import OWN_BRANCHES, ignored_by
 
@@ -47,19 +45,18 @@ class _Notes:
 class Worktree:
     """Makes the worktree or finds it again, and commits the work in it. Its methods may raise `GitError`."""
 
-    def __init__(self, run_program: RunProgram, checkout: Path, name: str, path: Path, job_folder: Path) -> None:
+    def __init__(self, git: Git, checkout: Path, name: str, path: Path, job_folder: Path) -> None:
         if not under_dot_git(checkout):
             raise UsageError("--worktree needs a git repository, and this folder is in none. Leave it out, or git init")
-        self._run_program = run_program
         self._notes_file = job_folder / "worktree.json"
         self._notes = _Notes(**load_json(self._notes_file) or {})
         try:
-            where = Git(run_program, checkout).text("rev-parse", "--show-toplevel", "--show-prefix").split("\n")
+            where = git.at(checkout).text("rev-parse", "--show-toplevel", "--show-prefix").split("\n")
         except GitError as error:
             raise UsageError(f"--worktree cannot use this repository: {error}. Put that right") from None
         self._user_top = Path(where[0])
-        self._user_git = Git(run_program, self._user_top, _VARIABLES)
-        self._git = Git(run_program, path, _VARIABLES)
+        self._user_git = git.at(self._user_top, _VARIABLES)
+        self._git = git.at(path, _VARIABLES)
         self.branch = OWN_BRANCHES + (re.sub(r"[^\w-]+", "-", name).strip("-") or "job")
         self.path = path
         self.folder = path.joinpath(*where[1:])  # the job's, which may lie below the top
@@ -100,7 +97,7 @@ class Worktree:
 
     def empty_submodules(self) -> list[str]:
         """The submodules that have no files in the worktree."""
-        return checkouts.empty_submodules(self._run_program, self.path)
+        return checkouts.empty_submodules(self._git, self.path)
 
     def needs_setup(self, command: str) -> bool:
         """Whether this command has yet to succeed on these files."""
@@ -124,7 +121,7 @@ class Worktree:
         """The user's files that are neither tracked, ignored nor in the worktree, from the job's folder."""
         checkout = self._user_top / self.folder.relative_to(self.path)
         listing = ("ls-files", "-z", "--others", "--exclude-standard", "--", *pathspecs)
-        names = Git(self._run_program, checkout).fields(*listing, fine=(0, 128))  # 128: outside the repository
+        names = self._git.at(checkout).fields(*listing, fine=(0, 128))  # 128: outside the repository
         is_cache = _cache_test(checkout)
         return [name for name in names if not is_cache(name) and not os.path.lexists(self.folder / name)]
 
@@ -194,7 +191,7 @@ class Worktree:
         if not self._git.text("diff-index", "--cached", "--name-only", "HEAD", "--"):
             return
         identity = {name: value for name, value in os.environ.items() if re.match("GIT_(AUTHOR|COMMITTER)_", name)}
-        git = Git(self._run_program, self.path, identity)
+        git = self._git.at(self.path, identity)
         settings = ["-c", "gc.auto=0", "-c", "maintenance.auto=false"]
         if not git.text("var", "GIT_COMMITTER_IDENT", fine=(0, 128)):
             settings += ["-c", "user.name=loopguard", "-c", "user.email=loopguard@localhost"]
@@ -274,7 +271,7 @@ class Worktree:
             checkouts.remove_file(self.path / name)  # the user may have deleted it, or may track it now
             del notes.named[name]
         for name in self._unchanged(notes.submodules):
-            if not checkouts.has_unpushed_commits(Git(self._run_program, self.path / name)):
+            if not checkouts.has_unpushed_commits(self._git.at(self.path / name)):
                 shutil.rmtree(self.path / name)
                 del notes.submodules[name]
         self._git.text("reset", "--quiet", "--hard", "--no-recurse-submodules", head)
@@ -284,7 +281,7 @@ class Worktree:
         self.mark_as_no_work()
 
     def _fill_submodules(self) -> None:
-        if names := checkouts.clone_submodules(self._run_program, self._user_top, self.path):
+        if names := checkouts.clone_submodules(self._git, self._user_top, self.path):
             digests = {name: self._digest(self.path / name) for name in names}
             self._notes.submodules |= digests
             self._notes.no_work |= digests
@@ -298,11 +295,11 @@ class Worktree:
             return not _is_fit_to_commit(path)
         if status[1] != "M" or not checkouts.is_repository(path):
             return False
-        git = Git(self._run_program, path)
+        git = self._git.at(path)
         return bool(checkouts.status(git, "normal")) or checkouts.has_unpushed_commits(git)
 
     def _digest(self, path: Path) -> str:
-        return checkouts.digest(self._run_program, path, with_untracked=path.is_relative_to(self.path))
+        return checkouts.digest(self._git, path, with_untracked=path.is_relative_to(self.path))
 
     def _unstage_unfit_files(self) -> list[str]:
         """Undo the agent's `git add` of new files that are never committed. Return those that are its own work."""
@@ -338,7 +335,7 @@ class Worktree:
     def _users_ignored(self, names: list[str]) -> set[str]:
         """Those at which the user has an ignored file. `git merge` writes over such a file without a word."""
         present = [name for name in names if os.path.lexists(self._user_top / name)]
-        return ignored_by(Git(self._run_program, self._user_top), present) if present else set()
+        return ignored_by(self._git.at(self._user_top), present) if present else set()
 
     def _setup_test(self) -> Callable[[str], bool]:
         """A test of whether a file came from `setup`."""
@@ -355,8 +352,8 @@ class Worktree:
         git_folder, head = self._git.text("rev-parse", "--absolute-git-dir", "--symbolic-full-name", "HEAD").split("\n")
         if any(os.path.exists(f"{git_folder}/{name}") for name in ("rebase-merge", "rebase-apply", "MERGE_HEAD")):
             raise GitError("a merge or a rebase is unfinished")
-        with suppress(FileNotFoundError):
-            os.unlink(f"{git_folder}/index.lock")  # of a git that was killed with its cycle
+        if not locks.free_index(self.path, git_folder):
+            raise GitError("another git command is at work in it")
         ref = f"refs/heads/{self.branch}"
         if head != ref:
             if not self.has_branch() or not self._git.text("rev-list", "--max-count=1", ref, "^HEAD"):

@@ -2,14 +2,15 @@
 
 import os
 import subprocess
-import time
 from contextlib import ExitStack
+from copy import copy
 
 import pytest
 
 from loopguard.contain import Helpers
 from loopguard.core.programs import Finished
 from loopguard.gate import Copies, Gate
+from loopguard.project.git import Git
 from loopguard.workspace.contents import LARGEST_FILE
 
 BEFORE = r"""
@@ -46,12 +47,6 @@ def shell(script, folder):
     subprocess.run(["sh", "-ec", script], cwd=folder, check=True, env={"PATH": os.environ["PATH"], **who})
 
 
-def start_of_a_run():
-    began = time.time()
-    time.sleep(0.02)  # files are stamped by a clock that lags by a tick
-    return began
-
-
 @pytest.fixture(scope="module")
 def run_program():
     with ExitStack() as stack:
@@ -59,24 +54,34 @@ def run_program():
 
 
 @pytest.fixture(scope="module")
-def checkout(tmp_path_factory):
+def checkout(tmp_path_factory, run_program):
+    """A folder in the middle of a run, and what the gate noted at its start, with checkpoints and without."""
     folder = tmp_path_factory.mktemp("checkout")
     shell(BEFORE, folder)
-    began = start_of_a_run()
+    noted = {"saved": start_of_a_run(folder, run_program), "unsaved": start_of_a_run(folder, run_program, None)}
     shell(DURING, folder)
-    return folder, began
+    return folder, noted
 
 
-def judging(folder, began, run_program, unsaved=UNSAVED):
+def start_of_a_run(folder, run_program, unsaved=UNSAVED):
     def without_copy(path):
         listed = [f"{folder}/{name}" for name in unsaved]
         below = [each for each in listed if f"{each}/".startswith(f"{path}/")]
         return below or [path for each in listed if path.startswith(f"{each}/")]
 
-    copies = Copies(
-        without_copy if unsaved else lambda _: None, lambda path: "node_modules" in path, run_program, began
-    )
+    return Copies(str(folder), without_copy if unsaved else lambda _: None, Git(run_program))
+
+
+def judging(folder, noted):
+    copies = copy(noted)  # so that no test sees what another has moved or stashed
+    copies.moved, copies.stashed = {}, set()
     return lambda text: Gate(folder).judge("Bash", {"command": text}, str(folder), copies=copies)
+
+
+@pytest.fixture
+def judge(checkout):
+    folder, noted = checkout
+    return judging(folder, noted["saved"])
 
 
 HELD = {
@@ -163,18 +168,19 @@ def lines(text):
 
 
 @pytest.mark.parametrize(("named", "text"), [(named, text) for named in HELD for text in lines(HELD[named])])
-def test_held(checkout, run_program, named, text):
-    hold = judging(*checkout, run_program)(text)
+def test_held(judge, named, text):
+    hold = judge(text)
     assert hold and hold.kind == "irreversible" and named in hold.why
 
 
 @pytest.mark.parametrize("text", lines(PASSED))
-def test_passed(checkout, run_program, text):
-    assert judging(*checkout, run_program)(text) is None
+def test_passed(judge, text):
+    assert judge(text) is None
 
 
-def test_where_there_are_no_checkpoints_only_git_holds_a_copy(checkout, run_program):
-    judge = judging(*checkout, run_program, unsaved=None)
+def test_where_there_are_no_checkpoints_only_git_holds_a_copy(checkout):
+    folder, noted = checkout
+    judge = judging(folder, noted["unsaved"])
     for text in ("rm .env", "rm notes.txt", "rm -r src", "git clean -fd", "git checkout src"):
         assert "no copy" in judge(text).why, text
     assert judge("rm src/a.py scratch.txt; rm -rf node_modules; echo 2 > notes.txt; git clean -f scratch.txt") is None
@@ -182,7 +188,7 @@ def test_where_there_are_no_checkpoints_only_git_holds_a_copy(checkout, run_prog
 
 def test_without_checkpoints_the_agents_edits_are_told_from_the_users(tmp_path, run_program):
     shell("git init -q; echo 1 | tee a b c; git add .; git commit -qm start; echo 2 | tee b notes", tmp_path)
-    judge = judging(tmp_path, start_of_a_run(), run_program, unsaved=None)
+    judge = judging(tmp_path, start_of_a_run(tmp_path, run_program, unsaved=None))
     assert judge("ls") is None
     shell("echo 3 >> a; for name in b notes; do echo 3 | cat $name - > new; mv new $name; done", tmp_path)
     assert judge("git checkout -- a c; git restore a; rm a") is None
@@ -192,7 +198,7 @@ def test_without_checkpoints_the_agents_edits_are_told_from_the_users(tmp_path, 
 
 def test_the_agents_own_stash_and_what_it_moved_in_an_earlier_call(tmp_path, run_program):
     shell("git init -q; mkdir data; echo 1 > data/a; echo 1 > b; git add b; git commit -qm start", tmp_path)
-    judge = judging(tmp_path, start_of_a_run(), run_program, unsaved=["data"])
+    judge = judging(tmp_path, start_of_a_run(tmp_path, run_program, unsaved=["data"]))
     shell("echo 2 > b; git stash -q", tmp_path)
     assert judge("git stash drop") is None
     assert judge("mv data old") is None
@@ -207,7 +213,7 @@ def test_without_checkpoints_a_stash_of_the_users_work_is_its_only_copy(tmp_path
     shell(
         "git init -q; echo 1 | tee a b; git add .; git commit -qm start; mkdir notes; echo 2 | tee b notes/n", tmp_path
     )
-    judge = judging(tmp_path, start_of_a_run(), run_program, unsaved=None)
+    judge = judging(tmp_path, start_of_a_run(tmp_path, run_program, unsaved=None))
     assert judge(stash if is_seen else "ls") is None
     shell(f"{stash}; echo 3 > a; git stash -- a", tmp_path)
     assert judge("git stash drop") is None
@@ -229,8 +235,34 @@ def test_under_once_the_agent_may_delete_what_its_script_made_but_not_the_users_
 
 
 def test_a_git_that_hangs_is_no_proof_of_a_copy(checkout):
-    judge = judging(*checkout, lambda *_, **__: Finished(124, b"", b"", "took more than 20s, and was ended"))
-    assert "could not tell" in judge("git clean -fdx").why
+    folder, _ = checkout
+    noted = start_of_a_run(folder, lambda *_, **__: Finished(124, b"", b"", "took more than 20s, and was ended"))
+    assert "could not tell" in judging(folder, noted)("git clean -fdx").why
+
+
+def test_the_gate_runs_no_hook_of_the_repository(tmp_path, run_program):
+    hook = "printf '#!/bin/sh\\ntouch ran' > .git/spy; chmod +x .git/spy; git config core.fsmonitor .git/spy"
+    shell(f"git init -q; echo 1 > a; git add a; git commit -qm start; echo 2 > a; {hook}", tmp_path)
+    judge = judging(tmp_path, start_of_a_run(tmp_path, run_program, unsaved=None))
+    assert "no copy" in judge("git reset --hard").why
+    assert not (tmp_path / "ran").exists()
+    shell("git status", tmp_path)
+    assert (tmp_path / "ran").exists()
+
+
+def test_whose_a_file_or_a_commit_is_does_not_follow_from_its_time(tmp_path, run_program):
+    def branch(name, date):
+        return f"git branch {name} $(GIT_COMMITTER_DATE={date}T00:00:00 git commit-tree -p @ -m {name} @^{{tree}})"
+
+    folder = tmp_path / "app"
+    shell("git init -q app; git -C app commit -q --allow-empty -m start", tmp_path)
+    shell(f"echo 1 | tee notes draft; {branch('users', '2090-01-01')}", folder)
+    judge = judging(folder, start_of_a_run(folder, run_program, unsaved=None))
+    shell(f"cp notes new; mv new notes; mv draft moved; {branch('agents', '2001-01-01')}", folder)
+    shell("git worktree add -q --detach ../trial; echo 1 > ../trial/made", folder)
+    for text in ("git branch -D users", "rm notes", "rm moved"):
+        assert "before the run" in judge(text).why, text
+    assert judge("git branch -D agents; git worktree remove --force ../trial") is None
 
 
 def test_a_run_tells_the_gate_what_its_checkpoints_lack(job):

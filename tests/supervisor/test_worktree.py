@@ -199,6 +199,23 @@ def test_an_unfinished_merge_is_told_and_loses_nothing(repo):
     assert repo.run(*COUNT, "--target", "2", command=STEP).summary["cycles"] == 1
 
 
+def test_the_users_commit_in_the_worktree_keeps_its_lock_when_a_run_starts(repo):
+    worktree = repo.run(*COUNT, "--target", "1", command=STEP).summary["worktree"]
+    Path(worktree, "notes").write_text("mine\n")
+    editor = f"echo > {repo.root}/editing; until [ -e {repo.root}/saved ]; do sleep 0.05; done; echo Mine >"
+    commit = repo.popen(["git", "-C", worktree, "commit", "-qa"], env={"GIT_EDITOR": editor})
+    try:
+        repo.wait_for("../editing")
+        assert "another git command" in repo.run(*COUNT, "--target", "2", command=STEP).stderr
+    finally:
+        (repo.root / "saved").touch()
+    assert commit.finish().code == 0
+    assert repo.git("log", "-1", "--format=%s", "loopguard/default") == "Mine\n"
+    repo.write(f".git/worktrees/{Path(worktree).name}/index.lock", "")  # one that nobody owns is no obstacle
+    assert repo.run(*COUNT, "--target", "3", command=STEP).code == 0
+    assert repo.git("show", "loopguard/default:count", "loopguard/default:notes") == "3\nmine\n"
+
+
 def test_a_cap_raised_in_the_checkout_during_a_run_waits_for_a_person(repo):
     repo.write("tetos.toml", "turns = 1\n")
     assert repo.run(*COUNT, command=f"{STEP}; echo 'turns = 2' > {repo.folder}/tetos.toml").verdict == (2, "turns")

@@ -2,10 +2,10 @@
 
 import os
 import subprocess
-import time
 
 import pytest
 
+from loopguard.core.events import CycleEnded
 from loopguard.workspace import locks
 from tests.support.waiting import wait_for
 
@@ -19,10 +19,6 @@ def repository(job):
     return job.folder
 
 
-def now():
-    return (time.time() - 5, time.time() + 5)
-
-
 @pytest.mark.parametrize("flags", [(), ("--no-checkpoint",)])
 def test_a_lock_that_the_kill_left_is_removed_and_the_next_cycle_commits(job, repository, flags):
     killed = "echo more >> a; GIT_EDITOR='kill -KILL $PPID #' git commit -qa; test -e .git/index.lock && sleep 60"
@@ -34,7 +30,6 @@ def test_a_lock_that_the_kill_left_is_removed_and_the_next_cycle_commits(job, re
 
 def test_a_lock_from_before_the_cycle_stays_and_is_named_on_the_card(job, repository):
     job.write(".git/index.lock", "")
-    os.utime(repository / ".git" / "index.lock", (time.time() - 60,) * 2)
     run = job.run("--turns", "1", "--timeout", "0.3s", "--quiet", command="sleep 60")
     assert (repository / ".git" / "index.lock").exists()
     assert ".git/index.lock" in run.stderr.partition("loopguard: stopped")[2]
@@ -56,7 +51,7 @@ def test_the_users_commit_keeps_its_lock_while_their_editor_is_open(job, reposit
     with subprocess.Popen(["git", "commit", "-qa"], cwd=repository, env=env) as commit:
         try:
             wait_for((tmp_path / "editing").exists)
-            assert locks.clear(str(repository), now()) == ((), (".git/index.lock",))
+            assert locks.clear(str(repository)) == ((), (".git/index.lock",))
         finally:
             (tmp_path / "saved").touch()
     assert commit.returncode == 0
@@ -66,12 +61,12 @@ def test_a_git_that_only_reads_for_an_editor_owns_no_lock(repository):
     reader = ["git", "-C", repository, "-c", "core.quotePath=false", "cat-file", "--batch"]
     with subprocess.Popen(reader, stdin=subprocess.PIPE):
         (repository / ".git" / "index.lock").touch()
-        assert locks.clear(str(repository), now()) == ((".git/index.lock",), ())
+        assert locks.clear(str(repository)) == ((".git/index.lock",), ())
 
 
 def test_a_lock_that_a_program_holds_open_stays(repository):
     with open(repository / ".git" / "index.lock", "w"):
-        assert locks.clear(str(repository), now()).removed == ()
+        assert locks.clear(str(repository)).removed == ()
 
 
 def test_a_worktrees_locks_and_those_of_refs_are_found_but_not_after_a_clean_end(repository, tmp_path):
@@ -80,5 +75,6 @@ def test_a_worktrees_locks_and_those_of_refs_are_found_but_not_after_a_clean_end
     made = [repository / ".git" / path for path in ("worktrees/tree/index.lock", "refs/heads/tree.lock")]
     for lock in made:
         lock.touch()
-    assert locks.clear(str(tree), None).removed == ()
-    assert locks.clear(str(tree), now()) == (tuple(map(str, made)), ())
+    locks.settle(CycleEnded(0, 1.0), str(tree), tmp_path)
+    assert all(lock.exists() for lock in made)
+    assert locks.clear(str(tree)) == (tuple(map(str, made)), ())

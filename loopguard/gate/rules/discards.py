@@ -30,7 +30,9 @@ def _clean(losses: Losses, folder: str, args: list[str]) -> None:
         return
     flags = [name for name, _ in options.given if name in ("-d", "-x", "-X", "-f", "--force")]
     flags += [f"--exclude={pattern}" for pattern in options.values("-e --exclude")]
-    for line in losses.git(folder, "clean", "--dry-run", *flags, "--", *_pathspecs(options.operands)).split("\n"):
+    for line in losses.copies.git(folder, "clean", "--dry-run", *flags, "--", *_pathspecs(options.operands)).split(
+        "\n"
+    ):
         if line.startswith(_WOULD_REMOVE):
             name = _unquoted(line.removeprefix(_WOULD_REMOVE))
             losses.destroy(os.path.normpath(os.path.join(folder, name)), "deletes")
@@ -65,7 +67,7 @@ def _remove(losses: Losses, folder: str, args: list[str]) -> None:
 
 
 def _discard_edits(losses: Losses, folder: str, pathspecs: list[str], *, in_submodules: bool) -> None:
-    for path in losses.edited_files(folder, *_pathspecs(pathspecs)):
+    for path in losses.copies.edited_files(folder, *_pathspecs(pathspecs)):
         if os.path.isfile(path):
             losses.destroy(path, "discards the edits to")
         elif in_submodules and os.path.exists(os.path.join(path, ".git")):
@@ -79,7 +81,7 @@ def _remove_checkouts(losses: Losses, folder: str, args: list[str]) -> None:
         return
     names = options.operands[1:]
     if options.has("--all") or names == ["."]:
-        entries = losses.git(folder, "ls-files", "--stage", "-z").split("\0")
+        entries = losses.copies.git(folder, "ls-files", "--stage", "-z").split("\0")
         names = [entry.partition("\t")[2] for entry in entries if entry.startswith("160000")]
     for name in names:
         losses.delete(os.path.normpath(os.path.join(folder, name)))
@@ -101,7 +103,7 @@ def _stash(losses: Losses, folder: str, args: list[str]) -> None:
         elif options.has("-u --include-untracked"):
             listed = ["-unormal"]
         pathspecs = _pathspecs(operands) if action == "push" else []  # `save` takes a message
-        if paths := losses.edited_files(folder, *pathspecs, options=listed):  # else git stashes nothing
+        if paths := losses.copies.edited_files(folder, *pathspecs, options=listed):  # else git stashes nothing
             losses.stash(folder, paths)
 
 
@@ -134,12 +136,12 @@ def _delete_refs(losses: Losses, folder: str, names: list[str]) -> None:
     if not names:
         return
     patterns = [name.replace(UNKNOWN, "*").replace("/*", "/**/*") for name in names]
-    listed = losses.git(folder, "for-each-ref", "--format=%(HEAD)%(refname)", "--", *patterns).splitlines()
+    listed = losses.copies.git(folder, "for-each-ref", "--format=%(HEAD)%(refname)", "--", *patterns).splitlines()
     refs = [line[1:] for line in listed if not line.startswith("*")]  # git keeps the current branch
     losses.deleted_refs += refs
     others = [*(f"--exclude={ref}" for ref in losses.deleted_refs), "--all"]
     for ref in refs:
-        if losses.has_old_commit(folder, ref, "--not", *others):
+        if losses.copies.has_old_commit(folder, ref, "--not", *others):
             name = ref.split("/", 2)[-1]
             raise Held(f"it deletes {name}, whose commits are from before the run and on no other branch")
 
