@@ -11,7 +11,7 @@ from loopguard.cli.common import DEFAULT_JOB, JobName, argument, job_here, switc
 from loopguard.cli.flags import SettingsRequest, take_ask_via, with_settings_flags
 from loopguard.errors import UsageError
 from loopguard.store.latest import Start, load_start
-from loopguard.supervisor.job import Invocation
+from loopguard.supervisor.task import Invocation
 
 RUN_EPILOG = r"""Examples:
 

@@ -17,14 +17,13 @@ from tempfile import TemporaryFile
 from typing import IO
 
 from loopguard.cli.flags import SettingsRequest
-from loopguard.contain import logout
-from loopguard.contain.own_process import hide
+from loopguard.contain.own_process import hide, logout_danger, way_past_logout
 from loopguard.errors import UsageError
 from loopguard.settings import Loaded, flag_names
 from loopguard.settings.topic import VARIABLE
 from loopguard.store.latest import Start
-from loopguard.supervisor.job import Invocation, Supervisor
-from loopguard.supervisor.person.detaching import Detachment
+from loopguard.supervisor.job import run_job
+from loopguard.supervisor.task import Detachment, Invocation
 
 # Agents and other programs have flags of these names too, so finding one after -- is no sign of a mistake.
 _COMMON_FLAGS = {"--json", "--quiet", "--config", "--name", "--agent", "--prompt", "--set", "--target", "--progress"}
@@ -64,7 +63,7 @@ def supervise(invocation: Invocation, detachment: Detachment | None = None) -> i
         loaded = loaded._replace(warnings=(*loaded.warnings, *no_effect, *lost, *_misplaced_flags(start.command)))
         return loaded.for_an_absent_user() if detachment else loaded
 
-    return Supervisor(invocation._replace(start=start), load, detachment).run()
+    return run_job(invocation._replace(start=start), load, detachment)
 
 
 def _misplaced_flags(command: list[str]) -> list[str]:
@@ -78,7 +77,7 @@ def _misplaced_flags(command: list[str]) -> list[str]:
 
 def detach(invocation: Invocation) -> int:
     """Start the run in the background. Return 0 once it has begun, or the code of its refusal."""
-    way_out = logout.way_out()
+    way_out = way_past_logout()
     for prefix in ([way_out] if way_out else []) + [[]]:
         with TemporaryFile() as stdout, TemporaryFile() as stderr:
             code = _start_in_background(prefix, invocation, stdout, stderr)
@@ -104,7 +103,7 @@ def background(args: list[str]) -> int:
         with peer, suppress(OSError):  # the run goes on, also if nobody waits for it any more
             peer.sendall(_BEGUN)
 
-    return supervise(Invocation(Start(*start), *rest), Detachment(release, logout.danger()))
+    return supervise(Invocation(Start(*start), *rest), Detachment(release, logout_danger()))
 
 
 def _start_in_background(prefix: list[str], invocation: Invocation, stdout: IO[bytes], stderr: IO[bytes]) -> int | None:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from typing import NamedTuple
 
 from loopguard.checks.check import Check
 from loopguard.checks.outcome import Streams
@@ -11,10 +10,8 @@ from loopguard.contain import Exit, Launch
 from loopguard.core.events import Checked
 from loopguard.core.progress.evidence import Evidence
 from loopguard.errors import UsageError
-from loopguard.project.git import Git
-from loopguard.supervisor.commands import CommandRunner, Watcher, keeper_fault
-from loopguard.supervisor.task import Task
-from loopguard.supervisor.wakeups import Wakeups
+from loopguard.supervisor.commands import Watcher, keeper_fault
+from loopguard.supervisor.context import RunContext
 
 
 class _Collector(Watcher):
@@ -26,34 +23,25 @@ class _Collector(Watcher):
         self._take(stream, data)
 
 
-class Checker(NamedTuple):
-    """The checks of one job."""
+def check(context: RunContext, evidence: Evidence, seen: Checked, cycle: int) -> Checked:
+    """Add what `progress` and `done` show to what is `seen` of the files."""
 
-    task: Task
-    commands: CommandRunner
-    git: Git
-    wakeups: Wakeups
+    def execute(line: InstrumentedLine, streams: Streams) -> tuple[int, str | None, float]:
+        ended = _run(context, line.script, cycle, _Collector(streams.take, merges_streams=not line.stages))
+        return ended.code, ended.cause, ended.seconds
 
-    def check(self, evidence: Evidence, seen: Checked, cycle: int) -> Checked:
-        """Add what `progress` and `done` show to what is `seen` of the tree."""
+    return Check(context.task.folder, context.git, evidence, execute, seen, is_first=cycle == 0).run()
 
-        def execute(line: InstrumentedLine, streams: Streams) -> tuple[int, str | None, float]:
-            collector = _Collector(streams.take, merges_streams=not line.stages)
-            ended = self._run(line.script, cycle, collector)
-            return ended.code, ended.cause, ended.seconds
 
-        return Check(self.task.folder, self.git, evidence, execute, seen, is_first=cycle == 0).run()
-
-    def _run(self, command: str, cycle: int, collector: _Collector) -> Exit:
-        settings = self.task.settings
-        env = {"LOOPGUARD_CYCLE": str(cycle)}
-        launch = Launch(["/bin/sh", "-c", command], env, str(self.task.folder), settings.check_timeout, settings.grace)
-        with open(os.devnull, "rb", buffering=0) as file:
-            outcome = self.commands.run(launch, file.fileno(), collector)
-        if outcome.cause == "requested":
-            self.wakeups.raise_if_interrupted()
-        if outcome.cause == "keeper_died":
-            raise keeper_fault(outcome)
-        if outcome.cause == "cannot_run":
-            raise UsageError(outcome.detail)
-        return outcome
+def _run(context: RunContext, script: str, cycle: int, collector: _Collector) -> Exit:
+    settings, env = context.settings, {"LOOPGUARD_CYCLE": str(cycle)}
+    launch = Launch(["/bin/sh", "-c", script], env, str(context.task.folder), settings.check_timeout, settings.grace)
+    with open(os.devnull, "rb", buffering=0) as file:
+        outcome = context.commands.run(launch, file.fileno(), collector)
+    if outcome.cause == "requested":
+        context.wakeups.raise_if_interrupted()
+    if outcome.cause == "keeper_died":
+        raise keeper_fault(outcome)
+    if outcome.cause == "cannot_run":
+        raise UsageError(outcome.detail)
+    return outcome

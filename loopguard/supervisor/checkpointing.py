@@ -49,8 +49,7 @@ class Checkpointer:
             self._warn(obstacle)
             return
         self.checkpoints = Checkpoints(self._folder, self._timeline, own, stay_responsive)
-        find_other_secrets = recorder.find_secrets
-        recorder.find_secrets = lambda: self._secrets_in_subfolders() | dict(find_other_secrets())
+        recorder.mask_secrets_from(self._secrets_in_subfolders)
         if self._saves:
             with self._faults_as_warnings("the checkpoints of the earlier version cannot be read"):
                 released.migrate(self._timeline, self._folder)

@@ -10,6 +10,7 @@ from loopguard.contain.helpers import Helpers, Program
 from loopguard.contain.pump import Pump, Receiver
 from loopguard.core.stops import out_of_disk
 from loopguard.errors import UsageError
+from loopguard.store.places import RunFolder
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Interrupted, Wakeups
 from loopguard.suspension import running_time
@@ -64,12 +65,11 @@ class HelperPrograms(Helpers):
 class CommandRunner:
     """Runs the user's commands, one at a time. It replaces the keeper before the life of its scope runs out."""
 
-    def __init__(self, task: Task, run_id: str, trace: Path | None, programs: HelperPrograms, wakeups: Wakeups) -> None:
+    def __init__(self, task: Task, run: RunFolder, programs: HelperPrograms, wakeups: Wakeups) -> None:
         self.disks = task.disks()
         self._limits = task.limits()
         self._time_for_questions = task.time_for_questions
-        self._run_id = run_id
-        self._trace = trace
+        self._run = run
         self._programs = programs
         self._wakeups = wakeups
         self._command = task.command
@@ -110,7 +110,7 @@ class CommandRunner:
             self._keeper_started = time.monotonic()
             trial = partial(self._programs.run, spares_daemons=True)
             try:
-                self._keeper = Keeper(self._limits, self._run_id, self._trace, self._command, trial)
+                self._keeper = Keeper(self._limits, self._run.id, self._run.trace, self._command, trial)
             except UsageError:
                 self._wakeups.raise_if_interrupted()  # a trial that a signal ended says nothing of the machine
                 raise

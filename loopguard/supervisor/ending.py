@@ -1,60 +1,89 @@
 """Everything that tells of a run's end: the row in `failures.md`, the notification, the card and the JSON."""
 
+import errno
 import json
 import os
+import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from loopguard.core.events import RunEnded
-from loopguard.core.reasons import is_bad_stop
+from loopguard.core.reasons import is_bad_stop, stop
 from loopguard.core.state import RunState
-from loopguard.supervisor.person.notify import Notifier
+from loopguard.errors import UsageError
+from loopguard.store.places import state_root, unwritable
+from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.recorder import Recorder
+from loopguard.supervisor.task import Task
+from loopguard.supervisor.wakeups import Interrupted, Wakeups
 from loopguard.terminal.console import Console
-from loopguard.views.card import card
+from loopguard.views import notifications
+from loopguard.views.card import addition, card
 from loopguard.views.narration import note
 from loopguard.views.summary import summary
 
 _PATIENCE = 60.0  # seconds for a reader to take the last lines
 
 
-def notify_stop(state: RunState, failures_file: Path | None, notifier: Notifier) -> list[str]:
-    """Add the row and send the notification. Return warnings, since neither may change the exit code."""
-    ended = state.ended
-    assert ended is not None
-    warnings = []
-    if failures_file and (ended.reason == "human" or is_bad_stop(ended, had_check=state.caps.has_goal)):
-        from loopguard.views.card import addition
+@dataclass
+class Ending:
+    """What the last words will need. The job fills it in as far as it gets, since it may end at any step."""
 
+    console: Console
+    wakeups: Wakeups
+    task: Task | None = None
+    context: RunContext | None = None  # of the run that this process supervises
+    state: RunState = field(default_factory=RunState)  # of the run that the card tells of
+    warnings: list[str] = field(default_factory=list)
+
+    def of(self, work: Callable[[], RunEnded]) -> RunEnded:
+        """Do some work, and turn whatever it raises into an end with a reason."""
         try:
-            with failures_file.open("a+", encoding="utf-8", errors="replace") as file:
-                file.seek(0)
-                file.write(addition(file.read(), ended, state))
-        except OSError as error:
-            warnings.append(f"this stop is not in {failures_file}: {error.strerror}. Set `failures_file` to another")
-    notifier.send(summary(state))
-    if notifier.topic:
-        from loopguard.views import notifications
+            return work()
+        except Interrupted as interruption:
+            return interruption.ended
+        except UsageError as error:
+            return stop("error", str(error))
+        except Exception as error:
+            if isinstance(error, OSError) and _is_about_the_state(error):
+                return stop("error", str(unwritable(error)))
+            return stop("error", own_fault(error, self.context.recorder if self.context else None))
 
-        notifier.publish(notifications.ending(state))
-    return warnings
+    def announce(self, context: RunContext, ended: RunEnded) -> None:
+        """Add the row to `failures.md`, and send the notification. Neither may change the exit code."""
+        state, path = context.state, context.task.failures_file
+        if path and (ended.reason == "human" or is_bad_stop(ended, had_check=state.caps.has_goal)):
+            try:
+                with path.open("a+", encoding="utf-8", errors="replace") as file:
+                    file.seek(0)
+                    file.write(addition(file.read(), ended, state))
+            except OSError as error:
+                self.warnings.append(f"this stop is not in {path}: {error.strerror}. Set `failures_file` to another")
+        context.notifier.send(summary(state))
+        if context.notifier.topic:
+            context.notifier.publish(notifications.ending(state))
 
-
-def show(console: Console, ended: RunEnded, state: RunState, warnings: list[str]) -> int:
-    """Print the card and the JSON, and return the exit code."""
-    console.erase_view()
-    console.say((note(f"warning: {state.mask.text(warning)}") for warning in warnings), urgent=True)
-    console.say(card(ended, state, console.screen), urgent=ended.exit_code != 0 or any(state.lost), is_laid_out=True)
-    if console.as_json:
-        console.print_json(json.dumps(summary(state, ended=ended)))
-    console.deliver(_PATIENCE)
-    return ended.exit_code
+    def show(self, ended: RunEnded) -> int:
+        """Wait for the notifications, print the card and the JSON, and return the exit code."""
+        console, state = self.console, self.state
+        if self.context:
+            self.warnings += self.context.notifier.finish(self.wakeups)
+        if self.task:
+            state.mask.learn(self.task.secrets())  # also for an end that no journal holds
+        console.erase_view()
+        console.say((note(f"warning: {state.mask.text(warning)}") for warning in self.warnings), urgent=True)
+        is_urgent = ended.exit_code != 0 or any(state.lost)
+        console.say(card(ended, state, console.screen), urgent=is_urgent, is_laid_out=True)
+        if console.as_json:
+            console.print_json(json.dumps(summary(state, ended=ended)))
+        console.deliver(_PATIENCE)
+        return ended.exit_code
 
 
 def own_fault(error: Exception, recorder: Recorder | None) -> str:
     """Words for an error that nothing expected. Its traceback goes into the run's folder."""
-    import traceback
-
     message = f"a fault of loopguard's own ({type(error).__name__}: {error}). Please report it"
     if recorder and recorder.state.started:
         with suppress(OSError):
@@ -63,3 +92,15 @@ def own_fault(error: Exception, recorder: Recorder | None) -> str:
             return f"{message}, with {path}"
     where = traceback.extract_tb(error.__traceback__)[-1]
     return f"{message}: it arose at line {where.lineno} of {os.path.basename(where.filename)}"
+
+
+def _is_about_the_state(error: OSError) -> bool:
+    """Whether an error means that loopguard's state cannot be written."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+        return True
+    try:
+        root = state_root()
+    except UsageError:
+        return False
+    path = Path(os.fsdecode(error.filename or ""))
+    return path.is_absolute() and (path.is_relative_to(root) or root.is_relative_to(path))

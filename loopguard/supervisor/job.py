@@ -1,6 +1,5 @@
 """One `loopguard run`, from the job's lock to the exit code: which run it starts or resumes, and how that ends."""
 
-import errno
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -8,9 +7,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
-from loopguard.core import events, guards, rerun, stops
+from loopguard.core import events, rerun, stops
 from loopguard.core.events import RunEnded
 from loopguard.core.progress.evidence import Evidence
 from loopguard.core.reasons import stop
@@ -18,110 +16,109 @@ from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.project.git import Git
 from loopguard.settings import Loaded
-from loopguard.store.latest import Start, latest_run, save_start
-from loopguard.store.places import JobFolder, RunFolder, state_root, unwritable, working_folder
-from loopguard.supervisor import crash, ending, old_runs, unconfirmed_caps
-from loopguard.supervisor.checking import Checker
+from loopguard.store.latest import latest_run
+from loopguard.store.places import JobFolder, RunFolder, state_root, working_folder
+from loopguard.supervisor import crash, old_runs, unconfirmed_caps
+from loopguard.supervisor.checking import check
 from loopguard.supervisor.commands import CommandRunner, HelperPrograms
 from loopguard.supervisor.context import RunContext
-from loopguard.supervisor.person.detaching import Detachment, go_to_background
+from loopguard.supervisor.ending import Ending
 from loopguard.supervisor.person.notify import Notifier
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.start import start
-from loopguard.supervisor.task import Task
-from loopguard.supervisor.wakeups import Interrupted, Wakeups
+from loopguard.supervisor.task import Detachment, Invocation, Task, fitted
+from loopguard.supervisor.wakeups import Wakeups
 from loopguard.terminal.console import Console
 from loopguard.views.narration import note
 from loopguard.views.text import for_job
 from loopguard.workspace.sharing import Occupant, occupying
+from loopguard.workspace.worktree import Worktree
 
 _BUSY = stop("busy", "this job is running already", "See `loopguard status`, or give this one a --name of its own")
 _STAYS = "`stay_stopped` is set, so no agent is called until the check passes, or you run it with --fresh."
 
 
-class Invocation(NamedTuple):
-    """The command line of `run`: its start, and what `resume` does not repeat. `ask_via` is that variable's value."""
+def run_job(invocation: Invocation, load: Callable[[Path], Loaded], detachment: Detachment | None) -> int:
+    """Supervise the command, say why that ended, and return the exit code. `load` reads the settings of a folder."""
+    wakeups = Wakeups()
+    console = Console(wakeups, as_json=invocation.start.as_json, quiet=invocation.start.quiet)
+    ending = Ending(console, wakeups)
+    with ExitStack() as stack:
+        ended = ending.of(lambda: Job(invocation, load, detachment, ending, stack).run())
+    return ending.show(ended)
 
-    start: Start
-    name: str
-    ask_via: str
-    fresh: bool = False
-    once: bool = False
 
+class Job:
+    """Serves one invocation. What it opens, such as the lock and the journals, is closed by `stack`."""
 
-class Supervisor:
-    """Serves one invocation. `load` reads the settings of a folder."""
-
-    def __init__(self, request: Invocation, load: Callable[[Path], Loaded], detachment: Detachment | None) -> None:
-        self._request = request
+    def __init__(
+        self,
+        invocation: Invocation,
+        load: Callable[[Path], Loaded],
+        detachment: Detachment | None,
+        ending: Ending,
+        stack: ExitStack,
+    ) -> None:
+        self._invocation = invocation
         self._load = load
         self._detachment = detachment
-        self._wakeups = Wakeups()
-        self._console = Console(self._wakeups, as_json=request.start.as_json, quiet=request.start.quiet)
-        self._stack = ExitStack()  # the lock and the journal
-        self._programs = HelperPrograms(self._wakeups, None)
-        self._state = RunState()  # of the run to tell of
-        self._recorder: Recorder | None = None  # of the run that this process supervises
-        self._notifier: Notifier | None = None
-        self._warnings: list[str] = []
-        self._find_secrets: Callable[[], dict[str, str]] = dict
+        self._ending = ending
+        self._wakeups = ending.wakeups
+        self._console = ending.console
+        self._stack = stack
+        self._checkout = working_folder()
+        self._root = stack.enter_context(_any_state_root()) if invocation.once else state_root()
+        self._job = JobFolder.of(self._checkout, invocation.name, self._root)
+        self._programs = HelperPrograms(self._wakeups, None if invocation.once else self._job.trace)
+        self._git = Git(self._programs.run)
 
-    def run(self) -> int:
-        """Supervise the command, say why that ended, and return the exit code. It never raises."""
-        with self._stack:
-            ended = self._errors_as_ends(self._work)
-            self._programs.close()
-        self._warnings += self._notifier.finish(self._wakeups) if self._notifier else []
-        self._state.mask.learn(self._find_secrets())  # also for an end that no journal holds
-        return ending.show(self._console, ended, self._state, self._warnings)
+    def run(self) -> RunEnded:
+        with self._programs:  # their keepers go before the lock does
+            return self._run_once() if self._invocation.once else self._run_loop()
 
-    def _errors_as_ends(self, work: Callable[[], RunEnded]) -> RunEnded:
-        """Whatever happens becomes an end with a reason."""
-        try:
-            return work()
-        except Interrupted as interruption:
-            return interruption.ended
-        except UsageError as error:
-            return stop("error", str(error))
-        except OSError as error:
-            if _is_about_the_state(error):
-                return stop("error", str(unwritable(error)))
-            return stop("error", ending.own_fault(error, self._recorder))
-        except Exception as error:
-            return stop("error", ending.own_fault(error, self._recorder))
-
-    def _work(self) -> RunEnded:
-        request, folder = self._request, working_folder()
-        if request.once:
-            root = self._stack.enter_context(_any_state_root())
-            job = JobFolder.of(folder, request.name, root)
-            task = self._task(job, folder, root)
-            if refusal := self._enter_folder(task):
-                return refusal
-            job.create()
-            if task.worktree and not self._lock(job):
-                return _BUSY
-            return self._start_or_resume(task, job, self._open(job.new_run(once=True), root), None)
-        root = state_root()
-        job = JobFolder.of(folder, request.name, root)
-        job.create()
-        if not self._lock(job):
+    def _run_once(self) -> RunEnded:
+        task = self._task()
+        if refusal := self._enter_folder(task):
+            return refusal
+        self._job.create()
+        if task.worktree and not self._lock():
             return _BUSY
-        leftovers = crash.end_leftovers(job)
-        self._programs = HelperPrograms(self._wakeups, job.trace)
-        previous = self._previous(job, root)
+        return self._supervise(task, self._open(self._job.new_run(once=True)), None)
+
+    def _run_loop(self) -> RunEnded:
+        self._job.create()
+        if not self._lock():
+            return _BUSY
+        leftovers = crash.end_leftovers(self._job)
+        previous = self._previous()
         was_cut_off = previous is not None and crash.was_cut_off(previous)
-        if previous and (asked := crash.settle_files(previous, self._programs.run)) and request.fresh:
+        if previous and (asked := crash.settle_files(previous, self._programs.run)) and self._invocation.fresh:
             self._console.say([note(f"warning: {asked.text}. --fresh takes the files as they are")], urgent=True)
-        task = self._task(job, folder, root)
+        task = self._task()
         if previous and was_cut_off:
             crash.end_cycle(previous, task.settings.prices, leftovers)
         else:
             self._console.say(map(note, leftovers))
-        return self._enter_folder(task) or self._choose_run(previous, task, job)
+        return self._enter_folder(task) or self._choose_run(previous, task)
 
-    def _lock(self, job: JobFolder) -> bool:
-        if lock := job.try_lock():
+    def _task(self) -> Task:
+        invocation, job = self._invocation, self._job
+        loaded, held_down = unconfirmed_caps.applied(job, self._load(self._checkout))
+        if held_down:
+            warning = for_job(held_down, invocation.name)
+            self._ending.warnings.append(warning)
+            self._console.say([note(f"warning: {warning}")], urgent=True)
+        self._console.say(note(f"warning: {warning}") for warning in loaded.warnings)
+        loaded = fitted(loaded, self._checkout, once=invocation.once)
+        worktree = None
+        if loaded.settings.worktree:
+            worktree = Worktree(self._git, self._checkout, invocation.name, job.worktree, job.path)
+            os.environ["PWD"] = str(worktree.folder)  # some agents take their folder from it
+        self._ending.task = Task(invocation, loaded, self._root, self._checkout, worktree, self._detachment)
+        return self._ending.task
+
+    def _lock(self) -> bool:
+        if lock := self._job.try_lock():
             self._stack.enter_context(lock)
         return lock is not None
 
@@ -139,123 +136,97 @@ class Supervisor:
         )
         return stop("busy", message, "Wait for it to end, or give each job a checkout of its own with --worktree")
 
-    def _choose_run(self, previous: Recorder | None, task: Task, job: JobFolder) -> RunEnded:
+    def _choose_run(self, previous: Recorder | None, task: Task) -> RunEnded:
         """Resume the previous run, repeat its stop, or start a new one."""
         if previous is None:
-            return self._start_or_resume(task, job, self._open(job.new_run(once=False), task.root), None)
+            return self._supervise(task, self._open(self._job.new_run(once=False)), None)
         before = previous.state
-        is_fresh = self._request.fresh or not _has_same_files(before, task)
+        is_fresh = self._invocation.fresh or not _has_same_files(before, task)
         stays, waits = task.settings.stay_stopped, task.waits_without_terminal
         plan = rerun.plan(before, task.command, task.caps, time.time(), stay_stopped=stays, waits=waits)
         plan = "new" if is_fresh else plan
         if plan == "resume":
-            return self._start_or_resume(task, job, previous, before.ended)
+            return self._supervise(task, previous, before.ended)
         if plan == "ask_again" and before.questions.current:
-            self._state = before
+            self._ending.state = before
             return stops.for_person(before.questions.current, once=False)
-        if plan == "stay_stopped" and before.ended and not self._check_passes_now(task, job, previous):
-            self._state = before
+        if plan == "stay_stopped" and before.ended and not self._check_passes_now(task, previous):
+            self._ending.state = before
             return before.ended._replace(advice=f"{before.ended.advice} {_STAYS}")
         if plan == "expired":
             previous.record(stop("expired", "it had passed its age limit when it was to go on"))
             self._console.say([note(f"run {previous.run.id} was unfinished, but has expired: a new run starts")])
-        recorder = self._open(job.new_run(once=False), task.root)
-        if inherited := rerun.inheritance(before, fresh=is_fresh):
-            recorder.record(inherited)
-        undelivered = [] if is_fresh else before.questions.undelivered
-        if (undelivered or before.questions.unread) and before.mask.fingerprints:
-            recorder.record(events.SecretsKnown(tuple(map(list, before.mask.fingerprints))))
-        for asked, replied in undelivered:
-            recorder.record(asked)
-            recorder.record(replied)
-        for told in before.questions.unread:
-            recorder.record(told)
+        recorder = self._open(self._job.new_run(once=False))
+        for event in _carried_over(before, is_fresh=is_fresh):
+            recorder.record(event)
         previous.close()
-        ended = self._start_or_resume(task, job, recorder, None if is_fresh else before.ended)
+        ended = self._supervise(task, recorder, None if is_fresh else before.ended)
         if before.cycle is None and recorder.state.started:
-            # A job that cron finds done each minute must not lose its history.
+            # Runs with no cycle are not kept: under cron they would push a finished job's real runs out of its history.
             old_runs.remove(previous.run, task.checkout, self._programs.run)
         return ended
 
-    def _start_or_resume(self, task: Task, job: JobFolder, recorder: Recorder, last_end: RunEnded | None) -> RunEnded:
-        self._recorder, folder, state = recorder, recorder.run, recorder.state
-        self._notifier = notifier = Notifier(task.settings.notify, task.checkout, task.topic)
-        recorder.find_secrets = self._find_secrets
+    def _supervise(self, task: Task, recorder: Recorder, last_end: RunEnded | None) -> RunEnded:
+        """Carry a new or a resumed run to its next end, and record that."""
+        state = recorder.state
         started_before, cycles_before = state.started, state.cycles
-        with closing(CommandRunner(task, folder.id, folder.trace, self._programs, self._wakeups)) as commands:
-            context = RunContext(
-                task,
-                recorder,
-                commands,
-                self._programs,
-                Git(self._programs.run),
-                notifier,
-                self._wakeups,
-                self._console,
-            )
-            begun = partial(self._note_begun, task, job, recorder)
-            ended = self._errors_as_ends(partial(start, context, begun))
+        recorder.mask_secrets_from(task.secrets)
+        with self._context(task, recorder) as context:
+            self._ending.context = context
+            ended = self._ending.of(partial(start, context))
         if state.started is started_before:  # it was refused before it began, and the job is as it was
             if started_before is None:
-                folder.remove()
+                recorder.run.remove()
             return ended
-        self._state = state
+        self._ending.state = state
         self._console.resume()
         recorder.record(ended)
         is_repeated = last_end and last_end.reason == ended.reason and state.cycles == cycles_before
         if not is_repeated or (ended.reason in ("human", "error") and ended != last_end):
-            self._warnings += ending.notify_stop(state, task.failures_file, notifier)
-        old_runs.prune(job, task.checkout, self._programs.run, once=folder.once)
+            self._ending.announce(context, ended)
+        old_runs.prune(self._job, task.checkout, self._programs.run, once=recorder.run.once)
         return ended
 
-    def _note_begun(self, task: Task, job: JobFolder, recorder: Recorder, piped_prompt: bytes) -> None:
-        """Keep the start for `resume`, and let a detached run go."""
-        start, detachment = self._request.start, self._detachment
-        if piped_prompt and task.settings.prompt:
-            sets = [text for text in start.sets if text.partition("=")[0].strip() != "prompt"]
-            start = start._replace(flags=start.flags | {"prompt": "-"}, sets=sets)
-        if not task.caps.once:
-            save_start(job, start._replace(piped_prompt=os.fsdecode(piped_prompt)))
-        if detachment and not guards.unenforceable(recorder.state):  # that is a refusal, which the user must see
-            go_to_background(detachment, recorder, self._console)
-
-    def _check_passes_now(self, task: Task, job: JobFolder, previous: Recorder) -> bool:
+    def _check_passes_now(self, task: Task, previous: Recorder) -> bool:
         """Whether the check of a job that stopped badly has come to pass. Nothing is recorded."""
-        before = previous.state
-        if not task.caps.has_check or task.caps.plan or before.evidence.checks_pass:
+        if not task.caps.has_check or task.caps.plan or previous.state.evidence.checks_pass:
             return False
         trial = Evidence()
         trial.start(task.caps, was_stopped=True)
-        with closing(CommandRunner(task, previous.run.id, job.trace, self._programs, self._wakeups)) as commands:
-            checked = Checker(task, commands, Git(self._programs.run), self._wakeups).check(trial, events.Checked(), 0)
-        return trial.passes(checked)
+        with self._context(task, previous) as context:
+            return trial.passes(check(context, trial, events.Checked(), cycle=0))
 
-    def _previous(self, job: JobFolder, root: Path) -> Recorder | None:
+    @contextmanager
+    def _context(self, task: Task, recorder: Recorder) -> Iterator[RunContext]:
+        notifier = Notifier(task.settings.notify, task.checkout, task.topic)
+        with closing(CommandRunner(task, recorder.run, self._programs, self._wakeups)) as commands:
+            yield RunContext(
+                task, recorder, commands, self._programs, self._git, notifier, self._wakeups, self._console
+            )
+
+    def _previous(self) -> Recorder | None:
         try:
-            latest = latest_run(job, loops_only=True)
+            latest = latest_run(self._job, loops_only=True)
         except UsageError:
-            if self._request.fresh:  # the way past a journal that cannot be read
+            if self._invocation.fresh:  # the way past a journal that cannot be read
                 return None
             raise
-        return self._open(latest, root) if latest else None
+        return self._open(latest) if latest else None
 
-    def _open(self, folder: RunFolder, root: Path) -> Recorder:
-        return self._stack.enter_context(closing(Recorder(folder, root, self._console)))
+    def _open(self, run: RunFolder) -> Recorder:
+        return self._stack.enter_context(closing(Recorder(run, self._root, self._console)))
 
-    def _task(self, job: JobFolder, folder: Path, root: Path) -> Task:
-        request = self._request
-        loaded, held_down = unconfirmed_caps.applied(job, self._load(folder))
-        if held_down:
-            self._warnings.append(for_job(held_down, request.name))
-            self._console.say([note(f"warning: {self._warnings[-1]}")], urgent=True)
-        self._console.say(note(f"warning: {warning}") for warning in loaded.warnings)
-        task = Task.of(folder, root, request.name, request.start.command, loaded, once=request.once)
-        task = task._replace(is_detached=self._detachment is not None)
-        if task.settings.worktree:
-            task = task.in_worktree(job, Git(self._programs.run))
-            os.environ["PWD"] = str(task.folder)  # some agents take their folder from it
-        self._find_secrets = task.secret_finder()
-        return task
+
+def _carried_over(before: RunState, *, is_fresh: bool) -> Iterator[events.Event]:
+    """What a new run takes from the last one, with the replies and words of a person that no cycle has seen."""
+    if inherited := rerun.inheritance(before, fresh=is_fresh):
+        yield inherited
+    undelivered = [] if is_fresh else before.questions.undelivered
+    if (undelivered or before.questions.unread) and before.mask.fingerprints:
+        yield events.SecretsKnown(tuple(map(list, before.mask.fingerprints)))
+    for asked_and_replied in undelivered:
+        yield from asked_and_replied
+    yield from before.questions.unread
 
 
 def _has_same_files(before: RunState, task: Task) -> bool:
@@ -276,25 +247,10 @@ def _any_state_root() -> Iterator[Path]:
         yield Path(folder)
 
 
-def _is_about_the_state(error: OSError) -> bool:
-    """Whether an error means that the state cannot be written."""
-    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
-    path, root = Path(os.fsdecode(error.filename or "")), _root_or_none()
-    return is_full or (
-        root is not None and path.is_absolute() and (root in (path, *path.parents) or path in root.parents)
-    )
-
-
 def _writable_root() -> Path | None:
     with suppress(OSError, UsageError):
         root = state_root()
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         if os.access(root, os.W_OK):
             return root
-    return None
-
-
-def _root_or_none() -> Path | None:
-    with suppress(UsageError):
-        return state_root()
     return None

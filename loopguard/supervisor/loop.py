@@ -10,7 +10,7 @@ from loopguard.core.progress.evidence import Evidence
 from loopguard.errors import UsageError
 from loopguard.supervisor import protecting
 from loopguard.supervisor.branch import BranchWork
-from loopguard.supervisor.checking import Checker
+from loopguard.supervisor.checking import check
 from loopguard.supervisor.commands import keeper_fault
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.runner import CycleRunner
@@ -35,7 +35,6 @@ class Loop:
         self._workspace = workspace
         self._branch = branch
         self._asker = asker
-        self._checker = Checker(context.task, context.commands, context.git, context.wakeups)
 
     def run(self) -> RunEnded:
         """Go on until the run must end."""
@@ -66,7 +65,7 @@ class Loop:
         self._require_folder()
         run_checks = None
         if state.caps.progress or state.caps.done:
-            run_checks = partial(self._checker.check, state.evidence, cycle=state.cycles)
+            run_checks = partial(check, self._context, state.evidence, cycle=state.cycles)
         if self._branch:
             self._branch.before_check()
         checked = self._workspace.check(run_checks)
@@ -81,7 +80,7 @@ class Loop:
 
     def _end_on_a_short_disk(self, words: str, verdict: RunEnded | Waiting | None) -> RunEnded:
         if isinstance(verdict, RunEnded) and verdict.reason == "done":
-            self._recorder.record(events.Notice(f"warning: {words}", urgent=True))
+            self._context.warn(words, urgent=True)
             return verdict
         return stops.out_of_disk(words)
 
@@ -89,7 +88,7 @@ class Loop:
         """Run `done`, or else `progress`, for its own verdict: no earlier check bears on it."""
         caps, trial = self._state.caps, Evidence()
         trial.start(caps._replace(done=caps.done or caps.progress, progress=None, target=None), was_stopped=False)
-        return self._checker.check(trial, events.Checked(), cycle=self._state.cycles or 1)
+        return check(self._context, trial, events.Checked(), cycle=self._state.cycles or 1)
 
     def _cycle(self) -> RunEnded | None:
         recorder = self._recorder
@@ -158,7 +157,7 @@ class Loop:
         if summary := self._cycles.summarize(context.summarize, path):
             record(events.Summarized(last, summary))
         else:
-            record(events.Notice("warning: context.summarize failed or printed nothing; summing up by rule"))
+            self._context.warn("context.summarize failed or printed nothing; summing up by rule")
 
     def _require_folder(self) -> None:
         if not os.path.isdir(self._task.folder):

@@ -41,7 +41,7 @@ class Recorder:
         self.clock = Clock(self.state.at, self.state.clock)
         self.fault: UsageError | None = None
         self.conversations = Conversations()
-        self.find_secrets: Callable[[], Mapping[str, str]] = dict
+        self._secret_finders: list[Callable[[], Mapping[str, str]]] = []
         self._console = console
         self._narrator = Narrator(self.state)
         self._daily = DailySpending(root, run.id, self.state)
@@ -65,6 +65,10 @@ class Recorder:
             self._note_secrets(event)
         lines, urgent = self._narrator.tell(event)
         self._console.say(map(self.state.mask.text, lines), urgent=urgent)
+
+    def mask_secrets_from(self, find: Callable[[], Mapping[str, str]]) -> None:
+        """Ask `find` for secrets, with their names, whenever new ones may have been written."""
+        self._secret_finders.append(find)
 
     def moment(self) -> Moment:
         """What a verdict needs to know now."""
@@ -139,10 +143,13 @@ class Recorder:
     def _note_secrets(self, event: Event) -> None:
         """Record what a later process needs in order to mask the event."""
         mask = self.state.mask
-        values = mask.learn(self.find_secrets()) if isinstance(event, _AFTER_NEW_SECRETS) else []
+        values = mask.learn(self._secrets()) if isinstance(event, _AFTER_NEW_SECRETS) else []
         if found := mask.new_fingerprints([*values, *mask.fragments(event)], salt=self.run.id):
             known = events.SecretsKnown(tuple(map(list, found)))
             self._append(Record(known, self.clock.at(), self.clock.worked()))
+
+    def _secrets(self) -> dict[str, str]:
+        return {secret: name for find in reversed(self._secret_finders) for secret, name in find().items()}
 
     def _fail(self, error: OSError) -> None:
         if self.is_durable or self.state.caps.wants_usage:

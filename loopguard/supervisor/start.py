@@ -1,14 +1,16 @@
 """Starts the parts of a run, says its caps, and hands it to the loop."""
 
-from collections.abc import Callable
+import json
+import os
 from contextlib import ExitStack, closing, suppress
 
 from loopguard.agents.watch import Agents
 from loopguard.contain.own_process import kept_awake
-from loopguard.core import events
+from loopguard.core import events, guards
 from loopguard.core.events import RunEnded
 from loopguard.settings import topic
 from loopguard.settings.loading import FLAG
+from loopguard.store.latest import save_start
 from loopguard.supervisor import relaying
 from loopguard.supervisor.branch import BranchWork
 from loopguard.supervisor.context import RunContext
@@ -17,14 +19,18 @@ from loopguard.supervisor.cycle.runner import CycleRunner
 from loopguard.supervisor.cycle.switching import CommandSwitch, missing_program
 from loopguard.supervisor.loop import Loop
 from loopguard.supervisor.person.asking import Asker
-from loopguard.supervisor.task import Task
+from loopguard.supervisor.task import Detachment, Task
 from loopguard.supervisor.workspace import Workspace
 from loopguard.views.narration import note
 from loopguard.views.opening import opening
+from loopguard.views.summary import summary
+from loopguard.views.text import for_job
+
+_HOW_TO_FOLLOW = "`loopguard status --watch` and `loopguard logs -f` follow it, and `loopguard stop` ends it"
 
 
-def start(context: RunContext, begun: Callable[[bytes], None]) -> RunEnded:
-    """Run until the next end, which is the caller's to record. `begun` gets a prompt that cannot be read again."""
+def start(context: RunContext) -> RunEnded:
+    """Run until the next end, which is the caller's to record."""
     task, recorder, commands = context.task, context.recorder, context.commands
     wakeups, console = context.wakeups, context.console
     settings, folder = task.settings, recorder.run
@@ -82,7 +88,10 @@ def start(context: RunContext, begun: Callable[[bytes], None]) -> RunEnded:
             console.say([note(f"warning: {warning}")])
         switch = CommandSwitch(task, recorder, commands, agents, relay)
         switch.warn_of_fallbacks()
-        begun(prompt.piped)
+        if not task.caps.once:
+            _keep_for_resume(context, prompt.piped)
+        if task.detachment and not guards.unenforceable(context.state):  # that is a refusal, which the user must see
+            _go_to_background(context, task.detachment)
         stack.enter_context(wakeups.attending(context))
         stack.enter_context(kept_awake())
         if branch:
@@ -94,6 +103,31 @@ def start(context: RunContext, begun: Callable[[bytes], None]) -> RunEnded:
             task, recorder, commands, agents, relay, switch, prompt, workspace, asker, wakeups, console
         )
         return Loop(context, cycles, workspace, branch, asker).run()
+
+
+def _keep_for_resume(context: RunContext, piped_prompt: bytes) -> None:
+    """Save the command line, with a prompt that came through a pipe and so cannot be read again."""
+    start = context.task.invocation.start
+    if piped_prompt and context.settings.prompt:
+        sets = [text for text in start.sets if text.partition("=")[0].strip() != "prompt"]
+        start = start._replace(flags=start.flags | {"prompt": "-"}, sets=sets)
+    save_start(context.run.job, start._replace(piped_prompt=os.fsdecode(piped_prompt)))
+
+
+def _go_to_background(context: RunContext, detachment: Detachment) -> None:
+    """Say that the run has begun. From then on, only warnings and a bad end are written, into the run's folder."""
+    console, run = context.console, context.run
+    if detachment.danger:
+        context.warn(detachment.danger, urgent=True)
+    console.say([note(f"run {run.id} goes on in the background. {for_job(_HOW_TO_FOLLOW, context.task.name)}")])
+    if console.as_json:
+        console.print_json(json.dumps(summary(context.state, "running")))
+    context.recorder.sync()
+    console.silence()
+    with open(os.devnull, "r+b") as null, open(run.path / "stderr.txt", "ab") as log:
+        for descriptor, file in enumerate((null, null, log)):
+            os.dup2(file.fileno(), descriptor)
+    detachment.release()
 
 
 def _exposed_topic(task: Task) -> str | None:

@@ -4,67 +4,79 @@ import os
 import re
 import shlex
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from loopguard.contain import Limits
 from loopguard.contain.disks import Disks
 from loopguard.core.caps import Caps
 from loopguard.core.text.secrets import named_arguments, secrets_in
-from loopguard.project.git import Git
+from loopguard.gate import Gate
 from loopguard.settings import Loaded, Settings
 from loopguard.settings.environment import dotenv_secrets
 from loopguard.settings.topic import Topic
-from loopguard.store.places import JobFolder
+from loopguard.store.latest import Start
 from loopguard.terminal.question import has_terminal
-
-if TYPE_CHECKING:
-    from loopguard.gate import Gate
-    from loopguard.workspace.worktree import Worktree
+from loopguard.workspace.worktree import Worktree
 
 _SPARE_LIFE = 1800.0  # of a keeper's scope, beyond its longest command
 _TIME_FOR_QUESTIONS = 86400.0  # in one cycle. After that the cycle is ended, and the run waits on
 
 
-class Task(NamedTuple):
-    """A command, the folder that it works in, and its settings.
+class Invocation(NamedTuple):
+    """The command line of `run`: its start, and what `resume` does not repeat. `ask_via` is that variable's value."""
 
-    `root` is the state folder. `checkout` is where the user started the job: `folder`, unless it has a worktree.
-    """
-
-    folder: Path
-    root: Path
+    start: Start
     name: str
-    command: list[str]
+    ask_via: str
+    fresh: bool = False
+    once: bool = False
+
+
+class Detachment(NamedTuple):
+    """`release` lets the process that ran `--detach` exit with 0. `danger` says what may end the run at a logout."""
+
+    release: Callable[[], None]
+    danger: str | None
+
+
+@dataclass(frozen=True)
+class Task:
+    """A command, the folder that it works in, and its settings."""
+
+    invocation: Invocation
     loaded: Loaded
-    caps: Caps
-    checkout: Path
-    worktree: "Worktree | None" = None
-    is_detached: bool = False
+    root: Path  # the state folder
+    checkout: Path  # where the user started the job
+    worktree: Worktree | None  # it is made only once the run starts
+    detachment: Detachment | None
 
-    @classmethod
-    def of(cls, folder: Path, root: Path, name: str, command: list[str], loaded: Loaded, *, once: bool) -> "Task":
-        """The task of a loop or, with `once`, of a single cycle."""
-        if once:
-            loaded = loaded._replace(settings=_for_one_cycle(loaded))
-        return cls(folder, root, name, command, loaded, caps_of(loaded)._replace(once=once), folder)
+    @property
+    def name(self) -> str:
+        return self.invocation.name
 
-    def in_worktree(self, job: JobFolder, git: Git) -> "Task":
-        """The same task, working in the job's worktree. That is made only once the run starts."""
-        from loopguard.workspace.worktree import Worktree
+    @property
+    def command(self) -> list[str]:
+        return self.invocation.start.command
 
-        worktree = Worktree(git, self.checkout, self.name, job.worktree, job.path)
-        task = self._replace(folder=worktree.folder, worktree=worktree)
-        if self.settings.plan and (in_checkout := Path(self.settings.plan)).is_relative_to(self.checkout):
-            plan = str(in_checkout.relative_to(self.checkout))  # a full path would lead past the worktree's copy
-            loaded = self.loaded._replace(settings=self.settings._replace(plan=plan))
-            task = task._replace(loaded=loaded, caps=self.caps._replace(plan=plan))
-        return task
+    @property
+    def folder(self) -> Path:
+        """Where the command and the checks run."""
+        return self.worktree.folder if self.worktree else self.checkout
 
     @property
     def settings(self) -> Settings:
-        """The effective settings."""
         return self.loaded.settings
+
+    @property
+    def is_detached(self) -> bool:
+        return self.detachment is not None
+
+    @cached_property
+    def caps(self) -> Caps:
+        return caps_of(self.loaded, once=self.invocation.once)
 
     @property
     def commands(self) -> list[list[str]]:
@@ -104,16 +116,22 @@ class Task(NamedTuple):
         folders = {"the project": str(project), "the temp folder": temp, "loopguard's state": str(self.root)}
         return Disks(folders, self.settings.min_free, is_default=not self.loaded.is_set("min_free"))
 
-    def secret_finder(self) -> Callable[[], dict[str, str]]:
-        """A function that gives the secrets in the environment, the command, the settings and the `.env` files."""
+    def secrets(self) -> dict[str, str]:
+        """The secrets in the environment, the command, the settings, and the `.env` files as they are now."""
+        found: dict[str, str] = {}
+        for folder in {self.checkout, self.folder}:
+            found |= dotenv_secrets(folder)
+        return found | self._fixed_secrets
+
+    @cached_property
+    def _fixed_secrets(self) -> dict[str, str]:
         arguments = [pair for command in self.commands for pair in named_arguments(command)]
-        fixed = secrets_in([*os.environ.items(), *arguments])
+        found = secrets_in([*os.environ.items(), *arguments])
         if self.topic:
-            fixed |= self.topic.secrets()
+            found |= self.topic.secrets()
         if re.match(r"[\w+.-]+://", self.settings.notify or ""):
-            fixed[str(self.settings.notify)] = "notify"
-        folders = {self.checkout, self.folder}
-        return lambda: {key: name for folder in folders for key, name in dotenv_secrets(folder).items()} | fixed
+            found[str(self.settings.notify)] = "notify"
+        return found
 
     @property
     def puts_files_back(self) -> bool:
@@ -141,11 +159,12 @@ class Task(NamedTuple):
         return [self.worktree.git_folder()] if self.worktree and self.settings.read_only else []
 
 
-def caps_of(loaded: Loaded) -> Caps:
+def caps_of(loaded: Loaded, *, once: bool = False) -> Caps:
     """The settings that verdicts depend on."""
     settings = loaded.settings
     return Caps(
         **{name: getattr(settings, name) for name in Caps._fields if name in Settings._fields and name != "gate"},
+        once=once,
         cost_is_default=not loaded.is_set("cost"),
         daily_cost_is_default=not loaded.is_set("daily_cost"),
         repeat_limit=settings.repeat.limit,
@@ -160,15 +179,22 @@ def caps_of(loaded: Loaded) -> Caps:
     )
 
 
-def gate_of(loaded: Loaded, project: Path | None, root: Path) -> "Gate":
+def gate_of(loaded: Loaded, project: Path | None, root: Path) -> Gate:
     """The gate of a live or a replayed run. The agent may touch neither the state folder nor the caps file."""
-    from loopguard.gate import Gate
-
     rules = loaded.settings.gate
     protected = [path for path in (root, loaded.file) if path and not path.is_char_device()]
     ask_via = loaded.settings.ask_via  # a command that reads the topic could answer its own question
     on_the_topic = [f"*{Topic.of(ask_via).address}*"] if ask_via else []
     return Gate(project, ask=(*rules.ask, *on_the_topic), allow=rules.allow, protected=protected)
+
+
+def fitted(loaded: Loaded, checkout: Path, *, once: bool) -> Loaded:
+    """The settings, fitted to `--once` and to a worktree."""
+    settings = _for_one_cycle(loaded) if once else loaded.settings
+    if settings.worktree and settings.plan and Path(settings.plan).is_relative_to(checkout):
+        # A full path would name the plan in the user's checkout, and not the worktree's copy.
+        settings = settings._replace(plan=str(Path(settings.plan).relative_to(checkout)))
+    return loaded._replace(settings=settings)
 
 
 def _for_one_cycle(loaded: Loaded) -> Settings:

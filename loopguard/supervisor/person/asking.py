@@ -7,6 +7,8 @@ from loopguard.core.questions import is_fitting
 from loopguard.supervisor.context import RunContext
 from loopguard.suspension import running_time
 from loopguard.terminal.question import TerminalLost, TerminalQuestion
+from loopguard.views import notifications
+from loopguard.views.notifications import receipt
 from loopguard.views.question import waiting_lines
 from loopguard.views.summary import summary
 
@@ -87,8 +89,6 @@ class Asker:
         self._recorder.record(replied)
         self._recorder.sync()
         if self._ntfy:
-            from loopguard.views.notifications import receipt
-
             self._notifier.publish(receipt(self._state, replied))
         self.close()
 
@@ -126,7 +126,6 @@ class Asker:
         if self._task.topic is None:
             return
         from loopguard.supervisor.person.ntfy import NtfyClient, NtfyQuestion, new_token, token_digest
-        from loopguard.views import notifications
 
         token, asked = new_token(), self._questions.current
         assert asked is not None

@@ -7,17 +7,15 @@ import select
 import sys
 import threading
 import time
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from loopguard.contain.helpers import Helpers, Program
 from loopguard.core.events import Json
 from loopguard.core.text.words import last_line
 from loopguard.settings.topic import Topic
 from loopguard.supervisor.wakeups import Wakeups
-
-if TYPE_CHECKING:
-    from loopguard.views.notifications import Notification
+from loopguard.views.notifications import Notification
 
 TIME_LIMIT = 30.0
 _POLL = 0.1
@@ -41,11 +39,8 @@ class Notifier:
 
     def doubt(self) -> str | None:
         """Why no notification could be sent, where that is known beforehand."""
-        if self._is_url:
-            from importlib.util import find_spec
-
-            if find_spec("apprise") is None:
-                return "notify is a URL, which needs apprise, so nothing will be sent. Install the extra `notify`"
+        if self._is_url and find_spec("apprise") is None:
+            return "notify is a URL, which needs apprise, so nothing will be sent. Install the extra `notify`"
         return None
 
     def send(self, summary: Json) -> None:
@@ -55,7 +50,7 @@ class Notifier:
             thread.start()
             self._threads.append(thread)
 
-    def publish(self, notification: "Notification") -> None:
+    def publish(self, notification: Notification) -> None:
         """Begin to send a notification to `ask_via`, after those that are on their way."""
         thread = threading.Thread(target=self._publish, args=(notification, self._publishers[-1:]), daemon=True)
         thread.start()
@@ -77,7 +72,7 @@ class Notifier:
             self._publishers[-1].join(_POLL)
         return list(self._faults)
 
-    def _publish(self, notification: "Notification", earlier: list[threading.Thread]) -> None:
+    def _publish(self, notification: Notification, earlier: list[threading.Thread]) -> None:
         from loopguard.supervisor.person.ntfy import NtfyClient, NtfyError
 
         assert self.topic is not None
