@@ -1,6 +1,7 @@
 """`--worktree`: the user's checkout is never touched, and the branch holds the agent's work and nothing else."""
 
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -161,6 +162,20 @@ def test_what_the_agent_does_with_git_does_not_lose_or_leak_work(repo):
         *COUNT, "--target", "1", "--setup", "touch local.cfg", "--done", "touch report.xml", command=agent, env=nobody
     )
     assert on_branch(repo) == ["count", "later"] and "not committed: id_rsa" in run.stderr
+
+
+@pytest.mark.tools
+def test_no_hook_in_gits_configuration_runs_at_loopguards_commits(repo):
+    newer = os.environ.get("NEWER_GIT") or pytest.skip("set NEWER_GIT to the path of git 2.54 or later")
+    env = {"PATH": f"{Path(newer).parent}{os.pathsep}{os.environ['PATH']}"}
+    for event in ("pre-commit", "post-commit", "post-checkout", "post-index-change", "reference-transaction"):
+        repo.git("config", f"hook.at-{event}.event", event)
+        repo.git("config", f"hook.at-{event}.command", f"echo {event} >> {repo.root}/ran #")
+    assert repo.run(*COUNT, "--target", "2", command=STEP, env=env).verdict == (0, "done")
+    assert repo.cli("restore", "1", env=env).code == 0
+    assert (repo.git("rev-list", "--count", "HEAD..loopguard/default"), repo.read("../ran")) == ("3\n", "")
+    repo.popen([newer, "commit", "--allow-empty", "-m", "Mine"]).finish()
+    assert "post-commit" in repo.read("../ran")
 
 
 def test_a_job_below_the_top_and_a_single_cycle(repo):
