@@ -2,7 +2,6 @@
 
 Adapters and the supervisor produce these events, the core folds them, the journal stores them and the views show
 them. Class and field names are the journal's format: add fields with a default, and never rename or reuse one.
-They are named tuples because dataclasses would add their cost to every start.
 """
 
 from typing import Any, Literal, NamedTuple
@@ -35,7 +34,7 @@ class Usage(NamedTuple):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     model: str | None = None
-    correction: bool = False  # tops up a request that was counted before, so it says nothing of the next one's size
+    correction: bool = False  # adds to a request that was counted before, and is no request of its own
     closing: bool = False  # this request ended the agent's turn, so no request follows
     estimated: bool = False  # its dollars are a bound or a guess, and not the provider's count at a listed price
     source: Literal["agent", "relay", "report"] = "agent"  # a report is the program's own, in LOOPGUARD_EVENTS
@@ -89,7 +88,7 @@ class Step(NamedTuple):
     outcome: str  # digest of the output, without timestamps, durations and ids
     exempt: bool = False  # polling that waits, or allowed by the user: never a repeat
     error: bool = False
-    paused: bool = False  # it let time pass, so looking at the same things again afterwards is polling too
+    paused: bool = False  # it waited, so the calls before it may be made again
     approval: str | None = None  # the approved command that it was, if it was reported and not hooked
     reports_failure: bool = False  # its output says what went wrong, unlike that of a search that finds nothing
     edits: bool = False  # it changed a file
@@ -149,7 +148,7 @@ class RunStarted(NamedTuple):
     agent: str | None = None  # recognised from the command line
     relayed: tuple[str, ...] = ()  # the providers that the relay serves, or would if their host were certain
     branch: str | None = None
-    worktree: str | None = None  # its top. `folder` stays the user's, by which the job is known
+    worktree: str | None = None  # its top folder; `folder` is still the user's checkout, which names the job
 
 
 class CycleStarted(NamedTuple):
@@ -211,8 +210,8 @@ class Inherited(NamedTuple):
     """What the checks showed in the job's previous run, so that a new run forgets no lost test and no flaky check."""
 
     commands: list[str | None]  # `progress` and `done`
-    owed: Json  # these two are a core.progress.scope.CheckScope
-    latest: Json
+    owed: Json  # `CheckScope.required`
+    latest: Json  # `CheckScope.latest`
     failed_trees: tuple[str, ...] = ()
     plan: Json | None = None  # a core.plan.tracking.Plan
     goes_on: bool = False  # the work was left unfinished, so the user's tests are still those from before it
@@ -251,7 +250,7 @@ class FilesLost(NamedTuple):
 
     saved: tuple[str, ...] = ()
     saved_count: int = 0
-    checkpoint: str | None = None  # that holds them all, if one does
+    checkpoint: str | None = None  # the one that holds all the saved files, if there is one
     unsaved: tuple[str, ...] = ()
     unsaved_count: int = 0
     edits: tuple[str, ...] = ()  # tracked files whose uncommitted edits were discarded; `checkpoint` holds them too

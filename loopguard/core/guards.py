@@ -9,9 +9,9 @@ from loopguard.core.text.words import dollars, duration
 
 _CYCLE_CAPS = ("cycle_cost", "cycle_tokens")
 _REQUESTS_THAT_SHOW_QUOTA = 3
-# Requests run side by side only with room to spare, since they cannot be taken back together. A conversation that has
-# made none yet may have any model, so it is then sized like 100,000 tokens on a dear one.
+# Requests in flight cannot be called back, so several are let go at once only if there is room for twice as many.
 _PARALLEL_MARGIN = 2
+# A conversation that has made no request may use any model, so its first is sized as 100,000 tokens on a dear one.
 _UNSEEN = {"usd": 0.5, "tokens": 100_000}
 _REQUESTS_THAT_ARE_NEAR = 6  # session files can trail the agent by a few requests
 
@@ -68,13 +68,13 @@ class Headroom(NamedTuple):
     spent: float
     left: float
 
-    def cut(self, what_happens: str) -> Cut:
-        """The cut for this cap. The words go on with its name, as in "the next request would pass"."""
+    def cut(self, what_happens: str, remark: str = "") -> Cut:
+        """The cut for this cap. `what_happens` leads up to its name, as "the next request would pass" does."""
         if self.unit == "tokens":
             spent, cap = f"{int(self.spent):,} tokens used", f"{int(self.cap):,}"
         else:
             spent, cap = f"{dollars(self.spent)} spent", dollars(self.cap)
-        return Cut(self.cause, f"{spent}, and {what_happens} {self.name} of {cap}")
+        return Cut(self.cause, f"{spent}, and {what_happens} {self.name} of {cap}{remark}")
 
 
 def headroom(state: RunState, moment: Moment) -> list[Headroom]:
@@ -139,7 +139,10 @@ def unenforceable(state: RunState) -> str | None:
 
 
 def _unseen_quota(state: RunState) -> str | None:
-    """Why `quota` cannot be kept. Beside an agent that reports, one on a key uses none, and need report none."""
+    """Why `quota` cannot be kept: an agent has made enough requests to report its windows, and has not.
+
+    Once any agent has reported one, only agents on a subscription must. One on an API key uses no quota.
+    """
     cycle = state.cycle
     if state.caps.quota is None or cycle is None or cycle.predates_restart:
         return None
@@ -201,10 +204,8 @@ def _first_passed(state: RunState, rooms: list[Headroom], conversations: Sequenc
             return room.cut("that is past")
         reserve = _consumption(state, room).reserve(conversations)
         if conversations and would_pass(0, reserve, room.left):
-            cut = room.cut("the next request would pass")
-            if reserve and room.unit == "usd":
-                return cut._replace(detail=f"{cut.detail} at the {dollars(reserve)} that it may cost")
-            return cut
+            price = f" at the {dollars(reserve)} that it may cost" if reserve and room.unit == "usd" else ""
+            return room.cut("the next request would pass", price)
     return None
 
 

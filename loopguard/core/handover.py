@@ -10,7 +10,19 @@ from loopguard.core.events import Asked, Regressed, Replied
 from loopguard.core.plan.items import Item
 from loopguard.core.plan.tracking import Plan, Status, listed
 from loopguard.core.state import RunState
-from loopguard.core.text.words import dollars, duration, last_line, number, plural, quantity, series, shorten
+from loopguard.core.text.words import (
+    and_more,
+    cut_to_bytes,
+    cycle_name,
+    dollars,
+    duration,
+    last_line,
+    number,
+    plural,
+    quantity,
+    series,
+    shorten,
+)
 
 _HEADING = "# Hand-over from loopguard\nYour task is unchanged. This is what earlier cycles left for you.\n"
 _VERDICTS = {"approve": "approved", "deny": "said no. Do not try it another way", "answer": "answered"}
@@ -53,8 +65,7 @@ def compose(state: RunState, clock: float, max_size: int | None) -> str:
         _Section("Older cycles", _summary(state, window)),
         _Section("Recent cycles", "\n".join(map(describe, window)), keep_end=True),
     ]
-    filled = [section._replace(body=_plain(section.body)) for section in sections if section.body]
-    return _fit(filled, max_size or _NO_LIMIT)
+    return _plain(_fit([section for section in sections if section.body], max_size or _NO_LIMIT))
 
 
 @lru_cache(maxsize=64)  # a cycle that has been judged does not change, and stands in many hand-overs
@@ -88,11 +99,14 @@ def to_summarize(state: RunState) -> tuple[int, str] | None:
 
 
 def _plan(state: RunState) -> str:
-    return "\n".join(for_the_agent(state.plan)) if state.plan else ""
+    return "\n".join(_about_the_plan(state.plan)) if state.plan else ""
 
 
 def _check_output(earlier: list[Cycle], state: RunState) -> str:
-    """After a revert the files pass for the best cycle's, but what the attempt broke is the thing to learn from."""
+    """The end of the failing check's output.
+
+    After a revert the evidence is the best cycle's again. The agent learns more from what its attempt broke.
+    """
     last = earlier[-1] if earlier else None
     if last and last.was_reverted and last.checked and (last.broke_check or last.measure is None):
         return last.checked.tail
@@ -100,16 +114,16 @@ def _check_output(earlier: list[Cycle], state: RunState) -> str:
 
 
 def _fit(sections: list[_Section], max_size: int) -> str:
-    """Sections take their room in order of importance. If it is short, none takes more than half of what is left."""
+    """Sections get their room in order of importance. When not all fit, each takes at most half of what is left."""
     text = _HEADING
     for index, section in enumerate(sections):
         room = max_size - _size(text)
         rest = sections[index:]
         if len(rest) > 1 and sum(_size(other.text(other.body)) for other in rest) > room:
             room //= 2
-        if kept := _clip(section.body, room - _size(section.text("")), keep_end=section.keep_end):
+        if kept := cut_to_bytes(section.body, room - _size(section.text("")), keep_end=section.keep_end):
             text += section.text(kept)
-    return _clip(text, max_size, keep_end=False)
+    return cut_to_bytes(text, max_size)
 
 
 def _reply(asked: Asked, replied: Replied) -> str:
@@ -155,10 +169,8 @@ def _lessons(cycle: Cycle, state: RunState) -> Iterable[str]:
 
 
 def _since_the_best(regression: Regressed) -> str:
-    best = f"cycle {regression.best_cycle}" if regression.best_cycle else "the baseline"
-    files = ", ".join(shorten(change, 120) for change in regression.changes) or "no file"
-    if (more := regression.changed - len(regression.changes)) > 0:
-        files += f" and {more:,} more"
+    best = cycle_name(regression.best_cycle)
+    files = and_more([shorten(change, 120) for change in regression.changes], regression.changed) or "no file"
     if regression.reverted:
         return f"- Its changes were taken back, and the files are as they were at {best}. It had tried: {files}."
     return f"- Changed since {best}, which is the best: {files}."
@@ -213,15 +225,7 @@ def _size(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
-def _clip(text: str, limit: int, *, keep_end: bool) -> str:
-    if limit <= 0:
-        return ""
-    data = text.encode(errors="replace")
-    kept = data[-limit:] if keep_end else data[:limit]
-    return kept.decode(errors="ignore")
-
-
-def for_the_agent(plan: Plan) -> Iterator[str]:
+def _about_the_plan(plan: Plan) -> Iterator[str]:
     """What is wrong with the plan or its ticks, and the next item."""
     yield f"The work is the plan in {plan.file}: {plan.done} of {plan.total} items are verified."
     if plan.fault:
@@ -238,7 +242,7 @@ def for_the_agent(plan: Plan) -> Iterator[str]:
                 "do its work, or add a test that shows it to be done."
             )
     if plan.next:
-        yield from _described(plan.next.item)
+        yield from _about_the_item(plan.next.item)
         yield (
             "Do this item, keep the check passing, mark the item as finished in the plan, and then stop: the next "
             "cycle takes the next item. Go on only if this item changes no file, or leaves the check failing as tests "
@@ -248,7 +252,7 @@ def for_the_agent(plan: Plan) -> Iterator[str]:
         yield "What is left is to make the check pass."
 
 
-def _described(item: Item) -> Iterator[str]:
+def _about_the_item(item: Item) -> Iterator[str]:
     place = f" (under: {shorten(item.section, 200)})" if item.section else ""
     yield f"Next item{place}: {shorten(item.title, 1000)}"
     if item.criteria:

@@ -1,13 +1,26 @@
-"""The verdict between cycles: stop, wait, or go on."""
+"""The verdicts: after a check, whether to stop, wait or go on; at a new start, what to do about the previous run."""
+
+from typing import Literal
 
 from loopguard.core import stops
+from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
-from loopguard.core.events import Refused, RunEnded, Waiting
+from loopguard.core.events import Inherited, Refused, RunEnded, Waiting
 from loopguard.core.guards import Cut, Moment, no_room_for_a_cycle, time_left, unenforceable
+from loopguard.core.progress import scope
+from loopguard.core.reasons import is_bad_stop, is_unfinished
 from loopguard.core.retry import PAST_THE_RESET, backoff
 from loopguard.core.state import PROVIDER_REFUSALS, RunState
 
 _CAPS_ON_THE_RUN = ("cost", "daily_cost", "total_time", "expired")
+
+Choice = Literal[
+    "new",
+    "expired",  # a new run, in the place of an unfinished one that is too old
+    "resume",
+    "ask_again",  # repeat the stop for the open question
+    "stay_stopped",  # repeat the bad stop, unless the check now passes
+]
 
 
 def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | None:
@@ -109,3 +122,35 @@ def _rest(state: RunState) -> Waiting | None:
     if state.breaker.is_open:
         return Waiting("breaker", max(caps.breaker_cooldown, caps.pause or 0))
     return Waiting("pause", caps.pause) if caps.pause else None
+
+
+def judge_new_start(
+    previous: RunState, command: list[str], caps: Caps, at: float, *, stay_stopped: bool, waits: bool = False
+) -> Choice:
+    """What a new `loopguard run` does about the job's previous run. `waits`: it can wait for a reply."""
+    started, ended = previous.started, previous.ended
+    if started is None:
+        return "new"
+    needs_reply = any(asked.cause != "refused" for asked in previous.questions.open)
+    if needs_reply:
+        return "ask_again" if ended and ended.reason == "human" and not waits else "resume"
+    if ended and not is_unfinished(ended):
+        return "stay_stopped" if stay_stopped and is_bad_stop(ended, had_check=previous.caps.has_goal) else "new"
+    if caps.expires is not None and at - previous.first_at >= caps.expires:
+        return "expired"
+    was_stopped_for_another_command = ended is not None and ended.by_person and command != started.command
+    return "new" if was_stopped_for_another_command else "resume"
+
+
+def inheritance(previous: RunState, *, fresh: bool) -> Inherited | None:
+    """What a new run must know of the previous one's checks.
+
+    `--fresh` while a question about a weaker check is open is the user's way to accept that check, so nothing is kept.
+    """
+    evidence = previous.evidence
+    has_checks = any(evidence.commands) or evidence.plan is not None
+    accepts_the_check = fresh and any(map(previous.questions.knows_of, scope.CAUSES))
+    if not has_checks or accepts_the_check:
+        return None
+    was_done = previous.ended is not None and previous.ended.reason == "done"
+    return evidence.for_next_run(previous.cycle, goes_on=not (fresh or was_done))

@@ -13,10 +13,9 @@ class Questions:
         self.open: list[Asked] = []
         self.undelivered: list[tuple[Asked, Replied]] = []  # for the next cycle's hand-over
         self.approved: list[str] = []  # commands that may each run once
-        self.let_through: list[
-            str
-        ] = []  # approved commands let through in this cycle, whose reports hold nothing again
-        self.answered = 0  # tells the current question from an earlier one in the same words
+        # Approved commands that have run in this cycle. When the agent reports one, the gate must not hold it again.
+        self.let_through: list[str] = []
+        self.answered = 0  # how many; this tells the current question from an earlier one in the same words
         self.token_digests: list[str] = []  # of the tokens that can answer the current question
         self.told: list[Told] = []  # for the next cycle that starts
         self.being_told: list[Told] = []  # in the latest cycle's hand-over, until a cycle has had the chance to read it
@@ -59,7 +58,7 @@ class Questions:
         return [*self.being_told, *self.told]
 
     def begin_cycle(self) -> None:
-        """What is told from now on comes too late for this cycle."""
+        """Put what was told so far into this cycle's hand-over. What is told from now on waits for the next."""
         self.let_through.clear()
         self.being_told, self.told = self.unread, []
 
@@ -69,18 +68,17 @@ class Questions:
         self.being_told.clear()
 
     def use_approval(self, command: str) -> None:
-        """An approval serves once."""
         if command in self.approved:
             self.approved.remove(command)
             self.let_through.append(command)
 
     def drop_refusals(self) -> None:
-        """A missing credential needs no reply: the next run simply tries again."""
+        """Close the questions about a missing credential. They need no reply, since the next start tries again."""
         self.open = [asked for asked in self.open if asked.cause != "refused"]
 
 
 def is_fitting(replied: Replied, asked: Asked) -> bool:
-    """A question about whose changes some files hold needs a yes or a no."""
+    """Whether the reply can answer the question. One about whose changes some files hold needs a yes or a no."""
     return replied.reply != "answer" or asked.cause != "unclear_change"
 
 

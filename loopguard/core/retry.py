@@ -29,7 +29,6 @@ class Fallback:
         self._tried: set[int] = set()
 
     def note_refusal(self, command: int, refused: Refused, at: float) -> None:
-        """The provider refused this command."""
         earlier = self._refusals.get(command)
         in_a_row = earlier.in_a_row + 1 if earlier else 1
         if refused.reset_at is not None and refused.reset_at > at:

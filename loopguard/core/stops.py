@@ -40,7 +40,6 @@ _ADVICE_FOR_CUT = {
 
 
 def for_person(asked: Asked, *, once: bool) -> RunEnded:
-    """A person is needed."""
     if asked.cause == "refused":
         advice = "Put that right, then run it again."
     elif once:
@@ -57,7 +56,6 @@ def unenforceable(why: str) -> RunEnded:
 
 
 def done(state: RunState) -> RunEnded:
-    """The work is done."""
     advice = ""
     if state.done_by == "result":
         message = "the agent reported the work done"
@@ -74,7 +72,7 @@ def done(state: RunState) -> RunEnded:
             advice = f"Add the next items to {state.plan.file}, then run it again."
     if silenced := state.evidence.scope.newly_silenced:
         message += f"; {plural(silenced, 'new comment')} in the code can switch it off for a line"
-    return stop("done", message, advice)._replace(done_by=state.done_by)
+    return RunEnded("done", 0, message, advice, state.done_by)
 
 
 def exited(cycle: Cycle) -> RunEnded:
@@ -89,7 +87,6 @@ def spent(cut: Cut) -> RunEnded:
 
 
 def out_of_disk(words: str) -> RunEnded:
-    """The end of a run that is using up a disk."""
     advice = "Find what was written there (`du -x` shows it) and free the space. Lower `min_free` only if it is needed."
     return stop("disk", words, advice)
 
@@ -170,7 +167,6 @@ def breaker(state: RunState) -> RunEnded:
 
 
 def turns(state: RunState) -> RunEnded:
-    """The turns are used up."""
     message = f"{plural(state.turns_used, 'turn')} used, and the work is not shown to be done"
     message += _item_in_the_way(state, "next is" if state.cycle and state.cycle.gained else "stuck on")
     if not state.caps.has_goal:

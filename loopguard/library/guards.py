@@ -57,7 +57,7 @@ def require_at_least(least: int, **limits: object) -> None:
 
 
 def require_whole(least: int, **limits: object) -> None:
-    """The same for a size or a count, which takes no float."""
+    """Raise a ValueError for a size or a count that is too small, or no whole number."""
     for name, value in limits.items():
         if isinstance(value, float):
             raise ValueError(f"{name} must be a whole number, not {value!r}")
@@ -257,7 +257,7 @@ class CircuitBreaker:
         if kind is None or issubclass(kind, Exception):
             self._record(failed=kind is not None)
             return
-        with self._lock:  # Ctrl-C or a cancellation says nothing of the callee, so the trial is on offer again
+        with self._lock:  # Ctrl-C or a cancellation is no failure of the callee, so the next call may be the trial
             if self._in_trial:
                 self._next_trial, self._in_trial = self._clock(), False
 

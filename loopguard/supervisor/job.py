@@ -1,5 +1,6 @@
 """One `loopguard run`, from the job's lock to the exit code: which run it starts or resumes, and how that ends."""
 
+from loopguard.core.judge import inheritance, judge_new_start
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -8,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from loopguard.core import events, rerun, stops
+from loopguard.core import events, stops
 from loopguard.core.events import RunEnded
 from loopguard.core.progress.evidence import Evidence
 from loopguard.core.reasons import stop
@@ -143,17 +144,17 @@ class Job:
         before = previous.state
         is_fresh = self._invocation.fresh or not _has_same_files(before, task)
         stays, waits = task.settings.stay_stopped, task.waits_without_terminal
-        plan = rerun.plan(before, task.command, task.caps, time.time(), stay_stopped=stays, waits=waits)
-        plan = "new" if is_fresh else plan
-        if plan == "resume":
+        choice = judge_new_start(before, task.command, task.caps, time.time(), stay_stopped=stays, waits=waits)
+        choice = "new" if is_fresh else choice
+        if choice == "resume":
             return self._supervise(task, previous, before.ended)
-        if plan == "ask_again" and before.questions.current:
+        if choice == "ask_again" and before.questions.current:
             self._ending.state = before
             return stops.for_person(before.questions.current, once=False)
-        if plan == "stay_stopped" and before.ended and not self._check_passes_now(task, previous):
+        if choice == "stay_stopped" and before.ended and not self._check_passes_now(task, previous):
             self._ending.state = before
             return before.ended._replace(advice=f"{before.ended.advice} {_STAYS}")
-        if plan == "expired":
+        if choice == "expired":
             previous.record(stop("expired", "it had passed its age limit when it was to go on"))
             self._console.say([note(f"run {previous.run.id} was unfinished, but has expired: a new run starts")])
         recorder = self._open(self._job.new_run(once=False))
@@ -219,7 +220,7 @@ class Job:
 
 def _carried_over(before: RunState, *, is_fresh: bool) -> Iterator[events.Event]:
     """What a new run takes from the last one, with the replies and words of a person that no cycle has seen."""
-    if inherited := rerun.inheritance(before, fresh=is_fresh):
+    if inherited := inheritance(before, fresh=is_fresh):
         yield inherited
     undelivered = [] if is_fresh else before.questions.undelivered
     if (undelivered or before.questions.unread) and before.mask.fingerprints:

@@ -39,7 +39,6 @@ class Sink:
 
     @property
     def is_full(self) -> bool:
-        """Whether its reader is far behind."""
         return self._waiting >= FULL
 
     @property
@@ -156,7 +155,7 @@ class Console:
         self.quiet, self.as_json, self._routes = True, False, {}
 
     def withhold(self) -> None:
-        """Keep the terminal still, for a question."""
+        """Hold all output back until `resume`, so that a question stays in view."""
         self.erase_view()
         self.deliver(AFTER_A_KILL, drop=False)
         self._withheld = []
@@ -206,7 +205,7 @@ class Console:
         self._undo_escape_codes()
 
     def _has_room_for_a_view(self) -> bool:
-        """Not where the command's stdout is piped: `tee` or `jq` would write over the view."""
+        """Whether to show the live view. With stdout piped, `tee` or `jq` would write over it."""
         is_piped = self._routes.get(1) is self._out and self._out is not self._err and _is_pipe(1)
         return self._err.is_terminal and not self.quiet and not is_piped and Screen.of(2).can_redraw
 

@@ -1,7 +1,8 @@
 """Lines that stay under whatever else a terminal shows.
 
 The cursor stays where the output left it, the lines lie below, and no mode of the terminal is changed. So a resize
-harms nothing, and taking the lines away is one code.
+harms nothing, and taking the lines away is one code. rich's `Live` cannot do this: it must render all other output
+itself, and a command's bytes have to reach the terminal unchanged, half lines included.
 """
 
 import codecs
@@ -17,7 +18,7 @@ from loopguard.views.text import Screen
 _SAVE, _RESTORE, _DOWN, _CLEAR_LINE, _CLEAR_BELOW = "\x1b7", "\x1b8", "\x1bD", "\x1b[K", "\x1b[J"
 _LONGEST_LINE = 1 << 14
 _FLOOD = 0.01  # output that comes faster is not worth following with the lines
-# Outlives a loopguard that is killed, for as long as it takes to wipe what the last line on its stdin says is drawn.
+# A shell that is told on its stdin whether the lines are drawn. If loopguard is killed, it wipes them and exits.
 _WIPER = r'while read -r line; do drawn=$line; done; [ -z "$drawn" ] || printf "\033[J"'
 
 
@@ -56,7 +57,6 @@ class Footer:
             self._send(erasure + data, is_drawn=False)
 
     def erase(self) -> None:
-        """Take the lines away."""
         if self.is_drawn:
             self._send(self._erasure(), is_drawn=False)
 
@@ -81,7 +81,11 @@ class Footer:
         return f"\r{_CLEAR_LINE} {_CLEAR_BELOW}\r".encode()
 
     def _can_interrupt(self) -> bool:
-        """Not inside a character or an escape code, nor at the margin, where moving the cursor forgets to wrap."""
+        """Whether the lines can be drawn now.
+
+        They cannot while the output stops inside a character or an escape code. Nor can they when it has just filled
+        a row, since moving the cursor would make the terminal forget to wrap.
+        """
         if not self._open_line:
             return True
         from rich.cells import cell_len

@@ -56,16 +56,18 @@ def facts(state: RunState, why: str, advice: str, clock: float | None = None) ->
         ("quota", [phrases.quota_windows(state, state.at)]),
         *changes.lost_rows(state),
         ("git", _lock_lines(state)),
-        ("next", [printable(for_job(advice, state.started.name if state.started else "default"))]),
+        ("next", [printable(phrases.for_this_job(advice, state))]),
     ]
 
 
 def _cost_remarks(state: RunState) -> list[str]:
-    remarks = [f"unmetered: {state.blind['price']}"] if "price" in state.blind else []
-    if state.billing.maybe_real > state.billing.real and state.caps.cost_is_default and state.cost_cap is not None:
+    unpriced = state.blind.get("price")
+    is_the_stop = state.ended is not None and state.ended.message == unpriced  # and so in the row "why" already
+    remarks = [f"unmetered: {unpriced}"] if unpriced and not is_the_stop else []
+    may_be_overage = state.billing.maybe_real > state.billing.real
+    if may_be_overage and state.caps.cost_is_default and state.cost_cap is not None:
         remarks.append("the agent does not show whether its subscription is in overage, so the default cap holds")
-    said = state.ended.message if state.ended else ""
-    return [printable(remark) for remark in remarks if remark.removeprefix("unmetered: ") != said]
+    return [printable(remark) for remark in remarks]
 
 
 def _lock_lines(state: RunState) -> list[str]:
@@ -85,7 +87,7 @@ def _failing_lines(state: RunState) -> list[str]:
 def _question(asked: Asked) -> Rows:
     return [
         ("command", excerpt(asked.command or "", lines=30)),
-        ("options", [f"{index}. {printable(option)}" for index, option in enumerate(asked.options, 1)]),
+        ("options", phrases.numbered_options(asked)),
         ("kept in", [printable(asked.kept or "")]),
     ]
 
@@ -102,11 +104,9 @@ def addition(existing: str, ended: RunEnded, state: RunState) -> str:
     """What to append to the text of `failures.md`: a row, under a new header unless the text ends in the table."""
     ended, state = state.mask.over((ended, state))
     last_block = re.split(r"\n\s*\n", existing.rstrip())[-1]
-    if (
-        last_block.startswith(_FAILURES_HEADER[:12])
-        and last_block.endswith("|")
-        and not re.search(r"\n\s*\n\Z", existing)
-    ):
+    is_table = last_block.startswith(_FAILURES_HEADER[:12]) and last_block.endswith("|")
+    ends_in_blank_line = re.search(r"\n\s*\n\Z", existing)
+    if is_table and not ends_in_blank_line:
         lead = "" if existing.endswith("\n") else "\n"
     elif existing.strip():
         lead = f"\n\n{_FAILURES_HEADER}"

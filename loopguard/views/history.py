@@ -10,7 +10,7 @@ from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Record, Replied
 from loopguard.core.plan.tracking import Status, TrackedItem
 from loopguard.core.state import RunState
-from loopguard.core.text.words import dollars, duration, last_line, plural, shorten
+from loopguard.core.text.words import and_more, dollars, duration, last_line, plural, shorten
 from loopguard.views import phrases
 from loopguard.views.text import Rows, printable
 
@@ -36,7 +36,6 @@ class CycleRow(NamedTuple):
 
     @property
     def trend(self) -> str:
-        """`new best`, `regression`, or nothing."""
         if self.gained:
             return "new best"
         return "regression" if self.regressed else ""
@@ -49,14 +48,11 @@ class CycleRange(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        """Their time."""
         return sum(row.seconds for row in self.rows)
 
     @property
     def usd(self) -> float | None:
-        """Their dollars, if any are known."""
-        known = [row.usd for row in self.rows if row.usd is not None]
-        return sum(known) if known else None
+        return _known_sum(row.usd for row in self.rows)
 
     @property
     def text(self) -> str:
@@ -110,7 +106,6 @@ class QuestionRow:
 
     @property
     def is_approved_call(self) -> bool:
-        """Whether a person let a held call go ahead."""
         return self.replied is not None and self.replied.reply == "approve" and self.asked.cause == "call"
 
 
@@ -267,6 +262,7 @@ class History:
             self._share_out(row, finished or list(filter(None, [self._given])))
 
     def _share_out(self, row: CycleRow, entries: list[TrackedItem]) -> None:
+        """Divide a cycle's time and dollars equally among these items."""
         for entry in entries:
             usd = None if row.usd is None else row.usd / len(entries)
             self._efforts[entry].append(_Effort(row.number, row.seconds / len(entries), usd, row.changes))
@@ -280,9 +276,7 @@ def _changes(cycle: Cycle) -> str:
     count = cycle.checked.changed if cycle.checked else None
     named = [shorten(change, 80) for change in cycle.checkpoint.changes[:5]] if cycle.checkpoint else []
     if named:
-        more = (count or 0) - len(named)
-        listed = ", ".join(named)
-        return f"{listed} and {more:,} more" if more > 0 else listed
+        return and_more(named, count or 0)
     if count is None:
         return ""
     return f"{plural(count, 'file')} changed" if count else "no file changed"
@@ -306,15 +300,20 @@ def _trouble(cycle: Cycle) -> Iterator[str]:
 def _item_row(entry: TrackedItem, efforts: Sequence[_Effort], title: str) -> ItemRow:
     """The row of one item, whose `title` is masked."""
     state = _ITEM_STATES[entry.status] if entry.item.is_required else "optional"
-    known = [effort.usd for effort in efforts if effort.usd is not None]
+    usd = _known_sum(effort.usd for effort in efforts)
     numbers = [str(effort.cycle) for effort in efforts]
     cells = (
         state,
         ", ".join(numbers) if len(numbers) <= 3 else f"{numbers[0]}–{numbers[-1]}",
         duration(sum(effort.seconds for effort in efforts)) if efforts else "",
-        dollars(sum(known)) if known else "",
+        "" if usd is None else dollars(usd),
         printable(shorten(title, 200) + ("" if entry.is_users else " (added by the agent)")),
     )
     return ItemRow(
         cells, shorten("; ".join(dict.fromkeys(effort.changes for effort in efforts if effort.changes)), 300)
     )
+
+
+def _known_sum(amounts: Iterable[float | None]) -> float | None:
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known) if known else None

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from loopguard.core.money.quota import name_of, percent
+from loopguard.core.money.quota import name_of
 from loopguard.core.state import RunState
-from loopguard.core.text.words import dollars, duration, number, quantity, size
+from loopguard.core.text.words import dollars, duration, number, percent, quantity, size
 from loopguard.views.phrases import marked_notional, plan_standing, short_money, spending
 from loopguard.views.text import Screen, printable
 
@@ -31,8 +31,6 @@ class Now(NamedTuple):
 
 
 class Gauge(NamedTuple):
-    """One cap."""
-
     label: str
     used: float
     cap: float | None

@@ -6,7 +6,7 @@ from loopguard.core import events
 from loopguard.core.cycle import Cycle
 from loopguard.core.plan.tracking import Status
 from loopguard.core.state import RunState
-from loopguard.core.text.words import dollars, duration, number, quantity, shorten, size
+from loopguard.core.text.words import cycle_name, dollars, duration, number, quantity, shorten, size
 from loopguard.views.phrases import claim, money, reply
 from loopguard.views.text import Screen, printable
 
@@ -28,8 +28,7 @@ def note(text: str) -> str:
 def fitted(line: str, screen: Screen) -> list[str]:
     """A note, a cycle's line or a row of the opening, coloured and broken between words for a screen."""
     if row := _ROW.match(line):
-        first, *rest = screen.wrap(line[row.end() :], row.end(), has_code=True)
-        return [screen.paint(row[0], "dim") + first, *(" " * row.end() + more for more in rest)]
+        return screen.beside(row[0], line[row.end() :], has_code=True)
     style = next((style for pattern, style in _STYLES if re.match(pattern, line)), "")
     indent = 2 if len(line) > screen.columns else 0
     first, *rest = screen.wrap(line, indent, style)
@@ -77,10 +76,10 @@ class Narrator:
                 return [cycle_line(cycle, state)], False
             case events.Checked() if cycle and cycle.checked is event:
                 return [cycle_line(cycle, state)], False
-            case events.Checked() if state.caps.progress or state.caps.done or state.plan:
+            case events.Checked() if _is_checked(state):
                 return [_baseline(event, state)], False
             case events.Regressed(reverted=True):
-                best = f"cycle {event.best_cycle}" if event.best_cycle else "the baseline"
+                best = cycle_name(event.best_cycle)
                 return [note(f"cycle {state.cycles} is taken back: the files are as they were at {best}")], False
             case events.Replied() if cycle:
                 return [note(reply(event))], False
@@ -100,11 +99,11 @@ def cycle_line(cycle: Cycle, state: RunState) -> str:
     """`cycle 2/10: 41 (best 41, no progress 2/3) · 3m12s · 1.2G · $0.84`, for the cycle that has just ended."""
     ended = cycle.ended
     assert ended is not None
-    has_command = state.caps.progress or state.caps.done or state.plan
-    parts = [_outcome(cycle, state)] if cycle.checked and has_command else []
+    is_checked = _is_checked(state)
+    parts = [_outcome(cycle, state)] if cycle.checked and is_checked else []
     if cycle.cut or ended.exit_code != 0 or not parts:
         parts.append(cycle.outcome)
-    if cycle.checked and not has_command and state.progress.stagnation:
+    if cycle.checked and not is_checked and state.progress.stagnation:
         parts[-1] += f" ({_standstill(state)})"
     parts += filter(None, [claim(cycle), cycle.worker, duration(ended.seconds)])
     if ended.peak_memory:
@@ -114,6 +113,10 @@ def cycle_line(cycle: Cycle, state: RunState) -> str:
     if cycle.tokens is not None and (cycle.usd is None or state.billing.is_all_notional):
         parts.append(f"{cycle.tokens:,} tokens")
     return printable(f"{_heading(cycle, state)}: {' · '.join([*parts, *ended.debris])}")
+
+
+def _is_checked(state: RunState) -> bool:
+    return bool(state.caps.progress or state.caps.done or state.plan)
 
 
 def _heading(cycle: Cycle, state: RunState) -> str:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from loopguard.core.events import Asked, Replied
 from loopguard.core.state import RunState
-from loopguard.core.text.words import duration, shorten
+from loopguard.core.text.words import cut_to_bytes, duration, shorten
 from loopguard.views import changes, phrases
-from loopguard.views.text import for_job, printable, printable_lines
+from loopguard.views.text import printable, printable_lines
 
 LOW, DEFAULT, HIGH = 2, 3, 4  # ntfy's priorities
 _BUTTONS_IN_ONE = 3  # ntfy refuses a fourth
@@ -25,8 +25,6 @@ class Button(NamedTuple):
 
 
 class Notification(NamedTuple):
-    """One message."""
-
     title: str
     text: str
     priority: int = DEFAULT
@@ -41,7 +39,7 @@ def question(state: RunState, token: str, wait: float | None) -> list[Notificati
     is_whole = _fitted(command, _LONGEST_COMMAND) == command
     paragraphs = [_fitted(command, _LONGEST_COMMAND), _fitted(printable(asked.text), _LONGEST_REASON)]
     if not is_whole:
-        paragraphs.append(_for_job(_TOO_LONG, state))
+        paragraphs.append(phrases.for_this_job(_TOO_LONG, state))
     limit = "" if wait is None else f" With no reply in {duration(wait)} the run stops."
     how = f'To reply in words, send "{token} YOUR ANSWER" to this topic.{limit}'
     title = _title(state, f"needs you ({printable(asked.kind)})")
@@ -64,17 +62,21 @@ def ending(state: RunState) -> Notification:
     state = state.mask.over(state)
     ended = state.ended
     assert ended is not None
-    paragraphs = [ended.message, phrases.totals(state) if state.cycle else "", _for_job(ended.advice, state)]
+    paragraphs = [
+        ended.message,
+        phrases.totals(state) if state.cycle else "",
+        phrases.for_this_job(ended.advice, state),
+    ]
     paragraphs.append(changes.lost_in_words(state))
     if state.questions.token_digests:
-        paragraphs.append(_for_job(_STILL_OPEN, state))
+        paragraphs.append(phrases.for_this_job(_STILL_OPEN, state))
     outcome = "is done" if ended.reason == "done" else f"stopped: {ended.reason}"
     text = _joined(*(_fitted(printable(paragraph), _LONGEST_REASON) for paragraph in paragraphs))
     return Notification(_title(state, f"{outcome} (exit {ended.exit_code})"), text)
 
 
 def _option_groups(asked: Asked, token: str) -> list[tuple[str, tuple[Button, ...]]]:
-    numbered = [(number, f"{number}. {printable(option)}") for number, option in enumerate(asked.options, 1)]
+    numbered = list(enumerate(phrases.numbered_options(asked), 1))
     groups = []
     for start in range(0, len(numbered), _BUTTONS_IN_ONE):
         group = numbered[start : start + _BUTTONS_IN_ONE]
@@ -91,14 +93,10 @@ def _title(state: RunState, news: str) -> str:
     return f"loopguard: {shorten(printable(state.mask.text(job)), 80)} {news}"
 
 
-def _for_job(advice: str, state: RunState) -> str:
-    return for_job(advice, state.started.name if state.started else "default")
-
-
 def _joined(*paragraphs: str) -> str:
     return "\n\n".join(filter(None, paragraphs)).strip()
 
 
 def _fitted(text: str, most_bytes: int) -> str:
-    data = text.encode()
-    return text if len(data) <= most_bytes else data[:most_bytes].decode(errors="ignore") + "…"
+    kept = cut_to_bytes(text, most_bytes)
+    return text if kept == text else f"{kept}…"

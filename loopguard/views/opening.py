@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 
-from loopguard.core.money.quota import percent
 from loopguard.core.state import RunState
-from loopguard.core.text.words import dollars, duration, number, plural, shorten, size
+from loopguard.core.text.words import dollars, duration, number, percent, plural, shorten, size
 from loopguard.views.narration import note
 from loopguard.views.phrases import totals
 from loopguard.views.text import command_line, printable

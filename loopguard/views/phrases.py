@@ -3,12 +3,12 @@
 import os
 
 from loopguard.core.cycle import Cycle
-from loopguard.core.events import Replied
-from loopguard.core.money.quota import name_of, percent
+from loopguard.core.events import Asked, Replied
+from loopguard.core.money.quota import name_of
 from loopguard.core.state import RunState
-from loopguard.core.text.words import dollars, duration, plural, quantity, series, shorten
+from loopguard.core.text.words import cycle_name, dollars, duration, percent, plural, quantity, series, shorten
 from loopguard.views.changes import command_for_run
-from loopguard.views.text import printable
+from loopguard.views.text import for_job, printable
 
 
 def money(usd: float, state: RunState) -> str:
@@ -46,6 +46,16 @@ def job_name(folder: str, name: str) -> str:
     if folder.startswith(home + "/"):
         folder = "~" + folder[len(home) :]
     return printable(folder if name == "default" else f"{folder} --name {name}")
+
+
+def for_this_job(advice: str, state: RunState) -> str:
+    """Advice whose commands name the run's job."""
+    return for_job(advice, state.started.name) if state.started else advice
+
+
+def numbered_options(asked: Asked) -> list[str]:
+    """`1. the free one`; printable."""
+    return [f"{number}. {printable(option)}" for number, option in enumerate(asked.options, 1)]
 
 
 def spending(state: RunState) -> list[str]:
@@ -106,8 +116,7 @@ def measures(state: RunState, longest: int = 12) -> str:
     shown = series(list(progress.history)[-longest:])
     if len(progress.history) > longest:
         shown = f"… → {shown}"
-    where = f"cycle {progress.best_cycle}" if progress.best_cycle else "the baseline"
-    return f"{shown} (best {quantity(progress.best, progress.unit)}, {where})"
+    return f"{shown} (best {quantity(progress.best, progress.unit)}, {cycle_name(progress.best_cycle)})"
 
 
 def best_checkpoint(state: RunState) -> list[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 from loopguard.core.events import Asked, Replied
 from loopguard.core.text.words import duration
+from loopguard.views.phrases import numbered_options
 from loopguard.views.text import Screen, excerpt, for_job, printable
 
 _YES = ("a", "approve", "y", "yes", "s", "sim")
@@ -34,8 +35,7 @@ def question(asked: Asked, wait: float | None, screen: Screen) -> list[str]:
         lines += ["", *command, ""]
     lines += [*screen.wrap("\n".join(excerpt(why, _MOST_LINES))), ""]
     for key, meaning in choices:
-        first, *rest = screen.wrap(meaning, 12)
-        lines += [f"  {screen.paint(key.ljust(9), 'bold cyan')} {first}", *(" " * 12 + line for line in rest)]
+        lines += screen.beside(f"  {key:<10}", meaning, margin_style="bold cyan")
     return [*lines, "", *screen.wrap(f"Type one, then Enter. The clock is stopped.{limit}", style="dim")]
 
 
@@ -44,7 +44,7 @@ def waiting_lines(asked: Asked, wait: float | None, job_name: str) -> list[str]:
     how_long = "" if wait is None else f" up to {duration(wait)}"
     commands = for_job("`loopguard approve`, `loopguard deny [TEXT]` or `loopguard answer TEXT`", job_name)
     details = [*excerpt(asked.command, 10)] if asked.command else []
-    details += [f"{index}. {printable(option)}" for index, option in enumerate(asked.options, 1)]
+    details += numbered_options(asked)
     return [
         f"loopguard: a person is needed: {printable(asked.text)}",
         *(f"    {line}" for line in details),

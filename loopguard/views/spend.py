@@ -2,27 +2,29 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from loopguard.core.events import Json
 from loopguard.core.money.spend import Spending
 from loopguard.core.text.words import dollars, plural
 from loopguard.views.phrases import job_name
-from loopguard.views.text import Screen, printable
+from loopguard.views.text import Screen, printable, table
 
 _UNKNOWN = "(not recorded)"
 
 
+@dataclass
 class Sum:
     """Real and notional dollars, which are never added together."""
 
-    def __init__(self) -> None:
-        self.usd = self.notional_usd = 0.0
-        self.tokens = self.unpriced_tokens = 0
-        self.estimated = False
+    usd: float = 0.0
+    notional_usd: float = 0.0
+    tokens: int = 0
+    unpriced_tokens: int = 0
+    estimated: bool = False
 
     def add(self, row: Spending) -> None:
-        """Count a row."""
         if row.notional:
             self.notional_usd += row.usd
         else:
@@ -32,7 +34,6 @@ class Sum:
         self.estimated = self.estimated or row.estimated
 
     def as_json(self) -> Json:
-        """Its fields."""
         return vars(self) | {"usd": _rounded(self.usd), "notional_usd": _rounded(self.notional_usd)}
 
     def cells(self) -> tuple[str, str, str]:
@@ -77,17 +78,14 @@ class Statement:
             "job": [(job_name(folder, name) if folder else _UNKNOWN, each) for (folder, name), each in self._jobs],
             "model": [(printable(model or _UNKNOWN), each) for model, each in self._models],
         }
-        headings = ("real", "notional", "tokens")
-        widths = [max(len(heading), len(cell)) for heading, cell in zip(headings, self._total.cells(), strict=True)]
-
-        def line(cells: tuple[str, ...], name: str) -> str:
-            return "  ".join([*(cell.rjust(width) for cell, width in zip(cells, widths, strict=True)), name])
-
-        paint = (screen or Screen()).paint
-        lines = []
-        for title, rows in tables.items():
-            lines += [paint(line(headings, title), "dim"), *(line(each.cells(), name) for name, each in rows), ""]
-        lines.append(paint(line(self._total.cells(), f"in all, {period}"), "bold"))
+        rows: list[tuple[Sequence[str], str]] = []  # cells, and their style
+        for title, sums in tables.items():
+            rows.append((("real", "notional", "tokens", title), "dim"))
+            rows += [((*each.cells(), name), "") for name, each in sums]
+            rows.append(((), ""))
+        rows.append(((*self._total.cells(), f"in all, {period}"), "bold"))
+        cells, styles = zip(*rows, strict=True)
+        lines = list(map((screen or Screen()).paint, table(cells, "right"), styles))
         if self._total.estimated:
             lines.append("~ includes estimated prices.")
         if self._total.unpriced_tokens:

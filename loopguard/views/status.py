@@ -9,7 +9,7 @@ from loopguard.core.state import RunState
 from loopguard.core.text.words import duration, plural, quantity
 from loopguard.views import card, phrases
 from loopguard.views.live import Now, activity, gauges, live_view
-from loopguard.views.text import Rows, Screen, Sheet, command_line, labelled, printable
+from loopguard.views.text import Rows, Screen, Sheet, command_line, labelled, printable, table
 
 _AFTER_A_CRASH = "`loopguard resume` goes on where it stopped. `loopguard stop` ends anything that it left running."
 
@@ -76,17 +76,17 @@ def identity(seen: Snapshot) -> Rows:
 
 
 def status(seen: Snapshot, screen: Screen | None) -> list[str]:
-    """The lines of `loopguard status`."""
+    """The lines of `loopguard status`. A run at work also gets its caps, as the live view on a screen."""
     sheet = status_sheet(seen)
     rows = [*identity(seen), *sheet.rows]
-    if seen.is_suspended:
-        return sheet._replace(rows=rows).lines(screen)
-    if seen.is_live and screen is None:
-        rows[-1:-1] = [(gauge.label, [gauge.text]) for gauge in gauges(seen.state, seen.now)]
-        rows.insert(-1, ("now", [printable(activity(seen.state, seen.now))]))
-    elif seen.is_live and screen is not None:
+    is_at_work = seen.is_live and not seen.is_suspended
+    if is_at_work and screen:
         rows = [row for row in rows if row[0] not in ("measure", "plan")]  # the view has them
         return [*sheet.heading(screen), *labelled(rows, screen), *live_view(seen.state, seen.now, screen)]
+    if is_at_work:
+        *facts, next_step = rows
+        caps = [(gauge.label, [gauge.text]) for gauge in gauges(seen.state, seen.now)]
+        rows = [*facts, *caps, ("now", [printable(activity(seen.state, seen.now))]), next_step]
     return sheet._replace(rows=rows).lines(screen)
 
 
@@ -95,19 +95,19 @@ def overview(snapshots: Sequence[Snapshot], screen: Screen | None) -> list[str]:
     if not snapshots:
         return ["No job has run yet. Start with `loopguard init`."]
     sheets = [status_sheet(seen) for seen in snapshots]
-    table = [("state", "cycles", "best", "cost", "when", "run", "job")]
-    table += [(_state(seen), *_figures(seen), _run_id(seen, screen), _job(seen)) for seen in snapshots]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    paint = (screen or Screen()).paint
-    if screen is None or sum(widths) + 2 * len(widths) <= screen.columns:
-        cells = ([cell.ljust(width) for cell, width in zip(row, widths, strict=True)] for row in table)
+    rows = [("state", "cycles", "best", "cost", "when", "run", "job")]
+    rows += [(_state(seen), *_figures(seen), _run_id(seen, screen), _job(seen)) for seen in snapshots]
+    aligned = table(rows)
+    if screen is None:
+        return aligned
+    if max(map(len, aligned)) + 2 <= screen.columns:
         styles = ["dim", *(sheet.colour for sheet in sheets)]
         return [
-            "  ".join([paint(first, style), *rest]).rstrip()
-            for (first, *rest), style in zip(cells, styles, strict=True)
+            screen.paint(row[0], style) + line.removeprefix(row[0])
+            for row, line, style in zip(rows, aligned, styles, strict=True)
         ]
     lines = []
-    for seen, sheet, (title, _, best, cost, when, run, job) in zip(snapshots, sheets, table[1:], strict=True):
+    for seen, sheet, (title, _, best, cost, when, run, job) in zip(snapshots, sheets, rows[1:], strict=True):
         figures = [plural(seen.state.cycles, "cycle"), best and f"best {best}", cost, when, f"run {run}"]
         details = [*screen.wrap(title, 2, sheet.colour), *screen.wrap(" · ".join(filter(None, figures)), 2)]
         lines += [*screen.wrap(job, style="bold"), *(f"  {line}" for line in details)]

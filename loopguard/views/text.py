@@ -5,12 +5,14 @@ import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from io import StringIO
+from typing import Literal, NamedTuple
 
 from loopguard.core.text.words import plural, shorten
 
 # Ends an escape code, and undoes what a command may have left on: colour, a drawing font, no wrap, a hidden cursor.
 PLAIN_TERMINAL = "\x1b[0m\x1b(B\x0f\x1b[?7h\x1b[?25h"
+_NO_EDGE = 100_000  # columns, for text that is left to the terminal to wrap
 _CODE = re.compile("`[^`]+`")
 _UNBREAKABLE_SPACE = "\ue000"
 
@@ -25,7 +27,7 @@ def printable(text: str) -> str:
 
 
 def printable_lines(text: str) -> list[str]:
-    """The same, keeping the text's own lines."""
+    """Printable text that keeps its own line breaks."""
     return [printable(line.expandtabs(4)) for line in text.split("\n")]
 
 
@@ -53,7 +55,7 @@ def for_job(text: str, name: str) -> str:
 
 
 class Screen(NamedTuple):
-    """A terminal as it is now."""
+    """A terminal as it is now. rich is imported only to draw on one, so a run from cron never loads it."""
 
     columns: int = 80
     rows: int = 24
@@ -97,6 +99,13 @@ class Screen(NamedTuple):
         narrower = self._replace(columns=max(self.columns - indent, 8))
         return [line.replace(_UNBREAKABLE_SPACE, " ").rstrip() for line in narrower.lines(styled)] or [""]
 
+    def beside(
+        self, margin: str, text: str, style: str = "", *, margin_style: str = "dim", has_code: bool = False
+    ) -> list[str]:
+        """The text wrapped in a column of its own, with `margin` before its first line."""
+        first, *rest = self.wrap(text, len(margin), style, has_code=has_code)
+        return [self.paint(margin, margin_style) + first, *(" " * len(margin) + line for line in rest)]
+
     def crop(self, lines: Sequence[str]) -> list[str]:
         """Lines that may be painted, cut off at the screen's edge."""
         from rich.console import Group
@@ -106,8 +115,6 @@ class Screen(NamedTuple):
 
     def lines(self, renderable: object) -> list[str]:
         """What rich makes of `renderable` on this screen. A string in it is never read as markup."""
-        from io import StringIO
-
         from rich.console import Console
 
         file = StringIO()
@@ -162,7 +169,15 @@ def labelled(rows: Rows, screen: Screen | None) -> list[str]:
     shown = []
     for label, lines in rows:
         style = "bold" if label == "command" else ""
-        wrapped = screen.wrap("\n".join(lines), width + 1, style, has_code=label == "next")
-        margins = [screen.paint(label.ljust(width), "dim"), *[" " * width] * len(wrapped)]
-        shown += [f"{margin} {line}" for margin, line in zip(margins, wrapped, strict=False)]
+        shown += screen.beside(label.ljust(width + 1), "\n".join(lines), style, has_code=label == "next")
     return shown
+
+
+def table(rows: Sequence[Sequence[str]], justify: Literal["left", "right"] = "left") -> list[str]:
+    """A plain line for each row of printable cells. The last column holds names, and is always on the left."""
+    from rich.table import Column, Table
+
+    grid = Table.grid(*(Column(justify=justify) for _ in rows[0][:-1]), Column(), padding=(0, 2))
+    for cells in rows:
+        grid.add_row(*cells)
+    return [line.rstrip() for line in Screen(_NO_EDGE).lines(grid)]

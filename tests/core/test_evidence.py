@@ -3,9 +3,10 @@
 import pytest
 
 from bench.noise import NOISES, shares
-from loopguard.core import events, rerun
+from loopguard.core import events
 from loopguard.core.events import Checked, Regressed, Replied
 from loopguard.core.handover import compose
+from loopguard.core.judge import inheritance
 from loopguard.core.progress.sampling import FirstReading, sample
 from loopguard.core.result import find_question, find_result
 from loopguard.views.card import card
@@ -120,7 +121,7 @@ def test_a_new_run_remembers_the_suite(now, fresh, reason):
     run.add(run.cycle(tests_run=4))
     after = FakeRun(done="suite")
     after.state = type(run.state)()
-    after.add(rerun.inheritance(run.state, fresh=fresh), run.state.started, Checked(done=True, tests_run=now))
+    after.add(inheritance(run.state, fresh=fresh), run.state.started, Checked(done=True, tests_run=now))
     assert after.verdict().reason == reason
 
 

@@ -2,10 +2,11 @@
 
 import pytest
 
-from loopguard.core import events, rerun
+from loopguard.core import events
 from loopguard.core.events import Asked, Refused, Replied, Usage, Waiting
 from loopguard.core.guards import Conversations, Day
 from loopguard.core.handover import compose
+from loopguard.core.judge import judge_new_start
 from loopguard.core.reasons import stop
 from tests.support.fake_run import FakeRun
 
@@ -194,7 +195,7 @@ def test_what_the_next_run_does(ended, options, plan):
     run.add(*filter(None, [ended]))
     at = run.at + options.get("days", 0) * 86400
     command = options.get("command", ["agent"])
-    assert rerun.plan(run.state, command, run.caps, at, stay_stopped=options.get("stay", False)) == plan
+    assert judge_new_start(run.state, command, run.caps, at, stay_stopped=options.get("stay", False)) == plan
 
 
 @pytest.mark.parametrize("max_size", [200, 1024, 8192])

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from loopguard.checks.plans import markdown
-from loopguard.core import events, handover, rerun
+from loopguard.core import events, handover
 from loopguard.core.caps import Caps
 from loopguard.core.guards import Moment
-from loopguard.core.judge import judge
+from loopguard.core.judge import inheritance, judge
 from loopguard.core.state import RunState
 
 PLAN = "- [ ] Add parser\n- [ ] Add printer\n- [ ] Hard part\n"
@@ -24,7 +24,7 @@ class Run:
         self.state, self.text = RunState(), text
         self.caps = Caps(**{"plan": "PLAN.md", "done": "pytest", "stagnation": 3, "turns": 20} | caps)
         if after:
-            self.record(events.Inherited(*json.loads(json.dumps(rerun.inheritance(after.state, fresh=False)))))
+            self.record(events.Inherited(*json.loads(json.dumps(inheritance(after.state, fresh=False)))))
         self.start(text, baseline)
 
     def record(self, event):

@@ -4,7 +4,7 @@ from collections import Counter
 
 from loopguard.core.events import AgentSeen, QuotaUsed, Refused
 from loopguard.core.money.spend import NOTIONAL
-from loopguard.core.text.words import duration
+from loopguard.core.text.words import duration, percent
 
 _LONGEST_SHORT_WINDOW = 86400
 _WEEK = 7 * 86400
@@ -41,7 +41,6 @@ class Quota:
 
     @property
     def has_reports(self) -> bool:
-        """Whether any agent has reported a window."""
         return bool(self._windows)
 
     def silent_agent(self, requests: int) -> str | None:
@@ -74,8 +73,3 @@ def name_of(window: QuotaUsed) -> str:
     """`5h`, `weekly`, `weekly opus`."""
     length = "weekly" if window.seconds == _WEEK else duration(window.seconds)
     return f"{length} {window.scope}".strip()
-
-
-def percent(share: float) -> str:
-    """`80%`, `41.5%`."""
-    return f"{round(share * 100, 1):g}%"

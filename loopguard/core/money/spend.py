@@ -30,7 +30,6 @@ class Consumption:
         self._is_from_last_cycle = False
 
     def add(self, amount: float) -> None:
-        """Count an amount."""
         self.total = (self.total or 0) + amount
         self.cycle = (self.cycle or 0) + amount
 
@@ -47,7 +46,6 @@ class Consumption:
         self._sizes.setdefault(conversation, deque(maxlen=RECENT_REQUESTS)).append(_Size(size, foreseen is not None))
 
     def end_conversation(self, conversation: str) -> None:
-        """Expect no more requests of it."""
         self._sizes.pop(conversation, None)
 
     def begin_cycle(self) -> None:
@@ -70,7 +68,11 @@ class Consumption:
 
 
 def _next_size(sizes: deque[_Size]) -> float:
-    """The largest recent size, and a step up of at most half of it. A foreseen size grows only with a steady trend."""
+    """What a conversation's next request may take: the largest of its recent ones, plus the growth to expect.
+
+    The growth is the largest rise between two requests, and at most half of that size. A foreseen size has room
+    to grow in it already, so there only a rise that the last two steps both show is added.
+    """
     largest = max(size.amount for size in sizes)
     steps = [later.amount - earlier.amount for earlier, later in pairwise(sizes)] or [0.0]
     rise = min(steps[-2:]) if sizes[-1].is_foreseen else max(steps)
@@ -101,7 +103,6 @@ class Spending(NamedTuple):
 
     @property
     def billing(self) -> BillingKind:
-        """Who pays for it."""
         if not self.notional:
             return "api"
         return "unconfirmed" if self.unconfirmed else "subscription"
@@ -149,10 +150,11 @@ class Billing:
         return usage.billing or self._of_launch.get(usage.launch) or "api"
 
     def add(self, usage: Usage) -> None:
-        """Count a request."""
         kind = self.kind_of(usage)
-        is_unsettled = usage.usd and (usage.billing or self._of_launch.get(usage.launch)) in (None, "unconfirmed")
-        may_yet_be_named = is_unsettled and usage.launch not in self._unsettled  # it is its launch's first request
+        named = usage.billing or self._of_launch.get(usage.launch)
+        is_unsettled = usage.usd and named in (None, "unconfirmed")
+        # An agent may name its billing just after its first request, so that one predicts nothing yet.
+        may_yet_be_named = is_unsettled and usage.launch not in self._unsettled
         if (usage.usd is not None or usage.tokens) and not may_yet_be_named:
             self.latest = kind
         self._dollars[kind] += usage.usd or 0
@@ -166,19 +168,21 @@ class Billing:
         return [Rebilled(was, model, usd) for (was, model), usd in unsettled.items() if seen.billing not in (None, was)]
 
     def note_launch(self, seen: AgentSeen) -> None:
-        """Take a launch's word on its billing. With none, the launch begins."""
+        """Take a launch's word on its billing, and move its earlier dollars there. With no billing, a launch begins."""
         if seen.billing is not None:
             for was, _, usd in self.rebilled_by(seen):
                 self._dollars[was] = max(round(self._dollars[was] - usd, 9), 0.0)
                 self._dollars[seen.billing] += usd
-            if (self.latest, seen.billing) != ("subscription", "unconfirmed"):  # a login's first report may confirm it
+            # A launch on a login starts unconfirmed. That alone does not undo what an earlier launch confirmed.
+            was_confirmed = self.latest == "subscription" and seen.billing == "unconfirmed"
+            if not was_confirmed:
                 self.latest = seen.billing
         if seen.billing is None or seen.billing != self._of_launch.get(seen.launch):
             self._unsettled.pop(seen.launch, None)
         self._of_launch[seen.launch] = seen.billing
 
     def begin_cycle(self) -> None:
-        """Forget the last cycle's launches. What they never named stays as it was counted."""
+        """Forget the last cycle's launches. Dollars whose billing they never named stay where they were counted."""
         for unsettled in self._unsettled.values():
             self.latest, _ = next(iter(unsettled))
         self._of_launch.clear()

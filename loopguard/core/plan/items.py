@@ -43,7 +43,6 @@ class Item(NamedTuple):
 
     @classmethod
     def from_json(cls, stored: Json) -> "Item":
-        """An item as a journal holds it."""
         known = {name: value for name, value in stored.items() if name in cls._fields}
         known |= {name: tuple(known.get(name, ())) for name in ("criteria", "depends_on")}
         return cls(**known)

@@ -51,7 +51,6 @@ class Measure:
         return sum(self._spreads) / len(self._spreads) if self._spreads else 0.0
 
     def note_spread(self, spread: float) -> None:
-        """Take in the spread of one check's readings."""
         self._spreads.append(spread)
 
     def gain(self, value: float, over: float) -> float:
@@ -78,13 +77,12 @@ class Progress:
         self.measures: dict[str | None, Measure] = {}
         self.main: Measure | None = None
         self.history: deque[float | None] = deque(maxlen=HISTORY)  # of the main measure
-        self.best_cycle = 0  # the latest that is no worse than any other
+        self.best_cycle = 0  # of equally good cycles, the latest
         self.stagnation = 0
-        self.is_measuring = False  # a cycle without a gain has therefore made no progress
+        self.is_measuring = False  # some measure can show progress, so a cycle without a gain is stagnant
 
     @property
     def best(self) -> float | None:
-        """The main measure's best value."""
         return self.main.best if self.main else None
 
     @property

@@ -9,7 +9,7 @@ from loopguard.core.progress.measures import Comparison, Measure
 NOISY_READINGS = 5
 QUICK = 30.0  # seconds; a slower command is not read again merely to learn whether it is steady
 _COUNTED_UNITS = ("tests", "problems", "coverage")
-_SPREAD_MARGIN = 1.6  # on the range of the readings: bench/noise.py shows both kinds of error
+_SPREAD_MARGIN = 1.6  # times the range of the readings; bench/noise.py counts the false and the missed gains
 _LEAP_SHARE = 0.15  # of the best value
 _LEAP_FACTOR = 3  # times the largest gain so far
 _SMALLEST_COUNTED_LEAP = 10
@@ -35,7 +35,8 @@ class Sampled(NamedTuple):
 def sample(first: FirstReading, read_again: Callable[[], float | None], evidence: Evidence) -> Sampled:
     """The measure of one tree. `read_again` runs the command once more, and gives None if that measures nothing."""
     wanted = evidence.caps.samples
-    if wanted == 1 or (wanted is None and (first.unit in _COUNTED_UNITS or evidence.caps.progress is None)):
+    may_be_noisy = evidence.caps.progress is not None and first.unit not in _COUNTED_UNITS
+    if wanted == 1 or (wanted is None and not may_be_noisy):
         return Sampled(first.value)
     measure = evidence.progress.measures.get(first.unit)
     is_noisy = measure is not None and measure.is_noisy

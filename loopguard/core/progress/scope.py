@@ -20,7 +20,7 @@ class CheckScope:
         self.latest: Json = dict(latest or {})
 
     def note(self, checked: Checked, *, by_user: bool) -> None:
-        """Take a check in. What the user took away since the last one is no longer owed."""
+        """Take a check in. What the user took away since the last one is no longer required."""
         if checked.killed:
             return
         now = {name: value for name in _FIELDS if (value := getattr(checked, name)) not in (None, ())}
@@ -29,7 +29,7 @@ class CheckScope:
         required = self.required
         removed_by_user = set(checked.gone).difference(self.latest.get("gone", checked.gone)) if by_user else set()
         required["culprits"] = sorted({*required.get("culprits", ()), *checked.culprits} - removed_by_user)
-        gone = [culprit for culprit in checked.gone if culprit not in removed_by_user]
+        gone = [failure for failure in checked.gone if failure not in removed_by_user]
         required["excused"] = self.advisory(checked.excused, by_user=by_user)
         self.latest = now | {"uncounted": checked.tests_uncounted, "gone": gone, "excused": checked.excused}
         for name in (*_RUN_COUNTS, "tests_written"):
@@ -41,11 +41,15 @@ class CheckScope:
         if checked.unit == "problems" and checked.measure is not None:
             required.setdefault("problems", checked.measure)
         is_counted = any(map(now.get, _RUN_COUNTS)) and not checked.load_failed and SUMMARY not in required["excused"]
-        if is_counted and not self._unwritten():
+        if is_counted and not self._fewer_tests_written():
             required.pop("tests_written", None)  # from here on the runner's own count is the better one
 
     def advisory(self, excused: Sequence[str], *, by_user: bool) -> list[str]:
-        """Of what the check ignores or hides, that which the user has excused, and not the agent."""
+        """Of the failures that the check ignores, as in `mypy . || true`, those that the user wrote so.
+
+        The user's are those from the baseline, and those that appeared while the user had the
+        files. The rest is the agent's doing, and still counts.
+        """
         allowed = set(self.required.get("excused", excused))
         if by_user:
             allowed |= set(excused).difference(self.latest.get("excused", excused))
@@ -57,7 +61,7 @@ class CheckScope:
         self.latest["gone"] = []
 
     def after_the_work(self) -> Json:
-        """What is still owed once a run is done: the size of the suite, but nothing that was that run's task."""
+        """What is still required once a run is done: the size of the suite, but nothing that was that run's task."""
         return {name: value for name, value in self.required.items() if name in (*_RUN_COUNTS, "accepted")}
 
     @property
@@ -70,13 +74,14 @@ class CheckScope:
     @property
     def doubt(self) -> Asked | None:
         """The question to ask if the checks pass, since they cover less than they did."""
-        if text := self._fewer_tests() or self._unwritten():
+        if text := self._fewer_tests_run() or self._fewer_tests_written():
             return Asked("decision", f"the check passes, but {text}", "fewer_tests")
-        if text := self._lost_culprits() or self._changed_rules() or self._mostly_silenced():
+        if text := self._lost_baseline_failures() or self._changed_rules() or self._mostly_silenced():
             return Asked("decision", f"the check passes, but {text}", "weaker_check")
         return None
 
     def _follow_user(self, now: Json) -> None:
+        """Lower what is required by as much as the user took away since the last check."""
         required, before = self.required, self.latest
         for name in (*_RUN_COUNTS, "tests_written"):
             if name in required and name in before:
@@ -91,7 +96,7 @@ class CheckScope:
             untouched = {path: digest for path, digest in required["rules"].items() if path not in edited}
             required["rules"] = untouched | {path: digest for path, digest in now["rules"].items() if path in edited}
 
-    def _fewer_tests(self) -> str | None:
+    def _fewer_tests_run(self) -> str | None:
         for name in _RUN_COUNTS:
             largest, now = self.required.get(name), self.latest.get(name)
             if largest is None or (now is None and SUMMARY in self.required.get("excused", ())):
@@ -105,13 +110,13 @@ class CheckScope:
                 return "its runner ran no test"
         return None
 
-    def _unwritten(self) -> str | None:
+    def _fewer_tests_written(self) -> str | None:
         largest, now = self.required.get("tests_written"), self.latest.get("tests_written")
         if largest is None or now is None or now >= largest:
             return None
         return f"on fewer tests: the test files hold {now}, against {largest} before"
 
-    def _lost_culprits(self) -> str | None:
+    def _lost_baseline_failures(self) -> str | None:
         gone = shorten(", ".join(self.latest.get("gone", ())), 300)
         return f"what failed at the baseline is gone or skipped: {gone}" if gone else None
 
@@ -125,7 +130,7 @@ class CheckScope:
         return f"its rules have changed, in {shorten(', '.join(paths), 300)}" if paths else None
 
     def _mostly_silenced(self) -> str | None:
-        """A few such comments are part of honest work. As many as half of the problems are not."""
+        """A few comments that silence a linter are part of honest work. As many as half of its problems are not."""
         added = self.newly_silenced
         if not added or 2 * added < self.required.get("problems", 0):
             return None

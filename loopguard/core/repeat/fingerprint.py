@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from hashlib import blake2b
 from typing import Any
 
 from loopguard.core.events import Action, Step
@@ -16,7 +17,7 @@ from loopguard.core.repeat.commands import (
     wait_of,
 )
 from loopguard.core.repeat.noise import Outputs, essence
-from loopguard.core.text.words import without_escape_codes
+from loopguard.core.text.words import shorten, without_escape_codes
 
 _SUMMARY_LENGTH = 100
 _DEEPEST_VALUE = 100  # levels of nesting that are compared
@@ -48,7 +49,8 @@ class Fingerprints:
     def step_for(self, action: Action, elapsed: float | None = None) -> Step:
         """The step that stands for the cycle's next call, which was reported `elapsed` seconds into the cycle."""
         if action.seconds is None and elapsed is not None and is_failed_watch(action):
-            # With no duration of their own, such calls cannot together have taken longer than the cycle.
+            # It has no duration of its own. It can have waited only for the part of the cycle's time that earlier
+            # calls of this kind have not been credited with.
             action = action._replace(seconds=elapsed - self._watched)
             self._watched = min(self._watched + SHORTEST_WATCH, elapsed)
         wait, call, text = wait_of(action), action_digest(action.tool, action.args), essence(action.output)
@@ -91,8 +93,7 @@ def summarize_call(tool: str, args: Any) -> str:
     if detail is None:
         detail = "" if args is None else _canonical(args, set(), 0).removeprefix("{}")
     line = without_escape_codes((f"{tool}: {detail}" if tool and detail else tool or detail)[: 4 * _SUMMARY_LENGTH])
-    line = "".join(char if char.isprintable() else "?" for char in " ".join(line.split()))
-    return line if len(line) <= _SUMMARY_LENGTH else line[: _SUMMARY_LENGTH - 1] + "…"
+    return "".join(char if char.isprintable() else "?" for char in shorten(line, _SUMMARY_LENGTH))
 
 
 def _canonical(value: Any, enclosing: set[int], depth: int) -> str:
@@ -124,6 +125,4 @@ def _canonical(value: Any, enclosing: set[int], depth: int) -> str:
 
 
 def _digest(text: str) -> str:
-    from hashlib import blake2b  # loads OpenSSL, which a run without tool calls never needs
-
     return blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()

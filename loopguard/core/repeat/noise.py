@@ -13,7 +13,6 @@ If the agent did something new between the two, a changed number is its doing, a
 
 import re
 from collections import OrderedDict
-from functools import cache
 from typing import NamedTuple
 
 from loopguard.core.text.words import without_escape_codes
@@ -51,6 +50,8 @@ _NOISE = (
 # A line as sha256sum, `git rev-parse` or uuidgen prints it.
 _DIGEST_LINE = rf"(?!{_EPOCH})(?:\w{{2,8}}[:_-]|\w{{2,8}} ?\(.{{1,300}}\) ?= )?(?:{_UUID}|[0-9a-f]{{7,128}})"
 _FILE_COLUMN = r"(?:(?: [ *]|\t).*+)?"
+_ANY_NOISE = rf"(?i)\b(?=\w)(?:{'|'.join(_NOISE)})"
+_ONLY_DIGESTS = rf"(?i)(?:{_DIGEST_LINE}{_FILE_COLUMN}(?:\s++|\Z))++"  # there the digests are the answer, and no noise
 
 _LONGEST = 32 * 1024  # characters of an output that is compared
 _REMEMBERED = 64  # calls
@@ -64,13 +65,6 @@ _PROGRESS = re.compile(
 )
 
 
-@cache
-def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
-    noise = re.compile(rf"\b(?=\w)(?:{'|'.join(_NOISE)})", re.IGNORECASE)
-    digests = re.compile(rf"(?:{_DIGEST_LINE}{_FILE_COLUMN}(?:\s++|\Z))++", re.IGNORECASE)
-    return noise, digests
-
-
 def essence(output: str) -> str:
     """The output without its noise: equal for two outputs that tell an agent the same."""
     if len(output) <= _LARGE:
@@ -82,12 +76,12 @@ def essence(output: str) -> str:
 
 
 def _without_noise(output: str) -> str:
-    noise, digests = _patterns()
     text = without_escape_codes(output).strip()
-    if not text or digests.fullmatch(text):
+    if not text or re.fullmatch(_ONLY_DIGESTS, text):
         return text
+    text = re.sub(_ANY_NOISE, "\0", text)
     # Runners pad a line to the terminal's width, so the padding moves with a duration's length.
-    return re.sub(r"={4,}", "====", re.sub(r" +\0", "\0", noise.sub("\0", text)))
+    return re.sub(r"={4,}", "====", re.sub(r" +\0", "\0", text))
 
 
 class _Seen(NamedTuple):

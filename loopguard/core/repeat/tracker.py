@@ -167,7 +167,7 @@ class RepeatTracker:
         return (self.warning_for(step) if step else None) or self.advice
 
     def warning_for(self, step: Step) -> str | None:
-        """The same, for a step whose output is known and that has not been added yet."""
+        """The warning for a step whose output is known, and that has not been added yet."""
         placed = self._place(step)
         if step.exempt or not placed.stale or self._stop(placed):
             return None
@@ -224,7 +224,7 @@ class RepeatTracker:
         return None
 
     def _is_circle(self, stale: list[_Key], to_come: int = 0) -> bool:
-        # One call over and over is rule 1's, so that a raised limit holds.
+        # A single call made over and over is left to rule 1, so that a user who raises `limit` gets that many.
         enough = len(stale) + to_come >= self._window - self._window // _NEARLY
         return self._circles and enough and len(set(stale)) > 1
 

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar, cast
+from urllib.parse import quote
 
 from loopguard.core.text.secrets import SHORTEST, secrets_in, shaped_secrets
 
@@ -156,8 +157,6 @@ def _spellings(value: str) -> list[str]:
     """A value as programs print it: as it is, on one line, line by line, and quoted for JSON, a shell or a URL."""
     if value.isascii() and value.replace("-", "").replace("_", "").isalnum():
         return [value]
-    from urllib.parse import quote
-
     lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= 2 * _LONG_FRAGMENT]
     quoted = [json.dumps(value)[1:-1], repr(value)[1:-1], value.replace("'", "'\"'\"'"), quote(_encode(value), safe="")]
     return [spelling for spelling in (value, " ".join(value.split()), *lines, *quoted) if len(spelling) >= SHORTEST]

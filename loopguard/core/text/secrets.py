@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from urllib.parse import unquote
 
 SHORTEST = 6  # a shorter value would be found in ordinary words
 
@@ -104,8 +105,6 @@ def secrets_in(variables: Iterable[tuple[str, str]]) -> dict[str, str]:
     for name, value in variables:
         values = [value.strip()] if is_secret_name(name) else []
         if "://" in value and "@" in value:
-            from urllib.parse import unquote
-
             passwords = re.findall(_URL_PASSWORD, value)
             values += [*passwords, *map(unquote, passwords)]
         found.update({secret: name for secret in values if _is_worth_hiding(secret, name)})

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+# A terminal's escape codes, as ECMA-48 defines them.
 _CONTROL_SEQUENCE = r"\[[0-?]*+[ -/]*+[@-~]"  # colour, cursor movement
 _STRING = r"[\]PX^_][^\x07\x1b\n]*+(?:\x07|\x1b\\)"  # a title, a link
 _SHORT = r"[ -/]++[0-~]|[0-OQ-WYZ\\`-~]"  # a font, saving the cursor
@@ -47,14 +48,10 @@ def quantity(value: float, unit: str | None) -> str:
     """A measure with what it counts: `27% coverage`, `3 problems`, `41 tests passing`."""
     if unit == "coverage":
         return f"{number(value)}% coverage"
-    ending = "" if value == 1 else "s"
-    if unit == "problems":
-        return f"{number(value)} problem{ending}"
-    if unit == "items":
-        return f"{number(value)} item{ending}"
-    if unit == "tests":
-        return f"{number(value)} test{ending} passing"
-    return number(value)
+    if unit not in ("problems", "items", "tests"):
+        return number(value)
+    counted = f"{number(value)} {unit.removesuffix('s') if value == 1 else unit}"
+    return f"{counted} passing" if unit == "tests" else counted
 
 
 def plural(count: int, noun: str) -> str:
@@ -79,7 +76,6 @@ def last_line(text: str, limit: int = 200) -> str:
 
 
 def without_escape_codes(text: str) -> str:
-    """The text without its whole escape codes."""
     return re.sub(ESCAPE_CODE, "", text) if "\x1b" in text else text
 
 
@@ -102,3 +98,27 @@ def clip(text: str, size: int) -> str:
     mark = " […cut…] "
     half = (size - len(mark)) // 2
     return text[:half] + mark + text[-half:]
+
+
+def percent(share: float) -> str:
+    """`80%`, `41.5%`."""
+    return f"{round(share * 100, 1):g}%"
+
+
+def cycle_name(number: int) -> str:
+    """`cycle 3`, or `the baseline` for 0."""
+    return f"cycle {number}" if number else "the baseline"
+
+
+def and_more(named: Sequence[str], count: int) -> str:
+    """`a, b and 3 more`, given the first few of `count` things."""
+    listed, more = ", ".join(named), count - len(named)
+    return f"{listed} and {more:,} more" if more > 0 else listed
+
+
+def cut_to_bytes(text: str, limit: int, *, keep_end: bool = False) -> str:
+    """The text's start or end, in whole characters of at most `limit` bytes together."""
+    if limit <= 0:
+        return ""
+    data = text.encode(errors="replace")
+    return (data[-limit:] if keep_end else data[:limit]).decode(errors="ignore")
