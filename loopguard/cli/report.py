@@ -30,10 +30,10 @@ from loopguard.store.latest import phase
 from loopguard.store.places import RunFolder
 from loopguard.store.spending import spending_since
 from loopguard.views import report as view
-from loopguard.views.history import History
+from loopguard.views.history import RunHistory
 from loopguard.views.page import page
 from loopguard.views.spend import Statement
-from loopguard.views.status import Snapshot
+from loopguard.views.status import SeenRun
 from loopguard.views.text import printable
 from loopguard.workspace.diffs import run_changes
 
@@ -51,8 +51,8 @@ def report(
         raise UsageError("the page is bounded in size, so --all is for the text report. Leave out --all or --html")
     run = run_here(name, run_id)
     live = is_live(run.journal)
-    history = History(Reader(run.journal).read(), secrets_of(run))
-    seen = Snapshot(history.state, phase(history.state, live=live), time.time(), live and is_suspended(run.trace))
+    history = RunHistory(Reader(run.journal).read(), secrets_of(run))
+    seen = SeenRun(history.state, phase(history.state, live=live), time.time(), live and is_suspended(run.trace))
     changes = history.state.mask.over(_changes(run, history.state, by_cycle=html is not None))
     if html is None:
         show(view.report(history, seen, stdout_screen(), changes, whole=whole))

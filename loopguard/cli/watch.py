@@ -33,7 +33,7 @@ from loopguard.store.places import JobFolder, RunFolder
 from loopguard.terminal.footer import Footer
 from loopguard.views import status as view
 from loopguard.views.log_text import LogText
-from loopguard.views.status import Snapshot
+from loopguard.views.status import SeenRun
 from loopguard.views.summary import summary
 from loopguard.views.text import Screen
 
@@ -62,10 +62,10 @@ def status(
     else:
         runs = _RunReader(run_here(name, run_id))
 
-    def render(snapshots: list[Snapshot], screen: Screen | None) -> list[str]:
+    def render(seen_runs: list[SeenRun], screen: Screen | None) -> list[str]:
         if as_json:
-            return [json.dumps(_summary(seen)) for seen in snapshots]
-        return view.overview(snapshots, screen) if is_list else view.status(snapshots[0], screen)
+            return [json.dumps(_summary(seen)) for seen in seen_runs]
+        return view.overview(seen_runs, screen) if is_list else view.status(seen_runs[0], screen)
 
     screen = stdout_screen()
     if not watch:
@@ -76,7 +76,7 @@ def status(
         _print_changes(runs, render)
 
 
-_Render = Callable[[list[Snapshot], Screen | None], list[str]]
+_Render = Callable[[list[SeenRun], Screen | None], list[str]]
 
 
 class _RunReader:
@@ -89,23 +89,23 @@ class _RunReader:
         self._folds: dict[RunFolder, tuple[Reader, RunState]] = {}
         self._unreadable: set[JobFolder] = set()
 
-    def read(self) -> list[Snapshot]:
+    def read(self) -> list[SeenRun]:
         """The runs as they stand: live ones first, then the most recent."""
         runs = [self._run] if self._run else self._latest_runs()
         self._folds = {run: self._folds.get(run) or (Reader(run.journal), _state_with_secrets(run)) for run in runs}
-        snapshots = []
+        seen_runs = []
         for run, (reader, state) in self._folds.items():
             live = is_live(run.journal)
             if reader.fold(state).started:
                 suspended = live and is_suspended(run.trace)
-                snapshots.append(Snapshot(state.mask.over(state), phase(state, live=live), time.time(), suspended))
-        return sorted(snapshots, key=lambda seen: (not seen.is_live, -seen.state.first_at))
+                seen_runs.append(SeenRun(state.mask.over(state), phase(state, live=live), time.time(), suspended))
+        return sorted(seen_runs, key=lambda seen: (not seen.is_live, -seen.state.first_at))
 
-    def watch(self) -> Iterator[list[Snapshot]]:
+    def watch(self) -> Iterator[list[SeenRun]]:
         """Read again and again, until the one run is over."""
         while True:
-            yield (snapshots := self.read())
-            if self._run and not snapshots[0].is_live:
+            yield (seen_runs := self.read())
+            if self._run and not seen_runs[0].is_live:
                 return
             time.sleep(POLL if self._run else 4 * POLL)
 
@@ -120,7 +120,7 @@ class _RunReader:
                 say(f"warning: {error}")
 
 
-def _summary(seen: Snapshot) -> Json:
+def _summary(seen: SeenRun) -> Json:
     fields = summary(seen.state, seen.phase)
     return fields | {"suspended": True} if seen.is_suspended else fields
 
@@ -134,12 +134,12 @@ def _state_with_secrets(run: RunFolder) -> RunState:
 def _redraw(runs: _RunReader, render: _Render) -> None:
     footer = Footer(1, write)
     with suppress(KeyboardInterrupt):
-        for snapshots in runs.watch():
+        for seen_runs in runs.watch():
             screen = Screen.of(1)
             inside = screen._replace(columns=max(screen.columns - 1, 1))
-            lines = inside.crop(render(snapshots, inside))
+            lines = inside.crop(render(seen_runs, inside))
             room = max(screen.rows - 2, 1)
-            footer.draw(lines[-room:] if len(snapshots) == 1 else lines[:room], screen)
+            footer.draw(lines[-room:] if len(seen_runs) == 1 else lines[:room], screen)
     footer.erase()
     show(render(runs.read(), Screen.of(1)))
 
@@ -148,11 +148,11 @@ def _print_changes(runs: _RunReader, render: _Render) -> None:
     """Print the status again whenever more than the elapsed time has changed."""
     printed: list[Json] | None = None
     with suppress(KeyboardInterrupt):
-        for snapshots in runs.watch():
-            latest = [_summary(seen) | {"seconds": None} for seen in snapshots]
+        for seen_runs in runs.watch():
+            latest = [_summary(seen) | {"seconds": None} for seen in seen_runs]
             if latest != printed:
                 printed = latest
-                show(render(snapshots, None))
+                show(render(seen_runs, None))
 
 
 def logs(

@@ -1,6 +1,5 @@
 """One `loopguard run`, from the job's lock to the exit code: which run it starts or resumes, and how that ends."""
 
-from loopguard.core.judge import inheritance, judge_new_start
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from loopguard.core import events, stops
 from loopguard.core.events import RunEnded
+from loopguard.core.judge import inheritance, judge_new_start
 from loopguard.core.progress.evidence import Evidence
 from loopguard.core.reasons import stop
 from loopguard.core.state import RunState

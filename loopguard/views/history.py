@@ -122,7 +122,7 @@ class ToldRow:
         return "to the next cycle" if self.cycle is None else f"to cycle {self.cycle:,}"
 
 
-class History:
+class RunHistory:
     """A run's state, with a row for each of its cycles and questions. All are masked, also of the `secrets` given."""
 
     def __init__(self, records: Iterable[Record], secrets: Mapping[str, str] | None = None) -> None:

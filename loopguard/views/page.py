@@ -11,10 +11,10 @@ from loopguard.core.state import RunState
 from loopguard.core.text.words import duration, number, plural, quantity
 from loopguard.views import plots
 from loopguard.views.changes import command_for_run, counts, run_rows, with_diff_command
-from loopguard.views.history import ITEM_COLUMNS, CycleRange, CycleRow, History
+from loopguard.views.history import ITEM_COLUMNS, CycleRange, CycleRow, RunHistory
 from loopguard.views.phrases import short_money
 from loopguard.views.report import COLUMNS, figures
-from loopguard.views.status import Snapshot, identity, status_sheet
+from loopguard.views.status import SeenRun, identity, status_sheet
 from loopguard.views.text import Rows, Sheet, excerpt, printable, printable_lines
 
 _MOST_CYCLES, _MOST_QUESTIONS, _MOST_ITEMS = 200, 50, 300
@@ -22,7 +22,7 @@ _MOST_CYCLES, _MOST_QUESTIONS, _MOST_ITEMS = 200, 50, 300
 _TAGS = {"+": "ins", "-": "del"}
 
 
-def page(history: History, seen: Snapshot, changes: RunChanges | None = None) -> str:
+def page(history: RunHistory, seen: SeenRun, changes: RunChanges | None = None) -> str:
     """The whole file."""
     started, sheet = history.state.started, with_diff_command(status_sheet(seen), changes, seen.state)
     assert started is not None
@@ -91,7 +91,7 @@ def _checkpoint(sheet: Sheet) -> str:
     return _section("Checkpoints", "".join(commands))
 
 
-def _tiles(history: History) -> str:
+def _tiles(history: RunHistory) -> str:
     tiles = (
         f'<div><p class="note">{name}</p><b>{escape(figure)}</b><p class="note">{escape(remark)}</p></div>'
         for name, figure, remark in _headlines(history)
@@ -99,7 +99,7 @@ def _tiles(history: History) -> str:
     return f'<div class="tiles">{"".join(tiles)}</div>\n'
 
 
-def _headlines(history: History) -> Iterator[tuple[str, str, str]]:
+def _headlines(history: RunHistory) -> Iterator[tuple[str, str, str]]:
     state, progress, after = history.state, history.state.progress, history.after_last_gain
 
     def money(usd: float | None) -> str:
@@ -124,7 +124,7 @@ def _headlines(history: History) -> Iterator[tuple[str, str, str]]:
     yield "After the last gain" if state.gains else "For no gain", money(spent), effort
 
 
-def _plots(history: History) -> Iterator[str]:
+def _plots(history: RunHistory) -> Iterator[str]:
     caps, size = history.state.caps, plots.cycles_per_mark(history)
     if not history.rows:
         return
@@ -144,7 +144,7 @@ def _plots(history: History) -> Iterator[str]:
             yield _section(heading, bars + note)
 
 
-def _told(history: History) -> str:
+def _told(history: RunHistory) -> str:
     items = [
         f'<article><p class="note">{escape(row.title)}</p><p>{_text(excerpt(row.text, lines=20))}</p></article>'
         for row in history.told.values()
@@ -152,7 +152,7 @@ def _told(history: History) -> str:
     return _section("What a person told", "".join(items))
 
 
-def _questions(history: History) -> str:
+def _questions(history: RunHistory) -> str:
     left_out = len(history.questions) - _MOST_QUESTIONS
     items = []
     if left_out > 0:
@@ -167,7 +167,7 @@ def _questions(history: History) -> str:
     return _section("Held calls and questions", "".join(items))
 
 
-def _items(history: History) -> str:
+def _items(history: RunHistory) -> str:
     if not history.items:
         return ""
     head = "".join(f"<th>{name}</th>" for name in ITEM_COLUMNS)
@@ -182,7 +182,7 @@ def _items(history: History) -> str:
     return _section("The plan", table)
 
 
-def _cycles(history: History) -> str:
+def _cycles(history: RunHistory) -> str:
     head = "".join(f"<th>{name}</th>" for name in (*COLUMNS, "what it changed"))
     rows = "".join(map(_cycle, history.abridged(_MOST_CYCLES)))
     if not rows:

@@ -9,18 +9,18 @@ from html import escape
 from statistics import fmean
 
 from loopguard.core.text.words import dollars, duration, number
-from loopguard.views.history import CycleRow, History
+from loopguard.views.history import CycleRow, RunHistory
 
 MOST_MARKS = 120
 _HUGE = 1e300  # beyond it, a span would overflow
 
 
-def cycles_per_mark(history: History) -> int:
+def cycles_per_mark(history: RunHistory) -> int:
     """How many cycles share a bar or a point."""
     return max(math.ceil(len(history.rows) / MOST_MARKS), 1)
 
 
-def measure_plot(history: History) -> str:
+def measure_plot(history: RunHistory) -> str:
     """The measure, the best so far, each gain and the target."""
     target = history.state.caps.target
     points = [] if history.baseline is None else [(0, history.baseline)]
@@ -56,19 +56,19 @@ def measure_plot(history: History) -> str:
     return frame.around(marks, "The measure by cycle")
 
 
-def spend_plot(history: History) -> str:
+def spend_plot(history: RunHistory) -> str:
     """Each cycle's dollars, else its tokens; empty if neither is known."""
     in_dollars = _bars(history, lambda row: row.usd, dollars, [0.0001], "Dollars by cycle")
     return in_dollars or _bars(history, lambda row: row.tokens, "{:,.0f} tok".format, [1], "Tokens by cycle")
 
 
-def time_plot(history: History) -> str:
+def time_plot(history: RunHistory) -> str:
     """Each cycle's time."""
     return _bars(history, lambda row: row.seconds, duration, [0.01, 60, 3600], "Time by cycle")
 
 
 def _bars(
-    history: History,
+    history: RunHistory,
     amount: Callable[[CycleRow], float | None],
     words: Callable[[float], str],
     units: list[float],
@@ -98,7 +98,7 @@ def _bars(
 class _Frame:
     """The axes. All of a report's plots share the cycles' places."""
 
-    def __init__(self, history: History, ticks: Sequence[float], words: Callable[[float], str]) -> None:
+    def __init__(self, history: RunHistory, ticks: Sequence[float], words: Callable[[float], str]) -> None:
         self._history, self._ticks, self._words = history, ticks, words
         self._last = history.state.cycles
 
@@ -130,7 +130,7 @@ class _Frame:
         )
 
 
-def _groups(history: History) -> list[Sequence[CycleRow]]:
+def _groups(history: RunHistory) -> list[Sequence[CycleRow]]:
     size = cycles_per_mark(history)
     return [history.rows[start : start + size] for start in range(0, len(history.rows), size)]
 

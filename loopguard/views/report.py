@@ -3,8 +3,8 @@
 from loopguard.core.changes import RunChanges
 from loopguard.core.text.words import dollars, duration, number, plural
 from loopguard.views.changes import run_rows, with_diff_command
-from loopguard.views.history import ITEM_COLUMNS, CycleRange, CycleRow, History, ItemRow
-from loopguard.views.status import Snapshot, identity, status_sheet
+from loopguard.views.history import ITEM_COLUMNS, CycleRange, CycleRow, ItemRow, RunHistory
+from loopguard.views.status import SeenRun, identity, status_sheet
 from loopguard.views.text import Screen, excerpt, labelled
 
 MOST_CYCLES, MOST_QUESTIONS, MOST_ITEMS = 40, 20, 60
@@ -13,7 +13,7 @@ _NARROWEST_NOTES = 30
 
 
 def report(
-    history: History, seen: Snapshot, screen: Screen | None, changes: RunChanges | None = None, *, whole: bool = False
+    history: RunHistory, seen: SeenRun, screen: Screen | None, changes: RunChanges | None = None, *, whole: bool = False
 ) -> list[str]:
     """The report's lines. Unless it is to be `whole`, a long run is abridged."""
     sheet = with_diff_command(status_sheet(seen), changes, seen.state)
@@ -51,7 +51,7 @@ def _notes(entry: CycleRow | CycleRange) -> list[tuple[str, str]]:
     return [note for note in notes if note[0]]
 
 
-def _items(history: History, screen: Screen | None, most: int) -> list[str]:
+def _items(history: RunHistory, screen: Screen | None, most: int) -> list[str]:
     if not history.items:
         return []
     rows = [ItemRow(ITEM_COLUMNS, ""), *history.abridged_items(most)]
@@ -71,7 +71,7 @@ def _items(history: History, screen: Screen | None, most: int) -> list[str]:
     return [(screen or Screen()).paint(lines[0], "dim"), *lines[1:]]
 
 
-def _cycles(history: History, screen: Screen | None, most: int) -> list[str]:
+def _cycles(history: RunHistory, screen: Screen | None, most: int) -> list[str]:
     if not history.rows:
         return []
     entries = list(history.abridged(most))
@@ -95,7 +95,7 @@ def _cycles(history: History, screen: Screen | None, most: int) -> list[str]:
     return [(screen or Screen()).paint(lines[0], "dim"), *lines[1:]]
 
 
-def _questions(history: History, screen: Screen | None, most: int) -> list[str]:
+def _questions(history: RunHistory, screen: Screen | None, most: int) -> list[str]:
     left_out = len(history.questions) - most
     lines = []
     if left_out > 0:

@@ -16,7 +16,7 @@ _AFTER_A_CRASH = "`loopguard resume` goes on where it stopped. `loopguard stop` 
 _WHILE_SUSPENDED = "`fg` or `bg` in its terminal lets it and its agent go on. `loopguard stop --now` ends it."
 
 
-class Snapshot(NamedTuple):
+class SeenRun(NamedTuple):
     """A run that has started, as another process finds it."""
 
     state: RunState
@@ -36,7 +36,7 @@ class Snapshot(NamedTuple):
         return Now(self.at, self.state.clock + unrecorded)
 
 
-def status_sheet(seen: Snapshot) -> Sheet:
+def status_sheet(seen: SeenRun) -> Sheet:
     """The run's title, what led to it, and the next step."""
     state = seen.state
     ended, asked = state.ended, state.questions.current
@@ -61,7 +61,7 @@ def status_sheet(seen: Snapshot) -> Sheet:
     return Sheet(f"{seen.phase}, cycle {state.cycles}" if state.cycle else seen.phase, "cyan", rows, [])
 
 
-def identity(seen: Snapshot) -> Rows:
+def identity(seen: SeenRun) -> Rows:
     """The rows that say which run this is."""
     state, started = seen.state, seen.state.started
     assert started is not None
@@ -75,7 +75,7 @@ def identity(seen: Snapshot) -> Rows:
     ]
 
 
-def status(seen: Snapshot, screen: Screen | None) -> list[str]:
+def status(seen: SeenRun, screen: Screen | None) -> list[str]:
     """The lines of `loopguard status`. A run at work also gets its caps, as the live view on a screen."""
     sheet = status_sheet(seen)
     rows = [*identity(seen), *sheet.rows]
@@ -90,13 +90,13 @@ def status(seen: Snapshot, screen: Screen | None) -> list[str]:
     return sheet._replace(rows=rows).lines(screen)
 
 
-def overview(snapshots: Sequence[Snapshot], screen: Screen | None) -> list[str]:
+def overview(seen_runs: Sequence[SeenRun], screen: Screen | None) -> list[str]:
     """Every run on a line, or on three where the screen is narrow."""
-    if not snapshots:
+    if not seen_runs:
         return ["No job has run yet. Start with `loopguard init`."]
-    sheets = [status_sheet(seen) for seen in snapshots]
+    sheets = [status_sheet(seen) for seen in seen_runs]
     rows = [("state", "cycles", "best", "cost", "when", "run", "job")]
-    rows += [(_state(seen), *_figures(seen), _run_id(seen, screen), _job(seen)) for seen in snapshots]
+    rows += [(_state(seen), *_figures(seen), _run_id(seen, screen), _job(seen)) for seen in seen_runs]
     aligned = table(rows)
     if screen is None:
         return aligned
@@ -107,14 +107,14 @@ def overview(snapshots: Sequence[Snapshot], screen: Screen | None) -> list[str]:
             for row, line, style in zip(rows, aligned, styles, strict=True)
         ]
     lines = []
-    for seen, sheet, (title, _, best, cost, when, run, job) in zip(snapshots, sheets, rows[1:], strict=True):
+    for seen, sheet, (title, _, best, cost, when, run, job) in zip(seen_runs, sheets, rows[1:], strict=True):
         figures = [plural(seen.state.cycles, "cycle"), best and f"best {best}", cost, when, f"run {run}"]
         details = [*screen.wrap(title, 2, sheet.colour), *screen.wrap(" · ".join(filter(None, figures)), 2)]
         lines += [*screen.wrap(job, style="bold"), *(f"  {line}" for line in details)]
     return lines
 
 
-def _state(seen: Snapshot) -> str:
+def _state(seen: SeenRun) -> str:
     if seen.is_suspended:
         return "suspended"
     if seen.state.questions.current:
@@ -122,7 +122,7 @@ def _state(seen: Snapshot) -> str:
     return seen.state.ended.reason if seen.state.ended else seen.phase
 
 
-def _figures(seen: Snapshot) -> tuple[str, str, str, str]:
+def _figures(seen: SeenRun) -> tuple[str, str, str, str]:
     state = seen.state
     best, usd = state.progress.best, state.usd.total
     cost = "" if usd is None else phrases.marked_notional(phrases.short_money(usd, state), state)
@@ -130,17 +130,17 @@ def _figures(seen: Snapshot) -> tuple[str, str, str, str]:
     return f"{state.cycles:,}", "" if best is None else quantity(best, state.progress.unit), cost, when
 
 
-def _ago(seen: Snapshot) -> str:
+def _ago(seen: SeenRun) -> str:
     return f"{duration(round(max(seen.at - seen.state.at, 1)))} ago"
 
 
-def _run_id(seen: Snapshot, screen: Screen | None) -> str:
+def _run_id(seen: SeenRun, screen: Screen | None) -> str:
     """What `--run` takes. A screen has room only for its end, which is enough."""
     run = printable(seen.state.started.run) if seen.state.started else ""
     return run.rpartition("-")[2] if screen else run
 
 
-def _job(seen: Snapshot) -> str:
+def _job(seen: SeenRun) -> str:
     started = seen.state.started
     assert started is not None
     return phrases.job_name(started.folder, started.name)

@@ -11,13 +11,13 @@ from loopguard.core.reasons import stop
 from loopguard.core.state import RunState
 from loopguard.store.journal import Reader
 from loopguard.views.card import addition, card
-from loopguard.views.history import History
+from loopguard.views.history import RunHistory
 from loopguard.views.live import Now, live_view
 from loopguard.views.narration import Narrator, fitted
 from loopguard.views.page import page
 from loopguard.views.question import question
 from loopguard.views.report import report
-from loopguard.views.status import Snapshot, status
+from loopguard.views.status import SeenRun, status
 from loopguard.views.text import Screen
 from tests.views.journals import write_run
 
@@ -46,15 +46,15 @@ def records(job):
 
 @pytest.mark.parametrize("screen", [None, Screen(600)], ids=["piped", "terminal"])
 def test_in_the_views_for_terminals(records, screen):
-    history, state, narration = History(records), RunState(), []
+    history, state, narration = RunHistory(records), RunState(), []
     for record in records:
         state.apply(record)
         narration += Narrator(state).tell(record.event)[0]
-    seen, calling = Snapshot(state, "ended", state.at), History(records[:3]).state
+    seen, calling = SeenRun(state, "ended", state.at), RunHistory(records[:3]).state
     views = {
         "card": (card(ENDED, state, screen), 4),
         "status": (status(seen, screen), 4),
-        "live status": (status(Snapshot(calling, "running", 0), screen), 1),
+        "live status": (status(SeenRun(calling, "running", 0), screen), 1),
         "report": (report(history, seen, screen), 13),
         "narration": ([part for line in narration for part in fitted(line, screen)] if screen else narration, 3),
         "live": (live_view(calling, Now(0, 0), Screen(600)), 1),
@@ -66,14 +66,14 @@ def test_in_the_views_for_terminals(records, screen):
 
 
 def test_in_the_page(records):
-    history = History(records)
-    text = page(history, Snapshot(history.state, "ended", 0))
+    history = RunHistory(records)
+    text = page(history, SeenRun(history.state, "ended", 0))
     assert text.count(html.escape(SPELT_OUT)) == text.count("[red]") == 13
     assert "<img" not in text and text.replace("\n", "").isprintable()
 
 
 def test_in_failures_md(records):
-    state = History(records).state
+    state = RunHistory(records).state
     text = addition("", ENDED, state)
     text += addition(text, ENDED, state)
     rendered = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text)

@@ -8,18 +8,18 @@ from rich.cells import cell_len
 
 from loopguard.core import events
 from loopguard.store.journal import Reader
-from loopguard.views.history import CycleRow, History
+from loopguard.views.history import CycleRow, RunHistory
 from loopguard.views.page import page
 from loopguard.views.report import report
-from loopguard.views.status import Snapshot, overview, status
+from loopguard.views.status import SeenRun, overview, status
 from loopguard.views.text import Screen
 from tests.support.cli import emit
 from tests.views.journals import long_run, measured, write_run
 
 
 def told(job, happenings, phase="ended", **caps):
-    history = History(Reader(write_run(job, happenings, **caps).journal).read())
-    return history, Snapshot(history.state, phase, history.state.at)
+    history = RunHistory(Reader(write_run(job, happenings, **caps).journal).read())
+    return history, SeenRun(history.state, phase, history.state.at)
 
 
 def test_a_real_run_with_its_gains_changes_and_waste(job):
