@@ -63,6 +63,7 @@ GIT ?= git # the client
 OUT = build
 .PHONY: all
 all: test
+include mk/*.mk
 test:
 \t@pytest
 clean:
@@ -81,6 +82,7 @@ endef
 nested:
 \t$(MAKE) -C sub nested
 """,
+    "mk/more.mk": "included:\n\t$(GIT) push\n",
     "sub/Makefile": "nested: ; git push\n",
     "justfile": "test:\n    pytest\n\nship tag: test\n    git push origin {{tag}}\n",
 }
@@ -91,6 +93,7 @@ HELD = """
     python setup.py ship; ./tool.py --push; uv run tool.py --push; node ship.js; psql -f wipe.sql; mysql < wipe.sql
     npm run out; yarn out; cd sub && pnpm run up; npm run build; npm run git -- push
     make ship; make -j 4 test ship; make clean OUT=/usr; make image PUSH=1; make nested; make -C sub; just ship v1
+    make included
 """
 PASSING = """
     cat ship.sh; bash -n ship.sh; ./deploy.sh; ./loop.sh; ./huge.sh; tools/all.sh check; source tools/lib.sh
