@@ -1,7 +1,64 @@
-"""The human gate's rules: a tool call goes in, and a reason to hold it, or none, comes out."""
+"""The human gate: a tool call goes in, and a reason to hold it, or none, comes out."""
 
-from loopguard.gate.calls import Hold, Process
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from loopguard.gate.calls import Call, Held, Hold, Process, RefusedCall
 from loopguard.gate.copies import Copies
-from loopguard.gate.gate import Gate
+from loopguard.gate.losses import Losses
+from loopguard.gate.places import Places
+from loopguard.shell.model import TooComplex
 
 __all__ = ["Copies", "Gate", "Hold", "Process"]
+
+
+def _any_loopguard() -> Sequence[Process]:
+    return [Process("loopguard", name, "python3 loopguard run") for name in ("loopguard", "python3", "python")]
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Judges tool calls for one project.
+
+    With no project, no file is read, and deletes are held only in home and system folders.
+    """
+
+    project: Path | None
+    ask: Sequence[str] = ()  # the user's patterns
+    allow: Sequence[str] = ()
+    protected: Sequence[Path] = ()  # loopguard's state folder, and the caps file
+
+    def judge(
+        self,
+        tool: str,
+        args: Any,
+        cwd: str | None = None,
+        processes: Callable[[], Sequence[Process]] = _any_loopguard,
+        copies: Copies | None = None,
+    ) -> Hold | None:
+        """Say why the call needs a person, or None if it may run. A call that cannot be judged is held.
+
+        `processes` lists those that a kill by name must spare. For a call that has already run, it lists none.
+        With `copies`, a call that is yet to run is held if it would destroy what has no copy.
+        """
+        from loopguard.gate.inspection import Inspection  # loads tree-sitter, and all the rules
+
+        name = tool
+        try:
+            call = Call(tool, args)
+            name = call.name(str(self.project or ""))
+            if copies:
+                copies.note_first_call()
+            places = Places(self.project, self.protected, Losses(copies) if copies else None)
+            Inspection(places, self.ask, self.allow, processes).call(call, cwd)
+        except Held as held:
+            return Hold(held.kind, held.why, name, isinstance(held, RefusedCall))
+        except TooComplex as limit:
+            return Hold("decision", f"the command is {limit} for the gate to read", name)
+        except RecursionError:
+            return Hold("decision", "the command is nested too deeply for the gate to read", name)
+        except Exception as error:
+            return Hold("decision", f"the gate could not judge the call ({type(error).__name__})", name)
+        return None

@@ -18,8 +18,6 @@ _LARGEST_REWRITTEN = 1 << 20  # to write over a smaller file is to edit it
 
 
 class Stash(NamedTuple):
-    """An entry of git's stash."""
-
     commit: str | None  # None: the call that is being judged makes it
     paths: list[str]
 
@@ -172,9 +170,8 @@ class Losses:
         if not os.path.isdir(git_folder):  # a submodule's or a worktree's history lies elsewhere
             return False
         folder = os.path.dirname(git_folder)
-        if (
-            self.copies.git(folder, "rev-parse", "--git-dir").strip() != ".git"
-        ):  # git cannot read it, or does not trust it
+        is_readable = self.copies.git(folder, "rev-parse", "--git-dir").strip() == ".git"
+        if not is_readable:  # it is damaged, or git does not trust it
             return self.copies.was_there(git_folder)
         return self.copies.has_old_commit(folder, "--exclude=refs/tags/*", "--all", "--not", "--remotes")
 

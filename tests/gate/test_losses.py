@@ -207,6 +207,23 @@ def test_the_agents_own_stash_and_what_it_moved_in_an_earlier_call(tmp_path, run
     assert judge("rm old/new") is None
 
 
+def test_only_what_has_no_copy_is_followed_through_moves(tmp_path, run_program):
+    shell("git init -q; mkdir src; echo 1 | tee src/large src/saved", tmp_path)
+    judge = judging(tmp_path, start_of_a_run(tmp_path, run_program, unsaved=["src/large"]))
+    for move in ("mv src old", "mv old older"):
+        assert judge(move) is None
+        shell(move, tmp_path)
+    assert "older/large, which was" in judge("rm -r older").why
+    assert judge("rm older/saved") is None
+
+
+def test_in_a_repository_that_had_no_commit_every_commit_is_the_agents(tmp_path, run_program):
+    shell("git init -q", tmp_path)
+    judge = judging(tmp_path, start_of_a_run(tmp_path, run_program, unsaved=None))
+    shell("git commit -q --allow-empty -m one; git branch trial $(git commit-tree -m trial @^{tree})", tmp_path)
+    assert judge("git branch -D trial") is None
+
+
 @pytest.mark.parametrize("is_seen", [True, False], ids=["by the agent", "by a script"])
 @pytest.mark.parametrize(("stash", "named"), [("git stash", "b"), ("git stash -u -- notes", "notes")])
 def test_without_checkpoints_a_stash_of_the_users_work_is_its_only_copy(tmp_path, run_program, is_seen, stash, named):

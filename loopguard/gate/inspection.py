@@ -1,74 +1,22 @@
-"""Judges one tool call at a time: walks what it would run, and shows each command to the patterns and the rules."""
+"""Walks what one call would run, and shows each command to the patterns and the rules."""
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from loopguard.gate import launch, rules
-from loopguard.gate.calls import Call, Held, Hold, Process, RefusedCall
-from loopguard.gate.copies import Copies
+from loopguard.gate.calls import Call, Held, Process, RefusedCall
 from loopguard.gate.launch import powershell
-from loopguard.gate.losses import Losses
 from loopguard.gate.output import printed_by
 from loopguard.gate.patterns import Patterns
 from loopguard.gate.places import Disk, Places
 from loopguard.gate.rules import files, secrets, tools
 from loopguard.gate.rules.supervisor import KillsByName
 from loopguard.shell.model import SUPERVISOR, UNKNOWN, Command, Scope, TooComplex, expand_home
+from loopguard.shell.walk import walk
 
 MAX_STEPS = 100_000
 MAX_DEPTH = 32
-
-
-def _any_loopguard() -> Sequence[Process]:
-    return [Process("loopguard", name, "python3 loopguard run") for name in ("loopguard", "python3", "python")]
-
-
-@dataclass(frozen=True)
-class Gate:
-    """Judges tool calls for one project.
-
-    With no project, no file is read, and deletes are held only in home and system folders.
-    """
-
-    project: Path | None
-    ask: Sequence[str] = ()  # the user's patterns
-    allow: Sequence[str] = ()
-    protected: Sequence[Path] = ()  # loopguard's state folder, and the caps file
-
-    def judge(
-        self,
-        tool: str,
-        args: Any,
-        cwd: str | None = None,
-        processes: Callable[[], Sequence[Process]] = _any_loopguard,
-        copies: Copies | None = None,
-    ) -> Hold | None:
-        """Say why the call needs a person, or None if it may run. A call that cannot be judged is held.
-
-        `processes` lists those that a kill by name must spare. For a call that has already run, it lists none.
-        With `copies`, a call that is yet to run is held if it would destroy what has no copy.
-        """
-        name = tool
-        try:
-            call = Call(tool, args)
-            name = call.name(str(self.project or ""))
-            if copies:
-                copies.note_first_call()
-            places = Places(self.project, self.protected, Losses(copies) if copies else None)
-            Inspection(places, self.ask, self.allow, processes).call(call, cwd)
-        except Held as held:
-            return Hold(held.kind, held.why, name, isinstance(held, RefusedCall))
-        except TooComplex as limit:
-            return Hold("decision", f"the command is {limit} for the gate to read", name)
-        except RecursionError:
-            return Hold("decision", "the command is nested too deeply for the gate to read", name)
-        except Exception as error:
-            return Hold("decision", f"the gate could not judge the call ({type(error).__name__})", name)
-        return None
 
 
 class Inspection:
@@ -107,8 +55,6 @@ class Inspection:
             self.script(powershell.as_shell(call.text()) if call.is_powershell else call.text(), scope)
 
     def script(self, text: str, scope: Scope, stdin: str | None = None) -> str:
-        from loopguard.shell.walk import walk  # loads the parser
-
         self.step(len(text))
         return walk(text, scope, self, stdin)
 
