@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -13,10 +13,8 @@ from loopguard.core.reasons import EXIT_CODES
 from loopguard.core.text.words import dollars, plural, shorten
 from loopguard.errors import UsageError
 from loopguard.store.places import working_folder
+from loopguard.supervisor.replay import Replayed, replay_file
 from loopguard.views.text import printable
-
-if TYPE_CHECKING:
-    from loopguard.supervisor.replay import Replayed
 
 REPLAY_EPILOG = """Examples:
 
@@ -44,8 +42,6 @@ def replay(
 
     A FILE holds generic events, or an agent's transcript or JSON output. - is stdin.
     """
-    from loopguard.supervisor.replay import replay_file  # loads the gate's rules, a tenth of every command's start
-
     if not files:
         raise UsageError("no file was given. Name one, as in: loopguard replay ~/.claude/projects/*/*.jsonl")
     loaded = request.load(working_folder())
@@ -74,7 +70,7 @@ def replay(
     raise typer.Exit(code)
 
 
-def _as_json(file: str, replayed: "Replayed") -> Json:
+def _as_json(file: str, replayed: Replayed) -> Json:
     stop = replayed.stop
     hold = stop.hold if stop else None
     return {
@@ -90,7 +86,7 @@ def _as_json(file: str, replayed: "Replayed") -> Json:
     }
 
 
-def _as_text(file: str, replayed: "Replayed") -> list[str]:
+def _as_text(file: str, replayed: Replayed) -> list[str]:
     stop, usd = replayed.stop, replayed.usd
     if stop is None:
         return [f"{file}: no stop in {plural(replayed.steps, 'step')}" + (f", {dollars(usd)}" if usd else "")]
