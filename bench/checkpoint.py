@@ -15,10 +15,10 @@ from functools import partial
 from pathlib import Path
 
 from loopguard.contain import Helpers
-from loopguard.workspace.checkpoints import Checkpoints
-from loopguard.workspace.folder_index import OwnFiles
+from loopguard.project.git import Git
+from loopguard.workspace.history import Checkpoints, History
 from loopguard.workspace.protection.guard import Protection
-from loopguard.workspace.timeline import Timeline
+from loopguard.workspace.scanner import OwnFiles
 
 SIZES = (10_000, 100_000)
 FILES_A_FOLDER = 20
@@ -61,7 +61,7 @@ def timed(call):
 def baseline(folder, state, run_program):
     run = Path(tempfile.mkdtemp(dir=state), "runs", "1.bench")
     run.mkdir(parents=True)
-    checkpoints = Checkpoints(str(folder), Timeline.of(run, run_program), OwnFiles())
+    checkpoints = Checkpoints(str(folder), History.of(run, Git(run_program)), OwnFiles())
     assert checkpoints.take("0", "user").left_out == []
     return checkpoints, Protection.record(folder, ["tests"], [folder / "tetos.toml"], run / "protected", run_program)
 

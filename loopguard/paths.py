@@ -1,6 +1,8 @@
-"""Looking for a file in a folder and in those above it."""
+"""Looking for a file in a folder and in those above it, and getting one onto the disk."""
 
+import fcntl
 import os
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -12,3 +14,11 @@ def upward(folder: Path, name: str) -> tuple[Path, ...]:
 def nearest_git(folder: Path) -> Path | None:
     """The `.git` of the repository that holds the folder."""
     return next((path for path in upward(folder, ".git") if os.access(path, os.F_OK)), None)
+
+
+def sync_to_disk(descriptor: int) -> None:
+    """Make what was written to a file safe from a power cut. On a Mac, `fsync` leaves it in the drive's own cache."""
+    os.fsync(descriptor)
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        with suppress(OSError):  # not every file system has it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)

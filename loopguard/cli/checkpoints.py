@@ -22,16 +22,17 @@ from loopguard.store.journal import Reader
 from loopguard.store.latest import latest_run
 from loopguard.store.places import RunFolder, state_root, working_folder
 from loopguard.supervisor import crash
+from loopguard.supervisor.checkpointing import save_cut_off_cycle
 from loopguard.views import changes as view
 from loopguard.views.narration import note
 from loopguard.views.text import printable
 from loopguard.workspace import released
 from loopguard.workspace import restore as restoring
-from loopguard.workspace.diffs import changed_files, describe
+from loopguard.workspace.diffs import between
 from loopguard.workspace.files import is_within
+from loopguard.workspace.history import Checkpoint, History
 from loopguard.workspace.repository import OWN_COMMIT, checked_out_in
 from loopguard.workspace.sharing import Occupant, occupying
-from loopguard.workspace.timeline import Checkpoint, Timeline
 from loopguard.workspace.worktree import Worktree
 
 _FILES_LISTED = 40
@@ -50,11 +51,11 @@ def diff(
     names, paths = _split(words or [])
     run = run_here(name, run_id, with_cycles=True)
     state = Reader(run.journal).fold()
-    with timeline_of(run, state) as timeline:
-        old, new = (named(timeline, state, word) for word in (*names, *("0", "last")[len(names) :]))
+    with history_of(run, state) as history:
+        old, new = (named(history, state, word) for word in (*names, *("0", "last")[len(names) :]))
         only = in_folder(paths, new.folder, state)
-        files = describe(timeline, old, new, changed_files(timeline, old, new, only), patch=not stat, named=only)
-        if len(names) < 2 and state.cycle and str(state.cycles) not in timeline.checkpoints:
+        files = between(history, old, new, patch=not stat, only=only)
+        if len(names) < 2 and state.cycle and str(state.cycles) not in history.checkpoints:
             print(note(f"cycle {state.cycles} has no checkpoint yet, so its changes are not shown"), file=sys.stderr)
     if not files:
         print(note(f"no file differs between checkpoints {old.name} and {new.name}"), file=sys.stderr)
@@ -98,24 +99,24 @@ def restore(
             f"the worktree {started.worktree} has been removed. "
             f"To get cycle N's work into your checkout: loopguard diff 0 N --run {run.id} | git apply"
         )
-    with timeline_of(run, state) as timeline, _alone_in(run, named(timeline, state, "last").folder):
-        timeline.reload()
+    with history_of(run, state) as history, _alone_in(run, named(history, state, "last").folder):
+        history.reload()
         if run == latest_run(run.job, loops_only=True):
             crash.end_leftovers(run.job)
-            crash.save_cut_off_cycle(run, state, timeline)
-        last = named(timeline, state, "last")
+            save_cut_off_cycle(state, history)
+        last = named(history, state, "last")
         only = in_folder(paths or [], last.folder, state)
         if target == "lost":
-            outcome = restoring.bring_back(timeline, only)
+            outcome = restoring.bring_back(history, only)
         else:
-            checkpoint = _last_restore(timeline) if target == "undo" else named(timeline, state, target)
-            outcome = restoring.restore(timeline, checkpoint, only)
-            _warn_of_other_branch(timeline, checkpoint, outcome)
+            checkpoint = _last_restore(history) if target == "undo" else named(history, state, target)
+            outcome = restoring.restore(history, checkpoint, only)
+            _warn_of_other_branch(history, checkpoint, outcome)
             if checkpoint.is_whole and not only:
-                _tell_of_late_changes(timeline, checkpoint)
-        show(map(printable, _report_lines(outcome, restoring.edited_since(timeline, outcome), run)))
+                _tell_of_late_changes(history, checkpoint)
+        show(map(printable, _report_lines(outcome, restoring.edited_since(history, outcome), run)))
         if started.worktree and outcome.saved:
-            _commit_to_branch(run, started, target, timeline)
+            _commit_to_branch(run, started, target, history)
     for path, why in sorted(outcome.skipped.items()):
         print(note(printable(f"not restored: {path}: {why}")), file=sys.stderr)
     raise typer.Exit(1 if outcome.skipped else 0)
@@ -134,9 +135,9 @@ def _alone_in(run: RunFolder, folder: str) -> Iterator[None]:
         yield
 
 
-def _commit_to_branch(run: RunFolder, started: RunStarted, target: str, timeline: Timeline) -> None:
+def _commit_to_branch(run: RunFolder, started: RunStarted, target: str, history: History) -> None:
     """The user takes a worktree's work by merging its branch, so that must hold what was restored."""
-    job, git = run.job, Git(timeline.store.run_program)
+    job, git = run.job, history.store.plain_git
     worktree = Worktree(git, Path(started.folder), started.name, job.worktree, job.path)
     try:
         worktree.commit_restored(f"The files after `loopguard restore {target}`\n\n{OWN_COMMIT}{run.id}\n")
@@ -145,28 +146,29 @@ def _commit_to_branch(run: RunFolder, started: RunStarted, target: str, timeline
     show([f"The branch {worktree.branch} has them too."])
 
 
-def _last_restore(timeline: Timeline) -> Checkpoint:
-    if not timeline.restores:
-        raise UsageError(f"nothing was restored from run {timeline.run_id}. For another run, pass --run ID")
-    return timeline.restores[-1]
+def _last_restore(history: History) -> Checkpoint:
+    if not history.restores:
+        raise UsageError(f"nothing was restored from run {history.run_id}. For another run, pass --run ID")
+    return history.restores[-1]
 
 
-def _warn_of_other_branch(timeline: Timeline, checkpoint: Checkpoint, outcome: restoring.Restored) -> None:
+def _warn_of_other_branch(history: History, checkpoint: Checkpoint, outcome: restoring.Restored) -> None:
     now = (
-        checked_out_in(checkpoint.folder, timeline.store.run_program)
-        if outcome.saved and checkpoint.checked_out
-        else None
+        checked_out_in(checkpoint.folder, history.store.plain_git) if outcome.saved and checkpoint.checked_out else None
     )
     if now not in (None, checkpoint.checked_out):
         warning = f"warning: checkpoint {checkpoint.name} was taken on {checkpoint.checked_out}, and you are on {now}"
         print(note(printable(warning)), file=sys.stderr)
 
 
-def _tell_of_late_changes(timeline: Timeline, checkpoint: Checkpoint) -> None:
-    whole = timeline.whole
+def _tell_of_late_changes(history: History, checkpoint: Checkpoint) -> None:
+    whole = history.whole
     late = {path for later in whole[whole.index(checkpoint) + 1 :] for path in later.changed_after_crash}
-    if paths := sorted(late - timeline.changed_by_run(checkpoint).keys()):
-        text = f"these changed after the crash, so they stay unless you name them: {first_few(paths)}"
+    if paths := sorted(late - history.changed_by_run(checkpoint).keys()):
+        text = (
+            f"these changed in a cycle that crashed, or since, and may be your own work: {first_few(paths)}. "
+            f"To put them back too: loopguard restore {checkpoint.name} --run {history.run_id} -- ."
+        )
         print(note(printable(text)), file=sys.stderr)
 
 
@@ -186,14 +188,14 @@ def _report_lines(outcome: restoring.Restored, edited: list[str], run: RunFolder
 
 
 @contextmanager
-def timeline_of(run: RunFolder, state: RunState) -> Iterator[Timeline]:
+def history_of(run: RunFolder, state: RunState) -> Iterator[History]:
     """A run's checkpoints, with git at hand."""
     assert state.started is not None
     with Helpers() as helpers:
         try:
-            timeline = Timeline.of(run.path, helpers.run)
-            released.migrate(timeline, os.path.realpath(state.started.folder))
-            yield timeline
+            history = History.of(run.path, Git(helpers.run))
+            released.migrate(history, os.path.realpath(state.started.folder))
+            yield history
         except GitError as error:
             raise UsageError(f"the checkpoints cannot be read: {error}. Check that git works here") from None
 
@@ -203,22 +205,22 @@ def is_a_name(word: str) -> bool:
     return word.isdecimal() or word in ("best", "last") or word.startswith(("before-", "after-"))
 
 
-def named(timeline: Timeline, state: RunState, name: str) -> Checkpoint:
+def named(history: History, state: RunState, name: str) -> Checkpoint:
     """The checkpoint that a name or `best` or `last` stands for."""
-    if timeline.last is None:
+    if history.last is None:
         raise UsageError(
-            f"run {timeline.run_id} has no checkpoints. --once, --no-checkpoint and a job in a home folder keep none"
+            f"run {history.run_id} has no checkpoints. --once, --no-checkpoint and a job in a home folder keep none"
         )
     if name == "last":
-        return timeline.last
+        return history.last
     if name == "best":
         if state.progress.best is None:
             raise UsageError("this run has no measure, so no cycle is the best. Name a cycle by its number, or 0")
         name = str(state.progress.best_cycle)
-    if name not in timeline.checkpoints:
-        there_are = first_few(list(reversed(timeline.checkpoints)))
-        raise UsageError(f"run {timeline.run_id} has no checkpoint {name}. From the latest back, it has {there_are}")
-    return timeline.checkpoints[name]
+    if name not in history.checkpoints:
+        there_are = first_few(list(reversed(history.checkpoints)))
+        raise UsageError(f"run {history.run_id} has no checkpoint {name}. From the latest back, it has {there_are}")
+    return history.checkpoints[name]
 
 
 def in_folder(paths: Sequence[str], folder: str, state: RunState) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from loopguard.cli.checkpoints import timeline_of
+from loopguard.cli.checkpoints import history_of
 from loopguard.cli.common import (
     DEFAULT_JOB,
     JobName,
@@ -73,8 +73,8 @@ def _changes(run: RunFolder, state: RunState, *, by_cycle: bool) -> RunChanges |
     if not state.checkpoints:
         return None
     try:
-        with timeline_of(run, state) as timeline:
-            return run_changes(timeline, by_cycle=by_cycle)
+        with history_of(run, state) as checkpoints:
+            return run_changes(checkpoints, by_cycle=by_cycle)
     except (UsageError, OSError) as error:
         say(f"warning: the changes are not shown: {error}")
         return None

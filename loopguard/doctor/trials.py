@@ -20,7 +20,7 @@ from loopguard.settings.topic import VARIABLE, Topic
 from loopguard.store.places import JobFolder, state_root, unwritable
 from loopguard.supervisor.person.notify import Notifier
 from loopguard.views.notifications import Notification
-from loopguard.workspace.checkpoints import why_no_checkpoints
+from loopguard.workspace.history import why_no_checkpoints
 
 _LITTLE_SPACE = 200 << 20
 _PROGRAM = (

@@ -1,112 +1,137 @@
-"""Takes a run's checkpoints, and tells the journal and the user of them. A fault here is a warning, never a stop."""
+"""Takes a snapshot whenever the folder changes hands, and tells the journal and the user of it.
+
+A fault here is a warning, never a stop.
+"""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from loopguard.core.changes import first_few
 from loopguard.core.events import CHANGES_SHOWN, Checkpointed, Notice
-from loopguard.core.programs import RunProgram
+from loopguard.core.state import RunState
 from loopguard.core.text.words import plural, size
-from loopguard.project.git import GitError
+from loopguard.project.git import Git, GitError
 from loopguard.settings.environment import secrets_in_files
+from loopguard.supervisor import old_runs
+from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.recorder import Recorder
-from loopguard.supervisor.task import Task
 from loopguard.workspace import contents, pruning, released
-from loopguard.workspace.checkpoints import Checkpoints, Look, why_no_checkpoints
-from loopguard.workspace.folder_index import MOST_UNTRACKED, OwnFiles, TooManyFiles
-from loopguard.workspace.lost import lost_event
-from loopguard.workspace.objects import Change
-from loopguard.workspace.restore import revert
-from loopguard.workspace.timeline import ChangedBy, Checkpoint, Timeline
+from loopguard.workspace.diffs import new_lines
+from loopguard.workspace.history import ChangedBy, Checkpoint, Checkpoints, HandOver, History, why_no_checkpoints
+from loopguard.workspace.restore import Restored, lost_event, revert
+from loopguard.workspace.scanner import MOST_UNTRACKED, OwnFiles, Scanner, TooManyFiles
+from loopguard.workspace.snapshot import Snapshot
+from loopguard.workspace.store import Store, size_of, size_of_all
 
 _NOTEWORTHY_GROWTH = 100 << 20
+_UPKEEP_INTERVAL = 0.05
+_TIME_TO_SAVE = 2.0  # after a signal or the deadline, for the work of the cycle that it ended
 
 
 class Checkpointer:
     """With `checkpoint` off it saves nothing, and only finds out what a real agent's cycles change."""
 
-    def __init__(
-        self,
-        task: Task,
-        recorder: Recorder,
-        own: OwnFiles,
-        run_program: RunProgram,
-        stay_responsive: Callable[[], None],
-    ) -> None:
-        self._recorder = recorder
-        self._state = recorder.state
+    def __init__(self, context: RunContext) -> None:
+        task, run = context.task, context.run
+        self._context = context
+        self._state = context.state
         self._folder = os.path.realpath(task.folder)
-        self._saves = task.settings.checkpoint
-        self._timeline = Timeline.of(recorder.run.path, run_program, saves=self._saves)
+        self._saves = task.settings.checkpoint and not run.once
+        self.store = Store.of_job(run.job.path, task.checkout, context.git)  # it saves, whatever the settings
+        unsaved = Store.of_job(run.job.path, task.checkout, context.git, saves=False)
+        self.history = History(run.path, self.store if self._saves else unsaved)
+        self.own = OwnFiles(frozenset(map(os.path.realpath, task.own_files)), _output_files())
+        self._obstacle = None if run.once else why_no_checkpoints(self._folder)
+        self.checkpoints: Checkpoints | None = None
+        if not (run.once or self._obstacle):
+            self.checkpoints = Checkpoints(self._folder, self.history, self.own, self._stay_responsive)
+        self._may_have_lost_files = self._state.cycle is not None  # an earlier process may have
         self._size_at_start: int | None = None
         self._size_after_making_room = 0
         self._has_told_size = False
-        self._may_have_lost_files = self._state.cycle is not None  # an earlier process may have
-        self.checkpoints: Checkpoints | None = None
-        if obstacle := why_no_checkpoints(self._folder):
-            self._warn(obstacle)
-            return
-        self.checkpoints = Checkpoints(self._folder, self._timeline, own, stay_responsive)
-        recorder.mask_secrets_from(self._secrets_in_subfolders)
-        if self._saves:
-            with self._faults_as_warnings("the checkpoints of the earlier version cannot be read"):
-                released.migrate(self._timeline, self._folder)
+        self._next_upkeep = 0.0
+        self._give_up_at: float | None = None
+
+    @property
+    def latest(self) -> Snapshot | None:
+        """The whole folder at the last change of hands, if that is followed."""
+        return self.checkpoints.latest if self.checkpoints else None
+
+    @property
+    def scanner(self) -> Scanner | None:
+        """What took the latest snapshot, and knows what that leaves out."""
+        return self.checkpoints.scanner if self.checkpoints else None
+
+    def snapshot_with_content(self) -> Snapshot:
+        """The whole folder now, also with `checkpoint` off. It is no checkpoint. Raises as `Scanner.take` does."""
+        own = self.checkpoints.own if self.checkpoints else self.own
+        return Scanner(self._folder, self.store, own, self._stay_responsive).take()
+
+    def secrets_in_subfolders(self) -> dict[str, str]:
+        """Such as those of `api/.env`. Only the scanner knows of these files without a search."""
+        return secrets_in_files(map(Path, self.checkpoints.env_files if self.checkpoints else []))
 
     def save_users_work(self) -> None:
         """Save the baseline. After a stop or a wait, save the user's own changes, which are not the next cycle's."""
-        state = self._state
-        is_baseline = state.cycle is None and not self._timeline.checkpoints
-        look = self._take("0" if is_baseline else f"before-{state.cycles + 1}", "user", if_changed=True)
-        if look and look.checkpoint and is_baseline:
-            self._recorder.record(
-                Checkpointed(0, self._timeline.ref(look.checkpoint), (), str(self._timeline.store.path))
-            )
-        elif look and look.checkpoint:
-            text = f"the changes made since the last cycle are saved as checkpoint {look.checkpoint.name}"
-            self._recorder.record(Notice(text))
+        state, history = self._state, self.history
+        if self._obstacle:
+            self._warn(self._obstacle)
+            self._obstacle = None
+        if self._saves and self.checkpoints:
+            with self._faults_as_warnings("the checkpoints of the earlier version cannot be read"):
+                released.migrate(history, self._folder)
+        is_baseline = state.cycle is None and not history.checkpoints
+        taken = self._take("0" if is_baseline else f"before-{state.cycles + 1}", "user", if_changed=True)
+        if taken and taken.checkpoint and is_baseline:
+            self._context.record(Checkpointed(0, history.ref(taken.checkpoint), (), str(self.store.path)))
+        elif taken and taken.checkpoint:
+            text = f"the changes made since the last cycle are saved as checkpoint {taken.checkpoint.name}"
+            self._context.record(Notice(text))
 
-    def save_cycle(self) -> Look | None:
+    def save_cycle(self) -> HandOver | None:
         """Save the latest cycle's work."""
         number = self._state.cycles
-        look = self._take(str(number), "run")
-        if look and look.checkpoint:
-            seen = sorted(look.changes or (), key=lambda each: (each.is_ignored, each.change.path))
-            changes = _in_words([each.change for each in seen])
-            ref, store = self._timeline.ref(look.checkpoint), str(self._timeline.store.path)
-            self._recorder.record(Checkpointed(number, ref, changes, store))
-        return look
+        taken = self._take(str(number), "run")
+        if taken and taken.checkpoint:
+            files = [change for change in taken.changes or () if change.letter]
+            work = {change.path for change in taken.work or ()}
+            files.sort(key=lambda change: change.path not in work)
+            shown = tuple(f"{change.letter} {change.path}" for change in files[:CHANGES_SHOWN])
+            self._context.record(Checkpointed(number, self.history.ref(taken.checkpoint), shown, str(self.store.path)))
+        return taken
 
     def save_checks_work(self) -> None:
-        """Save what the run has written since its last cycle, so that it is not taken for the user's."""
-        if self._timeline.checkpoints:
-            self._take(f"after-{self._state.cycles}", "run", if_changed=True)
+        """Save what the check has written, so that it is taken neither for the agent's work nor for the user's."""
+        if self.history.checkpoints or not self._saves:
+            self._take(f"after-{self._state.cycles}", "check", if_changed=True)
 
     def tell_of_lost_files(self) -> None:
         """Record which of the user's untracked files and uncommitted edits are gone."""
-        if not (self._may_have_lost_files and self._timeline.checkpoints):
+        if not (self._may_have_lost_files and self.history.checkpoints):
             return
         with self._faults_as_warnings("it is not known whether files of yours are gone"):
-            event = lost_event(self._timeline)
+            event = lost_event(self.history)
             if event != self._state.lost:
-                self._recorder.record(event)
+                self._context.record(event)
 
     def changes_since(self, cycle: int) -> list[str] | None:
-        """The files that differ between a cycle and the last checkpoint, as "M path". None if that is not known."""
-        old, new = self._state_after(cycle), self._timeline.last
+        """The files that differ between a cycle and the latest one, as "M path". None if that is not known."""
+        history = self.history
+        old, new = self._state_after(cycle), history.checkpoints.get(str(self._state.cycles), history.last)
         if old and new:
             with self._faults_as_warnings(f"the changes since cycle {cycle} are not known"):
-                changes = self._timeline.store.compare(old.visible_tree, new.visible_tree)
+                changes = history.snapshot(old).visible.diff(history.snapshot(new).visible)
                 return [f"{change.letter} {change.path}" for change in changes if change.letter]
         return None
 
     def new_lines(self) -> dict[str, str]:
         """The lines that the run has added to each file, as far as that is known."""
-        from loopguard.workspace.diffs import new_lines
-
         with self._faults_as_warnings("the run's changes are not known"):
-            return new_lines(self._timeline)
+            return new_lines(self.history)
         return {}
 
     def revert_to(self, cycle: int) -> bool:
@@ -120,33 +145,39 @@ class Checkpointer:
         if then != now and not _is_detached(then, now):
             self._warn(f"{failure}: it was taken on {then}, and the folder is now on {now}")
             return False
-        self.save_checks_work()
         with self._faults_as_warnings(failure):
-            skipped = revert(self._timeline, target, self.checkpoints.ignored).skipped
+            reverted = revert(self.history, target)
+            self._tell_of_revert(reverted)
             self.save_checks_work()
-            if skipped:
-                self._warn(f"{failure} whole: {first_few([f'{path} ({why})' for path, why in skipped.items()])}")
+            if skipped := [f"{path} ({why})" for path, why in reverted.skipped.items()]:
+                self._warn(f"{failure} whole: {first_few(skipped)}")
             return not skipped
         return False
 
-    def _secrets_in_subfolders(self) -> dict[str, str]:
-        """Such as those of `api/.env`. Only the checkpoints know of these files without a search."""
-        paths = self.checkpoints.env_files if self.checkpoints else []
-        return secrets_in_files(map(Path, paths))
+    def _tell_of_revert(self, reverted: Restored) -> None:
+        """A file that the user wrote during the cycle looks like the agent's, so each that is removed is named."""
+        removed = [change.path for change in reverted.changes if change.letter == "D"]
+        if removed and reverted.saved:
+            way_back = f"loopguard restore {reverted.saved.name} --run {self.history.run_id} -- PATH"
+            self._context.record(Notice(f"the revert removed {first_few(removed)}. If one was yours: {way_back}"))
+        if reverted.left_alone:
+            text = f"the revert left {first_few(reverted.left_alone)}, as each belongs with a file that git ignores"
+            self._context.record(Notice(text))
 
     def _state_after(self, cycle: int) -> Checkpoint | None:
-        """A cycle's checkpoint or, where the ratchet would undo the user's later edits with it, the user's own."""
-        checkpoint, whole = self._timeline.checkpoints.get(str(cycle)), self._timeline.whole
+        """A cycle's checkpoint or, where a revert would undo the user's later edits with it, the user's own."""
+        checkpoint, whole = self.history.checkpoints.get(str(cycle)), self.history.whole
         if checkpoint is None or self._state.caps.on_regress != "revert":
             return checkpoint
         return next((later for later in reversed(whole[whole.index(checkpoint) :]) if later.by == "user"), checkpoint)
 
-    def _take(self, name: str, by: ChangedBy, *, if_changed: bool = False) -> Look | None:
-        if self.checkpoints is None or not (self._saves or self._state.metered_by or self._state.plan):
+    def _take(self, name: str, by: ChangedBy, *, if_changed: bool = False) -> HandOver | None:
+        is_needed = self._saves or self._state.metered_by or self._state.plan
+        if self.checkpoints is None or not is_needed or not os.path.isdir(self._folder):
             return None
         with self._faults_as_warnings("no checkpoint was saved"):
             try:
-                look = self.checkpoints.take(name, by, if_changed=if_changed)
+                taken = self.checkpoints.take(name, by, if_changed=if_changed)
             except TooManyFiles:
                 self.checkpoints = None
                 self._warn(
@@ -154,40 +185,57 @@ class Checkpointer:
                     "Run the job in a project's folder"
                 )
                 return None
-            if self._size_at_start is None:
-                self._size_at_start = self._timeline.store.size
-            self._may_have_lost_files |= any(seen.change.old for seen in look.changes or ())
-            if look.left_out and self._saves:
-                files = first_few(look.left_out)
-                self._recorder.record(Notice(f"left out of the checkpoints as too large or unreadable: {files}"))
-            if look.checkpoint:
+            self._may_have_lost_files |= any(change.old for change in taken.changes or ())
+            if taken.left_out and self._saves:
+                files = first_few(taken.left_out)
+                self._context.record(Notice(f"left out of the checkpoints as too large or unreadable: {files}"))
+            if taken.checkpoint:
                 with self._faults_as_warnings("old checkpoints were not dropped"):
-                    self._keep_within_bounds()
-            return look
+                    pruning.drop_old_cycles(self.history, self._spared)
+                    if taken.changes != []:
+                        self._keep_within_bounds()
+            self.history.store.forget_trees([taken.snapshot.tree, taken.snapshot.visible_tree])
+            return taken
         return None
 
+    @property
+    def _spared(self) -> set[str]:
+        return {str(self._state.progress.best_cycle), str(self._state.cycles)}
+
     def _keep_within_bounds(self) -> None:
-        timeline, store, run = self._timeline, self._timeline.store, self._recorder.run
-        spared = {str(self._state.progress.best_cycle)}
-        pruning.drop_old_cycles(timeline, spared)
-        if not self._has_told_size and store.size - (self._size_at_start or 0) > _NOTEWORTHY_GROWTH:
+        store = self.store
+        own_size, total = size_of(store.path), size_of_all(store.path)
+        if self._size_at_start is None:
+            self._size_at_start = own_size
+        if not self._has_told_size and own_size - self._size_at_start > _NOTEWORTHY_GROWTH:
             self._has_told_size = True
-            text = f"checkpoints now take {size(store.size)} in {store.path}. Old ones are dropped to stay under "
-            self._recorder.record(Notice(text + size(contents.LARGEST_STORE)))
-        needs_room = pruning.is_crowded(store) and store.size > self._size_after_making_room + _NOTEWORTHY_GROWTH
-        if not needs_room and store.pack_count <= pruning.MOST_PACKS:
+            text = f"checkpoints now take {size(own_size)} in {store.path}. Old ones are dropped to stay under "
+            self._context.record(Notice(text + size(contents.LARGEST_STATE)))
+        # If all that was left had to stay, it is of no use to try again before much has been added.
+        if pruning.is_crowded(total) and total > self._size_after_making_room + contents.LARGEST_STATE // 10:
+            if dropped := pruning.make_room(self.history, self._spared, *old_runs.idle(self._context.run, store)):
+                self._context.record(Notice(f"dropped {plural(dropped, 'old checkpoint')} to make room"))
+            self._size_after_making_room = size_of_all(store.path)
+        elif store.pack_count > pruning.MOST_PACKS:
+            pruning.tidy(store)
+
+    def _stay_responsive(self) -> None:
+        """Keep a long scan from being deaf to signals and to the run's deadline."""
+        wakeups = self._context.wakeups
+        if (now := time.monotonic()) < self._next_upkeep:
             return
-        earlier = [Timeline(other.path, store) for other in run.job.runs() if other != run and not other.once]
-        if not needs_room:
-            pruning.tidy(store, [*earlier, timeline])
-            return
-        if dropped := pruning.make_room(timeline, earlier, spared):
-            self._recorder.record(Notice(f"dropped {plural(dropped, 'old checkpoint')} to make room"))
-        self._size_after_making_room = store.size  # if all that is left must stay, trying again at once is of no use
+        self._next_upkeep = now + _UPKEEP_INTERVAL
+        wakeups.wait(0)
+        if wakeups.is_interrupted:
+            self._give_up_at = self._give_up_at or now + _TIME_TO_SAVE
+            if now >= self._give_up_at or len(wakeups.interruptions) > 1 or self._state.cycle is None:
+                wakeups.raise_if_interrupted()
+        if self._context.time_left() < -_TIME_TO_SAVE:
+            raise TimeoutError("the run's time was up")
 
     def _warn(self, text: str) -> None:
         if self._saves:
-            self._recorder.record(Notice(f"warning: {text}", urgent=True))
+            self._context.warn(text, urgent=True)
 
     @contextmanager
     def _faults_as_warnings(self, consequence: str) -> Iterator[None]:
@@ -197,9 +245,46 @@ class Checkpointer:
             self._warn(f"{consequence}: {error}")
 
 
-def _in_words(changes: list[Change]) -> tuple[str, ...]:
-    return tuple([f"{change.letter} {change.path}" for change in changes if change.letter][:CHANGES_SHOWN])
+def save_cut_off_cycle(state: RunState, history: History) -> Checkpointed | None:
+    """After a crash, save the work of a last cycle that has no checkpoint. The user may have added to it since."""
+    assert state.started is not None
+    released.migrate(history, os.path.realpath(state.started.folder))
+    if state.cycle is None or history.last is None or str(state.cycles) in history.checkpoints:
+        return None
+    taken = Checkpoints(history.last.folder, history, OwnFiles()).take(str(state.cycles), "run", after_crash=True)
+    assert taken.checkpoint is not None
+    return Checkpointed(state.cycles, history.ref(taken.checkpoint), (), str(history.store.path))
+
+
+def catch_up_after_crash(recorder: Recorder, git: Git) -> None:
+    """Save what the last cycle left, and name what the run has lost. It had no card, and with `--fresh` gets none."""
+    state, run = recorder.state, recorder.run
+    if not (state.cycle and state.cycle.checkpoint is None and state.checkpoints):
+        return
+    with suppress(GitError, OSError, TooManyFiles):  # the next checkpoint will meet the same fault, and tell it
+        history = History.of(run.path, git)
+        if checkpointed := save_cut_off_cycle(state, history):
+            recorder.record(checkpointed)
+        lost = lost_event(history)
+        if lost == state.lost:
+            return
+        recorder.record(lost)
+        if count := lost.saved_count + lost.edits_count:
+            text = (
+                f"warning: run {run.id} has deleted work of yours: {first_few(lost.saved + lost.edits, count)}. "
+                f"`loopguard restore lost --run {run.id}` brings it back"
+            )
+            recorder.record(Notice(text, urgent=True))
 
 
 def _is_detached(*labels: str | None) -> bool:
     return all(label and label.startswith("commit ") for label in labels)
+
+
+def _output_files() -> frozenset[tuple[int, int]]:
+    """The device and inode of the files that loopguard's own stdout and stderr lead to, as under nohup."""
+    found = []
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            found.append(os.fstat(descriptor))
+    return frozenset((each.st_dev, each.st_ino) for each in found if stat.S_ISREG(each.st_mode))

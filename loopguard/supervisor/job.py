@@ -164,7 +164,7 @@ class Job:
         ended = self._supervise(task, recorder, None if is_fresh else before.ended)
         if before.cycle is None and recorder.state.started:
             # Runs with no cycle are not kept: under cron they would push a finished job's real runs out of its history.
-            old_runs.remove(previous.run, task.checkout, self._programs.run)
+            old_runs.remove(previous.run, task.checkout, self._git)
         return ended
 
     def _supervise(self, task: Task, recorder: Recorder, last_end: RunEnded | None) -> RunEnded:
@@ -185,7 +185,7 @@ class Job:
         is_repeated = last_end and last_end.reason == ended.reason and state.cycles == cycles_before
         if not is_repeated or (ended.reason in ("human", "error") and ended != last_end):
             self._ending.announce(context, ended)
-        old_runs.prune(self._job, task.checkout, self._programs.run, once=recorder.run.once)
+        old_runs.prune(self._job, task.checkout, self._git, once=recorder.run.once)
         return ended
 
     def _check_passes_now(self, task: Task, previous: Recorder) -> bool:

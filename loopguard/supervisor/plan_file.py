@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from loopguard.checks.plans import PlanError, archived, read_plan
 from loopguard.core.events import PlanRead
 from loopguard.errors import UsageError
 from loopguard.supervisor.recorder import Recorder
@@ -23,8 +24,6 @@ def files(folder: Path, name: str | None) -> list[Path]:
 
 def is_bookkeeping(paths: list[str], folder: Path, name: str) -> bool:
     """Whether each of these paths in the folder is the plan, a backup of it, or a record that the loop keeps."""
-    from loopguard.checks.plans import archived
-
     top, own = os.path.realpath(folder), files(folder, name)
     folders = [f"{tool}/" for tool in (".taskmaster", ".ralph") if own[0].is_relative_to(Path(top, tool))]
     if not own[0].exists() and (moved := archived(own[0])) and moved not in own:  # its whole folder has moved
@@ -40,7 +39,6 @@ def refresh(recorder: Recorder, folder: Path, *, user_had_it: bool) -> None:
     plan = recorder.state.plan
     if plan is None:
         return
-    from loopguard.checks.plans import PlanError, read_plan
 
     by_user = user_had_it and not plan.may_have_agents_edits  # after a crash, the last cycle's edits are still unread
     try:

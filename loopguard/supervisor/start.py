@@ -96,7 +96,7 @@ def start(context: RunContext) -> RunEnded:
         stack.enter_context(kept_awake())
         if branch:
             stack.enter_context(branch.working())
-        workspace = Workspace(task, recorder, context.programs.run, wakeups, context.upkeep)
+        workspace = Workspace(context)
         stack.callback(workspace.close)
         asker = stack.enter_context(closing(Asker(context)))
         cycles = CycleRunner(

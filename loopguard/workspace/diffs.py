@@ -1,4 +1,4 @@
-"""The differences between checkpoints, line by line."""
+"""The differences between snapshots, line by line."""
 
 import os
 import re
@@ -7,18 +7,19 @@ from itertools import pairwise
 
 from loopguard.core.changes import CycleChanges, FileChange, RunChanges
 from loopguard.core.text.secrets import is_secret_file
+from loopguard.workspace.history import Checkpoint, History
 from loopguard.workspace.objects import Change
 from loopguard.workspace.restore import is_among
-from loopguard.workspace.timeline import Checkpoint, Timeline
+from loopguard.workspace.snapshot import Snapshot
 
 _PATHS_A_CALL = 300
 _CYCLES_SHOWN, _FILES_SHOWN = 50, 20
 _LONGEST_PATCH, _ALL_PATCHES = 30_000, 1_000_000  # characters, in a report
 
 
-def changed_files(timeline: Timeline, old: Checkpoint, new: Checkpoint, only: Sequence[str] = ()) -> list[Change]:
+def changed_files(history: History, old: Checkpoint, new: Checkpoint, only: Sequence[str] = ()) -> list[Change]:
     """The files that differ. Of a checkpoint that holds only some files, only those are compared."""
-    changes = [each for each in timeline.store.compare(old.tree, new.tree) if each.letter and is_among(each.path, only)]
+    changes = [each for each in history.diff(old, new) if each.letter and is_among(each.path, only)]
     for partial in (checkpoint for checkpoint in (old, new) if not checkpoint.is_whole):
         paths = set(partial.paths)
         changes = [change for change in changes if change.path in paths]
@@ -26,22 +27,25 @@ def changed_files(timeline: Timeline, old: Checkpoint, new: Checkpoint, only: Se
 
 
 def describe(
-    timeline: Timeline,
-    old: Checkpoint,
-    new: Checkpoint,
+    old: Snapshot,
+    new: Snapshot,
     changes: list[Change],
     *,
     patch: bool,
     named: Sequence[str] = (),
+    start: Snapshot | None = None,
 ) -> list[FileChange]:
-    """Count the changed lines, and with `patch` give them. An ignored or secret file must be `named` for that."""
-    notes = _notes(timeline, old, new, changes, named)
+    """Count the changed lines, and with `patch` give them. An ignored or secret file must be `named` for that.
+
+    So must a file that was ignored at the `start`, whatever became of `.gitignore`.
+    """
+    notes = _notes([old, new, start or old], changes, named)
     paths = [change.path for change in changes if change.path not in notes]
     counts: dict[str, tuple[int, int]] = {}
     patches: dict[str, str] = {}
-    for start in range(0, len(paths), _PATHS_A_CALL):
-        words = ("-r", "-z", "--no-renames", old.tree, new.tree, "--", *paths[start : start + _PATHS_A_CALL])
-        git = timeline.store.git(GIT_LITERAL_PATHSPECS="1")
+    for first in range(0, len(paths), _PATHS_A_CALL):
+        words = ("-r", "-z", "--no-renames", old.tree, new.tree, "--", *paths[first : first + _PATHS_A_CALL])
+        git = old.store.git(GIT_LITERAL_PATHSPECS="1")
         for row in git.fields("diff-tree", "--numstat", *words):
             added, removed, path = row.split("\t", 2)
             if added == "-":
@@ -57,13 +61,28 @@ def describe(
     ]
 
 
-def run_changes(timeline: Timeline, *, by_cycle: bool) -> RunChanges | None:
+def between(
+    history: History,
+    old: Checkpoint,
+    new: Checkpoint,
+    *,
+    patch: bool,
+    only: Sequence[str] = (),
+    most: int | None = None,
+) -> list[FileChange]:
+    """`describe` for two checkpoints of a run."""
+    changes = changed_files(history, old, new, only)[:most]
+    start = history.snapshot(history.whole[0])
+    return describe(history.snapshot(old), history.snapshot(new), changes, patch=patch, named=only, start=start)
+
+
+def run_changes(history: History, *, by_cycle: bool) -> RunChanges | None:
     """What the reports tell. None if the run has no two checkpoints."""
-    whole = timeline.whole
+    whole = history.whole
     if len(whole) < 2:
         return None
     first, last = whole[0], whole[-1]
-    files = describe(timeline, first, last, changed_files(timeline, first, last), patch=False)
+    files = between(history, first, last, patch=False)
     return RunChanges(
         start=first.head,
         branch=first.checked_out,
@@ -71,26 +90,26 @@ def run_changes(timeline: Timeline, *, by_cycle: bool) -> RunChanges | None:
         files=len(files),
         added=sum(file.added for file in files),
         removed=sum(file.removed for file in files),
-        cycles=list(_by_cycle(timeline))[::-1] if by_cycle else [],
+        cycles=list(_by_cycle(history))[::-1] if by_cycle else [],
     )
 
 
-def new_lines(timeline: Timeline) -> dict[str, str]:
+def new_lines(history: History) -> dict[str, str]:
     """The lines that each file has gained since the baseline."""
-    whole = timeline.whole
+    whole = history.whole
     if not whole:
         return {}
-    files = describe(timeline, whole[0], whole[-1], changed_files(timeline, whole[0], whole[-1]), patch=True)
+    files = between(history, whole[0], whole[-1], patch=True)
     return {file.path: "\n".join(re.findall(r"(?m)^\+(?!\+\+ )(.*)", file.patch)) for file in files}
 
 
-def _by_cycle(timeline: Timeline) -> Iterator[CycleChanges]:
+def _by_cycle(history: History) -> Iterator[CycleChanges]:
     """The latest cycles first. A long patch is left out whole, since a secret that is cut in two cannot be masked."""
-    steps = [(old, new) for old, new in pairwise(timeline.whole) if new.name.isdigit() and old.tree != new.tree]
+    steps = [(old, new) for old, new in pairwise(history.whole) if new.name.isdigit() and old.tree != new.tree]
     room = _ALL_PATCHES
     for old, new in reversed(steps[-_CYCLES_SHOWN:]):
-        changes, files = changed_files(timeline, old, new), []
-        for file in describe(timeline, old, new, changes[:_FILES_SHOWN], patch=True):
+        changes, files = changed_files(history, old, new), []
+        for file in between(history, old, new, patch=True, most=_FILES_SHOWN):
             fits = len(file.patch) <= min(room, _LONGEST_PATCH)
             files.append(file if fits else file._replace(patch=""))
             room -= len(files[-1].patch)
@@ -98,28 +117,21 @@ def _by_cycle(timeline: Timeline) -> Iterator[CycleChanges]:
             yield CycleChanges(int(new.name), old.name, files, len(changes))
 
 
-def _notes(
-    timeline: Timeline, old: Checkpoint, new: Checkpoint, changes: list[Change], named: Sequence[str]
-) -> dict[str, str]:
+def _notes(snapshots: list[Snapshot], changes: list[Change], named: Sequence[str]) -> dict[str, str]:
     """The changes that have no lines to show, each with the reason."""
-    store, paths = timeline.store, [change.path for change in changes]
-    visible = [store.look_up(checkpoint.visible_tree, paths) for checkpoint in (old, new)]
-    # A file that was ignored at the start stays private, whatever became of `.gitignore`.
-    first = timeline.whole[0] if timeline.whole else old
-    at_start, visible_at_start = store.look_up(first.tree, paths), store.look_up(first.visible_tree, paths)
+    store = snapshots[0].store
+    store.flush()
     missing = store.missing(entry.id for change in changes for entry in change[1:] if entry and not entry.is_folder)
     notes = {}
     for path, before, after in changes:
         entries = [entry for entry in (before, after) if entry and not entry.is_folder]
-        sides = zip((before, after, at_start[path]), (*visible, visible_at_start), strict=True)
-        is_ignored = any(entry and not entry.is_folder and entry != shown[path] for entry, shown in sides)
         if any(entry.is_left_out for entry in entries):
             notes[path] = "too large or unreadable, so there is no copy"
         elif before and after and before.id == after.id and not (before.mode ^ after.mode) & ~0o7677:
             notes[path] = f"mode {before.mode & 0o7777:o} → {after.mode & 0o7777:o}"
         elif any(entry.id in missing for entry in entries):
-            notes[path] = "its committed version is no longer in the project's repository"
-        elif path not in named and (is_ignored or is_secret_file(path)):
+            notes[path] = "its copy was pruned, or is no longer in the project's repository"
+        elif path not in named and (is_secret_file(path) or any(each.is_ignored(path) for each in snapshots)):
             notes[path] = "ignored or secret, so it is not shown"
     return notes
 

@@ -1,7 +1,7 @@
 """Git's formats for trees and packs.
 
-They are written here, and not by git, for three reasons. A tree can then hold a file's whole mode, which git reads as
-644 or 755. No filter or attribute can alter a file's bytes. And a checkpoint need not start a process.
+They are handled here, and not by git, for three reasons. A tree can then hold a file's whole mode, which git reads as
+644 or 755. No filter or attribute can alter a file's bytes. And a snapshot needs no process, nor git to be installed.
 """
 
 import os
@@ -14,12 +14,14 @@ from collections import Counter
 from collections.abc import Mapping
 from hashlib import sha1
 from itertools import accumulate
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 LEFT_OUT = 0o160000  # git's mode for a submodule: an id of something that the repository does not hold
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3}
-_USUAL_FOLDER = stat.S_IFDIR | 0o755
-_GITS_MODES = {_USUAL_FOLDER: stat.S_IFDIR}  # git writes no permissions for a folder
+_PACKED_KINDS = {number: kind for kind, number in _PACK_TYPES.items()}
+USUAL_FOLDER = stat.S_IFDIR | 0o755
+_GITS_MODES = {USUAL_FOLDER: stat.S_IFDIR}  # git writes no permissions for a folder
 _INDEX_HEADER = b"\xfftOc\0\0\0\2"
 _INDEX_IDS_AT = len(_INDEX_HEADER) + 256 * 4
 _ID_SIZE = 20
@@ -84,7 +86,7 @@ def decode_tree(data: bytes) -> dict[str, Entry]:
     entries = {}
     for digits, name, id_ in re.findall(rb"(?s)(\d+) ([^\0]+)\0(.{20})", data):
         mode = int(digits, 8)
-        entries[os.fsdecode(name)] = Entry(_USUAL_FOLDER if mode == stat.S_IFDIR else mode, id_.hex())
+        entries[os.fsdecode(name)] = Entry(USUAL_FOLDER if mode == stat.S_IFDIR else mode, id_.hex())
     return entries
 
 
@@ -102,7 +104,6 @@ class Pack:
         self.size = 0
 
     def add(self, id_: str, kind: str, data: bytes) -> None:
-        """Add an object."""
         header = bytearray([_PACK_TYPES[kind] << 4 | len(data) & 0x0F])
         rest = len(data) >> 4
         while rest:
@@ -136,7 +137,24 @@ class Pack:
         return digest.hexdigest(), [header, *records, digest.digest()], index
 
 
-def ids_in_index(index: bytes) -> list[str]:
-    """The objects that a pack's index lists."""
+def decode_index(index: bytes) -> dict[str, int]:
+    """The objects that a pack's index lists, each with its offset in the pack."""
     count = int.from_bytes(index[_INDEX_IDS_AT - 4 : _INDEX_IDS_AT])
-    return index[_INDEX_IDS_AT : _INDEX_IDS_AT + count * _ID_SIZE].hex(" ", _ID_SIZE).split()
+    ids_end = _INDEX_IDS_AT + count * _ID_SIZE
+    offsets = struct.unpack_from(f">{count}I", index, ids_end + 4 * count)  # they follow a checksum for each object
+    return dict(zip(index[_INDEX_IDS_AT:ids_end].hex(" ", _ID_SIZE).split(), offsets, strict=True))
+
+
+def unpack(pack: BinaryIO, offset: int) -> tuple[str, bytes] | None:
+    """The kind and content of an object in a pack. None for one that git has stored as a difference from another."""
+    pack.seek(offset)
+    (byte,) = pack.read(1)
+    kind = _PACKED_KINDS.get(byte >> 4 & 7)
+    if kind is None:
+        return None
+    while byte & 0x80:  # more of the size follows
+        (byte,) = pack.read(1)
+    stream, pieces = zlib.decompressobj(), []
+    while not stream.eof and (block := pack.read(1 << 14)):
+        pieces.append(stream.decompress(block))
+    return (kind, b"".join(pieces)) if stream.eof else None

@@ -1,4 +1,8 @@
-"""Which checkpoints and runs may go, and getting their room back."""
+"""What may go from the stores of the state folder, and getting its room back. An only copy never goes.
+
+Only copies are what a restore or a revert replaced, what the card has named as lost, and any other version of the
+user's that a run replaced and that their own repository does not hold.
+"""
 
 import shutil
 from collections.abc import Collection, Iterator, Sequence
@@ -6,86 +10,139 @@ from itertools import pairwise
 from pathlib import Path
 
 from loopguard.workspace import contents
-from loopguard.workspace.protection.guard import holds_only_copy
-from loopguard.workspace.store import Store
-from loopguard.workspace.timeline import Checkpoint, Timeline
+from loopguard.workspace.history import LIST_NAME, MADE_BY_RUNS, Checkpoint, History
+from loopguard.workspace.restore import committed, lost_files
+from loopguard.workspace.snapshot import SUFFIX, Snapshot
+from loopguard.workspace.store import Store, all_stores, size_of_all, write_whole
 
 CYCLES_KEPT = 100  # besides the baseline and the best
 MOST_PACKS = 200
 
 
-def drop_old_cycles(timeline: Timeline, spared: Collection[str]) -> None:
+def drop_old_cycles(history: History, spared: Collection[str]) -> None:
     """Keep a run's last cycles, and the checkpoints that are named."""
-    checkpoints = list(timeline.checkpoints.values())
-    if len(checkpoints) > CYCLES_KEPT:
-        for checkpoint in list(_dispensable(checkpoints[: len(checkpoints) - CYCLES_KEPT + 1], spared)):
-            timeline.drop(checkpoint)
+    checkpoints = history.whole
+    cycles = [index for index, checkpoint in enumerate(checkpoints) if checkpoint.name.isdigit()]
+    if len(cycles) > CYCLES_KEPT:
+        for checkpoint in _dispensable(checkpoints[: cycles[-CYCLES_KEPT] + 1], spared):
+            history.drop(checkpoint)
 
 
-def is_crowded(store: Store) -> bool:
-    """Whether the next checkpoint might find no room."""
-    return store.size > contents.LARGEST_STORE - contents.MOST_NEW_BYTES
+def is_crowded(size: int) -> bool:
+    """Whether the next checkpoint might find no room in stores of this size."""
+    return size > contents.LARGEST_STATE - contents.MOST_NEW_BYTES
 
 
-def make_room(timeline: Timeline, earlier: Sequence[Timeline], spared: Collection[str]) -> int:
-    """Drop checkpoints until the store is half empty, the least valuable first. Return how many were dropped.
+def make_room(history: History, spared: Collection[str], older: Sequence[History], latest: Sequence[History]) -> int:
+    """Give up checkpoints until the stores are half empty, the least valuable first. Return how many went.
 
-    What a restore replaced is never dropped, nor the live run's first, last and `spared` checkpoints.
+    `latest` has the last run of each other job, and `older` the runs before those, oldest first. None of them is live.
+    The live run keeps its first, its last and its `spared` checkpoints.
     """
-    dropped = 0
-    tidy(timeline.store, [*earlier, timeline])
-    for step in _steps(timeline, earlier, spared):
-        if timeline.store.size <= contents.LARGEST_STORE // 2:
-            break
-        for owner, checkpoint in step:
-            owner.drop(checkpoint)
-        dropped += len(step)
-        if step:
-            tidy(timeline.store, [*earlier, timeline])
-    return dropped
+
+    def has_room() -> bool:
+        return size_of_all(history.store.path) <= contents.LARGEST_STATE // 2
+
+    count = 0
+    tidy(history.store)
+    for other in older:
+        if not has_room():
+            count += _drop(other, _dispensable(other.whole, ()))
+    while not has_room() and (own := _dispensable(history.whole, spared)):
+        count += _drop(history, own[: (len(own) + 1) // 2])
+    for other in (*older, *latest):
+        if not has_room() and (unthinned := sum(each.name not in other.thinned for each in other.whole)):
+            thin(other)
+            tidy(other.store)
+            count += unthinned
+    return count
 
 
-def tidy(store: Store, timelines: Sequence[Timeline]) -> None:
-    """Delete the objects that none of the job's runs needs."""
-    checkpoints = [checkpoint for timeline in timelines for checkpoint in timeline.checkpoints.values()]
-    store.keep_only(root for checkpoint in checkpoints for root in (checkpoint.commit, checkpoint.visible_tree))
+def thin(history: History) -> None:
+    """Keep of a run only its only copies, and what serves to get them back."""
+    if any(checkpoint.name not in history.thinned for checkpoint in history.whole):
+        for checkpoint in _dispensable(history.whole, ()):
+            history.drop(checkpoint)
+        history.thin([list(version) for version in sorted(set(_users_only_copies(history)))])
 
 
-def has_set_aside(timeline: Timeline, kept: Path, folder: Path) -> bool:
-    """Whether a run holds the only copy of a version that protection or a restore replaced."""
-    if any(holds_only_copy(keep, folder) for keep in kept.glob("*")):
-        return True
-    return any(
-        entry and not entry.is_folder and contents.id_of_file(f"{saved.folder}/{path}") != entry.id
-        for saved in timeline.restores
-        for path, entry in timeline.store.look_up(saved.tree, saved.paths).items()
-    )
+def holds_only_copy(history: History) -> bool:
+    """Whether a run that was thinned has a version that the folder lacks."""
+    replaced = (history.snapshot(each) for each in history.checkpoints.values() if not each.is_whole)
+    versions = [(snapshot.on_disk(path), entry.id) for snapshot in replaced for path, entry in snapshot.files().items()]
+    return any(contents.id_of_file(path) != id_ for path, id_ in (*history.only_copies, *versions))
 
 
-def drop_cycles(timeline: Timeline) -> None:
-    """Of a run that is kept for what it set aside or deleted, keep only what serves to get that back."""
-    for checkpoint in list(_dispensable(list(timeline.checkpoints.values()), ())):
-        timeline.drop(checkpoint)
-
-
-def drop_refs(timeline: Timeline) -> None:
+def drop_refs(history: History) -> None:
     """Take away the names of a run that is being deleted."""
-    shutil.rmtree(timeline.store.path / timeline.refs, ignore_errors=True)
+    shutil.rmtree(history.store.path / history.refs, ignore_errors=True)
 
 
-def _dispensable(checkpoints: list[Checkpoint], spared: Collection[str]) -> Iterator[Checkpoint]:
-    """The run's own, but for the last of each stretch, which tells its changes from the user's."""
-    for checkpoint, following in pairwise(checkpoints):
-        is_inner = checkpoint.by == "run" and following.by in ("run", "revert") and not checkpoint.changed_after_crash
-        if (is_inner or checkpoint.by == "revert") and checkpoint.name not in spared:
-            yield checkpoint
+def tidy(store: Store) -> None:
+    """Delete the objects that no run of any job needs."""
+
+    def needed() -> set[str]:
+        ids = _needed_by(store, all_stores(store.path)[store.path.resolve()])
+        write_whole(store.path / MADE_BY_RUNS, ["\n".join(_made_by_runs(store) & ids).encode()])
+        return ids
+
+    store.keep_only(needed)
 
 
-def _steps(
-    timeline: Timeline, earlier: Sequence[Timeline], spared: Collection[str]
-) -> Iterator[list[tuple[Timeline, Checkpoint]]]:
-    yield [(each, old) for each in earlier for old in _dispensable(list(each.checkpoints.values()), ())]
-    while own := list(_dispensable(list(timeline.checkpoints.values()), spared)):
-        yield [(timeline, checkpoint) for checkpoint in own[: (len(own) + 1) // 2]]
-    for each in earlier:
-        yield [(each, checkpoint) for checkpoint in each.whole]
+def _needed_by(store: Store, jobs: list[Path]) -> set[str]:
+    ids: set[str] = set()
+    with_content: list[Snapshot] = []
+    without_content: list[Snapshot] = []
+    for job in jobs:
+        for listing in job.glob(f"runs/*/{LIST_NAME}"):
+            history = History(listing.parent, store)
+            ids.update(id_ for _, id_ in history.only_copies)
+            for name, checkpoint in history.checkpoints.items():
+                ids.add(checkpoint.commit)
+                (without_content if name in history.thinned else with_content).append(history.snapshot(checkpoint))
+        saved = (*job.glob(f"*{SUFFIX}"), *job.glob(f"runs/*/*{SUFFIX}"))
+        with_content += filter(None, (Snapshot.load(store, path.parent, path.stem) for path in saved))
+    for entries in store.trees_below(snapshot.tree for snapshot in with_content).values():
+        ids.update(entry.id for entry in entries.values())
+    roots = [tree for snapshot in (*with_content, *without_content) for tree in (snapshot.tree, snapshot.visible_tree)]
+    return ids.union(store.trees_below(roots))
+
+
+def _users_only_copies(history: History) -> Iterator[tuple[str, str]]:
+    """The absolute path and the id of each."""
+    for lost in lost_files(history):
+        if not lost.entry.is_left_out:
+            yield f"{lost.checkpoint.folder}/{lost.path}", lost.entry.id
+    made_by_runs = _made_by_runs(history.store)
+    users = history.whole[0]
+    for start, end in history.spans(users):
+        if end.by == "user":
+            users = end
+            continue
+        replaced = {path: old.id for path, old, _ in history.diff(start, end) if old and not old.is_folder}
+        replaced = {path: id_ for path, id_ in replaced.items() if id_ not in made_by_runs and history.store.holds(id_)}
+        in_git = committed(history, users, replaced)
+        yield from ((f"{end.folder}/{path}", id_) for path, id_ in replaced.items() if in_git.get(path) != id_)
+
+
+def _made_by_runs(store: Store) -> set[str]:
+    listing = store.path / MADE_BY_RUNS
+    return set(listing.read_text(errors="replace").split()) if listing.exists() else set()
+
+
+def _drop(history: History, checkpoints: list[Checkpoint]) -> int:
+    for checkpoint in checkpoints:
+        history.drop(checkpoint)
+    if checkpoints:
+        tidy(history.store)
+    return len(checkpoints)
+
+
+def _dispensable(checkpoints: list[Checkpoint], spared: Collection[str]) -> list[Checkpoint]:
+    """Those that may go. The last one before each user edit stays: restore needs it to tell the two apart."""
+    return [
+        checkpoint
+        for checkpoint, following in pairwise(checkpoints)
+        if checkpoint.name not in spared
+        and not any(each.by == "user" or each.changed_after_crash for each in (checkpoint, following))
+    ]

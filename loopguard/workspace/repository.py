@@ -4,7 +4,6 @@ import os
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
-from loopguard.core.programs import RunProgram
 from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.workspace.store import Store
 
@@ -31,22 +30,22 @@ class Head(NamedTuple):
 class Repository:
     """Paths are relative to the job's folder. Its methods raise `GitError`."""
 
-    def __init__(self, folder: str, run_program: RunProgram) -> None:
-        answer = Git(run_program, folder).text("rev-parse", "--show-toplevel", "--absolute-git-dir", "--git-common-dir")
+    def __init__(self, folder: str, git: Git) -> None:
+        answer = git.at(folder).text("rev-parse", "--show-toplevel", "--absolute-git-dir", "--git-common-dir")
         places = (os.path.realpath(os.path.join(folder, path)) for path in answer.split("\n", 2))
         self.folder = folder
         self.top, self.git_dir, common_dir = places
         self.objects = os.path.join(common_dir, "objects")
         # Bound to this repository: if it vanishes, one further up is never taken for it.
-        self.git = Git(run_program, folder, {"GIT_DIR": self.git_dir, "GIT_WORK_TREE": self.top})
+        self.git = git.at(folder, {"GIT_DIR": self.git_dir, "GIT_WORK_TREE": self.top})
 
     @classmethod
-    def around(cls, folder: str, run_program: RunProgram) -> "Repository | None":
+    def around(cls, folder: str, git: Git) -> "Repository | None":
         """None outside git, where git does not trust the repository, and where that ignores the whole folder."""
         if not under_dot_git(folder):
             return None
         try:
-            self = cls(folder, run_program)
+            self = cls(folder, git)
             if self.top != folder and ignored_by(self.git, [f"../{os.path.basename(folder)}"]):
                 return self if self.tracked() else None
         except GitError:
@@ -54,7 +53,6 @@ class Repository:
         return self
 
     def head(self) -> Head:
-        """HEAD and the branches."""
         listing = ("for-each-ref", "--format=%(objectname) %(HEAD) %(refname:lstrip=2)", "refs/heads")
         rows = [(line.partition(" ")[0], line.partition(" ")[2]) for line in self.git.text(*listing).splitlines()]
         # Other jobs and the user commit meanwhile, and that is not this job's work.
@@ -131,9 +129,9 @@ class Repository:
             return None
 
 
-def checked_out_in(folder: str, run_program: RunProgram) -> str | None:
+def checked_out_in(folder: str, git: Git) -> str | None:
     """What is checked out in a folder, in words; None if that is not known."""
-    repository = Repository.around(folder, run_program)
+    repository = Repository.around(folder, git)
     try:
         return repository.head().checked_out if repository else None
     except GitError:

@@ -1,104 +1,96 @@
-"""Putting a checkpoint's files back. What is replaced is saved first, so that it can be undone, also after a crash."""
+"""The ways back to a checkpoint, each a choice of paths for `put`, and the user's work that a run has destroyed."""
 
 import os
-import stat
-from collections.abc import Container, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from loopguard.core.events import FilesLost
+from loopguard.project.git import GitError
 from loopguard.workspace import released
-from loopguard.workspace.contents import LARGEST_REPLACED, save_file
-from loopguard.workspace.files import (
-    is_folder,
-    is_missing,
-    is_within,
-    lineage,
-    make_folder,
-    remove,
-    replacing,
-    status,
-    write_new,
-    writing_in,
-)
-from loopguard.workspace.lost import lost_files
-from loopguard.workspace.objects import Change, Entry
-from loopguard.workspace.timeline import ChangedBy, Checkpoint, Timeline
+from loopguard.workspace.contents import id_of_file
+from loopguard.workspace.files import is_missing, is_within
+from loopguard.workspace.history import ChangedBy, Checkpoint, History
+from loopguard.workspace.objects import Change, Entry, object_id
+from loopguard.workspace.put import groups_of, put, with_companions
+from loopguard.workspace.repository import Repository
+from loopguard.workspace.snapshot import Snapshot
 
-Wanted = dict[str, Entry | None]  # what is to be at each path
+_NAMED = 50
 
 
 class Restored(NamedTuple):
-    """What a restore did."""
-
     saved: Checkpoint | None  # of what it replaced; None if there was nothing to do
     changes: list[Change]
     skipped: dict[str, str]  # the paths that are not as wanted, and why
+    left_alone: Sequence[str] = ()  # by a revert: what belongs with a file that git ignores
 
 
-def restore(timeline: Timeline, target: Checkpoint, only: Sequence[str] = ()) -> Restored:
-    """Undo what the run changed after `target`, or one restore. `only` limits that to some files and folders."""
-    wanted = (
-        _wanted_for(timeline, target, only) if target.is_whole else timeline.store.look_up(target.tree, target.paths)
-    )
-    wanted = {
-        path: entry
-        for path, entry in wanted.items()
-        if is_among(path, only) or (entry and entry.is_folder and any(is_among(named, [path]) for named in only))
-    }
-    if target.released:
-        wanted = released.adapt(timeline, target, wanted)
-    restored = _replace(timeline, target, wanted, "restore", is_selective=bool(only))
-    for path, entry in timeline.store.look_up(target.tree, set(only) - {"."}).items():
-        if entry is None and not any(is_among(each, [path]) for each in wanted):
+class Lost(NamedTuple):
+    """An untracked file that is gone, or the uncommitted edits to a tracked one."""
+
+    path: str
+    checkpoint: Checkpoint  # in which the user last had it
+    entry: Entry
+    is_tracked: bool
+
+
+def restore(history: History, checkpoint: Checkpoint, only: Sequence[str] = ()) -> Restored:
+    """Undo what the run changed after a checkpoint, or one restore. `only` limits that to some files and folders."""
+    if checkpoint.is_whole:
+        target, paths = _way_back(history, checkpoint, with_after_crash=bool(only), spares_chosen=not only)
+    else:
+        target, paths = history.snapshot(checkpoint), set(checkpoint.paths)
+
+    def leads_to_named(path: str) -> bool:
+        entry = target.get(path)
+        return entry is not None and entry.is_folder and any(is_within(named, path) for named in only)
+
+    paths = {path for path in paths if is_among(path, only) or leads_to_named(path)}
+    if checkpoint.released:
+        target, paths = released.adapt(history, target, paths)
+    else:
+        paths = with_companions(target, paths)
+    restored = _put_back(history, target, paths, "restore", is_selective=bool(only))
+    for path in set(only) - {"."}:
+        if target.get(path) is None and not any(is_within(each, path) for each in paths):
             restored.skipped[path] = "the checkpoint has no such file. It holds no caches and no build output"
     return restored
 
 
-def revert(timeline: Timeline, target: Checkpoint, ignored: Container[str]) -> Restored:
-    """A restore that no person has asked for. It leaves what git ignores, which may be a database that is in use."""
-    wanted = {path: entry for path, entry in _wanted_for(timeline, target, ()).items() if path not in ignored}
-    return _replace(timeline, target, released.adapt(timeline, target, wanted) if target.released else wanted, "revert")
+def revert(history: History, checkpoint: Checkpoint) -> Restored:
+    """A restore that no person has asked for. It leaves what git ignores, and what belongs with that."""
+    target, paths = _way_back(history, checkpoint, with_after_crash=False, spares_chosen=True)
+    then, now = history.snapshot(checkpoint), history.snapshot(history.whole[-1])
+
+    def is_ignored(path: str) -> bool:
+        return then.is_ignored(path) or now.is_ignored(path)
+
+    paths = {path for path in paths if not is_ignored(path)}
+    left_alone = paths & set().union(*(group for group in groups_of(target, paths) if any(map(is_ignored, group))))
+    paths -= left_alone
+    if checkpoint.released:
+        target, paths = released.adapt(history, target, paths)
+    return _put_back(history, target, paths, "revert")._replace(left_alone=sorted(left_alone))
 
 
-def bring_back(timeline: Timeline, only: Sequence[str] = ()) -> Restored:
+def bring_back(history: History, only: Sequence[str] = ()) -> Restored:
     """Put back the user's lost files and edits, as the user last had them."""
-    lost = [each for each in lost_files(timeline) if is_among(each.path, only) and not each.entry.is_left_out]
+    lost = [each for each in lost_files(history) if is_among(each.path, only) and not each.entry.is_left_out]
     if not lost:
         return Restored(None, [], {})
-    return _replace(
-        timeline, lost[0].checkpoint, {each.path: each.entry for each in lost}, "restore", is_selective=True
-    )
+    entries = {each.path: each.entry for each in lost}
+    target = history.snapshot(lost[0].checkpoint).with_changes(entries)
+    return _put_back(history, target, with_companions(target, entries), "restore", is_selective=True)
 
 
-def edited_since(timeline: Timeline, restored: Restored) -> list[str]:
+def edited_since(history: History, restored: Restored) -> list[str]:
     """The files that a restore replaced in another version than the run had left."""
-    earlier = {path for each in timeline.restores if each != restored.saved for path in each.paths}
+    earlier = {path for each in history.restores if each != restored.saved for path in each.paths}
+    last = history.snapshot(history.whole[-1])
     replaced = {path: old for path, old, _ in restored.changes if old and not old.is_folder and path not in earlier}
-    last = timeline.store.look_up(timeline.whole[-1].tree, replaced)
-    return [path for path, old in replaced.items() if (entry := last[path]) is None or entry.id != old.id]
-
-
-def _replace(
-    timeline: Timeline, target: Checkpoint, wanted: Wanted, by: ChangedBy, *, is_selective: bool = False
-) -> Restored:
-    """Make the folder hold what is wanted at these paths, and touch no other."""
-    folder = target.folder
-    skipped: dict[str, str] = {}
-    changes = list(_plan(timeline, folder, wanted, skipped))
-    files = {path: new for path, _, new in changes if new and not new.is_folder}
-    contents = released.read(timeline, target, files) if target.released else _read(timeline, files)
-    for path in files.keys() - contents.keys():
-        skipped[path] = "that version was committed, and is no longer in the project's repository"
-    changes = [change for change in changes if change.path not in skipped]
-    if not any(change.letter or change.new or _is_empty(f"{folder}/{change.path}") for change in changes):
-        return Restored(None, [], skipped)
-    tree = timeline.store.add_tree({path: old for path, old, _ in changes if old})
-    name = f"before-{by}-{sum(each.by == by for each in timeline.checkpoints.values()) + 1}"
-    saved = timeline.add(
-        Checkpoint(name, by, folder, tree, tree, paths=[change.path for change in changes], is_selective=is_selective)
-    )
-    _apply(folder, changes, contents, skipped)
-    return Restored(saved, [change for change in changes if change.path not in skipped], skipped)
+    return [path for path, old in replaced.items() if (entry := last.get(path)) is None or entry.id != old.id]
 
 
 def is_among(path: str, only: Sequence[str]) -> bool:
@@ -106,97 +98,114 @@ def is_among(path: str, only: Sequence[str]) -> bool:
     return not only or any(top == "." or is_within(path, top) for top in only)
 
 
-def _wanted_for(timeline: Timeline, target: Checkpoint, only: Sequence[str]) -> Wanted:
-    changes = timeline.changed_by_run(target, with_after_crash=bool(only))
-    restored = {path for earlier in timeline.restores for path in earlier.paths}
-    wanted = timeline.store.look_up(target.tree, restored | changes.keys())
-    # What the user added after the target, and the run then changed, goes back to the user's version.
-    wanted |= {path: change.old for path, change in changes.items() if wanted[path] is None}
-    # A file that the user chose to bring back is not deleted again, unless they name it.
-    chosen = {path for earlier in timeline.restores if earlier.is_selective and not only for path in earlier.paths}
-    return {path: entry for path, entry in wanted.items() if entry or path in changes or path not in chosen}
+def _way_back(
+    history: History, checkpoint: Checkpoint, *, with_after_crash: bool, spares_chosen: bool
+) -> tuple[Snapshot, set[str]]:
+    """What to put back, and at which paths: those that the run or an earlier restore has changed."""
+    changes = history.changed_by_run(checkpoint, with_after_crash=with_after_crash)
+    then = history.snapshot(checkpoint)
+    # What the user added after the checkpoint, and the run then changed, goes back to the user's version.
+    target = then.with_changes({path: old for path, old, _ in changes.values() if old and then.get(path) is None})
+    restored = {path for earlier in history.restores for path in earlier.paths}
+    if spares_chosen:  # a file that the user chose to bring back is not deleted again
+        chosen = {path for earlier in history.restores if earlier.is_selective for path in earlier.paths}
+        restored -= {path for path in chosen if target.get(path) is None}
+    return target, restored | changes.keys()
 
 
-def _read(timeline: Timeline, files: dict[str, Entry]) -> dict[str, bytes]:
-    contents = timeline.store.read(entry.id for entry in files.values())
-    return {path: contents[entry.id] for path, entry in files.items() if entry.id in contents}
+def _put_back(
+    history: History, target: Snapshot, paths: Collection[str], by: ChangedBy, *, is_selective: bool = False
+) -> Restored:
+    name = f"before-{by}-{sum(each.by == by for each in history.checkpoints.values()) + 1}"
+    saved: list[Checkpoint] = []
+
+    def save(replaced: Snapshot, touched: list[str]) -> None:
+        tree = replaced.tree
+        saved.append(
+            history.add(Checkpoint(name, by, target.top, tree, tree, paths=touched, is_selective=is_selective))
+        )
+
+    outcome = put(target, paths, save)
+    return Restored(saved[0] if saved else None, outcome.changes, outcome.skipped)
 
 
-def _plan(timeline: Timeline, folder: str, wanted: Wanted, skipped: dict[str, str]) -> Iterator[Change]:
-    """Save what is at each path. Yield the changes to make, a folder before what it holds."""
-    for path, new in sorted(wanted.items()):
-        is_reached = _obstacle(folder, path) is None
-        found = status(f"{folder}/{path}") if is_reached else None
-        if is_reached and found is None and not is_missing(f"{folder}/{path}"):
-            skipped[path] = "its folder was closed to you. Repeat this once it is open"
-            continue
-        if new and new.is_left_out:
-            if found is None or Entry.left_out(found) != new:
-                skipped[path] = "the checkpoint has no copy of it, as it was too large or unreadable"
-            continue
-        if found is None:
-            old = None
-        elif stat.S_ISDIR(found.st_mode):
-            old = Entry(found.st_mode, new.id if new else "")
-        else:
-            old = save_file(timeline.store, f"{folder}/{path}", found, LARGEST_REPLACED)
-        if old and old.is_left_out:
-            skipped[path] = "what is there now is too large or unreadable to be saved first. Move it away"
-        elif old != new:
-            yield Change(path, old, new)
+# What a run has deleted or discarded, and the user's own repository cannot give back
 
 
-def _apply(folder: str, changes: list[Change], contents: dict[str, bytes], skipped: dict[str, str]) -> None:
-    """Remove from the inside out, then write from the outside in."""
-    for path, old, new in reversed(changes):
-        if old and old.is_folder and not (new and new.is_folder):
-            # It stays if it holds anything else.
-            with suppress(OSError), writing_in(os.path.dirname(f"{folder}/{path}")):
-                os.rmdir(f"{folder}/{path}")
-        elif old and not old.is_folder and (new is None or new.is_folder):
-            try:
-                remove(f"{folder}/{path}")
-            except OSError as error:
-                skipped[path] = str(error.strerror)
-    for path, _, new in changes:
-        if new and path not in skipped and (fault := _write(folder, path, new, contents.get(path, b""))):
-            skipped[path] = fault
-    for path, _, new in reversed(changes):  # last, as a folder may be read-only
-        if new and new.is_folder and path not in skipped:
-            with suppress(OSError):
-                os.chmod(f"{folder}/{path}", stat.S_IMODE(new.mode))
+def lost_event(history: History) -> FilesLost:
+    """What the journal keeps of `lost_files`."""
+    lost = lost_files(history)
+    unsaved = [each.path for each in lost if each.entry.is_left_out]
+    copies = [each for each in lost if not each.entry.is_left_out]
+    saved = [each.path for each in copies if not each.is_tracked]
+    edits = [each.path for each in copies if each.is_tracked]
+    names = {each.checkpoint.name for each in copies}
+    return FilesLost(
+        saved=tuple(saved[:_NAMED]),
+        saved_count=len(saved),
+        checkpoint=names.pop() if len(names) == 1 else None,
+        unsaved=tuple(unsaved[:_NAMED]),
+        unsaved_count=len(unsaved),
+        edits=tuple(edits[:_NAMED]),
+        edits_count=len(edits),
+    )
 
 
-def _write(folder: str, path: str, entry: Entry, content: bytes) -> str | None:
-    """Return why not, if it cannot be written."""
-    target = f"{folder}/{path}"
-    if obstacle := _obstacle(folder, path):
-        return f"{obstacle} is no longer a folder"
-    try:
-        if entry.is_folder:
-            make_folder(target, 0o700)
-            os.chmod(target, stat.S_IMODE(entry.mode) | stat.S_IRWXU)
-        elif is_folder(target):
-            return "a folder with other files is in its place"
-        else:
-            with replacing(target) as draft:
-                if stat.S_ISLNK(entry.mode):
-                    os.symlink(content, draft)
-                else:
-                    write_new(draft, [content], entry.mode)
-    except OSError as error:
-        return str(error.strerror)
-    return None
+def lost_files(history: History) -> list[Lost]:
+    """What has not come back since, by path."""
+    lost: list[Lost] = []
+    for name, files in _users_versions(history).items():
+        lost += _lost_of(history, history.checkpoints[name], files)
+    return sorted(lost, key=lambda each: each.path)
 
 
-def _is_empty(folder: str) -> bool:
-    return os.access(folder, os.R_OK) and not os.listdir(folder)
+def committed(history: History, checkpoint: Checkpoint, paths: Collection[str]) -> dict[str, str | None]:
+    """As `Repository.in_commit`, for a checkpoint of the user's: over the job's repository and those inside it."""
+    found: dict[str, str | None] = {}
+    for prefix, commit in [("", checkpoint.head), *((f"{path}/", head) for path, head in checkpoint.inner_heads)]:
+        inside = {path.removeprefix(prefix) for path in paths if path.startswith(prefix)}
+        folder = os.path.normpath(f"{checkpoint.folder}/{prefix}")
+        if commit and inside and (repository := Repository.around(folder, history.store.plain_git)):
+            with suppress(GitError):
+                found |= {prefix + path: blob for path, blob in repository.in_commit(commit, inside).items()}
+    return found
 
 
-def _obstacle(folder: str, path: str) -> str | None:
-    """A file or a link that stands where a folder above the path should. Nothing is read or written through it."""
-    for above in reversed(list(lineage(os.path.dirname(path)))):
-        found = status(f"{folder}/{above}")
-        if found and not stat.S_ISDIR(found.st_mode):
-            return above
-    return None
+def _users_versions(history: History) -> dict[str, dict[str, Entry]]:
+    """The user's last version of each file that the run then changed or deleted, by the checkpoint that has it."""
+    if not history.whole:
+        return {}
+    baseline = history.whole[0]
+    last_edited_in: dict[str, str] = {}
+    replaced: dict[str, Entry | None] = {}
+    for start, end in history.spans(baseline):
+        for path, old, _ in history.diff(start, end):
+            if end.by == "user":
+                last_edited_in[path] = end.name
+                replaced.pop(path, None)
+            else:
+                replaced.setdefault(path, old)
+    versions: dict[str, dict[str, Entry]] = defaultdict(dict)
+    for path, entry in replaced.items():
+        if entry and not entry.is_folder:
+            versions[last_edited_in.get(path, baseline.name)][path] = entry
+    return versions
+
+
+def _lost_of(history: History, checkpoint: Checkpoint, files: dict[str, Entry]) -> Iterator[Lost]:
+    in_git, last = committed(history, checkpoint, files), history.snapshot(history.whole[-1])
+    for path, entry in files.items():
+        on_disk, left = last.on_disk(path), last.get(path)
+        is_deleted = left is None and is_missing(on_disk)
+        if path not in in_git:
+            if is_deleted:
+                yield Lost(path, checkpoint, entry, is_tracked=False)
+        elif in_git[path] not in (None, entry.id) and not entry.is_left_out:
+            is_discarded = left is not None and left.id == in_git[path] == id_of_file(on_disk)
+            if (is_deleted or is_discarded) and _id_without_crlf(history, entry) != in_git[path]:
+                yield Lost(path, checkpoint, entry, is_tracked=True)
+
+
+def _id_without_crlf(history: History, entry: Entry) -> str:
+    """Git may have checked a file out with other line ends than it stores."""
+    return object_id("blob", history.store.read([entry.id]).get(entry.id, b"").replace(b"\r\n", b"\n"))

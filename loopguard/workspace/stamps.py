@@ -18,11 +18,6 @@ def settled_stamp(found: os.stat_result, looked_at: int) -> Stamp | None:
     return stamp if looked_at - stamp[0] > tick else None
 
 
-def changed_at(found: os.stat_result) -> float:
-    """The time of a file's last change, rounded up where the file system keeps whole seconds."""
-    return found.st_ctime if found.st_ctime_ns % _SECOND else found.st_ctime + 2
-
-
 class Stamps:
     """Some paths as they were at one moment."""
 

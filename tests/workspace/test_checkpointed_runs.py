@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-import time
 
 import pytest
 
@@ -216,35 +215,31 @@ def test_what_the_user_wrote_during_a_stop_is_saved_and_is_not_the_next_cycles_c
     assert repo.read("draft") == "mine\n"
 
 
-@pytest.mark.parametrize("ending", ["kill", "terminate"])
-def test_a_cycle_that_is_cut_off_can_be_undone_and_later_edits_stay(repo, ending):
+def test_a_cycle_that_a_signal_ends_can_be_undone_and_later_edits_stay(repo):
     running = repo.start(command="rm .env; echo 2 > count; exec sleep 120")
     wait_for(lambda: repo.read("count") == "2\n")
     assert "the job is running" in repo.cli("restore", "0").stderr
-    getattr(running, ending)()
-    ended = running.finish()
-    assert ("does not track: .env" in ended.stderr) == (ending == "terminate")
-    wait_for(lambda: not any(repo.state.glob("jobs/*/keepers/*")))
-    assert repo.cli("status").code == 0  # and a tick of the files' clock has passed
+    running.terminate()
+    assert "does not track: .env" in running.finish().stderr
     repo.write("sub/kept", "morning\n")
     assert repo.cli("restore", "0").code == 0
     assert (repo.read("count"), SECRET in repo.read(".env"), repo.read("sub/kept")) == ("1\n", True, "morning\n")
 
 
-def test_what_the_user_edits_just_after_a_reboot_is_not_the_runs(repo):
-    running = repo.start(command="echo 2 > count; exec sleep 120")
+def test_after_a_crash_deleted_files_come_back_and_the_user_says_which_edits_go(repo, shell):
+    before = snapshot(repo.folder)
+    running = repo.start(command="rm .env; echo 2 > count; exec sleep 120")
     wait_for(lambda: repo.read("count") == "2\n")
     running.kill()
     running.wait()
-    (traces,) = repo.state.glob("jobs/*/keepers")
-    wait_for(lambda: not any(traces.iterdir()))
-    booted = f"import psutil; psutil.Process.create_time = lambda _: {time.time()}"
-    site = repo.write("../site/sitecustomize.py", booted).parent
-    assert repo.cli("status").code == 0  # and a tick of the files' clock has passed
-    repo.write("sub/kept", "mine\n")
-    (traces / "keeper-0-0.json").touch()  # as a power cut leaves it
-    restored = repo.cli("restore", "0", env={"PYTHONPATH": str(site)})
-    assert (repo.read("count"), repo.read("sub/kept"), "sub/kept" in restored.stderr) == ("1\n", "mine\n", True)
+    repo.write("sub/kept", "morning\n")
+    restored = repo.cli("restore", "0")
+    assert (restored.code, "may be your own work: count, sub/kept." in restored.stderr) == (0, True)
+    assert (repo.read("count"), SECRET in repo.read(".env"), repo.read("sub/kept")) == ("2\n", True, "morning\n")
+    assert repo.cli("restore", "0", "--", "count").code == 0
+    assert (repo.read("count"), repo.read("sub/kept")) == ("1\n", "morning\n")
+    shell(re.search("loopguard restore 0.*", restored.stderr)[0])
+    assert snapshot(repo.folder) == before
 
 
 def test_neither_the_checks_writes_nor_loopguards_own_files_are_work(repo):

@@ -6,23 +6,23 @@ import shutil
 import pytest
 
 from loopguard.core.events import FilesLost
-from loopguard.workspace import contents, folder_index, pruning
-from loopguard.workspace.checkpoints import Checkpoints, why_no_checkpoints
-from loopguard.workspace.folder_index import OwnFiles, TooManyFiles
-from loopguard.workspace.lost import lost_event
-from loopguard.workspace.restore import restore
-from loopguard.workspace.timeline import Timeline
+from loopguard.project.git import Git
+from loopguard.workspace import contents, pruning, scanner
+from loopguard.workspace.history import Checkpoints, History, why_no_checkpoints
+from loopguard.workspace.restore import lost_event, restore
+from loopguard.workspace.scanner import OwnFiles, TooManyFiles
+from loopguard.workspace.store import Store, size_of_all
 from tests.support.trees import snapshot
 
 
 class Run:
     def __init__(self, job, run_program, folder=".", number=1):
         self.job = job
-        path = job.root / f"job/runs/{number}.run{number}"
+        path = job.root / f"state/jobs/job/runs/{number}.run{number}"
         path.mkdir(parents=True, exist_ok=True)
-        self.timeline = Timeline.of(path, run_program)
+        self.history = History(path, Store.of_job(path.parents[1], job.folder, Git(run_program)))
         own = OwnFiles(frozenset([str(job.folder / "failures.md")]))
-        self.checkpoints = Checkpoints(os.path.realpath(job.folder / folder), self.timeline, own)
+        self.checkpoints = Checkpoints(os.path.realpath(job.folder / folder), self.history, own)
         self.cycles = 0
 
     def begin(self):
@@ -33,17 +33,17 @@ class Run:
         return self.checkpoints.take(str(self.cycles), "run")
 
     def changes(self):
-        return sorted(f"{seen.change.letter} {seen.change.path}" for seen in self.cycle().changes)
+        return sorted(f"{change.letter} {change.path}" for change in self.cycle().changes)
 
     def git(self, *words):
-        return self.job.git(f"--git-dir={self.timeline.store.path}", *words)
+        return self.job.git(f"--git-dir={self.history.store.path}", *words)
 
     def saved(self, name):
-        rows = self.git("ls-tree", "-r", "-z", f"{self.timeline.refs}/{name}").split("\0")[:-1]
+        rows = self.git("ls-tree", "-r", "-z", f"{self.history.refs}/{name}").split("\0")[:-1]
         return {row.partition("\t")[2] for row in rows if " blob " in row}
 
     def restore(self, name, *only):
-        return restore(self.timeline, self.timeline.checkpoints[name], only)
+        return restore(self.history, self.history.checkpoints[name], only)
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def start(job, run_program):
 
 @pytest.fixture
 def borrowing(monkeypatch):
-    monkeypatch.setattr(contents, "MOST_FILES_COPIED", 0)
+    monkeypatch.setattr(scanner, "MOST_FILES_COPIED", 0)
 
 
 def test_a_checkpoint_holds_all_but_what_can_be_generated_and_git_can_read_it(repo, start, shell):
@@ -91,12 +91,13 @@ def test_a_tracked_file_is_saved_whatever_its_folder_is_called(repo, start, shel
 
 def test_equal_trees_have_equal_ids_and_ignored_files_do_not_count(repo, start, shell):
     run = start()
-    first = run.checkpoints.tree_id
+    first = run.checkpoints.latest.visible_tree
     shell("echo 2 > a; rm sub/b; echo > new")
-    assert (run.changes(), run.checkpoints.tree_id == first) == (["A new", "D sub/b", "M a"], False)
+    assert (run.changes(), run.checkpoints.latest.visible_tree == first) == (["A new", "D sub/b", "M a"], False)
     shell("git checkout -q .; rm new; echo > x.log; mkdir data; echo > data/rows")
-    assert {seen.change.path for seen in run.cycle().changes if seen.is_ignored} == {"data/rows", "x.log"}
-    assert run.checkpoints.tree_id == first == start(number=2).checkpoints.tree_id
+    taken = run.cycle()
+    assert {change.path for change in set(taken.changes) - set(taken.work) if change.letter} == {"data/rows", "x.log"}
+    assert run.checkpoints.latest.visible_tree == first == start(number=2).checkpoints.latest.visible_tree
 
 
 def test_an_edit_that_keeps_size_and_time_is_seen(repo, start, shell):
@@ -188,7 +189,7 @@ def test_a_large_project_borrows_only_what_is_committed(repo, start, shell, borr
     shell("git update-index --assume-unchanged a; echo mine > a; echo untouched > sub/b; git commit -qm B sub/b")
     shell("echo edited > c; sleep 0.05")  # a file as new as this tick is always copied
     run = start()
-    assert repo.git("rev-parse", "HEAD:d").strip() not in run.timeline.store.ids
+    assert not run.history.store.holds(repo.git("rev-parse", "HEAD:d").strip())
     shell("rm -rf .git a c d staged; git init -q")
     run.cycle()
     shell("rm sub/b")
@@ -216,7 +217,7 @@ def test_what_is_too_large_is_told_once_and_a_restore_never_deletes_it(repo, sta
         repo.write(name, "x" * size)
     run = start()
     assert run.first.left_out == ["data/huge", "large"]
-    assert run.cycle()[1:] == ([], [], [])
+    assert run.cycle()[2:] == ([], [], [], [])
     unsaved = run.checkpoints.unsaved
     assert [unsaved(str(repo.folder / path)) for path in ("data", "sub", "..")] == [
         [f"{repo.folder}/data/huge"],
@@ -226,7 +227,7 @@ def test_what_is_too_large_is_told_once_and_a_restore_never_deletes_it(repo, sta
     assert unsaved(str(repo.folder / ".git/refs")) == [f"{repo.folder}/.git/refs"]
     shell("echo shorter > large; rm data/huge")
     run.cycle()
-    assert lost_event(run.timeline) == FilesLost(unsaved=("data/huge",), unsaved_count=1)
+    assert lost_event(run.history) == FilesLost(unsaved=("data/huge",), unsaved_count=1)
     assert (set(run.restore("0").skipped), repo.read("large")) == ({"data/huge", "large"}, "shorter\n")
 
 
@@ -238,18 +239,22 @@ def test_a_home_inside_the_checkout_is_not_saved(repo, start, monkeypatch):
 
 
 def test_a_huge_tree_is_not_crawled(job, start, monkeypatch):
-    monkeypatch.setattr(folder_index, "MOST_UNTRACKED", 10)
+    monkeypatch.setattr(scanner, "MOST_UNTRACKED", 10)
     for name in ("notes/mine", *(f"photos/{number}" for number in range(20))):
         job.write(name, "1")
     run = start()
-    assert (run.first.left_out, run.saved("0"), run.checkpoints.sees_all_work) == (["photos"], {"notes/mine"}, False)
+    assert (run.first.left_out, run.saved("0"), run.checkpoints.scanner.sees_all_work) == (
+        ["photos"],
+        {"notes/mine"},
+        False,
+    )
     assert run.checkpoints.unsaved(f"{job.folder}/photos/3") == [f"{job.folder}/photos/3"]
     with pytest.raises(TooManyFiles):
         start("photos", number=2)
 
 
 def test_the_store_stays_within_its_bound_and_keeps_what_matters(repo, start, monkeypatch):
-    monkeypatch.setattr(contents, "LARGEST_STORE", 1_200_000)
+    monkeypatch.setattr(contents, "LARGEST_STATE", 1_200_000)
     monkeypatch.setattr(contents, "MOST_NEW_BYTES", 200_000)
     versions = [os.urandom(100_000) for _ in range(15)]
     (repo.folder / "a").write_bytes(versions[0])
@@ -257,28 +262,28 @@ def test_the_store_stays_within_its_bound_and_keeps_what_matters(repo, start, mo
     for version in versions[1:]:
         (repo.folder / "a").write_bytes(version)
         assert run.cycle().left_out == []
-        if pruning.is_crowded(run.timeline.store):
-            assert pruning.make_room(run.timeline, [], {"2"})
-        assert sum(path.stat().st_size for path in run.timeline.store.path.rglob("*.pack")) < 1_200_000
+        if pruning.is_crowded(size_of_all(run.history.store.path)):
+            assert pruning.make_room(run.history, {"2"}, [], [])
+        assert sum(path.stat().st_size for path in repo.state.parent.rglob("*.pack")) < 1_200_000
     for number in (0, 2, 14):
         run.restore(str(number))
         assert (repo.folder / "a").read_bytes() == versions[number]
 
 
 def test_a_pack_that_a_power_cut_left_short_is_not_relied_on(repo, start):
-    for pack in start().timeline.store.path.rglob("*.pack"):
+    for pack in start().history.store.path.resolve().rglob("*.pack"):
         os.truncate(pack, 10)
     assert start(number=2).git("show", "refs/loopguard/run2/0:a") == "1\n"
 
 
 def test_a_checkpoint_that_fails_leaves_the_next_one_whole(repo, start):
     run = start()
-    packs = run.timeline.store.path / "objects/pack"
+    packs = run.history.store.path / "objects/pack"
     repo.write("a", "2\n")
-    (packs / "tmp_draft").mkdir()
+    packs.rename(repo.root / "away")
     with pytest.raises(OSError):
         run.cycle()
-    shutil.rmtree(packs / "tmp_draft")
+    (repo.root / "away").rename(packs)
     run.cycle()
     assert run.git("show", "refs/loopguard/run1/2:a") == "2\n"
 

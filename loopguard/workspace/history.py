@@ -1,0 +1,314 @@
+"""A run's checkpoints: the snapshots of its folder in their order, each with whose changes led to it.
+
+The list is a file in the run's folder, a JSON object a line, only ever appended to. A line with `drop` takes an earlier
+one back. After a line with `thin`, the checkpoints so far have the content of only the files that it lists. Fields may
+be added, with a default.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from loopguard.core.text.secrets import is_secret_file
+from loopguard.paths import sync_to_disk
+from loopguard.project.generated import is_generated
+from loopguard.project.git import Git, GitError
+from loopguard.workspace.files import home, is_home, is_within
+from loopguard.workspace.objects import Change, encode_commit
+from loopguard.workspace.repository import Head
+from loopguard.workspace.scanner import OwnFiles, Scanner
+from loopguard.workspace.snapshot import Snapshot
+from loopguard.workspace.store import STORE_NAME, Store
+
+LIST_NAME = "checkpoints.jsonl"
+MADE_BY_RUNS = "made-by-runs"  # in the store: the ids of the content that first appeared while a run had the folder
+_COMMITS_NAMED = 50
+# Who made the changes that led to a checkpoint. The last two hold only the files that were about to be replaced.
+ChangedBy = Literal["user", "run", "check", "restore", "revert"]
+
+
+class Checkpoint(NamedTuple):
+    """The job's folder at one moment."""
+
+    name: str  # `0`, `3`, `before-4`, `after-3`, `before-restore-1`
+    by: ChangedBy
+    folder: str
+    tree: str
+    visible_tree: str  # without what git ignores
+    commit: str = ""  # of `tree`, in the store
+    head: str | None = None  # the user's commit
+    checked_out: str | None = None  # the user's branch, or their commit in words
+    commits: Sequence[str] = ()  # the agent's since the previous checkpoint: `ID SUBJECT`
+    paths: Sequence[str] = ()  # by a restore or a revert: what it was about to change
+    is_selective: bool = False  # by a restore of chosen files
+    changed_after_crash: Sequence[str] = ()  # by the cycle that a crash cut off, or by the user since
+    own_files: Sequence[str] = ()  # by the user: loopguard's own files in the folder, which no checkpoint holds
+    inner_heads: Sequence[Sequence[str]] = ()  # by the user: each submodule's or nested repository's path and commit
+    released: bool = False  # made by 0.1.0: no ignored files, no modes, and the content as git's filters left it
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it holds the whole folder."""
+        return self.by in ("user", "run", "check")
+
+
+class History:
+    """The checkpoints of the run that has the folder `run`, which is `JOB/runs/NUMBER.ID`."""
+
+    def __init__(self, run: Path, store: Store) -> None:
+        self.run = run
+        self.store = store
+        self.run_id = run.name.split(".")[1]
+        self.refs = f"refs/loopguard/{self.run_id}"
+        self.checkpoints: dict[str, Checkpoint] = {}
+        self.thinned: set[str] = set()  # the names of whole checkpoints whose content was given up
+        self.only_copies: list[list[str]] = []  # the path and id of each version of theirs that was kept
+        self.reload()
+
+    @classmethod
+    def of(cls, run: Path, git: Git) -> "History":
+        """The history of a run that has begun, with its job's store."""
+        return cls(run, Store(run.parent.parent / STORE_NAME, git))
+
+    def reload(self) -> None:
+        self.checkpoints, self.thinned, self.only_copies = {}, set(), []
+        with suppress(FileNotFoundError), open(self.run / LIST_NAME, "rb") as file:
+            for line in file:
+                with suppress(ValueError, KeyError, TypeError):  # blank, or torn by a crash
+                    self._apply(json.loads(line))
+
+    @property
+    def whole(self) -> list[Checkpoint]:
+        """The checkpoints of the whole folder, oldest first."""
+        return [checkpoint for checkpoint in self.checkpoints.values() if checkpoint.is_whole]
+
+    @property
+    def restores(self) -> list[Checkpoint]:
+        """What each restore replaced, oldest first."""
+        return [checkpoint for checkpoint in self.checkpoints.values() if checkpoint.by == "restore"]
+
+    @property
+    def last(self) -> Checkpoint | None:
+        """The latest checkpoint of the whole folder."""
+        return next((checkpoint for checkpoint in reversed(self.checkpoints.values()) if checkpoint.is_whole), None)
+
+    def snapshot(self, checkpoint: Checkpoint) -> Snapshot:
+        return Snapshot(self.store, checkpoint.folder, checkpoint.tree, checkpoint.visible_tree)
+
+    def diff(self, old: Checkpoint, new: Checkpoint) -> list[Change]:
+        return self.snapshot(old).diff(self.snapshot(new))
+
+    def ref(self, checkpoint: Checkpoint) -> str:
+        """Its name for git, in the store."""
+        return f"{self.refs}/{checkpoint.name}"
+
+    def add(self, checkpoint: Checkpoint) -> Checkpoint:
+        """Write a checkpoint down, once its objects are on disk. A name that is taken gets a number."""
+        name = checkpoint.name
+        if name in self.checkpoints:
+            name = next(free for number in count(2) if (free := f"{name}.{number}") not in self.checkpoints)
+        checkpoint = checkpoint._replace(name=name, commit=self.store.add("commit", encode_commit(checkpoint.tree)))
+        self.store.flush()
+        is_only_copy = checkpoint.by not in ("run", "check")  # of what is about to change: worth waiting for the disk
+        if is_only_copy:
+            self.store.sync()
+        self.store.set_ref(self.ref(checkpoint), checkpoint.commit)
+        self._append({key: value for key, value in checkpoint._asdict().items() if value}, synced=is_only_copy)
+        return self.checkpoints[name]
+
+    def drop(self, checkpoint: Checkpoint) -> None:
+        """Forget a checkpoint. Its objects stay until the store is tidied."""
+        self._append({"drop": checkpoint.name}, synced=False)
+        (self.store.path / self.ref(checkpoint)).unlink(missing_ok=True)
+
+    def thin(self, only_copies: list[list[str]]) -> None:
+        """Give up the content of the whole checkpoints, but for these versions. What they held can still be told."""
+        self._append({"thin": only_copies}, synced=True)
+
+    def spans(self, since: Checkpoint) -> Iterator[tuple[Checkpoint, Checkpoint]]:
+        """The first and the last checkpoint of each stretch in which only the run, or only the user, made changes."""
+        whole = self.whole
+        later = whole[whole.index(since) + 1 :]
+        start = since
+        for end, following in zip(later, [*later[1:], None], strict=False):
+            if following is None or any(each.by == "user" or each.changed_after_crash for each in (end, following)):
+                yield start, end
+                start = end
+
+    def changed_by_run(self, since: Checkpoint, *, with_after_crash: bool = False) -> dict[str, Change]:
+        """Each path that the agent or the check changed after a checkpoint, with its first such change."""
+        changes: dict[str, Change] = {}
+        for start, end in self.spans(since):
+            if end.by != "user":
+                spared = set() if with_after_crash else set(end.changed_after_crash)
+                for change in self.diff(start, end):
+                    if change.path not in spared:
+                        changes.setdefault(change.path, change)
+        return changes
+
+    def _apply(self, row: dict[str, Any]) -> None:
+        if "drop" in row:
+            del self.checkpoints[row["drop"]]
+        elif "thin" in row:
+            self.thinned, self.only_copies = {checkpoint.name for checkpoint in self.whole}, row["thin"]
+        else:
+            self.checkpoints[row["name"]] = Checkpoint(**{key: row[key] for key in Checkpoint._fields if key in row})
+
+    def _append(self, row: dict[str, Any], *, synced: bool) -> None:
+        with open(self.run / LIST_NAME, "ab") as file:
+            file.write(b"\n" + json.dumps(row).encode())  # the line end comes first, in case the last line is torn
+            if synced:
+                file.flush()
+                sync_to_disk(file.fileno())
+        self._apply(row)
+
+
+class HandOver(NamedTuple):
+    """What was found when the folder changed hands."""
+
+    snapshot: Snapshot
+    checkpoint: Checkpoint | None  # None: nothing had changed, or nothing is saved
+    changes: list[Change] | None  # since this process's previous snapshot; None at its first
+    work: list[Change] | None  # the files among them that git does not ignore
+    commits: list[str]  # the new ones on any branch
+    left_out: list[str]  # those that have not been told before
+
+
+def why_no_checkpoints(folder: str) -> str | None:
+    """The cause and the cure, if none can be kept of this folder."""
+    if is_home(folder):
+        return (
+            f"no checkpoints are kept, since {folder} is or holds your home folder. Run the job in a project's folder"
+        )
+    if not shutil.which("git"):
+        return "no checkpoints are kept, since git is not on PATH. Install git"
+    return None
+
+
+class Checkpoints:
+    """Adds to the history of a live run. The folder's path holds no link. `stay_responsive` is the scanner's."""
+
+    def __init__(
+        self, folder: str, history: History, own: OwnFiles, stay_responsive: Callable[[], None] = lambda: None
+    ) -> None:
+        self.history = history
+        self.scanner: Scanner | None = None  # None until the first snapshot, and after one that failed
+        self.latest: Snapshot | None = None
+        self.last_head = Head()  # when the user or the agent last had the folder
+        earlier = (os.path.join(folder, path) for each in history.checkpoints.values() for path in each.own_files)
+        self.own = own._replace(paths=own.paths.union(earlier, [home()]))
+        self._folder = folder
+        self._stay_responsive = stay_responsive
+        self._told: set[str] = set()
+        self._without_copy: set[str] | None = None  # of what was there when the user last had the folder
+
+    @property
+    def env_files(self) -> list[str]:
+        """The `.env` files at any depth, as absolute paths."""
+        paths = self.scanner.env_files if self.scanner else ()
+        return [f"{self._folder}/{path}" for path in paths if is_secret_file(path)]
+
+    def take(self, name: str, by: ChangedBy, *, if_changed: bool = False, after_crash: bool = False) -> HandOver:
+        """Save the folder. Raises `OSError`, `GitError` or `TooManyFiles`, after which it can be tried again.
+
+        `after_crash`: the user may have had the folder since the run did.
+        """
+        history, store = self.history, self.history.store
+        previous, scanner = self.latest, self.scanner
+        self.latest = self.scanner = None  # until this succeeds, they may name objects that were never written
+        store.new_blobs.clear()
+        scanner = scanner or Scanner(self._folder, store, self.own, self._stay_responsive)
+        snapshot = scanner.take()
+        changes = previous.diff(snapshot) if previous else None
+        head_before, commits, checkpoint = self.last_head, [], None
+        if by != "check":
+            self.last_head = _head(scanner)
+        if by == "run" and previous and scanner.repository:
+            with suppress(GitError):
+                commits = scanner.repository.new_commits(head_before, self.last_head, self._own_files(scanner))
+        last = history.last
+        is_same = last is not None and last.name not in history.thinned and history.snapshot(last) == snapshot
+        if store.saves and not (if_changed and is_same):
+            unclear = history.snapshot(last).diff(snapshot) if last and after_crash else []
+            checkpoint = history.add(
+                Checkpoint(
+                    name,
+                    by,
+                    self._folder,
+                    snapshot.tree,
+                    snapshot.visible_tree,
+                    head=self.last_head.commit,
+                    checked_out=self.last_head.checked_out,
+                    commits=commits[-_COMMITS_NAMED:],
+                    own_files=self._own_files(scanner) if by == "user" else (),
+                    inner_heads=self._inner_heads(scanner) if by == "user" else (),
+                    changed_after_crash=[change.path for change in unclear if change.new],
+                )
+            )
+            if by != "user" and changes:
+                self._note_made_by_run(changes)
+        self.latest, self.scanner = snapshot, scanner
+        if by == "user":
+            self._without_copy = scanner.left_out | scanner.repositories
+            if is_within(home(), self._folder):
+                self._without_copy.add(os.path.relpath(home(), self._folder))
+        left_out = sorted(scanner.left_out - self._told)
+        self._told.update(left_out)
+        work = _work(previous, snapshot, changes) if previous and changes is not None else None
+        return HandOver(snapshot, checkpoint, changes, work, commits, left_out)
+
+    def head(self) -> Head:
+        """Where the user's repository stands now."""
+        return _head(self.scanner) if self.scanner else Head()
+
+    def unsaved(self, path: str) -> list[str] | None:
+        """What lies at or under an absolute path, was there before the run, and has no copy.
+
+        The list is empty if all is saved or can be generated again. None: checkpoints do not cover the path.
+        """
+        path = os.path.normpath(os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)))
+        if self._without_copy is None or not self.history.store.saves or not is_within(path, self._folder):
+            return None
+        found = []
+        for unsaved in (os.path.join(self._folder, relative) for relative in sorted(self._without_copy)):
+            if is_within(unsaved, path):
+                found.append(unsaved)
+            elif is_within(path, unsaved) and not is_generated(os.path.relpath(path, self._folder)):
+                found.append(path)
+        return [each for each in found if os.path.lexists(each)]
+
+    def _note_made_by_run(self, changes: list[Change]) -> None:
+        """To a later run, these files will look like the user's. Pruning must know that they are not."""
+        store = self.history.store
+        if made := {new.id for _, _, new in changes if new}.intersection(store.new_blobs):
+            with open(store.path / MADE_BY_RUNS, "a", encoding="ascii") as file:
+                file.write("".join(f"\n{id_}" for id_ in made))
+
+    def _inner_heads(self, scanner: Scanner) -> list[tuple[str, str]]:
+        heads = []
+        for path in sorted(scanner.repositories - {".git"}):
+            git = self.history.store.plain_git.at(self._folder, {"GIT_DIR": path})
+            with suppress(GitError):
+                heads.append((os.path.dirname(path), git.text("rev-parse", "--verify", "HEAD")))
+        return heads
+
+    def _own_files(self, scanner: Scanner) -> list[str]:
+        inside = (os.path.relpath(path, self._folder) for path in self.own.paths if is_within(path, self._folder))
+        return sorted({*inside, *scanner.outputs})
+
+
+def _work(before: Snapshot, after: Snapshot, changes: list[Change]) -> list[Change]:
+    files = (change for change in changes if change.letter)
+    return [change for change in files if not (before.is_ignored(change.path) or after.is_ignored(change.path))]
+
+
+def _head(scanner: Scanner) -> Head:
+    if scanner.repository:
+        with suppress(GitError):
+            return scanner.repository.head()
+    return Head()
