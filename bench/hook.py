@@ -54,10 +54,9 @@ def hook_against_python(folder):
         with subprocess.Popen(command, shell=True, stdin=subprocess.PIPE, env=env) as shell:
             shell.stdin.write(call)
             shell.stdin.close()
-            while not server.waiting:
+            while not (requests := server.serve()):
                 assert select.select([server.selector], [], [], 10)[0], "the hook did not call"
-                server.serve()
-            server.waiting.pop().answer()
+            requests.pop().answer()
         assert shell.returncode == 0
 
     def python():

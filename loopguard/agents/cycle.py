@@ -1,37 +1,34 @@
 """What the sessions of one cycle share: the followed files, the briefing, and the events on their way out."""
 
 import json
-import os
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Protocol
 
-from loopguard.agents.hooks.calls import ToolCall
 from loopguard.agents.hooks.commands import hook_entry
 from loopguard.agents.hooks.server import HookServer
 from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.reader import EventsReader, RowReader
 from loopguard.agents.tail import Tail
-from loopguard.core.events import Action, AgentEvent, Blind, Json, Notice, Refused, Undercounted, Usage
+from loopguard.core.calls import HeldCall
+from loopguard.core.events import Action, AgentEvent, AgentSeen, Blind, Json, Notice, Refused, Undercounted, Usage
+from loopguard.core.money.spend import MAIN
 from loopguard.metering.meter import Meter, total
-
-if TYPE_CHECKING:
-    from loopguard.agents.hooks.telemetry import Collector
 
 # In the exchange folder.
 EVENTS = "events.jsonl"
 SOURCES = "sources.jsonl"  # where the cycle's usage can be read again after a crash of loopguard
 _LAUNCHES = "launches"
 
-Label = Callable[[AgentEvent], AgentEvent]  # marks an event as a session's own
 
 _MAX_BACKLOG = 20_000  # events; past it, the rest of a flood is summed when the cycle ends
 
 
-class Briefing(NamedTuple):
+@dataclass(frozen=True)
+class Briefing:
     """What loopguard tells the model. Any part may be empty."""
 
     rules: str = ""
@@ -51,81 +48,69 @@ class RelayVariables(Protocol):
         """Point a base URL at the relay. False if the relay cannot serve this environment."""
 
 
-class AgentRun:
-    """What outlives a cycle."""
+@dataclass(frozen=True)
+class Label:
+    """Marks an event as one launch's, so that its billing and its size are not taken for another's."""
 
-    def __init__(self, exchange: Path, prices: Mapping[str, Mapping[str, float]], gate: bool) -> None:
-        self.exchange = exchange
-        self.gate = gate
-        self.meter = Meter(prices)
-        self.server = HookServer(exchange)
-        self.collector: Collector | None = None  # made for the first agent that needs it
-        self.memory: dict[Any, Any] = {}  # what a later cycle must know, such as a resumed thread's running total
+    launch: str
+    main_conversation: str  # MAIN, unless the launch works beside another
+    is_main: bool  # no agent started it
 
-    def clear(self) -> None:
-        """Forget the last cycle's requests and files."""
-        self.meter.clear()
-        if self.collector:
-            self.collector.receivers.clear()
-        with suppress(FileNotFoundError):
-            os.unlink(f"{self.exchange}/{SOURCES}")
-        shutil.rmtree(f"{self.exchange}/{_LAUNCHES}", ignore_errors=True)
-        events = f"{self.exchange}/{EVENTS}"
-        if not os.path.isfile(events) or os.path.getsize(events):
-            with suppress(FileNotFoundError):
-                os.unlink(events)
-            os.close(os.open(events, os.O_CREAT | os.O_WRONLY, 0o666))
+    def mark(self, event: AgentEvent) -> AgentEvent:
+        works_beside_another = self.main_conversation != MAIN
+        if isinstance(event, Usage) and event.conversation == MAIN and works_beside_another:
+            closing = event.closing and self.is_main  # else the agent that started it goes on
+            event = event._replace(
+                conversation=self.main_conversation, ends_conversation=event.closing, closing=closing
+            )
+        return event._replace(launch=self.launch) if isinstance(event, Usage | AgentSeen) else event
+
+
+def clear_exchange(exchange: Path) -> None:
+    """Remove the last cycle's files, after which it can no longer be counted again."""
+    (exchange / SOURCES).unlink(missing_ok=True)
+    shutil.rmtree(exchange / _LAUNCHES, ignore_errors=True)
+    events = exchange / EVENTS
+    if not events.is_file() or events.stat().st_size:
+        events.unlink(missing_ok=True)
+        events.touch()
 
 
 class AgentCycle:
-    """A session's view of the cycle."""
-
-    def __init__(self, run: AgentRun, briefing: Callable[[], Briefing]) -> None:
-        self.run = run
-        self.meter = run.meter
+    def __init__(
+        self, server: HookServer, meter: Meter, totals: dict[tuple[str, str], Usage], briefing: Briefing, *, gate: bool
+    ) -> None:
+        self.server = server
+        self.exchange = server.exchange
+        self.meter = meter
+        self.totals = totals  # by agent and thread: its running total. They outlive the cycle, as a thread may
+        self.gate = gate
+        self.rules = briefing.rules  # a subagent must know these too
         self.saw_activity = False  # there was a request, a call or output since the last poll
-        self.calls: dict[str, ToolCall] = {}  # by the agent's id of the call
-        self.events_file = Tail(str(run.exchange / EVENTS))
-        self.tails: dict[RowReader, Tail] = {EventsReader(run.meter): self.events_file}
+        self.hooked: dict[HeldCall, str] = {}  # for the audits: calls with no record yet, and the agent's id of each
+        self.events_file = Tail(str(self.exchange / EVENTS))
+        self.tails: dict[RowReader, Tail] = {EventsReader(meter): self.events_file}
         self._labels: dict[RowReader, Label] = {}
-        self._compose_briefing = briefing
+        self._briefing = briefing
         self._events: list[AgentEvent] = []
         self._complaints: set[tuple[type, AgentEvent]] = set()
 
-    @property
-    def rules(self) -> str:
-        """The part of the briefing that a subagent must know too."""
-        return self._briefing.rules
-
     def briefing(self, launch: AgentLaunch, *, own_schema: bool = False) -> str:
         """The text that this launch's model must be given. An agent started by an agent gets only the rules."""
-        rules, result_request, handover = self._briefing
         if launch.is_nested:
-            return rules
-        parts = [rules, handover] if own_schema else [rules, handover, result_request]
-        return "\n\n".join(part for part in parts if part)
+            return self.rules
+        result_request = "" if own_schema else self._briefing.result_request
+        return "\n\n".join(filter(None, [self.rules, self._briefing.handover, result_request]))
 
     def folder(self, launch: AgentLaunch) -> Path:
         """A folder for a launch's own files, which lasts until the next cycle begins."""
-        folder = self.run.exchange / _LAUNCHES / launch.key
+        folder = self.exchange / _LAUNCHES / launch.key
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
     def hook(self, kind: str, agent: str, launch: AgentLaunch) -> Json:
         """A hook's entry for the settings of one launch."""
-        return hook_entry(self.run.exchange, kind, agent, launch.key)
-
-    def telemetry_endpoint(self, launch: AgentLaunch, receive: Callable[[Json], None]) -> str | None:
-        """An OTLP URL whose log records go to `receive`. None if the launch cannot reach a port on loopback."""
-        from loopguard.agents.hooks.telemetry import Collector, proxies_loopback
-
-        if proxies_loopback(launch.env):
-            return None
-        try:
-            self.run.collector = self.run.collector or Collector(self.run.server)
-        except OSError:
-            return None
-        return self.run.collector.endpoint(receive)
+        return hook_entry(self.exchange, kind, agent, launch.key)
 
     def emit(self, *events: AgentEvent) -> None:
         """Report events that come from no followed file. A complaint is passed on once a cycle."""
@@ -147,7 +132,7 @@ class AgentCycle:
             with open(path, "a") as file:
                 file.writelines(json.dumps(row) + "\n" for row in rows)
         for row in rows:
-            self._queue(map(label, reader.read(row)))
+            self._queue(map(label.mark, reader.read(row)))
 
     @property
     def is_behind(self) -> bool:
@@ -183,13 +168,9 @@ class AgentCycle:
         events, self._events = self._events, []
         return events
 
-    @cached_property
-    def _briefing(self) -> Briefing:
-        return self._compose_briefing()
-
     def _read(self, reader: RowReader, row: Json) -> Iterable[AgentEvent]:
         label = self._labels.get(reader)
-        return map(label, reader.read(row)) if label else reader.read(row)
+        return map(label.mark, reader.read(row)) if label else reader.read(row)
 
     def _queue(self, events: Iterable[AgentEvent]) -> None:
         for event in events:
@@ -202,5 +183,5 @@ class AgentCycle:
 
     def _note_source(self, source: Json) -> None:
         # A full disk must not stop the metering.
-        with suppress(OSError), open(self.run.exchange / SOURCES, "a") as file:
+        with suppress(OSError), open(self.exchange / SOURCES, "a") as file:
             file.write(json.dumps(source) + "\n")

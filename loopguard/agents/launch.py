@@ -2,25 +2,29 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+
+import psutil
 
 from loopguard.core.events import Json
 from loopguard.metering.fields import parse, table
 
 
+@dataclass
 class AgentLaunch:
-    """One start of an agent's program. `AgentSession.prepare` changes `args` and `env` in place."""
+    """`AgentSession.prepare` changes `args`, `env` and `wrapper` in place."""
 
-    def __init__(self, key: str, args: list[str], env: dict[str, str], cwd: str, pid: int | None) -> None:
-        self.key = key  # unique in the run; its hooks carry it
-        self.args = args  # without the program
-        self.env = env
-        self.cwd = cwd
-        self.pid = pid
-        self.is_nested = False  # started by another agent of this cycle, so its result is not the cycle's
-        self.is_relayed = False  # the relay meters and gates it, and its session does neither
-        self.output_filter: list[str] = []  # a command that starts it, given its path and its words
-        self._exited = False
+    key: str  # unique in the run; its hooks carry it
+    args: list[str]  # without the program
+    env: dict[str, str]
+    cwd: str
+    pid: int | None
+    is_nested: bool = False  # started by another agent of this cycle, so its result is not the cycle's
+    is_relayed: bool = False  # the relay meters and gates it, and its session does neither
+    is_adopted: bool = False  # loopguard did not start it, and learned of it from an inherited hook
+    wrapper: list[str] = field(default_factory=list)  # a command that starts it, given its path and its words
+    _exited: bool = field(default=False, init=False)
 
     @property
     def is_alive(self) -> bool:
@@ -32,21 +36,9 @@ class AgentLaunch:
                 self._exited = isinstance(error, ProcessLookupError)
         return not self._exited
 
-    def pid_behind_filter(self) -> int | None:
-        """The agent's own process, if `pid` is its output filter's. The filter prints the result once that has gone."""
-        import psutil
-
-        try:
-            children = psutil.Process(self.pid).children() if self.pid and self.output_filter else []
-        except psutil.Error:
-            return None
-        return children[0].pid if children else None
-
 
 def ancestors(pid: int | None) -> list[int]:
     """The ids of the processes above one, the nearest first."""
-    import psutil
-
     try:
         return [parent.pid for parent in psutil.Process(pid).parents()] if pid else []
     except psutil.Error:

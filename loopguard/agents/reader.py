@@ -1,38 +1,16 @@
 """Readers turn rows of JSON into events. They do no I/O, so a live cycle, a recount and `replay` share them."""
 
 import json
-import os
-import shlex
-from collections.abc import Callable
-from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
+from loopguard.agents.hooks.audit import CallAudit, CallEnd
 from loopguard.core.events import Action, AgentEvent, Json, Undercounted, Usage
 from loopguard.core.money.spend import MAIN
 from loopguard.metering.fields import amount, count, text, wall_time
 from loopguard.metering.meter import TOKEN_KINDS, Meter, with_tokens
 
-_SHELL_TOOLS = {"Bash", "bash", "shell", "shell_command", "exec_command", "local_shell", "run_shell_command"}
-_FOLDER_KEYS = ("workdir", "dir_path", "directory", "working_directory")
 _MAX_OPEN_CALLS = 1000
-_SHELLS = {"sh", "bash", "zsh", "dash"}
-
-
-class CallEnd(Enum):
-    """What an agent's record says became of a call."""
-
-    RAN = auto()
-    NOT_RUN = auto()  # it was refused, or the tool itself failed
-    UNFINISHED = auto()
-
-
-Audit = Callable[[Action, CallEnd], list[AgentEvent]]
-
-
-def unaudited(action: Action, end: CallEnd) -> list[AgentEvent]:
-    """The audit of a recording, beside which no hook ran."""
-    return [action]
 
 
 class RowReader:
@@ -40,11 +18,13 @@ class RowReader:
 
     subagent_tools: tuple[str, ...] = ()  # each call of one starts a subagent
 
-    def __init__(self, meter: Meter, since: float = 0.0, *, audit: Audit = unaudited) -> None:
+    def __init__(
+        self, meter: Meter, since: float = 0.0, *, is_main: bool = True, audit: CallAudit | None = None
+    ) -> None:
         self.meter = meter
-        self.audit = audit
+        self._audit = audit  # a recording has none, since no hook ran beside it
         self.since = since  # wall time; older rows are history that was paid for before
-        self.is_main = True  # no agent started it, so its final message and its failure are the cycle's
+        self.is_main = is_main  # no agent started it, so its final message and its failure are the cycle's
         self.replies = 0
         self.final_message: str | None = None
         self.open_calls: dict[str, Action] = {}  # asked for, with no result yet
@@ -56,7 +36,11 @@ class RowReader:
 
     def finish(self) -> list[AgentEvent]:
         """What was held back for rows that never came. A call that no hook held may have done its work."""
-        return [event for action in self.take_open_calls() for event in self.audit(action, CallEnd.UNFINISHED)]
+        return [event for action in self.take_open_calls() for event in self.audited(action, CallEnd.UNFINISHED)]
+
+    def audited(self, action: Action, end: CallEnd, call_id: str | None = None) -> list[AgentEvent]:
+        """The events for a call that has ended, with what it shows of the gate."""
+        return self._audit.check(action, end, call_id) if self._audit else [action]
 
     def take_open_calls(self) -> list[Action]:
         """The calls that have no result, which are then forgotten."""
@@ -150,26 +134,6 @@ def in_conversation(usage: Usage, conversation: str, *, is_last: bool) -> Usage:
     if conversation == MAIN:
         return usage._replace(closing=is_last)
     return usage._replace(conversation=conversation, ends_conversation=is_last)
-
-
-def normalise(tool: str, args: Any) -> tuple[str, Any]:
-    """A call's tool and arguments without what varies between agents, or between two equal calls."""
-    if not isinstance(args, dict):
-        return tool, args
-    command = args.get("command", args.get("cmd"))
-    if tool in _SHELL_TOOLS and isinstance(command, str | list):
-        script = command if isinstance(command, str) else _script([str(word) for word in command])
-        folder = next((args[key] for key in _FOLDER_KEYS if text(args.get(key)) not in ("", ".")), None)
-        return "Bash", {"command": script, "workdir": folder} if folder else {"command": script}
-    if tool.startswith("mcp__"):  # there, a description is data
-        return tool, args
-    return tool, {key: value for key, value in args.items() if key != "description"}
-
-
-def _script(argv: list[str]) -> str:
-    if len(argv) == 3 and os.path.basename(argv[0]) in _SHELLS and argv[1] in ("-c", "-lc"):
-        return argv[2]
-    return shlex.join(argv)
 
 
 def _kind_of(row: Json) -> str:

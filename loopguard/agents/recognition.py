@@ -3,21 +3,26 @@
 import os
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from typing import NamedTuple
+
+import psutil
 
 from loopguard.agents.cycle import RelayVariables
+from loopguard.agents.hooks.commands import INHERITED
 from loopguard.agents.launch import AgentLaunch, ancestors
 from loopguard.agents.session import Adapter
 from loopguard.core.registry import AGENTS
+from loopguard.shell.wrappers import NPM_RUNNERS, PLAIN_WRAPPERS, command_starts
 
 _INTERPRETERS = {"node", "nodejs", "bun"}
 _UNTIL_FIRST_HOOK = 15.0  # seconds from an agent's start
 _TASK_WORDS = {"-p", "--print", "--prompt", "exec", "run"}
 
 
-class AgentInCommand(NamedTuple):
+@dataclass(frozen=True)
+class AgentInCommand:
     """An agent on a command line: `command[start:end]` is its program, and its arguments follow."""
 
     agent: str
@@ -36,8 +41,6 @@ def recognise(command: list[str]) -> AgentInCommand | None:
     """The agent that `command` runs: by name or path, behind `env` and the like, or through a package runner."""
     if not any(_named(word) or _packaged(word) for word in command):
         return None
-    from loopguard.shell.wrappers import NPM_RUNNERS, PLAIN_WRAPPERS, command_starts
-
     start, *inner = [at for at in command_starts(command) if os.path.basename(command[at]) not in PLAIN_WRAPPERS] or [0]
     if agent := _named(command[start]):
         return AgentInCommand(agent, start, start + 1)
@@ -49,6 +52,12 @@ def recognise(command: list[str]) -> AgentInCommand | None:
         end += 1
     agent = _named(program) or _packaged(program)
     return AgentInCommand(agent, start, end) if agent else None
+
+
+def agent_at_work(command: list[str]) -> AgentInCommand | None:
+    """The same, unless the command only asks it for help or housekeeping."""
+    found = recognise(command)
+    return found if found and adapter_of(found.agent).calls_a_model(command[found.end :]) else None
 
 
 def unreached_agents(
@@ -66,32 +75,49 @@ def unreached_agents(
             yield found.agent, pid, argv
 
 
-def send_through_relay(agent: str, args: list[str], env: dict[str, str], cwd: str, relay: RelayVariables) -> bool:
-    """Give an agent the user's own environment, unless it needs the relay and can use it. Say whether it does."""
+def send_through_relay(agent: str, args: list[str], env: dict[str, str], cwd: str, relay: RelayVariables) -> str | None:
+    """Give an agent the user's own environment, unless it needs the relay and can use it. Return the variable then."""
     adapter = adapter_of(agent)
     relay.take_out(env)
     variable = adapter.base_url_variable(args, env, cwd) if adapter.needs_relay(args, env) else None
-    return variable is not None and relay.put_in(env, variable)
+    return variable if variable and relay.put_in(env, variable) else None
 
 
 def is_behind_relay(agent: str, launch: AgentLaunch, relay: RelayVariables) -> bool:
     """Whether an agent that loopguard did not start has inherited the relay's base URL, and will use it."""
-    return adapter_of(agent).base_url(launch.args, launch.env, launch.cwd) in relay.variables.values()
+    return adapter_of(agent).inherited.base_url(launch) in relay.variables.values()
 
 
 def out_of_reach(agent: str, pid: int, relay: RelayVariables) -> AgentLaunch | None:
     """An agent that loopguard did not start, unless it is gone, is relayed, or may yet run an inherited hook."""
-    import psutil
-
     try:
         process = psutil.Process(pid)
-        launch = AgentLaunch("", process.cmdline()[1:], process.environ(), process.cwd(), pid)
+        launch = _as_launch(process)
         is_starting = time.time() - process.create_time() < _UNTIL_FIRST_HOOK
     except psutil.Error as error:
         return None if isinstance(error, psutil.NoSuchProcess) else AgentLaunch("", [], {}, "", pid)
-    if is_starting and adapter_of(agent).inherits_hooks(launch.args, launch.env, launch.cwd):
+    if is_starting and adapter_of(agent).inherited.will_run(launch):
         return None
     return None if is_behind_relay(agent, launch, relay) else launch
+
+
+def launch_above(hook_pid: int | None, agent: str) -> AgentLaunch | None:
+    """The process that ran an inherited hook. None if it is gone."""
+    if hook_pid is None:
+        return None
+    try:
+        process = psutil.Process(hook_pid)
+        while any(f" {agent} {INHERITED}" in word for word in process.cmdline()):  # the hook, and its shell
+            process = psutil.Process(process.ppid())
+        return _as_launch(process)
+    except psutil.Error:
+        return None
+
+
+def _as_launch(process: psutil.Process) -> AgentLaunch:
+    """A process that loopguard did not start. Its key is the same at each look."""
+    key = f"{INHERITED}-{process.pid}-{process.create_time():.0f}"
+    return AgentLaunch(key, process.cmdline()[1:], process.environ(), process.cwd(), process.pid, is_adopted=True)
 
 
 def _has_own_task(pid: int, args: list[str], launches: dict[int | None, AgentLaunch]) -> bool:

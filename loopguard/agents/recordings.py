@@ -5,9 +5,10 @@ import heapq
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from loopguard.agents.cycle import EVENTS, SOURCES
 from loopguard.agents.reader import EventsReader, RowReader
@@ -29,11 +30,12 @@ _FORMATS = (
 )
 
 
-class NewCycle(NamedTuple):
+class NewCycle:
     """The agent was started anew, or given another prompt."""
 
 
-class Unanswered(NamedTuple):
+@dataclass(frozen=True)
+class Unanswered:
     """A tool call that has no result in the recording, as when the agent was stopped there."""
 
     tool: str

@@ -3,28 +3,38 @@
 1. Launch: `prepare` rewrites the arguments and the environment, while the agent waits.
 2. Find the session: a hook names its file, or `find_files` looks for it. Either calls `follow`.
 3. Follow it: the cycle feeds each file's rows to its reader, and `update` runs after each round.
-4. Catch up: `on_call` and `counted_before` hold the agent until its last request is counted.
+4. Hold: a hook waits as a `HeldCall`, and `counted_before` says when the request before it has been counted.
 5. Close: the files are read to their end, and `settle` says what could not be counted.
 
 A session reports through its cycle, and decides nothing.
 """
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
-from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.hooks.calls import Condition, HeldHook, ToolCall
+from loopguard.agents.cycle import AgentCycle, Label
+from loopguard.agents.hooks.audit import CallAudit
+from loopguard.agents.hooks.commands import BEFORE_REQUEST, CALL, SUBAGENT_END
+from loopguard.agents.hooks.server import HookRequest
 from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.reader import RowReader
-from loopguard.core.events import AgentEvent, AgentSeen, Blind, Json, Notice, Usage
+from loopguard.core.calls import Caller, Condition, HeldCall
+from loopguard.core.events import AgentEvent, Blind, Json, Notice
 from loopguard.core.money.spend import MAIN
 from loopguard.metering.fields import text
+from loopguard.suspension import running_time
 
 _SEARCH_EVERY = 0.02  # seconds; a flood of output must not list folders at each line
 
+_LONGEST_COUNT = 2.0  # seconds that a model request waits for the one before it to be counted
+_UNTIL_REQUEST_SHOWS = 2.0  # seconds from a subagent's hook until the session files show who is at work
+
 _R = TypeVar("_R", bound=RowReader)
+Sessions = Sequence["AgentSession[Any]"]  # all of one cycle. The list grows as they are opened
 
 
 class Stage(Enum):
@@ -42,26 +52,26 @@ class AgentSession(Generic[_R]):
     name: ClassVar[str]  # as in the registry
     hooks_each_request: ClassVar[bool] = False  # then only requests in flight count among its `conversations`
 
-    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, peers: list[Self]) -> None:
+    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, sessions: Sessions) -> None:
         self.cycle = cycle
         self.launch = launch
-        self.peers: list[Self] = peers  # the cycle's sessions of this agent, this one included
         self.key = launch.key if launch else self.name
-        self.main_conversation = MAIN  # in `Usage`; one that works beside another launch has a name of its own
-        self.started = time.time()
         self.is_main = not (launch and launch.is_nested)  # no agent started it, so its result is the cycle's
+        main_is_taken = any(other.launch and other.is_at_work and other.main_conversation == MAIN for other in sessions)
+        self.main_conversation: str = self.key if main_is_taken else MAIN  # its name in `Usage`
+        self.label = Label(self.key, self.main_conversation, self.is_main)
+        self.started = time.time()
         self.has_background_tasks = False  # at the end of its last turn; one that ends will wake it
         self.stage = Stage.RUNNING
         self.files: dict[str, _R] = {}  # the reader of each followed path
+        self._sessions = sessions
         self._searched_at = 0.0
+        self._allowed_at: dict[str, float] = {}  # by conversation: when a request of its was last let go
 
     # What an agent's folder fills in.
 
     def prepare(self, launch: AgentLaunch) -> None:
-        """Add hooks and the briefing to the launch."""
-
-    def adopt(self, launch: AgentLaunch) -> None:
-        """In place of `prepare`, for a launch that is already running, and has hooks from its environment."""
+        """Add hooks and the briefing to the launch. One that `is_adopted` runs already, and cannot be changed."""
 
     def find_files(self) -> None:
         """Follow the session files that no hook names. It runs many times a second, so keep it cheap."""
@@ -72,17 +82,13 @@ class AgentSession(Generic[_R]):
     def on_stderr(self, data: bytes) -> None:
         """Read a piece of the command's stderr, which may be another program's."""
 
-    def on_call(self, call: ToolCall, payload: Json) -> Condition | None:
-        """Take in the pre-tool hook, and return the condition that the call's request has been counted."""
+    def counted_before(self, kind: str, payload: Json) -> Condition | None:
+        """A hook is about to be held. Return the condition that the model request before it has been counted."""
         return None
 
     def conversation_at(self, payload: Json) -> str:
         """The conversation that runs a hook, by its name in `Usage`."""
         return text(payload.get("agent_id"))
-
-    def counted_before(self, kind: str, payload: Json) -> Condition | None:
-        """For a hook that a request follows at once: the condition that the last request has been counted."""
-        return None
 
     def on_hook(self, kind: str, payload: Json) -> str:
         """Take in a hook other than the pre-tool one, and return what it should print."""
@@ -124,6 +130,11 @@ class AgentSession(Generic[_R]):
         """Whether it showed its usage, or why there was none."""
         return True
 
+    @property
+    def pid(self) -> int | None:
+        """The process to end if it stays after it is finished."""
+        return self.launch.pid if self.launch else None
+
     # The life cycle.
 
     @property
@@ -131,21 +142,62 @@ class AgentSession(Generic[_R]):
         """Whether its process may still be there."""
         return self.launch is None or self.launch.is_alive
 
+    @property
+    def is_at_work(self) -> bool:
+        return self.stage is not Stage.CLOSED and self.is_alive
+
+    @property
+    def peers(self) -> list[Self]:
+        """The cycle's sessions of this agent, this one included."""
+        return [cast(Self, session) for session in self._sessions if session.name == self.name]
+
     def emit(self, *events: AgentEvent) -> None:
         """Report events that come from no followed file."""
-        self.cycle.emit(*map(self.label, events))
+        self.cycle.emit(*map(self.label.mark, events))
 
-    def label(self, event: AgentEvent) -> AgentEvent:
-        """Mark an event as this launch's, so that its billing and its size are not taken for another's."""
-        if isinstance(event, Usage) and event.conversation == MAIN != self.main_conversation:
-            event = event._replace(conversation=self.main_conversation, ends_conversation=event.closing)
-            event = event._replace(closing=event.closing and self.is_main)  # the agent that started it goes on
-        return event._replace(launch=self.key) if isinstance(event, Usage | AgentSeen) else event
+    def new_audit(self, if_skipped: Blind | None, refusal_prefix: str = "") -> CallAudit:
+        return CallAudit(self.cycle.hooked, self.name, self.key, self.cycle.gate, if_skipped, refusal_prefix)
 
-    def describe(self, hook: HeldHook, payload: Json) -> None:
-        """Tell a hook of this launch's which conversation waits at it."""
-        hook.main_conversation, hook.hooks_each_request = self.main_conversation, self.hooks_each_request
-        hook.conversation = self.conversation_at(payload) or self.main_conversation
+    def hold_call(self, request: HookRequest) -> HeldCall:
+        """The tool call that waits at the pre-tool hook."""
+        return request.as_call(self.caller_at(request), self.counted_before(CALL, request.payload))
+
+    def hold_request(self, request: HookRequest) -> HeldCall:
+        """The model request that follows a hook: any, or a subagent's first, or its parent's after its end."""
+        caller = self.caller_at(request)
+        is_counted, due = self.counted_before(request.kind, request.payload), running_time() + _LONGEST_COUNT
+
+        def send_answer(call: HeldCall) -> None:
+            if not self.hooks_each_request:
+                self._allowed_at[caller.next_to_ask or MAIN] = running_time()
+            self.answer_hook(request)
+
+        return HeldCall(
+            is_step=False,
+            caller=caller,
+            send_answer=send_answer,
+            has_hung_up=lambda: request.hung_up,
+            until_counted=lambda: is_counted is None or is_counted() or running_time() >= due,
+        )
+
+    def answer_hook(self, request: HookRequest) -> None:
+        """Let a hook other than the pre-tool one go on."""
+        request.answer("" if self.stage is Stage.CLOSED else self.on_hook(request.kind, request.payload))
+
+    def caller_at(self, request: HookRequest) -> Caller:
+        conversation = self.conversation_at(request.payload) or self.main_conversation
+        if self.hooks_each_request:
+            next_to_ask = conversation if request.kind == BEFORE_REQUEST else None
+            return Caller(self.key, conversation, next_to_ask, parent=None)
+        next_to_ask = self.main_conversation if request.kind == SUBAGENT_END else conversation
+        return Caller(self.key, conversation, next_to_ask, parent=self.main_conversation)
+
+    def expected_requests(self) -> list[str]:
+        """`conversations`, and those that were let go too lately for its files to show it."""
+        names = [name or self.main_conversation for name in self.conversations]
+        now = running_time()
+        just_allowed = {name for name, at in self._allowed_at.items() if now - at < _UNTIL_REQUEST_SHOWS}
+        return [*names, *(just_allowed - set(names))]
 
     def follow(self, path: str, reader: _R, offset: int = 0) -> _R:
         """Feed a file's rows to `reader` as they come, unless an open session already reads it. Return its reader."""
@@ -189,14 +241,16 @@ class AgentSession(Generic[_R]):
         self.settle(killed)
 
 
-class Trial(NamedTuple):
+@dataclass(frozen=True)
+class Trial:
     """The arguments and variables with which `doctor` aims an agent at its stub model."""
 
     args: list[str]
     env: dict[str, str]
 
 
-class StubModel(NamedTuple):
+@dataclass(frozen=True)
+class StubModel:
     """What `doctor` offers for a trial. The stub speaks Anthropic's Messages and OpenAI's Responses."""
 
     url: str
@@ -205,17 +259,46 @@ class StubModel(NamedTuple):
     home: str  # an empty folder for the agent's settings
 
 
-class StdoutSource(NamedTuple):
+@dataclass(frozen=True)
+class StdoutSource:
     """For an agent whose stdout can meter it where loopguard did not start it."""
 
     is_its_row: Callable[[Json], bool]
     unmetered: Blind  # for a command that is this agent, and printed nothing that was understood
 
 
-class Adapter(NamedTuple):
+class InheritedHooks:
+    """Reaches an agent that loopguard does not start, through its environment. These defaults do not."""
+
+    def offer(self, exchange: Path) -> dict[str, str]:
+        """The variables that lead any process of this agent's to loopguard's hooks."""
+        return {}
+
+    def foresee(self, argv: list[str]) -> list[Blind]:
+        """The complaint if the command will start this agent where the hooks cannot be offered."""
+        return []
+
+    def will_run(self, launch: AgentLaunch) -> bool:
+        return False
+
+    def refusal(self, launch: AgentLaunch) -> Blind | None:
+        """The complaint if the launch has its hooks off."""
+        return None
+
+    def base_url(self, launch: AgentLaunch) -> str | None:
+        """Where the launch sends its requests, which may be the relay."""
+        return None
+
+    def is_driven(self, launch: AgentLaunch) -> bool:
+        """Whether a program talks to the launch through an SDK, so that its reply is not the cycle's result."""
+        return False
+
+
+@dataclass(frozen=True)
+class Adapter:
     """All that loopguard knows of one agent. Its folder's `__init__.py` defines one, named `ADAPTER`."""
 
-    session: type[AgentSession[Any]]
+    session: Callable[[AgentCycle, AgentLaunch | None, Sessions], AgentSession[Any]]
     reader: type[RowReader]  # of its session files, also for `replay` and for the recount after a crash
     # Whether these arguments set a model to work. `--version` or `login` do not, and pass untouched.
     calls_a_model: Callable[[list[str]], bool]
@@ -231,10 +314,7 @@ class Adapter(NamedTuple):
     needs_relay: Callable[[list[str], Mapping[str, str]], bool] = lambda args, env: False
     # Given the arguments, the environment and the working folder: the variable that would send it through the relay.
     base_url_variable: Callable[[list[str], Mapping[str, str], str], str | None] = lambda args, env, cwd: None
-    # Given the same, for one that loopguard did not start: where its requests go, and whether it will run hooks.
-    base_url: Callable[[list[str], Mapping[str, str], str], str | None] = lambda args, env, cwd: None
-    inherits_hooks: Callable[[list[str], Mapping[str, str], str], bool] = lambda args, env, cwd: False
-    refuses_hooks: Callable[[list[str], Mapping[str, str], str], Blind | None] = lambda args, env, cwd: None
+    inherited: InheritedHooks = field(default_factory=InheritedHooks)
     stdout: StdoutSource | None = None
     trial: Callable[[StubModel], Trial] | None = None
     # For `doctor`, given the environment, the working folder and whether the gate is on: faults of the user's setup.

@@ -119,15 +119,12 @@ class Inotify:
     def __init__(self, selector: selectors.BaseSelector) -> None:
         self._selector = selector
         self._libc: Any = None
-        self._has_tried = False
         self._fd = -1
         self._handles: dict[tuple[Tail, int | None], int] = {}  # by file and inode; negative if it cannot be watched
+        self._open()
 
     def watch(self, tails: Iterable[Tail]) -> None:
         """Wake on writes to those of the files that exist by now."""
-        if not self._has_tried:
-            self._has_tried = True
-            self._open()
         for tail in tails:
             if self._fd >= 0 and tail.inode is not None and (tail, tail.inode) not in self._handles:
                 handle = self._libc.inotify_add_watch(self._fd, os.fsencode(tail.path), _IN_MODIFY)
@@ -139,24 +136,22 @@ class Inotify:
         return self._handles.get((tail, tail.inode), -1) >= 0
 
     def forget_all(self) -> None:
-        """Stop watching."""
         for handle in self._handles.values():
             if handle >= 0:
                 self._libc.inotify_rm_watch(self._fd, handle)
         self._handles.clear()
 
     def close(self) -> None:
-        """Give the descriptor back."""
         if self._fd >= 0:
             os.close(self._fd)
             self._fd = -1
 
     def _open(self) -> None:
         try:
-            import ctypes  # a few milliseconds, which a short command should not pay
+            import ctypes  # some builds of Python lack it
 
             self._libc = ctypes.CDLL(None)
-        except (ImportError, OSError):  # this Python was built unable to call C
+        except (ImportError, OSError):
             return
         if hasattr(self._libc, "inotify_init1"):
             self._fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)

@@ -1,8 +1,10 @@
 """The user's proxy and CA settings, which hold for the relay as they would have for the program."""
 
+import ipaddress
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 LOOPBACK = "127.0.0.1"
 CA_FILES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
@@ -36,9 +38,6 @@ def proxy_for(scheme: str, host: str, network: Mapping[str, str]) -> str | None:
 
 
 def _is_exempt(host: str, exempt: str) -> bool:
-    import ipaddress
-    from urllib.parse import urlsplit
-
     name = urlsplit(f"//{host}").hostname or ""
     for entry in exempt.lower().replace(",", " ").split():
         domain = entry.removeprefix("*").removeprefix(".")

@@ -7,15 +7,12 @@ program's own price.
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from loopguard.core.events import Action, AgentEvent, Blind, Usage
 from loopguard.metering.meter import no_price, total
 
 _REMEMBERED = 1_000
 _PRICE_TOLERANCE = 0.25  # a program that reports only dollars has a price list of its own
-
-Other = TypeVar("Other")
 
 
 class Reports:
@@ -44,7 +41,7 @@ class Reports:
         self._results.append(action._replace(output=""))
         return [action]
 
-    def news_in(self, others: Iterable[Other]) -> Iterator[Other | Usage]:
+    def news_in(self, others: Iterable[AgentEvent]) -> Iterator[AgentEvent]:
         """The events from elsewhere, without the reports of what the relay has counted."""
         was_duplicate = False
         for item in others:

@@ -40,8 +40,8 @@ def settle_files(recorder: Recorder, run_program: RunProgram) -> events.Asked | 
 def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], leftovers: list[str]) -> None:
     """Count what the cycle spent after its last record, and close it."""
     from loopguard.agents.recordings import recount
-    from loopguard.relay.billing import take_in_flight
-    from loopguard.supervisor.relaying import in_flight_file
+    from loopguard.relay.reservations import take_in_flight
+    from loopguard.supervisor.cycle.sources import in_flight_file
 
     state, cycle = recorder.state, recorder.state.cycle
     assert cycle is not None

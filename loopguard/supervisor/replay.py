@@ -1,7 +1,7 @@
 """Feeds a recording to the guard of a live cycle, in the place of the agent and its hook. Nothing is executed."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from loopguard.agents.recordings import GENERIC, NewCycle, Recorded, Recording, Unanswered, calls_in
 from loopguard.core import events, guards
@@ -15,7 +15,8 @@ from loopguard.supervisor.cycle.guard import CycleGuard
 from loopguard.supervisor.task import caps_of, gate_of
 
 
-class Stop(NamedTuple):
+@dataclass(frozen=True)
+class Stop:
     """Where loopguard would have stepped in."""
 
     reason: str
@@ -24,7 +25,8 @@ class Stop(NamedTuple):
     hold: Hold | None = None
 
 
-class Replayed(NamedTuple):
+@dataclass(frozen=True)
+class Replayed:
     """The verdict on a recording, and the totals of all of it."""
 
     agent: str | None

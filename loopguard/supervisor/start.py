@@ -4,19 +4,17 @@ import json
 import os
 from contextlib import ExitStack, closing, suppress
 
-from loopguard.agents.watch import Agents
 from loopguard.contain.own_process import kept_awake
 from loopguard.core import events, guards
 from loopguard.core.events import RunEnded
 from loopguard.settings import topic
 from loopguard.settings.loading import FLAG
 from loopguard.store.latest import save_start
-from loopguard.supervisor import relaying
 from loopguard.supervisor.branch import BranchWork
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.prompt import Prompt
 from loopguard.supervisor.cycle.runner import CycleRunner
-from loopguard.supervisor.cycle.switching import CommandSwitch, missing_program
+from loopguard.supervisor.cycle.sources import Sources, missing_program
 from loopguard.supervisor.loop import Loop
 from loopguard.supervisor.person.asking import Asker
 from loopguard.supervisor.task import Detachment, Task
@@ -46,19 +44,7 @@ def start(context: RunContext) -> RunEnded:
     if recorder.state.cycle is None:
         prompt.refresh()
     with ExitStack() as stack:
-        folder.exchange.mkdir(exist_ok=True)
-        relay = stack.enter_context(closing(relaying.relay_of(task, folder)))
-        agents = Agents(
-            folder.exchange,
-            task.command,
-            relay,
-            agent=settings.agent,
-            prices=settings.prices,
-            gate=task.caps.gate,
-        )
-        stack.enter_context(closing(agents))
-        if task.caps.wants_dollars:
-            agents.load_prices()
+        sources = stack.enter_context(closing(Sources(context)))
         stack.enter_context(wakeups.listening(folder.control))
         if recorder.is_durable:
             recorder.reserve_space()
@@ -68,26 +54,25 @@ def start(context: RunContext) -> RunEnded:
         recorder.clock.release()
         backend = None if settings.memory is None or enforcement.memory_off else enforcement.backend
         started = events.RunStarted(
-            folder.id, str(task.checkout), task.name, task.command, task.caps._asdict(), backend, agents.recognised
+            folder.id, str(task.checkout), task.name, task.command, task.caps._asdict(), backend, sources.command.agent
         )
         if task.worktree:
             started = started._replace(branch=task.worktree.branch, worktree=str(task.worktree.path))
-        relayed = {each.provider.name: each.origin for each in relay.survey.destinations if agents.uses(each.variable)}
-        in_doubt = {} if agents.recognised else relay.survey.doubts  # the card says if nothing of theirs is metered
-        recorder.record(started._replace(relayed=tuple(relayed | in_doubt)))
-        unseen = {event.what for event in agents.foreseen if isinstance(event, events.Blind)}
+        # The card says if nothing is metered of a provider that is in doubt.
+        recorder.record(started._replace(relayed=tuple(sources.relayed | sources.doubts)))
+        unseen = {event.what for event in sources.command.foreseen if isinstance(event, events.Blind)}
         console.say(
-            opening(recorder.state, unseen, relayed, enforcement.notes, settings.protect, commands.disks.min_free)
+            opening(
+                recorder.state, unseen, sources.relayed, enforcement.notes, settings.protect, commands.disks.min_free
+            )
         )
-        doubts = [] if agents.recognised else relaying.doubts(relay, urgent=task.caps.wants_usage or not task.caps.once)
-        for event in (*agents.foreseen, *doubts):
+        for event in sources.gaps(urgent=task.caps.wants_usage or not task.caps.once):
             recorder.record(event)
         for warning in filter(
             None, [prompt.warning, context.notifier.doubt(), _exposed_topic(task), *commands.disks.warnings()]
         ):
             console.say([note(f"warning: {warning}")])
-        switch = CommandSwitch(task, recorder, commands, agents, relay)
-        switch.warn_of_fallbacks()
+        sources.warn_of_fallbacks()
         if not task.caps.once:
             _keep_for_resume(context, prompt.piped)
         if task.detachment and not guards.unenforceable(context.state):  # that is a refusal, which the user must see
@@ -99,9 +84,7 @@ def start(context: RunContext) -> RunEnded:
         workspace = Workspace(context)
         stack.callback(workspace.close)
         asker = stack.enter_context(closing(Asker(context)))
-        cycles = CycleRunner(
-            task, recorder, commands, agents, relay, switch, prompt, workspace, asker, wakeups, console
-        )
+        cycles = CycleRunner(context, sources, prompt, workspace, asker)
         return Loop(context, cycles, workspace, branch, asker).run()
 
 

@@ -9,9 +9,8 @@ import time
 from contextlib import suppress
 
 from loopguard.agents.cycle import Briefing
-from loopguard.agents.hooks.calls import RequestHook, ToolCall
-from loopguard.agents.reader import normalise
-from loopguard.agents.watch import Agents
+from loopguard.agents.setup import Agents
+from loopguard.core.calls import HeldCall
 from loopguard.core.events import Usage
 from loopguard.metering.meter import total
 from loopguard.relay.relay import Relay
@@ -28,8 +27,11 @@ class Driver:
     def __init__(self, folder, command, *, gate=True, prices=None, agent="auto", briefing=None):
         self.exchange = folder / "exchange"
         self.exchange.mkdir(exist_ok=True)
-        no_relay = Relay(self.exchange, self.exchange / "in-flight", {}, dict, normalise)
-        self.agents = Agents(self.exchange, command, no_relay, agent=agent, prices=prices or {}, gate=gate)
+        no_relay = Relay(self.exchange, self.exchange / "in-flight", {}, dict)
+        self.setup = Agents(self.exchange, no_relay, prices or {}, gate=gate, is_generic=agent == "generic")
+        self.command = self.setup.route(command, agent)
+        self.agents = None  # of the latest cycle
+        self.held = []  # tool calls and requests
         self.briefing = briefing or Briefing()
         self.seen = []
         self.stdout = b""
@@ -37,7 +39,9 @@ class Driver:
         self.skew = 0.0  # seconds added to the clock
 
     def start(self):
-        command, env = self.agents.begin_cycle(lambda: self.briefing)
+        self.setup.forget_last_cycle()
+        self.agents = self.setup.begin_cycle(self.command, self.briefing)
+        command, env = self.command.argv, self.setup.variables(self.command)
         self.child = subprocess.Popen(command, env=os.environ | env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
         os.set_blocking(self.child.stdout.fileno(), False)
 
@@ -48,21 +52,29 @@ class Driver:
         return json.loads(self.stdout)
 
     def step(self):
-        select.select([self.agents, self.child.stdout], [], [], min(self.agents.interval, 0.02))
+        select.select([*self.agents.readers(), self.child.stdout], [], [], min(self.agents.next_poll, 0.02))
         self._read()
-        self.seen += self.agents.poll(time.monotonic() + self.skew)
+        polled = self.agents.poll(time.monotonic() + self.skew)
+        self.seen += [*polled.events, *self.agents.lingering(lambda said: 0)]
+        self.held += polled.calls
+        for call in self.held:
+            call.refresh()
 
-    def until(self, condition, answer=ToolCall.release):
+    @property
+    def calls(self):
+        return [call for call in self.held if call.is_complete and not call.is_request]
+
+    def until(self, condition, answer=HeldCall.allow):
         deadline = time.monotonic() + 60
         while not condition():
             assert time.monotonic() < deadline, self.seen
             self.step()
-            for call in self.of(ToolCall):
-                if call.held and call.caught_up and answer:
+            for call in self.calls:
+                if call.is_waiting and call.is_counted and answer:
                     answer(call)
-            for hook in self.of(RequestHook):
-                if hook.caught_up:
-                    hook.release()
+            for call in self.held:
+                if call.is_request and call.is_counted:
+                    call.allow()
 
     def export(self, endpoint, fields):
         """Send a telemetry record; whether it was accepted."""
@@ -71,7 +83,7 @@ class Driver:
         self.until(lambda: sender.poll() is not None, answer=None)
         return sender.returncode == 0
 
-    def run_hook(self, command, env, payload, answer=ToolCall.release):
+    def run_hook(self, command, env, payload, answer=HeldCall.allow):
         """Run a hook as an agent does, with `answer` for its call; what it printed."""
         with subprocess.Popen(command, shell=True, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
             with suppress(BrokenPipeError), shell.stdin:  # a hook need not read its input
@@ -85,9 +97,9 @@ class Driver:
         self.child.wait()
         self._read()
         self.child.stdout.close()
-        self.seen += self.agents.end_cycle(killed)
+        self.seen += self.agents.finish(killed)
 
-    def cycle(self, answer=ToolCall.release):
+    def cycle(self, answer=HeldCall.allow):
         self.start()
         self.until(lambda: self.child.poll() is not None, answer)
         self.end()
@@ -103,7 +115,7 @@ class Driver:
     def close(self):
         if self.child and not self.child.stdout.closed:
             self.end()
-        self.agents.close()
+        self.setup.close()
 
     def _read(self):
         if data := self.child.stdout.read():

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from loopguard.agents.hooks.calls import ToolCall
 from loopguard.core.events import Undercounted
 from tests.agents.claude_stand_in import TELLS_AND_WAITS, StandIn, hook_command, request_record
 from tests.agents.machinery_driver import Driver
@@ -26,15 +25,15 @@ class Scene:
         self.driver.until(lambda: shell.poll() is not None, answer=None)
 
     def call(self, tool="Bash", **payload):
-        before = len(self.driver.of(ToolCall))
+        before = len(self.driver.calls)
         self._start("PreToolUse", {"tool_name": tool, "tool_use_id": f"t{before}", **payload})
-        self.driver.until(lambda: len(self.driver.of(ToolCall)) > before, answer=None)
-        return self.driver.of(ToolCall)[-1]
+        self.driver.until(lambda: len(self.driver.calls) > before, answer=None)
+        return self.driver.calls[-1]
 
     def results(self, tool="Bash", **payload):
         """Let the latest call run, and report its result. The next request follows."""
-        calls = self.driver.of(ToolCall)
-        calls[-1].release()
+        calls = self.driver.calls
+        calls[-1].allow()
         self.hook("PostToolBatch", tool_calls=[{"tool_name": tool, "tool_use_id": f"t{len(calls) - 1}"}], **payload)
 
     def send(self, record):
@@ -65,22 +64,22 @@ def test_a_late_record_does_not_stand_for_the_next_request(scene):
     scene.results()
     scene.send(first)
     call = scene.call()
-    assert not call.caught_up
+    assert not call.is_counted
     scene.send(request_record())
-    assert call.caught_up
+    assert call.is_counted
 
 
 def test_a_conversation_that_is_sent_on_after_its_end_waits_for_a_new_record(scene):
     scene.send(request_record())
     scene.hook("Stop")
-    assert not scene.call().caught_up
+    assert not scene.call().is_counted
 
 
 def test_a_lost_record_holds_up_no_later_call(scene):
     scene.call()
     scene.results()
     scene.send(request_record())
-    assert scene.call().caught_up
+    assert scene.call().is_counted
 
 
 @pytest.mark.parametrize("own", [{"agent_id": "a"}, {}], ids=["named", "by a version that names none"])
@@ -91,17 +90,17 @@ def test_a_subagents_call_waits_for_its_own_record(scene, own):
     scene.send(request_record())
     scene.send(request_record(SUBAGENT, agent_id="b"))
     scene.send(request_record("compact", agent_id="a"))
-    assert not call.caught_up
+    assert not call.is_counted
     scene.send(request_record(SUBAGENT, **own))
-    assert call.caught_up
+    assert call.is_counted
 
 
 def test_no_room_is_kept_for_a_conversation_that_waits_for_its_subagent(scene):
-    scene.call("Agent").release()
+    scene.call("Agent").allow()
     scene.hook("SubagentStart", agent_id="a")
-    assert scene.driver.agents.conversations.at_work == ("a",)
+    assert scene.driver.agents.conversations(scene.driver.held).at_work == ("a",)
     scene.results("Agent")  # it went to the background
-    assert scene.driver.agents.conversations.at_work == ("a", "")
+    assert scene.driver.agents.conversations(scene.driver.held).at_work == ("a", "")
 
 
 @pytest.mark.parametrize("who", [{}, {"agent_id": "a"}], ids=["main", "subagent"])

@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 import pytest
 
 from loopguard.agents.codex.reader import RolloutReader
-from loopguard.agents.hooks.calls import ToolCall
 from loopguard.agents.hooks.commands import HOOK_FAILED
 from loopguard.agents.tail import Rows
 from loopguard.core.events import Action, AgentSeen, Blind, Refused, Undercounted, Usage
@@ -363,9 +362,9 @@ def test_a_scripts_call_that_left_no_item_is_an_action_only_if_it_was_let_throug
         with subprocess.Popen(hook["command"], shell=True, env=env, text=True, stdin=subprocess.PIPE) as shell:
             with shell.stdin:
                 json.dump(call | {"transcript_path": str(rollout)}, shell.stdin)
-            driver.until(lambda: driver.of(ToolCall), answer=None)
+            driver.until(lambda: driver.calls, answer=None)
             if released:
-                driver.of(ToolCall)[0].release()
+                driver.calls[0].allow()
             failure = script_result("Script error:\nanything", state="failed")
             with rollout.open("a") as file:
                 file.write(lines(failure | {"timestamp": datetime.now(UTC).isoformat()}))

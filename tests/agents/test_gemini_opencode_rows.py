@@ -213,6 +213,6 @@ def test_a_session_that_is_found_late_is_read_at_once_and_is_not_unmetered(idle_
     telemetry.write_text(lines(*[answered] * 9))
     driver.skew = 1
     driver.step()
-    assert driver.agents.interval == 0
+    assert driver.agents.next_poll == 0
     driver.until(lambda: driver.spent.tokens)
     assert driver.of(Blind) == []

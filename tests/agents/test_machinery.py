@@ -13,11 +13,10 @@ import psutil
 import pytest
 
 from loopguard.agents.cycle import Briefing
-from loopguard.agents.hooks.calls import ToolCall
 from loopguard.agents.hooks.commands import HOOK_FAILED
 from loopguard.agents.recognition import recognise
 from loopguard.agents.recordings import recount
-from loopguard.agents.watch import Lingering
+from loopguard.agents.source import Lingering
 from loopguard.core.events import Action, AgentSeen, Blind, Notice, Refused, Undercounted
 from loopguard.metering.meter import total
 from tests.agents.claude_stand_in import (
@@ -78,9 +77,9 @@ def hook(waiting):
     with subprocess.Popen(command, shell=True, env=env, text=True, **pipes) as shell:
         shell.stdin.write(json.dumps({"tool_name": "Bash", "tool_input": {"command": "ls"}, "tool_use_id": "t1"}))
         shell.stdin.close()
-        driver.until(lambda: driver.of(ToolCall), answer=None)
-        yield driver, driver.of(ToolCall)[0], shell
-        driver.of(ToolCall)[0].refuse("The test is over.")
+        driver.until(lambda: driver.calls, answer=None)
+        yield driver, driver.calls[0], shell
+        driver.calls[0].refuse("The test is over.")
 
 
 def reports(*rows):
@@ -194,9 +193,9 @@ def test_a_tool_that_ran_past_no_hook_means_that_the_gate_is_down(drive, claude)
 
 def test_a_key_beside_a_login_is_told_without_its_value(drive, tmp_path, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-dummy-value")
-    assert drive("claude", "-p", "hi").agents.foreseen == []
+    assert drive("claude", "-p", "hi").command.foreseen == []
     (tmp_path / ".claude.json").write_text('{"oauthAccount": {"accountUuid": "1"}}')
-    [notice] = drive("claude", "-p", "hi").agents.foreseen
+    [notice] = drive("claude", "-p", "hi").command.foreseen
     assert isinstance(notice, Notice) and "ANTHROPIC_API_KEY" in notice.text and "sk-dummy" not in notice.text
 
 
@@ -261,10 +260,10 @@ def test_no_agent_starts_once_the_cycle_is_being_ended(drive, claude):
     driver = drive("claude", "-p", "hi")
     driver.start()
     driver.until(lambda: driver.of(AgentSeen))
-    driver.agents.hold()
+    driver.agents.start_no_more()
     driver.skew = 100
     driver.step()
-    driver.agents.end_cycle(killed=True)
+    driver.agents.finish(killed=True)
     assert (driver.child.wait(), driver.child.stdout.read()) == (125, b"")
 
 
@@ -334,9 +333,9 @@ def test_the_last_word_is_that_of_the_latest_launch(drive, claude):
     assert drive("sh", "-c", f"{STREAMING} first; {STREAMING} second").cycle().agents.final_message is None
 
 
-def test_a_released_call_is_given_no_decision(hook):
+def test_an_allowed_call_is_given_no_decision(hook):
     _, call, shell = hook
-    call.release("Careful.")
+    call.allow("Careful.")
     assert shell.wait() == 0
     assert json.load(shell.stdout) == {
         "hookSpecificOutput": {"hookEventName": "PreToolUse", "additionalContext": "Careful."}
@@ -353,7 +352,7 @@ def test_a_killed_hook_refuses_its_call(hook):
     driver, call, shell = hook
     [client] = wait_for(psutil.Process(shell.pid).children)
     client.kill()
-    driver.until(lambda: call.abandoned, answer=None)
+    driver.until(lambda: call.has_hung_up(), answer=None)
     assert shell.wait() == 2
     assert HOOK_FAILED in shell.stderr.read() and HOOK_FAILED not in shell.args
 

@@ -5,12 +5,13 @@ requests that stand in no transcript, such as compaction. Stdout is the source o
 """
 
 from loopguard.agents.claude import command
+from loopguard.agents.claude.hooks import InheritedPlugin
 from loopguard.agents.claude.reader import ClaudeReader
-from loopguard.agents.claude.session import STDOUT, ClaudeSession
+from loopguard.agents.claude.session import STDOUT, open_session
 from loopguard.agents.session import Adapter
 
 ADAPTER = Adapter(
-    session=ClaudeSession,
+    session=open_session,
     reader=ClaudeReader,
     calls_a_model=command.calls_a_model,
     writable=command.writable,
@@ -18,9 +19,7 @@ ADAPTER = Adapter(
     unattended_args=command.unattended_args,
     needs_relay=command.is_bare,
     base_url_variable=command.base_url_variable,
-    base_url=command.base_url,
-    inherits_hooks=command.inherits_hooks,
-    refuses_hooks=command.refuses_hooks,
+    inherited=InheritedPlugin(),
     stdout=STDOUT,
     trial=command.trial,
     check_setup=command.check_setup,

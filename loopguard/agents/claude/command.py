@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from loopguard.agents.hooks.audit import hooks_are_off
-from loopguard.agents.inherited import config_folder, forbidding_policy, has_plugin, managed_settings
 from loopguard.agents.launch import has_flag, read_settings, users_home, value_of
 from loopguard.agents.session import StubModel, Trial
 from loopguard.core.events import Blind, Json, Notice
 from loopguard.metering.fields import parse, table
+
+RESULT_TOOL = "StructuredOutput"  # its call gives the result that `--json-schema` asks for
 
 _NO_MODEL = {
     *("accept-program", "agents", "attach", "auth", "auto-mode", "config", "doctor", "gateway", "import", "install"),
@@ -21,6 +22,8 @@ _OTHER_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE
 _NEED_A_STREAM = {"--include-partial-messages", "--replay-user-messages"}
 _NEED_A_STREAM |= {"--prompt-suggestions", "--forward-subagent-text"}
 _REFUSE_A_STREAM = ("--cloud", "--environment")
+_MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+_FORBIDDING = ("allowManagedHooksOnly", "disableSideloadFlags", "disableAllHooks")
 _KEY_IS_BILLED = Notice("ANTHROPIC_API_KEY is set, so claude bills that key and not your subscription")
 
 
@@ -60,6 +63,31 @@ def trial(stub: StubModel) -> Trial:
     env = {"CLAUDE_CONFIG_DIR": stub.home, "ANTHROPIC_BASE_URL": stub.url, "ANTHROPIC_API_KEY": stub.key}
     env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
     return Trial(["-p", "Go.", "--model", stub.model, "--allowedTools", "Bash"], env)
+
+
+def config_folder(env: Mapping[str, str]) -> Path:
+    """Where Claude keeps the user's settings and the transcripts."""
+    return Path(env.get("CLAUDE_CONFIG_DIR") or users_home(env) / ".claude")
+
+
+def managed_settings(env: Mapping[str, str]) -> dict[str, Json]:
+    """An organisation's settings by their file, the weakest first. The last is Claude's copy of the server's."""
+    paths: list[Path] = []
+    for folder in filter(os.path.isdir, _MANAGED):
+        paths += [Path(folder, "managed-settings.json"), *sorted(Path(folder).glob("managed-settings.d/[!.]*.json"))]
+    if not env.get("ANTHROPIC_BASE_URL"):  # behind one, Claude does not apply the server's
+        paths.append(config_folder(env) / "remote-settings.json")
+    return {str(path): read_settings(path) for path in paths}
+
+
+def forbidding_policy(env: Mapping[str, str]) -> str | None:
+    """The managed setting that forbids loopguard's hooks, with its file."""
+    managed = managed_settings(env)
+    for name in _FORBIDDING:
+        choices = [(place, values[name]) for place, values in managed.items() if name in values]
+        if choices and choices[-1][1] is True:
+            return f'"{name}" in {choices[-1][0]}'
+    return None
 
 
 def resumes(args: list[str]) -> bool:
@@ -120,13 +148,8 @@ def hooks_off(args: list[str], env: Mapping[str, str], settings: dict[str, Json]
     return _disabling_setting(settings) if others else None
 
 
-def inherits_hooks(args: list[str], env: Mapping[str, str], cwd: str) -> bool:
-    """Whether one that loopguard did not start should run the hooks that its environment leads to."""
-    return has_plugin(env) and not refuses_hooks(args, env, cwd)
-
-
 def refuses_hooks(args: list[str], env: Mapping[str, str], cwd: str) -> Blind | None:
-    """The complaint if such a one has its hooks off. It gets no `--settings` that would turn them on again."""
+    """The complaint if an adopted launch has its hooks off. It gets no `--settings` that would turn them on again."""
     switch = forbidding_policy(env) or _hook_switch(args, env) or _disabling_setting(settings_files(args, env, cwd))
     return gate_is_down(switch, env) if switch else None
 

@@ -6,10 +6,12 @@ A transcript and `--output-format stream-json` share most kinds of row.
 import json
 from enum import Enum, auto
 from pathlib import Path
+from typing import Protocol
 
 from loopguard.agents.claude.account import Subscription, from_denial, from_error, from_retry, lacked_permission
-from loopguard.agents.inherited import RESULT_TOOL
-from loopguard.agents.reader import CallTimes, RowReader, in_conversation, normalise
+from loopguard.agents.claude.command import RESULT_TOOL
+from loopguard.agents.reader import CallTimes, RowReader, in_conversation
+from loopguard.core.calls import normalise
 from loopguard.core.events import Action, AgentEvent, Json, Refused, Rejected, Usage
 from loopguard.core.money.spend import MAIN
 from loopguard.metering.fields import amount, count, table, tables, text, wall_time
@@ -37,14 +39,44 @@ class Phase(Enum):
     TURN_OVER = auto()  # nothing follows unless something wakes the agent
 
 
+class ReadersLaunch(Protocol):
+    """What the readers of one launch share. Each method gives the events for a finding."""
+
+    bill: "Bill"
+
+    def on_action(self, call: str, action: Action) -> list[AgentEvent]: ...
+
+    def on_refusal(self, refused: Refused | Rejected | None) -> list[AgentEvent]: ...
+
+    def on_total(self, row: Json) -> list[AgentEvent]:
+        """`row` is a result, with a running total."""
+
+
+class _Recorded:
+    """A launch that is not live, whose findings need no second look."""
+
+    def __init__(self, meter: Meter) -> None:
+        self.bill = Bill(meter)
+
+    def on_action(self, call: str, action: Action) -> list[AgentEvent]:
+        return [action]
+
+    def on_refusal(self, refused: Refused | Rejected | None) -> list[AgentEvent]:
+        return [refused] if refused else []
+
+    def on_total(self, row: Json) -> list[AgentEvent]:
+        return self.bill.settle(reported_total(row), Usage())
+
+
 class ClaudeReader(RowReader):
     """Reads one transcript, the rows of stdout, or the telemetry records that loopguard kept."""
 
     subagent_tools = ("Agent", "Task")
 
-    def __init__(self, meter: Meter, since: float = 0.0) -> None:
+    def __init__(self, meter: Meter, since: float = 0.0, launch: ReadersLaunch | None = None) -> None:
         super().__init__(meter, since)
-        self.bill = Bill(meter)
+        self._launch = launch or _Recorded(meter)
+        self.bill = self._launch.bill
         self._times = CallTimes()
         self.replied = False
         self.has_failed = False  # its result says so
@@ -56,7 +88,6 @@ class ClaudeReader(RowReader):
         self._error: Refused | Rejected | None = None
 
     def read(self, row: Json) -> list[AgentEvent]:
-        """The events that `row` adds."""
         if self.since and (wall_time(row.get("timestamp")) or self.since) < self.since:
             return []
         match row.get("type"), row.get("subtype"):
@@ -70,6 +101,8 @@ class ClaudeReader(RowReader):
                 return self._end_of_reply(table(row, "event"))
             case "result", _:
                 return self._result(row)
+            case "cost-state", _:
+                self.bill.closing_total = row
             case "api-request", _:
                 self._logs_requests = True
                 self.phase = Phase.AWAITING_REPLY
@@ -83,7 +116,7 @@ class ClaudeReader(RowReader):
                 return self.bill.subscription.take_credential(row.get("apiKeySource"))
             case "system", "api_error" | "api_retry":
                 self.leave_phase(Phase.AWAITING_REPLY)
-                return self.on_refusal(from_retry(row))
+                return self._launch.on_refusal(from_retry(row))
             case "system", "stop_hook_summary":  # written once the user's own Stop hooks have run too
                 if self._logs_requests or not row.get("hookErrors"):
                     self.phase = Phase.TURN_OVER
@@ -101,7 +134,6 @@ class ClaudeReader(RowReader):
         return []
 
     def take_open_calls(self) -> list[Action]:
-        """The calls that have no result."""
         return [call for call in super().take_open_calls() if call.tool != RESULT_TOOL]
 
     @staticmethod
@@ -129,25 +161,13 @@ class ClaudeReader(RowReader):
         """They stand in a folder of the transcript's name."""
         return sorted((path.parent / path.stem / "subagents").rglob("agent-*.jsonl"))
 
-    def on_action(self, call: str, action: Action) -> list[AgentEvent]:
-        """The events for a call that has its result."""
-        return [action]
-
-    def on_refusal(self, refused: Refused | Rejected | None) -> list[AgentEvent]:
-        """The events for a failure."""
-        return [refused] if refused else []
-
-    def on_total(self, row: Json) -> list[AgentEvent]:
-        """The events for a result's running total."""
-        return self.bill.settle(reported_total(row), Usage())
-
     def _reply(self, row: Json) -> list[AgentEvent]:
         message, by_subagent = table(row, "message"), bool(row.get("isSidechain") or row.get("parent_tool_use_id"))
         said = text(message.get("content"))
         if message.get("model") == "<synthetic>" or row.get("isApiErrorMessage"):
             self.phase, self.last_reply_was_final = Phase.TURN_OVER, True
             self._error = None if by_subagent else from_error(row, said, self.bill.subscription.limits)
-            return self.on_refusal(self._error)  # a subagent's failure is only a tool's error to its parent
+            return self._launch.on_refusal(self._error)  # a subagent's failure is only a tool's error to its parent
         calls = [block for block in tables(message.get("content")) if block.get("type") == "tool_use"]
         structured = [call.get("input") for call in calls if call.get("name") == RESULT_TOOL]
         for call in calls:
@@ -198,25 +218,25 @@ class ClaudeReader(RowReader):
             content = block.get("content")
             output = text(content) or (json.dumps(content, sort_keys=True) if content else "")
             failed, seconds = bool(block.get("is_error")), self._times.end(call, row.get("timestamp"))
-            events += self.on_action(call, action._replace(output=output, error=failed, seconds=seconds))
+            events += self._launch.on_action(call, action._replace(output=output, error=failed, seconds=seconds))
             if lacked_permission(row):
-                events += self.on_refusal(from_denial(action.tool))
+                events += self._launch.on_refusal(from_denial(action.tool))
         return events
 
     def _result(self, row: Json) -> list[AgentEvent]:
         self.phase = Phase.TURN_OVER
         self.open_calls.clear()
         self.has_total |= "modelUsage" in row
-        events = self.on_total(row)
+        events = self._launch.on_total(row)
         if row.get("is_error"):
             self.final_message, self.has_failed = None, True
             refused = None if self._error else from_error(row, text(row.get("result")), self.bill.subscription.limits)
-            return events + self.on_refusal(refused)
+            return events + self._launch.on_refusal(refused)
         self.replied = self.replied or bool(row.get("result"))
         structured = row.get("structured_output")
         self.final_message = text(row.get("result")) if structured is None else json.dumps(structured)
         if denials := tables(row.get("permission_denials")):
-            events += self.on_refusal(from_denial(text(denials[0].get("tool_name"))))
+            events += self._launch.on_refusal(from_denial(text(denials[0].get("tool_name"))))
         return events
 
 
@@ -226,13 +246,13 @@ class Bill:
     def __init__(self, meter: Meter) -> None:
         self.counted = Usage()
         self.subscription = Subscription()
+        self.closing_total: Json = {}  # written at its exit; a resumed one includes the runs since its `startTime`
         self._meter = meter
         self._model: str | None = None
         self._tier: str | None = None
 
     @property
     def is_empty(self) -> bool:
-        """Whether nothing was counted."""
         return not (self.counted.tokens or self.counted.usd)
 
     def add_reply(self, request: str, model: str, fields: Json, conversation: str, is_last: bool) -> list[AgentEvent]:

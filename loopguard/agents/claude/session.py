@@ -1,20 +1,24 @@
-"""One launch of Claude, live: its transcripts, its telemetry and its hooks, checked against each other."""
+"""One launch of Claude, live. `open_session` chooses once how it is followed."""
 
 import sys
 from pathlib import Path
-from typing import Self
+from typing import Any
+
+import psutil
 
 from loopguard.agents.claude import command
 from loopguard.agents.claude.account import from_error
-from loopguard.agents.claude.hooks import FAILURE, GateAudit, add_hooks, add_to_system_prompt, split_briefing
+from loopguard.agents.claude.hooks import FAILURE, add_hooks, add_to_system_prompt, split_briefing, withdraw_plugin
 from loopguard.agents.claude.reader import Bill, ClaudeReader, Phase, reported_total
 from loopguard.agents.claude.telemetry import TelemetryRecords, add_telemetry
 from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.hooks.calls import SUBAGENT_END, SUBAGENT_START, Condition, ToolCall, context_for_model
-from loopguard.agents.inherited import config_folder, withdraw_plugin
+from loopguard.agents.hooks.audit import CallEnd, hook_skipped
+from loopguard.agents.hooks.commands import CALL, SUBAGENT_END, SUBAGENT_START, context_for_model
 from loopguard.agents.launch import AgentLaunch, add_last, has_flag
-from loopguard.agents.session import AgentSession, Stage, StdoutSource
+from loopguard.agents.reader import RowReader
+from loopguard.agents.session import AgentSession, Sessions, Stage, StdoutSource
 from loopguard.agents.tail import Tail, size_of
+from loopguard.core.calls import Condition
 from loopguard.core.events import Action, AgentEvent, Blind, Json, Refused, Rejected, Undercounted, Usage
 from loopguard.core.money.spend import MAIN
 from loopguard.metering.fields import tables, text
@@ -28,6 +32,7 @@ _NO_SOURCE = Blind(
     "claude keeps no transcript and its telemetry is taken, so it is unmetered while it works. "
     "Drop --no-session-persistence",
 )
+_NOT_REACHED = Blind("ungated", "claude runs out of loopguard's reach, so its calls are not gated. Start it from PATH")
 _STREAMED = ("assistant", "user", "stream_event")
 STDOUT = StdoutSource(lambda row: row.get("type") in (*_STREAMED, "system", "result"), _UNMETERED)
 
@@ -40,148 +45,162 @@ _CALLS_THAT_PROVE_WORK = 20  # more than one reply asks for
 _LAST_TOTAL_WITHIN = 256 << 10  # bytes from a transcript's end
 
 
-class ClaudeSession(AgentSession[ClaudeReader]):
-    """Its conversations are the main one and each subagent's. They share one bill."""
+def open_session(cycle: AgentCycle, launch: AgentLaunch | None, sessions: Sessions) -> AgentSession[Any]:
+    if launch is None:
+        return _Metered(cycle, launch, sessions)
+    if launch.is_relayed:
+        return _Relayed(cycle, launch, sessions)
+    if command.keeps_transcript(launch.args, launch.env):
+        return _WithTranscript(cycle, launch, sessions)
+    return _WithoutTranscript(cycle, launch, sessions)
+
+
+class _Briefed(AgentSession[ClaudeReader]):
+    """What all the modes share: the briefing that hooks hand out."""
 
     name = "claude"
 
-    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, peers: list[Self]) -> None:
-        super().__init__(cycle, launch, peers)
+    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, sessions: Sessions) -> None:
+        super().__init__(cycle, launch, sessions)
+        args = launch.args if launch else []
+        self._briefing = cycle.briefing(launch, own_schema=has_flag(args, "--json-schema")) if launch else ""
+        self._briefing_parts = split_briefing(self._briefing)
+        self._awaits_input = has_flag(args, "--input-format")
+
+    def on_hook(self, kind: str, payload: Json) -> str:
+        if kind == SUBAGENT_START:
+            return context_for_model("SubagentStart", self.cycle.rules)
+        return context_for_model("SessionStart", self._briefing_parts.get(kind))
+
+
+class _Relayed(_Briefed):
+    """The relay meters and gates it. Only its final message is wanted, and what its own permissions refused."""
+
+    def __init__(self, cycle: AgentCycle, launch: AgentLaunch, sessions: Sessions) -> None:
+        super().__init__(cycle, launch, sessions)
+        self._stdout = ClaudeReader(cycle.meter)
+        self._said_at_stop: str | None = None
+
+    def prepare(self, launch: AgentLaunch) -> None:
+        if not launch.is_adopted:
+            add_to_system_prompt(launch, self._briefing)
+
+    def on_output(self, row: Json) -> None:
+        for event in self._stdout.read(row):
+            if self.is_main and isinstance(event, Refused) and event.cause == "permission":
+                self.emit(event)
+
+    def on_hook(self, kind: str, payload: Json) -> str:
+        if kind == "stop":
+            self._said_at_stop = text(payload.get("last_assistant_message")) or None
+        return super().on_hook(kind, payload)
+
+    @property
+    def conversations(self) -> list[str]:
+        return [] if self._stdout.phase is Phase.TURN_OVER else [MAIN]
+
+    @property
+    def final_message(self) -> str | None:
+        return self._stdout.final_message or self._said_at_stop
+
+    @property
+    def is_finished(self) -> bool:
+        return self._stdout.phase is Phase.TURN_OVER and not self._awaits_input
+
+
+class _Metered(_Briefed):
+    """By itself, it knows only Claude's stdout. Its conversations, the main one and each subagent's, share one bill."""
+
+    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, sessions: Sessions) -> None:
+        super().__init__(cycle, launch, sessions)
         self.bill = Bill(cycle.meter)
-        self.audit = GateAudit(cycle, launch)
-        self.is_located = False  # a hook or a transcript was found, so stdout is not needed
-        self.closing_total: Json = {}  # written at its exit; a resumed one includes the runs since its `startTime`
-        self._has_transcript = launch is not None and command.keeps_transcript(launch.args, launch.env)
-        self._main: ClaudeReader = _LiveReader(self)
-        self._stdout = _LiveReader(self)
+        self._settings: dict[str, Json] = {}
+        self._hooks_switch: str | None = None  # what turns its hooks off
+        if launch and not launch.is_adopted:
+            self._settings = command.settings_files(launch.args, launch.env, launch.cwd)
+            self._hooks_switch = command.hooks_off(launch.args, launch.env, self._settings)
+        self._expects_hooks = launch is not None and not self._hooks_switch
+        self._has_own_settings = launch is not None and has_flag(launch.args, "--settings")
+        if_skipped = hook_skipped(self.name) if launch else _NOT_REACHED
+        self._audit = self.new_audit(None if self._hooks_switch else if_skipped, refusal_prefix="PreToolUse")
+        self._main = self._new_reader()
+        self._stdout = self._new_reader()
         self._subagents: dict[str, ClaudeReader] = {}  # those at work
-        self._subagent_folder: Path | None = None
-        self._records = TelemetryRecords(cycle, launch, _LiveReader(self), self.label)
-        self._limits: ClaudeReader | None = None  # of the rows that the output filter keeps
-        self._ids: set[str] = set()
-        self._briefing: dict[str, str] = {}  # in parts, by the kind of hook that gives each
+        self._records = TelemetryRecords(cycle, launch, self._new_reader(), self.label)
+        self._filtered: _FilteredRows | None = None
+        self._ids: set[str] = set()  # of its sessions, once a hook or a transcript has named one
         self._calls_hooked = 0
         self._worked_at: float | None = None
         self._refusal: Refused | None = None
         self._refusal_due = 0.0
-        self._last_error: Json = {}
-        self._earlier_total: Json = {}
+        self._earlier_total: Json = {}  # where a resumed transcript stood
         self._carried: Usage | None = None  # what a printed total holds of earlier runs
 
     def prepare(self, launch: AgentLaunch) -> None:
-        """Add the hooks, the briefing and the telemetry endpoint."""
-        cycle = self.cycle
-        settings = command.settings_files(launch.args, launch.env, launch.cwd)
-        briefing = cycle.briefing(launch, own_schema=has_flag(launch.args, "--json-schema"))
-        if launch.is_relayed:
-            add_to_system_prompt(launch, briefing)
+        """Add the hooks, the briefing and the telemetry endpoint.
+
+        An adopted launch has no telemetry of loopguard's, so requests outside its transcript count when it exits.
+        """
+        if launch.is_adopted:
+            self._set_up_telemetry(launch, None)
             return
-        if switch := command.hooks_off(launch.args, launch.env, settings):
-            add_to_system_prompt(launch, briefing)
+        cycle, settings = self.cycle, self._settings
+        if self._hooks_switch:
+            add_to_system_prompt(launch, self._briefing)
             withdraw_plugin(launch.env)
-            if cycle.run.gate:
-                self.emit(command.gate_is_down(switch, launch.env))
+            if cycle.gate:
+                self.emit(command.gate_is_down(self._hooks_switch, launch.env))
         else:
-            self._briefing = split_briefing(briefing)
-            self.audit.expects_hooks = True
-            add_hooks(cycle, launch, list(self._briefing))
+            add_hooks(cycle, launch, list(self._briefing_parts))
         is_taken = command.exports_telemetry(launch.env, settings)
-        if not is_taken and (endpoint := cycle.telemetry_endpoint(launch, self._take_record)):
-            add_telemetry(launch, endpoint, urgent=bool(switch) or not self._has_transcript)
-        elif not self._has_transcript:
-            self.emit(_NO_SOURCE)
+        self._set_up_telemetry(
+            launch, None if is_taken else cycle.server.telemetry_endpoint(launch.env, self._on_record)
+        )
         if command.may_use_a_login(launch.env, settings) and (wanted := command.printed_format(launch.args, settings)):
-            self._read_its_stream(launch, wanted)
-
-    def adopt(self, launch: AgentLaunch) -> None:
-        """Brief it. It has no telemetry of loopguard's, so requests outside its transcript count when it exits."""
-        self._briefing = split_briefing(self.cycle.briefing(launch, own_schema=has_flag(launch.args, "--json-schema")))
-        self.audit.expects_hooks = not launch.is_relayed
-        if not (self._has_transcript or launch.is_relayed):
-            self.emit(_NO_SOURCE)
-
-    def find_files(self) -> None:
-        """Follow the subagents whose files stand in folders of their own."""
-        if self._subagents:
-            for path in self._subagent_files():
-                self._follow(path)
+            self._filter_its_stream(launch, wanted)
 
     def on_output(self, row: Json) -> None:
         """Read a row of `--output-format json` or `stream-json`."""
-        if self._is_relayed:  # only its final message is wanted, and what its own permissions refused
-            self.emit(*(event for event in self._stdout.read(row) if isinstance(event, Refused)))
-            return
-        if self.is_located:
+        if self._is_located:
             # Beside a better source, a row counts only if it bears the session's id: a model may quote such rows.
             if row.get("type") in _STREAMED or text(row.get("session_id")) not in self._ids:
                 return
-            if self._limits and row.get("type") == "rate_limit_event":
+            if self._filtered and row.get("type") == "rate_limit_event":
                 return
-            if self._has_transcript:
-                row = row | {"permission_denials": None}
         self.emit(*self._stdout.read(row))
 
-    def on_call(self, call: ToolCall, payload: Json) -> Condition | None:
-        """A call is counted once its transcript shows it or, with none, once its conversation's record has come."""
+    def counted_before(self, kind: str, payload: Json) -> Condition | None:
+        subagent = text(payload.get("agent_id"))
+        if kind == SUBAGENT_END:  # its parent's request follows, with no call between at which to stop
+            return self._last_reply_is_counted(subagent)
+        if kind != CALL:
+            return None
         self._locate(payload)
         self._calls_hooked += 1
-        call_id, subagent = text(payload.get("tool_use_id")), text(payload.get("agent_id"))
         if "agent_id" not in payload:
             self._main.leave_phase(Phase.TURN_OVER)
-        if not self._has_transcript:
-            self._subagents.get(subagent, self._main).open_calls[call_id] = Action(call.tool, None)
-        if self.bill.is_empty and self._worked_at is not None:  # it shows no usage, so waiting is pointless
-            return None
-        if not self._has_transcript:
-            return self._records.has_reply(subagent)
-        return lambda: any(call_id in conversation.open_calls for conversation in self.files.values())
-
-    def counted_before(self, kind: str, payload: Json) -> Condition | None:
-        """A subagent's end is followed by its parent's request, with no call between at which to stop."""
-        if kind != SUBAGENT_END:
-            return None
-        subagent = text(payload.get("agent_id"))
-        if not self._has_transcript:
-            return self._records.has_reply(subagent)
-        conversation = self._subagents.get(subagent)
-        return lambda: conversation is None or conversation.last_reply_was_final
+        is_counted = self._call_is_counted(subagent, payload)
+        shows_no_usage = self.bill.is_empty and self._worked_at is not None  # so waiting is pointless
+        return None if shows_no_usage else is_counted
 
     def on_hook(self, kind: str, payload: Json) -> str:
-        """Follow the session, and brief it."""
-        if self._is_relayed:  # only its final message is wanted
-            if kind == "stop":
-                self._main.final_message = text(payload.get("last_assistant_message")) or None
-            return self._brief(kind)
         self._locate(payload)
         subagent = text(payload.get("agent_id"))
         if kind == SUBAGENT_START:
-            folder = self._subagent_folder
-            conversation = self._follow(str(folder / f"agent-{subagent}.jsonl")) if folder else _LiveReader(self)
-            self._subagents[subagent] = conversation
+            self._subagents[subagent] = self._subagent_reader(subagent)
             self._records.expect_reply(subagent)
         elif kind == SUBAGENT_END:  # a hook of the user's may still send it on
             self._subagents.pop(subagent, None)
             self._records.expect_reply(subagent)
-        elif kind == "results":
-            self._take_results(subagent, tables(payload.get("tool_calls")))
         elif kind == "stop":
             self._take_stop(payload)
-        return self._brief(kind)
+        return super().on_hook(kind, payload)
 
     def update(self) -> None:
         """Count the records that are due, and report a failure, or work that shows no usage."""
-        if self._is_relayed:
-            return
-        now, is_closed = running_time(), self.stage is Stage.CLOSED
-        has_ended = is_closed or not self.is_alive
-        self._records.count(all_of_them=is_closed)
-        if not self._has_transcript:
-            for subagent, conversation in [("", self._main), *self._subagents.items()]:
-                if self._records.has_reply(subagent)():
-                    conversation.leave_phase(Phase.AWAITING_REPLY)
-            if self.launch and has_ended and not self._refusal:
-                self._find_failure(self.launch)
-        if self._refusal and (has_ended or now >= self._refusal_due):
+        now = running_time()
+        self._records.count(all_of_them=self.stage is Stage.CLOSED)
+        if self._refusal and (not self.is_at_work or now >= self._refusal_due):
             self.emit(self._refusal)
         if self._worked_at is None and (self._has_replied or self._calls_hooked >= _CALLS_THAT_PROVE_WORK):
             self._worked_at = now
@@ -190,16 +209,14 @@ class ClaudeSession(AgentSession[ClaudeReader]):
 
     def settle(self, killed: bool) -> None:
         """Count what Claude's own total adds, and say what could not be counted."""
-        if self._is_relayed:
-            return
-        if self._limits:
-            self.cycle.read_to_end([self._limits])
-            self.cycle.unfollow([self._limits])
-        began = self.closing_total.get("startTime")  # in milliseconds
+        if self._filtered:
+            self.cycle.read_to_end([self._filtered])
+            self.cycle.unfollow([self._filtered])
+        began = self.bill.closing_total.get("startTime")  # in milliseconds
         if isinstance(began, int) and began >= self.started * 1000:
-            self.emit(*self.bill.settle(reported_total(self.closing_total), Usage()))
+            self.emit(*self.bill.settle(reported_total(self.bill.closing_total), Usage()))
         elif isinstance(began, int) and began == self._earlier_total.get("startTime"):
-            self.emit(*self.bill.settle(reported_total(self.closing_total), reported_total(self._earlier_total)))
+            self.emit(*self.bill.settle(reported_total(self.bill.closing_total), reported_total(self._earlier_total)))
         conversations = list(self.files.values()) or [self._best_source, *self._subagents.values()]
         if self.bill.is_empty and (self._has_replied or (self._calls_hooked and not killed)):
             self.emit(_UNMETERED)
@@ -220,32 +237,45 @@ class ClaudeSession(AgentSession[ClaudeReader]):
 
     @property
     def can_wait(self) -> bool:
-        """Whether its hooks run."""
-        return self.audit.expects_hooks and self.is_located
+        return self._expects_hooks and self._is_located
 
     @property
     def final_message(self) -> str | None:
-        """What it said last, if that ended its turn."""
         return self._stdout.final_message or self._main.final_message
 
     @property
     def is_finished(self) -> bool:
-        """Whether it is idle, and does not wait for more input."""
-        return self._is_idle and not (self.launch and has_flag(self.launch.args, "--input-format"))
+        return self._is_idle and not self._awaits_input
 
     @property
     def is_over(self) -> bool:
         """Whether it has exited, and said all that it will."""
-        stopped = self.is_located and not self._has_transcript and self._main.phase is Phase.TURN_OVER
-        return bool(self.closing_total or stopped) and not (self.launch and self.launch.is_alive)
+        return self._has_said_all and not (self.launch and self.launch.is_alive)
 
     @property
     def is_understood(self) -> bool:
-        """Whether it was found, failed, or showed usage."""
         has_failed = self._refusal is not None or self._stdout.has_failed
-        return self.is_located or self._is_relayed or has_failed or not self.bill.is_empty
+        return self._is_located or has_failed or not self.bill.is_empty
 
-    def note_refusal(self, refused: Refused | Rejected | None) -> list[AgentEvent]:
+    @property
+    def pid(self) -> int | None:
+        """Claude's own, behind the output filter. The filter prints the result once Claude has gone."""
+        launched = super().pid
+        try:
+            children = psutil.Process(launched).children() if launched and self._filtered else []
+        except psutil.Error:
+            return launched
+        return children[0].pid if children else launched
+
+    # For its readers.
+
+    def on_action(self, call: str, action: Action) -> list[AgentEvent]:
+        ran = not action.error or action.output.startswith("Exit code")
+        events = self._audit.check(action._replace(gated=not ran), CallEnd.RAN if ran else CallEnd.NOT_RUN, call)
+        is_in_order = events == [action._replace(gated=True)]
+        return [*events, *self._hooks_turned_off()] if is_in_order else events
+
+    def on_refusal(self, refused: Refused | Rejected | None) -> list[AgentEvent]:
         """Keep a refusal back for a moment, so that Claude can print it before the cycle is ended."""
         if refused is None or not self.is_main:  # a nested agent's failure is only a tool's error
             return []
@@ -255,26 +285,67 @@ class ClaudeSession(AgentSession[ClaudeReader]):
             self._refusal, self._refusal_due = refused, running_time() + _TO_PRINT_ITS_ERROR
         return []
 
-    def settle_result(self, row: Json) -> list[AgentEvent]:
+    def on_total(self, row: Json) -> list[AgentEvent]:
         """Count what a printed result's total adds, where nothing else reports."""
-        if self.is_located:
+        if self._is_located:
             return []
-        reported, memory = reported_total(row), self.cycle.run.memory
+        reported, totals = reported_total(row), self.cycle.totals
         thread = (self.name, text(row.get("session_id")))
         if self._carried is None:
-            before = memory.get(thread, Usage())
+            before = totals.get(thread, Usage())
             grew = (reported.usd or 0, reported.tokens) > (before.usd or 0, before.tokens)
             self._carried = before if grew and (self.launch is None or command.resumes(self.launch.args)) else Usage()
-        memory[thread] = reported
+        totals[thread] = reported
         return self.bill.settle(reported, self._carried)
 
+    # What differs with and without a transcript.
+
+    def _set_up_telemetry(self, launch: AgentLaunch, endpoint: str | None) -> None:
+        raise NotImplementedError
+
+    def _on_record(self, record: Json) -> None:
+        raise NotImplementedError
+
+    def _call_is_counted(self, subagent: str, payload: Json) -> Condition:
+        return self._records.has_reply(subagent)
+
+    def _last_reply_is_counted(self, subagent: str) -> Condition:
+        return self._records.has_reply(subagent)
+
+    def _subagent_reader(self, subagent: str) -> ClaudeReader:
+        return self._new_reader()
+
+    def _locate(self, payload: Json) -> None:
+        """Note the session that a hook names. A launch whose transcript this one goes on with is closed."""
+        self._audit.any_hook_ran = True
+        self._ids.add(text(payload.get("session_id")))
+        path = text(payload.get("transcript_path"))
+        if path not in self.files and (earlier := self.follower_of(path)):
+            earlier.close(killed=False)
+
+    def _take_stop(self, payload: Json) -> None:
+        """The turn ends, unless a hook of the user's sends Claude on."""
+        self._records.expect_reply("")
+        self._main.replied = True
+        self._main.final_message = text(payload.get("last_assistant_message")) or self._main.final_message
+        self.has_background_tasks = bool(payload.get("background_tasks"))
+        if payload.get("background_tasks") == []:  # a subagent that failed or was stopped runs no hook
+            self._subagents.clear()
+
     @property
-    def _is_relayed(self) -> bool:
-        return self.launch is not None and self.launch.is_relayed
+    def _has_said_all(self) -> bool:
+        return bool(self.bill.closing_total)
+
+    # The rest.
+
+    @property
+    def _is_located(self) -> bool:
+        """Whether a hook or a transcript was found, so that stdout is not needed."""
+        return bool(self._ids)
 
     @property
     def _best_source(self) -> ClaudeReader:
-        return self._main if self.is_located else self._stdout
+        return self._main if self._is_located else self._stdout
 
     @property
     def _is_idle(self) -> bool:
@@ -285,30 +356,73 @@ class ClaudeSession(AgentSession[ClaudeReader]):
     def _has_replied(self) -> bool:
         return self._main.replied or self._stdout.replied
 
-    def _read_its_stream(self, launch: AgentLaunch, wanted: str) -> None:
+    def _new_reader(self, since: float = 0.0) -> ClaudeReader:
+        return ClaudeReader(self.cycle.meter, since, self)
+
+    def _filter_its_stream(self, launch: AgentLaunch, wanted: str) -> None:
         """Have a subscription's limits reported, wherever stdout leads and whatever format the user wants there."""
         path = str(self.cycle.folder(launch) / "limits.jsonl")
         if wanted != "stream-json":
             add_last(launch.args, "--output-format", "stream-json", "--verbose")
-        launch.output_filter = [sys.executable, "-I", "-S", _OUTPUT_FILTER, wanted, path]
-        self._limits = _FilteredRows(self)
-        self.cycle.follow(self.name, path, self._limits, self.label)
+        launch.wrapper = [sys.executable, "-I", "-S", _OUTPUT_FILTER, wanted, path]
+        self._filtered = _FilteredRows(self, self._new_reader())
+        self.cycle.follow(self.name, path, self._filtered, self.label)
 
-    def _brief(self, kind: str) -> str:
-        if kind == SUBAGENT_START:
-            return context_for_model("SubagentStart", self.cycle.rules)
-        return context_for_model("SessionStart", self._briefing.get(kind))
+    def _hooks_turned_off(self) -> list[Blind]:
+        """Claude reads its settings files again when they change, and beside a user's `--settings` they decide."""
+        launch = self.launch
+        if not (launch and self.cycle.gate and self._expects_hooks and self._has_own_settings):
+            return []
+        switch = command.hooks_off(launch.args, launch.env, command.settings_files(launch.args, launch.env, launch.cwd))
+        return [command.gate_is_down(switch, launch.env)] if switch else []
+
+
+class _WithTranscript(_Metered):
+    """The usual mode. The transcripts meter it, and telemetry adds the requests that stand in none."""
+
+    _subagent_folder: Path | None = None  # beside its transcript, once that is known
+
+    def find_files(self) -> None:
+        """Follow the subagents whose files stand in folders of their own."""
+        if self._subagents:
+            for path in self._subagent_files():
+                self._follow(path)
+
+    def on_output(self, row: Json) -> None:
+        """The transcript has told of each denied call."""
+        super().on_output(row | {"permission_denials": None} if self._is_located else row)
+
+    def _set_up_telemetry(self, launch: AgentLaunch, endpoint: str | None) -> None:
+        if endpoint:
+            add_telemetry(launch, endpoint, urgent=not self._expects_hooks)
+
+    def _on_record(self, record: Json) -> None:
+        if record.get("event.name") != "api_request":
+            return
+        if not self.files and self.launch:  # no hook has named the transcript
+            session = text(record.get("session.id"))
+            for path in command.config_folder(self.launch.env).glob("projects/*"):
+                if size_of(transcript := f"{path}/{session}.jsonl"):
+                    self._locate({"session_id": session, "transcript_path": transcript})
+        self._records.take(record, beside_transcript=bool(self.files))
+
+    def _call_is_counted(self, subagent: str, payload: Json) -> Condition:
+        call_id = text(payload.get("tool_use_id"))
+        return lambda: any(call_id in conversation.open_calls for conversation in self.files.values())
+
+    def _last_reply_is_counted(self, subagent: str) -> Condition:
+        conversation = self._subagents.get(subagent)
+        return lambda: conversation is None or conversation.last_reply_was_final
+
+    def _subagent_reader(self, subagent: str) -> ClaudeReader:
+        folder = self._subagent_folder
+        return self._follow(str(folder / f"agent-{subagent}.jsonl")) if folder else self._new_reader()
 
     def _locate(self, payload: Json) -> None:
-        """Follow the transcript that a hook names, and take it over from an earlier launch that this one resumes."""
-        self.is_located = True
-        self._ids.add(text(payload.get("session_id")))
+        """Follow the transcript that a hook names."""
+        super()._locate(payload)
         path = text(payload.get("transcript_path"))
         if not path or path in self.files:
-            return
-        if earlier := self.follower_of(path):
-            earlier.close(killed=False)
-        if not self._has_transcript:
             return
         offset = size_of(path) if payload.get("source") == "resume" else 0  # what it holds by now is history
         for row in Tail(path, max(0, offset - _LAST_TOTAL_WITHIN)).rest() if offset else ():
@@ -321,10 +435,54 @@ class ClaudeSession(AgentSession[ClaudeReader]):
 
     def _follow(self, path: str, offset: int = 0) -> ClaudeReader:
         resumed = self.launch is not None and command.resumes(self.launch.args)
-        return self.follow(path, _LiveReader(self, self.started if resumed else 0.0), offset)
+        return self.follow(path, self._new_reader(self.started if resumed else 0.0), offset)
 
     def _subagent_files(self) -> list[str]:
         return [str(path) for path in self._subagent_folder.rglob("agent-*.jsonl")] if self._subagent_folder else []
+
+
+class _WithoutTranscript(_Metered):
+    """Under `--no-session-persistence`, telemetry meters it, and hooks tell of its calls."""
+
+    _last_error: Json | None = None  # the record of its latest request, if that failed
+
+    def on_hook(self, kind: str, payload: Json) -> str:
+        answer = super().on_hook(kind, payload)
+        if kind == "results":
+            self._take_results(text(payload.get("agent_id")), tables(payload.get("tool_calls")))
+        elif kind == "stop":
+            self._main.phase = Phase.TURN_OVER
+        return answer
+
+    def update(self) -> None:
+        if self.launch and not self.is_at_work and not self._refusal:
+            self._find_failure(self.launch)
+        super().update()
+        for subagent, conversation in [("", self._main), *self._subagents.items()]:
+            if self._records.has_reply(subagent)():
+                conversation.leave_phase(Phase.AWAITING_REPLY)
+
+    def _set_up_telemetry(self, launch: AgentLaunch, endpoint: str | None) -> None:
+        if endpoint:
+            add_telemetry(launch, endpoint, urgent=True)
+        else:
+            self.emit(_NO_SOURCE)
+
+    def _on_record(self, record: Json) -> None:
+        kind = record.get("event.name")
+        if kind in ("api_request", "api_error") and record.get("query_source") == "sdk":
+            self._last_error = record if kind == "api_error" else None
+        if kind == "api_request":
+            self._records.take(record, beside_transcript=False)
+
+    def _call_is_counted(self, subagent: str, payload: Json) -> Condition:
+        open_calls = self._subagents.get(subagent, self._main).open_calls  # as a transcript would have shown it
+        open_calls[text(payload.get("tool_use_id"))] = Action(text(payload.get("tool_name")), None)
+        return super()._call_is_counted(subagent, payload)
+
+    @property
+    def _has_said_all(self) -> bool:
+        return super()._has_said_all or (self._is_located and self._main.phase is Phase.TURN_OVER)
 
     def _take_results(self, subagent: str, calls: list[Json]) -> None:
         """Take the results of one reply's calls from a hook, as the rows that a transcript would have had."""
@@ -340,68 +498,27 @@ class ClaudeSession(AgentSession[ClaudeReader]):
         for kind, content in (("assistant", asked), ("user", results)):
             self.emit(*conversation.read({"type": kind, "message": {"content": content}}))
 
-    def _take_stop(self, payload: Json) -> None:
-        """The turn ends, unless a hook of the user's sends Claude on."""
-        self._records.expect_reply("")
-        self._main.replied = True
-        self._main.final_message = text(payload.get("last_assistant_message")) or self._main.final_message
-        if not self._has_transcript:
-            self._main.phase = Phase.TURN_OVER
-        self.has_background_tasks = bool(payload.get("background_tasks"))
-        if payload.get("background_tasks") == []:  # a subagent that failed or was stopped runs no hook
-            self._subagents.clear()
-
-    def _take_record(self, record: Json) -> None:
-        kind = record.get("event.name")
-        if kind in ("api_request", "api_error") and record.get("query_source") == "sdk":
-            self._last_error = record if kind == "api_error" else {}
-        if kind != "api_request":
-            return
-        if self._has_transcript and not self.files and self.launch:  # no hook has named the transcript
-            session = text(record.get("session.id"))
-            for path in config_folder(self.launch.env).glob("projects/*"):
-                if size_of(transcript := f"{path}/{session}.jsonl"):
-                    self._locate({"session_id": session, "transcript_path": transcript})
-        self._records.take(record, beside_transcript=bool(self.files))
-
     def _find_failure(self, launch: AgentLaunch) -> None:
-        """Why a launch with no transcript ended. Until it has, another model may be tried."""
+        """Why it ended. Until it has, another model may be tried."""
         limits = self.bill.subscription.limits
         for row in Tail(str(self.cycle.folder(launch) / FAILURE)).rest():
             if "agent_id" not in row:
-                self.emit(*self.note_refusal(from_error(row, text(row.get("last_assistant_message")), limits)))
-        status, said = self._last_error.get("status_code"), text(self._last_error.get("error"))
-        self.emit(*self.note_refusal(from_error({"api_error_status": status}, said, limits)))
+                self.emit(*self.on_refusal(from_error(row, text(row.get("last_assistant_message")), limits)))
+        record = self._last_error or {}
+        status, said = record.get("status_code"), text(record.get("error"))
+        self.emit(*self.on_refusal(from_error({"api_error_status": status}, said, limits)))
 
 
-class _LiveReader(ClaudeReader):
-    """A conversation whose findings go through its session."""
+class _FilteredRows(RowReader):
+    """The rows that the output filter keeps from stdout: the subscription's limits, and a result."""
 
-    def __init__(self, session: ClaudeSession, since: float = 0.0) -> None:
-        super().__init__(session.cycle.meter, since)
-        self.bill = session.bill
+    def __init__(self, session: _Metered, limits: ClaudeReader) -> None:
+        super().__init__(limits.meter)
         self._session = session
-
-    def read(self, row: Json) -> list[AgentEvent]:
-        if row.get("type") == "cost-state":
-            self._session.closing_total = row
-        return super().read(row)
-
-    def on_action(self, call: str, action: Action) -> list[AgentEvent]:
-        return self._session.audit.check(call, action, any_hook_ran=self._session.is_located)
-
-    def on_refusal(self, refused: Refused | Rejected | None) -> list[AgentEvent]:
-        return self._session.note_refusal(refused)
-
-    def on_total(self, row: Json) -> list[AgentEvent]:
-        return self._session.settle_result(row)
-
-
-class _FilteredRows(_LiveReader):
-    """The rows that the output filter keeps from stdout."""
+        self._limits = limits
 
     def read(self, row: Json) -> list[AgentEvent]:
         if row.get("type") != "result":
-            return super().read(row)
+            return self._limits.read(row)
         self._session.on_output(row)
         return []

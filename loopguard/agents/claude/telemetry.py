@@ -1,13 +1,13 @@
 """The requests that a launch of Claude reports through telemetry."""
 
 import time
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from loopguard.agents.claude.reader import SIDE_REQUEST
 from loopguard.agents.cycle import AgentCycle, Label
-from loopguard.agents.hooks.calls import Condition
 from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.reader import RowReader
+from loopguard.core.calls import Condition
 from loopguard.core.events import Json
 from loopguard.metering.fields import text, wall_time
 
@@ -28,7 +28,8 @@ def add_telemetry(launch: AgentLaunch, endpoint: str, *, urgent: bool) -> None:
     }
 
 
-class _Record(NamedTuple):
+@dataclass(frozen=True)
+class _Record:
     due: float
     row: Json
     conversation: str | None  # None for a side request, such as compaction

@@ -5,11 +5,11 @@ row. A script's call has only an item when it ends, and none if the sandbox refu
 """
 
 import re
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 from urllib.parse import unquote
 
-from loopguard.agents.hooks.calls import ToolCall
-from loopguard.agents.reader import normalise
+from loopguard.core.calls import HeldCall, normalise
 from loopguard.core.events import Action, Json
 from loopguard.metering.fields import amount, parse, table, tables, text
 
@@ -28,16 +28,12 @@ _SCRIPTED_FOLDER = r"""\bworkdir["']?\s*:\s*("(?:\\.|[^"\\])*+")"""
 _TYPED = r"""write_stdin\(\s*\{[^{}]{0,200}?\bchars["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*+)\1"""
 
 
-class HookedCall(NamedTuple):
+@dataclass(frozen=True)
+class HookedCall:
     """A call that reached loopguard's hook, and the wall time at which it did."""
 
-    call: ToolCall
+    call: HeldCall
     at: float
-
-    @property
-    def answered(self) -> bool:
-        """Whether it was released or refused."""
-        return self.call.released or self.call.refusal is not None
 
 
 class Actions:
@@ -65,7 +61,7 @@ class Actions:
             self._script_reported, self._asked_at = False, at
         _remember(self.open, text(call.get("call_id")), (tool, {"command": args} if tool == "apply_patch" else args))
 
-    def add_folder(self, key: str, call: ToolCall) -> bool:
+    def add_folder(self, key: str, call: HeldCall) -> bool:
         """Give a shell call the working folder that its hook leaves out. False if its row has not been read yet."""
         if key in self.open:
             written = [normalise(*self.open[key])]
@@ -143,7 +139,7 @@ class Actions:
         hooked = self.hooked.pop(key)
         call = hooked.call
         tool = call.tool if action.tool in ("exec", "Bash") or call.tool.startswith("mcp__") else action.tool
-        return action._replace(tool=tool, args=call.args, gated=action.gated or hooked.answered)
+        return action._replace(tool=tool, args=call.args, gated=action.gated or hooked.call.is_answered)
 
 
 def action_of(item: Json) -> Action | None:
@@ -191,7 +187,7 @@ def is_blocked(output: str) -> bool:
 
 def _is_over(hooked: HookedCall, at: float) -> bool:
     """A call that was never answered is left out: if it ran all the same, its item says so."""
-    return hooked.answered and hooked.at <= at
+    return hooked.call.is_answered and hooked.at <= at
 
 
 def _typing(chars: str, action: Action) -> Action:

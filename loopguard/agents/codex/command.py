@@ -8,6 +8,8 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
+import tomli_w
+
 from loopguard.agents.launch import users_home
 from loopguard.agents.session import StubModel, Trial
 from loopguard.core.events import Blind, Json, Notice
@@ -190,12 +192,12 @@ def trust_hash(event: str, handler: Json) -> str:
 
 
 def _inline(value: object) -> str:
-    """`value` as TOML on one line."""
-    import tomlkit
-
-    array = tomlkit.array()  # tables are written inline only inside an array
-    array.append(value)
-    return array.as_string()[1:-1]
+    """`value` as one TOML value. tomli-w would give a table a header and lines of its own."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_inline(key)} = {_inline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    return tomli_w.dumps({"value": value}).removeprefix("value = ").strip()
 
 
 def _toml(source: str) -> Json:

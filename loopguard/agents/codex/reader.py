@@ -1,9 +1,15 @@
-"""Read a rollout, the file in which Codex records one thread as it goes. `replay` may also give it `--json` output."""
+"""Codex's rows as events: those of a rollout, the file in which it records one thread, and those of `--json` output.
+
+Under `--ephemeral` it writes no rollout, and its OpenTelemetry log records stand in for one.
+"""
 
 import re
+import time
+from collections import deque
 from enum import Enum, auto
+from pathlib import Path
 
-from loopguard.agents.codex.account import billing_in, failure, windows_in
+from loopguard.agents.codex.account import billing_in, failure, refusal, windows_in
 from loopguard.agents.codex.actions import (
     CALLS,
     DECLINED,
@@ -14,9 +20,9 @@ from loopguard.agents.codex.actions import (
     is_blocked,
     scripted_commands,
 )
-from loopguard.agents.codex.rollouts import subagent_rollouts
 from loopguard.agents.hooks.commands import HOOK_FAILED
 from loopguard.agents.reader import RowReader, in_conversation
+from loopguard.agents.tail import MAX_ROW
 from loopguard.core.events import (
     Action,
     AgentEvent,
@@ -31,7 +37,8 @@ from loopguard.core.events import (
     Usage,
 )
 from loopguard.core.money.spend import MAIN
-from loopguard.metering.fields import count, table, text, wall_time
+from loopguard.metering.failures import needs_a_person
+from loopguard.metering.fields import count, parse, table, text, wall_time
 from loopguard.metering.meter import Meter, excess
 
 UNMETERED = Blind(
@@ -58,6 +65,16 @@ _UUID7 = r"[0-9a-f]{8}-[0-9a-f]{4}-7"
 _ROLLOUT_ROWS = ("session_meta", "turn_context", "response_item", "event_msg", "token_usage_record")
 _OUTPUT_ROWS = ("thread.started", "turn.started", "turn.completed", "turn.failed", "item.started", "item.completed")
 
+EXPORT_DELAY = {"OTEL_BLRP_SCHEDULE_DELAY": "10"}  # milliseconds; by default a record is a second late
+
+_COUNTS = {
+    "input_tokens": "input_token_count",
+    "output_tokens": "output_token_count",
+    "cached_input_tokens": "cached_token_count",
+    "cache_write_input_tokens": "cache_write_token_count",
+}
+_RECENT_REQUESTS = 6
+
 
 class Turn(Enum):
     """Where a thread's latest turn stands."""
@@ -76,6 +93,25 @@ class _Request(Enum):
     REPLYING = auto()  # its reply has begun, and its usage has not come
 
 
+def opening_of(path: str) -> Json:
+    """What a rollout's first row says of its thread; empty until that is written."""
+    try:
+        with open(path, "rb") as file:
+            return table(parse(file.readline(MAX_ROW)), "payload")
+    except (OSError, ValueError):
+        return {}
+
+
+def subagent_rollouts(path: Path) -> list[Path]:
+    """The rollouts of the threads that a finished one started."""
+    if not path.name.startswith("rollout-") or not (thread := opening_of(str(path)).get("id")):
+        return []
+    home = next((folder for folder in path.absolute().parents[:4] if folder.name == "sessions"), None)
+    others = home.glob("*/*/*/rollout-*.jsonl") if home else path.parent.glob("rollout-*.jsonl")
+    later = sorted(other for other in others if other.name > path.name)  # the names begin with the time
+    return [other for other in later if opening_of(str(other)).get("session_id") == thread]
+
+
 class RolloutReader(RowReader):
     """One thread: its requests, its actions and how its turn ended."""
 
@@ -84,8 +120,8 @@ class RolloutReader(RowReader):
     subagent_files = staticmethod(subagent_rollouts)
     scripted_calls = staticmethod(scripted_commands)
 
-    def __init__(self, meter: Meter, since: float = 0.0) -> None:
-        super().__init__(meter, since)
+    def __init__(self, meter: Meter, since: float = 0.0, *, is_main: bool = True) -> None:
+        super().__init__(meter, since, is_main=is_main)
         self.actions = Actions()
         self.conversation = MAIN
         self.turn = Turn.NOT_BEGUN
@@ -108,7 +144,6 @@ class RolloutReader(RowReader):
         self._message = ""  # the latest reply's, if it may be the final message
 
     def read(self, row: Json) -> list[AgentEvent]:
-        """The events that `row` adds."""
         payload, kind = table(row, "payload"), text(row.get("type"))
         if "." in kind:
             return self._read_output(kind, row)
@@ -134,7 +169,6 @@ class RolloutReader(RowReader):
             self.turn = Turn.ABANDONED
 
     def take_open_calls(self) -> list[Action]:
-        """The calls that have no result."""
         calls, self.actions.open = self.actions.open, {}
         return [Action(*call) for call in calls.values()]
 
@@ -336,3 +370,100 @@ def usage_of(counts: Json, model: str) -> Usage:
     cache_read, cache_write = count(counts.get("cached_input_tokens")), count(counts.get("cache_write_input_tokens"))
     uncached = max(0, count(counts.get("input_tokens")) - cache_read - cache_write)
     return Usage(None, uncached, count(counts.get("output_tokens")), cache_read, cache_write, model or None)
+
+
+def exporter(endpoint: str) -> Json:
+    """The setting that sends the records to `endpoint`."""
+    return {"otel.exporter": {"otlp-http": {"endpoint": f"{endpoint}/v1/logs", "protocol": "json"}}}
+
+
+class TelemetryReader(RolloutReader):
+    """Every thread of one launch."""
+
+    lag = 0.1
+
+    def __init__(self, meter: Meter, *, is_main: bool) -> None:
+        super().__init__(meter, is_main=is_main)
+        self._in_flight: set[str] = set()  # threads with a request in flight
+        self._recent_threads: deque[str] = deque(maxlen=_RECENT_REQUESTS)
+        self._failure: Refused | None = None  # of the latest request
+        self._refusals = 0  # in a row
+        self._tool_ran = False
+
+    @property
+    def unseen_requests(self) -> int:
+        """One for each thread that has made a request of late: no record says that a subagent has ended."""
+        return len(set(self._recent_threads)) if self.turn is Turn.ACTIVE else 0
+
+    def has_counted_more_than(self, requests: int) -> bool:
+        """Whether no request is in flight. The records do not say which one asked for a call."""
+        return self.replies > 0 and (not self._in_flight or self.requests > requests)
+
+    def read(self, row: Json) -> list[AgentEvent]:
+        """The events that a record's attributes add."""
+        thread, error = text(row.get("conversation.id")), text(row.get("error.message"))
+        match row.get("event.name"):
+            case "codex.conversation_starts" if not self._thread:
+                self._thread, self._sandbox = thread, text(row.get("sandbox_policy"))
+                self.turn = Turn.ACTIVE
+                return _read_account(row) if self.is_main else []
+            case "codex.api_request" if error:
+                status = count(row.get("http.response.status_code"))
+                return self._fail(
+                    thread, {"codex_error_info": {"http_connection_failed": {"http_status_code": status}}}
+                )
+            case "codex.api_request" | "codex.websocket_request" if row.get("endpoint") in (None, "/responses"):
+                self.prompted = True
+                self.replies += 1
+                self._failure = None
+                self._in_flight.add(thread)
+                self._recent_threads.append(thread)
+            case "codex.sse_event" if row.get("event.kind") == "response.completed" and error:
+                return self._fail(thread, {"message": error})
+            case "codex.sse_event" if "input_token_count" in row:
+                self._in_flight.discard(thread)
+                self._tier = text(row.get("service_tier"))
+                counts = {kind: row.get(name) for kind, name in _COUNTS.items()}
+                return self._charge(None, usage_of(counts, text(row.get("model"))))
+            case "codex.tool_result":
+                return self._read_tool(row)
+        return []
+
+    def stop(self, message: str) -> None:
+        """Take the end of the turn, which only a hook tells of."""
+        self.turn, self.final_message = Turn.ENDED, message
+
+    def settle(self, *, gave_up: bool) -> list[AgentEvent]:
+        """What the end of the launch shows. The latest failure is its cause only if it `gave_up` by itself."""
+        if self.turn is Turn.ENDED and not self.requests:
+            return [UNMETERED]
+        if self._failure and self.is_main and gave_up and self.turn is not Turn.ENDED:
+            return [self._failure]
+        # A request has a record only once its answer begins, so any time outside a tool call may be one.
+        between_calls = self.turn is Turn.ACTIVE and self.prompted and not (self.actions.hooked or self._failure)
+        return [CUT_OFF] if self._in_flight or between_calls else []
+
+    def _fail(self, thread: str, error: Json) -> list[AgentEvent]:
+        self._in_flight.discard(thread)
+        before, self._failure = self._failure, refusal(error, {}, time.time())
+        self._refusals = self._refusals + 1 if before and before == self._failure else 1
+        # A login is reloaded, and then renewed, before it counts as refused.
+        return [before] if before and self.is_main and self._refusals > 3 and needs_a_person(before) else []
+
+    def _read_tool(self, row: Json) -> list[AgentEvent]:
+        key, tool, space = row.get("call_id"), row.get("tool_name"), row.get("tool_namespace")
+        failed, after_a_tool = row.get("success") == "false", self._tool_ran
+        self._tool_ran = tool != "exec"
+        if tool == "exec" and (after_a_tool or not failed):  # the calls of a script have records of their own
+            return []
+        source = "input" if tool in ("exec", "apply_patch") else "arguments"
+        self.actions.begin({"call_id": key, "name": tool, "namespace": space, source: row.get("arguments")})
+        actions = self.actions.end({"call_id": key, "output": row.get("output")}, 0.0)
+        return self._with_refusals([action._replace(error=action.error or failed) for action in actions])
+
+
+def _read_account(row: Json) -> list[AgentEvent]:
+    if row.get("auth.env_provider_key_present") is False:
+        return [Refused("credential", "codex has no credential. Set the variable that its provider's `env_key` names")]
+    subscribed = text(row.get("auth_mode")).lower() == "chatgpt" and not row.get("auth.env_provider_key_present")
+    return [AgentSeen("codex", "unconfirmed" if subscribed else "api")]

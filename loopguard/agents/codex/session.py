@@ -3,19 +3,32 @@
 import os
 import re
 import time
-from typing import Self
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
 
 from loopguard.agents.codex.account import refusal
 from loopguard.agents.codex.actions import HookedCall
 from loopguard.agents.codex.command import CommandLine, codex_home, hook_settings, hooks_are_off, settings_layers
-from loopguard.agents.codex.reader import UNMETERED, RolloutReader, Turn
-from loopguard.agents.codex.rollouts import NewRollouts, held_open_by, opening_of
-from loopguard.agents.codex.telemetry import EXPORT_DELAY, TelemetryReader, exporter
+from loopguard.agents.codex.reader import (
+    EXPORT_DELAY,
+    UNMETERED,
+    RolloutReader,
+    TelemetryReader,
+    Turn,
+    exporter,
+    opening_of,
+)
 from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.hooks.calls import BEFORE_EXIT, SUBAGENT_START, Condition, ToolCall, context_for_model
+from loopguard.agents.hooks.commands import BEFORE_EXIT, CALL, SUBAGENT_START, context_for_model
+from loopguard.agents.hooks.server import HookRequest
 from loopguard.agents.launch import AgentLaunch
-from loopguard.agents.session import AgentSession
+from loopguard.agents.session import AgentSession, Sessions
 from loopguard.agents.tail import size_of
+from loopguard.core.calls import Caller, Condition, HeldCall
 from loopguard.core.events import Blind, Json, Notice
 from loopguard.metering.failures import needs_a_person
 from loopguard.metering.fields import table, text, wall_time
@@ -40,15 +53,17 @@ _ROW_WITHIN = 1.0  # for the row of a call, which alone tells its working folder
 _USAGE_WITHIN = 20.0  # for the rest of a reply whose first call is held
 _FIRST_USAGE_WITHIN = 3.0  # until it is known whether this version records a request before its tools run
 
+_DAY = 86400
+
 
 class CodexSession(AgentSession[RolloutReader]):
     """Each of its threads has a rollout: the main one, and those of subagents and reviewers."""
 
     name = "codex"
 
-    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, peers: list[Self]) -> None:
+    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, sessions: Sessions) -> None:
         assert launch, "its stdout is no source, so it has no session without a launch"
-        super().__init__(cycle, launch, peers)
+        super().__init__(cycle, launch, sessions)
         self._line = CommandLine(launch.args)
         self._folder = self._line.folder(launch.cwd)
         self._rollouts = NewRollouts(codex_home(launch.env, launch.cwd))
@@ -69,7 +84,7 @@ class CodexSession(AgentSession[RolloutReader]):
         layers = settings_layers(line, launch.env, launch.cwd)
         if hooks_are_off(layers):
             self.emit(_HOOKS_WERE_OFF)
-        kinds = {"SessionStart": list(self._briefing), "SubagentStart": [SUBAGENT_START], "PreToolUse": ["call"]}
+        kinds = {"SessionStart": list(self._briefing), "SubagentStart": [SUBAGENT_START], "PreToolUse": [CALL]}
         # Else it waits for a lost network in silence, and the cycle's timeout takes the blame.
         settings: Json = {"features.unbounded_connection_retries": False}
         if line.has("--ephemeral"):
@@ -96,32 +111,23 @@ class CodexSession(AgentSession[RolloutReader]):
             if printer and printer.is_main:
                 printer._take_error(row)
 
-    def on_call(self, call: ToolCall, payload: Json) -> Condition | None:
-        """A call is counted once the reply that holds it has its usage row."""
+    def hold_call(self, request: HookRequest) -> HeldCall:
         self._calls_hooked += 1
+        payload = request.payload
         # The hook runs a tool's namespace into its name, which no user would write in a gate rule.
-        call.tool = re.sub(_NAMESPACE, "", call.tool)
+        payload["tool_name"] = re.sub(_NAMESPACE, "", text(payload["tool_name"]))
         if (reader := self._locate(payload)) is None:
-            return None
-        call.conversation = reader.conversation or self.main_conversation
-        key = text(payload.get("tool_use_id"))
-        reader.actions.hooked[key] = HookedCall(call, time.time())
-        requests, hooked_at = reader.requests, running_time()
+            return super().hold_call(request)
+        conversation, key = reader.conversation or self.main_conversation, text(payload.get("tool_use_id"))
+        caller = Caller(self.key, conversation, next_to_ask=conversation, parent=self.main_conversation)
+        call = request.as_call(caller, self._usage_is_read(reader))
         if call.tool == "Bash" and reader is not self._telemetry:
-            call.can_be_judged = lambda: (
-                reader.actions.add_folder(key, call) or running_time() - hooked_at > _ROW_WITHIN
+            due = running_time() + _ROW_WITHIN
+            call = replace(
+                call, until_complete=lambda call: reader.actions.add_folder(key, call) or running_time() > due
             )
-
-        def counted() -> bool:
-            waited = running_time() - hooked_at
-            if waited > (_USAGE_WITHIN if requests else _FIRST_USAGE_WITHIN):
-                if not reader.replies:
-                    self.emit(UNMETERED)
-                return True
-            is_behind = waited < reader.lag or self.cycle.is_behind
-            return not is_behind and reader.has_counted_more_than(requests)
-
-        return counted
+        reader.actions.hooked[key] = HookedCall(call, time.time())
+        return call
 
     def on_hook(self, kind: str, payload: Json) -> str:
         """Follow the thread that starts, and brief it."""
@@ -188,16 +194,30 @@ class CodexSession(AgentSession[RolloutReader]):
         """Whether neither a hook nor a rollout of it has been seen."""
         return not (self._hooks_run or self._readers)
 
+    def _usage_is_read(self, reader: RolloutReader) -> Condition:
+        """A call is counted once the reply that holds it has its usage row."""
+        requests, hooked_at = reader.requests, running_time()
+
+        def is_read() -> bool:
+            waited = running_time() - hooked_at
+            if waited > (_USAGE_WITHIN if requests else _FIRST_USAGE_WITHIN):
+                if not reader.replies:
+                    self.emit(UNMETERED)
+                return True
+            is_behind = waited < reader.lag or self.cycle.is_behind
+            return not is_behind and reader.has_counted_more_than(requests)
+
+        return is_read
+
     def _listen(self, launch: AgentLaunch, layers: list[Json]) -> Json:
         """The settings that send the launch's telemetry here, unless the user sends it elsewhere."""
-        reader = TelemetryReader(self.cycle.meter)
-        reader.is_main = self.is_main
+        reader = TelemetryReader(self.cycle.meter, is_main=self.is_main)
 
         def receive(record: Json) -> None:
             self.emit(*reader.read(record))
 
         is_taken = any(table(layer, "otel").get("exporter", "none") != "none" for layer in layers)
-        if is_taken or not (endpoint := self.cycle.telemetry_endpoint(launch, receive)):
+        if is_taken or not (endpoint := self.cycle.server.telemetry_endpoint(launch.env, receive)):
             self.emit(_NO_SOURCE)
             return {}
         self._telemetry = reader
@@ -222,8 +242,8 @@ class CodexSession(AgentSession[RolloutReader]):
             return self.files[path]
         opening = opening_of(path)
         resumed = (wall_time(opening.get("timestamp")) or self.started) < self.started - 0.001
-        reader = RolloutReader(self.cycle.meter, self.started if resumed else 0.0)
-        reader.is_main = self.is_main and not opening.get("parent_thread_id")
+        is_main = self.is_main and not opening.get("parent_thread_id")
+        reader = RolloutReader(self.cycle.meter, self.started if resumed else 0.0, is_main=is_main)
         self._threads.add(text(opening.get("id")))
         return self.follow(path, reader, max(0, size_of(path) - _RESUMED_TAIL) if resumed else 0)
 
@@ -236,3 +256,47 @@ class CodexSession(AgentSession[RolloutReader]):
             for reader in self._readers:
                 reader.abandon_turn()  # its last request was refused, not cut off
             self.emit(refused)
+
+
+class NewRollouts:
+    """The rollouts that appear under one `CODEX_HOME` from now on."""
+
+    def __init__(self, home: Path) -> None:
+        self._root = home / "sessions"
+        self._seen = set(self._recent())
+        self._owners: dict[str, set[str]] = {}
+
+    def belonging_to(self, threads: set[str]) -> list[str]:
+        """The new rollouts that belong to these threads: subagents, reviewers and the like."""
+        for path in self._recent():
+            if path not in self._seen and (opening := opening_of(path)):
+                self._seen.add(path)
+                self._owners[path] = {text(opening.get(key)) for key in ("session_id", "parent_thread_id")} - {""}
+        return [path for path, owners in self._owners.items() if owners & threads]
+
+    def written_in(self, folder: str, since: float) -> list[str]:
+        """The rollouts of `codex exec` in `folder` that were written to after a wall time. It reads the whole tree."""
+        found = []
+        for path in map(str, self._root.glob("*/*/*/rollout-*.jsonl")):
+            with suppress(OSError):
+                opening = opening_of(path) if os.stat(path).st_mtime >= since else {}
+                if opening.get("originator") == "codex_exec" and os.path.realpath(text(opening.get("cwd"))) == folder:
+                    found.append(path)
+        return found
+
+    def _recent(self) -> Iterator[str]:
+        for days in (-1, 0, 1):  # folders go by the agent's own time zone
+            folder = self._root / time.strftime("%Y/%m/%d", time.gmtime(time.time() + days * _DAY))
+            with suppress(OSError):
+                yield from (f"{folder}/{name}" for name in os.listdir(folder))
+
+
+def held_open_by(pid: int) -> list[str]:
+    """The rollouts that a process is writing, or the real program under npm's wrapper."""
+    try:
+        process = psutil.Process(pid)
+        files = [file for member in (process, *process.children()) for file in member.open_files()]
+    except psutil.Error:
+        return []
+    written = (file.path for file in files if getattr(file, "mode", "a") != "r")
+    return [path for path in written if os.path.basename(path).startswith("rollout-") and path.endswith(".jsonl")]

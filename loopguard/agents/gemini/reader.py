@@ -4,7 +4,9 @@ import json
 import re
 from pathlib import Path
 
-from loopguard.agents.reader import Audit, CallEnd, CallTimes, RowReader, normalise, unaudited
+from loopguard.agents.hooks.audit import CallAudit, CallEnd
+from loopguard.agents.reader import CallTimes, RowReader
+from loopguard.core.calls import normalise
 from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, Rejected, Usage
 from loopguard.core.money.spend import MAIN
 from loopguard.metering.failures import Account
@@ -39,9 +41,10 @@ class GeminiReader(RowReader):
 
     subagent_tools = (DELEGATE,)
 
-    def __init__(self, meter: Meter, since: float = 0.0, *, is_main: bool = True, audit: Audit = unaudited) -> None:
-        super().__init__(meter, since, audit=audit)
-        self.is_main = is_main
+    def __init__(
+        self, meter: Meter, since: float = 0.0, *, is_main: bool = True, audit: CallAudit | None = None
+    ) -> None:
+        super().__init__(meter, since, is_main=is_main, audit=audit)
         self.session = ""
         self.conversation = MAIN
         self.failed_requests = 0
@@ -54,7 +57,6 @@ class GeminiReader(RowReader):
         self._billing = ""
 
     def read(self, row: Json) -> list[AgentEvent]:
-        """The events that `row` adds."""
         if record := table(row, "attributes"):
             return self._read_record(record)
         if row.get("kind") == "subagent":  # a session file's first row
@@ -132,7 +134,7 @@ class GeminiReader(RowReader):
         refusals = [_NOT_PERMITTED] if never_ran and self.is_main and action.tool in _CHANGING_TOOLS else []
         seconds = self._times.end(key, row.get("timestamp"))
         action = action._replace(output=output, error=failed, gated=never_ran, seconds=seconds)
-        return [*self.audit(action, end), *refusals]
+        return [*self.audited(action, end), *refusals]
 
     def _read_record(self, record: Json) -> list[AgentEvent]:
         self.session = self.session or text(record.get("session.id"))

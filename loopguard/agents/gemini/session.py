@@ -3,17 +3,23 @@
 import re
 import uuid
 from pathlib import Path
-from typing import Self
 
 from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.gemini.command import add_to_prompt, exports_telemetry, gemini_home, lack_of_hooks, prints_json
-from loopguard.agents.gemini.extension import AFTER_CALL, install_extension
+from loopguard.agents.gemini.command import (
+    AFTER_CALL,
+    add_to_prompt,
+    exports_telemetry,
+    gemini_home,
+    install_extension,
+    lack_of_hooks,
+    prints_json,
+)
 from loopguard.agents.gemini.reader import ACCOUNT, DELEGATE, GeminiReader
-from loopguard.agents.hooks.audit import CallAudit
-from loopguard.agents.hooks.calls import BEFORE_REQUEST, Condition, ToolCall, context_for_model
+from loopguard.agents.hooks.audit import hook_skipped
+from loopguard.agents.hooks.commands import BEFORE_REQUEST, context_for_model
 from loopguard.agents.launch import AgentLaunch, has_flag, value_of
-from loopguard.agents.reader import normalise
-from loopguard.agents.session import AgentSession, StdoutSource
+from loopguard.agents.session import AgentSession, Sessions, StdoutSource
+from loopguard.core.calls import Condition, normalise
 from loopguard.core.events import Blind, Json, Notice, Refused, Undercounted
 from loopguard.core.money.spend import MAIN
 from loopguard.metering.fields import text
@@ -52,11 +58,12 @@ class GeminiSession(AgentSession[GeminiReader]):
     name = "gemini"
     hooks_each_request = True
 
-    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, peers: list[Self]) -> None:
-        super().__init__(cycle, launch, peers)
+    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, sessions: Sessions) -> None:
+        super().__init__(cycle, launch, sessions)
         self._telemetry = GeminiReader(cycle.meter, is_main=self.is_main)
-        self._audit = CallAudit(self.name, gate=cycle.run.gate)
-        self._stdout = GeminiReader(cycle.meter, audit=self._audit.check)
+        self._lack_of_hooks = lack_of_hooks(launch.args, launch.env, launch.cwd) if launch else None
+        self._audit = self.new_audit(hook_skipped(self.name) if launch and not self._lack_of_hooks else None)
+        self._stdout = GeminiReader(cycle.meter, audit=self._audit)
         self._chat: GeminiReader | None = None  # of the session's own file
         self._chats_folder: Path | None = None
         self._given_id = ""
@@ -66,17 +73,16 @@ class GeminiSession(AgentSession[GeminiReader]):
     def prepare(self, launch: AgentLaunch) -> None:
         """Add the hooks, the briefing, and a way to find the session."""
         cycle = self.cycle
-        if not (fault := lack_of_hooks(launch.args, launch.env, launch.cwd)):
+        if not self._lack_of_hooks:
             install_extension(cycle, launch)
-            self._audit.expects_hooks = True
-        elif cycle.run.gate:
-            self.emit(fault)
+        elif cycle.gate:
+            self.emit(self._lack_of_hooks)
         if (briefing := cycle.briefing(launch)) and not add_to_prompt(launch, briefing):
             self.emit(_UNBRIEFED)
         if not has_flag(launch.args, "-r", "--resume", "--session-id", "--session-file"):
             launch.args[:0] = ["--session-id", str(uuid.uuid4())]  # telemetry tells it too, but a second late
         self._given_id = value_of(launch.args, "--session-id") or ""
-        if not exports_telemetry(launch, cycle.run.exchange):
+        if not exports_telemetry(launch, cycle.exchange):
             path = str(cycle.folder(launch) / "telemetry.json")
             launch.env |= _TELEMETRY | {"GEMINI_TELEMETRY_OUTFILE": path}
             self.follow(path, self._telemetry)
@@ -92,18 +98,12 @@ class GeminiSession(AgentSession[GeminiReader]):
         if self.launch and has_worked and not (self._best_source.counted or self.cycle.is_behind):
             self.emit(_AT_THE_END if prints_json(self.launch.args) else _UNMETERED)
 
-    def on_call(self, call: ToolCall, payload: Json) -> Condition | None:
-        """A reply stands in its session file before its calls begin."""
-        self._audit.note(call)
-        self.catch_up()
-        return None
-
     def conversation_at(self, payload: Json) -> str:
         """Its hooks do not tell subagents apart, so each gets a new name, and is sized like the largest."""
         return uuid.uuid4().hex if self._is_delegating else MAIN
 
     def counted_before(self, kind: str, payload: Json) -> Condition | None:
-        """A request waits until all that is written has been judged."""
+        """A reply stands in its session file before its calls, or the next request, begin."""
         self._audit.any_hook_ran = True
         self.catch_up()
         return None
@@ -221,5 +221,5 @@ class GeminiSession(AgentSession[GeminiReader]):
                 self._follow(child, is_main=False)
 
     def _follow(self, path: Path, *, is_main: bool) -> GeminiReader:
-        reader = GeminiReader(self.cycle.meter, self.started, is_main=is_main, audit=self._audit.check)
+        reader = GeminiReader(self.cycle.meter, self.started, is_main=is_main, audit=self._audit)
         return self.follow(str(path), reader)

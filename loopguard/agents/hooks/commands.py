@@ -10,6 +10,12 @@ from loopguard.agents.hooks.hook_client import request
 from loopguard.core.events import Json
 from loopguard.errors import UsageError
 
+# Kinds of request, besides those that an agent's folder names for itself.
+LAUNCH, CALL, ASK, BEFORE_EXIT = "launch", "call", "ask", "end"
+# A model request follows each of these at once. In a subagent, their payload has its `agent_id`.
+BEFORE_REQUEST, SUBAGENT_START, SUBAGENT_END = "request", "enter", "leave"
+INHERITED = "inherited"  # in place of a launch's key, in a hook that any process may run
+
 _HERE = os.path.dirname(__file__)
 _PYTHON = [sys.executable, "-I", "-S"]
 HOOK_CLIENT = os.path.join(_HERE, "hook_client.py")
@@ -37,11 +43,11 @@ def write_shims(exchange: Path, agents: list[str]) -> str:
 
 
 def hook_command(exchange: Path, kind: str, agent: str, launch: str, seconds: float) -> str:
-    """A hook's shell command. For a tool call, any end of the client but a release becomes exit 2 with a text."""
+    """A hook's shell command. For a tool call, any end of the client but a yes becomes exit 2 with a text."""
     # A variable names the client, so that killing it by name spares the shell that turns its death into a refusal.
     arguments = shlex.join([str(exchange), f"{kind} {agent} {launch}", str(seconds)])
     client = f'{shlex.join(_PYTHON)} "$LOOPGUARD_HOOK" {arguments}'
-    if kind != "call":
+    if kind != CALL:
         return client
     return f"{client} || {{ [ $? = 3 ] || echo {shlex.quote(HOOK_FAILED)} >&2; exit 2; }}"
 
@@ -50,6 +56,13 @@ def hook_entry(exchange: Path, kind: str, agent: str, launch: str) -> Json:
     """A hook's entry for an agent's settings. The client gives up first: an agent's own timeout runs the call."""
     command = hook_command(exchange, kind, agent, launch, _HOOK_SECONDS)
     return {"type": "command", "command": command, "timeout": _HOOK_SECONDS + 30}
+
+
+def context_for_model(event: str, text: str | None) -> str:
+    """What a hook prints to put `text` before the model. It holds no decision, so it grants nothing."""
+    if not text:
+        return ""
+    return json.dumps({"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}})
 
 
 def write_json(path: Path, content: Json) -> None:
@@ -66,7 +79,7 @@ def ask_the_gate(argv: list[str]) -> str | None:
         raise UsageError(outside)
     call = {"tool_name": "Bash", "tool_input": {"command": shlex.join(argv)}, "cwd": os.getcwd()}
     try:
-        passed, text = request(os.path.dirname(events), "ask script -", json.dumps(call).encode())
+        passed, text = request(os.path.dirname(events), f"{ASK} script -", json.dumps(call).encode())
     except (FileNotFoundError, ConnectionRefusedError):
         raise UsageError(outside) from None
     except OSError:

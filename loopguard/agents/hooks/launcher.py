@@ -1,7 +1,7 @@
 """Start an agent with loopguard's additions: `python -I -S launcher.py EXCHANGE AGENT WORDS COMMAND...`.
 
 The first WORDS words of COMMAND name the program; the supervisor rewrites the rest and the environment. This process
-then becomes the agent, so its id, streams and signals are the agent's own, unless its output needs a filter.
+then becomes the agent, so its id, streams and signals are the agent's own, unless its session names a wrapper.
 """
 
 import json
@@ -40,8 +40,8 @@ def _main(exchange: str, agent: str, words: str, *command: str) -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the agent would inherit that
         signal.signal(number, signal.SIG_DFL)
     argv = [*program, *launch["args"]]
-    if output_filter := launch["filter"]:
-        path, argv = output_filter[0], [*output_filter, path, *argv]
+    if wrapper := launch["wrapper"]:
+        path, argv = wrapper[0], [*wrapper, path, *argv]
     try:
         os.execve(path, argv, launch["env"])
     except OSError as error:

@@ -1,26 +1,34 @@
-"""The socket in the exchange folder on which hooks, shims and `loopguard ask` reach the supervisor.
+"""The sockets on which agents reach the supervisor: one for hooks, and a loopback port for telemetry.
 
-A request is one line, `KIND AGENT LAUNCH SIZE`, and SIZE bytes of JSON. The answer is `0` (go on) or `2` (refused),
-text, and a closing NUL, without which a client takes it as refused.
+Hooks, shims and `loopguard ask` use the socket in the exchange folder. A request is one line, `KIND AGENT LAUNCH SIZE`,
+and SIZE bytes of JSON. The answer is `0` (go on) or `2` (refused), text, and a closing NUL, without which a client
+takes it as refused.
 """
 
 import os
 import selectors
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, suppress
 from pathlib import Path
 
+import h11
+
+from loopguard.agents.hooks.commands import context_for_model
 from loopguard.agents.hooks.hook_client import SOCKET
 from loopguard.agents.tail import MAX_ROW
+from loopguard.core.calls import Caller, Condition, HeldCall, normalise
 from loopguard.core.events import Json
 from loopguard.errors import UsageError
-from loopguard.metering.fields import parse, table
+from loopguard.metering.fields import parse, table, tables, text
 
 _MAX_CONNECTIONS = 256
 _LONGEST_HEADER = 200
 _SOL_LOCAL, _LOCAL_PEERPID = 0, 2  # macOS's, which Python does not name
+
+_ANSWER = b"{}"
+_HEADERS = [("content-type", "application/json"), ("content-length", str(len(_ANSWER))), ("connection", "close")]
 
 
 class Connection:
@@ -72,7 +80,6 @@ class Connection:
         self.close()
 
     def close(self) -> None:
-        """Give the descriptor back."""
         if self in self._server.connections:
             self._server.connections.remove(self)
             self._server.selector.unregister(self._peer)
@@ -89,7 +96,6 @@ class HookRequest(Connection):
         self._received = bytearray()
 
     def take(self, data: bytes) -> None:
-        """Queue the request once it is whole."""
         received = self._received
         received += data
         end = received.find(b"\n", 0, _LONGEST_HEADER)
@@ -102,7 +108,7 @@ class HookRequest(Connection):
             self.kind, self.agent, self.launch = words[:3]
             self.payload = table(parse(bytes(received[end + 1 :])))
             received.clear()
-            self._server.waiting.append(self)
+            self._server.arrived.append(self)
 
     @property
     def pid(self) -> int | None:
@@ -114,18 +120,38 @@ class HookRequest(Connection):
             return int.from_bytes(credentials[:4], sys.byteorder) or None
         return None
 
-    def answer(self, text: str = "", *, refuse: bool = False) -> None:
+    def answer(self, words: str = "", *, refuse: bool = False) -> None:
         """Let the client go on, or refuse it."""
-        self.send_and_close((b"2" if refuse else b"0") + text.encode(errors="replace") + b"\0")
+        self.send_and_close((b"2" if refuse else b"0") + words.encode(errors="replace") + b"\0")
+
+    def as_call(self, caller: Caller | None, until_counted: Condition | None = None) -> HeldCall:
+        """The tool call in the payload. Only a command from `loopguard ask` has no caller."""
+        tool, args = normalise(text(self.payload.get("tool_name")), self.payload.get("tool_input"))
+        return HeldCall(
+            tool=tool,
+            args=args,
+            cwd=text(self.payload.get("cwd")),
+            is_step=caller is not None,
+            caller=caller,
+            send_answer=self._answer_call,
+            has_hung_up=lambda: self.hung_up,
+            until_counted=until_counted,
+        )
+
+    def _answer_call(self, call: HeldCall) -> None:
+        self.answer(call.refusal or context_for_model("PreToolUse", call.warning), refuse=not call.is_allowed)
 
 
 class HookServer:
     """Every descriptor of the agents' side, behind one selector."""
 
     def __init__(self, exchange: Path) -> None:
+        self.exchange = exchange
         self.selector = selectors.DefaultSelector()
         self.connections: set[Connection] = set()
-        self.waiting: list[HookRequest] = []
+        self.arrived: list[HookRequest] = []  # in the current `serve`
+        self.receivers: dict[bytes, Callable[[Json], None]] = {}  # of telemetry, by the path of their URL
+        self._telemetry_port: int | None = None
         self._path = exchange / SOCKET
         self._listeners: list[socket.socket] = []
         listener = socket.socket(socket.AF_UNIX)
@@ -139,11 +165,53 @@ class HookServer:
             raise UsageError(
                 f"cannot make a socket in {exchange}: {error.strerror}. Set XDG_STATE_HOME to a local folder"
             ) from None
-        self.listen(listener, lambda peer: HookRequest(peer, self))
+        self._listen(listener, lambda peer: HookRequest(peer, self))
 
-    def listen(self, listener: socket.socket, connect: Callable[[socket.socket], Connection]) -> None:
-        """Accept connections on a bound socket from now on."""
+    @property
+    def has_unanswered(self) -> bool:
+        """Whether a hook waits for its answer."""
+        return any(isinstance(each, HookRequest) and each.kind for each in self.connections)
 
+    def telemetry_endpoint(self, env: Mapping[str, str], receive: Callable[[Json], None]) -> str | None:
+        """An OTLP base URL whose log records go to `receive`. None if a program with this `env` could not reach it."""
+        if _proxies_loopback(env):
+            return None
+        if self._telemetry_port is None:
+            try:
+                listener = socket.create_server(("127.0.0.1", 0))
+            except OSError:
+                return None
+            self._telemetry_port = listener.getsockname()[1]
+            self._listen(listener, lambda peer: _Export(peer, self))
+        secret = os.urandom(12).hex()  # any local user can reach the port
+        self.receivers[f"/{secret}/v1/logs".encode()] = receive
+        return f"http://127.0.0.1:{self._telemetry_port}/{secret}"
+
+    def serve(self, rounds: int = 1) -> list[HookRequest]:
+        """Do the reading and writing that is ready, and return the requests that this has completed."""
+        for _ in range(rounds):
+            if not (ready := self.selector.select(0)):
+                break
+            for key, _ in ready:
+                key.data()
+        arrived, self.arrived = self.arrived, []
+        return arrived
+
+    def hang_up(self) -> None:
+        """Drop every client, and forget the receivers of telemetry."""
+        for connection in list(self.connections):
+            connection.drop()
+        self.receivers.clear()
+
+    def close(self) -> None:
+        self.hang_up()
+        for listener in self._listeners:
+            listener.close()
+        self.selector.close()
+        with suppress(OSError):
+            os.unlink(self._path)
+
+    def _listen(self, listener: socket.socket, connect: Callable[[socket.socket], Connection]) -> None:
         def accept() -> None:
             with suppress(OSError):
                 peer = listener.accept()[0]
@@ -157,24 +225,54 @@ class HookServer:
         self.selector.register(listener, selectors.EVENT_READ, accept)
         self._listeners.append(listener)
 
-    def serve(self) -> bool:
-        """Do one round of the reading and writing that is ready; whether there was any."""
-        ready = self.selector.select(0)
-        for key, _ in ready:
-            key.data()
-        return bool(ready)
 
-    def hang_up(self) -> None:
-        """Drop every client."""
-        for connection in list(self.connections):
-            connection.drop()
-        self.waiting.clear()
+def _proxies_loopback(env: Mapping[str, str]) -> bool:
+    """Whether a request to 127.0.0.1 would go to a proxy."""
+    lower = {name.lower(): value for name, value in env.items() if value}
+    exempt = lower.get("no_proxy", "").replace(",", " ").split()
+    return bool(lower.keys() & {"http_proxy", "https_proxy", "all_proxy"}) and not {"127.0.0.1", "*"} & {*exempt}
 
-    def close(self) -> None:
-        """Stop listening."""
-        self.hang_up()
-        for listener in self._listeners:
-            listener.close()
-        self.selector.close()
-        with suppress(OSError):
-            os.unlink(self._path)
+
+class _Export(Connection):
+    """One POST of OpenTelemetry log records, as JSON."""
+
+    _receive: Callable[[Json], None]
+
+    def __init__(self, peer: socket.socket, server: HookServer) -> None:
+        super().__init__(peer, server)
+        self._http = h11.Connection(h11.SERVER)
+        self._body = bytearray()
+
+    def take(self, data: bytes) -> None:
+        self._http.receive_data(data)
+        try:
+            while self._take_event(self._http.next_event()):
+                pass
+        except h11.RemoteProtocolError:
+            self.drop()
+
+    def _take_event(self, event: object) -> bool:
+        """Act on one part of the request, and say whether to look for another."""
+        match event:
+            case h11.Request(target=path) if path in self._server.receivers:
+                self._receive = self._server.receivers[path]
+                return True
+            case h11.Request():
+                self.drop()
+            case h11.Data(data=data):
+                self._body += data
+                return True
+            case h11.EndOfMessage():
+                for record in _records(parse(bytes(self._body))):
+                    self._receive(record)
+                head = self._http.send(h11.Response(status_code=200, reason="OK", headers=_HEADERS))
+                self.send_and_close(head + _ANSWER)
+        return False
+
+
+def _records(export: object) -> Iterator[Json]:
+    for resource in tables(table(export).get("resourceLogs")):
+        for scope in tables(resource.get("scopeLogs")):
+            for record in tables(scope.get("logRecords")):
+                pairs = tables(record.get("attributes"))
+                yield {text(pair.get("key")): next(iter(table(pair, "value").values()), None) for pair in pairs}

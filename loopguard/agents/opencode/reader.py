@@ -3,7 +3,9 @@
 import re
 import time
 
-from loopguard.agents.reader import Audit, CallEnd, RowReader, in_conversation, normalise, unaudited
+from loopguard.agents.hooks.audit import CallAudit, CallEnd
+from loopguard.agents.reader import RowReader, in_conversation
+from loopguard.core.calls import normalise
 from loopguard.core.events import Action, AgentEvent, Json, Refused, Rejected, Usage
 from loopguard.core.money.spend import MAIN
 from loopguard.metering.failures import Account, classify
@@ -25,9 +27,17 @@ class OpencodeReader(RowReader):
 
     subagent_tools = ("task",)
 
-    def __init__(self, meter: Meter, since: float = 0.0, *, audit: Audit = unaudited) -> None:
-        super().__init__(meter, since, audit=audit)
-        self.model: str | None = None  # for rows that name none
+    def __init__(
+        self,
+        meter: Meter,
+        since: float = 0.0,
+        *,
+        is_main: bool = True,
+        model: str | None = None,
+        audit: CallAudit | None = None,
+    ) -> None:
+        super().__init__(meter, since, is_main=is_main, audit=audit)
+        self.model = model  # for rows that name none
         self.counted = False
         self.failed = False
         self.delegated = False
@@ -43,7 +53,6 @@ class OpencodeReader(RowReader):
         return bool(self._busy)
 
     def read(self, row: Json) -> list[AgentEvent]:
-        """The events that `row` adds."""
         parent, part = text(row.get("parentID")), table(row, "part")
         session = text(row.get("sessionID")) if parent else MAIN
         match row.get("type"):
@@ -94,7 +103,7 @@ class OpencodeReader(RowReader):
         began, ended = (amount(table(state, "time").get(moment)) for moment in ("start", "end"))
         if began and ended:
             action = action._replace(seconds=(ended - began) / 1000)
-        events = self.audit(action, CallEnd.NOT_RUN if state.get("status") == "error" else CallEnd.RAN)
+        events = self.audited(action, CallEnd.NOT_RUN if state.get("status") == "error" else CallEnd.RAN)
         return [*events, _NOT_PERMITTED] if self.is_main and error.startswith(_REJECTED) else events
 
     def _read_step(self, row: Json, part: Json, conversation: str) -> list[AgentEvent]:

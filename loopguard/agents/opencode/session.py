@@ -1,18 +1,22 @@
 """One launch of opencode, live: the rows of its plugin, or else of its output."""
 
 import re
-from typing import Self
 
 from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.hooks.audit import CallAudit
-from loopguard.agents.hooks.calls import BEFORE_REQUEST, Condition, ToolCall
-from loopguard.agents.hooks.commands import HOOK_FAILED
+from loopguard.agents.hooks.audit import hook_skipped
+from loopguard.agents.hooks.commands import BEFORE_REQUEST, CALL, HOOK_FAILED
 from loopguard.agents.launch import AgentLaunch, has_flag, value_of
-from loopguard.agents.opencode.command import lack_of_plugin, plugin_switch, prints_json
-from loopguard.agents.opencode.plugin import install_plugin
+from loopguard.agents.opencode.command import (
+    can_take_plugin,
+    install_plugin,
+    lack_of_plugin,
+    plugin_switch,
+    prints_json,
+)
 from loopguard.agents.opencode.reader import OpencodeReader
-from loopguard.agents.session import AgentSession, StdoutSource
+from loopguard.agents.session import AgentSession, Sessions, StdoutSource
 from loopguard.agents.tail import size_of
+from loopguard.core.calls import Condition
 from loopguard.core.events import Blind, Json, Undercounted
 from loopguard.core.money.spend import MAIN
 
@@ -33,43 +37,39 @@ class OpencodeSession(AgentSession[OpencodeReader]):
     name = "opencode"
     hooks_each_request = True
 
-    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, peers: list[Self]) -> None:
-        super().__init__(cycle, launch, peers)
-        self._audit = CallAudit(self.name, gate=cycle.run.gate)
-        self._reader = OpencodeReader(cycle.meter, audit=self._audit.check)
-        self._reader.is_main = self.is_main
+    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, sessions: Sessions) -> None:
+        super().__init__(cycle, launch, sessions)
+        gets_plugin = launch is not None and not plugin_switch(launch.args, launch.env) and can_take_plugin(launch)
+        self._audit = self.new_audit(hook_skipped(self.name) if gets_plugin else None)
+        model = value_of(launch.args, "-m", "--model") if launch else None
+        self._reader = OpencodeReader(cycle.meter, is_main=self.is_main, model=model, audit=self._audit)
         self._usage_trails = False  # a reply's usage comes only after its calls have run
 
     def prepare(self, launch: AgentLaunch) -> None:
         """Add the plugin."""
         cycle = self.cycle
-        self._reader.model = value_of(launch.args, "-m", "--model")
         if "run" in launch.args and not has_flag(launch.args, "--title"):
             # It reports no usage for the request that names a session. An empty title takes the prompt's start.
             launch.args.insert(launch.args.index("run") + 1, "--title=")
         if plugin_switch(launch.args, launch.env):
             return
+        if not can_take_plugin(launch):
+            self.emit(*lack_of_plugin(_BAD_CONFIG, launch.args, cycle.gate))
+            return
         folder = cycle.folder(launch)
-        given = {kind: cycle.hook(kind, self.name, launch)["command"] for kind in (BEFORE_REQUEST, "call")}
+        given = {kind: cycle.hook(kind, self.name, launch)["command"] for kind in (BEFORE_REQUEST, CALL)}
         given |= {"rows": str(folder / "rows.jsonl"), "failed": HOOK_FAILED}
-        if install_plugin(launch, folder, given | {"rules": cycle.rules, "briefing": cycle.briefing(launch)}):
-            self.follow(given["rows"], self._reader)
-            self._audit.expects_hooks = True
-        else:
-            self.emit(*lack_of_plugin(_BAD_CONFIG, launch.args, cycle.run.gate))
-
-    def on_call(self, call: ToolCall, payload: Json) -> Condition | None:
-        """A call is counted once the plugin has written its reply's usage, where the plugin can see that."""
-        self._audit.note(call)
-        self._usage_trails = not payload.get("usage_follows")
-        if self._usage_trails:
-            return lambda: not self.cycle.is_behind
-        return lambda: not self.cycle.is_behind and self.conversation_at(payload) not in self._reader.uncounted
+        install_plugin(launch, folder, given | {"rules": cycle.rules, "briefing": cycle.briefing(launch)})
+        self.follow(given["rows"], self._reader)
 
     def counted_before(self, kind: str, payload: Json) -> Condition | None:
-        """A request waits until all that the plugin has written is read."""
+        """All that the plugin has written must be read. A call also waits for its reply's usage, if that shows."""
         self._audit.any_hook_ran = True
-        return lambda: not self.cycle.is_behind
+        if kind == CALL:
+            self._usage_trails = not payload.get("usage_follows")
+        if kind != CALL or self._usage_trails:
+            return lambda: not self.cycle.is_behind
+        return lambda: not self.cycle.is_behind and self.conversation_at(payload) not in self._reader.uncounted
 
     def on_hook(self, kind: str, payload: Json) -> str:
         """Note a request that goes out. The plugin's row for it would come too late for the next in the queue."""

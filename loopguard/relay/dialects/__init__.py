@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from loopguard.relay.dialects import anthropic, chat, embeddings, gemini, responses
-from loopguard.relay.dialects.base import Reply, Request
+from loopguard.relay.dialects import anthropic, chat, gemini, responses
+from loopguard.relay.dialects.base import EmbeddingsRequest, Reply, Request
 
 
 class Dialect(NamedTuple):
@@ -20,8 +20,8 @@ _DIALECTS = (
     Dialect(r".*/completions", chat.ChatRequest, chat.ChatReply),
     Dialect(r".*/responses", responses.ResponsesRequest, responses.ResponsesReply),
     Dialect(r".*:(?:stream)?generateContent", gemini.GeminiRequest, gemini.GeminiReply),
-    Dialect(r".*/embeddings", embeddings.EmbeddingsRequest, chat.ChatReply),
-    Dialect(r".*:(?:batch)?embedContents?", embeddings.EmbeddingsRequest, gemini.GeminiReply),
+    Dialect(r".*/embeddings", EmbeddingsRequest, chat.ChatReply),
+    Dialect(r".*:(?:batch)?embedContents?", EmbeddingsRequest, gemini.GeminiReply),
 )
 
 

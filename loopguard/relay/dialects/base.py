@@ -147,3 +147,17 @@ def output_text(output: Any) -> str:
     """A tool's result as text. Blocks that are no text, such as screenshots, still tell two results apart."""
     is_mixed = isinstance(output, list) and not all(isinstance(block, dict) and "text" in block for block in output)
     return json.dumps(output, sort_keys=True) if is_mixed or isinstance(output, dict) else text(output)
+
+
+class EmbeddingsRequest(Request):
+    """A request to `/embeddings`, or to `/models/MODEL:embedContent` or `:batchEmbedContents`. It has no output.
+
+    Its reply gives usage as that of Chat Completions or of Gemini does.
+    """
+
+    framing_tokens = 0
+
+    def __init__(self, path: str, body: Json) -> None:
+        super().__init__(path, body)
+        self.model = path.rpartition("/")[2].rpartition(":")[0] or self.model
+        self.output_limit = 0

@@ -1,16 +1,14 @@
 """Records what an agent does in a cycle, and finds the first reason to cut it short. `replay` uses it too."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut, Moment
 from loopguard.core.repeat.fingerprint import Fingerprints
 from loopguard.core.state import RunState
+from loopguard.gate import Copies, Gate, Hold, Process
 from loopguard.settings import Settings
-
-if TYPE_CHECKING:
-    from loopguard.gate import Copies, Gate, Hold, Process
 
 FOR_A_PERSON = Cut("human", "a call needed a person")
 # These foresee harm, which has not happened if the command ends by itself first.
@@ -36,8 +34,8 @@ class CycleGuard:
         self,
         run: RunRecord,
         settings: Settings,
-        gate: Callable[[], "Gate"],
-        copies: Callable[[], "Copies | None"] = lambda: None,
+        gate: Callable[[], Gate],
+        copies: Callable[[], Copies | None] = lambda: None,
     ) -> None:
         self.cut: Cut | None = None
         self._run = run
@@ -69,8 +67,8 @@ class CycleGuard:
             self.cut_short(guards.out_of_quota(self._run.state, self._run.moment()))
 
     def hold_for(
-        self, tool: str, args: Any, cwd: str | None, processes: Callable[[], Sequence["Process"]] | None = None
-    ) -> "Hold | None":
+        self, tool: str, args: Any, cwd: str | None, processes: Callable[[], Sequence[Process]] | None = None
+    ) -> Hold | None:
         """Why the gate holds a call, if it does. A call that has yet to run comes with the `processes` to spare."""
         if not self._settings.gate.enabled:
             return None

@@ -1,27 +1,18 @@
 """Watches the command while it runs: feeds the guard what it does, and ends it when the guard says so."""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
-
-from loopguard.agents.hooks.calls import RequestHook, ToolCall
-from loopguard.agents.watch import Agents, Lingering
+from loopguard.agents.source import AgentSource, Lingering
 from loopguard.contain import Exit
 from loopguard.core import events, guards
+from loopguard.core.calls import Polled
 from loopguard.core.guards import Cut, Moment
 from loopguard.core.text.words import duration
-from loopguard.relay.relay import Relay
-from loopguard.supervisor import relaying
-from loopguard.supervisor.commands import CommandRunner, Watcher
-from loopguard.supervisor.cycle.calls import Call, CallQueue
+from loopguard.supervisor.commands import Watcher
+from loopguard.supervisor.context import RunContext
+from loopguard.supervisor.cycle.calls import CallQueue
 from loopguard.supervisor.cycle.guard import CycleGuard
-from loopguard.supervisor.cycle.output import Output
-from loopguard.supervisor.cycle.result import ResultFinder
-from loopguard.supervisor.recorder import Recorder
+from loopguard.supervisor.cycle.output import Output, ResultFinder
+from loopguard.supervisor.cycle.sources import Sources
 from loopguard.suspension import running_time
-
-if TYPE_CHECKING:
-    from loopguard.gate import Hold, Process
-    from loopguard.relay.calls import WithheldCalls
 
 _SHORT_GRACE = 1.0  # for a command that may spend or act while it is given time
 _FIRST_INSPECTION, _BETWEEN_INSPECTIONS = 0.5, 2.0
@@ -35,66 +26,65 @@ class CycleWatcher(Watcher):
 
     def __init__(
         self,
-        recorder: Recorder,
-        commands: CommandRunner,
-        agents: Agents,
-        relay: Relay,
+        context: RunContext,
+        sources: Sources,
+        agents: AgentSource,
         guard: CycleGuard,
         calls: CallQueue,
         output: Output,
         results: ResultFinder,
-        grace: float,
     ) -> None:
         self.lingering: Lingering | None = None  # the last agent that was ended for it
+        self.output = output
         self.results = results
-        self._recorder = recorder
-        self._commands = commands
+        self._recorder = context.recorder
+        self._commands = context.commands
+        self._grace = context.settings.grace
+        self._sources = sources
         self._agents = agents
-        self._relay = relay
+        self._relay = sources.relay
         self._guard = guard
         self._calls = calls
-        self._output = output
-        self._grace = grace
         self._is_ending = False
         self._last_activity = running_time()
         self._inspect_at = self._last_activity + _FIRST_INSPECTION
 
     def take(self, stream: int, data: bytes) -> None:
-        """Receive a piece of the command's output."""
         self._last_activity = running_time()
-        self._output.take(stream, data)
+        self.output.take(stream, data)
         self._agents.feed(stream, data)
 
     def accepts(self, stream: int) -> bool:
         """A slow reader slows the command, as in any pipeline."""
-        return self._output.accepts(stream)
+        return self.output.accepts(stream)
 
     def reader_left(self, stream: int) -> bool:
-        """Whether the command should find this stream closed."""
-        return self._output.reader_left(stream)
+        return self.output.reader_left(stream)
 
     def readers(self) -> list[int]:
         """The agents' hooks and files, the relay, and a person's reply."""
-        return [self._agents.fileno(), *self._relay.readers(), *self._calls.readers()]
+        return [*self._agents.readers(), *self._relay.readers(), *self._calls.readers()]
 
     def poll(self) -> float:
-        """Take in what the agents did, and act on it."""
         now = running_time()
-        self._take_all(self._relay.merge(self._agents.poll(now, self._patience)))
+        self._take(self._relay.poll(self._agents.poll(now)))
+        for lingering in self._agents.lingering(self._patience):
+            self.lingering, self._last_activity = lingering, now
+            self._commands.keeper.end_process(lingering.pid)
         self.results.watch_file()
         if now >= self._inspect_at:
             self._inspect_at = now + _BETWEEN_INSPECTIONS
             self._recorder.check_disk()
-            self._take_all(self._agents.inspect(self._commands.keeper.processes()))
+            self._take(Polled(self._agents.inspect(self._commands.keeper.processes())))
         if self._recorder.fault:
             self._guard.cut_short(Cut("error", str(self._recorder.fault)))
         if self._commands.is_interrupted:
             self._calls.stop_asking()
         elif self._guard.cut is None:
-            self._guard.cut_short(self._calls.serve() or relaying.admit(self._relay, self._recorder))
+            self._guard.cut_short(self._calls.serve() or self._sources.admit_requests())
         until_idle, until_expiry = self._check_idleness(now), self._check_expiry()
         self._end_if_cut()
-        polls = (self._agents.interval, self._relay.next_poll, self._calls.next_poll)
+        polls = (self._agents.next_poll, self._relay.next_poll, self._calls.next_poll)
         return min(*polls, self._inspect_at - now, until_idle, until_expiry)
 
     def disk_is_short(self, words: str) -> None:
@@ -105,34 +95,23 @@ class CycleWatcher(Watcher):
         """Take in what was still on its way when the tree died."""
         self._calls.stop_asking()
         self._guard.end(by_itself=outcome.cause is None)
-        last_events = self._agents.end_cycle(killed=outcome.cause is not None)
+        last_events = self._agents.finish(killed=outcome.cause is not None)
         for event in self._relay.finish(last_events, succeeded=outcome.code == 0):
             self._guard.take(self._on_our_clock(event))
 
-    def _take_all(
-        self, items: Iterable["events.AgentEvent | ToolCall | RequestHook | WithheldCalls | Lingering"]
-    ) -> None:
-        self._recorder.conversations = self._agents.conversations
-        for item in items:
-            self._last_activity = running_time()
-            if isinstance(item, ToolCall):
-                self._calls.add(item, self._hold_for(item))
-                self._guard.expect_request()
-            elif isinstance(item, RequestHook):
-                self._calls.add(item)
-                self._guard.expect_request()
-            elif not isinstance(item, tuple):  # the relay's, whose class is loaded only once it is at work
-                self._calls.add_together([(call, self._hold_for(call)) for call in item.calls])
-            elif isinstance(item, Lingering):
-                self.lingering = item
-                self._commands.keeper.end_process(item.pid)
-            else:
-                self._guard.take(self._on_our_clock(item))
-                if isinstance(item, events.AgentSeen) and self._agents.is_next_round and self.results.question():
-                    self._guard.cut_short(Cut("human", "it asked for a person, so its next agent did not start"))
-                if self._is_ending and isinstance(item, events.Usage) and _is_new_spending(item):
-                    self._commands.keeper.end(0)  # It made another paid request after SIGTERM: skip the grace.
+    def _take(self, polled: Polled) -> None:
+        """Record the events, and then put the calls that followed them to the gate."""
+        self._calls.add(polled.calls)
+        for event in polled.events:
+            self._guard.take(self._on_our_clock(event))
+            if isinstance(event, events.AgentSeen) and self._agents.is_next_round and self.results.question():
+                self._guard.cut_short(Cut("human", "it asked for a person, so its next agent did not start"))
+            if self._is_ending and isinstance(event, events.Usage) and _is_new_spending(event):
+                self._commands.keeper.end(0)  # It made another paid request after SIGTERM: skip the grace.
             self._end_if_cut()
+        self._calls.judge()
+        if polled.events or polled.calls:
+            self._last_activity = running_time()
 
     def _patience(self, final_message: str | None) -> float:
         """How long an agent may wait for its background tasks. Nothing tells a long job from a server but time."""
@@ -143,14 +122,6 @@ class CycleWatcher(Watcher):
         if timeout is None:
             return _LONGEST_WAIT
         return min(max(timeout / 3, _SHORTEST_WAIT), timeout * 0.75)
-
-    def _hold_for(self, call: Call) -> "Hold | None":
-        return self._guard.hold_for(call.tool, call.args, call.cwd or None, self._own_processes)
-
-    def _own_processes(self) -> Sequence["Process"]:
-        from loopguard.supervisor.cycle.own_processes import own_processes  # loads psutil and the gate
-
-        return own_processes(self._commands.keeper.processes())
 
     def _on_our_clock(self, event: events.AgentEvent) -> events.AgentEvent:
         if isinstance(event, events.Refused | events.QuotaUsed) and event.reset_at is not None:
@@ -182,7 +153,7 @@ class CycleWatcher(Watcher):
         if cut is None or self._is_ending:
             return
         self._is_ending = True
-        self._agents.hold()
+        self._agents.start_no_more()
         self._calls.stop_asking()
         self._commands.keeper.end(self._grace if cut.cause in ("idle", "expired") else min(self._grace, _SHORT_GRACE))
 

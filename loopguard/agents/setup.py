@@ -1,0 +1,115 @@
+"""Lead a run's agents to loopguard: by the launcher in the command, by shims on PATH, and by inherited hooks."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from loopguard.agents.cycle import EVENTS, AgentCycle, Briefing, RelayVariables, clear_exchange
+from loopguard.agents.hooks.commands import launcher, write_shims
+from loopguard.agents.hooks.server import HookServer
+from loopguard.agents.recognition import adapter_of, agent_at_work, send_through_relay
+from loopguard.agents.source import AgentSource
+from loopguard.agents.tail import Inotify
+from loopguard.core.events import Blind, Notice, Usage
+from loopguard.core.registry import AGENTS
+from loopguard.metering.meter import Meter
+
+
+@dataclass(frozen=True)
+class RoutedCommand:
+    """A user's command, ready to be started."""
+
+    given: list[str]
+    argv: list[str]  # with the launcher before an agent
+    agent: str | None = None  # the recognised agent that the command is
+    foreseen: list[Blind | Notice] = field(default_factory=list)  # what will not be metered or gated
+    relayed_variable: str | None = None  # the base URL of an agent that needs the relay
+
+    def uses(self, variable: str) -> bool:
+        """Whether it is given one of the relay's variables. A recognised agent keeps the user's own."""
+        return self.agent is None or variable == self.relayed_variable
+
+
+class Agents:
+    """What the agents' side keeps from cycle to cycle. With `is_generic`, no agent is recognised or reached."""
+
+    def __init__(
+        self,
+        exchange: Path,
+        relay: RelayVariables,
+        prices: Mapping[str, Mapping[str, float]],
+        *,
+        gate: bool,
+        is_generic: bool = False,
+    ) -> None:
+        self.meter = Meter(prices)
+        self._exchange = exchange.absolute()
+        self._relay = relay
+        self._gate = gate
+        self._is_generic = is_generic
+        self._server = HookServer(self._exchange)
+        self._inotify = Inotify(self._server.selector)
+        self._totals: dict[tuple[str, str], Usage] = {}
+        self._installed = [name for name in AGENTS if shutil.which(name)]
+        self._variables = {"LOOPGUARD_EVENTS": str(self._exchange / EVENTS)} | self._offer_hooks()
+
+    def route(self, command: list[str], agent: str = "auto") -> RoutedCommand:
+        """Put the launcher before an agent in the command. `agent` is the setting of that name."""
+        if self._is_generic:
+            return RoutedCommand(command, command)
+        if (found := agent_at_work(command)) is None:
+            if agent in AGENTS:
+                return RoutedCommand(command, command, agent)
+            unreachable = [blind for name in AGENTS for blind in adapter_of(name).inherited.foresee(command)]
+            return RoutedCommand(command, command, None, [*unreachable] if self._gate else [])
+
+        assigned = dict(word.split("=", 1) for word in command[: found.start] if "=" in word)
+        adapter, args, env = adapter_of(found.agent), command[found.end :], os.environ | assigned
+        variable = send_through_relay(found.agent, args, dict(env), os.getcwd(), self._relay)
+        argv = list(command)
+        if found.start or shutil.which(command[0]):  # else the keeper reports it as missing
+            argv[found.start : found.start] = launcher(self._exchange, found.agent, found.end - found.start)
+        return RoutedCommand(
+            command, argv, found.agent, adapter.foresee(args, env, self._gate and not variable), variable
+        )
+
+    def variables(self, command: RoutedCommand) -> dict[str, str]:
+        """What to add to the command's environment."""
+        return self._variables | ({} if command.agent else self._relay.variables)
+
+    def writable(self, command: RoutedCommand) -> tuple[str, ...]:
+        """The agents' own folders and files, which `read_only` must leave writable."""
+        agents = {*self._installed, *filter(None, [command.agent])}
+        paths = [path for agent in sorted(agents) for path in adapter_of(agent).writable(os.environ)]
+        for folder in (path for path in paths if not path.endswith(".json")):
+            with suppress(OSError):  # a new agent could not make it inside, and would then run no hook
+                os.makedirs(folder, mode=0o700, exist_ok=True)
+        return tuple(path for path in paths if os.path.exists(path))
+
+    def forget_last_cycle(self) -> None:
+        """Call it before the next cycle is recorded as begun, or a crash would count the last one's usage again."""
+        clear_exchange(self._exchange)
+        self.meter.clear()
+        self._inotify.forget_all()
+
+    def begin_cycle(self, command: RoutedCommand, briefing: Briefing) -> AgentSource:
+        cycle = AgentCycle(self._server, self.meter, self._totals, briefing, gate=self._gate)
+        return AgentSource(cycle, self._inotify, self._relay, command.agent, is_generic=self._is_generic)
+
+    def close(self) -> None:
+        self._server.close()
+        self._inotify.close()
+
+    def _offer_hooks(self) -> dict[str, str]:
+        """The variables that reach the agents which a script starts."""
+        if self._is_generic:
+            return {}
+        variables = {}
+        if self._installed:
+            variables["PATH"] = os.pathsep.join([write_shims(self._exchange, self._installed), *os.get_exec_path()])
+        for agent in AGENTS:
+            variables |= adapter_of(agent).inherited.offer(self._exchange)
+        return variables

@@ -1,0 +1,344 @@
+"""The agents of one cycle, as a source of events and held calls. It reports and obeys; the supervisor decides.
+
+It opens a session for each launch, hands that session its hooks and the command's output, and closes it.
+"""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from loopguard.agents.cycle import AgentCycle, RelayVariables
+from loopguard.agents.hooks.commands import (
+    ASK,
+    BEFORE_EXIT,
+    BEFORE_REQUEST,
+    CALL,
+    HOOK_CLIENT,
+    INHERITED,
+    LAUNCH,
+    SUBAGENT_END,
+    SUBAGENT_START,
+)
+from loopguard.agents.hooks.server import HookRequest
+from loopguard.agents.launch import AgentLaunch, ancestors
+from loopguard.agents.recognition import (
+    adapter_of,
+    is_behind_relay,
+    launch_above,
+    out_of_reach,
+    send_through_relay,
+    unreached_agents,
+)
+from loopguard.agents.session import AgentSession, Stage
+from loopguard.agents.tail import Inotify, Rows
+from loopguard.core.calls import Caller, HeldCall, Polled
+from loopguard.core.events import AgentEvent, AgentSeen, Blind, Json, Undercounted
+from loopguard.core.guards import Conversations
+from loopguard.core.registry import AGENTS
+from loopguard.metering.fields import count, table, text
+
+_LINGER_SECONDS = 30.0
+_RECENT = 2.0  # seconds after a request or a call, when a new session file is likeliest and may fill fast
+_LAST_ROUNDS = 100  # of reading the sockets, once the tree is dead
+
+# Seconds between polls. Hooks, telemetry and writes to watched files wake the supervisor by themselves.
+_WHILE_DELAYING = 0.005
+_WITHOUT_INOTIFY = 0.015
+_AFTER_RECENT_ACTIVITY = 0.03
+_WITH_AN_AGENT = 0.25  # a new session file wakes nobody
+_AT_REST = 1.0
+
+
+@dataclass(frozen=True)
+class Lingering:
+    """A recognised agent gave its final result, and has made no request, call or output since."""
+
+    pid: int
+    was_waiting: bool = False  # for a background task, longer than it may
+
+
+class AgentSource:
+    """`recognised` is the agent that the command itself is, if any."""
+
+    def __init__(
+        self, cycle: AgentCycle, inotify: Inotify, relay: RelayVariables, recognised: str | None, *, is_generic: bool
+    ) -> None:
+        self._cycle = cycle
+        self._server = cycle.server
+        self._inotify = inotify
+        self._relay = relay
+        self._recognised = recognised
+        self._is_generic = is_generic
+        self._launches: dict[str, AgentLaunch] = {}
+        self._sessions: list[AgentSession[Any]] = []
+        self._stdout = Rows()
+        self._has_printed = False
+        self._delayed: list[Callable[[], None]] = []  # answers that wait a poll, so that the cycle can be ended first
+        self._is_ending = False
+        self._last_activity = self._quiet_for = 0.0
+        self._told_as_lingering: set[str] = set()
+
+    def readers(self) -> list[int]:
+        """The descriptors that call for a `poll`."""
+        return [self._server.selector.fileno()]
+
+    @property
+    def next_poll(self) -> float:
+        """The seconds until `poll` is due, if nothing becomes readable."""
+        if self._cycle.is_behind:
+            return 0.0
+        if self._delayed and not self._is_ending:
+            return _WHILE_DELAYING
+        if not self._inotify.watches(self._cycle.events_file):
+            return _WITHOUT_INOTIFY
+        if not self._has_agents:
+            return _AT_REST
+        return _AFTER_RECENT_ACTIVITY if self._quiet_for < _RECENT else _WITH_AN_AGENT
+
+    def poll(self, now: float) -> Polled:
+        """Answer the hooks that need no verdict, and read the followed files. It never blocks."""
+        cycle = self._cycle
+        requests = self._server.serve()
+        while self._delayed and not self._is_ending:
+            self._delayed.pop(0)()
+        calls = [call for request in requests if (call := self._take_request(request))]
+        cycle.read_files()
+        self._inotify.watch(cycle.tails.values())
+        for session in self._open_sessions:
+            session.poll(now)
+        if requests or cycle.saw_activity or self._server.has_unanswered:
+            cycle.saw_activity = False
+            self._last_activity = now
+        self._quiet_for = now - self._last_activity
+        return Polled(cycle.take_events(), calls)
+
+    def feed(self, stream: int, data: bytes) -> None:
+        """Take a piece of the command's stdout (1) or stderr (2)."""
+        if not self._has_agents:
+            return
+        self._cycle.saw_activity = True
+        if stream == 1:
+            self._has_printed = True
+            self._hand_out(self._stdout.feed(data))
+        else:
+            for session in self._main_sessions.values():
+                session.on_stderr(data)
+
+    def start_no_more(self) -> None:
+        """The cycle is being ended, so a launch gets no answer from now on."""
+        self._is_ending = True
+
+    def finish(self, killed: bool) -> list[AgentEvent]:
+        """The events that were left when the tree died. Held calls are dropped."""
+        cycle = self._cycle
+        self._server.serve(_LAST_ROUNDS)  # the last telemetry, and requests that the next cycle must not meet
+        self._server.hang_up()
+        cycle.read_to_end(cycle.tails)
+        self._hand_out(self._stdout.flush())
+        for session in self._open_sessions:  # all first, so that a file which two of them share is read once
+            session.catch_up()
+        for session in self._open_sessions:
+            session.close(killed)
+        if self._recognised and self._has_printed and not killed:
+            is_understood = any(each.is_understood for each in self._sessions if each.name == self._recognised)
+            if (stdout := adapter_of(self._recognised).stdout) and not is_understood:
+                cycle.emit(stdout.unmetered)
+        if skipped := cycle.events_file.rows.skipped:
+            cycle.emit(Undercounted(f"{skipped} of the lines in LOOPGUARD_EVENTS held no JSON object"))
+        return cycle.take_events()
+
+    # What the supervisor may ask.
+
+    @property
+    def final_message(self) -> str | None:
+        """A recognised agent's last message, or its structured output as JSON text."""
+        latest_first = sorted(self._main_sessions.values(), key=lambda session: -session.started)
+        return next((session.final_message for session in latest_first if session.final_message), None)
+
+    @property
+    def final_messages(self) -> list[str]:
+        """The last message of each agent that the command itself has started, in order."""
+        return [session.final_message for session in self._sessions if session.is_main and session.final_message]
+
+    @property
+    def is_next_round(self) -> bool:
+        """Whether the command is starting an agent, and has not got its answer yet."""
+        return bool(self._delayed and self._sessions) and self._sessions[-1].is_main
+
+    def conversations(self, held: Sequence[HeldCall]) -> Conversations:
+        """Which conversations may have a request in flight now, and which wait at one of the `held` calls."""
+        callers = [call.caller for call in held if call.caller and call.is_waiting and call.is_counted]
+        sessions = [session for session in self._sessions if session.is_at_work]
+        at_work: list[str] = []
+        parked: list[str] = []
+        for session in sessions:
+            waiting = {caller.conversation for caller in callers if caller.launch == session.key and session.can_wait}
+            at_work += [name for name in session.expected_requests() if name not in waiting]
+            parked += waiting
+        # An agent that another started cannot wait for it: that one waits for its tool.
+        can_wait = bool(sessions) and all(session.can_wait and session.is_main for session in sessions)
+        return Conversations(tuple(at_work), tuple(parked), can_wait)
+
+    def lingering(self, patience: Callable[[str | None], float]) -> list[Lingering]:
+        """Each agent that should have exited, once. `patience` gives, for its last message, its time for its tasks."""
+        if self._quiet_for < _LINGER_SECONDS:
+            return []
+        found = []
+        for session in self._sessions:
+            if not (session.is_finished and session.is_alive) or session.key in self._told_as_lingering:
+                continue
+            allowed = patience(session.final_message) if session.has_background_tasks else 0.0
+            if self._quiet_for >= allowed and (pid := session.pid):
+                self._told_as_lingering.add(session.key)
+                found.append(Lingering(pid, was_waiting=allowed > 0))
+        return found
+
+    def inspect(self, processes: list[tuple[int, list[str]]]) -> list[AgentEvent]:
+        """Report the agents among the tree's processes that loopguard did not reach."""
+        cycle, launches = self._cycle, self._launches
+        for agent, pid, argv in [] if self._is_generic else unreached_agents(processes, launches.values()):
+            if (launch := out_of_reach(agent, pid, self._relay)) is None:
+                continue
+            causes = adapter_of(agent).check_setup(launch.env, launch.cwd, cycle.gate)
+            cycle.emit(*(cause for cause in causes if isinstance(cause, Blind)))
+            where = f"{agent} is running out of loopguard's reach, so it is"
+            cure = f"Start it as plain `{agent}`, through the PATH that the script inherits"
+            if cycle.gate:
+                # Beside an agent that is gated, it may be a helper of the user's own hooks, which must run none.
+                refusal = None if launches else adapter_of(agent).inherited.refusal(launch)
+                cycle.emit(refusal or Blind("ungated", f"{where} not gated. {cure}"))
+            stdout_meters_it = (
+                agent == self._recognised and not launches and any(word.endswith("json") for word in argv)
+            )
+            if not stdout_meters_it:
+                cycle.emit(Blind("usage", f"{where} unmetered. {cure}"))
+        return cycle.take_events()
+
+    # The sessions.
+
+    @property
+    def _has_agents(self) -> bool:
+        """Whether a known agent is at work, or expected."""
+        return bool(self._recognised or self._sessions)
+
+    @property
+    def _open_sessions(self) -> list[AgentSession[Any]]:
+        return [session for session in self._sessions if session.stage is not Stage.CLOSED]
+
+    @property
+    def _main_sessions(self) -> dict[str, AgentSession[Any]]:
+        """For each agent, the latest session that is not nested. The command's output goes to these."""
+        return {session.name: session for session in self._sessions if session.is_main}
+
+    def _open(self, agent: str, launch: AgentLaunch | None) -> AgentSession[Any]:
+        session = adapter_of(agent).session(self._cycle, launch, self._sessions)
+        self._sessions.append(session)
+        if not (launch and launch.is_relayed):
+            session.emit(AgentSeen(agent))
+        if launch:
+            session.prepare(launch)
+        return session
+
+    def _hand_out(self, rows: list[Json]) -> None:
+        """Give stdout's rows to the sessions. An agent that has no launch gets a session with its first row."""
+        agents = dict.fromkeys(filter(None, [self._recognised, *(session.name for session in self._sessions)]))
+        main = self._main_sessions
+        for row in rows:
+            for agent in agents:
+                if agent not in main and (stdout := adapter_of(agent).stdout) and stdout.is_its_row(row):
+                    main[agent] = self._open(agent, None)
+                if session := main.get(agent):
+                    session.on_output(row)
+
+    # The requests of hooks and launchers.
+
+    def _take_request(self, request: HookRequest) -> HeldCall | None:
+        """Answer a request, or return the call that it holds."""
+        if request.kind == LAUNCH and request.agent in AGENTS:
+            self._take_launch(request)
+            return None
+        if request.kind == ASK:
+            return request.as_call(None) if self._is_readable(request) else None
+
+        session = self._session_of(request)
+        if session is None:
+            request.answer("This agent was not started in loopguard's current cycle.", refuse=True)
+        elif session.launch and session.launch.is_relayed:  # the relay has judged its calls, and holds its requests
+            session.answer_hook(request)
+        elif request.kind == CALL:
+            if self._is_readable(request):
+                is_closed = session.stage is Stage.CLOSED
+                call = request.as_call(Caller(session.key)) if is_closed else session.hold_call(request)
+                self._cycle.hooked[call] = text(request.payload.get("tool_use_id"))
+                return call
+        elif request.kind in (BEFORE_REQUEST, SUBAGENT_START, SUBAGENT_END):
+            return session.hold_request(request)
+        elif request.kind == BEFORE_EXIT:  # its last telemetry may be on its way, and it would not wait for that
+            self._delayed.append(partial(session.answer_hook, request))
+        else:
+            session.answer_hook(request)
+        return None
+
+    def _is_readable(self, request: HookRequest) -> bool:
+        """Whether a request names a tool. One that does not is refused."""
+        if text(request.payload.get("tool_name")):
+            return True
+        request.answer("loopguard could not read this call.", refuse=True)
+        self._cycle.emit(Blind("gate", f"{request.agent} sent a call in an unknown format. Upgrade loopguard"))
+        return False
+
+    def _session_of(self, request: HookRequest) -> AgentSession[Any] | None:
+        """An inherited hook names no launch, so the process that ran it is adopted as one."""
+        key, agent = request.launch, request.agent
+        if key == INHERITED and agent in AGENTS and (found := launch_above(request.pid, agent)):
+            key = found.key
+            if key not in self._launches:
+                is_nested = self._outer_of(found) is not None or adapter_of(agent).inherited.is_driven(found)
+                launch = replace(found, is_nested=is_nested, is_relayed=is_behind_relay(agent, found, self._relay))
+                self._launches[key] = launch
+                return self._open(agent, launch)
+        return next((session for session in self._sessions if session.key == key), None)
+
+    def _take_launch(self, request: HookRequest) -> None:
+        launch = _launch_in(request)
+        outer = self._outer_of(launch)
+        # A package runner, or a user's script of the agent's name, brings a prepared launch here a second time.
+        is_prepared = outer is not None and (outer.pid == launch.pid or any(outer.key in word for word in launch.args))
+        if not is_prepared and adapter_of(request.agent).calls_a_model(launch.args):
+            variable = send_through_relay(request.agent, launch.args, launch.env, launch.cwd, self._relay)
+            launch = replace(launch, is_nested=outer is not None, is_relayed=variable is not None)
+            self._prepare(request.agent, launch)
+        elif not is_prepared:
+            self._relay.take_out(launch.env)
+        answer = json.dumps({"args": launch.args, "env": launch.env, "wrapper": launch.wrapper})
+        self._delayed.append(partial(request.answer, answer))
+
+    def _prepare(self, agent: str, launch: AgentLaunch) -> None:
+        cycle, adapter = self._cycle, adapter_of(agent)
+        cycle.emit(*adapter.foresee(launch.args, launch.env, cycle.gate and not launch.is_relayed))
+        self._launches[launch.key] = launch
+        for earlier in self._open_sessions:
+            if not earlier.is_alive:  # its last message may be a question, which keeps this one from starting
+                earlier.catch_up()
+        launch.env |= {"LOOPGUARD_LAUNCH": launch.key, "LOOPGUARD_HOOK": HOOK_CLIENT}
+        if adapter.is_in_reach(launch.args):
+            self._open(agent, launch)
+        cycle.meter.prices.warm()  # the agent waits for this, since with no hook it could spend meanwhile
+
+    def _outer_of(self, launch: AgentLaunch) -> AgentLaunch | None:
+        """The agent whose tool has started this one. An adopted agent could not be given a variable that says so."""
+        if outer := self._launches.get(launch.env.get("LOOPGUARD_LAUNCH", "")):
+            return outer
+        adopted = {each.pid: each for each in self._launches.values() if each.is_adopted}
+        return next((adopted[pid] for pid in ancestors(launch.pid) if pid in adopted), None) if adopted else None
+
+
+def _launch_in(request: HookRequest) -> AgentLaunch:
+    payload = request.payload
+    args = [text(word) for word in payload["args"]] if isinstance(payload.get("args"), list) else []
+    env = {name: text(value) for name, value in table(payload, "env").items()}
+    pid = request.pid or count(payload.get("pid")) or None
+    return AgentLaunch(os.urandom(6).hex(), args, env, text(payload.get("cwd")), pid)
