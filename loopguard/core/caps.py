@@ -64,7 +64,6 @@ class Caps(NamedTuple):
 
     @property
     def wants_dollars(self) -> bool:
-        """Whether the user set a cap in dollars."""
         chose_cost = self.cost is not None and not self.cost_is_default
         chose_daily_cost = self.daily_cost is not None and not self.daily_cost_is_default
         return chose_cost or chose_daily_cost or self.cycle_cost is not None

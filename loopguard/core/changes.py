@@ -20,8 +20,6 @@ class FileChange(NamedTuple):
 
 
 class CycleChanges(NamedTuple):
-    """What one cycle changed."""
-
     cycle: int
     since: str  # the checkpoint before it
     files: list[FileChange]  # the first few

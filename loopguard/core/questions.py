@@ -1,9 +1,12 @@
-"""The questions that wait for a person, and the replies that wait for the agent."""
+"""The questions that wait for a person, what a typed reply means, and the replies that wait for the agent."""
 
 from typing import cast, get_args
 
 from loopguard.core.events import Asked, Json, QuestionKind, Refused, Replied, Told
 from loopguard.core.text.words import shorten
+
+_YES = ("a", "approve", "y", "yes", "s", "sim")
+_NO = ("d", "deny", "n", "no", "não", "nao")
 
 
 class Questions:
@@ -94,3 +97,21 @@ def from_result(result: Json) -> Asked:
 def from_refusal(refused: Refused) -> Asked:
     """The question for an agent that lacks a credential, credit or permission."""
     return Asked("missing", refused.text, "refused")
+
+
+def read_reply(line: str, asked: Asked) -> Replied | None:
+    """What a typed line means; None for an empty one. Only a bare yes approves: `a bad idea` is an answer."""
+    line = line.strip()
+    word, _, rest = line.partition(" ")
+    if not line:
+        return None
+    if line.lower() in _YES:
+        return Replied("approve")
+    if line.lower() in _NO or word.lower().rstrip(":,") in ("d", "deny"):
+        return Replied("deny", rest.strip())
+    return Replied("answer", chosen_option(line, asked))
+
+
+def chosen_option(text: str, asked: Asked) -> str:
+    """The option that a bare number stands for, else the text itself."""
+    return {str(index): option for index, option in enumerate(asked.options, 1)}.get(text.strip(), text)

@@ -1,6 +1,5 @@
 """An agent's final result: what one is, and finding it in what the agent said last."""
 
-import json
 import re
 import reprlib
 from collections.abc import Iterator, Sequence
@@ -260,15 +259,6 @@ def validate_result(value: object, statuses: Sequence[str] = STATUSES) -> Json:
     if value["status"] == "done":
         _validate_claim(value["deliverable"], checks or [])
     return value
-
-
-def field_text(value: object) -> str:
-    """A result's `deliverable` or `notes` as text, whatever JSON it is."""
-    if value is None or isinstance(value, str):
-        return value or ""
-    if isinstance(value, list) and _is_text_list(value):
-        return "\n".join(value)
-    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _validate_question(result: Json) -> None:

@@ -110,7 +110,6 @@ class RunState:
         return self.quota.refusal(cycle.command, self.caps.quota, at) if cycle else None
 
     def apply(self, record: Record) -> None:
-        """Fold one record in."""
         event, self.at, self.clock = record
         match event:
             case events.RunStarted():

@@ -94,7 +94,7 @@ class Sleeper(Protocol):
 
     @property
     def is_interrupted(self) -> bool:
-        """Whether a signal asks for haste."""
+        """Whether a signal has asked loopguard to end."""
 
     def sleep(self, seconds: float) -> object:
         """Sleep until something happens, at most `seconds`."""

@@ -1,12 +1,58 @@
-"""Shows a question on the controlling terminal and reads the reply, without ever blocking."""
+"""Shows a question to a person at the terminal and reads the reply, without ever blocking."""
 
 import os
 import termios
 from contextlib import suppress
 
 from loopguard.core.events import Asked, Replied
-from loopguard.views.question import CURSOR, question, read_reply
-from loopguard.views.text import PLAIN_TERMINAL, Screen
+from loopguard.core.questions import read_reply
+from loopguard.core.text.words import duration
+from loopguard.views.phrases import numbered_options
+from loopguard.views.text import PLAIN_TERMINAL, Screen, excerpt, for_job, printable
+
+_CURSOR = "> "
+_MOST_LINES = 200
+_OTHER_LINES = 12  # of the question, around the command
+
+
+def question(asked: Asked, wait: float | None, screen: Screen) -> list[str]:
+    """The lines that show the question and the choices."""
+    command = []
+    # A wrapped line is marked, so that it is not taken for a second command.
+    begins, goes_on = screen.paint("│", "yellow"), screen.paint("↪", "yellow")
+    for line in excerpt(asked.command, _MOST_LINES) if asked.command else ():
+        first, *rest = screen.wrap(line, 4, "bold")
+        command += [f"  {begins} {first}", *(f"  {goes_on} {more}" for more in rest)]
+    why = asked.text
+    if len(command) > screen.rows - _OTHER_LINES:
+        why += "\nThe command is long: scroll up, or see `loopguard status --json`, to read all of it."
+    choices = [(str(index), printable(option)) for index, option in enumerate(asked.options, 1)]
+    choices += [
+        ("a", "approve" if asked.command is None else "approve: run it, this once"),
+        ("d [TEXT]", "deny, and say why"),
+        ("TEXT", "answer the agent"),
+    ]
+    limit = "" if wait is None else f" With no reply in {duration(wait)} the run stops, and keeps the question."
+    lines = [screen.rule("yellow"), *screen.wrap(f"loopguard needs you ({printable(asked.kind)})", style="bold yellow")]
+    if command:
+        lines += ["", *command, ""]
+    lines += [*screen.wrap("\n".join(excerpt(why, _MOST_LINES))), ""]
+    for key, meaning in choices:
+        lines += screen.beside(f"  {key:<10}", meaning, margin_style="bold cyan")
+    return [*lines, "", *screen.wrap(f"Type one, then Enter. The clock is stopped.{limit}", style="dim")]
+
+
+def waiting_lines(asked: Asked, wait: float | None, job_name: str) -> list[str]:
+    """What a run with no terminal prints when it begins to wait."""
+    how_long = "" if wait is None else f" up to {duration(wait)}"
+    commands = for_job("`loopguard approve`, `loopguard deny [TEXT]` or `loopguard answer TEXT`", job_name)
+    details = [*excerpt(asked.command, 10)] if asked.command else []
+    details += numbered_options(asked)
+    return [
+        f"loopguard: a person is needed: {printable(asked.text)}",
+        *(f"    {line}" for line in details),
+        printable(f"loopguard: waiting{how_long} for {commands}"),
+    ]
 
 
 def has_terminal() -> bool:
@@ -29,7 +75,7 @@ class TerminalQuestion:
         screen = Screen.of(descriptor)
         # The command's output may have reached the terminal through a pipe too, and left its colours on.
         first_line = f"{PLAIN_TERMINAL}\a" if screen.colour else "\a"
-        self._unshown = "\n".join([first_line, *question(asked, wait, screen), CURSOR]).encode(errors="replace")
+        self._unshown = "\n".join([first_line, *question(asked, wait, screen), _CURSOR]).encode(errors="replace")
 
     @classmethod
     def open(cls, asked: Asked, wait: float | None) -> "TerminalQuestion | None":
@@ -74,7 +120,7 @@ class TerminalQuestion:
         line, self._typed = self._typed.decode(errors="replace"), b""
         replied = read_reply(line, self._asked)
         if replied is None:
-            self._unshown += CURSOR.encode()
+            self._unshown += _CURSOR.encode()
         return replied
 
     def close(self) -> None:

@@ -116,7 +116,6 @@ def patch(files: list[FileChange]) -> str:
 
 
 def coloured_patch(files: list[FileChange], screen: Screen) -> Iterator[str]:
-    """The patch's lines for a terminal."""
     for line in patch(files).removesuffix("\n").split("\n"):
         yield screen.paint(printable(line.expandtabs()), _STYLES.get(line[:1], ""))
 

@@ -23,7 +23,6 @@ _TAGS = {"+": "ins", "-": "del"}
 
 
 def page(history: RunHistory, seen: SeenRun, changes: RunChanges | None = None) -> str:
-    """The whole file."""
     started, sheet = history.state.started, with_diff_command(status_sheet(seen), changes, seen.state)
     assert started is not None
     job = os.path.basename(started.folder)

@@ -63,7 +63,6 @@ def spend_plot(history: RunHistory) -> str:
 
 
 def time_plot(history: RunHistory) -> str:
-    """Each cycle's time."""
     return _bars(history, lambda row: row.seconds, duration, [0.01, 60, 3600], "Time by cycle")
 
 

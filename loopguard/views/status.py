@@ -26,7 +26,6 @@ class SeenRun(NamedTuple):
 
     @property
     def is_live(self) -> bool:
-        """Whether the run's process is alive."""
         return self.phase in ("running", "waiting")
 
     @property

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopguard.core.result import RESULT_REQUEST, field_text, find_result, read_result, validate_result
+from loopguard.core.result import RESULT_REQUEST, find_result, read_result, validate_result
 
 DONE = {"status": "done", "deliverable": 'a "}" and a {\\'}
 TEXT = json.dumps(DONE)
@@ -224,7 +224,3 @@ def test_valid_results(fields):
 def test_invalid_results(fields, fault):
     with pytest.raises(ValueError, match=fault):
         validate_result(DONE | fields)
-
-
-def test_fields_as_text():
-    assert [field_text(value) for value in (None, "a", ["a", "b"], {"é": 1})] == ["", "a", "a\nb", '{"é": 1}']

@@ -291,3 +291,17 @@ def test_another_spelling_of_the_plans_path_forgets_nothing():
 def test_breaking_and_mending_the_suite_by_turns_is_no_progress():
     run = Run()
     assert [run.cycle(checked=checked) for checked in (red(1), GREEN, red(1))] == [None, None, "stagnation"]
+
+
+@pytest.mark.parametrize(
+    ("is_verified", "has_work", "done"), [(True, None, 1), (True, False, 1), (False, True, 1), (False, False, 0)]
+)
+def test_a_tick_keeps_the_credit_that_a_release_stored_for_it(is_verified, has_work, done):
+    item = {"text": "Add parser"}
+    entry = {"item": item, "present": item | {"is_ticked": True}, "is_users": True}
+    entry |= {"is_verified": is_verified, "has_work": has_work}
+    plan = {"file": "PLAN.md", "entries": [entry], "baseline": None, "is_agents": False, "fault": None}
+    run = Run()
+    run.record(events.Inherited([None, "pytest"], {}, {}, plan=plan | {"has_work": False}, goes_on=True))
+    run.record(GREEN)
+    assert (run.state.plan.done, run.state.plan.total) == (done, 1)

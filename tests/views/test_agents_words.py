@@ -10,12 +10,12 @@ from loopguard.core import events
 from loopguard.core.reasons import stop
 from loopguard.core.state import RunState
 from loopguard.store.journal import Reader
+from loopguard.terminal.question import question
 from loopguard.views.card import addition, card
 from loopguard.views.history import RunHistory
 from loopguard.views.live import Now, live_view
 from loopguard.views.narration import Narrator, fitted
 from loopguard.views.page import page
-from loopguard.views.question import question
 from loopguard.views.report import report
 from loopguard.views.status import SeenRun, status
 from loopguard.views.text import Screen

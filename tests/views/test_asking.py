@@ -7,7 +7,8 @@ import time
 import pytest
 
 from loopguard.core.events import Asked, Replied
-from loopguard.views.question import question, read_reply
+from loopguard.core.questions import read_reply
+from loopguard.terminal.question import question
 from loopguard.views.text import Screen
 from tests.support.cli import result
 from tests.support.mock_agents import AGENTS

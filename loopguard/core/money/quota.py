@@ -26,11 +26,10 @@ class Quota:
         self._requests.clear()
 
     def note_launch(self, seen: AgentSeen) -> None:
-        """Take the start of a launch, or its word on its billing."""
         self._launches[seen.launch] = seen
 
     def note_request(self, launch: str) -> None:
-        """Count a request, with which the windows should come."""
+        """Count a launch's request. An agent on a subscription should report its windows within the first few."""
         self._requests[launch] += 1
 
     def note(self, window: QuotaUsed, command: int, at: float) -> None:

@@ -129,7 +129,7 @@ class Standing(NamedTuple):
 
     @classmethod
     def of(cls, checked: Checked) -> "Standing":
-        """A run with no `done` command has nothing to fail."""
+        """With no `done` command, a check counts as passing."""
         problems = checked.measure if checked.unit == "problems" else None
         return cls(checked.done is not False, checked.tests_failed, problems, checked.load_failed)
 

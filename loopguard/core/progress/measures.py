@@ -65,7 +65,6 @@ class Measure:
         return Comparison.BETTER if gain > 0 else Comparison.WORSE
 
     def set_best(self, value: float) -> None:
-        """Make a value the one to beat."""
         self.largest_gain = max(self.largest_gain, self.gain(value, self.best))
         self.best = value
 

@@ -44,16 +44,16 @@ class CheckScope:
         if is_counted and not self._fewer_tests_written():
             required.pop("tests_written", None)  # from here on the runner's own count is the better one
 
-    def advisory(self, excused: Sequence[str], *, by_user: bool) -> list[str]:
+    def advisory(self, ignored: Sequence[str], *, by_user: bool) -> list[str]:
         """Of the failures that the check ignores, as in `mypy . || true`, those that the user wrote so.
 
         The user's are those from the baseline, and those that appeared while the user had the
         files. The rest is the agent's doing, and still counts.
         """
-        allowed = set(self.required.get("excused", excused))
+        allowed = set(self.required.get("excused", ignored))
         if by_user:
-            allowed |= set(excused).difference(self.latest.get("excused", excused))
-        return [linter for linter in excused if linter in allowed]
+            allowed |= set(ignored).difference(self.latest.get("excused", ignored))
+        return [linter for linter in ignored if linter in allowed]
 
     def accept(self) -> None:
         """A person agreed to the checks as they are."""

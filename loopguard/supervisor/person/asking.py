@@ -6,10 +6,9 @@ from loopguard.core.events import Notice, Posted, Replied
 from loopguard.core.questions import is_fitting
 from loopguard.supervisor.context import RunContext
 from loopguard.suspension import running_time
-from loopguard.terminal.question import TerminalLost, TerminalQuestion
+from loopguard.terminal.question import TerminalLost, TerminalQuestion, waiting_lines
 from loopguard.views import notifications
 from loopguard.views.notifications import receipt
-from loopguard.views.question import waiting_lines
 from loopguard.views.summary import summary
 
 if TYPE_CHECKING:

@@ -13,11 +13,10 @@ from urllib.parse import unquote
 import httpx2
 
 from loopguard.core.events import Asked, Json, Replied
-from loopguard.core.questions import is_fitting
+from loopguard.core.questions import is_fitting, read_reply
 from loopguard.core.text.words import shorten
 from loopguard.settings.topic import Topic
 from loopguard.views.notifications import Notification
-from loopguard.views.question import read_reply
 
 _TIMEOUT = 10.0
 _LONGEST_SILENCE = 100.0  # ntfy sends a keepalive every 45 s, so a quieter connection is dead

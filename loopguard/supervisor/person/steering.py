@@ -6,7 +6,7 @@ from contextlib import closing
 
 from loopguard.contain import Helpers, continue_supervisor, is_inside, is_suspended
 from loopguard.core.events import Asked, Event, Record, Replied, Told
-from loopguard.core.questions import is_fitting
+from loopguard.core.questions import chosen_option, is_fitting
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.store import control
@@ -15,7 +15,6 @@ from loopguard.store.latest import latest_run
 from loopguard.store.places import JobFolder, RunFolder
 from loopguard.supervisor import crash, protecting, unconfirmed_caps
 from loopguard.supervisor.recorder import Clock
-from loopguard.views.question import chosen_option
 
 _PATIENCE = 60.0
 _POLL = 0.02
