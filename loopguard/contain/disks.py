@@ -29,7 +29,11 @@ class Supply(NamedTuple):
 
 
 def headroom(start: Supply, now: Supply, least: float, least_use: int) -> float:
-    """What can still be taken. It is negative once the supply is under `least` and has also shrunk since `start`."""
+    """What the run can still use. It is negative only if the supply is under `least` and the run has shrunk it.
+
+    A disk that was nearly full from the start does not stop a run that writes little, so some use is always allowed:
+    a share of what was free, or `least_use` if that is more and the disk can spare it.
+    """
     allowance = max(min(start.usable, least) * SHRINK_SHARE, min(least_use, start.usable / 2))
     return max(now.available - least, allowance - (start.free - now.free))
 
@@ -85,11 +89,9 @@ class Disks:
                     self._disks[device] = WatchedDisk(role, path, min_free, is_default=is_default)
 
     def warnings(self) -> list[str]:
-        """Name the disks that were under their limit from the start."""
         return [warning for disk in self._disks.values() if (warning := disk.warning())]
 
     def shortage(self) -> str | None:
-        """Say which disk is being used up, if one is."""
         for disk in self._disks.values():
             with suppress(OSError):  # a folder that is gone is another's to report
                 if words := disk.shortage():

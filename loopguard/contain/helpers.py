@@ -131,7 +131,6 @@ class Helpers:
             return program.finished()
 
     def close(self) -> None:
-        """Let the idle keepers go."""
         while self._idle:
             self._idle.pop().close()
 

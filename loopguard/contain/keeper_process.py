@@ -114,7 +114,7 @@ class KeeperProcess:
         argv = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", ENTRY_POINT, token]
         env = dict(os.environ)
         if self.way == "systemd-run" and self._unit:
-            argv = scope.systemd_run(self._unit, scope.keepers_properties(self._lifetime)) + argv
+            argv = scope.systemd_run(self._unit, scope.keeper_properties(self._lifetime)) + argv
             if folder := scope.runtime_folder():
                 env["XDG_RUNTIME_DIR"] = folder
         # Not `posix_spawn`: many builds of Python lack its `setsid`. Inherited descriptors go on to the command.

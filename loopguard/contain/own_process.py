@@ -56,7 +56,7 @@ def kept_awake() -> Iterator[None]:
             child.wait()
 
 
-class Place(NamedTuple):
+class LoginPlace(NamedTuple):
     """Where systemd has put this process, and what it does to the user's processes at a logout."""
 
     cgroup: str
@@ -75,21 +75,20 @@ class Place(NamedTuple):
         if not self.is_in_a_login or (unit.startswith("loopguard-") and self.lingers):
             return None
         if unit.startswith("session-") and not self.kills_sessions:
-            return None  # and while it stays in the session, the user's manager and the keeper's scope stay too
+            return None  # the session lasts as long as the run, and keeps the user's manager and the keeper's scope
         cure = "Start it from a service of its own" if self.lingers else _LINGER
         return f"the run will not survive a logout: systemd ends {unit} then. {cure}"
 
 
-def _place() -> Place:
-    """Where this process is."""
+def _place() -> LoginPlace:
     found = re.search(r"^\d+:(?:name=systemd)?:(/user\.slice/.*)$", os.fsdecode(read("/proc/self/cgroup")), re.M)
     if found is None or not os.path.isdir("/run/systemd/system"):
-        return Place("", lingers=False, kills_sessions=False)
+        return LoginPlace("", lingers=False, kills_sessions=False)
     try:
         lingers = os.geteuid() == 0 or os.path.exists(f"/var/lib/systemd/linger/{pwd.getpwuid(os.geteuid()).pw_name}")
     except KeyError:
         lingers = False
-    return Place(found[1], lingers, _kills_sessions())
+    return LoginPlace(found[1], lingers, _kills_sessions())
 
 
 def logout_danger() -> str | None:

@@ -1,4 +1,4 @@
-"""What a later process can learn and do about a keeper: is it above me, and what did it leave?
+"""Find a job's keepers from another process, and clean up after one that died.
 
 Each keeper has a trace file, which it keeps locked while it lives and deletes once nothing of its commands is left.
 """
@@ -90,7 +90,8 @@ def continue_supervisor(trace: Path) -> None:
 def sweep(record: Trace, *, has_just_died: bool = False) -> list[str]:
     """Kill what a dead keeper left, and return it in words. Its scope goes by itself once it is empty.
 
-    If it `has_just_died`, its session's id cannot be a stranger's yet, and finds those whose marks macOS hides.
+    If it `has_just_died`, the system cannot have reused its session's id yet. The session then finds processes whose
+    marks macOS hides.
     """
     import psutil
 
@@ -178,7 +179,7 @@ def _signal_keeper(record: Trace, number: int) -> None:
 
     with suppress(psutil.Error):
         keeper = psutil.Process(record.pid)
-        if record.token in keeper.cmdline():  # in another pid namespace the number is a stranger's
+        if record.token in keeper.cmdline():  # in another pid namespace, the pid names some other process
             keeper.send_signal(number)
 
 

@@ -28,8 +28,6 @@ IMPLIED |= {"atime", "noatime", "relatime", "diratime", "nodiratime"}
 
 
 class Tmpfs(NamedTuple):
-    """One scratch mount."""
-
     path: str
     size: int | None = None
     mode: str = "1777"

@@ -1,8 +1,8 @@
 """Put the keeper in a systemd scope whose cgroup is delegated to it."""
 
 import os
-import sys
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 from loopguard.contain.keeper.system import read
 
@@ -34,7 +34,7 @@ def runtime_folder() -> str | None:
 
 def has_pystemd() -> bool:
     """Tell whether the optional D-Bus binding is installed, without loading it."""
-    return any(finder.find_spec("pystemd", None) for finder in sys.meta_path)
+    return find_spec("pystemd") is not None
 
 
 def systemd_run(unit: str, properties: Iterable[str] = ()) -> list[str]:
@@ -44,7 +44,7 @@ def systemd_run(unit: str, properties: Iterable[str] = ()) -> list[str]:
     return [*argv, *(["--user"] if os.geteuid() else []), "--"]
 
 
-def keepers_properties(lifetime: float | None) -> list[str]:
+def keeper_properties(lifetime: float | None) -> list[str]:
     seconds = _runtime_max(lifetime)
     return ["Delegate=yes", f"TimeoutStopSec={STOP_TIMEOUT}", *([f"RuntimeMaxSec={seconds}"] if seconds else [])]
 

@@ -91,7 +91,7 @@ class CommandRunner:
 
     @property
     def spare_life(self) -> float:
-        """The seconds for which the command's clock can still be held, before the keeper's scope would end under it."""
+        """The seconds that the command can still spend waiting for a person before systemd ends the keeper's scope."""
         if self._limits.lifetime is None:
             return float("inf")
         return self._limits.lifetime - (time.monotonic() - self._keeper_started) - self._timeout
@@ -112,12 +112,12 @@ class CommandRunner:
             try:
                 self._keeper = Keeper(self._limits, self._run.id, self._run.trace, self._command, trial)
             except UsageError:
-                self._wakeups.raise_if_interrupted()  # a trial that a signal ended says nothing of the machine
+                self._wakeups.raise_if_interrupted()  # then the signal failed the trial, and the machine may be fine
                 raise
         return self._keeper.enforcement
 
     def shortage(self) -> str | None:
-        """Which disk the run is using up, in words. It stands, also if the command cleans up as it is ended."""
+        """Which disk the run is using up, in words. It is remembered, since a command may clean up as it is ended."""
         self._shortage = self._shortage or self.disks.shortage()
         return self._shortage
 
@@ -128,7 +128,7 @@ class CommandRunner:
         if self.spare_life < self._time_for_questions:
             self.close()
         self.ready()
-        if self._shortage:  # the last check, which may yet show the work to be done
+        if self._shortage:  # only the run's last check follows a shortage, and it needs some room
             self.disks.allow_half()
         with closing(Pump(self.keeper, launch, stdin, watcher)) as pump:
             return self._watch(pump, watcher, launch.grace)

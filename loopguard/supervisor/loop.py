@@ -37,7 +37,6 @@ class Loop:
         self._asker = asker
 
     def run(self) -> RunEnded:
-        """Go on until the run must end."""
         if why := guards.unenforceable(self._state):
             return stops.unenforceable(why)
         while True:

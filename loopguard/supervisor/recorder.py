@@ -50,13 +50,13 @@ class Recorder:
         self._reserved_space = run.path / "reserved-space"
 
     def record(self, event: Event) -> None:
-        """Make an event part of the run."""
         if self._narrator.is_old_news(event):
             return
         if self.state.started:
             self._note_secrets(event)
         record = Record(event, self.clock.at(), self.clock.worked())
-        try:  # first: the ledger can tell a dollar that comes twice, but not one that never came
+        # The ledger comes first: after a crash it can ignore a dollar that comes again, but not find a lost one.
+        try:
             self._daily.declare(record, self.conversations.at_work or (MAIN,))
         except OSError as error:
             self._fail(error)
@@ -76,7 +76,7 @@ class Recorder:
         return Moment(at, self.clock.worked(), self._daily.day(at), self.conversations)
 
     def declare_in_flight(self, usd: float) -> None:
-        """Leave the other jobs no room that the relay's requests in flight may need."""
+        """Reserve, under the daily cap that jobs share, what the relay's requests in flight may cost."""
         try:
             self._daily.declare_in_flight(self.clock.at(), usd)
         except OSError as error:
@@ -126,7 +126,6 @@ class Recorder:
             raise self.fault
 
     def close(self) -> None:
-        """Let the journal go."""
         with suppress(OSError):
             self._reserved_space.unlink()
         if not self._is_synced:

@@ -57,7 +57,6 @@ class Wakeups:
 
     @property
     def is_interrupted(self) -> bool:
-        """Whether the run must end at once."""
         return bool(self.interruptions)
 
     @contextmanager

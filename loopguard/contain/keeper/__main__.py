@@ -47,7 +47,7 @@ def _run_container(
     from .container import Container
 
     container = Container(**order.container or {})
-    kills_before = container.memory_kills_nearby()
+    kills_before = container.memory_kills_in_parent()
     outcome = RunningCommand(order, enforcer, inbox, container).run(streams)
     removed = outcome["cause"] == "cannot_run" or container.conclude(outcome, kills_before, order.env)
     return outcome, removed

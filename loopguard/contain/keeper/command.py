@@ -29,7 +29,7 @@ RECHECK = 0.02
 LOOK_AT_SUPERVISOR = 0.5
 KILL_TIMEOUT = 10.0
 LEFTOVER_WIDTH = 80
-SMALLEST_PEAK = 1 << 20  # below this, the uncounted pages of the program's own file are most of what `ps` shows
+SMALLEST_PEAK = 1 << 20  # a smaller peak is not reported: it omits the program's own file, and would mislead
 MAXRSS_UNIT = 1 if MACOS else 1024
 
 
@@ -55,7 +55,7 @@ class RunningCommand:
         self._supervisor_is_stopped = False
         self._supervisor_due = self._started + LOOK_AT_SUPERVISOR
         self._kill_at = NEVER
-        self._singled_out: dict[int, float] = {}  # when to kill each process that was asked to end alone
+        self._kill_process_at: dict[int, float] = {}  # for each process that was sent TERM on its own
         self._code: int | None = None
         self._cause: str | None = None
         self._detail: str | None = None
@@ -73,7 +73,7 @@ class RunningCommand:
                 self._watch()
             finally:
                 self._kill_all()
-            self._read_evidence()
+            self._read_measurements()
         return {
             "code": KILLED if self._code is None else self._code,
             "cause": self._cause,
@@ -130,14 +130,18 @@ class RunningCommand:
             if not self._enforcer.adopts_orphans and not self._suspension:
                 self._tree.notice_new()
                 wake = min(wake, now + RECHECK)
-            wake = min(wake, self._supervisor_due, self._kill_singled_out(now))
+            wake = min(wake, self._supervisor_due, self._kill_overdue_processes(now))
             message, _ = self._inbox.wait(wake - time.monotonic())
             if message:
                 self._obey(*message)
 
     def _follow_supervisor(self, now: float) -> None:
-        """Keep the command still while the supervisor is. After Ctrl-Z, which it passes on, the clock stands too."""
-        if now >= self._supervisor_due:  # SIGSTOP, which it cannot pass on
+        """Stop the command while the supervisor is stopped, since nobody watches it then.
+
+        The supervisor passes Ctrl-Z on, and then the command's clock stops too. It cannot pass on SIGSTOP, so the
+        keeper looks for that, and the clock runs on.
+        """
+        if now >= self._supervisor_due:
             self._supervisor_due = now + LOOK_AT_SUPERVISOR
             self._supervisor_is_stopped = not self._inbox.suspended and self._tree.is_stopped(os.getppid())
         if self._kill_at == NEVER and (self._inbox.suspended or self._supervisor_is_stopped):
@@ -166,16 +170,16 @@ class RunningCommand:
         elif verb == "end_process" and argument in self._tree.pids():
             send_signal(argument, signal.SIGTERM)
             send_signal(argument, signal.SIGCONT)
-            self._singled_out.setdefault(argument, now + SHORT_GRACE)
+            self._kill_process_at.setdefault(argument, now + SHORT_GRACE)
 
-    def _kill_singled_out(self, now: float) -> float:
+    def _kill_overdue_processes(self, now: float) -> float:
         """Kill those whose time is up, and return when the next one's is."""
-        for pid, due in list(self._singled_out.items()):
+        for pid, due in list(self._kill_process_at.items()):
             if now >= due:
-                del self._singled_out[pid]
+                del self._kill_process_at[pid]
                 if pid in self._tree.pids():
                     send_signal(pid, signal.SIGKILL)
-        return min(self._singled_out.values(), default=NEVER)
+        return min(self._kill_process_at.values(), default=NEVER)
 
     def _end(self, cause: str | None, grace: float) -> None:
         """Begin to end the tree, or shorten its grace. The first cause stands."""
@@ -207,7 +211,7 @@ class RunningCommand:
                 return True
             if pid == self._pid and self._code is None:
                 self._code = shell_code(status)
-            # This catches a peak between two samples. A child's figure starts from the keeper's own.
+            # This catches a peak between two samples. A child inherits the keeper's peak, so only a larger one counts.
             if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss and not self._order.container:
                 self._peak = max(self._peak, usage.ru_maxrss * MAXRSS_UNIT)
 
@@ -235,7 +239,7 @@ class RunningCommand:
             short[-1] = f"and {len(lines) - MOST_LEFTOVERS + 1} more"
         return tuple(short)
 
-    def _read_evidence(self) -> None:
+    def _read_measurements(self) -> None:
         if self._watchdog:
             self._peak = max(self._peak, self._watchdog.peak)
             if self._cause == "memory" and (mebibytes := self._watchdog.in_files >> 20):

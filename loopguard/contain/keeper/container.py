@@ -25,7 +25,7 @@ class Container(Message):
     remove_volumes: bool
     parent_cgroup: str | None  # where podman puts its containers
 
-    def memory_kills_nearby(self) -> int:
+    def memory_kills_in_parent(self) -> int:
         """Count kills at a memory limit in the cgroup above the container's, which outlives it."""
         events = read_counters(f"{self.parent_cgroup}/memory.events") if self.parent_cgroup else {}
         return min(events.get("oom", 0), events.get("oom_kill", 0))
@@ -39,7 +39,7 @@ class Container(Message):
         status, out_of_memory = state or (None, False)
         if outcome["cause"] is None:
             # Rootless podman reports no OOMKilled, so there the kernel's counter is the evidence.
-            if out_of_memory or (outcome["code"] == KILLED and self.memory_kills_nearby() > kills_before):
+            if out_of_memory or (outcome["code"] == KILLED and self.memory_kills_in_parent() > kills_before):
                 outcome["cause"] = "memory"
             elif outcome["code"] in (126, 127) and status in (None, "created", "configured"):
                 outcome["cause"] = "cannot_run"
@@ -63,7 +63,6 @@ class Container(Message):
         return self.inspect(env) is not None and self.ask(["pause", self.name], env) is not None
 
     def unpause(self, env: dict[str, str]) -> None:
-        """Let them go on."""
         self.ask(["unpause", self.name], env)
 
     def remove(self, status: str | None, env: dict[str, str] | None = None) -> bool:

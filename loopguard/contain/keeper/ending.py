@@ -58,9 +58,10 @@ def terminate(tree: Tree, spared: int | None) -> None:
 
 
 def _may_become_a_hook(tree: Tree, argv: list[str], parent: int) -> bool:
-    """Tell whether an agent has just forked this process: until its exec is over, it shows that agent's line or none.
+    """Tell whether an agent has just forked this process, which may be about to run the hook.
 
-    Agents have threads, and the shells below them do not.
+    Until its exec is over, a fork shows its parent's command line or none. The parent is taken for an agent if it
+    knows of the hook and has threads: the shells below an agent inherit the variable too, but have one thread.
     """
     parents_argv = tree.argv(parent)
     if (argv and argv != parents_argv) or tree.usage(parent).threads < 2:
@@ -78,7 +79,6 @@ class Suspension:
         self._paused = container if container and container.pause(env) else None
 
     def end(self) -> None:
-        """Let all go on that was running."""
         if self._paused:
             self._paused.unpause(self._env)
         thaw(self._stopped)

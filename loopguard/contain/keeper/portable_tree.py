@@ -29,15 +29,15 @@ class PortableTree(Tree):
         self.top = top
         self._token = token
         self._members: dict[int, psutil.Process] = {}
-        self._sessions = {top}  # every id that a member has, or had, as long as a session may go by it
-        self._strangers = {top}
-        self._unsettled: dict[int, float] = {}  # when each of the newest strangers was first seen
+        self._sessions = {top}  # the pids of members, living or dead, that may be the id of a session
+        self._unrelated = {top}
+        self._unsettled: dict[int, float] = {}  # when each of the newest unrelated processes was first seen
 
     def begin(self) -> None:
-        """Take all that runs now for strangers, so that only newer processes need be looked at."""
+        """Count all that runs now as unrelated, so that only newer processes need be looked at."""
         self._members = {pid: process for pid, process in self._members.items() if process.is_running()}
         self._sessions = {self.top, *self._members}
-        self._strangers = set(psutil.pids()) - self._members.keys()
+        self._unrelated = set(psutil.pids()) - self._members.keys()
         self._unsettled.clear()
 
     def notice_new(self) -> None:
@@ -45,7 +45,6 @@ class PortableTree(Tree):
         self._look(again=set())
 
     def pids(self) -> list[int]:
-        """List the tree, parents before their children."""
         self._look(again=set(self._unsettled))
         parents: dict[int, int] = {}
         sessions = {self.top, *self._members}
@@ -56,30 +55,26 @@ class PortableTree(Tree):
                     parents[pid] = process.ppid()
             except (psutil.Error, OSError):
                 continue
-        self._sessions &= sessions  # any other id may be given to a stranger
+        self._sessions &= sessions  # the system may reuse any other id for an unrelated process
         found = [pid for pid, parent in parents.items() if parent not in parents]
         for pid in found:
             found += [child for child, parent in parents.items() if parent == pid]
         return found
 
     def argv(self, pid: int) -> list[str]:
-        """Return a process's command line; empty once it has exited."""
         with suppress(psutil.Error, OSError):
             return psutil.Process(pid).cmdline()
         return []
 
     def parent(self, pid: int) -> int:
-        """Return a process's parent; zero once it has gone."""
         with suppress(psutil.Error):
             return psutil.Process(pid).ppid()
         return 0
 
     def has_variable(self, pid: int, name: str) -> bool:
-        """Tell whether a process was started with this variable, where that may be read."""
         return name in _environment(pid)
 
     def is_stopped(self, pid: int) -> bool:
-        """Tell whether a signal has stopped the process."""
         with suppress(psutil.Error):
             return psutil.Process(pid).status() == psutil.STATUS_STOPPED
         return False
@@ -109,25 +104,25 @@ class PortableTree(Tree):
         return total
 
     def _look(self, again: set[int]) -> None:
-        """Sort the new processes, and those in `again`, into members and strangers."""
+        """Sort the new processes, and those in `again`, into members and unrelated ones."""
         listed, now = set(psutil.pids()), time.monotonic()
-        self._strangers &= listed
+        self._unrelated &= listed
         self._members = {pid: process for pid, process in self._members.items() if pid in listed}
         self._unsettled = {pid: since for pid, since in self._unsettled.items() if pid in listed}
-        unknown = (listed - self._strangers - self._members.keys()) | (again & listed)
+        unknown = (listed - self._unrelated - self._members.keys()) | (again & listed)
         joined = [pid for pid in unknown if self._is_marked(pid) or self._is_related(pid)]
         while joined:
             unknown -= set(joined)
             for pid in joined:
                 self._admit(pid)
             joined = [pid for pid in unknown if self._is_related(pid)]
-        self._strangers |= unknown
+        self._unrelated |= unknown
         for pid in unknown:
             if now - self._unsettled.setdefault(pid, now) > SETTLED_AFTER:
                 del self._unsettled[pid]
 
     def _admit(self, pid: int) -> None:
-        self._strangers.discard(pid)
+        self._unrelated.discard(pid)
         self._unsettled.pop(pid, None)
         self._sessions.add(pid)
         with suppress(psutil.Error):
@@ -159,13 +154,11 @@ class MacTree(PortableTree):
     """On macOS only root may read another process's pages, so memory is the footprint that Activity Monitor shows."""
 
     def usage(self, pid: int) -> ProcessUsage:
-        """Read a process's footprint."""
         resident = super().usage(pid)
         footprint = _footprint(pid)
         return resident if footprint is None else ProcessUsage(footprint, footprint, resident.threads)
 
     def memory(self, pids: list[int]) -> int:
-        """Add up the footprints."""
         return sum(self.usage(pid).at_most for pid in pids)
 
 

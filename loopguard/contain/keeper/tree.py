@@ -141,7 +141,6 @@ def state_of(pid: int) -> bytes:
 
 
 def children(pid: int) -> list[int]:
-    """List a process's own children."""
     return [int(child) for thread in _threads(pid) for child in read(f"/proc/{pid}/task/{thread}/children").split()]
 
 

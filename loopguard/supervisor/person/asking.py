@@ -35,7 +35,7 @@ class Asker:
         self._console = context.console
         self._terminal: TerminalQuestion | None = None
         self._ntfy: NtfyQuestion | None = None
-        self._announced: int | None = None  # the question that was last put, as `Questions.answered` counts
+        self._announced: int | None = None  # the number of the question that was last put
         self._deadline = 0.0
 
     @property
@@ -77,7 +77,6 @@ class Asker:
         return True
 
     def poll(self) -> Replied | None:
-        """The reply, once there is one."""
         asked = self._questions.current
         assert asked is not None
         replied = self._reply_by_command() or self._reply_by_ntfy() or self._reply_on_terminal()
@@ -129,7 +128,7 @@ class Asker:
         token, asked = new_token(), self._questions.current
         assert asked is not None
         self._recorder.record(Posted(token_digest(token)))
-        self._recorder.sync()  # before it is sent: whoever resumes the run must know the reply for what it is
+        self._recorder.sync()  # before it is sent, so that a resumed run can recognise the reply
         messages = notifications.question(self._state, token, self._wait)
         client = NtfyClient(self._task.topic)
         self._ntfy = NtfyQuestion(client, asked, messages, self._questions.token_digests, self._wakeups.wake)

@@ -89,9 +89,7 @@ class Notifier:
 
     def _deliver(self, target: str, summary: Json) -> None:
         by_apprise = [sys.executable, "-P", "-m", "loopguard.supervisor.person.notify_url"]
-        with Helpers(
-            wait=self._wait_for
-        ) as helpers:  # with no trace: a notifier may fetch a person's reply, and give it
+        with Helpers(wait=self._wait_for) as helpers:  # outside the job, so that it may pass on a person's reply
             sent = helpers.run(
                 by_apprise if self._is_url else ["/bin/sh", "-c", target],
                 env={**os.environ, _URL_VARIABLE: target} if self._is_url else None,

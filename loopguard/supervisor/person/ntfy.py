@@ -78,7 +78,7 @@ class NtfyClient:
         return True
 
     def _authorization_for_buttons(self) -> dict[str, str]:
-        """The app adds no login to a button's request. But on a public topic, anybody could read the token there."""
+        """A button must carry the access token, since the app adds no login. On a public topic that would leak it."""
         return {} if not self._authorization or self.is_public() else self._authorization
 
     def _read(self, query: dict[str, str]) -> Iterator[Json]:

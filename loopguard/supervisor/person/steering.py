@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator
 from contextlib import closing
 
 from loopguard.contain import Helpers, continue_supervisor, is_inside, is_suspended
@@ -28,10 +29,10 @@ def stop(job: JobFolder, *, now: bool) -> list[str]:
         return [f"run {run.id} {_when_it_stops(run)}. `loopguard stop --now` ends it at once" for run in live]
     for run in live:
         continue_supervisor(run.trace)
-    deadline = time.monotonic() + _PATIENCE
-    while any(is_live(run.journal) for run in live) and time.monotonic() < deadline and not is_inside(job.trace):
-        time.sleep(_POLL)
     if live:
+        for _ in _attempts():
+            if not any(is_live(run.journal) for run in live) or is_inside(job.trace):  # it would wait for itself
+                break
         return [f"run {run.id} {'is stopping' if is_live(run.journal) else 'has stopped'}" for run in live]
     if job.path.is_dir() and (lock := job.try_lock()):
         with lock:
@@ -55,10 +56,10 @@ def reply(job: JobFolder, replied: Replied) -> tuple[Asked, bool]:
     if not is_fitting(replied, asked):
         raise UsageError("this question is about files, and needs `loopguard approve` or `loopguard deny [TEXT]`")
     order = {"reply": replied.reply, "text": replied.text, "question": state.questions.answered}
-    reader, deadline = Reader(run.journal), time.monotonic() + _PATIENCE
+    reader = Reader(run.journal)
     reader.fold()
     control.send(run.control, order)
-    while time.monotonic() < deadline:
+    for _ in _attempts():
         try:
             journal = Journal(run.journal, wait=False)
         except BlockingIOError:
@@ -69,7 +70,6 @@ def reply(job: JobFolder, replied: Replied) -> tuple[Asked, bool]:
             with closing(journal):
                 _record(journal, run, asked, replied)
             return state.mask.over(asked), False
-        time.sleep(_POLL)
     raise UsageError("the run is still busy with its cycle. Reply again once it has stopped")
 
 
@@ -79,8 +79,7 @@ def tell(job: JobFolder, text: str) -> bool:
     told = Told(text, os.urandom(8).hex())
     _check_room(Reader(_latest_loop(job).journal).fold(), text)
     sent_to: dict[RunFolder, Reader] = {}
-    deadline = time.monotonic() + _PATIENCE
-    while time.monotonic() < deadline:
+    for _ in _attempts():
         if lock := job.try_lock():
             with lock:
                 if not _is_recorded(told, sent_to):  # the run may have ended before it read its pipe
@@ -92,7 +91,6 @@ def tell(job: JobFolder, text: str) -> bool:
         run = _latest_loop(job)
         if run not in sent_to and control.send(run.control, {"tell": told.text, "id": told.id}):
             sent_to[run] = Reader(run.journal)
-        time.sleep(_POLL)
     raise UsageError("the run has not taken it yet, and may be suspended. See in `loopguard report` whether it does")
 
 
@@ -155,11 +153,17 @@ def _is_recorded(told: Told, readers: dict[RunFolder, Reader]) -> bool:
 
 def _send_order(run: RunFolder, order: dict[str, str]) -> bool:
     """Give a live run an order. One that is still starting has no pipe yet."""
-    deadline = time.monotonic() + _PATIENCE
-    while is_live(run.journal):
+    for _ in _attempts():
+        if not is_live(run.journal):
+            return False
         if control.send(run.control, order):
             return True
-        if time.monotonic() >= deadline:
-            raise UsageError(f"run {run.id} does not listen yet. Try again, or send its process SIGTERM")
+    raise UsageError(f"run {run.id} does not listen yet. Try again, or send its process SIGTERM")
+
+
+def _attempts() -> Iterator[None]:
+    """Yield again and again, with a short pause, for as long as a live run is given to react."""
+    deadline = time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:
+        yield
         time.sleep(_POLL)
-    return False
