@@ -1,11 +1,9 @@
 """A run with `--worktree`: prepares the worktree, and commits each cycle's work to its branch."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from loopguard.contain import Launch
 from loopguard.core.changes import first_few
 from loopguard.core.text.words import duration, number, shorten, without_escape_codes
 from loopguard.errors import UsageError
@@ -122,11 +120,8 @@ class BranchWork:
 
     def _set_up(self, command: str) -> None:
         settings, output = self._task.settings, _Tail()
-        env = {"LOOPGUARD_CHECKOUT": str(self._task.checkout)}
-        launch = Launch(["/bin/sh", "-c", command], env, str(self._task.folder), settings.check_timeout, settings.grace)
         ignored_before = self._worktree.ignored_files()
-        with open(os.devnull, "rb") as nothing:
-            outcome = self._context.commands.run(launch, nothing.fileno(), output)
+        outcome = self._context.commands.run_shell(command, {"LOOPGUARD_CHECKOUT": str(self._task.checkout)}, output)
         has_failed = bool(outcome.code or outcome.cause)
         self._worktree.after_setup(None if has_failed else command, ignored_before)
         self._context.wakeups.raise_if_interrupted()

@@ -1,12 +1,10 @@
 """Runs the user's own shell commands (`progress` and `done`) under the cycle's containment."""
 
-import os
 from collections.abc import Callable
 
 from loopguard.checks.check import Check
 from loopguard.checks.outcome import Streams
 from loopguard.checks.stages import InstrumentedLine
-from loopguard.contain import Exit, Launch
 from loopguard.core.events import Checked
 from loopguard.core.progress.evidence import Evidence
 from loopguard.errors import UsageError
@@ -27,21 +25,14 @@ def check(context: RunContext, evidence: Evidence, seen: Checked, cycle: int) ->
     """Add what `progress` and `done` show to what is `seen` of the files."""
 
     def execute(line: InstrumentedLine, streams: Streams) -> tuple[int, str | None, float]:
-        ended = _run(context, line.script, cycle, _Collector(streams.take, merges_streams=not line.stages))
-        return ended.code, ended.cause, ended.seconds
+        collector = _Collector(streams.take, merges_streams=not line.stages)
+        outcome = context.commands.run_shell(line.script, {"LOOPGUARD_CYCLE": str(cycle)}, collector)
+        if outcome.cause == "requested":
+            context.wakeups.raise_if_interrupted()
+        if outcome.cause == "keeper_died":
+            raise keeper_fault(outcome)
+        if outcome.cause == "cannot_run":
+            raise UsageError(outcome.detail)
+        return outcome.code, outcome.cause, outcome.seconds
 
     return Check(context.task.folder, context.git, evidence, execute, seen, is_first=cycle == 0).run()
-
-
-def _run(context: RunContext, script: str, cycle: int, collector: _Collector) -> Exit:
-    settings, env = context.settings, {"LOOPGUARD_CYCLE": str(cycle)}
-    launch = Launch(["/bin/sh", "-c", script], env, str(context.task.folder), settings.check_timeout, settings.grace)
-    with open(os.devnull, "rb", buffering=0) as file:
-        outcome = context.commands.run(launch, file.fileno(), collector)
-    if outcome.cause == "requested":
-        context.wakeups.raise_if_interrupted()
-    if outcome.cause == "keeper_died":
-        raise keeper_fault(outcome)
-    if outcome.cause == "cannot_run":
-        raise UsageError(outcome.detail)
-    return outcome

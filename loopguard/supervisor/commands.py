@@ -1,5 +1,6 @@
 """Runs the user's commands under their caps, and helper programs such as git, while signals are heard."""
 
+import os
 import time
 from contextlib import closing
 from functools import partial
@@ -67,6 +68,7 @@ class CommandRunner:
 
     def __init__(self, task: Task, run: RunFolder, programs: HelperPrograms, wakeups: Wakeups) -> None:
         self.disks = task.disks()
+        self._task = task
         self._limits = task.limits()
         self._time_for_questions = task.time_for_questions
         self._run = run
@@ -132,6 +134,13 @@ class CommandRunner:
             self.disks.allow_half()
         with closing(Pump(self.keeper, launch, stdin, watcher)) as pump:
             return self._watch(pump, watcher, launch.grace)
+
+    def run_shell(self, script: str, env: dict[str, str], watcher: Watcher, stdin: str | Path = os.devnull) -> Exit:
+        """Run a shell command from the settings, such as a check, under `check_timeout`."""
+        settings, folder = self._task.settings, str(self._task.folder)
+        launch = Launch(["/bin/sh", "-c", script], env, folder, settings.check_timeout, settings.grace)
+        with open(stdin, "rb", buffering=0) as file:
+            return self.run(launch, file.fileno(), watcher)
 
     def close(self) -> None:
         """End the keeper, and with it anything that still runs."""

@@ -56,6 +56,10 @@ class RunContext:
         now = guards.Moment(self.recorder.clock.at(), self.recorder.clock.worked())
         return min((left for left, _ in guards.time_left(self.state, now)), default=float("inf"))
 
+    def time_to_expiry(self) -> float:
+        """The seconds until `expires` ends the run. Unlike `total_time`, these pass while it waits."""
+        return self.state.first_at + (self.state.caps.expires or float("inf")) - self.recorder.clock.at()
+
     def upkeep(self) -> float:
         """Keep the journal and the live view up to date. Return the seconds until that is due again."""
         while self.wakeups.told:

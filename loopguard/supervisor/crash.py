@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 
+from loopguard.agents.recordings import recount
 from loopguard.contain import recover
 from loopguard.core import events
 from loopguard.core.programs import RunProgram
 from loopguard.core.text.words import shorten
 from loopguard.project.git import Git
+from loopguard.relay.reservations import take_in_flight
 from loopguard.store.places import JobFolder
 from loopguard.supervisor import checkpointing, protecting
+from loopguard.supervisor.cycle.sources import in_flight_file
 from loopguard.supervisor.recorder import Recorder
 from loopguard.workspace import locks
 
@@ -39,10 +42,6 @@ def settle_files(recorder: Recorder, run_program: RunProgram) -> events.Asked | 
 
 def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], leftovers: list[str]) -> None:
     """Count what the cycle spent after its last record, and close it."""
-    from loopguard.agents.recordings import recount
-    from loopguard.relay.reservations import take_in_flight
-    from loopguard.supervisor.cycle.sources import in_flight_file
-
     state, cycle = recorder.state, recorder.state.cycle
     assert cycle is not None
     assert state.started is not None

@@ -84,7 +84,7 @@ class Loop:
         return stops.out_of_disk(words)
 
     def _check_once_more(self) -> events.Checked:
-        """Run `done`, or else `progress`, for its own verdict: no earlier check bears on it."""
+        """Run `done`, or else `progress`, and judge it alone, with no comparison to earlier checks."""
         caps, trial = self._state.caps, Evidence()
         trial.start(caps._replace(done=caps.done or caps.progress, progress=None, target=None), was_stopped=False)
         return check(self._context, trial, events.Checked(), cycle=self._state.cycles or 1)
@@ -106,7 +106,7 @@ class Loop:
         words = self._commands.shortage()
         if words:
             recorder.check_disk()
-        self._workspace.save_cycle()  # which takes only a part of the space that is left
+        self._workspace.save_cycle()  # also on a short disk: it leaves some of the space free
         self._wakeups.raise_if_interrupted()
         if words and (recorder.fault or self._state.caps.once):
             return stops.out_of_disk(words)
@@ -125,8 +125,7 @@ class Loop:
         self._workspace.hand_back()
         clock.hold()
         self._recorder.record(waiting)
-        expiry = self._state.first_at + (self._state.caps.expires or float("inf"))
-        until = min(clock.at() + waiting.seconds, expiry)
+        until = clock.at() + min(waiting.seconds, self._context.time_to_expiry())
         while (left := until - clock.at()) > 0 and not wakeups.stop_after_cycle:
             wakeups.raise_if_interrupted()
             wakeups.wait(left)
@@ -147,14 +146,14 @@ class Loop:
         return replied is not None
 
     def _summarize(self) -> None:
-        context, record = self._task.settings.context, self._recorder.record
-        if not (context.enabled and context.summarize and (older := handover.to_summarize(self._state))):
+        settings = self._task.settings.context
+        if not (settings.enabled and settings.summarize and (older := handover.to_summarize(self._state))):
             return
         last, text = older
         path = self._recorder.run.path / "to-summarize"
         path.write_text(text, errors="replace")
-        if summary := self._cycles.summarize(context.summarize, path):
-            record(events.Summarized(last, summary))
+        if summary := self._cycles.summarize(settings.summarize, path):
+            self._context.record(events.Summarized(last, summary))
         else:
             self._context.warn("context.summarize failed or printed nothing; summing up by rule")
 

@@ -4,6 +4,7 @@ import json
 import os
 from contextlib import ExitStack, closing, suppress
 
+from loopguard.contain import Enforcement
 from loopguard.contain.own_process import kept_awake
 from loopguard.core import events, guards
 from loopguard.core.events import RunEnded
@@ -29,63 +30,69 @@ _HOW_TO_FOLLOW = "`loopguard status --watch` and `loopguard logs -f` follow it, 
 
 def start(context: RunContext) -> RunEnded:
     """Run until the next end, which is the caller's to record."""
-    task, recorder, commands = context.task, context.recorder, context.commands
-    wakeups, console = context.wakeups, context.console
-    settings, folder = task.settings, recorder.run
-    recorder.clock.hold()
-    branch = None
-    if task.worktree:
-        branch = BranchWork(context, task.worktree)
-        for words in branch.prepare():
-            console.say([note(words)], urgent=words.startswith("warning"))
+    task, clock = context.task, context.recorder.clock
+    clock.hold()  # getting ready does not count toward `total_time`
+    branch = BranchWork(context, task.worktree) if task.worktree else None
+    for words in branch.prepare() if branch else ():
+        context.console.say([note(words)], urgent=words.startswith("warning"))
     if refusal := missing_program(task):
         return refusal
-    prompt = Prompt(settings, task.folder, wakeups, passes_stdin=task.caps.once and not task.is_detached)
-    if recorder.state.cycle is None:
+    prompt = Prompt(task.settings, task.folder, context.wakeups, passes_stdin=task.caps.once and not task.is_detached)
+    if context.state.cycle is None:
         prompt.refresh()
     with ExitStack() as stack:
         sources = stack.enter_context(closing(Sources(context)))
-        stack.enter_context(wakeups.listening(folder.control))
-        if recorder.is_durable:
-            recorder.reserve_space()
-            with suppress(OSError):  # for people only
-                (folder.path / "settings.toml").write_text(task.loaded.to_toml(), encoding="utf-8", errors="replace")
-        enforcement = commands.ready()
-        recorder.clock.release()
-        backend = None if settings.memory is None or enforcement.memory_off else enforcement.backend
-        started = events.RunStarted(
-            folder.id, str(task.checkout), task.name, task.command, task.caps._asdict(), backend, sources.command.agent
-        )
-        if task.worktree:
-            started = started._replace(branch=task.worktree.branch, worktree=str(task.worktree.path))
-        # The card says if nothing is metered of a provider that is in doubt.
-        recorder.record(started._replace(relayed=tuple(sources.relayed | sources.doubts)))
-        unseen = {event.what for event in sources.command.foreseen if isinstance(event, events.Blind)}
-        console.say(
-            opening(
-                recorder.state, unseen, sources.relayed, enforcement.notes, settings.protect, commands.disks.min_free
-            )
-        )
-        for event in sources.gaps(urgent=task.caps.wants_usage or not task.caps.once):
-            recorder.record(event)
-        for warning in filter(
-            None, [prompt.warning, context.notifier.doubt(), _exposed_topic(task), *commands.disks.warnings()]
-        ):
-            console.say([note(f"warning: {warning}")])
-        sources.warn_of_fallbacks()
+        stack.enter_context(context.wakeups.listening(context.run.control))
+        if not task.caps.once:
+            context.recorder.reserve_space()
+            with suppress(OSError):  # only people read it
+                (context.run.path / "settings.toml").write_text(task.loaded.to_toml(), "utf-8", errors="replace")
+        enforcement = context.commands.ready()
+        clock.release()
+
+        context.record(_run_started(context, sources, enforcement))
+        _say_caps_and_gaps(context, sources, enforcement, prompt)
         if not task.caps.once:
             _keep_for_resume(context, prompt.piped)
         if task.detachment and not guards.unenforceable(context.state):  # that is a refusal, which the user must see
             _go_to_background(context, task.detachment)
-        stack.enter_context(wakeups.attending(context))
+
+        stack.enter_context(context.wakeups.attending(context))
         stack.enter_context(kept_awake())
         if branch:
             stack.enter_context(branch.working())
-        workspace = Workspace(context)
-        stack.callback(workspace.close)
+        workspace = stack.enter_context(closing(Workspace(context)))
         asker = stack.enter_context(closing(Asker(context)))
         cycles = CycleRunner(context, sources, prompt, workspace, asker)
         return Loop(context, cycles, workspace, branch, asker).run()
+
+
+def _run_started(context: RunContext, sources: Sources, enforcement: Enforcement) -> events.RunStarted:
+    task, worktree = context.task, context.task.worktree
+    return events.RunStarted(
+        context.run.id,
+        str(task.checkout),
+        task.name,
+        task.command,
+        task.caps._asdict(),
+        None if task.settings.memory is None or enforcement.memory_off else enforcement.backend,
+        sources.command.agent,
+        branch=worktree.branch if worktree else None,
+        worktree=str(worktree.path) if worktree else None,
+        relayed=tuple(sources.relayed | sources.doubts),  # the card says if nothing is metered of one that is in doubt
+    )
+
+
+def _say_caps_and_gaps(context: RunContext, sources: Sources, enforcement: Enforcement, prompt: Prompt) -> None:
+    task, console, disks = context.task, context.console, context.commands.disks
+    unseen = {event.what for event in sources.command.foreseen if isinstance(event, events.Blind)}
+    protected = task.settings.protect
+    console.say(opening(context.state, unseen, sources.relayed, enforcement.notes, protected, disks.min_free))
+    for event in sources.gaps(urgent=task.caps.wants_usage or not task.caps.once):
+        context.record(event)
+    warnings = [prompt.warning, context.notifier.doubt(), _exposed_topic(task), *disks.warnings()]
+    console.say(note(f"warning: {warning}") for warning in warnings if warning)
+    sources.warn_of_fallbacks()
 
 
 def _keep_for_resume(context: RunContext, piped_prompt: bytes) -> None:

@@ -234,13 +234,10 @@ class _Summarizer(Watcher):
 
     def summarize(self, command: str, text: Path) -> str | None:
         """What the command prints for the text on its stdin; None if it fails."""
-        settings, argv = self._task.settings, ["/bin/sh", "-c", command]
         cycles_survey = self._relay.survey
-        self._sources.aim_relay(argv)
+        self._sources.aim_relay(["/bin/sh", "-c", command])
         env = self._variables(command.split()) | {"LOOPGUARD_CYCLE": str(self._recorder.state.cycles)}
-        launch = Launch(argv, env, str(self._task.folder), settings.check_timeout, settings.grace)
-        with open(text, "rb", buffering=0) as file:
-            outcome = self._commands.run(launch, file.fileno(), self)
+        outcome = self._commands.run_shell(command, env, self, text)
         for event in self._relay.finish([], succeeded=outcome.code == 0):
             self._record(event)
         self._relay.survey = cycles_survey  # what the next cycle's is compared with

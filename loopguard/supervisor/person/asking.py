@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from loopguard.core.events import Notice, Posted, Replied
+from loopguard.core.events import Posted, Replied
 from loopguard.core.questions import is_fitting
 from loopguard.supervisor.context import RunContext
 from loopguard.suspension import running_time
@@ -25,6 +25,7 @@ class Asker:
 
     def __init__(self, context: RunContext) -> None:
         self.is_asking = False
+        self._context = context
         self._task = context.task
         self._wait = context.settings.gate.wait
         self._recorder = context.recorder
@@ -114,8 +115,7 @@ class Asker:
         return replied
 
     def _seconds_left(self) -> float:
-        expiry = self._state.first_at + (self._state.caps.expires or float("inf"))
-        return min(self._deadline - running_time(), expiry - self._recorder.clock.at())
+        return min(self._deadline - running_time(), self._context.time_to_expiry())
 
     def _announce(self) -> None:
         self._announced = self._questions.answered
@@ -144,7 +144,7 @@ class Asker:
         if self._ntfy is None:
             return None
         while self._ntfy.faults:
-            self._recorder.record(Notice(f"warning: {self._ntfy.faults.popleft()}. loopguard keeps trying", True))
+            self._context.warn(f"{self._ntfy.faults.popleft()}. loopguard keeps trying", urgent=True)
         return self._ntfy.replied
 
     def _reply_on_terminal(self) -> Replied | None:
