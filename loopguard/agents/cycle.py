@@ -23,7 +23,6 @@ EVENTS = "events.jsonl"
 SOURCES = "sources.jsonl"  # where the cycle's usage can be read again after a crash of loopguard
 _LAUNCHES = "launches"
 
-
 _MAX_BACKLOG = 20_000  # events; past it, the rest of a flood is summed when the cycle ends
 
 
@@ -164,7 +163,6 @@ class AgentCycle:
                 self._queue(reader.finish())
 
     def take_events(self) -> list[AgentEvent]:
-        """The events since the last call."""
         events, self._events = self._events, []
         return events
 

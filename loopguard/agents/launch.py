@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import psutil
-
 from loopguard.core.events import Json
 from loopguard.metering.fields import parse, table
 
@@ -39,6 +37,8 @@ class AgentLaunch:
 
 def ancestors(pid: int | None) -> list[int]:
     """The ids of the processes above one, the nearest first."""
+    import psutil
+
     try:
         return [parent.pid for parent in psutil.Process(pid).parents()] if pid else []
     except psutil.Error:
@@ -46,7 +46,6 @@ def ancestors(pid: int | None) -> list[int]:
 
 
 def users_home(env: Mapping[str, str]) -> Path:
-    """The home folder of a program that has this environment."""
     return Path(env.get("HOME") or os.path.expanduser("~"))
 
 
@@ -59,7 +58,6 @@ def read_settings(path: Path) -> Json:
 
 
 def has_flag(args: list[str], *flags: str) -> bool:
-    """Whether one of `flags` is given."""
     return any(word.partition("=")[0] in flags for word in _options(args))
 
 

@@ -103,11 +103,9 @@ class EventsReader(RowReader):
 
     @staticmethod
     def recognises(row: Json) -> bool:
-        """Whether it is a usage or an action line."""
         return _kind_of(row) in ("usage", "action")
 
     def read(self, row: Json) -> list[AgentEvent]:
-        """The request or the action that `row` reports."""
         if (kind := _kind_of(row)) == "usage":
             return self._usage(row)
         if kind == "action":

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-
-import psutil
+from typing import TYPE_CHECKING
 
 from loopguard.agents.cycle import RelayVariables
 from loopguard.agents.hooks.commands import INHERITED
@@ -15,6 +14,9 @@ from loopguard.agents.launch import AgentLaunch, ancestors
 from loopguard.agents.session import Adapter
 from loopguard.core.registry import AGENTS
 from loopguard.shell.wrappers import NPM_RUNNERS, PLAIN_WRAPPERS, command_starts
+
+if TYPE_CHECKING:
+    import psutil
 
 _INTERPRETERS = {"node", "nodejs", "bun"}
 _UNTIL_FIRST_HOOK = 15.0  # seconds from an agent's start
@@ -55,7 +57,7 @@ def recognise(command: list[str]) -> AgentInCommand | None:
 
 
 def agent_at_work(command: list[str]) -> AgentInCommand | None:
-    """The same, unless the command only asks it for help or housekeeping."""
+    """The agent that `command` runs, unless it is only asked for help or housekeeping."""
     found = recognise(command)
     return found if found and adapter_of(found.agent).calls_a_model(command[found.end :]) else None
 
@@ -90,6 +92,8 @@ def is_behind_relay(agent: str, launch: AgentLaunch, relay: RelayVariables) -> b
 
 def out_of_reach(agent: str, pid: int, relay: RelayVariables) -> AgentLaunch | None:
     """An agent that loopguard did not start, unless it is gone, is relayed, or may yet run an inherited hook."""
+    import psutil
+
     try:
         process = psutil.Process(pid)
         launch = _as_launch(process)
@@ -103,6 +107,8 @@ def out_of_reach(agent: str, pid: int, relay: RelayVariables) -> AgentLaunch | N
 
 def launch_above(hook_pid: int | None, agent: str) -> AgentLaunch | None:
     """The process that ran an inherited hook. None if it is gone."""
+    import psutil
+
     if hook_pid is None:
         return None
     try:
@@ -114,14 +120,17 @@ def launch_above(hook_pid: int | None, agent: str) -> AgentLaunch | None:
         return None
 
 
-def _as_launch(process: psutil.Process) -> AgentLaunch:
+def _as_launch(process: "psutil.Process") -> AgentLaunch:
     """A process that loopguard did not start. Its key is the same at each look."""
     key = f"{INHERITED}-{process.pid}-{process.create_time():.0f}"
     return AgentLaunch(key, process.cmdline()[1:], process.environ(), process.cwd(), process.pid, is_adopted=True)
 
 
 def _has_own_task(pid: int, args: list[str], launches: dict[int | None, AgentLaunch]) -> bool:
-    """An agent's own program runs again below it, as its real binary or as a helper, but never with another task."""
+    """Whether a process is an agent of its own, and not part of a launch above it.
+
+    A launch starts the agent's program again, as its real binary or as a helper. Those have no other task.
+    """
     above = [launches[parent] for parent in ancestors(pid) if parent in launches]
     return all(args != launch.args and _TASK_WORDS & {*args} for launch in above)
 

@@ -29,7 +29,6 @@ from loopguard.metering.fields import text
 from loopguard.suspension import running_time
 
 _SEARCH_EVERY = 0.02  # seconds; a flood of output must not list folders at each line
-
 _LONGEST_COUNT = 2.0  # seconds that a model request waits for the one before it to be counted
 _UNTIL_REQUEST_SHOWS = 2.0  # seconds from a subagent's hook until the session files show who is at work
 
@@ -50,7 +49,7 @@ class AgentSession(Generic[_R]):
     """One launch with its subagents. `launch` is None for an agent that is known only by the command's stdout."""
 
     name: ClassVar[str]  # as in the registry
-    hooks_each_request: ClassVar[bool] = False  # then only requests in flight count among its `conversations`
+    hooks_each_request: ClassVar[bool] = False  # if so, its `conversations` are only the requests in flight
 
     def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, sessions: Sessions) -> None:
         self.cycle = cycle
@@ -66,7 +65,7 @@ class AgentSession(Generic[_R]):
         self.files: dict[str, _R] = {}  # the reader of each followed path
         self._sessions = sessions
         self._searched_at = 0.0
-        self._allowed_at: dict[str, float] = {}  # by conversation: when a request of its was last let go
+        self._allowed_at: dict[str, float] = {}  # by conversation: when its latest request was allowed
 
     # What an agent's folder fills in.
 
@@ -193,7 +192,7 @@ class AgentSession(Generic[_R]):
         return Caller(self.key, conversation, next_to_ask, parent=self.main_conversation)
 
     def expected_requests(self) -> list[str]:
-        """`conversations`, and those that were let go too lately for its files to show it."""
+        """Its `conversations`, and those whose request was allowed so recently that its files may not show it yet."""
         names = [name or self.main_conversation for name in self.conversations]
         now = running_time()
         just_allowed = {name for name, at in self._allowed_at.items() if now - at < _UNTIL_REQUEST_SHOWS}

@@ -45,9 +45,9 @@ def classify(status: int, said: str, *named: Cause | None) -> Cause | None:
     return None
 
 
-def rejection(said: str) -> list[Rejected]:
+def rejection(said: str) -> Rejected | None:
     """The event for a failed request that has no known cause, if the provider said anything."""
-    return [Rejected(shorten(said, 400))] if said.strip() else []
+    return Rejected(shorten(said, 400)) if said.strip() else None
 
 
 def needs_a_person(refused: Refused) -> bool:
@@ -63,7 +63,7 @@ class Account(NamedTuple):
 
     def failure(self, status: int, said: str) -> Refused | Rejected | None:
         """The event for a request that failed. Without a status, the words may not be the provider's."""
-        return self.refusal(classify(status, said), said) or next(iter(rejection(said if status else "")), None)
+        return self.refusal(classify(status, said), said) or rejection(said if status else "")
 
     def refusal(self, cause: Cause | None, said: str = "", reset_at: float | None = None) -> Refused | None:
         """The event for a cause. It quotes `said`, if there is any. `reset_at` is when a usage limit ends."""

@@ -195,7 +195,6 @@ class RelayProcess:
         return take_whole(self._received)
 
     def close(self) -> None:
-        """End the process."""
         self._process.kill()
         self._process.wait()
         self._link.close()

@@ -299,20 +299,20 @@ class _Failures:
 
     def __init__(self) -> None:
         self._was_served = False
-        self._latest: Sequence[Refused | Rejected] = ()
+        self._latest: Refused | Rejected | None = None
         self._tries = 0
         self._since = 0.0
 
     def take(self, failure: messages.Failure | None) -> list[Refused]:
         """Note how a request ended. Return the refusal that should end the cycle now, if there is one."""
         if failure is None:
-            self._was_served, self._latest, self._tries = True, (), 0
+            self._was_served, self._latest, self._tries = True, None, 0
             return []
         account = Account(f"the command's {failure.route.provider} client", f"Set a valid {failure.route.key_variable}")
         reset_at = None if failure.retry_after is None else time.time() + failure.retry_after
         cause = classify(failure.status, failure.said, None if failure.status else "unavailable")
         refused = account.refusal(cause, failure.said, reset_at)
-        self._latest = [refused] if refused else rejection(failure.said)
+        self._latest = refused or rejection(failure.said)
         if refused is None or not needs_a_person(refused):
             self._tries = 0
             return []
@@ -322,9 +322,9 @@ class _Failures:
         is_pointless = self._tries >= _POINTLESS_TRIES and time.monotonic() - self._since >= _POINTLESS_SECONDS
         return [refused] if is_pointless else []
 
-    def at_the_end(self, *, succeeded: bool) -> Sequence[Refused | Rejected]:
+    def at_the_end(self, *, succeeded: bool) -> list[Refused | Rejected]:
         """The refusal that the command ended on. Some programs exit 0 although they were never served."""
-        return () if succeeded and self._was_served else self._latest
+        return [] if self._latest is None or (succeeded and self._was_served) else [self._latest]
 
 
 def _route(destination: Destination) -> messages.Route:

@@ -80,7 +80,7 @@ class Reports:
         return usage._replace(usd=report.usd, source="report")  # with no reserve, it must size the next request
 
     def _was_counted(self, report: Usage) -> bool:
-        """Each request answers for one report."""
+        """Whether the relay has counted this usage. A counted request matches one report at most."""
         if match := next((usage for usage in reversed(self._requests) if _is_same(report, usage)), None):
             self._requests.remove(match)
         elif _is_same(report, self._sum):

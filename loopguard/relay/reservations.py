@@ -44,7 +44,6 @@ class Quote(NamedTuple):
         return self.input_usd + self.replies * self.output_tokens * self.usd_per_output_token
 
     def with_output(self, tokens: int) -> "Quote":
-        """The same with replies of another length."""
         return self._replace(output_tokens=tokens)
 
     def longest_reply_within(self, cap: Headroom) -> float:
@@ -217,12 +216,10 @@ class InFlightFile:
         self._write()
 
     def remove(self, request: int) -> None:
-        """Forget a request that has ended."""
         del self._rows[request]
         self._write()
 
     def close(self) -> None:
-        """Give the descriptor back."""
         if self._descriptor is not None:
             os.close(self._descriptor)
 

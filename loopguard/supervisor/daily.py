@@ -58,7 +58,7 @@ class DailySpending:
 
     @cached_property
     def _earlier_billing(self) -> BillingKind | None:
-        """That of the job's last request before this run."""
+        """How the job's last request before this run was billed."""
         started = self._state.started
         assert started is not None
         self._ledger.catch_up(self._state.at)

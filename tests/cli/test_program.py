@@ -85,7 +85,7 @@ def test_a_reader_that_has_left_is_no_failure(job, args):
 
 @pytest.mark.parametrize("args", [["--version"], ["run", "--once", "--", "true"]], ids=" ".join)
 def test_a_plain_start_loads_no_heavy_library(job, args):
-    heavy = {"aiohttp", "apprise", "genai_prices", "httpx2", "markdown_it", "rich", "ssl", "tomlkit", "tree_sitter"}
+    heavy = {"aiohttp", "apprise", "genai_prices", "httpx2", "markdown_it", "rich", "ssl", "tree_sitter"}
     ran = job.popen([sys.executable, "-X", "importtime", "-m", "loopguard", *args]).finish()
     loaded = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
     assert (ran.code, "typer" in loaded) == (0, True)

@@ -28,7 +28,6 @@ _KEY_IS_BILLED = Notice("ANTHROPIC_API_KEY is set, so claude bills that key and 
 
 
 def calls_a_model(args: list[str]) -> bool:
-    """Whether the arguments start a conversation."""
     return not (args and args[0] in _NO_MODEL) and not has_flag(args, "-h", "--help", "-v", "--version")
 
 
@@ -46,7 +45,7 @@ def foresee(args: list[str], env: Mapping[str, str], gate: bool) -> list[Blind |
 
 
 def check_setup(env: Mapping[str, str], cwd: str, gate: bool) -> list[Blind | Notice]:
-    """The same, and hooks that a settings file turns off."""
+    """What `foresee` finds, and hooks that a settings file turns off."""
     found = foresee([], env, gate=False)
     if gate and (switch := hooks_off([], env, settings_files([], env, cwd))):
         found.append(gate_is_down(switch, env))
@@ -59,7 +58,6 @@ def unattended_args(task: str | None, in_git: bool) -> list[str]:
 
 
 def trial(stub: StubModel) -> Trial:
-    """One prompt for the stub, with no other traffic."""
     env = {"CLAUDE_CONFIG_DIR": stub.home, "ANTHROPIC_BASE_URL": stub.url, "ANTHROPIC_API_KEY": stub.key}
     env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
     return Trial(["-p", "Go.", "--model", stub.model, "--allowedTools", "Bash"], env)
@@ -91,12 +89,10 @@ def forbidding_policy(env: Mapping[str, str]) -> str | None:
 
 
 def resumes(args: list[str]) -> bool:
-    """Whether the conversation has a past."""
     return has_flag(args, "-c", "--continue", "-r", "--resume", "--from-pr", "--teleport")
 
 
 def keeps_transcript(args: list[str], env: Mapping[str, str]) -> bool:
-    """Whether the session is written to disk."""
     return not has_flag(args, "--no-session-persistence") and not _is_on(env, "CLAUDE_CODE_SKIP_PROMPT_HISTORY")
 
 

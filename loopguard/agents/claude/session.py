@@ -1,15 +1,13 @@
 """One launch of Claude, live. `open_session` chooses once how it is followed."""
 
 import sys
+from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from loopguard.agents.claude import command
-from loopguard.agents.claude.account import from_error
 from loopguard.agents.claude.hooks import FAILURE, add_hooks, add_to_system_prompt, split_briefing, withdraw_plugin
-from loopguard.agents.claude.reader import Bill, ClaudeReader, Phase, reported_total
+from loopguard.agents.claude.reader import Bill, ClaudeReader, Phase, from_error, reported_total
 from loopguard.agents.claude.telemetry import TelemetryRecords, add_telemetry
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.audit import CallEnd, hook_skipped
@@ -46,11 +44,9 @@ _LAST_TOTAL_WITHIN = 256 << 10  # bytes from a transcript's end
 
 
 def open_session(cycle: AgentCycle, launch: AgentLaunch | None, sessions: Sessions) -> AgentSession[Any]:
-    if launch is None:
-        return _Metered(cycle, launch, sessions)
-    if launch.is_relayed:
+    if launch and launch.is_relayed:
         return _Relayed(cycle, launch, sessions)
-    if command.keeps_transcript(launch.args, launch.env):
+    if launch and command.keeps_transcript(launch.args, launch.env):
         return _WithTranscript(cycle, launch, sessions)
     return _WithoutTranscript(cycle, launch, sessions)
 
@@ -108,8 +104,8 @@ class _Relayed(_Briefed):
         return self._stdout.phase is Phase.TURN_OVER and not self._awaits_input
 
 
-class _Metered(_Briefed):
-    """By itself, it knows only Claude's stdout. Its conversations, the main one and each subagent's, share one bill."""
+class _Metered(_Briefed, ABC):
+    """Its conversations, the main one and each subagent's, share one bill. Stdout counts until a hook has run."""
 
     def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, sessions: Sessions) -> None:
         super().__init__(cycle, launch, sessions)
@@ -249,7 +245,6 @@ class _Metered(_Briefed):
 
     @property
     def is_over(self) -> bool:
-        """Whether it has exited, and said all that it will."""
         return self._has_said_all and not (self.launch and self.launch.is_alive)
 
     @property
@@ -260,6 +255,8 @@ class _Metered(_Briefed):
     @property
     def pid(self) -> int | None:
         """Claude's own, behind the output filter. The filter prints the result once Claude has gone."""
+        import psutil
+
         launched = super().pid
         try:
             children = psutil.Process(launched).children() if launched and self._filtered else []
@@ -300,17 +297,17 @@ class _Metered(_Briefed):
 
     # What differs with and without a transcript.
 
-    def _set_up_telemetry(self, launch: AgentLaunch, endpoint: str | None) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _set_up_telemetry(self, launch: AgentLaunch, endpoint: str | None) -> None: ...
 
-    def _on_record(self, record: Json) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _on_record(self, record: Json) -> None: ...
 
-    def _call_is_counted(self, subagent: str, payload: Json) -> Condition:
-        return self._records.has_reply(subagent)
+    @abstractmethod
+    def _call_is_counted(self, subagent: str, payload: Json) -> Condition: ...
 
-    def _last_reply_is_counted(self, subagent: str) -> Condition:
-        return self._records.has_reply(subagent)
+    @abstractmethod
+    def _last_reply_is_counted(self, subagent: str) -> Condition: ...
 
     def _subagent_reader(self, subagent: str) -> ClaudeReader:
         return self._new_reader()
@@ -442,7 +439,7 @@ class _WithTranscript(_Metered):
 
 
 class _WithoutTranscript(_Metered):
-    """Under `--no-session-persistence`, telemetry meters it, and hooks tell of its calls."""
+    """Telemetry meters it, and hooks tell of its calls. With no launch, there is only its stdout."""
 
     _last_error: Json | None = None  # the record of its latest request, if that failed
 
@@ -478,7 +475,10 @@ class _WithoutTranscript(_Metered):
     def _call_is_counted(self, subagent: str, payload: Json) -> Condition:
         open_calls = self._subagents.get(subagent, self._main).open_calls  # as a transcript would have shown it
         open_calls[text(payload.get("tool_use_id"))] = Action(text(payload.get("tool_name")), None)
-        return super()._call_is_counted(subagent, payload)
+        return self._records.has_reply(subagent)
+
+    def _last_reply_is_counted(self, subagent: str) -> Condition:
+        return self._records.has_reply(subagent)
 
     @property
     def _has_said_all(self) -> bool:

@@ -50,7 +50,6 @@ class TelemetryRecords:
         self._answered: dict[str, float] = {}
 
     def take(self, record: Json, *, beside_transcript: bool) -> None:
-        """Take the record of a request."""
         source = text(record.get("query_source"))
         conversing = source.startswith(_CONVERSING)
         is_copy = conversing and beside_transcript

@@ -85,7 +85,7 @@ def refusal(error: Json, limits: Json, at: float) -> Refused | None:
 
 def failure(error: Json, limits: Json, at: float) -> Refused | Rejected | None:
     """The refusal in a turn's `error`, or else its words."""
-    return refusal(error, limits, at) or next(iter(rejection(text(error.get("message")))), None)
+    return refusal(error, limits, at) or rejection(text(error.get("message")))
 
 
 def _reset_of_full_windows(limits: Json, at: float) -> float | None:

@@ -32,7 +32,6 @@ _KEY_IS_BILLED = Notice("CODEX_API_KEY is set, so codex bills that key and not y
 
 
 def calls_a_model(args: list[str]) -> bool:
-    """Whether this is more than help or housekeeping."""
     line = CommandLine(args)
     asks_for_help = line.has("--help", "--version") or line.words[1:2] == ["help"]
     return not asks_for_help and _NO_MODEL.isdisjoint(line.words[:1])
@@ -45,7 +44,6 @@ def is_in_reach(args: list[str]) -> bool:
 
 
 def writable(env: Mapping[str, str]) -> list[str]:
-    """Its home."""
     return [str(codex_home(env).absolute())]
 
 
@@ -74,7 +72,6 @@ def unattended_args(task: str | None, in_git: bool) -> list[str]:
 
 
 def trial(stub: StubModel) -> Trial:
-    """One prompt for the stub, with no other traffic."""
     provider = {"name": "stub", "base_url": f"{stub.url}/v1", "env_key": "STUB_KEY", "wire_api": "responses"}
     settings: Json = {"model_providers.stub": provider, "model_provider": "stub"}
     settings |= dict.fromkeys(("analytics.enabled", "features.plugins", "check_for_update_on_startup"), False)
@@ -113,7 +110,6 @@ class CommandLine:
         return [value for name, value, _ in self._options if name == option]
 
     def has(self, *options: str) -> bool:
-        """Whether any of these long options is given."""
         return any(name in options for name, _, _ in self._options)
 
     @property
@@ -161,7 +157,6 @@ def settings_layers(line: CommandLine, env: Mapping[str, str], cwd: str) -> list
 
 
 def hooks_are_off(layers: list[Json]) -> bool:
-    """Whether the user has switched hooks off."""
     choices = [table(layer, "features").get(name) for layer in layers for name in _HOOK_FEATURES]
     return next((choice for choice in reversed(choices) if choice is not None), True) is False
 

@@ -178,11 +178,9 @@ class RolloutReader(RowReader):
         return row.get("type") in _OUTPUT_ROWS or (row.get("type") in _ROLLOUT_ROWS and "payload" in row)
 
     def opens_a_cycle(self, row: Json) -> bool:
-        """Whether it starts a turn or the output."""
         return table(row, "payload").get("type") == "task_started" or row.get("type") == "thread.started"
 
     def folder_of(self, row: Json) -> str:
-        """The folder of the thread or the turn."""
         return text(table(row, "payload").get("cwd"))
 
     @property
@@ -400,7 +398,6 @@ class TelemetryReader(RolloutReader):
         return self.replies > 0 and (not self._in_flight or self.requests > requests)
 
     def read(self, row: Json) -> list[AgentEvent]:
-        """The events that a record's attributes add."""
         thread, error = text(row.get("conversation.id")), text(row.get("error.message"))
         match row.get("event.name"):
             case "codex.conversation_starts" if not self._thread:

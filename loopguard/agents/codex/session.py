@@ -8,8 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
-
 from loopguard.agents.codex.account import refusal
 from loopguard.agents.codex.actions import HookedCall
 from loopguard.agents.codex.command import CommandLine, codex_home, hook_settings, hooks_are_off, settings_layers
@@ -99,8 +97,8 @@ class CodexSession(AgentSession[RolloutReader]):
         """Follow the threads that no hook told of."""
         is_late = self._is_unknown and time.time() - self.started > _FIRST_HOOK_WITHIN
         if is_late and self.launch and self.launch.pid and self.is_alive:
-            self._adopt(held_open_by(self.launch.pid))
-        self._adopt(self._rollouts.belonging_to(self._threads))
+            self._follow_new(held_open_by(self.launch.pid))
+        self._follow_new(self._rollouts.belonging_to(self._threads))
 
     def on_output(self, row: Json) -> None:
         """Read what only `--json` output tells: the cause of a retry and, with no rollout, of the end."""
@@ -149,7 +147,7 @@ class CodexSession(AgentSession[RolloutReader]):
     def close(self, killed: bool) -> None:
         """First look for the rollout of a launch that was over before it was found."""
         if self._is_unknown and not killed:
-            self._adopt(self._rollouts.written_in(self._folder, self.started))
+            self._follow_new(self._rollouts.written_in(self._folder, self.started))
         super().close(killed)
 
     def settle(self, killed: bool) -> None:
@@ -165,7 +163,6 @@ class CodexSession(AgentSession[RolloutReader]):
 
     @property
     def conversations(self) -> list[str]:
-        """The requests of the threads that are at work."""
         return [reader.conversation for reader in self._readers for _ in range(reader.unseen_requests)]
 
     @property
@@ -175,13 +172,11 @@ class CodexSession(AgentSession[RolloutReader]):
 
     @property
     def final_message(self) -> str | None:
-        """The main thread's final message."""
         messages = [reader.final_message for reader in self._readers if reader.is_main and reader.final_message]
         return messages[-1] if messages else None
 
     @property
     def is_finished(self) -> bool:
-        """Whether a turn has ended, and no thread is in one."""
         turns = {reader.turn for reader in self._readers}
         return Turn.ENDED in turns and Turn.ACTIVE not in turns
 
@@ -231,8 +226,8 @@ class CodexSession(AgentSession[RolloutReader]):
         path = text(payload.get("transcript_path"))
         return self._follow(os.path.realpath(path)) if path else self._telemetry
 
-    def _adopt(self, paths: list[str]) -> None:
-        """Follow the rollouts that nobody does. An empty one must wait: only its first row leads to its subagents."""
+    def _follow_new(self, paths: list[str]) -> None:
+        """Follow the rollouts that no session follows. Skip an empty one for now: its first row names its thread."""
         for path in map(os.path.realpath, paths):
             if not any(path in peer.files for peer in self.peers) and opening_of(path):
                 self._follow(path)
@@ -293,6 +288,8 @@ class NewRollouts:
 
 def held_open_by(pid: int) -> list[str]:
     """The rollouts that a process is writing, or the real program under npm's wrapper."""
+    import psutil
+
     try:
         process = psutil.Process(pid)
         files = [file for member in (process, *process.children()) for file in member.open_files()]

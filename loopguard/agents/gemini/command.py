@@ -17,7 +17,7 @@ from pathlib import Path
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.audit import hooks_are_off
 from loopguard.agents.hooks.commands import BEFORE_REQUEST, CALL, HOOK_CLIENT, HOOK_FAILED, write_json
-from loopguard.agents.launch import AgentLaunch, has_flag, users_home
+from loopguard.agents.launch import AgentLaunch, has_flag, users_home, value_of
 from loopguard.core.events import Blind, Json, Notice
 from loopguard.metering.fields import parse, table
 
@@ -61,7 +61,6 @@ require("node:module").syncBuiltinESMExports()
 
 
 def calls_a_model(args: list[str]) -> bool:
-    """Whether this is more than help or housekeeping."""
     words = [args[index] for index in _positionals(args)]
     return _NO_MODEL_WORDS.isdisjoint(words[:1]) and not has_flag(args, *_NO_MODEL_FLAGS, "--delete-session")
 
@@ -98,8 +97,7 @@ def unattended_args(task: str | None, in_git: bool) -> list[str]:
 
 
 def prints_json(args: list[str]) -> bool:
-    """Whether its stdout is `json` or `stream-json`."""
-    return re.search(r"\0(?:-o|--output-format)[\0=](?:stream-)?json\0", "\0".join(["", *args, ""])) is not None
+    return value_of(args, "-o", "--output-format") in ("json", "stream-json")
 
 
 def gemini_home(env: Mapping[str, str], cwd: str = "") -> Path:
@@ -169,7 +167,6 @@ def _may_have_input(launch: AgentLaunch) -> bool:
 
 
 def install_extension(cycle: AgentCycle, launch: AgentLaunch) -> None:
-    """Add the extension to the launch."""
     folder = cycle.folder(launch)
     extension = folder / NAME
     write_json(extension / "gemini-extension.json", {"name": NAME, "version": "1.0.0"})

@@ -92,7 +92,7 @@ class GeminiSession(AgentSession[GeminiReader]):
             self.emit(_UNMETERED)
 
     def find_files(self) -> None:
-        """Look for the session's files. Only just after a search can their lack be a fault."""
+        """Look for the session's files. Complain here, since only a fresh search shows that they are missing."""
         self._search()
         has_worked = self._telemetry.replies >= _REPLIES_THAT_PROVE_WORK
         if self.launch and has_worked and not (self._best_source.counted or self.cycle.is_behind):
@@ -171,12 +171,10 @@ class GeminiSession(AgentSession[GeminiReader]):
 
     @property
     def can_wait(self) -> bool:
-        """Whether its hooks run."""
         return self._audit.any_hook_ran
 
     @property
     def final_message(self) -> str | None:
-        """Its latest reply, if that asked for no tool."""
         return self._best_source.final_message
 
     @property
@@ -186,7 +184,6 @@ class GeminiSession(AgentSession[GeminiReader]):
 
     @property
     def is_understood(self) -> bool:
-        """Whether it named its session, failed, or showed usage."""
         stdout = self._stdout
         return bool(self._chat or self._telemetry.session or stdout.session or stdout.failure or stdout.counted)
 

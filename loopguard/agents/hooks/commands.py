@@ -66,7 +66,6 @@ def context_for_model(event: str, text: str | None) -> str:
 
 
 def write_json(path: Path, content: Json) -> None:
-    """Write a file of a plugin, and the folders above it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(content))
 

@@ -13,8 +13,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, suppress
 from pathlib import Path
 
-import h11
-
 from loopguard.agents.hooks.commands import context_for_model
 from loopguard.agents.hooks.hook_client import SOCKET
 from loopguard.agents.tail import MAX_ROW
@@ -121,7 +119,6 @@ class HookRequest(Connection):
         return None
 
     def answer(self, words: str = "", *, refuse: bool = False) -> None:
-        """Let the client go on, or refuse it."""
         self.send_and_close((b"2" if refuse else b"0") + words.encode(errors="replace") + b"\0")
 
     def as_call(self, caller: Caller | None, until_counted: Condition | None = None) -> HeldCall:
@@ -169,7 +166,6 @@ class HookServer:
 
     @property
     def has_unanswered(self) -> bool:
-        """Whether a hook waits for its answer."""
         return any(isinstance(each, HookRequest) and each.kind for each in self.connections)
 
     def telemetry_endpoint(self, env: Mapping[str, str], receive: Callable[[Json], None]) -> str | None:
@@ -239,35 +235,32 @@ class _Export(Connection):
     _receive: Callable[[Json], None]
 
     def __init__(self, peer: socket.socket, server: HookServer) -> None:
+        import h11
+
         super().__init__(peer, server)
         self._http = h11.Connection(h11.SERVER)
         self._body = bytearray()
 
     def take(self, data: bytes) -> None:
+        import h11
+
         self._http.receive_data(data)
         try:
-            while self._take_event(self._http.next_event()):
-                pass
+            while isinstance(event := self._http.next_event(), h11.Request | h11.Data):
+                if isinstance(event, h11.Data):
+                    self._body += event.data
+                elif event.target in self._server.receivers:
+                    self._receive = self._server.receivers[event.target]
+                else:
+                    self.drop()
+                    return
         except h11.RemoteProtocolError:
             self.drop()
-
-    def _take_event(self, event: object) -> bool:
-        """Act on one part of the request, and say whether to look for another."""
-        match event:
-            case h11.Request(target=path) if path in self._server.receivers:
-                self._receive = self._server.receivers[path]
-                return True
-            case h11.Request():
-                self.drop()
-            case h11.Data(data=data):
-                self._body += data
-                return True
-            case h11.EndOfMessage():
-                for record in _records(parse(bytes(self._body))):
-                    self._receive(record)
-                head = self._http.send(h11.Response(status_code=200, reason="OK", headers=_HEADERS))
-                self.send_and_close(head + _ANSWER)
-        return False
+            return
+        if isinstance(event, h11.EndOfMessage):
+            for record in _records(parse(bytes(self._body))):
+                self._receive(record)
+            self.send_and_close(self._http.send(h11.Response(status_code=200, reason="OK", headers=_HEADERS)) + _ANSWER)
 
 
 def _records(export: object) -> Iterator[Json]:

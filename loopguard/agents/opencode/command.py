@@ -121,7 +121,6 @@ export const Loopguard = async ({ directory }) => {
 
 
 def calls_a_model(args: list[str]) -> bool:
-    """Whether this is more than help or housekeeping."""
     first = next((word for word in args if not word.startswith("-")), "")
     return first not in _NO_MODEL and {"-h", "--help", "-v", "--version"}.isdisjoint(args)
 
@@ -139,12 +138,10 @@ def foresee(args: list[str], env: Mapping[str, str], gate: bool) -> list[Blind |
 
 
 def unattended_args(task: str | None, in_git: bool) -> list[str]:
-    """`run` needs no more."""
     return ["run", task] if task else ["run"]
 
 
 def prints_json(args: list[str]) -> bool:
-    """Whether its stdout is JSON."""
     return value_of(args, "--format") == "json"
 
 

@@ -49,7 +49,6 @@ class OpencodeReader(RowReader):
 
     @property
     def is_busy(self) -> bool:
-        """Whether any conversation is at work."""
         return bool(self._busy)
 
     def read(self, row: Json) -> list[AgentEvent]:
@@ -76,7 +75,6 @@ class OpencodeReader(RowReader):
 
     @staticmethod
     def recognises(row: Json) -> bool:
-        """Whether it is a part of a session."""
         return "sessionID" in row and "part" in row
 
     def opens_a_cycle(self, row: Json) -> bool:

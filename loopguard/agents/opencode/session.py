@@ -46,7 +46,6 @@ class OpencodeSession(AgentSession[OpencodeReader]):
         self._usage_trails = False  # a reply's usage comes only after its calls have run
 
     def prepare(self, launch: AgentLaunch) -> None:
-        """Add the plugin."""
         cycle = self.cycle
         if "run" in launch.args and not has_flag(launch.args, "--title"):
             # It reports no usage for the request that names a session. An empty title takes the prompt's start.
@@ -93,7 +92,6 @@ class OpencodeSession(AgentSession[OpencodeReader]):
             self.emit(_UNMETERED)
 
     def settle(self, killed: bool) -> None:
-        """Say what could not be counted."""
         reader = self._reader
         if not reader.counted and (reader.replies or (reader.uncounted and not killed)):
             self.emit(_UNMETERED)
@@ -114,17 +112,14 @@ class OpencodeSession(AgentSession[OpencodeReader]):
 
     @property
     def final_message(self) -> str | None:
-        """Its latest reply, if that asked for no tool."""
         return self._reader.final_message
 
     @property
     def is_finished(self) -> bool:
-        """Whether its latest reply asked for no tool, and no conversation is at work."""
         return self._reader.last_reply_was_final and not self._reader.is_busy
 
     @property
     def is_understood(self) -> bool:
-        """Whether it showed usage, or failed."""
         return self._reader.counted or self._reader.failed
 
     def _check_plugin(self) -> None:

@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 
-import psutil
-
 from loopguard.agents.recognition import recognise
 from loopguard.agents.source import AgentSource
 from loopguard.core import events, guards
@@ -231,6 +229,8 @@ def _own_processes(tree: list[tuple[int, list[str]]]) -> list[Process]:
     They are the cycle's command, the agents in its `tree`, loopguard, and all that stands between them.
     What the agent has started, such as a server, is its own to end.
     """
+    import psutil
+
     in_tree = {pid for pid, _ in tree}
     supervisor = psutil.Process()
     outside = {process.pid for process in supervisor.parents()}

@@ -11,7 +11,7 @@ from loopguard.gate import Copies, Gate, Hold, Process
 from loopguard.settings import Settings
 
 FOR_A_PERSON = Cut("human", "a call needed a person")
-# These foresee harm, which has not happened if the command ends by itself first.
+# These cuts only prevent a next request or more silence. They are dropped if the command ends by itself first.
 _FORESEEN = ("cost", "daily_cost", "cycle_cost", "cycle_tokens", "quota", "idle")
 
 

@@ -65,7 +65,6 @@ class Output:
             self._recorder.record(Notice(f"warning: the log is incomplete: {error.strerror}"))
 
     def stdout(self) -> str:
-        """The end of stdout, where a result may be."""
         return self._tails[1].text()
 
     def error(self) -> str:
@@ -116,7 +115,6 @@ class ResultFinder:
         return self.in_text(self._agents.final_message or stdout)
 
     def in_text(self, text: str) -> Found:
-        """The result in one message."""
         return find_result(text, self._prompt, self._done_markers)
 
     def _in_file(self) -> Found:

@@ -43,8 +43,6 @@ _LINGERED_WAITING = "ended an agent that was still waiting for a background task
 
 
 class CycleRunner:
-    """Runs the cycles of one run."""
-
     def __init__(
         self, context: RunContext, sources: Sources, prompt: Prompt, workspace: Workspace, asker: Asker
     ) -> None:
