@@ -32,7 +32,7 @@ class Conversations(NamedTuple):
     can_wait: bool = False  # a hook comes before each of their requests
 
     @property
-    def take_turns(self) -> bool:
+    def are_queued(self) -> bool:
         """Whether each request is judged at its hook, so that no cut need catch another in flight."""
         return self.can_wait and len(self.at_work) + len(self.parked) > 1
 
@@ -106,7 +106,7 @@ def cut_now(state: RunState, moment: Moment, *, request_follows: bool = True) ->
     if refusal := cycle.fatal_refusal:
         return Cut("refused", refusal.text)
     if cycle.usd is not None or cycle.tokens is not None:
-        foresees = request_follows and not moment.conversations.take_turns
+        foresees = request_follows and not moment.conversations.are_queued
         if cut := no_room(state, moment, moment.conversations.all if foresees else ()):
             return cut
     if cycle.repeat:

@@ -171,7 +171,7 @@ class CallQueue:
         """Why the request that follows the call does not fit under the caps, even with no other beside it."""
         if call.caller is None or call.caller.next_to_ask is None:
             return None
-        if not (self._recorder.conversations.take_turns or call.is_request):
+        if not (self._recorder.conversations.are_queued or call.is_request):
             return None  # the cycle's guard has judged the one conversation
         return guards.no_room(self._state, self._recorder.moment(), self._at_work_after(call, call.caller))
 
