@@ -108,7 +108,6 @@ class AgentCycle:
         return folder
 
     def hook(self, kind: str, agent: str, launch: AgentLaunch) -> Json:
-        """A hook's entry for the settings of one launch."""
         return hook_entry(self.exchange, kind, agent, launch.key)
 
     def emit(self, *events: AgentEvent) -> None:
@@ -139,7 +138,6 @@ class AgentCycle:
         return any(tail.is_behind for tail in self.tails.values())
 
     def read_files(self) -> None:
-        """Read the next chunk of each followed file."""
         for reader, tail in list(self.tails.items()):
             for row in tail.read():
                 self._queue(self._read(reader, row))

@@ -62,7 +62,6 @@ def has_flag(args: list[str], *flags: str) -> bool:
 
 
 def value_of(args: list[str], *flags: str) -> str | None:
-    """The last value given to one of `flags`."""
     options, value = _options(args), None
     for word, following in zip(options, [*options[1:], None], strict=False):
         name, equals, attached = word.partition("=")

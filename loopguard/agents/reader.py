@@ -84,7 +84,6 @@ class CallTimes:
         self._asked_at: dict[str, float] = {}
 
     def begin(self, call: str, timestamp: object) -> None:
-        """Note the row that asks for the call."""
         if at := wall_time(timestamp):
             self._asked_at.setdefault(call, at)
         if len(self._asked_at) > _MAX_OPEN_CALLS:

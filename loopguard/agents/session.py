@@ -138,7 +138,6 @@ class AgentSession(Generic[_R]):
 
     @property
     def is_alive(self) -> bool:
-        """Whether its process may still be there."""
         return self.launch is None or self.launch.is_alive
 
     @property

@@ -77,7 +77,6 @@ class Agents:
         )
 
     def variables(self, command: RoutedCommand) -> dict[str, str]:
-        """What to add to the command's environment."""
         return self._variables | ({} if command.agent else self._relay.variables)
 
     def writable(self, command: RoutedCommand) -> tuple[str, ...]:

@@ -27,7 +27,6 @@ class Definition:
 
     @property
     def linters(self) -> list[str]:
-        """The linters that it names."""
         return [linter.name for linter in LINTERS if self.names(linter.programs)]
 
     @property

@@ -39,8 +39,6 @@ class Coverage(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """All that was recognised in one output."""
-
     tests: Summary | None = None
     problems: tuple[Problems, ...] = ()
     coverage: Coverage | None = None

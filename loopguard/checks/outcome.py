@@ -86,7 +86,6 @@ class Outcome:
 
     @cached_property
     def problems(self) -> tuple[Problems, ...]:
-        """What the linters in its output reported."""
         return (*self._linters_in(self.output.findings), *self.hidden_faults)
 
     @cached_property

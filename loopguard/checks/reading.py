@@ -46,7 +46,6 @@ class Reading:
 
     @cached_property
     def findings(self) -> Findings:
-        """What the known tools reported."""
         self._scanner.scan(self._finish())
         return self._scanner.finish(retries=self._retries)
 
@@ -74,7 +73,6 @@ class Reading:
         return None if self.findings.ends_without_count else _only_number(self.tail.rpartition("\n")[2].strip())
 
     def matched_number(self) -> float | None:
-        """The number in the last match of the pattern."""
         self._finish()
         return None if self._matched is None else _only_number(self._matched.strip())
 

@@ -87,7 +87,6 @@ class KeeperProcess:
         return _is_readable(self.channel.socket.fileno(), 0)
 
     def last_error(self) -> str:
-        """Return the last line of a dead keeper's stderr."""
         text = os.read(self._errors, 1 << 16).decode(errors="replace") if _is_readable(self._errors, 0) else ""
         return text.strip().rpartition("\n")[2][:200]
 

@@ -21,7 +21,6 @@ class Receiver:
         pass
 
     def accepts(self, stream: int) -> bool:
-        """Whether there is room for more."""
         return True
 
     def reader_left(self, stream: int) -> bool:

@@ -77,7 +77,6 @@ class Cycle:
 
     @property
     def was_cut_short(self) -> bool:
-        """Whether a cap on one cycle ended it."""
         return self.cut in CUTS
 
     @property
@@ -122,5 +121,4 @@ class Cycle:
 
     @property
     def status(self) -> str | None:
-        """The status of its final result."""
         return str(self.ended.result["status"]) if self.ended and self.ended.result else None

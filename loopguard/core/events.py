@@ -48,7 +48,6 @@ class Usage(NamedTuple):
 
     @property
     def tokens(self) -> int:
-        """Tokens of all kinds."""
         return self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
 
 

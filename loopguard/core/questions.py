@@ -38,7 +38,6 @@ class Questions:
         return any(asked.cause == cause for asked in (*self.open, *(asked for asked, _ in self.undelivered)))
 
     def ask(self, asked: Asked) -> None:
-        """Open a question, unless it is open already."""
         if asked not in self.open:
             self.open.append(asked)
 

@@ -60,7 +60,6 @@ class RunState:
 
     @property
     def cycles(self) -> int:
-        """How many cycles have started."""
         return self.cycle.number if self.cycle else 0
 
     @property

@@ -45,7 +45,6 @@ class Finding(NamedTuple):
 
 
 def caps_file(loaded: Loaded) -> Iterator[Finding]:
-    """Which file was read, and its warnings."""
     if loaded.file:
         yield Finding("caps file", "ok", f"{loaded.file.name}, with {plural(len(loaded.sources), 'setting')}")
     else:

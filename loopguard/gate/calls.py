@@ -116,7 +116,6 @@ class Call:
         return self.field("workdir cwd working_directory directory dir_path") if self.role == "shell" else ""
 
     def paths(self) -> list[str]:
-        """The files that a file tool names."""
         if self.role in ("shell", "patch"):
             return []
         if isinstance(self.args, str):
@@ -135,7 +134,6 @@ class Call:
         return f"{self.tool} {_json(fields if isinstance(fields, dict) else _abridged(fields))}"
 
     def texts(self, keys: str) -> list[str]:
-        """All the texts that these arguments hold."""
         values = [self.args.get(key) for key in keys.split()] if isinstance(self.args, dict) else []
         items = [item for value in values for item in (value if isinstance(value, list) else [value])]
         return [item for item in items if isinstance(item, str) and item]

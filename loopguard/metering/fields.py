@@ -25,7 +25,6 @@ def table(value: Any, *keys: str) -> Json:
 
 
 def tables(value: Any) -> list[Json]:
-    """The objects in `value`, if it is a list."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 

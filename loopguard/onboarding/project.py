@@ -31,7 +31,6 @@ class Project:
         return os.path.exists(self.folder / path)
 
     def has_here_or_above(self, name: str) -> bool:
-        """Whether this folder, or one that holds it, has something of this name."""
         return any(os.path.exists(parent / name) for parent in (self.folder, *self.folder.parents))
 
     def text(self, path: str | PurePosixPath) -> str:

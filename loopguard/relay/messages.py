@@ -126,7 +126,6 @@ ToSupervisor = Wanted | Ended | Withheld | Abandoned | AgentEvent
 
 
 def encode(message: ToRelay | ToSupervisor) -> bytes:
-    """A message with its header."""
     data = pickle.dumps(message)
     return len(data).to_bytes(_HEADER) + data
 

@@ -56,8 +56,6 @@ class Quote(NamedTuple):
 
 
 class WaitingRequest(NamedTuple):
-    """A request that has not been sent."""
-
     likely: Quote  # with an allowance for the input that it hides
     most: Quote  # with that input filling the model's window
     unlimited_reply: int = 0  # the tokens that a reply can have, unless the relay sets the quotes' limit

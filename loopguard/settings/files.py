@@ -43,7 +43,6 @@ def read_text(path: Path, label: str) -> str:
 
 
 def parse_toml(text: str, label: str) -> dict[str, Any]:
-    """The tables of a TOML text."""
     # tomllib takes quadratic time over a key's dots.
     part = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
     if re.search(rf"(?m)(?:^|[\[{{,])(?:{part}\.){{{MAX_KEY_DEPTH}}}", text):

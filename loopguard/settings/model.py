@@ -56,8 +56,6 @@ class RepeatSettings(NamedTuple):
 
 
 class BreakerSettings(NamedTuple):
-    """The `[breaker]` table: the circuit breaker."""
-
     failures: Annotated[int | None, Key(COUNT, "Failed cycles in a row, without progress, that open it.")] = 4
     cooldown: Annotated[float, Key(DELAY, "Wait before its one trial cycle.")] = 20.0
 
@@ -72,8 +70,6 @@ class ContextSettings(NamedTuple):
 
 
 class GateSettings(NamedTuple):
-    """The `[gate]` table: the human gate."""
-
     enabled: Annotated[bool, Key(SWITCH, "Hold calls that cannot be undone until a person replies.")] = True
     ask: Annotated[tuple[str, ...], Key(kinds.PATTERNS, "More command patterns to hold.")] = ()
     allow: Annotated[tuple[str, ...], Key(kinds.PATTERNS, "Command patterns that are never held.")] = ()
@@ -230,7 +226,6 @@ TOP_LEVEL = tuple(key for key in KEYS.values() if "." not in key.name)
 
 
 def price_key(model: str, field: str) -> Key:
-    """The key of one price of one model."""
     return Key(kinds.PRICE, "US dollars a million tokens.", name=f"prices.{model}.{field}")
 
 

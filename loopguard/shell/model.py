@@ -89,7 +89,6 @@ class Scope:
 
 
 def expand_home(word: str, scope: Scope) -> str:
-    """Expand a leading `~` or `~user`."""
     if not (tilde := _TILDE.match(word)):
         return word
     folder = {"": scope.variables.get("HOME", UNKNOWN), "root": "/root"}.get(tilde[1], f"/home/{tilde[1]}")
@@ -160,7 +159,6 @@ class Options:
         self._names |= later._names
 
     def has(self, names: str) -> bool:
-        """Whether any of these options was given."""
         return not self._names.isdisjoint(names.split())
 
     def values(self, names: str) -> list[str]:

@@ -61,8 +61,6 @@ class Typed(NamedTuple):
 
 
 class OpenQuote(Exception):
-    """A quote is never closed."""
-
     def __init__(self, line: int) -> None:
         super().__init__(f"line {line}: a quote is never closed")
 
@@ -177,7 +175,6 @@ class _Rewriter:
         return opener + "".join(out) + text[at:] + _CLOSERS.get(opener, ""), len(text)
 
     def word_end(self, text: str, at: int) -> int:
-        """Where the word that starts at `at` ends."""
         while not _WORD_END.match(text, at):
             match = _CODE.match(text, at)
             at = self.piece(match[0], text, match.end(), 0)[1] if match else at + 1

@@ -20,8 +20,6 @@ _PARAMETER = re.compile(r"\$\{?(\w+|[@*#?$!-])(?:\[([^\]]*)\])?(:?[-=+?]|%%?|##?
 
 @dataclass
 class Words:
-    """Expands the words of one parsed text."""
-
     literals: dict[int, str]  # puts the quoted pieces back, see `source.py`
     substitute: Callable[[Node, Scope], str]  # walks a `$(...)`, and says what it would print
     step: Callable[[int], None]  # counts work against the limit
@@ -39,7 +37,6 @@ class Words:
         return [field.translate(self.literals) for text in alternatives for field in text.split(_BREAK) if field]
 
     def value(self, node: Node, scope: Scope) -> str:
-        """The word as one string, as in an assignment."""
         value = self._expand(node, scope, split=False).replace(_BREAK, " ").translate(self.literals)
         self.step(len(value))
         if len(value) > MAX_VALUE:

@@ -42,7 +42,6 @@ class Log:
         self._cycle = self._part = self._size = 0
 
     def begin(self, cycle: int) -> None:
-        """Start the log of a new cycle."""
         self.close()
         self._cycle, self._part = cycle, 0
 

@@ -16,7 +16,6 @@ _RUN_NAME = re.compile(r"(\d+)\.([\w-]+)(\.once)?")
 
 
 def state_root() -> Path:
-    """The folder of all of this user's state."""
     base = os.environ.get("XDG_STATE_HOME", "")
     if not os.path.isabs(base):
         base = os.path.expanduser("~/.local/state")
@@ -26,7 +25,6 @@ def state_root() -> Path:
 
 
 def working_folder() -> Path:
-    """The folder that loopguard was started in."""
     try:
         return Path.cwd()
     except OSError:
@@ -34,7 +32,6 @@ def working_folder() -> Path:
 
 
 def unwritable(error: OSError) -> UsageError:
-    """The error for state that cannot be written."""
     where = error.filename or state_root()
     return UsageError(
         f"cannot keep the state in {where}: {error.strerror}. "
@@ -105,7 +102,6 @@ class JobFolder(NamedTuple):
 
     @classmethod
     def all(cls) -> list["JobFolder"]:
-        """Every job of this user."""
         return [cls(path) for path in sorted(state_root().glob("jobs/*"))]
 
     @classmethod

@@ -32,7 +32,6 @@ class SpendingReader:
         self._offsets: defaultdict[int, int] = defaultdict(int)  # by day
 
     def days(self) -> list[int]:
-        """The days since the epoch that have a file."""
         try:
             stems = [name.removesuffix(".jsonl") for name in os.listdir(self.folder)]
         except FileNotFoundError:

@@ -166,5 +166,4 @@ class CommandRunner:
 
 
 def keeper_fault(outcome: Exit) -> UsageError:
-    """The error for a command whose keeper died."""
     return UsageError(f"{outcome.detail}, and all that it ran was ended. Find what killed it")

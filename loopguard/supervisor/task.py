@@ -80,7 +80,6 @@ class Task:
 
     @property
     def commands(self) -> list[list[str]]:
-        """The command, and then each fallback."""
         return [self.command, *map(shlex.split, self.settings.fallback)]
 
     @property

@@ -43,7 +43,6 @@ class Sink:
 
     @property
     def is_empty(self) -> bool:
-        """Whether its reader has taken everything."""
         return not self._waiting
 
     def write(self, data: bytes) -> None:

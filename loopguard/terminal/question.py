@@ -124,7 +124,6 @@ class TerminalQuestion:
         return replied
 
     def close(self) -> None:
-        """Give the terminal back."""
         self._discard_typing()  # half a reply must not reach the shell
         with suppress(OSError):
             os.write(self._descriptor, b"\n")

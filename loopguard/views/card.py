@@ -31,7 +31,6 @@ def card(ended: RunEnded, state: RunState, screen: Screen | None) -> list[str]:
 
 
 def ending(ended: RunEnded, state: RunState) -> Sheet:
-    """What to say of a run that has ended."""
     title = {"done": "done", "exited": "ended"}.get(ended.reason, f"stopped: {ended.reason}")
     rows = facts(state, ended.message, ended.advice)
     return Sheet(

@@ -20,7 +20,6 @@ def command_for_run(words: str, state: RunState) -> str:
 
 
 def lost_rows(state: RunState) -> Rows:
-    """The user's files that the run deleted."""
     lost, lines = state.lost, []
     if lost.saved:
         lines.append(f"files of yours that git does not track: {first_few(lost.saved, lost.saved_count)}")
@@ -53,7 +52,6 @@ def lost_in_words(state: RunState) -> str:
 
 
 def lost_as_json(state: RunState) -> Json | None:
-    """The `lost` field."""
     if not any(state.lost):
         return None
     fields = {name: value for name, value in state.lost._asdict().items() if name != "checkpoint"}

@@ -298,7 +298,6 @@ def _trouble(cycle: Cycle) -> Iterator[str]:
 
 
 def _item_row(entry: TrackedItem, efforts: Sequence[_Effort], title: str) -> ItemRow:
-    """The row of one item, whose `title` is masked."""
     state = _ITEM_STATES[entry.status] if entry.item.is_required else "optional"
     usd = _known_sum(effort.usd for effort in efforts)
     numbers = [str(effort.cycle) for effort in efforts]

@@ -33,7 +33,6 @@ def report(
 
 
 def figures(entry: CycleRow | CycleRange) -> tuple[str, str, str, str]:
-    """An entry's cells under `COLUMNS`."""
     cost = "" if entry.usd is None else dollars(entry.usd)
     if isinstance(entry, CycleRange):
         return "…", "", duration(entry.seconds), cost

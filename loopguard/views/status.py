@@ -61,7 +61,6 @@ def status_sheet(seen: SeenRun) -> Sheet:
 
 
 def identity(seen: SeenRun) -> Rows:
-    """The rows that say which run this is."""
     state, started = seen.state, seen.state.started
     assert started is not None
     times = f"started {time.strftime('%Y-%m-%d %H:%M', time.localtime(state.first_at))}"

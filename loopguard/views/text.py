@@ -83,7 +83,6 @@ class Screen(NamedTuple):
         return Style.parse(style).render(text)
 
     def rule(self, style: str) -> str:
-        """A line across the screen."""
         return self.paint("─" * min(self.columns - 1, 79), style)
 
     def wrap(self, text: str, indent: int = 0, style: str = "", *, has_code: bool = False) -> list[str]:
@@ -145,7 +144,6 @@ class Sheet(NamedTuple):
         return [*self.heading(screen), *labelled(self.rows, screen), *self.command_lines(screen)]
 
     def heading(self, screen: Screen | None) -> list[str]:
-        """The title, under a rule on a screen."""
         title = f"loopguard: {self.title}"
         if screen is None:
             return [title]

@@ -271,7 +271,6 @@ class Bill:
         return not (self.counted.tokens or self.counted.usd)
 
     def add_reply(self, request: str, model: str, fields: Json, conversation: str, is_last: bool) -> list[AgentEvent]:
-        """Count the `usage` of a reply."""
         usage = in_conversation(_usage(fields, _IN_REPLY, model), conversation, is_last=is_last)
         return self._charge(request, usage, count(table(fields, "cache_creation").get("ephemeral_1h_input_tokens")))
 

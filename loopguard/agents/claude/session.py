@@ -156,7 +156,6 @@ class _Metered(_Briefed, ABC):
             self._filter_its_stream(launch, wanted)
 
     def on_output(self, row: Json) -> None:
-        """Read a row of `--output-format json` or `stream-json`."""
         if self._is_located:
             # Beside a better source, a row counts only if it bears the session's id: a model may quote such rows.
             if row.get("type") in _STREAMED or text(row.get("session_id")) not in self._ids:

@@ -37,8 +37,6 @@ class HookedCall:
 
 
 class Actions:
-    """The tool calls of one thread."""
-
     def __init__(self) -> None:
         self.open: dict[str, tuple[str, Any]] = {}  # the model's calls that have no result yet
         self.hooked: dict[str, HookedCall] = {}  # filled in by a live session

@@ -80,7 +80,6 @@ def trial(stub: StubModel) -> Trial:
 
 
 def codex_home(env: Mapping[str, str], cwd: str = "") -> Path:
-    """The folder of Codex's settings and sessions."""
     return Path(cwd, env.get("CODEX_HOME") or users_home(env) / ".codex")
 
 

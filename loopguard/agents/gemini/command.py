@@ -101,7 +101,6 @@ def prints_json(args: list[str]) -> bool:
 
 
 def gemini_home(env: Mapping[str, str], cwd: str = "") -> Path:
-    """The folder of its settings and sessions."""
     return Path(os.path.abspath(Path(cwd, env.get("GEMINI_CLI_HOME") or users_home(env), ".gemini")))
 
 

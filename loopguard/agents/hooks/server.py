@@ -43,7 +43,6 @@ class Connection:
         server.selector.register(peer, selectors.EVENT_READ, self.serve)
 
     def take(self, data: bytes) -> None:
-        """Take the next piece of the request."""
         raise NotImplementedError
 
     def serve(self) -> None:
@@ -85,8 +84,6 @@ class Connection:
 
 
 class HookRequest(Connection):
-    """One client and its request."""
-
     def __init__(self, peer: socket.socket, server: "HookServer") -> None:
         super().__init__(peer, server)
         self.kind = self.agent = self.launch = ""

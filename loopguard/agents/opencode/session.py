@@ -76,7 +76,6 @@ class OpencodeSession(AgentSession[OpencodeReader]):
         return ""
 
     def on_stderr(self, data: bytes) -> None:
-        """Notice that it has begun to work."""
         if not self._audit.any_hook_ran and re.search(_FIRST_REQUEST, data):
             self._check_plugin()
 

@@ -47,7 +47,6 @@ class Tally:
         self._entries: list[tuple[int, Summary]] = []
 
     def note_failing(self, kind: str, name: str) -> None:
-        """Note a failing test, or a file with problems."""
         if len(self.failing) < MAX_FAILING:
             self.failing.add(f"{kind} {name.rpartition('/')[2] if kind == 'file' else name}"[:200])
 
@@ -90,5 +89,4 @@ class Tally:
             entries[: len(older)] = [(older[-1][0], added(summary for _, summary in older))]
 
     def summaries(self) -> list[Summary]:
-        """The confirmed summaries."""
         return [summary for _, summary in self._entries]

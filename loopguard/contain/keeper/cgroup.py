@@ -53,7 +53,6 @@ class Cgroup:
                 raise CgroupError(f"the kernel did not take {name}")
 
     def renew(self) -> None:
-        """Replace the last command's cgroup."""
         if self._path:
             _remove(self._path)
         self._count += 1

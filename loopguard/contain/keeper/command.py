@@ -34,8 +34,6 @@ MAXRSS_UNIT = 1 if MACOS else 1024
 
 
 class RunningCommand:
-    """One launched command and its tree."""
-
     def __init__(self, order: Order, enforcer: Enforcer, inbox: Inbox, container: Container | None = None) -> None:
         self._order = order
         self._container = container

@@ -72,7 +72,6 @@ class Tree:
         return f"\0{name}=".encode() in b"\0" + read(f"/proc/{pid}/environ")
 
     def is_stopped(self, pid: int) -> bool:
-        """Tell whether a signal has stopped the process."""
         return state_of(pid) == b"T"
 
     def usage(self, pid: int) -> ProcessUsage:

@@ -21,7 +21,6 @@ class Quota:
         self._requests: Counter[str] = Counter()  # by launch
 
     def begin_cycle(self) -> None:
-        """Forget the last cycle's launches."""
         self._launches.clear()
         self._requests.clear()
 

@@ -169,7 +169,6 @@ class Plan:
     # How it stands.
 
     def with_status(self, status: Status) -> list[TrackedItem]:
-        """The required items with this status."""
         return self._by_status[status]
 
     @property
@@ -179,7 +178,6 @@ class Plan:
 
     @property
     def total(self) -> int:
-        """How many items are required."""
         return sum(map(len, self._by_status.values()))
 
     @property

@@ -71,7 +71,6 @@ def shorten(text: str, limit: int) -> str:
 
 
 def last_line(text: str, limit: int = 200) -> str:
-    """The last line that is not blank."""
     return shorten(text.rstrip().rpartition("\n")[2], limit)
 
 

@@ -43,7 +43,6 @@ def effects(source: str, args: Sequence[str], variables: Mapping[str, str]) -> I
 
 
 def _redirection(mode: str) -> str:
-    """The shell's operator for a mode of `open`."""
     if "r" in mode:
         return "<"
     return ">>" if "a" in mode else ">"

@@ -178,7 +178,6 @@ def _client(command: Command, disk: Disk) -> None:
 
 
 def is_sql(text: str) -> bool:
-    """Whether the text starts as an SQL statement does."""
     return bool(_STARTS_AS_SQL.match(_NOT_CODE.sub(" ", text)))
 
 

@@ -115,13 +115,10 @@ class Arguments:
 
 
 def fits(word: str, term: str) -> bool:
-    """Whether the word is one of the term's choices."""
     return any(word == choice or ("*" in choice and fnmatchcase(word, choice)) for choice in term.split("|"))
 
 
 class Table:
-    """Rules, indexed by program."""
-
     def __init__(self, rules: Iterable[Rule]) -> None:
         self.lines: dict[str, list[tuple[list[str], Rule]]] = {}
         for rule in rules:

@@ -233,7 +233,6 @@ def split_name(name: str) -> list[str]:
 
 
 def names_any(candidates: Sequence[str], nouns: frozenset[str]) -> bool:
-    """Whether one of the words is one of the nouns, or its plural."""
     return any(word in nouns or (word.endswith("s") and _is_plural_of(word, nouns)) for word in candidates)
 
 

@@ -99,7 +99,6 @@ class MessagesReply(Reply):
                 self.error, self.is_over = table(event, "error"), True
 
     def calls(self) -> list[RequestedCall]:
-        """The `tool_use` blocks."""
         found = []
         for index, block in self._blocks.items():
             streamed = "".join(self._inputs[index])

@@ -109,7 +109,6 @@ class Reply:
         raise NotImplementedError
 
     def calls(self) -> list[RequestedCall]:
-        """The tool calls, in order."""
         return []
 
     def refuse(self, events: list[Json], refusals: Mapping[int, str]) -> list[Json]:
@@ -117,7 +116,6 @@ class Reply:
         raise NotImplementedError
 
     def is_only_usage(self, event: Json) -> bool:
-        """Whether the event is there only because usage was asked for."""
         return False
 
 

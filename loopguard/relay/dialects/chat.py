@@ -88,7 +88,6 @@ class ChatReply(Reply):
         self._pieces: dict[_Place, list[Json]] = {}
 
     def take(self, event: Json) -> None:
-        """Read a completion or a chunk."""
         self.id = text(event.get("id")) or self.id
         self.model = text(event.get("model")) or self.model
         self.tier = text(event.get("service_tier")) or self.tier
@@ -110,7 +109,6 @@ class ChatReply(Reply):
             self.usage = openai_usage(prompt, table(usage, "prompt_tokens_details"), output)._replace(usd=charged)
 
     def calls(self) -> list[RequestedCall]:
-        """The calls of every choice."""
         return [call for _, call in self._placed_calls()]
 
     def refuse(self, events: list[Json], refusals: Mapping[int, str]) -> list[Json]:

@@ -105,7 +105,6 @@ class GeminiReply(Reply):
         self._calls: list[Json] = []
 
     def take(self, event: Json) -> None:
-        """Read a response."""
         self.id = text(event.get("responseId")) or self.id
         self.model = text(event.get("modelVersion")) or self.model
         if error := table(event, "error"):
@@ -127,7 +126,6 @@ class GeminiReply(Reply):
             self.usage = Usage(None, max(prompt - read, 0), output, read)
 
     def calls(self) -> list[RequestedCall]:
-        """The `functionCall` parts."""
         return [RequestedCall(_key(call), text(call.get("name")), call.get("args") or {}) for call in self._calls]
 
     def refuse(self, events: list[Json], refusals: Mapping[int, str]) -> list[Json]:

@@ -58,7 +58,6 @@ class ResponsesReply(Reply):
         self._deltas: dict[int, list[str]] = {}  # of the calls that are not done
 
     def take(self, event: Json) -> None:
-        """Read an event."""
         kind, index = text(event.get("type")), count(event.get("output_index"))
         if response := _response_in(event):
             self._take_response(response)

@@ -70,7 +70,6 @@ def _is_compressed(headers: Mapping[str, str]) -> bool:
 
 
 async def read_reply(reply: aiohttp.ClientResponse) -> bytes:
-    """A reply's whole body."""
     return b"".join([piece async for piece in _pieces_of(reply)])
 
 

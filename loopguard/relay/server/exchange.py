@@ -77,7 +77,6 @@ _Part = _Whole | web.StreamResponse | bytes | list[bodies.Frame] | Literal["clos
 
 
 async def answer(shared: Shared, incoming: web.BaseRequest, target: Target, dialect: Dialect) -> web.StreamResponse:
-    """Answer a model request."""
     raw = await bodies.read_body(incoming)
     data = None if raw is None else bodies.decoded(raw, incoming.headers)
     if raw is None or len(data or b"") > bodies.LARGEST_BODY:

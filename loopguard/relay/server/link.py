@@ -22,7 +22,6 @@ class Link(asyncio.Protocol):
         self._waiting: dict[int, asyncio.Future[Any]] = {}
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        """Keep the way to the supervisor."""
         self._transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -30,7 +29,6 @@ class Link(asyncio.Protocol):
         os._exit(0)
 
     def data_received(self, data: bytes) -> None:
-        """Take in the supervisor's messages."""
         self._received += data
         for message in take_whole(self._received):
             if isinstance(message, RelaySetup):
@@ -43,7 +41,6 @@ class Link(asyncio.Protocol):
                 answer.set_result(message)
 
     def send(self, message: ToSupervisor) -> None:
-        """Tell the supervisor something."""
         self._transport.write(encode(message))
 
     def tell_of_fault(self, error: Exception) -> None:

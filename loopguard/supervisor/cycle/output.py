@@ -17,8 +17,6 @@ _ERROR_WINDOW = 1000
 
 
 class _Tail:
-    """The last bytes of a stream."""
-
     def __init__(self, size: int) -> None:
         self._size = size
         self._pieces: deque[bytes] = deque()
@@ -35,8 +33,6 @@ class _Tail:
 
 
 class Output:
-    """One cycle's stdout and stderr."""
-
     def __init__(self, context: RunContext, log: Log) -> None:
         self.is_empty = True
         self._recorder = context.recorder
@@ -46,7 +42,6 @@ class Output:
         log.begin(context.state.cycles)
 
     def accepts(self, stream: int) -> bool:
-        """Whether the reader has room for more."""
         return self._console.accepts(stream)
 
     def reader_left(self, stream: int) -> bool:

@@ -84,7 +84,6 @@ class Asker:
         return replied if replied and is_fitting(replied, asked) else None
 
     def record(self, replied: Replied) -> None:
-        """Close the question with its reply."""
         self._recorder.record(replied)
         self._recorder.sync()
         if self._ntfy:

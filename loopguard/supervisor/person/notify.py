@@ -44,7 +44,6 @@ class Notifier:
         return None
 
     def send(self, summary: Json) -> None:
-        """Begin to send a run's summary."""
         if self._target:
             thread = threading.Thread(target=self._deliver, args=(self._target, summary), daemon=True)
             thread.start()
