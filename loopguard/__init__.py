@@ -1,6 +1,6 @@
 """Five caps and a human gate around an agent's loop, and the same guards for agents written in Python."""
 
-from loopguard.library.agent import run_agent, run_agent_async
+from loopguard.library.agent import run_agent, run_agent_async, validate_final
 from loopguard.library.context import ContextManager
 from loopguard.library.guards import (
     Budget,
@@ -12,7 +12,6 @@ from loopguard.library.guards import (
     LoopDetected,
     RepeatGuard,
 )
-from loopguard.library.replies import validate_final
 from loopguard.library.reporting import report_action, report_result, report_usage
 
 __version__ = "0.1.0"

@@ -14,7 +14,7 @@ from loopguard.cli.app import COMMANDS
 from loopguard.core.reasons import EXIT_CODES
 from loopguard.core.state import RunState
 from loopguard.settings import flag_names
-from loopguard.views.summary import summary
+from loopguard.views.card import summary
 
 ROOT = Path(__file__).parent.parent
 README = (ROOT / "README.md").read_text()

@@ -15,7 +15,7 @@ from loopguard.agents.reader import EventsReader, RowReader
 from loopguard.agents.tail import Tail
 from loopguard.core.calls import HeldCall
 from loopguard.core.events import Action, AgentEvent, AgentSeen, Blind, Json, Notice, Refused, Undercounted, Usage
-from loopguard.core.money.spend import MAIN
+from loopguard.core.money import MAIN
 from loopguard.metering.meter import Meter, total
 
 # In the exchange folder.

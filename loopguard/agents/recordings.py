@@ -15,7 +15,7 @@ from loopguard.agents.reader import EventsReader, RowReader
 from loopguard.agents.recognition import adapter_of
 from loopguard.agents.tail import CHUNK, Rows, Tail
 from loopguard.core.events import Action, AgentEvent, Json, Undercounted, Usage
-from loopguard.core.money.spend import MAIN
+from loopguard.core.money import MAIN
 from loopguard.core.registry import AGENTS
 from loopguard.core.text.words import plural
 from loopguard.errors import UsageError

@@ -17,14 +17,13 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 from loopguard.agents.cycle import AgentCycle, Label
-from loopguard.agents.hooks.audit import CallAudit
 from loopguard.agents.hooks.commands import BEFORE_REQUEST, CALL, SUBAGENT_END
 from loopguard.agents.hooks.server import HookRequest
 from loopguard.agents.launch import AgentLaunch
-from loopguard.agents.reader import RowReader
+from loopguard.agents.reader import CallAudit, RowReader
 from loopguard.core.calls import Caller, Condition, HeldCall
 from loopguard.core.events import AgentEvent, Blind, Json, Notice
-from loopguard.core.money.spend import MAIN
+from loopguard.core.money import MAIN
 from loopguard.metering.fields import text
 from loopguard.suspension import running_time
 

@@ -14,8 +14,7 @@ from loopguard.core.reasons import stop
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.supervisor.ending import own_fault
-from loopguard.views.card import card
-from loopguard.views.summary import summary
+from loopguard.views.card import card, summary
 
 _SUPERVISE, _SET_UP, _LOOK, _STEER = "Supervise", "Set up", "Look at a job", "Steer a job"
 # Flags after the command's first word are the command's own.

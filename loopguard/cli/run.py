@@ -1,17 +1,33 @@
-"""`loopguard run` and `resume`: the loop."""
+"""`loopguard run` and `resume`: start the loop, in this terminal or in the background.
 
+Under `--detach` this process sends its `Invocation` over a socket, so that no argument shows in `ps` or passes through
+systemd. The background process writes to temporary files until the run has begun or was refused. This one then prints
+those, and exits.
+"""
+
+import json
 import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Annotated
+from typing import IO, Annotated
 
 import typer
 
-from loopguard.cli import starting
 from loopguard.cli.common import DEFAULT_JOB, JobName, argument, job_here, switch
 from loopguard.cli.flags import SettingsRequest, take_ask_via, with_settings_flags
+from loopguard.contain.own_process import hide, logout_danger, way_past_logout
 from loopguard.errors import UsageError
+from loopguard.settings import Loaded, flag_names
+from loopguard.settings.topic import VARIABLE
 from loopguard.store.latest import Start, load_start
-from loopguard.supervisor.task import Invocation
+from loopguard.supervisor.job import run_job
+from loopguard.supervisor.task import Detachment, Invocation
 
 RUN_EPILOG = r"""Examples:
 
@@ -60,7 +76,7 @@ def run(
 
     start = Start(command, request.config, dict(request.flags), list(request.sets), as_json, quiet)
     invocation = Invocation(start, name, request.ask_via, fresh, once)
-    raise typer.Exit(starting.detach(invocation) if detach else starting.supervise(invocation))
+    raise typer.Exit(_detach(invocation) if detach else _supervise(invocation))
 
 
 def resume(
@@ -77,4 +93,110 @@ def resume(
         os.dup2(prompt.fileno(), 0)
     start = start._replace(as_json=as_json or start.as_json, quiet=quiet or start.quiet, piped_prompt="")
     invocation = Invocation(start, name, take_ask_via())
-    raise typer.Exit(starting.detach(invocation) if detach else starting.supervise(invocation))
+    raise typer.Exit(_detach(invocation) if detach else _supervise(invocation))
+
+
+# Agents and other programs have flags of these names too, so finding one after -- is no sign of a mistake.
+_COMMON_FLAGS = {"--json", "--quiet", "--config", "--name", "--agent", "--prompt", "--set", "--target", "--progress"}
+_CONTAINER_FLAGS = {"--memory", "--cpus", "--read-only", "--tmpfs", "--timeout", "--detach"}
+_NOT_UNDER_ONCE = (
+    "turns",
+    "stagnation",
+    "progress",
+    "done",
+    "target",
+    "until",
+    "plan",
+    "pause",
+    "stay_stopped",
+    "fallback",
+)
+_TOPIC_IS_LOST = (
+    f"this job was started with {VARIABLE}, which is not stored and is not set now. No question reaches your phone, "
+    "and no reply from there is seen, until you resume with it set"
+)
+_GREETING, _BEGUN = b"G", b"B"
+_PROGRAM = "from loopguard.__main__ import main; from loopguard.cli.run import background; main(background)"
+
+
+def _supervise(invocation: Invocation, detachment: Detachment | None = None) -> int:
+    """Run the job in this process."""
+    start, ask_via, once = invocation.start, invocation.ask_via, invocation.once
+    if ask_via:
+        start = start._replace(had_topic_variable=True)
+
+    def load(folder: Path) -> Loaded:
+        loaded = SettingsRequest(start.config, start.flags, start.sets, ask_via).load(folder)
+        hide([ask_via, loaded.settings.ask_via or ""])
+        unused = [key for key in _NOT_UNDER_ONCE if once and loaded.sources.get(key) == "flag"]
+        no_effect = [f"--once is one cycle with no check, so {key} has no effect" for key in unused]
+        lost = [_TOPIC_IS_LOST] if start.had_topic_variable and not (ask_via or loaded.settings.ask_via) else []
+        loaded = loaded._replace(warnings=(*loaded.warnings, *no_effect, *lost, *_misplaced_flags(start.command)))
+        return loaded.for_an_absent_user() if detachment else loaded
+
+    return run_job(invocation._replace(start=start), load, detachment)
+
+
+def _misplaced_flags(command: list[str]) -> list[str]:
+    ours = flag_names() - _COMMON_FLAGS - (_CONTAINER_FLAGS if {"docker", "podman"} & set(command[:2]) else set())
+    misplaced = dict.fromkeys(flag for word in command if (flag := word.partition("=")[0]) in ours)
+    return [
+        f"{flag} went to the command, not to loopguard. If it is meant for loopguard, put it before --"
+        for flag in misplaced
+    ]
+
+
+def _detach(invocation: Invocation) -> int:
+    """Start the run in the background. Return 0 once it has begun, or the code of its refusal."""
+    way_out = way_past_logout()
+    for prefix in ([way_out] if way_out else []) + [[]]:
+        with TemporaryFile() as stdout, TemporaryFile() as stderr:
+            code = _start_in_background(prefix, invocation, stdout, stderr)
+            if code is None and prefix:
+                continue  # systemd made no scope, so nothing has run
+            for file, stream in ((stderr, sys.stderr), (stdout, sys.stdout)):
+                file.seek(0)
+                shutil.copyfileobj(file, stream.buffer)
+            if code is not None:
+                return code
+    raise UsageError("the background process did not start. Run it without --detach to see why")
+
+
+def background(args: list[str]) -> int:
+    """Be the background process. The one argument is the socket's descriptor."""
+    peer = socket.socket(fileno=int(args[0]))
+    peer.set_inheritable(False)
+    peer.sendall(_GREETING)
+    with peer.makefile("rb") as lines:
+        start, *rest = json.loads(lines.readline())
+
+    def release() -> None:
+        with peer, suppress(OSError):  # the run goes on, also if nobody waits for it any more
+            peer.sendall(_BEGUN)
+
+    return _supervise(Invocation(Start(*start), *rest), Detachment(release, logout_danger()))
+
+
+def _start_in_background(prefix: list[str], invocation: Invocation, stdout: IO[bytes], stderr: IO[bytes]) -> int | None:
+    """The code to exit with. None if the process never came up."""
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            theirs.set_inheritable(True)
+            python = [sys.executable, "-P", "-X", f"utf8={sys.flags.utf8_mode}"]
+            argv = [*prefix, *python, "-c", _PROGRAM, str(theirs.fileno())]
+            # Other descriptors stay open too: `--prompt <(...)` is one.
+            child = subprocess.Popen(argv, stdout=stdout, stderr=stderr, close_fds=False, start_new_session=True)
+        try:
+            if ours.recv(1) != _GREETING:
+                child.wait()
+                return None
+            ours.sendall(json.dumps(invocation).encode() + b"\n")
+            if ours.recv(1) == _BEGUN:
+                return 0
+        except ConnectionError:
+            pass  # it has died, and its code says how
+        except KeyboardInterrupt:
+            child.send_signal(signal.SIGINT)
+    code = child.wait()
+    return code if code >= 0 else 128 - code

@@ -30,11 +30,11 @@ from loopguard.store.journal import Reader, is_live
 from loopguard.store.latest import latest_run, phase
 from loopguard.store.logs import LogReader, parts
 from loopguard.store.places import JobFolder, RunFolder
-from loopguard.terminal.footer import Footer
+from loopguard.terminal.console import Footer
 from loopguard.views import status as view
-from loopguard.views.log_text import LogText
+from loopguard.views.card import summary
+from loopguard.views.narration import LogText
 from loopguard.views.status import SeenRun
-from loopguard.views.summary import summary
 from loopguard.views.text import Screen
 
 _EARLIER_RUNS_LISTED = 3

@@ -13,9 +13,8 @@ from typing import Self
 
 from loopguard.contain.keeper.spawn import NOT_EXECUTABLE
 from loopguard.contain.keeper.system import LINUX
-from loopguard.contain.keeper_client import Keeper
+from loopguard.contain.keeper_client import Keeper, Pump, Receiver
 from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
-from loopguard.contain.pump import Pump, Receiver
 from loopguard.core.programs import Finished
 from loopguard.core.text.words import duration
 from loopguard.errors import UsageError

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loopguard.core.events import AgentEvent
-from loopguard.core.money.spend import MAIN
+from loopguard.core.money import MAIN
 
 Condition = Callable[[], bool]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from loopguard.core.money.spend import MAIN, Consumption, would_pass
+from loopguard.core.money import MAIN, Consumption, would_pass
 from loopguard.core.state import RunState
 from loopguard.core.text.words import dollars, duration
 

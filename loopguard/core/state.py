@@ -10,8 +10,7 @@ from loopguard.core import events, questions
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Record
-from loopguard.core.money.quota import Quota
-from loopguard.core.money.spend import Billing, Consumption
+from loopguard.core.money import Billing, Consumption, Quota
 from loopguard.core.plan.tracking import Plan
 from loopguard.core.progress.evidence import Evidence
 from loopguard.core.progress.measures import Progress

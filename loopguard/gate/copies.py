@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 
 from loopguard.gate.calls import Held
 from loopguard.paths import nearest_git
-from loopguard.project.generated import is_build_folder, is_generated
+from loopguard.project.files import is_build_folder, is_generated
 from loopguard.project.git import Git
 from loopguard.project.tests import folder_of_tests
 

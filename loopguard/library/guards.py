@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, ParamSpec, Self, TypeVar, cast
 
 from loopguard.core.events import Action, Step
-from loopguard.core.money.spend import Consumption, would_pass
+from loopguard.core.money import Consumption, would_pass
 from loopguard.core.repeat.commands import is_allowed
 from loopguard.core.repeat.fingerprint import Fingerprints, summarize_call, value_digest
 from loopguard.core.repeat.tracker import RepeatTracker

@@ -1,13 +1,16 @@
-"""A project's folder, looked at without running any of its code."""
+"""A project's folder and the plans in it, looked at without running any of its code."""
 
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from fnmatch import translate
 from glob import escape
 from itertools import islice
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
+from loopguard.checks.plans import PlanError, read_plan
 from loopguard.project.files import own_files, read_start
 from loopguard.project.git import Git
 from loopguard.project.tests import folder_of_tests
@@ -16,6 +19,25 @@ MAX_FILES = 50_000  # nearest the top first, so that `init` in a huge folder sti
 MAX_LISTED = 6  # more paths than this become one glob
 
 _OTHERS_CODE = frozenset({"vendor", "third_party", "site-packages"})  # its tests are not the suite to run
+
+_AT_THE_TOP = (
+    "plan.md",
+    "implementation_plan.md",
+    "fix_plan.md",
+    "prd.json",
+    "feature_list.json",
+    "tasks.md",
+    "todo.md",
+)
+_FURTHER_IN = (
+    ".ralph/fix_plan.md",
+    ".taskmaster/tasks/tasks.json",
+    "scripts/ralph/prd.json",
+    "docs/plans/*.md",
+    "specs/*/tasks.md",
+    ".kiro/specs/*/tasks.md",
+    "openspec/changes/*/tasks.md",
+)
 
 
 class Project:
@@ -59,3 +81,28 @@ class Project:
         groups = (folders | beside_code).items()
         paths = [path for glob, few in groups for path in (sorted(few) if len(few) <= MAX_LISTED else [glob])]
         return tuple(dict.fromkeys([*paths, *filter(self.has, also)]))
+
+
+class FoundPlan(NamedTuple):
+    """A plan with work left in it."""
+
+    file: str
+    open_items: int
+
+    @property
+    def turns(self) -> int:
+        """A cycle for each item, and more for those that take two or that the agent adds."""
+        return self.open_items + max(self.open_items // 2, 6)
+
+
+def find_plans(project: Project) -> list[FoundPlan]:
+    """The likeliest first. Of several in one place, that is the last by name, since they are dated or numbered."""
+    top = {path.name.lower(): project.folder / path for path in project.files if len(path.parts) == 1}
+    paths = [top[name] for name in _AT_THE_TOP if name in top]
+    further_in = [path for pattern in _FURTHER_IN for path in sorted(project.folder.glob(pattern), reverse=True)]
+    plans = []
+    for path in sorted([*paths, *further_in], key=lambda path: path.name.lower() == "todo.md"):
+        with suppress(PlanError):
+            if count := sum(item.is_required and not item.is_ticked for item in read_plan(path)):
+                plans.append(FoundPlan(str(path.relative_to(project.folder)), count))
+    return plans

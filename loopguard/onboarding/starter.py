@@ -10,8 +10,7 @@ from loopguard.agents.recognition import adapter_of
 from loopguard.core.registry import AGENTS
 from loopguard.core.text.words import plural
 from loopguard.onboarding.imported import Imported
-from loopguard.onboarding.plans import FoundPlan, find_plans
-from loopguard.onboarding.project import Project
+from loopguard.onboarding.project import FoundPlan, Project, find_plans
 from loopguard.onboarding.suites import Suite, find_suites
 from loopguard.project.git import Git
 from loopguard.settings import KEYS

@@ -1,14 +1,101 @@
-"""Lists and reads the files that people wrote in a project."""
+"""A project's files: those that people wrote, and the caches, dependencies and build output that tools make again.
+
+A name decides only where no person would choose it. `build` or `venv` may hold someone's work, so there a fact decides:
+a tool's marker in the folder, or that git ignores it.
+"""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
-from loopguard.project.generated import GENERATED_FOLDERS, is_beside_a_manifest, is_build_folder, is_marked
 from loopguard.project.git import Git, under_dot_git
 from loopguard.project.tests import folder_of_tests
 
+GENERATED_FOLDERS = frozenset(
+    {
+        "__pycache__",
+        ".pytest_cache",
+        ".mypy_cache",
+        ".ruff_cache",
+        ".hypothesis",
+        ".tox",
+        ".nox",
+        ".venv",
+        ".eggs",
+        "htmlcov",
+        "node_modules",
+        "bower_components",
+        ".pnpm-store",
+        ".nyc_output",
+        ".turbo",
+        ".next",
+        ".nuxt",
+        ".svelte-kit",
+        ".parcel-cache",
+        ".gradle",
+        ".dart_tool",
+        ".stack-work",
+        ".zig-cache",
+    }
+)
+# A folder that holds one of these is a virtual environment, a cache or a build tree, whatever its name.
+_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt")
+# Unless it also holds one of these: `cmake .` and `python -m venv .` put their marker among a person's work.
+_SIGNS_OF_A_PROJECT = (".git", "CMakeLists.txt", "pyproject.toml", "setup.py", "requirements.txt")
+_PACKAGE_MANIFESTS = ("package.json", "pyproject.toml", "setup.py")
+# Names that people also give to their own work, each with the manifests of the tools that write such a folder.
+_BUILD_FOLDERS = {
+    "build": (*_PACKAGE_MANIFESTS, "build.gradle", "build.gradle.kts"),
+    "dist": _PACKAGE_MANIFESTS,
+    "target": ("Cargo.toml", "pom.xml", "build.sbt"),
+    "coverage": ("package.json", "Gemfile"),
+    "_build": ("mix.exs", "rebar.config", "dune-project"),
+    "obj": (),
+    ".cache": (),
+}
+# These may be ignored and still be someone's only copy, unless the manifest is there to fetch them again.
+_DEPENDENCY_FOLDERS = {
+    "vendor": ("composer.json", "go.mod", "Gemfile", "Cargo.toml"),
+    "deps": ("mix.exs", "rebar.config"),
+    "Pods": ("Podfile",),
+}
+_GENERATED_FILE = re.compile(
+    r".*\.pyc|\.coverage(?:\..*)?|\.testmondata.*|\.eslintcache|\.rspec_status|\.phpunit\.result\.cache|\.DS_Store"
+    r"|\..*\.sw[op]|\.loopguard-draft"
+)
+
 LARGEST_READ = 1024 * 1024
+
+
+def is_generated_file(name: str) -> bool:
+    """Whether a file's name shows it to be a cache."""
+    return _GENERATED_FILE.fullmatch(name) is not None
+
+
+def is_build_folder(path: str) -> bool:
+    """Whether a folder that git ignores holds build output or dependencies."""
+    name = os.path.basename(path)
+    return name in _BUILD_FOLDERS or name.endswith(".egg-info") or is_beside_a_manifest(path)
+
+
+def is_beside_a_manifest(path: str) -> bool:
+    """Whether a folder lies next to the manifest of a tool that writes one of its name, as `target` to `Cargo.toml`."""
+    parent, name = os.path.split(path)
+    manifests = _BUILD_FOLDERS.get(name) or _DEPENDENCY_FOLDERS.get(name, ())
+    return any(os.path.exists(os.path.join(parent, manifest)) for manifest in manifests)
+
+
+def is_generated(path: str) -> bool:
+    """Whether a path is a cache or a folder of dependencies, or lies in one, as far as that shows without git."""
+    if is_generated_file(os.path.basename(path)) or not GENERATED_FOLDERS.isdisjoint(path.split("/")):
+        return True
+    return is_marked(lambda name: os.path.lexists(os.path.join(path, name)))
+
+
+def is_marked(holds: Callable[[str], bool]) -> bool:
+    """Whether the names that a folder holds show it to be a virtual environment, a cache or a build tree."""
+    return any(map(holds, _MARKERS)) and not any(map(holds, _SIGNS_OF_A_PROJECT))
 
 
 def read_start(path: Path) -> str:

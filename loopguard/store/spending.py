@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loopguard.core.events import AgentSeen, BillingKind, RunStarted, Usage
-from loopguard.core.money.spend import NOTIONAL, Spending
+from loopguard.core.money import NOTIONAL, Spending
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, whole_lines
 from loopguard.store.places import JobFolder, RunFolder, state_root

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from loopguard.contain import Enforcement, Exit, Keeper, Launch
 from loopguard.contain.helpers import Helpers, Program
-from loopguard.contain.pump import Pump, Receiver
+from loopguard.contain.keeper_client import Pump, Receiver
 from loopguard.core.stops import out_of_disk
 from loopguard.errors import UsageError
 from loopguard.store.places import RunFolder

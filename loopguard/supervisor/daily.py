@@ -7,7 +7,7 @@ from pathlib import Path
 from loopguard.core import events
 from loopguard.core.events import BillingKind, Record
 from loopguard.core.guards import Day
-from loopguard.core.money.spend import NOTIONAL, Spending
+from loopguard.core.money import NOTIONAL, Spending
 from loopguard.core.state import RunState
 from loopguard.store.spending import DailyLedger
 

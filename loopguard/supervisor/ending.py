@@ -20,9 +20,8 @@ from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Interrupted, Wakeups
 from loopguard.terminal.console import Console
 from loopguard.views import notifications
-from loopguard.views.card import addition, card
+from loopguard.views.card import addition, card, summary
 from loopguard.views.narration import note
-from loopguard.views.summary import summary
 
 _PATIENCE = 60.0  # seconds for a reader to take the last lines
 

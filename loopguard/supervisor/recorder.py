@@ -10,7 +10,7 @@ from pathlib import Path
 from loopguard.core import events
 from loopguard.core.events import Event, Record
 from loopguard.core.guards import Conversations, Moment
-from loopguard.core.money.spend import MAIN
+from loopguard.core.money import MAIN
 from loopguard.errors import UsageError
 from loopguard.store.journal import Journal
 from loopguard.store.places import RunFolder, unwritable

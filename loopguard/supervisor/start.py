@@ -20,9 +20,9 @@ from loopguard.supervisor.loop import Loop
 from loopguard.supervisor.person.asking import Asker
 from loopguard.supervisor.task import Detachment, Task
 from loopguard.supervisor.workspace import Workspace
+from loopguard.views.card import summary
 from loopguard.views.narration import note
 from loopguard.views.opening import opening
-from loopguard.views.summary import summary
 from loopguard.views.text import for_job
 
 _HOW_TO_FOLLOW = "`loopguard status --watch` and `loopguard logs -f` follow it, and `loopguard stop` ends it"

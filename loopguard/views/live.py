@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from loopguard.core.money.quota import name_of
+from loopguard.core.money import name_of
 from loopguard.core.state import RunState
 from loopguard.core.text.words import dollars, duration, number, percent, quantity, size
 from loopguard.views.phrases import marked_notional, plan_standing, short_money, spending

@@ -4,7 +4,7 @@ import os
 
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Replied
-from loopguard.core.money.quota import name_of
+from loopguard.core.money import name_of
 from loopguard.core.state import RunState
 from loopguard.core.text.words import cycle_name, dollars, duration, percent, plural, quantity, series, shorten
 from loopguard.views.changes import command_for_run

@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple
 
 from loopguard.core.text.secrets import is_secret_file
 from loopguard.paths import sync_to_disk
-from loopguard.project.generated import is_generated
+from loopguard.project.files import is_generated
 from loopguard.project.git import Git, GitError
 from loopguard.workspace.files import home, is_home, is_within
 from loopguard.workspace.objects import Change, encode_commit

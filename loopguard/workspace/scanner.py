@@ -15,7 +15,7 @@ from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
-from loopguard.project.generated import GENERATED_FOLDERS, is_build_folder, is_generated_file, is_marked
+from loopguard.project.files import GENERATED_FOLDERS, is_build_folder, is_generated_file, is_marked
 from loopguard.project.git import GitError
 from loopguard.workspace.contents import LARGEST_REPLACED, Rank, save_file, save_files
 from loopguard.workspace.files import is_folder, is_missing, lineage, status

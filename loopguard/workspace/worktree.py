@@ -15,7 +15,7 @@ from pathlib import Path
 
 from loopguard.core.text.secrets import is_secret_file
 from loopguard.errors import UsageError
-from loopguard.project.generated import is_generated
+from loopguard.project.files import is_generated
 from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.workspace import checkouts, locks
 from loopguard.workspace.files import lineage, load_json, save_json

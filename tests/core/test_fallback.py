@@ -3,9 +3,9 @@
 import pytest
 
 from loopguard.core import events
-from loopguard.core.briefing import rules
 from loopguard.core.caps import Caps
 from loopguard.core.guards import Moment
+from loopguard.core.handover import rules
 from loopguard.core.judge import judge
 from loopguard.core.state import RunState
 

@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from loopguard.core import events
-from loopguard.core.money.spend import Spending
+from loopguard.core.money import Spending
 from loopguard.errors import UsageError
 from loopguard.store import logs
 from loopguard.store.journal import Journal, Reader, encode, is_live

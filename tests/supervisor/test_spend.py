@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from loopguard.core.money.spend import Spending
+from loopguard.core.money import Spending
 from loopguard.store.spending import DAY, DailyLedger
 from tests.support.cli import emit
 

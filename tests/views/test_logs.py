@@ -2,7 +2,7 @@
 
 from loopguard.store import logs
 from loopguard.store.logs import LogReader
-from loopguard.views.log_text import LogText
+from loopguard.views.narration import LogText
 from loopguard.views.text import Screen
 from tests.views.journals import measured, write_run
 

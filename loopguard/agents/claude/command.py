@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from loopguard.agents.hooks.audit import hooks_are_off
 from loopguard.agents.launch import has_flag, read_settings, users_home, value_of
+from loopguard.agents.reader import hooks_are_off
 from loopguard.agents.session import StubModel, Trial
 from loopguard.core.events import Blind, Json, Notice
 from loopguard.metering.fields import parse, table

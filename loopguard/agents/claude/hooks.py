@@ -12,7 +12,6 @@ from pathlib import Path
 
 from loopguard.agents.claude import command
 from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.hooks.audit import hooks_are_off
 from loopguard.agents.hooks.commands import (
     CALL,
     HOOK_CLIENT,
@@ -23,6 +22,7 @@ from loopguard.agents.hooks.commands import (
     write_json,
 )
 from loopguard.agents.launch import AgentLaunch, add_last, has_flag, value_of
+from loopguard.agents.reader import hooks_are_off
 from loopguard.agents.session import InheritedHooks
 from loopguard.core.events import Blind, Json
 

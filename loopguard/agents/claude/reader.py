@@ -13,7 +13,7 @@ from loopguard.agents.claude.command import RESULT_TOOL
 from loopguard.agents.reader import CallTimes, RowReader, in_conversation
 from loopguard.core.calls import normalise
 from loopguard.core.events import Action, AgentEvent, AgentSeen, BillingKind, Json, QuotaUsed, Refused, Rejected, Usage
-from loopguard.core.money.spend import MAIN
+from loopguard.core.money import MAIN
 from loopguard.metering.failures import Account, Cause, classify, rejection
 from loopguard.metering.fields import amount, count, table, tables, text, wall_time
 from loopguard.metering.meter import Meter, excess, total, with_tokens

@@ -10,15 +10,14 @@ from loopguard.agents.claude.hooks import FAILURE, add_hooks, add_to_system_prom
 from loopguard.agents.claude.reader import Bill, ClaudeReader, Phase, from_error, reported_total
 from loopguard.agents.claude.telemetry import TelemetryRecords, add_telemetry
 from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.hooks.audit import CallEnd, hook_skipped
 from loopguard.agents.hooks.commands import CALL, SUBAGENT_END, SUBAGENT_START, context_for_model
 from loopguard.agents.launch import AgentLaunch, add_last, has_flag
-from loopguard.agents.reader import RowReader
+from loopguard.agents.reader import CallEnd, RowReader, hook_skipped
 from loopguard.agents.session import AgentSession, Sessions, Stage, StdoutSource
 from loopguard.agents.tail import Tail, size_of
 from loopguard.core.calls import Condition
 from loopguard.core.events import Action, AgentEvent, Blind, Json, Refused, Rejected, Undercounted, Usage
-from loopguard.core.money.spend import MAIN
+from loopguard.core.money import MAIN
 from loopguard.metering.fields import tables, text
 from loopguard.suspension import running_time
 

@@ -36,7 +36,7 @@ from loopguard.core.events import (
     Undercounted,
     Usage,
 )
-from loopguard.core.money.spend import MAIN
+from loopguard.core.money import MAIN
 from loopguard.metering.failures import needs_a_person
 from loopguard.metering.fields import count, parse, table, text, wall_time
 from loopguard.metering.meter import Meter, excess

@@ -15,9 +15,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.hooks.audit import hooks_are_off
 from loopguard.agents.hooks.commands import BEFORE_REQUEST, CALL, HOOK_CLIENT, HOOK_FAILED, write_json
 from loopguard.agents.launch import AgentLaunch, has_flag, users_home, value_of
+from loopguard.agents.reader import hooks_are_off
 from loopguard.core.events import Blind, Json, Notice
 from loopguard.metering.fields import parse, table
 

@@ -4,11 +4,10 @@ import json
 import re
 from pathlib import Path
 
-from loopguard.agents.hooks.audit import CallAudit, CallEnd
-from loopguard.agents.reader import CallTimes, RowReader
+from loopguard.agents.reader import CallAudit, CallEnd, CallTimes, RowReader
 from loopguard.core.calls import normalise
 from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, Rejected, Usage
-from loopguard.core.money.spend import MAIN
+from loopguard.core.money import MAIN
 from loopguard.metering.failures import Account
 from loopguard.metering.fields import count, table, tables, text, wall_time
 from loopguard.metering.meter import TOKEN_KINDS, Meter, with_tokens

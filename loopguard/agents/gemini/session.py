@@ -15,13 +15,13 @@ from loopguard.agents.gemini.command import (
     prints_json,
 )
 from loopguard.agents.gemini.reader import ACCOUNT, DELEGATE, GeminiReader
-from loopguard.agents.hooks.audit import hook_skipped
 from loopguard.agents.hooks.commands import BEFORE_REQUEST, context_for_model
 from loopguard.agents.launch import AgentLaunch, has_flag, value_of
+from loopguard.agents.reader import hook_skipped
 from loopguard.agents.session import AgentSession, Sessions, StdoutSource
 from loopguard.core.calls import Condition, normalise
 from loopguard.core.events import Blind, Json, Notice, Refused, Undercounted
-from loopguard.core.money.spend import MAIN
+from loopguard.core.money import MAIN
 from loopguard.metering.fields import text
 
 _UNMETERED = Blind(

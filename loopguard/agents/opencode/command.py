@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from loopguard.agents.hooks.audit import hooks_are_off
 from loopguard.agents.launch import AgentLaunch, users_home, value_of
+from loopguard.agents.reader import hooks_are_off
 from loopguard.core.events import Blind, Notice
 from loopguard.metering.fields import parse
 

@@ -3,11 +3,10 @@
 import re
 import time
 
-from loopguard.agents.hooks.audit import CallAudit, CallEnd
-from loopguard.agents.reader import RowReader, in_conversation
+from loopguard.agents.reader import CallAudit, CallEnd, RowReader, in_conversation
 from loopguard.core.calls import normalise
 from loopguard.core.events import Action, AgentEvent, Json, Refused, Rejected, Usage
-from loopguard.core.money.spend import MAIN
+from loopguard.core.money import MAIN
 from loopguard.metering.failures import Account, classify
 from loopguard.metering.fields import amount, count, table, text
 from loopguard.metering.meter import Meter

@@ -3,7 +3,6 @@
 import re
 
 from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.hooks.audit import hook_skipped
 from loopguard.agents.hooks.commands import BEFORE_REQUEST, CALL, HOOK_FAILED
 from loopguard.agents.launch import AgentLaunch, has_flag, value_of
 from loopguard.agents.opencode.command import (
@@ -14,11 +13,12 @@ from loopguard.agents.opencode.command import (
     prints_json,
 )
 from loopguard.agents.opencode.reader import OpencodeReader
+from loopguard.agents.reader import hook_skipped
 from loopguard.agents.session import AgentSession, Sessions, StdoutSource
 from loopguard.agents.tail import size_of
 from loopguard.core.calls import Condition
 from loopguard.core.events import Blind, Json, Undercounted
-from loopguard.core.money.spend import MAIN
+from loopguard.core.money import MAIN
 
 _UNMETERED = Blind(
     "usage",

@@ -9,14 +9,102 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, html_block
 from markdown_it.token import Token
 
-from loopguard.checks.plans import boxes
 from loopguard.core.plan.items import PRIORITIES, Item, PlanError
+
+# `[x](url)` is a link, and `[P]` or `[1]` a label. Kiro puts a star after the box of an optional task.
+_FIRST = re.compile(r"(?P<bold>\*\*)?\[\s?(?P<mark>[xX]|[^\w\s\]]|)\ufe0f?\s?\](?![(:])(?P<star>\\?\*(?=\s))?\s*")
+_TICKS = ("x", "X", "✓", "✔", "✅", "☑")
+# Further on in a line, `[]` and `a[x]` are code.
+_LATER = re.compile(rf"(?<![\w\]])\[([ /~!?\-{''.join(_TICKS)}])\ufe0f?\](?![(:\[])")
+_LABEL = re.compile(r"(?:[^\s:`]++ ){0,2}?(?:[^\s:`]++:[*_]*|[^\s\d`]*+\d[\w.)*]*+(?: [-–—])?) (?=\[)")
+_ID = re.compile(r"[*~✅ ]*(T\d+[a-z]?|\d+(?:\.\d+)+[a-z]?|\d+(?=\.))[.:]?(?:\*\*)?\s+")
+_FINISHED = r"(?:done|completed?|finished|conclu[íi]d[oa])"
+_STATE = re.compile(rf"(?i)\W*+(?:{_FINISHED}|to ?do|open|pending|pendente|not \w+|in.progress|blocked|skipped)?\W*")
+_KEY_HEADER = re.compile(r"(?i)\W*(?:meaning|legend|symbol|marker|significado|default)\W*")
+
+STATUS_LINE = re.compile(
+    rf"(?im)^[^\w\n]{{0,20}}(?:\w+ )?(?:status|state|estado|{_FINISHED})[*_]*:[*_` ]+({_LATER.pattern}.*)"
+)
 
 _BULLET_OF_A_BOX = re.compile(r"(?m)^[ \t]*(?:[-*+]|\d+[.)]) +(?=\[[ xX]\])")
 _OPTIONAL = re.compile(r"optional|future(?: enhancements| work)?|nice to haves?|stretch goals|out of scope|non goals")
 _URGENCY = re.compile(r"(critical|high|medium|low)(?:er|est)? priority\b")
 _LEGEND = re.compile(r"(?:(?:task|status|state|progress|checkbox) )*legend")
 _LONGEST_DETAILS = 2000
+
+
+def item_in(content: str) -> Item | None:
+    """The item that a list item or a heading is, if its box starts it, follows a label in it or ends its line."""
+    box = _FIRST.match(content)
+    if box is None:
+        return labelled_item(content) or _closed_by_a_box(content)
+    text = content[box.end() :]
+    if box["bold"]:
+        text = text.replace("**", "", 1)
+    return item(text, is_ticked=box["mark"] in _TICKS, is_optional=bool(box["star"]))
+
+
+def labelled_item(content: str) -> Item | None:
+    """The item whose box follows a label, as in `Step 1: [ ] Add X` or `T1 [ ] Add X`.
+
+    A line of several boxes is a legend or a form, and no item.
+    """
+    label = _LABEL.match(content)
+    box = label and _LATER.match(content, label.end())
+    if not (label and box) or _LATER.search(content.partition("\n")[0], box.end()):
+        return None
+    rest = content[box.end() :].strip()
+    return item(label[0] + ("" if _STATE.fullmatch(rest) else rest), is_ticked=box[1] in _TICKS)
+
+
+def _closed_by_a_box(content: str) -> Item | None:
+    text, *rest = _LATER.split(content.partition("\n")[0])
+    if len(rest) == 2 and not rest[1].strip("* "):
+        return item(text, is_ticked=rest[0] in _TICKS)
+    return None
+
+
+def is_finished(status: str) -> bool | None:
+    """What the boxes of a status line say. Of several, as in `[ ] Open [x] Done`, the one for finished work counts."""
+    _, *parts = _LATER.split(status)
+    boxes = list(zip(parts[::2], parts[1::2], strict=True))
+    if len(boxes) > 1:
+        boxes = [(mark, words) for mark, words in boxes if re.match(rf"(?i)\W*{_FINISHED}\b", words)]
+    return boxes[0][0] in _TICKS if boxes else None
+
+
+def item_in_row(row: str, header: str) -> Item | None:
+    """A row with boxes is finished when all are ticked. Its first words name it, since agents fill in later cells."""
+    cells = [cell.strip() for cell in row.strip(" |>").split("|")]
+    if cells[0].startswith("`[") or any(map(_KEY_HEADER.fullmatch, header.split("|"))):  # it explains the marks
+        return None
+    marks, texts = [], []
+    for cell in cells:
+        box = _LATER.match(cell, len(cell) - len(cell.lstrip("-*` ")))
+        if box:
+            marks.append(box[1])
+        texts.append(cell[box.end() :].strip() if box else cell)
+    texts = [text for text in texts if not _STATE.fullmatch(text)]
+    if not marks:
+        return None
+    name_ends = next((at for at, text in enumerate(texts, 1) if not re.fullmatch(r"[!-~]{0,12}\d[!-~]{0,3}", text)), 1)
+    found = item(" ".join(texts[:name_ends]), is_ticked=all(mark in _TICKS for mark in marks))
+    return found and found._replace(details="\n".join(texts[name_ends:]))
+
+
+def item(text: str, *, is_ticked: bool, is_optional: bool = False) -> Item | None:
+    """The item with this text, if that names any work."""
+    text = re.sub(r"<!--[^<]*?-->", "", text).strip()
+    if not text or text.startswith("= "):  # `[x] = done` explains the mark
+        return None
+    numbered = _ID.match(text)
+    is_struck_out = text.startswith("~~") and not is_ticked
+    return Item(
+        text[numbered.end() :] if numbered else text,
+        is_ticked=is_ticked,
+        is_required=not (is_optional or is_struck_out),
+        id=numbered[1] if numbered else "",
+    )
 
 
 def read(text: str) -> list[Item]:
@@ -98,9 +186,9 @@ def _outline(tokens: list[Token], lines: list[str]) -> _Node:
             row = lines[token.map[0]]  # as written: after a `|` in code, the parser drops the last cell
             if before.type == "thead_open":
                 header = row
-            parent.children.append(_Node(row, boxes.item_in_row(row, header)))
+            parent.children.append(_Node(row, item_in_row(row, header)))
         elif token.type == "inline" and before.type == "heading_open" and not list_items:
-            heading = _Node(token.content, boxes.item_in(token.content), level=int(before.tag[1]))
+            heading = _Node(token.content, item_in(token.content), level=int(before.tag[1]))
             while headings[-1].level >= heading.level:
                 headings.pop()
             headings[-1].children.append(heading)
@@ -114,18 +202,18 @@ def _add_paragraph(content: str, around: list[_Node]) -> None:
     """`around` is the heading, and then each list item, that the paragraph stands in."""
     parent = around[-1]
     # Markdown takes a box that is indented too far, or numbered from 2, for more of the paragraph above.
-    first, *further = _BULLET_OF_A_BOX.split(boxes.STATUS_LINE.sub("", content).strip())
+    first, *further = _BULLET_OF_A_BOX.split(STATUS_LINE.sub("", content).strip())
     lead = ""
     if len(around) > 1 and not (parent.content or parent.children):
-        parent.item = boxes.item_in(first)
+        parent.item = item_in(first)
         parent.content = first and f"- {first}"
     else:
         lead = first.partition("\n")[0]
-        parent.children += [_Node(line, boxes.labelled_item(line)) for line in first.splitlines()]
-    parent.children += [_Node(box, boxes.item_in(box)) for box in further]
+        parent.children += [_Node(line, labelled_item(line)) for line in first.splitlines()]
+    parent.children += [_Node(box, item_in(box)) for box in further]
     owner = next((node for node in reversed(around) if node.content), around[0])
-    for status in boxes.STATUS_LINE.finditer(content):
-        if (is_ticked := boxes.is_finished(status[1])) is not None:
+    for status in STATUS_LINE.finditer(content):
+        if (is_ticked := is_finished(status[1])) is not None:
             owner.statuses.append((lead, is_ticked))
 
 
@@ -133,10 +221,10 @@ def _apply_statuses(node: _Node) -> None:
     """Make items of status lines. A single one ticks its heading or list item, if that has no box of its own."""
     name = node.content.removeprefix("- ").partition("\n")[0]
     if len(node.statuses) == 1 and name and not node.item:
-        node.item = boxes.item(name, is_ticked=node.statuses[0][1])
+        node.item = item(name, is_ticked=node.statuses[0][1])
     else:
         unnamed = f"Status of {node.item.title if node.item else name or 'the plan'}"
-        node.children += [_Node("", boxes.item(lead or unnamed, is_ticked=tick)) for lead, tick in node.statuses]
+        node.children += [_Node("", item(lead or unnamed, is_ticked=tick)) for lead, tick in node.statuses]
     for child in node.children:
         _apply_statuses(child)
 

@@ -3,8 +3,7 @@
 import re
 from collections import Counter
 
-from loopguard.checks.tools.base import MAX_NAMES, Line, N, Tool, counts, note_name, on
-from loopguard.checks.tools.tally import Opening
+from loopguard.checks.tools.base import MAX_NAMES, Line, N, Opening, Tool, counts, note_name, on
 
 _OUTCOME = r"(?:passed|failed|skipped|deselected|xfailed|xpassed|warnings?|errors?|rerun|subtests \w+)"
 _COUNTS = rf"no tests ran|{N} {_OUTCOME}(?:, {N} [a-z]+(?: [a-z]+)?){{0,15}}"

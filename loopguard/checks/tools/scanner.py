@@ -1,7 +1,7 @@
 """Hand each line of an output to the tools that ask for it."""
 
 from loopguard.checks.findings import Findings, added, without_retries
-from loopguard.checks.tools.base import Line, LineRule, Tool
+from loopguard.checks.tools.base import Line, LineRule, Tally, Tool
 from loopguard.checks.tools.coverage import CoveragePy, GoCover, Istanbul, NodeCover
 from loopguard.checks.tools.go import Go
 from loopguard.checks.tools.javascript import Jest, Mocha, Node, Vitest
@@ -10,7 +10,6 @@ from loopguard.checks.tools.linters import Clippy, Eslint, Mypy, Pyright, Ruff, 
 from loopguard.checks.tools.python import Pytest, Unittest
 from loopguard.checks.tools.ruby import Rspec
 from loopguard.checks.tools.rust import Cargo, Nextest
-from loopguard.checks.tools.tally import Tally
 from loopguard.checks.tools.tap import Bats, Tap
 
 RUNNERS = (Pytest, Unittest, Jest, Vitest, Mocha, Tap, Bats, Node, Go, Cargo, Nextest, Rspec)

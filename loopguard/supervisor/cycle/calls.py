@@ -10,7 +10,7 @@ from loopguard.agents.source import AgentSource
 from loopguard.core import events, guards
 from loopguard.core.calls import Caller, HeldCall
 from loopguard.core.guards import Cut
-from loopguard.core.money.spend import MAIN
+from loopguard.core.money import MAIN
 from loopguard.core.repeat.fingerprint import action_digest, summarize_call
 from loopguard.gate import Hold, Process
 from loopguard.supervisor.context import RunContext

@@ -10,9 +10,9 @@ from loopguard.agents.recognition import adapter_of
 from loopguard.agents.source import AgentSource
 from loopguard.contain import Exit, Launch
 from loopguard.core import events, guards, handover
-from loopguard.core.briefing import rules
 from loopguard.core.calls import Polled
 from loopguard.core.guards import Cut
+from loopguard.core.handover import rules
 from loopguard.core.registry import AGENTS
 from loopguard.core.result import RESULT_REQUEST
 from loopguard.core.text.words import shorten, size

@@ -8,8 +8,8 @@ from loopguard.supervisor.context import RunContext
 from loopguard.suspension import running_time
 from loopguard.terminal.question import TerminalLost, TerminalQuestion, waiting_lines
 from loopguard.views import notifications
+from loopguard.views.card import summary
 from loopguard.views.notifications import receipt
-from loopguard.views.summary import summary
 
 if TYPE_CHECKING:
     from loopguard.supervisor.person.ntfy import NtfyQuestion

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from loopguard.core.programs import RunProgram
 from loopguard.errors import UsageError
-from loopguard.project.generated import GENERATED_FOLDERS, is_generated, is_generated_file, is_marked
+from loopguard.project.files import GENERATED_FOLDERS, is_generated, is_generated_file, is_marked
 from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.project.runner_config import is_data, looks_like_test
 from loopguard.workspace.files import is_folder, is_home, is_within, lineage, status
