@@ -1,9 +1,14 @@
-"""Looking for a file in a folder and in those above it, and getting one onto the disk."""
+"""How paths lie to each other, looking for a file in the folders above, and getting one onto the disk."""
 
 import fcntl
 import os
 from contextlib import suppress
 from pathlib import Path
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether a path is the folder or lies in it."""
+    return path == folder or path.startswith(f"{folder.rstrip('/')}/")
 
 
 def upward(folder: Path, name: str) -> tuple[Path, ...]:

@@ -119,9 +119,9 @@ class RowReader:
         """What was held back for rows that never came. A call that no hook held may have done its work."""
         return [event for action in self.take_open_calls() for event in self.audited(action, CallEnd.UNFINISHED)]
 
-    def audited(self, action: Action, end: CallEnd, call_id: str | None = None) -> list[AgentEvent]:
+    def audited(self, action: Action, end: CallEnd) -> list[AgentEvent]:
         """The events for a call that has ended, with what it shows of the gate."""
-        return self._audit.check(action, end, call_id) if self._audit else [action]
+        return self._audit.check(action, end) if self._audit else [action]
 
     def take_open_calls(self) -> list[Action]:
         """The calls that have no result, which are then forgotten."""

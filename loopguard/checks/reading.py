@@ -5,7 +5,7 @@ import re
 from functools import cached_property
 
 from loopguard.checks.findings import Findings
-from loopguard.checks.tools.scanner import Scanner
+from loopguard.checks.tools.scanner import OutputScanner
 from loopguard.core.text.words import without_escape_codes
 
 TAIL = 2048
@@ -31,7 +31,7 @@ class Reading:
         self._pattern = re.compile(pattern, re.MULTILINE) if pattern else None
         self._matched: str | None = None
         self._lines = Lines()
-        self._scanner = Scanner()
+        self._scanner = OutputScanner()
         self._last_block: str | None = None
         self._recent = ""  # the end of the text, one character longer than the tail
         self._blanks = ""  # white space after it

@@ -17,6 +17,7 @@ from loopguard.core.events import RunStarted
 from loopguard.core.state import RunState
 from loopguard.core.text.words import plural
 from loopguard.errors import UsageError
+from loopguard.paths import is_within
 from loopguard.project.git import Git, GitError
 from loopguard.store.journal import Reader
 from loopguard.store.latest import latest_run
@@ -29,7 +30,6 @@ from loopguard.views.text import printable
 from loopguard.workspace import released
 from loopguard.workspace import restore as restoring
 from loopguard.workspace.diffs import between
-from loopguard.workspace.files import is_within
 from loopguard.workspace.history import Checkpoint, History
 from loopguard.workspace.repository import OWN_COMMIT, checked_out_in
 from loopguard.workspace.sharing import Occupant, occupying

@@ -7,12 +7,12 @@ from typing import Any
 
 from loopguard.core.events import AgentEvent
 from loopguard.core.money import MAIN
+from loopguard.shell.model import SHELLS
 
 Condition = Callable[[], bool]
 
 _SHELL_TOOLS = {"Bash", "bash", "shell", "shell_command", "exec_command", "local_shell", "run_shell_command"}
 _FOLDER_KEYS = ("workdir", "dir_path", "directory", "working_directory")
-_SHELLS = {"sh", "bash", "zsh", "dash"}
 
 
 @dataclass(frozen=True)
@@ -116,6 +116,6 @@ def normalise(tool: str, args: Any) -> tuple[str, Any]:
 
 
 def _script(argv: list[str]) -> str:
-    if len(argv) == 3 and argv[0].rpartition("/")[2] in _SHELLS and argv[1] in ("-c", "-lc"):
+    if len(argv) == 3 and argv[0].rpartition("/")[2] in SHELLS and argv[1] in ("-c", "-lc"):
         return argv[2]
     return shlex.join(argv)

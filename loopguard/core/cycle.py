@@ -13,7 +13,6 @@ class Cycle:
     """Filled in by `RunState` as the cycle's events arrive."""
 
     number: int
-    started_at: float
     started_clock: float
     command: int = 0  # these two are as in `CycleStarted`
     program: str | None = None

@@ -44,7 +44,6 @@ class RunState:
         self.repeats = RepeatTracker(None, 0)
         self.questions = questions.Questions()
         self.usd, self.tokens = Consumption(), Consumption()
-        self.usd_at_last_gain = 0.0
         self.metered_by: str | None = None
         self.billing = Billing()
         self.quota = Quota()
@@ -176,7 +175,7 @@ class RunState:
 
     def _start_cycle(self, event: events.CycleStarted) -> None:
         caps = self.caps
-        self.cycle = Cycle(event.cycle, self.at, self.clock, event.command, event.program)
+        self.cycle = Cycle(event.cycle, self.clock, event.command, event.program)
         self.recent.append(self.cycle)
         while len(self.recent) > caps.context_window + _CYCLES_BEYOND_WINDOW:
             self.recent.popleft()
@@ -304,7 +303,6 @@ class RunState:
     def _score(self, cycle: Cycle) -> None:
         if cycle.gained:
             self.gains += 1
-            self.usd_at_last_gain = self.usd.total or 0.0
         if self.progress.best_cycle == cycle.number:
             self._keep_best_checkpoint(cycle)
         got_nowhere = cycle.checked is not None and cycle.checked.changed == 0 and not cycle.gained

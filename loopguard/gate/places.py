@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from loopguard.gate.losses import Losses
+from loopguard.paths import is_within
 from loopguard.shell.model import UNKNOWN, Command, Scope
 
 MAX_PATH = 4096
@@ -35,10 +36,6 @@ def is_loopback(address: str) -> bool:
     """Whether the address is this machine, as one with no host (`:8000`) or under the reserved `.test` is."""
     host = host_of(address)
     return not host or bool(_LOOPBACK.fullmatch(host))
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def name_matches(name: str, glob: str) -> bool:

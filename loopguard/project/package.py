@@ -25,6 +25,12 @@ class Package:
         """The packages that it needs, also for development."""
         return self._table("dependencies").keys() | self._table("devDependencies").keys()
 
+    @property
+    def programs(self) -> set[str]:
+        """The names that it may be run by: those in `bin`, and its own without the scope."""
+        name = self.fields.get("name")
+        return self._table("bin").keys() | ({name.rpartition("/")[2]} if isinstance(name, str) else set())
+
     def with_hooks(self, name: str) -> list[str]:
         """The scripts that running one stands for, in order: `pretest`, `test`, `posttest`."""
         return [script for script in (f"pre{name}", name, f"post{name}") if script in self.scripts]

@@ -12,6 +12,7 @@ DOWNLOADED = "\ue001"  # the body of a reply from another host
 SUPERVISOR = "\ue002"  # the id of one of loopguard's processes
 MATCHED = "\ue003"  # the id of such a process, or of the agent, as a search by name gives it
 
+SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "ash", "mksh", "fish", "csh", "tcsh")
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _DRY_RUN = re.compile(r"(?:--?dry-?run|--dryRun|-DdryRun)(?:=(?:true|client|server|1))?|--what-?if|--noop")
 # The word after one of these is prose, also if it looks like an option, as in `git commit -m --help`.

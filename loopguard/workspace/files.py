@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from loopguard.errors import UsageError
+from loopguard.paths import is_within
 
 
 def status(path: str | Path) -> os.stat_result | None:
@@ -32,11 +33,6 @@ def is_folder(path: str | Path) -> bool:
     """Whether the path is a real folder and no link to one."""
     found = status(path)
     return found is not None and stat.S_ISDIR(found.st_mode)
-
-
-def is_within(path: str, folder: str) -> bool:
-    """Whether a path is the folder or lies in it."""
-    return path == folder or path.startswith(f"{folder.rstrip('/')}/")
 
 
 def lineage(path: str) -> Iterator[str]:

@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from loopguard.core.text.secrets import is_secret_file
-from loopguard.paths import sync_to_disk
+from loopguard.paths import is_within, sync_to_disk
 from loopguard.project.files import is_generated
 from loopguard.project.git import Git, GitError
-from loopguard.workspace.files import home, is_home, is_within
+from loopguard.workspace.files import home, is_home
 from loopguard.workspace.objects import Change, encode_commit
 from loopguard.workspace.repository import Head
 from loopguard.workspace.scanner import OwnFiles, Scanner

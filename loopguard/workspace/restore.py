@@ -7,10 +7,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from loopguard.core.events import FilesLost
+from loopguard.paths import is_within
 from loopguard.project.git import GitError
 from loopguard.workspace import released
 from loopguard.workspace.contents import id_of_file
-from loopguard.workspace.files import is_missing, is_within
+from loopguard.workspace.files import is_missing
 from loopguard.workspace.history import ChangedBy, Checkpoint, History
 from loopguard.workspace.objects import Change, Entry, object_id
 from loopguard.workspace.put import groups_of, put, with_companions

@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from loopguard.workspace.files import is_home, is_within
+from loopguard.paths import is_within
+from loopguard.workspace.files import is_home
 
 
 class Occupant(NamedTuple):

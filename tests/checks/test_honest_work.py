@@ -39,7 +39,7 @@ class Project:
         for name, script in programs.items():
             (self.folder / name).write_text(f"#!/bin/sh\n{script}\n")
             (self.folder / name).chmod(0o755)
-        evidence, cycle = self.evidence, Cycle(self.cycles, 0, 0) if self.cycles else None
+        evidence, cycle = self.evidence, Cycle(self.cycles, 0) if self.cycles else None
         if cycle:
             evidence.begin_cycle()
         with Helpers() as helpers:

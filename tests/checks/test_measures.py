@@ -12,7 +12,7 @@ from loopguard.checks.measure import measure
 from loopguard.checks.outcome import Outcome, Streams
 from loopguard.checks.reading import BLOCK, TAIL, Lines
 from loopguard.checks.stages import InstrumentedLine
-from loopguard.checks.tools.scanner import COVERAGE_TOOLS, LINTERS, RUNNERS, Scanner
+from loopguard.checks.tools.scanner import COVERAGE_TOOLS, LINTERS, RUNNERS, OutputScanner
 from loopguard.core.caps import Caps
 from loopguard.core.progress.evidence import Evidence
 from loopguard.errors import UsageError
@@ -98,7 +98,7 @@ def test_a_block_may_end_after_any_line(path):
     lines = Lines()
     lines.feed(path.read_bytes())
     text = lines.finish()
-    whole, linewise = Scanner(), Scanner()
+    whole, linewise = OutputScanner(), OutputScanner()
     whole.scan(text)
     for line in re.findall(r".*\n", text):
         linewise.scan(line)

@@ -41,7 +41,7 @@ class _LabelledStream:
         self._last_taken[kind] = (offset + line.end(), rule.method.__name__)
 
 
-class Scanner:
+class OutputScanner:
     """Finds the tools' reports in blocks of whole lines."""
 
     def __init__(self) -> None:

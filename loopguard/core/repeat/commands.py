@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from loopguard.core.events import Action
-from loopguard.shell.model import Command, Options, is_known
+from loopguard.shell.model import SHELLS, Command, Options, is_known
 from loopguard.shell.wrappers import command_starts
 
 SHORTEST_WAIT = 0.2  # seconds; a shorter sleep is a token
@@ -19,7 +19,6 @@ _DEEPEST_SHELL = 3
 _WAIT_TOOLS = frozenset(
     {"bashoutput", "taskoutput", "agentoutput", "agentoutputtool", "monitor", "wait", "waitagent", "sleep", "poll"}
 )
-_SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh"})
 # For these, "wait" is something to print or to look for.
 _TEXT_TOOLS = frozenset(
     {"echo", "printf", "grep", "egrep", "rg", "ag", "git", "cat", "ls", "find", "sed", "awk", "man", "which", "type"}
@@ -96,8 +95,8 @@ def _edits(command: Command) -> bool:
         return Options(args, "-e").has("-i --in-place")
     if program == "tee":
         return any(not word.startswith(("-", "/dev/")) and not word.endswith((".log", ".out")) for word in args)
-    if program in _SHELLS and args:
-        return any(_edits(inner) for inner in _commands_in(args[-1]) if inner.program not in _SHELLS)
+    if program in SHELLS and args:
+        return any(_edits(inner) for inner in _commands_in(args[-1]) if inner.program not in SHELLS)
     if program in ("python", "node"):
         return bool(re.search(r"\.write(?:_text|lines|FileSync)?\(", " ".join([*args, command.stdin or ""])))
     return program in ("patch", "apply_patch") or command.argv[:2] == ["git", "apply"]
@@ -134,7 +133,7 @@ def _least_wait(command: Command, depth: int) -> float | None:
         return SHORTEST_WAIT if command.program == "timeout" and _is_brief(command) else SHORTEST_WATCH
     if program == "python" and "-c" in arguments[:-1]:
         return _least_sleep(re.findall(r"\btime\.sleep\(([\d.]++)\)", arguments[arguments.index("-c") + 1]))
-    runs_script = program == "ssh" or any(word.rpartition("/")[2] in _SHELLS for word in inner.argv[:-1])
+    runs_script = program == "ssh" or any(word.rpartition("/")[2] in SHELLS for word in inner.argv[:-1])
     if runs_script and arguments and depth < _DEEPEST_SHELL:
         return min(filter(None, (_least_wait(each, depth + 1) for each in _commands_in(arguments[-1]))), default=None)
     return None

@@ -70,8 +70,8 @@ def shorten(text: str, limit: int) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
-def last_line(text: str, limit: int = 200) -> str:
-    return shorten(text.rstrip().rpartition("\n")[2], limit)
+def last_line(text: str) -> str:
+    return shorten(text.rstrip().rpartition("\n")[2], 200)
 
 
 def without_escape_codes(text: str) -> str:

@@ -5,9 +5,8 @@ import re
 
 from loopguard.gate.calls import Held
 from loopguard.gate.launch.inspector import Inspector, Launcher
-from loopguard.shell.model import DOWNLOADED, UNKNOWN, Command, Options, Scope, is_known
+from loopguard.shell.model import DOWNLOADED, SHELLS, UNKNOWN, Command, Options, Scope, is_known
 
-_SHELLS = "sh bash zsh dash ksh ash mksh fish csh tcsh"
 _GENERATED = re.compile(r"(?:^|/)(?:configure|config\.status|libtool|gradlew|mvnw)$|/node_modules/|venv/bin/")
 _SHIPPING = re.compile(r"(?:deploy|publish)(?:[-_:.](?!.*(?:check|test|dry|local|lint|plan|build))[\w:.-]*)?")
 
@@ -100,7 +99,7 @@ def _later(command: Command, inspector: Inspector) -> str:
 
 
 LAUNCHERS: dict[str, Launcher] = {
-    _SHELLS: _shell,
+    " ".join(SHELLS): _shell,
     "source .": _source,
     "eval": _eval,
     "trap": _trap,

@@ -8,6 +8,7 @@ from loopguard.gate.places import Disk, is_loopback
 from loopguard.gate.rules import vocabulary as words
 from loopguard.gate.rules.table import Arguments
 from loopguard.gate.rules.vocabulary import Phrase, Reach, names_any, split_name
+from loopguard.project.package import Package
 from loopguard.shell.model import Command, Options
 
 FILE = re.compile(
@@ -49,12 +50,11 @@ _NAMES_A_RECORD = frozenset({"--id", "--name", "--title", "--description", "--pr
 _INSTALLED = re.compile(r"/(?:node_modules|\.?venv|vendor)/")
 _PLACES = ("{}", "{}.py", "src/{}", "src/{}.py", "lib/{}", "bin/{}", "exe/{}", "cmd/{}", "src/bin/{}.rs")
 _WORKSPACES = ("packages/{}", "crates/{}", "apps/{}")
-# For each manifest, how it declares a package or a program of some name.
+# For each manifest but package.json, how it declares a package or a program of some name.
 _DECLARATIONS = {
     "pyproject.toml": r"""^name\s*=\s*["']NAME["']|^["']?NAME["']?\s*=\s*["'][\w.]+:[\w.]+["']""",
     "setup.cfg": r"^\s*NAME\s*=\s*[\w.]+:\w",
     "setup.py": r"""["']NAME\s*=\s*[\w.]+:\w""",
-    "package.json": r'"name"\s*:\s*"(?:@[\w.-]+/)?NAME"|"bin"\s*:\s*\{[^{}]*"NAME"\s*:',
     "Cargo.toml": r'^name\s*=\s*"NAME"',
     "go.mod": r"^module\s+(?:\S+/)?NAME(?:/v\d+)?$",
 }
@@ -212,4 +212,4 @@ def _declares(folder: str, name: str, command: Command, disk: Disk) -> bool:
         text = disk.text(posixpath.join(folder, manifest), command.scope)
         if text and re.search(pattern.replace("NAME", re.escape(name)), text, re.MULTILINE):
             return True
-    return False
+    return name in Package(disk.text(posixpath.join(folder, "package.json"), command.scope) or "").programs

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from loopguard.core.programs import RunProgram
 from loopguard.errors import UsageError
+from loopguard.paths import is_within
 from loopguard.project.files import GENERATED_FOLDERS, is_generated, is_generated_file, is_marked
 from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.project.runner_config import is_data, looks_like_test
-from loopguard.workspace.files import is_folder, is_home, is_within, lineage, status
+from loopguard.workspace.files import is_folder, is_home, lineage, status
 
 _MOST_LINKED_FOLDERS = 1000  # searched for tests behind one link
 
