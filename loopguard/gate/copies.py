@@ -2,7 +2,8 @@
 
 The snapshot of the user's files answers this wherever it reaches. Where it does not, the names that were there are
 listed before the first cycle: in a folder with too many files to save, and in the whole project if there are no
-checkpoints. What could not be listed counts as the user's.
+checkpoints. A snapshot would read every file there; this reads only folders. What could not be listed
+counts as the user's.
 """
 
 import os
@@ -10,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from loopguard.gate.calls import Held
@@ -39,13 +41,12 @@ class Copies:
         self.committed: set[str] | None = None  # the files that git held at the first call, if no snapshot does
         self._project = project
         self._git = git.at("/")  # each command names its folder, which may not exist
-        self._names: dict[str, set[str]] = {}  # in each folder that was listed
-        self._files: dict[tuple[int, int], str] = {}  # by inode and size, which a move keeps
+        self._names: dict[str, dict[str, int]] = {}  # in each folder that was listed, with their inodes
         not_saved = unsaved(project)
         self._list([project] if not_saved is None else not_saved)
         for folder in Path(project).parents:  # an agent may make a clone or a worktree beside the project
             with suppress(OSError):
-                self._names[str(folder)] = set(os.listdir(folder))
+                self._names[str(folder)] = dict.fromkeys(os.listdir(folder), 0)
         nested = [os.path.dirname(path) for path in not_saved or () if os.path.basename(path) == ".git"]
         nested += [folder for folder, names in self._names.items() if ".git" in names]
         repositories = list(dict.fromkeys(filter(None, [repository_of(project), *nested])))
@@ -70,10 +71,13 @@ class Copies:
         if self.was_there(file):
             return file
         with suppress(OSError):
-            found = os.lstat(file)
-            if (origin := self._files.get((found.st_ino, found.st_size))) and not os.path.lexists(origin):
-                return origin
+            if (origin := self._by_inode.get(os.lstat(file).st_ino)) and not os.path.lexists(origin):
+                return None if self.can_be_rebuilt(origin) else origin  # a cache comes and goes, and frees its inode
         return None
+
+    @cached_property
+    def _by_inode(self) -> dict[int, str]:
+        return {inode: f"{folder}/{name}" for folder, names in self._names.items() for name, inode in names.items()}
 
     def can_be_rebuilt(self, path: str) -> bool:
         """Whether the path is a cache or build output of the project, or lies in one."""
@@ -147,13 +151,9 @@ class Copies:
                 continue
             with suppress(OSError), os.scandir(folder) as found:
                 entries = list(found)
-                self._names[folder] = {entry.name for entry in entries}
+                self._names[folder] = {entry.name: entry.inode() for entry in entries}
+                folders += (entry.path for entry in entries if entry.is_dir(follow_symlinks=False))
                 room -= len(entries)
-                for entry in entries:
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
-                    elif (status := entry.stat(follow_symlinks=False)).st_size:
-                        self._files[status.st_ino, status.st_size] = entry.path
 
 
 def repository_of(folder: str) -> str | None:

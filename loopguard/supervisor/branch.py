@@ -44,7 +44,8 @@ class BranchWork:
             if settings.setup and worktree.needs_setup(settings.setup):
                 yield f"setting up {worktree.path}"
                 self._context.commands.ready()
-                self._set_up(settings.setup)
+                with worktree.setting_up(settings.setup):
+                    self._set_up(settings.setup)
             patterns = [*settings.protect, *settings.keep_passing]
             protected = worktree.missing_files(patterns) if patterns else []  # such as a new, failing test
             secret = worktree.copy_in([*self._named_files(), *protected])
@@ -120,16 +121,13 @@ class BranchWork:
 
     def _set_up(self, command: str) -> None:
         settings, output = self._task.settings, _Tail()
-        ignored_before = self._worktree.ignored_files()
         outcome = self._context.commands.run_shell(command, {"LOOPGUARD_CHECKOUT": str(self._task.checkout)}, output)
-        has_failed = bool(outcome.code or outcome.cause)
-        self._worktree.after_setup(None if has_failed else command, ignored_before)
         self._context.wakeups.raise_if_interrupted()
         if outcome.cause == "keeper_died":
             raise keeper_fault(outcome)
         if outcome.cause == "timeout":
             raise UsageError(f"setup took more than {duration(settings.check_timeout or 0)}. Raise check_timeout")
-        if has_failed:
+        if outcome.code or outcome.cause:
             how = f"was ended for {outcome.cause}" if outcome.cause else f"exited with {outcome.code}"
             said = without_escape_codes(output.data.decode(errors="replace")).strip()
             raise UsageError(f"setup (`{shorten(command, 200)}`) {how}. Correct it, and run again\n{said}".strip())

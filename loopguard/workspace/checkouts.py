@@ -1,29 +1,35 @@
 """What a checkout holds beyond its last commit, its edits and its submodules, and copying that into another."""
 
-import hashlib
-import json
 import os
 import shutil
 import stat
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from loopguard.project.git import Git
 from loopguard.workspace import files
-from loopguard.workspace.contents import id_of_file
+from loopguard.workspace.objects import LEFT_OUT, Entry
+from loopguard.workspace.scanner import NamedFiles
 
-_LARGEST_READ = 50 << 20  # a larger file is compared by its size and time
+# Part of a snapshot, by path from a checkout's top. None: the path is deleted, which to git is an edit like any other.
+Entries = dict[str, Entry | None]
+_MODE_IN_GIT = 0o170000 | stat.S_IXUSR
 
 
-def digest(git: Git, path: Path, *, with_untracked: bool) -> str:
-    """Equal for equal files, and for submodules with the same commit and the same edits."""
-    if not is_repository(path):
-        return _file_digest(path)
-    git = git.at(path)
-    names = sorted(status(git, "normal" if with_untracked else "no"))
-    edits = {name: digest(git, path / name, with_untracked=with_untracked) for name in names}
-    commit = git.text("rev-parse", "--quiet", "--verify", "HEAD", fine=(0, 1))
-    return hashlib.sha256(json.dumps([commit, edits]).encode()).hexdigest()
+def entries(git: Git, named: NamedFiles, top: Path, names: Iterable[str], untracked: str = "all") -> Entries:
+    """These paths as they are now. A submodule stands as its commit, followed by what is uncommitted in it."""
+    paths = {name: f"{os.path.realpath(top)}/{name}" for name in names}
+    snapshot, found = named.take(paths.values()), Entries()
+    for name, path in paths.items():
+        entry = snapshot.get(path)
+        if entry and entry.is_folder and is_repository(Path(path)):
+            inner = git.at(path)
+            found[name] = Entry(LEFT_OUT, inner.text("rev-parse", "--quiet", "--verify", "HEAD", fine=(0, 1)))
+            below = entries(git, named, Path(path), status(inner, untracked), untracked)
+            found |= {f"{name}/{each}": entry for each, entry in below.items()}
+        else:
+            found[name] = Entry(entry.mode & _MODE_IN_GIT, entry.id) if entry and not entry.is_folder else None
+    return found
 
 
 def has_unpushed_commits(git: Git) -> bool:
@@ -34,7 +40,7 @@ def has_unpushed_commits(git: Git) -> bool:
 def status(git: Git, untracked: str, *options: str) -> dict[str, str]:
     """Each path that differs from the last commit, with git's two letters for it."""
     lines = git.fields("status", "--porcelain", "-z", "--no-renames", f"--untracked-files={untracked}", *options)
-    return {line[3:]: line[:2] for line in lines}
+    return {line[3:].rstrip("/"): line[:2] for line in lines}
 
 
 def is_repository(path: Path) -> bool:
@@ -42,18 +48,20 @@ def is_repository(path: Path) -> bool:
     return not path.is_symlink() and os.path.lexists(path / ".git")
 
 
-def empty_submodules(git: Git, top: Path) -> list[str]:
-    """The submodules of a checkout that have no files."""
+def submodules(git: Git, top: Path) -> dict[str, bool]:
+    """The submodules of a checkout, each with whether it has files."""
     if not (top / ".gitmodules").exists():
-        return []
+        return {}
     rows = git.at(top).fields("ls-files", "-z", "--stage")
     names = [row.partition("\t")[2] for row in rows if row.startswith("160000")]
-    return [name for name in names if (top / name).is_dir() and not any((top / name).iterdir())]
+    return {name: any((top / name).iterdir()) for name in names if (top / name).is_dir()}
 
 
 def clone_submodules(git: Git, source_top: Path, top: Path) -> list[str]:
     """Fill empty submodules from those of another checkout, with their edits. That needs no network, and only reads."""
-    names = [name for name in empty_submodules(git, top) if is_repository(source_top / name)]
+    names = [
+        name for name, is_filled in submodules(git, top).items() if not is_filled and is_repository(source_top / name)
+    ]
     for name in names:
         source, target = source_top / name, top / name
         source_git, git = git.at(source), git.at(target)
@@ -77,14 +85,6 @@ def copy_edits(names: Collection[str], source_top: Path, top: Path) -> None:
         if source.is_symlink() or source.is_file():
             with files.replacing(top / name) as draft:
                 shutil.copy2(source, draft, follow_symlinks=False)
-
-
-def _file_digest(path: Path) -> str:
-    found = files.status(path)
-    if found is None:
-        return "missing"
-    content = id_of_file(str(path), _LARGEST_READ) or f"{found.st_size} {found.st_mtime_ns}"
-    return f"{stat.S_IFMT(found.st_mode)} {found.st_mode & stat.S_IXUSR} {content}"
 
 
 def remove_file(path: Path) -> None:

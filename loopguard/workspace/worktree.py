@@ -1,14 +1,17 @@
 """A job's own git worktree, on the branch `loopguard/NAME`.
 
-The branch gets the agent's work and nothing else. The user's uncommitted edits are copied in and stay uncommitted, as
-do the files of `setup` and of the check, so that the branch merges into a checkout in which the user has worked on.
+The branch gets the agent's work and nothing else. git says what is uncommitted, and the snapshot of those paths from
+when the agent last got the folder says which of that is the agent's. So the user's edits, which are copied in, stay
+uncommitted, as do the files of `setup` and of the check, and the branch merges into a checkout that has moved on.
 """
 
 import fcntl
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
@@ -18,8 +21,12 @@ from loopguard.errors import UsageError
 from loopguard.project.files import is_generated
 from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.workspace import checkouts, locks
+from loopguard.workspace.checkouts import Entries
 from loopguard.workspace.files import lineage, load_json, save_json
+from loopguard.workspace.objects import Entry
 from loopguard.workspace.repository import OWN_BRANCHES, ignored_by
+from loopguard.workspace.scanner import NamedFiles
+from loopguard.workspace.store import STORE_NAME, Store
 
 LARGEST_COMMITTED = 50 << 20  # of a new file; code hosts refuse much more
 _VARIABLES = {"GIT_LITERAL_PATHSPECS": "1"}
@@ -34,12 +41,19 @@ class _Notes:
     is_complete: bool = True  # false while it is being made, when it can hold no work
     is_being_reset: bool = False  # to the user's files. What differs from the branch meanwhile is no work
     start: str = ""  # the user's commit
-    users_edits: dict[str, str] = field(default_factory=dict)  # the user's uncommitted edits, with a digest of each
-    no_work: dict[str, str] = field(default_factory=dict)  # all that differs from the branch and is not the agent's
+    users_edits: Entries = field(default_factory=dict)  # as they were copied
+    named: Entries = field(default_factory=dict)  # untracked files that the job names, as they were copied
+    no_work: Entries = field(default_factory=dict)  # what was uncommitted when the agent last got the folder
     setup: str | None = None  # the command that last succeeded
-    setup_files: list[str] = field(default_factory=list)  # an ignored folder stands as `name/`
-    named: dict[str, str] = field(default_factory=dict)  # untracked files that the job names, as they were copied
-    submodules: dict[str, str] = field(default_factory=dict)  # as they were cloned from the user's
+    setup_files: list[str] = field(default_factory=list)  # an ignored folder stands for all that is in it
+
+    @classmethod
+    def load(cls, file: Path) -> "_Notes":
+        stored = load_json(file) or {}
+        stored.pop("submodules", None)  # of an earlier version
+        for key in ("users_edits", "named", "no_work"):
+            stored[key] = {name: _stored_entry(value) for name, value in stored.get(key, {}).items()}
+        return cls(**stored)
 
 
 class Worktree:
@@ -49,7 +63,8 @@ class Worktree:
         if not under_dot_git(checkout):
             raise UsageError("--worktree needs a git repository, and this folder is in none. Leave it out, or git init")
         self._notes_file = job_folder / "worktree.json"
-        self._notes = _Notes(**load_json(self._notes_file) or {})
+        self._notes = _Notes.load(self._notes_file)
+        self._files = NamedFiles(Store(job_folder / STORE_NAME, git, saves=False))
         try:
             where = git.at(checkout).text("rev-parse", "--show-toplevel", "--show-prefix").split("\n")
         except GitError as error:
@@ -72,7 +87,7 @@ class Worktree:
     @property
     def edited_by_both(self) -> list[str]:
         """The files with uncommitted edits of the user's that the agent has changed too."""
-        return sorted(self._notes.users_edits.keys() - self._unchanged(self._notes.users_edits))
+        return sorted(self._changed_since(self._notes.users_edits).intersection(self._notes.users_edits))
 
     def has_branch(self) -> bool:
         """Whether an earlier run's branch is still there."""
@@ -97,25 +112,23 @@ class Worktree:
 
     def empty_submodules(self) -> list[str]:
         """The submodules that have no files in the worktree."""
-        return checkouts.empty_submodules(self._git, self.path)
+        return [name for name, is_filled in checkouts.submodules(self._git, self.path).items() if not is_filled]
 
     def needs_setup(self, command: str) -> bool:
         """Whether this command has yet to succeed on these files."""
         return self._notes.setup != command
 
-    def ignored_files(self) -> set[str]:
-        """What git ignores in the worktree. A folder stands as `name/`."""
-        listing = checkouts.status(self._git, "normal", "--ignored=matching")
-        return {name for name, status in listing.items() if status == _IGNORED}
-
-    def after_setup(self, command: str | None, ignored_before: set[str]) -> None:
-        """Take what has appeared for the files of `setup`. `command` is None if it failed."""
-        notes = self._notes
-        known = {*notes.no_work, *self.left_out}
-        made = [name for name, status in self._changes().items() if status == _NEW and name not in known]
-        made += self.ignored_files() - ignored_before  # the agent may rewrite `.gitignore`
-        notes.setup, notes.setup_files = command, sorted({*notes.setup_files, *made})
-        self.mark_as_no_work()
+    @contextmanager
+    def setting_up(self, command: str) -> Iterator[None]:
+        """Take what appears meanwhile for the files of `setup`, which has succeeded unless this raises."""
+        notes, before = self._notes, self._untracked()
+        notes.setup = None
+        try:
+            yield
+            notes.setup = command
+        finally:
+            notes.setup_files = sorted((self._untracked() - before).union(notes.setup_files))
+            self.mark_as_no_work()
 
     def missing_files(self, pathspecs: Sequence[str]) -> list[str]:
         """The user's files that are neither tracked, ignored nor in the worktree, from the job's folder."""
@@ -131,60 +144,48 @@ class Worktree:
         Earlier copies are renewed, unless the agent has changed them.
         """
         named, secret = self._notes.named, []
-        earlier = [str(self.path / name) for name in named]
-        for word in dict.fromkeys([*words, *earlier]):
-            target = Path(os.path.normpath(self.folder / word))
-            if not target.is_relative_to(self.path):
-                continue
-            name = str(target.relative_to(self.path))
+        places = {word: Path(os.path.normpath(self.folder / word)) for word in words}
+        names = [str(place.relative_to(self.path)) for place in places.values() if place.is_relative_to(self.path)]
+        copied = []
+        for name in {*self._unchanged(named), *(name for name in names if not os.path.lexists(self.path / name))}:
             source = self._user_top / name
-            is_missing = not os.path.lexists(target)
-            if not os.path.isfile(source) or is_generated(name) or not (is_missing or name in named):
+            if not os.path.isfile(source) or is_generated(name) or source.stat().st_size > LARGEST_COMMITTED:
                 continue
             if name not in named and self._user_git.text("ls-files", "--", name):  # the branch has deleted it
                 continue
             if is_secret_file(name):
-                secret.append(word)
-            elif source.stat().st_size <= LARGEST_COMMITTED and (is_missing or named[name] == self._digest(target)):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(source, target)
-                named[name] = self._digest(target)
+                secret.append(os.path.relpath(self.path / name, self.folder))
+            else:
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(source, self.path / name)
+                copied.append(name)
+        named |= self._entries(copied)
         self._save()
-        return secret
+        return sorted(secret)
 
     def mark_as_no_work(self) -> None:
         """Take the files as they are for nobody's work. One is committed only if the agent changes it."""
-        names = [name for name in self._changes() if name not in self.left_out]
-        self._notes.no_work = {name: self._digest(self.path / name) for name in names}
+        self._notes.no_work = self._entries(self._uncommitted().keys() - self.left_out)
         self._save()
 
     def stage(self) -> None:
         """Mark what has changed since `mark_as_no_work` for the next commit. Nothing else may be running in here."""
         self._return_to_branch()
-        no_work, edited, deleted, unchanged = self._notes.no_work, [], [], []
-        self.left_out = self._unstage_unfit_files()
-        changes = self._changes()
-        in_users_way = self._users_ignored([name for name, status in changes.items() if status == _NEW])
-        for name, status in changes.items():
-            path = self.path / name
-            if name in no_work and no_work[name] == self._digest(path):
-                if status[0] not in " ?":
-                    unchanged.append(name)
-            elif name in in_users_way or self._is_unfit(path, status):
-                self.left_out.append(name)
-            elif status[1] == "D":
-                deleted.append(name)
-            elif status[1] != " ":
-                edited.append(name)
-        if unchanged:  # the agent's `git add -A` took them in
-            self._git.fields("reset", "--quiet", *_PATHS_ON_STDIN, paths=unchanged)
+        uncommitted, is_never_committed = self._uncommitted(), self._never_committed_test()
+        new = {name for name, status in uncommitted.items() if status[0] in "A?"}
+        work = self._changed_since(self._notes.no_work, uncommitted).intersection(uncommitted)
+        work -= {name for name in new if is_never_committed(name)}
+        unfit = self._users_ignored(work & new) | {name for name in work if self._is_unfit(name, uncommitted[name])}
+        work -= unfit
+        self.left_out = sorted(unfit)
+        if swept_up := [name for name in uncommitted.keys() - work if uncommitted[name][0] not in " ?"]:
+            self._git.fields("reset", "--quiet", *_PATHS_ON_STDIN, paths=swept_up)  # by the agent's `git add -A`
         # Not `git add`, which refuses all paths if one lies outside a sparse checkout or has a name such as `.GIT`.
-        if deleted:
+        if deleted := [name for name in work if uncommitted[name][1] == "D"]:
             self._git.fields("update-index", "--force-remove", "-z", "--stdin", paths=deleted)
-        if edited:
+        if edited := [name for name in work if uncommitted[name][1] not in " D"]:
             self._git.fields("update-index", "--add", "--remove", "--replace", "-z", "--stdin", paths=edited)
         self._take_back_users_files()
-        self.left_out = sorted(set(self.left_out))
 
     def commit(self, message: str) -> None:
         """Commit what is staged, if anything is. No hook runs, and nothing asks for a passphrase."""
@@ -199,7 +200,7 @@ class Worktree:
 
     def commit_restored(self, message: str) -> None:
         """Commit what a restore has changed. An earlier version of one of the check's files is still the check's."""
-        self._notes.no_work |= {name: self._digest(self.path / name) for name in self._checks_files()}
+        self._notes.no_work |= self._entries(self._checks_files())
         self.stage()
         self.commit(message)
         self.mark_as_no_work()
@@ -215,9 +216,16 @@ class Worktree:
     def _checks_files(self) -> list[str]:
         return [name for name in self._notes.no_work if name not in self._notes.users_edits]
 
-    def _unchanged(self, digests: dict[str, str]) -> list[str]:
-        """Those of the files that still have these digests in the worktree."""
-        return [name for name, digest in digests.items() if digest == self._digest(self.path / name)]
+    def _entries(self, names: Iterable[str]) -> Entries:
+        return checkouts.entries(self._git, self._files, self.path, names)
+
+    def _changed_since(self, before: Entries, others: Iterable[str] = ()) -> set[str]:
+        """Those of its paths that are different now, any others that it lacks, and the folders that hold them."""
+        now = self._entries({*before, *others})
+        return {above for name, _ in now.items() - before.items() for above in lineage(name)}
+
+    def _unchanged(self, before: Entries) -> set[str]:
+        return before.keys() - self._changed_since(before)
 
     def _commit_of(self, revision: str) -> str:
         return self._user_git.text("rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}", fine=(0, 1))
@@ -258,62 +266,44 @@ class Worktree:
 
     def _start_from(self, head: str) -> None:
         notes = self._notes
-        edits = {name: self._digest(self._user_top / name) for name in checkouts.status(self._user_git, "no")}
-        is_as_copied = edits == notes.users_edits and self._unchanged(edits) == list(edits)
+        edited = checkouts.status(self._user_git, "no")
+        edits = checkouts.entries(self._git, self._files, self._user_top, edited, untracked="no")
+        is_as_copied = edits == notes.users_edits and not self._changed_since(edits)
         is_same_commit = head == notes.start == self._git.text("rev-parse", "HEAD")
         if is_same_commit and is_as_copied and not notes.is_being_reset:
             return  # a job that cron starts each minute must not run `setup` each time
-        notes.is_being_reset, notes.users_edits = True, notes.users_edits | edits
+        uncommitted = self._uncommitted()
+        work = self._changed_since(notes.no_work, uncommitted)
+        notes.is_being_reset = True
         self._save()
-        for name in notes.users_edits:
-            checkouts.remove_file(self.path / name)
-        for name in self._unchanged(notes.named):
+        for path in (self.path / name for name in checkouts.submodules(self._git, self.path).keys() - work):
+            if checkouts.is_repository(path) and not checkouts.has_unpushed_commits(self._git.at(path)):
+                shutil.rmtree(path)
+        for name in self._unchanged(notes.users_edits).intersection(uncommitted) | self._unchanged(notes.named):
             checkouts.remove_file(self.path / name)  # the user may have deleted it, or may track it now
-            del notes.named[name]
-        for name in self._unchanged(notes.submodules):
-            if not checkouts.has_unpushed_commits(self._git.at(self.path / name)):
-                shutil.rmtree(self.path / name)
-                del notes.submodules[name]
+            notes.named.pop(name, None)
         self._git.text("reset", "--quiet", "--hard", "--no-recurse-submodules", head)
-        checkouts.copy_edits(edits, self._user_top, self.path)
+        checkouts.copy_edits(edited, self._user_top, self.path)
         self._fill_submodules()
         notes.start, notes.users_edits, notes.setup, notes.is_being_reset = head, edits, None, False
         self.mark_as_no_work()
 
     def _fill_submodules(self) -> None:
         if names := checkouts.clone_submodules(self._git, self._user_top, self.path):
-            digests = {name: self._digest(self.path / name) for name in names}
-            self._notes.submodules |= digests
-            self._notes.no_work |= digests
+            self._notes.no_work |= self._entries(names)
             self._save()
 
-    def _is_unfit(self, path: Path, status: str) -> bool:
+    def _is_unfit(self, name: str, status: str) -> bool:
         """Whether a change stays off the branch. No commit there could carry the work inside a submodule."""
+        path = self.path / name
+        if checkouts.is_repository(path):
+            git = self._git.at(path)
+            is_stray = status == _NEW or (status[0] == "A" and (path / ".git").is_dir())  # its pointer leads nowhere
+            return is_stray or bool(checkouts.status(git, "normal")) or checkouts.has_unpushed_commits(git)
         if os.path.isfile(path) and not os.access(path, os.R_OK):
             return True
-        if status == _NEW:
-            return not _is_fit_to_commit(path)
-        if status[1] != "M" or not checkouts.is_repository(path):
-            return False
-        git = self._git.at(path)
-        return bool(checkouts.status(git, "normal")) or checkouts.has_unpushed_commits(git)
-
-    def _digest(self, path: Path) -> str:
-        return checkouts.digest(self._git, path, with_untracked=path.is_relative_to(self.path))
-
-    def _unstage_unfit_files(self) -> list[str]:
-        """Undo the agent's `git add` of new files that are never committed. Return those that are its own work."""
-        added = self._staged("HEAD", "--diff-filter=A")
-        passed_over = set(filter(self._never_committed_test(), added))
-        unfit = self._users_ignored([name for name in added if name not in passed_over])
-        for name in set(added) - passed_over:
-            path = self.path / name
-            is_submodule = (path / ".git").is_file()
-            if os.path.lexists(path) and not is_submodule and not _is_fit_to_commit(path):
-                unfit.add(name)
-        if passed_over or unfit:
-            self._git.fields("reset", "--quiet", *_PATHS_ON_STDIN, paths=passed_over | unfit)
-        return list(unfit)
+        is_new = status[0] in "A?" and os.path.lexists(path)
+        return is_new and (is_secret_file(path.name) or path.lstat().st_size > LARGEST_COMMITTED)
 
     def _take_back_users_files(self) -> None:
         """Undo what the agent's commits took in of the user's. A merge would stop at it, or write over their file."""
@@ -323,7 +313,7 @@ class Worktree:
             return
         added = self._staged(base, "--diff-filter=A")
         names = self._users_ignored(added).union(filter(self._setup_test(), added))
-        if untouched := set(self._unchanged(self._notes.users_edits)):
+        if untouched := self._unchanged(self._notes.users_edits):
             names |= untouched.intersection(self._staged(base))
         if names:
             self._git.fields("reset", "--quiet", base, *_PATHS_ON_STDIN, paths=names)
@@ -332,7 +322,7 @@ class Worktree:
     def _staged(self, commit: str, *options: str) -> list[str]:
         return self._git.fields("diff-index", "--cached", "-z", "--name-only", *options, commit, "--")
 
-    def _users_ignored(self, names: list[str]) -> set[str]:
+    def _users_ignored(self, names: Iterable[str]) -> set[str]:
         """Those at which the user has an ignored file. `git merge` writes over such a file without a word."""
         present = [name for name in names if os.path.lexists(self._user_top / name)]
         return ignored_by(self._git.at(self._user_top), present) if present else set()
@@ -360,10 +350,15 @@ class Worktree:
                 self._git.text("update-ref", ref, "HEAD")
             self._git.text("symbolic-ref", "HEAD", ref)
 
-    def _changes(self) -> dict[str, str]:
-        """What differs from the branch, but for what is never committed."""
-        is_never_committed, changes = self._never_committed_test(), checkouts.status(self._git, "all")
+    def _uncommitted(self, *options: str) -> dict[str, str]:
+        """What differs from the branch, but for untracked files that are never committed."""
+        is_never_committed, changes = self._never_committed_test(), checkouts.status(self._git, "all", *options)
         return {name: status for name, status in changes.items() if not (status == _NEW and is_never_committed(name))}
+
+    def _untracked(self) -> set[str]:
+        """With what git ignores, since the agent may rewrite `.gitignore`."""
+        listing = self._uncommitted("--ignored=matching")
+        return {name for name, status in listing.items() if status in (_NEW, _IGNORED)}
 
     def _save(self) -> None:
         save_json(self._notes_file, asdict(self._notes))
@@ -375,6 +370,11 @@ def _cache_test(top: Path) -> Callable[[str], bool]:
     return lambda name: any(map(is_cache, lineage(name)))
 
 
-def _is_fit_to_commit(path: Path) -> bool:
-    is_repository = path.is_dir() and not path.is_symlink()  # git would commit a pointer that leads nowhere
-    return not is_repository and not is_secret_file(path.name) and path.lstat().st_size <= LARGEST_COMMITTED
+def _stored_entry(value: str | tuple[int, str] | None) -> Entry | None:
+    if not isinstance(value, str):
+        return Entry(*value) if value else None
+    # An earlier version wrote `missing`, or `KIND IS_EXECUTABLE ID`. What else it wrote equals no entry.
+    if fields := re.fullmatch(r"(\d+) (\d+) (\w+)", value):
+        kind = int(fields[1])
+        return Entry(kind | int(fields[2]) if stat.S_ISREG(kind) else kind, fields[3])
+    return None if value == "missing" else Entry(0, value)
