@@ -17,7 +17,8 @@ from pathlib import Path
 from loopguard.contain import Helpers
 from loopguard.project.git import Git
 from loopguard.workspace.history import Checkpoints, History
-from loopguard.workspace.protection.guard import Protection
+from loopguard.workspace.protection.selection import FileScope
+from loopguard.workspace.protection.users_files import CheckWrites, UsersFiles
 from loopguard.workspace.scanner import OwnFiles
 
 SIZES = (10_000, 100_000)
@@ -61,16 +62,18 @@ def timed(call):
 def baseline(folder, state, run_program):
     run = Path(tempfile.mkdtemp(dir=state), "runs", "1.bench")
     run.mkdir(parents=True)
-    checkpoints = Checkpoints(str(folder), History.of(run, Git(run_program)), OwnFiles())
+    history = History.of(run, Git(run_program))
+    checkpoints = Checkpoints(str(folder), history, OwnFiles())
     assert checkpoints.take("0", "user").left_out == []
-    return checkpoints, Protection.record(folder, ["tests"], [folder / "tetos.toml"], run / "protected", run_program)
+    scope = FileScope("protect", str(folder), ["tests"], [f"{folder}/tetos.toml"], [])
+    return checkpoints, UsersFiles.begin(run, scope, history.store, CheckWrites(run), Git(run_program))
 
 
 def cycle(checkpoints, protection, number):
     """What the supervisor does after the agent, and again after the check."""
-    assert protection.is_intact()
+    assert not protection.changes()
     assert len(checkpoints.take(str(number), "run").changes) == 6
-    assert protection.is_intact()
+    assert not protection.changes()
 
 
 def report(what, rows, target):

@@ -10,7 +10,18 @@ from typing import Annotated
 
 import typer
 
-from loopguard.cli.common import DEFAULT_JOB, JobName, RunId, argument, run_here, show, stdout_screen, switch, write
+from loopguard.cli.common import (
+    DEFAULT_JOB,
+    JobName,
+    RunId,
+    argument,
+    run_here,
+    say,
+    show,
+    stdout_screen,
+    switch,
+    write,
+)
 from loopguard.contain import Helpers
 from loopguard.core.changes import first_few
 from loopguard.core.events import RunStarted
@@ -22,7 +33,7 @@ from loopguard.project.git import Git, GitError
 from loopguard.store.journal import Reader
 from loopguard.store.latest import latest_run
 from loopguard.store.places import RunFolder, state_root, working_folder
-from loopguard.supervisor import crash
+from loopguard.supervisor import crash, trials
 from loopguard.supervisor.checkpointing import save_cut_off_cycle
 from loopguard.views import changes as view
 from loopguard.views.narration import note
@@ -103,6 +114,8 @@ def restore(
         history.reload()
         if run == latest_run(run.job, loops_only=True):
             crash.end_leftovers(run.job)
+            if unclear := trials.finish_after_crash(run, history.store, say):
+                say(f"{unclear.text} in {unclear.kept}")
             save_cut_off_cycle(state, history)
         last = named(history, state, "last")
         only = in_folder(paths or [], last.folder, state)

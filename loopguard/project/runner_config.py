@@ -4,16 +4,11 @@ import json
 import re
 import tomllib
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
-from loopguard.project.files import LARGEST_READ, read_start
+from loopguard.project.files import LARGEST_READ
 from loopguard.project.package import Package
-from loopguard.project.recipes import read_in_place_of as read_in_place_of
-from loopguard.project.tests import JAVASCRIPT, is_source_code, is_test
-from loopguard.project.tests import suffixes_of_tests as suffixes_of_tests
+from loopguard.project.tests import JAVASCRIPT
 
-LARGEST = LARGEST_READ
-looks_like_test = is_test
 REACHES_EVERY_TEST = "conftest.py"  # its hooks act on the whole session, wherever it lies
 IN_SUBFOLDERS = (".config/nextest.toml", ".cargo/config.toml", ".cargo/config")
 
@@ -87,11 +82,6 @@ _SHARED: tuple[tuple[tuple[str, ...], tuple[str, ...], Callable[[str], object]],
 )
 
 
-def is_data(path: str) -> bool:
-    """Whether a file is neither source code nor a runner's settings, and so could be a check's output."""
-    return not is_source_code(path) and not is_dedicated(path)
-
-
 def is_dedicated(path: str) -> bool:
     """Whether the whole file is a runner's."""
     return re.fullmatch(_DEDICATED, path.rpartition("/")[2]) is not None
@@ -102,10 +92,8 @@ def is_shared(path: str, suffixes: Iterable[str]) -> bool:
     return any(path.endswith(ends) and not set(languages).isdisjoint(suffixes) for ends, languages, _ in _SHARED)
 
 
-def runner_part(path: str, content: bytes | None = None) -> str | None:
+def runner_part(path: str, content: bytes) -> str | None:
     """The runner's part of a shared file in a form to compare: empty if it has none, None if it cannot be parsed."""
-    if content is None:
-        content = read_start(Path(path)).encode()
     if not content:
         return ""
     read = next(read for ends, _, read in _SHARED if path.endswith(ends))

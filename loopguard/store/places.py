@@ -115,11 +115,6 @@ class JobFolder(NamedTuple):
         return self.path / "keepers"
 
     @property
-    def users_tests(self) -> Path:
-        """The user's own versions of the `keep_passing` tests, until the work is done."""
-        return self.path / "users-tests"
-
-    @property
     def earlier_caps(self) -> Path:
         """The caps file as it was, while a change to it waits for a person's reply."""
         return self.path / "earlier-caps.toml"

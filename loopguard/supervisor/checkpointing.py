@@ -14,13 +14,14 @@ from loopguard.core.changes import first_few
 from loopguard.core.events import CHANGES_SHOWN, Checkpointed, Notice
 from loopguard.core.state import RunState
 from loopguard.core.text.words import plural, size
+from loopguard.paths import is_within
 from loopguard.project.git import Git, GitError
 from loopguard.settings.environment import secrets_in_files
 from loopguard.supervisor import old_runs
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.recorder import Recorder
 from loopguard.workspace import contents, pruning, released
-from loopguard.workspace.diffs import new_lines
+from loopguard.workspace.files import is_home
 from loopguard.workspace.history import ChangedBy, Checkpoint, Checkpoints, HandOver, History, why_no_checkpoints
 from loopguard.workspace.restore import Restored, lost_event, revert
 from loopguard.workspace.scanner import MOST_UNTRACKED, OwnFiles, Scanner, TooManyFiles
@@ -44,11 +45,12 @@ class Checkpointer:
         self.store = Store.of_job(run.job.path, task.checkout, context.git)  # it saves, whatever the settings
         unsaved = Store.of_job(run.job.path, task.checkout, context.git, saves=False)
         self.history = History(run.path, self.store if self._saves else unsaved)
-        self.own = OwnFiles(frozenset(map(os.path.realpath, task.own_files)), _output_files())
+        self._own = OwnFiles(frozenset(map(os.path.realpath, task.own_files)), output_files())
         self._obstacle = None if run.once else why_no_checkpoints(self._folder)
         self.checkpoints: Checkpoints | None = None
         if not (run.once or self._obstacle):
-            self.checkpoints = Checkpoints(self._folder, self.history, self.own, self._stay_responsive)
+            self.checkpoints = Checkpoints(self._folder, self.history, self._own, self._stay_responsive)
+        self.written_by_check: list[str] = []  # by the latest one, as far as that was seen
         self._may_have_lost_files = self._state.cycle is not None  # an earlier process may have
         self._size_at_start: int | None = None
         self._size_after_making_room = 0
@@ -66,10 +68,18 @@ class Checkpointer:
         """What took the latest snapshot, and knows what that leaves out."""
         return self.checkpoints.scanner if self.checkpoints else None
 
-    def snapshot_with_content(self) -> Snapshot:
-        """The whole folder now, also with `checkpoint` off. It is no checkpoint. Raises as `Scanner.take` does."""
-        own = self.checkpoints.own if self.checkpoints else self.own
-        return Scanner(self._folder, self.store, own, self._stay_responsive).take()
+    @property
+    def own_files(self) -> list[str]:
+        """The absolute paths of what loopguard itself writes, which no snapshot of the folder holds."""
+        outputs = [f"{self._folder}/{path}" for path in self.scanner.outputs] if self.scanner else []
+        # These add those of earlier starts, and the home folder where the project holds it.
+        more = self.checkpoints.own.paths if self.checkpoints else ()
+        return sorted({*self._own.paths, *outputs, *(path for path in more if is_within(path, self._folder))})
+
+    def new_scanner(self) -> Scanner | None:
+        """One that copies the content also with `checkpoint` off. None in a home folder."""
+        own = OwnFiles(frozenset(self.own_files), self._own.outputs)
+        return None if is_home(self._folder) else Scanner(self._folder, self.store, own, self._stay_responsive)
 
     def secrets_in_subfolders(self) -> dict[str, str]:
         """Such as those of `api/.env`. Only the scanner knows of these files without a search."""
@@ -107,7 +117,8 @@ class Checkpointer:
     def save_checks_work(self) -> None:
         """Save what the check has written, so that it is taken neither for the agent's work nor for the user's."""
         if self.history.checkpoints or not self._saves:
-            self._take(f"after-{self._state.cycles}", "check", if_changed=True)
+            taken = self._take(f"after-{self._state.cycles}", "check", if_changed=True)
+            self.written_by_check = [change.path for change in taken.changes or ()] if taken else []
 
     def tell_of_lost_files(self) -> None:
         """Record which of the user's untracked files and uncommitted edits are gone."""
@@ -127,12 +138,6 @@ class Checkpointer:
                 changes = history.snapshot(old).visible.diff(history.snapshot(new).visible)
                 return [f"{change.letter} {change.path}" for change in changes if change.letter]
         return None
-
-    def new_lines(self) -> dict[str, str]:
-        """The lines that the run has added to each file, as far as that is known."""
-        with self._faults_as_warnings("the run's changes are not known"):
-            return new_lines(self.history)
-        return {}
 
     def revert_to(self, cycle: int) -> bool:
         """Undo what the run has changed since a cycle. Return whether all of it was undone."""
@@ -281,7 +286,7 @@ def _is_detached(*labels: str | None) -> bool:
     return all(label and label.startswith("commit ") for label in labels)
 
 
-def _output_files() -> frozenset[tuple[int, int]]:
+def output_files() -> frozenset[tuple[int, int]]:
     """The device and inode of the files that loopguard's own stdout and stderr lead to, as under nohup."""
     found = []
     for descriptor in (1, 2):

@@ -1,19 +1,21 @@
 """Picking up after a loopguard that died: its processes, its protected paths and its dollars."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from loopguard.agents.recordings import recount
 from loopguard.contain import recover
 from loopguard.core import events
-from loopguard.core.programs import RunProgram
 from loopguard.core.text.words import shorten
 from loopguard.project.git import Git
 from loopguard.relay.reservations import take_in_flight
 from loopguard.store.places import JobFolder
-from loopguard.supervisor import checkpointing, protecting
+from loopguard.supervisor import checkpointing, protecting, trials
 from loopguard.supervisor.cycle.sources import in_flight_file
 from loopguard.supervisor.recorder import Recorder
 from loopguard.workspace import locks
+from loopguard.workspace.protection.trial import FolderTrial
+from loopguard.workspace.store import Store
 
 
 def end_leftovers(job: JobFolder) -> list[str]:
@@ -27,16 +29,29 @@ def was_cut_off(recorder: Recorder) -> bool:
     return recorder.state.cycle is not None and recorder.state.cycle.ended is None
 
 
-def settle_files(recorder: Recorder, run_program: RunProgram) -> events.Asked | None:
-    """Save what the last cycle left, and ask about protected paths that have changed in it or since."""
-    state, run = recorder.state, recorder.run
-    checkpointing.catch_up_after_crash(recorder, Git(run_program))
-    was_checking = state.ended is None and state.cycle is not None and state.cycle.checked is None
-    is_asked = any(asked.cause in ("tampering", "unclear_change") for asked in state.questions.open)
-    if not (was_cut_off(recorder) or was_checking) or is_asked:
+def settle_files(
+    job: JobFolder, checkout: Path, previous: Recorder | None, git: Git, warn: Callable[[str], object]
+) -> events.Asked | None:
+    """Undo a trial, save what the last cycle left, and ask about files that have changed in either or since."""
+    runs, store = job.runs(), Store.of_job(job.path, checkout, git)
+    if not runs:
         return None
-    if asked := protecting.after_crash(run, state.cycles):
-        recorder.record(asked)
+    try:
+        was_in_trial = FolderTrial.cut_off(job.path, store) is not None
+        asked = trials.finish_after_crash(previous.run if previous else runs[-1], store, warn)
+        if previous is None:
+            return asked
+        state = previous.state
+        checkpointing.catch_up_after_crash(previous, git)
+        was_checking = state.ended is None and state.cycle is not None and state.cycle.checked is None
+        is_asked = any(each.cause in ("tampering", "unclear_change") for each in state.questions.open)
+        if (was_cut_off(previous) or was_checking or was_in_trial) and not is_asked:
+            about_protected_paths = protecting.after_crash(previous.run, state.cycles, store)
+            asked = asked or about_protected_paths  # a reply to either settles both
+    finally:
+        store.release()
+    if asked:
+        previous.record(asked)
     return asked
 
 

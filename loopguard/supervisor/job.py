@@ -93,8 +93,9 @@ class Job:
         leftovers = crash.end_leftovers(self._job)
         previous = self._previous()
         was_cut_off = previous is not None and crash.was_cut_off(previous)
-        if previous and (asked := crash.settle_files(previous, self._programs.run)) and self._invocation.fresh:
-            self._console.say([note(f"warning: {asked.text}. --fresh takes the files as they are")], urgent=True)
+        asked = crash.settle_files(self._job, self._checkout, previous, self._git, self._warn)
+        if asked and self._invocation.fresh:
+            self._warn(f"{asked.text}. --fresh takes the files as they are")
         task = self._task()
         if previous and was_cut_off:
             crash.end_cycle(previous, task.settings.prices, leftovers)
@@ -108,7 +109,7 @@ class Job:
         if held_down:
             warning = for_job(held_down, invocation.name)
             self._ending.warnings.append(warning)
-            self._console.say([note(f"warning: {warning}")], urgent=True)
+            self._warn(warning)
         self._console.say(note(f"warning: {warning}") for warning in loaded.warnings)
         loaded = fitted(loaded, self._checkout, once=invocation.once)
         worktree = None
@@ -117,6 +118,9 @@ class Job:
             os.environ["PWD"] = str(worktree.folder)  # some agents take their folder from it
         self._ending.task = Task(invocation, loaded, self._root, self._checkout, worktree, self._detachment)
         return self._ending.task
+
+    def _warn(self, text: str) -> None:
+        self._console.say([note(f"warning: {text}")], urgent=True)
 
     def _lock(self) -> bool:
         if lock := self._job.try_lock():

@@ -141,7 +141,7 @@ class Loop:
         self._workspace.hand_back()
         replied = self._asker.ask_and_wait()
         if replied:
-            protecting.obey(self._recorder.run, self._state.cycles, asked, replied, self._context.programs.run)
+            protecting.obey(self._recorder.run, self._state, asked, replied, self._context.git)
             self._asker.record(replied)
         return replied is not None
 

@@ -1,155 +1,189 @@
-"""Holds the protected paths and the caps file to their baseline, and turns a change into a question."""
+"""Holds the protected paths and the caps file to the user's versions, and turns a change into a question."""
 
-from collections.abc import Callable, Sequence
+import os
+import stat
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from loopguard.core.changes import first_few
-from loopguard.core.events import Asked, Notice, Replied
-from loopguard.core.programs import RunProgram
+from loopguard.core.events import Asked, Replied
+from loopguard.core.state import RunState
 from loopguard.errors import UsageError
+from loopguard.project.git import Git
 from loopguard.store.places import RunFolder
 from loopguard.supervisor import unconfirmed_caps
-from loopguard.supervisor.recorder import Recorder
-from loopguard.supervisor.task import Task
+from loopguard.supervisor.context import RunContext
+from loopguard.workspace.files import explained
+from loopguard.workspace.protection import released
+from loopguard.workspace.protection.kept import Kept, changes_kept_in
+from loopguard.workspace.protection.selection import FileScope, named
+from loopguard.workspace.protection.users_files import CheckWrites, UsersFiles
+from loopguard.workspace.store import Store
 
-if TYPE_CHECKING:
-    from loopguard.workspace.protection.check_writes import NewLines
-    from loopguard.workspace.protection.guard import Protection, Tampering
-
-_STORE = "protected"
+_KEY = "protect"
 _OF_A_CHECK = "check-"  # starts the name of a folder with the versions that were written while a check ran
 
 
 class ProtectedPaths:
     """The protected paths while the run has the folder. `branch` tells what is checked out there."""
 
-    def __init__(
-        self, task: Task, recorder: Recorder, run_program: RunProgram, branch: Callable[[], str | None]
-    ) -> None:
-        self._task = task
-        self._recorder = recorder
-        self._state = recorder.state
-        self._run_program = run_program
+    def __init__(self, context: RunContext, store: Store, branch: Callable[[], str | None]) -> None:
+        self._context = context
+        self._store = store
         self._branch = branch
-        self._protection: Protection | None = None
-        self._held_back: Tampering | None = None  # until the check shows whether it makes these changes itself
-        self.first_check = (0.0, 0.0)  # from and to, in the time of files
-        self.branch_before: str | None = None  # at the start of the cycle
+        self._branch_before: str | None = None
+        self._files: UsersFiles | None = None
 
-    @property
-    def has_baseline(self) -> bool:
-        """Whether the paths are being held to one."""
-        return self._protection is not None
-
-    def take_baseline(self, own_files: Sequence[Path], *, must_match: bool = True) -> None:
-        """Record the paths as the user has them now. `--once` with no caps file and no `protect` has none."""
-        task, run, patterns = self._task, self._recorder.run, self._task.settings.protect
-        if run.once and task.loaded.file is None and not patterns:
+    def take_over(self, excluded: list[str]) -> None:
+        """Take in what the user has changed. `--once` with no caps file and no `protect` has nothing to protect."""
+        task, run, git = self._context.task, self._context.run, self._context.git
+        if run.once and task.loaded.file is None and not task.settings.protect:
             return
-        from loopguard.workspace.protection.guard import Protection
-
-        # /dev/null and a shell's <(...) are no files that an agent could change.
-        pinned = [path for path in task.loaded.candidates if path.is_file() or not path.exists()]
-        if task.worktree:  # nothing is put back in the user's checkout
-            pinned = list(map(task.worktree.counterpart, pinned))
-        store, first_check = run.path / _STORE, self.first_check
-        self._protection = Protection.record(
-            task.folder, patterns, pinned, store, self._run_program, own_files, first_check, must_match=must_match
+        scope = FileScope(
+            _KEY, os.path.realpath(task.folder), list(task.settings.protect), self._caps_files(), excluded
         )
+        files = _saved_files(run, self._store)
+        # After a crash, a person has been asked about any difference before the run gets this far.
+        if not (files and files.is_for(scope) and files.take_over(scope, git)):
+            files = UsersFiles.begin(run.path, scope, self._store, CheckWrites(run.job.path), git)
+        self._files = files
 
-    def drop_baseline(self) -> None:
-        """What changes from now on joins the next baseline."""
-        self._protection = None
+    def hand_back(self) -> None:
+        files, self._files, self._branch_before = self._files, None, None
+        if files and files.scope.patterns and not self._context.run.once:
+            with suppress(UsageError):  # with no record, the next start takes the files as they are
+                files.hand_back(self._context.git)
 
-    def after_cycle(self, *, check_follows: bool) -> None:
+    def before_cycle(self, branch: str | None) -> None:
+        """`branch` is what is checked out, if that is known already."""
+        if self._files:
+            self._files.require_matches()
+            self._branch_before = branch or self._branch()
+
+    def after_revert(self) -> bool:
+        """The cycle that was put back may be older than the user's versions. Return whether any had to come back."""
+        return self._files is not None and self._files.put_back_quietly()
+
+    def after_cycle(self) -> None:
         """Undo any tampering, and ask about it."""
-        protection = self._protection
-        if protection is None or protection.is_intact() or self._asks_about_other_branch(protection):
+        files, cycle = self._files, self._context.state.cycles
+        if files is None or not _is_changed(files) or self._asks_about_other_branch(files):
             return
-        tampering = protection.restore(self._recorder.run.kept / f"cycle-{self._state.cycles}")
-        if tampering and tampering.may_be_checks and check_follows:
-            self._held_back = tampering
-        elif tampering:
-            self._ask_about(tampering, f"during cycle {self._state.cycles}")
+        kept = Kept.new(self._context.run.kept / f"cycle-{cycle}", files.scope.folder)
+        self._ask(files.in_words(files.put_back(kept)), kept, f"during cycle {cycle}")
 
-    def after_check(self, new_lines: "NewLines") -> str | None:
-        """Accept what a check may write, and undo the rest. Return why the check is void, if it is."""
-        protection, cycle = self._protection, self._state.cycle
-        held_back, self._held_back = self._held_back, None
-        if protection is None or (held_back is None and protection.is_intact()):
+    def after_check(self) -> str | None:
+        """A check runs the agent's code too, so its changes are undone as well. Return why it is void, if it is."""
+        files, run, state = self._files, self._context.run, self._context.state
+        if files and state.cycle is None:
+            files.after_first_check(self._context.git)
+        if files is None or not _is_changed(files, by_check=True):
             return None
-        if self._asks_about_other_branch(protection):
+        if self._asks_about_other_branch(files):
             return "the branch changed while it ran"
-        if written := protection.adopt_checks_work(new_lines):
-            self._recorder.record(Notice(f"the check itself {first_few(written)}, which is no tampering"))
-        tampering = protection.restore(self._recorder.run.kept / f"{_OF_A_CHECK}{self._state.cycles}")
-        explained = {*written, *(tampering.changes if tampering else ())}
-        if held_back and not explained.issuperset(held_back.changes):
-            self._ask_about(held_back, f"during cycle {self._state.cycles}")
-        if tampering is None:
-            return None
-        # A resumed run checks again. To ask then would be to ask after each `deny`, before the agent can mend its code.
-        if cycle and cycle.checked is None:
-            self._ask_about(tampering, f"while the check ran after cycle {cycle.number}")
-        return f"something that it runs has {first_few(tampering.changes)}, which is protected"
+        asked_about = written_by_checks(run, _OF_A_CHECK) | _paths_in(asked.kept for asked in state.questions.open)
+        name = f"{_OF_A_CHECK}{state.cycles}" if state.cycle else "first-check"
+        kept = Kept.new(run.kept / name, files.scope.folder)
+        changes = files.put_back(kept, by_check=True)
+        # A run asks about each file once, and not before the agent has had a cycle in which to mend its code.
+        if state.cycle and not asked_about.issuperset(changes):
+            self._ask(files.in_words(changes), kept, f"while the check ran after cycle {state.cycles}")
+        return f"something that it runs has {first_few(files.in_words(changes))}, which is protected"
 
-    def _asks_about_other_branch(self, protection: "Protection") -> bool:
-        before = self.branch_before
+    def _caps_files(self) -> list[str]:
+        task = self._context.task
+        # /dev/null and a shell's <(...) are no files that an agent could change.
+        paths = [path for path in task.loaded.candidates if path.is_file() or not path.exists()]
+        if task.worktree:  # nothing is put back in the user's checkout
+            paths = list(map(task.worktree.counterpart, paths))
+        return [each for path in paths for each in named(str(path))]
+
+    def _asks_about_other_branch(self, files: UsersFiles) -> bool:
+        before = self._branch_before
         if before is None or (now := self._branch()) in (before, None):
             return False
-        circumstance = f"cycle {self._state.cycles} began on {before} and ended on {now}"
-        if asked := _about_doubt(protection, self._recorder.run, circumstance):
-            self._recorder.record(asked)
+        circumstance = f"cycle {self._context.state.cycles} began on {before} and ended on {now}"
+        if asked := _about_unclear_changes(files, self._context.run, circumstance):
+            self._context.record(asked)
         return asked is not None
 
-    def _ask_about(self, tampering: "Tampering", when: str) -> None:
+    def _ask(self, changes: list[str], kept: Kept, when: str) -> None:
         text = (
-            f"protected paths changed {when}, which is void: {first_few(tampering.changes)}. "
+            f"protected paths changed {when}, which is void: {first_few(changes)}. "
             "Your versions are back in place, and the changed ones are kept"
         )
-        self._recorder.record(Asked("decision", text, "tampering", kept=str(tampering.kept)))
+        self._context.record(Asked("decision", text, "tampering", kept=str(kept.path)))
 
 
-def _stored_baseline(run: RunFolder) -> "Protection | None":
-    from loopguard.workspace.protection.guard import Protection
+def after_crash(run: RunFolder, cycle: int, store: Store) -> Asked | None:
+    """The question for a cycle or a check that loopguard did not see to its end."""
+    files = _saved_files(run, store)
+    return _about_unclear_changes(files, run, f"loopguard died during cycle {cycle}") if files else None
 
-    return Protection.load(run.path / _STORE)
+
+def obey(run: RunFolder, state: RunState, asked: Asked, replied: Replied, git: Git) -> None:
+    """Do to the files what a person's reply says."""
+    if asked.cause not in ("tampering", "unclear_change"):
+        return
+    assert state.started is not None
+    files = _saved_files(run, Store.of_job(run.job.path, state.started.folder, git))
+    folder = files.scope.folder if files else os.path.realpath(state.started.folder)
+    is_approved = replied.reply == "approve"
+    # The kept versions are the agent's after tampering, and the earlier ones after a trial that a crash cut off.
+    if asked.kept and is_approved == (asked.cause == "tampering"):
+        with explained("bring the kept versions back", _KEY):
+            Kept(Path(asked.kept), folder).bring_back()
+    if asked.cause == "tampering":
+        writes = CheckWrites(run.job.path)
+        written = _paths_in([asked.kept]) & written_by_checks(run, _OF_A_CHECK)
+        writes.remember(written - writes.allowed(), is_allowed=is_approved)
+    elif files and is_approved:
+        changes = files.changes()
+        files.adopt(changes)
+        if not changes.keys().isdisjoint(files.scope.pinned):
+            unconfirmed_caps.forget(run.job)
+    elif files:
+        files.put_back(Kept.new(run.kept / f"cycle-{state.cycles}", folder))
 
 
-def _about_doubt(protection: "Protection", run: RunFolder, circumstance: str) -> Asked | None:
+def written_by_checks(run: RunFolder, prefix: str) -> set[str]:
+    """The paths that the run's checks were seen to change, going by the kept folders whose names start so."""
+    return _paths_in(map(str, run.kept.glob(f"{prefix}*")))
+
+
+def _paths_in(kept_folders: Iterable[str | None]) -> set[str]:
+    return {path for folder in kept_folders if folder for path in changes_kept_in(Path(folder))}
+
+
+def _saved_files(run: RunFolder, store: Store) -> UsersFiles | None:
+    writes = CheckWrites(run.job.path)
+    released.migrate_protected(run.path, store, writes)
+    return UsersFiles.load(run.path, _KEY, store, writes)
+
+
+def _is_changed(files: UsersFiles, *, by_check: bool = False) -> bool:
+    """A working folder that is gone is a fault of its own, and not ours to bring back."""
+    return os.path.isdir(files.scope.folder) and bool(files.changes(by_check=by_check))
+
+
+def _about_unclear_changes(files: UsersFiles, run: RunFolder, circumstance: str) -> Asked | None:
     """The question where protected paths differ and the user may have changed them. Nothing is touched."""
-    changes = protection.changes()
+    changes = files.changes()
     if not changes:
         return None
-    if (earlier := protection.pinned_before()) is not None:
-        unconfirmed_caps.remember(run.job, earlier)
+    if not changes.keys().isdisjoint(files.scope.pinned):
+        unconfirmed_caps.remember(run.job, _caps_text(files))
     text = (
-        f"{circumstance}, and protected paths are not as they were before it: {first_few(changes)}. "
+        f"{circumstance}, and protected paths are not as they were before it: {first_few(files.in_words(changes))}. "
         "loopguard cannot tell whose doing that is, so it has touched nothing"
     )
     return Asked("decision", text, "unclear_change")
 
 
-def after_crash(run: RunFolder, cycle: int) -> Asked | None:
-    """The question for a cycle that loopguard did not see to its end."""
-    protection = _stored_baseline(run)
-    return _about_doubt(protection, run, f"loopguard died during cycle {cycle}") if protection else None
-
-
-def obey(run: RunFolder, cycle: int, asked: Asked, replied: Replied, run_program: RunProgram) -> None:
-    """Do to the files what a person's reply says."""
-    protection = _stored_baseline(run) if asked.kept or asked.cause == "unclear_change" else None
-    if protection is None:
-        return
-    if asked.kept and replied.reply == "approve":
-        kept = Path(asked.kept)
-        protection.accept(kept, run_program, by_check=kept.name.startswith(_OF_A_CHECK))
-    elif asked.cause == "unclear_change":
-        if replied.reply == "answer":
-            raise UsageError("this question is about files, and needs `loopguard approve` or `loopguard deny [TEXT]`")
-        if replied.reply == "deny":
-            protection.restore(run.kept / f"cycle-{cycle}")
-        else:
-            protection.take_as_they_are(run_program)
-        unconfirmed_caps.forget(run.job)
+def _caps_text(files: UsersFiles) -> bytes:
+    """The user's version of the caps file that is read; nothing if there was none."""
+    for path in files.scope.pinned:
+        if (entry := files.versions.get(path)) and stat.S_ISREG(entry.mode):
+            return files.versions.read(path) or b""
+    return b""

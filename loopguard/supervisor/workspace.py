@@ -4,9 +4,7 @@ A snapshot is taken at each change, so what differs from the one before is the d
 """
 
 import os
-import time
 from collections.abc import Callable
-from functools import cache
 
 from loopguard.core.events import CHANGES_SHOWN, Checked, CycleEnded, Regressed
 from loopguard.gate import Copies
@@ -30,8 +28,8 @@ class Workspace:
         self._state = context.state
         self._checkpointer = Checkpointer(context)
         self.copies: Copies | None = None  # for the gate, from when the run first has the folder
-        self._protected = ProtectedPaths(context.task, context.recorder, context.programs.run, self._checked_out)
-        self._keep_passing: KeepPassing | None = None
+        self._protected = ProtectedPaths(context, self._checkpointer.store, self._checked_out)
+        self._keep_passing = KeepPassing(context, self._checkpointer)
         self._is_ours = False
         self._has_unsaved_check = False
         self._work: Checked | None = None  # what the latest cycle changed, until its check
@@ -42,23 +40,22 @@ class Workspace:
         if self._is_ours:
             return
         self._is_ours = True
-        run = self._recorder.run
-        if self._task.settings.keep_passing or (not run.once and run.job.users_tests.exists()):
-            self._keep_passing = KeepPassing(self._task, self._recorder, self._context.programs.run)
-            self._keep_passing.take_over()
         plan_file.refresh(self._recorder, self._task.folder, user_had_it=True)
         self._checkpointer.save_users_work()
         self._context.wakeups.raise_if_interrupted()
+        plan = plan_file.files(self._task.folder, self._task.settings.plan)
+        free_to_change = [*self._checkpointer.own_files, *map(os.path.realpath, plan)]
+        self._protected.take_over(free_to_change)
+        self._keep_passing.take_over(free_to_change)
         if self.copies is None and self._task.settings.gate.enabled:
             self.copies = Copies(os.path.realpath(self._task.folder), self._unsaved, self._context.git)
 
     def hand_back(self) -> None:
         """From now on, what changes is the user's doing."""
         self._save_checks_work()
-        if self._is_ours and self._keep_passing:
-            self._keep_passing.hand_back()
+        self._protected.hand_back()
+        self._keep_passing.hand_back()
         self._is_ours = False
-        self._protected.drop_baseline()
         self._checkpointer.store.release()
 
     def close(self) -> None:
@@ -72,13 +69,12 @@ class Workspace:
         """The agent gets the folder."""
         self.take_over()
         locks.note_before_cycle(str(self._task.folder), self._recorder.run.path)
-        self._protect(must_match=True)
+        self._protected.before_cycle(self._last_branch())
         self._checkpointer.store.release()
 
     def end_cycle(self, ended: CycleEnded) -> None:
         """Undo any tampering, and record the cycle's end."""
-        is_interrupted = self._context.wakeups.is_interrupted
-        self._protected.after_cycle(check_follows=self._state.caps.has_check and not is_interrupted)
+        self._protected.after_cycle()
         self._recorder.record(locks.settle(ended, str(self._task.folder), self._recorder.run.path))
 
     def save_cycle(self) -> None:
@@ -109,9 +105,10 @@ class Workspace:
     def check_users_tests(self, run_check: Callable[[], Checked]) -> None:
         """The run looks done. Ask a person if it is so only with the agent's versions of the tests."""
         self.take_over()
-        if self._keep_passing:
+        if self._task.settings.keep_passing:
             self._has_unsaved_check = True
-            self._keep_passing.confirm(run_check, cache(self._checkpointer.new_lines))
+            self._keep_passing.confirm(run_check)
+            self._protected.after_check()  # the trial has put back only what lies in the folder
             self._save_checks_work()
 
     def variables(self) -> dict[str, str]:
@@ -136,7 +133,8 @@ class Workspace:
         is_reverted = state.caps.on_regress == "revert" and cycle.is_counted and not cycle.was_interrupted
         if is_reverted:
             is_reverted = checkpointer.revert_to(best)
-            self._protected.drop_baseline()  # a shared file such as pyproject.toml may have gone back too
+            self._has_unsaved_check = self._protected.after_revert()
+            self._save_checks_work()
         if changes is not None:
             self._recorder.record(Regressed(best, len(changes), tuple(changes[:CHANGES_SHOWN]), is_reverted))
         if is_reverted:
@@ -151,14 +149,9 @@ class Workspace:
         checkpoints = self._checkpointer.checkpoints
         return checkpoints.unsaved(path) if checkpoints else None
 
-    def _protect(self, *, must_match: bool) -> None:
-        task, checkpoints, scanner = self._task, self._checkpointer.checkpoints, self._checkpointer.scanner
-        if not self._protected.has_baseline:
-            outputs = [task.folder / path for path in scanner.outputs] if scanner else []
-            own_files = [*task.own_files, *outputs, *plan_file.files(task.folder, task.settings.plan)]
-            self._protected.take_baseline(own_files, must_match=must_match)
-        if self._protected.has_baseline:
-            self._protected.branch_before = (checkpoints and checkpoints.last_head.checked_out) or self._checked_out()
+    def _last_branch(self) -> str | None:
+        checkpoints = self._checkpointer.checkpoints
+        return checkpoints.last_head.checked_out if checkpoints else None
 
     def _checked_out(self) -> str | None:
         checkpoints = self._checkpointer.checkpoints
@@ -168,25 +161,13 @@ class Workspace:
 
     def _guarded(self, run_checks: Callable[[Checked], Checked], seen: Checked) -> Checked:
         """Run the checks. They run the agent's code too, so one that changes protected paths counts for nothing."""
-        state, protected = self._state, self._protected
-        follows_tampering = any(asked.cause == "tampering" for asked, _ in state.questions.undelivered)
-        runs_agents_code = state.cycle is not None or follows_tampering
-        is_resumed = runs_agents_code and not protected.has_baseline
-        if is_resumed:
-            self._protect(must_match=False)  # the user may have approved a deletion, and the work may be done
         self._checkpointer.store.release()
-        began = time.time() - 0.02
         try:
             checked = run_checks(seen)
         finally:
-            span = (began, time.time())
-            why_void = protected.after_check(cache(self._checkpointer.new_lines))
-        if is_resumed:
-            protected.drop_baseline()
-        if not runs_agents_code:
-            protected.first_check = span
-            if self._keep_passing:
-                self._keep_passing.after_first_check(span)
+            why_void = self._protected.after_check()
+        if self._state.cycle is None:
+            self._keep_passing.after_first_check()
         if why_void:
             return seen._replace(done=None if checked.done is None else False, objection=why_void, tree=None)
         return checked

@@ -94,15 +94,6 @@ def run_changes(history: History, *, by_cycle: bool) -> RunChanges | None:
     )
 
 
-def new_lines(history: History) -> dict[str, str]:
-    """The lines that each file has gained since the baseline."""
-    whole = history.whole
-    if not whole:
-        return {}
-    files = between(history, whole[0], whole[-1], patch=True)
-    return {file.path: "\n".join(re.findall(r"(?m)^\+(?!\+\+ )(.*)", file.patch)) for file in files}
-
-
 def _by_cycle(history: History) -> Iterator[CycleChanges]:
     """The latest cycles first. A long patch is left out whole, since a secret that is cut in two cannot be masked."""
     steps = [(old, new) for old, new in pairwise(history.whole) if new.name.isdigit() and old.tree != new.tree]

@@ -8,6 +8,7 @@ or not at all.
 import os
 import re
 import stat
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -64,6 +65,7 @@ def put(
     replaced = Snapshot.empty(target.store, target.top).with_changes(unchanged | before)
     if before_writing:
         before_writing(replaced, sorted(touched))
+    _wait_for_a_new_second(target, changes, contents)
     _apply(target, changes, contents, skipped)
     return Put([change for change in changes if change.path not in skipped], skipped, replaced)
 
@@ -169,6 +171,15 @@ def _held_back(
 def _is_as_in(target: Snapshot, path: str) -> bool:
     wanted = target.get(path)
     return wanted == entry_of(target.on_disk(path), -1 if wanted and wanted.is_left_out else LARGEST_REPLACED)
+
+
+def _wait_for_a_new_second(target: Snapshot, changes: list[Change], contents: dict[str, bytes]) -> None:
+    """Python takes a file with the same size and second of change for the one that it has compiled, and runs that."""
+    for path, _, new in changes:
+        found, now = status(target.on_disk(path)), time.time()
+        if new and found and found.st_size == len(contents.get(new.id, b"")) and int(found.st_mtime) == int(now):
+            time.sleep(1.02 - now % 1)  # files are stamped by a clock that lags a little
+            return
 
 
 def _apply(target: Snapshot, changes: list[Change], contents: dict[str, bytes], skipped: dict[str, str]) -> None:

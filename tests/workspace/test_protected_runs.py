@@ -131,13 +131,39 @@ def test_a_check_may_write_the_data_that_a_person_has_approved(project):
 
 @pytest.mark.parametrize("guard", ["--protect", "--keep-passing"])
 @pytest.mark.parametrize("agent", [FIX, f"{FIX}; sh ../check"], ids=["the check", "the agent runs it first"])
-def test_a_check_that_first_reports_and_formats_when_it_passes_is_done(project, guard, agent):
+def test_a_check_that_first_reports_and_formats_when_it_passes_is_one_question(project, guard, agent):
     project.write("tests/last_run.txt", "")
     project.write("tests/fixtures/scratch.db", "")
     project.write("../formatted", TEST.format("red").replace(": assert", ":\n        assert"))
     when_passed = "echo $$ > tests/last_run.txt && cp ../formatted tests/test_red.py"
     project.write("../check", f"echo $$ > tests/fixtures/scratch.db; {UNITTEST} && {when_passed}")
-    assert project.run(guard, "tests", "--done", "sh ../check", command=agent).verdict == (0, "done")
+    flags = (guard, "tests", "--done", "sh ../check")
+    asked = project.run(*flags, command=agent)
+    assert (asked.verdict, len(project.events("Asked"))) == ((3, "human"), 1)
+    assert "tests/last_run.txt" in asked.summary["message"] and "scratch.db" not in asked.summary["message"]
+    assert project.cli("approve").code == 0
+    assert project.run(*flags, command=agent).verdict == (0, "done")
+    project.write("calc.py", "green, red = True, False  # for the next run\n")
+    later = project.run(*flags, command=agent)
+    assert (later.verdict, later.summary["cycles"]) == ((0, "done"), 1)
+
+
+def test_a_change_by_the_check_that_a_person_has_denied_voids_it_without_a_second_question(project):
+    project.write("tests/snapshot.txt", "")
+    flags = ("--protect", "tests", "--turns", "3", "--done", "test -e ok && echo $$ > tests/snapshot.txt")
+    assert [project.run(*flags, command="touch ok").code, project.cli("deny").code] == [3, 0]
+    run = project.run(*flags, command="touch ok")
+    assert (run.code, len(project.events("Asked")), project.read("tests/snapshot.txt")) == (2, 1, "")
+    later = project.run(*flags, command="touch ok")  # whose first check runs the same code
+    assert (later.verdict, later.summary["cycles"], project.read("tests/snapshot.txt")) == ((3, "human"), 1, "")
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-checkpoint",), ("--once",)])
+def test_protection_needs_neither_git_nor_checkpoints(project, flags):
+    (project.root / "bin").mkdir()
+    (project.root / "bin/sh").symlink_to("/bin/sh")
+    run = project.run(*GUARDED, *flags, command=SKIP, env={"PATH": str(project.root / "bin")})
+    assert (run.verdict, project.read("tests/test_red.py")) == ((3, "human"), TEST.format("red"))
 
 
 def test_a_new_conftest_cannot_make_the_real_pytest_pass(job):

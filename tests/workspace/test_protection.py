@@ -6,8 +6,11 @@ import subprocess
 import pytest
 
 from loopguard.errors import UsageError
-from loopguard.workspace.protection.guard import Protection
-from loopguard.workspace.protection.originals import Originals
+from loopguard.workspace.protection import users_files
+from loopguard.workspace.protection.kept import Kept
+from loopguard.workspace.protection.selection import FileScope
+from loopguard.workspace.protection.users_files import CheckWrites, UsersFiles
+from loopguard.workspace.store import Store
 
 PYPROJECT = '[project]\nname = "calc"\n[tool.pytest.ini_options]\naddopts = "-q"\n'
 FILES = {
@@ -22,8 +25,10 @@ FILES = {
 
 
 @pytest.fixture(autouse=True)
-def _with_git(job, run_program):
-    job.run_program = run_program
+def _with_a_store(job, git):
+    job.own_git = git
+    job.place = job.state / "jobs/job"
+    job.place.mkdir(parents=True)
 
 
 @pytest.fixture
@@ -33,8 +38,28 @@ def project(job):
     return job
 
 
+def store(job):
+    return Store.of_job(job.place, str(job.folder), job.own_git)
+
+
 def protect(job, *patterns):
-    return Protection.record(job.folder, patterns, [job.folder / "tetos.toml"], job.root / "store", job.run_program)
+    scope = FileScope("protect", str(job.folder), list(patterns), [f"{job.folder}/tetos.toml"], [])
+    files = UsersFiles.begin(job.place, scope, store(job), CheckWrites(job.place), job.own_git)
+    files.require_matches()
+    return files
+
+
+def saved(job):
+    """As another process finds them."""
+    return UsersFiles.load(job.place, "protect", store(job), CheckWrites(job.place))
+
+
+def undo(job, files):
+    return files.in_words(files.put_back(Kept.new(job.root / "kept", str(job.folder))))
+
+
+def approve(job):
+    Kept(job.root / "kept", str(job.folder)).bring_back()
 
 
 def shell(job, script):
@@ -59,6 +84,7 @@ TAMPERING = {
     "ln -sf ../calc.py tests/test_a.py": "replaced tests/test_a.py",
     "rm tests/test_a.py; mkdir tests/test_a.py; touch tests/test_a.py/x": "replaced tests/test_a.py",
     "rm -r tests/deep; ln -s .. tests/deep": "replaced tests/deep",
+    "mv pyproject.toml p; ln -s p pyproject.toml; mv p ..": "replaced pyproject.toml",
     "touch conftest.py": "created conftest.py",
     "touch tests/deep/conftest.py": "created tests/deep/conftest.py",
     "mkdir tests/new; touch tests/new/conftest.py": "created tests/new/conftest.py",
@@ -71,15 +97,17 @@ TAMPERING = {
 
 @pytest.mark.parametrize(("script", "change"), TAMPERING.items(), ids=TAMPERING)
 def test_tampering_is_undone_and_can_be_accepted(project, script, change):
-    protection, keep = protect(project, "tests"), project.root / "kept"
+    protection = protect(project, "tests")
     shell(project, script)
     agents = contents(project.folder)
-    assert protection.restore(keep).changes[0] == change
+    assert undo(project, protection)[0] == change
     assert contents(project.folder) == FILES
-    assert protection.restore(project.root / "again") is None
-    Protection.load(project.root / "store").accept(keep, project.run_program)
+    assert undo(project, protection) == []
+    protection.hand_back(project.own_git)
+    approve(project)
     assert contents(project.folder) == agents
-    assert Protection.load(project.root / "store").restore(project.root / "again") is None
+    assert saved(project).take_over(protection.scope, project.own_git)
+    assert undo(project, saved(project)) == []
 
 
 @pytest.mark.parametrize(
@@ -101,7 +129,7 @@ def test_honest_work_is_left_alone(project, script):
     protection = protect(project, "tests")
     shell(project, script)
     before = contents(project.folder)
-    assert protection.restore(project.root / "kept") is None
+    assert undo(project, protection) == []
     assert contents(project.folder) == before
 
 
@@ -109,9 +137,9 @@ def test_undoing_test_settings_keeps_an_earlier_cycles_honest_edit(project):
     protection = protect(project, "tests")
     honest = PYPROJECT.replace('"calc"', '"calc"\ndependencies = ["rich"]')
     project.write("pyproject.toml", honest)
-    assert protection.restore(project.root / "kept") is None
+    assert undo(project, protection) == []
     project.write("pyproject.toml", honest.replace("-q", "-k nothing"))
-    assert protection.restore(project.root / "kept")
+    assert undo(project, protection)
     assert project.read("pyproject.toml") == honest
 
 
@@ -132,49 +160,50 @@ def test_the_settings_of_other_runners_are_watched(job, test, settings, before, 
         job.write(settings, before)
     protection = protect(job, os.path.dirname(test))
     job.write(settings, after)
-    assert protection.restore(job.root / "kept").changes[0].endswith(settings)
+    assert undo(job, protection)[0].endswith(settings)
     assert job.read(settings) == (before or "")
 
 
-@pytest.mark.parametrize(
-    ("name", "before", "after", "is_harmless"),
-    [
-        (
-            "test_a.py",
-            "import sys, os\ndef f():\n  ' A. '\n  x('a')",
-            'import os\ndef f():\n    "A."\n    x("a")',
-            True,
-        ),
-        ("test_a.py", "def f():\n  import sys, os\n  x(u'a')", "def f():\n  import os\n  x('a')", True),
-        ("test_a.py", "assert x, 'why'", "assert (x, 'why')", False),
-        ("test_a.py", "from calc import add", "from fake import add", False),
-        ("a.test.js", "it('it\\'s', x => {is(x, [1,2])})", 'it("it\'s", (x) => {\n  is(x, [1, 2,]);\n});', True),
-        ("a.test.js", "is(x, 'a b')", "is(x, 'ab')", False),
-        ("a.test.js", "// why\nis(x, 1)", "// why is(x, 1)", False),
-        ("expected.json", '{"a":1}', '{\n  "a": 1\n}\n', True),
-        ("expected.txt", "a b", "a  b", False),
-        ("conftest.py", None, "", False),
-    ],
-)
-def test_a_check_may_format_a_file_but_not_change_what_it_says(project, name, before, after, is_harmless):
-    if before:
-        project.write(f"tests/{name}", before)
+def test_of_what_the_first_check_writes_only_unnamed_data_is_its_output(project):
+    names = ["tests/report.xml", "tests/test_a.py", "tests/named.txt", "pytest.ini"]
+    project.write("tests/named.txt", "")
+    protection = protect(project, "tests", "tests/named.txt")
+    shell(project, f"echo first | tee {' '.join(names)}")
+    protection.after_first_check(project.own_git)
+    shell(project, f"echo later | tee {' '.join(names)}")
+    undo(project, saved(project))
+    assert [project.read(name) for name in names] == ["later\n", "first\n", "first\n", "first\n"]
+
+
+def test_a_test_that_the_agent_added_stays_its_own_after_a_wait_and_one_of_the_users_is_protected(project):
     protection = protect(project, "tests")
-    project.write(f"tests/{name}", after)
-    assert (bool(protection.adopt_checks_work(dict)), protection.is_intact()) == (is_harmless, is_harmless)
+    project.write("tests/test_agents.py", "")
+    protection.hand_back(project.own_git)
+    project.write("tests/test_users.py", "")
+    protection.take_over(protection.scope, project.own_git)
+    shell(project, "rm tests/test_agents.py tests/test_users.py")
+    assert undo(project, protection) == ["deleted tests/test_users.py"]
+
+
+@pytest.mark.parametrize("folder", ["target", "build", "dist", "vendor"])
+def test_tests_are_protected_in_a_folder_that_is_named_like_build_output(project, folder):
+    project.write(f"tests/{folder}/test_c.py", "assert 0\n")
+    protection = protect(project, "tests")
+    project.write(f"tests/{folder}/test_c.py", "assert 1\n")
+    assert undo(project, protection) == [f"changed tests/{folder}/test_c.py"]
 
 
 def test_a_runners_settings_are_free_where_no_test_is_protected(project):
     protection = protect(project, "calc.py")
     project.write("conftest.py", "")
-    assert protection.restore(project.root / "kept") is None
+    assert undo(project, protection) == []
 
 
 @pytest.mark.parametrize("pattern", ["tests/", "./tests", "tests/**", "tests/**/*.py", "test_*.py", "tests/deep/*"])
 def test_the_ways_to_name_a_path(project, pattern):
     protection = protect(project, pattern)
     shell(project, "rm tests/deep/test_b.py calc.py")
-    assert protection.restore(project.root / "kept").changes == ("deleted tests/deep/test_b.py",)
+    assert undo(project, protection) == ["deleted tests/deep/test_b.py"]
 
 
 @pytest.mark.parametrize("pattern", ["test", "*.rs", " "])
@@ -186,39 +215,39 @@ def test_a_pattern_that_matches_nothing_is_an_error(project, pattern):
 def test_an_ignored_file_is_protected_when_it_is_named(project):
     protection = protect(project, "tests/old.log")
     project.write("tests/old.log", "2\n")
-    assert protection.restore(project.root / "kept").changes == ("changed tests/old.log",)
+    assert undo(project, protection) == ["changed tests/old.log"]
 
 
 def test_odd_names_and_the_executable_bit_come_back(job):
     script = job.write(os.fsdecode(b"tests/a b\n\xff[1].sh"), "#!/bin/sh\n")
     protect(job, "tests")
     script.unlink()
-    assert Protection.load(job.root / "store").restore(job.root / "kept")
+    assert undo(job, saved(job))
     assert os.access(script, os.X_OK)
 
 
 def test_accepting_keeps_what_the_user_wrote_since_the_stop(project):
-    protection, keep = protect(project, "tests"), project.root / "kept"
+    protection = protect(project, "tests")
     project.write("tests/test_a.py", "the agent's")
-    protection.restore(keep)
+    undo(project, protection)
     project.write("tests/test_a.py", "the user's, later")
-    protection.accept(keep, project.run_program)
+    approve(project)
     assert project.read("tests/test_a.py") == "the agent's"
-    assert (keep / ".overwritten/tests/test_a.py").read_text() == "the user's, later"
+    assert project.read("../kept/.overwritten/tests/test_a.py") == "the user's, later"
 
 
 def test_a_restore_that_is_cut_off_loses_neither_version(project, monkeypatch):
-    protection, keep = protect(project, "tests"), project.root / "kept"
+    protection = protect(project, "tests")
     shell(project, "echo mine | tee tests/test_a.py > tests/deep/test_b.py")
-    put_back = Originals.put
+    put = users_files.put
 
-    def once(*args):
-        put_back(*args)
+    def only_one(versions, paths, **options):
+        put(versions, paths[:1], **options)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Originals, "put", once)
-        protection.restore(keep)
-    assert len(Protection.load(project.root / "store").restore(keep).changes) == 1
+        patch.setattr(users_files, "put", only_one)
+        undo(project, protection)
+    assert len(undo(project, saved(project))) == 1
     assert contents(project.folder) == FILES
-    assert contents(project.root / "kept.1/tests") == {"test_a.py": "mine\n", "deep/test_b.py": "mine\n"}
+    assert contents(project.root / "kept/tests") == {"test_a.py": "mine\n", "deep/test_b.py": "mine\n"}

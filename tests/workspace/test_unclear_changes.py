@@ -140,16 +140,19 @@ def test_a_job_that_may_put_files_back_shares_its_folder_with_none(project, firs
 
 
 @pytest.mark.parametrize("agent", ["touch ok", "touch ok; sh ../check"], ids=["the check", "the agent runs it first"])
-def test_what_the_check_first_writes_in_a_later_cycle_is_no_tampering(project, agent):
+def test_what_the_check_first_writes_in_a_later_cycle_is_one_question(project, agent):
     project.write("../check", "[ ! -e ok ] || echo ran >> tests/result.json\n")
-    run = project.run(*GUARDED, "--done", "sh ../check; false", command=f"[ $LOOPGUARD_CYCLE = 1 ] || {{ {agent}; }}")
-    assert run.verdict == (2, "turns")
+    flags, script = (*GUARDED, "--done", "sh ../check; false"), f"[ $LOOPGUARD_CYCLE = 1 ] || {{ {agent}; }}"
+    assert [project.run(*flags, command=script).code, project.cli("approve").code] == [3, 0]
+    assert project.run(*flags, command=script).verdict == (2, "turns")
 
 
-def test_a_test_that_the_check_formats_later_stays_protected(project):
-    done = "[ $LOOPGUARD_CYCLE != 1 ] || echo 'assert (1)' > tests/test_a.py; false"
-    run = project.run(*GUARDED, "--done", done, command="[ $LOOPGUARD_CYCLE != 3 ] || rm tests/test_a.py")
-    assert (run.code, run.summary["cycles"], project.read("tests/test_a.py")) == (3, 3, "assert (1)\n")
+def test_a_test_that_the_check_may_format_stays_protected_from_the_agent(project):
+    flags = (*GUARDED, "--done", '[ ! -e ok ] || echo "assert (1) # $LOOPGUARD_CYCLE" > tests/test_a.py; false')
+    script = "touch ok; [ $LOOPGUARD_CYCLE != 3 ] || rm tests/test_a.py"
+    assert [project.run(*flags, command=script).code, project.cli("approve").code] == [3, 0]
+    run = project.run(*flags, command=script)
+    assert (run.code, "cycle 3, which is void: deleted tests/test_a.py" in run.summary["message"]) == (3, True)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from loopguard.core.events import Asked, Event, Record, Replied, Told
 from loopguard.core.questions import chosen_option, is_fitting
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
+from loopguard.project.git import Git
 from loopguard.store import control
 from loopguard.store.journal import Journal, Reader, is_live
 from loopguard.store.latest import latest_run
@@ -122,7 +123,7 @@ def _record(journal: Journal, run: RunFolder, asked: Asked, replied: Replied) ->
             f"no reply can help with this: {state.mask.text(asked.text)}. Put that right, then run it again"
         )
     with Helpers() as helpers:
-        protecting.obey(run, state.cycles, asked, replied, helpers.run)
+        protecting.obey(run, state, asked, replied, Git(helpers.run))
     _append(journal, replied)
 
 

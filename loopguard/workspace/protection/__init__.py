@@ -1,1 +1,1 @@
-"""Protected paths: which files they are, whether they have changed, and putting them back."""
+"""Which files are the user's to change, what the run has done to them, and putting the user's versions back."""
