@@ -8,7 +8,7 @@ from loopguard.core.state import RunState
 from loopguard.project.git import Git
 from loopguard.settings import Settings
 from loopguard.store.places import RunFolder
-from loopguard.supervisor.commands import CommandRunner, HelperPrograms
+from loopguard.supervisor.commands import CommandRunner
 from loopguard.supervisor.person.notify import Notifier
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.task import Task
@@ -25,7 +25,6 @@ class RunContext:
     task: Task
     recorder: Recorder
     commands: CommandRunner
-    programs: HelperPrograms
     git: Git
     notifier: Notifier
     wakeups: Wakeups

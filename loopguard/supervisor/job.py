@@ -205,9 +205,7 @@ class Job:
     def _context(self, task: Task, recorder: Recorder) -> Iterator[RunContext]:
         notifier = Notifier(task.settings.notify, task.checkout, task.topic)
         with closing(CommandRunner(task, recorder.run, self._programs, self._wakeups)) as commands:
-            yield RunContext(
-                task, recorder, commands, self._programs, self._git, notifier, self._wakeups, self._console
-            )
+            yield RunContext(task, recorder, commands, self._git, notifier, self._wakeups, self._console)
 
     def _previous(self) -> Recorder | None:
         try:
