@@ -4,9 +4,8 @@ import json
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from loopguard.agents.hooks.commands import hook_entry
 from loopguard.agents.hooks.server import HookServer
@@ -26,8 +25,7 @@ _LAUNCHES = "launches"
 _MAX_BACKLOG = 20_000  # events; past it, the rest of a flood is summed when the cycle ends
 
 
-@dataclass(frozen=True)
-class Briefing:
+class Briefing(NamedTuple):
     """What loopguard tells the model. Any part may be empty."""
 
     rules: str = ""
@@ -47,8 +45,7 @@ class RelayVariables(Protocol):
         """Point a base URL at the relay. False if the relay cannot serve this environment."""
 
 
-@dataclass(frozen=True)
-class Label:
+class Label(NamedTuple):
     """Marks an event as one launch's, so that its billing and its size are not taken for another's."""
 
     launch: str

@@ -3,10 +3,9 @@
 import os
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from loopguard.agents.cycle import RelayVariables
 from loopguard.agents.hooks.commands import INHERITED
@@ -23,8 +22,7 @@ _UNTIL_FIRST_HOOK = 15.0  # seconds from an agent's start
 _TASK_WORDS = {"-p", "--print", "--prompt", "exec", "run"}
 
 
-@dataclass(frozen=True)
-class AgentInCommand:
+class AgentInCommand(NamedTuple):
     """An agent on a command line: `command[start:end]` is its program, and its arguments follow."""
 
     agent: str

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, cast
 
 from loopguard.agents.cycle import AgentCycle, Label
 from loopguard.agents.hooks.commands import BEFORE_REQUEST, CALL, SUBAGENT_END
@@ -238,16 +238,14 @@ class AgentSession(Generic[_R]):
         self.settle(killed)
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(NamedTuple):
     """The arguments and variables with which `doctor` aims an agent at its stub model."""
 
     args: list[str]
     env: dict[str, str]
 
 
-@dataclass(frozen=True)
-class StubModel:
+class StubModel(NamedTuple):
     """What `doctor` offers for a trial. The stub speaks Anthropic's Messages and OpenAI's Responses."""
 
     url: str
@@ -256,8 +254,7 @@ class StubModel:
     home: str  # an empty folder for the agent's settings
 
 
-@dataclass(frozen=True)
-class StdoutSource:
+class StdoutSource(NamedTuple):
     """For an agent whose stdout can meter it where loopguard did not start it."""
 
     is_its_row: Callable[[Json], bool]

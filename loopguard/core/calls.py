@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from loopguard.core.events import AgentEvent
 from loopguard.core.money import MAIN
@@ -15,8 +15,7 @@ _SHELL_TOOLS = {"Bash", "bash", "shell", "shell_command", "exec_command", "local
 _FOLDER_KEYS = ("workdir", "dir_path", "directory", "working_directory")
 
 
-@dataclass(frozen=True)
-class Caller:
+class Caller(NamedTuple):
     """The conversation that waits at an agent's hook. Conversations have the names that they have in `Usage`."""
 
     launch: str

@@ -1,7 +1,7 @@
 """Feeds a recording to the guard of a live cycle, in the place of the agent and its hook. Nothing is executed."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from loopguard.agents.recordings import GENERIC, NewCycle, Recorded, Recording, Unanswered, calls_in
 from loopguard.core import events, guards
@@ -15,8 +15,7 @@ from loopguard.supervisor.cycle.guard import CycleGuard
 from loopguard.supervisor.task import caps_of, gate_of
 
 
-@dataclass(frozen=True)
-class Stop:
+class Stop(NamedTuple):
     """Where loopguard would have stepped in."""
 
     reason: str
@@ -25,8 +24,7 @@ class Stop:
     hold: Hold | None = None
 
 
-@dataclass(frozen=True)
-class Replayed:
+class Replayed(NamedTuple):
     """The verdict on a recording, and the totals of all of it."""
 
     agent: str | None

@@ -1,7 +1,7 @@
 """The requests that a launch of Claude reports through telemetry."""
 
 import time
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from loopguard.agents.claude.reader import SIDE_REQUEST
 from loopguard.agents.cycle import AgentCycle, Label
@@ -28,8 +28,7 @@ def add_telemetry(launch: AgentLaunch, endpoint: str, *, urgent: bool) -> None:
     }
 
 
-@dataclass(frozen=True)
-class _Record:
+class _Record(NamedTuple):
     due: float
     row: Json
     conversation: str | None  # None for a side request, such as compaction

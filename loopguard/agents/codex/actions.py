@@ -5,8 +5,7 @@ row. A script's call has only an item when it ends, and none if the sandbox refu
 """
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from loopguard.core.calls import HeldCall, normalise
@@ -28,8 +27,7 @@ _SCRIPTED_FOLDER = r"""\bworkdir["']?\s*:\s*("(?:\\.|[^"\\])*+")"""
 _TYPED = r"""write_stdin\(\s*\{[^{}]{0,200}?\bchars["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*+)\1"""
 
 
-@dataclass(frozen=True)
-class HookedCall:
+class HookedCall(NamedTuple):
     """A call that reached loopguard's hook, and the wall time at which it did."""
 
     call: HeldCall
