@@ -39,9 +39,11 @@ from loopguard.core.events import AgentEvent, AgentSeen, Blind, Json, Undercount
 from loopguard.core.guards import Conversations
 from loopguard.core.registry import AGENTS
 from loopguard.metering.fields import count, table, text
+from loopguard.suspension import running_time
 
 _LINGER_SECONDS = 30.0
 _RECENT = 2.0  # seconds after a request or a call, when a new session file is likeliest and may fill fast
+_WATCH_AFTER = 0.05  # seconds; the kernel takes about 15 ms to end a watch, which a short command should not pay
 _LAST_ROUNDS = 100  # of reading the sockets, once the tree is dead
 
 # Seconds between polls. Hooks, telemetry and writes to watched files wake the supervisor by themselves.
@@ -78,6 +80,7 @@ class AgentSource:
         self._has_printed = False
         self._delayed: list[Callable[[], None]] = []  # answers that wait a poll, so that the cycle can be ended first
         self._is_ending = False
+        self._watch_from = running_time() + _WATCH_AFTER
         self._last_activity = self._quiet_for = 0.0
         self._told_as_lingering: set[str] = set()
 
@@ -106,7 +109,8 @@ class AgentSource:
             self._delayed.pop(0)()
         calls = [call for request in requests if (call := self._take_request(request))]
         cycle.read_files()
-        self._inotify.watch(cycle.tails.values())
+        if running_time() >= self._watch_from:
+            self._inotify.watch(cycle.tails.values())
         for session in self._open_sessions:
             session.poll(now)
         if requests or cycle.saw_activity or self._server.has_unanswered:
