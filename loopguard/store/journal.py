@@ -15,6 +15,7 @@ from typing import Any, get_args
 
 from loopguard.core.events import Event, Record
 from loopguard.core.state import RunState
+from loopguard.paths import sync_to_disk
 from loopguard.errors import UsageError
 
 FORMAT = 1
@@ -107,7 +108,7 @@ class Journal:
 
     def sync(self) -> None:
         """Make what is written survive a power cut."""
-        os.fsync(self._file.fileno())
+        sync_to_disk(self._file.fileno())
 
     def put_back(self) -> bool:
         """Write the journal anew if it was deleted, and say whether it was."""

@@ -15,3 +15,12 @@ def snapshot(folder, skipped=(".git", "failures.md")):
                 content = path.read_bytes() if path.is_file() else None
             found[str(relative)] = (path.lstat().st_mode, content)
     return found
+
+
+def shrunken_bounds(job, unit):
+    """The variables with which loopguard's bounds on checkpoints count in this many bytes in place of 1M."""
+    code = "from loopguard.workspace import contents\n"
+    for name in ("LARGEST_FILE", "MOST_NEW_BYTES", "LARGEST_STATE"):
+        code += f"contents.{name} = (contents.{name} >> 20) * {unit}\n"
+    guarded = f"import sys\nif sys.orig_argv[1:2] and sys.orig_argv[1].endswith('/loopguard'):\n    exec({code!r})\n"
+    return {"PYTHONPATH": str(job.write("../site/sitecustomize.py", guarded).parent)}

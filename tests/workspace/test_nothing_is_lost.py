@@ -1,4 +1,5 @@
-"""Over random trees, agents, edits, crashes and restores, the real `loopguard` loses and leaks nothing.
+"""Over random trees, agents, edits, crashes, reverts, restores and pruning, the real `loopguard` loses and leaks
+nothing, and tears no database.
 
 With `-m tools`, LOOPGUARD_TEST_SEEDS=100 tries more seeds.
 """
@@ -6,18 +7,38 @@ With `-m tools`, LOOPGUARD_TEST_SEEDS=100 tries more seeds.
 import os
 import random
 import shlex
+import shutil
+import sqlite3
 import stat
 import subprocess
+import sys
+import tempfile
+from contextlib import closing, suppress
 
 import pytest
 
+from loopguard.store.places import RUNS_KEPT
 from loopguard.workspace.contents import LARGEST_FILE
 from tests.support.trees import snapshot
 from tests.support.waiting import wait_for
 
 SECRET = "pl4nted-9c2e7f1b5d"
+ALL_OBJECTS = ("git", "cat-file", "--batch-all-objects", "--batch")
 NAMES = ("a", "b", "sub/c", "sub/deep/d", "é x", "data/rows", "x.log", "tests/test_a.py", "inner/e")
-USERS_STEPS = ("edit", "run", "run", "crash", "restore", "restore", "undo")
+USERS_STEPS = ("edit", "edit", "run", "run", "revert", "crash", "restore", "restore", "undo", "prune")
+# Adds a row, notes all the rows, and exits as a killed program does, which leaves the log behind.
+WRITER = """
+import os, sqlite3, sys
+database = sqlite3.connect("app.db", isolation_level=None)
+database.execute("pragma journal_mode = wal")
+database.execute("create table if not exists rows (name, filling)")
+if sys.argv[2] == "merged":
+    database.execute("pragma wal_checkpoint(truncate)")
+database.execute("insert into rows values (?, zeroblob(9000))", [sys.argv[1]])
+with open("../states", "a") as states:
+    print(database.execute("select name from rows").fetchall(), file=states)
+os._exit(0)
+"""
 
 
 class World:
@@ -25,6 +46,8 @@ class World:
         self.job = job
         self.random = random.Random(seed)
         self.owed = set()  # the path, mode and content of each version that must be within reach
+        self.users = set()  # the content that the user wrote, and that was never committed
+        self.destroyed = set()  # the versions that went while the user did not have the folder, and are still gone
         self.told = ""
 
     def action(self):
@@ -43,6 +66,10 @@ class World:
             ]
         )
 
+    def insert(self):
+        log = self.random.choice(["merged", "kept"])
+        return shlex.join([sys.executable, "-S", "-c", WRITER, str(self.random.random()), log])
+
     def agent(self):
         bold = [
             "git clean -ffdxq",
@@ -54,34 +81,69 @@ class World:
             "git checkout -qb other",
             "echo X=1 >> .env; sed 's/^/agent: /' .env",
         ]
-        return "; ".join([*(self.action() for _ in range(3)), self.random.choice(bold), "true"])
+        return "; ".join([*(self.action() for _ in range(3)), self.insert(), self.random.choice(bold), "true"])
 
     def shell(self, script):
         self.job.popen(["sh", "-c", script]).finish()
 
     def plant(self):
-        self.job.write(".gitignore", ".env\n*.log\n/data\n")
+        self.job.write(".gitignore", ".env\n*.log\n/data\n" + self.random.choice(["", "app.db\n", "app.db?*\n"]))
         self.job.write("tests/test_0.py", "assert 1\n")
         self.shell("; ".join(self.action() for _ in range(12)))
         self.job.git_init()
         self.job.write(".env", f"API_TOKEN={SECRET}\n").chmod(0o600)
-        self.shell("; ".join(["git init -q inner", *(self.action() for _ in range(4))]))
+        self.shell("; ".join(["git init -q inner", self.insert(), *(self.action() for _ in range(4))]))
         os.truncate(self.job.write("huge", ""), LARGEST_FILE + 1)
+        self.users = {content for *_, content in self.files()}
 
     def files(self):
         found = snapshot(self.job.folder, (".git", "failures.md", "huge"))
         return {(path, mode, content) for path, (mode, content) in found.items() if content is not None}
 
     def step(self, kind):
-        job = self.job
+        before = self.files()
         if kind == "edit":
-            self.shell(f"{self.action()}; {self.action()}")
-            return
+            self.shell(f"{self.action()}; {self.action()}; {self.insert()}")
+            self.users |= {content for *_, content in self.files()} - {content for *_, content in before | self.owed}
+        elif kind == "prune":
+            self.prune()
+        else:
+            self.use_loopguard(kind)
+            self.destroyed |= before
+        present = {(path, content) for path, _, content in self.files()}
+        self.destroyed = {version for version in self.destroyed if version[::2] not in present}
+        objects = subprocess.run(ALL_OBJECTS, cwd=self.job.folder, env=self.job.env, capture_output=True).stdout
+        self.users = {content for content in self.users if content not in objects} - {b"nowhere"}
+        assert self.rows() in (None, *self.job.read("../states").splitlines())
+
+    def rows(self):
+        """The database's rows, read from a copy, since opening it would change it. None if there is none."""
+        with tempfile.TemporaryDirectory() as scratch:
+            if not [shutil.copy(path, scratch) for path in self.job.folder.glob("app.db*")]:
+                return None
+            with closing(sqlite3.connect(f"{scratch}/app.db")) as database:
+                assert database.execute("pragma integrity_check").fetchall() == [("ok",)]
+                return str(database.execute("select name from rows").fetchall())
+
+    def prune(self):
+        """Make every run old. From then on, only the user's own versions are owed."""
+        last = self.job.runs()[-1]
+        for number in range(1, RUNS_KEPT + 1):
+            (last.parent / f"{int(last.name.split('.')[0]) + number}.between").mkdir()
+        self.told += self.job.run("--turns", "1", "--fresh", command="true").stderr
+        self.owed = {version for version in self.owed & self.destroyed if version[2] in self.users}
+
+    def use_loopguard(self, kind):
+        job = self.job
         present = self.files()
         flags = ["--turns", "2", "--done", "cat .env; false", "--fresh"]
         if kind == "crash" or self.random.random() < 0.5:
             flags += ["--protect", "tests"]
-        if kind == "run":
+        if kind == "revert":
+            flags += ["--progress", "cat ../measure", "--on-regress", "revert"]
+            job.write("../measure", "1\n")
+            outcome = job.run(*flags, command=f"{self.agent()}; echo 0 > ../measure")
+        elif kind == "run":
             resumes = self.random.random() < 0.5
             script = f"if [ $((LOOPGUARD_CYCLE % 2)) = 1 ]; then {self.agent()}; else {self.agent()}; fi"
             outcome = job.run(*(flag for flag in flags if not resumes or flag != "--fresh"), command=script)
@@ -113,7 +175,7 @@ class World:
             if name == "0" or not name.isdigit():
                 self.told += self.job.cli("restore", name, "--run", run).stdout
                 reached |= self.files()
-                reached |= set(files_in(store, f"{ref}^{{tree}}"))
+            reached |= set(files_in(store, f"{ref}^{{tree}}"))
         return reached
 
 
@@ -131,7 +193,8 @@ def files_in(store, tree, prefix=""):
         if stat.S_ISDIR(mode):
             yield from files_in(store, id_, f"{path}/")
         elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-            yield path, mode | 0o777 if stat.S_ISLNK(mode) else mode, read("blob", id_)
+            with suppress(subprocess.CalledProcessError):  # it was pruned
+                yield path, mode | 0o777 if stat.S_ISLNK(mode) else mode, read("blob", id_)
 
 
 @pytest.mark.tools
@@ -139,7 +202,7 @@ def files_in(store, tree, prefix=""):
 def test_every_version_of_the_users_can_be_got_back_and_the_secret_stays_put(job, seed):
     world = World(job, seed)
     world.plant()
-    for kind in ("run", *world.random.choices(USERS_STEPS, k=7)):
+    for kind in ("run", *world.random.choices(USERS_STEPS, k=9)):
         world.step(kind)
     for words in (["report"], ["report", "--html", "-"], ["status", "--json"], ["diff"]):
         world.told += job.cli(*words).stdout
