@@ -1,9 +1,19 @@
-"""Time the baseline, and a cycle's checkpoint and protection, against `git status` in the same repository.
+"""Time one snapshot, and a whole cycle and the baseline with their protection, against `git status` there.
 
 A tenth of the files are protected tests, and an ignored `node_modules` holds half as many files again. Each cycle edits
 five files and adds one. Each baseline starts from an empty state folder. Give the numbers of files to try others.
 """
 
+from functools import partial
+from loopguard.contain import Helpers
+from loopguard.project.git import Git
+from loopguard.workspace.history import Checkpoints
+from loopguard.workspace.history import History
+from loopguard.workspace.protection.selection import FileScope
+from loopguard.workspace.protection.users_files import CheckWrites
+from loopguard.workspace.protection.users_files import UsersFiles
+from loopguard.workspace.scanner import OwnFiles
+from pathlib import Path
 import gc
 import os
 import statistics
@@ -11,20 +21,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
-from pathlib import Path
-
-from loopguard.contain import Helpers
-from loopguard.project.git import Git
-from loopguard.workspace.history import Checkpoints, History
-from loopguard.workspace.protection.selection import FileScope
-from loopguard.workspace.protection.users_files import CheckWrites, UsersFiles
-from loopguard.workspace.scanner import OwnFiles
 
 SIZES = (10_000, 100_000)
 FILES_A_FOLDER = 20
 BASELINES, CYCLES = 5, 21
-BASELINE_TARGET, CYCLE_TARGET = 10, 2
+SNAPSHOT_TARGET, CYCLE_TARGET, BASELINE_TARGET = 2, 4, 10
 
 
 def git(folder, *words):
@@ -69,11 +70,17 @@ def baseline(folder, state, run_program):
     return checkpoints, UsersFiles.begin(run, scope, history.store, CheckWrites(run), Git(run_program))
 
 
+def snapshot(checkpoints, name):
+    assert len(checkpoints.take(name, "run").changes) == 6
+    checkpoints.history.store.release()
+
+
 def cycle(checkpoints, protection, number):
     """What the supervisor does after the agent, and again after the check."""
     assert not protection.changes()
-    assert len(checkpoints.take(str(number), "run").changes) == 6
+    snapshot(checkpoints, str(number))
     assert not protection.changes()
+    assert checkpoints.take(f"after-{number}", "check", if_changed=True).changes == []
 
 
 def report(what, rows, target):
@@ -85,15 +92,20 @@ def measure(folder, state, sources, run_program):
     def status():
         return timed(partial(git, folder, "--no-optional-locks", "status", "--porcelain"))[0]
 
-    baselines, cycles = [], []
-    for _ in range(BASELINES):
-        seconds, parts = timed(partial(baseline, folder, state, run_program))
-        baselines.append((status(), seconds))
-    for number in range(1, CYCLES + 1):
+    def edit(number):
         for path in (*sources[number :: len(sources) // 5], folder / "src" / f"new{number}.py"):
             path.write_text(f"cycle = {number} {time.time()}\n")
-        cycles.append((status(), timed(partial(cycle, *parts, number))[0]))
-    return baselines, cycles
+
+    baselines, snapshots, cycles = [], [], []
+    for _ in range(BASELINES):
+        seconds, (checkpoints, protection) = timed(partial(baseline, folder, state, run_program))
+        baselines.append((status(), seconds))
+    for number in range(1, 2 * CYCLES, 2):
+        edit(number)
+        snapshots.append((status(), timed(partial(snapshot, checkpoints, str(number)))[0]))
+        edit(number + 1)
+        cycles.append((status(), timed(partial(cycle, checkpoints, protection, number + 1))[0]))
+    return baselines, snapshots, cycles
 
 
 def main():
@@ -101,9 +113,10 @@ def main():
     for files in map(int, sys.argv[1:] or SIZES):
         with tempfile.TemporaryDirectory() as scratch, Helpers() as helpers:
             folder = Path(scratch, "project").resolve()
-            baselines, cycles = measure(folder, scratch, build(folder, files), helpers.run)
+            baselines, snapshots, cycles = measure(folder, scratch, build(folder, files), helpers.run)
         report(f"the baseline in {files:,} files", baselines, BASELINE_TARGET)
-        report(f"a cycle's checkpoint and protection in {files:,} files", cycles, CYCLE_TARGET)
+        report(f"one snapshot in {files:,} files", snapshots, SNAPSHOT_TARGET)
+        report(f"a cycle's snapshots and protection in {files:,} files", cycles, CYCLE_TARGET)
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ from typing import Any, get_args
 
 from loopguard.core.events import Event, Record
 from loopguard.core.state import RunState
-from loopguard.paths import sync_to_disk
 from loopguard.errors import UsageError
+from loopguard.paths import sync_to_disk
 
 FORMAT = 1
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in get_args(Event)}

@@ -157,6 +157,7 @@ class World:
             (job.root / "ready").unlink(missing_ok=True)
         else:
             outcome = job.cli("restore", "undo" if kind == "undo" else self.random.choice(["0", "0", "1", "lost"]))
+        if kind in ("restore", "undo") or outcome.code == 125:
             present -= self.files()  # what it left alone is the user's to change
         self.owed |= present
         self.told += outcome.stdout + outcome.stderr
