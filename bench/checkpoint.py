@@ -4,16 +4,6 @@ A tenth of the files are protected tests, and an ignored `node_modules` holds ha
 five files and adds one. Each baseline starts from an empty state folder. Give the numbers of files to try others.
 """
 
-from functools import partial
-from loopguard.contain import Helpers
-from loopguard.project.git import Git
-from loopguard.workspace.history import Checkpoints
-from loopguard.workspace.history import History
-from loopguard.workspace.protection.selection import FileScope
-from loopguard.workspace.protection.users_files import CheckWrites
-from loopguard.workspace.protection.users_files import UsersFiles
-from loopguard.workspace.scanner import OwnFiles
-from pathlib import Path
 import gc
 import os
 import statistics
@@ -21,6 +11,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
+from pathlib import Path
+
+from loopguard.contain import Helpers
+from loopguard.project.git import Git
+from loopguard.workspace.history import Checkpoints, History
+from loopguard.workspace.protection.selection import FileScope
+from loopguard.workspace.protection.users_files import CheckWrites, UsersFiles
+from loopguard.workspace.scanner import OwnFiles
 
 SIZES = (10_000, 100_000)
 FILES_A_FOLDER = 20
