@@ -215,3 +215,37 @@ def test_every_version_of_the_users_can_be_got_back_and_the_secret_stays_put(job
     assert holders in ({}, {"project/.env": 0o100600})
     own_lines = [line for line in world.told.splitlines() if not line.startswith("agent: ")]  # which only pass through
     assert [line for line in own_lines if SECRET in line] == []
+
+
+@pytest.mark.tools
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LOOPGUARD_TEST_SEEDS", "6"))))
+def test_the_check_with_the_users_tests_leaves_no_trace_also_after_a_crash_inside_it(job, seed):
+    world = World(job, seed)
+    world.plant()
+    job.write("tests/test_0.py", "assert 1\n")
+    crashes, edits_after = seed % 3 > 0, seed % 3 == 2
+    work = "mkdir -p tests; echo more >> tests/test_0.py; touch tests/test_agents.py; cp -a . ../agents"
+    agent = f"{world.agent()}; {work}"
+    writes = "; ".join(world.action() for _ in range(4))
+    hangs = "mkdir ../once && echo > ../in && sleep 120" if crashes else "true"
+    check = f"test -d ../agents && {{ test -e tests/test_agents.py || {{ {writes}; {hangs}; true; }}; }}"
+    flags = ["--keep-passing", "tests", "--done", check, *world.random.choice([[], ["--no-checkpoint"]])]
+    running, users = job.start(*flags, command=agent), set()
+    wait_for(lambda: job.read("../in") or running.poll() is not None)
+    if job.read("../in"):
+        running.kill()
+        running.wait()
+        before = world.files()
+        world.shell(f"{world.action()}; {world.action()}" if edits_after else "true")
+        users = world.files() - before
+        running = job.start(*flags, command="exit 9")
+    outcome = running.finish()
+    if "loopguard died" in outcome.stderr:
+        assert (outcome.code, users - world.files()) == (3, set())
+        assert job.cli("deny").code == 0
+        outcome = job.run(*flags, "--turns", "1", command="true")
+    assert outcome.code in (0, 3), outcome.stderr
+    agents = snapshot(job.root / "agents", (".git", "failures.md", "huge"))
+    assert world.files() == {(path, mode, content) for path, (mode, content) in agents.items() if content is not None}
+    kept = [content for keep in job.runs()[0].glob("kept/*") for _, content in snapshot(keep).values()]
+    assert {content for *_, content in users - world.files()} <= set(kept)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
 
-from loopguard.workspace.files import copy, load_json, remove, save_json, status
+from loopguard.workspace.files import copy, is_folder, lineage, load_json, remove, save_json, status
 from loopguard.workspace.put import put
 from loopguard.workspace.snapshot import Snapshot
 
@@ -47,16 +47,17 @@ class Kept:
     def bring_back(self) -> None:
         """Put the versions and the deletions into the project. What they replace is kept here in turn."""
         changes = changes_kept_in(self.path)
-        inside_a_replaced_folder = tuple(f"{path}/" for path, verb in changes.items() if verb == "replaced")
-        for path, verb in changes.items():
-            kept, overwritten = self.path / self._name(path), self.path / _OVERWRITTEN / self._name(path)
-            if path.startswith(inside_a_replaced_folder) or (verb != "deleted" and not status(kept)):
+        # An earlier release also listed a folder whose mode had changed, and kept no copy of it.
+        paths = {path for path, verb in changes.items() if not (verb == "changed the mode of" and is_folder(path))}
+        for path in sorted(paths):
+            if not paths.isdisjoint(lineage(os.path.dirname(path))):  # it comes or goes with a folder above it
                 continue
+            kept, overwritten = self.path / self._name(path), self.path / _OVERWRITTEN / self._name(path)
             if status(path) and not status(overwritten):
                 copy(path, overwritten)
-            if verb == "deleted":
+            if changes[path] == "deleted":
                 remove(path)
-            else:
+            elif status(kept):
                 copy(kept, path)
 
     def _name(self, path: str) -> str:

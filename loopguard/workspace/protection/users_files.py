@@ -79,12 +79,17 @@ class UsersFiles:
     def is_for(self, scope: FileScope) -> bool:
         return (self.scope.folder, self.scope.patterns) == (scope.folder, scope.patterns)
 
-    def require_matches(self) -> None:
+    def require_usable(self) -> None:
+        """Raise `UsageError` for a pattern that matches nothing, and for a file that cannot be read."""
         if unmatched := self.selection.unmatched:
             raise UsageError(
                 f"{self.scope.key}: {unmatched[0]!r} matches nothing in {self.scope.folder}. "
                 "Name a file, a folder or a glob such as 'tests/**/*.py', relative to that folder, or remove the entry."
             )
+        with self._explained("read the files"):
+            for path, entry in self.versions.files().items():
+                if entry.is_left_out:
+                    open(path, "rb").close()
 
     def save(self) -> None:
         with self._explained("record the files"):
