@@ -61,7 +61,7 @@ class KeepPassing:
         else:
             tests = UsersFiles.begin(job, scope, store, writes, context.git)
         if self._has_just_begun:
-            tests.require_usable()
+            tests.require_matches()
         self._tests = tests
 
     def after_first_check(self) -> None:

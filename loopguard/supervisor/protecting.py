@@ -58,7 +58,7 @@ class ProtectedPaths:
     def before_cycle(self, branch: str | None) -> None:
         """`branch` is what is checked out, if that is known already."""
         if self._files:
-            self._files.require_usable()
+            self._files.require_matches()
             self._branch_before = branch or self._branch()
 
     def after_revert(self) -> bool:

@@ -45,7 +45,7 @@ def store(job):
 def protect(job, *patterns):
     scope = FileScope("protect", str(job.folder), list(patterns), [f"{job.folder}/tetos.toml"], [])
     files = UsersFiles.begin(job.place, scope, store(job), CheckWrites(job.place), job.own_git)
-    files.require_usable()
+    files.require_matches()
     return files
 
 

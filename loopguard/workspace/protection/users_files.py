@@ -66,6 +66,7 @@ class UsersFiles:
         Snapshot.forget(place, as_left(scope.key))
         files = cls(place, scope, select(scope, git), Snapshot.empty(store, "/"), writes)
         files.versions = files.look()
+        files._require_readable()
         files.save()
         return files
 
@@ -79,13 +80,15 @@ class UsersFiles:
     def is_for(self, scope: FileScope) -> bool:
         return (self.scope.folder, self.scope.patterns) == (scope.folder, scope.patterns)
 
-    def require_usable(self) -> None:
-        """Raise `UsageError` for a pattern that matches nothing, and for a file that cannot be read."""
+    def require_matches(self) -> None:
         if unmatched := self.selection.unmatched:
             raise UsageError(
                 f"{self.scope.key}: {unmatched[0]!r} matches nothing in {self.scope.folder}. "
                 "Name a file, a folder or a glob such as 'tests/**/*.py', relative to that folder, or remove the entry."
             )
+
+    def _require_readable(self) -> None:
+        """Of a file that cannot be read there is no copy to put back."""
         with self._explained("read the files"):
             for path, entry in self.versions.files().items():
                 if entry.is_left_out:
@@ -122,6 +125,7 @@ class UsersFiles:
         left = Snapshot.load(self.versions.store, self._place, as_left(scope.key))
         if left is not None:
             self.adopt(change.path for change in left.diff(self.look()) if change.letter)
+        self._require_readable()
         self.save()
         Snapshot.forget(self._place, as_left(scope.key))
         return left is not None
