@@ -91,7 +91,7 @@ class UsersFiles:
         """Of a file that cannot be read there is no copy to put back."""
         with self._explained("read the files"):
             for path, entry in self.versions.files().items():
-                if entry.is_left_out:
+                if entry.is_left_out and os.path.isfile(path):
                     open(path, "rb").close()
 
     def save(self) -> None:
