@@ -125,8 +125,8 @@ def restore(
             checkpoint = _last_restore(history) if target == "undo" else named(history, state, target)
             outcome = restoring.restore(history, checkpoint, only)
             _warn_of_other_branch(history, checkpoint, outcome)
-            if checkpoint.is_whole and not only:
-                _tell_of_late_changes(history, checkpoint)
+            if outcome.unclear:
+                _tell_of_unclear(history, checkpoint, outcome.unclear)
         show(map(printable, _report_lines(outcome, restoring.edited_since(history, outcome), run)))
         if started.worktree and outcome.saved:
             _commit_to_branch(run, started, target, history)
@@ -174,15 +174,12 @@ def _warn_of_other_branch(history: History, checkpoint: Checkpoint, outcome: res
         print(note(printable(warning)), file=sys.stderr)
 
 
-def _tell_of_late_changes(history: History, checkpoint: Checkpoint) -> None:
-    whole = history.whole
-    late = {path for later in whole[whole.index(checkpoint) + 1 :] for path in later.changed_after_crash}
-    if paths := sorted(late - history.changed_by_run(checkpoint).keys()):
-        text = (
-            f"these changed in a cycle that crashed, or since, and may be your own work: {first_few(paths)}. "
-            f"To put them back too: loopguard restore {checkpoint.name} --run {history.run_id} -- ."
-        )
-        print(note(printable(text)), file=sys.stderr)
+def _tell_of_unclear(history: History, checkpoint: Checkpoint, paths: Sequence[str]) -> None:
+    text = (
+        f"these changed in a cycle that crashed, or since, and may be your own work: {first_few(paths)}. "
+        f"To put them back too: loopguard restore {checkpoint.name} --run {history.run_id} -- ."
+    )
+    print(note(printable(text)), file=sys.stderr)
 
 
 def _report_lines(outcome: restoring.Restored, edited: list[str], run: RunFolder) -> Iterator[str]:

@@ -165,6 +165,9 @@ class Checkpointer:
         if removed and reverted.saved:
             way_back = f"loopguard restore {reverted.saved.name} --run {self.history.run_id} -- PATH"
             self._context.record(Notice(f"the revert removed {first_few(removed)}. If one was yours: {way_back}"))
+        if reverted.unclear:
+            text = f"the revert left {first_few(reverted.unclear)}, which you may have changed after a crash"
+            self._context.record(Notice(text))
         if reverted.left_alone:
             text = f"the revert left {first_few(reverted.left_alone)}, as each belongs with a file that git ignores"
             self._context.record(Notice(text))
@@ -195,7 +198,7 @@ class Checkpointer:
                 files = first_few(taken.left_out)
                 self._context.record(Notice(f"left out of the checkpoints as too large or unreadable: {files}"))
             if taken.checkpoint:
-                with self._faults_as_warnings("old checkpoints were not dropped"):
+                with self._faults_as_warnings("old checkpoints were not dropped"), suppress(BlockingIOError):
                     pruning.drop_old_cycles(self.history, self._spared)
                     if taken.changes != []:
                         self._keep_within_bounds()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -116,8 +117,6 @@ def write_new(path: str, blocks: Iterable[bytes], mode: int) -> None:
 
 def copy(source: str | Path, target: str | Path) -> None:
     """Copy a file, a link or a folder over `target`. Pipes, sockets and devices hold nothing, and are passed over."""
-    import shutil
-
     mode = os.lstat(source).st_mode
     if stat.S_ISLNK(mode):
         with replacing(target) as draft:

@@ -221,6 +221,8 @@ class Checkpoints:
         history, store = self.history, self.history.store
         previous, scanner = self.latest, self.scanner
         self.latest = self.scanner = None  # until this succeeds, they may name objects that were never written
+        if previous and store.saves and not store.holds(previous.tree):  # somebody has deleted the store
+            scanner = None
         store.new_blobs.clear()
         scanner = scanner or Scanner(self._folder, store, self.own, self._stay_responsive)
         snapshot = scanner.take()

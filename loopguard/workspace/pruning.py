@@ -37,7 +37,7 @@ def make_room(history: History, spared: Collection[str], older: Sequence[History
     """Give up checkpoints until the stores are half empty, the least valuable first. Return how many went.
 
     `latest` has the last run of each other job, and `older` the runs before those, oldest first. None of them is live.
-    The live run keeps its first, its last and its `spared` checkpoints.
+    The live run keeps its first, its last and its `spared` checkpoints. It stops at a store that is in use, as `tidy`.
     """
 
     def has_room() -> bool:
@@ -79,7 +79,7 @@ def drop_refs(history: History) -> None:
 
 
 def tidy(store: Store) -> None:
-    """Delete the objects that no run of any job needs."""
+    """Delete the objects that no run of any job needs. Raises `BlockingIOError` while another is using the store."""
 
     def needed() -> set[str]:
         ids = _needed_by(store, all_stores(store.path)[store.path.resolve()])

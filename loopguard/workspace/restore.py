@@ -26,6 +26,7 @@ class Restored(NamedTuple):
     changes: list[Change]
     skipped: dict[str, str]  # the paths that are not as wanted, and why
     left_alone: Sequence[str] = ()  # by a revert: what belongs with a file that git ignores
+    unclear: Sequence[str] = ()  # left, since the user may have changed them after a crash
 
 
 class Lost(NamedTuple):
@@ -57,7 +58,11 @@ def restore(history: History, checkpoint: Checkpoint, only: Sequence[str] = ()) 
     for path in set(only) - {"."}:
         if target.get(path) is None and not any(is_within(each, path) for each in paths):
             restored.skipped[path] = "the checkpoint has no such file. It holds no caches and no build output"
-    return restored
+    return (
+        restored._replace(unclear=_unclear(history, checkpoint, paths))
+        if checkpoint.is_whole and not only
+        else restored
+    )
 
 
 def revert(history: History, checkpoint: Checkpoint) -> Restored:
@@ -68,12 +73,13 @@ def revert(history: History, checkpoint: Checkpoint) -> Restored:
     def is_ignored(path: str) -> bool:
         return then.is_ignored(path) or now.is_ignored(path)
 
+    unclear = [path for path in _unclear(history, checkpoint, paths) if not is_ignored(path)]
     paths = {path for path in paths if not is_ignored(path)}
     left_alone = paths & set().union(*(group for group in groups_of(target, paths) if any(map(is_ignored, group))))
     paths -= left_alone
     if checkpoint.released:
         target, paths = released.adapt(history, target, paths)
-    return _put_back(history, target, paths, "revert")._replace(left_alone=sorted(left_alone))
+    return _put_back(history, target, paths, "revert")._replace(left_alone=sorted(left_alone), unclear=unclear)
 
 
 def bring_back(history: History, only: Sequence[str] = ()) -> Restored:
@@ -112,6 +118,13 @@ def _way_back(
         chosen = {path for earlier in history.restores if earlier.is_selective for path in earlier.paths}
         restored -= {path for path in chosen if target.get(path) is None}
     return target, restored | changes.keys()
+
+
+def _unclear(history: History, checkpoint: Checkpoint, put_back: set[str]) -> list[str]:
+    whole = history.whole
+    return sorted(
+        {path for later in whole[whole.index(checkpoint) + 1 :] for path in later.changed_after_crash} - put_back
+    )
 
 
 def _put_back(

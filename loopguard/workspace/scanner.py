@@ -207,7 +207,7 @@ class Scanner:
         if is_new and prefix:
             most = max(most - self._untracked, 0)
         try:
-            found = os.lstat(path[:-1] or "/")
+            found = os.lstat(f"{path}.")  # which fails in a folder that can be listed, and not entered
             with os.scandir(path) as listing:
                 items = list(listing if is_tracked else islice(listing, most + 1))
             if is_new and prefix and not is_tracked and is_marked({item.name for item in items}.__contains__):
@@ -291,16 +291,13 @@ class Scanner:
 
     def _status_of_file(self, path: str, on_disk: str) -> os.stat_result | None:
         """None for what is gone or holds nothing, such as a pipe, and for loopguard's own output."""
-        try:
-            found = os.lstat(on_disk)
-        except FileNotFoundError:
+        found = status(on_disk)
+        if found is None:
             return None
-        except PermissionError:  # its folder can be listed, and not entered
-            found = os.stat_result((0,) * 10, {"st_mtime_ns": 0, "st_ctime_ns": 0})
         if self._own.outputs and (found.st_dev, found.st_ino) in self._own.outputs:
             self.outputs.add(path)
             return None
-        return found if stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR, 0) else None
+        return found if stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR) else None
 
     def _count(self, prefix: str, *, untracked: int | None = None, new_files: int | None = None) -> None:
         listing = self._listings.setdefault(prefix, _Listing([], []))

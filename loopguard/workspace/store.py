@@ -83,10 +83,11 @@ class Store:
 
     def hold(self) -> None:
         """Keep others from deleting anything until `release`, and see what they have done since the last."""
-        if self._lock is None and self.saves and self.path.exists():
-            self._lock = lock = os.open(self.path, os.O_RDONLY)
-            self._unlock = weakref.finalize(self, os.close, lock)
-            fcntl.flock(lock, fcntl.LOCK_SH)
+        if self._lock is None and self.saves:
+            with suppress(FileNotFoundError):
+                self._lock = lock = os.open(self.path, os.O_RDONLY)
+                self._unlock = weakref.finalize(self, os.close, lock)
+                fcntl.flock(lock, fcntl.LOCK_SH)
             self._find_packs()
 
     def release(self) -> None:
@@ -163,16 +164,15 @@ class Store:
         path.write_text(f"{commit}\n")
 
     def keep_only(self, needed: Callable[[], Collection[str]]) -> None:
-        """Delete every other object, and merge small packs. Do nothing while another process is using the store."""
+        """Delete every other object, and merge small packs. Raises `BlockingIOError` if the store is in use."""
         self.flush()
         self.hold()
         if self._lock is None:
             return
         try:
-            with suppress(BlockingIOError):
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                self._find_packs()
-                self._repack(set(needed()))
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._find_packs()
+            self._repack(set(needed()))
         finally:
             self.release()
 

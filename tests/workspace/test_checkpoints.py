@@ -303,3 +303,12 @@ def test_a_checkpoint_leaves_a_tight_disk_the_room_that_min_free_asks_for(repo, 
     usage = shutil.disk_usage(repo.folder)._replace(free=1_000_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     assert start().saved("0") == {".gitignore", "a", "sub/b"}
+
+
+def test_a_store_that_is_deleted_during_a_run_is_filled_again(repo, start):
+    run = start()
+    run.history.store.release()
+    shutil.rmtree(run.history.store.path.resolve())
+    repo.write("a", "2\n")
+    run.cycle()
+    assert run.git("show", "refs/loopguard/run1/1:sub/b") == "1\n"

@@ -129,7 +129,8 @@ def test_nothing_is_pruned_that_another_job_is_using_or_has_saved(repo, store_of
     one, other, path = store_of("a"), store_of("b"), str(repo.write("draft", "mine\n"))
     Scanner(str(repo.folder), other).take()
     taken = NamedFiles(one).take([path])
-    pruning.tidy(other)
+    with pytest.raises(BlockingIOError):
+        pruning.tidy(other)
     taken.save(one.path.parent, "kept")
     one.release()
     pruning.tidy(other)
