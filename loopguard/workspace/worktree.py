@@ -23,6 +23,7 @@ from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.workspace import checkouts, locks
 from loopguard.workspace.checkouts import Entries
 from loopguard.workspace.files import lineage, load_json, save_json
+from loopguard.workspace.merging import standing
 from loopguard.workspace.objects import Entry
 from loopguard.workspace.repository import OWN_BRANCHES, ignored_by
 from loopguard.workspace.scanner import NamedFiles
@@ -103,7 +104,7 @@ class Worktree:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (self._notes.is_complete and (self.path / ".git").exists()):
                 self._create(head)
-            goes_on = not self._notes.is_being_reset and not (self._commit_leftovers() and self._is_merged(head))
+            goes_on = not self._notes.is_being_reset and not (self._commit_leftovers() and self._is_merged())
             if not goes_on:
                 self._start_from(head)
             self._fill_submodules()
@@ -256,13 +257,9 @@ class Worktree:
             return False
         return True
 
-    def _is_merged(self, head: str) -> bool:
-        """Whether the user's commit holds all of the branch's work, also by a squash or a rebase."""
-        tip = self._commit_of(f"refs/heads/{self.branch}")
-        if tip == self._notes.start or not self._user_git.text("rev-list", "--max-count=1", tip, f"^{head}"):
-            return True
-        merged = self._user_git.text("merge-tree", "--write-tree", head, tip, fine=(0, 1, 128, 129))  # git 2.38
-        return merged == self._user_git.text("rev-parse", f"{head}^{{tree}}")
+    def _is_merged(self) -> bool:
+        found = standing(self._git, self._user_top, self.branch)
+        return found is None or found.is_merged or found.tip == self._notes.start
 
     def _start_from(self, head: str) -> None:
         notes = self._notes
