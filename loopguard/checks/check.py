@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loopguard.checks import survey
+from loopguard.checks.definition import define
 from loopguard.checks.findings import Problems
 from loopguard.checks.measure import Measured, measure, pattern_of
 from loopguard.checks.outcome import Outcome, Streams
 from loopguard.checks.stages import InstrumentedLine, instrument
-from loopguard.checks.survey import define
 from loopguard.core.events import Checked, Json
 from loopguard.core.progress.evidence import Evidence
 from loopguard.core.progress.sampling import FirstReading, Sampled, sample

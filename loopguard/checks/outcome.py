@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from signal import SIGPIPE
 
+from loopguard.checks.definition import Definition, names_program
 from loopguard.checks.findings import Findings, Problems
 from loopguard.checks.reading import Reading
 from loopguard.checks.stages import InstrumentedLine, LineStage, split_reports
-from loopguard.checks.survey import Definition, names_program
 from loopguard.checks.tools.scanner import LINTERS
 from loopguard.core.text.words import last_line, plural, shorten
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from loopguard.checks.survey import define
+from loopguard.checks.definition import define
 from loopguard.checks.tools.launchers import CHECKING_PROGRAMS
 from loopguard.contain import Helpers, Keeper, Launch, Limits, probe
 from loopguard.contain.keeper_process import ways_to_start

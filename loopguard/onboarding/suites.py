@@ -7,7 +7,7 @@ from glob import escape
 from pathlib import Path, PurePosixPath
 from shutil import which
 
-from loopguard.checks.survey import define
+from loopguard.checks.definition import define
 from loopguard.onboarding.project import Project
 from loopguard.project.package import Package
 from loopguard.project.tests import JAVASCRIPT, folder_of_tests

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from loopguard.checks.definition import Definition
 from loopguard.checks.measure import measure
 from loopguard.checks.outcome import Outcome, Streams
 from loopguard.checks.reading import BLOCK, TAIL, Lines
 from loopguard.checks.stages import InstrumentedLine
-from loopguard.checks.survey import Definition
 from loopguard.checks.tools.scanner import COVERAGE_TOOLS, LINTERS, RUNNERS, OutputScanner
 from loopguard.core.caps import Caps
 from loopguard.core.progress.evidence import Evidence

@@ -1,0 +1,94 @@
+"""What a check's command stands for: the recipes, package scripts and shell scripts that it calls."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from loopguard.checks.tools.scanner import LINTERS
+from loopguard.core.progress.scope import SUMMARY
+from loopguard.project.files import read_start
+from loopguard.project.package import Package, possible_scripts
+from loopguard.project.recipes import MAKEFILES, Recipes
+
+_MOST_PARTS = 50
+_ONLY_FAILED = "--lf|--last-failed|--onlyFailures|--only-failures"
+_WORD = r"[\w@+./:-]+"
+
+
+class Definition(NamedTuple):
+    """The command with all that it calls, as one text, and the files that hold those parts."""
+
+    text: str
+    files: tuple[str, ...]
+
+    def names(self, program: str) -> bool:
+        return names_program(self.text, program)
+
+    @property
+    def linters(self) -> list[str]:
+        return [linter.name for linter in LINTERS if self.names(linter.programs)]
+
+    @property
+    def excused(self) -> tuple[str, ...]:
+        """The linters whose failure it ignores in so many words, and the runner's summary if a pass hides that."""
+        linters = tuple(linter.name for linter in LINTERS if self._ignores_failure_of(linter.programs))
+        return (*linters, SUMMARY) if self._is_quiet_on_success else linters
+
+    def _ignores_failure_of(self, program: str) -> bool:
+        """Whether a program is called with `|| true` after it, or with make's `-` before it."""
+        word = rf"\b(?:{program})\b"
+        ignored = rf"^\t[@+]*-.*{word}|{word}(?:2>&1|[^\n;&|]){{0,500}}\|\| *(?:true|:|echo)(?!\w)"
+        return re.search(ignored, self.text, re.MULTILINE | re.IGNORECASE) is not None
+
+    @property
+    def _is_quiet_on_success(self) -> bool:
+        """Whether it keeps a command's output in a file or a variable, and shows it only on a condition."""
+        condition = r".{0,300}?(?:\|\||\b(?:then|else)\b).{0,300}?"
+        in_file = rf"> *\"?(?!/dev/)([^\s\"&;)]++){condition}\b(?:cat|tail) [^\n;]{{0,50}}\1"
+        in_variable = rf"\b(\w++)=\"?\$\([^\n]{{0,300}}2>&1\){condition}\b(?:echo|printf) [^\n;]{{0,50}}\$\{{?\1\b"
+        return self.names("chronic") or any(re.search(form, self.text, re.DOTALL) for form in (in_file, in_variable))
+
+    @property
+    def retries_tests(self) -> bool:
+        """Whether it runs the failed tests again, or the same command."""
+        same_again = r"(?m)(?:^|[;&(])\s*+([^\n;&(|]{1,500}?) *\|\| *\1 *(?:$|[;&)|])"
+        return "||" in self.text and (self.names(_ONLY_FAILED) or re.search(same_again, self.text) is not None)
+
+
+def names_program(text: str, program: str) -> bool:
+    """Whether a program, given as a pattern, stands in a text as a word of its own."""
+    return re.search(rf"(?<![\w.-])(?:{program})(?![\w./-])", text) is not None
+
+
+def define(command: str, folder: Path) -> Definition:
+    """Follow a command through the project's files, without running any of it."""
+    parts, files = [command], []
+    for part in parts:  # the list grows as it is read
+        for file, text in _called_by(part, folder):
+            text = re.sub(r"(?m)^\s*#.*", "", text)
+            if file not in files:
+                files.append(file)
+            if text not in parts and len(parts) < _MOST_PARTS:
+                parts.append(text)
+    return Definition("\n".join(parts), tuple(files))
+
+
+def _called_by(command: str, folder: Path) -> list[tuple[str, str]]:
+    """The parts that a command calls directly, each as its file and its text."""
+    words = dict.fromkeys(re.findall(_WORD, command)[:500])
+    called = [(word.removeprefix("./"), text) for word in words if (text := _shell_script(folder, word))]
+    if names := possible_scripts(command):
+        package = Package(read_start(folder / "package.json"))
+        called += [("package.json", script) for script in package.reached_from(names).values()]
+    if words.keys() & {"make", "MAKE"}:
+        recipes = Recipes(str(folder), MAKEFILES, lambda path: read_start(folder / path) or None)
+        for target in recipes.reached_from(reversed(words)):
+            called += [(file, recipes.as_written(target)) for file in recipes.files]
+    return called
+
+
+def _shell_script(folder: Path, word: str) -> str:
+    if word.startswith("/") or ".." in word or not ("/" in word or word.endswith((".sh", ".bash"))):
+        return ""
+    text = read_start(folder / word)
+    return text if word.endswith((".sh", ".bash")) or re.match(r"#!.*\b(?:ba|da|z)?sh\b", text) else ""
