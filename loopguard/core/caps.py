@@ -33,6 +33,7 @@ class Caps(NamedTuple):
     done: str | None = None
     until: str = "check"
     plan: str | None = None
+    review: str | None = None
     on_kill: str = "continue"
     repeat_limit: int | None = None
     repeat_window: int = 12

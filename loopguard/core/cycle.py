@@ -16,6 +16,7 @@ class Cycle:
     started_clock: float
     command: int = 0  # these two are as in `CycleStarted`
     program: str | None = None
+    is_review: bool = False
 
     # While it runs.
     agent: str | None = None  # a recognised agent that ran in it

@@ -158,6 +158,13 @@ class CycleStarted(NamedTuple):
     program: str | None = None  # that command's agent or program, in a run that has a fallback
 
 
+class ReviewStarted(NamedTuple):
+    """The reviewer is about to start. The events up to the next `CycleEnded` are its own."""
+
+    cycle: int  # the last one whose work it judges; 0 for the files as the run found them
+    command: int = 0  # under `auto`, as in `CycleStarted`
+
+
 class CycleEnded(NamedTuple):
     """The command and all that it started are gone."""
 
@@ -214,6 +221,7 @@ class Inherited(NamedTuple):
     failed_trees: tuple[str, ...] = ()
     plan: Json | None = None  # a core.plan.tracking.Plan
     goes_on: bool = False  # the work was left unfinished, so the user's tests are still those from before it
+    review: Json | None = None  # `Reviews.for_next_run`
 
 
 class PlanRead(NamedTuple):
@@ -345,6 +353,7 @@ Event = (
     | Notice
     | RunStarted
     | CycleStarted
+    | ReviewStarted
     | CycleEnded
     | Checked
     | Inherited

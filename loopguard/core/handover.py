@@ -9,7 +9,7 @@ from typing import NamedTuple
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Regressed, Replied
 from loopguard.core.plan.items import Item
-from loopguard.core.plan.tracking import Plan, Status, listed
+from loopguard.core.plan.tracking import Credit, Plan, Status, listed
 from loopguard.core.state import RunState
 from loopguard.core.text.words import (
     and_more,
@@ -92,7 +92,7 @@ class _Section(NamedTuple):
 
 def essentials(state: RunState) -> str:
     """What a cycle must know even with the hand-over turned off: a person's replies, and its item of the plan."""
-    return _plain("\n".join(filter(None, [replies(state), _plan(state)])))
+    return _plain("\n".join(filter(None, [replies(state), _findings(state), _plan(state)])))
 
 
 def replies(state: RunState) -> str:
@@ -109,6 +109,7 @@ def compose(state: RunState, clock: float, max_size: int | None) -> str:
     window = earlier[-state.caps.context_window :]
     sections = [
         _Section("From a person", replies(state)),
+        _Section("From the reviewer", _findings(state)),
         _Section("The plan", _plan(state)),
         _Section("The last cycle", "\n".join(_lessons(earlier[-1], state)) if earlier else ""),
         _Section("Where the run stands", "\n".join(_standing(state, clock))),
@@ -147,6 +148,11 @@ def to_summarize(state: RunState) -> tuple[int, str] | None:
         return None
     so_far = [f"Summary of cycles 1 to {covered}:\n{state.summary.text}\n"] if state.summary else []
     return older[-1].number, _plain("\n".join([*so_far, *map(describe, older)])) + "\n"
+
+
+def _findings(state: RunState) -> str:
+    findings = state.reviews.open_findings
+    return "\n".join(["A reviewer sent the work back. Put all of this right:", *findings]) if findings else ""
 
 
 def _plan(state: RunState) -> str:
@@ -278,20 +284,16 @@ def _size(text: str) -> int:
 
 def _about_the_plan(plan: Plan) -> Iterator[str]:
     """What is wrong with the plan or its ticks, and the next item."""
-    yield f"The work is the plan in {plan.file}: {plan.done} of {plan.total} items are verified."
+    yield f"The work is the plan in {plan.file}: {plan.done} of {plan.total} items are finished."
     if plan.fault:
         yield f"- The plan was left unreadable: {plan.fault}. Repair it first, with all of its items."
     if evaded := plan.with_status(Status.EVADED):
         yield f"- Still owed: {listed(evaded)}. Put each back as the user wrote it, and do it."
-    if ticked := plan.with_status(Status.TICKED):
-        named = listed(ticked, with_reason=False)
-        if plan.is_suite_broken:
-            yield f"- Ticked on a broken check, so not counted yet: {named}. Mend the check first."
-        elif not plan.fault:
-            yield (
-                f"- Ticked with no change besides the plan, so not counted: {named}. Each needs a cycle of its own: "
-                "do its work, or add a test that shows it to be done."
-            )
+    if waiting := [entry for entry in plan.with_status(Status.TICKED) if entry.credit is Credit.SEEN]:
+        named = listed(waiting, with_reason=False)
+        yield f"- Ticked on a broken check, so not counted yet: {named}. Mend the check first."
+    if plan.next and plan.next.credit is Credit.SENT_BACK:
+        yield "- The next item is ticked, but was sent back. Do its work, and leave it ticked."
     if plan.next:
         yield from _about_the_item(plan.next.item)
         yield (

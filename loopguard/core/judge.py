@@ -13,6 +13,7 @@ from loopguard.core.retry import PAST_THE_RESET, backoff
 from loopguard.core.state import PROVIDER_REFUSALS, RunState
 
 _CAPS_ON_THE_RUN = ("cost", "daily_cost", "total_time", "expired")
+_REVIEWS_WITHOUT_VERDICT = 3
 
 Choice = Literal[
     "new",
@@ -24,19 +25,23 @@ Choice = Literal[
 
 
 def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | None:
-    """What to do after a check. None starts the next cycle."""
+    """What to do after a check. None starts the next cycle, which is a review if the state needs one."""
     if asked := state.questions.current:
         return stops.for_person(asked, once=state.caps.once)
     if why := unenforceable(state):
         return stops.unenforceable(why)
     if state.caps.once and state.cycle:
         return _judge_single_cycle(state.cycle)
+    if state.needs_review:
+        return _out_of_money_or_time(state, moment) or _provider_wait(state, moment) or _reviewer_stuck(state)
+    if state.reviews.is_blocked:
+        return stops.sent_back(state)
     done = stops.done(state) if state.done_by else None
     # Work that is done gets one more cycle to make a call that a person approved, unless a cap forbids that cycle.
     if done and not state.questions.has_unused_approval:
         return done
     verdict: RunEnded | Waiting | None = _out_of_money_or_time(state, moment)
-    refusal = state.cycle.refusal if state.cycle else None
+    refusal = state.latest_cycle.refusal if state.latest_cycle else None
     if refusal and refusal.by_quota:  # the cycle may have used the last turn, and then there is nothing to wait for
         verdict = verdict or _stuck(state)
     verdict = verdict or _provider_wait(state, moment) or _stuck(state) or _rest(state)
@@ -57,7 +62,7 @@ def _judge_single_cycle(cycle: Cycle) -> RunEnded:
 
 
 def _out_of_money_or_time(state: RunState, moment: Moment) -> RunEnded | None:
-    cycle = state.cycle
+    cycle = state.latest_cycle
     if cut := no_room_for_a_cycle(state, moment):
         return stops.spent(cut)
     # The totals may still be under a cap that cut the cycle: the cut also counted the requests in flight, or went by
@@ -68,12 +73,12 @@ def _out_of_money_or_time(state: RunState, moment: Moment) -> RunEnded | None:
 
 
 def _provider_wait(state: RunState, moment: Moment) -> RunEnded | Waiting | None:
-    refusal = state.cycle.refusal if state.cycle else None
+    refusal = state.latest_cycle.refusal if state.latest_cycle else None
     if refusal is None or refusal.cause not in PROVIDER_REFUSALS or state.waiting:
         return None
-    if state.fallback.ready(moment.at) is not None:
+    if state.latest_fallback.ready(moment.at) is not None:
         return None
-    refusal = state.fallback.soonest_refusal()
+    refusal = state.latest_fallback.soonest_refusal()
     longest = state.caps.usage_wait
     left = float("inf") if longest is None else longest - state.refused_seconds
     until_reset = _until_reset(refusal, state, moment)
@@ -115,6 +120,18 @@ def _stuck(state: RunState) -> RunEnded | None:
     return stops.cut_short(cycle, on_top_of=ended) if fruitless and cycle.was_cut_short else ended
 
 
+def _reviewer_stuck(state: RunState) -> RunEnded | None:
+    """A review with no verdict is a cycle with no progress. With `stagnation` off, reviews must still end."""
+    caps, review, failures = state.caps, state.review, state.reviews.failures
+    if review is None or not failures:
+        return None
+    was_killed = caps.on_kill == "stop" and review.cut in ("timeout", "idle", "memory")
+    is_hopeless = was_killed or review.status == "failed" or review.cut == "repeat"
+    if is_hopeless or failures >= (caps.stagnation or _REVIEWS_WITHOUT_VERDICT):
+        return stops.no_verdict(review, failures)
+    return None
+
+
 def _rest(state: RunState) -> Waiting | None:
     caps = state.caps
     if state.waiting or state.cycle is None or state.cycle.predates_restart:
@@ -148,9 +165,10 @@ def inheritance(previous: RunState, *, fresh: bool) -> Inherited | None:
     `--fresh` while a question about a weaker check is open is the user's way to accept that check, so nothing is kept.
     """
     evidence = previous.evidence
-    has_checks = any(evidence.commands) or evidence.plan is not None
+    has_checks = any(evidence.commands) or evidence.plan is not None or previous.reviews.is_on
     accepts_the_check = fresh and any(map(previous.questions.knows_of, scope.CAUSES))
     if not has_checks or accepts_the_check:
         return None
     was_done = previous.ended is not None and previous.ended.reason == "done"
-    return evidence.for_next_run(previous.cycle, goes_on=not (fresh or was_done))
+    inherited = evidence.for_next_run(previous.cycle, goes_on=not (fresh or was_done))
+    return inherited._replace(review=previous.reviews.for_next_run()) if inherited.goes_on else inherited

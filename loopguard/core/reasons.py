@@ -8,6 +8,7 @@ EXIT_CODES = {
     "failed": 1,
     "turns": 2,
     "stagnation": 2,
+    "review": 2,
     "repeat": 2,
     "steps": 2,
     "pids": 2,

@@ -16,6 +16,7 @@ from loopguard.core.progress.evidence import Evidence
 from loopguard.core.progress.measures import Progress
 from loopguard.core.repeat.tracker import RepeatTracker
 from loopguard.core.retry import Breaker, Fallback
+from loopguard.core.review import Reviews
 from loopguard.core.text.masking import Fingerprint, Mask
 
 PROVIDER_REFUSALS = ("usage_limit", "unavailable")
@@ -32,11 +33,14 @@ class RunState:
         self.mask = Mask()
         self.first_at = self.at = self.clock = 0.0
         self.turns_used = 0
-        self.cycle: Cycle | None = None
+        self.cycle: Cycle | None = None  # the agent's latest or, only while it runs, a review
+        self.review: Cycle | None = None  # the latest review, until the agent's next cycle
+        self._reviewed: Cycle | None = None  # what `cycle` is again when that review ends
         self.recent: deque[Cycle] = deque()
         self.summary: events.Summarized | None = None
         self.gains = self.failed_cycles = 0
         self.evidence = Evidence()
+        self.reviews = Reviews(self.evidence)
         self.checkpoints: dict[int, str] = {}  # of the baseline and the best cycle
         self.checkpoint_store: str | None = None
         self.lost = events.FilesLost()
@@ -52,13 +56,27 @@ class RunState:
         self.blind: dict[str, str] = {}  # what cannot be seen in this process, and why
         self.waiting: events.Waiting | None = None
         self.waiting_since = 0.0
-        self.fallback = Fallback()
+        self.fallback, self.review_fallback = Fallback(), Fallback()
         self.refusals = 0  # by the provider, in a row
         self.refused_seconds = 0.0
 
     @property
     def cycles(self) -> int:
         return self.cycle.number if self.cycle else 0
+
+    @property
+    def latest_cycle(self) -> Cycle | None:
+        """The one that began last, be it the agent's or a review."""
+        return self.review or self.cycle
+
+    @property
+    def latest_fallback(self) -> Fallback:
+        return self.review_fallback if self.review else self.fallback
+
+    @property
+    def needs_review(self) -> bool:
+        """Whether the next cycle is a review."""
+        return self.reviews.is_due(self.cycle, self.questions.open)
 
     @property
     def cost_cap(self) -> float | None:
@@ -91,7 +109,9 @@ class RunState:
 
     @property
     def done_by(self) -> str | None:
-        return self.evidence.done_by(self.cycle)
+        """What shows the work to be done, if anything does: as in `Evidence.done_by`, or "review"."""
+        done_by = self.evidence.done_by(self.cycle) if self.reviews.is_satisfied else None
+        return "review" if done_by == "result" and self.reviews.is_on else done_by
 
     @property
     def is_past_its_best(self) -> bool:
@@ -113,10 +133,14 @@ class RunState:
                 self._start(event)
             case events.CycleStarted():
                 self._start_cycle(event)
+            case events.ReviewStarted():
+                self._start_review(event)
             case events.Checked():
                 self._check(event)
             case events.Inherited():
                 self.evidence.inherit(event)
+                if event.review:
+                    self.reviews.inherit(event.review)
             case events.PlanRead():
                 self.evidence.take_plan(event, self.cycle)
             case events.Regressed() if self.cycle:
@@ -138,6 +162,7 @@ class RunState:
             case events.Waiting():
                 self.waiting, self.waiting_since = event, self.at
                 self.fallback.note_wait()
+                self.review_fallback.note_wait()
                 self.refused_seconds += event.seconds if event.why in PROVIDER_REFUSALS else 0
             case events.Summarized():
                 self.summary = event
@@ -158,16 +183,19 @@ class RunState:
         old, caps = self.caps, Caps.from_json(event.caps)
         if self.started is None:
             self.first_at = self.at
-        if self.ended and self.cycle:
-            self.cycle.refusal = None  # the refusal has been acted on: try again
+        latest = self.latest_cycle
+        if self.ended and latest:
+            latest.refusal = None  # the refusal has been acted on: try again
             self.refusals, self.refused_seconds = 0, 0.0
             self.questions.drop_refusals()
-        if self.ended or caps.fallbacks != old.fallbacks:
+        if self.ended or (caps.fallbacks, caps.review) != (old.fallbacks, old.review):
             self.fallback = Fallback(1 + caps.fallbacks)
+            self.review_fallback = Fallback(1 + caps.fallbacks if caps.review == "auto" else 1)
+            self.reviews.failures = 0
         if self.ended or caps != old:
             self.blind = {}
-            if self.cycle:
-                self.cycle.predates_restart = True
+            for cycle in filter(None, (self.cycle, self.review)):
+                cycle.predates_restart = True
         self.evidence.start(caps, was_stopped=self.ended is not None)
         self.started, self.ended, self.caps = event, None, caps
         self.breaker.threshold = caps.breaker_failures
@@ -180,14 +208,27 @@ class RunState:
         while len(self.recent) > caps.context_window + _CYCLES_BEYOND_WINDOW:
             self.recent.popleft()
         self.turns_used += 1
+        self.review = None
         self.questions.begin_cycle()
+        self.evidence.begin_cycle()
+        self.reviews.begin_work()
+        self._reset_for_a_cycle()
+
+    def _start_review(self, event: events.ReviewStarted) -> None:
+        self._reviewed = self.cycle
+        self.cycle = self.review = Cycle(event.cycle, self.clock, event.command, is_review=True)
+        self.questions.let_through.clear()
+        self.reviews.begin()
+        self._reset_for_a_cycle()
+
+    def _reset_for_a_cycle(self) -> None:
+        caps = self.caps
         self.usd.begin_cycle()
         self.tokens.begin_cycle()
         self.billing.begin_cycle()
         self.quota.begin_cycle()
         self.waiting = None
         self.repeats = RepeatTracker(caps.repeat_limit, caps.repeat_window, caps.repeat_compare)
-        self.evidence.begin_cycle()
 
     def _apply_to_cycle(self, cycle: Cycle, event: events.Event) -> None:
         match event:
@@ -260,10 +301,17 @@ class RunState:
             self.questions.ask(questions.from_result(ended.result))
         self._count_refusals(cycle, refusal)
         must_wait = refusal is not None or ended.cut in ("daily_cost", "quota")
-        if not (must_wait or cycle.was_interrupted):
+        if not (must_wait or cycle.was_interrupted or cycle.is_review):
             self.questions.note_delivery()
         if must_wait or self.questions.open or ended.cut in ("human", "error"):
             self._leave_uncounted(cycle)
+        if cycle.is_review:
+            self._end_review(cycle)
+
+    def _end_review(self, review: Cycle) -> None:
+        self.cycle = self._reviewed
+        if self.reviews.end(review) and (doubt := self.evidence.doubt(self.cycle)):
+            self.questions.ask(doubt)
 
     def _count_refusals(self, cycle: Cycle, refusal: events.Refused | None) -> None:
         """Note whether the provider served the cycle, and whether `quota` lets it serve another."""
@@ -272,23 +320,25 @@ class RunState:
             if refusal is None or outlasts_refusal:
                 cycle.refusal = by_quota  # the run then waits or ends as for a usage limit
         if not refusal:
-            self.fallback.note_work(cycle.command)
+            self.latest_fallback.note_work(cycle.command)
         if cycle.refusal and cycle.refusal.cause in PROVIDER_REFUSALS:
-            self.fallback.note_refusal(cycle.command, cycle.refusal, self.at)
+            self.latest_fallback.note_refusal(cycle.command, cycle.refusal, self.at)
         if cycle.tokens or cycle.usd or not refusal:
             self.refusals, self.refused_seconds = 0, 0.0
         if refusal:
             self.refusals += 1
 
     def _leave_uncounted(self, cycle: Cycle) -> None:
-        if cycle.is_counted:
-            cycle.is_counted = False
+        if cycle.is_counted and not cycle.is_review:
             self.turns_used -= 1
+        cycle.is_counted = False
 
     def _check(self, checked: events.Checked) -> None:
         cycle = self.cycle
         if cycle and cycle.checked is None:
             cycle.checked = checked
+            if cycle.ended_cleanly or checked.changed:
+                self.reviews.note_rework()
             self.evidence.take_cycle(checked, cycle)
             if doubt := self.evidence.doubt(cycle):
                 self.questions.ask(doubt)
@@ -310,7 +360,7 @@ class RunState:
             self.questions.ask(questions.from_refusal(cycle.refusal))
         if self.questions.open:
             self._leave_uncounted(cycle)
-        cycle.false_claim = cycle.claims_done and self.done_by is None
+        cycle.false_claim = cycle.claims_done and self.done_by is None and not self.needs_review
         self.failed_cycles += cycle.failed and cycle.is_counted
         if cycle.gained:
             self.breaker.record(failed=False)

@@ -3,6 +3,7 @@
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Checked, Refused, RunEnded
 from loopguard.core.guards import Cut
+from loopguard.core.plan.tracking import Status, listed
 from loopguard.core.reasons import CUTS, stop
 from loopguard.core.state import RunState
 from loopguard.core.text.words import last_line, plural, quantity, shorten
@@ -57,19 +58,24 @@ def unenforceable(why: str) -> RunEnded:
 
 def done(state: RunState) -> RunEnded:
     advice = ""
-    if state.done_by == "result":
+    if state.done_by in ("result", "review"):
         message = "the agent reported the work done"
-    elif state.done_by == "plan":
-        message = "every item of the plan is ticked"
+    elif state.plan and state.done_by != "target":
+        verified = sum(entry.is_verified for entry in state.plan.with_status(Status.FINISHED))
+        message = "every item of the plan is "
+        message += "verified" if verified == state.plan.total else f"finished ({verified or 'none'} verified)"
+        message += ", and the check passes" if state.done_by == "check" else ""
     elif state.done_by == "target" and state.caps.target is not None:
         message = f"the measure reached its target of {quantity(state.caps.target, state.progress.unit)}"
     else:
-        message = "every item of the plan is verified, and the check passes" if state.plan else "the check passes"
+        message = "the check passes"
     if state.cycle is None:
         message += " already, so no cycle ran"
         advice = "For work that starts with a passing check, use `--until both`: it also waits for the agent's word."
         if state.plan:
             advice = f"Add the next items to {state.plan.file}, then run it again."
+    if state.reviews.is_on and state.reviews.task.is_accepted:
+        message += "; the reviewer accepted the work"
     if silenced := state.evidence.scope.newly_silenced:
         message += f"; {plural(silenced, 'new comment')} in the code can switch it off for a line"
     return RunEnded("done", 0, message, advice, state.done_by)
@@ -120,6 +126,39 @@ def gave_up(cycle: Cycle) -> RunEnded:
     result = (cycle.ended.result if cycle.ended else None) or {}
     said = shorten(" — ".join(str(result[key]) for key in ("deliverable", "notes") if result.get(key)), 400)
     return stop("failed", f"the agent gave up: {said}", "Give it what it says it lacks, then run it again.")
+
+
+def sent_back(state: RunState) -> RunEnded:
+    """The reviewer and the agent do not come to agree."""
+    reviews = state.reviews
+    assert reviews.latest is not None
+    work = listed(reviews.items, with_reason=False) or "the work"
+    advice = (
+        "Put that right, or settle it with `loopguard tell --always TEXT`, which the reviewer reads too. "
+        "Then run it again."
+    )
+    return stop("review", f"the reviewer sent {work} back twice: {shorten(reviews.latest.notes, 600)}", advice)
+
+
+def no_verdict(review: Cycle, tries: int) -> RunEnded:
+    """The reviewer hangs, fails or says nothing that can be read."""
+    message = f"the reviewer gave no verdict in {plural(tries, 'run')}: {why_no_verdict(review)}"
+    advice = "The work is kept, and is not accepted. See `loopguard logs`, put `review` right, then run it again."
+    return stop(CUTS.get(review.cut or "", "failed"), message, advice)
+
+
+def why_no_verdict(review: Cycle) -> str:
+    ended = review.ended
+    assert ended is not None
+    if review.cut or ended.exit_code is None:
+        return f"it was {review.outcome}"
+    if ended.exit_code:
+        return _failure(review)
+    if ended.result:
+        return f"it reported {review.status}: {shorten(str(ended.result.get('deliverable', '')), 400)}"
+    if ended.result_fault:
+        return f"its result was invalid: {ended.result_fault}"
+    return 'it ended with no result, such as {"status": "done", "deliverable": "…"}'
 
 
 def stagnation(state: RunState) -> RunEnded:

@@ -146,6 +146,10 @@ class Settings(NamedTuple):
         Key(kinds.MARKERS, "Last lines that count as a done result.", _PROGRESS, default_words=", ".join(_MARKERS)),
     ] = _MARKERS
     plan: Annotated[str | None, Key(kinds.FILE, "Plan file whose open items are the work.", _PROGRESS)] = None
+    review: Annotated[
+        str | None,
+        Key(COMMAND, "Command that judges the work before it counts; auto is the run's own agent.", _PROGRESS),
+    ] = None
     check_timeout: Annotated[float | None, Key(DURATION, "Time for progress, and for done.", _PROGRESS)] = 10 * MINUTE
 
     cost: Annotated[float | None, Key(MONEY, "US dollars a run.", _COST, ("custo",))] = 20.0

@@ -206,6 +206,7 @@ def _for_one_cycle(loaded: Loaded) -> Settings:
         done=None,
         target=None,
         plan=None,
+        review=None,
         keep_passing=(),
         checkpoint=False,
         fallback=(),

@@ -15,7 +15,7 @@ from loopguard.views import phrases
 from loopguard.views.text import Rows, printable
 
 ITEM_COLUMNS = ("state", "cycles", "time", "cost", "item")
-_ITEM_STATES = {Status.OPEN: "open", Status.TICKED: "unverified", Status.VERIFIED: "done", Status.EVADED: "still owed"}
+_ITEM_STATES = {Status.OPEN: "open", Status.TICKED: "ticked", Status.FINISHED: "done", Status.EVADED: "still owed"}
 
 
 class CycleRow(NamedTuple):
@@ -258,7 +258,7 @@ class RunHistory:
         )
         self.rows.append(row)
         if state.plan:
-            finished = [entry for entry in state.plan.entries if entry.verified_in == row.number]
+            finished = [entry for entry in state.plan.entries if entry.finished_in == row.number]
             self._share_out(row, finished or list(filter(None, [self._given])))
 
     def _share_out(self, row: CycleRow, entries: list[TrackedItem]) -> None:

@@ -158,7 +158,7 @@ def _finding(measure: float | None, checked: events.Checked, state: RunState) ->
     if plan is None:
         return _checks_finding(measure, checked, state)
     parts = [f"{plan.done}/{plan.total} items"]
-    for status, words in ((Status.TICKED, "ticked but not verified"), (Status.EVADED, "taken out but still owed")):
+    for status, words in ((Status.TICKED, "ticked but not yet accepted"), (Status.EVADED, "taken out but still owed")):
         if entries := plan.with_status(status):
             parts.append(f"{len(entries)} {words}")
     if state.caps.progress is not None:

@@ -77,9 +77,9 @@ def _stagnation(state: RunState) -> str:
     cycles = plural(caps.stagnation, "cycle")
     if caps.progress is not None:
         text = f"{cycles} without a new {'low' if caps.direction == 'down' else 'best'} from {_quoted(caps.progress)}"
-        return f"{text} or a newly verified item" if caps.plan else text
+        return f"{text} or a newly finished item" if caps.plan else text
     if caps.plan is not None:
-        return f"{cycles} without a newly verified item"
+        return f"{cycles} without a newly finished item"
     if caps.done is not None:
         return f"{cycles} without a better count from the `done` command"
     return f"{cycles} that are cut short or do nothing; there is no measure, so set `progress` to catch more"
@@ -134,7 +134,7 @@ def _done(state: RunState) -> str:
         return "no check is set, so only the agent's word (a `done` result) can finish the run"
     conditions = [] if caps.done is None else [f"{_quoted(caps.done)} passes"]
     if caps.plan is not None:
-        conditions.insert(0, f"every item of {caps.plan} is verified")
+        conditions.insert(0, f"every item of {caps.plan} is finished")
     if caps.target is not None:
         conditions.append(f"the measure reaches {number(caps.target)}")
     if caps.until == "both":

@@ -75,13 +75,11 @@ def test_a_failing_test_that_is_meant_for_the_last_item_hinders_none():
     assert run.tick("Last") == "done"
 
 
-def test_ticking_everything_and_changing_nothing_stagnates_also_in_the_next_run():
+def test_ticking_everything_and_changing_nothing_is_a_question_also_in_the_next_run():
     run = Run()
-    assert [run.cycle("[ ]", "[x]", worked=False), run.cycle(worked=False)] == [None, None]
-    assert "Ticked with no change besides the plan" in run.told
-    assert run.cycle(worked=False) == "stagnation"
-    assert 'stuck on "Add parser"' in run.ended.message
-    assert Run(run.text, after=run).verdict() is None
+    assert (run.cycle("[ ]", "[x]", worked=False), run.state.plan.done) == ("human", 0)
+    assert '"Add parser" (ticked with no change besides the plan)' in run.ended.message
+    assert Run(run.text, after=run).verdict() == "human"
 
 
 @pytest.mark.parametrize(
@@ -101,11 +99,13 @@ def test_a_tick_on_a_broken_suite_waits_until_it_is_mended(baseline, broken):
     assert "Ticked on a broken check" in run.told
 
 
-def test_ticks_that_came_with_no_change_each_need_work_of_their_own_also_a_run_later():
-    run = Run(turns=2)
+def test_denied_ticks_each_need_work_of_their_own_also_a_run_later():
+    run = Run(turns=1)
     run.cycle("[ ]", "[x]", worked=False)
+    run.record(events.Replied("deny"))
+    assert run.start(run.text) is None
     assert (run.cycle(), run.state.plan.done) == ("turns", 1)
-    assert "Next item: Add parser" in run.told
+    assert "Next item: Add parser" in run.told and "was sent back" in run.told
     run = Run(run.text, after=run)
     assert [run.cycle(), run.cycle()] == [None, "done"]
     assert "Next item: Hard part" in run.told
@@ -114,17 +114,15 @@ def test_ticks_that_came_with_no_change_each_need_work_of_their_own_also_a_run_l
 def test_the_work_of_other_items_supports_no_earlier_tick():
     run = Run()
     run.tick("Hard part", worked=False)
-    run.cycle()
     run.tick("Add parser")
-    run.tick("Add printer")
-    assert (run.state.plan.done, run.cycle(worked=False), run.cycle(worked=False)) == (2, None, "human")
+    assert (run.tick("Add printer"), run.state.plan.done) == ("human", 2)
 
 
 def test_mending_the_suite_supports_no_tick_that_came_with_no_change():
     run = Run()
     run.tick("Add parser", checked=red(1))
     run.cycle("[ ]", "[x]", checked=red(1), worked=False)
-    assert (run.cycle(), run.state.plan.done) == (None, 1)
+    assert (run.cycle(), run.state.plan.done) == ("human", 1)
 
 
 @pytest.mark.parametrize("is_new_run", [False, True])
@@ -140,13 +138,13 @@ def test_a_user_who_repairs_the_agents_broken_plan_adopts_none_of_its_edits(is_n
         run = Run(repaired, after=run)
     else:
         run.start(repaired)
-    assert (run.ended, run.state.plan.done, run.state.plan.total) == (None, 0, 3)
+    assert (run.ended.reason, run.state.plan.done, run.state.plan.total) == ("human", 0, 3)
 
 
 def test_a_kiro_plan_is_done_without_its_optional_tasks():
     run = Run("- [ ] 1. Store\n- [ ] 1.1 Write it\n- [ ]* 1.2 Fuzz it\n- [ ] 2. Checkpoint - Ensure all tests pass\n")
     run.cycle("[ ] 1.1 Write it", "[x] ~~1.1 Write it~~")
-    assert [run.tick("1. Store", worked=False), run.tick("2.", worked=False)] == [None, "done"]
+    assert [run.tick("1. Store", worked=False), run.tick("2.")] == [None, "done"]
 
 
 def test_a_tick_may_follow_its_work_by_a_cycle():
@@ -237,7 +235,7 @@ def test_a_last_item_that_changes_no_file_is_a_question_and_a_groups_tick_needs_
     run.tick("Part")
     run.tick("Build", worked=False)
     assert run.state.plan.done == 2
-    assert [run.tick("Update the docs", worked=False), run.cycle(worked=False)] == [None, "human"]
+    assert run.tick("Update the docs", worked=False) == "human"
 
 
 def test_with_progress_a_gain_in_either_clears_the_stagnation_count():
@@ -256,26 +254,30 @@ def test_a_finished_plan_is_not_done_while_the_check_fails():
     assert run.cycle(checked=GREEN._replace(measure=9, tests_run=9)) == "done"
 
 
-def test_items_that_only_check_finished_work_need_no_change():
-    checks = ["T002 [P] Verify that it parses", "run the linter", "`go vet ./...` is clean", "All tests pass"]
-    text = "".join(f"- [ ] {item}\n" for item in ["Add parser", *checks])
-    run = Run(text)
+def test_ticks_with_no_change_are_handed_out_once_and_end_in_one_question_whatever_their_words():
+    looks = ["Verify webhook signatures in the handler", "Make sure mypy is clean", "Run it", "All tests pass"]
+    run = Run("".join(f"- [ ] {item}\n" for item in ["Add parser", *looks]))
     run.tick("Add parser")
-    assert [run.tick(item, worked=False) for item in checks] == [None, None, None, "done"]
-    idle = Run(text)
-    assert (idle.cycle("[ ]", "[x]", worked=False), idle.state.plan.done) == (None, 0)
+    for item in looks:
+        assert run.tick(item, worked=False) == ("human" if item == looks[-1] else None)
+        assert f"Next item: {item}\n" in run.told
+    assert all(item in run.ended.message for item in looks)
+    run.record(events.Replied("approve"))
+    assert run.start(run.text) == "done"
+    assert [entry.basis.value for entry in run.state.plan.entries] == ["change", *["person"] * 4]
+    assert "finished (none verified)" in run.ended.message
 
 
 def test_work_that_was_reverted_supports_no_tick():
     run = Run(on_regress="revert")
     run.cycle(checked=red(1))
     run.record(events.Regressed(0, 1, ("M app.py",), True))
-    assert (run.cycle("[ ]", "[x]", worked=False), run.state.plan.done) == (None, 0)
+    assert (run.cycle("[ ]", "[x]", worked=False), run.state.plan.done) == ("human", 0)
 
 
 def test_work_that_was_reverted_supports_no_earlier_tick():
     run = Run(on_regress="revert")
-    run.cycle("[ ]", "[x]", worked=False)
+    run.tick("Add parser", worked=False)
     run.cycle(checked=red(1))
     run.record(events.Regressed(1, 1, ("M app.py",), True))
     run.cycle(worked=False)
@@ -283,9 +285,9 @@ def test_work_that_was_reverted_supports_no_earlier_tick():
 
 
 def test_another_spelling_of_the_plans_path_forgets_nothing():
-    run = Run(stagnation=1)
-    assert run.cycle("[ ]", "[x]", worked=False) == "stagnation"
-    assert Run(run.text, after=run, plan="./PLAN.md").verdict() is None
+    run = Run()
+    assert run.cycle("[ ]", "[x]", worked=False) == "human"
+    assert Run(run.text, after=run, plan="./PLAN.md").verdict() == "human"
 
 
 def test_breaking_and_mending_the_suite_by_turns_is_no_progress():

@@ -15,12 +15,6 @@ _CANCELLING_NOTE = (
     r"(?:skip(?:ped|ping)?|cancell?ed|deferred|postponed|dropped|blocked|obsolete|wontfix|n a|out of scope"
     r"|(?:won t|will not|cannot|can t) (?:do|fix|be)|(?:not|no longer) (?:needed|required|done|implemented|possible))\b"
 )
-_ONLY_CHECKS = (
-    r"(?:\[\w+\]\s*)*[*_]*(?:(?:re-?)?run|verify|confirm|manual(?:ly)? (?:test|verify)|move this plan)\b"
-    r"|[*_]*(?:final )?checkpoint[*_]* ?[-–—:] ?[*_]* ?(?:ensure|make sure|verify|run)\b"
-    r"|(?:`[^`]+`|(?:ensure |make sure )?(?:that )?(?:all |the )*(?:existing )?tests) (?:still |must )?"
-    r"(?:pass|passes|compiles|builds|succeeds|is clean)\b"
-)
 
 
 class PlanError(Exception):
@@ -55,12 +49,6 @@ class Item(NamedTuple):
     def title(self) -> str:
         """Its id and its text, on one line."""
         return " ".join([self.id, *self.text.split()]).strip()
-
-    @property
-    def only_checks(self) -> bool:
-        """Whether it asks for a look at other work, as "Run the tests" does, and so changes no file."""
-        is_in_last_task = self.section.lower().endswith(": verify acceptance criteria")  # of a ralphex plan
-        return is_in_last_task or re.match(_ONLY_CHECKS, self.text, re.IGNORECASE) is not None
 
 
 def find_again(known: Sequence[Item], present: Sequence[Item]) -> dict[int, int]:

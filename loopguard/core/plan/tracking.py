@@ -1,32 +1,39 @@
 """The items that a run must finish, and which of their ticks the evidence supports.
 
 The agent may edit the plan's file, so what is required is kept here. Each `PlanRead` says how the file stands. A tick
-in it is only the agent's word: it is verified by a check that is no worse than the baseline, and only if some file
-besides the plan changed along with it. `Credit` names the steps on that way.
+in it is only the agent's word: it needs a check that is no worse than the baseline, and then the reviewer's acceptance.
+With no reviewer, it needs a change besides the plan, or else a person's. `Credit` names the steps on that way.
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from loopguard.core.events import Asked, Checked, Json, PlanRead
+from loopguard.core.plan.basis import Basis, ReviewRecord
 from loopguard.core.plan.items import Item, find_again, weakening
-from loopguard.core.text.words import plural, shorten
+from loopguard.core.text.words import and_more, plural, shorten
 
 CAUSE = "plan_items"
 # Cycles in a row that count as progress by finishing only items that the agent added. That leaves room to split an
 # item, and none to invent work for ever.
 _GAINS_FROM_ADDED_ITEMS = 5
 _ITEMS_NAMED = 5
+_BASES = {
+    Basis.REVIEW: "verified by a review",
+    Basis.CHANGE: "rests only on a change that broke nothing",
+    Basis.PARTS: "rests on the items under it",
+    Basis.PERSON: "rests on a person's word",
+}
 
 
 class Status(Enum):
     """Where an item stands, by the file and its `Credit` together."""
 
     OPEN = "open"
-    TICKED = "ticked"  # and not yet supported by a check
-    VERIFIED = "verified"
+    TICKED = "ticked"  # and not yet finished
+    FINISHED = "finished"
     EVADED = "evaded"  # deleted, reworded, demoted or cancelled while it was required
 
 
@@ -34,25 +41,25 @@ class Credit(Enum):
     """What the checks have made of an item's tick."""
 
     UNSEEN = auto()  # no check has seen it ticked
-    NO_WORK = auto()  # ticked with no change besides the plan, so it is handed out again
-    WORKED = auto()  # ticked along with a change, and waiting for a check that is not broken
-    VERIFIED = auto()
+    SEEN = auto()  # it waits for a check that is not broken
+    CLAIMED = auto()  # it counts as progress, and waits for the reviewer, a person, or the items under it
+    SENT_BACK = auto()  # it is handed out again, though it is ticked
+    FINISHED = auto()
 
 
-_Happening = Literal["work found", "no work found", "supported", "vouched for", "unticked", "deleted", "reverted"]
+_Happening = Literal["seen", "checked", "finished", "sent back", "worked on again", "unticked", "deleted"]
 
 # A state that a row does not list stays as it is.
 _TRANSITIONS: dict[_Happening, dict[Credit, Credit]] = {
-    "work found": {Credit.UNSEEN: Credit.WORKED, Credit.NO_WORK: Credit.WORKED},
-    "no work found": {Credit.UNSEEN: Credit.NO_WORK},
-    "supported": {Credit.WORKED: Credit.VERIFIED, Credit.NO_WORK: Credit.VERIFIED},  # by a check
-    "vouched for": dict.fromkeys(Credit, Credit.VERIFIED),  # the user ticked it, or approved
+    "seen": {Credit.UNSEEN: Credit.SEEN},
+    "checked": {Credit.SEEN: Credit.CLAIMED},
+    "finished": dict.fromkeys(Credit, Credit.FINISHED),
+    "sent back": dict.fromkeys(Credit, Credit.SENT_BACK),  # by the reviewer, a person or a revert
+    "worked on again": {Credit.SENT_BACK: Credit.UNSEEN},
     "unticked": dict.fromkeys(Credit, Credit.UNSEEN),
-    "deleted": {Credit.NO_WORK: Credit.UNSEEN, Credit.WORKED: Credit.UNSEEN},  # a verified item may be tidied away
-    "reverted": dict.fromkeys(Credit, Credit.NO_WORK),  # the cycle's files were put back
+    # A finished item may be tidied away.
+    "deleted": dict.fromkeys((Credit.SEEN, Credit.CLAIMED, Credit.SENT_BACK), Credit.UNSEEN),
 }
-# An unverified item's `has_work`, as the journal stores it.
-_STORED_WORK = {Credit.UNSEEN: None, Credit.NO_WORK: False, Credit.WORKED: True}
 
 
 @dataclass(eq=False)
@@ -64,12 +71,16 @@ class TrackedItem:
     is_users: bool  # the user wrote it, and not the agent
     credit: Credit
     was_ever_open: bool
-    verified_in: int | None = None  # the cycle
+    has_work: bool = False  # something besides the plan changed along with its tick
+    tests: tuple[str, ...] = ()  # the first few of those that began to pass with it
+    test_count: int = 0
+    review: ReviewRecord = field(default_factory=ReviewRecord)
+    finished_in: int | None = None  # the cycle whose tick stood
 
     @classmethod
     def first_seen(cls, item: Item, *, is_users: bool) -> "TrackedItem":
         """An item that is new in the file. One that the user wrote ticked is finished."""
-        credit = Credit.VERIFIED if is_users and item.is_ticked else Credit.UNSEEN
+        credit = Credit.FINISHED if is_users and item.is_ticked else Credit.UNSEEN
         return cls(item, item, is_users, credit, was_ever_open=not item.is_ticked)
 
     def to_json(self) -> Json:
@@ -77,25 +88,78 @@ class TrackedItem:
             "item": self.item.to_json(),
             "present": self.present and self.present.to_json(),
             "is_users": self.is_users,
-            "is_verified": self.is_verified,
-            "has_work": _STORED_WORK.get(self.credit),
+            "is_verified": self.is_finished,
+            "has_work": None if self.credit is Credit.UNSEEN else self.has_work,
+            "is_sent_back": self.credit is Credit.SENT_BACK,
+            "tests": self.tests,
+            "test_count": self.test_count,
+            "findings": self.review.findings,
+            "acceptance": self.review.acceptance,
         }
 
     @classmethod
     def from_json(cls, stored: Json) -> "TrackedItem":
         item = Item.from_json(stored["item"])
         present = Item.from_json(stored["present"]) if stored["present"] else None
-        credit = next(credit for credit, has_work in _STORED_WORK.items() if has_work == stored["has_work"])
         if stored["is_verified"]:
-            credit = Credit.VERIFIED
-        return cls(item, present, stored["is_users"], credit, was_ever_open=not item.is_ticked)
+            credit = Credit.FINISHED
+        elif stored.get("is_sent_back"):
+            credit = Credit.SENT_BACK
+        else:
+            credit = Credit.UNSEEN if stored["has_work"] is None else Credit.SEEN
+        return cls(
+            item,
+            present,
+            stored["is_users"],
+            credit,
+            was_ever_open=not item.is_ticked,
+            has_work=bool(stored["has_work"]),
+            tests=tuple(stored.get("tests", ())),
+            test_count=stored.get("test_count", 0),
+            review=ReviewRecord(list(stored.get("findings", ())), acceptance=stored.get("acceptance")),
+        )
 
     def move(self, happening: _Happening) -> None:
         self.credit = _TRANSITIONS[happening].get(self.credit, self.credit)
 
+    def forget_work(self) -> None:
+        """What it rested on no longer stands."""
+        self.has_work, self.tests, self.test_count, self.finished_in = False, (), 0, None
+        if self.review.is_accepted:
+            self.review = ReviewRecord()
+
+    @property
+    def is_finished(self) -> bool:
+        return self.credit is Credit.FINISHED
+
+    @property
+    def is_progress(self) -> bool:
+        return self.credit in (Credit.CLAIMED, Credit.FINISHED)
+
+    @property
+    def basis(self) -> Basis | None:
+        """What it rests on, once it is finished."""
+        if not self.is_finished:
+            return None
+        if self.test_count:
+            return Basis.TESTS
+        if self.review.is_accepted:
+            return Basis.REVIEW
+        if self.has_work:
+            return Basis.CHANGE
+        return Basis.PARTS if self.item.is_group else Basis.PERSON
+
     @property
     def is_verified(self) -> bool:
-        return self.credit is Credit.VERIFIED
+        return self.basis in (Basis.TESTS, Basis.REVIEW)
+
+    @property
+    def rests_on(self) -> str:
+        """Its basis in words, such as `verified by a review`. Empty until it is finished."""
+        if self.basis is Basis.TESTS:
+            tests = f"{plural(self.test_count, 'test')} ({and_more(list(self.tests), self.test_count)})"
+            return f"verified by {tests}" + (" and a review" if self.review.is_accepted else "")
+        return _BASES[self.basis] if self.basis else ""
 
     @property
     def evasion(self) -> str | None:
@@ -106,17 +170,17 @@ class TrackedItem:
 
     @property
     def status(self) -> Status:
-        if self.is_verified:
-            return Status.VERIFIED
+        if self.is_finished:
+            return Status.FINISHED
         if self.evasion:
             return Status.EVADED
         return Status.TICKED if self.present and self.present.is_ticked else Status.OPEN
 
     @property
     def needs_work(self) -> bool:
-        """Whether it is open, or was ticked with no change."""
+        """Whether it is open, or was sent back."""
         status = self.status
-        return status is Status.OPEN or (status is Status.TICKED and self.credit is not Credit.WORKED)
+        return status is Status.OPEN or (status is Status.TICKED and self.credit is Credit.SENT_BACK)
 
 
 class Standing(NamedTuple):
@@ -154,7 +218,8 @@ class Plan:
         self.entries: list[TrackedItem] = []
         self.fault: str | None = None  # why the file cannot be read now
         self.may_have_agents_edits = False  # a cycle has begun since the file was last read
-        self.score = 0  # the measure: verified items, with a limit on those that the agent added
+        self.score = 0  # the measure: the items that are progress, with a limit on those that the agent added
+        self.is_reviewed = False  # each item needs the reviewer's acceptance
         self.is_suite_broken = False  # the latest check is worse than the baseline
         self.next: TrackedItem | None = None
         self._given: TrackedItem | None = None  # the item that the latest cycle was told to do
@@ -163,7 +228,6 @@ class Plan:
         self._has_unclaimed_work = False  # something besides the plan has changed, and no tick has followed
         self._had_unclaimed_work = False  # before the latest check
         self._credited: list[TrackedItem] = []  # the ticks that the latest check found work for
-        self._checks_with_idle_ticks = 0  # in a row, that found ticks and could verify none
         self._gains_from_added_items = 0
 
     # How it stands.
@@ -173,8 +237,8 @@ class Plan:
 
     @property
     def done(self) -> int:
-        """How many required items are verified."""
-        return len(self._by_status[Status.VERIFIED])
+        """How many required items are finished."""
+        return len(self._by_status[Status.FINISHED])
 
     @property
     def total(self) -> int:
@@ -185,6 +249,14 @@ class Plan:
         return self.fault is None and self.done == self.total
 
     @property
+    def to_review(self) -> list[TrackedItem]:
+        """The ticks that wait for the reviewer."""
+        if not self.is_reviewed or self.fault or self.is_suite_broken:
+            return []
+        claimed = (entry for entry in self._by_status[Status.TICKED] if entry.credit is Credit.CLAIMED)
+        return [entry for entry in claimed if entry.has_work or not entry.item.is_group]
+
+    @property
     def stuck_on(self) -> TrackedItem | None:
         """The next item to do or, with none, the first that cannot count as finished."""
         return self.next or next(iter(self._unsupported()), None)
@@ -192,13 +264,9 @@ class Plan:
     @property
     def doubt(self) -> Asked | None:
         """The question for a person, once no item is left that work could finish."""
-        evaded, ticked = self._by_status[Status.EVADED], self._by_status[Status.TICKED]
-        if self.fault or self._by_status[Status.OPEN] or not (evaded or ticked):
-            return None
-        # A last item may rightly change no file, so a person is asked once it has had a cycle of its own. An agent
-        # that has finished no item at all is left to the stagnation cap.
-        may_need_no_work = self._has_finished_an_item and self._checks_with_idle_ticks > 1
-        if ticked and not may_need_no_work:
+        is_all_claimed = all(entry.credit is Credit.CLAIMED for entry in self._by_status[Status.TICKED])
+        must_mend = self.fault or (self.is_suite_broken and self._by_status[Status.TICKED])
+        if self.next or self.to_review or must_mend or not is_all_claimed or not self._unsupported():
             return None
         named = listed(self._unsupported())
         return Asked("decision", f"all that is left of {self.file} cannot count as finished: {named}", CAUSE)
@@ -243,32 +311,57 @@ class Plan:
         self.entries = [*missing, *in_file]
         self._sort()
         if read.by_user:
-            self.score = self.done
+            self._score_anew()
 
     def check(self, checked: Checked, cycle: int) -> None:
-        """Verify the ticks that a check supports."""
+        """Finish the ticks that a check supports."""
         standing = Standing.of(checked)
         self._baseline = self._baseline or standing
         self._had_unclaimed_work = self._has_unclaimed_work
         self._has_unclaimed_work |= checked.worked
         self.is_suite_broken = bool(checked.killed) or not standing.is_no_worse_than(self._baseline)
         self._credited = [] if self.fault else self._credit_work()
-        if self.fault or self.is_suite_broken or not self._by_status[Status.TICKED]:
-            self._checks_with_idle_ticks = 0
-        elif supported := self._supported_ticks():
-            self._checks_with_idle_ticks = 0
-            self._verify(supported, cycle)
-        else:
-            self._checks_with_idle_ticks += 1
+        if not (self.fault or self.is_suite_broken):
+            self._claim([entry for entry in self._by_status[Status.TICKED] if entry.credit is Credit.SEEN], cycle)
+            ticked = self._by_status[Status.TICKED]
+            worked = [entry for entry in ticked if entry.credit is Credit.CLAIMED and entry.has_work]
+            self.finish([] if self.is_reviewed else worked)
+
+    def finish(self, entries: list[TrackedItem]) -> None:
+        """Finish these items, and each ticked group that has no part left."""
+        for entry in entries:
+            entry.move("finished")
+        left = [entry for status in Status if status is not Status.FINISHED for entry in self._by_status[status]]
+        parts_left = Counter(entry.item.section for entry in left if not entry.is_finished)
+        for entry in self._by_status[Status.TICKED]:  # a group comes after its parts
+            is_bare_group = entry.item.is_group and entry.credit is Credit.CLAIMED and not entry.has_work
+            if is_bare_group and not parts_left[entry.item.title]:
+                entry.move("finished")
+                parts_left[entry.item.section] -= 1
         self._sort()
+
+    def send_back(self, entries: list[TrackedItem]) -> None:
+        """Hand these items out again, before any other."""
+        for entry in entries:
+            self.score -= entry.is_progress
+            entry.move("sent back")
+        self._sort()
+
+    def note_rework(self) -> None:
+        """A cycle has worked on its item. If that was sent back, its tick stands again, as do those sent with it."""
+        if (given := self._given) is None:
+            return
+        finding = given.review.open_finding
+        for entry in self._by_status[Status.TICKED]:
+            if entry is given or (finding is not None and entry.review.open_finding == finding):
+                entry.move("worked on again")
 
     def forget_last_cycle(self) -> None:
         """The last cycle's files were put back, so its work supports no tick."""
         self._has_unclaimed_work, self.is_suite_broken = self._had_unclaimed_work, False
         for entry in self._credited:
-            self.score -= entry.is_verified
-            entry.move("reverted")
-        self._sort()
+            entry.forget_work()
+        self.send_back(self._credited)
 
     def accept(self) -> None:
         """A person agreed to the plan as the file has it."""
@@ -276,13 +369,13 @@ class Plan:
             if entry.present:
                 entry.item = entry.present
                 if entry.present.is_ticked:
-                    entry.move("vouched for")
-        self.entries = [entry for entry in self.entries if entry.present or entry.is_verified]
+                    entry.move("finished")
+        self.entries = [entry for entry in self.entries if entry.present or entry.is_finished]
         self._sort()
-        self.score = self.done
+        self._score_anew()
 
     def to_json(self) -> Json:
-        """What the job's next run must know. Without it, that run would take an unverified tick for the user's."""
+        """What the job's next run must know. Without it, that run would take an unfinished tick for the user's."""
         entries = [entry.to_json() for entry in self.entries]
         flags = {"is_agents": self.may_have_agents_edits, "fault": self.fault, "has_work": self._has_unclaimed_work}
         return {"file": self.file, "entries": entries, "baseline": self._baseline, **flags}
@@ -299,7 +392,7 @@ class Plan:
         )
         plan._sort()
         plan.score = plan.done
-        # Ticks that wait for a broken check must not be verified because the new run takes that check as its baseline.
+        # Ticks that wait for a broken check must not count because the new run takes that check as its baseline.
         may_have_waiting_ticks = plan.fault or plan.with_status(Status.TICKED)
         if stored["baseline"] and may_have_waiting_ticks:
             plan._baseline = Standing(*stored["baseline"])
@@ -309,11 +402,12 @@ class Plan:
         """Whatever the user changed holds. Return whether the item is still tracked."""
         before, entry.present = entry.present, present
         if present is None:
-            return before is None and not entry.is_verified
+            return before is None and not entry.is_finished
         if before is None or _meaning(before) != _meaning(present):
             is_same_tick = before is not None and before.is_ticked == present.is_ticked
             if not is_same_tick:
-                entry.move("vouched for" if present.is_ticked else "unticked")
+                entry.move("finished" if present.is_ticked else "unticked")
+                entry.forget_work()
             entry.item, entry.is_users = present, True
         return True
 
@@ -324,57 +418,31 @@ class Plan:
             entry.move("deleted")
             return entry.is_users and entry.item.is_required
         if not present.is_ticked:
-            self.score -= entry.is_verified
+            self.score -= entry.is_progress
             entry.move("unticked")
+            entry.forget_work()
         if not entry.is_users:
             entry.item = present._replace(text=entry.item.text)
         return True
 
-    @property
-    def _has_finished_an_item(self) -> bool:
-        return any(entry.was_ever_open for entry in self._by_status[Status.VERIFIED])
-
     def _credit_work(self) -> list[TrackedItem]:
-        """Give the changes made since the last tick to the new ticks. Return the items that got some.
-
-        An item ticked with no change is handed out again. It is credited only if that cycle ticked no other item of
-        the user's, and was not mending the check for one.
-        """
+        """Give the changes made since the last tick to the new ticks. Return the items that got some."""
         ticked = self._by_status[Status.TICKED]
         credited = [entry for entry in ticked if entry.credit is Credit.UNSEEN]
-        was_mending = any(entry.credit is Credit.WORKED for entry in ticked)
-        did_another = any(each.is_users and not (each.item.is_group or each.item.only_checks) for each in credited)
-        given = self._given
-        was_handed_out_again = given is not None and given.status is Status.TICKED and given.credit is Credit.NO_WORK
-        if given and was_handed_out_again and not (did_another or was_mending):
-            credited.append(given)
+        was_mending = any(entry.credit is Credit.SEEN for entry in ticked)
         has_work = self._has_unclaimed_work
         for entry in credited:
-            entry.move("work found" if has_work else "no work found")
+            entry.move("seen")
+            entry.has_work |= has_work
         if credited or was_mending:
             self._has_unclaimed_work = False
         return credited if has_work else []
 
-    def _supported_ticks(self) -> list[TrackedItem]:
-        """The ticks with work behind them, and those that need none: checks of finished work, and finished groups."""
-        ticked = self._by_status[Status.TICKED]
-        has_work_to_check = self._has_finished_an_item or any(entry.credit is Credit.WORKED for entry in ticked)
-        parts_left = Counter(entry.item.section for entry in (*self._by_status[Status.OPEN], *self._unsupported()))
-        supported = []
-        for entry in ticked:  # a group comes after its parts
-            if entry.item.is_group:
-                needs_no_work = not parts_left[entry.item.title]
-            else:
-                needs_no_work = has_work_to_check and entry.is_users and entry.item.only_checks
-            if entry.credit is Credit.WORKED or needs_no_work:
-                supported.append(entry)
-                parts_left[entry.item.section] -= 1
-        return supported
-
-    def _verify(self, entries: list[TrackedItem], cycle: int) -> None:
+    def _claim(self, entries: list[TrackedItem], cycle: int) -> None:
+        """Count ticks as progress. One with no change does too, since an item may only ask for a look."""
         for entry in entries:
-            entry.move("supported")
-            entry.verified_in = cycle
+            entry.move("checked")
+            entry.finished_in = cycle
         added = sum(entry.was_ever_open for entry in entries if not entry.is_users)
         if users := sum(entry.is_users for entry in entries):
             self.score += users + added
@@ -382,6 +450,9 @@ class Plan:
         elif added and self._gains_from_added_items < _GAINS_FROM_ADDED_ITEMS:
             self.score += added
             self._gains_from_added_items += 1
+
+    def _score_anew(self) -> None:
+        self.score = self.done + sum(entry.is_progress for entry in self._by_status[Status.TICKED])
 
     def _unsupported(self) -> list[TrackedItem]:
         return [*self._by_status[Status.EVADED], *self._by_status[Status.TICKED]]
@@ -397,7 +468,8 @@ class Plan:
         groups_with_parts_left = {entry.item.section for entry in left}
         parts = [entry for entry in left if not (entry.item.is_group and entry.item.title in groups_with_parts_left)]
         ready = [entry for entry in parts if ids_left.isdisjoint(entry.item.depends_on)]
-        self.next = min(ready or parts or left, key=lambda entry: entry.item.priority, default=None)
+        sent_back = [entry for entry in parts if entry.review.open_finding is not None]
+        self.next = min(sent_back or ready or parts or left, key=lambda entry: entry.item.priority, default=None)
 
 
 def listed(entries: list[TrackedItem], *, with_reason: bool = True) -> str:

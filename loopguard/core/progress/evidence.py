@@ -16,7 +16,7 @@ from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Checked, Inherited, PlanRead, Regressed, Replied
 from loopguard.core.plan import tracking
-from loopguard.core.plan.tracking import Plan
+from loopguard.core.plan.tracking import Plan, Status, TrackedItem
 from loopguard.core.progress import scope
 from loopguard.core.progress.measures import Comparison, Measure, Progress, lower_is_better
 from loopguard.core.progress.scope import CheckScope
@@ -189,6 +189,8 @@ class Evidence:
             self.plan = None
         elif self.plan is None or normpath(self.plan.file) != normpath(caps.plan):
             self.plan = Plan(caps.plan)
+        if self.plan:
+            self.plan.is_reviewed = caps.review is not None
         if not self._measures_alike(caps):
             self.progress, self.best = Progress(), None
         if self.commands != [caps.progress, caps.done]:
@@ -213,10 +215,18 @@ class Evidence:
         """Take a person's reply to a question about work that looks done."""
         if replied.reply != "approve":
             self._was_sent_back |= asked.cause == CHANGED_TESTS
+            if asked.cause == tracking.CAUSE and self.plan:
+                self.send_back(self.plan.with_status(Status.TICKED))
         elif asked.cause in scope.CAUSES:
             self.scope.accept()
         elif asked.cause == tracking.CAUSE and self.plan:
             self.plan.accept()
+            self._measure_items_anew()
+
+    def send_back(self, entries: list[TrackedItem]) -> None:
+        """Hand ticked items out again. To finish them anew is then a gain."""
+        if self.plan:
+            self.plan.send_back(entries)
             self._measure_items_anew()
 
     def take_plan(self, read: PlanRead, cycle: Cycle | None) -> None:
