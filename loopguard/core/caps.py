@@ -35,6 +35,7 @@ class Caps(NamedTuple):
     plan: str | None = None
     review: str | None = None
     on_kill: str = "continue"
+    on_blocked: str = "stop"
     repeat_limit: int | None = None
     repeat_window: int = 12
     repeat_compare: str = "action+output"

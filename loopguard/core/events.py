@@ -275,6 +275,7 @@ class Asked(NamedTuple):
     command: str | None = None  # the held call
     options: tuple[str, ...] = ()
     kept: str | None = None  # after tampering, the folder with the agent's versions
+    number: int = 0  # of a question that was deferred, so that the run could go on; a reply names it by this
 
 
 class Posted(NamedTuple):
@@ -288,6 +289,21 @@ class Told(NamedTuple):
 
     text: str
     id: str  # by which `loopguard tell` sees that it was recorded
+    always: bool = False  # it is for every later cycle of the job
+
+
+class Decided(NamedTuple):
+    """What a person said that holds for every later cycle. A journal begins with those of the job's earlier runs."""
+
+    reply: Literal["approve", "deny", "answer", "tell"]
+    text: str = ""
+    about: str = ""  # the question
+
+
+class DecisionsDropped(NamedTuple):
+    """A person took back all that they had decided."""
+
+    id: str  # as in `Told`
 
 
 class Replied(NamedTuple):
@@ -296,6 +312,40 @@ class Replied(NamedTuple):
     reply: Literal["approve", "deny", "answer"]
     text: str = ""
     live: bool = False  # on the terminal, while the call was held and the cycle went on
+    number: int = 0  # of the deferred question that it answers; 0 for the first that is open
+
+
+class Parked(NamedTuple):
+    """An item of the plan is set aside, with what depends on it."""
+
+    id: str
+    item: Json  # a core.plan.items.Item
+    cause: Literal["stuck", "question", "skip"]
+    text: str = ""  # why, in words
+    questions: tuple[int, ...] = ()  # a reply to one of these brings it back
+
+
+class WorkTakenOut(NamedTuple):
+    """The unfinished work on a parked item has been saved, and is no longer in the folder."""
+
+    id: str
+    files: tuple[str, ...] = ()  # the first few
+    count: int = 0
+    kept: str | None = None  # the folder with a copy for people
+
+
+class Unparked(NamedTuple):
+    """A parked item may be worked on again."""
+
+    id: str
+
+
+class WorkPutBack(NamedTuple):
+    """An item's saved work is in the folder again, for the cycle that follows."""
+
+    id: str
+    conflicts: tuple[str, ...] = ()  # the first few files that hold both versions, between conflict markers
+    left_out: tuple[str, ...] = ()  # the first few that could not be merged, and are only in `WorkTakenOut.kept`
 
 
 class ApprovalUsed(NamedTuple):
@@ -364,7 +414,13 @@ Event = (
     | Asked
     | Posted
     | Told
+    | Decided
+    | DecisionsDropped
     | Replied
+    | Parked
+    | WorkTakenOut
+    | Unparked
+    | WorkPutBack
     | ApprovalUsed
     | Waiting
     | Summarized

@@ -7,9 +7,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from loopguard.core.cycle import Cycle
-from loopguard.core.events import Asked, Regressed, Replied
+from loopguard.core.events import Asked, Decided, Regressed, Replied
 from loopguard.core.plan.items import Item
 from loopguard.core.plan.tracking import Credit, Plan, Status, listed
+from loopguard.core.questions import decision
 from loopguard.core.state import RunState
 from loopguard.core.text.words import (
     and_more,
@@ -184,13 +185,17 @@ def _fit(sections: list[_Section], max_size: int) -> str:
 
 
 def _reply(asked: Asked, replied: Replied) -> str:
-    about = shorten(asked.text, 400)
-    if asked.command is not None and asked.cause == "call":
-        if replied.reply == "approve":
-            return f"A person approved this call. Make it now, once, exactly as written:\n{asked.command}"
-        about = f"your call `{shorten(asked.command, 400)}`, which did not run"
-    words = f": {replied.text}" if replied.text else "."
-    return f"A person {_VERDICTS[replied.reply]}{words}\n(This was about: {about})"
+    if asked.command is not None and asked.cause == "call" and replied.reply == "approve":
+        return f"A person approved this call. Make it now, once, exactly as written:\n{asked.command}"
+    return in_words(decision(asked, replied))
+
+
+def in_words(decided: Decided) -> str:
+    """A person's decision, for an agent or a reviewer."""
+    if decided.reply == "tell":
+        return f"The user tells you: {decided.text}"
+    words = f": {decided.text}" if decided.text else "."
+    return f"A person {_VERDICTS[decided.reply]}{words}\n(This was about: {decided.about})"
 
 
 def _lessons(cycle: Cycle, state: RunState) -> Iterable[str]:

@@ -1,32 +1,44 @@
 """The questions that wait for a person, what a typed reply means, and the replies that wait for the agent."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import cast, get_args
 
-from loopguard.core.events import Asked, Json, QuestionKind, Refused, Replied, Told
+from loopguard.core.events import Asked, Decided, Json, QuestionKind, Refused, Replied, Told
 from loopguard.core.text.words import shorten
 
+ABOUT_AN_ITEM = ("result", "review")  # the causes of the questions that the agent or the reviewer asks
 _YES = ("a", "approve", "y", "yes", "s", "sim")
 _NO = ("d", "deny", "n", "no", "não", "nao")
 
 
 class Questions:
-    """Questions are answered in the order they were asked."""
+    """An open question stops the run, and those are answered in order. A deferred one lets the run go on."""
 
     def __init__(self) -> None:
         self.open: list[Asked] = []
+        self.deferred: dict[int, Asked] = {}  # by number
+        self.decisions: list[Decided] = []  # for every hand-over, oldest first
         self.undelivered: list[tuple[Asked, Replied]] = []  # for the next cycle's hand-over
         self.approved: list[str] = []  # commands that may each run once
         # Approved commands that have run in this cycle. When the agent reports one, the gate must not hold it again.
         self.let_through: list[str] = []
-        self.answered = 0  # how many; this tells the current question from an earlier one in the same words
+        self.serial = 0  # tells the current question from every earlier one, also one in the same words
         self.token_digests: list[str] = []  # of the tokens that can answer the current question
         self.told: list[Told] = []  # for the next cycle that starts
         self.being_told: list[Told] = []  # in the latest cycle's hand-over, until a cycle has had the chance to read it
+        self._replies_handed_over = 0  # of `undelivered`, to the latest cycle
+        self._last_number = 0
+
+    @property
+    def unanswered(self) -> list[Asked]:
+        """All that wait for a reply, the open ones first."""
+        return [*self.open, *self.deferred.values()]
 
     @property
     def current(self) -> Asked | None:
-        """The question that the next reply answers."""
-        return self.open[0] if self.open else None
+        """The question that a reply with no number answers."""
+        return next(iter(self.unanswered), None)
 
     @property
     def has_unused_approval(self) -> bool:
@@ -39,20 +51,51 @@ class Questions:
 
     def ask(self, asked: Asked) -> None:
         if asked not in self.open:
-            self.open.append(asked)
+            with self._following_current():
+                self.open.append(asked)
+
+    def defer(self, asked: Asked) -> int:
+        """Keep a question for later, and return its number. One that is asked again keeps the number that it has."""
+        number = asked.number or self.number_of(asked) or self._last_number + 1
+        self._last_number = max(self._last_number, number)
+        with self._following_current():
+            self.deferred[number] = asked._replace(number=number)
+        return number
+
+    def number_of(self, asked: Asked) -> int | None:
+        """The number under which this question was deferred, if it was."""
+        return next((each.number for each in self.deferred.values() if each._replace(number=0) == asked), None)
+
+    def answered_by(self, replied: Replied) -> Asked | None:
+        return self.deferred.get(replied.number) if replied.number else self.current
 
     def reply(self, replied: Replied) -> Asked | None:
-        """Close the current question, and return it."""
-        if not self.open:
+        """Close the question that a reply answers, and return it."""
+        if (asked := self.answered_by(replied)) is None:
             return None
-        asked = self.open.pop(0)
-        self.answered += 1
-        self.token_digests.clear()
+        self.drop(lambda each: each is asked)
         if replied.reply == "approve" and asked.command is not None:
             self.approved.append(asked.command)
         if not replied.live:
             self.undelivered.append((asked, replied))
+        if replied.reply != "approve" or asked.cause in ABOUT_AN_ITEM:  # any other yes is used up by what it allows
+            self.decide(decision(asked, replied))
         return asked
+
+    def drop(self, is_moot: Callable[[Asked], bool]) -> None:
+        """Close the questions that need no reply any more."""
+        with self._following_current():
+            self.open = [asked for asked in self.open if not is_moot(asked)]
+            self.deferred = {number: asked for number, asked in self.deferred.items() if not is_moot(asked)}
+
+    def decide(self, decided: Decided) -> None:
+        self.decisions = [*(earlier for earlier in self.decisions if earlier != decided), decided]
+
+    def tell(self, told: Told) -> None:
+        if told.always:
+            self.decide(Decided("tell", told.text))
+        else:
+            self.told.append(told)
 
     @property
     def unread(self) -> list[Told]:
@@ -60,13 +103,15 @@ class Questions:
         return [*self.being_told, *self.told]
 
     def begin_cycle(self) -> None:
-        """Put what was told so far into this cycle's hand-over. What is told from now on waits for the next."""
+        """Put what was said so far into this cycle's hand-over. What is said from now on waits for the next."""
         self.let_through.clear()
         self.being_told, self.told = self.unread, []
+        self._replies_handed_over = len(self.undelivered)
 
     def note_delivery(self) -> None:
         """A cycle has had the chance to act on its hand-over."""
-        self.undelivered.clear()
+        del self.undelivered[: self._replies_handed_over]
+        self._replies_handed_over = 0
         self.being_told.clear()
 
     def use_approval(self, command: str) -> None:
@@ -76,7 +121,24 @@ class Questions:
 
     def drop_refusals(self) -> None:
         """Close the questions about a missing credential. They need no reply, since the next start tries again."""
-        self.open = [asked for asked in self.open if asked.cause != "refused"]
+        self.drop(lambda asked: asked.cause == "refused")
+
+    @contextmanager
+    def _following_current(self) -> Iterator[None]:
+        """A reply that was meant for one question must not answer the next."""
+        before = self.current
+        yield
+        if before is not None and self.current != before:
+            self.serial += 1
+            self.token_digests.clear()
+
+
+def decision(asked: Asked, replied: Replied) -> Decided:
+    """A reply, with as much of its question as an agent needs to understand it."""
+    about = shorten(asked.text, 400)
+    if asked.command is not None and asked.cause == "call":
+        about = f"your call `{shorten(asked.command, 400)}`, which did not run"
+    return Decided(replied.reply, replied.text, about)
 
 
 def is_fitting(replied: Replied, asked: Asked) -> bool:

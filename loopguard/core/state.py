@@ -154,7 +154,11 @@ class RunState:
             case events.Posted():
                 self.questions.token_digests.append(event.token_digest)
             case events.Told():
-                self.questions.told.append(event)
+                self.questions.tell(event)
+            case events.Decided():
+                self.questions.decide(event)
+            case events.DecisionsDropped():
+                self.questions.decisions.clear()
             case events.Replied():
                 self._reply(event)
             case events.ApprovalUsed():

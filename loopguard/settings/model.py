@@ -189,6 +189,9 @@ class Settings(NamedTuple):
     writable: Annotated[tuple[str, ...], Key(PATHS, "More paths left writable.", _ISOLATION)] = ()
 
     stay_stopped: Annotated[bool, Key(SWITCH, "Start no new run after a bad stop.", _UNATTENDED)] = False
+    on_blocked: Annotated[
+        str, Key(choice("stop", "next"), "stop, or next: set a stuck or waiting item aside, and go on.", _UNATTENDED)
+    ] = "stop"
     pause: Annotated[float | None, Key(DURATION, "Wait between cycles.", _UNATTENDED)] = None
     expires: Annotated[float | None, Key(DURATION, "Calendar life of a run.", _UNATTENDED)] = 7 * DAY
     usage_wait: Annotated[float | None, Key(DURATION, "Longest wait for the provider.", _UNATTENDED)] = 6 * HOUR

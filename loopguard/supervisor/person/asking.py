@@ -58,7 +58,7 @@ class Asker:
 
     def begin(self) -> bool:
         """Put the open question, and say whether a reply may come."""
-        asked, is_new = self._state.mask.over(self._questions.current), self._announced != self._questions.answered
+        asked, is_new = self._state.mask.over(self._questions.current), self._announced != self._questions.serial
         assert asked is not None
         if is_new:
             self._deadline = running_time() + (self._wait or float("inf"))
@@ -117,7 +117,7 @@ class Asker:
         return min(self._deadline - running_time(), self._context.time_to_expiry())
 
     def _announce(self) -> None:
-        self._announced = self._questions.answered
+        self._announced = self._questions.serial
         self._recorder.sync()
         self._notifier.send(summary(self._state, "waiting"))
         if self._task.topic is None:
@@ -135,7 +135,7 @@ class Asker:
     def _reply_by_command(self) -> Replied | None:
         while self._wakeups.replies:
             order = self._wakeups.replies.pop(0)
-            if order.get("question") == self._questions.answered:
+            if order.get("question") == self._questions.serial:
                 return Replied(order["reply"], order["text"])
         return None
 

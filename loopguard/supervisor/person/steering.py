@@ -56,7 +56,7 @@ def reply(job: JobFolder, replied: Replied) -> tuple[Asked, bool]:
     replied = replied._replace(text=chosen_option(replied.text, asked) if replied.reply == "answer" else replied.text)
     if not is_fitting(replied, asked):
         raise UsageError("this question is about files, and needs `loopguard approve` or `loopguard deny [TEXT]`")
-    order = {"reply": replied.reply, "text": replied.text, "question": state.questions.answered}
+    order = {"reply": replied.reply, "text": replied.text, "question": state.questions.serial}
     reader = Reader(run.journal)
     reader.fold()
     control.send(run.control, order)
