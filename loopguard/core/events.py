@@ -330,7 +330,7 @@ class WorkTakenOut(NamedTuple):
 
     id: str
     files: tuple[str, ...] = ()  # the first few
-    count: int = 0
+    files_count: int = 0
     kept: str | None = None  # the folder with a copy for people
 
 
