@@ -152,6 +152,8 @@ class Check:
             measure=sampled.value,
             unit=measured.unit,
             stage=source.clean_linters if measured.unit == "problems" else 0,
+            is_capped=any(problems.is_capped for problems in source.problems),
+            failure=" ".join(filter(None, (outcome.failure for outcome in outcomes.both))) or None,
             readings=sampled.readings,
             spread=sampled.spread,
             exact_coverage=coverage.exact if coverage else None,

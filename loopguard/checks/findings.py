@@ -27,6 +27,8 @@ class Problems(NamedTuple):
     errors: int = 0
     warnings: int = 0
     fault: str | None = None  # its line that says why it could not check everything
+    failed_runs: int = 0  # how many of its runs had errors
+    is_capped: bool = False  # it showed and counted only the first few
 
 
 class Coverage(NamedTuple):

@@ -34,7 +34,8 @@ def measure(outcome: Outcome, evidence: Evidence) -> Measured:
     if outcome.fault:
         return Measured(objection=outcome.fault)
     quantities = _quantities(outcome, evidence)
-    number = _plain_number(outcome, caps, has_quantities=bool(quantities))
+    is_a_full_score = quantities == {"problems": 0} and "number" in evidence.progress.measures  # as Pylint's 10/10
+    number = _plain_number(outcome, caps, has_quantities=bool(quantities) and not is_a_full_score)
     if number is not None:
         unit = _unit_of_number(outcome, caps)
         zero_is_best = evidence.measure_for(unit, number).goes_down

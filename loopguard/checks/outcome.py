@@ -121,6 +121,15 @@ class Outcome:
         return all(re.match(_CHATTER, line) or self._is_echoed_recipe(line) for line in lines if line)
 
     @property
+    def failure(self) -> str | None:
+        """A digest of how it failed. None if it passed or said nothing, or if a count of failed tests tells of it."""
+        tests = self.output.findings.tests
+        has_failed = self.code != 0 or self.killed or self.objection()
+        if not has_failed or self.says_nothing or (tests and tests.run > tests.unloaded and tests.failed):
+            return None
+        return self.output.digest
+
+    @property
     def unreached_command(self) -> str | None:
         """The command after its last `&&`, if an earlier failure kept that from running."""
         has_reported = len(self.line.stages) - 1 in self.streams.statuses
@@ -203,7 +212,7 @@ class Outcome:
             yield self.streams.piped.findings
 
     def _is_echoed_recipe(self, line: str) -> bool:
-        return re.fullmatch(_LINTERS_CALL, line) is not None or (line in self.definition.text and " " in line)
+        return re.fullmatch(_LINTERS_CALL, line) is not None or f"\t{line}\n" in f"{self.definition.text}\n"
 
     def _linters_in(self, findings: Findings) -> tuple[Problems, ...]:
         """The linters' reports that count.

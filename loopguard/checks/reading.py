@@ -1,17 +1,21 @@
 """Reads a check's output as it comes: what its tools reported, its closing number and its last lines."""
 
+import hashlib
 import math
 import re
+from collections import deque
 from functools import cached_property
 
 from loopguard.checks.findings import Findings
 from loopguard.checks.tools.scanner import OutputScanner
+from loopguard.core.repeat.noise import essence
 from loopguard.core.text.words import without_escape_codes
 
 TAIL = 2048
 BLOCK = 64 * 1024
 LINE_END = 2048  # of a line longer than a block, this much of each end is kept
 
+_COMPARED_LINES, _COMPARED_WIDTH = 2000, 250  # of an output, to tell whether it was seen before
 _LONGEST_WITH_A_NUMBER = 1000  # characters in a line
 _THOUSANDS = r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?"
 _NUMBER = rf"[-+−]?(?:{_THOUSANDS}(?!\d)|\d+(?:[.,]\d+|\.(?=[eE][-+]?\d))?|\.\d+)(?:[eE][-+]?\d+)?"
@@ -35,6 +39,8 @@ class Reading:
         self._last_block: str | None = None
         self._recent = ""  # the end of the text, one character longer than the tail
         self._blanks = ""  # white space after it
+        self._last_lines: deque[str] = deque(maxlen=_COMPARED_LINES)
+        self._line_count = 0
 
     def feed(self, data: bytes) -> None:
         """Take more of the merged stdout and stderr, split anywhere."""
@@ -57,6 +63,13 @@ class Reading:
         if len(text) > TAIL:
             text = text.partition("\n")[2] or text[1:]
         return text.lstrip("\n")
+
+    @property
+    def digest(self) -> str:
+        """Equal for two outputs that differ only in their noise, or in the order in which parallel jobs printed."""
+        self._finish()
+        lines = essence("\n".join(self._last_lines)).split("\n")
+        return hashlib.sha256(repr((self._line_count, sorted(lines))).encode()).hexdigest()[:12]
 
     def closing_number(self) -> float | None:
         """The bare number that ends the output. Warnings may follow it, since stderr is in the output too."""
@@ -85,6 +98,10 @@ class Reading:
     def _remember(self, text: str) -> None:
         for match in self._pattern.finditer(text) if self._pattern else ():
             self._matched = match[1]
+        self._line_count += text.count("\n")
+        self._last_lines.extend(
+            line[:_COMPARED_WIDTH] for line in text.rsplit("\n", _COMPARED_LINES + 1)[-_COMPARED_LINES - 1 : -1]
+        )
         words = text.rstrip()
         if words:
             self._recent = (self._recent + self._blanks + words)[-TAIL - 1 :]

@@ -46,6 +46,7 @@ class Cycle:
     measure: float | None = None
     unit: str | None = None
     gained: bool = False
+    fails_anew: bool = False  # the check was failing, and now fails in a way that this run has not seen
     is_worse: bool = False  # than the best cycle, in any way
     regressed_from: float | None = None  # the best measure, if this one is worse
     broke_check: bool = False  # `done` passed at the best cycle, and fails now

@@ -210,6 +210,8 @@ class Checked(NamedTuple):
     culprits: tuple[str, ...] = ()  # what the baseline complains of, as "test NAME" and "file NAME"
     gone: tuple[str, ...] = ()  # those of them that are no longer there to be checked
     excused: tuple[str, ...] = ()  # the linters whose failure the check ignores, as in `mypy . || true`
+    failure: str | None = None  # a digest of what a failing check printed, where no count tells of that failure
+    is_capped: bool = False  # the measure counts only the first few problems
 
 
 class Inherited(NamedTuple):

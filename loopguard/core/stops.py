@@ -173,6 +173,8 @@ def stagnation(state: RunState) -> RunEnded:
         message = f"no progress in {cycles}: the best is still {quantity(progress.main.best, progress.unit)}"
         if progress.main.spread:
             message += f", and a gain must clear the noise of {progress.main.spread:.3g}"
+    elif state.checked and state.checked.failure and not (cycle and cycle.fails_anew):
+        message = f"no progress in {cycles}: the check fails as it has before"
     else:
         message = f"no sign of work in {cycles}"
     if cycle and cycle.broke_check:

@@ -199,7 +199,12 @@ def _baseline(checked: events.Checked, state: RunState) -> str:
         text += f"; it is noisy, so each measure is the median of {len(checked.readings)} readings"
         text += ", and a gain must clear that spread"
     if not state.progress.is_measuring and not state.done_by and state.caps.stagnation is not None:
-        text += "; it gives no measure, so only a cycle that is cut short or does nothing counts as stagnant"
+        stagnant = (
+            "a cycle after which it fails as before"
+            if checked.failure
+            else "only a cycle that is cut short or does nothing"
+        )
+        text += f"; it gives no measure, so {stagnant} counts as stagnant"
     return note(text)
 
 

@@ -216,6 +216,13 @@ GO_TEST = 'package {}\nimport "testing"\nfunc TestA(t *testing.T) {{ {} }}\n'
 HALF_GO = GO_MOD | {"app.go": GO_APP.format("calc"), "app_test.go": GO_TEST.format("calc", "A()")}
 WHOLE_GO = {"all/app.go": GO_APP.format("all"), "all/app_test.go": GO_TEST.format("all", "A(); B()")}
 RUFF = "ruff check --no-cache --select F"
+PYLINT = "pylint --persistent=n --disable=C ."
+BIOME = {"biome.json": '{"formatter": {"enabled": false}}'}
+DEBUGGER = "debugger;\n"
+UNCHECKED = 'package calc\n\nimport "os"\n\nfunc A() {{\n{}}}\n'
+CHDIR, CHECKED_CHDIR = '\tos.Chdir("a")\n', '\t_ = os.Chdir("a")\n'
+GOLANGCI = "golangci-lint run"
+CONFLICT = "<<<<<<< HEAD\nlet d = 1;\n=======\nlet d = 2;\n>>>>>>> other\n"
 
 TOOLS = [
     (
@@ -230,6 +237,31 @@ TOOLS = [
     ("ruff", CLEAN, "0e", {"clean": RUFF}),
     ("ruff", UNUSED | {"ruff.toml": "select = ["}, "broken", {"config": RUFF}),
     ("ruff", {}, "broken", {"nofiles": RUFF}),
+    (
+        "ruff",
+        UNUSED | {"a.py": "import os\nimport sys\nx = (\n"},
+        "broken",
+        {"syntax-statistics": f"{RUFF} --statistics"}
+        | {f"syntax-{mode}": f"{RUFF} --output-format {mode}" for mode in ("full", "concise", "grouped")},
+    ),
+    ("flake8", UNUSED | {"a.py": "x = (\n"}, "broken", {"syntax": "flake8"}),
+    ("pylint", UNUSED, "3e", {"plain": PYLINT, "noscore": f"{PYLINT} -sn", "parseable": f"{PYLINT} -f parseable"}),
+    ("pylint", {"a.py": "import os\n"}, "1e", {"colour": f"{PYLINT} -f colorized"}),
+    ("pylint", CLEAN, "0e", {"clean": PYLINT}),
+    ("pylint", UNUSED | {"a.py": "x = (\n"}, "broken", {"syntax": PYLINT}),
+    ("pylint", {}, "broken", {"nofiles": "pylint gone"}),
+    ("biome", BIOME | {"a.js": DEBUGGER * 2}, "2e", {"lint": "biome lint", "tty": "biome check", "ci": "biome ci"}),
+    ("biome", BIOME | {"a.js": DEBUGGER * 22}, "22e", {"many": "biome lint"}),
+    ("biome", BIOME | {"a.js": DEBUGGER}, "1e", {"lint": "biome lint"}),
+    ("biome", BIOME | {"a.js": f"{DEBUGGER}const a = 1;\n"}, "1e-1w", {"warning": "biome lint"}),
+    ("biome", BIOME | {"a.js": "export const a = 1;\n"}, "0e", {"clean": "biome lint"}),
+    ("biome", BIOME | {"a.js": "export const a = (;\n"}, "broken", {"syntax": "biome lint"}),
+    ("biome", BIOME, "broken", {"nofiles": "biome lint gone"}),
+    ("golangci", GO_MOD | {"a.go": UNCHECKED.format(CHDIR * 3)}, "3e", {"plain": GOLANGCI, "tty": GOLANGCI}),
+    ("golangci", GO_MOD | {"a.go": UNCHECKED.format(CHDIR)}, "1e", {"nostats": f"{GOLANGCI} --show-stats=false"}),
+    ("golangci", GO_MOD | {"a.go": UNCHECKED.format(CHECKED_CHDIR)}, "0e", {"clean": GOLANGCI}),
+    ("golangci", GO_MOD | {"a.go": UNCHECKED.format(CHDIR * 3 + "(")}, "broken", {"syntax": GOLANGCI}),
+    ("golangci", GO_MOD, "broken", {"nofiles": GOLANGCI}),
     (
         "mypy",
         MISTYPED,
@@ -246,6 +278,7 @@ TOOLS = [
     ("tsc", TSCONFIG | {"a.ts": "let a: number = '';\n"}, "1e", {"pretty-one": "tsc --pretty"}),
     ("tsc", TSCONFIG | {"a.ts": "let a = 1;\n"}, "0e", {"clean": "tsc"}),
     ("tsc", MISTYPED_TS | {"c.ts": "let = ("}, "broken", {"syntax": "tsc"}),
+    ("tsc", MISTYPED_TS | {"c.ts": CONFLICT}, "broken", {"conflict": "tsc"}),
     ("tsc", TSCONFIG, "broken", {"nofiles": "tsc"}),
     (
         "eslint",
@@ -256,7 +289,7 @@ TOOLS = [
     ("eslint", ESLINT | {"a.js": "let a = 1 == 2;\n"}, "0e-1w", {"warning": "eslint ."}),
     ("eslint", ESLINT | {"a.js": "let a = 1;\n"}, "0e", {"clean": "eslint ."}),
     ("eslint", {"a.js": "var a = 1;\n"}, "broken", {"config": "eslint ."}),
-    ("eslint", ESLINT | {"a.js": "var a = 1;\nvar b = (;\n"}, "1e", {"syntax": "eslint ."}),
+    ("eslint", ESLINT | {"a.js": "var a = 1;\nvar b = (;\n"}, "broken", {"syntax": "eslint ."}),
     (
         "clippy",
         CARGO | {"src/lib.rs": CLIPPY},

@@ -34,7 +34,7 @@ def test_output_without_a_count_is_said_as_that(job):
 
 def test_a_number_in_the_output_of_done_is_no_measure(job):
     run = job.run("--done", "echo 41; false", "--stagnation", "1", "--turns", "2", command="true")
-    assert (run.verdict, run.summary["best"]) == ((2, "turns"), None)
+    assert (run.verdict, run.summary["best"]) == ((2, "stagnation"), None)
 
 
 def test_a_killed_check_gives_no_measure_and_is_not_done(job):

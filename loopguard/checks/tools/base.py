@@ -52,6 +52,7 @@ class Tally:
         self.unconfirmed: Summary | None = None
         self.line_has_no_count = False  # the current line is a runner's, and its numbers count no tests
         self.problems: dict[str, Problems] = {}
+        self.counted_at = -1  # where the last line starts that a linter has claimed as its total
         self.coverage: Coverage | None = None
         self.failure_line: str | None = None  # these five are as in `Findings`
         self.uncounted = False
@@ -182,13 +183,15 @@ class Linter(Tool):
         """Add the total that the tool printed for one run, in place of the errors that it listed."""
         so_far = self._so_far()
         self.tally.problems[self.name] = so_far._replace(
-            errors=so_far.errors + errors, warnings=so_far.warnings + warnings
+            errors=so_far.errors + errors,
+            warnings=so_far.warnings + warnings,
+            failed_runs=so_far.failed_runs + bool(errors),
         )
         self.listed = 0
 
     def gave_up(self, line: Line) -> None:
         """Note that the tool could not check everything, so that a low count means nothing."""
-        self.tally.problems[self.name] = self._so_far()._replace(fault=line[0].strip())
+        self.tally.problems[self.name] = self._so_far()._replace(fault=line[0].strip(" \n━"))
 
     def finish(self) -> None:
         """Count the listed errors that no total has followed."""

@@ -1,13 +1,18 @@
 """Linters and type checkers."""
 
 import re
+from collections import Counter
 
 from loopguard.checks.tools.base import MAX_NAMES, WITH_JAVASCRIPT, Exemptions, Line, Linter, N, on
 from loopguard.project.tests import PYTHON
 
-_RUFF_CODE = r"(?:[A-Z]{1,5}\d{3,4}|invalid-syntax:)"
-# After an error of syntax or of configuration tsc checks no types.
-_STOPS_TSC = r"100[2359]|1109|1110|112[678]|113[14-8]|116[01]|143[45]|1472|1700[28]|2688|5\d{3}|6053|1800[23]"
+_RUFF_CODE = r"[A-Z]{1,5}\d{3,4}"
+# After an error of its parser or of its configuration, tsc checks no types. Other codes below 2000 do not stop it.
+_STOPS_TSC = (
+    r"100[2357]|101[012]|1034|106[89]|1084|1109|1110|112[14-9]|113[0-24-9]|114[02456]|116[01]|117[789]|118[015]"
+    r"|119[89]|1209|1260|135[12379]|138[125-9]|1390|143[3-9]|144[0-3]|147[278]|148[789]|1490|2657|2754|2809|2819"
+    r"|618[89]|1700[2678]|1701[45]|17021|18009|1802[69]|18030|2688|5\d{3}|6053|1800[23]"
+)
 
 
 class Ruff(Linter):
@@ -35,7 +40,8 @@ class Ruff(Linter):
 
     @on("Found ", rf"Found (?P<found>{N}) errors?(?: \({N} fixed, (?P<left>{N}) remaining\))?\.")
     def _found(self, line: Line) -> None:
-        self.total(int(line["left"] or line["found"]))
+        if self.tally.counted_at != self.tally.at:  # Biome words its total in the same way
+            self.total(int(line["left"] or line["found"]))
 
     @on("All checks passed!", "All checks passed!")
     def _clean(self, line: Line) -> None:
@@ -44,6 +50,39 @@ class Ruff(Linter):
     @on(("ruff failed", "No Python files"), r"ruff failed|warning: No Python files found.*")
     def _fault(self, line: Line) -> None:
         self.gave_up(line)
+
+    @on(
+        ("invalid-syntax", ": SyntaxError: ", " E999 "),
+        rf"(?:\S+?\.(?:pyi?|ipynb):{N}:{N}:| +{N}:{N}) (?:invalid-syntax:|SyntaxError:|E999) .*"
+        rf"|invalid-syntax: .*| *{N}\t.{{0,20}}invalid-syntax",
+    )
+    def _unparsed(self, line: Line) -> None:
+        self.gave_up(line)
+
+
+class Pylint(Linter):
+    """Pylint: `a.py:1:0: W0611: Unused import os (unused-import)`. It prints a rating, and no total."""
+
+    name = "pylint"
+    programs = "pylint"
+    exemptions = Exemptions(
+        PYTHON,
+        r"# *pylint: *disable",
+        r"^# *pylint: *(?:disable(?!-next)|skip-file).*",
+        r"\.?pylintrc(?:\.toml)?",
+        r"tool\.pylint|pylint",
+    )
+
+    @on((":0: ", ".py:"), rf"(?P<file>[^\s:]++):{N}:(?:{N}: | \[)(?P<code>[CRWEF]\d{{4}})[:(].*")
+    def _problem(self, line: Line) -> None:
+        self.list_error(line["file"])
+        if line["code"] == "E0001" or line["code"].startswith("F"):  # a syntax error, or a fatal one
+            self.gave_up(line)
+
+    @on("has been rated", r"Your code has been rated at (?P<rating>-?[\d.]++)/10.*")
+    def _rated(self, line: Line) -> None:
+        if self.listed or line["rating"] == "10.00":  # otherwise a filter has taken its messages away
+            self.total(self.listed)
 
 
 class Mypy(Linter):
@@ -169,7 +208,67 @@ class Eslint(Linter):
     def _found(self, line: Line) -> None:
         self.total(int(line["errors"]), int(line["warnings"]))
 
-    @on("Oops! Something", r"Oops! Something went wrong! :\(")
+    @on(("Oops! Something", "Parsing error"), rf"Oops! Something went wrong! :\(| +{N}:{N} +error +Parsing error: .*")
+    def _fault(self, line: Line) -> None:
+        self.gave_up(line)
+
+
+class Biome(Linter):
+    """Biome: `Checked 2 files in 4ms. No fixes applied.`, and under that `Found 3 errors.` unless it is clean."""
+
+    name = "biome"
+    programs = "biome"
+    exemptions = Exemptions(WITH_JAVASCRIPT, r"biome-ignore(?:-start)? ", r"biome-ignore-all.*", r"\.?biome\.jsonc?")
+
+    @on(" ━━", rf"(?P<file>[^\s:]++):{N}:{N} (?P<category>\S++) .*━")
+    def _problem(self, line: Line) -> None:
+        self.tally.note_failing("file", line["file"])
+        if line["category"] == "parse":
+            self.gave_up(line)
+
+    @on("Checked ", rf"Checked (?P<files>{N}) files? in [\d.]+ ?[µnm]?s\. (?:No fixes applied|Fixed {N} files?)\.")
+    def _checked(self, line: Line) -> None:
+        self.total(0)
+        if not int(line["files"]):
+            self.gave_up(line)
+
+    @on("Found ", rf"Found (?P<n>{N}) (?P<kind>error|warning)s?\.")
+    def _found(self, line: Line) -> None:
+        if self.previous == "_checked" or (self.previous == "_found" and line["kind"] == "warning"):
+            self.tally.counted_at = self.tally.at
+            found = int(line["n"])
+            self.total(*((found, 0) if line["kind"] == "error" else (0, found)))
+
+
+class Golangci(Linter):
+    """golangci-lint: `a.go:6:10: Error return value is not checked (errcheck)`, and since version 2, `3 issues:`.
+
+    By default it shows at most 3 issues with one text and 50 of one linter, and counts only what it shows.
+    """
+
+    name = "golangci-lint"
+    programs = "golangci-lint"
+    exemptions = Exemptions((".go",), r"// *nolint", None, r"\.golangci\.(?:ya?ml|toml|json)")
+
+    def reset(self) -> None:
+        self._shown: Counter[str] = Counter()  # by text, and by linter
+
+    @on(".go:", rf"(?P<file>[^\s:]+?\.go)(?::{N}){{1,2}}: (?P<text>.*) \((?P<linter>[a-z][a-z0-9_]++)\)")
+    def _problem(self, line: Line) -> None:
+        self.list_error(line["file"])
+        if line["linter"] == "typecheck":  # the package does not build, so no linter has seen it
+            self.gave_up(line)
+        if len(self._shown) < MAX_NAMES:
+            self._shown.update((line["text"], line["linter"]))
+        if self._shown[line["text"]] == 3 or self._shown[line["linter"]] == 50:
+            self.tally.problems[self.name] = self._so_far()._replace(is_capped=True)
+
+    @on(" issues", rf"(?P<n>{N}) issues[.:]")
+    def _found(self, line: Line) -> None:
+        if int(line["n"]) == self.listed:
+            self.total(self.listed)
+
+    @on("level=error", r'level=error msg="(?:Running error|\[linters_context\]|Timeout exceeded).*')
     def _fault(self, line: Line) -> None:
         self.gave_up(line)
 

@@ -6,14 +6,14 @@ from loopguard.checks.tools.coverage import CoveragePy, GoCover, Istanbul, NodeC
 from loopguard.checks.tools.go import Go
 from loopguard.checks.tools.javascript import Jest, Mocha, Node, Vitest
 from loopguard.checks.tools.launchers import Launchers
-from loopguard.checks.tools.linters import Clippy, Eslint, Mypy, Pyright, Ruff, Tsc
+from loopguard.checks.tools.linters import Biome, Clippy, Eslint, Golangci, Mypy, Pylint, Pyright, Ruff, Tsc
 from loopguard.checks.tools.python import Pytest, Unittest
 from loopguard.checks.tools.ruby import Rspec
 from loopguard.checks.tools.rust import Cargo, Nextest
 from loopguard.checks.tools.tap import Bats, Tap
 
 RUNNERS = (Pytest, Unittest, Jest, Vitest, Mocha, Tap, Bats, Node, Go, Cargo, Nextest, Rspec)
-LINTERS = (Ruff, Mypy, Pyright, Tsc, Eslint, Clippy)
+LINTERS = (Biome, Ruff, Pylint, Mypy, Pyright, Tsc, Eslint, Clippy, Golangci)  # of one line, Biome has the first look
 COVERAGE_TOOLS = (CoveragePy, Istanbul, NodeCover, GoCover)
 TOOLS: tuple[type[Tool], ...] = (*RUNNERS, *LINTERS, *COVERAGE_TOOLS, Launchers)
 MAX_LABELS = 256

@@ -23,6 +23,7 @@ from loopguard.core.progress.scope import CheckScope
 
 CHANGED_TESTS = "changed_tests"  # the cause of the question when the user's own versions of the tests fail
 _FAILED_TREES_KEPT = 20
+_FAILURES_KEPT = 500
 
 
 class Files(Enum):
@@ -62,6 +63,7 @@ class Evidence:
         self.failed_trees: deque[str] = deque(maxlen=_FAILED_TREES_KEPT)
         self.is_flaky = False  # the check has both passed and failed on one tree
         self.commands: list[str | None] = [None, None]  # `progress` and `done`
+        self._failures: deque[str] = deque(maxlen=_FAILURES_KEPT)  # each `Checked.failure` that has been seen
         self._while_broken = Progress()  # the best values since a passing check began to fail
 
     # What follows from the evidence.
@@ -262,6 +264,7 @@ class Evidence:
 
     def take_cycle(self, checked: Checked, cycle: Cycle) -> None:
         """Take the check after a cycle: set what the cycle measured, and how that compares with the best."""
+        cycle.fails_anew = checked.failure not in (None, *self._failures) and not self.passed_last
         self._note(checked, cycle.number, by_user=False)
         progress = self.progress
         is_doubted = self._is_doubted(cycle)
@@ -295,14 +298,16 @@ class Evidence:
                 self.plan.forget_last_cycle()
 
     def count_cycle_without_gain(self, cycle: Cycle) -> None:
-        """Feed the stagnation count. With no measure, only a cycle that plainly did nothing is stagnant."""
-        progress = self.progress
-        if self._is_mending_the_check(cycle):
+        """Feed the stagnation count. Where no measure can show progress, a failure that is new in this run does."""
+        progress, checked = self.progress, cycle.checked or Checked()
+        has_measure = progress.is_measuring and progress.main is not None and not checked.is_capped
+        if self._is_mending_the_check(cycle) or (cycle.fails_anew and not has_measure and not cycle.did_nothing):
             progress.stagnation = 0
         elif progress.is_measuring:
             progress.stagnation += 1
         elif not cycle.was_interrupted:
-            is_stagnant = cycle.was_cut_short or cycle.did_nothing
+            still_fails = checked.failure is not None and not self.passes(checked)
+            is_stagnant = still_fails or cycle.was_cut_short or cycle.did_nothing
             progress.stagnation = progress.stagnation + 1 if is_stagnant else 0
 
     def _move(self, happening: _Happening) -> None:
@@ -344,6 +349,8 @@ class Evidence:
         self._move("checked")
         self.scope.note(checked, by_user=by_user)
         self.is_flaky |= checked.flaky
+        if checked.failure and checked.failure not in self._failures:
+            self._failures.append(checked.failure)
         has_failed = self.caps.has_check and not self.passes(checked)
         if has_failed and checked.tree and checked.tree not in self.failed_trees:
             self.failed_trees.append(checked.tree)
