@@ -7,7 +7,7 @@ from loopguard.core.events import Asked, Json, QuotaUsed, RunEnded
 from loopguard.core.plan.tracking import Plan
 from loopguard.core.state import RunState
 from loopguard.core.text.words import shorten
-from loopguard.views import changes, phrases
+from loopguard.views import attention, changes, phrases
 from loopguard.views.text import Rows, Screen, Sheet, excerpt, for_job, printable, printable_lines
 
 _CHECK_LINES, _CHECK_WIDTH = 6, 200
@@ -52,27 +52,10 @@ def facts(state: RunState, why: str, advice: str, clock: float | None = None) ->
         ("plan", [phrases.plan_standing(state)]),
         ("measure", [phrases.measures(state)]),
         ("used", [phrases.totals(state, clock)] if state.cycle else []),
-        ("cost", _cost_remarks(state)),
         ("quota", [phrases.quota_windows(state, state.at)]),
-        *changes.lost_rows(state),
-        ("git", _lock_lines(state)),
+        *attention.brief(state, besides=why),
         ("next", [printable(phrases.for_this_job(advice, state))]),
     ]
-
-
-def _cost_remarks(state: RunState) -> list[str]:
-    unpriced = state.blind.get("price")
-    is_the_stop = state.ended is not None and state.ended.message == unpriced  # and so in the row "why" already
-    remarks = [f"unmetered: {unpriced}"] if unpriced and not is_the_stop else []
-    may_be_overage = state.billing.maybe_real > state.billing.real
-    if may_be_overage and state.caps.cost_is_default and state.cost_cap is not None:
-        remarks.append("the agent does not show whether its subscription is in overage, so the default cap holds")
-    return [printable(remark) for remark in remarks]
-
-
-def _lock_lines(state: RunState) -> list[str]:
-    locks = state.cycle.ended.locks if state.cycle and state.cycle.ended else ()
-    return [printable(f"{lock} may keep git from committing. Remove it if no git command is running") for lock in locks]
 
 
 def _failing_lines(state: RunState) -> list[str]:
@@ -192,6 +175,7 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
             "cost": _cost_enforcer(state),
         },
         "result": last.result if last else None,
+        "attention": [concern._asdict() for concern in attention.concerns(state)],
         "question": _question_as_json(state.questions.current),
     }
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from loopguard.core.events import Asked, Replied
 from loopguard.core.state import RunState
 from loopguard.core.text.words import cut_to_bytes, duration, shorten
-from loopguard.views import changes, phrases
+from loopguard.views import attention, changes, phrases
 from loopguard.views.text import printable, printable_lines
 
 LOW, DEFAULT, HIGH = 2, 3, 4  # ntfy's priorities
@@ -67,11 +67,13 @@ def ending(state: RunState) -> Notification:
         phrases.totals(state) if state.cycle else "",
         phrases.for_this_job(ended.advice, state),
     ]
-    paragraphs.append(changes.lost_in_words(state))
+    paragraphs += [f"To {what}: {command}" for what, command in changes.lost_commands(state)]
     if state.questions.token_digests:
         paragraphs.append(phrases.for_this_job(_STILL_OPEN, state))
     outcome = "is done" if ended.reason == "done" else f"stopped: {ended.reason}"
-    text = _joined(*(_fitted(printable(paragraph), _LONGEST_REASON) for paragraph in paragraphs))
+    why, *rest = (_fitted(printable(paragraph), _LONGEST_REASON) for paragraph in paragraphs)
+    looks = [f"{kind}: {line}" for kind, lines in attention.brief(state, ended.message) for line in lines]
+    text = _joined(why, _fitted("\n".join(looks), _LONGEST_REASON), *rest)
     return Notification(_title(state, f"{outcome} (exit {ended.exit_code})"), text)
 
 
