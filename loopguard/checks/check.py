@@ -114,7 +114,7 @@ class Check:
         advisory: Sequence[str] = ()
         if key == "done":
             advisory = self._evidence.scope.advisory(definition.excused, by_user=self._evidence.user_had_the_tree)
-        streams = Streams(pattern_of(self._caps), retries=definition.retries_tests)
+        streams = Streams(pattern_of(self._caps), retries=definition.retries_tests, stages=len(line.stages))
         outcome = Outcome(line, definition, streams, *self._execute(line, streams), advisory=advisory)
         if self._is_first and outcome.not_installed:
             raise UsageError(

@@ -10,7 +10,12 @@ from loopguard.project.files import read_start
 from loopguard.project.package import Package, possible_scripts
 from loopguard.project.recipes import MAKEFILES, Recipes
 
+PROGRAMS = {linter.name: linter.programs for linter in LINTERS}
+
 _MOST_PARTS = 50
+_EXITS_WITH_0 = r"--exit-zero|--fail-under|--issues-exit-code[= ]0"
+_OR_TRUE = r"\A\t[@+]*-|\|\| *(?:true|:|echo)(?!\w)"  # with make's `-`
+_CALL = r"(?:\\\n|[<>]&|\|\| *(?=true|:|echo)|[^\n;&|])++"
 _ONLY_FAILED = "--lf|--last-failed|--onlyFailures|--only-failures"
 _WORD = r"[\w@+./:-]+"
 
@@ -26,19 +31,21 @@ class Definition(NamedTuple):
 
     @property
     def linters(self) -> list[str]:
-        return [linter.name for linter in LINTERS if self.names(linter.programs)]
+        return [name for name, program in PROGRAMS.items() if self.names(program)]
 
     @property
     def excused(self) -> tuple[str, ...]:
         """The linters whose failure it ignores in so many words, and the runner's summary if a pass hides that."""
-        linters = tuple(linter.name for linter in LINTERS if self._ignores_failure_of(linter.programs))
+        linters = tuple(name for name, program in PROGRAMS.items() if any(self._calls_with(program, _OR_TRUE)))
         return (*linters, SUMMARY) if self._is_quiet_on_success else linters
 
-    def _ignores_failure_of(self, program: str) -> bool:
-        """Whether a program is called with `|| true` after it, or with make's `-` before it."""
-        word = rf"\b(?:{program})\b"
-        ignored = rf"^\t[@+]*-.*{word}|{word}(?:2>&1|[^\n;&|]){{0,500}}\|\| *(?:true|:|echo)(?!\w)"
-        return re.search(ignored, self.text, re.MULTILINE | re.IGNORECASE) is not None
+    def excuses(self, program: str, *, or_true: bool) -> list[bool]:
+        """For each call of a linter, whether it allows errors: by an option or, if that counts, by `|| true`."""
+        return self._calls_with(program, f"{_EXITS_WITH_0}|{_OR_TRUE}" if or_true else _EXITS_WITH_0)
+
+    def _calls_with(self, program: str, pattern: str) -> list[bool]:
+        calls = (call for call in re.findall(_CALL, self.text) if re.search(rf"(?i)\b(?:{program})\b", call))
+        return [re.search(pattern, call) is not None for call in calls]
 
     @property
     def _is_quiet_on_success(self) -> bool:

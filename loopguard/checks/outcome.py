@@ -5,20 +5,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from signal import SIGPIPE
+from typing import NamedTuple
 
-from loopguard.checks.definition import Definition, names_program
+from loopguard.checks.definition import PROGRAMS, Definition, names_program
 from loopguard.checks.findings import Findings, Problems
 from loopguard.checks.reading import Reading
-from loopguard.checks.stages import InstrumentedLine, LineStage, split_reports
-from loopguard.checks.tools.scanner import LINTERS
+from loopguard.checks.stages import MARK, UNFINISHED_MARK, InstrumentedLine, LineStage
 from loopguard.core.text.words import last_line, plural, shorten
 
 CANNOT_START = (126, 127)
-_LINTERS_CALL = r"(?:\S+ ){0,3}(?:\S*/)?(?:ruff check|mypy|tsc|eslint|cargo clippy)(?: [-.].*| \S+)?"
+_LINTERS_CALL = rf"(?:\S+ ){{0,3}}(?:\S*/)?(?:{'|'.join(PROGRAMS.values())})(?: check| run)?(?: [-.].*| \S+)?"
 _CHATTER = (
     r"[>$] |npm (?i:warn|notice)|yarn run |Done in |g?make(?:\[\d+\])?: |\(node:\d+\) |\(Use `node"
     r"|(?:Checking|Compiling|Finished|Download\w+|Updating|Locking|Blocking|Adding) "
 )
+_HAVE_THRESHOLDS = ("pylint", "golangci-lint")  # their settings may let them exit with 0 despite errors
 _SEARCHES = r"[ef]?grep|rg|ag|ack|pgrep|expr|diff"  # these exit with 1 when they have worked
 _FOUND_NOTHING = (1, 123)  # the second is how xargs passes the first on
 
@@ -26,20 +27,59 @@ _FOUND_NOTHING = (1, 123)  # the second is how xargs passes the first on
 class Streams:
     """Reads a command's two streams while it runs. `pattern` is the user's own `measure`."""
 
-    def __init__(self, pattern: str | None = None, *, retries: bool = False) -> None:
+    def __init__(self, pattern: str | None = None, *, retries: bool = False, stages: int = 0) -> None:
         self.output = Reading(pattern, retries=retries)
-        self.piped = Reading(retries=retries)  # what the first stages of its pipelines printed
+        self.piped = Reading(retries=retries)  # what the first commands of its pipelines printed
+        self.by_stage = [Reading(retries=retries) for _ in range(stages)]
         self.statuses: dict[int, int] = {}  # by stage; of one in a loop, the first failure
+        self.at_work: dict[int, int] = {}  # by stream, the stage that began last
+        self._unfinished = {1: b"", 2: b""}
 
     def take(self, stream: int, data: bytes) -> None:
-        """Receive a piece of the output (1), or of the stages' reports (2)."""
-        if stream == 1:
-            self.output.feed(data)
-            return
-        copied, reports = split_reports(data)
-        self.piped.feed(copied)
-        for stage, status in reports:
+        """Receive a piece of the output (1), or of the copies (2)."""
+        data, start = self._unfinished[stream] + data, 0
+        for mark in MARK.finditer(data):
+            self._feed(stream, data[start : mark.start()])
+            start = mark.end()
+            if int(mark[2]) < len(self.by_stage):
+                self._take_mark(stream, mark[1] == b"begin", int(mark[2]), int(mark[3]))
+        unfinished = UNFINISHED_MARK.search(data, start) if self.by_stage else None
+        self._unfinished[stream] = unfinished[0] if unfinished else b""
+        self._feed(stream, data[start : unfinished.start() if unfinished else None])
+
+    def _take_mark(self, stream: int, begins: bool, stage: int, status: int) -> None:
+        if not begins:
             self.statuses[stage] = self.statuses.get(stage) or status
+            return
+        if stream == 1 and stream in self.at_work:
+            self.statuses[self.at_work[stream]] = status
+        self.at_work[stream] = stage
+
+    def _feed(self, stream: int, data: bytes) -> None:
+        (self.output if stream == 1 else self.piped).feed(data)
+        if stream in self.at_work:
+            self.by_stage[self.at_work[stream]].feed(data)
+
+
+class _Ran(NamedTuple):
+    """A stage that has run."""
+
+    stage: LineStage
+    status: int
+    output: Reading
+
+    @property
+    def has_failed(self) -> bool:
+        """SIGPIPE only means that `head`, say, had read enough."""
+        return self.status not in (0, 128 + SIGPIPE)
+
+    @property
+    def exit(self) -> str:
+        return f"`{shorten(self.stage.text, 100)}` exited with {self.status}"
+
+    def is_only(self, program: str) -> bool:
+        """Whether it is one call of a program, so that its status is that program's own."""
+        return names_program(self.stage.text, program) and not re.search(r"[;|\n]|&&", self.stage.text)
 
 
 @dataclass(frozen=True)
@@ -68,7 +108,7 @@ class Outcome:
         """Its last lines, after those of a known tool whose output went into a pipe."""
         piped, shown = self.streams.piped.findings, self.output.findings
         is_hidden = bool(piped.tests or piped.problems or piped.missing) and not (shown.tests or shown.problems)
-        is_syntax_error = self.code != 0 and not self.streams.statuses and self.output.is_empty
+        is_syntax_error = self.code != 0 and not self.streams.at_work and self.output.is_empty
         if is_hidden or is_syntax_error:
             return f"{self.streams.piped.tail}\n{self.output.tail}".strip("\n")
         return self.output.tail
@@ -100,7 +140,7 @@ class Outcome:
         if "&&" not in text or len(self.linters) < 2 or self.output.closing_number() is not None:
             return 0
         failing = {problems.tool for problems in self.problems if problems.errors}
-        places = {linter.name: re.search(linter.programs, text) for linter in LINTERS if linter.name in self.linters}
+        places = {name: re.search(PROGRAMS[name], text) for name in self.linters}
         in_order = sorted((found.start(), name) for name, found in places.items() if found)
         return next((index for index, (_, name) in enumerate(in_order) if name in failing), len(in_order))
 
@@ -112,7 +152,7 @@ class Outcome:
     @property
     def is_silently_clean(self) -> bool:
         """Whether it succeeded in every stage, which is how tsc, ESLint and Clippy report no problems."""
-        return self.code == 0 and not self._failed_stages and not self.output.findings.crash
+        return self.code == 0 and not self._hidden_failures and not self.output.findings.crash
 
     @property
     def says_nothing(self) -> bool:
@@ -132,8 +172,9 @@ class Outcome:
     @property
     def unreached_command(self) -> str | None:
         """The command after its last `&&`, if an earlier failure kept that from running."""
-        has_reported = len(self.line.stages) - 1 in self.streams.statuses
-        return None if has_reported else self.line.last_command
+        stages = self.line.stages
+        is_unreached = stages and stages[-1].follows == "&&" and self.streams.at_work.get(1) != len(stages) - 1
+        return stages[-1].text if is_unreached else None
 
     @cached_property
     def not_installed(self) -> str | None:
@@ -145,9 +186,9 @@ class Outcome:
         for findings in self._findings_of_failures():
             if findings.missing and not (findings.tests or findings.problems or findings.uncounted):
                 return findings.missing
-        for stage, status in self._failed_stages:
-            if status in CANNOT_START and stage.is_piped:
-                return self.output.findings.crash or f"`{shorten(stage.text, 100)}` exited with {status}"
+        for ran in self._hidden_failures:
+            if ran.status in CANNOT_START and ran.stage.is_piped:
+                return self.output.findings.crash or ran.exit
         return None
 
     @cached_property
@@ -160,9 +201,9 @@ class Outcome:
         for problems in (*self.problems, *self._linters_in(self.streams.piped.findings)):
             if problems.fault:
                 return f"{problems.tool} could not check everything ({shorten(problems.fault, 200)})"
-        for stage, status in self._failed_stages:
-            if stage.is_piped and self._could_not_run(stage, status):
-                return f"`{shorten(stage.text, 100)}` exited with {status} before it gave a result"
+        for ran in self._hidden_failures:
+            if ran.stage.is_piped and self._could_not_run(ran):
+                return f"{ran.exit} before it gave a result"
         return None
 
     def doubt_about_zero(self, *, zero_is_best: bool) -> str | None:
@@ -185,63 +226,94 @@ class Outcome:
         return findings.failure_line
 
     def objection(self) -> str | None:
-        """Why its exit 0 is no pass."""
-        if self.command.startswith("! "):  # it is meant to fail, as a test that reproduces a bug is
-            return self.fault
-        tests_a_count = "$(" in self.command or "`" in self.command  # which may allow some failures
-        if reason := self.failed_tests(None if tests_a_count else self.test_findings) or self.fault:
+        """Why its exit 0 is no pass: the first stage that failed and has no excuse of its own."""
+        if reason := self._unexcused_tests() or self.fault:
             return reason
-        for problems in self.problems:
-            if problems.errors and "--exit-zero" not in self.definition.text:
-                return f"{problems.tool} reports {plural(problems.errors, 'error')}"
-        for stage, status in self._failed_stages:
-            if stage.is_the_verdict:
-                return f"`{shorten(stage.text, 100)}` exited with {status}"
+        for ran in self._stages:
+            reported = () if ran.stage.is_piped or ran.stage.is_excused else ran.output.findings.problems
+            for problems in reported:
+                if (
+                    problems.errors
+                    and self._counts(problems, self.output.findings)
+                    and not self._excuses(ran, problems)
+                ):
+                    return f"{problems.tool} reports {plural(problems.errors, 'error')}"
+        for ran in self._hidden_failures:
+            if ran.stage.is_the_verdict and not any(map(ran.is_only, self._advisory_programs)):
+                return ran.exit
         return None
 
     @cached_property
-    def _failed_stages(self) -> list[tuple[LineStage, int]]:
-        """The stages that failed, with their statuses. SIGPIPE only means that `head`, say, had read enough."""
-        statuses = ((stage, self.streams.statuses.get(index, 0)) for index, stage in enumerate(self.line.stages))
-        return [(stage, status) for stage, status in statuses if status not in (0, 128 + SIGPIPE)]
+    def _stages(self) -> list[_Ran]:
+        """The stages that ran. A line with no marks is one stage."""
+        streams = self.streams
+        if 1 not in streams.at_work:
+            return [_Ran(LineStage(self.command), self.code, self.output)]
+        statuses = streams.statuses | {streams.at_work[1]: self.code}
+        return [_Ran(self.line.stages[at], statuses[at], streams.by_stage[at]) for at in sorted(statuses)]
+
+    @property
+    def _hidden_failures(self) -> list[_Ran]:
+        """The stages whose failure matters although the line's status need not show it."""
+        return [ran for ran in self._stages if ran.has_failed and (ran.stage.is_piped or ran.stage.is_the_verdict)]
+
+    def _unexcused_tests(self) -> str | None:
+        """The failures of its runners. Those of an excused stage are meant, as in a test that reproduces a bug."""
+        whole = self.failed_tests(self.test_findings) or self.failed_tests()  # here a retry has been settled
+        if whole and any(ran.stage.is_excused and not ran.output.is_empty for ran in self._stages):
+            judged = (self.failed_tests(ran.output.findings) for ran in self._stages if not ran.stage.is_excused)
+            return next(filter(None, judged), None)
+        return whole
+
+    def _excuses(self, ran: _Ran, problems: Problems) -> bool:
+        """Whether a linter's errors are allowed: by its own status, or by what stands in its own call."""
+        program = PROGRAMS[problems.tool]
+        may_ignore = program in self._advisory_programs
+        if ran.is_only(program) and ran.status != 0 and not may_ignore:
+            return False
+        if ran.is_only(program) and problems.tool in _HAVE_THRESHOLDS and problems.tool not in self.definition.excused:
+            return True
+        # A script does not say which of its calls printed what, so each excuse covers one report.
+        excuses = self.definition.excuses(program, or_true=may_ignore)
+        return any(excuses) and (all(excuses) or problems.failed_runs <= sum(excuses))
+
+    @property
+    def _advisory_programs(self) -> list[str]:
+        """The linters that `|| true` may excuse. Without a runner's verdict, that would leave nothing to check."""
+        has_verdict = self.test_findings.tests or self.test_findings.uncounted
+        return [PROGRAMS[name] for name in self.advisory if name in PROGRAMS and has_verdict]
 
     def _findings_of_failures(self) -> Iterator[Findings]:
-        """Where to look for errors. Piped output counts only if a stage failed: `cat log` may print any error."""
+        """Where to look for errors. Piped output counts only if its stage failed: `cat log` may print any error."""
         yield self.output.findings
-        if self._failed_stages:
-            yield self.streams.piped.findings
+        yield from (ran.output.findings for ran in self._hidden_failures if ran.stage.is_piped)
 
     def _is_echoed_recipe(self, line: str) -> bool:
         return re.fullmatch(_LINTERS_CALL, line) is not None or f"\t{line}\n" in f"{self.definition.text}\n"
 
     def _linters_in(self, findings: Findings) -> tuple[Problems, ...]:
-        """The linters' reports that count.
+        """The linters' reports that make up the measure."""
+        reports = (problems for problems in findings.problems if self._counts(problems, findings))
+        return tuple(problems for problems in reports if PROGRAMS[problems.tool] not in self._advisory_programs)
 
-        A test may print a linter's lines, and rustc prints lines like Clippy's. So beside tests, and for Clippy, a
-        report counts only if the command names the linter.
-        """
-        advisory = self.advisory if findings.tests or findings.uncounted else ()
-        return tuple(
-            problems
-            for problems in findings.problems
-            if problems.tool not in advisory
-            and (self.definition.names(problems.tool) or not (findings.tests or problems.tool == "clippy"))
-        )
+    def _counts(self, problems: Problems, beside: Findings) -> bool:
+        """A test may print a linter's lines, and rustc prints lines like Clippy's. There the linter must be named."""
+        return self.definition.names(PROGRAMS[problems.tool]) or not (beside.tests or problems.tool == "clippy")
 
-    def _could_not_run(self, stage: LineStage, status: int) -> bool:
+    def _could_not_run(self, ran: _Ran) -> bool:
         """Whether a piped stage that failed gave no result.
 
         Two failures are results: a linter's that lists its problems, and a search's that finds nothing.
         """
+        stage, status, findings = ran.stage, ran.status, ran.output.findings
         if status > 128:
             return True
         if names_program(stage.text, "ls") or (status in _FOUND_NOTHING and names_program(stage.text, _SEARCHES)):
             return False
-        if not stage.is_first:
+        if stage.follows == "|":
             return status not in _FOUND_NOTHING
-        if not self.streams.piped.is_empty:
-            piped = self.streams.piped.findings
-            has_crashed = piped.crash is not None and not (piped.tests or piped.problems)
-            return has_crashed or bool(piped.tests and piped.tests.unloaded and not piped.tests.run)
+        if not ran.output.is_empty:
+            has_crashed = findings.crash is not None and not (findings.tests or findings.problems)
+            return has_crashed or bool(findings.tests and findings.tests.unloaded and not findings.tests.run)
         has_complained = "\n" in self.output.tail or "2>" in stage.text
         return status > 1 or has_complained

@@ -1,14 +1,18 @@
-"""Makes a check's command line tell what the shell would hide.
+"""Makes a check's command line tell what the shell would hide: the status and the output of each of its stages.
 
 A line exits with the status of its last command, so `ruff check | wc -l` prints 0 and succeeds when ruff is missing.
-POSIX sh cannot report the other statuses. So the line is run with a report added to each earlier stage, and with a copy
-of what a pipeline's first stage prints. Both go to a stream of their own, and the output stays as it would be.
+POSIX sh cannot report the other statuses. So the line is run with marks added, which the reader takes out again:
+
+- Each of the line's own pipelines is a stage. A mark in the output says where it begins, and how the one before ended.
+- Each command that is piped into another is a stage too. Its marks go to a second stream, with a copy of what a
+  pipeline's first command prints.
 """
 
 import os
 import re
 import shutil
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from loopguard.shell.model import TooComplex
@@ -16,8 +20,15 @@ from loopguard.shell.model import TooComplex
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-_REPORTS = 7  # a file descriptor
-_REPORT = re.compile(rb"\x1eloopguard (\d+) (\d+)\x1e")
+# A stage begins, with the status so far, or a piped one ends, with its own.
+MARK = re.compile(rb"\x1eloopguard (begin|end) (\d{1,6}) (\d{1,3})\x1f")
+UNFINISHED_MARK = re.compile(rb"\x1e[a-z0-9 ]{0,30}\Z")
+
+_COPIES, _OUTPUT = 7, 8  # file descriptors, which the line's own redirections leave as they are
+_PRELUDE = (
+    f"exec {_COPIES}>&2 2>&1 {_OUTPUT}>&1; "
+    r"""loopguard_mark() { set -- "$1" "$2" $?; printf '\036loopguard %s %s %s\037' "$@"; return "$3"; }; """
+)
 _CHAINS = ("list", "pipeline", "redirected_statement", "negated_command")
 _OPERATORS = ("|", "&&", "||")
 # These succeed whatever they are given, so they are no verdict on it.
@@ -26,35 +37,34 @@ _NEVER_FAILS = r"(?:true|:|exit 0|echo|printf|cat|tail|rm -\w*f\w*)(?!\S)"
 
 
 class LineStage(NamedTuple):
-    """A command whose exit status the line does not give."""
+    """A pipeline of the line, or a command that is piped into another."""
 
     text: str
-    is_first: bool = False  # of a pipeline, so that its output is copied
-    is_piped: bool = True
-    is_the_verdict: bool = False  # nothing after it can fail, so its status is the line's true one
+    follows: str = ""  # the operator before it, if any
+    is_piped: bool = False
+    is_excused: bool = False  # after `!` or inside `$(...)`, where the line itself says what its failure means
+    is_the_verdict: bool = False  # the line would fail with it, but for commands that never fail
 
 
 class InstrumentedLine(NamedTuple):
-    """A line, ready for `sh -c`. With `stages`, stdout has all of its output and stderr has the reports."""
+    """A line, ready for `sh -c`. With `stages`, stdout has all of its output and stderr has the copies."""
 
     command: str  # as the user wrote it
     script: str  # what is run
-    stages: tuple[LineStage, ...] = ()
-    last_command: str | None = None  # one that runs only if the others succeed; it reports as the last stage
+    stages: tuple[LineStage, ...] = ()  # the line's own pipelines come last, in order
 
 
-class _Part(NamedTuple):
-    start: int
-    end: int
-    before: str  # the operator on each side, if any
-    after: str
+class _Pipeline(NamedTuple):
+    start: int  # at its `!`, if it has one
+    commands: list[slice]
+    follows: str
+    is_negated: bool
 
 
 def instrument(command: str) -> InstrumentedLine:
-    """The line with its reports. One that needs none, or that is not safe to add them to, stays as it is."""
-    if not re.search(rf"\||&&|[;\n]\s*{_NEVER_FAILS}", command) or re.search(
-        rf"<<|\|&|{_REPORTS}[<>]|&{_REPORTS}", command
-    ):
+    """The line with its marks. One that needs none, or that is not safe to add them to, stays as it is."""
+    descriptor = f"[{_COPIES}{_OUTPUT}]"
+    if not re.search(r"[|;!\n]|&&", command) or re.search(rf"<<|\|&|\b{descriptor}[<>]|&{descriptor}", command):
         return InstrumentedLine(command, command)
     from loopguard.shell.parser import parse  # loads tree-sitter, which a plain command does not need
 
@@ -63,11 +73,6 @@ def instrument(command: str) -> InstrumentedLine:
     except TooComplex:
         return InstrumentedLine(command, command)
     return InstrumentedLine(command, command) if root.has_error else _Rewriter(command, root).result()
-
-
-def split_reports(data: bytes) -> tuple[bytes, list[tuple[int, int]]]:
-    """Split a piece of the reports' stream into the copied output, and each report's stage and status."""
-    return _REPORT.sub(b"", data), [(int(stage), int(status)) for stage, status in _REPORT.findall(data)]
 
 
 class _Rewriter:
@@ -79,88 +84,87 @@ class _Rewriter:
         self._tee = shutil.which("tee", path=os.defpath)
 
     def result(self) -> InstrumentedLine:
-        statements = [node for node in self._root.named_children if node.type != "comment"]
-        if not statements:
-            return InstrumentedLine(self._command, self._command)
-        for node in _outermost_chains(self._root):
-            self._instrument_pipelines(_parts(node), ends_the_line=node == statements[-1])
-        last_command = self._instrument_the_end(statements)
-        if not self._stages:
-            return InstrumentedLine(self._command, self._command)
+        own = [pipeline for node in _foreground_statements(self._root) for pipeline in _pipelines(node)]
+        deciding = self._deciding(own)
+        for chain, is_substituted in _outermost_chains(self._root):
+            for pipeline in _pipelines(chain):
+                self._mark_piped_commands(pipeline, pipeline.is_negated or is_substituted, pipeline in deciding)
+        for pipeline in own:
+            text = self._command[pipeline.start : pipeline.commands[-1].stop].strip()
+            number = self._add(LineStage(text, pipeline.follows, False, pipeline.is_negated, pipeline in deciding))
+            # `&& :` keeps `set -e` from acting on the status that the mark passes on.
+            self._insertions.insert(0, (pipeline.start, f" {{ loopguard_mark begin {number} >&{_OUTPUT} && :; "))
+            self._insertions.append((pipeline.commands[-1].stop, "; } "))
         script = self._command
         for at, text in sorted(self._insertions, key=lambda insertion: insertion[0])[::-1]:
             script = script[:at] + text + script[at:]
-        return InstrumentedLine(self._command, f"exec {_REPORTS}>&2 2>&1; {script}", tuple(self._stages), last_command)
+        return InstrumentedLine(self._command, _PRELUDE + script if self._stages else script, tuple(self._stages))
 
-    def _instrument_pipelines(self, parts: list[_Part], *, ends_the_line: bool) -> None:
-        """Report the status of each command that is piped into another."""
-        for index, part in enumerate(parts):
-            if part.after != "|":
-                continue
-            last = next(later for later in parts[index:] if later.after != "|")
-            is_filtered = re.match(_FILTER, self._text(last)) is not None
-            is_required = ends_the_line and all(later.after != "||" for later in parts[index:])
-            is_first = part.before != "|"
-            is_negated = any(self._command[: earlier.start].rstrip().endswith("!") for earlier in parts[: index + 1])
-            verdict = is_first and is_filtered and is_required and not is_negated
-            report = self._add(LineStage(self._text(part), is_first and self._tee is not None, is_the_verdict=verdict))
-            copy = f"| {self._tee} /dev/fd/{_REPORTS} 2>/dev/null " if self._stages[-1].is_first else ""
-            self._insertions += [(part.start, f" {{ trap '{report}' EXIT; "), (part.end, f"; }} {copy}")]
+    def _deciding(self, own: list[_Pipeline]) -> list[_Pipeline]:
+        """The last pipeline that can fail, and those that `&&` joins to it. With an `exit`, the line has decided."""
+        end = len(own)
+        while end > 1 and len(own[end - 1].commands) == 1 and self._begins(own[end - 1].commands[0], _NEVER_FAILS):
+            if re.search(r"\bexit\b", self._command[: own[end - 1].start]):
+                break
+            end -= 1
+        start = end - 1
+        while start > 0 and own[start].follows == "&&":
+            start -= 1
+        return own[start:end]
 
-    def _instrument_the_end(self, statements: "list[Node]") -> str | None:
-        """Report the status before the line's last command, where that command follows `&&` or never fails.
+    def _mark_piped_commands(self, pipeline: _Pipeline, is_excused: bool, decides: bool) -> None:
+        *piped, last = pipeline.commands
+        for index, command in enumerate(piped):
+            is_the_verdict = decides and index == 0 and not is_excused and self._begins(last, _FILTER)
+            follows = "|" if index else pipeline.follows
+            number = self._add(LineStage(self._command[command].strip(), follows, True, is_excused, is_the_verdict))
+            begin, copy = "", ""
+            if index == 0 and self._tee:
+                begin = f"loopguard_mark begin {number} >&{_COPIES} && :; "
+                copy = f"| {self._tee} /dev/fd/{_COPIES} 2>/dev/null "
+            self._insertions.append(
+                (command.start, f" {{ trap 'loopguard_mark end {number} >&{_COPIES}' EXIT; {begin}")
+            )
+            self._insertions.append((command.stop, f"; }} {copy}"))
 
-        Return the command in the first case, so that a missing report shows that it did not run.
-        """
-        parts = _parts(statements[-1])
-        last = next(part for part in reversed(parts) if part.before != "|")
-        text, earlier = self._command[last.start : parts[-1].end].strip(), self._command[: last.start]
-        follows_another = last.before == "||" or (not last.before and len(statements) > 1)
-        hides = (
-            follows_another
-            and last == parts[-1]
-            and re.match(_NEVER_FAILS, text)
-            and not re.search(r"\bexit\b", earlier)
-        )
-        if earlier.rstrip().endswith("!") or not (hides or last.before == "&&"):
-            return None
-        report = self._add(LineStage(earlier.strip(" \t\n;|&"), is_piped=False, is_the_verdict=bool(hides)))
-        keep_status = f"loopguard_status=$?; {report.replace('$?', '$loopguard_status')}; (exit $loopguard_status) && :"
-        self._insertions.insert(0, (last.start, f" {{ {keep_status}; "))
-        self._insertions.append((parts[-1].end, "; }"))
-        return None if hides else text
-
-    def _add(self, stage: LineStage) -> str:
-        """Note a stage, and return the command that reports its status."""
+    def _add(self, stage: LineStage) -> int:
         self._stages.append(stage)
-        return f'printf "\x1eloopguard {len(self._stages) - 1} $?\x1e" >&{_REPORTS}'
+        return len(self._stages) - 1
 
-    def _text(self, part: _Part) -> str:
-        return self._command[part.start : part.end].strip()
+    def _begins(self, command: slice, pattern: str) -> bool:
+        return re.match(pattern, self._command[command].strip()) is not None
 
 
-def _outermost_chains(root: "Node") -> Iterator["Node"]:
-    waiting = [root]
-    while waiting:
-        node = waiting.pop()
-        if node.type in _CHAINS and node.parent and node.parent.type not in _CHAINS:
+def _foreground_statements(root: "Node") -> Iterator["Node"]:
+    for node, following in pairwise([*root.children, None]):
+        if node and node.is_named and node.type != "comment" and not (following and following.type == "&"):
             yield node
-        waiting += reversed(node.children)
 
 
-def _parts(chain: "Node") -> list[_Part]:
-    """The commands between a chain's operators. The grammar nests them by its own precedence, so only tokens count."""
-    tokens, waiting = [], [chain]
+def _outermost_chains(root: "Node") -> Iterator[tuple["Node", bool]]:
+    """Each chain of commands at any depth, and whether it stands in a command substitution."""
+    waiting = [(root, False)]
+    while waiting:
+        node, is_substituted = waiting.pop()
+        if node.type in _CHAINS and node.parent and node.parent.type not in _CHAINS:
+            yield node, is_substituted
+        waiting += [(child, is_substituted or node.type == "command_substitution") for child in reversed(node.children)]
+
+
+def _pipelines(chain: "Node") -> list[_Pipeline]:
+    """The pipelines between a chain's operators. The grammar nests them by its own precedence, so only tokens count."""
+    pipelines, start = [_Pipeline(chain.start_byte, [], "", False)], chain.start_byte
+    waiting = [chain]
     while waiting:
         node = waiting.pop()
         if node.type in _CHAINS:
             waiting += reversed(node.children)
-        elif node.type in (*_OPERATORS, "!"):
-            tokens.append(node)
-    parts, start, before = [], chain.start_byte, ""
-    for token in tokens:
-        if token.type != "!":
-            parts.append(_Part(start, token.start_byte, before, token.type))
-            before = token.type
-        start = token.end_byte
-    return [*parts, _Part(start, chain.end_byte, before, "")]
+        elif node.type == "!":
+            pipelines[-1], start = pipelines[-1]._replace(is_negated=True), node.end_byte
+        elif node.type in _OPERATORS:
+            pipelines[-1].commands.append(slice(start, node.start_byte))
+            start = node.end_byte
+            if node.type != "|":
+                pipelines.append(_Pipeline(start, [], node.type, False))
+    pipelines[-1].commands.append(slice(start, chain.end_byte))
+    return pipelines

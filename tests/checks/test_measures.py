@@ -210,7 +210,7 @@ REPORTS = sorted(OUTPUTS.glob("tools/*.txt"))
 
 @pytest.mark.parametrize("path", REPORTS, ids=lambda path: path.stem)
 def test_a_linters_or_a_coverage_tools_recording_gives_its_count(path):
-    output = read(path.read_bytes(), command=path.stem.partition("-")[0])
+    output = read(path.read_bytes(), command=f"{path.stem.partition('-')[0]} | cat")
     if share := re.search(r"-(\d+)pc$", path.stem):
         assert output.measured(0, measure="coverage")[:2] == (int(share[1]), "coverage")
     elif counts := re.search(r"-(\d+)e(?:-(\d+)w)?$", path.stem):
