@@ -70,6 +70,11 @@ def value_of(args: list[str], *flags: str) -> str | None:
     return value
 
 
+def carried_over(args: list[str], *flags: str) -> list[str]:
+    """Each of these options that is given, with its value."""
+    return [word for flag in flags if (value := value_of(args, flag)) is not None for word in (flag, value)]
+
+
 def add_last(args: list[str], *words: str) -> None:
     """Put options after all others, so that they win."""
     end = len(_options(args))

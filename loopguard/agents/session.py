@@ -302,6 +302,8 @@ class Adapter:
     foresee: Callable[[list[str], Mapping[str, str], bool], list[Blind | Notice]]
     # Given the task (None: it comes on stdin) and whether the folder is in git: the arguments that `init` suggests.
     unattended_args: Callable[[str | None, bool], list[str]]
+    # Given a run's arguments: those that start it afresh and read-only, on the same model, with its task on stdin.
+    reviewing_args: Callable[[list[str]], list[str]] = lambda args: []
     # Whether a launch with these arguments does the work itself. One that hands it to a server gets no session.
     is_in_reach: Callable[[list[str]], bool] = lambda args: True
     # Whether these arguments and this environment leave it no hooks, so that only the relay could gate it.

@@ -43,8 +43,8 @@ Exit codes:
 
   0  done                              75        try later
   1  failed                            124       time
-  2  turns, stagnation, repeat,        125       bad settings, or no measure
-     steps, pids or disk               126, 127  the command cannot run
+  2  turns, stagnation, review,        125       bad settings, or no measure
+     repeat, steps, pids or disk       126, 127  the command cannot run
   3  a person is needed                137       memory
   4  cost                              128+n     signal n
 """

@@ -12,8 +12,6 @@ from loopguard.core.plan.tracking import TrackedItem
 from loopguard.core.progress.evidence import Evidence
 from loopguard.core.text.words import cut_to_bytes
 
-# The questions that a reviewer's acceptance settles. It never answers the gate or a protected path.
-ABOUT_TESTS: tuple[str, ...] = ()
 _LONGEST_NOTES = 4000
 
 
@@ -26,6 +24,11 @@ class Verdict(NamedTuple):
     notes: str
 
 
+def gave_verdict(review: Cycle) -> bool:
+    """A script may well exit with 1 as it sends work back. Only one that ends cleanly accepts."""
+    return review.claims_done or (review.status == "continue" and review.is_counted)
+
+
 class Reviews:
     """The records of the items are the plan's. That of the whole task is here."""
 
@@ -36,7 +39,9 @@ class Reviews:
         self.latest: Verdict | None = None
         self.accepted = self.sent_back = 0  # how many reviews ended so
         self.failures = 0  # reviews in a row that gave no verdict
-        self.accepted_tests: list[Asked] = []  # the questions about the user's tests that the reviewer settled
+        # The question about the user's changed tests goes to the reviewer, and not to a person. No other does.
+        self.question: Asked | None = None
+        self.accepted_question: Asked | None = None
         self.has_unreviewed_work = False  # a cycle has begun since work was last accepted
         self._awaits_rework = False  # the whole task was sent back, and no cycle has worked on it since
 
@@ -48,12 +53,19 @@ class Reviews:
     def is_satisfied(self) -> bool:
         """Whether done needs no further review. A plan's items were each reviewed in their turn."""
         is_accepted = self.task.is_accepted or self._evidence.plan is not None
-        return not self.is_on or (is_accepted and not self.has_unreviewed_work and not self._awaits_rework)
+        return not self.is_on or (
+            is_accepted and not (self.has_unreviewed_work or self._awaits_rework or self.question)
+        )
+
+    @property
+    def records(self) -> list[ReviewRecord]:
+        """Those of the work that the latest review was about."""
+        return [entry.review for entry in self.items] or [self.task]
 
     @property
     def is_blocked(self) -> bool:
         """Whether the latest review sent `items`, or the whole task, back once too often."""
-        return self.is_on and any(record.rounds >= ROUNDS for record in self._records)
+        return self.is_on and any(record.rounds >= ROUNDS for record in self.records)
 
     @property
     def open_findings(self) -> list[str]:
@@ -62,24 +74,29 @@ class Reviews:
         records = [self.task, *([plan.next.review] if plan and plan.next else [])]
         return [record.open_finding for record in records if record.open_finding is not None] if self.is_on else []
 
-    def is_due(self, cycle: Cycle | None, asked: list[Asked]) -> bool:
-        """Whether the next cycle is a review. `asked` are the open questions."""
+    @property
+    def is_later_round(self) -> bool:
+        """Whether the review before the present one sent the same work back."""
+        notes = self.latest.notes if self.latest else None
+        return any(record.open_finding is not None and record.open_finding == notes for record in self.records)
+
+    def is_due(self, cycle: Cycle | None) -> bool:
+        """Whether some work waits for a review."""
         evidence = self._evidence
-        if not self.is_on or evidence.current is None or any(each.cause not in ABOUT_TESTS for each in asked):
+        if not self.is_on or evidence.current is None:
             return False
         if evidence.plan and evidence.plan.to_review:
             return True
-        if self._awaits_rework:
-            return False
-        return bool(asked) or (not self.is_satisfied and evidence.done_by(cycle) is not None)
+        return not (self.is_satisfied or self._awaits_rework) and evidence.done_by(cycle) is not None
 
     def unblock(self) -> None:
         """What was sent back gets its rounds anew."""
-        for record in self._records:
+        for record in self.records:
             record.rounds = 0
 
     def begin_work(self) -> None:
         self.has_unreviewed_work = True
+        self.question = self.accepted_question = None
         if self.task.is_accepted:
             self.task = ReviewRecord()
 
@@ -95,19 +112,18 @@ class Reviews:
 
     def end(self, review: Cycle) -> Verdict | None:
         """Take the verdict of a review that has ended, if it gave one."""
-        result = (review.ended.result if review.ended else None) or {}
-        notes = cut_to_bytes(str(result.get("notes") or result.get("deliverable") or ""), _LONGEST_NOTES)
-        titles = tuple(entry.item.title for entry in self.items)
-        if review.claims_done:
-            self._accept(notes)
-            self.latest = Verdict("accepted", review.number, titles, notes)
-        elif review.status == "continue" and review.is_counted:
-            self._send_back(notes)
-            self.latest = Verdict("sent_back", review.number, titles, notes)
-        else:
+        if not (review.ended and review.ended.result and gave_verdict(review)):
             self.failures += review.is_counted and not review.was_interrupted
             return None
-        self.failures = 0
+        result = review.ended.result
+        notes = cut_to_bytes(str(result.get("notes") or result.get("deliverable") or ""), _LONGEST_NOTES)
+        if review.claims_done:
+            self._accept(notes)
+        else:
+            self._send_back(notes)
+        titles = tuple(entry.item.title for entry in self.items)
+        self.latest = Verdict("accepted" if review.claims_done else "sent_back", review.number, titles, notes)
+        self.failures, self.question = 0, None
         return self.latest
 
     def for_next_run(self) -> Json:
@@ -122,21 +138,18 @@ class Reviews:
         self.task = ReviewRecord(list(stored["findings"]))
         self.has_unreviewed_work, self._awaits_rework = stored["has_unreviewed_work"], stored["awaits_rework"]
 
-    @property
-    def _records(self) -> list[ReviewRecord]:
-        return [entry.review for entry in self.items] or [self.task]
-
     def _accept(self, words: str) -> None:
         self.accepted += 1
+        self.accepted_question = self.question
         self.has_unreviewed_work = False
-        for record in self._records:
+        for record in self.records:
             record.accept(words)
         if self.items and self._evidence.plan:
             self._evidence.plan.finish(self.items)
 
     def _send_back(self, notes: str) -> None:
         self.sent_back += 1
-        for record in self._records:
+        for record in self.records:
             record.send_back(notes)
         if self.items:
             self._evidence.send_back(self.items)

@@ -12,7 +12,7 @@ from loopguard.core.cycle import Cycle
 from loopguard.core.events import Record
 from loopguard.core.money import Billing, Consumption, Quota
 from loopguard.core.plan.tracking import Plan
-from loopguard.core.progress.evidence import Evidence
+from loopguard.core.progress.evidence import CHANGED_TESTS, Evidence
 from loopguard.core.progress.measures import Progress
 from loopguard.core.repeat.tracker import RepeatTracker
 from loopguard.core.retry import Breaker, Fallback
@@ -76,7 +76,7 @@ class RunState:
     @property
     def needs_review(self) -> bool:
         """Whether the next cycle is a review."""
-        return self.reviews.is_due(self.cycle, self.questions.open)
+        return not self.questions.open and self.reviews.is_due(self.cycle)
 
     @property
     def cost_cap(self) -> float | None:
@@ -149,6 +149,8 @@ class RunState:
                 self._checkpoint(event)
             case events.FilesLost():
                 self.lost = event
+            case events.Asked() if event.cause == CHANGED_TESTS and self.reviews.is_on:
+                self.reviews.question = event
             case events.Asked():
                 self.questions.ask(event)
             case events.Posted():
@@ -302,7 +304,8 @@ class RunState:
         if refusal and refusal.cause not in PROVIDER_REFUSALS:
             self.questions.ask(questions.from_refusal(refusal))
         if ended.result and cycle.status == "need_input" and not self.questions.open:
-            self.questions.ask(questions.from_result(ended.result))
+            asked = questions.from_result(ended.result)
+            self.questions.ask(asked._replace(text=f"the reviewer asks: {asked.text}") if cycle.is_review else asked)
         self._count_refusals(cycle, refusal)
         must_wait = refusal is not None or ended.cut in ("daily_cost", "quota")
         if not (must_wait or cycle.was_interrupted or cycle.is_review):

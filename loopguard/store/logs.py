@@ -42,8 +42,10 @@ class Log:
         self._cycle = self._part = self._size = 0
 
     def begin(self, cycle: int) -> None:
+        """A review's output goes on from that of the cycle which it judges."""
         self.close()
-        self._cycle, self._part = cycle, 0
+        self._cycle = cycle
+        self._part = max((part + 1 for number, part in self._sizes if number == cycle), default=0)
 
     def write(self, data: bytes) -> None:
         if self._file is None:

@@ -15,6 +15,7 @@ from loopguard.supervisor.commands import keeper_fault
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.runner import CycleRunner
 from loopguard.supervisor.person.asking import Asker
+from loopguard.supervisor.reviewing import Reviewer
 from loopguard.supervisor.wakeups import Interrupted
 from loopguard.supervisor.workspace import Workspace
 
@@ -35,6 +36,7 @@ class Loop:
         self._workspace = workspace
         self._branch = branch
         self._asker = asker
+        self._reviewer = Reviewer(context, cycles, workspace)
 
     def run(self) -> RunEnded:
         if why := guards.unenforceable(self._state):
@@ -99,14 +101,19 @@ class Loop:
                 raise
             recorder.record(events.Asked("missing", str(error), "prompt"))
             return None
-        self._summarize()
+        is_review = self._state.needs_review
+        if not is_review:
+            self._summarize()
+        self._workspace.take_over()
+        self._reviewer.note_start_of_work()
         self._workspace.before_cycle()
-        ended, outcome = self._cycles.run()
+        ended, outcome = self._reviewer.run() if is_review else self._cycles.run()
         self._workspace.end_cycle(ended)
         words = self._commands.shortage()
         if words:
             recorder.check_disk()
-        self._workspace.save_cycle()  # also on a short disk: it leaves some of the space free
+        if not is_review:
+            self._workspace.save_cycle()  # also on a short disk: it leaves some of the space free
         self._wakeups.raise_if_interrupted()
         if words and (recorder.fault or self._state.caps.once):
             return stops.out_of_disk(words)

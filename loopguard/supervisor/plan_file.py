@@ -2,15 +2,20 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from loopguard.checks.plans import PlanError, archived, read_plan
 from loopguard.core.events import PlanRead
 from loopguard.errors import UsageError
+from loopguard.project.git import GitError
+from loopguard.project.tests import is_source_code
+from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.recorder import Recorder
 
 _LOGS = ("progress.txt", "claude-progress.txt")  # which loop tools have the agent write beside its plan
 _RECORDS = r"(?i)(?:.*/)?(?:[^/]*\.log|(?:claude-)?progress\.txt)|(?:progress|activity)\.md|\.last-branch"
+_LIKE_A_RECORD = r"(?:^|/)\.[^/]+/|\d.*\.md$"
 _BACKUP = r"(?:~|-e|\.(?:bak|orig|tmp))$"  # `sed -i -e` makes the second on macOS
 
 
@@ -22,16 +27,48 @@ def files(folder: Path, name: str | None) -> list[Path]:
     return [plan, plan.parent / "completed" / plan.name, *(plan.parent / log for log in _LOGS)]
 
 
-def is_bookkeeping(paths: list[str], folder: Path, name: str) -> bool:
-    """Whether each of these paths in the folder is the plan, a backup of it, or a record that the loop keeps."""
+def accounts(paths: list[str], folder: Path, name: str | None) -> set[str]:
+    """Those of these paths in the folder that are the plan, a backup of it, or a log that is kept beside it."""
+    if name is None:
+        return set()
     top, own = os.path.realpath(folder), files(folder, name)
-    folders = [f"{tool}/" for tool in (".taskmaster", ".ralph") if own[0].is_relative_to(Path(top, tool))]
+    folders = []
     if not own[0].exists() and (moved := archived(own[0])) and moved not in own:  # its whole folder has moved
-        folders += [f"{os.path.relpath(plan.parent, top)}/" for plan in (own[0], moved)]
-    return all(
-        path.startswith(tuple(folders)) or re.fullmatch(_RECORDS, path) or Path(top, re.sub(_BACKUP, "", path)) in own
+        folders = [f"{os.path.relpath(plan.parent, top)}/" for plan in (own[0], moved)]
+    return {
+        path
         for path in paths
+        if path.startswith(tuple(folders))
+        or re.fullmatch(_RECORDS, path)
+        or Path(top, re.sub(_BACKUP, "", path)) in own
+    }
+
+
+def holds_work(context: RunContext, paths: list[str], start: str | None) -> bool:
+    """Whether a cycle that changed these paths did more than keep records. `start` is the run's first commit.
+
+    A loop tool keeps its state in a hidden folder, or writes a numbered note each round. Such a file is work only if
+    the project had committed it, it is code, or the item names it. A wrong guess here costs a review or a question.
+    """
+    folder, plan = context.task.folder, context.state.plan
+    assert plan is not None
+    rest = sorted(set(paths) - accounts(paths, folder, plan.file))
+    words = _words(
+        " ".join([plan.next.item.title, plan.next.item.details, *plan.next.item.criteria]) if plan.next else ""
     )
+    if any(is_source_code(path) or not re.search(_LIKE_A_RECORD, path) or _words(path) & words for path in rest):
+        return True
+    plans_folder = os.path.relpath(folder / plan.file, folder).partition("/")[0]
+    rest = [path for path in rest if not (path.startswith(".") and path.startswith(f"{plans_folder}/"))]
+    if not (rest and start):
+        return False
+    with suppress(GitError):
+        return not set(context.git.at(folder).fields("ls-tree", "-r", "-z", "--name-only", start)).isdisjoint(rest)
+    return False
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]{2,}", text.casefold())) - {"md"}
 
 
 def refresh(recorder: Recorder, folder: Path, *, user_had_it: bool) -> None:

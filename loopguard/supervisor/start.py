@@ -18,6 +18,7 @@ from loopguard.supervisor.cycle.runner import CycleRunner
 from loopguard.supervisor.cycle.sources import Sources, missing_program
 from loopguard.supervisor.loop import Loop
 from loopguard.supervisor.person.asking import Asker
+from loopguard.supervisor.reviewing import reviewer_commands
 from loopguard.supervisor.task import Detachment, Task
 from loopguard.supervisor.workspace import Workspace
 from loopguard.views.card import summary
@@ -37,6 +38,7 @@ def start(context: RunContext) -> RunEnded:
         context.console.say([note(words)], urgent=words.startswith("warning"))
     if refusal := missing_program(task):
         return refusal
+    reviewer_commands(task)  # refused now, while a person may be there
     prompt = Prompt(task.settings, task.folder, context.wakeups, passes_stdin=task.caps.once and not task.is_detached)
     if context.state.cycle is None:
         prompt.refresh()

@@ -1,4 +1,4 @@
-"""Running a check on the user's own versions of some files, and leaving no trace of it, also after a crash."""
+"""Running a review, or a check on the user's own versions of some files, with no trace, also after a crash."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -32,19 +32,35 @@ def users_versions(context: RunContext, checkpointer: Checkpointer, files: Users
     for path in swapped:
         if any(entry and entry.is_folder for entry in (files.versions.get(path), present.get(path))):
             raise CannotSwap(f"{path} is a folder in only one of the two versions")
+    with _trial(context, checkpointer, "the check with your own tests", files.versions, present, swapped):
+        yield
+
+
+@contextmanager
+def reviewed(context: RunContext, checkpointer: Checkpointer) -> Iterator[Snapshot | None]:
+    """Yield the folder as it is. What changes in it meanwhile is put back."""
+    nothing = Snapshot.empty(checkpointer.store, "/")
+    with _trial(context, checkpointer, "the review", nothing, nothing, []) as whole:
+        yield whole
+
+
+@contextmanager
+def _trial(
+    context: RunContext, checkpointer: Checkpointer, name: str, versions: Snapshot, present: Snapshot, paths: list[str]
+) -> Iterator[Snapshot | None]:
     scanner = checkpointer.new_scanner()
-    whole = _whole_folder(scanner, context.warn)
-    job, folder = context.run.job.path, files.scope.folder
+    whole = whole_folder(scanner)
+    job, folder = context.run.job.path, os.path.realpath(context.task.folder)
     outputs = [f"{folder}/{path}" for path in checkpointer.written_by_check]
-    trial = FolderTrial(job, files.versions, present, whole, folder, swapped, outputs, checkpointer.own_files)
+    trial = FolderTrial(job, versions, present, whole, folder, paths, outputs, checkpointer.own_files, name)
     try:
         if skipped := trial.swap_in():
             raise CannotSwap(_with_reasons(skipped))
         checkpointer.store.release()
-        yield
+        yield whole
     finally:
         trial.swap_back()
-        _erase(trial, trial.traces(whole and _whole_folder(scanner, context.warn)), context.run, context.warn)
+        _erase(trial, _traces(trial, scanner, context.warn), context.run, context.warn)
 
 
 def finish_after_crash(run: RunFolder, store: Store, warn: Callable[[str], object]) -> Asked | None:
@@ -58,7 +74,7 @@ def finish_after_crash(run: RunFolder, store: Store, warn: Callable[[str], objec
         return None
     trial.swap_back()
     scanner = Scanner(trial.folder, trial.versions.store, OwnFiles(frozenset(trial.own_files), output_files()))
-    traces = trial.traces(trial.whole and _whole_folder(scanner, warn))
+    traces = _traces(trial, scanner, warn)
     unexplained = _unexplained(trial, traces)
     is_worktree = is_within(trial.folder, os.path.realpath(job.worktree))
     if is_worktree or not unexplained:
@@ -67,19 +83,24 @@ def finish_after_crash(run: RunFolder, store: Store, warn: Callable[[str], objec
     kept = _keep_earlier_versions(trial, unexplained, run)
     trial.end()
     text = (
-        "loopguard died during the check with your own tests. The agent's tests are back, but these files are not as "
+        f"loopguard died during {trial.name}, and these files are not as "
         f"they were before it: {_names(trial, unexplained)}. loopguard cannot tell whose doing that is, so it has "
         "left them, and keeps the earlier versions"
     )
     return Asked("decision", text, "unclear_change", kept=str(kept.path))
 
 
-def _whole_folder(scanner: Scanner | None, warn: Callable[[str], object]) -> Snapshot | None:
+def whole_folder(scanner: Scanner | None) -> Snapshot | None:
     with suppress(GitError, OSError, TooManyFiles):
-        if scanner:
-            return scanner.take()
-    warn("this folder cannot be saved whole, so what the check with your own tests writes beside them will stay")
+        return scanner.take() if scanner else None
     return None
+
+
+def _traces(trial: FolderTrial, scanner: Scanner | None, warn: Callable[[str], object]) -> list[Change]:
+    now = trial.whole and whole_folder(scanner)
+    if now is None:
+        warn(f"this folder cannot be saved whole, so what {trial.name} wrote in it stays")
+    return trial.traces(now)
 
 
 def _erase(trial: FolderTrial, traces: list[Change], run: RunFolder, warn: Callable[[str], object]) -> None:
@@ -88,13 +109,13 @@ def _erase(trial: FolderTrial, traces: list[Change], run: RunFolder, warn: Calla
         kept = Kept.new(run.kept / "last-check", trial.folder)
         kept.set_aside({change.path: "changed" if change.new else "deleted" for change in unexplained})
         names = _names(trial, unexplained)
-        warn(f"what changed during the check with your own tests is put back: {names}. The changes are in {kept.path}")
+        warn(f"what changed during {trial.name} is put back: {names}. The changes are in {kept.path}")
     skipped = trial.erase([change for change in traces if _has_copies(change)])
     if stuck := [change for change in traces if change.path in skipped]:
         kept = _keep_earlier_versions(trial, stuck, run)
         warn(f"not put back: {_with_reasons(skipped)}. The earlier versions are in {kept.path}")
     if large := [change for change in traces if not _has_copies(change)]:
-        warn(f"too large to put back after the check with your own tests: {_names(trial, large)}")
+        warn(f"too large to put back after {trial.name}: {_names(trial, large)}")
     trial.end()
 
 

@@ -5,10 +5,11 @@ A snapshot is taken at each change, so what differs from the one before is the d
 
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 from loopguard.core.events import CHANGES_SHOWN, Checked, CycleEnded, Regressed
 from loopguard.gate import Copies
-from loopguard.supervisor import plan_file
+from loopguard.supervisor import plan_file, trials
 from loopguard.supervisor.checkpointing import Checkpointer
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.keep_passing import KeepPassing
@@ -16,6 +17,8 @@ from loopguard.supervisor.protecting import ProtectedPaths
 from loopguard.workspace import locks
 from loopguard.workspace.excludes import ignoring
 from loopguard.workspace.repository import checked_out_in
+from loopguard.workspace.snapshot import Snapshot
+from loopguard.workspace.store import Store
 
 
 class Workspace:
@@ -30,6 +33,7 @@ class Workspace:
         self.copies: Copies | None = None  # for the gate, from when the run first has the folder
         self._protected = ProtectedPaths(context, self._checkpointer.store, self._checked_out)
         self._keep_passing = KeepPassing(context, self._checkpointer)
+        self._first_commit: str | None = None
         self._is_ours = False
         self._has_unsaved_check = False
         self._work: Checked | None = None  # what the latest cycle changed, until its check
@@ -42,6 +46,9 @@ class Workspace:
         self._is_ours = True
         plan_file.refresh(self._recorder, self._task.folder, user_had_it=True)
         self._checkpointer.save_users_work()
+        if checkpoints := self._checkpointer.checkpoints:
+            whole = checkpoints.history.whole
+            self._first_commit = self._first_commit or (whole[0].head if whole else checkpoints.last_head.commit)
         self._context.wakeups.raise_if_interrupted()
         plan = plan_file.files(self._task.folder, self._task.settings.plan)
         free_to_change = [*self._checkpointer.own_files, *map(os.path.realpath, plan)]
@@ -110,6 +117,19 @@ class Workspace:
             self._keep_passing.confirm(run_check)
             self._protected.after_check()  # the trial has put back only what lies in the folder
             self._save_checks_work()
+
+    @property
+    def store(self) -> Store:
+        return self._checkpointer.store
+
+    def files_now(self) -> Snapshot | None:
+        """The folder between two changes of hands, with its content also under `--no-checkpoint`."""
+        latest = self._checkpointer.latest
+        return latest if latest and latest.store.saves else trials.whole_folder(self._checkpointer.new_scanner())
+
+    def lent_to_reviewer(self) -> AbstractContextManager[Snapshot | None]:
+        """What changes meanwhile is put back. It yields the folder as it was."""
+        return trials.reviewed(self._context, self._checkpointer)
 
     def variables(self) -> dict[str, str]:
         """What keeps `failures.md`, and what a worktree's branch must not hold, out of the agent's `git add -A`."""
@@ -183,7 +203,7 @@ class Workspace:
             return False
         if paths is None:
             return True
-        return not plan_file.is_bookkeeping(paths, self._task.folder, plan)
+        return plan_file.holds_work(self._context, paths, self._first_commit)
 
     def _work_of_an_earlier_process(self) -> Checked:
         cycle = self._state.cycle

@@ -67,7 +67,8 @@ def activity(state: RunState, now: Now) -> str:
         return f"{since} · {cycle.doing}"
     if cycle.doing:
         return f"{since} · thinking after {cycle.doing} (call {cycle.steps})"
-    return f"{since} · {cycle.agent} is thinking" if cycle.agent else f"{since} · running cycle {cycle.number}"
+    what = "reviewing" if cycle.is_review else "running"
+    return f"{since} · {cycle.agent} is thinking" if cycle.agent else f"{since} · {what} cycle {cycle.number}"
 
 
 def _count(label: str, used: int, cap: int | None) -> Gauge:

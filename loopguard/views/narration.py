@@ -6,15 +6,17 @@ import re
 
 from loopguard.core import events
 from loopguard.core.cycle import Cycle
-from loopguard.core.plan.tracking import Status
+from loopguard.core.plan.tracking import Status, listed
+from loopguard.core.review import gave_verdict
 from loopguard.core.state import RunState
+from loopguard.core.stops import why_no_verdict
 from loopguard.core.text.words import cycle_name, dollars, duration, number, quantity, shorten, size
 from loopguard.views.phrases import claim, money, reply
 from loopguard.views.text import Screen, printable
 
 _MOST_REMEMBERED = 1000
 _ROW = re.compile(r"  \w+ +")
-_STYLES = ((r"cycle [^(]*\(new best", "bold green"), ("cycle ", "bold"), ("loopguard: warning", "yellow"))
+_STYLES = ((r"cycle [^(]*\(new best", "bold green"), ("cycle |review: ", "bold"), ("loopguard: warning", "yellow"))
 _WAITS = {
     "usage_limit": "the provider's usage limit is reached",
     "unavailable": "the provider is unavailable",
@@ -76,6 +78,10 @@ class Narrator:
                 return [note(f"{why} {event.program}")], False
             case events.Told() if state.started:
                 return [note(f"the next cycle is told: {shorten(event.text, 200)}")], False
+            case events.ReviewStarted():
+                return [note(f"reviewing {listed(state.reviews.items, with_reason=False) or 'the work'}")], False
+            case events.CycleEnded() if state.review:
+                return [_review_line(state.review, state)], False
             case events.CycleEnded() if cycle and (state.caps.once or cycle.was_interrupted):
                 return [cycle_line(cycle, state)], False
             case events.Checked() if cycle and cycle.checked is event:
@@ -117,6 +123,17 @@ def cycle_line(cycle: Cycle, state: RunState) -> str:
     if cycle.tokens is not None and (cycle.usd is None or state.billing.is_all_notional):
         parts.append(f"{cycle.tokens:,} tokens")
     return printable(f"{_heading(cycle, state)}: {' · '.join([*parts, *ended.debris])}")
+
+
+def _review_line(review: Cycle, state: RunState) -> str:
+    """`review: sent back: export() is a stub · 41s · $0.12`."""
+    assert review.ended is not None
+    if verdict := state.reviews.latest if gave_verdict(review) else None:
+        said = ": ".join(filter(None, [verdict.outcome.replace("_", " "), shorten(verdict.notes, 300)]))
+    else:
+        said = f"no verdict: {why_no_verdict(review)}"
+    parts = [said, duration(review.ended.seconds), "" if review.usd is None else money(review.usd, state)]
+    return printable(f"review: {' · '.join(filter(None, [*parts, *review.ended.debris]))}")
 
 
 def _is_checked(state: RunState) -> bool:

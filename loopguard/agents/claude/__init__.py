@@ -17,6 +17,7 @@ ADAPTER = Adapter(
     writable=command.writable,
     foresee=command.foresee,
     unattended_args=command.unattended_args,
+    reviewing_args=command.reviewing_args,
     needs_relay=command.is_bare,
     base_url_variable=command.base_url_variable,
     inherited=InheritedPlugin(),

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from loopguard.agents.launch import has_flag, read_settings, users_home, value_of
+from loopguard.agents.launch import carried_over, has_flag, read_settings, users_home, value_of
 from loopguard.agents.reader import hooks_are_off
 from loopguard.agents.session import StubModel, Trial
 from loopguard.core.events import Blind, Json, Notice
@@ -55,6 +55,12 @@ def check_setup(env: Mapping[str, str], cwd: str, gate: bool) -> list[Blind | No
 def unattended_args(task: str | None, in_git: bool) -> list[str]:
     """The prompt goes first, or --allowedTools would take it. Skipping permissions is refused to root."""
     return ["-p", *([task] if task else []), "--allowedTools", "Bash,Edit,Write"]
+
+
+def reviewing_args(args: list[str]) -> list[str]:
+    own = carried_over(args, "--model", "--fallback-model", "--effort", "--settings", "--setting-sources")
+    bare = ["--bare"] if has_flag(args, "--bare") else []
+    return ["-p", *own, *bare, "--strict-mcp-config", "--tools", "Read,Grep,Glob"]
 
 
 def trial(stub: StubModel) -> Trial:

@@ -12,6 +12,7 @@ ADAPTER = Adapter(
     writable=command.writable,
     foresee=command.foresee,
     unattended_args=command.unattended_args,
+    reviewing_args=command.reviewing_args,
     is_in_reach=command.is_in_reach,
     trial=command.trial,
     check_setup=command.check_setup,

@@ -71,6 +71,14 @@ def unattended_args(task: str | None, in_git: bool) -> list[str]:
     return [*args, task] if task else args
 
 
+def reviewing_args(args: list[str]) -> list[str]:
+    line = CommandLine(args)
+    options = ("--config", "--profile", "--model", "-m", "--local-provider", "--cd")
+    own = [word for option in options for value in line.values(option) for word in (option, value)]
+    switches = [switch for switch in ("--oss", "--ignore-user-config") if line.has(switch)]
+    return ["exec", "--sandbox", "read-only", "--skip-git-repo-check", *own, *switches]
+
+
 def trial(stub: StubModel) -> Trial:
     provider = {"name": "stub", "base_url": f"{stub.url}/v1", "env_key": "STUB_KEY", "wire_api": "responses"}
     settings: Json = {"model_providers.stub": provider, "model_provider": "stub"}

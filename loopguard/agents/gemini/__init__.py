@@ -16,5 +16,6 @@ ADAPTER = Adapter(
     writable=command.writable,
     foresee=command.foresee,
     unattended_args=command.unattended_args,
+    reviewing_args=command.reviewing_args,
     stdout=STDOUT,
 )

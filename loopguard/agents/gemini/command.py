@@ -16,7 +16,7 @@ from pathlib import Path
 
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.commands import BEFORE_REQUEST, CALL, HOOK_CLIENT, HOOK_FAILED, write_json
-from loopguard.agents.launch import AgentLaunch, has_flag, users_home, value_of
+from loopguard.agents.launch import AgentLaunch, carried_over, has_flag, users_home, value_of
 from loopguard.agents.reader import hooks_are_off
 from loopguard.core.events import Blind, Json, Notice
 from loopguard.metering.fields import parse, table
@@ -94,6 +94,11 @@ def lack_of_hooks(args: list[str], env: Mapping[str, str], cwd: str) -> Blind | 
 def unattended_args(task: str | None, in_git: bool) -> list[str]:
     """It would ask before each tool, and whether to trust the folder."""
     return ["--yolo", "--skip-trust", *(["-p", task] if task else [])]
+
+
+def reviewing_args(args: list[str]) -> list[str]:
+    """With nobody to ask, it leaves out the tools that would need approval."""
+    return ["--approval-mode", "default", "--skip-trust", *carried_over(args, "-m", "--model")]
 
 
 def prints_json(args: list[str]) -> bool:

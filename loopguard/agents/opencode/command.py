@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from loopguard.agents.launch import AgentLaunch, users_home, value_of
+from loopguard.agents.launch import AgentLaunch, carried_over, users_home, value_of
 from loopguard.agents.reader import hooks_are_off
 from loopguard.core.events import Blind, Notice
 from loopguard.metering.fields import parse
@@ -139,6 +139,11 @@ def foresee(args: list[str], env: Mapping[str, str], gate: bool) -> list[Blind |
 
 def unattended_args(task: str | None, in_git: bool) -> list[str]:
     return ["run", task] if task else ["run"]
+
+
+def reviewing_args(args: list[str]) -> list[str]:
+    """`plan` is its own agent that may not edit."""
+    return ["run", "--agent", "plan", *carried_over(args, "-m", "--model", "--variant")]
 
 
 def prints_json(args: list[str]) -> bool:

@@ -30,7 +30,7 @@ class ReviewRecord:
         self.acceptance = None
 
     def accept(self, words: str) -> None:
-        self.rounds, self.acceptance = 0, words
+        self.acceptance = words
 
     @property
     def is_accepted(self) -> bool:

@@ -3,6 +3,8 @@
 import codecs
 import os
 import stat
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 from loopguard.core.text.words import duration
@@ -107,6 +109,23 @@ class Prompt:
         if not content.strip():
             raise UsageError(f"{label} is empty. Write the task in it")
         return content
+
+
+class WrittenPrompt:
+    """A prompt of loopguard's own. It is written when it is first needed, which is after its cycle has started."""
+
+    def __init__(self, write: Callable[[], str]) -> None:
+        self._write = write
+
+    @cached_property
+    def text(self) -> str:
+        return self._write()
+
+    def open(self, copy: Path) -> int:
+        """A new descriptor for the command. `copy` itself stays the user's prompt."""
+        path = copy.with_suffix(".own")
+        path.write_text(self.text, "utf-8", errors="replace")
+        return os.open(path, os.O_RDONLY)
 
 
 def _check_size(size: int) -> None:

@@ -22,7 +22,7 @@ from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.calls import CallQueue
 from loopguard.supervisor.cycle.guard import CycleGuard
 from loopguard.supervisor.cycle.output import Output, ResultFinder
-from loopguard.supervisor.cycle.prompt import Prompt
+from loopguard.supervisor.cycle.prompt import Prompt, WrittenPrompt
 from loopguard.supervisor.cycle.sources import Sources
 from loopguard.supervisor.cycle.watcher import CycleWatcher
 from loopguard.supervisor.person.asking import Asker
@@ -59,6 +59,12 @@ class CycleRunner:
         self._result_file = context.run.exchange / "result.json"
         self._context_file = context.run.exchange / "context.md"
 
+    @property
+    def rules(self) -> str:
+        """What every cycle is told of the gate and the protected paths."""
+        human, protect, gate = self._settings.human, self._settings.protect, self._settings.gate
+        return rules(human, protect, gate=gate.enabled, ask=gate.ask, allow=gate.allow)
+
     def run(self) -> tuple[events.CycleEnded, Exit]:
         """Run the next cycle. Its end is left for the caller to record, once the protected paths are checked."""
         choices = self._context.task.commands
@@ -70,7 +76,11 @@ class CycleRunner:
         return ended, outcome
 
     def run_command(
-        self, command: list[str], started: events.CycleStarted, brief: Callable[[], Briefing], prompt: Prompt
+        self,
+        command: list[str],
+        started: events.CycleStarted | events.ReviewStarted,
+        brief: Callable[[], Briefing],
+        prompt: Prompt | WrittenPrompt,
     ) -> tuple[events.CycleEnded, Exit]:
         """Run one cycle of any command, under the caps and the gate. `brief` is called once `started` is recorded."""
         context, settings = self._context, self._settings
@@ -144,9 +154,7 @@ class CycleRunner:
         return state.mask.text(text, sparing=exact)
 
     def _briefing(self) -> Briefing:
-        human, protect, gate = self._settings.human, self._settings.protect, self._settings.gate
-        told = rules(human, protect, gate=gate.enabled, ask=gate.ask, allow=gate.allow)
-        return Briefing(told, RESULT_REQUEST, self._handover())
+        return Briefing(self.rules, RESULT_REQUEST, self._handover())
 
     def _deliver_output(self, outcome: Exit, seconds: float | None) -> bool:
         """Give a slow reader the rest of the cycle's time. False if that ran out."""
@@ -191,7 +199,7 @@ class CycleRunner:
             ended = ended._replace(exit_code=None, detail=outcome.detail)
         return ended._replace(cut=cut.cause, detail=cut.detail) if cut else ended
 
-    def _result_finder(self, agents: AgentSource, briefing: Briefing, prompt: Prompt) -> ResultFinder:
+    def _result_finder(self, agents: AgentSource, briefing: Briefing, prompt: Prompt | WrittenPrompt) -> ResultFinder:
         command = self._sources.command
         # A recognised agent's arguments hold its prompt. Another command's may hold its own result, as a script.
         told = [prompt.text, briefing.handover, *(command.given if command.agent else [])]

@@ -28,6 +28,7 @@ class FolderTrial(NamedTuple):
     swapped: list[str]
     outputs: list[str]  # what the command is known to write, of which no version need be kept
     own_files: list[str]  # loopguard's own, which no snapshot of the folder holds
+    name: str = "the check with your own tests"  # for messages
 
     @classmethod
     def cut_off(cls, job: Path, store: Store) -> "FolderTrial | None":
@@ -44,7 +45,7 @@ class FolderTrial(NamedTuple):
         self.replaced.save(self.job, _REPLACED)
         if self.whole is not None:
             self.whole.save(self.job, _WHOLE)
-        record = {name: getattr(self, name) for name in ("folder", "swapped", "outputs", "own_files")}
+        record = {name: getattr(self, name) for name in ("folder", "swapped", "outputs", "own_files", "name")}
         save_json(self.job / _RECORD, record)
 
     def swap_in(self) -> dict[str, str]:

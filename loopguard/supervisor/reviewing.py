@@ -1,0 +1,134 @@
+"""Runs the reviewer: a cycle that is shown what changed, and whose own edits are put back."""
+
+import shlex
+from functools import cached_property
+
+from loopguard.agents.cycle import Briefing
+from loopguard.agents.recognition import adapter_of, agent_at_work
+from loopguard.contain import Exit
+from loopguard.core import events, review_brief
+from loopguard.core.changes import FileChange
+from loopguard.core.registry import AGENTS
+from loopguard.core.text.words import plural
+from loopguard.errors import UsageError
+from loopguard.project.git import GitError
+from loopguard.supervisor import plan_file
+from loopguard.supervisor.context import RunContext
+from loopguard.supervisor.cycle.prompt import WrittenPrompt
+from loopguard.supervisor.cycle.runner import CycleRunner
+from loopguard.supervisor.task import Task
+from loopguard.supervisor.workspace import Workspace
+from loopguard.workspace.diffs import describe
+from loopguard.workspace.snapshot import Snapshot
+
+# The job's saved snapshots: from before its work, before the work that is not yet accepted, and at the last review.
+_BEFORE_TASK, _BEFORE_ITEMS, _LAST_REVIEWED = "review-task", "review-items", "review-last"
+_LARGEST_DIFF, _MOST_LINES, _MOST_FILES = 100_000, 5000, 1000
+_SHELL_SYNTAX = frozenset("$`|&;<>*?~()\n")
+
+
+def reviewer_commands(task: Task) -> list[list[str]]:
+    """The reviewer's command or, under `auto`, one for each of the run's commands. Raises `UsageError`."""
+    review = task.settings.review
+    if review is None:
+        return []
+    if review != "auto":
+        return [_command_of(review)]
+    own, *fallbacks = map(_afresh, task.commands)
+    if own is None and (agent := task.settings.agent) in AGENTS:
+        own = [agent, *adapter_of(agent).reviewing_args([])]
+    if own is None:
+        raise UsageError(
+            f'review = "auto" starts the run\'s own agent, and {task.command[0]} is none of {", ".join(AGENTS)}. '
+            "Name the one that it runs with --agent, give --review a command, or pass --review off"
+        )
+    return [own, *(fallback or own for fallback in fallbacks)]
+
+
+def _afresh(command: list[str]) -> list[str] | None:
+    """The command's agent on the same model, with no task of its own and no leave to write."""
+    found = agent_at_work(command)
+    return found and [*command[: found.end], *adapter_of(found.agent).reviewing_args(command[found.end :])]
+
+
+def _command_of(line: str) -> list[str]:
+    """An agent is started with no shell where it needs none, since only so is it recognised by a full path."""
+    try:
+        words = shlex.split(line)
+    except ValueError:
+        words = []
+    is_plain = words and "=" not in words[0] and _SHELL_SYNTAX.isdisjoint(line)
+    return words if is_plain and agent_at_work(words) else ["/bin/sh", "-c", line]
+
+
+class Reviewer:
+    def __init__(self, context: RunContext, cycles: CycleRunner, workspace: Workspace) -> None:
+        self._context = context
+        self._state = context.state
+        self._job = context.run.job.path
+        self._cycles = cycles
+        self._workspace = workspace
+
+    def note_start_of_work(self) -> None:
+        """Before a cycle or a review: remember the files, if all the work in them has been accepted."""
+        state = self._state
+        if not state.reviews.is_on:
+            return
+        is_new_task = state.cycle is None and not state.evidence.goes_on
+        wanted = {_BEFORE_TASK: is_new_task, _BEFORE_ITEMS: not state.reviews.has_unreviewed_work}
+        names = [name for name, is_due in wanted.items() if is_due or self._saved(name) is None]
+        if names and (now := self._workspace.files_now()):
+            for name in names:
+                now.save(self._job, name)
+
+    def run(self) -> tuple[events.CycleEnded, Exit]:
+        """Run the next review. Its end is left for the caller to record, as a cycle's is."""
+        state = self._state
+        number = state.review_fallback.choice(self._context.recorder.clock.at())
+        started, briefing = events.ReviewStarted(state.cycles, number), Briefing(self._cycles.rules)
+        with self._workspace.lent_to_reviewer() as now:
+            prompt = WrittenPrompt(lambda: self._brief(now))
+            ended, outcome = self._cycles.run_command(self._commands[number], started, lambda: briefing, prompt)
+        if now and ended.result and ended.result["status"] == "continue":
+            now.save(self._job, _LAST_REVIEWED)
+        return ended, outcome
+
+    @cached_property
+    def _commands(self) -> list[list[str]]:
+        return reviewer_commands(self._context.task)
+
+    def _brief(self, now: Snapshot | None) -> str:
+        state, reviews = self._state, self._state.reviews
+        command = shlex.join(self._context.task.command)
+        task = f"{self._cycles.prompt.text}\n\nThe agent's command line: {command}".strip()
+        changes = self._changes(self._saved(_BEFORE_ITEMS if reviews.items else _BEFORE_TASK), now)
+        changes_since = self._changes(self._saved(_LAST_REVIEWED), now) if reviews.is_later_round else ""
+        return state.mask.text(review_brief.compose(state, task, changes, changes_since))
+
+    def _saved(self, name: str) -> Snapshot | None:
+        return Snapshot.load(self._workspace.store, self._job, name)
+
+    def _changes(self, before: Snapshot | None, now: Snapshot | None) -> str:
+        """A patch or, if that is too large, a list of files. The plan and its logs are the agent's own account."""
+        if before is None or now is None:
+            return "It is not known, as this folder could not be saved. Read the files."
+        task = self._context.task
+        try:
+            changes = [change for change in before.diff(now) if change.letter]
+            accounts = plan_file.accounts([change.path for change in changes], task.folder, task.settings.plan)
+            changes = [change for change in changes if change.path not in accounts]
+            files = describe(before, now, changes, patch=False)
+            if sum(file.added + file.removed for file in files) <= _MOST_LINES and len(files) <= _MOST_FILES:
+                patch = "".join(file.patch or f"{_row(file)}\n" for file in describe(before, now, changes, patch=True))
+                if len(patch) <= _LARGEST_DIFF:
+                    return patch or "No file changed."
+        except (GitError, OSError) as error:
+            return f"It is not known: {error}. Read the files."
+        rows = [*map(_row, files[:_MOST_FILES])]
+        if len(files) > _MOST_FILES:
+            rows.append(f"and {plural(len(files) - _MOST_FILES, 'more file')}")
+        return "\n".join(["The diff is too large to give here. Read these files:", *rows])
+
+
+def _row(file: FileChange) -> str:
+    return f"{file.letter} {file.path} ({file.note or f'+{file.added} -{file.removed}'})"
