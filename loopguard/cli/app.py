@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import loopguard
-from loopguard.cli import checkpoints, replay, report, run, setup, steer, watch
+from loopguard.cli import checkpoints, merge, replay, report, run, setup, steer, watch
 from loopguard.cli.common import switch
 from loopguard.core.reasons import stop
 from loopguard.core.state import RunState
@@ -37,6 +37,8 @@ app.command(rich_help_panel=_LOOK)(report.report)
 app.command(rich_help_panel=_LOOK)(report.spend)
 app.command(rich_help_panel=_LOOK, options_metavar="[OPTIONS] [A [B]]")(checkpoints.diff)
 app.command(rich_help_panel=_STEER)(checkpoints.restore)
+app.command(rich_help_panel=_STEER)(merge.merge)
+app.command(rich_help_panel=_STEER)(merge.clean)
 app.command(rich_help_panel=_STEER)(steer.stop)
 app.command(rich_help_panel=_STEER)(steer.approve)
 app.command(rich_help_panel=_STEER)(steer.deny)

@@ -29,6 +29,7 @@ class Gate:
     ask: Sequence[str] = ()  # the user's patterns
     allow: Sequence[str] = ()
     protected: Sequence[Path] = ()  # loopguard's state folder, and the caps file
+    checkout: Path | None = None  # the user's own, if the project is a worktree
 
     def judge(
         self,
@@ -51,7 +52,7 @@ class Gate:
             name = call.name(str(self.project or ""))
             if copies:
                 copies.note_first_call()
-            places = Places(self.project, self.protected, Losses(copies) if copies else None)
+            places = Places(self.project, self.protected, Losses(copies) if copies else None, self.checkout)
             Inspection(places, self.ask, self.allow, processes).call(call, cwd)
         except Held as held:
             return Hold(held.kind, held.why, name, isinstance(held, RefusedCall))

@@ -61,9 +61,16 @@ def covers(path: str, target: str) -> bool:
 class Places:
     """The folders that matter to the gate. Each is known by the path that it was given, and by its real path."""
 
-    def __init__(self, project: Path | None, protected: Sequence[Path], losses: Losses | None = None) -> None:
+    def __init__(
+        self,
+        project: Path | None,
+        protected: Sequence[Path],
+        losses: Losses | None = None,
+        checkout: Path | None = None,
+    ) -> None:
         self.losses = losses  # None: nothing is known of what has a copy
         self.project = _spellings([project] if project else [])
+        self.checkout = _spellings([checkout] if checkout else [])
         self.homes = _spellings([os.path.expanduser("~")])
         self.home = self.homes[0]
         state_home = os.environ.get("XDG_STATE_HOME") or f"{self.home}/.local/state"
@@ -90,6 +97,11 @@ class Places:
     def in_project(self, path: str) -> bool:
         """Whether the path is in the project. A home folder that the project happens to hold is not."""
         return self._inside(path, self.project)
+
+    def in_checkout(self, path: str) -> bool:
+        """Whether the path is in the user's own checkout, which a run in a worktree must leave alone."""
+        is_git = any(is_within(path, f"{top}/.git") for top in self.checkout)  # the worktree shares it
+        return self._inside(path, self.checkout) and not (is_git or self.in_project(path))
 
     def in_temp(self, path: str) -> bool:
         """Whether the path lies under a temp folder. The home folder never does, wherever it lies."""

@@ -13,6 +13,7 @@ from loopguard.onboarding.imported import Imported
 from loopguard.onboarding.project import FoundPlan, Project, find_plans
 from loopguard.onboarding.suites import Suite, find_suites
 from loopguard.project.git import Git
+from loopguard.project.installing import setup_command
 from loopguard.settings import KEYS
 from loopguard.settings.files import assignment
 from loopguard.settings.model import DEFAULTS
@@ -49,6 +50,8 @@ def draft(folder: Path, git: Git, imported: Imported | None = None) -> Starter:
     values = _work(suites[0] if suites else None, plans[0] if plans else None)
     if prompt := _prompt_file(project):
         values["prompt"] = prompt
+    if project.in_git and (setup := setup_command(project.folder)):
+        values["setup"] = setup
     values |= given
 
     has_check = bool(values.get("done") or values.get("progress"))
@@ -134,6 +137,7 @@ def _text(values: dict[str, Any]) -> str:
         "protect": ("tests",),
         "keep_passing": ("spec",),
         "prompt": "PROMPT.md",
+        "setup": "make install",
         "human": ("before adding a dependency",),
     }
     lines = [

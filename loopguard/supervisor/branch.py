@@ -1,28 +1,24 @@
 """A run with `--worktree`: prepares the worktree, and commits each cycle's work to its branch."""
 
 import re
+import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from loopguard.core.changes import first_few
-from loopguard.core.text.words import duration, number, shorten, without_escape_codes
-from loopguard.errors import UsageError
+from loopguard.core.events import Asked, Notice
+from loopguard.errors import CannotStart, UsageError
 from loopguard.project.git import GitError
+from loopguard.project.installing import setup_command
 from loopguard.supervisor import unconfirmed_caps
-from loopguard.supervisor.commands import Watcher, keeper_fault
 from loopguard.supervisor.context import RunContext
+from loopguard.supervisor.fresh_copy import failure_in, set_up
+from loopguard.views import commits
+from loopguard.workspace.checkouts import WatchedCheckout
 from loopguard.workspace.repository import OWN_COMMIT
 from loopguard.workspace.worktree import Worktree
 
-_SETUP_TAIL = 1500  # bytes of a failed setup's output that are shown
-
-
-class _Tail(Watcher):
-    def __init__(self) -> None:
-        self.data = b""
-
-    def take(self, stream: int, data: bytes) -> None:
-        self.data = (self.data + data)[-_SETUP_TAIL:]
+BRANCH_FAILS = "branch_fails"
 
 
 class BranchWork:
@@ -33,19 +29,24 @@ class BranchWork:
         self._task = context.task
         self._worktree = worktree
         self._is_staged = False
+        cycle = context.state.cycle
+        self._committed = cycle if cycle and cycle.checked else None  # the latest cycle whose work has its commit
 
     def prepare(self) -> Iterator[str]:
         """Make the worktree ready, or raise `UsageError`. Yield what the user should know, as it happens."""
         worktree, settings = self._worktree, self._task.settings
         try:
-            if worktree.open() and self._context.state.started is None:
+            worktree.open()
+            if self._task.failures_file:
+                worktree.pass_over(self._task.failures_file)
+            if worktree.has_earlier_work and self._context.state.started is None:
                 yield f"{worktree.branch} holds work that you have not merged, so this run goes on from it"
             worktree.copy_in(self._named_files())  # first, since `setup` may be one of them
             if settings.setup and worktree.needs_setup(settings.setup):
                 yield f"setting up {worktree.path}"
                 self._context.commands.ready()
                 with worktree.setting_up(settings.setup):
-                    self._set_up(settings.setup)
+                    set_up(self._context, settings.setup)
             patterns = [*settings.protect, *settings.keep_passing]
             protected = worktree.missing_files(patterns) if patterns else []  # such as a new, failing test
             secret = worktree.copy_in([*self._named_files(), *protected])
@@ -66,16 +67,18 @@ class BranchWork:
     @contextmanager
     def working(self) -> Iterator[None]:
         """Around the loop. At its end, commit the work that no check has followed."""
-        candidates = self._task.loaded.candidates
-        with unconfirmed_caps.watching(self._context.run.job, candidates):
+        context, worktree = self._context, self._worktree
+        checkout = WatchedCheckout(context.git, worktree.user_top, context.run.path)
+        with unconfirmed_caps.watching(context.run.job, self._task.loaded.candidates):
             try:
                 yield
+            except CannotStart as error:
+                raise UsageError(f"{error.cause}. {self._how_to_set_up()}") from None
             finally:
-                if self._worktree.path.is_dir():
-                    if not self._is_staged:
-                        self.before_check()
-                    self._commit("The files as loopguard's run left them")
+                if worktree.path.is_dir():
+                    self._commit_the_rest()
                     self._tell_of_users_edits()
+                self._tell_of_changes_in(checkout)
 
     def before_check(self) -> None:
         """Set the agent's work apart from what the check will write."""
@@ -83,7 +86,9 @@ class BranchWork:
             self._worktree.stage()
             self._is_staged = True
             if left_out := self._worktree.left_out:
-                why = "a secret, too large, unreadable, a repository or in the place of an ignored file of yours"
+                why = (
+                    "a secret of yours, too large, unreadable, a repository or in the place of an ignored file of yours"
+                )
                 self._warn(f"not committed: {first_few(left_out)}. It is {why}, and stays in the worktree")
             if taken_back := self._worktree.taken_back:
                 self._warn(
@@ -92,15 +97,77 @@ class BranchWork:
                 )
 
     def after_check(self) -> None:
-        """Commit that work, with its measure."""
-        self._commit(self._subject())
-
-    def _commit(self, subject: str) -> None:
-        if self._is_staged:
-            self._is_staged = False
+        """Commit that work, with its evidence."""
+        state = self._context.state
+        if self._is_staged and state.cycle:
             with self._warning_on_failure():
-                self._worktree.commit(f"{subject}\n\n{OWN_COMMIT}{self._context.run.id}\n")
-                self._worktree.mark_as_no_work()
+                self._worktree.stage_regenerated()
+        self._commit()
+
+    def confirm(self) -> None:
+        """The run looks done. Ask a person if the check passes only with something that the branch lacks."""
+        context, worktree, settings = self._context, self._worktree, self._task.settings
+        self._commit_the_rest()
+        try:
+            standing = worktree.standing()
+            if not (standing and self._task.caps.has_check and (standing.ahead or context.state.cycle)):
+                return
+            what = (standing.tip, settings.setup, settings.done, settings.progress)
+            replies = [
+                replied.reply for asked, replied in context.state.questions.undelivered if asked.cause == BRANCH_FAILS
+            ]
+            if not (worktree.is_accepted(*what) or replies[-1:] == ["approve"]):
+                context.record(Notice(f"checking {worktree.branch} on its own, in a fresh copy"))
+                with worktree.fresh_copy(standing.tip) as top:
+                    worktree.add_users_files(top)
+                    failure = failure_in(top, context)
+                if failure:
+                    context.record(self._question(failure))
+                    return
+            worktree.accept(*what)
+        except (GitError, OSError) as error:
+            context.wakeups.raise_if_interrupted()
+            raise UsageError(f"cannot check {worktree.branch} in a fresh copy: {error}. Put that right") from None
+
+    def _question(self, failure: str) -> Asked:
+        text = f"the check passes in the worktree, but not in a fresh copy of {self._worktree.branch}"
+        if names := self._worktree.uncommitted_inputs:
+            text += f", which lacks these files or edits: {first_few(names)}"
+        else:
+            text += ". It may need a file that git ignores, or a package that `setup` does not install"
+        return Asked("decision", f"{text}:\n{failure}", BRANCH_FAILS)
+
+    def _commit_the_rest(self) -> None:
+        """Commit what no check has followed, such as a revert or a cycle that a signal ended."""
+        if not self._is_staged:
+            self.before_check()
+        self._commit()
+
+    def _commit(self) -> None:
+        if not self._is_staged:
+            return
+        self._is_staged, state = False, self._context.state
+        with self._warning_on_failure():
+            if files := self._worktree.staged():
+                trailers = f"{OWN_COMMIT}{self._context.run.id}\nLoopguard-Cycle: {state.cycles}\n"
+                is_cycles = state.cycle is not self._committed
+                message = commits.cycle_message(state, files) if is_cycles else commits.later_message(state, files)
+                self._worktree.commit(f"{message}\n\n{trailers}")
+            self._committed = state.cycle
+            self._worktree.mark_as_no_work()
+
+    def _tell_of_changes_in(self, checkout: WatchedCheckout) -> None:
+        with suppress(GitError, OSError):
+            changed, discarded = checkout.changes()
+            if changed:
+                self._warn(f"your checkout changed during the run: {first_few(changed)}. If that was not you, look")
+            if discarded:
+                self._warn(f"your edits to {first_few(discarded)} are gone from your checkout. See {checkout.copies}")
+
+    def _how_to_set_up(self) -> str:
+        cure = "A worktree has only what git tracks, so `setup` must install the rest"
+        example = None if self._task.settings.setup else setup_command(self._task.checkout)
+        return f"{cure}, as in: --setup {shlex.quote(example)}" if example else cure
 
     def _tell_of_users_edits(self) -> None:
         with self._warning_on_failure():
@@ -109,28 +176,6 @@ class BranchWork:
                     f"the agent changed files in which you had uncommitted edits: {first_few(names)}. The branch has "
                     "those edits too, and git merges it only once you have committed or stashed yours"
                 )
-
-    def _subject(self) -> str:
-        cycle = self._context.state.cycle
-        subject = f"Cycle {cycle.number} of loopguard" if cycle else "Before the first cycle of loopguard"
-        if cycle and cycle.measure is not None:
-            subject += f": measure {number(cycle.measure)}"
-        elif cycle and cycle.checked and cycle.checked.done is not None:
-            subject += ": the check passes" if cycle.checked.done else ": the check fails"
-        return subject
-
-    def _set_up(self, command: str) -> None:
-        settings, output = self._task.settings, _Tail()
-        outcome = self._context.commands.run_shell(command, {"LOOPGUARD_CHECKOUT": str(self._task.checkout)}, output)
-        self._context.wakeups.raise_if_interrupted()
-        if outcome.cause == "keeper_died":
-            raise keeper_fault(outcome)
-        if outcome.cause == "timeout":
-            raise UsageError(f"setup took more than {duration(settings.check_timeout or 0)}. Raise check_timeout")
-        if outcome.code or outcome.cause:
-            how = f"was ended for {outcome.cause}" if outcome.cause else f"exited with {outcome.code}"
-            said = without_escape_codes(output.data.decode(errors="replace")).strip()
-            raise UsageError(f"setup (`{shorten(command, 200)}`) {how}. Correct it, and run again\n{said}".strip())
 
     def _commands(self) -> list[str]:
         settings = self._task.settings

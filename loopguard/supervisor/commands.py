@@ -2,7 +2,8 @@
 
 import os
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -106,6 +107,15 @@ class CommandRunner:
         self.close()
         self._command = command
 
+    @contextmanager
+    def working_for(self, task: Task) -> Iterator[None]:
+        """Meanwhile, run commands in another task's folder, under the same caps."""
+        usual, self._task = self._task, task
+        try:
+            yield
+        finally:
+            self._task = usual
+
     def ready(self) -> Enforcement:
         """Start a keeper if there is none, which proves the limits."""
         if self._keeper is None:
@@ -126,6 +136,7 @@ class CommandRunner:
     def run(self, launch: Launch, stdin: int, watcher: Watcher) -> Exit:
         """Run a command until its whole tree is gone. A signal or `stop --now` ends it."""
         self._wakeups.raise_if_interrupted()
+        launch = launch._replace(env=self._task.with_own_imports(launch.env))
         self._timeout = launch.timeout or 0
         if self.spare_life < self._time_for_questions:
             self.close()

@@ -17,6 +17,7 @@ from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.project.git import Git
 from loopguard.settings import Loaded
+from loopguard.settings.environment import secrets_around
 from loopguard.store.latest import latest_run
 from loopguard.store.places import JobFolder, RunFolder, state_root, working_folder
 from loopguard.supervisor import crash, old_runs, unconfirmed_caps
@@ -114,7 +115,8 @@ class Job:
         loaded = fitted(loaded, self._checkout, once=invocation.once)
         worktree = None
         if loaded.settings.worktree:
-            worktree = Worktree(self._git, self._checkout, invocation.name, job.worktree, job.path)
+            secrets = partial(secrets_around, self._checkout)
+            worktree = Worktree(self._git, self._checkout, invocation.name, job.worktree, job.path, secrets)
             os.environ["PWD"] = str(worktree.folder)  # some agents take their folder from it
         self._ending.task = Task(invocation, loaded, self._root, self._checkout, worktree, self._detachment)
         return self._ending.task

@@ -49,6 +49,9 @@ class Loop:
             if isinstance(verdict, RunEnded) and verdict.reason == "done":
                 self._workspace.check_users_tests(self._check_once_more)
                 verdict = judge(self._state, self._recorder.moment())
+            if isinstance(verdict, RunEnded) and verdict.reason == "done" and self._branch:
+                self._branch.confirm()
+                verdict = judge(self._state, self._recorder.moment())
             if words := self._commands.shortage():
                 return self._end_on_a_short_disk(words, verdict)
             if isinstance(verdict, RunEnded):

@@ -52,6 +52,7 @@ class Task:
     checkout: Path  # where the user started the job
     worktree: Worktree | None  # it is made only once the run starts
     detachment: Detachment | None
+    fresh_copy: Path | None = None  # the top of a checkout that stands in for the worktree during one check
 
     @property
     def name(self) -> str:
@@ -64,7 +65,16 @@ class Task:
     @property
     def folder(self) -> Path:
         """Where the command and the checks run."""
-        return self.worktree.folder if self.worktree else self.checkout
+        if self.worktree is None:
+            return self.checkout
+        return (self.fresh_copy or self.worktree.path) / self.worktree.folder.relative_to(self.worktree.path)
+
+    def with_own_imports(self, env: dict[str, str]) -> dict[str, str]:
+        """A command's variables, with those that keep it from importing the user's checkout in a worktree."""
+        if self.worktree is None:
+            return env
+        python_path = env.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+        return env | self.worktree.variables(self.fresh_copy or self.worktree.path, python_path)
 
     @property
     def settings(self) -> Settings:
@@ -178,13 +188,13 @@ def caps_of(loaded: Loaded, *, once: bool = False) -> Caps:
     )
 
 
-def gate_of(loaded: Loaded, project: Path | None, root: Path) -> Gate:
+def gate_of(loaded: Loaded, project: Path | None, root: Path, checkout: Path | None = None) -> Gate:
     """The gate of a live or a replayed run. The agent may touch neither the state folder nor the caps file."""
     rules = loaded.settings.gate
     protected = [path for path in (root, loaded.file) if path and not path.is_char_device()]
     ask_via = loaded.settings.ask_via  # a command that reads the topic could answer its own question
     on_the_topic = [f"*{Topic.of(ask_via).address}*"] if ask_via else []
-    return Gate(project, ask=(*rules.ask, *on_the_topic), allow=rules.allow, protected=protected)
+    return Gate(project, ask=(*rules.ask, *on_the_topic), allow=rules.allow, protected=protected, checkout=checkout)
 
 
 def fitted(loaded: Loaded, checkout: Path, *, once: bool) -> Loaded:

@@ -63,10 +63,15 @@ def branch_commands(state: RunState) -> list[tuple[str, str]]:
     started = state.started
     if started is None or started.branch is None or started.worktree is None:
         return []
-    branch, worktree = shlex.quote(started.branch), printable(shlex.quote(started.worktree))
+    if not state.cycle:
+        return []
+    job = "" if started.name == "default" else f" --name {shlex.quote(started.name)}"
+    branch, worktree = shlex.quote(started.branch), started.worktree.rpartition("/")[2]
+    pull_request = f"gh pr create --head {branch} --fill --body-file -"
     return [
-        ("merge the work", f"git merge {branch}"),
-        ("discard it, or clear up after a merge", f"git worktree remove --force {worktree} && git branch -D {branch}"),
+        ("check and merge the work", f"loopguard merge{job}"),
+        ("or open a pull request", f"git push origin {branch} && loopguard report{job} --markdown | {pull_request}"),
+        ("or discard it", f"git worktree remove --force {worktree} && git branch -D {branch}"),
     ]
 
 

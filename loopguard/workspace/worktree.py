@@ -22,17 +22,18 @@ from loopguard.project.files import is_generated
 from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.workspace import checkouts, locks
 from loopguard.workspace.checkouts import Entries
-from loopguard.workspace.files import lineage, load_json, save_json
-from loopguard.workspace.merging import standing
+from loopguard.workspace.files import lineage, load_json, remove, save_json
+from loopguard.workspace.merging import BranchStanding, standing
 from loopguard.workspace.objects import Entry
 from loopguard.workspace.repository import OWN_BRANCHES, ignored_by
 from loopguard.workspace.scanner import NamedFiles
 from loopguard.workspace.store import STORE_NAME, Store
+from loopguard.workspace.users_secrets import UsersSecrets
 
 LARGEST_COMMITTED = 50 << 20  # of a new file; code hosts refuse much more
 _VARIABLES = {"GIT_LITERAL_PATHSPECS": "1"}
 _PATHS_ON_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")
-_NEW, _IGNORED = "??", "!!"
+_NEW = "??"
 
 
 @dataclass
@@ -47,6 +48,7 @@ class _Notes:
     no_work: Entries = field(default_factory=dict)  # what was uncommitted when the agent last got the folder
     setup: str | None = None  # the command that last succeeded
     setup_files: list[str] = field(default_factory=list)  # an ignored folder stands for all that is in it
+    accepted: list[str | None] = field(default_factory=list)  # a commit that needs no check of its own, and that check
 
     @classmethod
     def load(cls, file: Path) -> "_Notes":
@@ -60,7 +62,15 @@ class _Notes:
 class Worktree:
     """Makes the worktree or finds it again, and commits the work in it. Its methods may raise `GitError`."""
 
-    def __init__(self, git: Git, checkout: Path, name: str, path: Path, job_folder: Path) -> None:
+    def __init__(
+        self,
+        git: Git,
+        checkout: Path,
+        name: str,
+        path: Path,
+        job_folder: Path,
+        known_secrets: Callable[[], Iterable[str]] = tuple,
+    ) -> None:
         if not under_dot_git(checkout):
             raise UsageError("--worktree needs a git repository, and this folder is in none. Leave it out, or git init")
         self._notes_file = job_folder / "worktree.json"
@@ -70,12 +80,14 @@ class Worktree:
             where = git.at(checkout).text("rev-parse", "--show-toplevel", "--show-prefix").split("\n")
         except GitError as error:
             raise UsageError(f"--worktree cannot use this repository: {error}. Put that right") from None
-        self._user_top = Path(where[0])
-        self._user_git = git.at(self._user_top, _VARIABLES)
+        self.user_top = Path(where[0])
+        self._user_git = git.at(self.user_top, _VARIABLES)
         self._git = git.at(path, _VARIABLES)
+        self._secrets = UsersSecrets(git, self.user_top, known_secrets)
         self.branch = OWN_BRANCHES + (re.sub(r"[^\w-]+", "-", name).strip("-") or "job")
         self.path = path
         self.folder = path.joinpath(*where[1:])  # the job's, which may lie below the top
+        self.has_earlier_work = False  # when it was opened, and not merged
         self.left_out: list[str] = []  # the agent's files that are not fit to commit
         self.taken_back: list[str] = []  # files that the agent's own commits hold, and that the next commit takes out
 
@@ -90,26 +102,43 @@ class Worktree:
         """The files with uncommitted edits of the user's that the agent has changed too."""
         return sorted(self._changed_since(self._notes.users_edits).intersection(self._notes.users_edits))
 
+    @property
+    def uncommitted_inputs(self) -> list[str]:
+        """What the worktree has and the branch lacks, but for the files of `setup` and of the check."""
+        named = self._changed_since(self._notes.named).intersection(self._notes.named)
+        return sorted({*self.left_out, *self._unchanged(self._notes.users_edits), *named})
+
+    @property
+    def named_files(self) -> tuple[set[str], set[str]]:
+        """The user's untracked files that the agent has changed: those that the user has not, and those of both."""
+        named = self._notes.named
+        users = checkouts.entries(self._git, self._files, self.user_top, named)
+        changed = {name for name, now in self._entries(named).items() if now and now not in (named[name], users[name])}
+        by_both = {name for name in changed if users[name] != named[name]}
+        return changed - by_both, by_both
+
+    def standing(self) -> BranchStanding | None:
+        return standing(self._git, self.user_top, self.branch)
+
     def has_branch(self) -> bool:
         """Whether an earlier run's branch is still there."""
         return bool(self._commit_of(f"refs/heads/{self.branch}"))
 
-    def open(self) -> bool:
-        """Start from the user's files as they are now, unless there is work to go on with. Say whether there is."""
+    def open(self) -> None:
+        """Start from the user's files as they are now, unless there is work to go on with."""
         head = self._commit_of("HEAD")
         if not head:
             raise UsageError("--worktree needs a commit to start from, and this repository has none. Make one first")
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (self.path.parent / "lock").open("ab") as lock:  # git fails on a worktree that another is half-way through
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with self._alone():
             if not (self._notes.is_complete and (self.path / ".git").exists()):
                 self._create(head)
-            goes_on = not self._notes.is_being_reset and not (self._commit_leftovers() and self._is_merged())
-            if not goes_on:
+            self.has_earlier_work = not self._notes.is_being_reset and not (
+                self.commit_leftovers() and self._is_merged()
+            )
+            if not self.has_earlier_work:
                 self._start_from(head)
             self._fill_submodules()
         self.folder.mkdir(parents=True, exist_ok=True)
-        return goes_on
 
     def empty_submodules(self) -> list[str]:
         """The submodules that have no files in the worktree."""
@@ -122,18 +151,18 @@ class Worktree:
     @contextmanager
     def setting_up(self, command: str) -> Iterator[None]:
         """Take what appears meanwhile for the files of `setup`, which has succeeded unless this raises."""
-        notes, before = self._notes, self._untracked()
+        notes, before = self._notes, self._outside_branch()
         notes.setup = None
         try:
             yield
             notes.setup = command
         finally:
-            notes.setup_files = sorted((self._untracked() - before).union(notes.setup_files))
+            notes.setup_files = sorted((self._outside_branch() - before).union(notes.setup_files))
             self.mark_as_no_work()
 
     def missing_files(self, pathspecs: Sequence[str]) -> list[str]:
         """The user's files that are neither tracked, ignored nor in the worktree, from the job's folder."""
-        checkout = self._user_top / self.folder.relative_to(self.path)
+        checkout = self.user_top / self.folder.relative_to(self.path)
         listing = ("ls-files", "-z", "--others", "--exclude-standard", "--", *pathspecs)
         names = self._git.at(checkout).fields(*listing, fine=(0, 128))  # 128: outside the repository
         is_cache = _cache_test(checkout)
@@ -149,7 +178,7 @@ class Worktree:
         names = [str(place.relative_to(self.path)) for place in places.values() if place.is_relative_to(self.path)]
         copied = []
         for name in {*self._unchanged(named), *(name for name in names if not os.path.lexists(self.path / name))}:
-            source = self._user_top / name
+            source = self.user_top / name
             if not os.path.isfile(source) or is_generated(name) or source.stat().st_size > LARGEST_COMMITTED:
                 continue
             if name not in named and self._user_git.text("ls-files", "--", name):  # the branch has deleted it
@@ -163,6 +192,12 @@ class Worktree:
         named |= self._entries(copied)
         self._save()
         return sorted(secret)
+
+    def pass_over(self, path: Path) -> None:
+        """Never commit this file of loopguard's own, unless the user tracks it."""
+        if path.is_relative_to(self.path):
+            self._notes.setup_files = sorted({*self._notes.setup_files, str(path.relative_to(self.path))})
+            self._save()
 
     def mark_as_no_work(self) -> None:
         """Take the files as they are for nobody's work. One is committed only if the agent changes it."""
@@ -188,16 +223,65 @@ class Worktree:
             self._git.fields("update-index", "--add", "--remove", "--replace", "-z", "--stdin", paths=edited)
         self._take_back_users_files()
 
+    def stage_regenerated(self) -> None:
+        """After `stage` and a check, add the tracked files that the check rewrote. The branch must match them."""
+        others = {*self._notes.users_edits, *self._notes.setup_files, *self.left_out}
+        changed = {name for name, status in checkouts.status(self._git, "no").items() if status[1] != " "}
+        if names := [name for name in changed - others if not checkouts.is_repository(self.path / name)]:
+            self._git.fields("update-index", "--remove", "-z", "--stdin", paths=names)
+
+    def staged(self, commit: str = "HEAD", *options: str) -> list[str]:
+        return self._git.fields("diff-index", "--cached", "-z", "--name-only", *options, commit, "--")
+
     def commit(self, message: str) -> None:
-        """Commit what is staged, if anything is. No hook runs, and nothing asks for a passphrase."""
-        if not self._git.text("diff-index", "--cached", "--name-only", "HEAD", "--"):
-            return
-        identity = {name: value for name, value in os.environ.items() if re.match("GIT_(AUTHOR|COMMITTER)_", name)}
-        git = self._git.at(self.path, identity)
-        settings = ["-c", "gc.auto=0", "-c", "maintenance.auto=false"]
-        if not git.text("var", "GIT_COMMITTER_IDENT", fine=(0, 128)):
-            settings += ["-c", "user.name=loopguard", "-c", "user.email=loopguard@localhost"]
-        git.text(*settings, "commit", "--quiet", "--no-verify", "--no-gpg-sign", "--file=-", stdin=message)
+        """Commit what is staged, if anything is."""
+        if self.staged():
+            checkouts.commit(self._git, self.path, message)
+
+    def is_accepted(self, *commit_and_check: str | None) -> bool:
+        return list(commit_and_check) == self._notes.accepted
+
+    def accept(self, *commit_and_check: str | None) -> None:
+        """Remember that a commit passed on its own, or that a person took it as it is."""
+        self._notes.accepted = list(commit_and_check)
+        self._save()
+
+    @contextmanager
+    def fresh_copy(self, commit: str) -> Iterator[Path]:
+        """Another checkout, of a commit alone, for a while."""
+        top = checkouts.beside(self.path)
+        checkouts.remove_worktree(self._user_git, top)  # a crash may have left one
+        try:
+            with self._alone():
+                self._user_git.text("worktree", "add", "--quiet", "--detach", str(top), commit)
+            yield top
+        finally:
+            checkouts.remove_worktree(self._user_git, top)
+
+    def add_users_files(self, top: Path, *, after_merge: bool = False) -> None:
+        """Give a fresh copy the user's submodules, and the untracked files that the job names, such as its check."""
+        checkouts.clone_submodules(self._git, self.user_top, top)
+        checkouts.copy_edits([name for name in self._notes.named if not (top / name).exists()], self.user_top, top)
+        if after_merge:
+            checkouts.copy_edits(self.named_files[0], self.path, top)
+
+    def uncommitted_work(self) -> list[str]:
+        """What nothing else has a copy of, but for what git ignores and what `setup` or the check can make again."""
+        if not (self.path / ".git").exists():
+            return os.listdir(self.path) if self.path.exists() else []
+        uncommitted = self._uncommitted()
+        names = self._changed_since(self._notes.no_work, uncommitted).intersection(uncommitted)
+        on_no_branch = self._git.text("rev-list", "--abbrev-commit", "HEAD", "--not", "--branches").split()
+        return [*sorted(names.union(*self.named_files)), *(f"commit {commit}" for commit in on_no_branch)]
+
+    def discard(self) -> None:
+        """Remove it and its branch."""
+        with self._alone():
+            for path in (self.path, checkouts.beside(self.path)):
+                checkouts.remove_worktree(self._user_git, path)
+        if self.has_branch():
+            self._user_git.text("branch", "-D", self.branch)
+        remove(self._notes_file)
 
     def commit_restored(self, message: str) -> None:
         """Commit what a restore has changed. An earlier version of one of the check's files is still the check's."""
@@ -208,11 +292,27 @@ class Worktree:
 
     def counterpart(self, path: Path) -> Path:
         """The place in the worktree of a path in the user's checkout. Any other path stays as it is."""
-        return self.path / path.relative_to(self._user_top) if path.is_relative_to(self._user_top) else path
+        return self.path / path.relative_to(self.user_top) if path.is_relative_to(self.user_top) else path
+
+    def variables(self, top: Path, python_path: str) -> dict[str, str]:
+        """What makes a Python import from `top`, this or a fresh copy, where it would import the user's checkout."""
+        return {
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).with_name("python_path")), python_path])),
+            "LOOPGUARD_CHECKOUT_TOP": str(self.user_top),
+            "LOOPGUARD_WORKTREE_TOP": os.path.realpath(top),
+        }
 
     def git_folder(self) -> str:
         """The repository that the worktree shares with the user's checkout."""
-        return os.path.realpath(self._user_top / self._user_git.text("rev-parse", "--git-common-dir"))
+        return os.path.realpath(self.user_top / self._user_git.text("rev-parse", "--git-common-dir"))
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """git fails on a worktree that another job is half-way through."""
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (self.path.parent / "lock").open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
 
     def _checks_files(self) -> list[str]:
         return [name for name in self._notes.no_work if name not in self._notes.users_edits]
@@ -235,7 +335,7 @@ class Worktree:
         if not self._notes.is_complete:
             shutil.rmtree(self.path, ignore_errors=True)
         if not self.path.exists():  # git remembers a worktree whose folder was deleted
-            self._user_git.text("worktree", "remove", "--force", "--force", str(self.path), fine=(0, 128))
+            checkouts.remove_worktree(self._user_git, self.path)
         elif any(self.path.iterdir()):
             raise UsageError(f"{self.path} is no longer a worktree, and may hold work. Move it away or delete it")
         self._notes = _Notes(is_complete=False)
@@ -248,7 +348,7 @@ class Worktree:
         self._notes.is_complete = True
         self._save()
 
-    def _commit_leftovers(self) -> bool:
+    def commit_leftovers(self) -> bool:
         """Commit what a crash or a person left. Say whether that worked: if not, the first check will tell why."""
         try:
             self.stage()
@@ -258,13 +358,13 @@ class Worktree:
         return True
 
     def _is_merged(self) -> bool:
-        found = standing(self._git, self._user_top, self.branch)
+        found = self.standing()
         return found is None or found.is_merged or found.tip == self._notes.start
 
     def _start_from(self, head: str) -> None:
         notes = self._notes
         edited = checkouts.status(self._user_git, "no")
-        edits = checkouts.entries(self._git, self._files, self._user_top, edited, untracked="no")
+        edits = checkouts.entries(self._git, self._files, self.user_top, edited, untracked="no")
         is_as_copied = edits == notes.users_edits and not self._changed_since(edits)
         is_same_commit = head == notes.start == self._git.text("rev-parse", "HEAD")
         if is_same_commit and is_as_copied and not notes.is_being_reset:
@@ -280,13 +380,13 @@ class Worktree:
             checkouts.remove_file(self.path / name)  # the user may have deleted it, or may track it now
             notes.named.pop(name, None)
         self._git.text("reset", "--quiet", "--hard", "--no-recurse-submodules", head)
-        checkouts.copy_edits(edited, self._user_top, self.path)
+        checkouts.copy_edits(edited, self.user_top, self.path)
         self._fill_submodules()
         notes.start, notes.users_edits, notes.setup, notes.is_being_reset = head, edits, None, False
         self.mark_as_no_work()
 
     def _fill_submodules(self) -> None:
-        if names := checkouts.clone_submodules(self._git, self._user_top, self.path):
+        if names := checkouts.clone_submodules(self._git, self.user_top, self.path):
             self._notes.no_work |= self._entries(names)
             self._save()
 
@@ -300,7 +400,7 @@ class Worktree:
         if os.path.isfile(path) and not os.access(path, os.R_OK):
             return True
         is_new = status[0] in "A?" and os.path.lexists(path)
-        return is_new and (is_secret_file(path.name) or path.lstat().st_size > LARGEST_COMMITTED)
+        return is_new and (path.lstat().st_size > LARGEST_COMMITTED or self._secrets.are_in(path))
 
     def _take_back_users_files(self) -> None:
         """Undo what the agent's commits took in of the user's. A merge would stop at it, or write over their file."""
@@ -308,21 +408,18 @@ class Worktree:
         base = self._git.text("merge-base", "HEAD", self._commit_of("HEAD"), fine=(0, 1, 128))
         if not base:
             return
-        added = self._staged(base, "--diff-filter=A")
+        added = self.staged(base, "--diff-filter=A")
         names = self._users_ignored(added).union(filter(self._setup_test(), added))
         if untouched := self._unchanged(self._notes.users_edits):
-            names |= untouched.intersection(self._staged(base))
+            names |= untouched.intersection(self.staged(base))
         if names:
             self._git.fields("reset", "--quiet", base, *_PATHS_ON_STDIN, paths=names)
-            self.taken_back = sorted(names.intersection(self._staged("HEAD")))
-
-    def _staged(self, commit: str, *options: str) -> list[str]:
-        return self._git.fields("diff-index", "--cached", "-z", "--name-only", *options, commit, "--")
+            self.taken_back = sorted(names.intersection(self.staged("HEAD")))
 
     def _users_ignored(self, names: Iterable[str]) -> set[str]:
         """Those at which the user has an ignored file. `git merge` writes over such a file without a word."""
-        present = [name for name in names if os.path.lexists(self._user_top / name)]
-        return ignored_by(self._git.at(self._user_top), present) if present else set()
+        present = [name for name in names if os.path.lexists(self.user_top / name)]
+        return ignored_by(self._git.at(self.user_top), present) if present else set()
 
     def _setup_test(self) -> Callable[[str], bool]:
         """A test of whether a file came from `setup`."""
@@ -352,10 +449,9 @@ class Worktree:
         is_never_committed, changes = self._never_committed_test(), checkouts.status(self._git, "all", *options)
         return {name: status for name, status in changes.items() if not (status == _NEW and is_never_committed(name))}
 
-    def _untracked(self) -> set[str]:
+    def _outside_branch(self) -> set[str]:
         """With what git ignores, since the agent may rewrite `.gitignore`."""
-        listing = self._uncommitted("--ignored=matching")
-        return {name for name, status in listing.items() if status in (_NEW, _IGNORED)}
+        return set(self._uncommitted("--ignored=matching"))
 
     def _save(self) -> None:
         save_json(self._notes_file, asdict(self._notes))

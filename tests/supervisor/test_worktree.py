@@ -33,7 +33,7 @@ def on_branch(job, name="default"):
 
 def follow(job, run, what):
     """Do as the card says."""
-    outcome = job.popen(["sh", "-c", re.search(rf"(?m)^  {what}[^:]*: (.*)", run.stderr)[1]]).finish()
+    outcome = job.popen(["sh", "-c", re.search(rf"(?m)^  [^:]*{what}[^:]*: (.*)", run.stderr)[1]]).finish()
     assert outcome.code == 0, outcome.stderr
     return outcome.stdout
 
@@ -54,14 +54,14 @@ def test_the_branch_has_the_agents_work_and_nothing_else(repo):
     assert Path(run.summary["worktree"], "seen").read_text() == "edited\nA=1\n"
     assert on_branch(repo) == ["count", "seen"]
     subjects = repo.git("log", "--format=%s", "HEAD..loopguard/default").splitlines()
-    assert subjects == ["Cycle 2 of loopguard: measure 2", "Cycle 1 of loopguard: measure 1"]
+    assert subjects == ["Change count", "Change count, seen"]
     assert json.loads(repo.cli("status", "--json").stdout)["worktree"] == run.summary["worktree"]
     assert "+2" in repo.cli("diff").stdout
     assert repo.cli("restore", "1").code == 0 and checkout_of(repo) == before
     assert Path(run.summary["worktree"], "count").read_text() == "1\n"
-    follow(repo, run, "merge")
-    assert (repo.read("count"), repo.read("notes"), repo.read("report.xml")) == ("1\n", "edited\n", "")
+    repo.git("merge", "loopguard/default")
     follow(repo, run, "discard")
+    assert (repo.read("count"), repo.read("notes"), repo.read("report.xml")) == ("1\n", "edited\n", "")
     assert "loopguard" not in repo.git("branch") + repo.git("worktree", "list")
 
 
@@ -82,8 +82,7 @@ def test_diff_and_restore_take_the_checkouts_paths_and_act_on_the_worktree(repo)
     assert (checkout_of(repo), repo.git("show", "loopguard/default:count")) == (before, "5\n")
     assert repo.cli("restore", "undo").code == 0 and repo.git("show", "loopguard/default:count") == "2\n"
     assert repo.cli("restore", "best").code == 0
-    follow(repo, run, "merge")
-    follow(repo, run, "discard")
+    assert repo.cli("merge", input=b"y\n").code == 0
     assert (repo.read("count"), "+5" in repo.cli("diff", "0", "1").stdout) == ("5\n", True)
     refused = repo.cli("restore", "0")
     assert (refused.code, "git apply" in refused.stderr, repo.read("count")) == (125, True, "5\n")
@@ -116,14 +115,14 @@ def test_a_question_is_answered_from_the_checkout_and_the_run_resumes(repo):
     flags = (*COUNT, "--target", "2", "--setup", f"echo x >> {repo.root}/setups")
     first = repo.run(*flags, command=agent)
     assert first.verdict == (3, "human") and repo.git("status", "--porcelain") == ""
-    assert "git merge loopguard/default" in repo.read(f"{first.summary['worktree']}/failures.md")
-    assert "git merge loopguard/default" in repo.cli("status").stdout
+    assert "loopguard merge" in repo.read(f"{first.summary['worktree']}/failures.md")
+    assert "loopguard merge" in repo.cli("status").stdout
     assert repo.cli("answer", "This one").code == 0
     shutil.rmtree(first.summary["worktree"])  # the branch is enough
     second = repo.run(*flags, command=agent)
     assert (second.verdict, second.summary["run"], second.summary["cycles"]) == ((0, "done"), first.summary["run"], 2)
     assert on_branch(repo) == ["count"]
-    assert repo.run(*flags, command=agent).summary["cycles"] == 0 and repo.read("../setups") == "x\nx\n"
+    assert repo.run(*flags, command=agent).summary["cycles"] == 0 and repo.read("../setups") == "x\nx\nx\n"
 
 
 def test_the_work_of_a_killed_run_is_committed_by_the_next(repo):
@@ -155,7 +154,8 @@ def test_a_run_whose_branch_was_discarded_is_not_resumed(repo):
 
 def test_what_the_agent_does_with_git_does_not_lose_or_leak_work(repo):
     repo.write(".git/hooks/pre-commit", "#!/bin/sh\nexit 1")
-    agent = f"git checkout -qb own; {STEP}; git add -A; git commit -qnm own; echo 1 > later; echo 1 > id_rsa"
+    agent = f"git checkout -qb own; {STEP}; git add -A; git commit -qnm own; echo 1 > later; cp ~/.ssh/id_rsa ."
+    repo.write("../home/.ssh/id_rsa", "my key\n")
     nobody = {f"GIT_{who}_{what}": None for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
     agent = agent.replace("git commit", "git -c user.name=a -c user.email=a@b commit")
     run = repo.run(
@@ -209,7 +209,9 @@ def test_a_file_that_both_have_edited_is_named_with_the_way_to_merge_it(repo):
 
 def test_an_unfinished_merge_is_told_and_loses_nothing(repo):
     agent = f"{STEP}; git rev-parse HEAD > $(git rev-parse --git-dir)/MERGE_HEAD"
-    assert "not yet on loopguard/default" in repo.run(*COUNT, "--target", "1", command=agent).stderr
+    run = repo.run(*COUNT, "--target", "1", command=agent)
+    assert run.verdict == (3, "human") and "not yet on loopguard/default" in run.stderr
+    assert repo.cli("deny").code == 0
     repo.git("commit", "-qm", "Later", "--allow-empty")
     assert repo.run(*COUNT, "--target", "2", command=STEP).summary["cycles"] == 1
 
@@ -247,7 +249,7 @@ def test_other_commits_in_the_repository_are_not_this_jobs_work(repo):
 def test_a_revert_reaches_the_branch_without_the_worse_measure(repo):
     repo.run(*COUNT, "--on-regress", "revert", "--turns", "2", command="echo $((8 - 3 * LOOPGUARD_CYCLE)) > count")
     assert repo.git("show", "loopguard/default:count") == "5\n"
-    assert "measure" not in repo.git("log", "-1", "--format=%s", "loopguard/default")
+    assert repo.git("log", "-1", "--format=%s", "loopguard/default") == "Undo the change to count\n"
 
 
 def test_bad_starts_name_the_cause(job):

@@ -10,6 +10,7 @@ from loopguard.shell.model import UNKNOWN, Command, Options, Scope, git_options
 
 _CAPS_FILES = ("tetos.toml", "loopguard.toml")
 _HISTORY = ("objects", "refs", "logs", "packed-refs", "HEAD", "config", "modules")
+_GIT_WRITES = "add am apply checkout cherry-pick clean commit merge mv pull rebase reset restore revert rm stash switch"
 DEVICE = re.compile(r"/dev/(?:[shv]d[a-z]|xvd|nvme|mmcblk|r?disk|md\d|dm-|mapper/)|/proc/sysrq-trigger")
 _SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)")
 _ACCESS = re.compile(r".*/\.ssh/authorized_keys|/etc/(?:passwd|shadow|group|sudoers(?:\.d/.*)?|crontab|cron\..*)")
@@ -99,9 +100,15 @@ def _write_outside(path: str, places: Places, append: bool) -> None:
 def _guard_loopguard(path: str, places: Places, whole_tree: bool) -> None:
     if places.is_state(path, whole_tree and not places.is_foreign(path)):
         raise Held(f"it changes {places.shown(path)}, where loopguard keeps its state", "decision")
+    _guard_checkout(path, places)
     folder, name = posixpath.split(path)
     if name in _CAPS_FILES and folder in (places.project or [UNKNOWN]):
         raise Held(f"it changes {name}, which holds this loop's caps", "decision")
+
+
+def _guard_checkout(path: str, places: Places) -> None:
+    if places.in_checkout(path):
+        raise Held(f"it changes {places.shown(path)}, which is in your own checkout and not in the worktree")
 
 
 def _is_cache(path: str, places: Places) -> bool:
@@ -229,6 +236,10 @@ def _git(command: Command, disk: Disk) -> None:
     options = Options(git.operands[1:], "-e --exclude")
     for word in options.operands if git.operands[:1] == ["rm"] and not options.has("--cached") else ():
         _guard_loopguard(command.scope.path(word), disk.places, False)
+    subcommand = git.operands[0] if git.operands else ""
+    if subcommand in _GIT_WRITES.split() and options.operands[:1] not in (["list"], ["show"]):
+        folder = command.scope.path(posixpath.join(".", *git.values("-C --work-tree")))
+        _guard_checkout(disk.places.real(folder), disk.places)
     cleans = git.operands[:1] == ["clean"] and not options.has("-n --dry-run")
     if cleans or (git.operands[:1] == ["reset"] and options.has("--hard")):
         folder = git.value("--work-tree") or git.value("-C") or "."

@@ -54,7 +54,9 @@ class CycleRunner:
         self._sources = sources
         self._workspace = workspace
         self._asker = asker
-        self._gate = cache(partial(gate_of, task.loaded, task.folder, task.root))
+        self._gate = cache(
+            partial(gate_of, task.loaded, task.folder, task.root, task.worktree.user_top if task.worktree else None)
+        )
         self._log = Log(context.run.logs)
         self._result_file = context.run.exchange / "result.json"
         self._context_file = context.run.exchange / "context.md"

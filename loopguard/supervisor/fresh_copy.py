@@ -1,0 +1,61 @@
+"""Runs `setup`, and checks a commit on its own: in a new checkout, with nothing that only the worktree has."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from loopguard.core.events import Checked
+from loopguard.core.progress.evidence import Evidence
+from loopguard.core.text.words import duration, shorten, without_escape_codes
+from loopguard.errors import UsageError
+from loopguard.supervisor.checking import check
+from loopguard.supervisor.commands import Watcher, keeper_fault
+from loopguard.supervisor.context import RunContext
+
+_SETUP_TAIL = 1500  # bytes of a failed setup's output that are shown
+_CHECK_TAIL = 12  # lines of a failed check's
+
+
+class SetupFailed(UsageError):
+    """`setup` did not exit with 0."""
+
+
+class _Tail(Watcher):
+    def __init__(self) -> None:
+        self.data = b""
+
+    def take(self, stream: int, data: bytes) -> None:
+        self.data = (self.data + data)[-_SETUP_TAIL:]
+
+
+def set_up(context: RunContext, command: str) -> None:
+    """Run `setup` in the task's folder."""
+    output = _Tail()
+    outcome = context.commands.run_shell(command, {"LOOPGUARD_CHECKOUT": str(context.task.checkout)}, output)
+    context.wakeups.raise_if_interrupted()
+    if outcome.cause == "keeper_died":
+        raise keeper_fault(outcome)
+    if outcome.cause == "timeout":
+        raise SetupFailed(f"setup took more than {duration(context.settings.check_timeout or 0)}. Raise check_timeout")
+    if outcome.code or outcome.cause:
+        how = f"was ended for {outcome.cause}" if outcome.cause else f"exited with {outcome.code}"
+        said = without_escape_codes(output.data.decode(errors="replace")).strip()
+        raise SetupFailed(f"setup (`{shorten(command, 200)}`) {how}. Correct it, and run again\n{said}".strip())
+
+
+def failure_in(top: Path, context: RunContext) -> str | None:
+    """Run `setup` and the check in a new checkout, under the job's caps. Return what went wrong, if anything did."""
+    task, trial = replace(context.task, fresh_copy=top), Evidence()
+    trial.start(task.caps._replace(plan=None), was_stopped=False)
+    with context.commands.working_for(task):
+        there = replace(context, task=task)
+        try:
+            if task.settings.setup:
+                set_up(there, task.settings.setup)
+        except SetupFailed as error:
+            return str(error)
+        checked = check(there, trial, Checked(), cycle=context.state.cycles or 1)
+    if trial.passes(checked):
+        return None
+    why = checked.objection or (checked.killed and f"it was killed for {checked.killed}")
+    lines = [shorten(line, 200) for line in checked.tail.splitlines() if line.strip()][-_CHECK_TAIL:]
+    return "\n".join(filter(None, [why, *lines])) or "it printed nothing"

@@ -1,0 +1,136 @@
+"""`loopguard merge`: merges in a fresh copy, checks there, and only then moves the user's branch to the result."""
+
+import shlex
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from loopguard.core.changes import first_few
+from loopguard.core.events import RunEnded
+from loopguard.core.text.words import plural
+from loopguard.errors import UsageError
+from loopguard.project.git import GitError
+from loopguard.settings import Loaded
+from loopguard.store.latest import latest_run
+from loopguard.supervisor import crash
+from loopguard.supervisor.context import RunContext
+from loopguard.supervisor.ending import Ending
+from loopguard.supervisor.fresh_copy import failure_in
+from loopguard.supervisor.job import Job
+from loopguard.supervisor.task import Invocation
+from loopguard.supervisor.wakeups import Wakeups
+from loopguard.terminal.console import Console
+from loopguard.views import commits
+from loopguard.views.narration import note
+from loopguard.views.text import for_job, printable_lines
+from loopguard.workspace import checkouts, merging
+from loopguard.workspace.merging import BranchStanding
+from loopguard.workspace.worktree import Worktree
+
+
+def merge_job(invocation: Invocation, load: Callable[[Path], Loaded], *, squash: bool) -> int:
+    """Return 0 if the work is merged. Otherwise nothing of the user's has changed."""
+    wakeups = Wakeups()
+    ending = Ending(Console(wakeups, as_json=False, quiet=False), wakeups)
+    with ExitStack() as stack:
+        ended = ending.of(lambda: _MergingJob(invocation, load, None, ending, stack).merge(squash=squash))
+    is_merged = ended.reason == "done"
+    text = for_job(ending.state.mask.text(ended.message), invocation.name)
+    first, *rest = printable_lines(text if is_merged else f"not merged: {text}")
+    ending.console.say([note(first), *rest], urgent=True)
+    ending.console.deliver(60)
+    return 0 if is_merged else 1
+
+
+class _MergingJob(Job):
+    """A job that runs no agent. It has the lock, the settings and the caps of one that does."""
+
+    def merge(self, *, squash: bool) -> RunEnded:
+        run = latest_run(self._job)
+        assert run is not None
+        if not self._lock():
+            raise UsageError("the job is running. Let it end, or `loopguard stop` it")
+        with self._programs:
+            crash.end_leftovers(self._job)
+            previous = self._previous()
+            if crash.settle_files(self._job, self._checkout, previous, self._git, self._warn):
+                raise UsageError("the job crashed, and has a question about its files. `loopguard resume` asks it")
+            task, recorder = self._task(), previous or self._open(run)
+            assert task.worktree is not None
+            self._ending.state = recorder.state
+            recorder.state.mask.learn(task.secrets())
+            with self._context(task, recorder) as context:
+                try:
+                    return RunEnded("done", 0, _merge(context, task.worktree, squash=squash))
+                except GitError as error:
+                    self._wakeups.raise_if_interrupted()
+                    raise UsageError(f"{error}. Put that right, and merge again") from None
+
+
+def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:
+    if (worktree.path / ".git").exists() and not worktree.commit_leftovers():
+        raise UsageError(f"git is in the middle of something in {worktree.path}. Finish it, and merge again")
+    standing = worktree.standing()
+    if standing is None:
+        raise UsageError(
+            f"there is no branch {worktree.branch}. It was merged or discarded, or the job has no worktree"
+        )
+    if standing.into == "HEAD":
+        raise UsageError("you are on no branch. Switch to the one that is to get the work")
+    if standing.is_merged:
+        return f"{standing.into} has all the work of {worktree.branch}. {_clear_up(worktree)}"
+    if names := merging.in_the_way(context.git, worktree.user_top, standing):
+        raise UsageError(f"it would write over your uncommitted {first_few(names)}. Commit, stash or move that first")
+    with worktree.fresh_copy(standing.head) as top:
+        result = _merged_commit(context, worktree, standing, top, squash=squash)
+        if context.task.caps.has_check:
+            context.console.say([note(f"checking {standing.into} with {worktree.branch} merged in, in a fresh copy")])
+            worktree.add_users_files(top, after_merge=True)
+            if failure := failure_in(top, context):
+                raise UsageError(f"the check fails on the merged result. {_how_to_mend(worktree, standing)}\n{failure}")
+    merging.advance(context.git, worktree.user_top, standing, result)
+    how = "as one commit" if squash else f"with {plural(standing.ahead, 'commit')}"
+    checked = "the check passes on it" if context.task.caps.has_check else "the job has no check"
+    return f"{worktree.branch} is merged into {standing.into} {how}, and {checked}. {_clear_up(worktree)}"
+
+
+def _merged_commit(
+    context: RunContext, worktree: Worktree, standing: BranchStanding, top: Path, *, squash: bool
+) -> str:
+    git = context.git.at(top)
+    if not (squash or standing.moved_on):
+        git.text("checkout", "--quiet", "--detach", standing.tip)
+        return standing.tip
+    if conflicts := merging.merge_uncommitted(git, top, standing.tip, squash=squash):
+        raise UsageError(
+            f"it conflicts with {standing.into} in {first_few(conflicts)}. {_how_to_mend(worktree, standing)}"
+        )
+    if squash:
+        subjects = git.text("log", "--reverse", "--no-merges", "--format=%s", f"HEAD..{standing.tip}").splitlines()
+        checkouts.commit(git, top, commits.squash_message(context.state, subjects, worktree.branch))
+    else:
+        checkouts.commit(git, top, f"Merge branch '{worktree.branch}'")
+    return git.text("rev-parse", "HEAD")
+
+
+def _how_to_mend(worktree: Worktree, standing: BranchStanding) -> str:
+    if standing.moved_on:
+        update = f"`git -C {shlex.quote(str(worktree.path))} merge {shlex.quote(standing.into)}`"
+        return f"Run {update}, and mend it there or have `loopguard resume` do that. Then merge again"
+    if names := worktree.uncommitted_inputs:
+        return f"The branch lacks these files or edits: {first_few(names)}. Commit what it needs, and merge again"
+    return f"Mend it in {worktree.path}, or have `loopguard resume` do that. Then merge again"
+
+
+def _clear_up(worktree: Worktree) -> str:
+    """The merge stands, whatever happens here."""
+    try:
+        changed, _ = worktree.named_files
+        checkouts.copy_edits(changed, worktree.path, worktree.user_top)
+        copied = f"Your untracked {first_few(sorted(changed))} now has the agent's changes. " if changed else ""
+        if names := worktree.uncommitted_work():
+            return f"{copied}{worktree.path} stays, since only it has {first_few(names)}"
+        worktree.discard()
+    except (GitError, OSError) as error:
+        return f"{worktree.path} could not be removed: {error}"
+    return f"{copied}The worktree and the branch are removed"

@@ -1,0 +1,99 @@
+"""`merge` changes the user's branch only to what passed the check, and `clean` removes nothing that is needed."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import result
+
+CHECK = "test -e feature && test ! -e rival"
+
+
+@pytest.fixture
+def repo(job):
+    job.write("notes", "first\n")
+    job.write(".gitignore", "*.db\n")
+    job.git_init()
+    return job
+
+
+def work(repo, *flags, agent="echo 1 > feature"):
+    return repo.run("--worktree", "--done", CHECK, *flags, command=agent)
+
+
+def commit(repo, name):
+    repo.write(name, "the user's\n")
+    repo.git("add", name)
+    repo.git("commit", "-qm", f"Add {name}")
+
+
+def everything(repo):
+    files = {path.name: path.read_bytes() for path in repo.folder.iterdir() if path.is_file()}
+    return files, repo.git("show-ref"), repo.git("status", "--porcelain"), repo.git("worktree", "list")
+
+
+def test_it_merges_into_a_branch_that_moved_on_and_leaves_uncommitted_edits(repo):
+    run = work(repo, "--setup", "touch installed")
+    commit(repo, "other")
+    repo.write("notes", "staged\n")
+    repo.git("add", "notes")
+    repo.write("notes", "edited\n")
+    merged = repo.cli("merge")
+    assert merged.code == 0 and "the check passes" in merged.stderr
+    assert (repo.read("feature"), repo.git("status", "--porcelain")) == ("1\n", "MM notes\n")
+    assert "loopguard" not in repo.git("branch") + repo.git("worktree", "list")
+    assert not Path(run.summary["worktree"]).exists() and repo.cli("merge").code == 1
+    assert work(repo).verdict == (0, "done") and repo.cli("report").code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "is_committed", "why"),
+    [("rival", True, "check fails"), ("feature", True, "conflicts"), ("feature", False, "uncommitted feature")],
+)
+def test_a_red_or_conflicting_merge_changes_nothing(repo, name, is_committed, why):
+    work(repo)
+    commit(repo, name) if is_committed else repo.write(name, "mine\n")
+    before, refused = everything(repo), repo.cli("merge")
+    assert (refused.code, why in refused.stderr, everything(repo)) == (1, True, before)
+
+
+def test_it_never_writes_over_an_ignored_file(repo):
+    work(repo, agent="echo 1 | tee feature dev.db; git add -f dev.db")
+    repo.write("dev.db", "rows\n")
+    assert "only it has dev.db" in repo.cli("merge").stderr and repo.read("dev.db") == "rows\n"
+
+
+def test_a_squash_has_a_real_message_and_an_untracked_plan_gets_its_ticks(repo):
+    repo.write("PLAN.md", "- [ ] Parse dates\n- [ ] Print them\n")
+    agent = 'touch feature $LOOPGUARD_CYCLE; sed -i "${LOOPGUARD_CYCLE}s/ ]/x]/" PLAN.md'
+    assert work(repo, "--plan", "PLAN.md", agent=agent).code == 0 and repo.cli("merge", "--squash").code == 0
+    assert repo.git("log", "--format=%B", "-1").strip() == "Finish 2 items of PLAN.md\n\n- Parse dates\n- Print them"
+    assert (repo.git("rev-list", "--count", "HEAD"), repo.read("PLAN.md").count("[x]")) == ("2\n", 2)
+
+
+def test_work_that_is_not_done_needs_a_yes_and_a_cycle_cannot_merge(repo):
+    work(repo, agent=f"touch feature; {result('need_input', question='Which?')}")
+    for refused in (repo.cli("merge"), repo.cli("merge", input=b"y\n", env={"LOOPGUARD_CYCLE": "1"})):
+        assert refused.code == 1 and not (repo.folder / "feature").exists()
+    assert repo.cli("merge", input=b"y\n").code == 0
+    assert repo.git("diff", "--name-only", "HEAD^").split() == ["feature"]
+
+
+def test_clean_removes_merged_worktrees_and_the_state_of_folders_that_are_gone(repo):
+    merged, unmerged = (
+        Path(work(repo, "--name", name, agent=f"touch feature {name}").summary["worktree"]) for name in "ab"
+    )
+    repo.git("merge", "loopguard/a")
+    (gone := repo.root / "gone").mkdir()
+    spends = """echo '{"usd": 1.5}' >> $LOOPGUARD_EVENTS; touch x"""
+    assert repo.run("--done", "test -e x", command=spends, cwd=gone).code == 0
+    shutil.rmtree(gone)
+    spent, listed = repo.cli("spend").stdout, repo.cli("clean")
+    assert "job a" in listed.stdout and str(gone) in listed.stdout and "loopguard/b is not merged" in listed.stderr
+    assert merged.exists() and repo.cli("clean", "--yes").code == 0
+    assert (merged.exists(), unmerged.exists(), "loopguard/a" in repo.git("branch")) == (False, True, False)
+    assert [len(list((repo.state / kind).iterdir())) for kind in ("jobs", "checkpoints")] == [2, 1]
+    assert "1.50" in spent and "1.50" in repo.cli("spend").stdout
+    shutil.rmtree(repo.folder)
+    assert "only copy" in repo.cli("clean", "--yes", cwd=repo.root).stderr and unmerged.exists()

@@ -1,0 +1,195 @@
+"""With `--worktree`, the check speaks for the branch: not for the checkout, nor for what only the worktree has."""
+
+import random
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from loopguard.gate import Gate
+from loopguard.project.installing import setup_command
+from tests.support.cli import result
+
+FINDER = """
+import importlib.util, sys
+class Finder:
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        return importlib.util.spec_from_file_location(name, "{source}/app/__init__.py") if name == "app" else None
+sys.meta_path.append(Finder)
+"""
+
+
+def on_branch(job):
+    return job.git("diff", "--name-only", "HEAD...loopguard/default").split()
+
+
+@pytest.mark.parametrize("way", ["{source}", "import finder"], ids=["by a path", "by a finder"])
+def test_an_editable_install_of_the_checkout_imports_the_worktree(job, way):
+    job.write("src/app/__init__.py", "def f():\n    return 1\n")
+    job.write(".gitignore", ".venv\n__pycache__\n")
+    job.git_init()
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", job.folder / ".venv"], check=True)
+    (packages,) = job.folder.glob(".venv/lib/*/site-packages")
+    (packages / "finder.py").write_text(FINDER.format(source=job.folder / "src"))
+    (packages / "app.pth").write_text(way.format(source=job.folder / "src"))
+    (packages / "sitecustomize.py").write_text("import builtins; builtins.users_own = True")
+    flags = (
+        "--worktree",
+        "--until",
+        "both",
+        "--turns",
+        "1",
+        "--done",
+        "python -c 'import app; users_own' 2>&1 | tail -1 | (! grep .)",
+    )
+    env = {"PATH": f"{job.folder}/.venv/bin:{job.env['PATH']}"}
+    broken = job.run(*flags, command=f"echo 'def f(:' > src/app/__init__.py; {result('done')}", env=env)
+    assert broken.verdict == (2, "turns") and "SyntaxError" in broken.stderr
+    assert job.run(*flags, command=f"echo 'f = 2' > src/app/__init__.py; {result('done')}", env=env).code == 0
+
+
+def test_the_branch_has_the_files_that_the_check_needs_and_those_that_it_regenerates(job):
+    job.write("source", "1\n")
+    job.write("generated", "1\n")
+    job.git_init()
+    check = "cp source generated; touch output; grep -q 2 source && test -s .npmrc && test -s test.pem"
+    key = "-----BEGIN PRIVATE KEY-----\\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\\n-----END PRIVATE KEY-----"
+    agent = f"echo 2 > source; echo engine-strict=true > .npmrc; printf -- '{key}' > test.pem"
+    run = job.run("--worktree", "--done", check, command=agent)
+    assert run.code == 0 and on_branch(job) == [".npmrc", "generated", "source", "test.pem"]
+
+
+@pytest.mark.parametrize("agent", ["cp {checkout}/.env config", 'echo "token = $API_TOKEN" > config'])
+def test_a_needed_file_with_the_users_secret_stays_off_and_a_person_decides(job, agent):
+    job.git_init()
+    job.write(".env", "DB_PASSWORD=correct-horse-battery\n")
+    options = {"command": agent.format(checkout=job.folder), "env": {"API_TOKEN": "a-token-of-the-users-1"}}
+    run = job.run("--worktree", "--done", "test -s config", **options)
+    assert run.verdict == (3, "human") and "lacks these files or edits: config" in run.summary["message"]
+    assert job.cli("approve").code == 0
+    assert job.run("--worktree", "--done", "test -s config", **options).code == 0 and on_branch(job) == []
+    assert "only it has config" in job.cli("clean", "--yes").stderr and Path(run.summary["worktree"], "config").exists()
+
+
+def test_work_that_rests_on_an_ignored_file_can_be_sent_back(job):
+    job.write(".gitignore", "lib/\n")
+    job.git_init()
+    agent = "mkdir -p lib; touch lib/code; [ $LOOPGUARD_CYCLE = 1 ] || : > .gitignore"
+    run = job.run("--worktree", "--done", "cat lib/code", command=agent)
+    assert run.verdict == (3, "human") and "lib/code" in run.summary["message"]
+    assert job.cli("deny").code == 0 and job.cli("resume").code == 0 and on_branch(job) == [".gitignore", "lib/code"]
+    assert len(job.git("worktree", "list").splitlines()) == 2
+
+
+def test_a_check_that_needs_the_checkouts_environment_is_refused_with_its_setup(job):
+    job.write(".gitignore", ".venv\n")
+    job.git_init()
+    job.write(".venv/pyvenv.cfg", "")
+    job.write(".venv/bin/python", "#!/bin/sh\n")
+    run = job.run("--worktree", "--done", ".venv/bin/python -m pytest", command="touch ran")
+    assert run.code == 125 and re.search("--setup .* -m venv .venv", run.stderr)
+    assert "cron" not in run.stderr and "merge" not in run.stderr
+
+
+def test_the_card_names_a_change_to_the_checkout_and_a_discarded_edit_has_a_copy(job):
+    job.write("notes", "first\n")
+    job.git_init()
+    job.write("notes", "mine\n")
+    agent = f"touch made; cd {job.folder}; git checkout -q -- .; touch stray"
+    run = job.run("--worktree", "--done", "test -e made", "--quiet", command=agent)
+    assert "your checkout changed during the run: notes, stray" in run.stderr
+    assert Path(re.search(r"are gone from your checkout. See (\S+)", run.stderr)[1], "notes").read_text() == "mine\n"
+
+
+def test_the_gate_holds_a_write_to_the_checkout(tmp_path):
+    gate, checkout = Gate(tmp_path / "worktree", checkout=tmp_path / "app"), tmp_path / "app"
+    assert "your own checkout" in gate.judge("Edit", {"file_path": f"{checkout}/a.py", "new_string": "1"}).why
+    for text in ("echo 1 >> @/a", "sed -i s/a/b/ @/a", "rm @/a", "cd @ && git checkout -- .", "git -C @ stash"):
+        assert "your own checkout" in gate.judge("Bash", {"command": text.replace("@", str(checkout))}).why, text
+    reads = f"cp {checkout}/a .; git -C {checkout} status; git -C {checkout} stash list; git commit -am x; echo 1 > a"
+    assert gate.judge("Bash", {"command": reads}) is None
+    assert gate.judge("Bash", {"command": "loopguard merge"}) and gate.judge("Bash", {"command": "loopguard clean"})
+
+
+def test_each_commit_is_named_after_its_item_or_the_deliverable(job):
+    job.write("PLAN.md", "- [ ] Parse dates\n- [ ] Print them\n")
+    job.git_init()
+    steps = [
+        f"touch half; {result('continue', 'Split the parser')}",
+        "touch a; git add a; git commit -qm 'My own'; sed -i '1s/ ]/x]/' PLAN.md",
+        "touch b; sed -i 2d PLAN.md",
+    ]
+    agent = "case $LOOPGUARD_CYCLE in " + " ".join(f"{n}) {step};;" for n, step in enumerate(steps, 1)) + " esac"
+    job.run("--worktree", "--plan", "PLAN.md", "--done", "true", command=agent)
+    log = job.git("log", "--reverse", "--format=%s", "HEAD..loopguard/default").splitlines()
+    assert log == ["Unfinished: Split the parser", "My own", "Parse dates", "Change PLAN.md, b"]
+    assert "The check passes." in job.git("log", "-1", "--format=%b", "loopguard/default^")
+
+
+@pytest.mark.parametrize(
+    ("files", "command"),
+    [
+        ({"uv.lock": "", "pyproject.toml": "[dependency-groups]\ntest = ['pytest']"}, "uv sync --group=test"),
+        (
+            {"poetry.lock": "", "pyproject.toml": "[tool.poetry.group.qa.dependencies]\npytest = '*'"},
+            "install --with=qa",
+        ),
+        (
+            {"venv/pyvenv.cfg": "", "pyproject.toml": "[project.optional-dependencies]\nqa = ['pytest']"},
+            "-m venv venv && venv/bin/python -m pip install -q -e '.[qa]'",
+        ),
+        ({"package.json": '{"dependencies": {"a": "1"}}', "package-lock.json": ""}, "npm ci"),
+        ({"package.json": '{"dependencies": {"a": "1"}}', "pnpm-lock.yaml": ""}, "pnpm install --frozen-lockfile"),
+        ({"Cargo.toml": "", "go.mod": "", "package.json": "{}"}, "cargo fetch && go mod download"),
+    ],
+)
+def test_setup_follows_from_the_manifests(job, monkeypatch, files, command):
+    for program in ("uv", "poetry", "npm", "pnpm", "cargo", "go"):
+        job.write(f"../bin/{program}", "#!/bin/sh")
+    monkeypatch.setenv("PATH", str(job.root / "bin"))
+    for name, text in files.items():
+        job.write(name, text)
+    assert setup_command(job.folder).endswith(command)
+
+
+# What an agent may do, each with what the check then needs.
+MOVES = [
+    ("echo 1 > plain", "test -s plain"),
+    ("echo 1 > test.pem", "test -s test.pem"),
+    ("echo 1 > local.db", "test -s local.db"),
+    ("echo 1 > forced.db; git add -f forced.db; git commit -qm Mine", "test -s forced.db"),
+    ("mkdir -p node_modules; echo 1 > node_modules/added", "test -s node_modules/added"),
+    ('echo "$API_TOKEN" > token', "test -s token"),
+    ("git init -q inner; echo 1 > inner/file", "test -s inner/file"),
+    ("mkdir -p empty", "test -d empty"),
+    ("rm -f old", "test ! -e old"),
+    ("echo 2 > source", "cp source generated && grep -q 2 generated"),
+    ("echo 1 >> notes", "grep -q mine notes"),
+    ("true", "grep -q mine notes"),
+    ("true", "test -s node_modules/installed"),
+    ("git checkout -qB own; echo 1 > elsewhere", "test -s elsewhere"),
+]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_whenever_a_run_exits_0_a_fresh_clone_of_its_branch_passes(job, seed):
+    for name, text in {
+        ".gitignore": "*.db\n",
+        "old": "1\n",
+        "source": "1\n",
+        "generated": "1\n",
+        "notes": "\n",
+    }.items():
+        job.write(name, text)
+    job.git_init()
+    job.write("notes", "mine\n")
+    moves = [("touch work", "test -e work"), *random.Random(seed).sample(MOVES, 2)]
+    agent, check = "; ".join(move for move, _ in moves), " && ".join(need for _, need in moves)
+    setup = "mkdir -p node_modules; echo 1 > node_modules/installed"
+    run = job.run("--worktree", "--setup", setup, "--done", check, command=agent, env={"API_TOKEN": "0123456789abcdef"})
+    job.git("clone", "-qb", "loopguard/default", ".", "../clone")
+    passes = job.popen(["sh", "-c", f"{setup}; {check}"], cwd=job.root / "clone").finish().code == 0
+    assert run.verdict == ((0, "done") if passes else (3, "human")), moves
