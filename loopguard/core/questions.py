@@ -114,6 +114,11 @@ class Questions:
         self._replies_handed_over = 0
         self.being_told.clear()
 
+    def forget_replies(self, calls: list[Asked]) -> None:
+        """Whoever asked to make these calls has finished."""
+        self.undelivered = [pair for pair in self.undelivered if pair[0] not in calls]
+        self.approved = [command for command in self.approved if all(command != asked.command for asked in calls)]
+
     def use_approval(self, command: str) -> None:
         if command in self.approved:
             self.approved.remove(command)

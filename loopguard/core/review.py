@@ -29,6 +29,11 @@ def gave_verdict(review: Cycle) -> bool:
     return review.claims_done or (review.status == "continue" and review.is_counted)
 
 
+def _notes(result: Json) -> str:
+    notes = result.get("notes") or result.get("deliverable") or ""
+    return cut_to_bytes("\n".join(map(str, notes)) if isinstance(notes, list) else str(notes), _LONGEST_NOTES)
+
+
 class Reviews:
     """The records of the items are the plan's. That of the whole task is here."""
 
@@ -38,6 +43,8 @@ class Reviews:
         self.items: list[TrackedItem] = []  # what the latest review was about; none for the whole task
         self.latest: Verdict | None = None
         self.accepted = self.sent_back = 0  # how many reviews ended so
+        self.usd = 0.0
+        self.held_calls: list[Asked] = []  # the reviewer's own, since its last verdict
         self.failures = 0  # reviews in a row that gave no verdict
         # The question about the user's changed tests goes to the reviewer, and not to a person. No other does.
         self.question: Asked | None = None
@@ -112,11 +119,11 @@ class Reviews:
 
     def end(self, review: Cycle) -> Verdict | None:
         """Take the verdict of a review that has ended, if it gave one."""
+        self.usd += review.usd or 0
         if not (review.ended and review.ended.result and gave_verdict(review)):
             self.failures += review.is_counted and not review.was_interrupted
             return None
-        result = review.ended.result
-        notes = cut_to_bytes(str(result.get("notes") or result.get("deliverable") or ""), _LONGEST_NOTES)
+        notes = _notes(review.ended.result)
         if review.claims_done:
             self._accept(notes)
         else:

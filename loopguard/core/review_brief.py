@@ -36,7 +36,7 @@ def compose(state: RunState, task: str, changes: str, changes_since: str) -> str
     sections = {
         "The task, as the agent got it": task,
         "The items to judge" if reviews.items else "The plan": "\n".join(_items(state)),
-        "What a person has decided": handover.replies(state),
+        "What a person has decided": "\n".join(_decisions(state)),
         "The check": "\n".join(_check(state)),
         "The user's tests": f"{_ABOUT_TESTS}\n{reviews.question.text}" if reviews.question else "",
         "Earlier findings": "\n\n".join([_LATER_ROUND, *findings]) if findings else "",
@@ -45,6 +45,13 @@ def compose(state: RunState, task: str, changes: str, changes_since: str) -> str
     }
     parts = [f"## {title}\n{body.rstrip()}" for title, body in sections.items() if body]
     return "\n\n".join([_OPENING, *parts, _CLOSING]) + "\n"
+
+
+def _decisions(state: RunState) -> Iterator[str]:
+    yield from map(handover.in_words, state.questions.decisions)
+    for asked in state.reviews.held_calls:
+        if asked.command in state.questions.approved:
+            yield f"A person approved this call of yours. You may make it once, exactly as written:\n{asked.command}"
 
 
 def _items(state: RunState) -> Iterator[str]:

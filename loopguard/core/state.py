@@ -317,7 +317,13 @@ class RunState:
 
     def _end_review(self, review: Cycle) -> None:
         self.cycle = self._reviewed
-        if self.reviews.end(review) and (doubt := self.evidence.doubt(self.cycle)):
+        held_calls = self.reviews.held_calls
+        held_calls += (asked for asked in self.questions.open if asked.cause == "call")
+        if self.reviews.end(review) is None:
+            return
+        self.questions.forget_replies(held_calls)  # they are not the agent's to make
+        held_calls.clear()
+        if doubt := self.evidence.doubt(self.cycle):
             self.questions.ask(doubt)
 
     def _count_refusals(self, cycle: Cycle, refusal: events.Refused | None) -> None:

@@ -7,7 +7,7 @@ from loopguard.core.events import Asked, Json, QuotaUsed, RunEnded
 from loopguard.core.plan.tracking import Plan
 from loopguard.core.state import RunState
 from loopguard.core.text.words import shorten
-from loopguard.views import attention, changes, phrases
+from loopguard.views import attention, changes, phrases, review
 from loopguard.views.text import Rows, Screen, Sheet, excerpt, for_job, printable, printable_lines
 
 _CHECK_LINES, _CHECK_WIDTH = 6, 200
@@ -175,6 +175,7 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
             "cost": _cost_enforcer(state),
         },
         "result": last.result if last else None,
+        "review": review.as_json(state),
         "attention": [concern._asdict() for concern in attention.concerns(state)],
         "question": _question_as_json(state.questions.current),
     }

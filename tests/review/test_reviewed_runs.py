@@ -29,6 +29,17 @@ def test_with_no_check_a_stub_is_sent_back_and_then_accepted(job, flags):
     assert "export is a stub" in second and "-def export(): pass" in second and "+export = print" in second
     assert first.count("my own account") == 1  # in the command line of this scripted agent
     assert "review: sent back: export is a stub" in run.stderr
+    assert run.summary["review"] == {
+        "verdict": "accepted",
+        "notes": "it is there",
+        "items": [],
+        "accepted": 1,
+        "sent_back": 1,
+        "usd": 0,
+    }
+    assert [each["text"] for each in run.summary["attention"] if each["kind"] == "review"] == [
+        "the work was accepted, after these findings: export is a stub"
+    ]
     assert job.cli("logs").stdout.count("built") == 2
 
 
