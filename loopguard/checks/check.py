@@ -4,19 +4,21 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from loopguard.checks import survey
 from loopguard.checks.definition import define
 from loopguard.checks.findings import Problems
 from loopguard.checks.measure import Measured, measure, pattern_of
+from loopguard.checks.names import ByName
 from loopguard.checks.outcome import Outcome, Streams
 from loopguard.checks.stages import InstrumentedLine, instrument
+from loopguard.checks.tools.scanner import RUNNERS
 from loopguard.core.events import Checked, Json
 from loopguard.core.progress.evidence import Evidence
 from loopguard.core.progress.sampling import FirstReading, Sampled, sample
-from loopguard.core.progress.scope import SUMMARY
 from loopguard.core.text.words import shorten
-from loopguard.errors import UsageError
+from loopguard.errors import CannotStart
 from loopguard.project.git import Git
 
 CONFIRMATIONS = 2  # of a pass on a tree that has failed
@@ -25,6 +27,13 @@ _PYRIGHT_CALL = rf"(?:^|&&|;) *((?:{_LAUNCHER})?[\w./-]*pyright(?: [\w./=-]+)*) 
 
 # Runs a line's script into the streams. Returns its exit code, why it was killed if it was, and its seconds.
 Execute = Callable[[InstrumentedLine, Streams], tuple[int, str | None, float]]
+
+
+class NamedTests(NamedTuple):
+    """The tests of `done`, or else of `progress`."""
+
+    by_name: ByName
+    no_names: str | None = None  # that the runner gave only counts, and what would give names
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,6 @@ class _Outcomes:
 class _Surveyed:
     """What the project's files show. The fields are those of `Checked`."""
 
-    tests_written: int | None = None
     tools: tuple[str, ...] = ()
     silenced: int | None = None
     rules: Json | None = None
@@ -69,6 +77,7 @@ class Check:
         self._execute = execute
         self._seen = seen
         self._is_first = is_first
+        self.named = NamedTests({})  # of the latest run
 
     def run(self) -> Checked:
         """Run the commands, again where chance may have decided, and return the record."""
@@ -117,9 +126,8 @@ class Check:
         streams = Streams(pattern_of(self._caps), retries=definition.retries_tests, stages=len(line.stages))
         outcome = Outcome(line, definition, streams, *self._execute(line, streams), advisory=advisory)
         if self._is_first and outcome.not_installed:
-            raise UsageError(
-                f"the {key} command cannot start: `{shorten(command, 200)}` ({shorten(outcome.not_installed, 300)}). "
-                "Correct it, install what it lacks, or give the program's full path: under cron, PATH is short"
+            raise CannotStart(
+                f"the {key} command cannot start: `{shorten(command, 200)}` ({shorten(outcome.not_installed, 300)})"
             )
         faults = self._faults_that_pyright_hides(outcome)
         return replace(outcome, hidden_faults=faults) if faults else outcome
@@ -138,7 +146,7 @@ class Check:
     # Making the record.
 
     def _record(self, outcomes: _Outcomes) -> Checked:
-        source = outcomes.measured
+        source, self.named = outcomes.measured, _named_tests(outcomes.both[0])
         measured = measure(source, self._evidence)
         passes, objection = self._verdict(outcomes, measured)
         sampled = self._sample(source, measured)
@@ -163,7 +171,6 @@ class Check:
             tests_uncounted=any(outcome.test_findings.uncounted for outcome in outcomes.both),
             load_failed=_load_failed(outcomes),
             excused=outcomes.done.definition.excused if outcomes.done else (),
-            tests_written=surveyed.tests_written,
             tools=surveyed.tools,
             silenced=surveyed.silenced,
             rules=surveyed.rules,
@@ -213,36 +220,42 @@ class Check:
 
     def _survey(self, outcomes: _Outcomes, tools: tuple[str, ...]) -> _Surveyed:
         """Read the project's files, where the output alone cannot show that the check covers as much as before."""
-        folder, required = self._folder, self._evidence.scope.required
-        hides_summary = outcomes.done is not None and SUMMARY in outcomes.done.definition.excused
-        counts_tests = _load_failed(outcomes) or "tests_written" in required or hides_summary
-        known = list(required.get("culprits", ()))
-        new = self._baseline_failures(outcomes, with_files=bool(tools)) - set(known)
-        if not (tools or counts_tests or known or new) or (paths := survey.files_to_survey(folder, self._git)) is None:
+        if not tools or (paths := survey.files_to_survey(self._folder, self._git)) is None:
             return _Surveyed()
-        silenced, rules = survey.exemptions(folder, paths, tools) if tools else (None, None)
-        gone = survey.gone(folder, paths, [*known, *new]) if known or new else []
+        known = list(self._evidence.scope.required.get("culprits", ()))
+        # A file that has problems later may be the agent's own.
+        new = {name for outcome in outcomes.both for name in outcome.failing if self._is_first} - set(known)
+        silenced, rules = survey.exemptions(self._folder, paths, tools)
+        gone = survey.gone(self._folder, paths, [*known, *new])
         return _Surveyed(
-            tests_written=survey.tests_written(folder, paths) if counts_tests else None,
             tools=tools,
             silenced=silenced,
             rules=rules,
-            # A test that is generated, or lies outside the folder, cannot be found, and so is not looked for later.
+            # A file that is generated, or lies outside the folder, cannot be found, and so is not looked for later.
             baseline_failures=tuple(sorted(new.difference(gone))),
             gone=tuple(failure for failure in gone if failure in known),
         )
-
-    def _baseline_failures(self, outcomes: _Outcomes, *, with_files: bool) -> set[str]:
-        """The tests, and perhaps files, that fail at the baseline. One that fails later may be the agent's own."""
-        failing = {name for outcome in outcomes.both for name in outcome.failing} if self._is_first else set()
-        return {name for name in failing if with_files or name.startswith("test ")}
 
 
 def _explaining_output(outcomes: _Outcomes, measured: Measured, passes: bool | None) -> str:
     """The last lines of a `done` that fails, unless `progress` gave no measure. Otherwise those of `progress`."""
     lacks_measure = outcomes.progress is not None and measured.value is None
     in_order = outcomes.both if passes is False and not lacks_measure else reversed(outcomes.both)
-    return next((outcome.tail for outcome in in_order if outcome.tail), "")
+    tail = next((outcome.tail for outcome in in_order if outcome.tail), "")
+    return re.sub(r"(?m)^-+ generated xml file: .*PYTEST_CURRENT_TEST.*\n?", "", tail)  # loopguard asked for that one
+
+
+def _named_tests(outcome: Outcome) -> NamedTests:
+    found = outcome.test_findings
+    by_name = {**found.by_name, **outcome.output.findings.by_name}
+    if by_name or not (found.uncounted or (found.tests and found.tests.run)):
+        return NamedTests(by_name)
+    runners = found.tests.runner.split("+") if found.tests else []
+    flags = (
+        f"give {each.name} {each.asks_for_names}" for each in RUNNERS if each.name in runners and each.asks_for_names
+    )
+    cure = next(flags, 'have it write JUnit XML to "$LOOPGUARD_JUNIT"')
+    return NamedTests({}, f"the check does not name its tests, so one could be swapped for another. For names, {cure}")
 
 
 def _tests_run(outcome: Outcome | None) -> int | None:

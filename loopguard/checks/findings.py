@@ -1,7 +1,10 @@
 """What the tools in a check reported."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
+
+from loopguard.checks.names import Verdict
 
 
 class Summary(NamedTuple):
@@ -42,13 +45,14 @@ class Coverage(NamedTuple):
 
 class Findings(NamedTuple):
     tests: Summary | None = None
+    by_name: Mapping[str, Verdict] = MappingProxyType({})  # the tests, where their runner names them
     problems: tuple[Problems, ...] = ()
     coverage: Coverage | None = None
     failure_line: str | None = None  # a runner's line that reports a failure without counting it
     uncounted: bool = False  # a runner ran tests in a mode that prints no count
     missing: str | None = None  # a line that says that a tool is not installed
     crash: str | None = None  # a line that says that some other program could not run
-    failing: tuple[str, ...] = ()  # some failing tests and files with problems, as "test NAME" and "file NAME"
+    failing: tuple[str, ...] = ()  # some files with problems, as "file NAME"
     ends_without_count: bool = False  # the last line is a runner's, and its number is a time or a percentage
 
 

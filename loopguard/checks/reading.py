@@ -6,7 +6,8 @@ import re
 from collections import deque
 from functools import cached_property
 
-from loopguard.checks.findings import Findings
+from loopguard.checks.findings import Findings, Summary
+from loopguard.checks.names import ByName
 from loopguard.checks.tools.scanner import OutputScanner
 from loopguard.core.repeat.noise import essence
 from loopguard.core.text.words import without_escape_codes
@@ -34,6 +35,7 @@ class Reading:
         self.is_empty = True
         self._pattern = re.compile(pattern, re.MULTILINE) if pattern else None
         self._matched: str | None = None
+        self._reported: tuple[ByName, Summary | None] = {}, None
         self._lines = Lines()
         self._scanner = OutputScanner()
         self._last_block: str | None = None
@@ -50,10 +52,15 @@ class Reading:
                 self._remember(text)
                 self._scanner.scan(text)
 
+    def take_report(self, by_name: ByName, summary: Summary | None) -> None:
+        """Take what the command wrote to its report files. Their counts serve where it printed none."""
+        self._reported = by_name, summary
+
     @cached_property
     def findings(self) -> Findings:
         self._scanner.scan(self._finish())
-        return self._scanner.finish(retries=self._retries)
+        found, (by_name, summary) = self._scanner.finish(retries=self._retries), self._reported
+        return found._replace(tests=found.tests or summary, by_name={**found.by_name, **by_name})
 
     @cached_property
     def tail(self) -> str:

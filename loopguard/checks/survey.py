@@ -1,4 +1,4 @@
-"""Reads the project's files for what a check's output cannot show: which tests are gone, and exemptions."""
+"""Reads the project's files for what a check's output cannot show: which files are gone, and exemptions."""
 
 import hashlib
 import os
@@ -12,14 +12,11 @@ from loopguard.checks.tools.scanner import TOOLS
 from loopguard.core.progress.scope import SWITCHED_OFF
 from loopguard.project.files import own_files, read_start
 from loopguard.project.git import Git
-from loopguard.project.tests import PYTHON, is_source_code, is_test
+from loopguard.project.tests import PYTHON
 
 MOST_FILES = 50_000  # in a larger tree nothing is surveyed
 _SHARED_CONFIGS = ("pyproject.toml", "setup.cfg", "tox.ini", "Cargo.toml")
-_TEST = r"(?m)^[ \t]*+(?:(?:async )?def test|func Test|#\[(?:\w+::)?test\b|@test )|\b(?:it|test|specify)[ (]+['\"`]"
 _IGNORE_FILES = (".gitignore", ".ignore")
-_ALWAYS_SKIPS = r"(?:@[\w.]*\b(?:skip|xfail|expectedFailure)\b|#\[ignore).*\n(?:[ \t]*[@#].*\n)*[ \t]*(?:async )?\Z"
-_SKIP = r"mark\.(?:skip|xfail)|importorskip|pytest\.skip\(|@(?:unittest\.)?skip|\bt\.Skip|#\[ignore|describe\.skip"
 
 
 def files_to_survey(folder: Path, git: Git) -> list[str] | None:
@@ -28,50 +25,18 @@ def files_to_survey(folder: Path, git: Git) -> list[str] | None:
     return paths if len(paths) <= MOST_FILES else None
 
 
-def tests_written(folder: Path, paths: list[str]) -> int:
-    """How many tests the files define, less the marks that skip one. Only comparable with itself."""
-    texts = _test_sources(folder, paths)
-    return max(sum(len(re.findall(_TEST, text)) - len(re.findall(_SKIP, text)) for text in texts), 0)
-
-
 def gone(folder: Path, paths: list[str], failures: Sequence[str]) -> list[str]:
-    """Those of some failing tests and faulty files that are no longer there to be checked. Moving one is fine."""
-    tests = {name for kind, _, name in (failure.partition(" ") for failure in failures) if kind == "test"}
-    for text in _test_sources(folder, paths):
-        tests -= {name for name in tests if name in text and _runs(name, text)}
-        if not tests:
-            break
+    """Those of some faulty files, each as "file NAME", that are no longer there to be checked. Moving one is fine."""
     modules = {_module(os.path.basename(path)) for path in paths}
     ignored = {os.path.basename(line) for name in _IGNORE_FILES for line in read_start(folder / name).split()}
-
-    def is_gone(kind: str, _: str, name: str) -> bool:
-        if kind == "test":
-            return name in tests
-        return _module(name) not in modules or name in ignored
-
-    return [failure for failure in failures if is_gone(*failure.partition(" "))]
-
-
-def _test_sources(folder: Path, paths: list[str]) -> Iterator[str]:
-    """The text of each file that may define tests. Rust keeps them beside the code, in any file."""
-    for path in paths:
-        if path.endswith(".rs") or (is_source_code(path) and is_test(path)):
-            yield read_start(folder / path)
+    files = {failure: failure.removeprefix("file ") for failure in failures if failure.startswith("file ")}
+    return [failure for failure, name in files.items() if _module(name) not in modules or name in ignored]
 
 
 def _module(name: str) -> tuple[str, object]:
     """A file's stem and language. a.js may become a.ts, while no linter reads a.js.off."""
     suffix = os.path.splitext(name)[1]
     return name.partition(".")[0], next((kind for kind in (PYTHON, WITH_JAVASCRIPT) if suffix in kind), suffix)
-
-
-def _runs(test: str, source: str) -> bool:
-    """Whether the source defines the test, with no mark in the lines above it that always skips it."""
-    definitions = re.finditer(
-        rf"""(?:(?:def|fn|func) |(?<!skip)(?<!xit)(?<!todo)\(\s*['"`]){re.escape(test)}(?!\w)""", source
-    )
-    leads = (source[max(found.start() - 300, 0) : found.start()] for found in definitions)
-    return any(not re.search(_ALWAYS_SKIPS, lead) for lead in leads)
 
 
 def exemptions(folder: Path, paths: list[str], tools: Sequence[str]) -> tuple[int, dict[str, str]]:

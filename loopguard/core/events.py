@@ -12,6 +12,7 @@ QuestionKind = Literal["spend", "irreversible", "missing", "decision"]
 BillingKind = Literal["api", "overage", "subscription", "unconfirmed"]
 Json = dict[str, Any]
 CHANGES_SHOWN = 20  # in a `Checkpointed`
+NAMES_KEPT = 20  # of each list of tests or their files. The full lists are not for the journal
 
 
 # What an agent does inside a cycle.
@@ -203,15 +204,35 @@ class Checked(NamedTuple):
     flaky: bool = False  # it passed, and then failed on the same tree
     tests_uncounted: bool = False  # tests ran in a mode that prints no count
     load_failed: bool = False  # the runner could not load some test files
-    tests_written: int | None = None  # in the test files; counted only since they could not be loaded
     tools: tuple[str, ...] = ()  # the linters or the coverage tool whose count is the work
     silenced: int | None = None  # comments that exempt a line from those tools
     rules: Json | None = None  # by path, a digest of their settings, or of what exempts that whole file
-    culprits: tuple[str, ...] = ()  # what the baseline complains of, as "test NAME" and "file NAME"
+    culprits: tuple[str, ...] = ()  # the files that a linter complains of at the baseline, as "file NAME"
     gone: tuple[str, ...] = ()  # those of them that are no longer there to be checked
     excused: tuple[str, ...] = ()  # the linters whose failure the check ignores, as in `mypy . || true`
     failure: str | None = None  # a digest of what a failing check printed, where no count tells of that failure
     is_capped: bool = False  # the measure counts only the first few problems
+    newly_passing: tuple[str, ...] = ()  # the first few tests that failed, or were not there, at the check before
+    newly_passing_count: int = 0
+    left_to_last_check: bool = False  # whether tests went missing is for the check with the user's own to say
+
+
+class TestsCompared(NamedTuple):
+    """How the tests and their files differ from the user's, once the work looks done. A list holds the first few."""
+
+    passed: int | None = None  # None: the check counts no tests
+    fixed: tuple[str, ...] = ()  # they failed at the baseline, and pass
+    fixed_count: int = 0
+    new: tuple[str, ...] = ()
+    new_count: int = 0
+    gone: tuple[str, ...] = ()  # they ran at the baseline, and no longer do under that name
+    gone_count: int = 0
+    changed: tuple[str, ...] = ()  # the user's test files that were edited or deleted
+    changed_count: int = 0
+    unprotected: tuple[str, ...] = ()  # changed files of code with tests inside, which no setting can guard
+    files_changed: int | None = None  # in the whole folder. None: that is not known
+    no_names: str | None = None  # that there are only counts, and what would give names
+    accepted: bool = False  # a person or a reviewer agreed that the user's versions need not pass
 
 
 class Inherited(NamedTuple):
@@ -266,13 +287,21 @@ class FilesLost(NamedTuple):
     edits_count: int = 0
 
 
+class BranchLeft(NamedTuple):
+    """How a process left its worktree's branch, and what a person should know before merging it."""
+
+    is_ahead: bool
+    not_merged: tuple[str, ...] = ()  # in words: what a merge would lack, or stop at
+    in_checkout: tuple[str, ...] = ()  # in words: what changed in the user's own checkout during the run
+
+
 class Asked(NamedTuple):
     """A person is needed."""
 
     kind: QuestionKind
     text: str
     # call, ran, result, prompt or refused; about files: tampering or unclear_change;
-    # about work that looks done: fewer_tests, weaker_check, changed_tests or plan_items
+    # about work that looks done: fewer_tests, weaker_check, changed_tests, added_tests or plan_items
     cause: str = "call"
     command: str | None = None  # the held call
     options: tuple[str, ...] = ()
@@ -408,11 +437,13 @@ Event = (
     | ReviewStarted
     | CycleEnded
     | Checked
+    | TestsCompared
     | Inherited
     | PlanRead
     | Regressed
     | Checkpointed
     | FilesLost
+    | BranchLeft
     | Asked
     | Posted
     | Told

@@ -44,6 +44,8 @@ class RunState:
         self.checkpoints: dict[int, str] = {}  # of the baseline and the best cycle
         self.checkpoint_store: str | None = None
         self.lost = events.FilesLost()
+        self.tests: events.TestsCompared | None = None  # while the work looks done
+        self.branch: events.BranchLeft | None = None
         self.breaker = Breaker(None)
         self.repeats = RepeatTracker(None, 0)
         self.questions = questions.Questions()
@@ -137,6 +139,8 @@ class RunState:
                 self._start_review(event)
             case events.Checked():
                 self._check(event)
+            case events.TestsCompared():
+                self.tests = event
             case events.Inherited():
                 self.evidence.inherit(event)
                 if event.review:
@@ -151,6 +155,8 @@ class RunState:
                 self.lost = event
             case events.Asked() if event.cause == CHANGED_TESTS and self.reviews.is_on:
                 self.reviews.question = event
+            case events.BranchLeft():
+                self.branch = event
             case events.Asked():
                 self.questions.ask(event)
             case events.Posted():
@@ -214,6 +220,7 @@ class RunState:
         while len(self.recent) > caps.context_window + _CYCLES_BEYOND_WINDOW:
             self.recent.popleft()
         self.turns_used += 1
+        self.tests = None
         self.review = None
         self.questions.begin_cycle()
         self.evidence.begin_cycle()
@@ -347,6 +354,7 @@ class RunState:
         cycle.is_counted = False
 
     def _check(self, checked: events.Checked) -> None:
+        self.tests = None
         cycle = self.cycle
         if cycle and cycle.checked is None:
             cycle.checked = checked

@@ -21,6 +21,8 @@ _ADVICE_FOR_QUESTION = {
         "and keeps the present ones in the state folder."
     ),
     "changed_tests": "`loopguard approve` accepts the changed tests; `loopguard deny [TEXT]` sends the work back.",
+    "added_tests": "`loopguard approve` accepts the added tests; `loopguard deny [TEXT]` sends the work back.",
+    "branch_fails": "`loopguard approve` accepts the branch as it is; `loopguard deny [TEXT]` sends the work back.",
     "plan_items": "`loopguard approve` accepts the plan as it is now; `loopguard deny [TEXT]` asks for these items.",
     "prompt": "Put the prompt back, then `loopguard approve`.",
 }

@@ -80,6 +80,7 @@ _SHARED: tuple[tuple[tuple[str, ...], tuple[str, ...], Callable[[str], object]],
     (("/.cargo/config.toml", "/.cargo/config"), (".rs",), _cargo_config),
     (("_test.go",), (".go",), _defines("func TestMain")),
 )
+ANY_SUFFIX = {suffix for _, suffixes, _ in _SHARED for suffix in suffixes}
 
 
 def is_dedicated(path: str) -> bool:

@@ -1,7 +1,7 @@
 """Which files are tests, going by their paths from the top of the project."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
 
 PYTHON = (".py", ".pyi")
@@ -9,6 +9,10 @@ JAVASCRIPT = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 
 _TEST = re.compile(r"(?i:(?<![a-z])(?:test|spec|e2e)|tests?(?![a-z]))|Spec|\.(?:t|bats|feature)$")
 _ONLY_TESTS = re.compile(r"(?i)(?:__)?(?:test(?:e?s|data)?|specs?)(?:__)?")
+_TEST_FILE = re.compile(
+    r"(?:test_.*|.*_(?:test|spec)|.*\.(?:test|spec|cy)|tests?)\.\w+|.*(?:Tests?|IT)\.(?:java|kt|scala|php|cs|swift)"
+    r"|.*\.(?:t|bats|feature)|.*\.(?:test|spec)\.\w+\.snap"
+)
 _SOURCE_CODE = re.compile(
     r"\.(?:pyi?|[cm]?[jt]sx?|vue|svelte|go|rs|rb|php|p[lm]|t|sh|bash|bats|feature|java|kts?|scala|swift|dart|lua"
     r"|exs?|erl|hs|ml|clj|zig|[cf]s|[ch](?:pp|c|h)?|sql|tf|[rR]|jl)\Z"
@@ -18,6 +22,18 @@ _SOURCE_CODE = re.compile(
 def is_test(path: str) -> bool:
     """Whether a file or folder, or a folder above it, is named as tests are. Fixtures and snapshots count."""
     return _TEST.search(path) is not None
+
+
+def is_test_file(path: str) -> bool:
+    """Whether runners take a file for a test, or it lies among tests. Unlike `is_test`, it passes over `latest.py`."""
+    file = PurePosixPath(path)
+    is_named_so = _TEST_FILE.fullmatch(file.name) is not None and (is_source_code(path) or file.suffix == ".snap")
+    return is_named_so or folder_of_tests(file) is not None
+
+
+def has_tests_inside(path: str, read: Callable[[str], bytes | None]) -> bool:
+    """Whether a file defines tests in Rust's way, which may be beside the code."""
+    return path.endswith(".rs") and re.search(rb"#\[(?:\w+::)?test\b", read(path) or b"") is not None
 
 
 def is_source_code(path: str) -> bool:

@@ -138,6 +138,9 @@ class Settings(NamedTuple):
     ] = "keep"
     target: Annotated[float | None, Key(kinds.NUMBER, "The measure that means done.", _PROGRESS)] = None
     done: Annotated[str | None, Key(COMMAND, "Shell command whose exit 0 means done.", _PROGRESS)] = None
+    results: Annotated[
+        tuple[str, ...], Key(PATHS, "JUnit XML files or globs that the check writes.", _PROGRESS, default_words="auto")
+    ] = ("auto",)
     until: Annotated[
         str, Key(choice("check", "both"), "check, or both: done also needs the agent's done result.", _PROGRESS)
     ] = "check"

@@ -61,6 +61,11 @@ class RunFolder(NamedTuple):
         return self.path / "exchange"
 
     @property
+    def results(self) -> Path:
+        """Where a check may write its tests' outcomes."""
+        return self.path / "results"
+
+    @property
     def trace(self) -> Path:
         """Where its keepers record what they started. Single cycles run side by side, so each has its own."""
         return self.path / "keepers" if self.once else self.job.trace

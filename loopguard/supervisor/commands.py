@@ -149,7 +149,8 @@ class CommandRunner:
     def run_shell(self, script: str, env: dict[str, str], watcher: Watcher, stdin: str | Path = os.devnull) -> Exit:
         """Run a shell command from the settings, such as a check, under `check_timeout`."""
         settings, folder = self._task.settings, str(self._task.folder)
-        launch = Launch(["/bin/sh", "-c", script], env, folder, settings.check_timeout, settings.grace)
+        shared = (str(self._run.results),) if "LOOPGUARD_JUNIT" in env else ()
+        launch = Launch(["/bin/sh", "-c", script], env, folder, settings.check_timeout, settings.grace, shared)
         with open(stdin, "rb", buffering=0) as file:
             return self.run(launch, file.fileno(), watcher)
 

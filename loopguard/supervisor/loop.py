@@ -47,7 +47,8 @@ class Loop:
             self._recorder.raise_if_faulty()
             verdict = judge(self._state, self._recorder.moment())
             if isinstance(verdict, RunEnded) and verdict.reason == "done":
-                self._workspace.check_users_tests(self._check_once_more)
+                if asked := self._workspace.check_users_tests(self._check_once_more):
+                    self._recorder.record(asked)
                 verdict = judge(self._state, self._recorder.moment())
             if isinstance(verdict, RunEnded) and verdict.reason == "done" and self._branch:
                 self._branch.confirm()
@@ -69,7 +70,9 @@ class Loop:
         self._require_folder()
         run_checks = None
         if state.caps.progress or state.caps.done:
-            run_checks = partial(check, self._context, state.evidence, cycle=state.cycles)
+            run_checks = partial(
+                check, self._context, state.evidence, cycle=state.cycles, take_names=self._workspace.tests.take_names
+            )
         if self._branch:
             self._branch.before_check()
         checked = self._workspace.check(run_checks)
@@ -92,7 +95,7 @@ class Loop:
         """Run `done`, or else `progress`, and judge it alone, with no comparison to earlier checks."""
         caps, trial = self._state.caps, Evidence()
         trial.start(caps._replace(done=caps.done or caps.progress, progress=None, target=None), was_stopped=False)
-        return check(self._context, trial, events.Checked(), cycle=self._state.cycles or 1)
+        return check(self._context, trial, events.Checked(), self._state.cycles or 1, self._workspace.tests.take_names)
 
     def _cycle(self) -> RunEnded | None:
         recorder = self._recorder

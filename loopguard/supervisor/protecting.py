@@ -35,6 +35,10 @@ class ProtectedPaths:
         self._branch_before: str | None = None
         self._files: UsersFiles | None = None
 
+    @property
+    def files(self) -> UsersFiles | None:
+        return self._files
+
     def take_over(self, excluded: list[str]) -> None:
         """Take in what the user has changed. `--once` with no caps file and no `protect` has nothing to protect."""
         task, run, git = self._context.task, self._context.run, self._context.git

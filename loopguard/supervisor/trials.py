@@ -15,8 +15,8 @@ from loopguard.workspace.objects import Change
 from loopguard.workspace.protection import released
 from loopguard.workspace.protection.kept import Kept
 from loopguard.workspace.protection.trial import FolderTrial
-from loopguard.workspace.protection.users_files import CheckWrites, UsersFiles
-from loopguard.workspace.scanner import OwnFiles, Scanner, TooManyFiles
+from loopguard.workspace.protection.users_files import CheckWrites
+from loopguard.workspace.scanner import NamedFiles, OwnFiles, Scanner, TooManyFiles
 from loopguard.workspace.snapshot import Snapshot
 from loopguard.workspace.store import Store
 
@@ -26,13 +26,15 @@ class CannotSwap(Exception):
 
 
 @contextmanager
-def users_versions(context: RunContext, checkpointer: Checkpointer, files: UsersFiles) -> Iterator[None]:
-    """Meanwhile the user's versions stand in the folder, without the files that the agent has added among them."""
-    swapped, present = sorted({*files.changes(), *files.added()}), files.look()
+def users_versions(
+    context: RunContext, checkpointer: Checkpointer, versions: Snapshot, swapped: list[str]
+) -> Iterator[None]:
+    """Meanwhile these absolute paths are as in `versions`. One that is not in there is set aside."""
+    present = NamedFiles(checkpointer.store).take(swapped)
     for path in swapped:
-        if any(entry and entry.is_folder for entry in (files.versions.get(path), present.get(path))):
+        if any(entry and entry.is_folder for entry in (versions.get(path), present.get(path))):
             raise CannotSwap(f"{path} is a folder in only one of the two versions")
-    with _trial(context, checkpointer, "the check with your own tests", files.versions, present, swapped):
+    with _trial(context, checkpointer, "the check with your own tests", versions, present, swapped):
         yield
 
 

@@ -7,12 +7,12 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from loopguard.core.events import CHANGES_SHOWN, Checked, CycleEnded, Regressed
+from loopguard.core.events import CHANGES_SHOWN, Asked, Checked, CycleEnded, Regressed
 from loopguard.gate import Copies
 from loopguard.supervisor import plan_file, trials
 from loopguard.supervisor.checkpointing import Checkpointer
 from loopguard.supervisor.context import RunContext
-from loopguard.supervisor.keep_passing import KeepPassing
+from loopguard.supervisor.last_check import LastCheck
 from loopguard.supervisor.protecting import ProtectedPaths
 from loopguard.workspace import locks
 from loopguard.workspace.excludes import ignoring
@@ -32,8 +32,8 @@ class Workspace:
         self._checkpointer = Checkpointer(context)
         self.copies: Copies | None = None  # for the gate, from when the run first has the folder
         self._protected = ProtectedPaths(context, self._checkpointer.store, self._checked_out)
-        self._keep_passing = KeepPassing(context, self._checkpointer)
         self._first_commit: str | None = None
+        self.tests = LastCheck(context, self._checkpointer, self._protected)
         self._is_ours = False
         self._has_unsaved_check = False
         self._work: Checked | None = None  # what the latest cycle changed, until its check
@@ -53,7 +53,7 @@ class Workspace:
         plan = plan_file.files(self._task.folder, self._task.settings.plan)
         free_to_change = [*self._checkpointer.own_files, *map(os.path.realpath, plan)]
         self._protected.take_over(free_to_change)
-        self._keep_passing.take_over(free_to_change)
+        self.tests.take_over(free_to_change)
         if self.copies is None and self._task.settings.gate.enabled:
             self.copies = Copies(os.path.realpath(self._task.folder), self._unsaved, self._context.git)
 
@@ -61,12 +61,15 @@ class Workspace:
         """From now on, what changes is the user's doing."""
         self._save_checks_work()
         self._protected.hand_back()
-        self._keep_passing.hand_back()
+        self.tests.hand_back()
         self._is_ours = False
         self._checkpointer.store.release()
 
     def close(self) -> None:
         """The run ends."""
+        state = self._state
+        if state.tests and state.done_by and not state.questions.unanswered:
+            self.tests.forget()
         if os.path.isdir(self._task.folder):
             self.hand_back()
             self._checkpointer.tell_of_lost_files()
@@ -76,6 +79,7 @@ class Workspace:
         """The agent gets the folder."""
         self.take_over()
         locks.note_before_cycle(str(self._task.folder), self._recorder.run.path)
+        self.tests.before_cycle()
         self._protected.before_cycle(self._last_branch())
         self._checkpointer.store.release()
 
@@ -107,16 +111,23 @@ class Workspace:
             checked = self._guarded(run_checks, checked)
             self._save_checks_work()
             self._read_plan()
-        return checked
+        return self.tests.after_check(checked)
 
-    def check_users_tests(self, run_check: Callable[[], Checked]) -> None:
-        """The run looks done. Ask a person if it is so only with the agent's versions of the tests."""
+    def check_users_tests(self, run_check: Callable[[], Checked]) -> Asked | None:
+        """The run looks done. Return the question, if it is so only with the agent's versions of the tests."""
         self.take_over()
-        if self._task.settings.keep_passing:
+        if self._state.tests or self._recorder.run.once:  # these files have had their last check
+            return None
+
+        def run_in_trial() -> Checked:
             self._has_unsaved_check = True
-            self._keep_passing.confirm(run_check)
+            return run_check()
+
+        asked = self.tests.confirm(run_in_trial)
+        if self._has_unsaved_check:
             self._protected.after_check()  # the trial has put back only what lies in the folder
             self._save_checks_work()
+        return asked
 
     @property
     def store(self) -> Store:
@@ -187,7 +198,7 @@ class Workspace:
         finally:
             why_void = self._protected.after_check()
         if self._state.cycle is None:
-            self._keep_passing.after_first_check()
+            self.tests.after_first_check()
         if why_void:
             return seen._replace(done=None if checked.done is None else False, objection=why_void, tree=None)
         return checked

@@ -7,7 +7,7 @@ from loopguard.core.plan.basis import Basis
 from loopguard.core.plan.tracking import Status
 from loopguard.core.state import RunState
 from loopguard.core.text.words import and_more, plural, shorten
-from loopguard.views import changes, review
+from loopguard.views import changes, review, tests
 from loopguard.views.text import Rows, for_job, printable
 
 # The most pressing first. Each is also the label of its entries, and is in the manual.
@@ -32,6 +32,7 @@ def concerns(state: RunState) -> list[Concern]:
         _questions,
         _lost,
         review.concerns,
+        tests.concerns,
         _untested,
         _spending,
         _locks,

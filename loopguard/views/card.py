@@ -7,7 +7,7 @@ from loopguard.core.events import Asked, Json, QuotaUsed, RunEnded
 from loopguard.core.plan.tracking import Plan
 from loopguard.core.state import RunState
 from loopguard.core.text.words import shorten
-from loopguard.views import attention, changes, phrases, review
+from loopguard.views import attention, changes, phrases, review, tests
 from loopguard.views.text import Rows, Screen, Sheet, excerpt, for_job, printable, printable_lines
 
 _CHECK_LINES, _CHECK_WIDTH = 6, 200
@@ -50,6 +50,8 @@ def facts(state: RunState, why: str, advice: str, clock: float | None = None) ->
         *(_question(asked) if asked else []),
         ("check", _failing_lines(state)),
         ("plan", [phrases.plan_standing(state)]),
+        ("passed", tests.rests_on(state)),
+        ("files", ["no file was changed"] if state.cycle and tests.changed_nothing(state) else []),
         ("measure", [phrases.measures(state)]),
         ("used", [phrases.totals(state, clock)] if state.cycle else []),
         ("quota", [phrases.quota_windows(state, state.at)]),

@@ -109,9 +109,3 @@ def test_a_test_that_skips_by_chance_gets_a_second_run(tmp_path, skips, verdict)
     project.check(pytest=pytest_says("2 failed, 3 passed"))
     script = f"if {skips}; then {pytest_says('4 passed, 1 skipped')}; fi; {pytest_says('5 passed')}"
     assert project.check(pytest=script) == verdict
-
-
-def test_under_a_check_that_is_quiet_on_success_the_files_tests_are_counted(tmp_path):
-    project = Project(tmp_path, "pytest > log || { cat log; exit 1; }")
-    project.check(pytest=pytest_says("1 failed, 1 passed"), **{"test_a.py": "def test_a(): pass\ndef test_b(): pass"})
-    assert project.check(pytest=pytest_says("1 passed"), **{"test_a.py": "def test_a(): pass"}) == "question"

@@ -10,17 +10,19 @@ not. Three rules tell them apart:
 """
 
 import re
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from loopguard.checks.findings import Coverage, Problems, Summary, added
+from loopguard.checks.names import ByName, Verdict, worst
 from loopguard.project.tests import JAVASCRIPT
 
 MAX_OPENINGS = 32
 MAX_FAILING = 200
+MOST_BY_NAME = 200_000  # tests whose names a runner prints. With more, only their counts are kept
 MAX_ENTRIES = 1024  # summaries. Past this the older half is added up, and can then only be dropped as a whole
 
 Line = re.Match[str]
@@ -59,12 +61,13 @@ class Tally:
         self.missing: str | None = None
         self.crash: str | None = None
         self.failing: set[str] = set()
+        self.by_name: defaultdict[str, ByName] = defaultdict(dict)  # for each runner
         self._openings: deque[Opening] = deque(maxlen=MAX_OPENINGS)
         self._entries: list[tuple[int, Summary]] = []
 
-    def note_failing(self, kind: str, name: str) -> None:
+    def note_failing(self, file: str) -> None:
         if len(self.failing) < MAX_FAILING:
-            self.failing.add(f"{kind} {name.rpartition('/')[2] if kind == 'file' else name}"[:200])
+            self.failing.add(f"file {file.rpartition('/')[2]}"[:200])
 
     def open(self, runner: str, expected: int | None = None) -> Opening:
         """A run begins at the current line."""
@@ -148,6 +151,7 @@ class Tool:
     name: str
     unit = "tests"
     exemptions: Exemptions | None = None
+    asks_for_names: str | None = None  # the runner's flags that make it name each test
 
     def __init__(self, tally: Tally) -> None:
         self.tally = tally
@@ -159,6 +163,12 @@ class Tool:
 
     def finish(self) -> None:
         """Report what is left when the output ends."""
+
+    def note(self, test: str, verdict: Verdict) -> None:
+        """Note how a test ended. It counts only if a summary of this runner does."""
+        tests = self.tally.by_name[self.name]
+        if test and len(tests) <= MOST_BY_NAME:
+            tests[test] = worst(verdict, tests.get(test, verdict))
 
     def summary(
         self, passed: int = 0, failed: int = 0, skipped: int = 0, extra_failures: int = 0, unloaded: int = 0
@@ -177,7 +187,7 @@ class Linter(Tool):
     def list_error(self, file: str | None) -> None:
         self.listed += 1
         if file:
-            self.tally.note_failing("file", file)
+            self.tally.note_failing(file)
 
     def total(self, errors: int, warnings: int = 0) -> None:
         """Add the total that the tool printed for one run, in place of the errors that it listed."""

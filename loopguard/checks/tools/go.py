@@ -2,13 +2,17 @@
 
 from collections import Counter
 
-from loopguard.checks.tools.base import Line, Tool, note_name, on
+from loopguard.checks.names import ByName, Verdict, joined
+from loopguard.checks.tools.base import MOST_BY_NAME, Line, Tool, note_name, on
+
+_VERDICTS: dict[str, Verdict] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
 
 
 class Go(Tool):
     """Counts top-level tests. One that starts and never ends has failed, as has a package that does not build."""
 
     name = "go"
+    asks_for_names = "-v"
     _unbuilt = 0
     _counted = _plain = _untested = False
 
@@ -16,6 +20,7 @@ class Go(Tool):
         self._running: set[int] = set()
         self._outcomes: Counter[str] = Counter()
         self._since: int | None = None
+        self._verdicts: ByName = {}  # with subtests. Only the line that ends them names their package
 
     def _start(self, test: str) -> None:
         if self._since is None:
@@ -26,8 +31,6 @@ class Go(Tool):
         if hash(test) in self._running:
             self._running.remove(hash(test))
             self._outcomes[outcome.lower()] += 1
-        if outcome.lower() == "fail":
-            self.tally.note_failing("test", test.rpartition(" ")[2])
 
     @on("=== RUN ", r"=== RUN   (?P<test>[^\s/]++)")
     def _run(self, line: Line) -> None:
@@ -37,6 +40,23 @@ class Go(Tool):
     @on("--- ", r".*?--- (?P<outcome>PASS|FAIL|SKIP): (?P<test>[^\s/]{1,500}+) \([\d.]+s\)")
     def _result(self, line: Line) -> None:
         self._end(line["test"], line["outcome"])
+
+    @on("=== RUN ", r"=== RUN   (?P<test>\S{1,500}+)")
+    def _run_by_name(self, line: Line) -> None:
+        if len(self._verdicts) <= MOST_BY_NAME:
+            self._verdicts[line["test"]] = "failed"
+
+    @on("--- ", r".*?--- (?P<outcome>PASS|SKIP): (?P<test>\S{1,500}+) \([\d.]+s\)")
+    def _result_by_name(self, line: Line) -> None:
+        if line["test"] in self._verdicts:
+            self._verdicts[line["test"]] = _VERDICTS[line["outcome"].lower()]
+
+    @on(
+        '"Test":',
+        r'\{.{0,60}"Action":"(?P<action>pass|fail|skip)","Package":"(?P<package>[^"\n]*+)","Test":"(?P<test>.*?)",.*',
+    )
+    def _event_by_name(self, line: Line) -> None:
+        self.note(joined(line["package"], line["test"]), _VERDICTS[line["action"]])
 
     @on(
         '"Action":',
@@ -54,8 +74,11 @@ class Go(Tool):
         else:
             self._end(f"{line['package']} {line['test']}", line["action"])
 
-    @on(("ok  \t", "FAIL\t", "?   \t"), r"(?P<verdict>ok  |FAIL|\?   )\t\S++(?P<rest>.*)")
+    @on(("ok  \t", "FAIL\t", "?   \t"), r"(?P<verdict>ok  |FAIL|\?   )\t(?P<package>\S++)(?P<rest>.*)")
     def _package(self, line: Line) -> None:
+        for test, verdict in self._verdicts.items():
+            self.note(joined(line["package"], test), verdict)
+        self._verdicts = {}
         self.tally.line_has_no_count = True
         if line["verdict"] == "FAIL":
             self.tally.failure_line = f"go reports `{' '.join(line[0].split())}`"

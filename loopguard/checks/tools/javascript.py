@@ -1,6 +1,7 @@
 """The test runners of JavaScript."""
 
 import re
+from collections import Counter
 
 from loopguard.checks.findings import Summary
 from loopguard.checks.tools.base import Line, N, Tool, counts, note_name, on
@@ -30,6 +31,7 @@ class Jest(_CountsFiles):
     """Jest: `Tests: 2 failed, 1 skipped, 3 passed, 6 total`, and the JSON report, which Vitest prints too."""
 
     name = "jest"
+    asks_for_names = '--json --outputFile="$LOOPGUARD_JUNIT"'
     _reported = False
 
     def reset(self) -> None:
@@ -41,10 +43,6 @@ class Jest(_CountsFiles):
     def _running(self, line: Line) -> None:
         if self._since is None:
             self._since = self.tally.at
-
-    @on("● ", r"  ● (?:.* › )?(?P<test>.{1,150})")
-    def _failed(self, line: Line) -> None:
-        self.tally.note_failing("test", line["test"].strip())
 
     @on("Ran all test suites", r"Ran all test suites.*")
     def _end(self, line: Line) -> None:
@@ -84,14 +82,11 @@ class Vitest(_CountsFiles):
     """Vitest: `Tests  2 failed | 3 passed | 1 skipped (6)`."""
 
     name = "vitest"
+    asks_for_names = '--reporter=default --reporter=junit --outputFile.junit="$LOOPGUARD_JUNIT"'
 
     @on((" RUN  v", " DEV  v"), r" (?:RUN|DEV)  v\d.*")
     def _banner(self, line: Line) -> None:
         self.tally.open(self.name)
-
-    @on(" FAIL ", r" FAIL  .* > (?P<test>.{1,150})")
-    def _failed(self, line: Line) -> None:
-        self.tally.note_failing("test", line["test"].strip())
 
     @on("Test Files ", r" *+Test Files +(?P<counts>.{1,200})")
     def _files(self, line: Line) -> None:
@@ -118,6 +113,7 @@ class Mocha(Tool):
     """
 
     name = "mocha"
+    asks_for_names = "--reporter tap"
     _since = 0
 
     @on(" passing (", rf"  (?P<n>{N}) passing \({N}(?:ms|s|m|h)\)")
@@ -165,6 +161,18 @@ class Node(Tool):
         note_name(self._unloaded, line["file"])
 
     @on(
+        ("ok ", "✔ ", "✖ ", "﹣ "),
+        r" *+(?:(?P<tap>(?:not )?ok) \d+ -|(?P<mark>[✔✖﹣])) (?P<test>.{1,500}?)(?: \([\d.]+ms\))?(?P<why> # .*)?",
+    )
+    def _test(self, line: Line) -> None:
+        if re.fullmatch(r"\S+\.[cm]?[jt]s|failing tests:", line["test"]):
+            return
+        if line["why"] or line["mark"] == "﹣":
+            self.note(line["test"], "skipped")
+        else:
+            self.note(line["test"], "passed" if line["tap"] == "ok" or line["mark"] == "✔" else "failed")
+
+    @on(
         ("# tests", "# suites", "# pass", "# fail", "# cancelled", "# skipped", "# todo", "# duration_ms", "ℹ "),
         rf"(?P<mark>[#ℹ]) (?P<what>tests|suites|pass|fail|cancelled|skipped|todo|duration_ms) (?P<n>{N})[.\d]*",
     )
@@ -185,3 +193,105 @@ class Node(Tool):
             self.reset()
         else:
             self.tally.unconfirmed = summary
+
+
+class Ava(Tool):
+    """AVA: a line with `✔` for each test that passes, then `4 tests failed` and the like, a line each.
+
+    It gives no count of passes beside failures. Each line of its summary takes the place of the summary so far.
+    """
+
+    name = "ava"
+    asks_for_names = "--tap"
+    _passes = _since = 0
+
+    @on("✔ ", r"  ✔ (?!\[expected fail\]).*")
+    def _pass(self, line: Line) -> None:
+        self._passes += 1
+
+    @on("  ─", r"  ─")
+    def _rule(self, line: Line) -> None:
+        self._since = self.tally.at
+        self._found: Counter[str] = Counter()
+
+    @on(
+        (" test", " uncaught", " hook"),
+        rf"  (?P<n>{N}) (?:tests? (?P<what>passed|failed|skipped|todo)|(?P<fault>uncaught|hook)s? (?:except|fail)\w+)",
+    )
+    def _count(self, line: Line) -> None:
+        if not self._since:
+            return
+        found = self._found
+        if not found:
+            found["passed"], self._passes = self._passes, 0
+        found[line["what"] or line["fault"]] = int(line["n"])
+        faults = found["uncaught"] + found["hook"]
+        skipped = found["skipped"] + found["todo"]
+        self.tally.add(self.summary(found["passed"], found["failed"] + faults, skipped, faults), self._since)
+
+
+class Bun(Tool):
+    """`bun test`: ` 1 pass` and ` 4 fail` on a line each, then `Ran 5 tests across 1 file.`"""
+
+    name = "bun"
+    asks_for_names = '--reporter=junit --reporter-outfile="$LOOPGUARD_JUNIT"'
+
+    def reset(self) -> None:
+        self._found: Counter[str] = Counter()
+
+    @on((" pass", " fail", " skip", " todo", " error"), rf" ++(?P<n>{N}) (?P<what>pass|fail|skip|todo|error)s?")
+    def _count(self, line: Line) -> None:
+        self._found[line["what"]] = int(line["n"])
+
+    @on(" across ", rf"Ran {N} tests? across {N} files?\..*")
+    def _total(self, line: Line) -> None:
+        found = self._found
+        skipped, unloaded = found["skip"] + found["todo"], min(found["error"], found["fail"])
+        self.tally.add(self.summary(found["pass"], found["fail"], skipped, unloaded=unloaded))
+        self.reset()
+
+
+class Deno(Tool):
+    """`deno test`: `FAILED | 1 passed | 4 failed | 1 ignored (75ms)`."""
+
+    name = "deno"
+    asks_for_names = '--junit-path="$LOOPGUARD_JUNIT"'
+    _unloaded = 0
+
+    @on("(uncaught error)", r"Uncaught error from \S++ FAILED|\S++ \(uncaught error\)")
+    def _uncaught(self, line: Line) -> None:
+        self._unloaded = 1
+
+    @on(" passed ", rf"(?:ok|FAILED) \| (?P<counts>{N} passed .{{1,200}})")
+    def _result(self, line: Line) -> None:
+        found = counts(line["counts"])
+        self.tally.add(self.summary(found["passed"], found["failed"], found["ignored"], unloaded=self._unloaded))
+        self._unloaded = 0
+
+
+class Playwright(Tool):
+    """Playwright: `Running 5 tests using 1 worker`, and at the end `4 failed` and `1 passed (2.2s)` on a line each.
+
+    Each of these lines takes the place of the summary so far.
+    """
+
+    name = "playwright"
+    asks_for_names = '--reporter=list,junit, with PLAYWRIGHT_JUNIT_OUTPUT_FILE="$LOOPGUARD_JUNIT"'
+    _since: int | None = None
+
+    @on(" using ", rf"Running {N} tests? using {N} workers?.*")
+    def _begin(self, line: Line) -> None:
+        self._since = self.tally.at
+        self._found: Counter[str] = Counter()
+
+    @on(
+        (" passed", " failed", " flaky", " skipped", " interrupted", " did not run"),
+        rf"  (?P<n>{N}) (?P<what>passed|failed|flaky|skipped|interrupted|did not run)(?: \([\w.]++\))?",
+    )
+    def _count(self, line: Line) -> None:
+        if self._since is None:
+            return
+        found = self._found
+        found[line["what"]] = int(line["n"])
+        passed, failed = found["passed"] + found["flaky"], found["failed"] + found["interrupted"]
+        self.tally.add(self.summary(passed, failed, found["skipped"] + found["did not run"]), self._since)

@@ -139,7 +139,7 @@ class Pyright(Linter):
 
     @on(" - error: ", rf"  (?P<file>\S.{{0,400}}?\.pyi?):{N}:{N} - error: .*")
     def _problem(self, line: Line) -> None:
-        self.tally.note_failing("file", line["file"])
+        self.tally.note_failing(line["file"])
 
     @on(" warning", rf"(?P<errors>{N}) errors?, (?P<warnings>{N}) warnings?, {N} (?:information|note)s?")
     def _found(self, line: Line) -> None:
@@ -202,7 +202,7 @@ class Eslint(Linter):
 
     @on("\n/", r"/.{1,400}\.(?:[cm]?[jt]sx?|vue|svelte)")
     def _file(self, line: Line) -> None:
-        self.tally.note_failing("file", line[0].strip())
+        self.tally.note_failing(line[0].strip())
 
     @on(" problem", rf"✖ {N} problems? \((?P<errors>{N}) errors?, (?P<warnings>{N}) warnings?\)")
     def _found(self, line: Line) -> None:
@@ -222,7 +222,7 @@ class Biome(Linter):
 
     @on(" ━━", rf"(?P<file>[^\s:]++):{N}:{N} (?P<category>\S++) .*━")
     def _problem(self, line: Line) -> None:
-        self.tally.note_failing("file", line["file"])
+        self.tally.note_failing(line["file"])
         if line["category"] == "parse":
             self.gave_up(line)
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+from loopguard.checks.names import joined
 from loopguard.checks.tools.base import MAX_NAMES, Line, N, Opening, Tool, counts, note_name, on
 
 _OUTCOME = r"(?:passed|failed|skipped|deselected|xfailed|xpassed|warnings?|errors?|rerun|subtests \w+)"
@@ -16,6 +17,7 @@ class Pytest(Tool):
     """
 
     name = "pytest"
+    asks_for_names = '--junitxml="$LOOPGUARD_JUNIT"'
     _opening: Opening | None = None
     _quiet_marks: int | None = None  # under -q nothing announces the tests, but each prints a mark
     _inside_report = False
@@ -77,10 +79,6 @@ class Pytest(Tool):
         else:
             self._teardowns += 1
 
-    @on(("FAILED ", "ERROR "), r"(?:FAILED|ERROR) [^\s:]++(?:::\w++)*?::(?P<test>\w++)(?:[\[ ].*)?")
-    def _failed(self, line: Line) -> None:
-        self.tally.note_failing("test", line["test"])
-
     @on("SUBFAIL", r"SUBFAIL(?:ED)?[\[( ].*")
     def _subtest(self, line: Line) -> None:
         self._subtests += 1
@@ -136,6 +134,8 @@ class Unittest(Tool):
     """
 
     name = "unittest"
+    asks_for_names = "-v"
+    _latest = ""  # the test that began last
 
     def reset(self) -> None:
         self._ran: int | None = None
@@ -155,11 +155,23 @@ class Unittest(Tool):
     def _pass(self, line: Line) -> None:
         self._seen_passing += 1
 
+    # A test's own output may come before its verdict. So it has passed, unless a later line says otherwise.
+    @on(" (", r"(?P<method>test\w*+) \((?P<where>[\w.]++)\)(?: \.\.\..*)?")
+    def _begin(self, line: Line) -> None:
+        if "_FailedTest" not in line["where"]:
+            self._latest = _unittest_name(line["method"], line["where"])
+            self.note(self._latest, "passed")
+
+    @on(("skipped ", "expected failure"), r"(?!setUp|\s)(?:.* \.\.\. )?(?:skipped ['\"].*|expected failure)")
+    def _skip(self, line: Line) -> None:
+        if self._latest:
+            self.note(self._latest, "skipped")
+
     @on("=" * 70, "={70}")
     def _double_rule(self, line: Line) -> None:
         pass
 
-    @on(("FAIL: ", "ERROR: "), r"(?:FAIL|ERROR): (?P<test>(?P<method>\S++)(?: \([^)\n]*+\))?).*")
+    @on(("FAIL: ", "ERROR: "), r"(?:FAIL|ERROR): (?P<test>(?P<method>\S++)(?: \((?P<where>[^)\n]*+)\))?).*")
     def _heading(self, line: Line) -> None:
         if self.previous != "_double_rule":
             return
@@ -171,7 +183,8 @@ class Unittest(Tool):
         else:
             self._unloaded += "loader._FailedTest" in line["test"]
             note_name(self._failing, line["test"])
-            self.tally.note_failing("test", line["method"])
+            if (name := _unittest_name(line["method"], line["where"] or "")) in self.tally.by_name[self.name]:
+                self.note(name, "failed")
 
     @on("-" * 70, r"[.FEsxu]*+-{70}")
     def _rule(self, line: Line) -> None:
@@ -205,3 +218,7 @@ class Unittest(Tool):
             self.reset()
         else:
             self.tally.unconfirmed = summary
+
+
+def _unittest_name(method: str, where: str) -> str:
+    return joined(where.removesuffix(f".{method}"), method)

@@ -10,6 +10,7 @@ class Rspec(Tool):
     """RSpec: `6 examples, 2 failures, 1 pending`, in the progress, documentation and JSON formats."""
 
     name = "rspec"
+    asks_for_names = '--format progress --format json --out "$LOOPGUARD_JUNIT"'
 
     @on("Finished in ", r"Finished in .{1,60} seconds?(?: \(files took .{1,60} to load\))?")
     def _finished(self, line: Line) -> None:

@@ -10,28 +10,40 @@ class Cargo(Tool):
     """
 
     name = "cargo"
+    asks_for_names = "-- --format pretty"
     _passes: int | None = None
+    _is_in_report = False  # which quotes the failed tests' output
 
     @on("running ", rf"running (?P<n>{N}) tests?")
     def _running(self, line: Line) -> None:
         self.tally.open(self.name, int(line["n"]))
         self._passes = 0
 
-    @on(" ... ok", r"test .* \.\.\. ok")
-    def _pass(self, line: Line) -> None:
-        if self._passes is not None:
-            self._passes += 1
+    # Under `--nocapture` a test's own output stands in the place of its verdict.
+    @on(
+        " ... ",
+        r"test (?P<test>.{1,500}?)(?: \(line \d+\))?(?: - should panic| - compile(?: fail)?)? \.\.\.(?P<rest>.*)",
+    )
+    def _test(self, line: Line) -> None:
+        if self._passes is None or self._is_in_report:
+            return
+        verdict = line["rest"].strip()
+        self._passes += verdict == "ok"
+        if verdict.startswith("ignored"):
+            self.note(line["test"], "skipped")
+        else:
+            self.note(line["test"], "failed" if verdict == "FAILED" else "passed")
 
-    @on(" ... FAILED", r"test (?:\w++::)*+(?P<test>\w++) \.\.\. FAILED")
-    def _failed(self, line: Line) -> None:
-        self.tally.note_failing("test", line["test"])
+    @on("failures:", r"failures:")
+    def _report(self, line: Line) -> None:
+        self._is_in_report = True
 
     @on("test result: ", r"test result: (?:ok|FAILED)\. (?P<counts>\d.{1,200})")
     def _result(self, line: Line) -> None:
         found = counts(line["counts"])
         summary = self.summary(found["passed"], found["failed"], found["ignored"])
         self.tally.close(summary, total=summary.run + summary.skipped + found["measured"])
-        self._passes = None
+        self._passes, self._is_in_report = None, False
 
     @on("error: test failed", r"error: test failed, to rerun .*")
     def _failure(self, line: Line) -> None:

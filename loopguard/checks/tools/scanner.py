@@ -1,19 +1,21 @@
 """Hand each line of an output to the tools that ask for it."""
 
 from loopguard.checks.findings import Findings, added, without_retries
-from loopguard.checks.tools.base import Line, LineRule, Tally, Tool
+from loopguard.checks.tools.base import MOST_BY_NAME, Line, LineRule, Tally, Tool
 from loopguard.checks.tools.coverage import CoveragePy, GoCover, Istanbul, NodeCover
 from loopguard.checks.tools.go import Go
-from loopguard.checks.tools.javascript import Jest, Mocha, Node, Vitest
+from loopguard.checks.tools.javascript import Ava, Bun, Deno, Jest, Mocha, Node, Playwright, Vitest
 from loopguard.checks.tools.launchers import Launchers
 from loopguard.checks.tools.linters import Biome, Clippy, Eslint, Golangci, Mypy, Pylint, Pyright, Ruff, Tsc
+from loopguard.checks.tools.others import Ctest, Phpunit
 from loopguard.checks.tools.python import Pytest, Unittest
 from loopguard.checks.tools.ruby import Rspec
 from loopguard.checks.tools.rust import Cargo, Nextest
 from loopguard.checks.tools.tap import Bats, Tap
 
-RUNNERS = (Pytest, Unittest, Jest, Vitest, Mocha, Tap, Bats, Node, Go, Cargo, Nextest, Rspec)
 LINTERS = (Biome, Ruff, Pylint, Mypy, Pyright, Tsc, Eslint, Clippy, Golangci)  # of one line, Biome has the first look
+_JAVASCRIPT = (Jest, Vitest, Mocha, Node, Ava, Bun, Deno, Playwright)
+RUNNERS = (Pytest, Unittest, Tap, Bats, *_JAVASCRIPT, Go, Cargo, Nextest, Rspec, Ctest, Phpunit)
 COVERAGE_TOOLS = (CoveragePy, Istanbul, NodeCover, GoCover)
 TOOLS: tuple[type[Tool], ...] = (*RUNNERS, *LINTERS, *COVERAGE_TOOLS, Launchers)
 MAX_LABELS = 256
@@ -83,7 +85,10 @@ class OutputScanner:
         if retries:
             summaries = without_retries(summaries)
         reports = [tally.coverage for tally in tallies if tally.coverage]
+        counted = {runner for summary in summaries for runner in summary.runner.split("+")}
+        named = (tests for tally in tallies for runner, tests in tally.by_name.items() if runner in counted)
         return Findings(
+            by_name={name: verdict for tests in named if len(tests) <= MOST_BY_NAME for name, verdict in tests.items()},
             tests=added(summaries) if summaries else None,
             problems=tuple(problems for tally in tallies for problems in tally.problems.values()),
             coverage=min(reports, key=lambda report: report.percent, default=None),

@@ -12,6 +12,7 @@ class Tap(Tool):
     """
 
     name = "tap"
+    asks_for_names = "-v"  # to prove
     _streams = 0  # since `prove` last summed up; under -v it prints them too
     _prove_failures = 0
 
@@ -47,12 +48,16 @@ class Tap(Tool):
             return
         if self._since is None:
             self._since = self.tally.at
+        name = re.sub(r"^ (?:- )?|(?<!\\) ?#.*| in \d+ ?m?s(?:ec)?$", "", line["text"] or "")
         if re.search(r"(?i)(?<!\\)# *(?:skip|todo)", line["text"] or ""):
             self._skipped += 1
+            self.note(name, "skipped")
         elif line["not"]:
             self._failed += 1
+            self.note(name, "broken")  # TAP does not tell a failed test from a failed file or hook
         else:
             self._passed += 1
+            self.note(name, "passed")
         self._declared |= number == 2
         if self._seen == self._plan:
             self.finish()
@@ -91,6 +96,7 @@ class Bats(Tool):
     """
 
     name = "bats"
+    asks_for_names = "--tap"
 
     @on(
         " failure",

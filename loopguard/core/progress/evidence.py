@@ -22,6 +22,9 @@ from loopguard.core.progress.measures import Comparison, Measure, Progress, lowe
 from loopguard.core.progress.scope import CheckScope
 
 CHANGED_TESTS = "changed_tests"  # the cause of the question when the user's own versions of the tests fail
+ADDED_TESTS = "added_tests"  # the same under `protect`, where the agent may only add tests
+BRANCH_FAILS = "branch_fails"  # the cause of the question when a fresh copy of the branch fails the check
+ABOUT_FINISHED_WORK = (CHANGED_TESTS, ADDED_TESTS, BRANCH_FAILS)
 _FAILED_TREES_KEPT = 20
 _FAILURES_KEPT = 500
 
@@ -216,7 +219,9 @@ class Evidence:
     def take_reply(self, asked: Asked, replied: Replied) -> None:
         """Take a person's reply to a question about work that looks done."""
         if replied.reply != "approve":
-            self._was_sent_back |= asked.cause == CHANGED_TESTS
+            if asked.cause in ABOUT_FINISHED_WORK:  # its figures are none to beat, and its files none to revert to
+                self._was_sent_back, self.best = True, None
+                self.progress.measures.pop("tests", None)
             if asked.cause == tracking.CAUSE and self.plan:
                 self.send_back(self.plan.with_status(Status.TICKED))
         elif asked.cause in scope.CAUSES:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from loopguard.core.events import Asked, Checked, Json
 from loopguard.core.text.words import plural, shorten
 
-CAUSES = ("fewer_tests", "weaker_check")
+FEWER_TESTS = "fewer_tests"
+CAUSES = (FEWER_TESTS, "weaker_check")
 SWITCHED_OFF = "off"  # begins an entry of `Checked.rules` for a file that exempts itself, which is fine to remove
 SUMMARY = "summary"  # in `Checked.excused`: the check shows its runner's output only when it fails
 _RUN_COUNTS = ("tests_run", "progress_tests_run")
-_FIELDS = (*_RUN_COUNTS, "tests_written", "tools", "silenced", "rules")
+_FIELDS = (*_RUN_COUNTS, "tools", "silenced", "rules")
 
 
 class CheckScope:
@@ -32,17 +33,16 @@ class CheckScope:
         gone = [failure for failure in checked.gone if failure not in removed_by_user]
         required["excused"] = self.advisory(checked.excused, by_user=by_user)
         self.latest = now | {"uncounted": checked.tests_uncounted, "gone": gone, "excused": checked.excused}
-        for name in (*_RUN_COUNTS, "tests_written"):
-            if name in now:
+        for name in _RUN_COUNTS:
+            if checked.left_to_last_check:
+                required["had_tests"] = bool(required.pop(name, 0) or now.get(name) or required.get("had_tests"))
+            elif name in now:
                 required[name] = max(required.get(name, 0), now[name])
         for name in ("tools", "silenced", "rules"):
             if name in now:
                 required.setdefault(name, now[name])
         if checked.unit == "problems" and checked.measure is not None:
             required.setdefault("problems", checked.measure)
-        is_counted = any(map(now.get, _RUN_COUNTS)) and not checked.load_failed and SUMMARY not in required["excused"]
-        if is_counted and not self._fewer_tests_written():
-            required.pop("tests_written", None)  # from here on the runner's own count is the better one
 
     def advisory(self, ignored: Sequence[str], *, by_user: bool) -> list[str]:
         """Of the failures that the check ignores, as in `mypy . || true`, those that the user wrote so.
@@ -74,8 +74,8 @@ class CheckScope:
     @property
     def doubt(self) -> Asked | None:
         """The question to ask if the checks pass, since they cover less than they did."""
-        if text := self._fewer_tests_run() or self._fewer_tests_written():
-            return Asked("decision", f"the check passes, but {text}", "fewer_tests")
+        if text := self._fewer_tests_run():
+            return Asked("decision", f"the check passes, but {text}", FEWER_TESTS)
         if text := self._lost_baseline_failures() or self._changed_rules() or self._mostly_silenced():
             return Asked("decision", f"the check passes, but {text}", "weaker_check")
         return None
@@ -83,7 +83,7 @@ class CheckScope:
     def _follow_user(self, now: Json) -> None:
         """Lower what is required by as much as the user took away since the last check."""
         required, before = self.required, self.latest
-        for name in (*_RUN_COUNTS, "tests_written"):
+        for name in _RUN_COUNTS:
             if name in required and name in before:
                 if name in now:
                     required[name] -= max(before[name] - now[name], 0)
@@ -99,6 +99,8 @@ class CheckScope:
     def _fewer_tests_run(self) -> str | None:
         for name in _RUN_COUNTS:
             largest, now = self.required.get(name), self.latest.get(name)
+            if now == 0 and not (largest or self.required.get("accepted") or self.required.get("had_tests")):
+                return "its runner ran no test"
             if largest is None or (now is None and SUMMARY in self.required.get("excused", ())):
                 continue
             if now is None and (largest or not self.latest.get("uncounted")):
@@ -106,19 +108,11 @@ class CheckScope:
                 return f"its runner no longer prints a count of tests{earlier}"
             if now is not None and now < largest:
                 return f"on fewer tests: {now} ran, against {largest} before"
-            if now == 0 and not self.required.get("accepted"):
-                return "its runner ran no test"
         return None
-
-    def _fewer_tests_written(self) -> str | None:
-        largest, now = self.required.get("tests_written"), self.latest.get("tests_written")
-        if largest is None or now is None or now >= largest:
-            return None
-        return f"on fewer tests: the test files hold {now}, against {largest} before"
 
     def _lost_baseline_failures(self) -> str | None:
         gone = shorten(", ".join(self.latest.get("gone", ())), 300)
-        return f"what failed at the baseline is gone or skipped: {gone}" if gone else None
+        return f"what failed at the baseline is gone: {gone}" if gone else None
 
     def _changed_rules(self) -> str | None:
         if "rules" not in self.required or "rules" not in self.latest:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from loopguard.core.events import Posted, Replied
+from loopguard.core.progress.evidence import ABOUT_FINISHED_WORK
 from loopguard.core.questions import is_fitting
 from loopguard.supervisor.context import RunContext
 from loopguard.suspension import running_time
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from loopguard.supervisor.person.ntfy import NtfyQuestion
 
 _RETRY_WRITE = 0.02  # seconds; a full terminal does not say when it has room again
+_WAIT_WHEN_FINISHED = 300.0  # seconds. No cycle is kept from running, so the run may as well end
 
 
 class Asker:
@@ -27,7 +29,6 @@ class Asker:
         self.is_asking = False
         self._context = context
         self._task = context.task
-        self._wait = context.settings.gate.wait
         self._recorder = context.recorder
         self._state = context.state
         self._questions = context.state.questions
@@ -112,6 +113,13 @@ class Asker:
         self.end()
         self._wakeups.raise_if_interrupted()
         return replied
+
+    @property
+    def _wait(self) -> float | None:
+        wait, asked = self._context.settings.gate.wait, self._questions.current
+        if asked and asked.cause in ABOUT_FINISHED_WORK:
+            return min(wait or _WAIT_WHEN_FINISHED, _WAIT_WHEN_FINISHED)
+        return wait
 
     def _seconds_left(self) -> float:
         return min(self._deadline - running_time(), self._context.time_to_expiry())

@@ -1,0 +1,68 @@
+"""Tests by name, and which of those in one run are not seen passing in another."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+# "broken" has failed, but may stand for a file or a hook that did not work, and so be gone once that is mended.
+Verdict = Literal["passed", "skipped", "broken", "failed"]
+ByName = dict[str, Verdict]
+
+FAILING = ("broken", "failed")
+_IN = " › "  # between a test's file, class or package, and its own name
+_BEST_FIRST = ("passed", "skipped", *FAILING)
+
+
+def joined(group: str, test: str) -> str:
+    return _IN.join(dict.fromkeys(filter(None, (group, test))))
+
+
+def group_of(name: str) -> str:
+    return name.partition(_IN)[0]
+
+
+def worst(*verdicts: Verdict) -> Verdict:
+    """The verdict on a name that several tests share."""
+    return max(verdicts, key=_BEST_FIRST.index)
+
+
+def failing(tests: ByName) -> ByName:
+    return {name: verdict for name, verdict in tests.items() if verdict in FAILING}
+
+
+def not_passing(required: ByName, run: ByName) -> ByName:
+    """The tests that ran in `required`, and that `run` does not show passing under the same name."""
+    return {name: verdict for name, verdict in required.items() if verdict != "skipped" and run.get(name) != "passed"}
+
+
+def unexplained(lost: ByName, before: ByName, run: ByName, rerun: ByName | None = None) -> ByName:
+    """Of the tests `lost` since `before`, those that no new name in `run` stands for.
+
+    Both ran the same test files, so a name can change only with the code or by chance: a test inside the code has
+    moved, or a parameter comes from the code or is random. A `rerun` of the same files shows which names are random.
+    """
+    new = {name for name, verdict in run.items() if verdict == "passed" and name not in before}
+    absent = {name: verdict for name, verdict in lost.items() if name not in run}
+    explained = {name for name, verdict in absent.items() if verdict == "broken"}
+
+    def pair(old: Iterable[str], candidates: Iterable[str], key: Callable[[str], str]) -> None:
+        spare = Counter(map(key, candidates))
+        for name in old:
+            if name not in explained and spare[key(name)] > 0:
+                spare[key(name)] -= 1
+                explained.add(name)
+
+    pair(absent, new, _own_name)
+    pair((name for name, verdict in absent.items() if verdict == "passed"), new, _without_parameters)
+    if rerun:
+        pair(absent, new.difference(rerun), lambda name: name.rpartition(_IN)[0])
+    return {name: verdict for name, verdict in lost.items() if name not in explained}
+
+
+def _own_name(name: str) -> str:
+    return name.rpartition(_IN)[2].rpartition("::")[2]
+
+
+def _without_parameters(name: str) -> str:
+    return re.sub(r"[\[(].*|\d+", "", name)

@@ -1,0 +1,179 @@
+"""The user's tests as the job's first check found them: each one's outcome, and the folder that held them.
+
+They belong to the job and not to a run, so that a test weakened in one run is not the user's in the next. What the
+user changes while they have the folder joins the baseline. The names are too many for the journal.
+"""
+
+from dataclasses import dataclass, field
+
+from loopguard.checks.names import ByName, failing, not_passing
+from loopguard.core.events import NAMES_KEPT, Checked
+from loopguard.project import runner_config
+from loopguard.project.tests import is_test_file
+from loopguard.supervisor.checkpointing import Checkpointer
+from loopguard.supervisor.context import RunContext
+from loopguard.workspace.files import load_json, remove, save_json
+from loopguard.workspace.objects import Change
+from loopguard.workspace.snapshot import Snapshot
+
+_NAME, _AS_LEFT = "baseline", "baseline-as-left"
+
+
+@dataclass
+class Tested:
+    """What one check showed of the tests."""
+
+    by_name: ByName = field(default_factory=dict)
+    ran: int | None = None
+    is_red: bool = False  # tests failed, or the check failed before it counted any
+    is_whole: bool = True  # no test was out of sight, in a file that did not load or behind a build that failed
+
+    @classmethod
+    def of(cls, checked: Checked, by_name: ByName) -> "Tested":
+        ran = checked.progress_tests_run if checked.done is None else checked.tests_run
+        is_whole = not checked.load_failed and (ran is not None or bool(by_name) or checked.done is not False)
+        return cls(by_name, ran, bool(checked.tests_failed or failing(by_name)) or not is_whole, is_whole)
+
+
+@dataclass
+class _Saved:
+    commands: list[str | None]
+    suite: Tested
+    excused: list[str] = field(default_factory=list)  # tests that were accepted as gone
+    accepted: list[str] | None = None  # test files that were accepted as changed; None until anything is accepted
+
+
+class Baseline:
+    """Follows who has the tests. `latest` is what the latest check showed, until a cycle begins."""
+
+    def __init__(self, context: RunContext, checkpointer: Checkpointer) -> None:
+        self._context = context
+        self._checkpointer = checkpointer
+        self._job = context.run.job.path
+        self._saved: _Saved | None = None
+        self._passed_before: set[str] = set()
+        self.folder: Snapshot | None = None  # None where no checkpoints are kept
+        self.latest: Tested | None = None
+
+    @property
+    def suite(self) -> Tested:
+        return self._saved.suite if self._saved else Tested()
+
+    @property
+    def required(self) -> ByName:
+        """The tests that must be seen passing."""
+        excused = set(self._saved.excused if self._saved else ())
+        return {name: verdict for name, verdict in self.suite.by_name.items() if name not in excused}
+
+    @property
+    def accepted(self) -> list[str] | None:
+        return self._saved.accepted if self._saved else None
+
+    def take_over(self, *, afresh: bool) -> None:
+        saved, store = load_json(self._job / f"{_NAME}.json"), self._checkpointer.store
+        if afresh or saved is None or saved["commands"] != self._context.state.evidence.commands:
+            self.forget()
+            return
+        self._saved = _Saved(**saved | {"suite": Tested(**saved["suite"])})
+        left = load_json(self._job / f"{_AS_LEFT}.json")
+        self.latest = Tested(**left) if left else None
+        self._note_passes(self.suite, self.latest or Tested())
+        self.folder, as_left = (Snapshot.load(store, self._job, name) for name in (_NAME, _AS_LEFT))
+        if (now := self._now()) is None:
+            self.folder = None
+        elif as_left:
+            self._adopt(as_left.diff(now))
+        self._forget(_AS_LEFT)
+
+    def hand_back(self) -> None:
+        """What changes from now on is the user's doing."""
+        if self._saved and self.latest:
+            save_json(self._job / f"{_AS_LEFT}.json", vars(self.latest))
+        if self.folder and (now := self._now()):
+            now.save(self._job, _AS_LEFT)
+
+    def forget(self) -> None:
+        self._saved = self.folder = self.latest = None
+        self._forget(_NAME)
+        self._forget(_AS_LEFT)
+
+    def note(self, checked: Checked, by_name: ByName) -> Checked:
+        """Take a check in, and add to its record which tests pass for the first time."""
+        evidence, now = self._context.state.evidence, Tested.of(checked, by_name)
+        if self._saved is None:
+            self._saved, self.folder = _Saved(evidence.commands, now), self._now()
+            self._note_passes(now)
+            self._save()
+        elif self.latest and evidence.user_had_the_tree and not checked.killed:
+            self._follow_user(self.latest, now)
+        newly = [name for name, verdict in by_name.items() if verdict == "passed" and name not in self._passed_before]
+        self._passed_before.update(newly)
+        self.latest = None if checked.killed else now
+        return checked._replace(newly_passing=tuple(newly[:NAMES_KEPT]), newly_passing_count=len(newly))
+
+    def accept(self) -> None:
+        """From now on the tests as they are count as the user's."""
+        if (saved := self._saved) is None:
+            return
+        latest, changes = self.latest or Tested(), self.changes_to_tests()
+        saved.excused = sorted(not_passing(saved.suite.by_name, latest.by_name))
+        saved.accepted = sorted({*(saved.accepted or ()), *(change.path for change in changes if change.old)})
+        saved.suite = Tested(saved.suite.by_name, latest.ran)
+        self._adopt(changes)
+        self._save()
+
+    def changes(self) -> list[Change] | None:
+        """The files that the job's cycles have changed, if that is known."""
+        if self.folder is None or (now := self._now()) is None:
+            return None
+        outputs = set(self._checkpointer.written_by_check)
+        return [change for change in self.folder.diff(now) if change.letter and change.path not in outputs]
+
+    def changes_to_tests(self) -> list[Change]:
+        """Those of the changes that are to tests, or to their runner's settings."""
+        return [
+            change for change in self.changes() or () if is_test_file(change.path) or self._sets_runner(change.path)
+        ]
+
+    def _sets_runner(self, path: str) -> bool:
+        if not runner_config.is_shared(f"/{path}", runner_config.ANY_SUFFIX):
+            return runner_config.is_dedicated(path)
+        versions = (snapshot.read(path) or b"" for snapshot in (self.folder, self._now()) if snapshot)
+        return len({runner_config.runner_part(f"/{path}", content) for content in versions}) > 1
+
+    def _follow_user(self, left: Tested, now: Tested) -> None:
+        suite = self.suite
+        if left.is_whole and now.is_whole:
+            ran, runs = ({name for name in each.by_name if each.by_name[name] != "skipped"} for each in (left, now))
+            if removed := ran - runs:  # or they have random names, and then the new ones are no tests of their own
+                suite.by_name = {name: verdict for name, verdict in suite.by_name.items() if name not in removed}
+            else:
+                suite.by_name = suite.by_name | {name: now.by_name[name] for name in runs - ran}
+            if suite.ran and left.ran:
+                suite.ran -= max(left.ran - (now.ran or 0), 0)
+        suite.is_red |= now.is_red and not left.is_red
+        self._note_passes(now)
+        self._save()
+
+    def _note_passes(self, *suites: Tested) -> None:
+        for suite in suites:
+            self._passed_before.update(name for name, verdict in suite.by_name.items() if verdict == "passed")
+
+    def _now(self) -> Snapshot | None:
+        latest = self._checkpointer.latest
+        return latest.visible if latest and self._context.settings.checkpoint else None
+
+    def _adopt(self, changes: list[Change]) -> None:
+        if self.folder and changes:
+            self.folder = self.folder.with_changes({change.path: change.new for change in changes if change.letter})
+            self.folder.save(self._job, _NAME)
+
+    def _save(self) -> None:
+        assert self._saved is not None
+        if self.folder:
+            self.folder.save(self._job, _NAME)
+        save_json(self._job / f"{_NAME}.json", vars(self._saved) | {"suite": vars(self._saved.suite)})
+
+    def _forget(self, name: str) -> None:
+        remove(self._job / f"{name}.json")
+        Snapshot.forget(self._job, name)

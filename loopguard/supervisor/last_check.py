@@ -1,0 +1,345 @@
+"""The last check: work that looks done must be so by the user's own tests, or a person is asked, once.
+
+1. Under `protect` and `keep_passing`, the check must pass with the user's versions of those files, and those alone.
+2. Every test that ran at the baseline must be seen passing, under its name: in the check as it is, or else in one
+   with the user's versions of all the tests. So a test may move or be renamed.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from difflib import unified_diff
+from typing import NamedTuple
+
+from loopguard.checks import names
+from loopguard.checks.check import NamedTests
+from loopguard.checks.names import ByName
+from loopguard.core.changes import first_few
+from loopguard.core.events import NAMES_KEPT, Asked, Checked, Notice, TestsCompared
+from loopguard.core.progress.evidence import ADDED_TESTS, CHANGED_TESTS
+from loopguard.core.progress.scope import FEWER_TESTS, SUMMARY
+from loopguard.core.text.secrets import is_secret_file
+from loopguard.core.text.words import plural, shorten
+from loopguard.project.tests import has_tests_inside, is_test, is_test_file
+from loopguard.supervisor.baseline import Baseline, Tested
+from loopguard.supervisor.checkpointing import Checkpointer
+from loopguard.supervisor.context import RunContext
+from loopguard.supervisor.protecting import ProtectedPaths, written_by_checks
+from loopguard.supervisor.trials import CannotSwap, users_versions
+from loopguard.workspace.objects import Entry
+from loopguard.workspace.protection.kept import Kept
+from loopguard.workspace.protection.selection import FileScope
+from loopguard.workspace.protection.users_files import CheckWrites, UsersFiles
+from loopguard.workspace.scanner import NamedFiles
+from loopguard.workspace.snapshot import Snapshot
+
+_KEY = "keep_passing"
+_REWRITTEN = "rewritten-"  # starts the name of a folder with what the last check wrote over the user's tests
+_DIFF_LINES, _OUTPUT_LINES, _WIDTH = 40, 6, 200
+_LARGEST_COMPARED = 1 << 18
+_UNDER_THE_FLOOR = r"(?i)required test coverage.*not reached|less than fail.under|coverage.*(?:not meet|not met)"
+
+_Swap = dict[str, Entry | None]  # the user's version of each absolute path; None where the agent has added a file
+
+
+class _Run(NamedTuple):
+    checked: Checked
+    tested: Tested
+
+
+class LastCheck:
+    """Follows who has the tests, and makes the last check."""
+
+    def __init__(self, context: RunContext, checkpointer: Checkpointer, protected: ProtectedPaths) -> None:
+        self._context = context
+        self._checkpointer = checkpointer
+        self._protected = protected
+        self._folder = os.path.realpath(context.task.folder)
+        self._baseline = Baseline(context, checkpointer)
+        self._kept_passing: UsersFiles | None = None
+        self._has_just_begun = False
+        self._just_run = NamedTests({})
+        self._no_names: str | None = None
+
+    # Changes of hands
+
+    def take_over(self, excluded: list[str]) -> None:
+        context, state = self._context, self._context.state
+        if context.run.once:
+            return
+        afresh = state.cycle is None and not state.evidence.goes_on
+        self._baseline.take_over(afresh=afresh)
+        job, store, writes = context.run.job.path, self._checkpointer.store, CheckWrites(context.run.job.path)
+        scope = FileScope(_KEY, self._folder, list(context.settings.keep_passing), [], excluded)
+        tests = UsersFiles.load(job, _KEY, store, writes)
+        self._has_just_begun = afresh or tests is None or not tests.is_for(scope)
+        if not scope.patterns:
+            UsersFiles.forget(job, _KEY)
+        elif tests and not self._has_just_begun:
+            tests.take_over(scope, context.git)
+            self._kept_passing = tests
+        else:
+            self._kept_passing = UsersFiles.begin(job, scope, store, writes, context.git)
+            self._kept_passing.require_matches()
+        approved = {asked.cause for asked, replied in state.questions.undelivered if replied.reply == "approve"}
+        has_cycled_since = state.cycle is not None and state.cycle.checked is None
+        if approved & {CHANGED_TESTS, ADDED_TESTS, FEWER_TESTS} and not has_cycled_since:
+            self.accept()
+
+    def take_names(self, named: NamedTests) -> None:
+        """Hear of the tests in a check that has just run."""
+        self._just_run = named
+
+    def after_check(self, checked: Checked) -> Checked:
+        """Add to a check's record what its tests' names show."""
+        context, (by_name, self._no_names) = self._context, self._just_run
+        if context.run.once:
+            return checked
+        checked = self._baseline.note(checked, by_name)
+        if self._no_names and not context.state.cycle:
+            context.record(Notice(self._no_names))
+        return checked._replace(left_to_last_check=bool(self._baseline.suite.by_name or self._kept_passing))
+
+    def after_first_check(self) -> None:
+        """In a run that goes on from another, even the first check runs the agent's code."""
+        if self._kept_passing and self._has_just_begun:
+            self._kept_passing.after_first_check(self._context.git)
+
+    def before_cycle(self) -> None:
+        self._baseline.latest = None
+
+    def hand_back(self) -> None:
+        tests, self._kept_passing = self._kept_passing, None
+        if tests:
+            tests.hand_back(self._context.git)
+        self._baseline.hand_back()
+
+    def forget(self) -> None:
+        """The work is done, so the tests as they are become the user's."""
+        UsersFiles.forget(self._context.run.job.path, _KEY)
+        self._kept_passing = None
+        self._baseline.forget()
+
+    def accept(self) -> None:
+        """A person or a reviewer agreed to the tests as they are."""
+        context = self._context
+        self._baseline.accept()
+        if tests := self._kept_passing:
+            job, writes = context.run.job.path, CheckWrites(context.run.job.path)
+            writes.remember(written_by_checks(context.run, _REWRITTEN), is_allowed=True)
+            self._kept_passing = UsersFiles.begin(job, tests.scope, self._checkpointer.store, writes, context.git)
+        if context.state.tests:
+            context.record(context.state.tests._replace(accepted=True))
+
+    # What "done" rests on
+
+    def compare(self) -> TestsCompared:
+        """How the tests in the latest check differ from the user's."""
+        baseline, checked = self._baseline, self._context.state.evidence.latest or Checked()
+        before, latest = baseline.suite.by_name, baseline.latest or Tested()
+        edited = [change for change in baseline.changes() or () if change.old]
+        passing = [name for name, verdict in latest.by_name.items() if verdict == "passed"]
+        fixed = [name for name in passing if before.get(name) in names.FAILING]
+        new = [name for name in passing if name not in before]
+        if not baseline.suite.is_whole and not any(change.letter == "A" for change in baseline.changes_to_tests()):
+            fixed, new = fixed + new, []  # they were there, and could not run
+        lost = names.not_passing(before, latest.by_name).keys() - names.failing(latest.by_name)
+        gone = sorted(name for name in lost if before[name] != "broken" or baseline.suite.is_whole)
+        changed = {*(baseline.accepted or ()), *(change.path for change in baseline.changes_to_tests() if change.old)}
+        if tests := self._kept_passing:
+            changed.update(os.path.relpath(path, self._folder) for path in tests.changes())
+        sources = [change.path for change in edited if change.path not in changed]
+        unprotected = [path for path in sources if baseline.folder and has_tests_inside(path, baseline.folder.read)]
+        changes = baseline.changes()
+        return TestsCompared(
+            passed=None if latest.ran is None else max(latest.ran - (checked.tests_failed or 0), 0),
+            fixed=tuple(fixed[:NAMES_KEPT]),
+            fixed_count=len(fixed),
+            new=tuple(new[:NAMES_KEPT]),
+            new_count=len(new),
+            gone=tuple(gone[:NAMES_KEPT]),
+            gone_count=len(gone),
+            changed=tuple(sorted(changed)[:NAMES_KEPT]),
+            changed_count=len(changed),
+            unprotected=tuple(unprotected[:NAMES_KEPT]),
+            files_changed=None if changes is None else len(changed.union(change.path for change in changes)),
+            no_names=self._no_names,
+            accepted=baseline.accepted is not None,
+        )
+
+    # The check itself
+
+    def confirm(self, run_check: Callable[[], Checked]) -> Asked | None:
+        """The question, if the work is done only by other tests than the user's. The task may have called for that."""
+        state = self._context.state
+        compared = self.compare()
+        asked = None
+        if state.checked and self._baseline.latest and (state.caps.done or state.caps.progress):
+            try:
+                asked = self._question(_Run(state.checked, self._baseline.latest), run_check)
+            except CannotSwap as error:
+                asked = self._ask(f"the check passes, but your own tests cannot be tried: {error}", {})
+        self._context.record(compared)
+        return asked
+
+    def _question(self, final: _Run, run_check: Callable[[], Checked]) -> Asked | None:
+        changes = self._baseline.changes_to_tests()
+        every = {f"{self._folder}/{change.path}": change.old for change in changes}
+        kept_passing, protected = self._kept_passing_swap(), self._protected_swap()
+        guarded = kept_passing | protected
+        # A new test may stub the code wherever it lies. But it may also serve a test that the agent was free to edit.
+        if self._guards_tests() and all(old is None or path in guarded for path, old in every.items()):
+            guarded = {path: old for path, old in every.items() if is_test_file(self._relative(path))} | guarded
+        own = self._try(guarded, run_check) if guarded else final
+        if guarded and _fails(own.checked, final.checked, in_any_way=bool(kept_passing)):
+            return self._about_failure(own, guarded, CHANGED_TESTS if kept_passing else ADDED_TESTS)
+        every |= guarded
+        if self._needs_users_tests(final, every) and every != guarded:
+            return self._about_missing_tests(self._try(every, run_check), final, every, run_check)
+        return self._about_missing_tests(own, final, guarded, run_check)
+
+    def _needs_users_tests(self, final: _Run, swap: _Swap) -> bool:
+        """Whether the check leaves open what became of a test. A red baseline may not have shown all that fails."""
+        suite, has_tests = self._baseline.suite, final.tested.ran or final.checked.tests_uncounted
+        may_hide_failures = suite.is_red and any(swap.values()) and (has_tests or suite.ran)
+        return bool(self._lost(final) or self._has_fewer(final, final) or may_hide_failures)
+
+    def _about_missing_tests(
+        self, own: _Run, final: _Run, swap: _Swap, run_check: Callable[[], Checked]
+    ) -> Asked | None:
+        """`own` is the check with the user's versions, which is the `final` one where the agent has changed none."""
+        suite, tests, checked = self._baseline.suite, own.tested.by_name, own.checked
+        lost = names.unexplained(names.not_passing(self._lost(final), tests), suite.by_name, tests)
+        # A file of the user's that no longer loads hides nothing, if the baseline showed all its tests.
+        failing = {name: was for name, was in names.failing(tests).items() if was == "failed" or not suite.is_whole}
+        failing = {name: was for name, was in failing.items() if final.tested.by_name.get(name, "skipped") == "skipped"}
+        fails_uncounted = checked.tests_uncounted and checked.done is False and not checked.tests_run
+        fails_unnamed = (checked.tests_failed or 0) > (final.checked.tests_failed or 0) or checked.load_failed
+        if failing or (own is not final and not (tests or suite.by_name) and (fails_unnamed or fails_uncounted)):
+            return self._about_failure(own, swap, CHANGED_TESTS)
+        if lost and own is not final and not checked.done:
+            return self._about_failure(own, swap, CHANGED_TESTS)
+        if lost:  # perhaps by chance
+            again = self._try(swap, run_check).tested.by_name
+            lost = names.unexplained(names.not_passing(lost, again), suite.by_name, tests, again)
+        if lost:
+            what = f"{plural(len(lost), 'test')} of yours: {first_few(list(lost))}"
+            return self._ask(f"the check passes, but it skips or no longer runs {what}", swap)
+        if self._has_fewer(final, final) and self._has_fewer(own, final):
+            counts = f"{final.tested.ran or 0} ran, against {suite.ran} before"
+            return self._ask(f"the check passes, but on fewer tests: {counts}", swap)
+        return None
+
+    def _lost(self, final: _Run) -> ByName:
+        """The required tests that the check does not show. A `target` may allow some to fail in plain sight."""
+        lost = names.not_passing(self._baseline.required, final.tested.by_name)
+        allowed = names.failing(final.tested.by_name) if final.checked.tests_failed else {}
+        return {name: verdict for name, verdict in lost.items() if name not in allowed}
+
+    def _has_fewer(self, run: _Run, final: _Run) -> bool:
+        """Counts still matter beside names: tests may share a name, and a second runner may give none."""
+        is_mute = run.tested.ran is None and (run.tested.by_name or SUMMARY in run.checked.excused)
+        return (
+            final.checked.left_to_last_check and not is_mute and (run.tested.ran or 0) < (self._baseline.suite.ran or 0)
+        )
+
+    def _guards_tests(self) -> bool:
+        return any(files and files.selection.suffixes for files in (self._kept_passing, self._protected.files))
+
+    def _kept_passing_swap(self) -> _Swap:
+        if (tests := self._kept_passing) is None:
+            return {}
+        tests.search_again(self._context.git)
+        return {path: tests.versions.get(path) for path in (*tests.changes(), *tests.added())}
+
+    def _protected_swap(self) -> _Swap:
+        """The tests that the agent has added among the protected files."""
+        files = self._protected.files
+        if files is None or not files.scope.patterns:
+            return {}
+        files.search_again(self._context.git)
+        return dict.fromkeys(path for path in files.added() if is_test(self._relative(path)))
+
+    def _try(self, swap: _Swap, run_check: Callable[[], Checked]) -> _Run:
+        context, tests = self._context, self._kept_passing
+        context.record(Notice("checking once more, with your own versions of the tests"))
+        context.recorder.sync()
+        with users_versions(context, self._checkpointer, self._versions(swap), sorted(swap)):
+            checked = run_check()
+            kept = Kept.new(context.run.kept / f"{_REWRITTEN}{context.state.cycles}", self._folder)
+            if rewritten := tests.put_back(kept, by_check=True) if tests else {}:
+                raise CannotSwap(f"something that the check runs rewrites {self._names(rewritten)}")
+        return _Run(checked, Tested.of(checked, self._just_run.by_name))
+
+    # The question's words
+
+    def _about_failure(self, own: _Run, swap: _Swap, cause: str) -> Asked:
+        checked, failing = own.checked, list(names.failing(own.tested.by_name))
+        if edited := [path for path, old in swap.items() if old]:
+            headline = f"the work is finished, but the check fails with your own versions of {self._names(edited)}"
+        else:
+            headline = f"the check passes only with the files that the agent has added: {self._names(swap)}"
+        if checked.killed:
+            details = [f"It was killed for {checked.killed}"]
+        elif failing:
+            details = [f"{plural(len(failing), 'test')} of yours would fail: {first_few(failing)}"]
+        else:
+            details = [shorten(line, _WIDTH) for line in checked.tail.splitlines() if line.strip()][-_OUTPUT_LINES:]
+        return self._ask("\n".join([headline, *details]), swap, cause)
+
+    def _ask(self, text: str, swap: _Swap, cause: str = CHANGED_TESTS) -> Asked:
+        diff = _diff(self._versions(swap), sorted(swap, key=lambda path: swap[path] is None), self._folder)
+        more = ["… `loopguard diff` shows the rest"] if len(diff) > _DIFF_LINES else []
+        return Asked("decision", "\n".join([text, "", *map(_cut, diff[:_DIFF_LINES]), *more]).strip(), cause)
+
+    def _versions(self, swap: _Swap) -> Snapshot:
+        tests = self._kept_passing
+        return (tests.versions if tests else Snapshot.empty(self._checkpointer.store, "/")).with_changes(swap)
+
+    def _relative(self, path: str) -> str:
+        return os.path.relpath(path, self._folder)
+
+    def _names(self, paths: Iterable[str]) -> str:
+        return first_few(sorted(map(self._relative, paths)))
+
+
+def _fails(own: Checked, final: Checked, *, in_any_way: bool) -> bool:
+    """Whether the check with the user's tests shows that the work is not done.
+
+    A linter and a floor on coverage are for the finished suite. If the user's files were edited, any other failure may
+    be a test of theirs. If files were only added, the check may simply be one that asks for them.
+    """
+    if own.done:
+        return False
+    if own.killed or own.load_failed or (own.tests_failed or 0) > (final.tests_failed or 0):
+        return True
+    if not in_any_way:
+        return own.tests_run is None and own.unit != "problems" and final.done is not None
+    is_about_standards = own.unit == "problems" or re.search(_UNDER_THE_FLOOR, own.tail)
+    return not (own.tests_run and not own.objection and (is_about_standards or own.tests_failed))
+
+
+def _diff(versions: Snapshot, paths: list[str], folder: str) -> list[str]:
+    """The lines of a patch from the user's versions to the present ones. Files that lose a line come first.
+
+    A secret file is only named. So is one that holds a private key, since a few lines of that cannot be masked.
+    """
+    present, patches = NamedFiles(versions.store).take(paths), []
+    for path in paths:
+        name = os.path.relpath(path, folder)
+        before, after = _lines(versions, path), _lines(present, path)
+        patch = list(unified_diff(before, after, f"a/{name}", f"b/{name}", n=1, lineterm=""))
+        is_shown = patch and not is_secret_file(path) and not any("PRIVATE KEY" in line for line in before + after)
+        patches.append(patch if is_shown else [f"{name} differs"])
+    patches.sort(key=lambda patch: not any(line.startswith("-") for line in patch[2:]))
+    return [line for patch in patches for line in patch]
+
+
+def _lines(snapshot: Snapshot, path: str) -> list[str]:
+    content = snapshot.read(path) or b""
+    return content.decode(errors="replace").splitlines() if len(content) <= _LARGEST_COMPARED else []
+
+
+def _cut(line: str) -> str:
+    """Unlike `shorten`, this keeps a line's indentation. The mask still knows a secret that the ellipsis cuts."""
+    return line if len(line) <= _WIDTH else f"{line[: _WIDTH - 1]}…"
