@@ -4,7 +4,7 @@ import json
 import math
 import re
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn, get_args
 
@@ -21,10 +21,8 @@ _TOKEN = r'"(?:[^"\\\n]++|\\.)*+"?|[{}]'
 LARGEST_RESULT = 1024 * 1024
 LONGEST_AFTERWORD = 8000  # characters that may follow a result
 
-_DEEPEST_ENVELOPE = 3
 _ECHO_CONTEXT = 24  # letters beside an object that show it to be quoted from the prompt
 _MOST_EXAMPLES = 100
-_TELLING_WORDS = ("status", "deliverable", '"delta"')  # a streamed message may be cut inside a key
 # With only these beside it, a "status" is meant as a result; with others, it is some program's log line.
 _RESULT_WORDS = frozenset({"status", "notes", "kind", "options", "summary", "result", "reason", "question", "answer"})
 _BROKEN_ATTEMPT = (
@@ -32,7 +30,6 @@ _BROKEN_ATTEMPT = (
     r"""|\A\{\s*+["'“]?status["'”]?\s*+:\s*+["'“]?(?:need_input|(?:done|failed|continue)["'”]?[\s,]*+(?:\}|\Z))"""
 )
 _MARKER_WINDOW = 4000  # characters at the end of the text
-_SIGN_OFF = r"(?i)\W*(?:\w+ )?completed\b.*"  # what a Ralph script prints after the marker that it saw
 _INSTRUCTION = r"(?i).*\b(?:reply|respond|output|print|say|emit|write|end)\b.*:\W*"
 
 STATUSES = ("done", "need_input", "failed", "continue")
@@ -129,7 +126,7 @@ def find_result(text: str, prompt: str = "", done_markers: Sequence[str] = ()) -
     Where there is none, one of `done_markers` as the last line is a `done` result.
     """
     echoes = _Prompt(prompt)
-    found = _search(text, echoes, 0)
+    found = _last_object(text, echoes)
     if found == _NOTHING and (marker := _closing_marker(text, done_markers, echoes)):
         return Found({"status": "done", "deliverable": marker}, None)
     return found
@@ -197,28 +194,21 @@ def _letters(text: str) -> str:
 
 
 def _closing_marker(text: str, markers: Sequence[str], prompt: _Prompt) -> str | None:
-    text = text.rstrip()[-_MARKER_WINDOW:]
-    if not any(marker in text for marker in markers):
+    """The marker that is the last line. Any words after one may take it back."""
+    text = without_escape_codes(text.rstrip()[-_MARKER_WINDOW:]).rstrip()
+    before, _, line = text.replace("\r", "\n").rpartition("\n")
+    marker = next((marker for marker in markers if marker in (line.strip(), line.strip().strip("`*"))), None)
+    if marker is None or re.fullmatch(_INSTRUCTION, before.rstrip().rpartition("\n")[2]):
         return None
-    text = without_escape_codes(text)
-    lines = [line for line in re.finditer(r"[^\r\n]+", text) if line[0].strip()]
-    while lines:
-        line = lines.pop()
-        words = line[0].strip()
-        if marker := next((marker for marker in markers if marker in (words, words.strip("`*"))), None):
-            is_instruction = bool(lines) and re.fullmatch(_INSTRUCTION, lines[-1][0]) is not None
-            return None if is_instruction or prompt.is_echoed(text, Span(*line.span())) else marker
-        if not re.fullmatch(_SIGN_OFF, words):
-            break
-    return None
+    return None if prompt.is_echoed(text, Span(len(text) - len(line), len(text))) else marker
 
 
-def _search(text: str, prompt: _Prompt, depth: int) -> Found:
-    if "{" not in text or depth > _DEEPEST_ENVELOPE or not any(word in text for word in _TELLING_WORDS):
+def _last_object(text: str, prompt: _Prompt) -> Found:
+    """The last outermost object that tries to be a result. Agents' event streams are read by their own readers."""
+    if "{" not in text or not ("status" in text or "deliverable" in text):
         return _NOTHING
     text = without_escape_codes(text).rstrip()
     spans = object_spans(text)
-    message_is_behind = False  # the stream went on working, so no earlier message in it was the final one
     while spans and len(text) - spans[-1].end <= LONGEST_AFTERWORD:
         span = spans.pop()
         source = text[span.start : span.end]
@@ -228,21 +218,8 @@ def _search(text: str, prompt: _Prompt, depth: int) -> Found:
             if _is_broken_attempt(source) and not prompt.is_echoed(text, span):
                 return Found(None, f"the result is not valid JSON: {error}")
             continue
-        if _is_attempt(value):
-            if not prompt.is_echoed(text, span):
-                return _judge(value)
-        elif _is_tool_event(value):
-            message_is_behind = True
-        elif not message_is_behind and (message := _message_in(value)) is not None:
-            if value.get("delta") is True:
-                message = "".join(reversed(list(_earlier_deltas(text, spans)))) + str(message)
-            if isinstance(message, dict):
-                found = _judge(message) if _is_attempt(message) else _NOTHING
-            else:
-                found = _search(message, prompt, depth + 1)
-            if found != _NOTHING:
-                return _NOTHING if prompt.is_echoed(text, span) else found
-            message_is_behind = True
+        if _is_attempt(value) and not prompt.is_echoed(text, span):
+            return _judge(value)
     return _NOTHING
 
 
@@ -267,49 +244,6 @@ def _is_attempt(value: Json) -> bool:
 def _is_broken_attempt(source: str) -> bool:
     is_event = re.match(r'\{\s*+"type"', source)  # cut off in the middle, with who knows what inside
     return not is_event and len(source) > 1 and re.search(_BROKEN_ATTEMPT, source[:LONGEST_AFTERWORD]) is not None
-
-
-def _body(event: Json) -> Json:
-    """The part of an event that says what it is: the agents wrap it in different keys."""
-    return next((event[key] for key in ("item", "msg", "part", "message") if isinstance(event.get(key), dict)), event)
-
-
-def _is_tool_event(event: Json) -> bool:
-    body = _body(event)
-    blocks = body["content"] if isinstance(body.get("content"), list) else []
-    kinds = [part.get(key) for part in (body, *blocks) if isinstance(part, dict) for key in ("type", "role")]
-    is_tool = re.compile(r"tool|command|function|file_change|^action$").search
-    return "tool" in body or "jsonrpc" in body or any(isinstance(kind, str) and is_tool(kind) for kind in kinds)
-
-
-def _message_in(event: Json) -> str | Json | None:
-    """What the agent itself says in an event of its stream, or in the envelope around its answer."""
-    if event.get("parent_tool_use_id"):
-        return None  # a subagent
-    body = _body(event)
-    said: Any = None
-    if body.get("role") == "assistant" or event.get("type") == "assistant":
-        said = body.get("content")
-        if isinstance(said, list):
-            texts = [block.get("text") for block in said if isinstance(block, dict)]
-            said = "\n".join(text for text in texts if isinstance(text, str)) or None
-    elif body.get("type") in ("agent_message", "text"):
-        said = body.get("text", body.get("message"))
-    elif event.get("type") in ("result", "final", None) and "role" not in body:
-        said = event.get("structured_output") or event.get("result") or event.get("response")
-    return said if isinstance(said, str | dict) else None
-
-
-def _earlier_deltas(text: str, spans: list[Span]) -> Iterator[str]:
-    """The pieces of a streamed message before its last one, latest first."""
-    for span in reversed(spans):
-        try:
-            event = parse(text[span.start : span.end])
-        except ValueError:
-            return
-        if event.get("delta") is not True or not isinstance(piece := _message_in(event), str):
-            return
-        yield piece
 
 
 def validate_result(value: object, statuses: Sequence[str] = STATUSES) -> Json:

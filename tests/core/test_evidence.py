@@ -232,7 +232,8 @@ def test_noise_is_told_from_work(direction, noise):
     [
         (f"All stories pass.\n{MARKER}\n", "", True),
         (f"\x1b[32m`{MARKER}`\x1b[0m\r\n", "", True),
-        (f"{MARKER}\n\nRalph completed all tasks!\nCompleted at iteration 2 of 10\n", "", True),
+        (f"{MARKER}\nNot completed: 3 tests still fail\n", "", False),
+        (f"{MARKER}\nCompleted only 2 of the 5 stories\n", "", False),
         (f"Finished.\n{MARKER}", f"If every story passes, give\n{MARKER}", True),
         (f"If every story passes, give\n{MARKER}", f"If every story passes, give\n{MARKER}", False),
         (f"When all is done, reply with:\n{MARKER}", "", False),

@@ -24,11 +24,6 @@ def codex_item(kind, **fields):
     return {"type": "item.completed", "item": {"type": kind, **fields}}
 
 
-def gemini_says(text):
-    return {"type": "message", "role": "assistant", "content": text, "delta": True}
-
-
-CLAUDE_RESULT = {"type": "result", "subtype": "success", "result": f"All set.\n```json\n{TEXT}\n```"}
 TOOL_RESULT = {"type": "user", "message": {"role": "user", "content": [{"type": "tool_result", "content": TEXT}]}}
 
 FOUND = {
@@ -43,16 +38,6 @@ FOUND = {
     "after an earlier result": '{"status": "failed", "deliverable": "no"}\n' + TEXT,
     "before log lines": TEXT + lines({"level": "info", "status": "done", "msg": "bye"}, {"status": 200}),
     "before blank lines": TEXT + "\n" * 20_000,
-    "claude": lines(CLAUDE_RESULT),
-    "claude array": "banner\n" + json.dumps([TOOL_RESULT, CLAUDE_RESULT], indent=1),
-    "claude stream": lines(TOOL_RESULT, claude_says({"type": "text", "text": TEXT})),
-    "claude schema": lines({"type": "result", "result": "", "structured_output": DONE}),
-    "codex": lines(codex_item("agent_message", text=TEXT), {"type": "turn.completed", "usage": {}}),
-    "gemini": json.dumps({"response": TEXT, "stats": {}}, indent=2),
-    "gemini stream": lines(gemini_says(TEXT[:5]), gemini_says(TEXT[5:]), {"type": "result", "status": "success"}),
-    "gemini stream, cut in the keys": lines(*map(gemini_says, TEXT)),
-    "opencode": lines({"type": "text", "part": {"type": "text", "text": TEXT}}, {"type": "step_finish"}),
-    "final action": lines({"type": "final", "result": DONE}),
 }
 NO_ATTEMPT = {
     "empty": "",
