@@ -68,6 +68,8 @@ class AgentSource:
     def __init__(
         self, cycle: AgentCycle, inotify: Inotify, relay: RelayVariables, recognised: str | None, *, is_generic: bool
     ) -> None:
+        self.repeated_launch: HookRequest | None = None  # it waits for `allow_repeated_launch`
+        self._first_starts: set[str] = set()  # how the command has started its agents
         self._cycle = cycle
         self._server = cycle.server
         self._inotify = inotify
@@ -130,6 +132,13 @@ class AgentSource:
         else:
             for session in self._main_sessions.values():
                 session.on_stderr(data)
+
+    def allow_repeated_launch(self) -> list[AgentEvent]:
+        """Prepare the waiting launch, and return its events. It starts at the next poll, unless they end the cycle."""
+        if request := self.repeated_launch:
+            self.repeated_launch = None
+            self._take_launch(request)
+        return self._cycle.take_events()
 
     def start_no_more(self) -> None:
         """The cycle is being ended, so a launch gets no answer from now on."""
@@ -262,7 +271,10 @@ class AgentSource:
     def _take_request(self, request: HookRequest) -> HeldCall | None:
         """Answer a request, or return the call that it holds."""
         if request.kind == LAUNCH and request.agent in AGENTS:
-            self._take_launch(request)
+            if self._begins_another_round(request):
+                self.repeated_launch = request
+            else:
+                self._take_launch(request)
             return None
         if request.kind == ASK:
             return request.as_call(None) if self._is_readable(request) else None
@@ -305,6 +317,18 @@ class AgentSource:
                 self._launches[key] = launch
                 return self._open(agent, launch)
         return next((session for session in self._sessions if session.key == key), None)
+
+    def _begins_another_round(self, request: HookRequest) -> bool:
+        """Whether the command starts an agent just as it did before, and none is at work."""
+        launch = _launch_in(request)
+        start = repr((request.agent, launch.args, launch.cwd, request.payload.get("stdin_size")))
+        is_repeated = start in self._first_starts and adapter_of(request.agent).calls_a_model(launch.args)
+        self._first_starts.add(start)
+        if not is_repeated or self.repeated_launch or any(earlier.is_alive for earlier in self._launches.values()):
+            return False
+        for earlier in self._open_sessions:  # for its last message
+            earlier.catch_up()
+        return True
 
     def _take_launch(self, request: HookRequest) -> None:
         launch = _launch_in(request)

@@ -116,6 +116,10 @@ class CommandRunner:
         finally:
             self._task = usual
 
+    def another(self) -> "CommandRunner":
+        """A runner with a keeper of its own, for a command beside the one that is running."""
+        return CommandRunner(self._task, self._run, self._programs, self._wakeups)
+
     def ready(self) -> Enforcement:
         """Start a keeper if there is none, which proves the limits."""
         if self._keeper is None:

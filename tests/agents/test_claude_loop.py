@@ -166,6 +166,46 @@ def test_a_wrappers_next_round_does_not_start_over_a_question(lab, agent):
     assert (run.summary["question"]["text"], len(lab.requests())) == ("Which database?", 1)
 
 
+def script(lab, text):
+    (lab.root / "loop.sh").write_text(text.replace("CLAUDE", "claude -p --allowedTools Bash"))
+    return ["sh", str(lab.root / "loop.sh")]
+
+
+def rounds(*commands):
+    return [turn for command in commands for turn in ({"shell": command}, {"text": "That is that."})]
+
+
+@pytest.mark.parametrize(
+    ("text", "commands"),
+    [
+        ("while true; do echo Work. | CLAUDE; done", ["touch ok"]),
+        ("while true; do echo Plan. | CLAUDE; echo Build. | CLAUDE; done", ["true", "true", "true", "touch ok"]),
+        ("echo Plan. | CLAUDE; echo Build it. | CLAUDE; echo Now review it. | CLAUDE", ["true", "touch ok", "true"]),
+    ],
+)
+def test_a_script_is_ended_only_where_it_comes_round_with_the_work_done(lab, text, commands):
+    lab.script(rounds(*commands, "touch too-far"))
+    run = lab.loopguard("--done", "test -f ok", command=script(lab, text))
+    assert_ends(run, 0, "done")
+    assert (run.summary["cycles"], len(lab.requests())) == (1, 2 * len(commands))
+    assert ("ended its loop" in run.stderr) == text.startswith("while")
+    assert_bill_matches(run, lab)
+
+
+def test_a_loop_that_must_also_say_done_and_finish_a_plan_goes_on_until_it_has(lab):
+    (lab.project / "PLAN.md").write_text("- [ ] Add ok\n")
+    ticks = [{"shell": "touch ok"}, {"text": DONE}, *rounds("sed -i 's/\\[ /[x/' PLAN.md"), {"text": DONE}]
+    lab.script([*ticks, {"text": "Too far."}])
+    flags = ("--done", "test -f ok", "--plan", "PLAN.md", "--until", "both")
+    assert_ends(lab.loopguard(*flags, command=script(lab, "while true; do echo Work. | CLAUDE; done")), 0, "done")
+    assert len(lab.requests()) == len(ticks)
+
+
+def test_a_promise_that_is_taken_back_is_no_result(lab):
+    lab.script([{"text": "<promise>COMPLETE</promise>\nNot completed: 3 tests still fail"}])
+    assert_ends(lab.loopguard("--turns", "1", command=claude()), 2, "turns")
+
+
 def test_the_users_hooks_and_settings_keep_working(lab):
     files = [
         write_settings(lab.home, hooks=own_hook("PreToolUse", "touch by-user")),

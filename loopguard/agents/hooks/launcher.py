@@ -4,12 +4,17 @@ The first WORDS words of COMMAND name the program; the supervisor rewrites the r
 then becomes the agent, so its id, streams and signals are the agent's own, unless its session names a wrapper.
 """
 
+import fcntl
 import json
 import os
+import select
 import signal
+import stat
 import sys
+import termios
 
 SHIMS = "agent-shims"
+_WAIT_FOR_STDIN = 0.1  # seconds; the program before it in a pipeline may not have written yet
 
 
 def _find(program: str) -> str:
@@ -23,12 +28,30 @@ def _find(program: str) -> str:
     sys.exit(127)
 
 
+def _stdin_size() -> int | None:
+    """The size of a prompt on stdin, which tells two prompts apart without taking a byte from the agent."""
+    try:
+        status = os.fstat(0)
+        if not stat.S_ISFIFO(status.st_mode):
+            return status.st_size
+        select.select([0], [], [], _WAIT_FOR_STDIN)
+        return int.from_bytes(fcntl.ioctl(0, termios.FIONREAD, bytes(4)), sys.byteorder)
+    except OSError:
+        return None
+
+
 def _main(exchange: str, agent: str, words: str, *command: str) -> None:
     sys.path.append(os.path.dirname(__file__))
     request = __import__("hook_client").request  # by itself: the package is not on an isolated interpreter's path
     program, args = command[: int(words)], command[int(words) :]
     path = _find(program[0])
-    launch = {"args": args, "env": dict(os.environ), "cwd": os.getcwd(), "pid": os.getpid()}
+    launch = {
+        "args": args,
+        "env": dict(os.environ),
+        "cwd": os.getcwd(),
+        "pid": os.getpid(),
+        "stdin_size": _stdin_size(),
+    }
     try:
         passed, text = request(exchange, f"launch {agent} -", json.dumps(launch).encode())
     except OSError as error:

@@ -105,7 +105,7 @@ class CycleRunner:
         finally:
             os.close(stdin)
             self._log.close()
-        watcher.finish(outcome)
+        outcome = watcher.finish(outcome)
         cut = self._first_cut(outcome, guard.cut, out_of_time)
         if not output.is_empty and not self._deliver_output(outcome, seconds) and cut is None and out_of_time:
             cut = Cut(out_of_time.cause, f"{out_of_time.detail}, waiting for its output to be read")

@@ -8,6 +8,7 @@ from loopguard.core.guards import Cut, Moment
 from loopguard.core.text.words import duration
 from loopguard.supervisor.commands import Watcher
 from loopguard.supervisor.context import RunContext
+from loopguard.supervisor.cycle import rounds
 from loopguard.supervisor.cycle.calls import CallQueue
 from loopguard.supervisor.cycle.guard import CycleGuard
 from loopguard.supervisor.cycle.output import Output, ResultFinder
@@ -37,6 +38,7 @@ class CycleWatcher(Watcher):
         self.lingering: Lingering | None = None  # the last agent that was ended for it
         self.output = output
         self.results = results
+        self._context = context
         self._recorder = context.recorder
         self._commands = context.commands
         self._grace = context.settings.grace
@@ -46,6 +48,7 @@ class CycleWatcher(Watcher):
         self._guard = guard
         self._calls = calls
         self._is_ending = False
+        self._ran_its_last_round = False
         self._last_activity = running_time()
         self._inspect_at = self._last_activity + _FIRST_INSPECTION
 
@@ -68,6 +71,8 @@ class CycleWatcher(Watcher):
     def poll(self) -> float:
         now = running_time()
         self._take(self._relay.poll(self._agents.poll(now)))
+        if self._agents.repeated_launch and not self._is_ending:
+            self._end_round()
         for lingering in self._agents.lingering(self._patience):
             self.lingering, self._last_activity = lingering, now
             self._commands.keeper.end_process(lingering.pid)
@@ -91,13 +96,27 @@ class CycleWatcher(Watcher):
         """Cut the cycle short, so that it is recorded like any other."""
         self._guard.cut_short(Cut("disk", words))
 
-    def finish(self, outcome: Exit) -> None:
-        """Take in what was still on its way when the tree died."""
+    def finish(self, outcome: Exit) -> Exit:
+        """Take in what was still on its way when the tree died. Return how the command counts as having ended."""
+        if self._ran_its_last_round and outcome.cause in ("requested", None):
+            outcome = rounds.as_finished(outcome)
         self._calls.stop_asking()
         self._guard.end(by_itself=outcome.cause is None)
         last_events = self._agents.finish(killed=outcome.cause is not None)
         for event in self._relay.finish(last_events, succeeded=outcome.code == 0):
             self._guard.take(self._on_our_clock(event))
+        return outcome
+
+    def _end_round(self) -> None:
+        """A script has come round to an agent that it started before. Let that start, unless the work is done."""
+        result = self.results.final("").result
+        if not self.results.question() and rounds.is_last_round(self._context, result):
+            self._ran_its_last_round = self._is_ending = True
+            self._agents.start_no_more()
+            self._commands.keeper.end(min(self._grace, _SHORT_GRACE))
+        else:
+            self._take(Polled(self._agents.allow_repeated_launch()))
+        self._last_activity = running_time()
 
     def _take(self, polled: Polled) -> None:
         """Record the events, and then put the calls that followed them to the gate."""
