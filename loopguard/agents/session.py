@@ -304,6 +304,8 @@ class Adapter:
     unattended_args: Callable[[str | None, bool], list[str]]
     # Given a run's arguments: those that start it afresh and read-only, on the same model, with its task on stdin.
     reviewing_args: Callable[[list[str]], list[str]] = lambda args: []
+    # A prompt as it must be given, for the agent to take all of it as text.
+    escaped: Callable[[str], str] = lambda prompt: prompt
     # Whether a launch with these arguments does the work itself. One that hands it to a server gets no session.
     is_in_reach: Callable[[list[str]], bool] = lambda args: True
     # Whether these arguments and this environment leave it no hooks, so that only the relay could gate it.

@@ -86,9 +86,10 @@ class Reviewer:
         state = self._state
         number = state.review_fallback.choice(self._context.recorder.clock.at())
         started, briefing = events.ReviewStarted(state.cycles, number), Briefing(self._cycles.rules)
+        command = self._commands[number]
         with self._workspace.lent_to_reviewer() as now:
-            prompt = WrittenPrompt(lambda: self._brief(now))
-            ended, outcome = self._cycles.run_command(self._commands[number], started, lambda: briefing, prompt)
+            prompt = WrittenPrompt(lambda: self._brief(command, now))
+            ended, outcome = self._cycles.run_command(command, started, lambda: briefing, prompt)
         if now and ended.result and ended.result["status"] == "continue":
             now.save(self._job, _LAST_REVIEWED)
         return ended, outcome
@@ -97,13 +98,15 @@ class Reviewer:
     def _commands(self) -> list[list[str]]:
         return reviewer_commands(self._context.task)
 
-    def _brief(self, now: Snapshot | None) -> str:
+    def _brief(self, reviewer: list[str], now: Snapshot | None) -> str:
         state, reviews = self._state, self._state.reviews
         command = shlex.join(self._context.task.command)
         task = f"{self._cycles.prompt.text}\n\nThe agent's command line: {command}".strip()
         changes = self._changes(self._saved(_BEFORE_ITEMS if reviews.items else _BEFORE_TASK), now)
         changes_since = self._changes(self._saved(_LAST_REVIEWED), now) if reviews.is_later_round else ""
-        return state.mask.text(review_brief.compose(state, task, changes, changes_since))
+        brief = state.mask.text(review_brief.compose(state, task, changes, changes_since))
+        found = agent_at_work(reviewer)
+        return adapter_of(found.agent).escaped(brief) if found else brief
 
     def _saved(self, name: str) -> Snapshot | None:
         return Snapshot.load(self._workspace.store, self._job, name)

@@ -44,16 +44,24 @@ def test_ticks_alone_finish_nothing_even_if_they_are_committed(job, flags):
     job.git_init()
     for _ in range(2):
         run = job.run("--plan", "PLAN.md", "--done", "date > log", *flags, command=f"{TICK}; git commit -qam x; true")
-        assert (*run.verdict, run.summary["plan"]["done"]) == (2, "stagnation", 0)
+        assert (*run.verdict, run.summary["plan"]["done"]) == (3, "human", 0)
 
 
-def test_a_wrappers_log_the_agents_diary_and_a_backup_of_the_plan_are_no_work(job):
-    job.write("docs/PLAN.md", "- [ ] One\n")
-    records = "echo ticked | tee logs/loop.log progress.txt PROGRESS.md"
-    agent = f"sed -i.bak 's/\\[ ]/[x]/' docs/PLAN.md; mkdir logs; {records}"
-    run = job.run("--plan", "docs/PLAN.md", "--turns", "1", command=agent)
-    assert (*run.verdict, run.summary["plan"]["done"]) == (2, "turns", 0)
-    assert job.run("--plan", "docs/PLAN.md", command="echo bar > docs/progress.md").verdict == (0, "done")
+@pytest.mark.parametrize(
+    ("written", "code"),
+    [
+        ("logs/loop.log progress.txt PROGRESS.md .ralph-tui/session.json logs/summary-1.md", 3),
+        ("docs/progress.md", 0),
+        (".github/workflows/ci.yml", 0),  # the project has committed it
+        ("docs/chapter-3.md", 0),  # the item names it
+    ],
+)
+def test_a_loop_tools_records_and_a_backup_of_the_plan_are_no_work(job, written, code):
+    job.write("docs/PLAN.md", "- [ ] Write a chapter\n")
+    job.write(".github/workflows/ci.yml", "on: push\n")
+    job.git_init()
+    agent = f"sed -i.bak 's/\\[ ]/[x]/' docs/PLAN.md; mkdir logs .ralph-tui; echo ticked | tee {written}"
+    assert job.run("--plan", "docs/PLAN.md", command=agent).code == code
 
 
 def test_a_plan_that_cannot_be_read_is_the_users_error_or_a_failed_cycle(job):
@@ -155,8 +163,10 @@ def test_a_plan_in_a_protected_folder_may_be_ticked_and_archived(job):
     tick = "echo '- [x] One' > changes/add-it/tasks.md"
     archive = "mkdir changes/archive; mv changes/add-it changes/archive/2026-01-29-add-it"
     flags = ("--plan", "changes/add-it/tasks.md", "--turns", "1")
-    assert job.run(*flags, "--protect", "changes", "--protect", "tasks.*", command=tick).verdict == (2, "turns")
-    assert job.run(*flags, command=archive).verdict == (2, "turns")  # which is no work either
+    assert job.run(*flags, "--protect", "changes", "--protect", "tasks.*", command=tick).verdict == (3, "human")
+    assert job.cli("deny").code == 0
+    assert job.run(*flags, command=archive).verdict == (3, "human")  # which is no work either
+    assert job.cli("deny").code == 0
     assert job.run(*flags, command=WORK).verdict == (0, "done")
 
 
@@ -167,7 +177,7 @@ def test_an_interrupted_cycle_that_changed_nothing_supports_no_tick(job):
     job.wait_for("../in")
     running.send_signal(signal.SIGINT)
     running.wait()
-    assert job.run(*flags, command=agent).verdict == (2, "turns")
+    assert job.run(*flags, command=agent).verdict == (3, "human")
 
 
 def test_a_worktree_gets_an_untracked_plan_and_untracked_tests(project):

@@ -17,5 +17,6 @@ ADAPTER = Adapter(
     foresee=command.foresee,
     unattended_args=command.unattended_args,
     reviewing_args=command.reviewing_args,
+    escaped=command.without_imports,
     stdout=STDOUT,
 )
