@@ -6,6 +6,9 @@
 It speaks Anthropic Messages, OpenAI Responses, OpenAI Chat Completions and Gemini, on loopback, and prints `ready`
 once it listens. LOG gets a line for each request; `usage` there is what was billed.
 
+It is also a proxy that leads nowhere: it answers a CONNECT itself, as that host, with the certificate and key in
+`hosts.pem` beside LOG. `host` in the log is the one that was asked for.
+
 SCRIPT is a list of turns, or an object:
 
     turns    the list
@@ -36,6 +39,7 @@ when it is replaced, which resets the cursors. The keys of a turn, all optional:
 
 import contextlib
 import json
+import ssl
 import sys
 import threading
 import time
@@ -439,7 +443,20 @@ class Handler(BaseHTTPRequestHandler):
         self._record()
         self._send(404, {})
 
-    do_HEAD = do_CONNECT = do_GET
+    do_HEAD = do_GET
+
+    def do_CONNECT(self) -> None:
+        """Stand in for the host, if there is a certificate."""
+        identity = self.server.log.with_name("hosts.pem")
+        if not identity.exists():
+            self.do_GET()
+            return
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(identity)
+        self.send_response(200)
+        self.end_headers()
+        with contextlib.suppress(OSError), context.wrap_socket(self.connection, server_side=True) as secure:
+            Handler(secure, self.client_address, self.server)
 
     def do_POST(self) -> None:
         """Play the next turn."""
@@ -482,7 +499,7 @@ class Handler(BaseHTTPRequestHandler):
             return {}, len(data)
 
     def _record(self, **fields: Any) -> None:
-        row = {"at": time.time(), "method": self.command, "path": self.path, **fields}
+        row = {"at": time.time(), "method": self.command, "host": self.headers.get("host"), "path": self.path, **fields}
         with self.server.log_lock, self.server.log.open("a") as log:
             log.write(json.dumps(row) + "\n")
 

@@ -23,6 +23,9 @@ PACKAGES = {
     "gemini": ["@google/gemini-cli@0.72.0"],
     "opencode": ["opencode-ai@1.19.5"],
     "node-sdks": ["@anthropic-ai/sdk@1.25.0", "openai@6.30.1"],
+    "node-mocks": ["nock@15.0.7"],
+    "copilot": ["@github/copilot@1.0.102"],
+    "pi": ["@earendil-works/pi-coding-agent@1.11.0", "node@22.22.0"],
 }
 # Each Python environment under AGENTS, and its pinned packages. They are apart because their own pins disagree.
 ENVIRONMENTS = {
@@ -34,6 +37,7 @@ ENVIRONMENTS = {
         "python-dotenv==1.2.5",
     ],
     "mini": ["mini-swe-agent==2.4.6", "litellm==1.81.10"],
+    "mocks": ["openai==3.76.1", "respx==0.23.1", "responses==0.26.3", "vcrpy==10.0.0"],
     "aider": ["aider-chat==0.86.2"],
 }
 PROGRAMS = {

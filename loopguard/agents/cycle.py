@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -36,13 +36,14 @@ class Briefing(NamedTuple):
 class RelayVariables(Protocol):
     """The relay, as far as an agent's environment is concerned."""
 
-    variables: dict[str, str]  # what a program that is no known agent is given
+    def variables(self, environment: Mapping[str, str], *, is_aside: bool = False) -> dict[str, str]:
+        """What leads a program with this environment to the relay."""
 
     def take_out(self, environment: dict[str, str]) -> None:
         """Put the user's own variables back."""
 
-    def put_in(self, environment: dict[str, str], variable: str) -> bool:
-        """Point a base URL at the relay. False if the relay cannot serve this environment."""
+    def gates(self, url: str, environment: Mapping[str, str]) -> bool:
+        """Whether a program with this environment has its requests to the URL metered and gated."""
 
 
 class Label(NamedTuple):

@@ -1,12 +1,15 @@
 """One start of an agent's program, and its options, given as `--name value` or `--name=value`."""
 
 import os
-from collections.abc import Mapping
+import shlex
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from loopguard.core.events import Json
 from loopguard.metering.fields import parse, table
+
+ToolVariables = Callable[[Mapping[str, str]], dict[str, str]]  # given a tool's environment, what to add to it
 
 
 @dataclass
@@ -43,6 +46,16 @@ def ancestors(pid: int | None) -> list[int]:
         return [parent.pid for parent in psutil.Process(pid).parents()] if pid else []
     except psutil.Error:
         return []
+
+
+def export_before_commands(
+    launch: AgentLaunch, name: str, script: Path, condition: str, variables: Mapping[str, str]
+) -> None:
+    """Export variables from a script that the agent's shell reads, which `name` names. The user's own runs first."""
+    own = [f". {shlex.quote(launch.env[name])}"] if os.path.isfile(launch.env.get(name, "")) else []
+    exports = (f"export {variable}={shlex.quote(value)}" for variable, value in variables.items())
+    script.write_bytes(os.fsencode("\n".join([*own, f"if {condition}; then", *exports, "fi", ""])))
+    launch.env[name] = str(script)
 
 
 def users_home(env: Mapping[str, str]) -> Path:

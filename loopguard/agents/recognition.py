@@ -3,6 +3,8 @@
 import os
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
@@ -75,17 +77,38 @@ def unreached_agents(
             yield found.agent, pid, argv
 
 
-def send_through_relay(agent: str, args: list[str], env: dict[str, str], cwd: str, relay: RelayVariables) -> str | None:
-    """Give an agent the user's own environment, unless it needs the relay and can use it. Return the variable then."""
-    adapter = adapter_of(agent)
-    relay.take_out(env)
-    variable = adapter.base_url_variable(args, env, cwd) if adapter.needs_relay(args, env) else None
-    return variable if variable and relay.put_in(env, variable) else None
+def send_through_relay(agent: str, launch: AgentLaunch, relay: RelayVariables) -> bool:
+    """Give an agent the user's own environment, unless it needs the relay and can use it. Say if it does."""
+    relay.take_out(launch.env)
+    if adapter_of(agent).needs_relay(launch.args, launch.env):
+        variables = relay.variables(launch.env)
+        if is_behind_relay(agent, replace(launch, env=launch.env | variables), relay):
+            launch.env |= variables
+            return True
+    return False
 
 
 def is_behind_relay(agent: str, launch: AgentLaunch, relay: RelayVariables) -> bool:
-    """Whether an agent that loopguard did not start has inherited the relay's base URL, and will use it."""
-    return adapter_of(agent).inherited.base_url(launch) in relay.variables.values()
+    """Whether the relay meters and gates an agent's requests. It reads none that may come with a login."""
+    adapter = adapter_of(agent)
+    url = adapter.model_url(launch.args, launch.env, launch.cwd)
+    if url is None or not relay.gates(url, launch.env):
+        return False
+    is_unreadable = url.startswith("https:") and adapter.login(launch.env)
+    return adapter.needs_relay(launch.args, launch.env) or not is_unreadable
+
+
+def agent_at_port(port: int, processes: list[tuple[int, list[str]]]) -> tuple[str, AgentLaunch] | None:
+    """The agent among the processes that has a connection from this port."""
+    for pid, argv in processes:
+        if found := recognise(argv):
+            import psutil
+
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if any(each.laddr and each.laddr.port == port for each in process.net_connections("tcp")):
+                    return found.agent, _as_launch(process)
+    return None
 
 
 def out_of_reach(agent: str, pid: int, relay: RelayVariables) -> AgentLaunch | None:

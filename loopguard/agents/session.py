@@ -19,7 +19,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, cast
 from loopguard.agents.cycle import AgentCycle, Label
 from loopguard.agents.hooks.commands import BEFORE_REQUEST, CALL, SUBAGENT_END
 from loopguard.agents.hooks.server import HookRequest
-from loopguard.agents.launch import AgentLaunch
+from loopguard.agents.launch import AgentLaunch, ToolVariables
 from loopguard.agents.reader import CallAudit, RowReader
 from loopguard.core.calls import Caller, Condition, HeldCall
 from loopguard.core.events import AgentEvent, Blind, Json, Notice
@@ -70,6 +70,10 @@ class AgentSession(Generic[_R]):
 
     def prepare(self, launch: AgentLaunch) -> None:
         """Add hooks and the briefing to the launch. One that `is_adopted` runs already, and cannot be changed."""
+
+    def reach_tools(self, launch: AgentLaunch, variables: ToolVariables) -> str | None:
+        """Before `prepare`: have its tools get the relay's variables, and not itself. Or say why they cannot."""
+        return f"{self.name} passes no variables to its tools alone"
 
     def find_files(self) -> None:
         """Follow the session files that no hook names. It runs many times a second, so keep it cheap."""
@@ -279,10 +283,6 @@ class InheritedHooks:
         """The complaint if the launch has its hooks off."""
         return None
 
-    def base_url(self, launch: AgentLaunch) -> str | None:
-        """Where the launch sends its requests, which may be the relay."""
-        return None
-
     def is_driven(self, launch: AgentLaunch) -> bool:
         """Whether a program talks to the launch through an SDK, so that its reply is not the cycle's result."""
         return False
@@ -310,8 +310,10 @@ class Adapter:
     is_in_reach: Callable[[list[str]], bool] = lambda args: True
     # Whether these arguments and this environment leave it no hooks, so that only the relay could gate it.
     needs_relay: Callable[[list[str], Mapping[str, str]], bool] = lambda args, env: False
-    # Given the arguments, the environment and the working folder: the variable that would send it through the relay.
-    base_url_variable: Callable[[list[str], Mapping[str, str], str], str | None] = lambda args, env, cwd: None
+    # Given the arguments, the environment and the working folder: where its requests go, if the relay could take them.
+    model_url: Callable[[list[str], Mapping[str, str], str], str | None] = lambda args, env, cwd: None
+    # Given the environment: the provider to whose model host it may send the token of a login.
+    login: Callable[[Mapping[str, str]], str | None] = lambda env: None
     inherited: InheritedHooks = field(default_factory=InheritedHooks)
     stdout: StdoutSource | None = None
     trial: Callable[[StubModel], Trial] | None = None

@@ -10,6 +10,7 @@ from pathlib import Path
 from loopguard.agents.cycle import EVENTS, AgentCycle, Briefing, RelayVariables, clear_exchange
 from loopguard.agents.hooks.commands import launcher, write_shims
 from loopguard.agents.hooks.server import HookServer
+from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.recognition import adapter_of, agent_at_work, send_through_relay
 from loopguard.agents.source import AgentSource
 from loopguard.agents.tail import Inotify
@@ -26,11 +27,7 @@ class RoutedCommand:
     argv: list[str]  # with the launcher before an agent
     agent: str | None = None  # the recognised agent that the command is
     foreseen: list[Blind | Notice] = field(default_factory=list)  # what will not be metered or gated
-    relayed_variable: str | None = None  # the base URL of an agent that needs the relay
-
-    def uses(self, variable: str) -> bool:
-        """Whether it is given one of the relay's variables. A recognised agent keeps the user's own."""
-        return self.agent is None or variable == self.relayed_variable
+    is_relayed: bool = True  # it is given the relay's variables. A recognised agent is only if it has no hooks
 
 
 class Agents:
@@ -54,7 +51,7 @@ class Agents:
         self._inotify = Inotify(self._server.selector)
         self._totals: dict[tuple[str, str], Usage] = {}
         self._installed = [name for name in AGENTS if shutil.which(name)]
-        self._variables = {"LOOPGUARD_EVENTS": str(self._exchange / EVENTS)} | self._offer_hooks()
+        self.variables = {"LOOPGUARD_EVENTS": str(self._exchange / EVENTS)} | self._offer_hooks()
 
     def route(self, command: list[str], agent: str = "auto") -> RoutedCommand:
         """Put the launcher before an agent in the command. `agent` is the setting of that name."""
@@ -62,22 +59,19 @@ class Agents:
             return RoutedCommand(command, command)
         if (found := agent_at_work(command)) is None:
             if agent in AGENTS:
-                return RoutedCommand(command, command, agent)
+                return RoutedCommand(command, command, agent, is_relayed=False)
             unreachable = [blind for name in AGENTS for blind in adapter_of(name).inherited.foresee(command)]
             return RoutedCommand(command, command, None, [*unreachable] if self._gate else [])
 
         assigned = dict(word.split("=", 1) for word in command[: found.start] if "=" in word)
         adapter, args, env = adapter_of(found.agent), command[found.end :], os.environ | assigned
-        variable = send_through_relay(found.agent, args, dict(env), os.getcwd(), self._relay)
+        is_relayed = send_through_relay(found.agent, AgentLaunch("", args, dict(env), os.getcwd(), None), self._relay)
         argv = list(command)
         if found.start or shutil.which(command[0]):  # else the keeper reports it as missing
             argv[found.start : found.start] = launcher(self._exchange, found.agent, found.end - found.start)
         return RoutedCommand(
-            command, argv, found.agent, adapter.foresee(args, env, self._gate and not variable), variable
+            command, argv, found.agent, adapter.foresee(args, env, self._gate and not is_relayed), is_relayed
         )
-
-    def variables(self, command: RoutedCommand) -> dict[str, str]:
-        return self._variables | ({} if command.agent else self._relay.variables)
 
     def writable(self, command: RoutedCommand) -> tuple[str, ...]:
         """The agents' own folders and files, which `read_only` must leave writable."""
@@ -94,9 +88,12 @@ class Agents:
         self.meter.clear()
         self._inotify.forget_all()
 
-    def begin_cycle(self, command: RoutedCommand, briefing: Briefing) -> AgentSource:
+    def begin_cycle(self, command: RoutedCommand, briefing: Briefing, *, meters_tools: bool = False) -> AgentSource:
+        """With `meters_tools`, what the agents' tools ask of a model goes through the relay."""
         cycle = AgentCycle(self._server, self.meter, self._totals, briefing, gate=self._gate)
-        return AgentSource(cycle, self._inotify, self._relay, command.agent, is_generic=self._is_generic)
+        return AgentSource(
+            cycle, self._inotify, self._relay, command.agent, is_generic=self._is_generic, meters_tools=meters_tools
+        )
 
     def close(self) -> None:
         self._server.close()

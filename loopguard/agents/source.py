@@ -5,7 +5,7 @@ It opens a session for each launch, hands that session its hooks and the command
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -66,7 +66,14 @@ class AgentSource:
     """`recognised` is the agent that the command itself is, if any."""
 
     def __init__(
-        self, cycle: AgentCycle, inotify: Inotify, relay: RelayVariables, recognised: str | None, *, is_generic: bool
+        self,
+        cycle: AgentCycle,
+        inotify: Inotify,
+        relay: RelayVariables,
+        recognised: str | None,
+        *,
+        is_generic: bool,
+        meters_tools: bool,
     ) -> None:
         self.repeated_launch: HookRequest | None = None  # it waits for `allow_repeated_launch`
         self._first_starts: set[str] = set()  # how the command has started its agents
@@ -76,6 +83,7 @@ class AgentSource:
         self._relay = relay
         self._recognised = recognised
         self._is_generic = is_generic
+        self._meters_tools = meters_tools
         self._launches: dict[str, AgentLaunch] = {}
         self._sessions: list[AgentSession[Any]] = []
         self._stdout = Rows()
@@ -99,7 +107,7 @@ class AgentSource:
             return _WHILE_DELAYING
         if not self._inotify.watches(self._cycle.events_file):
             return _WITHOUT_INOTIFY
-        if not self._has_agents:
+        if not self.has_agents:
             return _AT_REST
         return _AFTER_RECENT_ACTIVITY if self._quiet_for < _RECENT else _WITH_AN_AGENT
 
@@ -123,7 +131,7 @@ class AgentSource:
 
     def feed(self, stream: int, data: bytes) -> None:
         """Take a piece of the command's stdout (1) or stderr (2)."""
-        if not self._has_agents:
+        if not self.has_agents:
             return
         self._cycle.saw_activity = True
         if stream == 1:
@@ -233,7 +241,7 @@ class AgentSource:
     # The sessions.
 
     @property
-    def _has_agents(self) -> bool:
+    def has_agents(self) -> bool:
         """Whether a known agent is at work, or expected."""
         return bool(self._recognised or self._sessions)
 
@@ -251,9 +259,19 @@ class AgentSource:
         self._sessions.append(session)
         if not (launch and launch.is_relayed):
             session.emit(AgentSeen(agent))
+        if launch and self._meters_tools and not launch.is_adopted:
+            self._lead_tools_to_relay(session, launch)
         if launch:
             session.prepare(launch)
         return session
+
+    def _lead_tools_to_relay(self, session: AgentSession[Any], launch: AgentLaunch) -> None:
+        def variables(environment: Mapping[str, str]) -> dict[str, str]:
+            self._relay.take_out(own := dict(environment))
+            return self._relay.variables(own, is_aside=True)
+
+        if why := session.reach_tools(launch, variables):
+            self._cycle.emit(Undercounted(f"{why}, so what they spend on models is not counted"))
 
     def _hand_out(self, rows: list[Json]) -> None:
         """Give stdout's rows to the sessions. An agent that has no launch gets a session with its first row."""
@@ -336,8 +354,8 @@ class AgentSource:
         # A package runner, or a user's script of the agent's name, brings a prepared launch here a second time.
         is_prepared = outer is not None and (outer.pid == launch.pid or any(outer.key in word for word in launch.args))
         if not is_prepared and adapter_of(request.agent).calls_a_model(launch.args):
-            variable = send_through_relay(request.agent, launch.args, launch.env, launch.cwd, self._relay)
-            launch = replace(launch, is_nested=outer is not None, is_relayed=variable is not None)
+            is_relayed = send_through_relay(request.agent, launch, self._relay)
+            launch = replace(launch, is_nested=outer is not None, is_relayed=is_relayed)
             self._prepare(request.agent, launch)
         elif not is_prepared:
             self._relay.take_out(launch.env)

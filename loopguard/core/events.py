@@ -46,6 +46,7 @@ class Usage(NamedTuple):
     ends_conversation: bool = False  # it was a subagent's last request, or a side request such as a compaction
     next_usd: float | None = None  # what the conversation's next request may cost
     launch: str = ""  # as in its `AgentSeen`
+    aside: bool = False  # a check or one of the agent's tools spent it, so it says nothing of the agent
 
     @property
     def tokens(self) -> int:
@@ -146,7 +147,7 @@ class RunStarted(NamedTuple):
     caps: Json  # core.caps.Caps
     memory_backend: str | None = None
     agent: str | None = None  # recognised from the command line
-    relayed: tuple[str, ...] = ()  # the providers that the relay serves, or would if their host were certain
+    relayed: tuple[str, ...] = ()  # the hosts that the relay reads for the command, or why it cannot
     branch: str | None = None
     worktree: str | None = None  # its top folder; `folder` is still the user's checkout, which names the job
 

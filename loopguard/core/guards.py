@@ -77,11 +77,14 @@ class Headroom(NamedTuple):
         return Cut(self.cause, f"{spent}, and {what_happens} {self.name} of {cap}{remark}")
 
 
-def headroom(state: RunState, moment: Moment) -> list[Headroom]:
-    """What is left under each cap on dollars or tokens that is on, for whoever sizes a request before it is sent."""
+def headroom(state: RunState, moment: Moment, *, is_billed: bool = False) -> list[Headroom]:
+    """What is left under each cap on dollars or tokens that is on, for whoever sizes a request before it is sent.
+
+    A request that `is_billed` is under the default cost cap even while a subscription pays for all else.
+    """
     caps, usd, tokens = state.caps, state.usd, state.tokens
     rows: list[tuple[str, Literal["usd", "tokens"], str, float | None, float | None, float]] = [
-        ("cost", "usd", "the cost cap", state.cost_cap, state.capped_usd, 0),
+        ("cost", "usd", "the cost cap", caps.cost if is_billed else state.cost_cap, state.capped_usd, 0),
         ("cost", "tokens", "the token cap", caps.tokens, tokens.total, 0),
     ]
     if day := moment.day:

@@ -188,6 +188,8 @@ class RunState:
                 self.ended, self.waiting = event, None
                 if event.reason == "done":  # an earlier release's run stays done, whatever today's rules would ask
                     self.questions.open.clear()
+            case events.Usage(aside=True):
+                self._count(self.cycle, event)
             case _ if self.cycle:
                 self._apply_to_cycle(self.cycle, event)
 
@@ -270,16 +272,7 @@ class RunState:
             self.repeats.note_reply()
             self.quota.note_request(usage.launch)
             cycle.requests += 1
-        self.estimated = self.estimated or usage.estimated
-        self.billing.add(usage)
-        if usage.usd is not None:
-            self.usd.add(usage.usd)
-            cycle.usd = self.usd.cycle
-        elif usage.tokens:
-            self.undercounted = True
-        if usage.tokens:
-            self.tokens.add(usage.tokens)
-            cycle.tokens = (cycle.tokens or 0) + usage.tokens
+        self._count(cycle, usage)
         if not usage.correction and usage.source != "relay":  # the relay sizes each request by itself
             self.usd.note_request(usage.usd or 0, usage.next_usd, usage.conversation)
             self.tokens.note_request(usage.tokens, None, usage.conversation)
@@ -290,6 +283,21 @@ class RunState:
             self.metered_by = "relay"
         elif usage.usd is not None or usage.tokens:
             self.metered_by = self.metered_by or "events"
+
+    def _count(self, cycle: Cycle | None, usage: events.Usage) -> None:
+        """Add to the totals. A check's usage goes to the cycle before it, if there was one."""
+        self.estimated = self.estimated or usage.estimated
+        self.billing.add(usage)
+        if usage.usd is not None:
+            self.usd.add(usage.usd)
+        elif usage.tokens:
+            self.undercounted = True
+        if usage.tokens:
+            self.tokens.add(usage.tokens)
+        if cycle and usage.usd is not None:
+            cycle.usd = self.usd.cycle
+        if cycle and usage.tokens:
+            cycle.tokens = (cycle.tokens or 0) + usage.tokens
 
     def _step(self, cycle: Cycle, step: events.Step) -> None:
         cycle.steps += 1

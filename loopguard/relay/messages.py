@@ -13,7 +13,6 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
-from hashlib import sha256
 from typing import Any, NamedTuple
 
 from loopguard.core.events import AgentEvent, Usage
@@ -30,21 +29,48 @@ _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(8 << 20), "MALLOC_TRIM_THRES
 
 
 class Route(NamedTuple):
-    """Where the requests under one of the relay's paths go."""
+    """A host whose requests the relay reads."""
 
     provider: str
     origin: str
-    default_version: str  # for the provider's own host: what goes before a path that names no version
-    key_digests: frozenset[str] | None  # of the keys that may go there. None: any key would have
     key_variable: str
-    url_variable: str
+    is_aside: bool = False  # a check or an agent's tool is asking: it is metered, and none of it is the agent's doing
+
+
+class Identity(NamedTuple):
+    """The certificate that the relay shows for those hosts, and its key."""
+
+    pem: bytes
+    password: bytes  # of the key, which Python loads only from a file
 
 
 class RelaySetup(NamedTuple):
-    """From the supervisor, before any other message and whenever it changes."""
+    """From the supervisor, before any other message and whenever it changes. Hosts are given as `host:port`."""
 
-    routes: dict[str, Route]  # by the first part of the path, which nobody can guess
+    proxied: dict[str, Route]  # by host
+    replaced: dict[str, Route]  # by host, which is the second part of the path. The first is a password
+    passwords: tuple[str, ...]  # the command's, and the one for what runs aside
+    identity: Identity | None
     network: dict[str, str]  # the user's proxy and CA variables
+
+
+class Connecting(NamedTuple):
+    """A program asks for a model host, from this port of its own. It is answered by `Identified`."""
+
+    request: int
+    port: int
+
+
+class Identified(NamedTuple):
+    request: int
+    is_private: bool  # it is a recognised agent's own connection, which may carry a login, and must not be read
+
+
+class Distrusted(NamedTuple):
+    """A program gave up its TLS handshake with the relay."""
+
+    host: str
+    is_certain: bool  # it named the certificate as the cause. Node only hangs up, as others do for no such cause
 
 
 class Wanted(NamedTuple):
@@ -62,6 +88,7 @@ class Wanted(NamedTuple):
     needs_limit: bool  # nothing keeps a reply to `output_tokens`, unless the relay sets that limit
     hides_input: bool  # nothing keeps the input to `input_tokens`
     can_be_counted: bool
+    is_aside: bool = False
 
 
 class CountFirst(NamedTuple):
@@ -121,8 +148,8 @@ class Abandoned(NamedTuple):
     request: int
 
 
-ToRelay = RelaySetup | Granted | CountFirst | Judged | Abandoned
-ToSupervisor = Wanted | Ended | Withheld | Abandoned | AgentEvent
+ToRelay = RelaySetup | Identified | Granted | CountFirst | Judged | Abandoned
+ToSupervisor = Connecting | Distrusted | Wanted | Ended | Withheld | Abandoned | AgentEvent
 
 
 def encode(message: ToRelay | ToSupervisor) -> bytes:
@@ -137,11 +164,6 @@ def take_whole(received: bytearray) -> list[Any]:
         found.append(pickle.loads(received[_HEADER:end]))
         del received[:end]
     return found
-
-
-def key_digest(key: str) -> str:
-    """What the process knows a key by, so that it holds none."""
-    return sha256(key.strip().encode(errors="replace")).hexdigest()
 
 
 class RelayProcess:

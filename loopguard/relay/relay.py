@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import socket
 import time
@@ -15,12 +16,17 @@ from loopguard.core.guards import Cut, Headroom
 from loopguard.core.text.words import shorten
 from loopguard.metering.failures import Account, classify, needs_a_person, rejection
 from loopguard.relay import messages
-from loopguard.relay.destinations import Destination, Survey, Variables, survey
+from loopguard.relay.destinations import MODEL_HOSTS, Survey, Variables, host_of, origin_of
 from loopguard.relay.messages import RelayProcess
-from loopguard.relay.network import LOOPBACK, exempting_loopback
+from loopguard.relay.network import LOOPBACK, proxy_for, proxy_variables
 from loopguard.relay.reports import Reports
 from loopguard.relay.reservations import InFlightFile, RelayBilling, Reservations, at_its_reserve
 
+_PRELOAD = Path(__file__).with_name("preload")
+_PRELOADS = (
+    ("PYTHONPATH", os.pathsep, str(_PRELOAD)),
+    ("NODE_OPTIONS", " ", f"--require {json.dumps(str(_PRELOAD / 'node.cjs'), ensure_ascii=False)}"),
+)
 _LAST_BILLS = 1.0  # seconds for the requests of a dead program to end
 _POINTLESS_TRIES = 3
 _POINTLESS_SECONDS = 5.0  # parallel requests fail together, before the program has had its say
@@ -31,80 +37,105 @@ _LOWERED = Notice("near the cap, the relay lowers the output limit of each reque
 class Relay:
     """Meters and gates the model requests of one run's programs. It reports and obeys; the supervisor decides.
 
-    `read_dotenv` gives the variables of a `.env` file.
+    `exchange` is a folder that the programs can read.
     `in_flight` is the file that says, after a crash of loopguard, what was reserved.
+    `is_private` says whether the connection from a port must pass unread.
     """
 
     def __init__(
         self,
-        folder: Path,
+        exchange: Path,
         in_flight: Path,
         prices: Mapping[str, Mapping[str, float]],
-        read_dotenv: Callable[[Path], Variables],
+        is_private: Callable[[int], bool],
     ) -> None:
-        self.survey = Survey([], {}, {})
-        self.variables: dict[str, str] = {}  # what to add to a program's environment
+        self.survey = Survey({}, {})
+        self.doubt: str | None = None  # why it cannot serve what it should, and the cure
         self.traffic: Traffic | None = None  # from the first connection on
-        self._folder = folder
-        self._environment = dict(os.environ)
+        self._exchange = exchange
         self._in_flight = in_flight
         self._prices = prices
-        self._read_dotenv = read_dotenv
-        self._secrets: dict[Destination, str] = {}  # the first part of each one's path
-        self._routes: dict[str, Destination] = {}
+        self._is_private = is_private
+        self._network: dict[str, str] = {}
+        self._passwords = (os.urandom(16).hex(), os.urandom(16).hex())
         self._listener: socket.socket | None = None
+        self._identity: messages.Identity | None = None
+        self._trust: dict[str, str] | None = None  # the variables that name the lists of CAs, once they are written
+        self._given: set[tuple[str, str]] = set()
 
     @property
     def next_poll(self) -> float:
         """The seconds until `poll` is due, if nothing becomes readable."""
         return 0.0 if self.traffic and self.traffic.is_behind else float("inf")
 
-    def aim(self, command: list[str] | None) -> None:
-        """Find where the next command's requests would go, and set `variables`. With None, nothing is relayed."""
-        self.survey = Survey([], {}, {})
-        if command:
-            self.survey = survey(command, self._folder, self._environment, self._read_dotenv)
-        self.variables, self._routes = {}, {}
-        if not self.survey.destinations:
-            return
+    def aim(self, found: Survey, network: dict[str, str]) -> None:
+        """Read these hosts too, from now on. None is ever dropped, so no edit of a `.env` takes the cap away."""
+        proxy = proxy_for("https", "any:443", network)
+        if found.proxied and proxy and not proxy.lower().startswith("http"):
+            self.doubt = f"the relay cannot use a {proxy.partition(':')[0]} proxy. Set HTTPS_PROXY to an HTTP proxy"
+            found = found._replace(proxied={})
         try:
-            self._listener = self._listener or socket.create_server((LOOPBACK, 0), backlog=socket.SOMAXCONN)
+            if any(found) and not self._listener:
+                self._listener = socket.create_server((LOOPBACK, 0), backlog=socket.SOMAXCONN)
         except OSError as error:
-            why = f"loopguard cannot listen on {LOOPBACK} ({error.strerror}). Bring the loopback interface up"
-            self.survey = Survey([], {each.provider.name: why for each in self.survey.destinations}, {})
+            self.doubt = f"loopguard cannot listen on {LOOPBACK} ({error.strerror}). Bring the loopback interface up"
             return
-        origin = f"http://{LOOPBACK}:{self._listener.getsockname()[1]}"
-        in_aider: dict[str, str] = {}
-        for destination in self.survey.destinations:
-            secret = self._secrets.setdefault(destination, os.urandom(16).hex())
-            self._routes[secret] = destination
-            variables = in_aider if destination.is_aiders else self.variables
-            variables[destination.variable] = f"{origin}/{secret}{destination.path}"
-        if in_aider:  # it lets a `.env` win over its environment, and this over both
-            self.variables["AIDER_SET_ENV"] = json.dumps([f"{name}={url}" for name, url in in_aider.items()])
-        self.variables |= exempting_loopback(self.survey.network)
-        if self.traffic:
-            self.traffic.set_up(self._routes, self.survey.network)
+        grown = Survey(found.proxied | self.survey.proxied, found.replaced | self.survey.replaced)
+        if (grown, network) != (self.survey, self._network):
+            self.survey, self._network, self._trust = grown, network, None
+
+    def variables(self, environment: Variables, *, is_aside: bool = False) -> dict[str, str]:
+        """What leads a program with this environment to the relay. What a script has set for itself stays."""
+        if self._listener is None:
+            return {}
+        address, password = f"{LOOPBACK}:{self._listener.getsockname()[1]}", self._passwords[is_aside]
+        proxied, variables = self.survey.proxied, dict(self._ready())
+        for name, route in self.survey.replaced.items():
+            user, _, path = re.split(r"(?<=[/@])([^/@]+)(?=/|$)", os.environ[name].strip(), maxsplit=1)
+            variables[name] = f"{user}{address}/{password}/{host_of(route.origin)}{path}"
+        variables |= proxy_variables(f"http://loopguard:{password}@{address}", proxied, self._network)
+        if proxied:
+            hosts = "|".join([f"({MODEL_HOSTS}):443", *map(re.escape, proxied)])
+            variables |= {"NODE_USE_ENV_PROXY": "1", "LOOPGUARD_MODEL_HOSTS": hosts}
+        variables = {name: value for name, value in variables.items() if environment.get(name) == os.environ.get(name)}
+        for name, separator, ours in _PRELOADS if proxied else ():
+            own = environment.get(name, "")
+            variables[name] = own if ours in own else separator.join(filter(None, [own, ours]))
+        self._given.update(variables.items())
+        return variables
 
     def take_out(self, environment: dict[str, str]) -> None:
         """Give a program that inherited the relay's variables the user's own back."""
-        for name, value in self.variables.items():
-            if environment.get(name) == value:
-                del environment[name]
-                if name in os.environ:
-                    environment[name] = os.environ[name]
+        for name, _ in self._given & environment.items():
+            del environment[name]
+            if name in os.environ:
+                environment[name] = os.environ[name]
 
-    def put_in(self, environment: dict[str, str], variable: str) -> bool:
-        """Point one variable at the relay, if the environment has a key and the base URL that it stands for."""
-        url = environment.get(variable, "").strip() or None
-        for destination in self.survey.destinations:
-            key = environment.get(destination.provider.key_variables[0], "").strip()
-            is_its_url = url == destination.url and not destination.is_aiders
-            if destination.variable == variable and is_its_url and key in (destination.keys or ()):
-                environment[variable] = self.variables[variable]
-                environment |= exempting_loopback(self.survey.network)
-                return True
-        return False
+    def gates(self, url: str, environment: Variables) -> bool:
+        """Whether a program with this environment has its requests to the URL metered and gated."""
+        origin = origin_of(url) or ""
+        is_proxied = origin and host_of(origin) in self.survey.proxied
+        way = environment.get(f"{origin.partition(':')[0]}_proxy", "") if is_proxied else url
+        return self._passwords[0] in way
+
+    def _ready(self) -> dict[str, str]:
+        """Make the CA once a program is to be led here, and tell the process. Return the variables of trust."""
+        if self._trust is None:
+            self._trust, routes = {}, self.survey.proxied.items()
+            if names := {host.rpartition(":")[0] for host, route in routes if route.origin.startswith("https:")}:
+                from loopguard.relay import trust
+
+                authority, self._identity = trust.issue(names)
+                self._trust = trust.add_to_trust(authority, self._network, self._exchange)
+            self._set_up()
+        return self._trust
+
+    def _set_up(self) -> None:
+        replaced = {host_of(route.origin): route for route in self.survey.replaced.values()}
+        if self.traffic:
+            self.traffic.set_up(
+                messages.RelaySetup(self.survey.proxied, replaced, self._passwords, self._identity, self._network)
+            )
 
     def readers(self) -> list[int]:
         """The descriptors that call for a `poll`."""
@@ -115,8 +146,8 @@ class Relay:
     def poll(self, reported: Polled) -> Polled:
         """Add what the relay has seen to what the agents' side has `reported`. What is in both is there once."""
         if self.traffic is None and self._listener and select.select([self._listener], [], [], 0)[0]:
-            self.traffic = Traffic(self._listener, self._in_flight, self._prices)
-            self.traffic.set_up(self._routes, self.survey.network)
+            self.traffic = Traffic(self._listener, self._in_flight, self._prices, self._is_private)
+            self._set_up()
         return self.traffic.poll(reported) if self.traffic else reported
 
     def admit(self, caps: Callable[[], Sequence[Headroom]]) -> Cut | None:
@@ -149,8 +180,12 @@ class Traffic:
         listener: socket.socket,
         in_flight: Path,
         prices: Mapping[str, Mapping[str, float]],
+        is_private: Callable[[int], bool],
     ) -> None:
         self.reservations = Reservations()
+        self._is_private = is_private
+        self._handshakes = Handshakes()
+        self._aside: set[int] = set()  # the open requests of checks and tools
         self._process = RelayProcess(listener)
         self._billing = RelayBilling(prices)
         self._in_flight_file = InFlightFile(in_flight)
@@ -173,10 +208,8 @@ class Traffic:
         """The link to the process, while that lives."""
         return [] if self.has_died else [self._process.fileno()]
 
-    def set_up(self, destinations: Mapping[str, Destination], network: dict[str, str]) -> None:
-        """Tell the process where the requests under each path go."""
-        routes = {secret: _route(destination) for secret, destination in destinations.items()}
-        self._process.send(messages.RelaySetup(routes, network))
+    def set_up(self, setup: messages.RelaySetup) -> None:
+        self._process.send(setup)
 
     def poll(self, reported: Polled) -> Polled:
         was_behind = self.is_behind
@@ -214,7 +247,7 @@ class Traffic:
         for request in list(self.reservations.in_flight):
             self._process.send(messages.Abandoned(request))
             events += self._end(messages.Ended(request, is_billed=True))
-        events += self._reports.give_up_on_prices()
+        events += self._reports.give_up_on_prices() + self._handshakes.at_the_end()
         if self._cut is None:  # else the cap ended it, whatever became of its last request
             events += self._failures.at_the_end(succeeded=succeeded)
         self.reservations.waiting.clear()
@@ -231,7 +264,14 @@ class Traffic:
         calls: list[HeldCall] = []
         for message in arrived:
             match message:
+                case messages.Connecting(request, port):
+                    self._process.send(messages.Identified(request, self._is_private(port)))
+                case messages.Distrusted():
+                    events += self._handshakes.take(message)
                 case messages.Wanted():
+                    self._handshakes.note_request()
+                    if message.is_aside:
+                        self._aside.add(message.request)
                     self.reservations.waiting[message.request] = self._billing.quote(message)
                 case messages.Ended():
                     events += self._end(message)
@@ -269,6 +309,8 @@ class Traffic:
         self._process.send(messages.Judged(request, refusals))
 
     def _end(self, ended: messages.Ended) -> list[AgentEvent]:
+        is_aside = ended.request in self._aside
+        self._aside.discard(ended.request)
         self.reservations.waiting.pop(ended.request, None)
         reservation = self.reservations.in_flight.pop(ended.request, None)
         if reservation is None:  # it was never sent, or was counted when its cycle ended
@@ -277,12 +319,12 @@ class Traffic:
         cap, usage = reservation.lowered_for, ended.usage
         events: list[AgentEvent] = [_LOWERED] if cap else []
         if usage:
-            usage = self._billing.price(reservation.most, usage, ended)
+            usage = self._billing.price(reservation.most, usage, ended)._replace(aside=is_aside)
             events += self._reports.take_request(usage)
         elif ended.is_billed:
-            usage = at_its_reserve(reservation.if_cut_off)
+            usage = at_its_reserve(reservation.if_cut_off)._replace(aside=is_aside)
             events += [_CUT_OFF, *self._reports.with_complaint(usage)]
-        if ended.failure or ended.is_served:
+        if (ended.failure or ended.is_served) and not is_aside:
             events += self._failures.take(ended.failure)
         if cap and usage and ended.hit_lowered_limit:
             cap = cap._replace(spent=cap.spent + (getattr(usage, cap.unit) or 0))
@@ -327,13 +369,22 @@ class _Failures:
         return [] if self._latest is None or (succeeded and self._was_served) else [self._latest]
 
 
-def _route(destination: Destination) -> messages.Route:
-    provider, keys = destination.provider, destination.keys
-    return messages.Route(
-        provider.name,
-        destination.origin,
-        default_version="" if destination.url else provider.version,
-        key_digests=None if keys is None else frozenset(map(messages.key_digest, keys)),
-        key_variable=provider.key_variables[0],
-        url_variable=destination.variable,
-    )
+class Handshakes:
+    """Tells of a program that rejects the run's CA. One that only hangs up does so if no request follows."""
+
+    def __init__(self) -> None:
+        self._dropped: list[str] = []  # the hosts, since the last request
+
+    def take(self, distrusted: messages.Distrusted) -> list[AgentEvent]:
+        self._dropped.append(distrusted.host)
+        return self.at_the_end() if distrusted.is_certain or len(self._dropped) >= _POINTLESS_TRIES else []
+
+    def note_request(self) -> None:
+        self._dropped.clear()
+
+    def at_the_end(self) -> list[AgentEvent]:
+        hosts, self._dropped = set(self._dropped), []
+        cure = "Have it trust the CAs in $SSL_CERT_FILE, or do without the relay: --relay off"
+        return [
+            Notice(f"warning: a program rejected the relay's certificate for {host}. {cure}", True) for host in hosts
+        ]

@@ -5,14 +5,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from io import StringIO
+from itertools import pairwise
 from pathlib import Path
 
 from dotenv.parser import parse_stream
+from dotenv.variables import parse_variables
 
 from loopguard.core.text.secrets import is_secret_file, secrets_in
-from loopguard.paths import nearest_git
+from loopguard.paths import nearest_git, upward
 
 _LARGEST = 1 << 20  # characters read of one file
+_MOST_WORDS = 32  # of one argument, which may be a shell's command line or a long prompt
 
 
 def read_dotenv(path: Path) -> dict[str, str]:
@@ -32,6 +35,24 @@ def dotenv_files(folder: Path) -> Iterator[Path]:
         with suppress(OSError):
             names = [name for name in os.listdir(above) if name.startswith(".env") or name.endswith(".env")]
             yield from (above / name for name in sorted(names) if is_secret_file(name))
+
+
+def dotenv_files_of(command: list[str], folder: Path) -> list[Path]:
+    """Those that a command may load: the project's, any above it or above a script that it names, and the user's."""
+    words = [word for argument in command for word in argument.split()[:_MOST_WORDS]]
+    modules = [word.replace(".", "/") for flag, word in pairwise(words) if flag == "-m"]
+    scripts = [Path(os.path.abspath(folder / name)) for name in (*words, *modules) if "/" in name and ":" not in name]
+    above = [path for start in (folder, *scripts) for path in upward(start, ".env")]
+    paths = dict.fromkeys([*dotenv_files(folder), *above, Path(os.path.expanduser("~/.env"))])
+    return [path for path in paths if os.path.isfile(path)]
+
+
+def loaded_dotenv(path: Path) -> dict[str, str]:
+    """A file's variables with each `${NAME}` filled in, as `load_dotenv()` does it."""
+    values: dict[str, str] = {}
+    for name, value in read_dotenv(path).items():
+        values[name] = "".join(atom.resolve({**values, **os.environ}) for atom in parse_variables(value))
+    return values
 
 
 def dotenv_secrets(folder: Path) -> dict[str, str]:

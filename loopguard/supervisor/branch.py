@@ -12,6 +12,7 @@ from loopguard.project.git import GitError
 from loopguard.project.installing import setup_command
 from loopguard.supervisor import unconfirmed_caps
 from loopguard.supervisor.context import RunContext
+from loopguard.supervisor.cycle.sources import Sources
 from loopguard.supervisor.fresh_copy import failure_in, set_up
 from loopguard.views import commits
 from loopguard.workspace.checkouts import WatchedCheckout
@@ -104,7 +105,7 @@ class BranchWork:
                 self._worktree.stage_regenerated()
         self._commit()
 
-    def confirm(self) -> None:
+    def confirm(self, sources: Sources) -> None:
         """The run looks done. Ask a person if the check passes only with something that the branch lacks."""
         context, worktree, settings = self._context, self._worktree, self._task.settings
         self._commit_the_rest()
@@ -120,7 +121,7 @@ class BranchWork:
                 context.record(Notice(f"checking {worktree.branch} on its own, in a fresh copy"))
                 with worktree.fresh_copy(standing.tip) as top:
                     worktree.add_users_files(top)
-                    failure = failure_in(top, context)
+                    failure = failure_in(top, context, sources)
                 if failure:
                     context.record(self._question(failure))
                     return

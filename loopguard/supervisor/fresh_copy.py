@@ -10,6 +10,7 @@ from loopguard.errors import UsageError
 from loopguard.supervisor.checking import check
 from loopguard.supervisor.commands import Watcher, keeper_fault
 from loopguard.supervisor.context import RunContext
+from loopguard.supervisor.cycle.sources import Sources
 
 _SETUP_TAIL = 1500  # bytes of a failed setup's output that are shown
 _CHECK_TAIL = 12  # lines of a failed check's
@@ -42,7 +43,7 @@ def set_up(context: RunContext, command: str) -> None:
         raise SetupFailed(f"setup (`{shorten(command, 200)}`) {how}. Correct it, and run again\n{said}".strip())
 
 
-def failure_in(top: Path, context: RunContext) -> str | None:
+def failure_in(top: Path, context: RunContext, sources: Sources | None = None) -> str | None:
     """Run `setup` and the check in a new checkout, under the job's caps. Return what went wrong, if anything did."""
     task, trial = replace(context.task, fresh_copy=top), Evidence()
     trial.start(task.caps._replace(plan=None), was_stopped=False)
@@ -53,7 +54,7 @@ def failure_in(top: Path, context: RunContext) -> str | None:
                 set_up(there, task.settings.setup)
         except SetupFailed as error:
             return str(error)
-        checked = check(there, trial, Checked(), cycle=context.state.cycles or 1)
+        checked = check(there, sources, trial, Checked(), cycle=context.state.cycles or 1)
     if trial.passes(checked):
         return None
     why = checked.objection or (checked.killed and f"it was killed for {checked.killed}")

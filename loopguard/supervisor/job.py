@@ -24,6 +24,7 @@ from loopguard.supervisor import crash, old_runs, unconfirmed_caps
 from loopguard.supervisor.checking import check
 from loopguard.supervisor.commands import CommandRunner, HelperPrograms
 from loopguard.supervisor.context import RunContext
+from loopguard.supervisor.cycle.sources import Sources
 from loopguard.supervisor.ending import Ending
 from loopguard.supervisor.person.notify import Notifier
 from loopguard.supervisor.recorder import Recorder
@@ -200,8 +201,10 @@ class Job:
             return False
         trial = Evidence()
         trial.start(task.caps, was_stopped=True)
-        with self._context(task, previous) as context:
-            return trial.passes(check(context, trial, events.Checked(), cycle=0))
+        with self._context(task, previous) as context, closing(Sources(context)) as sources:
+            if any(sources.may_spend(line) for line in (task.caps.done, task.caps.progress) if line):
+                return False  # no cap would count what it spends
+            return trial.passes(check(context, None, trial, events.Checked(), cycle=0))
 
     @contextmanager
     def _context(self, task: Task, recorder: Recorder) -> Iterator[RunContext]:

@@ -51,7 +51,7 @@ class Loop:
                     self._recorder.record(asked)
                 verdict = judge(self._state, self._recorder.moment())
             if isinstance(verdict, RunEnded) and verdict.reason == "done" and self._branch:
-                self._branch.confirm()
+                self._branch.confirm(self._cycles.sources)
                 verdict = judge(self._state, self._recorder.moment())
             if words := self._commands.shortage():
                 return self._end_on_a_short_disk(words, verdict)
@@ -71,7 +71,12 @@ class Loop:
         run_checks = None
         if state.caps.progress or state.caps.done:
             run_checks = partial(
-                check, self._context, state.evidence, cycle=state.cycles, take_names=self._workspace.tests.take_names
+                check,
+                self._context,
+                self._cycles.sources,
+                state.evidence,
+                cycle=state.cycles,
+                take_names=self._workspace.tests.take_names,
             )
         if self._branch:
             self._branch.before_check()
@@ -95,7 +100,14 @@ class Loop:
         """Run `done`, or else `progress`, and judge it alone, with no comparison to earlier checks."""
         caps, trial = self._state.caps, Evidence()
         trial.start(caps._replace(done=caps.done or caps.progress, progress=None, target=None), was_stopped=False)
-        return check(self._context, trial, events.Checked(), self._state.cycles or 1, self._workspace.tests.take_names)
+        return check(
+            self._context,
+            self._cycles.sources,
+            trial,
+            events.Checked(),
+            self._state.cycles or 1,
+            self._workspace.tests.take_names,
+        )
 
     def _cycle(self) -> RunEnded | None:
         recorder = self._recorder

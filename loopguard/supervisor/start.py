@@ -81,7 +81,7 @@ def _run_started(context: RunContext, sources: Sources, enforcement: Enforcement
         sources.command.agent,
         branch=worktree.branch if worktree else None,
         worktree=str(worktree.path) if worktree else None,
-        relayed=tuple(sources.relayed | sources.doubts),  # the card says if nothing is metered of one that is in doubt
+        relayed=tuple(sources.origins or filter(None, [sources.relay.doubt])) if sources.is_relayed else (),
     )
 
 
@@ -89,7 +89,7 @@ def _say_caps_and_gaps(context: RunContext, sources: Sources, enforcement: Enfor
     task, console, disks = context.task, context.console, context.commands.disks
     unseen = {event.what for event in sources.command.foreseen if isinstance(event, events.Blind)}
     protected = task.settings.protect
-    console.say(opening(context.state, unseen, sources.relayed, enforcement.notes, protected, disks.min_free))
+    console.say(opening(context.state, unseen, sources.origins, enforcement.notes, protected, disks.min_free))
     for event in sources.gaps(urgent=task.caps.wants_usage or not task.caps.once):
         context.record(event)
     warnings = [prompt.warning, context.notifier.doubt(), _exposed_topic(task), *disks.warnings()]

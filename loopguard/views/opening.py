@@ -1,6 +1,6 @@
 """The opening lines: every cap, and what enforces it."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 
 from loopguard.core.state import RunState
 from loopguard.core.text.words import dollars, duration, number, percent, plural, shorten, size
@@ -18,14 +18,14 @@ _BACKENDS = {
 def opening(
     state: RunState,
     unseen: Set[str],
-    relayed: Mapping[str, str],
+    relayed: Sequence[str],
     containment: Sequence[str],
     protect: Sequence[str],
     min_free: Sequence[int],
 ) -> list[str]:
     """The lines for a run that has just started or resumed.
 
-    `unseen` holds each `Blind.what` that is foreseen, and `relayed` the host of each provider that is relayed.
+    `unseen` holds each `Blind.what` that is foreseen, and `relayed` the origins whose requests the relay reads.
     """
     state = state.mask.over(state)
     started, caps = state.started, state.caps
@@ -34,15 +34,16 @@ def opening(
     memory = "off"
     if started.memory_backend and caps.memory is not None:
         memory = f"{size(caps.memory)}, by {_BACKENDS.get(started.memory_backend, started.memory_backend)}"
+    is_relayed = bool(relayed and started.relayed)
     rows = {
         "turns": _listed(_turns(state)),
         "time": _listed(_time(state)),
         "memory": "; ".join([memory, *containment]),
         "disk": f"stops if it takes a disk under {' or '.join(map(size, min_free))} free" if min_free else "off",
         "stagnation": "" if caps.once else _stagnation(state),
-        "cost": _cost(state, started.agent, unseen, is_relayed=bool(relayed)),
-        "gate": _gate(state, started.agent, unseen, is_relayed=bool(relayed)),
-        "relay": _relay(relayed),
+        "cost": _cost(state, started.agent, unseen, is_relayed=is_relayed),
+        "gate": _gate(state, started.agent, unseen, is_relayed=is_relayed),
+        "relay": _relay(relayed, is_relayed=is_relayed),
         "worktree": f"{started.worktree}, on {started.branch}" if started.worktree else "",
         "protect": ", ".join(protect),
         "done": "" if caps.once else _done(state),
@@ -119,11 +120,14 @@ def _gate(state: RunState, agent: str | None, unseen: Set[str], *, is_relayed: b
     return "the command itself is not gated, only a known agent inside it, and `loopguard ask`"
 
 
-def _relay(relayed: Mapping[str, str]) -> str:
-    if not relayed:
+def _relay(origins: Sequence[str], *, is_relayed: bool) -> str:
+    if not origins:
         return ""
-    hosts = ", ".join(f"{provider} to {origin}" for provider, origin in relayed.items())
-    return f"passes requests on from loopback: {hosts}; `--relay off` turns it off"
+    secure = ", ".join(origin.removeprefix("https://") for origin in origins if origin.startswith("https:"))
+    plain = ", ".join(origin for origin in origins if origin.startswith("http:"))
+    read = " and ".join(filter(None, [secure and f"TLS to {secure}", plain and f"requests to {plain}"]))
+    whose = "" if is_relayed else ", for the checks and the agent's tools"
+    return f"reads {read} on this machine{whose}; `--relay off` turns that off"
 
 
 def _done(state: RunState) -> str:

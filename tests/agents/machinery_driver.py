@@ -27,7 +27,7 @@ class Driver:
     def __init__(self, folder, command, *, gate=True, prices=None, agent="auto", briefing=None):
         self.exchange = folder / "exchange"
         self.exchange.mkdir(exist_ok=True)
-        no_relay = Relay(self.exchange, self.exchange / "in-flight", {}, dict)
+        no_relay = Relay(self.exchange, self.exchange / "in-flight", {}, bool)
         self.setup = Agents(self.exchange, no_relay, prices or {}, gate=gate, is_generic=agent == "generic")
         self.command = self.setup.route(command, agent)
         self.agents = None  # of the latest cycle
@@ -41,7 +41,7 @@ class Driver:
     def start(self):
         self.setup.forget_last_cycle()
         self.agents = self.setup.begin_cycle(self.command, self.briefing)
-        command, env = self.command.argv, self.setup.variables(self.command)
+        command, env = self.command.argv, self.setup.variables
         self.child = subprocess.Popen(command, env=os.environ | env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
         os.set_blocking(self.child.stdout.fileno(), False)
 

@@ -5,14 +5,12 @@ import http.client
 import json
 import os
 import signal
-import ssl
-import subprocess
 import threading
 
 import psutil
 import pytest
 
-from tests.relay.conftest import KEY, Recorder, send, serving
+from tests.relay.conftest import KEY, send
 from tests.support.waiting import wait_for
 
 ODD_JSON = b'{ "model" : "claude-haiku-4-5",\n "max_tokens":100, "t":1.0E0, "system":"\\u00e9\xc3\xa9"%s }\n'
@@ -117,8 +115,8 @@ def test_what_cannot_be_bounded_or_is_not_this_runs_is_refused_at_once(recorder,
     bomb = run.post(ANTHROPIC, "/v1/messages", gzip.compress(bytes(65 << 20), 1), headers={"Content-Encoding": "gzip"})
     assert bomb.status == 413
     assert run.post(ANTHROPIC, "/v1/messages", b"{'model': 1}").status == 400
-    origin, secret = run.env[ANTHROPIC].rsplit("/", 1)
-    for guess in ("", f"/{secret[:-1]}", f"/{secret}0", "/%ff"):
+    origin, secret, host = run.env[ANTHROPIC].rsplit("/", 2)
+    for guess in ("", f"/{secret[:-1]}/{host}", f"/{secret}0/{host}", f"/{secret}/localhost:9", "/%ff"):
         run.connections.append(send(origin + guess, "/v1/messages", ASKED))
         assert run.connections[-1].getresponse().status == 404
     assert recorder.received == []
@@ -130,26 +128,13 @@ def test_what_cannot_be_bounded_or_is_not_this_runs_is_refused_at_once(recorder,
     assert "`images` endpoint, which is not metered" in outcome.stderr
 
 
-@pytest.mark.parametrize(
-    ("headers", "said"),
-    [
-        ({"x-api-key": "sk-ant-another"}, "Export that key as ANTHROPIC_API_KEY"),
-        ({"Authorization": "Bearer sk-ant-oat01-login", "x-api-key": KEY}, "a login's token"),
-    ],
-)
-def test_a_key_that_was_not_seen_there_is_not_sent(recorder, relayed, headers, said):
+def test_a_logins_token_is_not_carried(recorder, relayed):
     run = relayed(env=recorder.env)
-    run.send(ANTHROPIC, "/v1/messages", ASKED, headers=headers)
+    run.send(ANTHROPIC, "/v1/messages", ASKED, headers={"Authorization": "Bearer sk-ant-oat01-login"})
     outcome = run.stopped()
     assert (outcome.verdict, recorder.received) == ((125, "error"), [])
-    assert said in outcome.summary["message"]
+    assert "a login's token" in outcome.summary["message"]
     assert "sk-ant" not in outcome.stdout + outcome.stderr
-
-
-def test_a_cloud_token_that_is_given_as_the_key_is_no_login(recorder, relayed):
-    run = relayed(env=recorder.env | {"OPENAI_API_KEY": "ya29.dummy"})
-    recorder.replies.append(whole(b"{}"))
-    assert run.post(OPENAI, "/models", None, method="GET", headers={"Authorization": "Bearer ya29.dummy"}).status == 200
 
 
 def test_a_key_that_an_error_quotes_is_not_stored(recorder, relayed, job):
@@ -161,65 +146,14 @@ def test_a_key_that_an_error_quotes_is_not_stored(recorder, relayed, job):
     assert not any(key.encode() in path.read_bytes() for path in job.state.rglob("*") if path.is_file())
 
 
-def test_a_dotenv_names_the_destination_and_nothing_is_stored(recorder, relayed, job):
-    key = "sk-proj-0123456789abcdefghij"
-    job.write(
-        ".env",
-        f"\ufeffHOST={recorder.url}\r\nexport OPENAI_BASE_URL=\"${{HOST}}/api\"\r\nOPENAI_API_KEY='{key}' # mine",
-    )
-    run = relayed(env={})
-    assert ANTHROPIC not in run.env
-    recorder.replies.append(whole(b'{"usage": {"prompt_tokens": 5}}'))
-    body = {"model": "gpt-5.1", "messages": [{"role": "user", "content": "a private prompt"}]}
-    assert run.post(OPENAI, "/chat/completions", body, headers={"Authorization": f"Bearer {key}"}).status == 200
-    assert recorder.received[0][0] == "POST /api/chat/completions HTTP/1.1"
-    outcome = run.finish()
-    assert f"openai to {recorder.url}; `--relay off`" in outcome.stderr
-    stored = b"".join(path.read_bytes() for path in job.state.rglob("*") if path.is_file())
-    assert (key.encode() in stored, b"private prompt" in stored) == (False, False)
-
-
 def test_the_users_proxy_carries_the_relays_requests_and_not_the_programs(recorder, relayed):
-    target = "http://127.0.0.1:9"
+    target = "http://gateway.test"
     run = relayed(env={ANTHROPIC: target, "HTTP_PROXY": recorder.url.replace("//", "//me:pass@"), "no_proxy": "inside"})
-    assert run.env["NO_PROXY"] == run.env["no_proxy"] == "inside,127.0.0.1"
+    assert run.env["NO_PROXY"] == run.env["no_proxy"] == "inside,localhost,127.0.0.1"
     recorder.replies.append(whole(MESSAGE))
     assert run.post(ANTHROPIC, "/v1/messages", ASKED).read() == MESSAGE
     [(line, headers, _)] = recorder.received
     assert (line, headers["Proxy-Authorization"]) == (f"POST {target}/v1/messages HTTP/1.1", "Basic bWU6cGFzcw==")
-
-
-@pytest.mark.tools
-@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", None])
-def test_a_host_is_trusted_by_the_users_ca_alone(relayed, tmp_path, variable):
-    certificate, key = tmp_path / "ca.pem", tmp_path / "key.pem"
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*make.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
-    provider = Recorder()
-    provider.socket = context.wrap_socket(provider.socket, server_side=True)
-    provider.replies.append(whole(MESSAGE))
-    with serving(provider) as url:
-        run = relayed(
-            env={ANTHROPIC: url.replace("http", "https")} | ({variable: str(certificate)} if variable else {})
-        )
-        response = run.post(ANTHROPIC, "/v1/messages", ASKED)
-        assert (response.status, b"CERTIFICATE_VERIFY_FAILED" in response.read()) == (
-            (200, False) if variable else (502, True)
-        )
-    assert run.finish().summary["usd"] == (0.0015 if variable else None)
-
-
-def test_an_https_host_is_reached_through_the_proxys_tunnel(recorder, relayed):
-    run = relayed(env={ANTHROPIC: "https://127.0.0.1:9", "https_proxy": recorder.url.replace("//", "//me:pass@")})
-    recorder.replies.append(whole(b"", b"407 Who"))
-    said = run.post(ANTHROPIC, "/v1/messages?key=k", ASKED).read().decode()
-    [(line, headers, _)] = recorder.received
-    assert (line, "x-api-key" in headers) == ("CONNECT 127.0.0.1:9 HTTP/1.1", False)
-    assert ("status 407" in said, "pass" in said) == (True, False)
-    outcome = run.finish()
-    assert (outcome.verdict, outcome.summary["usd"]) == ((75, "unavailable"), None)
 
 
 def test_a_websocket_passes_and_is_said_to_be_unmetered(relayed):
@@ -283,28 +217,11 @@ def test_it_dies_with_loopguard_and_the_request_in_flight_still_counts(recorder,
 
 
 def test_the_checks_keep_their_environment_and_an_unused_relay_is_on_the_card(recorder, job):
-    show = f'echo "${ANTHROPIC}" >'
+    job.write("show", f'echo "${ANTHROPIC}"')
+    show = "sh show >"
     flags = ["--turns", "1", "--done", f"{show} check; false"]
     outcome = job.cli("run", "--quiet", *flags, "--", "sh", "-c", f"{show} cycle", env=recorder.env)
     assert job.read("check").strip() == recorder.url != job.read("cycle").strip()
     assert "unmetered" in outcome.stderr
     job.run("--once", "--relay", "off", command=f"{show} cycle", env=recorder.env)
     assert job.read("cycle").strip() == recorder.url
-
-
-def test_a_provider_that_cannot_be_relayed_is_unmetered_on_the_card(job):
-    outcome = job.cli("run", "--quiet", "--turns", "1", "--", "true", env={"OPENAI_API_KEY": "another-hosts-key"})
-    assert "unmetered" in outcome.stderr.partition("stopped: turns")[2]
-
-
-def test_a_dotenv_that_a_cycle_writes_cannot_take_the_cap_away_unnoticed(recorder, job):
-    job.write(".env", f"{ANTHROPIC}={recorder.url}\nANTHROPIC_API_KEY={KEY}\n")
-    outcome = job.run("--cost", "1", command=f"echo {ANTHROPIC}=nowhere >> .e''nv")
-    assert (outcome.verdict, outcome.summary["cycles"] <= 2) == ((125, "error"), True)
-    assert "can no longer be relayed" in outcome.summary["message"]
-
-
-def test_a_dotenv_that_a_cycle_writes_for_another_provider_stops_nothing(job):
-    command = "echo OPENAI_API_KEY=your-key-here > .e''nv"
-    outcome = job.run("--cost", "1", "--turns", "2", command=command, env={ANTHROPIC: "http://127.0.0.1:9"})
-    assert (outcome.verdict, "requests to openai are not relayed" in outcome.stderr) == ((2, "turns"), True)

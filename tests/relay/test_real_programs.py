@@ -23,6 +23,11 @@ OFFLINE = {
 MODES = [f"{api}{how}" for api in ("messages", "chat", "responses", "gemini") for how in ("", "-stream")]
 
 
+@pytest.fixture(autouse=True)
+def keys_alone(lab):
+    lab.without_base_urls()
+
+
 def on_sdks(*modes):
     return [AGENTS / "sdks/bin/python", HERE / "on_sdks.py", *modes]
 
@@ -30,6 +35,7 @@ def on_sdks(*modes):
 PROGRAMS = {
     **{mode: on_sdks(mode) for mode in (*MODES, "agent")},
     **{f"node-{vendor}": ["node", HERE / "on_node.cjs", vendor] for vendor in ("anthropic", "openai")},
+    "node-22": [AGENTS / "pi/node_modules/node/bin/node", HERE / "on_node.cjs", "openai"],
     "mini": [AGENTS / "mini/bin/mini", "-m", "anthropic/claude-sonnet-4-5", "-t", "Work.", "-y", "--exit-immediately"],
     "bare": claude("--bare"),
 }
@@ -37,7 +43,17 @@ PROGRAMS = {
 
 @pytest.mark.parametrize(
     "program",
-    ["messages-stream", "chat-stream", "responses", "gemini-stream", "node-anthropic", "agent", "mini", "bare"],
+    [
+        "messages-stream",
+        "chat-stream",
+        "responses",
+        "gemini-stream",
+        "node-anthropic",
+        "node-22",
+        "agent",
+        "mini",
+        "bare",
+    ],
 )
 def test_it_is_billed_at_most_the_cap_and_reported_rightly(lab, program):
     step = {"text": "Next.", "shell": "echo step {n}", "bytes_per_token": 4, "usage": {"output": 9_000}}
@@ -53,7 +69,6 @@ def test_it_is_billed_at_most_the_cap_and_reported_rightly(lab, program):
 def test_aider_is_metered_over_its_cycles(lab, variable):
     if variable:
         (lab.project / ".env").write_text(f"{variable}={URL}/v1\nOPENAI_API_KEY=for-the-gateway\n")
-        del lab.env["OPENAI_BASE_URL"]
     edit = "README.md\n```\n<<<<<<< SEARCH\nNot there {n}\n=======\nNew\n>>>>>>> REPLACE\n```\n"
     turn = {"text": edit, "bytes_per_token": 4, "usage": {"output": 15_000}, "repeat": "forever"}
     lab.script([turn], script_side_requests=True)
@@ -104,11 +119,11 @@ def test_bare_claude_gives_its_result(lab, flags):
 
 
 def test_a_known_agent_in_a_script_keeps_its_environment_and_counts_once(lab):
-    lab.script([{"text": "One."}, {"shell": "echo $ANTHROPIC_BASE_URL $OPENAI_BASE_URL > seen"}, {"text": DONE}])
+    lab.script([{"text": "One."}, {"shell": "echo $HTTPS_PROXY $NODE_OPTIONS > seen"}, {"text": DONE}])
     run = lab.loopguard(command=lab.wrapper(list(map(str, on_sdks("messages"))), claude()))
     assert_ends(run, 0, "done")
     assert_bill_matches(run, lab)
-    assert (lab.project / "seen").read_text().split() == [URL, f"{URL}/v1"]
+    assert (lab.project / "seen").read_text().split() == [URL]
 
 
 def test_with_a_dotenv_requests_arrive_at_its_base_url(lab):

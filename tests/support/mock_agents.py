@@ -16,6 +16,7 @@ and a network namespace that holds the mock alone. All last for the whole test, 
     lab.argv(argv)                   the command line that enters the lab, for a pty or tmux; start it in lab.project
     lab.loopguard(*flags, command=)  `loopguard run --json`: .summary, .returncode, .stderr
     lab.wrapper(argv, ...)           an executable script that runs the commands in turn
+    lab.without_base_urls()          keys alone, as users have it; the user's proxy is the mock, standing in for HOSTS
     lab.requests()                   the model requests so far: n, at, model, usage, turn, tools, body
     lab.billed()                     .usd and .tokens of those requests, at the prices below
 
@@ -30,11 +31,14 @@ import subprocess
 from typing import NamedTuple
 
 import pytest
+import trustme
 
 from tools import mock_sandbox
 
 PROMPT = "Do the work."
 SUBTASK = "Do the delegated part."
+HOSTS = ("api.anthropic.com", "api.openai.com", "generativelanguage.googleapis.com", "openrouter.ai", "gateway.test")
+BASE_URLS = ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
 
 # Dollars a million tokens, below any long-context tier. Kept apart from the product's prices on purpose.
 KINDS = ("input", "output", "cache_read", "cache_write")
@@ -102,6 +106,15 @@ def delegated(agent, turns, then=({"text": "The subagent has finished."},)):
     return {"turns": [*({"tool": call} for call in calls), *then], "routes": [{"match": SUBTASK, "turns": turns}]}
 
 
+def stand_in_for_hosts(root, url):
+    """Give the mock whose log is in `root` a certificate, and return the variables of a user whose proxy it is."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(root / "users-ca.pem")
+    authority.issue_cert(*HOSTS).private_key_and_cert_chain_pem.write_to_path(root / "hosts.pem")
+    trust = dict.fromkeys(["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"], str(root / "users-ca.pem"))
+    return trust | {"HTTPS_PROXY": url, "NO_PROXY": "127.0.0.1"}
+
+
 class Bill(NamedTuple):
     usd: float
     tokens: int
@@ -133,6 +146,9 @@ class Lab:
         draft = self.root / "script.new"
         draft.write_text(json.dumps(script | options))
         draft.replace(self.root / "script.json")
+
+    def without_base_urls(self):
+        self.env.update(dict.fromkeys(BASE_URLS) | stand_in_for_hosts(self.root, mock_sandbox.URL))
 
     def argv(self, argv, env=None):
         return self._sandbox.enter(argv, env)

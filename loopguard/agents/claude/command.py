@@ -104,7 +104,7 @@ def keeps_transcript(args: list[str], env: Mapping[str, str]) -> bool:
 
 def may_use_a_login(env: Mapping[str, str], settings: dict[str, Json]) -> bool:
     """Whether nothing names a key or a cloud, each of which comes before a subscription."""
-    return not any(each.get("ANTHROPIC_API_KEY") or _uses_a_cloud(each) for each in (env, _variables_in(settings)))
+    return not any(each.get("ANTHROPIC_API_KEY") or _uses_a_cloud(each) for each in (env, variables_in(settings)))
 
 
 def printed_format(args: list[str], settings: dict[str, Json]) -> str | None:
@@ -135,7 +135,7 @@ def settings_files(args: list[str], env: Mapping[str, str], cwd: str) -> dict[st
 
 def exports_telemetry(env: Mapping[str, str], settings: dict[str, Json]) -> bool:
     """Whether the user has set up OpenTelemetry, which loopguard then leaves alone."""
-    return any(name.startswith("OTEL_") for name in (*env, *_variables_in(settings)))
+    return any(name.startswith("OTEL_") for name in (*env, *variables_in(settings)))
 
 
 def hooks_off(args: list[str], env: Mapping[str, str], settings: dict[str, Json]) -> str | None:
@@ -156,10 +156,19 @@ def refuses_hooks(args: list[str], env: Mapping[str, str], cwd: str) -> Blind | 
     return gate_is_down(switch, env) if switch else None
 
 
-def base_url(args: list[str], env: Mapping[str, str], cwd: str) -> str | None:
-    """The base URL that it is set to send its requests to, if any."""
-    variables = {**env, **_variables_in(settings_files(args, env, cwd))}
-    return None if _uses_a_cloud(variables) else variables.get(_BASE_URL)
+def model_url(args: list[str], env: Mapping[str, str], cwd: str) -> str | None:
+    """Where it sends its requests. None if that is to a cloud, or by a proxy that its settings name."""
+    own = variables_in(settings_files(args, env, cwd))
+    if _uses_a_cloud({**env, **own}) or any(name.lower().endswith("_proxy") for name in own):
+        return None
+    return own.get(_BASE_URL) or env.get(_BASE_URL) or "https://api.anthropic.com"
+
+
+def login(env: Mapping[str, str]) -> str | None:
+    """Its provider, if the user has logged in. No credential is read."""
+    is_stored = os.path.exists(config_folder(env) / ".credentials.json")
+    has_token = env.get("CLAUDE_CODE_OAUTH_TOKEN") or env.get("ANTHROPIC_AUTH_TOKEN", "").startswith("sk-ant-oat")
+    return "anthropic" if is_stored or has_token or read_settings(_account_file(env)).get("oauthAccount") else None
 
 
 def is_bare(args: list[str], env: Mapping[str, str]) -> bool:
@@ -167,24 +176,12 @@ def is_bare(args: list[str], env: Mapping[str, str]) -> bool:
     return _hook_switch(args, env) in ("--bare", _HOOK_SWITCHES["--bare"])
 
 
-def base_url_variable(args: list[str], env: Mapping[str, str], cwd: str) -> str | None:
-    """None where it would not obey the variable, would bring a login, or would skip its organisation's policy."""
-    own = _variables_in(settings_files(args, env, cwd))
-    if forbidding_policy(env) or _uses_a_cloud({**env, **own}):
-        return None
-    if not env.get("ANTHROPIC_API_KEY") or own.keys() & {_BASE_URL, "ANTHROPIC_API_KEY"}:
-        return None
-    if not env.get(_BASE_URL) and read_settings(config_folder(env) / "remote-settings.json"):
-        return None
-    return _BASE_URL
-
-
 def gate_is_down(switch: str, env: Mapping[str, str]) -> Blind:
     """The complaint about a flag, variable, setting or policy that turns the hooks off."""
     fault = hooks_are_off("claude", switch, is_policy=switch == forbidding_policy(env))
     if switch not in ("--bare", _HOOK_SWITCHES["--bare"]):
         return fault
-    relay = "The relay gates it if that is on, and ANTHROPIC_API_KEY and any base URL come from the environment"
+    relay = "The relay gates it if that is on, ANTHROPIC_API_KEY is exported, and its settings name no URL"
     return fault._replace(text=f"{fault.text}. {relay}")
 
 
@@ -209,14 +206,11 @@ def _account_file(env: Mapping[str, str]) -> Path:
 
 
 def _key_hides_login(env: Mapping[str, str]) -> bool:
-    """Whether an API key is used although the user has logged in. No credential is read."""
-    if not env.get("ANTHROPIC_API_KEY") or _uses_a_cloud(env):
-        return False
-    stored = os.path.exists(config_folder(env) / ".credentials.json")
-    return bool(stored or env.get("CLAUDE_CODE_OAUTH_TOKEN") or read_settings(_account_file(env)).get("oauthAccount"))
+    """Whether an API key is used although the user has logged in."""
+    return bool(env.get("ANTHROPIC_API_KEY") and not _uses_a_cloud(env) and login(env))
 
 
-def _variables_in(settings: dict[str, Json]) -> dict[str, str]:
+def variables_in(settings: dict[str, Json]) -> dict[str, str]:
     return {name: str(value) for values in settings.values() for name, value in table(values, "env").items()}
 
 

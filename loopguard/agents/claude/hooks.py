@@ -106,9 +106,6 @@ class InheritedPlugin(InheritedHooks):
     def refusal(self, launch: AgentLaunch) -> Blind | None:
         return command.refuses_hooks(launch.args, launch.env, launch.cwd)
 
-    def base_url(self, launch: AgentLaunch) -> str | None:
-        return command.base_url(launch.args, launch.env, launch.cwd)
-
     def is_driven(self, launch: AgentLaunch) -> bool:
         return has_flag(launch.args, "--input-format")
 

@@ -11,14 +11,14 @@ from loopguard.agents.claude.reader import Bill, ClaudeReader, Phase, from_error
 from loopguard.agents.claude.telemetry import TelemetryRecords, add_telemetry
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.commands import CALL, SUBAGENT_END, SUBAGENT_START, context_for_model
-from loopguard.agents.launch import AgentLaunch, add_last, has_flag
+from loopguard.agents.launch import AgentLaunch, ToolVariables, add_last, export_before_commands, has_flag
 from loopguard.agents.reader import CallEnd, RowReader, hook_skipped
 from loopguard.agents.session import AgentSession, Sessions, Stage, StdoutSource
 from loopguard.agents.tail import Tail, size_of
 from loopguard.core.calls import Condition
 from loopguard.core.events import Action, AgentEvent, Blind, Json, Refused, Rejected, Undercounted, Usage
 from loopguard.core.money import MAIN
-from loopguard.metering.fields import tables, text
+from loopguard.metering.fields import table, tables, text
 from loopguard.suspension import running_time
 
 _UNMETERED = Blind(
@@ -61,6 +61,14 @@ class _Briefed(AgentSession[ClaudeReader]):
         self._briefing = cycle.briefing(launch, own_schema=has_flag(args, "--json-schema")) if launch else ""
         self._briefing_parts = split_briefing(self._briefing)
         self._awaits_input = has_flag(args, "--input-format")
+
+    def reach_tools(self, launch: AgentLaunch, variables: ToolVariables) -> str | None:
+        """Its sandbox has a proxy of its own, and no other way out."""
+        settings = command.settings_files(launch.args, launch.env, launch.cwd)
+        added, script = variables(launch.env | command.variables_in(settings)), self.cycle.folder(launch) / "tools.sh"
+        export_before_commands(launch, "CLAUDE_ENV_FILE", script, '[ -z "$SANDBOX_RUNTIME" ]', added)
+        choices = [sandbox["enabled"] for each in settings.values() if "enabled" in (sandbox := table(each, "sandbox"))]
+        return "claude's sandbox keeps its tools from the relay" if choices and choices[-1] is True else None
 
     def on_hook(self, kind: str, payload: Json) -> str:
         if kind == SUBAGENT_START:

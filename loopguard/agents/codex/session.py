@@ -23,7 +23,7 @@ from loopguard.agents.codex.reader import (
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.commands import BEFORE_EXIT, CALL, SUBAGENT_START, context_for_model
 from loopguard.agents.hooks.server import HookRequest
-from loopguard.agents.launch import AgentLaunch
+from loopguard.agents.launch import AgentLaunch, ToolVariables
 from loopguard.agents.session import AgentSession, Sessions
 from loopguard.agents.tail import size_of
 from loopguard.core.calls import Caller, Condition, HeldCall
@@ -43,6 +43,7 @@ _NO_SOURCE = Blind(
 _HOOKS_WERE_OFF = Notice("codex's hooks are switched off: loopguard turns on its own, and leaves yours off")
 
 _NAMESPACE = r"^(?:collaboration|multi_agent_v1|clock)(?=[a-z])"
+_TOOL_VARIABLES = ("shell_environment_policy", "set")
 _BRIEFING_PART = rb"(?s).{1,8000}(?:\n|\Z)|.{1,8000}(?![\x80-\xbf])"  # Codex cuts a hook's text at about 10 kB
 _RESUMED_TAIL = 512 << 10  # bytes of a resumed rollout that are read again, for its model and running total
 _LONGEST_END_HOOK = 3  # seconds; Codex lowers a longer timeout, and then no longer trusts the hook
@@ -62,6 +63,7 @@ class CodexSession(AgentSession[RolloutReader]):
     def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, sessions: Sessions) -> None:
         assert launch, "its stdout is no source, so it has no session without a launch"
         super().__init__(cycle, launch, sessions)
+        self._for_tools: dict[str, str] = {}
         self._line = CommandLine(launch.args)
         self._folder = self._line.folder(launch.cwd)
         self._rollouts = NewRollouts(codex_home(launch.env, launch.cwd))
@@ -72,6 +74,16 @@ class CodexSession(AgentSession[RolloutReader]):
         self._hooks_run = 0
         self._calls_hooked = 0
         self._was_refused = False  # its output has said why it could not work
+
+    def reach_tools(self, launch: AgentLaunch, variables: ToolVariables) -> str | None:
+        """A sandbox with no network lets them spend nothing. One with a proxy of its own hides what they spend."""
+        layers = settings_layers(self._line, launch.env, launch.cwd)
+        if any(table(layer, "features").get("network_proxy") for layer in layers):
+            return "codex's sandbox keeps its tools from the relay"
+        own = {name: text(value) for layer in layers for name, value in table(layer, *_TOOL_VARIABLES).items()}
+        added = variables(launch.env | own)
+        self._for_tools = {".".join([*_TOOL_VARIABLES, name]): value for name, value in added.items()}
+        return None
 
     def prepare(self, launch: AgentLaunch) -> None:
         """Add the hooks, which also carry the briefing."""
@@ -84,7 +96,7 @@ class CodexSession(AgentSession[RolloutReader]):
             self.emit(_HOOKS_WERE_OFF)
         kinds = {"SessionStart": list(self._briefing), "SubagentStart": [SUBAGENT_START], "PreToolUse": [CALL]}
         # Else it waits for a lost network in silence, and the cycle's timeout takes the blame.
-        settings: Json = {"features.unbounded_connection_retries": False}
+        settings: Json = {"features.unbounded_connection_retries": False, **self._for_tools}
         if line.has("--ephemeral"):
             kinds["Stop"] = ["stop"]
             settings |= self._listen(launch, layers)

@@ -35,7 +35,7 @@ _HOOK_SWITCHES: dict[str, Callable[[object], bool]] = {
     "hooksConfig.disabled": lambda names: isinstance(names, list) and "loopguard" in names,
     "security.allowedExtensions": bool,
 }
-_IN_A_CONTAINER = Blind(
+IN_A_CONTAINER = Blind(
     "ungated",
     "gemini's sandbox is out of the hook's reach, so a call can only stop the run after it has run. "
     "Use loopguard's `read_only` in its place",
@@ -83,7 +83,7 @@ def lack_of_hooks(args: list[str], env: Mapping[str, str], cwd: str) -> Blind | 
     if isinstance(sandbox, dict):
         sandbox = sandbox.get("enabled")
     if sandbox and sandbox not in ("0", "false") and not has_flag(args, "--no-sandbox"):
-        return _IN_A_CONTAINER
+        return IN_A_CONTAINER
     for name, forbids in _HOOK_SWITCHES.items():
         value, path = _setting(settings, name)
         if path and forbids(value):

@@ -7,6 +7,7 @@ from pathlib import Path
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.gemini.command import (
     AFTER_CALL,
+    IN_A_CONTAINER,
     add_to_prompt,
     exports_telemetry,
     gemini_home,
@@ -16,7 +17,7 @@ from loopguard.agents.gemini.command import (
 )
 from loopguard.agents.gemini.reader import ACCOUNT, DELEGATE, GeminiReader
 from loopguard.agents.hooks.commands import BEFORE_REQUEST, context_for_model
-from loopguard.agents.launch import AgentLaunch, has_flag, value_of
+from loopguard.agents.launch import AgentLaunch, ToolVariables, export_before_commands, has_flag, value_of
 from loopguard.agents.reader import hook_skipped
 from loopguard.agents.session import AgentSession, Sessions, StdoutSource
 from loopguard.core.calls import Condition, normalise
@@ -69,6 +70,14 @@ class GeminiSession(AgentSession[GeminiReader]):
         self._given_id = ""
         self._stderr = b""
         self._sent_requests = 0
+
+    def reach_tools(self, launch: AgentLaunch, variables: ToolVariables) -> str | None:
+        """Its shell tool is `bash -c`, with GEMINI_CLI set. A bash script that starts it has not."""
+        if self._lack_of_hooks is IN_A_CONTAINER:
+            return "gemini's sandbox keeps its tools from the relay"
+        script = self.cycle.folder(launch) / "tools.sh"
+        export_before_commands(launch, "BASH_ENV", script, '[ -n "$GEMINI_CLI" ]', variables(launch.env))
+        return None
 
     def prepare(self, launch: AgentLaunch) -> None:
         """Add the hooks, the briefing, and a way to find the session."""

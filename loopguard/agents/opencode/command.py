@@ -95,6 +95,7 @@ export const Loopguard = async ({ directory }) => {
       const told = parents.get(sessionID) ? given.rules : given.briefing
       if (told) system.push(told)
     },
+    "shell.env": async (_, { env }) => { Object.assign(env, JSON.parse(given.tools)) },
     "chat.params": async ({ sessionID, model }) => {
       await ask(given.request, { agent_id: agentOf(sessionID) })
       requests.set(sessionID, { model })

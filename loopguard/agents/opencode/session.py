@@ -1,10 +1,11 @@
 """One launch of opencode, live: the rows of its plugin, or else of its output."""
 
+import json
 import re
 
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.commands import BEFORE_REQUEST, CALL, HOOK_FAILED
-from loopguard.agents.launch import AgentLaunch, has_flag, value_of
+from loopguard.agents.launch import AgentLaunch, ToolVariables, has_flag, value_of
 from loopguard.agents.opencode.command import (
     can_take_plugin,
     install_plugin,
@@ -39,11 +40,17 @@ class OpencodeSession(AgentSession[OpencodeReader]):
 
     def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, sessions: Sessions) -> None:
         super().__init__(cycle, launch, sessions)
+        self._for_tools: dict[str, str] = {}
         gets_plugin = launch is not None and not plugin_switch(launch.args, launch.env) and can_take_plugin(launch)
         self._audit = self.new_audit(hook_skipped(self.name) if gets_plugin else None)
         model = value_of(launch.args, "-m", "--model") if launch else None
         self._reader = OpencodeReader(cycle.meter, is_main=self.is_main, model=model, audit=self._audit)
         self._usage_trails = False  # a reply's usage comes only after its calls have run
+
+    def reach_tools(self, launch: AgentLaunch, variables: ToolVariables) -> str | None:
+        self._for_tools = variables(launch.env)
+        has_plugin = can_take_plugin(launch) and not plugin_switch(launch.args, launch.env)
+        return None if has_plugin else "this opencode runs no plugin of loopguard's to lead its tools to the relay"
 
     def prepare(self, launch: AgentLaunch) -> None:
         cycle = self.cycle
@@ -57,7 +64,7 @@ class OpencodeSession(AgentSession[OpencodeReader]):
             return
         folder = cycle.folder(launch)
         given = {kind: cycle.hook(kind, self.name, launch)["command"] for kind in (BEFORE_REQUEST, CALL)}
-        given |= {"rows": str(folder / "rows.jsonl"), "failed": HOOK_FAILED}
+        given |= {"rows": str(folder / "rows.jsonl"), "failed": HOOK_FAILED, "tools": json.dumps(self._for_tools)}
         install_plugin(launch, folder, given | {"rules": cycle.rules, "briefing": cycle.briefing(launch)})
         self.follow(given["rows"], self._reader)
 

@@ -1,6 +1,7 @@
 """`python -m loopguard.relay.server LISTENER LINK`: serve a listening socket until the supervisor's link closes.
 
-Each request goes where it would have gone without the relay, and only with a key that belongs there.
+It is a proxy. It ends TLS for the hosts that it is told to read, and carries all else unread. Each request goes to the
+host that its program named.
 """
 
 import asyncio
@@ -9,29 +10,33 @@ import logging
 import re
 import resource
 import socket
+import ssl
 import sys
+import tempfile
+from base64 import b64decode
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import cache
 from hmac import compare_digest
-from urllib.parse import unquote
 
 from aiohttp import web
 from yarl import URL
 
 from loopguard.core.events import Blind, Notice, Undercounted
+from loopguard.relay.destinations import LOGIN_TOKEN, MODEL_HOSTS
 from loopguard.relay.dialects import dialect_at
-from loopguard.relay.messages import Route, key_digest
+from loopguard.relay.messages import Connecting, Distrusted, Identity, Route
 from loopguard.relay.server import exchange
 from loopguard.relay.server.link import Link
+from loopguard.relay.server.tunnel import ESTABLISHED, tunnel
 from loopguard.relay.server.upstream import NETWORK_ERRORS, READ_BUFFER, hang_up, own_error
 
 _DESCRIPTORS = 10_240  # the most that a Mac allows. Each request in flight needs two, where its program needs one
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
-_LOGIN_TOKENS = ("sk-ant-oat", "ya29.")  # Claude's and Google's; a ChatGPT login comes with a header of its own
 _PAID_ENDPOINT = re.compile(
     r"(?i)[/:](complete|images|audio|videos|batches|realtime|responses|runs|interactions|batchGenerateContent"
     r"|asyncBatchEmbedContent|predict(?:LongRunning)?)(?!/input_tokens)(?:/|$)"
 )
-_OFF = "or do without the relay: --relay off"
 
 
 class _Router:
@@ -41,43 +46,102 @@ class _Router:
         self._link = link
         self._shared = exchange.Shared(link)
         self._unmetered: set[str] = set()
+        self._connections: set[asyncio.Task[None]] = set()  # the loop itself keeps no task alive
 
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+    def server(self, answer: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> web.Server:
+        """Cancelled handlers are how a request learns that its program has hung up."""
+
+        async def handle(request: web.BaseRequest) -> web.StreamResponse:
+            try:
+                return await answer(request)
+            except NETWORK_ERRORS:  # the program hung up in mid-request
+                return own_error(400, "the request did not arrive whole")
+            except Exception as error:
+                self._link.tell_of_fault(error)
+                hang_up(request)
+                return own_error(500, "the relay failed")
+
+        return web.Server(
+            handle, handler_cancellation=True, access_log=None, auto_decompress=False, read_bufsize=READ_BUFFER
+        )
+
+    async def take(self, request: web.BaseRequest) -> web.StreamResponse:
+        """A request to the listening socket: for a base URL that was replaced, or to a proxy."""
+        setup, target = self._link.setup, request.raw_path
+        if parts := re.fullmatch(r"/([^/]*)/([^/?]*)(.*)", target):
+            route = self._signed(setup.replaced.get(parts[2]), parts[1])
+            return await self._answer(route, request, parts[3]) if route else own_error(404, "no such path")
+        is_tunnel = request.method == "CONNECT"
+        url = URL(f"https://{target}" if is_tunnel else target, encoded=True)
+        host, password = f"{url.host_subcomponent}:{url.port}".lower(), _password(request)
+        route = self._signed(setup.proxied.get(host), password)
+        # Browsers send no password. They get what anyone on this machine has, so not the login to the user's proxy.
+        if (host in setup.proxied or "@" in (self._shared.upstream.proxy_for(url) or "")) and not self._knows(password):
+            return web.Response(status=407, headers={"Proxy-Authenticate": 'Basic realm="loopguard"'})
+        if not is_tunnel:
+            return await (self._answer(route, request, url.raw_path_qs) if route else self._pass(request, url))
+        assert request.transport
+        program = request.transport.get_extra_info("socket").dup()  # aiohttp cannot let go of a connection
+        task = asyncio.create_task(self._connect(program, host, route, request.headers.get("user-agent", "")))
+        self._connections.add(task)
+        task.add_done_callback(self._connections.discard)
+        request.transport.abort()
+        return web.Response()
+
+    def _knows(self, password: str) -> bool:
+        given = password.encode(errors="replace")
+        return any(compare_digest(known.encode(), given) for known in self._link.setup.passwords)
+
+    def _signed(self, route: Route | None, password: str) -> Route | None:
+        is_aside = password != self._link.setup.passwords[0]
+        return route._replace(is_aside=is_aside) if route and self._knows(password) else None
+
+    async def _connect(self, program: socket.socket, host: str, route: Route | None, client: str) -> None:
+        link, name = self._link, host.rpartition(":")[0]
+        if route or re.fullmatch(MODEL_HOSTS, name):
+            if (await link.ask(Connecting(next(link.request_numbers), program.getpeername()[1]))).is_private:
+                pass
+            elif route is None:
+                self._say_unmetered(f"{name}, for which no key is in sight. Export its key or its base URL")
+            elif client.startswith("grpc"):
+                self._say_unmetered(f"gRPC to {name}, which is neither metered nor gated")
+            else:
+                await self._read(program, route)
+                return
+        await tunnel(program, host, self._shared.upstream)
+
+    async def _read(self, program: socket.socket, route: Route) -> None:
+        loop, identity = asyncio.get_running_loop(), self._link.setup.identity
+        server = self.server(lambda request: self._answer(route, request, request.raw_path))
+        tls = _tls_context(identity) if identity and route.origin.startswith("https:") else None
         try:
-            return await self._answer(request)
-        except NETWORK_ERRORS:  # the program hung up in mid-request
-            return own_error(400, "the request did not arrive whole")
-        except Exception as error:
-            self._link.tell_of_fault(error)
-            hang_up(request)
-            return own_error(500, "the relay failed")
+            await loop.sock_sendall(program, ESTABLISHED)
+            await loop.connect_accepted_socket(server, program, ssl=tls)
+        except OSError as error:
+            is_certain = re.search("UNKNOWN_CA|CERTIFICATE", str(error)) is not None
+            self._link.send(Distrusted(route.origin, is_certain))
 
-    async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
-        target = request.raw_path.removeprefix("/")
-        secret = re.split("[/?]", target, maxsplit=1)[0]
-        rest = target.removeprefix(secret)
-        route, keys = self._route(secret), _keys(request)
-        if route is None:
-            return own_error(404, "this is not a path of the run's relay")
-        if fault := _key_fault(request, keys, route):
+    async def _answer(self, route: Route, request: web.BaseRequest, target: str) -> web.StreamResponse:
+        url, keys = URL(route.origin + target, encoded=True), _keys(request)
+        path = url.path
+        if "chatgpt-account-id" in request.headers or any(key.startswith(LOGIN_TOKEN) for key in keys):
+            fault = (
+                f"a request to {route.origin} had a login's token, which the relay never carries, so it was not sent. "
+                f"Have the program use {route.key_variable}, or unset that, or do without the relay: --relay off"
+            )
             self._link.send(Blind("relay", fault))
             return own_error(403, fault)
-        path = unquote(rest.partition("?")[0])
-        version = "" if re.search(r"/v\d", path) else route.default_version
-        url = URL(route.origin + version + rest, encoded=True)
         if request.method == "POST" and (dialect := dialect_at(path)):
             return await exchange.answer(self._shared, request, exchange.Target(route, url, keys), dialect)
-        if request.headers.get("upgrade", "").lower() == "websocket":
+        if _is_websocket(request):
             self._say_unmetered(f"a WebSocket to {route.provider}, which is neither metered nor gated")
-            return await self._shared.upstream.pass_socket(request, url)
         if request.method == "POST" and (paid := _PAID_ENDPOINT.search(path)):
             self._say_unmetered(f"{route.provider}'s `{paid[1]}` endpoint, which is not metered")
-        return await self._shared.upstream.pass_on(request, url)
+        return await self._pass(request, url)
 
-    def _route(self, secret: str) -> Route | None:
-        given = secret.encode(errors="replace")
-        routes = self._link.setup.routes
-        return next((route for known, route in routes.items() if compare_digest(known.encode(), given)), None)
+    async def _pass(self, request: web.BaseRequest, url: URL) -> web.StreamResponse:
+        upstream = self._shared.upstream
+        return await (upstream.pass_socket if _is_websocket(request) else upstream.pass_on)(request, url)
 
     def _say_unmetered(self, what: str) -> None:
         if what not in self._unmetered:
@@ -92,35 +156,31 @@ def _keys(request: web.BaseRequest) -> list[str]:
     return [key for key in keys if key]
 
 
-def _key_fault(request: web.BaseRequest, keys: list[str], route: Route) -> str | None:
-    """Why the request must not be sent with these keys. A Google Cloud token that is given as the key is no login."""
-    unseen = [key for key in keys if key_digest(key) not in (route.key_digests or ())]
-    if "chatgpt-account-id" in request.headers or any(key.startswith(_LOGIN_TOKENS) for key in unseen):
-        return (
-            f"a request to {route.provider} had a login's token, which the relay never carries, so it was not sent. "
-            f"Export {route.key_variable} for the program to use, {_OFF}"
-        )
-    if keys and unseen == keys and route.key_digests is not None:
-        return (
-            f"a request had a key that loopguard has not seen beside {route.origin}, so it was not sent. Export that "
-            f"key as {route.key_variable}, with {route.url_variable} if it is for another host, {_OFF}"
-        )
-    return None
+def _password(request: web.BaseRequest) -> str:
+    with suppress(ValueError):
+        return b64decode(request.headers.get("proxy-authorization", "").partition(" ")[2]).decode().partition(":")[2]
+    return ""
+
+
+def _is_websocket(request: web.BaseRequest) -> bool:
+    return request.headers.get("upgrade", "").lower() == "websocket"
+
+
+@cache
+def _tls_context(identity: Identity) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(identity.pem)
+        context.load_cert_chain(file.name, password=identity.password)
+    return context
 
 
 async def _serve(listener: socket.socket, supervisor: socket.socket) -> None:
     loop = asyncio.get_running_loop()
     _, link = await loop.create_unix_connection(Link, sock=supervisor)
     await link.is_set_up.wait()
-    # Cancelled handlers are how a request learns that its program has hung up.
-    server = web.Server(
-        _Router(link).handle,
-        handler_cancellation=True,
-        access_log=None,
-        auto_decompress=False,
-        read_bufsize=READ_BUFFER,
-    )
-    serving = await loop.create_server(server, sock=listener, backlog=socket.SOMAXCONN)
+    router = _Router(link)
+    serving = await loop.create_server(router.server(router.take), sock=listener, backlog=socket.SOMAXCONN)
     gc.freeze()  # or parsing a large request would have the collector go through every module
     await serving.serve_forever()
 

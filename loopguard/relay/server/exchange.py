@@ -158,6 +158,7 @@ class _Exchange:
             needs_limit=longest is None,
             hides_input=self._size.hides_input,
             can_be_counted=self._size.unknown > _WORTH_COUNTING,
+            is_aside=self._target.route.is_aside,
         )
         while isinstance(granted := await self._link.ask(wanted), CountFirst):
             self._size = self._size.counted_as(await self._count())
@@ -366,7 +367,7 @@ class _Exchange:
         if self._is_lowered and self._reply.hit_limit:
             await asyncio.Future()  # the cap ends the cycle: the program must not take half a reply for an answer
         calls = self._reply.calls()
-        if not calls:
+        if not calls or self._target.route.is_aside:
             return {}
         try:
             judged = await self._link.ask(Withheld(self._number, [(call.tool, call.args) for call in calls]))

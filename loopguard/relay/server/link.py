@@ -7,14 +7,23 @@ from itertools import count
 from typing import Any, cast
 
 from loopguard.core.events import Notice
-from loopguard.relay.messages import Abandoned, RelaySetup, ToSupervisor, Wanted, Withheld, encode, take_whole
+from loopguard.relay.messages import (
+    Abandoned,
+    Connecting,
+    RelaySetup,
+    ToSupervisor,
+    Wanted,
+    Withheld,
+    encode,
+    take_whole,
+)
 
 
 class Link(asyncio.Protocol):
     """Sends messages, and hands each answer to the request that waits for it."""
 
     def __init__(self) -> None:
-        self.setup = RelaySetup({}, {})
+        self.setup = RelaySetup({}, {}, (), None, {})
         self.is_set_up = asyncio.Event()
         self.request_numbers = count(1)
         self.fetching: dict[int, asyncio.Task[None]] = {}  # by request
@@ -49,7 +58,7 @@ class Link(asyncio.Protocol):
         fault = f"{type(error).__name__} at line {where.lineno} of {os.path.basename(where.filename)}"
         self.send(Notice(f"warning: the relay failed on a request ({fault}). Please report it", urgent=True))
 
-    async def ask(self, question: Wanted | Withheld) -> Any:
+    async def ask(self, question: Connecting | Wanted | Withheld) -> Any:
         """The supervisor's answer. If it ends the cycle instead, this waits until the program is dead."""
         answer = self._waiting[question.request] = asyncio.get_running_loop().create_future()
         try:

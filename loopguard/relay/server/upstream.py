@@ -16,7 +16,7 @@ from loopguard.relay.network import CA_FILES, proxy_for
 from loopguard.relay.server.link import Link
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
-_CONNECT_SECONDS = 30  # the program's own timeouts bound the rest
+CONNECT_SECONDS = 30  # the program's own timeouts bound the rest
 # Many servers close an idle connection after 5 s. A request that is sent just then is lost, and counts at its reserve.
 _IDLE_SECONDS = 4
 READ_BUFFER = 1 << 20
@@ -74,7 +74,7 @@ class Upstream:
         tracing.on_request_headers_sent.append(_note_sent)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
-            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=_AUTOMATIC_HEADERS,
             auto_decompress=False,
@@ -97,6 +97,7 @@ class Upstream:
         try:
             reply = await self.send(request.method, url, forwarded(request.headers), body)
         except NETWORK_ERRORS as error:
+            hang_up(request)  # a program that waits for a server to start must not take an error page for it
             return own_error(502, unreachable(url, error))
         async with reply:
             response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=forwarded(reply.headers))
@@ -126,15 +127,18 @@ class Upstream:
             await asyncio.gather(_copy_messages(ours, theirs), _copy_messages(theirs, ours))
         return ours
 
+    def proxy_for(self, url: URL) -> str | None:
+        return proxy_for(url.scheme, f"{url.host_subcomponent}:{url.port}", self._link.setup.network)
+
+    def tls(self) -> ssl.SSLContext:
+        """What the user trusts, without the run's CA."""
+        settings = frozenset(self._link.setup.network.items())
+        if settings not in self._tls:
+            self._tls[settings] = _tls_context(dict(settings))
+        return self._tls[settings]
+
     def _way_to(self, url: URL) -> dict[str, Any]:
-        network = self._link.setup.network
-        way: dict[str, Any] = {"proxy": proxy_for(url.scheme, url.host_port_subcomponent or "", network)}
-        if url.scheme == "https":
-            settings = frozenset(network.items())
-            if settings not in self._tls:
-                self._tls[settings] = _tls_context(network)
-            way["ssl"] = self._tls[settings]
-        return way
+        return {"proxy": self.proxy_for(url), "ssl": self.tls() if url.scheme == "https" else True}
 
 
 async def _note_sent(_session: aiohttp.ClientSession, context: SimpleNamespace, _details: object) -> None:

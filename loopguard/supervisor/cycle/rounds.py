@@ -14,10 +14,11 @@ from loopguard.core.events import Checked, CycleEnded, Json
 from loopguard.errors import UsageError
 from loopguard.supervisor.checking import check
 from loopguard.supervisor.context import RunContext
+from loopguard.supervisor.cycle.sources import Sources
 from loopguard.supervisor.wakeups import Interrupted
 
 
-def is_last_round(context: RunContext, result: Json | None) -> bool:
+def is_last_round(context: RunContext, sources: Sources, result: Json | None) -> bool:
     """Whether the run would be done, or would ask about work that looks done, if the cycle ended now with `result`.
 
     Nothing is recorded: the verdict is that of the check after the cycle.
@@ -32,7 +33,7 @@ def is_last_round(context: RunContext, result: Json | None) -> bool:
             plan.read(plan.splice_to(read_plan(context.task.folder / plan.file), by_user=False))
         if caps.progress or caps.done:
             with closing(context.commands.another()) as commands:
-                checked = check(replace(context, commands=commands), evidence, checked, cycle.number)
+                checked = check(replace(context, commands=commands), sources, evidence, checked, cycle.number)
     except (PlanError, UsageError, Interrupted):  # the cycle's own end meets these too, and deals with them
         return False
     evidence.take_cycle(checked, cycle)

@@ -6,18 +6,15 @@ from functools import cache, partial
 from pathlib import Path
 
 from loopguard.agents.cycle import Briefing
-from loopguard.agents.recognition import adapter_of
 from loopguard.agents.source import AgentSource
 from loopguard.contain import Exit, Launch
 from loopguard.core import events, guards, handover
-from loopguard.core.calls import Polled
 from loopguard.core.guards import Cut
 from loopguard.core.handover import rules
-from loopguard.core.registry import AGENTS
 from loopguard.core.result import RESULT_REQUEST
 from loopguard.core.text.words import shorten, size
 from loopguard.store.logs import Log
-from loopguard.supervisor.commands import Watcher, keeper_fault
+from loopguard.supervisor.commands import Watcher
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.calls import CallQueue
 from loopguard.supervisor.cycle.guard import CycleGuard
@@ -25,6 +22,7 @@ from loopguard.supervisor.cycle.output import Output, ResultFinder
 from loopguard.supervisor.cycle.prompt import Prompt, WrittenPrompt
 from loopguard.supervisor.cycle.sources import Sources
 from loopguard.supervisor.cycle.watcher import CycleWatcher
+from loopguard.supervisor.metered import run_metered
 from loopguard.supervisor.person.asking import Asker
 from loopguard.supervisor.task import gate_of
 from loopguard.supervisor.workspace import Workspace
@@ -36,8 +34,9 @@ _UNMETERED = (
 )
 _IGNORED_THE_RELAY = (
     "warning: unmetered: no request came through the relay, so the cost and token caps cannot act. "
-    "Have the command take its base URL from the environment, or append usage lines to $LOOPGUARD_EVENTS"
+    "Have the command obey HTTPS_PROXY, or append usage lines to $LOOPGUARD_EVENTS"
 )
+_NEW_SDK = "the project took up a model SDK in mid-cycle, so the agent's tools were not metered in that cycle"
 _LINGERED = "ended an agent that stayed alive after its final result"
 _LINGERED_WAITING = "ended an agent that was still waiting for a background task: stop servers before the turn ends"
 
@@ -51,7 +50,7 @@ class CycleRunner:
         self._context = context
         self._settings = context.settings
         self._state = context.state
-        self._sources = sources
+        self.sources = sources
         self._workspace = workspace
         self._asker = asker
         self._gate = cache(
@@ -71,7 +70,7 @@ class CycleRunner:
         """Run the next cycle. Its end is left for the caller to record, once the protected paths are checked."""
         choices = self._context.task.commands
         number = self._state.fallback.choice(self._context.recorder.clock.at())
-        program = self._sources.program_of(choices[number]) if len(choices) > 1 else None
+        program = self.sources.program_of(choices[number]) if len(choices) > 1 else None
         started = events.CycleStarted(self._state.cycles + 1, number, program)
         ended, outcome = self.run_command(choices[number], started, self._briefing, self.prompt)
         self._note_missing_usage(outcome)
@@ -87,18 +86,19 @@ class CycleRunner:
         """Run one cycle of any command, under the caps and the gate. `brief` is called once `started` is recorded."""
         context, settings = self._context, self._settings
         context.wakeups.raise_if_interrupted()
-        self._sources.turn_to(command)
-        self._sources.agents.forget_last_cycle()
+        self.sources.turn_to(command)
+        self.sources.agents.forget_last_cycle()
+        meters_tools = not self.sources.is_in_container and self.sources.meters_aside()
         context.record(started)
         context.recorder.raise_if_faulty()
         briefing = brief()
         seconds, out_of_time = guards.deadline(self._state, context.recorder.moment()) or (None, None)
         launch = self._launch(briefing.handover, seconds)
-        agents = self._sources.agents.begin_cycle(self._sources.command, briefing)
+        agents = self.sources.agents.begin_cycle(self.sources.command, briefing, meters_tools=meters_tools)
         guard = CycleGuard(context.recorder, settings, self._gate, lambda: self._workspace.copies)
         calls = CallQueue(context, self._asker, guard, agents)
         output, results = Output(context, self._log), self._result_finder(agents, briefing, prompt)
-        watcher = CycleWatcher(context, self._sources, agents, guard, calls, output, results)
+        watcher = CycleWatcher(context, self.sources, agents, guard, calls, output, results)
         stdin = prompt.open(context.run.path / "prompt")
         try:
             outcome = context.commands.run(launch, stdin, watcher)
@@ -106,6 +106,8 @@ class CycleRunner:
             os.close(stdin)
             self._log.close()
         outcome = watcher.finish(outcome)
+        if self.sources.look_for_an_sdk() and agents.has_agents:
+            context.record(events.Undercounted(_NEW_SDK))
         cut = self._first_cut(outcome, guard.cut, out_of_time)
         if not output.is_empty and not self._deliver_output(outcome, seconds) and cut is None and out_of_time:
             cut = Cut(out_of_time.cause, f"{out_of_time.detail}, waiting for its output to be read")
@@ -113,13 +115,17 @@ class CycleRunner:
 
     def summarize(self, command: str, text: Path) -> str | None:
         """What the user's `context.summarize` prints for the text; None if it fails."""
-        summary = _Summarizer(self._context, self._sources).summarize(command, text)
-        self._context.wakeups.raise_if_interrupted()
-        return summary
+        context, summary = self._context, _Summary(self._settings.context.max_size)
+        env = {"LOOPGUARD_CYCLE": str(self._state.cycles)}
+        outcome, cut = run_metered(context, self.sources, command, env, summary, text)
+        if cut:  # a cap ends it, and not the run
+            context.warn(f"context.summarize was ended: {cut.detail}")
+        context.wakeups.raise_if_interrupted()
+        return None if outcome.code or outcome.cause else summary.said.decode(errors="replace").strip() or None
 
     def _launch(self, handover_text: str, seconds: float | None) -> Launch:
-        agents, command, settings = self._sources.agents, self._sources.command, self._settings
-        env = agents.variables(command) | self._lay_out_files(handover_text) | self._workspace.variables()
+        agents, command, settings = self.sources.agents, self.sources.command, self._settings
+        env = self.sources.cycle_variables() | self._lay_out_files(handover_text) | self._workspace.variables()
         writable = agents.writable(command) if settings.read_only else ()
         folder, exchange = self._context.task.folder, self._context.run.exchange
         return Launch(command.argv, env, str(folder), seconds, settings.grace, writable, str(exchange))
@@ -202,7 +208,7 @@ class CycleRunner:
         return ended._replace(cut=cut.cause, detail=cut.detail) if cut else ended
 
     def _result_finder(self, agents: AgentSource, briefing: Briefing, prompt: Prompt | WrittenPrompt) -> ResultFinder:
-        command = self._sources.command
+        command = self.sources.command
         # A recognised agent's arguments hold its prompt. Another command's may hold its own result, as a script.
         told = [prompt.text, briefing.handover, *(command.given if command.agent else [])]
         return ResultFinder(str(self._result_file), agents, "\n".join(told), self._settings.done_marker)
@@ -226,70 +232,15 @@ class CycleRunner:
             self._context.record(events.Undercounted(why))
 
 
-class _Summarizer(Watcher):
-    """One run of the user's `context.summarize`. Its requests count, and a cap ends it and not the run."""
+class _Summary(Watcher):
+    """Keeps as much of a command's stdout as a hand-over can hold."""
 
     merges_streams = False
 
-    def __init__(self, context: RunContext, sources: Sources) -> None:
-        self._task = context.task
-        self._recorder = context.recorder
-        self._commands = context.commands
-        self._sources = sources
-        self._relay = sources.relay
-        self._said = bytearray()
-        self._is_ending = False
-
-    def summarize(self, command: str, text: Path) -> str | None:
-        """What the command prints for the text on its stdin; None if it fails."""
-        cycles_survey = self._relay.survey
-        self._sources.aim_relay(["/bin/sh", "-c", command])
-        env = self._variables(command.split()) | {"LOOPGUARD_CYCLE": str(self._recorder.state.cycles)}
-        outcome = self._commands.run_shell(command, env, self, text)
-        for event in self._relay.finish([], succeeded=outcome.code == 0):
-            self._record(event)
-        self._relay.survey = cycles_survey  # what the next cycle's is compared with
-        if outcome.cause == "keeper_died":
-            raise keeper_fault(outcome)
-        return None if outcome.code or outcome.cause else self._said.decode(errors="replace").strip() or None
+    def __init__(self, most: int) -> None:
+        self.said = bytearray()
+        self._most = most
 
     def take(self, stream: int, data: bytes) -> None:
-        """Keep as much of its stdout as a hand-over can hold."""
         if stream == 1:
-            self._said += data[: self._task.settings.context.max_size - len(self._said)]
-
-    def readers(self) -> list[int]:
-        return self._relay.readers()
-
-    def poll(self) -> float:
-        """Count its requests, and admit the next ones. It is the user's own command, so its calls are not gated."""
-        polled = self._relay.poll(Polled())
-        for event in polled.events:
-            self._record(event)
-        for call in polled.calls:
-            call.allow()
-        if not self._is_ending and (cut := self._sources.admit_requests()):
-            self._give_up(cut.detail)
-        return self._relay.next_poll
-
-    def _variables(self, words: list[str]) -> dict[str, str]:
-        """A known agent gets the relay only where it works through one, which it does not on a login."""
-        agent = next((name for word in words if (name := os.path.basename(word)) in AGENTS), None)
-        if agent is None:
-            return self._relay.variables
-        env = dict(os.environ)
-        if variable := adapter_of(agent).base_url_variable(words, env, str(self._task.folder)):
-            self._relay.put_in(env, variable)
-        return {name: value for name, value in env.items() if value != os.environ.get(name)}
-
-    def _record(self, event: events.AgentEvent) -> None:
-        if isinstance(event, events.Blind) and event.what == "relay":
-            self._give_up(event.text)
-        elif not isinstance(event, events.Action | events.Refused):
-            self._recorder.record(event)
-
-    def _give_up(self, why: str) -> None:
-        self._recorder.record(events.Notice(f"warning: context.summarize was ended: {why}"))
-        if not self._is_ending:
-            self._is_ending = True
-            self._commands.keeper.end(0)
+            self.said += data[: self._most - len(self.said)]

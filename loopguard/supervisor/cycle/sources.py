@@ -2,16 +2,25 @@
 
 import os
 import shutil
+from collections import ChainMap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from loopguard.agents.recognition import adapter_of, agent_at_port, is_behind_relay
 from loopguard.agents.setup import Agents, RoutedCommand
 from loopguard.contain.containers import parse_run_line
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut
 from loopguard.core.reasons import stop
+from loopguard.core.registry import AGENTS
+from loopguard.project.models import names_a_model, uses_a_model
+from loopguard.relay.destinations import survey
+from loopguard.relay.network import network_settings
 from loopguard.relay.relay import Relay
-from loopguard.settings.environment import read_dotenv
+from loopguard.settings.environment import dotenv_files_of, loaded_dotenv
 from loopguard.store.places import RunFolder
+from loopguard.supervisor.commands import CommandRunner
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.task import Task
 
@@ -43,7 +52,9 @@ class Sources:
         task, settings = context.task, context.settings
         self._context = context
         context.run.exchange.mkdir(exist_ok=True)
-        self.relay = Relay(task.folder, in_flight_file(context.run), settings.prices, read_dotenv)
+        self._aside: CommandRunner | None = None  # while it runs a check or the like
+        self._uses_a_model: bool | None = None  # None: the project has yet to be looked at
+        self.relay = Relay(context.run.exchange, in_flight_file(context.run), settings.prices, self._is_private)
         self.agents = Agents(
             context.run.exchange,
             self.relay,
@@ -56,20 +67,59 @@ class Sources:
             self.agents.meter.prices.warm()
 
     @property
-    def relayed(self) -> dict[str, str]:
-        """The origin of each provider whose requests the relay will get from the command."""
-        destinations = self.relay.survey.destinations
-        return {each.provider.name: each.origin for each in destinations if self.command.uses(each.variable)}
+    def is_in_container(self) -> bool:
+        """Then it has a loopback of its own, where the relay is not."""
+        return parse_run_line(self.command.given) is not None
 
     @property
-    def doubts(self) -> dict[str, str]:
-        """For each provider that the command may use and the relay cannot serve: why not."""
-        return {} if self.command.agent else self.relay.survey.doubts
+    def is_relayed(self) -> bool:
+        """Whether the command is given the relay's variables."""
+        return self.command.is_relayed and not self.is_in_container
+
+    @property
+    def origins(self) -> list[str]:
+        """Whose requests the relay reads, if the command, its tools or the checks are led to it."""
+        routes = [route for routes in self.relay.survey for route in routes.values()]
+        return sorted({route.origin for route in routes}) if self.is_relayed or self.meters_aside() else []
+
+    def meters_aside(self) -> bool:
+        """Whether the checks and a recognised agent's tools are led to the relay."""
+        if self._uses_a_model is None and any(self.relay.survey):
+            self._uses_a_model = uses_a_model(self._context.task.folder, self._context.git)
+        return bool(self._uses_a_model)
+
+    def look_for_an_sdk(self) -> bool:
+        """Look again after a cycle, and say if that has brought a model SDK into the project."""
+        had_none = self._uses_a_model is False
+        self._uses_a_model = self._uses_a_model or None
+        return had_none and self.meters_aside()
+
+    def cycle_variables(self) -> dict[str, str]:
+        """What the command's environment gains. A recognised agent gets the relay's, if at all, at its launch."""
+        is_led = self.is_relayed and not self.command.agent
+        return self.agents.variables | (self.relay.variables(os.environ) if is_led else {})
+
+    def may_spend(self, check: str) -> bool:
+        """Whether a check is led to the relay. Any other keeps its environment."""
+        self._aim_relay([check])
+        return any(self.relay.survey) and (self.meters_aside() or names_a_model(check))
+
+    @contextmanager
+    def running_aside(self, script: str, commands: CommandRunner) -> Iterator[dict[str, str]]:
+        """Give the variables that have a shell command metered, for as long as `commands` runs it."""
+        self._aim_relay([script])
+        self._aside = commands
+        try:
+            yield self.relay.variables(os.environ, is_aside=True)
+        finally:
+            self._aside = None
 
     def gaps(self, *, urgent: bool = True) -> list[events.Blind | events.Notice]:
         """What cannot be metered or gated under the command."""
-        doubts = (_not_relayed(provider, why, urgent=urgent) for provider, why in self.doubts.items())
-        return [*self.command.foreseen, *doubts]
+        if self.relay.doubt is None or not self.is_relayed:
+            return [*self.command.foreseen]
+        text = f"warning: requests to models are not relayed, so neither metered nor gated: {self.relay.doubt}"
+        return [*self.command.foreseen, events.Notice(text, urgent)]
 
     def warn_of_fallbacks(self) -> None:
         """Say now, while a person may be there, what could not be metered or gated under each fallback."""
@@ -93,18 +143,14 @@ class Sources:
             self._context.commands.use(command)
             gaps = self.gaps()
         elif self._context.state.cycle:
-            gaps = self._aim_relay_again()
+            self._aim_relay(command)  # a `.env` may have changed
         for gap in gaps:
             self._context.record(gap)
-
-    def aim_relay(self, command: list[str]) -> None:
-        """A container has a loopback of its own, where the relay is not."""
-        self.relay.aim(None if self._context.settings.relay == "off" or parse_run_line(command) else command)
 
     def admit_requests(self) -> Cut | None:
         """Let the relay send what fits under the caps. Return the cap that a request can never fit under."""
         recorder = self._context.recorder
-        cut = self.relay.admit(lambda: guards.headroom(recorder.state, recorder.moment()))
+        cut = self.relay.admit(lambda: guards.headroom(recorder.state, recorder.moment(), is_billed=True))
         if self.relay.traffic:
             recorder.declare_in_flight(self.relay.traffic.reservations.reserved("usd"))
         return cut
@@ -114,30 +160,34 @@ class Sources:
         self.relay.close()
 
     def _route(self, command: list[str]) -> RoutedCommand:
-        self.aim_relay(command)
+        self._aim_relay(command)
         return self.agents.route(command, self._agent_setting(command))
 
     def _agent_setting(self, command: list[str]) -> str:
         """The setting speaks only of the run's own command."""
         return self._context.settings.agent if command == self._context.task.command else "auto"
 
-    def _aim_relay_again(self) -> list[events.Blind | events.Notice]:
-        """A `.env` may have changed. Return a complaint for each provider that has fallen out of the relay's reach.
+    def _aim_relay(self, command: list[str]) -> None:
+        if self._context.settings.relay == "off":
+            return
+        folder = self._context.task.folder
+        files = [loaded_dotenv(path) for path in dotenv_files_of(command, folder)]
+        found = survey(os.environ, files, _has_login)
+        if any(found):
+            self.relay.aim(found, network_settings(ChainMap(os.environ, *files), str(folder)))
 
-        One that was never relayed gets only a warning: the agent may have written a `.env` for the project's own use.
-        """
-        before = self.relay.survey
-        self.aim_relay(self.command.given)
-        was_relayed = {each.provider.name for each in before.destinations}
-        return [
-            events.Blind("usage", f"requests to {provider} can no longer be relayed, so they are unmetered: {why}")
-            if provider in was_relayed
-            else _not_relayed(provider, why, urgent=False)
-            for provider, why in self.doubts.items()
-            if provider not in before.doubts
-        ]
+    def _is_private(self, port: int) -> bool:
+        """Whether a connection is a recognised agent's own, and not for the relay. In a cycle its hooks meter it."""
+        found = agent_at_port(port, (self._aside or self._context.commands).keeper.processes())
+        if found is None:
+            return False
+        agent, launch = found
+        if not self._aside and self._context.settings.agent != "generic":
+            return not is_behind_relay(agent, launch, self.relay)
+        if has_login := adapter_of(agent).login(launch.env) is not None:
+            self._context.record(events.Undercounted(f"a {agent} ran with a login, which the relay never reads"))
+        return has_login
 
 
-def _not_relayed(provider: str, why: str, *, urgent: bool) -> events.Notice:
-    text = f"warning: requests to {provider} are not relayed, so neither metered nor gated: {why}"
-    return events.Notice(text, urgent)
+def _has_login(provider: str) -> bool:
+    return any(adapter_of(agent).login(os.environ) == provider for agent in AGENTS)

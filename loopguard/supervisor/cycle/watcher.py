@@ -110,7 +110,7 @@ class CycleWatcher(Watcher):
     def _end_round(self) -> None:
         """A script has come round to an agent that it started before. Let that start, unless the work is done."""
         result = self.results.final("").result
-        if not self.results.question() and rounds.is_last_round(self._context, result):
+        if not self.results.question() and rounds.is_last_round(self._context, self._sources, result):
             self._ran_its_last_round = self._is_ending = True
             self._agents.start_no_more()
             self._commands.keeper.end(min(self._grace, _SHORT_GRACE))
