@@ -121,7 +121,7 @@ class Settings(NamedTuple):
     ] = 1 << 30
 
     stagnation: Annotated[
-        int | None, Key(COUNT, "Cycles in a row without a new best.", _PROGRESS, ("estagnacao", "estagnação"))
+        int | None, Key(COUNT, "Cycles in a row without progress.", _PROGRESS, ("estagnacao", "estagnação"))
     ] = 3
     progress: Annotated[str | None, Key(COMMAND, "Shell command that prints the measure.", _PROGRESS)] = None
     measure: Annotated[

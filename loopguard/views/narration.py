@@ -216,12 +216,7 @@ def _baseline(checked: events.Checked, state: RunState) -> str:
         text += f"; it is noisy, so each measure is the median of {len(checked.readings)} readings"
         text += ", and a gain must clear that spread"
     if not state.progress.is_measuring and not state.done_by and state.caps.stagnation is not None:
-        stagnant = (
-            "a cycle after which it fails as before"
-            if checked.failure
-            else "only a cycle that is cut short or does nothing"
-        )
-        text += f"; it gives no measure, so {stagnant} counts as stagnant"
+        text += "; it gives no measure, so a cycle is stagnant if it repeats a failure, is cut short or does nothing"
     return note(text)
 
 
