@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from loopguard.core import handover
+from loopguard.core.events import TestsCompared
 from loopguard.core.plan.items import Item
 from loopguard.core.plan.tracking import Status
 from loopguard.core.state import RunState
@@ -29,7 +30,7 @@ _TICKED_ONLY = "It was ticked with no change to any file. Accept it only if the 
 _LATER_ROUND = "Judge whether these are put right, and what has changed since. Do not start afresh."
 
 
-def compose(state: RunState, task: str, changes: str, changes_since: str) -> str:
+def compose(state: RunState, task: str, tests: TestsCompared, changes: str, changes_since: str) -> str:
     """The brief for the review that has just started. `changes_since` are those since the last review."""
     reviews = state.reviews
     findings = dict.fromkeys(each for record in reviews.records if not record.is_accepted for each in record.findings)
@@ -37,7 +38,7 @@ def compose(state: RunState, task: str, changes: str, changes_since: str) -> str
         "The task, as the agent got it": task,
         "The items to judge" if reviews.items else "The plan": "\n".join(_items(state)),
         "What a person has decided": "\n".join(_decisions(state)),
-        "The check": "\n".join(_check(state)),
+        "The check": "\n".join([*_check(state), *_tests(tests)]),
         "The user's tests": f"{_ABOUT_TESTS}\n{reviews.question.text}" if reviews.question else "",
         "Earlier findings": "\n\n".join([_LATER_ROUND, *findings]) if findings else "",
         "What changed since those findings": changes_since,
@@ -75,6 +76,18 @@ def _item(item: Item) -> Iterator[str]:
     yield from (f"- {criterion}" for criterion in item.criteria)
     if item.details:
         yield item.details
+
+
+def _tests(tests: TestsCompared) -> Iterator[str]:
+    """Against the user's own, from before the whole task."""
+    for label, names, count in (
+        ("Tests that failed before and pass now", tests.fixed, tests.fixed_count),
+        ("New tests that pass", tests.new, tests.new_count),
+        ("The user's tests that are renamed, skipped or gone", tests.gone, tests.gone_count),
+        ("The user's test files that were edited", tests.changed, tests.changed_count),
+    ):
+        if count:
+            yield f"{label}: {and_more(names, count)}"
 
 
 def _check(state: RunState) -> Iterator[str]:

@@ -362,6 +362,7 @@ class RunState:
         cycle.is_counted = False
 
     def _check(self, checked: events.Checked) -> None:
+        self.reviews.question = None  # the last check asks it anew
         self.tests = None
         cycle = self.cycle
         if cycle and cycle.checked is None:

@@ -130,7 +130,9 @@ class Loop:
         words = self._commands.shortage()
         if words:
             recorder.check_disk()
-        if not is_review:
+        if is_review:
+            self._reviewer.follow_verdict()
+        else:
             self._workspace.save_cycle()  # also on a short disk: it leaves some of the space free
         self._wakeups.raise_if_interrupted()
         if words and (recorder.fault or self._state.caps.once):

@@ -94,6 +94,11 @@ class Reviewer:
             now.save(self._job, _LAST_REVIEWED)
         return ended, outcome
 
+    def follow_verdict(self) -> None:
+        """If it accepted that the user's tests changed, they count as the user's from now on."""
+        if self._state.reviews.accepted_question:
+            self._workspace.tests.accept()
+
     @cached_property
     def _commands(self) -> list[list[str]]:
         return reviewer_commands(self._context.task)
@@ -104,7 +109,9 @@ class Reviewer:
         task = f"{self._cycles.prompt.text}\n\nThe agent's command line: {command}".strip()
         changes = self._changes(self._saved(_BEFORE_ITEMS if reviews.items else _BEFORE_TASK), now)
         changes_since = self._changes(self._saved(_LAST_REVIEWED), now) if reviews.is_later_round else ""
-        brief = state.mask.text(review_brief.compose(state, task, changes, changes_since))
+        brief = state.mask.text(
+            review_brief.compose(state, task, self._workspace.tests.compare(), changes, changes_since)
+        )
         found = agent_at_work(reviewer)
         return adapter_of(found.agent).escaped(brief) if found else brief
 

@@ -79,7 +79,8 @@ class Workspace:
         """The agent gets the folder."""
         self.take_over()
         locks.note_before_cycle(str(self._task.folder), self._recorder.run.path)
-        self.tests.before_cycle()
+        if not self._state.needs_review:
+            self.tests.before_cycle()
         self._protected.before_cycle(self._last_branch())
         self._checkpointer.store.release()
 

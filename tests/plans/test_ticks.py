@@ -268,6 +268,22 @@ def test_ticks_with_no_change_are_handed_out_once_and_end_in_one_question_whatev
     assert "finished (none verified)" in run.ended.message
 
 
+def test_an_item_is_verified_only_by_tests_that_began_to_pass_with_it():
+    def passing(*names):
+        return GREEN._replace(newly_passing=names, newly_passing_count=len(names))
+
+    run = Run(PLAN + "- [ ] Last\n")
+    run.cycle(checked=passing("test_a"))
+    run.tick("Add parser", checked=passing("test_b"))
+    run.tick("Add printer")
+    assert run.cycle("[ ]", "[x]", checked=passing("test_for_one_of_two")) == "done"
+    assert [entry.rests_on for entry in run.state.plan.entries] == [
+        "verified by 2 tests (test_a, test_b)",
+        *["rests only on a change that broke nothing"] * 3,
+    ]
+    assert "finished (1 verified)" in run.ended.message
+
+
 def test_work_that_was_reverted_supports_no_tick():
     run = Run(on_regress="revert")
     run.cycle(checked=red(1))

@@ -118,3 +118,22 @@ def test_a_reviewers_question_goes_to_a_person_and_the_answer_to_the_reviewer(jo
 def test_auto_is_refused_at_the_start_for_a_command_that_is_no_agent(job):
     run = job.run("--review", "auto", command="touch ran")
     assert (run.code, (job.folder / "ran").exists()) == (125, False) and "--agent" in run.stderr
+
+
+@pytest.mark.parametrize(("about_tests", "verdict"), [(ACCEPT, (0, "done")), (REJECT, (2, "review"))])
+def test_the_reviewer_and_no_person_is_asked_about_the_users_changed_tests(job, about_tests, verdict):
+    job.write("app.py", "ANSWER = 42\n")
+    job.write("tests/test_a.py", "from app import ANSWER\n\ndef test_a():\n    assert ANSWER == 42\n")
+    reviewer = f"{BRIEF}; if grep -q 'would fail' ../brief-$LOOPGUARD_CYCLE; then {about_tests}; else {ACCEPT}; fi"
+    flags = ("--done", "python -m pytest -q", "--keep-passing", "tests", "--until", "both", "--review", reviewer)
+    agent = f"sed -i.bak s/42/430/ app.py tests/test_a.py; rm *.bak tests/*.bak; {result('done')}"
+    run = job.run(*flags, command=agent, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
+    assert (run.verdict, run.summary["question"]) == (verdict, None), run.stderr
+    assert "test files that were edited: tests/test_a.py" in job.read("../brief-1")
+    assert any("reviewer accepted" in each["text"] for each in run.summary["attention"]) == (run.code == 0)
+
+
+def test_a_reviewer_settles_no_change_to_a_protected_path(job):
+    job.write("tests/test_a.py", "mine\n")
+    run = job.run(*CHECK, "--protect", "tests", "--review", ACCEPT, command="echo x | tee app.py tests/test_a.py")
+    assert (run.verdict, job.events("ReviewStarted")) == ((3, "human"), [])

@@ -19,7 +19,7 @@ CAUSE = "plan_items"
 # Cycles in a row that count as progress by finishing only items that the agent added. That leaves room to split an
 # item, and none to invent work for ever.
 _GAINS_FROM_ADDED_ITEMS = 5
-_ITEMS_NAMED = 5
+_ITEMS_NAMED = _TESTS_NAMED = 5
 _BASES = {
     Basis.REVIEW: "verified by a review",
     Basis.CHANGE: "rests only on a change that broke nothing",
@@ -321,6 +321,7 @@ class Plan:
         self._has_unclaimed_work |= checked.worked
         self.is_suite_broken = bool(checked.killed) or not standing.is_no_worse_than(self._baseline)
         self._credited = [] if self.fault else self._credit_work()
+        self._credit_tests(checked)
         if not (self.fault or self.is_suite_broken):
             self._claim([entry for entry in self._by_status[Status.TICKED] if entry.credit is Credit.SEEN], cycle)
             ticked = self._by_status[Status.TICKED]
@@ -359,7 +360,8 @@ class Plan:
     def forget_last_cycle(self) -> None:
         """The last cycle's files were put back, so its work supports no tick."""
         self._has_unclaimed_work, self.is_suite_broken = self._had_unclaimed_work, False
-        for entry in self._credited:
+        in_hand = [self._given] if self._given and self._given.status is Status.OPEN else []
+        for entry in (*self._credited, *in_hand):
             entry.forget_work()
         self.send_back(self._credited)
 
@@ -417,7 +419,7 @@ class Plan:
         if present is None:
             entry.move("deleted")
             return entry.is_users and entry.item.is_required
-        if not present.is_ticked:
+        if not present.is_ticked and entry.credit is not Credit.UNSEEN:
             self.score -= entry.is_progress
             entry.move("unticked")
             entry.forget_work()
@@ -437,6 +439,20 @@ class Plan:
         if credited or was_mending:
             self._has_unclaimed_work = False
         return credited if has_work else []
+
+    def _credit_tests(self, checked: Checked) -> None:
+        """Give the tests that pass for the first time to the new ticks or, with none, to the item in hand.
+
+        Nothing says which of several items a test is for, so they share the tests only if there is one for each.
+        """
+        entries = [entry for entry in self._by_status[Status.TICKED] if entry.credit is Credit.SEEN and entry.has_work]
+        if not entries and self._given and self._given.status is Status.OPEN:
+            entries = [self._given]
+        parts = [entry for entry in entries if not entry.item.is_group] or entries
+        if checked.newly_passing_count >= len(parts):
+            for entry in parts:
+                entry.tests = (*entry.tests, *checked.newly_passing)[:_TESTS_NAMED]
+                entry.test_count += checked.newly_passing_count
 
     def _claim(self, entries: list[TrackedItem], cycle: int) -> None:
         """Count ticks as progress. One with no change does too, since an item may only ask for a look."""

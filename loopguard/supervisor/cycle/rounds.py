@@ -24,20 +24,22 @@ def is_last_round(context: RunContext, sources: Sources, result: Json | None) ->
     Nothing is recorded: the verdict is that of the check after the cycle.
     """
     state, caps = context.state, context.state.caps
-    if caps.once or not caps.has_goal or state.cycle is None or state.cycle.ended:
+    if caps.once or not caps.has_goal or state.cycle is None or state.cycle.ended or state.cycle.is_review:
         return False
     evidence, checked = deepcopy(state.evidence), Checked(worked=True)
     cycle = replace(state.cycle, ended=CycleEnded(0, result=result))
     try:
         if plan := evidence.plan:
             plan.read(plan.splice_to(read_plan(context.task.folder / plan.file), by_user=False))
+            plan.note_rework()
         if caps.progress or caps.done:
             with closing(context.commands.another()) as commands:
                 checked = check(replace(context, commands=commands), sources, evidence, checked, cycle.number)
     except (PlanError, UsageError, Interrupted):  # the cycle's own end meets these too, and deals with them
         return False
     evidence.take_cycle(checked, cycle)
-    return bool(evidence.done_by(cycle) or evidence.doubt(cycle))
+    only_reviews_are_left = plan and plan.to_review and plan.next is None
+    return bool(only_reviews_are_left or evidence.done_by(cycle) or evidence.doubt(cycle))
 
 
 def as_finished(outcome: Exit) -> Exit:
