@@ -29,7 +29,7 @@ class Scene(NamedTuple):
 
 SCENES = [
     Scene("fix", "An agent fixes a failing pytest suite", ["--protect", "check_slugs.py"], 0, "done"),
-    Scene("plan", "An agent works through a plan, after a try at bare ticks", ["--plan", "PLAN.md"], 0, "done"),
+    Scene("plan", "An agent works through a plan", ["--plan", "PLAN.md"], 0, "done"),
     Scene("hang", "An agent hangs", ["--timeout", "3s", "--on-kill", "stop"], 124, "time cap"),
     Scene("eat", "An agent eats memory", ["--memory", "150M", "--on-kill", "stop"], 137, "memory cap"),
     Scene("stall", "An agent says it is done, and is not", ["--stagnation", "2"], 2, "stagnation cap"),

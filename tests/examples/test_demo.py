@@ -11,6 +11,6 @@ def test_the_demo_shows_five_ends_and_leaves_nothing(job):
     demo = job.popen([sys.executable, DEMO], env={"TMPDIR": str(scratch)}).finish(timeout=170)
     assert demo.code == 0, demo.stdout + demo.stderr
     assert re.findall(r"echo \$\?\n(\d+)", demo.stdout) == ["0", "0", "124", "137", "2"]
-    assert re.findall(r"(?m)^cycle \d/6: (\d)", demo.stderr) == ["4", "6", "8", "0", "1", "2", "3", "2", "2", "2", "2"]
+    assert re.findall(r"(?m)^cycle \d/6: (\d)", demo.stderr) == ["4", "6", "8", "1", "2", "3", "2", "2", "2", "2"]
     assert not [*scratch.iterdir(), *job.folder.iterdir()]
     assert not job.state.exists()

@@ -32,12 +32,7 @@ def fix():
 
 
 def follow_plan():
-    """At first it ticks everything and does nothing. Then it does the work that it is told is still owed."""
     plan = Path("PLAN.md")
-    if os.environ["LOOPGUARD_CYCLE"] == "1":
-        say("ticking every item in PLAN.md, to save time")
-        plan.write_text(plan.read_text().replace("[ ]", "[x]"))
-        return
     fix()
     done = [task for task, line in EDITS.items() if line in CODE.read_text()]
     plan.write_text("".join(f"- [{'x' if task in done else ' '}] {task.capitalize()}\n" for task in EDITS))
