@@ -44,6 +44,7 @@ app.command(rich_help_panel=_STEER)(steer.approve)
 app.command(rich_help_panel=_STEER)(steer.deny)
 app.command(rich_help_panel=_STEER)(steer.answer)
 app.command(rich_help_panel=_STEER)(steer.tell)
+app.command(rich_help_panel=_STEER)(steer.skip)
 
 COMMANDS = [command.callback.__name__ for command in app.registered_commands if command.callback]
 

@@ -51,6 +51,7 @@ class Cycle:
     regressed_from: float | None = None  # the best measure, if this one is worse
     broke_check: bool = False  # `done` passed at the best cycle, and fails now
     regression: Regressed | None = None
+    was_given_up: bool = False  # its item has been parked, so how it ended says nothing of the next one
     false_claim: bool = False  # it reported `done`, and the work is not
 
     @property

@@ -355,6 +355,7 @@ class Parked(NamedTuple):
     cause: Literal["stuck", "question", "skip"]
     text: str = ""  # why, in words
     questions: tuple[int, ...] = ()  # a reply to one of these brings it back
+    has_work: bool = False  # as an earlier run found: the unfinished work in the folder is this item's
 
 
 class WorkTakenOut(NamedTuple):
@@ -364,6 +365,7 @@ class WorkTakenOut(NamedTuple):
     files: tuple[str, ...] = ()  # the first few
     files_count: int = 0
     kept: str | None = None  # the folder with a copy for people
+    is_clean: bool = False  # the folder is as it was when the last item was finished, but for the user's edits
 
 
 class Unparked(NamedTuple):

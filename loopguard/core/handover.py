@@ -42,6 +42,8 @@ _EXAMPLES = {
 _HEADING = "# Hand-over from loopguard\nYour task is unchanged. This is what earlier cycles left for you.\n"
 _VERDICTS = {"approve": "approved", "deny": "said no. Do not try it another way", "answer": "answered"}
 _CONTROL_CHARACTERS = r"[\0-\x08\x0b-\x1f\x7f-\x9f]"  # a zero byte cannot be passed in an argument
+_MOST_FROM_A_PERSON = 48 << 10  # bytes; the hand-over is passed as an argument, which may hold 128K
+_DEFERRED_NAMED = 5
 _NO_LIMIT = 1 << 30
 
 
@@ -97,28 +99,37 @@ def essentials(state: RunState) -> str:
 
 
 def replies(state: RunState) -> str:
-    """What a person said since the last cycle."""
+    """What a person has decided for the job, and then what they said since the last cycle."""
     questions = state.questions
-    said = [_reply(asked, replied) for asked, replied in questions.undelivered]
-    said += [f"The user tells you: {told.text}" for told in questions.being_told]
-    return _plain("\n".join(said))
+    new = [_reply(asked, replied) for asked, replied in questions.undelivered]
+    new += [f"The user tells you: {told.text}" for told in questions.being_told]
+    earlier = [words for words in map(in_words, questions.decisions) if words not in new]
+    said = _plain("\n".join([*earlier, *new]))
+    kept = cut_to_bytes(said, _MOST_FROM_A_PERSON, keep_end=True)
+    return said if kept == said else f"(There is no room for what they said before this.)\n{kept}"
 
 
 def compose(state: RunState, clock: float, max_size: int | None) -> str:
-    """The hand-over for the cycle that has just started, as plain text of at most `max_size` bytes."""
+    """The hand-over for the cycle that has just started, as plain text of at most `max_size` bytes.
+
+    A person's words are not cut to fit. If they take more than half of that room, the hand-over grows.
+    """
     earlier = [cycle for cycle in state.recent if cycle.ended]
     window = earlier[-state.caps.context_window :]
     sections = [
-        _Section("From a person", replies(state)),
         _Section("From the reviewer", _findings(state)),
-        _Section("The plan", _plan(state)),
+        _Section("The plan" if state.plan else "Put off", _plan(state)),
         _Section("The last cycle", "\n".join(_lessons(earlier[-1], state)) if earlier else ""),
         _Section("Where the run stands", "\n".join(_standing(state, clock))),
         _Section("The end of the check's output", _check_output(earlier, state), keep_end=True),
         _Section("Older cycles", _summary(state, window)),
         _Section("Recent cycles", "\n".join(map(describe, window)), keep_end=True),
     ]
-    return _plain(_fit([section for section in sections if section.body], max_size or _NO_LIMIT))
+    said = _Section("From a person", replies(state))
+    start, size = _HEADING + (said.text(said.body) if said.body else ""), max_size or _NO_LIMIT
+    if said.body:
+        size = max(size, _size(start) + size // 2)
+    return _plain(_fit(start, [section for section in sections if section.body], size))
 
 
 @lru_cache(maxsize=64)  # a cycle that has been judged does not change, and stands in many hand-overs
@@ -157,7 +168,26 @@ def _findings(state: RunState) -> str:
 
 
 def _plan(state: RunState) -> str:
-    return "\n".join(_about_the_plan(state.plan)) if state.plan else ""
+    return "\n".join([*(_about_the_plan(state.plan) if state.plan else ()), *_about_what_waits(state)])
+
+
+def _about_what_waits(state: RunState) -> Iterator[str]:
+    """The items and the calls that are put off, and the work of an item that has come back."""
+    plan, put_back = state.plan, state.parking.put_back
+    if plan and (aside := [*plan.with_status(Status.PARKED), *plan.with_status(Status.SKIPPED)]):
+        named = listed(aside, with_reason=False)
+        yield f"- Set aside, and any work on them taken out of the folder: {named}. Do not do, tick or change them."
+    for asked in list(state.questions.deferred.values())[-_DEFERRED_NAMED:]:
+        if asked.command is None:
+            yield f"- A person has yet to answer this, so do not ask it again: {shorten(asked.text, 200)}"
+        else:
+            yield f"- This call waits for a person. Go on without it: {shorten(asked.command, 200)}"
+    if put_back:
+        yield "- This item was set aside for a while, and your earlier work on it is back in the folder."
+        if put_back.conflicts:
+            yield f"- Later work changed the same lines. Resolve the conflicts in: {', '.join(put_back.conflicts)}."
+        if put_back.left_out:
+            yield f"- Your changes to these files no longer fit, so make them anew: {', '.join(put_back.left_out)}."
 
 
 def _check_output(earlier: list[Cycle], state: RunState) -> str:
@@ -171,9 +201,8 @@ def _check_output(earlier: list[Cycle], state: RunState) -> str:
     return state.evidence.failing_output
 
 
-def _fit(sections: list[_Section], max_size: int) -> str:
+def _fit(text: str, sections: list[_Section], max_size: int) -> str:
     """Sections get their room in order of importance. When not all fit, each takes at most half of what is left."""
-    text = _HEADING
     for index, section in enumerate(sections):
         room = max_size - _size(text)
         rest = sections[index:]

@@ -5,8 +5,9 @@ from typing import Literal
 from loopguard.core import stops
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
-from loopguard.core.events import Inherited, Refused, RunEnded, Waiting
+from loopguard.core.events import Inherited, Parked, Refused, RunEnded, Waiting
 from loopguard.core.guards import Cut, Moment, no_room_for_a_cycle, time_left, unenforceable
+from loopguard.core.plan.tracking import TrackedItem
 from loopguard.core.progress import scope
 from loopguard.core.reasons import is_bad_stop, is_unfinished
 from loopguard.core.retry import PAST_THE_RESET, backoff
@@ -24,28 +25,51 @@ Choice = Literal[
 ]
 
 
-def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | None:
+def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | Parked | None:
     """What to do after a check. None starts the next cycle, which is a review if the state needs one."""
-    if asked := state.questions.current:
-        return stops.for_person(asked, once=state.caps.once)
+    if state.questions.open:
+        return stops.for_a_question(state)
     if why := unenforceable(state):
         return stops.unenforceable(why)
     if state.caps.once and state.cycle:
         return _judge_single_cycle(state.cycle)
+    if parked := state.parking.for_a_question(_run_id(state)):
+        return parked
     if state.needs_review:
         return _out_of_money_or_time(state, moment) or _provider_wait(state, moment) or _reviewer_stuck(state)
     if state.reviews.is_blocked:
-        return stops.sent_back(state)
-    done = stops.done(state) if state.done_by else None
+        return _blocked(state, stops.sent_back(state), next(iter(state.reviews.items), None))
+    done = _end_of_the_work(state)
     # Work that is done gets one more cycle to make a call that a person approved, unless a cap forbids that cycle.
     if done and not state.questions.has_unused_approval:
         return done
-    verdict: RunEnded | Waiting | None = _out_of_money_or_time(state, moment)
+    verdict: RunEnded | Waiting | Parked | None = _out_of_money_or_time(state, moment)
     refusal = state.latest_cycle.refusal if state.latest_cycle else None
     if refusal and refusal.by_quota:  # the cycle may have used the last turn, and then there is nothing to wait for
         verdict = verdict or _stuck(state)
     verdict = verdict or _provider_wait(state, moment) or _stuck(state) or _rest(state)
     return done if done and isinstance(verdict, RunEnded) else verdict
+
+
+def _end_of_the_work(state: RunState) -> RunEnded | None:
+    """The end of a run that is done, or that has done all that it can without a person."""
+    parking = state.parking
+    if parking.leaves_nothing_to_do or parking.is_too_many_in_a_row or (state.done_by and state.questions.deferred):
+        return stops.blocked(state)
+    return stops.done(state) if state.done_by else None
+
+
+def _blocked(state: RunState, ended: RunEnded, entry: TrackedItem | None) -> RunEnded | Parked:
+    """No more is spent on this item: it is parked, or the run ends."""
+    if entry is None:
+        return ended
+    if state.caps.on_blocked == "next":
+        return state.parking.verdict(entry, "stuck", ended.message, _run_id(state))
+    return ended._replace(advice=f"{ended.advice} {stops.PAST_AN_ITEM}")
+
+
+def _run_id(state: RunState) -> str:
+    return state.started.run if state.started else ""
 
 
 def _judge_single_cycle(cycle: Cycle) -> RunEnded:
@@ -96,17 +120,18 @@ def _until_reset(refusal: Refused, state: RunState, moment: Moment) -> float | N
     return max(refusal.reset_at - moment.at, 0.0)
 
 
-def _stuck(state: RunState) -> RunEnded | None:
+def _stuck(state: RunState) -> RunEnded | Parked | None:
     caps, cycle = state.caps, state.cycle
     if cycle is None:
         return None
-    fruitless = not cycle.gained and cycle.is_counted
+    fruitless = not cycle.gained and cycle.is_counted and not cycle.was_given_up
+    in_hand = state.plan.in_hand if state.plan else None
     if caps.on_kill == "stop" and cycle.cut in ("timeout", "idle", "memory") and cycle.is_counted:
         return stops.cut_short(cycle)
     if fruitless and cycle.status == "failed":
-        return stops.gave_up(cycle)
+        return _blocked(state, stops.gave_up(cycle), in_hand)
     if fruitless and cycle.cut == "repeat":
-        return stops.cut_short(cycle)
+        return _blocked(state, stops.cut_short(cycle), in_hand)
     if caps.stagnation is not None and state.progress.stagnation >= caps.stagnation:
         ended = stops.stagnation(state)
     elif state.breaker.trial_failed:
@@ -117,7 +142,10 @@ def _stuck(state: RunState) -> RunEnded | None:
         return None
     if fruitless and cycle.rejection and not cycle.was_cut_short:
         return stops.rejected(cycle)
-    return stops.cut_short(cycle, on_top_of=ended) if fruitless and cycle.was_cut_short else ended
+    is_stagnant = ended.reason == "stagnation"
+    if fruitless and cycle.was_cut_short:
+        ended = stops.cut_short(cycle, on_top_of=ended)
+    return _blocked(state, ended, in_hand) if is_stagnant else ended
 
 
 def _reviewer_stuck(state: RunState) -> RunEnded | None:
@@ -152,7 +180,8 @@ def judge_new_start(
     if needs_reply:
         return "ask_again" if ended and ended.reason == "human" and not waits else "resume"
     if ended and not is_unfinished(ended):
-        return "stay_stopped" if stay_stopped and is_bad_stop(ended, had_check=previous.caps.has_goal) else "new"
+        stays = stay_stopped and not previous.parking.was_steered
+        return "stay_stopped" if stays and is_bad_stop(ended, had_check=previous.caps.has_goal) else "new"
     if caps.expires is not None and at - previous.first_at >= caps.expires:
         return "expired"
     was_stopped_for_another_command = ended is not None and ended.by_person and command != started.command

@@ -7,7 +7,6 @@ from typing import cast, get_args
 from loopguard.core.events import Asked, Decided, Json, QuestionKind, Refused, Replied, Told
 from loopguard.core.text.words import shorten
 
-ABOUT_AN_ITEM = ("result", "review")  # the causes of the questions that the agent or the reviewer asks
 _YES = ("a", "approve", "y", "yes", "s", "sim")
 _NO = ("d", "deny", "n", "no", "não", "nao")
 
@@ -78,7 +77,7 @@ class Questions:
             self.approved.append(asked.command)
         if not replied.live:
             self.undelivered.append((asked, replied))
-        if replied.reply != "approve" or asked.cause in ABOUT_AN_ITEM:  # any other yes is used up by what it allows
+        if replied.reply != "approve" or asked.cause == "result":  # any other yes is used up by what it allows
             self.decide(decision(asked, replied))
         return asked
 

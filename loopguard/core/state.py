@@ -11,6 +11,7 @@ from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Record
 from loopguard.core.money import Billing, Consumption, Quota
+from loopguard.core.parking import Parking
 from loopguard.core.plan.tracking import Plan
 from loopguard.core.progress.evidence import CHANGED_TESTS, Evidence
 from loopguard.core.progress.measures import Progress
@@ -49,6 +50,7 @@ class RunState:
         self.breaker = Breaker(None)
         self.repeats = RepeatTracker(None, 0)
         self.questions = questions.Questions()
+        self.parking = Parking(self.evidence, self.questions)
         self.usd, self.tokens = Consumption(), Consumption()
         self.metered_by: str | None = None
         self.billing = Billing()
@@ -147,6 +149,8 @@ class RunState:
                     self.reviews.inherit(event.review)
             case events.PlanRead():
                 self.evidence.take_plan(event, self.cycle)
+                if event.by_user:
+                    self.parking.take_users_edit()
             case events.Regressed() if self.cycle:
                 self.evidence.take_regression(event, self.cycle)
             case events.Checkpointed():
@@ -158,7 +162,17 @@ class RunState:
             case events.BranchLeft():
                 self.branch = event
             case events.Asked():
-                self.questions.ask(event)
+                self._ask(event)
+            case events.Parked():
+                self._park(event)
+            case events.WorkTakenOut():
+                self.parking.take_out(event, is_news=self.started is not None)
+                self.reviews.has_unreviewed_work &= not (event.is_clean and self.started)
+            case events.Unparked():
+                self.parking.unpark(event.id)
+            case events.WorkPutBack():
+                self.parking.note_put_back(event)
+                self.reviews.has_unreviewed_work = True
             case events.Posted():
                 self.questions.token_digests.append(event.token_digest)
             case events.Told():
@@ -211,6 +225,7 @@ class RunState:
             for cycle in filter(None, (self.cycle, self.review)):
                 cycle.predates_restart = True
         self.evidence.start(caps, was_stopped=self.ended is not None)
+        self.parking.start()
         self.started, self.ended, self.caps = event, None, caps
         self.breaker.threshold = caps.breaker_failures
         self.metered_by = self.metered_by or event.agent
@@ -225,6 +240,7 @@ class RunState:
         self.tests = None
         self.review = None
         self.questions.begin_cycle()
+        self.parking.begin(self.plan.in_hand if self.plan else None)
         self.evidence.begin_cycle()
         self.reviews.begin_work()
         self._reset_for_a_cycle()
@@ -234,6 +250,7 @@ class RunState:
         self.cycle = self.review = Cycle(event.cycle, self.clock, event.command, is_review=True)
         self.questions.let_through.clear()
         self.reviews.begin()
+        self.parking.begin(next(iter(self.reviews.items), None))
         self._reset_for_a_cycle()
 
     def _reset_for_a_cycle(self) -> None:
@@ -320,11 +337,13 @@ class RunState:
             self.questions.ask(questions.from_refusal(refusal))
         if ended.result and cycle.status == "need_input" and not self.questions.open:
             asked = questions.from_result(ended.result)
-            self.questions.ask(asked._replace(text=f"the reviewer asks: {asked.text}") if cycle.is_review else asked)
+            self._ask(asked._replace(text=f"the reviewer asks: {asked.text}") if cycle.is_review else asked)
+            self._leave_uncounted(cycle)
         self._count_refusals(cycle, refusal)
         must_wait = refusal is not None or ended.cut in ("daily_cost", "quota")
         if not (must_wait or cycle.was_interrupted or cycle.is_review):
             self.questions.note_delivery()
+            self.parking.note_delivery()
         if must_wait or self.questions.open or ended.cut in ("human", "error"):
             self._leave_uncounted(cycle)
         if cycle.is_review:
@@ -411,11 +430,24 @@ class RunState:
         if cycle.checkpoint:
             self.checkpoints[cycle.number] = cycle.checkpoint.ref
 
+    def _ask(self, asked: events.Asked) -> None:
+        if not self.parking.defers(asked):
+            self.questions.ask(asked)
+
+    def _park(self, parked: events.Parked) -> None:
+        if self.parking.park(parked, is_news=self.started is not None):
+            self.progress.stagnation = self.reviews.failures = 0
+            self.reviews.unblock()
+            if self.cycle:
+                self.cycle.was_given_up = True
+
     def _reply(self, replied: events.Replied) -> None:
         asked = self.questions.reply(replied)
         if asked is None:
             return
-        self.progress.stagnation = 0
+        self.parking.take_reply(asked)
+        if not asked.number:  # a deferred question is not about the item that is being worked on now
+            self.progress.stagnation = 0
         if asked.kept or asked.cause == "unclear_change":
             self.evidence.note_users_change()
         self.evidence.take_reply(asked, replied)

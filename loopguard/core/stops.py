@@ -3,12 +3,14 @@
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Checked, Refused, RunEnded
 from loopguard.core.guards import Cut
+from loopguard.core.parking import MOST_IN_A_ROW
 from loopguard.core.plan.tracking import Status, listed
 from loopguard.core.reasons import CUTS, stop
 from loopguard.core.state import RunState
 from loopguard.core.text.words import last_line, plural, quantity, shorten
 
 _REPLIES = "`loopguard answer TEXT` tells the agent what to do."
+PAST_AN_ITEM = '`loopguard skip` leaves this item out. With `on_blocked = "next"`, a run goes on with the others.'
 _ADVICE_FOR_QUESTION = {
     "call": f"`loopguard approve` lets exactly this through once; `loopguard deny [TEXT]` refuses it; {_REPLIES}",
     "ran": f"It has already run: see what it did. Then `loopguard approve` or `loopguard deny [TEXT]`; {_REPLIES}",
@@ -53,6 +55,35 @@ def for_person(asked: Asked, *, once: bool) -> RunEnded:
     return stop("human", f"a person is needed: {asked.text}", advice)
 
 
+def for_a_question(state: RunState) -> RunEnded:
+    """The run stops at its first open question."""
+    asked = state.questions.open[0]
+    ended = for_person(asked, once=state.caps.once)
+    holds_up_an_item = asked.cause in ("call", "result") and state.plan is not None and state.plan.in_hand
+    if holds_up_an_item and state.caps.on_blocked == "stop":
+        return ended._replace(advice=f"{ended.advice} {PAST_AN_ITEM}")
+    return ended
+
+
+def blocked(state: RunState) -> RunEnded:
+    """The run went on past blocked items and held calls, and can go no further."""
+    parking, asked = state.parking, state.questions.deferred
+    stuck = [entry for entry in parking.blocked if entry.parked and entry.parked.parked.cause == "stuck"]
+    if parking.is_too_many_in_a_row:
+        lead = f"{MOST_IN_A_ROW} items in a row were blocked, so the cause may be one that they share"
+    else:
+        lead = "all that could be done without a person is finished"
+    left = [f"stuck on {listed(stuck, with_reason=False)}"] if stuck else []
+    skip = "`loopguard skip ITEM` leaves an item out"
+    if not asked:
+        advice = f"Add what the agent lacks, and `loopguard resume` tries again with the work so far; {skip}."
+        return stop("stagnation", "; ".join([lead, *left]), advice)
+    advice = f"Reply with `loopguard answer --to {min(asked)} TEXT`, or likewise with `approve` or `deny`"
+    advice += f"; {skip}" if parking.blocked else ""
+    message = "; ".join([lead, f"{plural(len(asked), 'question')} to answer", *left])
+    return stop("human", message, f"{advice}. Then `loopguard resume`.")
+
+
 def unenforceable(why: str) -> RunEnded:
     """A cap that the user set, or the gate, cannot be kept."""
     return stop("error", why, "loopguard does not go on with a limit missing. Put that right, then run it again.")
@@ -78,6 +109,8 @@ def done(state: RunState) -> RunEnded:
             advice = f"Add the next items to {state.plan.file}, then run it again."
     if state.reviews.is_on and state.reviews.task.is_accepted:
         message += "; the reviewer accepted the work"
+    if state.plan and (skipped := state.plan.with_status(Status.SKIPPED)):
+        message += f"; you skipped {listed(skipped, with_reason=False)}"
     if silenced := state.evidence.scope.newly_silenced:
         message += f"; {plural(silenced, 'new comment')} in the code can switch it off for a line"
     return RunEnded("done", 0, message, advice, state.done_by)

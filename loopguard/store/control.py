@@ -4,8 +4,21 @@ import json
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import get_args
 
-from loopguard.core.events import Json
+from loopguard.core.events import DecisionsDropped, Json, Parked, Replied, Told, Unparked
+
+# What a person says that a live run only has to record. A reply is one only if its question was deferred.
+Said = Told | DecisionsDropped | Replied | Parked | Unparked
+
+
+def as_order(said: Said) -> Json:
+    return {"record": type(said).__name__, "fields": said._asdict()}
+
+
+def said_in(order: Json) -> Said | None:
+    kinds = {kind.__name__: kind for kind in get_args(Said)}
+    return kinds[order["record"]](**order["fields"]) if order.get("record") in kinds else None
 
 
 def send(path: Path, order: Json) -> bool:

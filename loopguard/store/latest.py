@@ -4,7 +4,7 @@ import json
 import os
 from typing import NamedTuple
 
-from loopguard.core.events import Json
+from loopguard.core.events import Json, RunStarted
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
@@ -47,7 +47,7 @@ def load_start(job: JobFolder) -> Start:
 
 
 def latest_run(job: JobFolder, *, loops_only: bool = False) -> RunFolder | None:
-    """The job's live loop, else its newest run. One that was killed before its first record does not count."""
+    """The job's live loop, else its newest run. One that was killed before it began does not count."""
     runs = [run for run in job.runs() if not (loops_only and run.once)]
     loop = next((run for run in reversed(runs) if not run.once and _has_begun(run)), None)
     if loops_only or (loop and is_live(loop.journal)):
@@ -65,4 +65,5 @@ def phase(state: RunState, *, live: bool) -> str:
 
 
 def _has_begun(run: RunFolder) -> bool:
-    return next(Reader(run.journal).read(), None) is not None
+    """Until it has, it may hold only a part of what it takes over from the run before."""
+    return any(isinstance(record.event, RunStarted) for record in Reader(run.journal).read())

@@ -151,7 +151,7 @@ class BranchWork:
         with self._warning_on_failure():
             if files := self._worktree.staged():
                 trailers = f"{OWN_COMMIT}{self._context.run.id}\nLoopguard-Cycle: {state.cycles}\n"
-                is_cycles = state.cycle is not self._committed
+                is_cycles = state.cycle is not self._committed and not state.parking.taken_out
                 message = commits.cycle_message(state, files) if is_cycles else commits.later_message(state, files)
                 self._worktree.commit(f"{message}\n\n{trailers}")
             self._committed = state.cycle

@@ -102,6 +102,10 @@ class Checkpointer:
             text = f"the changes made since the last cycle are saved as checkpoint {taken.checkpoint.name}"
             self._context.record(Notice(text))
 
+    def save_without_parked_work(self) -> None:
+        """It counts as the user's change, so that no revert brings that work back."""
+        self._take(f"before-{self._state.cycles + 1}", "user", if_changed=True)
+
     def save_cycle(self) -> HandOver | None:
         """Save the latest cycle's work."""
         number = self._state.cycles

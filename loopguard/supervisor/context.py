@@ -61,8 +61,8 @@ class RunContext:
 
     def upkeep(self) -> float:
         """Keep the journal and the live view up to date. Return the seconds until that is due again."""
-        while self.wakeups.told:
-            self.record(self.wakeups.told.pop(0))
+        while self.wakeups.said:
+            self.record(self.wakeups.said.pop(0))
         return min(self.recorder.upkeep(), self.console.draw_view(self._live_view))
 
     def _live_view(self, screen: Screen) -> list[str]:

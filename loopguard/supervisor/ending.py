@@ -15,12 +15,13 @@ from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.store.places import state_root, unwritable
 from loopguard.supervisor.context import RunContext
+from loopguard.supervisor.person import news
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Interrupted, Wakeups
 from loopguard.terminal.console import Console
 from loopguard.views import notifications
-from loopguard.views.card import addition, card, summary
+from loopguard.views.card import card, summary
 from loopguard.views.narration import note
 
 _PATIENCE = 60.0  # seconds for a reader to take the last lines
@@ -52,14 +53,9 @@ class Ending:
 
     def announce(self, context: RunContext, ended: RunEnded) -> None:
         """Add the row to `failures.md`, and send the notification. Neither may change the exit code."""
-        state, path = context.state, context.task.failures_file
-        if path and (ended.reason == "human" or is_bad_stop(ended, had_check=state.caps.has_goal)):
-            try:
-                with path.open("a+", encoding="utf-8", errors="replace") as file:
-                    file.seek(0)
-                    file.write(addition(file.read(), ended, state))
-            except OSError as error:
-                self.warnings.append(f"this stop is not in {path}: {error.strerror}. Set `failures_file` to another")
+        state = context.state
+        if ended.reason == "human" or is_bad_stop(ended, had_check=state.caps.has_goal):
+            self.warnings += filter(None, [news.add_to_failures(context, ended)])
         context.notifier.send(summary(state))
         if context.notifier.topic:
             context.notifier.publish(notifications.ending(state))

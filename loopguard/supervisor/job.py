@@ -155,9 +155,9 @@ class Job:
         choice = "new" if is_fresh else choice
         if choice == "resume":
             return self._supervise(task, previous, before.ended)
-        if choice == "ask_again" and before.questions.current:
+        if choice == "ask_again" and before.questions.open:
             self._ending.state = before
-            return stops.for_person(before.questions.current, once=False)
+            return stops.for_a_question(before)
         if choice == "stay_stopped" and before.ended and not self._check_passes_now(task, previous):
             self._ending.state = before
             return before.ended._replace(advice=f"{before.ended.advice} {_STAYS}")
@@ -226,15 +226,17 @@ class Job:
 
 
 def _carried_over(before: RunState, *, is_fresh: bool) -> Iterator[events.Event]:
-    """What a new run takes from the last one, with the replies and words of a person that no cycle has seen."""
+    """What a new run takes from the last one, with its parked items and what a person has said."""
     if inherited := inheritance(before, fresh=is_fresh):
         yield inherited
-    undelivered = [] if is_fresh else before.questions.undelivered
-    if (undelivered or before.questions.unread) and before.mask.fingerprints:
+    questions = before.questions
+    said: list[events.Event] = [each for each in questions.decisions if each.reply == "tell" or not is_fresh]
+    for asked_and_replied in [] if is_fresh else questions.undelivered:
+        said += asked_and_replied
+    said += [*before.parking.for_next_run(with_questions=not is_fresh), *questions.unread]
+    if said and before.mask.fingerprints:
         yield events.SecretsKnown(tuple(map(list, before.mask.fingerprints)))
-    for asked_and_replied in undelivered:
-        yield from asked_and_replied
-    yield from before.questions.unread
+    yield from said
 
 
 def _has_same_files(before: RunState, task: Task) -> bool:

@@ -4,7 +4,7 @@ import os
 from functools import partial
 
 from loopguard.core import events, guards, handover, stops
-from loopguard.core.events import RunEnded, Waiting
+from loopguard.core.events import Parked, RunEnded, Waiting
 from loopguard.core.judge import judge
 from loopguard.core.progress.evidence import Evidence
 from loopguard.errors import UsageError
@@ -14,6 +14,7 @@ from loopguard.supervisor.checking import check
 from loopguard.supervisor.commands import keeper_fault
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.runner import CycleRunner
+from loopguard.supervisor.person import news
 from loopguard.supervisor.person.asking import Asker
 from loopguard.supervisor.reviewing import Reviewer
 from loopguard.supervisor.wakeups import Interrupted
@@ -42,9 +43,12 @@ class Loop:
         if why := guards.unenforceable(self._state):
             return stops.unenforceable(why)
         while True:
+            self._take_out_parked_work()
             if self._state.needs_check:
                 self._check()
             self._recorder.raise_if_faulty()
+            if self._must_take_out_work:
+                continue
             verdict = judge(self._state, self._recorder.moment())
             if isinstance(verdict, RunEnded) and verdict.reason == "done":
                 if asked := self._workspace.check_users_tests(self._check_once_more):
@@ -55,8 +59,10 @@ class Loop:
                 verdict = judge(self._state, self._recorder.moment())
             if words := self._commands.shortage():
                 return self._end_on_a_short_disk(words, verdict)
-            if isinstance(verdict, RunEnded):
-                if not self._ask_a_person():
+            if isinstance(verdict, Parked):
+                news.park(self._context, verdict)
+            elif isinstance(verdict, RunEnded):
+                if verdict.reason != "human" or not self._ask_a_person():
                     return verdict
             elif self._wakeups.stop_after_cycle:
                 return self._wakeups.stop_after_cycle
@@ -64,6 +70,18 @@ class Loop:
                 self._wait(verdict)
             elif ended := self._cycle():
                 return ended
+
+    @property
+    def _must_take_out_work(self) -> bool:
+        """A cycle's check, and a question about its files, must first see them as the cycle left them."""
+        state = self._state
+        is_checked = state.cycle is None or state.cycle.checked is not None
+        return bool(state.parking.to_take_out) and is_checked and not state.questions.open
+
+    def _take_out_parked_work(self) -> None:
+        if self._must_take_out_work:
+            self._require_folder()
+            self._workspace.take_out_parked_work()
 
     def _check(self) -> None:
         state = self._state
@@ -90,7 +108,7 @@ class Loop:
         if not words:
             self._workspace.deal_with_regression()
 
-    def _end_on_a_short_disk(self, words: str, verdict: RunEnded | Waiting | None) -> RunEnded:
+    def _end_on_a_short_disk(self, words: str, verdict: RunEnded | Waiting | Parked | None) -> RunEnded:
         if isinstance(verdict, RunEnded) and verdict.reason == "done":
             self._context.warn(words, urgent=True)
             return verdict
@@ -123,6 +141,8 @@ class Loop:
         if not is_review:
             self._summarize()
         self._workspace.take_over()
+        if self._must_take_out_work:  # a person has just skipped an item
+            return None
         self._reviewer.note_start_of_work()
         self._workspace.before_cycle()
         ended, outcome = self._reviewer.run() if is_review else self._cycles.run()
@@ -159,18 +179,22 @@ class Loop:
         clock.release()
 
     def _ask_a_person(self) -> bool:
-        """Put the open question to a person, and say whether a reply came."""
+        """Put the open question to a person, and say whether the run can go on."""
         asked = self._state.questions.current
         if asked is None or asked.cause == "refused" or self._state.caps.once:
             return False
         if asked.cause != "result" and not self._task.waits_without_terminal:
             return False
         self._workspace.hand_back()
-        replied = self._asker.ask_and_wait()
+        replied = self._asker.ask_and_wait(self._can_go_on)
         if replied:
             protecting.obey(self._recorder.run, self._state, asked, replied, self._context.git)
             self._asker.record(replied)
-        return replied is not None
+        return replied is not None or self._can_go_on() or self._state.questions.current != asked
+
+    def _can_go_on(self) -> bool:
+        """A reply to a deferred question, or `loopguard skip`, may have given the run something to do."""
+        return self._must_take_out_work or not isinstance(judge(self._state, self._recorder.moment()), RunEnded)
 
     def _summarize(self) -> None:
         settings = self._task.settings.context

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Protocol
 
 from loopguard.contain import all_suspended
-from loopguard.core.events import Json, RunEnded, Told
-from loopguard.store.control import Listener
+from loopguard.core.events import Json, RunEnded
+from loopguard.store.control import Listener, Said, said_in
 from loopguard.suspension import around_suspension
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -41,7 +41,7 @@ class Wakeups:
         self.interruptions: list[RunEnded] = []  # a second one takes the command's grace away
         self.stop_after_cycle: RunEnded | None = None
         self.replies: list[Json] = []
-        self.told: list[Told] = []
+        self.said: list[Said] = []
         self._control: Listener | None = None
         self._run: LiveRun | None = None
         self._wake_read, self._wake_write = os.pipe()
@@ -113,8 +113,8 @@ class Wakeups:
             self.stop_after_cycle = _STOPPED
         elif "reply" in order:
             self.replies.append(order)
-        elif "tell" in order:
-            self.told.append(Told(order["tell"], order["id"]))
+        elif said := said_in(order):
+            self.said.append(said)
 
     def _on_signal(self, number: int, _frame: object) -> None:
         message = f"loopguard got {signal.Signals(number).name}"

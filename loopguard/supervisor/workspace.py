@@ -10,9 +10,11 @@ from contextlib import AbstractContextManager
 from loopguard.core.events import CHANGES_SHOWN, Asked, Checked, CycleEnded, Regressed
 from loopguard.gate import Copies
 from loopguard.supervisor import plan_file, trials
+from loopguard.supervisor.checkout_plan import CheckoutPlan
 from loopguard.supervisor.checkpointing import Checkpointer
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.last_check import LastCheck
+from loopguard.supervisor.parked_work import ParkedWork
 from loopguard.supervisor.protecting import ProtectedPaths
 from loopguard.workspace import locks
 from loopguard.workspace.excludes import ignoring
@@ -34,6 +36,8 @@ class Workspace:
         self._protected = ProtectedPaths(context, self._checkpointer.store, self._checked_out)
         self._first_commit: str | None = None
         self.tests = LastCheck(context, self._checkpointer, self._protected)
+        self._parked_work = ParkedWork(context, self._checkpointer.store, self.files_now)
+        self._checkout_plan = CheckoutPlan(context)
         self._is_ours = False
         self._has_unsaved_check = False
         self._work: Checked | None = None  # what the latest cycle changed, until its check
@@ -45,7 +49,10 @@ class Workspace:
             return
         self._is_ours = True
         plan_file.refresh(self._recorder, self._task.folder, user_had_it=True)
+        if self._checkout_plan.take_over():  # only now, since after a crash the first reading is of the agent's edits
+            plan_file.refresh(self._recorder, self._task.folder, user_had_it=True)
         self._checkpointer.save_users_work()
+        self._parked_work.take_over()
         if checkpoints := self._checkpointer.checkpoints:
             whole = checkpoints.history.whole
             self._first_commit = self._first_commit or (whole[0].head if whole else checkpoints.last_head.commit)
@@ -60,6 +67,8 @@ class Workspace:
     def hand_back(self) -> None:
         """From now on, what changes is the user's doing."""
         self._save_checks_work()
+        self._parked_work.hand_back()
+        self._checkout_plan.hand_back()
         self._protected.hand_back()
         self.tests.hand_back()
         self._is_ours = False
@@ -78,6 +87,7 @@ class Workspace:
     def before_cycle(self) -> None:
         """The agent gets the folder."""
         self.take_over()
+        self._has_unsaved_check |= self._parked_work.before_cycle()  # in case the cycle does not start
         locks.note_before_cycle(str(self._task.folder), self._recorder.run.path)
         if not self._state.needs_review:
             self.tests.before_cycle()
@@ -171,6 +181,17 @@ class Workspace:
             self._recorder.record(Regressed(best, len(changes), tuple(changes[:CHANGES_SHOWN]), is_reverted))
         if is_reverted:
             self._read_plan()
+
+    def take_out_parked_work(self) -> None:
+        """Clear the folder of the work on items that have been set aside."""
+        self.take_over()
+        for item in self._state.parking.to_take_out:
+            taken = self._parked_work.take_out(item)
+            if taken.is_clean:
+                self._protected.after_revert()
+                self._checkpointer.save_without_parked_work()
+                self._read_plan()
+            self._recorder.record(taken)
 
     def _save_checks_work(self) -> None:
         if self._has_unsaved_check:

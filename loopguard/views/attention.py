@@ -7,7 +7,7 @@ from loopguard.core.plan.basis import Basis
 from loopguard.core.plan.tracking import Status
 from loopguard.core.state import RunState
 from loopguard.core.text.words import and_more, plural, shorten
-from loopguard.views import changes, review, tests
+from loopguard.views import blocked, changes, review, tests
 from loopguard.views.text import Rows, for_job, printable
 
 # The most pressing first. Each is also the label of its entries, and is in the manual.
@@ -29,7 +29,7 @@ class Concern(NamedTuple):
 def concerns(state: RunState) -> list[Concern]:
     """The list, of a state that is masked."""
     sources = (
-        _questions,
+        blocked.attention,
         _lost,
         review.concerns,
         tests.concerns,
@@ -65,10 +65,6 @@ def brief(state: RunState, besides: str) -> Rows:
             lines.append(for_job(f"and {len(texts) - _ON_A_CARD:,} more, in `loopguard report`", name))
         rows.append((kind, lines))
     return rows
-
-
-def _questions(state: RunState) -> Found:
-    return [("question", asked.text) for asked in state.questions.unanswered]
 
 
 def _lost(state: RunState) -> Found:

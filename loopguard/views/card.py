@@ -7,9 +7,10 @@ from loopguard.core.events import Asked, Json, QuotaUsed, RunEnded
 from loopguard.core.plan.tracking import Plan
 from loopguard.core.state import RunState
 from loopguard.core.text.words import shorten
-from loopguard.views import attention, changes, phrases, review, tests
+from loopguard.views import attention, blocked, changes, phrases, review, tests
 from loopguard.views.text import Rows, Screen, Sheet, excerpt, for_job, printable, printable_lines
 
+GOES_ON = "parked"  # the reason in the row of an item that was set aside, which ends no run
 _CHECK_LINES, _CHECK_WIDTH = 6, 200
 
 _FAILURES_TITLE = "# Stops that need a look\n\nloopguard adds a row when a run stops badly or needs a person.\n"
@@ -44,10 +45,11 @@ def ending(ended: RunEnded, state: RunState) -> Sheet:
 
 def facts(state: RunState, why: str, advice: str, clock: float | None = None) -> Rows:
     """The rows that describe a run, ended or not. The last is the next step."""
-    asked = state.questions.current
+    asked = next(iter(state.questions.open), None)
     return [
         ("why", printable_lines(why)),
         *(_question(asked) if asked else []),
+        *blocked.question_rows(state),
         ("check", _failing_lines(state)),
         ("plan", [phrases.plan_standing(state)]),
         ("passed", tests.rests_on(state)),
@@ -55,7 +57,7 @@ def facts(state: RunState, why: str, advice: str, clock: float | None = None) ->
         ("measure", [phrases.measures(state)]),
         ("used", [phrases.totals(state, clock)] if state.cycle else []),
         ("quota", [phrases.quota_windows(state, state.at)]),
-        *attention.brief(state, besides=why),
+        *attention.brief(state, besides="\n".join([why, *blocked.deferred(state)])),
         ("next", [printable(phrases.for_this_job(advice, state))]),
     ]
 
@@ -102,11 +104,12 @@ def addition(existing: str, ended: RunEnded, state: RunState) -> str:
 
 def _failure_cells(ended: RunEnded, state: RunState) -> list[str]:
     assert state.started is not None
-    name, asked = state.started.name, state.questions.current
-    why = f"**{ended.reason}** (exit {ended.exit_code}): {_markdown(ended.message)}"
+    name, asked = state.started.name, next(iter(state.questions.open), None)
+    code = "" if ended.reason == GOES_ON else f" (exit {ended.exit_code})"
+    why = f"**{ended.reason}**{code}: {_markdown(ended.message)}"
     if asked and asked.command:
         why += f": {_markdown(asked.command)}"
-    steps = [f"To {what}: `{command}`." for what, command in ending(ended, state).commands]
+    steps = [f"To {what}: `{command}`." for what, command in ending(ended, state).commands if code]
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(state.at))
     if name != "default":
         when += f", {_markdown(name)}"
@@ -157,7 +160,7 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
         "best": int(best) if best is not None and best % 1 == 0 else best,
         "unit": state.progress.unit,
         "check_passing": state.evidence.passed_last,
-        "plan": _plan(state.plan),
+        "plan": state.plan and _plan(state.plan) | {"parked": blocked.as_json(state)},
         "best_cycle": None if best is None else state.progress.best_cycle,
         "checkpoint": None if best is None else state.checkpoints.get(state.progress.best_cycle),
         "checkpoint_store": state.checkpoint_store,
@@ -180,6 +183,7 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
         "review": review.as_json(state),
         "attention": [concern._asdict() for concern in attention.concerns(state)],
         "question": _question_as_json(state.questions.current),
+        "questions": list(map(_question_as_json, state.questions.unanswered)),
     }
 
 
@@ -196,11 +200,9 @@ def _window(window: QuotaUsed) -> Json:
 def _question_as_json(asked: Asked | None) -> Json | None:
     if asked is None:
         return None
-    extras = {"command": asked.command, "options": list(asked.options), "kept": asked.kept}
+    extras = {"number": asked.number, "command": asked.command, "options": list(asked.options), "kept": asked.kept}
     return {"kind": asked.kind, "text": asked.text, **{key: value for key, value in extras.items() if value}}
 
 
-def _plan(plan: Plan | None) -> Json | None:
-    if plan is None:
-        return None
+def _plan(plan: Plan) -> Json:
     return {"done": plan.done, "total": plan.total, "next": plan.stuck_on.item.title if plan.stuck_on else None}

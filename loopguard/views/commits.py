@@ -27,6 +27,8 @@ def cycle_message(state: RunState, files: list[str]) -> str:
 
 def later_message(state: RunState, files: list[str]) -> str:
     """For what changed after a cycle's own commit."""
+    if parked := state.mask.over(state.parking.taken_out):
+        return message(f"Set aside: {parked.item.title}", "Its unfinished work is taken out.", parked.parked.text)
     if state.cycle and state.cycle.was_reverted:
         return message(f"Undo the change to {first_few(files)}", "It made the result of the check worse.")
     return message(f"Change {first_few(files)}")

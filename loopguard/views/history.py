@@ -15,7 +15,14 @@ from loopguard.views import phrases
 from loopguard.views.text import Rows, printable
 
 ITEM_COLUMNS = ("state", "cycles", "time", "cost", "item")
-_ITEM_STATES = {Status.OPEN: "open", Status.TICKED: "ticked", Status.FINISHED: "done", Status.EVADED: "still owed"}
+_ITEM_STATES = {
+    Status.OPEN: "open",
+    Status.TICKED: "ticked",
+    Status.FINISHED: "done",
+    Status.EVADED: "still owed",
+    Status.PARKED: "set aside",
+    Status.SKIPPED: "skipped",
+}
 
 
 class CycleRow(NamedTuple):
@@ -198,16 +205,18 @@ class RunHistory:
         if isinstance(event, events.CycleStarted):
             self._add_row()
             self._given = state.plan.stuck_on if state.plan else None
+        answered = state.questions.answered_by(event) if isinstance(event, Replied) else None
         state.apply(record)
         if isinstance(event, events.Checked):
             if state.cycle is None:
                 self.baseline = state.progress.best
             elif state.cycle.checked is event:
                 self._add_row()
-        elif isinstance(event, Replied) and self._open:
-            self._open[0].replied = event
-            if self._open[0].is_approved_call:
-                self._approved.append(self._open[0])
+        elif isinstance(event, Replied):
+            for question in (question for question in self._open if question.asked == answered):
+                question.replied = event
+                if question.is_approved_call:
+                    self._approved.append(question)
         elif isinstance(event, events.Told):
             self.told[event.id] = ToldRow(event.text)
         elif isinstance(event, events.CycleStarted):
@@ -215,12 +224,12 @@ class RunHistory:
                 self.told[told.id].cycle = event.cycle
         elif isinstance(event, events.ApprovalUsed):
             self._use_approval(event.command)
-        if self._open or state.questions.open:
+        if self._open or state.questions.unanswered:
             self._follow_questions()
 
     def _follow_questions(self) -> None:
         """The state also opens and drops questions by itself, with no event to say so."""
-        still_open = self.state.questions.open
+        still_open = self.state.questions.unanswered
         for question in self._open:
             question.is_open = question.asked in still_open
         self._open = [question for question in self._open if question.is_open]

@@ -5,12 +5,14 @@ import io
 import re
 
 from loopguard.core import events
+from loopguard.core.changes import first_few
 from loopguard.core.cycle import Cycle
 from loopguard.core.plan.tracking import Status, listed
 from loopguard.core.review import gave_verdict
 from loopguard.core.state import RunState
 from loopguard.core.stops import why_no_verdict
 from loopguard.core.text.words import cycle_name, dollars, duration, number, quantity, shorten, size
+from loopguard.views import blocked
 from loopguard.views.phrases import claim, money, reply
 from loopguard.views.text import Screen, printable
 
@@ -77,7 +79,15 @@ class Narrator:
                 why = "the provider refuses, so it falls back on" if event.command else "it goes back to"
                 return [note(f"{why} {event.program}")], False
             case events.Told() if state.started:
-                return [note(f"the next cycle is told: {shorten(event.text, 200)}")], False
+                who = "every later cycle" if event.always else "the next cycle"
+                return [note(f"{who} is told: {shorten(event.text, 200)}")], False
+            case events.Parked() if state.started:
+                return [note(blocked.news(event)[0])], False
+            case events.Asked() if state.started and (deferred_as := state.questions.number_of(event)):
+                return self._once(blocked.news(state.questions.deferred[deferred_as])[0]), False
+            case events.WorkTakenOut() if state.started and event.files_count:
+                where = f", and kept in {event.kept}" if event.kept else ""
+                return [note(f"taken out of the folder{where}: {first_few(event.files, event.files_count)}")], False
             case events.ReviewStarted():
                 return [note(f"reviewing {listed(state.reviews.items, with_reason=False) or 'the work'}")], False
             case events.CycleEnded() if state.review:

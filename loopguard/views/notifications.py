@@ -57,6 +57,12 @@ def receipt(state: RunState, replied: Replied) -> Notification:
     return Notification(_title(state, "goes on"), text, LOW)
 
 
+def going_on(state: RunState, message: str, advice: str) -> Notification:
+    """An item or a call was put off. Its buttons come once the run has done all else."""
+    paragraphs = (_fitted(printable(each), _LONGEST_REASON) for each in (message, phrases.for_this_job(advice, state)))
+    return Notification(_title(state, "goes on with other work"), _joined(*paragraphs), LOW)
+
+
 def ending(state: RunState) -> Notification:
     """Why the run has ended, what it used, and the next step."""
     state = state.mask.over(state)

@@ -38,9 +38,9 @@ class SeenRun(NamedTuple):
 def status_sheet(seen: SeenRun) -> Sheet:
     """The run's title, what led to it, and the next step."""
     state = seen.state
-    ended, asked = state.ended, state.questions.current
+    ended, asked = state.ended, next(iter(state.questions.open), None)
     if ended:
-        if ended.reason == "human" and asked is None:
+        if ended.reason == "human" and not state.questions.unanswered:
             ended = ended._replace(advice="The question has had its reply. `loopguard resume` goes on.")
         return card.ending(ended, state)
     if asked:

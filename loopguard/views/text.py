@@ -49,7 +49,7 @@ def for_job(text: str, name: str) -> str:
     """Advice in which each `loopguard` command names the job, unless it is the default one."""
     if name == "default":
         return text
-    for verb in ("approve", "deny", "answer", "tell", "logs", "merge", "report", "resume", "status", "stop"):
+    for verb in ("approve", "deny", "answer", "tell", "logs", "merge", "report", "resume", "skip", "status", "stop"):
         text = text.replace(f"`loopguard {verb}", f"`loopguard {verb} --name {shlex.quote(name)}")
     return text
 

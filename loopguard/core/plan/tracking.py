@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from loopguard.core.events import Asked, Checked, Json, PlanRead
 from loopguard.core.plan.basis import Basis, ReviewRecord
 from loopguard.core.plan.items import Item, find_again, weakening
+from loopguard.core.plan.parked import ParkedItem, held_with
 from loopguard.core.text.words import and_more, plural, shorten
 
 CAUSE = "plan_items"
@@ -35,6 +36,8 @@ class Status(Enum):
     TICKED = "ticked"  # and not yet finished
     FINISHED = "finished"
     EVADED = "evaded"  # deleted, reworded, demoted or cancelled while it was required
+    PARKED = "parked"  # blocked, or waiting for an item that is
+    SKIPPED = "skipped"  # by a person, or with an item that is; it is not required
 
 
 class Credit(Enum):
@@ -76,6 +79,8 @@ class TrackedItem:
     test_count: int = 0
     review: ReviewRecord = field(default_factory=ReviewRecord)
     finished_in: int | None = None  # the cycle whose tick stood
+    parked: ParkedItem | None = None  # its own record, also while it is returning
+    held_by: ParkedItem | None = None  # that record, or that of the item that it waits for
 
     @classmethod
     def first_seen(cls, item: Item, *, is_users: bool) -> "TrackedItem":
@@ -172,6 +177,8 @@ class TrackedItem:
     def status(self) -> Status:
         if self.is_finished:
             return Status.FINISHED
+        if self.held_by:
+            return Status.SKIPPED if self.held_by.is_skipped else Status.PARKED
         if self.evasion:
             return Status.EVADED
         return Status.TICKED if self.present and self.present.is_ticked else Status.OPEN
@@ -220,10 +227,12 @@ class Plan:
         self.may_have_agents_edits = False  # a cycle has begun since the file was last read
         self.score = 0  # the measure: the items that are progress, with a limit on those that the agent added
         self.is_reviewed = False  # each item needs the reviewer's acceptance
+        self.users_edits = 0  # how often the user was found to have changed the items
         self.is_suite_broken = False  # the latest check is worse than the baseline
         self.next: TrackedItem | None = None
         self._given: TrackedItem | None = None  # the item that the latest cycle was told to do
         self._by_status: dict[Status, list[TrackedItem]] = {status: [] for status in Status}
+        self._parked: list[ParkedItem] = []
         self._baseline: Standing | None = None
         self._has_unclaimed_work = False  # something besides the plan has changed, and no tick has followed
         self._had_unclaimed_work = False  # before the latest check
@@ -242,7 +251,7 @@ class Plan:
 
     @property
     def total(self) -> int:
-        return sum(map(len, self._by_status.values()))
+        return sum(map(len, self._by_status.values())) - len(self._by_status[Status.SKIPPED])
 
     @property
     def is_complete(self) -> bool:
@@ -260,6 +269,16 @@ class Plan:
     def stuck_on(self) -> TrackedItem | None:
         """The next item to do or, with none, the first that cannot count as finished."""
         return self.next or next(iter(self._unsupported()), None)
+
+    @property
+    def in_hand(self) -> TrackedItem | None:
+        """The item whose work is in the folder: one that is ticked and does not count yet, or else the next."""
+        return next((entry for entry in self._by_status[Status.TICKED] if entry.has_work), self.next)
+
+    @property
+    def has_unfinished_work(self) -> bool:
+        """Whether the folder holds changes that belong to no finished item."""
+        return self._has_unclaimed_work or any(entry.has_work for entry in self._by_status[Status.TICKED])
 
     @property
     def doubt(self) -> Asked | None:
@@ -286,6 +305,16 @@ class Plan:
     def begin_cycle(self) -> None:
         self.may_have_agents_edits, self._given = True, self.next
 
+    def set_aside(self, parked: list[ParkedItem]) -> None:
+        """Hand out none of these items, and nothing that depends on one."""
+        self._parked = parked
+        self._sort()
+
+    def note_unfinished_work(self, is_there: bool) -> None:
+        """A parked item's work was put into the folder, or taken out."""
+        self._has_unclaimed_work = is_there
+        self._score_anew()
+
     def read(self, read: PlanRead) -> None:
         """Take in the file as it stands now."""
         is_repair = self.fault is not None  # the agent's edits are in the file too, and cannot be told from the user's
@@ -311,6 +340,7 @@ class Plan:
         self.entries = [*missing, *in_file]
         self._sort()
         if read.by_user:
+            self.users_edits += 1
             self._score_anew()
 
     def check(self, checked: Checked, cycle: int) -> None:
@@ -327,12 +357,13 @@ class Plan:
             ticked = self._by_status[Status.TICKED]
             worked = [entry for entry in ticked if entry.credit is Credit.CLAIMED and entry.has_work]
             self.finish([] if self.is_reviewed else worked)
+        self._sort()
 
     def finish(self, entries: list[TrackedItem]) -> None:
         """Finish these items, and each ticked group that has no part left."""
         for entry in entries:
             entry.move("finished")
-        left = [entry for status in Status if status is not Status.FINISHED for entry in self._by_status[status]]
+        left = [entry for status in Status if status is not Status.SKIPPED for entry in self._by_status[status]]
         parts_left = Counter(entry.item.section for entry in left if not entry.is_finished)
         for entry in self._by_status[Status.TICKED]:  # a group comes after its parts
             is_bare_group = entry.item.is_group and entry.credit is Credit.CLAIMED and not entry.has_work
@@ -475,6 +506,7 @@ class Plan:
 
     def _sort(self) -> None:
         """Sort the required items by status, and choose the next."""
+        self._mark_parked()
         self._by_status = {status: [] for status in Status}
         for entry in self.entries:
             if entry.item.is_required:
@@ -483,9 +515,25 @@ class Plan:
         ids_left = {entry.item.id for entry in left}
         groups_with_parts_left = {entry.item.section for entry in left}
         parts = [entry for entry in left if not (entry.item.is_group and entry.item.title in groups_with_parts_left)]
+        is_busy = self._given is not None and not (self._given.is_progress or self._given.held_by)
+        if is_busy or self.has_unfinished_work:  # a returning item brings work of its own, and must wait its turn
+            parts = [entry for entry in parts if entry.parked is None] or parts
         ready = [entry for entry in parts if ids_left.isdisjoint(entry.item.depends_on)]
         sent_back = [entry for entry in parts if entry.review.open_finding is not None]
         self.next = min(sent_back or ready or parts or left, key=lambda entry: entry.item.priority, default=None)
+
+    def _mark_parked(self) -> None:
+        for entry in self.entries:
+            entry.parked = entry.held_by = None
+        unfinished = [entry for entry in self.entries if not entry.is_finished]
+        items = [entry.item for entry in unfinished]
+        for parked in sorted(self._parked, key=lambda parked: parked.is_skipped):  # a skip goes over the others
+            if (index := parked.index_in(items)) is None:
+                continue
+            unfinished[index].parked = parked
+            for at in () if parked.is_returning else held_with(index, items, is_skipped=parked.is_skipped):
+                if at == index or parked.is_skipped or unfinished[at].held_by is None:
+                    unfinished[at].held_by = parked
 
 
 def listed(entries: list[TrackedItem], *, with_reason: bool = True) -> str:

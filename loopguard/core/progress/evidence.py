@@ -210,6 +210,13 @@ class Evidence:
         """A person's reply may have changed the files, so they must be checked again."""
         self._move("user had them")
 
+    def note_work_taken_out(self, *, is_clean: bool) -> None:
+        """A parked item's files are gone. As after an edit of the user's, that is neither a gain nor a loss."""
+        self._move("user had them")
+        if self.plan and is_clean:
+            self.plan.note_unfinished_work(False)
+            self._measure_items_anew()
+
     def begin_cycle(self) -> None:
         self._move("cycle began")
         self._was_sent_back = False

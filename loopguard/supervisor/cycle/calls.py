@@ -15,11 +15,17 @@ from loopguard.core.repeat.fingerprint import action_digest, summarize_call
 from loopguard.gate import Hold, Process
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.guard import FOR_A_PERSON, CycleGuard
+from loopguard.supervisor.person import news
 from loopguard.supervisor.person.asking import Asker
 from loopguard.suspension import running_time
 
 _LONGEST_CATCH_UP = 10.0  # seconds; a request that never shows is the meter's to report
 _LONGEST_WAIT_FOR_ROOM = 90.0  # seconds; the conversation at work may itself be waiting for the one that is held
+
+_FOR_NOW = (
+    "This call did not run: it needs a person, and has been put to one. You will be told when they agree. "
+    "Go on with your work without it, and do not try to get its effect in another way."
+)
 
 # Seconds between two looks.
 _WHILE_CATCHING_UP = 0.005
@@ -39,6 +45,7 @@ class CallQueue:
     """The held calls of one cycle, taken in order. One that is never answered stays held until its agent is dead."""
 
     def __init__(self, context: RunContext, asker: Asker, guard: CycleGuard, agents: AgentSource) -> None:
+        self._context = context
         self._recorder = context.recorder
         self._state = context.state
         self._commands = context.commands
@@ -197,8 +204,15 @@ class CallQueue:
             self._allow(call, hold.command if hold else None)
             return None
         asked = events.Asked(hold.kind, hold.why, "call", hold.command)
+        questions = self._state.questions
+        is_new = questions.number_of(asked) is None
         self._recorder.record(asked)
-        if self._state.questions.current != asked or not self._asker.begin():
+        if number := questions.number_of(asked):
+            call.refuse(_FOR_NOW)
+            if is_new:
+                news.announce(self._context, questions.deferred[number])
+            return None
+        if questions.current != asked or not self._asker.begin():
             return FOR_A_PERSON
         self._commands.keeper.hold_clock()
         return None

@@ -158,7 +158,8 @@ class CycleRunner:
             text = handover.essentials(state)
         # The agent must repeat an approved call exactly, and a person may have meant to give it a secret.
         exact = [text for asked, replied in state.questions.undelivered for text in (asked.command or "", replied.text)]
-        exact += [told.text for told in state.questions.being_told]
+        exact += [said.text for said in state.questions.being_told]
+        exact += [said.text for said in state.questions.decisions]
         return state.mask.text(text, sparing=exact)
 
     def _briefing(self) -> Briefing:

@@ -1,5 +1,6 @@
 """Puts a question to a person, and waits for the reply while the run's clock stands still."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from loopguard.core.events import Posted, Replied
@@ -44,7 +45,12 @@ class Asker:
     def has_given_up(self) -> bool:
         """Whether no reply can be expected any more."""
         wakeups = self._wakeups
-        return self._seconds_left() <= 0 or bool(wakeups.interruptions or wakeups.stop_after_cycle)
+        return self._is_moot or self._seconds_left() <= 0 or bool(wakeups.interruptions or wakeups.stop_after_cycle)
+
+    @property
+    def _is_moot(self) -> bool:
+        """Whether the question was closed while it was being asked, as by `loopguard skip`."""
+        return self.is_asking and self._announced != self._questions.serial
 
     @property
     def next_poll(self) -> float:
@@ -80,7 +86,8 @@ class Asker:
 
     def poll(self) -> Replied | None:
         asked = self._questions.current
-        assert asked is not None
+        if asked is None or self._is_moot:
+            return None
         replied = self._reply_by_command() or self._reply_by_ntfy() or self._reply_on_terminal()
         return replied if replied and is_fitting(replied, asked) else None
 
@@ -104,11 +111,11 @@ class Asker:
             self._ntfy.close()
             self._ntfy = None
 
-    def ask_and_wait(self) -> Replied | None:
-        """Put the open question between cycles. None if no reply came."""
+    def ask_and_wait(self, can_go_on: Callable[[], bool]) -> Replied | None:
+        """Put the open question between cycles. None if no reply came, or if the run `can_go_on` without one."""
         if not self.begin():
             return None
-        while not (replied := self.poll()) and not self.has_given_up:
+        while not (replied := self.poll()) and not self.has_given_up and not can_go_on():
             self._wakeups.wait(self.next_poll, self.readers())
         self.end()
         self._wakeups.raise_if_interrupted()
@@ -125,6 +132,7 @@ class Asker:
         return min(self._deadline - running_time(), self._context.time_to_expiry())
 
     def _announce(self) -> None:
+        self.close()
         self._announced = self._questions.serial
         self._recorder.sync()
         self._notifier.send(summary(self._state, "waiting"))

@@ -1,14 +1,17 @@
-"""Steering a job from another terminal: stopping it, replying to its question, and telling it something."""
+"""Steering a job from another terminal: stopping it, replying, skipping an item, and telling it something."""
 
+import json
 import os
 import time
 from collections.abc import Iterator
 from contextlib import closing
 
 from loopguard.contain import Helpers, continue_supervisor, is_inside, is_suspended
-from loopguard.core.events import Asked, Event, Record, Replied, Told
+from loopguard.core.events import Asked, DecisionsDropped, Event, Parked, Record, Replied, Told, Unparked
+from loopguard.core.plan.tracking import Status, TrackedItem, listed
 from loopguard.core.questions import chosen_option, is_fitting
 from loopguard.core.state import RunState
+from loopguard.core.text.words import shorten
 from loopguard.errors import UsageError
 from loopguard.project.git import Git
 from loopguard.store import control
@@ -20,7 +23,7 @@ from loopguard.supervisor.recorder import Clock
 
 _PATIENCE = 60.0
 _POLL = 0.02
-_MOST_TOLD = 3000  # bytes that may wait for one cycle: the hand-over of the default size holds that much whole
+_MOST_TOLD = 3000  # bytes that may wait for one cycle, and again for all: they take room from the rest of the hand-over
 
 
 def stop(job: JobFolder, *, now: bool) -> list[str]:
@@ -48,7 +51,8 @@ def reply(job: JobFolder, replied: Replied) -> tuple[Asked, bool]:
     if run is None or not (run.once and is_live(run.journal)):
         run = latest_run(job, loops_only=True)
     state = Reader(run.journal).fold() if run else RunState()
-    asked = state.questions.current
+    _require_one_question(state, replied)
+    asked = state.questions.answered_by(replied)
     if asked is None and job.earlier_caps.exists():
         return _reply_about_caps(job, replied), False
     if run is None or asked is None:
@@ -56,6 +60,8 @@ def reply(job: JobFolder, replied: Replied) -> tuple[Asked, bool]:
     replied = replied._replace(text=chosen_option(replied.text, asked) if replied.reply == "answer" else replied.text)
     if not is_fitting(replied, asked):
         raise UsageError("this question is about files, and needs `loopguard approve` or `loopguard deny [TEXT]`")
+    if asked.number:
+        return state.mask.over(asked), _say(job, replied._replace(number=asked.number))
     order = {"reply": replied.reply, "text": replied.text, "question": state.questions.serial}
     reader = Reader(run.journal)
     reader.fold()
@@ -65,7 +71,7 @@ def reply(job: JobFolder, replied: Replied) -> tuple[Asked, bool]:
             journal = Journal(run.journal, wait=False)
         except BlockingIOError:
             journal = None
-        if any(isinstance(record.event, Replied) for record in reader.read()):
+        if any(isinstance(record.event, Replied) and not record.event.number for record in reader.read()):
             return state.mask.over(asked), True
         if journal:
             with closing(journal):
@@ -74,24 +80,108 @@ def reply(job: JobFolder, replied: Replied) -> tuple[Asked, bool]:
     raise UsageError("the run is still busy with its cycle. Reply again once it has stopped")
 
 
-def tell(job: JobFolder, text: str) -> bool:
-    """Leave a word for the job's next cycle. Return whether a live run has taken it."""
+def tell(job: JobFolder, text: str, *, always: bool) -> bool:
+    """Leave a word for the job's next cycle, or for all. Return whether a live run has taken it."""
     _require_a_person("`tell`")
-    told = Told(text, os.urandom(8).hex())
-    _check_room(Reader(_latest_loop(job).journal).fold(), text)
+    _check_room(_latest_state(job), text, always=always)
+    return _say(job, Told(text, _new_id(), always))
+
+
+def drop_decisions(job: JobFolder) -> int:
+    """Take back what was told for always, and the earlier replies. Return how many there were."""
+    _require_a_person("`tell`")
+    count = len(_latest_state(job).questions.decisions)
+    _say(job, DecisionsDropped(_new_id()))
+    return count
+
+
+def skip(job: JobFolder, words: str) -> tuple[list[str], bool]:
+    """Set an item aside for good. Return its title and those of the items that go with it, and if the run is live."""
+    _require_a_person("`skip`")
+    state = _latest_state(job)
+    if state.plan is None:
+        raise UsageError("this job has no plan, and so no item to skip. `loopguard stop` ends its run")
+    plan = state.plan
+    if words:
+        left = [entry for entry in plan.entries if not entry.is_finished and entry.status is not Status.SKIPPED]
+        entry = _the_one(_named(left, words), f"unfinished item that {words!r} names, as the last run read the plan")
+    else:
+        current = plan.in_hand or plan.stuck_on
+        is_meant = current is not None and not (current.parked and state.parking.blocked)  # not one that has a reply
+        entry = _the_one([*state.parking.blocked, *([current] if current and is_meant else [])], "item to skip")
+    parked = Parked(entry.parked.id if entry.parked else _new_id(), entry.item.to_json(), "skip")
+    is_live = _say(job, parked)
+    state.apply(Record(parked, state.at, state.clock))
+    others = [each for each in plan.entries if each.held_by is entry.parked and each is not entry]
+    return [state.mask.text(each.item.title) for each in (entry, *others)], is_live
+
+
+def undo_skip(job: JobFolder, words: str) -> tuple[list[str], bool]:
+    """Bring back the item that was skipped last, or any that is named and set aside. It returns as `skip` does."""
+    _require_a_person("`skip`")
+    state = _latest_state(job)
+    aside = [entry for entry in (state.plan.entries if state.plan else []) if entry.parked]
+    aside = [entry for entry in aside if entry.parked and not entry.parked.is_returning]
+    if words:
+        entry = _the_one(_named(aside, words), f"item that is set aside and that {words!r} names")
+    else:
+        skipped = [entry for each in state.parking.items for entry in aside if entry.parked is each and each.is_skipped]
+        entry = _the_one(skipped[-1:], "item that is skipped")
+    assert entry.parked is not None
+    return [state.mask.text(entry.item.title)], _say(job, Unparked(entry.parked.id))
+
+
+def _named(entries: list[TrackedItem], words: str) -> list[TrackedItem]:
+    """Those with this id or text or, if there is none, those whose text holds these words."""
+    wanted = " ".join(words.casefold().split())
+
+    def names(entry: TrackedItem) -> list[str]:
+        return [" ".join(name.casefold().split()) for name in (entry.item.title, entry.item.text, entry.item.id)]
+
+    exact = [entry for entry in entries if wanted in names(entry)]
+    if len({entry.item.title for entry in exact}) == 1:  # of items in the same words, the first is next
+        return exact[:1]
+    return exact or [entry for entry in entries if wanted in names(entry)[0]]
+
+
+def _the_one(entries: list[TrackedItem], what: str) -> TrackedItem:
+    if not entries:
+        raise UsageError(f"there is no {what}. `loopguard report` lists the items")
+    if len(entries) > 1:
+        named = listed(entries, with_reason=False)
+        raise UsageError(f"there is more than one {what}: {named}. Name one, by its id or by enough of its words")
+    return entries[0]
+
+
+def _require_one_question(state: RunState, replied: Replied) -> None:
+    """With several deferred questions, a reply must say which it answers."""
+    questions = state.questions
+    is_unknown = replied.number and replied.number not in questions.deferred
+    if not (is_unknown or (not replied.number and not questions.open and len(questions.deferred) > 1)):
+        return
+    shown = [f"{each.number}. {shorten(each.command or each.text, 100)}" for each in questions.deferred.values()]
+    cause = f"there is no question {replied.number}" if is_unknown else "several questions are open"
+    cure = "Name one with --to NUMBER:" if shown else "`loopguard status` shows the job"
+    raise UsageError(state.mask.text("\n".join([f"{cause}. {cure}", *shown])))
+
+
+def _say(job: JobFolder, said: control.Said) -> bool:
+    """Get something into the job's journal. Return whether a live run has taken it."""
     sent_to: dict[RunFolder, Reader] = {}
     for _ in _attempts():
         if lock := job.try_lock():
             with lock:
-                if not _is_recorded(told, sent_to):  # the run may have ended before it read its pipe
+                if not _is_recorded(said, sent_to):  # the run may have ended before it read its pipe
                     with closing(Journal(_latest_loop(job).journal)) as journal:
-                        _append(journal, told)
+                        _append(journal, said)
             return False
-        if _is_recorded(told, sent_to):
+        if _is_recorded(said, sent_to):
             return True
-        run = _latest_loop(job)
-        if run not in sent_to and control.send(run.control, {"tell": told.text, "id": told.id}):
-            sent_to[run] = Reader(run.journal)
+        if (run := _latest_loop(job)) not in sent_to:
+            reader = Reader(run.journal)
+            reader.fold()
+            if control.send(run.control, control.as_order(said)):
+                sent_to[run] = reader
     raise UsageError("the run has not taken it yet, and may be suspended. See in `loopguard report` whether it does")
 
 
@@ -140,16 +230,27 @@ def _latest_loop(job: JobFolder) -> RunFolder:
     return run
 
 
-def _check_room(state: RunState, text: str) -> None:
-    waiting = [told.text for told in state.questions.unread]
+def _latest_state(job: JobFolder) -> RunState:
+    return Reader(_latest_loop(job).journal).fold()
+
+
+def _new_id() -> str:
+    return os.urandom(8).hex()
+
+
+def _check_room(state: RunState, text: str, *, always: bool) -> None:
+    lasting = [decided.text for decided in state.questions.decisions if decided.reply == "tell"]
+    waiting = lasting if always else [told.text for told in state.questions.unread]
     if len("\n".join([*waiting, text]).encode(errors="replace")) > _MOST_TOLD:
         raise UsageError(
             f"one cycle can be told {_MOST_TOLD:,} bytes, and this would be more. Put it in a file, and tell its name"
         )
 
 
-def _is_recorded(told: Told, readers: dict[RunFolder, Reader]) -> bool:
-    return any(record.event == told for reader in readers.values() for record in reader.read())
+def _is_recorded(said: control.Said, readers: dict[RunFolder, Reader]) -> bool:
+    """They are compared as JSON, which makes a list of each tuple."""
+    events = (record.event for reader in readers.values() for record in reader.read())
+    return any(type(event) is type(said) and json.dumps(event) == json.dumps(said) for event in events)
 
 
 def _send_order(run: RunFolder, order: dict[str, str]) -> bool:
