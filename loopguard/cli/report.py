@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from datetime import date, timedelta
 from pathlib import Path
@@ -22,62 +23,82 @@ from loopguard.cli.common import (
     switch,
 )
 from loopguard.contain import is_suspended
-from loopguard.core.changes import RunChanges
+from loopguard.core.changes import Work
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
-from loopguard.store.latest import phase
+from loopguard.store.latest import latest_run, phase
 from loopguard.store.places import RunFolder
 from loopguard.store.spending import spending_since
 from loopguard.views import report as view
 from loopguard.views.history import RunHistory
 from loopguard.views.page import page
+from loopguard.views.report_text import for_pull_request, for_terminal
 from loopguard.views.spend import Statement
 from loopguard.views.status import SeenRun
 from loopguard.views.text import printable
-from loopguard.workspace.diffs import run_changes
+from loopguard.workspace import work
+from loopguard.workspace.history import History
+
+_MOST_IN_TEXT, _MOST_IN_A_PAGE = 40, 100  # items, cycles or questions
 
 
 def report(
     html: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write one offline page with plots; - is stdout.")
+        str | None, typer.Option(metavar="FILE", help="Write one offline page with diffs and plots; - is stdout.")
     ] = None,
-    whole: Annotated[bool, switch("--all", help="List every cycle and question of a long run.")] = False,
+    markdown: Annotated[bool, switch("--markdown", help="Print the body of a pull request.")] = False,
+    whole: Annotated[bool, switch("--all", help="List every item, cycle and question of a long run.")] = False,
     run_id: RunId = None,
     name: JobName = DEFAULT_JOB,
 ) -> None:
-    """Tell the job's latest run: why it stopped, each cycle's measure, spend and changes, and the next step."""
-    if html and whole:
-        raise UsageError("the page is bounded in size, so --all is for the text report. Leave out --all or --html")
+    """Tell the job's latest run: what to do, what needs a look, each item with its evidence, and what it cost."""
+    if bool(html) + markdown + whole > 1:
+        raise UsageError("--html and --markdown are bounded in size, and --all is for the text. Give only one of them")
     run = run_here(name, run_id)
     live = is_live(run.journal)
     history = RunHistory(Reader(run.journal).read(), secrets_of(run))
     seen = SeenRun(history.state, phase(history.state, live=live), time.time(), live and is_suspended(run.trace))
-    changes = history.state.mask.over(_changes(run, history.state, by_cycle=html is not None))
-    if html is None:
-        show(view.report(history, seen, stdout_screen(), changes, whole=whole))
-        return
-    text = page(history, seen, changes)
-    if html == "-":
-        show([text.rstrip()])
-        return
+    most = sys.maxsize if whole else _MOST_IN_A_PAGE if html else _MOST_IN_TEXT
     try:
-        Path(os.path.expanduser(html)).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"cannot write {html}: {error.strerror}. Name a file in a folder that you can write") from None
-    show([f"Wrote {printable(html)}"])
-
-
-def _changes(run: RunFolder, state: RunState, *, by_cycle: bool) -> RunChanges | None:
-    """The run's changes. A report is worth having without them, so a failure to read them is only a warning."""
-    if not state.checkpoints:
-        return None
-    try:
-        with history_of(run, state) as checkpoints:
-            return run_changes(checkpoints, by_cycle=by_cycle)
-    except (UsageError, OSError) as error:
+        with history_of(run, history.state) as checkpoints:
+            shown = _work(run, history.state, checkpoints, patch=bool(html))
+            told = view.report(history, seen, shown, _other_runs(run, shown), most=most)
+    except (UsageError, OSError) as error:  # a report is worth having without them
         say(f"warning: the changes are not shown: {error}")
-        return None
+        told = view.report(history, seen, most=most)
+    if markdown:
+        show([for_pull_request(told)])
+    elif not html:
+        show(for_terminal(told, stdout_screen()))
+    elif html == "-":
+        show([page(told, history).rstrip()])
+    else:
+        _write_page(html, page(told, history))
+
+
+def _work(run: RunFolder, state: RunState, checkpoints: History, *, patch: bool) -> Work | None:
+    """The job's unmerged branch, unless a later run has had it. Otherwise the run's own changes."""
+    started, store = state.started, checkpoints.store
+    if started and started.branch and run == latest_run(run.job) and os.path.isdir(started.folder):
+        runs = (History(each.path, store) for each in run.job.runs())
+        if on_branch := work.of_branch(store.plain_git, started.folder, started.branch, runs, patch=patch):
+            return on_branch
+    return work.of_run(checkpoints, patch=patch)
+
+
+def _other_runs(run: RunFolder, shown: Work | None) -> list[RunHistory]:
+    """Those whose work is shown too, as far as they are still kept."""
+    ids = {step.run for step in shown.steps} - {run.id} if shown else set()
+    return [RunHistory(Reader(each.journal).read(), secrets_of(each)) for each in run.job.runs() if each.id in ids]
+
+
+def _write_page(path: str, text: str) -> None:
+    try:
+        Path(os.path.expanduser(path)).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}. Name a file in a folder that you can write") from None
+    show([f"Wrote {printable(path)}"])
 
 
 def spend(

@@ -1,6 +1,6 @@
 """What a run changed in the user's files, as the workspace finds it and the views show it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from loopguard.core.text.words import shorten
@@ -19,23 +19,27 @@ class FileChange(NamedTuple):
     note: str = ""  # why there are no lines to show
 
 
-class CycleChanges(NamedTuple):
-    cycle: int
-    since: str  # the checkpoint before it
-    files: list[FileChange]  # the first few
-    file_count: int
+class WorkStep(NamedTuple):
+    """From one commit, or checkpoint, to the next."""
+
+    old: str
+    new: str
+    run: str = ""  # these two say who made it, as far as that is known
+    cycle: int | None = None
+    subject: str = ""  # of a commit
 
 
-class RunChanges(NamedTuple):
-    """From the baseline to the last checkpoint."""
+class Work(NamedTuple):
+    """What a report is about: all that a job's branch would bring, or else what one run changed."""
 
-    start: str | None  # the commit that the run started from
-    branch: str | None
-    commits: list[str]  # the agent's: `ID SUBJECT`
-    files: int
-    added: int
-    removed: int
-    cycles: list[CycleChanges]  # the latest, where they were asked for
+    start: str  # what it is compared with, in words
+    files: list[FileChange]
+    command: str  # that shows it all
+    commits: list[str]  # the agent's own: `ID SUBJECT`
+    steps: list[WorkStep]
+    between: Callable[[WorkStep], list[FileChange]]
+    command_for: Callable[[WorkStep], str]
+    moved_on: int = 0  # the commits that only the user's branch has
 
 
 def first_few(paths: Sequence[str], count: int = 0) -> str:

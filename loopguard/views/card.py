@@ -15,8 +15,6 @@ _CHECK_LINES, _CHECK_WIDTH = 6, 200
 
 _FAILURES_TITLE = "# Stops that need a look\n\nloopguard adds a row when a run stops badly or needs a person.\n"
 _FAILURES_HEADER = "| when | why | measure | last error | what to do |\n|---|---|---|---|---|\n"
-# Whatever could start markup, a link, HTML or a new cell. An underscore inside a word cannot.
-_MARKUP = r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\."
 
 
 def card(ended: RunEnded, state: RunState, screen: Screen | None) -> list[str]:
@@ -54,7 +52,7 @@ def facts(state: RunState, why: str, advice: str, clock: float | None = None) ->
         ("plan", [phrases.plan_standing(state)]),
         ("passed", tests.rests_on(state)),
         ("files", ["no file was changed"] if state.cycle and tests.changed_nothing(state) else []),
-        ("measure", [phrases.measures(state)]),
+        ("measure", [phrases.measures(state)] if phrases.is_about_a_measure(state) else []),
         ("used", [phrases.totals(state, clock)] if state.cycle else []),
         ("quota", [phrases.quota_windows(state, state.at)]),
         *attention.brief(state, besides="\n".join([why, *blocked.deferred(state)])),
@@ -135,8 +133,7 @@ def _advice(text: str) -> str:
 
 
 def _markdown(text: str) -> str:
-    escaped = re.sub(_MARKUP, r"\\\g<0>", printable(shorten(text, 600)))
-    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return phrases.in_markdown(printable(shorten(text, 600)))
 
 
 def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None) -> Json:

@@ -3,13 +3,12 @@
 import shlex
 from collections.abc import Iterator
 
-from loopguard.core.changes import PATHS_NAMED, FileChange, RunChanges, first_few
+from loopguard.core.changes import PATHS_NAMED, FileChange, first_few
 from loopguard.core.events import Json
 from loopguard.core.state import RunState
-from loopguard.core.text.words import plural, shorten
-from loopguard.views.text import Rows, Screen, Sheet, printable
+from loopguard.core.text.words import plural
+from loopguard.views.text import Rows, Screen, printable
 
-_COMMITS_SHOWN = 10
 _VERBS = {"A": "added", "D": "deleted", "M": "changed"}
 _STYLES = {"+": "green", "-": "red", "@": "dim", "d": "bold", "#": "yellow"}
 
@@ -75,36 +74,17 @@ def branch_commands(state: RunState) -> list[tuple[str, str]]:
     ]
 
 
-def run_rows(changes: RunChanges | None) -> Rows:
-    """Where the run started, what the agent committed, and the size of the change."""
-    if changes is None:
-        return []
-    start = [f"commit {changes.start[:10]}"] if changes.start else []
-    if changes.branch and changes.branch not in start:
-        start.append(f"on {changes.branch}")
-    commits = [shorten(commit, 100) for commit in changes.commits[-_COMMITS_SHOWN:]]
-    if (earlier := len(changes.commits) - len(commits)) > 0:
-        commits.insert(0, f"{plural(earlier, 'earlier commit')}, then:")
-    return [
-        ("from", [printable(" ".join(start))]),
-        ("commits", list(map(printable, commits))),
-        ("change", [_totals(changes.files, changes.added, changes.removed)]),
-    ]
-
-
-def with_diff_command(sheet: Sheet, changes: RunChanges | None, state: RunState) -> Sheet:
-    """A report's sheet, with the command that shows the whole change."""
-    if changes is None or not changes.files:
-        return sheet
-    return sheet._replace(commands=[("see the whole change", command_for_run("diff", state)), *sheet.commands])
-
-
 def stat(files: list[FileChange]) -> list[str]:
     """A line for each file, and the totals."""
     names = [printable(file.path) for file in files]
     width = min(max(map(len, names)), 60)
     lines = [f"{file.letter} {name:<{width}}  {counts(file)}" for file, name in zip(files, names, strict=True)]
-    return [*lines, _totals(len(files), sum(file.added for file in files), sum(file.removed for file in files))]
+    return [*lines, totals(files)]
+
+
+def file_line(file: FileChange) -> str:
+    """`M src/a.py  +3 -1`."""
+    return f"{file.letter} {printable(file.path)}  {counts(file)}"
 
 
 def counts(file: FileChange) -> str:
@@ -123,5 +103,6 @@ def coloured_patch(files: list[FileChange], screen: Screen) -> Iterator[str]:
         yield screen.paint(printable(line.expandtabs()), _STYLES.get(line[:1], ""))
 
 
-def _totals(files: int, added: int, removed: int) -> str:
-    return f"{plural(files, 'file')} changed, +{added:,} -{removed:,} lines" if files else "no file changed"
+def totals(files: list[FileChange]) -> str:
+    added, removed = sum(file.added for file in files), sum(file.removed for file in files)
+    return f"{plural(len(files), 'file')} changed, +{added:,} -{removed:,} lines" if files else "no file changed"

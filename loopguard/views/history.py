@@ -1,6 +1,6 @@
 """A whole run, cycle by cycle: what the report needs beyond the state."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,19 +10,11 @@ from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Record, Replied
 from loopguard.core.plan.tracking import Status, TrackedItem
 from loopguard.core.state import RunState
-from loopguard.core.text.words import and_more, dollars, duration, last_line, plural, shorten
-from loopguard.views import phrases
+from loopguard.core.text.words import and_more, as_text, duration, last_line, plural, shorten
+from loopguard.views import phrases, tests
 from loopguard.views.text import Rows, printable
 
-ITEM_COLUMNS = ("state", "cycles", "time", "cost", "item")
-_ITEM_STATES = {
-    Status.OPEN: "open",
-    Status.TICKED: "ticked",
-    Status.FINISHED: "done",
-    Status.EVADED: "still owed",
-    Status.PARKED: "set aside",
-    Status.SKIPPED: "skipped",
-}
+_ITEM_STATES = {"finished": "done", "evaded": "still owed", "parked": "blocked"}  # the others keep their status
 
 
 class CycleRow(NamedTuple):
@@ -38,7 +30,7 @@ class CycleRow(NamedTuple):
     tokens: int | None
     changes: str
     trouble: str
-    said: str
+    said: list[tuple[str, str]]  # such as `says done` or `notes`, and the words
     worker: str = ""
 
     @property
@@ -69,20 +61,14 @@ class CycleRange(NamedTuple):
         return f"{span}, with {plural(gains, 'new best') if gains else 'no new best'}"
 
 
-class _Effort(NamedTuple):
-    """One cycle's part in the items that it finished, or else in the one that it was given."""
+class Subject(NamedTuple):
+    """What cycles worked on: an item of the plan, or the whole task. Its texts are printable."""
 
-    cycle: int
-    seconds: float
-    usd: float | None
-    changes: str
-
-
-class ItemRow(NamedTuple):
-    """An item's cells under `ITEM_COLUMNS`, and what its cycles changed. All are printable."""
-
-    cells: tuple[str, ...]
-    changes: str
+    key: object  # the same in every run
+    state: str
+    title: str
+    rows: Rows
+    cycles: list[int]
 
 
 @dataclass
@@ -141,13 +127,16 @@ class RunHistory:
         self.told: dict[str, ToldRow] = {}  # by id
         self._open: list[QuestionRow] = []
         self._approved: list[QuestionRow] = []
-        self._efforts: defaultdict[TrackedItem, list[_Effort]] = defaultdict(list)
-        self._given: TrackedItem | None = None  # the item that the latest cycle was told to do
+        self._given: dict[int, TrackedItem] = {}  # the item that each cycle was told to do
         for record in records:
             self._apply(record)
         self._add_row()
-        self.items = self._item_rows()
-        self.state, self.questions, self.told = self.state.mask.over((self.state, self.questions, self.told))
+        masked = self.state.mask.over((self.state, self.questions, self.told, self._given))
+        self.state, self.questions, self.told, self._given = masked
+
+    @property
+    def id(self) -> str:
+        return self.state.started.run if self.state.started else ""
 
     @property
     def last_gain(self) -> int:
@@ -167,18 +156,16 @@ class RunHistory:
         return CycleRange([row for row in self.rows if row.number > last_gain])
 
     def gain_rows(self) -> Rows:
-        """What the money bought, where there is a measure to tell."""
+        """What the money bought, in a job that is about a measure."""
         state, after = self.state, self.after_last_gain
-        if state.progress.best is None or not self.rows:
+        if not (phrases.is_about_a_measure(state) and self.rows):
             return []
-        gains = f"{state.gains:,} of {plural(state.cycles, 'cycle')} set a new best"
+        lines = [f"{state.gains:,} of {plural(state.cycles, 'cycle')} set a new best"]
         if self.usd_per_gain is not None:
-            gains += f"; cost per gain {phrases.money(self.usd_per_gain, state)}"
-        spent = "nothing spent"
-        if after.rows:
-            spent = phrases.effort(len(after.rows), after.seconds, after.usd, state)
-        label = "after the last gain" if state.gains else "for no gain"
-        return [("gains", [gains, f"{label}: {spent}"])]
+            lines[0] += f"; cost per gain {phrases.money(self.usd_per_gain, state)}"
+        if after.rows and state.gains:
+            lines.append(f"after the last gain: {phrases.effort(len(after.rows), after.seconds, after.usd, state)}")
+        return [("gains", lines)]
 
     def abridged(self, most: int) -> Iterator[CycleRow | CycleRange]:
         """Every cycle or, beyond `most`, the first, the last and the latest gains, with the rest summed up."""
@@ -194,17 +181,79 @@ class RunHistory:
             skipped = []
             yield row
 
-    def abridged_items(self, most: int) -> list[ItemRow]:
-        """At most so many items, in their order: first those that a cycle worked on, then those that are left."""
-        rows = self.items
-        ranked = sorted(range(len(rows)), key=lambda index: (not rows[index].cells[1], rows[index].cells[0] == "done"))
-        return [rows[index] for index in sorted(ranked[:most])]
+    def subjects(self) -> Iterator[Subject]:
+        """The plan's items, or else the task. A cycle belongs to the items that it finished, or to the one it got."""
+        plan = self.state.plan
+        if plan is None:
+            yield from [self._task()] if self.rows else []
+            return
+        finished: defaultdict[int | None, list[TrackedItem | None]] = defaultdict(list)
+        for entry in plan.entries:
+            finished[entry.finished_in].append(entry)
+        shares: defaultdict[TrackedItem | None, list[tuple[CycleRow, int]]] = defaultdict(list)
+        for row in self.rows:
+            for owner in finished[row.number] or [self._given.get(row.number)]:
+                shares[owner].append((row, len(finished[row.number]) or 1))
+        tampering = {each.cycle: each for each in self.questions if each.asked.cause == "tampering"}
+        namesakes: Counter[tuple[str, str]] = Counter()
+        for entry in plan.entries:
+            name = entry.item.section, entry.item.title
+            namesakes[name] += 1
+            asked = [tampering[row.number] for row, _ in shares[entry] if row.number in tampering]
+            yield self._item((name, namesakes[name]), entry, shares[entry], asked)
+
+    def _task(self) -> Subject:
+        ended = self.state.ended
+        made = (text for row in reversed(self.rows) for label, text in row.said if label in ("says", "says done"))
+        state = "done" if ended and ended.reason == "done" else "not done"
+        rows = [("passed", tests.rests_on(self.state))]
+        return Subject(
+            self.id, state, next(made, f"the work of run {self.id}"), rows, [row.number for row in self.rows]
+        )
+
+    def _item(
+        self, key: object, entry: TrackedItem, shares: list[tuple[CycleRow, int]], tampering: list[QuestionRow]
+    ) -> Subject:
+        """`shares` has each of its cycles, with the number of items that share its time and dollars."""
+        state = _ITEM_STATES.get(entry.status.value, entry.status.value)
+        if not entry.item.is_required:
+            state = "optional"
+        if any(question.is_open for question in tampering):
+            state = "tampered"
+        doubts = [f"cycle {each.cycle} changed protected files: {each.outcome}" for each in tampering]
+        if entry.evasion and (entry.present or entry.status is Status.EVADED):
+            doubts.append(f"in the plan it was {entry.evasion}")
+        numbers = [row.number for row, _ in shares]
+        rows = [
+            ("basis", [] if state == "tampered" else [printable(entry.rests_on)]),
+            ("but", doubts),
+            ("says", [text for row, _ in shares[-1:] for label, text in row.said if label in ("says", "says done")]),
+            ("used", [self._effort(shares)] if shares else []),
+        ]
+        title = shorten(entry.item.title, 200) + ("" if entry.is_users else " (added by the agent)")
+        return Subject(key, state, printable(title), rows, numbers)
+
+    def _effort(self, shares: list[tuple[CycleRow, int]]) -> str:
+        """`cycles 3, 4 · 2m · $0.50`."""
+        numbers = [f"{row.number:,}" for row, _ in shares]
+        cycles = f"cycle{'s' if numbers[1:] else ''} {and_more(numbers[:5], len(numbers))}"
+        if (others := shares[-1][1] - 1) > 0:
+            cycles += f", with {plural(others, 'other item')}"
+        usd = _known_sum(None if row.usd is None else row.usd / count for row, count in shares)
+        seconds = sum(row.seconds / count for row, count in shares)
+        return " · ".join([cycles, duration(seconds), *([] if usd is None else [phrases.short_money(usd, self.state)])])
 
     def _apply(self, record: Record) -> None:
         state, event = self.state, record.event
         if isinstance(event, events.CycleStarted):
             self._add_row()
-            self._given = state.plan.stuck_on if state.plan else None
+            if state.plan and (entry := state.plan.stuck_on):
+                self._given[event.cycle] = entry
+        elif isinstance(event, events.CycleEnded) and state.cycle and state.cycle.is_review and self.rows:
+            row = self.rows[-1]  # a review counts toward the cycle that it judges
+            self.rows[-1] = row._replace(
+                seconds=row.seconds + event.seconds, usd=_known_sum([row.usd, state.cycle.usd])
+            )
         answered = state.questions.answered_by(event) if isinstance(event, Replied) else None
         state.apply(record)
         if isinstance(event, events.Checked):
@@ -246,11 +295,11 @@ class RunHistory:
 
     def _add_row(self) -> None:
         state, cycle = self.state, self.state.cycle
-        if cycle is None or (self.rows and self.rows[-1].number == cycle.number):
+        if cycle is None or cycle.is_review or (self.rows and self.rows[-1].number == cycle.number):
             return
         cycle = state.mask.over(cycle)
         result = (cycle.ended.result if cycle.ended else None) or {}
-        says = phrases.claim(cycle) or "says"
+        said = {phrases.claim(cycle) or "says": result.get("deliverable"), "notes": result.get("notes")}
         row = CycleRow(
             number=cycle.number,
             measure=cycle.measure,
@@ -262,23 +311,10 @@ class RunHistory:
             tokens=cycle.tokens,
             changes=printable(_changes(cycle)),
             trouble=printable(" · ".join(filter(None, _trouble(cycle)))),
-            said=printable(shorten(f"{says}: {result.get('deliverable', '')}", 200)) if result else "",
+            said=[(label, printable(shorten(as_text(text), 400))) for label, text in said.items() if text],
             worker=printable(cycle.worker or ""),
         )
         self.rows.append(row)
-        if state.plan:
-            finished = [entry for entry in state.plan.entries if entry.finished_in == row.number]
-            self._share_out(row, finished or list(filter(None, [self._given])))
-
-    def _share_out(self, row: CycleRow, entries: list[TrackedItem]) -> None:
-        """Divide a cycle's time and dollars equally among these items."""
-        for entry in entries:
-            usd = None if row.usd is None else row.usd / len(entries)
-            self._efforts[entry].append(_Effort(row.number, row.seconds / len(entries), usd, row.changes))
-
-    def _item_rows(self) -> list[ItemRow]:
-        entries = self.state.plan.entries if self.state.plan else []
-        return [_item_row(entry, self._efforts[entry], self.state.mask.text(entry.item.title)) for entry in entries]
 
 
 def _changes(cycle: Cycle) -> str:
@@ -304,22 +340,6 @@ def _trouble(cycle: Cycle) -> Iterator[str]:
     if ended.result_fault:
         yield shorten(f"invalid result: {ended.result_fault}", 200)
     yield shorten("; ".join(ended.debris), 200)
-
-
-def _item_row(entry: TrackedItem, efforts: Sequence[_Effort], title: str) -> ItemRow:
-    state = _ITEM_STATES[entry.status] if entry.item.is_required else "optional"
-    usd = _known_sum(effort.usd for effort in efforts)
-    numbers = [str(effort.cycle) for effort in efforts]
-    cells = (
-        state,
-        ", ".join(numbers) if len(numbers) <= 3 else f"{numbers[0]}–{numbers[-1]}",
-        duration(sum(effort.seconds for effort in efforts)) if efforts else "",
-        "" if usd is None else dollars(usd),
-        printable(shorten(title, 200) + ("" if entry.is_users else " (added by the agent)")),
-    )
-    return ItemRow(
-        cells, shorten("; ".join(dict.fromkeys(effort.changes for effort in efforts if effort.changes)), 300)
-    )
 
 
 def _known_sum(amounts: Iterable[float | None]) -> float | None:

@@ -1,6 +1,7 @@
 """The phrases that several views share."""
 
 import os
+import re
 
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Replied
@@ -9,6 +10,14 @@ from loopguard.core.state import RunState
 from loopguard.core.text.words import cycle_name, dollars, duration, percent, plural, quantity, series, shorten
 from loopguard.views.changes import command_for_run
 from loopguard.views.text import for_job, printable
+
+# Whatever could start markup, a link, HTML or a new cell. An underscore inside a word cannot.
+_MARKUP = r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\."
+
+
+def in_markdown(text: str) -> str:
+    """A printable text, escaped so that it stays text inside a line of markdown."""
+    return re.sub(_MARKUP, r"\\\g<0>", text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def money(usd: float, state: RunState) -> str:
@@ -108,6 +117,13 @@ def reply(replied: Replied) -> str:
     return f"{verb}: {printable(shorten(replied.text, 600))}" if replied.text else verb
 
 
+def is_about_a_measure(state: RunState) -> bool:
+    """Whether the job is to improve a figure. In a plan or a feature, a count of tests only shows that work goes on."""
+    caps = state.caps
+    is_the_goal = caps.progress is not None or caps.target is not None or caps.until == "check"
+    return is_the_goal and state.plan is None and state.progress.best is not None
+
+
 def measures(state: RunState, longest: int = 12) -> str:
     """`20 → 43 → 41 (best 43, cycle 1)`; empty where nothing was measured."""
     progress = state.progress
@@ -127,7 +143,7 @@ def best_checkpoint(state: RunState) -> list[tuple[str, str]]:
         return []
     shown = [(f"see cycle {best}", command_for_run(f"diff 0 {best}", state))] if best and baseline else []
     if not state.is_past_its_best:
-        return shown
+        return shown if is_about_a_measure(state) else []
     return [*shown, ("get it back" if best else "get the baseline back", command_for_run(f"restore {best}", state))]
 
 

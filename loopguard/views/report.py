@@ -1,111 +1,219 @@
-"""The report as text: why the run stopped, each cycle, the questions, and the next step."""
+"""What a report says, in its order: what to do and to look at, then the change, and last the loop.
 
-from loopguard.core.changes import RunChanges
-from loopguard.core.text.words import dollars, duration, number, plural
-from loopguard.views.changes import run_rows, with_diff_command
-from loopguard.views.history import ITEM_COLUMNS, CycleRange, CycleRow, ItemRow, RunHistory
+`report_text.py` and `page.py` only lay it out. Every text here is masked and printable.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from loopguard.core.changes import FileChange, Work, WorkStep
+from loopguard.core.text.words import dollars, duration, number, plural, shorten
+from loopguard.views import attention, phrases
+from loopguard.views.changes import totals
+from loopguard.views.history import CycleRange, CycleRow, RunHistory, Subject
 from loopguard.views.status import SeenRun, identity, status_sheet
-from loopguard.views.text import Screen, excerpt, labelled
+from loopguard.views.text import Rows, excerpt, for_job, printable, printable_lines
 
-MOST_CYCLES, MOST_QUESTIONS, MOST_ITEMS = 40, 20, 60
-COLUMNS = ("cycle", "measure", "time", "cost")
-_NARROWEST_NOTES = 30
+_OF_THE_LOOP = ("measure", "used", "quota")  # among the card's rows
+_LASTING = ("review", "caveat", "tests", "untested", "deps")  # what holds for as long as a run's work is unmerged
+_COMMITS_NAMED, _FILES_NAMED = 10, 20
+
+
+class Piece(NamedTuple):
+    """An item of the plan, the task of a run that has none, or a commit that no run made."""
+
+    state: str
+    title: str
+    rows: Rows
+    files: list[FileChange]
+
+
+class CycleTable(NamedTuple):
+    """Each row has its figures, and notes. A note has a style: `good`, `trouble`, `note`, or none."""
+
+    columns: list[str]
+    rows: list[tuple[list[str], list[tuple[str, str]]]]
+
+
+class Section(NamedTuple):
+    heading: str
+    rows: Rows
+    commands: Sequence[tuple[str, str]] = ()
+    pieces: Sequence[Piece] = ()
+    cycles: CycleTable | None = None
+    is_for_sharing: bool = True  # False: it is of use only on this machine
+
+
+class Report(NamedTuple):
+    job: str
+    title: str
+    colour: str
+    lead: Rows
+    next_step: Rows
+    sections: list[Section]
 
 
 def report(
-    history: RunHistory, seen: SeenRun, screen: Screen | None, changes: RunChanges | None = None, *, whole: bool = False
-) -> list[str]:
-    """The report's lines. Unless it is to be `whole`, a long run is abridged."""
-    sheet = with_diff_command(status_sheet(seen), changes, seen.state)
-    *facts, next_step = sheet.rows
+    history: RunHistory, seen: SeenRun, work: Work | None = None, earlier: Sequence[RunHistory] = (), *, most: int = 40
+) -> Report:
+    """`earlier` are the other runs whose work is on the branch. No list has more than `most` entries."""
+    state, sheet = history.state, status_sheet(seen)
+    assert state.started is not None
+    *facts, next_step = (row for row in sheet.rows if row[0].partition(" ")[0] not in attention.KINDS)
+    figures = [*(row for row in facts if row[0] in _OF_THE_LOOP), *history.gain_rows()]
+    looks = _looks(history, earlier, work, "\n".join(dict(facts)["why"]), most)
+    pieces, items_left_out = _pieces([*earlier, history], work, most)
+    cycles, cycles_left_out = _cycles(history, most, told=_texts([*looks, *facts], pieces))
     sections = [
-        [
-            *sheet.heading(screen),
-            *labelled([*identity(seen), *facts, *history.gain_rows(), *run_rows(changes)], screen),
-        ],
-        _items(history, screen, len(history.items) if whole else MOST_ITEMS),
-        _cycles(history, screen, len(history.rows) if whole else MOST_CYCLES),
-        _questions(history, screen, len(history.questions) if whole else MOST_QUESTIONS),
-        labelled([("told", excerpt(f"{row.title}: {row.text}", lines=20)) for row in history.told.values()], screen),
-        [*labelled([next_step], screen), *sheet.command_lines(screen)],
+        Section("Needs a look", looks),
+        Section("Commands", [], sheet.commands, is_for_sharing=False),
+        Section("The change", [*_size(history, work), _more(items_left_out, "item")], pieces=pieces),
+        Section("Questions and replies", _replies(history, most)),
+        Section("The loop", [*figures, _more(cycles_left_out, "cycle")], cycles=cycles),
+        Section("The run", identity(seen), is_for_sharing=False),
     ]
-    return [line for section in sections if section for line in ("", *section)][1:]
+    name = state.started.name
+    job = os.path.basename(state.started.folder) + ("" if name == "default" else f" · {name}")
+    lead = [row for row in facts if row[0] not in _OF_THE_LOOP and not any(row in piece.rows for piece in pieces)]
+    filled = [each for each in sections if each.commands or each.pieces or any(any(lines) for _, lines in each.rows)]
+    return Report(printable(job), sheet.title, sheet.colour, lead, [next_step], filled)
 
 
-def figures(entry: CycleRow | CycleRange) -> tuple[str, str, str, str]:
-    cost = "" if entry.usd is None else dollars(entry.usd)
-    if isinstance(entry, CycleRange):
-        return "…", "", duration(entry.seconds), cost
-    unmeasured = "" if entry.best is None else "?"
-    measure = unmeasured if entry.measure is None else number(entry.measure)
-    tokens = "" if entry.tokens is None else f"{entry.tokens:,} tok"
-    return f"{entry.number:,}", measure, duration(entry.seconds), cost or tokens
+def _more(count: int, noun: str) -> tuple[str, list[str]]:
+    return "more", [f"`loopguard report --all` lists {plural(count, f'more {noun}')}"] if count > 0 else []
 
 
-def _notes(entry: CycleRow | CycleRange) -> list[tuple[str, str]]:
-    if isinstance(entry, CycleRange):
-        return [(entry.text, "dim")]
-    work = " · ".join(filter(None, [entry.worker, entry.trend, entry.changes]))
-    notes = [(work, "green" if entry.gained else ""), (entry.trouble, "yellow"), (entry.said, "dim")]
-    return [note for note in notes if note[0]]
+def _texts(rows: Rows, pieces: list[Piece]) -> str:
+    """All that these say, with its lines joined."""
+    rows = [*rows, *(row for piece in pieces for row in [("", [piece.title]), *piece.rows])]
+    return " ".join(word for _, lines in rows for line in lines for word in line.split())
 
 
-def _items(history: RunHistory, screen: Screen | None, most: int) -> list[str]:
-    if not history.items:
+def _looks(history: RunHistory, earlier: Sequence[RunHistory], work: Work | None, why: str, most: int) -> Rows:
+    found = [*attention.concerns(history.state), *_about_the_branch(history, earlier, work)]
+    for run in earlier:
+        lasting = (concern for concern in attention.concerns(run.state) if concern.kind in _LASTING)
+        found += [(kind, f"in an earlier run: {text}") for kind, text in lasting if (kind, text) not in found]
+    entries = attention.in_order((kind, "\n".join(printable_lines(text))) for kind, text in found)
+    rows = []
+    for kind, texts in attention.by_kind(entries, besides=why).items():
+        rows += [(kind, excerpt(text, lines=12)) for text in texts[:most]]
+        rows.append((kind, _more(len(texts) - most, "note")[1]))
+    return rows
+
+
+def _about_the_branch(
+    history: RunHistory, earlier: Sequence[RunHistory], work: Work | None
+) -> Iterator[tuple[str, str]]:
+    assert history.state.started is not None
+    if work and work.moved_on:
+        text = f"{work.start} has moved on by {plural(work.moved_on, 'commit')}, which the check has not seen. "
+        yield "branch", text + for_job("`loopguard merge` checks the two together", history.state.started.name)
+    if earlier:
+        yield "branch", f"a merge also brings the work of {plural(len(earlier), 'earlier run')}, which is shown here"
+
+
+def _size(history: RunHistory, work: Work | None) -> Rows:
+    if work is None:
         return []
-    rows = [ItemRow(ITEM_COLUMNS, ""), *history.abridged_items(most)]
-    widths = [max(len(row.cells[column]) for row in rows) for column in range(len(ITEM_COLUMNS) - 1)]
-    indent = sum(widths) + 2 * len(widths)
-    lines = []
-    for row in rows:
-        *cells, title = row.cells
-        notes = [(text, style) for text, style in ((title, ""), (row.changes, "dim")) if text]
-        first, *rest = (
-            line for text, style in notes for line in (screen.wrap(text, indent, style) if screen else [text])
-        )
-        lines.append("  ".join([*(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)), first]))
-        lines += [" " * indent + line for line in rest]
-    if len(history.items) > most:
-        lines += labelled([("more", [f"--all lists all {len(history.items):,} items"])], screen)
-    return [(screen or Screen()).paint(lines[0], "dim"), *lines[1:]]
+    mask = history.state.mask
+    commits = [printable(shorten(mask.text(commit), 100)) for commit in work.commits[-_COMMITS_NAMED:]]
+    if (earlier := len(work.commits) - len(commits)) > 0:
+        commits.insert(0, f"{plural(earlier, 'earlier commit')}, then:")
+    return [
+        ("size", [printable(" against ".join(filter(None, [totals(work.files), mask.text(work.start)])))]),
+        ("commits", commits),
+        ("diff", [f"`{printable(work.command)}`"] if work.files else []),
+    ]
 
 
-def _cycles(history: RunHistory, screen: Screen | None, most: int) -> list[str]:
-    if not history.rows:
-        return []
-    entries = list(history.abridged(most))
-    table = [(figures(entry), _notes(entry)) for entry in entries]
-    if history.baseline is not None:
-        table.insert(0, (("start", number(history.baseline), "", ""), []))
-    used = [column for column in range(len(COLUMNS)) if any(cells[column] for cells, _ in table)]
-    table.insert(0, (COLUMNS, []))
-    widths = {column: max(len(cells[column]) for cells, _ in table) for column in used}
-    margin = sum(widths.values()) + 2 * len(widths)
-    beside = screen is None or screen.columns - margin >= _NARROWEST_NOTES
-    indent = margin if beside else widths[0] + 2
-    lines = []
-    for cells, notes in table:
-        row = "  ".join(cells[column].rjust(width) for column, width in widths.items())
-        texts = [line for text, style in notes for line in (screen.wrap(text, indent, style) if screen else [text])]
-        lines.append(f"{row}  {texts.pop(0)}" if beside and texts else row.rstrip())
-        lines += [" " * indent + text for text in texts]
-    if len(entries) < len(history.rows):
-        lines += labelled([("more", ["--all lists every cycle"])], screen)
-    return [(screen or Screen()).paint(lines[0], "dim"), *lines[1:]]
+def _pieces(runs: list[RunHistory], work: Work | None, most: int) -> tuple[list[Piece], int]:
+    """What the runs worked on, each thing as the latest run knows it, and how many of them are left out."""
+    subjects: dict[object, Subject] = {}
+    owners: dict[tuple[str, int | None], object] = {}
+    for run in runs:
+        for subject in run.subjects():
+            if subject.cycles or (run is runs[-1] and subject.state != "done"):
+                subjects[subject.key] = subject
+            for cycle in subject.cycles if run.state.plan else [None]:
+                owners.setdefault((run.id, cycle), subject.key)
+    steps: defaultdict[object, list[WorkStep]] = defaultdict(list)
+    for step in work.steps if work else ():
+        key = owners.get((step.run, step.cycle)) or owners.get((step.run, None)) or step
+        if key is step and step.subject:
+            subjects[step] = Subject(step, "commit", printable(runs[-1].state.mask.text(step.subject)), [], [])
+        if steps[key] and steps[key][-1].new == step.old:
+            step = step._replace(old=steps[key].pop().old)
+        steps[key].append(step)
+    ranked = sorted(subjects.values(), key=lambda subject: (not subject.cycles, subject.state == "done"))
+    kept = {subject.key for subject in ranked[:most]}
+    pieces = [_piece(each, steps[key], work, runs[-1]) for key, each in subjects.items() if key in kept]
+    return pieces, len(subjects) - len(pieces)
 
 
-def _questions(history: RunHistory, screen: Screen | None, most: int) -> list[str]:
-    left_out = len(history.questions) - most
-    lines = []
-    if left_out > 0:
-        lines += labelled([("more", [f"--all lists {plural(left_out, 'earlier question')}"])], screen)
-    for question in history.questions[-most:]:
-        rows = [
+def _piece(subject: Subject, steps: list[WorkStep], work: Work | None, history: RunHistory) -> Piece:
+    if work is None:
+        return Piece(subject.state, subject.title, subject.rows, [])
+    shown = steps[-_COMMITS_NAMED:]
+    files = [file for step in shown for file in work.between(step)]
+    rows = list(subject.rows)
+    if len(files) > _FILES_NAMED:
+        rows.append(("size", [f"{totals(files)}; the first {_FILES_NAMED} are below"]))
+    if files and files != work.files:
+        rows.append(("diff", [f"`{printable(work.command_for(step))}`" for step in shown]))
+    return Piece(subject.state, subject.title, rows, history.state.mask.over(files[:_FILES_NAMED]))
+
+
+def _replies(history: RunHistory, most: int) -> Rows:
+    """The open questions are not here, but at the top."""
+    closed = [question for question in history.questions if not question.is_open]
+    rows = [_more(len(closed) - most, "question")]
+    for question in closed[-most:]:
+        rows += [
             ("asked", excerpt(f"{question.title}: {question.asked.text}", lines=10)),
             ("command", excerpt(question.asked.command or "", lines=10)),
             ("reply", [question.outcome]),
         ]
-        if lines:
-            lines.append("")
-        lines += labelled(rows, screen)
-    return lines
+    return rows + [("told", excerpt(f"{row.title}: {row.text}", lines=20)) for row in history.told.values()]
+
+
+def _cycles(history: RunHistory, most: int, told: str) -> tuple[CycleTable | None, int]:
+    """Every cycle or, of a plan, those that have something to add to their items. Also how many are left out."""
+    has_measure, has_plan = phrases.is_about_a_measure(history.state), history.state.plan is not None
+
+    def notes(entry: CycleRow | CycleRange) -> list[tuple[str, str]]:
+        if isinstance(entry, CycleRange):
+            return [(entry.text, "note")]
+        trend = entry.trend if has_measure or entry.regressed else ""
+        work = " · ".join(filter(None, [entry.worker, trend, "" if has_plan else entry.changes]))
+        said = [f"{label}: {text}" for label, text in entry.said if not has_plan or label not in ("says", "says done")]
+        news = " · ".join(text for text in said if text.partition(": ")[2].removesuffix("…") not in told)
+        styled = [(work, "good" if trend == "new best" else ""), (entry.trouble, "trouble"), (news, "note")]
+        return [note for note in styled if note[0]]
+
+    entries: list[CycleRow | CycleRange]
+    if has_plan:
+        entries = [row for row in history.rows if notes(row)]
+        entries, left_out = entries[-most:], len(entries) - most
+    else:
+        entries = list(history.abridged(most))
+        left_out = sum(len(entry.rows) for entry in entries if isinstance(entry, CycleRange))
+    rows = [(_figures(entry, has_measure), notes(entry)) for entry in entries]
+    if not rows:
+        return None, 0
+    if has_measure and history.baseline is not None:
+        rows.insert(0, (["start", number(history.baseline), "", ""], []))
+    used = [column for column in range(4) if any(cells[column] for cells, _ in rows)]
+    columns = [("cycle", "measure", "time", "cost")[column] for column in used]
+    return CycleTable(columns, [([cells[column] for column in used], texts) for cells, texts in rows]), left_out
+
+
+def _figures(entry: CycleRow | CycleRange, has_measure: bool) -> list[str]:
+    cost = "" if entry.usd is None else dollars(entry.usd)
+    if isinstance(entry, CycleRange):
+        return ["…", "", duration(entry.seconds), cost]
+    measure = "?" if entry.measure is None else number(entry.measure)
+    tokens = "" if entry.tokens is None else f"{entry.tokens:,} tok"
+    return [f"{entry.number:,}", measure if has_measure else "", duration(entry.seconds), cost or tokens]

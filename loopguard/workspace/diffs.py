@@ -3,18 +3,17 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
-from loopguard.core.changes import CycleChanges, FileChange, RunChanges
+from loopguard.core.changes import FileChange
 from loopguard.core.text.secrets import is_secret_file
+from loopguard.project.git import Git
 from loopguard.workspace.history import Checkpoint, History
 from loopguard.workspace.objects import Change
 from loopguard.workspace.restore import is_among
 from loopguard.workspace.snapshot import Snapshot
 
 _PATHS_A_CALL = 300
-_CYCLES_SHOWN, _FILES_SHOWN = 50, 20
-_LONGEST_PATCH, _ALL_PATCHES = 30_000, 1_000_000  # characters, in a report
+_NOT_SHOWN = "ignored or secret, so it is not shown"
 
 
 def changed_files(history: History, old: Checkpoint, new: Checkpoint, only: Sequence[str] = ()) -> list[Change]:
@@ -40,72 +39,43 @@ def describe(
     So must a file that was ignored at the `start`, whatever became of `.gitignore`.
     """
     notes = _notes([old, new, start or old], changes, named)
-    paths = [change.path for change in changes if change.path not in notes]
-    counts: dict[str, tuple[int, int]] = {}
-    patches: dict[str, str] = {}
+    files = [FileChange(change.path, change.letter or "", note=notes.get(change.path, "")) for change in changes]
+    return _with_lines(old.store.git(GIT_LITERAL_PATHSPECS="1"), old.tree, new.tree, files, patch=patch)
+
+
+def between_commits(git: Git, top: str, old: str, new: str, *, patch: bool) -> list[FileChange]:
+    """The same for two commits of the repository whose top folder is `top`."""
+    git = git.at(top, {"GIT_LITERAL_PATHSPECS": "1"})
+    fields = git.fields("diff-tree", "-r", "-z", "--no-renames", "--name-status", old, new, "--")
+    files = [
+        FileChange(path, letter.replace("T", "M"), note=_NOT_SHOWN if is_secret_file(path) else "")
+        for letter, path in zip(fields[::2], fields[1::2], strict=True)
+    ]
+    return _with_lines(git, old, new, files, patch=patch)
+
+
+def _with_lines(git: Git, old: str, new: str, files: list[FileChange], *, patch: bool) -> list[FileChange]:
+    by_path = {file.path: file for file in files}
+    paths = [file.path for file in files if not file.note]
     for first in range(0, len(paths), _PATHS_A_CALL):
-        words = ("-r", "-z", "--no-renames", old.tree, new.tree, "--", *paths[first : first + _PATHS_A_CALL])
-        git = old.store.git(GIT_LITERAL_PATHSPECS="1")
+        words = ("-r", "-z", "--no-renames", old, new, "--", *paths[first : first + _PATHS_A_CALL])
+        patches = dict(_split(git.data("diff-tree", "--raw", "--patch", *words))) if patch else {}
         for row in git.fields("diff-tree", "--numstat", *words):
             added, removed, path = row.split("\t", 2)
-            if added == "-":
-                notes[path] = "binary or very large"
-            else:
-                counts[path] = (int(added), int(removed))
-        if patch:
-            patches.update(_split(git.data("diff-tree", "--raw", "--patch", *words)))
-    return [
-        FileChange(path, change.letter or "", *counts.get(path, (0, 0)), patches.get(path, ""), notes.get(path, ""))
-        for change in changes
-        for path in [change.path]
-    ]
+            if file := by_path.get(path):  # a file that became a folder also selects what is in that
+                counts = (0, 0) if added == "-" else (int(added), int(removed))
+                note = "binary or very large" if added == "-" else file.note
+                by_path[path] = FileChange(path, file.letter, *counts, patches.get(path, ""), note)
+    return list(by_path.values())
 
 
 def between(
-    history: History,
-    old: Checkpoint,
-    new: Checkpoint,
-    *,
-    patch: bool,
-    only: Sequence[str] = (),
-    most: int | None = None,
+    history: History, old: Checkpoint, new: Checkpoint, *, patch: bool, only: Sequence[str] = ()
 ) -> list[FileChange]:
     """`describe` for two checkpoints of a run."""
-    changes = changed_files(history, old, new, only)[:most]
+    changes = changed_files(history, old, new, only)
     start = history.snapshot(history.whole[0])
     return describe(history.snapshot(old), history.snapshot(new), changes, patch=patch, named=only, start=start)
-
-
-def run_changes(history: History, *, by_cycle: bool) -> RunChanges | None:
-    """What the reports tell. None if the run has no two checkpoints."""
-    whole = history.whole
-    if len(whole) < 2:
-        return None
-    first, last = whole[0], whole[-1]
-    files = between(history, first, last, patch=False)
-    return RunChanges(
-        start=first.head,
-        branch=first.checked_out,
-        commits=[commit for checkpoint in whole for commit in checkpoint.commits],
-        files=len(files),
-        added=sum(file.added for file in files),
-        removed=sum(file.removed for file in files),
-        cycles=list(_by_cycle(history))[::-1] if by_cycle else [],
-    )
-
-
-def _by_cycle(history: History) -> Iterator[CycleChanges]:
-    """The latest cycles first. A long patch is left out whole, since a secret that is cut in two cannot be masked."""
-    steps = [(old, new) for old, new in pairwise(history.whole) if new.name.isdigit() and old.tree != new.tree]
-    room = _ALL_PATCHES
-    for old, new in reversed(steps[-_CYCLES_SHOWN:]):
-        changes, files = changed_files(history, old, new), []
-        for file in between(history, old, new, patch=True, most=_FILES_SHOWN):
-            fits = len(file.patch) <= min(room, _LONGEST_PATCH)
-            files.append(file if fits else file._replace(patch=""))
-            room -= len(files[-1].patch)
-        if files:
-            yield CycleChanges(int(new.name), old.name, files, len(changes))
 
 
 def _notes(snapshots: list[Snapshot], changes: list[Change], named: Sequence[str]) -> dict[str, str]:
@@ -123,7 +93,7 @@ def _notes(snapshots: list[Snapshot], changes: list[Change], named: Sequence[str
         elif any(entry.id in missing for entry in entries):
             notes[path] = "its copy was pruned, or is no longer in the project's repository"
         elif path not in named and (is_secret_file(path) or any(each.is_ignored(path) for each in snapshots)):
-            notes[path] = "ignored or secret, so it is not shown"
+            notes[path] = _NOT_SHOWN
     return notes
 
 

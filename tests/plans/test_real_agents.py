@@ -37,6 +37,6 @@ def test_a_six_item_plan_from_init(lab, agent, flags):
         assert lab.run(["git", "merge", "loopguard/default"]).returncode == 0
     assert "7 passed" in lab.run(["python", "-m", "pytest", "-q"]).stdout
     rows = re.findall(
-        r"(?m)^done +\d +\S+ +\$\S+ +Export (\w+)\n.*h11/__init__.py", lab.run(["loopguard", "report"]).stdout
+        r"(?m)^done: Export (\w+)\n(?:  .*\n)*?  .*h11/__init__.py", lab.run(["loopguard", "report"]).stdout
     )
     assert rows == NAMES

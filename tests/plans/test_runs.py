@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 
@@ -34,8 +35,7 @@ def test_a_plan_is_worked_through_and_reported_item_by_item(job):
     run = job.run("--plan", "PLAN.md", "--done", "true", command=f"{WORK}; {TICK}")
     assert (*run.verdict, run.summary["unit"], run.summary["best"]) == (0, "done", "items", 2)
     assert run.cycle_lines[0].startswith("cycle 1/10: 2/2 items (new best)")
-    row = next(line for line in job.cli("report").stdout.splitlines() if "Two <b>" in line)
-    assert row.split()[:2] == ["done", "1"]
+    assert re.search(r"\ndone: Two <b>\n.*\n  used +cycle 1 ", job.cli("report").stdout)
 
 
 @pytest.mark.parametrize("flags", [(), ("--no-checkpoint",)])

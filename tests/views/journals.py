@@ -4,9 +4,21 @@ import time
 
 from loopguard.core import events
 from loopguard.core.caps import Caps
+from loopguard.core.plan.items import Item
 from loopguard.core.reasons import stop
 from loopguard.store.journal import encode
 from loopguard.store.places import JobFolder
+from loopguard.views.page import page
+from loopguard.views.report import report
+from loopguard.views.report_text import for_terminal
+
+
+def as_text(history, seen, screen=None, **options):
+    return for_terminal(report(history, seen, **options), screen)
+
+
+def as_page(history, seen):
+    return page(report(history, seen, most=100), history)
 
 
 def write_run(job, happenings, name="default", **caps):
@@ -42,3 +54,19 @@ def long_run(cycles):
         if isinstance(event, events.CycleStarted) and event.cycle % 10 == 0:
             yield events.Asked("irreversible", "it pushes", command=f"git push origin part{event.cycle}")
             yield events.Replied("deny", "not yet", live=True)
+
+
+def long_plan(count):
+    """Each cycle finishes one item."""
+    items = [Item(f"Export the report as format number {index}", section="Exports") for index in range(count)]
+    yield events.PlanRead(by_user=True, added=tuple(item.to_json() for item in items))
+    yield events.Checked(done=True)
+    for cycle, item in enumerate(items, 1):
+        yield events.CycleStarted(cycle)
+        yield events.Usage(0.25, input_tokens=900, output_tokens=100)
+        yield events.CycleEnded(
+            0, 5.0, result={"status": "continue", "deliverable": "it", "notes": f"a doubt, {cycle}"}
+        )
+        yield events.PlanRead(False, cycle - 1, 1, (item._replace(is_ticked=True).to_json(),))
+        yield events.Checked(done=True, changed=2, worked=True)
+    yield stop("done", "every item of the plan is finished")

@@ -15,11 +15,9 @@ from loopguard.views.card import addition, card
 from loopguard.views.history import RunHistory
 from loopguard.views.live import Now, live_view
 from loopguard.views.narration import Narrator, fitted
-from loopguard.views.page import page
-from loopguard.views.report import report
 from loopguard.views.status import SeenRun, status
 from loopguard.views.text import Screen
-from tests.views.journals import write_run
+from tests.views.journals import as_page, as_text, write_run
 
 WORDS = "[red]a[/x] :smile: <img src=x> &lt; **b** [c](d) `e` | \x1b[2J\x9b\u202e\ud800"
 SPELT_OUT = r"[red]a[/x] :smile: <img src=x> &lt; **b** [c](d) `e` | \x1b[2J\x9b\u202e\ud800"
@@ -55,7 +53,7 @@ def test_in_the_views_for_terminals(records, screen):
         "card": (card(ENDED, state, screen), 4),
         "status": (status(seen, screen), 4),
         "live status": (status(SeenRun(calling, "running", 0), screen), 1),
-        "report": (report(history, seen, screen), 13),
+        "report": (as_text(history, seen, screen), 10),
         "narration": ([part for line in narration for part in fitted(line, screen)] if screen else narration, 3),
         "live": (live_view(calling, Now(0, 0), Screen(600)), 1),
         "question": (question(ASKED, 60, Screen(600)), 3),
@@ -67,8 +65,8 @@ def test_in_the_views_for_terminals(records, screen):
 
 def test_in_the_page(records):
     history = RunHistory(records)
-    text = page(history, SeenRun(history.state, "ended", 0))
-    assert text.count(html.escape(SPELT_OUT)) == text.count("[red]") == 13
+    text = as_page(history, SeenRun(history.state, "ended", 0))
+    assert text.count(html.escape(SPELT_OUT)) == text.count("[red]") == 10
     assert "<img" not in text and text.replace("\n", "").isprintable()
 
 

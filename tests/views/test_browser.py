@@ -65,6 +65,6 @@ def test_the_page_is_legible_and_an_agents_html_stays_text(job, width, dark, cyc
     seen = look(job, width, dark)
     assert seen["left"] >= 0 and max(seen["right"], seen["scroll"]) <= width
     assert len(seen["plots"]) == 3 and min(seen["plots"]) > width / 2 and seen["label"] >= 11
-    assert seen["foreign"] == 0 and WORDS in seen["text"] and "Cost per gain" in seen["text"]
+    assert seen["foreign"] == 0 and WORDS in seen["text"] and "cost per gain" in seen["text"]
     assert {luminance(background) < 0.1 for _, background in seen["colours"]} == {dark}
     assert min(contrast(*pair) for pair in seen["colours"]) >= 4.5  # WCAG AA

@@ -9,12 +9,10 @@ from rich.cells import cell_len
 from loopguard.core import events
 from loopguard.store.journal import Reader
 from loopguard.views.history import CycleRow, RunHistory
-from loopguard.views.page import page
-from loopguard.views.report import report
 from loopguard.views.status import SeenRun, overview, status
 from loopguard.views.text import Screen
 from tests.support.cli import emit
-from tests.views.journals import long_run, measured, write_run
+from tests.views.journals import as_page, as_text, long_run, measured, write_run
 
 
 def told(job, happenings, phase="ended", **caps):
@@ -36,7 +34,7 @@ def test_a_real_run_with_its_gains_changes_and_waste(job):
     assert re.search(r"next +Find what the agent lacks", ran.stdout)
     assert job.cli("report", "--html", "morning.html")[:2] == (0, "Wrote morning.html\n")
     html = job.read("morning.html")
-    assert html.count('role="img"') == 3 and "<b>$1.25</b>" in html and "<b>$1.00</b>" in html
+    assert html.count('role="img"') == 3 and html.count("$1.25") == 1
     assert not re.search(r"<script|src=|href=|url\(|@import|https?:", html)
 
 
@@ -65,23 +63,24 @@ def test_each_question_has_its_reply(job):
         (2, "git push b", "approved, but it has not run"),
         (2, "git push c", "no reply yet"),
     ]
-    for text in ("\n".join(report(history, seen, None)), page(history, seen)):
-        assert all(question.outcome in text for question in history.questions) and "not finished" in text
+    for text in ("\n".join(as_text(history, seen)), as_page(history, seen)):
+        assert all(question.outcome in text for question in history.questions[:-1]) and "not finished" in text
+        assert text.count("git push c") == 1
 
 
 @pytest.mark.parametrize("cut", [{}, {"cut": "refused", "detail": "a usage limit"}])
 def test_a_providers_refusal_is_told_once(job, cut):
     refused = [events.CycleStarted(1), events.Refused("usage_limit", "a usage limit"), events.CycleEnded(1, **cut)]
     history, seen = told(job, [*refused, *measured(1, [])])
-    assert "\n".join(report(history, seen, None)).count("a usage limit") == 1
+    assert "\n".join(as_text(history, seen)).count("a usage limit") == 1
 
 
 def test_unknown_dollars_are_never_free_and_no_gain_has_no_price(job):
     history, seen = told(job, measured(1, [2, 2], usd=None))
-    assert "$" not in "".join(line for line in report(history, seen, None) if "git " not in line)
-    assert "Tokens by cycle" in page(history, seen) and "$0" not in page(history, seen)
+    assert "$" not in "".join(line for line in as_text(history, seen) if "git " not in line)
+    assert "Tokens by cycle" in as_page(history, seen) and "$0" not in as_page(history, seen)
     history, seen = told(job, measured(5, [5, 4]))
-    assert history.gain_rows() == [("gains", ["0 of 2 cycles set a new best", "for no gain: 2 cycles · 10s · $0.50"])]
+    assert history.gain_rows() == [("gains", ["0 of 2 cycles set a new best"])]
 
 
 def test_a_long_run_is_abridged_and_still_adds_up(job):
@@ -90,8 +89,8 @@ def test_a_long_run_is_abridged_and_still_adds_up(job):
     assert sum(entry.usd for entry in entries) == pytest.approx(2500)
     assert {1, 9000, 10_000} <= {entry.number for entry in entries if isinstance(entry, CycleRow)}
     assert (history.usd_per_gain, history.after_last_gain.usd) == pytest.approx((2500 / 4500, 250))
-    assert len(report(history, seen, None)) < 160 and len(page(history, seen)) < 150_000
-    assert len(report(history, seen, None, whole=True)) > 10_000
+    assert len(as_text(history, seen)) < 200 and len(as_page(history, seen)) < 150_000
+    assert len(as_text(history, seen, most=10**6)) > 10_000
 
 
 @pytest.mark.parametrize(
@@ -100,7 +99,7 @@ def test_a_long_run_is_abridged_and_still_adds_up(job):
     ids=str,
 )
 def test_every_mark_lies_inside_its_plot(job, measures):
-    html = page(*told(job, measured(None, measures)))
+    html = as_page(*told(job, measured(None, measures)))
     plots = [ElementTree.fromstring(svg) for svg in re.findall(r'<svg role="img".*?</svg>(?=</div>)', html)]
     assert len(plots) == 2 * bool(measures) + any(measure is not None for measure in measures)
     places = [value for plot in plots for mark in plot.iter() for value in mark.attrib.values() if value.endswith("%")]
@@ -114,5 +113,5 @@ def test_the_views_fit_the_screen(job, columns, phase):
     happenings = [*measured(1, [2, 1, 3]), wide, events.Replied("deny", "word " * 50)]
     history, seen = told(job, happenings if phase == "ended" else happenings[:-3], phase)
     screen = Screen(columns)
-    lines = [*report(history, seen, screen), *status(seen, screen), *overview([seen], screen)]
+    lines = [*as_text(history, seen, screen), *status(seen, screen), *overview([seen], screen)]
     assert [line for line in lines if cell_len(line) > columns and "--run" not in line] == []
