@@ -95,7 +95,7 @@ class _Section(NamedTuple):
 
 def essentials(state: RunState) -> str:
     """What a cycle must know even with the hand-over turned off: a person's replies, and its item of the plan."""
-    return _plain("\n".join(filter(None, [replies(state), _findings(state), _plan(state)])))
+    return _plain("\n".join(filter(None, [replies(state), _findings(state), *_about_what_waits(state), _plan(state)])))
 
 
 def replies(state: RunState) -> str:
@@ -118,7 +118,8 @@ def compose(state: RunState, clock: float, max_size: int | None) -> str:
     window = earlier[-state.caps.context_window :]
     sections = [
         _Section("From the reviewer", _findings(state)),
-        _Section("The plan" if state.plan else "Put off", _plan(state)),
+        _Section("What waits", "\n".join(_about_what_waits(state))),
+        _Section("The plan", _plan(state)),
         _Section("The last cycle", "\n".join(_lessons(earlier[-1], state)) if earlier else ""),
         _Section("Where the run stands", "\n".join(_standing(state, clock))),
         _Section("The end of the check's output", _check_output(earlier, state), keep_end=True),
@@ -168,7 +169,7 @@ def _findings(state: RunState) -> str:
 
 
 def _plan(state: RunState) -> str:
-    return "\n".join([*(_about_the_plan(state.plan) if state.plan else ()), *_about_what_waits(state)])
+    return "\n".join(_about_the_plan(state.plan)) if state.plan else ""
 
 
 def _about_what_waits(state: RunState) -> Iterator[str]:
@@ -183,7 +184,7 @@ def _about_what_waits(state: RunState) -> Iterator[str]:
         else:
             yield f"- This call waits for a person. Go on without it: {shorten(asked.command, 200)}"
     if put_back:
-        yield "- This item was set aside for a while, and your earlier work on it is back in the folder."
+        yield "- The next item was set aside for a while, and your earlier work on it is back in the folder."
         if put_back.conflicts:
             yield f"- Later work changed the same lines. Resolve the conflicts in: {', '.join(put_back.conflicts)}."
         if put_back.left_out:

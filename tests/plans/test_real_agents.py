@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.mock_agents import AGENTS
+
 NAMES = ["one", "two", "three", "four", "five", "six"]
 
 
@@ -40,3 +42,20 @@ def test_a_six_item_plan_from_init(lab, agent, flags):
         r"(?m)^done: Export (\w+)\n(?:  .*\n)*?  .*h11/__init__.py", lab.run(["loopguard", "report"]).stdout
     )
     assert rows == NAMES
+
+
+@pytest.mark.agents
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_a_push_is_refused_for_now_and_made_after_a_yes(lab, agent):
+    (lab.project / "PLAN.md").write_text("- [ ] One\n")
+    assert lab.run(["git", "init", "-q", "--bare", "../remote.git"]).returncode == 0
+    push = {"shell": "git push -q ../remote.git HEAD:refs/heads/night"}
+    lab.script([push, {"shell": "echo 1 > one; sed -i 's/\\[ ]/[x]/' PLAN.md"}, {"text": "Finished."}])
+    run = lab.loopguard("--plan", "PLAN.md", "--on-blocked", "next", command=AGENTS[agent]())
+    assert (run.returncode, run.summary["plan"]["done"], run.summary["cycles"]) == (3, 1, 1)
+    assert "Go on with your work without it" in str(lab.requests()[-1]["body"])
+    assert lab.run(["git", "ls-remote", "../remote.git"]).stdout == ""
+    assert lab.run(["loopguard", "approve", "--to", "1"]).returncode == 0
+    lab.script([push, {"text": "Pushed."}])
+    assert lab.run(["loopguard", "resume"]).returncode == 0
+    assert "night" in lab.run(["git", "ls-remote", "../remote.git"]).stdout

@@ -164,3 +164,16 @@ def test_a_server_with_a_private_certificate_is_trusted_only_as_the_environment_
     through_a_proxy = {"SSL_CERT_FILE": str(certificate), "HTTPS_PROXY": ntfy.origin}  # which is no proxy
     assert "was not sent" in trial(**through_a_proxy) and ntfy.messages() == []
     assert "was not sent" not in trial(**through_a_proxy, NO_PROXY="127.0.0.1") and len(ntfy.messages()) == 1
+
+
+def test_deferred_questions_get_their_buttons_in_turn_once_all_else_is_done(job):
+    ntfy = served(job)
+    job.write("PLAN.md", "- [ ] One\n")
+    command = f"loopguard ask -- touch first; {ASKS}; echo '- [x] One' > PLAN.md"
+    flags = ("--set", "gate.ask=touch", "--plan", "PLAN.md", "--on-blocked", "next")
+    running = job.start(*flags, command=f"if [ -e calls ]; then {ASKS}; else {command}; fi")
+    ntfy.press(ntfy.question(), "Deny")
+    ntfy.press(ntfy.question(2), "Approve")
+    assert running.finish().verdict == (0, "done")
+    assert [(job.folder / name).exists() for name in ("first", "made")] == [False, True]
+    assert sum("refused for now" in row.get("message", "") for row in ntfy.messages()) == 2

@@ -24,7 +24,7 @@ _LONGEST_WAIT_FOR_ROOM = 90.0  # seconds; the conversation at work may itself be
 
 _FOR_NOW = (
     "This call did not run: it needs a person, and has been put to one. You will be told when they agree. "
-    "Go on with your work without it, and do not try to get its effect in another way."
+    "Go on with your work without it. Do not ask about it, and do not try to get its effect in another way."
 )
 
 # Seconds between two looks.
