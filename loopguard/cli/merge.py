@@ -99,6 +99,8 @@ def _leftovers(git: Git, locks: ExitStack) -> Iterator[_Leftover]:
             whose = f"the job {started.name} in {started.folder}"
             if not os.path.lexists(started.folder) and job.worktree.exists():
                 say(f"kept {job.worktree}: the folder of {whose} is gone, so it may be the only copy of the work")
+            elif not os.path.lexists(started.folder) and any(job.parked.glob("*")):
+                say(f"kept {job.parked}: it is the only copy of work that {whose} set aside")
             elif not os.path.lexists(started.folder):
                 orphans.add(job.path)
                 yield _Leftover(f"the state of {whose}, which is gone", [job.path, *_unshared_store(job, orphans)])

@@ -120,6 +120,11 @@ class JobFolder(NamedTuple):
         return self.path / "keepers"
 
     @property
+    def parked(self) -> Path:
+        """For each item that is set aside, a folder with its files."""
+        return self.path / "parked"
+
+    @property
     def earlier_caps(self) -> Path:
         """The caps file as it was, while a change to it waits for a person's reply."""
         return self.path / "earlier-caps.toml"

@@ -101,7 +101,7 @@ class ParkedWork:
             return WorkTakenOut(item.id)
         changes = before.diff(work)
         files = [change.path for change in changes if change.letter]
-        kept = self._job / "parked" / item.id
+        kept = self._context.run.job.parked / item.id
         versions = work.files()
         put(Snapshot(self._store, str(kept), work.tree, work.tree), versions)
         new_folders = [change.path for change in changes if change.old is None and not change.letter]
@@ -138,7 +138,7 @@ class ParkedWork:
                 conflicts, left_out = self._combine(before, work, now)
         self._context.record(WorkPutBack(item.id, tuple(conflicts[:CHANGES_SHOWN]), tuple(left_out[:CHANGES_SHOWN])))
         self._context.recorder.sync()
-        kept = self._job / "parked" / item.id
+        kept = self._context.run.job.parked / item.id
         if left_out:
             self._warn(item, f"its changes to {first_few(left_out)} do not fit the files now, and stay in {kept}")
         elif not (conflicts or self._context.recorder.fault):

@@ -168,6 +168,8 @@ def test_work_that_comes_back_over_later_changes_loses_neither_side(job):
     assert "conflicts in: same." in told(job) and "make them anew: binary, gone." in told(job)
     (kept,) = job.state.glob("jobs/*/parked/*")
     assert str(kept) in run.stderr and ((kept / "binary").read_text(), (kept / "gone").read_text()) == ("A\0", "A\n")
+    job.folder.rename(job.root / "moved")
+    assert "only copy" in job.cli("clean", "--yes", cwd=job.root).stderr and kept.exists()
 
 
 def test_by_default_the_run_stops_and_skip_takes_out_only_the_agents_work_and_lasts(job):

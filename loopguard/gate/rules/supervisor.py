@@ -18,7 +18,7 @@ RULES = [
     hold(
         "steers loopguard, which only a person may do",
         """
-        loopguard approve|deny|answer|tell|stop|run|resume|init|merge|clean
+        loopguard approve|deny|answer|tell|skip|stop|run|resume|init|merge|clean
         systemctl stop|kill|set-property|freeze ... *loopguard*
         git update-ref ... refs/loopguard/*
         pip|pipx uninstall ... loopguard*
