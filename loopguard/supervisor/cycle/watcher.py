@@ -71,7 +71,7 @@ class CycleWatcher(Watcher):
     def poll(self) -> float:
         now = running_time()
         self._take(self._relay.poll(self._agents.poll(now)))
-        if self._agents.repeated_launch and not self._is_ending:
+        if self._agents.repeated_launch and not (self._is_ending or self._commands.is_interrupted):
             self._end_round()
         for lingering in self._agents.lingering(self._patience):
             self.lingering, self._last_activity = lingering, now
@@ -114,7 +114,7 @@ class CycleWatcher(Watcher):
             self._ran_its_last_round = self._is_ending = True
             self._agents.start_no_more()
             self._commands.keeper.end(min(self._grace, _SHORT_GRACE))
-        else:
+        elif not self._commands.is_interrupted:
             self._take(Polled(self._agents.allow_repeated_launch()))
         self._last_activity = running_time()
 
