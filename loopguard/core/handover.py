@@ -9,7 +9,8 @@ from typing import NamedTuple
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Decided, Regressed, Replied
 from loopguard.core.plan.items import Item
-from loopguard.core.plan.tracking import Credit, Plan, Status, listed
+from loopguard.core.plan.tracked import Credit, Status
+from loopguard.core.plan.tracking import Plan, listed
 from loopguard.core.questions import decision
 from loopguard.core.state import RunState
 from loopguard.core.text.words import (

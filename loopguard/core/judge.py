@@ -7,7 +7,7 @@ from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Inherited, Parked, Refused, RunEnded, Waiting
 from loopguard.core.guards import Cut, Moment, no_room_for_a_cycle, time_left, unenforceable
-from loopguard.core.plan.tracking import TrackedItem
+from loopguard.core.plan.tracked import TrackedItem
 from loopguard.core.progress import scope
 from loopguard.core.reasons import is_bad_stop, is_unfinished
 from loopguard.core.retry import PAST_THE_RESET, backoff

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Json
 from loopguard.core.plan.basis import ROUNDS, ReviewRecord
-from loopguard.core.plan.tracking import TrackedItem
+from loopguard.core.plan.tracked import TrackedItem
 from loopguard.core.progress.evidence import Evidence
 from loopguard.core.text.words import cut_to_bytes
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from loopguard.core import handover
 from loopguard.core.events import TestsCompared
 from loopguard.core.plan.items import Item
-from loopguard.core.plan.tracking import Status
+from loopguard.core.plan.tracked import Status
 from loopguard.core.state import RunState
 from loopguard.core.text.words import and_more, plural
 

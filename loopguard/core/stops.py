@@ -4,7 +4,8 @@ from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Checked, Refused, RunEnded
 from loopguard.core.guards import Cut
 from loopguard.core.parking import MOST_IN_A_ROW
-from loopguard.core.plan.tracking import Status, listed
+from loopguard.core.plan.tracked import Status
+from loopguard.core.plan.tracking import listed
 from loopguard.core.reasons import CUTS, stop
 from loopguard.core.state import RunState
 from loopguard.core.text.words import last_line, plural, quantity, shorten

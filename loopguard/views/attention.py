@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from loopguard.core.plan.basis import Basis
-from loopguard.core.plan.tracking import Status
+from loopguard.core.plan.tracked import Status
 from loopguard.core.state import RunState
 from loopguard.core.text.words import and_more, plural, shorten
 from loopguard.views import blocked, changes, review, tests

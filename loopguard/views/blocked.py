@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from loopguard.core.events import Asked, Json, Parked
 from loopguard.core.plan.items import Item
-from loopguard.core.plan.tracking import Status, listed
+from loopguard.core.plan.tracked import Status
+from loopguard.core.plan.tracking import listed
 from loopguard.core.state import RunState
 from loopguard.core.text.words import plural, shorten
 from loopguard.views import phrases

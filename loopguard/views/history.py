@@ -8,7 +8,7 @@ from typing import NamedTuple
 from loopguard.core import events
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Record, Replied
-from loopguard.core.plan.tracking import Status, TrackedItem
+from loopguard.core.plan.tracked import Status, TrackedItem
 from loopguard.core.state import RunState
 from loopguard.core.text.words import and_more, as_text, duration, last_line, plural, shorten
 from loopguard.views import phrases, tests

@@ -7,7 +7,8 @@ import re
 from loopguard.core import events
 from loopguard.core.changes import first_few
 from loopguard.core.cycle import Cycle
-from loopguard.core.plan.tracking import Status, listed
+from loopguard.core.plan.tracked import Status
+from loopguard.core.plan.tracking import listed
 from loopguard.core.review import gave_verdict
 from loopguard.core.state import RunState
 from loopguard.core.stops import why_no_verdict

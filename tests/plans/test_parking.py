@@ -9,7 +9,7 @@ from loopguard.core import events, handover
 from loopguard.core.guards import Moment
 from loopguard.core.judge import judge
 from loopguard.core.plan.items import Item
-from loopguard.core.plan.tracking import Status
+from loopguard.core.plan.tracked import Status
 from loopguard.supervisor.job import _carried_over
 from loopguard.views.card import card, summary
 from loopguard.workspace.combining import combine

@@ -5,189 +5,20 @@ in it is only the agent's word: it needs a check that is no worse than the basel
 With no reviewer, it needs a change besides the plan, or else a person's. `Credit` names the steps on that way.
 """
 
-from collections import Counter
-from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from loopguard.core.events import Asked, Checked, Json, PlanRead
-from loopguard.core.plan.basis import Basis, ReviewRecord
-from loopguard.core.plan.items import Item, find_again, weakening
+from loopguard.core.plan.items import Item, find_again
 from loopguard.core.plan.parked import ParkedItem, held_with
-from loopguard.core.text.words import and_more, plural, shorten
+from loopguard.core.plan.tracked import Credit, Status, TrackedItem
+from loopguard.core.plan.worklist import Worklist
+from loopguard.core.text.words import plural, shorten
 
 CAUSE = "plan_items"
 # Cycles in a row that count as progress by finishing only items that the agent added. That leaves room to split an
 # item, and none to invent work for ever.
 _GAINS_FROM_ADDED_ITEMS = 5
 _ITEMS_NAMED = _TESTS_NAMED = 5
-_BASES = {
-    Basis.REVIEW: "verified by a review",
-    Basis.CHANGE: "rests only on a change that broke nothing",
-    Basis.PARTS: "rests on the items under it",
-    Basis.PERSON: "rests on a person's word",
-}
-
-
-class Status(Enum):
-    """Where an item stands, by the file and its `Credit` together."""
-
-    OPEN = "open"
-    TICKED = "ticked"  # and not yet finished
-    FINISHED = "finished"
-    EVADED = "evaded"  # deleted, reworded, demoted or cancelled while it was required
-    PARKED = "parked"  # blocked, or waiting for an item that is
-    SKIPPED = "skipped"  # by a person, or with an item that is; it is not required
-
-
-class Credit(Enum):
-    """What the checks have made of an item's tick."""
-
-    UNSEEN = auto()  # no check has seen it ticked
-    SEEN = auto()  # it waits for a check that is not broken
-    CLAIMED = auto()  # it counts as progress, and waits for the reviewer, a person, or the items under it
-    SENT_BACK = auto()  # it is handed out again, though it is ticked
-    FINISHED = auto()
-
-
-_Happening = Literal["seen", "checked", "finished", "sent back", "worked on again", "unticked", "deleted"]
-
-# A state that a row does not list stays as it is.
-_TRANSITIONS: dict[_Happening, dict[Credit, Credit]] = {
-    "seen": {Credit.UNSEEN: Credit.SEEN},
-    "checked": {Credit.SEEN: Credit.CLAIMED},
-    "finished": dict.fromkeys(Credit, Credit.FINISHED),
-    "sent back": dict.fromkeys(Credit, Credit.SENT_BACK),  # by the reviewer, a person or a revert
-    "worked on again": {Credit.SENT_BACK: Credit.UNSEEN},
-    "unticked": dict.fromkeys(Credit, Credit.UNSEEN),
-    # A finished item may be tidied away.
-    "deleted": dict.fromkeys((Credit.SEEN, Credit.CLAIMED, Credit.SENT_BACK), Credit.UNSEEN),
-}
-
-
-@dataclass(eq=False)
-class TrackedItem:
-    """An item as it was first written, and what has become of it."""
-
-    item: Item
-    present: Item | None  # as the file has it now
-    is_users: bool  # the user wrote it, and not the agent
-    credit: Credit
-    was_ever_open: bool
-    has_work: bool = False  # something besides the plan changed along with its tick
-    tests: tuple[str, ...] = ()  # the first few of those that began to pass with it
-    test_count: int = 0
-    review: ReviewRecord = field(default_factory=ReviewRecord)
-    finished_in: int | None = None  # the cycle whose tick stood
-    parked: ParkedItem | None = None  # its own record, also while it is returning
-    held_by: ParkedItem | None = None  # that record, or that of the item that it waits for
-
-    @classmethod
-    def first_seen(cls, item: Item, *, is_users: bool) -> "TrackedItem":
-        """An item that is new in the file. One that the user wrote ticked is finished."""
-        credit = Credit.FINISHED if is_users and item.is_ticked else Credit.UNSEEN
-        return cls(item, item, is_users, credit, was_ever_open=not item.is_ticked)
-
-    def to_json(self) -> Json:
-        return {
-            "item": self.item.to_json(),
-            "present": self.present and self.present.to_json(),
-            "is_users": self.is_users,
-            "is_verified": self.is_finished,
-            "has_work": None if self.credit is Credit.UNSEEN else self.has_work,
-            "is_sent_back": self.credit is Credit.SENT_BACK,
-            "tests": self.tests,
-            "test_count": self.test_count,
-            "findings": self.review.findings,
-            "acceptance": self.review.acceptance,
-        }
-
-    @classmethod
-    def from_json(cls, stored: Json) -> "TrackedItem":
-        item = Item.from_json(stored["item"])
-        present = Item.from_json(stored["present"]) if stored["present"] else None
-        if stored["is_verified"]:
-            credit = Credit.FINISHED
-        elif stored.get("is_sent_back"):
-            credit = Credit.SENT_BACK
-        else:
-            credit = Credit.UNSEEN if stored["has_work"] is None else Credit.SEEN
-        return cls(
-            item,
-            present,
-            stored["is_users"],
-            credit,
-            was_ever_open=not item.is_ticked,
-            has_work=bool(stored["has_work"]),
-            tests=tuple(stored.get("tests", ())),
-            test_count=stored.get("test_count", 0),
-            review=ReviewRecord(list(stored.get("findings", ())), acceptance=stored.get("acceptance")),
-        )
-
-    def move(self, happening: _Happening) -> None:
-        self.credit = _TRANSITIONS[happening].get(self.credit, self.credit)
-
-    def forget_work(self) -> None:
-        """What it rested on no longer stands."""
-        self.has_work, self.tests, self.test_count, self.finished_in = False, (), 0, None
-        if self.review.is_accepted:
-            self.review = ReviewRecord()
-
-    @property
-    def is_finished(self) -> bool:
-        return self.credit is Credit.FINISHED
-
-    @property
-    def is_progress(self) -> bool:
-        return self.credit in (Credit.CLAIMED, Credit.FINISHED)
-
-    @property
-    def basis(self) -> Basis | None:
-        """What it rests on, once it is finished."""
-        if not self.is_finished:
-            return None
-        if self.test_count:
-            return Basis.TESTS
-        if self.review.is_accepted:
-            return Basis.REVIEW
-        if self.has_work:
-            return Basis.CHANGE
-        return Basis.PARTS if self.item.is_group else Basis.PERSON
-
-    @property
-    def is_verified(self) -> bool:
-        return self.basis in (Basis.TESTS, Basis.REVIEW)
-
-    @property
-    def rests_on(self) -> str:
-        """Its basis in words, such as `verified by a review`. Empty until it is finished."""
-        if self.basis is Basis.TESTS:
-            tests = f"{plural(self.test_count, 'test')} ({and_more(list(self.tests), self.test_count)})"
-            return f"verified by {tests}" + (" and a review" if self.review.is_accepted else "")
-        return _BASES[self.basis] if self.basis else ""
-
-    @property
-    def evasion(self) -> str | None:
-        """How the file now asks for less than the item did."""
-        if self.present is None:
-            return "deleted or reworded"
-        return None if self.present == self.item else weakening(self.item, self.present)
-
-    @property
-    def status(self) -> Status:
-        if self.is_finished:
-            return Status.FINISHED
-        if self.held_by:
-            return Status.SKIPPED if self.held_by.is_skipped else Status.PARKED
-        if self.evasion:
-            return Status.EVADED
-        return Status.TICKED if self.present and self.present.is_ticked else Status.OPEN
-
-    @property
-    def needs_work(self) -> bool:
-        """Whether it is open, or was sent back."""
-        status = self.status
-        return status is Status.OPEN or (status is Status.TICKED and self.credit is Credit.SENT_BACK)
 
 
 class Standing(NamedTuple):
@@ -231,7 +62,7 @@ class Plan:
         self.is_suite_broken = False  # the latest check is worse than the baseline
         self.next: TrackedItem | None = None
         self._given: TrackedItem | None = None  # the item that the latest cycle was told to do
-        self._by_status: dict[Status, list[TrackedItem]] = {status: [] for status in Status}
+        self._worklist = Worklist([])
         self._parked: list[ParkedItem] = []
         self._baseline: Standing | None = None
         self._has_unclaimed_work = False  # something besides the plan has changed, and no tick has followed
@@ -242,16 +73,16 @@ class Plan:
     # How it stands.
 
     def with_status(self, status: Status) -> list[TrackedItem]:
-        return self._by_status[status]
+        return self._worklist.with_status(status)
 
     @property
     def done(self) -> int:
         """How many required items are finished."""
-        return len(self._by_status[Status.FINISHED])
+        return self._worklist.count(Status.FINISHED)
 
     @property
     def total(self) -> int:
-        return sum(map(len, self._by_status.values())) - len(self._by_status[Status.SKIPPED])
+        return sum(self._worklist.count(status) for status in Status if status is not Status.SKIPPED)
 
     @property
     def is_complete(self) -> bool:
@@ -262,7 +93,7 @@ class Plan:
         """The ticks that wait for the reviewer."""
         if not self.is_reviewed or self.fault or self.is_suite_broken:
             return []
-        claimed = (entry for entry in self._by_status[Status.TICKED] if entry.credit is Credit.CLAIMED)
+        claimed = (entry for entry in self.with_status(Status.TICKED) if entry.credit is Credit.CLAIMED)
         return [entry for entry in claimed if entry.has_work or not entry.item.is_group]
 
     @property
@@ -273,18 +104,18 @@ class Plan:
     @property
     def in_hand(self) -> TrackedItem | None:
         """The item whose work is in the folder: one that is ticked and does not count yet, or else the next."""
-        return next((entry for entry in self._by_status[Status.TICKED] if entry.has_work), self.next)
+        return next((entry for entry in self.with_status(Status.TICKED) if entry.has_work), self.next)
 
     @property
     def has_unfinished_work(self) -> bool:
         """Whether the folder holds changes that belong to no finished item."""
-        return self._has_unclaimed_work or any(entry.has_work for entry in self._by_status[Status.TICKED])
+        return self._has_unclaimed_work or any(entry.has_work for entry in self.with_status(Status.TICKED))
 
     @property
     def doubt(self) -> Asked | None:
         """The question for a person, once no item is left that work could finish."""
-        is_all_claimed = all(entry.credit is Credit.CLAIMED for entry in self._by_status[Status.TICKED])
-        must_mend = self.fault or (self.is_suite_broken and self._by_status[Status.TICKED])
+        is_all_claimed = all(entry.credit is Credit.CLAIMED for entry in self.with_status(Status.TICKED))
+        must_mend = self.fault or (self.is_suite_broken and self.with_status(Status.TICKED))
         if self.next or self.to_review or must_mend or not is_all_claimed or not self._unsupported():
             return None
         named = listed(self._unsupported())
@@ -321,7 +152,15 @@ class Plan:
         self.may_have_agents_edits, self.fault = False, read.fault
         if not (read.removed or read.added):
             return
-        self.items[read.start : read.start + read.removed] = map(Item.from_json, read.added)
+        added = list(map(Item.from_json, read.added))
+        first = len(self.entries) - len(self.items) + read.start  # those that are not in the file come first
+        edited = self.entries[first : first + read.removed]
+        self.items[read.start : read.start + read.removed] = added
+        if not read.by_user and _are_the_same(edited, added):
+            for entry, item in zip(edited, added, strict=True):
+                self._take_agents_edit(entry, item)
+            self._file(edited)
+            return
         # The user's items are looked for first, so that no item of the agent's takes the place of one.
         known = sorted(self.entries, key=lambda entry: not entry.is_users)
         found = find_again([entry.item for entry in known], self.items)
@@ -353,38 +192,36 @@ class Plan:
         self._credited = [] if self.fault else self._credit_work()
         self._credit_tests(checked)
         if not (self.fault or self.is_suite_broken):
-            self._claim([entry for entry in self._by_status[Status.TICKED] if entry.credit is Credit.SEEN], cycle)
-            ticked = self._by_status[Status.TICKED]
+            self._claim([entry for entry in self.with_status(Status.TICKED) if entry.credit is Credit.SEEN], cycle)
+            ticked = self.with_status(Status.TICKED)
             worked = [entry for entry in ticked if entry.credit is Credit.CLAIMED and entry.has_work]
             self.finish([] if self.is_reviewed else worked)
-        self._sort()
+        self._file(self.with_status(Status.TICKED))
 
     def finish(self, entries: list[TrackedItem]) -> None:
         """Finish these items, and each ticked group that has no part left."""
         for entry in entries:
             entry.move("finished")
-        left = [entry for status in Status if status is not Status.SKIPPED for entry in self._by_status[status]]
-        parts_left = Counter(entry.item.section for entry in left if not entry.is_finished)
-        for entry in self._by_status[Status.TICKED]:  # a group comes after its parts
+        self._file(entries)
+        for entry in self.with_status(Status.TICKED):  # a group comes after its parts
             is_bare_group = entry.item.is_group and entry.credit is Credit.CLAIMED and not entry.has_work
-            if is_bare_group and not parts_left[entry.item.title]:
+            if is_bare_group and not self._worklist.has_unfinished_parts(entry.item):
                 entry.move("finished")
-                parts_left[entry.item.section] -= 1
-        self._sort()
+                self._file([entry])
 
     def send_back(self, entries: list[TrackedItem]) -> None:
         """Hand these items out again, before any other."""
         for entry in entries:
             self.score -= entry.is_progress
             entry.move("sent back")
-        self._sort()
+        self._file(entries)
 
     def note_rework(self) -> None:
         """A cycle has worked on its item. If that was sent back, its tick stands again, as do those sent with it."""
         if (given := self._given) is None:
             return
         finding = given.review.open_finding
-        for entry in self._by_status[Status.TICKED]:
+        for entry in self.with_status(Status.TICKED):
             if entry is given or (finding is not None and entry.review.open_finding == finding):
                 entry.move("worked on again")
 
@@ -394,6 +231,7 @@ class Plan:
         in_hand = [self._given] if self._given and self._given.status is Status.OPEN else []
         for entry in (*self._credited, *in_hand):
             entry.forget_work()
+        self._file(in_hand)
         self.send_back(self._credited)
 
     def accept(self) -> None:
@@ -460,7 +298,7 @@ class Plan:
 
     def _credit_work(self) -> list[TrackedItem]:
         """Give the changes made since the last tick to the new ticks. Return the items that got some."""
-        ticked = self._by_status[Status.TICKED]
+        ticked = self.with_status(Status.TICKED)
         credited = [entry for entry in ticked if entry.credit is Credit.UNSEEN]
         was_mending = any(entry.credit is Credit.SEEN for entry in ticked)
         has_work = self._has_unclaimed_work
@@ -476,7 +314,7 @@ class Plan:
 
         Nothing says which of several items a test is for, so they share the tests only if there is one for each.
         """
-        entries = [entry for entry in self._by_status[Status.TICKED] if entry.credit is Credit.SEEN and entry.has_work]
+        entries = [entry for entry in self.with_status(Status.TICKED) if entry.credit is Credit.SEEN and entry.has_work]
         if not entries and self._given and self._given.status is Status.OPEN:
             entries = [self._given]
         parts = [entry for entry in entries if not entry.item.is_group] or entries
@@ -499,28 +337,34 @@ class Plan:
             self._gains_from_added_items += 1
 
     def _score_anew(self) -> None:
-        self.score = self.done + sum(entry.is_progress for entry in self._by_status[Status.TICKED])
+        self.score = self.done + sum(entry.is_progress for entry in self.with_status(Status.TICKED))
 
     def _unsupported(self) -> list[TrackedItem]:
-        return [*self._by_status[Status.EVADED], *self._by_status[Status.TICKED]]
+        return [*self.with_status(Status.EVADED), *self.with_status(Status.TICKED)]
 
     def _sort(self) -> None:
-        """Sort the required items by status, and choose the next."""
+        """File all the items anew, and choose the next."""
         self._mark_parked()
-        self._by_status = {status: [] for status in Status}
-        for entry in self.entries:
-            if entry.item.is_required:
-                self._by_status[entry.status].append(entry)
-        left = [entry for entry in self.entries if entry.item.is_required and entry.needs_work]
-        ids_left = {entry.item.id for entry in left}
-        groups_with_parts_left = {entry.item.section for entry in left}
-        parts = [entry for entry in left if not (entry.item.is_group and entry.item.title in groups_with_parts_left)]
+        self._worklist = Worklist(self.entries)
+        self._file([])
+
+    def _file(self, changed: list[TrackedItem]) -> None:
+        """File the items that have changed, and choose the next."""
+        changed = [entry for entry in changed if entry in self._worklist.filed]
+        if self._parked and any(map(self._bears_on_parked, changed)):
+            self._sort()
+            return
+        for entry in changed:
+            self._worklist.file(entry)
         is_busy = self._given is not None and not (self._given.is_progress or self._given.held_by)
-        if is_busy or self.has_unfinished_work:  # a returning item brings work of its own, and must wait its turn
-            parts = [entry for entry in parts if entry.parked is None] or parts
-        ready = [entry for entry in parts if ids_left.isdisjoint(entry.item.depends_on)]
-        sent_back = [entry for entry in parts if entry.review.open_finding is not None]
-        self.next = min(sent_back or ready or parts or left, key=lambda entry: entry.item.priority, default=None)
+        # A returning item brings work of its own, and must wait its turn.
+        self.next = self._worklist.choose(returning_waits=is_busy or self.has_unfinished_work)
+
+    def _bears_on_parked(self, entry: TrackedItem) -> bool:
+        """Whether its change may alter which items are set aside."""
+        before = self._worklist.filed[entry]
+        is_reopened = before.status is Status.FINISHED and not entry.is_finished
+        return bool(entry.parked or entry.held_by) or is_reopened or _meaning(before.item) != _meaning(entry.item)
 
     def _mark_parked(self) -> None:
         for entry in self.entries:
@@ -546,6 +390,12 @@ def listed(entries: list[TrackedItem], *, with_reason: bool = True) -> str:
     if len(entries) > _ITEMS_NAMED:
         named.append(f"and {plural(len(entries) - _ITEMS_NAMED, 'more item')}")
     return ", ".join(named)
+
+
+def _are_the_same(entries: list[TrackedItem], items: list[Item]) -> bool:
+    """Whether each entry is found again in its own place, so that no other item needs looking for."""
+    found = find_again([entry.item for entry in entries], items)
+    return len(entries) == len(items) and all(found.get(index) == index for index in range(len(items)))
 
 
 def _meaning(item: Item) -> tuple[object, ...]:

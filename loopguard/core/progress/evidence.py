@@ -16,7 +16,8 @@ from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Checked, Inherited, PlanRead, Regressed, Replied
 from loopguard.core.plan import tracking
-from loopguard.core.plan.tracking import Plan, Status, TrackedItem
+from loopguard.core.plan.tracked import Status, TrackedItem
+from loopguard.core.plan.tracking import Plan
 from loopguard.core.progress import scope
 from loopguard.core.progress.measures import Comparison, Measure, Progress, lower_is_better
 from loopguard.core.progress.scope import CheckScope

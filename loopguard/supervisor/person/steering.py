@@ -8,7 +8,8 @@ from contextlib import closing
 
 from loopguard.contain import Helpers, continue_supervisor, is_inside, is_suspended
 from loopguard.core.events import Asked, DecisionsDropped, Event, Parked, Record, Replied, Told, Unparked
-from loopguard.core.plan.tracking import Status, TrackedItem, listed
+from loopguard.core.plan.tracked import Status, TrackedItem
+from loopguard.core.plan.tracking import listed
 from loopguard.core.questions import chosen_option, is_fitting
 from loopguard.core.state import RunState
 from loopguard.core.text.words import shorten

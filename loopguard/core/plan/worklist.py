@@ -1,0 +1,87 @@
+"""A plan's required items by status, and the choice of the next.
+
+Every view folds a whole run, so a change to one item must not cost a pass over all the others.
+"""
+
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from loopguard.core.plan.items import Item
+from loopguard.core.plan.tracked import Status, TrackedItem
+
+
+class Filed(NamedTuple):
+    """How an item stood when it was last filed."""
+
+    item: Item
+    status: Status
+    needs_work: bool
+
+
+class Worklist:
+    """Holds the same entries for life. Whoever changes one must `file` it again."""
+
+    def __init__(self, entries: list[TrackedItem]) -> None:
+        self.filed: dict[TrackedItem, Filed] = {}
+        self._entries = list(entries)
+        self._places = {entry: place for place, entry in enumerate(entries)}
+        self._by_status: dict[Status, set[int]] = {status: set() for status in Status}
+        self._queue: list[tuple[float, int]] = []  # the priority and place of each that needs work, sorted
+        self._with_findings: set[tuple[float, int]] = set()  # those of them that the reviewer sent back
+        self._ids_queued: Counter[str] = Counter()
+        self._parts_queued: Counter[str] = Counter()  # by section
+        self._parts_unfinished: Counter[str] = Counter()
+        for entry in entries:
+            self.file(entry)
+
+    def file(self, entry: TrackedItem) -> None:
+        place, now = self._places[entry], Filed(entry.item, entry.status, entry.needs_work)
+        if (before := self.filed.get(entry)) and before.item.is_required:
+            self._count(before, -1)
+            self._by_status[before.status].remove(place)
+            if before.needs_work:
+                del self._queue[bisect_left(self._queue, (before.item.priority, place))]
+                self._with_findings.discard((before.item.priority, place))
+        self.filed[entry] = now
+        if now.item.is_required:
+            self._count(now, 1)
+            self._by_status[now.status].add(place)
+            if now.needs_work:
+                insort(self._queue, (now.item.priority, place))
+                if entry.review.open_finding is not None:
+                    self._with_findings.add((now.item.priority, place))
+
+    def with_status(self, status: Status) -> list[TrackedItem]:
+        return [self._entries[place] for place in sorted(self._by_status[status])]
+
+    def count(self, status: Status) -> int:
+        return len(self._by_status[status])
+
+    def has_unfinished_parts(self, group: Item) -> bool:
+        return self._parts_unfinished[group.title] > 0
+
+    def choose(self, *, returning_waits: bool) -> TrackedItem | None:
+        """What was sent back comes first, then what depends on nothing that is left, and a group after its parts.
+
+        With `returning_waits`, an item that was set aside is taken only if there is no other.
+        """
+
+        def parts(ranks: list[tuple[float, int]]) -> Iterator[TrackedItem]:
+            entries = (self._entries[place] for _, place in ranks)
+            return (entry for entry in entries if not (entry.item.is_group and self._parts_queued[entry.item.title]))
+
+        ready = (each for each in parts(self._queue) if not any(self._ids_queued[id_] for id_ in each.item.depends_on))
+        candidates: Iterator[TrackedItem] = chain(parts(sorted(self._with_findings)), ready, parts(self._queue))
+        if returning_waits and any(entry.parked is None for entry in parts(self._queue)):
+            candidates = (entry for entry in candidates if entry.parked is None)
+        return next(chain(candidates, (self._entries[place] for _, place in self._queue)), None)
+
+    def _count(self, filed: Filed, step: int) -> None:
+        if filed.status not in (Status.FINISHED, Status.SKIPPED):
+            self._parts_unfinished[filed.item.section] += step
+        if filed.needs_work:
+            self._ids_queued[filed.item.id] += step
+            self._parts_queued[filed.item.section] += step
