@@ -21,6 +21,12 @@ def nearest_git(folder: Path) -> Path | None:
     return next((path for path in upward(folder, ".git") if os.access(path, os.F_OK)), None)
 
 
+def up_to_the_repository(folder: Path) -> tuple[Path, ...]:
+    """The folder, and those above it in the same repository."""
+    dot_git = nearest_git(folder)
+    return (folder, *folder.parents[: len(folder.parts) - len(dot_git.parts) + 1 if dot_git else 0])
+
+
 def sync_to_disk(descriptor: int) -> None:
     """Make what was written to a file safe from a power cut. On a Mac, `fsync` leaves it in the drive's own cache."""
     os.fsync(descriptor)

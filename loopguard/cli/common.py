@@ -15,20 +15,39 @@ from loopguard.core.events import CycleStarted, RunStarted
 from loopguard.errors import UsageError
 from loopguard.settings.environment import secrets_around
 from loopguard.store.journal import Reader
-from loopguard.store.latest import latest_run
+from loopguard.store.latest import has_cycles, latest_run
+from loopguard.settings.loading import job_folder
 from loopguard.store.places import JobFolder, RunFolder, working_folder
 from loopguard.views.narration import note
 from loopguard.views.text import Screen
 
+DEFAULT_JOB = "default"
+POLL = 0.25  # seconds between two looks at a live run
+
+
+def _name_of_the_job(context: typer.Context, name: str) -> str:
+    """With no `--name`, a folder in which only a named job has run means that one. Cleared worktrees do not count."""
+    source = context.get_parameter_source("name")
+    if source is None or source.name != "DEFAULT" or JobFolder.of(folder_of_job(name), name).runs():
+        return name
+    starts = sorted(_starts_here(), key=lambda started: started.run)
+    starts = [each for each in starts if not each.worktree or os.path.isdir(each.worktree)] or starts[-1:]
+    return starts[0].name if len(starts) == 1 else name
+
+
 JobName = Annotated[
     str,
-    typer.Option("--name", metavar="NAME", show_default=False, help="The job, where this folder has more than one."),
+    typer.Option(
+        "--name",
+        metavar="NAME",
+        show_default=False,
+        callback=_name_of_the_job,
+        help="The job, where this folder has more than one.",
+    ),
 ]
 RunId = Annotated[
     str | None, typer.Option("--run", metavar="ID", help="An earlier run, of any job: its id, or the end of it.")
 ]
-DEFAULT_JOB = "default"
-POLL = 0.25  # seconds between two looks at a live run
 
 
 def switch(*flags: str, help: str) -> Any:
@@ -41,8 +60,18 @@ def argument(metavar: str) -> Any:
     return typer.Argument(metavar=metavar, hidden=True)
 
 
+def folder_of_job(name: str) -> Path:
+    """The caps file's folder, unless the job ran last in the working folder itself, as one with `--config` does."""
+    here = working_folder()
+    return max((job_folder(here), here), key=lambda folder: [run.id for run in JobFolder.of(folder, name).runs()[-1:]])
+
+
 def job_here(name: str) -> JobFolder:
-    return JobFolder.of(working_folder(), name)
+    """The job of that name. If it has never run and others have, the error names those."""
+    job = JobFolder.of(folder_of_job(name), name)
+    if not job.runs() and (others := " or ".join(f"--name {shlex.quote(each.name)}" for each in _starts_here())):
+        raise UsageError(f"no job named {name} has run in this folder. Try {others}")
+    return job
 
 
 def run_here(name: str, run_id: str | None = None, *, with_cycles: bool = False) -> RunFolder:
@@ -51,13 +80,12 @@ def run_here(name: str, run_id: str | None = None, *, with_cycles: bool = False)
     `with_cycles` prefers a loop that has run a cycle to later runs that found nothing to do.
     """
     if run_id is not None:
-        return _run_by_id(run_id, job_here(name))
-    loops = (run for run in reversed(job_here(name).runs()) if with_cycles and not run.once)
-    run = next(filter(_has_cycles, loops), None) or latest_run(job_here(name))
+        return _run_by_id(run_id, JobFolder.of(folder_of_job(name), name))
+    job = job_here(name)
+    loops = (run for run in reversed(job.runs()) if with_cycles and not run.once)
+    run = next(filter(has_cycles, loops), None) or latest_run(job)
     if run and start_of(run):
         return run
-    if others := " or ".join(f"--name {shlex.quote(other)}" for other in _job_names_here()):
-        raise UsageError(f"no job named {name} has run in this folder. Try {others}")
     raise UsageError("no job has run in this folder. `loopguard status --all` lists those of other folders")
 
 
@@ -110,13 +138,11 @@ def _run_by_id(run_id: str, here: JobFolder) -> RunFolder:
     return runs[0]
 
 
-def _has_cycles(run: RunFolder) -> bool:
-    return any(isinstance(event, CycleStarted) for event, *_ in Reader(run.journal).read())
-
-
-def _job_names_here() -> Iterator[str]:
+def _starts_here() -> Iterator[RunStarted]:
+    """How the latest run of each of this folder's jobs began."""
+    folders = {str(working_folder()), str(job_folder(working_folder()))}
     for job in JobFolder.all():
         with suppress(UsageError):
             started = start_of(run) if (run := latest_run(job)) else None
-            if started and started.folder == str(working_folder()):
-                yield started.name
+            if started and started.folder in folders:
+                yield started

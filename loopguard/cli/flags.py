@@ -12,6 +12,8 @@ import typer
 from loopguard.errors import UsageError
 from loopguard.settings import Key, Loaded, load
 from loopguard.settings.kinds import SWITCH
+from loopguard.settings.loading import job_folder
+from loopguard.store.places import working_folder
 from loopguard.settings.model import TOP_LEVEL
 from loopguard.settings.names import flag_of
 from loopguard.settings.topic import VARIABLE
@@ -27,11 +29,17 @@ class SettingsRequest(NamedTuple):
     sets: Sequence[str]
     ask_via: str
 
-    def load(self, folder: Path) -> Loaded:
-        """The effective settings for a job in `folder`."""
+    def place(self) -> tuple[Path, str]:
+        """The job's folder, and the subfolder of it in which the command was typed."""
+        here = working_folder()
+        folder = here if self.config else job_folder(here)
+        return folder, "" if folder == here else str(here.relative_to(folder))
+
+    def load(self, folder: Path, subfolder: str) -> Loaded:
         if self.config == "":
             raise UsageError("--config is empty. Give it a caps file's path, or leave it out")
-        return load(folder, Path(self.config) if self.config else None, self.flags, self.sets, self.ask_via)
+        config = Path(self.config) if self.config else None
+        return load(folder, config, self.flags, self.sets, self.ask_via, subfolder)
 
 
 def take_ask_via() -> str:

@@ -44,7 +44,7 @@ def replay(
     """
     if not files:
         raise UsageError("no file was given. Name one, as in: loopguard replay ~/.claude/projects/*/*.jsonl")
-    loaded = request.load(working_folder())
+    loaded = request.load(*request.place())
     flags = [key for key, source in loaded.sources.items() if source == "flag"]
     no_effect = [f"{key} has no effect on a replay" for key in flags if key.partition(".")[0] not in _APPLIED]
     for warning in (*loaded.warnings, *no_effect):

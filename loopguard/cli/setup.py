@@ -4,6 +4,7 @@ import os
 import sys
 import textwrap
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -123,7 +124,7 @@ CONFIG_EPILOG = """Examples:
 @with_settings_flags
 def config(request: SettingsRequest) -> None:
     """Print the effective settings as a caps file, each with its source."""
-    loaded = request.load(working_folder())
+    loaded = request.load(*request.place())
     for warning in loaded.warnings:
         say(f"warning: {warning}")
     sys.stdout.buffer.write(loaded.to_toml().encode())  # TOML is UTF-8 in every locale
@@ -148,7 +149,9 @@ def doctor(
     """Try this machine and its agents, at no cost, and give the cure for each gap."""
     screen = Screen.of(sys.stdout.fileno()) if sys.stdout.isatty() else None
     levels: Counter[str] = Counter()
-    for finding in examine(working_folder(), SettingsRequest(config, {}, (), take_ask_via()).load, sends=send):
+    request = SettingsRequest(config, {}, (), take_ask_via())
+    folder, subfolder = request.place()
+    for finding in examine(folder, partial(request.load, subfolder=subfolder), sends=send):
         levels[finding.level] += 1
         print(_finding_line(finding, screen), flush=True)
     if levels["fault"]:

@@ -17,6 +17,7 @@ _TRUTH = dict.fromkeys(("true", "yes", "on", "1", "sim"), True) | dict.fromkeys(
     ("false", "no", OFF, "0", "não", "nao"), False
 )
 _TMPFS_OPTION = r"r[ow]|(no)?(exec|suid|dev|atime)|size=[1-9][0-9]{0,17}[kKmMgG]?|mode=[0-7]{3,4}"
+_QUOTED = r"""\\.|'[^']*'|"(?:\\.|[^"\\])*["]"""
 
 _STRING, _BOOLEAN, _STRINGS, _NUMERIC = (str,), (str, bool), (str, list), (str, int, float)
 
@@ -107,12 +108,18 @@ def _mount(raw: str) -> str:
     return raw
 
 
+def _shell_text(raw: str) -> str:
+    """Text that is copied from a web page has no-break spaces, at which a shell splits no words. Quoted ones stay."""
+    return re.sub(rf"({_QUOTED})|[^\S\0-\x7f]", lambda found: found[1] or " ", _text(raw))
+
+
 def _command_line(raw: str) -> str:
+    raw = _shell_text(raw)
     try:
-        shlex.split(_text(raw))
+        shlex.split(raw)
     except ValueError as error:
         raise Unreadable(f"it cannot be split into words ({str(error).lower()})") from None
-    for quoted_or_special in re.findall(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|[|&;<>$`]""", raw):
+    for quoted_or_special in re.findall(rf"{_QUOTED}|[|&;<>$`]", raw):
         first = quoted_or_special[0]
         expands = first == '"' and re.search(r"(?<!\\)(`|\$[({A-Za-z_])", quoted_or_special)
         if expands or first in "|&;<>$`":
@@ -175,7 +182,8 @@ PRICE = replace(MONEY, positive=False, can_be_off=False)
 SAMPLES = Kind("N", "a whole number such as 5, or auto", _NUMERIC, _samples, none_word="auto")
 MEASURE = Kind("WHAT", "tests, coverage, problems, or a regular expression such as 'score: (\\d+)'", _STRING, _measure)
 SWITCH = Kind("", "true or false", _BOOLEAN, _switch)
-COMMAND = Kind("CMD", "a shell command in quotes", _STRING, _text, can_be_off=True)
+COMMAND = Kind("CMD", "a shell command in quotes", _STRING, _shell_text, can_be_off=True)
+COMMAND_LINE = replace(COMMAND, form="a command in quotes", parse=_command_line)
 COMMAND_OR_URL = replace(COMMAND, metavar="CMD|URL", form="a shell command or a URL in quotes")
 TOPIC = Kind(
     "URL", "a URL such as https://ntfy.sh/TOPIC or https://:<TOKEN>@HOST/TOPIC", _STRING, _topic, can_be_off=True

@@ -1,13 +1,16 @@
 """Laying flags over the caps file over the defaults, and checking that the settings fit together."""
 
+import glob
 import os
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os.path import normpath
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from loopguard.errors import UsageError
-from loopguard.settings import names, topic
+from loopguard.paths import up_to_the_repository
+from loopguard.settings import kinds, names, topic
 from loopguard.settings.files import effective_toml, entries, parse_toml, read_text, shown
 from loopguard.settings.model import DEFAULTS, HOUR, KEYS, TABLES, Key, Settings, build
 from loopguard.settings.units import Unreadable
@@ -21,7 +24,10 @@ _NESTED_CAPS = (("idle", "timeout"), ("timeout", "total_time"), ("cycle_cost", "
 
 
 class Loaded(NamedTuple):
-    """Settings, and where they came from: `sources` maps a dotted key to a file's name or "flag"."""
+    """Settings, and where they came from: `sources` maps a dotted key to a file's name or "flag".
+
+    `candidates` are the paths at which a caps file would be read at the next start.
+    """
 
     settings: Settings
     sources: dict[str, str]
@@ -53,27 +59,43 @@ class _Given(NamedTuple):
     written: str
 
 
-def load(folder: Path, config: Path | None, flags: Mapping[str, Any], sets: Sequence[str], ask_via: str = "") -> Loaded:
+def job_folder(typed_in: Path) -> Path:
+    """The nearest folder in the repository that has a caps file. With none, the one where the command was typed."""
+    return next((folder for folder in up_to_the_repository(typed_in) if _caps_files_in(folder)), typed_in)
+
+
+def load(
+    folder: Path,
+    config: Path | None,
+    flags: Mapping[str, Any],
+    sets: Sequence[str],
+    ask_via: str = "",
+    subfolder: str = "",
+) -> Loaded:
     """Read the caps file of `folder` (or `config`), then `flags` by key and `--set` texts. None is a flag not given.
 
-    `ask_via` is the value of its variable, which ranks between the file and the flags.
+    `ask_via` is the value of its variable, which ranks between the file and the flags. The flags were typed in
+    `subfolder`, and the result's paths and checks all belong to `folder`.
     """
     folder = folder.absolute()
-    candidates = (folder / os.path.expanduser(config),) if config else tuple(folder / name for name in FILE_NAMES)
-    present = candidates if config else [path for path in candidates if os.path.lexists(path)]
+    present = [folder / os.path.expanduser(config)] if config else _caps_files_in(folder)
     file = present[0] if present else None
+    searched = [each for each in up_to_the_repository(folder / subfolder) if not file or each.is_relative_to(folder)]
+    candidates = tuple(present if config else (each / name for each in searched for name in FILE_NAMES))
     warnings = [f"{path.name} is not read, because {present[0].name} comes first" for path in present[1:]]
 
     from_file: dict[str, Any] = {}
-    label = shown(config, 200) if config else file.name if file else ""
-    if file is None:
-        warnings += _unread_files(folder)
-    elif config or file.is_file():
-        from_file = read_values(read_text(file, label), label)
-    else:
+    label = shown(config, 200) if config else os.path.relpath(file, folder / subfolder) if file else ""
+    if file is None or subfolder:
+        warnings += _unread_files(folder / subfolder)
+    if file and not (config or file.is_file()):
         raise UsageError(f"{label} is not a regular file. Replace it with one, or remove it")
+    if file:
+        from_file = read_values(read_text(file, label), label)
 
     from_flags = _checked([*_flags_given(flags), *_sets_given(sets)])
+    if subfolder:
+        from_flags = {name: _seen_from_above(name, value, subfolder) for name, value in from_flags.items()}
     from_variable = _checked([_Given(("ask_via",), ask_via, topic.VARIABLE)] if ask_via.strip() else [])
     sources = dict.fromkeys(from_file, label) | dict.fromkeys(from_variable, topic.VARIABLE)
     sources |= dict.fromkeys(from_flags, FLAG)
@@ -94,6 +116,26 @@ def read_values(text: str, label: str) -> dict[str, Any]:
 def notes_in(folder: Path) -> str | None:
     """The name of the folder's `tetos.md`, in whatever letter case it has."""
     return next((name for name in _names_in(folder) if name.lower() == NOTES_NAME), None)
+
+
+def _caps_files_in(folder: Path) -> list[Path]:
+    return [folder / name for name in FILE_NAMES if os.path.lexists(folder / name)]
+
+
+def _seen_from_above(name: str, value: Any, subfolder: str) -> Any:
+    """A flag's value, written so that in the job's folder it means what it meant in `subfolder`."""
+    kind = KEYS[name].kind if name in KEYS else None
+    if not value or value == "-":
+        return value
+    if kind is kinds.FILE:
+        return normpath(os.path.join(subfolder, value))
+    if kind is kinds.PATHS:
+        # A glob with no slash matches at any depth.
+        deep = (f"**/{path}" if glob.has_magic(path) and "/" not in path else path for path in value)
+        return tuple(normpath(os.path.join(glob.escape(subfolder), path)) for path in deep)
+    if kind is kinds.COMMAND and name != "review":  # a reviewer runs where the agent does
+        return f"cd {shlex.quote(subfolder)} && {value}"
+    return value
 
 
 def _checked(given: Iterable[_Given]) -> dict[str, Any]:
@@ -222,9 +264,6 @@ def _warnings(settings: Settings, sources: Mapping[str, str]) -> Iterator[str]:
         # A short run under the default cycle time is ordinary, so only a cap that the user set gets a warning.
         if inner in sources and small is not None and large is not None and small > large:
             yield f"{_cited(inner, settings, sources)} is over {_cited(outer, settings, sources)}, which acts first"
-    for name in ("progress", "done"):
-        if "\xa0" in (getattr(settings, name) or ""):
-            yield f"{name} holds a no-break space (U+00A0), at which a shell does not split words. Type a plain space"
     if settings.progress is None and settings.done is None:
         for name in ("measure", "samples", "on_regress"):
             if getattr(settings, name) != getattr(DEFAULTS, name):

@@ -9,7 +9,7 @@ from loopguard.settings.kinds import SWITCH
 from loopguard.settings.model import KEYS, PRICE_FIELDS, TABLES, TOP_LEVEL, Key, price_key
 from loopguard.settings.units import Unreadable
 
-FLAGS_ONLY = ("config", "set", "name", "json", "quiet", "fresh", "once", "detach")
+FLAGS_ONLY = ("config", "set", "name", "json", "quiet", "fresh", "once", "detach", "task")
 
 
 def fold(name: str) -> str:

@@ -4,7 +4,7 @@ import json
 import os
 from typing import NamedTuple
 
-from loopguard.core.events import Json, RunStarted
+from loopguard.core.events import CycleStarted, Json, RunStarted
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.store.journal import Reader, is_live
@@ -24,6 +24,8 @@ class Start(NamedTuple):
     quiet: bool = False
     piped_prompt: str = ""  # it cannot be read again from where it came; bytes, as `os.fsdecode` spells them
     had_topic_variable: bool = False  # whether `ask_via` was in the environment, which `resume` must be given again
+    subfolder: str = ""  # of the job's folder: where the line was typed, and where the command runs
+    task: str | None = None  # the words of `--task`
 
 
 def save_start(job: JobFolder, start: Start) -> None:
@@ -62,6 +64,10 @@ def phase(state: RunState, *, live: bool) -> str:
     if not live:
         return "crashed"
     return "waiting" if state.waiting or state.questions.open else "running"
+
+
+def has_cycles(run: RunFolder) -> bool:
+    return any(isinstance(event, CycleStarted) for event, *_ in Reader(run.journal).read())
 
 
 def _has_begun(run: RunFolder) -> bool:
