@@ -249,7 +249,7 @@ def test_the_ratchet_puts_the_best_back_and_keeps_the_attempt(job):
     assert [path.name for path in job.folder.glob("try-*")] == ["try-7"]
     assert "taken back" in job.read("../told") and "It had tried: M score, A try-3" in job.read("../told")
     assert "+3" in job.cli("diff", "1", "2").stdout
-    assert "loopguard restore" not in run.stderr
+    assert "get it back" not in run.stderr  # the best cycle is back already
 
 
 def test_without_the_ratchet_the_next_cycle_is_told_what_changed_since_the_best(job):

@@ -180,9 +180,8 @@ def test_a_cap_that_cannot_act_is_a_warning(read):
     assert read('idle = "1h"').warnings == ("idle = 1h (tetos.toml) is over timeout = 20m (default), which acts first",)
 
 
-def test_a_command_pasted_with_a_no_break_space_is_a_warning(read):
-    [warning] = read('done = "make\xa0test"').warnings
-    assert "U+00A0" in warning
+def test_a_command_pasted_with_no_break_spaces_is_the_same_command(read):
+    assert read("done = \"grep\xa0-q\u202f'1\xa0km' log\"").settings.done == "grep -q '1\xa0km' log"
 
 
 def test_which_file_is_read(read, tmp_path):

@@ -1,0 +1,158 @@
+"""Starting with few words: `command`, `--task`, a caps file further up, and the folder's only job."""
+
+import shlex
+
+import pytest
+
+from loopguard.settings import load
+from loopguard.supervisor.new_work import for_new_work, job_name
+from tests.support.cli import result
+
+DONE = result("done")
+
+
+def caps(job, agent, more=""):
+    job.write("agent.sh", f"#!/bin/sh\n{agent}\n")
+    job.write("tetos.toml", f'command = "./agent.sh"\n{more}')
+
+
+def test_the_caps_file_gives_the_command_and_the_check_is_its_prompt(job):
+    caps(job, "cat > prompt", 'done = "test -f prompt"')
+    assert job.cli("run", "--json").verdict == (0, "done")
+    assert "test -f prompt" in job.read("prompt")
+
+
+def test_a_command_after_the_dashes_wins_and_gets_no_prompt(job):
+    caps(job, "false", 'done = "test -f prompt"')
+    assert job.run(command="cat > prompt").verdict == (0, "done")
+    assert job.read("prompt") == ""
+
+
+def test_no_command_anywhere_names_both_cures(job):
+    run = job.cli("run")
+    assert run.code == 125
+    assert "after --" in run.stderr
+    assert "loopguard init" in run.stderr
+
+
+def test_a_task_is_built_on_a_branch_of_its_name_and_may_edit_the_protected_tests(job):
+    job.write("tests/test_a.sh", "true\n")
+    agent = f"cat > prompt; echo true >> tests/test_a.sh; {DONE}"
+    caps(job, agent, 'done = "sh tests/test_a.sh"\nprotect = ["tests"]')
+    job.git_init()
+    run = job.cli("run", "--json", "--task", "Add CSV export")
+    assert (*run.verdict, run.summary["cycles"], run.summary["branch"]) == (0, "done", 1, "loopguard/add-csv-export")
+    assert job.git("show", "loopguard/add-csv-export:prompt").strip() == "Add CSV export"
+    assert job.cli("status", "--json").summary["name"] == "add-csv-export"
+    assert job.git("status", "--porcelain") == ""
+
+
+def test_a_task_that_changed_nothing_is_not_done_and_the_agent_is_told(job):
+    caps(job, f'cp "$LOOPGUARD_CONTEXT" {job.root}/told; {DONE}', 'done = "date +%N > written-by-the-check"')
+    job.git_init()
+    run = job.cli("run", "--json", "--task", "Add CSV export")
+    assert (*run.verdict, run.summary["cycles"]) == (2, "stagnation", 3)
+    assert "no file has changed" in (job.root / "told").read_text()
+
+
+def test_a_task_that_ran_out_of_turns_keeps_the_credit_for_its_change(job):
+    caps(job, f"if [ -f work ]; then {DONE}; else touch work; fi", "turns = 1")
+    job.git_init()
+    assert job.cli("run", "--json", "--task", "Work").verdict == (2, "turns")
+    assert job.cli("resume").verdict == (0, "done")
+
+
+@pytest.mark.parametrize(
+    ("flags", "protect", "keep_passing"),
+    [
+        ({}, ("migrations",), ("tests", "conftest.py")),
+        ({"protect": ["tests"]}, ("tests",), ()),
+        ({"protect": ["off"]}, (), ("tests",)),
+        ({"keep_passing": ["off"]}, ("tests", "conftest.py", "migrations"), ()),
+    ],
+)
+def test_a_task_frees_only_the_tests_and_a_flag_wins(job, git, flags, protect, keep_passing):
+    job.write("tests/test_a.py", "")
+    job.write("tetos.toml", 'done = "pytest"\nplan = "PLAN.md"\nprotect = ["tests", "conftest.py", "migrations"]')
+    chosen = for_new_work(load(job.folder, None, flags | {"worktree": False}, ()), ["claude", "-p"], job.folder, git)
+    settings = chosen.settings
+    assert (settings.protect, settings.keep_passing) == (protect, keep_passing)
+    assert (settings.until, settings.review, settings.plan, settings.worktree) == ("both", "auto", None, False)
+
+
+def test_different_tasks_get_different_names():
+    long = "Make the exporter write one file for each of the "
+    tasks = ["Add C", "Add C++", "Add C#", f"{long}users", f"{long}groups", "导出", "导入", "--force", "a/../b.lock"]
+    names = list(map(job_name, tasks))
+    assert len(set(names)) == len(tasks)
+    assert all(len(name) <= 45 and name == shlex.quote(name) and name[0].isalnum() for name in names)
+    assert job_name(" Add  CSV export.") == "add-csv-export"
+
+
+def test_the_caps_file_at_the_root_holds_in_a_subfolder(job):
+    job.write("tests/test_a.sh", "false\n")
+    job.write("pkg/code", "")
+    job.write("tetos.toml", 'done = "sh tests/test_a.sh"\nprotect = ["tests"]')
+    job.git_init()
+    run = job.run(command="touch ran-here; echo true > ../tests/test_a.sh", cwd=job.folder / "pkg")
+    assert (*run.verdict, job.read("tests/test_a.sh")) == (3, "human", "false\n")
+    assert (job.folder / "pkg/ran-here").exists()
+    assert "../tetos.toml" in run.stderr
+    for folder in (job.folder, job.folder / "pkg"):
+        assert job.cli("status", "--json", cwd=folder).summary["reason"] == "human"
+
+
+def test_the_agent_cannot_put_a_nearer_caps_file_in_its_way(job):
+    job.write("pkg/code", "")
+    job.write("tetos.toml", "turns = 1")
+    job.git_init()
+    run = job.run(command="echo 'turns = 99' > tetos.toml", cwd=job.folder / "pkg")
+    assert (*run.verdict, job.read("pkg/tetos.toml")) == (3, "human", "")
+
+
+def test_flags_mean_what_they_say_where_they_were_typed(job):
+    job.write("pkg/TASK.md", "Do it.")
+    job.write("pkg/keep", "")
+    job.write("tetos.toml", "turns = 2")
+    job.git_init()
+    flags = ["--prompt", "TASK.md", "--done", "grep -q it prompt", "--protect", "keep", "--worktree"]
+    assert job.run(*flags, command="cat > prompt", cwd=job.folder / "pkg").verdict == (0, "done")
+    assert job.git("show", "loopguard/default:pkg/prompt") == "Do it."
+
+
+def test_a_caps_file_outside_the_repository_is_not_read(job):
+    job.write("../tetos.toml", "turns = 7")
+    job.git_init()
+    assert "turns = 10" in job.cli("config").stdout
+
+
+def test_the_only_job_needs_no_name_and_several_are_listed(job):
+    asks = result("need_input", "Red or blue?")
+    assert job.run("--name", "paint", command=asks).code == 3
+    assert "Answered" in job.cli("answer", "red").stdout
+    assert job.run("--name", "walls", command=asks).code == 3
+    refused = job.cli("answer", "red")
+    assert (refused.code, "--name paint or --name walls" in refused.stderr) == (125, True)
+
+
+def test_under_cron_a_prompt_that_no_agent_has_ever_seen_is_not_passed_over_in_silence(job):
+    job.write("PROMPT.md", "Build the next thing.")
+    job.write("green", "")
+
+    def cron(*flags):
+        line = ["--quiet", "--prompt", "PROMPT.md", "--done", "test -f green", *flags, "--", "touch", "green"]
+        return job.cli("run", *line)
+
+    first = cron()
+    assert (first.code, "PROMPT.md" in first.stderr, "--until both" in first.stderr) == (0, True, True)
+    assert cron("--until", "check").stderr == ""
+    (job.folder / "green").unlink()
+    assert [cron().stderr, cron().stderr] == ["", ""]  # it has mended the suite once, so it is that kind of job
+
+
+def test_the_short_help_fits_a_screen_and_the_long_one_has_every_flag(job):
+    short, whole = (job.cli("run", flag, env={"COLUMNS": "80"}).stdout for flag in ("-h", "--help"))
+    assert len(short.splitlines()) <= 24
+    assert max(map(len, short.splitlines())) <= 80
+    assert all(flag in short for flag in ("--task", "--done", "--cost", "--help"))
+    assert ("--memory-backend" in short, "--memory-backend" in whole) == (False, True)
