@@ -4,12 +4,13 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple, NoReturn
 
 import typer
 
-from loopguard.cli.common import DEFAULT_JOB, JobName, job_here, run_here, say, show, start_of, switch
+from loopguard.cli.common import DEFAULT_JOB, JobName, folder_of_job, job_here, run_here, say, show, start_of, switch
 from loopguard.cli.flags import SettingsRequest, take_ask_via
 from loopguard.contain import Helpers
 from loopguard.core.changes import first_few
@@ -51,7 +52,9 @@ def merge(
     with suppress(UsageError):  # --once keeps none
         start = load_start(job_here(name))
     request = SettingsRequest(start.config, start.flags | {"worktree": True}, start.sets, take_ask_via())
-    raise typer.Exit(merge_job(Invocation(start, name, request.ask_via), request.load, squash=squash))
+    os.chdir(folder_of_job(name))
+    load = partial(request.load, subfolder=start.subfolder)
+    raise typer.Exit(merge_job(Invocation(start, name, request.ask_via), load, squash=squash))
 
 
 class _Leftover(NamedTuple):

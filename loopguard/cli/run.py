@@ -19,17 +19,21 @@ from typing import IO, Annotated
 
 import typer
 
-from loopguard.cli.common import DEFAULT_JOB, JobName, argument, job_here, switch
+from loopguard.cli.common import DEFAULT_JOB, JobName, argument, folder_of_job, job_here, switch
 from loopguard.cli.flags import SettingsRequest, take_ask_via, with_settings_flags
 from loopguard.contain.own_process import hide, logout_danger, way_past_logout
 from loopguard.errors import UsageError
-from loopguard.settings import Loaded, flag_names
+from loopguard.settings import KEYS, Loaded, flag_names
+from loopguard.settings.names import flag_of
+from loopguard.supervisor.new_work import job_name
 from loopguard.settings.topic import VARIABLE
 from loopguard.store.latest import Start, load_start
 from loopguard.supervisor.job import run_job
 from loopguard.supervisor.task import Detachment, Invocation
 
 RUN_EPILOG = r"""Examples:
+
+  loopguard run --task 'Add CSV export'
 
   loopguard run --done 'pytest -q' --protect tests \
     -- claude -p 'Fix the failing tests' --allowedTools Bash,Edit,Write
@@ -49,6 +53,30 @@ Exit codes:
   4  cost                              128+n     signal n
 """
 
+_SHORT_HELP = r"""Usage: loopguard run [OPTIONS] [-- CMD]
+
+  loopguard run --task 'Add CSV export'     (after `loopguard init`)
+  loopguard run --done 'pytest -q' --protect tests \
+    -- claude -p 'Fix the failing tests' --allowedTools Bash,Edit,Write
+
+Options:
+  --task TEXT     Build one thing on a branch of its own, and review it.
+{settings}
+  --detach        Go on in the background.
+  --once          One cycle, in the place of `timeout`.
+
+`loopguard run --help` has every flag, the defaults and the exit codes."""
+_EVERYDAY_KEYS = ("done", "plan", "prompt", "protect", "worktree", "turns", "timeout", "memory", "stagnation", "cost")
+
+
+def _print_short_help(is_asked: bool) -> None:
+    if is_asked:
+        keys = (KEYS[name] for name in _EVERYDAY_KEYS)
+        rows = (f"  {f'{flag_of(key.name)} {key.kind.metavar}':<16}{key.help}" for key in keys)
+        print(_SHORT_HELP.format(settings="\n".join(rows)))
+        raise typer.Exit
+
+
 _Detach = Annotated[
     bool, switch("--detach", help="Go on in the background. Returns once the run has begun or was refused.")
 ]
@@ -60,21 +88,36 @@ _Quiet = Annotated[bool, switch("--quiet", help="Log the output, and speak only 
 def run(
     request: SettingsRequest,
     command: Annotated[list[str] | None, argument("CMD")] = None,
-    name: JobName = DEFAULT_JOB,
+    task: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Build this on a branch of its own, with your tests kept and a review."),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="The job, where this folder has more than one.")
+    ] = None,
     detach: _Detach = False,
     once: Annotated[bool, switch("--once", help="One cycle, in the place of `timeout`.")] = False,
     fresh: Annotated[bool, switch("--fresh", help="Start a new run, whatever the last one left.")] = False,
     as_json: _AsJson = False,
     quiet: _Quiet = False,
+    short_help: Annotated[
+        bool, typer.Option("-h", metavar="", is_eager=True, callback=_print_short_help, help="Show the everyday flags.")
+    ] = False,
 ) -> None:
     """Run a command again and again, until the work is shown to be done or a cap says stop.
 
-    The command runs through no shell.
+    The command runs through no shell. With none, it is the caps file's `command`.
     """
-    if not command:
-        raise UsageError("no command was given. Put it after --, as in: loopguard run -- claude -p 'Fix the tests'")
-
-    start = Start(command, request.config, dict(request.flags), list(request.sets), as_json, quiet)
+    if task is not None and not task.strip():
+        raise UsageError("--task is empty. Say what to build, as in: loopguard run --task 'Add CSV export'")
+    if task and "prompt" in request.flags:
+        raise UsageError("--task and --prompt both give the prompt. Leave one out, or name the file in the task")
+    if name is None:
+        name = job_name(task) if task else DEFAULT_JOB
+    folder, subfolder = request.place()
+    os.chdir(folder)
+    flags, sets = dict(request.flags), list(request.sets)
+    start = Start(command or [], request.config, flags, sets, as_json, quiet, subfolder=subfolder, task=task)
     invocation = Invocation(start, name, request.ask_via, fresh, once)
     raise typer.Exit(_detach(invocation) if detach else _supervise(invocation))
 
@@ -87,6 +130,7 @@ def resume(
     The environment, the caps file and a prompt file are taken as they are now. --fresh and --detach are not repeated.
     """
     start = load_start(job_here(name))
+    os.chdir(folder_of_job(name))
     with TemporaryFile() if start.piped_prompt else open(os.devnull, "r+b") as prompt:
         prompt.write(os.fsencode(start.piped_prompt))
         prompt.seek(0)
@@ -97,7 +141,10 @@ def resume(
 
 
 # Agents and other programs have flags of these names too, so finding one after -- is no sign of a mistake.
-_COMMON_FLAGS = {"--json", "--quiet", "--config", "--name", "--agent", "--prompt", "--set", "--target", "--progress"}
+_COMMON_FLAGS = {
+    *("--json", "--quiet", "--config", "--name", "--agent", "--prompt", "--set", "--target", "--progress"),
+    *("--command", "--task"),
+}
 _CONTAINER_FLAGS = {"--memory", "--cpus", "--read-only", "--tmpfs", "--timeout", "--detach"}
 _NOT_UNDER_ONCE = (
     "turns",
@@ -126,7 +173,12 @@ def _supervise(invocation: Invocation, detachment: Detachment | None = None) -> 
         start = start._replace(had_topic_variable=True)
 
     def load(folder: Path) -> Loaded:
-        loaded = SettingsRequest(start.config, start.flags, start.sets, ask_via).load(folder)
+        loaded = SettingsRequest(start.config, start.flags, start.sets, ask_via).load(folder, start.subfolder)
+        if not (start.command or loaded.settings.command):
+            raise UsageError(
+                "no command was given. Put it after --, as in: loopguard run -- claude -p 'Fix the tests'. "
+                "Or run `loopguard init`, which writes one for your agent into the caps file"
+            )
         hide([ask_via, loaded.settings.ask_via or ""])
         unused = [key for key in _NOT_UNDER_ONCE if once and loaded.sources.get(key) == "flag"]
         no_effect = [f"--once is one cycle with no check, so {key} has no effect" for key in unused]

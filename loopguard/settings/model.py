@@ -167,6 +167,9 @@ class Settings(NamedTuple):
     tokens: Annotated[int | None, Key(TOKENS, "Tokens a run, cached ones too.", _COST)] = None
     cycle_tokens: Annotated[int | None, Key(TOKENS, "Tokens a cycle.", _COST)] = None
 
+    command: Annotated[
+        str | None, Key(kinds.COMMAND_LINE, "The agent's command, for a run with nothing after --.", _AGENT)
+    ] = None
     prompt: Annotated[str | None, Key(kinds.FILE, "File fed to each cycle's stdin; - is our own stdin.", _AGENT)] = None
     agent: Annotated[str, Key(choice("auto", *AGENTS, "generic"), f"auto, {', '.join(AGENTS)} or generic.", _AGENT)] = (
         "auto"

@@ -39,7 +39,7 @@ def start(context: RunContext) -> RunEnded:
     if refusal := missing_program(task):
         return refusal
     reviewer_commands(task)  # refused now, while a person may be there
-    prompt = Prompt(task.settings, task.folder, context.wakeups, passes_stdin=task.caps.once and not task.is_detached)
+    prompt = Prompt(task, context.wakeups)
     if context.state.cycle is None:
         prompt.refresh()
     with ExitStack() as stack:

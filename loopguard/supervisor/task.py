@@ -13,6 +13,7 @@ from loopguard.contain import Limits
 from loopguard.contain.disks import Disks
 from loopguard.core.caps import Caps
 from loopguard.core.text.secrets import named_arguments, secrets_in
+from loopguard.core.text.words import number
 from loopguard.gate import Gate
 from loopguard.settings import Loaded, Settings
 from loopguard.settings.environment import dotenv_secrets
@@ -49,7 +50,7 @@ class Task:
     invocation: Invocation
     loaded: Loaded
     root: Path  # the state folder
-    checkout: Path  # where the user started the job
+    checkout: Path  # the job's folder, in the user's own checkout
     worktree: Worktree | None  # it is made only once the run starts
     detachment: Detachment | None
     fresh_copy: Path | None = None  # the top of a checkout that stands in for the worktree during one check
@@ -60,14 +61,31 @@ class Task:
 
     @property
     def command(self) -> list[str]:
-        return self.invocation.start.command
+        return self.invocation.start.command or shlex.split(self.settings.command or "")
+
+    @property
+    def default_prompt(self) -> str:
+        """For the caps file's `command`, which serves every kind of work and so names none."""
+        settings = self.settings
+        if self.invocation.start.command or self.caps.once:
+            return ""
+        if settings.plan:
+            return "Work on the plan."
+        if settings.target is not None:
+            return f"Bring the measure of `{settings.progress or settings.done}` to {number(settings.target)}."
+        return f"Make this check pass, without weakening it: {settings.done}" if settings.done else ""
 
     @property
     def folder(self) -> Path:
-        """Where the command and the checks run."""
+        """Where the checks run, and what the settings' paths start from."""
         if self.worktree is None:
             return self.checkout
         return (self.fresh_copy or self.worktree.path) / self.worktree.folder.relative_to(self.worktree.path)
+
+    @property
+    def command_folder(self) -> Path:
+        """Where the command runs: where it was typed, or the same place in the worktree."""
+        return self.folder / self.invocation.start.subfolder
 
     def with_own_imports(self, env: dict[str, str]) -> dict[str, str]:
         """A command's variables, with those that keep it from importing the user's checkout in a worktree."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from loopguard.core.text.words import duration
 from loopguard.errors import UsageError
-from loopguard.settings import Settings
+from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Wakeups
 from loopguard.suspension import running_time
 
@@ -18,24 +18,27 @@ FIRST_BYTE = 3.0
 
 
 class Prompt:
-    """A file that is read anew for each cycle, or a stream that was read once."""
+    """The words of `--task`, a file that is read anew for each cycle, or a stream that was read once."""
 
-    def __init__(self, settings: Settings, folder: Path, wakeups: Wakeups, *, passes_stdin: bool) -> None:
+    def __init__(self, task: Task, wakeups: Wakeups) -> None:
         self.warning: str | None = None
-        self._name = settings.prompt
-        self._timeout = settings.timeout
+        self._name = task.settings.prompt
+        self._timeout = task.settings.timeout
         self._wakeups = wakeups
-        self._passes_through = passes_stdin and self._name in (None, "-")
         self._file: Path | None = None
-        self._content = self._copied = b""
-        if self._passes_through:
+        self._copied = b""
+        self._content = os.fsencode(task.invocation.start.task or "")
+        self._default = os.fsencode(task.default_prompt)
+        passes_stdin = task.caps.once and not task.is_detached and not self._content
+        self._passes_through = passes_stdin and self._name in (None, "-")
+        if self._passes_through or self._content:
             return
         if self._name == "-":
             self._content = self._text(self._drain(0, float("inf")))
         elif self._name is None:
             if not stat.S_ISCHR(os.fstat(0).st_mode):
                 self._content = self._drain(0, FIRST_BYTE)
-        elif (path := folder / os.path.expanduser(self._name)).is_fifo():
+        elif (path := task.folder / os.path.expanduser(self._name)).is_fifo():
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
                 self._content = self._text(self._drain(pipe.fileno(), float("inf")))
         else:
@@ -44,7 +47,7 @@ class Prompt:
     @property
     def text(self) -> str:
         """The latest prompt, to tell its echo from the agent's own words."""
-        return self._content.decode(errors="replace")
+        return (self._content or self._default).decode(errors="replace")
 
     @property
     def piped(self) -> bytes:
@@ -67,10 +70,11 @@ class Prompt:
         """A new descriptor for the command. It reads a `copy`, which the agent cannot change under it."""
         if self._passes_through:
             return os.dup(0)
-        if self._content != self._copied:
-            copy.write_bytes(self._content)
-            self._copied = self._content
-        return os.open(copy if self._content else os.devnull, os.O_RDONLY)
+        content = self._content or self._default
+        if content != self._copied:
+            copy.write_bytes(content)
+            self._copied = content
+        return os.open(copy if content else os.devnull, os.O_RDONLY)
 
     def _drain(self, descriptor: int, first_byte: float) -> bytes:
         content = bytearray()
