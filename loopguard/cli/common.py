@@ -11,12 +11,12 @@ from typing import Annotated, Any
 import typer
 
 from loopguard.core.changes import first_few
-from loopguard.core.events import CycleStarted, RunStarted
+from loopguard.core.events import RunStarted
 from loopguard.errors import UsageError
 from loopguard.settings.environment import secrets_around
+from loopguard.settings.loading import job_folder
 from loopguard.store.journal import Reader
 from loopguard.store.latest import has_cycles, latest_run
-from loopguard.settings.loading import job_folder
 from loopguard.store.places import JobFolder, RunFolder, working_folder
 from loopguard.views.narration import note
 from loopguard.views.text import Screen

@@ -13,10 +13,10 @@ from loopguard.errors import UsageError
 from loopguard.settings import Key, Loaded, load
 from loopguard.settings.kinds import SWITCH
 from loopguard.settings.loading import job_folder
-from loopguard.store.places import working_folder
 from loopguard.settings.model import TOP_LEVEL
 from loopguard.settings.names import flag_of
 from loopguard.settings.topic import VARIABLE
+from loopguard.store.places import working_folder
 
 _PREFIX = "setting_"  # keeps these parameters apart from the command's own
 

@@ -12,7 +12,6 @@ from loopguard.core.events import Json
 from loopguard.core.reasons import EXIT_CODES
 from loopguard.core.text.words import dollars, plural, shorten
 from loopguard.errors import UsageError
-from loopguard.store.places import working_folder
 from loopguard.supervisor.replay import Replayed, replay_file
 from loopguard.views.text import printable
 

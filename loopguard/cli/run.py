@@ -25,10 +25,10 @@ from loopguard.contain.own_process import hide, logout_danger, way_past_logout
 from loopguard.errors import UsageError
 from loopguard.settings import KEYS, Loaded, flag_names
 from loopguard.settings.names import flag_of
-from loopguard.supervisor.new_work import job_name
 from loopguard.settings.topic import VARIABLE
 from loopguard.store.latest import Start, load_start
 from loopguard.supervisor.job import run_job
+from loopguard.supervisor.new_work import job_name
 from loopguard.supervisor.task import Detachment, Invocation
 
 RUN_EPILOG = r"""Examples:

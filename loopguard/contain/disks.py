@@ -105,11 +105,6 @@ class Disks:
                 disk.allow_half()
 
     @property
-    def min_free(self) -> list[int]:
-        """The limits that hold, which differ where the default meets a small disk."""
-        return sorted({disk.min_free for disk in self._disks.values()})
-
-    @property
     def next_look(self) -> float:
         """The seconds until `shortage` should be asked again: the less room is left, the sooner."""
         room = min((disk.headroom for disk in self._disks.values()), default=float("inf"))

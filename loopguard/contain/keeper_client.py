@@ -208,7 +208,7 @@ class Keeper:
         without_cgroup = "rlimit" if way == "rlimit" else "watchdog"
         backend = "systemd" if controllers else without_cgroup
         notes = _notes_on_cpus_and_pids(limits, controllers)
-        if backend == "watchdog" and why_not_systemd:
+        if backend == "watchdog" and why_not_systemd and not limits.memory_is_default:
             notes.insert(0, f"not systemd: {why_not_systemd}")
         if backend == "systemd" and way == "pystemd":
             notes.insert(0, "scope made through pystemd")

@@ -30,6 +30,7 @@ class Gate:
     allow: Sequence[str] = ()
     protected: Sequence[Path] = ()  # loopguard's state folder, and the caps file
     checkout: Path | None = None  # the user's own, if the project is a worktree
+    cwd: str | None = None  # of a call that names none, if that is not the project
 
     def judge(
         self,
@@ -53,7 +54,7 @@ class Gate:
             if copies:
                 copies.note_first_call()
             places = Places(self.project, self.protected, Losses(copies) if copies else None, self.checkout)
-            Inspection(places, self.ask, self.allow, processes).call(call, cwd)
+            Inspection(places, self.ask, self.allow, processes).call(call, cwd or self.cwd)
         except Held as held:
             return Hold(held.kind, held.why, name, isinstance(held, RefusedCall))
         except TooComplex as limit:

@@ -18,7 +18,7 @@ from loopguard.errors import UsageError
 from loopguard.project.git import Git
 from loopguard.settings import Loaded
 from loopguard.settings.environment import secrets_around
-from loopguard.store.latest import latest_run
+from loopguard.store.latest import has_cycles, latest_run
 from loopguard.store.places import JobFolder, RunFolder, state_root, working_folder
 from loopguard.supervisor import crash, old_runs, unconfirmed_caps
 from loopguard.supervisor.checking import check
@@ -26,6 +26,7 @@ from loopguard.supervisor.commands import CommandRunner, HelperPrograms
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.sources import Sources
 from loopguard.supervisor.ending import Ending
+from loopguard.supervisor.new_work import for_new_work
 from loopguard.supervisor.person.notify import Notifier
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.start import start
@@ -38,6 +39,10 @@ from loopguard.workspace.sharing import Occupant, occupying
 from loopguard.workspace.worktree import Worktree
 
 _BUSY = stop("busy", "this job is running already", "See `loopguard status`, or give this one a --name of its own")
+_PROMPT_UNSEEN = (
+    "the check passes already, so no agent has been given {prompt}. For new work, use --until both. "
+    "If the job is only to mend the check when it breaks, say so with --until check"
+)
 _STAYS = "`stay_stopped` is set, so no agent is called until the check passes, or you run it with --fresh."
 
 
@@ -113,12 +118,15 @@ class Job:
             self._ending.warnings.append(warning)
             self._warn(warning)
         self._console.say(note(f"warning: {warning}") for warning in loaded.warnings)
+        if invocation.start.task:
+            loaded = for_new_work(loaded, invocation.command(loaded.settings), self._checkout, self._git)
         loaded = fitted(loaded, self._checkout, once=invocation.once)
         worktree = None
         if loaded.settings.worktree:
             secrets = partial(secrets_around, self._checkout)
             worktree = Worktree(self._git, self._checkout, invocation.name, job.worktree, job.path, secrets)
-            os.environ["PWD"] = str(worktree.folder)  # some agents take their folder from it
+            # Some agents take their folder from this.
+            os.environ["PWD"] = str(worktree.folder / invocation.start.subfolder)
         self._ending.task = Task(invocation, loaded, self._root, self._checkout, worktree, self._detachment)
         return self._ending.task
 
@@ -188,12 +196,19 @@ class Job:
             return ended
         self._ending.state = state
         self._console.resume()
+        if self._passes_over_the_prompt(task, ended):
+            self._warn(_PROMPT_UNSEEN.format(prompt=task.settings.prompt))
         recorder.record(ended)
         is_repeated = last_end and last_end.reason == ended.reason and state.cycles == cycles_before
         if not is_repeated or (ended.reason in ("human", "error") and ended != last_end):
             self._ending.announce(context, ended)
         old_runs.prune(self._job, task.checkout, self._git, once=recorder.run.once)
         return ended
+
+    def _passes_over_the_prompt(self, task: Task, ended: RunEnded) -> bool:
+        """Whether the job is done though no agent has ever had its prompt, which may ask for new work."""
+        is_unsaid = task.settings.prompt is not None and task.settings.plan is None and not task.loaded.is_set("until")
+        return is_unsaid and ended.reason == "done" and not any(map(has_cycles, reversed(self._job.runs())))
 
     def _check_passes_now(self, task: Task, previous: Recorder) -> bool:
         """Whether the check of a job that stopped badly has come to pass. Nothing is recorded."""

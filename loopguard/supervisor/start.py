@@ -23,7 +23,7 @@ from loopguard.supervisor.task import Detachment, Task
 from loopguard.supervisor.workspace import Workspace
 from loopguard.views.card import summary
 from loopguard.views.narration import note
-from loopguard.views.opening import opening
+from loopguard.views.opening import Setup, opening
 from loopguard.views.text import for_job
 
 _HOW_TO_FOLLOW = "`loopguard status --watch` and `loopguard logs -f` follow it, and `loopguard stop` ends it"
@@ -36,6 +36,8 @@ def start(context: RunContext) -> RunEnded:
     branch = BranchWork(context, task.worktree) if task.worktree else None
     for words in branch.prepare() if branch else ():
         context.console.say([note(words)], urgent=words.startswith("warning"))
+    if branch:
+        task.command_folder.mkdir(parents=True, exist_ok=True)  # git may track nothing in it
     if refusal := missing_program(task):
         return refusal
     reviewer_commands(task)  # refused now, while a person may be there
@@ -53,7 +55,10 @@ def start(context: RunContext) -> RunEnded:
         clock.release()
 
         context.record(_run_started(context, sources, enforcement))
-        _say_caps_and_gaps(context, sources, enforcement, prompt)
+        opening_lines = _opening(context, sources, enforcement)
+        if not task.caps.once:
+            context.console.say(opening_lines)
+        _say_gaps(context, sources, prompt)
         if not task.caps.once:
             _keep_for_resume(context, prompt.piped)
         if task.detachment and not guards.unenforceable(context.state):  # that is a refusal, which the user must see
@@ -66,7 +71,10 @@ def start(context: RunContext) -> RunEnded:
         workspace = stack.enter_context(closing(Workspace(context)))
         asker = stack.enter_context(closing(Asker(context)))
         cycles = CycleRunner(context, sources, prompt, workspace, asker)
-        return Loop(context, cycles, workspace, branch, asker).run()
+        ended = Loop(context, cycles, workspace, branch, asker).run()
+        if task.caps.once and ended.reason != "exited":  # like `timeout`, it speaks of its caps only if one acts
+            context.console.say(opening_lines)
+        return ended
 
 
 def _run_started(context: RunContext, sources: Sources, enforcement: Enforcement) -> events.RunStarted:
@@ -85,11 +93,21 @@ def _run_started(context: RunContext, sources: Sources, enforcement: Enforcement
     )
 
 
-def _say_caps_and_gaps(context: RunContext, sources: Sources, enforcement: Enforcement, prompt: Prompt) -> None:
+def _opening(context: RunContext, sources: Sources, enforcement: Enforcement) -> list[str]:
+    task, file = context.task, context.task.loaded.file
+    setup = Setup(
+        caps_file=os.path.relpath(file, task.checkout / task.invocation.start.subfolder) if file else None,
+        unseen={event.what for event in sources.command.foreseen if isinstance(event, events.Blind)},
+        relayed=sources.origins,
+        containment=enforcement.notes,
+        protect=task.settings.protect,
+        keep_passing=task.settings.keep_passing,
+    )
+    return opening(context.state, setup)
+
+
+def _say_gaps(context: RunContext, sources: Sources, prompt: Prompt) -> None:
     task, console, disks = context.task, context.console, context.commands.disks
-    unseen = {event.what for event in sources.command.foreseen if isinstance(event, events.Blind)}
-    protected = task.settings.protect
-    console.say(opening(context.state, unseen, sources.origins, enforcement.notes, protected, disks.min_free))
     for event in sources.gaps(urgent=task.caps.wants_usage or not task.caps.once):
         context.record(event)
     warnings = [prompt.warning, context.notifier.doubt(), _exposed_topic(task), *disks.warnings()]

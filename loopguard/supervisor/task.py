@@ -35,6 +35,9 @@ class Invocation(NamedTuple):
     fresh: bool = False
     once: bool = False
 
+    def command(self, settings: Settings) -> list[str]:
+        return self.start.command or shlex.split(settings.command or "")
+
 
 class Detachment(NamedTuple):
     """`release` lets the process that ran `--detach` exit with 0. `danger` says what may end the run at a logout."""
@@ -61,7 +64,7 @@ class Task:
 
     @property
     def command(self) -> list[str]:
-        return self.invocation.start.command or shlex.split(self.settings.command or "")
+        return self.invocation.command(self.settings)
 
     @property
     def default_prompt(self) -> str:
@@ -206,13 +209,15 @@ def caps_of(loaded: Loaded, *, once: bool = False) -> Caps:
     )
 
 
-def gate_of(loaded: Loaded, project: Path | None, root: Path, checkout: Path | None = None) -> Gate:
+def gate_of(
+    loaded: Loaded, project: Path | None, root: Path, checkout: Path | None = None, cwd: str | None = None
+) -> Gate:
     """The gate of a live or a replayed run. The agent may touch neither the state folder nor the caps file."""
     rules = loaded.settings.gate
     protected = [path for path in (root, loaded.file) if path and not path.is_char_device()]
     ask_via = loaded.settings.ask_via  # a command that reads the topic could answer its own question
     on_the_topic = [f"*{Topic.of(ask_via).address}*"] if ask_via else []
-    return Gate(project, ask=(*rules.ask, *on_the_topic), allow=rules.allow, protected=protected, checkout=checkout)
+    return Gate(project, (*rules.ask, *on_the_topic), rules.allow, protected, checkout=checkout, cwd=cwd)
 
 
 def fitted(loaded: Loaded, checkout: Path, *, once: bool) -> Loaded:

@@ -1,123 +1,95 @@
-"""The opening lines: every cap, and what enforces it."""
+"""The opening lines: the caps, what ends the run, and whatever is not enforced."""
 
 from collections.abc import Iterator, Sequence, Set
+from typing import NamedTuple
 
+from loopguard.core.changes import first_few
 from loopguard.core.state import RunState
 from loopguard.core.text.words import dollars, duration, number, percent, plural, shorten, size
 from loopguard.views.narration import note
 from loopguard.views.phrases import totals
 from loopguard.views.text import command_line, printable
 
-_BACKENDS = {
-    "systemd": "systemd (the kernel, no swap)",
-    "watchdog": "the watchdog",
-    "rlimit": "the rlimit backend (a psutil watchdog)",
-}
+
+class Setup(NamedTuple):
+    """What the opening says beyond the run's state."""
+
+    caps_file: str | None  # as seen from where the command was typed
+    unseen: Set[str]  # each `Blind.what` that is foreseen
+    relayed: Sequence[str]  # the origins whose requests the relay reads
+    containment: Sequence[str]
+    protect: Sequence[str]
+    keep_passing: Sequence[str]
 
 
-def opening(
-    state: RunState,
-    unseen: Set[str],
-    relayed: Sequence[str],
-    containment: Sequence[str],
-    protect: Sequence[str],
-    min_free: Sequence[int],
-) -> list[str]:
-    """The lines for a run that has just started or resumed.
-
-    `unseen` holds each `Blind.what` that is foreseen, and `relayed` the origins whose requests the relay reads.
-    """
+def opening(state: RunState, setup: Setup) -> list[str]:
+    """The lines for a run that has just started or resumed."""
     state = state.mask.over(state)
     started, caps = state.started, state.caps
     assert started is not None
-    resumed = f" goes on after {totals(state)}" if state.cycle else ""
-    memory = "off"
-    if started.memory_backend and caps.memory is not None:
-        memory = f"{size(caps.memory)}, by {_BACKENDS.get(started.memory_backend, started.memory_backend)}"
-    is_relayed = bool(relayed and started.relayed)
+    is_relayed = bool(setup.relayed and started.relayed)
+    is_watched = is_relayed or started.agent is not None
     rows = {
-        "turns": _listed(_turns(state)),
-        "time": _listed(_time(state)),
-        "memory": "; ".join([memory, *containment]),
-        "disk": f"stops if it takes a disk under {' or '.join(map(size, min_free))} free" if min_free else "off",
-        "stagnation": "" if caps.once else _stagnation(state),
-        "cost": _cost(state, started.agent, unseen, is_relayed=is_relayed),
-        "gate": _gate(state, started.agent, unseen, is_relayed=is_relayed),
-        "relay": _relay(relayed, is_relayed=is_relayed),
-        "worktree": f"{started.worktree}, on {started.branch}" if started.worktree else "",
-        "protect": ", ".join(protect),
-        "done": "" if caps.once else _done(state),
+        "caps": " · ".join([*_caps(state), *setup.containment]),
+        "done": "" if caps.once else "; ".join([_done(state), *_guarded_paths(setup)]),
+        "off": "; ".join(_gaps(state, setup.unseen, is_watched=is_watched)),
+        "relay": _relay(setup.relayed, is_relayed=is_relayed),
     }
-    heading = note(f"run {started.run}{resumed}: {command_line(started.command, 100)}")
-    return [heading, *(f"  {name:<11}{printable(text)}" for name, text in rows.items() if text)]
+    resumed = f" goes on after {totals(state)}" if state.cycle else ""
+    place = f" on {started.branch}" if started.branch else ""
+    place += f", with {setup.caps_file}" if setup.caps_file else ""
+    heading = note(f"run {started.run}{resumed}{place}: {command_line(started.command, 100)}")
+    return [heading, *(f"  {name:<7}{printable(text)}" for name, text in rows.items() if text)]
 
 
-def _listed(parts: Iterator[str]) -> str:
-    return ", ".join(parts) or "off"
-
-
-def _turns(state: RunState) -> Iterator[str]:
-    caps = state.caps
-    if caps.turns is not None:
-        yield "1 (--once)" if caps.once else str(caps.turns)
+def _caps(state: RunState) -> Iterator[str]:
+    caps, backend = state.caps, state.started.memory_backend if state.started else None
+    if caps.turns is not None and not caps.once:
+        yield plural(caps.turns, "turn")
     if caps.steps is not None:
         yield f"{plural(caps.steps, 'tool call')} a cycle"
-
-
-def _time(state: RunState) -> Iterator[str]:
-    caps = state.caps
-    for seconds, what in ((caps.timeout, "a cycle"), (caps.idle, "of silence"), (caps.total_time, "in all")):
-        if seconds is not None:
-            yield f"{duration(seconds)} {what}"
-
-
-def _stagnation(state: RunState) -> str:
-    caps = state.caps
-    if caps.stagnation is None:
-        return "off"
-    cycles = plural(caps.stagnation, "cycle")
-    if caps.progress is not None:
-        text = f"{cycles} without a new {'low' if caps.direction == 'down' else 'best'} from {_quoted(caps.progress)}"
-        return f"{text} or a newly finished item" if caps.plan else text
-    if caps.plan is not None:
-        return f"{cycles} without a newly finished item"
-    if caps.done is not None:
-        return f"{cycles} without a better count from the `done` command"
-    return f"{cycles} that are cut short or do nothing; there is no measure, so set `progress` to catch more"
-
-
-def _cost(state: RunState, agent: str | None, unseen: Set[str], *, is_relayed: bool) -> str:
-    caps = state.caps
-    in_dollars = ((state.cost_cap, "a run"), (caps.cycle_cost, "a cycle"), (caps.daily_cost, "in 24 h over all jobs"))
+    times = ((caps.timeout, "a cycle"), (caps.idle, "of silence"), (caps.total_time, "in all"))
+    yield from (f"{duration(seconds)} {what}" for seconds, what in times if seconds is not None)
+    if caps.stagnation is not None:
+        yield f"stagnation {caps.stagnation}"
+    in_dollars = ((state.cost_cap, "a run"), (caps.cycle_cost, "a cycle"), (caps.daily_cost, "a day"))
+    yield from (f"{dollars(cap)} {what}" for cap, what in in_dollars if cap is not None)
     in_tokens = ((caps.tokens, "a run"), (caps.cycle_tokens, "a cycle"))
-    parts = [f"{dollars(cap)} {what}" for cap, what in in_dollars if cap is not None]
-    parts += [f"{cap:,} tokens {what}" for cap, what in in_tokens if cap is not None]
+    yield from (f"{cap:,} tokens {what}" for cap, what in in_tokens if cap is not None)
     if caps.quota is not None:
-        parts.append(f"{percent(caps.quota)} of a subscription's windows")
-    limits = ", ".join(parts)
-    if not parts:
-        return "off"
-    if "usage" in unseen:
-        return f"off ({limits} cannot be enforced)"
-    if is_relayed:
-        return f"{limits}, by the relay, for the requests that come through it"
-    if agent:
-        return f"{limits}, by metering {agent}"
-    if caps.wants_usage:
-        return f"{limits}, by the usage that the command reports or an agent inside it shows"
-    return f"off until the command reports usage or starts a known agent; then {limits}"
+        yield f"{percent(caps.quota)} of the quota"
+    if backend and caps.memory is not None:
+        yield f"{size(caps.memory)}, by {'systemd' if backend == 'systemd' else f'the {backend}'}"
 
 
-def _gate(state: RunState, agent: str | None, unseen: Set[str], *, is_relayed: bool) -> str:
-    if not state.caps.gate:
-        return "off"
-    if unseen & {"gate", "ungated"}:
-        return f"{agent or 'the agent'} is not gated: a call can only stop the run after it has run"
-    if is_relayed:
-        return "holds the tool calls in relayed replies; commands that a program reads out of prose are not gated"
-    if agent:
-        return f"holds {agent}'s calls before they run"
-    return "the command itself is not gated, only a known agent inside it, and `loopguard ask`"
+def _gaps(state: RunState, unseen: Set[str], *, is_watched: bool) -> Iterator[str]:
+    """What is turned off, or cannot be enforced."""
+    caps = state.caps
+    has_cost_cap = state.cost_cap is not None or caps.daily_cost is not None or caps.wants_usage
+    values = {
+        "turns": caps.turns,
+        "timeout": caps.timeout,
+        "memory": state.started and state.started.memory_backend,
+        "stagnation": caps.once or caps.stagnation,
+        "cost": has_cost_cap,
+        "the gate": caps.gate,
+    }
+    if turned_off := [name for name, value in values.items() if not value]:
+        yield ", ".join(turned_off)
+    if has_cost_cap and "usage" in unseen:
+        yield "cost cannot be enforced"
+    elif has_cost_cap and not is_watched:
+        yield "cost, until the command reports usage or starts a known agent"
+    if caps.gate and unseen & {"gate", "ungated"}:
+        yield "the agent is not gated: a call can only stop the run after it has run"
+    elif caps.gate and not is_watched:
+        yield "the command itself is not gated"
+
+
+def _guarded_paths(setup: Setup) -> Iterator[str]:
+    for what, paths in (("protected", setup.protect), ("must keep passing", setup.keep_passing)):
+        if paths:
+            yield f"{what}: {first_few(paths)}"
 
 
 def _relay(origins: Sequence[str], *, is_relayed: bool) -> str:
@@ -132,18 +104,20 @@ def _relay(origins: Sequence[str], *, is_relayed: bool) -> str:
 
 def _done(state: RunState) -> str:
     caps = state.caps
-    if caps.plan is not None and not caps.has_check:
-        return f"when every item of {caps.plan} is ticked. No check is set, so ticks are the agent's word"
-    if not caps.has_check:
+    if not caps.has_check and caps.review is None:
+        if caps.plan is not None:
+            return f"when every item of {caps.plan} is ticked. No check is set, so ticks are the agent's word"
         return "no check is set, so only the agent's word (a `done` result) can finish the run"
-    conditions = [] if caps.done is None else [f"{_quoted(caps.done)} passes"]
-    if caps.plan is not None:
-        conditions.insert(0, f"every item of {caps.plan} is finished")
+    conditions = [] if caps.plan is None else [f"every item of {caps.plan} is finished"]
+    if caps.done is not None:
+        conditions.append(f"{_quoted(caps.done)} passes")
     if caps.target is not None:
         conditions.append(f"the measure reaches {number(caps.target)}")
-    if caps.until == "both":
+    if caps.until == "both" or not caps.has_goal:
         conditions.append("the agent says so")
-    return "when " + " and ".join(conditions)
+    if caps.review is not None:
+        conditions.append("a reviewer accepts")
+    return f"when {' and '.join(conditions)}"
 
 
 def _quoted(command: str) -> str:

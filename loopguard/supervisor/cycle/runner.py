@@ -53,9 +53,8 @@ class CycleRunner:
         self.sources = sources
         self._workspace = workspace
         self._asker = asker
-        self._gate = cache(
-            partial(gate_of, task.loaded, task.folder, task.root, task.worktree.user_top if task.worktree else None)
-        )
+        checkout = task.worktree.user_top if task.worktree else None
+        self._gate = cache(partial(gate_of, task.loaded, task.folder, task.root, checkout, str(task.command_folder)))
         self._log = Log(context.run.logs)
         self._result_file = context.run.exchange / "result.json"
         self._context_file = context.run.exchange / "context.md"
@@ -64,7 +63,10 @@ class CycleRunner:
     def rules(self) -> str:
         """What every cycle is told of the gate and the protected paths."""
         human, protect, gate = self._settings.human, self._settings.protect, self._settings.gate
-        return rules(human, protect, gate=gate.enabled, ask=gate.ask, allow=gate.allow)
+        text, task = rules(human, protect, gate=gate.enabled, ask=gate.ask, allow=gate.allow), self._context.task
+        if task.command_folder != task.folder:
+            text += f"\nThe check runs in {task.folder}, and the paths that loopguard names start from there."
+        return text
 
     def run(self) -> tuple[events.CycleEnded, Exit]:
         """Run the next cycle. Its end is left for the caller to record, once the protected paths are checked."""
@@ -127,8 +129,9 @@ class CycleRunner:
         agents, command, settings = self.sources.agents, self.sources.command, self._settings
         env = self.sources.cycle_variables() | self._lay_out_files(handover_text) | self._workspace.variables()
         writable = agents.writable(command) if settings.read_only else ()
-        folder, exchange = self._context.task.folder, self._context.run.exchange
-        return Launch(command.argv, env, str(folder), seconds, settings.grace, writable, str(exchange))
+        task, exchange = self._context.task, self._context.run.exchange
+        shared = (str(task.folder), *writable) if task.command_folder != task.folder else writable
+        return Launch(command.argv, env, str(task.command_folder), seconds, settings.grace, shared, str(exchange))
 
     def _lay_out_files(self, handover_text: str) -> dict[str, str]:
         """Write the hand-over, and return the variables that name the cycle's files."""
