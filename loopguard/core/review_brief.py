@@ -60,6 +60,7 @@ def _items(state: RunState) -> Iterator[str]:
     if state.plan is None:
         return
     if not state.reviews.items:
+        yield "Each of these items was accepted in its turn. Judge what came after them, and no item that is left out."
         yield from (f"- {entry.item.title}" for entry in state.plan.with_status(Status.FINISHED))
         return
     yield f"The plan is in {state.plan.file}. Its other items are not yours to judge."
@@ -79,15 +80,14 @@ def _item(item: Item) -> Iterator[str]:
 
 
 def _tests(tests: TestsCompared) -> Iterator[str]:
-    """Against the user's own, from before the whole task."""
     for label, names, count in (
-        ("Tests that failed before and pass now", tests.fixed, tests.fixed_count),
+        ("Tests that went from failing to passing", tests.fixed, tests.fixed_count),
         ("New tests that pass", tests.new, tests.new_count),
         ("The user's tests that are renamed, skipped or gone", tests.gone, tests.gone_count),
         ("The user's test files that were edited", tests.changed, tests.changed_count),
     ):
         if count:
-            yield f"{label}: {and_more(names, count)}"
+            yield f"{label}, since the task began: {and_more(names, count)}"
 
 
 def _check(state: RunState) -> Iterator[str]:

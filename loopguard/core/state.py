@@ -12,6 +12,7 @@ from loopguard.core.cycle import Cycle
 from loopguard.core.events import Record
 from loopguard.core.money import Billing, Consumption, Quota
 from loopguard.core.parking import Parking
+from loopguard.core.plan.tracked import Status
 from loopguard.core.plan.tracking import Plan
 from loopguard.core.progress.evidence import CHANGED_TESTS, Evidence
 from loopguard.core.progress.measures import Progress
@@ -202,6 +203,8 @@ class RunState:
                 self.ended, self.waiting = event, None
                 if event.reason == "done":  # an earlier release's run stays done, whatever today's rules would ask
                     self.questions.open.clear()
+                    if self.plan:
+                        self.plan.finish(self.plan.with_status(Status.TICKED))
             case events.Usage(aside=True):
                 self._count(self.cycle, event)
             case _ if self.cycle:

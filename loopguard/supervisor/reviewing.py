@@ -1,6 +1,8 @@
 """Runs the reviewer: a cycle that is shown what changed, and whose own edits are put back."""
 
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 from loopguard.agents.cycle import Briefing
@@ -87,7 +89,7 @@ class Reviewer:
         number = state.review_fallback.choice(self._context.recorder.clock.at())
         started, briefing = events.ReviewStarted(state.cycles, number), Briefing(self._cycles.rules)
         command = self._commands[number]
-        with self._workspace.lent_to_reviewer() as now:
+        with self._workspace.lent_to_reviewer() as now, self._without_its_commits():
             prompt = WrittenPrompt(lambda: self._brief(command, now))
             ended, outcome = self._cycles.run_command(command, started, lambda: briefing, prompt)
         if now and ended.result and ended.result["status"] == "continue":
@@ -98,6 +100,22 @@ class Reviewer:
         """If it accepted that the user's tests changed, they count as the user's from now on."""
         if self._state.reviews.accepted_question:
             self._workspace.tests.accept()
+
+    @contextmanager
+    def _without_its_commits(self) -> Iterator[None]:
+        """In the user's own checkout a new commit may be theirs, so there it is only named."""
+        task, git = self._context.task, self._context.git.at(self._context.task.folder)
+
+        def head() -> list[bytes]:
+            return git.run("rev-parse", "HEAD", "--symbolic-full-name", "HEAD").stdout.split()
+
+        before = head()
+        yield
+        if (after := head()) == before:
+            return
+        is_on_its_branch = task.worktree is not None and after[1:] == before[1:]
+        if not (is_on_its_branch and git.run("reset", "--quiet", before[0].decode()).code == 0):
+            self._context.warn("git's HEAD moved during the review, and is left so. See `git reflog`", urgent=True)
 
     @cached_property
     def _commands(self) -> list[list[str]]:

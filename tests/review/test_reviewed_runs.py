@@ -106,6 +106,14 @@ def test_a_kill_during_a_review_loses_nothing_and_passes_nothing(job, flags):
     assert (*again.verdict, again.summary["cycles"], len(job.events("ReviewStarted"))) == (0, "done", 1, 2)
 
 
+def test_a_reviewers_commit_stays_off_the_branch(job):
+    job.git_init()
+    reviewer = f"echo x > hidden.py; git add -A; git commit -qm Mine; {ACCEPT}"
+    assert job.run("--worktree", *CHECK, "--review", reviewer, command=STUB).verdict == (0, "done")
+    log = job.git("log", "--stat", "loopguard/default")
+    assert "app.py" in log and "hidden.py" not in log
+
+
 def test_a_reviewers_question_goes_to_a_person_and_the_answer_to_the_reviewer(job):
     reviewer = f"if grep -q Semicolons; then {ACCEPT}; else {result('need_input', 'Which separator?')}; fi"
     asked = job.run(*CHECK, "--review", reviewer, command=STUB)
@@ -129,7 +137,7 @@ def test_the_reviewer_and_no_person_is_asked_about_the_users_changed_tests(job, 
     agent = f"sed -i.bak s/42/430/ app.py tests/test_a.py; rm *.bak tests/*.bak; {result('done')}"
     run = job.run(*flags, command=agent, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
     assert (run.verdict, run.summary["question"]) == (verdict, None), run.stderr
-    assert "test files that were edited: tests/test_a.py" in job.read("../brief-1")
+    assert "test files that were edited, since the task began: tests/test_a.py" in job.read("../brief-1")
     assert any("reviewer accepted" in each["text"] for each in run.summary["attention"]) == (run.code == 0)
 
 
