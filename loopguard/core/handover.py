@@ -232,6 +232,9 @@ def in_words(decided: Decided) -> str:
 def _lessons(cycle: Cycle, state: RunState) -> Iterable[str]:
     ended, checked = cycle.ended, cycle.checked
     assert ended is not None
+    if cycle.was_given_up:
+        yield "- It worked on an item that is now set aside. What went wrong in it is not yours to mend."
+        return
     if cycle.cut or ended.exit_code is None:
         yield f"- It was {cycle.outcome}."
     elif ended.exit_code and not cycle.was_interrupted:

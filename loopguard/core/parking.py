@@ -29,6 +29,7 @@ class Parking:
         self.count = 0  # of the times that this run has parked one
         self.taken_out: ParkedItem | None = None  # whose work has left the folder since the last cycle
         self.put_back: WorkPutBack | None = None  # for the item in hand
+        self.conflicts: list[str] = []  # the files that have got conflict markers in this run
         self.was_steered = False  # a person has skipped an item or brought one back since the run last started
         self._given: TrackedItem | None = None  # what the latest cycle or review was about
         self._asked: list[int] = []  # the numbers of the questions that came up during the work on it
@@ -163,6 +164,7 @@ class Parking:
         if (each := self._by_id(put_back.id)) is None:
             return
         self.items.remove(each)
+        self.conflicts = sorted({*self.conflicts, *put_back.conflicts})
         if self._evidence.plan and each.work and each.work.files_count:
             self._clean_scope = deepcopy(self._evidence.scope)
             self._evidence.plan.note_unfinished_work(True)

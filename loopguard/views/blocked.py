@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from loopguard.core.changes import first_few
 from loopguard.core.events import Asked, Json, Parked
 from loopguard.core.plan.items import Item
 from loopguard.core.plan.tracked import Status
@@ -18,6 +19,8 @@ def attention(state: RunState) -> Iterator[tuple[str, str]]:
     for each in as_json(state):
         if each["cause"] != "waiting":
             yield "blocked", _in_words(each, state)
+    if files := state.parking.conflicts:
+        yield "caveat", f"work that was set aside came back with conflict markers, in {first_few(files)}. Read those"
 
 
 def deferred(state: RunState) -> list[str]:
@@ -29,7 +32,8 @@ def question_rows(state: RunState) -> Rows:
     """Every deferred question for a card, with all of what an approval would let through."""
     rows = []
     for asked in state.questions.deferred.values():
-        lines = [*printable_lines(f"{_subject(asked, state)}{asked.text}"), *excerpt(asked.command or "", lines=30)]
+        lines = printable_lines(_subject(asked, state) + asked.text)
+        lines += excerpt(asked.command, lines=30) if asked.command else []
         reply = printable(phrases.for_this_job(how_to_reply(asked), state))
         rows.append((f"question {asked.number}", [*lines, *phrases.numbered_options(asked), reply]))
     return rows

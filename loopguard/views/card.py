@@ -107,7 +107,8 @@ def _failure_cells(ended: RunEnded, state: RunState) -> list[str]:
     why = f"**{ended.reason}**{code}: {_markdown(ended.message)}"
     if asked and asked.command:
         why += f": {_markdown(asked.command)}"
-    steps = [f"To {what}: `{command}`." for what, command in ending(ended, state).commands if code]
+    commands = ending(ended, state).commands if code else []
+    steps = [_advice(f"To {what.removeprefix('or ')}: `{command}`.") for what, command in commands]
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(state.at))
     if name != "default":
         when += f", {_markdown(name)}"

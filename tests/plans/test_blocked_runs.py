@@ -166,6 +166,7 @@ def test_work_that_comes_back_over_later_changes_loses_neither_side(job):
     assert (job.read("binary"), job.read("gone"), job.read("new")) == ("B\n", "", "A\n")
     assert (job.folder / "new").stat().st_mode & 0o100
     assert "conflicts in: same." in told(job) and "make them anew: binary, gone." in told(job)
+    assert any("markers, in same" in each["text"] for each in run.summary["attention"])
     (kept,) = job.state.glob("jobs/*/parked/*")
     assert str(kept) in run.stderr and ((kept / "binary").read_text(), (kept / "gone").read_text()) == ("A\0", "A\n")
     job.folder.rename(job.root / "moved")
