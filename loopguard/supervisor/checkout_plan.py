@@ -23,7 +23,12 @@ class CheckoutPlan:
         self._users = (context.task.checkout / name).resolve()
         self._ours = (context.task.folder / name).resolve()
         self._seen = context.run.job.path / f"checkout-{self._users.name}"
+        self._taken = self._seen.with_name(f"taken-{self._users.name}")  # the last version whose edits were taken
         self._is_watching = False
+
+    def has_taken(self, path: Path, content: bytes) -> bool:
+        """Whether this is the worktree's plan, and it holds the edits of this version of the user's."""
+        return path.resolve() == self._ours and content == _content(self._taken)
 
     def take_over(self) -> bool:
         """Return whether the worktree's plan has changed. Raises `UsageError` if the edits cannot be taken."""
@@ -60,6 +65,7 @@ class CheckoutPlan:
             raise UsageError(
                 f"your edits to {self._users} do not fit the worktree's plan. Make them in {self._ours}, and run again"
             ) from None
+        write_whole(self._taken, [users])
         if combined != ours:
             self._context.record(Notice(f"your edits to {self._users} are now in the worktree's plan"))
 

@@ -13,6 +13,7 @@ from loopguard.project.git import GitError
 from loopguard.settings import Loaded
 from loopguard.store.latest import latest_run
 from loopguard.supervisor import crash
+from loopguard.supervisor.checkout_plan import CheckoutPlan
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.ending import Ending
 from loopguard.supervisor.fresh_copy import failure_in
@@ -101,7 +102,12 @@ def _merged_commit(
     if not (squash or standing.moved_on):
         git.text("checkout", "--quiet", "--detach", standing.tip)
         return standing.tip
-    if conflicts := merging.merge_uncommitted(git, top, standing.tip, squash=squash):
+    conflicts = merging.merge_uncommitted(git, top, standing.tip, squash=squash)
+    for name in list(conflicts):  # the user's edits to the plan are on both sides, and git cannot see that
+        if CheckoutPlan(context).has_taken(worktree.path / name, git.run("show", f"{standing.head}:{name}").stdout):
+            git.text("checkout", standing.tip, "--", f":(literal){name}")
+            conflicts.remove(name)
+    if conflicts:
         raise UsageError(
             f"it conflicts with {standing.into} in {first_few(conflicts)}. {_how_to_mend(worktree, standing)}"
         )

@@ -252,3 +252,13 @@ def test_with_a_worktree_the_users_edits_to_the_checkouts_plan_count_and_the_age
     assert [second.summary["plan"][key] for key in ("done", "total", "next")] == [2, 3, "C"]
     assert "changed while the run was at work" in second.stderr
     assert job.run(*flags, command="true").summary["plan"]["next"] == "C"
+
+
+def test_a_branch_that_took_the_users_edit_of_the_plan_still_merges(job):
+    plan(job, "A", "B", "C")
+    job.git_init()
+    assert job.run("--plan", "PLAN.md", "--worktree", "--stagnation", "1", command=agent(B="true")).code == 2
+    plan(job, "A", "C")
+    job.git("commit", "-qam", "Drop B")
+    assert job.cli("resume").verdict == (0, "done")
+    assert (job.cli("merge").code, job.read("PLAN.md")) == (0, "- [x] A\n- [x] C\n")
