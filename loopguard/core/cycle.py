@@ -31,6 +31,7 @@ class Cycle:
     repeat: str | None = None  # why the repeat guard stops it
     unchanged_failure: str | None = None  # a call whose failure outlasted many edits
     refusal: Refused | None = None
+    survived_refusal: Refused | None = None  # it becomes `refusal` if the check shows that the cycle got nowhere
     rejection: str | None = None  # the provider's words on a request that failed for no known cause
 
     # When it has ended.

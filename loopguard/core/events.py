@@ -110,6 +110,7 @@ class Refused(NamedTuple):
     reset_at: float | None = None  # wall time
     may_wait: bool = True  # False: the run ends, however near the reset is
     by_quota: bool = False  # the limit is the user's `quota`, and not the provider's
+    was_survived: bool = False  # the command exited 0 all the same, so it counts only if the cycle got nowhere
 
 
 class Rejected(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from loopguard.core.money import MAIN, Consumption, would_pass
+from loopguard.core.reasons import OTHER_JOBS
 from loopguard.core.state import RunState
 from loopguard.core.text.words import dollars, duration
 
@@ -21,7 +22,8 @@ class Day(NamedTuple):
 
     cap: float
     spent: float  # by all of this user's jobs, this one included
-    reserved: float  # for the other jobs' next requests
+    reserved: float  # for the other jobs' requests, in flight or next
+    first_request: float = 0.0  # what this run's may cost, while it has made none to go by
 
 
 class Conversations(NamedTuple):
@@ -67,6 +69,7 @@ class Headroom(NamedTuple):
     cap: float
     spent: float
     left: float
+    others: float = 0.0  # what other jobs have reserved. It is not in `left`, and mostly comes back
 
     def cut(self, what_happens: str, remark: str = "") -> Cut:
         """The cut for this cap. `what_happens` leads up to its name, as "the next request would pass" does."""
@@ -83,20 +86,24 @@ def headroom(state: RunState, moment: Moment, *, is_billed: bool = False) -> lis
     A request that `is_billed` is under the default cost cap even while a subscription pays for all else.
     """
     caps, usd, tokens = state.caps, state.usd, state.tokens
-    rows: list[tuple[str, Literal["usd", "tokens"], str, float | None, float | None, float]] = [
-        ("cost", "usd", "the cost cap", caps.cost if is_billed else state.cost_cap, state.capped_usd, 0),
-        ("cost", "tokens", "the token cap", caps.tokens, tokens.total, 0),
+    rows: list[tuple[str, Literal["usd", "tokens"], str, float | None, float | None]] = [
+        ("cost", "usd", "the cost cap", caps.cost if is_billed else state.cost_cap, state.capped_usd),
+        ("cost", "tokens", "the token cap", caps.tokens, tokens.total),
     ]
-    if day := moment.day:
-        rows.append(("daily_cost", "usd", "the 24-hour cap on all jobs", day.cap, day.spent, day.reserved))
     if state.cycle and state.cycle.ended is None:
-        rows.append(("cycle_cost", "usd", "the cycle's cost cap", caps.cycle_cost, usd.cycle, 0))
-        rows.append(("cycle_tokens", "tokens", "the cycle's token cap", caps.cycle_tokens, tokens.cycle, 0))
-    return [
-        Headroom(cause, unit, name, cap, spent or 0, cap - (spent or 0) - reserved)
-        for cause, unit, name, cap, spent, reserved in rows
+        rows.append(("cycle_cost", "usd", "the cycle's cost cap", caps.cycle_cost, usd.cycle))
+        rows.append(("cycle_tokens", "tokens", "the cycle's token cap", caps.cycle_tokens, tokens.cycle))
+    rooms = [
+        Headroom(cause, unit, name, cap, spent or 0, cap - (spent or 0))
+        for cause, unit, name, cap, spent in rows
         if cap is not None
     ]
+    if day := moment.day:
+        left = day.cap - day.spent - day.first_request - day.reserved
+        rooms.append(
+            Headroom("daily_cost", "usd", "the 24-hour cap on all jobs", day.cap, day.spent, left, day.reserved)
+        )
+    return rooms
 
 
 def cut_now(state: RunState, moment: Moment, *, request_follows: bool = True) -> Cut | None:
@@ -110,7 +117,9 @@ def cut_now(state: RunState, moment: Moment, *, request_follows: bool = True) ->
         return Cut("refused", refusal.text)
     if cycle.usd is not None or cycle.tokens is not None:
         foresees = request_follows and not moment.conversations.are_queued
-        if cut := no_room(state, moment, moment.conversations.all if foresees else ()):
+        cut = no_room(state, moment, moment.conversations.all if foresees else ())
+        can_wait = moment.conversations.can_wait or state.metered_by == "relay"  # at its hook, or in the relay
+        if cut and not (cut.cause == OTHER_JOBS and can_wait):
             return cut
     if cycle.repeat:
         return Cut("repeat", cycle.repeat)
@@ -208,7 +217,9 @@ def _first_passed(state: RunState, rooms: list[Headroom], conversations: Sequenc
         reserve = _consumption(state, room).reserve(conversations)
         if conversations and would_pass(0, reserve, room.left):
             price = f" at the {dollars(reserve)} that it may cost" if reserve and room.unit == "usd" else ""
-            return room.cut("the next request would pass", price)
+            if would_pass(0, reserve, room.left + room.others):
+                return room.cut("the next request would pass", price)
+            return room._replace(cause=OTHER_JOBS).cut("other jobs have reserved the rest of")
     return None
 
 

@@ -9,11 +9,12 @@ from loopguard.core.events import Inherited, Parked, Refused, RunEnded, Waiting
 from loopguard.core.guards import Cut, Moment, no_room_for_a_cycle, time_left, unenforceable
 from loopguard.core.plan.tracked import TrackedItem
 from loopguard.core.progress import scope
-from loopguard.core.reasons import is_bad_stop, is_unfinished
+from loopguard.core.reasons import OTHER_JOBS, is_bad_stop, is_unfinished
 from loopguard.core.retry import PAST_THE_RESET, backoff
 from loopguard.core.state import PROVIDER_REFUSALS, RunState
 
 _CAPS_ON_THE_RUN = ("cost", "daily_cost", "total_time", "expired")
+_WAIT_FOR_OTHER_JOBS = 5.0  # seconds
 _REVIEWS_WITHOUT_VERDICT = 3
 
 Choice = Literal[
@@ -36,7 +37,8 @@ def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | Parked | None
     if parked := state.parking.for_a_question(_run_id(state)):
         return parked
     if state.needs_review:
-        return _out_of_money_or_time(state, moment) or _provider_wait(state, moment) or _reviewer_stuck(state)
+        hindrance = _out_of_money_or_time(state, moment) or _provider_wait(state, moment) or _reviewer_stuck(state)
+        return hindrance or _make_way(state, moment)
     if state.reviews.is_blocked:
         return _blocked(state, stops.sent_back(state), next(iter(state.reviews.items), None))
     done = _end_of_the_work(state)
@@ -47,7 +49,7 @@ def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | Parked | None
     refusal = state.latest_cycle.refusal if state.latest_cycle else None
     if refusal and refusal.by_quota:  # the cycle may have used the last turn, and then there is nothing to wait for
         verdict = verdict or _stuck(state)
-    verdict = verdict or _provider_wait(state, moment) or _stuck(state) or _rest(state)
+    verdict = verdict or _provider_wait(state, moment) or _stuck(state) or _rest(state) or _make_way(state, moment)
     return done if done and isinstance(verdict, RunEnded) else verdict
 
 
@@ -82,12 +84,13 @@ def _judge_single_cycle(cycle: Cycle) -> RunEnded:
     assert cycle.ended is not None
     if cycle.cut == "quota":  # its window has been reset since
         return stops.provider(Refused("usage_limit", cycle.ended.detail or "", by_quota=True))
-    return stops.spent(Cut(cycle.cut, cycle.ended.detail or "")) if cycle.cut else stops.exited(cycle)
+    cause = "daily_cost" if cycle.cut == OTHER_JOBS else cycle.cut
+    return stops.spent(Cut(cause, cycle.ended.detail or "")) if cause else stops.exited(cycle)
 
 
 def _out_of_money_or_time(state: RunState, moment: Moment) -> RunEnded | None:
     cycle = state.latest_cycle
-    if cut := no_room_for_a_cycle(state, moment):
+    if (cut := no_room_for_a_cycle(state, moment)) and cut.cause != OTHER_JOBS:
         return stops.spent(cut)
     # The totals may still be under a cap that cut the cycle: the cut also counted the requests in flight, or went by
     # the keeper's clock. It stands until the run is started again.
@@ -167,6 +170,11 @@ def _rest(state: RunState) -> Waiting | None:
     if state.breaker.is_open:
         return Waiting("breaker", max(caps.breaker_cooldown, caps.pause or 0))
     return Waiting("pause", caps.pause) if caps.pause else None
+
+
+def _make_way(state: RunState, moment: Moment) -> Waiting | None:
+    """A job that waits holds no reserve, so two never wait for each other."""
+    return Waiting(OTHER_JOBS, _WAIT_FOR_OTHER_JOBS) if no_room_for_a_cycle(state, moment) else None
 
 
 def judge_new_start(

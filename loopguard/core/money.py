@@ -166,6 +166,7 @@ class Spending(NamedTuple):
     estimated: bool = False
     unconfirmed: bool = False  # notional, unless the subscription was in overage
     is_move: bool = False  # one of two rows that change the billing of earlier dollars; the first is negative
+    in_flight: float = 0.0  # the most that its relayed requests in flight can cost
 
     @property
     def billing(self) -> BillingKind:

@@ -39,6 +39,8 @@ CUTS = {
     "repeat": "repeat",
 }
 
+OTHER_JOBS = "other_jobs"  # a cut and a wait: the day's cap has room, but other jobs have reserved it
+
 
 def stop(reason: str, message: str, advice: str = "") -> RunEnded:
     """The end of a run for a reason that has an exit code of its own."""

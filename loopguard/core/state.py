@@ -5,21 +5,27 @@ The state's size does not grow with the run.
 """
 
 from collections import deque
-
-from loopguard.core import events, questions
+from loopguard.core import events
+from loopguard.core import questions
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Record
-from loopguard.core.money import Billing, Consumption, Quota
+from loopguard.core.money import Billing
+from loopguard.core.money import Consumption
+from loopguard.core.money import Quota
 from loopguard.core.parking import Parking
 from loopguard.core.plan.tracked import Status
 from loopguard.core.plan.tracking import Plan
-from loopguard.core.progress.evidence import CHANGED_TESTS, Evidence
+from loopguard.core.progress.evidence import CHANGED_TESTS
+from loopguard.core.progress.evidence import Evidence
 from loopguard.core.progress.measures import Progress
+from loopguard.core.reasons import OTHER_JOBS
 from loopguard.core.repeat.tracker import RepeatTracker
-from loopguard.core.retry import Breaker, Fallback
+from loopguard.core.retry import Breaker
+from loopguard.core.retry import Fallback
 from loopguard.core.review import Reviews
-from loopguard.core.text.masking import Fingerprint, Mask
+from loopguard.core.text.masking import Fingerprint
+from loopguard.core.text.masking import Mask
 
 PROVIDER_REFUSALS = ("usage_limit", "unavailable")
 _CYCLES_BEYOND_WINDOW = 20  # kept until a `summarize` command has had its chance at them
@@ -282,6 +288,8 @@ class RunState:
                 self.quota.note(event, cycle.command, self.at)
             case events.Rejected():
                 cycle.rejection = event.text
+            case events.Refused(was_survived=True):
+                cycle.survived_refusal = event
             case events.Refused() if cycle.refusal is None or event.cause != "permission":
                 cycle.refusal = event
             case events.CycleEnded():
@@ -342,8 +350,9 @@ class RunState:
             asked = questions.from_result(ended.result)
             self._ask(asked._replace(text=f"the reviewer asks: {asked.text}") if cycle.is_review else asked)
             self._leave_uncounted(cycle)
-        self._count_refusals(cycle, refusal)
-        must_wait = refusal is not None or ended.cut in ("daily_cost", "quota")
+        if refusal or not cycle.survived_refusal:
+            self._count_refusals(cycle, refusal)
+        must_wait = refusal is not None or ended.cut in ("daily_cost", OTHER_JOBS, "quota")
         if not (must_wait or cycle.was_interrupted or cycle.is_review):
             self.questions.note_delivery()
             self.parking.note_delivery()
@@ -408,6 +417,8 @@ class RunState:
         if self.progress.best_cycle == cycle.number:
             self._keep_best_checkpoint(cycle)
         got_nowhere = cycle.checked is not None and cycle.checked.changed == 0 and not cycle.gained
+        if cycle.survived_refusal and not cycle.fatal_refusal:
+            self._judge_survived_refusal(cycle, got_nowhere=got_nowhere and self.done_by is None)
         if cycle.refusal and cycle.refusal.cause == "permission" and got_nowhere:
             self.questions.ask(questions.from_refusal(cycle.refusal))
         if self.questions.open:
@@ -420,6 +431,15 @@ class RunState:
             self.evidence.count_cycle_without_gain(cycle)
             if not cycle.was_interrupted:
                 self.breaker.record(failed=cycle.failed)
+
+    def _judge_survived_refusal(self, cycle: Cycle, *, got_nowhere: bool) -> None:
+        """A cycle that did some work was not stopped by the provider: the refused request was, say, a test's."""
+        if got_nowhere and (refusal := cycle.survived_refusal):
+            cycle.refusal = refusal
+            self._leave_uncounted(cycle)
+            if refusal.cause not in PROVIDER_REFUSALS:
+                self.questions.ask(questions.from_refusal(refusal))
+        self._count_refusals(cycle, cycle.fatal_refusal)
 
     def _checkpoint(self, event: events.Checkpointed) -> None:
         self.checkpoint_store = event.store

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping
 
 from loopguard.core.events import AgentEvent, Blind, Usage
 from loopguard.metering.prices import Prices
+from loopguard.metering.receipts import Receipt
 
 TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
@@ -56,19 +57,21 @@ class Meter:
         usage: Usage,
         provider: str | None = None,
         *,
-        cache_write_1h_tokens: int = 0,
+        receipt: Receipt | None = None,
         is_sum: bool = False,
     ) -> list[AgentEvent]:
         """The events for a report of `request`: its priced usage the first time, later only what the report adds.
 
         A request of None is always new. Dollars that `usage` already has are kept. `is_sum` marks several requests.
+        `receipt` is what `usage` sums up, where the provider's own account is at hand.
         """
         # A program that reports its own dollars and no cached tokens may have left those tokens out.
         shows_size = usage.usd is None or usage.cache_read_tokens + usage.cache_write_tokens > 0
         if usage.usd is None:
             if not usage.tokens:
                 return []
-            usage = self.prices.price(usage, provider, cache_write_1h_tokens=cache_write_1h_tokens)
+            prices = self.prices
+            usage = prices.price_receipt(usage, receipt, provider) if receipt else prices.price(usage, provider)
         if request is not None:
             if before := self._counted.get(request):
                 dollars = None if usage.usd is None else max(0.0, usage.usd - (before.usd or 0.0))
@@ -76,16 +79,17 @@ class Meter:
                 if not usage.tokens and not usage.usd:
                     return []
             self._counted[request] = total(before, usage) if before else usage
-        if cache_write_1h_tokens:
+        if receipt and any(call.shares.get("cache_write_1h") for call in receipt.calls):
             self._caches_for_an_hour.add(usage.conversation)
         if usage.usd is not None and shows_size and not (usage.correction or is_sum):
             for_an_hour = usage.conversation in self._caches_for_an_hour
             foreseen = self.prices.next_request(usage, provider, caches_for_an_hour=for_an_hour)
             usage = usage._replace(next_usd=None if foreseen is None else round(max(foreseen, usage.usd), 6))
+        gaps = receipt.gaps if receipt else []
         if usage.usd is not None or usage.model in self._unpriced:
-            return [usage]
+            return [usage, *gaps]
         self._unpriced.add(usage.model)
-        return [usage, no_price(usage.model)]
+        return [usage, no_price(usage.model), *gaps]
 
 
 def no_price(model: str | None) -> Blind:

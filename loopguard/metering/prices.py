@@ -6,11 +6,19 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from loopguard.core.events import Usage
+from loopguard.metering.receipts import Receipt
 
 Rates = dict[str, float]  # dollars a million tokens, by kind
 
-# Each cached kind, and the kind whose price it takes when it has none of its own: so it is never free by omission.
-_FALLBACKS = {"cache_read": "input", "cache_write": "input", "cache_write_1h": "cache_write"}
+# Each share of a request's tokens that may have a rate of its own, and the kind that it is a share of.
+_SHARES = {
+    **dict.fromkeys(("cache_write_1h", "cache_write_12h"), "cache_write"),
+    **dict.fromkeys(("cache_audio_read", "cache_image_read", "cache_video_read"), "cache_read"),
+    **dict.fromkeys(("input_audio", "input_image", "input_video"), "input"),
+    **dict.fromkeys(("output_audio", "output_image", "output_video"), "output"),
+}
+# The kind whose price each takes when it has none of its own: so it is never free by omission.
+_FALLBACKS = {"cache_read": "input", "cache_write": "input", **_SHARES}
 _KINDS = ("input", "output", *_FALLBACKS)
 
 # A model that the table lacks is priced as the dearest current one of its family. The first pattern that fits counts.
@@ -34,6 +42,10 @@ _TIERS = {
 _USUAL_PREMIUMS = {"fast": 2.0, "priority": 2.0, "ultrafast": 6.0}
 _FIRST_FAST_MODELS, _FIRST_FAST_PREMIUM = r"claude-opus-4[-.][67]", 6.0
 _REGIONAL_PREMIUM = 1.1
+# The table lacks OpenAI's 12-hour cache, which costs a multiple of the input rate, and the fee of Chat's search models.
+_FIRST_LONG_CACHES, _FIRST_LONG_CACHE_PREMIUM, _LONG_CACHE_PREMIUM = r"gpt-(?:5|6(?!\.[2-9]))", 2.5, 2.0
+_FEES = {"web_searches": 0.01, "storage_searches": 0.0025}  # the usual dollars for one use
+_PREVIEW_SEARCH_FEE = 0.025
 
 # What gateways and clouds put around a name: "openai/", "us.anthropic.", a date, "-v1:0", ":online", "[1m]".
 _DECORATION = (
@@ -55,7 +67,7 @@ class _Listing(NamedTuple):
     factor: float = 1.0
     estimated: bool = False
     window: int | None = None
-    search_usd: float = 0.0
+    fees: Mapping[str, float] = {}
 
     def rates(self, prompt_tokens: int) -> Rates:
         return {kind: _at_size(price, prompt_tokens) * self.factor for kind, price in self.prices.items()}
@@ -83,30 +95,53 @@ class Prices:
         """The terms for a request's model, tier and region, and for a prompt of its size."""
         listing = _listing((request.model or "")[:_LONGEST_NAME].strip().lower(), None, None)
         window = None if listing.estimated else listing.window
-        return Terms(self._rates(request, None, set(_KINDS))[0], window or _LARGEST_CONTEXT, listing.search_usd)
+        rates = self._rates(request, None, set(_KINDS))[0]
+        return Terms(rates, window or _LARGEST_CONTEXT, _fee("web_searches", request.model or "")[0])
 
-    def price(self, usage: Usage, provider: str | None = None, *, cache_write_1h_tokens: int = 0) -> Usage:
+    def price(self, usage: Usage, provider: str | None = None, shares: Mapping[str, int] | None = None) -> Usage:
         """`usage` with its dollars, which stay None for an unknown model. Dollars that it has already are kept.
 
-        Pass one whole request: a long prompt raises some models' rates. `cache_write_1h_tokens` is the part of its
-        cache writes that is kept for an hour.
+        Pass one whole call of a model: a long prompt raises some models' rates. `shares` are as in `ModelCall`.
         """
         if usage.usd is not None:
             return usage
-        kept_an_hour = min(cache_write_1h_tokens, usage.cache_write_tokens)
         tokens = {
             "input": usage.input_tokens,
             "output": usage.output_tokens,
             "cache_read": usage.cache_read_tokens,
-            "cache_write": usage.cache_write_tokens - kept_an_hour,
-            "cache_write_1h": kept_an_hour,
+            "cache_write": usage.cache_write_tokens,
         }
+        for kind, share in (shares or {}).items():
+            tokens[kind] = min(share, tokens[_SHARES[kind]])
+            tokens[_SHARES[kind]] -= tokens[kind]
         used = {kind: count for kind, count in tokens.items() if count}
         rates, estimated = self._rates(usage, provider, set(used))
         if not rates or not used.keys() <= rates.keys():
             return usage
         usd = sum(count * rates[kind] for kind, count in used.items()) / 1e6
+        # Sound and pictures never cost what text does, so their rate is missing.
+        estimated |= any(kind.startswith("output_") and rates[kind] == rates["output"] > 0 for kind in used)
         return usage._replace(usd=usd, estimated=usage.estimated or estimated)
+
+    def price_receipt(self, usage: Usage, receipt: Receipt, provider: str | None = None) -> Usage:
+        """`usage`, which is the receipt's with its model and tier, at the price of each call and each fee.
+
+        If a call's model has no price, the result has no dollars and names that model.
+        """
+        if usage.usd is not None:
+            return usage
+        usd, estimated = 0.0, usage.estimated
+        for tokens, shares in receipt.calls:
+            named = tokens if tokens.model else tokens._replace(model=usage.model, tier=usage.tier)
+            call = self.price(named, provider, shares)
+            if call.usd is None:
+                return usage._replace(model=call.model)
+            usd, estimated = usd + call.usd, estimated or call.estimated
+        for kind, uses in receipt.fees.items():
+            if uses and usd:
+                fee, is_guess = _fee(kind, usage.model or "")
+                usd, estimated = usd + uses * fee, estimated or is_guess
+        return usage._replace(usd=usd, estimated=estimated)
 
     def next_request(
         self, usage: Usage, provider: str | None = None, *, caches_for_an_hour: bool = False
@@ -125,7 +160,7 @@ class Prices:
         missed = usage._replace(
             usd=None, input_tokens=0, output_tokens=reply, cache_read_tokens=0, cache_write_tokens=prompt
         )
-        written = self.price(missed, provider, cache_write_1h_tokens=prompt if caches_for_an_hour else 0).usd
+        written = self.price(missed, provider, {"cache_write_1h": prompt if caches_for_an_hour else 0}).usd
         uncached = self.price(missed._replace(input_tokens=prompt, cache_write_tokens=0), provider).usd
         return None if written is None or uncached is None else max(written, uncached)
 
@@ -141,12 +176,12 @@ class Prices:
         if own and needed <= own.keys() and tier is None:
             return own, False
         listing = _listing(model, provider, tier)
-        listed = listing.rates(prompt_tokens)
+        listed = _with_long_cache(listing.rates(prompt_tokens), model)
         if not own:
             factor = _REGIONAL_PREMIUM if usage.regional else 1
             return {kind: rate * factor for kind, rate in _overlay({}, listed).items()}, listing.estimated
         standard = _listing(model, provider, None)
-        base = standard.rates(prompt_tokens)
+        base = _with_long_cache(standard.rates(prompt_tokens), model)
         premium = listed["output"] / base["output"] if base.get("output") else _USUAL_PREMIUMS.get(tier or "", 1)
         rates = _overlay(own, {} if standard.estimated else base)
         return {kind: rate * premium for kind, rate in rates.items()}, False
@@ -154,6 +189,21 @@ class Prices:
 
 def _bare(model: str) -> str:
     return re.sub(_DECORATION, "", model)
+
+
+def _with_long_cache(listed: Rates, model: str) -> Rates:
+    premium = _FIRST_LONG_CACHE_PREMIUM if re.search(_FIRST_LONG_CACHES, model) else _LONG_CACHE_PREMIUM
+    return (
+        {"cache_write_12h": premium * listed["input"]} | listed if {"input", "cache_write"} <= listed.keys() else listed
+    )
+
+
+def _fee(kind: str, model: str) -> tuple[float, bool]:
+    """The dollars for one use of a hosted tool, and whether they are a guess."""
+    listing = _listing(model[:_LONGEST_NAME].strip().lower(), None, None)
+    if kind in listing.fees or not any(listing.prices.values()):
+        return listing.fees.get(kind, 0.0), False
+    return _PREVIEW_SEARCH_FEE if "search-preview" in model else _FEES[kind], True
 
 
 def _overlay(own: Rates, listed: Rates) -> Rates:
@@ -203,10 +253,10 @@ def _look_up(model: str, provider: str | None, tier: str | None) -> _Listing | N
     if standard == type(standard)():  # how the table lists a free model
         return _Listing(dict.fromkeys(_KINDS, 0.0))
     chosen = entry(_TIERS[tier]).model_price if tier else standard
-    prices = {kind: price for kind in _KINDS if (price := getattr(chosen, f"{kind}_mtok")) is not None}
+    prices = {kind: price for kind in _KINDS if (price := getattr(chosen, f"{kind}_mtok", None)) is not None}
     if tier not in _USUAL_PREMIUMS or chosen != standard:
-        search_usd = float(standard.web_searches_kcount or 0) / 1000
-        return _Listing(prices, window=found.model.context_window, search_usd=search_usd)
+        fees = {kind: float(fee) / 1000 for kind in _FEES if (fee := getattr(standard, f"{kind}_kcount", None))}
+        return _Listing(prices, window=found.model.context_window, fees=fees)
     if re.search(_FIRST_FAST_MODELS, model):
         return _Listing(prices, _FIRST_FAST_PREMIUM)
     return _Listing(prices, _USUAL_PREMIUMS[tier], estimated=True)

@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 
 from loopguard.core.events import AgentEvent, Usage
 from loopguard.core.text.words import last_line
+from loopguard.metering.quotes import Demand
+from loopguard.metering.receipts import Receipt
 
 _HEADER = 4  # bytes, which give the size of a message
 
@@ -77,18 +79,10 @@ class Wanted(NamedTuple):
     """A request waits to be sent. It is answered by `Granted` or `CountFirst`, or never."""
 
     request: int
-    model: str
-    input_tokens: int  # at most
-    output_tokens: int  # at most, in each reply
-    replies: int
-    tier: str
-    is_regional: bool
-    caches_for_an_hour: bool
-    has_hosted_tools: bool
-    needs_limit: bool  # nothing keeps a reply to `output_tokens`, unless the relay sets that limit
-    hides_input: bool  # nothing keeps the input to `input_tokens`
+    demand: Demand
     can_be_counted: bool
-    is_aside: bool = False
+    can_be_repeated: bool  # with a higher limit, and to no other effect than its price
+    is_aside: bool
 
 
 class CountFirst(NamedTuple):
@@ -104,6 +98,7 @@ class Granted(NamedTuple):
     limit: int | None  # on its output. None: it goes as it is
     is_lowered: bool  # the limit is all that a cap has room for
     has_price: bool
+    is_trial: bool = False  # the limit is a share of the room. A reply that reaches it is asked for again
 
 
 class Failure(NamedTuple):
@@ -122,10 +117,10 @@ class Ended(NamedTuple):
     is_billed: bool  # as far as is known
     is_served: bool = False
     usage: Usage | None = None  # the provider's final count
-    cache_write_1h_tokens: int = 0
-    searches: int = 0
+    receipt: Receipt = Receipt(())  # which `usage` sums up
     failure: Failure | None = None
-    hit_lowered_limit: bool = False
+    hit_limit: bool = False  # one that the relay set, to fit it under a cap
+    was_abandoned: bool = False  # the relay closed the connection, so the model has stopped
 
 
 class Withheld(NamedTuple):

@@ -15,12 +15,13 @@ from loopguard.core.events import Action, AgentEvent, Blind, Notice, Refused, Re
 from loopguard.core.guards import Cut, Headroom
 from loopguard.core.text.words import shorten
 from loopguard.metering.failures import Account, classify, needs_a_person, rejection
+from loopguard.metering.quotes import Quotes
 from loopguard.relay import messages
 from loopguard.relay.destinations import MODEL_HOSTS, Survey, Variables, host_of, origin_of
 from loopguard.relay.messages import RelayProcess
 from loopguard.relay.network import LOOPBACK, proxy_for, proxy_variables
 from loopguard.relay.reports import Reports
-from loopguard.relay.reservations import InFlightFile, RelayBilling, Reservations, at_its_reserve
+from loopguard.relay.reservations import InFlightFile, Reservations, WaitingRequest
 
 _PRELOAD = Path(__file__).with_name("preload")
 _PRELOADS = (
@@ -28,9 +29,10 @@ _PRELOADS = (
     ("NODE_OPTIONS", " ", f"--require {json.dumps(str(_PRELOAD / 'node.cjs'), ensure_ascii=False)}"),
 )
 _LAST_BILLS = 1.0  # seconds for the requests of a dead program to end
-_POINTLESS_TRIES = 3
-_POINTLESS_SECONDS = 5.0  # parallel requests fail together, before the program has had its say
+_WHILE_QUEUED = 0.05  # seconds between polls. Nothing becomes readable when another job frees its reserve
 _CUT_OFF = Notice("a request ended with no count of its tokens, so it counts at the most that it could have cost")
+_QUEUED = Notice("requests are queued: no more fit under the caps until those in flight, of any job, have ended")
+_REPEATED = Notice("a reply outgrew its share of the cap, so it was paid for and asked for again")
 _LOWERED = Notice("near the cap, the relay lowers the output limit of each request")
 
 
@@ -66,7 +68,7 @@ class Relay:
     @property
     def next_poll(self) -> float:
         """The seconds until `poll` is due, if nothing becomes readable."""
-        return 0.0 if self.traffic and self.traffic.is_behind else float("inf")
+        return self.traffic.next_poll if self.traffic else float("inf")
 
     def aim(self, found: Survey, network: dict[str, str]) -> None:
         """Read these hosts too, from now on. None is ever dropped, so no edit of a `.env` takes the cap away."""
@@ -187,13 +189,14 @@ class Traffic:
         self._handshakes = Handshakes()
         self._aside: set[int] = set()  # the open requests of checks and tools
         self._process = RelayProcess(listener)
-        self._billing = RelayBilling(prices)
+        self._quotes = Quotes(prices)
         self._in_flight_file = InFlightFile(in_flight)
         self._withheld: dict[int, list[HeldCall]] = {}  # by request, while its program waits for the reply
         self._reports = Reports()
         self._failures = _Failures()
         self._cut: Cut | None = None  # the cap that ends the command
         self._told_of_death = False
+        self._is_queueing = False  # the last `admit` left requests waiting
 
     @property
     def has_died(self) -> bool:
@@ -203,6 +206,12 @@ class Traffic:
     def is_behind(self) -> bool:
         """Whether a request waits for the next `poll`, which may bring the program's own price of the last one."""
         return bool(self._reports.unpriced and self.reservations.waiting)
+
+    @property
+    def next_poll(self) -> float:
+        if self.is_behind:
+            return 0.0
+        return _WHILE_QUEUED if self.reservations.waiting and not self._cut else float("inf")
 
     def readers(self) -> list[int]:
         """The link to the process, while that lives."""
@@ -219,6 +228,9 @@ class Traffic:
         news = list(self._reports.news_in(reported.events))
         results = self._take_all(message for message in arrived if isinstance(message, Action))
         events = seen.events
+        if self._is_queueing:
+            self._is_queueing = False
+            events.append(_QUEUED)
         if was_behind:
             events += self._reports.give_up_on_prices()
         if self.has_died and not self._told_of_death:
@@ -232,6 +244,7 @@ class Traffic:
         if self._cut or not self.reservations.waiting or self.is_behind:
             return self._cut
         answers, self._cut = self.reservations.admit(caps())
+        self._is_queueing = bool(self.reservations.waiting) and self._cut is None
         for answer in answers:
             if reservation := self.reservations.in_flight.get(answer.request):
                 self._in_flight_file.add(answer.request, reservation.if_cut_off)
@@ -246,7 +259,7 @@ class Traffic:
         events += self.poll(Polled(reported)).events
         for request in list(self.reservations.in_flight):
             self._process.send(messages.Abandoned(request))
-            events += self._end(messages.Ended(request, is_billed=True))
+            events += self._end(messages.Ended(request, is_billed=True, was_abandoned=True))
         events += self._reports.give_up_on_prices() + self._handshakes.at_the_end()
         if self._cut is None:  # else the cap ended it, whatever became of its last request
             events += self._failures.at_the_end(succeeded=succeeded)
@@ -268,11 +281,12 @@ class Traffic:
                     self._process.send(messages.Identified(request, self._is_private(port)))
                 case messages.Distrusted():
                     events += self._handshakes.take(message)
-                case messages.Wanted():
+                case messages.Wanted(request, demand, can_be_counted, can_be_repeated):
                     self._handshakes.note_request()
                     if message.is_aside:
-                        self._aside.add(message.request)
-                    self.reservations.waiting[message.request] = self._billing.quote(message)
+                        self._aside.add(request)
+                    bounds = self._quotes.bounds(demand)
+                    self.reservations.waiting[request] = WaitingRequest(bounds, can_be_counted, can_be_repeated)
                 case messages.Ended():
                     events += self._end(message)
                 case messages.Withheld(request):
@@ -319,14 +333,16 @@ class Traffic:
         cap, usage = reservation.lowered_for, ended.usage
         events: list[AgentEvent] = [_LOWERED] if cap else []
         if usage:
-            usage = self._billing.price(reservation.most, usage, ended)._replace(aside=is_aside)
-            events += self._reports.take_request(usage)
+            usage = self._quotes.price(reservation.most, usage, ended.receipt)._replace(aside=is_aside)
+            events += [*self._reports.take_request(usage), *ended.receipt.gaps]
         elif ended.is_billed:
-            usage = at_its_reserve(reservation.if_cut_off)._replace(aside=is_aside)
+            usage = reservation.without_a_bill(was_abandoned=ended.was_abandoned)._replace(aside=is_aside)
             events += [_CUT_OFF, *self._reports.with_complaint(usage)]
         if (ended.failure or ended.is_served) and not is_aside:
             events += self._failures.take(ended.failure)
-        if cap and usage and ended.hit_lowered_limit:
+        if reservation.is_trial and ended.hit_limit:
+            events.append(_REPEATED)
+        if cap and usage and ended.hit_limit:
             cap = cap._replace(spent=cap.spent + (getattr(usage, cap.unit) or 0))
             self._cut = cap.cut("a reply needed more output than was left under")
         return events
@@ -335,38 +351,33 @@ class Traffic:
 class _Failures:
     """The provider's errors since a command's last request that was served.
 
-    Each reaches the program, which may retry or turn to another model. So a failure counts only when the program has
-    ended on it, or keeps meeting one that no retry can mend.
+    Each reaches the program, which may retry or turn to another model. It may also be that of a test which the
+    program ran. So a failure counts only when the cycle has failed on it.
     """
 
     def __init__(self) -> None:
         self._was_served = False
         self._latest: Refused | Rejected | None = None
-        self._tries = 0
-        self._since = 0.0
 
-    def take(self, failure: messages.Failure | None) -> list[Refused]:
-        """Note how a request ended. Return the refusal that should end the cycle now, if there is one."""
+    def take(self, failure: messages.Failure | None) -> list[Notice]:
+        """Note how a request ended. Return a warning if no retry can mend its failure."""
         if failure is None:
-            self._was_served, self._latest, self._tries = True, None, 0
+            self._was_served, self._latest = True, None
             return []
         account = Account(f"the command's {failure.route.provider} client", f"Set a valid {failure.route.key_variable}")
         reset_at = None if failure.retry_after is None else time.time() + failure.retry_after
         cause = classify(failure.status, failure.said, None if failure.status else "unavailable")
         refused = account.refusal(cause, failure.said, reset_at)
         self._latest = refused or rejection(failure.said)
-        if refused is None or not needs_a_person(refused):
-            self._tries = 0
-            return []
-        if not self._tries:
-            self._since = time.monotonic()
-        self._tries += 1
-        is_pointless = self._tries >= _POINTLESS_TRIES and time.monotonic() - self._since >= _POINTLESS_SECONDS
-        return [refused] if is_pointless else []
+        if refused and needs_a_person(refused):
+            return [Notice(f"warning: {failure.route.provider} refused a request with status {failure.status}", True)]
+        return []
 
     def at_the_end(self, *, succeeded: bool) -> list[Refused | Rejected]:
         """The refusal that the command ended on. Some programs exit 0 although they were never served."""
-        return [] if self._latest is None or (succeeded and self._was_served) else [self._latest]
+        if self._latest is None or (succeeded and self._was_served):
+            return []
+        return [self._latest._replace(was_survived=succeeded) if isinstance(self._latest, Refused) else self._latest]
 
 
 class Handshakes:

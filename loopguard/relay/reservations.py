@@ -1,13 +1,14 @@
 """The hard cap: no request is sent unless the most that it can cost fits under every cap, beside those in flight.
 
-A request is quoted at that most before it is sent, and priced as it was afterwards.
+Most replies are far shorter than they may be. So once half of the room is reserved, a small request goes as a trial:
+with its share of the other half as its output limit. If its reply reaches that limit, it is sent again in full.
 """
 
 import json
 import math
 import os
-import threading
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,51 +17,18 @@ from loopguard.core.events import Usage
 from loopguard.core.guards import Cut, Headroom
 from loopguard.core.text.words import dollars
 from loopguard.metering.fields import amount, count, parse, text
-from loopguard.metering.prices import Prices, Terms
-from loopguard.relay.messages import CountFirst, Ended, Granted, Wanted
+from loopguard.metering.quotes import Bounds, Quote, estimate
+from loopguard.relay.messages import CountFirst, Granted
 
 USEFUL_REPLY = 4_096  # tokens. A lower limit buys reasoning with no answer, or half a tool call
 _OTHER_REPLIES = 4  # for which a request that goes with no limit must leave room, or parallel ones would wait for it
-
-_SEARCHES = 10  # allowed for in a request with hosted tools
-_LONGEST_NAME = 200  # characters of a model's name that are stored
-
-
-class Quote(NamedTuple):
-    """What a request takes at some size. A model with no price takes no dollars."""
-
-    model: str
-    input_tokens: int
-    output_tokens: int  # of each reply
-    replies: int
-    input_usd: float
-    usd_per_output_token: float
-    has_price: bool = True
-
-    def takes(self, unit: str) -> float:
-        """Its dollars or its tokens."""
-        if unit == "tokens":
-            return self.input_tokens + self.replies * self.output_tokens
-        return self.input_usd + self.replies * self.output_tokens * self.usd_per_output_token
-
-    def with_output(self, tokens: int) -> "Quote":
-        return self._replace(output_tokens=tokens)
-
-    def longest_reply_within(self, cap: Headroom) -> float:
-        """The highest output limit at which it fits. Negative if its input alone does not."""
-        fixed = self.with_output(0).takes(cap.unit)
-        each = self.replies * (1 if cap.unit == "tokens" else self.usd_per_output_token)
-        if fixed and fixed > cap.left:
-            return -1
-        return (cap.left - fixed) / each if each else math.inf
+_SHARES = 400  # into which the room is cut, so that 200 trials fit in half of it
 
 
 class WaitingRequest(NamedTuple):
-    likely: Quote  # with an allowance for the input that it hides
-    most: Quote  # with that input filling the model's window
-    unlimited_reply: int = 0  # the tokens that a reply can have, unless the relay sets the quotes' limit
-    can_be_lowered: bool = True
+    bounds: Bounds
     can_be_counted: bool = False
+    can_be_repeated: bool = False
 
 
 class Reservation(NamedTuple):
@@ -70,6 +38,13 @@ class Reservation(NamedTuple):
     if_cut_off: Quote  # what it counts as without a bill. A whole window would use up the cap at one lost connection
     limit: int | None = None  # on its output, which the relay must set
     lowered_for: Headroom | None = None
+    is_trial: bool = False
+    sent_at: float = 0.0
+
+    def without_a_bill(self, *, was_abandoned: bool) -> Usage:
+        """A model stops when the relay hangs up. Where the connection was lost, it may have written on."""
+        quote = self.if_cut_off
+        return (quote.stopped_after(time.monotonic() - self.sent_at) if was_abandoned else quote).as_usage()
 
 
 class Reservations:
@@ -87,27 +62,46 @@ class Reservations:
         """The answers to the requests that can have one, and the cap that the next can never fit under, if any."""
         answers: list[Granted | CountFirst] = []
         for request, waiting in list(self.waiting.items()):
-            left = [cap._replace(left=cap.left - self.reserved(cap.unit)) for cap in caps]
-            outcome: Reservation | Cut | None = _at_its_most(waiting, left)
+            free = [cap._replace(left=cap.left - self.reserved(cap.unit)) for cap in caps]
+            outcome: Reservation | Cut | None = None
+            if self.in_flight or any(cap.others for cap in caps):
+                half_taken = [cap._replace(left=cap.left - (cap.cap - cap.spent) / 2) for cap in free]
+                outcome = _at_its_most(waiting.bounds, half_taken) or _as_a_trial(waiting, free)
+            outcome = outcome or _at_its_most(waiting.bounds, free)
             if outcome is None and not waiting.can_be_counted:
                 if self.in_flight:  # those mostly cost far less than their reserves
                     break
-                outcome = _in_what_is_left(waiting, left)
-            if isinstance(outcome, Cut):
-                return answers, outcome
+                outcome = _in_what_is_left(waiting.bounds, [cap._replace(left=cap.left + cap.others) for cap in free])
+                if isinstance(outcome, Cut):
+                    return answers, outcome
+                if outcome != _in_what_is_left(waiting.bounds, free):  # and so do other jobs' requests
+                    break
             del self.waiting[request]
-            if outcome is None:
-                answers.append(CountFirst(request))
+            if isinstance(outcome, Reservation):
+                self.in_flight[request] = outcome._replace(sent_at=time.monotonic())
+                is_lowered, has_price = outcome.lowered_for is not None, outcome.most.takes("usd") > 0
+                answers.append(Granted(request, outcome.limit, is_lowered, has_price, outcome.is_trial))
             else:
-                self.in_flight[request] = outcome
-                is_lowered = outcome.lowered_for is not None
-                answers.append(Granted(request, outcome.limit, is_lowered, has_price=outcome.most.takes("usd") > 0))
+                answers.append(CountFirst(request))
         return answers, None
 
 
-def _at_its_most(waiting: WaitingRequest, caps: Sequence[Headroom]) -> Reservation | None:
+def _as_a_trial(waiting: WaitingRequest, caps: Sequence[Headroom]) -> Reservation | None:
+    """Room for a plausible reply, if that takes at most half of what the worst case does."""
+    most = waiting.bounds.most
+    if not (waiting.can_be_repeated and waiting.bounds.can_be_lowered):
+        return None
+    tightest = min(caps, key=most.longest_reply_within)
+    share = most.longest_reply_within(tightest._replace(left=(tightest.cap - tightest.spent) / _SHARES))
+    trial = most.with_output(max(waiting.bounds.plausible_reply, int(min(share, most.output_tokens))))
+    is_small = 2 * trial.takes(tightest.unit) <= most.takes(tightest.unit)
+    fits = trial.output_tokens <= most.longest_reply_within(tightest)
+    return Reservation(trial, trial, trial.output_tokens, is_trial=True) if is_small and fits else None
+
+
+def _at_its_most(bounds: Bounds, caps: Sequence[Headroom]) -> Reservation | None:
     """Room for the worst case, if there is that much. Far from every cap, a request with no limit goes as it is."""
-    likely, most, unlimited_reply = waiting.likely, waiting.most, waiting.unlimited_reply
+    likely, most, unlimited_reply = bounds.likely, bounds.most, bounds.unlimited_reply
     longest = min(map(most.longest_reply_within, caps), default=math.inf)
     if longest < most.output_tokens:
         return None
@@ -118,84 +112,20 @@ def _at_its_most(waiting: WaitingRequest, caps: Sequence[Headroom]) -> Reservati
     return Reservation(most.with_output(unlimited_reply), likely)
 
 
-def _in_what_is_left(waiting: WaitingRequest, caps: Sequence[Headroom]) -> Reservation | Cut:
+def _in_what_is_left(bounds: Bounds, caps: Sequence[Headroom]) -> Reservation | Cut:
     """Room for a request that goes alone: hidden input is taken at its allowance, and the limit may be lowered."""
-    quote = waiting.likely
+    quote = bounds.likely
     cap = min(caps, key=quote.longest_reply_within)
     longest = quote.longest_reply_within(cap)
     if longest >= quote.output_tokens:
-        return Reservation(quote, quote, limit=quote.output_tokens if waiting.unlimited_reply else None)
-    shortest = quote.with_output(min(USEFUL_REPLY, quote.output_tokens)) if waiting.can_be_lowered else quote
+        return Reservation(quote, quote, limit=quote.output_tokens if bounds.unlimited_reply else None)
+    shortest = quote.with_output(min(USEFUL_REPLY, quote.output_tokens)) if bounds.can_be_lowered else quote
     if longest >= shortest.output_tokens:
         lowered = quote.with_output(int(longest))
         return Reservation(lowered, lowered, lowered.output_tokens, cap)
     needed = shortest.takes(cap.unit)
     amount = f"take {int(needed):,} tokens" if cap.unit == "tokens" else f"cost {dollars(needed)}"
     return cap.cut(f"the next request may {amount}, which would pass")
-
-
-class RelayBilling:
-    """Quotes and prices one run's requests. It learns where a provider does not keep to what a request says."""
-
-    def __init__(self, prices: Mapping[str, Mapping[str, float]]) -> None:
-        self._prices = Prices(prices)
-        self._served_by: dict[str, str] = {}  # the model behind a gateway's alias
-        self._overruns: dict[str, int] = {}  # the longest reply of a model that has passed its limit
-        threading.Thread(target=self._prices.warm).start()  # while the process starts
-
-    def quote(self, wanted: Wanted) -> WaitingRequest:
-        """What a request can take. Whatever it leaves open can fill its model's window."""
-        terms = self._terms(wanted, wanted.input_tokens)
-        window = max(each.window for each in terms)
-        overrun = self._overruns.get(wanted.model, 0)
-        output_tokens = max(min(wanted.output_tokens, window) if wanted.needs_limit else wanted.output_tokens, overrun)
-        likely = most = _quote(wanted, terms, wanted.input_tokens, output_tokens)
-        if wanted.hides_input and window > wanted.input_tokens:
-            most = _quote(wanted, self._terms(wanted, window), window, output_tokens)
-        unlimited_reply = window if wanted.needs_limit and window > output_tokens else 0
-        return WaitingRequest(likely, most, unlimited_reply, not overrun, wanted.can_be_counted)
-
-    def price(self, quote: Quote, usage: Usage, ended: Ended) -> Usage:
-        """A request at the provider's count."""
-        if usage.output_tokens > quote.output_tokens * quote.replies:
-            self._overruns[quote.model] = usage.output_tokens
-        for model in dict.fromkeys([usage.model or quote.model, quote.model]):
-            named = usage._replace(model=model[:_LONGEST_NAME] or None, source="relay", billing="api")
-            priced = self._prices.price(named, cache_write_1h_tokens=ended.cache_write_1h_tokens)
-            if priced.usd is not None:
-                self._served_by[quote.model] = model
-                if ended.searches and usage.usd is None:  # a gateway's own figure holds the fees
-                    return priced._replace(usd=priced.usd + ended.searches * self._prices.terms(named).search_usd)
-                break
-        return priced
-
-    def _terms(self, wanted: Wanted, input_tokens: int) -> list[Terms]:
-        prompt = Usage(input_tokens=input_tokens, tier=wanted.tier, regional=wanted.is_regional)
-        models = {wanted.model, self._served_by.get(wanted.model, wanted.model)}
-        return [self._prices.terms(prompt._replace(model=model)) for model in models]
-
-
-def _quote(wanted: Wanted, terms: list[Terms], input_tokens: int, output_tokens: int) -> Quote:
-    """The input may be written to the cache, which costs more than reading it."""
-
-    def dearest(*kinds: str) -> float:
-        return max(each.rates.get(kind, 0) for each in terms for kind in kinds) / 1e6
-
-    input_usd = input_tokens * dearest("input", "cache_write_1h" if wanted.caches_for_an_hour else "cache_write")
-    if wanted.has_hosted_tools:
-        input_usd += _SEARCHES * max(each.search_usd for each in terms)
-    has_price = any(each.rates for each in terms)
-    return Quote(wanted.model, input_tokens, output_tokens, wanted.replies, input_usd, dearest("output"), has_price)
-
-
-def at_its_reserve(quote: Quote) -> Usage:
-    """A request whose count never came."""
-    usd = quote.takes("usd") if quote.has_price else None
-    return _estimate(usd, quote.input_tokens, quote.output_tokens * quote.replies, quote.model[:_LONGEST_NAME])
-
-
-def _estimate(usd: float | None, input_tokens: int, output_tokens: int, model: str) -> Usage:
-    return Usage(usd, input_tokens, output_tokens, model=model or None, estimated=True, source="relay", billing="api")
 
 
 class InFlightFile:
@@ -209,7 +139,7 @@ class InFlightFile:
 
     def add(self, request: int, quote: Quote) -> None:
         """Note a request before it is sent."""
-        usage = at_its_reserve(quote)
+        usage = quote.as_usage()
         self._rows[request] = json.dumps([usage.usd, usage.input_tokens, usage.output_tokens, usage.model])
         self._write()
 
@@ -232,5 +162,5 @@ def take_in_flight(path: Path) -> list[Usage]:
     with suppress(OSError, TypeError, ValueError):
         rows = parse(path.read_bytes().partition(b"\n")[0])
         path.unlink()
-        return [_estimate(amount(usd), count(fresh), count(output), text(model)) for usd, fresh, output, model in rows]
+        return [estimate(amount(usd), count(fresh), count(output), text(model)) for usd, fresh, output, model in rows]
     return []

@@ -1,13 +1,14 @@
 """What all of this user's jobs have spent, and what each may be about to spend.
 
-Every run appends to one file a day. A row is one write, so runs need no lock. The files outlive the runs.
+Every run appends to one file a day. A row is one write, so only reserving needs a lock. The files outlive the runs.
 """
 
+import fcntl
 import json
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,6 +58,7 @@ class SpendingReader:
             if before and not row.is_move:  # what a run reports again after a crash does not raise its total
                 usd, total = min(usd, max(total - before.total, 0)), max(total, before.total)
             row = row._replace(at=float(row.at), usd=usd, total=total, reserve=float(row.reserve))
+            row = row._replace(in_flight=float(row.in_flight))
         except (ValueError, TypeError, KeyError):
             return None
         self.latest[row.run] = row
@@ -67,7 +69,8 @@ class DayTotals(NamedTuple):
     """The dollars of the last 24 hours that count against one run's `daily_cost`."""
 
     spent: float
-    reserved: float  # for other runs' next requests
+    reserved: float  # for other runs' requests, in flight or next
+    first_request: float  # what this run's may cost
 
 
 class _Minute(NamedTuple):
@@ -99,6 +102,23 @@ class DailyLedger:
         with open(reader.path(today), "ab", buffering=0) as file:
             file.write(f"\n{json.dumps(row)}\n".encode())  # the first newline ends a row that a full disk tore
 
+    @contextmanager
+    def turn_to_reserve(self) -> Iterator[bool]:
+        """Whether this run alone may now read the room and reserve some. It never blocks: the holder may be stopped."""
+        try:
+            self._reader.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = open(self._reader.folder / "lock", "ab", buffering=0)  # noqa: SIM115 (closed below)
+        except OSError:  # a ledger that cannot be used is reported when a row is added
+            yield True
+            return
+        with lock:
+            is_taken = False
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                is_taken = isinstance(error, BlockingIOError)
+            yield not is_taken
+
     def catch_up(self, at: float) -> None:
         """Take in the new rows, and let go of those older than 24 hours."""
         today = int(at // DAY)
@@ -119,12 +139,10 @@ class DailyLedger:
 
         A run that has made no request cannot know what its first will cost. The latest reserve of any run stands in.
         """
-        others = (row for row in self._reader.latest.values() if row.run != self._run)
-        reserved = sum(row.reserve for row in others if at - row.at < _RESERVE_LASTS and row.billing in kinds)
+        others = [row for row in self._reader.latest.values() if row.run != self._run and at - row.at < _RESERVE_LASTS]
+        reserved = sum(row.in_flight + (row.reserve if row.billing in kinds else 0) for row in others)
         spent = max(sum(self._sums[kind] for kind in kinds), 0.0)
-        if spent and not own_reserve:
-            reserved += self._last_reserve
-        return DayTotals(spent, reserved)
+        return DayTotals(spent, reserved, self._last_reserve if spent and not own_reserve else 0.0)
 
     def _count(self, row: Spending) -> None:
         if not row.usd:

@@ -1,6 +1,7 @@
 """A run's part in the spending that all jobs share: what it tells the others, and what it must count of theirs."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from loopguard.core.money import NOTIONAL, Spending
 from loopguard.core.state import RunState
 from loopguard.store.spending import DailyLedger
 
+_NOTHING_IN_FLIGHT = (events.CycleStarted, events.CycleEnded, events.Checked, events.Waiting, events.RunEnded)
+
 
 class DailySpending:
     """Keeps the ledger in step with one run."""
@@ -20,17 +23,18 @@ class DailySpending:
         self._run = run
         self._state = state
         self._declared = 0.0
-        self._has_requests_in_flight = False
+        self._in_flight = 0.0
 
-    def day(self, at: float) -> Day | None:
+    def day(self, at: float, billing: BillingKind | None = None) -> Day | None:
         """Where the cap on 24 hours stands, or None if it does not hold for this run.
 
         The default one holds only for a job that is known to spend, and is off for a subscription where `cost` is.
+        `billing` is that of the next request, if it is known.
         """
         state, caps = self._state, self._state.caps
         if caps.daily_cost is None or state.started is None:
             return None
-        billing = state.billing.latest or self._earlier_billing
+        billing = billing or state.billing.latest or self._earlier_billing
         is_real_only = caps.daily_cost_is_default and caps.cost_is_default
         if caps.daily_cost_is_default and billing is None and state.metered_by is None:
             return None
@@ -44,17 +48,20 @@ class DailySpending:
 
     def declare(self, record: Record, conversations: Sequence[str]) -> None:
         """Tell the other jobs what a record spends, and what the next requests may take. Call it before the fold."""
+        if isinstance(record.event, _NOTHING_IN_FLIGHT):
+            self.declare_in_flight(record.at, 0.0)
         for row in self._rows(record, conversations):
             self._declared = row.reserve
             self._ledger.add(row)
 
     def declare_in_flight(self, at: float, usd: float) -> None:
         """Tell the other jobs what the relay's requests in flight may cost, if that has changed."""
-        reserve = self._state.usd.reserve() + usd
-        if reserve != self._declared and (usd or self._has_requests_in_flight):
-            self._declared = reserve
-            self._ledger.add(self._row(at, "api", reserve))
-        self._has_requests_in_flight = bool(usd)
+        if usd != self._in_flight:
+            self._in_flight = usd
+            self._ledger.add(self._row(at, self._state.billing.latest or "api", self._declared))
+
+    def turn_to_reserve(self) -> AbstractContextManager[bool]:
+        return self._ledger.turn_to_reserve()
 
     @cached_property
     def _earlier_billing(self) -> BillingKind | None:
@@ -80,6 +87,8 @@ class DailySpending:
             for was, model, usd in billing.rebilled_by(event):
                 yield self._row(record.at, was, self._declared)._replace(usd=-usd, model=model, is_move=True)
                 yield self._row(record.at, event.billing, self._declared)._replace(usd=usd, model=model, is_move=True)
+        elif isinstance(event, events.Tick) and self._in_flight:  # or the reserve of a long request would lapse
+            yield self._row(record.at, billing.latest or "api", self._declared)
         elif isinstance(event, events.Waiting | events.RunEnded | events.CycleStarted):
             reserve = state.usd.reserve() if isinstance(event, events.CycleStarted) else 0.0
             if reserve != self._declared:
@@ -90,4 +99,4 @@ class DailySpending:
         folder, name = (started.folder, started.name) if started else ("", "")
         total = self._state.usd.total or 0.0
         row = Spending(round(at, 3), self._run, 0.0, total, reserve, billing in NOTIONAL, folder, name)
-        return row._replace(unconfirmed=billing == "unconfirmed")
+        return row._replace(unconfirmed=billing == "unconfirmed", in_flight=self._in_flight)

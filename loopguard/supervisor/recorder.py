@@ -4,7 +4,7 @@ import errno
 import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from loopguard.core import events
@@ -70,10 +70,14 @@ class Recorder:
         """Ask `find` for secrets, with their names, whenever new ones may have been written."""
         self._secret_finders.append(find)
 
-    def moment(self) -> Moment:
-        """What a verdict needs to know now."""
+    def moment(self, billing: events.BillingKind | None = None) -> Moment:
+        """What a verdict needs to know now. `billing` is that of the next request, if it is known."""
         at = self.clock.at()
-        return Moment(at, self.clock.worked(), self._daily.day(at), self.conversations)
+        return Moment(at, self.clock.worked(), self._daily.day(at, billing), self.conversations)
+
+    def turn_to_reserve(self) -> AbstractContextManager[bool]:
+        """Whether no other job is between reading the day's room and `declare_in_flight`."""
+        return self._daily.turn_to_reserve()
 
     def declare_in_flight(self, usd: float) -> None:
         """Reserve, under the daily cap that jobs share, what the relay's requests in flight may cost."""

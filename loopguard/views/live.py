@@ -12,6 +12,7 @@ from loopguard.views.text import Screen, printable
 _WAITS = {
     "usage_limit": "the usage limit to reset",
     "unavailable": "the provider",
+    "other_jobs": "other jobs to leave room under the 24-hour cap",
     "breaker": "the breaker to cool down",
     "pause": "the next cycle",
 }

@@ -104,6 +104,8 @@ class Narrator:
                 return [note(f"cycle {state.cycles} is taken back: the files are as they were at {best}")], False
             case events.Replied() if cycle:
                 return [note(reply(event))], False
+            case events.Waiting(why="other_jobs"):
+                return self._once("waiting: other jobs have reserved the rest of the 24-hour cap"), False
             case events.Waiting() if event.why in _WAITS:
                 return [note(f"{_WAITS[event.why]}: waiting {duration(event.seconds)}")], False
         return [], False

@@ -7,6 +7,7 @@ import pytest
 from loopguard.core.events import Usage
 from loopguard.metering.meter import Meter
 from loopguard.metering.prices import Prices
+from loopguard.metering.receipts import ModelCall, Receipt
 from tests.support import mock_agents
 
 THOUSAND_OF_EACH = Usage(None, 1000, 1000, 1000, 1000)
@@ -100,7 +101,8 @@ def test_a_region_costs_a_tenth_more():
 
 def test_a_conversation_that_has_cached_for_an_hour_is_expected_to_do_so_again():
     meter, read = Meter({}), Usage(None, 0, 500, 151_500, 0, "claude-opus-5-6")
-    meter.charge("first", read._replace(cache_read_tokens=0, cache_write_tokens=9000), cache_write_1h_tokens=9000)
+    written = read._replace(cache_read_tokens=0, cache_write_tokens=9000)
+    meter.charge("first", written, receipt=Receipt((ModelCall(written, {"cache_write_1h": 9000}),)))
     [main], [subagent] = meter.charge("second", read), meter.charge("third", read._replace(conversation="helper"))
     assert (main.next_usd, subagent.next_usd) == pytest.approx((0.16 * 8 + 0.04, 0.16 * 5 + 0.04))
 
@@ -123,8 +125,8 @@ def test_a_long_prompt_reaches_the_higher_tier_with_its_cached_part():
 
 def test_hour_long_cache_writes_cost_more():
     writes = Usage(cache_write_tokens=1000)
-    assert usd("claude-haiku-4-5", usage=writes, cache_write_1h_tokens=400) == pytest.approx(0.00075 + 0.0008)
-    assert usd("claude-haiku-4-5", usage=writes, cache_write_1h_tokens=5000) == pytest.approx(0.002)
+    assert usd("claude-haiku-4-5", usage=writes, shares={"cache_write_1h": 400}) == pytest.approx(0.00075 + 0.0008)
+    assert usd("claude-haiku-4-5", usage=writes, shares={"cache_write_1h": 5000}) == pytest.approx(0.002)
 
 
 @pytest.mark.parametrize(
@@ -174,7 +176,7 @@ def test_claude_agrees(lab, alias, cache_read):
     lab.script([{"text": "bye", "usage": tokens | {"cache_write_1h": 2000}}])
     result = json.loads(lab.run(mock_agents.claude("--model", alias, "--output-format", "json")).stdout)
     [(model, claudes)] = result["modelUsage"].items()
-    ours = usd(model, provider="anthropic", usage=Usage(None, *tokens.values()), cache_write_1h_tokens=2000)
+    ours = usd(model, provider="anthropic", usage=Usage(None, *tokens.values()), shares={"cache_write_1h": 2000})
     assert ours == pytest.approx(claudes["costUSD"])
 
 

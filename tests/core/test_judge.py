@@ -121,7 +121,9 @@ def test_room_is_left_for_every_conversation_and_every_other_job():
     assert run.cut() is None
     assert run.cut(conversations=Conversations(("", "a"))).cause == "cost"
     assert run.cut(day=Day(5.0, 4.5, 0)) is None
-    assert run.cut(day=Day(5.0, 4.5, 0.3)).cause == "daily_cost"
+    assert run.cut(day=Day(5.0, 4.5, 0.3)).cause == "other_jobs"
+    assert run.cut(day=Day(5.0, 4.5, 0.3), conversations=Conversations(can_wait=True)) is None
+    assert run.cut(day=Day(5.0, 4.8, 0.1)).cause == "daily_cost"
 
 
 @pytest.mark.parametrize(("is_default", "cause"), [(True, None), (False, "cost")])

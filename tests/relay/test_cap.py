@@ -15,8 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loopguard.core.guards import Headroom
+from loopguard.metering.quotes import Bounds, Quote
 from loopguard.relay.messages import CountFirst
-from loopguard.relay.reservations import USEFUL_REPLY, Quote, Reservations, WaitingRequest
+from loopguard.relay.reservations import USEFUL_REPLY, Reservations, WaitingRequest
 from tests.relay.conftest import KEY, send
 from tests.relay.test_passing import ANTHROPIC, ASKED, MESSAGE, OPENAI, whole
 from tests.support.cli import python
@@ -91,13 +92,14 @@ def waiting_requests(draw):
     sizes = st.integers(1, 10**6), st.integers(0, 128_000), st.integers(1, 3), st.floats(0, 2), st.floats(0, 1e-4)
     likely = draw(st.builds(Quote, st.just("model"), *sizes))
     most = likely._replace(input_usd=likely.input_usd * draw(st.sampled_from([1, 10])))
-    return WaitingRequest(likely, most, draw(st.sampled_from([0, 400_000])), draw(st.booleans()), draw(st.booleans()))
+    bounds = Bounds(likely, most, draw(st.sampled_from([0, 400_000])), draw(st.booleans()))
+    return WaitingRequest(bounds, draw(st.booleans()), most == likely and draw(st.booleans()))
 
 
 def shortest(waiting):
     """A request at the lowest output limit that it may be given."""
-    quote = waiting.likely
-    return quote.with_output(min(quote.output_tokens, USEFUL_REPLY)) if waiting.can_be_lowered else quote
+    quote = waiting.bounds.likely
+    return quote.with_output(min(quote.output_tokens, USEFUL_REPLY)) if waiting.bounds.can_be_lowered else quote
 
 
 @settings(max_examples=100, derandomize=True, deadline=None)
@@ -118,9 +120,9 @@ def test_whatever_is_admitted_fits_and_no_request_waits_for_nothing(requests, ca
         if not counted:
             number, reservation = reservations.in_flight.popitem()
             waiting, share = requests[number]
-            longest_reply = waiting.unlimited_reply if reservation.limit is None else reservation.limit
+            longest_reply = waiting.bounds.unlimited_reply if reservation.limit is None else reservation.limit
             assert reservation.most.output_tokens >= longest_reply
-            assert reservation.most.output_tokens >= shortest(waiting).output_tokens
+            assert reservation.is_trial or reservation.most.output_tokens >= shortest(waiting).output_tokens
             spent += reservation.most.takes("usd") * share
 
 
@@ -136,16 +138,18 @@ def test_requests_go_at_once_away_from_the_cap(recorder, relayed):
     assert [connection.getresponse().read() for connection in connections] == [MESSAGE] * 20
 
 
-def test_a_request_in_flight_leaves_another_job_no_room_under_the_daily_cap(recorder, relayed, job):
+def test_a_job_waits_for_the_room_that_another_has_reserved_under_the_daily_cap(recorder, relayed, job):
     run, answer = relayed("--daily-cost", "0.3", env=recorder.env), threading.Event()
     recorder.replies += [[answer, whole(MESSAGE)], whole(MESSAGE)]
     connection = run.send(ANTHROPIC, "/v1/messages", ASKED | {"max_tokens": 64_000})
     wait_for(lambda: recorder.received)
-    other = ["--once", "--name", "other", "--daily-cost", "0.3"]
-    assert job.run(*other, command=python(ASKS + "ask()"), env=recorder.env).verdict == (75, "daily_cost")
+    flags = ["--once", "--name", "other", "--daily-cost", "0.3"]
+    other = job.start(*flags, command=python(ASKS + "ask()"), env=recorder.env)
+    wait_for(lambda: any(b"are queued" in path.read_bytes() for path in job.state.rglob("journal.jsonl")))
+    assert len(recorder.received) == 1
     answer.set()
     connection.getresponse().read()
-    assert job.run(*other, command=python(ASKS + "ask()"), env=recorder.env).code == 0
+    assert (other.finish().code, len(recorder.received)) == (0, 2)
 
 
 def test_a_long_conversation_uses_most_of_its_cap(mock, relayed):

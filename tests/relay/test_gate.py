@@ -43,7 +43,7 @@ def test_a_reply_gives_its_calls_and_usage_and_loses_only_a_refused_call(dialect
     objects = mocks_reply(dialect, is_streamed)
     reply = read(dialect, objects)
     assert [(call.tool, call.args) for call in reply.calls()] == [("bash", {"command": each}) for each in (PUSH, "ls")]
-    assert reply.usage[1:5] == (1000, 100, 500, 0)
+    assert reply.receipt.usage[1:5] == (1000, 100, 500, 0)
     objects = reply.refuse(objects, {0: "No."})
     assert [call.args for call in read(dialect, objects).calls()] == [{"command": "ls"}]
     assert ("push" in json.dumps(objects), "No." in json.dumps(objects)) == (False, True)

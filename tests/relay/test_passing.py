@@ -125,7 +125,7 @@ def test_what_cannot_be_bounded_or_is_not_this_runs_is_refused_at_once(recorder,
     assert run.post(OPENAI, "/images/generations", ASKED).status == 200
     outcome = run.finish()
     assert outcome.summary["lower_bound"]
-    assert "`images` endpoint, which is not metered" in outcome.stderr
+    assert "`images/generations` endpoint, which is not metered" in outcome.stderr
 
 
 def test_a_logins_token_is_not_carried(recorder, relayed):

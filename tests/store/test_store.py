@@ -80,7 +80,7 @@ def test_notional_dollars_count_only_for_a_subscription(tmp_path):
 
 def test_a_dead_runs_reserve_lapses(tmp_path):
     DailyLedger(tmp_path, "a").add(Spending(DAY, "a", 1, 1, 0.5, False))
-    assert (totals(tmp_path, DAY + 60), totals(tmp_path, DAY + 3600)) == ((1, 0.5), (1, 0))
+    assert (totals(tmp_path, DAY + 60), totals(tmp_path, DAY + 3600)) == ((1, 0.5, 0), (1, 0, 0))
 
 
 def test_a_ledger_keeps_no_memory_for_each_request(tmp_path):

@@ -17,6 +17,7 @@ from loopguard.core.money import MAIN
 from loopguard.metering.failures import Account, Cause, classify, rejection
 from loopguard.metering.fields import amount, count, table, tables, text, wall_time
 from loopguard.metering.meter import Meter, excess, total, with_tokens
+from loopguard.metering.receipts import ModelCall, Receipt, anthropic_receipt
 
 SIDE_REQUEST = "side"  # the conversation of a request that is in no transcript, such as a compaction
 
@@ -201,9 +202,7 @@ class ClaudeReader(RowReader):
                 self.final_message = "\n".join(filter(None, [earlier, said])) or None
             self._message, self._request = {key: message.get(key) for key in ("id", "model", "usage")}, request
         subagent = text(row.get("agentId") or row.get("parent_tool_use_id") or "subagent") if by_subagent else MAIN
-        return self.bill.add_reply(
-            request, _model_of(row), table(message, "usage"), subagent, self.last_reply_was_final
-        )
+        return self.bill.add_reply(request, _model_of(row), message, subagent, self.last_reply_was_final)
 
     def _progress(self, data: Json) -> list[AgentEvent]:
         row = table(data, "message")
@@ -212,14 +211,16 @@ class ClaudeReader(RowReader):
         message = table(row, "message")
         request, subagent = text(row.get("requestId") or message.get("id")), text(data.get("agentId")) or "subagent"
         is_last = message.get("stop_reason") == "end_turn"
-        return self.bill.add_reply(request, _model_of(row), table(message, "usage"), subagent, is_last)
+        return self.bill.add_reply(request, _model_of(row), message, subagent, is_last)
 
     def _end_of_reply(self, delta: Json) -> list[AgentEvent]:
         if not self._request:
             return []
         fields = table(self._message, "usage") | {key: n for key, n in table(delta, "usage").items() if n is not None}
         closing = table(delta, "delta").get("stop_reason") == "end_turn"
-        return self.bill.add_reply(self._request, text(self._message.get("model")), fields, MAIN, closing)
+        return self.bill.add_reply(
+            self._request, text(self._message.get("model")), self._message | {"usage": fields}, MAIN, closing
+        )
 
     def _tool_results(self, row: Json) -> list[AgentEvent]:
         events: list[AgentEvent] = []
@@ -270,9 +271,11 @@ class Bill:
     def is_empty(self) -> bool:
         return not (self.counted.tokens or self.counted.usd)
 
-    def add_reply(self, request: str, model: str, fields: Json, conversation: str, is_last: bool) -> list[AgentEvent]:
-        usage = in_conversation(_usage(fields, _IN_REPLY, model), conversation, is_last=is_last)
-        return self._charge(request, usage, count(table(fields, "cache_creation").get("ephemeral_1h_input_tokens")))
+    def add_reply(self, request: str, model: str, message: Json, conversation: str, is_last: bool) -> list[AgentEvent]:
+        fields = table(message, "usage")
+        receipt = anthropic_receipt(fields, text(message.get("model")))
+        usage = receipt.usage._replace(model=model[:200] or None, tier=_tier(fields))
+        return self._charge(request, in_conversation(usage, conversation, is_last=is_last), receipt)
 
     def add_record(self, record: Json) -> list[AgentEvent]:
         """Count a telemetry record. Claude's dollars for its own models include web searches."""
@@ -283,7 +286,8 @@ class Bill:
             listed, own = self._meter.prices.price(usage, _PROVIDER), amount(record.get("cost_usd")) or 0
             if listed.usd is not None and not listed.estimated and own > listed.usd + _ROUNDING:
                 usage = usage._replace(usd=own)
-        return self._charge(text(record.get("request_id")), usage, count(record.get("cache_creation_1h_tokens")))
+        call = ModelCall(usage._replace(model=None), {"cache_write_1h": count(record.get("cache_creation_1h_tokens"))})
+        return self._charge(text(record.get("request_id")), usage, Receipt((call,)))
 
     def settle(self, reported: Usage, carried: Usage) -> list[AgentEvent]:
         """Count what Claude's total holds beyond the requests seen, and beyond what earlier runs `carried` into it."""
@@ -295,10 +299,12 @@ class Bill:
             return []
         return self._charge("", missing._replace(tier=self._tier), is_sum=True)
 
-    def _charge(self, request: str, usage: Usage, kept_an_hour: int = 0, *, is_sum: bool = False) -> list[AgentEvent]:
+    def _charge(
+        self, request: str, usage: Usage, receipt: Receipt | None = None, *, is_sum: bool = False
+    ) -> list[AgentEvent]:
         key = ("claude", request) if request else None
         usage = usage._replace(billing=self.subscription.billing_of(usage.tier))
-        events = self._meter.charge(key, usage, _PROVIDER, cache_write_1h_tokens=kept_an_hour, is_sum=is_sum)
+        events = self._meter.charge(key, usage, _PROVIDER, receipt=receipt, is_sum=is_sum)
         if usage.conversation == MAIN:
             self._tier = usage.tier
         self.counted = total(self.counted, *(event for event in events if isinstance(event, Usage)))
@@ -317,9 +323,12 @@ def reported_total(row: Json) -> Usage:
 
 
 def _usage(fields: Json, names: tuple[str, ...], model: object = None) -> Usage:
-    tier = "fast" if fields.get("speed") == "fast" else None
-    usage = Usage(model=text(model)[:200] or None, tier=tier, regional=fields.get("inference_geo") == "us")
+    usage = Usage(model=text(model)[:200] or None, tier=_tier(fields), regional=fields.get("inference_geo") == "us")
     return with_tokens(usage, (count(fields.get(name)) for name in names))
+
+
+def _tier(fields: Json) -> str | None:
+    return "fast" if fields.get("speed") == "fast" else None
 
 
 def _model_of(row: Json) -> str:

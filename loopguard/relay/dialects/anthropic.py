@@ -1,10 +1,11 @@
 """Anthropic's Messages API."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
-from loopguard.core.events import Json, Usage
-from loopguard.metering.fields import count, table, tables, text
+from loopguard.core.events import Json
+from loopguard.metering.fields import amount, count, table, tables, text
+from loopguard.metering.receipts import anthropic_receipt
 from loopguard.relay.dialects.base import (
     Attachment,
     Reply,
@@ -17,8 +18,8 @@ from loopguard.relay.dialects.base import (
 )
 
 _LEAST_THINKING = 1024  # tokens; the API takes no smaller budget, and none that reaches the output limit
-_HOSTED_TOOLS = ("web_", "code_execution", "mcp_", "advisor")
-_TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_HOSTED_TOOLS = ("web_", "code_execution", "mcp_", "advisor", "tool_search")
+_LONGEST_LOOP = 10  # calls of the model, after which the API pauses a turn
 
 
 class MessagesRequest(Request):
@@ -26,16 +27,25 @@ class MessagesRequest(Request):
 
     def __init__(self, path: str, body: Json) -> None:
         super().__init__(path, body)
-        self.output_limit = count(body.get("max_tokens")) or None
         self.tier = text(body.get("speed"))
         self.is_regional = body.get("inference_geo") == "us"
         self.continues = text(table(body, "thread").get("previous_message_id"))
-        kinds = [text(tool.get("type")) for tool in tables(body.get("tools"))]
-        self.has_hosted_tools = bool(body.get("mcp_servers")) or any(kind.startswith(_HOSTED_TOOLS) for kind in kinds)
+        self.has_thinking_budget = "budget_tokens" in table(body, "thinking")
+        hosted = [tool for tool in tables(body.get("tools")) if text(tool.get("type")).startswith(_HOSTED_TOOLS)]
+        hosted += tables(body.get("mcp_servers"))
+        self.has_hosted_tools = bool(hosted)
+        advisors, fallbacks = [tool for tool in hosted if "model" in tool], tables(body.get("fallbacks"))
+        self.other_models = tuple(text(each.get("model")) for each in (*advisors, *fallbacks))
+        uses = sum(count(tool.get("max_uses")) or _LONGEST_LOOP for tool in (*hosted, *advisors))
+        self.model_calls = min(1 + uses, _LONGEST_LOOP) + len(fallbacks)
+        self._limited = [body, *advisors, *(each for each in fallbacks if each.get("max_tokens"))]
+        self._own_limits = [amount(each.get("max_tokens")) for each in self._limited]  # 0 only fills the cache
+        self.output_limit = None if None in self._own_limits else max(map(count, self._own_limits))
 
     def limit_output(self, tokens: int) -> None:
-        """Lower `max_tokens`, and with it a budget for thinking that would leave no room for the answer."""
-        self.body["max_tokens"] = tokens
+        """Lower each model's `max_tokens`, and a budget for thinking that would leave no room for the answer."""
+        for holder, own in zip(self._limited, self._own_limits, strict=True):
+            holder["max_tokens"] = tokens if own is None else min(int(own), tokens)
         thinking = table(self.body, "thinking")
         if count(thinking.get("budget_tokens")) >= tokens:
             thinking["budget_tokens"] = max(_LEAST_THINKING, tokens // 2)
@@ -107,7 +117,7 @@ class MessagesReply(Reply):
         return found
 
     def refuse(self, events: list[Json], refusals: Mapping[int, str]) -> list[Json]:
-        """A refused call becomes a text block with the same index."""
+        """A refused call becomes a text block. It moves before the other calls, since no text may follow one."""
         words, kept = by_index(self._blocks, refusals), []
         for event in events:
             kind, index = event.get("type"), count(event.get("index"))
@@ -118,32 +128,39 @@ class MessagesReply(Reply):
             elif kind != "content_block_delta" or index not in words:
                 kept.append(event)
             if message := _message_in(event):
+                blocks = tables(message.get("content"))
                 message["content"] = [
-                    {"type": "text", "text": words[index]} if index in words else block
-                    for index, block in enumerate(tables(message.get("content")))
+                    {"type": "text", "text": words[index]} if index in words else blocks[index]
+                    for index in self._calls_last(range(len(blocks)), words)
                 ]
             ending = message or table(event, "delta")
             if ending.get("stop_reason") == "tool_use" and len(words) == len(self._blocks):
                 ending["stop_reason"] = "end_turn"
-        return kept
+        started = [count(event.get("index")) for event in kept if event.get("type") == "content_block_start"]
+        moved = dict(zip(self._calls_last(started, words), started, strict=True))
+        of_blocks = [event for event in kept if "index" in event]
+        for event in of_blocks:
+            event["index"] = moved.get(count(event["index"]), count(event["index"]))
+        in_order = iter(sorted(of_blocks, key=lambda event: count(event["index"])))
+        return [next(in_order) if "index" in event else event for event in kept]
+
+    def _calls_last(self, indexes: Iterable[int], refused: Container[int]) -> list[int]:
+        return sorted(indexes, key=lambda index: index in self._blocks and index not in refused)
 
     def _start_block(self, index: int, block: Json) -> None:
         self.has_content = True
         if block.get("type") == "tool_use":
             self.has_calls = True
             self._blocks[index], self._inputs[index] = block, []
+        elif block.get("type") == "mcp_tool_use":
+            self.ran_there.add("mcp_tool_use")
 
     def _take_ending(self, holder: Json, usage: Json) -> None:
         self.stop_reason = text(holder.get("stop_reason")) or self.stop_reason
         self.hit_limit = self.stop_reason == "max_tokens"
         self._counts |= {name: value for name, value in usage.items() if value is not None}
-        counts = self._counts
-        parts = tables(counts.get("iterations")) or [counts]  # a compaction is in no other count
-        fresh, output, read, written = (sum(count(part.get(name)) for part in parts) for name in _TOKEN_FIELDS)
-        self.usage = Usage(None, fresh, output, read, written, regional=counts.get("inference_geo") == "us")
-        self.cache_write_1h_tokens = count(table(counts, "cache_creation").get("ephemeral_1h_input_tokens"))
-        self.searches = count(table(counts, "server_tool_use").get("web_search_requests"))
-        self.tier = text(counts.get("speed"))
+        self.receipt = anthropic_receipt(self._counts, self.model)
+        self.tier = text(self._counts.get("speed"))
 
 
 def _message_in(event: Json) -> Json:

@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic_core import from_json
 
-from loopguard.core.events import Json, Usage
-from loopguard.metering.fields import count, tables, text
+from loopguard.core.events import Json
+from loopguard.metering.fields import tables, text
+from loopguard.metering.receipts import Receipt
 
 
 class Attachment(NamedTuple):
@@ -48,6 +49,9 @@ class Request:
         self.is_streamed = bool(body.get("stream"))
         self.output_limit: int | None = None
         self.replies = 1  # each may be as long as the limit
+        self.model_calls = 1  # in a row, for hosted tools. Each reads the input, and may be as long as the limit
+        self.other_models: tuple[str, ...] = ()  # that the provider may call for it
+        self.has_thinking_budget = False  # which a low limit would change
         self.tier = text(body.get("service_tier"))
         self.is_regional = False  # it is kept within one region, at a premium
         self.continues = ""  # the id of a conversation that the provider keeps
@@ -69,9 +73,19 @@ class Request:
         """The path and the body with which the provider counts the input without running the model, if it can."""
         return None
 
-    def caches_for_an_hour(self, data: bytes) -> bool:
-        """Whether the encoded body may ask for Claude's dearer cache, which gateways offer in their dialects too."""
-        return "claude" in self.model and data.rfind(b'"1h') >= 0  # twice as quick as `in`
+    def cache_kind(self, data: bytes) -> str:
+        """The dearest kind of cache write that the encoded body may ask for. Gateways offer Claude's in any dialect."""
+        lifetime = "1h" if "claude" in self.model else "12h"
+        return (
+            f"cache_write_{lifetime}" if data.rfind(f'"{lifetime}'.encode()) >= 0 else "cache_write"
+        )  # `in` is slower
+
+    def rename_limit(self, error: bytes) -> bool:
+        """Have `limit_output` use another field, if the provider's error asks for one."""
+        return False
+
+    def add_results(self, results: list[Json]) -> None:
+        """Put `Reply.owed_results` of the reply that this request continues into `body`."""
 
     def asking_for_usage(self, data: bytes) -> bytes | None:
         """The encoded body with a request for usage, if the reply would have none without it."""
@@ -94,9 +108,8 @@ class Reply:
         self.id = ""
         self.model = ""
         self.tier = ""
-        self.usage: Usage | None = None
-        self.cache_write_1h_tokens = 0
-        self.searches = 0  # of the web, which the provider ran for a fee
+        self.receipt = Receipt(())
+        self.ran_there: set[str] = set()  # the kinds of tool call with effects that the provider ran by itself
         self.has_content = False
         self.has_calls = False  # some part of a tool call has come
         self.stop_reason = ""  # once it is set, the model has finished
@@ -115,6 +128,10 @@ class Reply:
         """The events from the first call on, with words in the place of the calls at these positions in `calls`."""
         raise NotImplementedError
 
+    def owed_results(self, refusals: Mapping[int, str]) -> dict[str, list[Json]]:
+        """Results for refused calls that stay open in a conversation which the provider keeps, by that one's id."""
+        return {}
+
     def is_only_usage(self, event: Json) -> bool:
         return False
 
@@ -122,12 +139,6 @@ class Reply:
 def by_index(indexes: Iterable[int], refusals: Mapping[int, str]) -> dict[int, str]:
     """The refusals by each call's index in the reply, given the indexes of all calls."""
     return {index: refusals[position] for position, index in enumerate(indexes) if position in refusals}
-
-
-def openai_usage(prompt: int, details: Json, output: int) -> Usage:
-    """OpenAI counts the cached tokens as a part of the prompt."""
-    read, written = count(details.get("cached_tokens")), count(details.get("cache_write_tokens"))
-    return Usage(None, max(prompt - read - written, 0), output, read, written)
 
 
 def arguments(encoded: Any) -> Any:

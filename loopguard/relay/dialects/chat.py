@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 
 from loopguard.core.events import Json
-from loopguard.metering.fields import amount, count, table, tables, text
+from loopguard.metering.fields import count, table, tables, text
+from loopguard.metering.receipts import openai_receipt
 from loopguard.relay.dialects.base import (
     Attachment,
     Reply,
@@ -13,12 +14,12 @@ from loopguard.relay.dialects.base import (
     RequestedCall,
     Result,
     arguments,
-    openai_usage,
     output_text,
 )
 
 _LIMITS = ("max_completion_tokens", "max_tokens")
 _OPENAI_MODEL = r"(?:.*/)?(?:gpt-(?!oss)|chatgpt|o\d)"
+_SEARCH_MODEL = "-search-"  # it searches once for each request, and its usage does not say so
 _OLD_DEFAULT_LIMIT = 16  # tokens, which `/completions` writes unless it is told otherwise
 _OLD_CALL = -1  # the index of a `function_call`, which came before `tool_calls`
 
@@ -36,13 +37,22 @@ class ChatRequest(Request):
         self.replies = max(count(body.get("n")), count(body.get("best_of")), 1)
         if isinstance(prompts := body.get("prompt"), list):  # a list of numbers is the tokens of one
             self.replies *= sum(not isinstance(prompt, int) for prompt in prompts) or 1
-        self.has_hosted_tools = "web_search_options" in body
+        self.has_hosted_tools = "web_search_options" in body or _SEARCH_MODEL in self.model
+        self._own_names = [name for name in _LIMITS if body.get(name)]
+        self._usual_name = "max_completion_tokens" if re.match(_OPENAI_MODEL, self.model) else "max_tokens"
 
     def limit_output(self, tokens: int) -> None:
         """Lower the limit. OpenAI's newer models refuse its old name, and other servers ignore its new one."""
-        known = "max_completion_tokens" if re.match(_OPENAI_MODEL, self.model) else "max_tokens"
-        for name in [name for name in _LIMITS if self.body.get(name)] or [known]:
+        for name in self._own_names or [self._usual_name]:
             self.body[name] = tokens
+
+    def rename_limit(self, error: bytes) -> bool:
+        """The name of an Azure deployment does not tell which model it is."""
+        if self._own_names or self._usual_name != "max_tokens" or b"max_completion_tokens" not in error:
+            return False
+        del self.body[self._usual_name]
+        self._usual_name = "max_completion_tokens"
+        return True
 
     def attachments(self) -> Iterator[Attachment]:
         """The content parts that are no text."""
@@ -101,12 +111,7 @@ class ChatReply(Reply):
                 self.has_calls = True
                 self._pieces.setdefault(place, []).append(piece)
         if usage := table(event, "usage"):
-            is_split = "prompt_tokens" in usage or "completion_tokens" in usage  # not for some hosts' embeddings
-            prompt = count(usage.get("prompt_tokens" if is_split else "total_tokens"))
-            # Some providers leave reasoning out of the completion's count, and bill it all the same.
-            output = max(count(usage.get("completion_tokens")), count(usage.get("total_tokens")) - prompt)
-            charged = amount(usage.get("cost")) or None  # a gateway such as OpenRouter says what it charged
-            self.usage = openai_usage(prompt, table(usage, "prompt_tokens_details"), output)._replace(usd=charged)
+            self.receipt = openai_receipt(usage)._replace(fees={"web_searches": int(_SEARCH_MODEL in self.model)})
 
     def calls(self) -> list[RequestedCall]:
         return [call for _, call in self._placed_calls()]

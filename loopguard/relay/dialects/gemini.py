@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from loopguard.core.events import Json, Usage
+from loopguard.core.events import Json
 from loopguard.metering.fields import count, table, tables, text
+from loopguard.metering.receipts import gemini_receipt
 from loopguard.relay.dialects.base import Attachment, Reply, Request, RequestedCall, Result, output_text
 
 _HOSTED_TOOLS = ("googleSearch", "googleSearchRetrieval", "urlContext", "codeExecution", "fileSearch", "googleMaps")
@@ -48,6 +49,7 @@ class GeminiRequest(Request):
         self._config = table(_field(body, "generationConfig"))
         self.output_limit = count(_field(self._config, "maxOutputTokens")) or None
         self.replies = count(_field(self._config, "candidateCount")) or 1
+        self.has_thinking_budget = count(_field(table(_field(self._config, "thinkingConfig")), "thinkingBudget")) > 0
         self.tier = text(_field(body, "serviceTier")).lower()
         self.continues = text(_field(body, "cachedContent"))
         tools = _objects(body.get("tools"))
@@ -103,6 +105,7 @@ class GeminiReply(Reply):
     def __init__(self) -> None:
         super().__init__()
         self._calls: list[Json] = []
+        self._fees: dict[str, int] = {}
 
     def take(self, event: Json) -> None:
         self.id = text(event.get("responseId")) or self.id
@@ -116,24 +119,24 @@ class GeminiReply(Reply):
             self.hit_limit = self.hit_limit or self.stop_reason == "MAX_TOKENS"
             queries = table(candidate, "groundingMetadata").get("webSearchQueries")
             if queries and isinstance(queries, list):  # before Gemini 3, one fee covers all of a request's
-                self.searches = 1 if self.model.startswith("gemini-2") else len(queries)
+                self._fees["web_searches"] = 1 if self.model.startswith("gemini-2") else len(queries)
         self._calls += [part["functionCall"] for part in _call_parts(event)]
         self.has_calls = bool(self._calls)
         if usage := table(event, "usageMetadata"):
-            prompt = count(usage.get("promptTokenCount")) + count(usage.get("toolUsePromptTokenCount"))
-            read = count(usage.get("cachedContentTokenCount"))
-            output = count(usage.get("candidatesTokenCount")) + count(usage.get("thoughtsTokenCount"))
-            self.usage = Usage(None, max(prompt - read, 0), output, read)
+            self.receipt = gemini_receipt(usage)._replace(fees=self._fees)
 
     def calls(self) -> list[RequestedCall]:
         return [RequestedCall(_key(call), text(call.get("name")), call.get("args") or {}) for call in self._calls]
 
     def refuse(self, events: list[Json], refusals: Mapping[int, str]) -> list[Json]:
-        """A refused call becomes a text part."""
-        for position, part in enumerate([part for event in events for part in _call_parts(event)]):
-            if position in refusals:
-                del part["functionCall"]
-                part["text"] = refusals[position]
+        """A refused call becomes a text part. The API wants the reply's signature back on its first call."""
+        parts = [part for event in events for part in _call_parts(event)]
+        kept = [part for position, part in enumerate(parts) if position not in refusals]
+        if kept and "thoughtSignature" in parts[0] and "thoughtSignature" not in kept[0]:
+            kept[0]["thoughtSignature"] = parts[0].pop("thoughtSignature")
+        for position, words in refusals.items():
+            del parts[position]["functionCall"]
+            parts[position]["text"] = words
         return events
 
 

@@ -1,13 +1,18 @@
 """OpenAI's Responses API."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from loopguard.core.events import Json
 from loopguard.metering.fields import count, table, tables, text
+from loopguard.metering.receipts import openai_receipt
 from loopguard.relay.dialects import base
 from loopguard.relay.dialects.base import Attachment, Reply, Request, RequestedCall, Result, arguments, output_text
 
 _HOSTED_TOOLS = ("web_search", "file_search", "code_interpreter", "mcp", "image_generation")
+_FEES = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
+_FREE_CALLS = ("mcp_call", "tool_search_call")  # any other that the provider runs may have a fee
+_ACTING_CALLS = ("mcp_call", "shell_call")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _INPUT_FIELDS = ("model", "instructions", "input", "tools", "tool_choice", "text", "reasoning")
 _FILE_TOOLS = {"create_file": "write", "update_file": "edit", "delete_file": "delete"}
@@ -21,8 +26,15 @@ class ResponsesRequest(Request):
         self.output_limit = count(body.get("max_output_tokens")) or None
         kept = table(body, "conversation").get("id") or body.get("conversation") or table(body, "prompt").get("id")
         self.continues = text(body.get("previous_response_id") or kept)
-        kinds = [text(tool.get("type")) for tool in tables(body.get("tools"))]
-        self.has_hosted_tools = any(kind.startswith(_HOSTED_TOOLS) for kind in kinds)
+        self.has_hosted_tools = any(
+            text(tool.get("type")).startswith(_HOSTED_TOOLS) or _is_in_a_container(tool)
+            for tool in tables(body.get("tools"))
+        )
+
+    def add_results(self, results: list[Json]) -> None:
+        given = self.body.get("input")
+        items = [{"role": "user", "content": given}] if isinstance(given, str) else tables(given)
+        self.body["input"] = [*results, *items]
 
     def limit_output(self, tokens: int) -> None:
         """Set `max_output_tokens`, which includes reasoning."""
@@ -56,6 +68,7 @@ class ResponsesReply(Reply):
         super().__init__()
         self._items: dict[int, Json] = {}  # those that are calls, by their index in the output
         self._deltas: dict[int, list[str]] = {}  # of the calls that are not done
+        self._conversation = ""
 
     def take(self, event: Json) -> None:
         kind, index = text(event.get("type")), count(event.get("output_index"))
@@ -91,6 +104,10 @@ class ResponsesReply(Reply):
                 response["output"] = [messages.get(_key(item), item) if _is_call(item) else item for item in output]
         return kept
 
+    def owed_results(self, refusals: Mapping[int, str]) -> dict[str, list[Json]]:
+        words = base.by_index(self._items, refusals)
+        return {self._conversation or self.id: [_result(self._items[index], said) for index, said in words.items()]}
+
     def _take_response(self, response: Json) -> None:
         self.id, self.model = text(response.get("id")), text(response.get("model"))
         self.tier = text(response.get("service_tier"))
@@ -98,21 +115,29 @@ class ResponsesReply(Reply):
         known = {_key(item): index for index, item in self._items.items()}
         for index, item in enumerate(output):
             self._take_item(known.get(_key(item), index), item)
-        actions = [table(item, "action") for item in output if item.get("type") == "web_search_call"]
-        self.searches = sum(action.get("type", "search") == "search" for action in actions)  # opening a page is free
+        self._conversation = text(table(response, "conversation").get("id"))
         if response.get("status") in ("completed", "incomplete"):
             self.stop_reason = response["status"]
         self.hit_limit = table(response, "incomplete_details").get("reason") == "max_output_tokens"
         self.error = table(response, "error") or None
-        usage = table(response, "usage")
-        prompt, details = count(usage.get("input_tokens")), table(usage, "input_tokens_details")
-        self.usage = base.openai_usage(prompt, details, count(usage.get("output_tokens")))
+        own = {_key(item) for item in self._items.values()}
+        ran = [item for item in output if text(item.get("type")).endswith("_call") and _key(item) not in own]
+        # Opening a page is free.
+        kinds = Counter(item["type"] for item in ran if table(item, "action").get("type", "search") == "search")
+        self.ran_there = {kind for kind in kinds if kind in _ACTING_CALLS}
+        receipt = openai_receipt(table(response, "usage"))
+        self.receipt = receipt._replace(
+            fees={fee: kinds[kind] for kind, fee in _FEES.items()},
+            unknown=(*receipt.unknown, *(kind for kind in kinds if kind not in (*_FEES, *_FREE_CALLS))),
+        )
 
     def _take_item(self, index: int, item: Json) -> None:
         self.has_content = True
         if _is_call(item):
             self.has_calls = True
             self._items[index] = item
+        elif text(item.get("type")).endswith("_output"):  # so the provider has run that call
+            self._items = {place: call for place, call in self._items.items() if _key(call) != _key(item)}
 
 
 def _response_in(event: Json) -> Json:
@@ -121,9 +146,15 @@ def _response_in(event: Json) -> Json:
 
 
 def _is_call(item: Json) -> bool:
-    """The calls that the provider runs by itself have no `call_id`."""
+    """Whether the program is to run it. Most calls that the provider runs by itself have no `call_id`."""
     kind = text(item.get("type"))
+    if _is_in_a_container(item) or item.get("execution") == "server":
+        return False
     return kind in ("function_call", "mcp_approval_request") or (kind.endswith("_call") and bool(item.get("call_id")))
+
+
+def _is_in_a_container(tool: Json) -> bool:
+    return text(table(tool, "environment").get("type")).startswith("container")
 
 
 def _key(item: Json) -> str:
@@ -142,6 +173,18 @@ def _call(item: Json, streamed: str) -> RequestedCall:
         name = f"mcp__{text(item.get('server_label'))}__{name}"
     action = item.get("action") or item.get("actions")
     return RequestedCall(_key(item), name or kind, action or arguments(item.get("arguments") or streamed))
+
+
+def _result(call: Json, words: str) -> Json:
+    """What the program would have sent for a call that failed with these words."""
+    if call["type"] == "mcp_approval_request":
+        return {"type": "mcp_approval_response", "approval_request_id": _key(call), "approve": False, "reason": words}
+    own_fields: dict[str, Json] = {
+        "shell_call": {"output": [{"stdout": "", "stderr": words, "outcome": {"type": "exit", "exit_code": 1}}]},
+        "local_shell_call": {"id": _key(call)},
+        "apply_patch_call": {"status": "failed"},
+    }
+    return {"type": f"{call['type']}_output", "call_id": _key(call), "output": words} | own_fields.get(call["type"], {})
 
 
 def _message(call: Json, words: str) -> Json:

@@ -23,6 +23,7 @@ from aiohttp import web
 from yarl import URL
 
 from loopguard.core.events import Blind, Notice, Undercounted
+from loopguard.metering.receipts import unmetered_endpoint
 from loopguard.relay.destinations import LOGIN_TOKEN, MODEL_HOSTS
 from loopguard.relay.dialects import dialect_at
 from loopguard.relay.messages import Connecting, Distrusted, Identity, Route
@@ -33,10 +34,6 @@ from loopguard.relay.server.upstream import NETWORK_ERRORS, READ_BUFFER, hang_up
 
 _DESCRIPTORS = 10_240  # the most that a Mac allows. Each request in flight needs two, where its program needs one
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
-_PAID_ENDPOINT = re.compile(
-    r"(?i)[/:](complete|images|audio|videos|batches|realtime|responses|runs|interactions|batchGenerateContent"
-    r"|asyncBatchEmbedContent|predict(?:LongRunning)?)(?!/input_tokens)(?:/|$)"
-)
 
 
 class _Router:
@@ -135,8 +132,8 @@ class _Router:
             return await exchange.answer(self._shared, request, exchange.Target(route, url, keys), dialect)
         if _is_websocket(request):
             self._say_unmetered(f"a WebSocket to {route.provider}, which is neither metered nor gated")
-        if request.method == "POST" and (paid := _PAID_ENDPOINT.search(path)):
-            self._say_unmetered(f"{route.provider}'s `{paid[1]}` endpoint, which is not metered")
+        if request.method == "POST" and (paid := unmetered_endpoint(path)):
+            self._say_unmetered(f"{route.provider}'s `{paid}` endpoint, which is not metered")
         return await self._pass(request, url)
 
     async def _pass(self, request: web.BaseRequest, url: URL) -> web.StreamResponse:

@@ -17,11 +17,12 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from loopguard.core.events import Action, Json
+from loopguard.core.events import Action, Json, Notice
 from loopguard.core.text.words import size
 from loopguard.metering.fields import amount, count, table, tables, text
+from loopguard.metering.quotes import Demand
 from loopguard.relay.dialects import Dialect
-from loopguard.relay.dialects.base import RequestedCall
+from loopguard.relay.dialects.base import Request, RequestedCall
 from loopguard.relay.messages import Abandoned, CountFirst, Ended, Failure, Granted, Route, Wanted, Withheld
 from loopguard.relay.server import bodies
 from loopguard.relay.server.link import Link
@@ -54,6 +55,7 @@ class Shared:
         # Each was let through at that time, and has no result yet.
         self.open_calls: deque[tuple[RequestedCall, float]] = deque(maxlen=_OPEN_CALLS)
         self.longest_replies: dict[str, int] = {}  # what the models that refused a limit cannot reach
+        self.owed_results: dict[str, list[Json]] = {}  # for refused calls, by the stored conversation that has them
 
 
 class Target(NamedTuple):
@@ -83,14 +85,26 @@ async def answer(shared: Shared, incoming: web.BaseRequest, target: Target, dial
         return own_error(413, f"the relay takes no model request of more than {size(bodies.LARGEST_BODY)}")
     if data is None or not isinstance(body := bodies.parsed(data), dict):
         return own_error(400, "the request is no JSON object, plain or in gzip, so its cost cannot be bounded")
-    return await _Exchange(shared, incoming, target, dialect, body, data).run(raw)
+    request = dialect.request(target.url.path, body)
+    if owed := shared.owed_results.get(request.continues):
+        request.add_results(owed)
+        raw, data = None, json.dumps(body).encode()
+    try:
+        return await _Exchange(shared, incoming, target, dialect, request, data).run(raw)
+    except _TrialTooShort:
+        request = dialect.request(target.url.path, bodies.parsed(data))
+        return await _Exchange(shared, incoming, target, dialect, request, data).run(raw, is_repeat=True)
+
+
+class _TrialTooShort(Exception):
+    """A reply reached the limit of its trial. The program has had none of it."""
 
 
 class _Exchange:
     """A model request and its reply. `data` is the request's body without compression."""
 
     def __init__(
-        self, shared: Shared, incoming: web.BaseRequest, target: Target, dialect: Dialect, body: Json, data: bytes
+        self, shared: Shared, incoming: web.BaseRequest, target: Target, dialect: Dialect, request: Request, data: bytes
     ) -> None:
         self._shared = shared
         self._link = shared.link
@@ -98,31 +112,34 @@ class _Exchange:
         self._target = target
         self._data = data
         self._number = next(shared.link.request_numbers)
-        self._request = dialect.request(target.url.path, body)
+        self._request = request
         self._size = shared.sizes.measure(self._request, data)
         self._reply = dialect.reply()
         self._parts: asyncio.Queue[_Part] = asyncio.Queue()
         self._sent = asyncio.Event()
         self._is_lowered = False  # the limit that was sent is the cap's
+        self._is_trial = False
         self._asked_for_usage = False
-        self._has_ended = False
+        self._over = asyncio.Event()
 
-    async def run(self, raw: bytes) -> web.StreamResponse:
-        """Answer the program, whose request came as these bytes."""
+    async def run(self, raw: bytes | None, *, is_repeat: bool = False) -> web.StreamResponse:
+        """Answer the program. `raw` is its request as it came, unless `data` differs from that."""
         self._report_results()
         try:
-            granted = await self._reserve()
+            granted = await self._reserve(is_repeat)
         except BaseException:
             self._end()
             raise
-        self._is_lowered = granted.is_lowered
+        self._is_lowered, self._is_trial = granted.is_lowered, granted.is_trial
         fetching = self._link.fetching[self._number] = asyncio.create_task(self._fetch(raw, granted.limit))
         fetching.add_done_callback(lambda _: self._link.fetching.pop(self._number))
         try:
             return await self._deliver()
         finally:
             if not fetching.done():
-                seconds = _SECONDS_FOR_THE_BILL if granted.has_price and not self._has_ended else _SECONDS_FOR_THE_COUNT
+                seconds = (
+                    _SECONDS_FOR_THE_BILL if granted.has_price and not self._over.is_set() else _SECONDS_FOR_THE_COUNT
+                )
                 timer = asyncio.get_running_loop().call_later(seconds, fetching.cancel)
                 fetching.add_done_callback(lambda _: timer.cancel())
 
@@ -140,31 +157,32 @@ class _Exchange:
 
     # Asking for room.
 
-    async def _reserve(self) -> Granted:
+    async def _reserve(self, is_repeat: bool) -> Granted:
         request = self._request
         longest = request.output_limit
         if longest is None:
             longest = self._shared.longest_replies.get(request.model)
-        wanted = Wanted(
-            self._number,
+        demand = Demand(
             request.model,
             self._size.tokens,
             request.default_limit if longest is None else longest,
-            request.replies,
+            request.replies * request.model_calls,
+            request.other_models,
             request.tier,
             request.is_regional,
-            request.caches_for_an_hour(self._data),
+            request.cache_kind(self._data),
+            bool(self._size.pieces.files),
             request.has_hosted_tools,
             needs_limit=longest is None,
             hides_input=self._size.hides_input,
-            can_be_counted=self._size.unknown > _WORTH_COUNTING,
-            is_aside=self._target.route.is_aside,
         )
+        can_be_repeated = not (is_repeat or demand.hides_input or request.continues or request.has_thinking_budget)
+        can_be_counted = self._size.unknown > _WORTH_COUNTING
+        wanted = Wanted(self._number, demand, can_be_counted, can_be_repeated, self._target.route.is_aside)
         while isinstance(granted := await self._link.ask(wanted), CountFirst):
             self._size = self._size.counted_as(await self._count())
-            wanted = wanted._replace(
-                input_tokens=self._size.tokens, hides_input=self._size.hides_input, can_be_counted=False
-            )
+            demand = demand._replace(input_tokens=self._size.tokens, hides_input=self._size.hides_input)
+            wanted = wanted._replace(demand=demand, can_be_counted=False)
         assert isinstance(granted, Granted)
         return granted
 
@@ -186,7 +204,7 @@ class _Exchange:
 
     # Reading from the provider.
 
-    async def _fetch(self, raw: bytes, limit: int | None) -> None:
+    async def _fetch(self, raw: bytes | None, limit: int | None) -> None:
         last: _Part = "dropped"
         try:
             reply, error_body = await self._send(raw, limit)
@@ -204,13 +222,16 @@ class _Exchange:
             self._end(Failure(self._target.route, 0, said))
             if not self._sent.is_set():
                 last = _Whole(own_error(502, said))
+        except asyncio.CancelledError:
+            self._end(was_abandoned=True)
+            raise
         except Exception as error:
             self._link.tell_of_fault(error)
         finally:
             self._end()
             self._parts.put_nowait(last)
 
-    async def _send(self, raw: bytes, limit: int | None) -> tuple[aiohttp.ClientResponse, bytes | None]:
+    async def _send(self, raw: bytes | None, limit: int | None) -> tuple[aiohttp.ClientResponse, bytes | None]:
         """The head of the reply and, if it is an error, its body. An error that the relay caused is put right."""
         request, data, may_ask_for_usage = self._request, self._data, True
         while True:
@@ -219,8 +240,10 @@ class _Exchange:
                 data = json.dumps(request.body).encode()
             with_usage = request.asking_for_usage(data) if may_ask_for_usage else None
             self._asked_for_usage = with_usage is not None
-            changed = with_usage or (None if limit is None else data)
+            changed = with_usage or (None if limit is None and raw else data)
             headers = bodies.request_headers(self._incoming, is_changed=changed is not None)
+            if self._is_trial:  # the provider must not take its repeat for a retry
+                headers.popall("idempotency-key", None)
             reply = await self._shared.upstream.send("POST", self._target.url, headers, changed or raw, self._sent)
             if 200 <= reply.status < 300:
                 return reply, None
@@ -230,6 +253,8 @@ class _Exchange:
             lower = next((each for each in _COMMON_LIMITS if limit and each < limit), None)
             if with_usage and re.search(rb"stream_options|include_usage", said):
                 may_ask_for_usage = False
+            elif limit and request.rename_limit(said):
+                continue
             elif limit and lower and request.output_limit is None and re.search(_ABOUT_THE_LIMIT, said):
                 # It may be the input and the limit together that the model has no room for.
                 longest, out_of_reach = self._shared.longest_replies, limit + self._size.tokens
@@ -264,7 +289,7 @@ class _Exchange:
         async for frames in bodies.frames_of(reply):
             passed = bytearray()
             for frame in frames:
-                if self._has_ended:  # nothing that follows the last event has been judged
+                if self._over.is_set():  # nothing that follows the last event has been judged
                     passed += b"" if frame.event else frame.raw
                     continue
                 if frame.event:
@@ -281,7 +306,7 @@ class _Exchange:
                     self._end(is_complete=True)
                     self._parts.put_nowait(withheld)
             await self._pass(passed)
-        if not self._has_ended:
+        if not self._over.is_set():
             self._end()
             self._parts.put_nowait(withheld)
 
@@ -291,21 +316,28 @@ class _Exchange:
             passed.clear()
             await asyncio.sleep(0)  # the program gets its text before the bill is worked out
 
-    def _end(self, failure: Failure | None = None, *, is_complete: bool = False) -> None:
+    def _end(self, failure: Failure | None = None, *, is_complete: bool = False, was_abandoned: bool = False) -> None:
         """Tell the supervisor, once, what the request has cost."""
-        if self._has_ended:
+        if self._over.is_set():
             return
-        self._has_ended = True
+        self._over.set()
         reply, usage = self._reply, None
         if reply.error is not None:
             failure = Failure(self._target.route, _status_of(reply.error), self._words(reply.error))
         is_served = bool(reply.stop_reason) or (is_complete and reply.error is None)
-        if is_served and reply.usage and reply.usage.tokens:
-            usage = reply.usage._replace(model=reply.model or None, tier=reply.tier or self._request.tier or None)
+        if is_served and reply.receipt.usage.tokens:
+            tier = reply.tier or self._request.tier or None
+            usage = reply.receipt.usage._replace(model=reply.model or None, tier=tier)
             self._shared.sizes.learn(self._number, self._size, reply.id, usage)
+        if is_served:
+            self._shared.owed_results.pop(self._request.continues, None)
+        for kind in reply.ran_there:
+            self._link.send(Notice(f"warning: the provider itself runs each `{kind}`, so none is gated", urgent=True))
         is_billed = self._sent.is_set() and (reply.error is None or reply.has_content)
-        ended = Ended(self._number, is_billed, is_served, usage, reply.cache_write_1h_tokens, reply.searches, failure)
-        self._link.send(ended._replace(hit_lowered_limit=self._is_lowered and reply.hit_limit))
+        was_cut = (self._is_lowered or self._is_trial) and reply.hit_limit
+        self._link.send(
+            Ended(self._number, is_billed, is_served, usage, reply.receipt, failure, was_cut, was_abandoned)
+        )
 
     def _words(self, error: Json) -> str:
         """An error's message and the codes by which its class is known. Some hosts quote the key that they refuse."""
@@ -319,6 +351,10 @@ class _Exchange:
     # Writing to the program.
 
     async def _deliver(self) -> web.StreamResponse:
+        if self._is_trial:  # none of its reply is passed on before it is known to be whole
+            await self._over.wait()
+            if self._reply.hit_limit:
+                raise _TrialTooShort
         first = await self._parts.get()
         if isinstance(first, _Whole):
             return await self._judged_whole(*first)
@@ -377,6 +413,8 @@ class _Exchange:
         for position, call in enumerate(calls):
             if position not in judged.refusals:
                 self._shared.open_calls.append((call, time.monotonic()))
+        if judged.refusals:
+            self._shared.owed_results |= self._reply.owed_results(judged.refusals)
         return dict(judged.refusals)
 
 

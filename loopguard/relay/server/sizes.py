@@ -45,7 +45,8 @@ class Size(NamedTuple):
     def tokens(self) -> int:
         """The bound."""
         hosted = HIDDEN_TOKENS if self.request.has_hosted_tools else 0
-        return self.request.framing_tokens + self.known + self.unknown + self.surplus + hosted
+        shown = self.request.framing_tokens + self.known + self.unknown
+        return shown * self.request.model_calls + self.surplus + hosted
 
     def counted_as(self, tokens: int) -> "Size":
         """The size, once the provider has said how many tokens the request has."""

@@ -11,6 +11,7 @@ from loopguard.core import events, guards
 from loopguard.core.calls import Caller, HeldCall
 from loopguard.core.guards import Cut
 from loopguard.core.money import MAIN
+from loopguard.core.reasons import OTHER_JOBS
 from loopguard.core.repeat.fingerprint import action_digest, summarize_call
 from loopguard.gate import Hold, Process
 from loopguard.supervisor.context import RunContext
@@ -105,7 +106,10 @@ class CallQueue:
                     return None
                 if call.caller and self._must_wait_for_room(entry, call.caller):
                     return None
-                if cut := self._no_room(call) or self._too_many_steps(call) or self._allow_or_ask(call, entry.hold):
+                cut = self._no_room(call)
+                if cut and cut.cause == OTHER_JOBS and running_time() - judged_at < _LONGEST_WAIT_FOR_ROOM:
+                    return None  # after that the cycle is cut, which frees its own reserve for them
+                if cut := cut or self._too_many_steps(call) or self._allow_or_ask(call, entry.hold):
                     return cut
             elif self._asker.is_asking:
                 if not (replied := self._asker.poll()):
@@ -178,8 +182,8 @@ class CallQueue:
         """Why the request that follows the call does not fit under the caps, even with no other beside it."""
         if call.caller is None or call.caller.next_to_ask is None:
             return None
-        if not (self._recorder.conversations.are_queued or call.is_request):
-            return None  # the cycle's guard has judged the one conversation
+        if not (self._recorder.conversations.can_wait or call.is_request):
+            return None  # the cycle's guard has judged it
         return guards.no_room(self._state, self._recorder.moment(), self._at_work_after(call, call.caller))
 
     def _at_work_after(self, call: HeldCall, caller: Caller) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from loopguard.core import events, guards
 from loopguard.core.guards import Cut, Moment
+from loopguard.core.reasons import OTHER_JOBS
 from loopguard.core.repeat.fingerprint import Fingerprints
 from loopguard.core.state import RunState
 from loopguard.gate import Copies, Gate, Hold, Process
@@ -12,7 +13,7 @@ from loopguard.settings import Settings
 
 FOR_A_PERSON = Cut("human", "a call needed a person")
 # These cuts only prevent a next request or more silence. They are dropped if the command ends by itself first.
-_FORESEEN = ("cost", "daily_cost", "cycle_cost", "cycle_tokens", "quota", "idle")
+_FORESEEN = ("cost", "daily_cost", OTHER_JOBS, "cycle_cost", "cycle_tokens", "quota", "idle")
 
 
 class RunRecord(Protocol):

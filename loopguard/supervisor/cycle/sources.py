@@ -4,7 +4,7 @@ import os
 import shutil
 from collections import ChainMap
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from loopguard.agents.recognition import adapter_of, agent_at_port, is_behind_relay
@@ -149,10 +149,13 @@ class Sources:
 
     def admit_requests(self) -> Cut | None:
         """Let the relay send what fits under the caps. Return the cap that a request can never fit under."""
-        recorder = self._context.recorder
-        cut = self.relay.admit(lambda: guards.headroom(recorder.state, recorder.moment(), is_billed=True))
-        if self.relay.traffic:
-            recorder.declare_in_flight(self.relay.traffic.reservations.reserved("usd"))
+        recorder, traffic, cut = self._context.recorder, self.relay.traffic, None
+        if traffic is None:
+            return None
+        with recorder.turn_to_reserve() if traffic.reservations.waiting else nullcontext(True) as may_reserve:
+            if may_reserve:
+                cut = self.relay.admit(lambda: guards.headroom(recorder.state, recorder.moment("api"), is_billed=True))
+            recorder.declare_in_flight(traffic.reservations.reserved("usd"))
         return cut
 
     def close(self) -> None:

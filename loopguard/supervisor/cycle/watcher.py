@@ -152,7 +152,8 @@ class CycleWatcher(Watcher):
         idle = self._recorder.state.caps.idle
         if idle is None or self._guard.cut:
             return float("inf")
-        if self._calls.is_busy or not (self.accepts(1) and self.accepts(2)):
+        is_queued = self._relay.traffic and self._relay.traffic.reservations.waiting
+        if self._calls.is_busy or is_queued or not (self.accepts(1) and self.accepts(2)):
             self._last_activity = now  # it is waiting for loopguard, or for loopguard's reader
         if now - self._last_activity >= idle:
             self._guard.cut_short(Cut("idle", f"it was silent for {duration(idle)}"))
