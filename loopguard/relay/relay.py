@@ -16,11 +16,11 @@ from loopguard.core.guards import Cut, Headroom
 from loopguard.core.text.words import shorten
 from loopguard.metering.failures import Account, classify, needs_a_person, rejection
 from loopguard.metering.quotes import Quotes
+from loopguard.metering.reports import Reports
 from loopguard.relay import messages
 from loopguard.relay.destinations import MODEL_HOSTS, Survey, Variables, host_of, origin_of
 from loopguard.relay.messages import RelayProcess
 from loopguard.relay.network import LOOPBACK, proxy_for, proxy_variables
-from loopguard.relay.reports import Reports
 from loopguard.relay.reservations import InFlightFile, Reservations, WaitingRequest
 
 _PRELOAD = Path(__file__).with_name("preload")
@@ -29,6 +29,7 @@ _PRELOADS = (
     ("NODE_OPTIONS", " ", f"--require {json.dumps(str(_PRELOAD / 'node.cjs'), ensure_ascii=False)}"),
 )
 _LAST_BILLS = 1.0  # seconds for the requests of a dead program to end
+_DROPPED_HANDSHAKES = 3  # in a row show that a program rejects the certificate
 _WHILE_QUEUED = 0.05  # seconds between polls. Nothing becomes readable when another job frees its reserve
 _CUT_OFF = Notice("a request ended with no count of its tokens, so it counts at the most that it could have cost")
 _QUEUED = Notice("requests are queued: no more fit under the caps until those in flight, of any job, have ended")
@@ -388,7 +389,7 @@ class Handshakes:
 
     def take(self, distrusted: messages.Distrusted) -> list[AgentEvent]:
         self._dropped.append(distrusted.host)
-        return self.at_the_end() if distrusted.is_certain or len(self._dropped) >= _POINTLESS_TRIES else []
+        return self.at_the_end() if distrusted.is_certain or len(self._dropped) >= _DROPPED_HANDSHAKES else []
 
     def note_request(self) -> None:
         self._dropped.clear()
