@@ -73,9 +73,7 @@ def test_one_job_at_a_time_reserves(tmp_path):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_reply_that_outgrows_its_share_reaches_the_program_whole(mock, job, keyed, stream):
     mock.script([{"text": "ok", "usage": {"output": 6000}, "delay": 0.5, "repeat": "forever"}], **EVERY_REQUEST)
-    program = (
-        f"assert all(b'stop' in reply for reply in at_once(4, lambda: ask({stream})))"
-    )
+    program = f"assert all(b'stop' in reply for reply in at_once(4, lambda: ask({stream})))"
     outcome = job.run("--once", "--cost", "3", command=python(ASKS + program), env=keyed)
     assert (outcome.code, "asked for again" in outcome.stderr) == (0, True)
     assert (len(mock.requests()) > 4, outcome.summary["usd"]) == (True, pytest.approx(mock.billed().usd))
@@ -95,9 +93,7 @@ def test_requests_that_are_cut_off_count_as_what_they_can_have_written(recorder,
 
 def test_the_days_cap_holds_from_the_first_request_of_each_job(mock, job, keyed):
     """Under default settings, with $2 of the day left."""
-    job.run(
-        "--once", "--cost", "off", command=emit(type="usage", usd=98)
-    )
+    job.run("--once", "--cost", "off", command=emit(type="usage", usd=98))
     mock.script([{"text": "ok", "usage": {"output": 20_000}, "delay": 0.1, "repeat": "forever"}], **EVERY_REQUEST)
     program = python(ASKS + "while True: at_once(20)")
     jobs = [job.start("--once", "--name", name, command=program, env=keyed) for name in "abc"]
