@@ -5,27 +5,22 @@ The state's size does not grow with the run.
 """
 
 from collections import deque
-from loopguard.core import events
-from loopguard.core import questions
+
+from loopguard.core import events, questions
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Record
-from loopguard.core.money import Billing
-from loopguard.core.money import Consumption
-from loopguard.core.money import Quota
+from loopguard.core.money import Billing, Consumption, Quota
 from loopguard.core.parking import Parking
 from loopguard.core.plan.tracked import Status
 from loopguard.core.plan.tracking import Plan
-from loopguard.core.progress.evidence import CHANGED_TESTS
-from loopguard.core.progress.evidence import Evidence
+from loopguard.core.progress.evidence import CHANGED_TESTS, Evidence
 from loopguard.core.progress.measures import Progress
 from loopguard.core.reasons import OTHER_JOBS
 from loopguard.core.repeat.tracker import RepeatTracker
-from loopguard.core.retry import Breaker
-from loopguard.core.retry import Fallback
+from loopguard.core.retry import Breaker, Fallback
 from loopguard.core.review import Reviews
-from loopguard.core.text.masking import Fingerprint
-from loopguard.core.text.masking import Mask
+from loopguard.core.text.masking import Fingerprint, Mask
 
 PROVIDER_REFUSALS = ("usage_limit", "unavailable")
 _CYCLES_BEYOND_WINDOW = 20  # kept until a `summarize` command has had its chance at them

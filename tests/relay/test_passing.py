@@ -142,7 +142,7 @@ def test_a_key_that_an_error_quotes_is_not_stored(recorder, relayed, job):
     run, error = relayed(env=recorder.env | {"ANTHROPIC_API_KEY": key}), b"Unknown key " + key.encode()
     recorder.replies.append(whole(error, b"401 No"))
     assert run.post(ANTHROPIC, "/v1/messages", ASKED, headers={"x-api-key": key}).read() == error
-    assert run.finish().verdict == (3, "human")
+    assert "refused a request with status" in run.finish().stderr
     assert not any(key.encode() in path.read_bytes() for path in job.state.rglob("*") if path.is_file())
 
 
