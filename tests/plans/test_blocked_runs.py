@@ -262,3 +262,33 @@ def test_a_branch_that_took_the_users_edit_of_the_plan_still_merges(job):
     job.git("commit", "-qam", "Drop B")
     assert job.cli("resume").verdict == (0, "done")
     assert (job.cli("merge").code, job.read("PLAN.md")) == (0, "- [x] A\n- [x] C\n")
+
+
+# loopguard, which kills itself once it has written one of an item's files into the project.
+DIES_WHILE_MOVING = """
+import os, sys
+from loopguard.__main__ import main
+from loopguard.supervisor import parked_work
+
+def put(target, paths, real=parked_work.put):
+    if target.top != os.getcwd():
+        return real(target, paths)
+    real(target, [path for path in paths if path in ("code", "PLAN.md")])
+    os.kill(os.getpid(), 9)
+
+parked_work.put = put
+sys.exit(main())
+"""
+
+
+def test_a_kill_while_the_work_goes_out_or_comes_back_is_made_up_for(job):
+    plan(job, "A", "B")
+    job.write("code", "old\n")
+    command = agent(A=f"if [ -e B.txt ]; then {TICK}; else echo A >> code; echo A > new; {ASK}; fi")
+    dying = [sys.executable, "-c", DIES_WHILE_MOVING]
+    assert job.popen([*dying, "run", "--json", *NEXT, "--", "sh", "-c", command]).finish().code == -9
+    assert (job.read("code"), job.read("new")) == ("old\n", "A\n")
+    assert (*job.cli("resume").verdict, job.read("code"), job.read("new")) == (3, "human", "old\n", "")
+    job.cli("approve")
+    assert job.popen([*dying, "resume"]).finish().code == -9
+    assert (*job.cli("resume").verdict, job.read("code"), job.read("new")) == (0, "done", "old\nA\n", "A\n")
