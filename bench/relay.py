@@ -2,13 +2,15 @@
 
 python bench/relay.py [REQUESTS]
 
-The client and the provider are on loopback and do next to nothing. Each request through a live `loopguard run`
+The client and the provider are on loopback, speak TLS and do next to nothing. Each request through a live `loopguard run`
 alternates with the same one sent directly, so that a busy machine slows both alike.
 """
 
+import base64
 import http.client
 import json
 import socket
+import ssl
 import statistics
 import subprocess
 import sys
@@ -18,6 +20,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
+import trustme
 
 ROUNDS = 200
 KEY = "sk-ant-bench"
@@ -29,7 +32,7 @@ EVENTS = [
 ]
 
 
-def provide():
+def provide(identity=None):
     """The provider: one stream for every request, on connections that are kept."""
     import socketserver
 
@@ -47,6 +50,10 @@ def provide():
                 self.wfile.write(reply)
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        if identity:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(identity)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         print(server.server_address[1], flush=True)
         server.serve_forever()
 
@@ -63,10 +70,16 @@ def conversation(size, mark=""):
 
 
 class Client:
-    def __init__(self, base_url):
-        self._url = urlsplit(base_url)
-        self._connection = http.client.HTTPConnection(self._url.netloc)
+    def __init__(self, base_url, ca_file, proxy=None):
+        self._url, peer = urlsplit(base_url), urlsplit(proxy or base_url)
+        context = ssl.create_default_context(cafile=ca_file)
+        self._connection = http.client.HTTPSConnection(peer.hostname, peer.port, context=context)
+        if proxy:
+            login = base64.b64encode(f"{peer.username}:{peer.password}".encode()).decode()
+            self._connection.set_tunnel(self._url.hostname, self._url.port, {"Proxy-Authorization": f"Basic {login}"})
+        start = time.perf_counter()
         self._connection.connect()
+        self.connected_in = (time.perf_counter() - start) * 1000
         self._connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def first_byte(self, body):
@@ -81,7 +94,7 @@ class Client:
 
 
 def measure(direct, relayed, supervisor, requests):
-    print(f"first request, which starts the relay: {relayed.first_byte(conversation(0)):.0f} ms")
+    print(f"first request, which starts the relay: {relayed.connected_in + relayed.first_byte(conversation(0)):.0f} ms")
     for name, body, target in (("small", conversation(0), 3), ("1 MB", conversation(1 << 20), 10)):
         pairs = []
         for _ in range(ROUNDS):
@@ -103,26 +116,30 @@ def measure(direct, relayed, supervisor, requests):
 
 def main(requests):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen([sys.executable, __file__, "provide"], **pipes) as provider,
-    ):
+    with tempfile.TemporaryDirectory() as folder:
+        authority, ca_file, identity = trustme.CA(), f"{folder}/ca.pem", f"{folder}/identity.pem"
+        authority.cert_pem.write_to_path(ca_file)
+        authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(identity)
+        provider = subprocess.Popen([sys.executable, __file__, "provide", identity], **pipes)
         try:
-            url = f"http://127.0.0.1:{int(provider.stdout.readline())}"
+            url = f"https://localhost:{int(provider.stdout.readline())}"
             env = {"HOME": folder, "PATH": "/usr/bin:/bin", "ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY}
+            env["SSL_CERT_FILE"] = ca_file
             loopguard = [Path(sys.executable).with_name("loopguard"), "run", "--once", "--"]
-            command = ["sh", "-c", 'echo "$ANTHROPIC_BASE_URL"; cat']
+            command = ["sh", "-c", 'echo "$SSL_CERT_FILE" "$HTTPS_PROXY"; cat']
             with subprocess.Popen(
                 [*loopguard, *command], env=env, cwd=folder, stderr=subprocess.DEVNULL, **pipes
             ) as run:
-                measure(Client(url), Client(run.stdout.readline().strip()), psutil.Process(run.pid), requests)
+                relayed = Client(url, *run.stdout.readline().split())
+                measure(Client(url, ca_file), relayed, psutil.Process(run.pid), requests)
                 run.communicate()
         finally:
             provider.kill()
+            provider.wait()
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["provide"]:
-        provide()
+    if sys.argv[1:2] == ["provide"]:
+        provide(*sys.argv[2:])
     else:
         main(int(sys.argv[1]) if sys.argv[1:] else 10_000)

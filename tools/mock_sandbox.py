@@ -24,6 +24,7 @@ PACKAGES = {
     "opencode": ["opencode-ai@1.19.5"],
     "node-sdks": ["@anthropic-ai/sdk@1.25.0", "openai@6.30.1"],
     "node-mocks": ["nock@15.0.7"],
+    "nock-14": ["nock@14.0.17"],  # the last for Node 20
     "copilot": ["@github/copilot@1.0.102"],
     "pi": ["@earendil-works/pi-coding-agent@1.11.0", "node@22.22.0"],
 }

@@ -98,8 +98,7 @@ class Relay:
             variables[name] = f"{user}{address}/{password}/{host_of(route.origin)}{path}"
         variables |= proxy_variables(f"http://loopguard:{password}@{address}", proxied, self._network)
         if proxied:
-            hosts = "|".join([f"({MODEL_HOSTS}):443", *map(re.escape, proxied)])
-            variables |= {"NODE_USE_ENV_PROXY": "1", "LOOPGUARD_MODEL_HOSTS": hosts}
+            variables["LOOPGUARD_MODEL_HOSTS"] = "|".join([f"({MODEL_HOSTS}):443", *map(re.escape, proxied)])
         variables = {name: value for name, value in variables.items() if environment.get(name) == os.environ.get(name)}
         for name, separator, ours in _PRELOADS if proxied else ():
             own = environment.get(name, "")

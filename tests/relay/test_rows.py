@@ -15,7 +15,7 @@ pytestmark = pytest.mark.agents
 
 HERE = Path(__file__).with_name("programs")
 PYTHON, NODE_22 = AGENTS / "sdks/bin/python", AGENTS / "pi/node_modules/node/bin/node"
-NODE_PATH = {"NODE_PATH": f"{AGENTS}/node-sdks/node_modules:{AGENTS}/node-mocks/node_modules"}
+NODE_PATH = {"NODE_PATH": f"{AGENTS}/node-sdks/node_modules"}
 ASK = "openai.OpenAI({}).chat.completions.create(model='gpt-5.1', messages=[], max_completion_tokens=20_000)"
 APP = f"import openai\nfor _ in range({{}}):\n    {ASK.format('')}\nprint('score: 1')\n"
 TWENTY_CENTS = {"text": "Fine.", "usage": {"input": 10, "output": 20_000}, "repeat": "forever"}
@@ -56,7 +56,9 @@ def test_a_projects_mocks_still_match(lab):
     mocked = [AGENTS / "mocks/bin/python", HERE / "on_mocks.py"]
     lab.run(mocked, check=True)  # records the cassette
     lab.env |= {"HTTPS_PROXY": None} | NODE_PATH
-    tests = lab.wrapper(list(map(str, mocked)), *([str(node), f"{HERE}/on_nock.cjs"] for node in ("node", NODE_22)))
+    nocks = {"node": AGENTS / "nock-14/node_modules/nock", str(NODE_22): AGENTS / "node-mocks/node_modules/nock"}
+    on_node = ([node, f"{HERE}/on_nock.cjs", str(nock)] for node, nock in nocks.items())
+    tests = lab.wrapper(list(map(str, mocked)), *on_node)
     run = lab.loopguard("--once", command=["sh", "-e", *tests])
     assert (run.returncode, run.summary["usd"], len(lab.requests())) == (0, None, 1), run.stderr
     assert ("Warning" in run.stderr, "rejected" in run.stderr) == (False, False)

@@ -1,8 +1,8 @@
 """Requests that write to another host, messages that reach a person, and services that charge by the call.
 
 The agents that loopguard recognises are not among those services: one that a call starts is metered and gated like the
-first. The relay meters another client of a model only if it inherits the relay's variables, which a recognised agent
-does not pass on.
+first. The relay meters another client of a model only if it inherits the relay's variables, which a recognised agent's
+tools do only in a project that uses a model SDK.
 """
 
 import re

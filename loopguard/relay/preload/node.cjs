@@ -1,34 +1,28 @@
-// Leads Node to the relay for model hosts: `fetch` where it ignores HTTPS_PROXY, as before 22.21, and any https.Agent.
+// Leads Node, which mostly ignores HTTPS_PROXY, to the relay for model hosts. It acts on the socket, below every HTTP
+// client and below mocks such as nock, so they all still see the real host.
+const net = require("net");
 const { LOOPGUARD_MODEL_HOSTS: hosts, HTTPS_PROXY: proxy } = process.env;
-const isModels = (host, port) => new RegExp(`^(${hosts})$`).test(`${host}:${port}`);
+const { connect } = net.Socket.prototype;
 
-function tunnel(options, done) {
+function tunnel(program, host) {
   const { hostname, port, username, password } = new URL(proxy);
-  const headers = { "proxy-authorization": `Basic ${Buffer.from(`${username}:${password}`).toString("base64")}` };
-  const request = { hostname, port, headers, method: "CONNECT", path: `${options.host}:${options.port}`, agent: false };
-  require("http").request(request).on("error", done).on("connect", (_, socket) => {
-    done(null, options.protocol === "http:" ? socket : require("tls").connect({ ...options, path: undefined, socket }));
-  }).end();
+  const relay = connect.call(new net.Socket({ noDelay: true }), Number(port), hostname);
+  const login = Buffer.from(`${username}:${password}`).toString("base64");
+  relay.write(`CONNECT ${host} HTTP/1.1\r\nHost: ${host}\r\nProxy-Authorization: Basic ${login}\r\n\r\n`);
+  relay.once("data", (head) => (/^\S+ 200/.test(head) ? program.pipe(relay).pipe(program) : program.destroy()));
+  for (const socket of [program, relay]) socket.unref().on("error", () => [program.destroy(), relay.destroy()]);
 }
 
-if (hosts && proxy) {
-  const { prototype } = require("https").Agent, { createConnection } = prototype, { fetch } = globalThis, { emit } = process;
-  prototype.createConnection = function (options, done) {
-    const isOurs = typeof done === "function" && !options.socket && isModels(options.host, options.port);
-    return isOurs ? tunnel(options, done) : createConnection.apply(this, arguments);
-  };
-  process.emit = function (_, warning) {
-    return warning?.code !== "UNDICI-EHPA" && emit.apply(this, arguments); // it is of loopguard's NODE_USE_ENV_PROXY
-  };
-  let dispatcher;
-  if (fetch && !process.allowedNodeEnvironmentFlags.has("--use-env-proxy")) globalThis.fetch = async (input, init) => {
-    const { hostname: host, port, protocol } = new URL(input?.url ?? input);
-    const portOf = (port, protocol) => port || (protocol === "http:" ? 80 : 443);
-    if (!isModels(host, portOf(port, protocol))) return fetch(input, init);
-    new Headers(); // loads undici, which makes its global dispatcher
-    const Agent = globalThis[Symbol.for("undici.globalDispatcher.1")].constructor;
-    const connect = ({ hostname: host, port, protocol, servername }, done) =>
-      tunnel({ host, port: portOf(port, protocol), protocol, servername: servername || undefined }, done);
-    return fetch(input, Agent.name === "Agent" ? { dispatcher: (dispatcher ??= new Agent({ connect })), ...init } : init);
-  };
-}
+// A TLS socket cannot send CONNECT first, so it connects to a listener of this process, which does.
+net.Socket.prototype.connect = function (...args) {
+  const [options, onConnect] = Array.isArray(args[0]) ? args[0] : args;
+  const host = `${options?.host}:${options?.port}`;
+  if (!hosts || !proxy || !new RegExp(`^(${hosts})$`).test(host)) return connect.apply(this, args);
+  const bridge = net.createServer({ noDelay: true }, (program) => [bridge.close(), tunnel(program, host)]);
+  bridge.listen({ host: "127.0.0.1", port: 0, exclusive: true }, () => {
+    if (this.destroyed) bridge.close();
+    else connect.call(this, { ...options, host: "127.0.0.1", port: bridge.unref().address().port }, onConnect);
+  });
+  this.connecting = true;
+  return this;
+};
