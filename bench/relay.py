@@ -2,8 +2,8 @@
 
 python bench/relay.py [REQUESTS]
 
-The client and the provider are on loopback, speak TLS and do next to nothing. Each request through a live `loopguard run`
-alternates with the same one sent directly, so that a busy machine slows both alike.
+The client and the provider are on loopback, speak TLS and do next to nothing. Each request through a live
+`loopguard run` alternates with the same one sent directly, so that a busy machine slows both alike.
 """
 
 import base64

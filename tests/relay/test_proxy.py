@@ -112,7 +112,8 @@ def test_a_cycle_that_edits_the_dotenv_adds_hosts_and_takes_none_away(job, users
     del users["ANTHROPIC_API_KEY"]
     job.write(".env", "GEMINI_API_KEY=one\n")
     command = "echo $LOOPGUARD_MODEL_HOSTS > hosts; echo GROQ_API_KEY=two > .e''nv"
-    job.run("--turns", "2", command=command, env=users)
+    outcome = job.run("--turns", "2", command=command, env=users)
+    assert "now reads requests to https://api.groq.com on this machine" in outcome.stderr
     read = job.read("hosts").strip().rpartition("):443|")[2].replace("\\", "").split("|")
     assert sorted(read) == ["api.groq.com:443", "generativelanguage.googleapis.com:443"]
 
@@ -138,6 +139,15 @@ def test_a_macs_keychains_are_trusted_as_far_as_their_owner_does(tmp_path, monke
     monkeypatch.setattr(sys, "platform", "darwin")
     bundle = Path(trust.add_to_trust("", {}, tmp_path)["SSL_CERT_FILE"]).read_text()
     assert [pem.strip() in bundle for pem in pems] == [True, False, True, False]
+
+
+def test_a_checks_spending_counts_and_its_failures_and_calls_are_its_own(mock, job, users):
+    mock.script([{"status": 401}, {"shell": "git push", "repeat": "forever"}])
+    body = json.dumps(ASKED | {"tools": [{"name": "bash"}]}).encode()
+    job.write("eval.py", f"from urllib.request import urlopen\nurlopen({MESSAGES!r}, {body!r})\nopen('work')\n")
+    outcome = job.run("--done", f"{sys.executable} eval.py", command="touch work", env=users)
+    assert (outcome.verdict, outcome.summary["cycles"]) == ((0, "done"), 1), outcome.stderr
+    assert outcome.summary["usd"] == pytest.approx(mock.billed().usd)
 
 
 @pytest.mark.tools

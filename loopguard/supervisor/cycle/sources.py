@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -63,6 +63,7 @@ class Sources:
             is_generic=settings.agent == "generic",
         )
         self.command = self._route(task.command)
+        self._disclosed = set(self.origins)  # by the opening lines
         if task.caps.wants_dollars:  # now, so that no cap is passed while the table loads
             self.agents.meter.prices.warm()
 
@@ -96,6 +97,7 @@ class Sources:
 
     def cycle_variables(self) -> dict[str, str]:
         """What the command's environment gains. A recognised agent gets the relay's, if at all, at its launch."""
+        self._disclose(self.origins)
         is_led = self.is_relayed and not self.command.agent
         return self.agents.variables | (self.relay.variables(os.environ) if is_led else {})
 
@@ -108,6 +110,7 @@ class Sources:
     def running_aside(self, script: str, commands: CommandRunner) -> Iterator[dict[str, str]]:
         """Give the variables that have a shell command metered, for as long as `commands` runs it."""
         self._aim_relay([script])
+        self._disclose(route.origin for route in self.relay.survey.proxied.values())
         self._aside = commands
         try:
             yield self.relay.variables(os.environ, is_aside=True)
@@ -170,11 +173,21 @@ class Sources:
         """The setting speaks only of the run's own command."""
         return self._context.settings.agent if command == self._context.task.command else "auto"
 
+    def _disclose(self, origins: Iterable[str]) -> None:
+        """No host is read unsaid, also one that a cycle has brought into sight."""
+        if new := sorted({*origins} - self._disclosed):
+            self._disclosed.update(new)
+            text = f"the relay now reads requests to {', '.join(new)} on this machine; `--relay off` turns that off"
+            self._context.record(events.Notice(text))
+
     def _aim_relay(self, command: list[str]) -> None:
         if self._context.settings.relay == "off":
             return
         folder = self._context.task.folder
-        files = [loaded_dotenv(path) for path in dotenv_files_of(command, folder)]
+        paths = [
+            path for start in (self._context.task.command_folder, folder) for path in dotenv_files_of(command, start)
+        ]
+        files = [loaded_dotenv(path) for path in dict.fromkeys(paths)]
         found = survey(os.environ, files, _has_login)
         if any(found):
             self.relay.aim(found, network_settings(ChainMap(os.environ, *files), str(folder)))
