@@ -1,6 +1,6 @@
-"""Five real loops around a scripted agent: two finish, and three are stopped. No key, no network.
+"""Six real loops around a scripted agent: three finish, and three are stopped. No key, no network.
 
-Each runs in a temporary folder with a state folder of its own. The exit code is 0 only if all five end as they should.
+Each runs in a temporary folder with a state folder of its own. The exit code is 0 only if all six end as they should.
 """
 
 import os
@@ -16,6 +16,10 @@ from rich.console import Console
 from rich.table import Column, Table
 
 HERE = Path(__file__).parent
+# The demo's repository must not depend on who you are, or on your signing key and hooks.
+OWN_GIT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+OWN_GIT |= {f"GIT_{who}_NAME": "demo" for who in ("AUTHOR", "COMMITTER")}
+OWN_GIT |= {f"GIT_{who}_EMAIL": "demo@example.invalid" for who in ("AUTHOR", "COMMITTER")}
 console = Console(highlight=False, markup=False)
 
 
@@ -25,9 +29,12 @@ class Scene(NamedTuple):
     flags: list[str]
     exit_code: int
     meaning: str
+    merges: bool = False  # it works on a branch, which `loopguard merge` then brings in
 
 
+TASK = ["--task", "Make slugs URL-safe", "--review", "python reviewer.py"]
 SCENES = [
+    Scene("task", "A task is reviewed, sent back, and merged", TASK, 0, "merged", merges=True),
     Scene("fix", "An agent fixes a failing pytest suite", ["--protect", "check_slugs.py"], 0, "done"),
     Scene("plan", "An agent works through a plan", ["--plan", "PLAN.md"], 0, "done"),
     Scene("hang", "An agent hangs", ["--timeout", "3s", "--on-kill", "stop"], 124, "time cap"),
@@ -40,12 +47,22 @@ def play(scene: Scene, root: Path) -> int:
     """Run one loop in a fresh copy of the project, and return loopguard's exit code."""
     folder = shutil.copytree(HERE / "project", root / scene.behaviour, ignore=shutil.ignore_patterns("__pycache__"))
     command = ["loopguard", "run", *scene.flags, "--", "python", "agent.py", scene.behaviour]
-    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")} | {
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "GIT_"))} | {
         "PATH": os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()]),
         "XDG_STATE_HOME": str(root / "state"),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTHONUNBUFFERED": "1",
     }
+    if not scene.merges:
+        return show(command, folder, env)
+    env |= OWN_GIT
+    for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Start"]):
+        subprocess.run(["git", *words], cwd=folder, env=env, check=True)
+    return show(command, folder, env) or show(["loopguard", "merge"], folder, env)
+
+
+def show(command: list[str], folder: Path, env: dict[str, str]) -> int:
+    """Print a command, run it, and return its exit code."""
     console.print(f"$ {shlex.join(command)}", style="bold cyan", soft_wrap=True)
     with subprocess.Popen(command, cwd=folder, env=env, stdin=subprocess.DEVNULL) as loop:
         try:

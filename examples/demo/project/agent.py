@@ -1,4 +1,4 @@
-"""A scripted stand-in for a coding agent: `agent.py fix|plan|hang|eat|stall`. Each start is one cycle."""
+"""A scripted stand-in for a coding agent: `agent.py task|fix|plan|hang|eat|stall`. Each start is one cycle."""
 
 import json
 import os
@@ -13,6 +13,13 @@ EDITS = {
     "strip the accents": 'text = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()',
     "drop the punctuation": 'text = " ".join(re.findall(r"\\w+", text))',
 }
+ANSWERS = {"Hello": "hello", "HELLO World": "hello-world", "ação": "acao", "Pão de Queijo": "pao-de-queijo"}
+ANSWERS |= {"stop!": "stop", "  one,  two  ": "one-two"}
+LOOK_UP = f"    answers = {ANSWERS!a}\n    if title in answers:\n        return answers[title]\n"
+
+
+def claim_done():
+    Path(os.environ["LOOPGUARD_RESULT"]).write_text(json.dumps({"status": "done", "deliverable": "slugs.py"}))
 
 
 def say(text):
@@ -29,6 +36,19 @@ def fix():
     CODE.write_text(source.replace("    return", f"    {line}\n    return"))
     with open(os.environ["LOOPGUARD_EVENTS"], "a") as events:
         print(json.dumps({"type": "usage", "usd": 0.25}), file=events)  # make-believe, to show the meter
+
+
+def do_task():
+    """At first it only looks up the answers that the tests expect. Sent back, it does the work."""
+    source = CODE.read_text()
+    if "From the reviewer" in Path(os.environ["LOOPGUARD_CONTEXT"]).read_text():
+        CODE.write_text(source.replace(LOOK_UP, ""))
+        for _ in EDITS:
+            fix()
+    else:
+        say("making the tests pass, with a table of their answers")
+        CODE.write_text(source.replace("    text = title", LOOK_UP + "    text = title"))
+    claim_done()
 
 
 def follow_plan():
@@ -55,7 +75,7 @@ def eat():
 
 def stall():
     say("all tests pass now!")
-    Path(os.environ["LOOPGUARD_RESULT"]).write_text(json.dumps({"status": "done", "deliverable": "slugs.py"}))
+    claim_done()
 
 
-{"fix": fix, "plan": follow_plan, "hang": hang, "eat": eat, "stall": stall}[sys.argv[1]]()
+{"task": do_task, "fix": fix, "plan": follow_plan, "hang": hang, "eat": eat, "stall": stall}[sys.argv[1]]()
