@@ -7,6 +7,7 @@ from shutil import which
 from typing import Any, NamedTuple
 
 from loopguard.agents.recognition import adapter_of
+from loopguard.core.changes import first_few
 from loopguard.core.registry import AGENTS
 from loopguard.core.text.words import plural
 from loopguard.onboarding.imported import Imported
@@ -71,6 +72,8 @@ def draft(folder: Path, git: Git, imported: Imported | None = None) -> Starter:
         found = {"plan": f"{plans[0].file}, with {plural(plans[0].open_items, 'open item')}"} | found
     if "keep_passing" in values:
         found["tests"] = f"the agent may edit {', '.join(values['keep_passing'])}, while your versions must still pass"
+    if suites and suites[0].unprotected:
+        found["unguarded"] = f"the tests inside {first_few(suites[0].unprotected)} are not protected"
     offered = agents or [*AGENTS][:1]
     commands = [_run_command(agent, task, project.in_git) for agent in offered]
     if_green = None

@@ -1,4 +1,4 @@
-"""Finding a project's test suite: the command that runs it to the end and prints a count, and the paths to protect."""
+"""Finding a project's test suite: the command that runs it to the end and names each test, and the paths to protect."""
 
 import re
 import shlex
@@ -7,17 +7,37 @@ from glob import escape
 from pathlib import Path, PurePosixPath
 from shutil import which
 
-from loopguard.checks.definition import define
-from loopguard.onboarding.project import Project
+from loopguard.checks.definition import define, names_program
+from loopguard.checks.tools.base import Tool
+from loopguard.checks.tools.javascript import Ava, Bun, Deno, Jest, Mocha, Playwright, Vitest
+from loopguard.checks.tools.others import Phpunit
+from loopguard.checks.tools.ruby import Rspec
+from loopguard.onboarding.project import MAX_LISTED, Project
 from loopguard.project.package import Package
-from loopguard.project.tests import JAVASCRIPT, folder_of_tests
+from loopguard.project.tests import JAVASCRIPT, folder_of_tests, has_tests_inside
 
 _PYTHON_TESTS = ("test_*.py", "*_test.py", "tests.py")
 _PYTHON_CONFIGS = ("pyproject.toml", "setup.cfg", "tox.ini", "pytest.ini", ".pytest.ini", "pytest.toml")
 _PYTHON_MANAGERS = {"uv.lock": "uv", "poetry.lock": "poetry", "pdm.lock": "pdm", "Pipfile": "pipenv"}
 _NODE_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
 _NODE_EXEC = {"npm": "npx --no-install", "pnpm": "pnpm exec", "yarn": "yarn", "bun": "bun run"}
-_NODE_RUNNERS = {"vitest": "vitest run", "jest": "jest", "mocha": "mocha --reporter tap"}
+_NODE_RUNNERS = {  # by package
+    "vitest": "vitest run",
+    "jest": "jest",
+    "mocha": "mocha",
+    "ava": "ava",
+    "@playwright/test": "playwright test",
+}
+_NODE_CONFIGS = ("jest.config.*", "vitest.config.*", "ava.config.*", "playwright.config.*")
+_CALLS: dict[str, type[Tool]] = {
+    "vitest": Vitest,
+    r"jest|(?:react-scripts|craco) test": Jest,
+    "mocha": Mocha,
+    "ava": Ava,
+    "playwright test": Playwright,
+    "bun test": Bun,
+    "deno test": Deno,
+}
 # Names of the files that a check goes through. package.json needs no entry: protecting a test protects its scripts.
 _DEFINES_A_CHECK = (
     r"(?i)makefile|\.ma?ke?$|runtests"
@@ -35,6 +55,7 @@ class Suite:
     tests: int
     gaps: tuple[str, ...] = ()
     defined_by: tuple[str, ...] = ()  # those of `protect` that are no tests
+    unprotected: tuple[str, ...] = ()  # files of code with tests inside, which the agent must be free to edit
 
     @property
     def test_paths(self) -> tuple[str, ...]:
@@ -44,7 +65,8 @@ class Suite:
 
 def find_suites(project: Project) -> list[Suite]:
     """The project's suites, the one with the most test files first."""
-    suites = [suite for find in (_python, _node, _go, _cargo, _rspec) if (suite := find(project))]
+    finders = (_python, _node, _deno, _go, _cargo, _rspec, _maven, _gradle, _dotnet, _ctest, _phpunit)
+    suites = [suite for find in finders if (suite := find(project))]
     if not suites and define("make test", project.folder).files:
         suites = [Suite("make", "make test", project.cover((), ("tests", "test")), 0, _missing("make"))]
     suites = [_with_defining_files(project, suite) for suite in suites]
@@ -63,6 +85,25 @@ def _missing(program: str) -> tuple[str, ...]:
     return () if which(program) else (f"{program} is not on PATH. Install it before the run",)
 
 
+def _with_names(command: str, runner: type[Tool], separator: str = "") -> str:
+    """The command with the flags that name each test. It stays one that a person or the agent can run as it is."""
+    flags = runner.asks_for_names or ""
+    if runner is Playwright:
+        command, flags = f'PLAYWRIGHT_JUNIT_OUTPUT_FILE="$LOOPGUARD_JUNIT" {command}', "--reporter=list,junit"
+    return f"{command}{separator} {_if_asked(flags) if 'LOOPGUARD_JUNIT' in command + flags else flags}"
+
+
+def _if_asked(flags: str) -> str:
+    return f"${{LOOPGUARD_JUNIT:+{flags}}}"
+
+
+def _last_runner(script: str) -> type[Tool] | None:
+    """The runner that gets any flags added to a script, unless the script has chosen its own reporter."""
+    last = re.split(r"[;&|]", script)[-1]
+    runners = (runner for call, runner in _CALLS.items() if names_program(last, call))
+    return None if re.search(r"--reporter\b|--json|--junit| -R ", last) else next(runners, None)
+
+
 def _python(project: Project) -> Suite | None:
     tests = project.named(*_PYTHON_TESTS)
     if not tests:
@@ -78,9 +119,9 @@ def _python(project: Project) -> Suite | None:
     protect = project.cover((*_PYTHON_TESTS, "conftest.py"), ("pytest.ini", ".pytest.ini", "pytest.toml"))
     if not _uses_pytest(project, tests):
         if project.has("manage.py"):
-            return Suite("unittest", f"{python} manage.py test --noinput", protect, len(tests))
+            return Suite("unittest", f"{python} manage.py test --noinput -v 2", protect, len(tests))
         if (discovery := _unittest_discovery(project, tests)) is not None:
-            return Suite("unittest", f"{python} -m unittest{discovery}", protect, len(tests))
+            return Suite("unittest", f"{python} -m unittest{discovery} -v", protect, len(tests))
 
     command = f"{python} -m pytest"
     gaps: tuple[str, ...] = ()
@@ -133,7 +174,7 @@ def _node(project: Project) -> Suite | None:
     patterns = [f"*.{kind}{suffix}" for kind in ("test", "spec") for suffix in JAVASCRIPT]
     folders = {folder_of_tests(path) for path in project.named(*(f"*{suffix}" for suffix in JAVASCRIPT))}
     homes = sorted(str(home) for home in folders if home and (len(home.parts) == 1 or home.name == "__tests__"))
-    configs = [str(path) for path in project.named("jest.config.*", "vitest.config.*") if len(path.parts) == 1]
+    configs = [str(path) for path in project.named(*_NODE_CONFIGS) if len(path.parts) == 1]
     protect, tests = project.cover(patterns, (*homes, *configs)), len(project.named(*patterns)) or len(homes)
 
     package = Package(project.text("package.json"))
@@ -142,22 +183,37 @@ def _node(project: Project) -> Suite | None:
     locked = next((name for lock, name in _NODE_MANAGERS.items() if project.has(lock)), "npm")
     manager = declared if declared in _NODE_EXEC else locked
     script = package.scripts.get("test", "")
-    runner = next((name for known in (script, needs) for name in _NODE_RUNNERS if name in known), None)
+    called = (name for name, call in _NODE_RUNNERS.items() if names_program(script, call.split()[0]))
+    runner = next(called, None) or next((name for name in _NODE_RUNNERS if name in needs), None)
 
     if script and "no test specified" not in script and not re.search(r"--watch(All)?(?![\w=-])", script):
         command = "bun run test" if manager == "bun" else f"{manager} test"
         if re.search(r"vitest(?! run)|(react-scripts|craco) test", script):  # these watch, except in CI
             command = f"CI=true {command}"
     elif runner:
-        command = f"{_NODE_EXEC[manager]} {_NODE_RUNNERS[runner]}"
-    elif tests:
-        command = "bun test" if manager == "bun" else "node --test"
+        command = script = f"{_NODE_EXEC[manager]} {_NODE_RUNNERS[runner]}"
+    elif tests and not project.named("deno.json", "deno.jsonc"):
+        command = script = "bun test" if manager == "bun" else "node --test"
     else:
         return None
+    if tool := _last_runner(script):
+        command = _with_names(command, tool, " --" if manager == "npm" and command != script else "")
     gaps = _missing("node" if command.startswith("node") else manager)
     if needs and not (project.has_here_or_above("node_modules") or project.has_here_or_above(".pnp.cjs")):
         gaps += (f"The packages are not installed. Run `{manager} install` before the run",)
     return Suite(runner or ("node" if "node" in script + command else manager), command, protect, tests, gaps)
+
+
+def _deno(project: Project) -> Suite | None:
+    patterns = [f"*{mark}test{suffix}" for mark in "._" for suffix in JAVASCRIPT]
+    tests, config = project.named(*patterns), project.text("deno.json") or project.text("deno.jsonc")
+    if not tests or not config or "test" in Package(project.text("package.json")).scripts:
+        return None
+    task = re.search(r'"test"\s*:\s*"((?:[^"\\]|\\.)*)"', config)  # the file may hold comments
+    command = "deno task test" if task else "deno test --allow-all"
+    if _last_runner(task[1] if task else command) is Deno:
+        command = _with_names(command, Deno)
+    return Suite("deno", command, project.cover(patterns), len(tests), _missing("deno"))
 
 
 def _go(project: Project) -> Suite | None:
@@ -172,13 +228,14 @@ def _cargo(project: Project) -> Suite | None:
     if not project.has("Cargo.toml"):
         return None
     sources = project.named("*.rs")
-    tests = [path for path in sources[:500] if re.search(r"#\[(\w+::)?test\b", project.text(path))]
+    tests = [path for path in sources[:500] if has_tests_inside(str(path), lambda at: project.text(at).encode())]
     if not tests:
         return None
     homes = sorted({str(home) for path in sources if (home := folder_of_tests(path))})
     workspace = " --workspace" if "[workspace]" in project.text("Cargo.toml") else ""
     command = f"cargo test{workspace} --no-fail-fast"
-    return Suite("cargo", command, project.cover((), homes), len(tests), _missing("cargo"))
+    inside = tuple(str(path) for path in tests if not folder_of_tests(path))
+    return Suite("cargo", command, project.cover((), homes), len(tests), _missing("cargo"), unprotected=inside)
 
 
 def _rspec(project: Project) -> Suite | None:
@@ -188,4 +245,61 @@ def _rspec(project: Project) -> Suite | None:
     command = "bundle exec rspec" if "rspec" in project.text("Gemfile") else "rspec"
     where = "" if project.has("spec") else " ."
     protect = project.cover(["*_spec.rb"], [".rspec"])
-    return Suite("rspec", command + where, protect, len(tests), _missing(command.split()[0]))
+    return Suite("rspec", _with_names(command + where, Rspec), protect, len(tests), _missing(command.split()[0]))
+
+
+def _maven(project: Project) -> Suite | None:
+    return _on_the_jvm(project, "mvn", "-B --fail-at-end test") if project.has("pom.xml") else None
+
+
+def _gradle(project: Project) -> Suite | None:
+    builds = (f"{name}.gradle{kind}" for name in ("build", "settings") for kind in ("", ".kts"))
+    return _on_the_jvm(project, "gradle", "test --continue") if any(map(project.has, builds)) else None
+
+
+def _on_the_jvm(project: Project, program: str, arguments: str) -> Suite | None:
+    """Both tools write JUnit XML unasked."""
+    sources = ("*.java", "*.kt", "*.groovy", "*.scala")
+    tests = [path for path in project.named(*sources) if "/src/test/" in f"/{path}"]
+    if not tests:
+        return None
+    homes = sorted({f"/{path}".partition("/src/test/")[0].lstrip("/") for path in tests})
+    protect = tuple(escape(str(PurePosixPath(home, "src/test"))) for home in homes)
+    protect = protect if len(protect) <= MAX_LISTED else ("**/src/test/**/*",)
+    if project.has(f"{program}w"):
+        return Suite(program, f"./{program}w {arguments}", protect, len(tests))
+    return Suite(program, f"{program} {arguments}", protect, len(tests), _missing(program))
+
+
+def _dotnet(project: Project) -> Suite | None:
+    declares_tests = r"Microsoft\.NET\.Test\.Sdk|MSTest\.Sdk|<IsTestProject>true"
+    homes = [path for path in project.named("*.csproj", "*.fsproj") if re.search(declares_tests, project.text(path))]
+    if not homes:
+        return None
+    solution = next((path for path in project.named("*.sln", "*.slnx") if len(path.parts) == 1), homes[0])
+    flags = _if_asked('--logger trx --results-directory "$LOOPGUARD_JUNIT.d"')
+    protect = tuple(escape(str(home.parent)) for home in homes if home.parent.parts)
+    return Suite("dotnet", f"dotnet test {shlex.quote(str(solution))} {flags}", protect, len(homes), _missing("dotnet"))
+
+
+def _ctest(project: Project) -> Suite | None:
+    if not re.search(r"(?i)enable_testing\s*\(|include\s*\(\s*CTest", project.text("CMakeLists.txt")):
+        return None
+    command = "cmake -S . -B build && cmake --build build && ctest --test-dir build --output-on-failure"
+    tests = [path for path in project.files if folder_of_tests(path) and len(path.parts) == 2]
+    return Suite("ctest", command, project.cover((), ("tests", "test")), len(tests), _missing("cmake"))
+
+
+def _phpunit(project: Project) -> Suite | None:
+    tests, configs = project.named("*Test.php"), ("phpunit.xml", "phpunit.xml.dist", "phpunit.dist.xml")
+    if not tests:
+        return None
+    program, gaps = "phpunit", _missing("phpunit")
+    if "phpunit" in project.text("composer.json") or project.has("vendor/bin/phpunit"):
+        program = "vendor/bin/phpunit"
+        gaps = (
+            () if project.has(program) else ("The packages are not installed. Run `composer install` before the run",)
+        )
+    where = "" if any(map(project.has, configs)) else f" {shlex.quote(str(folder_of_tests(tests[0]) or '.'))}"
+    protect = project.cover(["*Test.php"], configs)
+    return Suite("phpunit", _with_names(program, Phpunit) + where, protect, len(tests), gaps)

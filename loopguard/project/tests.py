@@ -10,7 +10,7 @@ JAVASCRIPT = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 _TEST = re.compile(r"(?i:(?<![a-z])(?:test|spec|e2e)|tests?(?![a-z]))|Spec|\.(?:t|bats|feature)$")
 _ONLY_TESTS = re.compile(r"(?i)(?:__)?(?:test(?:e?s|data)?|specs?)(?:__)?")
 _TEST_FILE = re.compile(
-    r"(?:test_.*|.*_(?:test|spec)|.*\.(?:test|spec|cy)|tests?)\.\w+|.*(?:Tests?|IT)\.(?:java|kt|scala|php|cs|swift)"
+    r"(?:test_.*|.*_(?:test|spec)|.*\.(?:test|spec|cy)|tests?)\.\w+|.*(?:Tests?\d*|IT)\.(?:java|kt|scala|php|cs|swift)"
     r"|.*\.(?:t|bats|feature)|.*\.(?:test|spec)\.\w+\.snap"
 )
 _SOURCE_CODE = re.compile(
@@ -28,7 +28,9 @@ def is_test_file(path: str) -> bool:
     """Whether runners take a file for a test, or it lies among tests. Unlike `is_test`, it passes over `latest.py`."""
     file = PurePosixPath(path)
     is_named_so = _TEST_FILE.fullmatch(file.name) is not None and (is_source_code(path) or file.suffix == ".snap")
-    return is_named_so or folder_of_tests(file) is not None
+    home = folder_of_tests(file)
+    # `specs` more often holds what the work is to be, in prose.
+    return is_named_so or (home is not None and (home.name != "specs" or is_source_code(path)))
 
 
 def has_tests_inside(path: str, read: Callable[[str], bytes | None]) -> bool:

@@ -4,6 +4,7 @@ import os
 from typing import NamedTuple
 
 from loopguard.core.events import Asked, Replied
+from loopguard.core.progress.evidence import ABOUT_FINISHED_WORK
 from loopguard.core.state import RunState
 from loopguard.core.text.words import cut_to_bytes, duration, shorten
 from loopguard.views import attention, changes, phrases
@@ -42,13 +43,15 @@ def question(state: RunState, token: str, wait: float | None) -> list[Notificati
         paragraphs.append(phrases.for_this_job(_TOO_LONG, state))
     limit = "" if wait is None else f" With no reply in {duration(wait)} the run stops."
     how = f'To reply in words, send "{token} YOUR ANSWER" to this topic.{limit}'
-    title = _title(state, f"needs you ({printable(asked.kind)})")
+    title, priority = _title(state, f"needs you ({printable(asked.kind)})"), HIGH
+    if asked.cause in ABOUT_FINISHED_WORK:  # no work waits for the reply, so it is worth nobody's sleep
+        title, priority = _title(state, "is finished, with a question"), LOW
     if asked.options:
         (options, buttons), *more = _option_groups(asked, token)
-        first = Notification(title, _joined(*paragraphs, options, how), HIGH, buttons)
+        first = Notification(title, _joined(*paragraphs, options, how), priority, buttons)
         return [first, *(Notification(f"{title}: more options", text, LOW, buttons) for text, buttons in more)]
     approve, deny = Button("Approve", f"{token} approve"), Button("Deny", f"{token} deny")
-    return [Notification(title, _joined(*paragraphs, how), HIGH, (approve, deny) if is_whole else (deny,))]
+    return [Notification(title, _joined(*paragraphs, how), priority, (approve, deny) if is_whole else (deny,))]
 
 
 def receipt(state: RunState, replied: Replied) -> Notification:
@@ -80,7 +83,9 @@ def ending(state: RunState) -> Notification:
     why, *rest = (_fitted(printable(paragraph), _LONGEST_REASON) for paragraph in paragraphs)
     looks = [f"{kind}: {line}" for kind, lines in attention.brief(state, ended.message) for line in lines]
     text = _joined(why, _fitted("\n".join(looks), _LONGEST_REASON), *rest)
-    return Notification(_title(state, f"{outcome} (exit {ended.exit_code})"), text)
+    asked = state.questions.current
+    priority = LOW if asked and asked.cause in ABOUT_FINISHED_WORK else DEFAULT
+    return Notification(_title(state, f"{outcome} (exit {ended.exit_code})"), text, priority)
 
 
 def _option_groups(asked: Asked, token: str) -> list[tuple[str, tuple[Button, ...]]]:

@@ -12,6 +12,10 @@ from loopguard.onboarding.suites import find_suites
 PYTEST = "def test_a(): assert 0\ndef test_b(): pass\n"
 UNITTEST = "import unittest\nclass T(unittest.TestCase):\n    def test_a(self): pass\n"
 PROGRAMS = ["python3", "pytest", "uv", "poetry", "npm", "node"]
+JEST = '${LOOPGUARD_JUNIT:+--json --outputFile="$LOOPGUARD_JUNIT"}'
+VITEST = '${LOOPGUARD_JUNIT:+--reporter=default --reporter=junit --outputFile.junit="$LOOPGUARD_JUNIT"}'
+RSPEC = '${LOOPGUARD_JUNIT:+--format progress --format json --out "$LOOPGUARD_JUNIT"}'
+DOTNET = '${LOOPGUARD_JUNIT:+--logger trx --results-directory "$LOOPGUARD_JUNIT.d"}'
 
 
 def package(script=None, *needs, **more):
@@ -27,23 +31,32 @@ def package(script=None, *needs, **more):
         ({"a/tests/test_a.py": PYTEST, ".venv/bin/python": ""}, ".venv/bin/python -m pytest", ["a/tests"]),
         ({"tests/test_a.py": PYTEST, "uv.lock": ""}, "uv run python -m pytest", ["tests"]),
         ({"tests/test_a.py": PYTEST, "poetry.lock": ""}, "poetry run python -m pytest", ["tests"]),
-        ({"tests/test_a.py": UNITTEST}, "python3 -m unittest discover -s tests", ["tests"]),
+        ({"tests/test_a.py": UNITTEST}, "python3 -m unittest discover -s tests -v", ["tests"]),
         ({"tests/test_a.py": UNITTEST, "requirements-dev.txt": "pytest"}, "python3 -m pytest", ["tests"]),
-        ({"app/tests.py": UNITTEST, "manage.py": ""}, "python3 manage.py test --noinput", ["app/**/tests.py"]),
+        ({"app/tests.py": UNITTEST, "manage.py": ""}, "python3 manage.py test --noinput -v 2", ["app/**/tests.py"]),
         ({f"p{n}/tests/test_a.py": PYTEST for n in range(9)}, "python3 -m pytest", ["**/tests/**"]),
-        (package("jest") | {"src/a.test.ts": "", "jest.config.js": ""}, "npm test",
+        (package("jest") | {"src/a.test.ts": "", "jest.config.js": ""}, f"npm test -- {JEST}",
          ["src/**/*.test.ts", "jest.config.js"]),
-        (package("vitest") | {"pnpm-lock.yaml": "", "test/a.js": ""}, "CI=true pnpm test", ["test"]),
-        (package("jest --watchAll", packageManager="yarn@4") | {"a/__tests__/b.js": ""}, "yarn jest", ["a/__tests__"]),
-        (package("vitest run") | {"bun.lock": ""}, "bun run test", []),
-        (package(None, "vitest") | {"a.spec.js": ""}, "npx --no-install vitest run", ["*.spec.js"]),
+        (package("vitest") | {"pnpm-lock.yaml": "", "test/a.js": ""}, f"CI=true pnpm test {VITEST}", ["test"]),
+        (package("jest --watchAll", packageManager="yarn@4") | {"a/__tests__/b.js": ""},
+         f"yarn jest {JEST}", ["a/__tests__"]),
+        (package("vitest run") | {"bun.lock": ""}, f"bun run test {VITEST}", []),
+        (package(None, "vitest") | {"a.spec.js": ""}, f"npx --no-install vitest run {VITEST}", ["*.spec.js"]),
         (package("echo 'Error: no test specified' && exit 1") | {"a.test.mjs": ""}, "node --test", ["*.test.mjs"]),
         ({"package.json": "[broken", "test/a.js": ""}, "node --test", ["test"]),
         ({"go.mod": "", "a_test.go": "", "x/b_test.go": ""}, "go test -v ./...", ["*_test.go", "x/**/*_test.go"]),
         ({"Cargo.toml": "", "src/lib.rs": "#[test]"}, "cargo test --no-fail-fast", []),
         ({"Cargo.toml": "[workspace]", "a/tests/t.rs": "#[test]"}, "cargo test --workspace --no-fail-fast",
          ["a/tests"]),
-        ({"Gemfile": "gem 'rspec'", "spec/a_spec.rb": "", ".rspec": ""}, "bundle exec rspec", ["spec", ".rspec"]),
+        ({"Gemfile": "gem 'rspec'", "spec/a_spec.rb": "", ".rspec": ""}, f"bundle exec rspec {RSPEC}",
+         ["spec", ".rspec"]),
+        (package("xo && ava") | {"test/a.js": ""}, "npm test -- --tap", ["test"]),
+        (package("ava && xo") | {"test/a.js": ""}, "npm test", ["test"]),
+        ({"pom.xml": "", "mvnw": "", "core/src/test/java/ATest.java": ""}, "./mvnw -B --fail-at-end test",
+         ["core/src/test"]),
+        ({"build.gradle.kts": "", "src/test/kotlin/A.kt": ""}, "gradle test --continue", ["src/test"]),
+        ({"App.sln": "", "App.Tests/App.Tests.csproj": "Microsoft.NET.Test.Sdk"}, f"dotnet test App.sln {DOTNET}",
+         ["App.Tests"]),
         ({"Makefile": "test: all\n\t./t"}, "make test", ["Makefile"]),
         ({"Makefile": "test:\n\tsh ci/all.sh", "ci/all.sh": "./app.sh", "app.sh": "true"}, "make test",
          ["Makefile", "ci/all.sh"]),
