@@ -1,25 +1,28 @@
 """A run with `--worktree`: prepares the worktree, and commits each cycle's work to its branch."""
 
-import re
-import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-
+from contextlib import contextmanager
+from contextlib import suppress
 from loopguard.core.changes import first_few
-from loopguard.core.events import Asked, Notice
-from loopguard.errors import CannotStart, UsageError
+from loopguard.core.events import Asked
+from loopguard.core.events import BranchLeft
+from loopguard.core.events import Notice
+from loopguard.core.progress.evidence import BRANCH_FAILS
+from loopguard.errors import CannotStart
+from loopguard.errors import UsageError
 from loopguard.project.git import GitError
 from loopguard.project.installing import setup_command
 from loopguard.supervisor import unconfirmed_caps
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.sources import Sources
-from loopguard.supervisor.fresh_copy import failure_in, set_up
-from loopguard.views import commits
+from loopguard.supervisor.fresh_copy import failure_in
+from loopguard.supervisor.fresh_copy import set_up
+from loopguard.views import branch as branch_view
 from loopguard.workspace.checkouts import WatchedCheckout
 from loopguard.workspace.repository import OWN_COMMIT
 from loopguard.workspace.worktree import Worktree
-
-BRANCH_FAILS = "branch_fails"
+import re
+import shlex
 
 
 class BranchWork:
@@ -30,6 +33,7 @@ class BranchWork:
         self._task = context.task
         self._worktree = worktree
         self._is_staged = False
+        self._taken_back: set[str] = set()
         cycle = context.state.cycle
         self._committed = cycle if cycle and cycle.checked else None  # the latest cycle whose work has its commit
 
@@ -37,10 +41,11 @@ class BranchWork:
         """Make the worktree ready, or raise `UsageError`. Yield what the user should know, as it happens."""
         worktree, settings = self._worktree, self._task.settings
         try:
-            worktree.open()
+            self._refuse_a_check_of_the_checkout()
+            has_earlier_work = worktree.open()
             if self._task.failures_file:
                 worktree.pass_over(self._task.failures_file)
-            if worktree.has_earlier_work and self._context.state.started is None:
+            if has_earlier_work and self._context.state.started is None:
                 yield f"{worktree.branch} holds work that you have not merged, so this run goes on from it"
             worktree.copy_in(self._named_files())  # first, since `setup` may be one of them
             if settings.setup and worktree.needs_setup(settings.setup):
@@ -62,8 +67,8 @@ class BranchWork:
             yield f"warning: the worktree lacks your untracked files: {first_few(lacking)}. {cure}"
         if empty:
             yield f"warning: submodules are empty: {first_few(empty)}. Fill them first: git submodule update --init"
-        if any(re.search(rf"{re.escape(str(self._task.checkout))}(?![\w.-])", text) for text in self._commands()):
-            yield f"warning: a command names {self._task.checkout}, which is your checkout and not the worktree"
+        if self._paths_in_checkout(" ".join(self._task.command)):
+            yield f"warning: the command names {self._task.checkout}, which is your checkout and not the worktree"
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -78,24 +83,15 @@ class BranchWork:
             finally:
                 if worktree.path.is_dir():
                     self._commit_the_rest()
-                    self._tell_of_users_edits()
-                self._tell_of_changes_in(checkout)
+                with suppress(GitError, OSError):
+                    self._record_how_it_is_left(checkout)
 
     def before_check(self) -> None:
         """Set the agent's work apart from what the check will write."""
         with self._warning_on_failure():
             self._worktree.stage()
             self._is_staged = True
-            if left_out := self._worktree.left_out:
-                why = (
-                    "a secret of yours, too large, unreadable, a repository or in the place of an ignored file of yours"
-                )
-                self._warn(f"not committed: {first_few(left_out)}. It is {why}, and stays in the worktree")
-            if taken_back := self._worktree.taken_back:
-                self._warn(
-                    f"the agent's own commits took in files of yours: {first_few(taken_back)}. The next commit takes "
-                    f"them out. To keep them out of your history too, use: git merge --squash {self._worktree.branch}"
-                )
+            self._taken_back.update(self._worktree.taken_back)
 
     def after_check(self) -> None:
         """Commit that work, with its evidence."""
@@ -114,10 +110,9 @@ class BranchWork:
             if not (standing and self._task.caps.has_check and (standing.ahead or context.state.cycle)):
                 return
             what = (standing.tip, settings.setup, settings.done, settings.progress)
-            replies = [
-                replied.reply for asked, replied in context.state.questions.undelivered if asked.cause == BRANCH_FAILS
-            ]
-            if not (worktree.is_accepted(*what) or replies[-1:] == ["approve"]):
+            replies = context.state.questions.undelivered
+            is_approved = any(asked.cause == BRANCH_FAILS and replied.reply == "approve" for asked, replied in replies)
+            if not (is_approved or worktree.is_accepted(*what)):
                 context.record(Notice(f"checking {worktree.branch} on its own, in a fresh copy"))
                 with worktree.fresh_copy(standing.tip) as top:
                     worktree.add_users_files(top)
@@ -152,41 +147,52 @@ class BranchWork:
             if files := self._worktree.staged():
                 trailers = f"{OWN_COMMIT}{self._context.run.id}\nLoopguard-Cycle: {state.cycles}\n"
                 is_cycles = state.cycle is not self._committed and not state.parking.taken_out
-                message = commits.cycle_message(state, files) if is_cycles else commits.later_message(state, files)
+                message = (branch_view.cycle_message if is_cycles else branch_view.later_message)(state, files)
                 self._worktree.commit(f"{message}\n\n{trailers}")
             self._committed = state.cycle
             self._worktree.mark_as_no_work()
 
-    def _tell_of_changes_in(self, checkout: WatchedCheckout) -> None:
-        with suppress(GitError, OSError):
-            changed, discarded = checkout.changes()
-            if changed:
-                self._warn(f"your checkout changed during the run: {first_few(changed)}. If that was not you, look")
-            if discarded:
-                self._warn(f"your edits to {first_few(discarded)} are gone from your checkout. See {checkout.copies}")
+    def _record_how_it_is_left(self, checkout: WatchedCheckout) -> None:
+        """A run that ends with no card says it in warnings."""
+        context, worktree, earlier = self._context, self._worktree, self._context.state.branch
+        changed, discarded = checkout.changes()
+        in_checkout = branch_view.in_checkout(changed, discarded, str(checkout.copies))
+        not_merged = branch_view.not_merged(worktree.left_out, sorted(self._taken_back), worktree.edited_by_both)
+        for text in (*not_merged, *in_checkout) if context.run.once or context.console.quiet else ():
+            self._warn(text)
+        standing, before = worktree.standing(), earlier.in_checkout if earlier else ()
+        context.record(BranchLeft(bool(standing and standing.ahead), not_merged, (*before, *in_checkout)))
+
+    def _refuse_a_check_of_the_checkout(self) -> None:
+        """What git does not track, such as a virtual environment, is not the agent's to change, and may be named."""
+        settings = self._task.settings
+        for path in self._paths_in_checkout(f"{settings.progress} {settings.done}"):
+            if self._context.git.at(self._worktree.user_top).text("ls-files", "--", path, fine=(0, 128)):
+                raise UsageError(
+                    f"the check names {path}, so it would test your checkout and not the agent's work. "
+                    "Give that path from the job's folder"
+                )
+
+    def _paths_in_checkout(self, command: str) -> list[str]:
+        return re.findall(rf"{re.escape(str(self._worktree.user_top))}(?![\w.-])[\w./+*-]*", command)
 
     def _how_to_set_up(self) -> str:
         cure = "A worktree has only what git tracks, so `setup` must install the rest"
         example = None if self._task.settings.setup else setup_command(self._task.checkout)
         return f"{cure}, as in: --setup {shlex.quote(example)}" if example else cure
 
-    def _tell_of_users_edits(self) -> None:
-        with self._warning_on_failure():
-            if names := self._worktree.edited_by_both:
-                self._warn(
-                    f"the agent changed files in which you had uncommitted edits: {first_few(names)}. The branch has "
-                    "those edits too, and git merges it only once you have committed or stashed yours"
-                )
-
-    def _commands(self) -> list[str]:
-        settings = self._task.settings
-        return [*self._task.command, *filter(None, (settings.progress, settings.done))]
-
     def _named_files(self) -> list[str]:
         """Each word that may be a file's name. Few are, so a shell's quoting need not be read exactly."""
         settings = self._task.settings
-        named = (settings.prompt, settings.plan, settings.setup, settings.context.summarize)
-        texts = [*self._commands(), *filter(None, named)]
+        named = (
+            settings.progress,
+            settings.done,
+            settings.prompt,
+            settings.plan,
+            settings.setup,
+            settings.context.summarize,
+        )
+        texts = [*self._task.command, *filter(None, named)]
         words = [*texts, *(word.rstrip(".") for text in texts for word in re.findall(r"[\w./+-]+", text))]
         return [word for word in words if 0 < len(word) < 256]
 

@@ -21,7 +21,7 @@ from loopguard.supervisor.job import Job
 from loopguard.supervisor.task import Invocation
 from loopguard.supervisor.wakeups import Wakeups
 from loopguard.terminal.console import Console
-from loopguard.views import commits
+from loopguard.views.branch import squash_message
 from loopguard.views.narration import note
 from loopguard.views.text import for_job, printable_lines
 from loopguard.workspace import checkouts, merging
@@ -113,7 +113,7 @@ def _merged_commit(
         )
     if squash:
         subjects = git.text("log", "--reverse", "--no-merges", "--format=%s", f"HEAD..{standing.tip}").splitlines()
-        checkouts.commit(git, top, commits.squash_message(context.state, subjects, worktree.branch))
+        checkouts.commit(git, top, squash_message(context.state, subjects, worktree.branch))
     else:
         checkouts.commit(git, top, f"Merge branch '{worktree.branch}'")
     return git.text("rev-parse", "HEAD")

@@ -7,7 +7,7 @@ from loopguard.core.plan.basis import Basis
 from loopguard.core.plan.tracked import Status
 from loopguard.core.state import RunState
 from loopguard.core.text.words import and_more, plural, shorten
-from loopguard.views import blocked, changes, review, tests
+from loopguard.views import blocked, branch, changes, review, tests
 from loopguard.views.text import Rows, for_job, printable
 
 # The most pressing first. Each is also the label of its entries, and is in the manual.
@@ -31,6 +31,7 @@ def concerns(state: RunState) -> list[Concern]:
     sources = (
         blocked.attention,
         _lost,
+        branch.concerns,
         review.concerns,
         tests.concerns,
         _untested,

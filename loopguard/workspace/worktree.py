@@ -87,7 +87,6 @@ class Worktree:
         self.branch = OWN_BRANCHES + (re.sub(r"[^\w-]+", "-", name).strip("-") or "job")
         self.path = path
         self.folder = path.joinpath(*where[1:])  # the job's, which may lie below the top
-        self.has_earlier_work = False  # when it was opened, and not merged
         self.left_out: list[str] = []  # the agent's files that are not fit to commit
         self.taken_back: list[str] = []  # files that the agent's own commits hold, and that the next commit takes out
 
@@ -124,21 +123,20 @@ class Worktree:
         """Whether an earlier run's branch is still there."""
         return bool(self._commit_of(f"refs/heads/{self.branch}"))
 
-    def open(self) -> None:
-        """Start from the user's files as they are now, unless there is work to go on with."""
+    def open(self) -> bool:
+        """Start from the user's files as they are now, unless there is work to go on with. Say whether there is."""
         head = self._commit_of("HEAD")
         if not head:
             raise UsageError("--worktree needs a commit to start from, and this repository has none. Make one first")
         with self._alone():
             if not (self._notes.is_complete and (self.path / ".git").exists()):
                 self._create(head)
-            self.has_earlier_work = not self._notes.is_being_reset and not (
-                self.commit_leftovers() and self._is_merged()
-            )
-            if not self.has_earlier_work:
+            goes_on = not self._notes.is_being_reset and not (self.commit_leftovers() and self._is_merged())
+            if not goes_on:
                 self._start_from(head)
             self._fill_submodules()
         self.folder.mkdir(parents=True, exist_ok=True)
+        return goes_on
 
     def empty_submodules(self) -> list[str]:
         """The submodules that have no files in the worktree."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cli import result
+from tests.support.cli import emit, result
 
 CHECK = "test -e feature && test ! -e rival"
 
@@ -58,10 +58,10 @@ def test_a_red_or_conflicting_merge_changes_nothing(repo, name, is_committed, wh
     assert (refused.code, why in refused.stderr, everything(repo)) == (1, True, before)
 
 
-def test_it_never_writes_over_an_ignored_file(repo):
-    work(repo, agent="echo 1 | tee feature dev.db; git add -f dev.db")
+def test_it_loses_no_ignored_file_of_the_users_or_the_agents(repo):
+    work(repo, "--progress", "touch checks.db; ls | wc -l", agent="echo 1 | tee feature dev.db; git add -f dev.db")
     repo.write("dev.db", "rows\n")
-    assert "only it has dev.db" in repo.cli("merge").stderr and repo.read("dev.db") == "rows\n"
+    assert "only it has dev.db." in repo.cli("merge").stderr and repo.read("dev.db") == "rows\n"
 
 
 def test_a_squash_has_a_real_message_and_an_untracked_plan_gets_its_ticks(repo):
@@ -86,7 +86,7 @@ def test_clean_removes_merged_worktrees_and_the_state_of_folders_that_are_gone(r
     )
     repo.git("merge", "loopguard/a")
     (gone := repo.root / "gone").mkdir()
-    spends = """echo '{"usd": 1.5}' >> $LOOPGUARD_EVENTS; touch x"""
+    spends = f"{emit(type='usage', usd=1.5)}; touch x"
     assert repo.run("--done", "test -e x", command=spends, cwd=gone).code == 0
     shutil.rmtree(gone)
     spent, listed = repo.cli("spend").stdout, repo.cli("clean")

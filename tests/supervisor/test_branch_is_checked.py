@@ -99,9 +99,17 @@ def test_the_card_names_a_change_to_the_checkout_and_a_discarded_edit_has_a_copy
     job.git_init()
     job.write("notes", "mine\n")
     agent = f"touch made; cd {job.folder}; git checkout -q -- .; touch stray"
-    run = job.run("--worktree", "--done", "test -e made", "--quiet", command=agent)
-    assert "your checkout changed during the run: notes, stray" in run.stderr
-    assert Path(re.search(r"are gone from your checkout. See (\S+)", run.stderr)[1], "notes").read_text() == "mine\n"
+    run = job.run("--worktree", "--done", "test -e made", command=agent)
+    gone, changed = (entry["text"] for entry in run.summary["attention"] if entry["kind"] == "branch")
+    assert "changed during the run: notes, stray" in changed and changed in run.stderr
+    assert Path(gone.rpartition(" ")[2], "notes").read_text() == "mine\n"
+
+
+def test_a_check_that_names_the_checkouts_code_is_refused_before_any_cycle(job):
+    job.write("tests/run", "true\n")
+    job.git_init()
+    run = job.run("--worktree", "--done", f"cd {job.folder}/tests && sh run", command="true")
+    assert run.code == 125 and "would test your checkout" in run.stderr
 
 
 def test_the_gate_holds_a_write_to_the_checkout(tmp_path):

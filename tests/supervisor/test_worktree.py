@@ -213,7 +213,7 @@ def test_an_unfinished_merge_is_told_and_loses_nothing(repo):
     assert run.verdict == (3, "human") and "not yet on loopguard/default" in run.stderr
     assert repo.cli("deny").code == 0
     repo.git("commit", "-qm", "Later", "--allow-empty")
-    assert repo.run(*COUNT, "--target", "2", command=STEP).summary["cycles"] == 1
+    assert repo.run(*COUNT, "--target", "2", command=STEP).summary["best"] == 2
 
 
 def test_the_users_commit_in_the_worktree_keeps_its_lock_when_a_run_starts(repo):
@@ -292,7 +292,7 @@ def test_a_rewritten_gitignore_lets_nothing_private_onto_the_branch(repo, git):
     run = repo.run(*COUNT, "--target", "1", "--setup", setup, command=agent)
     assert run.verdict == (0, "done") and on_branch(repo) == [".gitignore", "count"]
     assert "planted" not in repo.git("log", "-p", "loopguard/default")
-    assert ("git merge --squash loopguard/default" in run.stderr) == ("commit" in git)
+    assert ("loopguard merge --squash" in run.stderr) == ("commit" in git)
     follow(repo, run, "merge")
     assert repo.read("dev.db") == "the user's rows\n"
 

@@ -1,14 +1,45 @@
-"""The messages of the commits that loopguard makes: named after the work, with its evidence in the body."""
+"""What is said of a worktree's branch: the messages of its commits, and what to know before merging it."""
 
 from textwrap import fill
 
 from loopguard.core.changes import first_few
 from loopguard.core.cycle import Cycle
 from loopguard.core.state import RunState
-from loopguard.core.text.words import plural, quantity, shorten
-from loopguard.views.text import printable
+from loopguard.core.text.words import and_more, plural, quantity, shorten
+from loopguard.views.text import for_job, printable
 
 _WIDTH = 72
+_TESTS_NAMED = 5
+
+
+def concerns(state: RunState) -> list[tuple[str, str]]:
+    """The entries for `attention`."""
+    left, name = state.branch, state.started.name if state.started else "default"
+    return [("branch", for_job(text, name)) for text in (*left.in_checkout, *left.not_merged)] if left else []
+
+
+def in_checkout(changed: list[str], discarded: list[str], copies: str) -> tuple[str, ...]:
+    """What became of the user's own checkout. Nothing shows whether the user or the agent did it."""
+    return _naming(
+        (discarded, "your edits to ", f" are gone from your checkout. There is a copy in {copies}"),
+        (changed, "your checkout changed during the run: ", ". If that was not you, it was the agent"),
+    )
+
+
+def not_merged(left_out: list[str], taken_back: list[str], edited_by_both: list[str]) -> tuple[str, ...]:
+    """What a merge would lack, bring by mistake, or stop at."""
+    unfit = "holds a secret of yours, is too large, unreadable or a repository, or is where you have an ignored file"
+    squash = "`loopguard merge --squash` keeps them out of your history"
+    commit_first = "The branch has those edits too. Commit or stash yours before you merge"
+    return _naming(
+        (left_out, "not committed: ", f". Each {unfit}. It stays in the worktree"),
+        (taken_back, "the agent's own commits took in files of yours: ", f". A later one took them out. {squash}"),
+        (edited_by_both, "the agent changed files in which you had uncommitted edits: ", f". {commit_first}"),
+    )
+
+
+def _naming(*sentences: tuple[list[str], str, str]) -> tuple[str, ...]:
+    return tuple(f"{start}{first_few(names)}{end}" for names, start, end in sentences if names)
 
 
 def cycle_message(state: RunState, files: list[str]) -> str:
@@ -72,6 +103,8 @@ def _evidence(cycle: Cycle) -> str:
         facts.append(f"It does not count: {checked.objection}.")
     if checked.tests_run:
         facts.append(f"{plural(checked.tests_run, 'test')} ran, and {checked.tests_failed or 'none'} failed.")
+    if count := checked.newly_passing_count:
+        facts.append(f"Now passing: {and_more(checked.newly_passing[:_TESTS_NAMED], count)}.")
     if checked.measure is not None and checked.unit != "tests":
         facts.append(f"The measure is {quantity(checked.measure, checked.unit)}.")
     return " ".join(facts)
