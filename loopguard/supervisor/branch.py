@@ -1,28 +1,24 @@
 """A run with `--worktree`: prepares the worktree, and commits each cycle's work to its branch."""
 
+import re
+import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+
 from loopguard.core.changes import first_few
-from loopguard.core.events import Asked
-from loopguard.core.events import BranchLeft
-from loopguard.core.events import Notice
+from loopguard.core.events import Asked, BranchLeft, Notice
 from loopguard.core.progress.evidence import BRANCH_FAILS
-from loopguard.errors import CannotStart
-from loopguard.errors import UsageError
+from loopguard.errors import CannotStart, UsageError
 from loopguard.project.git import GitError
 from loopguard.project.installing import setup_command
 from loopguard.supervisor import unconfirmed_caps
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.sources import Sources
-from loopguard.supervisor.fresh_copy import failure_in
-from loopguard.supervisor.fresh_copy import set_up
+from loopguard.supervisor.fresh_copy import failure_in, set_up
 from loopguard.views import branch as branch_view
 from loopguard.workspace.checkouts import WatchedCheckout
 from loopguard.workspace.repository import OWN_COMMIT
 from loopguard.workspace.worktree import Worktree
-import re
-import shlex
 
 
 class BranchWork:
@@ -34,6 +30,7 @@ class BranchWork:
         self._worktree = worktree
         self._is_staged = False
         self._taken_back: set[str] = set()
+        self._ignored_at_start: set[str] = set()
         cycle = context.state.cycle
         self._committed = cycle if cycle and cycle.checked else None  # the latest cycle whose work has its commit
 
@@ -43,8 +40,8 @@ class BranchWork:
         try:
             self._refuse_a_check_of_the_checkout()
             has_earlier_work = worktree.open()
-            if self._task.failures_file:
-                worktree.pass_over(self._task.failures_file)
+            if (own := self._task.failures_file) and own.is_relative_to(worktree.path):
+                worktree.pass_over([str(own.relative_to(worktree.path))])
             if has_earlier_work and self._context.state.started is None:
                 yield f"{worktree.branch} holds work that you have not merged, so this run goes on from it"
             worktree.copy_in(self._named_files())  # first, since `setup` may be one of them
@@ -92,13 +89,16 @@ class BranchWork:
             self._worktree.stage()
             self._is_staged = True
             self._taken_back.update(self._worktree.taken_back)
+            if self._context.state.cycle is None:
+                self._ignored_at_start = self._worktree.ignored()
 
     def after_check(self) -> None:
         """Commit that work, with its evidence."""
-        state = self._context.state
-        if self._is_staged and state.cycle:
-            with self._warning_on_failure():
+        with self._warning_on_failure():
+            if self._is_staged and self._context.state.cycle:
                 self._worktree.stage_regenerated()
+            elif self._is_staged:  # what the first check writes is its output
+                self._worktree.pass_over(self._worktree.ignored() - self._ignored_at_start)
         self._commit()
 
     def confirm(self, sources: Sources) -> None:

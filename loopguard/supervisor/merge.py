@@ -135,7 +135,8 @@ def _clear_up(worktree: Worktree) -> str:
         checkouts.copy_edits(changed, worktree.path, worktree.user_top)
         copied = f"Your untracked {first_few(sorted(changed))} now has the agent's changes. " if changed else ""
         if names := worktree.uncommitted_work():
-            return f"{copied}{worktree.path} stays, since only it has {first_few(names)}"
+            cure = "Move or delete that, and `loopguard clean` removes the rest"
+            return f"{copied}{worktree.path} stays, since only it has {first_few(names)}. {cure}"
         worktree.discard()
     except (GitError, OSError) as error:
         return f"{worktree.path} could not be removed: {error}"

@@ -62,7 +62,7 @@ def branch_commands(state: RunState) -> list[tuple[str, str]]:
     started = state.started
     if started is None or started.branch is None or started.worktree is None:
         return []
-    if not state.cycle:
+    if not (state.branch.is_ahead if state.branch and state.ended else state.cycle):
         return []
     job = "" if started.name == "default" else f" --name {shlex.quote(started.name)}"
     branch, worktree = shlex.quote(started.branch), started.worktree.rpartition("/")[2]

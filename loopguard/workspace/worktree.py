@@ -18,7 +18,7 @@ from pathlib import Path
 
 from loopguard.core.text.secrets import is_secret_file
 from loopguard.errors import UsageError
-from loopguard.project.files import is_generated
+from loopguard.project.files import is_build_folder, is_generated
 from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.workspace import checkouts, locks
 from loopguard.workspace.checkouts import Entries
@@ -47,7 +47,7 @@ class _Notes:
     named: Entries = field(default_factory=dict)  # untracked files that the job names, as they were copied
     no_work: Entries = field(default_factory=dict)  # what was uncommitted when the agent last got the folder
     setup: str | None = None  # the command that last succeeded
-    setup_files: list[str] = field(default_factory=list)  # an ignored folder stands for all that is in it
+    setup_files: list[str] = field(default_factory=list)  # and other output. A folder stands for all that is in it
     accepted: list[str | None] = field(default_factory=list)  # a commit that needs no check of its own, and that check
 
     @classmethod
@@ -191,11 +191,17 @@ class Worktree:
         self._save()
         return sorted(secret)
 
-    def pass_over(self, path: Path) -> None:
-        """Never commit this file of loopguard's own, unless the user tracks it."""
-        if path.is_relative_to(self.path):
-            self._notes.setup_files = sorted({*self._notes.setup_files, str(path.relative_to(self.path))})
-            self._save()
+    def pass_over(self, names: Iterable[str]) -> None:
+        """Take these for output, like the files of `setup`: never committed unless tracked, and no loss if removed."""
+        self._notes.setup_files = sorted({*self._notes.setup_files, *names})
+        self._save()
+
+    def ignored(self) -> set[str]:
+        """What git ignores, but for caches and output. A folder stands for all that is in it."""
+        listing = checkouts.status(self._git, "all", "--ignored=matching")
+        is_never_committed = self._never_committed_test()
+        names = (name for name, status in listing.items() if status == "!!" and not is_never_committed(name))
+        return {name for name in names if not is_build_folder(str(self.path / name))}
 
     def mark_as_no_work(self) -> None:
         """Take the files as they are for nobody's work. One is committed only if the agent changes it."""
@@ -264,13 +270,16 @@ class Worktree:
             checkouts.copy_edits(self.named_files[0], self.path, top)
 
     def uncommitted_work(self) -> list[str]:
-        """What nothing else has a copy of, but for what git ignores and what `setup` or the check can make again."""
+        """What nothing else has a copy of, but for what `setup` or the check can make again."""
         if not (self.path / ".git").exists():
             return os.listdir(self.path) if self.path.exists() else []
         uncommitted = self._uncommitted()
         names = self._changed_since(self._notes.no_work, uncommitted).intersection(uncommitted)
         on_no_branch = self._git.text("rev-list", "--abbrev-commit", "HEAD", "--not", "--branches").split()
-        return [*sorted(names.union(*self.named_files)), *(f"commit {commit}" for commit in on_no_branch)]
+        return [
+            *sorted(names.union(self.ignored(), *self.named_files)),
+            *(f"commit {commit}" for commit in on_no_branch),
+        ]
 
     def discard(self) -> None:
         """Remove it and its branch."""
