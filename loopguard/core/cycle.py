@@ -17,6 +17,7 @@ class Cycle:
     command: int = 0  # these two are as in `CycleStarted`
     program: str | None = None
     is_review: bool = False
+    item: str | None = None  # the title of the plan's item that it was given
 
     # While it runs.
     agent: str | None = None  # a recognised agent that ran in it

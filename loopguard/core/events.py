@@ -217,6 +217,7 @@ class Checked(NamedTuple):
     newly_passing: tuple[str, ...] = ()  # the first few tests that failed, or were not there, at the check before
     newly_passing_count: int = 0
     left_to_last_check: bool = False  # whether tests went missing is for the check with the user's own to say
+    lacks_a_change: bool = False  # the job is a `--task`, and its files are as they were when it began
 
 
 class TestsCompared(NamedTuple):

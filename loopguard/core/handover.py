@@ -243,6 +243,8 @@ def _lessons(cycle: Cycle, state: RunState) -> Iterable[str]:
         yield f"- Ten or more of its edits left the same failure ({cycle.unchanged_failure}). Try another approach."
     if cycle.false_claim and state.plan and not state.plan.is_complete:
         yield "- It reported done, but the plan has items left."
+    elif cycle.false_claim and checked and checked.lacks_a_change:
+        yield "- It reported done, but no file has changed. If the task needs no change, say so with need_input."
     elif cycle.false_claim:
         yield "- It reported done, but that was false: the check does not pass. The work is not done."
     elif cycle.status == "done" and not cycle.ended_cleanly:

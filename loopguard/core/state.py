@@ -236,7 +236,9 @@ class RunState:
 
     def _start_cycle(self, event: events.CycleStarted) -> None:
         caps = self.caps
-        self.cycle = Cycle(event.cycle, self.clock, event.command, event.program)
+        in_hand = self.plan.in_hand if self.plan else None
+        item = in_hand.item.title if in_hand else None
+        self.cycle = Cycle(event.cycle, self.clock, event.command, event.program, item=item)
         self.recent.append(self.cycle)
         while len(self.recent) > caps.context_window + _CYCLES_BEYOND_WINDOW:
             self.recent.popleft()
@@ -244,7 +246,7 @@ class RunState:
         self.tests = None
         self.review = None
         self.questions.begin_cycle()
-        self.parking.begin(self.plan.in_hand if self.plan else None)
+        self.parking.begin(in_hand)
         self.evidence.begin_cycle()
         self.reviews.begin_work()
         self._reset_for_a_cycle()

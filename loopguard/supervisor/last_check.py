@@ -98,7 +98,10 @@ class LastCheck:
         checked = self._baseline.note(checked, by_name)
         if self._no_names and not context.state.cycle:
             context.record(Notice(self._no_names))
-        return checked._replace(left_to_last_check=bool(self._baseline.suite.by_name or self._kept_passing))
+        return checked._replace(
+            left_to_last_check=bool(self._baseline.suite.by_name or self._kept_passing),
+            lacks_a_change=context.task.invocation.start.task is not None and self._baseline.changes() == [],
+        )
 
     def after_first_check(self) -> None:
         """In a run that goes on from another, even the first check runs the agent's code."""

@@ -39,6 +39,8 @@ def reviewer_commands(task: Task) -> list[list[str]]:
     own, *fallbacks = map(_afresh, task.commands)
     if own is None and (agent := task.settings.agent) in AGENTS:
         own = [agent, *adapter_of(agent).reviewing_args([])]
+    if own is None:  # a script stands in for the agent that the caps file names
+        own = _afresh(shlex.split(task.settings.command)) if task.settings.command else None
     if own is None:
         raise UsageError(
             f'review = "auto" starts the run\'s own agent, and {task.command[0]} is none of {", ".join(AGENTS)}. '

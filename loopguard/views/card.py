@@ -25,9 +25,18 @@ def card(ended: RunEnded, state: RunState, screen: Screen | None) -> list[str]:
         prefix = "loopguard: error:" if ended.reason == "error" else "loopguard:"
         return [f"{prefix} {first}", *rest]
     if ended.reason == "exited":
-        unmetered = ", unmetered" if phrases.ignored_the_relay(state) else ""
-        return Sheet(f"{printable(ended.message)}{unmetered}", "", [], changes.branch_commands(state)).lines(None)
+        return Sheet(_in_one_line(ended, state), "", [], changes.branch_commands(state)).lines(None)
     return ending(ended, state).lines(screen)
+
+
+def _in_one_line(ended: RunEnded, state: RunState) -> str:
+    """All that `--once` adds to a command that just ends."""
+    cycle = state.cycle
+    assert cycle is not None and cycle.ended is not None
+    is_unseen = state.metered_by is None and cycle.agent is None
+    unseen = "unmetered" if phrases.ignored_the_relay(state) else "not metered or gated" if is_unseen else ""
+    parts = [ended.message, *phrases.used_by(cycle, state), unseen, *cycle.ended.debris]
+    return printable(" · ".join(filter(None, parts)))
 
 
 def ending(ended: RunEnded, state: RunState) -> Sheet:

@@ -12,12 +12,13 @@ from loopguard.core.plan.tracking import listed
 from loopguard.core.review import gave_verdict
 from loopguard.core.state import RunState
 from loopguard.core.stops import why_no_verdict
-from loopguard.core.text.words import cycle_name, dollars, duration, number, quantity, shorten, size
+from loopguard.core.text.words import cycle_name, dollars, duration, number, quantity, shorten
 from loopguard.views import blocked
-from loopguard.views.phrases import claim, money, reply
+from loopguard.views.phrases import claim, money, reply, used_by, what_is_read
 from loopguard.views.text import Screen, printable
 
 _MOST_REMEMBERED = 1000
+_ITEM_WIDTH = 50
 _ROW = re.compile(r"  \w+ +")
 _STYLES = ((r"cycle [^(]*\(new best", "bold green"), ("cycle |review: ", "bold"), ("loopguard: warning", "yellow"))
 _WAITS = {
@@ -75,6 +76,8 @@ class Narrator:
                 return self._once("fast mode is billed on top of a subscription: its dollars are real"), True
             case events.Usage(estimated=True, source="agent" | "report"):
                 return self._once(_estimate(event)), True
+            case events.Usage(source="relay") if state.caps.once and state.started:  # it had no opening lines
+                return self._once(f"the relay {what_is_read(state.started.relayed)}"), False
             case events.CycleStarted() if event.command != self._command:
                 self._command = event.command
                 why = "the provider refuses, so it falls back on" if event.command else "it goes back to"
@@ -93,7 +96,7 @@ class Narrator:
                 return [note(f"reviewing {listed(state.reviews.items, with_reason=False) or 'the work'}")], False
             case events.CycleEnded() if state.review:
                 return [_review_line(state.review, state)], False
-            case events.CycleEnded() if cycle and (state.caps.once or cycle.was_interrupted):
+            case events.CycleEnded() if cycle and (cycle.cut if state.caps.once else cycle.was_interrupted):
                 return [cycle_line(cycle, state)], False
             case events.Checked() if cycle and cycle.checked is event:
                 return [cycle_line(cycle, state)], False
@@ -128,13 +131,8 @@ def cycle_line(cycle: Cycle, state: RunState) -> str:
         parts.append(cycle.outcome)
     if cycle.checked and not is_checked and state.progress.stagnation:
         parts[-1] += f" ({_standstill(state)})"
-    parts += filter(None, [claim(cycle), cycle.worker, duration(ended.seconds)])
-    if ended.peak_memory:
-        parts.append(size(ended.peak_memory))
-    if cycle.usd is not None:
-        parts.append(money(cycle.usd, state))
-    if cycle.tokens is not None and (cycle.usd is None or state.billing.is_all_notional):
-        parts.append(f"{cycle.tokens:,} tokens")
+    item = f'"{shorten(cycle.item, _ITEM_WIDTH)}"' if cycle.item else ""
+    parts += filter(None, [claim(cycle), item, cycle.worker, *used_by(cycle, state)])
     return printable(f"{_heading(cycle, state)}: {' · '.join([*parts, *ended.debris])}")
 
 

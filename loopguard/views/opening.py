@@ -7,7 +7,7 @@ from loopguard.core.changes import first_few
 from loopguard.core.state import RunState
 from loopguard.core.text.words import dollars, duration, number, percent, plural, shorten, size
 from loopguard.views.narration import note
-from loopguard.views.phrases import totals
+from loopguard.views.phrases import totals, what_is_read
 from loopguard.views.text import command_line, printable
 
 
@@ -29,11 +29,12 @@ def opening(state: RunState, setup: Setup) -> list[str]:
     assert started is not None
     is_relayed = bool(setup.relayed and started.relayed)
     is_watched = is_relayed or started.agent is not None
+    whose = "" if is_relayed else ", for the checks and the agent's tools"
     rows = {
         "caps": " · ".join([*_caps(state), *setup.containment]),
         "done": "" if caps.once else "; ".join([_done(state), *_guarded_paths(setup)]),
         "off": "; ".join(_gaps(state, setup.unseen, is_watched=is_watched)),
-        "relay": _relay(setup.relayed, is_relayed=is_relayed),
+        "relay": what_is_read(setup.relayed, whose) if setup.relayed else "",
     }
     resumed = f" goes on after {totals(state)}" if state.cycle else ""
     place = f" on {started.branch}" if started.branch else ""
@@ -90,16 +91,6 @@ def _guarded_paths(setup: Setup) -> Iterator[str]:
     for what, paths in (("protected", setup.protect), ("must keep passing", setup.keep_passing)):
         if paths:
             yield f"{what}: {first_few(paths)}"
-
-
-def _relay(origins: Sequence[str], *, is_relayed: bool) -> str:
-    if not origins:
-        return ""
-    secure = ", ".join(origin.removeprefix("https://") for origin in origins if origin.startswith("https:"))
-    plain = ", ".join(origin for origin in origins if origin.startswith("http:"))
-    read = " and ".join(filter(None, [secure and f"TLS to {secure}", plain and f"requests to {plain}"]))
-    whose = "" if is_relayed else ", for the checks and the agent's tools"
-    return f"reads {read} on this machine{whose}; `--relay off` turns that off"
 
 
 def _done(state: RunState) -> str:

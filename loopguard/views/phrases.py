@@ -2,12 +2,13 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Replied
 from loopguard.core.money import name_of
 from loopguard.core.state import RunState
-from loopguard.core.text.words import cycle_name, dollars, duration, percent, plural, quantity, series, shorten
+from loopguard.core.text.words import cycle_name, dollars, duration, percent, plural, quantity, series, shorten, size
 from loopguard.views.changes import command_for_run
 from loopguard.views.text import for_job, printable
 
@@ -78,6 +79,27 @@ def spending(state: RunState) -> list[str]:
     if not parts and ("usage" in state.blind or ignored_the_relay(state)):
         return ["unmetered"]
     return parts
+
+
+def used_by(cycle: Cycle, state: RunState) -> list[str]:
+    """The time, memory and money of a cycle that has ended."""
+    assert cycle.ended is not None
+    parts = [duration(cycle.ended.seconds)]
+    if cycle.ended.peak_memory:
+        parts.append(size(cycle.ended.peak_memory))
+    if cycle.usd is not None:
+        parts.append(money(cycle.usd, state))
+    if cycle.tokens is not None and (cycle.usd is None or state.billing.is_all_notional):
+        parts.append(f"{cycle.tokens:,} tokens")
+    return parts
+
+
+def what_is_read(origins: Sequence[str], whose: str = "") -> str:
+    """What the relay does to the requests to these origins, and how to stop it."""
+    secure = ", ".join(origin.removeprefix("https://") for origin in origins if origin.startswith("https:"))
+    plain = ", ".join(origin for origin in origins if origin.startswith("http:"))
+    read = " and ".join(filter(None, [secure and f"TLS to {secure}", plain and f"requests to {plain}"]))
+    return f"reads {read} on this machine{whose}; `--relay off` turns that off"
 
 
 def ignored_the_relay(state: RunState) -> bool:

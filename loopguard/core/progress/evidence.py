@@ -141,7 +141,7 @@ class Evidence:
         """Whether the files pass the check, and the agent has claimed `done` if the settings wait for that."""
         checked = self.current
         needs_claim = self.caps.until == "both" or not self.caps.has_goal
-        if checked is None or (needs_claim and not (cycle and cycle.claims_done)):
+        if checked is None or checked.lacks_a_change or (needs_claim and not (cycle and cycle.claims_done)):
             return False
         return self.passes(checked) if self.caps.has_check else not _contradicts_a_claim(checked)
 
@@ -320,7 +320,7 @@ class Evidence:
             progress.stagnation += 1
         elif not cycle.was_interrupted:
             still_fails = checked.failure is not None and not self.passes(checked)
-            is_stagnant = still_fails or cycle.was_cut_short or cycle.did_nothing
+            is_stagnant = still_fails or checked.lacks_a_change or cycle.was_cut_short or cycle.did_nothing
             progress.stagnation = progress.stagnation + 1 if is_stagnant else 0
 
     def _move(self, happening: _Happening) -> None:
