@@ -278,6 +278,12 @@ class Checkpointed(NamedTuple):
     store: str | None = None  # the git directory that holds the ref; None: the user's own
 
 
+class DependenciesAdded(NamedTuple):
+    """The packages that the project asks for now, and did not at the baseline."""
+
+    by_manifest: tuple[str, ...] = ()  # each as "PATH: NAME, NAME"
+
+
 class FilesLost(NamedTuple):
     """The user's untracked or ignored files that the run has deleted. Each list holds only the first few."""
 
@@ -447,6 +453,7 @@ Event = (
     | PlanRead
     | Regressed
     | Checkpointed
+    | DependenciesAdded
     | FilesLost
     | BranchLeft
     | Asked

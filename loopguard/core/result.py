@@ -40,7 +40,8 @@ RESULT_REQUEST = (
     '"status": "done" only if the whole task is finished and verified, "continue" if work remains for the next '
     'cycle, "need_input" if a person must answer first, or "failed" if the task cannot be done. '
     '"deliverable": what you produced, or your question, in a sentence or two. '
-    'Optional: "acceptance_checks", a list of what you verified; "notes", text for the next cycle; and with '
+    'Optional: "acceptance_checks", a list of what you verified; "notes", what the next cycle and the '
+    "person who reads your work should know, such as what you left out; and with "
     'need_input, "kind" ("spend", "irreversible", "missing" or "decision") and "options", a list of short answers.'
 )
 

@@ -17,6 +17,7 @@ from loopguard.core.plan.tracking import Plan
 from loopguard.core.progress.evidence import CHANGED_TESTS, Evidence
 from loopguard.core.progress.measures import Progress
 from loopguard.core.reasons import OTHER_JOBS
+from loopguard.core.remarks import Remarks
 from loopguard.core.repeat.tracker import RepeatTracker
 from loopguard.core.retry import Breaker, Fallback
 from loopguard.core.review import Reviews
@@ -47,6 +48,7 @@ class RunState:
         self.checkpoints: dict[int, str] = {}  # of the baseline and the best cycle
         self.checkpoint_store: str | None = None
         self.lost = events.FilesLost()
+        self.remarks = Remarks()
         self.tests: events.TestsCompared | None = None  # while the work looks done
         self.branch: events.BranchLeft | None = None
         self.breaker = Breaker(None)
@@ -157,6 +159,8 @@ class RunState:
                 self.evidence.take_regression(event, self.cycle)
             case events.Checkpointed():
                 self._checkpoint(event)
+            case events.DependenciesAdded():
+                self.remarks.dependencies = event.by_manifest
             case events.FilesLost():
                 self.lost = event
             case events.Asked() if event.cause == CHANGED_TESTS and self.reviews.is_on:
@@ -198,6 +202,7 @@ class RunState:
                 self._go_blind(event)
             case events.Undercounted():
                 self.undercounted = True
+                self.remarks.note_uncounted(event.why)
             case events.SecretsKnown():
                 self.mask.fingerprints += [Fingerprint(*fields) for fields in event.fingerprints]
             case events.RunEnded():
@@ -334,11 +339,14 @@ class RunState:
 
     def _go_blind(self, blind: events.Blind) -> None:
         self.blind.setdefault(blind.what, blind.text)
+        if blind.what == "usage":
+            self.remarks.note_uncounted(blind.text)
         if blind.what in ("usage", "price"):
             self.undercounted = True
 
     def _end_cycle(self, cycle: Cycle, ended: events.CycleEnded) -> None:
         cycle.ended = ended
+        self.remarks.take_notes(cycle, self.plan.given if self.plan else None)
         cycle.unwatched = "usage" in self.blind
         refusal = cycle.fatal_refusal
         if refusal and refusal.cause not in PROVIDER_REFUSALS:

@@ -11,16 +11,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from loopguard.core.changes import first_few
-from loopguard.core.events import CHANGES_SHOWN, Checkpointed, Notice
+from loopguard.core.events import CHANGES_SHOWN, Checkpointed, DependenciesAdded, Notice
 from loopguard.core.state import RunState
 from loopguard.core.text.words import plural, size
 from loopguard.paths import is_within
+from loopguard.project.dependencies import is_manifest
 from loopguard.project.git import Git, GitError
 from loopguard.settings.environment import secrets_in_files
 from loopguard.supervisor import old_runs
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.recorder import Recorder
 from loopguard.workspace import contents, pruning, released
+from loopguard.workspace.diffs import new_dependencies
 from loopguard.workspace.files import is_home
 from loopguard.workspace.history import ChangedBy, Checkpoint, Checkpoints, HandOver, History, why_no_checkpoints
 from loopguard.workspace.restore import Restored, lost_event, revert
@@ -202,6 +204,7 @@ class Checkpointer:
                 files = first_few(taken.left_out)
                 self._context.record(Notice(f"left out of the checkpoints as too large or unreadable: {files}"))
             if taken.checkpoint:
+                self._tell_of_dependencies(taken)
                 with self._faults_as_warnings("old checkpoints were not dropped"), suppress(BlockingIOError):
                     pruning.drop_old_cycles(self.history, self._spared)
                     if taken.changes != []:
@@ -209,6 +212,13 @@ class Checkpointer:
             self.history.store.forget_trees([taken.snapshot.tree, taken.snapshot.visible_tree])
             return taken
         return None
+
+    def _tell_of_dependencies(self, taken: HandOver) -> None:
+        if taken.changes is None or any(is_manifest(change.path) for change in taken.changes):
+            with self._faults_as_warnings("it is not known whether dependencies were added"):
+                added = new_dependencies(self.history.snapshot(self.history.whole[0]), taken.snapshot)
+                if added != self._state.remarks.dependencies:
+                    self._context.record(DependenciesAdded(added))
 
     @property
     def _spared(self) -> set[str]:

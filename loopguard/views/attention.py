@@ -34,7 +34,9 @@ def concerns(state: RunState) -> list[Concern]:
         branch.concerns,
         review.concerns,
         tests.concerns,
+        _caveats,
         _untested,
+        _dependencies,
         _spending,
         _locks,
     )
@@ -72,6 +74,17 @@ def _lost(state: RunState) -> Found:
     return [(kind, line) for kind, lines in changes.lost_rows(state) for line in lines]
 
 
+def _caveats(state: RunState) -> Iterator[tuple[str, str]]:
+    """The latest first."""
+    for entry, (cycle, text) in reversed(state.remarks.caveats.items()):
+        about = f'on "{shorten(entry.item.title, 60)}"' if entry else f"in cycle {cycle:,}"
+        yield "caveat", f"the agent noted {about}: {text}"
+
+
+def _dependencies(state: RunState) -> Found:
+    return [("deps", f"new in {added}") for added in state.remarks.dependencies]
+
+
 def _untested(state: RunState) -> Iterator[tuple[str, str]]:
     finished = state.plan.with_status(Status.FINISHED) if state.plan else []
     worked_on = (entry for entry in finished if entry.finished_in is not None)
@@ -81,9 +94,11 @@ def _untested(state: RunState) -> Iterator[tuple[str, str]]:
 
 
 def _spending(state: RunState) -> Iterator[tuple[str, str]]:
-    if unpriced := state.blind.get("price"):
-        is_the_stop = state.ended is not None and state.ended.message == unpriced
-        yield "cost", unpriced if is_the_stop else f"unmetered: {unpriced}"
+    stop = state.ended.message if state.ended else None
+    unseen = [("unmetered", state.blind.get("price")), *(("not counted", why) for why in state.remarks.uncounted)]
+    for label, why in unseen:
+        if why:
+            yield "cost", why if why == stop else f"{label}: {why}"
     may_be_overage = state.billing.maybe_real > state.billing.real
     if may_be_overage and state.caps.cost_is_default and state.cost_cap is not None:
         yield "cost", "the agent does not show whether its subscription is in overage, so the default cap holds"

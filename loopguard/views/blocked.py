@@ -88,6 +88,4 @@ def _in_words(each: Json, state: RunState) -> str:
     held = [entry for entry in state.plan.entries if entry.held_by and entry.held_by is not entry.parked]
     if others := [entry for entry in held if entry.held_by and entry.held_by.item.title == each["item"]]:
         parts.append(f"With it {plural(len(others), 'item')}: {listed(others, with_reason=False)}")
-    if each["kept"]:
-        parts.append(f"Its work is in {each['kept']}")
     return ". ".join(parts)

@@ -228,6 +228,7 @@ class RunHistory:
             ("basis", [] if state == "tampered" else [printable(entry.rests_on)]),
             ("but", doubts),
             ("says", [text for row, _ in shares[-1:] for label, text in row.said if label in ("says", "says done")]),
+            ("kept in", [printable(entry.parked.work.kept or "")] if entry.parked and entry.parked.work else []),
             ("used", [self._effort(shares)] if shares else []),
         ]
         title = shorten(entry.item.title, 200) + ("" if entry.is_users else " (added by the agent)")
@@ -298,7 +299,8 @@ class RunHistory:
         if cycle is None or cycle.is_review or (self.rows and self.rows[-1].number == cycle.number):
             return
         cycle = state.mask.over(cycle)
-        result = (cycle.ended.result if cycle.ended else None) or {}
+        is_question = cycle.status == "need_input"  # which has a row of its own
+        result = (cycle.ended.result if cycle.ended and not is_question else None) or {}
         said = {phrases.claim(cycle) or "says": result.get("deliverable"), "notes": result.get("notes")}
         row = CycleRow(
             number=cycle.number,

@@ -22,6 +22,7 @@ from loopguard.views.text import Rows, printable_lines
 MOST_MARKS = 120
 _HUGE = 1e300  # beyond it, a span would overflow
 
+_WITH_CODE = ("next", "diff", "more")  # in other rows a backtick may be part of a held command
 _TAGS = {"+": "ins", "-": "del"}
 
 
@@ -197,7 +198,9 @@ def page(report: Report, history: RunHistory) -> str:
 def _definitions(rows: Rows) -> str:
     items = []
     for label, lines in rows:
-        text = re.sub("`((?:loopguard|git diff) [^`]+)`", r"<code>\1</code>", escape("\n".join(lines)))
+        text = escape("\n".join(lines))
+        if label in _WITH_CODE:
+            text = re.sub("`([^`]+)`", r"<code>\1</code>", text)
         if any(lines):
             items.append(f'<dt>{label}</dt><dd class="{label}">{text}</dd>')
     return f"<dl>{''.join(items)}</dl>" if items else ""

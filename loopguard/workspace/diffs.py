@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from loopguard.core.changes import FileChange
 from loopguard.core.text.secrets import is_secret_file
+from loopguard.core.text.words import and_more
+from loopguard.project.dependencies import dependencies_in, is_manifest
 from loopguard.project.git import Git
 from loopguard.workspace.history import Checkpoint, History
 from loopguard.workspace.objects import Change
@@ -13,6 +15,7 @@ from loopguard.workspace.restore import is_among
 from loopguard.workspace.snapshot import Snapshot
 
 _PATHS_A_CALL = 300
+_MOST_NAMED = 30  # manifests, and packages of one
 _NOT_SHOWN = "ignored or secret, so it is not shown"
 
 
@@ -76,6 +79,23 @@ def between(
     changes = changed_files(history, old, new, only)
     start = history.snapshot(history.whole[0])
     return describe(history.snapshot(old), history.snapshot(new), changes, patch=patch, named=only, start=start)
+
+
+def new_dependencies(old: Snapshot, new: Snapshot) -> tuple[str, ...]:
+    """For each manifest that asks for packages which it did not before: `PATH: NAME, NAME`."""
+
+    def asked_for(snapshot: Snapshot, path: str) -> set[str] | None:
+        if snapshot.get(path) is None:
+            return set()
+        content = snapshot.read(path)
+        return None if content is None else dependencies_in(path, content)
+
+    found = []
+    for path in (change.path for change in old.visible.diff(new.visible) if change.letter and is_manifest(change.path)):
+        before, after = asked_for(old, path), asked_for(new, path)
+        if before is not None and after and (names := sorted(after - before)):
+            found.append(f"{path}: {and_more(names[:_MOST_NAMED], len(names))}")
+    return tuple(found[:_MOST_NAMED])
 
 
 def _notes(snapshots: list[Snapshot], changes: list[Change], named: Sequence[str]) -> dict[str, str]:

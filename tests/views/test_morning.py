@@ -1,12 +1,14 @@
 """The report tells of the change: all that a merge would bring, and what needs a look in it."""
 
 import html
+import json
 import re
 
 import pytest
 from markdown_it import MarkdownIt
 
 from loopguard.core import events
+from loopguard.project.dependencies import dependencies_in
 from loopguard.views.report_text import LONGEST_PULL_REQUEST
 from tests.support.cli import result
 from tests.views.journals import long_plan, write_run
@@ -94,3 +96,48 @@ def test_a_pull_request_fits_and_keeps_what_comes_first(job):
     body = job.cli("report", "--markdown").stdout
     assert LONGEST_PULL_REQUEST * 0.7 < len(body.encode()) <= LONGEST_PULL_REQUEST
     assert "no test shows 100 items" in body and "lists 60 more items" in body and body.endswith("has it.\n")
+
+
+def test_the_agents_notes_and_new_dependencies_are_in_every_view(repo):
+    repo.write("package.json", '{"dependencies": {"old": "1"}}')
+    repo.git("add", ".")
+    repo.git("commit", "-qm", "A manifest")
+    repo.write("../package.json", '{"dependencies": {"old": "2", "left-pad": "1"}}')
+    repo.write("../result", json.dumps({"status": "done", "deliverable": "A parser", "notes": "not handled: IPv6"}))
+    run = repo.run(*FEATURE, command=f'cp {repo.root}/package.json .; cp {repo.root}/result "$LOOPGUARD_RESULT"')
+    looks = {entry["kind"]: entry["text"] for entry in run.summary["attention"]}
+    assert looks == {"caveat": "the agent noted in cycle 1: not handled: IPv6", "deps": "new in package.json: left-pad"}
+    for text in (run.stderr, repo.cli("status").stdout, *forms(repo)):
+        assert text.count("not handled: IPv6") == text.count("new in package.json: left-pad") == 1
+    repo.run(*FEATURE, command=f"touch more; {result('done')}")
+    assert all("IPv6" in text and "left-pad" in text for text in forms(repo))
+
+
+def test_each_item_keeps_its_latest_notes_and_unseen_spending_is_named(job):
+    *plan, ended = long_plan(5)
+    write_run(job, [*plan, events.Undercounted("a request was cut off"), ended], plan="PLAN.md", progress=None)
+    assert "and 2 more, in `loopguard report`" in job.cli("status").stdout
+    for text in forms(job):
+        assert 'number 0": a doubt, 1' in text and text.count("a doubt") == 5
+        assert "not counted: a request was cut off" in text
+
+
+@pytest.mark.parametrize(
+    ("path", "content"),
+    [
+        ("web/package.json", '{"dependencies": {"a-b": "1"}, "devDependencies": {"c": "2"}, "scripts": {"x": "y"}}'),
+        ("pyproject.toml", '[project]\ndependencies = ["A_b>=1"]\n[dependency-groups]\ndev = ["c[x]", {z = "y"}]'),
+        ("pyproject.toml", '[tool.poetry.dependencies]\na-b = "1"\n[tool.poetry.group.dev.dependencies]\nc = "2"'),
+        ("requirements/dev.txt", "\ufeff# x\r\n-r base.txt\r\na.b==1 \\\r\n  --hash=sha256:0\r\nc; os_name == 'x'"),
+        ("Cargo.toml", "[dependencies]\na-b = '1'\n[target.'cfg(unix)'.dev-dependencies.c]\nversion = '2'"),
+        ("go.mod", "module x\ngo 1.22\nrequire a-b v1.0.0\nrequire (\n\tc v2.0.0\n\td v1.0.0 // indirect\n)\n"),
+        ("Gemfile", "source 'x'\ngem 'a-b'\n# gem 'd'\ngroup :test do\n  gem \"c\", '2'\nend"),
+    ],
+)
+def test_a_manifest_gives_its_packages(path, content):
+    assert dependencies_in(path, content.encode()) == {"a-b", "c"}
+
+
+@pytest.mark.parametrize("content", [b"{", b"[1]", b'{"dependencies": 1}'])
+def test_a_broken_manifest_gives_none(content):
+    assert dependencies_in("package.json", content) is None

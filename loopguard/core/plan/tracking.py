@@ -61,7 +61,7 @@ class Plan:
         self.users_edits = 0  # how often the user was found to have changed the items
         self.is_suite_broken = False  # the latest check is worse than the baseline
         self.next: TrackedItem | None = None
-        self._given: TrackedItem | None = None  # the item that the latest cycle was told to do
+        self.given: TrackedItem | None = None  # the item that the latest cycle was told to do
         self._worklist = Worklist([])
         self._parked: list[ParkedItem] = []
         self._baseline: Standing | None = None
@@ -134,7 +134,7 @@ class Plan:
         return PlanRead(by_user, start, len(old) - same_end - start, added)
 
     def begin_cycle(self) -> None:
-        self.may_have_agents_edits, self._given = True, self.next
+        self.may_have_agents_edits, self.given = True, self.next
 
     def set_aside(self, parked: list[ParkedItem]) -> None:
         """Hand out none of these items, and nothing that depends on one."""
@@ -218,7 +218,7 @@ class Plan:
 
     def note_rework(self) -> None:
         """A cycle has worked on its item. If that was sent back, its tick stands again, as do those sent with it."""
-        if (given := self._given) is None:
+        if (given := self.given) is None:
             return
         finding = given.review.open_finding
         for entry in self.with_status(Status.TICKED):
@@ -228,7 +228,7 @@ class Plan:
     def forget_last_cycle(self) -> None:
         """The last cycle's files were put back, so its work supports no tick."""
         self._has_unclaimed_work, self.is_suite_broken = self._had_unclaimed_work, False
-        in_hand = [self._given] if self._given and self._given.status is Status.OPEN else []
+        in_hand = [self.given] if self.given and self.given.status is Status.OPEN else []
         for entry in (*self._credited, *in_hand):
             entry.forget_work()
         self._file(in_hand)
@@ -315,8 +315,8 @@ class Plan:
         Nothing says which of several items a test is for, so they share the tests only if there is one for each.
         """
         entries = [entry for entry in self.with_status(Status.TICKED) if entry.credit is Credit.SEEN and entry.has_work]
-        if not entries and self._given and self._given.status is Status.OPEN:
-            entries = [self._given]
+        if not entries and self.given and self.given.status is Status.OPEN:
+            entries = [self.given]
         parts = [entry for entry in entries if not entry.item.is_group] or entries
         if checked.newly_passing_count >= len(parts):
             for entry in parts:
@@ -356,7 +356,7 @@ class Plan:
             return
         for entry in changed:
             self._worklist.file(entry)
-        is_busy = self._given is not None and not (self._given.is_progress or self._given.held_by)
+        is_busy = self.given is not None and not (self.given.is_progress or self.given.held_by)
         # A returning item brings work of its own, and must wait its turn.
         self.next = self._worklist.choose(returning_waits=is_busy or self.has_unfinished_work)
 
