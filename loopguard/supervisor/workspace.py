@@ -243,6 +243,8 @@ class Workspace:
         if cycle is None or cycle.checked:
             return Checked()
         paths = [change[2:] for change in cycle.checkpoint.changes] if cycle.checkpoint else None
-        if not paths and cycle.ended and cycle.ended.exit_code is None:  # a checkpoint after a crash lists nothing
+        saved = self._checkpointer.history.checkpoints.get(str(cycle.number))
+        was_cut_off = cycle.ended is not None and cycle.ended.exit_code is None
+        if not paths and (was_cut_off or (saved and saved.changed_after_crash)):  # such a checkpoint lists nothing
             paths = None
         return Checked(worked=self._holds_work(paths))

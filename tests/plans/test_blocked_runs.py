@@ -264,31 +264,39 @@ def test_a_branch_that_took_the_users_edit_of_the_plan_still_merges(job):
     assert (job.cli("merge").code, job.read("PLAN.md")) == (0, "- [x] A\n- [x] C\n")
 
 
-# loopguard, which kills itself once it has written one of an item's files into the project.
-DIES_WHILE_MOVING = """
-import os, sys
-from loopguard.__main__ import main
-from loopguard.supervisor import parked_work
-
+# Once it has written some of an item's files into the project.
+WHILE_MOVING = """
 def put(target, paths, real=parked_work.put):
     if target.top != os.getcwd():
         return real(target, paths)
     real(target, [path for path in paths if path in ("code", "PLAN.md")])
-    os.kill(os.getpid(), 9)
+    die()
 
 parked_work.put = put
-sys.exit(main())
 """
+
+
+def dying_loopguard(patch):
+    """The command for a loopguard that kills itself where the patch calls `die`."""
+    start = "import os\nfrom loopguard.__main__ import main\nfrom loopguard.supervisor import parked_work, workspace"
+    return [sys.executable, "-c", f"{start}\ndef die(*_): os.kill(os.getpid(), 9)\n{patch}\nmain()"]
 
 
 def test_a_kill_while_the_work_goes_out_or_comes_back_is_made_up_for(job):
     plan(job, "A", "B")
     job.write("code", "old\n")
     command = agent(A=f"if [ -e B.txt ]; then {TICK}; else echo A >> code; echo A > new; {ASK}; fi")
-    dying = [sys.executable, "-c", DIES_WHILE_MOVING]
+    dying = dying_loopguard(WHILE_MOVING)
     assert job.popen([*dying, "run", "--json", *NEXT, "--", "sh", "-c", command]).finish().code == -9
     assert (job.read("code"), job.read("new")) == ("old\n", "A\n")
     assert (*job.cli("resume").verdict, job.read("code"), job.read("new")) == (3, "human", "old\n", "")
     job.cli("approve")
     assert job.popen([*dying, "resume"]).finish().code == -9
     assert (*job.cli("resume").verdict, job.read("code"), job.read("new")) == (0, "done", "old\nA\n", "A\n")
+
+
+def test_a_kill_between_a_cycles_end_and_its_checkpoint_does_not_leave_its_tick_without_work(job):
+    plan(job, "A")
+    dying = dying_loopguard("workspace.Workspace.save_cycle = die")
+    assert job.popen([*dying, "run", "--json", *NEXT, "--", "sh", "-c", agent()]).finish().code == -9
+    assert job.cli("resume").verdict == (0, "done")
