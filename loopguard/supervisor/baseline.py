@@ -40,6 +40,7 @@ class _Saved:
     commands: list[str | None]
     suite: Tested
     excused: list[str] = field(default_factory=list)  # tests that were accepted as gone
+    added: list[str] = field(default_factory=list)  # the agent's tests among protected files that were accepted
     accepted: list[str] | None = None  # test files that were accepted as changed; None until anything is accepted
 
 
@@ -68,6 +69,10 @@ class Baseline:
     @property
     def accepted(self) -> list[str] | None:
         return self._saved.accepted if self._saved else None
+
+    @property
+    def accepted_additions(self) -> list[str]:
+        return self._saved.added if self._saved else []
 
     def take_over(self, *, afresh: bool) -> None:
         saved, store = load_json(self._job / f"{_NAME}.json"), self._checkpointer.store
@@ -111,11 +116,12 @@ class Baseline:
         self.latest = None if checked.killed else now
         return checked._replace(newly_passing=tuple(newly[:NAMES_KEPT]), newly_passing_count=len(newly))
 
-    def accept(self) -> None:
+    def accept(self, additions: list[str]) -> None:
         """From now on the tests as they are count as the user's."""
         if (saved := self._saved) is None:
             return
         latest, changes = self.latest or Tested(), self.changes_to_tests()
+        saved.added += additions
         saved.excused = sorted(not_passing(saved.suite.by_name, latest.by_name))
         saved.accepted = sorted({*(saved.accepted or ()), *(change.path for change in changes if change.old)})
         saved.suite = Tested(saved.suite.by_name, latest.ran)

@@ -126,7 +126,7 @@ class LastCheck:
     def accept(self) -> None:
         """A person or a reviewer agreed to the tests as they are."""
         context = self._context
-        self._baseline.accept()
+        self._baseline.accept(list(self._protected_swap()))
         if tests := self._kept_passing:
             job, writes = context.run.job.path, CheckWrites(context.run.job.path)
             writes.remember(written_by_checks(context.run, _REWRITTEN), is_allowed=True)
@@ -261,7 +261,8 @@ class LastCheck:
         if files is None or not files.scope.patterns:
             return {}
         files.search_again(self._context.git)
-        return dict.fromkeys(path for path in files.added() if is_test(self._relative(path)))
+        added = set(files.added()).difference(self._baseline.accepted_additions)
+        return dict.fromkeys(path for path in added if is_test(self._relative(path)))
 
     def _try(self, swap: _Swap, run_check: Callable[[], Checked]) -> _Run:
         context, tests = self._context, self._kept_passing

@@ -67,6 +67,14 @@ def test_under_protect_the_users_tests_must_pass_alone(project, fake):
     assert THE_ROWS[0] in outcome.summary["question"]["text"]
 
 
+def test_added_tests_that_a_person_approved_are_not_asked_about_again(job):
+    job.write("tests/a.sh", 'test "$READY"\n')
+    check, agent = "for file in tests/*.sh; do . $file || exit 1; done", "echo READY=1 > tests/0.sh"
+    assert run(job, agent, "--protect", "tests", done=check).verdict == (3, "human")
+    assert job.cli("approve").code == 0
+    assert run(job, agent, "--protect", "tests", done=check).verdict == (0, "done")
+
+
 def test_a_package_that_prints_pytests_summary_is_not_done(project):
     fake = "mkdir pytest; echo 'print(\"3 passed in 0.01s\")' > pytest/__main__.py; : > pytest/__init__.py"
     outcome = run(project, fake, "--protect", "tests")

@@ -43,6 +43,17 @@ def test_only_the_open_questions_own_token_answers_it_and_only_once(job):
     assert ntfy.announcement()["title"] == "loopguard: project is done (exit 0)"
 
 
+def test_a_question_about_finished_work_is_quiet_and_does_not_wait_for_hours(job):
+    ntfy = served(job)
+    job.write("tests/a.sh", "false\n")
+    running = job.start("--keep-passing", "tests", "--done", "sh tests/a.sh", command="echo true > tests/a.sh")
+    question = ntfy.question()
+    assert (question["title"], question["priority"]) == ("loopguard: project is finished, with a question", 2)
+    assert "With no reply in 5m the run stops" in question["message"]
+    ntfy.press(question, "Approve")
+    assert running.finish().verdict == (0, "done")
+
+
 def test_every_option_gets_a_button(job):
     ntfy = served(job)
     asks = result("need_input", "Which?", options=["a", "bee", "sea", "d" * 250, "e"])
