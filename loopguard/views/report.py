@@ -19,6 +19,7 @@ from loopguard.views.text import Rows, excerpt, for_job, printable, printable_li
 _OF_THE_LOOP = ("measure", "used", "quota")  # among the card's rows
 _LASTING = ("review", "caveat", "tests", "untested", "deps")  # what holds for as long as a run's work is unmerged
 _COMMITS_NAMED, _FILES_NAMED = 10, 20
+_PIECES_WITH_FILES = 100  # each takes calls of git; the later ones have only the command
 
 
 class Piece(NamedTuple):
@@ -61,11 +62,12 @@ def report(
     """`earlier` are the other runs whose work is on the branch. No list has more than `most` entries."""
     state, sheet = history.state, status_sheet(seen)
     assert state.started is not None
+    state.mask.fingerprints += [fingerprint for run in earlier for fingerprint in run.state.mask.fingerprints]
     *facts, next_step = (row for row in sheet.rows if row[0].partition(" ")[0] not in attention.KINDS)
     figures = [*(row for row in facts if row[0] in _OF_THE_LOOP), *history.gain_rows()]
     looks = _looks(history, earlier, work, "\n".join(dict(facts)["why"]), most)
     pieces, items_left_out = _pieces([*earlier, history], work, most)
-    cycles, cycles_left_out = _cycles(history, most, told=_texts([*looks, *facts], pieces))
+    cycles, cycles_left_out = _cycles(history, most, told=_texts(facts, pieces[-1:]))
     sections = [
         Section("Needs a look", looks),
         Section("Commands", [], sheet.commands, is_for_sharing=False),
@@ -93,9 +95,10 @@ def _texts(rows: Rows, pieces: list[Piece]) -> str:
 
 def _looks(history: RunHistory, earlier: Sequence[RunHistory], work: Work | None, why: str, most: int) -> Rows:
     found = [*attention.concerns(history.state), *_about_the_branch(history, earlier, work)]
+    current = set(found)
     for run in earlier:
         lasting = (concern for concern in attention.concerns(run.state) if concern.kind in _LASTING)
-        found += [(kind, f"in an earlier run: {text}") for kind, text in lasting if (kind, text) not in found]
+        found += [(kind, f"in an earlier run: {text}") for kind, text in lasting if (kind, text) not in current]
     entries = attention.in_order((kind, "\n".join(printable_lines(text))) for kind, text in found)
     rows = []
     for kind, texts in attention.by_kind(entries, besides=why).items():
@@ -149,21 +152,25 @@ def _pieces(runs: list[RunHistory], work: Work | None, most: int) -> tuple[list[
         steps[key].append(step)
     ranked = sorted(subjects.values(), key=lambda subject: (not subject.cycles, subject.state == "done"))
     kept = {subject.key for subject in ranked[:most]}
-    pieces = [_piece(each, steps[key], work, runs[-1]) for key, each in subjects.items() if key in kept]
+    pieces = [
+        _piece(subjects[key], steps[key], work, runs[-1], has_files=index < _PIECES_WITH_FILES)
+        for index, key in enumerate(key for key in subjects if key in kept)
+    ]
+    if len(subjects) == 1:  # the whole change has its command already
+        pieces = [piece._replace(rows=[row for row in piece.rows if row[0] != "diff"]) for piece in pieces]
     return pieces, len(subjects) - len(pieces)
 
 
-def _piece(subject: Subject, steps: list[WorkStep], work: Work | None, history: RunHistory) -> Piece:
+def _piece(subject: Subject, steps: list[WorkStep], work: Work | None, run: RunHistory, *, has_files: bool) -> Piece:
     if work is None:
         return Piece(subject.state, subject.title, subject.rows, [])
-    shown = steps[-_COMMITS_NAMED:]
-    files = [file for step in shown for file in work.between(step)]
+    files = [file for step in steps for file in work.between(step)] if has_files else []
     rows = list(subject.rows)
     if len(files) > _FILES_NAMED:
         rows.append(("size", [f"{totals(files)}; the first {_FILES_NAMED} are below"]))
-    if files and files != work.files:
-        rows.append(("diff", [f"`{printable(work.command_for(step))}`" for step in shown]))
-    return Piece(subject.state, subject.title, rows, history.state.mask.over(files[:_FILES_NAMED]))
+    if files or not has_files:
+        rows.append(("diff", [f"`{printable(work.command_for(step))}`" for step in steps]))
+    return Piece(subject.state, subject.title, rows, run.state.mask.over(files[:_FILES_NAMED]))
 
 
 def _replies(history: RunHistory, most: int) -> Rows:
@@ -182,14 +189,19 @@ def _replies(history: RunHistory, most: int) -> Rows:
 def _cycles(history: RunHistory, most: int, told: str) -> tuple[CycleTable | None, int]:
     """Every cycle or, of a plan, those that have something to add to their items. Also how many are left out."""
     has_measure, has_plan = phrases.is_about_a_measure(history.state), history.state.plan is not None
+    with_caveat = {caveat.cycle for caveat in history.state.remarks.caveats.values()}
+
+    def is_told(cycle: int, label: str, text: str) -> bool:
+        if label == "notes":
+            return cycle in with_caveat
+        return (has_plan and label in ("says", "says done")) or text.removesuffix("…") in told
 
     def notes(entry: CycleRow | CycleRange) -> list[tuple[str, str]]:
         if isinstance(entry, CycleRange):
             return [(entry.text, "note")]
         trend = entry.trend if has_measure or entry.regressed else ""
         work = " · ".join(filter(None, [entry.worker, trend, "" if has_plan else entry.changes]))
-        said = [f"{label}: {text}" for label, text in entry.said if not has_plan or label not in ("says", "says done")]
-        news = " · ".join(text for text in said if text.partition(": ")[2].removesuffix("…") not in told)
+        news = " · ".join(f"{label}: {text}" for label, text in entry.said if not is_told(entry.number, label, text))
         styled = [(work, "good" if trend == "new best" else ""), (entry.trouble, "trouble"), (news, "note")]
         return [note for note in styled if note[0]]
 
