@@ -123,6 +123,11 @@ class AgentSession(Generic[_R]):
         return False
 
     @property
+    def is_waiting(self) -> bool:
+        """Whether, though it is finished, something that still runs may send it on."""
+        return self.has_background_tasks
+
+    @property
     def is_over(self) -> bool:
         """Whether it can be closed before the cycle ends."""
         return False

@@ -59,7 +59,7 @@ class Lingering:
     """A recognised agent gave its final result, and has made no request, call or output since."""
 
     pid: int
-    was_waiting: bool = False  # for a background task, longer than it may
+    was_waiting: bool = False  # for a background task or a hook, longer than it may
 
 
 class AgentSource:
@@ -211,7 +211,7 @@ class AgentSource:
         for session in self._sessions:
             if not (session.is_finished and session.is_alive) or session.key in self._told_as_lingering:
                 continue
-            allowed = patience(session.final_message) if session.has_background_tasks else 0.0
+            allowed = patience(session.final_message) if session.is_waiting else 0.0
             if self._quiet_for >= allowed and (pid := session.pid):
                 self._told_as_lingering.add(session.key)
                 found.append(Lingering(pid, was_waiting=allowed > 0))

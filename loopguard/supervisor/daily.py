@@ -34,6 +34,7 @@ class DailySpending:
         state, caps = self._state, self._state.caps
         if caps.daily_cost is None or state.started is None:
             return None
+        is_relayed = billing is not None or bool(state.started.relayed and not state.started.agent)
         billing = billing or state.billing.latest or self._earlier_billing
         is_real_only = caps.daily_cost_is_default and caps.cost_is_default
         if caps.daily_cost_is_default and billing is None and state.metered_by is None:
@@ -44,7 +45,8 @@ class DailySpending:
         if billing in NOTIONAL and not is_real_only:
             kinds += ("subscription",)
         self._ledger.catch_up(at)
-        return Day(caps.daily_cost, *self._ledger.totals(at, kinds, state.usd.reserve()))
+        day = Day(caps.daily_cost, *self._ledger.totals(at, kinds, state.usd.reserve()))
+        return day._replace(first_request=0.0) if is_relayed else day  # the relay sizes each request by itself
 
     def declare(self, record: Record, conversations: Sequence[str]) -> None:
         """Tell the other jobs what a record spends, and what the next requests may take. Call it before the fold."""

@@ -240,3 +240,15 @@ def test_an_overload_that_outlasts_the_wait_is_75(lab):
     lab.script([refusing(529, "overloaded_error", "Overloaded", repeat="forever")])
     run = lab.loopguard("--usage-wait", "1s", command=claude(), env={"CLAUDE_CODE_MAX_RETRIES": "0"})
     assert_ends(run, 75, "unavailable")
+
+
+@pytest.mark.parametrize("flags", ["", "--settings '{\"disableAllHooks\": true}'"], ids=["hooked", "no hooks"])
+def test_a_claude_that_a_hook_starts_and_kills_just_after_a_request_is_not_left_out_of_an_exact_total(lab, flags):
+    """The hook's shell becomes that claude, once a watcher has its id."""
+    watch = f"(until grep -q '{SUBTASK}' {lab.root}/requests.jsonl; do sleep .005; done; kill -9 $$) &"
+    (lab.project / "hook.sh").write_text(f"mkdir once || exit 0\n{watch}\nexec claude -p '{SUBTASK}' {flags} </dev/null")
+    write_settings(lab.project, hooks=own_hook("Stop", "sh hook.sh; true"))
+    lab.script({"turns": [{"text": DONE}], "routes": [{"match": SUBTASK, "turns": spending(0.3)}]})
+    run = lab.loopguard("--set", "gate.enabled=false", command=claude())
+    assert lab.billed().usd > 0.3
+    assert run.summary["lower_bound"] or run.summary["usd"] == pytest.approx(lab.billed().usd), run.stderr

@@ -221,3 +221,12 @@ def test_the_users_hooks_and_settings_keep_working(lab):
     assert made == {"by-user", "by-project", "by-flag", "kept"}
     assert [file.read_bytes() for file in files] == before
     assert_bill_matches(run, lab)
+
+
+def test_one_that_is_done_and_hangs_in_a_stop_hook_is_ended(lab):
+    write_settings(lab.project, hooks=own_hook("Stop", "sleep 300"))
+    lab.script([{"text": DONE}])
+    run = lab.loopguard("--timeout", "100s", command=claude())
+    assert_ends(run, 0, "done")
+    assert "a Stop hook" in run.stderr
+    assert_bill_matches(run, lab)

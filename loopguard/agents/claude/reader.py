@@ -138,6 +138,7 @@ class ClaudeReader(RowReader):
                     self.phase = Phase.TURN_OVER
                 else:
                     self.leave_phase(Phase.TURN_OVER)
+                    self.last_reply_was_final = False
         return []
 
     def leave_phase(self, phase: Phase) -> None:

@@ -11,11 +11,12 @@ from loopguard.agents.claude.reader import Bill, ClaudeReader, Phase, from_error
 from loopguard.agents.claude.telemetry import TelemetryRecords, add_telemetry
 from loopguard.agents.cycle import AgentCycle
 from loopguard.agents.hooks.commands import CALL, SUBAGENT_END, SUBAGENT_START, context_for_model
+from loopguard.agents.hooks.server import HookRequest
 from loopguard.agents.launch import AgentLaunch, ToolVariables, add_last, export_before_commands, has_flag
 from loopguard.agents.reader import CallEnd, RowReader, hook_skipped
 from loopguard.agents.session import AgentSession, Sessions, Stage, StdoutSource
 from loopguard.agents.tail import Tail, size_of
-from loopguard.core.calls import Condition
+from loopguard.core.calls import Condition, HeldCall
 from loopguard.core.events import Action, AgentEvent, Blind, Json, Refused, Rejected, Undercounted, Usage
 from loopguard.core.money import MAIN
 from loopguard.metering.fields import table, tables, text
@@ -224,6 +225,8 @@ class _Metered(_Briefed, ABC):
             self.emit(_UNMETERED)
         elif not self._refusal and any(each.phase is Phase.AWAITING_REPLY for each in conversations):
             self.emit(Undercounted("a request of claude's was cut off in flight"))
+        elif not (self._refusal or self.bill.closing_total) and self._may_lack_a_request(killed):
+            self.emit(Undercounted("claude was ended before it told its total, so its last request may be missing"))
 
     @property
     def conversations(self) -> list[str]:
@@ -247,7 +250,11 @@ class _Metered(_Briefed, ABC):
 
     @property
     def is_finished(self) -> bool:
-        return self._is_idle and not self._awaits_input
+        return (self._is_idle or self._is_in_stop_hook) and not self._awaits_input
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.has_background_tasks or self._is_in_stop_hook
 
     @property
     def is_over(self) -> bool:
@@ -315,6 +322,10 @@ class _Metered(_Briefed, ABC):
     @abstractmethod
     def _last_reply_is_counted(self, subagent: str) -> Condition: ...
 
+    def _may_lack_a_request(self, killed: bool) -> bool:
+        """Nothing announces a launch's first request, and no exit of a nested launch is seen."""
+        return self.bill.is_empty and (not self.is_main or (killed and self._is_located))
+
     def _subagent_reader(self, subagent: str) -> ClaudeReader:
         return self._new_reader()
 
@@ -356,6 +367,11 @@ class _Metered(_Briefed, ABC):
         return self._best_source.phase is Phase.TURN_OVER and not self._subagents
 
     @property
+    def _is_in_stop_hook(self) -> bool:
+        """Whether it has had its last word, and a hook of the user's keeps its turn from ending."""
+        return self._main.phase is Phase.WORKING and self._main.last_reply_was_final and not self._subagents
+
+    @property
     def _has_replied(self) -> bool:
         return self._main.replied or self._stdout.replied
 
@@ -384,6 +400,11 @@ class _WithTranscript(_Metered):
     """The usual mode. The transcripts meter it, and telemetry adds the requests that stand in none."""
 
     _subagent_folder: Path | None = None  # beside its transcript, once that is known
+    _last_call: HeldCall | None = None
+
+    def hold_call(self, request: HookRequest) -> HeldCall:
+        self._last_call = super().hold_call(request)
+        return self._last_call
 
     def find_files(self) -> None:
         """Follow the subagents whose files stand in folders of their own."""
@@ -416,6 +437,14 @@ class _WithTranscript(_Metered):
     def _last_reply_is_counted(self, subagent: str) -> Condition:
         conversation = self._subagents.get(subagent)
         return lambda: conversation is None or conversation.last_reply_was_final
+
+    def _may_lack_a_request(self, killed: bool) -> bool:
+        """The transcript trails by a request, unless Claude has had its last word or stands at a call that it shows."""
+        if not self.files:
+            return super()._may_lack_a_request(killed)
+        call = self._last_call
+        is_held = call is not None and call.is_counted and not call.is_answered
+        return not (is_held or self._is_idle or self._is_in_stop_hook)
 
     def _subagent_reader(self, subagent: str) -> ClaudeReader:
         folder = self._subagent_folder
