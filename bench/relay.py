@@ -1,4 +1,4 @@
-"""What the relay adds to a request's first byte, and whether its memory stays flat.
+"""What the relay adds to a request's first byte, whether its memory stays flat, and what it adds to a burst.
 
 python bench/relay.py [REQUESTS]
 
@@ -16,6 +16,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -23,6 +25,8 @@ import psutil
 import trustme
 
 ROUNDS = 200
+BURST, SLOW_SECONDS = 200, 5
+SLOW = json.dumps({"model": "claude-sonnet-5-6", "max_tokens": 128_000, "stream": True, "system": "Slowly."}).encode()
 KEY = "sk-ant-bench"
 EVENTS = [
     {"type": "message_start", "message": {"id": "m", "usage": {"input_tokens": 100}}},
@@ -46,9 +50,12 @@ def provide(identity=None):
 
         def handle(self):
             while self.rfile.readline():
-                self.rfile.read(int(http.client.parse_headers(self.rfile)["content-length"]))
+                body = self.rfile.read(int(http.client.parse_headers(self.rfile)["content-length"]))
+                if b"Slowly." in body[:200]:
+                    time.sleep(SLOW_SECONDS)
                 self.wfile.write(reply)
 
+    socketserver.ThreadingTCPServer.request_queue_size = BURST
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
         if identity:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -69,10 +76,15 @@ def conversation(size, mark=""):
     return json.dumps({"model": "claude-haiku-4-5", "max_tokens": 1000, "stream": True, "messages": messages}).encode()
 
 
+@cache
+def trusting(ca_file):
+    return ssl.create_default_context(cafile=ca_file)
+
+
 class Client:
     def __init__(self, base_url, ca_file, proxy=None):
         self._url, peer = urlsplit(base_url), urlsplit(proxy or base_url)
-        context = ssl.create_default_context(cafile=ca_file)
+        context = trusting(ca_file)
         self._connection = http.client.HTTPSConnection(peer.hostname, peer.port, context=context)
         if proxy:
             login = base64.b64encode(f"{peer.username}:{peer.password}".encode()).decode()
@@ -114,6 +126,14 @@ def measure(direct, relayed, supervisor, requests):
         print(f"memory, {name}: {early:.1f} MB after {requests // 10:,} requests, {late:.1f} MB after {requests:,}")
 
 
+def burst(connect):
+    """The seconds for small requests that are sent at once. In full, each would reserve a quarter of the cap."""
+    start = time.perf_counter()
+    with ThreadPoolExecutor(BURST) as pool:
+        list(pool.map(lambda _: connect().first_byte(SLOW), range(BURST)))
+    return time.perf_counter() - start
+
+
 def main(requests):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with tempfile.TemporaryDirectory() as folder:
@@ -125,13 +145,20 @@ def main(requests):
             url = f"https://localhost:{int(provider.stdout.readline())}"
             env = {"HOME": folder, "PATH": "/usr/bin:/bin", "ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY}
             env["SSL_CERT_FILE"] = ca_file
-            loopguard = [Path(sys.executable).with_name("loopguard"), "run", "--once", "--"]
+            loopguard = [Path(sys.executable).with_name("loopguard"), "run", "--once"]
             command = ["sh", "-c", 'echo "$SSL_CERT_FILE" "$HTTPS_PROXY"; cat']
             with subprocess.Popen(
-                [*loopguard, *command], env=env, cwd=folder, stderr=subprocess.DEVNULL, **pipes
+                [*loopguard, "--", *command], env=env, cwd=folder, stderr=subprocess.DEVNULL, **pipes
             ) as run:
-                relayed = Client(url, *run.stdout.readline().split())
-                measure(Client(url, ca_file), relayed, psutil.Process(run.pid), requests)
+                relayed, direct = partial(Client, url, *run.stdout.readline().split()), partial(Client, url, ca_file)
+                measure(direct(), relayed(), psutil.Process(run.pid), requests)
+                run.communicate()
+            with subprocess.Popen(
+                [*loopguard, "--cost", "5", "--", *command], env=env, cwd=folder, stderr=subprocess.DEVNULL, **pipes
+            ) as run:
+                through, straight = burst(partial(Client, url, *run.stdout.readline().split())), burst(direct)
+                figures = f"{through:.1f} s against {straight:.1f} s"
+                print(f"{BURST} small requests at once: {through / straight:.2f}x (target 1.5x; {figures})")
                 run.communicate()
         finally:
             provider.kill()

@@ -13,10 +13,12 @@ from tests.agents.claude_scenes import (
     SUBSCRIPTION,
     assert_bill_matches,
     assert_ends,
+    own_hook,
     refusing,
     spending,
+    write_settings,
 )
-from tests.support.mock_agents import claude, costing, delegated
+from tests.support.mock_agents import SUBTASK, claude, costing, delegated
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.agents
@@ -246,7 +248,9 @@ def test_an_overload_that_outlasts_the_wait_is_75(lab):
 def test_a_claude_that_a_hook_starts_and_kills_just_after_a_request_is_not_left_out_of_an_exact_total(lab, flags):
     """The hook's shell becomes that claude, once a watcher has its id."""
     watch = f"(until grep -q '{SUBTASK}' {lab.root}/requests.jsonl; do sleep .005; done; kill -9 $$) &"
-    (lab.project / "hook.sh").write_text(f"mkdir once || exit 0\n{watch}\nexec claude -p '{SUBTASK}' {flags} </dev/null")
+    (lab.project / "hook.sh").write_text(
+        f"mkdir once || exit 0\n{watch}\nexec claude -p '{SUBTASK}' {flags} </dev/null"
+    )
     write_settings(lab.project, hooks=own_hook("Stop", "sh hook.sh; true"))
     lab.script({"turns": [{"text": DONE}], "routes": [{"match": SUBTASK, "turns": spending(0.3)}]})
     run = lab.loopguard("--set", "gate.enabled=false", command=claude())

@@ -228,5 +228,5 @@ def test_one_that_is_done_and_hangs_in_a_stop_hook_is_ended(lab):
     lab.script([{"text": DONE}])
     run = lab.loopguard("--timeout", "100s", command=claude())
     assert_ends(run, 0, "done")
-    assert "a Stop hook" in run.stderr
+    assert "stayed alive after its final result" in run.stderr
     assert_bill_matches(run, lab)

@@ -38,7 +38,7 @@ _IGNORED_THE_RELAY = (
 )
 _NEW_SDK = "the project took up a model SDK in mid-cycle, so the agent's tools were not metered in that cycle"
 _LINGERED = "ended an agent that stayed alive after its final result"
-_LINGERED_WAITING = "ended an agent that was still waiting for a background task or a Stop hook: stop servers before the turn ends"
+_LINGERED_WAITING = "ended an agent that was still waiting for a background task or a Stop hook: leave none running"
 
 
 class CycleRunner:
