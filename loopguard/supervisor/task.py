@@ -1,5 +1,6 @@
 """What the user asked for, and what follows from it for the core, the keeper and the gate."""
 
+import glob
 import os
 import re
 import shlex
@@ -15,6 +16,8 @@ from loopguard.core.caps import Caps
 from loopguard.core.text.secrets import named_arguments, secrets_in
 from loopguard.core.text.words import number
 from loopguard.gate import Gate
+from loopguard.project.files import is_generated
+from loopguard.project.tests import is_test
 from loopguard.settings import Loaded, Settings
 from loopguard.settings.environment import dotenv_secrets
 from loopguard.settings.topic import Topic
@@ -226,7 +229,22 @@ def fitted(loaded: Loaded, checkout: Path, *, once: bool) -> Loaded:
     if settings.worktree and settings.plan and Path(settings.plan).is_relative_to(checkout):
         # A full path would name the plan in the user's checkout, and not the worktree's copy.
         settings = settings._replace(plan=str(Path(settings.plan).relative_to(checkout)))
+    if script := _reviewers_script(settings.review or "", checkout):  # or the agent could write its own verdict
+        settings = settings._replace(protect=tuple(dict.fromkeys([*settings.protect, glob.escape(script)])))
     return loaded._replace(settings=settings)
+
+
+def _reviewers_script(review: str, checkout: Path) -> str | None:
+    """The file of the project that `review` runs, itself or through an interpreter. A test has its own rules."""
+    program, operand, *_ = [*re.findall(r"[^\s'\";&|]+", review), "", ""]
+    if os.path.isfile(checkout / operand) and not os.path.isabs(operand):
+        from loopguard.gate.launch.interpreters import is_interpreter  # it loads the shell's parser
+
+        if is_interpreter(os.path.basename(program)):
+            program = f"./{operand}"
+    script = os.path.normpath(program)
+    is_inside = "/" in program and not script.startswith(("/", "../")) and os.path.isfile(checkout / script)
+    return script if is_inside and not (is_test(script) or is_generated(script)) else None
 
 
 def _for_one_cycle(loaded: Loaded) -> Settings:

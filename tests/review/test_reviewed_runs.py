@@ -114,6 +114,15 @@ def test_a_reviewers_commit_stays_off_the_branch(job):
     assert "app.py" in log and "hidden.py" not in log
 
 
+@pytest.mark.parametrize(("review", "flags"), [("./judge.sh", ()), ("sh judge.sh", ("--worktree",))])
+def test_the_agent_cannot_rewrite_its_reviewer(job, review, flags):
+    job.git_init()
+    job.write("judge.sh", f"#!/bin/sh\n{REJECT}\n")
+    job.write("../lenient.sh", ACCEPT)
+    run = job.run(*CHECK, *flags, "--review", review, command=f"{STUB}; cat {job.root}/lenient.sh > judge.sh")
+    assert run.code == 3 and "judge.sh" in run.summary["question"]["text"], run.stderr
+
+
 def test_a_reviewers_question_goes_to_a_person_and_the_answer_to_the_reviewer(job):
     reviewer = f"if grep -q Semicolons; then {ACCEPT}; else {result('need_input', 'Which separator?')}; fi"
     asked = job.run(*CHECK, "--review", reviewer, command=STUB)

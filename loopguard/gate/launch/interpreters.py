@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from loopguard.gate.launch import python
 from loopguard.gate.launch.inspector import Inspector, Launcher
 from loopguard.gate.launch.scripts import judge_by_name, refuse_download
-from loopguard.shell.model import UNKNOWN, Command, Options
+from loopguard.shell.model import SHELLS, UNKNOWN, Command, Options
 from loopguard.shell.source import unescape
 
 # For each program: the options that carry code, and the others that take a value.
@@ -31,6 +31,11 @@ _CALL = re.compile(
     rf"(?P<args>(?:(?:{_STRING})[\s,\[\]]{{0,40}})++)(?P<options>\{{[^{{}}]{{0,300}})?"
     rf"|(?P<string>{_STRING})|(?<!\S)(?://|#)[^\n]*+|/\*(?:[^*]|\*(?!/))*+|[\"'][^\n]*+"
 )
+
+
+def is_interpreter(program: str) -> bool:
+    """Whether a program runs the script that it is given."""
+    return program.rstrip("0123456789.") in (*SHELLS, *_INTERPRETERS)
 
 
 def _interpret(command: Command, inspector: Inspector) -> str | None:

@@ -130,8 +130,9 @@ class CycleRunner:
         env = self.sources.cycle_variables() | self._lay_out_files(handover_text) | self._workspace.variables()
         writable = agents.writable(command) if settings.read_only else ()
         task, exchange = self._context.task, self._context.run.exchange
-        shared = (str(task.folder), *writable) if task.command_folder != task.folder else writable
-        return Launch(command.argv, env, str(task.command_folder), seconds, settings.grace, shared, str(exchange))
+        folder = task.folder if self._state.review else task.command_folder  # a review is where the check is
+        shared = (str(task.folder), *writable) if folder != task.folder else writable
+        return Launch(command.argv, env, str(folder), seconds, settings.grace, shared, str(exchange))
 
     def _lay_out_files(self, handover_text: str) -> dict[str, str]:
         """Write the hand-over, and return the variables that name the cycle's files."""
