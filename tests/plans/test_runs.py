@@ -28,7 +28,7 @@ def project(job):
 def test_a_plan_is_worked_through_and_reported_item_by_item(job):
     job.write("PLAN.md", PLAN)
     stopped = job.run("--plan", "PLAN.md", "--done", "true", "--turns", "1", command=f"{WORK}; {TICK}")
-    assert stopped.summary["plan"] == {"done": 1, "total": 2, "next": "Two <b>"}
+    assert stopped.summary["plan"] == {"done": 1, "total": 2, "next": "Two <b>", "parked": []}
     assert "Next item (under: Plan): One" in job.read("told-1")
     assert "1/2, next: Two <b>" in job.cli("status").stdout
     assert "Two &lt;b&gt;" in job.cli("report", "--html", "-").stdout
