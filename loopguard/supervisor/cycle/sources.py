@@ -183,14 +183,13 @@ class Sources:
     def _aim_relay(self, command: list[str]) -> None:
         if self._context.settings.relay == "off":
             return
-        folder = self._context.task.folder
-        paths = [
-            path for start in (self._context.task.command_folder, folder) for path in dotenv_files_of(command, start)
-        ]
+        task = self._context.task
+        folders = dict.fromkeys([task.command_folder, task.folder, task.checkout])
+        paths = [path for folder in folders for path in dotenv_files_of(command, folder)]
         files = [loaded_dotenv(path) for path in dict.fromkeys(paths)]
         found = survey(os.environ, files, _has_login)
         if any(found):
-            self.relay.aim(found, network_settings(ChainMap(os.environ, *files), str(folder)))
+            self.relay.aim(found, network_settings(ChainMap(os.environ, *files), str(task.folder)))
 
     def _is_private(self, port: int) -> bool:
         """Whether a connection is a recognised agent's own, and not for the relay. In a cycle its hooks meter it."""
