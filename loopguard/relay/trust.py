@@ -25,6 +25,7 @@ from loopguard.relay.network import CA_FILES
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 _APPLES_ROOTS = "/System/Library/Keychains/SystemRootCertificates.keychain"
 _NEVER_TRUST = 3  # in a keychain's trust settings
+_SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, False, False, False)  # and nothing else
 _CERTIFICATE = re.compile(r"(?s)-----BEGIN (?:TRUSTED )?CERTIFICATE-----.*?CERTIFICATE-----")
 
 
@@ -51,7 +52,7 @@ def issue(hosts: Collection[str]) -> tuple[str, Identity]:
         ca_key.public_key(),
         x509.BasicConstraints(ca=True, path_length=0),
         x509.NameConstraints(subtrees, None),
-        x509.KeyUsage(*[False] * 5, key_cert_sign=True, crl_sign=False, encipher_only=False, decipher_only=False),  # type: ignore[misc]
+        _SIGNS_CERTIFICATES,
         x509.SubjectKeyIdentifier.from_public_key(ca_key.public_key()),
     )
     certificate = signed(

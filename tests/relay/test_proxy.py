@@ -112,8 +112,7 @@ def test_a_cycle_that_edits_the_dotenv_adds_hosts_and_takes_none_away(job, users
     del users["ANTHROPIC_API_KEY"]
     job.write(".env", "GEMINI_API_KEY=one\n")
     command = "echo $LOOPGUARD_MODEL_HOSTS > hosts; echo GROQ_API_KEY=two > .e''nv"
-    outcome = job.run("--turns", "2", command=command, env=users)
-    assert "now reads requests to https://api.groq.com on this machine" in outcome.stderr
+    job.run("--turns", "2", command=command, env=users)
     read = job.read("hosts").strip().rpartition("):443|")[2].replace("\\", "").split("|")
     assert sorted(read) == ["api.groq.com:443", "generativelanguage.googleapis.com:443"]
 
@@ -147,6 +146,7 @@ def test_a_checks_spending_counts_and_its_failures_and_calls_are_its_own(mock, j
     job.write("eval.py", f"from urllib.request import urlopen\nurlopen({MESSAGES!r}, {body!r})\nopen('work')\n")
     outcome = job.run("--done", f"{sys.executable} eval.py", command="touch work", env=users)
     assert (outcome.verdict, outcome.summary["cycles"]) == ((0, "done"), 1), outcome.stderr
+    assert "relay  reads TLS to api.anthropic.com on this machine" in outcome.stderr
     assert outcome.summary["usd"] == pytest.approx(mock.billed().usd)
 
 

@@ -96,8 +96,9 @@ class _Router:
     async def _connect(self, program: socket.socket, host: str, route: Route | None, client: str) -> None:
         link, name = self._link, host.rpartition(":")[0]
         if route or re.fullmatch(MODEL_HOSTS, name):
-            if (await link.ask(Connecting(next(link.request_numbers), program.getpeername()[1]))).is_private:
-                pass
+            identified = await link.ask(Connecting(next(link.request_numbers), program.getpeername()[1]))
+            if identified.is_private:
+                pass  # the supervisor knows how that agent is metered
             elif route is None:
                 self._say_unmetered(f"{name}, for which no key is in sight. Export its key or its base URL")
             elif client.startswith("grpc"):

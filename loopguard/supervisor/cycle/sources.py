@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections import ChainMap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -63,7 +63,7 @@ class Sources:
             is_generic=settings.agent == "generic",
         )
         self.command = self._route(task.command)
-        self._disclosed = set(self.origins)  # by the opening lines
+        self._disclosed = set() if task.caps.once else set(self.origins)  # by the opening lines
         if task.caps.wants_dollars:  # now, so that no cap is passed while the table loads
             self.agents.meter.prices.warm()
 
@@ -97,7 +97,6 @@ class Sources:
 
     def cycle_variables(self) -> dict[str, str]:
         """What the command's environment gains. A recognised agent gets the relay's, if at all, at its launch."""
-        self._disclose(self.origins)
         is_led = self.is_relayed and not self.command.agent
         return self.agents.variables | (self.relay.variables(os.environ) if is_led else {})
 
@@ -110,7 +109,6 @@ class Sources:
     def running_aside(self, script: str, commands: CommandRunner) -> Iterator[dict[str, str]]:
         """Give the variables that have a shell command metered, for as long as `commands` runs it."""
         self._aim_relay([script])
-        self._disclose(route.origin for route in self.relay.survey.proxied.values())
         self._aside = commands
         try:
             yield self.relay.variables(os.environ, is_aside=True)
@@ -152,6 +150,7 @@ class Sources:
 
     def admit_requests(self) -> Cut | None:
         """Let the relay send what fits under the caps. Return the cap that a request can never fit under."""
+        self._disclose()
         recorder, traffic, cut = self._context.recorder, self.relay.traffic, None
         if traffic is None:
             return None
@@ -173,11 +172,13 @@ class Sources:
         """The setting speaks only of the run's own command."""
         return self._context.settings.agent if command == self._context.task.command else "auto"
 
-    def _disclose(self, origins: Iterable[str]) -> None:
-        """No host is read unsaid, also one that a cycle has brought into sight."""
-        if new := sorted({*origins} - self._disclosed):
-            self._disclosed.update(new)
-            text = f"the relay now reads requests to {', '.join(new)} on this machine; `--relay off` turns that off"
+    def _disclose(self) -> None:
+        """Once the relay is at work, name the hosts that no opening lines did, such as one that a cycle brought."""
+        origins = {route.origin for route in self.relay.survey.proxied.values() if route.origin.startswith("https:")}
+        if self.relay.traffic and (new := origins - self._disclosed):
+            self._disclosed |= new
+            hosts = ", ".join(sorted(origin.removeprefix("https://") for origin in new))
+            text = f"the relay reads TLS to {hosts} on this machine; `--relay off` turns that off"
             self._context.record(events.Notice(text))
 
     def _aim_relay(self, command: list[str]) -> None:
