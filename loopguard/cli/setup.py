@@ -105,11 +105,8 @@ def _show(starter: Starter, unused: list[str]) -> None:
         print(f"  {topic:<10} {shown(finding, 400)}")
     if unused:
         print("\nNot used:", *unused, sep="\n")
-    for index, command in enumerate(starter.commands):
-        print("\nor:" if index else "\nStart the loop with:", f"  {command}", sep="\n")
-    if starter.if_green:
-        print("\nIf the tests already pass, that starts no cycle. Say what you want built, and use:")
-        print(f"  {starter.if_green}")
+    for purpose, command in starter.commands.items():
+        print(f"\n{shown(purpose)}:\n  {command}")
     if starter.advice:
         print("", *starter.advice, sep="\n")
 

@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from fnmatch import translate
-from glob import escape
+from glob import escape, has_magic
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -65,7 +65,7 @@ class Project:
         return [path for path in self.files if matches(path.name)]
 
     def cover(self, patterns: Iterable[str], also: Iterable[str] = ()) -> tuple[str, ...]:
-        """A few paths that cover the files named like `patterns`, and those of `also` that exist.
+        """A few paths that cover the tests named like `patterns`, and those of `also` that exist.
 
         A file in a test folder is covered by that folder; one that lies beside the code, by a glob.
         """
@@ -75,12 +75,29 @@ class Project:
             for path in self.named(pattern):
                 if home := folder_of_tests(path):
                     folders.setdefault(f"**/{home.name}/**", set()).add(escape(str(home)))
-                else:
+                elif not pattern.removeprefix("*.").isalpha():  # `*.js` would take the code too
                     under = f"{escape(path.parts[0])}/**/" if len(path.parts) > 1 else ""
                     beside_code.setdefault(f"**/{pattern}", set()).add(under + pattern)
         groups = (folders | beside_code).items()
         paths = [path for glob, few in groups for path in (sorted(few) if len(few) <= MAX_LISTED else [glob])]
-        return tuple(dict.fromkeys([*paths, *filter(self.has, also)]))
+        return self._without_needless([*dict.fromkeys([*paths, *filter(self.has, also)])])
+
+    def _without_needless(self, entries: list[str]) -> tuple[str, ...]:
+        """The entries, less each whose files another one covers too."""
+        covered = {entry: set(filter(_matcher(entry), map(str, self.files))) for entry in entries}
+        for entry in reversed(entries):
+            files = covered[entry]
+            if files and any(files <= others for other, others in covered.items() if other != entry):
+                del covered[entry]
+        return tuple(covered)
+
+
+def _matcher(entry: str) -> Callable[[str], object]:
+    """Tells whether an entry of `protect` takes in a path. A glob with no slash matches at any depth."""
+    if has_magic(entry) and "/" not in entry:
+        entry = f"**/{entry}"
+    spellings = {entry, entry.replace("**/", ""), f"{entry}/*"}  # `**/` may stand for no folder
+    return re.compile("|".join(map(translate, spellings))).match
 
 
 class FoundPlan(NamedTuple):

@@ -1,7 +1,6 @@
 """The caps file that `init` writes, and what it tells the user."""
 
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 from shutil import which
 from typing import Any, NamedTuple
@@ -19,9 +18,7 @@ from loopguard.settings import KEYS
 from loopguard.settings.files import assignment
 from loopguard.settings.model import DEFAULTS
 
-FIX_TESTS = "Make the failing tests pass. Do not change the tests."
-WORK_ON_PLAN = "Work on the plan."
-ANY_TASK = "YOUR TASK"
+_ANY_TASK = "YOUR TASK"
 
 # Written out, these two would no longer be defaults: the cost cap would hold under a subscription and be an error
 # for an agent that cannot be metered, and the memory cap would not follow the machine.
@@ -32,13 +29,12 @@ _LEFT_AS_DEFAULTS = {
 
 
 class Starter(NamedTuple):
-    """A drafted caps file, what was found, the lines that start a run (best first), and what to know before one."""
+    """A drafted caps file, what was found, the lines that start a run by what they do, and what to know before one."""
 
     text: str
     found: dict[str, str]
-    commands: list[str]
+    commands: dict[str, str]
     advice: list[str]
-    if_green: str | None = None  # the line for new work, where the others start no cycle once the tests pass
 
 
 def draft(folder: Path, git: Git, imported: Imported | None = None) -> Starter:
@@ -53,20 +49,17 @@ def draft(folder: Path, git: Git, imported: Imported | None = None) -> Starter:
         values["prompt"] = prompt
     if project.in_git and (setup := setup_command(project.folder)):
         values["setup"] = setup
+    agents = [agent for agent in AGENTS if which(agent)]
+    if agents:
+        values["command"] = _command(agents[0], project)
+    if agents and plans:
+        values["review"] = "auto"
     values |= given
 
-    has_check = bool(values.get("done") or values.get("progress"))
-    if prompt:
-        task = None
-    elif plans:
-        task = WORK_ON_PLAN
-    else:
-        task = FIX_TESTS if has_check else ANY_TASK
-    agents = [agent for agent in AGENTS if which(agent)]
     found = {
-        "done": values.get("done") or "no tests found, so only the agent's word can finish a run",
+        "done": values.get("done") or "no tests found, so a task rests on its review",
         "protected": ", ".join(values.get("protect", ())) or "nothing",
-        "agents": ", ".join(agents) or "none on PATH",
+        "agent": values.get("command") or "none on PATH",
     }
     if plans:
         found = {"plan": f"{plans[0].file}, with {plural(plans[0].open_items, 'open item')}"} | found
@@ -74,12 +67,8 @@ def draft(folder: Path, git: Git, imported: Imported | None = None) -> Starter:
         found["tests"] = f"the agent may edit {', '.join(values['keep_passing'])}, while your versions must still pass"
     if suites and suites[0].unprotected:
         found["unguarded"] = f"the tests inside {first_few(suites[0].unprotected)} are not protected"
-    offered = agents or [*AGENTS][:1]
-    commands = [_run_command(agent, task, project.in_git) for agent in offered]
-    if_green = None
-    if suites and not plans:
-        if_green = _run_command(offered[0], task and ANY_TASK, project.in_git, _flags_for_new_work(suites[0]))
-    return Starter(_text(values), found, commands, _advice(suites, plans, agents, task), if_green)
+    advice = _advice(project, suites, plans, agents)
+    return Starter(_text(values), found, _ways_to_start(values, in_git=project.in_git), advice)
 
 
 def _work(suite: Suite | None, plan: FoundPlan | None) -> dict[str, Any]:
@@ -94,14 +83,22 @@ def _work(suite: Suite | None, plan: FoundPlan | None) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value}
 
 
-def _flags_for_new_work(suite: Suite) -> list[str]:
-    protect = [word for path in suite.defined_by or ["off"] for word in ("--protect", path)]
-    return ["--until", "both", *protect, *(word for path in suite.test_paths for word in ("--keep-passing", path))]
+def _command(agent: str, project: Project) -> str:
+    """It names no task: the agent reads that from its stdin."""
+    return shlex.join([agent, *adapter_of(agent).unattended_args(project.in_git)])
 
 
-def _run_command(agent: str, task: str | None, in_git: bool, flags: Sequence[str] = ()) -> str:
-    """With no `task`, the agent reads the prompt file from its stdin."""
-    return shlex.join(["loopguard", "run", *flags, "--", agent, *adapter_of(agent).unattended_args(task, in_git)])
+def _ways_to_start(values: dict[str, Any], *, in_git: bool) -> dict[str, str]:
+    ways = {}
+    if "plan" in values:
+        ways[f"To work through {values['plan']}"] = "loopguard run"
+    elif "prompt" in values:
+        ways[f"To work on {values['prompt']}"] = "loopguard run --until both"
+    ways["To build something"] = f"loopguard run --task '{_ANY_TASK}'{'' if in_git else ' --no-worktree'}"
+    if "plan" not in values and (values.get("done") or values.get("progress")):
+        ways["To mend a check that fails"] = "loopguard run"
+    agent = "" if "command" in values else " -- YOUR AGENT"
+    return {purpose: line + agent for purpose, line in ways.items()}
 
 
 def _prompt_file(project: Project) -> str | None:
@@ -109,15 +106,16 @@ def _prompt_file(project: Project) -> str | None:
     return next((name for name in names if name.lower() == "prompt.md" and project.text(name).strip()), None)
 
 
-def _advice(suites: list[Suite], plans: list[FoundPlan], agents: list[str], task: str | None) -> list[str]:
+def _advice(project: Project, suites: list[Suite], plans: list[FoundPlan], agents: list[str]) -> list[str]:
     advice = [f"{gap}." for suite in suites[:1] for gap in suite.gaps]
     advice += [
         f"There are {suite.runner} tests too. To need them, add `&& {suite.command}` to done." for suite in suites[1:]
     ]
+    if suites and not (suites[0].test_paths or suites[0].unprotected):
+        advice.append("No test file was found, so the agent could weaken the tests. Name their paths in protect.")
     if not agents:
-        advice.append(f"Install one of {', '.join(AGENTS)} first, or put any other command after the --.")
-    if task == ANY_TASK:
-        advice.append(f"Put your own words in the place of {ANY_TASK}.")
+        advice.append(f"Install one of {', '.join(AGENTS)} and run init again, or put any other command after the --.")
+    advice += [f'To use {agent}, set command = "{_command(agent, project)}".' for agent in agents[1:]]
     advice += [f"{plan.file} has open items too. To work on those, change plan." for plan in plans[1:4]]
     return advice
 
@@ -133,10 +131,12 @@ def _text(values: dict[str, Any]) -> str:
     values = {name: getattr(DEFAULTS, name) for name in ("turns", "timeout", "stagnation")} | values
     caps = ["turns", "timeout", "memory", "stagnation", "cost"]
     work = {
+        "command": "claude -p --allowedTools Bash,Edit,Write",
         "done": "make test",
         "progress": "cat score.txt",
         "until": "both",
         "plan": "PLAN.md",
+        "review": "auto",
         "protect": ("tests",),
         "keep_passing": ("spec",),
         "prompt": "PROMPT.md",

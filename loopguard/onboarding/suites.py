@@ -14,7 +14,7 @@ from loopguard.checks.tools.others import Phpunit
 from loopguard.checks.tools.ruby import Rspec
 from loopguard.onboarding.project import MAX_LISTED, Project
 from loopguard.project.package import Package
-from loopguard.project.tests import JAVASCRIPT, folder_of_tests, has_tests_inside
+from loopguard.project.tests import JAVASCRIPT, folder_of_tests, has_tests_inside, is_test_file
 
 _PYTHON_TESTS = ("test_*.py", "*_test.py", "tests.py")
 _PYTHON_CONFIGS = ("pyproject.toml", "setup.cfg", "tox.ini", "pytest.ini", ".pytest.ini", "pytest.toml")
@@ -171,11 +171,12 @@ def _pytest_overrides(project: Project) -> str:
 
 
 def _node(project: Project) -> Suite | None:
-    patterns = [f"*.{kind}{suffix}" for kind in ("test", "spec") for suffix in JAVASCRIPT]
-    folders = {folder_of_tests(path) for path in project.named(*(f"*{suffix}" for suffix in JAVASCRIPT))}
-    homes = sorted(str(home) for home in folders if home and (len(home.parts) == 1 or home.name == "__tests__"))
+    names = ("*.test", "*.spec", "*_test", "test", "tests")
+    patterns = [f"{name}{suffix}" for name in names for suffix in JAVASCRIPT]
+    scripts = [f"*{suffix}" for suffix in JAVASCRIPT]
     configs = [str(path) for path in project.named(*_NODE_CONFIGS) if len(path.parts) == 1]
-    protect, tests = project.cover(patterns, (*homes, *configs)), len(project.named(*patterns)) or len(homes)
+    protect = project.cover([*patterns, *scripts], configs)
+    tests = sum(is_test_file(str(path)) for path in project.named(*scripts))
 
     package = Package(project.text("package.json"))
     needs = package.dependencies

@@ -1,5 +1,6 @@
 """A run with `--worktree`: prepares the worktree, and commits each cycle's work to its branch."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -194,7 +195,8 @@ class BranchWork:
         )
         texts = [*self._task.command, *filter(None, named)]
         words = [*texts, *(word.rstrip(".") for text in texts for word in re.findall(r"[\w./+-]+", text))]
-        return [word for word in words if 0 < len(word) < 256]
+        folders = dict.fromkeys(["", self._task.invocation.start.subfolder])
+        return [os.path.join(folder, word) for folder in folders for word in words if 0 < len(word) < 256]
 
     @contextmanager
     def _warning_on_failure(self) -> Iterator[None]:

@@ -19,7 +19,7 @@ def loaded(folder):
 
 
 def commands(output):
-    return [shlex.split(line)[3:] for line in output.splitlines() if line.startswith("  loopguard run -- ")]
+    return [line.strip() for line in output.splitlines() if line.startswith("  loopguard run")]
 
 
 def test_the_starter_works_as_it_stands(make_project, capsys, tmp_path):
@@ -30,10 +30,10 @@ def test_the_starter_works_as_it_stands(make_project, capsys, tmp_path):
     assert found.settings.prompt is None
     assert not found.is_set("cost")
     assert not found.is_set("memory")
-    claude, codex = commands(capsys.readouterr().out)
-    assert claude[:2] == ["claude", "-p"]
-    assert claude[2] == codex[-1] == "Make the failing tests pass. Do not change the tests."
-    assert "--skip-git-repo-check" in codex
+    assert (found.settings.command, found.settings.review) == ("claude -p --allowedTools Bash,Edit,Write", None)
+    output = capsys.readouterr().out
+    assert commands(output) == ["loopguard run --task 'YOUR TASK' --no-worktree", "loopguard run"]
+    assert 'command = "codex exec --sandbox workspace-write --skip-git-repo-check"' in output
     assert not (tmp_path / "ran").exists()
 
 
@@ -41,7 +41,8 @@ def test_a_prompt_file_and_git_are_used(make_project, capsys):
     folder = make_project(TESTS | {"PROMPT.md": "Build it.", ".git/HEAD": ""}, ["codex"])
     init(None, force=False)
     assert loaded(folder).settings.prompt == "PROMPT.md"
-    assert commands(capsys.readouterr().out) == [["codex", "exec", "--sandbox", "workspace-write"]]
+    assert loaded(folder).settings.command == "codex exec --sandbox workspace-write"
+    assert commands(capsys.readouterr().out)[:2] == ["loopguard run --until both", "loopguard run --task 'YOUR TASK'"]
 
 
 def test_an_empty_folder_gets_caps_and_is_told_what_is_missing(make_project, capsys):
@@ -121,8 +122,14 @@ def test_a_plan_is_found_and_its_tests_are_kept_passing(make_project, capsys):
     settings, output = loaded(folder).settings, capsys.readouterr().out
     assert (settings.plan, settings.turns) == ("specs/001-a/tasks.md", 30)
     assert (settings.keep_passing, settings.protect) == (("tests",), ())
-    assert commands(output)[0][:3] == ["claude", "-p", "Work on the plan."]
+    assert (commands(output)[0], settings.review) == ("loopguard run", "auto")
     assert "TODO.md has open items too" in output
+
+
+def test_a_suite_whose_tests_cannot_be_found_is_not_left_unprotected_in_silence(make_project, capsys):
+    make_project({"package.json": '{"scripts": {"test": "node check.js"}}'}, ["node", "npm"])
+    init(None, force=False)
+    assert "No test file was found" in capsys.readouterr().out
 
 
 def test_with_green_tests_and_no_plan_a_printed_command_starts_a_cycle_that_may_add_a_test(job):

@@ -68,12 +68,19 @@ def test_a_clean_install_runs_a_loop(job, source):
 
 
 @pytest.mark.agents
-@pytest.mark.parametrize(("files", "agent"), [(PYTHON_PROJECT, "claude"), (NODE_PROJECT, "codex")], ids=["py", "node"])
+@pytest.mark.parametrize(
+    ("files", "agent"),
+    [(PYTHON_PROJECT, "claude"), (NODE_PROJECT, "codex"), (NODE_PROJECT, "gemini"), (NODE_PROJECT, "opencode")],
+)
 def test_the_printed_command_takes_a_project_from_red_to_green(lab, files, agent):
     write(lab.project, files)
     lab.script([turn for fix in FIXES for turn in ({"shell": fix}, {"text": "One is mended."})])
-    [command] = re.findall(rf"(?m)^  (loopguard run -- {agent} .*)", lab.run(["loopguard", "init"]).stdout)
-    ran = lab.run(["sh", "-c", command], env={"IS_SANDBOX": None})
+    said = lab.run(["loopguard", "init"]).stdout
+    if other := re.search(rf'To use {agent}, set (command = ".*")', said):
+        caps = lab.project / "tetos.toml"
+        caps.write_text(re.sub(r'(?m)^command = ".*"', other[1], caps.read_text()))
+    ran = lab.run(["loopguard", "run"], env={"IS_SANDBOX": None})
+    assert "Make this check pass" in json.dumps(lab.requests()[0]["body"])
     assert ran.returncode == 0, ran.stderr
     assert "0 → 1 → 2" in ran.stderr
     assert "warning" not in re.sub("(?m)^(?!loopguard).*", "", ran.stderr)

@@ -17,6 +17,8 @@ VITEST = '${LOOPGUARD_JUNIT:+--reporter=default --reporter=junit --outputFile.ju
 RSPEC = '${LOOPGUARD_JUNIT:+--format progress --format json --out "$LOOPGUARD_JUNIT"}'
 DOTNET = '${LOOPGUARD_JUNIT:+--logger trx --results-directory "$LOOPGUARD_JUNIT.d"}'
 
+MONOREPO = ("src/a.ts", "src/a.test.ts", "src/__tests__/b.ts", "src/__tests__/c.test.ts")
+
 
 def package(script=None, *needs, **more):
     scripts = {"test": script} if script else {}
@@ -44,7 +46,10 @@ def package(script=None, *needs, **more):
         (package(None, "vitest") | {"a.spec.js": ""}, f"npx --no-install vitest run {VITEST}", ["*.spec.js"]),
         (package("echo 'Error: no test specified' && exit 1") | {"a.test.mjs": ""}, "node --test", ["*.test.mjs"]),
         ({"package.json": "[broken", "test/a.js": ""}, "node --test", ["test"]),
-        ({"go.mod": "", "a_test.go": "", "x/b_test.go": ""}, "go test -v ./...", ["*_test.go", "x/**/*_test.go"]),
+        ({"go.mod": "", "a_test.go": "", "x/b_test.go": ""}, "go test -v ./...", ["*_test.go"]),
+        (package("ava") | {"index.js": "", "test.js": ""}, "npm test -- --tap", ["test.js"]),
+        (package("turbo test") | {f"packages/p{n}/{name}": "" for n in range(8) for name in MONOREPO}, "npm test",
+         ["**/__tests__/**", "packages/**/*.test.ts"]),
         ({"Cargo.toml": "", "src/lib.rs": "#[test]"}, "cargo test --no-fail-fast", []),
         ({"Cargo.toml": "[workspace]", "a/tests/t.rs": "#[test]"}, "cargo test --workspace --no-fail-fast",
          ["a/tests"]),

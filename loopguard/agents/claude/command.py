@@ -52,9 +52,9 @@ def check_setup(env: Mapping[str, str], cwd: str, gate: bool) -> list[Blind | No
     return found
 
 
-def unattended_args(task: str | None, in_git: bool) -> list[str]:
-    """The prompt goes first, or --allowedTools would take it. Skipping permissions is refused to root."""
-    return ["-p", *([task] if task else []), "--allowedTools", "Bash,Edit,Write"]
+def unattended_args(in_git: bool) -> list[str]:
+    """Skipping permissions is refused to root."""
+    return ["-p", "--allowedTools", "Bash,Edit,Write"]
 
 
 def reviewing_args(args: list[str]) -> list[str]:

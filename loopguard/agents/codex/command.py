@@ -63,12 +63,9 @@ def check_setup(env: Mapping[str, str], cwd: str, gate: bool) -> list[Blind | No
     return [_KEY_IS_BILLED] if env.get("CODEX_API_KEY") and os.path.exists(codex_home(env, cwd) / "auth.json") else []
 
 
-def unattended_args(task: str | None, in_git: bool) -> list[str]:
+def unattended_args(in_git: bool) -> list[str]:
     """Its default sandbox is read-only."""
-    args = ["exec", "--sandbox", "workspace-write"]
-    if not in_git:
-        args.append("--skip-git-repo-check")
-    return [*args, task] if task else args
+    return ["exec", "--sandbox", "workspace-write", *([] if in_git else ["--skip-git-repo-check"])]
 
 
 def reviewing_args(args: list[str]) -> list[str]:
@@ -83,7 +80,7 @@ def trial(stub: StubModel) -> Trial:
     provider = {"name": "stub", "base_url": f"{stub.url}/v1", "env_key": "STUB_KEY", "wire_api": "responses"}
     settings: Json = {"model_providers.stub": provider, "model_provider": "stub"}
     settings |= dict.fromkeys(("analytics.enabled", "features.plugins", "check_for_update_on_startup"), False)
-    args = CommandLine([*unattended_args("Go.", in_git=False), "--model", stub.model]).extended(settings)
+    args = CommandLine([*unattended_args(in_git=False), "Go.", "--model", stub.model]).extended(settings)
     return Trial(args, {"CODEX_HOME": stub.home, "STUB_KEY": stub.key})
 
 

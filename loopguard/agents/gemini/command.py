@@ -91,9 +91,9 @@ def lack_of_hooks(args: list[str], env: Mapping[str, str], cwd: str) -> Blind | 
     return None
 
 
-def unattended_args(task: str | None, in_git: bool) -> list[str]:
+def unattended_args(in_git: bool) -> list[str]:
     """It would ask before each tool, and whether to trust the folder."""
-    return ["--yolo", "--skip-trust", *(["-p", task] if task else [])]
+    return ["--yolo", "--skip-trust"]
 
 
 def reviewing_args(args: list[str]) -> list[str]:

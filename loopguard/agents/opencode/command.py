@@ -138,8 +138,8 @@ def foresee(args: list[str], env: Mapping[str, str], gate: bool) -> list[Blind |
     return lack_of_plugin(switch, args, gate) if switch else []
 
 
-def unattended_args(task: str | None, in_git: bool) -> list[str]:
-    return ["run", task] if task else ["run"]
+def unattended_args(in_git: bool) -> list[str]:
+    return ["run"]
 
 
 def reviewing_args(args: list[str]) -> list[str]:

@@ -33,13 +33,13 @@ def in_flight_file(run: RunFolder) -> Path:
 def missing_program(task: Task) -> events.RunEnded | None:
     """Refuse now a program whose absence would otherwise show only when nobody is there."""
     for number, (program, *_) in enumerate(task.commands):
-        if shutil.which(task.folder / program if os.sep in program else program):
+        if shutil.which(task.command_folder / program if os.sep in program else program):
             continue
         if number:
             cure = "Correct `fallback`, which runs through no shell, or pass --fallback off"
             return stop("error", f"the fallback {program} is not found, or cannot be run", cure)
         if task.is_detached:
-            code = 126 if os.sep in program and (task.folder / program).exists() else 127
+            code = 126 if os.sep in program and (task.command_folder / program).exists() else 127
             cure = "Check its name, its permissions and PATH"
             return events.RunEnded("cannot_run", code, f"the command {program} is not found, or cannot be run", cure)
     return None
