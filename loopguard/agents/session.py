@@ -305,8 +305,8 @@ class Adapter:
     writable: Callable[[Mapping[str, str]], list[str]]
     # Given the arguments, the environment and whether the gate is on: what cannot be metered or gated.
     foresee: Callable[[list[str], Mapping[str, str], bool], list[Blind | Notice]]
-    # Given the task (None: it comes on stdin) and whether the folder is in git: the arguments that `init` suggests.
-    unattended_args: Callable[[str | None, bool], list[str]]
+    # Given whether the folder is in git: the arguments that `init` writes. The task comes on stdin.
+    unattended_args: Callable[[bool], list[str]]
     # Given a run's arguments: those that start it afresh and read-only, on the same model, with its task on stdin.
     reviewing_args: Callable[[list[str]], list[str]] = lambda args: []
     # A prompt as it must be given, for the agent to take all of it as text.
