@@ -66,6 +66,8 @@ class CheckoutPlan:
                 f"your edits to {self._users} do not fit the worktree's plan. Make them in {self._ours}, and run again"
             ) from None
         write_whole(self._taken, [users])
+        if worktree := self._context.task.worktree:
+            worktree.note_edits_taken(self._users)
         if combined != ours:
             self._context.record(Notice(f"your edits to {self._users} are now in the worktree's plan"))
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from loopguard.core.changes import first_few
-from loopguard.core.events import RunEnded
+from loopguard.core.events import BranchLeft, RunEnded
 from loopguard.core.text.words import plural
 from loopguard.errors import UsageError
 from loopguard.project.git import GitError
@@ -62,10 +62,12 @@ class _MergingJob(Job):
             recorder.state.mask.learn(task.secrets())
             with self._context(task, recorder) as context:
                 try:
-                    return RunEnded("done", 0, _merge(context, task.worktree, squash=squash))
+                    message = _merge(context, task.worktree, squash=squash)
                 except GitError as error:
                     self._wakeups.raise_if_interrupted()
                     raise UsageError(f"{error}. Put that right, and merge again") from None
+            recorder.record(BranchLeft(is_ahead=False))  # so that `status` offers no merge
+            return RunEnded("done", 0, message)
 
 
 def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:

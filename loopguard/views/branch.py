@@ -68,13 +68,16 @@ def later_message(state: RunState, files: list[str]) -> str:
 def squash_message(state: RunState, subjects: list[str], branch: str) -> str:
     """For all of a branch's commits as one. `subjects` are theirs, oldest first."""
     state = state.mask.over(state)
-    if len(subjects) == 1:
-        return message(subjects[0])
-    if state.plan:
-        subject = f"Finish {plural(state.plan.done, 'item')} of {state.plan.file}"
+    entries = state.plan.entries if state.plan else []
+    items = [entry.item.title for entry in entries if entry.finished_in is not None or entry.item.title in subjects]
+    parts = list(dict.fromkeys(items or subjects))
+    if len(parts) == 1:
+        return message(parts[0])
+    if state.plan and items:
+        subject = f"Finish {plural(len(parts), 'item')} of {state.plan.file}"
     else:
         subject = (state.cycle and _deliverable(state.cycle)) or f"Take in the work of {branch}"
-    return message(subject) + "\n\n" + "\n".join(f"- {printable(each)}" for each in dict.fromkeys(subjects))
+    return message(subject) + "\n\n" + "\n".join(f"- {printable(part)}" for part in parts)
 
 
 def message(subject: str, *paragraphs: str) -> str:

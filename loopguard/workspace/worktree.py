@@ -191,6 +191,12 @@ class Worktree:
         self._save()
         return sorted(secret)
 
+    def note_edits_taken(self, users_file: Path) -> None:
+        """The copy of an untracked file has got the user's later edits, so a merge may put it in that file's place."""
+        names = {os.path.relpath(users_file, self.user_top)}.intersection(self._notes.named)
+        self._notes.named |= checkouts.entries(self._git, self._files, self.user_top, names)
+        self._save()
+
     def pass_over(self, names: Iterable[str]) -> None:
         """Take these for output, like the files of `setup`: never committed unless tracked, and no loss if removed."""
         self._notes.setup_files = sorted({*self._notes.setup_files, *names})

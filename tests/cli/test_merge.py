@@ -44,6 +44,7 @@ def test_it_merges_into_a_branch_that_moved_on_and_leaves_uncommitted_edits(repo
     assert (repo.read("feature"), repo.git("status", "--porcelain")) == ("1\n", "MM notes\n")
     assert "loopguard" not in repo.git("branch") + repo.git("worktree", "list")
     assert not Path(run.summary["worktree"]).exists() and repo.cli("merge").code == 1
+    assert "loopguard merge" not in repo.cli("status").stdout
     assert work(repo).verdict == (0, "done") and repo.cli("report").code == 0
 
 
@@ -67,7 +68,10 @@ def test_it_loses_no_ignored_file_of_the_users_or_the_agents(repo):
 def test_a_squash_has_a_real_message_and_an_untracked_plan_gets_its_ticks(repo):
     repo.write("PLAN.md", "- [ ] Parse dates\n- [ ] Print them\n")
     agent = 'touch feature $LOOPGUARD_CYCLE; sed -i "${LOOPGUARD_CYCLE}s/ ]/x]/" PLAN.md'
-    assert work(repo, "--plan", "PLAN.md", agent=agent).code == 0 and repo.cli("merge", "--squash").code == 0
+    assert work(repo, "--plan", "PLAN.md", "--turns", "1", agent=agent).code == 2
+    repo.write("PLAN.md", repo.read("PLAN.md") + "\nA note of mine.\n")
+    assert work(repo, "--plan", "PLAN.md", agent="touch 2; sed -i '2s/ ]/x]/' PLAN.md").code == 0
+    assert repo.cli("merge", "--squash").code == 0 and "A note of mine." in repo.read("PLAN.md")
     assert repo.git("log", "--format=%B", "-1").strip() == "Finish 2 items of PLAN.md\n\n- Parse dates\n- Print them"
     assert (repo.git("rev-list", "--count", "HEAD"), repo.read("PLAN.md").count("[x]")) == ("2\n", 2)
 
