@@ -39,6 +39,7 @@ class Work(NamedTuple):
     steps: list[WorkStep]
     between: Callable[[WorkStep], list[FileChange]]
     command_for: Callable[[WorkStep], str]
+    is_branch: bool = False
     moved_on: int = 0  # the commits that only the user's branch has
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from loopguard.core.changes import FileChange, Work, WorkStep
 from loopguard.core.text.words import dollars, duration, number, plural, shorten
 from loopguard.views import attention, phrases
-from loopguard.views.changes import totals
+from loopguard.views.changes import branch_commands, totals
 from loopguard.views.history import CycleRange, CycleRow, RunHistory, Subject
 from loopguard.views.status import SeenRun, identity, status_sheet
 from loopguard.views.text import Rows, excerpt, for_job, printable, printable_lines
@@ -64,13 +64,19 @@ def report(
     assert state.started is not None
     state.mask.fingerprints += [fingerprint for run in earlier for fingerprint in run.state.mask.fingerprints]
     *facts, next_step = (row for row in sheet.rows if row[0].partition(" ")[0] not in attention.KINDS)
+    commands, to_merge = list(sheet.commands), branch_commands(state)
+    if work and not work.is_branch:  # it has been merged or discarded since, or a later run has had it
+        commands = [each for each in commands if each not in to_merge]
+    elif to_merge and to_merge[0] in commands and not any(next_step[1]):
+        commands.remove(to_merge[0])
+        next_step = "next", ["To {}: `{}`".format(*to_merge[0])]
     figures = [*(row for row in facts if row[0] in _OF_THE_LOOP), *history.gain_rows()]
     looks = _looks(history, earlier, work, "\n".join(dict(facts)["why"]), most)
     pieces, items_left_out = _pieces([*earlier, history], work, most)
     cycles, cycles_left_out = _cycles(history, most, told=_texts(facts, pieces[-1:]))
     sections = [
         Section("Needs a look", looks),
-        Section("Commands", [], sheet.commands, is_for_sharing=False),
+        Section("Commands", [], commands, is_for_sharing=False),
         Section("The change", [*_size(history, work), _more(items_left_out, "item")], pieces=pieces),
         Section("Questions and replies", _replies(history, most)),
         Section("The loop", [*figures, _more(cycles_left_out, "cycle")], cycles=cycles),

@@ -90,6 +90,7 @@ def of_branch(git: Git, checkout: str, branch: str, runs: Iterable[History], *, 
         steps=steps,
         between=lambda step: room.fit(diffs.between_commits(git, top, step.old, step.new, patch=room.has_more)),
         command_for=lambda step: f"git diff {step.old} {step.new}",
+        is_branch=True,
         moved_on=standing.moved_on,
     )
 

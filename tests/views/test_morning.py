@@ -9,6 +9,8 @@ from markdown_it import MarkdownIt
 
 from loopguard.core import events
 from loopguard.project.dependencies import dependencies_in
+from loopguard.store.journal import Reader
+from loopguard.views import notifications
 from loopguard.views.report_text import LONGEST_PULL_REQUEST
 from tests.support.cli import result
 from tests.views.journals import long_plan, write_run
@@ -41,12 +43,13 @@ def test_a_second_run_shows_the_first_ones_work_until_that_is_merged(repo):
         assert re.search(r"(?s)A parser.*A first\.py.*A printer.*A second\.py", text)
         assert text.count("first.py") == text.count("A parser") == 1
     repo.git("merge", "-q", "loopguard/default")
-    assert not any("first.py" in text or "earlier run" in text for text in forms(repo))
+    assert not any(re.search("first.py|earlier run|loopguard merge", text) for text in forms(repo))
 
 
 def test_the_users_branch_has_moved_on(repo):
     repo.run(*FEATURE, command=f"echo one > first.py; {result('done')}")
-    assert "moved on" not in repo.cli("report").stdout
+    before = repo.cli("report").stdout
+    assert "moved on" not in before and re.search(r"\n  next +To .*`loopguard merge`\n", before)
     repo.write("mine.py", "mine\n")
     repo.git("add", "mine.py")
     repo.git("commit", "-qm", "Mine")
@@ -115,7 +118,9 @@ def test_the_agents_notes_and_new_dependencies_are_in_every_view(repo):
 
 def test_each_item_keeps_its_latest_notes_and_unseen_spending_is_named(job):
     *plan, ended = long_plan(5)
-    write_run(job, [*plan, events.Undercounted("a request was cut off"), ended], plan="PLAN.md", progress=None)
+    run = write_run(job, [*plan, events.Undercounted("a request was cut off"), ended], plan="PLAN.md", progress=None)
+    phone = notifications.ending(Reader(run.journal).fold()).text
+    assert "a doubt, 5" in phone and "cost: not counted: a request was cut off" in phone
     assert "and 2 more, in `loopguard report`" in job.cli("status").stdout
     for text in forms(job):
         assert 'number 0": a doubt, 1' in text and text.count("a doubt") == 5
