@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
@@ -256,3 +257,16 @@ def test_a_claude_that_a_hook_starts_and_kills_just_after_a_request_is_not_left_
     run = lab.loopguard("--set", "gate.enabled=false", command=claude())
     assert lab.billed().usd > 0.3
     assert run.summary["lower_bound"] or run.summary["usd"] == pytest.approx(lab.billed().usd), run.stderr
+
+
+def test_claude_waits_at_its_hook_for_the_room_that_another_job_has_reserved(lab):
+    reserve = "import time; from loopguard.store import spending as s; day = s.DailyLedger(s.state_root(), 'other'); "
+    reserve += "day.add(s.Spending(time.time(), 'other', 0, 0, 0, False, in_flight=%s))"
+    lab.script([{"shell": "touch ran", "delay": 3, "usage": costing(0.1, "claude")}, {"text": DONE}])
+    run = lab.popen(["loopguard", "run", "--once", "--daily-cost", "5", "--", *claude()])
+    wait_for(lab.requests)
+    lab.run([sys.executable, "-c", reserve % 4.85], check=True)
+    time.sleep(6)
+    assert (run.poll(), (lab.project / "ran").exists()) == (None, False)
+    lab.run([sys.executable, "-c", reserve % 0], check=True)
+    assert (run.wait(60), (lab.project / "ran").exists()) == (0, True)

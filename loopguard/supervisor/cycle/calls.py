@@ -182,9 +182,12 @@ class CallQueue:
         """Why the request that follows the call does not fit under the caps, even with no other beside it."""
         if call.caller is None or call.caller.next_to_ask is None:
             return None
-        if not (self._recorder.conversations.can_wait or call.is_request):
-            return None  # the cycle's guard has judged it
-        return guards.no_room(self._state, self._recorder.moment(), self._at_work_after(call, call.caller))
+        moment = self._recorder.moment()
+        if moment.conversations.are_queued or call.is_request:
+            return guards.no_room(self._state, moment, self._at_work_after(call, call.caller))
+        # The cycle's guard has judged the one conversation, and has left only the wait for other jobs.
+        cut = guards.no_room(self._state, moment, moment.conversations.all)
+        return cut if cut and cut.cause == OTHER_JOBS else None
 
     def _at_work_after(self, call: HeldCall, caller: Caller) -> list[str]:
         """The conversations that will be at work once the call is allowed."""
