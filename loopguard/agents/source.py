@@ -194,14 +194,14 @@ class AgentSource:
         callers = [call.caller for call in held if call.caller and call.is_waiting and call.is_counted]
         sessions = [session for session in self._sessions if session.is_at_work]
         at_work: list[str] = []
-        parked: list[str] = []
+        at_a_hook: list[str] = []
         for session in sessions:
             waiting = {caller.conversation for caller in callers if caller.launch == session.key and session.can_wait}
             at_work += [name for name in session.expected_requests() if name not in waiting]
-            parked += waiting
+            at_a_hook += waiting
         # An agent that another started cannot wait for it: that one waits for its tool.
         can_wait = bool(sessions) and all(session.can_wait and session.is_main for session in sessions)
-        return Conversations(tuple(at_work), tuple(parked), can_wait)
+        return Conversations(tuple(at_work), tuple(at_a_hook), can_wait)
 
     def lingering(self, patience: Callable[[str | None], float]) -> list[Lingering]:
         """Each agent that should have exited, once. `patience` gives, for its last message, its time for its tasks."""

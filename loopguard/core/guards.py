@@ -30,18 +30,18 @@ class Conversations(NamedTuple):
     """A cycle's open conversations, by the names in their `Usage`."""
 
     at_work: tuple[str, ...] = (MAIN,)  # each may make a request with no further word from loopguard
-    parked: tuple[str, ...] = ()  # at a hook, with their last request counted
+    at_a_hook: tuple[str, ...] = ()  # waiting, with their last request counted
     can_wait: bool = False  # a hook comes before each of their requests
 
     @property
     def are_queued(self) -> bool:
         """Whether each request is judged at its hook, so that no cut need catch another in flight."""
-        return self.can_wait and len(self.at_work) + len(self.parked) > 1
+        return self.can_wait and len(self.at_work) + len(self.at_a_hook) > 1
 
     @property
     def all(self) -> tuple[str, ...]:
         """Those that may make a request next."""
-        return self.at_work + self.parked or (MAIN,)
+        return self.at_work + self.at_a_hook or (MAIN,)
 
 
 class Moment(NamedTuple):

@@ -23,7 +23,7 @@ from loopguard.supervisor.task import Detachment, Task
 from loopguard.supervisor.workspace import Workspace
 from loopguard.views.card import summary
 from loopguard.views.narration import note
-from loopguard.views.opening import Setup, opening
+from loopguard.views.opening import OpeningFacts, opening
 from loopguard.views.text import for_job
 
 _HOW_TO_FOLLOW = "`loopguard status --watch` and `loopguard logs -f` follow it, and `loopguard stop` ends it"
@@ -95,7 +95,7 @@ def _run_started(context: RunContext, sources: Sources, enforcement: Enforcement
 
 def _opening(context: RunContext, sources: Sources, enforcement: Enforcement) -> list[str]:
     task, file = context.task, context.task.loaded.file
-    setup = Setup(
+    facts = OpeningFacts(
         caps_file=os.path.relpath(file, task.checkout / task.invocation.start.subfolder) if file else None,
         unseen={event.what for event in sources.command.foreseen if isinstance(event, events.Blind)},
         relayed=sources.origins,
@@ -103,7 +103,7 @@ def _opening(context: RunContext, sources: Sources, enforcement: Enforcement) ->
         protect=task.settings.protect,
         keep_passing=task.settings.keep_passing,
     )
-    return opening(context.state, setup)
+    return opening(context.state, facts)
 
 
 def _say_gaps(context: RunContext, sources: Sources, prompt: Prompt) -> None:

@@ -11,7 +11,7 @@ from loopguard.views.phrases import totals, what_is_read
 from loopguard.views.text import command_line, printable
 
 
-class Setup(NamedTuple):
+class OpeningFacts(NamedTuple):
     """What the opening says beyond the run's state."""
 
     caps_file: str | None  # as seen from where the command was typed
@@ -22,23 +22,23 @@ class Setup(NamedTuple):
     keep_passing: Sequence[str]
 
 
-def opening(state: RunState, setup: Setup) -> list[str]:
+def opening(state: RunState, facts: OpeningFacts) -> list[str]:
     """The lines for a run that has just started or resumed."""
     state = state.mask.over(state)
     started, caps = state.started, state.caps
     assert started is not None
-    is_relayed = bool(setup.relayed and started.relayed)
+    is_relayed = bool(facts.relayed and started.relayed)
     is_watched = is_relayed or started.agent is not None
     whose = "" if is_relayed else ", for the checks and the agent's tools"
     rows = {
-        "caps": " · ".join([*_caps(state), *setup.containment]),
-        "done": "" if caps.once else "; ".join([_done(state), *_guarded_paths(setup)]),
-        "off": "; ".join(_gaps(state, setup.unseen, is_watched=is_watched)),
-        "relay": what_is_read(setup.relayed, whose) if setup.relayed else "",
+        "caps": " · ".join([*_caps(state), *facts.containment]),
+        "done": "" if caps.once else "; ".join([_done(state), *_guarded_paths(facts)]),
+        "off": "; ".join(_gaps(state, facts.unseen, is_watched=is_watched)),
+        "relay": what_is_read(facts.relayed, whose) if facts.relayed else "",
     }
     resumed = f" goes on after {totals(state)}" if state.cycle else ""
     place = f" on {started.branch}" if started.branch else ""
-    place += f", with {setup.caps_file}" if setup.caps_file else ""
+    place += f", with {facts.caps_file}" if facts.caps_file else ""
     heading = note(f"run {started.run}{resumed}{place}: {command_line(started.command, 100)}")
     return [heading, *(f"  {name:<7}{printable(text)}" for name, text in rows.items() if text)]
 
@@ -87,8 +87,8 @@ def _gaps(state: RunState, unseen: Set[str], *, is_watched: bool) -> Iterator[st
         yield "the command itself is not gated"
 
 
-def _guarded_paths(setup: Setup) -> Iterator[str]:
-    for what, paths in (("protected", setup.protect), ("must keep passing", setup.keep_passing)):
+def _guarded_paths(facts: OpeningFacts) -> Iterator[str]:
+    for what, paths in (("protected", facts.protect), ("must keep passing", facts.keep_passing)):
         if paths:
             yield f"{what}: {first_few(paths)}"
 

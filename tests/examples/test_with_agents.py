@@ -49,8 +49,11 @@ def test_the_crontab_line_pays_once_for_a_stuck_job_and_is_silent_on_success(lab
     lab.script([{"text": "Nothing to do.", "repeat": "forever"}])
     assert (tick().returncode, tick().returncode, len(lab.requests())) == (2, 2, 1)
     (lab.project / "made").touch()
+    lab.script([{"text": json.dumps({"status": "done", "deliverable": "the file"})}])
     ran = tick()
     assert (ran.returncode, ran.stdout, ran.stderr) == (0, "", "")
+    assert "Make the file." in json.dumps(lab.requests()[-1]["body"])
+    assert len(lab.requests()) == 2  # a green check does not keep the prompt from the agent
 
 
 def test_the_service(lab):
