@@ -44,11 +44,10 @@ def _naming(*sentences: tuple[list[str], str, str]) -> tuple[str, ...]:
 
 def cycle_message(state: RunState, files: list[str]) -> str:
     """For the latest cycle's work. Only an item that its check has credited gives a commit its name."""
-    state, cycle = state.mask.over((state, state.cycle))
+    entries = state.plan.entries if state.plan else []
+    titles = [entry.item.title for entry in entries if entry.finished_in == state.cycles]
+    items, cycle = state.mask.over((titles, state.cycle))
     assert cycle is not None
-    items = (
-        [entry.item.title for entry in state.plan.entries if entry.finished_in == cycle.number] if state.plan else []
-    )
     said = _deliverable(cycle)
     subject = "; ".join(items) or f"Change {first_few(files)}"
     if said and not items:
