@@ -342,6 +342,8 @@ def _about_the_plan(plan: Plan) -> Iterator[str]:
             "cycle takes the next item. Go on only if this item changes no file, or leaves the check failing as tests "
             "that are written first do. You may append notes and add items, but do not reword or remove one."
         )
+        if plan.file.endswith(".jsonl"):  # beads keeps its issues in a database, and need not export them by itself
+            yield f"To mark it, run `bd close ID` and then `bd export -o {plan.file}`."
     elif plan.is_complete:
         yield "What is left is to make the check pass."
 

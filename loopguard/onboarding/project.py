@@ -32,6 +32,7 @@ _AT_THE_TOP = (
 _FURTHER_IN = (
     ".ralph/fix_plan.md",
     ".taskmaster/tasks/tasks.json",
+    ".beads/issues.jsonl",
     "scripts/ralph/prd.json",
     "docs/plans/*.md",
     "specs/*/tasks.md",

@@ -327,3 +327,107 @@ def test_reading_and_matching_take_linear_work(read):
 
     calls(10)
     assert calls(1000) < 11 * calls(100)
+
+
+def bead(name, status="open", links=(), **fields):
+    links = [{"issue_id": name, "depends_on_id": other, "type": kind} for kind, other in links]
+    return {"id": name, "title": f"Do {name}", "status": status, "priority": 2, "dependencies": links} | fields
+
+
+def test_beads_go_by_what_blocks_them_and_only_work_is_required(read):
+    lines = [
+        bead("epic", links=[("blocks", "base")], issue_type="epic", priority=0),
+        bead("child", links=[("parent-child", "epic")], priority=0),
+        bead("base", "in_progress", [("discovered-from", "child")], acceptance_criteria="It stands"),
+        bead("old", "closed"),
+        bead("gone", "tombstone"),
+        bead("later", "deferred"),
+        bead("note", "pinned"),
+        bead("mail", issue_type="message"),
+        {"_type": "memory", "key": "hint", "value": "Beware"},
+    ]
+
+    def after(*closed):
+        rows = [row | {"status": "closed"} if row.get("id") in closed else row for row in lines]
+        return planned(read("".join(f"{json.dumps(row)}\r\n" for row in rows), ".beads/issues.jsonl"))
+
+    plan = after()
+    assert (plan.done, plan.total, plan.next.item.title, plan.next.item.criteria) == (
+        1,
+        4,
+        "base Do base",
+        ("It stands",),
+    )
+    assert [after(*closed).next.item.id for closed in (["base"], ["base", "child"])] == ["child", "epic"]
+
+
+CHORES = "## Before the release\n" + "".join(f"- [ ] Chore {n}\n" for n in range(4))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Print it.\n\n**passes:** STATE",
+        "- Category: ui\n- passes: STATE",
+        "- **Passes**: `STATE`\n- Criteria:\n  - [ ] In colour",
+        "- [ ] In colour\n**Passes:** STATE (checked by hand)",
+    ],
+)
+def test_headings_with_a_passes_line_are_the_plan_and_a_few_boxes_are_not(read, body):
+    tasks = (f"## Task {n}: Part {n}\n{body.replace('STATE', str(n < 3).lower())}\n\n" for n in range(1, 22))
+    plan = planned(read("# Plan\n" + "".join(tasks) + CHORES))
+    assert (plan.done, plan.total, plan.next.item.title) == (2, 21, "Task 3: Part 3")
+    assert plan.next.item.criteria == (("In colour",) if "[ ]" in body else ())
+
+
+@pytest.mark.parametrize(
+    ("text", "required"),
+    [
+        ("## 1. Read\npasses: true\n## 2. Print\nIn colour.", ["1 Read", "2 Print"]),
+        ("## Read\npasses: true\n## More\n- [ ] Print\n- [ ] Fax", ["Read", "Print", "Fax"]),
+        ("# Plan\n1. Read\n   - passes: true\n2. Print\n   passes: false", ["Read", "Print"]),
+        ("# Plan\n- [ ] Print\n\nPasses: no test yet", ["Print"]),
+        (
+            "### Task 1: Output\n- [ ] Print\n## Success criteria\n- [ ] It is fast\n## More\n- [ ] Fax",
+            ["Print", "Fax"],
+        ),
+        ("## Success criteria\n- [ ] It is fast", ["It is fast"]),
+        ("## 1. Aim\n## 2. Users\n## 3. Risks\n## 4. Design\n## 5. Work\n- [ ] Print", ["Print"]),
+        ("- [ ] Print\n## Log\n### Iteration 1\n### Iteration 2\n### Iteration 3", ["Print"]),
+        ('- [ ] Print\n```json\n[{"title": "An example", "passes": false}]\n```', ["Print"]),
+    ],
+    ids=range(9),
+)
+def test_which_headings_and_boxes_are_required(read, text, required):
+    assert [item.title for item in read(text) if item.is_required] == required
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("PLAN.md", "".join(f"## Task {n}: Part\n" for n in range(21)) + CHORES, '21 headings such as "Task 0: Part"'),
+        ("PLAN.md", "".join(f"### {n}. Part\n" for n in range(21)) + CHORES, "passes: false.*file of their own"),
+        ("PLAN.md", "## US-001 Read\n## US-002 Print\n## US-003 Fax\n", "`passes: false` under each$"),
+        ("PLAN.md", "# Plan\n**Read**\npasses: true\n\n**Print**\npasses: false", "no heading to itself"),
+        ("PLAN.md", f"```json\n{json.dumps([STORY] * 5)}\n```\n{CHORES}", "5 entries of JSON from line 1"),
+        ("tasks.yaml", "tasks:\n  - title: Print\n    passes: false\n", "it is YAML, which is not read"),
+        ("issues.jsonl", f"{json.dumps(bead('a'))}\n<<<<<<< HEAD\n", "line 2 is no JSON object"),
+        ("prd.json", 'Here:\n```json\n{\n"userStories": [,]}\n```', "line 4, column 17"),
+    ],
+    ids=range(8),
+)
+def test_a_plan_that_would_be_misread_is_refused(read, name, content, cause):
+    with pytest.raises(PlanError, match=cause):
+        read(content, name)
+
+
+@pytest.mark.parametrize("name", ["prd.json", "PLAN.md"])
+@pytest.mark.parametrize("saved", ["JSON", "```json\nJSON\n```\n", "# Plan\r\n\r\n```\r\nJSON\r\n```\r\nGood luck!"])
+def test_json_in_a_code_fence_is_read_as_without_one(read, name, saved):
+    clean = json.dumps({"userStories": [STORY | {"description": "Print ```a```"}]}, indent=2)
+    assert read(saved.replace("JSON", clean), name) == read(clean, "clean.json")
+
+
+def test_an_openspec_change_with_a_date_in_its_name_is_followed_into_the_archive(read, tmp_path):
+    items = read("- [x] 1.1 Add it\n", "changes/archive/2026-01-29-add-it/tasks.md")
+    assert read_plan(tmp_path / "changes/2026-01-29-add-it/tasks.md") == items

@@ -1,6 +1,7 @@
 """Which ticks the core believes, with the plan as text and the checks as records."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -38,7 +39,7 @@ class Run:
 
     def read(self, text, by_user):
         self.text = text
-        self.record(self.state.plan.splice_to(markdown.read(text), by_user=by_user))
+        self.record(self.state.plan.splice_to(markdown.read(text, Path("PLAN.md")), by_user=by_user))
 
     def cycle(self, old="", new="", checked=GREEN, worked=True):
         self.record(events.CycleStarted(self.state.cycles + 1))

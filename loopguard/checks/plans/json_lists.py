@@ -92,7 +92,7 @@ def _items(entries: Any, name: str, group: Item | None = None) -> Iterator[Item]
         place = f"entry {number} of {name}"
         if not isinstance(entry, dict):
             raise PlanError(f"{place} is no object. Write it as {{...}}, like the others")
-        item = _item(entry, place, _LAST if is_numbered else 0)
+        item = item_of(entry, place, _LAST if is_numbered else 0)
         if group:
             item = _as_part_of(group, item)
         lists = [key for key in _LISTS if _is_marked(entry.get(key))]
@@ -102,12 +102,13 @@ def _items(entries: Any, name: str, group: Item | None = None) -> Iterator[Item]
             yield item._replace(is_group=any(part.is_required for part in parts))
 
 
-def _item(entry: Json, place: str, default_priority: float) -> Item:
+def item_of(entry: Json, place: str, default_priority: float) -> Item:
+    """One entry, without its parts. `place` is what an error message calls it."""
     title = next(filter(None, (_text(entry, name) for name in _TITLES)), None)
     if title is None:
         raise PlanError(f"{place} has no `title`. Give it one")
     rank = _rank(entry)
-    details = (_text(entry, "description"), _text(entry, "details"))
+    details = (_text(entry, "description"), _text(entry, "details"), _text(entry, "design"))
     return Item(
         title,
         is_ticked=_is_finished(entry, place),

@@ -1,14 +1,17 @@
-"""Markdown checklists, with the headings and ids that Ralph loops, ralphex, spec-kit, Kiro and OpenSpec give them."""
+"""Plans in markdown: the checklists of Ralph loops, ralphex, spec-kit, Kiro and OpenSpec, and headings with a state."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
+from pathlib import Path
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, html_block
 from markdown_it.token import Token
 
+from loopguard.checks.plans import json_lists
 from loopguard.core.plan.items import PRIORITIES, Item, PlanError
 
 # `[x](url)` is a link, and `[P]` or `[1]` a label. Kiro puts a star after the box of an optional task.
@@ -25,6 +28,8 @@ _KEY_HEADER = re.compile(r"(?i)\W*(?:meaning|legend|symbol|marker|significado|de
 STATUS_LINE = re.compile(
     rf"(?im)^[^\w\n]{{0,20}}(?:\w+ )?(?:status|state|estado|{_FINISHED})[*_]*:[*_` ]+({_LATER.pattern}.*)"
 )
+_PASSES_LINE = re.compile(r"(?im)^[^\w\n]{0,20}_*passes[*_` ]*:[^\w\n]*_*[ ]*(true|false|yes|no)(?![^\W_]| \w).*")
+_NUMBERED = re.compile(r"[\W_]*+([^\W\d_]*+(?: [^\W\d_]++)?)[ #-]*+\d{1,3}(?!\d)")  # its group is the label
 
 _BULLET_OF_A_BOX = re.compile(r"(?m)^[ \t]*(?:[-*+]|\d+[.)]) +(?=\[[ xX]\])")
 _OPTIONAL = re.compile(r"optional|future(?: enhancements| work)?|nice to haves?|stretch goals|out of scope|non goals")
@@ -107,7 +112,7 @@ def item(text: str, *, is_ticked: bool, is_optional: bool = False) -> Item | Non
     )
 
 
-def read(text: str) -> list[Item]:
+def read(text: str, path: Path) -> list[Item]:
     """The boxes outside code fences and comments, each group after its parts."""
     text = re.sub(r"(?m)^([ \t]*)([-*+]?)(?=\[[ xX]\](?![(:\[]|.*\[[ xX]\]))", _with_bullet, text.replace("\xa0", " "))
     text = re.sub(r"(?m)^\t+", lambda tabs: "   " * len(tabs[0]), text)  # four columns would make a list a paragraph
@@ -117,9 +122,30 @@ def read(text: str) -> list[Item]:
     try:
         outline = _outline(tokens, text.split("\n"))
         _apply_statuses(outline)
-        return list(_items(outline, Item("")))
+        _apply_tasks(outline)
+        items = list(_items(outline, Item("")))
     except RecursionError:
         raise PlanError("its items are nested too deeply. Flatten them") from None
+    if fenced := _fenced_plan(tokens, len(items), path):
+        return fenced
+    _refuse_tasks_without_state(outline, len(items))
+    return items
+
+
+def _fenced_plan(tokens: list[Token], boxes: int, path: Path) -> list[Item]:
+    """The entries of JSON in code fences, if the file has no other items. Beside more boxes, they are an example."""
+    fences = [(token.map[0] + 1, token.content) for token in tokens if token.type == "fence" and token.map]
+    marked = [(line, content) for line, content in fences if '"passes"' in content]
+    if boxes and (entries := sum(content.count('"passes"') for _, content in marked)) > boxes:
+        raise PlanError(
+            f"it has {entries} entries of JSON from line {marked[0][0]} on, and fewer boxes, so it is not clear which "
+            "are the plan. Put the plan in a file of its own"
+        )
+    if boxes:
+        return []
+    if not marked and len(tokens) == len(fences) == 1 and fences[0][1].lstrip().startswith(("[", "{")):
+        marked = fences
+    return [item for line, content in marked for item in json_lists.read("\n" * line + content, path)]
 
 
 def _with_bullet(start: re.Match[str]) -> str:
@@ -167,6 +193,17 @@ class _Node:
     children: list["_Node"] = field(default_factory=list)
     # Of each status line under it: the first line of its paragraph, and whether it says finished.
     statuses: list[tuple[str, bool]] = field(default_factory=list)
+    passes: bool | None = None  # what its `passes` line says
+
+    def below(self) -> Iterator["_Node"]:
+        """All that stands under it, in the file's order."""
+        for child in self.children:
+            yield child
+            yield from child.below()
+
+    @property
+    def has_state(self) -> bool:
+        return any(node.item for node in (self, *self.below()))
 
 
 def _outline(tokens: list[Token], lines: list[str]) -> _Node:
@@ -194,7 +231,9 @@ def _outline(tokens: list[Token], lines: list[str]) -> _Node:
             headings[-1].children.append(heading)
             headings.append(heading)
         elif token.type == "inline" and before.type not in ("th_open", "td_open"):
-            _add_paragraph(token.content, [headings[-1], *list_items])
+            around = [headings[-1], *list_items]
+            _add_paragraph(_PASSES_LINE.sub("", token.content), around)
+            _add_passes(lines[slice(*token.map or (0, 0))], around)
     return headings[0]
 
 
@@ -215,6 +254,78 @@ def _add_paragraph(content: str, around: list[_Node]) -> None:
     for status in STATUS_LINE.finditer(content):
         if (is_ticked := is_finished(status[1])) is not None:
             owner.statuses.append((lead, is_ticked))
+
+
+def _add_passes(lines: list[str], around: list[_Node]) -> None:
+    """A `passes` line belongs to the heading, unless it is indented under a list item."""
+    for line in lines:
+        if found := _PASSES_LINE.match(line):
+            owners = [node for node in around if node.content] if line.startswith(" ") else []
+            owner = owners[-1] if owners else around[0]
+            if owner.passes is not None or not owner.content:
+                raise PlanError(f"a line `{line.strip():.60}` has no heading to itself. Put one above each task")
+            owner.passes = found[1].lower() in ("true", "yes")
+
+
+def _series(outline: _Node) -> dict[tuple[int, str], list[_Node]]:
+    """The numbered headings, by their level and their label, as `Task` is that of `Task 3`."""
+    series = defaultdict(list)
+    for node in outline.below():
+        if node.level and (numbered := _NUMBERED.match(node.content)):
+            series[node.level, numbered[1].lower()].append(node)
+    return series
+
+
+def _apply_tasks(outline: _Node) -> None:
+    """Where headings are the tasks, boxes may be their criteria, or chores, or describe the end."""
+    series = _series(outline)
+    for headings in series.values():
+        if any(node.passes is not None for node in headings):
+            for node in headings:
+                if node.passes is None and not node.has_state:  # its line was left out
+                    node.passes = False
+    tasks = [node for node in outline.below() if node.passes is not None]
+    for task in tasks:
+        _make_task(task, has_criteria=len(tasks) > 1 and all(node.passes is None for node in task.below()))
+    boxes = [node for node in outline.below() if node.item and node.passes is None]
+    no_work = boxes if len(boxes) < len(tasks) else []
+    if any(node.has_state for label in ("task", "iteration") for node in series.get((3, label), ())):  # ralphex
+        ends = [node for node in outline.below() if 0 < node.level < 3 and _name(node) == "success criteria"]
+        no_work += [box for end in ends for node in end.children if not node.level for box in (node, *node.below())]
+    for node in no_work:
+        if not any(part.passes is not None for part in node.below()):
+            node.item = node.item and node.item._replace(is_required=False)
+
+
+def _make_task(task: _Node, *, has_criteria: bool) -> None:
+    """Its `passes` line says whether it is finished. The boxes under it are its criteria, or else its parts."""
+    criteria = []
+    if has_criteria:
+        for node in task.below():
+            if node.item:
+                criteria.append(node.item.title)
+                node.item, node.content = None, ""
+    named = task.item or item(task.content.removeprefix("- ").partition("\n")[0], is_ticked=False)
+    task.item = named and named._replace(is_ticked=bool(task.passes), criteria=tuple(criteria))
+
+
+def _refuse_tasks_without_state(outline: _Node, items: int) -> None:
+    """A few boxes beside many numbered headings are chores, and to finish them is not to finish the plan.
+
+    Headings that do not call themselves tasks may be a document's chapters, if one of them holds the boxes, or the
+    agent's log, if they come after the boxes.
+    """
+    places = {id(node): place for place, node in enumerate(outline.below())}
+    last_item = max((places[id(node)] for node in outline.below() if node.item), default=len(places))
+    for (_, label), headings in _series(outline).items():
+        bare = [node for node in headings if not node.has_state]
+        are_tasks = label == "task" or (len(bare) == len(headings) and places[id(bare[-1])] < last_item)
+        if are_tasks and len(bare) > max(items, 2):
+            raise PlanError(
+                f'its {len(bare)} headings such as "{bare[0].content:.60}" seem to be the work, but nothing says which '
+                f"are finished. Put a line `passes: false` under each"
+                + (". If its boxes are the whole plan, put them in a file of their own" if items else "")
+            )
 
 
 def _apply_statuses(node: _Node) -> None:
@@ -238,7 +349,7 @@ def _items(parent: _Node, above: Item) -> Iterator[Item]:
                 section=above.section,
                 priority=given.priority,
                 is_required=node.item.is_required and given.is_required,
-                details="\n".join([node.item.details, *_prose(node)]).strip()[:_LONGEST_DETAILS],
+                details="\n".join(filter(None, [node.item.details, *_prose(node)])).strip()[:_LONGEST_DETAILS],
             )
             parts = list(_items(node, item._replace(section=item.title)))
             yield from parts
@@ -247,8 +358,12 @@ def _items(parent: _Node, above: Item) -> Iterator[Item]:
             yield from _items(node, given)
 
 
+def _name(heading: _Node) -> str:
+    return " ".join(re.findall(r"[^\W\d_]+", heading.content.partition("(")[0].lower()))
+
+
 def _under_heading(heading: _Node, above: Item) -> Item:
-    name = " ".join(re.findall(r"[^\W\d_]+", heading.content.partition("(")[0].lower()))
+    name = _name(heading)
     if urgency := _URGENCY.match(name):
         above = above._replace(priority=PRIORITIES[urgency[1]])
     if _OPTIONAL.fullmatch(name):
