@@ -60,6 +60,7 @@ class Scope:
     in_background: bool = False
     is_powershell: bool = False  # cmdlets stand for the programs that do the same
     in_container: bool = False  # paths here are not this machine's
+    env_files: tuple[str, ...] = ()  # which a wrapper such as `dotenv -e FILE` has loaded
     remote: str | None = None  # the program that carries the commands to another machine
 
     def child(self, variables: Mapping[str, str] | None = None, cwd: str | None = None) -> "Scope":

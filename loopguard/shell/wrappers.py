@@ -19,6 +19,7 @@ class Wrapper(NamedTuple):
     folder: str = ""  # name the working folder
     text: str = ""  # give the command as shell text
     inert: str = ""  # mean that nothing runs
+    env_file: str = ""  # name a file of variables; they are among `valued`
     joins: bool = False  # the operands are joined and given to a shell
     each: bool = False  # each operand is given to a shell
 
@@ -51,16 +52,16 @@ WRAPPERS = {
     "proxychains|proxychains4|sshpass|retry": Wrapper("-f -p -t -d"),
     "xvfb-run": Wrapper("-s -n -f -e --server-args"),
     "systemd-run": Wrapper("-p -u -E --property --unit --setenv --on-active --on-calendar"),
-    "dotenv|env-cmd": Wrapper("-e -f -v -c"),
+    "dotenv|env-cmd": Wrapper("-e -f -v -c", env_file="-e -f"),
     "nix-shell": Wrapper(skip=_ALL, text="--run --command"),
     "npx|pnpx|bunx": _NPX,
     "npm|pnpm|yarn|bun exec|x|dlx": _NPX,
     "uvx": Wrapper(_UV),
-    "uv|pipx|poetry|pipenv|pdm|hatch|rye|pixi run": Wrapper(_UV, folder="--directory"),
+    "uv|pipx|poetry|pipenv|pdm|hatch|rye|pixi run": Wrapper(_UV, folder="--directory", env_file="--env-file"),
     "uv tool run": Wrapper(_UV),
     "conda|mamba|micromamba run": Wrapper("-n -p --name --prefix", folder="--cwd"),
     "bundle|rbenv|pyenv|asdf|composer|lerna|opam|stack|cabal exec": Wrapper("--scope"),
-    "op|doppler|infisical|dotenvx|dotenv|railway|volta run": Wrapper(_WITH_SECRETS),
+    "op|doppler|infisical|dotenvx|dotenv|railway|volta run": Wrapper(_WITH_SECRETS, env_file="-f --env-file"),
     "direnv|aws-vault|chamber exec": Wrapper(skip=1),
     "mise exec|x": Wrapper(skip=_TO_DASHES, folder="-C --cd", text="-c --command"),
     "coverage run": Wrapper("--source --rcfile --include --omit"),
@@ -99,6 +100,7 @@ class Wrapped(NamedTuple):
     texts: list[str]
     variables: dict[str, str]
     folder: str | None
+    env_files: tuple[str, ...] = ()
 
 
 def unwrap(argv: list[str]) -> Wrapped | None:
@@ -143,4 +145,4 @@ def _read(program: str, wrapper: Wrapper, args: list[str]) -> Wrapped | None:
     if wrapper.joins:
         return Wrapped([], [" ".join(word for word in argv if word not in ("Enter", "C-m"))], {}, folder)
     settings = list(takewhile(lambda word: word == "-" or ASSIGNMENT.match(word), argv))
-    return Wrapped(argv[len(settings) :], [], assignments(settings), folder)
+    return Wrapped(argv[len(settings) :], [], assignments(settings), folder, tuple(options.values(wrapper.env_file)))

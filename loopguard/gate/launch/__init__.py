@@ -39,6 +39,7 @@ def _unwrap(command: Command, inspector: Inspector) -> str | None:
     if wrapped is None:
         return None
     argv, scope = wrapped.argv, command.scope.child(wrapped.variables, wrapped.folder)
+    scope.env_files += tuple(map(scope.path, wrapped.env_files))
     if wrapped.texts:
         return "".join(inspector.script(text, scope, command.stdin) for text in wrapped.texts)
     if command.stdin and (command.program == "su" or (command.program == "sudo" and not argv)):

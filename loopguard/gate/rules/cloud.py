@@ -134,7 +134,7 @@ RULES = [
         firebase *:delete|*:remove|*:set|*:update|*:push|*:disable|*:deploy|*:create|*:import|*:distribute
         wrangler d1 execute|migrations --remote !--command=select*|--command=SELECT*
         wrangler r2|kv * put|delete|create
-        supabase ... --linked reset|up
+        supabase ... --linked|--db-url reset|up|down
         heroku config:set|config:unset|maintenance:on
         kamal setup|remove
         pm2|deno deploy

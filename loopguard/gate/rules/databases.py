@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from loopguard.gate.calls import Held
 from loopguard.gate.places import Disk, host_of, is_loopback
+from loopguard.gate.rules.connections import STAGES, remote_database
 from loopguard.gate.rules.table import Arguments, Table, hold
 from loopguard.shell.model import UNKNOWN, Command, Options, is_known
 
@@ -88,12 +89,17 @@ RULES = [
         createdb|createuser|mongorestore|mongoimport|pgloader
         pg_restore -d|--dbname
         manage.py|django-admin|django migrate|loaddata !--plan|--check
-        rails|rake ... db:migrate|db:rollback|db:seed|db:schema:load
-        artisan migrate|migrate:rollback|db:seed
+        rails|rake ... db:migrate|db:migrate:up|db:migrate:down|db:migrate:redo|db:rollback
+        rails|rake ... db:seed|db:schema:load|db:setup|db:prepare
+        artisan migrate|migrate:rollback|db:seed !--pretend
+        console doctrine:migrations:migrate|doctrine:fixtures:load
+        console doctrine:schema:update --force
         prisma db push|seed|execute
         prisma migrate dev
         drizzle-kit push|migrate
-        sequelize|sequelize-cli|knex|typeorm db:migrate*|migrate:latest|migrate:rollback|migration:run|migration:revert
+        sequelize|sequelize-cli db:migrate|db:migrate:undo|db:seed*
+        knex migrate:latest|migrate:rollback|migrate:up|migrate:down|seed:run
+        typeorm migration:run|migration:revert|schema:sync
         alembic upgrade|downgrade !--sql
         flask db upgrade|downgrade
         flyway|liquibase|goose|dbmate|migrate ... migrate|update|rollback|up|down
@@ -109,7 +115,7 @@ _URL = re.compile(r"(?:jdbc:)?(?:postgres|mysql|mariadb|mongodb|redis|sqlserver|
 _FILE = re.compile(r"(?:jdbc:)?(?:sqlite[\w+]*|file):.*|[^:@]*\.(?:db|sqlite3?)")
 _SETTINGS = ("PGHOST", "MYSQL_HOST", "DB_HOST", "DATABASE_URL")
 _SERVICE_NAMES = ("db", "database", "postgres", "mysql", "mariadb", "mongo", "mongodb", "redis")  # as in a compose file
-_STAGES = ("RAILS_ENV", "MIX_ENV", "NODE_ENV", "APP_ENV", "DJANGO_SETTINGS_MODULE")
+_STAGES = (*STAGES, "DJANGO_SETTINGS_MODULE")
 _SCRATCH = re.compile(r"(?:^|[\W_])(?:tests?|testing|testdb|tmp|temp|scratch)(?:$|[\W_\d])", re.IGNORECASE)
 _PRODUCTION = re.compile(r"(?:^|[\W_])(?:prod|production|staging)(?:$|[\W_])")
 _NOT_CODE = re.compile(r"'[^']*+'|--[^\n]*+|/\*[^*]*+\*/")
@@ -153,6 +159,8 @@ def _tool(command: Command, disk: Disk) -> None:
         where = _where(command, Options(command.args, "-h --host -U -p -d --dbname --env --settings"))
         if where == "remote" or (where == "unnamed" and rule.why != _WRITES):
             raise Held(f"{words} {rule.why}")
+        if not any("://" in word for word in command.args) and (host := remote_database(command, disk)):
+            raise Held(f"{words} {rule.why} ({host})")
 
 
 def _client(command: Command, disk: Disk) -> None:
