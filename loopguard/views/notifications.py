@@ -1,6 +1,8 @@
 """What is sent to a phone: a question with its buttons, and a run's end. Every text in it is masked."""
 
 import os
+import re
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from loopguard.core.events import Asked, Replied
@@ -12,9 +14,10 @@ from loopguard.views.text import printable, printable_lines
 
 LOW, DEFAULT, HIGH = 2, 3, 4  # ntfy's priorities
 _BUTTONS_IN_ONE = 3  # ntfy refuses a fourth
-# In bytes. ntfy makes a file of a text over 4,096, and push services cut all of a message's JSON at 4,000.
-_LONGEST_COMMAND, _LONGEST_REASON, _LONGEST_OPTION = 1400, 600, 200
-_TOO_LONG = "The command is too long to show here, so no button approves it. Read it in `loopguard status --json`."
+_LONGEST_REASON, _SHORTEST_REASON, _LONGEST_OPTION = 600, 200, 200  # in bytes
+_ROUTINE, _NEWS = 0.5, 0.2  # for `spares`: routine leaves room for bad news, and that for questions
+_ABRIDGED = r"… \(sha256 \w+\)"  # how the gate ends a tool's long argument
+_TOO_LONG = "The command is cut short here, so no button approves it. See `loopguard status --json`."
 _STILL_OPEN = "The question's buttons still work: `loopguard resume`, with the same `ask_via`, takes the reply up."
 
 
@@ -30,40 +33,48 @@ class Notification(NamedTuple):
     text: str
     priority: int = DEFAULT
     buttons: tuple[Button, ...] = ()
+    spares: float = 0  # it is not sent once only this share of the day's messages is left
 
 
-def question(state: RunState, token: str, wait: float | None) -> list[Notification]:
+def question(
+    state: RunState, token: str, wait: float | None, arrives_whole: Callable[[Notification], bool]
+) -> list[Notification]:
     """The run's open question. Options beyond the buttons of one message follow in further messages."""
     asked = state.mask.over(state.questions.current)
     assert asked is not None
-    command = "\n".join(printable_lines(asked.command or ""))
-    is_whole = _fitted(command, _LONGEST_COMMAND) == command
-    paragraphs = [_fitted(command, _LONGEST_COMMAND), _fitted(printable(asked.text), _LONGEST_REASON)]
-    if not is_whole:
-        paragraphs.append(phrases.for_this_job(_TOO_LONG, state))
+    reason, command = printable(asked.text), "\n".join(printable_lines(asked.command or ""))
     limit = "" if wait is None else f" With no reply in {duration(wait)} the run stops."
     how = f'To reply in words, send "{token} YOUR ANSWER" to this topic.{limit}'
-    title, priority = _title(state, f"needs you ({printable(asked.kind)})"), HIGH
-    if asked.cause in ABOUT_FINISHED_WORK:  # no work waits for the reply, so it is worth nobody's sleep
-        title, priority = _title(state, "is finished, with a question"), LOW
-    if asked.options:
-        (options, buttons), *more = _option_groups(asked, token)
-        first = Notification(title, _joined(*paragraphs, options, how), priority, buttons)
-        return [first, *(Notification(f"{title}: more options", text, LOW, buttons) for text, buttons in more)]
+    title = _title(state, f"needs you ({printable(asked.kind)})")
     approve, deny = Button("Approve", f"{token} approve"), Button("Deny", f"{token} deny")
-    return [Notification(title, _joined(*paragraphs, how), priority, (approve, deny) if is_whole else (deny,))]
+    (options, buttons), *more = _option_groups(asked, token) or [("", (approve, deny))]
+
+    def versions() -> Iterator[Notification]:
+        """Ever shorter. The reason gives way first, since only a whole command may be approved."""
+        if not re.search(_ABRIDGED, command):
+            for room in (_LONGEST_REASON, _SHORTEST_REASON):
+                yield Notification(title, _joined(_fitted(reason, room), command, options, how), HIGH, buttons)
+        warning = phrases.for_this_job(_TOO_LONG, state) if command else ""
+        safe = tuple(button for button in buttons if not (command and button == approve))
+        for room in range(_LONGEST_REASON, 0, -50):
+            text = _joined(_fitted(reason, room), warning, _fitted(command, room), _fitted(options, room), how)
+            yield Notification(title, text, HIGH, safe)
+
+    *longer, shortest = versions()
+    first = next(filter(arrives_whole, longer), shortest)
+    return [first, *(Notification(f"{title}: more options", text, LOW, buttons) for text, buttons in more)]
 
 
 def receipt(state: RunState, replied: Replied) -> Notification:
     """Says that a reply was taken, from wherever it came."""
     text = _fitted(phrases.reply(state.mask.over(replied)), _LONGEST_REASON)
-    return Notification(_title(state, "goes on"), text, LOW)
+    return Notification(_title(state, "goes on"), text, LOW, spares=_ROUTINE)
 
 
 def going_on(state: RunState, message: str, advice: str) -> Notification:
     """An item or a call was put off. Its buttons come once the run has done all else."""
     paragraphs = (_fitted(printable(each), _LONGEST_REASON) for each in (message, phrases.for_this_job(advice, state)))
-    return Notification(_title(state, "goes on with other work"), _joined(*paragraphs), LOW)
+    return Notification(_title(state, "goes on with other work"), _joined(*paragraphs), LOW, spares=_NEWS)
 
 
 def ending(state: RunState) -> Notification:
@@ -85,7 +96,8 @@ def ending(state: RunState) -> Notification:
     text = _joined(why, _fitted("\n".join(looks), _LONGEST_REASON), *rest)
     asked = state.questions.current
     priority = LOW if asked and asked.cause in ABOUT_FINISHED_WORK else DEFAULT
-    return Notification(_title(state, f"{outcome} (exit {ended.exit_code})"), text, priority)
+    spares = _NEWS if ended.exit_code else _ROUTINE
+    return Notification(_title(state, f"{outcome} (exit {ended.exit_code})"), text, priority, spares=spares)
 
 
 def _option_groups(asked: Asked, token: str) -> list[tuple[str, tuple[Button, ...]]]:

@@ -1,5 +1,7 @@
 """Questions and replies through the real ntfy server, with a script in the place of the agent."""
 
+import json
+
 import pytest
 
 from tests.support.cli import LOOPGUARD, result
@@ -23,7 +25,7 @@ def test_only_the_open_questions_own_token_answers_it_and_only_once(job):
     ntfy = served(job)
     running = job.start(*HELD, command=f"loopguard ask -- touch first; loopguard ask -- touch first; {ASKS}")
     first = ntfy.question()
-    assert (first["title"], first["message"].split("\n")[0]) == (
+    assert (first["title"], first["message"].split("\n\n")[1]) == (
         "loopguard: project needs you (decision)",
         "touch first",
     )
@@ -75,6 +77,52 @@ def test_what_is_sent_is_masked_and_a_command_that_does_not_fit_has_no_approve_b
     assert "will stop" in job.cli("stop").stdout
     assert running.finish().code == 3
     assert "stopped: human" in ntfy.announcement()["title"] and "hunter2" not in str(ntfy.messages())
+
+
+def pushed_size(message):
+    """The bytes of what ntfy would give Firebase for a stored message, laid out as in its server_firebase.go."""
+
+    def marshal(value):
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        return text.replace("<", "\\u003c").replace(">", "\\u003e").replace("&", "\\u0026")
+
+    names = "id sequence_id time event topic priority tags click icon title message content_type encoding"
+    data = {name: str(message.get(name, "")) for name in names.split()} | {"actions": marshal(message["actions"])}
+    aps = {"alert": {"title": data["title"], "body": data["message"][:100]}, "mutable-content": 1}
+    push = {
+        "topic": data["topic"],
+        "data": data,
+        "android": {"priority": "high"},
+        "apns": {"payload": data | {"aps": aps}},
+    }
+    return len(marshal(push).encode())
+
+
+def test_approve_is_offered_only_beside_a_command_that_a_push_carries_whole(job):
+    ntfy = served(job, access="deny-all")
+    fillers = [":&&" * 20, ":&&" * 120, ": abc; " * 100, ": abc; " * 160]  # an `&` counts as six bytes, twice
+    scripts = [f"{filler}touch last" for filler in fillers]
+    asks = "; ".join(f"loopguard ask -- sh -c '{script}'" for script in scripts)
+    running = job.start(*HELD, "--turns", "1", command=asks)
+    offers = []
+    for number in range(1, len(scripts) + 1):
+        question = ntfy.question(number)
+        assert pushed_size(question) <= 4000 and question["message"].startswith("it matches")
+        offers.append((len(question["actions"]) == 2, scripts[number - 1] in question["message"]))
+        ntfy.press(question, "Deny")
+    running.finish()
+    assert offers == [(True, True), (False, False), (True, True), (False, False)]
+
+
+def test_routine_ends_leave_messages_for_a_question_and_a_refusal_keeps_its_reason(job):
+    ntfy = served(job, daily=5)
+    ends = [job.run("--once", command=command).stderr for command in ("true", "true", "true", "true", "false", "false")]
+    assert ["kept for what needs you" in each for each in ends] == [False, False, False, True, False, True]
+    running = job.start(*HELD, command=ASKS)
+    ntfy.question()
+    job.cli("approve")
+    assert running.finish().verdict == (0, "done")
+    assert "daily message quota reached" in job.cli("doctor", "--send").stdout
 
 
 @pytest.mark.parametrize("stores", [True, False])

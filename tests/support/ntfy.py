@@ -36,7 +36,7 @@ class Ntfy:
     `tls` is a key and a certificate, for `secure_url`.
     """
 
-    def __init__(self, popen, root, *, stores=True, access=None, tls=None):
+    def __init__(self, popen, root, *, stores=True, access=None, tls=None, daily=None):
         self._program = shutil.which("ntfy", path=f"{_CACHE}:{os.environ['PATH']}")
         if self._program is None:
             pytest.skip("needs the ntfy server, which .ci/run installs from conda-forge")
@@ -50,6 +50,9 @@ class Ntfy:
         if tls:
             config |= {"listen-https": f"127.0.0.1:{secure_port}", "key-file": str(tls[0]), "cert-file": str(tls[1])}
             self.secure_url = f"https://127.0.0.1:{secure_port}/{TOPIC}"
+        if daily:
+            config |= {"visitor-message-daily-limit": daily, "visitor-request-limit-exempt-hosts": ""}
+            config["visitor-request-limit-burst"] = 10_000
         if stores:
             config["cache-file"] = str(root / "ntfy-cache.db")
         if access:

@@ -144,8 +144,8 @@ class Asker:
         assert asked is not None
         self._recorder.record(Posted(token_digest(token)))
         self._recorder.sync()  # before it is sent, so that a resumed run can recognise the reply
-        messages = notifications.question(self._state, token, self._wait)
         client = NtfyClient(self._task.topic)
+        messages = notifications.question(self._state, token, self._wait, client.arrives_whole)
         self._ntfy = NtfyQuestion(client, asked, messages, self._questions.token_digests, self._wakeups.wake)
 
     def _reply_by_command(self) -> Replied | None:

@@ -77,10 +77,16 @@ class Notifier:
         assert self.topic is not None
         for thread in earlier:
             thread.join()
+        client = NtfyClient(self.topic)
+        left, daily = client.messages_left() or (1, 0)
+        if left <= daily * notification.spares:
+            why = f"the server takes only {left} more of today's {daily} messages, which are kept for what needs you"
+            self._faults.append(f"a notification to `ask_via` was not sent: {why}")
+            return
         for pause in _PAUSES_BEFORE_PUBLISHING:
             time.sleep(pause)
             try:
-                NtfyClient(self.topic).publish(notification)
+                client.publish(notification)
                 return
             except NtfyError as error:
                 fault = str(error)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 from base64 import b32encode, b64encode
 from collections import deque
@@ -17,9 +18,13 @@ from loopguard.core.questions import is_fitting, read_reply
 from loopguard.core.text.words import shorten
 from loopguard.settings.topic import Topic
 from loopguard.views.notifications import Notification
+from loopguard.views.text import printable
 
 _TIMEOUT = 10.0
 _LONGEST_SILENCE = 100.0  # ntfy sends a keepalive every 45 s, so a quieter connection is dead
+_LARGEST_PUSH = 4000  # bytes. ntfy cuts the end off the text of a larger one, and keeps its buttons
+_SERVERS_FIELDS = 600  # bytes, at most, of what it adds to a push: ids, times, empty fields and the envelope
+_ALERT = 100  # characters of the text that it repeats for iOS
 _CURES = {
     401: "Check the access token in `ask_via`",
     403: "Put an access token that may read and write the topic into `ask_via`: https://:<TOKEN>@HOST/TOPIC",
@@ -43,22 +48,29 @@ class NtfyClient:
 
     def publish(self, notification: Notification) -> None:
         """Send a notification. Each of its buttons publishes its reply on the same topic."""
-        body: Json = {
-            "topic": self._topic.name,
-            "title": notification.title,
-            "message": notification.text,
-            "priority": notification.priority,
-        }
-        if notification.buttons:
-            action = {"action": "http", "method": "POST", "url": self._topic.url, "clear": True}
-            headers = {"Priority": "min", **self._authorization_for_buttons()}
-            body["actions"] = [
-                {**action, "label": button.label, "headers": headers, "body": button.reply}
-                for button in notification.buttons
-            ]
+        body = self._message(notification, self._authorization_for_buttons() if notification.buttons else {})
         content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
         with self._client() as client:
-            _check(client.post(f"{self._topic.server}/", content=content, headers=self._authorization))
+            self._check(client.post(f"{self._topic.server}/", content=content, headers=self._authorization))
+
+    def arrives_whole(self, notification: Notification) -> bool:
+        """Whether ntfy pushes it to a phone uncut.
+
+        It measures the JSON that it gives to Firebase. That has each field once for Android and once for iOS, the
+        buttons as JSON inside a string, and for iOS also the title and the start of the text.
+        """
+        fields = self._message(notification, self._authorization)
+        actions = [{"id": "x" * 10, **action} for action in fields.get("actions", ())]
+        fields["actions"] = _as_go_writes(actions)
+        pushed = [fields, fields, self._topic.name, notification.title, notification.text[:_ALERT]]
+        return len(_as_go_writes(pushed).encode(errors="replace")) + _SERVERS_FIELDS <= _LARGEST_PUSH
+
+    def messages_left(self) -> tuple[int, int] | None:
+        """How many more messages the server takes from us today, and of how many. None if it does not say."""
+        with suppress(NtfyError, LookupError, TypeError), self._client() as client:
+            account = client.get(f"{self._topic.server}/v1/account", headers=self._authorization).json()
+            return int(account["stats"]["messages_remaining"]), int(account["limits"]["messages"])
+        return None
 
     def stored(self) -> list[Json]:
         """The messages that the server still holds."""
@@ -74,8 +86,24 @@ class NtfyClient:
             response = client.get(f"{self._topic.url}/auth")
         if response.status_code in (401, 403):
             return False
-        _check(response)
+        self._check(response)
         return True
+
+    def _message(self, notification: Notification, authorization: dict[str, str]) -> Json:
+        message: Json = {
+            "topic": self._topic.name,
+            "title": notification.title,
+            "message": notification.text,
+            "priority": notification.priority,
+        }
+        if notification.buttons:
+            action = {"action": "http", "method": "POST", "url": self._topic.url, "clear": True}
+            headers = {"Priority": "min", **authorization}
+            message["actions"] = [
+                {**action, "label": button.label, "headers": headers, "body": button.reply}
+                for button in notification.buttons
+            ]
+        return message
 
     def _authorization_for_buttons(self) -> dict[str, str]:
         """A button must carry the access token, since the app adds no login. On a public topic that would leak it."""
@@ -87,7 +115,7 @@ class NtfyClient:
             self._client() as client,
             client.stream("GET", url, params=query, headers=self._authorization, timeout=timeout) as response,
         ):
-            _check(response)
+            self._check(response)
             for line in response.iter_lines():
                 with suppress(ValueError, RecursionError):
                     if isinstance(row := json.loads(line), dict):
@@ -99,12 +127,24 @@ class NtfyClient:
             with httpx2.Client(timeout=_TIMEOUT) as client:
                 yield client
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError, ImportError) as error:
-            cause = str(error) or type(error).__name__
-            for secret in self._topic.secrets():
-                cause = cause.replace(secret, "…")
+            cause = self._quotable(str(error) or type(error).__name__)
             raise NtfyError(
-                f"the ntfy server cannot be reached ({shorten(cause, 200)}). Check `ask_via`, the network and any proxy"
+                f"the ntfy server cannot be reached ({cause}). Check `ask_via`, the network and any proxy"
             ) from None
+
+    def _check(self, response: httpx2.Response) -> None:
+        if response.is_success:
+            return
+        reason = response.reason_phrase
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            reason = self._quotable(str(json.loads(next(response.iter_bytes(4096), b""))["error"]))
+        cure = _CURES.get(response.status_code, "Check that `ask_via` is the URL of a topic on an ntfy server")
+        raise NtfyError(f"the ntfy server answered {response.status_code} ({reason}). {cure}")
+
+    def _quotable(self, text: str) -> str:
+        for secret in self._topic.secrets():
+            text = text.replace(secret, "…")
+        return shorten(printable(text), 200)
 
 
 def _authorization(credentials: str) -> dict[str, str]:
@@ -115,10 +155,9 @@ def _authorization(credentials: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {token}"} if token else {}
 
 
-def _check(response: httpx2.Response) -> None:
-    if not response.is_success:
-        cure = _CURES.get(response.status_code, "Check that `ask_via` is the URL of a topic on an ntfy server")
-        raise NtfyError(f"the ntfy server answered {response.status_code} {response.reason_phrase}. {cure}")
+def _as_go_writes(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return re.sub("[<>&\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def new_token() -> str:
