@@ -1,6 +1,5 @@
 """The export of beads, `.beads/issues.jsonl`: an issue on each line, with typed links to the others."""
 
-import json
 from collections.abc import Iterator
 
 from loopguard.checks.plans import json_lists
@@ -29,11 +28,13 @@ def _issues(text: str) -> Iterator[tuple[str, Json]]:
         if not line.strip():
             continue
         try:
-            issue = json.loads(line)
+            issue = json_lists.decoded(line)
         except (ValueError, RecursionError):
             issue = None
         if not isinstance(issue, dict):
-            raise PlanError(f"line {number} is no JSON object. Correct it, or write the file again with `bd export`")
+            raise PlanError(
+                f"line {number} is no JSON object. Put one on each line, or write the file again with `bd export`"
+            )
         if issue.get("_type", "issue") == "issue" and issue.get("status") != "tombstone":
             yield f"line {number}", issue
 

@@ -27,7 +27,7 @@ _LAST = 1e9  # the priority of an entry that has none, where the others are numb
 def read(text: str, path: Path) -> list[Item]:
     """The entries of the file's lists, each group after its parts."""
     try:
-        lists = _lists_of_work(json.loads(text, parse_float=_without_point_zero), path)
+        lists = _lists_of_work(decoded(text), path)
         return [item for name, entries in lists.items() for item in _items(entries, name)]
     except json.JSONDecodeError as error:
         raise PlanError(f"line {error.lineno}, column {error.colno}: {error.msg}. Correct the JSON there") from None
@@ -35,9 +35,9 @@ def read(text: str, path: Path) -> list[Item]:
         raise PlanError("it holds a value that is too deep or too long. Remove that value") from None
 
 
-def _without_point_zero(number: str) -> str:
-    """Keep a decimal number as text, so that the ids 1.1 and 1.10 differ, and 2.0 is 2."""
-    return number.removesuffix(".0")
+def decoded(text: str) -> Any:
+    """A decimal number is kept as text, so that the ids 1.1 and 1.10 differ, and 2.0 is 2."""
+    return json.loads(text, parse_float=lambda number: number.removesuffix(".0"))
 
 
 def _lists_of_work(data: Any, path: Path) -> Json:

@@ -263,7 +263,9 @@ def _add_passes(lines: list[str], around: list[_Node]) -> None:
             owners = [node for node in around if node.content] if line.startswith(" ") else []
             owner = owners[-1] if owners else around[0]
             if owner.passes is not None or not owner.content:
-                raise PlanError(f"a line `{line.strip():.60}` has no heading to itself. Put one above each task")
+                raise PlanError(
+                    f"a line `{line.strip():.60}` has no heading to itself. Give each task a heading and one such line"
+                )
             owner.passes = found[1].lower() in ("true", "yes")
 
 
