@@ -3,17 +3,17 @@
 import io
 import json
 import sys
-from typing import Annotated, Any
+from collections.abc import Iterable, Mapping
+from importlib import import_module
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 import loopguard
-from loopguard.cli import checkpoints, merge, replay, report, run, setup, steer, watch
 from loopguard.cli.common import switch
 from loopguard.core.reasons import stop
 from loopguard.core.state import RunState
-from loopguard.errors import UsageError
-from loopguard.supervisor.ending import own_fault
+from loopguard.errors import UsageError, own_fault
 from loopguard.views.card import card, summary
 
 _SUPERVISE, _SET_UP, _LOOK, _STEER = "Supervise", "Set up", "Look at a job", "Steer a job"
@@ -23,33 +23,52 @@ _TAKES_A_COMMAND: dict[str, Any] = {
     "options_metavar": "[OPTIONS] --",
 }
 
-app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
-app.command(rich_help_panel=_SUPERVISE, epilog=run.RUN_EPILOG, **_TAKES_A_COMMAND)(run.run)
-app.command(rich_help_panel=_SUPERVISE)(run.resume)
-app.command(rich_help_panel=_SUPERVISE, **_TAKES_A_COMMAND)(steer.ask)
-app.command(rich_help_panel=_SUPERVISE, epilog=replay.REPLAY_EPILOG)(replay.replay)
-app.command(rich_help_panel=_SET_UP, epilog=setup.INIT_EPILOG)(setup.init)
-app.command(rich_help_panel=_SET_UP, epilog=setup.CONFIG_EPILOG)(setup.config)
-app.command(rich_help_panel=_SET_UP, epilog=setup.DOCTOR_EPILOG)(setup.doctor)
-app.command(rich_help_panel=_LOOK)(watch.status)
-app.command(rich_help_panel=_LOOK)(watch.logs)
-app.command(rich_help_panel=_LOOK)(report.report)
-app.command(rich_help_panel=_LOOK)(report.spend)
-app.command(rich_help_panel=_LOOK, options_metavar="[OPTIONS] [A [B]]")(checkpoints.diff)
-app.command(rich_help_panel=_STEER)(checkpoints.restore)
-app.command(rich_help_panel=_STEER)(merge.merge)
-app.command(rich_help_panel=_STEER)(merge.clean)
-app.command(rich_help_panel=_STEER)(steer.stop)
-app.command(rich_help_panel=_STEER)(steer.approve)
-app.command(rich_help_panel=_STEER)(steer.deny)
-app.command(rich_help_panel=_STEER)(steer.answer)
-app.command(rich_help_panel=_STEER)(steer.tell)
-app.command(rich_help_panel=_STEER)(steer.skip)
 
-COMMANDS = [command.callback.__name__ for command in app.registered_commands if command.callback]
+class _Command(NamedTuple):
+    """A module of `cli` has it as a function of the same name, and may end its help with NAME_EPILOG."""
+
+    module: str
+    panel: str
+    options: Mapping[str, Any] = {}
 
 
-@app.callback(invoke_without_command=True)
+COMMANDS = {
+    "run": _Command("run", _SUPERVISE, _TAKES_A_COMMAND),
+    "resume": _Command("run", _SUPERVISE),
+    "ask": _Command("steer", _SUPERVISE, _TAKES_A_COMMAND),
+    "replay": _Command("replay", _SUPERVISE),
+    "init": _Command("setup", _SET_UP),
+    "config": _Command("setup", _SET_UP),
+    "doctor": _Command("setup", _SET_UP),
+    "status": _Command("watch", _LOOK),
+    "logs": _Command("watch", _LOOK),
+    "report": _Command("report", _LOOK),
+    "spend": _Command("report", _LOOK),
+    "diff": _Command("checkpoints", _LOOK, {"options_metavar": "[OPTIONS] [A [B]]"}),
+    "restore": _Command("checkpoints", _STEER),
+    "merge": _Command("merge", _STEER),
+    "clean": _Command("merge", _STEER),
+    "stop": _Command("steer", _STEER),
+    "approve": _Command("steer", _STEER),
+    "deny": _Command("steer", _STEER),
+    "answer": _Command("steer", _STEER),
+    "tell": _Command("steer", _STEER),
+    "skip": _Command("steer", _STEER),
+}
+
+
+def application(names: Iterable[str]) -> typer.Typer:
+    """The program with these commands. The others' modules are not loaded."""
+    app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
+    app.callback(invoke_without_command=True)(program)
+    for name in names:
+        command = COMMANDS[name]
+        module = import_module(f"loopguard.cli.{command.module}")
+        epilog = getattr(module, f"{name.upper()}_EPILOG", None)
+        app.command(rich_help_panel=command.panel, epilog=epilog, **command.options)(getattr(module, name))
+    return app
+
+
 def program(
     context: typer.Context, version: Annotated[bool, switch("--version", help="Print the version.")] = False
 ) -> None:
@@ -69,7 +88,9 @@ def main(args: list[str]) -> int:
     """Run a command line, and return the exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr: the locale may lack a user's characters
+    named = args[0] if args and args[0] in COMMANDS else None
     try:
+        app = application([named] if named else COMMANDS)
         # In standalone mode typer would exit with 2 for a wrong flag, and here 2 means that a cap was reached.
         code = app(args, prog_name="loopguard", standalone_mode=False) or 0
         if code == 1 and args[0] in ("--install-completion", "--show-completion"):  # typer does not know the shell
@@ -78,7 +99,7 @@ def main(args: list[str]) -> int:
     except UsageError as error:
         return _refuse(str(error), args)
     except typer.TyperException as error:
-        usage = f"loopguard {args[0]} --help" if args and args[0] in COMMANDS else "loopguard --help"
+        usage = f"loopguard {named} --help" if named else "loopguard --help"
         return _refuse(f"{error.format_message().rstrip('.')}. See `{usage}`", args)
     except typer.Abort:
         return 130

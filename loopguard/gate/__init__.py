@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,12 @@ from loopguard.gate.losses import Losses
 from loopguard.gate.places import Places
 from loopguard.shell.model import TooComplex
 
-__all__ = ["Copies", "Gate", "Hold", "Process"]
+__all__ = ["Copies", "Gate", "Hold", "Process", "load_rules"]
+
+
+def load_rules() -> None:
+    """Load now what the first call to be judged would wait for."""
+    import_module("loopguard.gate.inspection")
 
 
 def _any_loopguard() -> Sequence[Process]:

@@ -1,8 +1,9 @@
 """Runs the user's commands under their caps, and helper programs such as git, while signals are heard."""
 
 import os
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -80,6 +81,7 @@ class CommandRunner:
         self._keeper_started = 0.0
         self._timeout = 0.0  # of the latest launch
         self._shortage: str | None = None
+        self._beside_next: list[Callable[[], None]] = []
 
     @property
     def keeper(self) -> Keeper:
@@ -120,6 +122,10 @@ class CommandRunner:
         """A runner with a keeper of its own, for a command beside the one that is running."""
         return CommandRunner(self._task, self._run, self._programs, self._wakeups)
 
+    def beside_next_command(self, work: Callable[[], None]) -> None:
+        """Have a thread do some work once a command runs. Any sooner, it would compete with this thread."""
+        self._beside_next.append(work)
+
     def ready(self) -> Enforcement:
         """Start a keeper if there is none, which proves the limits."""
         if self._keeper is None:
@@ -148,6 +154,8 @@ class CommandRunner:
         if self._shortage:  # only the run's last check follows a shortage, and it needs some room
             self.disks.allow_half()
         with closing(Pump(self.keeper, launch, stdin, watcher)) as pump:
+            while self._beside_next:
+                threading.Thread(target=self._beside_next.pop(), daemon=True).start()
             return self._watch(pump, watcher, launch.grace)
 
     def run_shell(self, script: str, env: dict[str, str], watcher: Watcher, stdin: str | Path = os.devnull) -> Exit:

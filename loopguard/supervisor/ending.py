@@ -3,20 +3,17 @@
 import errno
 import json
 import os
-import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from loopguard.core.events import RunEnded
 from loopguard.core.reasons import is_bad_stop, stop
 from loopguard.core.state import RunState
-from loopguard.errors import UsageError
+from loopguard.errors import UsageError, own_fault
 from loopguard.store.places import state_root, unwritable
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.person import news
-from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Interrupted, Wakeups
 from loopguard.terminal.console import Console
@@ -49,7 +46,8 @@ class Ending:
         except Exception as error:
             if isinstance(error, OSError) and _is_about_the_state(error):
                 return stop("error", str(unwritable(error)))
-            return stop("error", own_fault(error, self.context.recorder if self.context else None))
+            folder = self.context.run.path if self.context and self.context.state.started else None
+            return stop("error", own_fault(error, folder))
 
     def announce(self, context: RunContext, ended: RunEnded) -> None:
         """Add the row to `failures.md`, and send the notification. Neither may change the exit code."""
@@ -75,18 +73,6 @@ class Ending:
             console.print_json(json.dumps(summary(state, ended=ended)))
         console.deliver(_PATIENCE)
         return ended.exit_code
-
-
-def own_fault(error: Exception, recorder: Recorder | None) -> str:
-    """Words for an error that nothing expected. Its traceback goes into the run's folder."""
-    message = f"a fault of loopguard's own ({type(error).__name__}: {error}). Please report it"
-    if recorder and recorder.state.started:
-        with suppress(OSError):
-            path = recorder.run.path / "fault.txt"
-            path.write_text("".join(traceback.format_exception(error)), errors="replace")
-            return f"{message}, with {path}"
-    where = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{message}: it arose at line {where.lineno} of {os.path.basename(where.filename)}"
 
 
 def _is_about_the_state(error: OSError) -> bool:

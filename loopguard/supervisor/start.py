@@ -52,6 +52,8 @@ def start(context: RunContext) -> RunEnded:
             with suppress(OSError):  # only people read it
                 (context.run.path / "settings.toml").write_text(task.loaded.to_toml(), "utf-8", errors="replace")
         enforcement = context.commands.ready()
+        if sources.command.agent:
+            context.commands.beside_next_command(sources.load_ahead)
         clock.release()
 
         context.record(_run_started(context, sources, enforcement))

@@ -5,7 +5,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from loopguard.cli.app import app
+from loopguard.cli.app import application
 from loopguard.cli.flags import with_settings_flags
 from loopguard.errors import UsageError
 from loopguard.settings import flag_names
@@ -16,7 +16,9 @@ from loopguard.settings.names import flag_of
 @pytest.fixture
 def invoke(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda *arguments: CliRunner().invoke(app, ["config", *arguments], catch_exceptions=False)
+    return lambda *arguments: CliRunner().invoke(
+        application(["config"]), ["config", *arguments], catch_exceptions=False
+    )
 
 
 def test_flags_reach_the_settings(invoke):
@@ -65,7 +67,7 @@ def test_the_command_keeps_its_own_parameters(tmp_path):
 def test_help_and_flag_names_cover_every_key(invoke):
     text = invoke("--help").stdout
     assert [key.name for key in TOP_LEVEL if flag_of(key.name) not in text or key.group not in text] == []
-    options = typer.main.get_command(app).commands["config"].params
+    options = typer.main.get_command(application(["config"])).commands["config"].params
     declared = {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
     assert flag_names() - declared == {"--name", "--json", "--quiet", "--fresh", "--once", "--detach"}
     assert declared <= flag_names()

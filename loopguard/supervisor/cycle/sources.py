@@ -4,7 +4,7 @@ import os
 import shutil
 from collections import ChainMap
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from loopguard.agents.recognition import adapter_of, agent_at_port, is_behind_relay
@@ -14,6 +14,7 @@ from loopguard.core import events, guards
 from loopguard.core.guards import Cut
 from loopguard.core.reasons import stop
 from loopguard.core.registry import AGENTS
+from loopguard.gate import load_rules
 from loopguard.project.models import names_a_model, uses_a_model
 from loopguard.relay.destinations import survey
 from loopguard.relay.network import network_settings
@@ -66,6 +67,13 @@ class Sources:
         self._disclosed = set() if task.caps.once else set(self.origins)  # by the opening lines
         if task.caps.wants_dollars:  # now, so that no cap is passed while the table loads
             self.agents.meter.prices.warm()
+
+    def load_ahead(self) -> None:
+        """Load what an agent's launch and its first call would wait for. Safe in a thread."""
+        with suppress(Exception):  # they meet the same fault, and report it
+            self.agents.meter.prices.warm()
+            if self._context.task.caps.gate:
+                load_rules()
 
     @property
     def is_in_container(self) -> bool:
