@@ -59,7 +59,7 @@ def by_kind(entries: Iterable[Concern], besides: str = "") -> dict[str, list[str
 
 
 def brief(state: RunState, besides: str) -> Rows:
-    """The first few of each kind, for a card or a phone."""
+    """The first few of each kind, for a card."""
     name = state.started.name if state.started else "default"
     rows = []
     for kind, texts in by_kind(concerns(state), besides).items():

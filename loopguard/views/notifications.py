@@ -92,8 +92,10 @@ def ending(state: RunState) -> Notification:
         paragraphs.append(phrases.for_this_job(_STILL_OPEN, state))
     outcome = "is done" if ended.reason == "done" else f"stopped: {ended.reason}"
     why, *rest = (_fitted(printable(paragraph), _LONGEST_REASON) for paragraph in paragraphs)
-    looks = [f"{kind}: {line}" for kind, lines in attention.brief(state, ended.message) for line in lines]
-    text = _joined(why, _fitted("\n".join(looks), _LONGEST_REASON), *rest)
+    kinds = attention.by_kind(attention.concerns(state), besides=ended.message)
+    looks = (f"{kind}: {shorten('; '.join(texts), _LONGEST_REASON)}" for kind, texts in kinds.items())
+    shares = (_fitted(printable(line), _LONGEST_REASON // len(kinds)) for line in looks)  # no kind crowds out another
+    text = _joined(why, "\n".join(shares), *rest)
     asked = state.questions.current
     priority = LOW if asked and asked.cause in ABOUT_FINISHED_WORK else DEFAULT
     spares = _NEWS if ended.exit_code else _ROUTINE
