@@ -105,7 +105,9 @@ def _last_runner(script: str) -> type[Tool] | None:
 
 
 def _python(project: Project) -> Suite | None:
-    tests = project.named(*_PYTHON_TESTS)
+    # Many packages have a module `test.py` of helpers, so that name alone makes no test.
+    lone = [path for path in project.named("test.py") if re.search(r"(?m)^\s*def test", project.text(path))]
+    tests = [*project.named(*_PYTHON_TESTS), *lone]
     if not tests:
         return None
     venv = next((name for name in (".venv", "venv", "env", ".env") if project.has(f"{name}/bin/python")), None)
@@ -116,7 +118,9 @@ def _python(project: Project) -> Suite | None:
         python = f"{manager} run python"
     else:
         python = "python3" if which("python3") else "python"
-    protect = project.cover((*_PYTHON_TESTS, "conftest.py"), ("pytest.ini", ".pytest.ini", "pytest.toml"))
+    protect = project.cover(
+        (*_PYTHON_TESTS, "conftest.py"), (*map(str, lone), "pytest.ini", ".pytest.ini", "pytest.toml")
+    )
     if not _uses_pytest(project, tests):
         if project.has("manage.py"):
             return Suite("unittest", f"{python} manage.py test --noinput -v 2", protect, len(tests))
@@ -131,6 +135,8 @@ def _python(project: Project) -> Suite | None:
         gaps, pytest = _missing("pytest"), which("pytest")
         if pytest and Path(pytest).parent != Path(which(python) or "").parent:  # it has a Python of its own
             command = "PYTHONPATH=.${PYTHONPATH:+:$PYTHONPATH} pytest"
+    if not project.named("test_*.py", "*_test.py"):  # pytest collects no others unless it is given them
+        command += f" {shlex.join(map(str, tests))}"
     return Suite("pytest", command + _pytest_overrides(project), protect, len(tests), gaps)
 
 

@@ -31,6 +31,7 @@ def package(script=None, *needs, **more):
         ({"tests/unit/test_a.py": PYTEST, "conftest.py": ""}, "python3 -m pytest", ["tests", "conftest.py"]),
         ({"test_a.py": PYTEST, "src/a/b_test.py": PYTEST}, "python3 -m pytest", ["test_*.py", "src/**/*_test.py"]),
         ({"a/tests/test_a.py": PYTEST, ".venv/bin/python": ""}, ".venv/bin/python -m pytest", ["a/tests"]),
+        ({"test.py": PYTEST, "web/test.py": "class Client: ..."}, "python3 -m pytest test.py", ["test.py"]),
         ({"tests/test_a.py": PYTEST, "uv.lock": ""}, "uv run python -m pytest", ["tests"]),
         ({"tests/test_a.py": PYTEST, "poetry.lock": ""}, "poetry run python -m pytest", ["tests"]),
         ({"tests/test_a.py": UNITTEST}, "python3 -m unittest discover -s tests -v", ["tests"]),
