@@ -14,7 +14,7 @@ from loopguard.library.guards import (
 )
 from loopguard.library.reporting import report_action, report_result, report_usage
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Budget",

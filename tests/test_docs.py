@@ -1,5 +1,6 @@
 """The README's commands run, and the manual agrees with the code."""
 
+import json
 import os
 import re
 import shlex
@@ -20,7 +21,7 @@ ROOT = Path(__file__).parent.parent
 README = (ROOT / "README.md").read_text()
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BESIDE_THE_MANUAL = [ROOT / "CHANGELOG.md", ROOT / "bench/README.md"]
-SETUP, INSTALL, FIRST_RUN, WITH_FLAGS = (block.splitlines() for block in re.findall(r"```sh\n(.*?)```", README, re.S))
+INSTALL, FIRST_RUN, SETUP, WITH_FLAGS = (block.splitlines() for block in re.findall(r"```sh\n(.*?)```", README, re.S))
 
 
 def anchors(page):
@@ -47,6 +48,18 @@ def test_the_manual_names_every_command_and_only_real_flags():
     before_the_dashes = re.findall(r"loopguard run ([^`\n]*?)-- ", manual)
     typed = {word for line in before_the_dashes for word in shlex.split(line) if re.fullmatch("--[a-z-]+", word)}
     assert typed and typed <= flag_names()
+
+
+def test_the_users_pages_can_be_read_in_one_sitting():
+    pages = [page for page in PAGES[1:] if page.name != "internals.md"]
+    assert sum(len(page.read_text().split()) for page in pages) < 16_000
+
+
+def test_every_source_file_that_the_internals_name_exists():
+    page = (ROOT / "docs/internals.md").read_text()
+    named = set(re.findall(r"`([\w/]+\.py)`", page)) - {"agents/toy/__init__.py"}  # which the page has its reader write
+    files = [path.as_posix() for folder in ("loopguard", "tests") for path in (ROOT / folder).rglob("*.py")]
+    assert named and [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
 
 
 def test_every_reason_and_json_field_is_documented():
@@ -85,7 +98,9 @@ def test_the_readmes_loops_fix_a_project(lab, lines):
     for name, text in files.items():
         (lab.project / name).write_text(text)
     (lab.project / "agent.sh").chmod(0o755)
-    lab.script([{"shell": "echo 'ANSWER = 42' > answer.py"}, {"text": "Fixed."}])
+    lab.run(["sh", "-ec", "git add . && git commit -qm 'Add a test'"], check=True)
+    done = {"text": json.dumps({"status": "done", "deliverable": "the answer"})}
+    lab.script([{"shell": "echo 'ANSWER = 42' > answer.py"}, done, done])  # the second is the reviewer's
     ran = lab.run(["sh", "-ec", "\n".join(lines)])
     assert ran.returncode == 0, ran.stderr
     assert (lab.project / "answer.py").read_text() == "ANSWER = 42\n"

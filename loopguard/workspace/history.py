@@ -49,7 +49,7 @@ class Checkpoint(NamedTuple):
     changed_after_crash: Sequence[str] = ()  # by the cycle that a crash cut off, or by the user since
     own_files: Sequence[str] = ()  # by the user: loopguard's own files in the folder, which no checkpoint holds
     inner_heads: Sequence[Sequence[str]] = ()  # by the user: each submodule's or nested repository's path and commit
-    released: bool = False  # made by 0.1.0: no ignored files, no modes, and the content as git's filters left it
+    released: bool = False  # by the first release: no ignored files, no modes, and the content as git's filters left it
 
     @property
     def is_whole(self) -> bool:

@@ -1,4 +1,4 @@
-"""The checkpoints of 0.1.0, which are commits of the whole repository under `refs/loopguard` in the user's own."""
+"""The first release's checkpoints: commits of the whole repository under `refs/loopguard` in the user's own."""
 
 import os
 import stat
@@ -13,7 +13,7 @@ from loopguard.workspace.objects import Entry
 from loopguard.workspace.repository import ignored_by
 from loopguard.workspace.snapshot import Snapshot
 
-_TRACE = "snapshots"  # a folder that only 0.1.0 made in a run's folder
+_TRACE = "snapshots"  # a folder that only the first release made in a run's folder
 
 
 def migrate(history: History, folder: str) -> None:
