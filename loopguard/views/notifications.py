@@ -45,7 +45,9 @@ def question(
     reason, command = printable(asked.text), "\n".join(printable_lines(asked.command or ""))
     limit = "" if wait is None else f" With no reply in {duration(wait)} the run stops."
     how = f'To reply in words, send "{token} YOUR ANSWER" to this topic.{limit}'
-    title = _title(state, f"needs you ({printable(asked.kind)})")
+    title, priority = _title(state, f"needs you ({printable(asked.kind)})"), HIGH
+    if asked.cause in ABOUT_FINISHED_WORK:  # no work waits for the reply, so it is worth nobody's sleep
+        title, priority = _title(state, "is finished, with a question"), LOW
     approve, deny = Button("Approve", f"{token} approve"), Button("Deny", f"{token} deny")
     (options, buttons), *more = _option_groups(asked, token) or [("", (approve, deny))]
 
@@ -53,12 +55,12 @@ def question(
         """Ever shorter. The reason gives way first, since only a whole command may be approved."""
         if not re.search(_ABRIDGED, command):
             for room in (_LONGEST_REASON, _SHORTEST_REASON):
-                yield Notification(title, _joined(_fitted(reason, room), command, options, how), HIGH, buttons)
+                yield Notification(title, _joined(_fitted(reason, room), command, options, how), priority, buttons)
         warning = phrases.for_this_job(_TOO_LONG, state) if command else ""
         safe = tuple(button for button in buttons if not (command and button == approve))
         for room in range(_LONGEST_REASON, 0, -50):
             text = _joined(_fitted(reason, room), warning, _fitted(command, room), _fitted(options, room), how)
-            yield Notification(title, text, HIGH, safe)
+            yield Notification(title, text, priority, safe)
 
     *longer, shortest = versions()
     first = next(filter(arrives_whole, longer), shortest)

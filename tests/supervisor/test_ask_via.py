@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from loopguard.gate.calls import Call
 from tests.support.cli import LOOPGUARD, result
 from tests.support.ntfy import TOPIC, Ntfy, token_of
 from tests.support.waiting import wait_for
@@ -112,6 +113,16 @@ def test_approve_is_offered_only_beside_a_command_that_a_push_carries_whole(job)
         ntfy.press(question, "Deny")
     running.finish()
     assert offers == [(True, True), (False, False), (True, True), (False, False)]
+
+
+def test_a_call_that_the_gate_has_abridged_has_no_approve_button(job):
+    ntfy = served(job)
+    call = Call("mcp__db__query", {"sql": "select 1; " * 30 + "drop table users"}).name("")
+    running = job.start(*HELD, "--turns", "1", command=["loopguard", "ask", "--", "touch", call])
+    question = ntfy.question()
+    assert [action["label"] for action in question["actions"]] == ["Deny"]
+    ntfy.press(question, "Deny")
+    running.finish()
 
 
 def test_routine_ends_leave_messages_for_a_question_and_a_refusal_keeps_its_reason(job):

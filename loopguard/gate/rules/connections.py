@@ -15,7 +15,7 @@ from loopguard.shell.model import Command, Options, is_known
 STAGES = ("RAILS_ENV", "MIX_ENV", "NODE_ENV", "APP_ENV")
 
 
-class Tool(NamedTuple):
+class SchemaTool(NamedTuple):
     settings: str = ""  # the files that say which database it uses
     variables: str = "DATABASE_URL DB_URL DB_HOST"  # the first that is set counts, if those files name no database
     is_layered: bool = False  # `.env.local` and `.env.STAGE` go before `.env`
@@ -23,19 +23,19 @@ class Tool(NamedTuple):
 
 
 _TOOLS = {
-    "prisma": Tool("prisma.config.ts prisma/schema.prisma schema.prisma"),
-    "drizzle-kit": Tool("drizzle.config.ts drizzle.config.js drizzle.config.json", loads_first=True),
-    "knex": Tool("knexfile.js knexfile.ts knexfile.cjs knexfile.mjs"),
-    "sequelize|sequelize-cli": Tool("config/config.json config/config.js"),
-    "alembic": Tool("alembic.ini alembic/env.py migrations/env.py"),
-    "flask": Tool("config.py"),
-    "rails|rake": Tool("config/database.yml", is_layered=True),
-    "artisan|console": Tool(is_layered=True),
-    "mix": Tool("config/{stage}.exs"),
-    "flyway": Tool("flyway.conf flyway.toml conf/flyway.conf", "FLYWAY_URL"),
-    "liquibase": Tool("liquibase.properties", "LIQUIBASE_COMMAND_URL"),
-    "goose": Tool(variables="GOOSE_DBSTRING"),
-    "typeorm|dbmate|diesel|sqlx|manage.py|django-admin|django": Tool(),
+    "prisma": SchemaTool("prisma.config.ts prisma/schema.prisma schema.prisma"),
+    "drizzle-kit": SchemaTool("drizzle.config.ts drizzle.config.js drizzle.config.json", loads_first=True),
+    "knex": SchemaTool("knexfile.js knexfile.ts knexfile.cjs knexfile.mjs"),
+    "sequelize|sequelize-cli": SchemaTool("config/config.json config/config.js"),
+    "alembic": SchemaTool("alembic.ini alembic/env.py migrations/env.py"),
+    "flask": SchemaTool("config.py"),
+    "rails|rake": SchemaTool("config/database.yml", is_layered=True),
+    "artisan|console": SchemaTool(is_layered=True),
+    "mix": SchemaTool("config/{stage}.exs"),
+    "flyway": SchemaTool("flyway.conf flyway.toml conf/flyway.conf", "FLYWAY_URL"),
+    "liquibase": SchemaTool("liquibase.properties", "LIQUIBASE_COMMAND_URL"),
+    "goose": SchemaTool(variables="GOOSE_DBSTRING"),
+    "typeorm|dbmate|diesel|sqlx|manage.py|django-admin|django": SchemaTool(),
 }
 _BY_PROGRAM = {program: tool for programs, tool in _TOOLS.items() for program in programs.split("|")}
 _NAMES_SETTINGS = "-c --config --schema --knexfile -d --dataSource --defaults-file"
@@ -101,7 +101,7 @@ def _for_stage(text: str, stage: str) -> str:
     return common + "".join(body for name, body in zip(sections[::2], sections[1::2], strict=True) if name == stage)
 
 
-def _env_files(command: Command, tool: Tool, settings: str, stage: str) -> list[str]:
+def _env_files(command: Command, tool: SchemaTool, settings: str, stage: str) -> list[str]:
     """Those that may be loaded. The first that sets a variable wins."""
     layers = [f".env.{stage}.local", *([] if stage == "test" else [".env.local"]), f".env.{stage}"]
     is_layered = tool.is_layered or re.search(r"\.env\.[${]|loadEnv|dotenv-flow", settings)
