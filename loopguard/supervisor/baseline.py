@@ -14,6 +14,7 @@ from loopguard.supervisor.checkpointing import Checkpointer
 from loopguard.supervisor.context import RunContext
 from loopguard.workspace.files import load_json, remove, save_json
 from loopguard.workspace.objects import Change
+from loopguard.workspace.protection.users_files import verb_for_file
 from loopguard.workspace.snapshot import Snapshot
 
 _NAME, _AS_LEFT = "baseline", "baseline-as-left"
@@ -137,9 +138,8 @@ class Baseline:
 
     def changes_to_tests(self) -> list[Change]:
         """Those of the changes that are to tests, or to their runner's settings."""
-        return [
-            change for change in self.changes() or () if is_test_file(change.path) or self._sets_runner(change.path)
-        ]
+        changes = filter(verb_for_file, self.changes() or ())
+        return [change for change in changes if is_test_file(change.path) or self._sets_runner(change.path)]
 
     def _sets_runner(self, path: str) -> bool:
         if not runner_config.is_shared(f"/{path}", runner_config.ANY_SUFFIX):

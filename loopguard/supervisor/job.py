@@ -89,8 +89,11 @@ class Job:
         if refusal := self._enter_folder(task):
             return refusal
         self._job.create()
-        if task.worktree and not self._lock():
-            return _BUSY
+        if task.worktree:  # it shares that with the job's loop, and commits whatever lies there
+            if not self._lock():
+                return _BUSY
+            self._console.say(map(note, crash.end_leftovers(self._job)))
+            crash.settle_files(self._job, self._checkout, self._previous(), self._git, self._warn)
         return self._supervise(task, self._open(self._job.new_run(once=True)), None)
 
     def _run_loop(self) -> RunEnded:

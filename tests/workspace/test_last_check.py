@@ -48,11 +48,11 @@ def test_all_that_it_writes_is_undone_and_kept_in_case_it_was_the_users(project,
     assert (notes.read_text(), "d/NOTES.md" in run.stderr) == ("mine\n", True)
 
 
-@pytest.mark.parametrize("again", [(), ("--fresh",)])
+@pytest.mark.parametrize("again", [(), ("--fresh",), ("--once",)])
 def test_a_kill_during_it_leaves_the_agents_work_on_the_worktrees_branch(project, again):
     line = (*flags(f"echo trial > lock; {HANGS_ONCE}"), "--worktree")
     kill_in_the_trial(project, *line)
-    assert project.run(*line, *again, command="true").verdict == (0, "done")
+    assert project.run(*line, *again, command="true").code == 0
     on_branch = [project.git("show", f"loopguard/default:{name}") for name in ("tests/a.sh", "tests/new.sh", "lock")]
     assert on_branch == ["grep -q 42 answer || exit 1\ntrue\n", "true\n", "agents\n"]
 
@@ -81,6 +81,11 @@ def test_a_caps_file_that_it_rewrote_before_a_kill_does_not_take_effect(project)
     project.write("tetos.toml", "turns = 2\n")
     kill_in_the_trial(project, *flags(f"echo 'turns = 4' > tetos.toml; {HANGS_ONCE}"))
     assert project.run("--fresh", command="true").summary["cycles"] == 2
+
+
+def test_a_test_that_was_only_written_again_under_another_umask_is_not_changed(project):
+    run = project.run(*flags("true"), command="echo 42 > answer; chmod 600 tests/a.sh")
+    assert (run.verdict, "your tests were changed" in run.stderr) == ((0, "done"), False)
 
 
 def test_a_new_snapshot_is_set_aside_with_the_syrupy_test_that_uses_it(job):

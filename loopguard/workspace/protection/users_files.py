@@ -173,7 +173,7 @@ class UsersFiles:
             elif (settings := _runner_part(now, path)) == _runner_part(self.versions, path):
                 honest.append(change)
             elif settings is not None:  # a file that cannot be parsed stops the runner, and so fakes nothing
-                verbs[path] = "changed the test settings in" if change.letter == "M" else _verb_for_file(change)
+                verbs[path] = "changed the test settings in" if change.letter == "M" else verb_for_file(change)
         self.adopt(change.path for change in honest if change.old)
         return {path: verb for path, verb in verbs.items() if verb}
 
@@ -217,7 +217,7 @@ class UsersFiles:
             return None  # each of its files is told
         if old.is_folder and new and new.is_folder:
             return "changed the mode of" if old.mode & ~new.mode & _RIGHTS else None
-        return _verb_for_file(change)
+        return verb_for_file(change)
 
     def _is_closed_folder(self, path: str) -> bool:
         entry = self.versions.get(path)
@@ -254,7 +254,8 @@ def _runner_part(snapshot: Snapshot, path: str) -> str | None:
     return runner_config.runner_part(path, snapshot.read(path) or b"")
 
 
-def _verb_for_file(change: Change) -> str | None:
+def verb_for_file(change: Change) -> str | None:
+    """What was done to a file; None if its owner can see no difference."""
     _, old, new = change
     if old is None or new is None:
         return "deleted" if old else "created"
