@@ -1,6 +1,7 @@
 """Runs the user's own shell commands (`progress` and `done`) under the cycle's containment."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from loopguard.checks.check import Check, NamedTests
 from loopguard.checks.definition import define
@@ -8,14 +9,17 @@ from loopguard.checks.outcome import Streams
 from loopguard.checks.results import ReportFiles
 from loopguard.checks.stages import InstrumentedLine
 from loopguard.core import stops
+from loopguard.core.changes import first_few
 from loopguard.core.events import Checked
 from loopguard.core.progress.evidence import Evidence
 from loopguard.errors import UsageError
+from loopguard.project.git import Git
 from loopguard.supervisor.commands import Watcher
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.sources import Sources
 from loopguard.supervisor.metered import run_metered
 from loopguard.supervisor.wakeups import Interrupted
+from loopguard.workspace.imports import opened_modules
 
 _BETWEEN_REPORTS = 0.05  # seconds; no pytest starts and ends in less
 
@@ -64,8 +68,31 @@ def check(
             context.warn(refusal, urgent=True)
         return outcome.code, outcome.cause, outcome.seconds
 
-    this_check = Check(context.task.folder, context.git, evidence, execute, seen, is_first=cycle == 0)
-    checked = this_check.run()
-    if take_names:
-        take_names(this_check.named)
+    def run() -> Checked:
+        this_check = Check(context.task.folder, context.git, evidence, execute, seen, is_first=cycle == 0)
+        checked = this_check.run()
+        if take_names:
+            take_names(this_check.named)
+        return checked
+
+    worktree = context.task.worktree
+    if worktree and (cycle == 0 or context.task.fresh_copy):
+        return _unless_it_imports(worktree.user_top, context.git, run)
+    return run()
+
+
+def _unless_it_imports(checkout: Path, git: Git, run: Callable[[], Checked]) -> Checked:
+    """An editor may open a module at any time, so it counts only if a second check opens it too."""
+    with opened_modules(git, checkout) as first:
+        checked = run()
+    if not first:
+        return checked
+    with opened_modules(git, checkout) as second:
+        checked = run()
+    if names := sorted(first & second):
+        raise UsageError(
+            f"the check loads {first_few(names)} from {checkout}, so it tests your checkout and not the agent's work. "
+            "Have it keep $PYTHONPATH, as in PYTHONPATH=tests:$PYTHONPATH and without `python -I`, "
+            "or have it use an environment that `setup` installs in the worktree"
+        )
     return checked

@@ -23,6 +23,7 @@ from loopguard.settings.environment import dotenv_secrets
 from loopguard.settings.topic import Topic
 from loopguard.store.latest import Start
 from loopguard.terminal.question import has_terminal
+from loopguard.workspace import imports
 from loopguard.workspace.worktree import Worktree
 
 _SPARE_LIFE = 1800.0  # of a keeper's scope, beyond its longest command
@@ -98,7 +99,7 @@ class Task:
         if self.worktree is None:
             return env
         python_path = env.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
-        return env | self.worktree.variables(self.fresh_copy or self.worktree.path, python_path)
+        return env | imports.redirecting(self.worktree.user_top, self.fresh_copy or self.worktree.path, python_path)
 
     @property
     def settings(self) -> Settings:

@@ -307,14 +307,6 @@ class Worktree:
         """The place in the worktree of a path in the user's checkout. Any other path stays as it is."""
         return self.path / path.relative_to(self.user_top) if path.is_relative_to(self.user_top) else path
 
-    def variables(self, top: Path, python_path: str) -> dict[str, str]:
-        """What makes a Python import from `top`, this or a fresh copy, where it would import the user's checkout."""
-        return {
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).with_name("python_path")), python_path])),
-            "LOOPGUARD_CHECKOUT_TOP": str(self.user_top),
-            "LOOPGUARD_WORKTREE_TOP": os.path.realpath(top),
-        }
-
     def git_folder(self) -> str:
         """The repository that the worktree shares with the user's checkout."""
         return os.path.realpath(self.user_top / self._user_git.text("rev-parse", "--git-common-dir"))

@@ -51,6 +51,22 @@ def test_an_editable_install_of_the_checkout_imports_the_worktree(job, way):
     assert job.run(*flags, command=f"echo 'f = 2' > src/app/__init__.py; {result('done')}", env=env).code == 0
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which files are opened")
+@pytest.mark.parametrize("python", ["PYTHONPATH=tests python", "python -I"])
+def test_a_check_that_still_imports_the_checkout_is_refused_before_any_cycle(job, python):
+    job.write("src/app/__init__.py", "")
+    job.write(".gitignore", ".venv\n__pycache__\n")
+    job.git_init()
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", job.folder / ".venv"], check=True)
+    (packages,) = job.folder.glob(".venv/lib/*/site-packages")
+    (packages / "app.pth").write_text(str(job.folder / "src"))
+    env = {"PATH": f"{job.folder}/.venv/bin:{job.env['PATH']}"}
+    agent = f"touch {job.folder}/.venv/ran; {result('done')}"
+    run = job.run("--worktree", "--until", "both", "--done", f"{python} -c 'import app'", command=agent, env=env)
+    assert run.code == 125 and "the check loads src/app/__init__.py" in run.stderr
+    assert not (job.folder / ".venv/ran").exists()
+
+
 def test_the_branch_has_the_files_that_the_check_needs_and_those_that_it_regenerates(job):
     job.write("source", "1\n")
     job.write("generated", "1\n")
