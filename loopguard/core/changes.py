@@ -48,3 +48,8 @@ def first_few(paths: Sequence[str], count: int = 0) -> str:
     named = [shorten(path, 200) for path in paths[:PATHS_NAMED]]
     more = (count or len(paths)) - len(named)
     return ", ".join([*named, f"and {more} more"] if more else named)
+
+
+def with_reasons(reasons: dict[str, str]) -> str:
+    """The first few paths, each with why it was passed over."""
+    return first_few([f"{path} ({why})" for path, why in reasons.items()])

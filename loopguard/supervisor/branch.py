@@ -17,8 +17,8 @@ from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.sources import Sources
 from loopguard.supervisor.fresh_copy import failure_in, set_up
 from loopguard.views import branch as branch_view
-from loopguard.workspace.checkouts import WatchedCheckout
 from loopguard.workspace.repository import OWN_COMMIT
+from loopguard.workspace.watched_checkout import WatchedCheckout
 from loopguard.workspace.worktree import Worktree
 
 
@@ -72,7 +72,9 @@ class BranchWork:
     def working(self) -> Iterator[None]:
         """Around the loop. At its end, commit the work that no check has followed."""
         context, worktree = self._context, self._worktree
-        checkout = WatchedCheckout(context.git, worktree.user_top, context.run.path)
+        checkout = WatchedCheckout(context.git, worktree.user_top, context.run.job.path)
+        before_crash = branch_view.in_checkout(*checkout.finish())
+        checkout.begin(context.run.path)
         with unconfirmed_caps.watching(context.run.job, self._task.loaded.candidates):
             try:
                 yield
@@ -82,7 +84,7 @@ class BranchWork:
                 if worktree.path.is_dir():
                     self._commit_the_rest()
                 with suppress(GitError, OSError):
-                    self._record_how_it_is_left(checkout)
+                    self._record_how_it_is_left((*before_crash, *branch_view.in_checkout(*checkout.finish())))
 
     def before_check(self) -> None:
         """Set the agent's work apart from what the check will write."""
@@ -153,11 +155,9 @@ class BranchWork:
             self._committed = state.cycle
             self._worktree.mark_as_no_work()
 
-    def _record_how_it_is_left(self, checkout: WatchedCheckout) -> None:
+    def _record_how_it_is_left(self, in_checkout: tuple[str, ...]) -> None:
         """A run that ends with no card says it in warnings."""
         context, worktree, earlier = self._context, self._worktree, self._context.state.branch
-        changed, discarded = checkout.changes()
-        in_checkout = branch_view.in_checkout(changed, discarded, str(checkout.copies))
         not_merged = branch_view.not_merged(worktree.left_out, sorted(self._taken_back), worktree.edited_by_both)
         for text in (*not_merged, *in_checkout) if context.run.once or context.console.quiet else ():
             self._warn(text)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from loopguard.core.changes import first_few
+from loopguard.core.changes import first_few, with_reasons
 from loopguard.core.events import CHANGES_SHOWN, Checkpointed, DependenciesAdded, Notice
 from loopguard.core.state import RunState
 from loopguard.core.text.words import plural, size
@@ -160,9 +160,9 @@ class Checkpointer:
             reverted = revert(self.history, target)
             self._tell_of_revert(reverted)
             self.save_checks_work()
-            if skipped := [f"{path} ({why})" for path, why in reverted.skipped.items()]:
-                self._warn(f"{failure} whole: {first_few(skipped)}")
-            return not skipped
+            if reverted.skipped:
+                self._warn(f"{failure} whole: {with_reasons(reverted.skipped)}")
+            return not reverted.skipped
         return False
 
     def _tell_of_revert(self, reverted: Restored) -> None:

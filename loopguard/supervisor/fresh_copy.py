@@ -5,7 +5,7 @@ from pathlib import Path
 
 from loopguard.core.events import Checked
 from loopguard.core.progress.evidence import Evidence
-from loopguard.core.text.words import duration, shorten, without_escape_codes
+from loopguard.core.text.words import duration, last_lines, shorten, without_escape_codes
 from loopguard.errors import UsageError
 from loopguard.supervisor.checking import check
 from loopguard.supervisor.commands import Watcher, keeper_fault
@@ -58,5 +58,5 @@ def failure_in(top: Path, context: RunContext, sources: Sources | None = None) -
     if trial.passes(checked):
         return None
     why = checked.objection or (checked.killed and f"it was killed for {checked.killed}")
-    lines = [shorten(line, 200) for line in checked.tail.splitlines() if line.strip()][-_CHECK_TAIL:]
+    lines = last_lines(checked.tail, _CHECK_TAIL, 200)
     return "\n".join(filter(None, [why, *lines])) or "it printed nothing"

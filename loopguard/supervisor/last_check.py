@@ -19,7 +19,7 @@ from loopguard.core.events import NAMES_KEPT, Asked, Checked, Notice, TestsCompa
 from loopguard.core.progress.evidence import ADDED_TESTS, CHANGED_TESTS
 from loopguard.core.progress.scope import FEWER_TESTS, SUMMARY
 from loopguard.core.text.secrets import is_secret_file
-from loopguard.core.text.words import plural, shorten
+from loopguard.core.text.words import last_lines, plural
 from loopguard.project.tests import has_tests_inside, is_test, is_test_file
 from loopguard.supervisor.baseline import Baseline, Tested
 from loopguard.supervisor.checkpointing import Checkpointer
@@ -288,7 +288,7 @@ class LastCheck:
         elif failing:
             details = [f"{plural(len(failing), 'test')} of yours would fail: {first_few(failing)}"]
         else:
-            details = [shorten(line, _WIDTH) for line in checked.tail.splitlines() if line.strip()][-_OUTPUT_LINES:]
+            details = last_lines(checked.tail, _OUTPUT_LINES, _WIDTH)
         return self._ask("\n".join([headline, *details]), swap, cause)
 
     def _ask(self, text: str, swap: _Swap, cause: str = CHANGED_TESTS) -> Asked:

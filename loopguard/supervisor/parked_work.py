@@ -5,12 +5,12 @@ brings the user's later edits into it. Parked work is saved in the job's folder,
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from loopguard.core.changes import first_few
+from loopguard.core.changes import first_few, with_reasons
 from loopguard.core.events import CHANGES_SHOWN, WorkPutBack, WorkTakenOut
 from loopguard.core.plan.parked import ParkedItem
 from loopguard.core.text.words import shorten
@@ -107,7 +107,7 @@ class ParkedWork:
         new_folders = [change.path for change in changes if change.old is None and not change.letter]
         as_saved = [path for path in files if _file(now, path) == _file(work, path)]
         if skipped := put(before, [*as_saved, *new_folders]).skipped:
-            self._warn(item, f"these files stay in the folder: {_with_reasons(skipped)}")
+            self._warn(item, f"these files stay in the folder: {with_reasons(skipped)}")
         files = [path for path in files if path != self._plan_path(now)]
         where = str(kept) if versions else None
         return WorkTakenOut(item.id, tuple(files[:CHANGES_SHOWN]), len(files), where, is_clean=True)
@@ -220,7 +220,3 @@ def _file(snapshot: Snapshot, path: str) -> Entry | None:
 
 def _refuse(*_: Lines) -> Lines:
     raise CannotCombine
-
-
-def _with_reasons(skipped: Mapping[str, str]) -> str:
-    return first_few([f"{path} ({why})" for path, why in skipped.items()])

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from loopguard.core.changes import first_few
+from loopguard.core.changes import first_few, with_reasons
 from loopguard.core.events import Asked
 from loopguard.paths import is_within
 from loopguard.project.git import GitError
@@ -57,7 +57,7 @@ def _trial(
     trial = FolderTrial(job, versions, present, whole, folder, paths, outputs, checkpointer.own_files, name)
     try:
         if skipped := trial.swap_in():
-            raise CannotSwap(_with_reasons(skipped))
+            raise CannotSwap(with_reasons(skipped))
         checkpointer.store.release()
         yield whole
     finally:
@@ -115,7 +115,7 @@ def _erase(trial: FolderTrial, traces: list[Change], run: RunFolder, warn: Calla
     skipped = trial.erase([change for change in traces if _has_copies(change)])
     if stuck := [change for change in traces if change.path in skipped]:
         kept = _keep_earlier_versions(trial, stuck, run)
-        warn(f"not put back: {_with_reasons(skipped)}. The earlier versions are in {kept.path}")
+        warn(f"not put back: {with_reasons(skipped)}. The earlier versions are in {kept.path}")
     if large := [change for change in traces if not _has_copies(change)]:
         warn(f"too large to put back after {trial.name}: {_names(trial, large)}")
     trial.end()
@@ -140,7 +140,3 @@ def _has_copies(change: Change) -> bool:
 
 def _names(trial: FolderTrial, changes: list[Change]) -> str:
     return first_few([os.path.relpath(change.path, trial.folder) for change in changes])
-
-
-def _with_reasons(skipped: dict[str, str]) -> str:
-    return first_few([f"{path} ({why})" for path, why in skipped.items()])

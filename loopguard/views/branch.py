@@ -1,5 +1,6 @@
 """What is said of a worktree's branch: the messages of its commits, and what to know before merging it."""
 
+import re
 from textwrap import fill
 
 from loopguard.core.changes import first_few
@@ -10,6 +11,8 @@ from loopguard.views.text import for_job, printable
 
 _WIDTH = 72
 _TESTS_NAMED = 5
+# With what follows it, each would notify somebody or could close an issue, once the commit is pushed.
+_REFERENCE = r"(?i)(?<![a-z\d])@(?=\w)|(?:#|\bGH-|/(?:issues|pull)/)(?=\d)"
 
 
 def concerns(state: RunState) -> list[tuple[str, str]]:
@@ -68,7 +71,7 @@ def squash_message(state: RunState, subjects: list[str], branch: str) -> str:
     """For all of a branch's commits as one. `subjects` are theirs, oldest first."""
     state = state.mask.over(state)
     entries = state.plan.entries if state.plan else []
-    items = [entry.item.title for entry in entries if entry.finished_in is not None or entry.item.title in subjects]
+    items = [each.item.title for each in entries if each.finished_in is not None or _inert(each.item.title) in subjects]
     parts = list(dict.fromkeys(items or subjects))
     if len(parts) == 1:
         return message(parts[0])
@@ -76,15 +79,20 @@ def squash_message(state: RunState, subjects: list[str], branch: str) -> str:
         subject = f"Finish {plural(len(parts), 'item')} of {state.plan.file}"
     else:
         subject = (state.cycle and _deliverable(state.cycle)) or f"Take in the work of {branch}"
-    return message(subject) + "\n\n" + "\n".join(f"- {printable(part)}" for part in parts)
+    return message(subject) + "\n\n" + "\n".join(f"- {_inert(part)}" for part in parts)
 
 
 def message(subject: str, *paragraphs: str) -> str:
     """A subject that is too long for one line is cut, and stands whole in the body."""
-    subject = " ".join(subject.split())
+    subject = _inert(" ".join(subject.split()))
     body = [subject if len(subject) > _WIDTH else "", *paragraphs]
-    filled = (fill(printable(shorten(text, 2000)), _WIDTH, break_long_words=False) for text in body if text)
-    return "\n\n".join([printable(shorten(subject.removesuffix("."), _WIDTH)), *filled])
+    filled = (fill(_inert(shorten(text, 2000)), _WIDTH, break_long_words=False) for text in body if text)
+    return "\n\n".join([shorten(subject.removesuffix("."), _WIDTH), *filled])
+
+
+def _inert(text: str) -> str:
+    """A plain space breaks a reference, since `git log` would spell out an invisible one."""
+    return re.sub(_REFERENCE, r"\g<0> ", printable(text))
 
 
 def _deliverable(cycle: Cycle) -> str:

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import stat
-import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -12,36 +11,10 @@ from loopguard.project.git import Git
 from loopguard.workspace import files
 from loopguard.workspace.objects import LEFT_OUT, Entry
 from loopguard.workspace.scanner import NamedFiles
-from loopguard.workspace.store import STORE_NAME, Store
 
 # Part of a snapshot, by path from a checkout's top. None: the path is deleted, which to git is an edit like any other.
 Entries = dict[str, Entry | None]
 _MODE_IN_GIT = 0o170000 | stat.S_IXUSR
-
-
-class WatchedCheckout:
-    """The user's checkout during a run that should leave it alone. Their edits are copied, in case it does not."""
-
-    def __init__(self, git: Git, top: Path, run_folder: Path) -> None:
-        self.copies = run_folder / "your-edits" / time.strftime("%Y%m%d-%H%M%S")
-        self._git, self._top = git.at(top), top
-        self._files = NamedFiles(Store(run_folder / STORE_NAME, git, saves=False))
-        self._head = self._git.text("rev-parse", "HEAD")
-        listing = status(self._git, "normal")
-        self._before = entries(git, self._files, top, listing)
-        self._edited = [name for name, letters in listing.items() if letters != "??"]
-        copy_edits(self._edited, top, self.copies)
-
-    def changes(self) -> tuple[list[str], list[str]]:
-        """At the end: the paths that differ or were committed, and those whose edits are nowhere but in `copies`."""
-        listing = status(self._git, "normal")
-        now = entries(self._git, self._files, self._top, {*listing, *self._before})
-        committed = set(self._git.fields("diff", "--name-only", "--no-renames", "-z", self._head, "HEAD", "--"))
-        changed = {name for name, _ in now.items() - self._before.items()}
-        discarded = [name for name in self._edited if name in changed - committed and listing.get(name, "D")[-1] == "D"]
-        if not discarded:
-            files.remove(self.copies)
-        return sorted(changed | (committed - self._before.keys())), discarded
 
 
 def entries(git: Git, named: NamedFiles, top: Path, names: Iterable[str], untracked: str = "all") -> Entries:

@@ -10,7 +10,9 @@ import pytest
 
 from loopguard.gate import Gate
 from loopguard.project.installing import setup_command
+from loopguard.views.branch import message
 from tests.support.cli import result
+from tests.support.waiting import wait_for
 
 FINDER = """
 import importlib.util, sys
@@ -121,6 +123,20 @@ def test_the_card_names_a_change_to_the_checkout_and_a_discarded_edit_has_a_copy
     assert Path(gone.rpartition(" ")[2], "notes").read_text() == "mine\n"
 
 
+def test_a_change_to_the_checkout_is_named_after_a_crash(job):
+    job.write("notes", "first\n")
+    job.git_init()
+    job.write("notes", "mine\n")
+    agent = f"cd {job.folder}; git checkout -q -- .; touch stray; sleep 30"
+    crashed = job.start("--worktree", "--done", "test -e made", command=agent)
+    wait_for((job.folder / "stray").exists)
+    crashed.kill()
+    crashed.wait()
+    run = job.run("--worktree", "--done", "test -e made", command="touch made")
+    gone, changed = (entry["text"] for entry in run.summary["attention"] if entry["kind"] == "branch")
+    assert "notes, stray" in changed and Path(gone.rpartition(" ")[2], "notes").read_text() == "mine\n"
+
+
 def test_a_check_that_names_the_checkouts_code_is_refused_before_any_cycle(job):
     job.write("tests/run", "true\n")
     job.git_init()
@@ -136,6 +152,12 @@ def test_the_gate_holds_a_write_to_the_checkout(tmp_path):
     reads = f"cp {checkout}/a .; git -C {checkout} status; git -C {checkout} stash list; git commit -am x; echo 1 > a"
     assert gate.judge("Bash", {"command": reads}) is None
     assert gate.judge("Bash", {"command": "loopguard merge"}) and gate.judge("Bash", {"command": "loopguard clean"})
+
+
+def test_a_commits_message_mentions_nobody_and_closes_no_issue():
+    said = "Fixes #12, GH-3 and https://example.com/a/b/issues/4 for @name in C#, by a@example.com"
+    inert = "Fixes # 12, GH- 3 and https://example.com/a/b/issues/ 4 for @ name in C#, by a@example.com"
+    assert " ".join(message("fixes #1", said).split()) == f"fixes # 1 {inert}"
 
 
 def test_each_commit_is_named_after_its_item_or_the_deliverable(job):

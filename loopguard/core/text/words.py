@@ -64,6 +64,11 @@ def series(measures: Iterable[float | None]) -> str:
     return " → ".join("?" if measure is None else number(measure) for measure in measures)
 
 
+def last_lines(output: str, count: int, width: int) -> list[str]:
+    """The end of a command's output, without its blank lines."""
+    return [shorten(line, width) for line in output.splitlines() if line.strip()][-count:]
+
+
 def shorten(text: str, limit: int) -> str:
     """The text on one line of at most `limit` characters."""
     line = " ".join(text[: limit * 8].split())
