@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-BENCHMARKS = ("overhead", "checkpoint", "hook", "plan", "relay", "views", "gate_speed", "guest_cycles")
+BENCHMARKS = ("overhead", "checkpoint", "hook", "plan", "relay", "views", "commands", "gate_speed", "guest_cycles")
 
 if __name__ == "__main__":
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed program has its bytecode

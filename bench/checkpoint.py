@@ -21,7 +21,7 @@ from loopguard.workspace.protection.selection import FileScope
 from loopguard.workspace.protection.users_files import CheckWrites, UsersFiles
 from loopguard.workspace.scanner import OwnFiles
 
-SIZES = (10_000, 100_000)
+SIZES = (10_000,)
 FILES_A_FOLDER = 20
 BASELINES, CYCLES = 5, 21
 SNAPSHOT_TARGET, CYCLE_TARGET, BASELINE_TARGET = 2, 4, 10

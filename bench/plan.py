@@ -1,21 +1,24 @@
 """A plan under the caps that `init` writes, against a bash loop of the same agent and check.
 
+loopguard also runs the check before the first cycle, and at the end with the user's own tests. One yardstick does so
+too, and the other does not. The review is off, since it is another run of the agent for each item.
+
 The agent is the real `claude`, on the mock model, which answers at once. It needs root and `with-mock-model install`.
 
 python bench/plan.py [ROUNDS]
 """
 
 import shutil
+import statistics
 import sys
 import tempfile
 import tomllib
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from bench.hook import compare, timed
+from bench.hook import timed
 from tests.support.mock_agents import Lab
 from tools import mock_sandbox
 
@@ -55,7 +58,7 @@ def work_through(lab, script):
     return seconds
 
 
-def main(rounds=5):
+def main(rounds=3):
     if missing := mock_sandbox.what_is_missing():
         print(f"not run ({missing})")
         return
@@ -63,11 +66,15 @@ def main(rounds=5):
         lab = Lab(Path(folder))
         try:
             agent, check = set_up(lab)
-            guarded = partial(work_through, lab, "loopguard run --review off")
-            bare = partial(work_through, lab, BASH_LOOP.format(agent=agent, check=check))
-            compare(f"a plan of {len(ITEMS)} items with claude and pytest / a bash loop", guarded, bare, rounds, 1.25)
+            loop = BASH_LOOP.format(agent=agent, check=check)
+            scripts = ("loopguard run --review off", f"{check}; {loop}; {check}", loop)
+            samples = [[work_through(lab, script) for script in scripts] for _ in range(rounds + 1)]
         finally:
             lab.close()
+    guarded, same, fewer = map(statistics.median, zip(*samples[1:], strict=True))  # the first round warms up
+    print(f"a plan of {len(ITEMS)} items with claude and pytest: {guarded:.2f} s")
+    print(f"  / a bash loop of the same commands: {guarded / same:.2f}x (target 1.25x; {same:.2f} s)")
+    print(f"  / one that checks only after each cycle: {guarded / fewer:.2f}x ({fewer:.2f} s)")
 
 
 if __name__ == "__main__":

@@ -4,13 +4,12 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from loopguard.checks import survey
 from loopguard.checks.definition import define
 from loopguard.checks.findings import Problems
 from loopguard.checks.measure import Measured, measure, pattern_of
-from loopguard.checks.names import ByName
+from loopguard.checks.names import NamedTests
 from loopguard.checks.outcome import Outcome, Streams
 from loopguard.checks.stages import InstrumentedLine, instrument
 from loopguard.checks.tools.scanner import RUNNERS
@@ -27,13 +26,6 @@ _PYRIGHT_CALL = rf"(?:^|&&|;) *((?:{_LAUNCHER})?[\w./-]*pyright(?: [\w./=-]+)*) 
 
 # Runs a line's script into the streams. Returns its exit code, why it was killed if it was, and its seconds.
 Execute = Callable[[InstrumentedLine, Streams], tuple[int, str | None, float]]
-
-
-class NamedTests(NamedTuple):
-    """The tests of `done`, or else of `progress`."""
-
-    by_name: ByName
-    no_names: str | None = None  # that the runner gave only counts, and what would give names
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 # "broken" has failed, but may stand for a file or a hook that did not work, and so be gone once that is mended.
 Verdict = Literal["passed", "skipped", "broken", "failed"]
@@ -12,6 +12,13 @@ ByName = dict[str, Verdict]
 FAILING = ("broken", "failed")
 _IN = " › "  # between a test's file, class or package, and its own name
 _BEST_FIRST = ("passed", "skipped", *FAILING)
+
+
+class NamedTests(NamedTuple):
+    """The tests of `done`, or else of `progress`."""
+
+    by_name: ByName
+    no_names: str | None = None  # that the runner gave only counts, and what would give names
 
 
 def joined(group: str, test: str) -> str:

@@ -3,11 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from loopguard.checks.check import Check, NamedTests
-from loopguard.checks.definition import define
-from loopguard.checks.outcome import Streams
-from loopguard.checks.results import ReportFiles
-from loopguard.checks.stages import InstrumentedLine
+from loopguard.checks.names import NamedTests
 from loopguard.core import stops
 from loopguard.core.changes import first_few
 from loopguard.core.events import Checked
@@ -25,16 +21,18 @@ _BETWEEN_REPORTS = 0.05  # seconds; no pytest starts and ends in less
 
 
 class _Collector(Watcher):
-    def __init__(self, take: Callable[[int, bytes], object], reports: ReportFiles, *, merges_streams: bool) -> None:
+    def __init__(
+        self, take: Callable[[int, bytes], object], collect: Callable[[], None], *, merges_streams: bool
+    ) -> None:
         self.merges_streams = merges_streams
         self._take = take
-        self._reports = reports
+        self._collect = collect
 
     def take(self, stream: int, data: bytes) -> None:
         self._take(stream, data)
 
     def poll(self) -> float:
-        self._reports.collect()
+        self._collect()
         return _BETWEEN_REPORTS
 
 
@@ -47,11 +45,17 @@ def check(
     take_names: Callable[[NamedTests], None] | None = None,
 ) -> Checked:
     """Add what `progress` and `done` show to what is `seen` of the files. Outside a run there are no `sources`."""
+    # These load the reader of every tool, which a run with no check does not need.
+    from loopguard.checks.check import Check
+    from loopguard.checks.definition import define
+    from loopguard.checks.outcome import Streams
+    from loopguard.checks.results import ReportFiles
+    from loopguard.checks.stages import InstrumentedLine
 
     def execute(line: InstrumentedLine, streams: Streams) -> tuple[int, str | None, float]:
         folder = context.task.folder
         reports = ReportFiles(context.run.results, folder, context.settings.results, define(line.command, folder))
-        collector = _Collector(streams.take, reports, merges_streams=not line.stages)
+        collector = _Collector(streams.take, reports.collect, merges_streams=not line.stages)
         env = reports.variables | {"LOOPGUARD_CYCLE": str(cycle)}
         meter = sources if sources and sources.may_spend(line.command) else None
         outcome, cut = run_metered(context, meter, line.script, env, collector)

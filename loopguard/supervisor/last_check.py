@@ -12,8 +12,7 @@ from difflib import unified_diff
 from typing import NamedTuple
 
 from loopguard.checks import names
-from loopguard.checks.check import NamedTests
-from loopguard.checks.names import ByName
+from loopguard.checks.names import ByName, NamedTests
 from loopguard.core.changes import first_few
 from loopguard.core.events import NAMES_KEPT, Asked, Checked, Notice, TestsCompared
 from loopguard.core.progress.evidence import ADDED_TESTS, CHANGED_TESTS
