@@ -60,9 +60,10 @@ class _Meter(Watcher):
         self._cut = self._cut or self._sources.admit_requests()
         if self._cut and not was_cut:
             self._context.commands.keeper.end(0)
-        return min(self._relay.next_poll, self._watcher.poll())
+        return min(self._relay.next_poll, self._sources.look_for_bypasses(), self._watcher.poll())
 
     def finish(self) -> Cut | None:
+        self._sources.look_for_bypasses(is_last=True)
         self._record(self._relay.finish([], succeeded=True))
         self._sources.admit_requests()  # tells the other jobs that nothing is in flight
         return self._cut

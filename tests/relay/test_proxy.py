@@ -180,3 +180,24 @@ def test_pip_npm_and_git_reach_a_host_with_a_private_ca(job, tmp_path):
     assert outcome.verdict == (0, "exited"), outcome.stderr + job.read("trace")
     assert (job.read("version"), "CONNECT localhost" in job.read("trace")) == ("1.0.0\n", True)
     assert (job.folder / "toy-1-py3-none-any.whl").exists()
+
+
+@pytest.mark.parametrize("where", ["command", "check"])
+def test_a_connection_past_the_relay_makes_the_total_a_lower_bound(mock, job, where):
+    job.write(".env", f"OPENAI_BASE_URL={mock.url}/v1\n")
+    address = ("127.0.0.1", int(mock.url.rpartition(":")[2]))
+    said = f"any(b'past the relay' in path.read_bytes() for path in Path({str(job.state)!r}).rglob('*.jsonl'))"
+    waits = f"kept = socket.create_connection({address})\nwhile not {said}:\n    time.sleep(0.05)\nopen('work')\n"
+    job.write("ask.py", f"import socket, time\nfrom pathlib import Path\nif False:\n    import openai\n{waits}")
+    ask = f"{sys.executable} ask.py"
+    check, command = (ask, "touch work") if where == "check" else ("test -e work", f"touch work; {ask}")
+    outcome = job.run("--timeout", "30s", "--done", check, command=command, env={})
+    assert (outcome.verdict, outcome.summary["lower_bound"]) == ((0, "done"), True), outcome.stderr
+
+
+def test_a_programs_own_sitecustomize_still_runs(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('mine')")
+    preload = Path(trust.__file__).with_name("preload")
+    env = {"PYTHONPATH": f"{preload}:{tmp_path}", "HTTPS_PROXY": "http://loopguard:pass@127.0.0.1:9"}
+    ran = subprocess.run([sys.executable, "-c", "import certifi"], env=env, capture_output=True, text=True)
+    assert (ran.stdout, ran.stderr) == ("mine\n", "")

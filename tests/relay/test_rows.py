@@ -145,3 +145,11 @@ def test_plain_requests_is_read_and_a_client_with_its_own_cas_is_told_of(lab):
         run = lab.loopguard("--once", "--quiet", command=command)
         assert "rejected the relay's certificate for https://api.openai.com. Have it trust" in run.stderr
     assert len(lab.requests()) == 1
+
+
+def test_python_clients_that_ignore_the_proxy_variables_are_metered(lab):
+    lab.script([TWENTY_CENTS], script_side_requests=True)
+    run = lab.loopguard("--once", command=[AGENTS / "aider/bin/python", HERE / "on_own_transports.py"])
+    assert (run.returncode, hosts(lab)) == (0, ["api.openai.com"] * 4), run.stderr
+    assert_bill_matches(run, lab)
+    assert not run.summary["lower_bound"]

@@ -23,6 +23,7 @@ from loopguard.settings.environment import dotenv_files_of, loaded_dotenv
 from loopguard.store.places import RunFolder
 from loopguard.supervisor.commands import CommandRunner
 from loopguard.supervisor.context import RunContext
+from loopguard.supervisor.cycle.bypass import Bypasses
 from loopguard.supervisor.task import Task
 
 
@@ -56,6 +57,7 @@ class Sources:
         self._aside: CommandRunner | None = None  # while it runs a check or the like
         self._uses_a_model: bool | None = None  # None: the project has yet to be looked at
         self.relay = Relay(context.run.exchange, in_flight_file(context.run), settings.prices, self._is_private)
+        self.bypasses = Bypasses()
         self.agents = Agents(
             context.run.exchange,
             self.relay,
@@ -118,6 +120,7 @@ class Sources:
         """Give the variables that have a shell command metered, for as long as `commands` runs it."""
         self._aim_relay([script])
         self._aside = commands
+        self.bypasses.begin()
         try:
             yield self.relay.variables(os.environ, is_aside=True)
         finally:
@@ -147,6 +150,7 @@ class Sources:
     def turn_to(self, command: list[str]) -> None:
         """Make ready for a cycle of this command, and record the gaps that are new."""
         gaps: list[events.Blind | events.Notice] = []
+        self.bypasses.begin()
         if command != self.command.given:
             self.command = self._route(command)
             self._context.commands.use(command)
@@ -167,6 +171,15 @@ class Sources:
                 cut = self.relay.admit(lambda: guards.headroom(recorder.state, recorder.moment("api"), is_billed=True))
             recorder.declare_in_flight(traffic.reservations.reserved("usd"))
         return cut
+
+    def look_for_bypasses(self, *, is_last: bool = False) -> float:
+        """Record the connections that pass the relay by. Return the seconds until the next look."""
+        is_led = not is_last and (self._aside or self.is_relayed or self._uses_a_model)
+        keeper = (self._aside or self._context.commands).keeper
+        wait = self.bypasses.look(self.relay.survey.proxied if is_led else (), keeper.processes)
+        for event in self.bypasses.take(is_last=is_last):
+            self._context.record(event)
+        return wait
 
     def close(self) -> None:
         self.agents.close()

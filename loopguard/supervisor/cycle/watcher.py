@@ -89,7 +89,7 @@ class CycleWatcher(Watcher):
             self._guard.cut_short(self._calls.serve() or self._sources.admit_requests())
         until_idle, until_expiry = self._check_idleness(now), self._check_expiry()
         self._end_if_cut()
-        polls = (self._agents.next_poll, self._relay.next_poll, self._calls.next_poll)
+        polls = (self._agents.next_poll, self._relay.next_poll, self._calls.next_poll, self._sources.look_for_bypasses())
         return min(*polls, self._inspect_at - now, until_idle, until_expiry)
 
     def disk_is_short(self, words: str) -> None:
@@ -102,6 +102,7 @@ class CycleWatcher(Watcher):
             outcome = rounds.as_finished(outcome)
         self._calls.stop_asking()
         self._guard.end(by_itself=outcome.cause is None)
+        self._sources.look_for_bypasses(is_last=True)
         last_events = self._agents.finish(killed=outcome.cause is not None)
         for event in self._relay.finish(last_events, succeeded=outcome.code == 0):
             self._guard.take(self._on_our_clock(event))
