@@ -94,10 +94,9 @@ class _Router:
         return route._replace(is_aside=is_aside) if route and self._knows(password) else None
 
     async def _connect(self, program: socket.socket, host: str, route: Route | None, client: str) -> None:
-        link, name = self._link, host.rpartition(":")[0]
+        name = host.rpartition(":")[0]
         if route or re.fullmatch(MODEL_HOSTS, name):
-            identified = await link.ask(Connecting(next(link.request_numbers), program.getpeername()[1]))
-            if identified.is_private:
+            if await self._is_private(program.getpeername()[1]):
                 pass  # the supervisor knows how that agent is metered
             elif route is None:
                 self._say_unmetered(f"{name}, for which no key is in sight. Export its key or its base URL")
@@ -107,6 +106,9 @@ class _Router:
                 await self._read(program, route)
                 return
         await tunnel(program, host, self._shared.upstream)
+
+    async def _is_private(self, port: int) -> bool:
+        return bool((await self._link.ask(Connecting(next(self._link.request_numbers), port))).is_private)
 
     async def _read(self, program: socket.socket, route: Route) -> None:
         loop, identity = asyncio.get_running_loop(), self._link.setup.identity
@@ -121,7 +123,6 @@ class _Router:
 
     async def _answer(self, route: Route, request: web.BaseRequest, target: str) -> web.StreamResponse:
         url, keys = URL(route.origin + target, encoded=True), _keys(request)
-        path = url.path
         if "chatgpt-account-id" in request.headers or any(key.startswith(LOGIN_TOKEN) for key in keys):
             fault = (
                 f"a request to {route.origin} had a login's token, which the relay never carries, so it was not sent. "
@@ -129,11 +130,13 @@ class _Router:
             )
             self._link.send(Blind("relay", fault))
             return own_error(403, fault)
-        if request.method == "POST" and (dialect := dialect_at(path)):
+        if route.is_aside and not request.secure and await self._is_private(request.get_extra_info("peername")[1]):
+            return await self._pass(request, url)  # an agent that a tool has started is metered as an agent
+        if request.method == "POST" and (dialect := dialect_at(url.path)):
             return await exchange.answer(self._shared, request, exchange.Target(route, url, keys), dialect)
         if _is_websocket(request):
             self._say_unmetered(f"a WebSocket to {route.provider}, which is neither metered nor gated")
-        if request.method == "POST" and (paid := unmetered_endpoint(path)):
+        if request.method == "POST" and (paid := unmetered_endpoint(url.path)):
             self._say_unmetered(f"{route.provider}'s `{paid}` endpoint, which is not metered")
         return await self._pass(request, url)
 
