@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loopguard.checks.names import NamedTests
-from loopguard.core import stops
 from loopguard.core.changes import first_few
 from loopguard.core.events import Checked
 from loopguard.core.progress.evidence import Evidence
@@ -13,8 +12,7 @@ from loopguard.project.git import Git
 from loopguard.supervisor.commands import Watcher
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.sources import Sources
-from loopguard.supervisor.metered import run_metered
-from loopguard.supervisor.wakeups import Interrupted
+from loopguard.supervisor.metered import raise_if_cut, run_metered
 from loopguard.workspace.imports import opened_modules
 
 _BETWEEN_REPORTS = 0.05  # seconds; no pytest starts and ends in less
@@ -44,7 +42,7 @@ def check(
     cycle: int,
     take_names: Callable[[NamedTests], None] | None = None,
 ) -> Checked:
-    """Add what `progress` and `done` show to what is `seen` of the files. Outside a run there are no `sources`."""
+    """Add what `progress` and `done` show to what is `seen` of the files. Without `sources` they are not metered."""
     # These load the reader of every tool, which a run with no check does not need.
     from loopguard.checks.check import Check
     from loopguard.checks.definition import define
@@ -59,9 +57,7 @@ def check(
         env = reports.variables | {"LOOPGUARD_CYCLE": str(cycle)}
         meter = sources if sources and sources.may_spend(line.command) else None
         outcome, cut = run_metered(context, meter, line.script, env, collector)
-        if cut:  # a check that was cut short shows nothing, and the next would be as well
-            cut = cut._replace(detail=f"in the check, {cut.detail}")
-            raise Interrupted(stops.unenforceable(cut.detail) if cut.cause == "error" else stops.spent(cut))
+        raise_if_cut(cut, "the check")
         if outcome.cause == "requested":
             context.wakeups.raise_if_interrupted()
         if outcome.cause == "cannot_run":

@@ -8,9 +8,10 @@ from loopguard.core.progress.evidence import Evidence
 from loopguard.core.text.words import duration, last_lines, shorten, without_escape_codes
 from loopguard.errors import UsageError
 from loopguard.supervisor.checking import check
-from loopguard.supervisor.commands import Watcher, keeper_fault
+from loopguard.supervisor.commands import Watcher
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.sources import Sources
+from loopguard.supervisor.metered import raise_if_cut, run_metered
 
 _SETUP_TAIL = 1500  # bytes of a failed setup's output that are shown
 _CHECK_TAIL = 12  # lines of a failed check's
@@ -28,13 +29,13 @@ class _Tail(Watcher):
         self.data = (self.data + data)[-_SETUP_TAIL:]
 
 
-def set_up(context: RunContext, command: str) -> None:
-    """Run `setup` in the task's folder."""
+def set_up(context: RunContext, command: str, sources: Sources | None = None) -> None:
+    """Run `setup` in the task's folder. Before the run has started there are no `sources`."""
     output = _Tail()
-    outcome = context.commands.run_shell(command, {"LOOPGUARD_CHECKOUT": str(context.task.checkout)}, output)
+    meter = sources if sources and sources.may_spend(command) else None
+    outcome, cut = run_metered(context, meter, command, {"LOOPGUARD_CHECKOUT": str(context.task.checkout)}, output)
+    raise_if_cut(cut, "setup")
     context.wakeups.raise_if_interrupted()
-    if outcome.cause == "keeper_died":
-        raise keeper_fault(outcome)
     if outcome.cause == "timeout":
         raise SetupFailed(f"setup took more than {duration(context.settings.check_timeout or 0)}. Raise check_timeout")
     if outcome.code or outcome.cause:
@@ -43,7 +44,7 @@ def set_up(context: RunContext, command: str) -> None:
         raise SetupFailed(f"setup (`{shorten(command, 200)}`) {how}. Correct it, and run again\n{said}".strip())
 
 
-def failure_in(top: Path, context: RunContext, sources: Sources | None = None) -> str | None:
+def failure_in(top: Path, context: RunContext, sources: Sources) -> str | None:
     """Run `setup` and the check in a new checkout, under the job's caps. Return what went wrong, if anything did."""
     task, trial = replace(context.task, fresh_copy=top), Evidence()
     trial.start(task.caps._replace(plan=None), was_stopped=False)
@@ -51,7 +52,7 @@ def failure_in(top: Path, context: RunContext, sources: Sources | None = None) -
         there = replace(context, task=task)
         try:
             if task.settings.setup:
-                set_up(there, task.settings.setup)
+                set_up(there, task.settings.setup, sources)
         except SetupFailed as error:
             return str(error)
         checked = check(there, sources, trial, Checked(), cycle=context.state.cycles or 1)

@@ -2,7 +2,8 @@
 
 import shlex
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 from loopguard.core.changes import first_few
@@ -15,6 +16,7 @@ from loopguard.store.latest import latest_run
 from loopguard.supervisor import crash
 from loopguard.supervisor.checkout_plan import CheckoutPlan
 from loopguard.supervisor.context import RunContext
+from loopguard.supervisor.cycle.sources import Sources
 from loopguard.supervisor.ending import Ending
 from loopguard.supervisor.fresh_copy import failure_in
 from loopguard.supervisor.job import Job
@@ -28,6 +30,8 @@ from loopguard.workspace import checkouts, merging
 from loopguard.workspace.merging import BranchStanding
 from loopguard.workspace.worktree import Worktree
 
+_CAP_IS_SPENT = "Raise that cap with `loopguard resume`, or merge with git, which runs no check"
+
 
 def merge_job(invocation: Invocation, load: Callable[[Path], Loaded], *, squash: bool) -> int:
     """Return 0 if the work is merged. Otherwise nothing of the user's has changed."""
@@ -36,7 +40,8 @@ def merge_job(invocation: Invocation, load: Callable[[Path], Loaded], *, squash:
     with ExitStack() as stack:
         ended = ending.of(lambda: _MergingJob(invocation, load, None, ending, stack).merge(squash=squash))
     is_merged = ended.reason == "done"
-    text = for_job(ending.state.mask.text(ended.message), invocation.name)
+    cure = f". {_CAP_IS_SPENT}" if ended.reason in ("cost", "daily_cost") else ""
+    text = for_job(ending.state.mask.text(ended.message + cure), invocation.name)
     first, *rest = printable_lines(text if is_merged else f"not merged: {text}")
     ending.console.say([note(first), *rest], urgent=True)
     ending.console.deliver(60)
@@ -89,7 +94,9 @@ def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:
         if context.task.caps.has_check:
             context.console.say([note(f"checking {standing.into} with {worktree.branch} merged in, in a fresh copy")])
             worktree.add_users_files(top, after_merge=True)
-            if failure := failure_in(top, context):
+            with closing(Sources(replace(context, task=replace(context.task, fresh_copy=top)))) as sources:
+                failure = failure_in(top, context, sources)
+            if failure:
                 raise UsageError(f"the check fails on the merged result. {_how_to_mend(worktree, standing)}\n{failure}")
     merging.advance(context.git, worktree.user_top, standing, result)
     how = "as one commit" if squash else f"with {plural(standing.ahead, 'commit')}"

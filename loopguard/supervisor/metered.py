@@ -4,12 +4,20 @@ import os
 from pathlib import Path
 
 from loopguard.contain import Exit
-from loopguard.core import events
+from loopguard.core import events, stops
 from loopguard.core.calls import Polled
 from loopguard.core.guards import Cut
 from loopguard.supervisor.commands import Watcher, keeper_fault
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.sources import Sources
+from loopguard.supervisor.wakeups import Interrupted
+
+
+def raise_if_cut(cut: Cut | None, what: str) -> None:
+    """End the run: a command that was cut short shows nothing, and the next would be cut as well."""
+    if cut:
+        cut = cut._replace(detail=f"in {what}, {cut.detail}")
+        raise Interrupted(stops.unenforceable(cut.detail) if cut.cause == "error" else stops.spent(cut))
 
 
 def run_metered(

@@ -201,3 +201,15 @@ def test_a_programs_own_sitecustomize_still_runs(tmp_path):
     env = {"PYTHONPATH": f"{preload}:{tmp_path}", "HTTPS_PROXY": "http://loopguard:pass@127.0.0.1:9"}
     ran = subprocess.run([sys.executable, "-c", "import certifi"], env=env, capture_output=True, text=True)
     assert (ran.stdout, ran.stderr) == ("mine\n", "")
+
+
+def test_setup_in_a_fresh_copy_and_the_check_of_a_merge_are_metered(mock, job, users):
+    mock.script([{"text": "Fine.", "repeat": "forever"}], script_side_requests=True)
+    job.write("eval.py", f"from urllib.request import urlopen\nurlopen({MESSAGES!r}, {json.dumps(ASKED).encode()!r})\n")
+    job.git_init()
+    ask = f"{sys.executable} eval.py"
+    flags = ["--worktree", "--setup", f"test ! -e work || {ask}", "--done", f"test -e work && {ask}"]
+    assert job.run(*flags, command="touch work", env=users).verdict == (0, "done")
+    merged = job.cli("merge", env=users)
+    assert (merged.code, len(mock.requests())) == (0, 5), merged.stderr
+    assert sum(usage["usd"] for usage in job.events("Usage")) == pytest.approx(mock.billed().usd)
