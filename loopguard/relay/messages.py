@@ -170,8 +170,7 @@ class RelayProcess:
         self._link, theirs = socket.socketpair()
         self._link.settimeout(_LONGEST_SEND)
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
-        env = {name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ}
-        env |= _KEEP_FREED_MEMORY
+        env = {name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ} | _KEEP_FREED_MEMORY
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         descriptors = [listener.fileno(), theirs.fileno()]
         with theirs:

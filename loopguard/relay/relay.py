@@ -7,6 +7,7 @@ import select
 import socket
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,8 @@ from loopguard.relay.network import LOOPBACK, proxy_for, proxy_variables
 from loopguard.relay.reservations import InFlightFile, Reservations, WaitingRequest
 
 _PRELOAD = Path(__file__).with_name("preload")
-_PRELOADS = (
-    ("PYTHONPATH", os.pathsep, str(_PRELOAD)),
-    ("NODE_OPTIONS", " ", f"--require {json.dumps(str(_PRELOAD / 'node.cjs'), ensure_ascii=False)}"),
-)
+NODE_PRELOAD = f"--require {json.dumps(str(_PRELOAD / 'node.cjs'), ensure_ascii=False)}"
+_PRELOADS = (("PYTHONPATH", os.pathsep, str(_PRELOAD)), ("NODE_OPTIONS", " ", NODE_PRELOAD))
 _LAST_BILLS = 1.0  # seconds for the requests of a dead program to end
 _DROPPED_HANDSHAKES = 3  # in a row show that a program rejects the certificate
 _WHILE_QUEUED = 0.05  # seconds between polls. Nothing becomes readable when another job frees its reserve
@@ -56,9 +55,7 @@ class Relay:
         self.doubt: str | None = None  # why it cannot serve what it should, and the cure
         self.traffic: Traffic | None = None  # from the first connection on
         self._exchange = exchange
-        self._in_flight = in_flight
-        self._prices = prices
-        self._is_private = is_private
+        self._start_traffic = partial(Traffic, in_flight=in_flight, prices=prices, is_private=is_private)
         self._network: dict[str, str] = {}
         self._passwords = (os.urandom(16).hex(), os.urandom(16).hex())
         self._listener: socket.socket | None = None
@@ -135,20 +132,20 @@ class Relay:
     def _set_up(self) -> None:
         replaced = {host_of(route.origin): route for route in self.survey.replaced.values()}
         if self.traffic:
-            self.traffic.set_up(
+            self.traffic.process.send(
                 messages.RelaySetup(self.survey.proxied, replaced, self._passwords, self._identity, self._network)
             )
 
     def readers(self) -> list[int]:
         """The descriptors that call for a `poll`."""
         if self.traffic:
-            return self.traffic.readers()
+            return [] if self.traffic.has_died else [self.traffic.process.fileno()]
         return [self._listener.fileno()] if self._listener else []
 
     def poll(self, reported: Polled) -> Polled:
         """Add what the relay has seen to what the agents' side has `reported`. What is in both is there once."""
         if self.traffic is None and self._listener and select.select([self._listener], [], [], 0)[0]:
-            self.traffic = Traffic(self._listener, self._in_flight, self._prices, self._is_private)
+            self.traffic = self._start_traffic(self._listener)
             self._set_up()
         return self.traffic.poll(reported) if self.traffic else reported
 
@@ -188,7 +185,7 @@ class Traffic:
         self._is_private = is_private
         self._handshakes = Handshakes()
         self._aside: set[int] = set()  # the open requests of checks and tools
-        self._process = RelayProcess(listener)
+        self.process = RelayProcess(listener)
         self._quotes = Quotes(prices)
         self._in_flight_file = InFlightFile(in_flight)
         self._withheld: dict[int, list[HeldCall]] = {}  # by request, while its program waits for the reply
@@ -200,7 +197,7 @@ class Traffic:
 
     @property
     def has_died(self) -> bool:
-        return self._process.fault is not None
+        return self.process.fault is not None
 
     @property
     def is_behind(self) -> bool:
@@ -213,16 +210,9 @@ class Traffic:
             return 0.0
         return _WHILE_QUEUED if self.reservations.waiting and not self._cut else float("inf")
 
-    def readers(self) -> list[int]:
-        """The link to the process, while that lives."""
-        return [] if self.has_died else [self._process.fileno()]
-
-    def set_up(self, setup: messages.RelaySetup) -> None:
-        self._process.send(setup)
-
     def poll(self, reported: Polled) -> Polled:
         was_behind = self.is_behind
-        arrived = self._process.receive()
+        arrived = self.process.receive()
         # A request ends before the program can report it. A result arrives after the program has reported it.
         seen = self._take_all(message for message in arrived if not isinstance(message, Action))
         news = list(self._reports.news_in(reported.events))
@@ -236,7 +226,7 @@ class Traffic:
         if self.has_died and not self._told_of_death:
             self._told_of_death = True
             cure = "Find what ended it, or do without it: --relay off"
-            events.append(Blind("relay", f"the relay {self._process.fault}, so the cycle was ended. {cure}"))
+            events.append(Blind("relay", f"the relay {self.process.fault}, so the cycle was ended. {cure}"))
         return Polled([*events, *news, *results.events], [*reported.calls, *seen.calls])
 
     def admit(self, caps: Callable[[], Sequence[Headroom]]) -> Cut | None:
@@ -248,17 +238,17 @@ class Traffic:
         for answer in answers:
             if reservation := self.reservations.in_flight.get(answer.request):
                 self._in_flight_file.add(answer.request, reservation.if_cut_off)
-            self._process.send(answer)
+            self.process.send(answer)
         return self._cut
 
     def finish(self, reported: list[AgentEvent], *, succeeded: bool) -> list[AgentEvent]:
         """The last events of a command whose tree is gone."""
         events, deadline = self.poll(Polled()).events, time.monotonic() + _LAST_BILLS
         while self.reservations.in_flight and not self.has_died and (left := deadline - time.monotonic()) > 0:
-            events += self._take_all(self._process.receive(left)).events
+            events += self._take_all(self.process.receive(left)).events
         events += self.poll(Polled(reported)).events
         for request in list(self.reservations.in_flight):
-            self._process.send(messages.Abandoned(request))
+            self.process.send(messages.Abandoned(request))
             events += self._end(messages.Ended(request, is_billed=True, was_abandoned=True))
         events += self._reports.give_up_on_prices() + self._handshakes.at_the_end()
         if self._cut is None:  # else the cap ended it, whatever became of its last request
@@ -269,7 +259,7 @@ class Traffic:
         return events
 
     def close(self) -> None:
-        self._process.close()
+        self.process.close()
         self._in_flight_file.close()
 
     def _take_all(self, arrived: Iterable[messages.ToSupervisor]) -> Polled:
@@ -278,7 +268,7 @@ class Traffic:
         for message in arrived:
             match message:
                 case messages.Connecting(request, port):
-                    self._process.send(messages.Identified(request, self._is_private(port)))
+                    self.process.send(messages.Identified(request, self._is_private(port)))
                 case messages.Distrusted():
                     events += self._handshakes.take(message)
                 case messages.Wanted(request, demand, can_be_counted, can_be_repeated):
@@ -320,7 +310,7 @@ class Traffic:
             for position, call in enumerate(self._withheld.pop(request))
             if call.refusal
         }
-        self._process.send(messages.Judged(request, refusals))
+        self.process.send(messages.Judged(request, refusals))
 
     def _end(self, ended: messages.Ended) -> list[AgentEvent]:
         is_aside = ended.request in self._aside

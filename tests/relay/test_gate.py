@@ -1,13 +1,15 @@
 """Tool calls in relayed replies. The commands are data: the test is the program, and runs none of them."""
 
+import asyncio
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from loopguard.metering.fields import table, tables
 from loopguard.relay.dialects import dialect_at
-from loopguard.relay.server.bodies import Frames
+from loopguard.relay.server.bodies import frames_of
 from loopguard.relay.server.sizes import HIDDEN_TOKENS, IMAGE_TOKENS, Sizes
 from tests.relay.test_cap import ASKS, DIALECTS, EVERY_REQUEST, request_in
 from tests.support.cli import python
@@ -104,9 +106,17 @@ def test_the_rarer_shapes_of_a_call_are_seen(dialect, events, calls):
 
 def test_events_are_found_at_every_split():
     stream = b'data: {"a":\r\ndata: 1}\r\n\r\n: hi\n\nevent: x\rdata:{"b":2}\r\rdata: [DONE]'
+
+    async def read(split):
+        async def pieces():
+            yield stream[:split]
+            yield stream[split:]
+
+        reply = SimpleNamespace(headers={}, content=SimpleNamespace(iter_any=pieces))
+        return [frame async for frames in frames_of(reply) for frame in frames]
+
     for split in range(len(stream)):
-        frames = Frames()
-        found = [*frames.feed(stream[:split]), *frames.feed(stream[split:]), *frames.flush()]
+        found = asyncio.run(read(split))
         assert b"".join(frame.raw for frame in found) == stream
         assert ([frame.event for frame in found if frame.event], found[-1].is_done) == ([{"a": 1}, {"b": 2}], True)
 

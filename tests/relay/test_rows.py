@@ -153,3 +153,25 @@ def test_python_clients_that_ignore_the_proxy_variables_are_metered(lab):
     assert (run.returncode, hosts(lab)) == (0, ["api.openai.com"] * 4), run.stderr
     assert_bill_matches(run, lab)
     assert not run.summary["lower_bound"]
+
+
+def test_node_is_metered_where_a_script_sets_its_options_anew(lab):
+    lab.script([TWENTY_CENTS], script_side_requests=True)
+    ask = f"NODE_OPTIONS=--max-old-space-size=200 node {HERE}/on_node.cjs openai"
+    (lab.project / "package.json").write_text(json.dumps({"scripts": {"start": ask}}))
+    run = lab.loopguard("--once", command=["sh", "-ec", f"{ask}; npm start --no-update-notifier"], env=NODE_PATH)
+    assert (run.returncode, hosts(lab)) == (0, ["api.openai.com"] * 2), run.stderr
+    assert_bill_matches(run, lab)
+
+
+@pytest.mark.parametrize("base_url", [URL, None])
+def test_an_agent_sdk_application_that_a_tool_runs_counts_once(lab, base_url):
+    asks = "async for _ in query(prompt='APP-1'): pass"
+    app = f"import asyncio\nfrom claude_agent_sdk import query\nasync def main():\n    {asks}\nasyncio.run(main())\n"
+    (lab.project / "app.py").write_text(app)
+    turns = [{"shell": f"{PYTHON} app.py"}, {"text": DONE}]
+    lab.script({"turns": turns, "routes": [{"match": "APP-1", "turns": [TWENTY_CENTS]}]})
+    run = lab.loopguard(command=claude(), env={"ANTHROPIC_BASE_URL": base_url})
+    assert_ends(run, 0, "done")
+    assert_bill_matches(run, lab)
+    assert lab.billed().usd > 0.2

@@ -1,7 +1,8 @@
 // Leads Node, which mostly ignores HTTPS_PROXY, to the relay for model hosts. It acts on the socket, below every HTTP
 // client and below mocks such as nock, so they all still see the real host.
 const net = require("net");
-const { LOOPGUARD_MODEL_HOSTS: hosts, HTTPS_PROXY: proxy } = process.env;
+const { LOOPGUARD_MODEL_HOSTS: hosts, HTTPS_PROXY: proxy, LOOPGUARD_NODE_SHIM: shim, PATH: path } = process.env;
+if (shim && path && !path.includes(shim)) process.env.PATH = `${shim}:${path}`; // the shim takes itself off
 const { connect } = net.Socket.prototype;
 
 function tunnel(program, host) {

@@ -23,7 +23,8 @@ def _look_up(host: "str | bytes | None", port: "str | int | None", *args: int, *
 
 def _connect(self: socket.socket, address: "tuple[str, int] | str") -> None:
     if not (_RELAY and isinstance(address, tuple) and address[0] in _names):
-        return _real_connect(self, address)
+        _real_connect(self, address)
+        return
     login, timeout = b2a_base64(_RELAY[1].encode(), newline=False).decode(), self.gettimeout()
     self.settimeout(timeout or None)
     _real_connect(self, (_RELAY[2], int(_RELAY[3])))

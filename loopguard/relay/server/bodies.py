@@ -5,6 +5,7 @@ import json
 import re
 import zlib
 from collections.abc import AsyncIterator, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -90,29 +91,6 @@ class Frame(NamedTuple):
     is_done: bool  # it is the last event of OpenAI's streams
 
 
-class Frames:
-    """Finds the events in a stream that arrives in pieces."""
-
-    def __init__(self) -> None:
-        self._unfinished = bytearray()
-
-    def feed(self, data: bytes) -> list[Frame]:
-        """The events that `data` completes."""
-        searched = max(len(self._unfinished) - _LONGEST_BLANK_LINE, 0)
-        self._unfinished += data
-        ends = [blank.end() for blank in _BLANK_LINE.finditer(self._unfinished, searched)]
-        found = [_frame(bytes(self._unfinished[start:end])) for start, end in zip([0, *ends], ends, strict=False)]
-        if ends:
-            del self._unfinished[: ends[-1]]
-        return found
-
-    def flush(self) -> list[Frame]:
-        """A last event that no blank line ends. Some SDKs read it."""
-        raw = bytes(self._unfinished)
-        self._unfinished.clear()
-        return [_frame(raw)] if raw else []
-
-
 def encode_event(event: Json) -> bytes:
     """An event of the relay's own making. The dialects whose events have a type also name them by it."""
     name = f"event: {event['type']}\n" if "type" in event else ""
@@ -126,9 +104,13 @@ def _frame(raw: bytes) -> Frame:
 
 
 async def frames_of(reply: aiohttp.ClientResponse) -> AsyncIterator[list[Frame]]:
-    """A stream's events, as many at a time as have arrived."""
-    frames = Frames()
+    """A stream's events, as many at a time as have arrived. Some SDKs read a last one that no blank line ends."""
+    unfinished = bytearray()
     decompressor = zlib.decompressobj(_GZIP_OR_ZLIB) if _is_compressed(reply.headers) else None
     async for piece in _pieces_of(reply):
-        yield frames.feed(decompressor.decompress(piece) if decompressor else piece)
-    yield frames.flush()
+        searched = max(len(unfinished) - _LONGEST_BLANK_LINE, 0)
+        unfinished += decompressor.decompress(piece) if decompressor else piece
+        ends = [0, *(blank.end() for blank in _BLANK_LINE.finditer(unfinished, searched))]
+        yield [_frame(bytes(unfinished[start:end])) for start, end in pairwise(ends)]
+        del unfinished[: ends[-1]]
+    yield [_frame(bytes(unfinished))] if unfinished else []

@@ -1,16 +1,46 @@
-"""Finds a program that was led to the relay and yet has a connection of its own to a host that the relay reads."""
+"""Programs that would pass the relay by: leads Node back to it, and finds the connections of any other."""
 
+import os
+import shutil
 import socket
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from loopguard.core.events import Notice, Undercounted
+from loopguard.relay.relay import NODE_PRELOAD
 from loopguard.suspension import running_time
 
 _BETWEEN_LOOKS = 0.5  # seconds. A request to a model, with the idle time of its connection, lasts longer
 _REST_PER_WORK = 10  # where there are so many processes that a look is slow
 _LAST_LOOKUPS = 1.0  # seconds
+
+# It takes itself off PATH, where a version manager's own shim would find it again. The preload puts it back.
+_NODE_SHIM = """#!/bin/sh
+rest=":$PATH:" shim=":${0%/*}:"
+while [ "${rest#*"$shim"}" != "$rest" ]; do rest="${rest%%"$shim"*}:${rest#*"$shim"}"; done
+rest=${rest#:}
+PATH=${rest%:}
+case $NODE_OPTIONS in
+*"$LOOPGUARD_NODE_PRELOAD"*) ;;
+*) [ -z "$LOOPGUARD_MODEL_HOSTS" ] || export NODE_OPTIONS="$NODE_OPTIONS $LOOPGUARD_NODE_PRELOAD" ;;
+esac
+exec node "$@"
+"""
+
+
+def shim_node(variables: Mapping[str, str], exchange: Path) -> dict[str, str]:
+    """Put a `node` on PATH that restores the relay's preload where a script has set NODE_OPTIONS anew."""
+    if "LOOPGUARD_MODEL_HOSTS" not in variables or not shutil.which("node"):
+        return {}
+    shim = exchange.absolute() / "node-shim" / "node"
+    shim.parent.mkdir(exist_ok=True)
+    shim.unlink(missing_ok=True)  # the command may have left a link here
+    shim.write_text(_NODE_SHIM)
+    shim.chmod(0o700)
+    path = os.pathsep.join([str(shim.parent), *os.get_exec_path(os.environ | variables)])
+    return {"PATH": path, "LOOPGUARD_NODE_SHIM": str(shim.parent), "LOOPGUARD_NODE_PRELOAD": NODE_PRELOAD}
 
 
 class Bypasses:

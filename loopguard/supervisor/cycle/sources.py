@@ -23,7 +23,7 @@ from loopguard.settings.environment import dotenv_files_of, loaded_dotenv
 from loopguard.store.places import RunFolder
 from loopguard.supervisor.commands import CommandRunner
 from loopguard.supervisor.context import RunContext
-from loopguard.supervisor.cycle.bypass import Bypasses
+from loopguard.supervisor.cycle.bypass import Bypasses, shim_node
 from loopguard.supervisor.task import Task
 
 
@@ -108,7 +108,8 @@ class Sources:
     def cycle_variables(self) -> dict[str, str]:
         """What the command's environment gains. A recognised agent gets the relay's, if at all, at its launch."""
         is_led = self.is_relayed and not self.command.agent
-        return self.agents.variables | (self.relay.variables(os.environ) if is_led else {})
+        variables = self.agents.variables | (self.relay.variables(os.environ) if is_led else {})
+        return variables | shim_node(variables, self._context.run.exchange)
 
     def may_spend(self, check: str) -> bool:
         """Whether a check is led to the relay. Any other keeps its environment."""

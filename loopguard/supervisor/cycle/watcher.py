@@ -89,8 +89,8 @@ class CycleWatcher(Watcher):
             self._guard.cut_short(self._calls.serve() or self._sources.admit_requests())
         until_idle, until_expiry = self._check_idleness(now), self._check_expiry()
         self._end_if_cut()
-        polls = (self._agents.next_poll, self._relay.next_poll, self._calls.next_poll, self._sources.look_for_bypasses())
-        return min(*polls, self._inspect_at - now, until_idle, until_expiry)
+        polls = (self._agents.next_poll, self._relay.next_poll, self._calls.next_poll)
+        return min(*polls, self._inspect_at - now, until_idle, until_expiry, self._sources.look_for_bypasses())
 
     def disk_is_short(self, words: str) -> None:
         """Cut the cycle short, so that it is recorded like any other."""

@@ -3,7 +3,6 @@
 REQUESTS_CA_BUNDLE would do that, but also overrides `session.verify` and `pip --cert`, for every host.
 """
 
-import importlib
 import os
 import sys
 
@@ -14,5 +13,5 @@ def where() -> str:
 
 sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(os.path.dirname(__file__))]
 del sys.modules[__name__]
-_real = importlib.import_module(__name__)  # this is what the program's `import` then gives
+_real = __import__(__name__)  # this is what the program's `import` then gives
 vars(_real)["where"] = where
