@@ -70,7 +70,8 @@ def job_here(name: str) -> JobFolder:
     """The job of that name. If it has never run and others have, the error names those."""
     job = JobFolder.of(folder_of_job(name), name)
     if not job.runs() and (others := " or ".join(f"--name {shlex.quote(each.name)}" for each in _starts_here())):
-        raise UsageError(f"no job named {name} has run in this folder. Try {others}")
+        cause = "no job was named" if name == DEFAULT_JOB else f"no job named {name} has run in this folder"
+        raise UsageError(f"{cause}. Try {others}")
     return job
 
 

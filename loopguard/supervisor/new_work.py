@@ -22,7 +22,7 @@ _LONGEST_NAME = 40
 def job_name(task: str) -> str:
     """`add-csv-export` for "Add CSV export". A name that leaves something out ends in a digest, to keep tasks apart."""
     words = task.lower().strip().removesuffix(".").split()
-    name = "-".join(re.findall(r"[a-z0-9]+", " ".join(words)))
+    name = "-".join(re.findall(r"[a-z0-9][a-z0-9_]*", " ".join(words)))
     if name == "-".join(words) and len(name) <= _LONGEST_NAME:
         return name
     if len(name) > _LONGEST_NAME:

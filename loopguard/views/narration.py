@@ -226,7 +226,7 @@ def _baseline(checked: events.Checked, state: RunState) -> str:
     if checked.spread is not None:
         text += f"; it is noisy, so each measure is the median of {len(checked.readings)} readings"
         text += ", and a gain must clear that spread"
-    if not state.progress.is_measuring and not state.done_by and state.caps.stagnation is not None:
+    if not state.progress.is_measuring and not checked.done and state.caps.stagnation is not None:
         text += "; it gives no measure, so a cycle is stagnant if it repeats a failure, is cut short or does nothing"
     return note(text)
 

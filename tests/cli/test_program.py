@@ -26,7 +26,7 @@ def help_of(capsys, monkeypatch):
 def test_help_fits_80_columns_and_names_no_python_type(help_of, command):
     text = help_of(*command)
     assert max(map(len, text.splitlines())) <= 80
-    ours = re.sub(r"(--help +-h|--(install|show)-completion) +<bool>", "", text)  # typer declares these three
+    ours = re.sub(r"(--help( +-h)?|--(install|show)-completion) +<bool>", "", text)  # typer declares these three
     assert not re.search(r"<(bool|str|int|float|list|path)|…", ours, re.IGNORECASE)
 
 

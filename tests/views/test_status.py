@@ -44,9 +44,10 @@ def test_the_next_step_follows_a_reply(job):
 @pytest.mark.parametrize("command", ["status", "logs", "report"])
 def test_a_job_that_never_ran_is_125_and_names_those_that_did(job, command):
     write_run(job, measured(1, [2]), name="nightly")
-    missing = job.cli(command)
+    missing = job.cli(command, "--name", "weekly")
     assert (missing.code, missing.stdout) == (125, "")
     assert "Try --name nightly" in missing.stderr
+    assert job.cli(command).code == 0  # the folder's only job needs no name
 
 
 def test_all_lists_every_job_and_gets_past_one_that_it_cannot_read(job):
