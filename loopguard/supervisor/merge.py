@@ -89,8 +89,9 @@ def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:
         return f"{standing.into} has all the work of {worktree.branch}. {_clear_up(worktree)}"
     if names := merging.in_the_way(context.git, worktree.user_top, standing):
         raise UsageError(f"it would write over your uncommitted {first_few(names)}. Commit, stash or move that first")
-    with worktree.fresh_copy(standing.head) as top:
-        result = _merged_commit(context, worktree, standing, top, squash=squash)
+    needs_a_commit = squash or standing.moved_on
+    with worktree.fresh_copy(standing.head if needs_a_commit else standing.tip) as top:
+        result = _merged_commit(context, worktree, standing, top, squash=squash) if needs_a_commit else standing.tip
         if context.task.caps.has_check:
             context.console.say([note(f"checking {standing.into} with {worktree.branch} merged in, in a fresh copy")])
             worktree.add_users_files(top, after_merge=True)
@@ -108,9 +109,6 @@ def _merged_commit(
     context: RunContext, worktree: Worktree, standing: BranchStanding, top: Path, *, squash: bool
 ) -> str:
     git = context.git.at(top)
-    if not (squash or standing.moved_on):
-        git.text("checkout", "--quiet", "--detach", standing.tip)
-        return standing.tip
     conflicts = merging.merge_uncommitted(git, top, standing.tip, squash=squash)
     for name in list(conflicts):  # the user's edits to the plan are on both sides, and git cannot see that
         if CheckoutPlan(context).has_taken(worktree.path / name, git.run("show", f"{standing.head}:{name}").stdout):
