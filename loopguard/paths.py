@@ -3,6 +3,7 @@
 import fcntl
 import os
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 
@@ -11,6 +12,7 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(f"{folder.rstrip('/')}/")
 
 
+@lru_cache(maxsize=256)  # each cycle asks several times, and making paths is slow
 def upward(folder: Path, name: str) -> tuple[Path, ...]:
     """The name in the folder, and in each one above it."""
     return tuple(above / name for above in (folder, *folder.parents))

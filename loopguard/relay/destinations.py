@@ -49,6 +49,12 @@ class Survey(NamedTuple):
     replaced: dict[str, Route]  # by variable: the `http://` base URLs in the environment, which HTTPS_PROXY misses
 
 
+def keys_and_urls(variables: Variables) -> dict[str, str]:
+    """The only variables that a survey goes by."""
+    named = {name: value.strip() for name, value in variables.items() if re.search(f"{_KEY}|{_BASE_URL}", name)}
+    return {name: value for name, value in named.items() if value}
+
+
 def survey(environment: Variables, files: Sequence[Variables], has_login: Callable[[str], bool]) -> Survey:
     """Look at the environment and at the `.env` files. `has_login` says if an agent is logged in to a provider.
 
@@ -56,9 +62,12 @@ def survey(environment: Variables, files: Sequence[Variables], has_login: Callab
     """
     found = Survey({}, {})
     variables = [
-        (name, value.strip(), each is environment) for each in (environment, *files) for name, value in each.items()
+        (name, value, each is environment)
+        for each in (environment, *files)
+        for name, value in keys_and_urls(each).items()
     ]
-    variables = [variable for variable in variables if variable[1] and re.search(f"{_KEY}|{_BASE_URL}", variable[0])]
+    if not variables:
+        return found
     for prefixes, host in _PROVIDERS.items():
         prefix = prefixes.partition("|")[0]
         provider, key_variable = prefix.lower(), f"{prefix}_API_KEY"

@@ -12,7 +12,7 @@ from dotenv.parser import parse_stream
 from dotenv.variables import parse_variables
 
 from loopguard.core.text.secrets import is_secret_file, secrets_in
-from loopguard.paths import nearest_git, upward
+from loopguard.paths import up_to_the_repository, upward
 
 _LARGEST = 1 << 20  # characters read of one file
 _MOST_WORDS = 32  # of one argument, which may be a shell's command line or a long prompt
@@ -29,9 +29,7 @@ def read_dotenv(path: Path) -> dict[str, str]:
 
 def dotenv_files(folder: Path) -> Iterator[Path]:
     """The `.env`, `.env.local` and the like of a folder, and of those above it in the same repository."""
-    dot_git = nearest_git(folder)
-    levels_up = len(folder.parts) - len(dot_git.parts) + 1 if dot_git else 0
-    for above in (folder, *folder.parents[:levels_up]):
+    for above in up_to_the_repository(folder):
         with suppress(OSError):
             names = [name for name in os.listdir(above) if name.startswith(".env") or name.endswith(".env")]
             yield from (above / name for name in sorted(names) if is_secret_file(name))

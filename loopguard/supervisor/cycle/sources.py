@@ -16,7 +16,7 @@ from loopguard.core.reasons import stop
 from loopguard.core.registry import AGENTS
 from loopguard.gate import load_rules
 from loopguard.project.models import names_a_model, uses_a_model
-from loopguard.relay.destinations import survey
+from loopguard.relay.destinations import keys_and_urls, survey
 from loopguard.relay.network import network_settings
 from loopguard.relay.relay import Relay
 from loopguard.settings.environment import dotenv_files_of, loaded_dotenv
@@ -54,6 +54,7 @@ class Sources:
         task, settings = context.task, context.settings
         self._context = context
         context.run.exchange.mkdir(exist_ok=True)
+        self._keys_and_urls = keys_and_urls(os.environ)
         self._aside: CommandRunner | None = None  # while it runs a check or the like
         self._uses_a_model: bool | None = None  # None: the project has yet to be looked at
         self.relay = Relay(context.run.exchange, in_flight_file(context.run), settings.prices, self._is_private)
@@ -210,7 +211,7 @@ class Sources:
         folders = dict.fromkeys([task.command_folder, task.folder, task.checkout])
         paths = [path for folder in folders for path in dotenv_files_of(command, folder)]
         files = [loaded_dotenv(path) for path in dict.fromkeys(paths)]
-        found = survey(os.environ, files, _has_login)
+        found = survey(self._keys_and_urls, files, _has_login)
         if any(found):
             self.relay.aim(found, network_settings(ChainMap(os.environ, *files), str(task.folder)))
 
