@@ -16,7 +16,7 @@ from bench.checkpoint import fill
 from bench.views import TICK, WORK, processor_seconds
 from tests.support.cli import Job, emit, result
 
-SMALL, LARGE = (100, 3), (10_000, 100)  # files, and cycles
+SMALL, LARGE = (100, 3), (10_000, 20)  # files, and cycles
 AT_THE_CAP = 2
 
 
