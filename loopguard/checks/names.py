@@ -67,6 +67,12 @@ def unexplained(lost: ByName, before: ByName, run: ByName, rerun: ByName | None 
     return {name: verdict for name, verdict in lost.items() if name not in explained}
 
 
+def added(before: ByName, run: ByName) -> list[str]:
+    """The tests that pass in `run`, and are none of those `before`, also not in another place or with another id."""
+    new: ByName = {name: verdict for name, verdict in run.items() if verdict == "passed" and name not in before}
+    return list(unexplained(new, run, dict.fromkeys(before, "passed")))
+
+
 def _own_name(name: str) -> str:
     return name.rpartition(_IN)[2].rpartition("::")[2]
 

@@ -111,8 +111,13 @@ class Cycle:
 
     @property
     def did_nothing(self) -> bool:
-        """Whether a recognised agent left neither a change nor a commit, or made no call at all."""
+        """Whether it left neither a change nor a commit, or made no call at all.
+
+        Any other command than a recognised agent may do its work elsewhere, unless it was given a `--task` to build.
+        """
         left_nothing = self.checked is not None and self.checked.changed == 0 and not self.checked.commits
+        if self.checked and self.checked.is_for_a_task and left_nothing:
+            return True
         return self.agent is not None and (left_nothing or (self.steps == 0 and not self.unwatched))
 
     @property

@@ -218,6 +218,7 @@ class Checked(NamedTuple):
     newly_passing_count: int = 0
     left_to_last_check: bool = False  # whether tests went missing is for the check with the user's own to say
     lacks_a_change: bool = False  # the job is a `--task`, and its files are as they were when it began
+    is_for_a_task: bool = False  # the job is a `--task`, so all its work is in its files
 
 
 class TestsCompared(NamedTuple):

@@ -97,9 +97,11 @@ class LastCheck:
         checked = self._baseline.note(checked, by_name)
         if self._no_names and not context.state.cycle:
             context.record(Notice(self._no_names))
+        is_task = context.task.invocation.start.task is not None
         return checked._replace(
             left_to_last_check=bool(self._baseline.suite.by_name or self._kept_passing),
-            lacks_a_change=context.task.invocation.start.task is not None and self._baseline.changes() == [],
+            is_for_a_task=is_task,
+            lacks_a_change=is_task and self._baseline.changes() == [],
         )
 
     def after_first_check(self) -> None:
@@ -142,10 +144,13 @@ class LastCheck:
         edited = [change for change in baseline.changes() or () if change.old]
         passing = [name for name, verdict in latest.by_name.items() if verdict == "passed"]
         fixed = [name for name in passing if before.get(name) in names.FAILING]
-        new = [name for name in passing if name not in before]
+        new = names.added(before, latest.by_name)
         if not baseline.suite.is_whole and not any(change.letter == "A" for change in baseline.changes_to_tests()):
             fixed, new = fixed + new, []  # they were there, and could not run
-        lost = names.not_passing(before, latest.by_name).keys() - names.failing(latest.by_name)
+        missing = names.not_passing(before, latest.by_name)
+        if baseline.folder and not any(change.old for change in baseline.changes_to_tests()):
+            missing = names.unexplained(missing, before, latest.by_name)
+        lost = missing.keys() - names.failing(latest.by_name)
         gone = sorted(name for name in lost if before[name] != "broken" or baseline.suite.is_whole)
         changed = {*(baseline.accepted or ()), *(change.path for change in baseline.changes_to_tests() if change.old)}
         if tests := self._kept_passing:

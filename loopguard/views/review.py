@@ -18,8 +18,8 @@ def concerns(state: RunState) -> Iterator[tuple[str, str]]:
         elif record.findings:
             yield "review", f"{work} was accepted, after these findings: {' — '.join(record.findings)}"
     if asked := state.reviews.accepted_question:
-        without_diff, reason = asked.text.partition("\n\n")[0], state.reviews.task.acceptance
-        yield "tests", f"{without_diff}\nThe reviewer accepted that: {reason}"
+        lines = asked.text.partition("\n\n")[0].splitlines()  # without the diff
+        yield "tests", f"{'; '.join(lines)}. The reviewer accepted that: {state.reviews.task.acceptance}"
 
 
 def as_json(state: RunState) -> Json | None:

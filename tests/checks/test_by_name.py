@@ -105,7 +105,8 @@ def test_a_test_that_moved_and_was_renamed_costs_no_question(project):
 
 def test_random_names_cost_no_question(project):
     project.write("tests/test_app.py", "import uuid\n" + TESTS.replace("])", "], ids=lambda n: uuid.uuid4().hex)"))
-    assert run(project, MEND).verdict == (0, "done")
+    outcome = run(project, MEND)
+    assert (outcome.verdict, " new: " in outcome.stderr) == ((0, "done"), False)
 
 
 def test_a_failing_test_may_be_mended_under_its_name_and_a_file_may_come_to_load(project):

@@ -55,6 +55,13 @@ def test_a_task_that_changed_nothing_is_not_done_and_the_agent_is_told(job):
     assert "no file has changed" in (job.root / "told").read_text()
 
 
+def test_a_task_whose_script_has_stopped_changing_files_is_stagnant(job):
+    caps(job, "echo once > work", 'done = "true"')
+    job.git_init()
+    run = job.cli("run", "--json", "--task", "Add CSV export")
+    assert (*run.verdict, run.summary["cycles"]) == (2, "stagnation", 4)
+
+
 def test_a_task_that_ran_out_of_turns_keeps_the_credit_for_its_change(job):
     caps(job, f"if [ -f work ]; then {DONE}; else touch work; fi", "turns = 1")
     job.git_init()
