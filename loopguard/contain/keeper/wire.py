@@ -109,7 +109,8 @@ class Inbox:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGCONT):
             signal.signal(number, _only_wake)
-        if signal.getsignal(signal.SIGTSTP) != signal.SIG_IGN:
+        # Ignoring it first drops a Ctrl-Z that came while the keeper started, and that no SIGCONT would follow.
+        if signal.signal(signal.SIGTSTP, signal.SIG_IGN) != signal.SIG_IGN:
             signal.signal(signal.SIGTSTP, _only_wake)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
             if signal.getsignal(number) != signal.SIG_IGN:  # under nohup it stays ignored, for the command too
