@@ -167,8 +167,8 @@ class RelayProcess:
     def __init__(self, listener: socket.socket) -> None:
         self.fault: str | None = None  # why it is gone
         self._received = bytearray()
-        self._link, theirs = socket.socketpair()
-        self._link.settimeout(_LONGEST_SEND)
+        self.link, theirs = socket.socketpair()  # readable when there is a message, or the process has died
+        self.link.settimeout(_LONGEST_SEND)
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
         env = {name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ} | _KEEP_FREED_MEMORY
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
@@ -185,25 +185,21 @@ class RelayProcess:
                 start_new_session=True,  # a Ctrl-C is for the supervisor to act on
             )
 
-    def fileno(self) -> int:
-        """A descriptor that is readable when there is a message, or the process has died."""
-        return self._link.fileno()
-
     def send(self, message: ToRelay) -> None:
         """Send a message, if the process lives."""
         try:
-            self._link.sendall(encode(message))
+            self.link.sendall(encode(message))
         except OSError:
             self._note_death()
 
     def receive(self, seconds: float = 0) -> list[ToSupervisor]:
         """The messages that have come. It waits at most `seconds` for the first."""
         for _ in range(_READS_AT_A_TIME):
-            if self.fault or not select.select([self._link], [], [], seconds)[0]:
+            if self.fault or not select.select([self.link], [], [], seconds)[0]:
                 break
             data, seconds = b"", 0
             with suppress(OSError):
-                data = self._link.recv(_CHUNK)
+                data = self.link.recv(_CHUNK)
             self._received += data
             if not data:
                 self._note_death()
@@ -212,7 +208,7 @@ class RelayProcess:
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
-        self._link.close()
+        self.link.close()
         self._stderr.close()
 
     def _note_death(self) -> None:

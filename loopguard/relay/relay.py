@@ -139,7 +139,7 @@ class Relay:
     def readers(self) -> list[int]:
         """The descriptors that call for a `poll`."""
         if self.traffic:
-            return [] if self.traffic.has_died else [self.traffic.process.fileno()]
+            return [] if self.traffic.process.fault else [self.traffic.process.link.fileno()]
         return [self._listener.fileno()] if self._listener else []
 
     def poll(self, reported: Polled) -> Polled:
@@ -149,16 +149,12 @@ class Relay:
             self._set_up()
         return self.traffic.poll(reported) if self.traffic else reported
 
-    def admit(self, caps: Callable[[], Sequence[Headroom]]) -> Cut | None:
-        """Send the requests that fit under the caps. Return a reason to end the cycle instead, if there is one."""
-        return self.traffic.admit(caps) if self.traffic else None
-
     def finish(self, reported: list[AgentEvent], *, succeeded: bool) -> list[AgentEvent]:
         """The last `poll` for a command, whose tree is gone. A request that is still open counts at its reserve."""
         if self.traffic is None:
             return reported
         events = self.traffic.finish(reported, succeeded=succeeded)
-        if self.traffic.has_died:  # the next connection starts another
+        if self.traffic.process.fault:  # the next connection starts another
             self.traffic.close()
             self.traffic = None
         return events
@@ -196,10 +192,6 @@ class Traffic:
         self._is_queueing = False  # the last `admit` left requests waiting
 
     @property
-    def has_died(self) -> bool:
-        return self.process.fault is not None
-
-    @property
     def is_behind(self) -> bool:
         """Whether a request waits for the next `poll`, which may bring the program's own price of the last one."""
         return bool(self._reports.unpriced and self.reservations.waiting)
@@ -223,7 +215,7 @@ class Traffic:
             events.append(_QUEUED)
         if was_behind:
             events += self._reports.give_up_on_prices()
-        if self.has_died and not self._told_of_death:
+        if self.process.fault and not self._told_of_death:
             self._told_of_death = True
             cure = "Find what ended it, or do without it: --relay off"
             events.append(Blind("relay", f"the relay {self.process.fault}, so the cycle was ended. {cure}"))
@@ -244,7 +236,7 @@ class Traffic:
     def finish(self, reported: list[AgentEvent], *, succeeded: bool) -> list[AgentEvent]:
         """The last events of a command whose tree is gone."""
         events, deadline = self.poll(Polled()).events, time.monotonic() + _LAST_BILLS
-        while self.reservations.in_flight and not self.has_died and (left := deadline - time.monotonic()) > 0:
+        while self.reservations.in_flight and not self.process.fault and (left := deadline - time.monotonic()) > 0:
             events += self._take_all(self.process.receive(left)).events
         events += self.poll(Polled(reported)).events
         for request in list(self.reservations.in_flight):

@@ -170,7 +170,7 @@ class Sources:
             return None
         with recorder.turn_to_reserve() if traffic.reservations.waiting else nullcontext(True) as may_reserve:
             if may_reserve:
-                cut = self.relay.admit(lambda: guards.headroom(recorder.state, recorder.moment("api"), is_billed=True))
+                cut = traffic.admit(lambda: guards.headroom(recorder.state, recorder.moment("api"), is_billed=True))
             recorder.declare_in_flight(traffic.reservations.reserved("usd"))
         return cut
 
