@@ -153,7 +153,7 @@ def _commit_to_branch(run: RunFolder, started: RunStarted, target: str, history:
     job, git = run.job, history.store.plain_git
     worktree = Worktree(git, Path(started.folder), started.name, job.worktree, job.path)
     try:
-        worktree.commit_restored(f"The files after `loopguard restore {target}`\n\n{OWN_COMMIT}{run.id}\n")
+        worktree.staging.commit_restored(f"The files after `loopguard restore {target}`\n\n{OWN_COMMIT}{run.id}\n")
     except (GitError, OSError) as error:
         raise UsageError(f"the files are restored, but not on {worktree.branch}: {error}. Commit them there") from None
     show([f"The branch {worktree.branch} has them too."])

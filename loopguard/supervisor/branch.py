@@ -42,21 +42,23 @@ class BranchWork:
             self._refuse_a_check_of_the_checkout()
             has_earlier_work = worktree.open()
             if (own := self._task.failures_file) and own.is_relative_to(worktree.path):
-                worktree.pass_over([str(own.relative_to(worktree.path))])
+                worktree.origins.pass_over([str(own.relative_to(worktree.path))])
             if has_earlier_work and self._context.state.started is None:
                 yield f"{worktree.branch} holds work that you have not merged, so this run goes on from it"
-            worktree.copy_in(self._named_files())  # first, since `setup` may be one of them
-            if settings.setup and worktree.needs_setup(settings.setup):
+            worktree.origins.copy_in(self._named_files())  # first, since `setup` may be one of them
+            if settings.setup and worktree.origins.needs_setup(settings.setup):
                 yield f"setting up {worktree.path}"
                 self._context.commands.ready()
-                with worktree.setting_up(settings.setup):
+                with worktree.origins.setting_up(settings.setup):
                     set_up(self._context, settings.setup)
             patterns = [*settings.protect, *settings.keep_passing]
-            protected = worktree.missing_files(patterns) if patterns else []  # such as a new, failing test
-            secret = worktree.copy_in([*self._named_files(), *protected])
+            protected = worktree.origins.missing_files(patterns) if patterns else []  # such as a new, failing test
+            secret = worktree.origins.copy_in([*self._named_files(), *protected])
             empty = worktree.empty_submodules()
             ours = (self._task.loaded.file, self._task.failures_file)
-            untracked = [name for name in worktree.missing_files(["."]) if self._task.checkout / name not in ours]
+            untracked = [
+                name for name in worktree.origins.missing_files(["."]) if self._task.checkout / name not in ours
+            ]
         except (GitError, OSError) as error:
             self._context.wakeups.raise_if_interrupted()
             raise UsageError(f"cannot prepare the worktree {worktree.path}: {error}. Put that right") from None
@@ -89,19 +91,19 @@ class BranchWork:
     def before_check(self) -> None:
         """Set the agent's work apart from what the check will write."""
         with self._warning_on_failure():
-            self._worktree.stage()
+            self._worktree.staging.stage()
             self._is_staged = True
-            self._taken_back.update(self._worktree.taken_back)
+            self._taken_back.update(self._worktree.staging.taken_back)
             if self._context.state.cycle is None:
-                self._ignored_at_start = self._worktree.ignored()
+                self._ignored_at_start = self._worktree.origins.ignored()
 
     def after_check(self) -> None:
         """Commit that work, with its evidence."""
         with self._warning_on_failure():
             if self._is_staged and self._context.state.cycle:
-                self._worktree.stage_regenerated()
+                self._worktree.staging.stage_regenerated()
             elif self._is_staged:  # what the first check writes is its output
-                self._worktree.pass_over(self._worktree.ignored() - self._ignored_at_start)
+                self._worktree.origins.pass_over(self._worktree.origins.ignored() - self._ignored_at_start)
         self._commit()
 
     def confirm(self, sources: Sources) -> None:
@@ -130,7 +132,7 @@ class BranchWork:
 
     def _question(self, failure: str) -> Asked:
         text = f"the check passes in the worktree, but not in a fresh copy of {self._worktree.branch}"
-        if names := self._worktree.uncommitted_inputs:
+        if names := self._worktree.origins.uncommitted_inputs:
             text += f", which lacks these files or edits: {first_few(names)}"
         else:
             text += ". It may need a file that git ignores, or a package that `setup` does not install"
@@ -147,18 +149,20 @@ class BranchWork:
             return
         self._is_staged, state = False, self._context.state
         with self._warning_on_failure():
-            if files := self._worktree.staged():
+            if files := self._worktree.staging.staged():
                 trailers = f"{OWN_COMMIT}{self._context.run.id}\nLoopguard-Cycle: {state.cycles}\n"
                 is_cycles = state.cycle is not self._committed and not state.parking.taken_out
                 message = (branch_view.cycle_message if is_cycles else branch_view.later_message)(state, files)
-                self._worktree.commit(f"{message}\n\n{trailers}")
+                self._worktree.staging.commit(f"{message}\n\n{trailers}")
             self._committed = state.cycle
-            self._worktree.mark_as_no_work()
+            self._worktree.origins.mark_as_no_work()
 
     def _record_how_it_is_left(self, in_checkout: tuple[str, ...]) -> None:
         """A run that ends with no card says it in warnings."""
         context, worktree, earlier = self._context, self._worktree, self._context.state.branch
-        not_merged = branch_view.not_merged(worktree.left_out, sorted(self._taken_back), worktree.edited_by_both)
+        not_merged = branch_view.not_merged(
+            worktree.origins.left_out, sorted(self._taken_back), worktree.origins.edited_by_both
+        )
         for text in (*not_merged, *in_checkout) if context.run.once or context.console.quiet else ():
             self._warn(text)
         standing, before = worktree.standing(), earlier.in_checkout if earlier else ()

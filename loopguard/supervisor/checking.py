@@ -82,12 +82,12 @@ def check(
 
 
 def _unless_it_imports(checkout: Path, git: Git, run: Callable[[], Checked]) -> Checked:
-    """An editor may open a module at any time, so it counts only if a second check opens it too."""
+    """The user may be at work there, so a module counts only if it is imported during a second check too."""
     with opened_modules(git, checkout) as first:
         checked = run()
     if not first:
         return checked
-    with opened_modules(git, checkout) as second:
+    with opened_modules(git, checkout, compiled_only=True) as second:
         checked = run()
     if names := sorted(first & second):
         raise UsageError(

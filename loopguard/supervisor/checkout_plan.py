@@ -67,7 +67,7 @@ class CheckoutPlan:
             ) from None
         write_whole(self._taken, [users])
         if worktree := self._context.task.worktree:
-            worktree.note_edits_taken(self._users)
+            worktree.origins.note_edits_taken(self._users)
         if combined != ours:
             self._context.record(Notice(f"your edits to {self._users} are now in the worktree's plan"))
 

@@ -76,7 +76,7 @@ class _MergingJob(Job):
 
 
 def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:
-    if (worktree.path / ".git").exists() and not worktree.commit_leftovers():
+    if (worktree.path / ".git").exists() and not worktree.staging.commit_leftovers():
         raise UsageError(f"git is in the middle of something in {worktree.path}. Finish it, and merge again")
     standing = worktree.standing()
     if standing is None:
@@ -130,7 +130,7 @@ def _how_to_mend(worktree: Worktree, standing: BranchStanding) -> str:
     if standing.moved_on:
         update = f"`git -C {shlex.quote(str(worktree.path))} merge {shlex.quote(standing.into)}`"
         return f"Run {update}, and mend it there or have `loopguard resume` do that. Then merge again"
-    if names := worktree.uncommitted_inputs:
+    if names := worktree.origins.uncommitted_inputs:
         return f"The branch lacks these files or edits: {first_few(names)}. Commit what it needs, and merge again"
     return f"Mend it in {worktree.path}, or have `loopguard resume` do that. Then merge again"
 
@@ -138,7 +138,7 @@ def _how_to_mend(worktree: Worktree, standing: BranchStanding) -> str:
 def _clear_up(worktree: Worktree) -> str:
     """The merge stands, whatever happens here."""
     try:
-        changed, _ = worktree.named_files
+        changed, _ = worktree.origins.named_files
         checkouts.copy_edits(changed, worktree.path, worktree.user_top)
         copied = f"Your untracked {first_few(sorted(changed))} now has the agent's changes. " if changed else ""
         if names := worktree.uncommitted_work():

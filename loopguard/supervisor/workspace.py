@@ -158,7 +158,7 @@ class Workspace:
         task = self._task
         paths = [task.failures_file] if task.failures_file and os.path.exists(task.failures_file) else []
         if task.worktree:
-            paths += task.worktree.never_committed
+            paths += task.worktree.origins.never_committed
         elif not paths:
             return {}
         list_file = self._recorder.run.exchange / "git-excludes"

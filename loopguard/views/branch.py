@@ -70,7 +70,7 @@ def later_message(state: RunState, files: list[str]) -> str:
 def squash_message(state: RunState, subjects: list[str], branch: str) -> str:
     """For all of a branch's commits as one. `subjects` are theirs, oldest first."""
     state = state.mask.over(state)
-    entries = state.plan.entries if state.plan else []
+    entries = [entry for entry in state.plan.entries if entry.is_finished] if state.plan else []
     items = [each.item.title for each in entries if each.finished_in is not None or _inert(each.item.title) in subjects]
     parts = list(dict.fromkeys(items or subjects))
     if len(parts) == 1:

@@ -33,6 +33,11 @@ def entries(git: Git, named: NamedFiles, top: Path, names: Iterable[str], untrac
     return found
 
 
+def commit_of(git: Git, revision: str) -> str:
+    """Empty if there is none."""
+    return git.text("rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}", fine=(0, 1))
+
+
 def has_unpushed_commits(git: Git) -> bool:
     """Whether a repository has a commit or a stash that it did not get from a remote."""
     return bool(git.text("rev-list", "--max-count=1", "HEAD", "--branches", "--glob=refs/stash*", "--not", "--remotes"))

@@ -26,8 +26,13 @@ def redirecting(checkout: Path, top: Path, python_path: str) -> dict[str, str]:
 
 
 @contextmanager
-def opened_modules(git: Git, checkout: Path) -> Iterator[set[str]]:
-    """Afterwards the set holds the tracked Python files that any process opened meanwhile. Only Linux tells."""
+def opened_modules(git: Git, checkout: Path, *, compiled_only: bool = False) -> Iterator[set[str]]:
+    """Afterwards the set holds the tracked Python files that any process opened meanwhile. Only Linux tells.
+
+    An editor, a search and git open sources too. Only Python opens what it has compiled, unless it is set to keep none.
+    """
+    keeps_none = os.environ.get("PYTHONDONTWRITEBYTECODE") or os.environ.get("PYTHONPYCACHEPREFIX")
+    places = ["__pycache__"] if compiled_only and not keeps_none else ["__pycache__", ""]
     opened: set[str] = set()
     modules = set(git.at(checkout).fields("ls-files", "-z", "--", "*.py")) if sys.platform == "linux" else set()
     if not modules:
@@ -44,7 +49,7 @@ def opened_modules(git: Git, checkout: Path) -> Iterator[set[str]]:
         folders = {
             libc.inotify_add_watch(descriptor, os.fsencode(checkout / folder / below), _IN_OPEN): folder
             for folder in set(map(os.path.dirname, modules))
-            for below in ("", "__pycache__")
+            for below in places
         }
         yield opened
         for watch, name in _events(descriptor):

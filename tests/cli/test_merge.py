@@ -76,6 +76,19 @@ def test_a_squash_has_a_real_message_and_an_untracked_plan_gets_its_ticks(repo):
     assert (repo.git("rev-list", "--count", "HEAD"), repo.read("PLAN.md").count("[x]")) == ("2\n", 2)
 
 
+def test_an_item_that_was_set_aside_is_in_no_squash(repo):
+    repo.write("PLAN.md", "- [ ] Parse dates\n- [ ] Print them\n")
+    agent = (
+        'if [ $LOOPGUARD_CYCLE -lt 3 ]; then echo "stub $LOOPGUARD_CYCLE" > dates; n=1; else touch feature; n=2; fi; '
+        'sed -i "${n}s/ ]/x]/" PLAN.md'
+    )
+    review = f"if test -e dates; then {result('continue')}; else {result('done')}; fi"
+    flags = ("--worktree", "--plan", "PLAN.md", "--done", "true", "--review", review, "--on-blocked", "next")
+    assert repo.run(*flags, command=agent).code == 2
+    assert repo.cli("merge", "--squash", input=b"y\n").code == 0
+    assert repo.git("log", "--format=%B", "-1").strip() == "Print them"
+
+
 def test_work_that_is_not_done_needs_a_yes_and_a_cycle_cannot_merge(repo):
     work(repo, agent=f"touch feature; {result('need_input', question='Which?')}")
     for refused in (repo.cli("merge"), repo.cli("merge", input=b"y\n", env={"LOOPGUARD_CYCLE": "1"})):

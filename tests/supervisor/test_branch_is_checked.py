@@ -69,6 +69,13 @@ def test_a_check_that_still_imports_the_checkout_is_refused_before_any_cycle(job
     assert not (job.folder / ".venv/ran").exists()
 
 
+def test_a_search_of_the_checkout_during_the_check_is_no_import(job):
+    job.write("app.py", "")
+    job.git_init()
+    env = {"MINE": str(job.folder), "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": ""}
+    assert job.run("--worktree", "--done", 'cat "$MINE/app.py" made', command="touch made", env=env).code == 0
+
+
 def test_the_branch_has_the_files_that_the_check_needs_and_those_that_it_regenerates(job):
     job.write("source", "1\n")
     job.write("generated", "1\n")
