@@ -58,7 +58,7 @@ def test_the_command_keeps_its_own_parameters(tmp_path):
     @program.command()
     @with_settings_flags
     def run(context: typer.Context, words: list[str], name: Annotated[str, typer.Option()], request):
-        seen.append((context.info_name, list(words), name, request.load(tmp_path).settings.turns))
+        seen.append((context.info_name, list(words), name, request.load(tmp_path, "").settings.turns))
 
     CliRunner().invoke(program, ["--name=n", "--turns=2", "--", "x", "--turns", "9"], catch_exceptions=False)
     assert seen == [("run", ["x", "--turns", "9"], "n", 2)]
@@ -69,5 +69,5 @@ def test_help_and_flag_names_cover_every_key(invoke):
     assert [key.name for key in TOP_LEVEL if flag_of(key.name) not in text or key.group not in text] == []
     options = typer.main.get_command(application(["config"])).commands["config"].params
     declared = {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
-    assert flag_names() - declared == {"--name", "--json", "--quiet", "--fresh", "--once", "--detach"}
+    assert flag_names() - declared == {"--name", "--json", "--quiet", "--fresh", "--once", "--detach", "--task"}
     assert declared <= flag_names()
