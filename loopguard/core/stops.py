@@ -105,7 +105,7 @@ def done(state: RunState) -> RunEnded:
         message = "the check passes"
     if state.cycle is None:
         message += " already, so no cycle ran"
-        advice = "For work that starts with a passing check, use `--until both`: it also waits for the agent's word."
+        advice = "To build something on a passing check, use `--task 'TEXT'`, or `--until both` with your own prompt."
         if state.plan:
             advice = f"Add the next items to {state.plan.file}, then run it again."
     if state.reviews.is_on and state.reviews.task.is_accepted:

@@ -170,11 +170,15 @@ def _pieces(runs: list[RunHistory], work: Work | None, most: int) -> tuple[list[
 def _piece(subject: Subject, steps: list[WorkStep], work: Work | None, run: RunHistory, *, has_files: bool) -> Piece:
     if work is None:
         return Piece(subject.state, subject.title, subject.rows, [])
-    files = [file for step in steps for file in work.between(step)] if has_files else []
+    files: list[FileChange] = []
+    if has_files:
+        changes = [(step, work.between(step)) for step in steps]
+        steps = [step for step, changed in changes if changed]  # work that was set aside leaves an empty step
+        files = [file for _, changed in changes for file in changed]
     rows = list(subject.rows)
     if len(files) > _FILES_NAMED:
         rows.append(("size", [f"{totals(files)}; the first {_FILES_NAMED} are below"]))
-    if files or not has_files:
+    if steps:
         rows.append(("diff", [f"`{printable(work.command_for(step))}`" for step in steps]))
     return Piece(subject.state, subject.title, rows, run.state.mask.over(files[:_FILES_NAMED]))
 
