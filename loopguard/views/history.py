@@ -170,11 +170,14 @@ class RunHistory:
     def abridged(self, most: int) -> Iterator[CycleRow | CycleRange]:
         """Every cycle or, beyond `most`, the first, the last and the latest gains, with the rest summed up."""
         rows = self.rows
+        if len(rows) <= most:
+            yield from rows
+            return
         gains = [index for index, row in enumerate(rows) if row.gained]
         kept = {*range(most // 8), *gains[-(most // 4 or 1) :], *range(len(rows) - most // 3, len(rows))}
         skipped: list[CycleRow] = []
         for index, row in enumerate(rows):
-            if len(rows) > most and index not in kept:
+            if index not in kept:
                 skipped.append(row)
                 continue
             yield from [CycleRange(skipped)] if len(skipped) > 1 else skipped
