@@ -208,13 +208,14 @@ class Keeper:
         without_cgroup = "rlimit" if way == "rlimit" else "watchdog"
         backend = "systemd" if controllers else without_cgroup
         notes = _notes_on_cpus_and_pids(limits, controllers)
+        why = ""
         if backend == "watchdog" and why_not_systemd and not limits.memory_is_default:
-            notes.insert(0, f"not systemd: {why_not_systemd}")
+            why = f"not systemd: {why_not_systemd}"
         if backend == "systemd" and way == "pystemd":
-            notes.insert(0, "scope made through pystemd")
+            why = "scope made through pystemd"
         if self._sandbox:
             notes += self._sandbox.notes
-        return Enforcement(backend, tuple(notes))
+        return Enforcement(backend, tuple(notes), why_this_backend=why)
 
 
 def _notes_on_cpus_and_pids(limits: Limits, controllers: list[str]) -> list[str]:

@@ -52,3 +52,4 @@ class Enforcement(NamedTuple):
     backend: str  # systemd, watchdog or rlimit; for a container, its engine's name
     notes: tuple[str, ...] = ()
     memory_off: bool = False  # the default memory cap cannot reach the container; a note says why
+    why_this_backend: str = ""

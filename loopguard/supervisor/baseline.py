@@ -15,9 +15,9 @@ from loopguard.supervisor.context import RunContext
 from loopguard.workspace.files import load_json, remove, save_json
 from loopguard.workspace.objects import Change
 from loopguard.workspace.protection.users_files import verb_for_file
-from loopguard.workspace.snapshot import Snapshot
+from loopguard.workspace.snapshot import ONLY_TO_COMPARE, Snapshot
 
-_NAME, _AS_LEFT = "baseline", "baseline-as-left"
+_NAME, _AS_LEFT = "baseline", f"baseline-as-left{ONLY_TO_COMPARE}"
 
 
 @dataclass

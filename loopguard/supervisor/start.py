@@ -60,6 +60,8 @@ def start(context: RunContext) -> RunEnded:
         opening_lines = _opening(context, sources, enforcement)
         if not task.caps.once:
             context.console.say(opening_lines)
+        elif enforcement.notes:  # the isolation that was asked for may hold only in part
+            context.console.say([note("; ".join(enforcement.notes))])
         _say_gaps(context, sources, prompt)
         if not task.caps.once:
             _keep_for_resume(context, prompt.piped)
@@ -101,7 +103,7 @@ def _opening(context: RunContext, sources: Sources, enforcement: Enforcement) ->
         caps_file=os.path.relpath(file, task.checkout / task.invocation.start.subfolder) if file else None,
         unseen={event.what for event in sources.command.foreseen if isinstance(event, events.Blind)},
         relayed=sources.origins,
-        containment=enforcement.notes,
+        containment=list(filter(None, [enforcement.why_this_backend, *enforcement.notes])),
         protect=task.settings.protect,
         keep_passing=task.settings.keep_passing,
     )

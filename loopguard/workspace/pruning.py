@@ -12,7 +12,7 @@ from pathlib import Path
 from loopguard.workspace import contents
 from loopguard.workspace.history import LIST_NAME, MADE_BY_RUNS, Checkpoint, History
 from loopguard.workspace.restore import committed, lost_files
-from loopguard.workspace.snapshot import SUFFIX, Snapshot
+from loopguard.workspace.snapshot import ONLY_TO_COMPARE, SUFFIX, Snapshot
 from loopguard.workspace.store import Store, all_stores, size_of_all, write_whole
 
 CYCLES_KEPT = 100  # besides the baseline and the best
@@ -100,8 +100,9 @@ def _needed_by(store: Store, jobs: list[Path]) -> set[str]:
             for name, checkpoint in history.checkpoints.items():
                 ids.add(checkpoint.commit)
                 (without_content if name in history.thinned else with_content).append(history.snapshot(checkpoint))
-        saved = (*job.glob(f"*{SUFFIX}"), *job.glob(f"runs/*/*{SUFFIX}"))
-        with_content += filter(None, (Snapshot.load(store, path.parent, path.stem) for path in saved))
+        for path in (*job.glob(f"*{SUFFIX}"), *job.glob(f"runs/*/*{SUFFIX}")):
+            if saved := Snapshot.load(store, path.parent, path.stem):
+                (without_content if path.stem.endswith(ONLY_TO_COMPARE) else with_content).append(saved)
     for entries in store.trees_below(snapshot.tree for snapshot in with_content).values():
         ids.update(entry.id for entry in entries.values())
     roots = [tree for snapshot in (*with_content, *without_content) for tree in (snapshot.tree, snapshot.visible_tree)]

@@ -16,6 +16,7 @@ from loopguard.workspace.objects import EMPTY_TREE, USUAL_FOLDER, Change, Entry
 from loopguard.workspace.store import Store, write_whole
 
 SUFFIX = ".snapshot"
+ONLY_TO_COMPARE = "-ids"  # ends the name of a saved snapshot whose content may be pruned
 
 
 @dataclass(frozen=True)

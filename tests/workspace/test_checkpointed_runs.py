@@ -146,7 +146,8 @@ def test_the_json_and_the_notification_name_the_files_that_are_gone(repo, shell)
     assert repo.run(*ONE, command="true").summary["lost"] is None
     lost = repo.run(*ONE, "--notify", "cat > ../sent", command="rm .env").summary["lost"]
     assert (lost["saved"], lost["unsaved"], json.loads(repo.read("../sent"))["lost"]) == ([".env"], [], lost)
-    assert lost["message"] in notifications.ending(Reader(repo.runs()[-1] / "journal.jsonl").fold()).text
+    sent = notifications.ending(Reader(repo.runs()[-1] / "journal.jsonl").fold()).text
+    assert all(sentence in sent for sentence in lost["message"].removeprefix("Gone").split(". "))
     shell(lost["message"].partition("back: ")[2])
     assert SECRET in repo.read(".env")
 

@@ -114,7 +114,7 @@ def test_the_bound_is_on_all_folders_together(small):
 
 
 def test_a_file_that_the_user_writes_in_a_reverted_cycle_is_named_and_never_pruned(small, shell):
-    agent = f"echo 0 > count; {fill(1)}; if [ $LOOPGUARD_CYCLE = 1 ]; then echo mine > NOTES.md; fi"
+    agent = f"echo -1 > count; {fill(1)}; if [ $LOOPGUARD_CYCLE = 1 ]; then echo mine > NOTES.md; fi"
     flags = ("--progress", "cat count", "--on-regress", "revert", "--stagnation", "off", "--turns", "46")
     told = small.run(*flags, command=agent).stderr
     assert (small.read("NOTES.md"), "to make room" in told) == ("", True)
