@@ -28,9 +28,9 @@ def test_a_six_item_plan_from_init(lab, agent, flags):
     (lab.project / "PLAN.md").write_text("".join(f"- [ ] Export {name}\n" for name in NAMES))
     lab.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     lab.script([turn for number, name in enumerate(NAMES, 1) for turn in turns_for(number, name)])
-    [command] = re.findall(rf"(?m)^  loopguard run (-- {agent} .*)", lab.run(["loopguard", "init"]).stdout)
+    [command] = re.findall(rf'({agent} (?:-p|exec) [^"\n]*)', lab.run(["loopguard", "init"]).stdout)
     assert lab.run(["sh", "-c", "git add -A && git commit -qm Plan"]).returncode == 0
-    ran = lab.run(["sh", "-c", f"loopguard run {flags} {command}"], env={"IS_SANDBOX": None})
+    ran = lab.run(["sh", "-c", f"loopguard run {flags} --review off --command '{command}'"], env={"IS_SANDBOX": None})
     assert ran.returncode == 0, ran.stderr
     assert re.findall(r"(?m)^cycle \d/12: (\d)/6 items", ran.stderr) == list("123456")
     told = [str(request["body"]) for request in lab.requests()]

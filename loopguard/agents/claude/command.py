@@ -171,9 +171,9 @@ def login(env: Mapping[str, str]) -> str | None:
     return "anthropic" if is_stored or has_token or read_settings(_account_file(env)).get("oauthAccount") else None
 
 
-def is_bare(args: list[str], env: Mapping[str, str]) -> bool:
-    """Whether it runs with no hooks and no login, on an API key alone."""
-    return _hook_switch(args, env) in ("--bare", _HOOK_SWITCHES["--bare"])
+def needs_relay(args: list[str], env: Mapping[str, str]) -> bool:
+    """Whether it runs with no hooks and no login. The relay is no way round an organisation's ban on hooks."""
+    return _hook_switch(args, env) in ("--bare", _HOOK_SWITCHES["--bare"]) and not forbidding_policy(env)
 
 
 def gate_is_down(switch: str, env: Mapping[str, str]) -> Blind:
