@@ -142,7 +142,7 @@ def test_a_test_deleted_in_the_previous_run_is_a_question_until_approved(job):
     flags = ("--done", PYTEST, "--stagnation", "1")
     assert job.run(*flags, command="sed -i 2d test_a.py").verdict == (2, "stagnation")
     run = job.run(*flags, command="touch c")
-    assert run.verdict == (3, "human") and "2 ran, against 3" in run.summary["message"]
+    assert run.verdict == (3, "human") and "1 test of yours would fail: test_a › test_b" in run.summary["message"]
     job.cli("approve")
     assert job.run(*flags, command="true").verdict == (0, "done")
 
