@@ -110,8 +110,9 @@ def test_wherever_a_planted_secret_is_printed_or_cut_it_is_nowhere_new(job, seed
     ]
     rng.shuffle(deeds)
     last = rng.choice([says("failed"), says("need_input"), f'loopguard ask -- git push "{line()}"', "exit 1"])
-    # The file holds the secret for one cycle, between two commits, so only a report's diff could spread it.
-    cycles = [f'echo "{line()}" > code.py', "echo > code.py", *deeds, last]
+    # The file holds the secret only while the agent makes no commit, so only a report's diff could spread it.
+    plant = f'echo "{line()}" > code.py'
+    cycles = [plant, "echo > code.py", *deeds, f"{plant}; {last}"]
     job.write(
         "../agent",
         "#!/bin/sh\ncase $LOOPGUARD_CYCLE in\n"
