@@ -17,7 +17,7 @@ from loopguard.agents.tail import CHUNK, Rows, Tail
 from loopguard.core.events import Action, AgentEvent, Json, Undercounted, Usage
 from loopguard.core.money import MAIN
 from loopguard.core.registry import AGENTS
-from loopguard.core.text.words import plural
+from loopguard.core.words import plural
 from loopguard.errors import UsageError
 from loopguard.metering.fields import amount, count, table, text, wall_time
 from loopguard.metering.meter import Meter

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from loopguard.core.events import Json
-from loopguard.core.text.words import ESCAPE_CODE
+from loopguard.core.words import ESCAPE_CODE
 from loopguard.metering.fields import parse
 
 MAX_ROW = 16 << 20  # bytes; a longer line is dropped. So is one nested deeper than Python's recursion limit

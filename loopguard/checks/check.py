@@ -16,7 +16,7 @@ from loopguard.checks.tools.scanner import RUNNERS
 from loopguard.core.events import Checked, Json
 from loopguard.core.progress.evidence import Evidence
 from loopguard.core.progress.sampling import FirstReading, Sampled, sample
-from loopguard.core.text.words import shorten
+from loopguard.core.words import shorten
 from loopguard.errors import CannotStart
 from loopguard.project.git import Git
 

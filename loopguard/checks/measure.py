@@ -6,7 +6,7 @@ from typing import NamedTuple
 from loopguard.checks.outcome import Outcome
 from loopguard.core.caps import Caps
 from loopguard.core.progress.evidence import Evidence
-from loopguard.core.text.words import quantity, shorten
+from loopguard.core.words import quantity, shorten
 from loopguard.errors import UsageError
 
 UNITS = ("tests", "coverage", "problems")

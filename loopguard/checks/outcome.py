@@ -11,7 +11,7 @@ from loopguard.checks.definition import PROGRAMS, Definition, names_program
 from loopguard.checks.findings import Findings, Problems
 from loopguard.checks.reading import Reading
 from loopguard.checks.stages import MARK, UNFINISHED_MARK, InstrumentedLine, LineStage
-from loopguard.core.text.words import last_line, plural, shorten
+from loopguard.core.words import last_line, plural, shorten
 
 CANNOT_START = (126, 127)
 _LINTERS_CALL = rf"(?:\S+ ){{0,3}}(?:\S*/)?(?:{'|'.join(PROGRAMS.values())})(?: check| run)?(?: [-.].*| \S+)?"

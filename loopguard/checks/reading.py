@@ -10,7 +10,7 @@ from loopguard.checks.findings import Findings, Summary
 from loopguard.checks.names import ByName
 from loopguard.checks.tools.scanner import OutputScanner
 from loopguard.core.repeat.noise import essence
-from loopguard.core.text.words import without_escape_codes
+from loopguard.core.words import without_escape_codes
 
 TAIL = 2048
 BLOCK = 64 * 1024

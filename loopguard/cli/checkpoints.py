@@ -23,10 +23,9 @@ from loopguard.cli.common import (
     write,
 )
 from loopguard.contain import Helpers
-from loopguard.core.changes import first_few
 from loopguard.core.events import RunStarted
 from loopguard.core.state import RunState
-from loopguard.core.text.words import plural
+from loopguard.core.words import first_few, plural
 from loopguard.errors import UsageError
 from loopguard.paths import is_within
 from loopguard.project.git import Git, GitError

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
-from loopguard.core.changes import first_few
 from loopguard.core.events import RunStarted
+from loopguard.core.words import first_few
 from loopguard.errors import UsageError
 from loopguard.settings.environment import secrets_around
 from loopguard.settings.loading import job_folder

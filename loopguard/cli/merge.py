@@ -13,9 +13,8 @@ import typer
 from loopguard.cli.common import DEFAULT_JOB, JobName, folder_of_job, job_here, run_here, say, show, start_of, switch
 from loopguard.cli.flags import SettingsRequest, take_ask_via
 from loopguard.contain import Helpers
-from loopguard.core.changes import first_few
 from loopguard.core.reasons import is_unfinished
-from loopguard.core.text.words import size
+from loopguard.core.words import first_few, size
 from loopguard.errors import UsageError
 from loopguard.project.git import Git, GitError
 from loopguard.store.journal import Reader, is_live

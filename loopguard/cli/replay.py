@@ -10,7 +10,7 @@ from loopguard.cli.common import argument, say, switch
 from loopguard.cli.flags import SettingsRequest, with_settings_flags
 from loopguard.core.events import Json
 from loopguard.core.reasons import EXIT_CODES
-from loopguard.core.text.words import dollars, plural, shorten
+from loopguard.core.words import dollars, plural, shorten
 from loopguard.errors import UsageError
 from loopguard.supervisor.replay import Replayed, replay_file
 from loopguard.views.text import printable

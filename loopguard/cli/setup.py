@@ -14,7 +14,7 @@ from loopguard.cli.common import say, switch
 from loopguard.cli.flags import SettingsRequest, take_ask_via, with_settings_flags
 from loopguard.contain import Helpers
 from loopguard.core.reasons import EXIT_CODES
-from loopguard.core.text.words import plural
+from loopguard.core.words import plural
 from loopguard.doctor import Finding, examine
 from loopguard.errors import UsageError
 from loopguard.onboarding import Imported, Starter, draft, import_file

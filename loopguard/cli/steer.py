@@ -10,7 +10,7 @@ from loopguard.agents.hooks.commands import ask_the_gate
 from loopguard.cli.common import DEFAULT_JOB, JobName, argument, job_here, say, switch
 from loopguard.core.events import Replied
 from loopguard.core.reasons import EXIT_CODES
-from loopguard.core.text.words import plural
+from loopguard.core.words import plural
 from loopguard.errors import UsageError
 from loopguard.supervisor.person import steering
 from loopguard.views.text import for_job, printable

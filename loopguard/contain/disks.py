@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from loopguard.core.text.words import plural, size
+from loopguard.core.words import plural, size
 
 DEFAULT_SHARE = 0.05  # the most of a disk that the default `min_free` asks for
 FEWEST_INODES = 10_000

@@ -16,7 +16,7 @@ from loopguard.contain.keeper.system import LINUX
 from loopguard.contain.keeper_client import Keeper, Pump, Receiver
 from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
 from loopguard.core.programs import Finished
-from loopguard.core.text.words import duration
+from loopguard.core.words import duration
 from loopguard.errors import UsageError
 
 GRACE = 1.0  # for git to take its lock files away

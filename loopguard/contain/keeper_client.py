@@ -18,7 +18,7 @@ from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
 from loopguard.contain.recovery import reap_unclaimed
 from loopguard.contain.sandbox import Sandbox
 from loopguard.core.programs import RunProgram
-from loopguard.core.text.words import plural
+from loopguard.core.words import plural
 from loopguard.errors import UsageError
 
 _CHUNK = 1 << 20

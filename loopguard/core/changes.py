@@ -1,11 +1,7 @@
 """What a run changed in the user's files, as the workspace finds it and the views show it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
-
-from loopguard.core.text.words import shorten
-
-PATHS_NAMED = 8
 
 
 class FileChange(NamedTuple):
@@ -41,15 +37,3 @@ class Work(NamedTuple):
     command_for: Callable[[WorkStep], str]
     is_branch: bool = False
     moved_on: int = 0  # the commits that only the user's branch has
-
-
-def first_few(paths: Sequence[str], count: int = 0) -> str:
-    """A list of paths that fits in a message. `count` is how many there are, if `paths` is only the first of them."""
-    named = [shorten(path, 200) for path in paths[:PATHS_NAMED]]
-    more = (count or len(paths)) - len(named)
-    return ", ".join([*named, f"and {more} more"] if more else named)
-
-
-def with_reasons(reasons: dict[str, str]) -> str:
-    """The first few paths, each with why it was passed over."""
-    return first_few([f"{path} ({why})" for path, why in reasons.items()])

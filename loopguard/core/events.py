@@ -414,7 +414,7 @@ class Summarized(NamedTuple):
 class SecretsKnown(NamedTuple):
     """How to recognise secrets that the run has seen, so that any later view can mask them."""
 
-    fingerprints: tuple[list[Any], ...] = ()  # core.text.masking.Fingerprint
+    fingerprints: tuple[list[Any], ...] = ()  # core.secrets.Fingerprint
 
 
 class Tick(NamedTuple):

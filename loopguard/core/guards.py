@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from loopguard.core.money import MAIN, Consumption, would_pass
 from loopguard.core.reasons import OTHER_JOBS
 from loopguard.core.state import RunState
-from loopguard.core.text.words import dollars, duration
+from loopguard.core.words import dollars, duration
 
 _CYCLE_CAPS = ("cycle_cost", "cycle_tokens")
 _REQUESTS_THAT_SHOW_QUOTA = 3

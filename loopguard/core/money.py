@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple, get_args
 
 from loopguard.core.events import AgentSeen, BillingKind, QuotaUsed, Refused, Usage
-from loopguard.core.text.words import duration, percent
+from loopguard.core.words import duration, percent
 
 _LONGEST_SHORT_WINDOW = 86400
 _WEEK = 7 * 86400

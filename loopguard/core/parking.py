@@ -9,8 +9,7 @@ from copy import deepcopy
 from typing import Literal
 
 from loopguard.core.events import Asked, Event, Parked, Unparked, WorkPutBack, WorkTakenOut
-from loopguard.core.plan.parked import ParkedItem
-from loopguard.core.plan.tracked import Status, TrackedItem
+from loopguard.core.plan.tracked import ParkedItem, Status, TrackedItem
 from loopguard.core.progress.evidence import Evidence
 from loopguard.core.progress.scope import CheckScope
 from loopguard.core.questions import Questions

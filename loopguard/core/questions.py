@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import cast, get_args
 
 from loopguard.core.events import Asked, Decided, Json, QuestionKind, Refused, Replied, Told
-from loopguard.core.text.words import shorten
+from loopguard.core.words import shorten
 
 _YES = ("a", "approve", "y", "yes", "s", "sim")
 _NO = ("d", "deny", "n", "no", "não", "nao")

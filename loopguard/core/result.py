@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn, get_args
 
 from loopguard.core.events import Json, QuestionKind
-from loopguard.core.text.words import without_escape_codes
+from loopguard.core.words import without_escape_codes
 
 DEEPEST = 100  # levels of nesting
 

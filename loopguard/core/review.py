@@ -7,10 +7,9 @@ from typing import Literal, NamedTuple
 
 from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Json
-from loopguard.core.plan.basis import ROUNDS, ReviewRecord
-from loopguard.core.plan.tracked import TrackedItem
+from loopguard.core.plan.tracked import ROUNDS, ReviewRecord, TrackedItem
 from loopguard.core.progress.evidence import Evidence
-from loopguard.core.text.words import cut_to_bytes
+from loopguard.core.words import cut_to_bytes
 
 _LONGEST_NOTES = 4000
 

@@ -5,6 +5,7 @@ The state's size does not grow with the run.
 """
 
 from collections import deque
+from typing import NamedTuple
 
 from loopguard.core import events, questions
 from loopguard.core.caps import Caps
@@ -12,19 +13,47 @@ from loopguard.core.cycle import Cycle
 from loopguard.core.events import Record
 from loopguard.core.money import Billing, Consumption, Quota
 from loopguard.core.parking import Parking
-from loopguard.core.plan.tracked import Status
+from loopguard.core.plan.tracked import Status, TrackedItem
 from loopguard.core.plan.tracking import Plan
 from loopguard.core.progress.evidence import CHANGED_TESTS, Evidence
 from loopguard.core.progress.measures import Progress
 from loopguard.core.reasons import OTHER_JOBS
-from loopguard.core.remarks import Remarks
 from loopguard.core.repeat.tracker import RepeatTracker
 from loopguard.core.retry import Breaker, Fallback
 from loopguard.core.review import Reviews
-from loopguard.core.text.masking import Fingerprint, Mask
+from loopguard.core.secrets import Fingerprint, Mask
+from loopguard.core.words import as_text
+
+_MOST_REASONS = 10
 
 PROVIDER_REFUSALS = ("usage_limit", "unavailable")
 _CYCLES_BEYOND_WINDOW = 20  # kept until a `summarize` command has had its chance at them
+
+
+class Caveat(NamedTuple):
+    """The `notes` of an agent's result."""
+
+    cycle: int
+    text: str
+
+
+class Remarks:
+    def __init__(self) -> None:
+        self.caveats: dict[TrackedItem | None, Caveat] = {}  # the latest on each item; None stands for the whole task
+        self.uncounted: list[str] = []  # why some spending was not seen
+        self.dependencies: tuple[str, ...] = ()  # as in `DependenciesAdded`
+
+    def take_notes(self, cycle: Cycle, item: TrackedItem | None) -> None:
+        """Those of a question are part of it, and those of a reviewer are its findings."""
+        notes = cycle.ended.result.get("notes") if cycle.ended and cycle.ended.result else None
+        text = "\n".join(map(as_text, notes if isinstance(notes, list) else [notes or ""])).strip()
+        if text and cycle.status != "need_input" and not cycle.is_review:
+            self.caveats.pop(item, None)
+            self.caveats[item] = Caveat(cycle.number, text)
+
+    def note_uncounted(self, why: str) -> None:
+        if why not in self.uncounted and len(self.uncounted) < _MOST_REASONS:
+            self.uncounted.append(why)
 
 
 class RunState:

@@ -8,7 +8,7 @@ from loopguard.core.plan.tracked import Status
 from loopguard.core.plan.tracking import listed
 from loopguard.core.reasons import CUTS, stop
 from loopguard.core.state import RunState
-from loopguard.core.text.words import last_line, plural, quantity, shorten
+from loopguard.core.words import last_line, plural, quantity, shorten
 
 _REPLIES = "`loopguard answer TEXT` tells the agent what to do."
 PAST_AN_ITEM = '`loopguard skip` leaves this item out. With `on_blocked = "next"`, a run goes on with the others.'

@@ -14,7 +14,7 @@ from loopguard.contain import Helpers
 from loopguard.core.events import Blind
 from loopguard.core.programs import Finished, RunProgram
 from loopguard.core.registry import AGENTS
-from loopguard.core.text.words import last_line
+from loopguard.core.words import last_line
 from loopguard.doctor.trials import Finding
 from loopguard.metering.fields import parse, table, text
 from loopguard.settings import Settings

@@ -13,7 +13,7 @@ from loopguard.checks.definition import define
 from loopguard.checks.tools.launchers import CHECKING_PROGRAMS
 from loopguard.contain import Helpers, Keeper, Launch, Limits, probe
 from loopguard.contain.keeper_process import ways_to_start
-from loopguard.core.text.words import plural, size
+from loopguard.core.words import plural, size
 from loopguard.errors import UsageError
 from loopguard.settings import Loaded, Settings
 from loopguard.settings.topic import VARIABLE, Topic

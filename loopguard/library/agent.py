@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 
 from loopguard.core.events import Json
 from loopguard.core.result import STATUSES, object_spans, parse, validate_result
-from loopguard.core.text.words import as_text, clip
+from loopguard.core.words import as_text, clip
 from loopguard.library import reporting
 from loopguard.library.context import ContextManager, Message
 from loopguard.library.guards import (

@@ -4,7 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable
 
-from loopguard.core.text.words import as_text, clip
+from loopguard.core.words import as_text, clip
 from loopguard.library.guards import BudgetExceeded, require_whole
 
 Message = dict[str, str]

@@ -11,11 +11,10 @@ from typing import Any, Literal, ParamSpec, Self, TypeVar, cast
 
 from loopguard.core.events import Action, Step
 from loopguard.core.money import Consumption, would_pass
-from loopguard.core.repeat.commands import is_allowed
-from loopguard.core.repeat.fingerprint import Fingerprints, summarize_call, value_digest
+from loopguard.core.repeat.fingerprint import Fingerprints, is_allowed, summarize_call, value_digest
 from loopguard.core.repeat.tracker import RepeatTracker
 from loopguard.core.retry import Breaker
-from loopguard.core.text.words import as_text
+from loopguard.core.words import as_text
 
 _NO_OUTPUT = object()
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from loopguard.core.events import Json, Usage
 from loopguard.core.result import validate_result
-from loopguard.core.text.words import as_text, clip
+from loopguard.core.words import as_text, clip
 from loopguard.library.guards import BudgetGuard, require_at_least
 from loopguard.metering.meter import Meter
 

@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from loopguard.core.events import Refused, Rejected
-from loopguard.core.text.words import shorten
+from loopguard.core.words import shorten
 
 Cause = Literal["credit", "credential", "usage_limit", "unavailable"]
 

@@ -6,9 +6,8 @@ from shutil import which
 from typing import Any, NamedTuple
 
 from loopguard.agents.recognition import adapter_of
-from loopguard.core.changes import first_few
 from loopguard.core.registry import AGENTS
-from loopguard.core.text.words import plural
+from loopguard.core.words import first_few, plural
 from loopguard.onboarding.imported import Imported
 from loopguard.onboarding.project import FoundPlan, Project, find_plans
 from loopguard.onboarding.suites import Suite, find_suites

@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from loopguard.core.events import AgentEvent, Usage
-from loopguard.core.text.words import last_line
+from loopguard.core.words import last_line
 from loopguard.metering.quotes import Demand
 from loopguard.metering.receipts import Receipt
 

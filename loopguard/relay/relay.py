@@ -14,7 +14,7 @@ from typing import Any
 from loopguard.core.calls import HeldCall, Polled, normalise
 from loopguard.core.events import Action, AgentEvent, Blind, Notice, Refused, Rejected
 from loopguard.core.guards import Cut, Headroom
-from loopguard.core.text.words import shorten
+from loopguard.core.words import shorten
 from loopguard.metering.failures import Account, classify, needs_a_person, rejection
 from loopguard.metering.quotes import Quotes
 from loopguard.metering.reports import Reports

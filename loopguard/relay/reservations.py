@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from loopguard.core.events import Usage
 from loopguard.core.guards import Cut, Headroom
-from loopguard.core.text.words import dollars
+from loopguard.core.words import dollars
 from loopguard.metering.fields import amount, count, parse, text
 from loopguard.metering.quotes import Bounds, Quote, estimate
 from loopguard.relay.messages import CountFirst, Granted

@@ -11,7 +11,7 @@ from pathlib import Path
 from dotenv.parser import parse_stream
 from dotenv.variables import parse_variables
 
-from loopguard.core.text.secrets import is_secret_file, secrets_in
+from loopguard.core.secrets import is_secret_file, secrets_in
 from loopguard.paths import up_to_the_repository, upward
 
 _LARGEST = 1 << 20  # characters read of one file

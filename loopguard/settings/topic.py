@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from loopguard.core.text.secrets import SHORTEST
+from loopguard.core.secrets import SHORTEST
 from loopguard.settings.units import Unreadable
 
 VARIABLE = "LOOPGUARD_ASK_VIA"

@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from loopguard.core.changes import first_few
 from loopguard.core.events import Asked, BranchLeft, Notice
 from loopguard.core.progress.evidence import BRANCH_FAILS
+from loopguard.core.words import first_few
 from loopguard.errors import CannotStart, UsageError
 from loopguard.project.git import GitError
 from loopguard.project.installing import setup_command

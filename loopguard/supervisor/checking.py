@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loopguard.checks.names import NamedTests
-from loopguard.core.changes import first_few
 from loopguard.core.events import Checked
 from loopguard.core.progress.evidence import Evidence
+from loopguard.core.words import first_few
 from loopguard.errors import UsageError
 from loopguard.project.git import Git
 from loopguard.supervisor.commands import Watcher

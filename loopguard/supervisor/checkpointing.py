@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from loopguard.core.changes import first_few, with_reasons
 from loopguard.core.events import CHANGES_SHOWN, Checkpointed, DependenciesAdded, Notice
 from loopguard.core.state import RunState
-from loopguard.core.text.words import plural, size
+from loopguard.core.words import first_few, plural, size, with_reasons
 from loopguard.paths import is_within
 from loopguard.project.dependencies import is_manifest
 from loopguard.project.git import Git, GitError

@@ -6,7 +6,7 @@ from pathlib import Path
 from loopguard.agents.recordings import recount
 from loopguard.contain import recover
 from loopguard.core import events
-from loopguard.core.text.words import shorten
+from loopguard.core.words import shorten
 from loopguard.project.git import Git
 from loopguard.relay.reservations import take_in_flight
 from loopguard.store.places import JobFolder

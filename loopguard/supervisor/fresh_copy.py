@@ -5,7 +5,7 @@ from pathlib import Path
 
 from loopguard.core.events import Checked
 from loopguard.core.progress.evidence import Evidence
-from loopguard.core.text.words import duration, last_lines, shorten, without_escape_codes
+from loopguard.core.words import duration, last_lines, shorten, without_escape_codes
 from loopguard.errors import UsageError
 from loopguard.supervisor.checking import check
 from loopguard.supervisor.commands import Watcher

@@ -13,12 +13,11 @@ from typing import NamedTuple
 
 from loopguard.checks import names
 from loopguard.checks.names import ByName, NamedTests
-from loopguard.core.changes import first_few
 from loopguard.core.events import NAMES_KEPT, Asked, Checked, Notice, TestsCompared
 from loopguard.core.progress.evidence import ADDED_TESTS, CHANGED_TESTS
 from loopguard.core.progress.scope import FEWER_TESTS, SUMMARY
-from loopguard.core.text.secrets import is_secret_file
-from loopguard.core.text.words import last_lines, plural
+from loopguard.core.secrets import is_secret_file
+from loopguard.core.words import first_few, last_lines, plural
 from loopguard.project.tests import has_tests_inside, is_test, is_test_file
 from loopguard.supervisor.baseline import Baseline, Tested
 from loopguard.supervisor.checkpointing import Checkpointer

@@ -6,9 +6,8 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
-from loopguard.core.changes import first_few
 from loopguard.core.events import BranchLeft, RunEnded
-from loopguard.core.text.words import plural
+from loopguard.core.words import first_few, plural
 from loopguard.errors import UsageError
 from loopguard.project.git import GitError
 from loopguard.settings import Loaded

@@ -10,10 +10,9 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from loopguard.core.changes import first_few, with_reasons
 from loopguard.core.events import CHANGES_SHOWN, WorkPutBack, WorkTakenOut
-from loopguard.core.plan.parked import ParkedItem
-from loopguard.core.text.words import shorten
+from loopguard.core.plan.tracked import ParkedItem
+from loopguard.core.words import first_few, shorten, with_reasons
 from loopguard.project.git import GitError
 from loopguard.supervisor import plan_file
 from loopguard.supervisor.context import RunContext

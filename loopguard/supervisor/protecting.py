@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from loopguard.core.changes import first_few
 from loopguard.core.events import Asked, Replied
 from loopguard.core.state import RunState
+from loopguard.core.words import first_few
 from loopguard.errors import UsageError
 from loopguard.project.git import Git
 from loopguard.store.places import RunFolder

@@ -8,10 +8,10 @@ from functools import cached_property
 from loopguard.agents.cycle import Briefing
 from loopguard.agents.recognition import adapter_of, agent_at_work
 from loopguard.contain import Exit
-from loopguard.core import events, review_brief
+from loopguard.core import events, handover
 from loopguard.core.changes import FileChange
 from loopguard.core.registry import AGENTS
-from loopguard.core.text.words import plural
+from loopguard.core.words import plural
 from loopguard.errors import UsageError
 from loopguard.project.git import GitError
 from loopguard.supervisor import plan_file
@@ -130,7 +130,7 @@ class Reviewer:
         changes = self._changes(self._saved(_BEFORE_ITEMS if reviews.items else _BEFORE_TASK), now)
         changes_since = self._changes(self._saved(_LAST_REVIEWED), now) if reviews.is_later_round else ""
         brief = state.mask.text(
-            review_brief.compose(state, task, self._workspace.tests.compare(), changes, changes_since)
+            handover.review_brief(state, task, self._workspace.tests.compare(), changes, changes_since)
         )
         found = agent_at_work(reviewer)
         return adapter_of(found.agent).escaped(brief) if found else brief

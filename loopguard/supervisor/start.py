@@ -22,8 +22,7 @@ from loopguard.supervisor.reviewing import reviewer_commands
 from loopguard.supervisor.task import Detachment, Task
 from loopguard.supervisor.workspace import Workspace
 from loopguard.views.card import summary
-from loopguard.views.narration import note
-from loopguard.views.opening import OpeningFacts, opening
+from loopguard.views.narration import OpeningFacts, note, opening
 from loopguard.views.text import for_job
 
 _HOW_TO_FOLLOW = "`loopguard status --watch` and `loopguard logs -f` follow it, and `loopguard stop` ends it"

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from loopguard.contain import Limits
 from loopguard.contain.disks import Disks
 from loopguard.core.caps import Caps
-from loopguard.core.text.secrets import named_arguments, secrets_in
-from loopguard.core.text.words import number
+from loopguard.core.secrets import named_arguments, secrets_in
+from loopguard.core.words import number
 from loopguard.gate import Gate
 from loopguard.project.files import is_generated
 from loopguard.project.tests import is_test

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from loopguard.core.changes import first_few, with_reasons
 from loopguard.core.events import Asked
+from loopguard.core.words import first_few, with_reasons
 from loopguard.paths import is_within
 from loopguard.project.git import GitError
 from loopguard.store.places import RunFolder

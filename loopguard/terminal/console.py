@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
-from loopguard.core.text.words import without_escape_codes
+from loopguard.core.words import without_escape_codes
 from loopguard.suspension import around_suspension, running_time
 from loopguard.views.narration import fitted
 from loopguard.views.text import PLAIN_TERMINAL, Screen

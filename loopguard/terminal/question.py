@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from loopguard.core.events import Asked, Replied
 from loopguard.core.questions import read_reply
-from loopguard.core.text.words import duration
+from loopguard.core.words import duration
 from loopguard.views.phrases import numbered_options
 from loopguard.views.text import PLAIN_TERMINAL, Screen, excerpt, for_job, printable
 

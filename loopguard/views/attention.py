@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from loopguard.core.plan.basis import Basis
-from loopguard.core.plan.tracked import Status
+from loopguard.core.plan.tracked import Basis, Status
 from loopguard.core.state import RunState
-from loopguard.core.text.words import and_more, plural, shorten
+from loopguard.core.words import and_more, plural, shorten
 from loopguard.views import blocked, branch, changes, review, tests
 from loopguard.views.text import Rows, for_job, printable
 

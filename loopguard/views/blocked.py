@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from loopguard.core.changes import first_few
 from loopguard.core.events import Asked, Json, Parked
 from loopguard.core.plan.items import Item
 from loopguard.core.plan.tracked import Status
 from loopguard.core.plan.tracking import listed
 from loopguard.core.state import RunState
-from loopguard.core.text.words import plural, shorten
+from loopguard.core.words import first_few, plural, shorten
 from loopguard.views import phrases
 from loopguard.views.text import Rows, excerpt, printable, printable_lines
 

@@ -3,10 +3,9 @@
 import re
 from textwrap import fill
 
-from loopguard.core.changes import first_few
 from loopguard.core.cycle import Cycle
 from loopguard.core.state import RunState
-from loopguard.core.text.words import and_more, plural, quantity, shorten
+from loopguard.core.words import and_more, first_few, plural, quantity, shorten
 from loopguard.views.text import for_job, printable
 
 _WIDTH = 72

@@ -6,7 +6,7 @@ import time
 from loopguard.core.events import Asked, Json, QuotaUsed, RunEnded
 from loopguard.core.plan.tracking import Plan
 from loopguard.core.state import RunState
-from loopguard.core.text.words import shorten
+from loopguard.core.words import shorten
 from loopguard.views import attention, blocked, changes, phrases, review, tests
 from loopguard.views.text import Rows, Screen, Sheet, excerpt, for_job, printable, printable_lines
 

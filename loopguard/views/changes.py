@@ -3,10 +3,10 @@
 import shlex
 from collections.abc import Iterator
 
-from loopguard.core.changes import PATHS_NAMED, FileChange, first_few
+from loopguard.core.changes import FileChange
 from loopguard.core.events import Json
 from loopguard.core.state import RunState
-from loopguard.core.text.words import plural
+from loopguard.core.words import PATHS_NAMED, first_few, plural
 from loopguard.views.text import Rows, Screen, printable
 
 _VERBS = {"A": "added", "D": "deleted", "M": "changed"}

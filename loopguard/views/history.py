@@ -10,7 +10,7 @@ from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Record, Replied
 from loopguard.core.plan.tracked import Status, TrackedItem
 from loopguard.core.state import RunState
-from loopguard.core.text.words import and_more, as_text, duration, last_line, plural, shorten
+from loopguard.core.words import and_more, as_text, duration, last_line, plural, shorten
 from loopguard.views import phrases, tests
 from loopguard.views.text import Rows, printable
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from loopguard.core.money import name_of
 from loopguard.core.state import RunState
-from loopguard.core.text.words import dollars, duration, number, percent, quantity, size
+from loopguard.core.words import dollars, duration, number, percent, quantity, size
 from loopguard.views.phrases import marked_notional, plan_standing, short_money, spending
 from loopguard.views.text import Screen, printable
 

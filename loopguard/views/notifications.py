@@ -8,7 +8,7 @@ from typing import NamedTuple
 from loopguard.core.events import Asked, Replied
 from loopguard.core.progress.evidence import ABOUT_FINISHED_WORK
 from loopguard.core.state import RunState
-from loopguard.core.text.words import cut_to_bytes, duration, shorten
+from loopguard.core.words import cut_to_bytes, duration, shorten
 from loopguard.views import attention, changes, phrases
 from loopguard.views.text import printable, printable_lines
 

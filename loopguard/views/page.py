@@ -12,7 +12,7 @@ from importlib.resources import files
 from statistics import fmean
 
 from loopguard.core.changes import FileChange
-from loopguard.core.text.words import dollars, duration, number, plural
+from loopguard.core.words import dollars, duration, number, plural
 from loopguard.views.changes import file_line
 from loopguard.views.history import CycleRow, RunHistory
 from loopguard.views.phrases import is_about_a_measure

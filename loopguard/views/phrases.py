@@ -8,7 +8,7 @@ from loopguard.core.cycle import Cycle
 from loopguard.core.events import Asked, Replied
 from loopguard.core.money import name_of
 from loopguard.core.state import RunState
-from loopguard.core.text.words import cycle_name, dollars, duration, percent, plural, quantity, series, shorten, size
+from loopguard.core.words import cycle_name, dollars, duration, percent, plural, quantity, series, shorten, size
 from loopguard.views.changes import command_for_run
 from loopguard.views.text import for_job, printable
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from loopguard.core.changes import FileChange, Work, WorkStep
-from loopguard.core.text.words import dollars, duration, number, plural, shorten
+from loopguard.core.words import dollars, duration, number, plural, shorten
 from loopguard.views import attention, phrases
 from loopguard.views.changes import branch_commands, totals
 from loopguard.views.history import CycleRange, CycleRow, RunHistory, Subject

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from loopguard.core.events import Json
-from loopguard.core.plan.basis import ReviewRecord
+from loopguard.core.plan.tracked import ReviewRecord
 from loopguard.core.state import RunState
-from loopguard.core.text.words import shorten
+from loopguard.core.words import shorten
 
 
 def concerns(state: RunState) -> Iterator[tuple[str, str]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from loopguard.core.events import Json
 from loopguard.core.money import Spending
-from loopguard.core.text.words import dollars, plural
+from loopguard.core.words import dollars, plural
 from loopguard.views.phrases import job_name
 from loopguard.views.text import Screen, printable, table
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from loopguard.core import stops
 from loopguard.core.state import RunState
-from loopguard.core.text.words import duration, plural, quantity
+from loopguard.core.words import duration, plural, quantity
 from loopguard.views import card, phrases
 from loopguard.views.live import Now, activity, gauges, live_view
 from loopguard.views.text import Rows, Screen, Sheet, command_line, labelled, printable, table

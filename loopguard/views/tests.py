@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from loopguard.core.changes import first_few
 from loopguard.core.state import RunState
-from loopguard.core.text.words import plural
+from loopguard.core.words import first_few, plural
 from loopguard.views.text import printable
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from io import StringIO
 from typing import Literal, NamedTuple
 
-from loopguard.core.text.words import plural, shorten
+from loopguard.core.words import plural, shorten
 
 # Ends an escape code, and undoes what a command may have left on: colour, a drawing font, no wrap, a hidden cursor.
 PLAIN_TERMINAL = "\x1b[0m\x1b(B\x0f\x1b[?7h\x1b[?25h"

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from loopguard.core.changes import FileChange
-from loopguard.core.text.secrets import is_secret_file
-from loopguard.core.text.words import and_more
+from loopguard.core.secrets import is_secret_file
+from loopguard.core.words import and_more
 from loopguard.project.dependencies import dependencies_in, is_manifest
 from loopguard.project.git import Git
 from loopguard.workspace.history import Checkpoint, History

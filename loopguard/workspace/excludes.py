@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from loopguard.core.text.secrets import secret_file_patterns
+from loopguard.core.secrets import secret_file_patterns
 from loopguard.project.files import GENERATED_FOLDERS
 from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.workspace.files import replacing

@@ -14,7 +14,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from loopguard.core.text.secrets import is_secret_file
+from loopguard.core.secrets import is_secret_file
 from loopguard.paths import is_within, sync_to_disk
 from loopguard.project.files import is_generated
 from loopguard.project.git import Git, GitError

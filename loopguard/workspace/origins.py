@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
 
-from loopguard.core.text.secrets import is_secret_file
+from loopguard.core.secrets import is_secret_file
 from loopguard.project.files import is_build_folder, is_generated
 from loopguard.project.git import Git
 from loopguard.workspace import checkouts

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
-from loopguard.core.text.secrets import is_secret_file, shaped_secrets
+from loopguard.core.secrets import is_secret_file, shaped_secrets
 from loopguard.project.files import read_start
 from loopguard.project.git import Git
 from loopguard.workspace import checkouts

@@ -8,8 +8,7 @@ from urllib.parse import quote
 import pytest
 
 from loopguard.core.events import Asked, RunStarted
-from loopguard.core.text.masking import Mask
-from loopguard.core.text.secrets import is_secret_file, is_secret_name, named_arguments, secrets_in
+from loopguard.core.secrets import Mask, is_secret_file, is_secret_name, named_arguments, secrets_in
 
 BODY = "Zq8" * 12  # joined to a prefix only here, so that no scanner takes this file for a leak
 VALUE = "correct-Horse-battery-9"

@@ -7,8 +7,7 @@ import pytest
 
 from loopguard.core.events import Checked, Parked
 from loopguard.core.plan.items import Item
-from loopguard.core.plan.parked import ParkedItem
-from loopguard.core.plan.tracked import Status
+from loopguard.core.plan.tracked import ParkedItem, Status
 from loopguard.core.plan.tracking import Plan
 
 

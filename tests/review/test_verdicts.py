@@ -1,7 +1,7 @@
 """What follows a review, in the core."""
 
 from loopguard.core import events
-from loopguard.core.review_brief import compose
+from loopguard.core.handover import compose
 from tests.support.fake_run import FakeRun
 
 

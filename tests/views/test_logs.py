@@ -1,8 +1,8 @@
 """`loopguard logs`."""
 
+from loopguard.cli.watch import LogText
 from loopguard.store import logs
 from loopguard.store.logs import LogReader
-from loopguard.views.narration import LogText
 from loopguard.views.text import Screen
 from tests.views.journals import measured, write_run
 

@@ -113,3 +113,22 @@ def _note_starts(text: str) -> list[int]:
     """The words at which a note may begin. Words that only go on with the sentence are a rewording."""
     pairs = re.findall(rf"([\W_]*)({_WORD})", _folded(text) + " end")[:-1]
     return [index for index, (gap, word) in enumerate(pairs) if index and (gap != " " or word in _DONE_WORDS)]
+
+
+def held_with(index: int, items: Sequence[Item], *, is_skipped: bool) -> set[int]:
+    """An item, its parts, and all that depends on one of them. A group waits for a part, unless that is skipped."""
+    held: set[int] = set()
+    waiting = [(index, True)]
+    while waiting:
+        at, with_parts = waiting.pop()
+        if at in held:
+            continue
+        held.add(at)
+        item = items[at]
+        for other_at, other in enumerate(items):
+            is_part = with_parts and item.is_group and other.section == item.title
+            if is_part or (item.id and item.id in other.depends_on):
+                waiting.append((other_at, True))
+            elif other.is_group and other.title == item.section and not is_skipped:
+                waiting.append((other_at, False))
+    return held

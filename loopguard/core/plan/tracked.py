@@ -1,14 +1,26 @@
 """One item of a plan over a run: where it stands, and what its tick rests on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal
 
-from loopguard.core.events import Json
-from loopguard.core.plan.basis import Basis, ReviewRecord
-from loopguard.core.plan.items import Item, weakening
-from loopguard.core.plan.parked import ParkedItem
-from loopguard.core.text.words import and_more, plural
+from loopguard.core.events import Json, Parked, WorkTakenOut
+from loopguard.core.plan.items import Item, find_again, weakening
+from loopguard.core.words import and_more, plural
+
+ROUNDS = 2  # work that is sent back so often is blocked
+
+
+class Basis(Enum):
+    """Why an item counts as finished, the strongest first."""
+
+    TESTS = "tests"  # that did not pass before it
+    REVIEW = "review"
+    CHANGE = "change"  # that broke nothing
+    PARTS = "parts"  # the items under it
+    PERSON = "person"  # the user ticked it, or approved
+
 
 _BASES = {
     Basis.REVIEW: "verified by a review",
@@ -16,6 +28,60 @@ _BASES = {
     Basis.PARTS: "rests on the items under it",
     Basis.PERSON: "rests on a person's word",
 }
+
+
+@dataclass
+class ReviewRecord:
+    """What the reviewer has said of one item, or of the whole task."""
+
+    findings: list[str] = field(default_factory=list)  # its notes, each time that it sent the work back
+    rounds: int = 0  # how often it did so since the work was last taken up
+    acceptance: str | None = None  # its words, which may be empty
+
+    def send_back(self, notes: str) -> None:
+        self.findings.append(notes)
+        self.rounds += 1
+        self.acceptance = None
+
+    def accept(self, words: str) -> None:
+        self.acceptance = words
+
+    @property
+    def is_accepted(self) -> bool:
+        return self.acceptance is not None
+
+    @property
+    def open_finding(self) -> str | None:
+        """Its latest notes, unless it has accepted the work since."""
+        return self.findings[-1] if self.findings and not self.is_accepted else None
+
+
+@dataclass(eq=False)
+class ParkedItem:
+    """From when an item is set aside until its work is back in the folder."""
+
+    parked: Parked
+    work: WorkTakenOut | None = None  # None until the folder has been cleared of it
+    is_returning: bool = False  # it may be handed out again
+
+    @property
+    def id(self) -> str:
+        return self.parked.id
+
+    @property
+    def item(self) -> Item:
+        return Item.from_json(self.parked.item)
+
+    @property
+    def is_skipped(self) -> bool:
+        return self.parked.cause == "skip" and not self.is_returning
+
+    def index_in(self, items: Sequence[Item]) -> int | None:
+        """Where it is among these. Only its own section counts, since plans repeat texts such as "Write tests"."""
+        item = self.item
+        near = [index for index, other in enumerate(items) if other.section == item.section]
+        found = find_again([item], [items[index] for index in near])
+        return near[found[0]] if found else None
 
 
 class Status(Enum):

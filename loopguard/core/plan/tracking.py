@@ -8,11 +8,10 @@ With no reviewer, it needs a change besides the plan, or else a person's. `Credi
 from typing import NamedTuple
 
 from loopguard.core.events import Asked, Checked, Json, PlanRead
-from loopguard.core.plan.items import Item, find_again
-from loopguard.core.plan.parked import ParkedItem, held_with
-from loopguard.core.plan.tracked import Credit, Status, TrackedItem
+from loopguard.core.plan.items import Item, find_again, held_with
+from loopguard.core.plan.tracked import Credit, ParkedItem, Status, TrackedItem
 from loopguard.core.plan.worklist import Worklist
-from loopguard.core.text.words import plural, shorten
+from loopguard.core.words import plural, shorten
 
 CAUSE = "plan_items"
 # Cycles in a row that count as progress by finishing only items that the agent added. That leaves room to split an

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from loopguard.core.events import Asked, Checked, Json
-from loopguard.core.text.words import plural, shorten
+from loopguard.core.words import plural, shorten
 
 FEWER_TESTS = "fewer_tests"
 CAUSES = (FEWER_TESTS, "weaker_check")

@@ -15,7 +15,7 @@ import re
 from collections import OrderedDict
 from typing import NamedTuple
 
-from loopguard.core.text.words import without_escape_codes
+from loopguard.core.words import without_escape_codes
 
 _LARGE = 256 * 1024  # characters; past this, only the two ends are read closely
 _HEX_DIGITS = b"0123456789abcdef"

@@ -18,7 +18,7 @@ from aiohttp import web
 from yarl import URL
 
 from loopguard.core.events import Action, Json, Notice
-from loopguard.core.text.words import size
+from loopguard.core.words import size
 from loopguard.metering.fields import amount, count, table, tables, text
 from loopguard.metering.quotes import Demand
 from loopguard.relay.dialects import Dialect

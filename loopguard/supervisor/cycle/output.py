@@ -8,7 +8,7 @@ from contextlib import suppress
 from loopguard.agents.source import AgentSource
 from loopguard.core.events import Json, Notice
 from loopguard.core.result import LARGEST_RESULT, Found, find_question, find_result, read_result
-from loopguard.core.text.words import without_escape_codes
+from loopguard.core.words import without_escape_codes
 from loopguard.store.logs import Log
 from loopguard.supervisor.context import RunContext
 

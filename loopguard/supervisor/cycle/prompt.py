@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from loopguard.core.text.words import duration
+from loopguard.core.words import duration
 from loopguard.errors import UsageError
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.wakeups import Wakeups

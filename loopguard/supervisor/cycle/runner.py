@@ -12,7 +12,7 @@ from loopguard.core import events, guards, handover
 from loopguard.core.guards import Cut
 from loopguard.core.handover import rules
 from loopguard.core.result import RESULT_REQUEST
-from loopguard.core.text.words import shorten, size
+from loopguard.core.words import shorten, size
 from loopguard.store.logs import Log
 from loopguard.supervisor.commands import Watcher
 from loopguard.supervisor.context import RunContext

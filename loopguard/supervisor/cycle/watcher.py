@@ -5,7 +5,7 @@ from loopguard.contain import Exit
 from loopguard.core import events, guards
 from loopguard.core.calls import Polled
 from loopguard.core.guards import Cut, Moment
-from loopguard.core.text.words import duration
+from loopguard.core.words import duration
 from loopguard.supervisor.commands import Watcher
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle import rounds

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from loopguard.contain.helpers import Helpers, Program
 from loopguard.core.events import Json
-from loopguard.core.text.words import last_line
+from loopguard.core.words import last_line
 from loopguard.settings.topic import Topic
 from loopguard.supervisor.wakeups import Wakeups
 from loopguard.views.notifications import Notification

@@ -15,7 +15,7 @@ import httpx2
 
 from loopguard.core.events import Asked, Json, Replied
 from loopguard.core.questions import is_fitting, read_reply
-from loopguard.core.text.words import shorten
+from loopguard.core.words import shorten
 from loopguard.settings.topic import Topic
 from loopguard.views.notifications import Notification
 from loopguard.views.text import printable

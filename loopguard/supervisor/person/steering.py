@@ -12,7 +12,7 @@ from loopguard.core.plan.tracked import Status, TrackedItem
 from loopguard.core.plan.tracking import listed
 from loopguard.core.questions import chosen_option, is_fitting
 from loopguard.core.state import RunState
-from loopguard.core.text.words import shorten
+from loopguard.core.words import shorten
 from loopguard.errors import UsageError
 from loopguard.project.git import Git
 from loopguard.store import control

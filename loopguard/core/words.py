@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 
+PATHS_NAMED = 8
+
 # A terminal's escape codes, as ECMA-48 defines them.
 _CONTROL_SEQUENCE = r"\[[0-?]*+[ -/]*+[@-~]"  # colour, cursor movement
 _STRING = r"[\]PX^_][^\x07\x1b\n]*+(?:\x07|\x1b\\)"  # a title, a link
@@ -126,3 +128,15 @@ def cut_to_bytes(text: str, limit: int, *, keep_end: bool = False) -> str:
         return ""
     data = text.encode(errors="replace")
     return (data[-limit:] if keep_end else data[:limit]).decode(errors="ignore")
+
+
+def first_few(paths: Sequence[str], count: int = 0) -> str:
+    """A list of paths that fits in a message. `count` is how many there are, if `paths` is only the first of them."""
+    named = [shorten(path, 200) for path in paths[:PATHS_NAMED]]
+    more = (count or len(paths)) - len(named)
+    return ", ".join([*named, f"and {more} more"] if more else named)
+
+
+def with_reasons(reasons: dict[str, str]) -> str:
+    """The first few paths, each with why it was passed over."""
+    return first_few([f"{path} ({why})" for path, why in reasons.items()])
