@@ -21,7 +21,7 @@ from loopguard.store.places import JobFolder, RunFolder, state_root
 DAY = 86400
 DAYS_KEPT = 400
 _MINUTE = 60
-_RESERVE_LASTS = 900  # seconds; a reserve must expire, since a run that crashed never withdraws it
+RESERVE_LASTS = 900  # seconds; a reserve must expire, since a run that crashed never withdraws it
 
 
 class SpendingReader:
@@ -139,7 +139,7 @@ class DailyLedger:
 
         A run that has made no request cannot know what its first will cost. The latest reserve of any run stands in.
         """
-        others = [row for row in self._reader.latest.values() if row.run != self._run and at - row.at < _RESERVE_LASTS]
+        others = [row for row in self._reader.latest.values() if row.run != self._run and at - row.at < RESERVE_LASTS]
         reserved = sum(row.in_flight + (row.reserve if row.billing in kinds else 0) for row in others)
         spent = max(sum(self._sums[kind] for kind in kinds), 0.0)
         return DayTotals(spent, reserved, self._last_reserve if spent and not own_reserve else 0.0)

@@ -10,7 +10,7 @@ from loopguard.core.events import BillingKind, Record
 from loopguard.core.guards import Day
 from loopguard.core.money import NOTIONAL, Spending
 from loopguard.core.state import RunState
-from loopguard.store.spending import DailyLedger
+from loopguard.store.spending import RESERVE_LASTS, DailyLedger
 
 _NOTHING_IN_FLIGHT = (events.CycleStarted, events.CycleEnded, events.Checked, events.Waiting, events.RunEnded)
 
@@ -23,6 +23,7 @@ class DailySpending:
         self._run = run
         self._state = state
         self._declared = 0.0
+        self._declared_at = 0.0
         self._in_flight = 0.0
 
     def day(self, at: float, billing: BillingKind | None = None) -> Day | None:
@@ -53,14 +54,24 @@ class DailySpending:
         if isinstance(record.event, _NOTHING_IN_FLIGHT):
             self.declare_in_flight(record.at, 0.0)
         for row in self._rows(record, conversations):
-            self._declared = row.reserve
-            self._ledger.add(row)
+            self._add(row)
+
+    def declare_first_request(self, at: float) -> None:
+        """Tell the other jobs what a new cycle's first request may cost.
+
+        Call it before the day's room is read. Of two jobs that start a cycle at once, at least one then sees the other.
+        """
+        reserve = self._state.usd.reserve()
+        if not self._state.cycles and (day := self.day(at)):
+            reserve = reserve or day.first_request
+        if reserve != self._declared or (reserve and self._is_about_to_lapse(at)):
+            self._add(self._row(at, self._state.billing.latest or "api", reserve))
 
     def declare_in_flight(self, at: float, usd: float) -> None:
         """Tell the other jobs what the relay's requests in flight may cost, if that has changed."""
         if usd != self._in_flight:
             self._in_flight = usd
-            self._ledger.add(self._row(at, self._state.billing.latest or "api", self._declared))
+            self._add(self._row(at, self._state.billing.latest or "api", self._declared))
 
     def turn_to_reserve(self) -> AbstractContextManager[bool]:
         return self._ledger.turn_to_reserve()
@@ -89,12 +100,18 @@ class DailySpending:
             for was, model, usd in billing.rebilled_by(event):
                 yield self._row(record.at, was, self._declared)._replace(usd=-usd, model=model, is_move=True)
                 yield self._row(record.at, event.billing, self._declared)._replace(usd=usd, model=model, is_move=True)
-        elif isinstance(event, events.Tick) and self._in_flight:  # or the reserve of a long request would lapse
+        elif isinstance(event, events.Tick) and (self._in_flight or total) and self._is_about_to_lapse(record.at):
             yield self._row(record.at, billing.latest or "api", self._declared)
-        elif isinstance(event, events.Waiting | events.RunEnded | events.CycleStarted):
-            reserve = state.usd.reserve() if isinstance(event, events.CycleStarted) else 0.0
-            if reserve != self._declared:
-                yield self._row(record.at, billing.latest or "api", reserve)
+        elif isinstance(event, events.Waiting | events.RunEnded) and self._declared:
+            yield self._row(record.at, billing.latest or "api", 0.0)
+
+    def _is_about_to_lapse(self, at: float) -> bool:
+        """A long request, tool call or check must not cost a run its reserve."""
+        return at - self._declared_at > RESERVE_LASTS / 2
+
+    def _add(self, row: Spending) -> None:
+        self._declared, self._declared_at = row.reserve, row.at
+        self._ledger.add(row)
 
     def _row(self, at: float, billing: BillingKind, reserve: float) -> Spending:
         started = self._state.started

@@ -3,8 +3,8 @@
 import errno
 import os
 import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from loopguard.core import events
@@ -56,10 +56,8 @@ class Recorder:
             self._note_secrets(event)
         record = Record(event, self.clock.at(), self.clock.worked())
         # The ledger comes first: after a crash it can ignore a dollar that comes again, but not find a lost one.
-        try:
+        with self._writing():
             self._daily.declare(record, self.conversations.at_work or (MAIN,))
-        except OSError as error:
-            self._fail(error)
         self._append(record)
         if isinstance(event, events.RunStarted):  # which must be a journal's first record
             self._note_secrets(event)
@@ -81,10 +79,13 @@ class Recorder:
 
     def declare_in_flight(self, usd: float) -> None:
         """Reserve, under the daily cap that jobs share, what the relay's requests in flight may cost."""
-        try:
+        with self._writing():
             self._daily.declare_in_flight(self.clock.at(), usd)
-        except OSError as error:
-            self._fail(error)
+
+    def declare_first_request(self) -> None:
+        """Reserve, under that cap, what a new cycle's first request may cost. Call it before `moment`."""
+        with self._writing():
+            self._daily.declare_first_request(self.clock.at())
 
     def upkeep(self) -> float:
         """Record the passing time, and sync. Return the seconds until that is due again."""
@@ -96,12 +97,10 @@ class Recorder:
 
     def sync(self) -> None:
         """Make the records safe from a power cut."""
-        try:
+        with self._writing():
             self._journal.flush()
             if self.is_durable:
                 self._journal.sync()
-        except OSError as error:
-            self._fail(error)
         self._synced_at, self._is_synced = time.monotonic(), True
 
     def reserve_space(self) -> None:
@@ -137,10 +136,8 @@ class Recorder:
         self._journal.close()
 
     def _append(self, record: Record) -> None:
-        try:
+        with self._writing():
             self._journal.append(record)
-        except OSError as error:
-            self._fail(error)
         self._is_synced = False
 
     def _note_secrets(self, event: Event) -> None:
@@ -153,6 +150,13 @@ class Recorder:
 
     def _secrets(self) -> dict[str, str]:
         return {secret: name for find in reversed(self._secret_finders) for secret, name in find().items()}
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._fail(error)
 
     def _fail(self, error: OSError) -> None:
         if self.is_durable or self.state.caps.wants_usage:
