@@ -28,7 +28,7 @@ POLL = 0.25  # seconds between two looks at a live run
 def _name_of_the_job(context: typer.Context, name: str) -> str:
     """With no `--name`, a folder in which only a named job has run means that one. Cleared worktrees do not count."""
     source = context.get_parameter_source("name")
-    if source is None or source.name != "DEFAULT" or JobFolder.of(folder_of_job(name), name).runs():
+    if source is None or source.name != "DEFAULT" or _job_named(name).runs():
         return name
     starts = sorted(_starts_here(), key=lambda started: started.run)
     starts = [each for each in starts if not each.worktree or os.path.isdir(each.worktree)] or starts[-1:]
@@ -68,7 +68,7 @@ def folder_of_job(name: str) -> Path:
 
 def job_here(name: str) -> JobFolder:
     """The job of that name. If it has never run and others have, the error names those."""
-    job = JobFolder.of(folder_of_job(name), name)
+    job = _job_named(name)
     if not job.runs() and (others := " or ".join(f"--name {shlex.quote(each.name)}" for each in _starts_here())):
         cause = "no job was named" if name == DEFAULT_JOB else f"no job named {name} has run in this folder"
         raise UsageError(f"{cause}. Try {others}")
@@ -81,7 +81,7 @@ def run_here(name: str, run_id: str | None = None, *, with_cycles: bool = False)
     `with_cycles` prefers a loop that has run a cycle to later runs that found nothing to do.
     """
     if run_id is not None:
-        return _run_by_id(run_id, JobFolder.of(folder_of_job(name), name))
+        return _run_by_id(run_id, _job_named(name))
     job = job_here(name)
     loops = (run for run in reversed(job.runs()) if with_cycles and not run.once)
     run = next(filter(has_cycles, loops), None) or latest_run(job)
@@ -124,6 +124,10 @@ def say(text: str) -> None:
 def show(lines: Iterable[str]) -> None:
     """Print lines, which must be printable."""
     write("".join(f"{line}\n" for line in lines).encode())
+
+
+def _job_named(name: str) -> JobFolder:
+    return JobFolder.of(folder_of_job(name), name)
 
 
 def _run_by_id(run_id: str, here: JobFolder) -> RunFolder:

@@ -56,12 +56,12 @@ class DailySpending:
         for row in self._rows(record, conversations):
             self._add(row)
 
-    def declare_first_request(self, at: float) -> None:
-        """Tell the other jobs what a new cycle's first request may cost.
+    def declare_next_request(self, at: float) -> None:
+        """Tell the other jobs what the next request may cost, after a time in which this run held no reserve.
 
-        Call it before the day's room is read. Of two jobs that start a cycle at once, at least one then sees the other.
+        Call it before the day's room is read. Of two jobs that go on at once, at least one then sees the other.
         """
-        reserve = self._state.usd.reserve()
+        reserve = max(self._state.usd.reserve(), self._declared)
         if not self._state.cycles and (day := self.day(at)):
             reserve = reserve or day.first_request
         if reserve != self._declared or (reserve and self._is_about_to_lapse(at)):

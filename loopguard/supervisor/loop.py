@@ -49,7 +49,7 @@ class Loop:
             self._recorder.raise_if_faulty()
             if self._must_take_out_work:
                 continue
-            self._recorder.declare_first_request()
+            self._recorder.declare_next_request()
             verdict = judge(self._state, self._recorder.moment())
             if isinstance(verdict, RunEnded) and verdict.reason == "done":
                 if asked := self._workspace.check_users_tests(self._check_once_more):

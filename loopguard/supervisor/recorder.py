@@ -82,10 +82,10 @@ class Recorder:
         with self._writing():
             self._daily.declare_in_flight(self.clock.at(), usd)
 
-    def declare_first_request(self) -> None:
-        """Reserve, under that cap, what a new cycle's first request may cost. Call it before `moment`."""
+    def declare_next_request(self) -> None:
+        """Reserve, under that cap, what the next request may cost. Call it before `moment`."""
         with self._writing():
-            self._daily.declare_first_request(self.clock.at())
+            self._daily.declare_next_request(self.clock.at())
 
     def upkeep(self) -> float:
         """Record the passing time, and sync. Return the seconds until that is due again."""

@@ -5,7 +5,11 @@ import sys
 
 import pytest
 
+from loopguard.core.events import Checked, CycleEnded, Record, Usage, Waiting
+from loopguard.core.money import MAIN
+from loopguard.supervisor.daily import DailySpending
 from tests.support.cli import emit
+from tests.support.fake_run import FakeRun
 from tests.support.waiting import wait_for
 
 # Waits at the gate between requests, as a hooked agent does, so that no test depends on the speed of a kill.
@@ -70,6 +74,33 @@ def test_jobs_that_run_at_once_share_the_daily_cap(job):
     runs = [process.finish() for process in jobs]
     assert [run.verdict for run in runs] == [(75, "daily_cost")] * 3
     assert 2.6 < sum(run.summary["usd"] for run in runs) <= 3 + 1e-6
+
+
+def test_of_jobs_that_begin_a_cycle_at_once_only_one_takes_the_last_of_the_day(tmp_path):
+    runs = {name: FakeRun(daily_cost=0.4, daily_cost_is_default=False) for name in "abc"}
+    days = {name: DailySpending(tmp_path, name, run.state) for name, run in runs.items()}
+    for name, run in runs.items():
+        run.begin()
+        for event in (Usage(0.1), CycleEnded(0), Checked(), Waiting("pause", 5)):
+            days[name].declare(Record(event, run.at, run.clock), [MAIN])
+            run.add(event)
+    verdicts = []
+    for name, run in runs.items():  # none has yet recorded the start of its cycle
+        days[name].declare_next_request(run.at)
+        verdicts.append(run.verdict(day=days[name].day(run.at)))
+    assert [verdict and verdict.why for verdict in verdicts] == [None, "other_jobs", "other_jobs"]
+
+
+def test_a_reply_buys_no_request_once_another_job_has_used_up_the_day(job):
+    held = f"{emit(type='usage', usd=0.1)}; loopguard ask -- echo held > ran && echo x > bill"
+    flags = ["--daily-cost", "0.5", "--set", "gate.ask=echo held", "--set", "gate.wait=2m"]
+    waiting = job.start(*flags, command=held)
+    wait_for(lambda: job.events("Asked"))
+    job.run("--name", "other", "--once", "--daily-cost", "off", command=emit(type="usage", usd=0.4))
+    assert job.cli("approve", "--name", "default").code == 0
+    assert (waiting.finish().verdict, job.read("ran"), job.read("bill")) == ((75, "daily_cost"), "", "")
+    job.run(*flags, "--daily-cost", "5", "--turns", "1", command=held)
+    assert job.read("ran") == "held\n"
 
 
 def test_dollars_survive_a_kill_even_if_loopguard_never_saw_them(job):

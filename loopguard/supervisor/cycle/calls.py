@@ -115,7 +115,8 @@ class CallQueue:
                 if not (replied := self._asker.poll()):
                     can_be_held = not call.has_hung_up() and self._commands.spare_life > 0
                     return None if can_be_held and not self._asker.has_given_up else FOR_A_PERSON
-                self._obey(replied, call)
+                if cut := self._obey(replied, call):
+                    return cut
             if not self._asker.is_asking:
                 del self._queue[0]
         return None
@@ -224,17 +225,25 @@ class CallQueue:
         self._commands.keeper.hold_clock()
         return None
 
-    def _obey(self, replied: events.Replied, call: HeldCall) -> None:
+    def _obey(self, replied: events.Replied, call: HeldCall) -> Cut | None:
+        """Other jobs may have used up the day while the call waited. The reply is then kept for the next cycle."""
         asked = self._state.questions.current
         assert asked is not None
         self.stop_asking()
-        self._asker.record(replied._replace(live=call.is_waiting))
+        if call.reply is None:
+            self._recorder.declare_next_request()
+            self._guard.expect_request()
+        cut = self._guard.cut or self._no_room(call)
+        self._asker.record(replied._replace(live=call.is_waiting and not cut))
+        if cut:
+            return cut
         if replied.reply != "approve":
             verdict = "said no. Do not try it another way" if replied.reply == "deny" else "answered instead"
             words = f": {replied.text}" if replied.text else "."
             call.refuse(f"This call did not run. A person {verdict}{words}")
         elif call.is_waiting:
             self._allow(call, asked.command)
+        return None
 
     def _allow(self, call: HeldCall, approved: str | None) -> None:
         if approved is not None:
