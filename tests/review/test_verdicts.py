@@ -1,7 +1,7 @@
 """What follows a review, in the core."""
 
 from loopguard.core import events
-from loopguard.core.handover import compose
+from loopguard.core.handover import review_brief
 from tests.support.fake_run import FakeRun
 
 
@@ -40,5 +40,5 @@ def test_a_call_that_was_approved_for_the_reviewer_is_not_handed_to_the_agent():
     run.cycle(done=True)
     assert review(run, events.Asked("irreversible", "a push", "call", "git push"), cut="human").reason == "human"
     run.add(events.Replied("approve"))
-    assert "git push" in compose(run.state, "", events.TestsCompared(), "", "")
+    assert "git push" in review_brief(run.state, "", events.TestsCompared(), "", "")
     assert review(run, status="done").reason == "done"
