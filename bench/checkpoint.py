@@ -17,9 +17,9 @@ from pathlib import Path
 from loopguard.contain import Helpers
 from loopguard.project.git import Git
 from loopguard.workspace.history import Checkpoints, History
-from loopguard.workspace.protection.selection import FileScope
-from loopguard.workspace.protection.users_files import CheckWrites, UsersFiles
 from loopguard.workspace.scanner import OwnFiles
+from loopguard.workspace.selection import FileScope
+from loopguard.workspace.users_files import UsersFiles
 
 SIZES = (10_000,)
 FILES_A_FOLDER = 20
@@ -66,7 +66,7 @@ def baseline(folder, state, run_program):
     checkpoints = Checkpoints(str(folder), history, OwnFiles())
     assert checkpoints.take("0", "user").left_out == []
     scope = FileScope("protect", str(folder), ["tests"], [f"{folder}/tetos.toml"], [])
-    return checkpoints, UsersFiles.begin(run, scope, history.store, CheckWrites(run), Git(run_program))
+    return checkpoints, UsersFiles.begin(run, scope, history.store)
 
 
 def snapshot(checkpoints, name):

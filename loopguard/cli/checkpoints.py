@@ -32,16 +32,15 @@ from loopguard.project.git import Git, GitError
 from loopguard.store.journal import Reader
 from loopguard.store.latest import latest_run
 from loopguard.store.places import RunFolder, state_root, working_folder
-from loopguard.supervisor import crash, trials
-from loopguard.supervisor.checkpointing import save_cut_off_cycle
+from loopguard.supervisor import crash
+from loopguard.supervisor.checkpointing import finish_cut_off_trial, save_cut_off_cycle
 from loopguard.views import changes as view
-from loopguard.views.narration import note
 from loopguard.views.text import printable
 from loopguard.workspace import released
 from loopguard.workspace import restore as restoring
 from loopguard.workspace.diffs import between
 from loopguard.workspace.history import Checkpoint, History
-from loopguard.workspace.repository import OWN_COMMIT, checked_out_in
+from loopguard.workspace.repository import OWN_COMMIT, Repository, head_of
 from loopguard.workspace.sharing import Occupant, occupying
 from loopguard.workspace.worktree import Worktree
 
@@ -66,9 +65,9 @@ def diff(
         only = in_folder(paths, new.folder, state)
         files = between(history, old, new, patch=not stat, only=only)
         if len(names) < 2 and state.cycle and str(state.cycles) not in history.checkpoints:
-            print(note(f"cycle {state.cycles} has no checkpoint yet, so its changes are not shown"), file=sys.stderr)
+            say(f"cycle {state.cycles} has no checkpoint yet, so its changes are not shown")
     if not files:
-        print(note(f"no file differs between checkpoints {old.name} and {new.name}"), file=sys.stderr)
+        say(f"no file differs between checkpoints {old.name} and {new.name}")
     elif stat:
         show(view.stat(files))
     elif screen := stdout_screen():
@@ -113,7 +112,7 @@ def restore(
         history.reload()
         if run == latest_run(run.job, loops_only=True):
             crash.end_leftovers(run.job)
-            if unclear := trials.finish_after_crash(run, history.store, say):
+            if unclear := finish_cut_off_trial(run, history.store, say):
                 say(f"{unclear.text} in {unclear.kept}")
             save_cut_off_cycle(state, history)
         last = named(history, state, "last")
@@ -123,14 +122,15 @@ def restore(
         else:
             checkpoint = _last_restore(history) if target == "undo" else named(history, state, target)
             outcome = restoring.restore(history, checkpoint, only)
-            _warn_of_other_branch(history, checkpoint, outcome)
+            if outcome.saved:
+                _warn_of_other_branch(history, checkpoint)
             if outcome.unclear:
                 _tell_of_unclear(history, checkpoint, outcome.unclear)
         show(map(printable, _report_lines(outcome, restoring.edited_since(history, outcome), run)))
         if started.worktree and outcome.saved:
             _commit_to_branch(run, started, target, history)
     for path, why in sorted(outcome.skipped.items()):
-        print(note(printable(f"not restored: {path}: {why}")), file=sys.stderr)
+        say(printable(f"not restored: {path}: {why}"))
     raise typer.Exit(1 if outcome.skipped else 0)
 
 
@@ -164,13 +164,13 @@ def _last_restore(history: History) -> Checkpoint:
     return history.restores[-1]
 
 
-def _warn_of_other_branch(history: History, checkpoint: Checkpoint, outcome: restoring.Restored) -> None:
-    now = (
-        checked_out_in(checkpoint.folder, history.store.plain_git) if outcome.saved and checkpoint.checked_out else None
+def _warn_of_other_branch(history: History, checkpoint: Checkpoint) -> None:
+    then, now = (
+        checkpoint.checked_out,
+        head_of(Repository.around(checkpoint.folder, history.store.plain_git)).checked_out,
     )
-    if now not in (None, checkpoint.checked_out):
-        warning = f"warning: checkpoint {checkpoint.name} was taken on {checkpoint.checked_out}, and you are on {now}"
-        print(note(printable(warning)), file=sys.stderr)
+    if then and now and then != now:
+        say(printable(f"warning: checkpoint {checkpoint.name} was taken on {then}, and you are on {now}"))
 
 
 def _tell_of_unclear(history: History, checkpoint: Checkpoint, paths: Sequence[str]) -> None:
@@ -178,7 +178,7 @@ def _tell_of_unclear(history: History, checkpoint: Checkpoint, paths: Sequence[s
         f"these changed in a cycle that crashed, or since, and may be your own work: {first_few(paths)}. "
         f"To put them back too: loopguard restore {checkpoint.name} --run {history.run_id} -- ."
     )
-    print(note(printable(text)), file=sys.stderr)
+    say(printable(text))
 
 
 def _report_lines(outcome: restoring.Restored, edited: list[str], run: RunFolder) -> Iterator[str]:

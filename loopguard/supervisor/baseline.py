@@ -4,7 +4,8 @@ They belong to the job and not to a run, so that a test weakened in one run is n
 user changes while they have the folder joins the baseline. The names are too many for the journal.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from loopguard.checks.names import ByName, failing, not_passing
 from loopguard.core.events import NAMES_KEPT, Checked
@@ -12,12 +13,9 @@ from loopguard.project import runner_config
 from loopguard.project.tests import is_test_file
 from loopguard.supervisor.checkpointing import Checkpointer
 from loopguard.supervisor.context import RunContext
-from loopguard.workspace.files import load_json, remove, save_json
 from loopguard.workspace.objects import Change
-from loopguard.workspace.protection.users_files import verb_for_file
-from loopguard.workspace.snapshot import ONLY_TO_COMPARE, Snapshot
-
-_NAME, _AS_LEFT = "baseline", f"baseline-as-left{ONLY_TO_COMPARE}"
+from loopguard.workspace.snapshot import SavedRecord, Snapshot
+from loopguard.workspace.users_files import verb_for_file
 
 
 @dataclass
@@ -51,7 +49,7 @@ class Baseline:
     def __init__(self, context: RunContext, checkpointer: Checkpointer) -> None:
         self._context = context
         self._checkpointer = checkpointer
-        self._job = context.run.job.path
+        self._record = SavedRecord(checkpointer.store, checkpointer.store.job, "baseline")
         self._saved: _Saved | None = None
         self._passed_before: set[str] = set()
         self.folder: Snapshot | None = None  # None where no checkpoints are kept
@@ -75,33 +73,28 @@ class Baseline:
     def accepted_additions(self) -> list[str]:
         return self._saved.added if self._saved else []
 
-    def take_over(self, *, afresh: bool) -> None:
-        saved, store = load_json(self._job / f"{_NAME}.json"), self._checkpointer.store
-        if afresh or saved is None or saved["commands"] != self._context.state.evidence.commands:
+    @property
+    def is_afresh(self) -> bool:
+        """Whether the run is at its start, and goes on from no other."""
+        state = self._context.state
+        return state.cycle is None and not state.evidence.goes_on
+
+    def take_over(self, folder_as_left: Snapshot | None, tested_as_left: dict[str, Any] | None) -> None:
+        saved = self._record.load()
+        if self.is_afresh or saved.get("commands") != self._context.state.evidence.commands:
             self.forget()
             return
-        self._saved = _Saved(**saved | {"suite": Tested(**saved["suite"])})
-        left = load_json(self._job / f"{_AS_LEFT}.json")
-        self.latest = Tested(**left) if left else None
+        folder, now = saved.pop("folder", None), self._now()
+        self._saved = _Saved(suite=Tested(**saved.pop("suite")), **saved)
+        self.latest = Tested(**tested_as_left) if tested_as_left else None
         self._note_passes(self.suite, self.latest or Tested())
-        self.folder, as_left = (Snapshot.load(store, self._job, name) for name in (_NAME, _AS_LEFT))
-        if (now := self._now()) is None:
-            self.folder = None
-        elif as_left:
-            self._adopt(as_left.diff(now))
-        self._forget(_AS_LEFT)
-
-    def hand_back(self) -> None:
-        """What changes from now on is the user's doing."""
-        if self._saved and self.latest:
-            save_json(self._job / f"{_AS_LEFT}.json", vars(self.latest))
-        if self.folder and (now := self._now()):
-            now.save(self._job, _AS_LEFT)
+        self.folder = folder if now else None
+        if folder_as_left and now and (edits := folder_as_left.visible.changed_files(now)):
+            self._adopt(edits)
 
     def forget(self) -> None:
         self._saved = self.folder = self.latest = None
-        self._forget(_NAME)
-        self._forget(_AS_LEFT)
+        self._record.forget()
 
     def note(self, checked: Checked, by_name: ByName) -> Checked:
         """Take a check in, and add to its record which tests pass for the first time."""
@@ -127,14 +120,13 @@ class Baseline:
         saved.accepted = sorted({*(saved.accepted or ()), *(change.path for change in changes if change.old)})
         saved.suite = Tested(saved.suite.by_name, latest.ran)
         self._adopt(changes)
-        self._save()
 
     def changes(self) -> list[Change] | None:
         """The files that the job's cycles have changed, if that is known."""
         if self.folder is None or (now := self._now()) is None:
             return None
         outputs = set(self._checkpointer.written_by_check)
-        return [change for change in self.folder.diff(now) if change.letter and change.path not in outputs]
+        return [change for change in self.folder.changed_files(now) if change.path not in outputs]
 
     def changes_to_tests(self) -> list[Change]:
         """Those of the changes that are to tests, or to their runner's settings."""
@@ -166,20 +158,16 @@ class Baseline:
             self._passed_before.update(name for name, verdict in suite.by_name.items() if verdict == "passed")
 
     def _now(self) -> Snapshot | None:
-        latest = self._checkpointer.latest
-        return latest.visible if latest and self._context.settings.checkpoint else None
+        latest = self._checkpointer.latest_saved
+        return latest and latest.visible
 
     def _adopt(self, changes: list[Change]) -> None:
-        if self.folder and changes:
-            self.folder = self.folder.with_changes({change.path: change.new for change in changes if change.letter})
-            self.folder.save(self._job, _NAME)
+        if self.folder:
+            self.folder = self.folder.with_changes({change.path: change.new for change in changes})
+        self._save()
 
     def _save(self) -> None:
+        """A start that keeps no checkpoints leaves the folder of an earlier one."""
         assert self._saved is not None
-        if self.folder:
-            self.folder.save(self._job, _NAME)
-        save_json(self._job / f"{_NAME}.json", vars(self._saved) | {"suite": vars(self._saved.suite)})
-
-    def _forget(self, name: str) -> None:
-        remove(self._job / f"{name}.json")
-        Snapshot.forget(self._job, name)
+        folder = {"folder": self.folder} if self.folder else {}
+        self._record.update(**asdict(self._saved), **folder)

@@ -11,7 +11,7 @@ from loopguard.core.events import Notice
 from loopguard.errors import UsageError
 from loopguard.supervisor.context import RunContext
 from loopguard.workspace.combining import CannotCombine, Lines, combine
-from loopguard.workspace.store import write_whole
+from loopguard.workspace.files import write_whole
 
 
 class CheckoutPlan:

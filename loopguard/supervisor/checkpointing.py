@@ -4,19 +4,19 @@ A fault here is a warning, never a stop.
 """
 
 import os
-import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from loopguard.core.events import CHANGES_SHOWN, Checkpointed, DependenciesAdded, Notice
+from loopguard.core.events import CHANGES_SHOWN, Asked, Checkpointed, DependenciesAdded, Notice
 from loopguard.core.state import RunState
 from loopguard.core.words import first_few, plural, size, with_reasons
 from loopguard.paths import is_within
 from loopguard.project.dependencies import is_manifest
 from loopguard.project.git import Git, GitError
 from loopguard.settings.environment import secrets_in_files
+from loopguard.store.places import RunFolder
 from loopguard.supervisor import old_runs
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.recorder import Recorder
@@ -24,10 +24,12 @@ from loopguard.workspace import contents, pruning, released
 from loopguard.workspace.diffs import new_dependencies
 from loopguard.workspace.files import is_home
 from loopguard.workspace.history import ChangedBy, Checkpoint, Checkpoints, HandOver, History, why_no_checkpoints
+from loopguard.workspace.objects import Entry
 from loopguard.workspace.restore import Restored, lost_event, revert
-from loopguard.workspace.scanner import MOST_UNTRACKED, OwnFiles, Scanner, TooManyFiles
+from loopguard.workspace.scanner import MOST_UNTRACKED, NamedFiles, OwnFiles, TooManyFiles
 from loopguard.workspace.snapshot import Snapshot
 from loopguard.workspace.store import Store, size_of, size_of_all
+from loopguard.workspace.trial import FolderTrial
 
 _NOTEWORTHY_GROWTH = 100 << 20
 _UPKEEP_INTERVAL = 0.05
@@ -46,11 +48,10 @@ class Checkpointer:
         self.store = Store.of_job(run.job.path, task.checkout, context.git)  # it saves, whatever the settings
         unsaved = Store.of_job(run.job.path, task.checkout, context.git, saves=False)
         self.history = History(run.path, self.store if self._saves else unsaved)
-        self._own = OwnFiles(frozenset(map(os.path.realpath, task.own_files)), output_files())
+        own = OwnFiles.with_outputs(map(os.path.realpath, task.own_files))
+        self.checkpoints = Checkpoints(self._folder, self.history, own, self._stay_responsive)
         self._obstacle = None if run.once else why_no_checkpoints(self._folder)
-        self.checkpoints: Checkpoints | None = None
-        if not (run.once or self._obstacle):
-            self.checkpoints = Checkpoints(self._folder, self.history, self._own, self._stay_responsive)
+        self._follows_folder = not (run.once or self._obstacle)
         self.written_by_check: list[str] = []  # by the latest one, as far as that was seen
         self._may_have_lost_files = self._state.cycle is not None  # an earlier process may have
         self._size_at_start: int | None = None
@@ -60,31 +61,38 @@ class Checkpointer:
         self._give_up_at: float | None = None
 
     @property
-    def latest(self) -> Snapshot | None:
-        """The whole folder at the last change of hands, if that is followed."""
-        return self.checkpoints.latest if self.checkpoints else None
+    def latest_saved(self) -> Snapshot | None:
+        """The folder at the last change of hands, if checkpoints are kept."""
+        return self.checkpoints.latest if self._saves else None
 
-    @property
-    def scanner(self) -> Scanner | None:
-        """What took the latest snapshot, and knows what that leaves out."""
-        return self.checkpoints.scanner if self.checkpoints else None
+    def files_now(self) -> Snapshot | None:
+        """The folder between two changes of hands, with its content also under `--no-checkpoint`."""
+        if self.latest_saved or is_home(self._folder):
+            return self.latest_saved
+        return self.checkpoints.new_scanner(self.store).take_if_possible()
 
-    @property
-    def own_files(self) -> list[str]:
-        """The absolute paths of what loopguard itself writes, which no snapshot of the folder holds."""
-        outputs = [f"{self._folder}/{path}" for path in self.scanner.outputs] if self.scanner else []
-        # These add those of earlier starts, and the home folder where the project holds it.
-        more = self.checkpoints.own.paths if self.checkpoints else ()
-        return sorted({*self._own.paths, *outputs, *(path for path in more if is_within(path, self._folder))})
-
-    def new_scanner(self) -> Scanner | None:
-        """One that copies the content also with `checkpoint` off. None in a home folder."""
-        own = OwnFiles(frozenset(self.own_files), self._own.outputs)
-        return None if is_home(self._folder) else Scanner(self._folder, self.store, own, self._stay_responsive)
+    @contextmanager
+    def trial(self, name: str, swap: dict[str, Entry | None]) -> Iterator[Snapshot | None]:
+        """Yield the folder as it is, and put it back so afterwards. Meanwhile the absolute paths are as in `swap`."""
+        store, context = self.store, self._context
+        scanner = None if is_home(self._folder) else self.checkpoints.new_scanner(store)
+        whole = scanner.take_if_possible() if scanner else None
+        trial = FolderTrial(
+            name,
+            self._folder,
+            swapped=sorted(swap),
+            versions=Snapshot.of(store, swap),
+            replaced=NamedFiles(store).take(swap),
+            whole=whole and whole.with_none_ignored,
+            outputs=[f"{self._folder}/{path}" for path in self.written_by_check],
+            own_files=self.checkpoints.own_files,
+        )
+        with trial.running(scanner, context.run.kept, context.warn):
+            yield whole
 
     def secrets_in_subfolders(self) -> dict[str, str]:
         """Such as those of `api/.env`. Only the scanner knows of these files without a search."""
-        return secrets_in_files(map(Path, self.checkpoints.env_files if self.checkpoints else []))
+        return secrets_in_files(map(Path, self.checkpoints.env_files))
 
     def save_users_work(self) -> None:
         """Save the baseline. After a stop or a wait, save the user's own changes, which are not the next cycle's."""
@@ -92,7 +100,7 @@ class Checkpointer:
         if self._obstacle:
             self._warn(self._obstacle)
             self._obstacle = None
-        if self._saves and self.checkpoints:
+        if self._saves and self._follows_folder:
             with self._faults_as_warnings("the checkpoints of the earlier version cannot be read"):
                 released.migrate(history, self._folder)
         is_baseline = state.cycle is None and not history.checkpoints
@@ -140,18 +148,18 @@ class Checkpointer:
         old, new = self._state_after(cycle), history.checkpoints.get(str(self._state.cycles), history.last)
         if old and new:
             with self._faults_as_warnings(f"the changes since cycle {cycle} are not known"):
-                changes = history.snapshot(old).visible.diff(history.snapshot(new).visible)
-                return [f"{change.letter} {change.path}" for change in changes if change.letter]
+                changes = history.snapshot(old).visible.changed_files(history.snapshot(new).visible)
+                return [f"{change.letter} {change.path}" for change in changes]
         return None
 
     def revert_to(self, cycle: int) -> bool:
         """Undo what the run has changed since a cycle. Return whether all of it was undone."""
         failure = f"checkpoint {cycle} was not put back"
         target = self._state_after(cycle)
-        if target is None or self.checkpoints is None:
+        if target is None or not self._follows_folder:
             self._warn(f"{failure}: it was not saved")
             return False
-        then, now = target.checked_out, self.checkpoints.head().checked_out
+        then, now = target.checked_out, self.checkpoints.checked_out()
         if then != now and not _is_detached(then, now):
             self._warn(f"{failure}: it was taken on {then}, and the folder is now on {now}")
             return False
@@ -186,13 +194,13 @@ class Checkpointer:
 
     def _take(self, name: str, by: ChangedBy, *, if_changed: bool = False) -> HandOver | None:
         is_needed = self._saves or self._state.metered_by or self._state.plan
-        if self.checkpoints is None or not is_needed or not os.path.isdir(self._folder):
+        if not (self._follows_folder and is_needed and os.path.isdir(self._folder)):
             return None
         with self._faults_as_warnings("no checkpoint was saved"):
             try:
                 taken = self.checkpoints.take(name, by, if_changed=if_changed)
             except TooManyFiles:
-                self.checkpoints = None
+                self._follows_folder = False
                 self._warn(
                     f"no checkpoints are kept, since {self._folder} has more than {MOST_UNTRACKED:,} entries. "
                     "Run the job in a project's folder"
@@ -266,6 +274,14 @@ class Checkpointer:
             self._warn(f"{consequence}: {error}")
 
 
+def finish_cut_off_trial(run: RunFolder, store: Store, warn: Callable[[str], object]) -> Asked | None:
+    released.migrate_users_tests(store)
+    if (trial := FolderTrial.cut_off(store)) is None:
+        return None
+    is_in_worktree = is_within(trial.folder, os.path.realpath(run.job.worktree))
+    return trial.finish_after_crash(run.kept, warn, is_in_worktree=is_in_worktree)
+
+
 def save_cut_off_cycle(state: RunState, history: History) -> Checkpointed | None:
     """After a crash, save the work of a last cycle that has no checkpoint. The user may have added to it since."""
     assert state.started is not None
@@ -300,12 +316,3 @@ def catch_up_after_crash(recorder: Recorder, git: Git) -> None:
 
 def _is_detached(*labels: str | None) -> bool:
     return all(label and label.startswith("commit ") for label in labels)
-
-
-def output_files() -> frozenset[tuple[int, int]]:
-    """The device and inode of the files that loopguard's own stdout and stderr lead to, as under nohup."""
-    found = []
-    for descriptor in (1, 2):
-        with suppress(OSError):
-            found.append(os.fstat(descriptor))
-    return frozenset((each.st_dev, each.st_ino) for each in found if stat.S_ISREG(each.st_mode))

@@ -10,12 +10,12 @@ from loopguard.core.words import shorten
 from loopguard.project.git import Git
 from loopguard.relay.reservations import take_in_flight
 from loopguard.store.places import JobFolder
-from loopguard.supervisor import checkpointing, protecting, trials
+from loopguard.supervisor import checkpointing, protecting
 from loopguard.supervisor.cycle.sources import in_flight_file
 from loopguard.supervisor.recorder import Recorder
 from loopguard.workspace import locks
-from loopguard.workspace.protection.trial import FolderTrial
 from loopguard.workspace.store import Store
+from loopguard.workspace.trial import FolderTrial
 
 
 def end_leftovers(job: JobFolder) -> list[str]:
@@ -37,8 +37,8 @@ def settle_files(
     if not runs:
         return None
     try:
-        was_in_trial = FolderTrial.cut_off(job.path, store) is not None
-        asked = trials.finish_after_crash(previous.run if previous else runs[-1], store, warn)
+        was_in_trial = FolderTrial.cut_off(store) is not None
+        asked = checkpointing.finish_cut_off_trial(previous.run if previous else runs[-1], store, warn)
         if previous is None:
             return asked
         state = previous.state

@@ -23,13 +23,13 @@ from loopguard.supervisor.baseline import Baseline, Tested
 from loopguard.supervisor.checkpointing import Checkpointer
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.protecting import ProtectedPaths, written_by_checks
-from loopguard.supervisor.trials import CannotSwap, users_versions
+from loopguard.workspace.kept import Kept
 from loopguard.workspace.objects import Entry
-from loopguard.workspace.protection.kept import Kept
-from loopguard.workspace.protection.selection import FileScope
-from loopguard.workspace.protection.users_files import CheckWrites, UsersFiles
 from loopguard.workspace.scanner import NamedFiles
-from loopguard.workspace.snapshot import Snapshot
+from loopguard.workspace.selection import FileScope
+from loopguard.workspace.snapshot import SavedRecord, Snapshot
+from loopguard.workspace.trial import LAST_CHECK, CannotSwap
+from loopguard.workspace.users_files import CheckWrites, UsersFiles
 
 _KEY = "keep_passing"
 _REWRITTEN = "rewritten-"  # starts the name of a folder with what the last check wrote over the user's tests
@@ -48,12 +48,15 @@ class _Run(NamedTuple):
 class LastCheck:
     """Follows who has the tests, and makes the last check."""
 
-    def __init__(self, context: RunContext, checkpointer: Checkpointer, protected: ProtectedPaths) -> None:
+    def __init__(
+        self, context: RunContext, checkpointer: Checkpointer, protected: ProtectedPaths, baseline: Baseline
+    ) -> None:
         self._context = context
         self._checkpointer = checkpointer
         self._protected = protected
         self._folder = os.path.realpath(context.task.folder)
-        self._baseline = Baseline(context, checkpointer)
+        self._baseline = baseline
+        self._store = checkpointer.store
         self._kept_passing: UsersFiles | None = None
         self._has_just_begun = False
         self._just_run = NamedTests({})
@@ -65,19 +68,16 @@ class LastCheck:
         context, state = self._context, self._context.state
         if context.run.once:
             return
-        afresh = state.cycle is None and not state.evidence.goes_on
-        self._baseline.take_over(afresh=afresh)
-        job, store, writes = context.run.job.path, self._checkpointer.store, CheckWrites(context.run.job.path)
         scope = FileScope(_KEY, self._folder, list(context.settings.keep_passing), [], excluded)
-        tests = UsersFiles.load(job, _KEY, store, writes)
-        self._has_just_begun = afresh or tests is None or not tests.is_for(scope)
+        tests = UsersFiles.load(self._store.job, _KEY, self._store)
+        self._has_just_begun = self._baseline.is_afresh or tests is None or not tests.is_for(scope)
         if not scope.patterns:
-            UsersFiles.forget(job, _KEY)
+            self._forget_kept_passing()
         elif tests and not self._has_just_begun:
-            tests.take_over(scope, context.git)
+            tests.take_over(scope)
             self._kept_passing = tests
         else:
-            self._kept_passing = UsersFiles.begin(job, scope, store, writes, context.git)
+            self._kept_passing = UsersFiles.begin(self._store.job, scope, self._store)
             self._kept_passing.require_matches()
         approved = {asked.cause for asked, replied in state.questions.undelivered if replied.reply == "approve"}
         has_cycled_since = state.cycle is not None and state.cycle.checked is None
@@ -106,31 +106,29 @@ class LastCheck:
     def after_first_check(self) -> None:
         """In a run that goes on from another, even the first check runs the agent's code."""
         if self._kept_passing and self._has_just_begun:
-            self._kept_passing.after_first_check(self._context.git)
-
-    def before_cycle(self) -> None:
-        self._baseline.latest = None
+            self._kept_passing.after_first_check()
 
     def hand_back(self) -> None:
         tests, self._kept_passing = self._kept_passing, None
         if tests:
-            tests.hand_back(self._context.git)
-        self._baseline.hand_back()
+            tests.hand_back()
 
     def forget(self) -> None:
         """The work is done, so the tests as they are become the user's."""
-        UsersFiles.forget(self._context.run.job.path, _KEY)
-        self._kept_passing = None
+        self._forget_kept_passing()
         self._baseline.forget()
+
+    def _forget_kept_passing(self) -> None:
+        SavedRecord(self._store, self._store.job, _KEY).forget()
+        self._kept_passing = None
 
     def accept(self) -> None:
         """A person or a reviewer agreed to the tests as they are."""
         context = self._context
         self._baseline.accept(list(self._protected_swap()))
         if tests := self._kept_passing:
-            job, writes = context.run.job.path, CheckWrites(context.run.job.path)
-            writes.remember(written_by_checks(context.run, _REWRITTEN), is_allowed=True)
-            self._kept_passing = UsersFiles.begin(job, tests.scope, self._checkpointer.store, writes, context.git)
+            CheckWrites(self._store.job).remember(written_by_checks(context.run, _REWRITTEN), is_allowed=True)
+            self._kept_passing = UsersFiles.begin(self._store.job, tests.scope, self._store)
         if context.state.tests:
             context.record(context.state.tests._replace(accepted=True))
 
@@ -255,7 +253,7 @@ class LastCheck:
     def _kept_passing_swap(self) -> _Swap:
         if (tests := self._kept_passing) is None:
             return {}
-        tests.search_again(self._context.git)
+        tests.search_again()
         return {path: tests.versions.get(path) for path in (*tests.changes(), *tests.added())}
 
     def _protected_swap(self) -> _Swap:
@@ -263,7 +261,7 @@ class LastCheck:
         files = self._protected.files
         if files is None or not files.scope.patterns:
             return {}
-        files.search_again(self._context.git)
+        files.search_again()
         added = set(files.added()).difference(self._baseline.accepted_additions)
         return dict.fromkeys(path for path in added if is_test(self._relative(path)))
 
@@ -271,7 +269,7 @@ class LastCheck:
         context, tests = self._context, self._kept_passing
         context.record(Notice("checking once more, with your own versions of the tests"))
         context.recorder.sync()
-        with users_versions(context, self._checkpointer, self._versions(swap), sorted(swap)):
+        with self._checkpointer.trial(LAST_CHECK, swap):
             checked = run_check()
             kept = Kept.new(context.run.kept / f"{_REWRITTEN}{context.state.cycles}", self._folder)
             if rewritten := tests.put_back(kept, by_check=True) if tests else {}:
@@ -295,13 +293,9 @@ class LastCheck:
         return self._ask("\n".join([headline, *details]), swap, cause)
 
     def _ask(self, text: str, swap: _Swap, cause: str = CHANGED_TESTS) -> Asked:
-        diff = _diff(self._versions(swap), sorted(swap, key=lambda path: swap[path] is None), self._folder)
+        diff = _diff(Snapshot.of(self._store, swap), sorted(swap, key=lambda path: swap[path] is None), self._folder)
         more = ["… `loopguard diff` shows the rest"] if len(diff) > _DIFF_LINES else []
         return Asked("decision", "\n".join([text, "", *map(_cut, diff[:_DIFF_LINES]), *more]).strip(), cause)
-
-    def _versions(self, swap: _Swap) -> Snapshot:
-        tests = self._kept_passing
-        return (tests.versions if tests else Snapshot.empty(self._checkpointer.store, "/")).with_changes(swap)
 
     def _relative(self, path: str) -> str:
         return os.path.relpath(path, self._folder)

@@ -9,7 +9,7 @@ from loopguard.store.journal import is_live
 from loopguard.store.places import JobFolder, RunFolder
 from loopguard.workspace import pruning
 from loopguard.workspace.history import History
-from loopguard.workspace.protection.kept import holds_only_copy
+from loopguard.workspace.kept import holds_only_copy
 from loopguard.workspace.store import STORE_NAME, Store, all_stores
 
 _PACKS_LEFT_ALONE = 20

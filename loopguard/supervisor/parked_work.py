@@ -5,9 +5,7 @@ brings the user's later edits into it. Parked work is saved in the job's folder,
 """
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 
 from loopguard.core.events import CHANGES_SHOWN, WorkPutBack, WorkTakenOut
@@ -15,28 +13,22 @@ from loopguard.core.plan.tracked import ParkedItem
 from loopguard.core.words import first_few, shorten, with_reasons
 from loopguard.project.git import GitError
 from loopguard.supervisor import plan_file
+from loopguard.supervisor.checkpointing import Checkpointer
 from loopguard.supervisor.context import RunContext
 from loopguard.workspace.combining import CannotCombine, Lines, combine_entries
 from loopguard.workspace.files import remove
 from loopguard.workspace.objects import Entry
 from loopguard.workspace.put import put
-from loopguard.workspace.snapshot import SUFFIX, Snapshot
-from loopguard.workspace.store import Store
-
-_CLEAN = "before-item-"  # followed by a digest of the finished items
-_AS_LEFT = "left-to-user"
+from loopguard.workspace.snapshot import SavedRecord, Snapshot
 
 
 class ParkedWork:
-    """`files_now` gives the whole folder with its content, if it can be saved."""
-
-    def __init__(self, context: RunContext, store: Store, files_now: Callable[[], Snapshot | None]) -> None:
+    def __init__(self, context: RunContext, checkpointer: Checkpointer) -> None:
         self._context = context
         self._state = context.state
-        self._job = context.run.job.path
-        self._store = store
-        self._files_now = files_now
-        self._has_folder = False
+        self._store = checkpointer.store
+        self._files_now = checkpointer.files_now
+        self._before_item = SavedRecord(self._store, self._store.job, "before-item")
         self._plan_edits_at_start = self._state.plan.users_edits if self._state.plan else 0
 
     @property
@@ -44,36 +36,30 @@ class ParkedWork:
         settings = self._context.settings
         return self._state.plan is not None and (settings.checkpoint or settings.on_blocked == "next")
 
-    def take_over(self) -> None:
-        """What the user has changed is no item's work. After a crash, that is known only of the plan."""
-        if not self._is_followed:
-            return
-        with suppress(GitError, OSError):
-            for name in self._clean_names():
-                clean, now = self._load(name), self._files_now()
-                if clean and now and (edits := self._users_edits(clean, self._load(_AS_LEFT), now)):
-                    clean.with_changes(edits).save(self._job, name)
-            Snapshot.forget(self._job, _AS_LEFT)
-            self._has_folder = True
-        if not self._has_folder:  # the user's edits must not be taken for an item's
-            self._forget_clean()
+    @property
+    def has_earlier_folder(self) -> bool:
+        return bool(self._before_item.load())
 
-    def hand_back(self) -> None:
-        had_folder, self._has_folder = self._has_folder, False
+    def take_over(self, as_left: Snapshot | None) -> None:
+        """What the user has changed is no item's work. After a crash, that is known only of the plan."""
         with suppress(GitError, OSError):
-            if had_folder and self._clean_name() in self._clean_names() and (now := self._files_now()):
-                now.save(self._job, _AS_LEFT)
+            clean = self._before_item.load().get("folder")
+            if self._is_followed and clean and (now := self._files_now()):
+                if edits := self._users_edits(clean, as_left, now):
+                    self._before_item.update(folder=clean.with_changes(edits))
                 return
-        if had_folder:
-            self._forget_clean()
+        self.forget()
+
+    def forget(self) -> None:
+        """Take nothing that is in the folder for an item's work. What was set aside stays."""
+        self._before_item.forget()
 
     def before_cycle(self) -> bool:
         """Note the folder if an item has been finished. Give a returning item its work, and say if there was one."""
         plan = self._state.plan
         with suppress(GitError, OSError):
-            if self._has_folder and self._clean_name() not in self._clean_names() and (now := self._files_now()):
-                self._forget_clean()
-                now.save(self._job, self._clean_name())
+            if self._is_followed and self._clean() is None and (now := self._files_now()):
+                self._before_item.save(folder=now, finished=self._finished_items())
         if plan is None or plan.next is None or plan.next.parked is None or self._state.needs_review:
             return False
         self._put_back(plan.next.parked)
@@ -90,21 +76,21 @@ class ParkedWork:
     def _take_out(self, item: ParkedItem) -> WorkTakenOut:
         if not (item.parked.has_work and self._state.plan):
             return WorkTakenOut(item.id)
-        now = self._files_now()
-        if now and self._load(_name(item)) is None and (clean := self._load(self._clean_name())):
+        now, record = self._files_now(), self._record_of(item)
+        if now and not record.load() and (clean := self._clean()):
             self._save_work(item, clean, now)
-        before, work = self._load(f"{_name(item)}-before"), self._load(_name(item))
-        if not (now and before and work):
+        if not (now and (saved := record.load())):
             if self._state.plan.has_unfinished_work:
                 self._warn(item, "its work stays in the folder, since there is no copy of the folder from before it")
             return WorkTakenOut(item.id)
+        before, work = saved["before"], saved["work"]
         changes = before.diff(work)
         files = [change.path for change in changes if change.letter]
         kept = self._context.run.job.parked / item.id
         versions = work.files()
-        put(Snapshot(self._store, str(kept), work.tree, work.tree), versions)
+        put(Snapshot.of(self._store, versions, str(kept)), versions)
         new_folders = [change.path for change in changes if change.old is None and not change.letter]
-        as_saved = [path for path in files if _file(now, path) == _file(work, path)]
+        as_saved = [path for path in files if now.file(path) == work.file(path)]
         if skipped := put(before, [*as_saved, *new_folders]).skipped:
             self._warn(item, f"these files stay in the folder: {with_reasons(skipped)}")
         files = [path for path in files if path != self._plan_path(now)]
@@ -114,42 +100,41 @@ class ParkedWork:
     def _save_work(self, item: ParkedItem, clean: Snapshot, now: Snapshot) -> None:
         """What git ignores stays, as in a revert. So do the logs beside the plan, from which later items learn."""
         _, _, *logs = (os.path.relpath(path, now.top) for path in plan_file.files(*self._plan))
-        paths = [change.path for change in clean.diff(now) if change.letter and change.path not in logs]
-        paths = [path for path in paths if not (clean.is_ignored(path) or now.is_ignored(path))]
-        entries = [{path: entry for path in paths if (entry := _file(each, path))} for each in (clean, now)]
-        ids = {entry.id for each in entries for entry in each.values()}
-        contents = self._store.read(ids)
+        changes = [change for change in clean.visible_changes(now) if change.path not in logs]
+        ids = {path: {entry.id for entry in (clean.file(path), now.file(path)) if entry} for path, *_ in changes}
+        contents = self._store.read(set().union(*ids.values()))
         for content in contents.values():  # a snapshot may only borrow it from the user's repository
             self._store.add("blob", content)
-        lacking = {path for each in entries for path, entry in each.items() if entry.id not in contents}
-        if lacking:
-            self._warn(item, f"these files stay in the folder, as they have no copy: {first_few(sorted(lacking))}")
-        for name, each in zip((f"{_name(item)}-before", _name(item)), entries, strict=True):
-            saved = {path: entry for path, entry in each.items() if path not in lacking}
-            Snapshot.empty(self._store, now.top).with_changes(saved).save(self._job, name)
+        if lacking := [path for path in ids if not ids[path] <= contents.keys()]:
+            self._warn(item, f"these files stay in the folder, as they have no copy: {first_few(lacking)}")
+
+        def part_of(folder: Snapshot) -> Snapshot:
+            files = {path: entry for path in ids.keys() - lacking if (entry := folder.file(path))}
+            return Snapshot.of(self._store, files, now.top)
+
+        self._record_of(item).save(before=part_of(clean), work=part_of(now))
 
     def _put_back(self, item: ParkedItem) -> None:
-        before, work, now = self._load(f"{_name(item)}-before"), self._load(_name(item)), self._files_now()
+        saved, now = self._record_of(item).load(), self._files_now()
         conflicts: list[str] = []
         left_out = list(item.work.files) if item.work else []
         with suppress(GitError, OSError):
-            if before and work and now:
-                conflicts, left_out = self._combine(before, work, now)
+            if saved and now:
+                conflicts, left_out = self._combine(saved["before"], saved["work"], now)
         self._context.record(WorkPutBack(item.id, tuple(conflicts[:CHANGES_SHOWN]), tuple(left_out[:CHANGES_SHOWN])))
         self._context.recorder.sync()
         kept = self._context.run.job.parked / item.id
         if left_out:
             self._warn(item, f"its changes to {first_few(left_out)} do not fit the files now, and stay in {kept}")
         elif not (conflicts or self._context.recorder.fault):
-            Snapshot.forget(self._job, _name(item))
-            Snapshot.forget(self._job, f"{_name(item)}-before")
+            self._record_of(item).forget()
             remove(kept)
 
     def _combine(self, before: Snapshot, work: Snapshot, now: Snapshot) -> tuple[list[str], list[str]]:
         """Write the work over the folder. Return the files that got conflict markers, and those left as they are."""
         combined: dict[str, Entry | None] = {}
         conflicts, left_out = [], []
-        for path in (change.path for change in before.diff(work) if change.letter):
+        for path in (change.path for change in before.changed_files(work)):
             if path == self._plan_path(now):  # the item must be ticked anew
                 continue
 
@@ -158,12 +143,10 @@ class ParkedWork:
                 return [b"<<<<<<< later work\n", *ours, b"=======\n", *theirs, b">>>>>>> work set aside\n"]
 
             try:
-                combined[path] = combine_entries(
-                    self._store, _file(before, path), _file(now, path), _file(work, path), mark
-                )
+                combined[path] = combine_entries(self._store, before.file(path), now.file(path), work.file(path), mark)
             except CannotCombine:
                 left_out.append(path)
-        skipped = put(Snapshot.empty(self._store, now.top).with_changes(combined), combined).skipped
+        skipped = put(Snapshot.of(self._store, combined, now.top), combined).skipped
         return sorted(set(conflicts)), [*left_out, *skipped]
 
     def _users_edits(self, clean: Snapshot, left: Snapshot | None, now: Snapshot) -> dict[str, Entry | None]:
@@ -173,10 +156,10 @@ class ParkedWork:
             was_edited = plan and plan.users_edits > self._plan_edits_at_start and now.get(path)
             return {path: now.get(path)} if was_edited else {}
         edits: dict[str, Entry | None] = {}
-        for path in (change.path for change in left.diff(now) if change.letter):
-            edits[path] = _file(now, path)
+        for path in (change.path for change in left.changed_files(now)):
+            edits[path] = now.file(path)
             with suppress(CannotCombine):
-                edits[path] = combine_entries(self._store, _file(left, path), _file(clean, path), edits[path], _refuse)
+                edits[path] = combine_entries(self._store, left.file(path), clean.file(path), edits[path], _refuse)
         return edits
 
     @property
@@ -186,35 +169,22 @@ class ParkedWork:
     def _plan_path(self, now: Snapshot) -> str:
         return os.path.relpath(plan_file.files(*self._plan)[0], now.top)
 
-    def _clean_name(self) -> str:
+    def _clean(self) -> Snapshot | None:
+        """The folder from before the work on the present item."""
+        saved = self._before_item.load()
+        return saved["folder"] if saved.get("finished") == self._finished_items() else None
+
+    def _finished_items(self) -> list[str]:
         """A tick with no work behind it counts as finished here: it must not be taken out with a later item."""
         entries = self._state.plan.entries if self._state.plan else []
-        titles = sorted(
-            each.item.title for each in entries if each.is_finished or (each.is_progress and not each.has_work)
-        )
-        return _CLEAN + sha256(repr((str(self._context.task.folder), titles)).encode()).hexdigest()[:16]
+        finished = (each for each in entries if each.is_finished or (each.is_progress and not each.has_work))
+        return [str(self._context.task.folder), *sorted(each.item.title for each in finished)]
 
-    def _clean_names(self) -> list[str]:
-        return [path.stem for path in self._job.glob(f"{_CLEAN}*{SUFFIX}")]
-
-    def _forget_clean(self) -> None:
-        for name in self._clean_names():
-            Snapshot.forget(self._job, name)
-
-    def _load(self, name: str) -> Snapshot | None:
-        return Snapshot.load(self._store, self._job, name)
+    def _record_of(self, item: ParkedItem) -> SavedRecord:
+        return SavedRecord(self._store, self._store.job, f"parked-{item.id}")
 
     def _warn(self, item: ParkedItem, text: str) -> None:
         self._context.warn(f'"{shorten(item.item.title, 80)}": {text}', urgent=True)
-
-
-def _name(item: ParkedItem) -> str:
-    return f"parked-{item.id}"
-
-
-def _file(snapshot: Snapshot, path: str) -> Entry | None:
-    entry = snapshot.get(path)
-    return None if entry and entry.is_folder else entry
 
 
 def _refuse(*_: Lines) -> Lines:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,35 +13,29 @@ from loopguard.errors import UsageError
 from loopguard.project.git import Git
 from loopguard.store.places import RunFolder
 from loopguard.supervisor import unconfirmed_caps
+from loopguard.supervisor.checkpointing import Checkpointer
 from loopguard.supervisor.context import RunContext
-from loopguard.workspace.files import explained
-from loopguard.workspace.protection import released
-from loopguard.workspace.protection.kept import Kept, changes_kept_in
-from loopguard.workspace.protection.selection import FileScope, named
-from loopguard.workspace.protection.users_files import CheckWrites, UsersFiles
+from loopguard.workspace import released
+from loopguard.workspace.kept import Kept, changes_kept_in
+from loopguard.workspace.selection import FileScope, named
 from loopguard.workspace.store import Store
+from loopguard.workspace.users_files import CheckWrites, UsersFiles
 
 _KEY = "protect"
 _OF_A_CHECK = "check-"  # starts the name of a folder with the versions that were written while a check ran
 
 
 class ProtectedPaths:
-    """The protected paths while the run has the folder. `branch` tells what is checked out there."""
-
-    def __init__(self, context: RunContext, store: Store, branch: Callable[[], str | None]) -> None:
+    def __init__(self, context: RunContext, checkpointer: Checkpointer) -> None:
         self._context = context
-        self._store = store
-        self._branch = branch
+        self._store = checkpointer.store
+        self._checkpoints = checkpointer.checkpoints
         self._branch_before: str | None = None
-        self._files: UsersFiles | None = None
-
-    @property
-    def files(self) -> UsersFiles | None:
-        return self._files
+        self.files: UsersFiles | None = None  # while the run has the folder
 
     def take_over(self, excluded: list[str]) -> None:
         """Take in what the user has changed. `--once` with no caps file and no `protect` has nothing to protect."""
-        task, run, git = self._context.task, self._context.run, self._context.git
+        task, run = self._context.task, self._context.run
         if run.once and task.loaded.file is None and not task.settings.protect:
             return
         scope = FileScope(
@@ -49,29 +43,28 @@ class ProtectedPaths:
         )
         files = _saved_files(run, self._store)
         # After a crash, a person has been asked about any difference before the run gets this far.
-        if not (files and files.is_for(scope) and files.take_over(scope, git)):
-            files = UsersFiles.begin(run.path, scope, self._store, CheckWrites(run.job.path), git)
-        self._files = files
+        if not (files and files.is_for(scope) and files.take_over(scope)):
+            files = UsersFiles.begin(run.path, scope, self._store)
+        self.files = files
 
     def hand_back(self) -> None:
-        files, self._files, self._branch_before = self._files, None, None
+        files, self.files, self._branch_before = self.files, None, None
         if files and files.scope.patterns and not self._context.run.once:
             with suppress(UsageError):  # with no record, the next start takes the files as they are
-                files.hand_back(self._context.git)
+                files.hand_back()
 
-    def before_cycle(self, branch: str | None) -> None:
-        """`branch` is what is checked out, if that is known already."""
-        if self._files:
-            self._files.require_matches()
-            self._branch_before = branch or self._branch()
+    def before_cycle(self) -> None:
+        if self.files:
+            self.files.require_matches()
+            self._branch_before = self._checkpoints.last_head.checked_out or self._checkpoints.checked_out()
 
     def after_revert(self) -> bool:
         """The cycle that was put back may be older than the user's versions. Return whether any had to come back."""
-        return self._files is not None and self._files.put_back_quietly()
+        return self.files is not None and self.files.put_back_quietly()
 
     def after_cycle(self) -> None:
         """Undo any tampering, and ask about it."""
-        files, cycle = self._files, self._context.state.cycles
+        files, cycle = self.files, self._context.state.cycles
         if files is None or not _is_changed(files) or self._asks_about_other_branch(files):
             return
         kept = Kept.new(self._context.run.kept / f"cycle-{cycle}", files.scope.folder)
@@ -79,9 +72,9 @@ class ProtectedPaths:
 
     def after_check(self) -> str | None:
         """A check runs the agent's code too, so its changes are undone as well. Return why it is void, if it is."""
-        files, run, state = self._files, self._context.run, self._context.state
+        files, run, state = self.files, self._context.run, self._context.state
         if files and state.cycle is None:
-            files.after_first_check(self._context.git)
+            files.after_first_check()
         if files is None or not _is_changed(files, by_check=True):
             return None
         if self._asks_about_other_branch(files):
@@ -105,7 +98,7 @@ class ProtectedPaths:
 
     def _asks_about_other_branch(self, files: UsersFiles) -> bool:
         before = self._branch_before
-        if before is None or (now := self._branch()) in (before, None):
+        if before is None or (now := self._checkpoints.checked_out()) in (before, None):
             return False
         circumstance = f"cycle {self._context.state.cycles} began on {before} and ended on {now}"
         if asked := _about_unclear_changes(files, self._context.run, circumstance):
@@ -136,8 +129,11 @@ def obey(run: RunFolder, state: RunState, asked: Asked, replied: Replied, git: G
     is_approved = replied.reply == "approve"
     # The kept versions are the agent's after tampering, and the earlier ones after a trial that a crash cut off.
     if asked.kept and is_approved == (asked.cause == "tampering"):
-        with explained("bring the kept versions back", _KEY):
+        try:
             Kept(Path(asked.kept), folder).bring_back()
+        except OSError as error:
+            cure = "Check that path's permissions and the free space"
+            raise UsageError(f"cannot bring the kept versions back: {error}. {cure}") from error
     if asked.cause == "tampering":
         writes = CheckWrites(run.job.path)
         written = _paths_in([asked.kept]) & written_by_checks(run, _OF_A_CHECK)
@@ -161,9 +157,8 @@ def _paths_in(kept_folders: Iterable[str | None]) -> set[str]:
 
 
 def _saved_files(run: RunFolder, store: Store) -> UsersFiles | None:
-    writes = CheckWrites(run.job.path)
-    released.migrate_protected(run.path, store, writes)
-    return UsersFiles.load(run.path, _KEY, store, writes)
+    released.migrate_protected(run.path, store)
+    return UsersFiles.load(run.path, _KEY, store)
 
 
 def _is_changed(files: UsersFiles, *, by_check: bool = False) -> bool:

@@ -23,8 +23,6 @@ from loopguard.supervisor.workspace import Workspace
 from loopguard.workspace.diffs import describe
 from loopguard.workspace.snapshot import Snapshot
 
-# The job's saved snapshots: from before its work, before the work that is not yet accepted, and at the last review.
-_BEFORE_TASK, _BEFORE_ITEMS, _LAST_REVIEWED = "review-task", "review-items", "review-last"
 _LARGEST_DIFF, _MOST_LINES, _MOST_FILES = 100_000, 5000, 1000
 _SHELL_SYNTAX = frozenset("$`|&;<>*?~()\n")
 
@@ -69,7 +67,8 @@ class Reviewer:
     def __init__(self, context: RunContext, cycles: CycleRunner, workspace: Workspace) -> None:
         self._context = context
         self._state = context.state
-        self._job = context.run.job.path
+        self._checkpointer = workspace.checkpointer
+        self._earlier = workspace.for_reviews
         self._cycles = cycles
         self._workspace = workspace
 
@@ -79,11 +78,11 @@ class Reviewer:
         if not state.reviews.is_on:
             return
         is_new_task = state.cycle is None and not state.evidence.goes_on
-        wanted = {_BEFORE_TASK: is_new_task, _BEFORE_ITEMS: not state.reviews.has_unreviewed_work}
-        names = [name for name, is_due in wanted.items() if is_due or self._saved(name) is None]
-        if names and (now := self._workspace.files_now()):
-            for name in names:
-                now.save(self._job, name)
+        wanted = {"before_task": is_new_task, "before_items": not state.reviews.has_unreviewed_work}
+        earlier = self._earlier.load()
+        names = [name for name, is_due in wanted.items() if is_due or name not in earlier]
+        if names and (now := self._checkpointer.files_now()):
+            self._earlier.update(**dict.fromkeys(names, now))
 
     def run(self) -> tuple[events.CycleEnded, Exit]:
         """Run the next review. Its end is left for the caller to record, as a cycle's is."""
@@ -91,11 +90,11 @@ class Reviewer:
         number = state.review_fallback.choice(self._context.recorder.clock.at())
         started, briefing = events.ReviewStarted(state.cycles, number), Briefing(self._cycles.rules)
         command = self._commands[number]
-        with self._workspace.lent_to_reviewer() as now, self._without_its_commits():
+        with self._checkpointer.trial("the review", {}) as now, self._without_its_commits():
             prompt = WrittenPrompt(lambda: self._brief(command, now))
             ended, outcome = self._cycles.run_command(command, started, lambda: briefing, prompt)
         if now and ended.result and ended.result["status"] == "continue":
-            now.save(self._job, _LAST_REVIEWED)
+            self._earlier.update(last_reviewed=now)
         return ended, outcome
 
     def follow_verdict(self) -> None:
@@ -127,16 +126,14 @@ class Reviewer:
         state, reviews = self._state, self._state.reviews
         command = shlex.join(self._context.task.command)
         task = f"{self._cycles.prompt.text}\n\nThe agent's command line: {command}".strip()
-        changes = self._changes(self._saved(_BEFORE_ITEMS if reviews.items else _BEFORE_TASK), now)
-        changes_since = self._changes(self._saved(_LAST_REVIEWED), now) if reviews.is_later_round else ""
+        earlier = self._earlier.load()
+        changes = self._changes(earlier.get("before_items" if reviews.items else "before_task"), now)
+        changes_since = self._changes(earlier.get("last_reviewed"), now) if reviews.is_later_round else ""
         brief = state.mask.text(
             handover.review_brief(state, task, self._workspace.tests.compare(), changes, changes_since)
         )
         found = agent_at_work(reviewer)
         return adapter_of(found.agent).escaped(brief) if found else brief
-
-    def _saved(self, name: str) -> Snapshot | None:
-        return Snapshot.load(self._workspace.store, self._job, name)
 
     def _changes(self, before: Snapshot | None, now: Snapshot | None) -> str:
         """A patch or, if that is too large, a list of files. The plan and its logs are the agent's own account."""
@@ -144,7 +141,7 @@ class Reviewer:
             return "It is not known, as this folder could not be saved. Read the files."
         task = self._context.task
         try:
-            changes = [change for change in before.diff(now) if change.letter]
+            changes = before.changed_files(now)
             accounts = plan_file.accounts([change.path for change in changes], task.folder, task.settings.plan)
             changes = [change for change in changes if change.path not in accounts]
             files = describe(before, now, changes, patch=False)

@@ -5,11 +5,13 @@ A snapshot is taken at each change, so what differs from the one before is the d
 
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import suppress
 
 from loopguard.core.events import CHANGES_SHOWN, Asked, Checked, CycleEnded, Regressed
 from loopguard.gate import Copies
-from loopguard.supervisor import plan_file, trials
+from loopguard.project.git import GitError
+from loopguard.supervisor import plan_file
+from loopguard.supervisor.baseline import Baseline
 from loopguard.supervisor.checkout_plan import CheckoutPlan
 from loopguard.supervisor.checkpointing import Checkpointer
 from loopguard.supervisor.context import RunContext
@@ -18,9 +20,7 @@ from loopguard.supervisor.parked_work import ParkedWork
 from loopguard.supervisor.protecting import ProtectedPaths
 from loopguard.workspace import locks
 from loopguard.workspace.excludes import ignoring
-from loopguard.workspace.repository import checked_out_in
-from loopguard.workspace.snapshot import Snapshot
-from loopguard.workspace.store import Store
+from loopguard.workspace.snapshot import SavedRecord
 
 
 class Workspace:
@@ -31,58 +31,79 @@ class Workspace:
         self._task = context.task
         self._recorder = context.recorder
         self._state = context.state
-        self._checkpointer = Checkpointer(context)
+        self.checkpointer = checkpointer = Checkpointer(context)
+        self._store = store = checkpointer.store
         self.copies: Copies | None = None  # for the gate, from when the run first has the folder
-        self._protected = ProtectedPaths(context, self._checkpointer.store, self._checked_out)
-        self._first_commit: str | None = None
-        self.tests = LastCheck(context, self._checkpointer, self._protected)
-        self._parked_work = ParkedWork(context, self._checkpointer.store, self.files_now)
+        self.for_reviews = SavedRecord(store, store.job, "review")  # the earlier folders that reviews compare with
+        self._as_left = SavedRecord(store, store.job, "as-left")  # there while the user has the folder
+        self._protected = ProtectedPaths(context, checkpointer)
+        self._baseline = Baseline(context, checkpointer)
+        self.tests = LastCheck(context, checkpointer, self._protected, self._baseline)
+        self._parked_work = ParkedWork(context, checkpointer)
         self._checkout_plan = CheckoutPlan(context)
+        self._first_commit: str | None = None
         self._is_ours = False
         self._has_unsaved_check = False
         self._work: Checked | None = None  # what the latest cycle changed, until its check
-        context.recorder.mask_secrets_from(self._checkpointer.secrets_in_subfolders)
+        context.recorder.mask_secrets_from(checkpointer.secrets_in_subfolders)
 
     def take_over(self) -> None:
         """Save the files as the user has them, unless the run has them already."""
         if self._is_ours:
             return
         self._is_ours = True
-        plan_file.refresh(self._recorder, self._task.folder, user_had_it=True)
+        task, checkpoints = self._task, self.checkpointer.checkpoints
+        plan_file.refresh(self._recorder, task.folder, user_had_it=True)
         if self._checkout_plan.take_over():  # only now, since after a crash the first reading is of the agent's edits
-            plan_file.refresh(self._recorder, self._task.folder, user_had_it=True)
-        self._checkpointer.save_users_work()
-        self._parked_work.take_over()
-        if checkpoints := self._checkpointer.checkpoints:
-            whole = checkpoints.history.whole
-            self._first_commit = self._first_commit or (whole[0].head if whole else checkpoints.last_head.commit)
+            plan_file.refresh(self._recorder, task.folder, user_had_it=True)
+        self.checkpointer.save_users_work()
+        whole = checkpoints.history.whole
+        self._first_commit = self._first_commit or (whole[0].head if whole else checkpoints.last_head.commit)
         self._context.wakeups.raise_if_interrupted()
-        plan = plan_file.files(self._task.folder, self._task.settings.plan)
-        free_to_change = [*self._checkpointer.own_files, *map(os.path.realpath, plan)]
+        if not self._recorder.run.once:
+            as_left = self._as_left.load()
+            self._parked_work.take_over(as_left.get("folder"))
+            self._baseline.take_over(as_left.get("folder"), as_left.get("tested"))
+            self._as_left.forget()
+        plan = plan_file.files(task.folder, task.settings.plan)
+        free_to_change = [*checkpoints.own_files, *map(os.path.realpath, plan)]
         self._protected.take_over(free_to_change)
         self.tests.take_over(free_to_change)
-        if self.copies is None and self._task.settings.gate.enabled:
-            self.copies = Copies(os.path.realpath(self._task.folder), self._unsaved, self._context.git)
+        if self.copies is None and task.settings.gate.enabled:
+            self.copies = Copies(os.path.realpath(task.folder), checkpoints.unsaved, self._context.git)
 
     def hand_back(self) -> None:
         """From now on, what changes is the user's doing."""
         self._save_checks_work()
-        self._parked_work.hand_back()
+        if not (self._recorder.run.once or self._as_left.load()):
+            self._save_as_left()
         self._checkout_plan.hand_back()
         self._protected.hand_back()
         self.tests.hand_back()
         self._is_ours = False
-        self._checkpointer.store.release()
+        self._store.release()
 
     def close(self) -> None:
-        """The run ends."""
+        """The run ends. Once the work is done, no later run compares with the folder from before it."""
         state = self._state
         if state.tests and state.done_by and not state.questions.unanswered:
             self.tests.forget()
+            self._parked_work.forget()
+            self.for_reviews.forget()
         if os.path.isdir(self._task.folder):
             self.hand_back()
-            self._checkpointer.tell_of_lost_files()
-        self._checkpointer.store.release()
+            self.checkpointer.tell_of_lost_files()
+        self._store.release()
+
+    def _save_as_left(self) -> None:
+        """Parked work needs the content too, to carry the user's edits into the folder from before an item."""
+        needs_content, tested = self._parked_work.has_earlier_folder, self._baseline.latest
+        folder = self.checkpointer.files_now() if needs_content else self.checkpointer.latest_saved
+        with suppress(GitError, OSError):
+            if needs_content or tested or self._baseline.folder:
+                self._as_left.save(folder=folder, tested=tested and vars(tested), only_to_compare=not needs_content)
+        if not self._as_left.load().get("folder"):  # the user's edits must not be taken for an item's
+            self._parked_work.forget()
 
     def before_cycle(self) -> None:
         """The agent gets the folder."""
@@ -90,9 +111,9 @@ class Workspace:
         self._has_unsaved_check |= self._parked_work.before_cycle()  # in case the cycle does not start
         locks.note_before_cycle(str(self._task.folder), self._recorder.run.path)
         if not self._state.needs_review:
-            self.tests.before_cycle()
-        self._protected.before_cycle(self._last_branch())
-        self._checkpointer.store.release()
+            self._baseline.latest = None
+        self._protected.before_cycle()
+        self._store.release()
 
     def end_cycle(self, ended: CycleEnded) -> None:
         """Undo any tampering, and record the cycle's end."""
@@ -101,7 +122,7 @@ class Workspace:
 
     def save_cycle(self) -> None:
         """Save the cycle's work."""
-        taken, scanner = self._checkpointer.save_cycle(), self._checkpointer.scanner
+        taken, scanner = self.checkpointer.save_cycle(), self.checkpointer.checkpoints.scanner
         paths = [change.path for change in taken.work] if taken and taken.work is not None else None
         sees_all = scanner is not None and scanner.sees_all_work
         self._work = Checked(
@@ -115,7 +136,7 @@ class Workspace:
         """Run the checks, if there are any, with what is known of the files. What a check writes is not work."""
         self.take_over()
         checked, self._work = self._work or self._work_of_an_earlier_process(), None
-        latest = self._checkpointer.latest
+        latest = self.checkpointer.checkpoints.latest
         checked = checked._replace(tree=latest.visible_tree if latest else None)
         if run_checks:
             self._has_unsaved_check = True  # if it is interrupted, `hand_back` saves its work
@@ -140,19 +161,6 @@ class Workspace:
             self._save_checks_work()
         return asked
 
-    @property
-    def store(self) -> Store:
-        return self._checkpointer.store
-
-    def files_now(self) -> Snapshot | None:
-        """The folder between two changes of hands, with its content also under `--no-checkpoint`."""
-        latest = self._checkpointer.latest
-        return latest if latest and latest.store.saves else trials.whole_folder(self._checkpointer.new_scanner())
-
-    def lent_to_reviewer(self) -> AbstractContextManager[Snapshot | None]:
-        """What changes meanwhile is put back. It yields the folder as it was."""
-        return trials.reviewed(self._context, self._checkpointer)
-
     def variables(self) -> dict[str, str]:
         """What keeps `failures.md`, and what a worktree's branch must not hold, out of the agent's `git add -A`."""
         task = self._task
@@ -166,7 +174,7 @@ class Workspace:
 
     def deal_with_regression(self) -> None:
         """After a cycle that made things worse, record what it changed. With `revert`, put the best cycle back."""
-        state, checkpointer = self._state, self._checkpointer
+        state, checkpointer = self._state, self.checkpointer
         cycle, best = state.cycle, state.progress.best_cycle
         if cycle is None or not cycle.is_worse or cycle.checked is not state.checked or self._recorder.run.once:
             return
@@ -189,32 +197,18 @@ class Workspace:
             taken = self._parked_work.take_out(item)
             if taken.is_clean:
                 self._protected.after_revert()
-                self._checkpointer.save_without_parked_work()
+                self.checkpointer.save_without_parked_work()
                 self._read_plan()
             self._recorder.record(taken)
 
     def _save_checks_work(self) -> None:
         if self._has_unsaved_check:
-            self._checkpointer.save_checks_work()
+            self.checkpointer.save_checks_work()
             self._has_unsaved_check = False
-
-    def _unsaved(self, path: str) -> list[str] | None:
-        checkpoints = self._checkpointer.checkpoints
-        return checkpoints.unsaved(path) if checkpoints else None
-
-    def _last_branch(self) -> str | None:
-        checkpoints = self._checkpointer.checkpoints
-        return checkpoints.last_head.checked_out if checkpoints else None
-
-    def _checked_out(self) -> str | None:
-        checkpoints = self._checkpointer.checkpoints
-        if checkpoints and checkpoints.scanner:
-            return checkpoints.head().checked_out
-        return checked_out_in(os.path.realpath(self._task.folder), self._context.git)
 
     def _guarded(self, run_checks: Callable[[Checked], Checked], seen: Checked) -> Checked:
         """Run the checks. They run the agent's code too, so one that changes protected paths counts for nothing."""
-        self._checkpointer.store.release()
+        self._store.release()
         try:
             checked = run_checks(seen)
         finally:
@@ -243,7 +237,7 @@ class Workspace:
         if cycle is None or cycle.checked:
             return Checked()
         paths = [change[2:] for change in cycle.checkpoint.changes] if cycle.checkpoint else None
-        saved = self._checkpointer.history.checkpoints.get(str(cycle.number))
+        saved = self.checkpointer.history.checkpoints.get(str(cycle.number))
         was_cut_off = cycle.ended is not None and cycle.ended.exit_code is None
         if not paths and (was_cut_off or (saved and saved.changed_after_crash)):  # such a checkpoint lists nothing
             paths = None

@@ -27,25 +27,20 @@ class Rank(IntEnum):
     IGNORED = 2
 
 
-def save_file(store: Store, path: str, found: os.stat_result, largest: int) -> Entry:
-    """Copy a file or a link into the store. One that is too large or cannot be read is left out."""
+def read_file(path: str, found: os.stat_result, store: Store | None, largest: int = LARGEST_REPLACED) -> Entry:
+    """The entry of a file or a link, with a copy in the store if one is given. What cannot be read is left out."""
     data = _content(path, found, largest)
-    return Entry.left_out(found) if data is None else Entry(_mode(found), store.add("blob", data))
+    if data is None:
+        return Entry.left_out(found)
+    mode = stat.S_IFLNK if stat.S_ISLNK(found.st_mode) else found.st_mode
+    return Entry(mode, store.add("blob", data) if store else object_id("blob", data))
 
 
-def entry_of(path: str, largest: int = LARGEST_REPLACED) -> Entry | None:
-    """The entry that `save_file` would give. None if nothing is there."""
-    found = status(path)
-    if found is None:
-        return None
-    data = _content(path, found, largest)
-    return Entry.left_out(found) if data is None else Entry(_mode(found), object_id("blob", data))
-
-
-def id_of_file(path: str, largest: int = LARGEST_REPLACED) -> str | None:
+def id_of_file(path: str) -> str | None:
     """The id of a file's or a link's content; None if there is none that could be saved."""
-    entry = entry_of(path, largest)
-    return None if entry is None or entry.is_left_out else entry.id
+    found = status(path)
+    entry = found and read_file(path, found, None)
+    return entry.id if entry and not entry.is_left_out else None
 
 
 def save_files(
@@ -60,7 +55,7 @@ def save_files(
     Only ignored files give way to the bound on the state folder. If that is full of copies that must stay, source is
     still saved.
     """
-    room = min(MOST_NEW_BYTES, shutil.disk_usage(store.path.parent).free // _PARTS_OF_FREE_DISK)
+    room = min(MOST_NEW_BYTES, shutil.disk_usage(store.job).free // _PARTS_OF_FREE_DISK)
     has_reached_ignored = False
     for path in sorted(files, key=lambda path: (rank(path), files[path].st_size)):
         stay_responsive()
@@ -68,14 +63,10 @@ def save_files(
             has_reached_ignored = True
             store.flush()
             room = min(room, max(LARGEST_STATE - size_of_all(store.path), MOST_NEW_BYTES // _SMALL_IGNORED))
-        entry = save_file(store, os.path.join(top, path), files[path], min(LARGEST_FILE, room))
+        entry = read_file(os.path.join(top, path), files[path], store, min(LARGEST_FILE, room))
         if not entry.is_left_out:
             room -= files[path].st_size
         yield path, entry
-
-
-def _mode(found: os.stat_result) -> int:
-    return stat.S_IFLNK if stat.S_ISLNK(found.st_mode) else found.st_mode
 
 
 def _content(path: str, found: os.stat_result, largest: int) -> bytes | None:

@@ -91,7 +91,7 @@ def new_dependencies(old: Snapshot, new: Snapshot) -> tuple[str, ...]:
         return None if content is None else dependencies_in(path, content)
 
     found = []
-    for path in (change.path for change in old.visible.diff(new.visible) if change.letter and is_manifest(change.path)):
+    for path in (change.path for change in old.visible.changed_files(new.visible) if is_manifest(change.path)):
         before, after = asked_for(old, path), asked_for(new, path)
         if before is not None and after and (names := sorted(after - before)):
             found.append(f"{path}: {and_more(names[:_MOST_NAMED], len(names))}")

@@ -4,13 +4,12 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from loopguard.errors import UsageError
-from loopguard.paths import is_within
+from loopguard.paths import is_within, sync_to_disk
 
 
 def status(path: str | Path) -> os.stat_result | None:
@@ -108,13 +107,6 @@ def replacing(path: str | Path) -> Iterator[str]:
             remove(draft)
 
 
-def write_new(path: str, blocks: Iterable[bytes], mode: int) -> None:
-    """Create a file that nobody else can read until it has its mode."""
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.writelines(blocks)
-        os.fchmod(file.fileno(), stat.S_IMODE(mode))
-
-
 def copy(source: str | Path, target: str | Path) -> None:
     """Copy a file, a link or a folder over `target`. Pipes, sockets and devices hold nothing, and are passed over."""
     mode = os.lstat(source).st_mode
@@ -134,20 +126,35 @@ def copy(source: str | Path, target: str | Path) -> None:
             copy(os.path.join(source, name), os.path.join(target, name))
 
 
-@contextmanager
-def explained(task: str, key: str) -> Iterator[None]:
-    """Turn a file's fault into an error that names the setting which led to the file."""
+def write_whole(path: Path, pieces: list[bytes], *, synced: bool = False) -> None:
+    """Write a file so that no reader ever sees a part of it."""
+    draft = path.with_name(f"tmp_{os.urandom(6).hex()}")
     try:
-        yield
-    except OSError as error:
-        cure = f"Check that path's permissions and the free space, or take it out of `{key}`."
-        raise UsageError(f"cannot {task}: {error}. {cure}") from error
+        with open(draft, "wb", buffering=1 << 18) as file:
+            file.writelines(pieces)
+            if synced:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(draft, path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
+    if synced:
+        sync_folder(path.parent)
 
 
-def save_json(path: Path, value: object) -> None:
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        sync_to_disk(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def save_json(path: Path, value: object, *, synced: bool = False) -> None:
     """Replace a JSON file in one step."""
-    with replacing(path) as draft:
-        Path(draft).write_text(json.dumps(value), encoding="ascii")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, [json.dumps(value).encode()], synced=synced)
 
 
 def load_json(path: Path) -> Any:

@@ -20,7 +20,7 @@ from loopguard.project.files import is_generated
 from loopguard.project.git import Git, GitError
 from loopguard.workspace.files import home, is_home
 from loopguard.workspace.objects import Change, encode_commit
-from loopguard.workspace.repository import Head
+from loopguard.workspace.repository import Head, Repository, head_of
 from loopguard.workspace.scanner import OwnFiles, Scanner
 from loopguard.workspace.snapshot import Snapshot
 from loopguard.workspace.store import STORE_NAME, Store
@@ -201,11 +201,20 @@ class Checkpoints:
         self.latest: Snapshot | None = None
         self.last_head = Head()  # when the user or the agent last had the folder
         earlier = (os.path.join(folder, path) for each in history.checkpoints.values() for path in each.own_files)
-        self.own = own._replace(paths=own.paths.union(earlier, [home()]))
+        self._home_inside = [home()] if is_within(home(), folder) and not is_home(folder) else []
+        self._own = own._replace(paths=own.paths.union(earlier, self._home_inside))
         self._folder = folder
         self._stay_responsive = stay_responsive
         self._told: set[str] = set()
-        self._without_copy: set[str] | None = None  # of what was there when the user last had the folder
+        self._without_copy: list[str] | None = (
+            None  # the absolute paths, of what was there when the user last had the folder
+        )
+
+    @property
+    def own_files(self) -> list[str]:
+        """The absolute paths of what loopguard itself writes, and of a home in the folder. No snapshot holds them."""
+        outputs = self.scanner.outputs if self.scanner else ()
+        return sorted(self._own.paths.union(f"{self._folder}/{path}" for path in outputs))
 
     @property
     def env_files(self) -> list[str]:
@@ -224,15 +233,15 @@ class Checkpoints:
         if previous and store.saves and not store.holds(previous.tree):  # somebody has deleted the store
             scanner = None
         store.new_blobs.clear()
-        scanner = scanner or Scanner(self._folder, store, self.own, self._stay_responsive)
+        scanner = scanner or self.new_scanner(store)
         snapshot = scanner.take()
         changes = previous.diff(snapshot) if previous else None
         head_before, commits, checkpoint = self.last_head, [], None
         if by != "check":
-            self.last_head = _head(scanner)
+            self.last_head = head_of(scanner.repository)
         if by == "run" and previous and scanner.repository:
             with suppress(GitError):
-                commits = scanner.repository.new_commits(head_before, self.last_head, self._own_files(scanner))
+                commits = scanner.repository.new_commits(head_before, self.last_head, self._own_inside(scanner))
         last = history.last
         is_same = last is not None and last.name not in history.thinned and history.snapshot(last) == snapshot
         if store.saves and not (if_changed and is_same):
@@ -247,7 +256,7 @@ class Checkpoints:
                     head=self.last_head.commit,
                     checked_out=self.last_head.checked_out,
                     commits=commits[-_COMMITS_NAMED:],
-                    own_files=self._own_files(scanner) if by == "user" else (),
+                    own_files=self._own_inside(scanner) if by == "user" else (),
                     inner_heads=self._inner_heads(scanner) if by == "user" else (),
                     changed_after_crash=[change.path for change in unclear if change.new],
                 )
@@ -256,17 +265,20 @@ class Checkpoints:
                 self._note_made_by_run(changes)
         self.latest, self.scanner = snapshot, scanner
         if by == "user":
-            self._without_copy = scanner.left_out | scanner.repositories
-            if is_within(home(), self._folder):
-                self._without_copy.add(os.path.relpath(home(), self._folder))
+            inside = scanner.left_out | scanner.repositories
+            self._without_copy = sorted([*map(snapshot.on_disk, inside), *self._home_inside])
         left_out = sorted(scanner.left_out - self._told)
         self._told.update(left_out)
-        work = _work(previous, snapshot, changes) if previous and changes is not None else None
+        work = previous.visible_changes(snapshot) if previous else None
         return HandOver(snapshot, checkpoint, changes, work, commits, left_out)
 
-    def head(self) -> Head:
-        """Where the user's repository stands now."""
-        return _head(self.scanner) if self.scanner else Head()
+    def new_scanner(self, store: Store) -> Scanner:
+        return Scanner(self._folder, store, self._own, self._stay_responsive)
+
+    def checked_out(self) -> str | None:
+        """What is checked out in the folder now, in words."""
+        git = self.history.store.plain_git
+        return head_of(self.scanner.repository if self.scanner else Repository.around(self._folder, git)).checked_out
 
     def unsaved(self, path: str) -> list[str] | None:
         """What lies at or under an absolute path, was there before the run, and has no copy.
@@ -277,7 +289,7 @@ class Checkpoints:
         if self._without_copy is None or not self.history.store.saves or not is_within(path, self._folder):
             return None
         found = []
-        for unsaved in (os.path.join(self._folder, relative) for relative in sorted(self._without_copy)):
+        for unsaved in self._without_copy:
             if is_within(unsaved, path):
                 found.append(unsaved)
             elif is_within(path, unsaved) and not is_generated(os.path.relpath(path, self._folder)):
@@ -299,18 +311,6 @@ class Checkpoints:
                 heads.append((os.path.dirname(path), git.text("rev-parse", "--verify", "HEAD")))
         return heads
 
-    def _own_files(self, scanner: Scanner) -> list[str]:
-        inside = (os.path.relpath(path, self._folder) for path in self.own.paths if is_within(path, self._folder))
+    def _own_inside(self, scanner: Scanner) -> list[str]:
+        inside = (os.path.relpath(path, self._folder) for path in self._own.paths if is_within(path, self._folder))
         return sorted({*inside, *scanner.outputs})
-
-
-def _work(before: Snapshot, after: Snapshot, changes: list[Change]) -> list[Change]:
-    files = (change for change in changes if change.letter)
-    return [change for change in files if not (before.is_ignored(change.path) or after.is_ignored(change.path))]
-
-
-def _head(scanner: Scanner) -> Head:
-    if scanner.repository:
-        with suppress(GitError):
-            return scanner.repository.head()
-    return Head()

@@ -10,10 +10,11 @@ from itertools import pairwise
 from pathlib import Path
 
 from loopguard.workspace import contents
+from loopguard.workspace.files import write_whole
 from loopguard.workspace.history import LIST_NAME, MADE_BY_RUNS, Checkpoint, History
 from loopguard.workspace.restore import committed, lost_files
-from loopguard.workspace.snapshot import ONLY_TO_COMPARE, SUFFIX, Snapshot
-from loopguard.workspace.store import Store, all_stores, size_of_all, write_whole
+from loopguard.workspace.snapshot import SavedRecord, Snapshot
+from loopguard.workspace.store import Store, all_stores, size_of_all
 
 CYCLES_KEPT = 100  # besides the baseline and the best
 MOST_PACKS = 200
@@ -91,22 +92,25 @@ def tidy(store: Store) -> None:
 
 def _needed_by(store: Store, jobs: list[Path]) -> set[str]:
     ids: set[str] = set()
-    with_content: list[Snapshot] = []
-    without_content: list[Snapshot] = []
-    for job in jobs:
-        for listing in job.glob(f"runs/*/{LIST_NAME}"):
-            history = History(listing.parent, store)
+    snapshots: list[Snapshot] = []
+    trees_with_content: list[str] = []
+    for folder in (each for job in jobs for each in (job, *job.glob("runs/*"))):
+        for fields in (record.load() for record in SavedRecord.all_in(store, folder)):
+            saved = [value for value in fields.values() if isinstance(value, Snapshot)]
+            snapshots += saved
+            if not fields.get("only_to_compare"):
+                trees_with_content += (snapshot.visible_tree for snapshot in saved)
+        if (folder / LIST_NAME).exists():
+            history = History(folder, store)
             ids.update(id_ for _, id_ in history.only_copies)
             for name, checkpoint in history.checkpoints.items():
                 ids.add(checkpoint.commit)
-                (without_content if name in history.thinned else with_content).append(history.snapshot(checkpoint))
-        for path in (*job.glob(f"*{SUFFIX}"), *job.glob(f"runs/*/*{SUFFIX}")):
-            if saved := Snapshot.load(store, path.parent, path.stem):
-                (without_content if path.stem.endswith(ONLY_TO_COMPARE) else with_content).append(saved)
-    for entries in store.trees_below(snapshot.tree for snapshot in with_content).values():
+                snapshots.append(history.snapshot(checkpoint))
+                if name not in history.thinned:
+                    trees_with_content.append(checkpoint.tree)
+    for entries in store.trees_below(trees_with_content).values():
         ids.update(entry.id for entry in entries.values())
-    roots = [tree for snapshot in (*with_content, *without_content) for tree in (snapshot.tree, snapshot.visible_tree)]
-    return ids.union(store.trees_below(roots))
+    return ids.union(store.trees_below(tree for each in snapshots for tree in (each.tree, each.visible_tree)))
 
 
 def _users_only_copies(history: History) -> Iterator[tuple[str, str]]:

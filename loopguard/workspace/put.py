@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from loopguard.workspace.contents import LARGEST_REPLACED, entry_of, save_file
+from loopguard.workspace.contents import read_file
 from loopguard.workspace.files import (
     is_folder,
     is_missing,
@@ -23,7 +23,6 @@ from loopguard.workspace.files import (
     remove,
     replacing,
     status,
-    write_new,
     writing_in,
 )
 from loopguard.workspace.objects import Change, Entry
@@ -35,7 +34,6 @@ _START = 8000  # as for git, a file is binary if it has a NUL among this many by
 class Put(NamedTuple):
     changes: list[Change]  # those that were made
     skipped: dict[str, str]  # the paths that are not as wanted, and why
-    replaced: Snapshot  # what was at the paths before
 
 
 def put(
@@ -58,16 +56,15 @@ def put(
         skipped |= _held_back(target, group, paths, changes, skipped)
     changes = [change for change in changes if change.path not in skipped]
     if not any(change.letter or change.new or _is_empty(target.on_disk(change.path)) for change in changes):
-        return Put([], skipped, Snapshot.empty(target.store, target.top))
-    touched = {change.path for change in changes}
-    unchanged = {path: target.get(path) for group in groups if group & touched for path in group - touched}
-    before = {path: old for path, old, _ in changes if old}
-    replaced = Snapshot.empty(target.store, target.top).with_changes(unchanged | before)
+        return Put([], skipped)
     if before_writing:
-        before_writing(replaced, sorted(touched))
+        touched = {change.path for change in changes}
+        unchanged = {path: target.get(path) for group in groups if group & touched for path in group - touched}
+        before = {path: old for path, old, _ in changes if old}
+        before_writing(Snapshot.of(target.store, unchanged | before, target.top), sorted(touched))
     _wait_for_a_new_second(target, changes, contents)
     _apply(target, changes, contents, skipped)
-    return Put([change for change in changes if change.path not in skipped], skipped, replaced)
+    return Put([change for change in changes if change.path not in skipped], skipped)
 
 
 def with_companions(target: Snapshot, paths: Collection[str]) -> set[str]:
@@ -101,11 +98,11 @@ def _groups_in(target: Snapshot, prefix: str, paths: set[str]) -> Iterator[set[s
 
 def _start_of(target: Snapshot, path: str) -> bytes:
     """The first bytes of a file on disk, or else in `target`. What has no copy counts as binary, a folder as text."""
-    found, entry = status(target.on_disk(path)), target.get(path)
+    found, entry = status(target.on_disk(path)), target.file(path)
     if found and stat.S_ISREG(found.st_mode):
         with suppress(OSError), open(target.on_disk(path), "rb") as file:
             return file.read(_START)
-    if entry is None or entry.is_folder or (found and stat.S_ISDIR(found.st_mode)):
+    if entry is None or (found and stat.S_ISDIR(found.st_mode)):
         return b"text"
     content = target.read(path)
     return b"\0" if content is None else content[:_START]
@@ -129,7 +126,7 @@ def _plan(target: Snapshot, paths: set[str], skipped: dict[str, str]) -> Iterato
         elif stat.S_ISDIR(found.st_mode):
             old = Entry(found.st_mode, new.id if new else "")
         else:
-            old = save_file(target.store, on_disk, found, LARGEST_REPLACED)
+            old = read_file(on_disk, found, target.store)
         if old and old.is_left_out:
             skipped[path] = "what is there now is too large or unreadable to be saved first. Move it away"
         elif old != new:
@@ -169,14 +166,17 @@ def _held_back(
 
 
 def _is_as_in(target: Snapshot, path: str) -> bool:
-    wanted = target.get(path)
-    return wanted == entry_of(target.on_disk(path), -1 if wanted and wanted.is_left_out else LARGEST_REPLACED)
+    wanted, found = target.get(path), status(target.on_disk(path))
+    if wanted is None or found is None:
+        return wanted is None and found is None
+    return wanted == (Entry.left_out(found) if wanted.is_left_out else read_file(target.on_disk(path), found, None))
 
 
 def _wait_for_a_new_second(target: Snapshot, changes: list[Change], contents: dict[str, bytes]) -> None:
     """Python takes a file with the same size and second of change for the one that it has compiled, and runs that."""
     for path, _, new in changes:
-        found, now = status(target.on_disk(path)), time.time()
+        found = status(target.on_disk(path)) if path.endswith(".py") else None
+        now = time.time()
         if new and found and found.st_size == len(contents.get(new.id, b"")) and int(found.st_mtime) == int(now):
             time.sleep(1.02 - now % 1)  # files are stamped by a clock that lags a little
             return
@@ -219,10 +219,18 @@ def _write(target: Snapshot, path: str, entry: Entry, content: bytes) -> str | N
                 if stat.S_ISLNK(entry.mode):
                     os.symlink(content, draft)
                 else:
-                    write_new(draft, [content], entry.mode)
+                    _write_new(draft, content, entry.mode)
     except OSError as error:
         return str(error.strerror)
     return None
+
+
+def _write_new(path: str, content: bytes, mode: int) -> None:
+    """Nobody else can read the file until it has its mode."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(content)
+        file.flush()  # a later write would clear the set-user-id bit
+        os.fchmod(file.fileno(), stat.S_IMODE(mode))
 
 
 def _is_empty(folder: str) -> bool:

@@ -1,17 +1,28 @@
-"""The first release's checkpoints: commits of the whole repository under `refs/loopguard` in the user's own."""
+"""Takes in what earlier releases stored in other forms: checkpoints, and copies of protected files and of tests.
+
+The first release's checkpoints are commits of the whole repository, under `refs/loopguard` in the user's own.
+
+A copy was recorded as `[mode, size, digest or link's target, file of copies, offset]`. At first the last two were
+absent, and each copy was a file of its own, named by its digest.
+"""
 
 import os
 import stat
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from loopguard.project.git import GitError, under_dot_git
-from loopguard.workspace.files import status
+from loopguard.workspace.files import load_json, remove, status
 from loopguard.workspace.history import Checkpoint, History
 from loopguard.workspace.objects import Entry
 from loopguard.workspace.repository import ignored_by
+from loopguard.workspace.selection import FileScope, Selection
 from loopguard.workspace.snapshot import Snapshot
+from loopguard.workspace.store import Store
+from loopguard.workspace.trial import LAST_CHECK, FolderTrial
+from loopguard.workspace.users_files import CheckWrites, UsersFiles
 
 _TRACE = "snapshots"  # a folder that only the first release made in a run's folder
 
@@ -33,11 +44,9 @@ def migrate(history: History, folder: str) -> None:
     for (name, _, *head), tree in zip(found, trees, strict=True):
         if name not in history.checkpoints:
             checkpoint = Checkpoint(name, "run", folder, tree, tree, head=next(iter(head), None), released=True)
-            history.add(
-                checkpoint
-                if name.isdigit() and name != "0"
-                else checkpoint._replace(by="user", own_files=["failures.md"])
-            )
+            if name == "0" or not name.isdigit():
+                checkpoint = checkpoint._replace(by="user", own_files=["failures.md"])
+            history.add(checkpoint)
     with suppress(FileNotFoundError):  # another command has just done the same
         trace.rename(history.run / f"{_TRACE}.migrated")
 
@@ -76,3 +85,52 @@ def _ignored_in(history: History, target: Snapshot, paths: list[str]) -> set[str
     with suppress(GitError):
         ignored |= ignored_by(store.plain_git.at(target.top), paths)
     return ignored
+
+
+def migrate_protected(run: Path, store: Store) -> None:
+    old = run / "protected"
+    if (saved := load_json(old / "baseline.json")) is None:
+        return
+    folder, patterns, pinned, excluded, _first_check, *outputs = saved["scope"]
+    shared = {path: copy for path, (_, copy) in saved["shared"].items()}
+    selection = Selection(
+        files=list(saved["files"]),
+        shared=list(shared),
+        reserved=saved["absent"],
+        folders=list(saved["folders"]),
+        **{name: saved[name] for name in ("roots", "watched", "passed_over", "suffixes")},
+    )
+    scope = FileScope("protect", folder, patterns, pinned, excluded)
+    UsersFiles(run, scope, selection, _snapshot(old, saved["files"] | shared, store)).save()
+    CheckWrites(store.job).remember(outputs[0] if outputs else (), is_allowed=True)
+    remove(old)
+
+
+def migrate_users_tests(store: Store) -> None:
+    old = store.job / "users-tests"
+    if (saved := load_json(old / "versions.json")) is None:
+        return
+    folder, *patterns = saved["asked_for"]
+    versions = _snapshot(old, {path: copy for path, (_, copy) in saved["users"].items()}, store)
+    left = None
+    if saved["left"] is not None:
+        left = _snapshot(old, {path: copy for path, (_, copy) in saved["left"].items()}, store)
+    whole = [path for path, (part, copy) in saved["users"].items() if part == copy[2]]
+    UsersFiles(store.job, FileScope("keep_passing", folder, patterns, [], []), Selection(whole), versions, left).save()
+    if agents := saved["agents"]:  # the release died while the user's versions stood in their place
+        FolderTrial(LAST_CHECK, folder, list(agents), versions, _snapshot(old, agents, store)).save()
+    CheckWrites(store.job).remember(saved["outputs"], is_allowed=True)
+    remove(old)
+
+
+def _snapshot(old: Path, copies: dict[str, Any], store: Store) -> Snapshot:
+    entries = {path: _entry(old / "copies", store, *copy) for path, copy in copies.items() if copy}
+    return Snapshot.of(store, entries)
+
+
+def _entry(copies: Path, store: Store, mode: int, size: int, content: str, name: str = "", offset: int = 0) -> Entry:
+    if stat.S_ISLNK(mode):
+        return Entry(stat.S_IFLNK, store.add("blob", os.fsencode(content)))
+    with open(copies / (name or content), "rb") as file:
+        file.seek(offset)
+        return Entry(mode, store.add("blob", file.read(size)))

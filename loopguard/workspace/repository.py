@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Container, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from loopguard.project.git import Git, GitError, under_dot_git
@@ -129,13 +130,11 @@ class Repository:
             return None
 
 
-def checked_out_in(folder: str, git: Git) -> str | None:
-    """What is checked out in a folder, in words; None if that is not known."""
-    repository = Repository.around(folder, git)
-    try:
-        return repository.head().checked_out if repository else None
-    except GitError:
-        return None
+def head_of(repository: Repository | None) -> Head:
+    """An empty one where there is no repository, or git fails."""
+    with suppress(GitError):
+        return repository.head() if repository else Head()
+    return Head()
 
 
 def ignored_by(git: Git, paths: Iterable[str]) -> set[str]:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from loopguard.project.files import GENERATED_FOLDERS, is_build_folder, is_generated_file, is_marked
 from loopguard.project.git import GitError
-from loopguard.workspace.contents import LARGEST_REPLACED, Rank, save_file, save_files
+from loopguard.workspace.contents import Rank, read_file, save_files
 from loopguard.workspace.files import is_folder, is_missing, lineage, status
 from loopguard.workspace.objects import EMPTY_TREE, LEFT_OUT, Entry
 from loopguard.workspace.repository import Repository, ignored_by
@@ -51,34 +51,61 @@ class OwnFiles(NamedTuple):
     paths: frozenset[str] = frozenset()  # absolute
     outputs: frozenset[tuple[int, int]] = frozenset()  # device and inode of the files that stdout and stderr lead to
 
+    @classmethod
+    def with_outputs(cls, paths: Iterable[str]) -> "OwnFiles":
+        """These paths, and the files that this process prints to, as under nohup."""
+        found = []
+        for descriptor in (1, 2):
+            with suppress(OSError):
+                found.append(os.fstat(descriptor))
+        outputs = frozenset((each.st_dev, each.st_ino) for each in found if stat.S_ISREG(each.st_mode))
+        return cls(frozenset(paths), outputs)
+
+
+_NO_FILES = OwnFiles()
+
 
 class NamedFiles:
     """Takes snapshots of exactly the files, links and folders that are named, wherever they lie."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._losses = store.losses
-        self._seen: dict[str, tuple[_Stamp | None, Entry]] = {}
-        self._latest: tuple[dict[str, Entry], Snapshot] = ({}, Snapshot.empty(store, "/"))
+        self._entries: dict[str, Entry] = {}
+        self._start_anew()
 
     def take(self, paths: Iterable[str]) -> Snapshot:
         """The paths are absolute. One that lies behind a link counts as absent."""
         store = self._store
         store.hold()
         if self._losses != store.losses:
-            self._losses, self._seen, self._latest = store.losses, {}, ({}, Snapshot.empty(store, "/"))
+            self._start_anew()
+        entries = self._reader.entries(paths)
+        if entries != self._entries:
+            self._entries, self._latest = entries, Snapshot.of(store, entries)
+        store.flush()
+        return self._latest
 
+    def _start_anew(self) -> None:
+        self._losses = self._store.losses
+        self._reader = FileReader(self._store)
+        self._entries, self._latest = {}, Snapshot.of(self._store, {})
+
+
+class FileReader:
+    """Reads named files into a store or, without one, only works out their ids."""
+
+    def __init__(self, store: Store | None = None) -> None:
+        self._store = store
+        self._seen: dict[str, tuple[_Stamp | None, Entry]] = {}
+
+    def entries(self, paths: Iterable[str]) -> dict[str, Entry]:
         @cache
         def is_reached(folder: str) -> bool:
             return not folder or (is_reached(folder.rpartition("/")[0]) and (is_folder(folder) or not status(folder)))
 
         now = time.time_ns()
         found = ((path, self._entry(path, now)) for path in paths if is_reached(path.rpartition("/")[0]))
-        entries = {path: entry for path, entry in found if entry}
-        if entries != self._latest[0]:
-            self._latest = (entries, Snapshot.empty(store, "/").with_changes(entries))
-        store.flush()
-        return self._latest[1]
+        return {path: entry for path, entry in found if entry}
 
     def _entry(self, path: str, now: int) -> Entry | None:
         found = status(path)
@@ -87,7 +114,7 @@ class NamedFiles:
         if stat.S_ISDIR(found.st_mode):
             return Entry(found.st_mode, EMPTY_TREE)
         if path not in self._seen or self._seen[path][0] != _stamp_of(found):
-            self._seen[path] = (_settled_stamp(found, now), save_file(self._store, path, found, LARGEST_REPLACED))
+            self._seen[path] = (_settled_stamp(found, now), read_file(path, found, self._store))
         return self._seen[path][1]
 
 
@@ -127,11 +154,7 @@ class Scanner:
     """
 
     def __init__(
-        self,
-        top: str,
-        store: Store,
-        own: OwnFiles = OwnFiles(),  # noqa: B008 (it cannot be changed)
-        stay_responsive: Callable[[], None] = lambda: None,
+        self, top: str, store: Store, own: OwnFiles = _NO_FILES, stay_responsive: Callable[[], None] = lambda: None
     ) -> None:
         self.repository = Repository.around(top, store.plain_git)
         self.left_out: set[str] = set()  # files and folders that are there, and have no copy
@@ -178,6 +201,11 @@ class Scanner:
             self._latest = latest = Snapshot(store, self._top, tree, self._visible_tree("", tree))
         store.flush()
         return latest
+
+    def take_if_possible(self) -> Snapshot | None:
+        with suppress(GitError, OSError, TooManyFiles):
+            return self.take()
+        return None
 
     # Listing
 

@@ -4,19 +4,18 @@
 folder changes hands, so the difference between two in a row is the doing of whoever had it.
 """
 
-import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from loopguard.workspace.files import load_json
+from loopguard.workspace.files import load_json, save_json
 from loopguard.workspace.objects import EMPTY_TREE, USUAL_FOLDER, Change, Entry
-from loopguard.workspace.store import Store, write_whole
+from loopguard.workspace.store import Store
 
-SUFFIX = ".snapshot"
-ONLY_TO_COMPARE = "-ids"  # ends the name of a saved snapshot whose content may be pruned
+_SUFFIX = ".saved"
 
 
 @dataclass(frozen=True)
@@ -29,13 +28,18 @@ class Snapshot:
     visible_tree: str  # without what git ignores
 
     @classmethod
-    def empty(cls, store: Store, top: str) -> "Snapshot":
-        return cls(store, top, EMPTY_TREE, EMPTY_TREE)
+    def of(cls, store: Store, entries: Mapping[str, Entry | None], top: str = "/") -> "Snapshot":
+        """A snapshot of these paths alone."""
+        return cls(store, top, EMPTY_TREE, EMPTY_TREE).with_changes(entries)
 
     @property
     def visible(self) -> "Snapshot":
         """The same without what git ignores."""
         return Snapshot(self.store, self.top, self.visible_tree, self.visible_tree)
+
+    @property
+    def with_none_ignored(self) -> "Snapshot":
+        return Snapshot(self.store, self.top, self.tree, self.tree)
 
     def on_disk(self, path: str) -> str:
         return os.path.join(self.top, path)
@@ -49,57 +53,55 @@ class Snapshot:
             entry = self.store.tree(entry.id).get(name)
         return entry
 
+    def file(self, path: str) -> Entry | None:
+        """The same, but a folder counts as nothing."""
+        entry = self.get(path)
+        return None if entry and entry.is_folder else entry
+
     def listing(self, folder: str) -> Mapping[str, Entry]:
         """What is directly in a folder, by name."""
         entry = self.get(folder)
         return self.store.tree(entry.id) if entry and entry.is_folder else {}
 
-    def files(self, under: str = "") -> dict[str, Entry]:
-        """Everything but folders, at or below a path."""
-        entry = self.get(under)
-        if entry is None or not entry.is_folder:
-            return {under: entry} if entry else {}
-        prefix = f"{under.rstrip('/')}/" if under else self._prefix
-        return {path: new for path, _, new in self._changes(prefix, EMPTY_TREE, entry.id) if new and not new.is_folder}
+    def files(self) -> dict[str, Entry]:
+        """Everything but folders."""
+        everything = self._changes(self._prefix, EMPTY_TREE, self.tree)
+        return {path: new for path, _, new in everything if new and not new.is_folder}
 
     def read(self, path: str) -> bytes | None:
         """A file's content or a link's target. None if there is no copy of one."""
-        entry = self.get(path)
-        if entry is None or entry.is_folder or entry.is_left_out:
+        entry = self.file(path)
+        if entry is None or entry.is_left_out:
             return None
         return self.store.read([entry.id]).get(entry.id)
 
     def is_ignored(self, path: str) -> bool:
         """Whether it has a file at this path that git ignores."""
-        entry = self.get(path)
-        return entry is not None and not entry.is_folder and self.visible.get(path) != entry
+        entry = self.file(path)
+        return entry is not None and self.visible.get(path) != entry
 
     def diff(self, newer: "Snapshot") -> list[Change]:
         """The files and folders that differ, by path. What lies in a folder that this one left out is not listed."""
         return sorted(self._changes(self._prefix, self.tree, newer.tree), key=lambda change: change.path)
 
+    def changed_files(self, newer: "Snapshot") -> list[Change]:
+        """The same without the changes that concern only a folder."""
+        return [change for change in self.diff(newer) if change.letter]
+
+    def visible_changes(self, newer: "Snapshot") -> list[Change]:
+        """The changed files that git ignores in neither of the two."""
+        changes = self.changed_files(newer)
+        return [change for change in changes if not (self.is_ignored(change.path) or newer.is_ignored(change.path))]
+
     def with_changes(self, changes: Mapping[str, Entry | None]) -> "Snapshot":
         """The same, but with these entries. None removes a path, and of a folder's entry only the mode counts."""
+        if not changes:
+            return self
         tree = visible = edit_tree(self.store, self.tree, changes)
         if self.visible_tree != self.tree:
             shown = {path: entry for path, entry in changes.items() if not self.is_ignored(path)}
             visible = edit_tree(self.store, self.visible_tree, shown)
         return Snapshot(self.store, self.top, tree, visible)
-
-    def save(self, folder: Path, name: str) -> None:
-        """Keep it in a job's or a run's folder, safe from crashes and from pruning."""
-        self.store.sync()
-        fields = json.dumps([self.top, self.tree, self.visible_tree])
-        write_whole(folder / f"{name}{SUFFIX}", [fields.encode()], synced=True)
-
-    @classmethod
-    def load(cls, store: Store, folder: Path, name: str) -> "Snapshot | None":
-        fields = load_json(folder / f"{name}{SUFFIX}")
-        return cls(store, *fields) if fields else None
-
-    @staticmethod
-    def forget(folder: Path, name: str) -> None:
-        (folder / f"{name}{SUFFIX}").unlink(missing_ok=True)
 
     @property
     def _prefix(self) -> str:
@@ -115,6 +117,50 @@ class Snapshot:
                 yield Change(prefix + name, old, new)
             if not (old and old.is_left_out):
                 yield from self._changes(f"{prefix}{name}/", _tree_of(old), _tree_of(new))
+
+
+@dataclass(frozen=True)
+class SavedRecord:
+    """Named snapshots and other facts, in one file in a job's or a run's folder, which is written whole or not at all.
+
+    Pruning keeps the snapshots, with the content of what git does not ignore.
+    """
+
+    store: Store
+    folder: Path
+    name: str
+
+    @classmethod
+    def all_in(cls, store: Store, folder: Path) -> list["SavedRecord"]:
+        return [cls(store, folder, path.stem) for path in folder.glob(f"*{_SUFFIX}")]
+
+    def load(self) -> dict[str, Any]:
+        """Empty if there is none."""
+        stored = load_json(self._path) or {"facts": {}, "snapshots": {}}
+        facts: dict[str, Any] = stored["facts"]
+        return facts | {name: Snapshot(self.store, *ids) for name, ids in stored["snapshots"].items()}
+
+    def save(self, **fields: object) -> None:
+        """With `only_to_compare=True` among the fields, all of the content may be pruned."""
+        snapshots = {
+            name: (value.top, value.tree, value.visible_tree)
+            for name, value in fields.items()
+            if isinstance(value, Snapshot)
+        }
+        facts = {name: value for name, value in fields.items() if name not in snapshots}
+        if snapshots:
+            self.store.sync()
+        save_json(self._path, {"facts": facts, "snapshots": snapshots}, synced=bool(snapshots))
+
+    def update(self, **fields: object) -> None:
+        self.save(**self.load() | fields)
+
+    def forget(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+    @property
+    def _path(self) -> Path:
+        return self.folder / f"{self.name}{_SUFFIX}"
 
 
 def edit_tree(store: Store, tree: str, changes: Mapping[str, Entry | None]) -> str:

@@ -16,8 +16,8 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from loopguard.paths import sync_to_disk
 from loopguard.project.git import Git, GitError
+from loopguard.workspace.files import sync_folder, write_whole
 from loopguard.workspace.objects import (
     EMPTY_TREE,
     Entry,
@@ -46,6 +46,7 @@ class Store:
     def __init__(self, path: Path, git: Git, *, saves: bool = True, shared: Path | None = None) -> None:
         """`path` is `JOB/checkpoints.git`. If it does not exist yet, it will be a link to `shared`."""
         self.path = path
+        self.job = path.parent
         self.plain_git = git  # for other repositories
         self.saves = saves
         self.new_blobs: list[str] = []  # those that it did not hold when they were added. Its user clears the list
@@ -313,31 +314,6 @@ def all_stores(store: Path) -> dict[Path, list[Path]]:
 
 def size_of_all(store: Path) -> int:
     return sum(map(size_of, all_stores(store)))
-
-
-def write_whole(path: Path, pieces: list[bytes], *, synced: bool = False) -> None:
-    """Write a file so that no reader ever sees a part of it."""
-    draft = path.with_name(f"tmp_{os.urandom(6).hex()}")
-    try:
-        with open(draft, "wb", buffering=1 << 18) as file:
-            file.writelines(pieces)
-            if synced:
-                file.flush()
-                os.fsync(file.fileno())
-        os.replace(draft, path)
-    except OSError:
-        draft.unlink(missing_ok=True)
-        raise
-    if synced:
-        sync_folder(path.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        sync_to_disk(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _index_of_whole_pack(name: Path) -> bytes | None:

@@ -6,11 +6,11 @@ import subprocess
 import pytest
 
 from loopguard.errors import UsageError
-from loopguard.workspace.protection import users_files
-from loopguard.workspace.protection.kept import Kept
-from loopguard.workspace.protection.selection import FileScope
-from loopguard.workspace.protection.users_files import CheckWrites, UsersFiles
+from loopguard.workspace import users_files
+from loopguard.workspace.kept import Kept
+from loopguard.workspace.selection import FileScope
 from loopguard.workspace.store import Store
+from loopguard.workspace.users_files import UsersFiles
 
 PYPROJECT = '[project]\nname = "calc"\n[tool.pytest.ini_options]\naddopts = "-q"\n'
 FILES = {
@@ -44,14 +44,14 @@ def store(job):
 
 def protect(job, *patterns):
     scope = FileScope("protect", str(job.folder), list(patterns), [f"{job.folder}/tetos.toml"], [])
-    files = UsersFiles.begin(job.place, scope, store(job), CheckWrites(job.place), job.own_git)
+    files = UsersFiles.begin(job.place, scope, store(job))
     files.require_matches()
     return files
 
 
 def saved(job):
     """As another process finds them."""
-    return UsersFiles.load(job.place, "protect", store(job), CheckWrites(job.place))
+    return UsersFiles.load(job.place, "protect", store(job))
 
 
 def undo(job, files):
@@ -103,10 +103,10 @@ def test_tampering_is_undone_and_can_be_accepted(project, script, change):
     assert undo(project, protection)[0] == change
     assert contents(project.folder) == FILES
     assert undo(project, protection) == []
-    protection.hand_back(project.own_git)
+    protection.hand_back()
     approve(project)
     assert contents(project.folder) == agents
-    assert saved(project).take_over(protection.scope, project.own_git)
+    assert saved(project).take_over(protection.scope)
     assert undo(project, saved(project)) == []
 
 
@@ -169,7 +169,7 @@ def test_of_what_the_first_check_writes_only_unnamed_data_is_its_output(project)
     project.write("tests/named.txt", "")
     protection = protect(project, "tests", "tests/named.txt")
     shell(project, f"echo first | tee {' '.join(names)}")
-    protection.after_first_check(project.own_git)
+    protection.after_first_check()
     shell(project, f"echo later | tee {' '.join(names)}")
     undo(project, saved(project))
     assert [project.read(name) for name in names] == ["later\n", "first\n", "first\n", "first\n"]
@@ -178,9 +178,9 @@ def test_of_what_the_first_check_writes_only_unnamed_data_is_its_output(project)
 def test_a_test_that_the_agent_added_stays_its_own_after_a_wait_and_one_of_the_users_is_protected(project):
     protection = protect(project, "tests")
     project.write("tests/test_agents.py", "")
-    protection.hand_back(project.own_git)
+    protection.hand_back()
     project.write("tests/test_users.py", "")
-    protection.take_over(protection.scope, project.own_git)
+    protection.take_over(protection.scope)
     shell(project, "rm tests/test_agents.py tests/test_users.py")
     assert undo(project, protection) == ["deleted tests/test_users.py"]
 

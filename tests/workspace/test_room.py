@@ -10,7 +10,7 @@ from loopguard.store.places import RUNS_KEPT
 from loopguard.workspace import contents, pruning, scanner
 from loopguard.workspace.put import put
 from loopguard.workspace.scanner import NamedFiles, Scanner
-from loopguard.workspace.snapshot import Snapshot
+from loopguard.workspace.snapshot import SavedRecord
 from loopguard.workspace.store import Store
 from tests.support.trees import shrunken_bounds
 
@@ -70,7 +70,8 @@ def test_ignored_files_among_the_others_hide_nothing(repo, store_of, monkeypatch
     for name in (*(f"cases/{number}/log.out" for number in range(15)), *(f"pkg/{number}.out" for number in range(15))):
         repo.write(name, "1")
     repo.write("pkg/deep/new.py", "1")
-    assert set(Scanner(str(repo.folder), store_of("a")).take().visible.files("pkg")) == {"pkg/deep/new.py"}
+    files = Scanner(str(repo.folder), store_of("a")).take().visible.files()
+    assert {path for path in files if path.startswith("pkg/")} == {"pkg/deep/new.py"}
 
 
 @pytest.mark.parametrize(
@@ -131,10 +132,11 @@ def test_nothing_is_pruned_that_another_job_is_using_or_has_saved(repo, store_of
     taken = NamedFiles(one).take([path])
     with pytest.raises(BlockingIOError):
         pruning.tidy(other)
-    taken.save(one.path.parent, "kept")
+    record = SavedRecord(one, one.job, "kept")
+    record.save(files=taken)
     one.release()
     pruning.tidy(other)
     assert other.losses == 1
     os.unlink(path)
-    assert put(Snapshot.load(one, one.path.parent, "kept"), [path]).skipped == {}
+    assert put(record.load()["files"], [path]).skipped == {}
     assert repo.read("draft") == "mine\n"

@@ -10,7 +10,7 @@ from loopguard.core.programs import Finished
 from loopguard.project.git import Git
 from loopguard.workspace.put import put
 from loopguard.workspace.scanner import NamedFiles, Scanner
-from loopguard.workspace.snapshot import Snapshot
+from loopguard.workspace.snapshot import SavedRecord
 from loopguard.workspace.store import Store
 from tests.support.trees import snapshot as on_disk
 
@@ -68,11 +68,12 @@ def test_named_files_come_back_from_a_saved_snapshot_wherever_they_lie(job, new_
     paths = [str(job.write(name, name).resolve()) for name in ("../outside", "node_modules/x/test.js")]
     absent = str(job.folder / "conftest.py")
     before, record = on_disk(job.root, ("state",)), job.state / "jobs/job"
-    NamedFiles(new_store()).take([*paths, absent]).save(record, "baseline")
+    store = new_store()
+    SavedRecord(store, record, "baseline").save(files=NamedFiles(store).take([*paths, absent]))
     os.unlink(paths[0])
     for name in ("node_modules/x/test.js", "conftest.py"):
         job.write(name, "changed")
-    saved = Snapshot.load(new_store(), record, "baseline")
+    saved = SavedRecord(new_store(), record, "baseline").load()["files"]
     changes = saved.diff(NamedFiles(saved.store).take([*paths, absent]))
     assert {change.path: change.letter for change in changes} == {paths[0]: "D", paths[1]: "M", absent: "A"}
     put(saved, [change.path for change in changes])

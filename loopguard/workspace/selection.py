@@ -6,17 +6,17 @@ import stat
 from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from loopguard.errors import UsageError
 from loopguard.paths import is_within
 from loopguard.project import runner_config
 from loopguard.project.files import GENERATED_FOLDERS, is_generated, is_generated_file, is_marked
-from loopguard.project.git import Git, GitError, under_dot_git
+from loopguard.project.git import GitError, under_dot_git
 from loopguard.project.recipes import read_in_place_of
 from loopguard.project.tests import is_test, suffixes_of_tests
 from loopguard.workspace.files import is_folder, is_home, lineage, status
+from loopguard.workspace.store import Store
 
 _MOST_LINKED_FOLDERS = 1000  # searched for tests behind one link
 _GLOB = re.compile(r"[*?[]")
@@ -63,9 +63,9 @@ class Selection(NamedTuple):
             yield f"{folder}/{runner_config.REACHES_EVERY_TEST}"
 
 
-def select(scope: FileScope, git: Git, known: Iterable[str] = ()) -> Selection:
+def select(scope: FileScope, store: Store, known: Iterable[str] = ()) -> Selection:
     """Search the folder. The `known` files stay covered, also if they are gone or git ignores them by now."""
-    search = _Search(scope, _ignored_paths(scope, git))
+    search = _Search(scope, _ignored_paths(scope, store))
     unmatched = [pattern for pattern in scope.patterns if not search.add(pattern)]
     files, roots = search.files | set(known).difference(scope.excluded), search.roots
     covered = files | roots
@@ -179,8 +179,8 @@ class _Search:
                     yield path
 
 
-def _ignored_paths(scope: FileScope, git: Git) -> set[str]:
-    """Untracked paths that git ignores. Outside a repository, an empty one lets git read `.gitignore`."""
+def _ignored_paths(scope: FileScope, store: Store) -> set[str]:
+    """Untracked paths that git ignores. Outside a repository, the store lets git read `.gitignore`."""
     folder, patterns = scope.folder, scope.patterns
     if not patterns:
         return set()
@@ -190,12 +190,10 @@ def _ignored_paths(scope: FileScope, git: Git) -> set[str]:
     paths = []
     try:
         if under_dot_git(folder):
-            paths = git.at(folder).fields(*listing)
+            paths = store.plain_git.at(folder).fields(*listing)
         elif os.path.exists(f"{folder}/.gitignore"):
-            with TemporaryDirectory() as empty:
-                git.at(folder).text("init", "--quiet", "--bare", "--template=", empty)
-                paths = git.at(folder, {"GIT_DIR": empty, "GIT_WORK_TREE": folder}).fields(*listing)
-    except GitError:
+            paths = store.git(folder, GIT_WORK_TREE=folder).fields(*listing)
+    except (GitError, OSError):
         return set()  # which covers more, never less
     return {os.path.normpath(os.path.join(folder, path)) for path in paths}
 

@@ -2,13 +2,14 @@
 
 import filecmp
 import os
-from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
 
 from loopguard.workspace.files import copy, is_folder, lineage, load_json, remove, save_json, status
+from loopguard.workspace.objects import Entry
 from loopguard.workspace.put import put
 from loopguard.workspace.snapshot import Snapshot
+from loopguard.workspace.store import Store
 
 Changes = dict[str, str]  # absolute paths, each with a verb such as "deleted"
 
@@ -37,12 +38,11 @@ class Kept:
                 copy(path, self.path / self._name(path))
         save_json(self.path / _LIST, changes)
 
-    def set_aside_from(self, snapshot: Snapshot, paths: Iterable[str]) -> None:
-        """Write these paths as they are in a snapshot of named files."""
-        entries = {path: snapshot.get(path) for path in paths}
+    def set_aside_versions(self, store: Store, entries: dict[str, Entry | None]) -> None:
+        """Write these versions from the store. None: the path was absent."""
         save_json(self.path / _LIST, {path: "changed" if entry else "deleted" for path, entry in entries.items()})
         versions = {self._name(path): entry for path, entry in entries.items() if entry}
-        put(Snapshot.empty(snapshot.store, str(self.path)).with_changes(versions), list(versions))
+        put(Snapshot.of(store, versions, str(self.path)), list(versions))
 
     def bring_back(self) -> None:
         """Put the versions and the deletions into the project. What they replace is kept here in turn."""

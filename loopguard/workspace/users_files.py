@@ -6,21 +6,20 @@ writes, and honest edits to a file that the runner shares, such as a new depende
 
 import os
 import stat
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from loopguard.errors import UsageError
 from loopguard.project import runner_config
-from loopguard.project.git import Git
 from loopguard.project.tests import is_source_code
-from loopguard.workspace.files import explained, is_folder, load_json, remove, save_json
+from loopguard.workspace.files import is_folder, load_json, remove, save_json
+from loopguard.workspace.kept import Changes, Kept
 from loopguard.workspace.objects import Change
-from loopguard.workspace.protection.kept import Changes, Kept
-from loopguard.workspace.protection.selection import FileScope, Selection, named, select
 from loopguard.workspace.put import put
 from loopguard.workspace.scanner import NamedFiles
-from loopguard.workspace.snapshot import Snapshot
+from loopguard.workspace.selection import FileScope, Selection, named, select
+from loopguard.workspace.snapshot import SavedRecord, Snapshot
 from loopguard.workspace.store import Store
 
 _RIGHTS = stat.S_IRUSR | stat.S_IXUSR  # the other bits vary with the umask whenever git rewrites a file
@@ -51,31 +50,32 @@ class UsersFiles:
     """`place` is the folder of the run or of the job, where they are saved under the name of the scope's key."""
 
     def __init__(
-        self, place: Path, scope: FileScope, selection: Selection, versions: Snapshot, writes: CheckWrites
+        self, place: Path, scope: FileScope, selection: Selection, versions: Snapshot, as_left: Snapshot | None = None
     ) -> None:
         self.scope = scope
         self.selection = selection
         self.versions = versions
-        self._place = place
-        self._writes = writes
-        self._named_files = NamedFiles(versions.store)
+        self._as_left = as_left  # the files as the run handed them back, while the user has them
+        self._store = versions.store
+        self._record = SavedRecord(self._store, place, scope.key)
+        self._writes = CheckWrites(self._store.job)
+        self._named_files = NamedFiles(self._store)
 
     @classmethod
-    def begin(cls, place: Path, scope: FileScope, store: Store, writes: CheckWrites, git: Git) -> "UsersFiles":
+    def begin(cls, place: Path, scope: FileScope, store: Store) -> "UsersFiles":
         """Take the files as they are for the user's."""
-        Snapshot.forget(place, as_left(scope.key))
-        files = cls(place, scope, select(scope, git), Snapshot.empty(store, "/"), writes)
+        files = cls(place, scope, select(scope, store), Snapshot.of(store, {}))
         files.versions = files.look()
         files._require_readable()
         files.save()
         return files
 
     @classmethod
-    def load(cls, place: Path, key: str, store: Store, writes: CheckWrites) -> "UsersFiles | None":
-        saved, versions = load_json(place / f"{key}.json"), Snapshot.load(store, place, key)
-        if saved is None or versions is None:
+    def load(cls, place: Path, key: str, store: Store) -> "UsersFiles | None":
+        if not (saved := SavedRecord(store, place, key).load()):
             return None
-        return cls(place, FileScope(**saved["scope"]), Selection(**saved["selection"]), versions, writes)
+        scope, selection = FileScope(**saved["scope"]), Selection(**saved["selection"])
+        return cls(place, scope, selection, saved["versions"], saved["as_left"])
 
     def is_for(self, scope: FileScope) -> bool:
         return (self.scope.folder, self.scope.patterns) == (scope.folder, scope.patterns)
@@ -96,46 +96,38 @@ class UsersFiles:
 
     def save(self) -> None:
         with self._explained("record the files"):
-            self.versions.save(self._place, self.scope.key)
-            saved = {"scope": self.scope._asdict(), "selection": self.selection._asdict()}
-            save_json(self._place / f"{self.scope.key}.json", saved)
-
-    @staticmethod
-    def forget(place: Path, key: str) -> None:
-        remove(place / f"{key}.json")
-        for name in (key, as_left(key)):
-            Snapshot.forget(place, name)
+            scope, selection = self.scope._asdict(), self.selection._asdict()
+            self._record.save(scope=scope, selection=selection, versions=self.versions, as_left=self._as_left)
 
     # Changes of hands
 
-    def search_again(self, git: Git) -> None:
+    def search_again(self) -> None:
         """Find the files that have come to match."""
-        self.selection = select(self.scope, git, known=filter(self.versions.get, self.selection.files))
+        self.selection = select(self.scope, self._store, known=filter(self.versions.get, self.selection.files))
 
-    def hand_back(self, git: Git) -> None:
+    def hand_back(self) -> None:
         """What changes from now on is the user's doing."""
-        self.search_again(git)
+        self.search_again()
+        self._as_left = self.look()
         self.save()
-        self.look().save(self._place, as_left(self.scope.key))
 
-    def take_over(self, scope: FileScope, git: Git) -> bool:
+    def take_over(self, scope: FileScope) -> bool:
         """Take in what the user has changed. Return False after a crash, when that cannot be told."""
         self.scope = scope
-        self.search_again(git)
-        left = Snapshot.load(self.versions.store, self._place, as_left(scope.key))
-        if left is not None:
-            self.adopt(change.path for change in left.diff(self.look()) if change.letter)
+        self.search_again()
+        if as_left := self._as_left:
+            self.adopt(change.path for change in as_left.changed_files(self.look()))
         self._require_readable()
+        self._as_left = None
         self.save()
-        Snapshot.forget(self._place, as_left(scope.key))
-        return left is not None
+        return as_left is not None
 
-    def after_first_check(self, git: Git) -> None:
+    def after_first_check(self) -> None:
         """That check ran only the user's code, so the data that it wrote is its output, and the rest is the user's.
 
         A write that a person has denied is not: the code that made it may still be there, from an earlier run.
         """
-        self.search_again(git)
+        self.search_again()
         denied = self._writes.denied()
         written = [change for change in self.versions.diff(self.look()) if change.path not in denied]
         self.adopt(change.path for change in written)
@@ -241,13 +233,13 @@ class UsersFiles:
     def _configures_the_runner(self, path: str) -> bool:
         return runner_config.is_dedicated(path) or runner_config.is_shared(path, self.selection.suffixes)
 
-    def _explained(self, task: str) -> AbstractContextManager[None]:
-        return explained(task, self.scope.key)
-
-
-def as_left(key: str) -> str:
-    """The name of the snapshot of the files as the run handed them back."""
-    return f"{key}-as-left"
+    @contextmanager
+    def _explained(self, task: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cure = f"Check that path's permissions and the free space, or take it out of `{self.scope.key}`."
+            raise UsageError(f"cannot {task}: {error}. {cure}") from error
 
 
 def _runner_part(snapshot: Snapshot, path: str) -> str | None:
