@@ -1,26 +1,34 @@
 """Runs `progress` and `done` as often as it takes, and makes one record of the evidence."""
 
+import hashlib
+import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
-from loopguard.checks import survey
 from loopguard.checks.definition import define
-from loopguard.checks.findings import Problems
 from loopguard.checks.measure import Measured, measure, pattern_of
 from loopguard.checks.names import NamedTests
 from loopguard.checks.outcome import Outcome, Streams
 from loopguard.checks.stages import InstrumentedLine, instrument
-from loopguard.checks.tools.scanner import RUNNERS
-from loopguard.core.events import Checked, Json
+from loopguard.checks.tools import RUNNERS, TOOLS
+from loopguard.checks.tools.base import WITH_JAVASCRIPT, Exemptions, Problems
+from loopguard.core.events import Checked
 from loopguard.core.progress.evidence import Evidence
 from loopguard.core.progress.sampling import FirstReading, Sampled, sample
+from loopguard.core.progress.scope import SWITCHED_OFF
 from loopguard.core.words import shorten
 from loopguard.errors import CannotStart
+from loopguard.project.files import own_files, read_start
 from loopguard.project.git import Git
+from loopguard.project.tests import PYTHON
 
 CONFIRMATIONS = 2  # of a pass on a tree that has failed
+MOST_FILES = 50_000  # in a larger tree nothing is surveyed
+_SHARED_CONFIGS = ("pyproject.toml", "setup.cfg", "tox.ini", "Cargo.toml")
+_IGNORE_FILES = (".gitignore", ".ignore")
 _LAUNCHER = r"(?:npx|uvx|(?:uv|poetry|pdm) run|p?npm exec|[\w./-]*python[\d.]* -m) "
 _PYRIGHT_CALL = rf"(?:^|&&|;) *((?:{_LAUNCHER})?[\w./-]*pyright(?: [\w./=-]+)*) *(?:$|[&;|]|2>)"
 
@@ -43,17 +51,6 @@ class _Outcomes:
     def measured(self) -> Outcome:
         """The one that gives the measure: `progress`, or else `done`."""
         return self.both[-1]
-
-
-@dataclass(frozen=True)
-class _Surveyed:
-    """What the project's files show. The fields are those of `Checked`."""
-
-    tools: tuple[str, ...] = ()
-    silenced: int | None = None
-    rules: Json | None = None
-    baseline_failures: tuple[str, ...] = ()
-    gone: tuple[str, ...] = ()
 
 
 class Check:
@@ -142,9 +139,8 @@ class Check:
         measured = measure(source, self._evidence)
         passes, objection = self._verdict(outcomes, measured)
         sampled = self._sample(source, measured)
-        surveyed = self._survey(outcomes, self._tools_to_satisfy(source, measured.unit, passes))
         coverage = source.output.findings.coverage if measured.unit == "coverage" and not sampled.readings else None
-        return self._seen._replace(
+        checked = self._seen._replace(
             done=passes,
             objection=objection,
             tail=_explaining_output(outcomes, measured, passes),
@@ -163,12 +159,8 @@ class Check:
             tests_uncounted=any(outcome.test_findings.uncounted for outcome in outcomes.both),
             load_failed=_load_failed(outcomes),
             excused=outcomes.done.definition.excused if outcomes.done else (),
-            tools=surveyed.tools,
-            silenced=surveyed.silenced,
-            rules=surveyed.rules,
-            culprits=surveyed.baseline_failures,
-            gone=surveyed.gone,
         )
+        return self._surveyed(checked, outcomes, self._tools_to_satisfy(source, measured.unit, passes))
 
     def _verdict(self, outcomes: _Outcomes, measured: Measured) -> tuple[bool | None, str | None]:
         """Whether `done` passes, if it is set, and any objection to its exit 0 or to the measure."""
@@ -210,21 +202,22 @@ class Check:
         report = source.output.findings.coverage
         return (report.tool if report else "coverage.py",)  # which can print its total as a bare number
 
-    def _survey(self, outcomes: _Outcomes, tools: tuple[str, ...]) -> _Surveyed:
-        """Read the project's files, where the output alone cannot show that the check covers as much as before."""
-        if not tools or (paths := survey.files_to_survey(self._folder, self._git)) is None:
-            return _Surveyed()
+    def _surveyed(self, checked: Checked, outcomes: _Outcomes, tools: tuple[str, ...]) -> Checked:
+        """Add what the project's files show, where the output cannot show that the check covers as much as before."""
+        paths = list(islice(own_files(self._folder, self._git), MOST_FILES + 1)) if tools else []
+        if not tools or len(paths) > MOST_FILES:
+            return checked
         known = list(self._evidence.scope.required.get("culprits", ()))
         # A file that has problems later may be the agent's own.
         new = {name for outcome in outcomes.both for name in outcome.failing if self._is_first} - set(known)
-        silenced, rules = survey.exemptions(self._folder, paths, tools)
-        gone = survey.gone(self._folder, paths, [*known, *new])
-        return _Surveyed(
+        silenced, rules = _exemptions(self._folder, paths, tools)
+        gone = _gone(self._folder, paths, [*known, *new])
+        return checked._replace(
             tools=tools,
             silenced=silenced,
             rules=rules,
             # A file that is generated, or lies outside the folder, cannot be found, and so is not looked for later.
-            baseline_failures=tuple(sorted(new.difference(gone))),
+            culprits=tuple(sorted(new.difference(gone))),
             gone=tuple(failure for failure in gone if failure in known),
         )
 
@@ -262,3 +255,43 @@ def _tests_failed(outcomes: _Outcomes) -> int | None:
 
 def _load_failed(outcomes: _Outcomes) -> bool:
     return any(outcome.test_findings.tests and outcome.test_findings.tests.unloaded for outcome in outcomes.both)
+
+
+def _gone(folder: Path, paths: list[str], failures: Sequence[str]) -> list[str]:
+    """Those of some faulty files, each as "file NAME", that are no longer there to be checked. Moving one is fine."""
+    modules = {_module(os.path.basename(path)) for path in paths}
+    ignored = {os.path.basename(line) for name in _IGNORE_FILES for line in read_start(folder / name).split()}
+    files = {failure: failure.removeprefix("file ") for failure in failures if failure.startswith("file ")}
+    return [failure for failure, name in files.items() if _module(name) not in modules or name in ignored]
+
+
+def _module(name: str) -> tuple[str, object]:
+    """A file's stem and language. a.js may become a.ts, while no linter reads a.js.off."""
+    suffix = os.path.splitext(name)[1]
+    return name.partition(".")[0], next((kind for kind in (PYTHON, WITH_JAVASCRIPT) if suffix in kind), suffix)
+
+
+def _exemptions(folder: Path, paths: list[str], tools: Sequence[str]) -> tuple[int, dict[str, str]]:
+    """For these tools: the comments that exempt a line, and by path what exempts more."""
+    kinds = [tool.exemptions for tool in TOOLS if tool.name in tools and tool.exemptions]
+    silenced, rules = 0, {}
+    for path in paths:
+        if sources := [kind for kind in kinds if path.endswith(kind.suffixes)]:
+            text = read_start(folder / path)
+            silenced += len(re.findall("|".join(kind.line for kind in sources), text))
+            if comments := [found for kind in sources if kind.file for found in re.findall(f"(?m){kind.file}", text)]:
+                rules[path] = f"{SWITCHED_OFF} {_digest(comments)}"
+        if settings := [text for kind in kinds for text in _settings(folder / path, kind)]:
+            rules[path] = _digest(settings)
+    return silenced, rules
+
+
+def _settings(path: Path, kind: Exemptions) -> Iterator[str]:
+    if re.fullmatch(kind.config_files, path.name):
+        yield read_start(path)
+    elif kind.sections and path.name in _SHARED_CONFIGS:
+        yield from re.findall(rf"(?m)^\[+(?:{kind.sections}).*(?:\n(?!\[).*)*", read_start(path))
+
+
+def _digest(texts: list[str]) -> str:
+    return hashlib.sha256("".join("".join(texts).split()).encode()).hexdigest()[:12]

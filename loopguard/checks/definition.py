@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from loopguard.checks.tools.scanner import LINTERS
+from loopguard.checks.tools import LINTERS
 from loopguard.core.progress.scope import SUMMARY
 from loopguard.project.files import read_start
-from loopguard.project.package import Package, possible_scripts
+from loopguard.project.packages import Package, possible_scripts
 from loopguard.project.recipes import MAKEFILES, Recipes
 
 PROGRAMS = {linter.name: linter.programs for linter in LINTERS}

@@ -8,9 +8,9 @@ from signal import SIGPIPE
 from typing import NamedTuple
 
 from loopguard.checks.definition import PROGRAMS, Definition, names_program
-from loopguard.checks.findings import Findings, Problems
 from loopguard.checks.reading import Reading
 from loopguard.checks.stages import MARK, UNFINISHED_MARK, InstrumentedLine, LineStage
+from loopguard.checks.tools.base import Findings, Problems
 from loopguard.core.words import last_line, plural, shorten
 
 CANNOT_START = (126, 127)

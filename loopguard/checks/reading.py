@@ -6,9 +6,9 @@ import re
 from collections import deque
 from functools import cached_property
 
-from loopguard.checks.findings import Findings, Summary
 from loopguard.checks.names import ByName
-from loopguard.checks.tools.scanner import OutputScanner
+from loopguard.checks.tools import OutputScanner
+from loopguard.checks.tools.base import Findings, Summary
 from loopguard.core.repeat.noise import essence
 from loopguard.core.words import without_escape_codes
 

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from loopguard.checks.definition import Definition
-from loopguard.checks.findings import Summary
 from loopguard.checks.names import ByName, Verdict, group_of, joined, worst
+from loopguard.checks.tools.base import Summary
 from loopguard.project.files import read_start
 
 AUTO = "auto"

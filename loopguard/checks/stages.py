@@ -66,7 +66,7 @@ def instrument(command: str) -> InstrumentedLine:
     descriptor = f"[{_COPIES}{_OUTPUT}]"
     if not re.search(r"[|;!\n]|&&", command) or re.search(rf"<<|\|&|\b{descriptor}[<>]|&{descriptor}", command):
         return InstrumentedLine(command, command)
-    from loopguard.shell.parser import parse  # loads tree-sitter, which a plain command does not need
+    from loopguard.shell.source import parse
 
     try:
         root = parse(command.encode("ascii", "replace"))  # a byte for each character, so that offsets agree

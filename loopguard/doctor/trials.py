@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from loopguard.checks.definition import define
-from loopguard.checks.tools.launchers import CHECKING_PROGRAMS
+from loopguard.checks.tools import CHECKING_PROGRAMS
 from loopguard.contain import Helpers, Keeper, Launch, Limits, probe
 from loopguard.contain.keeper_process import ways_to_start
 from loopguard.core.words import plural, size

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from loopguard.gate.calls import Call, Held, Hold, Process, RefusedCall
-from loopguard.gate.copies import Copies
-from loopguard.gate.losses import Losses
+from loopguard.gate.losses import Copies, Losses
 from loopguard.gate.places import Places
 from loopguard.shell.model import TooComplex
 

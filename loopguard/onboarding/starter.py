@@ -12,7 +12,7 @@ from loopguard.onboarding.imported import Imported
 from loopguard.onboarding.project import FoundPlan, Project, find_plans
 from loopguard.onboarding.suites import Suite, find_suites
 from loopguard.project.git import Git
-from loopguard.project.installing import setup_command
+from loopguard.project.packages import setup_command
 from loopguard.settings import KEYS
 from loopguard.settings.files import assignment
 from loopguard.settings.model import DEFAULTS

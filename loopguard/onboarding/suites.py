@@ -10,10 +10,9 @@ from shutil import which
 from loopguard.checks.definition import define, names_program
 from loopguard.checks.tools.base import Tool
 from loopguard.checks.tools.javascript import Ava, Bun, Deno, Jest, Mocha, Playwright, Vitest
-from loopguard.checks.tools.others import Phpunit
-from loopguard.checks.tools.ruby import Rspec
+from loopguard.checks.tools.others import Phpunit, Rspec
 from loopguard.onboarding.project import MAX_LISTED, Project
-from loopguard.project.package import Package
+from loopguard.project.packages import Package
 from loopguard.project.tests import JAVASCRIPT, folder_of_tests, has_tests_inside, is_test_file
 
 _PYTHON_TESTS = ("test_*.py", "*_test.py", "tests.py")

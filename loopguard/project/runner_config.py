@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Callable, Iterable
 
 from loopguard.project.files import LARGEST_READ
-from loopguard.project.package import Package
+from loopguard.project.packages import Package
 from loopguard.project.tests import JAVASCRIPT
 
 REACHES_EVERY_TEST = "conftest.py"  # its hooks act on the whole session, wherever it lies

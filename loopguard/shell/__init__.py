@@ -1,4 +1,4 @@
 """The project's one shell reader. It reads text the way a shell would, and runs none of it.
 
-`model`, `wrappers` and `source` need no parser. The other modules load tree-sitter, so import them on first use.
+`model` and `wrappers` need no parser. The other modules load tree-sitter, so import them on first use.
 """

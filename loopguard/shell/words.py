@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from tree_sitter import Node
 
 from loopguard.shell.model import ASSIGNMENT, UNKNOWN, Scope, TooComplex, expand_home, is_known
-from loopguard.shell.parser import text_of
+from loopguard.shell.source import text_of
 
 MAX_VALUE = 4_000_000
 MAX_ALTERNATIVES = 512

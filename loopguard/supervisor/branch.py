@@ -11,7 +11,7 @@ from loopguard.core.progress.evidence import BRANCH_FAILS
 from loopguard.core.words import first_few
 from loopguard.errors import CannotStart, UsageError
 from loopguard.project.git import GitError
-from loopguard.project.installing import setup_command
+from loopguard.project.packages import setup_command
 from loopguard.supervisor import unconfirmed_caps
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.sources import Sources

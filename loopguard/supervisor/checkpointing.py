@@ -13,8 +13,8 @@ from loopguard.core.events import CHANGES_SHOWN, Asked, Checkpointed, Dependenci
 from loopguard.core.state import RunState
 from loopguard.core.words import first_few, plural, size, with_reasons
 from loopguard.paths import is_within
-from loopguard.project.dependencies import is_manifest
 from loopguard.project.git import Git, GitError
+from loopguard.project.packages import is_manifest
 from loopguard.settings.environment import secrets_in_files
 from loopguard.store.places import RunFolder
 from loopguard.supervisor import old_runs

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from loopguard.core.changes import FileChange
 from loopguard.core.secrets import is_secret_file
 from loopguard.core.words import and_more
-from loopguard.project.dependencies import dependencies_in, is_manifest
 from loopguard.project.git import Git
+from loopguard.project.packages import dependencies_in, is_manifest
 from loopguard.workspace.history import Checkpoint, History
 from loopguard.workspace.objects import Change
 from loopguard.workspace.restore import is_among

@@ -12,7 +12,7 @@ from loopguard.checks.measure import measure
 from loopguard.checks.outcome import Outcome, Streams
 from loopguard.checks.reading import BLOCK, TAIL, Lines
 from loopguard.checks.stages import InstrumentedLine
-from loopguard.checks.tools.scanner import COVERAGE_TOOLS, LINTERS, RUNNERS, OutputScanner
+from loopguard.checks.tools import COVERAGE_TOOLS, LINTERS, RUNNERS, OutputScanner
 from loopguard.core.caps import Caps
 from loopguard.core.progress.evidence import Evidence
 from loopguard.errors import UsageError

@@ -2,7 +2,7 @@
 
 import json
 
-from loopguard.project.package import Package
+from loopguard.project.packages import Package
 from loopguard.project.recipes import MAKEFILES, Recipes
 from loopguard.shell.model import UNKNOWN
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from loopguard.gate import Gate
-from loopguard.project.installing import setup_command
+from loopguard.project.packages import setup_command
 from loopguard.views.branch import message
 from tests.support.cli import result
 from tests.support.waiting import wait_for

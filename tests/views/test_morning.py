@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from loopguard.core import events
-from loopguard.project.dependencies import dependencies_in
+from loopguard.project.packages import dependencies_in
 from loopguard.store.journal import Reader
 from loopguard.views import notifications
 from loopguard.views.report_text import LONGEST_PULL_REQUEST

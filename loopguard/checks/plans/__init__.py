@@ -4,7 +4,7 @@ import glob
 import re
 from pathlib import Path
 
-from loopguard.checks.plans import beads, json_lists
+from loopguard.checks.plans import json_lists
 from loopguard.core.plan.items import Item, PlanError
 
 __all__ = ["PlanError", "archived", "read_plan"]
@@ -23,7 +23,7 @@ def read_plan(path: Path) -> list[Item]:
         raise PlanError(f"it is {_NOT_READ[suffix]}, which is not read as a plan. Convert it to {_FORMATS}")
     text = _text_of(path)
     if suffix == ".jsonl":
-        items = beads.read(_without_fence(text))
+        items = json_lists.read_beads(_without_fence(text))
     elif suffix == ".json" or re.match(r'\s*(?:\[\s*)?\{\s*"', text):
         items = json_lists.read(_without_fence(text), path)
     else:

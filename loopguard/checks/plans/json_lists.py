@@ -1,4 +1,4 @@
-"""Plans in JSON: `prd.json`, `feature_list.json`, Task Master's `tasks.json`, and people's variations on them.
+"""Plans in JSON: `prd.json`, `feature_list.json`, Task Master's `tasks.json`, beads, and people's variations on them.
 
 All are lists of entries, each with a title and a field that marks it as finished. Only the names of the fields differ.
 """
@@ -21,13 +21,14 @@ _FLAGS = ("passes", "passed", "passing", "done", "complete", "completed")
 _MARKS = (*_FLAGS, "status")
 _FINISHED = r"(?:done|completed?|finished|pass(?:es|ed|ing)?|verified|closed|resolved|shipped)\b"
 _NOT_REQUIRED = r"(?:cancell?ed|deferred|skipped|dropped|obsolete|wontfix)\b"
+_NO_WORK = ("message", "event", "gate")  # types of issue that agents and tools keep for themselves in beads
 _LAST = 1e9  # the priority of an entry that has none, where the others are numbered
 
 
 def read(text: str, path: Path) -> list[Item]:
     """The entries of the file's lists, each group after its parts."""
     try:
-        lists = _lists_of_work(decoded(text), path)
+        lists = _lists_of_work(_decoded(text), path)
         return [item for name, entries in lists.items() for item in _items(entries, name)]
     except json.JSONDecodeError as error:
         raise PlanError(f"line {error.lineno}, column {error.colno}: {error.msg}. Correct the JSON there") from None
@@ -35,7 +36,7 @@ def read(text: str, path: Path) -> list[Item]:
         raise PlanError("it holds a value that is too deep or too long. Remove that value") from None
 
 
-def decoded(text: str) -> Any:
+def _decoded(text: str) -> Any:
     """A decimal number is kept as text, so that the ids 1.1 and 1.10 differ, and 2.0 is 2."""
     return json.loads(text, parse_float=lambda number: number.removesuffix(".0"))
 
@@ -92,7 +93,7 @@ def _items(entries: Any, name: str, group: Item | None = None) -> Iterator[Item]
         place = f"entry {number} of {name}"
         if not isinstance(entry, dict):
             raise PlanError(f"{place} is no object. Write it as {{...}}, like the others")
-        item = item_of(entry, place, _LAST if is_numbered else 0)
+        item = _item_of(entry, place, _LAST if is_numbered else 0)
         if group:
             item = _as_part_of(group, item)
         lists = [key for key in _LISTS if _is_marked(entry.get(key))]
@@ -102,7 +103,7 @@ def _items(entries: Any, name: str, group: Item | None = None) -> Iterator[Item]
             yield item._replace(is_group=any(part.is_required for part in parts))
 
 
-def item_of(entry: Json, place: str, default_priority: float) -> Item:
+def _item_of(entry: Json, place: str, default_priority: float) -> Item:
     """One entry, without its parts. `place` is what an error message calls it."""
     title = next(filter(None, (_text(entry, name) for name in _TITLES)), None)
     if title is None:
@@ -170,3 +171,51 @@ def _wording(value: Any) -> str:
     if isinstance(value, dict):
         return " ".join(text for name, text in value.items() if isinstance(text, str) and name not in _MARKS)
     return str(value)
+
+
+def read_beads(text: str) -> list[Item]:
+    """The issues in the export of beads, one on each line. Each epic comes after its children."""
+    issues = dict(_issues(text))
+    items = {place: _item_of_issue(issue, place) for place, issue in issues.items()}
+    by_id = {item.id: item for item in items.values()}
+    for place, issue in issues.items():
+        if parent := next(filter(None, map(by_id.get, _linked(issue, "parent-child"))), None):
+            depends_on = (*parent.depends_on, *items[place].depends_on)
+            items[place] = items[place]._replace(section=parent.title, depends_on=depends_on)
+    groups = {item.section for item in items.values() if item.is_required}
+    marked = (item._replace(is_group=item.title in groups) for item in items.values())
+    return sorted(marked, key=lambda item: item.is_group)
+
+
+def _issues(text: str) -> Iterator[tuple[str, Json]]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            issue = _decoded(line)
+        except (ValueError, RecursionError):
+            issue = None
+        if not isinstance(issue, dict):
+            raise PlanError(
+                f"line {number} is no JSON object. Put one on each line, or write the file again with `bd export`"
+            )
+        if issue.get("_type", "issue") == "issue" and issue.get("status") != "tombstone":
+            yield f"line {number}", issue
+
+
+def _item_of_issue(issue: Json, place: str) -> Item:
+    item = _item_of(issue, place, default_priority=0)  # some versions leave a priority of 0 out
+    is_kept_open = issue.get("status") == "pinned" or any(map(issue.get, ("pinned", "is_template", "ephemeral")))
+    return item._replace(
+        is_required=item.is_required and not is_kept_open and issue.get("issue_type") not in _NO_WORK,
+        depends_on=_linked(issue, "blocks"),
+    )
+
+
+def _linked(issue: Json, kind: str) -> tuple[str, ...]:
+    links = issue.get("dependencies")
+    return tuple(
+        str(link.get("depends_on_id"))
+        for link in (links if isinstance(links, list) else ())
+        if isinstance(link, dict) and link.get("type") == kind
+    )

@@ -2,8 +2,7 @@
 
 import re
 
-from loopguard.checks.findings import Coverage
-from loopguard.checks.tools.base import MAX_NAMES, PERCENT, WITH_JAVASCRIPT, Exemptions, Line, N, Tool, on
+from loopguard.checks.tools.base import MAX_NAMES, PERCENT, WITH_JAVASCRIPT, Coverage, Exemptions, Line, N, Tool, on
 from loopguard.project.tests import PYTHON
 
 _GO_SHARE = rf"coverage: (?P<percent>{PERCENT})% of statements"

@@ -3,8 +3,7 @@
 import re
 from collections import Counter
 
-from loopguard.checks.findings import Summary
-from loopguard.checks.tools.base import Line, N, Tool, counts, note_name, on
+from loopguard.checks.tools.base import Line, N, Summary, Tool, counts, note_name, on
 
 
 class _CountsFiles(Tool):

@@ -8,11 +8,11 @@ import shlex
 from itertools import takewhile
 
 from loopguard.gate import rules
-from loopguard.gate.launch import interpreters, powershell, remote, scripts, tasks
-from loopguard.gate.launch.inspector import Inspector, Launcher
+from loopguard.gate.launch import interpreters, powershell, remote, scripts
+from loopguard.gate.launch.scripts import Inspector, Launcher
 from loopguard.gate.output import search_of
 from loopguard.gate.rules import vocabulary as words
-from loopguard.gate.rules.destinations import is_own
+from loopguard.gate.rules.clients import is_own
 from loopguard.gate.rules.table import by_program
 from loopguard.shell.model import UNKNOWN, Command, Options, assignments, git_options, program_of
 from loopguard.shell.wrappers import BY_PROGRAM, PACKAGE_RUNNERS, unwrap
@@ -157,4 +157,4 @@ _WRAPPERS: dict[str, Launcher] = {
     "find gfind fd fdfind": _find,
     "git": _git_alias,
 }
-_LAUNCHERS = by_program(_WRAPPERS, *(family.LAUNCHERS for family in (scripts, interpreters, powershell, tasks, remote)))
+_LAUNCHERS = by_program(_WRAPPERS, *(family.LAUNCHERS for family in (interpreters, scripts, powershell, remote)))

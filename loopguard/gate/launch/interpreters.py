@@ -5,8 +5,7 @@ import shlex
 from collections.abc import Iterator
 
 from loopguard.gate.launch import python
-from loopguard.gate.launch.inspector import Inspector, Launcher
-from loopguard.gate.launch.scripts import judge_by_name, refuse_download
+from loopguard.gate.launch.scripts import Inspector, Launcher, judge_by_name, refuse_download
 from loopguard.shell.model import SHELLS, UNKNOWN, Command, Options
 from loopguard.shell.source import unescape
 

@@ -2,7 +2,7 @@
 
 import re
 
-from loopguard.gate.launch.inspector import Inspector, Launcher
+from loopguard.gate.launch.scripts import Inspector, Launcher
 from loopguard.shell.model import UNKNOWN, Command
 
 # Quoted text, or one of the things that PowerShell spells in its own way.

@@ -1,7 +1,7 @@
 """Commands that run in a container or on another machine."""
 
 from loopguard.gate.calls import Held
-from loopguard.gate.launch.inspector import Inspector, Launcher
+from loopguard.gate.launch.scripts import Inspector, Launcher
 from loopguard.gate.places import is_loopback
 from loopguard.gate.rules import files
 from loopguard.shell.model import UNKNOWN, Command, Options, Scope, assignments
