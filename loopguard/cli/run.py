@@ -27,8 +27,8 @@ from loopguard.settings import KEYS, Loaded, flag_names
 from loopguard.settings.names import flag_of
 from loopguard.settings.topic import VARIABLE
 from loopguard.store.latest import Start, load_start
+from loopguard.supervisor.choices import job_name
 from loopguard.supervisor.job import run_job
-from loopguard.supervisor.new_work import job_name
 from loopguard.supervisor.task import Detachment, Invocation
 
 RUN_EPILOG = r"""Examples:
@@ -146,18 +146,6 @@ _COMMON_FLAGS = {
     *("--command", "--task"),
 }
 _CONTAINER_FLAGS = {"--memory", "--cpus", "--read-only", "--tmpfs", "--timeout", "--detach"}
-_NOT_UNDER_ONCE = (
-    "turns",
-    "stagnation",
-    "progress",
-    "done",
-    "target",
-    "until",
-    "plan",
-    "pause",
-    "stay_stopped",
-    "fallback",
-)
 _TOPIC_IS_LOST = (
     f"this job was started with {VARIABLE}, which is not stored and is not set now. No question reaches your phone, "
     "and no reply from there is seen, until you resume with it set"
@@ -168,7 +156,7 @@ _PROGRAM = "from loopguard.__main__ import main; from loopguard.cli.run import b
 
 def _supervise(invocation: Invocation, detachment: Detachment | None = None) -> int:
     """Run the job in this process."""
-    start, ask_via, once = invocation.start, invocation.ask_via, invocation.once
+    start, ask_via = invocation.start, invocation.ask_via
     if ask_via:
         start = start._replace(had_topic_variable=True)
 
@@ -180,10 +168,8 @@ def _supervise(invocation: Invocation, detachment: Detachment | None = None) -> 
                 "Or run `loopguard init`, which writes one for your agent into the caps file"
             )
         hide([ask_via, loaded.settings.ask_via or ""])
-        unused = [key for key in _NOT_UNDER_ONCE if once and loaded.sources.get(key) == "flag"]
-        no_effect = [f"--once is one cycle with no check, so {key} has no effect" for key in unused]
         lost = [_TOPIC_IS_LOST] if start.had_topic_variable and not (ask_via or loaded.settings.ask_via) else []
-        loaded = loaded._replace(warnings=(*loaded.warnings, *no_effect, *lost, *_misplaced_flags(start.command)))
+        loaded = loaded._replace(warnings=(*loaded.warnings, *lost, *_misplaced_flags(start.command)))
         return loaded.for_an_absent_user() if detachment else loaded
 
     return run_job(invocation._replace(start=start), load, detachment)

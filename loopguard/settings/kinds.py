@@ -184,6 +184,7 @@ MEASURE = Kind("WHAT", "tests, coverage, problems, or a regular expression such 
 SWITCH = Kind("", "true or false", _BOOLEAN, _switch)
 COMMAND = Kind("CMD", "a shell command in quotes", _STRING, _shell_text, can_be_off=True)
 COMMAND_LINE = replace(COMMAND, form="a command in quotes", parse=_command_line)
+REVIEWER = replace(COMMAND, form="a shell command in quotes, or auto")
 COMMAND_OR_URL = replace(COMMAND, metavar="CMD|URL", form="a shell command or a URL in quotes")
 TOPIC = Kind(
     "URL", "a URL such as https://ntfy.sh/TOPIC or https://:<TOKEN>@HOST/TOPIC", _STRING, _topic, can_be_off=True

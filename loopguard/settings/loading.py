@@ -133,7 +133,7 @@ def _seen_from_above(name: str, value: Any, subfolder: str) -> Any:
         # A glob with no slash matches at any depth.
         deep = (f"**/{path}" if glob.has_magic(path) and "/" not in path else path for path in value)
         return tuple(normpath(os.path.join(glob.escape(subfolder), path)) for path in deep)
-    if kind is kinds.COMMAND and name != "review":  # a reviewer runs where the agent does
+    if kind is kinds.COMMAND:
         return f"cd {shlex.quote(subfolder)} && {value}"
     return value
 

@@ -151,7 +151,7 @@ class Settings(NamedTuple):
     plan: Annotated[str | None, Key(kinds.FILE, "Plan file whose open items are the work.", _PROGRESS)] = None
     review: Annotated[
         str | None,
-        Key(COMMAND, "Command that judges the work before it counts; auto is the run's own agent.", _PROGRESS),
+        Key(kinds.REVIEWER, "Command that judges the work before it counts; auto is the run's own agent.", _PROGRESS),
     ] = None
     check_timeout: Annotated[float | None, Key(DURATION, "Time for progress, and for done.", _PROGRESS)] = 10 * MINUTE
 

@@ -20,17 +20,16 @@ from loopguard.settings import Loaded
 from loopguard.settings.environment import secrets_around
 from loopguard.store.latest import has_cycles, latest_run
 from loopguard.store.places import JobFolder, RunFolder, state_root, working_folder
-from loopguard.supervisor import crash, old_runs, unconfirmed_caps
+from loopguard.supervisor import choices, crash, old_runs, unconfirmed_caps
 from loopguard.supervisor.checking import check
 from loopguard.supervisor.commands import CommandRunner, HelperPrograms
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.sources import Sources
 from loopguard.supervisor.ending import Ending
-from loopguard.supervisor.new_work import for_new_work
 from loopguard.supervisor.person.notify import Notifier
 from loopguard.supervisor.recorder import Recorder
 from loopguard.supervisor.start import start
-from loopguard.supervisor.task import Detachment, Invocation, Task, fitted
+from loopguard.supervisor.task import Detachment, Invocation, Task
 from loopguard.supervisor.wakeups import Wakeups
 from loopguard.terminal.console import Console
 from loopguard.views.narration import note
@@ -120,10 +119,12 @@ class Job:
             warning = for_job(held_down, invocation.name)
             self._ending.warnings.append(warning)
             self._warn(warning)
-        self._console.say(note(f"warning: {warning}") for warning in loaded.warnings)
         if invocation.start.task:
-            loaded = for_new_work(loaded, invocation.command(loaded.settings), self._checkout, self._git)
-        loaded = fitted(loaded, self._checkout, once=invocation.once)
+            loaded = choices.for_new_work(loaded, invocation.command(loaded.settings), self._checkout, self._git)
+        if invocation.once:
+            loaded = choices.for_one_cycle(loaded)
+        loaded = choices.for_the_checkout(loaded, self._checkout, invocation.start.subfolder)
+        self._console.say(note(f"warning: {warning}") for warning in loaded.warnings)
         worktree = None
         if loaded.settings.worktree:
             secrets = partial(secrets_around, self._checkout)

@@ -1,6 +1,5 @@
 """What the user asked for, and what follows from it for the core, the keeper and the gate."""
 
-import glob
 import os
 import re
 import shlex
@@ -16,12 +15,11 @@ from loopguard.core.caps import Caps
 from loopguard.core.secrets import named_arguments, secrets_in
 from loopguard.core.words import number
 from loopguard.gate import Gate
-from loopguard.project.files import is_generated
-from loopguard.project.tests import is_test
 from loopguard.settings import Loaded, Settings
 from loopguard.settings.environment import dotenv_secrets
 from loopguard.settings.topic import Topic
 from loopguard.store.latest import Start
+from loopguard.supervisor.choices import reviewers_subfolder
 from loopguard.terminal.question import has_terminal
 from loopguard.workspace import imports
 from loopguard.workspace.worktree import Worktree
@@ -93,6 +91,10 @@ class Task:
     def command_folder(self) -> Path:
         """Where the command runs: where it was typed, or the same place in the worktree."""
         return self.folder / self.invocation.start.subfolder
+
+    @property
+    def review_folder(self) -> Path:
+        return self.folder / reviewers_subfolder(self.loaded, self.invocation.start.subfolder)
 
     def with_own_imports(self, env: dict[str, str]) -> dict[str, str]:
         """A command's variables, with those that keep it from importing the user's checkout in a worktree."""
@@ -222,51 +224,6 @@ def gate_of(
     ask_via = loaded.settings.ask_via  # a command that reads the topic could answer its own question
     on_the_topic = [f"*{Topic.of(ask_via).address}*"] if ask_via else []
     return Gate(project, (*rules.ask, *on_the_topic), rules.allow, protected, checkout=checkout, cwd=cwd)
-
-
-def fitted(loaded: Loaded, checkout: Path, *, once: bool) -> Loaded:
-    """The settings, fitted to `--once` and to a worktree."""
-    settings = _for_one_cycle(loaded) if once else loaded.settings
-    if settings.worktree and settings.plan and Path(settings.plan).is_relative_to(checkout):
-        # A full path would name the plan in the user's checkout, and not the worktree's copy.
-        settings = settings._replace(plan=str(Path(settings.plan).relative_to(checkout)))
-    if script := _reviewers_script(settings.review or "", checkout):  # or the agent could write its own verdict
-        settings = settings._replace(protect=tuple(dict.fromkeys([*settings.protect, glob.escape(script)])))
-    return loaded._replace(settings=settings)
-
-
-def _reviewers_script(review: str, checkout: Path) -> str | None:
-    """The file of the project that `review` runs, itself or through an interpreter. A test has its own rules."""
-    program, operand, *_ = [*re.findall(r"[^\s'\";&|]+", review), "", ""]
-    if os.path.isfile(checkout / operand) and not os.path.isabs(operand):
-        from loopguard.gate.launch.interpreters import is_interpreter  # it loads the shell's parser
-
-        if is_interpreter(os.path.basename(program)):
-            program = f"./{operand}"
-    script = os.path.normpath(program)
-    is_inside = "/" in program and not script.startswith(("/", "../")) and os.path.isfile(checkout / script)
-    return script if is_inside and not (is_test(script) or is_generated(script)) else None
-
-
-def _for_one_cycle(loaded: Loaded) -> Settings:
-    """`--once` stands in for `timeout`: it has no check, and keeps nothing in the project."""
-    settings = loaded.settings
-    return settings._replace(
-        turns=1,
-        stagnation=None,
-        progress=None,
-        done=None,
-        target=None,
-        plan=None,
-        review=None,
-        keep_passing=(),
-        checkpoint=False,
-        fallback=(),
-        failures_file=None,
-        # A default that is meant for loops must not undercut a long --timeout.
-        total_time=settings.total_time if loaded.is_set("total_time") else None,
-        expires=settings.expires if loaded.is_set("expires") else None,
-    )
 
 
 def _keeper_life(settings: Settings, time_for_questions: float) -> float | None:

@@ -1,3 +1,4 @@
+import re
 import tomllib
 from typing import Annotated
 
@@ -71,3 +72,8 @@ def test_help_and_flag_names_cover_every_key(invoke):
     declared = {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
     assert flag_names() - declared == {"--name", "--json", "--quiet", "--fresh", "--once", "--detach", "--task"}
     assert declared <= flag_names()
+
+
+def test_once_names_each_flag_that_it_overrules(job):
+    run = job.run("--once", "--turns", "1", "--done", "false", "--review", "false", "--pause", "1h", command=["true"])
+    assert (run.code, re.findall(r"so (\w+) has no effect", run.stderr)) == (0, ["done", "review", "pause"])

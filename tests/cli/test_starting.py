@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from loopguard.settings import load
-from loopguard.supervisor.new_work import for_new_work, job_name
+from loopguard.supervisor.choices import for_new_work, job_name
 from tests.support.cli import result
 
 DONE = result("done")
@@ -44,6 +44,7 @@ def test_a_task_is_built_on_a_branch_of_its_name_and_may_edit_the_protected_test
     assert (*run.verdict, run.summary["cycles"], run.summary["branch"]) == (0, "done", 1, "loopguard/add-csv-export")
     assert job.git("show", "loopguard/add-csv-export:prompt").strip() == "Add CSV export"
     assert job.cli("status", "--json").summary["name"] == "add-csv-export"
+    assert job_name("Añadir exportación").startswith("anadir-exportacion-")
     assert job.git("status", "--porcelain") == ""
 
 
@@ -94,6 +95,17 @@ def test_different_tasks_get_different_names():
     assert len(set(names)) == len(tasks)
     assert all(len(name) <= 45 and name == shlex.quote(name) and name[0].isalnum() for name in names)
     assert job_name(" Add  CSV export.") == "add-csv-export"
+
+
+def test_a_reviewer_that_is_typed_in_a_subfolder_runs_and_is_protected_there(job):
+    job.write("pkg/judge.sh", f"#!/bin/sh\n{result('done')}\n")
+    job.write("tetos.toml", 'done = "test -f pkg/made"')
+    job.git_init()
+    here = job.folder / "pkg"
+    forged = job.run("--review", "./judge.sh", command="echo >> judge.sh", cwd=here)
+    assert (forged.verdict, "pkg/judge.sh" in forged.summary["question"]["text"]) == ((3, "human"), True)
+    honest = job.run("--fresh", "--review", "./judge.sh", command="touch made", cwd=here)
+    assert (honest.verdict, "the reviewer accepted" in honest.summary["message"]) == ((0, "done"), True)
 
 
 def test_the_caps_file_at_the_root_holds_in_a_subfolder(job):

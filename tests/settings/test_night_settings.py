@@ -4,8 +4,8 @@ import pytest
 
 from loopguard.errors import UsageError
 from loopguard.settings import load
-from loopguard.settings.ceiling import held_down
 from loopguard.settings.topic import Topic
+from loopguard.supervisor.unconfirmed_caps import held_down
 
 
 @pytest.mark.parametrize(

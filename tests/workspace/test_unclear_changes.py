@@ -3,7 +3,7 @@
 import pytest
 
 from loopguard.settings import load
-from loopguard.settings.ceiling import held_down
+from loopguard.supervisor.unconfirmed_caps import held_down
 from tests.support.cli import emit
 
 GUARDED = ("--protect", "tests")

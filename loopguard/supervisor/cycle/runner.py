@@ -130,7 +130,7 @@ class CycleRunner:
         env = self.sources.cycle_variables() | self._lay_out_files(handover_text) | self._workspace.variables()
         writable = agents.writable(command) if settings.read_only else ()
         task, exchange = self._context.task, self._context.run.exchange
-        folder = task.folder if self._state.review else task.command_folder  # a review is where the check is
+        folder = task.review_folder if self._state.review else task.command_folder
         shared = (str(task.folder), *writable) if folder != task.folder else writable
         return Launch(command.argv, env, str(folder), seconds, settings.grace, shared, str(exchange))
 
