@@ -5,15 +5,21 @@ before it shortens or escapes anything. The run's own process knows the secret v
 may lack them, finds them by the fingerprints in the journal.
 """
 
+import binascii
 import copy
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from hashlib import sha256
+from itertools import accumulate
+from posixpath import commonprefix
 from typing import Any, NamedTuple, TypeVar, cast
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
+
+from loopguard.core.words import CLIPPED
 
 SHORTEST = 6  # a shorter value would be found in ordinary words
 
@@ -80,6 +86,10 @@ _SHAPES_BY_WORD = [(word, shape) for words, shape in _SHAPES for word in words.s
 T = TypeVar("T")
 
 _LONG_FRAGMENT = 12  # this much of either end of a secret is hidden even where nothing shows that it was cut
+_CUTS = ("…", "… ", "...", CLIPPED)
+_BASE64 = re.compile(r"[\w+/-]{8,}+(?:(?<=[\w+/-]{60})\s++[\w+/-]++)*+", re.ASCII)  # long lines may be wrapped
+_READABLE = re.compile(rf"[^\0-\x1f\udc80-\udcff]{{{SHORTEST}}}")
+_LAYERS = 2  # of encoding, as of a registry's password in a Kubernetes Secret
 _HINT_LENGTH = 4
 _HINT_OF_BYTE = bytes(ord("0") + byte % 8 for byte in range(256))
 # Fields that hold loopguard's own words, or a name that commands and programs need exactly.
@@ -91,8 +101,7 @@ def shaped_secrets(text: str) -> Iterator[tuple[int, int]]:
     """Where the text holds a password in a URL or a header, or a token of a well-known shape."""
     lowered = text.lower()
     for shape in {shape for word, shape in _SHAPES_BY_WORD if word in lowered}:
-        for found in re.finditer(shape, text):
-            yield found.span(1)
+        yield from (found.span(1) for found in re.finditer(shape, text))
 
 
 def is_secret_name(name: str) -> bool:
@@ -184,7 +193,7 @@ class Mask:
         for value in dict.fromkeys(values):
             data = _encode(value)
             if not any(_matches(known, data) for known in self.fingerprints):
-                name = next(name for secret, name in self._values.items() if value in secret)
+                name = self._values.get(value) or next(self._known_spans(value)).name
                 hint = data[:_HINT_LENGTH].translate(_HINT_OF_BYTE).decode()
                 found.append(Fingerprint(name, len(data), hint, salt, _digest(salt, data)))
         return found
@@ -193,15 +202,16 @@ class Mask:
         """The cut-off pieces of known secrets in an event, which no fingerprint of a whole secret would find."""
         if not self._values:
             return []
-        pieces = (text[start:end] for text in _texts(value) for start, end, _ in self._known_spans(text))
+        texts = list(_texts(value))
+        texts += [decoded for text in texts for decoded, _ in _decodings(text)]
+        pieces = (text[start:end] for text in texts for start, end, _ in self._known_spans(text))
         return [piece for piece in pieces if piece not in self._values]
 
     def text(self, text: str, sparing: Sequence[str] = ()) -> str:
         """The text with `[masked NAME]`, or `[masked]`, in the place of each secret that is in no spared passage."""
         if len(text) < SHORTEST:
             return text
-        spans = [*self._known_spans(text), *self._fingerprinted_spans(text)]
-        spans += [_Span(start, end, "") for start, end in shaped_secrets(text)]
+        spans = list(self._spans(text))
         for passage in filter(None, sparing):
             for place in _places(text, passage):
                 spans = [span for span in spans if span.start < place or span.end > place + len(passage)]
@@ -249,17 +259,37 @@ class Mask:
             vars(duplicate).update(masked(vars(value)))
         return duplicate
 
+    def _spans(self, text: str, layers: int = _LAYERS) -> Iterator[_Span]:
+        """Where the secrets are. Of an encoded stretch, only the part that holds one counts."""
+        yield from self._known_spans(text)
+        yield from self._fingerprinted_spans(text)
+        yield from (_Span(start, end, "") for start, end in shaped_secrets(text))
+        for decoded, source_of_bytes in _decodings(text) if layers else ():
+            if spans := list(self._spans(decoded, layers - 1)):
+                sources = list(source_of_bytes())
+                offsets = [0, *accumulate(len(char.encode(errors="surrogateescape")) for char in decoded)]
+                for start, end, name in spans:
+                    yield _Span(sources[offsets[start]][0], sources[offsets[end] - 1][1], name)
+
     def _known_spans(self, text: str) -> Iterator[_Span]:
+        """Each known secret, whole or cut at one end.
+
+        A short piece may be an ordinary word, so it counts only with the mark of its cut, also in its fingerprint.
+        """
         for secret, name in self._values.items():
             for start in _places(text, secret[:SHORTEST]):
-                end = start + _common_length(text[start : start + len(secret)], secret)
-                if end - start >= min(len(secret), _LONG_FRAGMENT) or text.startswith("…", end):
+                end = start + len(commonprefix([text[start : start + len(secret)], secret]))
+                if end - start >= min(len(secret), _LONG_FRAGMENT):
                     yield _Span(start, end, name)
+                else:
+                    yield from (_Span(start, end + len(mark), name) for mark in _CUTS if text.startswith(mark, end))
             for place in _places(text, secret[-SHORTEST:]):
                 end = place + SHORTEST
-                start = end - _common_length(text[max(end - len(secret), 0) : end][::-1], secret[::-1])
-                if end - start >= _LONG_FRAGMENT or start == 0 or text.endswith(("…", "… "), 0, start):
+                start = end - len(commonprefix([text[max(end - len(secret), 0) : end][::-1], secret[::-1]]))
+                if end - start >= min(len(secret), _LONG_FRAGMENT) or start == 0:
                     yield _Span(start, end, name)
+                else:
+                    yield from (_Span(start - len(mark), end, name) for mark in _CUTS if text.endswith(mark, 0, start))
 
     def _fingerprinted_spans(self, text: str) -> Iterator[_Span]:
         if not self.fingerprints:
@@ -277,12 +307,38 @@ class Mask:
 
 
 def _spellings(value: str) -> list[str]:
-    """A value as programs print it: as it is, on one line, line by line, and quoted for JSON, a shell or a URL."""
+    """A value as programs print it: as it is, on one line, line by line, and quoted for JSON, a shell or a form."""
     if value.isascii() and value.replace("-", "").replace("_", "").isalnum():
         return [value]
     lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= 2 * _LONG_FRAGMENT]
-    quoted = [json.dumps(value)[1:-1], repr(value)[1:-1], value.replace("'", "'\"'\"'"), quote(_encode(value), safe="")]
+    quoted = [json.dumps(value)[1:-1], repr(value)[1:-1], value.replace("'", "'\"'\"'"), value.replace(" ", "+")]
     return [spelling for spelling in (value, " ".join(value.split()), *lines, *quoted) if len(spelling) >= SHORTEST]
+
+
+def _decodings(text: str) -> Iterator[tuple[str, Callable[[], Iterable[tuple[int, int]]]]]:
+    """What each stretch of base64 or percent-encoding says, with a way to find where each of its bytes stands."""
+    for stretch in _BASE64.finditer(text):
+        letters = "".join(stretch[0].split()).replace("-", "+").replace("_", "/")
+        for skipped in range(4):  # it may begin with other letters, such as a path's
+            count = len(letters) - skipped
+            data = binascii.a2b_base64(letters[skipped:] + "A" * (-count % 4))[: count * 3 // 4]
+            if _READABLE.search(decoded := data.decode(errors="surrogateescape")):
+                yield decoded, partial(_base64_sources, stretch, skipped)
+    for stretch in re.finditer("[!-~]+", text) if "%" in text else ():
+        if (decoded := unquote(stretch[0], errors="surrogateescape")) != stretch[0]:
+            yield decoded, partial(_parts_of, stretch, "%[0-9A-Fa-f]{2}|.")
+
+
+def _base64_sources(stretch: re.Match[str], skipped: int) -> Iterator[tuple[int, int]]:
+    """Four letters make three bytes, so each byte lies in two letters."""
+    letters = _parts_of(stretch, r"\S")[skipped:]
+    for byte in range(len(letters) * 3 // 4):
+        first = byte * 4 // 3
+        yield letters[first][0], letters[first + 1][1]
+
+
+def _parts_of(stretch: re.Match[str], pattern: str) -> list[tuple[int, int]]:
+    return [part.span() for part in re.compile(pattern).finditer(stretch.string, *stretch.span())]
 
 
 def _texts(value: object) -> Iterator[str]:
@@ -300,11 +356,6 @@ def _places(text: str, part: str) -> Iterator[int]:
     while place >= 0:
         yield place
         place = text.find(part, place + 1)
-
-
-def _common_length(one: str, other: str) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((index for index, (left, right) in pairs if left != right), min(len(one), len(other)))
 
 
 def _matches(fingerprint: Fingerprint, data: bytes) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 PATHS_NAMED = 8
+CLIPPED = " […cut…] "
 
 # A terminal's escape codes, as ECMA-48 defines them.
 _CONTROL_SEQUENCE = r"\[[0-?]*+[ -/]*+[@-~]"  # colour, cursor movement
@@ -101,9 +102,8 @@ def clip(text: str, size: int) -> str:
     """At most `size` characters. The middle goes, since the ends say what was asked and how it came out."""
     if len(text) <= size:
         return text
-    mark = " […cut…] "
-    half = (size - len(mark)) // 2
-    return text[:half] + mark + text[-half:]
+    half = (size - len(CLIPPED)) // 2
+    return text[:half] + CLIPPED + text[-half:]
 
 
 def percent(share: float) -> str:
@@ -123,11 +123,13 @@ def and_more(named: Sequence[str], count: int) -> str:
 
 
 def cut_to_bytes(text: str, limit: int, *, keep_end: bool = False) -> str:
-    """The text's start or end, in whole characters of at most `limit` bytes together."""
-    if limit <= 0:
+    """The text's start or end, in at most `limit` bytes. An ellipsis shows a cut, to the reader and to the mask."""
+    data, room = text.encode(errors="replace"), limit - len("…".encode())
+    if len(data) <= limit:
+        return data.decode()
+    if room <= 0:
         return ""
-    data = text.encode(errors="replace")
-    return (data[-limit:] if keep_end else data[:limit]).decode(errors="ignore")
+    return f"…{data[-room:].decode(errors='ignore')}" if keep_end else f"{data[:room].decode(errors='ignore')}…"
 
 
 def first_few(paths: Sequence[str], count: int = 0) -> str:

@@ -55,11 +55,13 @@ def question(
         """Ever shorter. The reason gives way first, since only a whole command may be approved."""
         if not re.search(_ABRIDGED, command):
             for room in (_LONGEST_REASON, _SHORTEST_REASON):
-                yield Notification(title, _joined(_fitted(reason, room), command, options, how), priority, buttons)
+                yield Notification(title, _joined(cut_to_bytes(reason, room), command, options, how), priority, buttons)
         warning = phrases.for_this_job(_TOO_LONG, state) if command else ""
         safe = tuple(button for button in buttons if not (command and button == approve))
         for room in range(_LONGEST_REASON, 0, -50):
-            text = _joined(_fitted(reason, room), warning, _fitted(command, room), _fitted(options, room), how)
+            text = _joined(
+                cut_to_bytes(reason, room), warning, cut_to_bytes(command, room), cut_to_bytes(options, room), how
+            )
             yield Notification(title, text, priority, safe)
 
     *longer, shortest = versions()
@@ -69,13 +71,15 @@ def question(
 
 def receipt(state: RunState, replied: Replied) -> Notification:
     """Says that a reply was taken, from wherever it came."""
-    text = _fitted(phrases.reply(state.mask.over(replied)), _LONGEST_REASON)
+    text = cut_to_bytes(phrases.reply(state.mask.over(replied)), _LONGEST_REASON)
     return Notification(_title(state, "goes on"), text, LOW, spares=_ROUTINE)
 
 
 def going_on(state: RunState, message: str, advice: str) -> Notification:
     """An item or a call was put off. Its buttons come once the run has done all else."""
-    paragraphs = (_fitted(printable(each), _LONGEST_REASON) for each in (message, phrases.for_this_job(advice, state)))
+    paragraphs = (
+        cut_to_bytes(printable(each), _LONGEST_REASON) for each in (message, phrases.for_this_job(advice, state))
+    )
     return Notification(_title(state, "goes on with other work"), _joined(*paragraphs), LOW, spares=_NEWS)
 
 
@@ -93,10 +97,12 @@ def ending(state: RunState) -> Notification:
     if state.questions.token_digests:
         paragraphs.append(phrases.for_this_job(_STILL_OPEN, state))
     outcome = "is done" if ended.reason == "done" else f"stopped: {ended.reason}"
-    why, *rest = (_fitted(printable(paragraph), _LONGEST_REASON) for paragraph in paragraphs)
+    why, *rest = (cut_to_bytes(printable(paragraph), _LONGEST_REASON) for paragraph in paragraphs)
     kinds = attention.by_kind(attention.concerns(state), besides=ended.message)
     looks = (f"{kind}: {shorten('; '.join(texts), _LONGEST_REASON)}" for kind, texts in kinds.items())
-    shares = (_fitted(printable(line), _LONGEST_REASON // len(kinds)) for line in looks)  # no kind crowds out another
+    shares = (
+        cut_to_bytes(printable(line), _LONGEST_REASON // len(kinds)) for line in looks
+    )  # no kind crowds out another
     text = _joined(why, "\n".join(shares), *rest)
     asked = state.questions.current
     priority = LOW if asked and asked.cause in ABOUT_FINISHED_WORK else DEFAULT
@@ -109,7 +115,7 @@ def _option_groups(asked: Asked, token: str) -> list[tuple[str, tuple[Button, ..
     groups = []
     for start in range(0, len(numbered), _BUTTONS_IN_ONE):
         group = numbered[start : start + _BUTTONS_IN_ONE]
-        text = "\n".join(_fitted(line, _LONGEST_OPTION) for _, line in group)
+        text = "\n".join(cut_to_bytes(line, _LONGEST_OPTION) for _, line in group)
         groups.append((text, tuple(Button(shorten(line, 30), f"{token} {number}") for number, line in group)))
     return groups
 
@@ -124,8 +130,3 @@ def _title(state: RunState, news: str) -> str:
 
 def _joined(*paragraphs: str) -> str:
     return "\n\n".join(filter(None, paragraphs)).strip()
-
-
-def _fitted(text: str, most_bytes: int) -> str:
-    kept = cut_to_bytes(text, most_bytes)
-    return text if kept == text else f"{kept}…"

@@ -1,14 +1,16 @@
 """What is hidden, what is left readable, and what a later process can still find."""
 
+import base64
 import json
 import random
 import time
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 import pytest
 
 from loopguard.core.events import Asked, RunStarted
 from loopguard.core.secrets import Mask, is_secret_file, is_secret_name, named_arguments, secrets_in
+from loopguard.core.words import cut_to_bytes
 
 BODY = "Zq8" * 12  # joined to a prefix only here, so that no scanner takes this file for a leak
 VALUE = "correct-Horse-battery-9"
@@ -100,11 +102,55 @@ def test_a_value_is_hidden_in_each_spelling_and_by_its_fingerprint():
             assert one.text(f"é\udc80 {spelling}!") == "é\udc80 [masked DB_PASSWORD]!"
 
 
-@pytest.mark.parametrize("cut", [f"ran {VALUE[:9]}…", f"{VALUE[-7:]} was wrong", f"it said: {VALUE[-14:]}."])
+def in_base64(text, encode=base64.b64encode):
+    return encode(text.encode()).decode()
+
+
+ENCODINGS = {
+    "a header": lambda value: f"X-Upstream: Basic {in_base64(f'me:{value}')}",
+    "a Secret": lambda value: f"data:\n  db: {in_base64(value)}\n",
+    "a path": lambda value: f"GET /v1/{in_base64(f'é{value}?', base64.urlsafe_b64encode)}/x",
+    "wrapped": lambda value: in_base64("x" * 50 + value, base64.encodebytes),
+    "twice": lambda value: in_base64(json.dumps({"auth": in_base64(f"u:{value}")})),
+    "a URL": lambda value: f"GET /login/{quote(value)}/x",
+    "a form": lambda value: f"a=1&p={quote_plus(value)}&b=2".replace("%2F", "%2f"),
+}
+
+
+@pytest.mark.parametrize("encoded", ENCODINGS.values(), ids=ENCODINGS)
+def test_an_encoded_value_is_hidden_also_by_its_fingerprint(encoded):
+    """Two secrets that differ in each character leave the same text, so nothing of either shows."""
+    shown = []
+    for value in ("pä ss+w/rd?>>>~9xQ", "Zö Kq/Y ab~?~<>7+m"):
+        mask = knowing(A_SECRET=value)
+        shown += [mask.text(encoded(value)), later(mask).text(encoded(value))]
+    assert len(set(shown)) == 1 and shown[0].count("[masked A_SECRET]") == 1
+
+
+def test_an_encoded_shape_is_hidden_and_the_rest_of_its_stretch_is_not():
+    rest = in_base64("; ./wipe --all")
+    assert Mask().text(f"echo {in_base64(f'ghp_{BODY}Zq')}{rest} | sh") == f"echo [masked]{rest} | sh"
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        *(f"ran {VALUE[:7]}{mark}" for mark in ("…", "...", " […cut…] ")),
+        *(f"{mark}{VALUE[-7:]} was wrong" for mark in ("", "a…", "a...", "a […cut…] ")),
+        f"it said: {VALUE[-14:]}.",
+        f"sent {in_base64(VALUE)[:20]}",
+        cut_to_bytes(f"ran {VALUE}", 14),
+    ],
+)
 def test_a_value_that_was_cut_off_before_it_was_recorded(cut):
     mask, event = knowing(A_SECRET=VALUE), Asked("decision", cut)
     assert "[masked A_SECRET]" in mask.text(cut)
     assert later(mask, event).text(cut) == mask.text(cut)
+
+
+def test_a_word_that_begins_a_value_is_hidden_only_where_it_was_cut():
+    mask = later(knowing(A_SECRET=VALUE), Asked("decision", "it is correct..."))
+    assert mask.text("correct, correct...") == "correct, [masked A_SECRET]"
 
 
 def test_a_fingerprint_holds_no_part_of_the_value_and_is_made_once():
@@ -124,6 +170,7 @@ def test_a_copy_is_masked_but_for_the_names_that_programs_need():
 
 def test_no_text_makes_the_search_quadratic():
     pieces = ["://", "a:", "token=", "eyJ", "sk-", "PRIVATE KEY-----", "authorization:", "--", "bearer ", "é" + VALUE]
+    pieces += ["%25", in_base64(f"{VALUE} "), "a" * 61 + " "]
     rng, mask = random.Random(0), later(knowing(A_SECRET=VALUE))
 
     def seconds(count):
