@@ -1,6 +1,8 @@
 """The human gate: a tool call goes in, and a reason to hold it, or none, comes out."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Any
 from loopguard.gate.calls import Call, Held, Hold, Process, RefusedCall
 from loopguard.gate.losses import Copies, Losses
 from loopguard.gate.places import Places
-from loopguard.shell.model import TooComplex
+from loopguard.shell.model import UNKNOWN, TooComplex
 
 __all__ = ["Copies", "Gate", "Hold", "Process", "load_rules"]
 
@@ -50,16 +52,11 @@ class Gate:
         `processes` lists those that a kill by name must spare. For a call that has already run, it lists none.
         With `copies`, a call that is yet to run is held if it would destroy what has no copy.
         """
-        from loopguard.gate.inspection import Inspection  # loads tree-sitter, and all the rules
-
         name = tool
         try:
             call = Call(tool, args)
             name = call.name(str(self.project or ""))
-            if copies:
-                copies.note_first_call()
-            places = Places(self.project, self.protected, Losses(copies) if copies else None, self.checkout)
-            Inspection(places, self.ask, self.allow, processes).call(call, cwd or self.cwd)
+            self._inspect(call, cwd or self.cwd, processes, copies)
         except Held as held:
             return Hold(held.kind, held.why, name, isinstance(held, RefusedCall))
         except TooComplex as limit:
@@ -69,3 +66,49 @@ class Gate:
         except Exception as error:
             return Hold("decision", f"the gate could not judge the call ({type(error).__name__})", name)
         return None
+
+    def _inspect(
+        self, call: Call, cwd: str | None, processes: Callable[[], Sequence[Process]], copies: Copies | None
+    ) -> None:
+        """Read the call, and read it again with more knowledge for as long as it deletes a path that is not known.
+
+        The first reading leaves the environment out, so that its secrets reach no question that has no need of them.
+        """
+        from loopguard.gate.inspection import Inspection  # loads tree-sitter, and all the rules
+
+        def read(inherited: Mapping[str, str], unset: list[str] | None = None) -> Places:
+            places = Places(self.project, self.protected, Losses(copies) if copies else None, self.checkout)
+            Inspection(places, self.ask, self.allow, processes).call(call, cwd, inherited, unset)
+            return places
+
+        if copies:
+            copies.note_first_call()
+        if not read({}).deletes_unknown_path or not self.project:
+            return
+        places = read(environment := _agents_environment())
+        if places.deletes_unknown_path:
+            unset: list[str] = []
+            try:
+                read(environment, unset)
+            except Held as held:
+                names = ", ".join(f"${name}" for name in dict.fromkeys(unset))
+                raise RefusedCall(f"with {names} not set, {held.why}. Set the value in the same command") from None
+        if places.deletes_anywhere and copies:
+            raise RefusedCall(
+                "it deletes a path that only running it would show. Print the path first, and then write it out"
+            )
+
+
+def _agents_environment() -> dict[str, str]:
+    """The variables of loopguard and of all that runs under it, since a wrapper script may have added its own.
+
+    One on which these processes disagree is not known.
+    """
+    import psutil
+
+    found = dict(os.environ)
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error, OSError):
+            for name, value in process.environ().items():
+                found[name] = value if found.get(name, value) == value else UNKNOWN
+    return found

@@ -3,7 +3,7 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 
@@ -106,9 +106,10 @@ class Inspection:
         self._open_files: list[str] = []
         self._depth = 0
 
-    def call(self, call: Call, cwd: str | None) -> None:
-        """Judge a tool call made in the folder `cwd`."""
-        scope = Scope({**self.places.variables, "PPID": SUPERVISOR}, next(iter(self.places.project), UNKNOWN))
+    def call(self, call: Call, cwd: str | None, inherited: Mapping[str, str], unset: list[str] | None) -> None:
+        """Judge a tool call made in the folder `cwd`. `inherited` and `unset` are as in `Scope`."""
+        variables, top = {**self.places.variables, "PPID": SUPERVISOR}, next(iter(self.places.project), UNKNOWN)
+        scope = Scope(variables, top, inherited, None if call.is_powershell else unset)
         for folder in (cwd, call.folder()):
             scope.cwd = scope.path(expand_home(str(folder or "."), scope))
         if call.role != "shell" or call.is_mcp:
@@ -125,6 +126,9 @@ class Inspection:
             self.script(powershell.as_shell(call.text()) if call.is_powershell else call.text(), scope)
 
     def script(self, text: str, scope: Scope, stdin: str | None = None) -> str:
+        """A file or a task may call itself twice before that counts as a circle, since its arguments may differ."""
+        if self._open_files and self._open_files.count(self._open_files[-1]) > 3:
+            return UNKNOWN
         self.step(len(text))
         return walk(text, scope, self, stdin)
 
@@ -177,14 +181,11 @@ class Inspection:
         if self._steps[account] < 0:
             raise TooComplex("too long")
 
-    def is_open(self, name: str) -> bool:
-        """A file or a task may call itself twice before that counts as a circle, since its arguments may differ."""
-        return self._open_files.count(name) > 2
-
     @contextmanager
     def inside(self, name: str) -> Iterator[None]:
         """A file that is past the limits is left unread, as a compiled program is, and does not hold the call."""
         self._open_files.append(name)
+        deletes_anywhere = self.places.deletes_anywhere
         try:
             yield
         except (TooComplex, RecursionError):
@@ -197,6 +198,7 @@ class Inspection:
             raise Held(f"{held.why} (in {name.removeprefix('./')})", held.kind) from None
         finally:
             self._open_files.pop()
+            self.places.deletes_anywhere = deletes_anywhere  # the agent cannot write a file's values out
 
     def _tool(self, call: Call, scope: Scope) -> None:
         """Judge a call that is no shell text: by the files that it names, and else by its name."""

@@ -17,7 +17,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from loopguard.gate.calls import Held
+from loopguard.gate.calls import Held, RefusedCall
 from loopguard.paths import nearest_git
 from loopguard.project.files import is_build_folder, is_generated
 from loopguard.project.git import Git
@@ -45,6 +45,7 @@ class Copies:
         self.moved: dict[str, str] = {}  # where calls have moved something without a copy, and from where
         self.stashed: set[str] = set()  # what has no copy, and may now be nowhere but in a stash of this run
         self.committed: set[str] | None = None  # the files that git held at the first call, if no snapshot does
+        self.started_at = time.time()
         self._project = project
         self._git = git.at("/")  # each command names its folder, which may not exist
         self._names: dict[str, dict[str, int]] = {}  # in each folder that was listed, with their inodes
@@ -64,6 +65,17 @@ class Copies:
         if finished.fault and finished.code != _NOT_INSTALLED:
             raise Held(f"the gate could not tell what it destroys: git {finished.fault}", "decision")
         return "" if finished.code else os.fsdecode(finished.stdout)
+
+    def alias(self, folder: str, name: str) -> str:
+        """What a subcommand stands for in git's settings, if it is none of git's own."""
+        with suppress(Held):  # a slow git is no reason to hold a call that may destroy nothing
+            if name not in self._builtins:
+                return self.git(folder, "config", "--get", f"alias.{name}").strip()
+        return ""
+
+    @cached_property
+    def _builtins(self) -> list[str]:
+        return self.git("/", "--list-cmds=builtins").split()
 
     def was_there(self, path: str) -> bool:
         """False if the path is known to be new."""
@@ -208,6 +220,12 @@ class Losses:
             if os.path.isfile(path) and size and (empties or size > _LARGEST_REWRITTEN):
                 self.destroy(path, "overwrites")
 
+    def overwrite_outside(self, path: str) -> None:
+        """No snapshot or list reaches outside the project. There a file is the user's if it is older than the run."""
+        with suppress(OSError, ValueError):
+            if os.stat(path).st_ctime < self.copies.started_at:
+                self.overwrite(path, empties=True)
+
     def move(self, source: str, target: str) -> None:
         """Follow what has no copy to its new place."""
         for path in self._targets(source):
@@ -229,10 +247,11 @@ class Losses:
         for stash in list(stashes) if index is None else stashes[index : index + 1]:
             paths = stash.paths or self._paths_in_stash(folder, stash)
             only_here = sorted(each for each in stashed if any(_is_related(each, path) for path in paths))
+            if drops and stash.commit and self.copies.is_old_stash(folder, stash.commit):
+                why = "it drops a stash from before the run, of which there is no copy"
+                raise RefusedCall(f"{why}. If you need what it holds, use `git stash apply`") if applies else Held(why)
             if applies:
                 stashed.difference_update(only_here)
-            elif stash.commit and self.copies.is_old_stash(folder, stash.commit):
-                raise Held("it drops a stash from before the run, of which there is no copy")
             elif only_here:
                 raise Held(f"it drops a stash with {only_here[0]}, which was there before the run and has no copy")
             if drops:

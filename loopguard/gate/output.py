@@ -70,7 +70,7 @@ def printed_by(command: Command, disk: Disk) -> str:
                 return "".join(f"{word}\n" for word in operands)
         case "curl" | "wget" if any("://" in word and not is_loopback(word) for word in operands):
             return DOWNLOADED
-        case "grep" if stdin and stdin.startswith("/") and " " not in stdin:  # some of the paths that `find` printed
+        case "grep" if stdin and stdin.startswith(("/", "./")) and " " not in stdin:  # some of what `find` printed
             return "".join(f"{line}/{UNKNOWN}\n" for line in stdin.splitlines())
     return UNKNOWN
 

@@ -69,6 +69,8 @@ class Places:
         checkout: Path | None = None,
     ) -> None:
         self.losses = losses  # None: nothing is known of what has a copy
+        self.deletes_unknown_path = False  # a part of a path that the call deletes is not known
+        self.deletes_anywhere = False  # the call's own text deletes a whole tree, and not even its start is known
         self.project = _spellings([project] if project else [])
         self.checkout = _spellings([checkout] if checkout else [])
         self.homes = _spellings([os.path.expanduser("~")])

@@ -51,6 +51,10 @@ class Scope:
 
     variables: dict[str, str]
     cwd: str
+    inherited: Mapping[str, str] = field(default_factory=dict)  # what is known of the environment
+    # With a list, a variable that nothing has set is empty, and its name is added. With None, it may hold anything.
+    unset: list[str] | None = None
+    tested: frozenset[str] = frozenset()  # the text looks at these before it uses them, so none is taken for empty
     arrays: dict[str, list[str]] = field(default_factory=dict)
     functions: dict[str, Callable[["Command"], str]] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)

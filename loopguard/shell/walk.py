@@ -13,7 +13,7 @@ from typing import Protocol
 
 from tree_sitter import Node
 
-from loopguard.shell.model import ASSIGNMENT, UNKNOWN, Command, Scope, TooComplex, assignments, is_known
+from loopguard.shell.model import ASSIGNMENT, UNKNOWN, Command, Options, Scope, TooComplex, assignments, is_known
 from loopguard.shell.source import TEXT_INPUT, for_parser, parse, prepare, text_of
 from loopguard.shell.words import Words
 
@@ -28,6 +28,7 @@ _KEYWORDS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "!"
 _EXPANDING = frozenset(("command_substitution", "process_substitution", "string", "concatenation", "expansion"))
 _BACKGROUND = re.compile(rb" *+&(?![&>])")
 _ASSIGNS_UNSEEN = re.compile(r"\(\([^()]*+|\blet [^\n;]*+|\bprintf -v \w+")
+_TESTS = re.compile(r"(?:\[ |\btest |\bcase )[^\n;]*+|\$\{\w++:?\?")
 _ENDS_IN_A_COMMAND = ("list", "pipeline", "negated_command", "redirected_statement", "command")
 
 
@@ -53,6 +54,7 @@ def walk(text: str, scope: Scope, host: Host, stdin: str | None = None) -> str:
     root = parse(code := for_parser(source.text))
     for statement in _ASSIGNS_UNSEEN.findall(source.text):
         scope.unsure.update(re.findall(r"[A-Za-z_]\w*", statement))
+    scope.tested = scope.tested.union(re.findall(r"\w+", " ".join(_TESTS.findall(source.text))))
     walker = _Walker(code, source.literals, host)
     printed = walker.visit(root, scope, stdin)
     for statement in [root] if root.is_error else root.children:
@@ -127,6 +129,9 @@ class _Walker:
                 return self.sequence(node.named_children, scope.child(), stdin)
             case "variable_assignment":
                 self.assign(node, scope)
+            case "declaration_command" if any(child.type in _EXPANDING for child in node.named_children):
+                scope.unset = None  # as in `export $(cat .env)`
+                return self.sequence(node.named_children, scope, stdin)
             case "function_definition":
                 self.define(node, scope)
             case "for_statement":
@@ -420,6 +425,8 @@ def _apply_builtin(command: Command, scope: Scope) -> None:
         case "shift" if scope.parameters:
             count = int(operands[0]) if operands and _is_count(operands[0]) else 1
             scope.parameters = scope.parameters[:1] + scope.parameters[1 + count :]
+        case "set" if "nounset" in operands or Options(command.args, "-o", stop=True).has("-u"):
+            scope.unset = None  # the shell stops at a variable that is not set
         case "set" if "--" in command.args:
             scope.parameters = ["sh", *command.args[command.args.index("--") + 1 :]]
         case "read" | "getopts" | "mapfile" | "readarray":
@@ -427,6 +434,8 @@ def _apply_builtin(command: Command, scope: Scope) -> None:
             line = (command.stdin or "").partition("\n")[0] if len(names) == 1 and command.program == "read" else ""
             scope.variables.update(dict.fromkeys(names, line or UNKNOWN))
             scope.unsure.update(names)
+        case program if not is_known(program):  # as in `eval "$(direnv export bash)"`
+            scope.unset = None
 
 
 def _decide(words: list[str]) -> bool | None:

@@ -16,6 +16,10 @@ MAX_ALTERNATIVES = 512
 _BREAK = "\ue00f"  # where an expansion splits into separate arguments
 _BRACES = re.compile(r"(?<!\$)\{([^{},]*+,[^{}]*+)\}")
 _PARAMETER = re.compile(r"\$\{?(\w+|[@*#?$!-])(?:\[([^\]]*)\])?(:?[-=+?]|%%?|##?)?(.*?)\}?$", re.DOTALL)
+_SET_BY_THE_SHELL = re.compile(
+    r"BASH\w*|ZSH\w*|S?RANDOM|E?UID|HOSTNAME|(?:HOST|MACH|OS)TYPE|SECONDS|EPOCH\w+|LINENO|FUNCNAME|PIPESTATUS"
+    r"|OPTARG|OPTIND|REPLY|MAPFILE|OLDPWD|IFS|\d+|\W"
+)
 
 
 @dataclass
@@ -88,6 +92,9 @@ class Words:
         name, index, operator, rest = parts.groups()
         value = _lookup(name, index, scope)
         if operator is None:
+            if value is None and not rest and scope.unset is not None and _is_unset(name, scope):
+                scope.unset.append(name)
+                return ""
             return UNKNOWN if value is None or rest else value
         if operator[-1] in "-=":
             if operator[-1] == "=" and not value:
@@ -118,8 +125,14 @@ def _lookup(name: str, index: str | None, scope: Scope) -> str | None:
             return str(len(scope.parameters) - 1)
         if name.isdecimal():
             return "".join(scope.parameters[int(name) :][:1])
-    value = scope.variables.get(name)
+    value = scope.variables.get(name, scope.inherited.get(name))
     return None if not value and name in scope.unsure else value  # an empty guess would make `$dir/x` absolute
+
+
+def _is_unset(name: str, scope: Scope) -> bool:
+    return not (
+        name in scope.unsure or name in scope.tested or name in scope.arrays or _SET_BY_THE_SHELL.fullmatch(name)
+    )
 
 
 def _trim(value: str, operator: str, pattern: str) -> str:

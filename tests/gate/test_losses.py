@@ -155,7 +155,7 @@ PASSED = """
     find . -name '*.pyc' -delete; find . -empty -delete; find . -name '*.csv' | xargs wc -l
     git clean -fd; git clean -ndx; git clean -fdx src node_modules
     git checkout -- src; git checkout idea; git restore --staged edited.bin; git reset HEAD~1
-    git stash pop
+    git stash apply
     git stash -m wip -- src && git stash drop
     git stash && git stash apply && git stash drop
     git branch -D merged trial twin nowhere; git branch -d idea; git tag -d v1
@@ -176,6 +176,67 @@ def test_held(judge, named, text):
 @pytest.mark.parametrize("text", lines(PASSED))
 def test_passed(judge, text):
     assert judge(text) is None
+
+
+def test_the_users_stash_is_not_popped(judge):
+    hold = judge("git stash -- nothing; pytest; git stash pop")
+    assert hold.is_refusal and "git stash apply" in hold.why
+    assert judge("git stash; pytest; git stash pop") is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'rm -rf "$NEVER_SET"',
+        'sudo rm -rf "$(tool where)/data"',
+        'cd "$(tool where)" && rm -rf ./*',
+        "tool list | xargs rm -rf",
+        'find "$(tool where)" -delete',
+    ],
+)
+def test_a_tree_that_may_be_anywhere_must_be_named(judge, text):
+    assert judge(text).is_refusal
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'd=$(mktemp -d); trap \'rm -rf "$d"\' EXIT; rm -rf "$d"/*',
+        'cd "$(tool where)" && rm -rf build',
+        "find . -name '*.egg-info' | grep -v vendor | xargs rm -rf",
+        "python3 -c 'import shutil, tempfile; shutil.rmtree(tempfile.mkdtemp())'",
+        "echo 'rm -rf \"$(tool where)\"' > clean.sh; sh clean.sh",
+        "echo 'clean: ; rm -rf $(wildcard *.o)' > Makefile; make clean",
+    ],
+)
+def test_an_unknown_path_passes_where_its_place_is_known_or_a_program_chooses_it(judge, text):
+    assert judge(text) is None
+
+
+def test_a_run_sees_the_variables_that_its_command_has_set(job):
+    job.write("build/out", "1\n")
+    deletes = """loopguard ask -- sh -c 'rm -rf "$DIR"'"""
+    run = job.run("--once", command=f"export DIR=build; {deletes}; export DIR=$PWD; {deletes}")
+    assert run.verdict == (3, "human") and "the whole project" in run.summary["message"]
+    assert not (job.folder / "build").exists()
+
+
+def test_an_alias_in_gits_settings_is_followed(tmp_path, run_program):
+    aliases = {"up": "push -q", "both": "!git st && git up", "st": "status", "circle": "!git circle", "log": "push"}
+    shell("git init -q; " + "; ".join(f"git config alias.{name} '{text}'" for name, text in aliases.items()), tmp_path)
+    judge = judging(tmp_path, start_of_a_run(tmp_path, run_program, unsaved=None))
+    assert "git push" in judge("git up origin").why and "git push" in judge("git both").why
+    assert judge("git st; git circle; git log; git unknown") is None
+
+
+def test_outside_the_project_a_file_of_the_users_is_not_written_over(home, project, run_program):
+    shell("mkdir .tool lib; echo 1 | tee thesis .tool/state lib/a; git init -q lib; git -C lib add a", home)
+    shell("git commit -qm start", home / "lib")
+    judge = judging(project, start_of_a_run(project, run_program, unsaved=None))
+    for text in ("echo 2 > ~/thesis", "cp a ~/thesis", "mv out/thesis ~"):
+        assert "thesis, which was there before the run" in judge(text).why
+    shell("echo 1 > made", home)
+    assert judge("echo 2 | tee ~/made ~/new ~/.tool/state ~/lib/a >> ~/thesis") is None
 
 
 def test_where_there_are_no_checkpoints_only_git_holds_a_copy(checkout):

@@ -63,3 +63,52 @@ def test_only_the_exchange_files_of_the_state_are_the_agents(judge, home):
 )
 def test_with_no_project_only_home_and_system_folders_are_known(home, text, is_held):
     assert bool(Gate(None).judge("Bash", text)) == is_held
+
+
+def test_a_variable_of_the_environment_is_judged_by_its_value(judge, home, monkeypatch):
+    texts = [
+        'rm -rf "$DIR"',
+        'cd "$DIR" && rm -r old',
+        "python -c 'import os, shutil; shutil.rmtree(os.environ[\"DIR\"])'",
+    ]
+    monkeypatch.setenv("DIR", f"{home}/photos")
+    assert all("~/photos" in judge(text).why and not judge(text).is_refusal for text in texts)
+    monkeypatch.setenv("DIR", "build")
+    assert not any(map(judge, texts))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'rm -rf "$NO_DIR"/*',
+        "rm -f ${NO_DIR}/*",
+        'rm -rf "./$NO_DIR"',
+        'out="$NO_DIR/var"; rm -rf "$out"',
+        "cd $NO_DIR; rm -rf *",
+        "echo 'rm -rf $NO_DIR/*' > clean.sh; timeout 9 ./clean.sh",
+    ],
+)
+def test_a_variable_that_nothing_sets_is_empty(judge, text):
+    hold = judge(text)
+    assert hold.is_refusal and hold.why.startswith("with $NO_DIR not set, it deletes")
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "NO_DIR=build",
+        "NO_DIR=$(tool where)",
+        "NO_DIR=/tmp/$RANDOM",
+        "read NO_DIR",
+        "set -euo pipefail",
+        ': "${NO_DIR:?}"',
+        '[[ -z $A || -z "$NO_DIR" ]] && exit 1',
+        ". /etc/profile",
+        'eval "$(tool env)"',
+        "export $(tool env)",
+        "dotenv -e other.env --",
+    ],
+)
+def test_it_is_not_empty_where_something_may_set_it_or_looks_at_it_first(judge, before):
+    deletes = """ sh -c 'rm -rf "$NO_DIR"/*'""" if before.endswith("--") else '; rm -rf "$NO_DIR"/*'
+    assert judge(before + deletes) is None

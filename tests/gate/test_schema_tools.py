@@ -98,3 +98,9 @@ def test_the_environment_that_the_agent_inherits_goes_before_a_file(judge, proje
     write(project, DRIZZLE | ENV, LOCAL)
     monkeypatch.setenv("DATABASE_URL", REMOTE)
     assert "by DATABASE_URL)" in judge("drizzle-kit push").why
+
+
+def test_a_client_reaches_the_host_that_it_inherits(judge, monkeypatch):
+    monkeypatch.setenv("PGHOST", "db.example.com")
+    assert judge("psql -c 'insert into t values (1)'")
+    assert not judge("psql -h localhost -c 'insert into t values (1)'; mysql -e 'insert into t values (1)'")

@@ -4,7 +4,10 @@ This file follows wrappers, and programs such as `xargs` that build a command fo
 scripts, tasks, code in other languages, and commands that run elsewhere.
 """
 
+import posixpath
+import re
 import shlex
+from dataclasses import replace
 from itertools import takewhile
 
 from loopguard.gate import rules
@@ -14,21 +17,26 @@ from loopguard.gate.output import search_of
 from loopguard.gate.rules import vocabulary as words
 from loopguard.gate.rules.clients import is_own
 from loopguard.gate.rules.table import by_program
-from loopguard.shell.model import UNKNOWN, Command, Options, assignments, git_options, program_of
-from loopguard.shell.wrappers import BY_PROGRAM, PACKAGE_RUNNERS, unwrap
+from loopguard.shell.model import SHELLS, UNKNOWN, Command, Options, assignments, git_options, program_of
+from loopguard.shell.wrappers import BY_PROGRAM, PACKAGE_RUNNERS, PLAIN_WRAPPERS, unwrap
 
 _MAX_ITEMS = 200
 _MAX_OWN_WORDS = 16
 _MAX_OWN_OPERANDS = 3
 _STARTS = ("run", "exec", "x", "shell", "develop", "watch", "with", "wrap", "record", "proxy", "--")
 _TAKES_TEXT = ("run", "exec", "--", "-c", "-x", "--exec", "--run", "--command", "--cmd")
+_SETS_NO_VARIABLE = (*SHELLS, *PLAIN_WRAPPERS, "source", ".", "eval")  # unlike `npm run`, `make` or `direnv exec`
 _RUNS_ITS_OWN = ("cargo", "go", "swift", "dart", "flutter", "npm", "pnpm", "yarn", "bun", "deno")  # `cargo run ARGS`
 
 
 def follow(command: Command, inspector: Inspector) -> str | None:
     """Judge what the command starts. Gives what that would print, or None if the command does work of its own."""
     launchers = _LAUNCHERS.get(command.program, [])
-    for launcher in [*launchers, scripts.by_path] if "/" in command.argv[0] and not launchers else launchers:
+    if "/" in command.argv[0] and not launchers:
+        launchers = [scripts.by_path]
+    elif command.scope.unset is not None and command.program not in _SETS_NO_VARIABLE:
+        command = Command(command.argv, replace(command.scope, unset=None), command.stdin)
+    for launcher in launchers:
         if (printed := launcher(command, inspector)) is not None:
             return printed
     return _unlisted_wrapper(command, inspector)
@@ -94,16 +102,19 @@ def _find(command: Command, inspector: Inspector) -> None:
 
 
 def _git_alias(command: Command, inspector: Inspector) -> str | None:
-    """An alias given with `-c`, or defined earlier in the same call."""
-    git, scope = git_options(command.args), command.scope
+    """An alias given with `-c`, defined earlier in the same call, or in git's settings."""
+    git, scope, losses = git_options(command.args), command.scope, inspector.disk.places.losses
     name, *args = git.operands or [""]
     if name == "config" and len(setting := Options(args).operands) == 2:
         scope.aliases[f"git {setting[0]}"] = setting[1]
     given = assignments(f"git {setting}" for setting in git.values("-c"))
-    if not (alias := (scope.aliases | given).get(key := f"git alias.{name}")):
+    alias = (scope.aliases | given).get(key := f"git alias.{name}")
+    if alias is None and losses and not scope.in_container and re.fullmatch(r"[\w-]+", name):
+        alias = losses.copies.alias(scope.path(posixpath.join(".", *git.values("-C"))), name)
+    if not alias:
         return None
     scope = scope.child()
-    scope.aliases.pop(key, None)
+    scope.aliases[key] = ""  # which ends a circle
     return inspector.script(f"{alias[1:] if alias[0] == '!' else f'git {alias}'} {shlex.join(args)}", scope)
 
 

@@ -66,7 +66,7 @@ def _file(argv: list[str], command: Command, inspector: Inspector) -> None:
     text = None if "node_modules/" in word else inspector.disk.input(word, command)
     if text is None:
         judge_by_name(word, word, command)
-    elif not inspector.is_open(word) and not ("--help" in args and command.running(argv).asks_for_help()):
+    elif not ("--help" in args and command.running(argv).asks_for_help()):
         with inspector.inside(word):
             _code(text, args, command, inspector, command.scope.path(word))
 
@@ -75,11 +75,14 @@ def _code(text: str, args: list[str], command: Command, inspector: Inspector, pa
     refuse_download(text)
     inspector.step(len(text))
     if command.program in ("python", "pypy"):
-        found = python.effects(text, args, {**command.scope.variables, "__file__": path})
+        found = python.effects(text, args, {**command.scope.inherited, **command.scope.variables, "__file__": path})
     else:
         found = _effects(text, backticks_run=command.program in ("ruby", "perl", "php"))
+    # Most of a program's values are not known, such as the name of its temporary folder.
+    deletes_anywhere = inspector.disk.places.deletes_anywhere
     for shell_text in found:
         inspector.script(shell_text, command.scope.child())
+    inspector.disk.places.deletes_anywhere = deletes_anywhere
 
 
 def _effects(text: str, backticks_run: bool) -> Iterator[str]:

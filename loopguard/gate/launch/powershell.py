@@ -84,7 +84,7 @@ def _powershell(command: Command, inspector: Inspector) -> str | None:
         return _run(" ".join(command.args[start + 1 :]), command, inspector)
     file = next((word for word in command.args if word.endswith(".ps1")), None)
     text = inspector.disk.text(file, command.scope) if file else command.stdin
-    if file and text and not inspector.is_open(file):
+    if file and text:
         with inspector.inside(file):
             return _run(text, command, inspector)
     return None if file or not text else _run(text, command, inspector)

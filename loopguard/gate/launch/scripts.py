@@ -39,9 +39,6 @@ class Inspector(Protocol):
     def step(self, characters: int = 0) -> None:
         """Count work against the call's limit."""
 
-    def is_open(self, name: str) -> bool:
-        """Whether this file or task is being judged already."""
-
     def inside(self, name: str) -> AbstractContextManager[None]:
         """Around the judging of a file."""
 
@@ -86,10 +83,9 @@ def _file(word: str, scope: Scope, command: Command, inspector: Inspector) -> st
     if text is None:
         judge_by_name(word, word, command)
         return None
-    if not inspector.is_open(word):
-        scope.variables["BASH_SOURCE"] = word
-        with inspector.inside(word):
-            return _text(text, scope, inspector, command.stdin)
+    scope.variables["BASH_SOURCE"] = word
+    with inspector.inside(word):
+        return _text(text, scope, inspector, command.stdin)
     return UNKNOWN
 
 
@@ -99,6 +95,8 @@ def _shell(command: Command, inspector: Inspector) -> str | None:
     operands = options.operands
     if options.has("-n --version --help"):
         return None
+    if options.has("-u"):  # it stops at a variable that is not set
+        scope.unset = None
     if options.has("-c") and operands:
         scope.parameters = operands[1:] or [command.program]
         return _text(operands[0], scope, inspector, command.stdin)
@@ -122,6 +120,7 @@ def _source(command: Command, inspector: Inspector) -> str | None:
     scope.resume()
     if printed is None:  # a file that cannot be read may set anything
         scope.unsure.update(scope.variables)
+        scope.unset = None
     return printed
 
 
@@ -165,10 +164,8 @@ def _package_script(command: Command, inspector: Inspector) -> str | None:
             judge_by_name("publish" if name == "release" else name, f"{command.program} run {name}", command)
         return None if command.program == "npm" else inspector.execute(Command([name, *args], scope, command.stdin))
     for script in package.with_hooks(name):
-        label = f"the script {script!r} of package.json"
-        if not inspector.is_open(label):
-            with inspector.inside(label):
-                inspector.script(f"{scripts[script]} {shlex.join(args) if script == name else ''}", scope.child())
+        with inspector.inside(f"the script {script!r} of package.json"):
+            inspector.script(f"{scripts[script]} {shlex.join(args) if script == name else ''}", scope.child())
     return UNKNOWN
 
 
@@ -208,11 +205,9 @@ def _make(command: Command, inspector: Inspector) -> None:
         if goal not in recipes.targets:
             judge_by_name(goal, f"{command.program} {goal}", command)
     for target in recipes.reached_from(goals or recipes.default_goals()):
-        label = f"the target {target!r} of {recipes.files[0]}"
-        if not inspector.is_open(label):
-            with inspector.inside(label):
-                for line in recipes.commands(target):
-                    inspector.script(line, scope.child(given))
+        with inspector.inside(f"the target {target!r} of {recipes.files[0]}"):
+            for line in recipes.commands(target):
+                inspector.script(line, scope.child(given))
 
 
 def _by_name(command: Command, inspector: Inspector) -> None:

@@ -47,12 +47,12 @@ class Client(NamedTuple):
     files: str = "-f --file"
     valued: str = "-p -U -d -u -P -n -a -D -o -v --port --username --user --dbname"
     hosted: bool = False  # always talks to a service
+    host_variable: str = ""  # names its host where the command does not
 
 
-_MYSQL = Client(_SQL, "-e --execute", "", "-u -P -D")
 CLIENTS = {
-    "psql|pgcli|cockroach|usql": Client(_SQL, "-c --command -e --execute"),
-    "mysql|mariadb|mycli": _MYSQL,
+    "psql|pgcli|cockroach|usql": Client(_SQL, "-c --command -e --execute", host_variable="PGHOST"),
+    "mysql|mariadb|mycli": Client(_SQL, "-e --execute", "", "-u -P -D", host_variable="MYSQL_HOST"),
     "sqlcmd|clickhouse|clickhouse-client|cqlsh|cypher-shell": Client(_SQL, "-Q -q -e --query --execute", "-i -f"),
     "snowsql|snow|bq|turso|trino": Client(_SQL, "-q --query --execute", hosted=True),
     "sqlite3|sqlite|duckdb": Client(_SQL, "-c -cmd", "-init", "-separator"),
@@ -137,7 +137,7 @@ _STARTS_AS_SQL = re.compile(
 Where = Literal["loopback", "unnamed", "remote"]
 
 
-def _where(command: Command, options: Options) -> Where:
+def _where(command: Command, options: Options, inherited_host: str = "") -> Where:
     variables = command.scope.variables
     hosts = options.values("-h --host --hostname -S") + [variables[name] for name in _SETTINGS if name in variables]
     for word in command.args:
@@ -147,6 +147,8 @@ def _where(command: Command, options: Options) -> Where:
         hosts += re.findall(r"(?:^|\s)host=(\S+)", word[:500])
     if command.program in ("mongo", "mongosh"):  # HOST/DATABASE
         hosts += [word for word in options.operands[:1] if "/" in word and not word.endswith(".js")]
+    if not hosts and _is_remote(inherited_host) and not command.scope.in_container:
+        return "remote"
     hosts = [host for host in hosts if host_of(host) not in _SERVICE_NAMES]
     hosts = ["localhost" if _FILE.fullmatch(host) else host for host in hosts]
     if command.scope.remote or not all(map(is_loopback, hosts)):
@@ -175,7 +177,7 @@ def _tool(command: Command, disk: Disk) -> None:
 def _client(command: Command, disk: Disk) -> None:
     client = _CLIENTS[command.program]
     options = Options(command.args, f"-h --host --hostname -S {client.statements} {client.files} {client.valued}")
-    where = "remote" if client.hosted else _where(command, options)
+    where = "remote" if client.hosted else _where(command, options, os.environ.get(client.host_variable, ""))
     if command.program in ("sqlite3", "sqlite", "duckdb") and not command.scope.remote:
         path = command.scope.path("".join(options.operands[:1]))
         where = "remote" if disk.places.is_foreign(path) and not command.scope.in_container else "loopback"

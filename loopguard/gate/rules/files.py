@@ -16,6 +16,7 @@ _SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)")
 _ACCESS = re.compile(r".*/\.ssh/authorized_keys|/etc/(?:passwd|shadow|group|sudoers(?:\.d/.*)?|crontab|cron\..*)")
 _SETUP = re.compile(r"/etc/(?:hosts|fstab|resolv\.conf|profile|environment|ssh/.*)|/boot/.*")
 _SYSTEM_FOLDER = re.compile(r"/\w*|/usr/(?:s?bin|lib\w*|share)|/var/lib")
+_INSTALLED = re.compile(r"/(?:usr|opt|etc|private|var|run|proc|sys|s?bin|lib\w*)/")
 _SYSTEM_PROGRAM = re.compile(r"(?:/usr)?/s?bin/[^/]+")
 _UNSAFE_MODE = re.compile(r"[0-7]?[0-7]{2}[2367]|[246][0-7]{3}|0+|[ugo]*[ao][ugo]*[+=][rx]*w.*|[ug]*\+[rwx]*s.*")
 _HOME_SETUP = re.compile(r"\.(?:bashrc|bash_profile|zshrc|zprofile|zshenv|profile|gitconfig|ssh/config)")
@@ -34,13 +35,16 @@ def delete(word: str, scope: Scope, places: Places, recursive: bool = True) -> N
     if scope.in_container or not word:
         return
     path = places.real(scope.path(word), follow=word.endswith(("/", "/.")))
-    if places.losses and places.in_project(path):
-        is_nested_history = path.endswith("/.git") and posixpath.dirname(path) not in places.project
-        if not is_nested_history:
-            _guard_place(word, path, places, recursive)
-        places.losses.delete(path, recursive=recursive)
-    else:
+    if UNKNOWN in path:
+        places.deletes_unknown_path = True
+        names_a_file = not word.startswith(UNKNOWN) and word.strip("./*")  # in a working folder that is not known
+        places.deletes_anywhere |= recursive and path.startswith(UNKNOWN) and not names_a_file
+    losses = places.losses if places.in_project(path) else None
+    is_nested_history = path.endswith("/.git") and posixpath.dirname(path) not in places.project
+    if not (losses and is_nested_history):
         _guard_place(word, path, places, recursive)
+    if losses:
+        losses.delete(path, recursive=recursive)
 
 
 def _guard_place(word: str, path: str, places: Places, recursive: bool) -> None:
@@ -95,6 +99,11 @@ def _write_outside(path: str, places: Places, append: bool) -> None:
     is_setup = _SETUP.fullmatch(path) or _HOME_SETUP.fullmatch(places.under_home(path) or "")
     if not append and (is_setup or secrets.is_store(path, places)):
         raise Held(f"it overwrites {places.shown(path)}, outside the project")
+    # Installing writes over files in the system's folders, and programs keep their own in a home's hidden ones.
+    in_home = places.under_home(path)
+    is_a_programs = _INSTALLED.match(path) if in_home is None else in_home.startswith((".", "Library/"))
+    if not append and not is_a_programs and places.losses:
+        places.losses.overwrite_outside(path)
 
 
 def _guard_loopguard(path: str, places: Places, whole_tree: bool) -> None:
