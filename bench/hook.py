@@ -15,7 +15,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from loopguard.agents.hooks.commands import HOOK_CLIENT, hook_command
+from loopguard.agents.hooks import HOOK_CLIENT, hook_command
 from loopguard.agents.hooks.server import HookServer
 from tests.support.mock_agents import AGENTS, Lab
 from tools import mock_sandbox

@@ -4,30 +4,38 @@ import json
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from loopguard.agents.hooks.commands import HOOK_FAILED
-from loopguard.core.calls import HeldCall
+from loopguard.agents.hooks import HOOK_FAILED
+from loopguard.agents.launch import WITHOUT_THE_GATE, AgentLaunch
+from loopguard.core.calls import HeldCall, normalise
 from loopguard.core.events import Action, AgentEvent, Blind, Json, Undercounted, Usage
 from loopguard.core.money import MAIN
 from loopguard.metering.fields import amount, count, text, wall_time
 from loopguard.metering.meter import TOKEN_KINDS, Meter, with_tokens
 
-_WITHOUT_THE_GATE = "or do without the gate: --set gate.enabled=false"
-
-_MAX_OPEN_CALLS = 1000
-
-
-def hooks_are_off(agent: str, switch: str, *, is_policy: bool = False) -> Blind:
-    """The complaint about a flag, a variable or a setting that keeps loopguard's hooks from running."""
-    cure = "Ask whoever manages that file" if is_policy else "Remove it"
-    return Blind("gate", f"the gate is down: {switch} turns {agent}'s hooks off. {cure}, {_WITHOUT_THE_GATE}")
-
 
 def hook_skipped(agent: str) -> Blind:
-    """The complaint about an agent that works although its hook does not run."""
-    cure = f"Look for a setting or policy that turns hooks off, {_WITHOUT_THE_GATE}"
+    cure = f"Look for a setting or policy that turns hooks off, {WITHOUT_THE_GATE}"
     return Blind("gate", f"the gate is down: {agent} went on without running loopguard's hook. {cure}")
+
+
+def hook_failed(agent: str) -> Blind:
+    return Blind("gate", f"the gate is down: its hook crashed, was killed or timed out, so {agent}'s call was refused")
+
+
+def out_of_reach(agent: str, what: Literal["usage", "ungated"]) -> Blind:
+    loss = "unmetered" if what == "usage" else "not gated"
+    cure = f"Start it as plain `{agent}`, through the PATH that the script inherits"
+    return Blind(what, f"{agent} is running out of loopguard's reach, so it is {loss}. {cure}")
+
+
+def unmetered(agent: str, cure: str = "Check that its provider reports it") -> Blind:
+    return Blind("usage", f"{agent} worked and showed no usage, so it is unmetered. {cure}, or upgrade loopguard")
+
+
+def cut_off(agent: str) -> Undercounted:
+    return Undercounted(f"a request of {agent}'s was cut off in flight")
 
 
 class CallEnd(Enum):
@@ -43,17 +51,15 @@ class CallAudit:
     """The audit of one launch. An agent runs a call whose hook is missing, and says nothing."""
 
     hooked: dict[HeldCall, str]  # `AgentCycle.hooked`
-    agent: str
-    launch: str
-    gate: bool
+    launch: AgentLaunch
     if_skipped: Blind | None  # the complaint about such a call; None where the launch is known to have no hook
-    refusal_prefix: str = ""  # how the agent begins the output of a call that a hook refused
+    refusal_prefix: str  # `AgentSession.refusal_prefix`
     any_hook_ran: bool = field(default=False, init=False)
     _checked_ids: set[str] = field(default_factory=set, init=False)
 
     def find(self, tool: str, args: object) -> HeldCall | None:
         """The call with no record yet that fits best. A hook of the user's may have changed its arguments."""
-        its_own = (call for call in self.hooked if call.caller and call.caller.launch == self.launch)
+        its_own = (call for call in self.hooked if call.caller and call.caller.launch == self.launch.key)
         of_the_tool = [call for call in its_own if call.tool == tool]
         return max(of_the_tool, key=lambda call: call.args == args, default=None)
 
@@ -77,21 +83,16 @@ class CallAudit:
         if end is CallEnd.UNFINISHED and self.any_hook_ran and not (call and call.is_allowed):
             return []
         if end is CallEnd.NOT_RUN and action.output.startswith(self.refusal_prefix) and HOOK_FAILED in action.output:
-            why = f"its hook crashed, was killed or timed out, so {self.agent}'s call was refused"
-            return [action._replace(gated=True), *self._complain(Blind("gate", f"the gate is down: {why}"))]
+            return [action._replace(gated=True), hook_failed(self.launch.agent)]
         if passed_the_hook or (end is CallEnd.NOT_RUN and self.any_hook_ran):
             return [action._replace(gated=True)]
         # A bookkeeping tool may skip hooks that do run. A shell never does.
-        if end is CallEnd.RAN and (call or action.tool == "Bash" or not self.any_hook_ran):
-            return [action, *self._complain(self.if_skipped)]
-        return [action]
+        is_skipped = end is CallEnd.RAN and (call or action.tool == "Bash" or not self.any_hook_ran)
+        return [action, self.if_skipped] if is_skipped and self.if_skipped else [action]
 
     def check_work(self) -> list[Blind]:
         """The agent has made a request, so a hook should have run."""
-        return [] if self.any_hook_ran else self._complain(self.if_skipped)
-
-    def _complain(self, fault: Blind | None) -> list[Blind]:
-        return [fault] if fault and self.gate else []
+        return [self.if_skipped] if self.if_skipped and not self.any_hook_ran else []
 
 
 class RowReader:
@@ -105,11 +106,12 @@ class RowReader:
         self.meter = meter
         self._audit = audit  # a recording has none, since no hook ran beside it
         self.since = since  # wall time; older rows are history that was paid for before
-        self.is_main = is_main  # no agent started it, so its final message and its failure are the cycle's
+        self.is_main = is_main  # no agent started the conversation that it reads
         self.replies = 0
         self.final_message: str | None = None
         self.open_calls: dict[str, Action] = {}  # asked for, with no result yet
         self.has_total = False  # it has read the agent's own total, which includes the subagents
+        self._asked_at: dict[str, float | None] = {}  # of the open calls, by the agent's own timestamps
 
     def read(self, row: Json) -> list[AgentEvent]:
         """The events that `row` adds; none for a row of an unknown kind."""
@@ -119,21 +121,34 @@ class RowReader:
         """What was held back for rows that never came. A call that no hook held may have done its work."""
         return [event for action in self.take_open_calls() for event in self.audited(action, CallEnd.UNFINISHED)]
 
-    def audited(self, action: Action, end: CallEnd) -> list[AgentEvent]:
+    def is_history(self, row: Json) -> bool:
+        return bool(self.since) and (wall_time(row.get("timestamp")) or self.since) < self.since
+
+    def open_call(self, key: str, tool: object, args: object, row: Json) -> None:
+        self.open_calls[key] = Action(*normalise(text(tool), args))
+        self._asked_at.setdefault(key, wall_time(row.get("timestamp")))
+
+    def close_call(self, key: str, row: Json) -> Action | None:
+        """The open call whose result is in `row`, with the seconds between the two if both tell their time."""
+        action = self.open_calls.pop(key, None)
+        began, ended = self._asked_at.pop(key, None), wall_time(row.get("timestamp"))
+        return action._replace(seconds=ended - began) if action and began and ended and ended > began else action
+
+    def audited(self, action: Action, end: CallEnd, call_id: str | None = None) -> list[AgentEvent]:
         """The events for a call that has ended, with what it shows of the gate."""
-        return self._audit.check(action, end) if self._audit else [action]
+        return self._audit.check(action, end, call_id) if self._audit else [action]
 
     def take_open_calls(self) -> list[Action]:
         """The calls that have no result, which are then forgotten."""
         calls, self.open_calls = self.open_calls, {}
         return [*calls.values()]
 
-    # Only `replay` needs the rest.
-
     @staticmethod
     def recognises(row: Json) -> bool:
         """Whether only this agent writes such a row. The rows after it are then taken to be its own too."""
         return False
+
+    # Only `replay` needs the rest.
 
     def opens_a_cycle(self, row: Json) -> bool:
         """Whether the agent starts anew with `row`, or is given another prompt."""
@@ -156,24 +171,6 @@ class RowReader:
     def scripted_calls(tool: str, args: Any) -> list[tuple[str, Any]] | None:
         """The calls that a script of this agent's spells out. None if the call is no such script."""
         return None
-
-
-class CallTimes:
-    """When each open call was asked for, by the agent's own timestamps."""
-
-    def __init__(self) -> None:
-        self._asked_at: dict[str, float] = {}
-
-    def begin(self, call: str, timestamp: object) -> None:
-        if at := wall_time(timestamp):
-            self._asked_at.setdefault(call, at)
-        if len(self._asked_at) > _MAX_OPEN_CALLS:
-            del self._asked_at[next(iter(self._asked_at))]
-
-    def end(self, call: str, timestamp: object) -> float | None:
-        """The seconds from then to the row with its result, if both rows tell their time."""
-        began, ended = self._asked_at.pop(call, None), wall_time(timestamp)
-        return ended - began if began and ended and ended > began else None
 
 
 class EventsReader(RowReader):

@@ -1,17 +1,16 @@
-"""Tell a known agent from a command line or a running process, and load its folder."""
+"""Tell a known agent from a command line or a running process, load its folder, and say if the relay has it."""
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from loopguard.agents.cycle import RelayVariables
-from loopguard.agents.hooks.commands import INHERITED
-from loopguard.agents.launch import AgentLaunch, ancestors
+from loopguard.agents.hooks import INHERITED
+from loopguard.agents.launch import AgentLaunch, Origin
 from loopguard.agents.session import Adapter
 from loopguard.core.registry import AGENTS
 from loopguard.shell.wrappers import NPM_RUNNERS, PLAIN_WRAPPERS, command_starts
@@ -22,6 +21,19 @@ if TYPE_CHECKING:
 _INTERPRETERS = {"node", "nodejs", "bun"}
 _UNTIL_FIRST_HOOK = 15.0  # seconds from an agent's start
 _TASK_WORDS = {"-p", "--print", "--prompt", "exec", "run"}
+
+
+class RelayVariables(Protocol):
+    """The relay, as far as an agent's environment is concerned."""
+
+    def variables(self, environment: Mapping[str, str], *, is_aside: bool = False) -> dict[str, str]:
+        """What leads a program with this environment to the relay."""
+
+    def take_out(self, environment: dict[str, str]) -> None:
+        """Put the user's own variables back."""
+
+    def gates(self, url: str, environment: Mapping[str, str]) -> bool:
+        """Whether a program with this environment has its requests to the URL metered and gated."""
 
 
 class AgentInCommand(NamedTuple):
@@ -59,46 +71,54 @@ def recognise(command: list[str]) -> AgentInCommand | None:
 def agent_at_work(command: list[str]) -> AgentInCommand | None:
     """The agent that `command` runs, unless it is only asked for help or housekeeping."""
     found = recognise(command)
-    return found if found and adapter_of(found.agent).calls_a_model(command[found.end :]) else None
+    return found if found and adapter_of(found.agent).launch(command[found.end :]).calls_a_model else None
+
+
+def send_through_relay(launch: AgentLaunch, relay: RelayVariables) -> AgentLaunch:
+    """The launch with the user's own environment, unless it needs the relay and can use it."""
+    relay.take_out(launch.env)
+    if launch.needs_relay:
+        relayed = replace(launch, env=launch.env | relay.variables(launch.env), is_relayed=True)
+        if is_behind_relay(relayed, relay):
+            return relayed
+    return launch
+
+
+def is_behind_relay(launch: AgentLaunch, relay: RelayVariables) -> bool:
+    """Whether the relay meters and gates an agent's requests. It reads none that may come with a login."""
+    url = launch.model_url
+    if url is None or not relay.gates(url, launch.env):
+        return False
+    return launch.needs_relay or not (url.startswith("https:") and launch.login)
 
 
 def unreached_agents(
-    processes: list[tuple[int, list[str]]], launches: Iterable[AgentLaunch]
-) -> Iterator[tuple[str, int, list[str]]]:
-    """The name, id and command line of each agent that did not start through loopguard, as by an absolute path."""
+    processes: list[tuple[int, list[str]]], launches: Iterable[AgentLaunch], relay: RelayVariables
+) -> Iterator[AgentLaunch]:
+    """The agents that neither the launcher nor the relay has reached, as by an absolute path, and no hook will."""
     by_pid = {launch.pid: launch for launch in launches}
     for pid, argv in processes:
-        found = recognise(argv)
+        found = None if pid in by_pid else agent_at_work(argv)
         # `timeout claude` and `npx claude` are not the agent: their child is.
         if not found or found.start or (found.end > 1 and os.path.basename(argv[0]) not in _INTERPRETERS):
             continue
-        args = argv[found.end :]
-        if pid not in by_pid and adapter_of(found.agent).calls_a_model(args) and _has_own_task(pid, args, by_pid):
-            yield found.agent, pid, argv
+        if not _has_own_task(pid, argv[found.end :], by_pid):
+            continue
+        import psutil
+
+        try:
+            process = psutil.Process(pid)
+            launch = _as_launch(found.agent, process)
+            is_starting = time.time() - process.create_time() < _UNTIL_FIRST_HOOK
+        except psutil.NoSuchProcess:
+            continue
+        except psutil.Error:
+            launch, is_starting = adapter_of(found.agent).launch(argv[found.end :], {}, origin=Origin.ADOPTED), False
+        if not ((is_starting and launch.will_run_inherited_hooks) or is_behind_relay(launch, relay)):
+            yield launch
 
 
-def send_through_relay(agent: str, launch: AgentLaunch, relay: RelayVariables) -> bool:
-    """Give an agent the user's own environment, unless it needs the relay and can use it. Say if it does."""
-    relay.take_out(launch.env)
-    if adapter_of(agent).needs_relay(launch.args, launch.env):
-        variables = relay.variables(launch.env)
-        if is_behind_relay(agent, replace(launch, env=launch.env | variables), relay):
-            launch.env |= variables
-            return True
-    return False
-
-
-def is_behind_relay(agent: str, launch: AgentLaunch, relay: RelayVariables) -> bool:
-    """Whether the relay meters and gates an agent's requests. It reads none that may come with a login."""
-    adapter = adapter_of(agent)
-    url = adapter.model_url(launch.args, launch.env, launch.cwd)
-    if url is None or not relay.gates(url, launch.env):
-        return False
-    is_unreadable = url.startswith("https:") and adapter.login(launch.env)
-    return adapter.needs_relay(launch.args, launch.env) or not is_unreadable
-
-
-def agent_at_port(port: int, processes: list[tuple[int, list[str]]]) -> tuple[str, AgentLaunch] | None:
+def agent_at_port(port: int, processes: list[tuple[int, list[str]]]) -> AgentLaunch | None:
     """The agent among the processes that has a connection from this port."""
     for pid, argv in processes:
         if found := recognise(argv):
@@ -107,44 +127,48 @@ def agent_at_port(port: int, processes: list[tuple[int, list[str]]]) -> tuple[st
             with suppress(psutil.Error):
                 process = psutil.Process(pid)
                 if any(each.laddr and each.laddr.port == port for each in process.net_connections("tcp")):
-                    return found.agent, _as_launch(process)
+                    return _as_launch(found.agent, process)
     return None
 
 
-def out_of_reach(agent: str, pid: int, relay: RelayVariables) -> AgentLaunch | None:
-    """An agent that loopguard did not start, unless it is gone, is relayed, or may yet run an inherited hook."""
-    import psutil
-
-    try:
-        process = psutil.Process(pid)
-        launch = _as_launch(process)
-        is_starting = time.time() - process.create_time() < _UNTIL_FIRST_HOOK
-    except psutil.Error as error:
-        return None if isinstance(error, psutil.NoSuchProcess) else AgentLaunch("", [], {}, "", pid)
-    if is_starting and adapter_of(agent).inherited.will_run(launch):
-        return None
-    return None if is_behind_relay(agent, launch, relay) else launch
-
-
-def launch_above(hook_pid: int | None, agent: str) -> AgentLaunch | None:
+def launch_above(hook_pid: int, agent: str) -> AgentLaunch | None:
     """The process that ran an inherited hook. None if it is gone."""
     import psutil
 
-    if hook_pid is None:
-        return None
     try:
         process = psutil.Process(hook_pid)
         while any(f" {agent} {INHERITED}" in word for word in process.cmdline()):  # the hook, and its shell
             process = psutil.Process(process.ppid())
-        return _as_launch(process)
+        return _as_launch(agent, process)
     except psutil.Error:
         return None
 
 
-def _as_launch(process: "psutil.Process") -> AgentLaunch:
+def ancestors(pid: int | None) -> list[int]:
+    """The ids of the processes above one, the nearest first."""
+    import psutil
+
+    try:
+        return [parent.pid for parent in psutil.Process(pid).parents()] if pid else []
+    except psutil.Error:
+        return []
+
+
+def own_process(launch: AgentLaunch) -> int | None:
+    """The agent itself, behind any wrapper. That has work to finish once the agent has gone."""
+    import psutil
+
+    with suppress(psutil.Error):
+        if launch.wrapper and (children := psutil.Process(launch.pid).children()):
+            return children[0].pid
+    return launch.pid
+
+
+def _as_launch(agent: str, process: "psutil.Process") -> AgentLaunch:
     """A process that loopguard did not start. Its key is the same at each look."""
     key = f"{INHERITED}-{process.pid}-{process.create_time():.0f}"
-    return AgentLaunch(key, process.cmdline()[1:], process.environ(), process.cwd(), process.pid, is_adopted=True)
+    args, env, cwd = process.cmdline()[1:], process.environ(), process.cwd()
+    return adapter_of(agent).launch(args, env, cwd, process.pid, key, Origin.ADOPTED)
 
 
 def _has_own_task(pid: int, args: list[str], launches: dict[int | None, AgentLaunch]) -> bool:

@@ -4,15 +4,15 @@ import codecs
 import heapq
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from loopguard.agents.cycle import EVENTS, SOURCES
 from loopguard.agents.reader import EventsReader, RowReader
 from loopguard.agents.recognition import adapter_of
+from loopguard.agents.session import EVENTS, SOURCES
 from loopguard.agents.tail import CHUNK, Rows, Tail
 from loopguard.core.events import Action, AgentEvent, Json, Undercounted, Usage
 from loopguard.core.money import MAIN
@@ -157,16 +157,16 @@ def recount(exchange: Path, prices: Mapping[str, Mapping[str, float]]) -> list[U
     found = _usage_in(Tail(str(exchange / EVENTS)).rest(), EventsReader(meter))
     for source in Tail(str(exchange / SOURCES)).rest():
         if usage := table(source, "usage"):
-            found += _usage_in(iter([usage | {"type": "usage"}]), EventsReader(meter))
+            found += _usage_in([usage | {"type": "usage"}], EventsReader(meter))
         elif (agent := text(source.get("agent"))) in AGENTS:
-            reader = adapter_of(agent).reader(meter, amount(source.get("since")) or 0.0)
-            found += _usage_in(Tail(text(source.get("path")), count(source.get("offset"))).rest(), reader)
+            file = Tail(text(source.get("path")), count(source.get("offset")))
+            rows = [table(source, "row")] if "row" in source else file.rest()
+            found += _usage_in(rows, adapter_of(agent).reader(meter, amount(source.get("since")) or 0.0))
     return found
 
 
-def _usage_in(rows: Iterator[Json], reader: RowReader) -> list[Usage]:
-    found = [event for row in rows for event in reader.read(row) if isinstance(event, Usage)]
-    return found + [event for event in reader.finish() if isinstance(event, Usage)]
+def _usage_in(rows: Iterable[Json], reader: RowReader) -> list[Usage]:
+    return [event for row in rows for event in reader.read(row) if isinstance(event, Usage)]
 
 
 @cache

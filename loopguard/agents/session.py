@@ -1,4 +1,4 @@
-"""The life cycle of one launch of an agent, and the parts of it that an agent's folder fills in.
+"""The life cycle of one launch of an agent, and what the sessions of one cycle share.
 
 1. Launch: `prepare` rewrites the arguments and the environment, while the agent waits.
 2. Find the session: a hook names its file, or `find_files` looks for it. Either calls `follow`.
@@ -9,30 +9,150 @@
 A session reports through its cycle, and decides nothing.
 """
 
+import json
+import re
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
-from loopguard.agents.cycle import AgentCycle, Label
-from loopguard.agents.hooks.commands import BEFORE_REQUEST, CALL, SUBAGENT_END
-from loopguard.agents.hooks.server import HookRequest
-from loopguard.agents.launch import AgentLaunch, ToolVariables
-from loopguard.agents.reader import CallAudit, RowReader
+from loopguard.agents.hooks import (
+    BEFORE_REQUEST,
+    BRIEF,
+    CALL,
+    INHERITED_BRIEFS,
+    SUBAGENT_END,
+    SUBAGENT_START,
+    context_for_model,
+    hook_entry,
+)
+from loopguard.agents.hooks.server import HookRequest, HookServer
+from loopguard.agents.launch import AgentLaunch, Origin
+from loopguard.agents.reader import CallAudit, EventsReader, RowReader, hook_skipped, out_of_reach
+from loopguard.agents.tail import Tail
 from loopguard.core.calls import Caller, Condition, HeldCall
-from loopguard.core.events import AgentEvent, Blind, Json, Notice
+from loopguard.core.events import (
+    Action,
+    AgentEvent,
+    AgentSeen,
+    Blind,
+    Json,
+    Notice,
+    Refused,
+    Rejected,
+    Undercounted,
+    Usage,
+)
 from loopguard.core.money import MAIN
 from loopguard.metering.fields import text
+from loopguard.metering.meter import Meter, total
 from loopguard.suspension import running_time
+
+# In the exchange folder.
+EVENTS = "events.jsonl"
+SOURCES = "sources.jsonl"  # where the cycle's usage can be read again after a crash of loopguard
+LAUNCHES = "launches"
+
+_MAX_BACKLOG = 20_000  # events; past it, the rest of a flood is summed when the cycle ends
+# Whole lines, or else whole characters. Claude and Codex both cut a hook's text at about 10,000.
+_BRIEFING_PIECE = rb"(?s).{1,8000}(?:\n|\Z)|.{1,8000}(?![\x80-\xbf])"
 
 _SEARCH_EVERY = 0.02  # seconds; a flood of output must not list folders at each line
 _LONGEST_COUNT = 2.0  # seconds that a model request waits for the one before it to be counted
 _UNTIL_REQUEST_SHOWS = 2.0  # seconds from a subagent's hook until the session files show who is at work
 
+_L = TypeVar("_L", bound=AgentLaunch)
 _R = TypeVar("_R", bound=RowReader)
-Sessions = Sequence["AgentSession[Any]"]  # all of one cycle. The list grows as they are opened
+
+
+class Briefing(NamedTuple):
+    """What loopguard tells the model. Any part may be empty."""
+
+    rules: str = ""  # a subagent must know these too
+    result_request: str = ""
+    handover: str = ""
+
+    def for_launch(self, launch: AgentLaunch) -> str:
+        if launch.is_nested:
+            return self.rules
+        has_own_schema = launch.schema_option and launch.has(launch.schema_option)
+        return "\n\n".join(filter(None, [self.rules, self.handover, "" if has_own_schema else self.result_request]))
+
+
+class Followed(NamedTuple):
+    """A file, and what turns each of its rows into events."""
+
+    tail: Tail
+    read: Callable[[Json], list[AgentEvent]]
+
+
+class AgentCycle:
+    """The sessions of one cycle, the files that they follow, and the events on their way out."""
+
+    def __init__(
+        self, server: HookServer, meter: Meter, totals: dict[str, Usage], briefing: Briefing, *, gate: bool
+    ) -> None:
+        self.server = server
+        self.exchange = server.exchange
+        self.meter = meter
+        self.totals = totals  # the running total of each thread. They outlive the cycle, as a thread may
+        self.briefing = briefing
+        self.sessions: list[AgentSession[Any, Any]] = []
+        self.saw_activity = False  # there was a request, a call or output since the last poll
+        self.hooked: dict[HeldCall, str] = {}  # for the audits: calls with no record yet, and the agent's id of each
+        self.events_file = Tail(str(self.exchange / EVENTS))
+        self.followed = {self.events_file.path: Followed(self.events_file, EventsReader(meter).read)}
+        self._gate = gate
+        self._events: list[AgentEvent] = []
+        self._complaints: set[tuple[type, AgentEvent]] = set()
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether a followed file may hold rows that have not been read."""
+        return any(file.tail.is_behind for file in self.followed.values())
+
+    def read_files(self) -> None:
+        for tail, read in list(self.followed.values()):
+            for row in tail.read():
+                self.queue(read(row))
+
+    def read_to_end(self, paths: Iterable[str]) -> None:
+        """Read all that is left in files which nobody writes to any more, in flat memory."""
+        for tail, read in [self.followed[path] for path in paths if path in self.followed]:
+            flood = Usage()
+            for event in (event for row in tail.rest() for event in read(row)):
+                if len(self._events) < _MAX_BACKLOG or not isinstance(event, Usage | Action):
+                    self.queue([event])
+                elif isinstance(event, Usage):
+                    flood = total(flood, event)
+            if flood != Usage():
+                self.queue([flood._replace(correction=True, billing="api")])
+
+    def note_source(self, **source: object) -> None:
+        """Note where usage can be found again. A full disk must not stop the metering."""
+        with suppress(OSError), open(self.exchange / SOURCES, "a") as file:
+            file.write(json.dumps(source) + "\n")
+
+    def queue(self, events: Iterable[AgentEvent]) -> None:
+        """Pass events on, and each complaint once a cycle."""
+        for event in events:
+            if isinstance(event, Blind | Notice | Refused | Undercounted):
+                if (type(event), event) in self._complaints or not is_worth_telling(event, gate=self._gate):
+                    continue
+                self._complaints.add((type(event), event))
+            self.saw_activity = True
+            self._events.append(event)
+
+    def take_events(self) -> list[AgentEvent]:
+        events, self._events = self._events, []
+        return events
+
+
+def is_worth_telling(event: AgentEvent, *, gate: bool) -> bool:
+    """A user who has turned the gate off hears nothing of its faults."""
+    return gate or not (isinstance(event, Blind) and event.what in ("gate", "ungated"))
 
 
 class Stage(Enum):
@@ -44,36 +164,39 @@ class Stage(Enum):
     CLOSED = auto()
 
 
-class AgentSession(Generic[_R]):
-    """One launch with its subagents. `launch` is None for an agent that is known only by the command's stdout."""
+class AgentSession(Generic[_L, _R]):
+    """One launch with its subagents."""
 
-    name: ClassVar[str]  # as in the registry
     hooks_each_request: ClassVar[bool] = False  # if so, its `conversations` are only the requests in flight
+    refusal_prefix: ClassVar[str] = ""  # how the agent begins the output of a call that a hook refused
 
-    def __init__(self, cycle: AgentCycle, launch: AgentLaunch | None, sessions: Sessions) -> None:
+    def __init__(self, cycle: AgentCycle, launch: _L) -> None:
         self.cycle = cycle
         self.launch = launch
-        self.key = launch.key if launch else self.name
-        self.is_main = not (launch and launch.is_nested)  # no agent started it, so its result is the cycle's
-        main_is_taken = any(other.launch and other.is_at_work and other.main_conversation == MAIN for other in sessions)
-        self.main_conversation: str = self.key if main_is_taken else MAIN  # its name in `Usage`
-        self.label = Label(self.key, self.main_conversation, self.is_main)
+        self.is_main = not launch.is_nested  # no agent started it, so its result is the cycle's
+        others = [each for each in cycle.sessions if each.is_at_work and each.launch.origin is not Origin.STDOUT]
+        main_is_taken = any(other.main_conversation == MAIN for other in others)
+        self.main_conversation: str = launch.key if main_is_taken else MAIN  # its name in `Usage`
         self.started = time.time()
-        self.has_background_tasks = False  # at the end of its last turn; one that ends will wake it
         self.stage = Stage.RUNNING
         self.files: dict[str, _R] = {}  # the reader of each followed path
-        self._sessions = sessions
+        self.briefing = cycle.briefing.for_launch(launch)
+        self.briefing_pieces = _in_pieces(self.briefing, launch)  # by the kind of hook that gives each
+        self.has_hooks = launch.origin is Origin.ADOPTED or (
+            launch.origin is Origin.LAUNCHER and not launch.lack_of_hooks()
+        )
+        if launch.origin is Origin.STDOUT:
+            if_skipped: Blind | None = out_of_reach(launch.agent, "ungated")
+        else:
+            if_skipped = hook_skipped(launch.agent) if self.has_hooks else None
+        self.audit = CallAudit(cycle.hooked, launch, if_skipped, self.refusal_prefix)
         self._searched_at = 0.0
         self._allowed_at: dict[str, float] = {}  # by conversation: when its latest request was allowed
 
     # What an agent's folder fills in.
 
-    def prepare(self, launch: AgentLaunch) -> None:
-        """Add hooks and the briefing to the launch. One that `is_adopted` runs already, and cannot be changed."""
-
-    def reach_tools(self, launch: AgentLaunch, variables: ToolVariables) -> str | None:
-        """Before `prepare`: have its tools get the relay's variables, and not itself. Or say why they cannot."""
-        return f"{self.name} passes no variables to its tools alone"
+    def prepare(self) -> None:
+        """Add hooks and the briefing to a launch that waits in the launcher."""
 
     def find_files(self) -> None:
         """Follow the session files that no hook names. It runs many times a second, so keep it cheap."""
@@ -94,7 +217,9 @@ class AgentSession(Generic[_R]):
 
     def on_hook(self, kind: str, payload: Json) -> str:
         """Take in a hook other than the pre-tool one, and return what it should print."""
-        return ""
+        if kind == SUBAGENT_START:
+            return context_for_model("SubagentStart", self.cycle.briefing.rules)
+        return context_for_model("SessionStart", self.briefing_pieces.get(kind))
 
     def update(self) -> None:
         """Act on what the readers have found. It runs at each poll, and once more when the stage is CLOSED."""
@@ -125,7 +250,7 @@ class AgentSession(Generic[_R]):
     @property
     def is_waiting(self) -> bool:
         """Whether, though it is finished, something that still runs may send it on."""
-        return self.has_background_tasks
+        return False
 
     @property
     def is_over(self) -> bool:
@@ -137,40 +262,72 @@ class AgentSession(Generic[_R]):
         """Whether it showed its usage, or why there was none."""
         return True
 
-    @property
-    def pid(self) -> int | None:
-        """The process to end if it stays after it is finished."""
-        return self.launch.pid if self.launch else None
-
-    # The life cycle.
-
-    @property
-    def is_alive(self) -> bool:
-        return self.launch is None or self.launch.is_alive
+    # What it has to work with.
 
     @property
     def is_at_work(self) -> bool:
-        return self.stage is not Stage.CLOSED and self.is_alive
+        return self.stage is not Stage.CLOSED and self.launch.is_alive
 
     @property
     def peers(self) -> list[Self]:
-        """The cycle's sessions of this agent, this one included."""
-        return [cast(Self, session) for session in self._sessions if session.name == self.name]
+        """The cycle's sessions of this kind, this one included."""
+        return [session for session in self.cycle.sessions if isinstance(session, type(self))]
+
+    @property
+    def folder(self) -> Path:
+        """A folder for the launch's own files, which lasts until the next cycle begins."""
+        folder = self.cycle.exchange / LAUNCHES / self.launch.key
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def hook(self, kind: str) -> Json:
+        return hook_entry(self.cycle.exchange, kind, self.launch.agent, self.launch.key)
+
+    def follow(self, path: str, reader: _R, offset: int = 0) -> _R:
+        """Feed a file's rows to `reader` as they come, unless an open session already reads it. Return its reader."""
+        if path not in self.files:
+            if other := self.follower_of(path):
+                reader = other.files[path]
+            else:
+                self.cycle.note_source(agent=self.launch.agent, path=path, offset=offset, since=reader.since)
+                self.cycle.followed[path] = Followed(Tail(path, offset), lambda row: self.screen(reader.read(row)))
+            self.files[path] = reader
+        return self.files[path]
+
+    def follower_of(self, path: str) -> Self | None:
+        """The open session that reads a file."""
+        return next((peer for peer in self.peers if path in peer.files and peer.stage is not Stage.CLOSED), None)
 
     def emit(self, *events: AgentEvent) -> None:
         """Report events that come from no followed file."""
-        self.cycle.emit(*map(self.label.mark, events))
+        for event in events:
+            if isinstance(event, Usage):
+                self.cycle.note_source(usage=event._asdict())
+        self.cycle.queue(self.screen(events))
 
-    def new_audit(self, if_skipped: Blind | None, refusal_prefix: str = "") -> CallAudit:
-        return CallAudit(self.cycle.hooked, self.name, self.key, self.cycle.gate, if_skipped, refusal_prefix)
+    def screen(self, events: Iterable[AgentEvent]) -> list[AgentEvent]:
+        """The events as the cycle gets them. The failure of an agent that another started is only a tool's error."""
+        return [self._label(event) for event in events if self.is_main or not isinstance(event, Refused | Rejected)]
+
+    def _label(self, event: AgentEvent) -> AgentEvent:
+        """Mark an event as this launch's, so that its billing and its size are not taken for another's."""
+        works_beside_another = self.main_conversation != MAIN
+        if isinstance(event, Usage) and event.conversation == MAIN and works_beside_another:
+            closing = event.closing and self.is_main  # else the agent that started it goes on
+            event = event._replace(
+                conversation=self.main_conversation, ends_conversation=event.closing, closing=closing
+            )
+        return event._replace(launch=self.launch.key) if isinstance(event, Usage | AgentSeen) else event
+
+    # The life cycle.
 
     def hold_call(self, request: HookRequest) -> HeldCall:
         """The tool call that waits at the pre-tool hook."""
-        return request.as_call(self.caller_at(request), self.counted_before(CALL, request.payload))
+        return request.as_call(self._caller_at(request), self.counted_before(CALL, request.payload))
 
     def hold_request(self, request: HookRequest) -> HeldCall:
-        """The model request that follows a hook: any, or a subagent's first, or its parent's after its end."""
-        caller = self.caller_at(request)
+        """The model request that follows a hook."""
+        caller = self._caller_at(request)
         is_counted, due = self.counted_before(request.kind, request.payload), running_time() + _LONGEST_COUNT
 
         def send_answer(call: HeldCall) -> None:
@@ -190,13 +347,13 @@ class AgentSession(Generic[_R]):
         """Let a hook other than the pre-tool one go on."""
         request.answer("" if self.stage is Stage.CLOSED else self.on_hook(request.kind, request.payload))
 
-    def caller_at(self, request: HookRequest) -> Caller:
+    def _caller_at(self, request: HookRequest) -> Caller:
         conversation = self.conversation_at(request.payload) or self.main_conversation
         if self.hooks_each_request:
             next_to_ask = conversation if request.kind == BEFORE_REQUEST else None
-            return Caller(self.key, conversation, next_to_ask, parent=None)
+            return Caller(self.launch.key, conversation, next_to_ask, parent=None)
         next_to_ask = self.main_conversation if request.kind == SUBAGENT_END else conversation
-        return Caller(self.key, conversation, next_to_ask, parent=self.main_conversation)
+        return Caller(self.launch.key, conversation, next_to_ask, parent=self.main_conversation)
 
     def expected_requests(self) -> list[str]:
         """Its `conversations`, and those whose request was allowed so recently that its files may not show it yet."""
@@ -205,25 +362,11 @@ class AgentSession(Generic[_R]):
         just_allowed = {name for name, at in self._allowed_at.items() if now - at < _UNTIL_REQUEST_SHOWS}
         return [*names, *(just_allowed - set(names))]
 
-    def follow(self, path: str, reader: _R, offset: int = 0) -> _R:
-        """Feed a file's rows to `reader` as they come, unless an open session already reads it. Return its reader."""
-        if path not in self.files:
-            if other := self.follower_of(path):
-                reader = other.files[path]
-            else:
-                self.cycle.follow(self.name, path, reader, self.label, offset)
-            self.files[path] = reader
-        return self.files[path]
-
-    def follower_of(self, path: str) -> Self | None:
-        """The open session that reads a file."""
-        return next((peer for peer in self.peers if path in peer.files and peer.stage is not Stage.CLOSED), None)
-
     def poll(self, now: float) -> None:
         """Take the next step, after the cycle has read its files."""
         if self.stage in (Stage.RUNNING, Stage.EXITED) and now - self._searched_at >= _SEARCH_EVERY:
             self._searched_at = now
-            if self.stage is Stage.RUNNING and not self.is_alive:
+            if self.stage is Stage.RUNNING and not self.launch.is_alive:
                 self.stage = Stage.EXITED
             elif self.stage is Stage.EXITED and not self.cycle.is_behind:
                 self.stage = Stage.ALL_FOUND
@@ -234,24 +377,27 @@ class AgentSession(Generic[_R]):
 
     def catch_up(self) -> None:
         """Read all that it has written, also in the files which that leads to."""
-        self.cycle.read_to_end(self.files.values())
+        self.cycle.read_to_end(self.files)
         self.find_files()
-        self.cycle.read_to_end(self.files.values())
+        self.cycle.read_to_end(self.files)
 
     def close(self, killed: bool) -> None:
         """Count what is left, and let its files go."""
         self.catch_up()
         self.stage = Stage.CLOSED
-        self.cycle.unfollow(self.files.values())
+        for path, reader in self.files.items():
+            if self.cycle.followed.pop(path, None):
+                self.emit(*reader.finish())
         self.update()
         self.settle(killed)
 
 
-class Trial(NamedTuple):
-    """The arguments and variables with which `doctor` aims an agent at its stub model."""
-
-    args: list[str]
-    env: dict[str, str]
+def _in_pieces(briefing: str, launch: AgentLaunch) -> dict[str, str]:
+    """The briefing in pieces that each fit one hook. There is always one."""
+    pieces = [piece.decode() for piece in re.findall(_BRIEFING_PIECE, briefing.encode(errors="replace"))] or [""]
+    if launch.origin is Origin.ADOPTED:  # its hooks were written before the briefing, so the last takes all the rest
+        pieces[INHERITED_BRIEFS - 1 :] = ["".join(pieces[INHERITED_BRIEFS - 1 :])]
+    return {f"{BRIEF}{number}": piece for number, piece in enumerate(pieces)}
 
 
 class StubModel(NamedTuple):
@@ -263,64 +409,16 @@ class StubModel(NamedTuple):
     home: str  # an empty folder for the agent's settings
 
 
-class StdoutSource(NamedTuple):
-    """For an agent whose stdout can meter it where loopguard did not start it."""
-
-    is_its_row: Callable[[Json], bool]
-    unmetered: Blind  # for a command that is this agent, and printed nothing that was understood
-
-
-class InheritedHooks:
-    """Reaches an agent that loopguard does not start, through its environment. These defaults do not."""
-
-    def offer(self, exchange: Path) -> dict[str, str]:
-        """The variables that lead any process of this agent's to loopguard's hooks."""
-        return {}
-
-    def foresee(self, argv: list[str]) -> list[Blind]:
-        """The complaint if the command will start this agent where the hooks cannot be offered."""
-        return []
-
-    def will_run(self, launch: AgentLaunch) -> bool:
-        return False
-
-    def refusal(self, launch: AgentLaunch) -> Blind | None:
-        """The complaint if the launch has its hooks off."""
-        return None
-
-    def is_driven(self, launch: AgentLaunch) -> bool:
-        """Whether a program talks to the launch through an SDK, so that its reply is not the cycle's result."""
-        return False
-
-
-@dataclass(frozen=True)
-class Adapter:
+class Adapter(NamedTuple):
     """All that loopguard knows of one agent. Its folder's `__init__.py` defines one, named `ADAPTER`."""
 
-    session: Callable[[AgentCycle, AgentLaunch | None, Sessions], AgentSession[Any]]
+    launch: type[AgentLaunch]
+    session: Callable[[AgentCycle, Any], AgentSession[Any, Any]]  # given a launch of that class
     reader: type[RowReader]  # of its session files, also for `replay` and for the recount after a crash
-    # Whether these arguments set a model to work. `--version` or `login` do not, and pass untouched.
-    calls_a_model: Callable[[list[str]], bool]
-    # Given the environment: its own folders and files, which `read_only` must leave writable.
-    writable: Callable[[Mapping[str, str]], list[str]]
-    # Given the arguments, the environment and whether the gate is on: what cannot be metered or gated.
-    foresee: Callable[[list[str], Mapping[str, str], bool], list[Blind | Notice]]
-    # Given whether the folder is in git: the arguments that `init` writes. The task comes on stdin.
-    unattended_args: Callable[[bool], list[str]]
-    # Given a run's arguments: those that start it afresh and read-only, on the same model, with its task on stdin.
-    reviewing_args: Callable[[list[str]], list[str]] = lambda args: []
-    # A prompt as it must be given, for the agent to take all of it as text.
-    escaped: Callable[[str], str] = lambda prompt: prompt
-    # Whether a launch with these arguments does the work itself. One that hands it to a server gets no session.
-    is_in_reach: Callable[[list[str]], bool] = lambda args: True
-    # Whether these arguments and this environment leave it no hooks, so that only the relay could gate it.
-    needs_relay: Callable[[list[str], Mapping[str, str]], bool] = lambda args, env: False
-    # Given the arguments, the environment and the working folder: where its requests go, if the relay could take them.
-    model_url: Callable[[list[str], Mapping[str, str], str], str | None] = lambda args, env, cwd: None
-    # Given the environment: the provider to whose model host it may send the token of a login.
-    login: Callable[[Mapping[str, str]], str | None] = lambda env: None
-    inherited: InheritedHooks = field(default_factory=InheritedHooks)
-    stdout: StdoutSource | None = None
-    trial: Callable[[StubModel], Trial] | None = None
-    # For `doctor`, given the environment, the working folder and whether the gate is on: faults of the user's setup.
-    check_setup: Callable[[Mapping[str, str], str, bool], list[Blind | Notice]] = lambda env, cwd, gate: []
+    # For an agent that its stdout can meter: the complaint if it is the command, and no row was understood.
+    unread_stdout: Blind | None = None
+    trial: Callable[[StubModel], AgentLaunch] | None = None  # aims it at the stub model of `doctor`
+    # For an agent that can be reached where loopguard does not start it. The first, given the exchange folder, has the
+    # variables that lead it to the hooks. The second, given the command, has the complaint if those will not do.
+    offer_hooks: Callable[[Path], dict[str, str]] = lambda exchange: {}
+    foresee_in_script: Callable[[list[str]], list[Blind]] = lambda command: []

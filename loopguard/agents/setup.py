@@ -7,11 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from loopguard.agents.cycle import EVENTS, AgentCycle, Briefing, RelayVariables, clear_exchange
-from loopguard.agents.hooks.commands import launcher, write_shims
+from loopguard.agents.hooks import launcher, write_shims
 from loopguard.agents.hooks.server import HookServer
-from loopguard.agents.launch import AgentLaunch
-from loopguard.agents.recognition import adapter_of, agent_at_work, send_through_relay
+from loopguard.agents.recognition import RelayVariables, adapter_of, agent_at_work, send_through_relay
+from loopguard.agents.session import EVENTS, LAUNCHES, SOURCES, AgentCycle, Briefing, is_worth_telling
 from loopguard.agents.source import AgentSource
 from loopguard.agents.tail import Inotify
 from loopguard.core.events import Blind, Notice, Usage
@@ -49,42 +48,46 @@ class Agents:
         self._is_generic = is_generic
         self._server = HookServer(self._exchange)
         self._inotify = Inotify(self._server.selector)
-        self._totals: dict[tuple[str, str], Usage] = {}
+        self._totals: dict[str, Usage] = {}
         self._installed = [name for name in AGENTS if shutil.which(name)]
         self.variables = {"LOOPGUARD_EVENTS": str(self._exchange / EVENTS)} | self._offer_hooks()
 
-    def route(self, command: list[str], agent: str = "auto") -> RoutedCommand:
-        """Put the launcher before an agent in the command. `agent` is the setting of that name."""
+    def route(self, command: list[str], agent: str = "auto", folder: Path = Path()) -> RoutedCommand:
+        """Put the launcher before an agent in a command that will run in `folder`. `agent` is the setting."""
         if self._is_generic:
             return RoutedCommand(command, command)
         if (found := agent_at_work(command)) is None:
             if agent in AGENTS:
                 return RoutedCommand(command, command, agent, is_relayed=False)
-            unreachable = [blind for name in AGENTS for blind in adapter_of(name).inherited.foresee(command)]
+            unreachable = [blind for name in AGENTS for blind in adapter_of(name).foresee_in_script(command)]
             return RoutedCommand(command, command, None, [*unreachable] if self._gate else [])
 
         assigned = dict(word.split("=", 1) for word in command[: found.start] if "=" in word)
-        adapter, args, env = adapter_of(found.agent), command[found.end :], os.environ | assigned
-        is_relayed = send_through_relay(found.agent, AgentLaunch("", args, dict(env), os.getcwd(), None), self._relay)
+        launch = adapter_of(found.agent).launch(command[found.end :], os.environ | assigned, str(folder.absolute()))
+        launch = send_through_relay(launch, self._relay)
+        foreseen = [event for event in launch.foresee() if is_worth_telling(event, gate=self._gate)]
         argv = list(command)
         if found.start or shutil.which(command[0]):  # else the keeper reports it as missing
             argv[found.start : found.start] = launcher(self._exchange, found.agent, found.end - found.start)
-        return RoutedCommand(
-            command, argv, found.agent, adapter.foresee(args, env, self._gate and not is_relayed), is_relayed
-        )
+        return RoutedCommand(command, argv, found.agent, foreseen, launch.is_relayed)
 
     def writable(self, command: RoutedCommand) -> tuple[str, ...]:
         """The agents' own folders and files, which `read_only` must leave writable."""
         agents = {*self._installed, *filter(None, [command.agent])}
-        paths = [path for agent in sorted(agents) for path in adapter_of(agent).writable(os.environ)]
-        for folder in (path for path in paths if not path.endswith(".json")):
+        paths = [path for agent in sorted(agents) for path in adapter_of(agent).launch().writable()]
+        for folder in (path for path in paths if path.suffix != ".json"):
             with suppress(OSError):  # a new agent could not make it inside, and would then run no hook
                 os.makedirs(folder, mode=0o700, exist_ok=True)
-        return tuple(path for path in paths if os.path.exists(path))
+        return tuple(os.path.abspath(path) for path in paths if os.path.exists(path))
 
     def forget_last_cycle(self) -> None:
         """Call it before the next cycle is recorded as begun, or a crash would count the last one's usage again."""
-        clear_exchange(self._exchange)
+        (self._exchange / SOURCES).unlink(missing_ok=True)
+        shutil.rmtree(self._exchange / LAUNCHES, ignore_errors=True)
+        events = self._exchange / EVENTS
+        if not events.is_file() or events.stat().st_size:
+            events.unlink(missing_ok=True)
+            events.touch()
         self.meter.clear()
         self._inotify.forget_all()
 
@@ -107,5 +110,5 @@ class Agents:
         if self._installed:
             variables["PATH"] = os.pathsep.join([write_shims(self._exchange, self._installed), *os.get_exec_path()])
         for agent in AGENTS:
-            variables |= adapter_of(agent).inherited.offer(self._exchange)
+            variables |= adapter_of(agent).offer_hooks(self._exchange)
         return variables

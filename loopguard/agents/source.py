@@ -4,35 +4,25 @@ It opens a session for each launch, hands that session its hooks and the command
 """
 
 import json
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
-from loopguard.agents.cycle import AgentCycle, RelayVariables
-from loopguard.agents.hooks.commands import (
-    ASK,
-    BEFORE_EXIT,
-    BEFORE_REQUEST,
-    CALL,
-    HOOK_CLIENT,
-    INHERITED,
-    LAUNCH,
-    SUBAGENT_END,
-    SUBAGENT_START,
-)
+from loopguard.agents.hooks import ASK, BEFORE_EXIT, CALL, HOOK_CLIENT, INHERITED, LAUNCH
 from loopguard.agents.hooks.server import HookRequest
-from loopguard.agents.launch import AgentLaunch, ancestors
+from loopguard.agents.launch import AgentLaunch, Origin
+from loopguard.agents.reader import RowReader, out_of_reach
 from loopguard.agents.recognition import (
+    RelayVariables,
     adapter_of,
+    ancestors,
     is_behind_relay,
     launch_above,
-    out_of_reach,
+    own_process,
     send_through_relay,
     unreached_agents,
 )
-from loopguard.agents.session import AgentSession, Stage
+from loopguard.agents.session import AgentCycle, AgentSession, Stage
 from loopguard.agents.tail import Inotify, Rows
 from loopguard.core.calls import Caller, HeldCall, Polled
 from loopguard.core.events import AgentEvent, AgentSeen, Blind, Json, Undercounted
@@ -52,6 +42,8 @@ _WITHOUT_INOTIFY = 0.015
 _AFTER_RECENT_ACTIVITY = 0.03
 _WITH_AN_AGENT = 0.25  # a new session file wakes nobody
 _AT_REST = 1.0
+
+_Session = AgentSession[AgentLaunch, RowReader]
 
 
 @dataclass(frozen=True)
@@ -85,7 +77,7 @@ class AgentSource:
         self._is_generic = is_generic
         self._meters_tools = meters_tools
         self._launches: dict[str, AgentLaunch] = {}
-        self._sessions: list[AgentSession[Any]] = []
+        self._sessions: list[_Session] = cycle.sessions
         self._stdout = Rows()
         self._has_printed = False
         self._delayed: list[Callable[[], None]] = []  # answers that wait a poll, so that the cycle can be ended first
@@ -120,7 +112,7 @@ class AgentSource:
         calls = [call for request in requests if (call := self._take_request(request))]
         cycle.read_files()
         if running_time() >= self._watch_from:
-            self._inotify.watch(cycle.tails.values())
+            self._inotify.watch(file.tail for file in cycle.followed.values())
         for session in self._open_sessions:
             session.poll(now)
         if requests or cycle.saw_activity or self._server.has_unanswered:
@@ -157,18 +149,18 @@ class AgentSource:
         cycle = self._cycle
         self._server.serve(_LAST_ROUNDS)  # the last telemetry, and requests that the next cycle must not meet
         self._server.hang_up()
-        cycle.read_to_end(cycle.tails)
+        cycle.read_to_end(cycle.followed)
         self._hand_out(self._stdout.flush())
         for session in self._open_sessions:  # all first, so that a file which two of them share is read once
             session.catch_up()
         for session in self._open_sessions:
             session.close(killed)
         if self._recognised and self._has_printed and not killed:
-            is_understood = any(each.is_understood for each in self._sessions if each.name == self._recognised)
-            if (stdout := adapter_of(self._recognised).stdout) and not is_understood:
-                cycle.emit(stdout.unmetered)
+            is_understood = any(each.is_understood for each in self._sessions if each.launch.agent == self._recognised)
+            if (complaint := adapter_of(self._recognised).unread_stdout) and not is_understood:
+                cycle.queue([complaint])
         if skipped := cycle.events_file.rows.skipped:
-            cycle.emit(Undercounted(f"{skipped} of the lines in LOOPGUARD_EVENTS held no JSON object"))
+            cycle.queue([Undercounted(f"{skipped} of the lines in LOOPGUARD_EVENTS held no JSON object")])
         return cycle.take_events()
 
     # What the supervisor may ask.
@@ -196,7 +188,8 @@ class AgentSource:
         at_work: list[str] = []
         at_a_hook: list[str] = []
         for session in sessions:
-            waiting = {caller.conversation for caller in callers if caller.launch == session.key and session.can_wait}
+            its_own = (caller for caller in callers if caller.launch == session.launch.key)
+            waiting = {caller.conversation for caller in its_own if session.can_wait}
             at_work += [name for name in session.expected_requests() if name not in waiting]
             at_a_hook += waiting
         # An agent that another started cannot wait for it: that one waits for its tool.
@@ -209,34 +202,25 @@ class AgentSource:
             return []
         found = []
         for session in self._sessions:
-            if not (session.is_finished and session.is_alive) or session.key in self._told_as_lingering:
+            if not (session.is_finished and session.launch.is_alive) or session.launch.key in self._told_as_lingering:
                 continue
             allowed = patience(session.final_message) if session.is_waiting else 0.0
-            if self._quiet_for >= allowed and (pid := session.pid):
-                self._told_as_lingering.add(session.key)
+            if self._quiet_for >= allowed and (pid := own_process(session.launch)):
+                self._told_as_lingering.add(session.launch.key)
                 found.append(Lingering(pid, was_waiting=allowed > 0))
         return found
 
     def inspect(self, processes: list[tuple[int, list[str]]]) -> list[AgentEvent]:
         """Report the agents among the tree's processes that loopguard did not reach."""
-        cycle, launches = self._cycle, self._launches
-        for agent, pid, argv in [] if self._is_generic else unreached_agents(processes, launches.values()):
-            if (launch := out_of_reach(agent, pid, self._relay)) is None:
-                continue
-            causes = adapter_of(agent).check_setup(launch.env, launch.cwd, cycle.gate)
-            cycle.emit(*(cause for cause in causes if isinstance(cause, Blind)))
-            where = f"{agent} is running out of loopguard's reach, so it is"
-            cure = f"Start it as plain `{agent}`, through the PATH that the script inherits"
-            if cycle.gate:
-                # Beside an agent that is gated, it may be a helper of the user's own hooks, which must run none.
-                refusal = None if launches else adapter_of(agent).inherited.refusal(launch)
-                cycle.emit(refusal or Blind("ungated", f"{where} not gated. {cure}"))
-            stdout_meters_it = (
-                agent == self._recognised and not launches and any(word.endswith("json") for word in argv)
-            )
-            if not stdout_meters_it:
-                cycle.emit(Blind("usage", f"{where} unmetered. {cure}"))
-        return cycle.take_events()
+        launches = self._launches.values()
+        for launch in () if self._is_generic else unreached_agents(processes, launches, self._relay):
+            # Beside an agent that is gated, it may be a helper of the user's own hooks, which must run none.
+            lack_of_hooks = None if launches else launch.lack_of_hooks()
+            self._cycle.queue([lack_of_hooks or out_of_reach(launch.agent, "ungated")])
+            prints_json = any(word.endswith("json") for word in launch.args)
+            if launches or not (launch.agent == self._recognised and prints_json):  # else its stdout meters it
+                self._cycle.queue([out_of_reach(launch.agent, "usage")])
+        return self._cycle.take_events()
 
     # The sessions.
 
@@ -246,43 +230,31 @@ class AgentSource:
         return bool(self._recognised or self._sessions)
 
     @property
-    def _open_sessions(self) -> list[AgentSession[Any]]:
+    def _open_sessions(self) -> list[_Session]:
         return [session for session in self._sessions if session.stage is not Stage.CLOSED]
 
     @property
-    def _main_sessions(self) -> dict[str, AgentSession[Any]]:
+    def _main_sessions(self) -> dict[str, _Session]:
         """For each agent, the latest session that is not nested. The command's output goes to these."""
-        return {session.name: session for session in self._sessions if session.is_main}
+        return {session.launch.agent: session for session in self._sessions if session.is_main}
 
-    def _open(self, agent: str, launch: AgentLaunch | None) -> AgentSession[Any]:
-        session = adapter_of(agent).session(self._cycle, launch, self._sessions)
+    def _open(self, launch: AgentLaunch) -> _Session:
+        session = adapter_of(launch.agent).session(self._cycle, launch)
         self._sessions.append(session)
-        if not (launch and launch.is_relayed):
-            session.emit(AgentSeen(agent))
-        if launch and self._meters_tools and not launch.is_adopted:
-            self._lead_tools_to_relay(session, launch)
-        if launch:
-            session.prepare(launch)
+        if not launch.is_relayed:
+            session.emit(AgentSeen(launch.agent))
         return session
 
-    def _lead_tools_to_relay(self, session: AgentSession[Any], launch: AgentLaunch) -> None:
-        def variables(environment: Mapping[str, str]) -> dict[str, str]:
-            self._relay.take_out(own := dict(environment))
-            return self._relay.variables(own, is_aside=True)
-
-        if why := session.reach_tools(launch, variables):
-            self._cycle.emit(Undercounted(f"{why}, so what they spend on models is not counted"))
-
     def _hand_out(self, rows: list[Json]) -> None:
-        """Give stdout's rows to the sessions. An agent that has no launch gets a session with its first row."""
-        agents = dict.fromkeys(filter(None, [self._recognised, *(session.name for session in self._sessions)]))
+        """Give stdout's rows to the sessions. The command's own agent gets one with its first row, if it has none."""
         main = self._main_sessions
         for row in rows:
-            for agent in agents:
-                if agent not in main and (stdout := adapter_of(agent).stdout) and stdout.is_its_row(row):
-                    main[agent] = self._open(agent, None)
-                if session := main.get(agent):
-                    session.on_output(row)
+            if (agent := self._recognised) and agent not in main:
+                adapter = adapter_of(agent)
+                if adapter.unread_stdout and adapter.reader.recognises(row):
+                    main[agent] = self._open(adapter.launch(env={}, origin=Origin.STDOUT))
+            for session in main.values():
+                session.on_output(row)
 
     # The requests of hooks and launchers.
 
@@ -297,18 +269,19 @@ class AgentSource:
         if request.kind == ASK:
             return request.as_call(None) if self._is_readable(request) else None
 
-        session = self._session_of(request)
-        if session is None:
+        if (session := self._session_of(request)) is None:
             request.answer("This agent was not started in loopguard's current cycle.", refuse=True)
-        elif session.launch and session.launch.is_relayed:  # the relay has judged its calls, and holds its requests
+            return None
+        session.audit.any_hook_ran = True
+        if session.launch.is_relayed:  # the relay has judged its calls, and holds its requests
             session.answer_hook(request)
         elif request.kind == CALL:
             if self._is_readable(request):
                 is_closed = session.stage is Stage.CLOSED
-                call = request.as_call(Caller(session.key)) if is_closed else session.hold_call(request)
+                call = request.as_call(Caller(session.launch.key)) if is_closed else session.hold_call(request)
                 self._cycle.hooked[call] = text(request.payload.get("tool_use_id"))
                 return call
-        elif request.kind in (BEFORE_REQUEST, SUBAGENT_START, SUBAGENT_END):
+        elif request.precedes_a_request:
             return session.hold_request(request)
         elif request.kind == BEFORE_EXIT:  # its last telemetry may be on its way, and it would not wait for that
             self._delayed.append(partial(session.answer_hook, request))
@@ -321,26 +294,26 @@ class AgentSource:
         if text(request.payload.get("tool_name")):
             return True
         request.answer("loopguard could not read this call.", refuse=True)
-        self._cycle.emit(Blind("gate", f"{request.agent} sent a call in an unknown format. Upgrade loopguard"))
+        self._cycle.queue([Blind("gate", f"{request.agent} sent a call in an unknown format. Upgrade loopguard")])
         return False
 
-    def _session_of(self, request: HookRequest) -> AgentSession[Any] | None:
+    def _session_of(self, request: HookRequest) -> _Session | None:
         """An inherited hook names no launch, so the process that ran it is adopted as one."""
         key, agent = request.launch, request.agent
-        if key == INHERITED and agent in AGENTS and (found := launch_above(request.pid, agent)):
+        if key == INHERITED and agent in AGENTS and (pid := request.pid) and (found := launch_above(pid, agent)):
             key = found.key
             if key not in self._launches:
-                is_nested = self._outer_of(found) is not None or adapter_of(agent).inherited.is_driven(found)
-                launch = replace(found, is_nested=is_nested, is_relayed=is_behind_relay(agent, found, self._relay))
+                is_nested = self._outer_of(found) is not None or found.is_driven
+                launch = replace(found, is_nested=is_nested, is_relayed=is_behind_relay(found, self._relay))
                 self._launches[key] = launch
-                return self._open(agent, launch)
-        return next((session for session in self._sessions if session.key == key), None)
+                return self._open(launch)
+        return next((session for session in self._sessions if session.launch.key == key), None)
 
     def _begins_another_round(self, request: HookRequest) -> bool:
         """Whether the command starts an agent just as it did before, and none is at work."""
         launch = _launch_in(request)
         start = repr((request.agent, launch.args, launch.cwd, request.payload.get("stdin_size")))
-        is_repeated = start in self._first_starts and adapter_of(request.agent).calls_a_model(launch.args)
+        is_repeated = start in self._first_starts and launch.calls_a_model
         self._first_starts.add(start)
         if not is_repeated or self.repeated_launch or any(earlier.is_alive for earlier in self._launches.values()):
             return False
@@ -353,32 +326,37 @@ class AgentSource:
         outer = self._outer_of(launch)
         # A package runner, or a user's script of the agent's name, brings a prepared launch here a second time.
         is_prepared = outer is not None and (outer.pid == launch.pid or any(outer.key in word for word in launch.args))
-        if not is_prepared and adapter_of(request.agent).calls_a_model(launch.args):
-            is_relayed = send_through_relay(request.agent, launch, self._relay)
-            launch = replace(launch, is_nested=outer is not None, is_relayed=is_relayed)
-            self._prepare(request.agent, launch)
+        if not is_prepared and launch.calls_a_model:
+            launch = send_through_relay(replace(launch, is_nested=outer is not None), self._relay)
+            self._prepare(launch)
         elif not is_prepared:
             self._relay.take_out(launch.env)
         answer = json.dumps({"args": launch.args, "env": launch.env, "wrapper": launch.wrapper})
         self._delayed.append(partial(request.answer, answer))
 
-    def _prepare(self, agent: str, launch: AgentLaunch) -> None:
-        cycle, adapter = self._cycle, adapter_of(agent)
-        cycle.emit(*adapter.foresee(launch.args, launch.env, cycle.gate and not launch.is_relayed))
+    def _prepare(self, launch: AgentLaunch) -> None:
+        self._cycle.queue(launch.foresee())
         self._launches[launch.key] = launch
         for earlier in self._open_sessions:
-            if not earlier.is_alive:  # its last message may be a question, which keeps this one from starting
+            if not earlier.launch.is_alive:  # its last message may be a question, which keeps this one from starting
                 earlier.catch_up()
         launch.env |= {"LOOPGUARD_LAUNCH": launch.key, "LOOPGUARD_HOOK": HOOK_CLIENT}
-        if adapter.is_in_reach(launch.args):
-            self._open(agent, launch)
-        cycle.meter.prices.warm()  # the agent waits for this, since with no hook it could spend meanwhile
+        if launch.is_in_reach:
+            session = self._open(launch)
+            if self._meters_tools and (why := launch.reach_tools(self._tool_variables, session.folder)):
+                session.emit(Undercounted(f"{why}, so what they spend on models is not counted"))
+            session.prepare()
+        self._cycle.meter.prices.warm()  # the agent waits for this, since with no hook it could spend meanwhile
+
+    def _tool_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        self._relay.take_out(own := dict(environment))
+        return self._relay.variables(own, is_aside=True)
 
     def _outer_of(self, launch: AgentLaunch) -> AgentLaunch | None:
         """The agent whose tool has started this one. An adopted agent could not be given a variable that says so."""
         if outer := self._launches.get(launch.env.get("LOOPGUARD_LAUNCH", "")):
             return outer
-        adopted = {each.pid: each for each in self._launches.values() if each.is_adopted}
+        adopted = {each.pid: each for each in self._launches.values() if each.origin is Origin.ADOPTED}
         return next((adopted[pid] for pid in ancestors(launch.pid) if pid in adopted), None) if adopted else None
 
 
@@ -387,4 +365,4 @@ def _launch_in(request: HookRequest) -> AgentLaunch:
     args = [text(word) for word in payload["args"]] if isinstance(payload.get("args"), list) else []
     env = {name: text(value) for name, value in table(payload, "env").items()}
     pid = request.pid or count(payload.get("pid")) or None
-    return AgentLaunch(os.urandom(6).hex(), args, env, text(payload.get("cwd")), pid)
+    return adapter_of(request.agent).launch(args, env, text(payload.get("cwd")), pid)

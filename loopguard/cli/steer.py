@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from loopguard.agents.hooks.commands import ask_the_gate
+from loopguard.agents.hooks import ask_the_gate
 from loopguard.cli.common import DEFAULT_JOB, JobName, argument, job_here, say, switch
 from loopguard.core.events import Replied
 from loopguard.core.reasons import EXIT_CODES

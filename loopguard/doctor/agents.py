@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from shutil import which
 
+from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.recognition import adapter_of
-from loopguard.agents.session import StubModel, Trial
+from loopguard.agents.session import StubModel, is_worth_telling
 from loopguard.contain import Helpers
 from loopguard.core.events import Blind
 from loopguard.core.programs import Finished, RunProgram
@@ -39,11 +40,14 @@ def installed(where: Path, settings: Settings) -> Iterator[Finding]:
             cure = f". To use it: npm install -g {package}" if package else ""
             yield Finding(agent, "gap", f"not on PATH{cure}")
         # A trial runs without the user's variables and settings, so those are checked apart.
-        for event in adapter.check_setup(os.environ, str(where), settings.gate.enabled) if is_present else ():
-            yield Finding(agent, "fault" if isinstance(event, Blind) else "gap", event.text)
+        launch = adapter.launch(adapter.launch().unattended_args(in_git=True), cwd=str(where))
+        for event in launch.foresee() if is_present else ():
+            if is_worth_telling(event, gate=settings.gate.enabled):
+                is_fault = isinstance(event, Blind) and event.what == "gate"
+                yield Finding(agent, "fault" if is_fault else "gap", event.text)
 
 
-def _try(agent: str, make_trial: Callable[[StubModel], Trial]) -> Finding:
+def _try(agent: str, make_trial: Callable[[StubModel], AgentLaunch]) -> Finding:
     from loopguard.doctor import stub_model  # loads http.server and ssl
 
     with tempfile.TemporaryDirectory(prefix="loopguard-doctor-", ignore_cleanup_errors=True) as scratch:

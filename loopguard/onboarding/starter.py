@@ -84,7 +84,7 @@ def _work(suite: Suite | None, plan: FoundPlan | None) -> dict[str, Any]:
 
 def _command(agent: str, project: Project) -> str:
     """It names no task: the agent reads that from its stdin."""
-    return shlex.join([agent, *adapter_of(agent).unattended_args(project.in_git)])
+    return shlex.join([agent, *adapter_of(agent).launch().unattended_args(project.in_git)])
 
 
 def _ways_to_start(values: dict[str, Any], *, in_git: bool) -> dict[str, str]:

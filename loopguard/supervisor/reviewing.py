@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
-from loopguard.agents.cycle import Briefing
 from loopguard.agents.recognition import adapter_of, agent_at_work
+from loopguard.agents.session import Briefing
 from loopguard.contain import Exit
 from loopguard.core import events, handover
 from loopguard.core.changes import FileChange
@@ -36,7 +36,7 @@ def reviewer_commands(task: Task) -> list[list[str]]:
         return [_command_of(review)]
     own, *fallbacks = map(_afresh, task.commands)
     if own is None and (agent := task.settings.agent) in AGENTS:
-        own = [agent, *adapter_of(agent).reviewing_args([])]
+        own = [agent, *adapter_of(agent).launch().reviewing_args()]
     if own is None:  # a script stands in for the agent that the caps file names
         own = _afresh(shlex.split(task.settings.command)) if task.settings.command else None
     if own is None:
@@ -50,7 +50,7 @@ def reviewer_commands(task: Task) -> list[list[str]]:
 def _afresh(command: list[str]) -> list[str] | None:
     """The command's agent on the same model, with no task of its own and no leave to write."""
     found = agent_at_work(command)
-    return found and [*command[: found.end], *adapter_of(found.agent).reviewing_args(command[found.end :])]
+    return found and [*command[: found.end], *adapter_of(found.agent).launch(command[found.end :]).reviewing_args()]
 
 
 def _command_of(line: str) -> list[str]:
@@ -133,7 +133,7 @@ class Reviewer:
             handover.review_brief(state, task, self._workspace.tests.compare(), changes, changes_since)
         )
         found = agent_at_work(reviewer)
-        return adapter_of(found.agent).escaped(brief) if found else brief
+        return adapter_of(found.agent).launch().escaped(brief) if found else brief
 
     def _changes(self, before: Snapshot | None, now: Snapshot | None) -> str:
         """A patch or, if that is too large, a list of files. The plan and its logs are the agent's own account."""

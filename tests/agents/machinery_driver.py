@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import suppress
 
-from loopguard.agents.cycle import Briefing
+from loopguard.agents.session import Briefing
 from loopguard.agents.setup import Agents
 from loopguard.core.calls import HeldCall
 from loopguard.core.events import Usage

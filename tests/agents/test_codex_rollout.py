@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import pytest
 
 from loopguard.agents.codex.reader import RolloutReader
-from loopguard.agents.hooks.commands import HOOK_FAILED
+from loopguard.agents.hooks import HOOK_FAILED
 from loopguard.agents.tail import Rows
 from loopguard.core.events import Action, AgentSeen, Blind, Refused, Undercounted, Usage
 from loopguard.metering.meter import Meter, total
@@ -400,7 +400,7 @@ def test_no_permission_to_work(sandbox, output, cure):
 
 
 def test_a_rollout_that_is_still_empty_when_it_is_found_leads_to_its_reviewer(tmp_path, monkeypatch):
-    monkeypatch.setattr("loopguard.agents.codex.session._FIRST_HOOK_WITHIN", 0)
+    monkeypatch.setattr("loopguard.agents.codex._FIRST_HOOK_WITHIN", 0)
     folder = tmp_path / ".codex" / "sessions" / time.strftime("%Y/%m/%d", time.gmtime())
     folder.mkdir(parents=True)
     main, reviewer = folder / "rollout-1.jsonl", folder / "rollout-2.jsonl"

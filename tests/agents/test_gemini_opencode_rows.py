@@ -2,15 +2,15 @@
 
 import json
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, chdir, closing
 from pathlib import Path
 
 import pytest
 
-from loopguard.agents import gemini, opencode
-from loopguard.agents.cycle import Briefing
 from loopguard.agents.gemini.reader import GeminiReader
 from loopguard.agents.opencode.reader import OpencodeReader
+from loopguard.agents.recognition import agent_at_work
+from loopguard.agents.session import Briefing
 from loopguard.core.events import Action, Blind, Refused, Usage
 from loopguard.metering.meter import Meter
 from tests.agents.claude_stand_in import TELLS_AND_WAITS, TELLS_ITS_LAUNCH, StandIn, lines
@@ -115,6 +115,7 @@ def test_junk_in_any_field_lowers_no_total_and_crashes_nothing(reader, junk):
         (["-p", "go", "-m", "pro"], ["-p", "go+", "-m", "pro"]),
         (["--prompt=go", "-y"], ["--prompt=go+", "-y"]),
         (["-y", "go", "-r", "latest"], ["-y", "go+", "-r", "latest"]),
+        (["-p", "--dry-run is broken"], ["-p", "--dry-run is broken+"]),
         (["-m", "pro"], ["--prompt", "+", "-m", "pro"]),
     ],
 )
@@ -128,11 +129,22 @@ def test_the_briefing_follows_geminis_prompt_and_names_no_file(gemini_program, t
     assert given == [word.replace("+", "\n\nsee \\@x") for word in briefed]
 
 
-def test_housekeeping_passes_untouched():
-    assert not any(map(gemini.ADAPTER.calls_a_model, (["--version"], ["mcp", "list"], ["--list-sessions"])))
-    assert not any(map(opencode.ADAPTER.calls_a_model, (["--version"], ["auth", "login"])))
-    assert gemini.ADAPTER.calls_a_model(["-p", "mcp"])
-    assert opencode.ADAPTER.calls_a_model(["run", "models"])
+@pytest.mark.parametrize(
+    ("line", "works"),
+    [
+        ("gemini --version", False),
+        ("gemini mcp list", False),
+        ("gemini --list-sessions", False),
+        ("gemini -p mcp", True),
+        ("opencode --version", False),
+        ("opencode auth login", False),
+        ("opencode run models", True),
+        ("opencode run -- explain grep -v", True),
+        ("opencode --agent debug run go", True),
+    ],
+)
+def test_only_housekeeping_passes_untouched(line, works):
+    assert bool(agent_at_work(line.split())) == works
 
 
 def stand_in(job, agent, *rows):
@@ -175,6 +187,15 @@ def test_a_gate_rule_of_the_users_cannot_be_kept_out_of_the_hooks_reach(job, age
 @pytest.fixture
 def gemini_program(tmp_path, monkeypatch):
     return StandIn(tmp_path, monkeypatch, "gemini")
+
+
+def test_gemini_is_judged_by_the_settings_of_the_folder_that_it_runs_in(gemini_program, tmp_path):
+    gemini_program.does(TELLS_ITS_LAUNCH)
+    (tmp_path / "project/.gemini").mkdir(parents=True)
+    (tmp_path / "project/.gemini/settings.json").write_text('{"hooksConfig": {"enabled": false}}')
+    with chdir("project"), closing(Driver(tmp_path, ["sh", "-c", "cd ..; gemini --sandbox=false -p hi"])) as driver:
+        assert "--require" in driver.launch()[1]["NODE_OPTIONS"]
+        assert driver.of(Blind) == []
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from loopguard.agents.cycle import Briefing
-from loopguard.agents.hooks.commands import HOOK_FAILED
+from loopguard.agents.hooks import HOOK_FAILED
 from loopguard.agents.recognition import recognise
 from loopguard.agents.recordings import recount
+from loopguard.agents.session import Briefing
 from loopguard.agents.source import Lingering
 from loopguard.core.events import Action, AgentSeen, Blind, Notice, Refused, Undercounted
 from loopguard.metering.meter import total
@@ -154,6 +154,21 @@ def test_a_cycles_usage_can_be_counted_again_after_a_crash(drive, claude):
     assert total(*recount(driver.exchange, {})).usd == pytest.approx(0.606) == driver.spent.usd
 
 
+def test_a_subscriptions_printed_total_is_not_counted_again_beside_its_transcript(drive, claude, tmp_path):
+    (tmp_path / "transcript.jsonl").write_text(lines(reply(fresh=0)))
+    waits = f"while not os.path.exists('go'): time.sleep(0.01)\nprint({lines(result(**totals(100)))!r})"
+    claude.does(TELLS_ITS_LAUNCH + waits)
+    driver = drive("claude", "-p", "hi")
+    args, env = driver.launch()
+    driver.run_hook(
+        hook_command(args, "SessionStart"), env, {"session_id": "s1", "transcript_path": "transcript.jsonl"}
+    )
+    (tmp_path / "go").touch()
+    driver.until(lambda: driver.child.poll() is not None)
+    driver.end()
+    assert total(*recount(driver.exchange, {})).usd == pytest.approx(0.002) == driver.spent.usd
+
+
 def test_a_banner_and_an_array_are_read_and_pass_through(drive, claude):
     printed = "Welcome!\n" + json.dumps([reply("m1", says("Hi")), result("Hi")])
     claude.prints(printed)
@@ -285,6 +300,14 @@ def test_with_no_hooks_the_briefing_joins_the_users_system_prompt(drive, claude)
     claude.does(TELLS_ITS_LAUNCH)
     driver = drive("claude", "--bare", "--append-system-prompt=Mine", "-p", gate=False, briefing=Briefing("Rules"))
     assert json.loads(driver.cycle().stdout)[0][-5:] == ["--append-system-prompt", "Mine\n\nRules", *STREAM]
+
+
+def test_with_no_hooks_the_briefing_joins_the_users_file_too(drive, claude, tmp_path):
+    claude.does(TELLS_ITS_LAUNCH)
+    (tmp_path / "mine.md").write_text("Mine")
+    command = ("claude", "--bare", "--append-system-prompt-file", "mine.md", "-p")
+    flag, path = json.loads(drive(*command, gate=False, briefing=Briefing("Rules")).cycle().stdout)[0][-5:-3]
+    assert (flag, (tmp_path / path).read_text()) == ("--append-system-prompt-file", "Mine\n\nRules")
 
 
 def test_telemetry_is_taken_only_on_the_launchs_own_path(waiting):

@@ -7,15 +7,13 @@ own error reports, and never from what a model wrote.
 import json
 from enum import Enum, auto
 from pathlib import Path
-from typing import Protocol
 
 from loopguard.agents.claude.command import RESULT_TOOL
-from loopguard.agents.reader import CallTimes, RowReader, in_conversation
-from loopguard.core.calls import normalise
-from loopguard.core.events import Action, AgentEvent, AgentSeen, BillingKind, Json, QuotaUsed, Refused, Rejected, Usage
+from loopguard.agents.reader import CallAudit, CallEnd, RowReader, in_conversation
+from loopguard.core.events import Action, AgentEvent, AgentSeen, BillingKind, Json, QuotaUsed, Refused, Usage
 from loopguard.core.money import MAIN
 from loopguard.metering.failures import Account, Cause, classify, rejection
-from loopguard.metering.fields import amount, count, table, tables, text, wall_time
+from loopguard.metering.fields import amount, count, table, tables, text
 from loopguard.metering.meter import Meter, excess, total, with_tokens
 from loopguard.metering.receipts import ModelCall, Receipt, anthropic_receipt
 
@@ -55,45 +53,18 @@ class Phase(Enum):
     TURN_OVER = auto()  # nothing follows unless something wakes the agent
 
 
-class ReadersLaunch(Protocol):
-    """What the readers of one launch share. Each method gives the events for a finding."""
-
-    bill: "Bill"
-
-    def on_action(self, call: str, action: Action) -> list[AgentEvent]: ...
-
-    def on_refusal(self, refused: Refused | Rejected | None) -> list[AgentEvent]: ...
-
-    def on_total(self, row: Json) -> list[AgentEvent]:
-        """`row` is a result, with a running total."""
-
-
-class _Recorded:
-    """A launch that is not live, whose findings need no second look."""
-
-    def __init__(self, meter: Meter) -> None:
-        self.bill = Bill(meter)
-
-    def on_action(self, call: str, action: Action) -> list[AgentEvent]:
-        return [action]
-
-    def on_refusal(self, refused: Refused | Rejected | None) -> list[AgentEvent]:
-        return [refused] if refused else []
-
-    def on_total(self, row: Json) -> list[AgentEvent]:
-        return self.bill.settle(reported_total(row), Usage())
-
-
 class ClaudeReader(RowReader):
     """Reads one transcript, the rows of stdout, or the telemetry records that loopguard kept."""
 
     subagent_tools = ("Agent", "Task")
 
-    def __init__(self, meter: Meter, since: float = 0.0, launch: ReadersLaunch | None = None) -> None:
-        super().__init__(meter, since)
-        self._launch = launch or _Recorded(meter)
-        self.bill = self._launch.bill
-        self._times = CallTimes()
+    def __init__(
+        self, meter: Meter, since: float = 0.0, *, bill: "Bill | None" = None, audit: CallAudit | None = None
+    ) -> None:
+        """The readers of a live launch share a `bill`, and leave its totals to their session."""
+        super().__init__(meter, since, audit=audit)
+        self.bill = bill or Bill(meter)
+        self._counts_totals = bill is None
         self.replied = False
         self.has_failed = False  # its result says so
         self.phase = Phase.WORKING
@@ -101,10 +72,10 @@ class ClaudeReader(RowReader):
         self._logs_requests = False  # newer versions write a row when a request goes out
         self._message: Json = {}  # the latest reply
         self._request = ""
-        self._error: Refused | Rejected | None = None
+        self._errors: list[AgentEvent] = []  # of the latest reply
 
     def read(self, row: Json) -> list[AgentEvent]:
-        if self.since and (wall_time(row.get("timestamp")) or self.since) < self.since:
+        if self.is_history(row):
             return []
         match row.get("type"), row.get("subtype"):
             case "assistant", _:
@@ -132,7 +103,7 @@ class ClaudeReader(RowReader):
                 return self.bill.subscription.take_credential(row.get("apiKeySource"))
             case "system", "api_error" | "api_retry":
                 self.leave_phase(Phase.AWAITING_REPLY)
-                return self._launch.on_refusal(from_retry(row))
+                return _from_retry(row)
             case "system", "stop_hook_summary":  # written once the user's own Stop hooks have run too
                 if self._logs_requests or not row.get("hookErrors"):
                     self.phase = Phase.TURN_OVER
@@ -183,14 +154,13 @@ class ClaudeReader(RowReader):
         said = text(message.get("content"))
         if message.get("model") == "<synthetic>" or row.get("isApiErrorMessage"):
             self.phase, self.last_reply_was_final = Phase.TURN_OVER, True
-            self._error = None if by_subagent else from_error(row, said, self.bill.subscription.limits)
-            return self._launch.on_refusal(self._error)  # a subagent's failure is only a tool's error to its parent
+            self._errors = [] if by_subagent else from_error(row, said, self.bill.subscription.limits)
+            return self._errors  # a subagent's failure is only a tool's error to its parent
         calls = [block for block in tables(message.get("content")) if block.get("type") == "tool_use"]
         structured = [call.get("input") for call in calls if call.get("name") == RESULT_TOOL]
         for call in calls:
-            self.open_calls[text(call.get("id"))] = Action(*normalise(text(call.get("name")), call.get("input")))
-            self._times.begin(text(call.get("id")), row.get("timestamp"))
-        self.phase, self.replied, self._error = Phase.WORKING, True, None
+            self.open_call(text(call.get("id")), call.get("name"), call.get("input"), row)
+        self.phase, self.replied, self._errors = Phase.WORKING, True, []
         self.last_reply_was_final = message.get("stop_reason") == "end_turn" or bool(structured)
         request = text(row.get("requestId") or row.get("request_id") or message.get("id"))
         if not by_subagent:
@@ -227,33 +197,35 @@ class ClaudeReader(RowReader):
         events: list[AgentEvent] = []
         for block in tables(table(row, "message").get("content")):
             call = text(block.get("tool_use_id"))
-            action = self.open_calls.pop(call, None) if block.get("type") == "tool_result" else None
+            action = self.close_call(call, row) if block.get("type") == "tool_result" else None
             if action is None or action.tool == RESULT_TOOL:
                 continue
             if not (self._logs_requests or self.open_calls):
                 self.phase = Phase.AWAITING_REPLY
             content = block.get("content")
             output = text(content) or (json.dumps(content, sort_keys=True) if content else "")
-            failed, seconds = bool(block.get("is_error")), self._times.end(call, row.get("timestamp"))
-            events += self._launch.on_action(call, action._replace(output=output, error=failed, seconds=seconds))
-            if lacked_permission(row):
-                events += self._launch.on_refusal(from_denial(action.tool))
+            failed = bool(block.get("is_error"))
+            ran = not failed or output.startswith("Exit code")
+            action = action._replace(output=output, error=failed, gated=not ran)
+            events += self.audited(action, CallEnd.RAN if ran else CallEnd.NOT_RUN, call)
+            if _lacked_permission(row):
+                events.append(_from_denial(action.tool))
         return events
 
     def _result(self, row: Json) -> list[AgentEvent]:
         self.phase = Phase.TURN_OVER
         self.open_calls.clear()
         self.has_total |= "modelUsage" in row
-        events = self._launch.on_total(row)
+        events = self.bill.settle(reported_total(row), Usage()) if self._counts_totals else []
         if row.get("is_error"):
             self.final_message, self.has_failed = None, True
-            refused = None if self._error else from_error(row, text(row.get("result")), self.bill.subscription.limits)
-            return events + self._launch.on_refusal(refused)
+            limits = self.bill.subscription.limits
+            return events if self._errors else events + from_error(row, text(row.get("result")), limits)
         self.replied = self.replied or bool(row.get("result"))
         structured = row.get("structured_output")
         self.final_message = text(row.get("result")) if structured is None else json.dumps(structured)
         if denials := tables(row.get("permission_denials")):
-            events += self._launch.on_refusal(from_denial(text(denials[0].get("tool_name"))))
+            events.append(_from_denial(text(denials[0].get("tool_name"))))
         return events
 
 
@@ -390,7 +362,7 @@ def _windows(limits: Json) -> list[QuotaUsed]:
     return found
 
 
-def from_error(row: Json, said: str, quota: Json) -> Refused | Rejected | None:
+def from_error(row: Json, said: str, quota: Json) -> list[AgentEvent]:
     """The class of a request that failed for good. `quota` is the latest report on the subscription's limits."""
     label, code = text(row.get("error")), text(row.get("apiError") or row.get("api_error"))
     status = count(row.get("apiErrorStatus") or row.get("api_error_status"))
@@ -399,25 +371,25 @@ def from_error(row: Json, said: str, quota: Json) -> Refused | Rejected | None:
     cause = classify(status, said, _CAUSES.get(label), _CAUSES.get(code))
     if cause == "credit" and reset_at and quota.get("rateLimitType") != "overage":
         cause = "usage_limit"  # it is only overage that has run out: the plan's own window comes back
-    return _ACCOUNT.refusal(cause, said, reset_at) or rejection(said)
+    failure = _ACCOUNT.refusal(cause, said, reset_at) or rejection(said)
+    return [failure] if failure else []
 
 
-def from_retry(row: Json) -> Refused | None:
+def _from_retry(row: Json) -> list[AgentEvent]:
     """A retry that is pointless. The first after a 401 is not: Claude renews its login for it."""
     status = count(table(row, "error").get("status") or row.get("error_status"))
-    if status == 401 and count(row.get("retryAttempt") or row.get("attempt")) > 1:
-        return _ACCOUNT.refusal("credential", "the API answered 401")
-    return None
+    is_pointless = status == 401 and count(row.get("retryAttempt") or row.get("attempt")) > 1
+    return from_error({"api_error_status": status}, "the API answered 401", {}) if is_pointless else []
 
 
-def lacked_permission(row: Json) -> bool:
+def _lacked_permission(row: Json) -> bool:
     """Whether a result is that of a call which nobody was there to allow. A user's deny rule is meant, and is not."""
     decision = table(row, "permissionDecision")
     unasked = row.get("toolDenialKind") == "user-rejected" or decision.get("reasonType") == "mode"
     return decision.get("decision") == "reject" and unasked
 
 
-def from_denial(tool: str) -> Refused:
+def _from_denial(tool: str) -> Refused:
     """A call that Claude's own permissions refused."""
     what = "edit files" if tool in _EDITORS else f"use {tool[:60] or 'a tool'}"
     return Refused("permission", f"claude was not permitted to {what}. {_GRANT}")

@@ -33,8 +33,7 @@ _BY_WORDS: dict[str, Cause] = {
     r"^Your access token could not be refreshed": "credential",
 }
 _NO_CREDIT = r"^Quota exceeded|^To use Codex with your ChatGPT plan|^Your workspace is out of credits"
-_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
-_RESET = r"[Tt]ry again at (?:(\w{3}) (\d\d?)\w\w, (\d{4}) )?(\d\d?):(\d\d) ([AP])M"
+_RESET = r"[Tt]ry again at (?:(\w{3} \d\d?)\w\w, (\d{4}) )?(\d\d?:\d\d [AP]M)"
 
 
 def windows_in(limits: Json, at: float) -> list[QuotaUsed]:
@@ -89,8 +88,7 @@ def failure(error: Json, limits: Json, at: float) -> Refused | Rejected | None:
 
 
 def _reset_of_full_windows(limits: Json, at: float) -> float | None:
-    windows = (table(limits, "primary"), table(limits, "secondary"))
-    resets = [amount(window.get("resets_at")) or 0 for window in windows if count(window.get("used_percent")) >= 100]
+    resets = [window.reset_at or 0 for window in windows_in(limits, at) if window.share >= 1]
     return max((reset for reset in resets if reset > at - 60), default=None)
 
 
@@ -98,11 +96,10 @@ def _reset_in_words(message: str, at: float) -> float | None:
     """The end of the minute that the message names, in local time."""
     if not (found := re.search(_RESET, message)):
         return None
-    month, day, year, hour, minute, half = found.groups()
+    day, year, minute = found.groups()
     try:
-        date = datetime(int(year), _MONTHS.index(month) // 3 + 1, int(day)) if year else datetime.fromtimestamp(at)
-        hour_of_day = int(hour) % 12 + (12 if half == "P" else 0)
-        reset = date.replace(hour=hour_of_day, minute=int(minute), second=0, microsecond=0)
+        date = datetime.strptime(f"{day} {year}", "%b %d %Y") if year else datetime.fromtimestamp(at)
+        reset = datetime.combine(date, datetime.strptime(minute, "%I:%M %p").time())
         return (reset + timedelta(minutes=1)).timestamp()
     except (ValueError, OverflowError):
         return None

@@ -6,16 +6,16 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import tomli_w
 
-from loopguard.agents.launch import users_home
-from loopguard.agents.session import StubModel, Trial
+from loopguard.agents.launch import AgentLaunch, Layers, ToolVariables, read_settings, variables_in
+from loopguard.agents.session import StubModel
 from loopguard.core.events import Blind, Json, Notice
 from loopguard.metering.fields import table, tables
 
-_LONG_NAMES = {"-c": "--config", "-C": "--cd", "-p": "--profile", "-h": "--help", "-V": "--version"}
 _TAKE_A_VALUE = {
     *("-c", "--config", "--enable", "--disable", "-C", "--cd", "-p", "--profile", "-m", "--model", "-i", "--image"),
     *("-s", "--sandbox", "-a", "--ask-for-approval", "-o", "--output-last-message", "--output-schema", "--add-dir"),
@@ -28,99 +28,73 @@ _NO_MODEL = {
     *("login", "logout", "mcp", "plugin", "completion", "update", "doctor", "sandbox", "debug", "features", "help"),
     *("archive", "unarchive", "delete", "migrate-rollouts", "migrate-nfs-db", "apply", "a", "exec-server"),
 }
+_CONFIG, _PROFILE, _FOLDER = ("-c", "--config"), ("-p", "--profile"), ("-C", "--cd")
+_TOOL_VARIABLES = "shell_environment_policy.set"
 _KEY_IS_BILLED = Notice("CODEX_API_KEY is set, so codex bills that key and not your login")
+_USE_EXEC = "Use `codex exec`, without --cloud or --remote"
+_IN_A_SERVER = (
+    Blind("usage", f"this codex works in a server of its own, so it is unmetered. {_USE_EXEC}"),
+    Blind("ungated", f"this codex works in a server of its own, so its calls are not gated. {_USE_EXEC}"),
+)
 
 
-def calls_a_model(args: list[str]) -> bool:
-    line = CommandLine(args)
-    asks_for_help = line.has("--help", "--version") or line.words[1:2] == ["help"]
-    return not asks_for_help and _NO_MODEL.isdisjoint(line.words[:1])
+@dataclass
+class CodexLaunch(AgentLaunch):
+    agent = "codex"
+    valued_options = _TAKE_A_VALUE
+    housekeeping = (*_NO_MODEL, "-h", "--help", "-V", "--version")
+    schema_option = "--output-schema"
 
+    _for_tools: Json = field(default_factory=dict, init=False)  # settings, which wait for `add_settings`
 
-def is_in_reach(args: list[str]) -> bool:
-    """Whether it works in this process, and not in a server."""
-    line = CommandLine(args)
-    return bool(line.words) and line.words[0] in _BATCH and not line.has("--cloud", "--remote")
+    @property
+    def calls_a_model(self) -> bool:
+        return super().calls_a_model and self.words[1:2] != ["help"]
 
+    @property
+    def is_in_reach(self) -> bool:
+        return any(word in _BATCH for word in self.words[:1]) and not self.has("--cloud", "--remote")
 
-def writable(env: Mapping[str, str]) -> list[str]:
-    return [str(codex_home(env).absolute())]
+    def warnings(self) -> list[Blind | Notice]:
+        if not self.is_in_reach:
+            return [*_IN_A_SERVER]
+        key_hides_login = self.env.get("CODEX_API_KEY") and os.path.exists(self.codex_home / "auth.json")
+        return [_KEY_IS_BILLED] if key_hides_login else []
 
+    def writable(self) -> list[Path]:
+        return [self.codex_home]
 
-def foresee(args: list[str], env: Mapping[str, str], gate: bool) -> list[Blind | Notice]:
-    """The ways of running Codex that hand the work to another process, and a key that hides a login."""
-    if is_in_reach(args):
-        return check_setup(env, "", gate)
-    cure = "Use `codex exec`, without --cloud or --remote"
-    return [
-        Blind("usage", f"this codex works in a server of its own, so it is unmetered. {cure}"),
-        Blind("ungated", f"this codex works in a server of its own, so its calls are not gated. {cure}"),
-    ]
+    def unattended_args(self, in_git: bool) -> list[str]:
+        """Its default sandbox is read-only."""
+        return ["exec", "--sandbox", "workspace-write", *([] if in_git else ["--skip-git-repo-check"])]
 
+    def reviewing_args(self) -> list[str]:
+        model = ("-m", "--model", "--oss", "--local-provider")
+        own = self.as_given(*model, *_CONFIG, *_PROFILE, *_FOLDER, "--ignore-user-config")
+        return ["exec", "--sandbox", "read-only", "--skip-git-repo-check", *own]
 
-def check_setup(env: Mapping[str, str], cwd: str, gate: bool) -> list[Blind | Notice]:
-    """A key that hides a login."""
-    return [_KEY_IS_BILLED] if env.get("CODEX_API_KEY") and os.path.exists(codex_home(env, cwd) / "auth.json") else []
+    def reach_tools(self, variables: ToolVariables, folder: Path) -> str | None:
+        """A sandbox with no network lets them spend nothing. One with a proxy of its own hides what they spend."""
+        layers = self.settings()
+        if any(table(layer, "features").get("network_proxy") for layer in layers.values()):
+            return "codex's sandbox keeps its tools from the relay"
+        added = variables(self.env | variables_in(layers, _TOOL_VARIABLES))
+        self._for_tools = {f"{_TOOL_VARIABLES}.{name}": value for name, value in added.items()}
+        return None
 
+    @property
+    def codex_home(self) -> Path:
+        return Path(self.cwd, self.env.get("CODEX_HOME") or self.home / ".codex")
 
-def unattended_args(in_git: bool) -> list[str]:
-    """Its default sandbox is read-only."""
-    return ["exec", "--sandbox", "workspace-write", *([] if in_git else ["--skip-git-repo-check"])]
-
-
-def reviewing_args(args: list[str]) -> list[str]:
-    line = CommandLine(args)
-    options = ("--config", "--profile", "--model", "-m", "--local-provider", "--cd")
-    own = [word for option in options for value in line.values(option) for word in (option, value)]
-    switches = [switch for switch in ("--oss", "--ignore-user-config") if line.has(switch)]
-    return ["exec", "--sandbox", "read-only", "--skip-git-repo-check", *own, *switches]
-
-
-def trial(stub: StubModel) -> Trial:
-    provider = {"name": "stub", "base_url": f"{stub.url}/v1", "env_key": "STUB_KEY", "wire_api": "responses"}
-    settings: Json = {"model_providers.stub": provider, "model_provider": "stub"}
-    settings |= dict.fromkeys(("analytics.enabled", "features.plugins", "check_for_update_on_startup"), False)
-    args = CommandLine([*unattended_args(in_git=False), "Go.", "--model", stub.model]).extended(settings)
-    return Trial(args, {"CODEX_HOME": stub.home, "STUB_KEY": stub.key})
-
-
-def codex_home(env: Mapping[str, str], cwd: str = "") -> Path:
-    return Path(cwd, env.get("CODEX_HOME") or users_home(env) / ".codex")
-
-
-class CommandLine:
-    """The arguments of `codex`, sorted into options and plain words."""
-
-    def __init__(self, args: list[str]) -> None:
-        self._end = args.index("--") if "--" in args else len(args)
-        self._args = list(args)
-        self._options: list[tuple[str, str, range]] = []  # name, value, place
-        self.words: list[str] = []  # subcommands first
-        index = 0
-        while index < self._end:
-            word, start = args[index], index
-            index += 1
-            if word == "-" or not word.startswith("-"):
-                self.words.append(word)
-                continue
-            name, _, value = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:].lstrip("="))
-            if word in _TAKE_A_VALUE and index < self._end:
-                value = args[index]
-                index += 1
-            self._options.append((_LONG_NAMES.get(name, name), value, range(start, index)))
-
-    def values(self, option: str) -> list[str]:
-        """The value of each use of a long option; an empty one for a switch."""
-        return [value for name, value, _ in self._options if name == option]
-
-    def has(self, *options: str) -> bool:
-        return any(name in options for name, _, _ in self._options)
+    @property
+    def working_folder(self) -> Path:
+        return Path(os.path.realpath(os.path.join(self.cwd, self.value(*_FOLDER) or "")))
 
     @property
     def overrides(self) -> Json:
         """The settings that `-c` gives."""
         settings: Json = {}
-        for assignment in self.values("--config"):
+        for assignment in self.values(*_CONFIG):
             path, _, source = assignment.partition("=")
             *parents, key = path.strip().split(".")
             holder = settings
@@ -130,57 +104,59 @@ class CommandLine:
             holder[key] = _toml(f"value={source}").get("value", source.strip())
         return settings
 
-    def folder(self, cwd: str) -> str:
-        """Where the agent will work."""
-        return os.path.realpath(os.path.join(cwd, *self.values("--cd")[-1:]))
+    def settings(self) -> Layers:
+        home, folder = self.codex_home, self.working_folder
+        files = [Path("/etc/codex/config.toml"), *([] if self.has("--ignore-user-config") else [home / "config.toml"])]
+        files += [home / f"{profile}.config.toml" for profile in self.values(*_PROFILE)]
+        upward = [folder, *folder.parents]
+        depth = next((index for index, parent in enumerate(upward) if os.path.exists(parent / ".git")), 0)
+        files += [parent / ".codex/config.toml" for parent in upward[depth::-1] if parent / ".codex" != home]
+        features = dict.fromkeys(self.values("--enable"), True) | dict.fromkeys(self.values("--disable"), False)
+        flags = {"--config": self.overrides, "--enable": {"features": features}}
+        return {str(path): read_settings(path, _toml) for path in files} | flags
 
-    def extended(self, settings: Json) -> list[str]:
-        """The arguments with `settings` in force, and without a flag that turns hooks off."""
-        dropped = {
-            index
-            for name, value, place in self._options
-            if name == "--disable" and value in _HOOK_FEATURES
-            for index in place
-        }
-        kept = [word for index, word in enumerate(self._args[: self._end]) if index not in dropped]
+    @property
+    def has_hooks_off(self) -> bool:
+        """Whether the user's settings turn hooks off. loopguard's own run all the same."""
+        choices = [table(layer, "features").get(name) for layer in self.settings().values() for name in _HOOK_FEATURES]
+        return next((choice for choice in reversed(choices) if choice is not None), True) is False
+
+    def hook_settings(self, handlers: Mapping[str, list[Json]]) -> Json:
+        """The settings that run and trust `handlers`, by event, and leave each of the user's hooks as it was."""
+        if self.has_hooks_off:
+            hooks: Json = {}
+            keys = (key for layer in self.settings().values() for key in table(layer, "hooks", "state"))
+            state: Json = {key: {"enabled": False} for key in keys}
+        else:
+            hooks = table(self.overrides, "hooks")
+            state = table(hooks, "state")
+        for event, commands in handlers.items():
+            groups = hooks[event] = tables(hooks.get(event))
+            name = re.sub(r"(?<=.)(?=[A-Z])", "_", event).lower()
+            for handler in commands:
+                trust = {"enabled": True, "trusted_hash": trust_hash(name, handler)}
+                state[f"/<session-flags>/config.toml:{name}:{len(groups)}:0"] = trust
+                groups.append({"hooks": [handler]})
+        return {"features.hooks": True, "hooks": hooks | {"state": state}}
+
+    def add_settings(self, settings: Json) -> None:
+        """Put these in force, by their dotted names, and drop a flag that turns hooks off."""
+        for option in reversed(self.options("--disable")):
+            if option.value in _HOOK_FEATURES:
+                del self.args[option.places.start : option.places.stop]
+        added = (f"{key}={_inline(value)}" for key, value in (self._for_tools | settings).items())
         # The user's come again: in older versions a -c after a subcommand discards those before it.
-        assignments = [*self.values("--config"), *(f"{key}={_inline(value)}" for key, value in settings.items())]
-        return [*kept, *(f"--config={assignment}" for assignment in assignments), *self._args[self._end :]]
+        self.add_last(*(f"--config={assignment}" for assignment in (*self.values(*_CONFIG), *added)))
 
 
-def settings_layers(line: CommandLine, env: Mapping[str, str], cwd: str) -> list[Json]:
-    """The user's settings, from the weakest to the strongest."""
-    home, folder = codex_home(env, cwd), Path(line.folder(cwd))
-    files = [Path("/etc/codex/config.toml"), *([] if line.has("--ignore-user-config") else [home / "config.toml"])]
-    files += [home / f"{profile}.config.toml" for profile in line.values("--profile")]
-    upward = [folder, *folder.parents]
-    depth = next((index for index, parent in enumerate(upward) if os.path.exists(parent / ".git")), 0)
-    files += [parent / ".codex/config.toml" for parent in upward[depth::-1] if parent / ".codex" != home]
-    switches = [dict.fromkeys(line.values("--enable"), True), dict.fromkeys(line.values("--disable"), False)]
-    return [*map(_read, files), line.overrides, *({"features": features} for features in switches)]
-
-
-def hooks_are_off(layers: list[Json]) -> bool:
-    choices = [table(layer, "features").get(name) for layer in layers for name in _HOOK_FEATURES]
-    return next((choice for choice in reversed(choices) if choice is not None), True) is False
-
-
-def hook_settings(line: CommandLine, layers: list[Json], handlers: Mapping[str, list[Json]]) -> Json:
-    """The settings that run and trust `handlers`, by event, and leave each of the user's hooks on or off as it was."""
-    if hooks_are_off(layers):
-        hooks: Json = {}
-        state: Json = {key: {"enabled": False} for layer in layers for key in table(layer, "hooks", "state")}
-    else:
-        hooks = table(line.overrides, "hooks")
-        state = table(hooks, "state")
-    for event, commands in handlers.items():
-        groups = hooks[event] = tables(hooks.get(event))
-        name = re.sub(r"(?<=.)(?=[A-Z])", "_", event).lower()
-        for handler in commands:
-            trust = {"enabled": True, "trusted_hash": trust_hash(name, handler)}
-            state[f"/<session-flags>/config.toml:{name}:{len(groups)}:0"] = trust
-            groups.append({"hooks": [handler]})
-    return {"features.hooks": True, "hooks": hooks | {"state": state}}
+def trial(stub: StubModel) -> CodexLaunch:
+    provider = {"name": "stub", "base_url": f"{stub.url}/v1", "env_key": "STUB_KEY", "wire_api": "responses"}
+    settings: Json = {"model_providers.stub": provider, "model_provider": "stub"}
+    settings |= dict.fromkeys(("analytics.enabled", "features.plugins", "check_for_update_on_startup"), False)
+    args = [*CodexLaunch().unattended_args(in_git=False), "Go.", "--model", stub.model]
+    launch = CodexLaunch(args, {"CODEX_HOME": stub.home, "STUB_KEY": stub.key})
+    launch.add_settings(settings)
+    return launch
 
 
 def trust_hash(event: str, handler: Json) -> str:
@@ -203,11 +179,4 @@ def _toml(source: str) -> Json:
     try:
         return tomllib.loads(source)
     except tomllib.TOMLDecodeError:  # Codex will say what is wrong with it
-        return {}
-
-
-def _read(path: Path) -> Json:
-    try:
-        return _toml(path.read_text("utf-8-sig", "replace"))
-    except OSError:
         return {}

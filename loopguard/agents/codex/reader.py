@@ -20,15 +20,14 @@ from loopguard.agents.codex.actions import (
     is_blocked,
     scripted_commands,
 )
-from loopguard.agents.hooks.commands import HOOK_FAILED
-from loopguard.agents.reader import RowReader, in_conversation
+from loopguard.agents.hooks import HOOK_FAILED
+from loopguard.agents.reader import RowReader, cut_off, hook_failed, in_conversation, unmetered
 from loopguard.agents.tail import MAX_ROW
 from loopguard.core.events import (
     Action,
     AgentEvent,
     AgentSeen,
     BillingKind,
-    Blind,
     Json,
     Notice,
     QuotaUsed,
@@ -41,12 +40,7 @@ from loopguard.metering.failures import needs_a_person
 from loopguard.metering.fields import count, parse, table, text, wall_time
 from loopguard.metering.meter import Meter, excess
 
-UNMETERED = Blind(
-    "usage",
-    "codex worked and reported no usage, so it is unmetered. Check that its provider does, or upgrade loopguard",
-)
-_HOOK_DOWN = Blind("gate", "the gate is down: loopguard's hook in codex failed, and the call was refused. Run again")
-CUT_OFF = Undercounted("a request of codex was cut off in flight")
+UNMETERED = unmetered("codex")
 _MAY_WRITE = "Add `--sandbox workspace-write` to its command"
 _READ_ONLY = Notice(f"codex runs in its read-only sandbox, so it can change no file. {_MAY_WRITE} if it should")
 _NO_WRITING = Refused("permission", f"codex's read-only sandbox refused its changes. {_MAY_WRITE}")
@@ -64,8 +58,6 @@ _WRITE_REFUSED = rf"(?i)read-only file system|operation not permitted|{DECLINED}
 _UUID7 = r"[0-9a-f]{8}-[0-9a-f]{4}-7"
 _ROLLOUT_ROWS = ("session_meta", "turn_context", "response_item", "event_msg", "token_usage_record")
 _OUTPUT_ROWS = ("thread.started", "turn.started", "turn.completed", "turn.failed", "item.started", "item.completed")
-
-EXPORT_DELAY = {"OTEL_BLRP_SCHEDULE_DELAY": "10"}  # milliseconds; by default a record is a second late
 
 _COUNTS = {
     "input_tokens": "input_token_count",
@@ -161,7 +153,7 @@ class RolloutReader(RowReader):
 
     def finish(self) -> list[AgentEvent]:
         """Say so if the file ends with a request unanswered."""
-        return [CUT_OFF] if self._cut_off or self._is_in_flight else []
+        return [cut_off("codex")] if self._cut_off or self._is_in_flight else []
 
     def abandon_turn(self) -> None:
         """Expect no more of the turn, if one is under way."""
@@ -276,7 +268,7 @@ class RolloutReader(RowReader):
         events: list[AgentEvent] = [*actions]
         for output in (action.output for action in actions if action.error):
             if is_blocked(output) and HOOK_FAILED.rstrip(".") in output:  # Codex drops the full stop
-                events.append(_HOOK_DOWN)
+                events.append(hook_failed("codex"))
             elif self._sandbox in ("read-only", "workspace-write") and output.startswith("bwrap: "):
                 events.append(_NO_SANDBOX)
             elif self.is_main and self._sandbox == "read-only" and re.search(_WRITE_REFUSED, output):
@@ -370,11 +362,6 @@ def usage_of(counts: Json, model: str) -> Usage:
     return Usage(None, uncached, count(counts.get("output_tokens")), cache_read, cache_write, model or None)
 
 
-def exporter(endpoint: str) -> Json:
-    """The setting that sends the records to `endpoint`."""
-    return {"otel.exporter": {"otlp-http": {"endpoint": f"{endpoint}/v1/logs", "protocol": "json"}}}
-
-
 class TelemetryReader(RolloutReader):
     """Every thread of one launch."""
 
@@ -434,18 +421,18 @@ class TelemetryReader(RolloutReader):
         """What the end of the launch shows. The latest failure is its cause only if it `gave_up` by itself."""
         if self.turn is Turn.ENDED and not self.requests:
             return [UNMETERED]
-        if self._failure and self.is_main and gave_up and self.turn is not Turn.ENDED:
+        if self._failure and gave_up and self.turn is not Turn.ENDED:
             return [self._failure]
         # A request has a record only once its answer begins, so any time outside a tool call may be one.
         between_calls = self.turn is Turn.ACTIVE and self.prompted and not (self.actions.hooked or self._failure)
-        return [CUT_OFF] if self._in_flight or between_calls else []
+        return [cut_off("codex")] if self._in_flight or between_calls else []
 
     def _fail(self, thread: str, error: Json) -> list[AgentEvent]:
         self._in_flight.discard(thread)
         before, self._failure = self._failure, refusal(error, {}, time.time())
         self._refusals = self._refusals + 1 if before and before == self._failure else 1
         # A login is reloaded, and then renewed, before it counts as refused.
-        return [before] if before and self.is_main and self._refusals > 3 and needs_a_person(before) else []
+        return [before] if before and self._refusals > 3 and needs_a_person(before) else []
 
     def _read_tool(self, row: Json) -> list[AgentEvent]:
         key, tool, space = row.get("call_id"), row.get("tool_name"), row.get("tool_namespace")

@@ -10,16 +10,23 @@ import re
 import shlex
 import stat
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 
-from loopguard.agents.cycle import AgentCycle
-from loopguard.agents.hooks.commands import BEFORE_REQUEST, CALL, HOOK_CLIENT, HOOK_FAILED, write_json
-from loopguard.agents.launch import AgentLaunch, carried_over, has_flag, users_home, value_of
-from loopguard.agents.reader import hooks_are_off
-from loopguard.core.events import Blind, Json, Notice
-from loopguard.metering.fields import parse, table
+from loopguard.agents.hooks import BEFORE_REQUEST, CALL, HOOK_CLIENT, HOOK_FAILED, write_json
+from loopguard.agents.launch import (
+    AFTER_DASHES,
+    PLAIN,
+    AgentLaunch,
+    Layers,
+    Origin,
+    ToolVariables,
+    deciding,
+    is_on,
+    read_settings,
+)
+from loopguard.core.events import Blind, Json
+from loopguard.metering.fields import parse
 
 _PROMPTS = ("-p", "--prompt", "-i", "--prompt-interactive")
 _VALUED = {*_PROMPTS, "-m", "--model", "-w", "--worktree", "--approval-mode", "-r", "--resume", "-o", "--output-format"}
@@ -35,13 +42,13 @@ _HOOK_SWITCHES: dict[str, Callable[[object], bool]] = {
     "hooksConfig.disabled": lambda names: isinstance(names, list) and "loopguard" in names,
     "security.allowedExtensions": bool,
 }
-IN_A_CONTAINER = Blind(
+_IN_A_CONTAINER = Blind(
     "ungated",
     "gemini's sandbox is out of the hook's reach, so a call can only stop the run after it has run. "
     "Use loopguard's `read_only` in its place",
 )
 
-NAME = "loopguard"
+_NAME = "loopguard"
 AFTER_CALL = "result"  # a kind of hook
 
 _PRELOAD = """
@@ -60,132 +67,114 @@ require("node:module").syncBuiltinESMExports()
 """
 
 
-def calls_a_model(args: list[str]) -> bool:
-    words = [args[index] for index in _positionals(args)]
-    return _NO_MODEL_WORDS.isdisjoint(words[:1]) and not has_flag(args, *_NO_MODEL_FLAGS, "--delete-session")
+class GeminiLaunch(AgentLaunch):
+    agent = "gemini"
+    valued_options = _VALUED
+    housekeeping = (*_NO_MODEL_WORDS, *_NO_MODEL_FLAGS, "--delete-session")
 
+    def lack_of_hooks(self) -> Blind | None:
+        if self._is_sandboxed:
+            return _IN_A_CONTAINER
+        settings = self.settings()
+        for name, forbids in _HOOK_SWITCHES.items():
+            value, place = deciding(settings, name)
+            if forbids(value):
+                return self.hooks_are_off(f'"{name}" in {place}', is_policy=Path(place).parent.name != ".gemini")
+        return None
 
-def writable(env: Mapping[str, str]) -> list[str]:
-    """Its settings and sessions."""
-    return [str(gemini_home(env))]
+    def writable(self) -> list[Path]:
+        return [self.gemini_home]
 
+    def unattended_args(self, in_git: bool) -> list[str]:
+        """It would ask before each tool, and whether to trust the folder."""
+        return ["--yolo", "--skip-trust"]
 
-def foresee(args: list[str], env: Mapping[str, str], gate: bool) -> list[Blind | Notice]:
-    """Hooks that the settings here turn off."""
-    fault = lack_of_hooks(args, env, os.getcwd())
-    return [fault] if gate and fault else []
+    def reviewing_args(self) -> list[str]:
+        """With nobody to ask, it leaves out the tools that would need approval."""
+        return ["--approval-mode", "default", "--skip-trust", *self.as_given("-m", "--model")]
 
+    def escaped(self, prompt: str) -> str:
+        """It reads in the file after an @."""
+        return prompt.replace("\0", "").replace("@", r"\@")
 
-def lack_of_hooks(args: list[str], env: Mapping[str, str], cwd: str) -> Blind | None:
-    """Why loopguard's hooks would not run, if they would not."""
-    settings = _settings_files(env, cwd)
-    sandbox = env.get("GEMINI_SANDBOX") or has_flag(args, "-s", "--sandbox") or _setting(settings, "tools.sandbox")[0]
-    if isinstance(sandbox, dict):
-        sandbox = sandbox.get("enabled")
-    if sandbox and sandbox not in ("0", "false") and not has_flag(args, "--no-sandbox"):
-        return IN_A_CONTAINER
-    for name, forbids in _HOOK_SWITCHES.items():
-        value, path = _setting(settings, name)
-        if path and forbids(value):
-            return hooks_are_off("gemini", f'"{name}" in {path}', is_policy=path.parent.name != ".gemini")
-    return None
+    def reach_tools(self, variables: ToolVariables, folder: Path) -> str | None:
+        """Its shell tool is `bash -c`, with GEMINI_CLI set. A bash script that starts it has not."""
+        if self._is_sandboxed:
+            return "gemini's sandbox keeps its tools from the relay"
+        self.export_before_commands("BASH_ENV", folder, '[ -n "$GEMINI_CLI" ]', variables(self.env))
+        return None
 
+    @property
+    def prints_json(self) -> bool:
+        return self.origin is Origin.STDOUT or self.value("-o", "--output-format") in ("json", "stream-json")
 
-def unattended_args(in_git: bool) -> list[str]:
-    """It would ask before each tool, and whether to trust the folder."""
-    return ["--yolo", "--skip-trust"]
+    @property
+    def gemini_home(self) -> Path:
+        return Path(os.path.abspath(Path(self.cwd, self.env.get("GEMINI_CLI_HOME") or self.home, ".gemini")))
 
+    def settings(self) -> Layers:
+        system = Path(self.env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or f"{_SYSTEM_FOLDER}/settings.json")
+        defaults = Path(self.env.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or system.with_name("system-defaults.json"))
+        paths = (defaults, self.gemini_home / "settings.json", Path(self.cwd, ".gemini/settings.json"), system)
+        return {str(path): read_settings(path, _parse_with_comments) for path in paths}
 
-def reviewing_args(args: list[str]) -> list[str]:
-    """With nobody to ask, it leaves out the tools that would need approval."""
-    return ["--approval-mode", "default", "--skip-trust", *carried_over(args, "-m", "--model")]
+    def exports_telemetry(self, exchange: Path) -> bool:
+        """Whether the user has a use of their own for its telemetry."""
+        if is_on(self.env, "GEMINI_TELEMETRY_ENABLED"):
+            return not self.env.get("GEMINI_TELEMETRY_OUTFILE", "").startswith(str(exchange))
+        return deciding(self.settings(), "telemetry.enabled").value is True
 
-
-def prints_json(args: list[str]) -> bool:
-    return value_of(args, "-o", "--output-format") in ("json", "stream-json")
-
-
-def gemini_home(env: Mapping[str, str], cwd: str = "") -> Path:
-    return Path(os.path.abspath(Path(cwd, env.get("GEMINI_CLI_HOME") or users_home(env), ".gemini")))
-
-
-def without_imports(words: str) -> str:
-    """The words as Gemini must be given them, since it reads in the file after an @."""
-    return words.replace("\0", "").replace("@", r"\@")
-
-
-def exports_telemetry(launch: AgentLaunch, exchange: Path) -> bool:
-    """Whether the user has a use of their own for its telemetry."""
-    if launch.env.get("GEMINI_TELEMETRY_ENABLED", "").lower() in ("true", "1"):
-        return not launch.env.get("GEMINI_TELEMETRY_OUTFILE", "").startswith(str(exchange))
-    return _setting(_settings_files(launch.env, launch.cwd), "telemetry.enabled")[0] is True
-
-
-def add_to_prompt(launch: AgentLaunch, briefing: str) -> bool:
-    """Put the briefing after the user's prompt, wherever that is given. False if no argument can be that long."""
-    args = launch.args
-    addition = "\n\n" + without_imports(briefing)
-    flagged = [index + 1 for index, word in enumerate(args[:-1]) if word in _PROMPTS]
-    joined = [index for index, word in enumerate(args) if word.startswith(tuple(f"{flag}=" for flag in _PROMPTS))]
-    places = flagged or joined or _positionals(args)
-    if len(((args[places[-1]] if places else "") + addition).encode(errors="replace")) > _LONGEST_ARGUMENT:
-        return False
-    if places:
-        args[places[-1]] += addition
-    elif _may_have_input(launch):  # with no task at all, Gemini's own complaint is the right answer
-        args[:0] = ["--prompt", addition]
-    return True
-
-
-def _settings_files(env: Mapping[str, str], cwd: str) -> dict[Path, Json]:
-    """The settings by their file, the strongest first. The files may hold comments."""
-    system = Path(env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or f"{_SYSTEM_FOLDER}/settings.json")
-    defaults = Path(env.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or system.with_name("system-defaults.json"))
-    found = {}
-    for path in (system, Path(cwd, ".gemini/settings.json"), gemini_home(env, cwd) / "settings.json", defaults):
-        with suppress(OSError):
-            if path.is_file():
-                found[path] = table(parse(re.sub(_STRING_OR_COMMENT, r"\1", path.read_text("utf-8-sig", "replace"))))
-    return found
-
-
-def _setting(settings: dict[Path, Json], name: str) -> tuple[object, Path | None]:
-    """The value of `section.key` that wins, and its file."""
-    section, key = name.split(".")
-    for path, values in settings.items():
-        if key in table(values, section):
-            return values[section][key], path
-    return None, None
-
-
-def _positionals(args: list[str]) -> list[int]:
-    after = zip(["", *args], args, strict=False)
-    return [index for index, (before, word) in enumerate(after) if not word.startswith("-") and before not in _VALUED]
-
-
-def _may_have_input(launch: AgentLaunch) -> bool:
-    try:
-        return not stat.S_ISCHR(os.stat(f"/proc/{launch.pid}/fd/0").st_mode)
-    except OSError:
+    def add_to_prompt(self, briefing: str) -> bool:
+        """Put the briefing after the user's prompt, wherever that is given. False if no argument can be that long."""
+        addition = "\n\n" + self.escaped(briefing)
+        flagged = [option for option in self.options(*_PROMPTS) if option.value is not None]
+        places = [option.places[-1] for option in flagged or self.options(PLAIN, AFTER_DASHES)]
+        if len(((self.args[places[-1]] if places else "") + addition).encode(errors="replace")) > _LONGEST_ARGUMENT:
+            return False
+        if places:
+            self.args[places[-1]] += addition
+        elif self._may_have_input:  # with no task at all, Gemini's own complaint is the right answer
+            self.args[:0] = ["--prompt", addition]
         return True
 
+    def add_extension(self, hook: Callable[[str], Json], rules: str, folder: Path) -> None:
+        """`hook` makes the entry for a kind."""
+        extension = folder / _NAME
+        write_json(extension / "gemini-extension.json", {"name": _NAME, "version": "1.0.0"})
+        write_json(extension / "hooks" / "hooks.json", {"hooks": _hooks(hook)})
+        if rules:
+            (extension / "GEMINI.md").write_text(self.escaped(rules), errors="replace")
+        own = self.env.get("NODE_OPTIONS")
+        given = {"extensions": str(self.gemini_home / "extensions"), "extension": str(extension), "options": own}
+        preload = folder / "preload.cjs"
+        preload.write_text(f"const given = {json.dumps(given)}\n{_PRELOAD}")
+        self.env["NODE_OPTIONS"] = f"{own or ''} --require {json.dumps(str(preload), ensure_ascii=False)}".lstrip()
+        for chosen in self.options("-e", "--extensions"):  # it loads only these. Its `none` is no extension's name
+            if chosen.value is not None:
+                self.args[chosen.places[-1]] += f",{_NAME}"
 
-def install_extension(cycle: AgentCycle, launch: AgentLaunch) -> None:
-    folder = cycle.folder(launch)
-    extension = folder / NAME
-    write_json(extension / "gemini-extension.json", {"name": NAME, "version": "1.0.0"})
-    write_json(extension / "hooks" / "hooks.json", {"hooks": _hooks(cycle, launch)})
-    if cycle.rules:
-        (extension / "GEMINI.md").write_text(without_imports(cycle.rules), errors="replace")
-    own = launch.env.get("NODE_OPTIONS")
-    given = {"extensions": str(gemini_home(launch.env, launch.cwd) / "extensions"), "extension": str(extension)}
-    preload = folder / "preload.cjs"
-    preload.write_text(f"const given = {json.dumps({**given, 'options': own})}\n{_PRELOAD}")
-    launch.env["NODE_OPTIONS"] = f"{own or ''} --require {json.dumps(str(preload), ensure_ascii=False)}".lstrip()
-    _add_to_chosen_extensions(launch.args)
+    @property
+    def _is_sandboxed(self) -> bool:
+        flags = [option.value or "true" for option in self.options("-s", "--sandbox")]
+        sandbox = self.env.get("GEMINI_SANDBOX") or (flags[-1] if flags else None)
+        sandbox = sandbox or deciding(self.settings(), "tools.sandbox").value
+        if isinstance(sandbox, dict):
+            sandbox = sandbox.get("enabled")
+        return bool(sandbox) and sandbox not in ("0", "false") and not self.has("--no-sandbox")
+
+    @property
+    def _may_have_input(self) -> bool:
+        try:
+            return not stat.S_ISCHR(os.stat(f"/proc/{self.pid}/fd/0").st_mode)
+        except OSError:
+            return True
 
 
-def _hooks(cycle: AgentCycle, launch: AgentLaunch) -> Json:
+def _parse_with_comments(source: str) -> object:
+    return parse(re.sub(_STRING_OR_COMMENT, r"\1", source))
+
+
+def _hooks(entry: Callable[[str], Json]) -> Json:
     # Gemini runs a call whose hook was killed, unless it finds a refusal. It reads stderr only if stdout is empty.
     refusal = shlex.quote(json.dumps({"decision": "deny", "reason": HOOK_FAILED}))
     gate = f"echo {refusal} >&2; said=$( (%s) 2>&1 ) && echo '{{}}' || {{ echo \"$said\"; exit 2; }}"
@@ -198,17 +187,8 @@ def _hooks(cycle: AgentCycle, launch: AgentLaunch) -> Json:
     }
     hooks = {}
     for event, (kind, shell) in events.items():
-        hook = cycle.hook(kind, "gemini", launch)
-        hook |= {"name": NAME, "command": shell % hook["command"], "timeout": hook["timeout"] * 1000}
+        hook = entry(kind)
+        hook |= {"name": _NAME, "command": shell % hook["command"], "timeout": hook["timeout"] * 1000}
         hook["env"] = {"LOOPGUARD_HOOK": HOOK_CLIENT}  # Gemini may be set to keep variables from its hooks
         hooks[event] = [{"hooks": [hook]}]
     return hooks
-
-
-def _add_to_chosen_extensions(args: list[str]) -> None:
-    """`--extensions` names the only ones to load. Its `none` is no extension's name."""
-    for index, word in enumerate(args):
-        if word in ("-e", "--extensions") and index + 1 < len(args):
-            args[index + 1] += f",{NAME}"
-        elif word.startswith(("-e=", "--extensions=")):
-            args[index] += f",{NAME}"

@@ -4,12 +4,11 @@ import json
 import re
 from pathlib import Path
 
-from loopguard.agents.reader import CallAudit, CallEnd, CallTimes, RowReader
-from loopguard.core.calls import normalise
-from loopguard.core.events import Action, AgentEvent, AgentSeen, Json, Refused, Rejected, Usage
+from loopguard.agents.reader import CallAudit, CallEnd, RowReader
+from loopguard.core.events import AgentEvent, AgentSeen, Json, Refused, Rejected, Usage
 from loopguard.core.money import MAIN
 from loopguard.metering.failures import Account
-from loopguard.metering.fields import count, table, tables, text, wall_time
+from loopguard.metering.fields import count, table, tables, text
 from loopguard.metering.meter import TOKEN_KINDS, Meter, with_tokens
 
 ACCOUNT = Account("gemini", "Run `gemini` and log in, or set a valid GEMINI_API_KEY")
@@ -52,7 +51,6 @@ class GeminiReader(RowReader):
         self.in_flight = False
         self._message = ""  # the id of the latest reply
         self._answered: set[str] = set()  # a reply's row is written anew as each of its calls ends
-        self._times = CallTimes()
         self._billing = ""
 
     def read(self, row: Json) -> list[AgentEvent]:
@@ -60,7 +58,7 @@ class GeminiReader(RowReader):
             return self._read_record(record)
         if row.get("kind") == "subagent":  # a session file's first row
             self.is_main, self.conversation = False, text(row.get("sessionId"))
-        if (wall_time(row.get("timestamp")) or self.since) < self.since:
+        if self.is_history(row):
             return []
         kind = row.get("type")
         if kind == "gemini":
@@ -72,7 +70,8 @@ class GeminiReader(RowReader):
             self.final_message = (self.final_message or "") + text(row.get("content"))
         elif kind == "tool_use":
             self.replies += 1
-            self._open(text(row.get("tool_id")), row.get("tool_name"), row.get("parameters"), row)
+            self.final_message = None
+            self.open_call(text(row.get("tool_id")), row.get("tool_name"), row.get("parameters"), row)
         elif kind == "tool_result":
             output = text(row.get("output")) or text(table(row, "error").get("message"))
             return self._close(text(row.get("tool_id")), output, row.get("status") == "error", row)
@@ -113,26 +112,20 @@ class GeminiReader(RowReader):
         for call in calls:
             if (name := f"{key} {text(call.get('id'))}") in self._answered:
                 continue
-            self._open(name, call.get("name"), call.get("args"), row)
+            self.open_call(name, call.get("name"), call.get("args"), row)
             if call.get("status") not in _UNDER_WAY:
                 self._answered.add(name)
                 events += self._close(name, _output_of(call), call.get("status") != "success", call)
         return events
 
-    def _open(self, key: str, tool: object, args: object, row: Json) -> None:
-        self._times.begin(key, row.get("timestamp"))
-        self.open_calls[key] = Action(*normalise(text(tool), args))
-        self.final_message = None
-
     def _close(self, key: str, output: str, failed: bool, row: Json) -> list[AgentEvent]:
-        if (action := self.open_calls.pop(key, None)) is None:
+        if (action := self.close_call(key, row)) is None:
             return []
         never_ran = failed and re.match(_WITHHELD, output) is not None
         end = CallEnd.NOT_RUN if failed else CallEnd.RAN
         failed = failed or (action.tool == "Bash" and re.search(r"(?m)^Exit Code: [1-9]", output) is not None)
         refusals = [_NOT_PERMITTED] if never_ran and self.is_main and action.tool in _CHANGING_TOOLS else []
-        seconds = self._times.end(key, row.get("timestamp"))
-        action = action._replace(output=output, error=failed, gated=never_ran, seconds=seconds)
+        action = action._replace(output=output, error=failed, gated=never_ran)
         return [*self.audited(action, end), *refusals]
 
     def _read_record(self, record: Json) -> list[AgentEvent]:

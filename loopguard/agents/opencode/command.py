@@ -1,11 +1,10 @@
 """opencode's command line and environment, and the plugin that a launch is given through that environment."""
 
 import json
-from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from loopguard.agents.launch import AgentLaunch, carried_over, users_home, value_of
-from loopguard.agents.reader import hooks_are_off
+from loopguard.agents.launch import AgentLaunch, Origin, ToolVariables, is_on
 from loopguard.core.events import Blind, Notice
 from loopguard.metering.fields import parse
 
@@ -95,7 +94,7 @@ export const Loopguard = async ({ directory }) => {
       const told = parents.get(sessionID) ? given.rules : given.briefing
       if (told) system.push(told)
     },
-    "shell.env": async (_, { env }) => { Object.assign(env, JSON.parse(given.tools)) },
+    "shell.env": async (_, { env }) => { Object.assign(env, given.tools) },
     "chat.params": async ({ sessionID, model }) => {
       await ask(given.request, { agent_id: agentOf(sessionID) })
       requests.set(sessionID, { model })
@@ -121,64 +120,57 @@ export const Loopguard = async ({ directory }) => {
 """
 
 
-def calls_a_model(args: list[str]) -> bool:
-    first = next((word for word in args if not word.startswith("-")), "")
-    return first not in _NO_MODEL and {"-h", "--help", "-v", "--version"}.isdisjoint(args)
+@dataclass
+class OpencodeLaunch(AgentLaunch):
+    agent = "opencode"
+    valued_options = ("-m", "--model", "--variant", "--agent", "--format", "--attach", "--log-level")
+    housekeeping = (*AgentLaunch.housekeeping, *_NO_MODEL)
 
+    _for_tools: dict[str, str] = field(default_factory=dict, init=False)  # variables, which wait for `add_plugin`
 
-def writable(env: Mapping[str, str]) -> list[str]:
-    """Its settings, sessions, locks and cache."""
-    home = users_home(env)
-    return [str(Path(env.get(f"XDG_{kind}_HOME") or home / usual, "opencode")) for kind, usual in _FOLDERS.items()]
+    def lack_of_hooks(self) -> Blind | None:
+        config = parse(self.env.get(_CONFIG) or "{}")
+        if self.has("--attach"):
+            return _IN_A_SERVER
+        if self.has("--pure"):
+            return self.hooks_are_off("--pure")
+        if is_on(self.env, "OPENCODE_PURE"):
+            return self.hooks_are_off("OPENCODE_PURE")
+        if not (isinstance(config, dict) and isinstance(config.get("plugin", []), list)):
+            return self.hooks_are_off(f"an {_CONFIG} that is not plain JSON")
+        return None
 
+    def warnings(self) -> list[Blind | Notice]:
+        return [_UNBRIEFED if self.prints_json else _NO_SOURCE] if self.lack_of_hooks() else []
 
-def foresee(args: list[str], env: Mapping[str, str], gate: bool) -> list[Blind | Notice]:
-    """Some ways of running it leave the plugin out."""
-    switch = plugin_switch(args, env)
-    return lack_of_plugin(switch, args, gate) if switch else []
+    def writable(self) -> list[Path]:
+        """Its settings, sessions, locks and cache."""
+        folders = (self.env.get(f"XDG_{kind}_HOME") or self.home / usual for kind, usual in _FOLDERS.items())
+        return [Path(folder, "opencode") for folder in folders]
 
+    def unattended_args(self, in_git: bool) -> list[str]:
+        return ["run"]
 
-def unattended_args(in_git: bool) -> list[str]:
-    return ["run"]
+    def reviewing_args(self) -> list[str]:
+        """`plan` is its own agent that may not edit."""
+        return ["run", "--agent", "plan", *self.as_given("-m", "--model", "--variant")]
 
+    def reach_tools(self, variables: ToolVariables, folder: Path) -> str | None:
+        if self.lack_of_hooks():
+            return "this opencode runs no plugin of loopguard's to lead its tools to the relay"
+        self._for_tools = variables(self.env)
+        return None
 
-def reviewing_args(args: list[str]) -> list[str]:
-    """`plan` is its own agent that may not edit."""
-    return ["run", "--agent", "plan", *carried_over(args, "-m", "--model", "--variant")]
+    @property
+    def prints_json(self) -> bool:
+        return self.origin is Origin.STDOUT or self.value("--format") == "json"
 
-
-def prints_json(args: list[str]) -> bool:
-    return value_of(args, "--format") == "json"
-
-
-def plugin_switch(args: list[str], env: Mapping[str, str]) -> str | None:
-    """The flag or variable that keeps this launch from loading a plugin, if one does."""
-    if value_of(args, "--attach") is not None:
-        return "--attach"
-    if "--pure" in args:
-        return "--pure"
-    return "OPENCODE_PURE" if env.get("OPENCODE_PURE", "").lower() in ("1", "true") else None
-
-
-def lack_of_plugin(switch: str, args: list[str], gate: bool) -> list[Blind | Notice]:
-    """What is lost where `switch` leaves the plugin out."""
-    lost = _UNBRIEFED if prints_json(args) else _NO_SOURCE
-    if not gate:
-        return [lost]
-    return [_IN_A_SERVER if switch == "--attach" else hooks_are_off("opencode", switch), lost]
-
-
-def can_take_plugin(launch: AgentLaunch) -> bool:
-    """Whether the settings in its environment are ones that a plugin can be added to."""
-    config = parse(launch.env.get(_CONFIG) or "{}")
-    return isinstance(config, dict) and isinstance(config.get("plugin", []), list)
-
-
-def install_plugin(launch: AgentLaunch, folder: Path, given: dict[str, str]) -> None:
-    """`given` has what the plugin's source reads under that name."""
-    config = parse(launch.env.get(_CONFIG) or "{}")
-    path = folder / "loopguard.js"
-    added = _NO_RETRIES | {_CONFIG: json.dumps(config | {"plugin": [*config.get("plugin", []), path.as_uri()]})}
-    restore = {name: launch.env.get(name) for name in added}  # its tools get the user's environment
-    path.write_text(f"const given = {json.dumps({**given, 'restore': restore})}\n{_SOURCE}")
-    launch.env |= added
+    def add_plugin(self, given: dict[str, str], folder: Path) -> None:
+        """`given` has what the plugin's source reads under that name."""
+        config = parse(self.env.get(_CONFIG) or "{}")
+        path = folder / "loopguard.js"
+        added = _NO_RETRIES | {_CONFIG: json.dumps(config | {"plugin": [*config.get("plugin", []), path.as_uri()]})}
+        restore = {name: self.env.get(name) for name in added}  # its tools get the user's environment
+        constants = json.dumps({**given, "restore": restore, "tools": self._for_tools})
+        path.write_text(f"const given = {constants}\n{_SOURCE}")
+        self.env |= added

@@ -27,15 +27,9 @@ class OpencodeReader(RowReader):
     subagent_tools = ("task",)
 
     def __init__(
-        self,
-        meter: Meter,
-        since: float = 0.0,
-        *,
-        is_main: bool = True,
-        model: str | None = None,
-        audit: CallAudit | None = None,
+        self, meter: Meter, since: float = 0.0, *, model: str | None = None, audit: CallAudit | None = None
     ) -> None:
-        super().__init__(meter, since, is_main=is_main, audit=audit)
+        super().__init__(meter, since, audit=audit)
         self.model = model  # for rows that name none
         self.counted = False
         self.failed = False
@@ -74,7 +68,7 @@ class OpencodeReader(RowReader):
 
     @staticmethod
     def recognises(row: Json) -> bool:
-        return "sessionID" in row and "part" in row
+        return "sessionID" in row and ("part" in row or "error" in row)
 
     def opens_a_cycle(self, row: Json) -> bool:
         """Its output marks no start, only an end."""
@@ -101,7 +95,7 @@ class OpencodeReader(RowReader):
         if began and ended:
             action = action._replace(seconds=(ended - began) / 1000)
         events = self.audited(action, CallEnd.NOT_RUN if state.get("status") == "error" else CallEnd.RAN)
-        return [*events, _NOT_PERMITTED] if self.is_main and error.startswith(_REJECTED) else events
+        return [*events, _NOT_PERMITTED] if error.startswith(_REJECTED) else events
 
     def _read_step(self, row: Json, part: Json, conversation: str) -> list[AgentEvent]:
         self.replies += 1
@@ -141,7 +135,7 @@ class OpencodeReader(RowReader):
 
     def _fail(self, refused: Refused | Rejected | None) -> list[AgentEvent]:
         self.failed = True
-        return [refused] if refused and self.is_main else []
+        return [refused] if refused else []
 
 
 def _refusal(error: Json) -> Refused | Rejected | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
-from loopguard.agents.cycle import Briefing
+from loopguard.agents.session import Briefing
 from loopguard.agents.source import AgentSource
 from loopguard.contain import Exit, Launch
 from loopguard.core import events, guards, handover

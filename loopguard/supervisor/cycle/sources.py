@@ -189,7 +189,7 @@ class Sources:
 
     def _route(self, command: list[str]) -> RoutedCommand:
         self._aim_relay(command)
-        return self.agents.route(command, self._agent_setting(command))
+        return self.agents.route(command, self._agent_setting(command), self._context.task.command_folder)
 
     def _agent_setting(self, command: list[str]) -> str:
         """The setting speaks only of the run's own command."""
@@ -217,16 +217,15 @@ class Sources:
 
     def _is_private(self, port: int) -> bool:
         """Whether a connection is a recognised agent's own, and not for the relay. In a cycle its hooks meter it."""
-        found = agent_at_port(port, (self._aside or self._context.commands).keeper.processes())
-        if found is None:
+        launch = agent_at_port(port, (self._aside or self._context.commands).keeper.processes())
+        if launch is None:
             return False
-        agent, launch = found
         if not self._aside and self._context.settings.agent != "generic":
-            return not is_behind_relay(agent, launch, self.relay)
-        if has_login := adapter_of(agent).login(launch.env) is not None:
-            self._context.record(events.Undercounted(f"a {agent} ran with a login, which the relay never reads"))
+            return not is_behind_relay(launch, self.relay)
+        if has_login := launch.login is not None:
+            self._context.record(events.Undercounted(f"a {launch.agent} ran with a login, which the relay never reads"))
         return has_login
 
 
 def _has_login(provider: str) -> bool:
-    return any(adapter_of(agent).login(os.environ) == provider for agent in AGENTS)
+    return any(adapter_of(agent).launch().login == provider for agent in AGENTS)
