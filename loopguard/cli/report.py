@@ -37,7 +37,7 @@ from loopguard.views.report_text import for_pull_request, for_terminal
 from loopguard.views.spend import Statement
 from loopguard.views.status import SeenRun
 from loopguard.views.text import printable
-from loopguard.workspace import work
+from loopguard.workspace.diffs import work_of_branch, work_of_run
 from loopguard.workspace.history import History
 
 _MOST_IN_TEXT, _MOST_IN_A_PAGE = 40, 100  # items, cycles or questions
@@ -82,9 +82,9 @@ def _work(run: RunFolder, state: RunState, checkpoints: History, *, patch: bool)
     started, store = state.started, checkpoints.store
     if started and started.branch and run == latest_run(run.job) and os.path.isdir(started.folder):
         runs = (History(each.path, store) for each in run.job.runs())
-        if on_branch := work.of_branch(store.plain_git, started.folder, started.branch, runs, patch=patch):
+        if on_branch := work_of_branch(store.plain_git, started.folder, started.branch, runs, patch=patch):
             return on_branch
-    return work.of_run(checkpoints, patch=patch)
+    return work_of_run(checkpoints, patch=patch)
 
 
 def _other_runs(run: RunFolder, shown: Work | None) -> list[RunHistory]:

@@ -2,16 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import translate
-from glob import escape, has_magic
+from glob import escape
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from loopguard.checks.plans import PlanError, read_plan
-from loopguard.project.files import own_files, read_start
+from loopguard.project.files import covered_by, own_files, read_start
 from loopguard.project.git import Git
 from loopguard.project.tests import folder_of_tests
 
@@ -85,20 +85,13 @@ class Project:
 
     def _without_needless(self, entries: list[str]) -> tuple[str, ...]:
         """The entries, less each whose files another one covers too."""
-        covered = {entry: set(filter(_matcher(entry), map(str, self.files))) for entry in entries}
+        paths = [self.folder / path for path in self.files]
+        covered = {entry: covered_by(entry, self.folder, paths) for entry in entries}
         for entry in reversed(entries):
             files = covered[entry]
             if files and any(files <= others for other, others in covered.items() if other != entry):
                 del covered[entry]
         return tuple(covered)
-
-
-def _matcher(entry: str) -> Callable[[str], object]:
-    """Tells whether an entry of `protect` takes in a path. A glob with no slash matches at any depth."""
-    if has_magic(entry) and "/" not in entry:
-        entry = f"**/{entry}"
-    spellings = {entry, entry.replace("**/", ""), f"{entry}/*"}  # `**/` may stand for no folder
-    return re.compile("|".join(map(translate, spellings))).match
 
 
 class FoundPlan(NamedTuple):

@@ -6,7 +6,9 @@ a tool's marker in the folder, or that git ignores it.
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from glob import has_magic
 from pathlib import Path, PurePosixPath
 
 from loopguard.project.git import Git, under_dot_git
@@ -129,6 +131,39 @@ def own_files(top: Path, git: Git) -> Iterator[str]:
         built = _built(top, [path for path in outside_tests if is_build_folder(f"{top}/{path}")], git)
         left_out = hidden | built
         level = [f"{path}/" for path in below if path not in left_out and not os.path.islink(top / path)]
+
+
+def glob_matches(entry: str, folder: str | Path) -> Iterator[Path]:
+    """What a glob of `protect` or `keep_passing` matches, outside caches. With no slash, it matches at any depth."""
+    parts = Path(os.path.expanduser(entry if "/" in entry.rstrip("/") else f"**/{entry}")).parts
+    return _matches(Path(folder), parts) if has_magic(entry) else iter(())
+
+
+def covered_by(entry: str, folder: Path, files: Iterable[Path]) -> set[Path]:
+    """Those of these files that an entry of `protect` takes in: a file, a folder or a glob."""
+    named = Path(os.path.normpath(folder / os.path.expanduser(entry)))
+    matches = {named} if os.path.lexists(named) else set(glob_matches(entry, folder))
+    return {file for file in files if file in matches or not matches.isdisjoint(file.parents)}
+
+
+def _matches(path: Path, parts: Sequence[str]) -> Iterator[Path]:
+    if not parts:
+        yield from filter(os.path.lexists, [path])
+        return
+    first, *rest = parts
+    if not has_magic(first):
+        yield from _matches(path / first, rest)
+        return
+    _, folders, files = next(os.walk(path), ("", [], []))
+    folders = [name for name in folders if name != ".git" and name not in GENERATED_FOLDERS]
+    if first == "**":
+        yield from _matches(path, rest) if path.is_dir() else ()
+        yield from (
+            match for name in folders if not (path / name).is_symlink() for match in _matches(path / name, parts)
+        )
+    else:
+        names = (name for name in (*folders, *files) if fnmatchcase(name, first) and not is_generated_file(name))
+        yield from (match for name in names if name != ".git" for match in _matches(path / name, rest))
 
 
 def _built(top: Path, folders: list[str], git: Git) -> set[str]:

@@ -5,64 +5,68 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from loopguard.core.events import Asked, BranchLeft, Notice
 from loopguard.core.progress.evidence import BRANCH_FAILS
 from loopguard.core.words import first_few
 from loopguard.errors import CannotStart, UsageError
+from loopguard.project.files import covered_by
 from loopguard.project.git import GitError
 from loopguard.project.packages import setup_command
 from loopguard.supervisor import unconfirmed_caps
+from loopguard.supervisor.checking import failure_in, set_up
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.sources import Sources
-from loopguard.supervisor.fresh_copy import failure_in, set_up
 from loopguard.views import branch as branch_view
 from loopguard.workspace.repository import OWN_COMMIT
-from loopguard.workspace.watched_checkout import WatchedCheckout
-from loopguard.workspace.worktree import Worktree
+from loopguard.workspace.worktree import WatchedCheckout, Worktree
+
+_FAILS_ON_ITS_OWN = "the check passes in the worktree, but not in a fresh copy of"
 
 
 class BranchWork:
-    """Keeps the branch up to date. A commit that fails is a warning, and the next one makes up for it."""
+    """Keeps the branch up to date. A commit that fails is a warning, but done stands only once one has succeeded."""
 
     def __init__(self, context: RunContext, worktree: Worktree) -> None:
         self._context = context
         self._task = context.task
         self._worktree = worktree
         self._is_staged = False
-        self._taken_back: set[str] = set()
-        self._ignored_at_start: set[str] = set()
+        self._fault: str | None = None  # why the latest work is not on the branch
+        self._confirmed_after: int | None = None  # the cycle after which the branch stood as done
+        self._to_reword: tuple[str, list[str]] | None = None  # the latest cycle's commit and its files, under a review
         cycle = context.state.cycle
         self._committed = cycle if cycle and cycle.checked else None  # the latest cycle whose work has its commit
 
     def prepare(self) -> Iterator[str]:
         """Make the worktree ready, or raise `UsageError`. Yield what the user should know, as it happens."""
-        worktree, settings = self._worktree, self._task.settings
+        worktree, origins, settings = self._worktree, self._worktree.origins, self._task.settings
+        checkout, own = self._task.checkout, self._task.failures_file
         try:
             self._refuse_a_check_of_the_checkout()
             has_earlier_work = worktree.open()
-            if (own := self._task.failures_file) and own.is_relative_to(worktree.path):
-                worktree.origins.pass_over([str(own.relative_to(worktree.path))])
+            if own and own.is_relative_to(worktree.path):
+                origins.pass_over([str(own.relative_to(worktree.path))])
             if has_earlier_work and self._context.state.started is None:
                 yield f"{worktree.branch} holds work that you have not merged, so this run goes on from it"
-            worktree.origins.copy_in(self._named_files())  # first, since `setup` may be one of them
-            if settings.setup and worktree.origins.needs_setup(settings.setup):
+            origins.copy_in(self._named_files())  # first, since `setup` may be one of them
+            if settings.setup and settings.setup != origins.notes.setup:
                 yield f"setting up {worktree.path}"
                 self._context.commands.ready()
-                with worktree.origins.setting_up(settings.setup):
+                with origins.setting_up(settings.setup):
                     set_up(self._context, settings.setup)
-            patterns = [*settings.protect, *settings.keep_passing]
-            protected = worktree.origins.missing_files(patterns) if patterns else []  # such as a new, failing test
-            secret = worktree.origins.copy_in([*self._named_files(), *protected])
-            empty = worktree.empty_submodules()
-            ours = (self._task.loaded.file, self._task.failures_file)
-            untracked = [
-                name for name in worktree.origins.missing_files(["."]) if self._task.checkout / name not in ours
-            ]
+            untracked, entries = origins.missing_files(), (*settings.protect, *settings.keep_passing)
+            protected = [path for entry in entries for path in covered_by(entry, checkout, untracked)]  # a new test
+            secret = origins.copy_in([*self._named_files(), *protected])
+            empty = [name for name, is_filled in worktree.own.submodules().items() if not is_filled]
         except (GitError, OSError) as error:
             self._context.wakeups.raise_if_interrupted()
             raise UsageError(f"cannot prepare the worktree {worktree.path}: {error}. Put that right") from None
-        if lacking := list(dict.fromkeys([*secret, *untracked])):
+        untracked = [path for path in untracked if path.is_relative_to(checkout)]
+        places = {path: worktree.counterpart(path) for path in (*secret, *untracked) if path != self._task.loaded.file}
+        paths = [path for path, place in places.items() if place != own and not os.path.lexists(place)]
+        if lacking := [os.path.relpath(path, checkout) for path in paths]:
             cure = "If the job needs one, `git add` it, or copy it from $LOOPGUARD_CHECKOUT in `setup`"
             yield f"warning: the worktree lacks your untracked files: {first_few(lacking)}. {cure}"
         if empty:
@@ -74,7 +78,7 @@ class BranchWork:
     def working(self) -> Iterator[None]:
         """Around the loop. At its end, commit the work that no check has followed."""
         context, worktree = self._context, self._worktree
-        checkout = WatchedCheckout(context.git, worktree.user_top, context.run.job.path)
+        checkout = WatchedCheckout(worktree.users, context.run.job.path)
         before_crash = branch_view.in_checkout(*checkout.finish())
         checkout.begin(context.run.path)
         with unconfirmed_caps.watching(context.run.job, self._task.loaded.candidates):
@@ -83,7 +87,7 @@ class BranchWork:
             except CannotStart as error:
                 raise UsageError(f"{error.cause}. {self._how_to_set_up()}") from None
             finally:
-                if worktree.path.is_dir():
+                if worktree.path.is_dir() and self._confirmed_after != context.state.cycles:
                     self._commit_the_rest()
                 with suppress(GitError, OSError):
                     self._record_how_it_is_left((*before_crash, *branch_view.in_checkout(*checkout.finish())))
@@ -93,45 +97,64 @@ class BranchWork:
         with self._warning_on_failure():
             self._worktree.staging.stage()
             self._is_staged = True
-            self._taken_back.update(self._worktree.staging.taken_back)
-            if self._context.state.cycle is None:
-                self._ignored_at_start = self._worktree.origins.ignored()
 
     def after_check(self) -> None:
         """Commit that work, with its evidence."""
+        if not self._is_staged:
+            return
+        self._is_staged, staging = False, self._worktree.staging
         with self._warning_on_failure():
-            if self._is_staged and self._context.state.cycle:
-                self._worktree.staging.stage_regenerated()
-            elif self._is_staged:  # what the first check writes is its output
-                self._worktree.origins.pass_over(self._worktree.origins.ignored() - self._ignored_at_start)
-        self._commit()
+            uncommitted = staging.stage_checks_work(is_first=self._context.state.cycle is None)
+            self._note_commit(staging.commit(self._message))
+            self._worktree.origins.mark_as_no_work(uncommitted)
+
+    def after_review(self) -> None:
+        """Add the verdict to the commit of the cycle that was judged."""
+        verdict, worktree = self._context.state.reviews.latest, self._worktree
+        if self._to_reword and verdict and verdict.cycle == self._context.state.cycles:
+            commit, files = self._to_reword
+            message = branch_view.cycle_message(self._context.state, files)
+            with suppress(GitError):
+                self._to_reword = (worktree.staging.reword(commit, self._with_trailers(message)), files)
 
     def confirm(self, sources: Sources) -> None:
-        """The run looks done. Ask a person if the check passes only with something that the branch lacks."""
-        context, worktree, settings = self._context, self._worktree, self._task.settings
+        """The run looks done. Ask a person if the branch lacks the work, or something that the check needs."""
+        context, branch = self._context, self._worktree.branch
         self._commit_the_rest()
+        approved = [asked for asked, replied in context.state.questions.undelivered if replied.reply == "approve"]
+        if self._fault and not any(asked.cause == BRANCH_FAILS for asked in approved):
+            context.record(Asked("decision", self._fault, BRANCH_FAILS))
+            return
+        is_approved = bool(self._fault) or any(asked.text.startswith(_FAILS_ON_ITS_OWN) for asked in approved)
         try:
-            standing = worktree.standing()
-            if not (standing and self._task.caps.has_check and (standing.ahead or context.state.cycle)):
-                return
-            what = (standing.tip, settings.setup, settings.done, settings.progress)
-            replies = context.state.questions.undelivered
-            is_approved = any(asked.cause == BRANCH_FAILS and replied.reply == "approve" for asked, replied in replies)
-            if not (is_approved or worktree.is_accepted(*what)):
-                context.record(Notice(f"checking {worktree.branch} on its own, in a fresh copy"))
-                with worktree.fresh_copy(standing.tip) as top:
-                    worktree.add_users_files(top)
-                    failure = failure_in(top, context, sources)
-                if failure:
-                    context.record(self._question(failure))
-                    return
-            worktree.accept(*what)
+            failure = self._failure_on_its_own(sources, is_approved=is_approved)
         except (GitError, OSError) as error:
             context.wakeups.raise_if_interrupted()
-            raise UsageError(f"cannot check {worktree.branch} in a fresh copy: {error}. Put that right") from None
+            raise UsageError(f"cannot check {branch} in a fresh copy: {error}. Put that right") from None
+        if failure:
+            context.record(self._question(failure))
+        else:
+            self._confirmed_after = context.state.cycles
+
+    def _failure_on_its_own(self, sources: Sources, *, is_approved: bool) -> str | None:
+        """Check the branch in a fresh copy, unless that commit has passed this check, or a person has taken it."""
+        context, worktree, settings = self._context, self._worktree, self._task.settings
+        standing = worktree.standing()
+        if not (standing and self._task.caps.has_check and (standing.ahead or context.state.cycle)):
+            return None
+        what = [standing.tip, settings.setup, settings.done, settings.progress, settings.target]
+        if not is_approved and what != worktree.origins.notes.accepted:
+            context.record(Notice(f"checking {worktree.branch} on its own, in a fresh copy"))
+            with worktree.fresh_copy(standing.tip) as copy:
+                worktree.add_users_files(copy)
+                if failure := failure_in(copy.top, context, sources):
+                    return failure
+        worktree.origins.notes.accepted = what
+        worktree.origins.save()
+        return None
 
     def _question(self, failure: str) -> Asked:
-        text = f"the check passes in the worktree, but not in a fresh copy of {self._worktree.branch}"
+        text = f"{_FAILS_ON_ITS_OWN} {self._worktree.branch}"
         if names := self._worktree.origins.uncommitted_inputs:
             text += f", which lacks these files or edits: {first_few(names)}"
         else:
@@ -140,33 +163,46 @@ class BranchWork:
 
     def _commit_the_rest(self) -> None:
         """Commit what no check has followed, such as a revert or a cycle that a signal ended."""
-        if not self._is_staged:
-            self.before_check()
-        self._commit()
-
-    def _commit(self) -> None:
-        if not self._is_staged:
-            return
-        self._is_staged, state = False, self._context.state
+        staging, origins = self._worktree.staging, self._worktree.origins
         with self._warning_on_failure():
-            if files := self._worktree.staging.staged():
-                trailers = f"{OWN_COMMIT}{self._context.run.id}\nLoopguard-Cycle: {state.cycles}\n"
-                is_cycles = state.cycle is not self._committed and not state.parking.taken_out
-                message = (branch_view.cycle_message if is_cycles else branch_view.later_message)(state, files)
-                self._worktree.staging.commit(f"{message}\n\n{trailers}")
-            self._committed = state.cycle
-            self._worktree.origins.mark_as_no_work()
+            if self._is_staged:  # the check was cut off, and what it has written is no work
+                self._note_commit(staging.commit(self._message))
+                origins.mark_as_no_work(origins.look().uncommitted)
+            else:
+                self._note_commit(staging.commit_work(self._message))
+
+    @property
+    def _has_cycles_work(self) -> bool:
+        """Whether the next commit is the latest cycle's own."""
+        state = self._context.state
+        return state.cycle is not self._committed and not state.parking.taken_out
+
+    def _message(self, files: list[str]) -> str:
+        words = branch_view.cycle_message if self._has_cycles_work else branch_view.later_message
+        return self._with_trailers(words(self._context.state, files))
+
+    def _with_trailers(self, message: str) -> str:
+        return f"{message}\n\n{OWN_COMMIT}{self._context.run.id}\nLoopguard-Cycle: {self._context.state.cycles}\n"
+
+    def _note_commit(self, files: list[str]) -> None:
+        state = self._context.state
+        if self._has_cycles_work:
+            self._to_reword = (self._worktree.own.commit_of("HEAD"), files) if files and state.reviews.is_on else None
+        self._committed = state.cycle
 
     def _record_how_it_is_left(self, in_checkout: tuple[str, ...]) -> None:
         """A run that ends with no card says it in warnings."""
         context, worktree, earlier = self._context, self._worktree, self._context.state.branch
         not_merged = branch_view.not_merged(
-            worktree.origins.left_out, sorted(self._taken_back), worktree.origins.edited_by_both
+            worktree.origins.left_out, sorted(worktree.staging.taken_back), worktree.origins.edited_by_both
         )
         for text in (*not_merged, *in_checkout) if context.run.once or context.console.quiet else ():
             self._warn(text)
         standing, before = worktree.standing(), earlier.in_checkout if earlier else ()
-        context.record(BranchLeft(bool(standing and standing.ahead), not_merged, (*before, *in_checkout)))
+        is_ahead, moved_on = False, ""
+        if standing and standing.ahead:
+            is_ahead, moved_on = True, branch_view.moved_on(standing.into, standing.moved_on)
+        context.record(BranchLeft(is_ahead, not_merged, (*before, *in_checkout), moved_on))
 
     def _refuse_a_check_of_the_checkout(self) -> None:
         """What git does not track, such as a virtual environment, is not the agent's to change, and may be named."""
@@ -186,7 +222,7 @@ class BranchWork:
         example = None if self._task.settings.setup else setup_command(self._task.checkout)
         return f"{cure}, as in: --setup {shlex.quote(example)}" if example else cure
 
-    def _named_files(self) -> list[str]:
+    def _named_files(self) -> list[Path]:
         """Each word that may be a file's name. Few are, so a shell's quoting need not be read exactly."""
         settings = self._task.settings
         named = (
@@ -199,16 +235,19 @@ class BranchWork:
         )
         texts = [*self._task.command, *filter(None, named)]
         words = [*texts, *(word.rstrip(".") for text in texts for word in re.findall(r"[\w./+-]+", text))]
-        folders = dict.fromkeys(["", self._task.invocation.start.subfolder])
-        return [os.path.join(folder, word) for folder in folders for word in words if 0 < len(word) < 256]
+        folders = {self._task.checkout, self._task.checkout / self._task.invocation.start.subfolder}
+        return [Path(os.path.normpath(folder / word)) for folder in folders for word in words if 0 < len(word) < 256]
 
     @contextmanager
     def _warning_on_failure(self) -> Iterator[None]:
+        self._fault = None
         try:
             yield
         except (GitError, OSError) as error:
-            worktree = self._worktree
-            self._warn(f"the latest work is in {worktree.path}, and not yet on {worktree.branch}: {error}")
+            self._fault = (
+                f"the latest work is in {self._worktree.path}, and not yet on {self._worktree.branch}: {error}"
+            )
+            self._warn(self._fault)
 
     def _warn(self, text: str) -> None:
         self._context.warn(text, urgent=True)

@@ -13,7 +13,7 @@ from loopguard.core.registry import AGENTS
 from loopguard.project.files import is_generated, own_files
 from loopguard.project.git import Git
 from loopguard.project.runner_config import is_dedicated
-from loopguard.project.tests import folder_of_tests, is_source_code, is_test
+from loopguard.project.tests import folder_of_tests, is_source_code, is_test, is_test_file
 from loopguard.settings import Loaded
 from loopguard.settings.loading import FLAG
 from loopguard.settings.model import DEFAULTS
@@ -64,7 +64,7 @@ def _names_tests(entry: str) -> bool:
 
 
 def _tests_in(folder: Path, git: Git) -> Sequence[str]:
-    tests = (PurePosixPath(path) for path in own_files(folder, git) if is_test(path) and is_source_code(path))
+    tests = (PurePosixPath(path) for path in own_files(folder, git) if is_test_file(path) and is_source_code(path))
     return list(dict.fromkeys(glob.escape(str(folder_of_tests(path) or path)) for path in tests))
 
 

@@ -153,6 +153,8 @@ class Loop:
             recorder.check_disk()
         if is_review:
             self._reviewer.follow_verdict()
+            if self._branch:
+                self._branch.after_review()
         else:
             self._workspace.save_cycle()  # also on a short disk: it leaves some of the space free
         self._wakeups.raise_if_interrupted()

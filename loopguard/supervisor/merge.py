@@ -13,20 +13,20 @@ from loopguard.project.git import GitError
 from loopguard.settings import Loaded
 from loopguard.store.latest import latest_run
 from loopguard.supervisor import crash
-from loopguard.supervisor.checkout_plan import CheckoutPlan
+from loopguard.supervisor.checking import failure_in
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.sources import Sources
 from loopguard.supervisor.ending import Ending
-from loopguard.supervisor.fresh_copy import failure_in
 from loopguard.supervisor.job import Job
+from loopguard.supervisor.plan_file import CheckoutPlan
 from loopguard.supervisor.task import Invocation
 from loopguard.supervisor.wakeups import Wakeups
 from loopguard.terminal.console import Console
 from loopguard.views.branch import squash_message
 from loopguard.views.narration import note
 from loopguard.views.text import for_job, printable_lines
-from loopguard.workspace import checkouts, merging
-from loopguard.workspace.merging import BranchStanding
+from loopguard.workspace.checkouts import BranchStanding, Checkout
+from loopguard.workspace.repository import OWN_BRANCHES
 from loopguard.workspace.worktree import Worktree
 
 _CAP_IS_SPENT = "Raise that cap with `loopguard resume`, or merge with git, which runs no check"
@@ -75,7 +75,7 @@ class _MergingJob(Job):
 
 
 def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:
-    if (worktree.path / ".git").exists() and not worktree.staging.commit_leftovers():
+    if worktree.exists and not worktree.staging.commit_leftovers():
         raise UsageError(f"git is in the middle of something in {worktree.path}. Finish it, and merge again")
     standing = worktree.standing()
     if standing is None:
@@ -86,32 +86,35 @@ def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:
         raise UsageError("you are on no branch. Switch to the one that is to get the work")
     if standing.is_merged:
         return f"{standing.into} has all the work of {worktree.branch}. {_clear_up(worktree)}"
-    if names := merging.in_the_way(context.git, worktree.user_top, standing):
+    if start := worktree.start_that_head_lacks(standing):
+        raise UsageError(_about_other_start(worktree, standing, start))
+    if names := worktree.users.in_the_way_of(standing):
         raise UsageError(f"it would write over your uncommitted {first_few(names)}. Commit, stash or move that first")
     needs_a_commit = squash or standing.moved_on
-    with worktree.fresh_copy(standing.head if needs_a_commit else standing.tip) as top:
-        result = _merged_commit(context, worktree, standing, top, squash=squash) if needs_a_commit else standing.tip
+    with worktree.fresh_copy(standing.head if needs_a_commit else standing.tip) as copy:
+        result = _merged_commit(context, worktree, standing, copy, squash=squash) if needs_a_commit else standing.tip
         if context.task.caps.has_check:
             context.console.say([note(f"checking {standing.into} with {worktree.branch} merged in, in a fresh copy")])
-            worktree.add_users_files(top, after_merge=True)
-            with closing(Sources(replace(context, task=replace(context.task, fresh_copy=top)))) as sources:
-                failure = failure_in(top, context, sources)
+            worktree.add_users_files(copy)
+            worktree.own.copy_files(worktree.origins.named_files[0], copy.top)
+            with closing(Sources(replace(context, task=replace(context.task, fresh_copy=copy.top)))) as sources:
+                failure = failure_in(copy.top, context, sources)
             if failure:
                 raise UsageError(f"the check fails on the merged result. {_how_to_mend(worktree, standing)}\n{failure}")
-    merging.advance(context.git, worktree.user_top, standing, result)
+    worktree.users.advance(standing, result)
     how = "as one commit" if squash else f"with {plural(standing.ahead, 'commit')}"
     checked = "the check passes on it" if context.task.caps.has_check else "the job has no check"
     return f"{worktree.branch} is merged into {standing.into} {how}, and {checked}. {_clear_up(worktree)}"
 
 
 def _merged_commit(
-    context: RunContext, worktree: Worktree, standing: BranchStanding, top: Path, *, squash: bool
+    context: RunContext, worktree: Worktree, standing: BranchStanding, copy: Checkout, *, squash: bool
 ) -> str:
-    git = context.git.at(top)
-    conflicts = merging.merge_uncommitted(git, top, standing.tip, squash=squash)
+    git = copy.git
+    conflicts = copy.merge_into_index(standing.tip, squash=squash)
     for name in list(conflicts):  # the user's edits to the plan are on both sides, and git cannot see that
         if CheckoutPlan(context).has_taken(worktree.path / name, git.run("show", f"{standing.head}:{name}").stdout):
-            git.text("checkout", standing.tip, "--", f":(literal){name}")
+            git.text("checkout", standing.tip, "--", name)
             conflicts.remove(name)
     if conflicts:
         raise UsageError(
@@ -119,10 +122,22 @@ def _merged_commit(
         )
     if squash:
         subjects = git.text("log", "--reverse", "--no-merges", "--format=%s", f"HEAD..{standing.tip}").splitlines()
-        checkouts.commit(git, top, squash_message(context.state, subjects, worktree.branch))
+        copy.commit(squash_message(context.state, subjects, worktree.branch))
     else:
-        checkouts.commit(git, top, f"Merge branch '{worktree.branch}'")
+        copy.commit(f"Merge branch '{worktree.branch}'")
     return git.text("rev-parse", "HEAD")
+
+
+def _about_other_start(worktree: Worktree, standing: BranchStanding, start: str) -> str:
+    """The user is on another branch than the work started from, or has rewritten that one."""
+    holders = worktree.users.git.text("for-each-ref", "--format=%(refname:lstrip=2)", "--contains", start, "refs/heads")
+    branches = [name for name in holders.splitlines() if not name.startswith(OWN_BRANCHES)]
+    switch = f"Switch to {first_few(branches)}, or take" if branches else "Take"
+    rebase = shlex.join(["git", "-C", str(worktree.path), "rebase", "--autostash", "--onto", standing.into, start[:10]])
+    return (
+        f"the work started from commit {start[:10]}, which {standing.into} lacks, so a merge would bring more than "
+        f"the work. {switch} the work alone with `{rebase}`. Then merge again"
+    )
 
 
 def _how_to_mend(worktree: Worktree, standing: BranchStanding) -> str:
@@ -138,7 +153,7 @@ def _clear_up(worktree: Worktree) -> str:
     """The merge stands, whatever happens here."""
     try:
         changed, _ = worktree.origins.named_files
-        checkouts.copy_edits(changed, worktree.path, worktree.user_top)
+        worktree.own.copy_files(changed, worktree.user_top)
         copied = f"Your untracked {first_few(sorted(changed))} now has the agent's changes. " if changed else ""
         if names := worktree.uncommitted_work():
             cure = "Move or delete that, and `loopguard clean` removes the rest"

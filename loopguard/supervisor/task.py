@@ -192,7 +192,7 @@ class Task:
 
     def _repository_if_read_only(self) -> list[str]:
         """An agent that commits in a worktree writes to the repository that it shares."""
-        return [self.worktree.git_folder()] if self.worktree and self.settings.read_only else []
+        return [self.worktree.users.git_folder] if self.worktree and self.settings.read_only else []
 
 
 def caps_of(loaded: Loaded, *, once: bool = False) -> Caps:

@@ -12,11 +12,11 @@ from loopguard.gate import Copies
 from loopguard.project.git import GitError
 from loopguard.supervisor import plan_file
 from loopguard.supervisor.baseline import Baseline
-from loopguard.supervisor.checkout_plan import CheckoutPlan
 from loopguard.supervisor.checkpointing import Checkpointer
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.last_check import LastCheck
 from loopguard.supervisor.parked_work import ParkedWork
+from loopguard.supervisor.plan_file import CheckoutPlan
 from loopguard.supervisor.protecting import ProtectedPaths
 from loopguard.workspace import locks
 from loopguard.workspace.excludes import ignoring

@@ -17,7 +17,14 @@ _REFERENCE = r"(?i)(?<![a-z\d])@(?=\w)|(?:#|\bGH-|/(?:issues|pull)/)(?=\d)"
 def concerns(state: RunState) -> list[tuple[str, str]]:
     """The entries for `attention`."""
     left, name = state.branch, state.started.name if state.started else "default"
-    return [("branch", for_job(text, name)) for text in (*left.in_checkout, *left.not_merged)] if left else []
+    texts = (*left.in_checkout, *left.not_merged, left.moved_on) if left else ()
+    return [("branch", for_job(text, name)) for text in texts if text]
+
+
+def moved_on(into: str, commits: int) -> str:
+    """Empty if the user's branch has no commit that the job's lacks."""
+    text = f"{into} has moved on by {plural(commits, 'commit')}, which the check has not seen"
+    return f"{text}. `loopguard merge` checks the two together" if commits else ""
 
 
 def in_checkout(changed: list[str], discarded: list[str], copies: str) -> tuple[str, ...]:
@@ -48,13 +55,16 @@ def cycle_message(state: RunState, files: list[str]) -> str:
     """For the latest cycle's work. Only an item that its check has credited gives a commit its name."""
     entries = state.plan.entries if state.plan else []
     titles = [entry.item.title for entry in entries if entry.finished_in == state.cycles]
-    items, cycle = state.mask.over((titles, state.cycle))
+    items, cycle, verdict = state.mask.over((titles, state.cycle, state.reviews.latest))
     assert cycle is not None
-    said = _deliverable(cycle)
+    said, review, is_sent_back = _deliverable(cycle), "", False
+    if verdict and verdict.cycle == cycle.number:
+        items, is_sent_back = items or list(verdict.items), verdict.outcome == "sent_back"
+        review = f"The review {'sent it back' if is_sent_back else 'accepted it'}. {verdict.notes}"
     subject = "; ".join(items) or f"Change {first_few(files)}"
     if said and not items:
         subject, said = (f"Unfinished: {said}" if state.plan else said), ""
-    return message(subject, said, _evidence(cycle))
+    return message(f"Sent back: {subject}" if is_sent_back else subject, said, _evidence(cycle), review)
 
 
 def later_message(state: RunState, files: list[str]) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from loopguard.core.changes import FileChange, Work, WorkStep
 from loopguard.core.words import dollars, duration, number, plural, shorten
 from loopguard.views import attention, phrases
+from loopguard.views.branch import moved_on
 from loopguard.views.changes import branch_commands, totals
 from loopguard.views.history import CycleRange, CycleRow, RunHistory, Subject
 from loopguard.views.status import SeenRun, identity, status_sheet
@@ -100,7 +101,10 @@ def _texts(rows: Rows, pieces: list[Piece]) -> str:
 
 
 def _looks(history: RunHistory, earlier: Sequence[RunHistory], work: Work | None, why: str, most: int) -> Rows:
-    found = [*attention.concerns(history.state), *_about_the_branch(history, earlier, work)]
+    left = history.state.branch
+    at_the_end = for_job(left.moved_on, history.state.started.name) if left and history.state.started else None
+    found = [(kind, text) for kind, text in attention.concerns(history.state) if text != at_the_end]  # `work` is newer
+    found += _about_the_branch(history, earlier, work)
     current = set(found)
     for run in earlier:
         lasting = (concern for concern in attention.concerns(run.state) if concern.kind in _LASTING)
@@ -118,8 +122,7 @@ def _about_the_branch(
 ) -> Iterator[tuple[str, str]]:
     assert history.state.started is not None
     if work and work.moved_on:
-        text = f"{work.start} has moved on by {plural(work.moved_on, 'commit')}, which the check has not seen. "
-        yield "branch", text + for_job("`loopguard merge` checks the two together", history.state.started.name)
+        yield "branch", for_job(moved_on(work.start, work.moved_on), history.state.started.name)
     if earlier:
         yield "branch", f"a merge also brings the work of {plural(len(earlier), 'earlier run')}, which is shown here"
 

@@ -1,122 +1,171 @@
-"""What a checkout holds beyond its last commit, its edits and its submodules, and copying that into another."""
+"""A checkout of a git repository: what it holds beyond its last commit, and committing and merging in it."""
 
 import os
 import re
 import shutil
 import stat
 from collections.abc import Collection, Iterable
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from loopguard.project.git import Git
+from loopguard.project.git import Git, GitError
 from loopguard.workspace import files
 from loopguard.workspace.objects import LEFT_OUT, Entry
-from loopguard.workspace.scanner import NamedFiles
+from loopguard.workspace.scanner import FileReader
 
 # Part of a snapshot, by path from a checkout's top. None: the path is deleted, which to git is an edit like any other.
 Entries = dict[str, Entry | None]
+NEW, IGNORED = "??", "!!"  # in a status
 _MODE_IN_GIT = 0o170000 | stat.S_IXUSR
 
 
-def entries(git: Git, named: NamedFiles, top: Path, names: Iterable[str], untracked: str = "all") -> Entries:
-    """These paths as they are now. A submodule stands as its commit, followed by what is uncommitted in it."""
-    paths = {name: f"{os.path.realpath(top)}/{name}" for name in names}
-    snapshot, found = named.take(paths.values()), Entries()
-    for name, path in paths.items():
-        entry = snapshot.get(path)
-        if entry and entry.is_folder and is_repository(Path(path)):
-            inner = git.at(path)
-            found[name] = Entry(LEFT_OUT, inner.text("rev-parse", "--quiet", "--verify", "HEAD", fine=(0, 1)))
-            below = entries(git, named, Path(path), status(inner, untracked), untracked)
-            found |= {f"{name}/{each}": entry for each, entry in below.items()}
-        else:
-            found[name] = Entry(entry.mode & _MODE_IN_GIT, entry.id) if entry and not entry.is_folder else None
-    return found
+class BranchStanding(NamedTuple):
+    """How a job's branch stands against the user's own. `git diff BASE TIP` is all that a merge would bring."""
+
+    tip: str
+    base: str
+    head: str  # the user's commit
+    into: str  # the user's branch; `HEAD` if they are on none
+    ahead: int  # commits that only the job's branch has
+    moved_on: int  # commits that only the user's has
+    is_merged: bool  # the user's commit holds all of the work, perhaps by a squash or a rebase
 
 
-def commit_of(git: Git, revision: str) -> str:
-    """Empty if there is none."""
-    return git.text("rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}", fine=(0, 1))
+class Checkout:
+    """Paths are relative to `top`, and its `git` takes none for a glob. Its methods may raise `GitError`."""
 
+    def __init__(self, git: Git, top: Path) -> None:
+        self.top = top
+        self.git = git.at(top, {"GIT_LITERAL_PATHSPECS": "1"})
+        self._reader = FileReader()
 
-def has_unpushed_commits(git: Git) -> bool:
-    """Whether a repository has a commit or a stash that it did not get from a remote."""
-    return bool(git.text("rev-list", "--max-count=1", "HEAD", "--branches", "--glob=refs/stash*", "--not", "--remotes"))
+    @cached_property
+    def git_folder(self) -> str:
+        """The repository, which all its worktrees share."""
+        return os.path.realpath(self.top / self.git.text("rev-parse", "--git-common-dir"))
 
+    def inner(self, name: str) -> "Checkout | None":
+        """The submodule or other repository whose top is at this path, if there is one."""
+        path = self.top / name
+        return Checkout(self.git, path) if not path.is_symlink() and os.path.lexists(path / ".git") else None
 
-def status(git: Git, untracked: str, *options: str) -> dict[str, str]:
-    """Each path that differs from the last commit, with git's two letters for it."""
-    lines = git.fields("status", "--porcelain", "-z", "--no-renames", f"--untracked-files={untracked}", *options)
-    return {line[3:].rstrip("/"): line[:2] for line in lines}
+    def commit_of(self, revision: str) -> str:
+        """Empty if there is none."""
+        return self.git.text("rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}", fine=(0, 1))
 
+    def has_unpushed_commits(self) -> bool:
+        """Whether the repository has a commit or a stash that it did not get from a remote."""
+        own = ("HEAD", "--branches", "--glob=refs/stash*")
+        return bool(self.git.text("rev-list", "--max-count=1", *own, "--not", "--remotes"))
 
-def is_repository(path: Path) -> bool:
-    """Whether a folder is the top of a submodule or of another repository."""
-    return not path.is_symlink() and os.path.lexists(path / ".git")
+    # What is uncommitted
 
+    def status(self, untracked: str = "all", *, ignored: bool = False) -> dict[str, str]:
+        """Each path that differs from the last commit, with git's two letters. An ignored folder stands for itself."""
+        options = (f"--untracked-files={untracked}", f"--ignored={'matching' if ignored else 'no'}")
+        lines = self.git.fields("status", "--porcelain", "-z", "--no-renames", *options)
+        return {line[3:].rstrip("/"): line[:2] for line in lines}
 
-def submodules(git: Git, top: Path) -> dict[str, bool]:
-    """The submodules of a checkout, each with whether it has files."""
-    if not (top / ".gitmodules").exists():
-        return {}
-    rows = git.at(top).fields("ls-files", "-z", "--stage")
-    names = [row.partition("\t")[2] for row in rows if row.startswith("160000")]
-    return {name: any((top / name).iterdir()) for name in names if (top / name).is_dir()}
+    def entries(self, names: Iterable[str], untracked: str = "all") -> Entries:
+        """These paths as they are now. A submodule stands as its commit, followed by what is uncommitted in it."""
+        top = os.path.realpath(self.top)
+        paths = {name: f"{top}/{name}" for name in names}
+        on_disk, found = self._reader.entries(paths.values()), Entries()
+        for name, path in paths.items():
+            entry = on_disk.get(path)
+            if entry and entry.is_folder and (inner := self.inner(name)):
+                found[name] = Entry(LEFT_OUT, inner.commit_of("HEAD"))
+                below = inner.entries(inner.status(untracked), untracked)
+                found |= {f"{name}/{each}": entry for each, entry in below.items()}
+            else:
+                found[name] = Entry(entry.mode & _MODE_IN_GIT, entry.id) if entry and not entry.is_folder else None
+        return found
 
+    def copy_files(self, names: Collection[str], target: Path) -> None:
+        """Make these files in another folder as they are here, or delete there those that are not here."""
+        for name in names:
+            remove_file(target / name)
+        for name in names:
+            source = self.top / name
+            if source.is_symlink() or source.is_file():
+                with files.replacing(target / name) as draft:
+                    shutil.copy2(source, draft, follow_symlinks=False)
 
-def clone_submodules(git: Git, source_top: Path, top: Path) -> list[str]:
-    """Fill empty submodules from those of another checkout, with their edits. That needs no network, and only reads."""
-    names = [
-        name for name, is_filled in submodules(git, top).items() if not is_filled and is_repository(source_top / name)
-    ]
-    for name in names:
-        source, target = source_top / name, top / name
-        source_git, git = git.at(source), git.at(target)
-        commit = source_git.text("rev-parse", "HEAD")
-        git.text("clone", "--quiet", "--shared", "--no-checkout", "--origin=origin", str(source), ".")
-        git.text("update-ref", "refs/remotes/checkout/HEAD", commit)
-        git.text("checkout", "--quiet", "--detach", "--no-recurse-submodules", commit)
-        if url := source_git.text("config", "remote.origin.url", fine=(0, 1)):
-            git.text("config", "remote.origin.url", url)
-        copy_edits(list(status(source_git, "no")), source, target)
-        clone_submodules(git, source, target)
-    return names
+    def submodules(self) -> dict[str, bool]:
+        """Each with whether it has files."""
+        if not (self.top / ".gitmodules").exists():
+            return {}
+        rows = self.git.fields("ls-files", "-z", "--stage")
+        names = [row.partition("\t")[2] for row in rows if row.startswith("160000")]
+        return {name: any((self.top / name).iterdir()) for name in names if (self.top / name).is_dir()}
 
+    def fill_submodules(self, other: "Checkout") -> list[str]:
+        """Clone the empty ones from another checkout, with their edits. That needs no network, and only reads there."""
+        empty = (name for name, is_filled in self.submodules().items() if not is_filled)
+        sources = {name: source for name in empty if (source := other.inner(name))}
+        for name, source in sources.items():
+            clone, commit = Checkout(self.git, self.top / name), source.git.text("rev-parse", "HEAD")
+            clone.git.text("clone", "--quiet", "--shared", "--no-checkout", "--origin=origin", str(source.top), ".")
+            clone.git.text("update-ref", "refs/remotes/checkout/HEAD", commit)
+            clone.git.text("checkout", "--quiet", "--detach", "--no-recurse-submodules", commit)
+            if url := source.git.text("config", "remote.origin.url", fine=(0, 1)):
+                clone.git.text("config", "remote.origin.url", url)
+            source.copy_files(source.status("no"), clone.top)
+            clone.fill_submodules(source)
+        return list(sources)
 
-def copy_edits(names: Collection[str], source_top: Path, top: Path) -> None:
-    """Make these files as they are in another checkout, or delete those that are not there."""
-    for name in names:
-        remove_file(top / name)
-    for name in names:
-        source = source_top / name
-        if source.is_symlink() or source.is_file():
-            with files.replacing(top / name) as draft:
-                shutil.copy2(source, draft, follow_symlinks=False)
+    # Committing and merging
 
+    def commit(self, message: str, *options: str) -> None:
+        """Commit what is staged. No hook runs, and nothing asks for a passphrase."""
+        self._as_author("commit", "--quiet", "--no-verify", "--no-gpg-sign", "--file=-", *options, stdin=message)
 
-def commit(git: Git, top: Path, message: str) -> None:
-    """Commit what is staged. No hook runs, and nothing asks for a passphrase."""
-    committing(git, top, "commit", "--quiet", "--no-verify", "--no-gpg-sign", "--file=-", stdin=message)
+    def standing_of(self, branch: str) -> BranchStanding | None:
+        """None if the branch is gone."""
+        git = self.git
+        if not (tip := self.commit_of(f"refs/heads/{branch}")):
+            return None
+        head, tree, into = git.text("rev-parse", "HEAD", "HEAD^{tree}", "--abbrev-ref", "HEAD").split("\n")
+        moved_on, ahead = map(int, git.text("rev-list", "--left-right", "--count", f"{head}...{tip}").split())
+        base = git.text("merge-base", head, tip, fine=(0, 1)) or head
+        merged_tree = ("merge-tree", "--write-tree", head, tip)  # git before 2.38 exits with 128 or 129
+        is_merged = not ahead or tree == git.text(*merged_tree, fine=(0, 1, 128, 129))
+        return BranchStanding(tip, base, head, into, ahead, moved_on, is_merged)
 
+    def in_the_way_of(self, branch: BranchStanding) -> list[str]:
+        """The uncommitted, untracked or ignored files at paths that the branch changes."""
+        changed = self.git.fields("diff", "--name-only", "--no-renames", "-z", branch.base, branch.tip, "--")
+        own = self.status(ignored=True)
+        present = (name for name in changed if name in own or os.path.lexists(self.top / name))
+        return [name for name in present if not own.keys().isdisjoint(files.lineage(name))]
 
-def committing(git: Git, top: Path, *words: str, stdin: str = "") -> None:
-    """Run a command that needs an author: the user if git knows them, and else loopguard."""
-    identity = {name: value for name, value in os.environ.items() if re.match("GIT_(AUTHOR|COMMITTER)_", name)}
-    git = git.at(top, identity)
-    settings = ["-c", "gc.auto=0", "-c", "maintenance.auto=false"]
-    if not git.text("var", "GIT_COMMITTER_IDENT", fine=(0, 128)):
-        settings += ["-c", "user.name=loopguard", "-c", "user.email=loopguard@localhost"]
-    git.text(*settings, *words, stdin=stdin)
+    def merge_into_index(self, commit: str, *, squash: bool) -> list[str]:
+        """Return the paths in conflict."""
+        how = ("--squash", "--ff") if squash else ("--no-commit", "--no-ff")
+        try:
+            self._as_author("merge", "--quiet", "--no-verify-signatures", *how, commit)
+        except GitError:
+            if conflicts := self.git.fields("diff", "--name-only", "--diff-filter=U", "-z"):
+                return conflicts
+            raise
+        return []
 
+    def advance(self, before: BranchStanding, commit: str) -> None:
+        """Move the branch on to a commit. git refuses, and changes nothing, if an uncommitted file is in the way."""
+        if self.git.text("rev-parse", "HEAD", "--abbrev-ref", "HEAD").split("\n") != [before.head, before.into]:
+            raise GitError("your checkout moved to another commit during the check")
+        careful = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-squash", "--no-verify-signatures")
+        self._as_author("merge", "--quiet", *careful, commit)
 
-def beside(worktree: Path) -> Path:
-    """Where a job's fresh copy is made."""
-    return worktree.with_name(f"{worktree.name}.fresh")
-
-
-def remove_worktree(git: Git, path: Path) -> None:
-    """Delete a worktree with all that it holds, and have git forget it."""
-    files.remove(path)  # git would stop at a read-only folder
-    git.text("worktree", "remove", "--force", "--force", str(path), fine=(0, 128))
+    def _as_author(self, *words: str, stdin: str = "") -> None:
+        """Run a command that needs an author: the user if git knows them, and else loopguard."""
+        identity = {name: value for name, value in os.environ.items() if re.match("GIT_(AUTHOR|COMMITTER)_", name)}
+        git = self.git.at(self.top, identity)
+        settings = ["-c", "gc.auto=0", "-c", "maintenance.auto=false"]
+        if not git.text("var", "GIT_COMMITTER_IDENT", fine=(0, 128)):
+            settings += ["-c", "user.name=loopguard", "-c", "user.email=loopguard@localhost"]
+        git.text(*settings, *words, stdin=stdin)
 
 
 def remove_file(path: Path) -> None:

@@ -1,31 +1,28 @@
-"""The differences between snapshots, line by line."""
+"""The differences between snapshots or commits, line by line, and the work that a report tells of, step by step."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
 
-from loopguard.core.changes import FileChange
+from loopguard.core.changes import FileChange, Work, WorkStep
 from loopguard.core.secrets import is_secret_file
 from loopguard.core.words import and_more
 from loopguard.project.git import Git
 from loopguard.project.packages import dependencies_in, is_manifest
+from loopguard.workspace.checkouts import Checkout
 from loopguard.workspace.history import Checkpoint, History
 from loopguard.workspace.objects import Change
+from loopguard.workspace.repository import OWN_COMMIT
 from loopguard.workspace.restore import is_among
 from loopguard.workspace.snapshot import Snapshot
 
 _PATHS_A_CALL = 300
 _MOST_NAMED = 30  # manifests, and packages of one
+_LONGEST_PATCH, _ALL_PATCHES = 30_000, 1_000_000  # characters
 _NOT_SHOWN = "ignored or secret, so it is not shown"
-
-
-def changed_files(history: History, old: Checkpoint, new: Checkpoint, only: Sequence[str] = ()) -> list[Change]:
-    """The files that differ. Of a checkpoint that holds only some files, only those are compared."""
-    changes = [each for each in history.diff(old, new) if each.letter and is_among(each.path, only)]
-    for partial in (checkpoint for checkpoint in (old, new) if not checkpoint.is_whole):
-        paths = set(partial.paths)
-        changes = [change for change in changes if change.path in paths]
-    return changes
 
 
 def describe(
@@ -46,9 +43,7 @@ def describe(
     return _with_lines(old.store.git(GIT_LITERAL_PATHSPECS="1"), old.tree, new.tree, files, patch=patch)
 
 
-def between_commits(git: Git, top: str, old: str, new: str, *, patch: bool) -> list[FileChange]:
-    """The same for two commits of the repository whose top folder is `top`."""
-    git = git.at(top, {"GIT_LITERAL_PATHSPECS": "1"})
+def _between_commits(git: Git, old: str, new: str, *, patch: bool) -> list[FileChange]:
     fields = git.fields("diff-tree", "-r", "-z", "--no-renames", "--name-status", old, new, "--")
     files = [
         FileChange(path, letter.replace("T", "M"), note=_NOT_SHOWN if is_secret_file(path) else "")
@@ -75,8 +70,10 @@ def _with_lines(git: Git, old: str, new: str, files: list[FileChange], *, patch:
 def between(
     history: History, old: Checkpoint, new: Checkpoint, *, patch: bool, only: Sequence[str] = ()
 ) -> list[FileChange]:
-    """`describe` for two checkpoints of a run."""
-    changes = changed_files(history, old, new, only)
+    """`describe` for two checkpoints of a run. Of one that holds only some files, only those are compared."""
+    changes = [change for change in history.diff(old, new) if change.letter and is_among(change.path, only)]
+    for paths in (set(checkpoint.paths) for checkpoint in (old, new) if not checkpoint.is_whole):
+        changes = [change for change in changes if change.path in paths]
     start = history.snapshot(history.whole[0])
     return describe(history.snapshot(old), history.snapshot(new), changes, patch=patch, named=only, start=start)
 
@@ -127,3 +124,102 @@ def _split(output: bytes) -> Iterator[tuple[str, str]]:
         if details.endswith("T"):  # a file that became a link is a deletion and an addition
             patch += next(patches, "")
         yield path, patch
+
+
+# The work of a run or of a branch
+
+
+class _Room:
+    """Bounds the patches of one report. A long one is left out whole, since a secret that is cut cannot be masked."""
+
+    def __init__(self, *, has_patches: bool) -> None:
+        self._left = _ALL_PATCHES if has_patches else 0
+
+    @property
+    def has_more(self) -> bool:
+        return self._left > 0
+
+    def fit(self, files: list[FileChange]) -> list[FileChange]:
+        fitted = []
+        for file in files:
+            fitted.append(file if len(file.patch) <= min(self._left, _LONGEST_PATCH) else file._replace(patch=""))
+            self._left -= len(fitted[-1].patch)
+        return fitted
+
+
+def work_of_run(history: History, *, patch: bool) -> Work | None:
+    """From the baseline to the last checkpoint. None if the run has no two."""
+    whole, room = history.whole, _Room(has_patches=patch)
+    if len(whole) < 2:
+        return None
+    first, last = whole[0], whole[-1]
+    start = [f"commit {first.head[:10]}"] if first.head else []
+    if first.checked_out and first.checked_out not in start:
+        start.append(f"on {first.checked_out}")
+
+    def files_of(step: WorkStep) -> list[FileChange]:
+        old, new = history.checkpoints[step.old], history.checkpoints[step.new]
+        return room.fit(between(history, old, new, patch=room.has_more))
+
+    return Work(
+        start=" ".join(start),
+        files=between(history, first, last, patch=False),
+        command=f"loopguard diff --run {history.run_id}",
+        commits=[commit for checkpoint in whole for commit in checkpoint.commits],
+        steps=[_step(history, old, new) for old, new in pairwise(whole) if new.by != "user" and _cycle_of(new)],
+        between=files_of,
+        command_for=lambda step: f"loopguard diff {step.old} {step.new} --run {history.run_id}",
+    )
+
+
+def _step(history: History, old: Checkpoint, new: Checkpoint) -> WorkStep:
+    """Where the checkpoints between the two were dropped, it is the work of no single cycle."""
+    is_one_cycle = _cycle_of(new) - _cycle_of(old) <= 1
+    return WorkStep(old.name, new.name, history.run_id, _cycle_of(new) if is_one_cycle else None)
+
+
+def _cycle_of(checkpoint: Checkpoint) -> int:
+    """The last cycle before it: 3 for `3`, `after-3` and `before-4`."""
+    digits = re.search(r"\d+", checkpoint.name)
+    return int(digits[0]) - checkpoint.name.startswith("before-") if digits else 0
+
+
+def work_of_branch(git: Git, checkout: str, branch: str, runs: Iterable[History], *, patch: bool) -> Work | None:
+    """All that a merge would bring. None if the branch is gone or merged. `runs` are those of its job."""
+    users = Checkout(git, Path(git.at(checkout).text("rev-parse", "--show-toplevel")))
+    standing, room = users.standing_of(branch), _Room(has_patches=patch)
+    if standing is None or standing.is_merged:
+        return None
+    agents = {
+        commit.partition(" ")[0]: (run.run_id, _cycle_of(checkpoint))
+        for run in runs
+        for checkpoint in run.whole
+        for commit in checkpoint.commits
+    }
+    steps = list(_commits(users.git, standing.head, standing.tip, agents))
+    return Work(
+        start=standing.into,
+        files=_between_commits(users.git, standing.base, standing.tip, patch=False),
+        command=f"git diff {shlex.quote(f'{standing.into}...{branch}')}",
+        commits=[f"{step.new} {step.subject}" for step in steps if _known_as(step.new, agents)],
+        steps=steps,
+        between=lambda step: room.fit(_between_commits(users.git, step.old, step.new, patch=room.has_more)),
+        command_for=lambda step: f"git diff {step.old} {step.new}",
+        is_branch=True,
+        moved_on=standing.moved_on,
+    )
+
+
+def _commits(git: Git, head: str, tip: str, agents: dict[str, tuple[str, int]]) -> Iterator[WorkStep]:
+    """loopguard's commits name their run and cycle. The agent's own are known from the checkpoints."""
+    options = ("--reverse", "--topo-order", "--no-merges", "--no-show-signature", "-z", "--format=%h%n%p%n%s%n%b")
+    for entry in git.fields("log", *options, f"{head}..{tip}", "--"):
+        commit, parent, subject, body = entry.split("\n", 3)
+        trailers = re.search(rf"(?m)^{OWN_COMMIT}(\S+)(?:\nLoopguard-Cycle: (\d+))?\s*\Z", body)
+        run, cycle = (trailers[1], int(trailers[2] or 0)) if trailers else _known_as(commit, agents) or ("", 0)
+        yield WorkStep(parent or head, commit, run, cycle or None, subject)
+
+
+def _known_as(commit: str, agents: dict[str, tuple[str, int]]) -> tuple[str, int] | None:
+    """An id may have been shorter when it was noted, since git lengthens them as a repository grows."""
+    return next(filter(None, (agents.get(commit[:size]) for size in range(len(commit), 3, -1))), None)

@@ -5,21 +5,27 @@ import re
 import stat
 from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from loopguard.errors import UsageError
 from loopguard.paths import is_within
 from loopguard.project import runner_config
-from loopguard.project.files import GENERATED_FOLDERS, is_generated, is_generated_file, is_marked
+from loopguard.project.files import (
+    GENERATED_FOLDERS,
+    glob_matches,
+    is_beside_a_manifest,
+    is_build_folder,
+    is_generated,
+    is_generated_file,
+    is_marked,
+)
 from loopguard.project.git import GitError, under_dot_git
 from loopguard.project.recipes import read_in_place_of
-from loopguard.project.tests import is_test, suffixes_of_tests
+from loopguard.project.tests import is_source_code, is_test, is_test_file, suffixes_of_tests
 from loopguard.workspace.files import is_folder, is_home, lineage, status
 from loopguard.workspace.store import Store
 
 _MOST_LINKED_FOLDERS = 1000  # searched for tests behind one link
-_GLOB = re.compile(r"[*?[]")
 
 
 class FileScope(NamedTuple):
@@ -134,13 +140,21 @@ class _Search:
             return
         self.roots.add(root)
         if self._ignored.isdisjoint(lineage(root)):
-            self.passed_over.update(path for path in self._ignored if path.startswith(root + "/"))
+            ignored = {path for path in self._ignored if path.startswith(root + "/")}
+            self.files.update(test for folder in ignored for test in self._tests_ignored_by_chance(folder))
+            self.passed_over |= ignored
         for _, entries in _walk(root, self.passed_over):
             for entry in entries:
                 if (entry.is_symlink() or entry.is_file()) and self._is_the_users(entry.path):
                     self.files.add(entry.path)
                     if entry.is_symlink():
                         self._add_target(entry.path)
+
+    def _tests_ignored_by_chance(self, folder: str) -> Iterator[str]:
+        """A `target/` in `.gitignore` is meant for build output, and matches `tests/target` too."""
+        if is_build_folder(folder) and not (is_beside_a_manifest(folder) or is_generated(folder)):
+            files = (entry for _, entries in _walk(folder, self.passed_over) for entry in entries if entry.is_file())
+            yield from (file.path for file in files if is_test_file(file.name) and is_source_code(file.name))
 
     def _add_target(self, link: str) -> None:
         """What a link leads to can be edited through it. A linked folder may be the code, so only tests count."""
@@ -161,22 +175,12 @@ class _Search:
         return path not in self.passed_over and not is_generated_file(os.path.basename(path))
 
     def _glob(self, pattern: str) -> Iterator[str]:
-        if not _GLOB.search(pattern):
-            return
-        parts = Path(os.path.expanduser(pattern if "/" in pattern.rstrip("/") else f"**/{pattern}")).parts
-        fixed = next(index for index, part in enumerate(parts) if _GLOB.search(part))
-        base = Path(self._scope.folder, *parts[:fixed])
-        try:
-            matches = list(base.glob("/".join(parts[fixed:])))
-        except ValueError as error:
+        if any("**" in part and part != "**" for part in pattern.split("/")):
             cure = "Write '**' between slashes: 'a/**/*.py'."
-            raise UsageError(f"{self._scope.key}: {pattern!r} is no valid glob. {cure}") from error
-        for match in matches:
-            inside = match.relative_to(base).parts
-            if GENERATED_FOLDERS.isdisjoint(inside) and ".git" not in inside and not is_generated_file(match.name):
-                path = named(str(match))[0]
-                if path in self._scope.excluded or self.passed_over.isdisjoint(lineage(path)):
-                    yield path
+            raise UsageError(f"{self._scope.key}: {pattern!r} is no valid glob. {cure}")
+        for path in (named(str(match))[0] for match in glob_matches(pattern, self._scope.folder)):
+            if path in self._scope.excluded or self.passed_over.isdisjoint(lineage(path)):
+                yield path
 
 
 def _ignored_paths(scope: FileScope, store: Store) -> set[str]:

@@ -5,34 +5,41 @@ merges into a checkout that has moved on.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from pathlib import Path
 
-from loopguard.project.git import Git, GitError
-from loopguard.workspace import checkouts, locks
-from loopguard.workspace.origins import LARGEST_COMMITTED, NEW, Origins
+from loopguard.core.secrets import is_secret_file, shaped_secrets
+from loopguard.project.files import read_start
+from loopguard.project.git import GitError
+from loopguard.workspace import locks
+from loopguard.workspace.checkouts import IGNORED, NEW, Checkout
+from loopguard.workspace.files import home
+from loopguard.workspace.origins import LARGEST_COMMITTED, Origins
 from loopguard.workspace.repository import ignored_by
-from loopguard.workspace.users_secrets import UsersSecrets
 
 _PATHS_ON_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")
+_UNMISTAKABLE = 12  # characters. A shorter secret may be an ordinary word, so it counts only in a file for secrets
 
 
 class Staging:
-    """`git` runs in the worktree. Its methods may raise `GitError`."""
+    """Its methods may raise `GitError`."""
 
-    def __init__(self, git: Git, branch: str, origins: Origins, secrets: UsersSecrets) -> None:
-        self._git = git
-        self._branch = branch
+    def __init__(self, origins: Origins, branch: str, known_secrets: Callable[[], Iterable[str]]) -> None:
         self._origins = origins
-        self._path, self._user_top = origins.path, origins.user_top
-        self._secrets = secrets
-        self.taken_back: list[str] = []  # files that the agent's own commits hold, and that the next commit takes out
+        self._own, self._users, self._git = origins.own, origins.users, origins.own.git
+        self._branch = branch
+        self._secrets = _UsersSecrets(origins.users, known_secrets)
+        self._ignored_before_check: set[str] = set()
+        self.taken_back: set[str] = set()  # the user's files that the agent committed, and a later commit took out
 
     def stage(self) -> None:
         """Mark what has changed since `mark_as_no_work` for the next commit. Nothing else may be running in here."""
-        self._return_to_branch()
-        uncommitted, is_never_committed = self._origins.uncommitted(), self._origins.never_committed_test()
+        self._return_to_branch(self._git_folder())
+        uncommitted, self._ignored_before_check = self._origins.look()
         new = {name for name, status in uncommitted.items() if status[0] in "A?"}
-        work = self._origins.changed_since(self._origins.notes.no_work, uncommitted).intersection(uncommitted)
+        work = self._origins.work_among(uncommitted)
+        is_never_committed = self._origins.never_committed_test()
         work -= {name for name in new if is_never_committed(name)}
         unfit = self._users_ignored(work & new) | {name for name in work if self._is_unfit(name, uncommitted[name])}
         work -= unfit
@@ -46,44 +53,67 @@ class Staging:
             self._git.fields("update-index", "--add", "--remove", "--replace", "-z", "--stdin", paths=edited)
         self._take_back_users_files()
 
-    def stage_regenerated(self) -> None:
-        """After `stage` and a check, add the tracked files that the check rewrote. The branch must match them."""
-        others = {*self._origins.notes.users_edits, *self._origins.notes.setup_files, *self._origins.left_out}
-        changed = {name for name, status in checkouts.status(self._git, "no").items() if status[1] != " "}
-        if names := [name for name in changed - others if not checkouts.is_repository(self._path / name)]:
-            self._git.fields("update-index", "--remove", "-z", "--stdin", paths=names)
+    def stage_checks_work(self, *, is_first: bool) -> set[str]:
+        """After `stage` and a check, add the tracked files that it rewrote. Return what then stays uncommitted.
 
-    def staged(self, commit: str = "HEAD", *options: str) -> list[str]:
-        return self._git.fields("diff-index", "--cached", "-z", "--name-only", *options, commit, "--")
+        All that the first check writes is its output, and so none of that is added.
+        """
+        origins = self._origins
+        uncommitted, ignored = origins.look()
+        unstaged = {name for name, letters in uncommitted.items() if letters[1] != " "}
+        if is_first:
+            origins.pass_over(origins.without_output(ignored - self._ignored_before_check))
+            return unstaged
+        rewritten = unstaged.difference(origins.notes.users_edits, origins.notes.setup_files, origins.left_out)
+        rewritten = {name for name in rewritten if uncommitted[name] != NEW and not self._own.inner(name)}
+        if rewritten:
+            self._git.fields("update-index", "--remove", "-z", "--stdin", paths=rewritten)
+        return unstaged - rewritten
 
-    def commit(self, message: str) -> None:
-        """Commit what is staged, if anything is."""
-        if self.staged():
-            checkouts.commit(self._git, self._path, message)
+    def commit(self, message_for: Callable[[list[str]], str]) -> list[str]:
+        """Commit the files that are staged, if any are, and return them."""
+        if files := self._staged():
+            self._own.commit(message_for(files))
+        return files
+
+    def commit_work(self, message_for: Callable[[list[str]], str]) -> list[str]:
+        """Stage and commit work that no check follows."""
+        self.stage()
+        if files := self.commit(message_for):
+            self._origins.mark_as_no_work(self._origins.look().uncommitted)
+        return files
 
     def commit_leftovers(self) -> bool:
         """Commit what a crash or a person left. Say whether that worked: if not, the first check will tell why."""
         try:
-            self.stage()
-            self.commit("Keep the work that was left uncommitted")
-        except GitError:
+            self.commit_work(lambda _: "Keep the work that was left uncommitted")
+        except (GitError, OSError):
             return False
         return True
 
     def commit_restored(self, message: str) -> None:
         """Commit what a restore has changed. An earlier version of one of the check's files is still the check's."""
-        self._origins.notes.no_work |= self._origins.entries(self._origins.checks_files())
-        self.stage()
-        self.commit(message)
-        self._origins.mark_as_no_work()
+        self._origins.notes.no_work |= self._own.entries(self._origins.checks_files)
+        self._origins.save()
+        self.commit_work(lambda _: message)
+
+    def reword(self, commit: str, message: str) -> str:
+        """Give a commit another message, if it is the last on the branch and on no other. Return its id afterwards."""
+        holders = self._git.text("for-each-ref", "--format=%(objectname) %(HEAD) %(refname)", "--contains", commit)
+        if holders != f"{commit} * refs/heads/{self._branch}":
+            return commit
+        self._own.commit(message, "--amend", "--only")
+        return self._own.commit_of("HEAD")
+
+    def _staged(self, commit: str = "HEAD", *options: str) -> list[str]:
+        return self._git.fields("diff-index", "--cached", "-z", "--name-only", *options, commit, "--")
 
     def _is_unfit(self, name: str, status: str) -> bool:
         """Whether a change stays off the branch. No commit there could carry the work inside a submodule."""
-        path = self._path / name
-        if checkouts.is_repository(path):
-            git = self._git.at(path)
+        path = self._own.top / name
+        if inner := self._own.inner(name):
             is_stray = status == NEW or (status[0] == "A" and (path / ".git").is_dir())  # its pointer leads nowhere
-            return is_stray or bool(checkouts.status(git, "normal")) or checkouts.has_unpushed_commits(git)
+            return is_stray or bool(inner.status("normal")) or inner.has_unpushed_commits()
         if os.path.isfile(path) and not os.access(path, os.R_OK):
             return True
         is_new = status[0] in "A?" and os.path.lexists(path)
@@ -91,34 +121,77 @@ class Staging:
 
     def _take_back_users_files(self) -> None:
         """Undo what the agent's commits took in of the user's. A merge would stop at it, or write over their file."""
-        self.taken_back = []
-        base = self._git.text(
-            "merge-base", "HEAD", checkouts.commit_of(self._git.at(self._user_top), "HEAD"), fine=(0, 1, 128)
-        )
+        base = self._git.text("merge-base", "HEAD", self._users.commit_of("HEAD"), fine=(0, 1, 128))
         if not base:
             return
-        added = self.staged(base, "--diff-filter=A")
+        added = self._staged(base, "--diff-filter=A")
         names = self._users_ignored(added).union(filter(self._origins.setup_test(), added))
         if untouched := self._origins.unchanged(self._origins.notes.users_edits):
-            names |= untouched.intersection(self.staged(base))
+            names |= untouched.intersection(self._staged(base))
         if names:
             self._git.fields("reset", "--quiet", base, *_PATHS_ON_STDIN, paths=names)
-            self.taken_back = sorted(names.intersection(self.staged("HEAD")))
+            self.taken_back |= names.intersection(self._staged())
 
     def _users_ignored(self, names: Iterable[str]) -> set[str]:
         """Those at which the user has an ignored file. `git merge` writes over such a file without a word."""
-        present = [name for name in names if os.path.lexists(self._user_top / name)]
-        return ignored_by(self._git.at(self._user_top), present) if present else set()
+        present = [name for name in names if os.path.lexists(self._users.top / name)]
+        return ignored_by(self._git.at(self._users.top), present) if present else set()
 
-    def _return_to_branch(self) -> None:
+    def _git_folder(self) -> Path:
+        """The worktree's own part of the user's repository. If the agent has deleted the link to it, that is mended.
+
+        Without the link, git would work on any repository further up, or on one that the agent has made.
+        """
+        link = self._own.top / ".git"
+        for pointer in Path(self._users.git_folder).glob("worktrees/*/gitdir"):
+            if os.path.realpath(pointer.parent / os.fsdecode(pointer.read_bytes()).strip()) == os.path.realpath(link):
+                if not os.path.lexists(link):
+                    link.write_bytes(b"gitdir: %b\n" % os.fsencode(pointer.parent))
+                if link.is_file():
+                    return pointer.parent
+        raise GitError("it is no longer a worktree of your repository")
+
+    def _return_to_branch(self, git_folder: Path) -> None:
         """An agent may have switched to a branch of its own. That branch stays, and its files come along."""
-        git_folder, head = self._git.text("rev-parse", "--absolute-git-dir", "--symbolic-full-name", "HEAD").split("\n")
-        if any(os.path.exists(f"{git_folder}/{name}") for name in ("rebase-merge", "rebase-apply", "MERGE_HEAD")):
+        head = self._git.text("rev-parse", "--symbolic-full-name", "HEAD")
+        if any((git_folder / name).exists() for name in ("rebase-merge", "rebase-apply", "MERGE_HEAD")):
             raise GitError("a merge or a rebase is unfinished")
-        if not locks.free_index(self._path, git_folder):
+        if not locks.free_index(self._own.top, str(git_folder)):
             raise GitError("another git command is at work in it")
         ref = f"refs/heads/{self._branch}"
         if head != ref:
-            if not checkouts.commit_of(self._git, ref) or not self._git.text("rev-list", "--max-count=1", ref, "^HEAD"):
+            if not self._own.commit_of(ref) or not self._git.text("rev-list", "--max-count=1", ref, "^HEAD"):
                 self._git.text("update-ref", ref, "HEAD")
             self._git.text("symbolic-ref", "HEAD", ref)
+
+
+class _UsersSecrets:
+    """Those that are `known`, and those in the files for secrets of the user's checkout and home folder.
+
+    A new file's name cannot tell whether it holds one: a test's key is part of the work.
+    """
+
+    def __init__(self, checkout: Checkout, known: Callable[[], Iterable[str]]) -> None:
+        self._checkout, self._git = checkout, checkout.git
+        self._known = known
+
+    def are_in(self, path: Path) -> bool:
+        """One that the user's own commit holds is no secret."""
+        text, is_for_secrets = "" if path.is_symlink() else read_start(path).strip(), is_secret_file(path.name)
+        if is_for_secrets and text and text in self._files:
+            return True
+        found = (value for value in self._values if value in text and (is_for_secrets or len(value) >= _UNMISTAKABLE))
+        return any(not self._git.text("grep", "-lF", "-f-", "HEAD", stdin=value, fine=(0, 1)) for value in found)
+
+    @cached_property
+    def _files(self) -> set[str]:
+        listing = self._checkout.status(ignored=True)
+        paths = [self._checkout.top / name for name, status in listing.items() if status in (NEW, IGNORED)]
+        paths += [*Path(home()).glob(".*"), *Path(home()).glob(".ssh/*"), *Path(home()).glob(".aws/*")]
+        return {read_start(path).strip() for path in paths if is_secret_file(path.name)}
+
+    @cached_property
+    def _values(self) -> set[str]:
+        shaped = (text[start:end] for text in self._files for start, end in shaped_secrets(text))
+        # A key has many lines, and `git grep` takes each for a pattern of its own.
+        return {max(value.splitlines(), key=len) for value in (*self._known(), *shaped) if value}

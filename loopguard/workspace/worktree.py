@@ -4,20 +4,22 @@ import fcntl
 import os
 import re
 import shutil
+import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from loopguard.errors import UsageError
 from loopguard.project.git import Git, GitError, under_dot_git
-from loopguard.workspace import checkouts
-from loopguard.workspace.merging import BranchStanding, standing
+from loopguard.workspace import files
+from loopguard.workspace.checkouts import NEW, BranchStanding, Checkout, remove_file
+from loopguard.workspace.objects import Entry
 from loopguard.workspace.origins import Notes, Origins
 from loopguard.workspace.repository import OWN_BRANCHES
 from loopguard.workspace.staging import Staging
-from loopguard.workspace.users_secrets import UsersSecrets
 
-_VARIABLES = {"GIT_LITERAL_PATHSPECS": "1"}
+_OR_NONE = "or work in the folder itself with --no-worktree"
 
 
 class Worktree:
@@ -33,105 +35,95 @@ class Worktree:
         known_secrets: Callable[[], Iterable[str]] = tuple,
     ) -> None:
         if not under_dot_git(checkout):
-            raise UsageError("--worktree needs a git repository, and this folder is in none. Leave it out, or git init")
+            raise UsageError(f"a worktree needs a git repository, and this folder is in none. Run git init, {_OR_NONE}")
         try:
-            where = git.at(checkout).text("rev-parse", "--show-toplevel", "--show-prefix").split("\n")
+            top, prefix = git.at(checkout).text("rev-parse", "--show-toplevel", "--show-prefix").split("\n")
         except GitError as error:
-            raise UsageError(f"--worktree cannot use this repository: {error}. Put that right") from None
-        self.user_top = Path(where[0])
-        self._user_git = git.at(self.user_top, _VARIABLES)
-        self._git = git.at(path, _VARIABLES)
+            raise UsageError(f"a worktree cannot use this repository: {error}. Put that right, {_OR_NONE}") from None
         self.branch = OWN_BRANCHES + (re.sub(r"[^\w-]+", "-", name).strip("-") or "job")
-        self.path = path
-        self.folder = path.joinpath(*where[1:])  # the job's, which may lie below the top
-        self.origins = Origins(self._git, self._user_git, path, self.folder, self.user_top, job_folder)
-        self.staging = Staging(self._git, self.branch, self.origins, UsersSecrets(git, self.user_top, known_secrets))
+        self.path, self.user_top = path, Path(top)
+        self.folder = path / prefix  # the job's, which may lie below the top
+        self.own, self.users = Checkout(git, path), Checkout(git, self.user_top)
+        self.origins = Origins(self.own, self.users, job_folder)
+        self.staging = Staging(self.origins, self.branch, known_secrets)
+        self._fresh_copy = path.with_name(f"{path.name}.fresh")
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / ".git").exists()
 
     def standing(self) -> BranchStanding | None:
-        return standing(self._git, self.user_top, self.branch)
+        return self.users.standing_of(self.branch)
 
     def has_branch(self) -> bool:
         """Whether an earlier run's branch is still there."""
-        return bool(checkouts.commit_of(self._user_git, f"refs/heads/{self.branch}"))
+        return bool(self.users.commit_of(f"refs/heads/{self.branch}"))
+
+    def start_that_head_lacks(self, standing: BranchStanding) -> str | None:
+        """The user's commit from which the work started, if a merge would bring that too."""
+        start = self.users.git.text("merge-base", self.origins.notes.start, standing.tip, fine=(0, 1, 128))
+        return start if start and self.users.git.text("rev-list", "--max-count=1", start, f"^{standing.head}") else None
 
     def open(self) -> bool:
         """Start from the user's files as they are now, unless there is work to go on with. Say whether there is."""
-        head = checkouts.commit_of(self._user_git, "HEAD")
-        if not head:
-            raise UsageError("--worktree needs a commit to start from, and this repository has none. Make one first")
-        with self._alone():
-            if not (self.origins.notes.is_complete and (self.path / ".git").exists()):
-                self._create(head)
-            goes_on = not self.origins.notes.is_being_reset and not (
-                self.staging.commit_leftovers() and self._is_merged()
+        if not (head := self.users.commit_of("HEAD")):
+            raise UsageError(
+                f"a worktree needs a commit to start from, and this repository has none. Make one, {_OR_NONE}"
             )
+        with self._alone():
+            if not (self.origins.notes.is_complete and self.exists):
+                self._create(head)
+                goes_on = not self._is_merged()
+            elif self.origins.notes.is_being_reset:
+                goes_on = False
+            else:
+                goes_on = not (self.staging.commit_leftovers() and self._is_merged())
             if not goes_on:
                 self._start_from(head)
-            self._fill_submodules()
+            if names := self.own.fill_submodules(self.users):
+                self.origins.notes.no_work |= self.own.entries(names)
+                self.origins.save()
         self.folder.mkdir(parents=True, exist_ok=True)
         return goes_on
 
-    def empty_submodules(self) -> list[str]:
-        """The submodules that have no files in the worktree."""
-        return [name for name, is_filled in checkouts.submodules(self._git, self.path).items() if not is_filled]
-
-    def is_accepted(self, *commit_and_check: str | None) -> bool:
-        return list(commit_and_check) == self.origins.notes.accepted
-
-    def accept(self, *commit_and_check: str | None) -> None:
-        """Remember that a commit passed on its own, or that a person took it as it is."""
-        self.origins.notes.accepted = list(commit_and_check)
-        self.origins.save()
-
     @contextmanager
-    def fresh_copy(self, commit: str) -> Iterator[Path]:
+    def fresh_copy(self, commit: str) -> Iterator[Checkout]:
         """Another checkout, of a commit alone, for a while."""
-        top = checkouts.beside(self.path)
-        checkouts.remove_worktree(self._user_git, top)  # a crash may have left one
+        self._remove(self._fresh_copy)  # a crash may have left one
         try:
             with self._alone():
-                self._user_git.text("worktree", "add", "--quiet", "--detach", str(top), commit)
-            yield top
+                self.users.git.text("worktree", "add", "--quiet", "--detach", str(self._fresh_copy), commit)
+            yield Checkout(self.users.git, self._fresh_copy)
         finally:
-            checkouts.remove_worktree(self._user_git, top)
+            self._remove(self._fresh_copy)
 
-    def add_users_files(self, top: Path, *, after_merge: bool = False) -> None:
+    def add_users_files(self, copy: Checkout) -> None:
         """Give a fresh copy the user's submodules, and the untracked files that the job names, such as its check."""
-        checkouts.clone_submodules(self._git, self.user_top, top)
-        checkouts.copy_edits(
-            [name for name in self.origins.notes.named if not (top / name).exists()], self.user_top, top
-        )
-        if after_merge:
-            checkouts.copy_edits(self.origins.named_files[0], self.path, top)
+        copy.fill_submodules(self.users)
+        self.users.copy_files([name for name in self.origins.notes.named if not (copy.top / name).exists()], copy.top)
 
     def uncommitted_work(self) -> list[str]:
         """What nothing else has a copy of, but for what `setup` or the check can make again."""
-        if not (self.path / ".git").exists():
+        if not self.exists:
             return os.listdir(self.path) if self.path.exists() else []
-        uncommitted = self.origins.uncommitted()
-        names = self.origins.changed_since(self.origins.notes.no_work, uncommitted).intersection(uncommitted)
-        on_no_branch = self._git.text("rev-list", "--abbrev-commit", "HEAD", "--not", "--branches").split()
-        return [
-            *sorted(names.union(self.origins.ignored(), *self.origins.named_files)),
-            *(f"commit {commit}" for commit in on_no_branch),
-        ]
+        origins = self.origins
+        uncommitted, ignored = origins.look()
+        names = origins.work_among(uncommitted).union(origins.without_output(ignored), *origins.named_files)
+        on_no_branch = self.own.git.text("rev-list", "--abbrev-commit", "HEAD", "--not", "--branches").split()
+        return [*sorted(names), *(f"commit {commit}" for commit in on_no_branch)]
 
     def discard(self) -> None:
         """Remove it and its branch."""
         with self._alone():
-            for path in (self.path, checkouts.beside(self.path)):
-                checkouts.remove_worktree(self._user_git, path)
+            self._remove(self.path)
+            self._remove(self._fresh_copy)
         if self.has_branch():
-            self._user_git.text("branch", "-D", self.branch)
+            self.users.git.text("branch", "-D", self.branch)
         self.origins.forget()
 
     def counterpart(self, path: Path) -> Path:
         """The place in the worktree of a path in the user's checkout. Any other path stays as it is."""
         return self.path / path.relative_to(self.user_top) if path.is_relative_to(self.user_top) else path
-
-    def git_folder(self) -> str:
-        """The repository that the worktree shares with the user's checkout."""
-        return os.path.realpath(self.user_top / self._user_git.text("rev-parse", "--git-common-dir"))
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -141,18 +133,23 @@ class Worktree:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
+    def _remove(self, path: Path) -> None:
+        """Delete a worktree with all that it holds, and have git forget it."""
+        files.remove(path)  # git would stop at a read-only folder
+        self.users.git.text("worktree", "remove", "--force", "--force", str(path), fine=(0, 128))
+
     def _create(self, head: str) -> None:
         if not self.origins.notes.is_complete:
             shutil.rmtree(self.path, ignore_errors=True)
         if not self.path.exists():  # git remembers a worktree whose folder was deleted
-            checkouts.remove_worktree(self._user_git, self.path)
+            self._remove(self.path)
         elif any(self.path.iterdir()):
             raise UsageError(f"{self.path} is no longer a worktree, and may hold work. Move it away or delete it")
-        self.origins.notes = Notes(is_complete=False)
+        self.origins.notes = Notes(is_complete=False, start=self.origins.notes.start)
         self.origins.save()
         where = [str(self.path), self.branch] if self.has_branch() else ["-b", self.branch, str(self.path), head]
         try:
-            self._user_git.text("worktree", "add", "--quiet", *where)
+            self.users.git.text("worktree", "add", "--quiet", *where)
         except GitError as error:
             raise UsageError(f"cannot work on {self.branch}: {error}. Another --name gives another branch") from None
         self.origins.notes.is_complete = True
@@ -163,32 +160,64 @@ class Worktree:
         return found is None or found.is_merged or found.tip == self.origins.notes.start
 
     def _start_from(self, head: str) -> None:
-        notes = self.origins.notes
-        edited = checkouts.status(self._user_git, "no")
-        edits = self.origins.users_edits(edited)
-        is_as_copied = edits == notes.users_edits and not self.origins.changed_since(edits)
-        is_same_commit = head == notes.start == self._git.text("rev-parse", "HEAD")
+        origins, notes = self.origins, self.origins.notes
+        edited = self.users.status("no")
+        edits = self.users.entries(edited, untracked="no")
+        is_as_copied = edits == notes.users_edits and not origins.changed_since(edits)
+        is_same_commit = head == notes.start and head == self.own.commit_of("HEAD")
         if is_same_commit and is_as_copied and not notes.is_being_reset:
             return  # a job that cron starts each minute must not run `setup` each time
-        uncommitted = self.origins.uncommitted()
-        work = self.origins.changed_since(notes.no_work, uncommitted)
+        uncommitted = origins.look().uncommitted
+        work = origins.changed_since(notes.no_work, uncommitted)
         notes.is_being_reset = True
-        self.origins.save()
-        for path in (self.path / name for name in checkouts.submodules(self._git, self.path).keys() - work):
-            if checkouts.is_repository(path) and not checkouts.has_unpushed_commits(self._git.at(path)):
-                shutil.rmtree(path)
-        for name in self.origins.unchanged(notes.users_edits).intersection(uncommitted) | self.origins.unchanged(
-            notes.named
-        ):
-            checkouts.remove_file(self.path / name)  # the user may have deleted it, or may track it now
+        origins.save()
+        for inner in map(self.own.inner, self.own.submodules().keys() - work):
+            if inner and not inner.has_unpushed_commits():
+                shutil.rmtree(inner.top)
+        copied_edits = origins.unchanged(notes.users_edits).intersection(uncommitted)
+        for name in copied_edits | origins.unchanged(notes.named):
+            remove_file(self.path / name)  # the user may have deleted it, or may track it now
             notes.named.pop(name, None)
-        self._git.text("reset", "--quiet", "--hard", "--no-recurse-submodules", head)
-        checkouts.copy_edits(edited, self.user_top, self.path)
-        self._fill_submodules()
+        self.own.git.text("reset", "--quiet", "--hard", "--no-recurse-submodules", head)
+        self.users.copy_files(edited, self.path)
+        self.own.fill_submodules(self.users)
         notes.start, notes.users_edits, notes.setup, notes.is_being_reset = head, edits, None, False
-        self.origins.mark_as_no_work()
+        origins.mark_as_no_work(origins.look().uncommitted)
 
-    def _fill_submodules(self) -> None:
-        if names := checkouts.clone_submodules(self._git, self.user_top, self.path):
-            self.origins.notes.no_work |= self.origins.entries(names)
-            self.origins.save()
+
+class WatchedCheckout:
+    """The user's checkout during a run that should leave it alone. Their edits are copied, in case it does not.
+
+    Its record is in the job's folder, so that the next run can finish a watch that a crash cut off.
+    """
+
+    def __init__(self, checkout: Checkout, job_folder: Path) -> None:
+        self._checkout = checkout
+        self._record = job_folder / "watched-checkout.json"
+
+    def begin(self, run_folder: Path) -> None:
+        checkout, parent = self._checkout, run_folder / "your-edits"
+        parent.mkdir(exist_ok=True)
+        copies = tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent)
+        listing = checkout.status("normal")
+        edited = [name for name, letters in listing.items() if letters != NEW]
+        checkout.copy_files(edited, Path(copies))
+        head, entries = checkout.commit_of("HEAD"), checkout.entries(listing)
+        files.save_json(self._record, {"head": head, "entries": entries, "edited": edited, "copies": copies})
+
+    def finish(self) -> tuple[list[str], list[str], str]:
+        """The paths that differ or were committed since `begin`, those whose edits are gone, and where copies are."""
+        if not (then := files.load_json(self._record)):
+            return [], [], ""
+        before = {name: entry and Entry(*entry) for name, entry in then["entries"].items()}
+        listing = self._checkout.status("normal")
+        now = self._checkout.entries({*listing, *before})
+        since = ("diff", "--name-only", "--no-renames", "-z", then["head"], "HEAD", "--")
+        committed = set(self._checkout.git.fields(*since, fine=(0, 128)))  # 128: git has pruned that commit
+        changed = {name for name, _ in now.items() - before.items()}
+        gone = {name for name in changed - committed if listing.get(name, "D")[-1] == "D"}
+        discarded = [name for name in then["edited"] if name in gone]
+        files.remove(self._record)
+        if not discarded:
+            files.remove(then["copies"])
+        return sorted(changed | (committed - before.keys())), discarded, then["copies"]

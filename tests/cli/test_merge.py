@@ -59,6 +59,18 @@ def test_a_red_or_conflicting_merge_changes_nothing(repo, name, is_committed, wh
     assert (refused.code, why in refused.stderr, everything(repo)) == (1, True, before)
 
 
+def test_it_brings_no_commit_of_the_branch_that_the_work_started_from(repo):
+    repo.git("branch", "other")
+    repo.git("checkout", "-qb", "first")
+    commit(repo, "unrelated")
+    work(repo)
+    repo.git("checkout", "-q", "other")
+    before, refused = everything(repo), repo.cli("merge")
+    assert (refused.code, "Switch to first" in refused.stderr, everything(repo)) == (1, True, before)
+    assert repo.popen(["sh", "-c", refused.stderr.split("`")[1]]).finish().code == 0
+    assert (repo.cli("merge").code, repo.read("feature"), repo.read("unrelated")) == (0, "1\n", "")
+
+
 def test_it_loses_no_ignored_file_of_the_users_or_the_agents(repo):
     work(repo, "--progress", "touch checks.db; ls | wc -l", agent="echo 1 | tee feature dev.db; git add -f dev.db")
     repo.write("dev.db", "rows\n")

@@ -41,6 +41,10 @@ def test_with_no_check_a_stub_is_sent_back_and_then_accepted(job, flags):
         "the work was accepted, after these findings: export is a stub"
     ]
     assert job.cli("logs").stdout.count("built") == 2
+    if "--worktree" in flags:
+        last, first, _ = job.git("log", "-z", "--format=%B", "HEAD..loopguard/default").split("\0")
+        assert first.startswith("Sent back: my own account\n") and "The review sent it back. export is a stub" in first
+        assert last.startswith("my own account\n") and "The review accepted it. it is there" in last
 
 
 def test_each_item_is_reviewed_by_its_own_diff_and_a_tick_with_no_change_too(job):

@@ -33,7 +33,7 @@ def on_branch(job, name="default"):
 
 def follow(job, run, what):
     """Do as the card says."""
-    outcome = job.popen(["sh", "-c", re.search(rf"(?m)^  [^:]*{what}[^:]*: (.*)", run.stderr)[1]]).finish()
+    outcome = job.popen(["sh", "-c", re.search(rf"(?m)^  [^:\n]*{what}[^:\n]*: (.*)", run.stderr)[1]]).finish()
     assert outcome.code == 0, outcome.stderr
     return outcome.stdout
 
@@ -104,7 +104,8 @@ def test_three_loops_at_once_while_the_user_edits(repo):
     repo.git("commit", "-qam", "The user's work")
     go.touch()
     for run in [loop.finish() for loop in loops]:
-        assert run.verdict == (0, "done")
+        assert run.verdict == (0, "done") and "has moved on by 1 commit" in run.stderr
+        assert repo.cli("report", "--run", run.summary["run"]).stdout.count("has moved on") == 1
         follow(repo, run, "merge")
     assert [repo.read(name) for name in ("a", "b", "c", "notes")] == ["x\nx\n"] * 3 + ["during the runs\n"]
     assert repo.git("status", "--porcelain") == ""
@@ -188,10 +189,11 @@ def test_a_job_below_the_top_and_a_single_cycle(repo):
     assert other.code == 125 and "--name" in other.summary["message"]
 
 
-def test_an_untracked_test_that_is_protected_comes_along_and_other_files_are_named(repo):
+@pytest.mark.parametrize("entry", ["tests", "tests/**/*.sh"])
+def test_an_untracked_test_that_is_protected_comes_along_and_other_files_are_named(repo, entry):
     for name in ("tests/new.sh", "draft", "TASK.md", "env/pyvenv.cfg", "env/lib/a.py"):
         repo.write(name, "test -e fixed\n")
-    flags = ("--worktree", "--protect", "tests", "--prompt", "TASK.md", "--done", "cat tests/* | sh")
+    flags = ("--worktree", "--protect", entry, "--prompt", "TASK.md", "--done", "cat tests/* | sh")
     run = repo.run(*flags, command="cat > fixed")
     assert (run.code, run.summary["cycles"], on_branch(repo)) == (0, 1, ["fixed"])
     assert "lacks your untracked files: draft." in run.stderr
@@ -216,6 +218,16 @@ def test_an_unfinished_merge_is_told_and_loses_nothing(repo):
     assert repo.run(*COUNT, "--target", "2", command=STEP).summary["best"] == 2
 
 
+@pytest.mark.parametrize(
+    ("damage", "code", "committed"),
+    [("rm .git", 0, ["made"]), ("rm .git; git init -q; git commit -qm Own --allow-empty", 3, [])],
+)
+def test_done_needs_the_work_on_the_branch_also_if_the_check_passes_without_it(repo, damage, code, committed):
+    repo.git("init", "-q", repo.root)  # git finds this one from a worktree that has lost its link
+    run = repo.run("--worktree", "--until", "both", "--done", "true", command=f"touch made; {damage}; {result('done')}")
+    assert (run.code, on_branch(repo), repo.git("-C", "..", "for-each-ref")) == (code, committed, "")
+
+
 def test_the_users_commit_in_the_worktree_keeps_its_lock_when_a_run_starts(repo):
     worktree = repo.run(*COUNT, "--target", "1", command=STEP).summary["worktree"]
     Path(worktree, "notes").write_text("mine\n")
@@ -223,10 +235,11 @@ def test_the_users_commit_in_the_worktree_keeps_its_lock_when_a_run_starts(repo)
     commit = repo.popen(["git", "-C", worktree, "commit", "-qa"], env={"GIT_EDITOR": editor})
     try:
         repo.wait_for("../editing")
-        assert "another git command" in repo.run(*COUNT, "--target", "2", command=STEP).stderr
+        blocked = repo.run(*COUNT, "--target", "2", command=STEP)
+        assert blocked.code == 3 and "another git command" in blocked.stderr
     finally:
         (repo.root / "saved").touch()
-    assert commit.finish().code == 0
+    assert commit.finish().code == repo.cli("deny").code == 0
     assert repo.git("log", "-1", "--format=%s", "loopguard/default") == "Mine\n"
     repo.write(f".git/worktrees/{Path(worktree).name}/index.lock", "")  # one that nobody owns is no obstacle
     assert repo.run(*COUNT, "--target", "3", command=STEP).code == 0

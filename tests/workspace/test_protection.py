@@ -193,6 +193,16 @@ def test_tests_are_protected_in_a_folder_that_is_named_like_build_output(project
     assert undo(project, protection) == [f"changed tests/{folder}/test_c.py"]
 
 
+def test_so_are_they_where_git_ignores_that_name_but_real_build_output_is_free(project):
+    project.write(".gitignore", "target/\n")
+    names = ("tests/target/test_c.py", "tests/target/out.py", "tests/crate/target/test_d.rs")
+    for name in (*names, "tests/crate/Cargo.toml"):
+        project.write(name, "1\n")
+    protection = protect(project, "tests")
+    shell(project, f"echo 2 | tee {' '.join(names)}")
+    assert undo(project, protection) == ["changed tests/target/test_c.py"]
+
+
 def test_a_runners_settings_are_free_where_no_test_is_protected(project):
     protection = protect(project, "calc.py")
     project.write("conftest.py", "")
