@@ -1,9 +1,11 @@
 """What is known of one cycle."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from loopguard.core.events import Checked, Checkpointed, CycleEnded, Refused, Regressed
+from loopguard.core.plan.tracked import TrackedItem
 from loopguard.core.reasons import CUTS
+from loopguard.core.words import said_in
 
 _SPENDING_CUTS = ("cost", "cycle_cost", "cycle_tokens")
 
@@ -17,7 +19,7 @@ class Cycle:
     command: int = 0  # these two are as in `CycleStarted`
     program: str | None = None
     is_review: bool = False
-    item: str | None = None  # the title of the plan's item that it was given
+    entry: TrackedItem | None = None  # the plan's item that it is about
 
     # While it runs.
     agent: str | None = None  # a recognised agent that ran in it
@@ -47,6 +49,7 @@ class Cycle:
     checked: Checked | None = None
     measure: float | None = None
     unit: str | None = None
+    best: float | None = None  # the run's, by then
     gained: bool = False
     fails_anew: bool = False  # the check was failing, and now fails in a way that this run has not seen
     is_worse: bool = False  # than the best cycle, in any way
@@ -55,11 +58,15 @@ class Cycle:
     regression: Regressed | None = None
     was_given_up: bool = False  # its item has been parked, so how it ended says nothing of the next one
     false_claim: bool = False  # it reported `done`, and the work is not
+    reviews: list["Cycle"] = field(default_factory=list)  # of its work
 
-    @property
-    def last_activity(self) -> float:
-        """The clock when it started, or when its latest tool call began or ended."""
-        return self.started_clock if self.call_clock is None else self.call_clock
+    def seconds(self, clock: float) -> float:
+        """How long it ran, or has run by now."""
+        return self.ended.seconds if self.ended else clock - self.started_clock
+
+    def said(self, *keys: str) -> str:
+        """These fields of its result, as text."""
+        return said_in(self.ended.result, *keys) if self.ended and self.ended.result else ""
 
     @property
     def worker(self) -> str | None:
@@ -130,4 +137,4 @@ class Cycle:
 
     @property
     def status(self) -> str | None:
-        return str(self.ended.result["status"]) if self.ended and self.ended.result else None
+        return self.said("status") or None

@@ -365,6 +365,7 @@ class Parked(NamedTuple):
     cause: Literal["stuck", "question", "skip"]
     text: str = ""  # why, in words
     questions: tuple[int, ...] = ()  # a reply to one of these brings it back
+    namesakes: int = 0  # the items before it that have the same section and title
     has_work: bool = False  # as an earlier run found: the unfinished work in the folder is this item's
 
 

@@ -3,22 +3,21 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from functools import lru_cache
 from typing import NamedTuple
 
 from loopguard.core.cycle import Cycle
-from loopguard.core.events import Asked, Decided, Regressed, Replied, TestsCompared
+from loopguard.core.events import CHANGES_SHOWN, NAMES_KEPT, Asked, Decided, Regressed, Replied, TestsCompared
 from loopguard.core.plan.items import Item
 from loopguard.core.plan.tracked import Credit, Status
 from loopguard.core.plan.tracking import Plan, listed
 from loopguard.core.questions import decision
 from loopguard.core.state import RunState
 from loopguard.core.words import (
-    and_more,
     cut_to_bytes,
     cycle_name,
     dollars,
     duration,
+    first_few,
     last_line,
     number,
     plural,
@@ -93,10 +92,7 @@ def _irreversible(allow: Sequence[str], *, gate: bool) -> str:
     if not gate:
         return ", unless your task calls for it"
     examples = [example for example, words in _EXAMPLES.items() if not _may_allow(allow, words.split())]
-    text = ""
-    if examples:
-        *first, last = examples
-        text = f", such as {', '.join(first)} or {last}" if first else f", such as {last}"
+    text = f", such as {', '.join(examples)}" if examples else ""
     return f"{text}, except what is agreed below" if allow else text
 
 
@@ -154,10 +150,8 @@ def compose(state: RunState, clock: float, max_size: int | None) -> str:
     return _plain(_fit(start, [section for section in sections if section.body], size))
 
 
-@lru_cache(maxsize=64)  # a cycle that has been judged does not change, and stands in many hand-overs
 def describe(cycle: Cycle) -> str:
     """One cycle in a line, with the agent's notes."""
-    assert cycle.ended is not None
     parts = []
     if cycle.measure is not None:
         measured = f"measure {quantity(cycle.measure, cycle.unit)}"
@@ -167,10 +161,10 @@ def describe(cycle: Cycle) -> str:
     if cycle.was_reverted:
         parts.append("its changes were taken back")
     parts.append(cycle.outcome)
-    if result := cycle.ended.result:
-        parts.append(f"reported {result['status']}: {shorten(str(result.get('deliverable', '')), 200)}")
-        if result.get("notes"):
-            parts.append(f"notes: {shorten(str(result['notes']), 1500)}")
+    if cycle.status:
+        parts.append(f"reported {cycle.status}: {shorten(cycle.said('deliverable'), 200)}")
+    if notes := cycle.said("notes"):
+        parts.append(f"notes: {shorten(notes, 1500)}")
     return f"- cycle {cycle.number}: {'; '.join(parts)}"
 
 
@@ -196,8 +190,7 @@ def _plan(state: RunState) -> str:
 def _about_what_waits(state: RunState) -> Iterator[str]:
     """The items and the calls that are put off, and the work of an item that has come back."""
     plan, put_back = state.plan, state.parking.put_back
-    if plan and (aside := [*plan.with_status(Status.PARKED), *plan.with_status(Status.SKIPPED)]):
-        named = listed(aside, with_reason=False)
+    if plan and (named := listed(plan.set_aside_items)):
         yield f"- Set aside, and any work on them taken out of the folder: {named}. Do not do, tick or change them."
     for asked in list(state.questions.deferred.values())[-_DEFERRED_NAMED:]:
         if asked.command is None:
@@ -288,7 +281,7 @@ def _lessons(cycle: Cycle, state: RunState) -> Iterable[str]:
 
 def _since_the_best(regression: Regressed) -> str:
     best = cycle_name(regression.best_cycle)
-    files = and_more([shorten(change, 120) for change in regression.changes], regression.changed) or "no file"
+    files = first_few(regression.changes, regression.changed, most=CHANGES_SHOWN) or "no file"
     if regression.reverted:
         return f"- Its changes were taken back, and the files are as they were at {best}. It had tried: {files}."
     return f"- Changed since {best}, which is the best: {files}."
@@ -349,10 +342,9 @@ def _about_the_plan(plan: Plan) -> Iterator[str]:
     if plan.fault:
         yield f"- The plan was left unreadable: {plan.fault}. Repair it first, with all of its items."
     if evaded := plan.with_status(Status.EVADED):
-        yield f"- Still owed: {listed(evaded)}. Put each back as the user wrote it, and do it."
+        yield f"- Still owed: {listed(evaded, with_reason=True)}. Put each back as the user wrote it, and do it."
     if waiting := [entry for entry in plan.with_status(Status.TICKED) if entry.credit is Credit.SEEN]:
-        named = listed(waiting, with_reason=False)
-        yield f"- Ticked on a broken check, so not counted yet: {named}. Mend the check first."
+        yield f"- Ticked on a broken check, so not counted yet: {listed(waiting)}. Mend the check first."
     if plan.next and plan.next.credit is Credit.SENT_BACK:
         yield "- The next item is ticked, but was sent back. Do its work, and leave it ticked."
     if plan.next:
@@ -415,7 +407,7 @@ def _items(state: RunState) -> Iterator[str]:
     for entry in state.reviews.items:
         yield from _item(entry.item)
         if entry.test_count:
-            yield f"Tests that began to pass with it: {and_more(entry.tests, entry.test_count)}"
+            yield f"Tests that began to pass with it: {first_few(entry.tests, entry.test_count)}"
         if not entry.has_work:
             yield _TICKED_ONLY
 
@@ -435,7 +427,7 @@ def _tests(tests: TestsCompared) -> Iterator[str]:
         ("The user's test files that were edited", tests.changed, tests.changed_count),
     ):
         if count:
-            yield f"{label}, since the task began: {and_more(names, count)}"
+            yield f"{label}, since the task began: {first_few(names, count, most=NAMES_KEPT)}"
 
 
 def _check(state: RunState) -> Iterator[str]:

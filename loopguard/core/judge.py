@@ -14,6 +14,7 @@ from loopguard.core.retry import PAST_THE_RESET, backoff
 from loopguard.core.state import PROVIDER_REFUSALS, RunState
 
 _CAPS_ON_THE_RUN = ("cost", "daily_cost", "total_time", "expired")
+_KILLS = ("timeout", "idle", "memory")
 _WAIT_FOR_OTHER_JOBS = 5.0  # seconds
 _REVIEWS_WITHOUT_VERDICT = 3
 
@@ -34,7 +35,7 @@ def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | Parked | None
         return stops.unenforceable(why)
     if state.caps.once and state.cycle:
         return _judge_single_cycle(state.cycle)
-    if parked := state.parking.for_a_question(_run_id(state)):
+    if parked := state.parking.for_a_question(state.run_id):
         return parked
     if state.needs_review:
         hindrance = _out_of_money_or_time(state, moment) or _provider_wait(state, moment) or _reviewer_stuck(state)
@@ -66,12 +67,8 @@ def _blocked(state: RunState, ended: RunEnded, entry: TrackedItem | None) -> Run
     if entry is None:
         return ended
     if state.caps.on_blocked == "next":
-        return state.parking.verdict(entry, "stuck", ended.message, _run_id(state))
+        return state.parking.verdict(entry, "stuck", ended.message, state.run_id)
     return ended._replace(advice=f"{ended.advice} {stops.PAST_AN_ITEM}")
-
-
-def _run_id(state: RunState) -> str:
-    return state.started.run if state.started else ""
 
 
 def _judge_single_cycle(cycle: Cycle) -> RunEnded:
@@ -128,13 +125,12 @@ def _stuck(state: RunState) -> RunEnded | Parked | None:
     if cycle is None:
         return None
     fruitless = not cycle.gained and cycle.is_counted and not cycle.was_given_up
-    in_hand = state.plan.in_hand if state.plan else None
-    if caps.on_kill == "stop" and cycle.cut in ("timeout", "idle", "memory") and cycle.is_counted:
+    if caps.on_kill == "stop" and cycle.cut in _KILLS and cycle.is_counted:
         return stops.cut_short(cycle)
     if fruitless and cycle.status == "failed":
-        return _blocked(state, stops.gave_up(cycle), in_hand)
+        return _blocked(state, stops.gave_up(cycle), state.in_hand)
     if fruitless and cycle.cut == "repeat":
-        return _blocked(state, stops.cut_short(cycle), in_hand)
+        return _blocked(state, stops.cut_short(cycle), state.in_hand)
     if caps.stagnation is not None and state.progress.stagnation >= caps.stagnation:
         ended = stops.stagnation(state)
     elif state.breaker.trial_failed:
@@ -148,7 +144,7 @@ def _stuck(state: RunState) -> RunEnded | Parked | None:
     is_stagnant = ended.reason == "stagnation"
     if fruitless and cycle.was_cut_short:
         ended = stops.cut_short(cycle, on_top_of=ended)
-    return _blocked(state, ended, in_hand) if is_stagnant else ended
+    return _blocked(state, ended, state.in_hand) if is_stagnant else ended
 
 
 def _reviewer_stuck(state: RunState) -> RunEnded | None:
@@ -156,7 +152,7 @@ def _reviewer_stuck(state: RunState) -> RunEnded | None:
     caps, review, failures = state.caps, state.review, state.reviews.failures
     if review is None or not failures:
         return None
-    was_killed = caps.on_kill == "stop" and review.cut in ("timeout", "idle", "memory")
+    was_killed = caps.on_kill == "stop" and review.cut in _KILLS
     is_hopeless = was_killed or review.status == "failed" or review.cut == "repeat"
     if is_hopeless or failures >= (caps.stagnation or _REVIEWS_WITHOUT_VERDICT):
         return stops.no_verdict(review, failures)

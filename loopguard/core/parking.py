@@ -6,6 +6,7 @@ are decisions. The other two say that the supervisor has moved the files, so aft
 
 from collections.abc import Iterator
 from copy import deepcopy
+from itertools import takewhile
 from typing import Literal
 
 from loopguard.core.events import Asked, Event, Parked, Unparked, WorkPutBack, WorkTakenOut
@@ -67,9 +68,13 @@ class Parking:
             return None
         return self.verdict(entry, "question", asked[-1].text, run)
 
-    def verdict(self, entry: TrackedItem, cause: Literal["stuck", "question"], text: str, run: str) -> Parked:
+    def verdict(self, entry: TrackedItem, cause: Literal["stuck", "question", "skip"], text: str, run: str) -> Parked:
+        """The event that sets an item aside. Its id begins with `run`, unless the item has one."""
+        entries, item = self._evidence.plan.entries if self._evidence.plan else [], entry.item
+        earlier = (other.item for other in takewhile(lambda other: other is not entry, entries))
+        namesakes = sum((other.section, other.title) == (item.section, item.title) for other in earlier)
         id_ = entry.parked.id if entry.parked else f"{run}-{self.count + 1}"
-        return Parked(id_, entry.item.to_json(), cause, text, tuple(self._asked))
+        return Parked(id_, item.to_json(), cause, text, () if cause == "skip" else tuple(self._asked), namesakes)
 
     def for_next_run(self, *, with_questions: bool) -> Iterator[Event]:
         """A new run tries every item again, but for those that are skipped or wait for a reply."""
@@ -113,25 +118,27 @@ class Parking:
 
     def park(self, parked: Parked, *, is_news: bool) -> bool:
         """Return whether it is the item that was being worked on. It is no news if it comes from an earlier run."""
-        plan, known = self._evidence.plan, self._by_id(parked.id)
-        in_hand = (self._given, plan.in_hand) if plan and is_news else ()
+        plan, known, is_skip = self._evidence.plan, self._by_id(parked.id), parked.cause == "skip"
+        in_hand = (self._given, plan.in_hand) if plan else ()
         if known:
-            if parked.cause == "skip":
+            if is_skip:
                 self._questions.drop(lambda asked: asked.number in known.parked.questions)
             known.parked, known.is_returning = parked._replace(has_work=known.parked.has_work), False
         else:
             self.items.append(ParkedItem(parked))
         self._sort()
-        if is_news:
-            self._in_a_row = 0 if parked.cause == "skip" else self._row() + 1
-            self._finished_before_row = plan.done if plan else 0
-            self.count += 1
-            self.was_steered |= parked.cause == "skip"
-        if known or not any(entry and entry.held_by is self.items[-1] for entry in in_hand):
+        if not is_news:
             return False
-        self.items[-1].parked = parked._replace(has_work=True)
-        if parked.cause == "skip":
+        self._in_a_row = 0 if is_skip else self._row() + 1
+        self._finished_before_row = plan.done if plan else 0
+        self.count += 1
+        if is_skip:  # a person may name any item, and the judge names only the one in hand
+            self.was_steered = True
+            if known or not any(entry and entry.held_by is self.items[-1] for entry in in_hand):
+                return False
             self._questions.drop(lambda asked: asked.cause in ("call", "result") and self._is_its_own(asked))
+        if not known:
+            self.items[-1].parked = parked._replace(has_work=True)
         self._given, self._asked, self.put_back = None, [], None
         return True
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import cast, get_args
 
 from loopguard.core.events import Asked, Decided, Json, QuestionKind, Refused, Replied, Told
-from loopguard.core.words import shorten
+from loopguard.core.words import said_in, shorten
 
 _YES = ("a", "approve", "y", "yes", "s", "sim")
 _NO = ("d", "deny", "n", "no", "não", "nao")
@@ -17,7 +17,7 @@ class Questions:
     def __init__(self) -> None:
         self.open: list[Asked] = []
         self.deferred: dict[int, Asked] = {}  # by number
-        self.decisions: list[Decided] = []  # for every hand-over, oldest first
+        self.decisions: dict[Decided, None] = {}  # for every hand-over: each once, oldest first
         self.undelivered: list[tuple[Asked, Replied]] = []  # for the next cycle's hand-over
         self.approved: list[str] = []  # commands that may each run once
         # Approved commands that have run in this cycle. When the agent reports one, the gate must not hold it again.
@@ -88,7 +88,8 @@ class Questions:
             self.deferred = {number: asked for number, asked in self.deferred.items() if not is_moot(asked)}
 
     def decide(self, decided: Decided) -> None:
-        self.decisions = [*(earlier for earlier in self.decisions if earlier != decided), decided]
+        self.decisions.pop(decided, None)
+        self.decisions[decided] = None
 
     def tell(self, told: Told) -> None:
         if told.always:
@@ -103,7 +104,6 @@ class Questions:
 
     def begin_cycle(self) -> None:
         """Put what was said so far into this cycle's hand-over. What is said from now on waits for the next."""
-        self.let_through.clear()
         self.being_told, self.told = self.unread, []
         self._replies_handed_over = len(self.undelivered)
 
@@ -153,8 +153,8 @@ def is_fitting(replied: Replied, asked: Asked) -> bool:
 def from_result(result: Json) -> Asked:
     """The question in a `need_input` result."""
     kind = result.get("kind") if result.get("kind") in get_args(QuestionKind) else "decision"
-    parts = [str(result[key]) for key in ("question", "deliverable", "notes") if result.get(key)]
-    text = shorten(" — ".join(parts), 2000) or "the agent needs input, and did not say what"
+    said = said_in(result, "question", "deliverable", "notes")
+    text = shorten(said, 2000) or "the agent needs input, and did not say what"
     options = tuple(shorten(str(option), 300) for option in (result.get("options") or ())[:20])
     return Asked(cast(QuestionKind, kind), text, "result", options=options)
 

@@ -6,6 +6,7 @@ import re
 import reprlib
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn, get_args
 
 from loopguard.core.events import Json, QuestionKind
@@ -126,9 +127,8 @@ def find_result(text: str, prompt: str = "", done_markers: Sequence[str] = ()) -
 
     Where there is none, one of `done_markers` as the last line is a `done` result.
     """
-    echoes = _Prompt(prompt)
-    found = _last_object(text, echoes)
-    if found == _NOTHING and (marker := _closing_marker(text, done_markers, echoes)):
+    found = _last_object(text, prompt)
+    if found == _NOTHING and (marker := _closing_marker(text, done_markers, prompt)):
         return Found({"status": "done", "deliverable": marker}, None)
     return found
 
@@ -137,14 +137,14 @@ def find_question(text: str, prompt: str = "") -> Json | None:
     """The first `need_input` result that has lines of its own, as a round of a wrapper prints it."""
     if "need_input" not in text:
         return None
-    text, echoes = without_escape_codes(text), _Prompt(prompt)
+    text = without_escape_codes(text)
     for span in object_spans(text):
         source = text[span.start : span.end]
         stands_alone = text[span.start - 1 : span.start] in ("", "\n") and text[span.end : span.end + 1] in "\r\n"
         if stands_alone and "need_input" in source:
             with suppress(ValueError):
                 result = validate_result(parse(source), ("need_input",))
-                if not echoes.is_echoed(text, span):
+                if not _is_echoed(prompt, text, span):
                     return result
     return None
 
@@ -163,48 +163,41 @@ def read_result(data: bytes) -> Found:
         return found if found != _NOTHING else Found(None, f"the result file is not valid JSON: {error}")
 
 
-class _Prompt:
-    """Recognises echoes of a prompt. It compares letters only, so that wrapping, quoting and numbering hide none."""
+def _is_echoed(prompt: str, output: str, span: Span) -> bool:
+    """Whether the span stands in the prompt, and has the prompt's words before or after it here too.
 
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._letters: str | None = None
-
-    def is_echoed(self, output: str, span: Span) -> bool:
-        """Whether the span stands in the prompt, and has the prompt's words before or after it here too."""
-        if not self._text:
-            return False
-        if self._letters is None:
-            self._letters = _letters(self._text)
-        example = _letters(output[span.start : span.end])
-        before = _letters(output[max(0, span.start - 1000) : span.start])
-        after = _letters(output[span.end : span.end + 1000])
-        start = -1
-        for _ in range(_MOST_EXAMPLES):
-            if (start := self._letters.find(example, start + 1)) < 0:
-                break
-            end = start + len(example)
-            lead, trail = self._letters[max(0, start - _ECHO_CONTEXT) : start], self._letters[end : end + _ECHO_CONTEXT]
-            if (lead not in ("", "json") and before.endswith(lead)) or (trail and after.startswith(trail)):
-                return True
-        return False
+    Only letters are compared, so that wrapping, quoting and numbering hide no echo.
+    """
+    letters, example = _letters(prompt), _letters(output[span.start : span.end])
+    before = _letters(output[max(0, span.start - 1000) : span.start])
+    after = _letters(output[span.end : span.end + 1000])
+    start = -1
+    for _ in range(_MOST_EXAMPLES):
+        if (start := letters.find(example, start + 1)) < 0:
+            break
+        end = start + len(example)
+        lead, trail = letters[max(0, start - _ECHO_CONTEXT) : start], letters[end : end + _ECHO_CONTEXT]
+        if (lead not in ("", "json") and before.endswith(lead)) or (trail and after.startswith(trail)):
+            return True
+    return False
 
 
+@lru_cache(maxsize=4)  # a long prompt is compared with many spans
 def _letters(text: str) -> str:
     return re.sub(r"[\W\d_]+", "", text)
 
 
-def _closing_marker(text: str, markers: Sequence[str], prompt: _Prompt) -> str | None:
+def _closing_marker(text: str, markers: Sequence[str], prompt: str) -> str | None:
     """The marker that is the last line. Any words after one may take it back."""
     text = without_escape_codes(text.rstrip()[-_MARKER_WINDOW:]).rstrip()
     before, _, line = text.replace("\r", "\n").rpartition("\n")
     marker = next((marker for marker in markers if marker in (line.strip(), line.strip().strip("`*"))), None)
     if marker is None or re.fullmatch(_INSTRUCTION, before.rstrip().rpartition("\n")[2]):
         return None
-    return None if prompt.is_echoed(text, Span(len(text) - len(line), len(text))) else marker
+    return None if _is_echoed(prompt, text, Span(len(text) - len(line), len(text))) else marker
 
 
-def _last_object(text: str, prompt: _Prompt) -> Found:
+def _last_object(text: str, prompt: str) -> Found:
     """The last outermost object that tries to be a result. Agents' event streams are read by their own readers."""
     if "{" not in text or not ("status" in text or "deliverable" in text):
         return _NOTHING
@@ -216,10 +209,10 @@ def _last_object(text: str, prompt: _Prompt) -> Found:
         try:
             value = parse(source)
         except ValueError as error:
-            if _is_broken_attempt(source) and not prompt.is_echoed(text, span):
+            if _is_broken_attempt(source) and not _is_echoed(prompt, text, span):
                 return Found(None, f"the result is not valid JSON: {error}")
             continue
-        if _is_attempt(value) and not prompt.is_echoed(text, span):
+        if _is_attempt(value) and not _is_echoed(prompt, text, span):
             return _judge(value)
     return _NOTHING
 

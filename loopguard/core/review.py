@@ -28,11 +28,6 @@ def gave_verdict(review: Cycle) -> bool:
     return review.claims_done or (review.status == "continue" and review.is_counted)
 
 
-def _notes(result: Json) -> str:
-    notes = result.get("notes") or result.get("deliverable") or ""
-    return cut_to_bytes("\n".join(map(str, notes)) if isinstance(notes, list) else str(notes), _LONGEST_NOTES)
-
-
 class Reviews:
     """The records of the items are the plan's. That of the whole task is here."""
 
@@ -119,10 +114,10 @@ class Reviews:
     def end(self, review: Cycle) -> Verdict | None:
         """Take the verdict of a review that has ended, if it gave one."""
         self.usd += review.usd or 0
-        if not (review.ended and review.ended.result and gave_verdict(review)):
+        if not gave_verdict(review):
             self.failures += review.is_counted and not review.was_interrupted
             return None
-        notes = _notes(review.ended.result)
+        notes = cut_to_bytes(review.said("notes") or review.said("deliverable"), _LONGEST_NOTES)
         if review.claims_done:
             self._accept(notes)
         else:
@@ -149,7 +144,7 @@ class Reviews:
         self.accepted_question = self.question
         self.has_unreviewed_work = False
         for record in self.records:
-            record.accept(words)
+            record.acceptance = words
         if self.items and self._evidence.plan:
             self._evidence.plan.finish(self.items)
 

@@ -5,7 +5,6 @@ The state's size does not grow with the run.
 """
 
 from collections import deque
-from typing import NamedTuple
 
 from loopguard.core import events, questions
 from loopguard.core.caps import Caps
@@ -22,38 +21,11 @@ from loopguard.core.repeat.tracker import RepeatTracker
 from loopguard.core.retry import Breaker, Fallback
 from loopguard.core.review import Reviews
 from loopguard.core.secrets import Fingerprint, Mask
-from loopguard.core.words import as_text
 
 _MOST_REASONS = 10
 
 PROVIDER_REFUSALS = ("usage_limit", "unavailable")
 _CYCLES_BEYOND_WINDOW = 20  # kept until a `summarize` command has had its chance at them
-
-
-class Caveat(NamedTuple):
-    """The `notes` of an agent's result."""
-
-    cycle: int
-    text: str
-
-
-class Remarks:
-    def __init__(self) -> None:
-        self.caveats: dict[TrackedItem | None, Caveat] = {}  # the latest on each item; None stands for the whole task
-        self.uncounted: list[str] = []  # why some spending was not seen
-        self.dependencies: tuple[str, ...] = ()  # as in `DependenciesAdded`
-
-    def take_notes(self, cycle: Cycle, item: TrackedItem | None) -> None:
-        """Those of a question are part of it, and those of a reviewer are its findings."""
-        notes = cycle.ended.result.get("notes") if cycle.ended and cycle.ended.result else None
-        text = "\n".join(map(as_text, notes if isinstance(notes, list) else [notes or ""])).strip()
-        if text and cycle.status != "need_input" and not cycle.is_review:
-            self.caveats.pop(item, None)
-            self.caveats[item] = Caveat(cycle.number, text)
-
-    def note_uncounted(self, why: str) -> None:
-        if why not in self.uncounted and len(self.uncounted) < _MOST_REASONS:
-            self.uncounted.append(why)
 
 
 class RunState:
@@ -77,7 +49,8 @@ class RunState:
         self.checkpoints: dict[int, str] = {}  # of the baseline and the best cycle
         self.checkpoint_store: str | None = None
         self.lost = events.FilesLost()
-        self.remarks = Remarks()
+        self.caveats: dict[TrackedItem | None, Cycle] = {}  # the latest with notes on each item; None: the whole task
+        self.dependencies: tuple[str, ...] = ()  # as in `DependenciesAdded`
         self.tests: events.TestsCompared | None = None  # while the work looks done
         self.branch: events.BranchLeft | None = None
         self.breaker = Breaker(None)
@@ -89,6 +62,7 @@ class RunState:
         self.billing = Billing()
         self.quota = Quota()
         self.undercounted = False
+        self.uncounted: list[str] = []  # the first few reasons why some spending was not seen
         self.estimated = False
         self.blind: dict[str, str] = {}  # what cannot be seen in this process, and why
         self.waiting: events.Waiting | None = None
@@ -96,6 +70,10 @@ class RunState:
         self.fallback, self.review_fallback = Fallback(), Fallback()
         self.refusals = 0  # by the provider, in a row
         self.refused_seconds = 0.0
+
+    @property
+    def run_id(self) -> str:
+        return self.started.run if self.started else ""
 
     @property
     def cycles(self) -> int:
@@ -145,6 +123,10 @@ class RunState:
         return self.evidence.plan
 
     @property
+    def in_hand(self) -> TrackedItem | None:
+        return self.plan.in_hand if self.plan else None
+
+    @property
     def done_by(self) -> str | None:
         """What shows the work to be done, if anything does: as in `Evidence.done_by`, or "review"."""
         done_by = self.evidence.done_by(self.cycle) if self.reviews.is_satisfied else None
@@ -189,7 +171,7 @@ class RunState:
             case events.Checkpointed():
                 self._checkpoint(event)
             case events.DependenciesAdded():
-                self.remarks.dependencies = event.by_manifest
+                self.dependencies = event.by_manifest
             case events.FilesLost():
                 self.lost = event
             case events.Asked() if event.cause == CHANGED_TESTS and self.reviews.is_on:
@@ -230,8 +212,7 @@ class RunState:
             case events.Blind():
                 self._go_blind(event)
             case events.Undercounted():
-                self.undercounted = True
-                self.remarks.note_uncounted(event.why)
+                self._undercount(event.why)
             case events.SecretsKnown():
                 self.mask.fingerprints += [Fingerprint(*fields) for fields in event.fingerprints]
             case events.RunEnded():
@@ -270,9 +251,7 @@ class RunState:
 
     def _start_cycle(self, event: events.CycleStarted) -> None:
         caps = self.caps
-        in_hand = self.plan.in_hand if self.plan else None
-        item = in_hand.item.title if in_hand else None
-        self.cycle = Cycle(event.cycle, self.clock, event.command, event.program, item=item)
+        self.cycle = Cycle(event.cycle, self.clock, event.command, event.program, entry=self.in_hand)
         self.recent.append(self.cycle)
         while len(self.recent) > caps.context_window + _CYCLES_BEYOND_WINDOW:
             self.recent.popleft()
@@ -280,7 +259,7 @@ class RunState:
         self.tests = None
         self.review = None
         self.questions.begin_cycle()
-        self.parking.begin(in_hand)
+        self.parking.begin(self.cycle.entry)
         self.evidence.begin_cycle()
         self.reviews.begin_work()
         self._reset_for_a_cycle()
@@ -288,7 +267,6 @@ class RunState:
     def _start_review(self, event: events.ReviewStarted) -> None:
         self._reviewed = self.cycle
         self.cycle = self.review = Cycle(event.cycle, self.clock, event.command, is_review=True)
-        self.questions.let_through.clear()
         self.reviews.begin()
         self.parking.begin(next(iter(self.reviews.items), None))
         self._reset_for_a_cycle()
@@ -299,6 +277,7 @@ class RunState:
         self.tokens.begin_cycle()
         self.billing.begin_cycle()
         self.quota.begin_cycle()
+        self.questions.let_through.clear()
         self.waiting = None
         self.repeats = RepeatTracker(caps.repeat_limit, caps.repeat_window, caps.repeat_compare)
 
@@ -354,7 +333,7 @@ class RunState:
         if usage.tokens:
             self.tokens.add(usage.tokens)
         if cycle and usage.usd is not None:
-            cycle.usd = self.usd.cycle
+            cycle.usd = (cycle.usd or 0) + usage.usd
         if cycle and usage.tokens:
             cycle.tokens = (cycle.tokens or 0) + usage.tokens
 
@@ -369,13 +348,21 @@ class RunState:
     def _go_blind(self, blind: events.Blind) -> None:
         self.blind.setdefault(blind.what, blind.text)
         if blind.what == "usage":
-            self.remarks.note_uncounted(blind.text)
-        if blind.what in ("usage", "price"):
-            self.undercounted = True
+            self._undercount(blind.text)
+        self.undercounted |= blind.what == "price"
+
+    def _undercount(self, why: str) -> None:
+        self.undercounted = True
+        if why not in self.uncounted and len(self.uncounted) < _MOST_REASONS:
+            self.uncounted.append(why)
 
     def _end_cycle(self, cycle: Cycle, ended: events.CycleEnded) -> None:
         cycle.ended = ended
-        self.remarks.take_notes(cycle, self.plan.given if self.plan else None)
+        # The notes of a question are part of it, and those of a reviewer are its findings.
+        if cycle.said("notes") and cycle.status != "need_input" and not cycle.is_review:
+            about = self.plan.given if self.plan else None
+            self.caveats.pop(about, None)
+            self.caveats[about] = cycle
         cycle.unwatched = "usage" in self.blind
         refusal = cycle.fatal_refusal
         if refusal and refusal.cause not in PROVIDER_REFUSALS:
@@ -397,6 +384,8 @@ class RunState:
 
     def _end_review(self, review: Cycle) -> None:
         self.cycle = self._reviewed
+        if self.cycle:
+            self.cycle.reviews.append(review)
         held_calls = self.reviews.held_calls
         held_calls += (asked for asked in self.questions.open if asked.cause == "call")
         if self.reviews.end(review) is None:

@@ -8,7 +8,7 @@ from loopguard.core.plan.tracked import Status
 from loopguard.core.plan.tracking import listed
 from loopguard.core.reasons import CUTS, stop
 from loopguard.core.state import RunState
-from loopguard.core.words import last_line, plural, quantity, shorten
+from loopguard.core.words import cut_to_bytes, last_line, plural, quantity, shorten
 
 _REPLIES = "`loopguard answer TEXT` tells the agent what to do."
 PAST_AN_ITEM = '`loopguard skip` leaves this item out. With `on_blocked = "next"`, a run goes on with the others.'
@@ -60,8 +60,7 @@ def for_a_question(state: RunState) -> RunEnded:
     """The run stops at its first open question."""
     asked = state.questions.open[0]
     ended = for_person(asked, once=state.caps.once)
-    holds_up_an_item = asked.cause in ("call", "result") and state.plan is not None and state.plan.in_hand
-    if holds_up_an_item and state.caps.on_blocked == "stop":
+    if asked.cause in ("call", "result") and state.in_hand and state.caps.on_blocked == "stop":
         return ended._replace(advice=f"{ended.advice} {PAST_AN_ITEM}")
     return ended
 
@@ -74,7 +73,7 @@ def blocked(state: RunState) -> RunEnded:
         lead = f"{MOST_IN_A_ROW} items in a row were blocked, so the cause may be one that they share"
     else:
         lead = "all that could be done without a person is finished"
-    left = [f"stuck on {listed(stuck, with_reason=False)}"] if stuck else []
+    left = [f"stuck on {listed(stuck)}"] if stuck else []
     skip = "`loopguard skip ITEM` leaves an item out"
     if not asked:
         advice = f"Add what the agent lacks, and `loopguard resume` tries again with the work so far; {skip}."
@@ -111,7 +110,7 @@ def done(state: RunState) -> RunEnded:
     if state.reviews.is_on and state.reviews.task.is_accepted:
         message += "; the reviewer accepted the work"
     if state.plan and (skipped := state.plan.with_status(Status.SKIPPED)):
-        message += f"; you skipped {listed(skipped, with_reason=False)}"
+        message += f"; you skipped {listed(skipped)}"
     if silenced := state.evidence.scope.newly_silenced:
         message += f"; {plural(silenced, 'new comment')} in the code can switch it off for a line"
     return RunEnded("done", 0, message, advice, state.done_by)
@@ -159,8 +158,7 @@ def cut_short(cycle: Cycle, on_top_of: RunEnded | None = None) -> RunEnded:
 
 def gave_up(cycle: Cycle) -> RunEnded:
     """The agent's final result says `failed`."""
-    result = (cycle.ended.result if cycle.ended else None) or {}
-    said = shorten(" — ".join(str(result[key]) for key in ("deliverable", "notes") if result.get(key)), 400)
+    said = shorten(cycle.said("deliverable", "notes"), 400)
     return stop("failed", f"the agent gave up: {said}", "Give it what it says it lacks, then run it again.")
 
 
@@ -168,7 +166,7 @@ def sent_back(state: RunState) -> RunEnded:
     """The reviewer and the agent do not come to agree."""
     reviews = state.reviews
     assert reviews.latest is not None
-    work = listed(reviews.items, with_reason=False) or "the work"
+    work = "it" if len(reviews.items) == 1 and _is_set_aside(state) else listed(reviews.items) or "the work"
     advice = (
         "Put that right, or settle it with `loopguard tell --always TEXT`, which the reviewer reads too. "
         "Then run it again."
@@ -191,7 +189,7 @@ def why_no_verdict(review: Cycle) -> str:
     if ended.exit_code:
         return _failure(review)
     if ended.result:
-        return f"it reported {review.status}: {shorten(str(ended.result.get('deliverable', '')), 400)}"
+        return f"it reported {review.status}: {shorten(review.said('deliverable'), 400)}"
     if ended.result_fault:
         return f"its result was invalid: {ended.result_fault}"
     return 'it ended with no result, such as {"status": "done", "deliverable": "…"}'
@@ -215,7 +213,8 @@ def stagnation(state: RunState) -> RunEnded:
         message = f"no sign of work in {cycles}"
     if cycle and cycle.broke_check:
         message += "; the check no longer passes"
-    message += _item_in_the_way(state, "stuck on")
+    if not _is_set_aside(state):
+        message += _item_in_the_way(state, "stuck on")
     if lead:
         return stop("stagnation", lead + message, "Put the command's error right, then run it again.")
     if state.checked and state.checked.tests_failed == 0 and not state.caps.has_goal and progress.unit != "coverage":
@@ -232,7 +231,9 @@ def _why_unmeasured(state: RunState) -> str:
     checked = state.checked or Checked()
     if checked.killed:
         return f"it was killed for {checked.killed}"
-    return checked.objection or f"it printed: {shorten(checked.tail[-400:], 400) or 'nothing'}"
+    return (
+        checked.objection or f"it printed: {shorten(cut_to_bytes(checked.tail, 400, keep_end=True), 400) or 'nothing'}"
+    )
 
 
 def breaker(state: RunState) -> RunEnded:
@@ -255,9 +256,14 @@ def turns(state: RunState) -> RunEnded:
     return stop("turns", message, advice)
 
 
+def _is_set_aside(state: RunState) -> bool:
+    """Whether the stop becomes the reason for parking an item, and so follows that item's name."""
+    return state.caps.on_blocked == "next" and state.in_hand is not None
+
+
 def _item_in_the_way(state: RunState, words: str) -> str:
     entry = state.plan.stuck_on if state.plan else None
-    return f'; {words} "{shorten(entry.item.title, 200)}"' if entry else ""
+    return f"; {words} {entry.item.quoted()}" if entry else ""
 
 
 def _failure(cycle: Cycle) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 PATHS_NAMED = 8
 CLIPPED = " […cut…] "
@@ -98,6 +98,13 @@ def as_text(value: object) -> str:
         return repr(value)
 
 
+def said_in(result: Mapping[str, object], *keys: str) -> str:
+    """Some fields of an agent's result as one text. A list has a line for each entry."""
+    values = (result.get(key) or "" for key in keys)
+    texts = ("\n".join(map(as_text, value)) if isinstance(value, list) else as_text(value) for value in values)
+    return " — ".join(filter(None, map(str.strip, texts)))
+
+
 def clip(text: str, size: int) -> str:
     """At most `size` characters. The middle goes, since the ends say what was asked and how it came out."""
     if len(text) <= size:
@@ -116,12 +123,6 @@ def cycle_name(number: int) -> str:
     return f"cycle {number}" if number else "the baseline"
 
 
-def and_more(named: Sequence[str], count: int) -> str:
-    """`a, b and 3 more`, given the first few of `count` things."""
-    listed, more = ", ".join(named), count - len(named)
-    return f"{listed} and {more:,} more" if more > 0 else listed
-
-
 def cut_to_bytes(text: str, limit: int, *, keep_end: bool = False) -> str:
     """The text's start or end, in at most `limit` bytes. An ellipsis shows a cut, to the reader and to the mask."""
     data, room = text.encode(errors="replace"), limit - len("…".encode())
@@ -132,11 +133,11 @@ def cut_to_bytes(text: str, limit: int, *, keep_end: bool = False) -> str:
     return f"…{data[-room:].decode(errors='ignore')}" if keep_end else f"{data[:room].decode(errors='ignore')}…"
 
 
-def first_few(paths: Sequence[str], count: int = 0) -> str:
-    """A list of paths that fits in a message. `count` is how many there are, if `paths` is only the first of them."""
-    named = [shorten(path, 200) for path in paths[:PATHS_NAMED]]
-    more = (count or len(paths)) - len(named)
-    return ", ".join([*named, f"and {more} more"] if more else named)
+def first_few(names: Sequence[str], count: int = 0, *, most: int = PATHS_NAMED) -> str:
+    """`a, b and 3 more`. `count` is how many there are, if `names` is only the first of them."""
+    named = [shorten(name, 200) for name in names[:most]]
+    more = (count or len(names)) - len(named)
+    return f"{', '.join(named)} and {more:,} more" if more > 0 else ", ".join(named)
 
 
 def with_reasons(reasons: dict[str, str]) -> str:

@@ -224,7 +224,7 @@ class Checkpointer:
         if taken.changes is None or any(is_manifest(change.path) for change in taken.changes):
             with self._faults_as_warnings("it is not known whether dependencies were added"):
                 added = new_dependencies(self.history.snapshot(self.history.whole[0]), taken.snapshot)
-                if added != self._state.remarks.dependencies:
+                if added != self._state.dependencies:
                     self._context.record(DependenciesAdded(added))
 
     @property

@@ -22,7 +22,7 @@ from loopguard.supervisor.reviewing import reviewer_commands
 from loopguard.supervisor.task import Detachment, Task
 from loopguard.supervisor.workspace import Workspace
 from loopguard.views.card import summary
-from loopguard.views.narration import OpeningFacts, note, opening
+from loopguard.views.narration import OpeningFacts, line_of_a_cut_cycle, note, opening
 from loopguard.views.text import for_job
 
 _HOW_TO_FOLLOW = "`loopguard status --watch` and `loopguard logs -f` follow it, and `loopguard stop` ends it"
@@ -76,7 +76,7 @@ def start(context: RunContext) -> RunEnded:
         cycles = CycleRunner(context, sources, prompt, workspace, asker)
         ended = Loop(context, cycles, workspace, branch, asker).run()
         if task.caps.once and ended.reason != "exited":  # like `timeout`, it speaks of its caps only if one acts
-            context.console.say(opening_lines)
+            context.console.say([*opening_lines, *line_of_a_cut_cycle(context.state)])
         return ended
 
 

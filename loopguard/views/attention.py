@@ -1,19 +1,17 @@
 """What a person should look at: one list, which the card, the reports, the JSON and the notification all show."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from loopguard.core.events import BranchLeft
 from loopguard.core.plan.tracked import Basis, Status
+from loopguard.core.plan.tracking import listed
 from loopguard.core.state import RunState
-from loopguard.core.words import and_more, plural, shorten
-from loopguard.views import blocked, branch, changes, review, tests
-from loopguard.views.text import Rows, for_job, printable
+from loopguard.core.words import first_few, plural, shorten
+from loopguard.views import changes, phrases
 
 # The most pressing first. Each is also the label of its entries, and is in the manual.
 KINDS = ("question", "blocked", "gone", "branch", "review", "caveat", "tests", "untested", "deps", "cost", "git")
-
-_ON_A_CARD, _LONGEST_ON_A_CARD = 3, 400  # entries of one kind; characters of one
-_ITEMS_NAMED = 5
 
 Found = Iterable[tuple[str, str]]  # kinds and texts
 
@@ -27,18 +25,7 @@ class Concern(NamedTuple):
 
 def concerns(state: RunState) -> list[Concern]:
     """The list, of a state that is masked."""
-    sources = (
-        blocked.attention,
-        _lost,
-        branch.concerns,
-        review.concerns,
-        tests.concerns,
-        _caveats,
-        _untested,
-        _dependencies,
-        _spending,
-        _locks,
-    )
+    sources = (_questions, _blocked, _files, _reviews, _tests, _caveats, _untested, _spending)
     return in_order(found for source in sources for found in source(state))
 
 
@@ -48,7 +35,7 @@ def in_order(found: Found) -> list[Concern]:
     return sorted(unique, key=lambda concern: KINDS.index(concern.kind))
 
 
-def by_kind(entries: Iterable[Concern], besides: str = "") -> dict[str, list[str]]:
+def by_kind(entries: Iterable[Concern], besides: str) -> dict[str, list[str]]:
     """The texts of each kind, but for those that the words `besides` have said already."""
     texts: dict[str, list[str]] = {}
     for kind, text in entries:
@@ -57,52 +44,87 @@ def by_kind(entries: Iterable[Concern], besides: str = "") -> dict[str, list[str
     return texts
 
 
-def brief(state: RunState, besides: str) -> Rows:
-    """The first few of each kind, for a card."""
-    name = state.started.name if state.started else "default"
-    rows = []
-    for kind, texts in by_kind(concerns(state), besides).items():
-        lines = [printable(shorten(text, _LONGEST_ON_A_CARD)) for text in texts[:_ON_A_CARD]]
-        if len(texts) > _ON_A_CARD:
-            lines.append(for_job(f"and {len(texts) - _ON_A_CARD:,} more, in `loopguard report`", name))
-        rows.append((kind, lines))
-    return rows
+def _questions(state: RunState) -> Found:
+    for asked in state.questions.unanswered:
+        yield "question", "\n".join(phrases.deferred_question(asked, state)) if asked.number else asked.text
 
 
-def _lost(state: RunState) -> Found:
-    return [(kind, line) for kind, lines in changes.lost_rows(state) for line in lines]
+def _blocked(state: RunState) -> Found:
+    aside = state.plan.set_aside_items if state.plan else []
+    for entry in aside:
+        if entry.held_by and entry.held_by is entry.parked:
+            parked = entry.held_by.parked
+            stuck = f"is stuck: {shorten(parked.text, 200)}"
+            why = {"skip": "is skipped", "question": "waits for a reply", "stuck": stuck}[parked.cause]
+            if others := [other for other in aside if other.held_by is entry.parked and other is not entry]:
+                why += f". With it {plural(len(others), 'item')}: {listed(others)}"
+            yield "blocked", f"{entry.item.quoted(100)} {why}"
 
 
-def _caveats(state: RunState) -> Iterator[tuple[str, str]]:
+def _files(state: RunState) -> Found:
+    yield from (("gone", text) for text in changes.lost_files(state))
+    left = state.branch or BranchLeft(is_ahead=False)
+    for text in filter(None, [*left.in_checkout, *left.not_merged, left.moved_on]):
+        yield "branch", phrases.for_this_job(text, state)
+    if files := state.parking.conflicts:
+        yield "caveat", f"work that was set aside came back with conflict markers, in {first_few(files)}. Read those"
+    yield from (("deps", f"new in {added}") for added in state.dependencies)
+    for lock in state.cycle.ended.locks if state.cycle and state.cycle.ended else ():
+        yield "git", f"{lock} may keep git from committing. Remove it if no git command is running"
+
+
+def _reviews(state: RunState) -> Found:
+    """The findings that are still open, those that were put right, and the changed tests that it let pass."""
+    entries = state.plan.entries if state.plan else []
+    records = [("the work", state.reviews.task), *((entry.item.quoted(60), entry.review) for entry in entries)]
+    for work, record in sorted(records, key=lambda pair: pair[1].is_accepted):
+        if record.open_finding is not None:
+            yield "review", f"{work} was sent back: {record.open_finding}"
+        elif record.findings:
+            yield "review", f"{work} was accepted, after these findings: {' — '.join(record.findings)}"
+    if asked := state.reviews.accepted_question:
+        lines = asked.text.partition("\n\n")[0].splitlines()  # without the diff
+        yield "tests", f"{'; '.join(lines)}. The reviewer accepted that: {state.reviews.task.acceptance}"
+
+
+def _tests(state: RunState) -> Found:
+    tests = state.tests
+    if tests is None:
+        return
+    if tests.changed:
+        accepted = ", which was accepted" if tests.accepted else ""
+        yield "tests", f"your tests were changed{accepted}: {first_few(tests.changed, tests.changed_count)}"
+    if tests.gone:
+        names = first_few(tests.gone, tests.gone_count)
+        yield "tests", f"renamed, skipped or gone, {plural(tests.gone_count, 'test')} of yours: {names}"
+    if tests.unprotected:
+        files = first_few(tests.unprotected)
+        yield "tests", f"tests inside the code are not protected, and these files with such tests changed: {files}"
+    if tests.no_names:
+        yield "tests", tests.no_names
+
+
+def _caveats(state: RunState) -> Found:
     """The latest first."""
-    for entry, (cycle, text) in reversed(state.remarks.caveats.items()):
-        about = f'on "{shorten(entry.item.title, 60)}"' if entry else f"in cycle {cycle:,}"
-        yield "caveat", f"the agent noted {about}: {text}"
+    for entry, cycle in reversed(state.caveats.items()):
+        about = f"on {entry.item.quoted(60)}" if entry else f"in cycle {cycle.number:,}"
+        yield "caveat", f"the agent noted {about}: {cycle.said('notes')}"
 
 
-def _dependencies(state: RunState) -> Found:
-    return [("deps", f"new in {added}") for added in state.remarks.dependencies]
-
-
-def _untested(state: RunState) -> Iterator[tuple[str, str]]:
+def _untested(state: RunState) -> Found:
     finished = state.plan.with_status(Status.FINISHED) if state.plan else []
     worked_on = (entry for entry in finished if entry.finished_in is not None)
     if entries := [entry for entry in worked_on if entry.basis not in (Basis.TESTS, Basis.PARTS)]:
-        titles = [f'"{shorten(entry.item.title, 60)}"' for entry in entries[:_ITEMS_NAMED]]
-        yield "untested", f"no test shows {plural(len(entries), 'item')} to work: {and_more(titles, len(entries))}"
+        titles = first_few([entry.item.quoted(60) for entry in entries], most=5)
+        yield "untested", f"no test shows {plural(len(entries), 'item')} to work: {titles}"
 
 
-def _spending(state: RunState) -> Iterator[tuple[str, str]]:
+def _spending(state: RunState) -> Found:
     stop = state.ended.message if state.ended else None
-    unseen = [("unmetered", state.blind.get("price")), *(("not counted", why) for why in state.remarks.uncounted)]
+    unseen = [("unmetered", state.blind.get("price")), *(("not counted", why) for why in state.uncounted)]
     for label, why in unseen:
         if why:
             yield "cost", why if why == stop else f"{label}: {why}"
     may_be_overage = state.billing.maybe_real > state.billing.real
     if may_be_overage and state.caps.cost_is_default and state.cost_cap is not None:
         yield "cost", "the agent does not show whether its subscription is in overage, so the default cap holds"
-
-
-def _locks(state: RunState) -> Found:
-    locks = state.cycle.ended.locks if state.cycle and state.cycle.ended else ()
-    return [("git", f"{lock} may keep git from committing. Remove it if no git command is running") for lock in locks]

@@ -5,20 +5,13 @@ from textwrap import fill
 
 from loopguard.core.cycle import Cycle
 from loopguard.core.state import RunState
-from loopguard.core.words import and_more, first_few, plural, quantity, shorten
-from loopguard.views.text import for_job, printable
+from loopguard.core.words import first_few, plural, quantity, shorten
+from loopguard.views.text import printable
 
 _WIDTH = 72
 _TESTS_NAMED = 5
 # With what follows it, each would notify somebody or could close an issue, once the commit is pushed.
 _REFERENCE = r"(?i)(?<![a-z\d])@(?=\w)|(?:#|\bGH-|/(?:issues|pull)/)(?=\d)"
-
-
-def concerns(state: RunState) -> list[tuple[str, str]]:
-    """The entries for `attention`."""
-    left, name = state.branch, state.started.name if state.started else "default"
-    texts = (*left.in_checkout, *left.not_merged, left.moved_on) if left else ()
-    return [("branch", for_job(text, name)) for text in texts if text]
 
 
 def moved_on(into: str, commits: int) -> str:
@@ -106,8 +99,7 @@ def _inert(text: str) -> str:
 
 def _deliverable(cycle: Cycle) -> str:
     """What the agent says that it made. With another status, that field holds a question or an excuse."""
-    result = cycle.ended.result if cycle.ended and cycle.status in ("done", "continue") else None
-    return str(result.get("deliverable") or "").strip() if result else ""
+    return cycle.said("deliverable") if cycle.status in ("done", "continue") else ""
 
 
 def _evidence(cycle: Cycle) -> str:
@@ -123,7 +115,7 @@ def _evidence(cycle: Cycle) -> str:
     if checked.tests_run:
         facts.append(f"{plural(checked.tests_run, 'test')} ran, and {checked.tests_failed or 'none'} failed.")
     if count := checked.newly_passing_count:
-        facts.append(f"Now passing: {and_more(checked.newly_passing[:_TESTS_NAMED], count)}.")
+        facts.append(f"Now passing: {first_few(checked.newly_passing, count, most=_TESTS_NAMED)}.")
     if checked.measure is not None and checked.unit != "tests":
         facts.append(f"The measure is {quantity(checked.measure, checked.unit)}.")
     return " ".join(facts)

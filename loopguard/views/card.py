@@ -2,19 +2,34 @@
 
 import re
 import time
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from loopguard.core.events import Asked, Json, QuotaUsed, RunEnded
+from loopguard.core.events import Asked, Json, RunEnded
 from loopguard.core.plan.tracking import Plan
+from loopguard.core.review import Reviews
 from loopguard.core.state import RunState
 from loopguard.core.words import shorten
-from loopguard.views import attention, blocked, changes, phrases, review, tests
+from loopguard.views import attention, changes, phrases
 from loopguard.views.text import Rows, Screen, Sheet, excerpt, for_job, printable, printable_lines
 
 GOES_ON = "parked"  # the reason in the row of an item that was set aside, which ends no run
 _CHECK_LINES, _CHECK_WIDTH = 6, 200
+_QUESTION_LINES = 30
+_LOOKS_OF_A_KIND, _LONGEST_LOOK = 3, 400
 
 _FAILURES_TITLE = "# Stops that need a look\n\nloopguard adds a row when a run stops badly or needs a person.\n"
 _FAILURES_HEADER = "| when | why | measure | last error | what to do |\n|---|---|---|---|---|\n"
+
+
+class Headline(NamedTuple):
+    """How a run stands, and what to do about it."""
+
+    title: str
+    colour: str
+    why: str
+    advice: str
+    commands: Sequence[tuple[str, str]] = ()  # what each does, and the command
 
 
 def card(ended: RunEnded, state: RunState, screen: Screen | None) -> list[str]:
@@ -26,7 +41,7 @@ def card(ended: RunEnded, state: RunState, screen: Screen | None) -> list[str]:
         return [f"{prefix} {first}", *rest]
     if ended.reason == "exited":
         return Sheet(_in_one_line(ended, state), "", [], changes.branch_commands(state)).lines(None)
-    return ending(ended, state).lines(screen)
+    return sheet(ending(ended, state), state).lines(screen)
 
 
 def _in_one_line(ended: RunEnded, state: RunState) -> str:
@@ -39,34 +54,64 @@ def _in_one_line(ended: RunEnded, state: RunState) -> str:
     return printable(" · ".join(filter(None, parts)))
 
 
-def ending(ended: RunEnded, state: RunState) -> Sheet:
+def ending(ended: RunEnded, state: RunState) -> Headline:
     title = {"done": "done", "exited": "ended"}.get(ended.reason, f"stopped: {ended.reason}")
-    rows = facts(state, ended.message, ended.advice)
-    return Sheet(
-        f"{title} (exit {ended.exit_code})",
-        _colour(ended),
-        rows,
-        [*phrases.best_checkpoint(state), *changes.lost_commands(state), *changes.branch_commands(state)],
-    )
+    commands = [*phrases.best_checkpoint(state), *changes.lost_commands(state), *changes.branch_commands(state)]
+    return Headline(f"{title} (exit {ended.exit_code})", _colour(ended), ended.message, ended.advice, commands)
 
 
-def facts(state: RunState, why: str, advice: str, clock: float | None = None) -> Rows:
-    """The rows that describe a run, ended or not. The last is the next step."""
-    asked = next(iter(state.questions.open), None)
+def sheet(headline: Headline, state: RunState, clock: float | None = None) -> Sheet:
+    """All the rows that describe a run, ended or not. The last is the next step."""
+    rows, said = why_rows(headline, state), [headline.why]
+    for asked in state.questions.deferred.values():
+        parts = phrases.deferred_question(asked, state)
+        rows.append((f"question {asked.number}", [line for part in parts for line in excerpt(part, _QUESTION_LINES)]))
+        said += parts
+    rows += [*work_rows(state), *figure_rows(state, clock), *_looks(state, "\n".join(said)), next_row(headline, state)]
+    return Sheet(headline.title, headline.colour, rows, headline.commands)
+
+
+def why_rows(headline: Headline, state: RunState) -> Rows:
+    rows = [("why", printable_lines(headline.why))]
+    for asked in state.questions.open[:1]:
+        rows += [
+            ("command", excerpt(asked.command or "", _QUESTION_LINES)),
+            ("options", phrases.numbered_options(asked)),
+            ("kept in", [printable(asked.kept or "")]),
+        ]
+    return rows
+
+
+def work_rows(state: RunState) -> Rows:
     return [
-        ("why", printable_lines(why)),
-        *(_question(asked) if asked else []),
-        *blocked.question_rows(state),
         ("check", _failing_lines(state)),
         ("plan", [phrases.plan_standing(state)]),
-        ("passed", tests.rests_on(state)),
-        ("files", ["no file was changed"] if state.cycle and tests.changed_nothing(state) else []),
+        ("passed", phrases.passing_tests(state)),
+        ("files", ["no file was changed"] if state.cycle and state.tests and state.tests.files_changed == 0 else []),
+    ]
+
+
+def figure_rows(state: RunState, clock: float | None) -> Rows:
+    return [
         ("measure", [phrases.measures(state)] if phrases.is_about_a_measure(state) else []),
         ("used", [phrases.totals(state, clock)] if state.cycle else []),
         ("quota", [phrases.quota_windows(state, state.at)]),
-        *attention.brief(state, besides="\n".join([why, *blocked.deferred(state)])),
-        ("next", [printable(phrases.for_this_job(advice, state))]),
     ]
+
+
+def next_row(headline: Headline, state: RunState) -> tuple[str, list[str]]:
+    return "next", [printable(phrases.for_this_job(headline.advice, state))]
+
+
+def _looks(state: RunState, besides: str) -> Rows:
+    """The first few of each kind."""
+    rows = []
+    for kind, texts in attention.by_kind(attention.concerns(state), besides).items():
+        lines = [printable(shorten(text, _LONGEST_LOOK)) for text in texts[:_LOOKS_OF_A_KIND]]
+        if more := len(texts) - len(lines):
+            lines.append(phrases.for_this_job(f"and {more:,} more, in `loopguard report`", state))
+        rows.append((kind, lines))
+    return rows
 
 
 def _failing_lines(state: RunState) -> list[str]:
@@ -76,14 +121,6 @@ def _failing_lines(state: RunState) -> list[str]:
     checked = state.evidence.latest
     objection = [f"({checked.objection})"] if checked and checked.objection else []
     return [printable(line) for line in (*lines[-_CHECK_LINES:], *objection)]
-
-
-def _question(asked: Asked) -> Rows:
-    return [
-        ("command", excerpt(asked.command or "", lines=30)),
-        ("options", phrases.numbered_options(asked)),
-        ("kept in", [printable(asked.kept or "")]),
-    ]
 
 
 def _colour(ended: RunEnded) -> str:
@@ -117,7 +154,8 @@ def _failure_cells(ended: RunEnded, state: RunState) -> list[str]:
     if asked and asked.command:
         why += f": {_markdown(asked.command)}"
     commands = ending(ended, state).commands if code else []
-    steps = [_advice(f"To {what.removeprefix('or ')}: `{command}`.") for what, command in commands]
+    steps = [_advice(f"To {what}: `{command}`.") for what, command in commands]
+    error = (state.cycle and state.cycle.ended and state.cycle.ended.error) or state.evidence.failing_output
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(state.at))
     if name != "default":
         when += f", {_markdown(name)}"
@@ -125,16 +163,9 @@ def _failure_cells(ended: RunEnded, state: RunState) -> list[str]:
         when,
         why,
         _markdown("; ".join(filter(None, [phrases.measures(state), phrases.totals(state)]))),
-        _markdown(_last_error(state)[-300:]) or "none",
+        _markdown(error[-300:]) or "none",
         " ".join([_advice(for_job(ended.advice, name)), *steps]),
     ]
-
-
-def _last_error(state: RunState) -> str:
-    ended = state.cycle.ended if state.cycle else None
-    if ended and ended.error:
-        return ended.error
-    return state.evidence.failing_output
 
 
 def _advice(text: str) -> str:
@@ -153,31 +184,24 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
     best, usd, tokens = state.progress.best, state.usd.total, state.tokens.total
     return {
         "state": phase,
-        "reason": ended.reason if ended else None,
-        "exit_code": ended.exit_code if ended else None,
-        "message": ended.message if ended else None,
-        "advice": ended.advice if ended else None,
-        "run": started.run if started else None,
-        "name": started.name if started else None,
-        "folder": started.folder if started else None,
-        "branch": started.branch if started else None,
-        "worktree": started.worktree if started else None,
+        **{field: ended and getattr(ended, field) for field in ("reason", "exit_code", "message", "advice")},
+        **{field: started and getattr(started, field) for field in ("run", "name", "folder", "branch", "worktree")},
         "cycles": state.cycles,
         "turns_used": state.turns_used,
         "best": int(best) if best is not None and best % 1 == 0 else best,
         "unit": state.progress.unit,
         "check_passing": state.evidence.passed_last,
-        "plan": state.plan and _plan(state.plan) | {"parked": blocked.as_json(state)},
+        "plan": state.plan and _plan_as_json(state.plan),
         "best_cycle": None if best is None else state.progress.best_cycle,
         "checkpoint": None if best is None else state.checkpoints.get(state.progress.best_cycle),
         "checkpoint_store": state.checkpoint_store,
-        "lost": changes.lost_as_json(state),
+        "lost": _lost_as_json(state) if any(state.lost) else None,
         "usd": None if usd is None else round(usd, 6),
         "tokens": None if tokens is None else int(tokens),
         "lower_bound": state.undercounted,
         "notional": state.billing.is_all_notional,
         "notional_usd": round(state.billing.notional, 6),
-        "quota": [_window(window) for window in state.quota.windows(state.at)],
+        "quota": [each._asdict() | {"reset_at": round(each.reset_at or 0)} for each in state.quota.windows(state.at)],
         "estimated": state.estimated,
         "seconds": round(state.clock, 3),
         "command_exit_code": last.exit_code if last else None,
@@ -187,7 +211,7 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
             "cost": _cost_enforcer(state),
         },
         "result": last.result if last else None,
-        "review": review.as_json(state),
+        "review": _review_as_json(state.reviews) if state.reviews.is_on else None,
         "attention": [concern._asdict() for concern in attention.concerns(state)],
         "question": _question_as_json(state.questions.current),
         "questions": list(map(_question_as_json, state.questions.unanswered)),
@@ -200,10 +224,6 @@ def _cost_enforcer(state: RunState) -> str | None:
     return None if counts_nothing or "usage" in state.blind else state.metered_by
 
 
-def _window(window: QuotaUsed) -> Json:
-    return window._asdict() | {"reset_at": round(window.reset_at or 0)}
-
-
 def _question_as_json(asked: Asked | None) -> Json | None:
     if asked is None:
         return None
@@ -211,5 +231,35 @@ def _question_as_json(asked: Asked | None) -> Json | None:
     return {"kind": asked.kind, "text": asked.text, **{key: value for key, value in extras.items() if value}}
 
 
-def _plan(plan: Plan) -> Json:
-    return {"done": plan.done, "total": plan.total, "next": plan.stuck_on.item.title if plan.stuck_on else None}
+def _plan_as_json(plan: Plan) -> Json:
+    parked = []
+    for entry in plan.set_aside_items:
+        held = entry.held_by
+        assert held is not None
+        if held is entry.parked:
+            details = {"cause": held.parked.cause, "text": held.parked.text, "kept": held.work and held.work.kept}
+        else:
+            details = {"cause": "waiting", "text": held.item.title, "kept": None}
+        parked.append({"item": entry.item.title, **details})
+    next_item = plan.stuck_on.item.title if plan.stuck_on else None
+    return {"done": plan.done, "total": plan.total, "next": next_item, "parked": parked}
+
+
+def _lost_as_json(state: RunState) -> Json:
+    sentences = [f"Gone: {printable(text)}." for text in changes.lost_files(state)]
+    sentences += [f"To {what}: {command}" for what, command in changes.lost_commands(state)]
+    fields = {name: value for name, value in state.lost._asdict().items() if name != "checkpoint"}
+    return fields | {"message": " ".join(sentences)}
+
+
+def _review_as_json(reviews: Reviews) -> Json:
+    """The latest verdict, and how many of each there were."""
+    latest = reviews.latest
+    return {
+        "verdict": latest.outcome if latest and not reviews.failures else None,
+        "notes": latest.notes if latest else None,
+        "items": list(latest.items) if latest else [],
+        "accepted": reviews.accepted,
+        "sent_back": reviews.sent_back,
+        "usd": round(reviews.usd, 6),
+    }

@@ -4,10 +4,9 @@ import shlex
 from collections.abc import Iterator
 
 from loopguard.core.changes import FileChange
-from loopguard.core.events import Json
 from loopguard.core.state import RunState
 from loopguard.core.words import PATHS_NAMED, first_few, plural
-from loopguard.views.text import Rows, Screen, printable
+from loopguard.views.text import Screen, printable
 
 _VERBS = {"A": "added", "D": "deleted", "M": "changed"}
 _STYLES = {"+": "green", "-": "red", "@": "dim", "d": "bold", "#": "yellow"}
@@ -15,18 +14,17 @@ _STYLES = {"+": "green", "-": "red", "@": "dim", "d": "bold", "#": "yellow"}
 
 def command_for_run(words: str, state: RunState) -> str:
     """A `diff` or `restore` command that names its run, so that it still means the same after later runs."""
-    return f"loopguard {words} --run {state.started.run}" if state.started else f"loopguard {words}"
+    return f"loopguard {words} --run {state.run_id}"
 
 
-def lost_rows(state: RunState) -> Rows:
-    lost, lines = state.lost, []
+def lost_files(state: RunState) -> Iterator[str]:
+    lost = state.lost
     if lost.saved:
-        lines.append(f"files of yours that git does not track: {first_few(lost.saved, lost.saved_count)}")
+        yield f"files of yours that git does not track: {first_few(lost.saved, lost.saved_count)}"
     if lost.edits:
-        lines.append(f"your uncommitted edits to {first_few(lost.edits, lost.edits_count)}")
+        yield f"your uncommitted edits to {first_few(lost.edits, lost.edits_count)}"
     if lost.unsaved:
-        lines.append(f"too large or unreadable, so there is no copy: {first_few(lost.unsaved, lost.unsaved_count)}")
-    return [("gone", list(map(printable, lines)))]
+        yield f"too large or unreadable, so there is no copy: {first_few(lost.unsaved, lost.unsaved_count)}"
 
 
 def lost_commands(state: RunState) -> list[tuple[str, str]]:
@@ -36,25 +34,10 @@ def lost_commands(state: RunState) -> list[tuple[str, str]]:
     if not paths:
         return []
     are_plain = all(path.isprintable() and not set(path) & set("`|") for path in paths)
+    command = command_for_run("restore lost", state)
     if lost.checkpoint and are_plain and len(paths) <= PATHS_NAMED:
-        return [
-            ("bring your files back", f"{command_for_run(f'restore {lost.checkpoint}', state)} -- {shlex.join(paths)}")
-        ]
-    return [("bring your files back", command_for_run("restore lost", state))]
-
-
-def lost_in_words(state: RunState) -> str:
-    """The rows and the command as one paragraph, for a notification. It is empty if nothing is gone."""
-    ((_, lines),) = lost_rows(state)
-    sentences = [f"Gone: {line}." for line in lines]
-    return " ".join([*sentences, *(f"To {what}: {command}" for what, command in lost_commands(state))])
-
-
-def lost_as_json(state: RunState) -> Json | None:
-    if not any(state.lost):
-        return None
-    fields = {name: value for name, value in state.lost._asdict().items() if name != "checkpoint"}
-    return fields | {"message": lost_in_words(state)}
+        command = f"{command_for_run(f'restore {lost.checkpoint}', state)} -- {shlex.join(paths)}"
+    return [("bring your files back", command)]
 
 
 def branch_commands(state: RunState) -> list[tuple[str, str]]:
@@ -67,10 +50,11 @@ def branch_commands(state: RunState) -> list[tuple[str, str]]:
     job = "" if started.name == "default" else f" --name {shlex.quote(started.name)}"
     branch, worktree = shlex.quote(started.branch), started.worktree.rpartition("/")[2]
     pull_request = f"gh pr create --head {branch} --fill --body-file -"
+    is_finished = state.ended is not None and state.ended.exit_code == 0
     return [
-        ("check and merge the work", f"loopguard merge{job}"),
-        ("or open a pull request", f"git push origin {branch} && loopguard report{job} --markdown | {pull_request}"),
-        ("or discard it", f"git worktree remove --force {worktree} && git branch -D {branch}"),
+        (f"check and merge the {'work' if is_finished else 'unfinished work'}", f"loopguard merge{job}"),
+        ("open a pull request", f"git push origin {branch} && loopguard report{job} --markdown | {pull_request}"),
+        ("discard the work", f"git worktree remove --force {worktree} && git branch -D {branch}"),
     ]
 
 

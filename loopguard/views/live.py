@@ -6,16 +6,8 @@ from typing import Any, NamedTuple
 from loopguard.core.money import name_of
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration, number, percent, quantity, size
-from loopguard.views.phrases import marked_notional, plan_standing, short_money, spending
+from loopguard.views.phrases import WAITS, marked_notional, plan_standing, short_money, spending
 from loopguard.views.text import Screen, printable
-
-_WAITS = {
-    "usage_limit": "the usage limit to reset",
-    "unavailable": "the provider",
-    "other_jobs": "other jobs to leave room under the 24-hour cap",
-    "breaker": "the breaker to cool down",
-    "pause": "the next cycle",
-}
 
 _SPARKS = "▁▂▃▄▅▆▇█"
 _LABEL = 11
@@ -56,14 +48,14 @@ def activity(state: RunState, now: Now) -> str:
     cycle = state.cycle
     if state.waiting:
         left = max(state.waiting_since + state.waiting.seconds - now.at, 0)
-        return f"waiting {duration(round(left))} for {_WAITS.get(state.waiting.why, state.waiting.why)}"
+        return f"waiting {duration(round(left))} for {WAITS.get(state.waiting.why, state.waiting.why)}"
     if state.questions.open:
         return "waiting for a person"
     if cycle is None:
         return "measuring the baseline"
     if cycle.ended:
         return f"checking cycle {cycle.number}"
-    since = duration(round(now.clock - cycle.last_activity))
+    since = duration(round(now.clock - (cycle.call_clock or cycle.started_clock)))
     if cycle.is_calling:
         return f"{since} · {cycle.doing}"
     if cycle.doing:
@@ -78,9 +70,7 @@ def _count(label: str, used: int, cap: int | None) -> Gauge:
 
 def _time(state: RunState, now: Now) -> Gauge:
     cycle, cap = state.cycle, state.caps.timeout
-    seconds = 0.0
-    if cycle:
-        seconds = cycle.ended.seconds if cycle.ended else now.clock - cycle.started_clock
+    seconds = cycle.seconds(now.clock) if cycle else 0.0
     return Gauge("time", seconds, cap, _of(duration(round(seconds)), cap, duration))
 
 

@@ -23,19 +23,13 @@ from loopguard.core.words import (
     shorten,
     size,
 )
-from loopguard.views import blocked
-from loopguard.views.phrases import claim, money, reply, totals, used_by, what_is_read
+from loopguard.views.phrases import WAITS, claim, money, put_off, reply, totals, used_by, what_is_read
 from loopguard.views.text import Screen, command_line, printable
 
 _MOST_REMEMBERED = 1000
 _ITEM_WIDTH = 50
 _ROW = re.compile(r"  \w+ +")
 _STYLES = ((r"cycle [^(]*\(new best", "bold green"), ("cycle |review: ", "bold"), ("loopguard: warning", "yellow"))
-_WAITS = {
-    "usage_limit": "the provider's usage limit is reached",
-    "unavailable": "the provider is unavailable",
-    "breaker": "the breaker is open, and allows one trial",
-}
 
 
 def note(text: str) -> str:
@@ -94,17 +88,17 @@ class Narrator:
                 who = "every later cycle" if event.always else "the next cycle"
                 return [note(f"{who} is told: {shorten(event.text, 200)}")], False
             case events.Parked() if state.started:
-                return [note(blocked.news(event)[0])], False
+                return [note(put_off(event)[0])], False
             case events.Asked() if state.started and (deferred_as := state.questions.number_of(event)):
-                return self._once(blocked.news(state.questions.deferred[deferred_as])[0]), False
+                return self._once(put_off(state.questions.deferred[deferred_as])[0]), False
             case events.WorkTakenOut() if state.started and event.files_count:
                 where = f", and kept in {event.kept}" if event.kept else ""
                 return [note(f"taken out of the folder{where}: {first_few(event.files, event.files_count)}")], False
             case events.ReviewStarted():
-                return [note(f"reviewing {listed(state.reviews.items, with_reason=False) or 'the work'}")], False
+                return [note(f"reviewing {listed(state.reviews.items) or 'the work'}")], False
             case events.CycleEnded() if state.review:
                 return [_review_line(state.review, state)], False
-            case events.CycleEnded() if cycle and (cycle.cut if state.caps.once else cycle.was_interrupted):
+            case events.CycleEnded() if cycle and cycle.was_interrupted:
                 return [cycle_line(cycle, state)], False
             case events.Checked() if cycle and cycle.checked is event:
                 return [cycle_line(cycle, state)], False
@@ -116,9 +110,9 @@ class Narrator:
             case events.Replied() if cycle:
                 return [note(reply(event))], False
             case events.Waiting(why="other_jobs"):
-                return self._once("waiting: other jobs have reserved the rest of the 24-hour cap"), False
-            case events.Waiting() if event.why in _WAITS:
-                return [note(f"{_WAITS[event.why]}: waiting {duration(event.seconds)}")], False
+                return self._once(f"waiting for {WAITS[event.why]}"), False
+            case events.Waiting() if event.why != "pause":
+                return [note(f"waiting {duration(event.seconds)} for {WAITS[event.why]}")], False
         return [], False
 
     def _once(self, text: str) -> list[str]:
@@ -139,9 +133,15 @@ def cycle_line(cycle: Cycle, state: RunState) -> str:
         parts.append(cycle.outcome)
     if cycle.checked and not is_checked and state.progress.stagnation:
         parts[-1] += f" ({_standstill(state)})"
-    item = f'"{shorten(cycle.item, _ITEM_WIDTH)}"' if cycle.item else ""
+    item = cycle.entry.item.quoted(_ITEM_WIDTH) if cycle.entry else ""
     parts += filter(None, [claim(cycle), item, cycle.worker, *used_by(cycle, state)])
     return printable(f"{_heading(cycle, state)}: {' · '.join([*parts, *ended.debris])}")
+
+
+def line_of_a_cut_cycle(state: RunState) -> list[str]:
+    """For `--once`, whose opening lines come only after its cycle."""
+    cycle = state.mask.over(state.cycle)
+    return [cycle_line(cycle, state)] if cycle and cycle.cut and not cycle.was_interrupted else []
 
 
 def _review_line(review: Cycle, state: RunState) -> str:
@@ -149,6 +149,8 @@ def _review_line(review: Cycle, state: RunState) -> str:
     assert review.ended is not None
     if verdict := state.reviews.latest if gave_verdict(review) else None:
         said = ": ".join(filter(None, [verdict.outcome.replace("_", " "), shorten(verdict.notes, 300)]))
+    elif review.status == "need_input":
+        said = f"it asks: {shorten(review.said('question', 'deliverable'), 300)}"
     else:
         said = f"no verdict: {why_no_verdict(review)}"
     parts = [said, duration(review.ended.seconds), "" if review.usd is None else money(review.usd, state)]
@@ -206,17 +208,14 @@ def _finding(measure: float | None, checked: events.Checked, state: RunState) ->
 
 def _checks_finding(measure: float | None, checked: events.Checked, state: RunState) -> str:
     if measure is not None:
-        return quantity(measure, checked.unit) + _noise(checked, state)
+        main = state.progress.main
+        noise = f" ±{main.spread:.3g}" if checked.spread is not None and main and main.spread else ""
+        return quantity(measure, checked.unit) + noise
     if checked.killed:
         return f"could not measure, the check was killed for {checked.killed}"
     if state.caps.progress is not None:
         return "could not measure"
     return "the check passes" if checked.done else "the check fails"
-
-
-def _noise(checked: events.Checked, state: RunState) -> str:
-    main = state.progress.main
-    return f" ±{main.spread:.3g}" if checked.spread is not None and main and main.spread else ""
 
 
 def _objection(checked: events.Checked) -> str:
@@ -347,7 +346,7 @@ def _done(state: RunState) -> str:
         return "no check is set, so only the agent's word (a `done` result) can finish the run"
     conditions = [] if caps.plan is None else [f"every item of {caps.plan} is finished"]
     if caps.done is not None:
-        conditions.append(f"{_quoted(caps.done)} passes")
+        conditions.append(f"`{shorten(caps.done, 60)}` passes")
     if caps.target is not None:
         conditions.append(f"the measure reaches {number(caps.target)}")
     if caps.until == "both" or not caps.has_goal:
@@ -355,7 +354,3 @@ def _done(state: RunState) -> str:
     if caps.review is not None:
         conditions.append("a reviewer accepts")
     return f"when {' and '.join(conditions)}"
-
-
-def _quoted(command: str) -> str:
-    return f"`{shorten(command, 60)}`"

@@ -9,14 +9,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
-from statistics import fmean
 
 from loopguard.core.changes import FileChange
+from loopguard.core.cycle import Cycle
 from loopguard.core.words import dollars, duration, number, plural
 from loopguard.views.changes import file_line
-from loopguard.views.history import CycleRow, RunHistory
+from loopguard.views.history import Piece, RunHistory
 from loopguard.views.phrases import is_about_a_measure
-from loopguard.views.report import CycleTable, Piece, Report, Section
+from loopguard.views.report import CycleTable, Report, Section
 from loopguard.views.text import Rows, printable_lines
 
 MOST_MARKS = 120
@@ -28,7 +28,7 @@ _TAGS = {"+": "ins", "-": "del"}
 
 def cycles_per_mark(history: RunHistory) -> int:
     """How many cycles share a bar or a point."""
-    return max(math.ceil(len(history.rows) / MOST_MARKS), 1)
+    return max(math.ceil(len(history.cycles) / MOST_MARKS), 1)
 
 
 def measure_plot(history: RunHistory) -> str:
@@ -37,11 +37,11 @@ def measure_plot(history: RunHistory) -> str:
     points = [] if history.baseline is None else [(0, history.baseline)]
     bests, gains = list(points), []
     for group in _groups(history):
-        measured = [(row.number, row.measure) for row in group if row.measure is not None]
+        measured = [(each.number, each.measure) for each in group if each.measure is not None]
         by_height = sorted(measured, key=lambda point: point[1])
         points += sorted({*by_height[:1], *by_height[-1:]})  # a spike or a dip is never averaged away
-        bests += [(row.number, row.best) for row in group[-1:] if row.best is not None]
-        gains += [(row.number, row.measure or 0) for row in group if row.gained][-1:]
+        bests += [(each.number, each.best) for each in group[-1:] if each.best is not None]
+        gains += [(each.number, each.measure or 0) for each in group if each.gained][-1:]
     heights = [value for _, value in (*points, *bests)]
     if target is not None:
         heights.append(target)
@@ -57,7 +57,7 @@ def measure_plot(history: RunHistory) -> str:
     ]
     if target is not None:
         marks.append(frame.level(target, "target"))
-    is_sparse = len(history.rows) <= MOST_MARKS / 3
+    is_sparse = len(history.cycles) <= MOST_MARKS / 3
     for cycle, value in points if is_sparse else gains:
         kind = "gain" if (cycle, value) in gains else "plain"
         marks.append(
@@ -69,23 +69,27 @@ def measure_plot(history: RunHistory) -> str:
 
 def spend_plot(history: RunHistory) -> str:
     """Each cycle's dollars, else its tokens; empty if neither is known."""
-    in_dollars = _bars(history, lambda row: row.usd, dollars, [0.0001], "Dollars by cycle")
-    return in_dollars or _bars(history, lambda row: row.tokens, "{:,.0f} tok".format, [1], "Tokens by cycle")
+    in_dollars = _bars(history, history.usd, dollars, [0.0001], "Dollars by cycle")
+    return in_dollars or _bars(history, _tokens, "{:,.0f} tok".format, [1], "Tokens by cycle")
+
+
+def _tokens(cycles: list[Cycle]) -> int:
+    return sum(cycle.tokens or 0 for cycle in cycles)
 
 
 def time_plot(history: RunHistory) -> str:
-    return _bars(history, lambda row: row.seconds, duration, [0.01, 60, 3600], "Time by cycle")
+    return _bars(history, history.seconds, duration, [0.01, 60, 3600], "Time by cycle")
 
 
 def _bars(
     history: RunHistory,
-    amount: Callable[[CycleRow], float | None],
+    amount: Callable[[list[Cycle]], float | None],
     words: Callable[[float], str],
     units: list[float],
     name: str,
 ) -> str:
     """The scale counts in the largest of the `units` that fits twice into the highest bar."""
-    bars = [(group, fmean(amount(row) or 0 for row in group)) for group in _groups(history)]
+    bars = [(group, (amount(group) or 0) / len(group)) for group in _groups(history)]
     highest = max((height for _, height in bars), default=0)
     if not highest:
         return ""
@@ -97,7 +101,7 @@ def _bars(
         middle, half = (first + last) / 2, len(group) * 0.36
         left, top = frame.x(middle - half), frame.y(height)
         which = f"cycle {first:,}" if first == last else f"cycles {first:,}–{last:,}, on average"
-        kind = "gain" if is_about_a_measure(history.state) and any(row.gained for row in group) else "plain"
+        kind = "gain" if is_about_a_measure(history.state) and any(each.gained for each in group) else "plain"
         marks.append(
             f'<rect class="{kind}" x="{left}%" y="{top}%" '
             f'width="{frame.x(middle + half) - left:.2f}%" height="{100 - top:.2f}%" rx="2">'
@@ -126,8 +130,8 @@ class _Frame:
     def around(self, marks: Iterable[str], name: str) -> str:
         history, labels = self._history, [self._words(tick) for tick in self._ticks]
         axes = []
-        if is_about_a_measure(history.state) and history.last_gain < self._last:
-            left = self.x(history.last_gain + 0.5)
+        if is_about_a_measure(history.state) and (after := history.after_last_gain):
+            left = self.x(after[0].number - 0.5)
             axes.append(f'<rect class="after" x="{left}%" width="{100 - left:.2f}%" height="100%"/>')
         for tick, label in zip(self._ticks, labels, strict=True):
             axes += [self.level(tick, "grid"), f'<text class="y" x="-8" y="{self.y(tick)}%">{escape(label)}</text>']
@@ -141,9 +145,9 @@ class _Frame:
         )
 
 
-def _groups(history: RunHistory) -> list[Sequence[CycleRow]]:
+def _groups(history: RunHistory) -> list[list[Cycle]]:
     size = cycles_per_mark(history)
-    return [history.rows[start : start + size] for start in range(0, len(history.rows), size)]
+    return [history.cycles[start : start + size] for start in range(0, len(history.cycles), size)]
 
 
 def _ticks(low: float, high: float) -> list[float]:
@@ -247,12 +251,12 @@ def _cycles(table: CycleTable) -> str:
 
 def _plots(history: RunHistory) -> Iterator[str]:
     state, size = history.state, cycles_per_mark(history)
-    if not history.rows:
+    if not history.cycles:
         return
     keys = {"gain": "new best", "best": "best so far"}
     if state.caps.target is not None:
         keys["target"] = f"target {number(state.caps.target)}"
-    if state.gains and history.after_last_gain.rows:
+    if state.gains and history.after_last_gain:
         keys["after"] = "after the last gain"
     legend = "".join(f'<span><i class="{kind}"></i>{words}</span>' for kind, words in keys.items())
     if is_about_a_measure(state) and (plot := measure_plot(history)):

@@ -5,12 +5,32 @@ import re
 from collections.abc import Sequence
 
 from loopguard.core.cycle import Cycle
-from loopguard.core.events import Asked, Replied
+from loopguard.core.events import Asked, Parked, Replied
 from loopguard.core.money import name_of
+from loopguard.core.plan.items import Item
 from loopguard.core.state import RunState
-from loopguard.core.words import cycle_name, dollars, duration, percent, plural, quantity, series, shorten, size
+from loopguard.core.words import (
+    cycle_name,
+    dollars,
+    duration,
+    first_few,
+    percent,
+    plural,
+    quantity,
+    series,
+    shorten,
+    size,
+)
 from loopguard.views.changes import command_for_run
 from loopguard.views.text import for_job, printable
+
+WAITS = {
+    "usage_limit": "the usage limit to reset",
+    "unavailable": "the provider, which is unavailable",
+    "other_jobs": "other jobs to leave room under the 24-hour cap",
+    "breaker": "the breaker to cool down",
+    "pause": "the next cycle",
+}
 
 # Whatever could start markup, a link, HTML or a new cell. An underscore inside a word cannot.
 _MARKUP = r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\."
@@ -68,6 +88,48 @@ def numbered_options(asked: Asked) -> list[str]:
     return [f"{number}. {printable(option)}" for number, option in enumerate(asked.options, 1)]
 
 
+def deferred_question(asked: Asked, state: RunState) -> list[str]:
+    """All of its parts: the item and the question, what an approval would let through, and the way to reply."""
+    waiting = (each for each in state.parking.items if asked.number in each.parked.questions)
+    subject = next((f"{each.item.quoted(80)}: " for each in waiting), "")
+    how = for_this_job(_how_to_reply(asked.number, is_call=asked.cause == "call"), state)
+    return [subject + asked.text, *filter(None, [asked.command]), *numbered_options(asked), how]
+
+
+def put_off(event: Parked | Asked) -> tuple[str, str]:
+    """What has just been put off, and what a person can do about it."""
+    if isinstance(event, Asked):
+        refused = f"a call was refused for now: {event.command} ({event.text})"
+        return refused, _how_to_reply(event.number, is_call=True)
+    title = Item.from_json(event.item).quoted()
+    if event.cause == "skip":
+        return f"{title} is skipped", ""
+    if event.cause == "question":
+        return f"{title} is set aside until this is answered: {event.text}", _how_to_reply(event.questions[-1])
+    return f"{title} is set aside: {event.text}", "`loopguard skip` leaves it out. The job's next run tries it again."
+
+
+def _how_to_reply(number: int, *, is_call: bool = False) -> str:
+    if is_call:
+        return f"Reply with `loopguard approve --to {number}` or `loopguard deny --to {number} [TEXT]`."
+    return f"Reply with `loopguard answer --to {number} TEXT`."
+
+
+def passing_tests(state: RunState) -> list[str]:
+    """What "done" rests on, once the work looks done; printable."""
+    tests = state.tests
+    if tests is None:
+        return []
+    lines = [] if not tests.passed else [plural(tests.passed, "test")]
+    if tests.fixed:
+        lines.append(f"{tests.fixed_count:,} went from failing to passing: {first_few(tests.fixed, tests.fixed_count)}")
+    if tests.new:
+        lines.append(f"{tests.new_count:,} new: {first_few(tests.new, tests.new_count)}")
+    if lines and tests.files_changed and not (tests.changed or tests.gone or tests.unprotected):
+        lines[0] += "; none of yours was changed"
+    return list(map(printable, lines))
+
+
 def spending(state: RunState) -> list[str]:
     """What the run has used, as far as is known."""
     parts = [] if state.usd.total is None else [money(state.usd.total, state)]
@@ -112,14 +174,6 @@ def ignored_the_relay(state: RunState) -> bool:
 def totals(state: RunState, clock: float | None = None) -> str:
     """`3 cycles · 9m36s · $2.52 · 181,000 tokens`."""
     return " · ".join([plural(state.cycles, "cycle"), duration(clock or state.clock), *spending(state)])
-
-
-def effort(cycles: int, seconds: float, usd: float | None, state: RunState) -> str:
-    """`3 cycles · 9m36s · $2.52`, for a part of the run."""
-    parts = [plural(cycles, "cycle"), duration(seconds)]
-    if usd is not None:
-        parts.append(money(usd, state))
-    return " · ".join(parts)
 
 
 def claim(cycle: Cycle) -> str:

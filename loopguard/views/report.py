@@ -9,27 +9,21 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from loopguard.core.changes import FileChange, Work, WorkStep
-from loopguard.core.words import dollars, duration, number, plural, shorten
-from loopguard.views import attention, phrases
+from loopguard.core.cycle import Cycle
+from loopguard.core.events import BranchLeft
+from loopguard.core.secrets import Mask
+from loopguard.core.state import RunState
+from loopguard.core.words import dollars, duration, first_few, last_line, number, plural, series, shorten
+from loopguard.views import attention, card, phrases
 from loopguard.views.branch import moved_on
 from loopguard.views.changes import branch_commands, totals
-from loopguard.views.history import CycleRange, CycleRow, RunHistory, Subject
-from loopguard.views.status import SeenRun, identity, status_sheet
-from loopguard.views.text import Rows, excerpt, for_job, printable, printable_lines
+from loopguard.views.history import Piece, RunHistory, made_by
+from loopguard.views.status import SeenRun, headline, identity
+from loopguard.views.text import Rows, excerpt, printable
 
-_OF_THE_LOOP = ("measure", "used", "quota")  # among the card's rows
 _LASTING = ("review", "caveat", "tests", "untested", "deps")  # what holds for as long as a run's work is unmerged
 _COMMITS_NAMED, _FILES_NAMED = 10, 20
 _PIECES_WITH_FILES = 100  # each takes calls of git; the later ones have only the command
-
-
-class Piece(NamedTuple):
-    """An item of the plan, the task of a run that has none, or a commit that no run made."""
-
-    state: str
-    title: str
-    rows: Rows
-    files: list[FileChange]
 
 
 class CycleTable(NamedTuple):
@@ -61,37 +55,44 @@ def report(
     history: RunHistory, seen: SeenRun, work: Work | None = None, earlier: Sequence[RunHistory] = (), *, most: int = 40
 ) -> Report:
     """`earlier` are the other runs whose work is on the branch. No list has more than `most` entries."""
-    state, sheet = history.state, status_sheet(seen)
+    state = history.state
     assert state.started is not None
+    if work:  # it knows the branch as it is now, and the state as the run left it
+        left = state.branch or BranchLeft(work.is_branch)
+        state.branch = left._replace(is_ahead=work.is_branch, moved_on=moved_on(work.start, work.moved_on))
+    head = _headline(seen)
     state.mask.fingerprints += [fingerprint for run in earlier for fingerprint in run.state.mask.fingerprints]
-    *facts, next_step = (row for row in sheet.rows if row[0].partition(" ")[0] not in attention.KINDS)
-    commands, to_merge = list(sheet.commands), branch_commands(state)
-    if work and not work.is_branch:  # it has been merged or discarded since, or a later run has had it
-        commands = [each for each in commands if each not in to_merge]
-    elif to_merge and to_merge[0] in commands and not any(next_step[1]):
-        commands.remove(to_merge[0])
-        next_step = "next", ["To {}: `{}`".format(*to_merge[0])]
-    figures = [*(row for row in facts if row[0] in _OF_THE_LOOP), *history.gain_rows()]
-    looks = _looks(history, earlier, work, "\n".join(dict(facts)["why"]), most)
+    facts = [*card.why_rows(head, state), *card.work_rows(state)]
+    figures = [*card.figure_rows(state, seen.now.clock), *history.gain_rows()]
     pieces, items_left_out = _pieces([*earlier, history], work, most)
     cycles, cycles_left_out = _cycles(history, most, told=_texts(facts, pieces[-1:]))
     sections = [
-        Section("Needs a look", looks),
-        Section("Commands", [], commands, is_for_sharing=False),
-        Section("The change", [*_size(history, work), _more(items_left_out, "item")], pieces=pieces),
+        Section("Needs a look", _looks(state, earlier, head.why, most)),
+        Section("Commands", [], head.commands, is_for_sharing=False),
+        Section("The change", [*_size(history, work), _more(items_left_out, "item", state)], pieces=pieces),
         Section("Questions and replies", _replies(history, most)),
-        Section("The loop", [*figures, _more(cycles_left_out, "cycle")], cycles=cycles),
+        Section("The loop", [*figures, _more(cycles_left_out, "cycle", state)], cycles=cycles),
         Section("The run", identity(seen), is_for_sharing=False),
     ]
     name = state.started.name
     job = os.path.basename(state.started.folder) + ("" if name == "default" else f" · {name}")
-    lead = [row for row in facts if row[0] not in _OF_THE_LOOP and not any(row in piece.rows for piece in pieces)]
+    lead = [row for row in facts if not any(row in piece.rows for piece in pieces)]
     filled = [each for each in sections if each.commands or each.pieces or any(any(lines) for _, lines in each.rows)]
-    return Report(printable(job), sheet.title, sheet.colour, lead, [next_step], filled)
+    return Report(printable(job), head.title, head.colour, lead, [card.next_row(head, state)], filled)
 
 
-def _more(count: int, noun: str) -> tuple[str, list[str]]:
-    return "more", [f"`loopguard report --all` lists {plural(count, f'more {noun}')}"] if count > 0 else []
+def _headline(seen: SeenRun) -> card.Headline:
+    """Where the run has no advice, the next step is the merge."""
+    head, to_merge = headline(seen), branch_commands(seen.state)
+    if to_merge and to_merge[0] in head.commands and not head.advice:
+        others = [each for each in head.commands if each != to_merge[0]]
+        return head._replace(advice="To check and merge the work: `loopguard merge`", commands=others)
+    return head
+
+
+def _more(count: int, noun: str, state: RunState) -> tuple[str, list[str]]:
+    text = f"`loopguard report --all` lists {plural(count, f'more {noun}')}"
+    return "more", [phrases.for_this_job(text, state)] if count > 0 else []
 
 
 def _texts(rows: Rows, pieces: list[Piece]) -> str:
@@ -100,31 +101,20 @@ def _texts(rows: Rows, pieces: list[Piece]) -> str:
     return " ".join(word for _, lines in rows for line in lines for word in line.split())
 
 
-def _looks(history: RunHistory, earlier: Sequence[RunHistory], work: Work | None, why: str, most: int) -> Rows:
-    left = history.state.branch
-    at_the_end = for_job(left.moved_on, history.state.started.name) if left and history.state.started else None
-    found = [(kind, text) for kind, text in attention.concerns(history.state) if text != at_the_end]  # `work` is newer
-    found += _about_the_branch(history, earlier, work)
+def _looks(state: RunState, earlier: Sequence[RunHistory], why: str, most: int) -> Rows:
+    found: list[tuple[str, str]] = list(attention.concerns(state))
     current = set(found)
     for run in earlier:
         lasting = (concern for concern in attention.concerns(run.state) if concern.kind in _LASTING)
         found += [(kind, f"in an earlier run: {text}") for kind, text in lasting if (kind, text) not in current]
-    entries = attention.in_order((kind, "\n".join(printable_lines(text))) for kind, text in found)
-    rows = []
-    for kind, texts in attention.by_kind(entries, besides=why).items():
-        rows += [(kind, excerpt(text, lines=12)) for text in texts[:most]]
-        rows.append((kind, _more(len(texts) - most, "note")[1]))
-    return rows
-
-
-def _about_the_branch(
-    history: RunHistory, earlier: Sequence[RunHistory], work: Work | None
-) -> Iterator[tuple[str, str]]:
-    assert history.state.started is not None
-    if work and work.moved_on:
-        yield "branch", for_job(moved_on(work.start, work.moved_on), history.state.started.name)
     if earlier:
-        yield "branch", f"a merge also brings the work of {plural(len(earlier), 'earlier run')}, which is shown here"
+        runs = plural(len(earlier), "earlier run")
+        found.append(("branch", f"a merge also brings the work of {runs}, which is shown here"))
+    rows = []
+    for kind, texts in attention.by_kind(attention.in_order(found), besides=why).items():
+        rows += [(kind, excerpt(text, lines=12)) for text in texts[:most]]
+        rows.append((kind, _more(len(texts) - most, "note", state)[1]))
+    return rows
 
 
 def _size(history: RunHistory, work: Work | None) -> Rows:
@@ -143,89 +133,81 @@ def _size(history: RunHistory, work: Work | None) -> Rows:
 
 def _pieces(runs: list[RunHistory], work: Work | None, most: int) -> tuple[list[Piece], int]:
     """What the runs worked on, each thing as the latest run knows it, and how many of them are left out."""
-    subjects: dict[object, Subject] = {}
+    pieces: dict[object, Piece] = {}
     owners: dict[tuple[str, int | None], object] = {}
     for run in runs:
-        for subject in run.subjects():
-            if subject.cycles or (run is runs[-1] and subject.state != "done"):
-                subjects[subject.key] = subject
-            for cycle in subject.cycles if run.state.plan else [None]:
-                owners.setdefault((run.id, cycle), subject.key)
+        for key, piece in run.pieces():
+            if piece.cycles or (run is runs[-1] and piece.state != "done"):
+                pieces[key] = piece
+            for cycle in [each.number for each in piece.cycles] if run.state.plan else [None]:
+                owners.setdefault((run.state.run_id, cycle), key)
+    mask = runs[-1].state.mask
     steps: defaultdict[object, list[WorkStep]] = defaultdict(list)
     for step in work.steps if work else ():
         key = owners.get((step.run, step.cycle)) or owners.get((step.run, None)) or step
         if key is step and step.subject:
-            subjects[step] = Subject(step, "commit", printable(runs[-1].state.mask.text(step.subject)), [], [])
+            pieces[step] = Piece("commit", printable(mask.text(step.subject)), [])
         if steps[key] and steps[key][-1].new == step.old:
             step = step._replace(old=steps[key].pop().old)
         steps[key].append(step)
-    ranked = sorted(subjects.values(), key=lambda subject: (not subject.cycles, subject.state == "done"))
-    kept = {subject.key for subject in ranked[:most]}
-    pieces = [
-        _piece(subjects[key], steps[key], work, runs[-1], has_files=index < _PIECES_WITH_FILES)
-        for index, key in enumerate(key for key in subjects if key in kept)
-    ]
-    if len(subjects) == 1:  # the whole change has its command already
-        pieces = [piece._replace(rows=[row for row in piece.rows if row[0] != "diff"]) for piece in pieces]
-    return pieces, len(subjects) - len(pieces)
+    kept = set(sorted(pieces, key=lambda key: (not pieces[key].cycles, pieces[key].state == "done"))[:most])
+    shown = []
+    for index, key in enumerate(key for key in pieces if key in kept):
+        piece, own_steps = pieces[key], steps[key]
+        if work and index < _PIECES_WITH_FILES:
+            changes = {step: work.between(step) for step in own_steps}
+            own_steps = [step for step in own_steps if changes[step]]  # work that was set aside leaves an empty step
+            piece = _with_files(piece, [file for files in changes.values() for file in files], mask)
+        if work and own_steps and len(pieces) > 1:  # the whole change has its command already
+            piece.rows.append(("diff", [f"`{printable(work.command_for(step))}`" for step in own_steps]))
+        shown.append(piece)
+    return shown, len(pieces) - len(shown)
 
 
-def _piece(subject: Subject, steps: list[WorkStep], work: Work | None, run: RunHistory, *, has_files: bool) -> Piece:
-    if work is None:
-        return Piece(subject.state, subject.title, subject.rows, [])
-    files: list[FileChange] = []
-    if has_files:
-        changes = [(step, work.between(step)) for step in steps]
-        steps = [step for step, changed in changes if changed]  # work that was set aside leaves an empty step
-        files = [file for _, changed in changes for file in changed]
-    rows = list(subject.rows)
-    if len(files) > _FILES_NAMED:
-        rows.append(("size", [f"{totals(files)}; the first {_FILES_NAMED} are below"]))
-    if steps:
-        rows.append(("diff", [f"`{printable(work.command_for(step))}`" for step in steps]))
-    return Piece(subject.state, subject.title, rows, run.state.mask.over(files[:_FILES_NAMED]))
+def _with_files(piece: Piece, files: list[FileChange], mask: Mask) -> Piece:
+    size = [f"{totals(files)}; the first {_FILES_NAMED} are below"] if len(files) > _FILES_NAMED else []
+    return piece._replace(rows=[*piece.rows, ("size", size)], files=mask.over(files[:_FILES_NAMED]))
 
 
 def _replies(history: RunHistory, most: int) -> Rows:
     """The open questions are not here, but at the top."""
     closed = [question for question in history.questions if not question.is_open]
-    rows = [_more(len(closed) - most, "question")]
+    rows = [_more(len(closed) - most, "question", history.state)]
     for question in closed[-most:]:
+        when = f"cycle {question.cycle:,}" if question.cycle else "before the first cycle"
         rows += [
-            ("asked", excerpt(f"{question.title}: {question.asked.text}", lines=10)),
+            ("asked", excerpt(f"{when}, {question.asked.kind}: {question.asked.text}", lines=10)),
             ("command", excerpt(question.asked.command or "", lines=10)),
             ("reply", [question.outcome]),
         ]
-    return rows + [("told", excerpt(f"{row.title}: {row.text}", lines=20)) for row in history.told.values()]
+    return rows + [("told", excerpt(f"to {whom}: {text}", lines=20)) for whom, text in history.told.values()]
 
 
 def _cycles(history: RunHistory, most: int, told: str) -> tuple[CycleTable | None, int]:
     """Every cycle or, of a plan, those that have something to add to their items. Also how many are left out."""
-    has_measure, has_plan = phrases.is_about_a_measure(history.state), history.state.plan is not None
-    with_caveat = {caveat.cycle for caveat in history.state.remarks.caveats.values()}
+    state, has_measure = history.state, phrases.is_about_a_measure(history.state)
+    with_caveat = set(state.caveats.values())
 
-    def is_told(cycle: int, label: str, text: str) -> bool:
-        if label == "notes":
-            return cycle in with_caveat
-        return (has_plan and label in ("says", "says done")) or text.removesuffix("…") in told
+    def notes(cycles: list[Cycle]) -> list[tuple[str, str]]:
+        cycle, last = cycles[0], cycles[-1]
+        if cycle is not last:
+            gains = sum(each.gained for each in cycles)
+            found = plural(gains, "new best") if gains else "no new best"
+            return [(f"cycles {cycle.number:,}–{last.number:,}, with {found}", "note")]
+        is_best, regressed = cycle.gained and has_measure, cycle.regressed_from is not None
+        trend = "new best" if is_best else "regression" if regressed else ""
+        work = [cycle.worker or "", trend, "" if state.plan else _changes(cycle)]
+        news = _news(cycle, told, has_item=state.plan is not None, has_caveat=cycle in with_caveat)
+        styled = [(work, "good" if is_best else ""), (list(_trouble(cycle)), "trouble"), (news, "note")]
+        return [(printable(" · ".join(filter(None, parts))), style) for parts, style in styled if any(parts)]
 
-    def notes(entry: CycleRow | CycleRange) -> list[tuple[str, str]]:
-        if isinstance(entry, CycleRange):
-            return [(entry.text, "note")]
-        trend = entry.trend if has_measure or entry.regressed else ""
-        work = " · ".join(filter(None, [entry.worker, trend, "" if has_plan else entry.changes]))
-        news = " · ".join(f"{label}: {text}" for label, text in entry.said if not is_told(entry.number, label, text))
-        styled = [(work, "good" if trend == "new best" else ""), (entry.trouble, "trouble"), (news, "note")]
-        return [note for note in styled if note[0]]
-
-    entries: list[CycleRow | CycleRange]
-    if has_plan:
-        entries = [row for row in history.rows if notes(row)]
-        entries, left_out = entries[-most:], len(entries) - most
+    if state.plan:
+        groups = [[cycle] for cycle in history.cycles if notes([cycle])]
+        groups, left_out = groups[-most:], len(groups) - most
     else:
-        entries = list(history.abridged(most))
-        left_out = sum(len(entry.rows) for entry in entries if isinstance(entry, CycleRange))
-    rows = [(_figures(entry, has_measure), notes(entry)) for entry in entries]
+        groups = list(history.abridged(most))
+        left_out = sum(len(group) for group in groups if len(group) > 1)
+    rows = [(_figures(history, group, has_measure), notes(group)) for group in groups]
     if not rows:
         return None, 0
     if has_measure and history.baseline is not None:
@@ -235,10 +217,44 @@ def _cycles(history: RunHistory, most: int, told: str) -> tuple[CycleTable | Non
     return CycleTable(columns, [([cells[column] for column in used], texts) for cells, texts in rows]), left_out
 
 
-def _figures(entry: CycleRow | CycleRange, has_measure: bool) -> list[str]:
-    cost = "" if entry.usd is None else dollars(entry.usd)
-    if isinstance(entry, CycleRange):
-        return ["…", "", duration(entry.seconds), cost]
-    measure = "?" if entry.measure is None else number(entry.measure)
-    tokens = "" if entry.tokens is None else f"{entry.tokens:,} tok"
-    return [f"{entry.number:,}", measure if has_measure else "", duration(entry.seconds), cost or tokens]
+def _figures(history: RunHistory, cycles: list[Cycle], has_measure: bool) -> list[str]:
+    cycle, usd, time = cycles[0], history.usd(cycles), duration(history.seconds(cycles))
+    cost = "" if usd is None else dollars(usd)
+    if len(cycles) > 1:
+        return ["…", "", time, cost]
+    tokens = "" if cycle.tokens is None else f"{cycle.tokens:,} tok"
+    return [f"{cycle.number:,}", series([cycle.measure]) if has_measure else "", time, cost or tokens]
+
+
+def _changes(cycle: Cycle) -> str:
+    count = cycle.checked.changed if cycle.checked else None
+    if cycle.checkpoint and cycle.checkpoint.changes:
+        return first_few([shorten(change, 80) for change in cycle.checkpoint.changes], count or 0, most=5)
+    if count is None:
+        return ""
+    return f"{plural(count, 'file')} changed" if count else "no file changed"
+
+
+def _trouble(cycle: Cycle) -> Iterator[str]:
+    ended = cycle.ended
+    if ended is None:
+        yield "not finished"
+        return
+    if cycle.cut or ended.exit_code != 0:
+        error = "" if cycle.cut else last_line(ended.error)
+        yield shorten(": ".join(filter(None, [cycle.outcome, error])), 240)
+    if cycle.refusal and cycle.refusal.text not in cycle.outcome:
+        yield shorten(cycle.refusal.text, 200)
+    if ended.result_fault:
+        yield shorten(f"invalid result: {ended.result_fault}", 200)
+    yield shorten("; ".join(ended.debris), 200)
+
+
+def _news(cycle: Cycle, told: str, *, has_item: bool, has_caveat: bool) -> list[str]:
+    """What its result says that stands nowhere else: under its item, among the caveats, or as a question."""
+    if cycle.status == "need_input":
+        return []
+    made, notes = (shorten(cycle.said(key), 400) for key in ("deliverable", "notes"))
+    is_told = (has_item and made_by(cycle)) or printable(made).removesuffix("…") in told
+    says = "" if is_told else f"{phrases.claim(cycle) or 'says'}: {made}"
+    return [says, f"notes: {notes}" if notes and not has_caveat else ""]

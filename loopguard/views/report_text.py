@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from loopguard.views.changes import file_line
+from loopguard.views.history import Piece
 from loopguard.views.phrases import in_markdown
-from loopguard.views.report import CycleTable, Piece, Report
+from loopguard.views.report import CycleTable, Report
 from loopguard.views.text import Rows, Screen, Sheet, labelled
 
 LONGEST_PULL_REQUEST = 65_536  # characters, at GitHub
@@ -21,10 +22,10 @@ _STATE_COLOURS = {"done": "green", "open": "dim", "optional": "dim", "skipped": 
 
 def for_terminal(report: Report, screen: Screen | None) -> list[str]:
     paint = (screen or Screen()).paint
-    lines = Sheet(report.title, report.colour, [*report.lead, *report.next_step], []).lines(screen)
+    lines = Sheet(report.title, report.colour, [*report.lead, *report.next_step]).lines(screen)
     for section in report.sections:
         lines += ["", paint(section.heading, "bold underline"), *labelled(section.rows, screen)]
-        lines += Sheet("", "", [], list(section.commands)).command_lines(screen)
+        lines += Sheet("", "", [], section.commands).command_lines(screen)
         for piece in section.pieces:
             lines += ["", *_piece(piece, screen)]
         if section.cycles:

@@ -8,11 +8,12 @@ from loopguard.core import stops
 from loopguard.core.state import RunState
 from loopguard.core.words import duration, plural, quantity
 from loopguard.views import card, phrases
+from loopguard.views.card import Headline
 from loopguard.views.live import Now, activity, gauges, live_view
-from loopguard.views.text import Rows, Screen, Sheet, command_line, labelled, printable, table
+from loopguard.views.text import Rows, Screen, command_line, labelled, printable, table
 
 _AFTER_A_CRASH = "`loopguard resume` goes on where it stopped. `loopguard stop` ends anything that it left running."
-
+_WHILE_AT_WORK = "`loopguard logs -f` follows its output; `loopguard stop` ends it after this cycle."
 _WHILE_SUSPENDED = "`fg` or `bg` in its terminal lets it and its agent go on. `loopguard stop --now` ends it."
 
 
@@ -35,29 +36,23 @@ class SeenRun(NamedTuple):
         return Now(self.at, self.state.clock + unrecorded)
 
 
-def status_sheet(seen: SeenRun) -> Sheet:
-    """The run's title, what led to it, and the next step."""
-    state = seen.state
-    ended, asked = state.ended, next(iter(state.questions.open), None)
+def headline(seen: SeenRun) -> Headline:
+    state, ended = seen.state, seen.state.ended
     if ended:
         if ended.reason == "human" and not state.questions.unanswered:
             ended = ended._replace(advice="The question has had its reply. `loopguard resume` goes on.")
         return card.ending(ended, state)
-    if asked:
-        needed = stops.for_person(asked, once=False)
-        why, advice = needed.message, needed.advice
-    else:
-        why, advice = "", "`loopguard logs -f` follows its output; `loopguard stop` ends it after this cycle."
+    needed = stops.for_person(state.questions.open[0], once=False) if state.questions.open else None
+    why = needed.message if needed else ""
     if not seen.is_live:
         why = "; ".join(filter(None, ["loopguard was killed, or the machine went down", why]))
-        rows = card.facts(state, why, advice if asked else _AFTER_A_CRASH)
-        return Sheet("crashed", "red", rows, phrases.best_checkpoint(state))
+        advice = needed.advice if needed else _AFTER_A_CRASH
+        return Headline("crashed", "red", why, advice, phrases.best_checkpoint(state))
     if seen.is_suspended:
-        return Sheet("suspended", "yellow", card.facts(state, why, _WHILE_SUSPENDED, seen.now.clock), [])
-    rows = card.facts(state, why, advice.removesuffix(" Then `loopguard resume`."), seen.now.clock)
-    if asked:
-        return Sheet("waiting for a person", "yellow", rows, [])
-    return Sheet(f"{seen.phase}, cycle {state.cycles}" if state.cycle else seen.phase, "cyan", rows, [])
+        return Headline("suspended", "yellow", why, _WHILE_SUSPENDED)
+    if needed:
+        return Headline("waiting for a person", "yellow", why, needed.advice.removesuffix(" Then `loopguard resume`."))
+    return Headline(f"{seen.phase}, cycle {state.cycles}" if state.cycle else seen.phase, "cyan", "", _WHILE_AT_WORK)
 
 
 def identity(seen: SeenRun) -> Rows:
@@ -75,7 +70,7 @@ def identity(seen: SeenRun) -> Rows:
 
 def status(seen: SeenRun, screen: Screen | None) -> list[str]:
     """The lines of `loopguard status`. A run at work also gets its caps, as the live view on a screen."""
-    sheet = status_sheet(seen)
+    sheet = card.sheet(headline(seen), seen.state, seen.now.clock)
     rows = [*identity(seen), *sheet.rows]
     is_at_work = seen.is_live and not seen.is_suspended
     if is_at_work and screen:
@@ -92,22 +87,21 @@ def overview(seen_runs: Sequence[SeenRun], screen: Screen | None) -> list[str]:
     """Every run on a line, or on three where the screen is narrow."""
     if not seen_runs:
         return ["No job has run yet. Start with `loopguard init`."]
-    sheets = [status_sheet(seen) for seen in seen_runs]
+    colours = [headline(seen).colour for seen in seen_runs]
     rows = [("state", "cycles", "best", "cost", "when", "run", "job")]
     rows += [(_state(seen), *_figures(seen), _run_id(seen, screen), _job(seen)) for seen in seen_runs]
     aligned = table(rows)
     if screen is None:
         return aligned
     if max(map(len, aligned)) + 2 <= screen.columns:
-        styles = ["dim", *(sheet.colour for sheet in sheets)]
         return [
             screen.paint(row[0], style) + line.removeprefix(row[0])
-            for row, line, style in zip(rows, aligned, styles, strict=True)
+            for row, line, style in zip(rows, aligned, ["dim", *colours], strict=True)
         ]
     lines = []
-    for seen, sheet, (title, _, best, cost, when, run, job) in zip(seen_runs, sheets, rows[1:], strict=True):
+    for seen, colour, (title, _, best, cost, when, run, job) in zip(seen_runs, colours, rows[1:], strict=True):
         figures = [plural(seen.state.cycles, "cycle"), best and f"best {best}", cost, when, f"run {run}"]
-        details = [*screen.wrap(title, 2, sheet.colour), *screen.wrap(" · ".join(filter(None, figures)), 2)]
+        details = [*screen.wrap(title, 2, colour), *screen.wrap(" · ".join(filter(None, figures)), 2)]
         lines += [*screen.wrap(job, style="bold"), *(f"  {line}" for line in details)]
     return lines
 
@@ -134,7 +128,7 @@ def _ago(seen: SeenRun) -> str:
 
 def _run_id(seen: SeenRun, screen: Screen | None) -> str:
     """What `--run` takes. A screen has room only for its end, which is enough."""
-    run = printable(seen.state.started.run) if seen.state.started else ""
+    run = printable(seen.state.run_id)
     return run.rpartition("-")[2] if screen else run
 
 

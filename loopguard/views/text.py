@@ -137,7 +137,7 @@ class Sheet(NamedTuple):
     title: str
     colour: str
     rows: Rows
-    commands: list[tuple[str, str]]  # what each does, and the command
+    commands: Sequence[tuple[str, str]] = ()  # what each does, and the command
 
     def lines(self, screen: Screen | None) -> list[str]:
         """Plain lines, or with colour and wrapping for a `screen`."""

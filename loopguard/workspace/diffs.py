@@ -9,7 +9,7 @@ from pathlib import Path
 
 from loopguard.core.changes import FileChange, Work, WorkStep
 from loopguard.core.secrets import is_secret_file
-from loopguard.core.words import and_more
+from loopguard.core.words import first_few
 from loopguard.project.git import Git
 from loopguard.project.packages import dependencies_in, is_manifest
 from loopguard.workspace.checkouts import Checkout
@@ -91,7 +91,7 @@ def new_dependencies(old: Snapshot, new: Snapshot) -> tuple[str, ...]:
     for path in (change.path for change in old.visible.changed_files(new.visible) if is_manifest(change.path)):
         before, after = asked_for(old, path), asked_for(new, path)
         if before is not None and after and (names := sorted(after - before)):
-            found.append(f"{path}: {and_more(names[:_MOST_NAMED], len(names))}")
+            found.append(f"{path}: {first_few(names, most=_MOST_NAMED)}")
     return tuple(found[:_MOST_NAMED])
 
 

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from loopguard.core import events
 from loopguard.store.journal import Reader
-from loopguard.views.history import CycleRow, RunHistory
+from loopguard.views.history import RunHistory
 from loopguard.views.status import SeenRun, overview, status
 from loopguard.views.text import Screen
 from tests.support.cli import emit
@@ -86,9 +86,10 @@ def test_unknown_dollars_are_never_free_and_no_gain_has_no_price(job):
 def test_a_long_run_is_abridged_and_still_adds_up(job):
     history, seen = told(job, long_run(10_000))
     entries = list(history.abridged(40))
-    assert sum(entry.usd for entry in entries) == pytest.approx(2500)
-    assert {1, 9000, 10_000} <= {entry.number for entry in entries if isinstance(entry, CycleRow)}
-    assert (history.usd_per_gain, history.after_last_gain.usd) == pytest.approx((2500 / 4500, 250))
+    assert sum(map(history.usd, entries)) == pytest.approx(2500)
+    assert {1, 9000, 10_000} <= {entry[0].number for entry in entries if len(entry) == 1}
+    gains = ["4,500 of 10,000 cycles set a new best; cost per gain $0.56"]
+    assert history.gain_rows() == [("gains", [*gains, "after the last gain: 1,000 cycles · 1h23m · $250.00"])]
     assert len(as_text(history, seen)) < 200 and len(as_page(history, seen)) < 150_000
     assert len(as_text(history, seen, most=10**6)) > 10_000
 

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from loopguard.core.events import Json
+from loopguard.core.words import shorten
 
 PRIORITIES = {"critical": -2, "high": -1, "medium": 0, "low": 1}
 _WORD = r"[^\W_]+"
@@ -50,6 +51,9 @@ class Item(NamedTuple):
     def title(self) -> str:
         """Its id and its text, on one line."""
         return " ".join([self.id, *self.text.split()]).strip()
+
+    def quoted(self, limit: int = 200) -> str:
+        return f'"{shorten(self.title, limit)}"'
 
 
 def find_again(known: Sequence[Item], present: Sequence[Item]) -> dict[int, int]:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from loopguard.core.events import Json, Parked, WorkTakenOut
 from loopguard.core.plan.items import Item, find_again, weakening
-from loopguard.core.words import and_more, plural
+from loopguard.core.words import first_few, plural
 
 ROUNDS = 2  # work that is sent back so often is blocked
 
@@ -43,9 +43,6 @@ class ReviewRecord:
         self.rounds += 1
         self.acceptance = None
 
-    def accept(self, words: str) -> None:
-        self.acceptance = words
-
     @property
     def is_accepted(self) -> bool:
         return self.acceptance is not None
@@ -76,12 +73,12 @@ class ParkedItem:
     def is_skipped(self) -> bool:
         return self.parked.cause == "skip" and not self.is_returning
 
-    def index_in(self, items: Sequence[Item]) -> int | None:
-        """Where it is among these. Only its own section counts, since plans repeat texts such as "Write tests"."""
+    def among(self, entries: Sequence["TrackedItem"]) -> "TrackedItem | None":
+        """Which of these it is. Plans repeat texts such as "Write tests", so its section and its turn there count."""
         item = self.item
-        near = [index for index, other in enumerate(items) if other.section == item.section]
-        found = find_again([item], [items[index] for index in near])
-        return near[found[0]] if found else None
+        near = [entry for entry in entries if entry.item.section == item.section]
+        found = find_again([item] * (self.parked.namesakes + 1), [entry.item for entry in near])
+        return near[found[max(found)]] if found else None
 
 
 class Status(Enum):
@@ -217,7 +214,7 @@ class TrackedItem:
     def rests_on(self) -> str:
         """Its basis in words, such as `verified by a review`. Empty until it is finished."""
         if self.basis is Basis.TESTS:
-            tests = f"{plural(self.test_count, 'test')} ({and_more(list(self.tests), self.test_count)})"
+            tests = f"{plural(self.test_count, 'test')} ({first_few(self.tests, self.test_count)})"
             return f"verified by {tests}" + (" and a review" if self.review.is_accepted else "")
         return _BASES[self.basis] if self.basis else ""
 

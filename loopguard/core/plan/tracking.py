@@ -11,13 +11,14 @@ from loopguard.core.events import Asked, Checked, Json, PlanRead
 from loopguard.core.plan.items import Item, find_again, held_with
 from loopguard.core.plan.tracked import Credit, ParkedItem, Status, TrackedItem
 from loopguard.core.plan.worklist import Worklist
-from loopguard.core.words import plural, shorten
+from loopguard.core.words import first_few
 
 CAUSE = "plan_items"
 # Cycles in a row that count as progress by finishing only items that the agent added. That leaves room to split an
 # item, and none to invent work for ever.
 _GAINS_FROM_ADDED_ITEMS = 5
 _ITEMS_NAMED = _TESTS_NAMED = 5
+_TICKED_ONLY = "ticked with no change besides the plan"
 
 
 class Standing(NamedTuple):
@@ -88,6 +89,11 @@ class Plan:
         return self.fault is None and self.done == self.total
 
     @property
+    def set_aside_items(self) -> list[TrackedItem]:
+        """Those that are parked or skipped, by themselves or with another."""
+        return self._worklist.with_status(Status.PARKED, Status.SKIPPED)
+
+    @property
     def to_review(self) -> list[TrackedItem]:
         """The ticks that wait for the reviewer."""
         if not self.is_reviewed or self.fault or self.is_suite_broken:
@@ -117,7 +123,7 @@ class Plan:
         must_mend = self.fault or (self.is_suite_broken and self.with_status(Status.TICKED))
         if self.next or self.to_review or must_mend or not is_all_claimed or not self._unsupported():
             return None
-        named = listed(self._unsupported())
+        named = listed(self._unsupported(), with_reason=True)
         return Asked("decision", f"all that is left of {self.file} cannot count as finished: {named}", CAUSE)
 
     # What changes it.
@@ -255,11 +261,8 @@ class Plan:
         plan = cls(stored["file"])
         plan.entries = [TrackedItem.from_json(entry) for entry in stored["entries"]]
         plan.items = [entry.present for entry in plan.entries if entry.present]
-        plan.may_have_agents_edits, plan.fault, plan._has_unclaimed_work = (
-            stored["is_agents"],
-            stored["fault"],
-            stored["has_work"],
-        )
+        plan.may_have_agents_edits, plan.fault = stored["is_agents"], stored["fault"]
+        plan._has_unclaimed_work = stored["has_work"]
         plan._sort()
         plan.score = plan.done
         # Ticks that wait for a broken check must not count because the new run takes that check as its baseline.
@@ -371,24 +374,20 @@ class Plan:
         unfinished = [entry for entry in self.entries if not entry.is_finished]
         items = [entry.item for entry in unfinished]
         for parked in sorted(self._parked, key=lambda parked: parked.is_skipped):  # a skip goes over the others
-            if (index := parked.index_in(items)) is None:
+            if (own := parked.among(self.entries)) is None or own.is_finished:
                 continue
-            unfinished[index].parked = parked
+            own.parked, index = parked, unfinished.index(own)
             for at in () if parked.is_returning else held_with(index, items, is_skipped=parked.is_skipped):
                 if at == index or parked.is_skipped or unfinished[at].held_by is None:
                     unfinished[at].held_by = parked
 
 
-def listed(entries: list[TrackedItem], *, with_reason: bool = True) -> str:
-    """The first few items for a message, each with why it does not count."""
-    named = []
-    for entry in entries[:_ITEMS_NAMED]:
-        title = f'"{shorten(entry.item.title, 200)}"'
-        reason = entry.evasion or "ticked with no change besides the plan"
-        named.append(f"{title} ({reason})" if with_reason else title)
-    if len(entries) > _ITEMS_NAMED:
-        named.append(f"and {plural(len(entries) - _ITEMS_NAMED, 'more item')}")
-    return ", ".join(named)
+def listed(entries: list[TrackedItem], *, with_reason: bool = False) -> str:
+    """The first few items for a message, if wanted each with why it does not count."""
+    named = [entry.item.quoted(150) for entry in entries[:_ITEMS_NAMED]]
+    if with_reason:
+        named = [f"{name} ({entry.evasion or _TICKED_ONLY})" for name, entry in zip(named, entries, strict=False)]
+    return first_few(named, len(entries))
 
 
 def _are_the_same(entries: list[TrackedItem], items: list[Item]) -> bool:

@@ -54,8 +54,9 @@ class Worklist:
                 if entry.review.open_finding is not None:
                     self._with_findings.add((now.item.priority, place))
 
-    def with_status(self, status: Status) -> list[TrackedItem]:
-        return [self._entries[place] for place in sorted(self._by_status[status])]
+    def with_status(self, *statuses: Status) -> list[TrackedItem]:
+        places = chain.from_iterable(self._by_status[status] for status in statuses)
+        return [self._entries[place] for place in sorted(places)]
 
     def count(self, status: Status) -> int:
         return len(self._by_status[status])

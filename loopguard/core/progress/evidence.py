@@ -297,6 +297,7 @@ class Evidence:
             cycle.regressed_from = measure.best
         self._show(checked)
         progress.history.append(cycle.measure)
+        cycle.best = progress.best
         if cycle.gained:
             progress.stagnation, self._while_broken = 0, Progress()
 
@@ -401,10 +402,11 @@ class Evidence:
         has_mended = self.best is not None and self.best.done is False and checked.done is True
         stages_gained = self._stages_gained(checked)
         if values and (has_mended or stages_gained > 0):  # this is the best cycle, even where its figures are worse
-            progress.raise_bests(self.caps, values)
+            # A check that passes on fewer tests may only have left the failing ones out.
+            ran_fewer = self.best is not None and (checked.tests_run or 0) < (self.best.tests_run or 0)
+            cycle.gained = progress.raise_bests(self.caps, values) or stages_gained > 0 or not ran_fewer
             for unit, value in values.items():
                 progress.measures[unit].set_best(value)
-            cycle.gained = True
         elif stages_gained < 0:
             cycle.is_worse = True
         elif change is Comparison.UNKNOWN:

@@ -2,7 +2,7 @@
 
 from loopguard.core.events import Asked, Parked, RunEnded
 from loopguard.supervisor.context import RunContext
-from loopguard.views import blocked, notifications
+from loopguard.views import notifications, phrases
 from loopguard.views.card import GOES_ON, addition, summary
 
 
@@ -21,7 +21,7 @@ def add_to_failures(context: RunContext, ended: RunEnded) -> str | None:
 
 def park(context: RunContext, parked: Parked) -> None:
     """Record the verdict. The row comes first, since a crash may then repeat it but not lose it."""
-    if warning := add_to_failures(context, RunEnded(GOES_ON, 0, *blocked.news(parked))):
+    if warning := add_to_failures(context, RunEnded(GOES_ON, 0, *phrases.put_off(parked))):
         context.warn(warning, urgent=True)
     context.record(parked)
     announce(context, parked)
@@ -30,7 +30,7 @@ def park(context: RunContext, parked: Parked) -> None:
 def announce(context: RunContext, event: Parked | Asked) -> None:
     state = context.state
     context.recorder.sync()
-    message, advice = blocked.news(state.mask.over(event))
+    message, advice = phrases.put_off(state.mask.over(event))
     context.notifier.send(summary(state, "running") | {"message": message, "advice": advice})
     if context.notifier.topic:
         context.notifier.publish(notifications.going_on(state, message, advice))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from loopguard.contain import Helpers, continue_supervisor, is_inside, is_suspended
-from loopguard.core.events import Asked, DecisionsDropped, Event, Parked, Record, Replied, Told, Unparked
+from loopguard.core.events import Asked, DecisionsDropped, Event, Record, Replied, Told, Unparked
 from loopguard.core.plan.tracked import Status, TrackedItem
 from loopguard.core.plan.tracking import listed
 from loopguard.core.questions import chosen_option, is_fitting
@@ -110,7 +110,7 @@ def skip(job: JobFolder, words: str) -> tuple[list[str], bool]:
         current = plan.in_hand or plan.stuck_on
         is_meant = current is not None and not (current.parked and state.parking.blocked)  # not one that has a reply
         entry = _the_one([*state.parking.blocked, *([current] if current and is_meant else [])], "item to skip")
-    parked = Parked(entry.parked.id if entry.parked else _new_id(), entry.item.to_json(), "skip")
+    parked = state.parking.verdict(entry, "skip", "", _new_id())
     is_live = _say(job, parked)
     state.apply(Record(parked, state.at, state.clock))
     others = [each for each in plan.entries if each.held_by is entry.parked and each is not entry]
@@ -149,7 +149,7 @@ def _the_one(entries: list[TrackedItem], what: str) -> TrackedItem:
     if not entries:
         raise UsageError(f"there is no {what}. `loopguard report` lists the items")
     if len(entries) > 1:
-        named = listed(entries, with_reason=False)
+        named = listed(entries)
         raise UsageError(f"there is more than one {what}: {named}. Name one, by its id or by enough of its words")
     return entries[0]
 
