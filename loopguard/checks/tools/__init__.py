@@ -29,6 +29,13 @@ class Launchers(Tool):
     """What shells and package managers say when a program cannot run. It tells a missing tool from any other crash."""
 
     name = "launchers"
+    _lacks_a_part = on(
+        ("unrecognized arguments", "is not installed for", "npx canceled", "determine executable"),
+        r"\S*(?:pytest|__main__\.py|python[\d.]* -m pytest): error: unrecognized arguments: (?:--cov|-n|--timeout).*"
+        r"|error: 'cargo-\w+' is not installed for .*"
+        r"|npm (?:error|ERR!) (?:npx canceled due to missing packages|could not determine executable).*",
+        Tool.is_missing,
+    )
 
     @on(
         ("not found", "Permission denied", "No such file", "No module named", "no such command", "to spawn"), _NOT_FOUND
@@ -39,15 +46,6 @@ class Launchers(Tool):
             self.tally.missing = line[0].strip()
         else:
             self.tally.crash = line[0].strip()
-
-    @on(
-        ("unrecognized arguments", "is not installed for", "npx canceled", "determine executable"),
-        r"\S*(?:pytest|__main__\.py|python[\d.]* -m pytest): error: unrecognized arguments: (?:--cov|-n|--timeout).*"
-        r"|error: 'cargo-\w+' is not installed for .*"
-        r"|npm (?:error|ERR!) (?:npx canceled due to missing packages|could not determine executable).*",
-    )
-    def _lacks_a_part(self, line: Line) -> None:
-        self.tally.missing = line[0].strip()
 
     @on(
         ("Traceback (most", "Segmentation fault", "Killed", "Node.js v", "panic", "No such file", "fatal: "),
@@ -66,10 +64,8 @@ COVERAGE_TOOLS = (CoveragePy, Istanbul, NodeCover, GoCover)
 TOOLS: tuple[type[Tool], ...] = (*RUNNERS, *LINTERS, *COVERAGE_TOOLS, Launchers)
 MAX_LABELS = 256
 
-_RULES: list[tuple[type[Tool], LineRule]] = [
-    (tool, method.rule) for tool in TOOLS for method in vars(tool).values() if hasattr(method, "rule")
-]
-_HINT_CHARACTERS = {character for _, rule in _RULES for hint in rule.hints for character in hint}
+_RULES = [(tool, name, rule) for tool in TOOLS for name, rule in vars(tool).items() if isinstance(rule, LineRule)]
+_HINT_CHARACTERS = {character for _, _, rule in _RULES for hint in rule.hints for character in hint}
 
 
 class _LabelledStream:
@@ -80,13 +76,14 @@ class _LabelledStream:
         self.tools: dict[type[Tool], Tool] = {}
         self._last_taken: dict[type[Tool], tuple[int, str]] = {}
 
-    def take(self, kind: type[Tool], rule: LineRule, line: Line, offset: int) -> None:
+    def take(self, kind: type[Tool], name: str, rule: LineRule, line: Line, offset: int) -> None:
         tool = self.tools.get(kind) or self.tools.setdefault(kind, kind(self.tally))
         start = self.tally.at = offset + line.start()
-        end, method = self._last_taken.get(kind, (0, ""))
-        tool.previous = method if end == start or line["label"] else ""
-        rule.method(tool, line)
-        self._last_taken[kind] = (offset + line.end(), rule.method.__name__)
+        end, previous = self._last_taken.get(kind, (0, ""))
+        tool.previous = previous if end == start or line["label"] else ""
+        if rule.method:
+            rule.method(tool, line)
+        self._last_taken[kind] = (offset + line.end(), name)
 
 
 class OutputScanner:
@@ -105,16 +102,16 @@ class OutputScanner:
         # A search for one character is far quicker than one for a word, and rules out most hints.
         absent = {character for character in _HINT_CHARACTERS if character not in block}
         found = [
-            (line, kind, rule)
-            for kind, rule in _RULES
+            (line, kind, name, rule)
+            for kind, name, rule in _RULES
             if any(absent.isdisjoint(hint) and hint in block for hint in rule.hints)
             for line in rule.regex.finditer(block)
         ]
         found.sort(key=lambda item: item[0].start())
-        for line, kind, rule in found:
+        for line, kind, name, rule in found:
             if stream := self._stream(line["label"]):
                 stream.tally.line_has_no_count = False
-                stream.take(kind, rule, line, self._offset)
+                stream.take(kind, name, rule, line, self._offset)
                 if stream.tally.line_has_no_count:
                     self._line_without_count_end = self._offset + line.end()
         self._offset += len(text)

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from loopguard.checks.names import ByName, Verdict, worst
 from loopguard.project.tests import JAVASCRIPT
@@ -33,7 +33,7 @@ MAX_NAMES = 20_000  # names of tests that a runner holds at once
 
 # What docker compose, concurrently, turbo, lerna and pnpm put before each line of the commands that they run.
 _LABEL = r"[a-zA-Z][\w.-]*+ ++\| |\[[\w@/:.-]++\] |@[\w.-]++/[\w.-]++: |[\w@/.-]++[: ]test[\w:-]*: "
-_Method = TypeVar("_Method", bound=Callable[[Any, Line], None])
+_Method = Callable[[Any, Line], None]
 
 
 class Summary(NamedTuple):
@@ -139,10 +139,6 @@ class Tally:
         self._openings: deque[Opening] = deque(maxlen=MAX_OPENINGS)
         self._entries: list[tuple[int, Summary]] = []
 
-    def note_failing(self, file: str) -> None:
-        if len(self.failing) < MAX_FAILING:
-            self.failing.add(f"file {file.rpartition('/')[2]}"[:200])
-
     def open(self, runner: str, expected: int | None = None) -> Opening:
         """A run begins at the current line."""
         self._openings.append(Opening(runner, self.at, expected))
@@ -187,11 +183,14 @@ class Tally:
 
 @dataclass(frozen=True)
 class LineRule:
-    """A kind of line, and the method that takes it."""
+    """A kind of line, and the method that takes it. As a decorator, it takes the method that follows."""
 
     hints: tuple[str, ...]
     pattern: str
-    method: Callable[[Any, Line], None]
+    method: _Method | None
+
+    def __call__(self, method: _Method) -> "LineRule":
+        return LineRule(self.hints, self.pattern, method)
 
     @cached_property
     def regex(self) -> re.Pattern[str]:
@@ -199,14 +198,12 @@ class LineRule:
         return re.compile(rf"\n(?P<label>{_LABEL})??(?:{self.pattern}) *+(?=\n)")
 
 
-def on(hints: str | tuple[str, ...], pattern: str) -> Callable[[_Method], _Method]:
-    """Call the method for each line that `pattern` matches whole. Every such line must contain one of `hints`."""
+def on(hints: str | tuple[str, ...], pattern: str, method: _Method | None = None) -> LineRule:
+    """Call the method for each line that `pattern` matches whole. Every such line must contain one of `hints`.
 
-    def mark(method: _Method) -> _Method:
-        method.__dict__["rule"] = LineRule((hints,) if isinstance(hints, str) else hints, pattern, method)
-        return method
-
-    return mark
+    A rule with no method only shows in `Tool.previous`.
+    """
+    return LineRule((hints,) if isinstance(hints, str) else hints, pattern, method)
 
 
 class Exemptions(NamedTuple):
@@ -223,13 +220,12 @@ class Tool:
     """Reads one tool's lines into a tally."""
 
     name: str
-    unit = "tests"
     exemptions: Exemptions | None = None
     asks_for_names: str | None = None  # the runner's flags that make it name each test
 
     def __init__(self, tally: Tally) -> None:
         self.tally = tally
-        self.previous = ""  # the name of the method that took the line just above, if that was this tool's
+        self.previous = ""  # the name of the rule that took the line just above, if that was this tool's
         self.reset()
 
     def reset(self) -> None:
@@ -244,6 +240,12 @@ class Tool:
         if test and len(tests) <= MOST_BY_NAME:
             tests[test] = worst(verdict, tests.get(test, verdict))
 
+    def ran_nothing(self, line: Line) -> None:
+        self.tally.add(self.summary())
+
+    def is_missing(self, line: Line) -> None:
+        self.tally.missing = line[0].strip()
+
     def summary(
         self, passed: int = 0, failed: int = 0, skipped: int = 0, extra_failures: int = 0, unloaded: int = 0
     ) -> Summary:
@@ -254,14 +256,25 @@ class Tool:
 class Linter(Tool):
     """A linter or a type checker. Where it prints no total, the problems that it listed are counted."""
 
-    unit = "problems"
     programs: str  # a pattern for the names by which a command calls it
     listed = 0  # errors since its last total
 
-    def list_error(self, file: str | None) -> None:
+    def note_file(self, line: Line) -> None:
+        """Note that the line's `file` has a problem."""
+        if line["file"] and len(self.tally.failing) < MAX_FAILING:
+            self.tally.failing.add(f"file {line['file'].rpartition('/')[2]}"[:200])
+
+    def list_error(self, line: Line) -> None:
+        """Count one error in the line's `file`. If it has the group `fault`, that kept the tool from checking."""
         self.listed += 1
-        if file:
-            self.tally.note_failing(file)
+        self.note_file(line)
+        if line.groupdict().get("fault"):
+            self.gave_up(line)
+
+    def read_total(self, line: Line) -> None:
+        """Take the line's `errors` and `warnings`. With neither, it says that all is clean."""
+        found = line.groupdict()
+        self.total(int(found.get("errors") or 0), int(found.get("warnings") or 0))
 
     def total(self, errors: int, warnings: int = 0) -> None:
         """Add the total that the tool printed for one run, in place of the errors that it listed."""

@@ -8,11 +8,14 @@ from loopguard.project.tests import PYTHON
 _GO_SHARE = rf"coverage: (?P<percent>{PERCENT})% of statements"
 
 
+def _read_share(tool: Tool, line: Line) -> None:
+    tool.tally.coverage = Coverage(tool.name, float(line["percent"]))
+
+
 class CoveragePy(Tool):
     """coverage.py and pytest-cov: `TOTAL  6  3  50%`, as text or markdown. The last report counts."""
 
     name = "coverage.py"
-    unit = "coverage"
     exemptions = Exemptions(
         PYTHON, r"(?i:# *pragma:? *no *(?:cover|branch))", None, r"\.coveragerc", r"tool\.coverage|coverage:"
     )
@@ -36,7 +39,6 @@ class Istanbul(Tool):
     """
 
     name = "istanbul"
-    unit = "coverage"
     exemptions = Exemptions(
         WITH_JAVASCRIPT,
         r"(?:istanbul|[cv]8) ignore (?!file)",
@@ -44,24 +46,17 @@ class Istanbul(Tool):
         r"\.(?:nyc|c8)rc(?:\.\w+)?|(?:nyc|jest|vitest)\.config\.\w+",
     )
 
-    @on(
-        ("All files", "Statements   :"),
-        rf"All files *+\| *+(?P<table>{PERCENT}) \|.*|Statements +: (?P<summary>{PERCENT})% \( {N}/[1-9]\d* \).*",
-    )
-    def _total(self, line: Line) -> None:
-        self.tally.coverage = Coverage(self.name, float(line["table"] or line["summary"]))
+    _table = on("All files", rf"All files *+\| *+(?P<percent>{PERCENT}) \|.*", _read_share)
+    _summary = on("Statements   :", rf"Statements +: (?P<percent>{PERCENT})% \( {N}/[1-9]\d* \).*", _read_share)
 
 
 class NodeCover(Tool):
     """`node --test --experimental-test-coverage`: `# all files | 50.00 | ...`. The share of lines."""
 
     name = "node coverage"
-    unit = "coverage"
     exemptions = Exemptions(WITH_JAVASCRIPT, r"node:coverage ignore", r"node:coverage disable", r"node\.config\.json")
 
-    @on(" all files", rf"[#ℹ] all files *+\| *+(?P<percent>{PERCENT}) \|.*")
-    def _total(self, line: Line) -> None:
-        self.tally.coverage = Coverage(self.name, float(line["percent"]))
+    _table = on(" all files", rf"[#ℹ] all files *+\| *+(?P<percent>{PERCENT}) \|.*", _read_share)
 
 
 class GoCover(Tool):
@@ -71,7 +66,6 @@ class GoCover(Tool):
     """
 
     name = "go cover"
-    unit = "coverage"
 
     def reset(self) -> None:
         self._packages: dict[str, float] = {}

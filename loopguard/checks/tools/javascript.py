@@ -33,6 +33,8 @@ class Jest(_CountsFiles):
     asks_for_names = '--json --outputFile="$LOOPGUARD_JUNIT"'
     _reported = False
 
+    _nothing = on("No tests found", r"No tests found, exiting with code \d", Tool.ran_nothing)
+
     def reset(self) -> None:
         self._failed_files = 0
         self._since: int | None = None
@@ -59,10 +61,6 @@ class Jest(_CountsFiles):
             self._reported = True
         else:
             self.tally.unconfirmed = summary
-
-    @on("No tests found", r"No tests found, exiting with code \d")
-    def _nothing(self, line: Line) -> None:
-        self.tally.add(self.summary())
 
     @on('{"num', r'\{(?P<counts>"num(?:Failed|Total)TestSuites":.{1,600}).*')
     def _json(self, line: Line) -> None:

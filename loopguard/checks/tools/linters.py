@@ -1,6 +1,5 @@
 """Linters and type checkers."""
 
-import re
 from collections import Counter
 
 from loopguard.checks.tools.base import MAX_NAMES, WITH_JAVASCRIPT, Exemptions, Line, Linter, N, on
@@ -31,37 +30,31 @@ class Ruff(Linter):
         r"tool\.ruff|flake8",
     )
 
-    @on(
+    _problem = on(
         (".py:", ".pyi:", ".ipynb:"),
         rf"(?P<arrow> +--> )?(?P<file>\S+?\.(?:pyi?|ipynb)):(?(arrow).*|{N}:{N}: {_RUFF_CODE} .*)",
+        Linter.list_error,
     )
-    def _problem(self, line: Line) -> None:
-        self.list_error(line["file"])
+    _clean = on("All checks passed!", "All checks passed!", Linter.read_total)
+    _fault = on(("ruff failed", "No Python files"), r"ruff failed|warning: No Python files found.*", Linter.gave_up)
+    _unparsed = on(
+        ("invalid-syntax", ": SyntaxError: ", " E999 "),
+        rf"(?:\S+?\.(?:pyi?|ipynb):{N}:{N}:| +{N}:{N}) (?:invalid-syntax:|SyntaxError:|E999) .*"
+        rf"|invalid-syntax: .*| *{N}\t.{{0,20}}invalid-syntax",
+        Linter.gave_up,
+    )
 
     @on("Found ", rf"Found (?P<found>{N}) errors?(?: \({N} fixed, (?P<left>{N}) remaining\))?\.")
     def _found(self, line: Line) -> None:
         if self.tally.counted_at != self.tally.at:  # Biome words its total in the same way
             self.total(int(line["left"] or line["found"]))
 
-    @on("All checks passed!", "All checks passed!")
-    def _clean(self, line: Line) -> None:
-        self.total(0)
-
-    @on(("ruff failed", "No Python files"), r"ruff failed|warning: No Python files found.*")
-    def _fault(self, line: Line) -> None:
-        self.gave_up(line)
-
-    @on(
-        ("invalid-syntax", ": SyntaxError: ", " E999 "),
-        rf"(?:\S+?\.(?:pyi?|ipynb):{N}:{N}:| +{N}:{N}) (?:invalid-syntax:|SyntaxError:|E999) .*"
-        rf"|invalid-syntax: .*| *{N}\t.{{0,20}}invalid-syntax",
-    )
-    def _unparsed(self, line: Line) -> None:
-        self.gave_up(line)
-
 
 class Pylint(Linter):
-    """Pylint: `a.py:1:0: W0611: Unused import os (unused-import)`. It prints a rating, and no total."""
+    """Pylint: `a.py:1:0: W0611: Unused import os (unused-import)`. It prints a rating, and no total.
+
+    E0001 is a syntax error, and a code with F a fatal one.
+    """
 
     name = "pylint"
     programs = "pylint"
@@ -73,11 +66,11 @@ class Pylint(Linter):
         r"tool\.pylint|pylint",
     )
 
-    @on((":0: ", ".py:"), rf"(?P<file>[^\s:]++):{N}:(?:{N}: | \[)(?P<code>[CRWEF]\d{{4}})[:(].*")
-    def _problem(self, line: Line) -> None:
-        self.list_error(line["file"])
-        if line["code"] == "E0001" or line["code"].startswith("F"):  # a syntax error, or a fatal one
-            self.gave_up(line)
+    _problem = on(
+        (":0: ", ".py:"),
+        rf"(?P<file>[^\s:]++):{N}:(?:{N}: | \[)(?:(?P<fault>E0001|F\d{{4}})|[CRWE]\d{{4}})[:(].*",
+        Linter.list_error,
+    )
 
     @on("has been rated", r"Your code has been rated at (?P<rating>-?[\d.]++)/10.*")
     def _rated(self, line: Line) -> None:
@@ -101,24 +94,16 @@ class Mypy(Linter):
         r"tool\.mypy|mypy",
     )
 
-    @on(": error: ", rf"(?P<file>\S+?\.pyi?)(?::{N}){{1,4}}: error: .*")
-    def _problem(self, line: Line) -> None:
-        self.list_error(line["file"])
-
-    @on("source file", rf"Found (?P<n>{N}) errors? in {N} files? \(checked {N} source files?\)")
-    def _found(self, line: Line) -> None:
-        self.total(int(line["n"]))
-
-    @on("Success: no issues", rf"Success: no issues found in {N} source files?")
-    def _clean(self, line: Line) -> None:
-        self.total(0)
-
-    @on(
+    _problem = on(": error: ", rf"(?P<file>\S+?\.pyi?)(?::{N}){{1,4}}: error: .*", Linter.list_error)
+    _found = on(
+        "source file", rf"Found (?P<errors>{N}) errors? in {N} files? \(checked {N} source files?\)", Linter.read_total
+    )
+    _clean = on("Success: no issues", rf"Success: no issues found in {N} source files?", Linter.read_total)
+    _fault = on(
         ("prevented further", "no .py[i] files", "mypy: "),
         r"Found .{1,40} \(errors prevented further checking\)|There are no \.py\[i\] files.*|mypy: (?:error:|can't) .*",
+        Linter.gave_up,
     )
-    def _fault(self, line: Line) -> None:
-        self.gave_up(line)
 
 
 class Pyright(Linter):
@@ -137,13 +122,17 @@ class Pyright(Linter):
         r"tool\.(?:based)?pyright",
     )
 
-    @on(" - error: ", rf"  (?P<file>\S.{{0,400}}?\.pyi?):{N}:{N} - error: .*")
-    def _problem(self, line: Line) -> None:
-        self.tally.note_failing(line["file"])
-
-    @on(" warning", rf"(?P<errors>{N}) errors?, (?P<warnings>{N}) warnings?, {N} (?:information|note)s?")
-    def _found(self, line: Line) -> None:
-        self.total(int(line["errors"]), int(line["warnings"]))
+    _problem = on(" - error: ", rf"  (?P<file>\S.{{0,400}}?\.pyi?):{N}:{N} - error: .*", Linter.note_file)
+    _found = on(
+        " warning",
+        rf"(?P<errors>{N}) errors?, (?P<warnings>{N}) warnings?, {N} (?:information|note)s?",
+        Linter.read_total,
+    )
+    _fault = on(
+        ("No source files", "could not be parsed"),
+        r"No source files found\.|Config file .* could not be parsed.*",
+        Linter.gave_up,
+    )
 
     @on('"filesAnalyzed"', rf' +"filesAnalyzed": (?P<n>{N}),')
     def _json_files(self, line: Line) -> None:
@@ -160,10 +149,6 @@ class Pyright(Linter):
         if self.previous == "_json_errors" and self.name in self.tally.problems:
             self.total(0, int(line["n"]))
 
-    @on(("No source files", "could not be parsed"), r"No source files found\.|Config file .* could not be parsed.*")
-    def _fault(self, line: Line) -> None:
-        self.gave_up(line)
-
 
 class Tsc(Linter):
     """tsc: `a.ts(1,5): error TS2322: ...`. It prints a total only with `--pretty`, and nothing if clean.
@@ -177,15 +162,12 @@ class Tsc(Linter):
         WITH_JAVASCRIPT, r"@ts-(?:ignore|expect-error)", r"@ts-nocheck", r"[tj]sconfig(?:\.\w+)?\.json"
     )
 
-    @on("error TS", rf"(?:(?P<file>\S.{{0,400}}?)(?:\({N},{N}\):|:{N}:{N} -) )?error TS(?P<code>{N}): .*")
-    def _problem(self, line: Line) -> None:
-        self.list_error(line["file"])
-        if re.fullmatch(_STOPS_TSC, line["code"]):
-            self.gave_up(line)
-
-    @on("not the tsc command", r" *This is not the tsc command you are looking for")
-    def _other_package(self, line: Line) -> None:
-        self.tally.missing = line[0].strip()
+    _problem = on(
+        "error TS",
+        rf"(?:(?P<file>\S.{{0,400}}?)(?:\({N},{N}\):|:{N}:{N} -) )?error TS(?:(?P<fault>{_STOPS_TSC})|{N}): .*",
+        Linter.list_error,
+    )
+    _other_package = on("not the tsc command", r" *This is not the tsc command you are looking for", Linter.is_missing)
 
 
 class Eslint(Linter):
@@ -200,17 +182,15 @@ class Eslint(Linter):
         r"eslint\.config\.[cm]?[jt]s|\.eslintrc(?:\.\w+)?|\.eslintignore|eslint-suppressions\.json",
     )
 
-    @on("\n/", r"/.{1,400}\.(?:[cm]?[jt]sx?|vue|svelte)")
-    def _file(self, line: Line) -> None:
-        self.tally.note_failing(line[0].strip())
-
-    @on(" problem", rf"✖ {N} problems? \((?P<errors>{N}) errors?, (?P<warnings>{N}) warnings?\)")
-    def _found(self, line: Line) -> None:
-        self.total(int(line["errors"]), int(line["warnings"]))
-
-    @on(("Oops! Something", "Parsing error"), rf"Oops! Something went wrong! :\(| +{N}:{N} +error +Parsing error: .*")
-    def _fault(self, line: Line) -> None:
-        self.gave_up(line)
+    _file = on("\n/", r"(?P<file>/.{1,400}\.(?:[cm]?[jt]sx?|vue|svelte))", Linter.note_file)
+    _found = on(
+        " problem", rf"✖ {N} problems? \((?P<errors>{N}) errors?, (?P<warnings>{N}) warnings?\)", Linter.read_total
+    )
+    _fault = on(
+        ("Oops! Something", "Parsing error"),
+        rf"Oops! Something went wrong! :\(| +{N}:{N} +error +Parsing error: .*",
+        Linter.gave_up,
+    )
 
 
 class Biome(Linter):
@@ -222,7 +202,7 @@ class Biome(Linter):
 
     @on(" ━━", rf"(?P<file>[^\s:]++):{N}:{N} (?P<category>\S++) .*━")
     def _problem(self, line: Line) -> None:
-        self.tally.note_failing(line["file"])
+        self.note_file(line)
         if line["category"] == "parse":
             self.gave_up(line)
 
@@ -250,12 +230,16 @@ class Golangci(Linter):
     programs = "golangci-lint"
     exemptions = Exemptions((".go",), r"// *nolint", None, r"\.golangci\.(?:ya?ml|toml|json)")
 
+    _fault = on(
+        "level=error", r'level=error msg="(?:Running error|\[linters_context\]|Timeout exceeded).*', Linter.gave_up
+    )
+
     def reset(self) -> None:
         self._shown: Counter[str] = Counter()  # by text, and by linter
 
     @on(".go:", rf"(?P<file>[^\s:]+?\.go)(?::{N}){{1,2}}: (?P<text>.*) \((?P<linter>[a-z][a-z0-9_]++)\)")
     def _problem(self, line: Line) -> None:
-        self.list_error(line["file"])
+        self.list_error(line)
         if line["linter"] == "typecheck":  # the package does not build, so no linter has seen it
             self.gave_up(line)
         if len(self._shown) < MAX_NAMES:
@@ -267,10 +251,6 @@ class Golangci(Linter):
     def _found(self, line: Line) -> None:
         if int(line["n"]) == self.listed:
             self.total(self.listed)
-
-    @on("level=error", r'level=error msg="(?:Running error|\[linters_context\]|Timeout exceeded).*')
-    def _fault(self, line: Line) -> None:
-        self.gave_up(line)
 
 
 class Clippy(Linter):

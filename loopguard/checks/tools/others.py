@@ -36,22 +36,17 @@ class Go(Tool):
             self._running.remove(hash(test))
             self._outcomes[outcome.lower()] += 1
 
-    @on("=== RUN ", r"=== RUN   (?P<test>[^\s/]++)")
-    def _run(self, line: Line) -> None:
-        self._start(line["test"])
-
-    # A test's own output may lack a line end, so the result need not start its line.
-    @on("--- ", r".*?--- (?P<outcome>PASS|FAIL|SKIP): (?P<test>[^\s/]{1,500}+) \([\d.]+s\)")
-    def _result(self, line: Line) -> None:
-        self._end(line["test"], line["outcome"])
-
     @on("=== RUN ", r"=== RUN   (?P<test>\S{1,500}+)")
-    def _run_by_name(self, line: Line) -> None:
+    def _run(self, line: Line) -> None:
+        if "/" not in line["test"]:
+            self._start(line["test"])
         if len(self._verdicts) <= MOST_BY_NAME:
             self._verdicts[line["test"]] = "failed"
 
-    @on("--- ", r".*?--- (?P<outcome>PASS|SKIP): (?P<test>\S{1,500}+) \([\d.]+s\)")
-    def _result_by_name(self, line: Line) -> None:
+    # A test's own output may lack a line end, so the result need not start its line.
+    @on("--- ", r".*?--- (?P<outcome>PASS|FAIL|SKIP): (?P<test>\S{1,500}+) \([\d.]+s\)")
+    def _result(self, line: Line) -> None:
+        self._end(line["test"], line["outcome"])
         if line["test"] in self._verdicts:
             self._verdicts[line["test"]] = _VERDICTS[line["outcome"].lower()]
 
@@ -189,6 +184,8 @@ class Ctest(Tool):
 
     name = "ctest"
 
+    _nothing = on("No tests were found", r"No tests were found!!!", Tool.ran_nothing)
+
     def reset(self) -> None:
         self._skipped = self._disabled = 0
         self._since: int | None = None
@@ -215,16 +212,14 @@ class Ctest(Tool):
         self.tally.add(self.summary(passed, failed, self._skipped + self._disabled), self._since)
         self.reset()
 
-    @on("No tests were found", r"No tests were found!!!")
-    def _nothing(self, line: Line) -> None:
-        self.tally.add(self.summary())
-
 
 class Phpunit(Tool):
     """PHPUnit: `OK (5 tests, 5 assertions)`, or `Tests: 5, Assertions: 5, Failures: 4.`"""
 
     name = "phpunit"
     asks_for_names = '--log-junit "$LOOPGUARD_JUNIT"'
+
+    _nothing = on("No tests executed", r"No tests executed!", Tool.ran_nothing)
 
     @on("OK (", rf"OK \((?P<n>{N}) tests?, {N} assertions?\)")
     def _ok(self, line: Line) -> None:
@@ -237,10 +232,6 @@ class Phpunit(Tool):
         skipped = found.get("Skipped", 0) + found.get("Incomplete", 0)
         self.tally.add(self.summary(int(line["n"]) - failed - skipped, failed, skipped))
 
-    @on("No tests executed", r"No tests executed!")
-    def _nothing(self, line: Line) -> None:
-        self.tally.add(self.summary())
-
 
 class Rspec(Tool):
     """RSpec: `6 examples, 2 failures, 1 pending`, in the progress, documentation and JSON formats."""
@@ -248,9 +239,7 @@ class Rspec(Tool):
     name = "rspec"
     asks_for_names = '--format progress --format json --out "$LOOPGUARD_JUNIT"'
 
-    @on("Finished in ", r"Finished in .{1,60} seconds?(?: \(files took .{1,60} to load\))?")
-    def _finished(self, line: Line) -> None:
-        pass
+    _finished = on("Finished in ", r"Finished in .{1,60} seconds?(?: \(files took .{1,60} to load\))?")
 
     @on(" example", _EXAMPLES)
     def _examples(self, line: Line) -> None:

@@ -137,6 +137,9 @@ class Unittest(Tool):
     asks_for_names = "-v"
     _latest = ""  # the test that began last
 
+    _double_rule = on("=" * 70, "={70}")
+    _rule = on("-" * 70, r"[.FEsxu]*+-{70}")
+
     def reset(self) -> None:
         self._ran: int | None = None
         self._is_confirmed = False
@@ -167,10 +170,6 @@ class Unittest(Tool):
         if self._latest:
             self.note(self._latest, "skipped")
 
-    @on("=" * 70, "={70}")
-    def _double_rule(self, line: Line) -> None:
-        pass
-
     @on(("FAIL: ", "ERROR: "), r"(?:FAIL|ERROR): (?P<test>(?P<method>\S++)(?: \((?P<where>[^)\n]*+)\))?).*")
     def _heading(self, line: Line) -> None:
         if self.previous != "_double_rule":
@@ -185,10 +184,6 @@ class Unittest(Tool):
             note_name(self._failing, line["test"])
             if (name := _unittest_name(line["method"], line["where"] or "")) in self.tally.by_name[self.name]:
                 self.note(name, "failed")
-
-    @on("-" * 70, r"[.FEsxu]*+-{70}")
-    def _rule(self, line: Line) -> None:
-        pass
 
     @on("Ran ", rf"Ran (?P<n>{N}) tests? in [\d.]+s")
     def _total(self, line: Line) -> None:
