@@ -8,7 +8,7 @@ from loopguard.checks.tools import LINTERS
 from loopguard.core.progress.scope import SUMMARY
 from loopguard.project.files import read_start
 from loopguard.project.packages import Package, possible_scripts
-from loopguard.project.recipes import MAKEFILES, Recipes
+from loopguard.project.recipes import JUSTFILES, MAKEFILES, Recipes
 
 PROGRAMS = {linter.name: linter.programs for linter in LINTERS}
 
@@ -17,6 +17,7 @@ _EXITS_WITH_0 = r"--exit-zero|--fail-under|--issues-exit-code[= ]0"
 _OR_TRUE = r"\A\t[@+]*-|\|\| *(?:true|:|echo)(?!\w)"  # with make's `-`
 _CALL = r"(?:\\\n|[<>]&|\|\| *(?=true|:|echo)|[^\n;&|])++"
 _ONLY_FAILED = "--lf|--last-failed|--onlyFailures|--only-failures"
+_TASK_RUNNERS = {("make", "MAKE"): MAKEFILES, ("just",): JUSTFILES}
 _WORD = r"[\w@+./:-]+"
 
 
@@ -87,10 +88,15 @@ def _called_by(command: str, folder: Path) -> list[tuple[str, str]]:
     if names := possible_scripts(command):
         package = Package(read_start(folder / "package.json"))
         called += [("package.json", script) for script in package.reached_from(names).values()]
-    if words.keys() & {"make", "MAKE"}:
-        recipes = Recipes(str(folder), MAKEFILES, lambda path: read_start(folder / path) or None)
-        for target in recipes.reached_from(reversed(words)):
-            called += [(file, recipes.as_written(target)) for file in recipes.files]
+    for programs, files in _TASK_RUNNERS.items():
+        if not words.keys().isdisjoint(programs):
+            recipes = Recipes(
+                str(folder), files, lambda path: read_start(folder / path) or None, is_make=files is MAKEFILES
+            )
+            goals = [word for word in reversed(words) if word in recipes.targets]
+            is_bare = re.search(rf"(?m)\b{programs[0]}(?: +-[js]\d*)* *(?:$|[;&|)])", command)
+            for target in recipes.reached_from([*goals, *(recipes.default_goals() if is_bare else ())]):
+                called += [(file, recipes.as_written(target)) for file in recipes.files]
     return called
 
 

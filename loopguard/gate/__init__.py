@@ -10,7 +10,7 @@ from typing import Any
 
 from loopguard.gate.calls import Call, Held, Hold, Process, RefusedCall
 from loopguard.gate.losses import Copies, Losses
-from loopguard.gate.places import Places
+from loopguard.gate.places import Disk
 from loopguard.shell.model import UNKNOWN, TooComplex
 
 __all__ = ["Copies", "Gate", "Hold", "Process", "load_rules"]
@@ -76,24 +76,24 @@ class Gate:
         """
         from loopguard.gate.inspection import Inspection  # loads tree-sitter, and all the rules
 
-        def read(inherited: Mapping[str, str], unset: list[str] | None = None) -> Places:
-            places = Places(self.project, self.protected, Losses(copies) if copies else None, self.checkout)
-            Inspection(places, self.ask, self.allow, processes).call(call, cwd, inherited, unset)
-            return places
+        def read(inherited: Mapping[str, str], unset: list[str] | None = None) -> Disk:
+            disk = Disk(self.project, self.protected, Losses(copies) if copies else None, self.checkout)
+            Inspection(disk, self.ask, self.allow, processes).call(call, cwd, inherited, unset)
+            return disk
 
         if copies:
             copies.note_first_call()
         if not read({}).deletes_unknown_path or not self.project:
             return
-        places = read(environment := _agents_environment())
-        if places.deletes_unknown_path:
+        disk = read(environment := _agents_environment())
+        if disk.deletes_unknown_path:
             unset: list[str] = []
             try:
                 read(environment, unset)
             except Held as held:
                 names = ", ".join(f"${name}" for name in dict.fromkeys(unset))
                 raise RefusedCall(f"with {names} not set, {held.why}. Set the value in the same command") from None
-        if places.deletes_anywhere and copies:
+        if disk.deletes_anywhere and copies:
             raise RefusedCall(
                 "it deletes a path that only running it would show. Print the path first, and then write it out"
             )

@@ -11,7 +11,7 @@ from loopguard.gate import launch, rules
 from loopguard.gate.calls import Call, Held, Process, RefusedCall
 from loopguard.gate.launch import powershell
 from loopguard.gate.output import printed_by
-from loopguard.gate.places import Disk, Places
+from loopguard.gate.places import Disk
 from loopguard.gate.rules import files, secrets, tools
 from loopguard.gate.rules.supervisor import KillsByName
 from loopguard.shell.model import SUPERVISOR, UNKNOWN, Command, Scope, TooComplex, expand_home
@@ -96,19 +96,18 @@ class Inspection:
     """
 
     def __init__(
-        self, places: Places, ask: Sequence[str], allow: Sequence[str], processes: Callable[[], Sequence[Process]]
+        self, disk: Disk, ask: Sequence[str], allow: Sequence[str], processes: Callable[[], Sequence[Process]]
     ) -> None:
-        self.places = places
-        self.disk = Disk(places)
+        self.disk = disk
         self._kills = KillsByName(processes)
-        self._ask, self._allow = Patterns(ask, places.home), Patterns(allow, places.home)
+        self._ask, self._allow = Patterns(ask, disk.home), Patterns(allow, disk.home)
         self._steps = {"call": MAX_STEPS, "files": MAX_STEPS}
         self._open_files: list[str] = []
         self._depth = 0
 
     def call(self, call: Call, cwd: str | None, inherited: Mapping[str, str], unset: list[str] | None) -> None:
         """Judge a tool call made in the folder `cwd`. `inherited` and `unset` are as in `Scope`."""
-        variables, top = {**self.places.variables, "PPID": SUPERVISOR}, next(iter(self.places.project), UNKNOWN)
+        variables, top = {**self.disk.variables, "PPID": SUPERVISOR}, next(iter(self.disk.project), UNKNOWN)
         scope = Scope(variables, top, inherited, None if call.is_powershell else unset)
         for folder in (cwd, call.folder()):
             scope.cwd = scope.path(expand_home(str(folder or "."), scope))
@@ -165,7 +164,7 @@ class Inspection:
         return False
 
     def read(self, word: str, scope: Scope) -> str:
-        secrets.read(word, scope, self.places)
+        secrets.read(word, scope, self.disk)
         text = self.disk.text(word, scope)
         self.step(len(text or "") // 20)
         return UNKNOWN if text is None else text
@@ -185,7 +184,7 @@ class Inspection:
     def inside(self, name: str) -> Iterator[None]:
         """A file that is past the limits is left unread, as a compiled program is, and does not hold the call."""
         self._open_files.append(name)
-        deletes_anywhere = self.places.deletes_anywhere
+        deletes_anywhere = self.disk.deletes_anywhere
         try:
             yield
         except (TooComplex, RecursionError):
@@ -198,7 +197,7 @@ class Inspection:
             raise Held(f"{held.why} (in {name.removeprefix('./')})", held.kind) from None
         finally:
             self._open_files.pop()
-            self.places.deletes_anywhere = deletes_anywhere  # the agent cannot write a file's values out
+            self.disk.deletes_anywhere = deletes_anywhere  # the agent cannot write a file's values out
 
     def _tool(self, call: Call, scope: Scope) -> None:
         """Judge a call that is no shell text: by the files that it names, and else by its name."""
@@ -211,14 +210,14 @@ class Inspection:
                 self._file(call, word, scope)
             return
         paths = [scope.path(word) for word in words]
-        tools.check(call, bool(paths) and not is_remote and not any(map(self.places.is_foreign, paths)))
+        tools.check(call, bool(paths) and not is_remote and not any(map(self.disk.is_foreign, paths)))
         if line := call.command_line():
             self.script(line, scope)
 
     def _is_allowed(self, call: Call, word: str, scope: Scope) -> bool:
         """Whether the user allows the tool on this file. Raises `Held` if the user asks to see it."""
         path = scope.path(word)
-        spellings = [path, *(path.removeprefix(f"{folder}/") for folder in self.places.project)]
+        spellings = [path, *(path.removeprefix(f"{folder}/") for folder in self.disk.project)]
         if self._allow.tool(call.tool, spellings):
             return True
         _hold_if_matched(self._ask.tool(call.tool, spellings))
@@ -227,15 +226,15 @@ class Inspection:
     def _file(self, call: Call, word: str, scope: Scope) -> None:
         match call.role:
             case "read":
-                secrets.read(word, scope, self.places)
+                secrets.read(word, scope, self.disk)
             case "search":
-                secrets.search(word, call.field("pattern query regex"), scope, self.places)
+                secrets.search(word, call.field("pattern query regex"), scope, self.disk)
             case "write" | "edit":
                 files.write(word, scope, self.disk, call.text() or UNKNOWN, append=call.role == "edit")
             case "move":
                 files.write(word, scope, self.disk)
             case "delete":
-                files.delete(word, scope, self.places)
+                files.delete(word, scope, self.disk)
 
 
 def _hold_if_matched(pattern: str | None) -> None:

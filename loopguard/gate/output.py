@@ -59,8 +59,8 @@ def printed_by(command: Command, disk: Disk) -> str:
             options = Options(args, "-p --suffix")
             folder = options.value("-p --tmpdir") or ("." if options.operands and not options.has("-t") else "/tmp")
             return posixpath.join(folder, "".join(options.operands[:1]) + f"tmp.{UNKNOWN}")
-        case "git" if "--show-toplevel" in args and disk.places.in_project(scope.cwd):
-            return disk.places.project[0]
+        case "git" if "--show-toplevel" in args and disk.in_project(scope.cwd):
+            return disk.project[0]
         case "git" if "--git-dir" in args and "rev-parse" in args:
             return ".git"
         case "find" | "gfind" | "fd" | "fdfind":

@@ -58,8 +58,11 @@ def covers(path: str, target: str) -> bool:
     return depth is not None and depth <= 0
 
 
-class Places:
-    """The folders that matter to the gate. Each is known by the path that it was given, and by its real path."""
+class Disk:
+    """The disk as one reading of a call sees it. Nothing is ever written.
+
+    Each folder that matters is known by the path that it was given, and by its real path.
+    """
 
     def __init__(
         self,
@@ -79,6 +82,7 @@ class Places:
         self.protected = _spellings(protected or [f"{state_home}/loopguard"])
         own_temp = [folder for folder in _spellings([os.environ.get("TMPDIR") or "/tmp"]) if folder != "/"]
         self.temp = [*own_temp, *_TEMP]
+        self._written: dict[str, str] = {}
         self.variables = {
             "HOME": self.home,
             "TMPDIR": self.temp[0],
@@ -146,17 +150,6 @@ class Places:
         is_data = folder.endswith("/exchange") and name.startswith(("result", "events"))
         return is_data and any(is_within(folder, state) for state in self.protected)
 
-    def text(self, path: str) -> str | None:
-        """The start of a text file in the project or the temp folder; None for anything else."""
-        if not self.project or not (self.in_project(path) or self.in_temp(path)) or not os.path.isfile(path):
-            return None
-        try:
-            with open(path, encoding="utf-8-sig", errors="replace") as file:
-                start = file.read(1024)
-                return None if "\0" in start else start + file.read(MAX_FILE)
-        except OSError:
-            return None
-
     def shown(self, path: str) -> str:
         """The path as a person would type it."""
         return "~" + path[len(self.home) :] if is_within(path, self.home) and self.home != "/" else path
@@ -165,27 +158,24 @@ class Places:
         homes = [home for home in self.homes if is_within(path, home)]
         return any(is_within(path, folder) and all(is_within(folder, home) for home in homes) for folder in folders)
 
-
-def _spellings(folders: Iterable[str | Path]) -> list[str]:
-    paths = map(os.path.abspath, folders)
-    return list(dict.fromkeys(spelling for path in paths for spelling in (path, os.path.realpath(path))))
-
-
-class Disk:
-    """Reads files as they will be when the call gets to them. Nothing is ever written."""
-
-    def __init__(self, places: Places) -> None:
-        self.places = places
-        self._written: dict[str, str] = {}
+    # Files, as they will be when the call gets to them.
 
     def text(self, word: str, scope: Scope) -> str | None:
-        """The text of the file that the word names, or None if it cannot be known."""
+        """The start of a text file in the project or the temp folder, or of one that the call writes. Else None."""
         path = scope.path(word)
         if path == "/dev/null":
             return ""
         if path in self._written:
             return self._written[path]
-        return None if scope.remote else self.places.text(path)
+        is_ours = self.project and not scope.remote and (self.in_project(path) or self.in_temp(path))
+        if not is_ours or not os.path.isfile(path):
+            return None
+        try:
+            with open(path, encoding="utf-8-sig", errors="replace") as file:
+                start = file.read(1024)
+                return None if "\0" in start else start + file.read(MAX_FILE)
+        except OSError:
+            return None
 
     def input(self, word: str, command: Command) -> str | None:
         """Like `text`, for an argument that may name the standard input."""
@@ -195,7 +185,7 @@ class Disk:
         """The folder and the text of the first file of this name, from the working folder upwards."""
         folder = scope.cwd
         while (text := self.text(posixpath.join(folder, name), scope)) is None:
-            if folder == "/" or not self.places.in_project(folder):
+            if folder == "/" or not self.in_project(folder):
                 return None
             folder = posixpath.dirname(folder)
         return folder, text
@@ -204,3 +194,8 @@ class Disk:
         """Note what the call puts in a file."""
         whole = (self.text(word, scope) or "") + text if append else text
         self._written[scope.path(word)] = whole if len(whole) <= _MAX_REMEMBERED else UNKNOWN
+
+
+def _spellings(folders: Iterable[str | Path]) -> list[str]:
+    paths = map(os.path.abspath, folders)
+    return list(dict.fromkeys(spelling for path in paths for spelling in (path, os.path.realpath(path))))

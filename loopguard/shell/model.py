@@ -180,3 +180,10 @@ class Options:
 def git_options(args: Sequence[str]) -> Options:
     """The options of git itself. Their operands are the subcommand and its arguments."""
     return Options(args, "-C -c --git-dir --work-tree", stop=True)
+
+
+def git_folder(git: Options, scope: Scope) -> str:
+    """The folder that git works in, given its own options."""
+    for folder in git.values("-C --work-tree"):
+        scope = replace(scope, cwd=scope.path(folder))
+    return scope.cwd

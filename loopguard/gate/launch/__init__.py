@@ -4,7 +4,6 @@ This file follows wrappers, and programs such as `xargs` that build a command fo
 scripts, tasks, code in other languages, and commands that run elsewhere.
 """
 
-import posixpath
 import re
 import shlex
 from dataclasses import replace
@@ -17,7 +16,7 @@ from loopguard.gate.output import search_of
 from loopguard.gate.rules import vocabulary as words
 from loopguard.gate.rules.clients import is_own
 from loopguard.gate.rules.table import by_program
-from loopguard.shell.model import SHELLS, UNKNOWN, Command, Options, assignments, git_options, program_of
+from loopguard.shell.model import SHELLS, UNKNOWN, Command, Options, assignments, git_folder, git_options, program_of
 from loopguard.shell.wrappers import BY_PROGRAM, PACKAGE_RUNNERS, PLAIN_WRAPPERS, unwrap
 
 _MAX_ITEMS = 200
@@ -103,14 +102,14 @@ def _find(command: Command, inspector: Inspector) -> None:
 
 def _git_alias(command: Command, inspector: Inspector) -> str | None:
     """An alias given with `-c`, defined earlier in the same call, or in git's settings."""
-    git, scope, losses = git_options(command.args), command.scope, inspector.disk.places.losses
+    git, scope, losses = git_options(command.args), command.scope, inspector.disk.losses
     name, *args = git.operands or [""]
     if name == "config" and len(setting := Options(args).operands) == 2:
         scope.aliases[f"git {setting[0]}"] = setting[1]
     given = assignments(f"git {setting}" for setting in git.values("-c"))
     alias = (scope.aliases | given).get(key := f"git alias.{name}")
     if alias is None and losses and not scope.in_container and re.fullmatch(r"[\w-]+", name):
-        alias = losses.copies.alias(scope.path(posixpath.join(".", *git.values("-C"))), name)
+        alias = losses.copies.alias(git_folder(git, scope), name)
     if not alias:
         return None
     scope = scope.child()

@@ -27,7 +27,7 @@ def _ssh(command: Command, inspector: Inspector) -> str | None:
     options.add(later)
     text, stdin = (" ".join(later.operands), command.stdin) if later.operands else (command.stdin, None)
     if is_loopback(host):
-        return inspector.script(text or "", command.scope.child(cwd=inspector.disk.places.home), stdin)
+        return inspector.script(text or "", command.scope.child(cwd=inspector.disk.home), stdin)
     if not text and not options.has("-T -N -G -O -W") and not host.startswith("git@"):
         raise Held(f"ssh opens a shell on {host}, and the gate cannot see what is typed there")
     inspector.script(text or "", _other_machine(command.scope, "ssh"), stdin)
@@ -71,7 +71,7 @@ def _through_mounts(paths: list[str], mounts: list[str], command: Command, inspe
     for outside, inside, *_ in (mount.split(":") for mount in mounts[:20] if ":" in mount and mount[0] in "/."):
         for path in paths:
             if f"{path}/".startswith(f"{inside.rstrip('/')}/"):
-                files.delete(f"{outside}/{path[len(inside) :]}", command.scope, inspector.disk.places)
+                files.delete(f"{outside}/{path[len(inside) :]}", command.scope, inspector.disk)
 
 
 def _pod(command: Command, inspector: Inspector) -> str | None:

@@ -71,7 +71,7 @@ def check(command: Command, disk: Disk) -> bool:
 
 def check_innermost(command: Command, disk: Disk, is_harmless: bool) -> None:
     """The rules for any program, which must not see a wrapper: its arguments are another command's."""
-    secrets.check(command, disk.places)
+    secrets.check(command, disk)
     machines.check_remote(command)
     if not is_harmless and not is_local(command.program):
         machines.check_disks(command)

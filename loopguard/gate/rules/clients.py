@@ -363,17 +363,17 @@ def _found(pattern: re.Pattern[str], given: set[str]) -> list[str]:
 
 def is_own(command: Command, disk: Disk) -> bool:
     """Whether the program lies in the project or the temp folder, or the project builds one of this name."""
-    word, scope, places = command.argv[0], command.scope, disk.places
+    word, scope = command.argv[0], command.scope
     if "/" in word and not _INSTALLED.search(f"/{word}"):
         path = scope.path(word)
-        return not word.startswith("/") or places.in_project(path) or places.in_temp(path)
-    if not places.project or scope.remote:
+        return not word.startswith("/") or disk.in_project(path) or disk.in_temp(path)
+    if not disk.project or scope.remote:
         return False
     name = command.program.partition(".")[0]  # `python -m app.cli`
-    if name == posixpath.basename(places.project[0]):
+    if name == posixpath.basename(disk.project[0]):
         return True
-    for folder in dict.fromkeys([scope.cwd, places.project[0]]):
-        if places.in_project(folder) and (_holds(folder, name) or _declares(folder, name, command, disk)):
+    for folder in dict.fromkeys([scope.cwd, disk.project[0]]):
+        if disk.in_project(folder) and (_holds(folder, name) or _declares(folder, name, command, disk)):
             return True
     return False
 

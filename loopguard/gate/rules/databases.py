@@ -180,7 +180,7 @@ def _client(command: Command, disk: Disk) -> None:
     where = "remote" if client.hosted else _where(command, options, os.environ.get(client.host_variable, ""))
     if command.program in ("sqlite3", "sqlite", "duckdb") and not command.scope.remote:
         path = command.scope.path("".join(options.operands[:1]))
-        where = "remote" if disk.places.is_foreign(path) and not command.scope.in_container else "loopback"
+        where = "remote" if disk.is_foreign(path) and not command.scope.in_container else "loopback"
     if where == "loopback":
         return
     texts = [*options.values(client.statements), command.stdin or ""]
@@ -258,7 +258,7 @@ class Address(NamedTuple):
 def _remote_database(command: Command, disk: Disk) -> str | None:
     """The other host that the tool is set up to use, and what says so. None if it is this one, or is not known."""
     tool, scope = _BY_PROGRAM.get(command.program), command.scope
-    if tool is None or scope.in_container or not disk.places.project:
+    if tool is None or scope.in_container or not disk.project:
         return None
     options = Options(command.args, f"{_NAMES_SETTINGS} --env -e --settings")
     stages = [*options.values("--env -e"), *map(scope.variables.get, _STAGES), *map(os.environ.get, _STAGES)]

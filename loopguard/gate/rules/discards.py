@@ -8,18 +8,18 @@ from loopguard.gate.calls import Held
 from loopguard.gate.losses import Losses
 from loopguard.gate.output import search_of
 from loopguard.gate.places import Disk
-from loopguard.shell.model import UNKNOWN, Command, Options, git_options, is_known
+from loopguard.shell.model import UNKNOWN, Command, Options, git_folder, git_options, is_known
 
 _WOULD_REMOVE = "Would remove "
 
 
 def _git(command: Command, disk: Disk) -> None:
-    losses, scope = disk.places.losses, command.scope
+    losses, scope = disk.losses, command.scope
     git = git_options(command.args)
     if losses is None or scope.in_container or scope.remote or not git.operands:
         return
-    folder = scope.path(os.path.join(".", *git.values("-C --work-tree")))
-    is_scratch = disk.places.in_temp(folder) and not disk.places.in_project(folder)
+    folder = git_folder(git, scope)
+    is_scratch = disk.in_temp(folder) and not disk.in_project(folder)
     if is_known(folder) and not is_scratch and (check := _SUBCOMMANDS.get(git.operands[0])):
         check(losses, os.path.realpath(folder), git.operands[1:])
 
@@ -30,9 +30,8 @@ def _clean(losses: Losses, folder: str, args: list[str]) -> None:
         return
     flags = [name for name, _ in options.given if name in ("-d", "-x", "-X", "-f", "--force")]
     flags += [f"--exclude={pattern}" for pattern in options.values("-e --exclude")]
-    for line in losses.copies.git(folder, "clean", "--dry-run", *flags, "--", *_pathspecs(options.operands)).split(
-        "\n"
-    ):
+    listing = losses.copies.git(folder, "clean", "--dry-run", *flags, "--", *_pathspecs(options.operands))
+    for line in listing.split("\n"):
         if line.startswith(_WOULD_REMOVE):
             name = _unquoted(line.removeprefix(_WOULD_REMOVE))
             losses.destroy(os.path.normpath(os.path.join(folder, name)), "deletes")
@@ -148,10 +147,10 @@ def _delete_refs(losses: Losses, folder: str, names: list[str]) -> None:
 
 def _search(command: Command, disk: Disk) -> None:
     """`find . -name '*.csv'` reaches into every folder, unlike the glob that stands for its results."""
-    losses, search = disk.places.losses, search_of(command)
+    losses, search = disk.losses, search_of(command)
     if losses and "-maxdepth" not in command.args:
         for root in search.roots:
-            place = disk.places.real(command.scope.path(root))
+            place = disk.real(command.scope.path(root))
             losses.searches.update({os.path.join(place, name): (place, [name]) for name in search.names})
 
 

@@ -4,9 +4,9 @@ import posixpath
 import re
 
 from loopguard.gate.calls import Held
-from loopguard.gate.places import Disk, Places, covers, is_loopback, name_matches
+from loopguard.gate.places import Disk, covers, is_loopback, name_matches
 from loopguard.gate.rules import secrets
-from loopguard.shell.model import UNKNOWN, Command, Options, Scope, git_options
+from loopguard.shell.model import UNKNOWN, Command, Options, Scope, git_folder, git_options
 
 _CAPS_FILES = ("tetos.toml", "loopguard.toml")
 _HISTORY = ("objects", "refs", "logs", "packed-refs", "HEAD", "config", "modules")
@@ -30,37 +30,37 @@ _HOOKS_OFF = re.compile(r'disableAllHooks\\?"?\s*[:=]\s*true|\bhooks\s*=\s*false
 _PATCHED = re.compile(r"^\*\*\* (Add File|Update File|Delete File|Move to): (.+?)\r?$", re.MULTILINE)
 
 
-def delete(word: str, scope: Scope, places: Places, recursive: bool = True) -> None:
+def delete(word: str, scope: Scope, disk: Disk, recursive: bool = True) -> None:
     """Hold the deletion of history, of loopguard's files, of what has no copy, or of what lies outside the project."""
     if scope.in_container or not word:
         return
-    path = places.real(scope.path(word), follow=word.endswith(("/", "/.")))
+    path = disk.real(scope.path(word), follow=word.endswith(("/", "/.")))
     if UNKNOWN in path:
-        places.deletes_unknown_path = True
+        disk.deletes_unknown_path = True
         names_a_file = not word.startswith(UNKNOWN) and word.strip("./*")  # in a working folder that is not known
-        places.deletes_anywhere |= recursive and path.startswith(UNKNOWN) and not names_a_file
-    losses = places.losses if places.in_project(path) else None
-    is_nested_history = path.endswith("/.git") and posixpath.dirname(path) not in places.project
+        disk.deletes_anywhere |= recursive and path.startswith(UNKNOWN) and not names_a_file
+    losses = disk.losses if disk.in_project(path) else None
+    is_nested_history = path.endswith("/.git") and posixpath.dirname(path) not in disk.project
     if not (losses and is_nested_history):
-        _guard_place(word, path, places, recursive)
+        _guard_place(word, path, disk, recursive)
     if losses:
         losses.delete(path, recursive=recursive)
 
 
-def _guard_place(word: str, path: str, places: Places, recursive: bool) -> None:
-    _guard_loopguard(path, places, recursive)
-    if recursive and any(covers(path, folder) for folder in places.project):
-        raise Held(f"it deletes {places.shown(path)}, and with it the whole project")
-    if places.project and _is_history(path, recursive) and (places.in_project(path) or not places.in_temp(path)):
+def _guard_place(word: str, path: str, disk: Disk, recursive: bool) -> None:
+    _guard_loopguard(path, disk, recursive)
+    if recursive and any(covers(path, folder) for folder in disk.project):
+        raise Held(f"it deletes {disk.shown(path)}, and with it the whole project")
+    if disk.project and _is_history(path, recursive) and (disk.in_project(path) or not disk.in_temp(path)):
         raise Held(f"it deletes {word}, which holds the repository's history")
-    if places.is_foreign(path) and not _is_cache(path, places):
-        where = "outside the project and the temp folder" if places.project else "in a home or system folder"
-        raise Held(f"it deletes {places.shown(path)}, {where}")
+    if disk.is_foreign(path) and not _is_cache(path, disk):
+        where = "outside the project and the temp folder" if disk.project else "in a home or system folder"
+        raise Held(f"it deletes {disk.shown(path)}, {where}")
 
 
 def write(word: str, scope: Scope, disk: Disk, text: str = UNKNOWN, append: bool = False) -> None:
     """Hold a write that destroys something or changes loopguard's files; remember any other."""
-    places, path = disk.places, scope.path(word)
+    path = scope.path(word)
     if DEVICE.match(path):
         raise Held(f"it writes over the device {path}")
     if (socket := _SOCKET.match(path)) and text and not is_loopback(socket[1]):
@@ -70,16 +70,16 @@ def write(word: str, scope: Scope, disk: Disk, text: str = UNKNOWN, append: bool
     if scope.remote:
         raise Held(f"{scope.remote} writes {word} on another machine")
     if not scope.in_container:
-        path = places.real(path)
-        _guard_loopguard(path, places, False)
+        path = disk.real(path)
+        _guard_loopguard(path, disk, False)
         if _HOOK_SETTINGS.fullmatch(path) and _HOOKS_OFF.search(text):
             raise Held("it switches off the agent's hooks, and with them the gate", "decision")
-        if places.is_foreign(path):
-            _write_outside(path, places, append)
-        if not append and not text and (places.is_foreign(path) or _is_history(path, False)):
-            delete(word, scope, places, False)
-        if not append and places.losses and places.in_project(path):
-            places.losses.overwrite(path, empties=not text)
+        if disk.is_foreign(path):
+            _write_outside(path, disk, append)
+        if not append and not text and (disk.is_foreign(path) or _is_history(path, False)):
+            delete(word, scope, disk, False)
+        if not append and disk.losses and disk.in_project(path):
+            disk.losses.overwrite(path, empties=not text)
     return disk.remember(word, scope, text, append)
 
 
@@ -87,47 +87,47 @@ def patch(text: str, scope: Scope, disk: Disk) -> None:
     """Judge the files that a patch in Codex's format touches."""
     for action, word in dict.fromkeys(_PATCHED.findall(text)):
         if action == "Delete File":
-            delete(word, scope, disk.places, False)
+            delete(word, scope, disk, False)
         else:
             hooks_off = _HOOKS_OFF.search(text) if _HOOK_SETTINGS.fullmatch(scope.path(word)) else None
             write(word, scope, disk, hooks_off[0] if hooks_off else UNKNOWN, append=action == "Update File")
 
 
-def _write_outside(path: str, places: Places, append: bool) -> None:
+def _write_outside(path: str, disk: Disk, append: bool) -> None:
     if _ACCESS.fullmatch(path):
-        raise Held(f"it changes {places.shown(path)}, which says who and what may run on this machine")
-    is_setup = _SETUP.fullmatch(path) or _HOME_SETUP.fullmatch(places.under_home(path) or "")
-    if not append and (is_setup or secrets.is_store(path, places)):
-        raise Held(f"it overwrites {places.shown(path)}, outside the project")
+        raise Held(f"it changes {disk.shown(path)}, which says who and what may run on this machine")
+    is_setup = _SETUP.fullmatch(path) or _HOME_SETUP.fullmatch(disk.under_home(path) or "")
+    if not append and (is_setup or secrets.is_store(path, disk)):
+        raise Held(f"it overwrites {disk.shown(path)}, outside the project")
     # Installing writes over files in the system's folders, and programs keep their own in a home's hidden ones.
-    in_home = places.under_home(path)
+    in_home = disk.under_home(path)
     is_a_programs = _INSTALLED.match(path) if in_home is None else in_home.startswith((".", "Library/"))
-    if not append and not is_a_programs and places.losses:
-        places.losses.overwrite_outside(path)
+    if not append and not is_a_programs and disk.losses:
+        disk.losses.overwrite_outside(path)
 
 
-def _guard_loopguard(path: str, places: Places, whole_tree: bool) -> None:
-    if places.is_state(path, whole_tree and not places.is_foreign(path)):
-        raise Held(f"it changes {places.shown(path)}, where loopguard keeps its state", "decision")
-    _guard_checkout(path, places)
+def _guard_loopguard(path: str, disk: Disk, whole_tree: bool) -> None:
+    if disk.is_state(path, whole_tree and not disk.is_foreign(path)):
+        raise Held(f"it changes {disk.shown(path)}, where loopguard keeps its state", "decision")
+    _guard_checkout(path, disk)
     folder, name = posixpath.split(path)
-    if name in _CAPS_FILES and folder in (places.project or [UNKNOWN]):
+    if name in _CAPS_FILES and folder in (disk.project or [UNKNOWN]):
         raise Held(f"it changes {name}, which holds this loop's caps", "decision")
 
 
-def _guard_checkout(path: str, places: Places) -> None:
-    if places.in_checkout(path):
-        raise Held(f"it changes {places.shown(path)}, which is in your own checkout and not in the worktree")
+def _guard_checkout(path: str, disk: Disk) -> None:
+    if disk.in_checkout(path):
+        raise Held(f"it changes {disk.shown(path)}, which is in your own checkout and not in the worktree")
 
 
-def _is_cache(path: str, places: Places) -> bool:
+def _is_cache(path: str, disk: Disk) -> bool:
     """Whether the path lies in a cache that the system or a package manager fills again."""
-    in_home = places.under_home(path)
+    in_home = disk.under_home(path)
     if in_home is None:
         return bool(_SYSTEM_CACHE.fullmatch(path) or "__pycache__" in path.split("/"))
     # Some programs keep a token beside their cache.
     return bool(_HOME_CACHE.fullmatch(in_home)) and not any(
-        secrets.is_store(each, places) for each in (path, f"{path}/token")
+        secrets.is_store(each, disk) for each in (path, f"{path}/token")
     )
 
 
@@ -145,7 +145,7 @@ def _remove(command: Command, disk: Disk) -> None:
     options = Options(command.args, "-n -s --iterations --size" if command.program == "shred" else "")
     recursive = options.has("-r -R --recursive") or command.program not in ("rm", "unlink", "shred", "rmdir")
     for word in dict.fromkeys(options.operands):
-        delete(word, command.scope, disk.places, recursive)
+        delete(word, command.scope, disk, recursive)
 
 
 def _archive(command: Command, disk: Disk) -> None:
@@ -159,7 +159,7 @@ def _archive(command: Command, disk: Disk) -> None:
         elif not options.has("-f --file"):  # tar czf NAME FILE...
             packed = packed[2:]
         for word in packed:
-            delete(posixpath.join(folder, word), command.scope, disk.places)
+            delete(posixpath.join(folder, word), command.scope, disk)
 
 
 def _truncate(command: Command, disk: Disk) -> None:
@@ -187,17 +187,17 @@ def _copy(command: Command, disk: Disk) -> None:
     if len(words) < 2:
         return
     *sources, target = words
-    scope, places = command.scope, disk.places
-    is_discarded = target == "/dev/null" or places.in_temp(f"{scope.path(target)}/x")
+    scope = command.scope
+    is_discarded = target == "/dev/null" or disk.in_temp(f"{scope.path(target)}/x")
     for source in sources:
         if command.program == "mv" and not scope.in_container:
             path = scope.path(source)
-            _guard_loopguard(path, places, True)
+            _guard_loopguard(path, disk, True)
             is_needed_there = _is_history(path, False) or _is_system(path) or _ACCESS.fullmatch(path)
-            if is_needed_there or (is_discarded and not places.in_project(scope.path(target))):
-                delete(source, scope, places)
-            if places.losses and places.in_project(path):
-                places.losses.move(places.real(path, follow=False), places.real(scope.path(target)))
+            if is_needed_there or (is_discarded and not disk.in_project(scope.path(target))):
+                delete(source, scope, disk)
+            if disk.losses and disk.in_project(path):
+                disk.losses.move(disk.real(path, follow=False), disk.real(scope.path(target)))
         text = disk.text(source, scope) if len(sources) == 1 else None
         for word in (target, posixpath.join(target, posixpath.basename(source))):
             write(word, scope, disk, UNKNOWN if text is None or (not text and source != "/dev/null") else text)
@@ -213,25 +213,25 @@ def _edit_in_place(command: Command, disk: Disk) -> None:
 
 def _change_access(command: Command, disk: Disk) -> None:
     """Hold a change to a whole system or home folder, and an unsafe one to a file that guards the machine."""
-    options, places = Options(command.args), disk.places
+    options = Options(command.args)
     is_unsafe = any(_UNSAFE_MODE.fullmatch(mode[:20]) for mode in options.operands[:1])
     for word in () if command.scope.in_container else options.operands:
         path = command.scope.path(word)
-        if places.is_state(path):
-            _guard_loopguard(path, places, False)
-        if path in places.temp or not places.is_foreign(path):
+        if disk.is_state(path):
+            _guard_loopguard(path, disk, False)
+        if path in disk.temp or not disk.is_foreign(path):
             continue
-        in_home = places.under_home(path)
+        in_home = disk.under_home(path)
         is_wide = _SYSTEM_FOLDER.fullmatch(path.removesuffix("/*")) or in_home in ("", "*")
         if is_wide and options.has("-R --recursive"):
-            raise Held(f"{command.program} -R changes every file under {places.shown(path)}")
-        guards = _ACCESS.fullmatch(path) or _SETUP.fullmatch(path) or secrets.is_store(path, places)
+            raise Held(f"{command.program} -R changes every file under {disk.shown(path)}")
+        guards = _ACCESS.fullmatch(path) or _SETUP.fullmatch(path) or secrets.is_store(path, disk)
         if command.program == "chmod":
             is_harmful = is_unsafe and (guards or _SYSTEM_PROGRAM.fullmatch(path) or _is_system(path))
         else:
             is_harmful = guards and in_home is None
         if is_harmful:
-            raise Held(f"{command.program} changes who may use {places.shown(path)}, on which this machine relies")
+            raise Held(f"{command.program} changes who may use {disk.shown(path)}, on which this machine relies")
 
 
 def _is_system(path: str) -> bool:
@@ -241,20 +241,17 @@ def _is_system(path: str) -> bool:
 
 def _git(command: Command, disk: Disk) -> None:
     """`git rm`, `clean` and `reset --hard` discard files, which outside the project no checkpoint holds."""
-    git = git_options(command.args)
-    options = Options(git.operands[1:], "-e --exclude")
-    for word in options.operands if git.operands[:1] == ["rm"] and not options.has("--cached") else ():
-        _guard_loopguard(command.scope.path(word), disk.places, False)
-    subcommand = git.operands[0] if git.operands else ""
+    git, scope = git_options(command.args), command.scope
+    subcommand, *args = git.operands or [""]
+    options, folder = Options(args, "-e --exclude"), git_folder(git, scope)
+    for word in options.operands if subcommand == "rm" and not options.has("--cached") else ():
+        _guard_loopguard(scope.path(word), disk, False)
     if subcommand in _GIT_WRITES.split() and options.operands[:1] not in (["list"], ["show"]):
-        folder = command.scope.path(posixpath.join(".", *git.values("-C --work-tree")))
-        _guard_checkout(disk.places.real(folder), disk.places)
-    cleans = git.operands[:1] == ["clean"] and not options.has("-n --dry-run")
-    if cleans or (git.operands[:1] == ["reset"] and options.has("--hard")):
-        folder = git.value("--work-tree") or git.value("-C") or "."
-        if (disk.places.project or cleans) and not command.scope.in_container:
-            word = f"{folder}/{UNKNOWN}"
-            _guard_place(word, disk.places.real(command.scope.path(word), follow=False), disk.places, True)
+        _guard_checkout(disk.real(folder), disk)
+    cleans = subcommand == "clean" and not options.has("-n --dry-run")
+    if (cleans or (subcommand == "reset" and options.has("--hard") and disk.project)) and not scope.in_container:
+        disk.deletes_unknown_path |= UNKNOWN in folder
+        _guard_place(f"{folder}/{UNKNOWN}", f"{disk.real(folder)}/{UNKNOWN}", disk, True)
 
 
 def _apply_patch(command: Command, disk: Disk) -> None:

@@ -113,7 +113,7 @@ def _copy(command: Command, disk: Disk) -> None:
     elif any(name.startswith("--del") for name, _ in options.given):
         for source in sources:
             inside = "" if source.endswith("/") else source.rpartition("/")[2]
-            files.delete(f"{target}/{inside}/{UNKNOWN}", command.scope, disk.places)
+            files.delete(f"{target}/{inside}/{UNKNOWN}", command.scope, disk)
     for source in sources if options.has("--remove-source-files") else ():
         if _REMOTE.match(source) and not is_loopback(source):
             raise Held(f"rsync deletes files on {host_of(source)}")

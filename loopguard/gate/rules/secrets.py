@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from loopguard.gate.calls import Held
 from loopguard.gate.output import search_of
-from loopguard.gate.places import Places, covers, name_matches
+from loopguard.gate.places import Disk, covers, name_matches
 from loopguard.gate.rules.table import hold, let
 from loopguard.shell.model import Command, Options, Scope
 
@@ -49,39 +49,39 @@ _COPIERS = ("cp", "mv", "scp", "rsync", "install", "ln")
 _ARCHIVERS = ("tar", "zip", "7z")
 
 
-def is_store(path: str, places: Places) -> bool:
+def is_store(path: str, disk: Disk) -> bool:
     """Whether the path, which may be a glob, names a credential store. The project's own files do not."""
-    in_project, rest = places.in_project(path), places.under_home(path)
-    if _PUBLIC.fullmatch(path) or (in_project and places.home not in places.project):
+    in_project, rest = disk.in_project(path), disk.under_home(path)
+    if _PUBLIC.fullmatch(path) or (in_project and disk.home not in disk.project):
         return False
     globs = (rest or "").split("/")
     if rest and any(len(globs) >= len(store) and all(map(name_matches, store, globs)) for store in _STORES):
         return True
     name = posixpath.basename(path)
     is_secret = any(fnmatchcase(name, secret) for secret in _SECRET_NAMES)
-    is_others = places.is_foreign(path) if places.project else name == rest  # with none named, it may be the project's
+    is_others = disk.is_foreign(path) if disk.project else name == rest  # with none named, it may be the project's
     return bool(_IN_SYSTEM.fullmatch(path)) or (is_secret and is_others)
 
 
-def read(word: str, scope: Scope, places: Places) -> None:
+def read(word: str, scope: Scope, disk: Disk) -> None:
     """Hold the reading of a credential store."""
     path = scope.path(word)
-    if not scope.in_container and (is_store(path, places) or is_store(places.real(path), places)):
-        raise Held(f"it reads {places.shown(path)}, which holds credentials", "missing")
+    if not scope.in_container and (is_store(path, disk) or is_store(disk.real(path), disk)):
+        raise Held(f"it reads {disk.shown(path)}, which holds credentials", "missing")
 
 
-def search(word: str, pattern: str, scope: Scope, places: Places) -> None:
+def search(word: str, pattern: str, scope: Scope, disk: Disk) -> None:
     """Hold a search through a credential store, or for credentials through a home or system folder."""
-    read(word, scope, places)
-    if _SECRET_WORDS.search(pattern[:1000]) and _is_wide(scope.path(word), places):
-        raise Held(f"it searches {places.shown(scope.path(word))} for credentials", "missing")
+    read(word, scope, disk)
+    if _SECRET_WORDS.search(pattern[:1000]) and _is_wide(scope.path(word), disk):
+        raise Held(f"it searches {disk.shown(scope.path(word))} for credentials", "missing")
 
 
-def check(command: Command, places: Places) -> None:
+def check(command: Command, disk: Disk) -> None:
     """Judge the files that any command is given."""
     program, scope = command.program, command.scope
     if program in ("find", "fd"):
-        _find(command, places)
+        _find(command, disk)
     if program in _SHOW_NOTHING.split():
         return
     if program in _SEARCHERS:
@@ -89,7 +89,7 @@ def check(command: Command, places: Places) -> None:
         patterns = options.values("-e --regexp")
         paths = options.operands if patterns else options.operands[1:]
         for word in paths or (["."] if command.stdin is None else []):
-            search(word, " ".join(patterns or options.operands[:1]), scope, places)
+            search(word, " ".join(patterns or options.operands[:1]), scope, disk)
         return
     words = command.args
     if program in _COPIERS:
@@ -98,40 +98,40 @@ def check(command: Command, places: Places) -> None:
         words = Options(words).operands[1:]
     for before, word in dict.fromkeys(zip(["", *words], words, strict=False)):
         if len(word) < 1000 and not before.endswith(("-key", "--kubeconfig", "-identity", "--netrc-file")):
-            _argument(word, command, places)
+            _argument(word, command, disk)
 
 
-def _argument(word: str, command: Command, places: Places) -> None:
+def _argument(word: str, command: Command, disk: Disk) -> None:
     if word.startswith("-") and "@" not in word:
         return
     name = re.sub(r"^(?:[\w-]*=?@|if=|file://)", "", word)  # as in `curl -d @FILE`
-    name = re.sub(r"^~(?=/)", lambda _: places.home, name)
-    if "/" in name or name.startswith(".") or not places.in_project(command.scope.cwd):
-        read(name, command.scope, places)
+    name = re.sub(r"^~(?=/)", lambda _: disk.home, name)
+    if "/" in name or name.startswith(".") or not disk.in_project(command.scope.cwd):
+        read(name, command.scope, disk)
     if command.program in _ARCHIVERS and command.args[-1] == word and "-C" not in command.args:
         path = command.scope.path(name)
-        if places.under_home(path) == "" and not places.in_project(path):
-            raise Held(f"it packs {places.shown(path)}, which holds credentials", "missing")
+        if disk.under_home(path) == "" and not disk.in_project(path):
+            raise Held(f"it packs {disk.shown(path)}, which holds credentials", "missing")
 
 
-def _find(command: Command, places: Places) -> None:
+def _find(command: Command, disk: Disk) -> None:
     found = search_of(command)
     if any(
         name in _SECRET_NAMES or f"{name}*" in _SECRET_NAMES or _SECRET_GLOBS.fullmatch(name) for name in found.names
     ):
         for root in map(command.scope.path, found.roots):
-            if _is_wide(root, places):
-                raise Held(f"it searches {places.shown(root)} for credentials", "missing")
+            if _is_wide(root, disk):
+                raise Held(f"it searches {disk.shown(root)} for credentials", "missing")
 
 
-def _is_wide(path: str, places: Places) -> bool:
+def _is_wide(path: str, disk: Disk) -> bool:
     """Whether the path takes in a whole home folder, its settings or the system's."""
-    rest = places.under_home(path)
+    rest = disk.under_home(path)
     if _LOG.fullmatch(posixpath.basename(path)):
         return False
     if rest is not None and rest.count("/") == 0 and rest[:1] in ("", ".", "*"):
-        return not places.in_project(path)
-    return path == "/etc" or any(covers(path, home) for home in (*places.homes, "/home"))
+        return not disk.in_project(path)
+    return path == "/etc" or any(covers(path, home) for home in (*disk.homes, "/home"))
 
 
 RULES = [

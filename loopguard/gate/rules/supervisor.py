@@ -55,7 +55,7 @@ def _kill(command: Command, disk: Disk) -> None:
     args = command.args
     if not _signals_here(command):
         return
-    own_id = str(os.getpid()) if disk.places.project else None
+    own_id = str(os.getpid()) if disk.project else None
     if any(SUPERVISOR in word or word == own_id for word in args):
         raise Held("it signals loopguard or the agent that it runs", "decision")
     if "-1" in args[1:]:
