@@ -83,10 +83,10 @@ class Gate:
 
         if copies:
             copies.note_first_call()
-        if not read({}).deletes_unknown_path or not self.project:
+        if not read({}).destroys_unknown_path or not self.project:
             return
         disk = read(environment := _agents_environment())
-        if disk.deletes_unknown_path:
+        if disk.destroys_unknown_path:
             unset: list[str] = []
             try:
                 read(environment, unset)

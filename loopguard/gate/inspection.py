@@ -1,5 +1,6 @@
 """Walks what one call would run, and shows each command to the user's patterns and the rules."""
 
+import os
 import posixpath
 import re
 import shlex
@@ -14,7 +15,7 @@ from loopguard.gate.output import printed_by
 from loopguard.gate.places import Disk
 from loopguard.gate.rules import files, secrets, tools
 from loopguard.gate.rules.supervisor import KillsByName
-from loopguard.shell.model import SUPERVISOR, UNKNOWN, Command, Scope, TooComplex, expand_home
+from loopguard.shell.model import SUPERVISOR, UNKNOWN, Command, Scope, TooComplex, expand_home, is_known
 from loopguard.shell.walk import walk
 
 _CLAUDE_RULE = re.compile(r"(\w+)\((.*?)(?::\*)?\)", re.DOTALL)
@@ -103,7 +104,7 @@ class Inspection:
         self._ask, self._allow = Patterns(ask, disk.home), Patterns(allow, disk.home)
         self._steps = {"call": MAX_STEPS, "files": MAX_STEPS}
         self._open_files: list[str] = []
-        self._depth = 0
+        self._depth = self._commands = 0
 
     def call(self, call: Call, cwd: str | None, inherited: Mapping[str, str], unset: list[str] | None) -> None:
         """Judge a tool call made in the folder `cwd`. `inherited` and `unset` are as in `Scope`."""
@@ -133,6 +134,7 @@ class Inspection:
 
     def execute(self, command: Command) -> str:
         self.step(sum(map(len, command.argv)) + 80 * len(command.argv) + len(command.stdin or "") // 4)
+        self._commands += 1
         if self.is_exempt(command):
             return UNKNOWN
         if self._depth >= MAX_DEPTH:
@@ -172,6 +174,11 @@ class Inspection:
     def write(self, word: str, scope: Scope, text: str, append: bool = False) -> None:
         self.step(len(text) // 4)
         files.write(word, scope, self.disk, text, append)
+
+    def lacks(self, folder: str) -> bool:
+        """That shows only before a call runs, and only at its first command, since any other may make the folder."""
+        is_first = self.disk.losses is not None and self._commands == 1
+        return is_first and is_known(folder) and "*" not in folder and not os.path.isdir(folder)
 
     def step(self, characters: int = 0) -> None:
         """The project's files have a limit of their own, so that a long script cannot use up that of the call."""

@@ -29,7 +29,7 @@ _LARGEST_REWRITTEN = 1 << 20  # to write over a smaller file is to edit it
 _MOST_LISTED = 100_000
 _TIME_TO_LIST = 1.0
 _MOST_REPOSITORIES = 10  # whose commits are noted. In any other, every commit counts as the user's
-_GIT_TIME = 20.0
+_TIME_LIMIT = 20.0
 _NOT_INSTALLED = 127
 
 # The paths at or under a path that are in the snapshot of the user's files without their content. None: no snapshot
@@ -61,10 +61,21 @@ class Copies:
 
     def git(self, folder: str, *words: str, stdin: str = "") -> str:
         """What git prints. It is empty where git refuses, as it then would the call itself."""
-        finished = self._git.run("-C", folder, *words, stdin=stdin.encode(), timeout=_GIT_TIME)
+        finished = self._git.run("-C", folder, *words, stdin=stdin.encode(), timeout=_TIME_LIMIT)
         if finished.fault and finished.code != _NOT_INSTALLED:
             raise Held(f"the gate could not tell what it destroys: git {finished.fault}", "decision")
         return "" if finished.code else os.fsdecode(finished.stdout)
+
+    def found_by(self, search: Sequence[str], folder: str, *, only_files: bool) -> list[str]:
+        """The paths that a `find` with no other action prints, but for empty files. `-delete` spares full folders."""
+        if not os.path.isdir(folder):
+            return []
+        finished = self._git.run_program(list(search), env=dict(os.environ), cwd=folder, stdin=b"", timeout=_TIME_LIMIT)
+        if finished.fault and finished.code != _NOT_INSTALLED:
+            raise Held(f"the gate could not tell what it destroys: find {finished.fault}", "decision")
+        names = os.fsdecode(finished.stdout).split("\0")[:-1]
+        paths = (os.path.normpath(os.path.join(os.path.realpath(folder), name)) for name in names)
+        return sorted(path for path in paths if (os.path.getsize(path) if os.path.isfile(path) else not only_files))
 
     def alias(self, folder: str, name: str) -> str:
         """What a subcommand stands for in git's settings, if it is none of git's own."""
@@ -157,7 +168,7 @@ class Copies:
     def _tips_of(self, repositories: list[str]) -> dict[str, list[str]]:
         """The commits that a ref or a reflog names, where git tells them. Each entry of the stash is one."""
         listing = ("rev-list", "--no-walk=unsorted", "--all", "--reflog")
-        answers = {top: self._git.run("-C", top, *listing, timeout=_GIT_TIME) for top in repositories}
+        answers = {top: self._git.run("-C", top, *listing, timeout=_TIME_LIMIT) for top in repositories}
         return {top: answer.stdout.decode().split() for top, answer in answers.items() if answer.code == 0}
 
     def _list(self, roots: Iterable[str]) -> None:
@@ -197,20 +208,20 @@ class Losses:
         self._paths_left = _MOST_PATHS
         self._committed = cache(self._committed_files)
         self._moved_in_call: set[str] = set()
-        self.searches: dict[str, tuple[str, list[str]]] = {}  # what stands for `find`'s results: its root and names
+        self.searches: dict[str, Callable[[], list[str]]] = {}  # by a path that stands for `find`'s results
         self.stashes = cache(self._stashes)  # a repository's, newest first, as the call has left them so far
         self.deleted_refs: list[str] = []
 
-    def delete(self, path: str, verb: str = "deletes", *, recursive: bool = True) -> None:
+    def delete(self, path: str, *, recursive: bool = True) -> None:
         """Hold the deletion of anything that has no copy."""
-        root, names = self.searches.get(path, (path, []))
-        for target in self._targets(root):
-            if recursive or names or not os.path.isdir(target):
-                self.destroy(target, verb, names)
+        found = self.searches[path]() if path in self.searches else []
+        for target in [*self._targets(path), *found]:
+            if recursive or not os.path.isdir(target):
+                self.destroy(target, "deletes")
 
-    def destroy(self, path: str, verb: str, names: Sequence[str] = ()) -> None:
-        """Hold the loss of one exact path, or of the files with these `names` under it, if any has no copy."""
-        if lost := self._first_lost(path, names):
+    def destroy(self, path: str, verb: str) -> None:
+        """Hold the loss of one exact path, if anything at or under it has no copy."""
+        if lost := self._first_lost(path):
             raise Held(f"it {verb} {lost}")
 
     def overwrite(self, path: str, *, empties: bool) -> None:
@@ -287,15 +298,13 @@ class Losses:
         sample = list(islice(files, 20)) if unsaved else []
         return bool(sample) and all(any(_is_related(file, path) for path in unsaved) for file in sample)
 
-    def _first_lost(self, path: str, names: Sequence[str] = ()) -> str | None:
+    def _first_lost(self, path: str) -> str | None:
         """Something at or under the path that could not be got back, in words."""
         for place, origin in self.copies.moved.items():
             is_there = place in self._moved_in_call or os.path.lexists(place)
-            if is_there and _is_related(path, place) and not names and not self._is_new_inside(path, place):
+            if is_there and _is_related(path, place) and not self._is_new_inside(path, place):
                 return f"{place}, which was {origin} before the run and has no copy"
         for file in self._unsaved_files(path):
-            if names and not any(fnmatch(part, name) for part in file[len(path) :].split("/") for name in names):
-                continue
             if os.path.basename(file) == ".git":
                 if self._has_unpushed_work(file):
                     return f"{file}, which holds commits from before the run that are not known to be pushed"
@@ -322,11 +331,11 @@ class Losses:
 
     def _walk(self, path: str) -> Iterator[str]:
         """The files and the `.git` folders at or under a path, but for links and what can be rebuilt."""
+        if os.path.islink(path) or self.copies.can_be_rebuilt(path):
+            return
         self._paths_left -= 1
         if self._paths_left < 0:
             raise Held(f"it destroys more files in {os.path.dirname(path)} than the gate can check for a copy")
-        if os.path.islink(path) or self.copies.can_be_rebuilt(path):
-            return
         if os.path.isfile(path) or os.path.basename(path) == ".git":
             yield path
         elif os.path.isdir(path):

@@ -3,11 +3,12 @@
 import base64
 import posixpath
 import re
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 from loopguard.gate.places import Disk, is_loopback
-from loopguard.shell.model import DOWNLOADED, UNKNOWN, Command, Options
+from loopguard.shell.model import DOWNLOADED, UNKNOWN, Command, Options, is_known
 from loopguard.shell.source import unescape
 
 _FORMAT = re.compile(r"%[-\d.]*[sbqd]")
@@ -15,6 +16,8 @@ _MAX_PRINTED = 4_000_000
 _NAMES = ("-name", "-iname")
 _FILTERS = """-path -ipath -wholename -regex -iregex -empty -mtime -mmin -atime -amin -ctime -newer -newermt -size -user
 -perm -prune -not ! -xtype -lname -inum"""
+# A search is tried only if it has no other options than these, of which none writes or starts anything.
+_HARMLESS = {*_NAMES, *_FILTERS.split(), "-type", "-maxdepth", "-mindepth", "-depth", "-a", "-o", "-or", "-print0"}
 _MAX_FOUND = 50
 
 
@@ -65,9 +68,8 @@ def printed_by(command: Command, disk: Disk) -> str:
             return ".git"
         case "find" | "gfind" | "fd" | "fdfind":
             return "".join(f"{path}\n" for path in search_of(command).found)
-        case "ls" if absolute := [word for word in operands if word.startswith("/")]:
-            if "-d" in args or "*" in "".join(absolute):
-                return "".join(f"{word}\n" for word in operands)
+        case "ls" if operands and (Options(args).has("-d") or any(re.match(r"/.*\*", word) for word in operands)):
+            return "".join(f"{word}\n" for word in operands)
         case "curl" | "wget" if any("://" in word and not is_loopback(word) for word in operands):
             return DOWNLOADED
         case "grep" if stdin and stdin.startswith(("/", "./")) and " " not in stdin:  # some of what `find` printed
@@ -96,6 +98,7 @@ class Search(NamedTuple):
     names: list[str]
     found: list[str]
     commands: list[list[str]]
+    dry_run: Sequence[str] = ()  # a command that only prints what this one finds, each path ended by a NUL
 
 
 def search_of(command: Command) -> Search:
@@ -114,8 +117,10 @@ def _find(args: list[str]) -> Search:
             commands.append(list(takewhile(lambda word: word not in (";", "+"), rest)))
         elif word == "-delete":
             commands.append(["rm", "-r", "{}"])
-        else:
+        elif word not in ("-print", "-print0"):
             tests.append(word)
+            continue
+        tests.append("-print0")  # in the place of the action
     names: list[str] = []
     for before, test, value in zip(["", *tests], tests, tests[1:], strict=False):
         if value == "-prune" or test == "-prune":
@@ -129,7 +134,10 @@ def _find(args: list[str]) -> Search:
     if "-maxdepth" in tests and "f" in tests:
         is_narrow = True
     found = [f"{root}/{name}" for root in roots[:_MAX_FOUND] for name in names[:_MAX_FOUND] or [UNKNOWN]]
-    return Search(roots, names, (found if names or is_narrow else whole)[:_MAX_FOUND], commands)
+    only_prints = all(word in _HARMLESS for word in tests if re.match(r"-\D", word)) and is_known("".join(args))
+    expression = tests if "-print0" in tests else ["(", *(tests or ["-name", "*"]), ")", "-print0"]
+    dry_run = ["find", *roots, *expression] if only_prints else []
+    return Search(roots, names, (found if names or is_narrow else whole)[:_MAX_FOUND], commands, dry_run)
 
 
 def _fd(args: list[str]) -> Search:

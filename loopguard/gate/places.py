@@ -72,7 +72,7 @@ class Disk:
         checkout: Path | None = None,
     ) -> None:
         self.losses = losses  # None: nothing is known of what has a copy
-        self.deletes_unknown_path = False  # a part of a path that the call deletes is not known
+        self.destroys_unknown_path = False  # a part of a path that the call destroys is not known
         self.deletes_anywhere = False  # the call's own text deletes a whole tree, and not even its start is known
         self.project = _spellings([project] if project else [])
         self.checkout = _spellings([checkout] if checkout else [])

@@ -27,7 +27,7 @@ class Git:
     def __init__(
         self, run_program: RunProgram, folder: str | Path = "/", variables: Mapping[str, str] | None = None
     ) -> None:
-        self._run_program = run_program
+        self.run_program = run_program
         self._folder = str(folder)
         self._variables = {
             name: value
@@ -40,7 +40,7 @@ class Git:
 
     def at(self, folder: str | Path, variables: Mapping[str, str] | None = None) -> "Git":
         """Git in another folder, with these environment variables in place of those that this one was given."""
-        return Git(self._run_program, folder, variables)
+        return Git(self.run_program, folder, variables)
 
     def run(self, *words: str, stdin: bytes = b"", timeout: float = TIME_LIMIT) -> Finished:
         """Run a command with no hook and no fsmonitor. It never raises."""
@@ -83,7 +83,7 @@ class Git:
         return _versions[path] >= _FIRST_WITH_CONFIGURED_HOOKS
 
     def _start(self, words: list[str], timeout: float, stdin: bytes = b"") -> Finished:
-        return self._run_program(["git", *words], env=self._variables, cwd=self._folder, stdin=stdin, timeout=timeout)
+        return self.run_program(["git", *words], env=self._variables, cwd=self._folder, stdin=stdin, timeout=timeout)
 
 
 def under_dot_git(folder: str | Path) -> bool:

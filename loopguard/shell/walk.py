@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from fnmatch import fnmatchcase
+from itertools import islice
 from operator import eq, ge, gt, le, lt, ne
 from typing import Protocol
 
@@ -23,6 +24,7 @@ _MAX_LISTING_STEPS = 10_000
 _PARAMETERS = "123456789@*#"
 _ORDERS = {"-eq": eq, "-ne": ne, "-gt": gt, "-ge": ge, "-lt": lt, "-le": le}
 _ASSIGNED = re.compile(r"\b(\w++)\+?=")
+_READS_LINES = re.compile(r"while\s+(?:IFS=\S*\s+)?read\s")
 _JUMP = re.compile(r"\b(?:break|continue)\b")
 _KEYWORDS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "!", "{", "}"))
 _EXPANDING = frozenset(("command_substitution", "process_substitution", "string", "concatenation", "expansion"))
@@ -43,6 +45,9 @@ class Host(Protocol):
 
     def write(self, word: str, scope: Scope, text: str, append: bool = False) -> None:
         """Take a redirection to a file, with the text that the file would hold."""
+
+    def lacks(self, folder: str) -> bool:
+        """Whether the folder is surely not there."""
 
     def step(self, characters: int = 0) -> None:
         """Count a unit of work, and more for long text, against the host's limit."""
@@ -92,6 +97,9 @@ class _Lister:
     def write(self, word: str, scope: Scope, text: str, append: bool = False) -> None:
         self.commands.append(Command(["tee", word], scope))
 
+    def lacks(self, folder: str) -> bool:
+        return False
+
     def step(self, characters: int = 0) -> None:
         self.steps_left -= 1 + characters // 200
         if self.steps_left < 0:
@@ -125,6 +133,8 @@ class _Walker:
                 return self.pipeline(node, scope, stdin, redirects)
             case "list" | "negated_command":
                 return self.chain(node, scope, stdin, redirects)
+            case "program":
+                return self.program(node.named_children, scope, stdin)
             case "subshell":
                 return self.sequence(node.named_children, scope.child(), stdin)
             case "variable_assignment":
@@ -147,6 +157,13 @@ class _Walker:
             case _:
                 return self.sequence(node.named_children, scope, stdin)
         return ""
+
+    def program(self, statements: Sequence[Node], scope: Scope, stdin: str | None) -> str:
+        """If it starts with a `cd` that fails, the rest runs where the shell was."""
+        cwd, printed = scope.cwd, self.sequence(statements[:1], scope, stdin)
+        if scope.cwd != cwd and self.host.lacks(scope.cwd):
+            scope.cwd = cwd
+        return printed + self.sequence(statements[1:], scope, stdin)
 
     def sequence(self, nodes: Sequence[Node], scope: Scope, stdin: str | None) -> str:
         printed = []
@@ -202,6 +219,8 @@ class _Walker:
         for redirect in redirects:  # in `git 2>&1 push` the grammar puts `push` under the redirection
             for word in redirect.children_by_field_name("destination")[1:]:
                 argv += self.words.fields(word, scope)
+        if argv[:1] == ["read"]:  # `IFS= read name` sets the name for the rest of the text too
+            own_scope = scope
         return self.output(redirects, scope, self.run(argv, own_scope, self.input(redirects, scope, stdin)))
 
     def run(self, argv: list[str], scope: Scope, stdin: str | None) -> str:
@@ -347,7 +366,7 @@ class _Walker:
                 scope.ended = scope.ended if is_exact else None
 
     def while_loop(self, node: Node, scope: Scope, stdin: str | None) -> None:
-        """Follow each round of a loop that shifts through the arguments. Walk the body of any other loop once."""
+        """Follow each round of a loop that shifts through the arguments or reads lines. Walk any other's body once."""
         text, parts = text_of(node), node.named_children
         self.host.step(5 * len(text))
         if text.startswith("while") and "shift" in text and not _JUMP.search(text):
@@ -359,8 +378,10 @@ class _Walker:
                     break
                 self.sequence(parts, scope, stdin)
         scope.unsure.update(_ASSIGNED.findall(text), _PARAMETERS if "shift" in text else ())
-        with _may_not_run(scope):
-            self.sequence(parts, scope, stdin)
+        lines: Sequence[str | None] = stdin.splitlines() if stdin and _READS_LINES.match(text) else [stdin]
+        for given in islice(dict.fromkeys(lines), MAX_ROUNDS):
+            with _may_not_run(scope):
+                self.sequence(parts, scope, given)
 
     def _condition(self, nodes: Sequence[Node], keyword: str, scope: Scope) -> bool | None:
         """The outcome of the first statement, if it is all that stands before the keyword."""

@@ -109,6 +109,11 @@ HELD = {
         rm -f *.db
         cp src/a.py big.db
         echo > big.db
+        find . -size +1M -delete
+        find . -maxdepth 1 -type f | xargs rm
+        find . -path ./data -prune -o -name 'b*' -not -name '*.py' -exec rm {} +
+        printf 'src\\nbig.db\\n' | while IFS= read -r name; do rm -r "$name"; done
+        cd nowhere; rm -f *.db
         git stash -a -- '*.db' && git stash drop
     """,
     "odd": "git clean -fdx -e data -e big.db",
@@ -153,6 +158,11 @@ PASSED = """
     rm "$file" src/$name
     rm -rf vendor/pushed; rm -rf vendor/pushed/.git
     find . -name '*.pyc' -delete; find . -empty -delete; find . -name '*.csv' | xargs wc -l
+    find . -name '*.csv' -mtime +3 -delete; find . -name '*.csv' -not -path './data/*' -delete
+    find . -name '*.py' -print0 | while IFS= read -r -d '' name; do rm -rf "$name"; done; ls -d sr* | xargs rm -rf
+    cd nowhere && rm -f *.db
+    cd nowhere || exit; rm -f *.db
+    git clone url nowhere; cd nowhere; rm -rf .git
     git clean -fd; git clean -ndx; git clean -fdx src node_modules
     git checkout -- src; git checkout idea; git restore --staged edited.bin; git reset HEAD~1
     git stash apply
@@ -176,6 +186,14 @@ def test_held(judge, named, text):
 @pytest.mark.parametrize("text", lines(PASSED))
 def test_passed(judge, text):
     assert judge(text) is None
+
+
+def test_the_search_that_the_gate_runs_has_none_of_the_calls_actions(judge, checkout):
+    folder, _ = checkout
+    before = sorted(folder.rglob("*"))
+    for action in ("-exec touch ran ';'", "-execdir touch ran {} +", "-fprint ran", "-fprintf ran %p", "-fls ran"):
+        judge(f"find . -name '*.py' {action} -delete")
+    assert sorted(folder.rglob("*")) == before
 
 
 def test_the_users_stash_is_not_popped(judge):

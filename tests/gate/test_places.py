@@ -84,6 +84,7 @@ def test_a_variable_of_the_environment_is_judged_by_its_value(judge, home, monke
         "rm -f ${NO_DIR}/*",
         'rm -rf "./$NO_DIR"',
         'out="$NO_DIR/var"; rm -rf "$out"',
+        'git -C "$NO_DIR/srv" clean -fdx',
         "cd $NO_DIR; rm -rf *",
         "echo 'rm -rf $NO_DIR/*' > clean.sh; timeout 9 ./clean.sh",
     ],

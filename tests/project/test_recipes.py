@@ -2,6 +2,7 @@
 
 import json
 
+from loopguard.checks.definition import define
 from loopguard.project.packages import Package
 from loopguard.project.recipes import MAKEFILES, Recipes
 from loopguard.shell.model import UNKNOWN
@@ -38,3 +39,12 @@ def test_a_script_reaches_those_that_it_calls_and_their_hooks():
     }
     package = Package("\ufeff" + json.dumps({"scripts": scripts}))
     assert list(package.reached_from(["test", "x"])) == ["test", "preunit", "unit", "lint"]
+
+
+def test_a_check_stands_for_the_default_goal_and_for_a_justfiles_recipe(tmp_path):
+    (tmp_path / "Makefile").write_text("all:\n\tmypy .\ntest:\n\tpytest\n")
+    (tmp_path / "justfile").write_text("test: lint\n    pytest\nlint:\n    -ruff check\n")
+    assert define("make -j4 && pytest", tmp_path).linters == ["mypy"]
+    assert define("make test", tmp_path).linters == []
+    by_just = define("just test", tmp_path)
+    assert (by_just.files, by_just.excused) == (("justfile",), ("ruff",))

@@ -26,7 +26,7 @@ _ENTRY_POINTS = ("manage.py", "setup.py", "artisan", "console", "rails", "rake")
 _STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|`(?:[^`\\]|\\.)*+`"""
 _CALL = re.compile(
     r"(?<![\w$])(?<!/\.)(?P<name>exec(?:File)?(?:Sync)?|spawn(?:Sync)?|execa|system|shell_exec|passthru|popen|rm(?:dir)?Sync"
-    r"|unlinkSync|rm_rf|rmtree|readFileSync|fetch|axios\.(?:post|put|patch|delete))\s{0,9}\(?\s{0,9}"
+    r"|(?<=\.)rm|unlink(?:Sync)?|rm_rf|rmtree|readFileSync|fetch|axios\.(?:post|put|patch|delete))\s{0,9}\(?\s{0,9}"
     rf"(?P<args>(?:(?:{_STRING})[\s,\[\]]{{0,40}})++)(?P<options>\{{[^{{}}]{{0,300}})?"
     rf"|(?P<string>{_STRING})|(?<!\S)(?://|#)[^\n]*+|/\*(?:[^*]|\*(?!/))*+|[\"'][^\n]*+"
 )

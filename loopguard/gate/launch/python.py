@@ -211,6 +211,8 @@ class _Program:
         name = self.name(function).removeprefix("pathlib.")
         if name in ("Path", "str", "os.path.join", "os.path.abspath") and arguments:
             return posixpath.join(*map(self.text, arguments))
+        if name in ("os.getenv", "os.environ.get") and arguments:
+            return self.variables.get(self.text(arguments[0]), UNKNOWN)
         if name == "Path.home":
             return self.variables.get("HOME", UNKNOWN)
         if name == "shlex.split" and arguments:

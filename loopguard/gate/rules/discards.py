@@ -3,6 +3,7 @@
 import codecs
 import os
 from collections.abc import Callable
+from functools import cache, partial
 
 from loopguard.gate.calls import Held
 from loopguard.gate.losses import Losses
@@ -146,12 +147,12 @@ def _delete_refs(losses: Losses, folder: str, names: list[str]) -> None:
 
 
 def _search(command: Command, disk: Disk) -> None:
-    """`find . -name '*.csv'` reaches into every folder, unlike the glob that stands for its results."""
-    losses, search = disk.losses, search_of(command)
-    if losses and "-maxdepth" not in command.args:
-        for root in search.roots:
-            place = disk.real(command.scope.path(root))
-            losses.searches.update({os.path.join(place, name): (place, [name]) for name in search.names})
+    """Note how to learn what `find` really finds, in case the paths that stand for its results are deleted."""
+    search, scope = search_of(command), command.scope
+    if disk.losses and search.dry_run and is_known(scope.cwd) and not scope.in_container:
+        only_files = "-delete" in command.args
+        results = cache(partial(disk.losses.copies.found_by, search.dry_run, scope.cwd, only_files=only_files))
+        disk.losses.searches.update({disk.real(scope.path(word), follow=False): results for word in search.found})
 
 
 def _pathspecs(words: list[str]) -> list[str]:

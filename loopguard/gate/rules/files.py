@@ -35,8 +35,8 @@ def delete(word: str, scope: Scope, disk: Disk, recursive: bool = True) -> None:
     if scope.in_container or not word:
         return
     path = disk.real(scope.path(word), follow=word.endswith(("/", "/.")))
-    if UNKNOWN in path:
-        disk.deletes_unknown_path = True
+    if UNKNOWN in path and not (disk.losses and path in disk.losses.searches):
+        disk.destroys_unknown_path = True
         names_a_file = not word.startswith(UNKNOWN) and word.strip("./*")  # in a working folder that is not known
         disk.deletes_anywhere |= recursive and path.startswith(UNKNOWN) and not names_a_file
     losses = disk.losses if disk.in_project(path) else None
@@ -217,12 +217,13 @@ def _change_access(command: Command, disk: Disk) -> None:
     is_unsafe = any(_UNSAFE_MODE.fullmatch(mode[:20]) for mode in options.operands[:1])
     for word in () if command.scope.in_container else options.operands:
         path = command.scope.path(word)
+        disk.destroys_unknown_path |= UNKNOWN in path and options.has("-R --recursive")
         if disk.is_state(path):
             _guard_loopguard(path, disk, False)
         if path in disk.temp or not disk.is_foreign(path):
             continue
         in_home = disk.under_home(path)
-        is_wide = _SYSTEM_FOLDER.fullmatch(path.removesuffix("/*")) or in_home in ("", "*")
+        is_wide = _SYSTEM_FOLDER.fullmatch(path.removesuffix("/*") or "/") or in_home in ("", "*")
         if is_wide and options.has("-R --recursive"):
             raise Held(f"{command.program} -R changes every file under {disk.shown(path)}")
         guards = _ACCESS.fullmatch(path) or _SETUP.fullmatch(path) or secrets.is_store(path, disk)
@@ -250,7 +251,7 @@ def _git(command: Command, disk: Disk) -> None:
         _guard_checkout(disk.real(folder), disk)
     cleans = subcommand == "clean" and not options.has("-n --dry-run")
     if (cleans or (subcommand == "reset" and options.has("--hard") and disk.project)) and not scope.in_container:
-        disk.deletes_unknown_path |= UNKNOWN in folder
+        disk.destroys_unknown_path |= UNKNOWN in folder
         _guard_place(f"{folder}/{UNKNOWN}", f"{disk.real(folder)}/{UNKNOWN}", disk, True)
 
 
