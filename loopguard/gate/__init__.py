@@ -70,7 +70,7 @@ class Gate:
     def _inspect(
         self, call: Call, cwd: str | None, processes: Callable[[], Sequence[Process]], copies: Copies | None
     ) -> None:
-        """Read the call, and read it again with more knowledge for as long as it deletes a path that is not known.
+        """Read the call. If it deletes an unknown path, read it with the environment, and then with the rest unset.
 
         The first reading leaves the environment out, so that its secrets reach no question that has no need of them.
         """
@@ -83,20 +83,21 @@ class Gate:
 
         if copies:
             copies.note_first_call()
-        if not read({}).destroys_unknown_path or not self.project:
-            return
-        disk = read(environment := _agents_environment())
-        if disk.destroys_unknown_path:
+        disk = read({})
+        if disk.destroys_unknown_path and self.project:
+            disk = read(environment := _agents_environment())
             unset: list[str] = []
             try:
                 read(environment, unset)
             except Held as held:
                 names = ", ".join(f"${name}" for name in dict.fromkeys(unset))
                 raise RefusedCall(f"with {names} not set, {held.why}. Set the value in the same command") from None
-        if disk.deletes_anywhere and copies:
+        if disk.losses and disk.deletes_anywhere:
             raise RefusedCall(
-                "it deletes a path that only running it would show. Print the path first, and then write it out"
+                "it deletes a path that only running it would show. Print the path, and then write it out"
             )
+        if disk.losses:
+            disk.losses.copies.stashed -= disk.losses.unstashed
 
 
 def _agents_environment() -> dict[str, str]:

@@ -211,6 +211,7 @@ class Losses:
         self.searches: dict[str, Callable[[], list[str]]] = {}  # by a path that stands for `find`'s results
         self.stashes = cache(self._stashes)  # a repository's, newest first, as the call has left them so far
         self.deleted_refs: list[str] = []
+        self.unstashed: set[str] = set()  # what is back from a stash, provided that the call runs
 
     def delete(self, path: str, *, recursive: bool = True) -> None:
         """Hold the deletion of anything that has no copy."""
@@ -250,11 +251,12 @@ class Losses:
     def stash(self, folder: str, paths: list[str]) -> None:
         """Follow what has no copy into a new stash."""
         self.stashes(_repository_of(folder)).insert(0, Stash(None, paths))
-        self.copies.stashed.update(filter(self._first_lost, paths))
+        self.copies.stashed.update(lost := set(filter(self._first_lost, paths)))
+        self.unstashed -= lost
 
     def unstash(self, folder: str, index: int | None, *, applies: bool, drops: bool) -> None:
         """Hold the dropping of a stash that is the only copy of something. With no `index`, it may be any."""
-        stashes, stashed = self.stashes(_repository_of(folder)), self.copies.stashed
+        stashes, stashed = self.stashes(_repository_of(folder)), self.copies.stashed - self.unstashed
         for stash in list(stashes) if index is None else stashes[index : index + 1]:
             paths = stash.paths or self._paths_in_stash(folder, stash)
             only_here = sorted(each for each in stashed if any(_is_related(each, path) for path in paths))
@@ -262,7 +264,7 @@ class Losses:
                 why = "it drops a stash from before the run, of which there is no copy"
                 raise RefusedCall(f"{why}. If you need what it holds, use `git stash apply`") if applies else Held(why)
             if applies:
-                stashed.difference_update(only_here)
+                self.unstashed.update(only_here)
             elif only_here:
                 raise Held(f"it drops a stash with {only_here[0]}, which was there before the run and has no copy")
             if drops:

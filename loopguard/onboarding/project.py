@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import translate
 from glob import escape
@@ -65,18 +65,21 @@ class Project:
         matches = re.compile("|".join(map(translate, patterns))).match
         return [path for path in self.files if matches(path.name)]
 
-    def cover(self, patterns: Iterable[str], also: Iterable[str] = ()) -> tuple[str, ...]:
+    def cover(
+        self, patterns: Sequence[str], also: Iterable[str] = (), *, in_folders: Sequence[str] = ()
+    ) -> tuple[str, ...]:
         """A few paths that cover the tests named like `patterns`, and those of `also` that exist.
 
-        A file in a test folder is covered by that folder; one that lies beside the code, by a glob.
+        A file in a test folder is covered by that folder; one that lies beside the code, by a glob. A file named
+        like `in_folders` is a test only in a test folder.
         """
         folders: dict[str, set[str]] = {}
         beside_code: dict[str, set[str]] = {}
-        for pattern in patterns:
+        for pattern in (*patterns, *in_folders):
             for path in self.named(pattern):
                 if home := folder_of_tests(path):
                     folders.setdefault(f"**/{home.name}/**", set()).add(escape(str(home)))
-                elif not pattern.removeprefix("*.").isalpha():  # `*.js` would take the code too
+                elif pattern in patterns:
                     under = f"{escape(path.parts[0])}/**/" if len(path.parts) > 1 else ""
                     beside_code.setdefault(f"**/{pattern}", set()).add(under + pattern)
         groups = (folders | beside_code).items()

@@ -180,7 +180,7 @@ def _node(project: Project) -> Suite | None:
     patterns = [f"{name}{suffix}" for name in names for suffix in JAVASCRIPT]
     scripts = [f"*{suffix}" for suffix in JAVASCRIPT]
     configs = [str(path) for path in project.named(*_NODE_CONFIGS) if len(path.parts) == 1]
-    protect = project.cover([*patterns, *scripts], configs)
+    protect = project.cover(patterns, configs, in_folders=scripts)
     tests = sum(is_test_file(str(path)) for path in project.named(*scripts))
 
     package = Package(project.text("package.json"))

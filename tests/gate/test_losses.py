@@ -313,6 +313,7 @@ def test_without_checkpoints_a_stash_of_the_users_work_is_its_only_copy(tmp_path
     assert judge(stash if is_seen else "ls") is None
     shell(f"{stash}; echo 3 > a; git stash -- a", tmp_path)
     assert judge("git stash drop") is None
+    assert judge("git stash apply 1; git push")  # it is held, and so applies nothing
     assert f"/{named}, which was there" in judge("git stash drop 1").why
     assert judge("git stash apply 1") is judge("git stash drop 1") is None
 

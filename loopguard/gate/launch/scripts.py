@@ -86,7 +86,7 @@ def _file(word: str, scope: Scope, command: Command, inspector: Inspector) -> st
     scope.variables["BASH_SOURCE"] = word
     with inspector.inside(word):
         return _text(text, scope, inspector, command.stdin)
-    return UNKNOWN
+    return None  # it is past the limits
 
 
 def _shell(command: Command, inspector: Inspector) -> str | None:
