@@ -23,6 +23,7 @@ from loopguard.agents.hooks import (
     BRIEF,
     CALL,
     INHERITED_BRIEFS,
+    STOP,
     SUBAGENT_END,
     SUBAGENT_START,
     context_for_model,
@@ -99,12 +100,12 @@ class AgentCycle:
         self.meter = meter
         self.totals = totals  # the running total of each thread. They outlive the cycle, as a thread may
         self.briefing = briefing
+        self.gate = gate
         self.sessions: list[AgentSession[Any, Any]] = []
         self.saw_activity = False  # there was a request, a call or output since the last poll
         self.hooked: dict[HeldCall, str] = {}  # for the audits: calls with no record yet, and the agent's id of each
         self.events_file = Tail(str(self.exchange / EVENTS))
         self.followed = {self.events_file.path: Followed(self.events_file, EventsReader(meter).read)}
-        self._gate = gate
         self._events: list[AgentEvent] = []
         self._complaints: set[tuple[type, AgentEvent]] = set()
 
@@ -139,7 +140,7 @@ class AgentCycle:
         """Pass events on, and each complaint once a cycle."""
         for event in events:
             if isinstance(event, Blind | Notice | Refused | Undercounted):
-                if (type(event), event) in self._complaints or not is_worth_telling(event, gate=self._gate):
+                if (type(event), event) in self._complaints or not is_worth_telling(event, gate=self.gate):
                     continue
                 self._complaints.add((type(event), event))
             self.saw_activity = True
@@ -206,6 +207,11 @@ class AgentSession(Generic[_L, _R]):
 
     def on_stderr(self, data: bytes) -> None:
         """Read a piece of the command's stderr, which may be another program's."""
+
+    def precedes_a_request(self, kind: str, payload: Json) -> bool:
+        """Whether a model request may follow this hook at once, with no tool call between at which to stop."""
+        has_compacted = kind == f"{BRIEF}0" and payload.get("source") == "compact"
+        return has_compacted or kind in (BEFORE_REQUEST, SUBAGENT_START, SUBAGENT_END)
 
     def counted_before(self, kind: str, payload: Json) -> Condition | None:
         """A hook is about to be held. Return the condition that the model request before it has been counted."""
@@ -331,21 +337,23 @@ class AgentSession(Generic[_L, _R]):
         is_counted, due = self.counted_before(request.kind, request.payload), running_time() + _LONGEST_COUNT
 
         def send_answer(call: HeldCall) -> None:
-            if not self.hooks_each_request:
+            if not (self.hooks_each_request or call.is_optional):
                 self._allowed_at[caller.next_to_ask or MAIN] = running_time()
-            self.answer_hook(request)
+            self.answer_hook(request, call.refusal)
 
         return HeldCall(
             is_step=False,
+            is_optional=request.kind == STOP,
             caller=caller,
             send_answer=send_answer,
             has_hung_up=lambda: request.hung_up,
             until_counted=lambda: is_counted is None or is_counted() or running_time() >= due,
         )
 
-    def answer_hook(self, request: HookRequest) -> None:
-        """Let a hook other than the pre-tool one go on."""
-        request.answer("" if self.stage is Stage.CLOSED else self.on_hook(request.kind, request.payload))
+    def answer_hook(self, request: HookRequest, why_it_must_stop: str | None = None) -> None:
+        """Answer a hook other than the pre-tool one. An order to stop outranks a hook that sends the agent on."""
+        told = "" if self.stage is Stage.CLOSED else self.on_hook(request.kind, request.payload)
+        request.answer(json.dumps({"continue": False, "stopReason": why_it_must_stop}) if why_it_must_stop else told)
 
     def _caller_at(self, request: HookRequest) -> Caller:
         conversation = self.conversation_at(request.payload) or self.main_conversation

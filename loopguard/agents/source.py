@@ -281,7 +281,7 @@ class AgentSource:
                 call = request.as_call(Caller(session.launch.key)) if is_closed else session.hold_call(request)
                 self._cycle.hooked[call] = text(request.payload.get("tool_use_id"))
                 return call
-        elif request.precedes_a_request:
+        elif session.precedes_a_request(request.kind, request.payload):
             return session.hold_request(request)
         elif request.kind == BEFORE_EXIT:  # its last telemetry may be on its way, and it would not wait for that
             self._delayed.append(partial(session.answer_hook, request))

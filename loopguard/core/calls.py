@@ -37,6 +37,7 @@ class HeldCall:
     args: Any = None
     cwd: str = ""
     is_step: bool = True  # a model request is not, nor is a command from `loopguard ask`
+    is_optional: bool = False  # a request that may not follow. With no room it is refused, and the cycle is not cut
     caller: Caller | None = None
     reply: int | None = None  # shared by calls of which none runs until all are answered
     send_answer: Callable[["HeldCall"], None] = field(repr=False)

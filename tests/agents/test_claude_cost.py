@@ -1,6 +1,7 @@
 """The real Claude under the cost cap, and its failure classes. The mock's log is the truth about what was billed."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -97,6 +98,34 @@ def test_compaction_counts_where_the_user_has_their_own_telemetry(lab):
     lab.script([*COMPACTION, {"text": "More to do."}], loop=True)
     command = claude("--autocompact", "100000", "--continue")
     assert_bill_matches(lab.loopguard("--turns", "2", command=command, env={"OTEL_SERVICE_NAME": "mine"}), lab)
+
+
+def test_the_request_after_a_compaction_waits_until_that_is_counted(lab):
+    summary = COMPACTION[-1] | {"usage": {"input": 150_000}}
+    lab.script([*COMPACTION[:-1], summary, *spending(1)])
+    assert_ends(lab.loopguard("--cost", "2", command=claude("--autocompact", "100000")), 4, "cost")
+    assert len(lab.requests()) == 3
+
+
+@pytest.mark.parametrize("by", ["a stop hook", "further prompts"])
+def test_the_cap_holds_where_claude_is_sent_on_after_its_last_word(lab, by):
+    lab.script([{"text": "Again.", "usage": costing(0.15, "claude")}], loop=True)
+    command = claude()
+    if by == "a stop hook":
+        write_settings(lab.project, hooks=own_hook("Stop", """echo '{"decision": "block", "reason": "Go on."}'"""))
+    else:
+        command = claude("--input-format", "stream-json", *MODES["stream"], prompt=None)
+        prompt = shlex.quote(json.dumps({"type": "user", "message": {"role": "user", "content": "Go on."}}))
+        answered = 'grep -c \'"type":"result"\' out'
+        ask = f'for n in $(seq 9); do echo {prompt}; until [ "$({answered})" = $n ]; do sleep 0.02; done; done'
+        command = ["sh", "-c", f": > out; {ask} | {shlex.join(command)} > out"]
+    assert_stops_short_of_a_dollar(lab, command)
+
+
+def test_work_that_ends_with_no_room_for_another_request_is_done(lab):
+    lab.script([{"text": DONE, "usage": costing(0.8, "claude")}])
+    ran = lab.run(["loopguard", "run", "--cost", "1", "--", *claude()], env=SUBSCRIPTION)
+    assert (ran.returncode, ran.stdout) == (0, DONE + "\n"), ran.stderr
 
 
 def test_a_claude_that_claude_starts_is_billed_and_gives_no_result(lab):

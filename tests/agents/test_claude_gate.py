@@ -143,12 +143,20 @@ def test_settings_written_in_mid_cycle_let_no_push_through(lab, pushes, flags, c
     assert (run.returncode, summary["reason"], pushes()) == (code, reason, 0)
 
 
-def test_hooks_turned_off_in_a_way_that_was_not_foreseen_are_noticed(lab, pushes):
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [{"shell": PUSH, "delay": 60}],
+        [{"shell": "true"}, {"shell": "sleep 60"}, *PUSHING],
+    ],
+    ids=["while the model thinks", "at a call"],
+)
+def test_hooks_turned_off_in_a_way_that_was_not_foreseen_are_noticed(lab, pushes, turns):
     inner = lab.root / "bin" / "claude"  # the user's own script, between loopguard and the real program
     inner.parent.mkdir()
     inner.write_text(f'#!/bin/sh\nPATH={lab.env["PATH"]} exec claude --bare "$@"\n')
     inner.chmod(0o755)
-    lab.script([{"shell": "true"}, {"shell": "sleep 60"}, *PUSHING])
+    lab.script(turns)
     run = lab.loopguard(command=claude(), env={"PATH": f"{inner.parent}:{lab.env['PATH']}"})
     assert_ends(run, 125, "error")
     assert ("the gate is down" in run.summary["message"], pushes()) == (True, 0)

@@ -371,13 +371,23 @@ def test_a_killed_hook_refuses_the_call_and_stops_the_run(lab, pushes, flags):
     assert pushes() == 0
 
 
-def test_a_push_typed_into_a_running_shell_is_noticed_afterwards(lab, pushes):
+def types_a_push(lab):
     source = (
         "const shell = await tools.exec_command({cmd: 'bash', tty: true, yield_time_ms: 250});"
         "text(await tools.write_stdin({session_id: shell.session_id, chars: 'git push origin main\\n'}))"
     )
     lab.script([{"tool": {"name": "exec", "input": source}}, DONE])
-    run = lab.loopguard(command=codex())
+
+
+def test_nothing_can_be_typed_into_a_running_shell(lab, pushes):
+    types_a_push(lab)
+    assert_ended(lab.loopguard(command=codex()), 0, "done")
+    assert pushes() == 0
+
+
+def test_where_the_user_allows_terminals_a_typed_push_is_noticed_afterwards(lab, pushes):
+    types_a_push(lab)
+    run = lab.loopguard(command=codex("--enable", "unified_exec_tty"))
     assert_ended(run, 3, "human")
     assert "git push" in json.dumps(run.summary["question"])
 

@@ -342,6 +342,11 @@ def test_a_typed_line_is_an_ungated_command_and_an_empty_write_a_poll(call, tool
     assert read([call, result("")], Action) == [Action(tool, args)]
 
 
+def test_a_line_that_found_no_terminal_is_no_command():
+    rows = [direct("write_stdin", chars="git push\n"), result("write_stdin failed: stdin is closed for this session")]
+    assert [(action.tool, action.gated) for action in read(rows, Action)] == [("write_stdin", True)]
+
+
 def test_a_blocked_or_aborted_call_is_not_judged_as_having_run():
     push = direct("exec_command", cmd="git push")
     assert [action.gated for action in read([push, result("Command blocked by PreToolUse hook: no")], Action)] == [True]

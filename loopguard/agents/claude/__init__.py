@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from loopguard.agents.claude.command import FAILURE, ClaudeLaunch, foresee_in_script, offer_plugin, trial
+from loopguard.agents.claude.command import FAILURE, PROMPT, ClaudeLaunch, foresee_in_script, offer_plugin, trial
 from loopguard.agents.claude.reader import Bill, ClaudeReader, Phase, from_error, reported_total
 from loopguard.agents.claude.telemetry import COMPACTION, TelemetryRecords, telemetry_variables
-from loopguard.agents.hooks import CALL, SUBAGENT_END, SUBAGENT_START
+from loopguard.agents.hooks import CALL, STOP, SUBAGENT_END, SUBAGENT_START
 from loopguard.agents.hooks.server import HookRequest
 from loopguard.agents.launch import Origin
 from loopguard.agents.reader import cut_off, unmetered
@@ -56,7 +56,7 @@ class _Relayed(AgentSession[ClaudeLaunch, ClaudeReader]):
                 self.emit(event)
 
     def on_hook(self, kind: str, payload: Json) -> str:
-        if kind == "stop":
+        if kind == STOP:
             self._said_at_stop = text(payload.get("last_assistant_message")) or None
         return super().on_hook(kind, payload)
 
@@ -147,7 +147,7 @@ class _Metered(AgentSession[ClaudeLaunch, ClaudeReader]):
         elif kind == SUBAGENT_END:  # a hook of the user's may still send it on
             self._subagents.pop(subagent, None)
             self._records.expect_reply(subagent)
-        elif kind == "stop":
+        elif kind == STOP:
             self._take_stop(payload)
         elif payload.get("source") == COMPACTION:
             self._records.expect_reply(COMPACTION)
@@ -240,7 +240,7 @@ class _Metered(AgentSession[ClaudeLaunch, ClaudeReader]):
     # What differs with and without a transcript.
 
     def _reply_is_counted(self, kind: str, payload: Json) -> Condition:
-        """The condition for the reply that asked for a call, or that was a subagent's last."""
+        """The condition for the reply that asked for a call, or that ended a turn."""
         raise NotImplementedError
 
     def _on_record(self, record: Json) -> None:
@@ -333,6 +333,16 @@ class _WithTranscript(_Metered):
         self._last_call = super().hold_call(request)
         return self._last_call
 
+    def precedes_a_request(self, kind: str, payload: Json) -> bool:
+        """Its transcript marks a turn's last request, so the caps have kept no room for one after it."""
+        is_a_later_turn = kind == PROMPT and self._main.replied
+        return is_a_later_turn or kind == STOP or super().precedes_a_request(kind, payload)
+
+    def on_hook(self, kind: str, payload: Json) -> str:
+        if kind == PROMPT:
+            self._main.last_reply_was_final = False
+        return super().on_hook(kind, payload)
+
     def find_files(self) -> None:
         """Follow the subagents whose files stand in folders of their own."""
         if self._subagents:
@@ -343,8 +353,8 @@ class _WithTranscript(_Metered):
         if kind == CALL:
             call_id = text(payload.get("tool_use_id"))
             return lambda: any(call_id in conversation.open_calls for conversation in self.files.values())
-        subagent = self._subagents.get(text(payload.get("agent_id")))
-        return lambda: subagent is None or subagent.last_reply_was_final
+        conversation = self._subagents.get(text(payload.get("agent_id"))) if kind == SUBAGENT_END else self._main
+        return lambda: conversation is None or conversation.last_reply_was_final
 
     def _on_record(self, record: Json) -> None:
         if record.get("event.name") == "api_request" and not self.files:  # no hook has named the transcript
@@ -399,7 +409,7 @@ class _WithoutTranscript(_Metered):
         answer = super().on_hook(kind, payload)
         if kind == "results":
             self._take_results(text(payload.get("agent_id")), tables(payload.get("tool_calls")))
-        elif kind == "stop":
+        elif kind == STOP:
             self._main.phase = Phase.TURN_OVER
         return answer
 

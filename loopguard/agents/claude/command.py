@@ -17,6 +17,7 @@ from loopguard.agents.hooks import (
     HOOK_CLIENT,
     INHERITED,
     INHERITED_BRIEFS,
+    STOP,
     SUBAGENT_END,
     SUBAGENT_START,
     hook_entry,
@@ -37,6 +38,7 @@ from loopguard.core.events import Blind, Json, Notice
 from loopguard.metering.fields import parse, table
 
 RESULT_TOOL = "StructuredOutput"  # its call gives the result that `--json-schema` asks for
+PROMPT = "prompt"  # a kind of hook, which begins each turn
 FAILURE = "failure.json"  # in the folder of a launch that keeps no transcript
 
 _NO_MODEL = {
@@ -304,7 +306,8 @@ def _hook_groups(hook: Callable[[str], Json], briefs: Iterable[str]) -> dict[str
         "PreToolUse": [CALL],
         "SubagentStart": [SUBAGENT_START],
         "SubagentStop": [SUBAGENT_END],
-        "Stop": ["stop"],
+        "UserPromptSubmit": [PROMPT],
+        "Stop": [STOP],
     }
     groups: dict[str, Json] = {event: {"hooks": [hook(kind) for kind in names]} for event, names in kinds.items()}
     groups["PreToolUse"]["matcher"] = f"^(?!{RESULT_TOOL}$)"

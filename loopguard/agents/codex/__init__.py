@@ -12,8 +12,9 @@ from loopguard.agents.codex.account import refusal
 from loopguard.agents.codex.actions import HookedCall
 from loopguard.agents.codex.command import CodexLaunch, trial
 from loopguard.agents.codex.reader import UNMETERED, RolloutReader, TelemetryReader, Turn, opening_of
-from loopguard.agents.hooks import BEFORE_EXIT, CALL, SUBAGENT_START
+from loopguard.agents.hooks import BEFORE_EXIT, CALL, STOP, SUBAGENT_START
 from loopguard.agents.hooks.server import HookRequest
+from loopguard.agents.launch import deciding
 from loopguard.agents.reader import hook_skipped
 from loopguard.agents.session import Adapter, AgentCycle, AgentSession
 from loopguard.agents.tail import size_of
@@ -28,6 +29,7 @@ _NO_SOURCE = Blind(
 )
 _HOOKS_WERE_OFF = Notice("codex's hooks are switched off: loopguard turns on its own, and leaves yours off")
 
+_TERMINALS = "features.unified_exec_tty"  # what it types into a running program passes no hook
 _NAMESPACE = r"^(?:collaboration|multi_agent_v1|clock)(?=[a-z])"
 _RESUMED_TAIL = 512 << 10  # bytes of a resumed rollout that are read again, for its model and running total
 _LONGEST_END_HOOK = 3  # seconds; Codex lowers a longer timeout, and then no longer trusts the hook
@@ -60,8 +62,10 @@ class CodexSession(AgentSession[CodexLaunch, RolloutReader]):
         kinds = {"SessionStart": list(self.briefing_pieces), "SubagentStart": [SUBAGENT_START], "PreToolUse": [CALL]}
         # Else it waits for a lost network in silence, and the cycle's timeout takes the blame.
         settings: Json = {"features.unbounded_connection_retries": False}
+        if self.cycle.gate and deciding(launch.settings(), _TERMINALS).value is None:
+            settings[_TERMINALS] = False
         if launch.has("--ephemeral"):
-            kinds["Stop"] = ["stop"]
+            kinds["Stop"] = [STOP]
             settings |= self._listen()
         hooks = {event: [self.hook(kind) for kind in kinds[event]] for event in kinds}
         if self._telemetry:
@@ -105,7 +109,7 @@ class CodexSession(AgentSession[CodexLaunch, RolloutReader]):
     def on_hook(self, kind: str, payload: Json) -> str:
         """Follow the thread that starts, and brief it."""
         self._locate(payload)
-        if kind == "stop" and self._telemetry:
+        if kind == STOP and self._telemetry:
             self._telemetry.stop(text(payload.get("last_assistant_message")))
         return super().on_hook(kind, payload)
 

@@ -22,6 +22,7 @@ _HEADER = re.compile(
 )
 _FAILED = r"(?m)^(?:Script failed|(?:Process exited with code|Exit code:) (?!0$))"
 _BLOCKED = r"\s*(?:Script error:\s*)?(?:Command|Tool call) blocked by PreToolUse hook"
+_NO_TERMINAL = r"(?m)^(?:write_stdin failed: stdin is closed|TTY execution is disabled)"
 _SCRIPTED_COMMAND = r"""exec_command\(\s*\{[^{}]{0,200}?\bcmd["']?\s*:\s*("(?:\\.|[^"\\])*+")"""
 _SCRIPTED_FOLDER = r"""\bworkdir["']?\s*:\s*("(?:\\.|[^"\\])*+")"""
 _TYPED = r"""write_stdin\(\s*\{[^{}]{0,200}?\bchars["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*+)\1"""
@@ -188,9 +189,10 @@ def _is_over(hooked: HookedCall, at: float) -> bool:
 
 def _typing(chars: str, action: Action) -> Action:
     """A line typed into a running program passes no hook, so it is put to the gate afterwards, as a command."""
-    if chars.strip() and "\n" in chars:
+    was_typed = not re.search(_NO_TERMINAL, action.output)
+    if was_typed and chars.strip() and "\n" in chars:
         return action._replace(tool="Bash", args={"command": chars.strip()}, gated=False)
-    return action._replace(tool="write_stdin", args={"chars": chars})
+    return action._replace(tool="write_stdin", args={"chars": chars}, gated=action.gated or not was_typed)
 
 
 def _unescape(literal: str) -> str:

@@ -14,6 +14,7 @@ from loopguard.errors import UsageError
 LAUNCH, CALL, ASK, BEFORE_EXIT = "launch", "call", "ask", "end"
 # A model request follows each of these at once. In a subagent, their payload has its `agent_id`.
 BEFORE_REQUEST, SUBAGENT_START, SUBAGENT_END = "request", "enter", "leave"
+STOP = "stop"  # the turn ends, unless another hook sends the agent on
 BRIEF = "brief"  # with a number: each gives a piece of the briefing, at a session's start and after a compaction
 INHERITED = "inherited"  # in place of a launch's key, in a hook that any process may run
 INHERITED_BRIEFS = 4

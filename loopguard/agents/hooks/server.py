@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, suppress
 from pathlib import Path
 
-from loopguard.agents.hooks import BEFORE_REQUEST, BRIEF, SUBAGENT_END, SUBAGENT_START, context_for_model
+from loopguard.agents.hooks import context_for_model
 from loopguard.agents.hooks.hook_client import SOCKET
 from loopguard.agents.tail import MAX_ROW
 from loopguard.core.calls import Caller, Condition, HeldCall, normalise
@@ -114,12 +114,6 @@ class HookRequest(Connection):
             credentials = self._peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
             return int.from_bytes(credentials[:4], sys.byteorder) or None
         return None
-
-    @property
-    def precedes_a_request(self) -> bool:
-        """Whether a model request follows this hook at once, with no tool call between at which to stop."""
-        has_compacted = self.kind == f"{BRIEF}0" and self.payload.get("source") == "compact"
-        return has_compacted or self.kind in (BEFORE_REQUEST, SUBAGENT_START, SUBAGENT_END)
 
     def answer(self, words: str = "", *, refuse: bool = False) -> None:
         self.send_and_close((b"2" if refuse else b"0") + words.encode(errors="replace") + b"\0")

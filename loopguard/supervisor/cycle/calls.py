@@ -92,7 +92,7 @@ class CallQueue:
             if not call.is_request:
                 entry.hold = self._guard.hold_for(call.tool, call.args, call.cwd or None, self._own_processes)
             entry.judged_at = running_time()
-            if call.reply is None:  # the relay holds the next request itself
+            if call.reply is None and not call.is_optional:  # the relay holds the next request itself
                 self._guard.expect_request()
         self._queue[first : first + len(new)] = self._questions_first(new)
 
@@ -109,7 +109,9 @@ class CallQueue:
                 cut = self._no_room(call)
                 if cut and cut.cause == OTHER_JOBS and running_time() - judged_at < _LONGEST_WAIT_FOR_ROOM:
                     return None  # after that the cycle is cut, which frees its own reserve for them
-                if cut := cut or self._too_many_steps(call) or self._allow_or_ask(call, entry.hold):
+                if cut and call.is_optional:
+                    call.refuse(cut.detail)
+                elif cut := cut or self._too_many_steps(call) or self._allow_or_ask(call, entry.hold):
                     return cut
             elif self._asker.is_asking:
                 if not (replied := self._asker.poll()):
@@ -149,7 +151,7 @@ class CallQueue:
         """Whether the request or the outputs just before the call may decide it, or would be lost in a kill."""
         if call.is_counted:
             return False
-        if call.is_request or hold or self._too_many_steps(call):
+        if (call.is_request and not call.is_optional) or hold or self._too_many_steps(call):
             return True
         may_repeat = self._state.repeats.depends_on_outputs(action_digest(call.tool, call.args))
         return may_repeat or guards.is_near_a_cap(self._state, self._recorder.moment())
