@@ -103,8 +103,9 @@ def test_compaction_counts_where_the_user_has_their_own_telemetry(lab):
 def test_the_request_after_a_compaction_waits_until_that_is_counted(lab):
     summary = COMPACTION[-1] | {"usage": {"input": 150_000}}
     lab.script([*COMPACTION[:-1], summary, *spending(1)])
-    assert_ends(lab.loopguard("--cost", "2", command=claude("--autocompact", "100000")), 4, "cost")
-    assert len(lab.requests()) == 3
+    run = lab.loopguard("--cost", "2", "--timeout", "60s", command=claude("--autocompact", "100000"))
+    assert_ends(run, 4, "cost")
+    assert (len(lab.requests()), "cut short: $1.21 spent" in run.stderr) == (3, True)
 
 
 @pytest.mark.parametrize("by", ["a stop hook", "further prompts"])

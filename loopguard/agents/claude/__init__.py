@@ -88,6 +88,7 @@ class _Metered(AgentSession[ClaudeLaunch, ClaudeReader]):
         self._main = self._new_reader()
         self._stdout = self._new_reader()
         self._subagents: dict[str, ClaudeReader] = {}  # those at work
+        self._started_subagents: set[str] = set()
         self._records = TelemetryRecords(cycle.meter)
         self._kept_rows = ""  # the file in which the output filter keeps a subscription's limits, and a result
         self._ids: set[str] = set()  # of its sessions, once a hook or a transcript has named one
@@ -124,6 +125,11 @@ class _Metered(AgentSession[ClaudeLaunch, ClaudeReader]):
                 return
         self.emit(*self._read_printed(row))
 
+    def precedes_a_request(self, kind: str, payload: Json) -> bool:
+        """A compaction ends as a subagent does, though none was started. Its own hook comes later."""
+        is_side_request = kind == SUBAGENT_END and text(payload.get("agent_id")) not in self._started_subagents
+        return super().precedes_a_request(kind, payload) and not is_side_request
+
     def counted_before(self, kind: str, payload: Json) -> Condition | None:
         if payload.get("source") == COMPACTION:
             return self._records.has_reply(COMPACTION)
@@ -142,6 +148,7 @@ class _Metered(AgentSession[ClaudeLaunch, ClaudeReader]):
         self._locate(payload)
         subagent = text(payload.get("agent_id"))
         if kind == SUBAGENT_START:
+            self._started_subagents.add(subagent)
             self._subagents[subagent] = self._subagent_reader(subagent)
             self._records.expect_reply(subagent)
         elif kind == SUBAGENT_END:  # a hook of the user's may still send it on
