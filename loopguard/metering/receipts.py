@@ -31,11 +31,13 @@ _GEMINI_FIELDS = {
 _MEDIA = ("audio", "image", "video")
 _MOST_NAMED = 5  # unknown fields of one receipt
 
-# What is posted to a model host for no fee. An `/api` with no version is the host's own, such as its telemetry.
+# What is posted to a model host for no fee.
 _FREE_ENDPOINT = (
-    r"^/api/(?!v\d)|/(?:files|uploads|moderations|conversations|organizations?)(?:/|$)"
+    r"/(?:files|uploads|moderations|organizations?)(?:/|$)"
     r"|[/:](?:count_tokens|input_tokens|countTokens|computeTokens|cancel)/*$"
 )
+# Paths at which other providers run a model. This `/api` is Anthropic's telemetry, or a local server's own.
+_FREE_AT = {"anthropic": r"^/api/(?!v\d)", "openai": r"^/api/(?!v\d)|/conversations(?:/|$)"}
 
 
 class ModelCall(NamedTuple):
@@ -127,9 +129,9 @@ def gemini_receipt(usage: Json) -> Receipt:
     return Receipt((call,), unknown=_unknown(usage, _GEMINI_FIELDS))
 
 
-def unmetered_endpoint(path: str) -> str | None:
+def unmetered_endpoint(provider: str, path: str) -> str | None:
     """The name of an endpoint that no reader here covers, unless a POST to it is known to be free."""
-    if re.search(_FREE_ENDPOINT, path):
+    if re.search(_FREE_ENDPOINT, path) or (provider in _FREE_AT and re.search(_FREE_AT[provider], path)):
         return None
     without_ids = [part for part in re.split("[/:]", path) if re.fullmatch(r"[A-Za-z_]+", part)]
     return "/".join(without_ids[-3:])[:80] or "/"

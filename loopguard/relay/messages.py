@@ -54,6 +54,7 @@ class RelaySetup(NamedTuple):
     passwords: tuple[str, ...]  # the command's, and the one for what runs aside
     identity: Identity | None
     network: dict[str, str]  # the user's proxy and CA variables
+    must_meter: bool  # the user has set a cap on spending, so what has no known price is not sent
 
 
 class Connecting(NamedTuple):

@@ -42,6 +42,7 @@ class Relay:
     `exchange` is a folder that the programs can read.
     `in_flight` is the file that says, after a crash of loopguard, what was reserved.
     `is_private` says whether the connection from a port must pass unread.
+    With `must_meter`, a request that has no known price is not sent, and ends the run.
     """
 
     def __init__(
@@ -50,11 +51,14 @@ class Relay:
         in_flight: Path,
         prices: Mapping[str, Mapping[str, float]],
         is_private: Callable[[int], bool],
+        *,
+        must_meter: bool = False,
     ) -> None:
         self.survey = Survey({}, {})
         self.doubt: str | None = None  # why it cannot serve what it should, and the cure
         self.traffic: Traffic | None = None  # from the first connection on
         self._exchange = exchange
+        self._must_meter = must_meter
         self._start_traffic = partial(Traffic, in_flight=in_flight, prices=prices, is_private=is_private)
         self._network: dict[str, str] = {}
         self._passwords = (os.urandom(16).hex(), os.urandom(16).hex())
@@ -130,11 +134,15 @@ class Relay:
         return self._trust
 
     def _set_up(self) -> None:
-        replaced = {host_of(route.origin): route for route in self.survey.replaced.values()}
         if self.traffic:
-            self.traffic.process.send(
-                messages.RelaySetup(self.survey.proxied, replaced, self._passwords, self._identity, self._network)
+            proxied, replaced = (
+                self.survey.proxied,
+                {host_of(each.origin): each for each in self.survey.replaced.values()},
             )
+            setup = messages.RelaySetup(
+                proxied, replaced, self._passwords, self._identity, self._network, self._must_meter
+            )
+            self.traffic.process.send(setup)
 
     def readers(self) -> list[int]:
         """The descriptors that call for a `poll`."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from loopguard.contain import Exit
 from loopguard.core import events, stops
 from loopguard.core.calls import Polled
-from loopguard.core.guards import Cut
+from loopguard.core.guards import Cut, unenforceable
 from loopguard.supervisor.commands import Watcher, keeper_fault
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.sources import Sources
@@ -28,7 +28,7 @@ def run_metered(
     watcher: Watcher,
     stdin: str | Path = os.devnull,
 ) -> tuple[Exit, Cut | None]:
-    """How it ended, and the cut if a request did not fit or the relay failed. Without `sources` it is only run.
+    """How it ended, and the cut if a request did not fit or could not be metered. Without `sources` it is only run.
 
     It is the user's own command, so nothing of it is gated.
     """
@@ -78,7 +78,7 @@ class _Meter(Watcher):
 
     def _record(self, arrived: list[events.AgentEvent]) -> None:
         for event in arrived:
-            if isinstance(event, events.Blind) and event.what == "relay":
-                self._cut = self._cut or Cut("error", event.text)
-            elif not isinstance(event, events.Action):
+            if not isinstance(event, events.Action):
                 self._context.record(event)
+            if isinstance(event, events.Blind) and (why := unenforceable(self._context.state)):
+                self._cut = self._cut or Cut("error", why)

@@ -1,8 +1,11 @@
 """Ctrl-Z, typed at a real shell in a real terminal."""
 
+import contextlib
 import os
 import shlex
 import signal
+import subprocess
+import sys
 import time
 
 import psutil
@@ -86,6 +89,34 @@ def test_a_suspended_run_is_shown_so_and_stop_now_ends_it(job, terminal):
     assert job.cli("status", "--json").summary["suspended"] is True
     assert "has stopped" in (stopped := job.cli("stop", "--now")).stdout + stopped.stderr
     assert not survivors(job)
+
+
+STARTS_KEEPERS = """
+import os, signal
+from loopguard.contain import Helpers
+signal.signal(signal.SIGTSTP, lambda *_: None)
+print(flush=True)
+for _ in range(10):
+    with Helpers() as helpers:
+        assert helpers.run(["true"]).code == 0
+os._exit(0)  # Python would put the signal's default back as it ends
+"""
+
+
+def test_ctrl_z_while_a_keeper_starts_does_not_stop_it_before_its_exec():
+    """Until its `setsid` a keeper is in the terminal's group. Stopped there, it would never return from `vfork`."""
+    argv, deadline = [sys.executable, "-c", STARTS_KEEPERS], time.monotonic() + 60
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, process_group=0) as supervisor:
+        supervisor.stdout.readline()
+        try:
+            while supervisor.poll() is None and time.monotonic() < deadline:
+                with contextlib.suppress(PermissionError):  # how a Mac refuses a group of the dead
+                    os.killpg(supervisor.pid, signal.SIGTSTP)
+                time.sleep(0.0001)
+            assert supervisor.returncode == 0
+        finally:
+            if supervisor.returncode is None:
+                os.killpg(supervisor.pid, signal.SIGKILL)
 
 
 def test_nothing_is_spent_unwatched_after_sigstop_either(job):

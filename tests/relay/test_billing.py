@@ -129,7 +129,13 @@ def test_what_may_have_an_unknown_price_is_named(dialect, reply, named):
     ],
 )
 def test_an_endpoint_is_taken_to_be_paid_unless_it_is_known_to_be_free(path, name):
-    assert (dialect_at(path), unmetered_endpoint(path)) == (None, name)
+    assert (dialect_at(path), unmetered_endpoint("anthropic", path)) == (None, name)
+
+
+def test_a_path_that_is_free_at_one_provider_may_run_a_model_at_another():
+    assert unmetered_endpoint("openai", "/v1/conversations") is None
+    assert unmetered_endpoint("mistral", "/v1/conversations") == "conversations"
+    assert unmetered_endpoint("zai", "/api/paas/v4/images/generations") == "paas/images/generations"
 
 
 def test_a_model_that_can_draw_is_reserved_at_that_rate():

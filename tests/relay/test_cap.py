@@ -366,6 +366,13 @@ def test_a_model_with_no_price_ends_a_run_whose_cap_was_set(mock, job):
     assert '[prices."home-made"]' in outcome.summary["message"]
 
 
+def test_a_check_is_ended_at_its_first_request_with_no_price(mock, job):
+    mock.script([{"text": "ok", "repeat": "forever"}], **EVERY_REQUEST)
+    job.write("eval.py", ASKS + "for _ in range(5): ask('home-made')")
+    outcome = job.run("--cost", "5", "--done", "python eval.py anthropic", command="true", env=mock.env)
+    assert (outcome.verdict, len(mock.requests())) == ((125, "error"), 1)
+
+
 def test_the_summary_is_metered(mock, job):
     mock.script([{"text": "ok", "repeat": "forever"}], **EVERY_REQUEST)
     job.write("summarize.py", ASKS + "print(ask())")

@@ -128,6 +128,21 @@ def test_what_cannot_be_bounded_or_is_not_this_runs_is_refused_at_once(recorder,
     assert "`images/generations` endpoint, which is not metered" in outcome.stderr
 
 
+@pytest.mark.parametrize(
+    ("cap", "path", "options"),
+    [
+        ("--cost=5", "/images/generations", {}),
+        ("--tokens=9000", "/realtime", {"method": "GET", "headers": {"Upgrade": "websocket", "x-api-key": KEY}}),
+    ],
+)
+def test_what_has_no_price_is_not_sent_under_a_cap_of_the_users(recorder, relayed, cap, path, options):
+    run = relayed(cap, env=recorder.env)
+    run.send(OPENAI, path, b"", **options)
+    outcome = run.stopped()
+    assert (outcome.verdict, recorder.received) == ((125, "error"), [])
+    assert "It could pass your cap, so it was not sent" in outcome.summary["message"]
+
+
 def test_a_logins_token_is_not_carried(recorder, relayed):
     run = relayed(env=recorder.env)
     run.send(ANTHROPIC, "/v1/messages", ASKED, headers={"Authorization": "Bearer sk-ant-oat01-login"})
@@ -177,7 +192,8 @@ def test_a_websocket_passes_and_is_said_to_be_unmetered(relayed):
                 assert await socket.receive_str() == "/v1/realtime hello"
             return await asyncio.to_thread(run.finish)
 
-    assert "neither metered nor gated" in asyncio.run(talk()).stderr
+    outcome = asyncio.run(talk())
+    assert ("neither metered nor gated" in outcome.stderr, outcome.summary["lower_bound"]) == (True, True)
 
 
 def relays_of(run):

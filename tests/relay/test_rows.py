@@ -155,6 +155,14 @@ def test_python_clients_that_ignore_the_proxy_variables_are_metered(lab):
     assert not run.summary["lower_bound"]
 
 
+def test_node_is_metered_where_a_check_sets_its_options_anew(lab):
+    lab.script([TWENTY_CENTS], script_side_requests=True)
+    ask = f"NODE_OPTIONS=--max-old-space-size=200 node {HERE}/on_node.cjs openai"
+    run = lab.loopguard("--done", ask, command=["true"], env=NODE_PATH)
+    assert (run.returncode, set(hosts(lab))) == (0, {"api.openai.com"}), run.stderr
+    assert_bill_matches(run, lab)
+
+
 def test_node_is_metered_where_a_script_sets_its_options_anew(lab):
     lab.script([TWENTY_CENTS], script_side_requests=True)
     ask = f"NODE_OPTIONS=--max-old-space-size=200 node {HERE}/on_node.cjs openai"

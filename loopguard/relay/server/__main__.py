@@ -34,6 +34,11 @@ from loopguard.relay.server.upstream import NETWORK_ERRORS, READ_BUFFER, hang_up
 
 _DESCRIPTORS = 10_240  # the most that a Mac allows. Each request in flight needs two, where its program needs one
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+_GRPC = "gRPC to {}, which is neither metered nor gated"
+_UNMETERED = (
+    "the command uses {}. It could pass your cap, so it was not sent. "
+    "Remove the cap, or have the program report its usage in $LOOPGUARD_EVENTS and pass --relay off"
+)
 
 
 class _Router:
@@ -42,7 +47,7 @@ class _Router:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._shared = exchange.Shared(link)
-        self._unmetered: set[str] = set()
+        self._unmetered: set[str] = set()  # what has been told of
         self._connections: set[asyncio.Task[None]] = set()  # the loop itself keeps no task alive
 
     def server(self, answer: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> web.Server:
@@ -100,12 +105,14 @@ class _Router:
                 pass  # the supervisor knows how that agent is metered
             elif route is None:
                 self._say_unmetered(f"{name}, for which no key is in sight. Export its key or its base URL")
-            elif client.startswith("grpc"):
-                self._say_unmetered(f"gRPC to {name}, which is neither metered nor gated")
+            elif not client.startswith("grpc"):
+                return await self._read(program, route)
+            elif self._link.setup.must_meter:
+                self._refuse(_UNMETERED.format(_GRPC.format(name)))
+                return program.close()
             else:
-                await self._read(program, route)
-                return
-        await tunnel(program, host, self._shared.upstream)
+                self._say_unmetered(_GRPC.format(name))
+        return await tunnel(program, host, self._shared.upstream)
 
     async def _is_private(self, port: int) -> bool:
         return bool((await self._link.ask(Connecting(next(self._link.request_numbers), port))).is_private)
@@ -124,31 +131,42 @@ class _Router:
     async def _answer(self, route: Route, request: web.BaseRequest, target: str) -> web.StreamResponse:
         url, keys = URL(route.origin + target, encoded=True), _keys(request)
         if "chatgpt-account-id" in request.headers or any(key.startswith(LOGIN_TOKEN) for key in keys):
-            fault = (
+            return self._refuse(
                 f"a request to {route.origin} had a login's token, which the relay never carries, so it was not sent. "
                 f"Have the program use {route.key_variable}, or unset that, or do without the relay: --relay off"
             )
-            self._link.send(Blind("relay", fault))
-            return own_error(403, fault)
         if route.is_aside and not request.secure and await self._is_private(request.get_extra_info("peername")[1]):
             return await self._pass(request, url)  # an agent that a tool has started is metered as an agent
         if request.method == "POST" and (dialect := dialect_at(url.path)):
             return await exchange.answer(self._shared, request, exchange.Target(route, url, keys), dialect)
-        if _is_websocket(request):
-            self._say_unmetered(f"a WebSocket to {route.provider}, which is neither metered nor gated")
-        if request.method == "POST" and (paid := unmetered_endpoint(url.path)):
-            self._say_unmetered(f"{route.provider}'s `{paid}` endpoint, which is not metered")
+        if unmetered := _unmetered(request, route.provider, url):
+            if keys and self._link.setup.must_meter:  # with no key, it is mostly for a server of the user's own
+                return self._refuse(_UNMETERED.format(unmetered))
+            self._say_unmetered(unmetered)
         return await self._pass(request, url)
 
     async def _pass(self, request: web.BaseRequest, url: URL) -> web.StreamResponse:
         upstream = self._shared.upstream
         return await (upstream.pass_socket if _is_websocket(request) else upstream.pass_on)(request, url)
 
+    def _refuse(self, why: str) -> web.Response:
+        """Do not send a request, and end the run."""
+        self._link.send(Blind("relay", why))
+        return own_error(403, why)
+
     def _say_unmetered(self, what: str) -> None:
         if what not in self._unmetered:
             self._unmetered.add(what)
             self._link.send(Undercounted(f"the command uses {what}"))
             self._link.send(Notice(f"warning: the command uses {what}", urgent=True))
+
+
+def _unmetered(request: web.BaseRequest, provider: str, url: URL) -> str | None:
+    """Words for a request in no dialect, if it may cost money."""
+    if _is_websocket(request):
+        return f"a WebSocket to {provider}, which is neither metered nor gated"
+    paid = request.method == "POST" and unmetered_endpoint(provider, url.path)
+    return f"{provider}'s `{paid}` endpoint, which is not metered" if paid else None
 
 
 def _keys(request: web.BaseRequest) -> list[str]:

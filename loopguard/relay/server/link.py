@@ -23,7 +23,7 @@ class Link(asyncio.Protocol):
     """Sends messages, and hands each answer to the request that waits for it."""
 
     def __init__(self) -> None:
-        self.setup = RelaySetup({}, {}, (), None, {})
+        self.setup = RelaySetup({}, {}, (), None, {}, must_meter=True)
         self.is_set_up = asyncio.Event()
         self.request_numbers = count(1)
         self.fetching: dict[int, asyncio.Task[None]] = {}  # by request

@@ -4,7 +4,7 @@ import os
 import shutil
 import socket
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,17 +30,17 @@ exec node "$@"
 """
 
 
-def shim_node(variables: Mapping[str, str], exchange: Path) -> dict[str, str]:
+def with_node_shim(variables: dict[str, str], exchange: Path) -> dict[str, str]:
     """Put a `node` on PATH that restores the relay's preload where a script has set NODE_OPTIONS anew."""
     if "LOOPGUARD_MODEL_HOSTS" not in variables or not shutil.which("node"):
-        return {}
+        return variables
     shim = exchange.absolute() / "node-shim" / "node"
     shim.parent.mkdir(exist_ok=True)
     shim.unlink(missing_ok=True)  # the command may have left a link here
     shim.write_text(_NODE_SHIM)
     shim.chmod(0o700)
     path = os.pathsep.join([str(shim.parent), *os.get_exec_path(os.environ | variables)])
-    return {"PATH": path, "LOOPGUARD_NODE_SHIM": str(shim.parent), "LOOPGUARD_NODE_PRELOAD": NODE_PRELOAD}
+    return variables | {"PATH": path, "LOOPGUARD_NODE_SHIM": str(shim.parent), "LOOPGUARD_NODE_PRELOAD": NODE_PRELOAD}
 
 
 class Bypasses:

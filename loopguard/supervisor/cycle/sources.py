@@ -23,7 +23,7 @@ from loopguard.settings.environment import dotenv_files_of, loaded_dotenv
 from loopguard.store.places import RunFolder
 from loopguard.supervisor.commands import CommandRunner
 from loopguard.supervisor.context import RunContext
-from loopguard.supervisor.cycle.bypass import Bypasses, shim_node
+from loopguard.supervisor.cycle.bypass import Bypasses, with_node_shim
 from loopguard.supervisor.task import Task
 
 
@@ -57,7 +57,13 @@ class Sources:
         self._keys_and_urls = keys_and_urls(os.environ)
         self._aside: CommandRunner | None = None  # while it runs a check or the like
         self._uses_a_model: bool | None = None  # None: the project has yet to be looked at
-        self.relay = Relay(context.run.exchange, in_flight_file(context.run), settings.prices, self._is_private)
+        self.relay = Relay(
+            context.run.exchange,
+            in_flight_file(context.run),
+            settings.prices,
+            self._is_private,
+            must_meter=task.caps.wants_usage,
+        )
         self.bypasses = Bypasses()
         self.agents = Agents(
             context.run.exchange,
@@ -110,7 +116,7 @@ class Sources:
         """What the command's environment gains. A recognised agent gets the relay's, if at all, at its launch."""
         is_led = self.is_relayed and not self.command.agent
         variables = self.agents.variables | (self.relay.variables(os.environ) if is_led else {})
-        return variables | shim_node(variables, self._context.run.exchange)
+        return with_node_shim(variables, self._context.run.exchange)
 
     def may_spend(self, check: str) -> bool:
         """Whether a check is led to the relay. Any other keeps its environment."""
@@ -124,7 +130,7 @@ class Sources:
         self._aside = commands
         self.bypasses.begin()
         try:
-            yield self.relay.variables(os.environ, is_aside=True)
+            yield with_node_shim(self.relay.variables(os.environ, is_aside=True), self._context.run.exchange)
         finally:
             self._aside = None
 
