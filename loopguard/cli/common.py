@@ -75,6 +75,12 @@ def job_here(name: str) -> JobFolder:
     return job
 
 
+def named_jobs_here() -> list[JobFolder]:
+    """The folder's jobs, unless the default one is among them."""
+    starts = [] if _job_named(DEFAULT_JOB).runs() else _starts_here()
+    return [JobFolder.of(Path(each.folder), each.name) for each in starts]
+
+
 def run_here(name: str, run_id: str | None = None, *, with_cycles: bool = False) -> RunFolder:
     """The run that has this id, or else the latest of the job in the working folder.
 

@@ -34,7 +34,7 @@ from loopguard.views import report as view
 from loopguard.views.history import RunHistory
 from loopguard.views.page import page
 from loopguard.views.report_text import for_pull_request, for_terminal
-from loopguard.views.spend import Statement
+from loopguard.views.spend import statement, statement_as_json
 from loopguard.views.status import SeenRun
 from loopguard.views.text import printable
 from loopguard.workspace.diffs import work_of_branch, work_of_run
@@ -107,5 +107,5 @@ def spend(
 ) -> None:
     """Show the dollars and tokens of all your jobs by day, job and model."""
     first_day = date.today() - timedelta(days - 1)
-    statement = Statement(spending_since(time.mktime(first_day.timetuple())), days)
-    show([json.dumps(statement.as_json())] if as_json else statement.lines(stdout_screen()))
+    rows = list(spending_since(time.mktime(first_day.timetuple())))
+    show([json.dumps(statement_as_json(rows, days))] if as_json else statement(rows, days, stdout_screen()))

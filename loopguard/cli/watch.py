@@ -5,7 +5,7 @@ import io
 import json
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from typing import Annotated
 
@@ -16,6 +16,7 @@ from loopguard.cli.common import (
     POLL,
     JobName,
     RunId,
+    named_jobs_here,
     run_here,
     say,
     secrets_of,
@@ -57,13 +58,14 @@ def status(
     is_list = every_job or every_run
     if is_list and run_id:
         raise UsageError("--all and --runs list several runs, and --run names one. Leave one of them out")
-    earlier = 0 if as_json else _EARLIER_RUNS_LISTED  # in JSON, --all is one object a job
+    earlier = None if every_run else 0 if as_json else _EARLIER_RUNS_LISTED  # in JSON, --all is one object a job
     if every_job:
-        runs = _RunReader(earlier=None if every_run else earlier)
-    elif every_run:
-        runs = _RunReader(job=run_here(name).job, earlier=None)
+        runs = _RunReader(JobFolder.all, earlier)
+    elif name == DEFAULT_JOB and not (run_id or as_json) and (jobs := named_jobs_here()):
+        runs, is_list = _RunReader(lambda: jobs, earlier), True
     else:
-        runs = _RunReader(run_here(name, run_id))
+        run = run_here(name, run_id)
+        runs = _RunReader(lambda: [run.job], earlier, only=None if every_run else run)
 
     def render(seen_runs: list[SeenRun], screen: Screen | None) -> list[str]:
         if as_json:
@@ -83,12 +85,12 @@ _Render = Callable[[list[SeenRun], Screen | None], list[str]]
 
 
 class _RunReader:
-    """Reads one run, or the latest of one job or all, with that many `earlier` runs (None: all)."""
+    """Reads the latest run of some jobs, with that many `earlier` runs (None: all), or `only` one run."""
 
-    def __init__(self, run: RunFolder | None = None, job: JobFolder | None = None, earlier: int | None = 0) -> None:
-        self._run = run
-        self._job = job
+    def __init__(self, jobs: Callable[[], Iterable[JobFolder]], earlier: int | None, only: RunFolder | None = None):
+        self._jobs = jobs
         self._earlier = earlier
+        self._run = only
         self._folds: dict[RunFolder, tuple[Reader, RunState]] = {}
         self._unreadable: set[JobFolder] = set()
 
@@ -113,7 +115,7 @@ class _RunReader:
             time.sleep(POLL if self._run else 4 * POLL)
 
     def _latest_runs(self) -> Iterator[RunFolder]:
-        for job in [self._job] if self._job else JobFolder.all():
+        for job in self._jobs():
             try:
                 if job not in self._unreadable and (run := latest_run(job)):
                     yield run

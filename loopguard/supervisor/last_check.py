@@ -94,7 +94,7 @@ class LastCheck:
         if context.run.once:
             return checked
         checked = self._baseline.note(checked, by_name)
-        if self._no_names and not context.state.cycle:
+        if self._no_names:  # only a check can show it, and the first may run no test
             context.record(Notice(self._no_names))
         is_task = context.task.invocation.start.task is not None
         return checked._replace(

@@ -2,7 +2,6 @@
 
 import re
 import time
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopguard.core.events import Asked, Json, RunEnded
@@ -11,7 +10,18 @@ from loopguard.core.review import Reviews
 from loopguard.core.state import RunState
 from loopguard.core.words import shorten
 from loopguard.views import attention, changes, phrases
-from loopguard.views.text import Rows, Screen, Sheet, excerpt, for_job, printable, printable_lines
+from loopguard.views.text import (
+    Commands,
+    Rows,
+    Screen,
+    excerpt,
+    for_job,
+    heading,
+    labelled,
+    printable,
+    printable_lines,
+    to_copy,
+)
 
 GOES_ON = "parked"  # the reason in the row of an item that was set aside, which ends no run
 _CHECK_LINES, _CHECK_WIDTH = 6, 200
@@ -29,7 +39,7 @@ class Headline(NamedTuple):
     colour: str
     why: str
     advice: str
-    commands: Sequence[tuple[str, str]] = ()  # what each does, and the command
+    commands: Commands = ()
 
 
 def card(ended: RunEnded, state: RunState, screen: Screen | None) -> list[str]:
@@ -40,8 +50,14 @@ def card(ended: RunEnded, state: RunState, screen: Screen | None) -> list[str]:
         prefix = "loopguard: error:" if ended.reason == "error" else "loopguard:"
         return [f"{prefix} {first}", *rest]
     if ended.reason == "exited":
-        return Sheet(_in_one_line(ended, state), "", [], changes.branch_commands(state)).lines(None)
-    return sheet(ending(ended, state), state).lines(screen)
+        return [f"loopguard: {_in_one_line(ended, state)}", *to_copy(changes.branch_commands(state), None)]
+    headline = ending(ended, state)
+    return laid_out(headline, all_rows(headline, state), screen)
+
+
+def laid_out(headline: Headline, rows: Rows, screen: Screen | None) -> list[str]:
+    title = heading(headline.title, headline.colour, screen)
+    return [*title, *labelled(rows, screen), *to_copy(headline.commands, screen)]
 
 
 def _in_one_line(ended: RunEnded, state: RunState) -> str:
@@ -60,15 +76,15 @@ def ending(ended: RunEnded, state: RunState) -> Headline:
     return Headline(f"{title} (exit {ended.exit_code})", _colour(ended), ended.message, ended.advice, commands)
 
 
-def sheet(headline: Headline, state: RunState, clock: float | None = None) -> Sheet:
-    """All the rows that describe a run, ended or not. The last is the next step."""
+def all_rows(headline: Headline, state: RunState, clock: float | None = None) -> Rows:
+    """The rows that describe a run, ended or not. The last is the next step."""
     rows, said = why_rows(headline, state), [headline.why]
     for asked in state.questions.deferred.values():
         parts = phrases.deferred_question(asked, state)
         rows.append((f"question {asked.number}", [line for part in parts for line in excerpt(part, _QUESTION_LINES)]))
         said += parts
-    rows += [*work_rows(state), *figure_rows(state, clock), *_looks(state, "\n".join(said)), next_row(headline, state)]
-    return Sheet(headline.title, headline.colour, rows, headline.commands)
+    looks = _looks(state, besides="\n".join(said))
+    return [*rows, *work_rows(state), *figure_rows(state, clock), *looks, next_row(headline, state)]
 
 
 def why_rows(headline: Headline, state: RunState) -> Rows:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from loopguard.core.changes import FileChange
 from loopguard.core.state import RunState
 from loopguard.core.words import PATHS_NAMED, first_few, plural
-from loopguard.views.text import Screen, printable
+from loopguard.views.text import Commands, Screen, printable
 
 _VERBS = {"A": "added", "D": "deleted", "M": "changed"}
 _STYLES = {"+": "green", "-": "red", "@": "dim", "d": "bold", "#": "yellow"}
@@ -27,7 +27,7 @@ def lost_files(state: RunState) -> Iterator[str]:
         yield f"too large or unreadable, so there is no copy: {first_few(lost.unsaved, lost.unsaved_count)}"
 
 
-def lost_commands(state: RunState) -> list[tuple[str, str]]:
+def lost_commands(state: RunState) -> Commands:
     """The command that brings those files back, with what it does."""
     lost = state.lost
     paths = lost.saved + lost.edits
@@ -40,7 +40,7 @@ def lost_commands(state: RunState) -> list[tuple[str, str]]:
     return [("bring your files back", command)]
 
 
-def branch_commands(state: RunState) -> list[tuple[str, str]]:
+def branch_commands(state: RunState) -> Commands:
     """The commands that take a worktree's work or throw it away, each with what it does."""
     started = state.started
     if started is None or started.branch is None or started.worktree is None:

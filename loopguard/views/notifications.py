@@ -59,10 +59,8 @@ def question(
         warning = phrases.for_this_job(_TOO_LONG, state) if command else ""
         safe = tuple(button for button in buttons if not (command and button == approve))
         for room in range(_LONGEST_REASON, 0, -50):
-            text = _joined(
-                cut_to_bytes(reason, room), warning, cut_to_bytes(command, room), cut_to_bytes(options, room), how
-            )
-            yield Notification(title, text, priority, safe)
+            why, *rest = (cut_to_bytes(part, room) for part in (reason, command, options))
+            yield Notification(title, _joined(why, warning, *rest, how), priority, safe)
 
     *longer, shortest = versions()
     first = next(filter(arrives_whole, longer), shortest)
@@ -71,40 +69,32 @@ def question(
 
 def receipt(state: RunState, replied: Replied) -> Notification:
     """Says that a reply was taken, from wherever it came."""
-    text = cut_to_bytes(phrases.reply(state.mask.over(replied)), _LONGEST_REASON)
+    text = _paragraph(phrases.reply(state.mask.over(replied)))
     return Notification(_title(state, "goes on"), text, LOW, spares=_ROUTINE)
 
 
 def going_on(state: RunState, message: str, advice: str) -> Notification:
     """An item or a call was put off. Its buttons come once the run has done all else."""
-    paragraphs = (
-        cut_to_bytes(printable(each), _LONGEST_REASON) for each in (message, phrases.for_this_job(advice, state))
-    )
-    return Notification(_title(state, "goes on with other work"), _joined(*paragraphs), LOW, spares=_NEWS)
+    text = _joined(_paragraph(message), _paragraph(phrases.for_this_job(advice, state)))
+    return Notification(_title(state, "goes on with other work"), text, LOW, spares=_NEWS)
 
 
 def ending(state: RunState) -> Notification:
-    """Why the run has ended, what it used, and the next step."""
+    """Why the run has ended, what needs a look, what it used, and the next step."""
     state = state.mask.over(state)
-    ended = state.ended
+    ended, asked = state.ended, state.questions.current
     assert ended is not None
-    paragraphs = [
-        ended.message,
-        phrases.totals(state) if state.cycle else "",
-        phrases.for_this_job(ended.advice, state),
-    ]
-    paragraphs += [f"To {what}: {command}" for what, command in changes.lost_commands(state)]
-    if state.questions.token_digests:
-        paragraphs.append(phrases.for_this_job(_STILL_OPEN, state))
-    outcome = "is done" if ended.reason == "done" else f"stopped: {ended.reason}"
-    why, *rest = (cut_to_bytes(printable(paragraph), _LONGEST_REASON) for paragraph in paragraphs)
     kinds = attention.by_kind(attention.concerns(state), besides=ended.message)
     looks = (f"{kind}: {shorten('; '.join(texts), _LONGEST_REASON)}" for kind, texts in kinds.items())
-    shares = (
-        cut_to_bytes(printable(line), _LONGEST_REASON // len(kinds)) for line in looks
-    )  # no kind crowds out another
-    text = _joined(why, "\n".join(shares), *rest)
-    asked = state.questions.current
+    shares = (_paragraph(line, _LONGEST_REASON // len(kinds)) for line in looks)  # no kind crowds out another
+    rest = [
+        phrases.totals(state) if state.cycle else "",
+        phrases.for_this_job(ended.advice, state),
+        *(f"To {what}: {command}" for what, command in changes.lost_commands(state)),
+        phrases.for_this_job(_STILL_OPEN, state) if state.questions.token_digests else "",
+    ]
+    text = _joined(_paragraph(ended.message), "\n".join(shares), *map(_paragraph, rest))
+    outcome = "is done" if ended.reason == "done" else f"stopped: {ended.reason}"
     priority = LOW if asked and asked.cause in ABOUT_FINISHED_WORK else DEFAULT
     spares = _NEWS if ended.exit_code else _ROUTINE
     return Notification(_title(state, f"{outcome} (exit {ended.exit_code})"), text, priority, spares=spares)
@@ -130,3 +120,7 @@ def _title(state: RunState, news: str) -> str:
 
 def _joined(*paragraphs: str) -> str:
     return "\n\n".join(filter(None, paragraphs)).strip()
+
+
+def _paragraph(text: str, most_bytes: int = _LONGEST_REASON) -> str:
+    return cut_to_bytes(printable(text), most_bytes)

@@ -26,12 +26,7 @@ _WITH_CODE = ("next", "diff", "more")  # in other rows a backtick may be part of
 _TAGS = {"+": "ins", "-": "del"}
 
 
-def cycles_per_mark(history: RunHistory) -> int:
-    """How many cycles share a bar or a point."""
-    return max(math.ceil(len(history.cycles) / MOST_MARKS), 1)
-
-
-def measure_plot(history: RunHistory) -> str:
+def _measure_plot(history: RunHistory) -> str:
     """The measure, the best so far, each gain and the target."""
     target = history.state.caps.target
     points = [] if history.baseline is None else [(0, history.baseline)]
@@ -65,20 +60,6 @@ def measure_plot(history: RunHistory) -> str:
             f"<title>{f'cycle {cycle:,}' if cycle else 'baseline'}: {number(value)}</title></circle>"
         )
     return frame.around(marks, "The measure by cycle")
-
-
-def spend_plot(history: RunHistory) -> str:
-    """Each cycle's dollars, else its tokens; empty if neither is known."""
-    in_dollars = _bars(history, history.usd, dollars, [0.0001], "Dollars by cycle")
-    return in_dollars or _bars(history, _tokens, "{:,.0f} tok".format, [1], "Tokens by cycle")
-
-
-def _tokens(cycles: list[Cycle]) -> int:
-    return sum(cycle.tokens or 0 for cycle in cycles)
-
-
-def time_plot(history: RunHistory) -> str:
-    return _bars(history, history.seconds, duration, [0.01, 60, 3600], "Time by cycle")
 
 
 def _bars(
@@ -146,7 +127,8 @@ class _Frame:
 
 
 def _groups(history: RunHistory) -> list[list[Cycle]]:
-    size = cycles_per_mark(history)
+    """The cycles that share a bar or a point."""
+    size = math.ceil(len(history.cycles) / MOST_MARKS)
     return [history.cycles[start : start + size] for start in range(0, len(history.cycles), size)]
 
 
@@ -189,7 +171,7 @@ def page(report: Report, history: RunHistory) -> str:
 <header class="{report.colour}">
 <p class="job">loopguard · {job}</p>
 <h1>{title}</h1>
-{_definitions([*report.lead, *report.next_step])}
+{_definitions([*report.lead, report.next_step])}
 </header>
 {"".join([*map(_section, sections), *_plots(history)])}
 <footer>{_definitions(run.rows)}</footer>
@@ -250,7 +232,7 @@ def _cycles(table: CycleTable) -> str:
 
 
 def _plots(history: RunHistory) -> Iterator[str]:
-    state, size = history.state, cycles_per_mark(history)
+    state = history.state
     if not history.cycles:
         return
     keys = {"gain": "new best", "best": "best so far"}
@@ -259,10 +241,16 @@ def _plots(history: RunHistory) -> Iterator[str]:
     if state.gains and history.after_last_gain:
         keys["after"] = "after the last gain"
     legend = "".join(f'<span><i class="{kind}"></i>{words}</span>' for kind, words in keys.items())
-    if is_about_a_measure(state) and (plot := measure_plot(history)):
+    if is_about_a_measure(state) and (plot := _measure_plot(history)):
         better = ", lower is better" if state.progress.main and state.progress.main.goes_down else ""
         yield _box(f"Measure by cycle{better}", f'{plot}<p class="note legend">{legend}</p>')
+    size = len(_groups(history)[0])
     note = f'<p class="note">Each bar is the average of {plural(size, "cycle")}.</p>' if size > 1 else ""
-    for heading, bars in (("Spend by cycle", spend_plot(history)), ("Time by cycle", time_plot(history))):
-        if bars:
-            yield _box(heading, bars + note)
+    spend = _bars(history, history.usd, dollars, [0.0001], "Dollars by cycle")
+    spend = spend or _bars(history, _tokens, "{:,.0f} tok".format, [1], "Tokens by cycle")
+    time = _bars(history, history.seconds, duration, [0.01, 60, 3600], "Time by cycle")
+    yield from (_box(f"{what} by cycle", bars + note) for what, bars in (("Spend", spend), ("Time", time)) if bars)
+
+
+def _tokens(cycles: list[Cycle]) -> int:
+    return sum(cycle.tokens or 0 for cycle in cycles)

@@ -22,7 +22,9 @@ from loopguard.core.words import (
     size,
 )
 from loopguard.views.changes import command_for_run
-from loopguard.views.text import for_job, printable
+from loopguard.views.text import Commands, for_job, printable
+
+_MEASURES_SHOWN = 12
 
 WAITS = {
     "usage_limit": "the usage limit to reset",
@@ -200,18 +202,18 @@ def is_about_a_measure(state: RunState) -> bool:
     return is_the_goal and state.plan is None and state.progress.best is not None
 
 
-def measures(state: RunState, longest: int = 12) -> str:
+def measures(state: RunState) -> str:
     """`20 → 43 → 41 (best 43, cycle 1)`; empty where nothing was measured."""
     progress = state.progress
     if progress.best is None:
         return ""
-    shown = series(list(progress.history)[-longest:])
-    if len(progress.history) > longest:
+    shown = series(list(progress.history)[-_MEASURES_SHOWN:])
+    if len(progress.history) > _MEASURES_SHOWN:
         shown = f"… → {shown}"
     return f"{shown} (best {quantity(progress.best, progress.unit)}, {cycle_name(progress.best_cycle)})"
 
 
-def best_checkpoint(state: RunState) -> list[tuple[str, str]]:
+def best_checkpoint(state: RunState) -> Commands:
     """The commands that show the best cycle's work and bring it back, each with what it does."""
     best = state.progress.best_cycle
     baseline, ref = state.checkpoints.get(0), state.checkpoints.get(best)

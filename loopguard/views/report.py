@@ -19,7 +19,7 @@ from loopguard.views.branch import moved_on
 from loopguard.views.changes import branch_commands, totals
 from loopguard.views.history import Piece, RunHistory, made_by
 from loopguard.views.status import SeenRun, headline, identity
-from loopguard.views.text import Rows, excerpt, printable
+from loopguard.views.text import Commands, Rows, excerpt, printable
 
 _LASTING = ("review", "caveat", "tests", "untested", "deps")  # what holds for as long as a run's work is unmerged
 _COMMITS_NAMED, _FILES_NAMED = 10, 20
@@ -36,7 +36,7 @@ class CycleTable(NamedTuple):
 class Section(NamedTuple):
     heading: str
     rows: Rows
-    commands: Sequence[tuple[str, str]] = ()
+    commands: Commands = ()
     pieces: Sequence[Piece] = ()
     cycles: CycleTable | None = None
     is_for_sharing: bool = True  # False: it is of use only on this machine
@@ -47,7 +47,7 @@ class Report(NamedTuple):
     title: str
     colour: str
     lead: Rows
-    next_step: Rows
+    next_step: tuple[str, list[str]]
     sections: list[Section]
 
 
@@ -78,7 +78,7 @@ def report(
     job = os.path.basename(state.started.folder) + ("" if name == "default" else f" · {name}")
     lead = [row for row in facts if not any(row in piece.rows for piece in pieces)]
     filled = [each for each in sections if each.commands or each.pieces or any(any(lines) for _, lines in each.rows)]
-    return Report(printable(job), head.title, head.colour, lead, [card.next_row(head, state)], filled)
+    return Report(printable(job), head.title, head.colour, lead, card.next_row(head, state), filled)
 
 
 def _headline(seen: SeenRun) -> card.Headline:

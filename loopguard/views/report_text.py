@@ -8,7 +8,7 @@ from loopguard.views.changes import file_line
 from loopguard.views.history import Piece
 from loopguard.views.phrases import in_markdown
 from loopguard.views.report import CycleTable, Report
-from loopguard.views.text import Rows, Screen, Sheet, labelled
+from loopguard.views.text import Rows, Screen, heading, labelled, to_copy
 
 LONGEST_PULL_REQUEST = 65_536  # characters, at GitHub
 _CUT = "\n\nThe rest does not fit here. `loopguard report` has it."
@@ -22,10 +22,10 @@ _STATE_COLOURS = {"done": "green", "open": "dim", "optional": "dim", "skipped": 
 
 def for_terminal(report: Report, screen: Screen | None) -> list[str]:
     paint = (screen or Screen()).paint
-    lines = Sheet(report.title, report.colour, [*report.lead, *report.next_step]).lines(screen)
+    lines = [*heading(report.title, report.colour, screen), *labelled([*report.lead, report.next_step], screen)]
     for section in report.sections:
         lines += ["", paint(section.heading, "bold underline"), *labelled(section.rows, screen)]
-        lines += Sheet("", "", [], section.commands).command_lines(screen)
+        lines += to_copy(section.commands, screen)
         for piece in section.pieces:
             lines += ["", *_piece(piece, screen)]
         if section.cycles:

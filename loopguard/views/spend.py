@@ -2,8 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 from loopguard.core.events import Json
 from loopguard.core.money import Spending
@@ -11,95 +11,81 @@ from loopguard.core.words import dollars, plural
 from loopguard.views.phrases import job_name
 from loopguard.views.text import Screen, printable, table
 
+Key = TypeVar("Key")
+
 _UNKNOWN = "(not recorded)"
 
 
-@dataclass
-class Sum:
+class Sum(NamedTuple):
     """Real and notional dollars, which are never added together."""
 
-    usd: float = 0.0
-    notional_usd: float = 0.0
-    tokens: int = 0
-    unpriced_tokens: int = 0
-    estimated: bool = False
+    usd: float
+    notional_usd: float
+    tokens: int
+    unpriced_tokens: int
+    estimated: bool
 
-    def add(self, row: Spending) -> None:
-        if row.notional:
-            self.notional_usd += row.usd
-        else:
-            self.usd += row.usd
-        self.tokens += row.tokens
-        self.unpriced_tokens += 0 if row.usd else row.tokens
-        self.estimated = self.estimated or row.estimated
-
-    def as_json(self) -> Json:
-        return vars(self) | {"usd": _rounded(self.usd), "notional_usd": _rounded(self.notional_usd)}
+    @classmethod
+    def of(cls, rows: Sequence[Spending]) -> "Sum":
+        return cls(
+            usd=max(0.0, round(sum(row.usd for row in rows if not row.notional), 6)),
+            notional_usd=max(0.0, round(sum(row.usd for row in rows if row.notional), 6)),
+            tokens=sum(row.tokens for row in rows),
+            unpriced_tokens=sum(row.tokens for row in rows if not row.usd),
+            estimated=any(row.estimated for row in rows),
+        )
 
     def cells(self) -> tuple[str, str, str]:
         """Real dollars, notional dollars and tokens."""
         mark = "~" if self.estimated else ""
-        real, notional = (mark + dollars(usd) if _rounded(usd) else "-" for usd in (self.usd, self.notional_usd))
+        real, notional = (mark + dollars(usd) if usd else "-" for usd in (self.usd, self.notional_usd))
         return real, notional, f"{self.tokens:,}" if self.tokens else "-"
 
 
-class Statement:
-    """The spending of the last `days` calendar days, today included."""
-
-    def __init__(self, rows: Iterable[Spending], days: int) -> None:
-        self._days = days
-        self._total = Sum()
-        self._by_day: defaultdict[str, Sum] = defaultdict(Sum)
-        self._by_job: defaultdict[tuple[str, str], Sum] = defaultdict(Sum)
-        self._by_model: defaultdict[str | None, Sum] = defaultdict(Sum)
-        for row in rows:
-            day = time.strftime("%Y-%m-%d", time.localtime(row.at))
-            for each in (self._total, self._by_day[day], self._by_job[row.folder, row.name], self._by_model[row.model]):
-                each.add(row)
-
-    def as_json(self) -> Json:
-        """The totals, and a list for each way to divide them."""
-        jobs = (({"folder": folder or None, "name": name or None}, each) for (folder, name), each in self._jobs)
-        return {
-            "days": self._days,
-            **self._total.as_json(),
-            "by_day": [{"day": day, **each.as_json()} for day, each in sorted(self._by_day.items())],
-            "by_job": [job | each.as_json() for job, each in jobs],
-            "by_model": [{"model": model, **each.as_json()} for model, each in self._models],
-        }
-
-    def lines(self, screen: Screen | None) -> list[str]:
-        """Three tables and their total. The names come last, since they may be long."""
-        period = "today" if self._days == 1 else f"in the last {plural(self._days, 'day')}"
-        if not self._by_day:
-            return [f"Nothing was spent {period}."]
-        tables = {
-            "day": sorted(self._by_day.items()),
-            "job": [(job_name(folder, name) if folder else _UNKNOWN, each) for (folder, name), each in self._jobs],
-            "model": [(printable(model or _UNKNOWN), each) for model, each in self._models],
-        }
-        rows: list[tuple[Sequence[str], str]] = []  # cells, and their style
-        for title, sums in tables.items():
-            rows.append((("real", "notional", "tokens", title), "dim"))
-            rows += [((*each.cells(), name), "") for name, each in sums]
-            rows.append(((), ""))
-        rows.append(((*self._total.cells(), f"in all, {period}"), "bold"))
-        cells, styles = zip(*rows, strict=True)
-        lines = list(map((screen or Screen()).paint, table(cells, "right"), styles))
-        if self._total.estimated:
-            lines.append("~ includes estimated prices.")
-        if self._total.unpriced_tokens:
-            lines.append(f"{self._total.unpriced_tokens:,} of the tokens were free or had no price.")
-        return lines
-
-    @property
-    def _jobs(self) -> list[tuple[tuple[str, str], Sum]]:
-        return sorted(self._by_job.items(), key=lambda item: (-item[1].usd, -item[1].notional_usd))
-
-    @property
-    def _models(self) -> list[tuple[str | None, Sum]]:
-        return sorted(self._by_model.items(), key=lambda item: (-item[1].usd, -item[1].notional_usd))
+def statement_as_json(rows: Sequence[Spending], days: int) -> Json:
+    """The totals, and a list for each way to divide them."""
+    jobs = _dearest_first(rows, lambda row: (row.folder, row.name))
+    return {
+        "days": days,
+        **Sum.of(rows)._asdict(),
+        "by_day": [{"day": day, **each._asdict()} for day, each in sorted(_dearest_first(rows, _day))],
+        "by_job": [{"folder": folder or None, "name": name or None, **each._asdict()} for (folder, name), each in jobs],
+        "by_model": [{"model": model, **each._asdict()} for model, each in _dearest_first(rows, lambda row: row.model)],
+    }
 
 
-def _rounded(usd: float) -> float:
-    return max(0.0, round(usd, 6))
+def statement(rows: Sequence[Spending], days: int, screen: Screen | None) -> list[str]:
+    """Three tables and their total, for the last `days` calendar days. The names come last, since they may be long."""
+    period, total = "today" if days == 1 else f"in the last {plural(days, 'day')}", Sum.of(rows)
+    if not rows:
+        return [f"Nothing was spent {period}."]
+    jobs = _dearest_first(rows, lambda row: (row.folder, row.name))
+    tables = {
+        "day": sorted(_dearest_first(rows, _day)),
+        "job": [(job_name(folder, name) if folder else _UNKNOWN, each) for (folder, name), each in jobs],
+        "model": _dearest_first(rows, lambda row: printable(row.model or _UNKNOWN)),
+    }
+    styled: list[tuple[Sequence[str], str]] = []  # cells, and their style
+    for title, sums in tables.items():
+        styled.append((("real", "notional", "tokens", title), "dim"))
+        styled += [((*each.cells(), name), "") for name, each in sums]
+        styled.append(((), ""))
+    cells, styles = zip(*styled, ((*total.cells(), f"in all, {period}"), "bold"), strict=True)
+    lines = list(map((screen or Screen()).paint, table(cells, "right"), styles))
+    if total.estimated:
+        lines.append("~ includes estimated prices.")
+    if total.unpriced_tokens:
+        lines.append(f"{total.unpriced_tokens:,} of the tokens were free or had no price.")
+    return lines
+
+
+def _dearest_first(rows: Sequence[Spending], key: Callable[[Spending], Key]) -> list[tuple[Key, Sum]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    sums = ((name, Sum.of(group)) for name, group in groups.items())
+    return sorted(sums, key=lambda pair: (pair[1].usd, pair[1].notional_usd), reverse=True)
+
+
+def _day(row: Spending) -> str:
+    return time.strftime("%Y-%m-%d", time.localtime(row.at))

@@ -10,7 +10,7 @@ from loopguard.core.words import duration, plural, quantity
 from loopguard.views import card, phrases
 from loopguard.views.card import Headline
 from loopguard.views.live import Now, activity, gauges, live_view
-from loopguard.views.text import Rows, Screen, command_line, labelled, printable, table
+from loopguard.views.text import Rows, Screen, command_line, printable, table
 
 _AFTER_A_CRASH = "`loopguard resume` goes on where it stopped. `loopguard stop` ends anything that it left running."
 _WHILE_AT_WORK = "`loopguard logs -f` follows its output; `loopguard stop` ends it after this cycle."
@@ -70,17 +70,17 @@ def identity(seen: SeenRun) -> Rows:
 
 def status(seen: SeenRun, screen: Screen | None) -> list[str]:
     """The lines of `loopguard status`. A run at work also gets its caps, as the live view on a screen."""
-    sheet = card.sheet(headline(seen), seen.state, seen.now.clock)
-    rows = [*identity(seen), *sheet.rows]
+    head = headline(seen)
+    rows = [*identity(seen), *card.all_rows(head, seen.state, seen.now.clock)]
     is_at_work = seen.is_live and not seen.is_suspended
     if is_at_work and screen:
         rows = [row for row in rows if row[0] not in ("measure", "plan")]  # the view has them
-        return [*sheet.heading(screen), *labelled(rows, screen), *live_view(seen.state, seen.now, screen)]
+        return [*card.laid_out(head, rows, screen), *live_view(seen.state, seen.now, screen)]
     if is_at_work:
         *facts, next_step = rows
         caps = [(gauge.label, [gauge.text]) for gauge in gauges(seen.state, seen.now)]
         rows = [*facts, *caps, ("now", [printable(activity(seen.state, seen.now))]), next_step]
-    return sheet._replace(rows=rows).lines(screen)
+    return card.laid_out(head, rows, screen)
 
 
 def overview(seen_runs: Sequence[SeenRun], screen: Screen | None) -> list[str]:

@@ -17,6 +17,7 @@ _CODE = re.compile("`[^`]+`")
 _UNBREAKABLE_SPACE = "\ue000"
 
 Rows = list[tuple[str, list[str]]]  # a label, and its printable lines
+Commands = Sequence[tuple[str, str]]  # what each does, and the command
 
 
 def printable(text: str) -> str:
@@ -131,29 +132,16 @@ class Screen(NamedTuple):
         return file.getvalue().splitlines()
 
 
-class Sheet(NamedTuple):
-    """What there is to say of a run, before it is laid out."""
+def heading(title: str, colour: str, screen: Screen | None) -> list[str]:
+    title = f"loopguard: {title}"
+    return [screen.rule(colour), *screen.wrap(title, style=f"bold {colour}")] if screen else [title]
 
-    title: str
-    colour: str
-    rows: Rows
-    commands: Sequence[tuple[str, str]] = ()  # what each does, and the command
 
-    def lines(self, screen: Screen | None) -> list[str]:
-        """Plain lines, or with colour and wrapping for a `screen`."""
-        return [*self.heading(screen), *labelled(self.rows, screen), *self.command_lines(screen)]
-
-    def heading(self, screen: Screen | None) -> list[str]:
-        title = f"loopguard: {self.title}"
-        if screen is None:
-            return [title]
-        return [screen.rule(self.colour), *(screen.paint(line, f"bold {self.colour}") for line in screen.wrap(title))]
-
-    def command_lines(self, screen: Screen | None) -> list[str]:
-        """The commands, left for the terminal to wrap so that they can be copied."""
-        if screen is None:
-            return [f"  {what}: {command}" for what, command in self.commands]
-        return [line for what, command in self.commands for line in (screen.paint(f"{what}:", "dim"), f"  {command}")]
+def to_copy(commands: Commands, screen: Screen | None) -> list[str]:
+    """The commands, left for the terminal to wrap."""
+    if screen is None:
+        return [f"  {what}: {command}" for what, command in commands]
+    return [line for what, command in commands for line in (screen.paint(f"{what}:", "dim"), f"  {command}")]
 
 
 def labelled(rows: Rows, screen: Screen | None) -> list[str]:

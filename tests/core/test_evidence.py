@@ -252,3 +252,11 @@ def test_only_a_question_on_lines_of_its_own_outlasts_a_later_result():
     assert find_question(f"round 1\n{asked}\nround 2\n")["deliverable"] == "Which one?"
     assert find_question(f"I could have said {asked}, but did not\n") is None
     assert find_question(f"To ask something, print\n{asked}\n", f"To ask something, print\n{asked}") is None
+
+
+@pytest.mark.parametrize(("passing", "is_gain"), [(1, False), (2, True)])
+def test_a_check_that_passes_by_leaving_a_test_out_is_no_new_best(passing, is_gain):
+    run = FakeRun(done="suite")
+    run.cycle(1, unit="tests", tests_run=3, tests_failed=2, left_to_last_check=True)
+    run.cycle(passing, unit="tests", done=True, tests_run=passing, tests_failed=0, left_to_last_check=True)
+    assert ("new best" in line(run)) == is_gain

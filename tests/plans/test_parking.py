@@ -150,6 +150,24 @@ def test_an_item_that_the_user_strikes_out_takes_its_question_with_it():
     assert night.verdict() == (0, "done")
 
 
+def test_of_items_in_the_same_words_the_one_that_asks_is_set_aside():
+    night = Night("Write tests", "a", "Write tests", "Write tests")
+    assert [night.ask("First?"), night.work(tick=True), night.ask("Second?")] == [None] * 3
+    assert [index for index, entry in enumerate(night.state.plan.entries) if entry.held_by] == [0, 2]
+    night.add(events.Replied("answer", "This", number=1))
+    assert [index for index, entry in enumerate(night.state.plan.entries) if entry.held_by] == [2]
+
+
+def test_an_item_that_is_struck_out_between_its_question_and_the_verdict_holds_up_nothing():
+    night = Night("a", "b")
+    night.begin()
+    night.add(events.CycleEnded(0, result={"status": "need_input", "deliverable": "Which?"}), events.Checked())
+    del night.items[0]
+    night.read(by_user=True)
+    night.add(judge(night.state, Moment()))
+    assert (judge(night.state, Moment()), night.next) == (None, "b")
+
+
 def test_decisions_are_never_cut_to_fit():
     night = Night(*"abcdefghijklmnopqrstuvwxyz", on_blocked="stop")
     answers = [f"answer {number} {'x' * 500}." for number in range(25)]

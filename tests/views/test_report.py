@@ -116,3 +116,16 @@ def test_the_views_fit_the_screen(job, columns, phase):
     screen = Screen(columns)
     lines = [*as_text(history, seen, screen), *status(seen, screen), *overview([seen], screen)]
     assert [line for line in lines if cell_len(line) > columns and "--run" not in line] == []
+
+
+def test_a_cycle_costs_what_it_its_review_and_its_checks_spent(job):
+    done = events.CycleEnded(0, 1.0, result={"status": "done", "deliverable": "it"})
+    work = [events.CycleStarted(1), events.Usage(1.0), done, events.Checked()]
+    review = [events.ReviewStarted(1), events.Usage(0.25), done, events.Usage(0.5, aside=True)]
+    history, _ = told(job, [*work, *review], review="auto")
+    assert (history.usd(history.cycles), history.seconds(history.cycles)) == (1.75, 2)
+
+
+def test_a_word_for_always_says_so(job):
+    history, seen = told(job, [events.Told("Be brief", "id", always=True), *measured(1, [2])])
+    assert "to every later cycle: Be brief" in "\n".join(as_text(history, seen))

@@ -80,3 +80,16 @@ def test_ctrl_c_ends_a_watch_with_0_and_leaves_the_run_alone(job, pty):
     terminal.expect("running cycle 1")
     terminal.type("\x03")
     assert terminal.finish() == 0 and run.poll() is None
+
+
+def test_a_folders_named_jobs_are_listed(job):
+    write_run(job, measured(1, [2]), name="first")
+    write_run(job, [events.CycleStarted(1)], name="second")
+    listed = job.cli("status")
+    assert listed.code == 0 and {row.split()[-1] for row in listed.stdout.splitlines()[1:]} == {"first", "second"}
+    assert job.cli("status", "--json").code == 125  # a program expects one object
+
+
+def test_under_once_a_cut_cycle_comes_after_the_opening(job):
+    said = job.cli("run", "--once", "--timeout", "0.1s", "--", "sleep", "60").stderr
+    assert said.index("  caps ") < said.index("cycle 1/1: cut short") < said.index("stopped: timeout")
