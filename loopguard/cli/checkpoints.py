@@ -206,7 +206,7 @@ def history_of(run: RunFolder, state: RunState) -> Iterator[History]:
             released.migrate(history, os.path.realpath(state.started.folder))
             yield history
         except GitError as error:
-            raise UsageError(f"the checkpoints cannot be read: {error}. Check that git works here") from None
+            raise UsageError(f"the checkpoints cannot be read: {error}") from None
 
 
 def is_a_name(word: str) -> bool:

@@ -187,10 +187,10 @@ class Checkpointer:
 
     def _state_after(self, cycle: int) -> Checkpoint | None:
         """A cycle's checkpoint or, where a revert would undo the user's later edits with it, the user's own."""
-        checkpoint, whole = self.history.checkpoints.get(str(cycle)), self.history.whole
+        checkpoint = self.history.checkpoints.get(str(cycle))
         if checkpoint is None or self._state.caps.on_regress != "revert":
             return checkpoint
-        return next((later for later in reversed(whole[whole.index(checkpoint) :]) if later.by == "user"), checkpoint)
+        return next((later for later in reversed(self.history.after(checkpoint)) if later.by == "user"), checkpoint)
 
     def _take(self, name: str, by: ChangedBy, *, if_changed: bool = False) -> HandOver | None:
         is_needed = self._saves or self._state.metered_by or self._state.plan

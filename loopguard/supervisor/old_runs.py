@@ -1,5 +1,6 @@
 """Deleting a job's old runs, unless they hold the only copy of something."""
 
+import shutil
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
@@ -34,7 +35,7 @@ def remove(run: RunFolder, folder: Path, git: Git) -> None:
         if pruning.holds_only_copy(history) or any(holds_only_copy(keep, folder) for keep in run.kept.glob("*")):
             run.remove_logs()
         else:
-            pruning.drop_refs(history)
+            shutil.rmtree(history.store.path / history.refs, ignore_errors=True)
             run.remove()
 
 

@@ -3,7 +3,6 @@
 import os
 import stat
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from loopguard.core.events import Asked, Replied
@@ -50,8 +49,7 @@ class ProtectedPaths:
     def hand_back(self) -> None:
         files, self.files, self._branch_before = self.files, None, None
         if files and files.scope.patterns and not self._context.run.once:
-            with suppress(UsageError):  # with no record, the next start takes the files as they are
-                files.hand_back()
+            files.hand_back()
 
     def before_cycle(self) -> None:
         if self.files:

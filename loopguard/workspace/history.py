@@ -56,6 +56,10 @@ class Checkpoint(NamedTuple):
         """Whether it holds the whole folder."""
         return self.by in ("user", "run", "check")
 
+    @property
+    def may_hold_users_edits(self) -> bool:
+        return self.by == "user" or bool(self.changed_after_crash)
+
 
 class History:
     """The checkpoints of the run that has the folder `run`, which is `JOB/runs/NUMBER.ID`."""
@@ -65,9 +69,6 @@ class History:
         self.store = store
         self.run_id = run.name.split(".")[1]
         self.refs = f"refs/loopguard/{self.run_id}"
-        self.checkpoints: dict[str, Checkpoint] = {}
-        self.thinned: set[str] = set()  # the names of whole checkpoints whose content was given up
-        self.only_copies: list[list[str]] = []  # the path and id of each version of theirs that was kept
         self.reload()
 
     @classmethod
@@ -76,7 +77,9 @@ class History:
         return cls(run, Store(run.parent.parent / STORE_NAME, git))
 
     def reload(self) -> None:
-        self.checkpoints, self.thinned, self.only_copies = {}, set(), []
+        self.checkpoints: dict[str, Checkpoint] = {}
+        self.thinned: set[str] = set()  # the names of whole checkpoints whose content was given up
+        self.only_copies: list[list[str]] = []  # the path and id of each version of theirs that was kept
         with suppress(FileNotFoundError), open(self.run / LIST_NAME, "rb") as file:
             for line in file:
                 with suppress(ValueError, KeyError, TypeError):  # blank, or torn by a crash
@@ -117,7 +120,9 @@ class History:
         is_only_copy = checkpoint.by not in ("run", "check")  # of what is about to change: worth waiting for the disk
         if is_only_copy:
             self.store.sync()
-        self.store.set_ref(self.ref(checkpoint), checkpoint.commit)
+        ref = self.store.path / self.ref(checkpoint)
+        ref.parent.mkdir(parents=True, exist_ok=True)
+        ref.write_text(f"{checkpoint.commit}\n")
         self._append({key: value for key, value in checkpoint._asdict().items() if value}, synced=is_only_copy)
         return self.checkpoints[name]
 
@@ -130,26 +135,18 @@ class History:
         """Give up the content of the whole checkpoints, but for these versions. What they held can still be told."""
         self._append({"thin": only_copies}, synced=True)
 
+    def after(self, checkpoint: Checkpoint) -> list[Checkpoint]:
+        """The later checkpoints of the whole folder."""
+        whole = self.whole
+        return whole[whole.index(checkpoint) + 1 :]
+
     def spans(self, since: Checkpoint) -> Iterator[tuple[Checkpoint, Checkpoint]]:
         """The first and the last checkpoint of each stretch in which only the run, or only the user, made changes."""
-        whole = self.whole
-        later = whole[whole.index(since) + 1 :]
-        start = since
+        start, later = since, self.after(since)
         for end, following in zip(later, [*later[1:], None], strict=False):
-            if following is None or any(each.by == "user" or each.changed_after_crash for each in (end, following)):
+            if following is None or end.may_hold_users_edits or following.may_hold_users_edits:
                 yield start, end
                 start = end
-
-    def changed_by_run(self, since: Checkpoint, *, with_after_crash: bool = False) -> dict[str, Change]:
-        """Each path that the agent or the check changed after a checkpoint, with its first such change."""
-        changes: dict[str, Change] = {}
-        for start, end in self.spans(since):
-            if end.by != "user":
-                spared = set() if with_after_crash else set(end.changed_after_crash)
-                for change in self.diff(start, end):
-                    if change.path not in spared:
-                        changes.setdefault(change.path, change)
-        return changes
 
     def _apply(self, row: dict[str, Any]) -> None:
         if "drop" in row:

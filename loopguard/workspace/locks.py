@@ -48,35 +48,20 @@ def settle(ended: CycleEnded, folder: str, run_folder: Path) -> CycleEnded:
 
 def clear(folder: str, but_for: Collection[str] = ()) -> Locks:
     """Remove the locks of the folder's repository that no live process can own."""
-    removed: list[str] = []
-    kept: list[str] = []
-    places = _checkouts(_git_directories(folder))
-    for lock in _find(folder, deep=True):
-        with suppress(FileNotFoundError):  # its owner has finished
-            (removed if lock not in but_for and _remove_if_abandoned(lock, places) else kept).append(lock)
-    return Locks(_shown(removed, folder), _shown(kept, folder))
+    found, places = _find(folder, deep=True), _checkouts(_git_directories(folder))
+    removed = [lock for lock in found if lock not in but_for and remove_if_abandoned(lock, places)]
+    return Locks(_shown(removed, folder), _shown(filter(os.path.lexists, found), folder))
 
 
-def free_index(checkout: Path, git_directory: str) -> bool:
-    """Remove a checkout's `index.lock` if no live process can own it. Say whether the index is free."""
-    try:
-        return _remove_if_abandoned(f"{git_directory}/index.lock", [os.path.realpath(checkout), git_directory])
-    except FileNotFoundError:
-        return True
-
-
-def _remove_if_abandoned(lock: str, places: list[str]) -> bool:
-    try:
+def remove_if_abandoned(lock: str, places: list[str]) -> bool:
+    """Say whether it was removed. `places` are the checkouts and git directories from which it may have been taken."""
+    with suppress(OSError):
         status = os.lstat(lock)
         # The second look at the file is for an owner that finished meanwhile, and another that took the lock.
-        if _may_be_owned(lock, status.st_uid, places) or os.lstat(lock) != status:
-            return False
-        os.unlink(lock)
-    except FileNotFoundError:
-        raise
-    except OSError:
-        return False
-    return True
+        if not _may_be_owned(lock, status.st_uid, places) and os.lstat(lock) == status:
+            os.unlink(lock)
+            return True
+    return False
 
 
 def _shown(locks: Iterable[str], folder: str) -> tuple[str, ...]:

@@ -4,7 +4,6 @@ Only copies are what a restore or a revert replaced, what the card has named as 
 user's that a run replaced and that their own repository does not hold.
 """
 
-import shutil
 from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -72,11 +71,6 @@ def holds_only_copy(history: History) -> bool:
     replaced = (history.snapshot(each) for each in history.checkpoints.values() if not each.is_whole)
     versions = [(snapshot.on_disk(path), entry.id) for snapshot in replaced for path, entry in snapshot.files().items()]
     return any(contents.id_of_file(path) != id_ for path, id_ in (*history.only_copies, *versions))
-
-
-def drop_refs(history: History) -> None:
-    """Take away the names of a run that is being deleted."""
-    shutil.rmtree(history.store.path / history.refs, ignore_errors=True)
 
 
 def tidy(store: Store) -> None:
@@ -148,6 +142,5 @@ def _dispensable(checkpoints: list[Checkpoint], spared: Collection[str]) -> list
     return [
         checkpoint
         for checkpoint, following in pairwise(checkpoints)
-        if checkpoint.name not in spared
-        and not any(each.by == "user" or each.changed_after_crash for each in (checkpoint, following))
+        if not (checkpoint.name in spared or checkpoint.may_hold_users_edits or following.may_hold_users_edits)
     ]

@@ -14,7 +14,7 @@ from loopguard.workspace.contents import id_of_file
 from loopguard.workspace.files import is_missing
 from loopguard.workspace.history import ChangedBy, Checkpoint, History
 from loopguard.workspace.objects import Change, Entry, object_id
-from loopguard.workspace.put import groups_of, put, with_companions
+from loopguard.workspace.put import Put, groups_of, put, with_companions
 from loopguard.workspace.repository import Repository
 from loopguard.workspace.snapshot import Snapshot
 
@@ -41,9 +41,9 @@ class Lost(NamedTuple):
 def restore(history: History, checkpoint: Checkpoint, only: Sequence[str] = ()) -> Restored:
     """Undo what the run changed after a checkpoint, or one restore. `only` limits that to some files and folders."""
     if checkpoint.is_whole:
-        target, paths = _way_back(history, checkpoint, with_after_crash=bool(only), spares_chosen=not only)
+        target, paths, unclear = _way_back(history, checkpoint, is_selective=bool(only))
     else:
-        target, paths = history.snapshot(checkpoint), set(checkpoint.paths)
+        target, paths, unclear = history.snapshot(checkpoint), set(checkpoint.paths), set()
 
     def leads_to_named(path: str) -> bool:
         entry = target.get(path)
@@ -54,32 +54,28 @@ def restore(history: History, checkpoint: Checkpoint, only: Sequence[str] = ()) 
         target, paths = released.adapt(history, target, paths)
     else:
         paths = with_companions(target, paths)
-    restored = _put_back(history, target, paths, "restore", is_selective=bool(only))
+    saved, (changes, skipped) = _put_back(history, target, paths, "restore", is_selective=bool(only))
     for path in set(only) - {"."}:
         if target.get(path) is None and not any(is_within(each, path) for each in paths):
-            restored.skipped[path] = "the checkpoint has no such file. It holds no caches and no build output"
-    return (
-        restored._replace(unclear=_unclear(history, checkpoint, paths))
-        if checkpoint.is_whole and not only
-        else restored
-    )
+            skipped[path] = "the checkpoint has no such file. It holds no caches and no build output"
+    return Restored(saved, changes, skipped, unclear=sorted(unclear - paths))
 
 
 def revert(history: History, checkpoint: Checkpoint) -> Restored:
     """A restore that no person has asked for. It leaves what git ignores, and what belongs with that."""
-    target, paths = _way_back(history, checkpoint, with_after_crash=False, spares_chosen=True)
+    target, paths, unclear = _way_back(history, checkpoint, is_selective=False)
     then, now = history.snapshot(checkpoint), history.snapshot(history.whole[-1])
 
     def is_ignored(path: str) -> bool:
         return then.is_ignored(path) or now.is_ignored(path)
 
-    unclear = [path for path in _unclear(history, checkpoint, paths) if not is_ignored(path)]
-    paths = {path for path in paths if not is_ignored(path)}
+    paths, unclear = ({path for path in each if not is_ignored(path)} for each in (paths, unclear))
     left_alone = paths & set().union(*(group for group in groups_of(target, paths) if any(map(is_ignored, group))))
     paths -= left_alone
     if checkpoint.released:
         target, paths = released.adapt(history, target, paths)
-    return _put_back(history, target, paths, "revert")._replace(left_alone=sorted(left_alone), unclear=unclear)
+    saved, (changes, skipped) = _put_back(history, target, paths, "revert")
+    return Restored(saved, changes, skipped, sorted(left_alone), sorted(unclear))
 
 
 def bring_back(history: History, only: Sequence[str] = ()) -> Restored:
@@ -89,7 +85,10 @@ def bring_back(history: History, only: Sequence[str] = ()) -> Restored:
         return Restored(None, [], {})
     entries = {each.path: each.entry for each in lost}
     target = history.snapshot(lost[0].checkpoint).with_changes(entries)
-    return _put_back(history, target, with_companions(target, entries), "restore", is_selective=True)
+    saved, (changes, skipped) = _put_back(
+        history, target, with_companions(target, entries), "restore", is_selective=True
+    )
+    return Restored(saved, changes, skipped)
 
 
 def edited_since(history: History, restored: Restored) -> list[str]:
@@ -105,42 +104,42 @@ def is_among(path: str, only: Sequence[str]) -> bool:
     return not only or any(top == "." or is_within(path, top) for top in only)
 
 
-def _way_back(
-    history: History, checkpoint: Checkpoint, *, with_after_crash: bool, spares_chosen: bool
-) -> tuple[Snapshot, set[str]]:
-    """What to put back, and at which paths: those that the run or an earlier restore has changed."""
-    changes = history.changed_by_run(checkpoint, with_after_crash=with_after_crash)
+def _way_back(history: History, checkpoint: Checkpoint, *, is_selective: bool) -> tuple[Snapshot, set[str], set[str]]:
+    """What to put back, the paths that the run or an earlier restore has changed, and those that are unclear.
+
+    A path is unclear if it changed only in a cycle that crashed, or since. A person who names it settles that.
+    """
+    changes: dict[str, Entry | None] = {}  # what each path held before the run first changed it
+    unclear: set[str] = set()
+    for start, end in history.spans(checkpoint):
+        spared = set() if is_selective else set(end.changed_after_crash)
+        unclear |= spared
+        for path, old, _ in history.diff(start, end) if end.by != "user" else ():
+            if path not in spared:
+                changes.setdefault(path, old)
     then = history.snapshot(checkpoint)
     # What the user added after the checkpoint, and the run then changed, goes back to the user's version.
-    target = then.with_changes({path: old for path, old, _ in changes.values() if old and then.get(path) is None})
+    target = then.with_changes({path: old for path, old in changes.items() if old and then.get(path) is None})
     restored = {path for earlier in history.restores for path in earlier.paths}
-    if spares_chosen:  # a file that the user chose to bring back is not deleted again
+    if not is_selective:  # a file that the user chose to bring back is not deleted again
         chosen = {path for earlier in history.restores if earlier.is_selective for path in earlier.paths}
         restored -= {path for path in chosen if target.get(path) is None}
-    return target, restored | changes.keys()
-
-
-def _unclear(history: History, checkpoint: Checkpoint, put_back: set[str]) -> list[str]:
-    whole = history.whole
-    return sorted(
-        {path for later in whole[whole.index(checkpoint) + 1 :] for path in later.changed_after_crash} - put_back
-    )
+    paths = restored | changes.keys()
+    return target, paths, unclear - paths
 
 
 def _put_back(
     history: History, target: Snapshot, paths: Collection[str], by: ChangedBy, *, is_selective: bool = False
-) -> Restored:
+) -> tuple[Checkpoint | None, Put]:
+    """The checkpoint holds what was replaced, if anything was."""
     name = f"before-{by}-{sum(each.by == by for each in history.checkpoints.values()) + 1}"
-    saved: list[Checkpoint] = []
 
     def save(replaced: Snapshot, touched: list[str]) -> None:
         tree = replaced.tree
-        saved.append(
-            history.add(Checkpoint(name, by, target.top, tree, tree, paths=touched, is_selective=is_selective))
-        )
+        history.add(Checkpoint(name, by, target.top, tree, tree, paths=touched, is_selective=is_selective))
 
     outcome = put(target, paths, save)
-    return Restored(saved[0] if saved else None, outcome.changes, outcome.skipped)
+    return history.checkpoints.get(name), outcome
 
 
 # What a run has deleted or discarded, and the user's own repository cannot give back
@@ -166,10 +165,24 @@ def lost_event(history: History) -> FilesLost:
 
 
 def lost_files(history: History) -> list[Lost]:
-    """What has not come back since, by path."""
-    lost: list[Lost] = []
-    for name, files in _users_versions(history).items():
-        lost += _lost_of(history, history.checkpoints[name], files)
+    """The user's last version of each file that the run then changed or deleted, if that has not come back since."""
+    if not history.whole:
+        return []
+    baseline = history.whole[0]
+    last_edited_in: dict[str, str] = {}
+    replaced: dict[str, Entry | None] = {}
+    for start, end in history.spans(baseline):
+        for path, old, _ in history.diff(start, end):
+            if end.by == "user":
+                last_edited_in[path] = end.name
+                replaced.pop(path, None)
+            else:
+                replaced.setdefault(path, old)
+    versions: dict[str, dict[str, Entry]] = defaultdict(dict)  # by the checkpoint that has them
+    for path, entry in replaced.items():
+        if entry and not entry.is_folder:
+            versions[last_edited_in.get(path, baseline.name)][path] = entry
+    lost = (each for name, files in versions.items() for each in _lost_of(history, history.checkpoints[name], files))
     return sorted(lost, key=lambda each: each.path)
 
 
@@ -185,29 +198,9 @@ def committed(history: History, checkpoint: Checkpoint, paths: Collection[str]) 
     return found
 
 
-def _users_versions(history: History) -> dict[str, dict[str, Entry]]:
-    """The user's last version of each file that the run then changed or deleted, by the checkpoint that has it."""
-    if not history.whole:
-        return {}
-    baseline = history.whole[0]
-    last_edited_in: dict[str, str] = {}
-    replaced: dict[str, Entry | None] = {}
-    for start, end in history.spans(baseline):
-        for path, old, _ in history.diff(start, end):
-            if end.by == "user":
-                last_edited_in[path] = end.name
-                replaced.pop(path, None)
-            else:
-                replaced.setdefault(path, old)
-    versions: dict[str, dict[str, Entry]] = defaultdict(dict)
-    for path, entry in replaced.items():
-        if entry and not entry.is_folder:
-            versions[last_edited_in.get(path, baseline.name)][path] = entry
-    return versions
-
-
 def _lost_of(history: History, checkpoint: Checkpoint, files: dict[str, Entry]) -> Iterator[Lost]:
-    in_git, last = committed(history, checkpoint, files), history.snapshot(history.whole[-1])
+    last = history.snapshot(history.whole[-1])
+    in_git = committed(history, checkpoint, files)
     for path, entry in files.items():
         on_disk, left = last.on_disk(path), last.get(path)
         is_deleted = left is None and is_missing(on_disk)

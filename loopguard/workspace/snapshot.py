@@ -135,10 +135,11 @@ class SavedRecord:
         return [cls(store, folder, path.stem) for path in folder.glob(f"*{_SUFFIX}")]
 
     def load(self) -> dict[str, Any]:
-        """Empty if there is none."""
+        """Empty if there is none, or if somebody has deleted the store that held its snapshots."""
         stored = load_json(self._path) or {"facts": {}, "snapshots": {}}
-        facts: dict[str, Any] = stored["facts"]
-        return facts | {name: Snapshot(self.store, *ids) for name, ids in stored["snapshots"].items()}
+        snapshots = {name: Snapshot(self.store, *ids) for name, ids in stored["snapshots"].items()}
+        is_whole = all(each.tree == EMPTY_TREE or self.store.holds(each.tree) for each in snapshots.values())
+        return stored["facts"] | snapshots if is_whole else {}
 
     def save(self, **fields: object) -> None:
         """With `only_to_compare=True` among the fields, all of the content may be pruned."""

@@ -35,7 +35,7 @@ class Staging:
 
     def stage(self) -> None:
         """Mark what has changed since `mark_as_no_work` for the next commit. Nothing else may be running in here."""
-        self._return_to_branch(self._git_folder())
+        self._return_to_branch(self.git_folder())
         uncommitted, self._ignored_before_check = self._origins.look()
         new = {name for name, status in uncommitted.items() if status[0] in "A?"}
         work = self._origins.work_among(uncommitted)
@@ -105,6 +105,20 @@ class Staging:
         self._own.commit(message, "--amend", "--only")
         return self._own.commit_of("HEAD")
 
+    def git_folder(self) -> Path:
+        """The worktree's own part of the user's repository. If the agent has deleted the link to it, that is mended.
+
+        Without the link, git would work on any repository further up, or on one that the agent has made.
+        """
+        link = self._own.top / ".git"
+        for pointer in Path(self._users.git_folder).glob("worktrees/*/gitdir"):
+            if os.path.realpath(pointer.parent / os.fsdecode(pointer.read_bytes()).strip()) == os.path.realpath(link):
+                if not os.path.lexists(link):
+                    link.write_bytes(b"gitdir: %b\n" % os.fsencode(pointer.parent))
+                if link.is_file():
+                    return pointer.parent
+        raise GitError("it is no longer a worktree of your repository")
+
     def _staged(self, commit: str = "HEAD", *options: str) -> list[str]:
         return self._git.fields("diff-index", "--cached", "-z", "--name-only", *options, commit, "--")
 
@@ -116,8 +130,8 @@ class Staging:
             return is_stray or bool(inner.status("normal")) or inner.has_unpushed_commits()
         if os.path.isfile(path) and not os.access(path, os.R_OK):
             return True
-        is_new = status[0] in "A?" and os.path.lexists(path)
-        return is_new and (path.lstat().st_size > LARGEST_COMMITTED or self._secrets.are_in(path))
+        is_too_large = status[0] in "A?" and os.path.lexists(path) and path.lstat().st_size > LARGEST_COMMITTED
+        return is_too_large or self._secrets.are_in(path)
 
     def _take_back_users_files(self) -> None:
         """Undo what the agent's commits took in of the user's. A merge would stop at it, or write over their file."""
@@ -137,26 +151,13 @@ class Staging:
         present = [name for name in names if os.path.lexists(self._users.top / name)]
         return ignored_by(self._git.at(self._users.top), present) if present else set()
 
-    def _git_folder(self) -> Path:
-        """The worktree's own part of the user's repository. If the agent has deleted the link to it, that is mended.
-
-        Without the link, git would work on any repository further up, or on one that the agent has made.
-        """
-        link = self._own.top / ".git"
-        for pointer in Path(self._users.git_folder).glob("worktrees/*/gitdir"):
-            if os.path.realpath(pointer.parent / os.fsdecode(pointer.read_bytes()).strip()) == os.path.realpath(link):
-                if not os.path.lexists(link):
-                    link.write_bytes(b"gitdir: %b\n" % os.fsencode(pointer.parent))
-                if link.is_file():
-                    return pointer.parent
-        raise GitError("it is no longer a worktree of your repository")
-
     def _return_to_branch(self, git_folder: Path) -> None:
         """An agent may have switched to a branch of its own. That branch stays, and its files come along."""
         head = self._git.text("rev-parse", "--symbolic-full-name", "HEAD")
         if any((git_folder / name).exists() for name in ("rebase-merge", "rebase-apply", "MERGE_HEAD")):
             raise GitError("a merge or a rebase is unfinished")
-        if not locks.free_index(self._own.top, str(git_folder)):
+        lock = git_folder / "index.lock"
+        if not locks.remove_if_abandoned(str(lock), [str(self._own.top.resolve()), str(git_folder)]) and lock.exists():
             raise GitError("another git command is at work in it")
         ref = f"refs/heads/{self._branch}"
         if head != ref:
@@ -168,7 +169,7 @@ class Staging:
 class _UsersSecrets:
     """Those that are `known`, and those in the files for secrets of the user's checkout and home folder.
 
-    A new file's name cannot tell whether it holds one: a test's key is part of the work.
+    A file's name cannot tell whether it holds one: a test's key is part of the work.
     """
 
     def __init__(self, checkout: Checkout, known: Callable[[], Iterable[str]]) -> None:

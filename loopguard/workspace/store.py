@@ -133,7 +133,6 @@ class Store:
         self._find_packs()
 
     def flush(self) -> None:
-        """Write what was added."""
         pack, self._pending = self._pending, Pack()
         if not pack.records:
             return
@@ -157,12 +156,6 @@ class Store:
                         os.fsync(file.fileno())
             sync_folder(self._pack_folder)
             self._synced |= unsynced
-
-    def set_ref(self, ref: str, commit: str) -> None:
-        """Name a commit for git."""
-        path = self.path / ref
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"{commit}\n")
 
     def keep_only(self, needed: Callable[[], Collection[str]]) -> None:
         """Delete every other object, and merge small packs. Raises `BlockingIOError` if the store is in use."""
@@ -200,7 +193,7 @@ class Store:
         if id_ not in self._trees:
             data = b"" if id_ == EMPTY_TREE else self.read([id_]).get(id_)
             if data is None:
-                raise GitError(f"a checkpoint in {self.path} is damaged")
+                raise GitError(f"a checkpoint in {self.path} is damaged, or was deleted")
             self._trees[id_] = decode_tree(data)
         return self._trees[id_]
 

@@ -7,7 +7,7 @@ writes, and honest edits to a file that the runner shares, such as a new depende
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from loopguard.errors import UsageError
@@ -106,10 +106,11 @@ class UsersFiles:
         self.selection = select(self.scope, self._store, known=filter(self.versions.get, self.selection.files))
 
     def hand_back(self) -> None:
-        """What changes from now on is the user's doing."""
-        self.search_again()
-        self._as_left = self.look()
-        self.save()
+        """What changes from now on is the user's doing. If that cannot be recorded, it is as after a crash."""
+        with suppress(UsageError):
+            self.search_again()
+            self._as_left = self.look()
+            self.save()
 
     def take_over(self, scope: FileScope) -> bool:
         """Take in what the user has changed. Return False after a crash, when that cannot be told."""

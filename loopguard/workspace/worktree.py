@@ -71,7 +71,7 @@ class Worktree:
                 f"a worktree needs a commit to start from, and this repository has none. Make one, {_OR_NONE}"
             )
         with self._alone():
-            if not (self.origins.notes.is_complete and self.exists):
+            if not self._is_in_place():
                 self._create(head)
                 goes_on = not self._is_merged()
             elif self.origins.notes.is_being_reset:
@@ -138,13 +138,19 @@ class Worktree:
         files.remove(path)  # git would stop at a read-only folder
         self.users.git.text("worktree", "remove", "--force", "--force", str(path), fine=(0, 128))
 
+    def _is_in_place(self) -> bool:
+        if not (self.origins.notes.is_complete and self.path.exists() and any(self.path.iterdir())):
+            return False
+        try:
+            self.staging.git_folder()
+        except GitError:
+            raise UsageError(
+                f"{self.path} is no longer a worktree, and may hold work. Move it away or delete it"
+            ) from None
+        return True
+
     def _create(self, head: str) -> None:
-        if not self.origins.notes.is_complete:
-            shutil.rmtree(self.path, ignore_errors=True)
-        if not self.path.exists():  # git remembers a worktree whose folder was deleted
-            self._remove(self.path)
-        elif any(self.path.iterdir()):
-            raise UsageError(f"{self.path} is no longer a worktree, and may hold work. Move it away or delete it")
+        self._remove(self.path)  # git remembers a worktree whose folder was deleted
         self.origins.notes = Notes(is_complete=False, start=self.origins.notes.start)
         self.origins.save()
         where = [str(self.path), self.branch] if self.has_branch() else ["-b", self.branch, str(self.path), head]

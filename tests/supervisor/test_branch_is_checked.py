@@ -99,6 +99,14 @@ def test_a_needed_file_with_the_users_secret_stays_off_and_a_person_decides(job,
     assert "only it has config" in job.cli("clean", "--yes").stderr and Path(run.summary["worktree"], "config").exists()
 
 
+def test_a_secret_of_the_users_stays_off_the_branch_in_a_tracked_file_too(job):
+    job.write("settings", "debug = 0\n")
+    job.git_init()
+    agent = 'touch made; echo "token = $API_TOKEN" >> settings'
+    run = job.run("--worktree", "--done", "test -e made", command=agent, env={"API_TOKEN": "a-token-of-the-users-1"})
+    assert (run.code, on_branch(job), "not committed: settings" in run.stderr) == (0, ["made"], True)
+
+
 def test_work_that_rests_on_an_ignored_file_can_be_sent_back(job):
     job.write(".gitignore", "lib/\n")
     job.git_init()

@@ -83,6 +83,12 @@ def test_a_caps_file_that_it_rewrote_before_a_kill_does_not_take_effect(project)
     assert project.run("--fresh", command="true").summary["cycles"] == 2
 
 
+def test_a_job_goes_on_after_its_store_was_deleted(project):
+    assert project.run(*flags("true"), "--turns", "1", command="echo 43 > answer").code == 2
+    shutil.rmtree(project.state / "checkpoints")
+    assert project.run(*flags("true"), command=AGENT).verdict == (0, "done")
+
+
 def test_a_test_that_was_only_written_again_under_another_umask_is_not_changed(project):
     run = project.run(*flags("true"), command="echo 42 > answer; chmod 600 tests/a.sh")
     assert (run.verdict, "your tests were changed" in run.stderr) == ((0, "done"), False)
