@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from loopguard.errors import UsageError
-from loopguard.onboarding import notes, shell_settings
+from loopguard.onboarding import notes
 from loopguard.onboarding.imported import Imported, Unused
 from loopguard.onboarding.starter import Starter, draft
 from loopguard.settings.files import read_text, shown
@@ -13,6 +13,8 @@ __all__ = ["Imported", "Starter", "Unused", "draft", "import_file"]
 
 def import_file(path: Path) -> Imported:
     """Read a `tetos.md` or a shell settings file, executing nothing."""
+    from loopguard.onboarding import shell_settings  # it loads the shell's parser
+
     label = shown(path, 200)
     if path.suffix.lower() == ".toml":
         raise UsageError(f"{label} needs no import. Pass it to `loopguard run` with --config, or name it tetos.toml")

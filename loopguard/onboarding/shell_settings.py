@@ -12,6 +12,7 @@ from loopguard.settings.names import fold
 from loopguard.settings.units import NUMBER, Unreadable
 from loopguard.shell.model import UNKNOWN, Scope, TooComplex, is_known
 from loopguard.shell.source import OpenQuote, Typed, as_typed
+from loopguard.shell.walk import commands_in
 
 VARIABLES = {
     "MAX_CICLOS": "turns",
@@ -107,8 +108,6 @@ class _Reader:
                 self.unused.append(Unused(line, f"{name}={word}", str(fault), key))
 
     def _text(self, word: str, is_command: bool) -> str:
-        from loopguard.shell.walk import commands_in  # loads the parser
-
         if word.startswith(tuple(SMART_QUOTES)):
             raise Unreadable('it has typographic quotes. Use straight ones (")')
         names = re.findall(r"\$\{?([^\W\d]\w*)", word)
