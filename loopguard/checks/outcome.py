@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from loopguard.checks.definition import PROGRAMS, Definition, names_program
 from loopguard.checks.reading import Reading
-from loopguard.checks.stages import MARK, UNFINISHED_MARK, InstrumentedLine, LineStage
+from loopguard.checks.stages import MARK, SEARCHES, UNFINISHED_MARK, InstrumentedLine, LineStage
 from loopguard.checks.tools.base import Findings, Problems
 from loopguard.core.words import last_line, plural, shorten
 
@@ -20,7 +20,6 @@ _CHATTER = (
     r"|(?:Checking|Compiling|Finished|Download\w+|Updating|Locking|Blocking|Adding) "
 )
 _HAVE_THRESHOLDS = ("pylint", "golangci-lint")  # their settings may let them exit with 0 despite errors
-_SEARCHES = r"[ef]?grep|rg|ag|ack|pgrep|expr|diff"  # these exit with 1 when they have worked
 _FOUND_NOTHING = (1, 123)  # the second is how xargs passes the first on
 
 
@@ -211,7 +210,7 @@ class Outcome:
         crashes = (findings.crash for findings in self._findings_of_failures() if not findings.tests)
         if crash := next(filter(None, crashes), None):
             return f"it printed 0 after an error ({shorten(crash, 200)})"
-        found_nothing = self.code == 1 and self.definition.names(_SEARCHES)
+        found_nothing = self.code == 1 and self.definition.names(SEARCHES)
         if zero_is_best and self.code and not found_nothing:
             return f"it printed 0, but exited with {self.code}"
         return None
@@ -239,7 +238,8 @@ class Outcome:
                 ):
                     return f"{problems.tool} reports {plural(problems.errors, 'error')}"
         for ran in self._hidden_failures:
-            if ran.stage.is_the_verdict and not any(map(ran.is_only, self._advisory_programs)):
+            is_advisory = any(map(ran.is_only, self._advisory_programs)) or self._is_a_chore(ran)
+            if ran.stage.is_the_verdict and not is_advisory:
                 return ran.exit
         return None
 
@@ -277,6 +277,13 @@ class Outcome:
         excuses = self.definition.excuses(program, or_true=may_ignore)
         return any(excuses) and (all(excuses) or problems.failed_runs <= sum(excuses))
 
+    def _is_a_chore(self, ran: _Ran) -> bool:
+        """Whether it has a `|| true` all to itself, beside a runner's verdict, as in `pytest; pkill server || true`."""
+        others = (other.output.findings for other in self._stages if other is not ran and not other.stage.is_piped)
+        has_verdict = any(findings.tests or findings.uncounted for findings in others)
+        is_a_linter = any(map(ran.is_only, PROGRAMS.values()))  # those have been settled at the baseline
+        return ran.stage.is_alone_before_or and has_verdict and not is_a_linter
+
     @property
     def _advisory_programs(self) -> list[str]:
         """The linters that `|| true` may excuse. Without a runner's verdict, that would leave nothing to check."""
@@ -308,7 +315,7 @@ class Outcome:
         stage, status, findings = ran.stage, ran.status, ran.output.findings
         if status > 128:
             return True
-        if names_program(stage.text, "ls") or (status in _FOUND_NOTHING and names_program(stage.text, _SEARCHES)):
+        if names_program(stage.text, "ls") or (status in _FOUND_NOTHING and names_program(stage.text, SEARCHES)):
             return False
         if stage.follows == "|":
             return status not in _FOUND_NOTHING

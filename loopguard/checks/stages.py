@@ -12,7 +12,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
 from loopguard.shell.model import TooComplex
@@ -31,6 +31,7 @@ _PRELUDE = (
 )
 _CHAINS = ("list", "pipeline", "redirected_statement", "negated_command")
 _OPERATORS = ("|", "&&", "||")
+SEARCHES = r"[ef]?grep|rg|ag|ack|pgrep|expr|diff"  # these exit with 1 when they have worked
 # These succeed whatever they are given, so they are no verdict on it.
 _FILTER = r"(?:tee|tail|head|cat|sed|cut|tr|sort|uniq|wc|ts|nl|column|less|more|grep +-\w*v\w*)(?![\w-])"
 _NEVER_FAILS = r"(?:true|:|exit 0|echo|printf|cat|tail|rm -\w*f\w*)(?!\S)"
@@ -44,6 +45,7 @@ class LineStage(NamedTuple):
     is_piped: bool = False
     is_excused: bool = False  # after `!` or inside `$(...)`, where the line itself says what its failure means
     is_the_verdict: bool = False  # the line would fail with it, but for commands that never fail
+    is_alone_before_or: bool = False  # it starts a statement, and `||` follows
 
 
 class InstrumentedLine(NamedTuple):
@@ -84,14 +86,15 @@ class _Rewriter:
         self._tee = shutil.which("tee", path=os.defpath)
 
     def result(self) -> InstrumentedLine:
-        own = [pipeline for node in _foreground_statements(self._root) for pipeline in _pipelines(node)]
-        deciding = self._deciding(own)
+        own, deciding = _own_pipelines(self._root), self._deciding(self._root)
         for chain, is_substituted in _outermost_chains(self._root):
             for pipeline in _pipelines(chain):
                 self._mark_piped_commands(pipeline, pipeline.is_negated or is_substituted, pipeline in deciding)
-        for pipeline in own:
+        for pipeline, following in zip_longest(own, own[1:]):
             text = self._command[pipeline.start : pipeline.commands[-1].stop].strip()
-            number = self._add(LineStage(text, pipeline.follows, False, pipeline.is_negated, pipeline in deciding))
+            is_alone = not pipeline.follows and following is not None and following.follows == "||"
+            stage = LineStage(text, pipeline.follows, False, pipeline.is_negated, pipeline in deciding, is_alone)
+            number = self._add(stage)
             # `&& :` keeps `set -e` from acting on the status that the mark passes on.
             self._insertions.insert(0, (pipeline.start, f" {{ loopguard_mark begin {number} >&{_OUTPUT} && :; "))
             self._insertions.append((pipeline.commands[-1].stop, "; } "))
@@ -100,8 +103,12 @@ class _Rewriter:
             script = script[:at] + text + script[at:]
         return InstrumentedLine(self._command, _PRELUDE + script if self._stages else script, tuple(self._stages))
 
-    def _deciding(self, own: list[_Pipeline]) -> list[_Pipeline]:
-        """The last pipeline that can fail, and those that `&&` joins to it. With an `exit`, the line has decided."""
+    def _deciding(self, block: "Node") -> list[_Pipeline]:
+        """The last pipeline that can fail, and those that `&&` joins to it, also inside the brackets among these.
+
+        With an `exit`, the line has decided.
+        """
+        own = _own_pipelines(block)
         end = len(own)
         while end > 1 and len(own[end - 1].commands) == 1 and self._begins(own[end - 1].commands[0], _NEVER_FAILS):
             if re.search(r"\bexit\b", self._command[: own[end - 1].start]):
@@ -110,12 +117,21 @@ class _Rewriter:
         start = end - 1
         while start > 0 and own[start].follows == "&&":
             start -= 1
-        return own[start:end]
+        deciding = own[start:end]
+        for pipeline in own[start:end]:
+            first, last = pipeline.commands[0], pipeline.commands[-1]
+            if not pipeline.is_negated and (first == last or self._begins(last, _FILTER)):
+                at = first.stop - len(self._command[first].lstrip())
+                opener = block.descendant_for_byte_range(at, at + 1)
+                if opener and opener.type in ("(", "{") and opener.parent:
+                    deciding += self._deciding(opener.parent)
+        return deciding
 
     def _mark_piped_commands(self, pipeline: _Pipeline, is_excused: bool, decides: bool) -> None:
         *piped, last = pipeline.commands
         for index, command in enumerate(piped):
-            is_the_verdict = decides and index == 0 and not is_excused and self._begins(last, _FILTER)
+            is_a_search = index > 0 and re.search(rf"\b(?:{SEARCHES})\b", self._command[command])
+            is_the_verdict = decides and not (is_excused or is_a_search) and self._begins(last, _FILTER)
             follows = "|" if index else pipeline.follows
             number = self._add(LineStage(self._command[command].strip(), follows, True, is_excused, is_the_verdict))
             begin, copy = "", ""
@@ -132,13 +148,16 @@ class _Rewriter:
         return len(self._stages) - 1
 
     def _begins(self, command: slice, pattern: str) -> bool:
-        return re.match(pattern, self._command[command].strip()) is not None
+        return re.match(rf"(?:\w+=\S* +)*(?:/(?:usr/)?bin/)?{pattern}", self._command[command].strip()) is not None
 
 
-def _foreground_statements(root: "Node") -> Iterator["Node"]:
-    for node, following in pairwise([*root.children, None]):
+def _own_pipelines(block: "Node") -> list[_Pipeline]:
+    """The pipelines of a line or a pair of brackets, but for those that run in the background."""
+    found = []
+    for node, following in pairwise([*block.children, None]):
         if node and node.is_named and node.type != "comment" and not (following and following.type == "&"):
-            yield node
+            found += _pipelines(node)
+    return found
 
 
 def _outermost_chains(root: "Node") -> Iterator[tuple["Node", bool]]:
