@@ -138,6 +138,11 @@ def test_a_claude_that_claude_starts_is_billed_and_gives_no_result(lab):
     assert_bill_matches(run, lab)
 
 
+def test_the_cap_holds_after_a_tool_has_gone_on_with_the_agents_own_session(lab):
+    lab.script([{"shell": "claude -p --continue 'Sum up.'"}, {"text": "So far."}, *spending(*[0.15] * 9)])
+    assert_stops_short_of_a_dollar(lab, claude())
+
+
 def test_without_hooks_and_gate_it_is_still_metered(lab):
     lab.script([*spending(0.1, 0.1), {"text": DONE}])
     run = lab.loopguard("--cost", "5", "--relay", "off", "--set", "gate.enabled=false", command=claude("--bare"))

@@ -1,6 +1,7 @@
 """The readers and command lines of Gemini CLI and opencode, with stand-ins where the real ones cannot serve."""
 
 import json
+import os
 import time
 from contextlib import ExitStack, chdir, closing
 from pathlib import Path
@@ -175,6 +176,14 @@ def test_with_no_session_file_geminis_cap_acts_between_cycles_and_says_so(job):
     run = job.run("--cost", "1", command=[program, "-o", "stream-json"])
     assert (*run.verdict, run.summary["usd"]) == (4, "cost", pytest.approx(0.96))
     assert "only between cycles" in run.stderr
+
+
+def test_a_script_does_not_go_on_starting_a_gemini_that_has_no_key(job):
+    job.write("bin/gemini", "#!/bin/sh\necho 'Please set an Auth method' >&2; exit 41\n")
+    env = {"PATH": f"{job.folder}/bin:{os.environ['PATH']}"}
+    run = job.run(command=["sh", "-c", "gemini -p hi; sleep 20; touch went-on"], env=env)
+    assert not (job.folder / "went-on").exists()
+    assert (*run.verdict, run.summary["question"]["kind"]) == (3, "human", "missing")
 
 
 @pytest.mark.parametrize(("agent", "flag"), [("gemini", "--sandbox"), ("opencode", "--attach=http://127.0.0.1:1")])

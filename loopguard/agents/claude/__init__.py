@@ -333,7 +333,7 @@ class _Metered(AgentSession[ClaudeLaunch, ClaudeReader]):
 class _WithTranscript(_Metered):
     """The usual mode. The transcripts meter it, and telemetry adds the requests that stand in none."""
 
-    _subagent_folder: Path | None = None  # beside its transcript, once that is known
+    _transcript: Path | None = None
     _last_call: HeldCall | None = None
 
     def hold_call(self, request: HookRequest) -> HeldCall:
@@ -352,9 +352,9 @@ class _WithTranscript(_Metered):
 
     def find_files(self) -> None:
         """Follow the subagents whose files stand in folders of their own."""
-        if self._subagents:
-            for path in self._subagent_files():
-                self._follow(path)
+        if self._subagents and self._transcript:
+            for path in ClaudeReader.subagent_files(self._transcript):
+                self._follow(str(path))
 
     def _reply_is_counted(self, kind: str, payload: Json) -> Condition:
         if kind == CALL:
@@ -380,31 +380,32 @@ class _WithTranscript(_Metered):
         return not (is_held or self._is_idle or self._is_in_stop_hook)
 
     def _subagent_reader(self, subagent: str) -> ClaudeReader:
-        folder = self._subagent_folder
-        return self._follow(str(folder / f"agent-{subagent}.jsonl")) if folder else self._new_reader()
+        if self._transcript is None:
+            return self._new_reader()
+        return self._follow(f"{self._transcript.with_suffix('')}/subagents/agent-{subagent}.jsonl")
 
     def _locate(self, payload: Json) -> None:
-        """Follow the transcript that a hook names. A launch whose transcript this one goes on with is closed."""
+        """Follow the transcript that a hook names. Another launch that writes to it reads it for as long as it runs."""
         super()._locate(payload)
         path = text(payload.get("transcript_path"))
         if not path or path in self.files:
             return
         if earlier := self.follower_of(path):
+            if earlier.launch.is_alive:
+                self._bill = earlier._bill
+                return
             earlier.close(killed=False)
         offset = size_of(path) if payload.get("source") == "resume" else 0  # what it holds by now is history
         for row in Tail(path, max(0, offset - _LAST_TOTAL_WITHIN)).rest() if offset else ():
             if row.get("type") == "cost-state":
                 self._earlier_total = row
         self._main = self._follow(path, offset)
-        self._subagent_folder = Path(path).with_suffix("") / "subagents"
-        for old in self._subagent_files():
+        self._transcript = Path(path)
+        for old in map(str, ClaudeReader.subagent_files(self._transcript)):
             self._follow(old, size_of(old))
 
     def _follow(self, path: str, offset: int = 0) -> ClaudeReader:
         return self.follow(path, self._new_reader(self.started if self.launch.resumes else 0.0), offset)
-
-    def _subagent_files(self) -> list[str]:
-        return [str(path) for path in self._subagent_folder.rglob("agent-*.jsonl")] if self._subagent_folder else []
 
 
 class _WithoutTranscript(_Metered):

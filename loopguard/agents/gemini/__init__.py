@@ -13,9 +13,9 @@ from loopguard.agents.gemini.reader import ACCOUNT, DELEGATE, GeminiReader
 from loopguard.agents.hooks import BEFORE_REQUEST, context_for_model
 from loopguard.agents.launch import Origin
 from loopguard.agents.reader import cut_off, unmetered
-from loopguard.agents.session import Adapter, AgentCycle, AgentSession
+from loopguard.agents.session import Adapter, AgentCycle, AgentSession, Stage
 from loopguard.core.calls import Condition, normalise
-from loopguard.core.events import Json, Notice, Refused, Undercounted
+from loopguard.core.events import Json, Notice, Refused, Rejected, Undercounted
 from loopguard.core.money import MAIN
 from loopguard.metering.fields import text
 
@@ -137,8 +137,8 @@ class GeminiSession(AgentSession[GeminiLaunch, GeminiReader]):
             self.emit(Undercounted("gemini was ended before it told its usage") if killed else _UNMETERED)
         elif self._telemetry.in_flight and killed:
             self.emit(cut_off("gemini"))
-        if not source.final_message and (failure := self._telemetry.failure or self._stdout.failure):
-            self.emit(failure)
+        if self._failure:
+            self.emit(self._failure)
 
     @property
     def conversations(self) -> list[str]:
@@ -164,9 +164,18 @@ class GeminiSession(AgentSession[GeminiLaunch, GeminiReader]):
         return bool(self._chat and self._chat.final_message) and not self._telemetry.in_flight
 
     @property
+    def is_over(self) -> bool:
+        """Whether it has exited with a failure, which a script would only meet again."""
+        return self.stage is Stage.ALL_FOUND and isinstance(self._failure, Refused)
+
+    @property
     def is_understood(self) -> bool:
         stdout = self._stdout
         return bool(self._chat or self._telemetry.session or stdout.session or stdout.failure or stdout.counted)
+
+    @property
+    def _failure(self) -> Refused | Rejected | None:
+        return None if self.final_message else self._telemetry.failure or self._stdout.failure
 
     @property
     def _best_source(self) -> GeminiReader:
