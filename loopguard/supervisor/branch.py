@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from loopguard.project.files import covered_by
 from loopguard.project.git import GitError
 from loopguard.project.packages import setup_command
 from loopguard.supervisor import unconfirmed_caps
-from loopguard.supervisor.checking import failure_in, set_up
+from loopguard.supervisor.checking import failure_in
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.sources import Sources
 from loopguard.views import branch as branch_view
@@ -39,7 +39,7 @@ class BranchWork:
         cycle = context.state.cycle
         self._committed = cycle if cycle and cycle.checked else None  # the latest cycle whose work has its commit
 
-    def prepare(self) -> Iterator[str]:
+    def prepare(self, set_up: Callable[[str], None]) -> Iterator[str]:
         """Make the worktree ready, or raise `UsageError`. Yield what the user should know, as it happens."""
         worktree, origins, settings = self._worktree, self._worktree.origins, self._task.settings
         checkout, own = self._task.checkout, self._task.failures_file
@@ -55,7 +55,7 @@ class BranchWork:
                 yield f"setting up {worktree.path}"
                 self._context.commands.ready()
                 with origins.setting_up(settings.setup):
-                    set_up(self._context, settings.setup)
+                    set_up(settings.setup)
             untracked, entries = origins.missing_files(), (*settings.protect, *settings.keep_passing)
             protected = [path for entry in entries for path in covered_by(entry, checkout, untracked)]  # a new test
             secret = origins.copy_in([*self._named_files(), *protected])

@@ -113,10 +113,10 @@ class _Tail(Watcher):
         self.data = (self.data + data)[-_SETUP_TAIL:]
 
 
-def set_up(context: RunContext, command: str, sources: Sources | None = None) -> None:
-    """Run `setup` in the task's folder. Before the run has started there are no `sources`."""
+def set_up(context: RunContext, command: str, sources: Sources) -> None:
+    """Run `setup` in the task's folder."""
     output = _Tail()
-    meter = sources if sources and sources.may_spend(command) else None
+    meter = sources if sources.may_spend(command) else None
     outcome, cut = run_metered(context, meter, command, {"LOOPGUARD_CHECKOUT": str(context.task.checkout)}, output)
     raise_if_cut(cut, "setup")
     context.wakeups.raise_if_interrupted()

@@ -55,6 +55,12 @@ def settle_files(
     return asked
 
 
+def count_in_flight(recorder: Recorder) -> None:
+    """Count the relay's requests that were open, of a cycle or else of a check, at their reserves."""
+    for usage in take_in_flight(in_flight_file(recorder.run)):
+        recorder.record(usage._replace(aside=not was_cut_off(recorder)))
+
+
 def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], leftovers: list[str]) -> None:
     """Count what the cycle spent after its last record, and close it."""
     state, cycle = recorder.state, recorder.state.cycle
@@ -72,8 +78,7 @@ def end_cycle(recorder: Recorder, prices: Mapping[str, Mapping[str, float]], lef
         last = requests[-1]
         missed = missed._replace(model=last.model, estimated=any(usage.estimated for usage in requests))
         recorder.record(missed)
-    for usage in take_in_flight(in_flight_file(recorder.run)):
-        recorder.record(usage)
+    count_in_flight(recorder)
     if cycle.agent:
         recorder.record(events.Undercounted("loopguard died during a cycle, perhaps with a request in flight"))
     ended = events.CycleEnded(None, seconds, detail="loopguard died during it", debris=tuple(leftovers))

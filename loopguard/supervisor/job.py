@@ -110,6 +110,8 @@ class Job:
             crash.end_cycle(previous, task.settings.prices, leftovers)
         else:
             self._console.say(map(note, leftovers))
+            if previous:
+                crash.count_in_flight(previous)
         return self._enter_folder(task) or self._choose_run(previous, task)
 
     def _task(self) -> Task:

@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 from loopguard.contain import Enforcement
 from loopguard.contain.own_process import kept_awake
@@ -12,6 +13,7 @@ from loopguard.settings import topic
 from loopguard.settings.loading import FLAG
 from loopguard.store.latest import save_start
 from loopguard.supervisor.branch import BranchWork
+from loopguard.supervisor.checking import set_up
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.prompt import Prompt
 from loopguard.supervisor.cycle.runner import CycleRunner
@@ -33,7 +35,7 @@ def start(context: RunContext) -> RunEnded:
     task, clock = context.task, context.recorder.clock
     clock.hold()  # getting ready does not count toward `total_time`
     branch = BranchWork(context, task.worktree) if task.worktree else None
-    for words in branch.prepare() if branch else ():
+    for words in branch.prepare(partial(_set_up, context)) if branch else ():
         context.console.say([note(words)], urgent=words.startswith("warning"))
     if branch:
         task.command_folder.mkdir(parents=True, exist_ok=True)  # git may track nothing in it
@@ -59,6 +61,7 @@ def start(context: RunContext) -> RunEnded:
         opening_lines = _opening(context, sources, enforcement)
         if not task.caps.once:
             context.console.say(opening_lines)
+            sources.disclosed.update(sources.origins)
         elif enforcement.notes:  # the isolation that was asked for may hold only in part
             context.console.say([note("; ".join(enforcement.notes))])
         _say_gaps(context, sources, prompt)
@@ -78,6 +81,14 @@ def start(context: RunContext) -> RunEnded:
         if task.caps.once and ended.reason != "exited":  # like `timeout`, it speaks of its caps only if one acts
             context.console.say([*opening_lines, *line_of_a_cut_cycle(context.state)])
         return ended
+
+
+def _set_up(context: RunContext, command: str) -> None:
+    """Run a worktree's `setup`. One that may call a model needs the caps, so the run starts for it, and again after."""
+    with closing(Sources(context)) as sources:
+        if sources.may_spend(command):
+            context.record(_run_started(context, sources, context.commands.ready()))
+        set_up(context, command, sources)
 
 
 def _run_started(context: RunContext, sources: Sources, enforcement: Enforcement) -> events.RunStarted:

@@ -217,11 +217,13 @@ def test_it_starts_at_the_first_connection_and_its_death_ends_the_cycle(recorder
     assert outcome.summary["usd"] > 0.0005  # its request, at the reserve
 
 
-def test_it_dies_with_loopguard_and_the_request_in_flight_still_counts(recorder, job):
+@pytest.mark.parametrize("where", ["command", "check"])
+def test_it_dies_with_loopguard_and_the_request_in_flight_still_counts(recorder, job, where):
     never = threading.Event()
     recorder.replies.append([never])
-    command = f"test -e url && exit; echo ${ANTHROPIC} > url; sleep 100"
-    first = job.start("--turns", "2", command=command, env=recorder.env)
+    asks = f"test -e url && exit; echo ${ANTHROPIC} > url; sleep 100"
+    flags, command = (["--turns", "2"], asks) if where == "command" else (["--done", asks], "true")
+    first = job.start(*flags, command=command, env=recorder.env)
     connection = send(job.wait_for("url").strip(), "/v1/messages", ASKED | {"max_tokens": 50_000})
     wait_for(lambda: recorder.received)
     [relay] = [child for child in psutil.Process(first.pid).children() if "loopguard.relay.server" in child.cmdline()]
@@ -229,7 +231,7 @@ def test_it_dies_with_loopguard_and_the_request_in_flight_still_counts(recorder,
     wait_for(lambda: not relay.is_running() or relay.status() == psutil.STATUS_ZOMBIE)
     never.set()
     connection.close()
-    assert job.run("--turns", "2", command=command, env=recorder.env).summary["usd"] == pytest.approx(0.25, abs=0.005)
+    assert job.run(*flags, command=command, env=recorder.env).summary["usd"] == pytest.approx(0.25, abs=0.005)
 
 
 def test_the_checks_keep_their_environment_and_an_unused_relay_is_on_the_card(recorder, job):

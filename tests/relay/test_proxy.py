@@ -203,13 +203,26 @@ def test_a_programs_own_sitecustomize_still_runs(tmp_path):
     assert (ran.stdout, ran.stderr) == ("mine\n", "")
 
 
-def test_setup_in_a_fresh_copy_and_the_check_of_a_merge_are_metered(mock, job, users):
+def test_each_setup_and_the_check_of_a_merge_are_metered(mock, job, users):
     mock.script([{"text": "Fine.", "repeat": "forever"}], script_side_requests=True)
     job.write("eval.py", f"from urllib.request import urlopen\nurlopen({MESSAGES!r}, {json.dumps(ASKED).encode()!r})\n")
     job.git_init()
     ask = f"{sys.executable} eval.py"
-    flags = ["--worktree", "--setup", f"test ! -e work || {ask}", "--done", f"test -e work && {ask}"]
+    flags = ["--worktree", "--setup", ask, "--done", f"test -e work && {ask}"]
     assert job.run(*flags, command="touch work", env=users).verdict == (0, "done")
     merged = job.cli("merge", env=users)
-    assert (merged.code, len(mock.requests())) == (0, 5), merged.stderr
+    assert (merged.code, len(mock.requests())) == (0, 6), merged.stderr
     assert sum(usage["usd"] for usage in job.events("Usage")) == pytest.approx(mock.billed().usd)
+
+
+def test_a_worktrees_first_setup_is_under_the_cap(mock, job, users):
+    mock.script([{"text": "Fine.", "usage": {"output": 100}, "repeat": "forever"}], script_side_requests=True)
+    ask = f"urlopen({MESSAGES!r}, {json.dumps(ASKED).encode()!r})"
+    job.write("seed.py", f"from urllib.request import urlopen\nfor _ in range(30):\n    {ask}\n")
+    job.git_init()
+    flags = ["--worktree", "--setup", f"{sys.executable} seed.py", "--cost", "0.005"]
+    outcome = job.run(*flags, command="touch work", env=users)
+    assert (outcome.verdict, "in setup" in outcome.summary["message"]) == ((4, "cost"), True), outcome.stderr
+    assert 0 < mock.billed().usd == pytest.approx(outcome.summary["usd"])
+    assert mock.billed().usd <= 0.005
+    assert "reads TLS to api.anthropic.com" in outcome.stderr

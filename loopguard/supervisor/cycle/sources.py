@@ -73,7 +73,7 @@ class Sources:
             is_generic=settings.agent == "generic",
         )
         self.command = self._route(task.command)
-        self._disclosed = set() if task.caps.once else set(self.origins)  # by the opening lines
+        self.disclosed: set[str] = set()  # the origins that the user has been told are read
         if task.caps.wants_dollars:  # now, so that no cap is passed while the table loads
             self.agents.meter.prices.warm()
 
@@ -204,8 +204,8 @@ class Sources:
     def _disclose(self) -> None:
         """Once the relay is at work, name the hosts that no opening lines did, such as one that a cycle brought."""
         origins = {route.origin for route in self.relay.survey.proxied.values() if route.origin.startswith("https:")}
-        if self.relay.traffic and (new := origins - self._disclosed):
-            self._disclosed |= new
+        if self.relay.traffic and (new := origins - self.disclosed):
+            self.disclosed |= new
             hosts = ", ".join(sorted(origin.removeprefix("https://") for origin in new))
             text = f"the relay reads TLS to {hosts} on this machine; `--relay off` turns that off"
             self._context.record(events.Notice(text))
