@@ -191,9 +191,9 @@ class Inspection:
     def inside(self, name: str) -> Iterator[None]:
         """A file that is past the limits is left unread, as a compiled program is, and does not hold the call."""
         self._open_files.append(name)
-        deletes_anywhere = self.disk.deletes_anywhere
         try:
-            yield
+            with self.disk.choosing_its_own_paths():
+                yield
         except (TooComplex, RecursionError):
             pass
         except RefusedCall:
@@ -204,7 +204,6 @@ class Inspection:
             raise Held(f"{held.why} (in {name.removeprefix('./')})", held.kind) from None
         finally:
             self._open_files.pop()
-            self.disk.deletes_anywhere = deletes_anywhere  # the agent cannot write a file's values out
 
     def _tool(self, call: Call, scope: Scope) -> None:
         """Judge a call that is no shell text: by the files that it names, and else by its name."""

@@ -208,7 +208,7 @@ class Losses:
         self._paths_left = _MOST_PATHS
         self._committed = cache(self._committed_files)
         self._moved_in_call: set[str] = set()
-        self.searches: dict[str, Callable[[], list[str]]] = {}  # by a path that stands for `find`'s results
+        self.searches: dict[str, Callable[[], list[str]]] = {}  # by a path that stands for a search's results
         self.stashes = cache(self._stashes)  # a repository's, newest first, as the call has left them so far
         self.deleted_refs: list[str] = []
         self.unstashed: set[str] = set()  # what is back from a stash, provided that the call runs

@@ -66,6 +66,8 @@ def printed_by(command: Command, disk: Disk) -> str:
             return disk.project[0]
         case "git" if "--git-dir" in args and "rev-parse" in args:
             return ".git"
+        case "git" if args[:1] == ["ls-files"]:
+            return f"./{UNKNOWN}\n"
         case "find" | "gfind" | "fd" | "fdfind":
             return "".join(f"{path}\n" for path in search_of(command).found)
         case "ls" if operands and (Options(args).has("-d") or any(re.match(r"/.*\*", word) for word in operands)):

@@ -3,7 +3,8 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -89,6 +90,15 @@ class Disk:
             "XDG_STATE_HOME": state_home,
             "XDG_CONFIG_HOME": f"{self.home}/.config",
         }
+
+    @contextmanager
+    def choosing_its_own_paths(self) -> Iterator[None]:
+        """Around commands whose paths the agent cannot write out: those of a file, of a program, or of a trap."""
+        before = self.deletes_anywhere
+        try:
+            yield
+        finally:
+            self.deletes_anywhere = before
 
     def real(self, path: str, follow: bool = True) -> str:
         """The path with its links resolved, all but the last unless `follow`. Without a project no disk is read."""

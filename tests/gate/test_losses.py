@@ -114,6 +114,7 @@ HELD = {
         find . -path ./data -prune -o -name 'b*' -not -name '*.py' -exec rm {} +
         printf 'src\\nbig.db\\n' | while IFS= read -r name; do rm -r "$name"; done
         cd nowhere; rm -f *.db
+        git ls-files -o | xargs rm
         git stash -a -- '*.db' && git stash drop
     """,
     "odd": "git clean -fdx -e data -e big.db",
@@ -160,6 +161,7 @@ PASSED = """
     find . -name '*.pyc' -delete; find . -empty -delete; find . -name '*.csv' | xargs wc -l
     find . -name '*.csv' -mtime +3 -delete; find . -name '*.csv' -not -path './data/*' -delete
     find . -name '*.py' -print0 | while IFS= read -r -d '' name; do rm -rf "$name"; done; ls -d sr* | xargs rm -rf
+    git ls-files -o --exclude-standard | xargs rm -rf
     cd nowhere && rm -f *.db
     cd nowhere || exit; rm -f *.db
     git clone url nowhere; cd nowhere; rm -rf .git
@@ -220,6 +222,7 @@ def test_a_tree_that_may_be_anywhere_must_be_named(judge, text):
     "text",
     [
         'd=$(mktemp -d); trap \'rm -rf "$d"\' EXIT; rm -rf "$d"/*',
+        'cleanup() { rm -rf "$d"; }; trap cleanup EXIT; d=$(mktemp -d)',
         'cd "$(tool where)" && rm -rf build',
         "find . -name '*.egg-info' | grep -v vendor | xargs rm -rf",
         "python3 -c 'import shutil, tempfile; shutil.rmtree(tempfile.mkdtemp())'",

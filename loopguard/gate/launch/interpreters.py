@@ -78,11 +78,9 @@ def _code(text: str, args: list[str], command: Command, inspector: Inspector, pa
         found = python.effects(text, args, {**command.scope.inherited, **command.scope.variables, "__file__": path})
     else:
         found = _effects(text, backticks_run=command.program in ("ruby", "perl", "php"))
-    # Most of a program's values are not known, such as the name of its temporary folder.
-    deletes_anywhere = inspector.disk.deletes_anywhere
-    for shell_text in found:
-        inspector.script(shell_text, command.scope.child())
-    inspector.disk.deletes_anywhere = deletes_anywhere
+    with inspector.disk.choosing_its_own_paths():
+        for shell_text in found:
+            inspector.script(shell_text, command.scope.child())
 
 
 def _effects(text: str, backticks_run: bool) -> Iterator[str]:

@@ -129,7 +129,8 @@ def _eval(command: Command, inspector: Inspector) -> str:
 
 
 def _trap(command: Command, inspector: Inspector) -> str:
-    return inspector.script("".join(Options(command.args).operands[:1]), command.scope.child())
+    with inspector.disk.choosing_its_own_paths():  # its variables may be set later
+        return inspector.script("".join(Options(command.args).operands[:1]), command.scope.child())
 
 
 def _later(command: Command, inspector: Inspector) -> str:

@@ -146,6 +146,16 @@ def _delete_refs(losses: Losses, folder: str, names: list[str]) -> None:
             raise Held(f"it deletes {name}, whose commits are from before the run and on no other branch")
 
 
+def _list_files(losses: Losses, folder: str, args: list[str]) -> None:
+    """Note how to learn what `git ls-files` prints, in case that is deleted."""
+
+    def results() -> list[str]:
+        names = losses.copies.git(folder, "ls-files", "-z", *_pathspecs(args)).split("\0")
+        return [os.path.normpath(os.path.join(folder, name)) for name in names if name]
+
+    losses.searches[os.path.join(folder, UNKNOWN)] = results
+
+
 def _search(command: Command, disk: Disk) -> None:
     """Note how to learn what `find` really finds, in case the paths that stand for its results are deleted."""
     search, scope = search_of(command), command.scope
@@ -176,6 +186,7 @@ _SUBCOMMANDS: dict[str, Callable[[Losses, str, list[str]], None]] = {
     "stash": _stash,
     "branch": _branch,
     "tag": _tag,
+    "ls-files": _list_files,
     "update-ref": _update_ref,
 }
 
