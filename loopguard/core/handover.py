@@ -122,8 +122,8 @@ def replies(state: RunState) -> str:
     new += [f"The user tells you: {told.text}" for told in questions.being_told]
     earlier = [words for words in map(in_words, questions.decisions) if words not in new]
     said = _plain("\n".join([*earlier, *new]))
-    kept = cut_to_bytes(said, _MOST_FROM_A_PERSON, keep_end=True)
-    return said if kept == said else f"(There is no room for what they said before this.)\n{kept}"
+    lack = "(There is no room for what they said before this.)\n" if _size(said) > _MOST_FROM_A_PERSON else ""
+    return lack + cut_to_bytes(said, _MOST_FROM_A_PERSON, keep_end=True)
 
 
 def compose(state: RunState, clock: float, max_size: int | None) -> str:

@@ -42,7 +42,7 @@ def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | Parked | None
         return hindrance or _make_way(state, moment)
     if state.reviews.is_blocked:
         return _blocked(state, stops.sent_back(state), next(iter(state.reviews.items), None))
-    done = _end_of_the_work(state)
+    done = stops.blocked(state) if state.is_blocked else stops.done(state) if state.done_by else None
     # Work that is done gets one more cycle to make a call that a person approved, unless a cap forbids that cycle.
     if done and not state.questions.has_unused_approval:
         return done
@@ -52,14 +52,6 @@ def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | Parked | None
         verdict = verdict or _stuck(state)
     verdict = verdict or _provider_wait(state, moment) or _stuck(state) or _rest(state) or _make_way(state, moment)
     return done if done and isinstance(verdict, RunEnded) else verdict
-
-
-def _end_of_the_work(state: RunState) -> RunEnded | None:
-    """The end of a run that is done, or that has done all that it can without a person."""
-    parking = state.parking
-    if parking.leaves_nothing_to_do or parking.is_too_many_in_a_row or (state.done_by and state.questions.deferred):
-        return stops.blocked(state)
-    return stops.done(state) if state.done_by else None
 
 
 def _blocked(state: RunState, ended: RunEnded, entry: TrackedItem | None) -> RunEnded | Parked:

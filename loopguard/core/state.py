@@ -49,7 +49,7 @@ class RunState:
         self.checkpoints: dict[int, str] = {}  # of the baseline and the best cycle
         self.checkpoint_store: str | None = None
         self.lost = events.FilesLost()
-        self.caveats: dict[TrackedItem | None, Cycle] = {}  # the latest with notes on each item; None: the whole task
+        self.caveats: dict[TrackedItem | None, tuple[int, str]] = {}  # by item, the latest notes with their cycle
         self.dependencies: tuple[str, ...] = ()  # as in `DependenciesAdded`
         self.tests: events.TestsCompared | None = None  # while the work looks done
         self.branch: events.BranchLeft | None = None
@@ -131,6 +131,19 @@ class RunState:
         """What shows the work to be done, if anything does: as in `Evidence.done_by`, or "review"."""
         done_by = self.evidence.done_by(self.cycle) if self.reviews.is_satisfied else None
         return "review" if done_by == "result" and self.reviews.is_on else done_by
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether the run has gone on past blocked items and held calls, and can go no further without a person."""
+        parking = self.parking
+        has_only_questions = bool(self.questions.deferred and self.done_by)
+        return parking.leaves_nothing_to_do or parking.is_too_many_in_a_row or has_only_questions
+
+    @property
+    def needs_reply(self) -> bool:
+        """Whether nothing more will happen until a person answers."""
+        has_no_work = self.checked is not None and not (self.needs_review or self.questions.has_unused_approval)
+        return bool(self.questions.open or (self.questions.deferred and has_no_work and self.is_blocked))
 
     @property
     def is_past_its_best(self) -> bool:
@@ -359,10 +372,10 @@ class RunState:
     def _end_cycle(self, cycle: Cycle, ended: events.CycleEnded) -> None:
         cycle.ended = ended
         # The notes of a question are part of it, and those of a reviewer are its findings.
-        if cycle.said("notes") and cycle.status != "need_input" and not cycle.is_review:
+        if (notes := cycle.said("notes")) and cycle.status != "need_input" and not cycle.is_review:
             about = self.plan.given if self.plan else None
             self.caveats.pop(about, None)
-            self.caveats[about] = cycle
+            self.caveats[about] = cycle.number, notes
         cycle.unwatched = "usage" in self.blind
         refusal = cycle.fatal_refusal
         if refusal and refusal.cause not in PROVIDER_REFUSALS:

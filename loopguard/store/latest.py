@@ -63,7 +63,7 @@ def phase(state: RunState, *, live: bool) -> str:
         return "ended"
     if not live:
         return "crashed"
-    return "waiting" if state.waiting or state.questions.open else "running"
+    return "waiting" if state.waiting or state.needs_reply else "running"
 
 
 def has_cycles(run: RunFolder) -> bool:

@@ -45,13 +45,14 @@ def question(asked: Asked, wait: float | None, screen: Screen) -> list[str]:
 def waiting_lines(asked: Asked, wait: float | None, job_name: str) -> list[str]:
     """What a run with no terminal prints when it begins to wait."""
     how_long = "" if wait is None else f" up to {duration(wait)}"
-    commands = for_job("`loopguard approve`, `loopguard deny [TEXT]` or `loopguard answer TEXT`", job_name)
+    to = f" --to {asked.number}" if asked.number else ""
+    commands = f"`loopguard approve{to}`, `loopguard deny{to} [TEXT]` or `loopguard answer{to} TEXT`"
     details = [*excerpt(asked.command, 10)] if asked.command else []
     details += numbered_options(asked)
     return [
         f"loopguard: a person is needed: {printable(asked.text)}",
         *(f"    {line}" for line in details),
-        printable(f"loopguard: waiting{how_long} for {commands}"),
+        printable(f"loopguard: waiting{how_long} for {for_job(commands, job_name)}"),
     ]
 
 

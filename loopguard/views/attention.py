@@ -106,9 +106,9 @@ def _tests(state: RunState) -> Found:
 
 def _caveats(state: RunState) -> Found:
     """The latest first."""
-    for entry, cycle in reversed(state.caveats.items()):
-        about = f"on {entry.item.quoted(60)}" if entry else f"in cycle {cycle.number:,}"
-        yield "caveat", f"the agent noted {about}: {cycle.said('notes')}"
+    for entry, (cycle, notes) in reversed(state.caveats.items()):
+        about = f"on {entry.item.quoted(60)}" if entry else f"in cycle {cycle:,}"
+        yield "caveat", f"the agent noted {about}: {notes}"
 
 
 def _untested(state: RunState) -> Found:

@@ -49,7 +49,7 @@ def activity(state: RunState, now: Now) -> str:
     if state.waiting:
         left = max(state.waiting_since + state.waiting.seconds - now.at, 0)
         return f"waiting {duration(round(left))} for {WAITS.get(state.waiting.why, state.waiting.why)}"
-    if state.questions.open:
+    if state.needs_reply:
         return "waiting for a person"
     if cycle is None:
         return "measuring the baseline"

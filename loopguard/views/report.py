@@ -186,7 +186,7 @@ def _replies(history: RunHistory, most: int) -> Rows:
 def _cycles(history: RunHistory, most: int, told: str) -> tuple[CycleTable | None, int]:
     """Every cycle or, of a plan, those that have something to add to their items. Also how many are left out."""
     state, has_measure = history.state, phrases.is_about_a_measure(history.state)
-    with_caveat = set(state.caveats.values())
+    with_caveat = {cycle for cycle, _ in state.caveats.values()}
 
     def notes(cycles: list[Cycle]) -> list[tuple[str, str]]:
         cycle, last = cycles[0], cycles[-1]
@@ -197,7 +197,7 @@ def _cycles(history: RunHistory, most: int, told: str) -> tuple[CycleTable | Non
         is_best, regressed = cycle.gained and has_measure, cycle.regressed_from is not None
         trend = "new best" if is_best else "regression" if regressed else ""
         work = [cycle.worker or "", trend, "" if state.plan else _changes(cycle)]
-        news = _news(cycle, told, has_item=state.plan is not None, has_caveat=cycle in with_caveat)
+        news = _news(cycle, told, has_item=state.plan is not None, has_caveat=cycle.number in with_caveat)
         styled = [(work, "good" if is_best else ""), (list(_trouble(cycle)), "trouble"), (news, "note")]
         return [(printable(" · ".join(filter(None, parts))), style) for parts, style in styled if any(parts)]
 

@@ -42,7 +42,9 @@ def headline(seen: SeenRun) -> Headline:
         if ended.reason == "human" and not state.questions.unanswered:
             ended = ended._replace(advice="The question has had its reply. `loopguard resume` goes on.")
         return card.ending(ended, state)
-    needed = stops.for_person(state.questions.open[0], once=False) if state.questions.open else None
+    needed = None
+    if state.needs_reply:
+        needed = stops.for_person(state.questions.open[0], once=False) if state.questions.open else stops.blocked(state)
     why = needed.message if needed else ""
     if not seen.is_live:
         why = "; ".join(filter(None, ["loopguard was killed, or the machine went down", why]))

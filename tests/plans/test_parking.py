@@ -10,8 +10,10 @@ from loopguard.core.guards import Moment
 from loopguard.core.judge import judge
 from loopguard.core.plan.items import Item
 from loopguard.core.plan.tracked import Status
+from loopguard.store.latest import phase
 from loopguard.supervisor.job import _carried_over
 from loopguard.views.card import card, summary
+from loopguard.views.status import SeenRun, status
 from loopguard.workspace.combining import combine
 from tests.support.fake_run import DEFAULTS, FakeRun
 
@@ -166,6 +168,17 @@ def test_an_item_that_is_struck_out_between_its_question_and_the_verdict_holds_u
     night.read(by_user=True)
     night.add(judge(night.state, Moment()))
     assert (judge(night.state, Moment()), night.next) == (None, "b")
+
+
+def test_a_run_that_has_only_questions_left_is_seen_to_wait():
+    night = Night("a", "b")
+    night.ask()
+    assert phase(night.state, live=True) == "running"
+    night.work(tick=True)
+    said = "\n".join(status(SeenRun(night.state, phase(night.state, live=True), night.at + 3600), None))
+    assert said.count("waiting for a person") == 2 and "1 question to answer" in said and "2 cycles · 0s" in said
+    night.add(events.Replied("answer", "This", number=1))
+    assert phase(night.state, live=True) == "running"
 
 
 def test_decisions_are_never_cut_to_fit():
