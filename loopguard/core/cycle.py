@@ -19,6 +19,7 @@ class Cycle:
     command: int = 0  # these two are as in `CycleStarted`
     program: str | None = None
     is_review: bool = False
+    is_for_a_task: bool = False  # the job is a `--task`, so all its work is in its files
     entry: TrackedItem | None = None  # the plan's item that it is about
 
     # While it runs.
@@ -123,7 +124,7 @@ class Cycle:
         Any other command than a recognised agent may do its work elsewhere, unless it was given a `--task` to build.
         """
         left_nothing = self.checked is not None and self.checked.changed == 0 and not self.checked.commits
-        if self.checked and self.checked.is_for_a_task and left_nothing:
+        if self.is_for_a_task and left_nothing:
             return True
         return self.agent is not None and (left_nothing or (self.steps == 0 and not self.unwatched))
 

@@ -151,6 +151,7 @@ class RunStarted(NamedTuple):
     relayed: tuple[str, ...] = ()  # the hosts that the relay reads for the command, or why it cannot
     branch: str | None = None
     worktree: str | None = None  # its top folder; `folder` is still the user's checkout, which names the job
+    task: str | None = None  # the words of `--task`
 
 
 class CycleStarted(NamedTuple):
@@ -218,7 +219,6 @@ class Checked(NamedTuple):
     newly_passing_count: int = 0
     left_to_last_check: bool = False  # whether tests went missing is for the check with the user's own to say
     lacks_a_change: bool = False  # the job is a `--task`, and its files are as they were when it began
-    is_for_a_task: bool = False  # the job is a `--task`, so all its work is in its files
 
 
 class TestsCompared(NamedTuple):

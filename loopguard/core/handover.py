@@ -390,9 +390,9 @@ def review_brief(state: RunState, task: str, tests: TestsCompared, changes: str,
 
 def _decisions(state: RunState) -> Iterator[str]:
     yield from map(in_words, state.questions.decisions)
-    for asked in state.reviews.held_calls:
-        if asked.command in state.questions.approved:
-            yield f"A person approved this call of yours. You may make it once, exactly as written:\n{asked.command}"
+    for command in dict.fromkeys(state.reviews.held_calls):
+        if command in state.questions.approved:
+            yield f"A person approved this call of yours. You may make it once, exactly as written:\n{command}"
 
 
 def _items(state: RunState) -> Iterator[str]:

@@ -190,8 +190,7 @@ def inheritance(previous: RunState, *, fresh: bool) -> Inherited | None:
     `--fresh` while a question about a weaker check is open is the user's way to accept that check, so nothing is kept.
     """
     evidence = previous.evidence
-    needs_a_change = evidence.latest is not None and evidence.latest.is_for_a_task
-    has_checks = any(evidence.commands) or evidence.plan is not None or previous.reviews.is_on or needs_a_change
+    has_checks = any(evidence.commands) or evidence.plan is not None or previous.reviews.is_on or previous.task
     accepts_the_check = fresh and any(map(previous.questions.knows_of, scope.CAUSES))
     if not has_checks or accepts_the_check:
         return None

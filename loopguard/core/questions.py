@@ -113,10 +113,11 @@ class Questions:
         self._replies_handed_over = 0
         self.being_told.clear()
 
-    def forget_replies(self, calls: list[Asked]) -> None:
+    def forget_calls(self, commands: list[str]) -> None:
         """Whoever asked to make these calls has finished."""
-        self.undelivered = [pair for pair in self.undelivered if pair[0] not in calls]
-        self.approved = [command for command in self.approved if all(command != asked.command for asked in calls)]
+        self.drop(lambda asked: asked.cause == "call" and asked.command in commands)
+        self.undelivered = [(asked, replied) for asked, replied in self.undelivered if asked.command not in commands]
+        self.approved = [command for command in self.approved if command not in commands]
 
     def use_approval(self, command: str) -> None:
         if command in self.approved:

@@ -38,7 +38,7 @@ class Reviews:
         self.latest: Verdict | None = None
         self.accepted = self.sent_back = 0  # how many reviews ended so
         self.usd = 0.0
-        self.held_calls: list[Asked] = []  # the reviewer's own, since its last verdict
+        self.held_calls: list[str] = []  # the reviewer's own commands, since its last verdict
         self.failures = 0  # reviews in a row that gave no verdict
         # The question about the user's changed tests goes to the reviewer, and not to a person. No other does.
         self.question: Asked | None = None

@@ -76,6 +76,11 @@ class RunState:
         return self.started.run if self.started else ""
 
     @property
+    def task(self) -> str:
+        """The words of `--task`, if the job is one."""
+        return (self.started and self.started.task) or ""
+
+    @property
     def cycles(self) -> int:
         return self.cycle.number if self.cycle else 0
 
@@ -264,7 +269,9 @@ class RunState:
 
     def _start_cycle(self, event: events.CycleStarted) -> None:
         caps = self.caps
-        self.cycle = Cycle(event.cycle, self.clock, event.command, event.program, entry=self.in_hand)
+        self.cycle = Cycle(
+            event.cycle, self.clock, event.command, event.program, is_for_a_task=bool(self.task), entry=self.in_hand
+        )
         self.recent.append(self.cycle)
         while len(self.recent) > caps.context_window + _CYCLES_BEYOND_WINDOW:
             self.recent.popleft()
@@ -399,12 +406,10 @@ class RunState:
         self.cycle = self._reviewed
         if self.cycle:
             self.cycle.reviews.append(review)
-        held_calls = self.reviews.held_calls
-        held_calls += (asked for asked in self.questions.open if asked.cause == "call")
         if self.reviews.end(review) is None:
             return
-        self.questions.forget_replies(held_calls)  # they are not the agent's to make
-        held_calls.clear()
+        self.questions.forget_calls(self.reviews.held_calls)  # they are not the agent's to make
+        self.reviews.held_calls.clear()
         if doubt := self.evidence.doubt(self.cycle):
             self.questions.ask(doubt)
 
@@ -490,6 +495,9 @@ class RunState:
             self.checkpoints[cycle.number] = cycle.checkpoint.ref
 
     def _ask(self, asked: events.Asked) -> None:
+        is_new_call = asked.cause == "call" and self.questions.number_of(asked) is None
+        if is_new_call and asked.command and self.cycle and self.cycle.is_review:
+            self.reviews.held_calls.append(asked.command)
         if not self.parking.defers(asked):
             self.questions.ask(asked)
 

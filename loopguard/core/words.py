@@ -75,7 +75,7 @@ def last_lines(output: str, count: int, width: int) -> list[str]:
 def shorten(text: str, limit: int) -> str:
     """The text on one line of at most `limit` characters."""
     line = " ".join(text[: limit * 8].split())
-    return line if len(line) <= limit else line[: limit - 1] + "…"
+    return line if len(line) <= limit and not text[limit * 8 :].strip() else line[: limit - 1] + "…"
 
 
 def last_line(text: str) -> str:

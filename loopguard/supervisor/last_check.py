@@ -99,7 +99,6 @@ class LastCheck:
         is_task = context.task.invocation.start.task is not None
         return checked._replace(
             left_to_last_check=bool(self._baseline.suite.by_name or self._kept_passing),
-            is_for_a_task=is_task,
             lacks_a_change=is_task and self._baseline.changes() == [],
         )
 

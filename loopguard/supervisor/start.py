@@ -103,6 +103,7 @@ def _run_started(context: RunContext, sources: Sources, enforcement: Enforcement
         sources.command.agent,
         branch=worktree.branch if worktree else None,
         worktree=str(worktree.path) if worktree else None,
+        task=task.invocation.start.task,
         relayed=tuple(sources.origins or filter(None, [sources.relay.doubt])) if sources.is_relayed else (),
     )
 

@@ -203,7 +203,8 @@ def _box(heading: str, body: str) -> str:
 
 
 def _piece(piece: Piece) -> str:
-    heading = f'<h3><span class="state {escape(piece.state)}">{escape(piece.state)}</span> {escape(piece.title)}</h3>'
+    style = piece.state.replace(" ", "-")  # or "not done" would be styled as done
+    heading = f'<h3><span class="state {style}">{piece.state}</span> {escape(piece.title)}</h3>'
     diffs = "".join(map(_file_diff, piece.files))
     return f"<article>{heading}{_definitions(piece.rows)}{diffs}</article>\n"
 

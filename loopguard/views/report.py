@@ -62,7 +62,7 @@ def report(
         state.branch = left._replace(is_ahead=work.is_branch, moved_on=moved_on(work.start, work.moved_on))
     head = _headline(seen)
     state.mask.fingerprints += [fingerprint for run in earlier for fingerprint in run.state.mask.fingerprints]
-    facts = [*card.why_rows(head, state), *card.work_rows(state)]
+    facts = [("task", excerpt(state.task, lines=20)), *card.why_rows(head, state), *card.work_rows(state)]
     figures = [*card.figure_rows(state, seen.now.clock), *history.gain_rows()]
     pieces, items_left_out = _pieces([*earlier, history], work, most)
     cycles, cycles_left_out = _cycles(history, most, told=_texts(facts, pieces[-1:]))

@@ -44,6 +44,7 @@ def test_a_task_is_built_on_a_branch_of_its_name_and_may_edit_the_protected_test
     assert (*run.verdict, run.summary["cycles"], run.summary["branch"]) == (0, "done", 1, "loopguard/add-csv-export")
     assert job.git("show", "loopguard/add-csv-export:prompt").strip() == "Add CSV export"
     assert job.cli("status", "--json").summary["name"] == "add-csv-export"
+    assert "- **task:** Add CSV export\n" in job.cli("report", "--markdown").stdout
     assert job_name("Añadir exportación").startswith("anadir-exportacion-")
     assert job.git("status", "--porcelain") == ""
 

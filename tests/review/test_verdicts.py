@@ -42,3 +42,11 @@ def test_a_call_that_was_approved_for_the_reviewer_is_not_handed_to_the_agent():
     run.add(events.Replied("approve"))
     assert "git push" in review_brief(run.state, "", events.TestsCompared(), "", "")
     assert review(run, status="done").reason == "done"
+
+
+def test_a_deferred_call_of_the_reviewers_ends_with_its_verdict_and_one_of_the_agents_does_not():
+    ours, theirs = (events.Asked("irreversible", "a push", "call", f"git push {name}") for name in "ab")
+    run = FakeRun(review="auto", on_blocked="next")
+    run.cycle(None, ours, status="done")
+    assert review(run, ours, theirs, status="done").reason == "human"
+    assert [asked.command for asked in run.state.questions.unanswered] == ["git push a"]

@@ -126,6 +126,11 @@ def test_a_cycle_costs_what_it_its_review_and_its_checks_spent(job):
     assert (history.usd(history.cycles), history.seconds(history.cycles)) == (1.75, 2)
 
 
+def test_work_that_is_not_done_is_not_styled_as_done(job):
+    classes = re.findall(r'<span class="(state .*?)"', as_page(*told(job, measured(1, [2]))))
+    assert classes == ["state not-done"]
+
+
 def test_a_word_for_always_says_so(job):
     history, seen = told(job, [events.Told("Be brief", "id", always=True), *measured(1, [2])])
     assert "to every later cycle: Be brief" in "\n".join(as_text(history, seen))
