@@ -12,7 +12,7 @@ from loopguard.contain.containers import ContainerPlan, parse_run_line
 from loopguard.contain.keeper.enforcer import portable_tree
 from loopguard.contain.keeper.system import KILLED, LINUX
 from loopguard.contain.keeper.tree import MARK_DIGITS, MARK_VARIABLE, Tree
-from loopguard.contain.keeper.wire import MOST_LEFTOVERS, Order
+from loopguard.contain.keeper.wire import MOST_LEFTOVERS
 from loopguard.contain.keeper_process import KeeperProcess, StartError, ways_to_start
 from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
 from loopguard.contain.recovery import reap_unclaimed
@@ -54,8 +54,7 @@ class Keeper:
         elif limits.read_only or limits.tmpfs:
             assert run_program is not None
             self._sandbox = Sandbox(limits, run_program)
-        process, why_not_systemd = self._start(limits, trace)
-        self._process: KeeperProcess | None = process
+        self._process, why_not_systemd = self._start(limits, trace)
         try:
             self.enforcement = self._describe(limits, why_not_systemd)
         except UsageError:
@@ -70,8 +69,7 @@ class Keeper:
 
     def launch(self, launch: Launch, stdin: int, stdout: int, stderr: int) -> None:
         """Start a command on copies of these descriptors. Its `Exit` must be collected before the next launch."""
-        if self._launched_at is not None:
-            raise RuntimeError("the last command has not been collected")
+        assert self._launched_at is None
         argv, env, cwd = list(launch.argv), self._environment_of(launch), os.path.abspath(launch.cwd)
         container = None
         if self._plan and self._plan.starts_container(argv):
@@ -80,38 +78,28 @@ class Keeper:
         if not spares_daemons:
             env[MARK_VARIABLE] = f"{os.environ.get(MARK_VARIABLE, '')} {self._token}".lstrip()
         shared = filter(None, [*launch.shared, launch.exchange])
-        order = Order(
-            argv=argv,
-            env=env,
-            cwd=cwd,
-            timeout=launch.timeout,
-            grace=launch.grace,
-            waits_for_leftovers=launch.waits_for_leftovers,
-            spares_daemons=spares_daemons,
-            sandbox=self._sandbox.command(cwd, shared) if self._sandbox else None,
-            container=container,
-        )
+        sandbox = self._sandbox.command(cwd, shared) if self._sandbox else None
+        order = launch._replace(argv=argv, env=env, cwd=cwd, spares_daemons=spares_daemons)._asdict()
+        order |= {"sandbox": sandbox, "container": container}
         self._launched_at, self._command_tree = time.monotonic(), None
-        self._running.channel.send(("launch", vars(order)), (stdin, stdout, stderr))
+        self._process.channel.send(("launch", order), (stdin, stdout, stderr))
 
     def is_idle(self) -> bool:
         """Tell whether the keeper lives, as far as is known, and has no command."""
-        return self._process is not None and self._launched_at is None and not self._process.has_message()
+        return self._process.is_open and self._launched_at is None and not self._process.has_message()
 
     def fileno(self) -> int:
         """Return a descriptor that is readable once `collect` has its answer."""
-        return self._running.channel.socket.fileno()
+        return self._process.channel.socket.fileno()
 
     def collect(self) -> Exit:
         """Wait until the command and all its tree are gone. After `keeper_died`, make a new `Keeper`."""
-        if self._launched_at is None:
-            raise RuntimeError("no command was launched")
-        process = self._running
+        assert self._launched_at is not None
+        process = self._process
         if message := process.channel.receive()[0]:
             outcome = Exit(**message[0])
         else:
             detail = ": ".join(filter(None, ["loopguard's keeper process died", process.last_error()]))
-            self._process = None
             ended = tuple(process.close(busy=True)[:MOST_LEFTOVERS])
             outcome = Exit(KILLED, "keeper_died", time.monotonic() - self._launched_at, None, ended, detail)
         self._launched_at = None
@@ -147,27 +135,17 @@ class Keeper:
 
     def close(self) -> None:
         """End any running command within a second, and wait for the keeper to go. Harmless if repeated."""
-        process, self._process = self._process, None
-        if process:
-            process.close(busy=self._launched_at is not None)
-
-    @property
-    def _running(self) -> KeeperProcess:
-        if self._process is None:
-            raise RuntimeError("this keeper is closed")
-        return self._process
+        if self._process.is_open:
+            self._process.close(busy=self._launched_at is not None)
 
     def _environment_of(self, launch: Launch) -> dict[str, str]:
         if launch.env_is_whole:
             return dict(launch.env)
-        env = self._environment | launch.env
-        for name in launch.env:
-            if not env[name]:
-                del env[name]
-        return env
+        removed = {name for name, value in launch.env.items() if not value}
+        return {name: value for name, value in (self._environment | launch.env).items() if name not in removed}
 
     def _tree(self) -> Tree | None:
-        if self._process is None:
+        if not self._process.is_open:
             return None
         if self._command_tree is None:
             pid = self._process.pid
@@ -175,7 +153,7 @@ class Keeper:
         return self._command_tree
 
     def _tell(self, *message: object) -> None:
-        if self._process and self._launched_at is not None:
+        if self._process.is_open and self._launched_at is not None:
             self._process.channel.send(message)
 
     def _start(self, limits: Limits, trace: Path | None) -> tuple[KeeperProcess, str | None]:
@@ -204,7 +182,7 @@ class Keeper:
     def _describe(self, limits: Limits, why_not_systemd: str | None) -> Enforcement:
         if self._plan:
             return self._plan.enforcement
-        way, controllers = self._running.way, self._running.controllers
+        way, controllers = self._process.way, self._process.controllers
         without_cgroup = "rlimit" if way == "rlimit" else "watchdog"
         backend = "systemd" if controllers else without_cgroup
         notes = _notes_on_cpus_and_pids(limits, controllers)

@@ -48,6 +48,7 @@ class KeeperProcess:
         private_tmpfs: list[str],
     ) -> None:
         self.way = way
+        self.is_open = True
         self._lifetime = limits.lifetime
         self._unit = f"loopguard-{os.urandom(6).hex()}.scope" if way in ("pystemd", "systemd-run") else None
         ours, theirs = socket.socketpair()
@@ -92,6 +93,7 @@ class KeeperProcess:
 
     def close(self, busy: bool) -> list[str]:
         """Hang up and wait. If the keeper was `busy` and died without its sweep, do that and return what was ended."""
+        self.is_open = False
         _ready_keepers.discard(self.pid)
         with suppress(OSError):
             self.channel.socket.shutdown(socket.SHUT_WR)

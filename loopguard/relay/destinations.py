@@ -1,10 +1,15 @@
-"""Which hosts the relay reads: the model hosts for which a key is in sight, and those that the user's base URLs name.
+"""Which hosts the relay reads, and the way to them.
 
-Nothing here decides where a request goes. The program does, and the relay sends it on to the host that it named.
+It reads the model hosts for which a key is in sight, and those that the user's base URLs name. Nothing here decides
+where a request goes. The program does, and the relay sends it on under the user's own proxy and CA settings.
 """
 
+import ipaddress
+import os
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -13,6 +18,10 @@ from loopguard.relay.messages import Route
 Variables = Mapping[str, str]
 
 LOGIN_TOKEN = "sk-ant-oat"  # how the token of a Claude subscription begins
+LOOPBACK = "127.0.0.1"
+CA_FILES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+_CA_PATHS = ("SSL_CERT_FILE", "SSL_CERT_DIR", *CA_FILES)
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy")
 
 # What the names of a provider's variables begin with, and its own host.
 _PROVIDERS = {
@@ -96,3 +105,47 @@ def host_of(origin: str) -> str:
     """An origin as `host:port`, which is how a program names it to its proxy."""
     parts = urlsplit(origin)
     return parts.netloc if re.search(r":\d+$", origin) else f"{parts.netloc}:{443 if parts.scheme == 'https' else 80}"
+
+
+def network_settings(variables: Variables, folder: str) -> dict[str, str]:
+    """The proxy variables, in lower case, which wins as it does in curl; and the CA variables, as absolute paths."""
+    proxies = {name: variables.get(name) or variables.get(name.upper()) for name in (*_PROXIES, "no_proxy")}
+    if sys.platform == "darwin" and not any(proxies.values()):
+        from urllib.request import getproxies
+
+        proxies = {f"{scheme}_proxy": url for scheme, url in getproxies().items()}  # from the system's settings
+    paths = {name: os.path.join(folder, variables[name]) for name in _CA_PATHS if variables.get(name)}
+    return {name: value for name, value in proxies.items() if value} | paths
+
+
+def proxy_variables(relay: str, hosts: Mapping[str, Route], network: Variables) -> dict[str, str]:
+    """What leads a program to the relay for these hosts, also where the user has exempted one from their own proxy.
+
+    Plain HTTP keeps its way, unless a host needs it, or would else reach the user's proxy for a lost exemption.
+    """
+    exemptions = _exemptions(network)
+    kept = [entry for entry in exemptions if not any(_covers(entry, host) for host in hosts)]
+    variables = {"no_proxy": ",".join(kept)} | ({"https_proxy": relay} if hosts else {})
+    has_http = any(route.origin.startswith("http:") for route in hosts.values())
+    if has_http or (kept != exemptions and network.keys() & {"http_proxy", "all_proxy"}):
+        variables["http_proxy"] = relay
+    return variables | {name.upper(): value for name, value in variables.items()}
+
+
+def proxy_for(scheme: str, host: str, network: Variables) -> str | None:
+    """The URL of the user's proxy for a `host:port`."""
+    proxy = network.get(f"{scheme}_proxy") or network.get("all_proxy")
+    if not proxy or any(_covers(entry, host) for entry in _exemptions(network)):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _exemptions(network: Variables) -> list[str]:
+    return list(dict.fromkeys([*network.get("no_proxy", "").lower().replace(",", " ").split(), "localhost", LOOPBACK]))
+
+
+def _covers(entry: str, host: str) -> bool:
+    name, domain = host.rpartition(":")[0].strip("[]"), entry.removeprefix("*").removeprefix(".")
+    with suppress(ValueError):
+        return ipaddress.ip_address(name) in ipaddress.ip_network(entry, strict=False)
+    return entry == "*" or domain in (name, host) or name.endswith(f".{domain}")

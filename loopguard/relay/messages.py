@@ -145,7 +145,8 @@ class Abandoned(NamedTuple):
 
 
 ToRelay = RelaySetup | Identified | Granted | CountFirst | Judged | Abandoned
-ToSupervisor = Connecting | Distrusted | Wanted | Ended | Withheld | Abandoned | AgentEvent
+Question = Connecting | Wanted | Withheld
+ToSupervisor = Question | Distrusted | Ended | Abandoned | AgentEvent
 
 
 def encode(message: ToRelay | ToSupervisor) -> bytes:

@@ -16,12 +16,11 @@ from loopguard.core.events import Action, AgentEvent, Blind, Notice, Refused, Re
 from loopguard.core.guards import Cut, Headroom
 from loopguard.core.words import shorten
 from loopguard.metering.failures import Account, classify, needs_a_person, rejection
+from loopguard.metering.meter import Reports
 from loopguard.metering.quotes import Quotes
-from loopguard.metering.reports import Reports
-from loopguard.relay import messages
-from loopguard.relay.destinations import MODEL_HOSTS, Survey, Variables, host_of, origin_of
+from loopguard.relay import destinations, messages
+from loopguard.relay.destinations import LOOPBACK, MODEL_HOSTS, Survey, Variables, host_of
 from loopguard.relay.messages import RelayProcess
-from loopguard.relay.network import LOOPBACK, proxy_for, proxy_variables
 from loopguard.relay.reservations import InFlightFile, Reservations, WaitingRequest
 
 _PRELOAD = Path(__file__).with_name("preload")
@@ -74,7 +73,7 @@ class Relay:
 
     def aim(self, found: Survey, network: dict[str, str]) -> None:
         """Read these hosts too, from now on. None is ever dropped, so no edit of a `.env` takes the cap away."""
-        proxy = proxy_for("https", "any:443", network)
+        proxy = destinations.proxy_for("https", "any:443", network)
         if found.proxied and proxy and not proxy.lower().startswith("http"):
             self.doubt = f"the relay cannot use a {proxy.partition(':')[0]} proxy. Set HTTPS_PROXY to an HTTP proxy"
             found = found._replace(proxied={})
@@ -97,7 +96,7 @@ class Relay:
         for name, route in self.survey.replaced.items():
             user, _, path = re.split(r"(?<=[/@])([^/@]+)(?=/|$)", os.environ[name].strip(), maxsplit=1)
             variables[name] = f"{user}{address}/{password}/{host_of(route.origin)}{path}"
-        variables |= proxy_variables(f"http://loopguard:{password}@{address}", proxied, self._network)
+        variables |= destinations.proxy_variables(f"http://loopguard:{password}@{address}", proxied, self._network)
         if proxied:
             variables["LOOPGUARD_MODEL_HOSTS"] = "|".join([f"({MODEL_HOSTS}):443", *map(re.escape, proxied)])
         variables = {name: value for name, value in variables.items() if environment.get(name) == os.environ.get(name)}
@@ -116,7 +115,7 @@ class Relay:
 
     def gates(self, url: str, environment: Variables) -> bool:
         """Whether a program with this environment has its requests to the URL metered and gated."""
-        origin = origin_of(url) or ""
+        origin = destinations.origin_of(url) or ""
         is_proxied = origin and host_of(origin) in self.survey.proxied
         way = environment.get(f"{origin.partition(':')[0]}_proxy", "") if is_proxied else url
         return self._passwords[0] in way

@@ -19,8 +19,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from loopguard.relay.destinations import CA_FILES
 from loopguard.relay.messages import Identity
-from loopguard.relay.network import CA_FILES
 
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 _APPLES_ROOTS = "/System/Library/Keychains/SystemRootCertificates.keychain"

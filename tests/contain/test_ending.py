@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from loopguard.contain.keeper import ending
+from loopguard.contain.keeper.command import terminate
 from loopguard.contain.keeper.portable_tree import PortableTree
 from loopguard.contain.keeper.tree import Tree
 
@@ -52,5 +52,5 @@ def test_only_hooks_are_spared(view, child, parent, env, fate):
     stays = ["sh", "-c", '"$@"; :', "top", sys.executable, "-c", PARENT, child, *parent]
     with subprocess.Popen(stays, env={"PATH": os.defpath} | env, stdout=subprocess.PIPE, text=True) as top:
         assert top.stdout.readline() == "ready\n"
-        ending.terminate(view(top.pid), spared=None)
+        terminate(view(top.pid), spared=None)
         assert int(top.stdout.read()) == fate

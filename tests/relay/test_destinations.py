@@ -2,9 +2,8 @@
 
 import pytest
 
-from loopguard.relay.destinations import survey
+from loopguard.relay.destinations import proxy_for, proxy_variables, survey
 from loopguard.relay.messages import Route
-from loopguard.relay.network import proxy_for, proxy_variables
 from loopguard.settings.environment import dotenv_files_of
 
 KEY, URL = "OPENAI_API_KEY", "OPENAI_BASE_URL"

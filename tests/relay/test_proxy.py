@@ -21,6 +21,7 @@ from cryptography import x509
 from loopguard.relay import trust
 from tests.relay.conftest import KEY, serving
 from tests.relay.test_passing import ASKED, whole
+from tests.support.cli import emit
 from tests.support.mock_agents import stand_in_for_hosts
 
 MESSAGES = "https://api.anthropic.com/v1/messages"
@@ -122,6 +123,13 @@ def test_a_socks_proxy_keeps_its_place_and_the_card_says_unmetered(job):
     outcome = job.cli("run", "--quiet", "--turns", "1", "--", "sh", "-c", 'echo "$HTTPS_PROXY" > seen', env=env)
     assert (job.read("seen"), "cannot use a socks5 proxy" in outcome.stderr) == ("\n", True)
     assert "unmetered" in outcome.stderr.partition("stopped: turns")[2]
+
+
+def test_behind_a_socks_proxy_a_project_with_a_model_sdk_has_no_exact_total(job):
+    job.write("requirements.txt", "openai\n")
+    env = {"OPENAI_API_KEY": KEY, "ALL_PROXY": "socks5://127.0.0.1:9"}
+    outcome = job.run("--turns", "1", command=emit(type="usage", usd=0.1), env=env)
+    assert (outcome.summary["usd"], outcome.summary["lower_bound"]) == (0.1, True)
 
 
 def test_a_macs_keychains_are_trusted_as_far_as_their_owner_does(tmp_path, monkeypatch):

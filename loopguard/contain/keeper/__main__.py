@@ -46,10 +46,10 @@ def _run_container(
 ) -> tuple[dict[str, object], bool]:
     from .container import Container
 
-    container = Container(**order.container or {})
+    container = Container(**order.container or {}, env=order.env)
     kills_before = container.memory_kills_in_parent()
     outcome = RunningCommand(order, enforcer, inbox, container).run(streams)
-    removed = outcome["cause"] == "cannot_run" or container.conclude(outcome, kills_before, order.env)
+    removed = outcome["cause"] == "cannot_run" or container.conclude(outcome, kills_before)
     return outcome, removed
 
 

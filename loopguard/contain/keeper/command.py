@@ -1,6 +1,7 @@
 """The life of one command: start it, watch it, end it, and leave nothing of it.
 
 Whatever the reason to end, the path is the same: TERM to all, a grace, then KILL until the tree is empty.
+An agent runs a call whose hook has died. So a hook is never asked to end, and is killed only after its agent.
 """
 
 from __future__ import annotations
@@ -11,10 +12,10 @@ import resource
 import sys
 import time
 
-from . import ending
 from .enforcer import Enforcer
 from .spawn import NOT_EXECUTABLE, CannotRun, enter, explain, find_program, first_line, spawn
 from .system import KILLED, MACOS, TYPE_CHECKING, send_signal, shell_code, signal
+from .tree import Tree, thaw
 from .wire import MOST_LEFTOVERS, Inbox, Order
 
 if TYPE_CHECKING:
@@ -31,6 +32,9 @@ KILL_TIMEOUT = 10.0
 LEFTOVER_WIDTH = 80
 SMALLEST_PEAK = 1 << 20  # a smaller peak is not reported: it omits the program's own file, and would mislead
 MAXRSS_UNIT = 1 if MACOS else 1024
+HOOK_CLIENT = "hook_client.py"
+HOOK_VARIABLE = "$LOOPGUARD_HOOK"  # how the shell's command names the client
+SCRIPT_HOST = "codex-code-mode-host"  # its death ends a held call, and Codex answers that with a paid request
 
 
 class RunningCommand:
@@ -49,7 +53,8 @@ class RunningCommand:
         self._deadline = NEVER if order.timeout is None else self._started + order.timeout
         self._held_since: float | None = None
         self._person_is_asked = False
-        self._suspension: ending.Suspension | None = None
+        self._suspended: list[int] | None = None  # the processes, while they are held still
+        self._paused: Container | None = None
         self._supervisor_is_stopped = False
         self._supervisor_due = self._started + LOOK_AT_SUPERVISOR
         self._kill_at = NEVER
@@ -125,7 +130,7 @@ class RunningCommand:
                     self._end(passed, 0)
                     return
                 wake = min(wake, self._watchdog.due)
-            if not self._enforcer.adopts_orphans and not self._suspension:
+            if not self._enforcer.adopts_orphans and self._suspended is None:
                 self._tree.notice_new()
                 wake = min(wake, now + RECHECK)
             wake = min(wake, self._supervisor_due, self._kill_overdue_processes(now))
@@ -142,21 +147,21 @@ class RunningCommand:
         if now >= self._supervisor_due:
             self._supervisor_due = now + LOOK_AT_SUPERVISOR
             self._supervisor_is_stopped = not self._inbox.suspended and self._tree.is_stopped(os.getppid())
-        if self._kill_at == NEVER and (self._inbox.suspended or self._supervisor_is_stopped):
-            self._suspension = self._suspension or ending.Suspension(self._tree, self._container, self._order.env)
-        else:
-            self._end_suspension()
+        must_stand_still = self._kill_at == NEVER and (self._inbox.suspended or self._supervisor_is_stopped)
+        if must_stand_still and self._suspended is None:
+            self._suspended = self._tree.hold_still()
+            self._paused = self._container if self._container and self._container.pause() else None
+        elif not must_stand_still and self._suspended is not None:
+            if self._paused:
+                self._paused.ask("unpause")
+            thaw(self._suspended)
+            self._suspended = None
         if self._inbox.suspended or self._person_is_asked:
             self._held_since = self._held_since or now
         elif self._held_since is not None:
             self._deadline += now - self._held_since
             self._started += now - self._held_since
             self._held_since = None
-
-    def _end_suspension(self) -> None:
-        if self._suspension:
-            self._suspension.end()
-            self._suspension = None
 
     def _obey(self, verb: str, argument: Any = None) -> None:
         now = time.monotonic()
@@ -189,14 +194,14 @@ class RunningCommand:
                 grace = min(grace, self._order.grace, SHORT_GRACE)
             if grace > 0:
                 # bubblewrap would die at once, and take the command's exit code with it.
-                ending.terminate(self._tree, spared=self._pid if self._order.sandbox else None)
+                terminate(self._tree, spared=self._pid if self._order.sandbox else None)
         self._kill_at = min(self._kill_at, time.monotonic() + min(grace, sys.maxsize))
 
     def _only_hooks_remain(self) -> bool:
         if self._code is None:
             return False
         commands = [argv for argv in map(self._tree.argv, self._tree.pids()) if argv]
-        return bool(commands) and all(map(ending.is_hook, commands))
+        return bool(commands) and all(map(_is_hook, commands))
 
     def _reap(self) -> bool:
         """Collect the children that have exited. Tell whether any of the tree remains."""
@@ -263,3 +268,35 @@ class RunningCommand:
         else:
             detail = f"bubblewrap could not start {self._program} (see its output). Check that no tmpfs covers it"
             self._refuse(CannotRun(NOT_EXECUTABLE, detail))
+
+
+def terminate(tree: Tree, spared: int | None) -> None:
+    """Ask every process to end at the same instant, the stopped ones too."""
+    pids = tree.freeze()
+    hooks: set[int] = set()
+    for pid in pids:
+        argv, parent = tree.argv(pid), tree.parent(pid)
+        if parent in hooks or _is_hook(argv) or _may_become_a_hook(tree, argv, parent):
+            hooks.add(pid)
+        elif pid != spared and not (argv and argv[0].endswith(SCRIPT_HOST)):
+            send_signal(pid, signal.SIGTERM)
+    thaw(pids)
+
+
+def _is_hook(argv: list[str]) -> bool:
+    """Tell the gate's hook, and the shell that runs it, from an agent that only names it in its settings."""
+    if len(argv) >= 3 and argv[-2] in ("-c", "-lc") and argv[0].endswith("sh"):
+        return HOOK_CLIENT in argv[-1] or HOOK_VARIABLE in argv[-1]
+    return any(os.path.basename(word) == HOOK_CLIENT for word in argv)
+
+
+def _may_become_a_hook(tree: Tree, argv: list[str], parent: int) -> bool:
+    """Tell whether an agent has just forked this process, which may be about to run the hook.
+
+    Until its exec is over, a fork shows its parent's command line or none. The parent is taken for an agent if it
+    knows of the hook and has threads: the shells below an agent inherit the variable too, but have one thread.
+    """
+    parents_argv = tree.argv(parent)
+    if (argv and argv != parents_argv) or tree.usage(parent).threads < 2:
+        return False
+    return any(HOOK_VARIABLE in word for word in parents_argv) or tree.has_variable(parent, HOOK_VARIABLE[1:])

@@ -24,18 +24,19 @@ class Container(Message):
     named_by_user: bool  # then the name may be another container's
     remove_volumes: bool
     parent_cgroup: str | None  # where podman puts its containers
+    env: dict[str, str] | None = None  # of its client. It is never stored
 
     def memory_kills_in_parent(self) -> int:
         """Count kills at a memory limit in the cgroup above the container's, which outlives it."""
         events = read_counters(f"{self.parent_cgroup}/memory.events") if self.parent_cgroup else {}
         return min(events.get("oom", 0), events.get("oom_kill", 0))
 
-    def conclude(self, outcome: dict[str, Any], kills_before: int, env: dict[str, str]) -> bool:
+    def conclude(self, outcome: dict[str, Any], kills_before: int) -> bool:
         """Remove the container after its client has ended, and complete the outcome. Tell whether it is gone."""
-        state = self.inspect(env)
+        state = self.inspect()
         if state is None and outcome["code"] > 128:
             time.sleep(CREATION_LAG)  # a daemon finishes a creation whose client was killed
-            state = self.inspect(env)
+            state = self.inspect()
         status, out_of_memory = state or (None, False)
         if outcome["cause"] is None:
             # Rootless podman reports no OOMKilled, so there the kernel's counter is the evidence.
@@ -46,40 +47,37 @@ class Container(Message):
                 outcome["detail"] = "the container's command did not start. Check that the image has it"
             elif status == "running":
                 outcome["leftovers"] += (f"container {self.name}",)
-        if self.remove(status, env):
+        if self.remove(status):
             if outcome["cause"] != "cannot_run":
                 outcome["detail"] = None  # a client that could not be killed, as under sudo, goes with its container
             return True
         outcome["detail"] = f"could not remove the container. Run: {' '.join(self.engine)} rm -f {self.name}"
         return False
 
-    def inspect(self, env: dict[str, str] | None = None) -> tuple[str, bool] | None:
+    def inspect(self) -> tuple[str, bool] | None:
         """Return the container's status and whether it ran out of memory, or None if there is none of ours."""
-        words = (self.ask(["container", "inspect", "--format", STATE_FORMAT, self.name], env) or "").split()
+        words = (self.ask("container", "inspect", "--format", STATE_FORMAT) or "").split()
         return (words[0], words[1] == "true") if words[2:] == [self.token] else None
 
-    def pause(self, env: dict[str, str]) -> bool:
+    def pause(self) -> bool:
         """Stop the container's processes, if it is ours. Tell whether they were."""
-        return self.inspect(env) is not None and self.ask(["pause", self.name], env) is not None
+        return self.inspect() is not None and self.ask("pause") is not None
 
-    def unpause(self, env: dict[str, str]) -> None:
-        self.ask(["unpause", self.name], env)
-
-    def remove(self, status: str | None, env: dict[str, str] | None = None) -> bool:
+    def remove(self, status: str | None) -> bool:
         """Kill and remove the container, given its status. Tell whether it is gone."""
         if status is None and self.named_by_user:
             return True
         if status == "running":
-            self.ask(["kill", self.name], env)  # podman's `rm -f` would first wait ten seconds
+            self.ask("kill")  # podman's `rm -f` would first wait ten seconds
         volumes = ["-v"] if self.remove_volumes else []
-        return self.ask(["rm", "-f", *volumes, self.name], env) is not None or status is None
+        return self.ask("rm", "-f", *volumes) is not None or status is None
 
-    def ask(self, arguments: list[str], env: dict[str, str] | None = None) -> str | None:
-        """Run one of the engine's commands. Return its output, or None if it failed."""
+    def ask(self, *arguments: str) -> str | None:
+        """Run one of the engine's commands on it. Return its output, or None if it failed."""
         try:
             return subprocess.run(
-                [*self.engine, *arguments],
-                env=env,
+                [*self.engine, *arguments, self.name],
+                env=self.env,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,

@@ -1,4 +1,4 @@
-"""Find and measure a command's processes, from Linux's /proc.
+"""Find, measure and stop a command's processes, from Linux's /proc.
 
 Two marks tell them when they are no longer below their keeper. One is a variable that lists the keepers above a
 process. `env -i` and programs that retitle themselves lose it, so on Linux the other is a value of RLIMIT_LOCKS, which
@@ -8,12 +8,13 @@ every child inherits and no kernel since 2.4 enforces.
 import os
 import resource
 
-from .system import LINUX, read
+from .system import LINUX, read, send_signal, signal
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 MARK_VARIABLE = "LOOPGUARD_RUNS"
 MARK_DIGITS = 12  # a keeper's token ends in this many random hex digits
 RLIMIT_LOCKS = 10
+FREEZE_ROUNDS = 4
 
 
 class ProcessUsage:
@@ -99,11 +100,33 @@ class Tree:
                 total += (_number(rollup, b"Pss") - _number(rollup, b"Pss_File") + _number(rollup, b"SwapPss")) * 1024
         return total
 
+    def freeze(self) -> list[int]:
+        """Stop the tree, parents first, until no new child appears. Return it in that order."""
+        frozen: dict[int, None] = {}
+        for _ in range(FREEZE_ROUNDS):
+            if not (new := [pid for pid in self.pids() if pid not in frozen]):
+                break
+            for pid in new:
+                send_signal(pid, signal.SIGSTOP)
+                frozen[pid] = None
+        return list(frozen)
+
+    def hold_still(self) -> list[int]:
+        """Freeze the tree for a while. Return the processes to thaw afterwards: not those that were stopped already."""
+        stopped_already = set(filter(self.is_stopped, self.pids()))
+        return [pid for pid in self.freeze() if pid not in stopped_already]
+
     def _scan_parents(self) -> dict[int, list[int]]:
         by_parent: dict[int, list[int]] = {}
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             by_parent.setdefault(self.parent(pid), []).append(pid)
         return by_parent
+
+
+def thaw(pids: list[int]) -> None:
+    """Continue processes, children first, so that no shell finds its job stopped."""
+    for pid in reversed(pids):
+        send_signal(pid, signal.SIGCONT)
 
 
 def mark_for(token: str) -> int:

@@ -4,9 +4,8 @@ import os
 import stat
 import time
 
-from .ending import freeze, thaw
 from .system import read
-from .tree import ProcessUsage, Tree
+from .tree import ProcessUsage, Tree, thaw
 
 FASTEST_GROWTH = 4 << 30  # bytes a second
 SHORTEST_WAIT = 0.001
@@ -100,17 +99,16 @@ class Watchdog:
         self._exact, self._exact_at = self._tree.memory(list(usages)), current
         self._exact_due = time.monotonic() + min((time.process_time() - began) * REST_FACTOR, 1.0)
         if self._exact > cap:
-            self._exact = self._confirm(list(usages), cap)
+            self._exact = self._confirm(cap)
         return self._exact
 
-    def _confirm(self, pids: list[int], cap: int) -> int:
+    def _confirm(self, cap: int) -> int:
         """Read again with the tree held still: shares shift as forks come and go, and may have been counted twice."""
-        stopped_already = set(filter(self._tree.is_stopped, pids))
-        frozen = freeze(self._tree)
+        held = self._tree.hold_still()
         time.sleep(SHORTEST_WAIT)  # a signal takes a moment to land
-        used = self._tree.memory(frozen)
+        used = self._tree.memory(self._tree.pids())
         if used <= cap:
-            thaw([pid for pid in frozen if pid not in stopped_already])
+            thaw(held)
         return used
 
 

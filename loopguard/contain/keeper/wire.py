@@ -45,7 +45,7 @@ class Setup(Message):
 
 
 class Order(Message):
-    """One command to start."""
+    """One command to start: the fields of its `Launch`, and two more."""
 
     argv: list[str]
     env: dict[str, str]

@@ -27,10 +27,8 @@ from loopguard.metering.receipts import unmetered_endpoint
 from loopguard.relay.destinations import LOGIN_TOKEN, MODEL_HOSTS
 from loopguard.relay.dialects import dialect_at
 from loopguard.relay.messages import Connecting, Distrusted, Identity, Route
-from loopguard.relay.server import exchange
-from loopguard.relay.server.link import Link
-from loopguard.relay.server.tunnel import ESTABLISHED, tunnel
-from loopguard.relay.server.upstream import NETWORK_ERRORS, READ_BUFFER, hang_up, own_error
+from loopguard.relay.server import Link, exchange
+from loopguard.relay.server.upstream import ESTABLISHED, NETWORK_ERRORS, READ_BUFFER, hang_up, own_error
 
 _DESCRIPTORS = 10_240  # the most that a Mac allows. Each request in flight needs two, where its program needs one
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
@@ -112,7 +110,7 @@ class _Router:
                 return program.close()
             else:
                 self._say_unmetered(_GRPC.format(name))
-        return await tunnel(program, host, self._shared.upstream)
+        return await self._shared.upstream.tunnel(program, host)
 
     async def _is_private(self, port: int) -> bool:
         return bool((await self._link.ask(Connecting(next(self._link.request_numbers), port))).is_private)

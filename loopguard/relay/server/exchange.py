@@ -24,8 +24,7 @@ from loopguard.metering.quotes import Demand
 from loopguard.relay.dialects import Dialect
 from loopguard.relay.dialects.base import Request, RequestedCall
 from loopguard.relay.messages import Abandoned, CountFirst, Ended, Failure, Granted, Route, Wanted, Withheld
-from loopguard.relay.server import bodies
-from loopguard.relay.server.link import Link
+from loopguard.relay.server import Link, bodies
 from loopguard.relay.server.sizes import Sizes
 from loopguard.relay.server.upstream import NETWORK_ERRORS, Upstream, forwarded, hang_up, own_error, unreachable
 

@@ -1,9 +1,12 @@
 """The way to the provider, through the user's proxy and with the user's CAs, and what passes along it unread."""
 
 import asyncio
+import socket
 import ssl
+from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,14 +15,15 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from loopguard.relay.network import CA_FILES, proxy_for
-from loopguard.relay.server.link import Link
+from loopguard.relay.destinations import CA_FILES, proxy_for
+from loopguard.relay.server import Link
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
-CONNECT_SECONDS = 30  # the program's own timeouts bound the rest
+_CONNECT_SECONDS = 30  # the program's own timeouts bound the rest
 # Many servers close an idle connection after 5 s. A request that is sent just then is lost, and counts at its reserve.
 _IDLE_SECONDS = 4
 READ_BUFFER = 1 << 20
+ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _OF_ONE_CONNECTION = {
     *("connection", "keep-alive", "proxy-connection", "proxy-authorization", "te", "trailer", "transfer-encoding"),
     *("upgrade", "host", "expect"),
@@ -69,12 +73,11 @@ class Upstream:
 
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._tls: dict[frozenset[tuple[str, str]], ssl.SSLContext] = {}
         tracing = aiohttp.TraceConfig()
         tracing.on_request_headers_sent.append(_note_sent)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
-            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=_AUTOMATIC_HEADERS,
             auto_decompress=False,
@@ -127,23 +130,54 @@ class Upstream:
             await asyncio.gather(_copy_messages(ours, theirs), _copy_messages(theirs, ours))
         return ours
 
+    async def tunnel(self, program: socket.socket, host: str) -> None:
+        """Join a program's connection to its host, unread. A proxy's own answer reaches the program as it is."""
+        reader, writer = await asyncio.open_connection(sock=program, limit=READ_BUFFER)
+        try:
+            proxy = self.proxy_for(URL(f"https://{host}"))
+            peer = URL(proxy or f"tcp://{host}")
+            tls = self._tls() if peer.scheme == "https" else None
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                their_reader, their_writer = await asyncio.open_connection(
+                    peer.host, peer.port, ssl=tls, limit=READ_BUFFER, happy_eyeballs_delay=0.25
+                )
+        except (OSError, ValueError):
+            writer.write(b"HTTP/1.1 502 Cannot connect\r\nContent-Length: 0\r\n\r\n")
+        else:
+            if proxy:
+                login = b64encode(f"{peer.user}:{peer.password or ''}".encode()).decode()
+                authorization = f"Proxy-Authorization: Basic {login}\r\n" if peer.user else ""
+                their_writer.write(f"CONNECT {host} HTTP/1.1\r\nHost: {host}\r\n{authorization}\r\n".encode())
+            else:
+                writer.write(ESTABLISHED)
+            await asyncio.gather(_copy_bytes(reader, their_writer), _copy_bytes(their_reader, writer))
+            their_writer.close()
+        writer.close()
+
     def proxy_for(self, url: URL) -> str | None:
         return proxy_for(url.scheme, f"{url.host_subcomponent}:{url.port}", self._link.setup.network)
 
-    def tls(self) -> ssl.SSLContext:
-        """What the user trusts, without the run's CA."""
-        settings = frozenset(self._link.setup.network.items())
-        if settings not in self._tls:
-            self._tls[settings] = _tls_context(dict(settings))
-        return self._tls[settings]
+    def _tls(self) -> ssl.SSLContext:
+        return _users_trust(**self._link.setup.network)
 
     def _way_to(self, url: URL) -> dict[str, Any]:
-        return {"proxy": self.proxy_for(url), "ssl": self.tls() if url.scheme == "https" else True}
+        return {"proxy": self.proxy_for(url), "ssl": self._tls() if url.scheme == "https" else True}
 
 
 async def _note_sent(_session: aiohttp.ClientSession, context: SimpleNamespace, _details: object) -> None:
     if context.trace_request_ctx:
         context.trace_request_ctx.set()
+
+
+async def _copy_bytes(source: asyncio.StreamReader, target: asyncio.StreamWriter) -> None:
+    with suppress(OSError):
+        while data := await source.read(READ_BUFFER):
+            target.write(data)
+            await target.drain()
+        if target.can_write_eof():
+            target.write_eof()
+            return
+    target.close()
 
 
 async def _copy_messages(source: _Socket, target: _Socket) -> None:
@@ -156,7 +190,8 @@ async def _copy_messages(source: _Socket, target: _Socket) -> None:
     await target.close(code=source.close_code or aiohttp.WSCloseCode.OK)
 
 
-def _tls_context(network: Mapping[str, str]) -> ssl.SSLContext:
+@cache
+def _users_trust(**network: str) -> ssl.SSLContext:
     """OpenSSL's two variables replace the system's CAs. Those that only some programs read add to them."""
     file, folder = network.get("SSL_CERT_FILE"), network.get("SSL_CERT_DIR")
     if file or folder:

@@ -30,11 +30,11 @@ exec node "$@"
 """
 
 
-def with_node_shim(variables: dict[str, str], exchange: Path) -> dict[str, str]:
+def with_node_shim(variables: dict[str, str], folder: Path) -> dict[str, str]:
     """Put a `node` on PATH that restores the relay's preload where a script has set NODE_OPTIONS anew."""
     if "LOOPGUARD_MODEL_HOSTS" not in variables or not shutil.which("node"):
         return variables
-    shim = exchange.absolute() / "node-shim" / "node"
+    shim = folder.absolute() / "node-shim" / "node"
     shim.parent.mkdir(exist_ok=True)
     shim.unlink(missing_ok=True)  # the command may have left a link here
     shim.write_text(_NODE_SHIM)

@@ -16,8 +16,7 @@ from loopguard.core.reasons import stop
 from loopguard.core.registry import AGENTS
 from loopguard.gate import load_rules
 from loopguard.project.models import names_a_model, uses_a_model
-from loopguard.relay.destinations import keys_and_urls, survey
-from loopguard.relay.network import network_settings
+from loopguard.relay.destinations import keys_and_urls, network_settings, survey
 from loopguard.relay.relay import Relay
 from loopguard.settings.environment import dotenv_files_of, loaded_dotenv
 from loopguard.store.places import RunFolder
@@ -25,6 +24,8 @@ from loopguard.supervisor.commands import CommandRunner
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.bypass import Bypasses, with_node_shim
 from loopguard.supervisor.task import Task
+
+Gap = events.Blind | events.Notice | events.Undercounted
 
 
 def in_flight_file(run: RunFolder) -> Path:
@@ -130,16 +131,21 @@ class Sources:
         self._aside = commands
         self.bypasses.begin()
         try:
-            yield with_node_shim(self.relay.variables(os.environ, is_aside=True), self._context.run.exchange)
+            # Not in `exchange`: what the agent leaves beside the shim there would be on the check's PATH.
+            yield with_node_shim(self.relay.variables(os.environ, is_aside=True), self._context.run.path)
         finally:
             self._aside = None
 
-    def gaps(self, *, urgent: bool = True) -> list[events.Blind | events.Notice]:
+    def gaps(self, *, urgent: bool = True) -> list[Gap]:
         """What cannot be metered or gated under the command."""
-        if self.relay.doubt is None or not self.is_relayed:
-            return [*self.command.foreseen]
-        text = f"warning: requests to models are not relayed, so neither metered nor gated: {self.relay.doubt}"
-        return [*self.command.foreseen, events.Notice(text, urgent)]
+        gaps: list[Gap] = [*self.command.foreseen]
+        if doubt := self.relay.doubt:
+            if self.is_relayed:
+                text = f"warning: requests to models are not relayed, so neither metered nor gated: {doubt}"
+                gaps.append(events.Notice(text, urgent))
+            if uses_a_model(self._context.task.folder, self._context.git):
+                gaps.append(events.Undercounted(f"what checks and tools spend on models is not counted: {doubt}"))
+        return gaps
 
     def warn_of_fallbacks(self) -> None:
         """Say now, while a person may be there, what could not be metered or gated under each fallback."""
@@ -147,7 +153,8 @@ class Sources:
         for number, fallback in enumerate(fallbacks, 1):
             self.command = self._route(fallback)
             for gap in self.gaps():
-                self._context.warn(f"under fallback {number}, {gap.text.removeprefix('warning: ')}", urgent=True)
+                if not isinstance(gap, events.Undercounted):  # which holds under any command
+                    self._context.warn(f"under fallback {number}, {gap.text.removeprefix('warning: ')}", urgent=True)
         if fallbacks:
             self.command = self._route(own)
 
@@ -157,7 +164,7 @@ class Sources:
 
     def turn_to(self, command: list[str]) -> None:
         """Make ready for a cycle of this command, and record the gaps that are new."""
-        gaps: list[events.Blind | events.Notice] = []
+        gaps: list[Gap] = []
         self.bypasses.begin()
         if command != self.command.given:
             self.command = self._route(command)
