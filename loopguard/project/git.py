@@ -10,7 +10,13 @@ from loopguard.paths import upward
 
 TIME_LIMIT = 120.0
 _KEPT_VARIABLES = ("GIT_CONFIG_", "GIT_EXEC_PATH", "GIT_CEILING_DIRECTORIES", "GIT_DISCOVERY_ACROSS_FILESYSTEM")
-_OPTIONS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false")
+_SETTINGS = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.quotePath=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+)
 _FIRST_WITH_CONFIGURED_HOOKS = (2, 54)
 _FALSE = "LOOPGUARD_FALSE"
 
@@ -44,7 +50,7 @@ class Git:
 
     def run(self, *words: str, stdin: bytes = b"", timeout: float = TIME_LIMIT) -> Finished:
         """Run a command with no hook and no fsmonitor. It never raises."""
-        options = list(_OPTIONS)
+        options = [word for setting in _SETTINGS for word in ("-c", setting)]
         if self._may_have_configured_hooks(timeout):
             # `core.hooksPath` does not reach these, and git has no switch for all of them, so each is turned off by
             # name. They are listed anew for each command, since an agent can add one at any time.
@@ -94,4 +100,4 @@ def under_dot_git(folder: str | Path) -> bool:
 def _cause(complaint: bytes) -> str:
     lines = complaint.decode(errors="replace").strip().splitlines()
     errors = [line.partition(": ")[2] for line in lines if line.startswith(("fatal: ", "error: "))]
-    return (errors or lines or [""])[0][:300]
+    return (errors or lines or [""])[0][:300].removesuffix(".")

@@ -57,8 +57,8 @@ class BranchWork:
                 with origins.setting_up(settings.setup):
                     set_up(settings.setup)
             untracked, entries = origins.missing_files(), (*settings.protect, *settings.keep_passing)
-            protected = [path for entry in entries for path in covered_by(entry, checkout, untracked)]  # a new test
-            secret = origins.copy_in([*self._named_files(), *protected])
+            protected = [path for entry in entries for path in covered_by(entry, checkout, untracked)]
+            secret = origins.copy_in([*self._named_files(), *protected])  # such as a new, failing test
             empty = [name for name, is_filled in worktree.own.submodules().items() if not is_filled]
         except (GitError, OSError) as error:
             self._context.wakeups.raise_if_interrupted()
@@ -240,13 +240,11 @@ class BranchWork:
 
     @contextmanager
     def _warning_on_failure(self) -> Iterator[None]:
-        self._fault = None
+        worktree, self._fault = self._worktree, None
         try:
             yield
         except (GitError, OSError) as error:
-            self._fault = (
-                f"the latest work is in {self._worktree.path}, and not yet on {self._worktree.branch}: {error}"
-            )
+            self._fault = f"the latest work is in {worktree.path}, and not yet on {worktree.branch}: {error}"
             self._warn(self._fault)
 
     def _warn(self, text: str) -> None:

@@ -92,7 +92,8 @@ class Checkpointer:
 
     def secrets_in_subfolders(self) -> dict[str, str]:
         """Such as those of `api/.env`. Only the scanner knows of these files without a search."""
-        return secrets_in_files(map(Path, self.checkpoints.env_files))
+        scanner = self.checkpoints.scanner
+        return secrets_in_files(Path(self._folder, path) for path in scanner.env_files) if scanner else {}
 
     def save_users_work(self) -> None:
         """Save the baseline. After a stop or a wait, save the user's own changes, which are not the next cycle's."""

@@ -19,8 +19,8 @@ from loopguard.supervisor.parked_work import ParkedWork
 from loopguard.supervisor.plan_file import CheckoutPlan
 from loopguard.supervisor.protecting import ProtectedPaths
 from loopguard.workspace import locks
-from loopguard.workspace.excludes import ignoring
 from loopguard.workspace.snapshot import SavedRecord
+from loopguard.workspace.staging import ignoring
 
 
 class Workspace:

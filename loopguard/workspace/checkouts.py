@@ -18,6 +18,11 @@ from loopguard.workspace.scanner import FileReader
 Entries = dict[str, Entry | None]
 NEW, IGNORED = "??", "!!"  # in a status
 _MODE_IN_GIT = 0o170000 | stat.S_IXUSR
+_OWN_IDENTITY = {
+    f"GIT_{who}_{what}": value
+    for who in ("AUTHOR", "COMMITTER")
+    for what, value in (("NAME", "loopguard"), ("EMAIL", "loopguard@localhost"))
+}
 
 
 class BranchStanding(NamedTuple):
@@ -161,11 +166,9 @@ class Checkout:
     def _as_author(self, *words: str, stdin: str = "") -> None:
         """Run a command that needs an author: the user if git knows them, and else loopguard."""
         identity = {name: value for name, value in os.environ.items() if re.match("GIT_(AUTHOR|COMMITTER)_", name)}
-        git = self.git.at(self.top, identity)
-        settings = ["-c", "gc.auto=0", "-c", "maintenance.auto=false"]
-        if not git.text("var", "GIT_COMMITTER_IDENT", fine=(0, 128)):
-            settings += ["-c", "user.name=loopguard", "-c", "user.email=loopguard@localhost"]
-        git.text(*settings, *words, stdin=stdin)
+        if not self.git.at(self.top, identity).text("var", "GIT_COMMITTER_IDENT", fine=(0, 128)):
+            identity = _OWN_IDENTITY | identity
+        self.git.at(self.top, identity).text(*words, stdin=stdin)
 
 
 def remove_file(path: Path) -> None:

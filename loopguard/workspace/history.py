@@ -14,7 +14,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from loopguard.core.secrets import is_secret_file
 from loopguard.paths import is_within, sync_to_disk
 from loopguard.project.files import is_generated
 from loopguard.project.git import Git, GitError
@@ -212,12 +211,6 @@ class Checkpoints:
         """The absolute paths of what loopguard itself writes, and of a home in the folder. No snapshot holds them."""
         outputs = self.scanner.outputs if self.scanner else ()
         return sorted(self._own.paths.union(f"{self._folder}/{path}" for path in outputs))
-
-    @property
-    def env_files(self) -> list[str]:
-        """The `.env` files at any depth, as absolute paths."""
-        paths = self.scanner.env_files if self.scanner else ()
-        return [f"{self._folder}/{path}" for path in paths if is_secret_file(path)]
 
     def take(self, name: str, by: ChangedBy, *, if_changed: bool = False, after_crash: bool = False) -> HandOver:
         """Save the folder. Raises `OSError`, `GitError` or `TooManyFiles`, after which it can be tried again.

@@ -15,6 +15,7 @@ from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
+from loopguard.core.secrets import is_secret_file
 from loopguard.project.files import GENERATED_FOLDERS, is_build_folder, is_generated_file, is_marked
 from loopguard.project.git import GitError
 from loopguard.workspace.contents import Rank, read_file, save_files
@@ -162,7 +163,7 @@ class Scanner:
         self._generated: set[str] = set()  # folders
         self.repositories: set[str] = set()  # each `.git`
         self.outputs: set[str] = set()  # where loopguard's own output goes
-        self.env_files: set[str] = set()  # each file that was ever read here, and has `.env` in its name
+        self.env_files: set[str] = set()  # the `.env` files that were ever read here
         self._top = top
         self._store = store
         self._own = own
@@ -427,7 +428,7 @@ class Scanner:
 
     def _read_files(self) -> None:
         latest, unread = self._latest, self._unread
-        self.env_files.update(path for path in unread if ".env" in path)
+        self.env_files.update(path for path in unread if ".env" in path and is_secret_file(path))
         if latest is None:
             self._take_borrowed()
         else:
