@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from loopguard.agents.hooks import HOOK_FAILED
 from tests.agents.claude_scenes import DONE, SUBSCRIPTION, assert_bill_matches, assert_ends, spending
 from tests.agents.test_claude_gate import PUSH, pushes  # noqa: F401 (a fixture)
 from tests.support.mock_agents import AGENTS, claude, delegated, gemini, opencode
@@ -82,9 +83,17 @@ def test_gemini_refuses_a_call_whose_hook_is_killed_with_its_shell(lab, pushes):
             return [each for each in psutil.Process(run.pid).children(True) if "call gemini" in str(each.cmdline())]
 
     wait_for(lambda: len(hooks() or ()) >= 2 and PUSH in (lab.root / "said").read_text(), timeout=120)
+    # loopguard ends the cycle once the hook hangs up, and Gemini must get to act first. The keepers pause first.
+    paused = [*psutil.Process(run.pid).children(), psutil.Process(run.pid)]
+    for process in paused:
+        process.suspend()
     for hook in hooks():  # the outermost shell first
         with suppress(psutil.NoSuchProcess):
             hook.kill()
+    [session] = lab.home.glob(".gemini/tmp/*/chats/*.jsonl")
+    wait_for(lambda: HOOK_FAILED in session.read_text())
+    for process in reversed(paused):
+        process.resume()
     wait_for(lambda: "its hook crashed" in (lab.root / "said").read_text(), timeout=120)
     run.terminate()  # the question is still open
     run.wait(60)
