@@ -119,6 +119,19 @@ def test_the_cost_cap_reaches(lab, where):
     assert_billed_right(lab, run.summary)
 
 
+def test_the_cost_cap_holds_where_a_stop_hook_sends_it_on(lab):
+    configure(lab, tables='[hooks]\nStop = [{hooks=[{type="command",command="echo Go on. >&2; exit 2"}]}]')
+    lab.script([{"text": "Again.", "usage": costing(0.15, "codex"), "repeat": 9}])
+    assert_ended(lab.loopguard("--cost", "1", command=codex(TRUST)), 4, "cost")
+    assert 0.70 <= lab.billed().usd <= 1
+
+
+def test_work_that_ends_with_no_room_for_another_request_is_done(lab):
+    lab.script([DONE | {"usage": costing(0.8, "codex")}])
+    ran = lab.run(["loopguard", "run", "--cost", "1", "--", *codex()])
+    assert (ran.returncode, ran.stdout) == (0, DONE["text"] + "\n"), ran.stderr
+
+
 def test_a_thread_resumed_over_three_cycles(lab):
     lab.script([{"text": "Paid for before.", "usage": costing(0.5, "codex")}])
     lab.run(codex(), check=True)

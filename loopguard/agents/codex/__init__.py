@@ -29,6 +29,7 @@ _NO_SOURCE = Blind(
 )
 _HOOKS_WERE_OFF = Notice("codex's hooks are switched off: loopguard turns on its own, and leaves yours off")
 
+_HOOKS = {"SubagentStart": SUBAGENT_START, "PreToolUse": CALL, "Stop": STOP}
 _TERMINALS = "features.unified_exec_tty"  # what it types into a running program passes no hook
 _NAMESPACE = r"^(?:collaboration|multi_agent_v1|clock)(?=[a-z])"
 _RESUMED_TAIL = 512 << 10  # bytes of a resumed rollout that are read again, for its model and running total
@@ -59,15 +60,14 @@ class CodexSession(AgentSession[CodexLaunch, RolloutReader]):
         launch = self.launch
         if launch.has_hooks_off:
             self.emit(_HOOKS_WERE_OFF)
-        kinds = {"SessionStart": list(self.briefing_pieces), "SubagentStart": [SUBAGENT_START], "PreToolUse": [CALL]}
         # Else it waits for a lost network in silence, and the cycle's timeout takes the blame.
         settings: Json = {"features.unbounded_connection_retries": False}
         if self.cycle.gate and deciding(launch.settings(), _TERMINALS).value is None:
             settings[_TERMINALS] = False
         if launch.has("--ephemeral"):
-            kinds["Stop"] = [STOP]
             settings |= self._listen()
-        hooks = {event: [self.hook(kind) for kind in kinds[event]] for event in kinds}
+        hooks = {"SessionStart": [self.hook(kind) for kind in self.briefing_pieces]}
+        hooks |= {event: [self.hook(kind)] for event, kind in _HOOKS.items()}
         if self._telemetry:
             hooks["SessionEnd"] = [self.hook(BEFORE_EXIT) | {"timeout": _LONGEST_END_HOOK}]
         launch.add_settings(settings | launch.hook_settings(hooks))
@@ -87,6 +87,14 @@ class CodexSession(AgentSession[CodexLaunch, RolloutReader]):
             printer = next((peer for peer in self.peers if self._printing_thread in peer._threads), None)
             if printer:
                 printer._take_error(row)
+
+    def precedes_a_request(self, kind: str, payload: Json) -> bool:
+        """A rollout marks a turn's last request, so the caps have kept no room for one after it."""
+        return (kind == STOP and not self._telemetry) or super().precedes_a_request(kind, payload)
+
+    def counted_before(self, kind: str, payload: Json) -> Condition | None:
+        reader = self._locate(payload) if kind == STOP else None
+        return None if reader is None else lambda: not reader.is_in_flight
 
     def hold_call(self, request: HookRequest) -> HeldCall:
         self._has_hooked_a_call = True

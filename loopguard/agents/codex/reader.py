@@ -153,7 +153,7 @@ class RolloutReader(RowReader):
 
     def finish(self) -> list[AgentEvent]:
         """Say so if the file ends with a request unanswered."""
-        return [cut_off("codex")] if self._cut_off or self._is_in_flight else []
+        return [cut_off("codex")] if self._cut_off or self.is_in_flight else []
 
     def abandon_turn(self) -> None:
         """Expect no more of the turn, if one is under way."""
@@ -189,7 +189,7 @@ class RolloutReader(RowReader):
         return self.requests > requests  # a script has outlived its reply, or the call's row is still to come
 
     @property
-    def _is_in_flight(self) -> bool:
+    def is_in_flight(self) -> bool:
         return self.turn is Turn.ACTIVE and self._request is not _Request.NONE
 
     def _move_request(self, source: _Request, target: _Request) -> None:
@@ -231,7 +231,7 @@ class RolloutReader(RowReader):
         elif kind == "compacted":
             self._move_request(_Request.NONE, _Request.SENT)
         elif kind == "turn_aborted":
-            self._cut_off |= self._is_in_flight
+            self._cut_off |= self.is_in_flight
             self.abandon_turn()
         elif kind in (*CALLS, "reasoning") or (kind == "message" and payload.get("role") == "assistant"):
             return self._read_reply(kind, payload)
