@@ -33,7 +33,7 @@ from loopguard.store.journal import Reader
 from loopguard.store.latest import latest_run
 from loopguard.store.places import RunFolder, state_root, working_folder
 from loopguard.supervisor import crash
-from loopguard.supervisor.checkpointing import finish_cut_off_trial, save_cut_off_cycle
+from loopguard.supervisor.checkpointing import finish_cut_off_trial, note_restore, save_cut_off_cycle
 from loopguard.views import changes as view
 from loopguard.views.text import printable
 from loopguard.workspace import released
@@ -126,6 +126,7 @@ def restore(
                 _warn_of_other_branch(history, checkpoint)
             if outcome.unclear:
                 _tell_of_unclear(history, checkpoint, outcome.unclear)
+        note_restore(history.store, outcome)
         show(map(printable, _report_lines(outcome, restoring.edited_since(history, outcome), run)))
         if started.worktree and outcome.saved:
             _commit_to_branch(run, started, target, history)

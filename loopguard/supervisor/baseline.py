@@ -52,6 +52,7 @@ class Baseline:
         self._record = SavedRecord(checkpointer.store, checkpointer.store.job, "baseline")
         self._saved: _Saved | None = None
         self._passed_before: set[str] = set()
+        self._was_restored = False  # since the latest check, so that a test which is gone may be the agent's doing
         self.folder: Snapshot | None = None  # None where no checkpoints are kept
         self.latest: Tested | None = None
 
@@ -79,7 +80,9 @@ class Baseline:
         state = self._context.state
         return state.cycle is None and not state.evidence.goes_on
 
-    def take_over(self, folder_as_left: Snapshot | None, tested_as_left: dict[str, Any] | None) -> None:
+    def take_over(
+        self, folder_as_left: Snapshot | None, tested_as_left: dict[str, Any] | None, restored: set[str]
+    ) -> None:
         saved = self._record.load()
         if self.is_afresh or saved.get("commands") != self._context.state.evidence.commands:
             self.forget()
@@ -88,9 +91,10 @@ class Baseline:
         self._saved = _Saved(suite=Tested(**saved.pop("suite")), **saved)
         self.latest = Tested(**tested_as_left) if tested_as_left else None
         self._note_passes(self.suite, self.latest or Tested())
-        self.folder = folder if now else None
-        if folder_as_left and now and (edits := folder_as_left.visible.changed_files(now)):
-            self._adopt(edits)
+        self.folder, self._was_restored = folder if now else None, bool(restored)
+        if folder_as_left and now:
+            changes = folder_as_left.visible.changed_files(now)
+            self._adopt([change for change in changes if now.on_disk(change.path) not in restored])
 
     def forget(self) -> None:
         self._saved = self.folder = self.latest = None
@@ -103,8 +107,9 @@ class Baseline:
             self._saved, self.folder = _Saved(evidence.commands, now), self._now()
             self._note_passes(now)
             self._save()
-        elif self.latest and evidence.user_had_the_tree and not checked.killed:
+        elif self.latest and evidence.user_had_the_tree and not (checked.killed or self._was_restored):
             self._follow_user(self.latest, now)
+        self._was_restored = False
         newly = [name for name, verdict in by_name.items() if verdict == "passed" and name not in self._passed_before]
         self._passed_before.update(newly)
         self.latest = None if checked.killed else now

@@ -27,7 +27,7 @@ from loopguard.workspace.history import ChangedBy, Checkpoint, Checkpoints, Hand
 from loopguard.workspace.objects import Entry
 from loopguard.workspace.restore import Restored, lost_event, revert
 from loopguard.workspace.scanner import MOST_UNTRACKED, NamedFiles, OwnFiles, TooManyFiles
-from loopguard.workspace.snapshot import Snapshot
+from loopguard.workspace.snapshot import SavedRecord, Snapshot
 from loopguard.workspace.store import Store, size_of, size_of_all
 from loopguard.workspace.trial import FolderTrial
 
@@ -273,6 +273,19 @@ class Checkpointer:
             yield
         except (GitError, OSError) as error:
             self._warn(f"{consequence}: {error}")
+
+
+def as_left_record(store: Store) -> SavedRecord:
+    """How the job last handed the folder back. It is there while the user has the folder."""
+    return SavedRecord(store, store.job, "as-left")
+
+
+def note_restore(store: Store, restored: Restored) -> None:
+    """A restore may bring back tests that the agent had weakened. They must not pass for the user's own edits."""
+    record = as_left_record(store)
+    if restored.saved and (as_left := record.load()):
+        paths = [f"{restored.saved.folder}/{change.path}" for change in restored.changes]
+        record.update(restored=[*as_left.get("restored", ()), *paths])
 
 
 def finish_cut_off_trial(run: RunFolder, store: Store, warn: Callable[[str], object]) -> Asked | None:

@@ -64,17 +64,15 @@ class LastCheck:
 
     # Changes of hands
 
-    def take_over(self, excluded: list[str]) -> None:
+    def take_over(self, excluded: list[str], restored: set[str]) -> None:
         context, state = self._context, self._context.state
-        if context.run.once:
-            return
         scope = FileScope(_KEY, self._folder, list(context.settings.keep_passing), [], excluded)
         tests = UsersFiles.load(self._store.job, _KEY, self._store)
         self._has_just_begun = self._baseline.is_afresh or tests is None or not tests.is_for(scope)
         if not scope.patterns:
             self._forget_kept_passing()
         elif tests and not self._has_just_begun:
-            tests.take_over(scope)
+            tests.take_over(scope, restored)
             self._kept_passing = tests
         else:
             self._kept_passing = UsersFiles.begin(self._store.job, scope, self._store)

@@ -12,7 +12,7 @@ from loopguard.gate import Copies
 from loopguard.project.git import GitError
 from loopguard.supervisor import plan_file
 from loopguard.supervisor.baseline import Baseline
-from loopguard.supervisor.checkpointing import Checkpointer
+from loopguard.supervisor.checkpointing import Checkpointer, as_left_record
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.last_check import LastCheck
 from loopguard.supervisor.parked_work import ParkedWork
@@ -35,7 +35,7 @@ class Workspace:
         self._store = store = checkpointer.store
         self.copies: Copies | None = None  # for the gate, from when the run first has the folder
         self.for_reviews = SavedRecord(store, store.job, "review")  # the earlier folders that reviews compare with
-        self._as_left = SavedRecord(store, store.job, "as-left")  # there while the user has the folder
+        self._as_left = as_left_record(store)
         self._protected = ProtectedPaths(context, checkpointer)
         self._baseline = Baseline(context, checkpointer)
         self.tests = LastCheck(context, checkpointer, self._protected, self._baseline)
@@ -60,15 +60,16 @@ class Workspace:
         whole = checkpoints.history.whole
         self._first_commit = self._first_commit or (whole[0].head if whole else checkpoints.last_head.commit)
         self._context.wakeups.raise_if_interrupted()
-        if not self._recorder.run.once:
-            as_left = self._as_left.load()
-            self._parked_work.take_over(as_left.get("folder"))
-            self._baseline.take_over(as_left.get("folder"), as_left.get("tested"))
-            self._as_left.forget()
         plan = plan_file.files(task.folder, task.settings.plan)
         free_to_change = [*checkpoints.own_files, *map(os.path.realpath, plan)]
         self._protected.take_over(free_to_change)
-        self.tests.take_over(free_to_change)
+        if not self._recorder.run.once:
+            as_left = self._as_left.load()
+            folder, restored = as_left.get("folder"), set(as_left.get("restored", ()))
+            self._parked_work.take_over(folder)
+            self._baseline.take_over(folder, as_left.get("tested"), restored)
+            self.tests.take_over(free_to_change, restored)
+            self._as_left.forget()
         if self.copies is None and task.settings.gate.enabled:
             self.copies = Copies(os.path.realpath(task.folder), checkpoints.unsaved, self._context.git)
 

@@ -34,6 +34,7 @@ class Notes:
     users_edits: Entries = field(default_factory=dict)  # as they were copied
     named: Entries = field(default_factory=dict)  # untracked files that the job names, as they were copied
     no_work: Entries = field(default_factory=dict)  # what was uncommitted when the agent last got the folder
+    with_secrets: Entries = field(default_factory=dict)  # a later command may not have the variable that held one
     setup: str | None = None  # the command that last succeeded
     setup_files: list[str] = field(default_factory=list)  # and other output. A folder stands for all that is in it
     accepted: Sequence[object] = ()  # a commit that needs no check of its own, and that check
@@ -42,7 +43,7 @@ class Notes:
     def load(cls, file: Path) -> "Notes":
         stored = load_json(file) or {}
         stored.pop("submodules", None)  # of an earlier version
-        for key in ("users_edits", "named", "no_work"):
+        for key in ("users_edits", "named", "no_work", "with_secrets"):
             stored[key] = {name: _stored_entry(value) for name, value in stored.get(key, {}).items()}
         return cls(**stored)
 

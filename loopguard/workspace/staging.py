@@ -16,7 +16,7 @@ from loopguard.project.files import GENERATED_FOLDERS, read_start
 from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.workspace import locks
 from loopguard.workspace.checkouts import IGNORED, NEW, Checkout
-from loopguard.workspace.files import home, replacing
+from loopguard.workspace.files import home, write_whole
 from loopguard.workspace.origins import LARGEST_COMMITTED, Origins
 from loopguard.workspace.repository import ignored_by
 
@@ -46,6 +46,7 @@ class Staging:
         is_never_committed = self._origins.never_committed_test()
         work -= {name for name in new if is_never_committed(name)}
         unfit = self._users_ignored(work & new) | {name for name in work if self._is_unfit(name, uncommitted[name])}
+        unfit |= self._with_secrets(work - unfit)
         work -= unfit
         self._origins.left_out = sorted(unfit)
         if swept_up := [name for name in uncommitted.keys() - work if uncommitted[name][0] not in " ?"]:
@@ -134,8 +135,16 @@ class Staging:
             return is_stray or bool(inner.status("normal")) or inner.has_unpushed_commits()
         if os.path.isfile(path) and not os.access(path, os.R_OK):
             return True
-        is_too_large = status[0] in "A?" and os.path.lexists(path) and path.lstat().st_size > LARGEST_COMMITTED
-        return is_too_large or self._secrets.are_in(path)
+        return status[0] in "A?" and os.path.lexists(path) and path.lstat().st_size > LARGEST_COMMITTED
+
+    def _with_secrets(self, names: set[str]) -> set[str]:
+        notes = self._origins.notes
+        known = self._origins.unchanged(notes.with_secrets)
+        found = {name for name in names if name in known or self._secrets.are_in(self._own.top / name)}
+        if found or notes.with_secrets:
+            notes.with_secrets = self._own.entries(found)
+            self._origins.save()
+        return found
 
     def _take_back_users_files(self) -> None:
         """Undo what the agent's commits took in of the user's. A merge would stop at it, or write over their file."""
@@ -220,20 +229,16 @@ def ignoring(
         patterns = [_pattern(path.relative_to(top)) for path in real if path.is_relative_to(top)]
         if not (patterns or by_name):
             return {}
-        _write(list_file, b"\n".join([*map(os.fsencode, by_name), _users_patterns(git, top), *patterns, b""]))
+        lines = [*map(os.fsencode, by_name), _users_patterns(git, top), *patterns]
+        write_whole(list_file, [line + b"\n" for line in lines])
         config_file = list_file.with_suffix(".config")
         quoted = re.sub(rb'[\\"]', rb"\\\g<0>", os.fsencode(list_file)).replace(b"\n", b"\\n")
-        _write(config_file, b'[core]\nexcludesFile = "' + quoted + b'"\n')
+        write_whole(config_file, [b'[core]\nexcludesFile = "%b"\n' % quoted])
     except (GitError, OSError):  # where git does not work, it adds nothing either
         return {}
     place = re.sub(rb"[^\w/.-]", b"?", os.fsencode(git_folder)).decode()  # a glob, in the name of a setting
     setting = f"includeIf.gitdir:{place}.path={config_file}".replace("'", "'\\''")
     return {_SETTINGS: f"{os.environ.get(_SETTINGS, '')} '{setting}'".lstrip()}
-
-
-def _write(path: Path, content: bytes) -> None:
-    with replacing(path) as draft:  # the agent could have put a link there
-        Path(draft).write_bytes(content)
 
 
 def _users_patterns(git: Git, top: Path) -> bytes:

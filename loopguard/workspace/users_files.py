@@ -6,7 +6,7 @@ writes, and honest edits to a file that the runner shares, such as a new depende
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -112,12 +112,12 @@ class UsersFiles:
             self._as_left = self.look()
             self.save()
 
-    def take_over(self, scope: FileScope) -> bool:
+    def take_over(self, scope: FileScope, but_for: Container[str] = ()) -> bool:
         """Take in what the user has changed. Return False after a crash, when that cannot be told."""
         self.scope = scope
         self.search_again()
         if as_left := self._as_left:
-            self.adopt(change.path for change in as_left.changed_files(self.look()))
+            self.adopt(change.path for change in as_left.changed_files(self.look()) if change.path not in but_for)
         self._require_readable()
         self._as_left = None
         self.save()

@@ -105,6 +105,7 @@ def test_a_secret_of_the_users_stays_off_the_branch_in_a_tracked_file_too(job):
     agent = 'touch made; echo "token = $API_TOKEN" >> settings'
     run = job.run("--worktree", "--done", "test -e made", command=agent, env={"API_TOKEN": "a-token-of-the-users-1"})
     assert (run.code, on_branch(job), "not committed: settings" in run.stderr) == (0, ["made"], True)
+    assert (job.cli("merge").code, job.read("settings")) == (0, "debug = 0\n")  # in a shell without the variable
 
 
 def test_work_that_rests_on_an_ignored_file_can_be_sent_back(job):

@@ -83,6 +83,14 @@ def test_a_caps_file_that_it_rewrote_before_a_kill_does_not_take_effect(project)
     assert project.run("--fresh", command="true").summary["cycles"] == 2
 
 
+def test_a_weakened_test_that_a_restore_brings_back_is_not_the_users(project):
+    line = ("--keep-passing", "tests", "--done", "sh tests/a.sh && test -e ok", "--turns", "2")
+    assert project.run(*line, command='echo "true $LOOPGUARD_CYCLE" > tests/a.sh').code == 2
+    assert project.cli("restore", "1").code == 0
+    run = project.run(*line, command="touch ok")
+    assert (run.verdict, "your own versions of tests/a.sh" in run.stderr) == ((3, "human"), True)
+
+
 def test_a_job_goes_on_after_its_store_was_deleted(project):
     assert project.run(*flags("true"), "--turns", "1", command="echo 43 > answer").code == 2
     shutil.rmtree(project.state / "checkpoints")
