@@ -61,9 +61,11 @@ class DailySpending:
 
         Call it before the day's room is read. Of two jobs that go on at once, at least one then sees the other.
         """
-        reserve = max(self._state.usd.reserve(), self._declared)
-        if not self._state.cycles and (day := self.day(at)):
+        cycle, reserve = self._state.cycle, self._state.usd.reserve()
+        if cycle is None and (day := self.day(at)):
             reserve = reserve or day.first_request
+        elif cycle and cycle.ended is None:
+            reserve = self._declared  # that covers each conversation at work
         if reserve != self._declared or (reserve and self._is_about_to_lapse(at)):
             self._add(self._row(at, self._state.billing.latest or "api", reserve))
 
