@@ -15,7 +15,7 @@ from tests.support.waiting import wait_for
 # Waits at the gate between requests, as a hooked agent does, so that no test depends on the speed of a kill.
 SPENDER = """
 import json, os, sys
-from loopguard.agents.hooks.commands import ask_the_gate as ask
+from loopguard.agents.hooks import ask_the_gate as ask
 while True:
     with open("bill", "a") as bill:
         bill.write("x")
