@@ -151,6 +151,11 @@ class Relay:
 
     def poll(self, reported: Polled) -> Polled:
         """Add what the relay has seen to what the agents' side has `reported`. What is in both is there once."""
+        events = self.events(reported.events)
+        return Polled(events, [*reported.calls, *(self.traffic.take_calls() if self.traffic else ())])
+
+    def events(self, reported: list[AgentEvent]) -> list[AgentEvent]:
+        """As `poll`, but the calls are left for that: a check may run in the middle of a cycle."""
         if self.traffic is None and self._listener and select.select([self._listener], [], [], 0)[0]:
             self.traffic = self._start_traffic(self._listener)
             self._set_up()
@@ -192,6 +197,7 @@ class Traffic:
         self._quotes = Quotes(prices)
         self._in_flight_file = InFlightFile(in_flight)
         self._withheld: dict[int, list[HeldCall]] = {}  # by request, while its program waits for the reply
+        self._new_calls: list[HeldCall] = []
         self._reports = Reports()
         self._failures = _Failures()
         self._cut: Cut | None = None  # the cap that ends the command
@@ -209,14 +215,13 @@ class Traffic:
             return 0.0
         return _WHILE_QUEUED if self.reservations.waiting and not self._cut else float("inf")
 
-    def poll(self, reported: Polled) -> Polled:
+    def poll(self, reported: list[AgentEvent]) -> list[AgentEvent]:
         was_behind = self.is_behind
         arrived = self.process.receive()
         # A request ends before the program can report it. A result arrives after the program has reported it.
-        seen = self._take_all(message for message in arrived if not isinstance(message, Action))
-        news = list(self._reports.news_in(reported.events))
+        events = self._take_all(message for message in arrived if not isinstance(message, Action))
+        news = list(self._reports.news_in(reported))
         results = self._take_all(message for message in arrived if isinstance(message, Action))
-        events = seen.events
         if self._is_queueing:
             self._is_queueing = False
             events.append(_QUEUED)
@@ -226,7 +231,11 @@ class Traffic:
             self._told_of_death = True
             cure = "Find what ended it, or do without it: --relay off"
             events.append(Blind("relay", f"the relay {self.process.fault}, so the cycle was ended. {cure}"))
-        return Polled([*events, *news, *results.events], [*reported.calls, *seen.calls])
+        return [*events, *news, *results]
+
+    def take_calls(self) -> list[HeldCall]:
+        calls, self._new_calls = self._new_calls, []
+        return calls
 
     def admit(self, caps: Callable[[], Sequence[Headroom]]) -> Cut | None:
         """Send the requests that fit. One that never can gets no answer, and waits until its program is dead."""
@@ -242,10 +251,10 @@ class Traffic:
 
     def finish(self, reported: list[AgentEvent], *, succeeded: bool) -> list[AgentEvent]:
         """The last events of a command whose tree is gone."""
-        events, deadline = self.poll(Polled()).events, time.monotonic() + _LAST_BILLS
+        events, deadline = self.poll([]), time.monotonic() + _LAST_BILLS
         while self.reservations.in_flight and not self.process.fault and (left := deadline - time.monotonic()) > 0:
-            events += self._take_all(self.process.receive(left)).events
-        events += self.poll(Polled(reported)).events
+            events += self._take_all(self.process.receive(left))
+        events += self.poll(reported)
         for request in list(self.reservations.in_flight):
             self.process.send(messages.Abandoned(request))
             events += self._end(messages.Ended(request, is_billed=True, was_abandoned=True))
@@ -254,6 +263,7 @@ class Traffic:
             events += self._failures.at_the_end(succeeded=succeeded)
         self.reservations.waiting.clear()
         self._withheld.clear()
+        self._new_calls.clear()
         self._reports, self._failures, self._cut = Reports(self._reports.self_priced), _Failures(), None
         return events
 
@@ -261,9 +271,8 @@ class Traffic:
         self.process.close()
         self._in_flight_file.close()
 
-    def _take_all(self, arrived: Iterable[messages.ToSupervisor]) -> Polled:
+    def _take_all(self, arrived: Iterable[messages.ToSupervisor]) -> list[AgentEvent]:
         events: list[AgentEvent] = []
-        calls: list[HeldCall] = []
         for message in arrived:
             match message:
                 case messages.Connecting(request, port):
@@ -280,7 +289,7 @@ class Traffic:
                     events += self._end(message)
                 case messages.Withheld(request):
                     self._withheld[request] = [self._hold(request, *normalise(*call)) for call in message.calls]
-                    calls += self._withheld[request]
+                    self._new_calls += self._withheld[request]
                 case messages.Abandoned():
                     self._withheld.pop(message.request, None)
                 case Action():
@@ -288,7 +297,7 @@ class Traffic:
                     events += self._reports.take_result(message._replace(tool=tool, args=args))
                 case _:
                     events.append(message)
-        return Polled(events, calls)
+        return events
 
     def _hold(self, request: int, tool: str, args: Any) -> HeldCall:
         """A request is counted before its calls are shown. The relay does not know the program's folder."""

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from loopguard.contain import Exit
 from loopguard.core import events, stops
-from loopguard.core.calls import Polled
 from loopguard.core.guards import Cut, unenforceable
 from loopguard.supervisor.commands import Watcher, keeper_fault
 from loopguard.supervisor.context import RunContext
@@ -64,7 +63,7 @@ class _Meter(Watcher):
     def poll(self) -> float:
         """Count its requests, and admit the next ones."""
         was_cut = self._cut is not None
-        self._record(self._relay.poll(Polled()).events)
+        self._record(self._relay.events([]))
         self._cut = self._cut or self._sources.admit_requests()
         if self._cut and not was_cut:
             self._context.commands.keeper.end(0)
@@ -72,7 +71,8 @@ class _Meter(Watcher):
 
     def finish(self) -> Cut | None:
         self._sources.look_for_bypasses(is_last=True)
-        self._record(self._relay.finish([], succeeded=True))
+        is_in_a_cycle = self._sources.is_beside_the_command  # whose own requests must go on
+        self._record(self._relay.events([]) if is_in_a_cycle else self._relay.finish([], succeeded=True))
         self._sources.admit_requests()  # tells the other jobs that nothing is in flight
         return self._cut
 

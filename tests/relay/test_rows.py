@@ -183,3 +183,19 @@ def test_an_agent_sdk_application_that_a_tool_runs_counts_once(lab, base_url):
     assert_ends(run, 0, "done")
     assert_bill_matches(run, lab)
     assert lab.billed().usd > 0.2
+
+
+def test_a_check_between_a_scripts_rounds_leaves_the_scripts_own_requests_alone(lab):
+    asked = "messages=[{'role': 'user', 'content': 'APP-1'}], tools=[{'function': {'name': 'bash'}}]"
+    (lab.project / "app.py").write_text(APP.format(1).replace("messages=[]", asked))
+    its_own = [{"shell": "ls"}]
+    lab.script({"turns": [{"text": "Fine.", "repeat": "forever"}], "routes": [{"match": "APP-1", "turns": its_own}]})
+    beside = f"until test -e checking; do sleep 0.1; done; {PYTHON} app.py && touch answered"
+    script = f"({beside}) & for round in 1 2; do claude -p Work.; done; wait"
+    is_sent = f"grep -q APP-1 {lab.root}/requests.jsonl"
+    check = (
+        f"if test $LOOPGUARD_CYCLE != 0; then touch checking; until {is_sent}; do sleep 0.1; done; fi; test -e answered"
+    )
+    run = lab.loopguard("--turns", "1", "--timeout", "60s", "--done", check, command=["sh", "-c", script])
+    assert_ends(run, 0, "done")
+    assert_bill_matches(run, lab)

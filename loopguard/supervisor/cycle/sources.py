@@ -96,6 +96,11 @@ class Sources:
         return self.command.is_relayed and not self.is_in_container
 
     @property
+    def is_beside_the_command(self) -> bool:
+        """Whether what runs aside does so in the middle of a cycle, under a keeper of its own."""
+        return self._aside is not self._context.commands
+
+    @property
     def origins(self) -> list[str]:
         """Whose requests the relay reads, if the command, its tools or the checks are led to it."""
         routes = [route for routes in self.relay.survey for route in routes.values()]
