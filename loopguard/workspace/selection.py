@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -191,15 +192,14 @@ def _ignored_paths(scope: FileScope, store: Store) -> set[str]:
     are_plain = all(re.fullmatch(r"\w[\w/-]*", pattern) and is_folder(f"{folder}/{pattern}") for pattern in patterns)
     listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--"]
     listing += patterns if are_plain else []
-    paths = []
-    try:
-        if under_dot_git(folder):
+    paths = None
+    if under_dot_git(folder):
+        with suppress(GitError):  # that `.git` may be no repository, or one that git does not trust
             paths = store.plain_git.at(folder).fields(*listing)
-        elif os.path.exists(f"{folder}/.gitignore"):
+    if paths is None and os.path.exists(f"{folder}/.gitignore"):
+        with suppress(GitError, OSError):  # without git more is covered, never less
             paths = store.git(folder, GIT_WORK_TREE=folder).fields(*listing)
-    except (GitError, OSError):
-        return set()  # which covers more, never less
-    return {os.path.normpath(os.path.join(folder, path)) for path in paths}
+    return {os.path.normpath(os.path.join(folder, path)) for path in paths or ()}
 
 
 def _leading_to(paths: Iterable[str], tops: list[str]) -> set[str]:

@@ -222,6 +222,13 @@ def test_a_pattern_that_matches_nothing_is_an_error(project, pattern):
         protect(project, pattern)
 
 
+def test_an_ignored_file_is_free_also_below_a_dot_git_that_is_no_repository(project):
+    (project.root / ".git").mkdir()
+    protection = protect(project, "tests")
+    project.write("tests/old.log", "2\n")
+    assert undo(project, protection) == []
+
+
 def test_an_ignored_file_is_protected_when_it_is_named(project):
     protection = protect(project, "tests/old.log")
     project.write("tests/old.log", "2\n")
