@@ -25,6 +25,7 @@ _PARAMETERS = "123456789@*#"
 _ORDERS = {"-eq": eq, "-ne": ne, "-gt": gt, "-ge": ge, "-lt": lt, "-le": le}
 _ASSIGNED = re.compile(r"\b(\w++)\+?=")
 _READS_LINES = re.compile(r"while\s+(?:IFS=\S*\s+)?read\s")
+_EXTENDED_GLOB = re.compile(r"[!@?*+]\([^\s()$]*+\)")  # as in `rm !(keep)`; the grammar lacks it
 _JUMP = re.compile(r"\b(?:break|continue)\b")
 _KEYWORDS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "!", "{", "}"))
 _EXPANDING = frozenset(("command_substitution", "process_substitution", "string", "concatenation", "expansion"))
@@ -57,6 +58,10 @@ def walk(text: str, scope: Scope, host: Host, stdin: str | None = None) -> str:
     """Show the host every command that the text may run. Returns what it would print."""
     source = prepare(text)
     root = parse(code := for_parser(source.text))
+    if root.has_error and _EXTENDED_GLOB.search(source.text):
+        widened = for_parser(_EXTENDED_GLOB.sub("*", source.text))
+        if not (mended := parse(widened)).has_error:
+            root, code = mended, widened
     for statement in _ASSIGNS_UNSEEN.findall(source.text):
         scope.unsure.update(re.findall(r"[A-Za-z_]\w*", statement))
     scope.tested = scope.tested.union(re.findall(r"\w+", " ".join(_TESTS.findall(source.text))))

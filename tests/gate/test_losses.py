@@ -107,6 +107,8 @@ HELD = {
         git clean -fdx
         git clean -fX
         rm -f *.db
+        shopt -s extglob; rm -f b!(uild|ar)
+        rm -f @(big|small).db
         cp src/a.py big.db
         echo > big.db
         find . -size +1M -delete
