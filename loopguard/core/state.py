@@ -22,10 +22,9 @@ from loopguard.core.retry import Breaker, Fallback
 from loopguard.core.review import Reviews
 from loopguard.core.secrets import Fingerprint, Mask
 
-_MOST_REASONS = 10
-
 PROVIDER_REFUSALS = ("usage_limit", "unavailable")
 _CYCLES_BEYOND_WINDOW = 20  # kept until a `summarize` command has had its chance at them
+_MOST_REASONS = 10
 
 
 class RunState:
