@@ -4,8 +4,7 @@ from pathlib import Path
 
 from loopguard.errors import UsageError
 from loopguard.onboarding import notes
-from loopguard.onboarding.imported import Imported, Unused
-from loopguard.onboarding.starter import Starter, draft
+from loopguard.onboarding.starter import Imported, Starter, Unused, draft
 from loopguard.settings.files import read_text, shown
 
 __all__ = ["Imported", "Starter", "Unused", "draft", "import_file"]

@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from loopguard.onboarding.imported import Imported, Unused
+from loopguard.onboarding.starter import Imported, Unused
 from loopguard.settings import KEYS, units
 from loopguard.settings.names import fold, lookup
 from loopguard.settings.units import MAX_LENGTH, NUMBER, Unreadable

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loopguard.errors import UsageError
-from loopguard.onboarding.imported import Imported, Unused
+from loopguard.onboarding.starter import Imported, Unused
 from loopguard.settings import KEYS
 from loopguard.settings.files import SMART_QUOTES
 from loopguard.settings.names import fold

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from loopguard.agents.recognition import adapter_of
 from loopguard.core.registry import AGENTS
 from loopguard.core.words import first_few, plural
-from loopguard.onboarding.imported import Imported
 from loopguard.onboarding.project import FoundPlan, Project, find_plans
 from loopguard.onboarding.suites import Suite, find_suites
 from loopguard.project.git import Git
@@ -25,6 +24,22 @@ _LEFT_AS_DEFAULTS = {
     "memory": f"By default {KEYS['memory'].shown_default}.",
     "cost": f"US dollars a run. By default {KEYS['cost'].shown_default}, of real money only.",
 }
+
+
+class Unused(NamedTuple):
+    """A line that could not be used. `key` is the setting that it was meant for, if that much is clear."""
+
+    line: int
+    text: str
+    why: str
+    key: str | None = None
+
+
+class Imported(NamedTuple):
+    """Checked values by key, and what was left over."""
+
+    values: dict[str, Any]
+    unused: list[Unused]
 
 
 class Starter(NamedTuple):

@@ -1,18 +1,26 @@
 """Watches the command while it runs: feeds the guard what it does, and ends it when the guard says so."""
 
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import replace
+
 from loopguard.agents.source import AgentSource, Lingering
+from loopguard.checks.plans import PlanError, read_plan
 from loopguard.contain import Exit
 from loopguard.core import events, guards
 from loopguard.core.calls import Polled
+from loopguard.core.events import Checked, CycleEnded, Json
 from loopguard.core.guards import Cut, Moment
 from loopguard.core.words import duration
+from loopguard.errors import UsageError
+from loopguard.supervisor.checking import check
 from loopguard.supervisor.commands import Watcher
 from loopguard.supervisor.context import RunContext
-from loopguard.supervisor.cycle import rounds
 from loopguard.supervisor.cycle.calls import CallQueue
 from loopguard.supervisor.cycle.guard import CycleGuard
 from loopguard.supervisor.cycle.output import Output, ResultFinder
 from loopguard.supervisor.cycle.sources import Sources
+from loopguard.supervisor.wakeups import Interrupted
 from loopguard.suspension import running_time
 
 _SHORT_GRACE = 1.0  # for a command that may spend or act while it is given time
@@ -99,7 +107,7 @@ class CycleWatcher(Watcher):
     def finish(self, outcome: Exit) -> Exit:
         """Take in what was still on its way when the tree died. Return how the command counts as having ended."""
         if self._ran_its_last_round and outcome.cause in ("requested", None):
-            outcome = rounds.as_finished(outcome)
+            outcome = _as_finished(outcome)
         self._calls.stop_asking()
         self._guard.end(by_itself=outcome.cause is None)
         self._sources.look_for_bypasses(is_last=True)
@@ -109,9 +117,12 @@ class CycleWatcher(Watcher):
         return outcome
 
     def _end_round(self) -> None:
-        """A script has come round to an agent that it started before. Let that start, unless the work is done."""
+        """A script has come round to an agent that it started before. Let that start, unless the work is done.
+
+        So `while true; do claude -p …; done` ends, and a script whose agents have different tasks is left alone.
+        """
         result = self.results.final("").result
-        if not self.results.question() and rounds.is_last_round(self._context, self._sources, result):
+        if not self.results.question() and _is_last_round(self._context, self._sources, result):
             self._ran_its_last_round = self._is_ending = True
             self._agents.start_no_more()
             self._commands.keeper.end(min(self._grace, _SHORT_GRACE))
@@ -177,6 +188,35 @@ class CycleWatcher(Watcher):
         self._agents.start_no_more()
         self._calls.stop_asking()
         self._commands.keeper.end(self._grace if cut.cause in ("idle", "expired") else min(self._grace, _SHORT_GRACE))
+
+
+def _is_last_round(context: RunContext, sources: Sources, result: Json | None) -> bool:
+    """Whether the run would be done, or would ask about work that looks done, if the cycle ended now with `result`.
+
+    Nothing is recorded: the verdict is that of the check after the cycle.
+    """
+    state, caps = context.state, context.state.caps
+    if caps.once or not caps.has_goal or state.cycle is None or state.cycle.ended or state.cycle.is_review:
+        return False
+    evidence, checked = deepcopy(state.evidence), Checked(worked=True)
+    cycle = replace(state.cycle, ended=CycleEnded(0, result=result))
+    try:
+        if plan := evidence.plan:
+            plan.read(plan.splice_to(read_plan(context.task.folder / plan.file), by_user=False))
+            plan.note_rework()
+        if caps.progress or caps.done:
+            with closing(context.commands.another()) as commands:
+                checked = check(replace(context, commands=commands), sources, evidence, checked, cycle.number)
+    except (PlanError, UsageError, Interrupted):  # the cycle's own end meets these too, and deals with them
+        return False
+    evidence.take_cycle(checked, cycle)
+    only_reviews_are_left = plan and plan.to_review and plan.next is None
+    return bool(only_reviews_are_left or evidence.done_by(cycle) or evidence.doubt(cycle))
+
+
+def _as_finished(outcome: Exit) -> Exit:
+    """The end of a script that was not let start its next round. The signal was loopguard's, and is no failure."""
+    return outcome._replace(code=0, cause=None, leftovers=(), detail="ended its loop, since the work looks done")
 
 
 def _is_new_spending(usage: events.Usage) -> bool:
