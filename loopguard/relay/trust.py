@@ -42,9 +42,8 @@ def issue(hosts: Collection[str]) -> tuple[str, Identity]:
         lifetime = (now - timedelta(days=1), now + timedelta(days=365))
         builder = x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number(), *lifetime)
         for extension in extensions:
-            builder = builder.add_extension(
-                extension, isinstance(extension, x509.BasicConstraints | x509.NameConstraints)
-            )
+            is_critical = isinstance(extension, x509.BasicConstraints | x509.NameConstraints)
+            builder = builder.add_extension(extension, is_critical)
         return builder.sign(ca_key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
 
     authority = signed(
@@ -108,9 +107,8 @@ def _keychains(folder: Path) -> str:
     with suppress(FileNotFoundError):
         for domain in (["-d"], []):  # the user's word comes last
             security("trust-settings-export", *domain, exported)
-            for digest, entry in (
-                plistlib.loads(exported.read_bytes())["trustList"] if exported.exists() else {}
-            ).items():
+            entries = plistlib.loads(exported.read_bytes())["trustList"] if exported.exists() else {}
+            for digest, entry in entries.items():
                 results = [each.get("kSecTrustSettingsResult") for each in entry.get("trustSettings", [])]
                 is_trusted[digest.lower()] = _NEVER_TRUST not in results
         return "\n".join(

@@ -76,9 +76,8 @@ class Request:
     def cache_kind(self, data: bytes) -> str:
         """The dearest kind of cache write that the encoded body may ask for. Gateways offer Claude's in any dialect."""
         lifetime = "1h" if "claude" in self.model else "12h"
-        return (
-            f"cache_write_{lifetime}" if data.rfind(f'"{lifetime}'.encode()) >= 0 else "cache_write"
-        )  # `in` is slower
+        is_named = data.rfind(f'"{lifetime}'.encode()) >= 0  # `in` is slower
+        return f"cache_write_{lifetime}" if is_named else "cache_write"
 
     def rename_limit(self, error: bytes) -> bool:
         """Have `limit_output` use another field, if the provider's error asks for one."""

@@ -136,9 +136,8 @@ class _Exchange:
             return await self._deliver()
         finally:
             if not fetching.done():
-                seconds = (
-                    _SECONDS_FOR_THE_BILL if granted.has_price and not self._over.is_set() else _SECONDS_FOR_THE_COUNT
-                )
+                awaits_a_bill = granted.has_price and not self._over.is_set()
+                seconds = _SECONDS_FOR_THE_BILL if awaits_a_bill else _SECONDS_FOR_THE_COUNT
                 timer = asyncio.get_running_loop().call_later(seconds, fetching.cancel)
                 fetching.add_done_callback(lambda _: timer.cancel())
 

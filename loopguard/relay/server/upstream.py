@@ -136,7 +136,7 @@ class Upstream:
         try:
             proxy = self.proxy_for(URL(f"https://{host}"))
             peer = URL(proxy or f"tcp://{host}")
-            tls = self._tls() if peer.scheme == "https" else None
+            tls = _users_trust(**self._link.setup.network) if peer.scheme == "https" else None
             async with asyncio.timeout(_CONNECT_SECONDS):
                 their_reader, their_writer = await asyncio.open_connection(
                     peer.host, peer.port, ssl=tls, limit=READ_BUFFER, happy_eyeballs_delay=0.25
@@ -157,11 +157,9 @@ class Upstream:
     def proxy_for(self, url: URL) -> str | None:
         return proxy_for(url.scheme, f"{url.host_subcomponent}:{url.port}", self._link.setup.network)
 
-    def _tls(self) -> ssl.SSLContext:
-        return _users_trust(**self._link.setup.network)
-
     def _way_to(self, url: URL) -> dict[str, Any]:
-        return {"proxy": self.proxy_for(url), "ssl": self._tls() if url.scheme == "https" else True}
+        tls = _users_trust(**self._link.setup.network) if url.scheme == "https" else True
+        return {"proxy": self.proxy_for(url), "ssl": tls}
 
 
 async def _note_sent(_session: aiohttp.ClientSession, context: SimpleNamespace, _details: object) -> None:
