@@ -1,6 +1,7 @@
 """What a cycle gives back: its output, on the way to the user and the log, and its final result."""
 
 import os
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -11,8 +12,26 @@ from loopguard.core.words import without_escape_codes
 from loopguard.store.logs import Log
 from loopguard.supervisor.context import RunContext
 
+_RESULT_WINDOW = (1 << 20) + (1 << 16)  # the largest result, and the words around it
 _ERROR_WINDOW = 1000
-_KEPT = {1: (1 << 20) + (1 << 16), 2: _ERROR_WINDOW}  # bytes. Of stdout, the largest result and the words around it
+
+
+class _Tail:
+    """The end of a stream. It keeps the pieces as they come, since copying them slows a flood by a third."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._pieces: deque[bytes] = deque()
+        self._held = 0
+
+    def add(self, data: bytes) -> None:
+        self._pieces.append(data)
+        self._held += len(data)
+        while self._held - len(self._pieces[0]) >= self._size:
+            self._held -= len(self._pieces.popleft())
+
+    def text(self) -> str:
+        return b"".join(self._pieces)[-self._size :].decode(errors="replace")
 
 
 class Output:
@@ -21,7 +40,7 @@ class Output:
         self._recorder = context.recorder
         self._console = context.console
         self._log: Log | None = log
-        self._tails = {1: bytearray(), 2: bytearray()}
+        self._tails = {1: _Tail(_RESULT_WINDOW), 2: _Tail(_ERROR_WINDOW)}
         log.begin(context.state.cycles)
 
     def accepts(self, stream: int) -> bool:
@@ -34,8 +53,7 @@ class Output:
     def take(self, stream: int, data: bytes) -> None:
         self.is_empty = False
         self._console.pass_through(stream, data)
-        self._tails[stream] += data
-        del self._tails[stream][: -_KEPT[stream]]
+        self._tails[stream].add(data)
         try:
             if self._log:
                 self._log.write(data)
@@ -44,12 +62,11 @@ class Output:
             self._recorder.record(Notice(f"warning: the log is incomplete: {error.strerror}"))
 
     def stdout(self) -> str:
-        return self._tails[1].decode(errors="replace")
+        return self._tails[1].text()
 
     def error(self) -> str:
         """The last words of a command that failed."""
-        stderr = self._tails[2].decode(errors="replace")
-        return without_escape_codes(stderr.strip() or self.stdout()[-_ERROR_WINDOW:]).strip()
+        return without_escape_codes(self._tails[2].text().strip() or self.stdout()[-_ERROR_WINDOW:]).strip()
 
 
 class ResultFinder:
