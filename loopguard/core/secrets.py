@@ -87,7 +87,8 @@ T = TypeVar("T")
 
 _LONG_FRAGMENT = 12  # this much of either end of a secret is hidden even where nothing shows that it was cut
 _CUTS = ("…", "… ", "...", CLIPPED)
-_BASE64 = re.compile(r"[\w+/-]{8,}+(?:(?<=[\w+/-]{60})\s++[\w+/-]++)*+", re.ASCII)  # long lines may be wrapped
+# Long lines may be wrapped. The group is not possessive, since Python 3.11.2 then ends a match in the wrong place.
+_BASE64 = re.compile(r"[\w+/-]{8,}+(?:(?<=[\w+/-]{60})\s++[\w+/-]++)*", re.ASCII)
 _READABLE = re.compile(rf"[^\0-\x1f\udc80-\udcff]{{{SHORTEST}}}")
 _LAYERS = 2  # of encoding, as of a registry's password in a Kubernetes Secret
 _HINT_LENGTH = 4
