@@ -105,3 +105,9 @@ def test_one_name_means_one_class():
     nodes = (node for tree in MODULES.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
     counts = Counter(node.name for node in nodes if not node.name.startswith("_"))
     assert [name for name, count in counts.items() if count > 1] == []
+
+
+def test_a_possessive_group_is_atomic_too():
+    """Otherwise Python 3.11.2, which Debian 12 has, can end the match in the wrong place."""
+    lines = (line for path in MODULES for line in (PACKAGE / path).read_text("utf-8").splitlines())
+    assert [line for line in lines if re.search(r"\)(?:[*+?]|\{[\d,]+\})\+", line) and "(?>" not in line] == []

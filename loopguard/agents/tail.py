@@ -15,7 +15,7 @@ from loopguard.metering.fields import parse
 MAX_ROW = 16 << 20  # bytes; a longer line is dropped. So is one nested deeper than Python's recursion limit
 CHUNK = 128 << 10  # bytes a read: this bounds the work of one poll
 
-_NOISE = rb"(?:\s|\xef\xbb\xbf|%b)*+" % ESCAPE_CODE.encode()  # blanks, a BOM, terminal codes
+_NOISE = rb"(?>\s|\xef\xbb\xbf|%b)*+" % ESCAPE_CODE.encode()  # blanks, a BOM, terminal codes
 _IN_MODIFY = 0x2
 
 

@@ -15,7 +15,7 @@ PROGRAMS = {linter.name: linter.programs for linter in LINTERS}
 _MOST_PARTS = 50
 _EXITS_WITH_0 = r"--exit-zero|--fail-under|--issues-exit-code[= ]0"
 _OR_TRUE = r"\A\t[@+]*-|\|\| *(?:true|:|echo)(?!\w)"  # with make's `-`
-_CALL = r"(?:\\\n|[<>]&|\|\| *(?=true|:|echo)|[^\n;&|])++"
+_CALL = r"(?>\\\n|[<>]&|\|\| *(?=true|:|echo)|[^\n;&|])++"
 _ONLY_FAILED = "--lf|--last-failed|--onlyFailures|--only-failures"
 _TASK_RUNNERS = {("make", "MAKE"): MAKEFILES, ("just",): JUSTFILES}
 _WORD = r"[\w@+./:-]+"

@@ -17,7 +17,7 @@ DEEPEST = 100  # levels of nesting
 # Other languages' spellings open an object too, so that an attempt in one can be answered with its fault.
 _OPENING = r"""\{\s*+(?:["'“]|\w++\s*+:)"""
 # A string ends with its line at the latest, so that a stray quote spoils no later line.
-_TOKEN = r'"(?:[^"\\\n]++|\\.)*+"?|[{}]'
+_TOKEN = r'"(?>[^"\\\n]++|\\.)*+"?|[{}]'
 
 LARGEST_RESULT = 1024 * 1024
 LONGEST_AFTERWORD = 8000  # characters that may follow a result

@@ -68,7 +68,7 @@ _SHAPES = (
         rf"""(?i)(?:{_NAMED}\\?["']? ?[:=] ?|--[a-z-]{{0,30}}{_NAMED} )\\?["']?(?![/.~]|\d+\b)"""
         rf"((?={_VALUE}{{0,64}}\d){_VALUE}{{6,}}+)(?![(\[])",
     ),
-    ("private key", r"PRIVATE KEY(?: BLOCK)?-----((?:(?!-----)[\w\s+/=:,\\-]){16,}+)"),
+    ("private key", r"PRIVATE KEY(?: BLOCK)?-----((?>(?!-----)[\w\s+/=:,\\-]){16,}+)"),
     ("sk-", r"(?<![\w-])(sk-(?=[a-z_-]{0,64}[A-Z\d])(?:[\w-]{20,}|[\w-]{8,}(?=…)))"),
     ("_live_ _test_ whsec_", r"\b((?:[sr]k_(?:live|test)|whsec)_[A-Za-z\d]{10,})"),
     ("ghp_ gho_ ghu_ ghs_ ghr_ github_pat_", r"((?:gh[pousr]_|github_pat_)\w{8,})"),

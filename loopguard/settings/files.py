@@ -44,7 +44,7 @@ def read_text(path: Path, label: str) -> str:
 
 def parse_toml(text: str, label: str) -> dict[str, Any]:
     # tomllib takes quadratic time over a key's dots.
-    part = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+    part = r"""[ \t]*+(?:[\w-]++|"(?>[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
     if re.search(rf"(?m)(?:^|[\[{{,])(?:{part}\.){{{MAX_KEY_DEPTH}}}", text):
         raise UsageError(f"{label} nests keys more than {MAX_KEY_DEPTH} deep. Check that it is the right file")
     try:

@@ -34,13 +34,13 @@ _CODE = re.compile(
     r"|(?<![^\s;&|(])(?:case(?= [^\n]{1,200}?\sin\s)|esac\b)|(?<![\w+/])[\w+/]{1000,}+",
     re.DOTALL,
 )
-_STRING = re.compile(rf'(?:[^\\$`"]++|\\.|\$(?![\w({{@*#?$!-]))*+({_EXPANSION}|"|\\?\Z)', re.DOTALL)
-_HEREDOC = re.compile(rf"(?:[^\\$`]++|\\.|\$(?![({{]|[\w@*]))*+({_EXPANSION}|\\?\Z)", re.DOTALL)
-_DELIMITER = re.compile(r"""[ \t]*((?:'[^'\n]*'|"[^"\n]*"|\\.|[^\s;&|<>()'"\\])++)""")
-_UP_TO = {quote: re.compile(rf"((?:[^\\{quote}]++|\\.)*+){quote}", re.DOTALL) for quote in "'`"}
+_STRING = re.compile(rf'(?>[^\\$`"]++|\\.|\$(?![\w({{@*#?$!-]))*+({_EXPANSION}|"|\\?\Z)', re.DOTALL)
+_HEREDOC = re.compile(rf"(?>[^\\$`]++|\\.|\$(?![({{]|[\w@*]))*+({_EXPANSION}|\\?\Z)", re.DOTALL)
+_DELIMITER = re.compile(r"""[ \t]*((?>'[^'\n]*'|"[^"\n]*"|\\.|[^\s;&|<>()'"\\])++)""")
+_UP_TO = {quote: re.compile(rf"((?>[^\\{quote}]++|\\.)*+){quote}", re.DOTALL) for quote in "'`"}
 _PLAIN_EXPANSION = re.compile(r"""[^{}$`'"\\]*+\}""")
 _OPEN_LINE = re.compile(r"(?:[|&;({]|(?:^|[\s;])(?:do|then|else|in))$")
-_BETWEEN_WORDS = re.compile(r"(?:[^\S\n]|\\\n|\\\Z|#[^\n]*+)*+")
+_BETWEEN_WORDS = re.compile(r"(?>[^\S\n]|\\\n|\\\Z|#[^\n]*+)*+")
 _OPERATOR = re.compile(r"[;\n]|<<<|<<-?|[&|<>]++")
 _WORD_END = re.compile(r"[\s;&|<>]|\Z")
 _CLOSERS = {"(": ")", "=(": ")", "$(": ")", "((": "))", "$((": "))", "${": "}"}

@@ -23,9 +23,9 @@ _HEADER = re.compile(
 _FAILED = r"(?m)^(?:Script failed|(?:Process exited with code|Exit code:) (?!0$))"
 _BLOCKED = r"\s*(?:Script error:\s*)?(?:Command|Tool call) blocked by PreToolUse hook"
 _NO_TERMINAL = r"(?m)^(?:write_stdin failed: stdin is closed|TTY execution is disabled)"
-_SCRIPTED_COMMAND = r"""exec_command\(\s*\{[^{}]{0,200}?\bcmd["']?\s*:\s*("(?:\\.|[^"\\])*+")"""
-_SCRIPTED_FOLDER = r"""\bworkdir["']?\s*:\s*("(?:\\.|[^"\\])*+")"""
-_TYPED = r"""write_stdin\(\s*\{[^{}]{0,200}?\bchars["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*+)\1"""
+_SCRIPTED_COMMAND = r"""exec_command\(\s*\{[^{}]{0,200}?\bcmd["']?\s*:\s*("(?>\\.|[^"\\])*+")"""
+_SCRIPTED_FOLDER = r"""\bworkdir["']?\s*:\s*("(?>\\.|[^"\\])*+")"""
+_TYPED = r"""write_stdin\(\s*\{[^{}]{0,200}?\bchars["']?\s*:\s*(["'`])((?>\\.|(?!\1)[^\\])*+)\1"""
 
 
 class HookedCall(NamedTuple):

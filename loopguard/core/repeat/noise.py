@@ -51,7 +51,7 @@ _NOISE = (
 _DIGEST_LINE = rf"(?!{_EPOCH})(?:\w{{2,8}}[:_-]|\w{{2,8}} ?\(.{{1,300}}\) ?= )?(?:{_UUID}|[0-9a-f]{{7,128}})"
 _FILE_COLUMN = r"(?:(?: [ *]|\t).*+)?"
 _ANY_NOISE = rf"(?i)\b(?=\w)(?:{'|'.join(_NOISE)})"
-_ONLY_DIGESTS = rf"(?i)(?:{_DIGEST_LINE}{_FILE_COLUMN}(?:\s++|\Z))++"  # there the digests are the answer, and no noise
+_ONLY_DIGESTS = rf"(?i)(?>{_DIGEST_LINE}{_FILE_COLUMN}(?:\s++|\Z))++"  # there the digests are the answer, and no noise
 
 _LONGEST = 32 * 1024  # characters of an output that is compared
 _REMEMBERED = 64  # calls

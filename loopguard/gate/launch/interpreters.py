@@ -23,12 +23,12 @@ _INTERPRETERS = {
 _MODULES = {"awscli": "aws", "loopguard.cli": "loopguard"}
 _ENTRY_POINTS = ("manage.py", "setup.py", "artisan", "console", "rails", "rake")  # the tables know them by name
 
-_STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|`(?:[^`\\]|\\.)*+`"""
+_STRING = r""""(?>[^"\\\n]|\\.)*+"|'(?>[^'\\\n]|\\.)*+'|`(?>[^`\\]|\\.)*+`"""
 _CALL = re.compile(
     r"(?<![\w$])(?<!/\.)(?P<name>exec(?:File)?(?:Sync)?|spawn(?:Sync)?|execa|system|shell_exec|passthru|popen|rm(?:dir)?Sync"
     r"|(?<=\.)rm|unlink(?:Sync)?|rm_rf|rmtree|readFileSync|fetch|axios\.(?:post|put|patch|delete))\s{0,9}\(?\s{0,9}"
-    rf"(?P<args>(?:(?:{_STRING})[\s,\[\]]{{0,40}})++)(?P<options>\{{[^{{}}]{{0,300}})?"
-    rf"|(?P<string>{_STRING})|(?<!\S)(?://|#)[^\n]*+|/\*(?:[^*]|\*(?!/))*+|[\"'][^\n]*+"
+    rf"(?P<args>(?>(?:{_STRING})[\s,\[\]]{{0,40}})++)(?P<options>\{{[^{{}}]{{0,300}})?"
+    rf"|(?P<string>{_STRING})|(?<!\S)(?://|#)[^\n]*+|/\*(?>[^*]|\*(?!/))*+|[\"'][^\n]*+"
 )
 
 

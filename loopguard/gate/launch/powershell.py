@@ -7,7 +7,7 @@ from loopguard.shell.model import UNKNOWN, Command
 
 # Quoted text, or one of the things that PowerShell spells in its own way.
 _TOKEN = re.compile(
-    r"""@'\n(?P<here>.*?)(?:\n'@|\Z)|(?P<single>'[^']*+'?)|(?P<double>"(?:[^"`]|`.)*+"?)|`(?P<escaped>.)"""
+    r"""@'\n(?P<here>.*?)(?:\n'@|\Z)|(?P<single>'[^']*+'?)|(?P<double>"(?>[^"`]|`.)*+"?)|`(?P<escaped>.)"""
     r"|<\#.*?(?:\#>|\Z)|\#[^\n]*+|(?P<assigned>\$[\w:]++)[ \t]*+=[ \t]*+|(?P<variable>\$\{[^}]*+\}?)|\$env:"
     r"|@?[{}()]|[\\,]|(?<![^\s;])&(?= )",
     re.DOTALL | re.IGNORECASE,

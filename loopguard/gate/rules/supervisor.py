@@ -42,7 +42,7 @@ _PGREP_VALUED = "-u -U -P -g -G -s -t -d -F -O --signal --euid --uid --user --pa
 _NARROWS = "-n -P -g -s -t -F --newest --parent --pgroup --session --pidfile"
 _NAME_LENGTH = 15  # the kernel keeps no more of a program's name
 _MAX_CHOICES = 200
-_GROUP = re.compile(r"(?<!\\)\(((?:[^()\\]|\\.)*+)\)([?*+]?)")
+_GROUP = re.compile(r"(?<!\\)\(((?>[^()\\]|\\.)*+)\)([?*+]?)")
 _CLASSES = {"alpha": "a-zA-Z", "digit": "0-9", "alnum": "a-zA-Z0-9", "space": r"\s", "blank": r" \t"}
 
 
