@@ -1,6 +1,8 @@
 """The real ntfy server on loopback, and a phone that reads its topic and presses buttons.
 
 Every request is made by a child process, through `popen`, so that the server may be inside a lab's network namespace.
+The phone has an address of its own, as a real one has. ntfy keeps one login for each address, so of two requests that
+overlap from one address it may refuse a good one with 403.
 """
 
 import json
@@ -21,7 +23,7 @@ _REQUEST = """
 import http.client, json, sys
 port, method, path, body, headers = json.loads(sys.argv[1])
 try:
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=20)
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=20, source_address=("127.0.0.2", 0))
     connection.request(method, path, body.encode() or None, headers)
     response = connection.getresponse()
     print(json.dumps([response.status, response.read().decode()]))
@@ -46,7 +48,7 @@ class Ntfy:
         self.origin = f"http://127.0.0.1:{self.port}"
         self.token = "tk_" + "a1b2c3d4e5" * 2 + "f6g7h8i9j" if access else None
         self.url = f"http://:{self.token}@127.0.0.1:{self.port}/{TOPIC}" if access else f"{self.origin}/{TOPIC}"
-        config = {"listen-http": f"127.0.0.1:{self.port}", "visitor-request-limit-exempt-hosts": "127.0.0.1"}
+        config = {"listen-http": f"127.0.0.1:{self.port}", "visitor-request-limit-exempt-hosts": "127.0.0.0/8"}
         if tls:
             config |= {"listen-https": f"127.0.0.1:{secure_port}", "key-file": str(tls[0]), "cert-file": str(tls[1])}
             self.secure_url = f"https://127.0.0.1:{secure_port}/{TOPIC}"
@@ -73,7 +75,7 @@ class Ntfy:
 
     def messages(self):
         status, text = self._request("GET", f"/{TOPIC}/json?poll=1", headers=self._login)
-        assert status == 200
+        assert status == 200, (status, text)
         return [json.loads(line) for line in text.splitlines()]
 
     def questions(self):
