@@ -84,6 +84,17 @@ class Copies:
                 return self.git(folder, "config", "--get", f"alias.{name}").strip()
         return ""
 
+    def hooks(self, folder: str, names: Iterable[str], hooks_folder: str | None) -> list[tuple[str, str]]:
+        """Those of these hooks that git would run, each with its working folder. The call may name their folder."""
+        with suppress(Held, ValueError):  # as for an alias
+            top, common = self.git(folder, "rev-parse", "--show-toplevel", "--git-common-dir").splitlines()
+            # The last value is the one with which loopguard's own git runs no hook.
+            configured = self.git(folder, "config", "--path", "--get-all", "core.hooksPath").splitlines()[-2:-1]
+            place = hooks_folder or next(iter(configured), os.path.join(folder, common, "hooks"))
+            paths = (os.path.normpath(os.path.join(top, place, name)) for name in names)
+            return [(path, top) for path in paths if os.access(path, os.X_OK)]
+        return []
+
     @cached_property
     def _builtins(self) -> list[str]:
         return self.git("/", "--list-cmds=builtins").split()
@@ -215,8 +226,7 @@ class Losses:
 
     def delete(self, path: str, *, recursive: bool = True) -> None:
         """Hold the deletion of anything that has no copy."""
-        found = self.searches[path]() if path in self.searches else []
-        for target in [*self._targets(path), *found]:
+        for target in self._reached(path):
             if recursive or not os.path.isdir(target):
                 self.destroy(target, "deletes")
 
@@ -227,10 +237,10 @@ class Losses:
 
     def overwrite(self, path: str, *, empties: bool) -> None:
         """Hold the emptying of a file that has no copy, and the replacing of a large one."""
-        with suppress(OSError, ValueError):
-            size = os.path.getsize(path)
-            if os.path.isfile(path) and size and (empties or size > _LARGEST_REWRITTEN):
-                self.destroy(path, "overwrites")
+        for file in filter(os.path.isfile, self._reached(path)):
+            with suppress(OSError):
+                if os.path.getsize(file) > (0 if empties else _LARGEST_REWRITTEN):
+                    self.destroy(file, "overwrites")
 
     def overwrite_outside(self, path: str) -> None:
         """No snapshot or list reaches outside the project. There a file is the user's if it is older than the run."""
@@ -281,6 +291,10 @@ class Losses:
         edited = self.copies.git(top, "diff-tree", "-r", "-z", "--name-only", f"{stash.commit}^", stash.commit)
         untracked = self.copies.git(top, "ls-tree", "-r", "-z", "--name-only", f"{stash.commit}^3")
         return [os.path.join(top, name) for name in (edited + untracked).split("\0") if name]
+
+    def _reached(self, path: str) -> list[str]:
+        """The same as `_targets`, with the results of a search that the path stands for."""
+        return [*self._targets(path), *(self.searches[path]() if path in self.searches else ())]
 
     def _targets(self, path: str) -> list[str]:
         """The paths that exist, or that this call has made by moving something."""

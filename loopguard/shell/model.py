@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -20,6 +20,7 @@ TAKES_TEXT = frozenset(
     {"-m", "--message", "-b", "--body", "--title", "--subject", "--notes", "--text", "--data"}
     | {"--comment", "--description", "--push-option"}
 )
+_MOST_EARLIER_VALUES = 8
 _TILDE = re.compile(r"~([\w.-]*)(?=[/:]|$)")
 _VERSIONED = re.compile(r"(python|pypy|pip|ruby|perl|php|node)[\d.]+$")
 
@@ -60,6 +61,7 @@ class Scope:
     aliases: dict[str, str] = field(default_factory=dict)
     parameters: list[str] | None = None  # $0, $1...; None when they are not known
     unsure: set[str] = field(default_factory=set)  # set in a branch or a loop, so no condition is decided on them
+    earlier: dict[str, tuple[str, ...]] = field(default_factory=dict)  # what a variable holds if a branch did not run
     ended: str | None = None  # `exit` or `return`, once one has certainly run
     in_background: bool = False
     is_powershell: bool = False  # cmdlets stand for the programs that do the same
@@ -77,7 +79,22 @@ class Scope:
             functions=dict(self.functions),
             aliases=dict(self.aliases),
             unsure=set(self.unsure),
+            earlier={name: values for name, values in self.earlier.items() if name not in (variables or {})},
         )
+
+    def assign(self, name: str, value: str, *otherwise: str) -> None:
+        """Set a variable. `otherwise` are values that it may have instead."""
+        self.variables[name] = value
+        others = [other for other in dict.fromkeys(otherwise) if other.strip(UNKNOWN) and other != value]
+        self.earlier.pop(name, None)
+        if others:
+            self.earlier[name] = tuple(others[-_MOST_EARLIER_VALUES:])
+
+    def alternatives(self, text: str) -> Iterator["Scope"]:
+        """A copy for each other value that a variable in the text may have."""
+        for name in dict.fromkeys(re.findall(r"\$\{?(\w+)", text)) if self.earlier else ():
+            for value in self.earlier.get(name, ()):
+                yield replace(self.child({name: value}), earlier={})
 
     def resume(self) -> None:
         """Go on after a function or a sourced file, which `return` ends."""

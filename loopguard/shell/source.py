@@ -43,6 +43,7 @@ _OPEN_LINE = re.compile(r"(?:[|&;({]|(?:^|[\s;])(?:do|then|else|in))$")
 _BETWEEN_WORDS = re.compile(r"(?>[^\S\n]|\\\n|\\\Z|#[^\n]*+)*+")
 _OPERATOR = re.compile(r"[;\n]|<<<|<<-?|[&|<>]++")
 _WORD_END = re.compile(r"[\s;&|<>]|\Z")
+_EXTENDED_GLOB = re.compile(r"[!@?*+]\([^\s()$]*+\)")  # as in `rm !(keep)`; the grammar lacks it
 _CLOSERS = {"(": ")", "=(": ")", "$(": ")", "((": "))", "$((": "))", "${": "}"}
 
 
@@ -51,6 +52,15 @@ class Source(NamedTuple):
 
     text: str
     literals: dict[int, str]
+
+    def parsed(self) -> tuple[bytes, Node]:
+        """The code and its tree. `!(a)` may also be a negated subshell, so it is a glob only if that mends the text."""
+        root = parse(code := for_parser(self.text))
+        if root.has_error and _EXTENDED_GLOB.search(self.text):
+            widened = for_parser(_EXTENDED_GLOB.sub("*", self.text))
+            if not (mended := parse(widened)).has_error:
+                return widened, mended
+        return code, root
 
 
 def prepare(text: str) -> Source:

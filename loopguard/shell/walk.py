@@ -6,16 +6,16 @@ A branch is left out only when the call itself shows that it cannot run.
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from fnmatch import fnmatchcase
-from itertools import islice
-from operator import eq, ge, gt, le, lt, ne
+from itertools import groupby, islice
+from operator import eq, ge, gt, itemgetter, le, lt, ne
 from typing import Protocol
 
 from tree_sitter import Node
 
 from loopguard.shell.model import ASSIGNMENT, UNKNOWN, Command, Options, Scope, TooComplex, assignments, is_known
-from loopguard.shell.source import TEXT_INPUT, for_parser, parse, prepare, text_of
+from loopguard.shell.source import TEXT_INPUT, prepare, text_of
 from loopguard.shell.words import Words
 
 MAX_ROUNDS = 100
@@ -25,7 +25,6 @@ _PARAMETERS = "123456789@*#"
 _ORDERS = {"-eq": eq, "-ne": ne, "-gt": gt, "-ge": ge, "-lt": lt, "-le": le}
 _ASSIGNED = re.compile(r"\b(\w++)\+?=")
 _READS_LINES = re.compile(r"while\s+(?:IFS=\S*\s+)?read\s")
-_EXTENDED_GLOB = re.compile(r"[!@?*+]\([^\s()$]*+\)")  # as in `rm !(keep)`; the grammar lacks it
 _JUMP = re.compile(r"\b(?:break|continue)\b")
 _KEYWORDS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "!", "{", "}"))
 _EXPANDING = frozenset(("command_substitution", "process_substitution", "string", "concatenation", "expansion"))
@@ -57,11 +56,7 @@ class Host(Protocol):
 def walk(text: str, scope: Scope, host: Host, stdin: str | None = None) -> str:
     """Show the host every command that the text may run. Returns what it would print."""
     source = prepare(text)
-    root = parse(code := for_parser(source.text))
-    if root.has_error and _EXTENDED_GLOB.search(source.text):
-        widened = for_parser(_EXTENDED_GLOB.sub("*", source.text))
-        if not (mended := parse(widened)).has_error:
-            root, code = mended, widened
+    code, root = source.parsed()
     for statement in _ASSIGNS_UNSEEN.findall(source.text):
         scope.unsure.update(re.findall(r"[A-Za-z_]\w*", statement))
     scope.tested = scope.tested.union(re.findall(r"\w+", " ".join(_TESTS.findall(source.text))))
@@ -127,6 +122,8 @@ class _Walker:
             return self.output(redirects, scope, self.visit(node, scope, stdin))
         match kind:
             case "command":
+                for other in scope.alternatives(" ".join(map(text_of, (node, *redirects)))):
+                    self.command(node, other, stdin, redirects)
                 return self.command(node, scope, stdin, redirects)
             case "redirected_statement":
                 body = node.child_by_field_name("body")
@@ -197,14 +194,16 @@ class _Walker:
         first = node if links else node.named_children[0]
         outcome = self.outcome(first, scope)
         printed = self.visit(first, scope, stdin, () if links else redirects)
-        for operator, link in reversed(links):
-            is_last = link == links[0][1]
-            if outcome is None or (is_last and redirects):
-                with _may_not_run(scope):
-                    printed += self.visit(link, scope, stdin, redirects if is_last else ())
-            elif outcome == (operator == "&&"):
-                outcome = self.outcome(link, scope)
-                printed += self.visit(link, scope, stdin)
+        for operator, run in groupby(reversed(links), key=itemgetter(0)):
+            with ExitStack() as stack:  # a link runs only after those that the same operator puts before it
+                for _, link in run:
+                    own_redirects = redirects if link == links[0][1] else ()
+                    if outcome is None or own_redirects:
+                        stack.enter_context(_may_not_run(scope))
+                        printed += self.visit(link, scope, stdin, own_redirects)
+                    elif outcome == (operator == "&&"):
+                        outcome = self.outcome(link, scope)
+                        printed += self.visit(link, scope, stdin)
         return printed
 
     def command(self, node: Node, scope: Scope, stdin: str | None, redirects: Sequence[Node]) -> str:
@@ -275,8 +274,13 @@ class _Walker:
             items = [field for item in value.named_children for field in self.words.fields(item, scope)]
             scope.arrays[name] = (scope.arrays.get(name, []) if adds else []) + items
             return
-        text = "" if value is None else self.words.value(value, scope)
-        scope.variables[name] = (scope.variables.get(name, UNKNOWN) if adds else "") + text
+
+        def value_in(each: Scope) -> str:
+            text = "" if value is None else self.words.value(value, each)
+            return (each.variables.get(name, UNKNOWN) if adds else "") + text
+
+        otherwise = list(map(value_in, scope.alternatives(text_of(node))))
+        scope.assign(name, value_in(scope), *otherwise)
         if value is not None and not _is_sure(value, scope):
             scope.unsure.add(name)
 
@@ -366,7 +370,7 @@ class _Walker:
             values = list({"0" if value.isdecimal() else value: value for value in values}.values()) or [UNKNOWN]
         with nullcontext() if is_exact else _may_not_run(scope):
             for value in values[:MAX_ROUNDS]:
-                scope.variables[name] = value
+                scope.assign(name, value)
                 self.sequence(body, scope, stdin)
                 scope.ended = scope.ended if is_exact else None
 
@@ -408,11 +412,12 @@ def _parts(redirects: Sequence[Node]) -> Iterator[tuple[str, str, Node]]:
 
 @contextmanager
 def _may_not_run(scope: Scope) -> Iterator[None]:
-    """What the code inside sets is kept as the best guess, but no condition is decided on it."""
-    variables, parameters, ended = dict(scope.variables), scope.parameters, scope.ended
+    """What the code inside sets is the best guess, beside what was there. No condition is decided on it."""
+    variables, earlier, parameters, ended = dict(scope.variables), dict(scope.earlier), scope.parameters, scope.ended
     yield
-    if scope.variables != variables:
-        scope.unsure.update(name for name, _ in scope.variables.items() - variables.items())
+    for name, value in scope.variables.items() - variables.items() if scope.variables != variables else ():
+        scope.unsure.add(name)
+        scope.assign(name, value, *earlier.get(name, ()), variables.get(name, ""), *scope.earlier.get(name, ()))
     if scope.parameters is not parameters:
         scope.unsure.update(_PARAMETERS)
     scope.ended = ended
@@ -445,7 +450,8 @@ def _apply_builtin(command: Command, scope: Scope) -> None:
         case "exit" | "return":
             scope.ended = command.program
         case "unset":
-            scope.variables.update(dict.fromkeys(operands, ""))
+            for name in operands:
+                scope.assign(name, "")
         case "alias":
             scope.aliases.update(assignments(operands))
         case "shift" if scope.parameters:
@@ -458,7 +464,8 @@ def _apply_builtin(command: Command, scope: Scope) -> None:
         case "read" | "getopts" | "mapfile" | "readarray":
             names = [word for word in operands if word.isidentifier()]
             line = (command.stdin or "").partition("\n")[0] if len(names) == 1 and command.program == "read" else ""
-            scope.variables.update(dict.fromkeys(names, line or UNKNOWN))
+            for name in names:
+                scope.assign(name, line or UNKNOWN)
             scope.unsure.update(names)
         case program if not is_known(program):  # as in `eval "$(direnv export bash)"`
             scope.unset = None

@@ -100,6 +100,9 @@ HELD = {
     """,
     "data/raw/a.csv": """
         find . -name '*.csv' -delete
+        find . -name '*.csv' -exec truncate -s0 {} +
+        truncate -s0 data/*/*.csv
+        D=data/raw; [ -n "$CI" ] && D=src; rm -rf $D
         find . -name raw | xargs rm -rf
         truncate -s 0 data/raw/a.csv
     """,
@@ -250,6 +253,20 @@ def test_an_alias_in_gits_settings_is_followed(tmp_path, run_program):
     judge = judging(tmp_path, start_of_a_run(tmp_path, run_program, unsaved=None))
     assert "git push" in judge("git up origin").why and "git push" in judge("git both").why
     assert judge("git st; git circle; git log; git unknown") is None
+
+
+@pytest.mark.parametrize("place", [".git/hooks", "scripts/hooks"])
+def test_the_hooks_that_a_git_command_runs_are_read(tmp_path, run_program, place):
+    shell("git init -q; mkdir -p scripts/hooks src", tmp_path)
+    if place != ".git/hooks":
+        shell(f"git config core.hooksPath {place}", tmp_path)
+    hooks = {"pre-commit": "npm publish", "post-merge": "git push", "post-checkout": 'git lfs post-checkout "$@"'}
+    for name, text in (hooks | {"post-commit": "git push"}).items():
+        (tmp_path / place / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / place / name).chmod(0o755 if name in hooks else 0o644)
+    judge = judging(tmp_path, start_of_a_run(tmp_path, run_program, unsaved=None))
+    assert "pre-commit" in judge("cd src; git commit -m -n").why and "post-merge" in judge("git merge idea").why
+    assert judge("git commit -nm x; git -c core.hooksPath=/dev/null merge idea; git switch -c new; git log") is None
 
 
 def test_outside_the_project_a_file_of_the_users_is_not_written_over(home, project, run_program):

@@ -16,7 +16,17 @@ from loopguard.gate.output import search_of
 from loopguard.gate.rules import vocabulary as words
 from loopguard.gate.rules.clients import is_own
 from loopguard.gate.rules.table import by_program
-from loopguard.shell.model import SHELLS, UNKNOWN, Command, Options, assignments, git_folder, git_options, program_of
+from loopguard.shell.model import (
+    SHELLS,
+    UNKNOWN,
+    Command,
+    Options,
+    assignments,
+    git_folder,
+    git_options,
+    is_known,
+    program_of,
+)
 from loopguard.shell.wrappers import BY_PROGRAM, PACKAGE_RUNNERS, PLAIN_WRAPPERS, unwrap
 
 _MAX_ITEMS = 200
@@ -26,6 +36,17 @@ _STARTS = ("run", "exec", "x", "shell", "develop", "watch", "with", "wrap", "rec
 _TAKES_TEXT = ("run", "exec", "--", "-c", "-x", "--exec", "--run", "--command", "--cmd")
 _SETS_NO_VARIABLE = (*SHELLS, *PLAIN_WRAPPERS, "source", ".", "eval")  # unlike `npm run`, `make` or `direnv exec`
 _RUNS_ITS_OWN = ("cargo", "go", "swift", "dart", "flutter", "npm", "pnpm", "yarn", "bun", "deno")  # `cargo run ARGS`
+_GIT_HOOKS = {  # as githooks(5) gives them
+    "commit": "pre-commit prepare-commit-msg commit-msg post-commit",
+    "merge": "pre-merge-commit prepare-commit-msg commit-msg post-merge",
+    "pull": "pre-merge-commit post-merge",
+    "rebase": "pre-rebase post-checkout post-commit post-rewrite",
+    "cherry-pick": "prepare-commit-msg post-commit",
+    "revert": "prepare-commit-msg post-commit",
+    "am": "applypatch-msg pre-applypatch post-applypatch",
+    "checkout": "post-checkout",
+    "switch": "post-checkout",
+}
 
 
 def follow(command: Command, inspector: Inspector) -> str | None:
@@ -117,6 +138,20 @@ def _git_alias(command: Command, inspector: Inspector) -> str | None:
     return inspector.script(f"{alias[1:] if alias[0] == '!' else f'git {alias}'} {shlex.join(args)}", scope)
 
 
+def _git_hooks(command: Command, inspector: Inspector) -> None:
+    """The repository's hooks that the command runs. git itself is judged besides."""
+    git, scope, losses = git_options(command.args), command.scope, inspector.disk.losses
+    name, *args = git.operands or [""]
+    folder = git_folder(git, scope)
+    if name not in _GIT_HOOKS or losses is None or scope.in_container or not is_known(folder):
+        return
+    options, names = Options(args, "-m -F --message --file"), _GIT_HOOKS[name].split()
+    if options.has("--no-verify") or (name == "commit" and options.has("-n")):
+        names = [hook for hook in names if hook.startswith(("post-", "prepare-"))]
+    for path, top in losses.copies.hooks(folder, names, assignments(git.values("-c")).get("core.hooksPath")):
+        inspector.execute(Command([path, UNKNOWN, UNKNOWN, UNKNOWN], replace(scope.child(cwd=top), unset=None)))
+
+
 def _unlisted_wrapper(command: Command, inspector: Inspector) -> str | None:
     """For a wrapper that no table knows: judge the known command that stands in its arguments, if one does."""
     program, args = command.program, command.args
@@ -167,4 +202,5 @@ _WRAPPERS: dict[str, Launcher] = {
     "find gfind fd fdfind": _find,
     "git": _git_alias,
 }
-_LAUNCHERS = by_program(_WRAPPERS, *(family.LAUNCHERS for family in (interpreters, scripts, powershell, remote)))
+_FAMILIES = (interpreters, scripts, powershell, remote)
+_LAUNCHERS = by_program(_WRAPPERS, {"git": _git_hooks}, *(family.LAUNCHERS for family in _FAMILIES))
