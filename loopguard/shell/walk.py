@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from copy import copy
 from fnmatch import fnmatchcase
 from itertools import groupby, islice
 from operator import eq, ge, gt, itemgetter, le, lt, ne
@@ -88,7 +89,7 @@ class _Lister:
         self.steps_left = _MAX_LISTING_STEPS
 
     def execute(self, command: Command) -> str:
-        self.commands.append(command)
+        self.commands.append(Command(command.argv, copy(command.scope), command.stdin))  # a later `cd` must not move it
         return UNKNOWN
 
     def read(self, word: str, scope: Scope) -> str:

@@ -92,20 +92,18 @@ def for_the_checkout(loaded: Loaded, checkout: Path, typed_in: str) -> Loaded:
     if settings.worktree and settings.plan and Path(settings.plan).is_relative_to(checkout):
         # A full path would name the plan in the user's checkout, and not the worktree's copy.
         settings = settings._replace(plan=str(Path(settings.plan).relative_to(checkout)))
-    if script := _reviewers_script(settings.review or "", checkout, reviewers_subfolder(loaded, typed_in)):
-        # Otherwise the agent could write its own verdict.
-        settings = settings._replace(protect=tuple(dict.fromkeys([*settings.protect, glob.escape(script)])))
+    if settings.review not in (None, "auto"):  # otherwise the agent could write its own verdict
+        scripts = _reviewers_scripts(str(settings.review), checkout, reviewers_subfolder(loaded, typed_in))
+        settings = settings._replace(protect=tuple(dict.fromkeys([*settings.protect, *map(glob.escape, scripts)])))
     return loaded._replace(settings=settings)
 
 
-def _reviewers_script(review: str, checkout: Path, subfolder: str) -> str | None:
-    """The file of the project that `review` runs, itself or through an interpreter. A test has its own rules."""
-    program, operand, *_ = [*re.findall(r"[^\s'\";&|]+", review), "", ""]
-    if os.path.isfile(checkout / subfolder / operand) and not os.path.isabs(operand):
-        from loopguard.gate.launch.interpreters import is_interpreter  # it loads the shell's parser
+def _reviewers_scripts(review: str, checkout: Path, subfolder: str) -> list[str]:
+    """The files of the project that `review` runs. A test has its own rules."""
+    from loopguard.gate.launch.interpreters import scripts_run_by  # it loads the shell's parser
 
-        if is_interpreter(os.path.basename(program)):
-            program = f"./{operand}"
-    script = os.path.normpath(os.path.join(subfolder, program))
-    is_inside = "/" in program and not script.startswith(("/", "../")) and os.path.isfile(checkout / script)
-    return script if is_inside and not (is_test(script) or is_generated(script)) else None
+    paths = map(Path, scripts_run_by(review, str(checkout / subfolder)))
+    names = (
+        str(path.relative_to(checkout)) for path in paths if path.is_relative_to(checkout) and os.path.isfile(path)
+    )
+    return [name for name in names if not (is_test(name) or is_generated(name))]

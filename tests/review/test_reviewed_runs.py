@@ -118,7 +118,10 @@ def test_a_reviewers_commit_stays_off_the_branch(job):
     assert "app.py" in log and "hidden.py" not in log
 
 
-@pytest.mark.parametrize(("review", "flags"), [("./judge.sh", ()), ("sh judge.sh", ("--worktree",))])
+@pytest.mark.parametrize(
+    ("review", "flags"),
+    [("./judge.sh", ()), ("sh judge.sh", ("--worktree",)), ("true && env A=1 sh -e judge.sh && cd ..", ())],
+)
 def test_the_agent_cannot_rewrite_its_reviewer(job, review, flags):
     job.git_init()
     job.write("judge.sh", f"#!/bin/sh\n{REJECT}\n")

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 
 from loopguard.gate.launch import python
 from loopguard.gate.launch.scripts import Inspector, Launcher, judge_by_name, refuse_download
-from loopguard.shell.model import SHELLS, UNKNOWN, Command, Options
+from loopguard.shell.model import SHELLS, UNKNOWN, Command, Options, Scope
 from loopguard.shell.source import unescape
+from loopguard.shell.walk import commands_in
+from loopguard.shell.wrappers import command_starts
 
 # For each program: the options that carry code, and the others that take a value.
 _INTERPRETERS = {
@@ -32,9 +34,20 @@ _CALL = re.compile(
 )
 
 
-def is_interpreter(program: str) -> bool:
-    """Whether a program runs the script that it is given."""
-    return program.rstrip("0123456789.") in (*SHELLS, *_INTERPRETERS)
+def scripts_run_by(text: str, folder: str) -> Iterator[str]:
+    """The paths that shell text runs, themselves or through a wrapper or an interpreter. None of them need exist."""
+    for outer in commands_in(text, Scope({}, folder)):
+        command = outer.running(outer.argv[command_starts(outer.argv)[-1] :])
+        program, words = command.program, command.argv[:1]
+        if program in (*SHELLS, "source", ".", *_INTERPRETERS):
+            inline, valued = _INTERPRETERS.get(program, ("-c", "-o -O"))
+            options = Options(command.args, f"{inline} {valued}", stop=True)
+            if program in SHELLS and options.has(inline):
+                yield from scripts_run_by(options.value(inline) or "", command.scope.cwd)
+            words = [] if options.has(f"{inline} -m") else options.operands[:1]
+        elif "/" not in words[0] and not words[0].endswith(".py"):  # a program on PATH, unless as in `uv run judge.py`
+            continue
+        yield from map(command.scope.path, words)
 
 
 def _interpret(command: Command, inspector: Inspector) -> str | None:
