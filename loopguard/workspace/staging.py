@@ -40,6 +40,8 @@ class Staging:
     def stage(self) -> None:
         """Mark what has changed since `mark_as_no_work` for the next commit. Nothing else may be running in here."""
         self._return_to_branch(self.git_folder())
+        # `git status` would not look at a file that is marked --assume-unchanged, as `core.ignoreStat` marks them all.
+        self._git.text("update-index", "-q", "--unmerged", "--ignore-submodules", "--really-refresh", fine=(0, 1))
         uncommitted, self._ignored_before_check = self._origins.look()
         new = {name for name, status in uncommitted.items() if status[0] in "A?"}
         work = self._origins.work_among(uncommitted)

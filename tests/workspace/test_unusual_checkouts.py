@@ -47,6 +47,15 @@ def test_a_run_can_be_undone_and_a_worktrees_branch_merges(job, shell, script):
     assert (job.read("in/a"), job.read("in/copy")) == ("2\n", "1\n")
 
 
+@pytest.mark.parametrize(
+    "hiding", ["git update-index --assume-unchanged a", "git config core.ignoreStat true; touch a; git add a"]
+)
+def test_an_edit_that_git_is_told_to_overlook_reaches_the_branch(job, shell, hiding):
+    shell(f"git init -q; echo 1 > a; {COMMIT}")
+    job.run(*ONE, "--worktree", command=f"{hiding}; echo 22 > a")
+    assert job.git("show", "loopguard/default:a").strip() == "22"
+
+
 def test_odd_names_come_back_and_reach_the_branch(job, follow_card):
     job.git_init()
     for name in map(os.fsdecode, ODD_NAMES):
