@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from loopguard.core.events import Asked, BranchLeft, Notice
-from loopguard.core.progress.evidence import BRANCH_FAILS
+from loopguard.core.progress.evidence import BRANCH_FAILS, UNCOMMITTED
 from loopguard.core.words import first_few
 from loopguard.errors import CannotStart, UsageError
 from loopguard.project.files import covered_by
@@ -21,8 +21,6 @@ from loopguard.supervisor.cycle.sources import Sources
 from loopguard.views import branch as branch_view
 from loopguard.workspace.repository import OWN_COMMIT
 from loopguard.workspace.worktree import WatchedCheckout, Worktree
-
-_FAILS_ON_ITS_OWN = "the check passes in the worktree, but not in a fresh copy of"
 
 
 class BranchWork:
@@ -121,11 +119,12 @@ class BranchWork:
         """The run looks done. Ask a person if the branch lacks the work, or something that the check needs."""
         context, branch = self._context, self._worktree.branch
         self._commit_the_rest()
-        approved = [asked for asked, replied in context.state.questions.undelivered if replied.reply == "approve"]
-        if self._fault and not any(asked.cause == BRANCH_FAILS for asked in approved):
-            context.record(Asked("decision", self._fault, BRANCH_FAILS))
+        replies = context.state.questions.undelivered
+        approved = {asked.cause for asked, replied in replies if replied.reply == "approve"}
+        if self._fault and UNCOMMITTED not in approved:
+            context.record(Asked("decision", self._fault, UNCOMMITTED))
             return
-        is_approved = bool(self._fault) or any(asked.text.startswith(_FAILS_ON_ITS_OWN) for asked in approved)
+        is_approved = bool(self._fault) or BRANCH_FAILS in approved
         try:
             failure = self._failure_on_its_own(sources, is_approved=is_approved)
         except (GitError, OSError) as error:
@@ -154,7 +153,7 @@ class BranchWork:
         return None
 
     def _question(self, failure: str) -> Asked:
-        text = f"{_FAILS_ON_ITS_OWN} {self._worktree.branch}"
+        text = f"the check passes in the worktree, but not in a fresh copy of {self._worktree.branch}"
         if names := self._worktree.origins.uncommitted_inputs:
             text += f", which lacks these files or edits: {first_few(names)}"
         else:

@@ -67,13 +67,13 @@ class DailySpending:
         elif cycle and cycle.ended is None:
             reserve = self._declared  # that covers each conversation at work
         if reserve != self._declared or (reserve and self._is_about_to_lapse(at)):
-            self._add(self._row(at, self._state.billing.latest or "api", reserve))
+            self._add(self._row(at, reserve))
 
     def declare_in_flight(self, at: float, usd: float) -> None:
         """Tell the other jobs what the relay's requests in flight may cost, if that has changed."""
         if usd != self._in_flight:
             self._in_flight = usd
-            self._add(self._row(at, self._state.billing.latest or "api", self._declared))
+            self._add(self._row(at, self._declared))
 
     def turn_to_reserve(self) -> AbstractContextManager[bool]:
         return self._ledger.turn_to_reserve()
@@ -94,18 +94,18 @@ class DailySpending:
             if not event.correction and event.source != "relay":
                 reserve = max(reserve, (event.next_usd or event.usd or 0) * len(conversations))
             usd = event.usd or 0.0
-            row = self._row(record.at, billing.kind_of(event), reserve)
+            row = self._row(record.at, reserve, billing.kind_of(event))
             yield row._replace(
                 usd=usd, total=total + usd, model=event.model, tokens=event.tokens, estimated=event.estimated
             )
         elif isinstance(event, events.AgentSeen) and event.billing:
             for was, model, usd in billing.rebilled_by(event):
-                yield self._row(record.at, was, self._declared)._replace(usd=-usd, model=model, is_move=True)
-                yield self._row(record.at, event.billing, self._declared)._replace(usd=usd, model=model, is_move=True)
+                yield self._row(record.at, self._declared, was)._replace(usd=-usd, model=model, is_move=True)
+                yield self._row(record.at, self._declared, event.billing)._replace(usd=usd, model=model, is_move=True)
         elif isinstance(event, events.Tick) and (self._in_flight or total) and self._is_about_to_lapse(record.at):
-            yield self._row(record.at, billing.latest or "api", self._declared)
+            yield self._row(record.at, self._declared)
         elif isinstance(event, events.Waiting | events.RunEnded) and self._declared:
-            yield self._row(record.at, billing.latest or "api", 0.0)
+            yield self._row(record.at, 0.0)
 
     def _is_about_to_lapse(self, at: float) -> bool:
         """A long request, tool call or check must not cost a run its reserve."""
@@ -115,8 +115,8 @@ class DailySpending:
         self._declared, self._declared_at = row.reserve, row.at
         self._ledger.add(row)
 
-    def _row(self, at: float, billing: BillingKind, reserve: float) -> Spending:
-        started = self._state.started
+    def _row(self, at: float, reserve: float, billing: BillingKind | None = None) -> Spending:
+        started, billing = self._state.started, billing or self._state.billing.latest or "api"
         folder, name = (started.folder, started.name) if started else ("", "")
         total = self._state.usd.total or 0.0
         row = Spending(round(at, 3), self._run, 0.0, total, reserve, billing in NOTIONAL, folder, name)

@@ -25,7 +25,8 @@ from loopguard.core.progress.scope import CheckScope
 CHANGED_TESTS = "changed_tests"  # the cause of the question when the user's own versions of the tests fail
 ADDED_TESTS = "added_tests"  # the same under `protect`, where the agent may only add tests
 BRANCH_FAILS = "branch_fails"  # the cause of the question when a fresh copy of the branch fails the check
-ABOUT_FINISHED_WORK = (CHANGED_TESTS, ADDED_TESTS, BRANCH_FAILS)
+UNCOMMITTED = "uncommitted"  # and when the work could not be committed to the branch
+ABOUT_FINISHED_WORK = (CHANGED_TESTS, ADDED_TESTS, BRANCH_FAILS, UNCOMMITTED)
 _FAILED_TREES_KEPT = 20
 _FAILURES_KEPT = 500
 
