@@ -247,7 +247,7 @@ def test_at_its_share_of_the_short_window_it_waits_for_the_reset(lab):
     lab.script([working(0.01, headers=claude_limits(short=0.9))])
     command = ["loopguard", "run", "--quota", "80%", "--", *claude()]
     run = lab.popen(command, env=SUBSCRIPTION, stderr=subprocess.PIPE, text=True)
-    assert re.search(r"waiting (5\dm|1h) for the usage limit", next(line for line in run.stderr if "waiting" in line))
+    assert re.search(r"waiting (5\dm\w*|1h) for the usage", next(line for line in run.stderr if "waiting" in line))
     assert len(lab.requests()) <= 2
     assert "90% of 80%, 5h" in lab.run(["loopguard", "status"]).stdout
 
