@@ -13,6 +13,12 @@ def hog(mebibytes):
     return python(f"import time; held = bytearray({mebibytes} << 20); time.sleep({LIFE})")
 
 
+def leave_a_sleeper(seconds):
+    """A shell command that leaves a `sleep`, listed in `pids`. After a shell's `&` it might not have that name yet."""
+    code = f"import subprocess; print(subprocess.Popen(['sleep', '{seconds}']).pid, file=open('pids', 'w'))"
+    return shlex.join(python(code))
+
+
 GRANDCHILD_HOG = f"{shlex.join(hog(300))}; exit 0"
 SIX_HOGS = f"for n in 1 2 3 4 5 6; do {shlex.join(hog(40))} & done; wait"
 

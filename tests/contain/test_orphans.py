@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.contain.backends import each_backend
-from tests.contain.programs import LIFE, escapers, survivors
+from tests.contain.programs import LIFE, escapers, leave_a_sleeper, survivors
 from tests.support.cli import result
 from tests.support.waiting import is_gone, wait_for
 
@@ -80,7 +80,7 @@ def test_the_next_run_sweeps_when_both_are_killed_and_spares_a_stranger(job):
 
 
 def test_a_child_that_holds_stdout_costs_neither_the_result_nor_the_lock(job):
-    command = f"""sleep {LIFE} & echo $! > pids; echo '{{"status": "done", "deliverable": "it"}}'"""
+    command = f"""{leave_a_sleeper(LIFE)}; echo '{{"status": "done", "deliverable": "it"}}'"""
     run = job.run(command=command)
     assert (run.verdict, survivors(job)) == ((0, "done"), [])
     assert f"ended what it left running: sleep {LIFE}" in run.stderr

@@ -231,7 +231,7 @@ PIECES = [*"\"'`$(){};#\\\n =:-|*,./<15", "MEM=", "PROTEGIDOS=", "TESTE_FINAL=",
 PIECES += ["turnos:", "tempo:", "custo:", "humano:", "memória:", "US$", "por ", "ciclo", "tokens", "<!--", "²"]
 
 
-@settings(deadline=None, database=None)
+@settings(deadline=None, database=None, derandomize=True)
 @given(st.lists(st.sampled_from(PIECES) | st.characters()).map("".join), st.sampled_from([notes.read, shell]))
 def test_any_text_is_read_or_explained(text, read):
     try:

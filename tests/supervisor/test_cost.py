@@ -105,14 +105,11 @@ def test_a_reply_buys_no_request_once_another_job_has_used_up_the_day(job):
 
 def test_dollars_survive_a_kill_even_if_loopguard_never_saw_them(job):
     spend = emit(type="usage", usd=0.1)
-    agent = (
-        f"{spend}; echo > first; until [ -f go ]; do sleep .01; done; {'; '.join([spend] * 5)}; echo > all; sleep 60"
-    )
-    process = job.start("--cost", "1", command=agent)
+    process = job.start("--cost", "1", command=f'echo "$LOOPGUARD_EVENTS" > events; {spend}; sleep 60')
     wait_for(lambda: job.events("Usage"))
     process.send_signal(signal.SIGSTOP)
-    job.write("go", "")
-    job.wait_for("all")
+    # The keeper stops the agent soon after, so the reports that it could still have made come from outside.
+    job.popen(["sh", "-c", "; ".join([spend] * 5)], env={"LOOPGUARD_EVENTS": job.read("events").strip()}).finish()
     process.kill()
     process.wait()
     run = job.run("--cost", "1", command=ENDLESS)

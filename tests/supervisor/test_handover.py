@@ -1,5 +1,6 @@
 """What a cycle is told of the earlier ones."""
 
+from tests.contain.programs import leave_a_sleeper
 from tests.support.cli import result
 
 KEEP = 'cp "$LOOPGUARD_CONTEXT" told$LOOPGUARD_CYCLE'
@@ -10,7 +11,7 @@ def test_the_next_cycle_learns_what_went_wrong(job):
     agent = f"""{KEEP}
     case $LOOPGUARD_CYCLE in
       1) echo 4 > n; {result("done", notes="tried the cache first")} ;;
-      2) sleep 600 & echo '{{"status": "finished", "deliverable": "x"}}' > "$LOOPGUARD_RESULT" ;;
+      2) {leave_a_sleeper(600)}; echo '{{"status": "finished", "deliverable": "x"}}' > "$LOOPGUARD_RESULT" ;;
       3) sleep 600 ;;
     esac"""
     check = "echo 'assert 4 == 10'; false"

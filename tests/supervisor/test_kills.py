@@ -52,7 +52,8 @@ def test_four_kills_lose_nothing_and_pass_no_cap(job, seed):
             wait_for(lambda before=before: len(job.read("cycles")) > before)
         time.sleep(chance.uniform(0, 0.3))  # the moment is the test's input
         for victim in chance.choice([[supervisor], [keeper], [supervisor, keeper], [keeper, supervisor]]):
-            victim.kill()
+            with suppress(psutil.NoSuchProcess):  # a keeper goes by itself once its supervisor is dead
+                victim.kill()
         if (code := process.finish().code) == 4:  # a keeper that died before its first command is replaced
             break
         assert code in (-9, 125)
