@@ -89,13 +89,14 @@ class Worktree:
     @contextmanager
     def fresh_copy(self, commit: str) -> Iterator[Checkout]:
         """Another checkout, of a commit alone, for a while."""
-        self._remove(self._fresh_copy)  # a crash may have left one
         try:
             with self._alone():
+                self._remove(self._fresh_copy)  # a crash may have left one
                 self.users.git.text("worktree", "add", "--quiet", "--detach", str(self._fresh_copy), commit)
             yield Checkout(self.users.git, self._fresh_copy)
         finally:
-            self._remove(self._fresh_copy)
+            with self._alone():
+                self._remove(self._fresh_copy)
 
     def add_users_files(self, copy: Checkout) -> None:
         """Give a fresh copy the user's submodules, and the untracked files that the job names, such as its check."""
