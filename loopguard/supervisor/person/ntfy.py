@@ -218,6 +218,8 @@ class NtfyQuestion:
     def _post_if_missing(self, stored: list[Json]) -> None:
         """A server with no cache file forgets the question when it restarts, perhaps before the phone has it."""
         is_stored = any(row.get("message") == self._notifications[0].text for row in stored)
+        if is_stored and len(self._unposted) == len(self._notifications):  # only the server's answer was lost
+            self._unposted.popleft()
         if not (is_stored or self._unposted) and self._postings < _MOST_POSTINGS:
             self._postings += 1
             self._unposted.extend(self._notifications)
