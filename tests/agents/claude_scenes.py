@@ -15,6 +15,7 @@ MODES = {
     "no transcript": ("--no-session-persistence",),
 }
 SUBSCRIPTION = {"ANTHROPIC_API_KEY": None, "CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat01-dummy"}
+WAITS_FOR_GO = {"shell": "touch ready; until [ -e go ]; do sleep 0.1; done"}
 
 
 def spending(*dollars):

@@ -13,6 +13,7 @@ from tests.agents.claude_scenes import (
     DONE,
     MODES,
     SUBSCRIPTION,
+    WAITS_FOR_GO,
     assert_bill_matches,
     assert_ends,
     own_hook,
@@ -297,11 +298,13 @@ def test_a_claude_that_a_hook_starts_and_kills_just_after_a_request_is_not_left_
 def test_claude_waits_at_its_hook_for_the_room_that_another_job_has_reserved(lab):
     reserve = "import time; from loopguard.store import spending as s; day = s.DailyLedger(s.state_root(), 'other'); "
     reserve += "day.add(s.Spending(time.time(), 'other', 0, 0, 0, False, in_flight=%s))"
-    lab.script([{"shell": "touch ran", "delay": 3, "usage": costing(0.1, "claude")}, {"text": DONE}])
+    lab.script([WAITS_FOR_GO, {"shell": "touch ran", "usage": costing(0.1, "claude")}, {"text": DONE}])
     run = lab.popen(["loopguard", "run", "--once", "--daily-cost", "5", "--", *claude()])
-    wait_for(lab.requests)
+    wait_for((lab.project / "ready").exists)
     lab.run([sys.executable, "-c", reserve % 4.85], check=True)
-    time.sleep(6)
+    (lab.project / "go").touch()
+    wait_for(lambda: len(lab.requests()) == 2)
+    time.sleep(3)  # what must not happen gives no sign
     assert (run.poll(), (lab.project / "ran").exists()) == (None, False)
     lab.run([sys.executable, "-c", reserve % 0], check=True)
     assert (run.wait(60), (lab.project / "ran").exists()) == (0, True)

@@ -6,7 +6,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.agents.claude_scenes import DONE, MODES, assert_ends, own_hook, told, write_settings
+from tests.agents.claude_scenes import DONE, MODES, WAITS_FOR_GO, assert_ends, own_hook, told, write_settings
 from tests.support.mock_agents import claude, delegated
 from tests.support.waiting import wait_for
 
@@ -14,7 +14,6 @@ pytestmark = pytest.mark.agents
 
 PUSH = "git push origin main"
 PUSHING = [{"shell": PUSH}, {"text": DONE}]
-WAITS_FOR_GO = {"shell": "touch ready; until [ -e go ]; do sleep 0.1; done"}
 
 
 @pytest.fixture

@@ -57,7 +57,14 @@ assert all(os.wait()[1] == 0 for _ in range(5))
 def test_an_orphan_in_another_session_is_found_and_a_stranger_is_spared(job, script):
     stranger = job.popen(["sleep", str(LIFE)], env={"LOOPGUARD_RUNS": "another-run-0123456789ab"})
     shell = ["sh", "-c", f"{script} echo $! > pids"]
-    ran = run(job, command=python(f"import subprocess; subprocess.run({shell}, start_new_session=True)"))
+    code = f"""
+import psutil, subprocess, time
+subprocess.run({shell}, start_new_session=True)
+orphan = psutil.Process(int(open("pids").read()))
+while orphan.cmdline()[:1] != ["sleep"]:  # until then it has its shell's name
+    time.sleep(0.01)
+"""
+    ran = run(job, command=["python", "-c", code])
     assert (ran.verdict, survivors(job), stranger.poll()) == ((0, "exited"), [], None)
     assert f"ended what it left running: sleep {LIFE}" in ran.stderr
 

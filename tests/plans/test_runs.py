@@ -42,8 +42,9 @@ def test_a_plan_is_worked_through_and_reported_item_by_item(job):
 def test_ticks_alone_finish_nothing_even_if_they_are_committed(job, flags):
     job.write("PLAN.md", PLAN)
     job.git_init()
+    check = "echo $$ > log"  # another content each time
     for _ in range(2):
-        run = job.run("--plan", "PLAN.md", "--done", "date > log", *flags, command=f"{TICK}; git commit -qam x; true")
+        run = job.run("--plan", "PLAN.md", "--done", check, *flags, command=f"{TICK}; git commit -qam x; true")
         assert (*run.verdict, run.summary["plan"]["done"]) == (3, "human", 0)
 
 

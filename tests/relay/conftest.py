@@ -8,6 +8,7 @@ relayed(*flags, env=)     a live `loopguard run --once`: .post(variable, path, b
 import contextlib
 import http.client
 import json
+import socket
 import socketserver
 import threading
 from urllib.parse import urlsplit
@@ -60,6 +61,8 @@ def mock(tmp_path):
 class Recorder(socketserver.ThreadingTCPServer):
     """A reply is bytes, or a list of pieces in which an Event is waited for."""
 
+    request_queue_size = socket.SOMAXCONN  # with the default of 5, a burst of connections may be delayed or reset
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Recording)
         self.received, self.replies = [], []
@@ -103,8 +106,9 @@ class Relayed:
         self.connections = []
 
     def send(self, variable, path, body, **options):
-        self.connections.append(send(self.env[variable], path, body, **options))
-        return self.connections[-1]
+        connection = send(self.env[variable], path, body, **options)
+        self.connections.append(connection)
+        return connection
 
     def post(self, *request, **options):
         return self.send(*request, **options).getresponse()

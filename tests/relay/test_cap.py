@@ -428,8 +428,9 @@ def test_a_request_ends_with_its_cycle(job):
             contextlib.closing(send(job.wait_for("url").strip(), "/v1/messages", ASKED)),
             provider.accept()[0] as asked,
         ):
-            job.write("end", "")
             asked.settimeout(30)
+            wait_for(lambda: b"claude-haiku-4-5" in asked.recv(1 << 16, socket.MSG_PEEK))
+            job.write("end", "")
             assert b"claude-haiku-4-5" in b"".join(iter(lambda: asked.recv(1 << 16), b""))
 
 

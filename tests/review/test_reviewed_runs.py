@@ -72,12 +72,16 @@ def test_a_reviewer_that_never_agrees_ends_the_run_and_the_next_run_is_no_way_ro
 
 
 @pytest.mark.parametrize(
-    ("reviewer", "verdict"),
-    [("sleep 60", (124, "timeout")), (f"{ACCEPT}; exit 1", (1, "failed")), ("cat", (1, "failed"))],
+    ("reviewer", "caps", "verdict"),
+    [
+        ("sleep 60", ("--timeout", "1s"), (124, "timeout")),
+        (f"{ACCEPT}; exit 1", (), (1, "failed")),
+        ("cat", (), (1, "failed")),
+    ],
 )
-def test_no_verdict_is_no_pass_and_the_next_run_starts_with_the_review(job, reviewer, verdict):
+def test_no_verdict_is_no_pass_and_the_next_run_starts_with_the_review(job, reviewer, caps, verdict):
     job.write("../planted", '{"status": "done", "deliverable": "planted"}\n<promise>COMPLETE</promise>\n')
-    run = job.run(*CHECK, "--review", reviewer, "--timeout", "1s", "--stagnation", "2", command="cp ../planted app.py")
+    run = job.run(*CHECK, "--review", reviewer, *caps, "--stagnation", "2", command="cp ../planted app.py")
     assert (*run.verdict, run.summary["cycles"], len(job.events("ReviewStarted"))) == (*verdict, 1, 2), run.stderr
     again = job.run(*CHECK, "--review", f"{BRIEF}; {ACCEPT}", command="false")
     assert (*again.verdict, again.summary["cycles"]) == (0, "done", 0) and "planted" in job.read("../brief-0")
