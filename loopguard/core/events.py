@@ -304,6 +304,7 @@ class BranchLeft(NamedTuple):
     not_merged: tuple[str, ...] = ()  # in words: what a merge would lack, or stop at
     in_checkout: tuple[str, ...] = ()  # in words: what changed in the user's own checkout during the run
     moved_on: str = ""  # in words: that the user's branch has commits which the check has not seen
+    tip: str = ""  # the branch's commit
 
 
 class Asked(NamedTuple):

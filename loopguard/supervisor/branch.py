@@ -106,6 +106,26 @@ class BranchWork:
             self._note_commit(staging.commit(self._message))
             self._worktree.origins.mark_as_no_work(uncommitted)
 
+    def refuse_a_lacking_worktree(self, sources: Sources) -> None:
+        """The first check has failed. If that is only for lack of files of the user's, no cycle could mend it."""
+        context, worktree, settings = self._context, self._worktree, self._task.settings
+        if any(sources.may_spend(line) for line in (settings.setup, settings.done, settings.progress) if line):
+            return
+        with suppress(GitError, OSError):  # the run does not depend on this
+            standing, caps_file = worktree.standing(), self._task.loaded.file
+            names = [name for name in worktree.origins.lacking_inputs() if worktree.user_top / name != caps_file]
+            if not (standing and names) or standing.ahead:
+                return
+            with worktree.fresh_copy(standing.tip) as copy:
+                worktree.add_users_files(copy)
+                worktree.users.copy_files([*worktree.origins.notes.users_edits, *names], copy.top)
+                if failure_in(copy.top, context, sources):
+                    return
+            raise UsageError(
+                f"the check fails in the worktree, and passes once it has these files of yours: {first_few(names)}. "
+                "`git add` those that it needs, or have `setup` make them or copy them from $LOOPGUARD_CHECKOUT"
+            )
+
     def after_review(self) -> None:
         """Add the verdict to the commit of the cycle that was judged."""
         verdict, worktree = self._context.state.reviews.latest, self._worktree
@@ -201,7 +221,9 @@ class BranchWork:
         is_ahead, moved_on = False, ""
         if standing and standing.ahead:
             is_ahead, moved_on = True, branch_view.moved_on(standing.into, standing.moved_on)
-        context.record(BranchLeft(is_ahead, not_merged, (*before, *in_checkout), moved_on))
+        context.record(
+            BranchLeft(is_ahead, not_merged, (*before, *in_checkout), moved_on, standing.tip if standing else "")
+        )
 
     def _refuse_a_check_of_the_checkout(self) -> None:
         """What git does not track, such as a virtual environment, is not the agent's to change, and may be named."""

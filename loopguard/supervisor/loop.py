@@ -106,6 +106,8 @@ class Loop:
         self._recorder.record(checked)
         if self._branch:
             self._branch.after_check()
+            if state.cycle is None and state.evidence.passed_last is False and not (words or checked.killed):
+                self._branch.refuse_a_lacking_worktree(self._cycles.sources)
         if not words:
             self._workspace.deal_with_regression()
 

@@ -17,11 +17,12 @@ from typing import NamedTuple
 
 from loopguard.core.secrets import is_secret_file
 from loopguard.project.files import is_build_folder, is_generated
-from loopguard.workspace.checkouts import IGNORED, NEW, Checkout, Entries
+from loopguard.workspace.checkouts import IGNORED, NEW, Checkout, Entries, remove_file
 from loopguard.workspace.files import lineage, load_json, remove, save_json
 from loopguard.workspace.objects import Entry
 
 LARGEST_COMMITTED = 50 << 20  # of a new file; code hosts refuse much more
+_LARGEST_INPUT, _MOST_INPUTS = 1 << 20, 500
 
 
 @dataclass
@@ -123,16 +124,30 @@ class Origins:
         is_cache = _cache_test(self.users.top)
         return [self.users.top / name for name in names if not (is_cache(name) or os.path.lexists(self.own.top / name))]
 
+    def lacking_inputs(self) -> list[str]:
+        """The user's untracked and ignored files that a check might need and the worktree lacks, but for secret ones.
+
+        An ignored folder is left out: it is what `setup` must make, and may be huge.
+        """
+        top, is_cache = self.users.top, _cache_test(self.users.top)
+        names = (name for name, letters in self.users.status(ignored=True).items() if letters in (NEW, IGNORED))
+        lacking = (name for name in names if not (is_cache(name) or os.path.lexists(self.own.top / name)))
+        files = (name for name in lacking if os.path.isfile(top / name) and not is_secret_file(name))
+        return [name for name in files if os.path.getsize(top / name) <= _LARGEST_INPUT][:_MOST_INPUTS]
+
     def copy_in(self, paths: Iterable[Path]) -> list[Path]:
         """Copy in those of the user's paths that are untracked files, but for secret ones, which are returned.
 
-        Earlier copies are renewed, unless the agent has changed them.
+        Earlier copies are renewed, or deleted with their source, unless the agent has changed them.
         """
         named, top = self.notes.named, self.users.top
         names = [str(path.relative_to(top)) for path in paths if path.is_relative_to(top)]
         copied, secret = [], []
         for name in {*self.unchanged(named), *(name for name in names if not os.path.lexists(self.own.top / name))}:
             source, target = top / name, self.own.top / name
+            if name in named and not os.path.lexists(source) and not self.own.git.text("ls-files", "--", name):
+                remove_file(target)
+                del named[name]
             if not os.path.isfile(source) or is_generated(name) or source.stat().st_size > LARGEST_COMMITTED:
                 continue
             if name not in named and self.users.git.text("ls-files", "--", name):  # the branch has deleted it

@@ -128,6 +128,28 @@ def test_a_check_that_needs_the_checkouts_environment_is_refused_with_its_setup(
     assert "cron" not in run.stderr and "merge" not in run.stderr
 
 
+@pytest.mark.parametrize("ignored", ["version", "other"])
+def test_a_check_that_fails_only_for_lack_of_the_users_files_is_refused_before_any_cycle(job, ignored):
+    job.write(".gitignore", ignored)
+    job.git_init()
+    job.write("version", "1")
+    run = job.run("--worktree", "--done", "cat vers*", command="touch ran")
+    assert (run.code, run.summary["cycles"], "files of yours: version" in run.stderr) == (125, 0, True)
+    cured = job.run("--worktree", "--done", "cat vers*", "--setup", "cp $LOOPGUARD_CHECKOUT/vers* .", command="true")
+    assert cured.code == 0
+    assert job.run("--name", "red", "--worktree", "--done", "cat made", command="touch made").code == 0
+
+
+def test_an_untracked_test_that_the_user_deletes_leaves_the_worktree_too(job):
+    job.write("tests/a.sh", "test -f made\n")
+    job.git_init()
+    job.write("tests/draft.sh", "false\n")
+    check = "for test in tests/*; do sh $test || exit; done"
+    assert job.run("--worktree", "--turns", "1", "--protect", "tests", "--done", check, command="touch made").code == 2
+    (job.folder / "tests/draft.sh").unlink()
+    assert job.cli("resume").code == 0
+
+
 def test_the_card_names_a_change_to_the_checkout_and_a_discarded_edit_has_a_copy(job):
     job.write("notes", "first\n")
     job.git_init()
