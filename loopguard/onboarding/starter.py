@@ -9,7 +9,7 @@ from loopguard.agents.recognition import adapter_of
 from loopguard.core.registry import AGENTS
 from loopguard.core.words import first_few, plural
 from loopguard.onboarding.project import FoundPlan, Project, find_plans
-from loopguard.onboarding.suites import Suite, find_suites
+from loopguard.onboarding.suites import Suite, find_suites, packages_with_tests
 from loopguard.project.git import Git
 from loopguard.project.packages import setup_command
 from loopguard.settings import KEYS
@@ -127,6 +127,8 @@ def _advice(project: Project, suites: list[Suite], plans: list[FoundPlan], agent
     ]
     if suites and not (suites[0].test_paths or suites[0].unprotected):
         advice.append("No test file was found, so the agent could weaken the tests. Name their paths in protect.")
+    if not suites and (packages := packages_with_tests(project)):
+        advice.append(f"There are tests in {first_few(packages)}, and no command here for them. Set done to one.")
     if not agents:
         advice.append(f"Install one of {', '.join(AGENTS)} and run init again, or put any other command after the --.")
     advice += [f'To use {agent}, set command = "{_command(agent, project)}".' for agent in agents[1:]]

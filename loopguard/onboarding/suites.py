@@ -72,6 +72,12 @@ def find_suites(project: Project) -> list[Suite]:
     return sorted(suites, key=lambda suite: -suite.tests)
 
 
+def packages_with_tests(project: Project) -> list[str]:
+    """The folders below the top whose package.json says how to test them."""
+    manifests = (path for path in project.named("package.json") if len(path.parts) > 1 and not folder_of_tests(path))
+    return [str(path.parent) for path in manifests if "test" in Package(project.text(path)).scripts]
+
+
 def _with_defining_files(project: Project, suite: Suite) -> Suite:
     """Protect the Makefile and the scripts that the check goes through, but no script that is only under test."""
     files = define(suite.command, project.folder).files
@@ -198,7 +204,7 @@ def _node(project: Project) -> Suite | None:
             command = f"CI=true {command}"
     elif runner:
         command = script = f"{_NODE_EXEC[manager]} {_NODE_RUNNERS[runner]}"
-    elif tests and not project.named("deno.json", "deno.jsonc"):
+    elif tests and not project.named("deno.json", "deno.jsonc") and not packages_with_tests(project):
         command = script = "bun test" if manager == "bun" else "node --test"
     else:
         return None

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from loopguard.onboarding.project import Project
+from loopguard.onboarding.starter import draft
 from loopguard.onboarding.suites import find_suites
 
 PYTEST = "def test_a(): assert 0\ndef test_b(): pass\n"
@@ -80,6 +81,12 @@ def test_other_peoples_tests_are_not_the_projects(make_project, git):
     folder = make_project(dict.fromkeys(files, ""), PROGRAMS)
     (folder / "loop").symlink_to(folder)
     assert find_suites(Project(folder, git)) == []
+
+
+def test_node_is_not_guessed_for_a_package_that_says_how_to_test_it(make_project, git):
+    folder = make_project({f"packages/ms/{name}": text for name, text in (package("jest") | {"a.test.js": ""}).items()})
+    assert find_suites(Project(folder, git)) == []
+    assert "There are tests in packages/ms" in " ".join(draft(folder, git).advice)
 
 
 def test_the_larger_suite_leads_and_gaps_are_named(make_project, git):
