@@ -47,6 +47,7 @@ def test_auto_starts_the_same_agent_afresh_and_read_only(lab, agent):
     assert (run.returncode, run.summary["done_by"]) == (0, "review"), run.stderr
     assert run.summary["usd"] == pytest.approx(lab.billed().usd, rel=0.01)
     assert not (lab.project / "spoilt").exists() and "is put back" not in run.stderr
+    assert "can change no file" not in run.stderr
     first = bodies(lab, of_reviewer=True)[0]
     assert "@README.md work" in first and "A project." not in first and "my own account" not in first
 

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from pathlib import Path
 from loopguard.agents.codex.account import refusal
 from loopguard.agents.codex.actions import HookedCall
 from loopguard.agents.codex.command import CodexLaunch, trial
-from loopguard.agents.codex.reader import UNMETERED, RolloutReader, TelemetryReader, Turn, opening_of
+from loopguard.agents.codex.reader import READ_ONLY, UNMETERED, RolloutReader, TelemetryReader, Turn, opening_of
 from loopguard.agents.hooks import BEFORE_EXIT, CALL, STOP, SUBAGENT_START
 from loopguard.agents.hooks.server import HookRequest
 from loopguard.agents.launch import deciding
@@ -19,7 +19,7 @@ from loopguard.agents.reader import hook_skipped
 from loopguard.agents.session import Adapter, AgentCycle, AgentSession
 from loopguard.agents.tail import size_of
 from loopguard.core.calls import Caller, Condition, HeldCall
-from loopguard.core.events import Blind, Json, Notice
+from loopguard.core.events import AgentEvent, Blind, Json, Notice
 from loopguard.metering.failures import needs_a_person
 from loopguard.metering.fields import table, text, wall_time
 from loopguard.suspension import running_time
@@ -120,6 +120,12 @@ class CodexSession(AgentSession[CodexLaunch, RolloutReader]):
         if kind == STOP and self._telemetry:
             self._telemetry.stop(text(payload.get("last_assistant_message")))
         return super().on_hook(kind, payload)
+
+    def screen(self, events: Iterable[AgentEvent]) -> list[AgentEvent]:
+        """A sandbox that the command names, as a reviewer's does, is meant."""
+        return super().screen(
+            each for each in events if each is not READ_ONLY or not self.launch.has("-s", "--sandbox")
+        )
 
     def update(self) -> None:
         """Report work that no hook came before. A review runs none at its start."""

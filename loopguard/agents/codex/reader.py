@@ -42,7 +42,7 @@ from loopguard.metering.meter import Meter, excess
 
 UNMETERED = unmetered("codex")
 _MAY_WRITE = "Add `--sandbox workspace-write` to its command"
-_READ_ONLY = Notice(f"codex runs in its read-only sandbox, so it can change no file. {_MAY_WRITE} if it should")
+READ_ONLY = Notice(f"codex runs in its read-only sandbox, so it can change no file. {_MAY_WRITE} if it should")
 _NO_WRITING = Refused("permission", f"codex's read-only sandbox refused its changes. {_MAY_WRITE}")
 _NO_SANDBOX = Refused(
     "permission",
@@ -222,7 +222,7 @@ class RolloutReader(RowReader):
         elif kind == "user_message" or item.get("type") == "UserMessage":
             self.prompted = True
             self._move_request(_Request.NONE, _Request.SENT)
-            return [_READ_ONLY] if self.is_main and self._sandbox == "read-only" else []
+            return [READ_ONLY] if self.is_main and self._sandbox == "read-only" else []
         elif kind == "entered_review_mode" or item.get("type") == "EnteredReviewMode":
             self._is_review = True
         elif item.get("type") == "AgentMessage" or (kind == "agent_message" and "message" in payload):
