@@ -68,6 +68,12 @@ def recognise(command: list[str]) -> AgentInCommand | None:
     return AgentInCommand(agent, start, end) if agent else None
 
 
+def names_no_task(command: list[str]) -> bool:
+    """Whether it is an agent's command as `init` writes it, which reads its task from stdin."""
+    agent, *args = command
+    return agent in AGENTS and args in map(adapter_of(agent).launch().unattended_args, (True, False))
+
+
 def agent_at_work(command: list[str]) -> AgentInCommand | None:
     """The agent that `command` runs, unless it is only asked for help or housekeeping."""
     found = recognise(command)

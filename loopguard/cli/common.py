@@ -3,14 +3,17 @@
 import os
 import shlex
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import dropwhile
+from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from loopguard.core.events import RunStarted
+from loopguard.core.reasons import is_unfinished
 from loopguard.core.words import first_few
 from loopguard.errors import UsageError
 from loopguard.settings.environment import secrets_around
@@ -26,12 +29,14 @@ POLL = 0.25  # seconds between two looks at a live run
 
 
 def _name_of_the_job(context: typer.Context, name: str) -> str:
-    """With no `--name`, a folder in which only a named job has run means that one. Cleared worktrees do not count."""
+    """With no `--name`, the one job that can be meant, and else the unnamed one. Cleared worktrees do not count."""
     source = context.get_parameter_source("name")
-    if source is None or source.name != "DEFAULT" or _job_named(name).runs():
+    if source is None or source.name != "DEFAULT":
         return name
-    starts = sorted(_starts_here(), key=lambda started: started.run)
+    starts = _starts_in_place_of_the_default()
     starts = [each for each in starts if not each.worktree or os.path.isdir(each.worktree)] or starts[-1:]
+    if len(starts) > 1 and _job_named(name).runs():
+        say(f"this is about the unnamed job. For a later task, give {as_choices(starts)}")
     return starts[0].name if len(starts) == 1 else name
 
 
@@ -69,15 +74,19 @@ def folder_of_job(name: str) -> Path:
 def job_here(name: str) -> JobFolder:
     """The job of that name. If it has never run and others have, the error names those."""
     job = _job_named(name)
-    if not job.runs() and (others := " or ".join(f"--name {shlex.quote(each.name)}" for each in _starts_here())):
+    if not job.runs() and (others := as_choices(starts_here())):
         cause = "no job was named" if name == DEFAULT_JOB else f"no job named {name} has run in this folder"
         raise UsageError(f"{cause}. Try {others}")
     return job
 
 
+def as_choices(starts: Iterable[RunStarted]) -> str:
+    return " or ".join(f"--name {shlex.quote(each.name)}" for each in starts)
+
+
 def named_jobs_here() -> list[JobFolder]:
     """The folder's jobs, unless the default one is among them."""
-    starts = [] if _job_named(DEFAULT_JOB).runs() else _starts_here()
+    starts = [] if _job_named(DEFAULT_JOB).runs() else starts_here()
     return [JobFolder.of(Path(each.folder), each.name) for each in starts]
 
 
@@ -149,11 +158,23 @@ def _run_by_id(run_id: str, here: JobFolder) -> RunFolder:
     return runs[0]
 
 
-def _starts_here() -> Iterator[RunStarted]:
-    """How the latest run of each of this folder's jobs began."""
-    folders = {str(working_folder()), str(job_folder(working_folder()))}
+def starts_here() -> list[RunStarted]:
+    """How the latest run of each of this folder's jobs began, oldest first."""
+    folders, found = {str(working_folder()), str(job_folder(working_folder()))}, []
     for job in JobFolder.all():
         with suppress(UsageError):
-            started = start_of(run) if (run := latest_run(job)) else None
-            if started and started.folder in folders:
-                yield started
+            for event, at, *_ in Reader(run.journal).read() if (run := latest_run(job)) else ():
+                if isinstance(event, RunStarted):
+                    found += [(at, event)] if event.folder in folders else []
+                    break
+    return [started for _, started in sorted(found, key=itemgetter(0))]
+
+
+def _starts_in_place_of_the_default() -> list[RunStarted]:
+    """Every job if the unnamed one has never run, and else the tasks that were started after it had ended."""
+    starts, default = starts_here(), _job_named(DEFAULT_JOB)
+    if not default.runs():
+        return starts
+    later = [each for each in dropwhile(lambda each: each.name != DEFAULT_JOB, starts) if each.task]
+    run = latest_run(default) if later else None
+    return later if run and not is_unfinished(Reader(run.journal).fold().ended) else []

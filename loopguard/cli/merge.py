@@ -10,7 +10,19 @@ from typing import Annotated, NamedTuple, NoReturn
 
 import typer
 
-from loopguard.cli.common import DEFAULT_JOB, JobName, folder_of_job, job_here, run_here, say, show, start_of, switch
+from loopguard.cli.common import (
+    DEFAULT_JOB,
+    JobName,
+    as_choices,
+    folder_of_job,
+    job_here,
+    run_here,
+    say,
+    show,
+    start_of,
+    starts_here,
+    switch,
+)
 from loopguard.cli.flags import SettingsRequest, take_ask_via
 from loopguard.contain import Helpers
 from loopguard.core.reasons import is_unfinished
@@ -42,7 +54,12 @@ def merge(
         run = run_here(name)
     except UsageError as error:
         _refuse(str(error))
-    ended = Reader(run.journal).fold().ended
+    state = Reader(run.journal).fold()
+    if not (run.job.worktree.exists() or (state.started and state.started.worktree)):
+        others = as_choices(each for each in starts_here() if each.worktree and os.path.isdir(each.worktree))
+        cure = f"For another's work, give {others}" if others else "Its work is there already"
+        _refuse(f"the job has no branch, as it worked in the folder itself. {cure}")
+    ended = state.ended
     if not (is_live(run.journal) or (ended and ended.exit_code == 0)):
         why = ended.message.partition("\n")[0] if ended else "the run crashed"
         if not _agrees(f"The work is not done: {printable(why)}\nMerge it all the same?"):

@@ -136,7 +136,7 @@ def resume(
         prompt.seek(0)
         os.dup2(prompt.fileno(), 0)
     start = start._replace(as_json=as_json or start.as_json, quiet=quiet or start.quiet, piped_prompt="")
-    invocation = Invocation(start, name, take_ask_via())
+    invocation = Invocation(start, name, take_ask_via(), is_resumed=True)
     raise typer.Exit(_detach(invocation) if detach else _supervise(invocation))
 
 

@@ -26,6 +26,7 @@ _ADVICE_FOR_QUESTION = {
     "changed_tests": "`loopguard approve` accepts the changed tests; `loopguard deny [TEXT]` sends the work back.",
     "added_tests": "`loopguard approve` accepts the added tests; `loopguard deny [TEXT]` sends the work back.",
     "branch_fails": "`loopguard approve` accepts the branch as it is; `loopguard deny [TEXT]` sends the work back.",
+    "uncommitted": "Put that right and `loopguard approve`, or have the agent do so with `loopguard deny [TEXT]`.",
     "plan_items": "`loopguard approve` accepts the plan as it is now; `loopguard deny [TEXT]` asks for these items.",
     "prompt": "Put the prompt back, then `loopguard approve`.",
 }

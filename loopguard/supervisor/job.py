@@ -42,6 +42,10 @@ _PROMPT_UNSEEN = (
     "the check passes already, so no agent has been given {prompt}. For new work, use --until both. "
     "If the job is only to mend the check when it breaks, say so with --until check"
 )
+_NOTHING_TO_RESUME = (
+    "the task is finished, so there is nothing to resume. To have more done, `loopguard tell` the agent what, and then "
+    "resume. To build it anew, use `loopguard run --task`"
+)
 _STAYS = "`stay_stopped` is set, so no agent is called until the check passes, or you run it with --fresh."
 
 
@@ -163,6 +167,8 @@ class Job:
         if previous is None:
             return self._supervise(task, self._open(self._job.new_run(once=False)), None)
         before = previous.state
+        if self._invocation.is_resumed and _is_a_finished_task(before, task):
+            raise UsageError(_NOTHING_TO_RESUME)
         is_fresh = self._invocation.fresh or not _has_same_files(before, task)
         stays, waits = task.settings.stay_stopped, task.waits_without_terminal
         choice = judge_new_start(before, task.command, task.caps, time.time(), stay_stopped=stays, waits=waits)
@@ -258,6 +264,16 @@ def _carried_over(before: RunState, *, is_fresh: bool) -> Iterator[events.Event]
     if said and before.mask.fingerprints:
         yield events.SecretsKnown(tuple(map(list, before.mask.fingerprints)))
     yield from said
+
+
+def _is_a_finished_task(before: RunState, task: Task) -> bool:
+    """Whether it ended as done, and nobody has said anything since, or changed its branch."""
+    if not (before.task and before.ended and before.ended.reason == "done") or before.questions.unread:
+        return False
+    standing = task.worktree.standing() if task.worktree else None
+    if not (task.worktree and standing and before.branch) or standing.is_merged:
+        return True
+    return standing.tip == before.branch.tip and not task.worktree.staging.is_merging
 
 
 def _has_same_files(before: RunState, task: Task) -> bool:

@@ -79,9 +79,7 @@ def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:
         raise UsageError(f"git is in the middle of something in {worktree.path}. Finish it, and merge again")
     standing = worktree.standing()
     if standing is None:
-        raise UsageError(
-            f"there is no branch {worktree.branch}. It was merged or discarded, or the job has no worktree"
-        )
+        raise UsageError(f"there is no branch {worktree.branch}. It was merged or discarded")
     if standing.into == "HEAD":
         raise UsageError("you are on no branch. Switch to the one that is to get the work")
     if standing.is_merged:
@@ -146,7 +144,7 @@ def _how_to_mend(worktree: Worktree, standing: BranchStanding) -> str:
         return f"Run {update}, and mend it there or have `loopguard resume` do that. Then merge again"
     if names := worktree.origins.uncommitted_inputs:
         return f"The branch lacks these files or edits: {first_few(names)}. Commit what it needs, and merge again"
-    return f"Mend it in {worktree.path}, or have `loopguard resume` do that. Then merge again"
+    return f"Mend it in {worktree.path}, or `loopguard tell` the agent and `loopguard resume`. Then merge again"
 
 
 def _clear_up(worktree: Worktree) -> str:

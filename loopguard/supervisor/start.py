@@ -5,10 +5,12 @@ import os
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
+from loopguard.agents.recognition import names_no_task
 from loopguard.contain import Enforcement
 from loopguard.contain.own_process import kept_awake
 from loopguard.core import events, guards
 from loopguard.core.events import RunEnded
+from loopguard.errors import UsageError
 from loopguard.settings import topic
 from loopguard.settings.loading import FLAG
 from loopguard.store.latest import save_start
@@ -45,6 +47,11 @@ def start(context: RunContext) -> RunEnded:
     prompt = Prompt(task, context.wakeups)
     if context.state.cycle is None:
         prompt.refresh()
+        if not (prompt.text or task.caps.once) and names_no_task(task.command):
+            raise UsageError(
+                "the agent has nothing to work on: there is no task, prompt, plan or check. "
+                "Say what to build, as in: loopguard run --task 'Add CSV export'"
+            )
     with ExitStack() as stack:
         sources = stack.enter_context(closing(Sources(context)))
         stack.enter_context(context.wakeups.listening(context.run.control))

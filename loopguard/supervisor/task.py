@@ -36,6 +36,7 @@ class Invocation(NamedTuple):
     ask_via: str
     fresh: bool = False
     once: bool = False
+    is_resumed: bool = False  # by `loopguard resume`
 
     def command(self, settings: Settings) -> list[str]:
         return self.start.command or shlex.split(settings.command or "")

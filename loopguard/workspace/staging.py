@@ -112,6 +112,13 @@ class Staging:
         self._own.commit(message, "--amend", "--only")
         return self._own.commit_of("HEAD")
 
+    @property
+    def is_merging(self) -> bool:
+        """Whether a `git merge` in the worktree has been begun, and not committed."""
+        with suppress(GitError, OSError):
+            return (self.git_folder() / "MERGE_HEAD").exists()
+        return False
+
     def git_folder(self) -> Path:
         """The worktree's own part of the user's repository. If the agent has deleted the link to it, that is mended.
 

@@ -155,6 +155,47 @@ def test_the_only_job_needs_no_name_and_several_are_listed(job):
     assert (refused.code, "--name paint or --name walls" in refused.stderr) == (125, True)
 
 
+def test_a_task_that_follows_the_unnamed_job_needs_no_name_unless_that_one_waits(job):
+    caps(job, f"echo $$ > made-$$; {DONE}", 'done = "true"')
+    job.git_init()
+    assert job.cli("run").code == 0
+    assert "no branch" in job.cli("merge").stderr
+    assert job.cli("run", "--task", "One").code == 0
+    assert job.cli("status", "--json").summary["name"] == "one"
+    assert job.cli("status", "--json", "--name", "default").summary["name"] == "default"
+    assert job.cli("run", "--task", "Two").code == 0
+    assert "--name one or --name two" in job.cli("report").stderr
+    assert (job.cli("merge").code, job.cli("merge", "--name", "one").code, job.cli("merge").code) == (1, 0, 0)
+    assert job.run("--until", "both", command=result("need_input", "Red or blue?")).code == 3
+    assert job.cli("run", "--task", "Three").code == 0
+    assert "Answered" in job.cli("answer", "red").stdout
+
+
+def test_a_finished_task_is_resumed_only_for_a_word_or_a_merge_to_finish(job):
+    mends = 'if grep -q "git merge" "$LOOPGUARD_CONTEXT"; then echo both > file; git commit -qam Merge; fi'
+    obeys = 'if grep -q Also "$LOOPGUARD_CONTEXT"; then touch more; fi'
+    caps(job, f"echo >> {job.root}/calls; [ -s file ] || echo theirs > file; {mends}; {obeys}; {DONE}")
+    job.git_init()
+    worktree = job.cli("run", "--json", "--task", "Work").summary["worktree"]
+    assert "nothing to resume" in job.cli("resume").stderr
+    assert (job.cli("tell", "Also this").code, job.cli("resume").code) == (0, 0)
+    job.write("file", "mine\n")
+    job.git("add", "file")
+    job.git("commit", "-qm", "Mine")
+    assert "it conflicts" in job.cli("merge").stderr
+    job.popen(["git", "-C", worktree, "merge", job.git("branch", "--show-current").strip()]).finish()
+    assert (job.cli("resume").code, job.cli("merge").code, job.read("file"), job.read("more")) == (0, 0, "both\n", "")
+    assert (job.cli("resume").code, job.read("../calls")) == (125, "\n" * 3)
+
+
+def test_the_command_from_init_is_not_started_with_nothing_to_do(job):
+    job.write("../bin/claude", "#!/bin/sh\ntouch ran\n")
+    env = {"PATH": f"{job.root}/bin:/usr/bin:/bin"}
+    assert job.cli("init", env=env).code == 0
+    run = job.cli("run", env=env)
+    assert (run.code, "--task" in run.stderr, (job.folder / "ran").exists()) == (125, True, False)
+
+
 def test_under_cron_a_prompt_that_no_agent_has_ever_seen_is_not_passed_over_in_silence(job):
     job.write("PROMPT.md", "Build the next thing.")
     job.write("green", "")

@@ -37,6 +37,10 @@ _IGNORED_THE_RELAY = (
     "Have the command obey HTTPS_PROXY, or append usage lines to $LOOPGUARD_EVENTS"
 )
 _NEW_SDK = "the project took up a model SDK in mid-cycle, so the agent's tools were not metered in that cycle"
+_FINISH_THE_MERGE = (
+    "\nA `git merge` is unfinished here, and the work cannot be done until it is. First resolve the conflicts that "
+    "`git status` lists, keeping what both sides meant, and commit the merge.\n"
+)
 _LINGERED = "ended an agent that stayed alive after its final result"
 _LINGERED_WAITING = "ended an agent that was still waiting for a background task or a Stop hook: leave none running"
 
@@ -160,6 +164,8 @@ class CycleRunner:
             text = handover.compose(state, self._context.recorder.clock.worked(), context.max_size)
         else:
             text = handover.essentials(state)
+        if (worktree := self._context.task.worktree) and worktree.staging.is_merging:
+            text += _FINISH_THE_MERGE
         # The agent must repeat an approved call exactly, and a person may have meant to give it a secret.
         exact = [text for asked, replied in state.questions.undelivered for text in (asked.command or "", replied.text)]
         exact += [said.text for said in state.questions.being_told]
