@@ -4,8 +4,9 @@ import io
 import json
 import sys
 from collections.abc import Iterable, Mapping
+from functools import partial
 from importlib import import_module
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_type_hints
 
 import typer
 
@@ -90,7 +91,8 @@ def main(args: list[str]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr: the locale may lack a user's characters
     named = args[0] if args and args[0] in COMMANDS else None
     try:
-        app = application([named] if named else COMMANDS)
+        app = typer.main.get_command(application([named] if named else COMMANDS))
+        _take_text_as_typed(app)
         # In standalone mode typer would exit with 2 for a wrong flag, and here 2 means that a cap was reached.
         code = app(args, prog_name="loopguard", standalone_mode=False) or 0
         if code == 1 and args[0] in ("--install-completion", "--show-completion"):  # typer does not know the shell
@@ -111,6 +113,21 @@ def main(args: list[str]) -> int:
         )
     except Exception as error:
         return _refuse(own_fault(error, None), args)
+
+
+def _take_text_as_typed(command: Any, parent: typer.Context | None = None) -> None:
+    """typer has pydantic convert each value, and loading that is a third of the start. Only a number needs it."""
+    types, context = get_type_hints(command.callback), typer.Context(command, parent, **command.context_settings)
+    for parameter in command.get_params(context):
+        if not parameter.required and types.get(parameter.name) not in (int, int | None):
+            parameter.process_value = partial(_as_typed, parameter)
+    for subcommand in getattr(command, "commands", {}).values():
+        _take_text_as_typed(subcommand, context)
+
+
+def _as_typed(parameter: Any, context: typer.Context, value: Any) -> Any:
+    value = list(value) if isinstance(value, tuple) else value
+    return parameter.callback(context, parameter, value) if parameter.callback else value
 
 
 def _refuse(message: str, args: list[str]) -> int:

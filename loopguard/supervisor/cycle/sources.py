@@ -5,6 +5,7 @@ import shutil
 from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from importlib import import_module
 from pathlib import Path
 
 from loopguard.agents.recognition import adapter_of, agent_at_port, is_behind_relay
@@ -82,6 +83,7 @@ class Sources:
         """Load what an agent's launch and its first call would wait for. Safe in a thread."""
         with suppress(Exception):  # they meet the same fault, and report it
             self.agents.meter.prices.warm()
+            import_module("h11")  # for its telemetry
             if self._context.task.caps.gate:
                 load_rules()
 
