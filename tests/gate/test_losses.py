@@ -261,11 +261,14 @@ def test_the_hooks_that_a_git_command_runs_are_read(tmp_path, run_program, place
     if place != ".git/hooks":
         shell(f"git config core.hooksPath {place}", tmp_path)
     hooks = {"pre-commit": "npm publish", "post-merge": "git push", "post-checkout": 'git lfs post-checkout "$@"'}
+    hooks["post-rewrite"] = "git push -f"
     for name, text in (hooks | {"post-commit": "git push"}).items():
         (tmp_path / place / name).write_text(f"#!/bin/sh\n{text}\n")
         (tmp_path / place / name).chmod(0o755 if name in hooks else 0o644)
     judge = judging(tmp_path, start_of_a_run(tmp_path, run_program, unsaved=None))
     assert "pre-commit" in judge("cd src; git commit -m -n").why and "post-merge" in judge("git merge idea").why
+    assert "post-rewrite" in judge("git commit -n --amend").why
+    assert judge("git merge --abort; git commit --dry-run") is None
     assert judge("git commit -nm x; git -c core.hooksPath=/dev/null merge idea; git switch -c new; git log") is None
 
 

@@ -46,6 +46,8 @@ _GIT_HOOKS = {  # as githooks(5) gives them
     "am": "applypatch-msg pre-applypatch post-applypatch",
     "checkout": "post-checkout",
     "switch": "post-checkout",
+    "restore": "post-checkout",
+    "worktree": "post-checkout",
 }
 
 
@@ -146,6 +148,10 @@ def _git_hooks(command: Command, inspector: Inspector) -> None:
     if name not in _GIT_HOOKS or losses is None or scope.in_container or not is_known(folder):
         return
     options, names = Options(args, "-m -F --message --file"), _GIT_HOOKS[name].split()
+    if options.has("--abort --quit --dry-run") or (name == "worktree" and args[:1] != ["add"]):
+        return
+    if options.has("--amend"):
+        names.append("post-rewrite")
     if options.has("--no-verify") or (name == "commit" and options.has("-n")):
         names = [hook for hook in names if hook.startswith(("post-", "prepare-"))]
     for path, top in losses.copies.hooks(folder, names, assignments(git.values("-c")).get("core.hooksPath")):
