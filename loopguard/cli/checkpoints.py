@@ -34,6 +34,7 @@ from loopguard.store.latest import latest_run
 from loopguard.store.places import RunFolder, state_root, working_folder
 from loopguard.supervisor import crash
 from loopguard.supervisor.checkpointing import finish_cut_off_trial, note_restore, save_cut_off_cycle
+from loopguard.supervisor.person.steering import note_restored_branch
 from loopguard.views import changes as view
 from loopguard.views.text import printable
 from loopguard.workspace import released
@@ -156,6 +157,7 @@ def _commit_to_branch(run: RunFolder, started: RunStarted, target: str, history:
         worktree.staging.commit_restored(f"The files after `loopguard restore {target}`\n\n{OWN_COMMIT}{run.id}\n")
     except (GitError, OSError) as error:
         raise UsageError(f"the files are restored, but not on {worktree.branch}: {error}. Commit them there") from None
+    note_restored_branch(job, worktree, target)
     show([f"The branch {worktree.branch} has them too."])
 
 

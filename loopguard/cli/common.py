@@ -33,11 +33,16 @@ def _name_of_the_job(context: typer.Context, name: str) -> str:
     source = context.get_parameter_source("name")
     if source is None or source.name != "DEFAULT":
         return name
-    starts = _starts_in_place_of_the_default()
-    starts = [each for each in starts if not each.worktree or os.path.isdir(each.worktree)] or starts[-1:]
-    if len(starts) > 1 and _job_named(name).runs():
-        say(f"this is about the unnamed job. For a later task, give {as_choices(starts)}")
-    return starts[0].name if len(starts) == 1 else name
+    default, starts = _job_named(name), _starts_in_place_of_the_default()
+    uncleared = [each for each in starts if not each.worktree or os.path.isdir(each.worktree)]
+    if not default.runs():
+        starts = uncleared or starts[-1:]
+        return starts[0].name if len(starts) == 1 else name
+    if len(uncleared) == 1 and not default.worktree.exists():
+        return uncleared[0].name
+    if uncleared:
+        say(f"this is about the unnamed job. For a later task, give {as_choices(uncleared)}")
+    return name
 
 
 JobName = Annotated[

@@ -59,9 +59,9 @@ def merge(
         others = as_choices(each for each in starts_here() if each.worktree and os.path.isdir(each.worktree))
         cure = f"For another's work, give {others}" if others else "Its work is there already"
         _refuse(f"the job has no branch, as it worked in the folder itself. {cure}")
-    ended = state.ended
-    if not (is_live(run.journal) or (ended and ended.exit_code == 0)):
-        why = ended.message.partition("\n")[0] if ended else "the run crashed"
+    ended, restored = state.ended, state.branch.restored if state.branch else ""
+    if not is_live(run.journal) and (restored or ended is None or ended.exit_code):
+        why = restored or (ended.message.partition("\n")[0] if ended else "the run crashed")
         if not _agrees(f"The work is not done: {printable(why)}\nMerge it all the same?"):
             _refuse("the work is not done. To merge it all the same, answer y")
     start = Start([], None, {}, [])

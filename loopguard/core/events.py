@@ -305,6 +305,7 @@ class BranchLeft(NamedTuple):
     in_checkout: tuple[str, ...] = ()  # in words: what changed in the user's own checkout during the run
     moved_on: str = ""  # in words: that the user's branch has commits which the check has not seen
     tip: str = ""  # the branch's commit
+    restored: str = ""  # in words: that a restore has since made its files other than that commit's
 
 
 class Asked(NamedTuple):

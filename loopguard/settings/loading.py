@@ -270,8 +270,6 @@ def _warnings(settings: Settings, sources: Mapping[str, str]) -> Iterator[str]:
                 yield f"{name} has no effect without progress or done"
     if settings.writable and not settings.read_only:
         yield "writable has no effect without read_only"
-    if sources.get("setup") == "flag" and settings.setup and not settings.worktree:
-        yield "setup has no effect without --worktree"
     if settings.gate.ask and not settings.gate.enabled:
         yield "gate.ask has no effect while gate.enabled is false"
 

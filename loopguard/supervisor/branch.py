@@ -9,6 +9,7 @@ from pathlib import Path
 
 from loopguard.core.events import Asked, BranchLeft, Notice
 from loopguard.core.progress.evidence import BRANCH_FAILS, UNCOMMITTED
+from loopguard.core.secrets import is_secret_file
 from loopguard.core.words import first_few
 from loopguard.errors import CannotStart, UsageError
 from loopguard.project.files import covered_by
@@ -21,6 +22,8 @@ from loopguard.supervisor.cycle.sources import Sources
 from loopguard.views import branch as branch_view
 from loopguard.workspace.repository import OWN_COMMIT
 from loopguard.workspace.worktree import WatchedCheckout, Worktree
+
+_COPY_IN_SETUP = "have `setup` make it or copy it from $LOOPGUARD_CHECKOUT"
 
 
 class BranchWork:
@@ -93,6 +96,8 @@ class BranchWork:
     def before_check(self) -> None:
         """Set the agent's work apart from what the check will write."""
         with self._warning_on_failure():
+            if (cycle := self._context.state.cycle) and cycle.checked is None and cycle.ended_cleanly:
+                self._worktree.staging.conclude_merge()
             self._worktree.staging.stage()
             self._is_staged = True
 
@@ -108,23 +113,36 @@ class BranchWork:
 
     def refuse_a_lacking_worktree(self, sources: Sources) -> None:
         """The first check has failed. If that is only for lack of files of the user's, no cycle could mend it."""
-        context, worktree, settings = self._context, self._worktree, self._task.settings
+        worktree, settings, caps_file = self._worktree, self._task.settings, self._task.loaded.file
         if any(sources.may_spend(line) for line in (settings.setup, settings.done, settings.progress) if line):
             return
         with suppress(GitError, OSError):  # the run does not depend on this
-            standing, caps_file = worktree.standing(), self._task.loaded.file
-            names = [name for name in worktree.origins.lacking_inputs() if worktree.user_top / name != caps_file]
-            if not (standing and names) or standing.ahead:
+            standing = worktree.standing()
+            if standing is None or standing.ahead:
                 return
-            with worktree.fresh_copy(standing.tip) as copy:
+            lacking = [name for name in worktree.origins.lacking_inputs() if worktree.user_top / name != caps_file]
+            secret = [name for name in lacking if is_secret_file(name)]  # these are copied nowhere, so cannot be tried
+            names = [name for name in lacking if name not in secret]
+            if names and self._passes_only_with(names, standing.tip, sources):
+                raise UsageError(
+                    f"the check fails in the worktree, and passes once it has these files of yours: "
+                    f"{first_few(names)}. Commit what it needs, or {_COPY_IN_SETUP}"
+                )
+            if secret:
+                self._context.warn(
+                    f"the check fails in a worktree without {first_few(secret)}. If it needs that, {_COPY_IN_SETUP}"
+                )
+
+    def _passes_only_with(self, names: list[str], commit: str, sources: Sources) -> bool:
+        """It is tried without the files too, and afterwards, since a check may fail only the first time."""
+        worktree = self._worktree
+        for added, must_pass in ((names, True), ([], False)):
+            with worktree.fresh_copy(commit) as copy:
                 worktree.add_users_files(copy)
-                worktree.users.copy_files([*worktree.origins.notes.users_edits, *names], copy.top)
-                if failure_in(copy.top, context, sources):
-                    return
-            raise UsageError(
-                f"the check fails in the worktree, and passes once it has these files of yours: {first_few(names)}. "
-                "`git add` those that it needs, or have `setup` make them or copy them from $LOOPGUARD_CHECKOUT"
-            )
+                worktree.users.copy_files([*worktree.origins.notes.users_edits, *added], copy.top)
+                if (failure_in(copy.top, self._context, sources) is None) != must_pass:
+                    return False
+        return True
 
     def after_review(self) -> None:
         """Add the verdict to the commit of the cycle that was judged."""

@@ -89,6 +89,8 @@ def reviewers_subfolder(loaded: Loaded, typed_in: str) -> str:
 def for_the_checkout(loaded: Loaded, checkout: Path, typed_in: str) -> Loaded:
     """The settings, with the paths that depend on where the project lies."""
     settings = loaded.settings
+    if loaded.sources.get("setup") == FLAG and settings.setup and not settings.worktree:
+        loaded = loaded._replace(warnings=(*loaded.warnings, "setup has no effect without --worktree"))
     if settings.worktree and settings.plan and Path(settings.plan).is_relative_to(checkout):
         # A full path would name the plan in the user's checkout, and not the worktree's copy.
         settings = settings._replace(plan=str(Path(settings.plan).relative_to(checkout)))

@@ -64,7 +64,7 @@ def _blocked(state: RunState) -> Found:
 def _files(state: RunState) -> Found:
     yield from (("gone", text) for text in changes.lost_files(state))
     left = state.branch or BranchLeft(is_ahead=False)
-    for text in filter(None, [*left.in_checkout, *left.not_merged, left.moved_on]):
+    for text in filter(None, [left.restored, *left.in_checkout, *left.not_merged, left.moved_on]):
         yield "branch", phrases.for_this_job(text, state)
     if files := state.parking.conflicts:
         yield "caveat", f"work that was set aside came back with conflict markers, in {first_few(files)}. Read those"

@@ -72,15 +72,17 @@ def later_message(state: RunState, files: list[str]) -> str:
 def squash_message(state: RunState, subjects: list[str], branch: str) -> str:
     """For all of a branch's commits as one. `subjects` are theirs, oldest first."""
     state = state.mask.over(state)
-    entries = [entry for entry in state.plan.entries if entry.is_finished] if state.plan else []
+    is_as_done = not (state.branch and state.branch.restored)  # else only the commits say what it holds
+    entries = [entry for entry in state.plan.entries if entry.is_finished] if state.plan and is_as_done else []
     items = [each.item.title for each in entries if each.finished_in is not None or _inert(each.item.title) in subjects]
     parts = list(dict.fromkeys(items or subjects))
     if len(parts) == 1:
-        return message(parts[0])
+        return message(state.task or parts[0])
     if state.plan and items:
         subject = f"Finish {plural(len(parts), 'item')} of {state.plan.file}"
     else:
-        subject = (state.cycle and _deliverable(state.cycle)) or f"Take in the work of {branch}"
+        said = state.task or (state.cycle and _deliverable(state.cycle))
+        subject = (is_as_done and said) or f"Take in the work of {branch}"
     return message(subject) + "\n\n" + "\n".join(f"- {_inert(part)}" for part in parts)
 
 

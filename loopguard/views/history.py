@@ -115,7 +115,7 @@ class RunHistory:
         """
         plan = self.state.plan
         if plan is None:
-            yield from [(self.state.run_id, self._task())] if self.cycles else []
+            yield from [(self.state.task or self.state.run_id, self._task())] if self.cycles else []
             return
         finished: defaultdict[int | None, list[TrackedItem | None]] = defaultdict(list)
         for entry in plan.entries:

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import stat
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -125,15 +126,19 @@ class Origins:
         return [self.users.top / name for name in names if not (is_cache(name) or os.path.lexists(self.own.top / name))]
 
     def lacking_inputs(self) -> list[str]:
-        """The user's untracked and ignored files that a check might need and the worktree lacks, but for secret ones.
-
-        An ignored folder is left out: it is what `setup` must make, and may be huge.
-        """
+        """The user's small untracked and ignored files that the worktree lacks, but for caches and build output."""
         top, is_cache = self.users.top, _cache_test(self.users.top)
-        names = (name for name, letters in self.users.status(ignored=True).items() if letters in (NEW, IGNORED))
-        lacking = (name for name in names if not (is_cache(name) or os.path.lexists(self.own.top / name)))
-        files = (name for name in lacking if os.path.isfile(top / name) and not is_secret_file(name))
-        return [name for name in files if os.path.getsize(top / name) <= _LARGEST_INPUT][:_MOST_INPUTS]
+        names = deque(name for name, letters in self.users.status(ignored=True).items() if letters in (NEW, IGNORED))
+        files: list[str] = []
+        while names and len(files) < _MOST_INPUTS:
+            path = top / (name := names.popleft())
+            if is_cache(name) or path.name == ".git" or os.path.lexists(self.own.top / name):
+                continue
+            if path.is_file():
+                files += [name] if path.stat().st_size <= _LARGEST_INPUT else []
+            elif path.is_dir() and not (path.is_symlink() or is_build_folder(str(path))):
+                names += (f"{name}/{child}" for child in sorted(os.listdir(path))[:_MOST_INPUTS])
+        return files
 
     def copy_in(self, paths: Iterable[Path]) -> list[Path]:
         """Copy in those of the user's paths that are untracked files, but for secret ones, which are returned.

@@ -171,8 +171,27 @@ def test_a_task_that_follows_the_unnamed_job_needs_no_name_unless_that_one_waits
     assert "Answered" in job.cli("answer", "red").stdout
 
 
+def test_a_task_does_not_hide_the_unnamed_jobs_branch(job):
+    caps(job, f"echo $$ > made-$$; {DONE}", 'done = "true"')
+    job.git_init()
+    assert job.cli("run", "--worktree", "--until", "both").code == 0
+    assert "no effect" not in job.cli("run", "--task", "One", "--setup", "true").stderr
+    merged = job.cli("merge").stderr
+    assert "loopguard/default is merged" in merged and "--name one" in merged
+
+
+def test_work_that_a_restore_has_changed_is_not_merged_as_done(job):
+    caps(job, f"echo $LOOPGUARD_CYCLE > work; [ $LOOPGUARD_CYCLE = 1 ] || {DONE}", 'done = "true"')
+    job.git_init()
+    assert (job.cli("run", "--task", "Work").code, job.cli("restore", "1").code) == (0, 0)
+    assert "not the work that was checked" in job.cli("report").stdout
+    assert (job.cli("merge").code, (job.folder / "work").exists()) == (1, False)
+    assert (job.cli("restore", "undo").code, job.cli("merge", "--squash").code, job.read("work")) == (0, 0, "2\n")
+    assert job.git("log", "-1", "--format=%s").strip() == "Work"
+
+
 def test_a_finished_task_is_resumed_only_for_a_word_or_a_merge_to_finish(job):
-    mends = 'if grep -q "git merge" "$LOOPGUARD_CONTEXT"; then echo both > file; git commit -qam Merge; fi'
+    mends = 'if grep -q "git merge" "$LOOPGUARD_CONTEXT"; then echo both > file; fi'
     obeys = 'if grep -q Also "$LOOPGUARD_CONTEXT"; then touch more; fi'
     caps(job, f"echo >> {job.root}/calls; [ -s file ] || echo theirs > file; {mends}; {obeys}; {DONE}")
     job.git_init()

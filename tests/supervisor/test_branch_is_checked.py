@@ -140,6 +140,17 @@ def test_a_check_that_fails_only_for_lack_of_the_users_files_is_refused_before_a
     assert job.run("--name", "red", "--worktree", "--done", "cat made", command="touch made").code == 0
 
 
+def test_an_ignored_folder_is_tried_a_secret_file_is_named_and_a_slow_starter_blames_no_file(job):
+    job.write(".gitignore", "data\n.env\n")
+    job.git_init()
+    job.write("data/rows", "1")
+    job.write(".env", "A=1")
+    assert "files of yours: data/rows" in job.run("--worktree", "--done", "cat d*/*", command="true").stderr
+    warms_up = f"test -f {job.root}/warm || ! touch {job.root}/warm"
+    run = job.run("--name", "warm", "--worktree", "--done", warms_up, command="touch made")
+    assert (run.code, "in a worktree without .env" in run.stderr) == (0, True)
+
+
 def test_an_untracked_test_that_the_user_deletes_leaves_the_worktree_too(job):
     job.write("tests/a.sh", "test -f made\n")
     job.git_init()

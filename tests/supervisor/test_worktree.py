@@ -210,7 +210,8 @@ def test_a_file_that_both_have_edited_is_named_with_the_way_to_merge_it(repo):
 
 
 def test_an_unfinished_merge_is_told_and_loses_nothing(repo):
-    agent = f"{STEP}; git rev-parse HEAD > $(git rev-parse --git-dir)/MERGE_HEAD"
+    branches = "git switch -qc other; echo 1 > clash; git add clash; git commit -qm One; git switch -q -"
+    agent = f"{branches}; echo 2 > clash; git add clash; git commit -qm Two; git merge other; {STEP}"
     run = repo.run(*COUNT, "--target", "1", command=agent)
     assert run.verdict == (3, "human") and "not yet on loopguard/default" in run.stderr
     assert repo.cli("deny").code == 0

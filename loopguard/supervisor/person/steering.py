@@ -21,6 +21,7 @@ from loopguard.store.latest import latest_run
 from loopguard.store.places import JobFolder, RunFolder
 from loopguard.supervisor import crash, protecting, unconfirmed_caps
 from loopguard.supervisor.recorder import Clock
+from loopguard.workspace.worktree import Worktree
 
 _PATIENCE = 60.0
 _POLL = 0.02
@@ -130,6 +131,17 @@ def undo_skip(job: JobFolder, words: str) -> tuple[list[str], bool]:
         entry = _the_one(skipped[-1:], "item that is skipped")
     assert entry.parked is not None
     return [state.mask.text(entry.item.title)], _say(job, Unparked(entry.parked.id))
+
+
+def note_restored_branch(job: JobFolder, worktree: Worktree, target: str) -> None:
+    """Record whether the branch still holds what its last run's verdict is about. The caller has the job's lock."""
+    if (run := latest_run(job)) is None:
+        return
+    with closing(Journal(run.journal)) as journal:
+        if (left := journal.state.branch) and left.tip:
+            differs = worktree.own.git.run("diff", "--quiet", left.tip, "HEAD", "--").code != 0
+            words = f"after `loopguard restore {target}`, the branch is not the work that was checked or reviewed"
+            _append(journal, left._replace(restored=words if differs else ""))
 
 
 def _named(entries: list[TrackedItem], words: str) -> list[TrackedItem]:
