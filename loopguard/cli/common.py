@@ -39,6 +39,7 @@ def _name_of_the_job(context: typer.Context, name: str) -> str:
         starts = uncleared or starts[-1:]
         return starts[0].name if len(starts) == 1 else name
     if len(uncleared) == 1 and not default.worktree.exists():
+        say(f"this is about the task {uncleared[0].name}. For the job before it, give --name {name}")
         return uncleared[0].name
     if uncleared:
         say(f"this is about the unnamed job. For a later task, give {as_choices(uncleared)}")

@@ -26,6 +26,7 @@ class Questions:
         self.token_digests: list[str] = []  # of the tokens that can answer the current question
         self.told: list[Told] = []  # for the next cycle that starts
         self.being_told: list[Told] = []  # in the latest cycle's hand-over, until a cycle has had the chance to read it
+        self.was_told = False  # in this run
         self._replies_handed_over = 0  # of `undelivered`, to the latest cycle
         self._last_number = 0
 
@@ -96,6 +97,7 @@ class Questions:
             self.decide(Decided("tell", told.text))
         else:
             self.told.append(told)
+            self.was_told = True
 
     @property
     def unread(self) -> list[Told]:

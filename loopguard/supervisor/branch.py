@@ -46,6 +46,8 @@ class BranchWork:
         checkout, own = self._task.checkout, self._task.failures_file
         try:
             self._refuse_a_check_of_the_checkout()
+            if self._context.state.started is None:  # its markers would pass for the user's own versions
+                worktree.refuse_an_unfinished_merge()
             has_earlier_work = worktree.open()
             if own and own.is_relative_to(worktree.path):
                 origins.pass_over([str(own.relative_to(worktree.path))])
@@ -96,8 +98,6 @@ class BranchWork:
     def before_check(self) -> None:
         """Set the agent's work apart from what the check will write."""
         with self._warning_on_failure():
-            if (cycle := self._context.state.cycle) and cycle.checked is None and cycle.ended_cleanly:
-                self._worktree.staging.conclude_merge()
             self._worktree.staging.stage()
             self._is_staged = True
 
@@ -123,7 +123,8 @@ class BranchWork:
             lacking = [name for name in worktree.origins.lacking_inputs() if worktree.user_top / name != caps_file]
             secret = [name for name in lacking if is_secret_file(name)]  # these are copied nowhere, so cannot be tried
             names = [name for name in lacking if name not in secret]
-            if names and self._passes_only_with(names, standing.tip, sources):
+            if names and (failure := self._failure_for_lack_of(names, standing.tip, sources)):
+                names.sort(key=lambda name: os.path.basename(name) not in failure)
                 raise UsageError(
                     f"the check fails in the worktree, and passes once it has these files of yours: "
                     f"{first_few(names)}. Commit what it needs, or {_COPY_IN_SETUP}"
@@ -133,16 +134,16 @@ class BranchWork:
                     f"the check fails in a worktree without {first_few(secret)}. If it needs that, {_COPY_IN_SETUP}"
                 )
 
-    def _passes_only_with(self, names: list[str], commit: str, sources: Sources) -> bool:
-        """It is tried without the files too, and afterwards, since a check may fail only the first time."""
-        worktree = self._worktree
-        for added, must_pass in ((names, True), ([], False)):
-            with worktree.fresh_copy(commit) as copy:
-                worktree.add_users_files(copy)
-                worktree.users.copy_files([*worktree.origins.notes.users_edits, *added], copy.top)
-                if (failure_in(copy.top, self._context, sources) is None) != must_pass:
-                    return False
-        return True
+    def _failure_for_lack_of(self, names: list[str], commit: str, sources: Sources) -> str | None:
+        """It is tried with the files first, since a check may fail only the first time."""
+
+        def failure_with(added: list[str]) -> str | None:
+            with self._worktree.fresh_copy(commit) as copy:
+                self._worktree.add_users_files(copy)
+                self._worktree.users.copy_files([*self._worktree.origins.notes.users_edits, *added], copy.top)
+                return failure_in(copy.top, self._context, sources)
+
+        return None if failure_with(names) else failure_with([])
 
     def after_review(self) -> None:
         """Add the verdict to the commit of the cycle that was judged."""

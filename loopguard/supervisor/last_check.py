@@ -94,11 +94,17 @@ class LastCheck:
         checked = self._baseline.note(checked, by_name)
         if self._no_names:  # only a check can show it, and the first may run no test
             context.record(Notice(self._no_names))
-        is_task = context.task.invocation.start.task is not None
         return checked._replace(
             left_to_last_check=bool(self._baseline.suite.by_name or self._kept_passing),
-            lacks_a_change=is_task and self._baseline.changes() == [],
+            lacks_a_change=self._lacks_a_change(),
         )
+
+    def _lacks_a_change(self) -> bool:
+        """A task's branch may have all its work from an earlier run, unless a person has asked for more."""
+        task = self._context.task
+        if task.invocation.start.task is None or self._baseline.changes() != []:
+            return False
+        return self._context.state.questions.was_told or not (task.worktree and task.worktree.files_of_the_work())
 
     def after_first_check(self) -> None:
         """In a run that goes on from another, even the first check runs the agent's code."""

@@ -75,6 +75,7 @@ class _MergingJob(Job):
 
 
 def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:
+    worktree.refuse_an_unfinished_merge()
     if worktree.exists and not worktree.staging.commit_leftovers():
         raise UsageError(f"git is in the middle of something in {worktree.path}. Finish it, and merge again")
     standing = worktree.standing()
@@ -116,7 +117,8 @@ def _merged_commit(
             conflicts.remove(name)
     if conflicts:
         raise UsageError(
-            f"it conflicts with {standing.into} in {first_few(conflicts)}. {_how_to_mend(worktree, standing)}"
+            f"it conflicts with {standing.into} in {first_few(conflicts)}. "
+            f"Run {_offer_an_update(worktree, standing)}, resolve that there, and commit. Then merge again"
         )
     if squash:
         subjects = git.text("log", "--reverse", "--no-merges", "--format=%s", f"HEAD..{standing.tip}").splitlines()
@@ -138,9 +140,15 @@ def _about_other_start(worktree: Worktree, standing: BranchStanding, start: str)
     )
 
 
+def _offer_an_update(worktree: Worktree, standing: BranchStanding) -> str:
+    """Make the worktree ready for the user's commits, and return the command that brings them in."""
+    worktree.make_room_for_users_commits(standing)
+    return f"`git -C {shlex.quote(str(worktree.path))} merge {shlex.quote(standing.into)}`"
+
+
 def _how_to_mend(worktree: Worktree, standing: BranchStanding) -> str:
     if standing.moved_on:
-        update = f"`git -C {shlex.quote(str(worktree.path))} merge {shlex.quote(standing.into)}`"
+        update = _offer_an_update(worktree, standing)
         return f"Run {update}, and mend it there or have `loopguard resume` do that. Then merge again"
     if names := worktree.origins.uncommitted_inputs:
         return f"The branch lacks these files or edits: {first_few(names)}. Commit what it needs, and merge again"

@@ -127,13 +127,23 @@ class Reviewer:
         command = shlex.join(self._context.task.command)
         task = f"{self._cycles.prompt.text}\n\nThe agent's command line: {command}".strip()
         earlier = self._earlier.load()
-        changes = self._changes(earlier.get("before_items" if reviews.items else "before_task"), now)
+        before = earlier.get("before_items" if reviews.items else "before_task")
+        changes = self._changes(before, now) + self._earlier_work(before, now)
         changes_since = self._changes(earlier.get("last_reviewed"), now) if reviews.is_later_round else ""
         brief = state.mask.text(
             handover.review_brief(state, task, self._workspace.tests.compare(), changes, changes_since)
         )
         found = agent_at_work(reviewer)
         return adapter_of(found.agent).launch().escaped(brief) if found else brief
+
+    def _earlier_work(self, before: Snapshot | None, now: Snapshot | None) -> str:
+        """A task that was taken up again is judged whole, since that is what will be merged."""
+        worktree = self._context.task.worktree
+        if not (self._state.task and worktree and before and now):
+            return ""
+        paths = set(worktree.files_of_the_work()).difference(change.path for change in before.changed_files(now))
+        heading = "\n\nEarlier runs of this task changed these files. They are part of the work, so read them:\n"
+        return heading + "\n".join(sorted(paths)[:_MOST_FILES]) if paths else ""
 
     def _changes(self, before: Snapshot | None, now: Snapshot | None) -> str:
         """A patch or, if that is too large, a list of files. The plan and its logs are the agent's own account."""

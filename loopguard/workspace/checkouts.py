@@ -138,10 +138,12 @@ class Checkout:
         is_merged = not ahead or tree == git.text(*merged_tree, fine=(0, 1, 128, 129))
         return BranchStanding(tip, base, head, into, ahead, moved_on, is_merged)
 
+    def changed_between(self, earlier: str, later: str) -> list[str]:
+        return self.git.fields("diff", "--name-only", "--no-renames", "-z", earlier, later, "--")
+
     def in_the_way_of(self, branch: BranchStanding) -> list[str]:
         """The uncommitted, untracked or ignored files at paths that the branch changes."""
-        changed = self.git.fields("diff", "--name-only", "--no-renames", "-z", branch.base, branch.tip, "--")
-        own = self.status(ignored=True)
+        changed, own = self.changed_between(branch.base, branch.tip), self.status(ignored=True)
         present = (name for name in changed if name in own or os.path.lexists(self.top / name))
         return [name for name in present if not own.keys().isdisjoint(files.lineage(name))]
 

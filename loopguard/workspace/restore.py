@@ -1,6 +1,7 @@
 """The ways back to a checkpoint, each a choice of paths for `put`, and the user's work that a run has destroyed."""
 
 import os
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -36,6 +37,7 @@ class Lost(NamedTuple):
     checkpoint: Checkpoint  # in which the user last had it
     entry: Entry
     is_tracked: bool
+    is_replaced: bool  # since the run, by something that is neither this version nor the committed one
 
 
 def restore(history: History, checkpoint: Checkpoint, only: Sequence[str] = ()) -> Restored:
@@ -79,16 +81,24 @@ def revert(history: History, checkpoint: Checkpoint) -> Restored:
 
 
 def bring_back(history: History, only: Sequence[str] = ()) -> Restored:
-    """Put back the user's lost files and edits, as the user last had them."""
+    """Put back the user's lost files and edits, as the user last had them. What is newer stays, unless it is named."""
     lost = [each for each in lost_files(history) if is_among(each.path, only) and not each.entry.is_left_out]
-    if not lost:
-        return Restored(None, [], {})
-    entries = {each.path: each.entry for each in lost}
+    came_back = {path for earlier in history.restores for path in earlier.paths}.difference(only)
+    lost = [each for each in lost if not (each.is_replaced and each.path in came_back)]
+    command = f"loopguard restore lost --run {history.run_id} --"
+    newer = {
+        each.path: f"it has changed since the run. To replace it all the same: {command} {shlex.quote(each.path)}"
+        for each in lost
+        if each.is_replaced and each.path not in only
+    }
+    entries = {each.path: each.entry for each in lost if each.path not in newer}
+    if not entries:
+        return Restored(None, [], newer)
     target = history.snapshot(lost[0].checkpoint).with_changes(entries)
     saved, (changes, skipped) = _put_back(
         history, target, with_companions(target, entries), "restore", is_selective=True
     )
-    return Restored(saved, changes, skipped)
+    return Restored(saved, changes, skipped | newer)
 
 
 def edited_since(history: History, restored: Restored) -> list[str]:
@@ -147,7 +157,7 @@ def _put_back(
 
 def lost_event(history: History) -> FilesLost:
     """What the journal keeps of `lost_files`."""
-    lost = lost_files(history)
+    lost = [each for each in lost_files(history) if not each.is_replaced]
     unsaved = [each.path for each in lost if each.entry.is_left_out]
     copies = [each for each in lost if not each.entry.is_left_out]
     saved = [each.path for each in copies if not each.is_tracked]
@@ -202,15 +212,17 @@ def _lost_of(history: History, checkpoint: Checkpoint, files: dict[str, Entry]) 
     last = history.snapshot(history.whole[-1])
     in_git = committed(history, checkpoint, files)
     for path, entry in files.items():
-        on_disk, left = last.on_disk(path), last.get(path)
-        is_deleted = left is None and is_missing(on_disk)
-        if path not in in_git:
-            if is_deleted:
-                yield Lost(path, checkpoint, entry, is_tracked=False)
-        elif in_git[path] not in (None, entry.id) and not entry.is_left_out:
-            is_discarded = left is not None and left.id == in_git[path] == id_of_file(on_disk)
-            if (is_deleted or is_discarded) and _id_without_crlf(history, entry) != in_git[path]:
-                yield Lost(path, checkpoint, entry, is_tracked=True)
+        on_disk, left, is_tracked = last.on_disk(path), last.get(path), path in in_git
+        if is_tracked and (in_git[path] in (None, entry.id) or entry.is_left_out):
+            continue
+        if left is not None and left.id != in_git.get(path):  # the run has worked on from the user's version
+            continue
+        if is_tracked and _id_without_crlf(history, entry) == in_git[path]:
+            continue
+        if is_missing(on_disk):
+            yield Lost(path, checkpoint, entry, is_tracked, is_replaced=False)
+        elif (present := id_of_file(on_disk)) != entry.id:
+            yield Lost(path, checkpoint, entry, is_tracked, is_replaced=present != in_git.get(path, ""))
 
 
 def _id_without_crlf(history: History, entry: Entry) -> str:

@@ -77,9 +77,13 @@ class Staging:
             self._git.fields("update-index", "--remove", "-z", "--stdin", paths=rewritten)
         return unstaged - rewritten
 
+    def staged(self, commit: str = "HEAD", *options: str) -> list[str]:
+        """The paths at which the index differs from a commit."""
+        return self._git.fields("diff-index", "--cached", "-z", "--name-only", *options, commit, "--")
+
     def commit(self, message_for: Callable[[list[str]], str]) -> list[str]:
         """Commit the files that are staged, if any are, and return them."""
-        if files := self._staged():
+        if files := self.staged():
             self._own.commit(message_for(files))
         return files
 
@@ -119,19 +123,6 @@ class Staging:
             return (self.git_folder() / "MERGE_HEAD").exists()
         return False
 
-    def conclude_merge(self) -> None:
-        """Commit a merge whose conflicts the agent has resolved. Its sandbox may have kept it from doing so."""
-        if not self.is_merging:
-            return
-        unmerged = set(self._git.fields("diff-files", "-z", "--name-only", "--diff-filter=U"))
-        staged = set(self._staged())  # the agent's `git add -A` may have taken in more than the merge
-        has_secrets = staged & self._origins.unchanged(self._origins.notes.with_secrets) or any(
-            self._secrets.are_in(self._own.top / name) for name in staged | unmerged
-        )
-        if not has_secrets and all(map(self._is_resolved, unmerged)):
-            self._git.fields("update-index", "-z", "--stdin", paths=unmerged)
-            self._own.commit(f"Merge {self._git.text('name-rev', '--name-only', 'MERGE_HEAD')} into {self._branch}")
-
     def git_folder(self) -> Path:
         """The worktree's own part of the user's repository. If the agent has deleted the link to it, that is mended.
 
@@ -145,17 +136,6 @@ class Staging:
                 if link.is_file():
                     return pointer.parent
         raise GitError("it is no longer a worktree of your repository")
-
-    def _is_resolved(self, name: str) -> bool:
-        """Where git could write no markers, it left one side's file. Nothing then shows that anybody has decided."""
-        path = self._own.top / name
-        if path.is_symlink() or not path.is_file() or re.search(rb"(?m)^(?:<{7,}|>{7,}) ", path.read_bytes()):
-            return False
-        ours, theirs = (self._git.text("rev-parse", "-q", "--verify", f":{side}:{name}", fine=(0, 1)) for side in "23")
-        return self._git.text("hash-object", "--", name) != (ours or theirs)
-
-    def _staged(self, commit: str = "HEAD", *options: str) -> list[str]:
-        return self._git.fields("diff-index", "--cached", "-z", "--name-only", *options, commit, "--")
 
     def _is_unfit(self, name: str, status: str) -> bool:
         """Whether a change stays off the branch. No commit there could carry the work inside a submodule."""
@@ -181,13 +161,13 @@ class Staging:
         base = self._git.text("merge-base", "HEAD", self._users.commit_of("HEAD"), fine=(0, 1, 128))
         if not base:
             return
-        added = self._staged(base, "--diff-filter=A")
+        added = self.staged(base, "--diff-filter=A")
         names = self._users_ignored(added).union(filter(self._origins.setup_test(), added))
         if untouched := self._origins.unchanged(self._origins.notes.users_edits):
-            names |= untouched.intersection(self._staged(base))
+            names |= untouched.intersection(self.staged(base))
         if names:
             self._git.fields("reset", "--quiet", base, *_PATHS_ON_STDIN, paths=names)
-            self.taken_back |= names.intersection(self._staged())
+            self.taken_back |= names.intersection(self.staged())
 
     def _users_ignored(self, names: Iterable[str]) -> set[str]:
         """Those at which the user has an ignored file. `git merge` writes over such a file without a word."""

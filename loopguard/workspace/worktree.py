@@ -3,11 +3,12 @@
 import fcntl
 import os
 import re
+import shlex
 import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from loopguard.errors import UsageError
@@ -63,6 +64,36 @@ class Worktree:
         """The user's commit from which the work started, if a merge would bring that too."""
         start = self.users.git.text("merge-base", self.origins.notes.start, standing.tip, fine=(0, 1, 128))
         return start if start and self.users.git.text("rev-list", "--max-count=1", start, f"^{standing.head}") else None
+
+    def files_of_the_work(self) -> list[str]:
+        """What the branch and the index change of the user's commits, by path from the job's folder."""
+        with suppress(GitError):
+            if standing := self.standing():
+                return [os.path.relpath(self.path / name, self.folder) for name in self.staging.staged(standing.base)]
+        return []
+
+    def refuse_an_unfinished_merge(self) -> None:
+        if self.staging.is_merging:
+            git = shlex.join(["git", "-C", str(self.path)])
+            raise UsageError(
+                f"a merge is unfinished in {self.path}. Resolve what `{git} status` lists and commit, "
+                f"or give it up with `{git} merge --abort`"
+            )
+
+    def make_room_for_users_commits(self, standing: BranchStanding) -> None:
+        """Take out the copies and the output at which a `git merge` of the user's branch in here would stop."""
+        if not self.exists:
+            return
+        status, notes = self.own.status(), self.origins.notes
+        incoming = status.keys() & self.users.changed_between(standing.base, standing.head)
+        for name in incoming.difference(self.uncommitted_work()):
+            if status[name] == NEW:
+                remove_file(self.path / name)
+            else:
+                self.own.git.text("checkout", "--quiet", "--no-recurse-submodules", "HEAD", "--", name)
+            for noted in (notes.users_edits, notes.named, notes.no_work):
+                noted.pop(name, None)
+        self.origins.save()
 
     def open(self) -> bool:
         """Start from the user's files as they are now, unless there is work to go on with. Say whether there is."""

@@ -1,5 +1,7 @@
 """`merge` changes the user's branch only to what passed the check, and `clean` removes nothing that is needed."""
 
+import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -57,6 +59,19 @@ def test_a_red_or_conflicting_merge_changes_nothing(repo, name, is_committed, wh
     commit(repo, name) if is_committed else repo.write(name, "mine\n")
     before, refused = everything(repo), repo.cli("merge")
     assert (refused.code, why in refused.stderr, everything(repo)) == (1, True, before)
+
+
+def test_the_cure_for_a_red_merge_does_not_stop_at_copies_of_what_the_user_has_since_committed(repo):
+    repo.write("notes", "edited\n")
+    repo.write("check.sh", CHECK)
+    agent = "echo 1 > feature; rm -f rival"
+    assert repo.run("--worktree", "--done", "sh check.sh", "--setup", "echo 1 > lock", command=agent).code == 0
+    repo.git("add", "notes", "check.sh")
+    commit(repo, "lock")
+    commit(repo, "rival")
+    repo.git(*shlex.split(re.search("Run `git (.*?)`", repo.cli("merge").stderr)[1]))
+    assert (repo.cli("resume").code, repo.cli("merge").code) == (0, 0)
+    assert [repo.read(name) for name in ("notes", "lock", "feature")] == ["edited\n", "the user's\n", "1\n"]
 
 
 def test_it_brings_no_commit_of_the_branch_that_the_work_started_from(repo):

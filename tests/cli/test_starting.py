@@ -1,6 +1,7 @@
 """Starting with few words: `command`, `--task`, a caps file further up, and the folder's only job."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -161,7 +162,8 @@ def test_a_task_that_follows_the_unnamed_job_needs_no_name_unless_that_one_waits
     assert job.cli("run").code == 0
     assert "no branch" in job.cli("merge").stderr
     assert job.cli("run", "--task", "One").code == 0
-    assert job.cli("status", "--json").summary["name"] == "one"
+    status = job.cli("status", "--json")
+    assert (status.summary["name"], "give --name default" in status.stderr) == ("one", True)
     assert job.cli("status", "--json", "--name", "default").summary["name"] == "default"
     assert job.cli("run", "--task", "Two").code == 0
     assert "--name one or --name two" in job.cli("report").stderr
@@ -190,12 +192,11 @@ def test_work_that_a_restore_has_changed_is_not_merged_as_done(job):
     assert job.git("log", "-1", "--format=%s").strip() == "Work"
 
 
-def test_a_finished_task_is_resumed_only_for_a_word_or_a_merge_to_finish(job):
-    mends = 'if grep -q "git merge" "$LOOPGUARD_CONTEXT"; then echo both > file; fi'
+def test_a_finished_task_is_resumed_only_for_a_word_or_a_change_to_its_branch(job):
     obeys = 'if grep -q Also "$LOOPGUARD_CONTEXT"; then touch more; fi'
-    caps(job, f"echo >> {job.root}/calls; [ -s file ] || echo theirs > file; {mends}; {obeys}; {DONE}")
+    caps(job, f"echo >> {job.root}/calls; [ -s file ] || echo theirs > file; {obeys}; {DONE}")
     job.git_init()
-    worktree = job.cli("run", "--json", "--task", "Work").summary["worktree"]
+    worktree = Path(job.cli("run", "--json", "--task", "Work").summary["worktree"])
     assert "nothing to resume" in job.cli("resume").stderr
     assert (job.cli("tell", "Also this").code, job.cli("resume").code) == (0, 0)
     job.write("file", "mine\n")
@@ -203,8 +204,27 @@ def test_a_finished_task_is_resumed_only_for_a_word_or_a_merge_to_finish(job):
     job.git("commit", "-qm", "Mine")
     assert "it conflicts" in job.cli("merge").stderr
     job.popen(["git", "-C", worktree, "merge", job.git("branch", "--show-current").strip()]).finish()
+    for refused in (job.cli("resume"), job.cli("merge")):
+        assert refused.code and "a merge is unfinished" in refused.stderr
+    (worktree / "file").write_text("both\n")
+    job.git("-C", worktree, "commit", "-qam", "Merge")
     assert (job.cli("resume").code, job.cli("merge").code, job.read("file"), job.read("more")) == (0, 0, "both\n", "")
     assert (job.cli("resume").code, job.read("../calls")) == (125, "\n" * 3)
+
+
+def test_a_task_that_is_taken_up_again_is_reviewed_whole_and_a_word_needs_a_change(job):
+    caps(job, f"[ -e first ] || exec touch first; [ -e {job.root}/brief ] || touch second; {DONE}")
+    job.git_init()
+    assert job.cli("run", "--task", "Work", "--review", f"cat > {job.root}/brief; {DONE}").code == 0
+    assert ("Earlier runs" in job.read("../brief"), job.cli("restore", "1").code) == (False, 0)
+    assert (job.cli("resume").code, "so read them:\nfirst\n" in job.read("../brief")) == (0, True)
+    assert (job.cli("tell", "Also this").code, job.cli("resume").code) == (0, 2)
+
+
+def test_a_task_whose_change_was_taken_back_is_not_done(job):
+    caps(job, f"[ $LOOPGUARD_CYCLE = 1 ] && exec touch work; rm -f work; {DONE}")
+    job.git_init()
+    assert job.cli("run", "--json", "--task", "Work").verdict == (2, "stagnation")
 
 
 def test_the_command_from_init_is_not_started_with_nothing_to_do(job):

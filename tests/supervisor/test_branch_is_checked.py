@@ -133,7 +133,8 @@ def test_a_check_that_fails_only_for_lack_of_the_users_files_is_refused_before_a
     job.write(".gitignore", ignored)
     job.git_init()
     job.write("version", "1")
-    run = job.run("--worktree", "--done", "cat vers*", command="touch ran")
+    job.write("a note", "")
+    run = job.run("--worktree", "--done", "cat vers'ion'", command="touch ran")
     assert (run.code, run.summary["cycles"], "files of yours: version" in run.stderr) == (125, 0, True)
     cured = job.run("--worktree", "--done", "cat vers*", "--setup", "cp $LOOPGUARD_CHECKOUT/vers* .", command="true")
     assert cured.code == 0

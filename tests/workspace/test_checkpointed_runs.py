@@ -142,6 +142,21 @@ def test_the_card_names_uncommitted_edits_that_are_gone_and_brings_them_back(rep
     assert repo.read("count") == "mine\nmore\n"
 
 
+def test_what_was_written_since_in_a_lost_files_place_is_replaced_only_if_it_is_named(repo, shell):
+    repo.write("count", "mine\n")
+    repo.run(*ONE, command="git checkout -q count; rm .env dev.sqlite")
+    repo.write("count", "newer\n")
+    repo.write(".env", "newer\n")
+    refused = repo.cli("restore", "lost")
+    assert (refused.code, repo.read("count"), repo.read(".env")) == (1, "newer\n", "newer\n")
+    assert (repo.folder / "dev.sqlite").exists()
+    for command in re.findall("all the same: (.*)", refused.stderr):
+        shell(command)
+    assert (repo.read("count"), SECRET in repo.read(".env")) == ("mine\n", True)
+    repo.write("count", "worked on\n")
+    assert (repo.cli("restore", "lost").code, repo.read("count")) == (0, "worked on\n")
+
+
 def test_the_json_and_the_notification_name_the_files_that_are_gone(repo, shell):
     assert repo.run(*ONE, command="true").summary["lost"] is None
     lost = repo.run(*ONE, "--notify", "cat > ../sent", command="rm .env").summary["lost"]

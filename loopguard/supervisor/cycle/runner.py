@@ -39,7 +39,7 @@ _IGNORED_THE_RELAY = (
 _NEW_SDK = "the project took up a model SDK in mid-cycle, so the agent's tools were not metered in that cycle"
 _FINISH_THE_MERGE = (
     "\nA `git merge` is unfinished here, and the work cannot be done until it is. First resolve the conflicts that "
-    "`git status` lists, keeping what both sides meant. loopguard then commits the merge.\n"
+    "`git status` lists, keeping what both sides meant, and commit the merge.\n"
 )
 _LINGERED = "ended an agent that stayed alive after its final result"
 _LINGERED_WAITING = "ended an agent that was still waiting for a background task or a Stop hook: leave none running"
