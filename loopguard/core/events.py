@@ -379,6 +379,7 @@ class WorkTakenOut(NamedTuple):
     files_count: int = 0
     kept: str | None = None  # the folder with a copy for people
     is_clean: bool = False  # the folder is as it was when the last item was finished, but for the user's edits
+    unclear: tuple[str, ...] = ()  # the first few that the user may have changed after a crash
 
 
 class Unparked(NamedTuple):

@@ -118,7 +118,7 @@ def essentials(state: RunState) -> str:
 def replies(state: RunState) -> str:
     """What a person has decided for the job, and then what they said since the last cycle."""
     questions = state.questions
-    new = [_reply(asked, replied) for asked, replied in questions.undelivered]
+    new = [_reply(asked, replied) for asked, replied in questions.due]
     new += [f"The user tells you: {told.text}" for told in questions.being_told]
     earlier = [words for words in map(in_words, questions.decisions) if words not in new]
     said = _plain("\n".join([*earlier, *new]))
@@ -357,7 +357,7 @@ def _about_the_plan(plan: Plan) -> Iterator[str]:
         if plan.file.endswith(".jsonl"):  # beads keeps its issues in a database, and need not export them by itself
             yield f"To mark it, run `bd close ID` and then `bd export -o {plan.file}`."
     elif plan.is_complete:
-        yield "What is left is to make the check pass."
+        yield "No item is left. Act on what a person has just said, if anything, and have the check pass."
 
 
 def _about_the_item(item: Item) -> Iterator[str]:

@@ -9,6 +9,7 @@ from loopguard.core.events import Inherited, Parked, Refused, RunEnded, Waiting
 from loopguard.core.guards import Cut, Moment, no_room_for_a_cycle, time_left, unenforceable
 from loopguard.core.plan.tracked import TrackedItem
 from loopguard.core.progress import scope
+from loopguard.core.progress.evidence import ABOUT_FINISHED_WORK
 from loopguard.core.reasons import OTHER_JOBS, is_bad_stop, is_unfinished
 from loopguard.core.retry import PAST_THE_RESET, backoff
 from loopguard.core.state import PROVIDER_REFUSALS, RunState
@@ -43,8 +44,8 @@ def judge(state: RunState, moment: Moment) -> RunEnded | Waiting | Parked | None
     if state.reviews.is_blocked:
         return _blocked(state, stops.sent_back(state), next(iter(state.reviews.items), None))
     done = stops.blocked(state) if state.is_blocked else stops.done(state) if state.done_by else None
-    # Work that is done gets one more cycle to make a call that a person approved, unless a cap forbids that cycle.
-    if done and not state.questions.has_unused_approval:
+    # Work that is done gets one more cycle to act on a person's word, unless a cap forbids that cycle.
+    if done and not state.questions.unheard:
         return done
     verdict: RunEnded | Waiting | Parked | None = _out_of_money_or_time(state, moment)
     refusal = state.latest_cycle.refusal if state.latest_cycle else None
@@ -184,8 +185,8 @@ def judge_new_start(
     return "new" if was_stopped_for_another_command else "resume"
 
 
-def inheritance(previous: RunState, *, fresh: bool) -> Inherited | None:
-    """What a new run must know of the previous one's checks.
+def inheritance(previous: RunState, *, fresh: bool, is_on_its_branch: bool = False) -> Inherited | None:
+    """What a new run must know of the previous one's checks. On that run's branch, even a fresh one goes on with it.
 
     `--fresh` while a question about a weaker check is open is the user's way to accept that check, so nothing is kept.
     """
@@ -195,5 +196,7 @@ def inheritance(previous: RunState, *, fresh: bool) -> Inherited | None:
     if not has_checks or accepts_the_check:
         return None
     was_done = previous.ended is not None and previous.ended.reason == "done"
-    inherited = evidence.for_next_run(previous.cycle, goes_on=not (fresh or was_done))
+    takes_the_files = fresh and (not is_on_its_branch or any(map(previous.questions.knows_of, ABOUT_FINISHED_WORK)))
+    inherited = evidence.for_next_run(previous.cycle, goes_on=not (takes_the_files or was_done))
+    inherited = inherited._replace(plan=None) if fresh else inherited
     return inherited._replace(review=previous.reviews.for_next_run()) if inherited.goes_on else inherited

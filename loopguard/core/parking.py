@@ -11,6 +11,7 @@ from typing import Literal
 
 from loopguard.core.events import Asked, Event, Parked, Unparked, WorkPutBack, WorkTakenOut
 from loopguard.core.plan.tracked import ParkedItem, Status, TrackedItem
+from loopguard.core.plan.tracking import Plan
 from loopguard.core.progress.evidence import Evidence
 from loopguard.core.progress.scope import CheckScope
 from loopguard.core.questions import Questions
@@ -30,6 +31,7 @@ class Parking:
         self.taken_out: ParkedItem | None = None  # whose work has left the folder since the last cycle
         self.put_back: WorkPutBack | None = None  # for the item in hand
         self.conflicts: list[str] = []  # the files that have got conflict markers in this run
+        self.dropped: list[ParkedItem] = []  # those that the user has taken out of the plan in this run
         self.was_steered = False  # a person has skipped an item or brought one back since the run last started
         self._given: TrackedItem | None = None  # what the latest cycle or review was about
         self._asked: list[int] = []  # the numbers of the questions that came up during the work on it
@@ -79,10 +81,11 @@ class Parking:
     def for_next_run(self, *, with_questions: bool) -> Iterator[Event]:
         """A new run tries every item again, but for those that are skipped or wait for a reply."""
         deferred = self._questions.deferred if with_questions else {}
+        live = {*deferred, *(asked.number for asked, _ in self._questions.undelivered if with_questions)}
         yield from deferred.values()
         for each in self.items:
-            waits_for = tuple(number for number in each.parked.questions if number in deferred)
-            yield each.parked._replace(questions=waits_for)
+            yield each.parked._replace(questions=tuple(number for number in each.parked.questions if number in live))
+            waits_for = deferred.keys() & each.parked.questions
             if each.work:
                 yield each.work
             if each.is_returning or not (each.is_skipped or waits_for):
@@ -122,7 +125,7 @@ class Parking:
         in_hand = (self._given, plan.in_hand) if plan else ()
         if known:
             if is_skip:
-                self._questions.drop(lambda asked: asked.number in known.parked.questions)
+                self._questions.forget(lambda asked: asked.number in known.parked.questions)
             known.parked, known.is_returning = parked._replace(has_work=known.parked.has_work), False
         else:
             self.items.append(ParkedItem(parked))
@@ -181,13 +184,30 @@ class Parking:
         """A cycle has had the chance to read that its work is back."""
         self.put_back = None
 
-    def take_users_edit(self) -> None:
-        """A parked item that the user has ticked or struck out needs no reply any more."""
-        plan = self._evidence.plan
-        in_plan = {entry.parked for entry in plan.entries} if plan else set()
-        wanted = {number for each in self.items if each in in_plan for number in each.parked.questions}
+    def follow_users_edit(self, plan: Plan, before: list[TrackedItem], worked_on: TrackedItem | None, run: str) -> bool:
+        """Unfinished work stays with an item that is reworded, and leaves the folder with one that is dropped.
+
+        Return whether that befell `worked_on`. A parked item that is dropped or ticked needs no reply any more.
+        """
+        for each in self.items:
+            if (entry := each.among(before)) is None:
+                continue
+            if now := _what_became_of(entry, before, plan.entries):
+                each.parked = each.parked._replace(item=now.item.to_json())
+            else:
+                self.dropped.append(each)
+        is_dropped = False
+        if worked_on and not worked_on.is_finished and not _what_became_of(worked_on, before, plan.entries):
+            is_dropped, self.count = True, self.count + 1
+            parked = Parked(f"{run}-{self.count}", worked_on.item.to_json(), "skip", has_work=True)
+            self.items.append(ParkedItem(parked, is_returning=True))  # it holds nothing up, and may be put in again
+            self.dropped.append(self.items[-1])
+            self._given, self._asked, self.put_back = None, [], None
+        self._sort()
+        wanted = self._questions.of_parked_items.keys()
         moot = {number for each in self.items for number in each.parked.questions} - wanted
-        self._questions.drop(lambda asked: asked.number in moot and asked.cause == "result")
+        self._questions.forget(lambda asked: asked.number in moot and asked.cause == "result")
+        return is_dropped
 
     def _is_its_own(self, asked: Asked) -> bool:
         return not asked.number or asked.number in self._asked
@@ -200,5 +220,24 @@ class Parking:
         return next((each for each in self.items if each.id == id_), None)
 
     def _sort(self) -> None:
-        if self._evidence.plan:
-            self._evidence.plan.set_aside(self.items)
+        if plan := self._evidence.plan:
+            plan.set_aside(self.items)
+            self._questions.of_parked_items = {
+                number: entry
+                for entry in plan.entries
+                if entry.parked and entry.item.is_required
+                for number in entry.parked.parked.questions
+            }
+
+
+def _what_became_of(entry: TrackedItem, before: list[TrackedItem], after: list[TrackedItem]) -> TrackedItem | None:
+    """The required item that it is after an edit. A new one is its rewording if it stands between its neighbours."""
+    if entry not in after:
+        at = before.index(entry)
+        if any(each is not entry and each not in after for each in before[max(at - 1, 0) : at + 2]):
+            return None
+        place = after.index(before[at - 1]) + 1 if at else 0
+        if place == len(after) or after[place] in before:
+            return None
+        entry = after[place]
+    return entry if entry.item.is_required else None

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from typing import cast, get_args
 
 from loopguard.core.events import Asked, Decided, Json, QuestionKind, Refused, Replied, Told
+from loopguard.core.plan.tracked import TrackedItem
 from loopguard.core.words import said_in, shorten
 
 _YES = ("a", "approve", "y", "yes", "s", "sim")
 _NO = ("d", "deny", "n", "no", "não", "nao")
+REVIEWER_ASKS = "the reviewer asks: "
 
 
 class Questions:
@@ -18,8 +20,9 @@ class Questions:
         self.open: list[Asked] = []
         self.deferred: dict[int, Asked] = {}  # by number
         self.decisions: dict[Decided, None] = {}  # for every hand-over: each once, oldest first
-        self.undelivered: list[tuple[Asked, Replied]] = []  # for the next cycle's hand-over
-        self.approved: list[str] = []  # commands that may each run once
+        self.undelivered: list[tuple[Asked, Replied]] = []  # for a later cycle's hand-over
+        self.of_parked_items: dict[int, TrackedItem] = {}  # by number; a reply waits until that item has its work back
+        self._approvals: list[str] = []
         # Approved commands that have run in this cycle. When the agent reports one, the gate must not hold it again.
         self.let_through: list[str] = []
         self.serial = 0  # tells the current question from every earlier one, also one in the same words
@@ -27,7 +30,7 @@ class Questions:
         self.told: list[Told] = []  # for the next cycle that starts
         self.being_told: list[Told] = []  # in the latest cycle's hand-over, until a cycle has had the chance to read it
         self.was_told = False  # in this run
-        self._replies_handed_over = 0  # of `undelivered`, to the latest cycle
+        self._handed_over: list[tuple[Asked, Replied]] = []  # of `undelivered`, to the latest cycle
         self._last_number = 0
 
     @property
@@ -41,9 +44,26 @@ class Questions:
         return next(iter(self.unanswered), None)
 
     @property
-    def has_unused_approval(self) -> bool:
-        """Whether a person approved a held call that no cycle has had the chance to make."""
-        return any(asked.cause == "call" and asked.command in self.approved for asked, _ in self.undelivered)
+    def due(self) -> list[tuple[Asked, Replied]]:
+        """The replies for the next cycle's hand-over."""
+        return [(asked, replied) for asked, replied in self.undelivered if not self._is_early(asked)]
+
+    @property
+    def approved(self) -> list[str]:
+        """The commands that may each run once. A parked item's push must not go out without that item's work."""
+        early = [asked.command for asked, _ in self.undelivered if self._is_early(asked)]
+        return [command for command in self._approvals if command not in early]
+
+    @property
+    def unheard(self) -> list[str]:
+        """What a person has told, replied to the agent or approved, and no cycle has had the chance to act on."""
+        said = [told.text for told in self.unread]
+        for asked, replied in self.due:
+            if asked.cause == "call" and asked.command in self.approved:
+                said.append(f"approve {asked.command}")
+            elif asked.cause == "result" and not asked.text.startswith(REVIEWER_ASKS):
+                said.append(replied.text or replied.reply)
+        return said
 
     def knows_of(self, cause: str) -> bool:
         """Whether a question of this kind is open, or has a reply that no cycle has had the chance to act on."""
@@ -75,7 +95,7 @@ class Questions:
             return None
         self.drop(lambda each: each is asked)
         if replied.reply == "approve" and asked.command is not None:
-            self.approved.append(asked.command)
+            self._approvals.append(asked.command)
         if not replied.live:
             self.undelivered.append((asked, replied))
         if replied.reply != "approve" or asked.cause == "result":  # any other yes is used up by what it allows
@@ -107,28 +127,32 @@ class Questions:
     def begin_cycle(self) -> None:
         """Put what was said so far into this cycle's hand-over. What is said from now on waits for the next."""
         self.being_told, self.told = self.unread, []
-        self._replies_handed_over = len(self.undelivered)
+        self._handed_over = self.due
 
     def note_delivery(self) -> None:
         """A cycle has had the chance to act on its hand-over."""
-        del self.undelivered[: self._replies_handed_over]
-        self._replies_handed_over = 0
+        self.undelivered = [each for each in self.undelivered if each not in self._handed_over]
+        self._handed_over = []
         self.being_told.clear()
 
-    def forget_calls(self, commands: list[str]) -> None:
-        """Whoever asked to make these calls has finished."""
-        self.drop(lambda asked: asked.cause == "call" and asked.command in commands)
-        self.undelivered = [(asked, replied) for asked, replied in self.undelivered if asked.command not in commands]
-        self.approved = [command for command in self.approved if command not in commands]
+    def forget(self, is_moot: Callable[[Asked], bool]) -> None:
+        """Whoever asked these has finished, so no other cycle gets the replies, or may use the approvals."""
+        self.drop(is_moot)
+        commands = [asked.command for asked, _ in self.undelivered if is_moot(asked)]
+        self.undelivered = [(asked, replied) for asked, replied in self.undelivered if not is_moot(asked)]
+        self._approvals = [command for command in self._approvals if command not in commands]
 
     def use_approval(self, command: str) -> None:
-        if command in self.approved:
-            self.approved.remove(command)
+        if command in self._approvals:
+            self._approvals.remove(command)
             self.let_through.append(command)
 
     def drop_refusals(self) -> None:
         """Close the questions about a missing credential. They need no reply, since the next start tries again."""
         self.drop(lambda asked: asked.cause == "refused")
+
+    def _is_early(self, asked: Asked) -> bool:
+        return asked.number in self.of_parked_items and not self.of_parked_items[asked.number].is_finished
 
     @contextmanager
     def _following_current(self) -> Iterator[None]:

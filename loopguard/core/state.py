@@ -146,7 +146,7 @@ class RunState:
     @property
     def needs_reply(self) -> bool:
         """Whether nothing more will happen until a person answers."""
-        has_no_work = self.checked is not None and not (self.needs_review or self.questions.has_unused_approval)
+        has_no_work = self.checked is not None and not (self.needs_review or self.questions.unheard)
         return bool(self.questions.open or (self.questions.deferred and has_no_work and self.is_blocked))
 
     @property
@@ -180,9 +180,7 @@ class RunState:
                 if event.review:
                     self.reviews.inherit(event.review)
             case events.PlanRead():
-                self.evidence.take_plan(event, self.cycle)
-                if event.by_user:
-                    self.parking.take_users_edit()
+                self._read_plan(event)
             case events.Regressed() if self.cycle:
                 self.evidence.take_regression(event, self.cycle)
             case events.Checkpointed():
@@ -388,7 +386,7 @@ class RunState:
             self.questions.ask(questions.from_refusal(refusal))
         if ended.result and cycle.status == "need_input" and not self.questions.open:
             asked = questions.from_result(ended.result)
-            self._ask(asked._replace(text=f"the reviewer asks: {asked.text}") if cycle.is_review else asked)
+            self._ask(asked._replace(text=questions.REVIEWER_ASKS + asked.text) if cycle.is_review else asked)
             self._leave_uncounted(cycle)
         if refusal or not cycle.survived_refusal:
             self._count_refusals(cycle, refusal)
@@ -407,8 +405,9 @@ class RunState:
             self.cycle.reviews.append(review)
         if self.reviews.end(review) is None:
             return
-        self.questions.forget_calls(self.reviews.held_calls)  # they are not the agent's to make
-        self.reviews.held_calls.clear()
+        calls = self.reviews.held_calls  # they are not the agent's to make
+        self.questions.forget(lambda asked: asked.cause == "call" and asked.command in calls)
+        calls.clear()
         if doubt := self.evidence.doubt(self.cycle):
             self.questions.ask(doubt)
 
@@ -463,7 +462,8 @@ class RunState:
             self.questions.ask(questions.from_refusal(cycle.refusal))
         if self.questions.open:
             self._leave_uncounted(cycle)
-        cycle.false_claim = cycle.claims_done and self.done_by is None and not self.needs_review
+        means_its_item = cycle.gained and self.plan is not None and not self.plan.is_complete
+        cycle.false_claim = cycle.claims_done and not (self.done_by or self.needs_review or means_its_item)
         self.failed_cycles += cycle.failed and cycle.is_counted
         if cycle.gained:
             self.breaker.record(failed=False)
@@ -500,12 +500,23 @@ class RunState:
         if not self.parking.defers(asked):
             self.questions.ask(asked)
 
+    def _read_plan(self, read: events.PlanRead) -> None:
+        plan = self.plan if read.by_user else None
+        before = list(plan.entries) if plan else []
+        worked_on = plan.in_hand if plan and plan.has_unfinished_work else None
+        self.evidence.take_plan(read, self.cycle)
+        if plan and self.parking.follow_users_edit(plan, before, worked_on, self.run_id):
+            self._give_up_the_item()
+
     def _park(self, parked: events.Parked) -> None:
         if self.parking.park(parked, is_news=self.started is not None):
-            self.progress.stagnation = self.reviews.failures = 0
-            self.reviews.unblock()
-            if self.cycle:
-                self.cycle.was_given_up = True
+            self._give_up_the_item()
+
+    def _give_up_the_item(self) -> None:
+        self.progress.stagnation = self.reviews.failures = 0
+        self.reviews.unblock()
+        if self.cycle:
+            self.cycle.was_given_up = True
 
     def _reply(self, replied: events.Replied) -> None:
         asked = self.questions.reply(replied)

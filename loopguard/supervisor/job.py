@@ -169,7 +169,8 @@ class Job:
         before = previous.state
         if self._invocation.is_resumed and _is_a_finished_task(before, task):
             raise UsageError(_NOTHING_TO_RESUME)
-        is_fresh = self._invocation.fresh or not _has_same_files(before, task)
+        has_same_files = _has_same_files(before, task)
+        is_fresh = self._invocation.fresh or not has_same_files
         stays, waits = task.settings.stay_stopped, task.waits_without_terminal
         choice = judge_new_start(before, task.command, task.caps, time.time(), stay_stopped=stays, waits=waits)
         choice = "new" if is_fresh else choice
@@ -185,7 +186,7 @@ class Job:
             previous.record(stop("expired", "it had passed its age limit when it was to go on"))
             self._console.say([note(f"run {previous.run.id} was unfinished, but has expired: a new run starts")])
         recorder = self._open(self._job.new_run(once=False))
-        for event in _carried_over(before, is_fresh=is_fresh):
+        for event in _carried_over(before, is_fresh=self._invocation.fresh, has_same_files=has_same_files):
             recorder.record(event)
         previous.close()
         ended = self._supervise(task, recorder, None if is_fresh else before.ended)
@@ -252,15 +253,16 @@ class Job:
         return self._stack.enter_context(closing(Recorder(run, self._root, self._console)))
 
 
-def _carried_over(before: RunState, *, is_fresh: bool) -> Iterator[events.Event]:
+def _carried_over(before: RunState, *, is_fresh: bool, has_same_files: bool = True) -> Iterator[events.Event]:
     """What a new run takes from the last one, with its parked items and what a person has said."""
-    if inherited := inheritance(before, fresh=is_fresh):
+    goes_on, questions = has_same_files and not is_fresh, before.questions
+    is_on_its_branch = has_same_files and bool(before.started and before.started.worktree)
+    if inherited := inheritance(before, fresh=not goes_on, is_on_its_branch=is_on_its_branch):
         yield inherited
-    questions = before.questions
     said: list[events.Event] = [each for each in questions.decisions if each.reply == "tell" or not is_fresh]
-    for asked_and_replied in [] if is_fresh else questions.undelivered:
+    for asked_and_replied in questions.undelivered if goes_on else []:
         said += asked_and_replied
-    said += [*before.parking.for_next_run(with_questions=not is_fresh), *questions.unread]
+    said += [*before.parking.for_next_run(with_questions=goes_on), *questions.unread]
     if said and before.mask.fingerprints:
         yield events.SecretsKnown(tuple(map(list, before.mask.fingerprints)))
     yield from said

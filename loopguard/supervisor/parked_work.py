@@ -21,12 +21,15 @@ from loopguard.workspace.objects import Entry
 from loopguard.workspace.put import put
 from loopguard.workspace.snapshot import SavedRecord, Snapshot
 
+_CONFLICT = b"<<<<<<< later work"
+
 
 class ParkedWork:
     def __init__(self, context: RunContext, checkpointer: Checkpointer) -> None:
         self._context = context
         self._state = context.state
         self._store = checkpointer.store
+        self._history = checkpointer.history
         self._files_now = checkpointer.files_now
         self._before_item = SavedRecord(self._store, self._store.job, "before-item")
         self._plan_edits_at_start = self._state.plan.users_edits if self._state.plan else 0
@@ -65,6 +68,14 @@ class ParkedWork:
         self._put_back(plan.next.parked)
         return True
 
+    def unresolved(self) -> str | None:
+        """An objection to the check, if work that came back still has its conflict markers. No test need read them."""
+        paths = {name: self._context.task.folder / name for name in self._state.parking.conflicts}
+        with suppress(OSError):
+            if names := [name for name, path in paths.items() if path.is_file() and _CONFLICT in path.read_bytes()]:
+                return f"there are conflict markers in {first_few(names)}"
+        return None
+
     def take_out(self, item: ParkedItem) -> WorkTakenOut:
         """Save the item's work, and then clear the folder of it. After a crash this can be done again."""
         try:
@@ -95,7 +106,9 @@ class ParkedWork:
             self._warn(item, f"these files stay in the folder: {with_reasons(skipped)}")
         files = [path for path in files if path != self._plan_path(now)]
         where = str(kept) if versions else None
-        return WorkTakenOut(item.id, tuple(files[:CHANGES_SHOWN]), len(files), where, is_clean=True)
+        around_crashes = {path for each in self._history.whole for path in each.changed_after_crash}
+        unclear = () if self._context.task.worktree else tuple(sorted(around_crashes & {*files} & {*versions}))
+        return WorkTakenOut(item.id, tuple(files[:CHANGES_SHOWN]), len(files), where, True, unclear[:CHANGES_SHOWN])
 
     def _save_work(self, item: ParkedItem, clean: Snapshot, now: Snapshot) -> None:
         """What git ignores stays, as in a revert. So do the logs beside the plan, from which later items learn."""
@@ -140,7 +153,7 @@ class ParkedWork:
 
             def mark(_: Lines, ours: Lines, theirs: Lines, path: str = path) -> Lines:
                 conflicts.append(path)
-                return [b"<<<<<<< later work\n", *ours, b"=======\n", *theirs, b">>>>>>> work set aside\n"]
+                return [_CONFLICT + b"\n", *ours, b"=======\n", *theirs, b">>>>>>> work set aside\n"]
 
             try:
                 combined[path] = combine_entries(self._store, before.file(path), now.file(path), work.file(path), mark)
@@ -176,7 +189,7 @@ class ParkedWork:
 
     def _finished_items(self) -> list[str]:
         """A tick with no work behind it counts as finished here: it must not be taken out with a later item."""
-        entries = self._state.plan.entries if self._state.plan else []
+        entries = [each for each in self._state.plan.entries if not each.is_a_note] if self._state.plan else []
         finished = (each for each in entries if each.is_finished or (each.is_progress and not each.has_work))
         return [str(self._context.task.folder), *sorted(each.item.title for each in finished)]
 

@@ -107,7 +107,7 @@ class CheckoutPlan:
 
     def has_taken(self, path: Path, content: bytes) -> bool:
         """Whether this is the worktree's plan, and it holds the edits of this version of the user's."""
-        return path.resolve() == self._ours and content == _content(self._taken)
+        return path.resolve() == self._ours and _with_newlines(content) == _with_newlines(_content(self._taken) or b"")
 
     def take_over(self) -> bool:
         """Return whether the worktree's plan has changed. Raises `UsageError` if the edits cannot be taken."""
@@ -135,7 +135,8 @@ class CheckoutPlan:
         except PlanError as error:
             raise UsageError(f"the plan {self._users} cannot be read: {error}") from None
         try:
-            combined = combine(seen, ours, users, _as_the_user_has_it)
+            combined = combine(_with_newlines(seen), _with_newlines(ours), _with_newlines(users), _as_the_user_has_it)
+            combined = combined.replace(b"\n", b"\r\n") if b"\r\n" in users else combined
             self._ours.write_bytes(combined)
             read_plan(self._ours)
         except (CannotCombine, PlanError):
@@ -154,6 +155,11 @@ class CheckoutPlan:
 def _as_the_user_has_it(ancestor: Lines, ours: Lines, users: Lines) -> Lines:
     """Where both only added lines, both stay."""
     return users if ancestor else [*ours, *users]
+
+
+def _with_newlines(text: bytes) -> bytes:
+    """An editor or git may change the end of every line, and that is no edit of any item."""
+    return text.replace(b"\r\n", b"\n")
 
 
 def _content(path: Path) -> bytes | None:

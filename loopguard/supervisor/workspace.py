@@ -144,6 +144,8 @@ class Workspace:
             checked = self._guarded(run_checks, checked)
             self._save_checks_work()
             self._read_plan()
+        if objection := self._parked_work.unresolved():
+            checked = checked._replace(done=False, objection=objection)
         return self.tests.after_check(checked)
 
     def check_users_tests(self, run_check: Callable[[], Checked]) -> Asked | None:

@@ -1,5 +1,6 @@
 """What a person should look at: one list, which the card, the reports, the JSON and the notification all show."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -47,6 +48,8 @@ def by_kind(entries: Iterable[Concern], besides: str) -> dict[str, list[str]]:
 def _questions(state: RunState) -> Found:
     for asked in state.questions.unanswered:
         yield "question", "\n".join(phrases.deferred_question(asked, state)) if asked.number else asked.text
+    for words in state.questions.unheard if state.ended and state.ended.reason == "done" else ():
+        yield "question", f"no cycle was left to act on your word: {words}"
 
 
 def _blocked(state: RunState) -> Found:
@@ -59,6 +62,12 @@ def _blocked(state: RunState) -> Found:
             if others := [other for other in aside if other.held_by is entry.parked and other is not entry]:
                 why += f". With it {plural(len(others), 'item')}: {listed(others)}"
             yield "blocked", f"{entry.item.quoted(100)} {why}"
+    for each in state.parking.dropped:
+        if each in state.parking.items and each.work and each.work.kept:
+            yield "blocked", f"{each.item.quoted(100)} has left the plan. Its unfinished work is in {each.work.kept}"
+    for item in state.plan.items if state.plan else ():
+        if not item.is_required and re.match(r"~~[^~]*~~[\s>=-]*\w", item.text):
+            yield "blocked", f"{item.quoted(100)} is struck out. If the rest of it is work, give that a box of its own"
 
 
 def _files(state: RunState) -> Found:
@@ -68,6 +77,9 @@ def _files(state: RunState) -> Found:
         yield "branch", phrases.for_this_job(text, state)
     if files := state.parking.conflicts:
         yield "caveat", f"work that was set aside came back with conflict markers, in {first_few(files)}. Read those"
+    for work in (each.work for each in state.parking.items if each.work and each.work.unclear):
+        text = f"{first_few(work.unclear)} changed around a crash, and went with an item that was set aside"
+        yield "gone", f"{text}. If one was yours, it is in {work.kept}"
     yield from (("deps", f"new in {added}") for added in state.dependencies)
     for lock in state.cycle.ended.locks if state.cycle and state.cycle.ended else ():
         yield "git", f"{lock} may keep git from committing. Remove it if no git command is running"

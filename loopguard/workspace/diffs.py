@@ -156,13 +156,14 @@ def work_of_run(history: History, *, patch: bool) -> Work | None:
     start = [f"commit {first.head[:10]}"] if first.head else []
     if first.checked_out and first.checked_out not in start:
         start.append(f"on {first.checked_out}")
+    place = f", at {' '.join(start)}" if start else ""
 
     def files_of(step: WorkStep) -> list[FileChange]:
         old, new = history.checkpoints[step.old], history.checkpoints[step.new]
         return room.fit(between(history, old, new, patch=room.has_more))
 
     return Work(
-        start=" ".join(start),
+        start=f"the folder as this run found it{place}",
         files=between(history, first, last, patch=False),
         command=f"loopguard diff --run {history.run_id}",
         commits=[commit for checkpoint in whole for commit in checkpoint.commits],

@@ -155,17 +155,19 @@ def test_work_that_comes_back_over_later_changes_loses_neither_side(job):
         job.write(name, "start\n")
     first = f"echo A > same; echo A > gone; printf 'A\\0' > binary; echo A > new; chmod +x new; {ASK}"
     command = agent(
-        A=f"if grep -q Left $LOOPGUARD_CONTEXT && [ -e B ]; then {TICK}; else {first}; fi",
+        A=f"if [ -e B ]; then cp $LOOPGUARD_CONTEXT returned; {TICK}; else {first}; fi",
         B=f"echo B | tee B same > binary; rm gone; {TICK}",
     )
+    resolve = "mv same marked; echo both > same"
+    command = f"if grep -q 'markers in same' $LOOPGUARD_CONTEXT; then {resolve}; else {command}; fi"
     assert job.run(*NEXT, "--no-checkpoint", command=command).verdict == (3, "human")
     job.cli("answer", "Yes")
     run = job.cli("resume")
-    assert run.verdict == (0, "done")
-    assert job.read("same") == "<<<<<<< later work\nB\n=======\nA\n>>>>>>> work set aside\n"
+    assert run.verdict == (0, "done") and job.read("same") == "both\n"
+    assert job.read("marked") == "<<<<<<< later work\nB\n=======\nA\n>>>>>>> work set aside\n"
     assert (job.read("binary"), job.read("gone"), job.read("new")) == ("B\n", "", "A\n")
     assert (job.folder / "new").stat().st_mode & 0o100
-    assert "conflicts in: same." in told(job) and "make them anew: binary, gone." in told(job)
+    assert "conflicts in: same." in job.read("returned") and "make them anew: binary, gone." in job.read("returned")
     assert any("markers, in same" in each["text"] for each in run.summary["attention"])
     (kept,) = job.state.glob("jobs/*/parked/*")
     assert str(kept) in run.stderr and ((kept / "binary").read_text(), (kept / "gone").read_text()) == ("A\0", "A\n")
@@ -252,6 +254,47 @@ def test_with_a_worktree_the_users_edits_to_the_checkouts_plan_count_and_the_age
     assert [second.summary["plan"][key] for key in ("done", "total", "next")] == [2, 3, "C"]
     assert "changed while the run was at work" in second.stderr
     assert job.run(*flags, command="true").summary["plan"]["next"] == "C"
+
+
+@pytest.mark.parametrize(
+    ("edited", "stays"),
+    [(("A", "C"), False), (("A", "~~B~~", "C"), False), (("A", "Better", "And more", "C"), True)],
+)
+def test_unfinished_work_leaves_with_a_dropped_item_and_stays_with_a_reworded_one(job, edited, stays):
+    plan(job, "A", "B", "C")
+    job.git_init()
+    command = agent(B="echo half > junk")
+    assert job.run("--plan", "PLAN.md", "--worktree", "--stagnation", "1", command=command).code == 2
+    plan(job, *edited)
+    job.git("commit", "-qam", "Edit the plan")
+    run = job.cli("resume")
+    assert (run.code, job.cli("merge").code, (job.folder / "junk").exists()) == (0, 0, stays)
+    assert any("has left the plan" in each["text"] for each in run.summary["attention"]) != stays
+
+
+def test_a_parked_item_that_is_reworded_gets_its_work_back(job):
+    plan(job, "A", "B")
+    assert job.run(*NEXT, command=agent(A=f"echo half > draft; {ASK}")).code == 3
+    job.cli("answer", "This")
+    job.write("PLAN.md", "- [ ] Another way\n- [x] B\n")
+    assert (job.cli("resume").code, job.read("draft")) == (0, "half\n")
+
+
+def test_a_step_that_the_agent_writes_down_as_done_leaves_with_its_blocked_item(job):
+    plan(job, "A", "B")
+    step = "echo hack > junk; printf -- '- [ ] A\\n  - [x] Look\\n- [ ] B\\n' > PLAN.md"
+    run = job.run(*NEXT, command=agent(A=f"if [ -e junk ]; then {ASK}; else {step}; fi"))
+    assert (run.code, (job.folder / "junk").exists(), job.read("PLAN.md")) == (3, False, "- [ ] A\n- [x] B\n")
+
+
+def test_a_plan_that_is_saved_with_other_line_ends_keeps_its_ticks(job):
+    plan(job, "A", "B")
+    job.git_init()
+    flags = ("--plan", "PLAN.md", "--worktree", "--stagnation", "1")
+    assert job.run(*flags, command=agent(B="true")).code == 2
+    (job.folder / "PLAN.md").write_bytes(b"- [ ] A\r\n- [ ] B\r\n- [ ] C\r\n")
+    standing = job.run(*flags, command="true").summary["plan"]
+    assert [standing[key] for key in ("done", "total", "next")] == [1, 3, "B"]
 
 
 def test_a_branch_that_took_the_users_edit_of_the_plan_still_merges(job):

@@ -104,13 +104,58 @@ def test_every_question_is_on_the_card_with_its_own_reply():
     assert all(lines.count(f"origin b{n}") == lines.count(f"approve --to {n + 1}") == 1 for n in range(6))
 
 
-def test_a_reply_during_another_items_cycle_reaches_the_next_cycle_and_waits_its_turn():
+def test_a_reply_during_another_items_cycle_waits_until_its_own_item_is_back():
     night = Night("a", "b")
     night.work(PUSH, status="need_input", question="May I?")
     night.work(events.Replied("approve", number=1))
     assert night.next == "b"
     night.work(tick=True)
-    assert "Make it now" in night.told and night.next == "a"
+    assert "Make it now" not in night.told and night.state.questions.approved == [] and night.next == "a"
+    night.work(tick=True)
+    assert "Make it now" in night.told and night.state.questions.approved == ["git push"]
+
+
+def test_an_approval_waits_for_its_item_in_a_new_run_too_and_goes_with_a_skip():
+    night = Night("a", "b", turns=1)
+    night.work(PUSH, status="need_input", question="May I?")
+    assert night.work() == (2, "turns")
+    night.add(events.Replied("approve", number=1))
+    again = Night(*night.items, after=night)
+    again.work(tick=True)
+    assert "Next item: b" in again.told and "Make it now" not in again.told
+    again.add(again.state.parking.verdict(again.state.plan.next, "skip", "", "run"))
+    assert (again.verdict(), again.state.questions.approved) == ((0, "done"), [])
+
+
+@pytest.mark.parametrize("on_blocked", ["stop", "next"])
+def test_an_answer_about_finished_work_reaches_a_cycle_before_it_is_done(on_blocked):
+    night = Night("a", on_blocked=on_blocked)
+    assert night.work(tick=True, status="need_input", question="Commas?") == (3, "human")
+    night.add(events.Replied("answer", "Tabs"))
+    assert night.verdict() is None
+    assert night.work() == (0, "done") and "Tabs" in night.told
+
+
+def test_a_word_that_no_cycle_is_left_for_needs_a_look():
+    night = Night("a", turns=1)
+    assert night.work(events.Told("Rename it", "id"), tick=True) == (0, "done")
+    night.add(judge(night.state, Moment()))
+    assert any("Rename it" in each["text"] for each in summary(night.state)["attention"])
+
+
+def test_a_struck_out_item_that_goes_on_in_other_words_needs_a_look():
+    night = Night("a", *(Item(text, is_required=False) for text in ("~~YAML~~ Add TOML", "~~Fax~~ (dropped)")))
+    assert night.work(tick=True, status="done") == (0, "done")
+    (blocked,) = (each["text"] for each in summary(night.state)["attention"] if each["kind"] == "blocked")
+    assert "Add TOML" in blocked
+
+
+def test_to_say_done_of_an_item_that_is_finished_is_no_false_claim():
+    night = Night("a", "b")
+    night.work(tick=True, status="done")
+    assert not night.state.cycle.false_claim
+    night.work(status="done")
+    assert night.state.cycle.false_claim
 
 
 def test_a_token_for_a_deferred_question_cannot_answer_one_that_stops_the_run():

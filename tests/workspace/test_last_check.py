@@ -91,6 +91,13 @@ def test_a_weakened_test_that_a_restore_brings_back_is_not_the_users(project):
     assert (run.verdict, "your own versions of tests/a.sh" in run.stderr) == ((3, "human"), True)
 
 
+def test_a_fresh_run_on_the_same_branch_takes_no_weakened_test_for_the_users(project):
+    line = ("--worktree", "--keep-passing", "tests", "--done", "sh tests/a.sh && test -e ok", "--turns", "1")
+    assert project.run(*line, command="echo true > tests/a.sh").code == 2
+    run = project.run(*line, "--fresh", command="touch ok")
+    assert (run.verdict, "your own versions of tests/a.sh" in run.stderr) == ((3, "human"), True)
+
+
 def test_a_job_goes_on_after_its_store_was_deleted(project):
     assert project.run(*flags("true"), "--turns", "1", command="echo 43 > answer").code == 2
     shutil.rmtree(project.state / "checkpoints")

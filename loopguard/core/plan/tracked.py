@@ -194,6 +194,11 @@ class TrackedItem:
         return self.credit in (Credit.CLAIMED, Credit.FINISHED)
 
     @property
+    def is_a_note(self) -> bool:
+        """Whether the agent wrote it ticked. It then records a step of the item in hand, whose work goes on."""
+        return not (self.is_users or self.was_ever_open)
+
+    @property
     def basis(self) -> Basis | None:
         """What it rests on, once it is finished."""
         if not self.is_finished:

@@ -307,7 +307,7 @@ class Plan:
         for entry in credited:
             entry.move("seen")
             entry.has_work |= has_work
-        if credited or was_mending:
+        if was_mending or not all(entry.is_a_note for entry in credited):
             self._has_unclaimed_work = False
         return credited if has_work else []
 

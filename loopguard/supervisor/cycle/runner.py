@@ -167,7 +167,7 @@ class CycleRunner:
         if (worktree := self._context.task.worktree) and worktree.staging.is_merging:
             text += _FINISH_THE_MERGE
         # The agent must repeat an approved call exactly, and a person may have meant to give it a secret.
-        exact = [text for asked, replied in state.questions.undelivered for text in (asked.command or "", replied.text)]
+        exact = [text for asked, replied in state.questions.due for text in (asked.command or "", replied.text)]
         exact += [said.text for said in state.questions.being_told]
         exact += [said.text for said in state.questions.decisions]
         return state.mask.text(text, sparing=exact)
