@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -26,6 +27,7 @@ from loopguard.contain import is_suspended
 from loopguard.core.changes import Work
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
+from loopguard.project.git import Git
 from loopguard.store.journal import Reader, is_live
 from loopguard.store.latest import latest_run, phase
 from loopguard.store.places import RunFolder
@@ -39,6 +41,7 @@ from loopguard.views.status import SeenRun
 from loopguard.views.text import printable
 from loopguard.workspace.diffs import work_of_branch, work_of_run
 from loopguard.workspace.history import History
+from loopguard.workspace.worktree import Worktree
 
 _MOST_IN_TEXT, _MOST_IN_A_PAGE = 40, 100  # items, cycles or questions
 
@@ -62,7 +65,8 @@ def report(
     most = sys.maxsize if whole else _MOST_IN_A_PAGE if html else _MOST_IN_TEXT
     try:
         with history_of(run, history.state) as checkpoints:
-            shown = _work(run, history.state, checkpoints, patch=bool(html))
+            worktree = _worktree_of(run, history.state, checkpoints.store.plain_git)
+            shown = _work(run, worktree, checkpoints, patch=bool(html))
             told = view.report(history, seen, shown, _other_runs(run, shown), most=most)
     except (UsageError, OSError) as error:  # a report is worth having without them
         say(f"warning: the changes are not shown: {error}")
@@ -77,12 +81,19 @@ def report(
         _write_page(html, page(told, history))
 
 
-def _work(run: RunFolder, state: RunState, checkpoints: History, *, patch: bool) -> Work | None:
-    """The job's unmerged branch, unless a later run has had it. Otherwise the run's own changes."""
-    started, store = state.started, checkpoints.store
-    if started and started.branch and run == latest_run(run.job) and os.path.isdir(started.folder):
-        runs = (History(each.path, store) for each in run.job.runs())
-        if on_branch := work_of_branch(store.plain_git, started.folder, started.branch, runs, patch=patch):
+def _worktree_of(run: RunFolder, state: RunState, git: Git) -> Worktree | None:
+    """None if a later run has had it."""
+    started, job = state.started, run.job
+    if not (started and started.branch and run == latest_run(job) and os.path.isdir(started.folder)):
+        return None
+    return Worktree(git, Path(started.folder), started.name, job.worktree, job.path, partial(secrets_of, run))
+
+
+def _work(run: RunFolder, worktree: Worktree | None, checkpoints: History, *, patch: bool) -> Work | None:
+    """The job's unmerged branch, or else the run's own changes."""
+    if worktree:
+        runs = (History(each.path, checkpoints.store) for each in run.job.runs())
+        if on_branch := work_of_branch(worktree, runs, patch=patch):
             return on_branch
     return work_of_run(checkpoints, patch=patch)
 

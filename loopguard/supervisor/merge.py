@@ -75,6 +75,7 @@ class _MergingJob(Job):
 
 
 def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:
+    worktree.refuse_another_jobs_branch()
     worktree.refuse_an_unfinished_merge()
     if worktree.exists and not worktree.staging.commit_leftovers():
         raise UsageError(f"git is in the middle of something in {worktree.path}. Finish it, and merge again")

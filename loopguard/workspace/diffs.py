@@ -5,19 +5,18 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from pathlib import Path
 
 from loopguard.core.changes import FileChange, Work, WorkStep
 from loopguard.core.secrets import is_secret_file
 from loopguard.core.words import first_few
 from loopguard.project.git import Git
 from loopguard.project.packages import dependencies_in, is_manifest
-from loopguard.workspace.checkouts import Checkout
 from loopguard.workspace.history import Checkpoint, History
 from loopguard.workspace.objects import Change
 from loopguard.workspace.repository import OWN_COMMIT
 from loopguard.workspace.restore import is_among
 from loopguard.workspace.snapshot import Snapshot
+from loopguard.workspace.worktree import Worktree
 
 _PATHS_A_CALL = 300
 _MOST_NAMED = 30  # manifests, and packages of one
@@ -185,10 +184,10 @@ def _cycle_of(checkpoint: Checkpoint) -> int:
     return int(digits[0]) - checkpoint.name.startswith("before-") if digits else 0
 
 
-def work_of_branch(git: Git, checkout: str, branch: str, runs: Iterable[History], *, patch: bool) -> Work | None:
+def work_of_branch(worktree: Worktree, runs: Iterable[History], *, patch: bool) -> Work | None:
     """All that a merge would bring. None if the branch is gone or merged. `runs` are those of its job."""
-    users = Checkout(git, Path(git.at(checkout).text("rev-parse", "--show-toplevel")))
-    standing, room = users.standing_of(branch), _Room(has_patches=patch)
+    users, branch = worktree.users, worktree.branch
+    standing, room = worktree.standing(), _Room(has_patches=patch)
     if standing is None or standing.is_merged:
         return None
     agents = {

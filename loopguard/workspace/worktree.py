@@ -48,17 +48,25 @@ class Worktree:
         self.origins = Origins(self.own, self.users, job_folder)
         self.staging = Staging(self.origins, self.branch, known_secrets)
         self._fresh_copy = path.with_name(f"{path.name}.fresh")
+        self._owner_setting = f"branch.{self.branch}.loopguardWorktree"  # git deletes this together with the branch
 
     @property
     def exists(self) -> bool:
         return (self.path / ".git").exists()
 
     def standing(self) -> BranchStanding | None:
-        return self.users.standing_of(self.branch)
+        return None if self._other_owner() else self.users.standing_of(self.branch)
 
     def has_branch(self) -> bool:
         """Whether an earlier run's branch is still there."""
-        return bool(self.users.commit_of(f"refs/heads/{self.branch}"))
+        return bool(self.users.commit_of(f"refs/heads/{self.branch}")) and not self._other_owner()
+
+    def refuse_another_jobs_branch(self) -> None:
+        if owner := self._other_owner():
+            raise UsageError(
+                f"{self.branch} belongs to another job, with the worktree {owner}. "
+                "Merge it from that job's folder, or give this job another --name"
+            )
 
     def start_that_head_lacks(self, standing: BranchStanding) -> str | None:
         """The user's commit from which the work started, if a merge would bring that too."""
@@ -102,6 +110,9 @@ class Worktree:
                 f"a worktree needs a commit to start from, and this repository has none. Make one, {_OR_NONE}"
             )
         with self._alone():
+            self.refuse_another_jobs_branch()
+            if self._marked_owner() != self.path.name:
+                self.users.git.text("config", self._owner_setting, self.path.name)
             if not self._is_in_place():
                 self._create(head)
                 goes_on = not self._is_merged()
@@ -149,8 +160,8 @@ class Worktree:
         with self._alone():
             self._remove(self.path)
             self._remove(self._fresh_copy)
-        if self.has_branch():
-            self.users.git.text("branch", "-D", self.branch)
+            if self.has_branch():
+                self.users.git.text("branch", "-D", self.branch)
         self.origins.forget()
 
     def counterpart(self, path: Path) -> Path:
@@ -164,6 +175,23 @@ class Worktree:
         with (self.path.parent / "lock").open("ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
+
+    def _marked_owner(self) -> str:
+        return self.users.git.text("config", self._owner_setting, fine=(0, 1))
+
+    def _other_owner(self) -> str | None:
+        """Jobs of one name in different folders would share a branch. It belongs to the one that made it.
+
+        An earlier version left no mark. Such a branch belongs to the job whose worktree has it checked out.
+        """
+        ref = f"refs/heads/{self.branch}"
+        if not self.users.commit_of(ref):
+            return None
+        owner = self._marked_owner()
+        if not owner:
+            holder = Path(self.users.git.text("for-each-ref", "--format=%(worktreepath)", ref))
+            owner = holder.name if holder.parent == self.path.parent.resolve() else self.path.name
+        return None if owner == self.path.name else owner
 
     def _remove(self, path: Path) -> None:
         """Delete a worktree with all that it holds, and have git forget it."""

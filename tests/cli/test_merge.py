@@ -141,3 +141,27 @@ def test_clean_removes_merged_worktrees_and_the_state_of_folders_that_are_gone(r
     assert "1.50" in spent and "1.50" in repo.cli("spend").stdout
     shutil.rmtree(repo.folder)
     assert "only copy" in repo.cli("clean", "--yes", cwd=repo.root).stderr and unmerged.exists()
+
+
+@pytest.mark.parametrize(
+    "then",
+    ["git worktree remove --force {}", "git config --remove-section branch.loopguard/default"],
+    ids=["without its worktree", "of an earlier version"],
+)
+def test_a_branch_of_the_same_name_that_another_job_has_made_is_left_to_that_job(repo, then):
+    for name in "ab":
+        repo.write(f"{name}/file", "")
+    repo.git_init()
+    a, b = ({"cwd": repo.folder / name} for name in "ab")
+    flags = ("--worktree", "--turns", "1", "--done", "test -e feature")
+    assert repo.run(*flags, command="touch feature", **a).code == 0
+    repo.git("merge", "loopguard/default")
+    repo.git("-C", repo.cli("status", "--json", **a).summary["worktree"], "checkout", "--detach")
+    repo.git("branch", "-D", "loopguard/default")
+    worktree = repo.run(*flags, command="touch broken", **b).summary["worktree"]
+    assert repo.popen(["sh", "-c", then.format(worktree)]).finish().code == 0
+    for refused in (repo.cli("merge", **a), repo.run(*flags, command="touch more", **a)):
+        assert refused.code and "belongs to another job" in refused.stderr
+    assert "broken" not in repo.cli("report", **a).stdout and "broken" in repo.cli("report", **b).stdout
+    assert "Removed" in repo.cli("clean", "--yes").stdout
+    assert repo.git("diff", "--name-only", "HEAD...loopguard/default") == "b/broken\n"
