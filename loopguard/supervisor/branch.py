@@ -62,7 +62,7 @@ class BranchWork:
             untracked, entries = origins.missing_files(), (*settings.protect, *settings.keep_passing)
             protected = [path for entry in entries for path in covered_by(entry, checkout, untracked)]
             secret = origins.copy_in([*self._named_files(), *protected])  # such as a new, failing test
-            empty = [name for name, is_filled in worktree.own.submodules().items() if not is_filled]
+            empty = list(worktree.own.empty_submodules())
         except (GitError, OSError) as error:
             self._context.wakeups.raise_if_interrupted()
             raise UsageError(f"cannot prepare the worktree {worktree.path}: {error}. Put that right") from None

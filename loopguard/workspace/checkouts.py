@@ -61,8 +61,10 @@ class Checkout:
 
     def has_unpushed_commits(self) -> bool:
         """Whether the repository has a commit or a stash that it did not get from a remote."""
-        own = ("HEAD", "--branches", "--glob=refs/stash*")
-        return bool(self.git.text("rev-list", "--max-count=1", *own, "--not", "--remotes"))
+        return self._has_unpushed("HEAD", "--branches", "--glob=refs/stash*")
+
+    def _has_unpushed(self, *revisions: str) -> bool:
+        return bool(self.git.text("rev-list", "--max-count=1", *revisions, "--not", "--remotes"))
 
     # What is uncommitted
 
@@ -97,28 +99,42 @@ class Checkout:
                 with files.replacing(target / name) as draft:
                     shutil.copy2(source, draft, follow_symlinks=False)
 
-    def submodules(self) -> dict[str, bool]:
-        """Each with whether it has files."""
+    # Submodules
+
+    def submodules(self) -> dict[str, str]:
+        """Each with the commit that the index records for it."""
         if not (self.top / ".gitmodules").exists():
             return {}
-        rows = self.git.fields("ls-files", "-z", "--stage")
-        names = [row.partition("\t")[2] for row in rows if row.startswith("160000")]
-        return {name: any((self.top / name).iterdir()) for name in names if (self.top / name).is_dir()}
+        rows = (row.partition("\t") for row in self.git.fields("ls-files", "-z", "--stage") if row.startswith("160000"))
+        return {name: details.split()[1] for details, _, name in rows if (self.top / name).is_dir()}
 
-    def fill_submodules(self, other: "Checkout") -> list[str]:
-        """Clone the empty ones from another checkout, with their edits. That needs no network, and only reads there."""
-        empty = (name for name, is_filled in self.submodules().items() if not is_filled)
-        sources = {name: source for name in empty if (source := other.inner(name))}
-        for name, source in sources.items():
-            clone, commit = Checkout(self.git, self.top / name), source.git.text("rev-parse", "HEAD")
-            clone.git.text("clone", "--quiet", "--shared", "--no-checkout", "--origin=origin", str(source.top), ".")
-            clone.git.text("update-ref", "refs/remotes/checkout/HEAD", commit)
-            clone.git.text("checkout", "--quiet", "--detach", "--no-recurse-submodules", commit)
-            if url := source.git.text("config", "remote.origin.url", fine=(0, 1)):
-                clone.git.text("config", "remote.origin.url", url)
-            source.copy_files(source.status("no"), clone.top)
-            clone.fill_submodules(source)
-        return list(sources)
+    def empty_submodules(self) -> dict[str, str]:
+        return {name: commit for name, commit in self.submodules().items() if not any((self.top / name).iterdir())}
+
+    def fill_submodules(self, other: "Checkout", *, only_pushed: bool = False) -> None:
+        """Give the empty ones their recorded commit. One stays empty if the other checkout lacks that."""
+        for name, commit in self.empty_submodules().items():
+            source = other.inner(name)
+            if source and source.commit_of(commit) and not (only_pushed and source._has_unpushed(commit)):
+                source._clone_into(self.top / name, commit).fill_submodules(source, only_pushed=only_pushed)
+
+    def copy_submodules(self, other: "Checkout") -> None:
+        """Make the empty ones as another checkout has them: at its commit, and with its edits."""
+        for name in self.empty_submodules():
+            if source := other.inner(name):
+                clone = source._clone_into(self.top / name, source.git.text("rev-parse", "HEAD"))
+                source.copy_files(source.status("no"), clone.top)
+                clone.copy_submodules(source)
+
+    def _clone_into(self, folder: Path, commit: str) -> "Checkout":
+        """That needs no network, and only reads here. A clone of a shallow repository may lack the commit at first."""
+        clone, ref = Checkout(self.git, folder), f"{commit}:refs/remotes/checkout/HEAD"
+        clone.git.text("clone", "--quiet", "--shared", "--no-checkout", "--origin=origin", str(self.top), ".")
+        clone.git.text("fetch", "--quiet", "--update-shallow", "--no-recurse-submodules", "origin", ref)
+        clone.git.text("checkout", "--quiet", "--detach", "--no-recurse-submodules", commit)
+        if url := self.git.text("config", "remote.origin.url", fine=(0, 1)):
+            clone.git.text("config", "remote.origin.url", url)
+        return clone
 
     # Committing and merging
 

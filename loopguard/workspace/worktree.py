@@ -122,9 +122,7 @@ class Worktree:
                 goes_on = not (self.staging.commit_leftovers() and self._is_merged())
             if not goes_on:
                 self._start_from(head)
-            if names := self.own.fill_submodules(self.users):
-                self.origins.notes.no_work |= self.own.entries(names)
-                self.origins.save()
+            self.own.fill_submodules(self.users)
         self.folder.mkdir(parents=True, exist_ok=True)
         return goes_on
 
@@ -141,8 +139,9 @@ class Worktree:
                 self._remove(self._fresh_copy)
 
     def add_users_files(self, copy: Checkout) -> None:
-        """Give a fresh copy the user's submodules, and the untracked files that the job names, such as its check."""
+        """Give a fresh copy its submodules, and the untracked files that the job names, such as its check."""
         copy.fill_submodules(self.users)
+        copy.fill_submodules(self.own, only_pushed=True)  # a commit that the agent has made there reaches nobody else
         self.users.copy_files([name for name in self.origins.notes.named if not (copy.top / name).exists()], copy.top)
 
     def uncommitted_work(self) -> list[str]:
@@ -152,6 +151,8 @@ class Worktree:
         origins = self.origins
         uncommitted, ignored = origins.look()
         names = origins.work_among(uncommitted).union(origins.without_output(ignored), *origins.named_files)
+        submodules = filter(None, map(self.own.inner, self.own.submodules()))
+        names.update(str(inner.top.relative_to(self.path)) for inner in submodules if inner.has_unpushed_commits())
         on_no_branch = self.own.git.text("rev-list", "--abbrev-commit", "HEAD", "--not", "--branches").split()
         return [*sorted(names), *(f"commit {commit}" for commit in on_no_branch)]
 
@@ -246,7 +247,7 @@ class Worktree:
             notes.named.pop(name, None)
         self.own.git.text("reset", "--quiet", "--hard", "--no-recurse-submodules", head)
         self.users.copy_files(edited, self.path)
-        self.own.fill_submodules(self.users)
+        self.own.copy_submodules(self.users)
         notes.start, notes.users_edits, notes.setup, notes.is_being_reset = head, edits, None, False
         origins.mark_as_no_work(origins.look().uncommitted)
 

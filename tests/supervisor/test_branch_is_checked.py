@@ -289,3 +289,39 @@ def test_whenever_a_run_exits_0_a_fresh_clone_of_its_branch_passes(job, seed):
     job.git("clone", "-qb", "loopguard/default", ".", "../clone")
     passes = job.popen(["sh", "-c", f"{setup}; {check}"], cwd=job.root / "clone").finish().code == 0
     assert run.verdict == ((0, "done") if passes else (3, "human")), moves
+
+
+def add_submodule(job, *options):
+    """`lib/code` is 1. Upstream then gets a commit that makes it 2, which the user has not fetched."""
+    job.git_init()
+    script = f"""
+        git init -q ../lib; echo 1 > ../lib/code; git -C ../lib add code; git -C ../lib commit -qm one
+        git -c protocol.file.allow=always submodule -q add {" ".join(options)} file://{job.root}/lib lib
+        git commit -qm lib; echo 2 > ../lib/code; git -C ../lib commit -qam two
+    """
+    assert job.popen(["sh", "-ec", script]).finish().code == 0
+
+
+@pytest.mark.parametrize("change", ["echo 2 > lib/code", "git -C lib pull -q"], ids=["an edit", "another commit"])
+def test_a_fresh_copy_lacks_what_the_user_has_not_committed_of_a_submodule(job, change):
+    add_submodule(job)
+    assert job.popen(["sh", "-c", change]).finish().code == 0
+    run = job.run("--worktree", "--done", "test -e made && grep 2 lib/code", command="touch made")
+    assert run.verdict == (3, "human") and "lacks these files or edits: lib" in run.summary["message"]
+    assert "the check fails" in job.cli("merge", input=b"y\n").stderr
+
+
+@pytest.mark.parametrize("options", [(), ("--depth", "1")], ids=["whole", "shallow"])
+def test_a_fresh_copy_has_the_commit_of_a_submodule_that_the_branch_records(job, options):
+    add_submodule(job, *options)
+    agent = "git -C lib fetch -q; git -C lib checkout -q origin/HEAD"
+    assert job.run("--worktree", "--done", "grep 2 lib/code", command=agent).verdict == (0, "done")
+    assert (on_branch(job), job.cli("merge").code, job.read("lib/code")) == (["lib"], 0, "1\n")
+
+
+def test_a_commit_that_the_agent_made_in_a_submodule_is_in_no_fresh_copy_and_is_not_lost(job):
+    add_submodule(job)
+    agent = "echo 3 > lib/code; git -C lib commit -qam three; git commit -qam lib"
+    assert job.run("--worktree", "--done", "grep 3 lib/code", command=agent).verdict == (3, "human")
+    job.git("merge", "loopguard/default")
+    assert "only it has lib" in job.cli("clean", "--yes").stderr
