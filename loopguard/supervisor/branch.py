@@ -231,8 +231,9 @@ class BranchWork:
     def _record_how_it_is_left(self, in_checkout: tuple[str, ...]) -> None:
         """A run that ends with no card says it in warnings."""
         context, worktree, earlier = self._context, self._worktree, self._context.state.branch
+        origins, staging = worktree.origins, worktree.staging
         not_merged = branch_view.not_merged(
-            worktree.origins.left_out, sorted(worktree.staging.taken_back), worktree.origins.edited_by_both
+            origins.left_out, staging.ignored_work(), sorted(staging.taken_back), origins.edited_by_both
         )
         for text in (*not_merged, *in_checkout) if context.run.once or context.console.quiet else ():
             self._warn(text)

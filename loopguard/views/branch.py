@@ -28,13 +28,20 @@ def in_checkout(changed: list[str], discarded: list[str], copies: str) -> tuple[
     )
 
 
-def not_merged(left_out: list[str], taken_back: list[str], edited_by_both: list[str]) -> tuple[str, ...]:
+def not_merged(
+    left_out: list[str], ignored: list[str], taken_back: list[str], edited_by_both: list[str]
+) -> tuple[str, ...]:
     """What a merge would lack, bring by mistake, or stop at."""
     unfit = "holds a secret of yours, is too large, unreadable or a repository, or is where you have an ignored file"
     squash = "`loopguard merge --squash` keeps them out of your history"
     commit_first = "The branch has those edits too. Commit or stash yours before you merge"
     return _naming(
         (left_out, "not committed: ", f". Each {unfit}. It stays in the worktree"),
+        (
+            ignored,
+            "not committed, since git ignores it: ",
+            ". It stays in the worktree. To merge it, `git add -f` it there",
+        ),
         (taken_back, "the agent's own commits took in files of yours: ", f". A later one took them out. {squash}"),
         (edited_by_both, "the agent changed files in which you had uncommitted edits: ", f". {commit_first}"),
     )

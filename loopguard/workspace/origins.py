@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loopguard.core.secrets import is_secret_file
-from loopguard.project.files import is_build_folder, is_generated
+from loopguard.project.files import is_beside_a_manifest, is_build_folder, is_generated
+from loopguard.project.tests import is_source_code
 from loopguard.workspace.checkouts import IGNORED, NEW, Checkout, Entries, remove_file
 from loopguard.workspace.files import lineage, load_json, remove, save_json
 from loopguard.workspace.objects import Entry
@@ -39,6 +40,7 @@ class Notes:
     with_secrets: Entries = field(default_factory=dict)  # a later command may not have the variable that held one
     setup: str | None = None  # the command that last succeeded
     setup_files: list[str] = field(default_factory=list)  # and other output. A folder stands for all that is in it
+    made_by_checks: list[str] = field(default_factory=list)  # the ignored paths that appeared during a check
     accepted: Sequence[object] = ()  # a commit that needs no check of its own, and that check
 
     @classmethod
@@ -210,7 +212,21 @@ class Origins:
     def without_output(self, ignored: Iterable[str]) -> set[str]:
         """Those of these ignored paths that are no cache and no output."""
         is_never_committed = self.never_committed_test()
-        return {name for name in ignored if not (is_never_committed(name) or is_build_folder(f"{self.own.top}/{name}"))}
+        return {name for name in ignored if not (is_never_committed(name) or self._is_built(name))}
+
+    def _is_built(self, name: str) -> bool:
+        """Whether an ignored folder holds build output. Its name is not enough, as `build/` matches `src/build` too.
+
+        A check has made it, or it lies beside its tool's manifest, or it has no code in a language of the files around.
+        """
+        path = self.own.top / name
+        if not is_build_folder(str(path)):
+            return False
+        if name in self.notes.made_by_checks or is_beside_a_manifest(str(path)):
+            return True
+        around = self.own.git.fields("ls-files", "-z", "--", str(Path(name).parent))
+        languages = {Path(file).suffix for file in around if is_source_code(file)}
+        return not any(file.suffix in languages for file in path.rglob("*"))
 
     def setup_test(self) -> Callable[[str], bool]:
         """A test of whether a file came from `setup`."""

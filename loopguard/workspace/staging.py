@@ -68,14 +68,21 @@ class Staging:
         origins = self._origins
         uncommitted, ignored = origins.look()
         unstaged = {name for name, letters in uncommitted.items() if letters[1] != " "}
+        made = ignored - self._ignored_before_check
+        origins.notes.made_by_checks = sorted(made | ignored.intersection(origins.notes.made_by_checks))
         if is_first:
-            origins.pass_over(origins.without_output(ignored - self._ignored_before_check))
+            origins.pass_over(origins.without_output(made))
             return unstaged
         rewritten = unstaged.difference(origins.notes.users_edits, origins.notes.setup_files, origins.left_out)
         rewritten = {name for name in rewritten if uncommitted[name] != NEW and not self._own.inner(name)}
         if rewritten:
             self._git.fields("update-index", "--remove", "-z", "--stdin", paths=rewritten)
         return unstaged - rewritten
+
+    def ignored_work(self) -> list[str]:
+        """What the agent had made by the last `stage`, and the branch lacks because git ignores it."""
+        origins = self._origins
+        return sorted(origins.without_output(self._ignored_before_check.difference(origins.notes.made_by_checks)))
 
     def staged(self, commit: str = "HEAD", *options: str) -> list[str]:
         """The paths at which the index differs from a commit."""

@@ -165,3 +165,22 @@ def test_a_branch_of_the_same_name_that_another_job_has_made_is_left_to_that_job
     assert "broken" not in repo.cli("report", **a).stdout and "broken" in repo.cli("report", **b).stdout
     assert "Removed" in repo.cli("clean", "--yes").stdout
     assert repo.git("diff", "--name-only", "HEAD...loopguard/default") == "b/broken\n"
+
+
+@pytest.mark.parametrize(
+    ("agent", "is_work"),
+    [
+        ("mkdir app/build; touch app/build/new.py", True),
+        ("mkdir app/build build app.egg-info; touch app/build/main.o build/main.py app.egg-info/SOURCES.txt", False),
+        ("echo 'mkdir -p app/build; touch app/build/made.py' > generate", False),
+    ],
+    ids=["code", "the agent's build", "a later check's build"],
+)
+def test_code_in_an_ignored_folder_that_is_named_like_output_is_named_and_kept(repo, agent, is_work):
+    for name in ("app/main.py", "setup.py", "requirements.txt", "generate"):
+        repo.write(name, "")
+    repo.write(".gitignore", "build/\n*.egg-info\n")
+    repo.git_init()
+    run = repo.run("--worktree", "--done", "sh generate; test -e feature", command=f"touch feature; {agent}")
+    assert (run.code, "git ignores it" in run.stderr, repo.cli("merge").code) == (0, is_work, 0)
+    assert Path(run.summary["worktree"]).exists() == is_work
