@@ -1,9 +1,10 @@
 """Runs the reviewer: a cycle that is shown what changed, and whose own edits are put back."""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from typing import NamedTuple
 
 from loopguard.agents.recognition import adapter_of, agent_at_work
 from loopguard.agents.session import Briefing
@@ -11,7 +12,7 @@ from loopguard.contain import Exit
 from loopguard.core import events, handover
 from loopguard.core.changes import FileChange
 from loopguard.core.registry import AGENTS
-from loopguard.core.words import plural
+from loopguard.core.words import first_few, plural
 from loopguard.errors import UsageError
 from loopguard.project.git import GitError
 from loopguard.supervisor import plan_file
@@ -20,11 +21,17 @@ from loopguard.supervisor.cycle.prompt import WrittenPrompt
 from loopguard.supervisor.cycle.runner import CycleRunner
 from loopguard.supervisor.task import Task
 from loopguard.supervisor.workspace import Workspace
-from loopguard.workspace.diffs import describe
+from loopguard.workspace.diffs import between_commits, describe
 from loopguard.workspace.snapshot import Snapshot
+from loopguard.workspace.worktree import Worktree
 
 _LARGEST_DIFF, _MOST_LINES, _MOST_FILES = 100_000, 5000, 1000
 _SHELL_SYNTAX = frozenset("$`|&;<>*?~()\n")
+
+
+class _Branch(NamedTuple):
+    base: str
+    tip: str
 
 
 def reviewer_commands(task: Task) -> list[list[str]]:
@@ -89,12 +96,12 @@ class Reviewer:
         state = self._state
         number = state.review_fallback.choice(self._context.recorder.clock.at())
         started, briefing = events.ReviewStarted(state.cycles, number), Briefing(self._cycles.rules)
-        command = self._commands[number]
+        command, branch = self._commands[number], self._branch_to_judge()
         with self._checkpointer.trial("the review", {}) as now, self._without_its_commits():
-            prompt = WrittenPrompt(lambda: self._brief(command, now))
+            prompt = WrittenPrompt(lambda: self._brief(command, now, branch))
             ended, outcome = self._cycles.run_command(command, started, lambda: briefing, prompt)
-        if now and ended.result and ended.result["status"] == "continue":
-            self._earlier.update(last_reviewed=now)
+        if ended.result and ended.result["status"] == "continue":
+            self._earlier.update(last_reviewed=now, last_reviewed_branch=branch)
         return ended, outcome
 
     def follow_verdict(self) -> None:
@@ -122,49 +129,74 @@ class Reviewer:
     def _commands(self) -> list[list[str]]:
         return reviewer_commands(self._context.task)
 
-    def _brief(self, reviewer: list[str], now: Snapshot | None) -> str:
-        state, reviews = self._state, self._state.reviews
+    def _brief(self, reviewer: list[str], now: Snapshot | None, branch: _Branch | None) -> str:
+        state, reviews, worktree = self._state, self._state.reviews, self._context.task.worktree
         command = shlex.join(self._context.task.command)
         task = f"{self._cycles.prompt.text}\n\nThe agent's command line: {command}".strip()
         earlier = self._earlier.load()
-        before = earlier.get("before_items" if reviews.items else "before_task")
-        changes = self._changes(before, now) + self._earlier_work(before, now)
-        changes_since = self._changes(earlier.get("last_reviewed"), now) if reviews.is_later_round else ""
+        if branch and worktree:
+            changes, changes_since = _on_branch(worktree, *branch) + _not_on_branch(worktree), ""
+            base_then, tip_then = earlier.get("last_reviewed_branch") or ("", "")
+            if reviews.is_later_round and base_then == branch.base:  # with another base it would show the user's work
+                changes_since = _on_branch(worktree, tip_then, branch.tip)
+        else:
+            changes = self._in_folder(earlier.get("before_items" if reviews.items else "before_task"), now)
+            changes_since = self._in_folder(earlier.get("last_reviewed"), now) if reviews.is_later_round else ""
         brief = state.mask.text(
             handover.review_brief(state, task, self._workspace.tests.compare(), changes, changes_since)
         )
         found = agent_at_work(reviewer)
         return adapter_of(found.agent).launch().escaped(brief) if found else brief
 
-    def _earlier_work(self, before: Snapshot | None, now: Snapshot | None) -> str:
-        """A task that was taken up again is judged whole, since that is what will be merged."""
-        worktree = self._context.task.worktree
-        if not (self._state.task and worktree and before and now):
-            return ""
-        paths = set(worktree.files_of_the_work()).difference(change.path for change in before.changed_files(now))
-        heading = "\n\nEarlier runs of this task changed these files. They are part of the work, so read them:\n"
-        return heading + "\n".join(sorted(paths)[:_MOST_FILES]) if paths else ""
+    def _branch_to_judge(self) -> _Branch | None:
+        """A task in a worktree is judged by what a merge would bring, whichever run did it, and in whichever folder."""
+        task = self._context.task
+        if task.worktree and self._state.task and task.settings.plan is None:
+            with suppress(GitError):
+                if standing := task.worktree.standing():
+                    return _Branch(task.worktree.start_that_head_lacks(standing) or standing.base, standing.tip)
+        return None
 
-    def _changes(self, before: Snapshot | None, now: Snapshot | None) -> str:
-        """A patch or, if that is too large, a list of files. The plan and its logs are the agent's own account."""
+    def _in_folder(self, before: Snapshot | None, now: Snapshot | None) -> str:
+        """The plan and its logs are left out, since they are the agent's own account."""
         if before is None or now is None:
             return "It is not known, as this folder could not be saved. Read the files."
         task = self._context.task
-        try:
+
+        def compare(*, patch: bool) -> list[FileChange]:
             changes = before.changed_files(now)
             accounts = plan_file.accounts([change.path for change in changes], task.folder, task.settings.plan)
-            changes = [change for change in changes if change.path not in accounts]
-            files = describe(before, now, changes, patch=False)
-            if sum(file.added + file.removed for file in files) <= _MOST_LINES and len(files) <= _MOST_FILES:
-                patch = "".join(file.patch or f"{_row(file)}\n" for file in describe(before, now, changes, patch=True))
-                if len(patch) <= _LARGEST_DIFF:
-                    return patch or "No file changed."
-        except (GitError, OSError) as error:
-            return f"It is not known: {error}. Read the files."
-        rows = [*map(_row, files[:_MOST_FILES])]
-        if len(files) > _MOST_FILES:
-            rows.append(f"and {plural(len(files) - _MOST_FILES, 'more file')}")
-        return "\n".join(["The diff is too large to give here. Read these files:", *rows])
+            return describe(before, now, [change for change in changes if change.path not in accounts], patch=patch)
+
+        return _shown(compare)
+
+
+def _on_branch(worktree: Worktree, old: str, new: str) -> str:
+    changes = _shown(partial(between_commits, worktree.users.git, old, new))
+    return f"From `git diff {old[:10]} {new[:10]}`, so paths start at the top of the repository.\n{changes}"
+
+
+def _not_on_branch(worktree: Worktree) -> str:
+    with suppress(GitError, OSError):
+        if names := worktree.uncommitted_work():
+            return f"\n\nNot committed, and so not in that diff: {first_few(names, most=_MOST_FILES)}"
+    return ""
+
+
+def _shown(compare: Callable[..., list[FileChange]]) -> str:
+    """A patch or, if that is too large, a list of files."""
+    try:
+        files = compare(patch=False)
+        if sum(file.added + file.removed for file in files) <= _MOST_LINES and len(files) <= _MOST_FILES:
+            patch = "".join(file.patch or f"{_row(file)}\n" for file in compare(patch=True))
+            if len(patch) <= _LARGEST_DIFF:
+                return patch or "No file changed."
+    except (GitError, OSError) as error:
+        return f"It is not known: {error}. Read the files."
+    rows = [*map(_row, files[:_MOST_FILES])]
+    if len(files) > _MOST_FILES:
+        rows.append(f"and {plural(len(files) - _MOST_FILES, 'more file')}")
+    return "\n".join(["The diff is too large to give here. Read these files:", *rows])
 
 
 def _row(file: FileChange) -> str:

@@ -103,8 +103,15 @@ def work_rows(state: RunState) -> Rows:
         ("check", _failing_lines(state)),
         ("plan", [phrases.plan_standing(state)]),
         ("passed", phrases.passing_tests(state)),
-        ("files", ["no file was changed"] if state.cycle and state.tests and state.tests.files_changed == 0 else []),
+        ("files", ["no file was changed in the job's folder"] if _changed_nothing(state) else []),
     ]
+
+
+def _changed_nothing(state: RunState) -> bool:
+    """A branch may have work from an earlier run, or from above the job's folder."""
+    if state.branch and state.branch.is_ahead:
+        return False
+    return bool(state.cycle and state.tests and state.tests.files_changed == 0)
 
 
 def figure_rows(state: RunState, clock: float | None) -> Rows:

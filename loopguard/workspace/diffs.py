@@ -42,7 +42,7 @@ def describe(
     return _with_lines(old.store.git(GIT_LITERAL_PATHSPECS="1"), old.tree, new.tree, files, patch=patch)
 
 
-def _between_commits(git: Git, old: str, new: str, *, patch: bool) -> list[FileChange]:
+def between_commits(git: Git, old: str, new: str, *, patch: bool) -> list[FileChange]:
     fields = git.fields("diff-tree", "-r", "-z", "--no-renames", "--name-status", old, new, "--")
     files = [
         FileChange(path, letter.replace("T", "M"), note=_NOT_SHOWN if is_secret_file(path) else "")
@@ -199,11 +199,11 @@ def work_of_branch(worktree: Worktree, runs: Iterable[History], *, patch: bool) 
     steps = list(_commits(users.git, standing.head, standing.tip, agents))
     return Work(
         start=standing.into,
-        files=_between_commits(users.git, standing.base, standing.tip, patch=False),
+        files=between_commits(users.git, standing.base, standing.tip, patch=False),
         command=f"git diff {shlex.quote(f'{standing.into}...{branch}')}",
         commits=[f"{step.new} {step.subject}" for step in steps if _known_as(step.new, agents)],
         steps=steps,
-        between=lambda step: room.fit(_between_commits(users.git, step.old, step.new, patch=room.has_more)),
+        between=lambda step: room.fit(between_commits(users.git, step.old, step.new, patch=room.has_more)),
         command_for=lambda step: f"git diff {step.old} {step.new}",
         is_branch=True,
         moved_on=standing.moved_on,

@@ -1,5 +1,6 @@
 """Starting with few words: `command`, `--task`, a caps file further up, and the folder's only job."""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -216,9 +217,36 @@ def test_a_task_that_is_taken_up_again_is_reviewed_whole_and_a_word_needs_a_chan
     caps(job, f"[ -e first ] || exec touch first; [ -e {job.root}/brief ] || touch second; {DONE}")
     job.git_init()
     assert job.cli("run", "--task", "Work", "--review", f"cat > {job.root}/brief; {DONE}").code == 0
-    assert ("Earlier runs" in job.read("../brief"), job.cli("restore", "1").code) == (False, 0)
-    assert (job.cli("resume").code, "so read them:\nfirst\n" in job.read("../brief")) == (0, True)
+    assert ("b/second" in job.read("../brief"), job.cli("restore", "1").code) == (True, 0)
+    assert (job.cli("resume").code, re.findall("diff --git a/(\\w+)", job.read("../brief"))) == (0, ["first"])
     assert (job.cli("tell", "Also this").code, job.cli("resume").code) == (0, 2)
+
+
+def test_the_reviewer_of_a_task_gets_what_a_merge_would_bring(job):
+    job.write("shared", "")
+    job.write("svc/file", "")
+    job.write(".gitignore", "*.db\n")
+    job.git_init()
+    agent = f"echo line $(($(wc -l < ../shared) + 1)) >> ../shared; touch rows.db; {DONE}"
+    review = f"cat > {job.root}/brief; if grep -q 'line 3' ../shared; then {DONE}; else {result('continue')}; fi"
+    svc = job.folder / "svc"
+    first = job.cli(
+        "run", "--json", "--task", "Work", "--turns", "2", "--review", review, "--", "sh", "-c", agent, cwd=svc
+    )
+    since, whole = job.read("../brief").split("## What changed\n")
+    assert "\n line 1\n+line 2\n" in since and "+line 1\n+line 2\n" in whole and "diff: svc/rows.db" in whole
+    job.write("svc/file", "the user's line\n")
+    job.git("commit", "-qam", "Mine")
+    job.git("-C", first.summary["worktree"], "merge", job.git("branch", "--show-current").strip())
+    assert job.cli("resume", cwd=svc).code == 0
+    assert "+line 1\n+line 2\n+line 3\n" in job.read("../brief") and "user's line" not in job.read("../brief")
+
+
+def test_work_above_the_jobs_folder_is_not_called_no_change(job):
+    job.write("svc/file", "")
+    job.git_init()
+    run = job.run("--worktree", "--done", "test -e ../shared", command="touch ../shared", cwd=job.folder / "svc")
+    assert (run.code, "no file was changed" in run.stderr, "loopguard merge" in run.stderr) == (0, False, True)
 
 
 def test_a_task_whose_change_was_taken_back_is_not_done(job):
