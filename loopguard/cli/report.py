@@ -33,6 +33,7 @@ from loopguard.store.latest import latest_run, phase
 from loopguard.store.places import RunFolder
 from loopguard.store.spending import spending_since
 from loopguard.views import report as view
+from loopguard.views.branch import note_leftovers
 from loopguard.views.history import RunHistory
 from loopguard.views.page import page
 from loopguard.views.report_text import for_pull_request, for_terminal
@@ -67,6 +68,8 @@ def report(
         with history_of(run, history.state) as checkpoints:
             worktree = _worktree_of(run, history.state, checkpoints.store.plain_git)
             shown = _work(run, worktree, checkpoints, patch=bool(html))
+            if worktree and worktree.exists and not live:
+                note_leftovers(history.state, worktree.staging.leftovers())
             told = view.report(history, seen, shown, _other_runs(run, shown), most=most)
     except (UsageError, OSError) as error:  # a report is worth having without them
         say(f"warning: the changes are not shown: {error}")

@@ -4,6 +4,7 @@ import re
 from textwrap import fill
 
 from loopguard.core.cycle import Cycle
+from loopguard.core.events import BranchLeft
 from loopguard.core.state import RunState
 from loopguard.core.words import first_few, plural, quantity, shorten
 from loopguard.views.text import printable
@@ -45,6 +46,13 @@ def not_merged(
         (taken_back, "the agent's own commits took in files of yours: ", f". A later one took them out. {squash}"),
         (edited_by_both, "the agent changed files in which you had uncommitted edits: ", f". {commit_first}"),
     )
+
+
+def note_leftovers(state: RunState, files: list[str]) -> None:
+    """Add to a state, for its report, the files that a crash or a person has left uncommitted in the worktree."""
+    if words := _naming((files, "uncommitted in the worktree: ", ". `loopguard merge` commits and merges that too")):
+        left = state.branch or BranchLeft(is_ahead=True)
+        state.branch = left._replace(not_merged=(*left.not_merged, *words))
 
 
 def _naming(*sentences: tuple[list[str], str, str]) -> tuple[str, ...]:

@@ -43,14 +43,9 @@ class Staging:
         # `git status` would not look at a file that is marked --assume-unchanged, as `core.ignoreStat` marks them all.
         self._git.text("update-index", "-q", "--unmerged", "--ignore-submodules", "--really-refresh", fine=(0, 1))
         uncommitted, self._ignored_before_check = self._origins.look()
-        new = {name for name, status in uncommitted.items() if status[0] in "A?"}
-        work = self._origins.work_among(uncommitted)
-        is_never_committed = self._origins.never_committed_test()
-        work -= {name for name in new if is_never_committed(name)}
-        unfit = self._users_ignored(work & new) | {name for name in work if self._is_unfit(name, uncommitted[name])}
-        unfit |= self._with_secrets(work - unfit)
-        work -= unfit
-        self._origins.left_out = sorted(unfit)
+        work, self._origins.left_out = self._fit_and_unfit(uncommitted)
+        if self._origins.notes.with_secrets:
+            self._origins.save()
         if swept_up := [name for name in uncommitted.keys() - work if uncommitted[name][0] not in " ?"]:
             self._git.fields("reset", "--quiet", *_PATHS_ON_STDIN, paths=swept_up)  # by the agent's `git add -A`
         # Not `git add`, which refuses all paths if one lies outside a sparse checkout or has a name such as `.GIT`.
@@ -101,6 +96,13 @@ class Staging:
             self._origins.mark_as_no_work(self._origins.look().uncommitted)
         return files
 
+    def leftovers(self) -> list[str]:
+        """The files that `commit_leftovers` would commit. This writes nothing."""
+        with suppress(GitError, OSError):
+            work, _ = self._fit_and_unfit(self._origins.look().uncommitted)
+            return sorted(work)
+        return []
+
     def commit_leftovers(self) -> bool:
         """Commit what a crash or a person left. Say whether that worked: if not, the first check will tell why."""
         try:
@@ -144,6 +146,16 @@ class Staging:
                     return pointer.parent
         raise GitError("it is no longer a worktree of your repository")
 
+    def _fit_and_unfit(self, uncommitted: dict[str, str]) -> tuple[set[str], list[str]]:
+        """The agent's changes among these: those to commit, and those to leave out."""
+        new = {name for name, status in uncommitted.items() if status[0] in "A?"}
+        work = self._origins.work_among(uncommitted)
+        is_never_committed = self._origins.never_committed_test()
+        work -= {name for name in new if is_never_committed(name)}
+        unfit = self._users_ignored(work & new) | {name for name in work if self._is_unfit(name, uncommitted[name])}
+        unfit |= self._with_secrets(work - unfit)
+        return work - unfit, sorted(unfit)
+
     def _is_unfit(self, name: str, status: str) -> bool:
         """Whether a change stays off the branch. No commit there could carry the work inside a submodule."""
         path = self._own.top / name
@@ -158,9 +170,7 @@ class Staging:
         notes = self._origins.notes
         known = self._origins.unchanged(notes.with_secrets)
         found = {name for name in names if name in known or self._secrets.are_in(self._own.top / name)}
-        if found or notes.with_secrets:
-            notes.with_secrets = self._own.entries(found)
-            self._origins.save()
+        notes.with_secrets = self._own.entries(found)
         return found
 
     def _take_back_users_files(self) -> None:

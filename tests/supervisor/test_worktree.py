@@ -135,6 +135,20 @@ def test_the_work_of_a_killed_run_is_committed_by_the_next(repo):
     assert repo.git("show", "loopguard/default:count") == "5\n"
 
 
+def test_the_report_of_a_killed_run_names_the_files_that_a_merge_would_commit(repo):
+    repo.write("notes", "mine\n")
+    agent = f"echo 5 | tee count > new; echo $API_TOKEN > token; echo > {repo.root}/began; sleep 60"
+    env = {"API_TOKEN": "a-token-of-the-users-1"}
+    killed = repo.start(*COUNT, "--target", "5", command=agent, env=env)
+    repo.wait_for("../began")
+    killed.kill()
+    killed.finish()
+    assert "uncommitted in the worktree: count, new. " in repo.cli("report", env=env).stdout
+    assert repo.cli("merge", input=b"y\n", env=env).code == 0
+    assert repo.git("diff", "--name-only", "HEAD^", "HEAD").split() == ["count", "new"]
+    assert "uncommitted" not in repo.cli("report").stdout
+
+
 def test_a_new_run_keeps_unmerged_work_and_starts_from_the_checkout_after_a_merge(repo):
     repo.run(*COUNT, "--target", "1", command=STEP)
     again = repo.run(*COUNT, "--target", "2", "--fresh", command=STEP)
