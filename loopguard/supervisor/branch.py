@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from loopguard.core.events import Asked, BranchLeft, Notice
+from loopguard.core.events import Asked, BranchLeft, Checked, Notice
 from loopguard.core.progress.evidence import BRANCH_FAILS, UNCOMMITTED
 from loopguard.core.secrets import is_secret_file
 from loopguard.core.words import first_few
@@ -100,6 +100,16 @@ class BranchWork:
         with self._warning_on_failure():
             self._worktree.staging.stage()
             self._is_staged = True
+
+    def with_work_elsewhere(self, checked: Checked) -> Checked:
+        """Snapshots cover the job's folder, and the branch also takes what the cycle has changed around that."""
+        worktree = self._worktree
+        if self._is_staged and worktree.folder != worktree.path:
+            with suppress(GitError):
+                paths = [worktree.path / name for name in worktree.staging.staged()]
+                if count := sum(not path.is_relative_to(worktree.folder) for path in paths):
+                    return checked._replace(changed=(checked.changed or 0) + count, worked=True, lacks_a_change=False)
+        return checked
 
     def after_check(self) -> None:
         """Commit that work, with its evidence."""

@@ -103,7 +103,7 @@ class Loop:
         words = self._commands.shortage()
         if words and run_checks and not state.evidence.passes(checked):  # it may have failed for lack of space
             raise Interrupted(stops.out_of_disk(words))
-        self._recorder.record(checked)
+        self._recorder.record(self._branch.with_work_elsewhere(checked) if self._branch else checked)
         if self._branch:
             self._branch.after_check()
             if state.cycle is None and state.evidence.passed_last is False and not (words or checked.killed):

@@ -249,6 +249,14 @@ def test_work_above_the_jobs_folder_is_not_called_no_change(job):
     assert (run.code, "no file was changed" in run.stderr, "loopguard merge" in run.stderr) == (0, False, True)
 
 
+def test_a_task_whose_work_lies_above_the_jobs_folder_does_not_stagnate(job):
+    job.write("svc/file", "")
+    job.git_init()
+    command = f"echo more >> ../shared; [ $LOOPGUARD_CYCLE = 3 ] || exit 0; {DONE}"
+    run = job.run("--task", "Mend it", "--stagnation", "1", command=command, cwd=job.folder / "svc")
+    assert (run.verdict, run.summary["cycles"]) == ((0, "done"), 3)
+
+
 def test_a_task_whose_change_was_taken_back_is_not_done(job):
     caps(job, f"[ $LOOPGUARD_CYCLE = 1 ] && exec touch work; rm -f work; {DONE}")
     job.git_init()
