@@ -1,13 +1,16 @@
 """The ways back to a checkpoint, each a choice of paths for `put`, and the user's work that a run has destroyed."""
 
 import os
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 
 from loopguard.core.events import FilesLost
+from loopguard.core.secrets import is_secret_file
 from loopguard.paths import is_within
 from loopguard.project.git import GitError
 from loopguard.workspace import released
@@ -31,13 +34,13 @@ class Restored(NamedTuple):
 
 
 class Lost(NamedTuple):
-    """An untracked file that is gone, or the uncommitted edits to a tracked one."""
+    """An untracked file that is gone or overwritten, or the uncommitted edits to a tracked one."""
 
     path: str
     checkpoint: Checkpoint  # in which the user last had it
     entry: Entry
     is_tracked: bool
-    is_replaced: bool  # since the run, by something that is neither this version nor the committed one
+    is_replaced: bool  # since the run, by something that is not this version, the committed one or the run's
 
 
 def restore(history: History, checkpoint: Checkpoint, only: Sequence[str] = ()) -> Restored:
@@ -211,18 +214,57 @@ def committed(history: History, checkpoint: Checkpoint, paths: Collection[str]) 
 def _lost_of(history: History, checkpoint: Checkpoint, files: dict[str, Entry]) -> Iterator[Lost]:
     last = history.snapshot(history.whole[-1])
     in_git = committed(history, checkpoint, files)
+    checks = (history.diff(start, end) for start, end in pairwise(history.whole) if end.by == "check")
+    outputs = {change.path for changes in checks for change in changes}
     for path, entry in files.items():
         on_disk, left, is_tracked = last.on_disk(path), last.get(path), path in in_git
         if is_tracked and (in_git[path] in (None, entry.id) or entry.is_left_out):
             continue
-        if left is not None and left.id != in_git.get(path):  # the run has worked on from the user's version
+        is_rewritten = left is not None and left.id != in_git.get(path)
+        if is_rewritten and (path in outputs or not _is_overwritten(history, path, entry, in_git.get(path))):
             continue
         if is_tracked and _id_without_crlf(history, entry) == in_git[path]:
             continue
         if is_missing(on_disk):
             yield Lost(path, checkpoint, entry, is_tracked, is_replaced=False)
         elif (present := id_of_file(on_disk)) != entry.id:
-            yield Lost(path, checkpoint, entry, is_tracked, is_replaced=present != in_git.get(path, ""))
+            is_replaced = present not in (in_git.get(path, ""), left.id if left else "")
+            yield Lost(path, checkpoint, entry, is_tracked, is_replaced)
+
+
+def _is_overwritten(history: History, path: str, entry: Entry, in_commit: str | None) -> bool:
+    """Whether the run's version of a file lacks what only the user's held."""
+    last = history.snapshot(history.whole[-1])
+    users, left = history.store.read([entry.id]).get(entry.id), last.read(path)
+    if users is None or left is None:
+        return False
+    if in_commit is None:
+        return not _survives(path, users, b"", left)
+    with suppress(GitError):
+        git = history.store.plain_git.at(os.path.dirname(last.on_disk(path)))
+        return not _survives(path, users, git.data("cat-file", "blob", in_commit), left)
+    return False
+
+
+def _survives(path: str, users: bytes, in_commit: bytes, left: bytes) -> bool:
+    """Whether the run's version is an edit of the user's: it keeps a line of theirs, or half of their words.
+
+    No diff shows a file of secrets, so that must keep every word. Of a binary file, only emptying can be told.
+    """
+    if not left.strip():
+        return not users.strip()
+    if b"\0" in users:
+        return True
+    words = _words(users) - _words(in_commit)
+    lost = words - _words(left)
+    if is_secret_file(path):
+        return not lost
+    lines = set(filter(_words, users.splitlines())).difference(in_commit.splitlines())
+    return not lines.isdisjoint(left.splitlines()) or len(lost) <= max(len(words) / 2, 1)
+
+
+def _words(text: bytes) -> set[bytes]:
+    return set(re.findall(rb"[\w\x80-\xff]+", text))
 
 
 def _id_without_crlf(history: History, entry: Entry) -> str:
