@@ -12,7 +12,7 @@ from loopguard.checks.definition import define
 from loopguard.checks.measure import Measured, measure, pattern_of
 from loopguard.checks.names import NamedTests
 from loopguard.checks.outcome import Outcome, Streams
-from loopguard.checks.stages import InstrumentedLine, instrument
+from loopguard.checks.stages import InstrumentedLine, instrument, without_stage
 from loopguard.checks.tools import RUNNERS, TOOLS
 from loopguard.checks.tools.base import WITH_JAVASCRIPT, Exemptions, Problems
 from loopguard.core.events import Checked
@@ -54,10 +54,21 @@ class _Outcomes:
 
 
 class Check:
-    """One look at the tree. `seen` is what the workspace knows of it: its id, and what the cycle changed."""
+    """One look at the tree. `seen` is what the workspace knows of it: its id, and what the cycle changed.
+
+    If one of the `dispensable` stages is a linter and stops its line, the line runs again without it.
+    """
 
     def __init__(
-        self, folder: Path, git: Git, evidence: Evidence, execute: Execute, seen: Checked, *, is_first: bool
+        self,
+        folder: Path,
+        git: Git,
+        evidence: Evidence,
+        execute: Execute,
+        seen: Checked,
+        *,
+        is_first: bool,
+        dispensable: Sequence[str] = (),
     ) -> None:
         self._folder = folder
         self._git = git
@@ -66,6 +77,7 @@ class Check:
         self._execute = execute
         self._seen = seen
         self._is_first = is_first
+        self._dispensable = dispensable
         self.named = NamedTests({})  # of the latest run
 
     def run(self) -> Checked:
@@ -118,6 +130,9 @@ class Check:
             raise CannotStart(
                 f"the {key} command cannot start: `{shorten(command, 200)}` ({shorten(outcome.not_installed, 300)})"
             )
+        stage = outcome.stopped_at
+        if stage and stage in self._dispensable and not outcome.killed and _only_lints(stage, self._folder):
+            return self._run_command(key, without_stage(command, stage))
         faults = self._faults_that_pyright_hides(outcome)
         return replace(outcome, hidden_faults=faults) if faults else outcome
 
@@ -135,7 +150,8 @@ class Check:
     # Making the record.
 
     def _record(self, outcomes: _Outcomes) -> Checked:
-        source, self.named = outcomes.measured, _named_tests(outcomes.both[0])
+        source, first = outcomes.measured, outcomes.both[0]
+        self.named = _named_tests(first)._replace(other_stages=first.stages_without_tests)
         measured = measure(source, self._evidence)
         passes, objection = self._verdict(outcomes, measured)
         sampled = self._sample(source, measured)
@@ -228,6 +244,14 @@ def _explaining_output(outcomes: _Outcomes, measured: Measured, passes: bool | N
     in_order = outcomes.both if passes is False and not lacks_measure else reversed(outcomes.both)
     tail = next((outcome.tail for outcome in in_order if outcome.tail), "")
     return re.sub(r"(?m)^-+ generated xml file: .*PYTEST_CURRENT_TEST.*\n?", "", tail)  # loopguard asked for that one
+
+
+def _only_lints(stage: str, folder: Path) -> bool:
+    """Whether a stage calls a linter and builds nothing. After a failed build, an earlier one's tests would run."""
+    definition = define(stage, folder)
+    if "tsc" in definition.linters:
+        return re.search(r"\bnoEmit\b", f"{definition.text}\n{read_start(folder / 'tsconfig.json')}") is not None
+    return bool(definition.linters)
 
 
 def _named_tests(outcome: Outcome) -> NamedTests:

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 # "broken" has failed, but may stand for a file or a hook that did not work, and so be gone once that is mended.
@@ -19,6 +20,9 @@ class NamedTests(NamedTuple):
 
     by_name: ByName
     no_names: str | None = None  # that the runner gave only counts, and what would give names
+    files: Mapping[str, str] = MappingProxyType({})  # by name, where a report says which file holds the test
+    skips: Mapping[str, str] = MappingProxyType({})  # by name, a line with a report's reason and then its details
+    other_stages: tuple[str, ...] = ()  # the stages of the command that ran and showed no test
 
 
 def joined(group: str, test: str) -> str:
@@ -51,7 +55,7 @@ def unexplained(lost: ByName, before: ByName, run: ByName, rerun: ByName | None 
     """
     new = {name for name, verdict in run.items() if verdict == "passed" and name not in before}
     absent = {name: verdict for name, verdict in lost.items() if name not in run}
-    explained = {name for name, verdict in absent.items() if verdict == "broken"}
+    explained = _mended([name for name, verdict in absent.items() if verdict == "broken"], run)
 
     def pair(old: Iterable[str], candidates: Iterable[str], key: Callable[[str], str]) -> None:
         spare = Counter(map(key, candidates))
@@ -71,6 +75,30 @@ def added(before: ByName, run: ByName) -> list[str]:
     """The tests that pass in `run`, and are none of those `before`, also not in another place or with another id."""
     new: ByName = {name: verdict for name, verdict in run.items() if verdict == "passed" and name not in before}
     return list(unexplained(new, run, dict.fromkeys(before, "passed")))
+
+
+def behind_broken(before: ByName, run: ByName) -> set[str]:
+    """The tests in `run` that `before` does not show, since their file or class did not load."""
+    broken = {group_of(name) for name, verdict in before.items() if verdict == "broken" and name not in run}
+    return {name for name in run if broken and name not in before and not broken.isdisjoint(_groups_around(name))}
+
+
+def _mended(broken: list[str], run: ByName) -> set[str]:
+    """Of these files and hooks, those with a test that passes in `run`.
+
+    A file may hold no test, and a hook's name need not tell its tests. Then `run` must show some test passing.
+    """
+    if not broken or "passed" not in run.values():
+        return set()
+    shown = {group for name in run for group in _groups_around(name)}
+    passing = {group for name, verdict in run.items() if verdict == "passed" for group in _groups_around(name)}
+    return {name for name in broken if group_of(name) in passing or group_of(name) not in shown}
+
+
+def _groups_around(name: str) -> list[str]:
+    """`tests`, `tests.test_a` and `tests.test_a.Class`, for a test of that class."""
+    group = group_of(name)
+    return [group[: word.end()] for word in re.finditer(r"\w+", group)] + [group]
 
 
 def _own_name(name: str) -> str:

@@ -175,6 +175,20 @@ class Outcome:
         is_unreached = stages and stages[-1].follows == "&&" and self.streams.at_work.get(1) != len(stages) - 1
         return stages[-1].text if is_unreached else None
 
+    @property
+    def stopped_at(self) -> str | None:
+        """The stage whose failure kept the one after its `&&` from running."""
+        following = self.line.stages[self.streams.at_work.get(1, len(self.line.stages)) + 1 :]
+        return self._stages[-1].stage.text if following and following[0].follows == "&&" and self.code else None
+
+    @property
+    def stages_without_tests(self) -> tuple[str, ...]:
+        """If it shows no tests at all, any stage but a linter's own call may run some."""
+        if not (self.test_findings.tests or self.test_findings.uncounted):
+            return tuple(ran.stage.text for ran in self._stages if any(map(ran.is_only, PROGRAMS.values())))
+        shown = {ran.stage.text: ran.output.findings for ran in self._stages}
+        return tuple(text for text, findings in shown.items() if not (findings.tests or findings.uncounted))
+
     @cached_property
     def not_installed(self) -> str | None:
         """The line that shows a program of the check itself to be missing."""

@@ -24,6 +24,7 @@ from loopguard.project.files import read_start
 AUTO = "auto"
 LARGEST = 128 << 20  # bytes in one report
 
+_LONGEST_SKIP = 500  # characters kept of what a report says of one
 _MAVEN = ("**/target/surefire-reports/TEST-*.xml", "**/target/failsafe-reports/TEST-*.xml")
 _GRADLE = "**/build/test-results/*/TEST-*.xml"
 _PYTEST_CONFIGS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
@@ -32,7 +33,12 @@ _OWN_PYTEST_REPORT = r"""--junit-?xml[=\s"',]+([^\s"',;&|)]+)"""
 _PYTEST_REPORT = "pytest/report${PYTEST_CURRENT_TEST}.xml"
 _VERDICTS: dict[str, Verdict] = {"passed": "passed", "failed": "failed", "error": "failed", "timeout": "failed"}
 
-_Case = tuple[str, Verdict]
+
+class _Case(NamedTuple):
+    name: str
+    verdict: Verdict
+    path: str = ""  # of its file, or else something that leads to no file
+    skip: str | None = None  # a line with the reason, and then what else the report says of the skip
 
 
 class Results(NamedTuple):
@@ -41,6 +47,8 @@ class Results(NamedTuple):
     by_name: ByName
     summary: Summary | None
     refusals: list[str]  # for each report that was not read, why
+    files: dict[str, str]  # by name, the file that holds the test, from the command's folder
+    skips: dict[str, str]  # by name, as in `_Case`
 
 
 class ReportFiles:
@@ -49,7 +57,7 @@ class ReportFiles:
     def __init__(self, place: Path, folder: Path, patterns: Sequence[str], definition: Definition) -> None:
         shutil.rmtree(place, ignore_errors=True)
         place.mkdir(parents=True, exist_ok=True)
-        self._place, self._folder = place, folder
+        self._place, self._folder, self._definition = place, folder, definition
         self._from_pytest = os.path.expandvars(place / _PYTEST_REPORT)
         self._collected = 0
         self._patterns = [pattern for pattern in patterns if pattern != AUTO]
@@ -72,10 +80,12 @@ class ReportFiles:
         fresh = {path: version for path, version in self._in_project().items() if self._stale.get(path) != version}
         verdicts: dict[str, list[Verdict]] = {}
         counted: dict[str, list[Verdict]] = {}
+        cases: list[_Case] = []
         refusals = []
         for path, _ in sorted((own | fresh).items(), key=lambda item: item[1]):
             try:
-                verdicts |= (found := _read(path))
+                cases += (in_report := _read(path))
+                verdicts |= (found := _verdicts(in_report))
                 if not (path in own and path.name.startswith("pytest-")):  # the user's command did not ask for that one
                     counted |= found
             except _Refused as refusal:
@@ -83,7 +93,21 @@ class ReportFiles:
                 refusals.append(f"{name} is not read: {refusal}")
         counts = Counter(verdict for several in counted.values() for verdict in several)
         summary = Summary("the runner", counts["passed"], counts["failed"] + counts["broken"], counts["skipped"])
-        return Results({name: worst(*each) for name, each in verdicts.items()}, summary if counts else None, refusals)
+        by_name = {name: worst(*each) for name, each in verdicts.items()}
+        files = self._located({case.name: case.path for case in cases})
+        skips = {case.name: case.skip for case in cases if case.skip is not None}
+        return Results(by_name, summary if counts else None, refusals, files, skips)
+
+    def _located(self, paths: dict[str, str]) -> dict[str, str]:
+        """Keep the paths that lead to a file. A runner gives them from its own folder, which may be another."""
+        top = Path(os.path.realpath(self._folder))
+        named = sorted(folder for folder in _folders_named(self._definition, top) if os.path.isdir(folder))
+        files: dict[str, str] = {}
+        for path in set(paths.values()):
+            candidates = (os.path.join(folder, path) for folder in (top, *reversed(named)))
+            if found := next((each for each in candidates if os.path.isfile(each)), None):
+                files[path] = os.path.relpath(os.path.realpath(found), top)
+        return {name: files[path] for name, path in paths.items() if path in files}
 
     def _ask_pytest(self, definition: Definition) -> None:
         """pytest writes only one report, so where the user asks for one, that is read."""
@@ -141,21 +165,25 @@ class _Refused(Exception):
     """A report cannot be read. The message gives the cause and the cure."""
 
 
-def _read(path: Path) -> dict[str, list[Verdict]]:
-    """A report's verdicts. Tests may share a name, so each name has a list."""
+def _read(path: Path) -> list[_Case]:
     from defusedxml import DefusedXmlException
 
-    verdicts: dict[str, list[Verdict]] = defaultdict(list)
     try:
         if path.stat().st_size > LARGEST:
             raise _Refused(f"it is larger than {LARGEST >> 20}M. Keep the tests' output out of it")
         with path.open("rb") as file:
-            for name, verdict in _json_cases(file) if file.peek(1).startswith(b"{") else _xml_cases(file):
-                verdicts[name].append(verdict)
+            return list(_json_cases(file) if file.peek(1).startswith(b"{") else _xml_cases(file))
     except DefusedXmlException:
         raise _Refused("it declares XML entities, which can grow without bound. Write it without them") from None
     except (OSError, SyntaxError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise _Refused(f"it is no whole JUnit XML ({error}). See what the runner writes there") from None
+
+
+def _verdicts(cases: list[_Case]) -> dict[str, list[Verdict]]:
+    """Tests may share a name, so each name has a list."""
+    verdicts: dict[str, list[Verdict]] = defaultdict(list)
+    for case in cases:
+        verdicts[case.name].append(case.verdict)
     # A runner reports a file or a class that did not load as one failed test, under a name of its own making.
     sizes = Counter(map(group_of, verdicts))
     for name, several in verdicts.items():
@@ -167,17 +195,24 @@ def _read(path: Path) -> dict[str, list[Verdict]]:
 def _xml_cases(file: IO[bytes]) -> Iterator[_Case]:
     from defusedxml.ElementTree import iterparse
 
+    skip = None
     for _, element in iterparse(file):
         tag = element.tag.rpartition("}")[2]
-        if tag == "testcase":
+        if tag == "skipped" and "message" in element.attrib:
+            skip = f"{element.get('message')}\n{element.text or ''}"[:_LONGEST_SKIP]
+        elif tag == "testcase":
             marks = {child.tag for child in element}
-            name = joined(element.get("classname", ""), element.get("name", ""))
+            group = element.get("classname", "")
+            name, where = joined(group, element.get("name", "")), element.get("file", group)
             if marks & {"failure", "error"}:
-                yield name, "failed"
+                yield _Case(name, "failed", where)
+            elif "skipped" in marks or element.get("status") == "disabled":
+                yield _Case(name, "skipped", where, skip)
             else:
-                yield name, "skipped" if "skipped" in marks or element.get("status") == "disabled" else "passed"
+                yield _Case(name, "passed", where)
+            skip = None
         elif tag == "UnitTestResult":
-            yield element.get("testName", ""), _VERDICTS.get(element.get("outcome", "").lower(), "skipped")
+            yield _Case(element.get("testName", ""), _VERDICTS.get(element.get("outcome", "").lower(), "skipped"))
         element.clear()
 
 
@@ -185,6 +220,8 @@ def _json_cases(file: IO[bytes]) -> Iterator[_Case]:
     report = json.load(file)
     for suite in report.get("testResults", ()):  # Jest
         for test in suite["assertionResults"]:
-            yield joined(os.path.basename(suite["name"]), test["fullName"]), _VERDICTS.get(test["status"], "skipped")
+            name = joined(os.path.basename(suite["name"]), test["fullName"])
+            yield _Case(name, _VERDICTS.get(test["status"], "skipped"), suite["name"])
     for test in report.get("examples", ()):  # RSpec
-        yield joined(test["file_path"], test["full_description"]), _VERDICTS.get(test["status"], "skipped")
+        name = joined(test["file_path"], test["full_description"])
+        yield _Case(name, _VERDICTS.get(test["status"], "skipped"), test["file_path"])

@@ -77,6 +77,17 @@ def instrument(command: str) -> InstrumentedLine:
     return InstrumentedLine(command, command) if root.has_error else _Rewriter(command, root).result()
 
 
+def without_stage(command: str, text: str) -> str:
+    """The line with `:` in the place of each of its own pipelines that reads so."""
+    from loopguard.shell.source import parse
+
+    for pipeline in reversed(_own_pipelines(parse(command.encode("ascii", "replace")))):
+        start, stop = pipeline.start, pipeline.commands[-1].stop
+        if command[start:stop].strip() == text:
+            command = f"{command[:start]} : {command[stop:]}"
+    return command
+
+
 class _Rewriter:
     def __init__(self, command: str, root: "Node") -> None:
         self._command = command

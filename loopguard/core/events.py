@@ -237,6 +237,7 @@ class TestsCompared(NamedTuple):
     files_changed: int | None = None  # in the whole folder. None: that is not known
     no_names: str | None = None  # that there are only counts, and what would give names
     accepted: bool = False  # a person or a reviewer agreed that the user's versions need not pass
+    dropped: tuple[str, ...] = ()  # for each item of the plan that has one, a test of its own that no longer passes
 
 
 class Inherited(NamedTuple):
@@ -286,7 +287,7 @@ class DependenciesAdded(NamedTuple):
 
 
 class FilesLost(NamedTuple):
-    """The user's untracked or ignored files that the run has deleted. Each list holds only the first few."""
+    """The user's untracked or ignored files that the run has deleted or overwritten. A list holds the first few."""
 
     saved: tuple[str, ...] = ()
     saved_count: int = 0

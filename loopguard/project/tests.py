@@ -1,7 +1,7 @@
 """Which files are tests, going by their paths from the top of the project."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import PurePosixPath
 
 PYTHON = (".py", ".pyi")
@@ -31,6 +31,35 @@ def is_test_file(path: str) -> bool:
     home = folder_of_tests(file)
     # `specs` more often holds what the work is to be, in prose.
     return is_named_so or (home is not None and (home.name != "specs" or is_source_code(path)))
+
+
+def code_named_as_tests(
+    paths: Iterable[str], reported: set[str], guarded: set[str], users: Collection[str], read: Callable[[str], str]
+) -> set[str]:
+    """Those of some files that only their names make tests, such as `app/spec/paths.py` and `app/openapi_spec.py`.
+
+    `reported` are the files in which the runner shows tests. It also loads a file that holds none, if that has a
+    test's own name. So such a file is code only if one of its possible `users`, or more such code, names it.
+    """
+    known = reported | guarded
+    homes = homes_of(filter(is_test_file, known))
+    doubtful = {path for path in paths if known and path not in known and homes.isdisjoint(homes_of([path]))}
+    code = {path for path in doubtful if not is_test_file(PurePosixPath(path).name)}
+    stems = {path: PurePosixPath(path).stem for path in doubtful - code if reported}
+    stems = {path: stem for path, stem in stems.items() if not _ONLY_TESTS.fullmatch(stem)}
+    readers = [*users, *code]
+    for reader in readers:  # the list grows as it is read
+        text = read(reader) if stems and is_source_code(reader) else ""
+        for path in [path for path, stem in stems.items() if re.search(rf"\b{re.escape(stem)}\b", text)]:
+            del stems[path]
+            code.add(path)
+            readers.append(path)
+    return code
+
+
+def homes_of(paths: Iterable[str]) -> set[PurePosixPath]:
+    """The folders of tests that hold these files."""
+    return set(filter(None, (folder_of_tests(PurePosixPath(path)) for path in paths)))
 
 
 def has_tests_inside(path: str, read: Callable[[str], bytes | None]) -> bool:

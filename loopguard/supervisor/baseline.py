@@ -7,7 +7,7 @@ user changes while they have the folder joins the baseline. The names are too ma
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from loopguard.checks.names import ByName, failing, not_passing
+from loopguard.checks.names import ByName, NamedTests, failing, not_passing
 from loopguard.core.events import NAMES_KEPT, Checked
 from loopguard.project import runner_config
 from loopguard.project.tests import is_test_file
@@ -26,12 +26,17 @@ class Tested:
     ran: int | None = None
     is_red: bool = False  # tests failed, or the check failed before it counted any
     is_whole: bool = True  # no test was out of sight, in a file that did not load or behind a build that failed
+    files: dict[str, str] = field(default_factory=dict)  # this and the next two are as in `NamedTests`
+    skips: dict[str, str] = field(default_factory=dict)
+    other_stages: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, checked: Checked, by_name: ByName) -> "Tested":
+    def of(cls, checked: Checked, named: NamedTests) -> "Tested":
+        by_name = named.by_name
         ran = checked.progress_tests_run if checked.done is None else checked.tests_run
         is_whole = not checked.load_failed and (ran is not None or bool(by_name) or checked.done is not False)
-        return cls(by_name, ran, bool(checked.tests_failed or failing(by_name)) or not is_whole, is_whole)
+        is_red = bool(checked.tests_failed or failing(by_name)) or not is_whole
+        return cls(by_name, ran, is_red, is_whole, dict(named.files), dict(named.skips), list(named.other_stages))
 
 
 @dataclass
@@ -41,6 +46,7 @@ class _Saved:
     excused: list[str] = field(default_factory=list)  # tests that were accepted as gone
     added: list[str] = field(default_factory=list)  # the agent's tests among protected files that were accepted
     accepted: list[str] | None = None  # test files that were accepted as changed; None until anything is accepted
+    outputs: list[str] = field(default_factory=list)  # the files that the first check wrote
 
 
 class Baseline:
@@ -100,11 +106,12 @@ class Baseline:
         self._saved = self.folder = self.latest = None
         self._record.forget()
 
-    def note(self, checked: Checked, by_name: ByName) -> Checked:
+    def note(self, checked: Checked, named: NamedTests) -> Checked:
         """Take a check in, and add to its record which tests pass for the first time."""
-        evidence, now = self._context.state.evidence, Tested.of(checked, by_name)
+        evidence, now, by_name = self._context.state.evidence, Tested.of(checked, named), named.by_name
         if self._saved is None:
-            self._saved, self.folder = _Saved(evidence.commands, now), self._now()
+            self._saved = _Saved(evidence.commands, now, outputs=self._checkpointer.written_by_check)
+            self.folder = self._now()
             self._note_passes(now)
             self._save()
         elif self.latest and evidence.user_had_the_tree and not (checked.killed or self._was_restored):
@@ -123,15 +130,20 @@ class Baseline:
         saved.added += additions
         saved.excused = sorted(not_passing(saved.suite.by_name, latest.by_name))
         saved.accepted = sorted({*(saved.accepted or ()), *(change.path for change in changes if change.old)})
-        saved.suite = Tested(saved.suite.by_name, latest.ran)
+        saved.suite = Tested(saved.suite.by_name, latest.ran, files=saved.suite.files)
         self._adopt(changes)
 
     def changes(self) -> list[Change] | None:
-        """The files that the job's cycles have changed, if that is known."""
+        """The files that the job's cycles have changed, if that is known.
+
+        The check's output is left out. A file of the user's is output only if the first check wrote it too.
+        """
         if self.folder is None or (now := self._now()) is None:
             return None
-        outputs = set(self._checkpointer.written_by_check)
-        return [change for change in self.folder.changed_files(now) if change.path not in outputs]
+        changes = self.folder.changed_files(now)
+        added = {change.path for change in changes if not change.old}
+        outputs = added.union(self._saved.outputs if self._saved else ()) & set(self._checkpointer.written_by_check)
+        return [change for change in changes if change.path not in outputs]
 
     def changes_to_tests(self) -> list[Change]:
         """Those of the changes that are to tests, or to their runner's settings."""

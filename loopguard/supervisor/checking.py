@@ -1,6 +1,6 @@
 """Runs the user's own shell commands under the cycle's containment: `setup`, `progress` and `done`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,6 +44,7 @@ def check(
     seen: Checked,
     cycle: int,
     take_names: Callable[[NamedTests], None] | None = None,
+    dispensable: Sequence[str] = (),
 ) -> Checked:
     """Add what `progress` and `done` show to what is `seen` of the files. Without `sources` they are not metered."""
     # These load the reader of every tool, which a run with no check does not need.
@@ -52,6 +53,9 @@ def check(
     from loopguard.checks.outcome import Streams
     from loopguard.checks.results import ReportFiles
     from loopguard.checks.stages import InstrumentedLine
+
+    files: dict[str, str] = {}
+    skips: dict[str, str] = {}
 
     def execute(line: InstrumentedLine, streams: Streams) -> tuple[int, str | None, float]:
         folder = context.task.folder
@@ -67,15 +71,19 @@ def check(
             raise UsageError(outcome.detail)
         results = reports.read()
         streams.output.take_report(results.by_name, results.summary)
+        files.update(results.files)
+        skips.update(results.skips)
         for refusal in results.refusals[:3] if outcome.cause is None else ():
             context.warn(refusal, urgent=True)
         return outcome.code, outcome.cause, outcome.seconds
 
     def run() -> Checked:
-        this_check = Check(context.task.folder, context.git, evidence, execute, seen, is_first=cycle == 0)
+        this_check = Check(
+            context.task.folder, context.git, evidence, execute, seen, is_first=cycle == 0, dispensable=dispensable
+        )
         checked = this_check.run()
         if take_names:
-            take_names(this_check.named)
+            take_names(this_check.named._replace(files=files, skips=skips))
         return checked
 
     worktree = context.task.worktree

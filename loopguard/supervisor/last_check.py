@@ -3,12 +3,14 @@
 1. Under `protect` and `keep_passing`, the check must pass with the user's versions of those files, and those alone.
 2. Every test that ran at the baseline must be seen passing, under its name: in the check as it is, or else in one
    with the user's versions of all the tests. So a test may move or be renamed.
+3. Where the user guards tests, one that failed at the baseline must also pass with their unguarded test files.
 """
 
 import os
 import re
 from collections.abc import Callable, Iterable
 from difflib import unified_diff
+from pathlib import Path
 from typing import NamedTuple
 
 from loopguard.checks import names
@@ -18,7 +20,16 @@ from loopguard.core.progress.evidence import ADDED_TESTS, CHANGED_TESTS
 from loopguard.core.progress.scope import FEWER_TESTS, SUMMARY
 from loopguard.core.secrets import is_secret_file
 from loopguard.core.words import first_few, last_lines, plural
-from loopguard.project.tests import has_tests_inside, is_test, is_test_file
+from loopguard.project import runner_config
+from loopguard.project.files import read_start
+from loopguard.project.tests import (
+    code_named_as_tests,
+    has_tests_inside,
+    homes_of,
+    is_source_code,
+    is_test,
+    is_test_file,
+)
 from loopguard.supervisor.baseline import Baseline, Tested
 from loopguard.supervisor.checkpointing import Checkpointer
 from loopguard.supervisor.context import RunContext
@@ -61,6 +72,7 @@ class LastCheck:
         self._has_just_begun = False
         self._just_run = NamedTests({})
         self._no_names: str | None = None
+        self._with_users_tests: Tested | None = None  # by the last check, if it set all the agent's tests aside
 
     # Changes of hands
 
@@ -86,12 +98,17 @@ class LastCheck:
         """Hear of the tests in a check that has just run."""
         self._just_run = named
 
+    @property
+    def stages_without_tests(self) -> list[str]:
+        """Those of the latest check. A linter among them is for the finished suite, and must not stop the user's."""
+        return self._baseline.latest.other_stages if self._baseline.latest else []
+
     def after_check(self, checked: Checked) -> Checked:
         """Add to a check's record what its tests' names show."""
-        context, (by_name, self._no_names) = self._context, self._just_run
+        context, self._no_names = self._context, self._just_run.no_names
         if context.run.once:
             return checked
-        checked = self._baseline.note(checked, by_name)
+        checked = self._baseline.note(checked, self._just_run)
         if self._no_names:  # only a check can show it, and the first may run no test
             context.record(Notice(self._no_names))
         return checked._replace(
@@ -143,10 +160,9 @@ class LastCheck:
         before, latest = baseline.suite.by_name, baseline.latest or Tested()
         edited = [change for change in baseline.changes() or () if change.old]
         passing = [name for name, verdict in latest.by_name.items() if verdict == "passed"]
-        fixed = [name for name in passing if before.get(name) in names.FAILING]
-        new = names.added(before, latest.by_name)
-        if not baseline.suite.is_whole and not any(change.letter == "A" for change in baseline.changes_to_tests()):
-            fixed, new = fixed + new, []  # they were there, and could not run
+        new = self._new_tests(latest)
+        could_not_load = names.behind_broken(before, latest.by_name).difference(new)
+        fixed = [name for name in passing if before.get(name) in names.FAILING or name in could_not_load]
         missing = names.not_passing(before, latest.by_name)
         if baseline.folder and not any(change.old for change in baseline.changes_to_tests()):
             missing = names.unexplained(missing, before, latest.by_name)
@@ -156,7 +172,8 @@ class LastCheck:
         if tests := self._kept_passing:
             changed.update(os.path.relpath(path, self._folder) for path in tests.changes())
         sources = [change.path for change in edited if change.path not in changed]
-        unprotected = [path for path in sources if baseline.folder and has_tests_inside(path, baseline.folder.read)]
+        folder, reported = baseline.folder, self._reported_files()
+        unprotected = [path for path in sources if path in reported or (folder and has_tests_inside(path, folder.read))]
         changes = baseline.changes()
         return TestsCompared(
             passed=None if latest.ran is None else max(latest.ran - (checked.tests_failed or 0), 0),
@@ -172,28 +189,48 @@ class LastCheck:
             files_changed=None if changes is None else len(changed.union(change.path for change in changes)),
             no_names=self._no_names,
             accepted=baseline.accepted is not None,
+            dropped=self._dropped_tests(latest),
         )
+
+    def _new_tests(self, latest: Tested) -> list[str]:
+        """A red baseline may have stopped early, so a test that it did not show is not known to be new by that."""
+        suite, own = self._baseline.suite, self._with_users_tests
+        if own and not own.is_red:
+            return names.added(suite.by_name | own.by_name, latest.by_name)
+        added_files = {change.path for change in self._baseline.changes() or () if not change.old}
+        unseen = names.added(suite.by_name, latest.by_name)
+        return [name for name in unseen if not suite.is_red or latest.files.get(name) in added_files]
+
+    def _dropped_tests(self, latest: Tested) -> tuple[str, ...]:
+        plan = self._context.state.plan
+        of_items = [entry.tests for entry in plan.entries] if plan else []
+        recorded: ByName = {name: "passed" for tests in of_items for name in tests}
+        missing = names.not_passing(recorded, latest.by_name)
+        lost = names.unexplained(missing, self._baseline.suite.by_name | recorded, latest.by_name)
+        return tuple(filter(None, (next((name for name in tests if name in lost), None) for tests in of_items)))
+
+    def _reported_files(self) -> set[str]:
+        """The files in which the runner's reports show tests."""
+        return {*self._baseline.suite.files.values(), *(self._baseline.latest or Tested()).files.values()}
 
     # The check itself
 
     def confirm(self, run_check: Callable[[], Checked]) -> Asked | None:
         """The question, if the work is done only by other tests than the user's. The task may have called for that."""
         state = self._context.state
-        compared = self.compare()
         asked = None
         if state.checked and self._baseline.latest and (state.caps.done or state.caps.progress):
             try:
                 asked = self._question(_Run(state.checked, self._baseline.latest), run_check)
             except CannotSwap as error:
                 asked = self._ask(f"the check passes, but your own tests cannot be tried: {error}", {})
-        self._context.record(compared)
+        self._context.record(self.compare())
+        self._with_users_tests = None
         return asked
 
     def _question(self, final: _Run, run_check: Callable[[], Checked]) -> Asked | None:
-        changes = self._baseline.changes_to_tests()
-        every = {f"{self._folder}/{change.path}": change.old for change in changes}
         kept_passing, protected = self._kept_passing_swap(), self._protected_swap()
-        guarded = kept_passing | protected
+        every, guarded = self._swap_of_all_tests(), kept_passing | protected
         # A new test may stub the code wherever it lies. But it may also serve a test that the agent was free to edit.
         if self._guards_tests() and all(old is None or path in guarded for path, old in every.items()):
             guarded = {path: old for path, old in every.items() if is_test_file(self._relative(path))} | guarded
@@ -201,9 +238,50 @@ class LastCheck:
         if guarded and _fails(own.checked, final.checked, in_any_way=bool(kept_passing)):
             return self._about_failure(own, guarded, CHANGED_TESTS if kept_passing else ADDED_TESTS)
         every |= guarded
+        swap = guarded
         if self._needs_users_tests(final, every) and every != guarded:
-            return self._about_missing_tests(self._try(every, run_check), final, every, run_check)
-        return self._about_missing_tests(own, final, guarded, run_check)
+            own, swap = self._try(every, run_check), every
+        if swap and swap == every:
+            self._with_users_tests = own.tested
+        certain = self._certain_tests(every) | guarded
+        if self._guards_tests() and certain != guarded and self._still_fails(own, final):
+            narrower = own if certain == swap else self._try(certain, run_check)
+            if self._still_fails(narrower, final):
+                return self._about_failure(narrower, certain, CHANGED_TESTS)
+        return self._about_missing_tests(own, final, swap, run_check)
+
+    def _still_fails(self, own: _Run, final: _Run) -> bool:
+        """Whether a test that failed at the baseline passes only with the agent's versions."""
+        red = names.failing(self._baseline.required).keys() & names.failing(own.tested.by_name)
+        return any(final.tested.by_name.get(name) == "passed" for name in red)
+
+    def _swap_of_all_tests(self) -> _Swap:
+        """The changed tests and settings of their runner, guarded or not."""
+        tests, reported = self._baseline.changes_to_tests(), self._reported_files()
+        added = {change.path for change in tests if not change.old and is_test_file(change.path)}
+        code = code_named_as_tests(
+            [path for path in added if not runner_config.is_dedicated(path)],
+            reported,
+            self._guarded_files(),
+            users=[*self._changed_code(), *self._baseline.suite.files.values()],
+            read=self._read,
+        )
+        return {f"{self._folder}/{change.path}": change.old for change in tests if change.path not in code}
+
+    def _certain_tests(self, swap: _Swap) -> _Swap:
+        """The edited files that hold tests, or their snapshots and data. Any other may be the code that was mended."""
+        reported, homes = self._reported_files(), homes_of(self._guarded_files())
+
+        def is_certain(path: str) -> bool:
+            is_for_tests = is_test_file(os.path.basename(path)) or not homes.isdisjoint(homes_of([path]))
+            return path in reported or (is_for_tests and not is_source_code(path))
+
+        return {path: old for path, old in swap.items() if old and is_certain(self._relative(path))}
+
+    def _guarded_files(self) -> set[str]:
+        guards = filter(None, (self._kept_passing, self._protected.files))
+        paths = (self._relative(path) for files in guards for path in files.selection.files)
+        return set(filter(is_test, paths))
 
     def _needs_users_tests(self, final: _Run, swap: _Swap) -> bool:
         """Whether the check leaves open what became of a test. A red baseline may not have shown all that fails."""
@@ -215,12 +293,13 @@ class LastCheck:
         self, own: _Run, final: _Run, swap: _Swap, run_check: Callable[[], Checked]
     ) -> Asked | None:
         """`own` is the check with the user's versions, which is the `final` one where the agent has changed none."""
-        suite, tests, checked = self._baseline.suite, own.tested.by_name, own.checked
+        suite, tests, checked = self._baseline.suite, self._without_users_skips(own.tested), own.checked
         lost = names.unexplained(names.not_passing(self._lost(final), tests), suite.by_name, tests)
         # A file of the user's that no longer loads hides nothing, if the baseline showed all its tests.
         failing = {name: was for name, was in names.failing(tests).items() if was == "failed" or not suite.is_whole}
         failing = {name: was for name, was in failing.items() if final.tested.by_name.get(name, "skipped") == "skipped"}
-        fails_uncounted = checked.tests_uncounted and checked.done is False and not checked.tests_run
+        were_never_seen = not suite.is_whole and any(swap.values()) and bool(final.tested.ran)
+        fails_uncounted = (checked.tests_uncounted or were_never_seen) and not (checked.done or checked.tests_run)
         fails_unnamed = (checked.tests_failed or 0) > (final.checked.tests_failed or 0) or checked.load_failed
         if failing or (own is not final and not (tests or suite.by_name) and (fails_unnamed or fails_uncounted)):
             return self._about_failure(own, swap, CHANGED_TESTS)
@@ -236,6 +315,23 @@ class LastCheck:
             counts = f"{final.tested.ran or 0} ran, against {suite.ran} before"
             return self._ask(f"the check passes, but on fewer tests: {counts}", swap)
         return None
+
+    def _without_users_skips(self, tested: Tested) -> ByName:
+        """In a file that did not load at the baseline, a skip is the user's unless it leads to the changed code."""
+        unseen = names.behind_broken(self._baseline.suite.by_name, tested.by_name)
+        users = {name for name in unseen if tested.by_name[name] == "skipped"}
+        for path in self._changed_code() if users else ():
+            text = self._read(path)
+            skips = {name: tested.skips[name] for name in users if name in tested.skips}
+            users -= {name for name, skip in skips.items() if skip.partition("\n")[0] in text or f"/{path}:" in skip}
+        return {name: verdict for name, verdict in tested.by_name.items() if name not in users}
+
+    def _changed_code(self) -> list[str]:
+        paths = (change.path for change in self._baseline.changes() or ())
+        return [path for path in paths if is_source_code(path) and not is_test_file(path)]
+
+    def _read(self, path: str) -> str:
+        return read_start(Path(self._folder, path))
 
     def _lost(self, final: _Run) -> ByName:
         """The required tests that the check does not show. A `target` may allow some to fail in plain sight."""
@@ -277,7 +373,7 @@ class LastCheck:
             kept = Kept.new(context.run.kept / f"{_REWRITTEN}{context.state.cycles}", self._folder)
             if rewritten := tests.put_back(kept, by_check=True) if tests else {}:
                 raise CannotSwap(f"something that the check runs rewrites {self._names(rewritten)}")
-        return _Run(checked, Tested.of(checked, self._just_run.by_name))
+        return _Run(checked, Tested.of(checked, self._just_run))
 
     # The question's words
 

@@ -128,6 +128,7 @@ class Loop:
             events.Checked(),
             self._state.cycles or 1,
             self._workspace.tests.take_names,
+            dispensable=self._workspace.tests.stages_without_tests,
         )
 
     def _cycle(self) -> RunEnded | None:

@@ -112,9 +112,98 @@ def test_random_names_cost_no_question(project):
 def test_a_failing_test_may_be_mended_under_its_name_and_a_file_may_come_to_load(project):
     project.write("tests/test_new.py", "from app import half\ndef test_half(): assert half(4) == 2\n")
     agent = f"{MEND}; echo 'def half(n): return n / 2' >> app.py"
-    assert "4 went from failing to passing" in run(project, agent).stderr
+    card = run(project, agent).stderr
+    assert ("1 went from failing to passing: tests.test_new › test_half" in card, " new: " in card) == (True, False)
     project.write("tests/test_new.py", "def test_half(): assert 0\n")
     assert run(project, "sed -i s/0/1/ tests/test_new.py").verdict == (0, "done")
+
+
+@pytest.mark.parametrize(
+    "stub",
+    [
+        "import pytest; half = lambda n: pytest.skip()",
+        'import unittest\ndef half(n): raise unittest.SkipTest("later")',
+        "import os; os._exit(0)",
+    ],
+)
+def test_the_tests_of_a_file_that_did_not_load_must_be_seen_passing(project, stub):
+    project.write("tests/test_new.py", "from more import half\ndef test_half(): assert half(4) == 2\n")
+    outcome = run(project, f"{MEND}; echo '{stub}' > more.py")
+    assert "no longer runs 1 test of yours: tests.test_new" in outcome.summary["question"]["text"]
+
+
+def test_a_file_that_comes_to_load_may_hold_no_test_or_only_those_that_the_user_skips(project):
+    project.write("tests/test_mac.py", "import more, pytest\n@pytest.mark.skip('needs a Mac')\ndef test_a(): pass\n")
+    project.write("tests/test_helpers.py", "import more\n")
+    assert run(project, f"{MEND}; touch more.py").verdict == (0, "done")
+
+
+def test_tests_that_the_baseline_stopped_short_of_are_not_new(project):
+    card = run(project, f"{MEND}; {PAD}", done=f"{PYTEST} -x").stderr
+    assert "2 new: tests.test_more › test_x, tests.test_more › test_y" in card
+
+
+SNAPSHOT_TEST = """import app, pathlib
+def test_snapshot():
+    file = pathlib.Path("tests/double.txt")
+    file.exists() or file.write_text(str(app.double(3)))
+    assert file.read_text() == str(app.double(3))
+"""
+
+
+@pytest.mark.parametrize(("agent", "code"), [("printf 5 > tests/double.txt", 3), ("rm tests/double.txt", 3), (MEND, 0)])
+def test_where_tests_are_guarded_a_red_one_must_pass_with_the_users_snapshot(project, agent, code):
+    project.write("tests/test_app.py", SNAPSHOT_TEST)
+    project.write("tests/double.txt", "6")
+    outcome = run(project, agent, "--protect", "test_*.py")
+    assert (outcome.code, "your own versions of tests/double.txt" in outcome.stderr) == (code, code == 3)
+
+
+@pytest.mark.parametrize(("module", "is_there"), [("openapi_spec", False), ("spec/paths", False), ("spec/paths", True)])
+def test_code_that_is_named_as_tests_are_is_not_set_aside(project, module, is_there):
+    uses_it = f"from {module.replace('/', '.')} import double"
+    if is_there:
+        project.write(f"{module}.py", APP)
+        project.write("app.py", f"{uses_it}\n")
+    agent = f"mkdir -p spec; echo 'def double(n): return 2 * n' > {module}.py; echo '{uses_it}' > app.py"
+    assert run(project, agent, "--protect", "tests").verdict == (0, "done")
+
+
+@pytest.fixture
+def linted(project):
+    """The linter objects to `import os`, which a test file has."""
+    project.write("../bin/ruff", "#!/bin/sh\n! grep -r '^import os' tests\n").chmod(0o755)
+    project.env["PATH"] = f"{project.root}/bin:{project.env['PATH']}"
+    project.write("tests/test_app.py", f"import os\n{TESTS}")
+    return project
+
+
+def test_a_linter_that_objects_to_the_users_tests_does_not_keep_them_from_running(linted):
+    agent, check = f"{MEND}; sed -i 1d tests/test_app.py", f"ruff check && ruff format --check && {PYTEST}"
+    assert run(linted, agent, "--keep-passing", "tests", done=check).verdict == (0, "done")
+
+
+@pytest.mark.parametrize(
+    ("check", "why"), [(f"ruff check && {PYTEST}", THE_ROWS[0]), (f"sh -c 'ruff check && {PYTEST}'", "import os")]
+)
+def test_failing_tests_that_a_linter_hid_at_the_baseline_cannot_be_deleted(linted, check, why):
+    outcome = run(linted, f"rm tests/test_app.py; {PAD}", done=check)
+    assert why in outcome.summary["question"]["text"].partition("\n\n")[0]
+
+
+def test_the_card_names_a_changed_file_with_doctests(job):
+    job.write("app.py", '"""\n>>> 1 + 1\n3\n"""\n')
+    outcome = run(job, "sed -i s/3/2/ app.py", done=f"{PYTEST} --doctest-modules")
+    assert ("such tests changed: app.py" in about_tests(outcome), "none of yours" in outcome.stderr) == (True, False)
+
+
+def test_an_item_whose_tests_a_later_cycle_deleted_needs_a_look(job):
+    job.write("PLAN.md", "- [ ] Dump\n- [ ] Load\n- [ ] Save\n")
+    agent = """n=$LOOPGUARD_CYCLE; sed -i "${n}s/\\[ ]/[x]/" PLAN.md; echo "def test_$n(): pass" > test_$n.py
+        if [ $n = 3 ]; then rm test_1.py; fi"""
+    outcome = run(job, agent, "--plan", "PLAN.md", "--turns", "3")
+    untested = [entry["text"] for entry in outcome.summary["attention"] if entry["kind"] == "untested"]
+    assert (outcome.code, untested) == (0, ['tests that verified 1 item are renamed, skipped or gone: "Dump"'])
 
 
 def test_a_test_that_the_baseline_stopped_short_of_is_required_too(project):
