@@ -175,6 +175,8 @@ class RunState:
                 self._check(event)
             case events.TestsCompared():
                 self.tests = event
+                if self.plan:
+                    self.plan.forget_tests(event.dropped)
             case events.Inherited():
                 self.evidence.inherit(event)
                 if event.review:

@@ -129,10 +129,6 @@ def _untested(state: RunState) -> Found:
     if entries := [entry for entry in worked_on if entry.basis not in (Basis.TESTS, Basis.PARTS)]:
         titles = first_few([entry.item.quoted(60) for entry in entries], most=5)
         yield "untested", f"no test shows {plural(len(entries), 'item')} to work: {titles}"
-    dropped = set(state.tests.dropped if state.tests else ())
-    if entries := [entry for entry in finished if not dropped.isdisjoint(entry.tests)]:
-        titles = first_few([entry.item.quoted(60) for entry in entries], most=5)
-        yield "untested", f"tests that verified {plural(len(entries), 'item')} are renamed, skipped or gone: {titles}"
 
 
 def _spending(state: RunState) -> Found:

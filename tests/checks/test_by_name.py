@@ -203,7 +203,8 @@ def test_an_item_whose_tests_a_later_cycle_deleted_needs_a_look(job):
         if [ $n = 3 ]; then rm test_1.py; fi"""
     outcome = run(job, agent, "--plan", "PLAN.md", "--turns", "3")
     untested = [entry["text"] for entry in outcome.summary["attention"] if entry["kind"] == "untested"]
-    assert (outcome.code, untested) == (0, ['tests that verified 1 item are renamed, skipped or gone: "Dump"'])
+    assert (outcome.code, untested) == (0, ['no test shows 1 item to work: "Dump"'])
+    assert "finished (2 verified)" in outcome.summary["message"]
 
 
 def test_a_test_that_the_baseline_stopped_short_of_is_required_too(project):

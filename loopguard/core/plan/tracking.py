@@ -239,6 +239,12 @@ class Plan:
         self._file(in_hand)
         self.send_back(self._credited)
 
+    def forget_tests(self, dropped: tuple[str, ...]) -> None:
+        """These no longer pass, so the items that they began to pass with are not verified by tests any more."""
+        for entry in self.entries if dropped else ():
+            if not set(dropped).isdisjoint(entry.tests):
+                entry.tests, entry.test_count = (), 0
+
     def accept(self) -> None:
         """A person agreed to the plan as the file has it."""
         for entry in self._unsupported():
