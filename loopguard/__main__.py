@@ -12,7 +12,7 @@ def main(work: Callable[[list[str]], int] | None = None) -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
-    gc.set_threshold(20_000)  # the default has the collector walk the libraries many times while they load
+    gc.set_threshold(500_000)  # the default has the collector walk the libraries many times while they load
     try:
         from loopguard.cli.app import main as run_command_line  # here, so that Ctrl-C while it loads is no traceback
 

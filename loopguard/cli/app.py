@@ -3,15 +3,15 @@
 import io
 import json
 import sys
-from collections.abc import Iterable, Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
-from typing import Annotated, Any, NamedTuple, get_type_hints
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 import loopguard
 from loopguard.cli.common import switch
+from loopguard.cli.flags import with_settings_flags
 from loopguard.core.reasons import stop
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError, own_fault
@@ -31,15 +31,16 @@ class _Command(NamedTuple):
     module: str
     panel: str
     options: Mapping[str, Any] = {}
+    takes_settings: bool = False
 
 
 COMMANDS = {
-    "run": _Command("run", _SUPERVISE, _TAKES_A_COMMAND),
+    "run": _Command("run", _SUPERVISE, _TAKES_A_COMMAND, takes_settings=True),
     "resume": _Command("run", _SUPERVISE),
     "ask": _Command("steer", _SUPERVISE, _TAKES_A_COMMAND),
-    "replay": _Command("replay", _SUPERVISE),
+    "replay": _Command("replay", _SUPERVISE, takes_settings=True),
     "init": _Command("setup", _SET_UP),
-    "config": _Command("setup", _SET_UP),
+    "config": _Command("setup", _SET_UP, takes_settings=True),
     "doctor": _Command("setup", _SET_UP),
     "status": _Command("watch", _LOOK),
     "logs": _Command("watch", _LOOK),
@@ -58,7 +59,7 @@ COMMANDS = {
 }
 
 
-def application(names: Iterable[str]) -> typer.Typer:
+def application(names: Iterable[str], args: Sequence[str] | None = None) -> typer.Typer:
     """The program with these commands. The others' modules are not loaded."""
     app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
     app.callback(invoke_without_command=True)(program)
@@ -66,7 +67,9 @@ def application(names: Iterable[str]) -> typer.Typer:
         command = COMMANDS[name]
         module = import_module(f"loopguard.cli.{command.module}")
         epilog = getattr(module, f"{name.upper()}_EPILOG", None)
-        app.command(rich_help_panel=command.panel, epilog=epilog, **command.options)(getattr(module, name))
+        function = getattr(module, name)
+        function = with_settings_flags(function, args) if command.takes_settings else function
+        app.command(rich_help_panel=command.panel, epilog=epilog, **command.options)(function)
     return app
 
 
@@ -91,8 +94,7 @@ def main(args: list[str]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr: the locale may lack a user's characters
     named = args[0] if args and args[0] in COMMANDS else None
     try:
-        app = typer.main.get_command(application([named] if named else COMMANDS))
-        _take_text_as_typed(app)
+        app = application([named], args) if named else application(COMMANDS)
         # In standalone mode typer would exit with 2 for a wrong flag, and here 2 means that a cap was reached.
         code = app(args, prog_name="loopguard", standalone_mode=False) or 0
         if code == 1 and args[0] in ("--install-completion", "--show-completion"):  # typer does not know the shell
@@ -113,21 +115,6 @@ def main(args: list[str]) -> int:
         )
     except Exception as error:
         return _refuse(own_fault(error, None), args)
-
-
-def _take_text_as_typed(command: Any, parent: typer.Context | None = None) -> None:
-    """typer has pydantic convert each value, and loading that is a third of the start. Only a number needs it."""
-    types, context = get_type_hints(command.callback), typer.Context(command, parent, **command.context_settings)
-    for parameter in command.get_params(context):
-        if not parameter.required and types.get(parameter.name) not in (int, int | None):
-            parameter.process_value = partial(_as_typed, parameter)
-    for subcommand in getattr(command, "commands", {}).values():
-        _take_text_as_typed(subcommand, context)
-
-
-def _as_typed(parameter: Any, context: typer.Context, value: Any) -> Any:
-    value = list(value) if isinstance(value, tuple) else value
-    return parameter.callback(context, parameter, value) if parameter.callback else value
 
 
 def _refuse(message: str, args: list[str]) -> int:

@@ -1,9 +1,10 @@
 """The settings as options of a command, made from their one definition."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import wraps
 from inspect import Parameter, Signature, signature
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -14,7 +15,7 @@ from loopguard.settings import Key, Loaded, load
 from loopguard.settings.kinds import SWITCH
 from loopguard.settings.loading import job_folder
 from loopguard.settings.model import TOP_LEVEL
-from loopguard.settings.names import flag_of
+from loopguard.settings.names import flag_names, flag_of
 from loopguard.settings.topic import VARIABLE
 from loopguard.store.places import working_folder
 
@@ -47,28 +48,34 @@ def take_ask_via() -> str:
     return os.environ.pop(VARIABLE, "")
 
 
-def with_settings_flags(command: Callable[..., None]) -> Callable[..., None]:
+def with_settings_flags(command: Callable[..., None], args: Sequence[str] | None = None) -> Callable[..., None]:
     """Give a command `--config`, `--set` and a flag for each top-level key, in the place of its `request` parameter.
 
-    typer reads a command's options from its signature, so that is where they are added.
+    typer reads a command's options from its signature, so that is where they are added. It is slow to prepare each,
+    so given the `args` it gets only the keys among those, unless it must show its help or suggest a flag.
     """
+    typed_flags = [word.partition("=")[0] for word in args or () if word.startswith("-")]
+    needs_all = args is None or not flag_names().issuperset(takewhile(lambda flag: flag != "--", typed_flags))
+    options = list(_options(flag_names() if needs_all else typed_flags))
 
     @wraps(command)
     def wrapper(**given: Any) -> None:
-        flags = {option.name.removeprefix(_PREFIX): given.pop(option.name) for option in _OPTIONS}
+        flags = {option.name.removeprefix(_PREFIX): given.pop(option.name) for option in options}
         config, sets = flags.pop("config"), flags.pop("set") or []
         typed = {name: value for name, value in flags.items() if value not in (None, [])}
         command(**given, request=SettingsRequest(config, typed, sets, take_ask_via()))
 
     own = [parameter for parameter in signature(command).parameters.values() if parameter.name != "request"]
-    wrapper.__signature__ = Signature([*own, *_OPTIONS])  # type: ignore[attr-defined]
+    wrapper.__signature__ = Signature([*own, *options])  # type: ignore[attr-defined]
     return wrapper
 
 
-def _options() -> Iterator[Parameter]:
+def _options(flags: Collection[str]) -> Iterator[Parameter]:
     yield _option("config", str, metavar="FILE", help="Caps file to read in place of tetos.toml or loopguard.toml.")
     yield _option("set", list[str], metavar="KEY=VALUE", help="Set any key, tables too: gate.wait=1m.")
     for key in TOP_LEVEL:
+        if not any(flag_of(name) in flags for name in (key.name, f"no_{key.name}", *key.aliases)):
+            continue
         # A value stays text here, so that the settings read it and word its errors as they do for a file.
         value_type = bool if key.kind is SWITCH else list[str] if key.kind.is_list else str
         yield _option(key.name, value_type, metavar=key.kind.metavar, help=_help(key), rich_help_panel=key.group)
@@ -87,6 +94,3 @@ def _help(key: Key) -> str:
     also = f" Also {flag_of(key.aliases[0])}." if key.aliases else ""
     repeats = " May be repeated." if key.kind.is_list else f" Default: {key.shown_default}."
     return key.help + repeats + also
-
-
-_OPTIONS = list(_options())

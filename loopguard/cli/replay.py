@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from loopguard.cli.common import argument, say, switch
-from loopguard.cli.flags import SettingsRequest, with_settings_flags
+from loopguard.cli.flags import SettingsRequest
 from loopguard.core.events import Json
 from loopguard.core.reasons import EXIT_CODES
 from loopguard.core.words import dollars, plural, shorten
@@ -28,7 +28,6 @@ _APPLIED = ("steps", "cost", "cycle_cost", "tokens", "cycle_tokens", "repeat", "
 _LONGEST_COMMAND = 300
 
 
-@with_settings_flags
 def replay(
     request: SettingsRequest,
     files: Annotated[

@@ -20,7 +20,7 @@ from typing import IO, Annotated
 import typer
 
 from loopguard.cli.common import DEFAULT_JOB, JobName, argument, folder_of_job, job_here, switch
-from loopguard.cli.flags import SettingsRequest, take_ask_via, with_settings_flags
+from loopguard.cli.flags import SettingsRequest, take_ask_via
 from loopguard.contain.own_process import hide, logout_danger, way_past_logout
 from loopguard.errors import UsageError
 from loopguard.settings import KEYS, Loaded, flag_names
@@ -84,7 +84,6 @@ _AsJson = Annotated[bool, switch("--json", help="Print one JSON object on stdout
 _Quiet = Annotated[bool, switch("--quiet", help="Log the output, and speak only of a failure.")]
 
 
-@with_settings_flags
 def run(
     request: SettingsRequest,
     command: Annotated[list[str] | None, argument("CMD")] = None,

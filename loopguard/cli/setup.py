@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from loopguard.cli.common import say, switch
-from loopguard.cli.flags import SettingsRequest, take_ask_via, with_settings_flags
+from loopguard.cli.flags import SettingsRequest, take_ask_via
 from loopguard.contain import Helpers
 from loopguard.core.reasons import EXIT_CODES
 from loopguard.core.words import plural
@@ -118,7 +118,6 @@ CONFIG_EPILOG = """Examples:
 """
 
 
-@with_settings_flags
 def config(request: SettingsRequest) -> None:
     """Print the effective settings as a caps file, each with its source."""
     loaded = request.load(*request.place())

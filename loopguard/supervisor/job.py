@@ -1,5 +1,6 @@
 """One `loopguard run`, from the job's lock to the exit code: which run it starts or resumes, and how that ends."""
 
+import gc
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -51,6 +52,8 @@ _STAYS = "`stay_stopped` is set, so no agent is called until the check passes, o
 
 def run_job(invocation: Invocation, load: Callable[[Path], Loaded], detachment: Detachment | None) -> int:
     """Supervise the command, say why that ended, and return the exit code. `load` reads the settings of a folder."""
+    gc.freeze()  # what has been loaded is no garbage, and a long run must collect its own often
+    gc.set_threshold(20_000)
     wakeups = Wakeups()
     console = Console(wakeups, as_json=invocation.start.as_json, quiet=invocation.start.quiet)
     ending = Ending(console, wakeups)
