@@ -9,7 +9,7 @@ from copy import deepcopy
 from itertools import takewhile
 from typing import Literal
 
-from loopguard.core.events import Asked, Event, Parked, Unparked, WorkPutBack, WorkTakenOut
+from loopguard.core.events import Asked, Event, Parked, RunStarted, Unparked, WorkPutBack, WorkTakenOut
 from loopguard.core.plan.tracked import ParkedItem, Status, TrackedItem
 from loopguard.core.plan.tracking import Plan
 from loopguard.core.progress.evidence import Evidence
@@ -32,6 +32,7 @@ class Parking:
         self.put_back: WorkPutBack | None = None  # for the item in hand
         self.conflicts: list[str] = []  # the files that have got conflict markers in this run
         self.dropped: list[ParkedItem] = []  # those that the user has taken out of the plan in this run
+        self.left_behind: list[TrackedItem] = []  # the same, with unfinished work that stays in the folder
         self.was_steered = False  # a person has skipped an item or brought one back since the run last started
         self._given: TrackedItem | None = None  # what the latest cycle or review was about
         self._asked: list[int] = []  # the numbers of the questions that came up during the work on it
@@ -184,7 +185,9 @@ class Parking:
         """A cycle has had the chance to read that its work is back."""
         self.put_back = None
 
-    def follow_users_edit(self, plan: Plan, before: list[TrackedItem], worked_on: TrackedItem | None, run: str) -> bool:
+    def follow_users_edit(
+        self, plan: Plan, before: list[TrackedItem], worked_on: TrackedItem | None, started: RunStarted
+    ) -> bool:
         """Unfinished work stays with an item that is reworded, and leaves the folder with one that is dropped.
 
         Return whether that befell `worked_on`. A parked item that is dropped or ticked needs no reply any more.
@@ -198,11 +201,14 @@ class Parking:
                 self.dropped.append(each)
         is_dropped = False
         if worked_on and not worked_on.is_finished and not _what_became_of(worked_on, before, plan.entries):
-            is_dropped, self.count = True, self.count + 1
-            parked = Parked(f"{run}-{self.count}", worked_on.item.to_json(), "skip", has_work=True)
-            self.items.append(ParkedItem(parked, is_returning=True))  # it holds nothing up, and may be put in again
-            self.dropped.append(self.items[-1])
-            self._given, self._asked, self.put_back = None, [], None
+            is_dropped, self._given, self._asked, self.put_back = True, None, [], None
+            if started.worktree or worked_on in plan.entries:
+                self.count += 1
+                parked = Parked(f"{started.run}-{self.count}", worked_on.item.to_json(), "skip", has_work=True)
+                self.items.append(ParkedItem(parked, is_returning=True))  # it holds nothing up, and may be put in again
+                self.dropped.append(self.items[-1])
+            else:  # in their own checkout, people also delete an item that they have finished by hand
+                self.left_behind.append(worked_on)
         self._sort()
         wanted = self._questions.of_parked_items.keys()
         moot = {number for each in self.items for number in each.parked.questions} - wanted

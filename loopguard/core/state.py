@@ -507,7 +507,7 @@ class RunState:
         before = list(plan.entries) if plan else []
         worked_on = plan.in_hand if plan and plan.has_unfinished_work else None
         self.evidence.take_plan(read, self.cycle)
-        if plan and self.parking.follow_users_edit(plan, before, worked_on, self.run_id):
+        if plan and self.started and self.parking.follow_users_edit(plan, before, worked_on, self.started):
             self._give_up_the_item()
 
     def _park(self, parked: events.Parked) -> None:

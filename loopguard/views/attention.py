@@ -65,6 +65,8 @@ def _blocked(state: RunState) -> Found:
     for each in state.parking.dropped:
         if each in state.parking.items and each.work and each.work.kept:
             yield "blocked", f"{each.item.quoted(100)} has left the plan. Its unfinished work is in {each.work.kept}"
+    for entry in state.parking.left_behind:
+        yield "blocked", f"{entry.item.quoted(100)} has left the plan. Its unfinished work stays in the folder"
     for item in state.plan.items if state.plan else ():
         if not item.is_required and re.match(r"~~[^~]*~~[\s>=-]*\w", item.text):
             yield "blocked", f"{item.quoted(100)} is struck out. If the rest of it is work, give that a box of its own"

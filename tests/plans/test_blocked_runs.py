@@ -272,6 +272,38 @@ def test_unfinished_work_leaves_with_a_dropped_item_and_stays_with_a_reworded_on
     assert any("has left the plan" in each["text"] for each in run.summary["attention"]) != stays
 
 
+@pytest.mark.parametrize(("edited", "stays"), [(("B",), True), (("~~A~~", "B"), False)])
+def test_in_the_users_own_checkout_only_striking_an_item_out_takes_its_work_away(job, edited, stays):
+    plan(job, "A", "B")
+    assert job.run("--plan", "PLAN.md", "--stagnation", "1", command=agent(A="echo half > junk")).code == 2
+    plan(job, *edited)
+    run = job.cli("resume")
+    assert (run.code, (job.folder / "junk").exists(), "has left the plan" in run.stderr) == (0, stays, True)
+
+
+def test_a_file_that_may_be_the_users_after_a_crash_is_named_when_it_goes_with_an_item(job):
+    plan(job, "A", "B")
+    command = agent(A=f"if mkdir ~/once; then echo > ~/in; sleep 60; fi; {ASK}")
+    running = job.start(*NEXT, command=command)
+    job.wait_for("../home/in")
+    running.kill()
+    running.wait()
+    job.write("mine", "mine")
+    (gone,) = (each["text"] for each in job.run(*NEXT, command=command).summary["attention"] if each["kind"] == "gone")
+    (kept,) = job.state.glob("jobs/*/parked/*")
+    assert gone.startswith("mine changed") and str(kept) in gone and (kept / "mine").read_text() == "mine"
+
+
+def test_an_answer_outlasts_a_merge(job):
+    plan(job, "A")
+    job.git_init()
+    command = agent(A=f"if grep -q Tabs $LOOPGUARD_CONTEXT; then echo > a; {TICK}; else {ASK}; fi")
+    assert job.run("--plan", "PLAN.md", "--worktree", command=command).code == 3
+    assert [job.cli(*words).code for words in (["answer", "Tabs"], ["resume"], ["merge"])] == [0, 0, 0]
+    job.write("PLAN.md", "- [x] A\n- [ ] B\n")
+    assert job.cli("resume").code == 0 and "Next item: B" in told(job) and "Tabs" in told(job)
+
+
 def test_a_parked_item_that_is_reworded_gets_its_work_back(job):
     plan(job, "A", "B")
     assert job.run(*NEXT, command=agent(A=f"echo half > draft; {ASK}")).code == 3
