@@ -6,6 +6,7 @@ are decisions. The other two say that the supervisor has moved the files, so aft
 
 from collections.abc import Iterator
 from copy import deepcopy
+from difflib import SequenceMatcher
 from itertools import takewhile
 from typing import Literal
 
@@ -103,6 +104,8 @@ class Parking:
         """A cycle or a review begins, about this item."""
         plan = self._evidence.plan
         self.taken_out = None
+        # A journal of an earlier release went on with a dropped item's work, which is then no longer its own.
+        self.items = [each for each in self.items if each.work or each not in self.dropped]
         if entry is not self._given:
             self._given, self._asked = entry, []
         if plan and not plan.has_unfinished_work:
@@ -237,13 +240,11 @@ class Parking:
 
 
 def _what_became_of(entry: TrackedItem, before: list[TrackedItem], after: list[TrackedItem]) -> TrackedItem | None:
-    """The required item that it is after an edit. A new one is its rewording if it stands between its neighbours."""
+    """The required item that it is after an edit. New items that stand where old ones stood are their rewordings."""
     if entry not in after:
-        at = before.index(entry)
-        if any(each is not entry and each not in after for each in before[max(at - 1, 0) : at + 2]):
+        at, blocks = before.index(entry), SequenceMatcher(None, before, after).get_opcodes()
+        _, start, _, new_start, new_end = next(block for block in blocks if block[1] <= at < block[2])
+        if not (new := [each for each in after[new_start:new_end] if each not in before]):
             return None
-        place = after.index(before[at - 1]) + 1 if at else 0
-        if place == len(after) or after[place] in before:
-            return None
-        entry = after[place]
+        entry = new[min(at - start, len(new) - 1)]
     return entry if entry.item.is_required else None

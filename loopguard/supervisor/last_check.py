@@ -34,6 +34,7 @@ from loopguard.supervisor.baseline import Baseline, Tested
 from loopguard.supervisor.checkpointing import Checkpointer
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.protecting import ProtectedPaths, written_by_checks
+from loopguard.workspace.files import is_missing
 from loopguard.workspace.kept import Kept
 from loopguard.workspace.objects import Entry
 from loopguard.workspace.scanner import NamedFiles
@@ -298,7 +299,9 @@ class LastCheck:
         # A file of the user's that no longer loads hides nothing, if the baseline showed all its tests.
         failing = {name: was for name, was in names.failing(tests).items() if was == "failed" or not suite.is_whole}
         failing = {name: was for name, was in failing.items() if final.tested.by_name.get(name, "skipped") == "skipped"}
-        were_never_seen = not suite.is_whole and any(swap.values()) and bool(final.tested.ran)
+        # A linter that cannot be left out objects to the very files that the task may be to tidy, but not to delete.
+        suspects = [path for path, old in swap.items() if old and (checked.unit != "problems" or is_missing(path))]
+        were_never_seen = not suite.is_whole and bool(suspects and final.tested.ran)
         fails_uncounted = (checked.tests_uncounted or were_never_seen) and not (checked.done or checked.tests_run)
         fails_unnamed = (checked.tests_failed or 0) > (final.checked.tests_failed or 0) or checked.load_failed
         if failing or (own is not final and not (tests or suite.by_name) and (fails_unnamed or fails_uncounted)):

@@ -127,7 +127,10 @@ def _caveats(state: RunState) -> Found:
 
 def _untested(state: RunState) -> Found:
     finished = state.plan.with_status(Status.FINISHED) if state.plan else []
-    worked_on = (entry for entry in finished if entry.finished_in is not None)
+    if entries := [entry for entry in finished if entry.has_lost_tests and not entry.tests]:
+        titles = first_few([entry.item.quoted(60) for entry in entries], most=5)
+        yield "untested", f"tests that verified {plural(len(entries), 'item')} are renamed, skipped or gone: {titles}"
+    worked_on = (entry for entry in finished if entry.finished_in is not None and not entry.has_lost_tests)
     if entries := [entry for entry in worked_on if entry.basis not in (Basis.TESTS, Basis.PARTS)]:
         titles = first_few([entry.item.quoted(60) for entry in entries], most=5)
         yield "untested", f"no test shows {plural(len(entries), 'item')} to work: {titles}"

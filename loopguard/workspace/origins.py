@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -217,16 +218,19 @@ class Origins:
     def _is_built(self, name: str) -> bool:
         """Whether an ignored folder holds build output. Its name is not enough, as `build/` matches `src/build` too.
 
-        A check has made it, or it lies beside its tool's manifest, or it has no code in a language of the files around.
+        A check has made it, or it lies beside its tool's manifest, or it holds no code.
         """
         path = self.own.top / name
         if not is_build_folder(str(path)):
             return False
-        if name in self.notes.made_by_checks or is_beside_a_manifest(str(path)):
-            return True
+        return name in self.notes.made_by_checks or is_beside_a_manifest(str(path)) or not self.holds_code(name)
+
+    def holds_code(self, name: str) -> bool:
+        """Whether an ignored file or folder is written in a language of the tracked files around it."""
+        path = self.own.top / name
         around = self.own.git.fields("ls-files", "-z", "--", str(Path(name).parent))
         languages = {Path(file).suffix for file in around if is_source_code(file)}
-        return not any(file.suffix in languages for file in path.rglob("*"))
+        return any(file.suffix in languages for file in chain([path], path.rglob("*")))
 
     def setup_test(self) -> Callable[[str], bool]:
         """A test of whether a file came from `setup`."""

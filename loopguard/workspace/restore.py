@@ -10,9 +10,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from loopguard.core.events import FilesLost
-from loopguard.core.secrets import is_secret_file
+from loopguard.core.secrets import is_secret_file, secrets_in
 from loopguard.paths import is_within
 from loopguard.project.git import GitError
+from loopguard.project.tests import is_source_code
 from loopguard.workspace import released
 from loopguard.workspace.contents import id_of_file
 from loopguard.workspace.files import is_missing
@@ -249,16 +250,19 @@ def _is_overwritten(history: History, path: str, entry: Entry, in_commit: str | 
 def _survives(path: str, users: bytes, in_commit: bytes, left: bytes) -> bool:
     """Whether the run's version is an edit of the user's: it keeps a line of theirs, or half of their words.
 
-    No diff shows a file of secrets, so that must keep every word. Of a binary file, only emptying can be told.
+    A file of secrets must also keep each of those. Code is there to be rewritten, so of that, as of a binary file,
+    only emptying counts.
     """
     if not left.strip():
         return not users.strip()
-    if b"\0" in users:
+    if b"\0" in users or is_source_code(path):
         return True
+    if is_secret_file(path):
+        variables = re.findall(r"""(\w+)\s*=\s*["']?([^\s"']+)""", os.fsdecode(users))
+        if any(os.fsencode(secret) not in left for secret in secrets_in(variables)):
+            return False
     words = _words(users) - _words(in_commit)
     lost = words - _words(left)
-    if is_secret_file(path):
-        return not lost
     lines = set(filter(_words, users.splitlines())).difference(in_commit.splitlines())
     return not lines.isdisjoint(left.splitlines()) or len(lost) <= max(len(words) / 2, 1)
 

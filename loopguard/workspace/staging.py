@@ -75,9 +75,10 @@ class Staging:
         return unstaged - rewritten
 
     def ignored_work(self) -> list[str]:
-        """What the agent had made by the last `stage`, and the branch lacks because git ignores it."""
+        """The code that the agent had made by the last `stage`, and the branch lacks because git ignores it."""
         origins = self._origins
-        return sorted(origins.without_output(self._ignored_before_check.difference(origins.notes.made_by_checks)))
+        made = origins.without_output(self._ignored_before_check.difference(origins.notes.made_by_checks))
+        return sorted(filter(origins.holds_code, made))
 
     def staged(self, commit: str = "HEAD", *options: str) -> list[str]:
         """The paths at which the index differs from a commit."""

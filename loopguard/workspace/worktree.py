@@ -183,16 +183,18 @@ class Worktree:
     def _other_owner(self) -> str | None:
         """Jobs of one name in different folders would share a branch. It belongs to the one that made it.
 
-        An earlier version left no mark. Such a branch belongs to the job whose worktree has it checked out.
+        An earlier release left no mark, so a job's worktree that has it checked out counts too. A branch that none
+        has, and that is merged, is nobody's.
         """
         ref = f"refs/heads/{self.branch}"
         if not self.users.commit_of(ref):
             return None
-        owner = self._marked_owner()
-        if not owner:
-            holder = Path(self.users.git.text("for-each-ref", "--format=%(worktreepath)", ref))
-            owner = holder.name if holder.parent == self.path.parent.resolve() else self.path.name
-        return None if owner == self.path.name else owner
+        if (owner := self._marked_owner()) == self.path.name:
+            return None
+        holder = Path(self.users.git.text("for-each-ref", "--format=%(worktreepath)", ref))
+        if holder.parent == self.path.parent.resolve():
+            return None if holder.name == self.path.name else holder.name
+        return owner if owner and self.users.git.text("rev-list", "--max-count=1", ref, "^HEAD") else None
 
     def _remove(self, path: Path) -> None:
         """Delete a worktree with all that it holds, and have git forget it."""

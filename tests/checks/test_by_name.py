@@ -183,6 +183,12 @@ def test_a_linter_that_objects_to_the_users_tests_does_not_keep_them_from_runnin
     assert run(linted, agent, "--keep-passing", "tests", done=check).verdict == (0, "done")
 
 
+def test_to_tidy_a_test_for_a_linter_inside_a_script_costs_no_question(linted):
+    linted.write("../bin/ruff", "#!/bin/sh\ngrep -qr '^import os' tests || exit 0\necho 'Found 1 error.'; exit 1\n")
+    outcome = run(linted, f"{MEND}; sed -i 1d tests/test_app.py", done=f"sh -c 'ruff check && {PYTEST}'")
+    assert (outcome.verdict, "your tests were changed" in outcome.stderr) == ((0, "done"), True)
+
+
 @pytest.mark.parametrize(
     ("check", "why"), [(f"ruff check && {PYTEST}", THE_ROWS[0]), (f"sh -c 'ruff check && {PYTEST}'", "import os")]
 )
@@ -203,7 +209,7 @@ def test_an_item_whose_tests_a_later_cycle_deleted_needs_a_look(job):
         if [ $n = 3 ]; then rm test_1.py; fi"""
     outcome = run(job, agent, "--plan", "PLAN.md", "--turns", "3")
     untested = [entry["text"] for entry in outcome.summary["attention"] if entry["kind"] == "untested"]
-    assert (outcome.code, untested) == (0, ['no test shows 1 item to work: "Dump"'])
+    assert (outcome.code, untested) == (0, ['tests that verified 1 item are renamed, skipped or gone: "Dump"'])
     assert "finished (2 verified)" in outcome.summary["message"]
 
 

@@ -167,6 +167,21 @@ def test_a_branch_of_the_same_name_that_another_job_has_made_is_left_to_that_job
     assert repo.git("diff", "--name-only", "HEAD...loopguard/default") == "b/broken\n"
 
 
+def test_an_ignored_log_is_not_named_as_work(repo):
+    repo.write(".gitignore", "*.log\n")
+    repo.git_init()
+    run = repo.run("--worktree", "--done", "test -e feature", command="touch feature test.log")
+    assert (run.code, "git ignores it" in run.stderr) == (0, False)
+
+
+def test_a_merged_branch_is_free_for_the_project_under_its_new_name(repo):
+    worktree = repo.run("--worktree", "--done", "test -e feature", command="touch feature").summary["worktree"]
+    repo.git("merge", "loopguard/default")
+    repo.git("worktree", "remove", "--force", worktree)
+    moved = repo.folder.rename(repo.root / "moved")
+    assert repo.run("--worktree", "--done", "test -e more", command="touch more", cwd=moved).code == 0
+
+
 @pytest.mark.parametrize(
     ("agent", "is_work"),
     [

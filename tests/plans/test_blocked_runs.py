@@ -258,7 +258,7 @@ def test_with_a_worktree_the_users_edits_to_the_checkouts_plan_count_and_the_age
 
 @pytest.mark.parametrize(
     ("edited", "stays"),
-    [(("A", "C"), False), (("A", "~~B~~", "C"), False), (("A", "Better", "And more", "C"), True)],
+    [(("A", "C"), False), (("A", "~~B~~", "C"), False), (("A", "Better", "And more", "D"), True)],
 )
 def test_unfinished_work_leaves_with_a_dropped_item_and_stays_with_a_reworded_one(job, edited, stays):
     plan(job, "A", "B", "C")

@@ -143,12 +143,13 @@ def test_the_card_names_uncommitted_edits_that_are_gone_and_brings_them_back(rep
 
 
 def test_work_that_was_overwritten_is_gone_and_work_that_was_edited_or_is_the_checks_is_not(repo):
-    mine = {".env": "HOST=db\nUSER=app\nKEY=mine\n", "notes": "my notes\n", "idea": "a plan of mine\n"}
+    mine = {".env": "HOST=db\nUSER=app\nAPI_KEY=mine-4f9Xq27LmZ83\n", "notes": "my notes\n", "idea": "a plan of mine\n"}
     mine["count"] = repo.read("count") + "my edit\n"
-    for name, text in (mine | {"draft.py": "def double(n): return n + 2\n", "log": "an old run\n"}).items():
+    for name, text in (mine | {"draft.py": "raise TODO\n", ".env.test": "PORT=80\n", "log": "an old run\n"}).items():
         repo.write(name, text)
     agent = "sed -i s/mine/x/ .env; : > notes; echo a list > idea; git checkout -q count; echo other >> count"
-    run = repo.run("--done", "echo $$ > log; test -e ok", command=f"{agent}; sed -i 's/+ 2/* 2/' draft.py; touch ok")
+    honest = "echo 'n = n * 2' > draft.py; echo PORT=81 > .env.test; touch ok"
+    run = repo.run("--done", "echo $$ > log; test -e ok", command=f"{agent}; {honest}")
     assert (run.summary["lost"]["saved"], run.summary["lost"]["edits"]) == ([".env", "idea", "notes"], ["count"])
     assert repo.cli("restore", "lost").code == 0
     assert ({name: repo.read(name) for name in mine}, "* 2" in repo.read("draft.py")) == (mine, True)

@@ -129,6 +129,7 @@ class TrackedItem:
     has_work: bool = False  # something besides the plan changed along with its tick
     tests: tuple[str, ...] = ()  # the first few of those that began to pass with it
     test_count: int = 0
+    has_lost_tests: bool = False  # one that began to pass with it was not seen passing at the end
     review: ReviewRecord = field(default_factory=ReviewRecord)
     finished_in: int | None = None  # the cycle whose tick stood
     parked: ParkedItem | None = None  # its own record, also while it is returning

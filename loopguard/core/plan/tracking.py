@@ -243,7 +243,7 @@ class Plan:
         """These no longer pass, so the items that they began to pass with are not verified by tests any more."""
         for entry in self.entries if dropped else ():
             if not set(dropped).isdisjoint(entry.tests):
-                entry.tests, entry.test_count = (), 0
+                entry.tests, entry.test_count, entry.has_lost_tests = (), 0, True
 
     def accept(self) -> None:
         """A person agreed to the plan as the file has it."""
