@@ -6,6 +6,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -215,14 +216,19 @@ def committed(history: History, checkpoint: Checkpoint, paths: Collection[str]) 
 def _lost_of(history: History, checkpoint: Checkpoint, files: dict[str, Entry]) -> Iterator[Lost]:
     last = history.snapshot(history.whole[-1])
     in_git = committed(history, checkpoint, files)
-    checks = (history.diff(start, end) for start, end in pairwise(history.whole) if end.by == "check")
-    outputs = {change.path for changes in checks for change in changes}
+
+    @cache
+    def outputs() -> set[str]:
+        """It takes a diff for each check of the run, and few runs overwrite a file."""
+        checks = (history.diff(start, end) for start, end in pairwise(history.whole) if end.by == "check")
+        return {change.path for changes in checks for change in changes}
+
     for path, entry in files.items():
         on_disk, left, is_tracked = last.on_disk(path), last.get(path), path in in_git
         if is_tracked and (in_git[path] in (None, entry.id) or entry.is_left_out):
             continue
         is_rewritten = left is not None and left.id != in_git.get(path)
-        if is_rewritten and (path in outputs or not _is_overwritten(history, path, entry, in_git.get(path))):
+        if is_rewritten and (not _is_overwritten(last, path, entry, in_git.get(path)) or path in outputs()):
             continue
         if is_tracked and _id_without_crlf(history, entry) == in_git[path]:
             continue
@@ -233,16 +239,15 @@ def _lost_of(history: History, checkpoint: Checkpoint, files: dict[str, Entry]) 
             yield Lost(path, checkpoint, entry, is_tracked, is_replaced)
 
 
-def _is_overwritten(history: History, path: str, entry: Entry, in_commit: str | None) -> bool:
+def _is_overwritten(last: Snapshot, path: str, entry: Entry, in_commit: str | None) -> bool:
     """Whether the run's version of a file lacks what only the user's held."""
-    last = history.snapshot(history.whole[-1])
-    users, left = history.store.read([entry.id]).get(entry.id), last.read(path)
+    users, left = last.store.read([entry.id]).get(entry.id), last.read(path)
     if users is None or left is None:
         return False
     if in_commit is None:
         return not _survives(path, users, b"", left)
     with suppress(GitError):
-        git = history.store.plain_git.at(os.path.dirname(last.on_disk(path)))
+        git = last.store.plain_git.at(os.path.dirname(last.on_disk(path)))
         return not _survives(path, users, git.data("cat-file", "blob", in_commit), left)
     return False
 
@@ -250,8 +255,8 @@ def _is_overwritten(history: History, path: str, entry: Entry, in_commit: str | 
 def _survives(path: str, users: bytes, in_commit: bytes, left: bytes) -> bool:
     """Whether the run's version is an edit of the user's: it keeps a line of theirs, or half of their words.
 
-    A file of secrets must also keep each of those. Code is there to be rewritten, so of that, as of a binary file,
-    only emptying counts.
+    A file of secrets must also keep each secret. Code is there to be rewritten, so it is lost only if it is emptied,
+    as a binary file is.
     """
     if not left.strip():
         return not users.strip()

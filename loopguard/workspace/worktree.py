@@ -187,9 +187,7 @@ class Worktree:
         has, and that is merged, is nobody's.
         """
         ref = f"refs/heads/{self.branch}"
-        if not self.users.commit_of(ref):
-            return None
-        if (owner := self._marked_owner()) == self.path.name:
+        if (owner := self._marked_owner()) == self.path.name or not self.users.commit_of(ref):
             return None
         holder = Path(self.users.git.text("for-each-ref", "--format=%(worktreepath)", ref))
         if holder.parent == self.path.parent.resolve():

@@ -241,8 +241,9 @@ class Plan:
 
     def forget_tests(self, dropped: tuple[str, ...]) -> None:
         """These no longer pass, so the items that they began to pass with are not verified by tests any more."""
-        for entry in self.entries if dropped else ():
-            if not set(dropped).isdisjoint(entry.tests):
+        names = set(dropped)
+        for entry in self.entries:
+            if not names.isdisjoint(entry.tests):
                 entry.tests, entry.test_count, entry.has_lost_tests = (), 0, True
 
     def accept(self) -> None:
