@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from loopguard.core.registry import AGENTS
+from loopguard.core.calls import AGENTS
 
 PACKAGE = Path(__file__).parent.parent / "loopguard"
 MODULES = {path.relative_to(PACKAGE): ast.parse(path.read_bytes()) for path in sorted(PACKAGE.rglob("*.py"))}

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from loopguard.cli.app import COMMANDS
-from loopguard.core.reasons import EXIT_CODES
+from loopguard.core.events import EXIT_CODES
 from loopguard.core.state import RunState
 from loopguard.settings import flag_names
 from loopguard.views.card import summary

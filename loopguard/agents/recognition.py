@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from loopguard.agents.hooks import INHERITED
 from loopguard.agents.launch import AgentLaunch, Origin
 from loopguard.agents.session import Adapter
-from loopguard.core.registry import AGENTS
+from loopguard.core.calls import AGENTS
 from loopguard.shell.wrappers import NPM_RUNNERS, PLAIN_WRAPPERS, command_starts
 
 if TYPE_CHECKING:

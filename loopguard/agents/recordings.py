@@ -14,9 +14,9 @@ from loopguard.agents.reader import EventsReader, RowReader
 from loopguard.agents.recognition import adapter_of
 from loopguard.agents.session import EVENTS, SOURCES
 from loopguard.agents.tail import CHUNK, Rows, Tail
+from loopguard.core.calls import AGENTS
 from loopguard.core.events import Action, AgentEvent, Json, Undercounted, Usage
 from loopguard.core.money import MAIN
-from loopguard.core.registry import AGENTS
 from loopguard.core.words import plural
 from loopguard.errors import UsageError
 from loopguard.metering.fields import amount, count, table, text, wall_time

@@ -13,8 +13,8 @@ from loopguard.agents.recognition import RelayVariables, adapter_of, agent_at_wo
 from loopguard.agents.session import EVENTS, LAUNCHES, SOURCES, AgentCycle, Briefing, is_worth_telling
 from loopguard.agents.source import AgentSource
 from loopguard.agents.tail import Inotify
+from loopguard.core.calls import AGENTS
 from loopguard.core.events import Blind, Notice, Usage
-from loopguard.core.registry import AGENTS
 from loopguard.metering.meter import Meter
 
 

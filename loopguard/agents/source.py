@@ -24,10 +24,9 @@ from loopguard.agents.recognition import (
 )
 from loopguard.agents.session import AgentCycle, AgentSession, Stage
 from loopguard.agents.tail import Inotify, Rows
-from loopguard.core.calls import Caller, HeldCall, Polled
+from loopguard.core.calls import AGENTS, Caller, HeldCall, Polled
 from loopguard.core.events import AgentEvent, AgentSeen, Blind, Json, Undercounted
 from loopguard.core.guards import Conversations
-from loopguard.core.registry import AGENTS
 from loopguard.metering.fields import count, table, text
 from loopguard.suspension import running_time
 

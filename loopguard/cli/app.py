@@ -12,7 +12,7 @@ import typer
 import loopguard
 from loopguard.cli.common import switch
 from loopguard.cli.flags import with_settings_flags
-from loopguard.core.reasons import stop
+from loopguard.core.events import stop
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError, own_fault
 from loopguard.views.card import card, summary

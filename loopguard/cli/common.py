@@ -12,8 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from loopguard.core.events import RunStarted
-from loopguard.core.reasons import is_unfinished
+from loopguard.core.events import RunStarted, is_unfinished
 from loopguard.core.words import first_few
 from loopguard.errors import UsageError
 from loopguard.settings.environment import secrets_around

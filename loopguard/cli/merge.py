@@ -25,7 +25,7 @@ from loopguard.cli.common import (
 )
 from loopguard.cli.flags import SettingsRequest, take_ask_via
 from loopguard.contain import Helpers
-from loopguard.core.reasons import is_unfinished
+from loopguard.core.events import is_unfinished
 from loopguard.core.words import first_few, size
 from loopguard.errors import UsageError
 from loopguard.project.git import Git, GitError

@@ -8,8 +8,7 @@ import typer
 
 from loopguard.cli.common import argument, say, switch
 from loopguard.cli.flags import SettingsRequest
-from loopguard.core.events import Json
-from loopguard.core.reasons import EXIT_CODES
+from loopguard.core.events import EXIT_CODES, Json
 from loopguard.core.words import dollars, plural, shorten
 from loopguard.errors import UsageError
 from loopguard.supervisor.replay import Replayed, replay_file

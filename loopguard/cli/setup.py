@@ -13,7 +13,7 @@ import typer
 from loopguard.cli.common import say, switch
 from loopguard.cli.flags import SettingsRequest, take_ask_via
 from loopguard.contain import Helpers
-from loopguard.core.reasons import EXIT_CODES
+from loopguard.core.events import EXIT_CODES
 from loopguard.core.words import plural
 from loopguard.doctor import Finding, examine
 from loopguard.errors import UsageError

@@ -8,8 +8,7 @@ import typer
 
 from loopguard.agents.hooks import ask_the_gate
 from loopguard.cli.common import DEFAULT_JOB, JobName, argument, job_here, say, switch
-from loopguard.core.events import Replied
-from loopguard.core.reasons import EXIT_CODES
+from loopguard.core.events import EXIT_CODES, Replied
 from loopguard.core.words import plural
 from loopguard.errors import UsageError
 from loopguard.supervisor.person import steering

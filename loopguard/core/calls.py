@@ -1,4 +1,4 @@
-"""What the agents and the relay hand to the supervisor: events, and calls that wait for its answer."""
+"""The known agents, and what they and the relay hand to the supervisor: events, and calls that wait for its answer."""
 
 import shlex
 from collections.abc import Callable
@@ -11,6 +11,14 @@ from loopguard.shell.model import SHELLS
 
 Condition = Callable[[], bool]
 
+# A row and a folder of the same name under `agents/` are all that an agent takes.
+# The name of each agent's program, and its npm package, by which `npx` and `node` start it; None if it has none.
+AGENTS: dict[str, str | None] = {
+    "claude": "@anthropic-ai/claude-code",
+    "codex": "@openai/codex",
+    "gemini": "@google/gemini-cli",
+    "opencode": "opencode-ai",
+}
 _SHELL_TOOLS = {"Bash", "bash", "shell", "shell_command", "exec_command", "local_shell", "run_shell_command"}
 _FOLDER_KEYS = ("workdir", "dir_path", "directory", "working_directory")
 

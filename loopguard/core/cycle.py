@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from loopguard.core.events import Checked, Checkpointed, CycleEnded, Refused, Regressed
+from loopguard.core.events import CUTS, Checked, Checkpointed, CycleEnded, Refused, Regressed
 from loopguard.core.plan.tracked import TrackedItem
-from loopguard.core.reasons import CUTS
 from loopguard.core.words import said_in
 
 _SPENDING_CUTS = ("cost", "cycle_cost", "cycle_tokens")

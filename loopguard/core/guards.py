@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from loopguard.core.events import OTHER_JOBS
 from loopguard.core.money import MAIN, Consumption, would_pass
-from loopguard.core.reasons import OTHER_JOBS
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration
 
@@ -54,7 +54,7 @@ class Moment(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """A reason to end the cycle now: a key of `reasons.CUTS`, or the reason that will end the run."""
+    """A reason to end the cycle now: a key of `events.CUTS`, or the reason that will end the run."""
 
     cause: str
     detail: str

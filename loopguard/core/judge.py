@@ -5,12 +5,11 @@ from typing import Literal
 from loopguard.core import stops
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
-from loopguard.core.events import Inherited, Parked, Refused, RunEnded, Waiting
+from loopguard.core.events import OTHER_JOBS, Inherited, Parked, Refused, RunEnded, Waiting, is_bad_stop, is_unfinished
 from loopguard.core.guards import Cut, Moment, no_room_for_a_cycle, time_left, unenforceable
 from loopguard.core.plan.tracked import TrackedItem
 from loopguard.core.progress import scope
 from loopguard.core.progress.evidence import ABOUT_FINISHED_WORK
-from loopguard.core.reasons import OTHER_JOBS, is_bad_stop, is_unfinished
 from loopguard.core.retry import PAST_THE_RESET, backoff
 from loopguard.core.state import PROVIDER_REFUSALS, RunState
 

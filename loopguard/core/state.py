@@ -9,14 +9,13 @@ from collections import deque
 from loopguard.core import events, questions
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
-from loopguard.core.events import Record
+from loopguard.core.events import OTHER_JOBS, Record
 from loopguard.core.money import Billing, Consumption, Quota
 from loopguard.core.parking import Parking
 from loopguard.core.plan.tracked import Status, TrackedItem
 from loopguard.core.plan.tracking import Plan
 from loopguard.core.progress.evidence import CHANGED_TESTS, Evidence
 from loopguard.core.progress.measures import Progress
-from loopguard.core.reasons import OTHER_JOBS
 from loopguard.core.repeat.tracker import RepeatTracker
 from loopguard.core.retry import Breaker, Fallback
 from loopguard.core.review import Reviews

@@ -1,12 +1,11 @@
 """The words of each stop: what happened, and the next step."""
 
 from loopguard.core.cycle import Cycle
-from loopguard.core.events import Asked, Checked, Refused, RunEnded
+from loopguard.core.events import CUTS, Asked, Checked, Refused, RunEnded, stop
 from loopguard.core.guards import Cut
 from loopguard.core.parking import MOST_IN_A_ROW
 from loopguard.core.plan.tracked import Status
 from loopguard.core.plan.tracking import listed
-from loopguard.core.reasons import CUTS, stop
 from loopguard.core.state import RunState
 from loopguard.core.words import cut_to_bytes, last_line, plural, quantity, shorten
 

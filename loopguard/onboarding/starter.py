@@ -6,7 +6,7 @@ from shutil import which
 from typing import Any, NamedTuple
 
 from loopguard.agents.recognition import adapter_of
-from loopguard.core.registry import AGENTS
+from loopguard.core.calls import AGENTS
 from loopguard.core.words import first_few, plural
 from loopguard.onboarding.project import FoundPlan, Project, find_plans
 from loopguard.onboarding.suites import Suite, find_suites, packages_with_tests

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from loopguard.core.registry import AGENTS
+from loopguard.core.calls import AGENTS
 from loopguard.project.files import own_files, read_start
 from loopguard.project.git import Git
 from loopguard.project.tests import is_source_code

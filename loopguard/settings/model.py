@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Annotated, Any, NamedTuple
 
-from loopguard.core.registry import AGENTS
+from loopguard.core.calls import AGENTS
 from loopguard.settings import kinds
 from loopguard.settings.kinds import COMMAND, COUNT, DELAY, DURATION, MONEY, PATHS, SWITCH, TOKENS, Kind, choice
 

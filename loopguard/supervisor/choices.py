@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from loopguard.agents.recognition import agent_at_work
-from loopguard.core.registry import AGENTS
+from loopguard.core.calls import AGENTS
 from loopguard.project.files import is_generated, own_files
 from loopguard.project.git import Git
 from loopguard.project.runner_config import is_dedicated

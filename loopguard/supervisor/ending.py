@@ -7,8 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from loopguard.core.events import RunEnded
-from loopguard.core.reasons import is_bad_stop, stop
+from loopguard.core.events import RunEnded, is_bad_stop, stop
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError, own_fault
 from loopguard.store.places import state_root, unwritable

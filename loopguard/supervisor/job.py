@@ -10,10 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from loopguard.core import events, stops
-from loopguard.core.events import RunEnded
+from loopguard.core.events import RunEnded, stop
 from loopguard.core.judge import inheritance, judge_new_start
 from loopguard.core.progress.evidence import Evidence
-from loopguard.core.reasons import stop
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError
 from loopguard.project.git import Git

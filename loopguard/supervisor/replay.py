@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from loopguard.agents.recordings import GENERIC, NewCycle, Recorded, Recording, Unanswered, calls_in
 from loopguard.core import events, guards
+from loopguard.core.events import CUTS
 from loopguard.core.guards import Cut, Moment
-from loopguard.core.reasons import CUTS
 from loopguard.core.state import RunState
 from loopguard.gate import Gate, Hold
 from loopguard.settings import Loaded

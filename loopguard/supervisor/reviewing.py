@@ -10,8 +10,8 @@ from loopguard.agents.recognition import adapter_of, agent_at_work
 from loopguard.agents.session import Briefing
 from loopguard.contain import Exit
 from loopguard.core import events, handover
+from loopguard.core.calls import AGENTS
 from loopguard.core.changes import FileChange
-from loopguard.core.registry import AGENTS
 from loopguard.core.words import first_few, plural
 from loopguard.errors import UsageError
 from loopguard.project.git import GitError

@@ -7,7 +7,7 @@ import pytest
 
 from loopguard.cli import run
 from loopguard.cli.app import COMMANDS, main
-from loopguard.core.reasons import EXIT_CODES
+from loopguard.core.events import EXIT_CODES
 from tests.support.cli import LOOPGUARD
 
 

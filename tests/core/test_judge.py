@@ -3,11 +3,10 @@
 import pytest
 
 from loopguard.core import events
-from loopguard.core.events import Asked, Refused, Replied, Usage, Waiting
+from loopguard.core.events import Asked, Refused, Replied, Usage, Waiting, stop
 from loopguard.core.guards import Conversations, Day
 from loopguard.core.handover import compose
 from loopguard.core.judge import judge_new_start
-from loopguard.core.reasons import stop
 from tests.support.fake_run import FakeRun
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from loopguard.core.reasons import EXIT_CODES
+from loopguard.core.events import EXIT_CODES
 
 pytestmark = pytest.mark.tools
 

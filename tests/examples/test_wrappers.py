@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from loopguard.core.reasons import EXIT_CODES
+from loopguard.core.events import EXIT_CODES
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 STAND_IN = '#!/bin/sh\necho "$*" >> ../calls\nexit "$(sed -n "$(wc -l < ../calls)p" ../codes)"\n'

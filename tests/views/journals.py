@@ -4,8 +4,8 @@ import time
 
 from loopguard.core import events
 from loopguard.core.caps import Caps
+from loopguard.core.events import stop
 from loopguard.core.plan.items import Item
-from loopguard.core.reasons import stop
 from loopguard.store.journal import encode
 from loopguard.store.places import JobFolder
 from loopguard.views.page import page

@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from loopguard.core import events
-from loopguard.core.reasons import stop
+from loopguard.core.events import stop
 from loopguard.core.state import RunState
 from loopguard.store.journal import Reader
 from loopguard.terminal.question import question

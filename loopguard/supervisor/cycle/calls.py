@@ -9,9 +9,9 @@ from loopguard.agents.recognition import recognise
 from loopguard.agents.source import AgentSource
 from loopguard.core import events, guards
 from loopguard.core.calls import Caller, HeldCall
+from loopguard.core.events import OTHER_JOBS
 from loopguard.core.guards import Cut
 from loopguard.core.money import MAIN
-from loopguard.core.reasons import OTHER_JOBS
 from loopguard.core.repeat.fingerprint import action_digest, summarize_call
 from loopguard.gate import Hold, Process
 from loopguard.supervisor.context import RunContext

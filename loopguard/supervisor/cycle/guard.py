@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from loopguard.core import events, guards
+from loopguard.core.events import OTHER_JOBS
 from loopguard.core.guards import Cut, Moment
-from loopguard.core.reasons import OTHER_JOBS
 from loopguard.core.repeat.fingerprint import Fingerprints
 from loopguard.core.state import RunState
 from loopguard.gate import Copies, Gate, Hold, Process

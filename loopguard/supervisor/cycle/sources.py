@@ -12,9 +12,9 @@ from loopguard.agents.recognition import adapter_of, agent_at_port, is_behind_re
 from loopguard.agents.setup import Agents, RoutedCommand
 from loopguard.contain.containers import parse_run_line
 from loopguard.core import events, guards
+from loopguard.core.calls import AGENTS
+from loopguard.core.events import stop
 from loopguard.core.guards import Cut
-from loopguard.core.reasons import stop
-from loopguard.core.registry import AGENTS
 from loopguard.gate import load_rules
 from loopguard.project.models import names_a_model, uses_a_model
 from loopguard.relay.destinations import keys_and_urls, network_settings, survey
