@@ -3,19 +3,17 @@
 import contextlib
 import copy
 import inspect
-import logging
 import warnings
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from types import EllipsisType
-from typing import Any, NamedTuple, TypedDict, Unpack
+from types import EllipsisType, coroutine
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from loopguard.core.events import Json
 from loopguard.core.result import STATUSES, object_spans, parse, validate_result
 from loopguard.core.words import as_text, clip
 from loopguard.library import reporting
-from loopguard.library.context import ContextManager, Message
+from loopguard.library.context import ContextManager, Message, surviving_a_failed_summary
 from loopguard.library.guards import (
     Budget,
     BudgetExceeded,
@@ -38,7 +36,9 @@ _MEANINGS = {
 
 Model = Callable[[list[Message]], Any]
 Tools = Mapping[str, Callable[..., Any]]
-_Call = Callable[[], Any]
+_Wait = Callable[[Any], Awaitable[Any]]  # given what the model, the summary or a tool has returned, its value
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 _DEFAULT_STEPS = 25
 
@@ -111,68 +111,8 @@ def _first_action(text: str) -> object:
     return None
 
 
-class AgentOptions(TypedDict, total=False):
-    """The keyword arguments of `run_agent`. The defaults are those of `_AgentLoop`."""
-
-    max_steps: int | None
-    max_wall_time_sec: float | None
-    max_usd: float | None
-    max_tokens: int | None
-    budget: Budget | None
-    failure_threshold: int
-    cool_down_sec: float
-    max_messages: int
-    max_chars: int
-    repeat: RepeatGuard | None
-    system: str
-    summarize: Callable[[str], Any] | None
-    clock: Callable[[], float] | None
-
-
-def run_agent(llm: Model, tools: Tools, objective: str, **options: Unpack[AgentOptions]) -> Json:
-    """Ask `llm` for actions and run them until it gives a valid final result, which is returned.
-
-    `llm` maps a list of messages to {"tool": NAME, "args": {...}} or {"type": "final", "result": {...}}, as a dict or
-    as JSON text. A tool is called as `tools[NAME](**args)`. Its error, an unknown tool, an open breaker and an invalid
-    reply go back to the model. BudgetExceeded, LoopDetected and whatever `llm` raises go to the caller.
-
-    Options: max_steps=25, max_wall_time_sec=90, max_usd, max_tokens (or a whole budget); failure_threshold=4 and
-    cool_down_sec=20 for each tool; max_messages=10, max_chars=48_000, summarize; repeat; system; clock.
-    """
-    loop = _AgentLoop(llm, tools, objective, **options)
-    with reporting.running(loop.guard):
-        calls = loop.calls()
-        resume = partial(calls.send, None)
-        while callable(call := resume()):
-            try:
-                value = call()
-            except Exception as error:
-                resume = partial(calls.throw, error)
-                continue
-            if inspect.iscoroutine(value):
-                value.close()
-                raise TypeError("the model, the summary or a tool is async: use `await run_agent_async(...)`")
-            resume = partial(calls.send, value)
-        return call
-
-
-async def run_agent_async(llm: Model, tools: Tools, objective: str, **options: Unpack[AgentOptions]) -> Json:
-    """`run_agent` where the model, the summary and any of the tools may be async."""
-    loop = _AgentLoop(llm, tools, objective, **options)
-    with reporting.running(loop.guard):
-        calls = loop.calls()
-        resume = partial(calls.send, None)
-        while callable(call := resume()):
-            try:
-                value = call()
-                resume = partial(calls.send, await value if inspect.isawaitable(value) else value)
-            except Exception as error:
-                resume = partial(calls.throw, error)
-        return call
-
-
 class _AgentLoop:
-    """The loop itself. It yields each call of the model or a tool for its driver to make, and last the result."""
+    """The loop itself. It is a coroutine, and needs an event loop only if one of the user's functions does."""
 
     def __init__(
         self,
@@ -204,10 +144,9 @@ class _AgentLoop:
             budget = Budget(steps, max_wall_time_sec, max_usd, max_tokens)
         if allowed and (budget.max_steps is None or allowed < budget.max_steps):
             budget = replace(budget, max_steps=allowed)
-        self.guard = BudgetGuard(budget, clock=clock)
+        self._guard = BudgetGuard(budget, clock=clock)
         self._llm = llm
         self._tools = dict(tools)
-        self._signatures = {name: signature_of(tool) for name, tool in tools.items()}
         self._breakers = {name: CircuitBreaker(failure_threshold, cool_down_sec, clock=clock) for name in tools}
         self._repeat = repeat or RepeatGuard(12, 5, compare="action+output")
         self._summarize = summarize
@@ -219,25 +158,28 @@ class _AgentLoop:
             objective=f"{objective}\n\n{reporting.hand_over()}".strip(),
         )
 
-    def calls(self) -> Generator[_Call | Json, Any, None]:
+    async def run(self, wait: _Wait) -> Json:
         """Run until there is a result, and report it. A tripped guard is reported as unfinished work."""
-        try:
-            while (result := (yield from self._step())) is None:
-                pass
-        except (BudgetExceeded, LoopDetected) as stop:
-            latest = "\n".join(clip(message["content"], 200) for message in list(self._context.messages)[-4:])
-            notes = f"The agent was stopped: {stop}. Its last messages:\n{latest}"
-            reporting.finish({"status": "continue", "deliverable": "", "notes": notes})
-            raise
-        reporting.finish(result)
-        yield result
+        with reporting.running(self._guard) as report:
+            try:
+                while (result := await self._step(wait)) is None:
+                    pass
+            except (BudgetExceeded, LoopDetected) as stop:
+                latest = "\n".join(clip(message["content"], 200) for message in list(self._context.messages)[-4:])
+                notes = f"The agent was stopped: {stop}. Its last messages:\n{latest}"
+                report({"status": "continue", "deliverable": "", "notes": notes})
+                raise
+            report(result)
+            return result
 
-    def _step(self) -> Generator[_Call, Any, Json | None]:
-        self.guard.tick()
+    async def _step(self, wait: _Wait) -> Json | None:
+        self._guard.tick()
         if self._summarize and self._context.should_summarize():
-            yield from self._ask_for_summary(self._summarize)
+            with surviving_a_failed_summary():
+                written = await wait(self._summarize(self._context.summary_prompt()))
+                self._context.summarize(lambda _: written)
         self._context.summarize()  # by rule, whatever is still outside the window, so that the model has no gap
-        reply = yield partial(self._llm, self._context.build_messages())
+        reply = await wait(self._llm(self._context.build_messages()))
         self._warn_if_unmetered()
         self._context.add("assistant", as_text(reply).strip() or "(nothing)")
         try:
@@ -247,51 +189,41 @@ class _AgentLoop:
             return None
         if not isinstance(action, ToolRequest):
             return action
-        self.guard.check_time()
-        self._context.add("user", (yield from self._guarded_call(action)))
+        self._guard.check_time()
+        self._context.add("user", await self._guarded_call(action, wait))
         return None
 
-    def _ask_for_summary(self, summarize: Callable[[str], Any]) -> Generator[_Call, Any, None]:
-        try:
-            written = yield partial(summarize, self._context.summary_prompt())
-        except BudgetExceeded:
-            raise
-        except Exception:
-            logging.getLogger("loopguard").warning("the summary failed; folding by rule", exc_info=True)
-        else:
-            self._context.summarize(lambda _: written)
-
     def _warn_if_unmetered(self) -> None:
-        guard = self.guard
+        guard = self._guard
         is_capped = guard.budget.max_usd is not None or guard.budget.max_tokens is not None
         if is_capped and guard.steps == 1 and not (guard.usd or guard.tokens):
             message = "max_usd and max_tokens are unmetered: have `llm` call loopguard.report_usage(...)"
             warnings.warn(message, RuntimeWarning, stacklevel=5)
 
-    def _guarded_call(self, call: ToolRequest) -> Generator[_Call, Any, str]:
+    async def _guarded_call(self, call: ToolRequest, wait: _Wait) -> str:
         """Make a call under the repeat guard, and word its outcome for the model."""
         action = {"tool": call.tool, "args": _copy_args(call.args)}
         compares_output = self._repeat.compare != "action"
         warning = None if compares_output else self._repeat.check(action)
-        output, error = yield from self._use_tool(call)
+        output, error = await self._use_tool(call, wait)
         reporting.report_action(call.tool, action["args"], output, error=error)
         if compares_output:
             warning = self._repeat.check(action, output, error=error)
         observation = f"{'Error from' if error else 'Result of'} {call.tool}:\n{output}"
         return f"{observation}\n\n{warning}" if warning else observation
 
-    def _use_tool(self, call: ToolRequest) -> Generator[_Call, Any, tuple[str, bool]]:
+    async def _use_tool(self, call: ToolRequest, wait: _Wait) -> tuple[str, bool]:
         """The tool's output, and whether that is an error."""
         if call.tool not in self._tools:
             return f"unknown tool {call.tool!r}; the tools are: {', '.join(self._tools) or 'none'}", True
-        if signature := self._signatures[call.tool]:
+        if signature := signature_of(self._tools[call.tool]):
             try:
                 signature.bind(**call.args)
             except TypeError as error:  # the model's fault, which the tool's breaker does not count
                 return f"invalid arguments for {call.tool}{signature}: {error}", True
         try:
             with self._breakers[call.tool]:
-                value = yield partial(self._tools[call.tool], **call.args)
+                value = await wait(self._tools[call.tool](**call.args))
         except CircuitOpen as error:
             return f"CircuitOpen: {error}. Try another way.", True
         except Exception as error:
@@ -302,3 +234,47 @@ class _AgentLoop:
 def _copy_args(args: Json) -> Json:
     """The arguments as they were asked for, whatever the tool does to the lists and objects among them."""
     return {name: copy.copy(value) if isinstance(value, list | dict) else value for name, value in args.items()}
+
+
+def _typed_like(_model: Callable[_P, object]) -> Callable[[Callable[..., _R]], Callable[_P, _R]]:
+    """Tell type checkers that a function takes the arguments of another."""
+    return lambda function: function
+
+
+@_typed_like(_AgentLoop)
+def run_agent(llm: Model, tools: Tools, objective: str, **options: Any) -> Json:
+    """Ask `llm` for actions and run them until it gives a valid final result, which is returned.
+
+    `llm` maps a list of messages to {"tool": NAME, "args": {...}} or {"type": "final", "result": {...}}, as a dict or
+    as JSON text. A tool is called as `tools[NAME](**args)`. Its error, an unknown tool, an open breaker and an invalid
+    reply go back to the model. BudgetExceeded, LoopDetected and whatever `llm` raises go to the caller.
+
+    Options: max_steps=25, max_wall_time_sec=90, max_usd, max_tokens (or a whole budget); failure_threshold=4 and
+    cool_down_sec=20 for each tool; max_messages=10, max_chars=48_000, summarize; repeat; system; clock.
+    """
+    with contextlib.closing(_AgentLoop(llm, tools, objective, **options).run(_suspend_if_async)) as loop:
+        try:
+            loop.send(None)
+        except StopIteration as end:
+            result: Json = end.value
+            return result
+    raise TypeError("the model, the summary or a tool is async: use `await run_agent_async(...)`")
+
+
+@_typed_like(_AgentLoop)
+async def run_agent_async(llm: Model, tools: Tools, objective: str, **options: Any) -> Json:
+    """`run_agent` where the model, the summary and any of the tools may be async."""
+    return await _AgentLoop(llm, tools, objective, **options).run(_await_if_async)
+
+
+async def _await_if_async(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value
+
+
+@coroutine
+def _suspend_if_async(value: Any) -> Generator[None, None, Any]:
+    """An error raised here would go back to the model as the tool's, so `run_agent` raises it."""
+    if inspect.iscoroutine(value):
+        value.close()
+        yield
+    return value

@@ -2,7 +2,8 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from loopguard.core.words import as_text, clip
 from loopguard.library.guards import BudgetExceeded, require_whole
@@ -18,6 +19,17 @@ _SUMMARY_REQUEST = (
     "Summarize the conversation below for the agent that will carry on with it, in at most {size} characters. "
     "Keep decisions, facts learnt, what was tried and failed, and what is left to do. Answer with the summary alone."
 )
+
+
+@contextmanager
+def surviving_a_failed_summary() -> Iterator[None]:
+    """Log the error of a model that is asked for a summary. A spent budget still ends the work."""
+    try:
+        yield
+    except BudgetExceeded:
+        raise
+    except Exception:
+        logging.getLogger("loopguard").warning("the summary failed", exc_info=True)
 
 
 class ContextManager:
@@ -41,7 +53,6 @@ class ContextManager:
         self.system = system
         self.objective = objective
         self.messages: deque[Message] = deque()  # all that no summary covers yet, oldest first
-        self._chars = 0
         self._model_summary = ""
         self._folded: deque[str] = deque(maxlen=_FOLDED_LINES)  # a line for each later message that was folded by rule
 
@@ -63,9 +74,8 @@ class ContextManager:
             self.objective = text
         else:
             self.messages.append({"role": role, "content": clip(text, self.max_chars // 4)})
-            self._chars += len(self.messages[-1]["content"])
         most_messages = max(_BACKLOG_MESSAGES, 2 * self.max_messages)
-        while len(self.messages) > most_messages or self._chars > _BACKLOG_WINDOWS * self.max_chars:
+        while len(self.messages) > most_messages or _chars_in(self.messages) > _BACKLOG_WINDOWS * self.max_chars:
             self._fold_oldest()
 
     def should_summarize(self) -> bool:
@@ -83,21 +93,16 @@ class ContextManager:
             return True
         if not (older := self._older()):
             return True
-        try:
+        with surviving_a_failed_summary():
             written = llm(self.summary_prompt())
-        except BudgetExceeded:
-            raise
-        except Exception:
-            logging.getLogger("loopguard").warning("the summary failed; the messages are kept", exc_info=True)
-            return False
-        if not isinstance(written, str) or not written.strip():
-            logging.getLogger("loopguard").warning("the summary was %.40r, not text; the messages are kept", written)
-            return False
-        self._model_summary = clip(written.strip(), self._summary_size)
-        self._folded.clear()
-        for _ in older:
-            self._pop_oldest()
-        return True
+            if not isinstance(written, str) or not written.strip():
+                raise ValueError(f"it was {written!r:.40}, not text")
+            self._model_summary = clip(written.strip(), self._summary_size)
+            self._folded.clear()
+            for _ in older:
+                self.messages.popleft()
+            return True
+        return False
 
     def summary_prompt(self) -> str:
         """What `summarize` would ask. With an async model, await its answer, then `summarize(lambda _: answer)`."""
@@ -129,7 +134,7 @@ class ContextManager:
     def _count_fitting(self) -> int:
         """How many of the latest messages fit. The very latest always does: the model must see what to answer."""
         pinned = self._pinned()
-        room = self.max_chars - sum(len(message["content"]) for message in pinned)
+        room = self.max_chars - _chars_in(pinned)
         count = 0
         for message in reversed(self.messages):
             room -= len(message["content"])
@@ -142,11 +147,10 @@ class ContextManager:
         """What a summary takes in. Half of the window is freed, so that the next summary is some way off."""
         return list(self.messages)[: -max(1, self._count_fitting() // 2)]
 
-    def _pop_oldest(self) -> Message:
-        message = self.messages.popleft()
-        self._chars -= len(message["content"])
-        return message
-
     def _fold_oldest(self) -> None:
-        message = self._pop_oldest()
+        message = self.messages.popleft()
         self._folded.append(f"{message['role']}: {' '.join(clip(message['content'], _FOLDED_LINE_LENGTH).split())}")
+
+
+def _chars_in(messages: Iterable[Message]) -> int:
+    return sum(len(message["content"]) for message in messages)

@@ -1,13 +1,13 @@
 """The guards for a loop of one's own: a budget, the repeat guard and a circuit breaker, and what they raise."""
 
-import functools
 import inspect
 import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncContextDecorator, ContextDecorator
 from dataclasses import dataclass
-from typing import Any, Literal, ParamSpec, Self, TypeVar, cast
+from typing import Any, Literal, Self, TypeVar
 
 from loopguard.core.events import Action, Step
 from loopguard.core.money import Consumption, would_pass
@@ -18,8 +18,7 @@ from loopguard.core.words import as_text
 
 _NO_OUTPUT = object()
 
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 _SHORTEST_TRIAL = 1.0  # seconds that a trial is waited for, however short the cool-down
 
@@ -189,7 +188,7 @@ class RepeatGuard:
         return self._fingerprints.step_for(call._replace(output=as_text(output), error=error))
 
 
-class CircuitBreaker:
+class CircuitBreaker(ContextDecorator, AsyncContextDecorator):
     """Refuses calls after `failure_threshold` failures in a row, and allows one trial after each cool-down.
 
     It is also a decorator and a context manager, sync and async, and threads may share it.
@@ -266,18 +265,7 @@ class CircuitBreaker:
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.__exit__(kind)
 
-    def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
+    def __call__(self, function: _F) -> _F:
         """Guard each call of a function or a coroutine function."""
-
-        @functools.wraps(function)
-        def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-            with self:
-                return function(*args, **kwargs)
-
-        @functools.wraps(function)
-        async def guarded_async(*args: _P.args, **kwargs: _P.kwargs) -> Any:
-            with self:
-                return await cast(Any, function(*args, **kwargs))
-
         is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-        return cast(Callable[_P, _R], guarded_async) if is_async else guarded
+        return AsyncContextDecorator.__call__(self, function) if is_async else ContextDecorator.__call__(self, function)

@@ -5,7 +5,7 @@ Outside `loopguard run` the variables are unset, and nothing is read or written.
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -85,21 +85,16 @@ def hand_over() -> str:
 
 
 @contextmanager
-def running(guard: BudgetGuard) -> Iterator[None]:
-    """Mark an agent as under way, so that reported usage is charged to its guard."""
+def running(guard: BudgetGuard) -> Iterator[Callable[[Json], None]]:
+    """Have reported usage charged to an agent's guard. Give what reports its result, unless it works for another."""
     if is_supervised():  # an earlier agent's `done` must not stand if this one crashes
         Path(os.environ["LOOPGUARD_RESULT"]).write_bytes(b"")
-    token = _guards.set((*_guards.get(), guard))
+    outer = _guards.get()
+    token = _guards.set((*outer, guard))
     try:
-        yield
+        yield lambda result: None if outer else report_result(result)
     finally:
         _guards.reset(token)
-
-
-def finish(result: Json) -> None:
-    """Report an agent's result, unless it works for another agent."""
-    if len(_guards.get()) == 1:
-        report_result(result)
 
 
 def _append(event: Json) -> None:
