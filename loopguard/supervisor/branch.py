@@ -91,7 +91,7 @@ class BranchWork:
                 raise UsageError(f"{error.cause}. {self._how_to_set_up()}") from None
             finally:
                 if worktree.path.is_dir() and self._confirmed_after != context.state.cycles:
-                    self._commit_the_rest()
+                    self._commit()
                 with suppress(GitError, OSError):
                     self._record_how_it_is_left((*before_crash, *branch_view.in_checkout(*checkout.finish())))
 
@@ -113,13 +113,8 @@ class BranchWork:
 
     def after_check(self) -> None:
         """Commit that work, with its evidence."""
-        if not self._is_staged:
-            return
-        self._is_staged, staging = False, self._worktree.staging
-        with self._warning_on_failure():
-            uncommitted = staging.stage_checks_work(is_first=self._context.state.cycle is None)
-            self._note_commit(staging.commit(self._message))
-            self._worktree.origins.mark_as_no_work(uncommitted)
+        if self._is_staged:
+            self._commit(with_rewritten=self._context.state.cycle is not None)  # all that the first writes is output
 
     def refuse_a_lacking_worktree(self, sources: Sources) -> None:
         """The first check has failed. If that is only for lack of files of the user's, no cycle could mend it."""
@@ -167,7 +162,7 @@ class BranchWork:
     def confirm(self, sources: Sources) -> None:
         """The run looks done. Ask a person if the branch lacks the work, or something that the check needs."""
         context, branch = self._context, self._worktree.branch
-        self._commit_the_rest()
+        self._commit()
         replies = context.state.questions.undelivered
         approved = {asked.cause for asked, replied in replies if replied.reply == "approve"}
         if self._fault and UNCOMMITTED not in approved:
@@ -209,15 +204,19 @@ class BranchWork:
             text += ". It may need a file that git ignores, or a package that `setup` does not install"
         return Asked("decision", f"{text}:\n{failure}", BRANCH_FAILS)
 
-    def _commit_the_rest(self) -> None:
-        """Commit what no check has followed, such as a revert or a cycle that a signal ended."""
-        staging, origins = self._worktree.staging, self._worktree.origins
+    def _commit(self, *, with_rewritten: bool = False) -> None:
+        """Commit a check's work, or what no check has followed, such as a revert or a cycle that a signal ended."""
+        state, staging = self._context.state, self._worktree.staging
+        was_staged, self._is_staged = self._is_staged, False
         with self._warning_on_failure():
-            if self._is_staged:  # the check was cut off, and what it has written is no work
-                self._note_commit(staging.commit(self._message))
-                origins.mark_as_no_work(origins.look().uncommitted)
+            if was_staged:
+                files = staging.commit_checked(self._message, with_rewritten=with_rewritten)
             else:
-                self._note_commit(staging.commit_work(self._message))
+                files = staging.commit_work(self._message)
+            if self._has_cycles_work:
+                is_judged = files and state.reviews.is_on
+                self._to_reword = (self._worktree.own.commit_of("HEAD"), files) if is_judged else None
+            self._committed = state.cycle
 
     @property
     def _has_cycles_work(self) -> bool:
@@ -232,18 +231,12 @@ class BranchWork:
     def _with_trailers(self, message: str) -> str:
         return f"{message}\n\n{OWN_COMMIT}{self._context.run.id}\nLoopguard-Cycle: {self._context.state.cycles}\n"
 
-    def _note_commit(self, files: list[str]) -> None:
-        state = self._context.state
-        if self._has_cycles_work:
-            self._to_reword = (self._worktree.own.commit_of("HEAD"), files) if files and state.reviews.is_on else None
-        self._committed = state.cycle
-
     def _record_how_it_is_left(self, in_checkout: tuple[str, ...]) -> None:
         """A run that ends with no card says it in warnings."""
         context, worktree, earlier = self._context, self._worktree, self._context.state.branch
         origins, staging = worktree.origins, worktree.staging
         not_merged = branch_view.not_merged(
-            origins.left_out, staging.ignored_work(), sorted(staging.taken_back), origins.edited_by_both
+            origins.left_out, list(origins.ignored_code()), sorted(staging.taken_back), origins.edited_by_both
         )
         for text in (*not_merged, *in_checkout) if context.run.once or context.console.quiet else ():
             self._warn(text)

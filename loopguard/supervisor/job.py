@@ -205,6 +205,9 @@ class Job:
         with self._context(task, recorder) as context:
             self._ending.context = context
             ended = self._ending.of(partial(start, context))
+        was_refused = state.started is None or (ended.reason == "error" and not (state.cycle or state.usd.total))
+        if task.worktree and was_refused:
+            task.worktree.discard_if_unused()
         if state.started is started_before:  # it was refused before it began, and the job is as it was
             if started_before is None:
                 recorder.run.remove()

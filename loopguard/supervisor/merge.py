@@ -18,7 +18,6 @@ from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.cycle.sources import Sources
 from loopguard.supervisor.ending import Ending
 from loopguard.supervisor.job import Job
-from loopguard.supervisor.plan_file import CheckoutPlan
 from loopguard.supervisor.task import Invocation
 from loopguard.supervisor.wakeups import Wakeups
 from loopguard.terminal.console import Console
@@ -26,6 +25,7 @@ from loopguard.views.branch import squash_message
 from loopguard.views.narration import note
 from loopguard.views.text import for_job, printable_lines
 from loopguard.workspace.checkouts import BranchStanding, Checkout
+from loopguard.workspace.kept import Kept
 from loopguard.workspace.repository import OWN_BRANCHES
 from loopguard.workspace.worktree import Worktree
 
@@ -88,7 +88,7 @@ def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:
         return f"{standing.into} has all the work of {worktree.branch}. {_clear_up(worktree)}"
     if start := worktree.start_that_head_lacks(standing):
         raise UsageError(_about_other_start(worktree, standing, start))
-    if names := worktree.users.in_the_way_of(standing):
+    if names := sorted(set(worktree.users.in_the_way_of(standing)) - worktree.origins.superseded()):
         raise UsageError(f"it would write over your uncommitted {first_few(names)}. Commit, stash or move that first")
     needs_a_commit = squash or standing.moved_on
     with worktree.fresh_copy(standing.head if needs_a_commit else standing.tip) as copy:
@@ -101,24 +101,31 @@ def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:
                 failure = failure_in(copy.top, context, sources)
             if failure:
                 raise UsageError(f"the check fails on the merged result. {_how_to_mend(worktree, standing)}\n{failure}")
-    worktree.users.advance(standing, result)
+    replaced = _advance(context, worktree, standing, result)
     how = "as one commit" if squash else f"with {plural(standing.ahead, 'commit')}"
     checked = "the check passes on it" if context.task.caps.has_check else "the job has no check"
-    return f"{worktree.branch} is merged into {standing.into} {how}, and {checked}. {_clear_up(worktree)}"
+    return f"{worktree.branch} is merged into {standing.into} {how}, and {checked}. {replaced}{_clear_up(worktree)}"
+
+
+def _advance(context: RunContext, worktree: Worktree, standing: BranchStanding, result: str) -> str:
+    """Move the user's branch. Return words on their uncommitted files that the work has built on."""
+    names = sorted(worktree.origins.superseded().intersection(worktree.users.in_the_way_of(standing)))
+    kept = Kept.new(context.run.kept / "before-merge", str(context.task.checkout))
+    worktree.users.advance(standing, result, names, kept)
+    return f"It builds on your uncommitted {first_few(names)}, of which {kept.path} has a copy. " if names else ""
 
 
 def _merged_commit(
     context: RunContext, worktree: Worktree, standing: BranchStanding, copy: Checkout, *, squash: bool
 ) -> str:
     git = copy.git
-    conflicts = copy.merge_into_index(standing.tip, squash=squash)
-    for name in list(conflicts):  # the user's edits to the plan are on both sides, and git cannot see that
-        if CheckoutPlan(context).has_taken(worktree.path / name, git.run("show", f"{standing.head}:{name}").stdout):
-            git.text("checkout", standing.tip, "--", name)
-            conflicts.remove(name)
-    if conflicts:
+    conflicts = set(copy.merge_into_index(standing.tip, squash=squash))
+    # The user has committed edits that the worktree was given, and git cannot see that the branch builds on them.
+    if settled := conflicts & worktree.origins.superseded():
+        git.text("restore", f"--source={standing.tip}", "--staged", "--worktree", "--", *settled)
+    if conflicts := conflicts - settled:
         raise UsageError(
-            f"it conflicts with {standing.into} in {first_few(conflicts)}. "
+            f"it conflicts with {standing.into} in {first_few(sorted(conflicts))}. "
             f"Run {_offer_an_update(worktree, standing)}, resolve that there, and commit. Then merge again"
         )
     if squash:

@@ -102,19 +102,14 @@ class CheckoutPlan:
         self._users = (context.task.checkout / name).resolve()
         self._ours = (context.task.folder / name).resolve()
         self._seen = context.run.job.path / f"checkout-{self._users.name}"  # the user's version as it was last seen
-        self._taken = self._seen.with_name(f"taken-{self._users.name}")  # the last version whose edits were taken
         self._is_watching = False
-
-    def has_taken(self, path: Path, content: bytes) -> bool:
-        """Whether this is the worktree's plan, and it holds the edits of this version of the user's."""
-        return path.resolve() == self._ours and _with_newlines(content) == _with_newlines(_content(self._taken) or b"")
 
     def take_over(self) -> bool:
         """Return whether the worktree's plan has changed. Raises `UsageError` if the edits cannot be taken."""
         if self._users == self._ours or (users := _content(self._users)) is None:
             return False
         ours, seen = _content(self._ours), _content(self._seen)
-        if seen is not None and ours is not None and users not in (seen, ours):
+        if seen is not None and ours is not None and users != seen:
             self._take_edits(seen, ours, users)
         if users != seen:
             write_whole(self._seen, [users])
@@ -145,7 +140,6 @@ class CheckoutPlan:
             raise UsageError(
                 f"your edits to {self._users} do not fit the worktree's plan. Make them in {self._ours}, and run again"
             ) from None
-        write_whole(self._taken, [users])
         if worktree := self._context.task.worktree:
             worktree.origins.note_edits_taken(self._users)
         if combined != ours:

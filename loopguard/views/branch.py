@@ -35,7 +35,7 @@ def not_merged(
     """What a merge would lack, bring by mistake, or stop at."""
     unfit = "holds a secret of yours, is too large, unreadable or a repository, or is where you have an ignored file"
     squash = "`loopguard merge --squash` keeps them out of your history"
-    commit_first = "The branch has those edits too. Commit or stash yours before you merge"
+    builds_on = "The branch has those edits too, so `loopguard merge` puts its versions in their place"
     return _naming(
         (left_out, "not committed: ", f". Each {unfit}. It stays in the worktree"),
         (
@@ -44,7 +44,7 @@ def not_merged(
             ". It stays in the worktree. To merge it, `git add -f` it there",
         ),
         (taken_back, "the agent's own commits took in files of yours: ", f". A later one took them out. {squash}"),
-        (edited_by_both, "the agent changed files in which you had uncommitted edits: ", f". {commit_first}"),
+        (edited_by_both, "the agent changed files in which you had uncommitted edits: ", f". {builds_on}"),
     )
 
 

@@ -4,13 +4,16 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Collection, Iterable
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cache, cached_property
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
+from loopguard.project.files import is_generated, is_generated_file
 from loopguard.project.git import Git, GitError
 from loopguard.workspace import files
+from loopguard.workspace.kept import Kept
 from loopguard.workspace.objects import LEFT_OUT, Entry
 from loopguard.workspace.scanner import FileReader
 
@@ -74,6 +77,9 @@ class Checkout:
         lines = self.git.fields("status", "--porcelain", "-z", "--no-renames", *options)
         return {line[3:].rstrip("/"): line[:2] for line in lines}
 
+    def ignored(self) -> list[str]:
+        return [name for name, letters in self.status(ignored=True).items() if letters == IGNORED]
+
     def entries(self, names: Iterable[str], untracked: str = "all") -> Entries:
         """These paths as they are now. A submodule stands as its commit, followed by what is uncommitted in it."""
         top = os.path.realpath(self.top)
@@ -88,6 +94,22 @@ class Checkout:
             else:
                 found[name] = Entry(entry.mode & _MODE_IN_GIT, entry.id) if entry and not entry.is_folder else None
         return found
+
+    def cache_test(self) -> Callable[[str], bool]:
+        """A test of whether a path is a cache or a folder of dependencies, or lies in one."""
+        is_cache = cache(lambda name: is_generated(f"{self.top}/{name}"))
+        return lambda name: any(map(is_cache, files.lineage(name)))
+
+    def files_in(self, names: Iterable[str]) -> Iterator[str]:
+        """The files at or under these paths, but for caches. A closed folder counts as a file."""
+        for name in filterfalse(self.cache_test(), names):
+            path = f"{self.top}/{name}"
+            if files.is_folder(path) and os.access(path, os.R_OK):
+                entries = (entry for _, entries in files.walk(path) for entry in entries)
+                found = (entry for entry in entries if not entry.is_dir(follow_symlinks=False))
+                yield from (name + each.path[len(path) :] for each in found if not is_generated_file(each.name))
+            else:
+                yield name
 
     def copy_files(self, names: Collection[str], target: Path) -> None:
         """Make these files in another folder as they are here, or delete there those that are not here."""
@@ -174,12 +196,25 @@ class Checkout:
             raise
         return []
 
-    def advance(self, before: BranchStanding, commit: str) -> None:
-        """Move the branch on to a commit. git refuses, and changes nothing, if an uncommitted file is in the way."""
+    def advance(self, before: BranchStanding, commit: str, replaced: Collection[str], kept: Kept) -> None:
+        """Move the branch on to a commit, or change nothing. The uncommitted files to be `replaced` are kept first.
+
+        git refuses if any other uncommitted file is in the way.
+        """
         if self.git.text("rev-parse", "HEAD", "--abbrev-ref", "HEAD").split("\n") != [before.head, before.into]:
             raise GitError("your checkout moved to another commit during the check")
         careful = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-squash", "--no-verify-signatures")
-        self._as_author("merge", "--quiet", *careful, commit)
+        try:
+            if replaced:
+                paths = (f"{self.top}/{name}" for name in replaced)
+                kept.set_aside({path: "changed" if files.status(path) else "deleted" for path in paths})
+                self.git.text("restore", f"--source={commit}", "--staged", "--worktree", "--", *replaced)
+            self._as_author("merge", "--quiet", *careful, commit)
+        except GitError:
+            if replaced:
+                kept.bring_back()
+                self.git.text("reset", "--quiet", "--", *replaced)
+            raise
 
     def _as_author(self, *words: str, stdin: str = "") -> None:
         """Run a command that needs an author: the user if git knows them, and else loopguard."""

@@ -4,12 +4,13 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from loopguard.paths import is_within, sync_to_disk
+from loopguard.project.files import GENERATED_FOLDERS, is_marked
 
 
 def status(path: str | Path) -> os.stat_result | None:
@@ -40,6 +41,27 @@ def lineage(path: str) -> Iterator[str]:
     while path:
         yield path
         path = path.rpartition("/")[0]
+
+
+def listing(folder: str) -> list[os.DirEntry[str]]:
+    """A folder's entries; none if it is gone or closed."""
+    try:
+        return list(os.scandir(folder))
+    except OSError:
+        return []
+
+
+def walk(root: str, passed_over: Container[str] = ()) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
+    """Each folder from `root` down with its entries, keeping out of links, caches and repositories' own data."""
+    waiting = [root]
+    while waiting:
+        folder = waiting.pop()
+        entries = [entry for entry in listing(folder) if entry.name != ".git"]
+        if folder != root and is_marked({entry.name for entry in entries}.__contains__):
+            continue
+        yield folder, entries
+        below = (entry for entry in entries if entry.is_dir(follow_symlinks=False))
+        waiting += (each.path for each in below if each.name not in GENERATED_FOLDERS and each.path not in passed_over)
 
 
 def home() -> str:

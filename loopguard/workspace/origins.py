@@ -8,12 +8,10 @@ import os
 import re
 import shutil
 import stat
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
-from functools import cache
-from itertools import chain
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +19,7 @@ from loopguard.core.secrets import is_secret_file
 from loopguard.project.files import is_beside_a_manifest, is_build_folder, is_generated
 from loopguard.project.tests import is_source_code
 from loopguard.workspace.checkouts import IGNORED, NEW, Checkout, Entries, remove_file
-from loopguard.workspace.files import lineage, load_json, remove, save_json
+from loopguard.workspace.files import is_folder, lineage, load_json, remove, save_json
 from loopguard.workspace.objects import Entry
 
 LARGEST_COMMITTED = 50 << 20  # of a new file; code hosts refuse much more
@@ -37,18 +35,18 @@ class Notes:
     start: str = ""  # the user's commit
     users_edits: Entries = field(default_factory=dict)  # as they were copied
     named: Entries = field(default_factory=dict)  # untracked files that the job names, as they were copied
+    taken: Entries = field(default_factory=dict)  # later versions of the user's, whose edits the worktree has got
     no_work: Entries = field(default_factory=dict)  # what was uncommitted when the agent last got the folder
     with_secrets: Entries = field(default_factory=dict)  # a later command may not have the variable that held one
     setup: str | None = None  # the command that last succeeded
-    setup_files: list[str] = field(default_factory=list)  # and other output. A folder stands for all that is in it
-    made_by_checks: list[str] = field(default_factory=list)  # the ignored paths that appeared during a check
+    setup_files: list[str] = field(default_factory=list)  # never committed. A folder stands for all that is in it
+    outputs: list[str] = field(default_factory=list)  # each ignored file that `setup` or a check was seen to make
     accepted: Sequence[object] = ()  # a commit that needs no check of its own, and that check
 
     @classmethod
     def load(cls, file: Path) -> "Notes":
-        stored = load_json(file) or {}
-        stored.pop("submodules", None)  # of an earlier version
-        for key in ("users_edits", "named", "no_work", "with_secrets"):
+        stored = {key: value for key, value in (load_json(file) or {}).items() if key in cls.__annotations__}
+        for key in ("users_edits", "named", "taken", "no_work", "with_secrets"):
             stored[key] = {name: _stored_entry(value) for name, value in stored.get(key, {}).items()}
         return cls(**stored)
 
@@ -70,7 +68,7 @@ class Origins:
         self.left_out: list[str] = []  # the agent's files that are not fit to commit
 
     def save(self) -> None:
-        save_json(self._notes_file, asdict(self.notes))
+        save_json(self._notes_file, vars(self.notes))
 
     def forget(self) -> None:
         remove(self._notes_file)
@@ -125,23 +123,17 @@ class Origins:
     def missing_files(self) -> list[Path]:
         """The user's files that are neither tracked, ignored nor in the worktree."""
         names = self.users.git.fields("ls-files", "-z", "--others", "--exclude-standard")
-        is_cache = _cache_test(self.users.top)
+        is_cache = self.users.cache_test()
         return [self.users.top / name for name in names if not (is_cache(name) or os.path.lexists(self.own.top / name))]
 
     def lacking_inputs(self) -> list[str]:
         """The user's small untracked and ignored files that the worktree lacks, but for caches and build output."""
-        top, is_cache = self.users.top, _cache_test(self.users.top)
-        names = deque(name for name, letters in self.users.status(ignored=True).items() if letters in (NEW, IGNORED))
-        files: list[str] = []
-        while names and len(files) < _MOST_INPUTS:
-            path = top / (name := names.popleft())
-            if is_cache(name) or path.name == ".git" or os.path.lexists(self.own.top / name):
-                continue
-            if path.is_file():
-                files += [name] if path.stat().st_size <= _LARGEST_INPUT else []
-            elif path.is_dir() and not (path.is_symlink() or is_build_folder(str(path))):
-                names += (f"{name}/{child}" for child in sorted(os.listdir(path))[:_MOST_INPUTS])
-        return files
+        top, status = self.users.top, self.users.status(ignored=True)
+        names = [name for name in status if status[name] in (NEW, IGNORED) and not os.path.lexists(self.own.top / name)]
+        folders = [name for name in names if is_folder(top / name) and not is_build_folder(f"{top}/{name}")]
+        files = self.users.files_in([*(name for name in names if not is_folder(top / name)), *folders])
+        small = (name for name in files if (top / name).is_file() and (top / name).stat().st_size <= _LARGEST_INPUT)
+        return list(islice(small, _MOST_INPUTS))
 
     def copy_in(self, paths: Iterable[Path]) -> list[Path]:
         """Copy in those of the user's paths that are untracked files, but for secret ones, which are returned.
@@ -171,9 +163,18 @@ class Origins:
         return sorted(secret)
 
     def note_edits_taken(self, users_file: Path) -> None:
-        """The copy of an untracked file has got the user's later edits, so a merge may put it in that file's place."""
-        self.notes.named |= self.users.entries(self.notes.named.keys() & {os.path.relpath(users_file, self.users.top)})
+        """The worktree's copy of a file has got the user's later edits."""
+        name = os.path.relpath(users_file, self.users.top)
+        versions = self.notes.named if name in self.notes.named else self.notes.taken
+        versions |= self.users.entries([name])
         self.save()
+
+    def superseded(self) -> set[str]:
+        """The user's files that are as the worktree got them. Its versions build on these, and may take their place."""
+        given, status = self.notes.users_edits | self.notes.named | self.notes.taken, self.users.status("no")
+        same = self.users.entries(given).items() & given.items()
+        files = (name for name, entry in same if not (entry and entry.is_left_out))
+        return {name for name in files if " " in status.get(name, " ")}  # else the index has yet another version
 
     # Output
 
@@ -193,6 +194,7 @@ class Origins:
         That includes what git ignores, since the agent may rewrite `.gitignore`.
         """
         notes, before = self.notes, self.look()
+        ignored_before = set(self.own.files_in(before.ignored))
         notes.setup = None
         try:
             yield
@@ -201,52 +203,47 @@ class Origins:
             after = self.look()
             made = after.ignored.union(after.uncommitted).difference(*before)
             self.pass_over(made)
+            self.note_outputs(set(self.own.files_in(after.ignored)) - ignored_before)
             self.mark_as_no_work(
                 name for name, letters in after.uncommitted.items() if letters != NEW or name not in made
             )
 
     def pass_over(self, names: Iterable[str]) -> None:
-        """Take these for output, like the files of `setup`: never committed unless tracked, and no loss if removed."""
+        """Take these for output, like the files of `setup`, which are never committed unless they are tracked."""
         self.notes.setup_files = sorted({*self.notes.setup_files, *names})
         self.save()
 
-    def without_output(self, ignored: Iterable[str]) -> set[str]:
-        """Those of these ignored paths that are no cache and no output."""
-        is_never_committed = self.never_committed_test()
-        return {name for name in ignored if not (is_never_committed(name) or self._is_built(name))}
+    def note_outputs(self, files: Iterable[str]) -> None:
+        """`setup` or a check has made these ignored files, here or in a fresh copy, and so can make them again."""
+        names = {*self.notes.outputs, *files}
+        self.notes.outputs = sorted(name for name in names if os.path.lexists(f"{self.own.top}/{name}"))
+        self.save()
 
-    def _is_built(self, name: str) -> bool:
-        """Whether an ignored folder holds build output. Its name is not enough, as `build/` matches `src/build` too.
+    def without_output(self, ignored: Iterable[str]) -> dict[str, set[str]]:
+        """Those of these ignored paths that hold files which are neither caches nor output, each with those files.
 
-        A check has made it, or it lies beside its tool's manifest, or it holds no code.
+        No name tells that a file is output: a person may write into `build` too.
         """
-        path = self.own.top / name
-        if not is_build_folder(str(path)):
-            return False
-        return name in self.notes.made_by_checks or is_beside_a_manifest(str(path)) or not self.holds_code(name)
+        known = {*self.notes.outputs, *self.notes.setup_files, *self.notes.named}
+        return {name: files for name in ignored if (files := set(self.own.files_in([name])) - known)}
 
-    def holds_code(self, name: str) -> bool:
-        """Whether an ignored file or folder is written in a language of the tracked files around it."""
-        path = self.own.top / name
-        around = self.own.git.fields("ls-files", "-z", "--", str(Path(name).parent))
-        languages = {Path(file).suffix for file in around if is_source_code(file)}
-        return any(file.suffix in languages for file in chain([path], path.rglob("*")))
+    def ignored_code(self) -> Iterator[str]:
+        """What git ignores, and is in a language of the tracked files around it, unless it looks like a build."""
+        for name, files in sorted(self.without_output(self.own.ignored()).items()):
+            around = self.own.git.fields("ls-files", "-z", "--", str(Path(name).parent))
+            languages = tuple({Path(file).suffix for file in around if is_source_code(file)})
+            if any(file.endswith(languages) for file in files) and not is_beside_a_manifest(f"{self.own.top}/{name}"):
+                yield name
 
-    def setup_test(self) -> Callable[[str], bool]:
-        """A test of whether a file came from `setup`."""
-        made = {name.rstrip("/") for name in self.notes.setup_files}
+    def output_test(self) -> Callable[[str], bool]:
+        """A test of whether a file came from `setup`, or from a check while git ignored it."""
+        made = {name.rstrip("/") for name in (*self.notes.setup_files, *self.notes.outputs)}
         return lambda name: not made.isdisjoint(lineage(name))
 
     def never_committed_test(self) -> Callable[[str], bool]:
-        """A test of whether a new file is a cache, or came from `setup` or from `copy_in`."""
-        is_from_setup, is_cache = self.setup_test(), _cache_test(self.own.top)
-        return lambda name: name in self.notes.named or is_from_setup(name) or is_cache(name)
-
-
-def _cache_test(top: Path) -> Callable[[str], bool]:
-    """A test of whether a path from `top` is a cache or a folder of dependencies, or lies in one."""
-    is_cache = cache(lambda name: is_generated(f"{top}/{name}"))
-    return lambda name: any(map(is_cache, lineage(name)))
+        """A test of whether a new file is a cache, is output, or came from `copy_in`."""
+        is_output, is_cache = self.output_test(), self.own.cache_test()
+        return lambda name: name in self.notes.named or is_output(name) or is_cache(name)
 
 
 def _stored_entry(value: str | tuple[int, str] | None) -> Entry | None:

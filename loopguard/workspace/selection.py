@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -12,18 +12,16 @@ from loopguard.errors import UsageError
 from loopguard.paths import is_within
 from loopguard.project import runner_config
 from loopguard.project.files import (
-    GENERATED_FOLDERS,
     glob_matches,
     is_beside_a_manifest,
     is_build_folder,
     is_generated,
     is_generated_file,
-    is_marked,
 )
 from loopguard.project.git import GitError, under_dot_git
 from loopguard.project.recipes import read_in_place_of
 from loopguard.project.tests import is_source_code, is_test, is_test_file, suffixes_of_tests
-from loopguard.workspace.files import is_folder, is_home, lineage, status
+from loopguard.workspace.files import is_folder, is_home, lineage, listing, status, walk
 from loopguard.workspace.store import Store
 
 _MOST_LINKED_FOLDERS = 1000  # searched for tests behind one link
@@ -58,9 +56,9 @@ class Selection(NamedTuple):
 
     def runner_files(self) -> Iterator[str]:
         watched, passed_over = set(self.watched), set(self.passed_over)
-        listings = dict(pair for root in self.roots if is_folder(root) for pair in _walk(root, passed_over))
+        listings = dict(pair for root in self.roots if is_folder(root) for pair in walk(root, passed_over))
         for folder in watched:
-            for entry in listings.get(folder) or _listing(folder):
+            for entry in listings.get(folder) or listing(folder):
                 if runner_config.is_dedicated(entry.path) or runner_config.is_shared(entry.path, self.suffixes):
                     yield entry.path
                 for nested in runner_config.IN_SUBFOLDERS:
@@ -144,7 +142,7 @@ class _Search:
             ignored = {path for path in self._ignored if path.startswith(root + "/")}
             self.files.update(test for folder in ignored for test in self._tests_ignored_by_chance(folder))
             self.passed_over |= ignored
-        for _, entries in _walk(root, self.passed_over):
+        for _, entries in walk(root, self.passed_over):
             for entry in entries:
                 if (entry.is_symlink() or entry.is_file()) and self._is_the_users(entry.path):
                     self.files.add(entry.path)
@@ -154,7 +152,7 @@ class _Search:
     def _tests_ignored_by_chance(self, folder: str) -> Iterator[str]:
         """A `target/` in `.gitignore` is meant for build output, and matches `tests/target` too."""
         if is_build_folder(folder) and not (is_beside_a_manifest(folder) or is_generated(folder)):
-            files = (entry for _, entries in _walk(folder, self.passed_over) for entry in entries if entry.is_file())
+            files = (entry for _, entries in walk(folder, self.passed_over) for entry in entries if entry.is_file())
             yield from (file.path for file in files if is_test_file(file.name) and is_source_code(file.name))
 
     def _add_target(self, link: str) -> None:
@@ -168,7 +166,7 @@ class _Search:
             if is_test(os.path.basename(target)):
                 self._add_folder(target)
                 return
-            for _, entries in islice(_walk(target, self.passed_over), _MOST_LINKED_FOLDERS):
+            for _, entries in islice(walk(target, self.passed_over), _MOST_LINKED_FOLDERS):
                 tests = (entry for entry in entries if entry.is_file() and is_test(entry.path[len(target) :]))
                 self.files.update(entry.path for entry in tests if self._is_the_users(entry.path))
 
@@ -190,15 +188,15 @@ def _ignored_paths(scope: FileScope, store: Store) -> set[str]:
     if not patterns:
         return set()
     are_plain = all(re.fullmatch(r"\w[\w/-]*", pattern) and is_folder(f"{folder}/{pattern}") for pattern in patterns)
-    listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--"]
-    listing += patterns if are_plain else []
+    words = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--"]
+    words += patterns if are_plain else []
     paths = None
     if under_dot_git(folder):
         with suppress(GitError):  # that `.git` may be no repository, or one that git does not trust
-            paths = store.plain_git.at(folder).fields(*listing)
+            paths = store.plain_git.at(folder).fields(*words)
     if paths is None and os.path.exists(f"{folder}/.gitignore"):
         with suppress(GitError, OSError):  # without git more is covered, never less
-            paths = store.git(folder, GIT_WORK_TREE=folder).fields(*listing)
+            paths = store.git(folder, GIT_WORK_TREE=folder).fields(*words)
     return {os.path.normpath(os.path.join(folder, path)) for path in paths or ()}
 
 
@@ -217,24 +215,3 @@ def _folders_above(folder: str) -> Iterator[str]:
         if not found or found.st_mode & stat.S_ISVTX or is_home(folder):
             return
         yield folder
-
-
-def _walk(root: str, passed_over: Container[str]) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
-    """Each folder from `root` down with its entries, keeping out of links, caches and repositories' own data."""
-    waiting = [root]
-    while waiting:
-        folder = waiting.pop()
-        entries = [entry for entry in _listing(folder) if entry.name != ".git"]
-        if folder != root and is_marked({entry.name for entry in entries}.__contains__):
-            continue
-        yield folder, entries
-        below = (entry for entry in entries if entry.is_dir(follow_symlinks=False))
-        waiting += (each.path for each in below if each.name not in GENERATED_FOLDERS and each.path not in passed_over)
-
-
-def _listing(folder: str) -> list[os.DirEntry[str]]:
-    """A folder's entries; none if it is gone or closed."""
-    try:
-        return list(os.scandir(folder))
-    except OSError:
-        return []

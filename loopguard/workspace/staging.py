@@ -42,7 +42,8 @@ class Staging:
         self._return_to_branch(self.git_folder())
         # `git status` would not look at a file that is marked --assume-unchanged, as `core.ignoreStat` marks them all.
         self._git.text("update-index", "-q", "--unmerged", "--ignore-submodules", "--really-refresh", fine=(0, 1))
-        uncommitted, self._ignored_before_check = self._origins.look()
+        uncommitted, ignored = self._origins.look()
+        self._ignored_before_check = set(self._own.files_in(ignored))
         work, self._origins.left_out = self._fit_and_unfit(uncommitted)
         if self._origins.notes.with_secrets:
             self._origins.save()
@@ -55,36 +56,29 @@ class Staging:
             self._git.fields("update-index", "--add", "--remove", "--replace", "-z", "--stdin", paths=edited)
         self._take_back_users_files()
 
-    def stage_checks_work(self, *, is_first: bool) -> set[str]:
-        """After `stage` and a check, add the tracked files that it rewrote. Return what then stays uncommitted.
+    def commit_checked(self, message_for: Callable[[list[str]], str], *, with_rewritten: bool) -> list[str]:
+        """After `stage` and a check, commit the work, perhaps with the tracked files that the check rewrote.
 
-        All that the first check writes is its output, and so none of that is added.
+        Whatever else the check has written is its output.
         """
-        origins = self._origins
+        origins, notes = self._origins, self._origins.notes
         uncommitted, ignored = origins.look()
+        origins.note_outputs(set(self._own.files_in(ignored)) - self._ignored_before_check)
         unstaged = {name for name, letters in uncommitted.items() if letters[1] != " "}
-        made = ignored - self._ignored_before_check
-        origins.notes.made_by_checks = sorted(made | ignored.intersection(origins.notes.made_by_checks))
-        if is_first:
-            origins.pass_over(origins.without_output(made))
-            return unstaged
-        rewritten = unstaged.difference(origins.notes.users_edits, origins.notes.setup_files, origins.left_out)
-        rewritten = {name for name in rewritten if uncommitted[name] != NEW and not self._own.inner(name)}
-        if rewritten:
-            self._git.fields("update-index", "--remove", "-z", "--stdin", paths=rewritten)
-        return unstaged - rewritten
-
-    def ignored_work(self) -> list[str]:
-        """The code that the agent had made by the last `stage`, and the branch lacks because git ignores it."""
-        origins = self._origins
-        made = origins.without_output(self._ignored_before_check.difference(origins.notes.made_by_checks))
-        return sorted(filter(origins.holds_code, made))
+        if with_rewritten:
+            others = unstaged.difference(notes.users_edits, notes.setup_files, origins.left_out)
+            if rewritten := {name for name in others if uncommitted[name] != NEW and not self._own.inner(name)}:
+                self._git.fields("update-index", "--remove", "-z", "--stdin", paths=rewritten)
+                unstaged -= rewritten
+        files = self._commit(message_for)
+        origins.mark_as_no_work(unstaged)
+        return files
 
     def staged(self, commit: str = "HEAD", *options: str) -> list[str]:
         """The paths at which the index differs from a commit."""
         return self._git.fields("diff-index", "--cached", "-z", "--name-only", *options, commit, "--")
 
-    def commit(self, message_for: Callable[[list[str]], str]) -> list[str]:
+    def _commit(self, message_for: Callable[[list[str]], str]) -> list[str]:
         """Commit the files that are staged, if any are, and return them."""
         if files := self.staged():
             self._own.commit(message_for(files))
@@ -93,7 +87,7 @@ class Staging:
     def commit_work(self, message_for: Callable[[list[str]], str]) -> list[str]:
         """Stage and commit work that no check follows."""
         self.stage()
-        if files := self.commit(message_for):
+        if files := self._commit(message_for):
             self._origins.mark_as_no_work(self._origins.look().uncommitted)
         return files
 
@@ -180,7 +174,7 @@ class Staging:
         if not base:
             return
         added = self.staged(base, "--diff-filter=A")
-        names = self._users_ignored(added).union(filter(self._origins.setup_test(), added))
+        names = self._users_ignored(added).union(filter(self._origins.output_test(), added))
         if untouched := self._origins.unchanged(self._origins.notes.users_edits):
             names |= untouched.intersection(self.staged(base))
         if names:

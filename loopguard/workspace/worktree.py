@@ -47,6 +47,7 @@ class Worktree:
         self.own, self.users = Checkout(git, path), Checkout(git, self.user_top)
         self.origins = Origins(self.own, self.users, job_folder)
         self.staging = Staging(self.origins, self.branch, known_secrets)
+        self._is_new = False  # this process has made the branch
         self._fresh_copy = path.with_name(f"{path.name}.fresh")
         self._owner_setting = f"branch.{self.branch}.loopguardWorktree"  # git deletes this together with the branch
 
@@ -133,7 +134,9 @@ class Worktree:
             with self._alone():
                 self._remove(self._fresh_copy)  # a crash may have left one
                 self.users.git.text("worktree", "add", "--quiet", "--detach", str(self._fresh_copy), commit)
-            yield Checkout(self.users.git, self._fresh_copy)
+            copy = Checkout(self.users.git, self._fresh_copy)
+            yield copy
+            self.origins.note_outputs(copy.files_in(copy.ignored()))
         finally:
             with self._alone():
                 self._remove(self._fresh_copy)
@@ -150,7 +153,8 @@ class Worktree:
             return os.listdir(self.path) if self.path.exists() else []
         origins = self.origins
         uncommitted, ignored = origins.look()
-        names = origins.work_among(uncommitted).union(origins.without_output(ignored), *origins.named_files)
+        names = origins.work_among(uncommitted).union(*origins.named_files)
+        names.update(os.path.commonpath(list(files)) for files in origins.without_output(ignored).values())
         submodules = filter(None, map(self.own.inner, self.own.submodules()))
         names.update(str(inner.top.relative_to(self.path)) for inner in submodules if inner.has_unpushed_commits())
         on_no_branch = self.own.git.text("rev-list", "--abbrev-commit", "HEAD", "--not", "--branches").split()
@@ -164,6 +168,12 @@ class Worktree:
             if self.has_branch():
                 self.users.git.text("branch", "-D", self.branch)
         self.origins.forget()
+
+    def discard_if_unused(self) -> None:
+        """The start was refused. Remove what it has made, unless that holds work."""
+        with suppress(GitError, OSError):
+            if self._is_new and self._is_merged() and not self.uncommitted_work():
+                self.discard()
 
     def counterpart(self, path: Path) -> Path:
         """The place in the worktree of a path in the user's checkout. Any other path stays as it is."""
@@ -214,7 +224,8 @@ class Worktree:
         self._remove(self.path)  # git remembers a worktree whose folder was deleted
         self.origins.notes = Notes(is_complete=False, start=self.origins.notes.start)
         self.origins.save()
-        where = [str(self.path), self.branch] if self.has_branch() else ["-b", self.branch, str(self.path), head]
+        self._is_new = not self.has_branch()
+        where = ["-b", self.branch, str(self.path), head] if self._is_new else [str(self.path), self.branch]
         try:
             self.users.git.text("worktree", "add", "--quiet", *where)
         except GitError as error:
@@ -248,7 +259,8 @@ class Worktree:
         self.own.git.text("reset", "--quiet", "--hard", "--no-recurse-submodules", head)
         self.users.copy_files(edited, self.path)
         self.own.copy_submodules(self.users)
-        notes.start, notes.users_edits, notes.setup, notes.is_being_reset = head, edits, None, False
+        notes.start, notes.users_edits, notes.taken = head, edits, {}
+        notes.setup, notes.is_being_reset = None, False
         origins.mark_as_no_work(origins.look().uncommitted)
 
 

@@ -183,19 +183,59 @@ def test_a_merged_branch_is_free_for_the_project_under_its_new_name(repo):
 
 
 @pytest.mark.parametrize(
-    ("agent", "is_work"),
+    ("agent", "is_named", "stays"),
     [
-        ("mkdir app/build; touch app/build/new.py", True),
-        ("mkdir app/build build app.egg-info; touch app/build/main.o build/main.py app.egg-info/SOURCES.txt", False),
-        ("echo 'mkdir -p app/build; touch app/build/made.py' > generate", False),
+        ("mkdir app/build; touch app/build/new.py", True, "app/build/new.py"),
+        ("mkdir app/build build app.egg-info; touch app/build/a.o build/a.py app.egg-info/A", False, "build/a.py"),
+        ("mkdir build; echo mine > build/notes; echo 'touch build/made' > generate", False, "has build/notes."),
+        ("echo mine > dist/notes", False, "has dist/notes."),
+        ("echo 'mkdir -p app/build; touch app/build/made.py' > generate", False, None),
+        ("echo 'mkdir -p build; touch build/made' > generate; sh generate", False, None),
     ],
-    ids=["code", "the agent's build", "a later check's build"],
+    ids=["code", "beside a manifest", "among a check's", "among setup's", "a later check's", "a check's, made earlier"],
 )
-def test_code_in_an_ignored_folder_that_is_named_like_output_is_named_and_kept(repo, agent, is_work):
+def test_an_ignored_file_goes_with_the_worktree_only_if_setup_or_a_check_makes_it(repo, agent, is_named, stays):
     for name in ("app/main.py", "setup.py", "requirements.txt", "generate"):
         repo.write(name, "")
-    repo.write(".gitignore", "build/\n*.egg-info\n")
+    repo.write(".gitignore", "build/\ndist/\n*.egg-info\n")
     repo.git_init()
-    run = repo.run("--worktree", "--done", "sh generate; test -e feature", command=f"touch feature; {agent}")
-    assert (run.code, "git ignores it" in run.stderr, repo.cli("merge").code) == (0, is_work, 0)
-    assert Path(run.summary["worktree"]).exists() == is_work
+    flags = ("--worktree", "--setup", "mkdir dist; touch dist/made", "--done", "sh generate; test -e feature")
+    run, merged = repo.run(*flags, command=f"touch feature; {agent}"), repo.cli("merge")
+    assert (run.code, "git ignores it" in run.stderr, merged.code) == (0, is_named, 0)
+    assert (stays or "are removed") in merged.stderr and repo.cli("clean", "--yes").code == 0
+    assert Path(run.summary["worktree"]).exists() == bool(stays)
+
+
+@pytest.mark.parametrize("is_edited_first", [True, False])
+def test_an_uncommitted_plan_that_the_run_has_taken_gives_way_and_is_kept(repo, is_edited_first):
+    repo.write("PLAN.md", "- [ ] A\n")
+    repo.git_init()
+    flags, mine = ("--worktree", "--plan", "PLAN.md"), "- [ ] A\n- [ ] B\n"
+    agent = "echo $$ > work; awk '!n && sub(/ ]/, \"x]\") { n = 1 } 1' PLAN.md > new; mv new PLAN.md"
+    if not is_edited_first:
+        assert repo.run(*flags, command=agent).code == 0
+    repo.write("PLAN.md", mine)
+    assert repo.run(*flags, command=agent).code == 0
+    repo.write("PLAN.md", f"{mine}- [ ] Not taken\n")
+    assert "uncommitted PLAN.md" in repo.cli("merge").stderr
+    repo.write("PLAN.md", mine)
+    merged = repo.cli("merge")
+    assert (merged.code, repo.read("PLAN.md"), repo.git("status", "--porcelain")) == (0, "- [x] A\n- [x] B\n", "")
+    assert Path(re.search(r"of which (\S+) has a copy", merged.stderr)[1], "PLAN.md").read_text() == mine
+
+
+def test_an_edit_that_would_give_way_is_back_if_git_refuses_the_merge(repo):
+    repo.write("notes", "mine\n")
+    check = f"test -e feature && case $PWD in *.fresh) [ ! -e ~/merging ] || echo > {repo.folder}/feature;; esac"
+    assert repo.run("--worktree", "--done", check, command="echo 1 | tee feature >> notes").code == 0
+    repo.write("../home/merging", "")
+    assert (repo.cli("merge").code, repo.read("notes")) == (1, "mine\n")
+    assert repo.git("status", "--porcelain") == " M notes\n?? feature\n"
+
+
+@pytest.mark.parametrize(
+    "flags", [("--setup", "touch half; false"), ("--review", "auto"), ("--done", "no-such-program")], ids=str
+)
+def test_a_task_that_is_refused_at_its_start_leaves_no_worktree_and_no_branch(repo, flags):
+    before = everything(repo)
+    assert (repo.run("--task", "Work", *flags, command="true").code, everything(repo)) == (125, before)
