@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loopguard.contain.keeper.cgroup import ROOT
-from loopguard.contain.keeper.container import ENGINE_TIMEOUT, LABEL, Container
-from loopguard.contain.keeper.tree import MARK_DIGITS
+from loopguard.contain.keeper.container import ENGINE_TIMEOUT, Container
+from loopguard.contain.keeper.tree import LABEL, MARK_DIGITS
 from loopguard.contain.messages import Enforcement, Launch, Limits
 from loopguard.core.programs import RunProgram
 from loopguard.errors import UsageError

@@ -38,77 +38,66 @@ def headroom(start: Supply, now: Supply, least: float, least_use: int) -> float:
     return max(now.available - least, allowance - (start.free - now.free))
 
 
-class WatchedDisk:
-    """One file system, and how it stood when it was first seen."""
+class WatchedDisk(NamedTuple):
+    """One file system, how it stood when it was first seen, and what must stay free on it."""
 
-    def __init__(self, role: str, path: str, min_free: int, *, is_default: bool) -> None:
-        self._name = f"the disk of {role} ({path})"
-        self._path = path
-        self._bytes, self._inodes = _read(path)
-        self.min_free = min(min_free, int(self._bytes.total * DEFAULT_SHARE)) if is_default else min_free
-        self._least_inodes = min(FEWEST_INODES, self._inodes.total * DEFAULT_SHARE)
-        self.headroom = headroom(self._bytes, self._bytes, self.min_free, LEAST_BYTES)
-
-    def allow_half(self) -> None:
-        """Count from now on, and let half of what is left be used."""
-        self._bytes, self._inodes = _read(self._path)
-        self.min_free = min(self.min_free, self._bytes.available // 2)
-        self._least_inodes = min(self._least_inodes, self._inodes.available / 2)
-
-    def warning(self) -> str | None:
-        """Say if the disk was under its limit from the start."""
-        if self._bytes.available >= self.min_free or not self._bytes.total:
-            return None
-        return f"{self._name} has only {size(self._bytes.available)} free. The run stops if that shrinks"
-
-    def shortage(self) -> str | None:
-        """Read the disk again, and say what it is running out of."""
-        space, inodes = _read(self._path)
-        if not space.total:  # it keeps no count
-            self.headroom = float("inf")
-            return None
-        self.headroom = headroom(self._bytes, space, self.min_free, LEAST_BYTES)
-        if self.headroom < 0:
-            left = f"{size(space.available)} is free, of {size(self._bytes.available)} at the start"
-            return f"{self._name} is filling up: {left}, and `min_free` is {size(self.min_free)}"
-        if inodes.total and headroom(self._inodes, inodes, self._least_inodes, LEAST_INODES) < 0:
-            return f"{self._name} is running out of inodes: it has room for {plural(inodes.available, 'more file')}"
-        return None
+    name: str
+    path: str
+    space: Supply
+    inodes: Supply
+    min_free: int
+    least_inodes: float
 
 
 class Disks:
     """The disks that hold some folders, which are given by their roles. With no `min_free`, none is watched."""
 
     def __init__(self, folders: Mapping[str, str], min_free: int | None, *, is_default: bool) -> None:
-        self._disks: dict[int, WatchedDisk] = {}
+        self._disks: dict[int, WatchedDisk] = {}  # by device
+        self.next_look = LONGEST_WAIT  # the seconds until `shortage` should be asked again
         if min_free is None:
             return
         for role, path in folders.items():
             with suppress(OSError):
-                if (device := os.stat(path).st_dev) not in self._disks:
-                    self._disks[device] = WatchedDisk(role, path, min_free, is_default=is_default)
+                space, inodes = _read(path)
+                least = min(min_free, int(space.total * DEFAULT_SHARE)) if is_default else min_free
+                least_inodes = min(FEWEST_INODES, inodes.total * DEFAULT_SHARE)
+                disk = WatchedDisk(f"the disk of {role} ({path})", path, space, inodes, least, least_inodes)
+                if space.total:  # else it keeps no count
+                    self._disks.setdefault(os.stat(path).st_dev, disk)
+        self.shortage()
 
     def warnings(self) -> list[str]:
-        return [warning for disk in self._disks.values() if (warning := disk.warning())]
+        """Say which disks were under their limit from the start."""
+        low = [disk for disk in self._disks.values() if disk.space.available < disk.min_free]
+        return [
+            f"{disk.name} has only {size(disk.space.available)} free. The run stops if that shrinks" for disk in low
+        ]
 
     def shortage(self) -> str | None:
+        """Read the disks again, and say what one is running out of. The less room is left, the sooner the next look."""
+        self.next_look = LONGEST_WAIT
         for disk in self._disks.values():
-            with suppress(OSError):  # a folder that is gone is another's to report
-                if words := disk.shortage():
-                    return words
+            try:
+                space, inodes = _read(disk.path)
+            except OSError:  # a folder that is gone is another's to report
+                continue
+            room = headroom(disk.space, space, disk.min_free, LEAST_BYTES)
+            self.next_look = min(self.next_look, max(room / FASTEST_WRITE, SHORTEST_WAIT))
+            if room < 0:
+                left = f"{size(space.available)} is free, of {size(disk.space.available)} at the start"
+                return f"{disk.name} is filling up: {left}, and `min_free` is {size(disk.min_free)}"
+            if inodes.total and headroom(disk.inodes, inodes, disk.least_inodes, LEAST_INODES) < 0:
+                return f"{disk.name} is running out of inodes: it has room for {plural(inodes.available, 'more file')}"
         return None
 
     def allow_half(self) -> None:
-        """After a shortage, make room for one more command."""
-        for disk in self._disks.values():
+        """After a shortage, make room for one more command: count from now on, and let half of what is left be used."""
+        for device, disk in self._disks.items():
             with suppress(OSError):
-                disk.allow_half()
-
-    @property
-    def next_look(self) -> float:
-        """The seconds until `shortage` should be asked again: the less room is left, the sooner."""
-        room = min((disk.headroom for disk in self._disks.values()), default=float("inf"))
-        return min(max(room / FASTEST_WRITE, SHORTEST_WAIT), LONGEST_WAIT)
+                space, inodes = _read(disk.path)
+                least = min(disk.min_free, space.available // 2), min(disk.least_inodes, inodes.available / 2)
+                self._disks[device] = WatchedDisk(disk.name, disk.path, space, inodes, *least)
 
 
 def _read(path: str) -> tuple[Supply, Supply]:

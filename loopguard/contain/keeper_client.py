@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import Self
 
 from loopguard.contain.containers import ContainerPlan, parse_run_line
-from loopguard.contain.keeper.enforcer import portable_tree
 from loopguard.contain.keeper.system import KILLED, LINUX
 from loopguard.contain.keeper.tree import MARK_DIGITS, MARK_VARIABLE, Tree
-from loopguard.contain.keeper.wire import MOST_LEFTOVERS
 from loopguard.contain.keeper_process import KeeperProcess, StartError, ways_to_start
 from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
 from loopguard.contain.recovery import reap_unclaimed
@@ -79,10 +77,11 @@ class Keeper:
             env[MARK_VARIABLE] = f"{os.environ.get(MARK_VARIABLE, '')} {self._token}".lstrip()
         shared = filter(None, [*launch.shared, launch.exchange])
         sandbox = self._sandbox.command(cwd, shared) if self._sandbox else None
-        order = launch._replace(argv=argv, env=env, cwd=cwd, spares_daemons=spares_daemons)._asdict()
-        order |= {"sandbox": sandbox, "container": container}
+        order = launch._replace(
+            argv=argv, env=env, cwd=cwd, spares_daemons=spares_daemons, sandbox=sandbox, container=container
+        )
         self._launched_at, self._command_tree = time.monotonic(), None
-        self._process.channel.send(("launch", order), (stdin, stdout, stderr))
+        self._process.channel.send(("launch", order._asdict()), (stdin, stdout, stderr))
 
     def is_idle(self) -> bool:
         """Tell whether the keeper lives, as far as is known, and has no command."""
@@ -100,7 +99,7 @@ class Keeper:
             outcome = Exit(**message[0])
         else:
             detail = ": ".join(filter(None, ["loopguard's keeper process died", process.last_error()]))
-            ended = tuple(process.close(busy=True)[:MOST_LEFTOVERS])
+            ended = process.close(busy=True)
             outcome = Exit(KILLED, "keeper_died", time.monotonic() - self._launched_at, None, ended, detail)
         self._launched_at = None
         if os.getpid() == 1:
@@ -147,9 +146,7 @@ class Keeper:
     def _tree(self) -> Tree | None:
         if not self._process.is_open:
             return None
-        if self._command_tree is None:
-            pid = self._process.pid
-            self._command_tree = Tree(pid) if LINUX else portable_tree(pid, self._token)
+        self._command_tree = self._command_tree or self._process.trace.tree()
         return self._command_tree
 
     def _tell(self, *message: object) -> None:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -57,30 +58,30 @@ class KeeperProcess:
         try:
             self._child = self._spawn(token, theirs.fileno(), errors)
         except OSError as error:
-            self._close_descriptors()
+            ours.close()
+            os.close(self._errors)
             raise StartError(f"{error.filename or way} cannot be run ({error.strerror})") from error
         finally:
             theirs.close()
             os.close(errors)
         self.pid = self._child.pid
-        self._trace = Trace(token, self.pid, container)
-        saved = self._trace.save(folder) if folder else None
-        self._path = saved[0] if saved else None
+        self.trace = Trace(token, self.pid, container)
+        saved = self.trace.save(folder) if folder else None
+        self._path = saved.name if saved else None
         setup = Setup(
             memory=limits.memory,
             cpus=limits.cpus,
             pids=limits.pids,
             token=token,
+            way=way,
             unit=self._unit,
-            moved_later=way == "pystemd",
-            is_portable=way == "rlimit",
             import_path=[os.path.abspath(entry) for entry in sys.path if entry],
             private_tmpfs=private_tmpfs,
             trace=self._path,
         )
-        self.channel.send(("setup", vars(setup)), saved[1:] if saved else ())
+        self.channel.send(("setup", vars(setup)), (saved.fileno(),) if saved else ())
         if saved:
-            os.close(saved[1])
+            saved.close()
         self.controllers, self.cgroup_fault = self._wait_until_ready()
 
     def has_message(self) -> bool:
@@ -91,7 +92,7 @@ class KeeperProcess:
         text = os.read(self._errors, 1 << 16).decode(errors="replace") if _is_readable(self._errors, 0) else ""
         return text.strip().rpartition("\n")[2][:200]
 
-    def close(self, busy: bool) -> list[str]:
+    def close(self, busy: bool) -> tuple[str, ...]:
         """Hang up and wait. If the keeper was `busy` and died without its sweep, do that and return what was ended."""
         self.is_open = False
         _ready_keepers.discard(self.pid)
@@ -104,10 +105,12 @@ class KeeperProcess:
         else:
             send_signal(self.pid, signal.SIGKILL)
         swept = self._child.wait() == 0
-        ended = sweep(self._trace, has_just_died=True) if busy and not swept else []
-        if not swept:
-            self._remove_trace()
-        self._close_descriptors()
+        ended = sweep(self.trace, has_just_died=True) if busy and not swept else ()
+        if self._path and not swept:
+            with suppress(OSError):
+                os.unlink(self._path)
+        self.channel.socket.close()
+        os.close(self._errors)
         return ended
 
     def _spawn(self, token: str, channel: int, errors: int) -> subprocess.Popen[bytes]:
@@ -140,19 +143,8 @@ class KeeperProcess:
         else:
             fault = f"{self.way} failed ({self.last_error() or 'no message'})"
         send_signal(-self.pid, signal.SIGKILL)
-        self._child.wait()
-        self._remove_trace()
-        self._close_descriptors()
+        self.close(busy=False)
         raise StartError(fault)
-
-    def _remove_trace(self) -> None:
-        if self._path:
-            with suppress(OSError):
-                os.unlink(self._path)
-
-    def _close_descriptors(self) -> None:
-        self.channel.socket.close()
-        os.close(self._errors)
 
 
 @contextmanager
@@ -181,7 +173,7 @@ def ways_to_start(backend: str) -> tuple[list[Way], str | None]:
         return fallback, "a scope would leave the caps of the loopguard run around this one"
     if obstacle := scope.obstacle():
         return fallback, obstacle
-    scopes: list[Way] = ["pystemd", "systemd-run"] if scope.has_pystemd() else ["systemd-run"]
+    scopes: list[Way] = ["pystemd", "systemd-run"] if find_spec("pystemd") else ["systemd-run"]
     return scopes + fallback, None
 
 

@@ -1,6 +1,6 @@
 """What the supervisor asks of a keeper, and what it hears back."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Cause = Literal["timeout", "memory", "pids", "requested", "cannot_run", "keeper_died"]
 
@@ -33,6 +33,9 @@ class Launch(NamedTuple):
     env_is_whole: bool = False  # `env` is all that it gets, empty values too
     waits_for_leftovers: bool = False  # what it leaves running has until `timeout` to finish
     spares_daemons: bool = False  # a container engine's daemons serve others too
+    # `Keeper.launch` fills these in.
+    sandbox: list[str] | None = None  # the bubblewrap command to put in front
+    container: dict[str, Any] | None = None  # the fields of the `Container` that the command starts
 
 
 class Exit(NamedTuple):

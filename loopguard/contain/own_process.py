@@ -8,7 +8,6 @@ import signal
 import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
 
 from loopguard.contain import scope
 from loopguard.contain.helpers import Helpers
@@ -17,7 +16,6 @@ from loopguard.contain.keeper.tree import MARK_VARIABLE
 
 _PR_SET_DUMPABLE = 4
 _ARGUMENTS_AND_ENVIRONMENT = slice(45, 49)  # their starts and ends, among the fields after the name in `stat`
-
 _LINGER = "To keep it, run `loginctl enable-linger`, and start it again"
 
 
@@ -56,56 +54,39 @@ def kept_awake() -> Iterator[None]:
             child.wait()
 
 
-class LoginPlace(NamedTuple):
-    """Where systemd has put this process, and what it does to the user's processes at a logout."""
-
-    cgroup: str
-    lingers: bool  # the manager that would hold a scope of ours outlives the user's sessions
-    kills_sessions: bool
-
-    @property
-    def is_in_a_login(self) -> bool:
-        """Whether it is in a login session, or in a program that the user's manager runs."""
-        return self.cgroup.startswith("/user.slice/")
-
-    @property
-    def danger(self) -> str | None:
-        """What would end a process here at a logout, with the cure; None if nothing would."""
-        unit = self.cgroup.rpartition("/")[2]
-        if not self.is_in_a_login or (unit.startswith("loopguard-") and self.lingers):
-            return None
-        if unit.startswith("session-") and not self.kills_sessions:
-            return None  # the session lasts as long as the run, and keeps the user's manager and the keeper's scope
-        cure = "Start it from a service of its own" if self.lingers else _LINGER
-        return f"the run will not survive a logout: systemd ends {unit} then. {cure}"
-
-
-def _place() -> LoginPlace:
-    found = re.search(r"^\d+:(?:name=systemd)?:(/user\.slice/.*)$", os.fsdecode(read("/proc/self/cgroup")), re.M)
-    if found is None or not os.path.isdir("/run/systemd/system"):
-        return LoginPlace("", lingers=False, kills_sessions=False)
-    try:
-        lingers = os.geteuid() == 0 or os.path.exists(f"/var/lib/systemd/linger/{pwd.getpwuid(os.geteuid()).pw_name}")
-    except KeyError:
-        lingers = False
-    return LoginPlace(found[1], lingers, _kills_sessions())
-
-
 def logout_danger() -> str | None:
-    """What may end this process when its user logs out; None if nothing is known to."""
-    return _place().danger if LINUX else "on this system a logout from the desktop may end the run. Stay logged in"
+    """What may end this process when its user logs out, with the cure; None if nothing is known to."""
+    if not LINUX:
+        return "on this system a logout from the desktop may end the run. Stay logged in"
+    login = re.search(r"^\d+:(?:name=systemd)?:(/user\.slice/.*)$", os.fsdecode(read("/proc/self/cgroup")), re.M)
+    if login is None or not os.path.isdir("/run/systemd/system"):
+        return None
+    unit = login[1].rpartition("/")[2]
+    if unit.startswith("loopguard-") and _lingers():
+        return None
+    if unit.startswith("session-") and not _kills_sessions():
+        return None  # the session lasts as long as the run, and keeps the user's manager and the keeper's scope
+    cure = "Start it from a service of its own" if _lingers() else _LINGER
+    return f"the run will not survive a logout: systemd ends {unit} then. {cure}"
 
 
 def way_past_logout() -> list[str] | None:
     """The command that runs what follows it in a scope that no logout ends, where one is needed and can be had."""
-    here = _place()
-    if here.danger is None or not here.lingers or os.environ.get(MARK_VARIABLE):
+    if not (LINUX and _lingers() and logout_danger()) or os.environ.get(MARK_VARIABLE):
         return None
     folder = scope.runtime_folder()
     if os.geteuid() and folder is None:
         return None
     env = ["env", f"XDG_RUNTIME_DIR={folder}"] if os.geteuid() else []
     return env + scope.systemd_run(f"loopguard-detached-{os.urandom(6).hex()}.scope")
+
+
+def _lingers() -> bool:
+    """Whether the manager that would hold a scope of ours outlives the user's sessions."""
+    try:
+        return os.geteuid() == 0 or os.path.exists(f"/var/lib/systemd/linger/{pwd.getpwuid(os.geteuid()).pw_name}")
+    except KeyError:
+        return False
 
 
 def _kills_sessions() -> bool:

@@ -10,20 +10,19 @@ import signal
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from loopguard.contain.keeper.container import Container
-from loopguard.contain.keeper.system import send_signal
-from loopguard.contain.keeper.tree import MARK_DIGITS, MARK_VARIABLE, children, mark_for, mark_of, state_of
-
-if TYPE_CHECKING:
-    import psutil  # it takes a while to load, and most runs need none of this
+from loopguard.contain.keeper.enforcer import portable_tree
+from loopguard.contain.keeper.system import LINUX, send_signal
+from loopguard.contain.keeper.tree import MARK_DIGITS, Tree, children, describe, state_of
 
 PATTERN = "keeper-*.json"
 SWEEP_TIMEOUT = 15.0
 CONTAINER_SWEEP_TIMEOUT = 60.0
 POLL = 0.01
 _UNCLAIMED_AFTER = 5.0
+_NOBODY = -1  # as a pid
 
 _dead_since: dict[int, float] = {}
 
@@ -35,17 +34,24 @@ class Trace(NamedTuple):
     pid: int
     container: dict[str, Any] | None = None
 
-    def save(self, folder: Path) -> tuple[str, int] | None:
-        """Write the trace. Return its path and a locked descriptor, or None on a disk that takes nothing."""
+    def save(self, folder: Path) -> IO[bytes] | None:
+        """Write the trace. Return its file, open and locked, or None on a disk that takes nothing."""
         path = folder.absolute() / PATTERN.replace("*", f"{self.token[-MARK_DIGITS:]}-{self.pid}")
         with suppress(OSError):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with path.open("w") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
-                json.dump(self._asdict(), file)
-                file.flush()
-                return str(path), os.dup(file.fileno())
+            file = path.open("wb", buffering=0)
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(json.dumps(self._asdict()).encode())
+            return file
         return None
+
+    def tree(self) -> Tree:
+        """A view of what is below the keeper."""
+        return Tree(self.pid) if LINUX else portable_tree(self.pid, self.token)
+
+    def is_running(self) -> bool:
+        """Tell whether the pid is the keeper's. In another pid namespace, or after its end, it names some other."""
+        return self.token in self.tree().argv(self.pid)
 
 
 def recover(trace: Path) -> list[str]:
@@ -53,9 +59,9 @@ def recover(trace: Path) -> list[str]:
 
     Call it with the job's lock held, and before making a new keeper on the same folder.
     """
-    ended = []
-    for path, record in _traces(trace):
-        if record:
+    ended: list[str] = []
+    for path in list(trace.glob(PATTERN)):
+        if record := _load(path):
             _wait_for_keeper(path, record)
             if path.exists():
                 ended += sweep(record)
@@ -66,13 +72,10 @@ def recover(trace: Path) -> list[str]:
 
 def is_inside(trace: Path) -> bool:
     """Tell whether the calling process was started by one of that job's commands."""
-    for path, record in _traces(trace):
-        if record:
-            import psutil
-
-            me = psutil.Process()
-            if _is_marked(me, record) or (_is_locked(path) and record.pid in [parent.pid for parent in me.parents()]):
-                return True
+    for record in _records(trace):
+        tree = portable_tree(record.pid, record.token)
+        if tree.is_marked(os.getpid()) or (record.pid in tree.lineage(os.getpid()) and record.is_running()):
+            return True
     return False
 
 
@@ -87,32 +90,28 @@ def continue_supervisor(trace: Path) -> None:
         send_signal(pid, signal.SIGCONT)
 
 
-def sweep(record: Trace, *, has_just_died: bool = False) -> list[str]:
-    """Kill what a dead keeper left, and return it in words. Its scope goes by itself once it is empty.
+def sweep(record: Trace, *, has_just_died: bool = False) -> tuple[str, ...]:
+    """Kill what a dead keeper left, but not the caller or its parents, and return it in words.
 
     If it `has_just_died`, the system cannot have reused its session's id yet. The session then finds processes whose
-    marks macOS hides.
+    marks macOS hides. Its scope goes by itself once it is empty.
     """
-    import psutil
-
-    ended: dict[int, str] = {}
+    tree = portable_tree(record.pid if has_just_died else _NOBODY, record.token)
+    tree.unrelated.update(tree.lineage(os.getpid()))
+    ended: dict[int, list[str]] = {}
     deadline = time.monotonic() + SWEEP_TIMEOUT
-    while (found := _leftovers(record, record.pid if has_just_died else None)) and time.monotonic() < deadline:
-        # All are stopped before any dies, so that no agent sees its gate's hook go.
-        for process in found:
-            with suppress(psutil.Error):
-                process.suspend()
-                ended.setdefault(process.pid, " ".join(" ".join(process.cmdline()).split())[:80])
-        for process in found:
-            with suppress(psutil.Error):
-                process.kill()
+    # All are stopped before any dies, so that no agent sees its gate's hook go.
+    while time.monotonic() < deadline and (ours := [pid for pid in tree.freeze() if send_signal(pid, 0)]):
+        ended = {pid: tree.argv(pid) for pid in ours} | ended
+        for pid in ours:
+            send_signal(pid, signal.SIGKILL)
         time.sleep(POLL)
-    names = [os.fsencode(name).decode(errors="replace") for name in ended.values() if name]
+    names = describe(list(ended.values()))
     if record.container:
         container = Container(**record.container)
         state = container.inspect()
         if container.remove(state[0] if state else None) and state:
-            names.append(f"container {container.name}")
+            names += (f"container {container.name}",)
     return names
 
 
@@ -132,26 +131,22 @@ def reap_unclaimed() -> None:
                 os.waitpid(pid, os.WNOHANG)
 
 
-def _traces(folder: Path) -> list[tuple[Path, Trace | None]]:
-    found: list[tuple[Path, Trace | None]] = []
-    for path in folder.glob(PATTERN):
-        try:
-            found.append((path, Trace(**json.loads(path.read_bytes()))))
-        except (OSError, ValueError, TypeError):  # cut off while written, and so before any command began
-            found.append((path, None))
-    return found
+def _load(path: Path) -> Trace | None:
+    try:
+        return Trace(**json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):  # cut off while written, and so before any command began
+        return None
+
+
+def _records(folder: Path) -> list[Trace]:
+    return [record for path in folder.glob(PATTERN) if (record := _load(path))]
 
 
 def _stopped_supervisor(trace: Path) -> int | None:
-    for path, record in _traces(trace):
-        if record and _is_locked(path):
-            import psutil
-
-            with suppress(psutil.Error):
-                keeper = psutil.Process(record.pid)
-                supervisor = keeper.parent() if record.token in keeper.cmdline() else None
-                if supervisor and supervisor.status() == psutil.STATUS_STOPPED:
-                    return int(supervisor.pid)
+    for record in filter(Trace.is_running, _records(trace)):
+        tree = record.tree()
+        if tree.is_stopped(supervisor := tree.parent(record.pid)):
+            return supervisor
     return None
 
 
@@ -167,48 +162,9 @@ def _is_locked(path: Path) -> bool:
 def _wait_for_keeper(path: Path, record: Trace) -> None:
     deadline = time.monotonic() + (CONTAINER_SWEEP_TIMEOUT if record.container else SWEEP_TIMEOUT)
     while _is_locked(path):
-        if time.monotonic() >= deadline:
-            _signal_keeper(record, signal.SIGKILL)
+        is_overdue = time.monotonic() >= deadline
+        if record.is_running():
+            send_signal(record.pid, signal.SIGKILL if is_overdue else signal.SIGCONT)
+        if is_overdue:
             return
-        _signal_keeper(record, signal.SIGCONT)
         time.sleep(POLL)
-
-
-def _signal_keeper(record: Trace, number: int) -> None:
-    import psutil
-
-    with suppress(psutil.Error):
-        keeper = psutil.Process(record.pid)
-        if record.token in keeper.cmdline():  # in another pid namespace, the pid names some other process
-            keeper.send_signal(number)
-
-
-def _leftovers(record: Trace, session: int | None) -> "list[psutil.Process]":
-    """List the processes that carry the keeper's marks, and their descendants, but not the caller or its parents."""
-    import psutil
-
-    me = psutil.Process()
-    spared = {me.pid, *(parent.pid for parent in me.parents())}
-    found: list[psutil.Process] = []
-    by_parent: dict[int, list[psutil.Process]] = {}
-    for pid in set(psutil.pids()) - spared:
-        with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
-                is_ours = _is_marked(process, record) or os.getsid(pid) == session
-                (found if is_ours else by_parent.setdefault(process.ppid(), [])).append(process)
-    for process in found:
-        found += by_parent.pop(process.pid, ())
-    return sorted((process for process in found if send_signal(process.pid, 0)), key=psutil.Process.create_time)
-
-
-def _is_marked(process: "psutil.Process", record: Trace) -> bool:
-    import psutil
-
-    if mark_of(process.pid) == mark_for(record.token):
-        return True
-    with suppress(psutil.Error, OSError):
-        if record.container and any(word.endswith(f"keeper={record.token}") for word in process.cmdline()):
-            return "run" in process.cmdline()  # the engine's client, which may still be pulling the image
-        return record.token in process.environ().get(MARK_VARIABLE, "").split()
-    return False

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from importlib.util import find_spec
 
 from loopguard.contain.keeper.system import read
 
@@ -30,11 +29,6 @@ def runtime_folder() -> str | None:
         if folder and os.access(f"{folder}/systemd/private", os.W_OK):
             return folder
     return None
-
-
-def has_pystemd() -> bool:
-    """Tell whether the optional D-Bus binding is installed, without loading it."""
-    return find_spec("pystemd") is not None
 
 
 def systemd_run(unit: str, properties: Iterable[str] = ()) -> list[str]:

@@ -93,7 +93,7 @@ def _find_scope(setup: Setup) -> str:
             if line.startswith("0::") and line.endswith(f"/{setup.unit}"):
                 return ROOT + line[3:]
         # Through pystemd the move comes after the keeper's start. The supervisor limits how long that may take.
-        if not setup.moved_later or select.select([0], [], [], 0.001)[0]:  # stdin is its socket: it has hung up
+        if setup.way != "pystemd" or select.select([0], [], [], 0.001)[0]:  # its socket, stdin, has closed
             raise CgroupError("systemd reported success but made no scope")
 
 

@@ -14,14 +14,14 @@ import time
 
 from .enforcer import Enforcer
 from .spawn import NOT_EXECUTABLE, CannotRun, enter, explain, find_program, first_line, spawn
-from .system import KILLED, MACOS, TYPE_CHECKING, send_signal, shell_code, signal
-from .tree import Tree, thaw
-from .wire import MOST_LEFTOVERS, Inbox, Order
+from .system import KILLED, MACOS, TYPE_CHECKING, send_signal, signal
+from .tree import Tree, describe, thaw
+from .wire import Inbox
 
 if TYPE_CHECKING:
     from typing import Any
 
-    from .container import Container
+    from loopguard.contain.messages import Launch
 
 NEVER = float("inf")
 SHORT_GRACE = 1.0  # for leftovers, a single process, and a command whose supervisor is gone
@@ -29,7 +29,6 @@ SETTLE = 0.05  # a child that is about to finish, such as the tee of `> >(tee lo
 RECHECK = 0.02
 LOOK_AT_SUPERVISOR = 0.5
 KILL_TIMEOUT = 10.0
-LEFTOVER_WIDTH = 80
 SMALLEST_PEAK = 1 << 20  # a smaller peak is not reported: it omits the program's own file, and would mislead
 MAXRSS_UNIT = 1 if MACOS else 1024
 HOOK_CLIENT = "hook_client.py"
@@ -38,9 +37,14 @@ SCRIPT_HOST = "codex-code-mode-host"  # its death ends a held call, and Codex an
 
 
 class RunningCommand:
-    def __init__(self, order: Order, enforcer: Enforcer, inbox: Inbox, container: Container | None = None) -> None:
+    def __init__(self, order: Launch, enforcer: Enforcer, inbox: Inbox) -> None:
         self._order = order
-        self._container = container
+        self.container = None
+        if order.container:
+            from .container import Container
+
+            self.container = Container(**order.container)
+            self.container.expect(order.env)
         self._enforcer = enforcer
         self._inbox = inbox
         self._tree = enforcer.tree
@@ -49,12 +53,11 @@ class RunningCommand:
         self._watchdog = None if order.container else enforcer.new_watchdog()
         self._pid = 0
         self._sandbox_status: int | None = None
-        self._started = time.monotonic()
-        self._deadline = NEVER if order.timeout is None else self._started + order.timeout
+        self._started = time.monotonic()  # later by the time for which its clock was held
         self._held_since: float | None = None
         self._person_is_asked = False
         self._suspended: list[int] | None = None  # the processes, while they are held still
-        self._paused: Container | None = None
+        self._has_paused_container = False
         self._supervisor_is_stopped = False
         self._supervisor_due = self._started + LOOK_AT_SUPERVISOR
         self._kill_at = NEVER
@@ -69,14 +72,14 @@ class RunningCommand:
         """Run the command to its end, and return the fields of its `Exit`."""
         try:
             self._start(streams)
-        except CannotRun as error:
-            self._refuse(error)
-        else:
             try:
                 self._watch()
             finally:
                 self._kill_all()
             self._read_measurements()
+        except CannotRun as error:
+            self._cause = "cannot_run"
+            self._code, self._detail = error.args
         return {
             "code": KILLED if self._code is None else self._code,
             "cause": self._cause,
@@ -102,9 +105,6 @@ class RunningCommand:
             for stream in streams:
                 os.close(stream)
 
-    def _refuse(self, error: CannotRun) -> None:
-        self._code, self._cause, self._detail = error.code, "cannot_run", error.detail
-
     def _watch(self) -> None:
         """Return when the tree is empty, or its grace is over."""
         settled_at = NEVER
@@ -122,7 +122,8 @@ class RunningCommand:
                 if now >= settled_at:
                     self._end(None, SHORT_GRACE)
             else:
-                wake = self._deadline if self._held_since is None else NEVER
+                timeout = self._order.timeout
+                wake = NEVER if timeout is None or self._held_since else self._started + timeout
                 if now >= wake:
                     self._end("timeout", self._order.grace)
             if self._watchdog:
@@ -150,16 +151,15 @@ class RunningCommand:
         must_stand_still = self._kill_at == NEVER and (self._inbox.suspended or self._supervisor_is_stopped)
         if must_stand_still and self._suspended is None:
             self._suspended = self._tree.hold_still()
-            self._paused = self._container if self._container and self._container.pause() else None
+            self._has_paused_container = self.container is not None and self.container.pause()
         elif not must_stand_still and self._suspended is not None:
-            if self._paused:
-                self._paused.ask("unpause")
+            if self.container and self._has_paused_container:
+                self.container.ask("unpause")
             thaw(self._suspended)
             self._suspended = None
         if self._inbox.suspended or self._person_is_asked:
             self._held_since = self._held_since or now
         elif self._held_since is not None:
-            self._deadline += now - self._held_since
             self._started += now - self._held_since
             self._held_since = None
 
@@ -190,7 +190,7 @@ class RunningCommand:
             if self._code is None:
                 self._cause = (self._cgroup and self._cgroup.verdict()[0]) or cause
             else:
-                self._leftovers = self._describe(self._tree.pids())
+                self._leftovers = describe(self._command_lines())
                 grace = min(grace, self._order.grace, SHORT_GRACE)
             if grace > 0:
                 # bubblewrap would die at once, and take the command's exit code with it.
@@ -200,7 +200,7 @@ class RunningCommand:
     def _only_hooks_remain(self) -> bool:
         if self._code is None:
             return False
-        commands = [argv for argv in map(self._tree.argv, self._tree.pids()) if argv]
+        commands = self._command_lines()
         return bool(commands) and all(map(_is_hook, commands))
 
     def _reap(self) -> bool:
@@ -213,7 +213,8 @@ class RunningCommand:
             if pid == 0:
                 return True
             if pid == self._pid and self._code is None:
-                self._code = shell_code(status)
+                code = os.waitstatus_to_exitcode(status)
+                self._code = code if code >= 0 else 128 - code  # as a shell gives it
             # This catches a peak between two samples. A child inherits the keeper's peak, so only a larger one counts.
             if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss and not self._order.container:
                 self._peak = max(self._peak, usage.ru_maxrss * MAXRSS_UNIT)
@@ -230,17 +231,13 @@ class RunningCommand:
             elif foreign and foreign == pids:
                 give_up = 0
             if time.monotonic() >= give_up:
-                names = ", ".join(self._describe(pids))
+                names = ", ".join(describe(self._command_lines()))
                 self._detail = f"could not end what belongs to another user or is stuck in the kernel: {names}"
                 return
             self._inbox.wait(RECHECK / 4)
 
-    def _describe(self, pids: list[int]) -> tuple[str, ...]:
-        lines = [" ".join(" ".join(argv).split()) for argv in map(self._tree.argv, pids) if argv]
-        short = [os.fsencode(line[:LEFTOVER_WIDTH]).decode(errors="replace") for line in lines[:MOST_LEFTOVERS]]
-        if len(lines) > MOST_LEFTOVERS:
-            short[-1] = f"and {len(lines) - MOST_LEFTOVERS + 1} more"
-        return tuple(short)
+    def _command_lines(self) -> list[list[str]]:
+        return [argv for argv in map(self._tree.argv, self._tree.pids()) if argv]
 
     def _read_measurements(self) -> None:
         if self._watchdog:
@@ -264,10 +261,9 @@ class RunningCommand:
         first = first_line(self._program)
         interpreter = first[2:].rstrip(b"\n").lstrip(b" ").split(b" ")[0]
         if first.startswith(b"#!") and not os.path.exists(interpreter):
-            self._refuse(explain(self._program, errno.ENOENT))
-        else:
-            detail = f"bubblewrap could not start {self._program} (see its output). Check that no tmpfs covers it"
-            self._refuse(CannotRun(NOT_EXECUTABLE, detail))
+            raise explain(self._program, errno.ENOENT)
+        detail = f"bubblewrap could not start {self._program} (see its output). Check that no tmpfs covers it"
+        raise CannotRun(NOT_EXECUTABLE, detail)
 
 
 def terminate(tree: Tree, spared: int | None) -> None:

@@ -1,21 +1,19 @@
 """End a container, which lives outside the keeper's tree, and learn how it died."""
 
-from __future__ import annotations
-
 import subprocess
 import time
+from types import SimpleNamespace
 from typing import Any
 
 from .system import KILLED, read_counters
-from .wire import Message
+from .tree import LABEL
 
-LABEL = "loopguard.keeper"
 ENGINE_TIMEOUT = 60.0
 CREATION_LAG = 0.3
 STATE_FORMAT = '{{.State.Status}} {{.State.OOMKilled}} {{index .Config.Labels "' + LABEL + '"}}'
 
 
-class Container(Message):
+class Container(SimpleNamespace):
     """The container that a `docker run` or `podman run` starts."""
 
     engine: list[str]  # the command up to `run`, with the options that choose the engine
@@ -26,12 +24,16 @@ class Container(Message):
     parent_cgroup: str | None  # where podman puts its containers
     env: dict[str, str] | None = None  # of its client. It is never stored
 
-    def memory_kills_in_parent(self) -> int:
+    def expect(self, env: dict[str, str]) -> None:
+        """Note how things stand just before its client starts, with this environment."""
+        self.env, self._kills_before = env, self._memory_kills_in_parent()
+
+    def _memory_kills_in_parent(self) -> int:
         """Count kills at a memory limit in the cgroup above the container's, which outlives it."""
         events = read_counters(f"{self.parent_cgroup}/memory.events") if self.parent_cgroup else {}
         return min(events.get("oom", 0), events.get("oom_kill", 0))
 
-    def conclude(self, outcome: dict[str, Any], kills_before: int) -> bool:
+    def conclude(self, outcome: dict[str, Any]) -> bool:
         """Remove the container after its client has ended, and complete the outcome. Tell whether it is gone."""
         state = self.inspect()
         if state is None and outcome["code"] > 128:
@@ -40,7 +42,7 @@ class Container(Message):
         status, out_of_memory = state or (None, False)
         if outcome["cause"] is None:
             # Rootless podman reports no OOMKilled, so there the kernel's counter is the evidence.
-            if out_of_memory or (outcome["code"] == KILLED and self.memory_kills_in_parent() > kills_before):
+            if out_of_memory or (outcome["code"] == KILLED and self._memory_kills_in_parent() > self._kills_before):
                 outcome["cause"] = "memory"
             elif outcome["code"] in (126, 127) and status in (None, "created", "configured"):
                 outcome["cause"] = "cannot_run"

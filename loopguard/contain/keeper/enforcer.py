@@ -13,6 +13,7 @@ from .watchdog import TempFiles, Watchdog, memory_backed_folders
 from .wire import Setup
 
 if TYPE_CHECKING:
+    from .portable_tree import PortableTree
     from .spawn import Steps
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -34,11 +35,11 @@ class Enforcer:
         self.adopts_orphans = self._adopt(True)
         if setup.unit:
             self._use_cgroup()
-        reads_proc = self.adopts_orphans and not setup.is_portable
+        reads_proc = self.adopts_orphans and setup.way != "rlimit"
         if not reads_proc:
             sys.path += setup.import_path
             self.tree = portable_tree(os.getpid(), setup.token)
-        if setup.is_portable and setup.memory and not MACOS:  # there the limit would count the whole virtual map
+        if setup.way == "rlimit" and setup.memory and not MACOS:  # there it would count the whole virtual map
             self._use_backstop(setup.memory)
         self._counts_files = bool(setup.memory) and reads_proc and not self.cgroup
         self._temp_folders = memory_backed_folders() if self._counts_files else []
@@ -83,7 +84,7 @@ class Enforcer:
         self.steps.append(lambda: os.sched_setaffinity(0, chosen))
 
 
-def portable_tree(top: int, token: str) -> Tree:
+def portable_tree(top: int, token: str) -> PortableTree:
     """Return the view that needs neither /proc nor a subreaper. It loads psutil."""
     from .portable_tree import MacTree, PortableTree
 

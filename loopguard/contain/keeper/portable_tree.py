@@ -4,11 +4,12 @@ import os
 import struct
 import time
 from contextlib import suppress
+from typing import Any
 
 import psutil
 
 from .system import MACOS, c_function
-from .tree import MARK_VARIABLE, ProcessUsage, Tree, mark_for, mark_of
+from .tree import LABEL, MARK_VARIABLE, ProcessUsage, Tree, mark_for, mark_of
 
 SETTLED_AFTER = 1.0  # seconds; during its exec, a process shows no environment
 
@@ -30,14 +31,14 @@ class PortableTree(Tree):
         self._token = token
         self._members: dict[int, psutil.Process] = {}
         self._sessions = {top}  # the pids of members, living or dead, that may be the id of a session
-        self._unrelated = {top}
+        self.unrelated = {top}  # the processes that are not looked at
         self._unsettled: dict[int, float] = {}  # when each of the newest unrelated processes was first seen
 
     def begin(self) -> None:
         """Count all that runs now as unrelated, so that only newer processes need be looked at."""
         self._members = {pid: process for pid, process in self._members.items() if process.is_running()}
         self._sessions = {self.top, *self._members}
-        self._unrelated = set(psutil.pids()) - self._members.keys()
+        self.unrelated = set(psutil.pids()) - self._members.keys()
         self._unsettled.clear()
 
     def notice_new(self) -> None:
@@ -51,7 +52,7 @@ class PortableTree(Tree):
         for pid, process in self._members.items():
             try:
                 sessions.add(os.getsid(pid))
-                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                if process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1):
                     parents[pid] = process.ppid()
             except (psutil.Error, OSError):
                 continue
@@ -62,22 +63,28 @@ class PortableTree(Tree):
         return found
 
     def argv(self, pid: int) -> list[str]:
-        with suppress(psutil.Error, OSError):
-            return psutil.Process(pid).cmdline()
-        return []
+        return list(_ask(pid, "cmdline") or ())
 
     def parent(self, pid: int) -> int:
-        with suppress(psutil.Error):
-            return psutil.Process(pid).ppid()
-        return 0
+        return _ask(pid, "ppid") or 0
+
+    def lineage(self, pid: int) -> list[int]:
+        """List a process and all above it."""
+        return [pid, *(parent.pid for parent in psutil.Process(pid).parents())]
 
     def has_variable(self, pid: int, name: str) -> bool:
-        return name in _environment(pid)
+        return name in (_ask(pid, "environ") or {})
 
     def is_stopped(self, pid: int) -> bool:
-        with suppress(psutil.Error):
-            return psutil.Process(pid).status() == psutil.STATUS_STOPPED
-        return False
+        return bool(_ask(pid, "status") == psutil.STATUS_STOPPED)
+
+    def is_marked(self, pid: int) -> bool:
+        """A container engine's client has only its label, since its daemons would inherit the other marks."""
+        if self._token is None:
+            return False
+        if mark_of(pid) == mark_for(self._token) or f"--label={LABEL}={self._token}" in self.argv(pid):
+            return True
+        return self._token in (_ask(pid, "environ") or {}).get(MARK_VARIABLE, "").split()
 
     def usage(self, pid: int) -> ProcessUsage:
         """Read a process's resident size, which may all be shared."""
@@ -88,41 +95,37 @@ class PortableTree(Tree):
 
     def faulted(self, pid: int) -> int:
         """Stand in for the fault count, which is not portable: a process that runs may be copying pages."""
-        with suppress(psutil.Error):
-            return int(sum(psutil.Process(pid).cpu_times()[:2]) * 2**32)
-        return 0
+        seconds = _ask(pid, "cpu_times")
+        return int((seconds.user + seconds.system) * 2**32) if seconds else 0
 
     def memory(self, pids: list[int]) -> int:
         """Add up proportional shares or, where the system has none, what each process holds alone."""
         total = 0
         for pid in pids:
-            try:
-                full = psutil.Process(pid).memory_full_info()
-                total += getattr(full, "pss", full.uss)
-            except psutil.Error:
-                total += self.usage(pid).at_most
+            full = _ask(pid, "memory_full_info")
+            total += getattr(full, "pss", full.uss) if full else self.usage(pid).at_most
         return total
 
     def _look(self, again: set[int]) -> None:
         """Sort the new processes, and those in `again`, into members and unrelated ones."""
         listed, now = set(psutil.pids()), time.monotonic()
-        self._unrelated &= listed
+        self.unrelated &= listed
         self._members = {pid: process for pid, process in self._members.items() if pid in listed}
         self._unsettled = {pid: since for pid, since in self._unsettled.items() if pid in listed}
-        unknown = (listed - self._unrelated - self._members.keys()) | (again & listed)
-        joined = [pid for pid in unknown if self._is_marked(pid) or self._is_related(pid)]
+        unknown = (listed - self.unrelated - self._members.keys()) | (again & listed)
+        joined = [pid for pid in unknown if self.is_marked(pid) or self._is_related(pid)]
         while joined:
             unknown -= set(joined)
             for pid in joined:
                 self._admit(pid)
             joined = [pid for pid in unknown if self._is_related(pid)]
-        self._unrelated |= unknown
+        self.unrelated |= unknown
         for pid in unknown:
             if now - self._unsettled.setdefault(pid, now) > SETTLED_AFTER:
                 del self._unsettled[pid]
 
     def _admit(self, pid: int) -> None:
-        self._unrelated.discard(pid)
+        self.unrelated.discard(pid)
         self._unsettled.pop(pid, None)
         self._sessions.add(pid)
         with suppress(psutil.Error):
@@ -136,18 +139,12 @@ class PortableTree(Tree):
             return os.getsid(pid) in self._sessions
         return False
 
-    def _is_marked(self, pid: int) -> bool:
-        if self._token is None:
-            return False
-        if mark_of(pid) == mark_for(self._token):
-            return True
-        return self._token in _environment(pid).get(MARK_VARIABLE, "").split()
 
-
-def _environment(pid: int) -> dict[str, str]:
+def _ask(pid: int, method: str) -> Any:
+    """Return what psutil says of a process; None if that is gone, or forbidden."""
     with suppress(psutil.Error, OSError):
-        return psutil.Process(pid).environ()
-    return {}
+        return getattr(psutil.Process(pid), method)()
+    return None
 
 
 class MacTree(PortableTree):

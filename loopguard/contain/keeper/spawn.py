@@ -18,11 +18,7 @@ NOT_FOUND = 127
 
 
 class CannotRun(Exception):
-    """The command did not start."""
-
-    def __init__(self, code: int, detail: str) -> None:
-        self.code = code
-        self.detail = detail
+    """The command did not start. The arguments are its exit code, and why in words."""
 
 
 def enter(folder: str) -> None:

@@ -36,6 +36,14 @@ def read(path: str) -> bytes:
         return b""
 
 
+def entries(folder: str) -> list[str]:
+    """Return the paths in a kernel folder, or none if it is gone or forbidden."""
+    try:
+        return [f"{folder}/{name}" for name in os.listdir(folder)]
+    except OSError:
+        return []
+
+
 def read_counters(path: str) -> dict[str, int]:
     """Return the `name count` lines of a cgroup file."""
     return {name: int(count) for name, count in map(str.split, read(path).decode().splitlines())}
@@ -59,9 +67,3 @@ def send_signal(pid: int, number: int) -> bool:
     except PermissionError:
         return False
     return True
-
-
-def shell_code(status: int) -> int:
-    """Turn a wait status into the code that a shell would give."""
-    code = os.waitstatus_to_exitcode(status)
-    return code if code >= 0 else 128 - code

@@ -8,19 +8,20 @@ every child inherits and no kernel since 2.4 enforces.
 import os
 import resource
 
-from .system import LINUX, read, send_signal, signal
+from .system import LINUX, entries, read, send_signal, signal
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 MARK_VARIABLE = "LOOPGUARD_RUNS"
 MARK_DIGITS = 12  # a keeper's token ends in this many random hex digits
 RLIMIT_LOCKS = 10
+LABEL = "loopguard.keeper"  # of a container, with the token as its value
 FREEZE_ROUNDS = 4
+MOST_NAMED = 10  # processes
+NAME_WIDTH = 80
 
 
 class ProcessUsage:
     """A cheap reading of one process."""
-
-    __slots__ = ("at_least", "at_most", "shared_memory", "threads")
 
     def __init__(self, at_least: int, at_most: int, threads: int, shared_memory: int = 0) -> None:
         self.at_least = at_least  # bytes that the tree surely holds, whatever this process shares
@@ -129,6 +130,15 @@ def thaw(pids: list[int]) -> None:
         send_signal(pid, signal.SIGCONT)
 
 
+def describe(commands: list[list[str]]) -> tuple[str, ...]:
+    """Put the command lines of some processes into a few short lines."""
+    lines = [" ".join(" ".join(argv).split()) for argv in commands if argv]
+    short = [os.fsencode(line[:NAME_WIDTH]).decode(errors="replace") for line in lines[:MOST_NAMED]]
+    if len(lines) > MOST_NAMED:
+        short[-1] = f"and {len(lines) - MOST_NAMED + 1} more"
+    return tuple(short)
+
+
 def mark_for(token: str) -> int:
     """Return the value of RLIMIT_LOCKS that stands for a token."""
     return 1 << 60 | int(token[-MARK_DIGITS:], 16)
@@ -136,11 +146,9 @@ def mark_for(token: str) -> int:
 
 def mark_of(pid: int) -> int | None:
     """Return the value that a process carries, where that can be known."""
-    if not hasattr(resource, "prlimit"):  # not Linux, or a Python built without it
-        return None
     try:
         return resource.prlimit(pid, RLIMIT_LOCKS)[0]
-    except OSError:
+    except (OSError, AttributeError):  # off Linux, and in some builds of Python, there is no `prlimit`
         return None
 
 
@@ -150,20 +158,13 @@ def set_mark(mark: int | None) -> None:
         resource.setrlimit(RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))
 
 
-def _threads(pid: int) -> list[str]:
-    try:
-        return os.listdir(f"/proc/{pid}/task")
-    except OSError:
-        return []
-
-
 def state_of(pid: int) -> bytes:
     """Return the letter that `ps` shows for a process's state."""
     return b"".join(_stat(pid)[:1])
 
 
 def children(pid: int) -> list[int]:
-    return [int(child) for thread in _threads(pid) for child in read(f"/proc/{pid}/task/{thread}/children").split()]
+    return [int(child) for thread in entries(f"/proc/{pid}/task") for child in read(f"{thread}/children").split()]
 
 
 def _stat(pid: int) -> list[bytes]:
@@ -173,8 +174,8 @@ def _stat(pid: int) -> list[bytes]:
 def _memory_file(pid: int, name: str, needed: bytes) -> bytes:
     """Read a file about memory. If the main thread has exited, only another thread's copy has the figures."""
     text = read(f"/proc/{pid}/{name}")
-    if needed not in text and (others := _threads(pid)[1:]):
-        return read(f"/proc/{pid}/task/{others[0]}/{name}")
+    if needed not in text and (others := entries(f"/proc/{pid}/task")[1:]):
+        return read(f"{others[0]}/{name}")
     return text
 
 

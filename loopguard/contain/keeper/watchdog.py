@@ -4,7 +4,7 @@ import os
 import stat
 import time
 
-from .system import read
+from .system import entries, read
 from .tree import ProcessUsage, Tree, thaw
 
 FASTEST_GROWTH = 4 << 30  # bytes a second
@@ -182,20 +182,13 @@ class SharedFolder:
 
     def _open_for_writing(self, pids: list[int]) -> dict[int, tuple[str, os.stat_result]]:
         found = {}
-        for link in [link for pid in pids for link in _descriptors(pid)]:
+        for link in [link for pid in pids for link in entries(f"/proc/{pid}/fd")]:
             try:
                 if os.lstat(link).st_mode & stat.S_IWUSR and (file := os.stat(link)).st_dev == self._device:
                     found[file.st_ino] = os.readlink(link), file
             except OSError:  # closed since
                 continue
         return found
-
-
-def _descriptors(pid: int) -> list[str]:
-    try:
-        return [f"/proc/{pid}/fd/{number}" for number in os.listdir(f"/proc/{pid}/fd")]
-    except OSError:
-        return []
 
 
 def _stat(path: str) -> os.stat_result | None:

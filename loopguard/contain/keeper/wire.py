@@ -10,6 +10,7 @@ import marshal
 import os
 import select
 import sys
+from types import SimpleNamespace
 
 from .system import TYPE_CHECKING, signal
 
@@ -19,43 +20,20 @@ if TYPE_CHECKING:
 INT_SIZE = 4
 LONGEST_WAIT = 10.0  # the kernel may overrun a wait by a thousandth of its length
 MOST_DESCRIPTORS = 3
-MOST_LEFTOVERS = 10  # that an `Exit` names
 
 
-class Message:
-    """Named fields that travel as `vars(record)`."""
-
-    def __init__(self, **fields: object) -> None:
-        vars(self).update(fields)
-
-
-class Setup(Message):
-    """The first message: what holds for the keeper's whole life."""
+class Setup(SimpleNamespace):
+    """The first message: what holds for the keeper's whole life. Each later command comes as a `Launch`."""
 
     memory: int | None
     cpus: float | None
     pids: int | None
     token: str  # marks this keeper's processes
+    way: str  # in which it was started. Through pystemd, it is moved to its scope afterwards
     unit: str | None  # the systemd scope that the keeper should find itself in
-    moved_later: bool  # systemd moves the keeper there after its start
-    is_portable: bool  # the rlimit backend
     import_path: list[str]  # where psutil is
     private_tmpfs: list[str]  # the sandbox's own mounts
     trace: str | None  # the file that tells a later run of this keeper
-
-
-class Order(Message):
-    """One command to start: the fields of its `Launch`, and two more."""
-
-    argv: list[str]
-    env: dict[str, str]
-    cwd: str
-    timeout: float | None
-    grace: float
-    waits_for_leftovers: bool
-    spares_daemons: bool
-    sandbox: list[str] | None  # the bubblewrap command to put in front
-    container: dict[str, Any] | None  # the fields of the `Container` that the command starts
 
 
 class Channel:
