@@ -11,7 +11,7 @@ import typer
 
 import loopguard
 from loopguard.cli.common import switch
-from loopguard.cli.flags import with_settings_flags
+from loopguard.cli.flags import for_typer
 from loopguard.core.events import stop
 from loopguard.core.state import RunState
 from loopguard.errors import UsageError, own_fault
@@ -23,6 +23,8 @@ _TAKES_A_COMMAND: dict[str, Any] = {
     "context_settings": {"allow_interspersed_args": False},
     "options_metavar": "[OPTIONS] --",
 }
+# typer's own switches default to None, and it would load pydantic to read that.
+_OWN_SWITCHES: dict[str, Any] = dict.fromkeys(("help", "install_completion", "show_completion"), False)
 
 
 class _Command(NamedTuple):
@@ -31,16 +33,15 @@ class _Command(NamedTuple):
     module: str
     panel: str
     options: Mapping[str, Any] = {}
-    takes_settings: bool = False
 
 
 COMMANDS = {
-    "run": _Command("run", _SUPERVISE, _TAKES_A_COMMAND, takes_settings=True),
+    "run": _Command("run", _SUPERVISE, _TAKES_A_COMMAND),
     "resume": _Command("run", _SUPERVISE),
     "ask": _Command("steer", _SUPERVISE, _TAKES_A_COMMAND),
-    "replay": _Command("replay", _SUPERVISE, takes_settings=True),
+    "replay": _Command("replay", _SUPERVISE),
     "init": _Command("setup", _SET_UP),
-    "config": _Command("setup", _SET_UP, takes_settings=True),
+    "config": _Command("setup", _SET_UP),
     "doctor": _Command("setup", _SET_UP),
     "status": _Command("watch", _LOOK),
     "logs": _Command("watch", _LOOK),
@@ -60,15 +61,15 @@ COMMANDS = {
 
 
 def application(names: Iterable[str], args: Sequence[str] | None = None) -> typer.Typer:
-    """The program with these commands. The others' modules are not loaded."""
-    app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
+    """The program with these commands. The others' modules are not loaded. `args` follow the one command's name."""
+    defaults = _OWN_SWITCHES | dict.fromkeys(COMMANDS, _OWN_SWITCHES)
+    app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"], "default_map": defaults})
     app.callback(invoke_without_command=True)(program)
     for name in names:
         command = COMMANDS[name]
         module = import_module(f"loopguard.cli.{command.module}")
         epilog = getattr(module, f"{name.upper()}_EPILOG", None)
-        function = getattr(module, name)
-        function = with_settings_flags(function, args) if command.takes_settings else function
+        function = for_typer(getattr(module, name), args)
         app.command(rich_help_panel=command.panel, epilog=epilog, **command.options)(function)
     return app
 
@@ -94,7 +95,7 @@ def main(args: list[str]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr: the locale may lack a user's characters
     named = args[0] if args and args[0] in COMMANDS else None
     try:
-        app = application([named], args) if named else application(COMMANDS)
+        app = application([named], args[1:]) if named else application(COMMANDS)
         # In standalone mode typer would exit with 2 for a wrong flag, and here 2 means that a cap was reached.
         code = app(args, prog_name="loopguard", standalone_mode=False) or 0
         if code == 1 and args[0] in ("--install-completion", "--show-completion"):  # typer does not know the shell

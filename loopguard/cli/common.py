@@ -27,33 +27,9 @@ DEFAULT_JOB = "default"
 POLL = 0.25  # seconds between two looks at a live run
 
 
-def _name_of_the_job(context: typer.Context, name: str) -> str:
-    """With no `--name`, the one job that can be meant, and else the unnamed one. Cleared worktrees do not count."""
-    source = context.get_parameter_source("name")
-    if source is None or source.name != "DEFAULT":
-        return name
-    default, starts = _job_named(name), _starts_in_place_of_the_default()
-    uncleared = [each for each in starts if not each.worktree or os.path.isdir(each.worktree)]
-    if not default.runs():
-        starts = uncleared or starts[-1:]
-        return starts[0].name if len(starts) == 1 else name
-    if len(uncleared) == 1 and not default.worktree.exists():
-        say(f"this is about the task {uncleared[0].name}. For the job before it, give --name {name}")
-        return uncleared[0].name
-    if uncleared:
-        say(f"this is about the unnamed job. For a later task, give {as_choices(uncleared)}")
-    return name
-
-
 JobName = Annotated[
     str,
-    typer.Option(
-        "--name",
-        metavar="NAME",
-        show_default=False,
-        callback=_name_of_the_job,
-        help="The job, where this folder has more than one.",
-    ),
+    typer.Option("--name", metavar="NAME", show_default=False, help="The job, where this folder has more than one."),
 ]
 RunId = Annotated[
     str | None, typer.Option("--run", metavar="ID", help="An earlier run, of any job: its id, or the end of it.")
@@ -68,6 +44,21 @@ def switch(*flags: str, help: str) -> Any:
 def argument(metavar: str) -> Any:
     """An argument that the help shows only in its usage line, since the command's description explains it."""
     return typer.Argument(metavar=metavar, hidden=True)
+
+
+def job_that_is_meant() -> str:
+    """With no `--name`, the one job that can be meant, and else the unnamed one. Cleared worktrees do not count."""
+    default, starts = _job_named(DEFAULT_JOB), _starts_in_place_of_the_default()
+    uncleared = [each for each in starts if not each.worktree or os.path.isdir(each.worktree)]
+    if not default.runs():
+        starts = uncleared or starts[-1:]
+        return starts[0].name if len(starts) == 1 else DEFAULT_JOB
+    if len(uncleared) == 1 and not default.worktree.exists():
+        say(f"this is about the task {uncleared[0].name}. For the job before it, give --name {DEFAULT_JOB}")
+        return uncleared[0].name
+    if uncleared:
+        say(f"this is about the unnamed job. For a later task, give {as_choices(uncleared)}")
+    return DEFAULT_JOB
 
 
 def folder_of_job(name: str) -> Path:

@@ -1,7 +1,7 @@
-"""The settings as options of a command, made from their one definition."""
+"""Prepares a command for typer, with the settings as its options, made from their one definition."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from itertools import takewhile
@@ -10,12 +10,13 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
+from loopguard.cli.common import JobName, job_that_is_meant
 from loopguard.errors import UsageError
 from loopguard.settings import Key, Loaded, load
 from loopguard.settings.kinds import SWITCH
 from loopguard.settings.loading import job_folder
 from loopguard.settings.model import TOP_LEVEL
-from loopguard.settings.names import flag_names, flag_of
+from loopguard.settings.names import flag_of
 from loopguard.settings.topic import VARIABLE
 from loopguard.store.places import working_folder
 
@@ -48,34 +49,66 @@ def take_ask_via() -> str:
     return os.environ.pop(VARIABLE, "")
 
 
-def with_settings_flags(command: Callable[..., None], args: Sequence[str] | None = None) -> Callable[..., None]:
-    """Give a command `--config`, `--set` and a flag for each top-level key, in the place of its `request` parameter.
+def for_typer(command: Callable[..., None], args: Sequence[str] | None = None) -> Callable[..., None]:
+    """A command as typer is to read it, from its signature. `args` are those after its name, if they are known.
 
-    typer reads a command's options from its signature, so that is where they are added. It is slow to prepare each,
-    so given the `args` it gets only the keys among those, unless it must show its help or suggest a flag.
+    A `request` parameter becomes `--config`, `--set` and a flag for each top-level key. A `JobName` that is not typed
+    becomes the job that is meant.
     """
-    typed_flags = [word.partition("=")[0] for word in args or () if word.startswith("-")]
-    needs_all = args is None or not flag_names().issuperset(takewhile(lambda flag: flag != "--", typed_flags))
-    options = list(_options(flag_names() if needs_all else typed_flags))
+    own = dict(signature(command).parameters)
+    settings = list(_options()) if own.pop("request", None) else []
+    has_a_job = "name" in own and own["name"].annotation is JobName
+    if has_a_job:
+        own["name"] = own["name"].replace(default=None)
 
     @wraps(command)
     def wrapper(**given: Any) -> None:
-        flags = {option.name.removeprefix(_PREFIX): given.pop(option.name) for option in options}
-        config, sets = flags.pop("config"), flags.pop("set") or []
-        typed = {name: value for name, value in flags.items() if value not in (None, [])}
-        command(**given, request=SettingsRequest(config, typed, sets, take_ask_via()))
+        if settings:
+            flags = {option.name.removeprefix(_PREFIX): given.pop(option.name, None) for option in settings}
+            config, sets = flags.pop("config"), flags.pop("set") or []
+            typed = {name: value for name, value in flags.items() if value not in (None, [])}
+            given["request"] = SettingsRequest(config, typed, sets, take_ask_via())
+        if has_a_job and given.get("name") is None:
+            given["name"] = job_that_is_meant()
+        command(**given)
 
-    own = [parameter for parameter in signature(command).parameters.values() if parameter.name != "request"]
-    wrapper.__signature__ = Signature([*own, *options])  # type: ignore[attr-defined]
+    parameters = [*own.values(), *settings]
+    wrapper.__signature__ = Signature(parameters if args is None else _needed(parameters, args))  # type: ignore[attr-defined]
     return wrapper
 
 
-def _options(flags: Collection[str]) -> Iterator[Parameter]:
+def _needed(parameters: list[Parameter], args: Sequence[str]) -> list[Parameter]:
+    """Those that `args` may fill, or all if typer must show its help or suggest a flag.
+
+    typer is slow to prepare each parameter, and for any but a switch it loads pydantic, which doubles a short command.
+    """
+    typed = {word.partition("=")[0] for word in takewhile(lambda word: word != "--", args) if word.startswith("-")}
+    flags = {parameter.name: _flags_of(parameter) for parameter in parameters}
+    if typed.difference(*flags.values()):
+        return parameters
+    has_values = not typed.issuperset(args)
+
+    def is_needed(parameter: Parameter) -> bool:
+        if its_flags := flags[parameter.name]:
+            return not typed.isdisjoint(its_flags)
+        return has_values or parameter.default is Parameter.empty
+
+    return list(filter(is_needed, parameters))
+
+
+def _flags_of(parameter: Parameter) -> set[str]:
+    """An argument has none."""
+    declared = parameter.annotation.__metadata__[0]
+    if not isinstance(declared, typer.models.OptionInfo):
+        return set()
+    names = [name for name in (declared.default, *(declared.param_decls or ())) if isinstance(name, str)]
+    return set("/".join(names).split("/")) if names else {flag_of(parameter.name)}
+
+
+def _options() -> Iterator[Parameter]:
     yield _option("config", str, metavar="FILE", help="Caps file to read in place of tetos.toml or loopguard.toml.")
     yield _option("set", list[str], metavar="KEY=VALUE", help="Set any key, tables too: gate.wait=1m.")
     for key in TOP_LEVEL:
-        if not any(flag_of(name) in flags for name in (key.name, f"no_{key.name}", *key.aliases)):
-            continue
         # A value stays text here, so that the settings read it and word its errors as they do for a file.
         value_type = bool if key.kind is SWITCH else list[str] if key.kind.is_list else str
         yield _option(key.name, value_type, metavar=key.kind.metavar, help=_help(key), rich_help_panel=key.group)

@@ -7,7 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 from loopguard.cli.app import application
-from loopguard.cli.flags import with_settings_flags
+from loopguard.cli.flags import for_typer
 from loopguard.errors import UsageError
 from loopguard.settings import flag_names
 from loopguard.settings.model import TOP_LEVEL
@@ -57,7 +57,7 @@ def test_the_command_keeps_its_own_parameters(tmp_path):
     program = typer.Typer()
 
     @program.command()
-    @with_settings_flags
+    @for_typer
     def run(context: typer.Context, words: list[str], name: Annotated[str, typer.Option()], request):
         seen.append((context.info_name, list(words), name, request.load(tmp_path, "").settings.turns))
 

@@ -90,3 +90,11 @@ def test_a_plain_start_loads_no_heavy_library(job, args):
     loaded = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
     assert (ran.code, "typer" in loaded) == (0, True)
     assert heavy & loaded == set()
+
+
+@pytest.mark.parametrize("args", [["run", "--json"], ["status"], ["status", "--all"], ["diff", "--stat"]], ids=" ".join)
+def test_a_command_with_no_values_spares_typer_its_pydantic(job, args):
+    (job.folder / "tetos.toml").write_text('command = "true"\ndone = "true"')
+    assert job.cli("run").code == 0
+    ran = job.popen([sys.executable, "-X", "importtime", "-m", "loopguard", *args]).finish()
+    assert (ran.code, " typer\n" in ran.stderr, " pydantic\n" in ran.stderr) == (0, True, False)
