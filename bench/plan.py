@@ -1,7 +1,8 @@
 """A plan under the caps that `init` writes, against a bash loop of the same agent and check.
 
 loopguard also runs the check before the first cycle, and at the end with the user's own tests. One yardstick does so
-too, and the other does not. The review is off, since it is another run of the agent for each item.
+too, and the other does not. The review is off, since it is another run of the agent for each item. A flag with a value
+is timed as well, since typer then takes longer to load.
 
 The agent is the real `claude`, on the mock model, which answers at once. It needs root and `with-mock-model install`.
 
@@ -43,8 +44,10 @@ def set_up(lab):
     (lab.project / ".gitignore").write_text("__pycache__\n")
     lab.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # the plugins here are loopguard's, and would slow the check
     lab.run(["loopguard", "init"], check=True)
+    caps_file = lab.project / "tetos.toml"
+    caps_file.write_text(caps_file.read_text().replace('review = "auto"', 'review = "off"'))
     lab.run(["sh", "-c", "git add -A && git commit -qm Plan"], check=True)
-    caps = tomllib.loads((lab.project / "tetos.toml").read_text())
+    caps = tomllib.loads(caps_file.read_text())
     return caps["command"], caps["done"]
 
 
@@ -67,13 +70,14 @@ def main(rounds=3):
         try:
             agent, check = set_up(lab)
             loop = BASH_LOOP.format(agent=agent, check=check)
-            scripts = ("loopguard run --review off", f"{check}; {loop}; {check}", loop)
+            scripts = ("loopguard run", "loopguard run --turns 9", f"{check}; {loop}; {check}", loop)
             samples = [[work_through(lab, script) for script in scripts] for _ in range(rounds + 1)]
         finally:
             lab.close()
-    guarded, same, fewer = map(statistics.median, zip(*samples[1:], strict=True))  # the first round warms up
+    guarded, with_a_flag, same, fewer = map(statistics.median, zip(*samples[1:], strict=True))  # the first round warms up
     print(f"a plan of {len(ITEMS)} items with claude and pytest: {guarded:.2f} s")
     print(f"  / a bash loop of the same commands: {guarded / same:.2f}x (target 1.25x; {same:.2f} s)")
+    print(f"  the same, with a flag that takes a value: {with_a_flag / same:.2f}x")
     print(f"  / one that checks only after each cycle: {guarded / fewer:.2f}x ({fewer:.2f} s)")
 
 

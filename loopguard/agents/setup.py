@@ -89,7 +89,6 @@ class Agents:
             events.unlink(missing_ok=True)
             events.touch()
         self.meter.clear()
-        self._inotify.forget_all()
 
     def begin_cycle(self, command: RoutedCommand, briefing: Briefing, *, meters_tools: bool = False) -> AgentSource:
         """With `meters_tools`, what the agents' tools ask of a model goes through the relay."""

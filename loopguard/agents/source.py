@@ -3,12 +3,12 @@
 It opens a session for each launch, hands that session its hooks and the command's output, and closes it.
 """
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from loopguard.agents.hooks import ASK, BEFORE_EXIT, CALL, HOOK_CLIENT, INHERITED, LAUNCH
+from loopguard.agents.hooks.hook_client import as_lines
 from loopguard.agents.hooks.server import HookRequest
 from loopguard.agents.launch import AgentLaunch, Origin
 from loopguard.agents.reader import RowReader, out_of_reach
@@ -27,7 +27,7 @@ from loopguard.agents.tail import Inotify, Rows
 from loopguard.core.calls import AGENTS, Caller, HeldCall, Polled
 from loopguard.core.events import AgentEvent, AgentSeen, Blind, Json, Undercounted
 from loopguard.core.guards import Conversations
-from loopguard.metering.fields import count, table, text
+from loopguard.metering.fields import text
 from loopguard.suspension import running_time
 
 _LINGER_SECONDS = 30.0
@@ -36,7 +36,7 @@ _WATCH_AFTER = 0.05  # seconds; the kernel takes about 15 ms to end a watch, whi
 _LAST_ROUNDS = 100  # of reading the sockets, once the tree is dead
 
 # Seconds between polls. Hooks, telemetry and writes to watched files wake the supervisor by themselves.
-_WHILE_DELAYING = 0.005
+_FOR_LAST_TELEMETRY = 0.005
 _WITHOUT_INOTIFY = 0.015
 _AFTER_RECENT_ACTIVITY = 0.03
 _WITH_AN_AGENT = 0.25  # a new session file wakes nobody
@@ -80,6 +80,7 @@ class AgentSource:
         self._stdout = Rows()
         self._has_printed = False
         self._delayed: list[Callable[[], None]] = []  # answers that wait a poll, so that the cycle can be ended first
+        self._delay = 0.0  # seconds until that poll
         self._is_ending = False
         self._watch_from = running_time() + _WATCH_AFTER
         self._last_activity = self._quiet_for = 0.0
@@ -95,7 +96,7 @@ class AgentSource:
         if self._cycle.is_behind:
             return 0.0
         if self._delayed and not self._is_ending:
-            return _WHILE_DELAYING
+            return self._delay
         if not self._inotify.watches(self._cycle.events_file):
             return _WITHOUT_INOTIFY
         if not self.has_agents:
@@ -148,6 +149,7 @@ class AgentSource:
         cycle = self._cycle
         self._server.serve(_LAST_ROUNDS)  # the last telemetry, and requests that the next cycle must not meet
         self._server.hang_up()
+        self._inotify.forget_all()  # now, so that the run's end does not wait for the kernel
         cycle.read_to_end(cycle.followed)
         self._hand_out(self._stdout.flush())
         for session in self._open_sessions:  # all first, so that a file which two of them share is read once
@@ -284,6 +286,7 @@ class AgentSource:
             return session.hold_request(request)
         elif request.kind == BEFORE_EXIT:  # its last telemetry may be on its way, and it would not wait for that
             self._delayed.append(partial(session.answer_hook, request))
+            self._delay = _FOR_LAST_TELEMETRY
         else:
             session.answer_hook(request)
         return None
@@ -330,8 +333,9 @@ class AgentSource:
             self._prepare(launch)
         elif not is_prepared:
             self._relay.take_out(launch.env)
-        answer = json.dumps({"args": launch.args, "env": launch.env, "wrapper": launch.wrapper})
-        self._delayed.append(partial(request.answer, answer))
+        variables = [f"{name}={value}" for name, value in launch.env.items()]
+        self._delayed.append(partial(request.answer, as_lines(args=launch.args, env=variables, wrapper=launch.wrapper)))
+        self._delay = 0.0
 
     def _prepare(self, launch: AgentLaunch) -> None:
         self._cycle.queue(launch.foresee())
@@ -360,8 +364,8 @@ class AgentSource:
 
 
 def _launch_in(request: HookRequest) -> AgentLaunch:
-    payload = request.payload
-    args = [text(word) for word in payload["args"]] if isinstance(payload.get("args"), list) else []
-    env = {name: text(value) for name, value in table(payload, "env").items()}
-    pid = request.pid or count(payload.get("pid")) or None
-    return adapter_of(request.agent).launch(args, env, text(payload.get("cwd")), pid)
+    fields = request.payload
+    env = {name: value for name, _, value in (variable.partition("=") for variable in fields.get("env", []))}
+    cwd, told_pid = "".join(fields.get("cwd", [])), "".join(fields.get("pid", []))
+    pid = request.pid or (int(told_pid) if told_pid.isdecimal() else None)
+    return adapter_of(request.agent).launch(list(fields.get("args", [])), env, cwd, pid)

@@ -288,6 +288,14 @@ def test_a_command_that_calls_no_model_passes_untouched(drive, claude):
     assert args == ["--version"] and "LOOPGUARD_LAUNCH" not in env
 
 
+def test_the_launcher_passes_on_any_words_and_variables_exactly(drive, claude, monkeypatch):
+    words = ["", " two  spaces ", "a\nenv B=c", "\\n\\x41\\", "é😀\udcff", "\r\t="]
+    monkeypatch.setenv("ODD", "".join(words))
+    claude.does(TELLS_ITS_LAUNCH)
+    args, env = json.loads(drive("claude", "-p", "--", *words).cycle().stdout)
+    assert (args[-len(words) :], env["ODD"]) == (words, "".join(words))
+
+
 def test_the_users_own_telemetry_and_settings_are_left_alone(drive, claude, tmp_path):
     claude.does(TELLS_ITS_LAUNCH)
     (tmp_path / "mine.json").write_text('\ufeff{"env": {"OTEL_METRICS_EXPORTER": "otlp"}}')

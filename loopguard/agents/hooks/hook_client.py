@@ -32,6 +32,20 @@ def request(exchange: str, header: str, payload: bytes, seconds: float | None = 
     return answer.startswith(b"0"), answer[1:-1]
 
 
+def as_lines(**fields: list[str]) -> str:
+    """A launch in ASCII, as a line `NAME VALUE` for each value. To import `json` would double the launcher's time."""
+    lines = (f"{name} {value}" for name, values in fields.items() for value in values)
+    return "\n".join(line.encode("unicode_escape").decode() for line in lines)
+
+
+def from_lines(lines: bytes) -> dict[str, list[str]]:
+    fields: dict[str, list[str]] = {}
+    for line in lines.split(b"\n"):
+        name, _, value = line.decode("unicode_escape", "replace").partition(" ")
+        fields.setdefault(name, []).append(value)
+    return fields
+
+
 if __name__ == "__main__":
     posix.chdir("/")  # the agent may have deleted its folder
     try:

@@ -4,11 +4,10 @@ The first WORDS words of COMMAND name the program; the supervisor rewrites the r
 then becomes the agent, so its id, streams and signals are the agent's own, unless its session names a wrapper.
 """
 
+import _signal  # type: ignore[import-not-found]
 import fcntl
-import json
 import os
 import select
-import signal
 import stat
 import sys
 import termios
@@ -42,31 +41,27 @@ def _stdin_size() -> int | None:
 
 def _main(exchange: str, agent: str, words: str, *command: str) -> None:
     sys.path.append(os.path.dirname(__file__))
-    request = __import__("hook_client").request  # by itself: the package is not on an isolated interpreter's path
+    client = __import__("hook_client")  # by itself: the package is not on an isolated interpreter's path
     program, args = command[: int(words)], command[int(words) :]
     path = _find(program[0])
-    launch = {
-        "args": args,
-        "env": dict(os.environ),
-        "cwd": os.getcwd(),
-        "pid": os.getpid(),
-        "stdin_size": _stdin_size(),
-    }
+    variables = [f"{name}={value}" for name, value in os.environ.items()]
+    asked = client.as_lines(args=args, env=variables, cwd=[os.getcwd()], pid=[os.getpid()], stdin_size=[_stdin_size()])
     try:
-        passed, text = request(exchange, f"launch {agent} -", json.dumps(launch).encode())
+        passed, text = client.request(exchange, f"launch {agent} -", asked.encode())
     except OSError as error:
         passed, text = False, str(error).encode()
     if not passed:
         print(f"loopguard: {agent} was not started, as it would run unwatched: {text.decode()}", file=sys.stderr)
         sys.exit(125)
-    launch = json.loads(text)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the agent would inherit that
-        signal.signal(number, signal.SIG_DFL)
-    argv = [*program, *launch["args"]]
-    if wrapper := launch["wrapper"]:
+    launch = client.from_lines(text)
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores them, and the agent would inherit that
+        _signal.signal(number, _signal.SIG_DFL)
+    argv = [*program, *launch.get("args", [])]
+    env = dict(variable.split("=", 1) for variable in launch.get("env", []))
+    if wrapper := launch.get("wrapper"):
         path, argv = wrapper[0], [*wrapper, path, *argv]
     try:
-        os.execve(path, argv, launch["env"])
+        os.execve(path, argv, env)
     except OSError as error:
         print(f"{path}: {error.strerror}", file=sys.stderr)
         sys.exit(127 if isinstance(error, FileNotFoundError) else 126)

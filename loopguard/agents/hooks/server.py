@@ -1,8 +1,8 @@
 """The sockets on which agents reach the supervisor: one for hooks, and a loopback port for telemetry.
 
 Hooks, shims and `loopguard ask` use the socket in the exchange folder. A request is one line, `KIND AGENT LAUNCH SIZE`,
-and SIZE bytes of JSON. The answer is `0` (go on) or `2` (refused), text, and a closing NUL, without which a client
-takes it as refused.
+and SIZE bytes of JSON, or of a launch's lines. The answer is `0` (go on) or `2` (refused), text, and a closing NUL,
+without which a client takes it as refused.
 """
 
 import os
@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, suppress
 from pathlib import Path
 
-from loopguard.agents.hooks import context_for_model
-from loopguard.agents.hooks.hook_client import SOCKET
+from loopguard.agents.hooks import LAUNCH, context_for_model
+from loopguard.agents.hooks.hook_client import SOCKET, from_lines
 from loopguard.agents.tail import MAX_ROW
 from loopguard.core.calls import Caller, Condition, HeldCall, normalise
 from loopguard.core.events import Json
@@ -101,7 +101,8 @@ class HookRequest(Connection):
             self.drop()
         elif len(received) > end + int(words[3]):
             self.kind, self.agent, self.launch = words[:3]
-            self.payload = table(parse(bytes(received[end + 1 :])))
+            body = bytes(received[end + 1 :])
+            self.payload = from_lines(body) if self.kind == LAUNCH else table(parse(body))
             received.clear()
             self._server.arrived.append(self)
 

@@ -86,6 +86,7 @@ class Sources:
             import_module("h11")  # for its telemetry
             if self._context.task.caps.gate:
                 load_rules()
+            import_module("psutil")  # to put files back
 
     @property
     def is_in_container(self) -> bool:
