@@ -74,7 +74,8 @@ def main(rounds=3):
             samples = [[work_through(lab, script) for script in scripts] for _ in range(rounds + 1)]
         finally:
             lab.close()
-    guarded, with_a_flag, same, fewer = map(statistics.median, zip(*samples[1:], strict=True))  # the first round warms up
+    del samples[0]  # the first round warms up
+    guarded, with_a_flag, same, fewer = map(statistics.median, zip(*samples, strict=True))
     print(f"a plan of {len(ITEMS)} items with claude and pytest: {guarded:.2f} s")
     print(f"  / a bash loop of the same commands: {guarded / same:.2f}x (target 1.25x; {same:.2f} s)")
     print(f"  the same, with a flag that takes a value: {with_a_flag / same:.2f}x")
