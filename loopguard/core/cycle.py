@@ -1,5 +1,6 @@
 """What is known of one cycle."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from loopguard.core.events import CUTS, Checked, Checkpointed, CycleEnded, Refused, Regressed
@@ -25,7 +26,7 @@ class Cycle:
     agent: str | None = None  # a recognised agent that ran in it
     usd: float | None = None
     tokens: int | None = None
-    requests: int = 0
+    requests: Counter[str] = field(default_factory=Counter)  # by launch
     steps: int = 0  # tool calls that have run
     calls: int = 0  # tool calls that the hook let through, some of which may still run
     doing: str | None = None  # the latest tool call

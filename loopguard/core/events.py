@@ -495,18 +495,14 @@ def is_unfinished(ended: RunEnded | None) -> bool:
     return ended is None or ended.reason in ("interrupted", "human", "error") or ended.exit_code == 75
 
 
-AgentEvent = AgentSeen | Usage | QuotaUsed | Undercounted | Action | Refused | Rejected | Blind | Notice
+_StoredAgentEvent = AgentSeen | Usage | QuotaUsed | Undercounted | Refused | Rejected | Blind | Notice
+AgentEvent = _StoredAgentEvent | Action
+PersonEvent = Posted | Told | Decided | DecisionsDropped | ApprovalUsed  # these concern only `Questions`
 Event = (
-    AgentSeen
-    | Usage
-    | QuotaUsed
-    | Undercounted
+    _StoredAgentEvent
+    | PersonEvent
     | Step
     | Calling
-    | Refused
-    | Rejected
-    | Blind
-    | Notice
     | RunStarted
     | CycleStarted
     | ReviewStarted
@@ -521,16 +517,11 @@ Event = (
     | FilesLost
     | BranchLeft
     | Asked
-    | Posted
-    | Told
-    | Decided
-    | DecisionsDropped
     | Replied
     | Parked
     | WorkTakenOut
     | Unparked
     | WorkPutBack
-    | ApprovalUsed
     | Waiting
     | Summarized
     | SecretsKnown

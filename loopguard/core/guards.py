@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from loopguard.core.events import OTHER_JOBS
-from loopguard.core.money import MAIN, Consumption, would_pass
+from loopguard.core.money import MAIN, NOTIONAL, Consumption, would_pass
 from loopguard.core.state import RunState
 from loopguard.core.words import dollars, duration
 
@@ -85,14 +85,14 @@ def headroom(state: RunState, moment: Moment, *, is_billed: bool = False) -> lis
 
     A request that `is_billed` is under the default cost cap even while a subscription pays for all else.
     """
-    caps, usd, tokens = state.caps, state.usd, state.tokens
+    caps, cycle = state.caps, state.cycle
     rows: list[tuple[str, Literal["usd", "tokens"], str, float | None, float | None]] = [
         ("cost", "usd", "the cost cap", caps.cost if is_billed else state.cost_cap, state.capped_usd),
-        ("cost", "tokens", "the token cap", caps.tokens, tokens.total),
+        ("cost", "tokens", "the token cap", caps.tokens, state.tokens.total),
     ]
-    if state.cycle and state.cycle.ended is None:
-        rows.append(("cycle_cost", "usd", "the cycle's cost cap", caps.cycle_cost, usd.cycle))
-        rows.append(("cycle_tokens", "tokens", "the cycle's token cap", caps.cycle_tokens, tokens.cycle))
+    if cycle and cycle.ended is None:
+        rows.append(("cycle_cost", "usd", "the cycle's cost cap", caps.cycle_cost, cycle.usd))
+        rows.append(("cycle_tokens", "tokens", "the cycle's token cap", caps.cycle_tokens, cycle.tokens))
     rooms = [
         Headroom(cause, unit, name, cap, spent or 0, cap - (spent or 0))
         for cause, unit, name, cap, spent in rows
@@ -160,15 +160,16 @@ def _unseen_quota(state: RunState) -> str | None:
         return None
     was_stopped = cycle.cut or cycle.refusal or cycle.rejection or cycle.was_interrupted
     has_finished = cycle.ended is not None and not was_stopped and (cycle.requests or not cycle.failed)
-    requests = 0 if has_finished else _REQUESTS_THAT_SHOW_QUOTA
-    if state.quota.has_reports:
-        silent = state.quota.silent_agent(requests)
+    enough = 0 if has_finished else _REQUESTS_THAT_SHOW_QUOTA
+    if reporters := state.quota.reporters:
+        launches = [seen for seen in state.billing.launches.values() if cycle.requests[seen.launch] >= enough]
+        silent = [seen.agent for seen in launches if seen.billing in NOTIONAL and seen.agent not in reporters]
     else:
-        silent = (cycle.agent or "the command") if cycle.requests >= requests else None
-    if silent is None:
+        silent = [cycle.agent or "the command"] if cycle.requests.total() >= enough else []
+    if not silent:
         return None
     return (
-        f"`quota` cannot be kept, as {silent} reports no windows of a subscription. "
+        f"`quota` cannot be kept, as {silent[0]} reports no windows of a subscription. "
         "Only `claude -p` and `codex exec` do, on a login and in a recent version. Use one, or remove `quota`"
     )
 

@@ -1,7 +1,7 @@
 """What a run has spent, in dollars, tokens and the share of a subscription's windows, and what it may spend."""
 
-from collections import Counter, deque
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple, get_args
 
@@ -23,47 +23,21 @@ class Quota:
 
     def __init__(self) -> None:
         self._windows: dict[tuple[str, float, str], QuotaUsed] = {}
-        self._commands: dict[str, int] = {}  # by agent; its fallback may have another account
-        self._launches: dict[str, AgentSeen] = {}  # of the latest cycle
-        self._requests: Counter[str] = Counter()  # by launch
-
-    def begin_cycle(self) -> None:
-        self._launches.clear()
-        self._requests.clear()
-
-    def note_launch(self, seen: AgentSeen) -> None:
-        self._launches[seen.launch] = seen
-
-    def note_request(self, launch: str) -> None:
-        """Count a launch's request. An agent on a subscription should report its windows within the first few."""
-        self._requests[launch] += 1
+        self.reporters: dict[str, int] = {}  # by agent, the command that reported. A fallback may have another account
 
     def note(self, window: QuotaUsed, command: int, at: float) -> None:
         """Take a report. A window that names no end lasts for its whole length."""
-        self._commands[window.agent] = command
+        self.reporters[window.agent] = command
         reset_at = window.reset_at or at + window.seconds
         self._windows[window.agent, window.seconds, window.scope] = window._replace(reset_at=reset_at)
-
-    @property
-    def has_reports(self) -> bool:
-        return bool(self._windows)
-
-    def silent_agent(self, requests: int) -> str | None:
-        """An agent of the cycle that has made so many requests on a subscription, and has reported no window."""
-        for launch, seen in self._launches.items():
-            if seen.billing in NOTIONAL and seen.agent not in self._commands and self._requests[launch] >= requests:
-                return seen.agent
-        return None
 
     def windows(self, at: float) -> list[QuotaUsed]:
         """Those that have not been reset since their report, the shortest first."""
         return [window for _, window in sorted(self._windows.items()) if (window.reset_at or 0) > at]
 
-    def refusal(self, command: int, allowed: float | None, at: float) -> Refused | None:
-        """A usage limit, if an agent of the cycle has used the `allowed` share of a window."""
-        if allowed is None:
-            return None
-        agents = {seen.agent for seen in self._launches.values() if self._commands.get(seen.agent) == command}
+    def refusal(self, launches: Iterable[AgentSeen], command: int, allowed: float, at: float) -> Refused | None:
+        """A usage limit, if one of a command's launches has used the `allowed` share of a window."""
+        agents = {seen.agent for seen in launches if self.reporters.get(seen.agent) == command}
         full = [window for window in self.windows(at) if window.agent in agents and window.share >= allowed - _ROUNDING]
         if not full:
             return None
@@ -86,18 +60,16 @@ class _Size(NamedTuple):
 
 
 class Consumption:
-    """One quantity, dollars or tokens, over a run and over its current cycle."""
+    """One quantity, dollars or tokens, over a run, and what its next requests may take."""
 
     def __init__(self) -> None:
         self.total: float | None = None  # None until something is reported: unknown is not zero
-        self.cycle: float | None = None
         self._sizes: dict[str, deque[_Size]] = {}  # of each open conversation's recent requests
         self._largest_opening = 0.0  # of a subagent
         self._is_from_last_cycle = False
 
     def add(self, amount: float) -> None:
         self.total = (self.total or 0) + amount
-        self.cycle = (self.cycle or 0) + amount
 
     def note_request(self, amount: float, foreseen: float | None = None, conversation: str = MAIN) -> None:
         """Size a conversation's next request: as `foreseen` from its tokens, or else like this one."""
@@ -116,7 +88,6 @@ class Consumption:
 
     def begin_cycle(self) -> None:
         """The main conversation may be resumed, so it keeps its size until a request shows otherwise."""
-        self.cycle = None
         self._sizes = {name: sizes for name, sizes in self._sizes.items() if name == MAIN}
         self._is_from_last_cycle = True
 
@@ -188,7 +159,7 @@ class Billing:
 
     def __init__(self) -> None:
         self.latest: BillingKind | None = None  # the next request is expected to be billed so
-        self._of_launch: dict[str, BillingKind | None] = {}
+        self.launches: dict[str, AgentSeen] = {}  # of the latest cycle
         self._dollars: dict[BillingKind, float] = dict.fromkeys(get_args(BillingKind), 0.0)
         self._unsettled: dict[str, dict[tuple[BillingKind, str | None], float]] = {}  # by launch, then by model
 
@@ -214,12 +185,11 @@ class Billing:
 
     def kind_of(self, usage: Usage) -> BillingKind:
         """A request's billing. It is real money until something says otherwise."""
-        return usage.billing or self._of_launch.get(usage.launch) or "api"
+        return usage.billing or self._named_by(usage.launch) or "api"
 
     def add(self, usage: Usage) -> None:
         kind = self.kind_of(usage)
-        named = usage.billing or self._of_launch.get(usage.launch)
-        is_unsettled = usage.usd and named in (None, "unconfirmed")
+        is_unsettled = usage.usd and (usage.billing or self._named_by(usage.launch)) in (None, "unconfirmed")
         # An agent may name its billing just after its first request, so that one predicts nothing yet.
         may_yet_be_named = is_unsettled and usage.launch not in self._unsettled
         if (usage.usd is not None or usage.tokens) and not may_yet_be_named:
@@ -244,13 +214,16 @@ class Billing:
             was_confirmed = self.latest == "subscription" and seen.billing == "unconfirmed"
             if not was_confirmed:
                 self.latest = seen.billing
-        if seen.billing is None or seen.billing != self._of_launch.get(seen.launch):
+        if seen.billing is None or seen.billing != self._named_by(seen.launch):
             self._unsettled.pop(seen.launch, None)
-        self._of_launch[seen.launch] = seen.billing
+        self.launches[seen.launch] = seen
 
     def begin_cycle(self) -> None:
         """Forget the last cycle's launches. Dollars whose billing they never named stay where they were counted."""
         for unsettled in self._unsettled.values():
             self.latest, _ = next(iter(unsettled))
-        self._of_launch.clear()
+        self.launches.clear()
         self._unsettled.clear()
+
+    def _named_by(self, launch: str) -> BillingKind | None:
+        return self.launches[launch].billing if launch in self.launches else None

@@ -27,6 +27,7 @@ class Parking:
     def __init__(self, evidence: Evidence, questions: Questions) -> None:
         self._evidence = evidence
         self._questions = questions
+        self._started: RunStarted | None = None  # what comes before it is from an earlier run, and is no news
         self.items: list[ParkedItem] = []
         self.count = 0  # of the times that this run has parked one
         self.taken_out: ParkedItem | None = None  # whose work has left the folder since the last cycle
@@ -95,9 +96,9 @@ class Parking:
 
     # What changes it.
 
-    def start(self) -> None:
+    def start(self, started: RunStarted) -> None:
         """The run starts or resumes, perhaps with another plan."""
-        self.was_steered = False
+        self._started, self.was_steered = started, False
         self._sort()
 
     def begin(self, entry: TrackedItem | None) -> None:
@@ -123,8 +124,8 @@ class Parking:
             self._asked.append(number)
         return True
 
-    def park(self, parked: Parked, *, is_news: bool) -> bool:
-        """Return whether it is the item that was being worked on. It is no news if it comes from an earlier run."""
+    def park(self, parked: Parked) -> bool:
+        """Return whether it is the item that was being worked on."""
         plan, known, is_skip = self._evidence.plan, self._by_id(parked.id), parked.cause == "skip"
         in_hand = (self._given, plan.in_hand) if plan else ()
         if known:
@@ -134,7 +135,7 @@ class Parking:
         else:
             self.items.append(ParkedItem(parked))
         self._sort()
-        if not is_news:
+        if self._started is None:
             return False
         self._in_a_row = 0 if is_skip else self._row() + 1
         self._finished_before_row = plan.done if plan else 0
@@ -149,11 +150,11 @@ class Parking:
         self._given, self._asked, self.put_back = None, [], None
         return True
 
-    def take_out(self, taken: WorkTakenOut, *, is_news: bool) -> None:
+    def take_out(self, taken: WorkTakenOut) -> None:
         if (each := self._by_id(taken.id)) is None:
             return
         each.work = taken
-        if not is_news:
+        if self._started is None:
             return
         self.taken_out = each if taken.is_clean else self.taken_out
         if taken.is_clean and self._clean_scope:  # its own tests are gone with it, and are not required
@@ -188,13 +189,13 @@ class Parking:
         """A cycle has had the chance to read that its work is back."""
         self.put_back = None
 
-    def follow_users_edit(
-        self, plan: Plan, before: list[TrackedItem], worked_on: TrackedItem | None, started: RunStarted
-    ) -> bool:
+    def follow_users_edit(self, plan: Plan, before: list[TrackedItem], worked_on: TrackedItem | None) -> bool:
         """Unfinished work stays with an item that is reworded, and leaves the folder with one that is dropped.
 
         Return whether that befell `worked_on`. A parked item that is dropped or ticked needs no reply any more.
         """
+        if (started := self._started) is None:
+            return False
         for each in self.items:
             if (entry := each.among(before)) is None:
                 continue

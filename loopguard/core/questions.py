@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import cast, get_args
 
+from loopguard.core import events
 from loopguard.core.events import Asked, Decided, Json, QuestionKind, Refused, Replied, Told
 from loopguard.core.plan.tracked import TrackedItem
 from loopguard.core.words import said_in, shorten
@@ -27,8 +28,8 @@ class Questions:
         self.let_through: list[str] = []
         self.serial = 0  # tells the current question from every earlier one, also one in the same words
         self.token_digests: list[str] = []  # of the tokens that can answer the current question
-        self.told: list[Told] = []  # for the next cycle that starts
-        self.being_told: list[Told] = []  # in the latest cycle's hand-over, until a cycle has had the chance to read it
+        self.unread: list[Told] = []  # until a cycle has had the chance to act on it
+        self.being_told: list[Told] = []  # the start of `unread` that is in the latest cycle's hand-over
         self.was_told = False  # in this run
         self._handed_over: list[tuple[Asked, Replied]] = []  # of `undelivered`, to the latest cycle
         self._last_number = 0
@@ -99,7 +100,7 @@ class Questions:
         if not replied.live:
             self.undelivered.append((asked, replied))
         if replied.reply != "approve" or asked.cause == "result":  # any other yes is used up by what it allows
-            self.decide(decision(asked, replied))
+            self.apply(decision(asked, replied))
         return asked
 
     def drop(self, is_moot: Callable[[Asked], bool]) -> None:
@@ -108,32 +109,33 @@ class Questions:
             self.open = [asked for asked in self.open if not is_moot(asked)]
             self.deferred = {number: asked for number, asked in self.deferred.items() if not is_moot(asked)}
 
-    def decide(self, decided: Decided) -> None:
-        self.decisions.pop(decided, None)
-        self.decisions[decided] = None
-
-    def tell(self, told: Told) -> None:
-        if told.always:
-            self.decide(Decided("tell", told.text))
-        else:
-            self.told.append(told)
-            self.was_told = True
-
-    @property
-    def unread(self) -> list[Told]:
-        """What a person told, and no cycle has had the chance to act on."""
-        return [*self.being_told, *self.told]
+    def apply(self, event: events.PersonEvent) -> None:
+        match event:
+            case Told(always=True):
+                self.apply(Decided("tell", event.text))
+            case Told():
+                self.unread.append(event)
+                self.was_told = True
+            case Decided():
+                self.decisions.pop(event, None)
+                self.decisions[event] = None
+            case events.DecisionsDropped():
+                self.decisions.clear()
+            case events.Posted():
+                self.token_digests.append(event.token_digest)
+            case events.ApprovalUsed() if event.command in self._approvals:
+                self._approvals.remove(event.command)
+                self.let_through.append(event.command)
 
     def begin_cycle(self) -> None:
         """Put what was said so far into this cycle's hand-over. What is said from now on waits for the next."""
-        self.being_told, self.told = self.unread, []
-        self._handed_over = self.due
+        self.being_told, self._handed_over = list(self.unread), self.due
 
     def note_delivery(self) -> None:
         """A cycle has had the chance to act on its hand-over."""
         self.undelivered = [each for each in self.undelivered if each not in self._handed_over]
-        self._handed_over = []
-        self.being_told.clear()
+        del self.unread[: len(self.being_told)]
+        self.being_told, self._handed_over = [], []
 
     def forget(self, is_moot: Callable[[Asked], bool]) -> None:
         """Whoever asked these has finished, so no other cycle gets the replies, or may use the approvals."""
@@ -141,15 +143,6 @@ class Questions:
         commands = [asked.command for asked, _ in self.undelivered if is_moot(asked)]
         self.undelivered = [(asked, replied) for asked, replied in self.undelivered if not is_moot(asked)]
         self._approvals = [command for command in self._approvals if command not in commands]
-
-    def use_approval(self, command: str) -> None:
-        if command in self._approvals:
-            self._approvals.remove(command)
-            self.let_through.append(command)
-
-    def drop_refusals(self) -> None:
-        """Close the questions about a missing credential. They need no reply, since the next start tries again."""
-        self.drop(lambda asked: asked.cause == "refused")
 
     def _is_early(self, asked: Asked) -> bool:
         return asked.number in self.of_parked_items and not self.of_parked_items[asked.number].is_finished

@@ -7,7 +7,7 @@ import reprlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple, NoReturn, get_args
+from typing import Any, NamedTuple, get_args
 
 from loopguard.core.events import Json, QuestionKind
 from loopguard.core.words import without_escape_codes
@@ -84,7 +84,7 @@ def parse(text: str) -> Any:
     """The value of a JSON text. Raises a ValueError for anything else, and past `DEEPEST` levels."""
     too_deep = f"it is nested more than {DEEPEST} levels deep"
     try:
-        value = json.loads(text, parse_constant=_refuse_constant, parse_float=_finite, strict=False)
+        value = json.loads(text, parse_constant=_finite, parse_float=_finite, strict=False)
     except RecursionError:
         raise ValueError(too_deep) from None
     level = [value]
@@ -103,13 +103,10 @@ def _is_value(text: str, start: int) -> bool:
 
 
 def _finite(digits: str) -> float:
-    if math.isinf(value := float(digits)):  # it would be written back as Infinity, which is not JSON
-        raise ValueError(f"{digits[:40]} is too large a number")
+    """NaN and Infinity are not JSON, and nor is what too large a number would be written back as."""
+    if not math.isfinite(value := float(digits)):
+        raise ValueError(f"{digits[:40]} is too large, or no number")
     return value
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON value")
 
 
 class Found(NamedTuple):

@@ -38,8 +38,7 @@ class RunState:
         self.turns_used = 0
         self.cycle: Cycle | None = None  # the agent's latest or, only while it runs, a review
         self.review: Cycle | None = None  # the latest review, until the agent's next cycle
-        self._reviewed: Cycle | None = None  # what `cycle` is again when that review ends
-        self.recent: deque[Cycle] = deque()
+        self.recent: deque[Cycle] = deque()  # the agent's
         self.summary: events.Summarized | None = None
         self.gains = self.failed_cycles = 0
         self.evidence = Evidence()
@@ -158,8 +157,9 @@ class RunState:
 
     def quota_refusal(self, at: float) -> events.Refused | None:
         """A usage limit, if an agent of the latest cycle has used the share of a window that `quota` allows."""
-        cycle = self.cycle
-        return self.quota.refusal(cycle.command, self.caps.quota, at) if cycle else None
+        if self.cycle is None or self.caps.quota is None:
+            return None
+        return self.quota.refusal(self.billing.launches.values(), self.cycle.command, self.caps.quota, at)
 
     def apply(self, record: Record) -> None:
         event, self.at, self.clock = record
@@ -197,27 +197,18 @@ class RunState:
             case events.Asked():
                 self._ask(event)
             case events.Parked():
-                self._park(event)
+                if self.parking.park(event):
+                    self._give_up_the_item()
             case events.WorkTakenOut():
-                self.parking.take_out(event, is_news=self.started is not None)
+                self.parking.take_out(event)
                 self.reviews.has_unreviewed_work &= not (event.is_clean and self.started)
             case events.Unparked():
                 self.parking.unpark(event.id)
             case events.WorkPutBack():
                 self.parking.note_put_back(event)
                 self.reviews.has_unreviewed_work = True
-            case events.Posted():
-                self.questions.token_digests.append(event.token_digest)
-            case events.Told():
-                self.questions.tell(event)
-            case events.Decided():
-                self.questions.decide(event)
-            case events.DecisionsDropped():
-                self.questions.decisions.clear()
             case events.Replied():
                 self._reply(event)
-            case events.ApprovalUsed():
-                self.questions.use_approval(event.command)
             case events.Waiting():
                 self.waiting, self.waiting_since = event, self.at
                 self.fallback.note_wait()
@@ -239,6 +230,8 @@ class RunState:
                         self.plan.finish(self.plan.with_status(Status.TICKED))
             case events.Usage(aside=True):
                 self._count(self.cycle, event)
+            case _ if isinstance(event, events.PersonEvent):
+                self.questions.apply(event)
             case _ if self.cycle:
                 self._apply_to_cycle(self.cycle, event)
 
@@ -250,7 +243,7 @@ class RunState:
         if self.ended and latest:
             latest.refusal = None  # the refusal has been acted on: try again
             self.refusals, self.refused_seconds = 0, 0.0
-            self.questions.drop_refusals()
+            self.questions.drop(lambda asked: asked.cause == "refused")  # so its question needs no reply
         if self.ended or (caps.fallbacks, caps.review) != (old.fallbacks, old.review):
             self.fallback = Fallback(1 + caps.fallbacks)
             self.review_fallback = Fallback(1 + caps.fallbacks if caps.review == "auto" else 1)
@@ -260,7 +253,7 @@ class RunState:
             for cycle in filter(None, (self.cycle, self.review)):
                 cycle.predates_restart = True
         self.evidence.start(caps, was_stopped=self.ended is not None)
-        self.parking.start()
+        self.parking.start(event)
         self.started, self.ended, self.caps = event, None, caps
         self.breaker.threshold = caps.breaker_failures
         self.metered_by = self.metered_by or event.agent
@@ -283,7 +276,6 @@ class RunState:
         self._reset_for_a_cycle()
 
     def _start_review(self, event: events.ReviewStarted) -> None:
-        self._reviewed = self.cycle
         self.cycle = self.review = Cycle(event.cycle, self.clock, event.command, is_review=True)
         self.reviews.begin()
         self.parking.begin(next(iter(self.reviews.items), None))
@@ -294,7 +286,6 @@ class RunState:
         self.usd.begin_cycle()
         self.tokens.begin_cycle()
         self.billing.begin_cycle()
-        self.quota.begin_cycle()
         self.questions.let_through.clear()
         self.waiting = None
         self.repeats = RepeatTracker(caps.repeat_limit, caps.repeat_window, caps.repeat_compare)
@@ -311,7 +302,6 @@ class RunState:
             case events.AgentSeen():
                 cycle.agent = self.metered_by = event.agent
                 self.billing.note_launch(event)
-                self.quota.note_launch(event)
             case events.QuotaUsed():
                 self.quota.note(event, cycle.command, self.at)
             case events.Rejected():
@@ -326,8 +316,7 @@ class RunState:
     def _spend(self, cycle: Cycle, usage: events.Usage) -> None:
         if not usage.correction:
             self.repeats.note_reply()
-            self.quota.note_request(usage.launch)
-            cycle.requests += 1
+            cycle.requests[usage.launch] += 1
         self._count(cycle, usage)
         if not usage.correction and usage.source != "relay":  # the relay sizes each request by itself
             self.usd.note_request(usage.usd or 0, usage.next_usd, usage.conversation)
@@ -344,16 +333,15 @@ class RunState:
         """Add to the totals. A check's usage goes to the cycle before it, if there was one."""
         self.estimated = self.estimated or usage.estimated
         self.billing.add(usage)
+        self.undercounted |= usage.usd is None and usage.tokens > 0
         if usage.usd is not None:
             self.usd.add(usage.usd)
-        elif usage.tokens:
-            self.undercounted = True
+            if cycle:
+                cycle.usd = (cycle.usd or 0) + usage.usd
         if usage.tokens:
             self.tokens.add(usage.tokens)
-        if cycle and usage.usd is not None:
-            cycle.usd = (cycle.usd or 0) + usage.usd
-        if cycle and usage.tokens:
-            cycle.tokens = (cycle.tokens or 0) + usage.tokens
+            if cycle:
+                cycle.tokens = (cycle.tokens or 0) + usage.tokens
 
     def _step(self, cycle: Cycle, step: events.Step) -> None:
         cycle.steps += 1
@@ -401,7 +389,7 @@ class RunState:
             self._end_review(cycle)
 
     def _end_review(self, review: Cycle) -> None:
-        self.cycle = self._reviewed
+        self.cycle = self.recent[-1] if self.recent else None
         if self.cycle:
             self.cycle.reviews.append(review)
         if self.reviews.end(review) is None:
@@ -506,11 +494,7 @@ class RunState:
         before = list(plan.entries) if plan else []
         worked_on = plan.in_hand if plan and plan.has_unfinished_work else None
         self.evidence.take_plan(read, self.cycle)
-        if plan and self.started and self.parking.follow_users_edit(plan, before, worked_on, self.started):
-            self._give_up_the_item()
-
-    def _park(self, parked: events.Parked) -> None:
-        if self.parking.park(parked, is_news=self.started is not None):
+        if plan and self.parking.follow_users_edit(plan, before, worked_on):
             self._give_up_the_item()
 
     def _give_up_the_item(self) -> None:

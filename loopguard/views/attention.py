@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from loopguard.core.events import BranchLeft
 from loopguard.core.plan.tracked import Basis, Status
@@ -17,32 +16,19 @@ KINDS = ("question", "blocked", "gone", "branch", "review", "caveat", "tests", "
 Found = Iterable[tuple[str, str]]  # kinds and texts
 
 
-class Concern(NamedTuple):
-    """One entry of the list. Its text is whole, and not yet printable."""
-
-    kind: str
-    text: str
-
-
-def concerns(state: RunState) -> list[Concern]:
-    """The list, of a state that is masked."""
+def concerns(state: RunState) -> list[tuple[str, str]]:
+    """Each entry's kind and text, of a state that is masked. A text is whole, and not yet printable."""
     sources = (_questions, _blocked, _files, _reviews, _tests, _caveats, _untested, _spending)
-    return in_order(found for source in sources for found in source(state))
+    return [found for source in sources for found in source(state)]
 
 
-def in_order(found: Found) -> list[Concern]:
-    """The most pressing first, and each once."""
-    unique = dict.fromkeys(Concern(*each) for each in found)
-    return sorted(unique, key=lambda concern: KINDS.index(concern.kind))
-
-
-def by_kind(entries: Iterable[Concern], besides: str) -> dict[str, list[str]]:
-    """The texts of each kind, but for those that the words `besides` have said already."""
-    texts: dict[str, list[str]] = {}
-    for kind, text in entries:
+def by_kind(found: Found, besides: str = "") -> dict[str, list[str]]:
+    """The most pressing kind first, and each text once, unless the words `besides` have said it already."""
+    texts: dict[str, list[str]] = {kind: [] for kind in KINDS}
+    for kind, text in dict.fromkeys(found):
         if text not in besides:
-            texts.setdefault(kind, []).append(text)
-    return texts
+            texts[kind].append(text)
+    return {kind: texts[kind] for kind in KINDS if texts[kind]}
 
 
 def _questions(state: RunState) -> Found:

@@ -205,6 +205,7 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
     ended, state = state.mask.over((ended or state.ended, state))
     started, last = state.started, state.cycle.ended if state.cycle else None
     best, usd, tokens = state.progress.best, state.usd.total, state.tokens.total
+    looks = attention.by_kind(attention.concerns(state))
     return {
         "state": phase,
         **{field: ended and getattr(ended, field) for field in ("reason", "exit_code", "message", "advice")},
@@ -235,7 +236,7 @@ def summary(state: RunState, phase: str = "ended", ended: RunEnded | None = None
         },
         "result": last.result if last else None,
         "review": _review_as_json(state.reviews) if state.reviews.is_on else None,
-        "attention": [concern._asdict() for concern in attention.concerns(state)],
+        "attention": [{"kind": kind, "text": text} for kind, texts in looks.items() for text in texts],
         "question": _question_as_json(state.questions.current),
         "questions": list(map(_question_as_json, state.questions.unanswered)),
     }

@@ -32,12 +32,13 @@ class Gauge(NamedTuple):
 
 def gauges(state: RunState, now: Now) -> Iterator[Gauge]:
     """The five caps, in their usual order, and then a subscription's windows."""
-    yield _count("turns", state.turns_used, state.caps.turns)
-    yield _time(state, now)
+    caps, seconds = state.caps, state.cycle.seconds(now.clock) if state.cycle else 0.0
+    yield _gauge("turns", state.turns_used, caps.turns, str)
+    yield _gauge("time", seconds, caps.timeout, duration, duration(round(seconds)))
     yield _memory(state, now)
-    yield _count("stagnation", state.progress.stagnation, state.caps.stagnation)
+    yield _gauge("stagnation", state.progress.stagnation, caps.stagnation, str)
     yield _cost(state)
-    allowed = state.caps.quota or 1
+    allowed = caps.quota or 1
     for window in state.quota.windows(now.at):
         text = f"{percent(window.share)} of {percent(allowed)}, {printable(name_of(window))}"
         yield Gauge("quota", window.share, allowed, text)
@@ -64,23 +65,16 @@ def activity(state: RunState, now: Now) -> str:
     return f"{since} · {cycle.agent} is thinking" if cycle.agent else f"{since} · {what} cycle {cycle.number}"
 
 
-def _count(label: str, used: int, cap: int | None) -> Gauge:
-    return Gauge(label, used, cap, _of(str(used), cap, str))
-
-
-def _time(state: RunState, now: Now) -> Gauge:
-    cycle, cap = state.cycle, state.caps.timeout
-    seconds = cycle.seconds(now.clock) if cycle else 0.0
-    return Gauge("time", seconds, cap, _of(duration(round(seconds)), cap, duration))
+def _gauge(label: str, used: float, cap: float | None, in_words: Callable[[Any], str], shown: str = "") -> Gauge:
+    shown = shown or in_words(used)
+    return Gauge(label, used, cap, f"{shown} of {in_words(cap)}" if cap else f"{shown}, no cap")
 
 
 def _memory(state: RunState, now: Now) -> Gauge:
-    cap = state.caps.memory
     if now.memory is not None:
-        return Gauge("memory", now.memory, cap, _of(size(now.memory), cap, size))
+        return _gauge("memory", now.memory, state.caps.memory, size)
     peak = next((past.ended.peak_memory for past in reversed(state.recent) if past.ended), None)
-    used = "?" if peak is None else f"{size(peak)} peak"
-    return Gauge("memory", peak or 0, cap, _of(used, cap, size))
+    return _gauge("memory", peak or 0, state.caps.memory, size, "?" if peak is None else f"{size(peak)} peak")
 
 
 def _cost(state: RunState) -> Gauge:
@@ -94,10 +88,6 @@ def _cost(state: RunState) -> Gauge:
         capped.append(Gauge("cost", tokens, token_cap, f"{int(tokens):,} of {token_cap:,} tokens"))
     uncapped = Gauge("cost", 0, None, next(iter(spending(state)), "no usage seen"))
     return max(capped, key=lambda gauge: gauge.used / (gauge.cap or 1), default=uncapped)
-
-
-def _of(used: str, cap: float | None, in_words: Callable[[Any], str]) -> str:
-    return f"{used} of {in_words(cap)}" if cap else f"{used}, no cap"
 
 
 def live_view(state: RunState, now: Now, screen: Screen) -> list[str]:

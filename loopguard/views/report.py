@@ -102,16 +102,16 @@ def _texts(rows: Rows, pieces: list[Piece]) -> str:
 
 
 def _looks(state: RunState, earlier: Sequence[RunHistory], why: str, most: int) -> Rows:
-    found: list[tuple[str, str]] = list(attention.concerns(state))
+    found = attention.concerns(state)
     current = set(found)
     for run in earlier:
-        lasting = (concern for concern in attention.concerns(run.state) if concern.kind in _LASTING)
+        lasting = ((kind, text) for kind, text in attention.concerns(run.state) if kind in _LASTING)
         found += [(kind, f"in an earlier run: {text}") for kind, text in lasting if (kind, text) not in current]
     if earlier:
         runs = plural(len(earlier), "earlier run")
         found.append(("branch", f"a merge also brings the work of {runs}, which is shown here"))
     rows = []
-    for kind, texts in attention.by_kind(attention.in_order(found), besides=why).items():
+    for kind, texts in attention.by_kind(found, besides=why).items():
         rows += [(kind, excerpt(text, lines=12)) for text in texts[:most]]
         rows.append((kind, _more(len(texts) - most, "note", state)[1]))
     return rows
