@@ -189,13 +189,22 @@ def inheritance(previous: RunState, *, fresh: bool, is_on_its_branch: bool = Fal
 
     `--fresh` while a question about a weaker check is open is the user's way to accept that check, so nothing is kept.
     """
-    evidence = previous.evidence
+    evidence, cycle = previous.evidence, previous.cycle
     has_checks = any(evidence.commands) or evidence.plan is not None or previous.reviews.is_on or previous.task
     accepts_the_check = fresh and any(map(previous.questions.knows_of, scope.CAUSES))
     if not has_checks or accepts_the_check:
         return None
     was_done = previous.ended is not None and previous.ended.reason == "done"
     takes_the_files = fresh and (not is_on_its_branch or any(map(previous.questions.knows_of, ABOUT_FINISHED_WORK)))
-    inherited = evidence.for_next_run(previous.cycle, goes_on=not (takes_the_files or was_done))
-    inherited = inherited._replace(plan=None) if fresh else inherited
-    return inherited._replace(review=previous.reviews.for_next_run()) if inherited.goes_on else inherited
+    goes_on = not (takes_the_files or was_done)
+    # The next run takes what differs from `latest` for the user's doing. After an unchecked cycle it is not.
+    left_unchecked = cycle is not None and cycle.checked is None
+    return Inherited(
+        commands=evidence.commands,
+        owed=evidence.scope.after_the_work() if evidence.done_by(cycle) else evidence.scope.required,
+        latest={} if left_unchecked else evidence.scope.latest,
+        failed_trees=tuple(evidence.failed_trees),
+        plan=evidence.plan.to_json() if evidence.plan and goes_on and not fresh else None,
+        goes_on=goes_on,
+        review=previous.reviews.for_next_run() if goes_on else None,
+    )

@@ -149,7 +149,7 @@ class Sink:
         self.stalled = False  # output was dropped, and the reader has taken nothing since
         self.at_line_start = True
         mode = os.fstat(descriptor).st_mode
-        self._may_block = self.is_terminal or not (stat.S_ISREG(mode) or stat.S_ISCHR(mode))
+        self.is_pipe = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
         self._on_progress = on_progress
         self._queue: deque[bytes] = deque()
         self._changed = threading.Condition()
@@ -166,7 +166,7 @@ class Sink:
 
     def write(self, data: bytes) -> None:
         """Send bytes, now or later."""
-        if not self._may_block:
+        if not (self.is_terminal or self.is_pipe):
             self._write_all(data)
             return
         with self._changed:
@@ -324,7 +324,7 @@ class Console:
 
     def _has_room_for_a_view(self) -> bool:
         """Whether to show the live view. With stdout piped, `tee` or `jq` would write over it."""
-        is_piped = self._routes.get(1) is self._out and self._out is not self._err and _is_pipe(1)
+        is_piped = self._routes.get(1) is self._out and self._out is not self._err and self._out.is_pipe
         return self._err.is_terminal and not self.quiet and not is_piped and Screen.of(2).can_redraw
 
     def _undo_escape_codes(self) -> None:
@@ -344,8 +344,3 @@ class Console:
             self._footer.print_above(data, keeps_up=sink.is_empty)
         else:
             sink.write(data)
-
-
-def _is_pipe(descriptor: int) -> bool:
-    mode = os.fstat(descriptor).st_mode
-    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)

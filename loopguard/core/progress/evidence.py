@@ -134,19 +134,6 @@ class Evidence:
         failed_last = self.latest is not None and not self.passes(self.latest)
         return tree in self.failed_trees or (changed == 0 and failed_last)
 
-    def for_next_run(self, cycle: Cycle | None, *, goes_on: bool) -> Inherited:
-        """What the job's next run must know. One that `goes_on` with unfinished work also gets the plan."""
-        # The next run takes what differs from `latest` for the user's doing. After an unchecked cycle it is not.
-        left_unchecked = cycle is not None and cycle.checked is None
-        return Inherited(
-            commands=self.commands,
-            owed=self.scope.after_the_work() if self.done_by(cycle) else self.scope.required,
-            latest={} if left_unchecked else self.scope.latest,
-            failed_trees=tuple(self.failed_trees),
-            plan=self.plan.to_json() if self.plan and goes_on else None,
-            goes_on=goes_on,
-        )
-
     # What changes it.
 
     def inherit(self, inherited: Inherited) -> None:
