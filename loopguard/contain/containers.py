@@ -11,7 +11,7 @@ from loopguard.contain.keeper.cgroup import ROOT
 from loopguard.contain.keeper.container import ENGINE_TIMEOUT, Container
 from loopguard.contain.keeper.tree import LABEL, MARK_DIGITS
 from loopguard.contain.messages import Enforcement, Launch, Limits
-from loopguard.core.programs import RunProgram
+from loopguard.core.calls import RunProgram
 from loopguard.errors import UsageError
 
 ENGINES = ("docker", "podman", "podman-remote")

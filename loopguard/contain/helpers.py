@@ -15,7 +15,7 @@ from loopguard.contain.keeper.spawn import NOT_EXECUTABLE
 from loopguard.contain.keeper.system import LINUX
 from loopguard.contain.keeper_client import Keeper, Pump, Receiver
 from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
-from loopguard.core.programs import Finished
+from loopguard.core.calls import Finished
 from loopguard.core.words import duration
 from loopguard.errors import UsageError
 

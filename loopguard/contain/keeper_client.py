@@ -15,7 +15,7 @@ from loopguard.contain.keeper_process import KeeperProcess, StartError, ways_to_
 from loopguard.contain.messages import Enforcement, Exit, Launch, Limits
 from loopguard.contain.recovery import reap_unclaimed
 from loopguard.contain.sandbox import Sandbox
-from loopguard.core.programs import RunProgram
+from loopguard.core.calls import RunProgram
 from loopguard.core.words import plural
 from loopguard.errors import UsageError
 

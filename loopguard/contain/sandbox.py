@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from loopguard.contain.keeper.system import LINUX
 from loopguard.contain.messages import Limits
-from loopguard.core.programs import RunProgram
+from loopguard.core.calls import RunProgram
 from loopguard.errors import UsageError
 
 PROBE_TIMEOUT = 60

@@ -1,9 +1,13 @@
-"""The known agents, and what they and the relay hand to the supervisor: events, and calls that wait for its answer."""
+"""Calls between the supervisor and the layers below it, which cannot import it.
+
+The agents and the relay hand it events, and calls that wait for its answer. It lends them a way to run a helper
+program, such as git, without their knowing what contains it.
+"""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from loopguard.core.events import AgentEvent
 from loopguard.core.money import MAIN
@@ -127,3 +131,30 @@ def _script(argv: list[str]) -> str:
     if len(argv) == 3 and argv[0].rpartition("/")[2] in SHELLS and argv[1] in ("-c", "-lc"):
         return argv[2]
     return shlex.join(argv)
+
+
+class Finished(NamedTuple):
+    """How a helper program ended. By now all that it started is gone too."""
+
+    code: int  # as a shell gives it; never 0 when there is a `fault`
+    stdout: bytes
+    stderr: bytes  # only its end, if it was long
+    fault: str | None = None  # why it did not start, or was ended, in words that follow its name
+
+
+class RunProgram(Protocol):
+    """Runs a program to its end, and never raises.
+
+    A program that cannot start, passes `timeout`, or is still running when the run must end, comes back with a `fault`.
+    """
+
+    def __call__(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str = "/",
+        stdin: bytes = b"",
+        timeout: float | None = None,
+    ) -> Finished:
+        """Run `argv`. `env` is its whole environment, and loopguard's own if it is None."""

@@ -12,9 +12,8 @@ from loopguard.agents.launch import AgentLaunch
 from loopguard.agents.recognition import adapter_of
 from loopguard.agents.session import StubModel, is_worth_telling
 from loopguard.contain import Helpers
-from loopguard.core.calls import AGENTS
+from loopguard.core.calls import AGENTS, Finished, RunProgram
 from loopguard.core.events import Blind
-from loopguard.core.programs import Finished, RunProgram
 from loopguard.core.words import last_line
 from loopguard.doctor.trials import Finding
 from loopguard.metering.fields import parse, table, text

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from loopguard.core.programs import Finished, RunProgram
+from loopguard.core.calls import Finished, RunProgram
 from loopguard.paths import upward
 
 TIME_LIMIT = 120.0

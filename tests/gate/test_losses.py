@@ -8,7 +8,7 @@ from copy import copy
 import pytest
 
 from loopguard.contain import Helpers
-from loopguard.core.programs import Finished
+from loopguard.core.calls import Finished
 from loopguard.gate import Copies, Gate
 from loopguard.project.git import Git
 from loopguard.workspace.contents import LARGEST_FILE

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from loopguard.core.programs import Finished
+from loopguard.core.calls import Finished
 from loopguard.project.git import Git
 from loopguard.workspace.put import put
 from loopguard.workspace.scanner import NamedFiles, Scanner
