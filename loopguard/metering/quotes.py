@@ -12,12 +12,11 @@ from loopguard.metering.receipts import Receipt
 
 _SEARCHES = 10  # allowed for in a request with hosted tools
 _SHORT_REPLY = 1_024  # tokens, expected of a model until it has written a longer one
-_TOKENS_A_SECOND = 1_000  # more than any dear model writes
 _LONGEST_NAME = 200  # characters of a model's name that are stored
 
 
 class Demand(NamedTuple):
-    """What a request asks for, as far as that bears on its price."""
+    """What a request asks for, as far as that bears on its price and on how room is found for it."""
 
     model: str
     input_tokens: int  # at most
@@ -31,36 +30,33 @@ class Demand(NamedTuple):
     has_hosted_tools: bool = False
     needs_limit: bool = False  # nothing keeps a reply to `output_tokens`, unless the relay sets that limit
     hides_input: bool = False  # nothing keeps the input to `input_tokens`
+    can_be_counted: bool = False  # by the provider, which may lower `input_tokens`
+    can_be_repeated: bool = False  # with a higher limit, and to no other effect than its price
+    is_aside: bool = False
 
 
 class Quote(NamedTuple):
     """What a request takes at some size. A model with no price takes no dollars."""
 
-    model: str
+    demand: Demand
     input_tokens: int
     output_tokens: int  # of each reply
-    replies: int
     input_usd: float
     usd_per_output_token: float
     has_price: bool = True
 
     def takes(self, unit: str) -> float:
         """Its dollars or its tokens."""
-        if unit == "tokens":
-            return self.input_tokens + self.replies * self.output_tokens
-        return self.input_usd + self.replies * self.output_tokens * self.usd_per_output_token
+        output = self.demand.replies * self.output_tokens
+        return self.input_tokens + output if unit == "tokens" else self.input_usd + output * self.usd_per_output_token
 
     def with_output(self, tokens: int) -> "Quote":
         return self._replace(output_tokens=tokens)
 
-    def stopped_after(self, seconds: float) -> "Quote":
-        """With no more output than a model can write in that time."""
-        return self.with_output(min(self.output_tokens, math.ceil(seconds * _TOKENS_A_SECOND)))
-
     def longest_reply_within(self, cap: Headroom) -> float:
         """The highest output limit at which it fits. Negative if its input alone does not."""
         fixed = self.with_output(0).takes(cap.unit)
-        each = self.replies * (1 if cap.unit == "tokens" else self.usd_per_output_token)
+        each = self.demand.replies * (1 if cap.unit == "tokens" else self.usd_per_output_token)
         if fixed and fixed > cap.left:
             return -1
         return (cap.left - fixed) / each if each else math.inf
@@ -68,7 +64,8 @@ class Quote(NamedTuple):
     def as_usage(self) -> Usage:
         """What a request counts as if its bill never comes."""
         usd = self.takes("usd") if self.has_price else None
-        return estimate(usd, self.input_tokens, self.output_tokens * self.replies, self.model[:_LONGEST_NAME])
+        output, model = self.output_tokens * self.demand.replies, self.demand.model[:_LONGEST_NAME]
+        return estimate(usd, self.input_tokens, output, model)._replace(aside=self.demand.is_aside)
 
 
 class Bounds(NamedTuple):
@@ -106,16 +103,16 @@ class Quotes:
 
     def price(self, quote: Quote, usage: Usage, receipt: Receipt) -> Usage:
         """A request at the provider's count. A reply may name its model otherwise than the price list does."""
-        if usage.output_tokens > quote.output_tokens * quote.replies:
-            self._overruns[quote.model] = usage.output_tokens
-        self._longest[quote.model] = max(self._longest.get(quote.model, 0), usage.output_tokens // quote.replies)
-        for model in dict.fromkeys([usage.model or quote.model, quote.model]):
-            named = usage._replace(model=model[:_LONGEST_NAME] or None, source="relay", billing="api")
-            priced = self._prices.price_receipt(named, receipt)
+        asked = quote.demand
+        if usage.output_tokens > quote.output_tokens * asked.replies:
+            self._overruns[asked.model] = usage.output_tokens
+        self._longest[asked.model] = max(self._longest.get(asked.model, 0), usage.output_tokens // asked.replies)
+        for model in dict.fromkeys([usage.model or asked.model, asked.model]):
+            priced = self._prices.price_receipt(usage._replace(model=model[:_LONGEST_NAME] or None), receipt)
             if priced.usd is not None:
-                self._served_by[quote.model] = model
+                self._served_by[asked.model] = model
                 break
-        return priced
+        return priced._replace(source="relay", billing="api", aside=asked.is_aside)
 
     def _terms(self, demand: Demand, input_tokens: int) -> list[Terms]:
         prompt = Usage(input_tokens=input_tokens, tier=demand.tier, regional=demand.is_regional)
@@ -135,7 +132,7 @@ def _quote(demand: Demand, terms: list[Terms], input_tokens: int, output_tokens:
         input_usd += _SEARCHES * max(each.search_usd for each in terms)
     output_rate = dearest("output", "output_audio", "output_image", "output_video")
     has_price = any(each.rates for each in terms)
-    return Quote(demand.model, input_tokens, output_tokens, demand.replies, input_usd, output_rate, has_price)
+    return Quote(demand, input_tokens, output_tokens, input_usd, output_rate, has_price)
 
 
 def estimate(usd: float | None, input_tokens: int, output_tokens: int, model: str) -> Usage:

@@ -21,7 +21,6 @@ from loopguard.metering.quotes import Demand
 from loopguard.metering.receipts import Receipt
 
 _HEADER = 4  # bytes, which give the size of a message
-
 _CHUNK = 1 << 18
 _READS_AT_A_TIME = 64
 _LONGEST_SEND = 10.0  # seconds. The process reads whenever it runs
@@ -81,9 +80,6 @@ class Wanted(NamedTuple):
 
     request: int
     demand: Demand
-    can_be_counted: bool
-    can_be_repeated: bool  # with a higher limit, and to no other effect than its price
-    is_aside: bool
 
 
 class CountFirst(NamedTuple):

@@ -21,7 +21,7 @@ from loopguard.metering.quotes import Quotes
 from loopguard.relay import destinations, messages
 from loopguard.relay.destinations import LOOPBACK, MODEL_HOSTS, Survey, Variables, host_of
 from loopguard.relay.messages import RelayProcess
-from loopguard.relay.reservations import InFlightFile, Reservations, WaitingRequest
+from loopguard.relay.reservations import Reservations, note_in_flight
 
 _PRELOAD = Path(__file__).with_name("preload")
 NODE_PRELOAD = f"--require {json.dumps(str(_PRELOAD / 'node.cjs'), ensure_ascii=False)}"
@@ -33,6 +33,10 @@ _CUT_OFF = Notice("a request ended with no count of its tokens, so it counts at 
 _QUEUED = Notice("requests are queued: no more fit under the caps until those in flight, of any job, have ended")
 _REPEATED = Notice("a reply outgrew its share of the cap, so it was paid for and asked for again")
 _LOWERED = Notice("near the cap, the relay lowers the output limit of each request")
+_DISTRUST = (
+    "warning: a program rejected the relay's certificate for {}. "
+    "Have it trust the CAs in $SSL_CERT_FILE, or do without the relay: --relay off"
+)
 
 
 class Relay:
@@ -134,12 +138,9 @@ class Relay:
 
     def _set_up(self) -> None:
         if self.traffic:
-            proxied, replaced = (
-                self.survey.proxied,
-                {host_of(each.origin): each for each in self.survey.replaced.values()},
-            )
+            replaced = {host_of(route.origin): route for route in self.survey.replaced.values()}
             setup = messages.RelaySetup(
-                proxied, replaced, self._passwords, self._identity, self._network, self._must_meter
+                self.survey.proxied, replaced, self._passwords, self._identity, self._network, self._must_meter
             )
             self.traffic.process.send(setup)
 
@@ -167,14 +168,14 @@ class Relay:
             return reported
         events = self.traffic.finish(reported, succeeded=succeeded)
         if self.traffic.process.fault:  # the next connection starts another
-            self.traffic.close()
+            self.traffic.process.close()
             self.traffic = None
         return events
 
     def close(self) -> None:
         """End the process, and stop listening."""
         if self.traffic:
-            self.traffic.close()
+            self.traffic.process.close()
         if self._listener:
             self._listener.close()
 
@@ -191,11 +192,11 @@ class Traffic:
     ) -> None:
         self.reservations = Reservations()
         self._is_private = is_private
-        self._handshakes = Handshakes()
-        self._aside: set[int] = set()  # the open requests of checks and tools
+        self._distrusted: list[str] = []  # the host of each TLS handshake that was given up since the last request
         self.process = RelayProcess(listener)
         self._quotes = Quotes(prices)
-        self._in_flight_file = InFlightFile(in_flight)
+        self._in_flight_file = in_flight
+        self._noted: set[int] = set()  # the requests in that file
         self._withheld: dict[int, list[HeldCall]] = {}  # by request, while its program waits for the reply
         self._new_calls: list[HeldCall] = []
         self._reports = Reports()
@@ -231,6 +232,7 @@ class Traffic:
             self._told_of_death = True
             cure = "Find what ended it, or do without it: --relay off"
             events.append(Blind("relay", f"the relay {self.process.fault}, so the cycle was ended. {cure}"))
+        self._note_in_flight()
         return [*events, *news, *results]
 
     def take_calls(self) -> list[HeldCall]:
@@ -243,9 +245,8 @@ class Traffic:
             return self._cut
         answers, self._cut = self.reservations.admit(caps())
         self._is_queueing = bool(self.reservations.waiting) and self._cut is None
+        self._note_in_flight()
         for answer in answers:
-            if reservation := self.reservations.in_flight.get(answer.request):
-                self._in_flight_file.add(answer.request, reservation.if_cut_off)
             self.process.send(answer)
         return self._cut
 
@@ -258,7 +259,8 @@ class Traffic:
         for request in list(self.reservations.in_flight):
             self.process.send(messages.Abandoned(request))
             events += self._end(messages.Ended(request, is_billed=True, was_abandoned=True))
-        events += self._reports.give_up_on_prices() + self._handshakes.at_the_end()
+        self._note_in_flight()
+        events += self._reports.give_up_on_prices() + self._warn_of_distrust()
         if self._cut is None:  # else the cap ended it, whatever became of its last request
             events += self._failures.at_the_end(succeeded=succeeded)
         self.reservations.waiting.clear()
@@ -267,9 +269,10 @@ class Traffic:
         self._reports, self._failures, self._cut = Reports(self._reports.self_priced), _Failures(), None
         return events
 
-    def close(self) -> None:
-        self.process.close()
-        self._in_flight_file.close()
+    def _note_in_flight(self) -> None:
+        if self._noted != self.reservations.in_flight.keys():
+            self._noted = set(self.reservations.in_flight)
+            note_in_flight(self._in_flight_file, self.reservations.in_flight.values())
 
     def _take_all(self, arrived: Iterable[messages.ToSupervisor]) -> list[AgentEvent]:
         events: list[AgentEvent] = []
@@ -277,14 +280,13 @@ class Traffic:
             match message:
                 case messages.Connecting(request, port):
                     self.process.send(messages.Identified(request, self._is_private(port)))
-                case messages.Distrusted():
-                    events += self._handshakes.take(message)
-                case messages.Wanted(request, demand, can_be_counted, can_be_repeated):
-                    self._handshakes.note_request()
-                    if message.is_aside:
-                        self._aside.add(request)
-                    bounds = self._quotes.bounds(demand)
-                    self.reservations.waiting[request] = WaitingRequest(bounds, can_be_counted, can_be_repeated)
+                case messages.Distrusted(host, is_certain):
+                    self._distrusted.append(host)
+                    if is_certain or len(self._distrusted) >= _DROPPED_HANDSHAKES:
+                        events += self._warn_of_distrust()
+                case messages.Wanted(request, demand):
+                    self._distrusted.clear()
+                    self.reservations.waiting[request] = self._quotes.bounds(demand)
                 case messages.Ended():
                     events += self._end(message)
                 case messages.Withheld(request):
@@ -298,6 +300,10 @@ class Traffic:
                 case _:
                     events.append(message)
         return events
+
+    def _warn_of_distrust(self) -> list[Notice]:
+        hosts, self._distrusted = set(self._distrusted), []
+        return [Notice(_DISTRUST.format(host), urgent=True) for host in hosts]
 
     def _hold(self, request: int, tool: str, args: Any) -> HeldCall:
         """A request is counted before its calls are shown. The relay does not know the program's folder."""
@@ -321,22 +327,19 @@ class Traffic:
         self.process.send(messages.Judged(request, refusals))
 
     def _end(self, ended: messages.Ended) -> list[AgentEvent]:
-        is_aside = ended.request in self._aside
-        self._aside.discard(ended.request)
         self.reservations.waiting.pop(ended.request, None)
         reservation = self.reservations.in_flight.pop(ended.request, None)
         if reservation is None:  # it was never sent, or was counted when its cycle ended
             return []
-        self._in_flight_file.remove(ended.request)
         cap, usage = reservation.lowered_for, ended.usage
         events: list[AgentEvent] = [_LOWERED] if cap else []
         if usage:
-            usage = self._quotes.price(reservation.most, usage, ended.receipt)._replace(aside=is_aside)
+            usage = self._quotes.price(reservation.most, usage, ended.receipt)
             events += [*self._reports.take_request(usage), *ended.receipt.gaps]
         elif ended.is_billed:
-            usage = reservation.without_a_bill(was_abandoned=ended.was_abandoned)._replace(aside=is_aside)
+            usage = reservation.without_a_bill(was_abandoned=ended.was_abandoned)
             events += [_CUT_OFF, *self._reports.with_complaint(usage)]
-        if (ended.failure or ended.is_served) and not is_aside:
+        if (ended.failure or ended.is_served) and not reservation.most.demand.is_aside:
             events += self._failures.take(ended.failure)
         if reservation.is_trial and ended.hit_limit:
             events.append(_REPEATED)
@@ -376,24 +379,3 @@ class _Failures:
         if self._latest is None or (succeeded and self._was_served):
             return []
         return [self._latest._replace(was_survived=succeeded) if isinstance(self._latest, Refused) else self._latest]
-
-
-class Handshakes:
-    """Tells of a program that rejects the run's CA. One that only hangs up does so if no request follows."""
-
-    def __init__(self) -> None:
-        self._dropped: list[str] = []  # the hosts, since the last request
-
-    def take(self, distrusted: messages.Distrusted) -> list[AgentEvent]:
-        self._dropped.append(distrusted.host)
-        return self.at_the_end() if distrusted.is_certain or len(self._dropped) >= _DROPPED_HANDSHAKES else []
-
-    def note_request(self) -> None:
-        self._dropped.clear()
-
-    def at_the_end(self) -> list[AgentEvent]:
-        hosts, self._dropped = set(self._dropped), []
-        cure = "Have it trust the CAs in $SSL_CERT_FILE, or do without the relay: --relay off"
-        return [
-            Notice(f"warning: a program rejected the relay's certificate for {host}. {cure}", True) for host in hosts
-        ]

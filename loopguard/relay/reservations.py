@@ -8,7 +8,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -23,12 +23,7 @@ from loopguard.relay.messages import CountFirst, Granted
 USEFUL_REPLY = 4_096  # tokens. A lower limit buys reasoning with no answer, or half a tool call
 _OTHER_REPLIES = 4  # for which a request that goes with no limit must leave room, or parallel ones would wait for it
 _SHARES = 400  # into which the room is cut, so that 200 trials fit in half of it
-
-
-class WaitingRequest(NamedTuple):
-    bounds: Bounds
-    can_be_counted: bool = False
-    can_be_repeated: bool = False
+_TOKENS_A_SECOND = 1_000  # more than any dear model writes
 
 
 class Reservation(NamedTuple):
@@ -43,15 +38,17 @@ class Reservation(NamedTuple):
 
     def without_a_bill(self, *, was_abandoned: bool) -> Usage:
         """A model stops when the relay hangs up. Where the connection was lost, it may have written on."""
-        quote = self.if_cut_off
-        return (quote.stopped_after(time.monotonic() - self.sent_at) if was_abandoned else quote).as_usage()
+        output = self.if_cut_off.output_tokens
+        if was_abandoned:
+            output = min(output, math.ceil((time.monotonic() - self.sent_at) * _TOKENS_A_SECOND))
+        return self.if_cut_off.with_output(output).as_usage()
 
 
 class Reservations:
     """The requests that wait, in order, and those in flight."""
 
     def __init__(self) -> None:
-        self.waiting: dict[int, WaitingRequest] = {}
+        self.waiting: dict[int, Bounds] = {}
         self.in_flight: dict[int, Reservation] = {}
 
     def reserved(self, unit: str) -> float:
@@ -61,20 +58,20 @@ class Reservations:
     def admit(self, caps: Sequence[Headroom]) -> tuple[list[Granted | CountFirst], Cut | None]:
         """The answers to the requests that can have one, and the cap that the next can never fit under, if any."""
         answers: list[Granted | CountFirst] = []
-        for request, waiting in list(self.waiting.items()):
+        for request, bounds in list(self.waiting.items()):
             free = [cap._replace(left=cap.left - self.reserved(cap.unit)) for cap in caps]
             outcome: Reservation | Cut | None = None
             if self.in_flight or any(cap.others for cap in caps):
                 half_taken = [cap._replace(left=cap.left - (cap.cap - cap.spent) / 2) for cap in free]
-                outcome = _at_its_most(waiting.bounds, half_taken) or _as_a_trial(waiting, free)
-            outcome = outcome or _at_its_most(waiting.bounds, free)
-            if outcome is None and not waiting.can_be_counted:
+                outcome = _at_its_most(bounds, half_taken) or _as_a_trial(bounds, free)
+            outcome = outcome or _at_its_most(bounds, free)
+            if outcome is None and not bounds.most.demand.can_be_counted:
                 if self.in_flight:  # those mostly cost far less than their reserves
                     break
-                outcome = _in_what_is_left(waiting.bounds, [cap._replace(left=cap.left + cap.others) for cap in free])
+                outcome = _in_what_is_left(bounds, [cap._replace(left=cap.left + cap.others) for cap in free])
                 if isinstance(outcome, Cut):
                     return answers, outcome
-                if outcome != _in_what_is_left(waiting.bounds, free):  # and so do other jobs' requests
+                if outcome != _in_what_is_left(bounds, free):  # and so do other jobs' requests
                     break
             del self.waiting[request]
             if isinstance(outcome, Reservation):
@@ -86,14 +83,14 @@ class Reservations:
         return answers, None
 
 
-def _as_a_trial(waiting: WaitingRequest, caps: Sequence[Headroom]) -> Reservation | None:
+def _as_a_trial(bounds: Bounds, caps: Sequence[Headroom]) -> Reservation | None:
     """Room for a plausible reply, if that takes at most half of what the worst case does."""
-    most = waiting.bounds.most
-    if not (waiting.can_be_repeated and waiting.bounds.can_be_lowered):
+    most = bounds.most
+    if not (most.demand.can_be_repeated and bounds.can_be_lowered):
         return None
     tightest = min(caps, key=most.longest_reply_within)
     share = most.longest_reply_within(tightest._replace(left=(tightest.cap - tightest.spent) / _SHARES))
-    trial = most.with_output(max(waiting.bounds.plausible_reply, int(min(share, most.output_tokens))))
+    trial = most.with_output(max(bounds.plausible_reply, int(min(share, most.output_tokens))))
     is_small = 2 * trial.takes(tightest.unit) <= most.takes(tightest.unit)
     fits = trial.output_tokens <= most.longest_reply_within(tightest)
     return Reservation(trial, trial, trial.output_tokens, is_trial=True) if is_small and fits else None
@@ -128,33 +125,13 @@ def _in_what_is_left(bounds: Bounds, caps: Sequence[Headroom]) -> Reservation | 
     return cap.cut(f"the next request may {amount}, which would pass")
 
 
-class InFlightFile:
-    """The reserves of the requests in flight, kept where the run finds them after a crash of loopguard."""
-
-    def __init__(self, path: Path) -> None:
-        self._rows: dict[int, str] = {}
-        self._descriptor: int | None = None
-        with suppress(OSError):  # a full disk must not stop the metering
-            self._descriptor = os.open(path, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600)
-
-    def add(self, request: int, quote: Quote) -> None:
-        """Note a request before it is sent."""
-        usage = quote.as_usage()
-        self._rows[request] = json.dumps([usage.usd, usage.input_tokens, usage.output_tokens, usage.model])
-        self._write()
-
-    def remove(self, request: int) -> None:
-        del self._rows[request]
-        self._write()
-
-    def close(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-
-    def _write(self) -> None:
-        if self._descriptor is not None:
-            with suppress(OSError):  # only the first line counts, so one write replaces all
-                os.pwrite(self._descriptor, f"[{','.join(self._rows.values())}]\n".encode(), 0)
+def note_in_flight(path: Path, reservations: Iterable[Reservation]) -> None:
+    """Keep the reserves of the requests in flight where the run finds them after a crash of loopguard."""
+    usages = (reservation.if_cut_off.as_usage() for reservation in reservations)
+    line = json.dumps([[usage.usd, usage.input_tokens, usage.output_tokens, usage.model] for usage in usages])
+    # A full disk must not stop the metering. Only the first line counts, so one write replaces all.
+    with suppress(OSError), open(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600), "wb") as file:
+        file.write(f"{line}\n".encode())
 
 
 def take_in_flight(path: Path) -> list[Usage]:

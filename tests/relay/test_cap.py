@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loopguard.core.guards import Headroom
-from loopguard.metering.quotes import Bounds, Quote
+from loopguard.metering.quotes import Bounds, Demand, Quote
 from loopguard.relay.messages import CountFirst
-from loopguard.relay.reservations import USEFUL_REPLY, Reservations, WaitingRequest
+from loopguard.relay.reservations import USEFUL_REPLY, Reservations
 from tests.relay.conftest import KEY, send
 from tests.relay.test_passing import ANTHROPIC, ASKED, MESSAGE, OPENAI, whole
 from tests.support.cli import python
@@ -89,17 +89,24 @@ def test_the_bill_never_passes_the_cap(mock, relayed, seed):
 
 @st.composite
 def waiting_requests(draw):
-    sizes = st.integers(1, 10**6), st.integers(0, 128_000), st.integers(1, 3), st.floats(0, 2), st.floats(0, 1e-4)
-    likely = draw(st.builds(Quote, st.just("model"), *sizes))
-    most = likely._replace(input_usd=likely.input_usd * draw(st.sampled_from([1, 10])))
-    bounds = Bounds(likely, most, draw(st.sampled_from([0, 400_000])), draw(st.booleans()))
-    return WaitingRequest(bounds, draw(st.booleans()), most == likely and draw(st.booleans()))
+    spread = draw(st.sampled_from([1, 10]))
+    ways = {"can_be_counted": draw(st.booleans()), "can_be_repeated": spread == 1 and draw(st.booleans())}
+    demand = Demand("model", 0, 0, replies=draw(st.integers(1, 3)), **ways)
+    sizes = st.integers(1, 10**6), st.integers(0, 128_000), st.floats(0, 2), st.floats(0, 1e-4)
+    likely = draw(st.builds(Quote, st.just(demand), *sizes))
+    most = likely._replace(input_usd=likely.input_usd * spread)
+    return Bounds(likely, most, draw(st.sampled_from([0, 400_000])), draw(st.booleans()))
 
 
 def shortest(waiting):
     """A request at the lowest output limit that it may be given."""
-    quote = waiting.bounds.likely
-    return quote.with_output(min(quote.output_tokens, USEFUL_REPLY)) if waiting.bounds.can_be_lowered else quote
+    quote = waiting.likely
+    return quote.with_output(min(quote.output_tokens, USEFUL_REPLY)) if waiting.can_be_lowered else quote
+
+
+def once_counted(waiting):
+    demand = waiting.most.demand._replace(can_be_counted=False)
+    return waiting._replace(likely=waiting.likely._replace(demand=demand), most=waiting.most._replace(demand=demand))
 
 
 @settings(max_examples=100, derandomize=True, deadline=None)
@@ -112,15 +119,15 @@ def test_whatever_is_admitted_fits_and_no_request_waits_for_nothing(requests, ca
         assert spent + reservations.reserved("usd") <= cap + 1e-9
         if cut:
             waiting = next(iter(reservations.waiting.values()))
-            assert not reservations.in_flight and not waiting.can_be_counted
+            assert not reservations.in_flight and not waiting.most.demand.can_be_counted
             assert spent + shortest(waiting).takes("usd") > cap - 1e-9
             break
         counted = [answer.request for answer in answers if isinstance(answer, CountFirst)]
-        reservations.waiting |= {number: requests[number][0]._replace(can_be_counted=False) for number in counted}
+        reservations.waiting |= {number: once_counted(requests[number][0]) for number in counted}
         if not counted:
             number, reservation = reservations.in_flight.popitem()
             waiting, share = requests[number]
-            longest_reply = waiting.bounds.unlimited_reply if reservation.limit is None else reservation.limit
+            longest_reply = waiting.unlimited_reply if reservation.limit is None else reservation.limit
             assert reservation.most.output_tokens >= longest_reply
             assert reservation.is_trial or reservation.most.output_tokens >= shortest(waiting).output_tokens
             spent += reservation.most.takes("usd") * share
@@ -128,7 +135,7 @@ def test_whatever_is_admitted_fits_and_no_request_waits_for_nothing(requests, ca
 
 def test_a_price_next_to_nothing_limits_no_reply():
     cap = Headroom("cost", "usd", "the cap", 1, 0, 1)
-    assert Quote("model", 1, 1, 1, 0.0, 5e-324).longest_reply_within(cap) == math.inf
+    assert Quote(Demand("model", 1, 1), 1, 1, 0.0, 5e-324).longest_reply_within(cap) == math.inf
 
 
 def test_requests_go_at_once_away_from_the_cap(recorder, relayed):

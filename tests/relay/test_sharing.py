@@ -7,7 +7,7 @@ import pytest
 from loopguard.core.events import Refused, Usage, Waiting
 from loopguard.core.guards import Day, Headroom
 from loopguard.metering.quotes import Demand, Quotes
-from loopguard.relay.reservations import Reservations, WaitingRequest
+from loopguard.relay.reservations import Reservations
 from loopguard.store.spending import DailyLedger
 from tests.relay.conftest import KEY
 from tests.relay.test_cap import EVERY_REQUEST, request_in
@@ -35,8 +35,8 @@ def keyed(mock):
 
 def small_requests(number, model="gpt-5.1"):
     reservations = Reservations()
-    bounds = Quotes({}).bounds(Demand(model, 2_100, 128_000, needs_limit=True))
-    reservations.waiting = dict.fromkeys(range(number), WaitingRequest(bounds, can_be_repeated=True))
+    bounds = Quotes({}).bounds(Demand(model, 2_100, 128_000, needs_limit=True, can_be_repeated=True))
+    reservations.waiting = dict.fromkeys(range(number), bounds)
     return reservations
 
 

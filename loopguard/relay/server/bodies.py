@@ -29,7 +29,7 @@ async def read_body(incoming: web.BaseRequest) -> bytes | None:
     """The request's body, or None as soon as it is known to be too large."""
     if (incoming.content_length or 0) > LARGEST_BODY:
         return None
-    await invite_body(incoming)
+    invite_body(incoming)
     pieces, length = [], 0
     async for piece in incoming.content.iter_any():
         pieces.append(piece)

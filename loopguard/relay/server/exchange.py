@@ -18,7 +18,6 @@ from aiohttp import web
 from yarl import URL
 
 from loopguard.core.events import Action, Json, Notice
-from loopguard.core.words import size
 from loopguard.metering.fields import amount, count, table, tables, text
 from loopguard.metering.quotes import Demand
 from loopguard.relay.dialects import Dialect
@@ -65,23 +64,16 @@ class Target(NamedTuple):
     keys: list[str]
 
 
-class _Whole(NamedTuple):
-    """A reply that is not streamed. `objects` is what its body holds."""
-
-    response: web.Response
-    objects: Any = None
-
-
 # What the reading task hands to the writing one. Either a whole reply; or a head, bytes, the frames from the first
 # tool call on, and more bytes. The last part says how the provider's connection ended.
-_Part = _Whole | web.StreamResponse | bytes | list[bodies.Frame] | Literal["closed", "dropped"]
+_Part = web.Response | web.StreamResponse | bytes | list[bodies.Frame] | Literal["closed", "dropped"]
 
 
 async def answer(shared: Shared, incoming: web.BaseRequest, target: Target, dialect: Dialect) -> web.StreamResponse:
     raw = await bodies.read_body(incoming)
     data = None if raw is None else bodies.decoded(raw, incoming.headers)
     if raw is None or len(data or b"") > bodies.LARGEST_BODY:
-        return own_error(413, f"the relay takes no model request of more than {size(bodies.LARGEST_BODY)}")
+        return own_error(413, f"the relay takes no model request of more than {bodies.LARGEST_BODY >> 20}M")
     if data is None or not isinstance(body := bodies.parsed(data), dict):
         return own_error(400, "the request is no JSON object, plain or in gzip, so its cost cannot be bounded")
     request = dialect.request(target.url.path, body)
@@ -114,6 +106,7 @@ class _Exchange:
         self._request = request
         self._size = shared.sizes.measure(self._request, data)
         self._reply = dialect.reply()
+        self._objects: Any = None  # what the body of a whole reply holds
         self._parts: asyncio.Queue[_Part] = asyncio.Queue()
         self._sent = asyncio.Event()
         self._is_lowered = False  # the limit that was sent is the cap's
@@ -156,31 +149,30 @@ class _Exchange:
     # Asking for room.
 
     async def _reserve(self, is_repeat: bool) -> Granted:
-        request = self._request
+        request, size = self._request, self._size
         longest = request.output_limit
         if longest is None:
             longest = self._shared.longest_replies.get(request.model)
         demand = Demand(
             request.model,
-            self._size.tokens,
+            size.tokens,
             request.default_limit if longest is None else longest,
             request.replies * request.model_calls,
             request.other_models,
             request.tier,
             request.is_regional,
             request.cache_kind(self._data),
-            bool(self._size.pieces.files),
+            bool(size.pieces.files),
             request.has_hosted_tools,
             needs_limit=longest is None,
-            hides_input=self._size.hides_input,
+            hides_input=size.hides_input,
+            can_be_counted=size.unknown > _WORTH_COUNTING,
+            can_be_repeated=not (is_repeat or size.hides_input or request.continues or request.has_thinking_budget),
+            is_aside=self._target.route.is_aside,
         )
-        can_be_repeated = not (is_repeat or demand.hides_input or request.continues or request.has_thinking_budget)
-        can_be_counted = self._size.unknown > _WORTH_COUNTING
-        wanted = Wanted(self._number, demand, can_be_counted, can_be_repeated, self._target.route.is_aside)
-        while isinstance(granted := await self._link.ask(wanted), CountFirst):
-            self._size = self._size.counted_as(await self._count())
-            demand = demand._replace(input_tokens=self._size.tokens, hides_input=self._size.hides_input)
-            wanted = wanted._replace(demand=demand, can_be_counted=False)
+        while isinstance(granted := await self._link.ask(Wanted(self._number, demand)), CountFirst):
+            size = self._size = size.counted_as(await self._count())
+            demand = demand._replace(input_tokens=size.tokens, hides_input=size.hides_input, can_be_counted=False)
         assert isinstance(granted, Granted)
         return granted
 
@@ -219,7 +211,7 @@ class _Exchange:
             said = unreachable(self._target.url, error)
             self._end(Failure(self._target.route, 0, said))
             if not self._sent.is_set():
-                last = _Whole(own_error(502, said))
+                last = own_error(502, said)
         except asyncio.CancelledError:
             self._end(was_abandoned=True)
             raise
@@ -266,19 +258,19 @@ class _Exchange:
         error = table(_objects_in(bodies.parsed(data))[0], "error") or {"message": data.decode(errors="replace")}
         retry_after = amount(reply.headers.get("retry-after"))
         self._end(Failure(self._target.route, reply.status, self._words(error), retry_after))
-        self._parts.put_nowait(_Whole(_copy_of(reply, body)))
+        self._parts.put_nowait(_copy_of(reply, body))
 
     def _take_whole(self, reply: aiohttp.ClientResponse, body: bytes) -> None:
         data = bodies.decoded(body, reply.headers, bodies.LARGEST_REPLY)
         if data is None:
             self._end()
-            self._parts.put_nowait(_Whole(own_error(502, "the reply is in a coding that was not asked for")))
+            self._parts.put_nowait(own_error(502, "the reply is in a coding that was not asked for"))
             return
-        objects = bodies.parsed(data)
-        for each in _objects_in(objects):
+        self._objects = bodies.parsed(data)
+        for each in _objects_in(self._objects):
             self._reply.take(each)
         self._end(is_complete=True)
-        self._parts.put_nowait(_Whole(_copy_of(reply, body), objects))
+        self._parts.put_nowait(_copy_of(reply, body))
 
     async def _read_stream(self, reply: aiohttp.ClientResponse) -> None:
         headers = forwarded(reply.headers, "content-length", "content-encoding")
@@ -326,7 +318,7 @@ class _Exchange:
         if is_served and reply.receipt.usage.tokens:
             tier = reply.tier or self._request.tier or None
             usage = reply.receipt.usage._replace(model=reply.model or None, tier=tier)
-            self._shared.sizes.learn(self._number, self._size, reply.id, usage)
+            self._shared.sizes.learn(self._size, reply.id, usage)
         if is_served:
             self._shared.owed_results.pop(self._request.continues, None)
         for kind in reply.ran_there:
@@ -354,8 +346,8 @@ class _Exchange:
             if self._reply.hit_limit:
                 raise _TrialTooShort
         first = await self._parts.get()
-        if isinstance(first, _Whole):
-            return await self._judged_whole(*first)
+        if isinstance(first, web.Response):
+            return await self._judged_whole(first)
         if not isinstance(first, web.StreamResponse):
             hang_up(self._incoming)
             return web.Response(status=502)
@@ -382,11 +374,11 @@ class _Exchange:
             if self._reply.has_calls:
                 await response.write(self._reply.keep_alive)
 
-    async def _judged_whole(self, response: web.Response, objects: Any) -> web.Response:
+    async def _judged_whole(self, response: web.Response) -> web.Response:
         if refusals := await self._refusals():
-            self._reply.refuse(_objects_in(objects), refusals)
+            self._reply.refuse(_objects_in(self._objects), refusals)
             response.headers.popall("content-encoding", None)
-            response.body = json.dumps(objects).encode()
+            response.body = json.dumps(self._objects).encode()
         return response
 
     async def _judged_ending(self, frames: list[bodies.Frame]) -> bytes:

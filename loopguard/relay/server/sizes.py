@@ -6,7 +6,7 @@ what is new is taken at its size. Earlier requests are remembered as the hashes 
 """
 
 import re
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from typing import NamedTuple
 
 from loopguard.core.events import Usage
@@ -30,6 +30,12 @@ class _Pieces(NamedTuple):
     text_bytes: int
 
 
+class _Billed(NamedTuple):
+    model: str
+    pieces: dict[int, int]
+    tokens: int
+
+
 class Size(NamedTuple):
     """What is known of a request's input before it is sent."""
 
@@ -39,7 +45,7 @@ class Size(NamedTuple):
     known: int = 0  # tokens that the provider has counted
     unknown: int = 0  # tokens that it could count
     surplus: int = 0  # tokens by which earlier bounds have proved too low
-    extends: int | None = None  # the remembered request that gave `known`
+    extends: _Billed | None = None  # the remembered request that gave `known`
 
     @property
     def tokens(self) -> int:
@@ -55,17 +61,11 @@ class Size(NamedTuple):
         return self._replace(hides_input=self.request.has_hosted_tools, known=int(tokens * _COUNT_MARGIN), unknown=0)
 
 
-class _Billed(NamedTuple):
-    model: str
-    pieces: dict[int, int]
-    tokens: int
-
-
 class Sizes:
     """Bounds each request's input, and learns from what the provider then bills."""
 
     def __init__(self) -> None:
-        self._billed: OrderedDict[int, _Billed] = OrderedDict()
+        self._billed: deque[_Billed] = deque(maxlen=_REMEMBERED_REQUESTS)
         self._stored: OrderedDict[str, int] = OrderedDict()  # the tokens of a conversation up to a reply, by its id
         self._surplus: dict[tuple[str, bool], int] = {}  # by model, and by whether the request hid input
 
@@ -73,13 +73,12 @@ class Sizes:
         """Bound the input of a request whose encoded body is `data`."""
         pieces = _pieces(request, data)
         known, unknown, new_files, extends = 0, sum(pieces.tokens.values()), pieces.files, None
-        if unknown > _SMALL_REQUEST and (nearest := self._nearest(request.model, pieces.tokens)):
-            number, earlier = nearest
+        if unknown > _SMALL_REQUEST and (earlier := self._nearest(request.model, pieces.tokens)):
             changed = pieces.tokens.items() - earlier.pieces.items()
             new = sum(max(most - earlier.pieces.get(piece, 0), 0) for piece, most in changed)
             billed_files = {file for file in pieces.files if earlier.pieces.get(file, 0) >= pieces.tokens[file]}
             if billed_files or earlier.tokens + new < unknown:
-                known, unknown, new_files, extends = earlier.tokens, new, pieces.files - billed_files, number
+                known, unknown, new_files, extends = earlier.tokens, new, pieces.files - billed_files, earlier
         hides_input = request.has_hosted_tools or bool(new_files)
         if request.continues in self._stored:
             known += self._stored[request.continues]
@@ -88,7 +87,7 @@ class Sizes:
         surplus = self._surplus.get((request.model, hides_input), 0)
         return Size(request, pieces, hides_input, known, unknown, surplus, extends)
 
-    def learn(self, number: int, size: Size, reply_id: str, usage: Usage) -> None:
+    def learn(self, size: Size, reply_id: str, usage: Usage) -> None:
         """Take in the provider's bill for a request."""
         model, tokens = size.request.model, usage.tokens - usage.output_tokens
         if not tokens:
@@ -96,25 +95,23 @@ class Sizes:
         if tokens > size.tokens:  # something adds input that the request does not show, such as a gateway
             kind = model, size.hides_input
             self._surplus[kind] = max(size.surplus + tokens - size.tokens, self._surplus.get(kind, 0))
-        if size.extends is not None:
-            self._billed.pop(size.extends, None)
+        if size.extends and size.extends in self._billed:
+            self._billed.remove(size.extends)
         if reply_id:
             self._stored[reply_id] = usage.tokens
         if sum(size.pieces.tokens.values()) > _SMALL_REQUEST:  # small ones would only crowd the conversations out
             least = size.pieces.text_bytes // _USUAL_BYTES
-            self._billed[number] = _Billed(model, size.pieces.tokens, max(tokens, least))
-        if len(self._billed) > _REMEMBERED_REQUESTS:
-            self._billed.popitem(last=False)
+            self._billed.append(_Billed(model, size.pieces.tokens, max(tokens, least)))
         if len(self._stored) > _REMEMBERED_REPLIES:
             self._stored.popitem(last=False)
 
-    def _nearest(self, model: str, pieces: dict[int, int]) -> tuple[int, _Billed] | None:
+    def _nearest(self, model: str, pieces: dict[int, int]) -> _Billed | None:
         """The latest of the remembered requests that share the most with this one, judged by its largest pieces."""
         largest = set(sorted(pieces, key=pieces.__getitem__)[-32:])
-        candidates = [(number, billed) for number, billed in reversed(self._billed.items()) if billed.model == model]
+        candidates = [billed for billed in reversed(self._billed) if billed.model == model]
 
-        def shared(candidate: tuple[int, _Billed]) -> int:
-            return sum(map(pieces.__getitem__, candidate[1].pieces.keys() & largest))
+        def shared(billed: _Billed) -> int:
+            return sum(map(pieces.__getitem__, billed.pieces.keys() & largest))
 
         return max(candidates, key=shared, default=None)
 

@@ -56,7 +56,7 @@ def unreachable(url: URL, error: BaseException) -> str:
     return f"no reply from {url.origin()}: {cause}"
 
 
-async def invite_body(request: web.BaseRequest) -> None:
+def invite_body(request: web.BaseRequest) -> None:
     """Answer a client that waits for leave to send its body, as curl does."""
     if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -95,7 +95,7 @@ class Upstream:
 
     async def pass_on(self, request: web.BaseRequest, url: URL) -> web.StreamResponse:
         """Stream a request that is no model request to the provider, and its reply back."""
-        await invite_body(request)
+        invite_body(request)
         body = request.content if request.body_exists else None
         try:
             reply = await self.send(request.method, url, forwarded(request.headers), body)
