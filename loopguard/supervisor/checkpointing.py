@@ -11,16 +11,16 @@ from pathlib import Path
 
 from loopguard.core.events import CHANGES_SHOWN, Asked, Checkpointed, DependenciesAdded, Notice
 from loopguard.core.state import RunState
-from loopguard.core.words import first_few, plural, size, with_reasons
+from loopguard.core.words import first_few, with_reasons
 from loopguard.paths import is_within
 from loopguard.project.git import Git, GitError
 from loopguard.project.packages import is_manifest
 from loopguard.settings.environment import secrets_in_files
 from loopguard.store.places import RunFolder
-from loopguard.supervisor import old_runs
 from loopguard.supervisor.context import RunContext
+from loopguard.supervisor.pruning import Pruner
 from loopguard.supervisor.recorder import Recorder
-from loopguard.workspace import contents, pruning, released
+from loopguard.workspace import released
 from loopguard.workspace.diffs import new_dependencies
 from loopguard.workspace.files import is_home
 from loopguard.workspace.history import ChangedBy, Checkpoint, Checkpoints, HandOver, History, why_no_checkpoints
@@ -28,10 +28,9 @@ from loopguard.workspace.objects import Entry
 from loopguard.workspace.restore import Restored, lost_event, revert
 from loopguard.workspace.scanner import MOST_UNTRACKED, NamedFiles, OwnFiles, TooManyFiles
 from loopguard.workspace.snapshot import SavedRecord, Snapshot
-from loopguard.workspace.store import Store, size_of, size_of_all
+from loopguard.workspace.store import Store
 from loopguard.workspace.trial import FolderTrial
 
-_NOTEWORTHY_GROWTH = 100 << 20
 _UPKEEP_INTERVAL = 0.05
 _TIME_TO_SAVE = 2.0  # after a signal or the deadline, for the work of the cycle that it ended
 
@@ -45,8 +44,8 @@ class Checkpointer:
         self._state = context.state
         self._folder = os.path.realpath(task.folder)
         self._saves = task.settings.checkpoint and not run.once
-        self.store = Store.of_job(run.job.path, task.checkout, context.git)  # it saves, whatever the settings
-        unsaved = Store.of_job(run.job.path, task.checkout, context.git, saves=False)
+        self.store = Store(run.job.path, context.git, task.checkout)  # it saves, whatever the settings
+        unsaved = Store(run.job.path, context.git, task.checkout, saves=False)
         self.history = History(run.path, self.store if self._saves else unsaved)
         own = OwnFiles.with_outputs(map(os.path.realpath, task.own_files))
         self.checkpoints = Checkpoints(self._folder, self.history, own, self._stay_responsive)
@@ -54,9 +53,7 @@ class Checkpointer:
         self._follows_folder = not (run.once or self._obstacle)
         self.written_by_check: list[str] = []  # by the latest one, as far as that was seen
         self._may_have_lost_files = self._state.cycle is not None  # an earlier process may have
-        self._size_at_start: int | None = None
-        self._size_after_making_room = 0
-        self._has_told_size = False
+        self._pruner = Pruner(self.history)
         self._next_upkeep = 0.0
         self._give_up_at: float | None = None
 
@@ -214,9 +211,9 @@ class Checkpointer:
             if taken.checkpoint:
                 self._tell_of_dependencies(taken)
                 with self._faults_as_warnings("old checkpoints were not dropped"), suppress(BlockingIOError):
-                    pruning.drop_old_cycles(self.history, self._spared)
-                    if taken.changes != []:
-                        self._keep_within_bounds()
+                    spared = {str(self._state.progress.best_cycle), str(self._state.cycles)}
+                    for text in self._pruner.prune(spared, has_grown=taken.changes != []):
+                        self._context.record(Notice(text))
             self.history.store.forget_trees([taken.snapshot.tree, taken.snapshot.visible_tree])
             return taken
         return None
@@ -227,27 +224,6 @@ class Checkpointer:
                 added = new_dependencies(self.history.snapshot(self.history.whole[0]), taken.snapshot)
                 if added != self._state.dependencies:
                     self._context.record(DependenciesAdded(added))
-
-    @property
-    def _spared(self) -> set[str]:
-        return {str(self._state.progress.best_cycle), str(self._state.cycles)}
-
-    def _keep_within_bounds(self) -> None:
-        store = self.store
-        own_size, total = size_of(store.path), size_of_all(store.path)
-        if self._size_at_start is None:
-            self._size_at_start = own_size
-        if not self._has_told_size and own_size - self._size_at_start > _NOTEWORTHY_GROWTH:
-            self._has_told_size = True
-            text = f"checkpoints now take {size(own_size)} in {store.path}. Old ones are dropped to stay under "
-            self._context.record(Notice(text + size(contents.LARGEST_STATE)))
-        # If all that was left had to stay, it is of no use to try again before much has been added.
-        if pruning.is_crowded(total) and total > self._size_after_making_room + contents.LARGEST_STATE // 10:
-            if dropped := pruning.make_room(self.history, self._spared, *old_runs.idle(self._context.run, store)):
-                self._context.record(Notice(f"dropped {plural(dropped, 'old checkpoint')} to make room"))
-            self._size_after_making_room = size_of_all(store.path)
-        elif store.pack_count > pruning.MOST_PACKS:
-            pruning.tidy(store)
 
     def _stay_responsive(self) -> None:
         """Keep a long scan from being deaf to signals and to the run's deadline."""

@@ -33,7 +33,7 @@ def settle_files(
     job: JobFolder, checkout: Path, previous: Recorder | None, git: Git, warn: Callable[[str], object]
 ) -> events.Asked | None:
     """Undo a trial, save what the last cycle left, and ask about files that have changed in either or since."""
-    runs, store = job.runs(), Store.of_job(job.path, checkout, git)
+    runs, store = job.runs(), Store(job.path, git, checkout)
     if not runs:
         return None
     try:

@@ -20,7 +20,7 @@ from loopguard.settings import Loaded
 from loopguard.settings.environment import secrets_around
 from loopguard.store.latest import has_cycles, latest_run
 from loopguard.store.places import JobFolder, RunFolder, state_root, working_folder
-from loopguard.supervisor import choices, crash, old_runs, unconfirmed_caps
+from loopguard.supervisor import choices, crash, pruning, unconfirmed_caps
 from loopguard.supervisor.checking import check
 from loopguard.supervisor.commands import CommandRunner, HelperPrograms
 from loopguard.supervisor.context import RunContext
@@ -194,7 +194,7 @@ class Job:
         ended = self._supervise(task, recorder, None if is_fresh else before.ended)
         if before.cycle is None and recorder.state.started:
             # Runs with no cycle are not kept: under cron they would push a finished job's real runs out of its history.
-            old_runs.remove(previous.run, task.checkout, self._git)
+            pruning.remove_run(previous.run, task.checkout, self._git)
         return ended
 
     def _supervise(self, task: Task, recorder: Recorder, last_end: RunEnded | None) -> RunEnded:
@@ -220,7 +220,7 @@ class Job:
         is_repeated = last_end and last_end.reason == ended.reason and state.cycles == cycles_before
         if not is_repeated or (ended.reason in ("human", "error") and ended != last_end):
             self._ending.announce(context, ended)
-        old_runs.prune(self._job, task.checkout, self._git, once=recorder.run.once)
+        pruning.remove_old_runs(self._job, task.checkout, self._git, once=recorder.run.once)
         return ended
 
     def _passes_over_the_prompt(self, task: Task, ended: RunEnded) -> bool:

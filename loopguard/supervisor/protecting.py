@@ -122,7 +122,7 @@ def obey(run: RunFolder, state: RunState, asked: Asked, replied: Replied, git: G
     if asked.cause not in ("tampering", "unclear_change"):
         return
     assert state.started is not None
-    files = _saved_files(run, Store.of_job(run.job.path, state.started.folder, git))
+    files = _saved_files(run, Store(run.job.path, git, state.started.folder))
     folder = files.scope.folder if files else os.path.realpath(state.started.folder)
     is_approved = replied.reply == "approve"
     # The kept versions are the agent's after tampering, and the earlier ones after a trial that a crash cut off.

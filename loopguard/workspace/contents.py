@@ -3,9 +3,9 @@
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
-from enum import IntEnum
+from itertools import groupby
 
 from loopguard.workspace.files import status
 from loopguard.workspace.objects import Entry, object_id
@@ -17,14 +17,6 @@ MOST_NEW_BYTES = 256 << 20  # in one snapshot
 LARGEST_STATE = 1 << 30  # all the stores of the state folder together
 _PARTS_OF_FREE_DISK = 20  # one snapshot takes one at most, which is too little for `min_free` to stop the run
 _SMALL_IGNORED = 64  # one part in this many of a snapshot's room is for ignored files even in a full state folder
-
-
-class Rank(IntEnum):
-    """The order in which files get room."""
-
-    TRACKED = 0
-    NEW = 1
-    IGNORED = 2
 
 
 def read_file(path: str, found: os.stat_result, store: Store | None, largest: int = LARGEST_REPLACED) -> Entry:
@@ -44,29 +36,24 @@ def id_of_file(path: str) -> str | None:
 
 
 def save_files(
-    store: Store,
-    top: str,
-    files: Mapping[str, os.stat_result],
-    rank: Callable[[str], Rank],
-    stay_responsive: Callable[[], None],
+    store: Store, top: str, files: Mapping[str, os.stat_result], tracked: Container[str], ignored: Container[str]
 ) -> Iterator[tuple[str, Entry]]:
-    """Copy files until the room is used up: by rank, and within a rank the smallest first.
+    """Copy files until the room is used up: tracked ones first and ignored ones last, and of each kind the smallest.
 
     Only ignored files give way to the bound on the state folder. If that is full of copies that must stay, source is
     still saved.
     """
     room = min(MOST_NEW_BYTES, shutil.disk_usage(store.job).free // _PARTS_OF_FREE_DISK)
-    has_reached_ignored = False
-    for path in sorted(files, key=lambda path: (rank(path), files[path].st_size)):
-        stay_responsive()
-        if store.saves and rank(path) is Rank.IGNORED and not has_reached_ignored:
-            has_reached_ignored = True
+    in_order = sorted(files, key=lambda path: (path in ignored, path not in tracked, files[path].st_size))
+    for are_ignored, paths in groupby(in_order, key=ignored.__contains__):
+        if are_ignored and store.saves:
             store.flush()
             room = min(room, max(LARGEST_STATE - size_of_all(store.path), MOST_NEW_BYTES // _SMALL_IGNORED))
-        entry = read_file(os.path.join(top, path), files[path], store, min(LARGEST_FILE, room))
-        if not entry.is_left_out:
-            room -= files[path].st_size
-        yield path, entry
+        for path in paths:
+            entry = read_file(os.path.join(top, path), files[path], store, min(LARGEST_FILE, room))
+            if not entry.is_left_out:
+                room -= files[path].st_size
+            yield path, entry
 
 
 def _content(path: str, found: os.stat_result, largest: int) -> bytes | None:

@@ -22,7 +22,7 @@ from loopguard.workspace.objects import Change, encode_commit
 from loopguard.workspace.repository import Head, Repository, head_of
 from loopguard.workspace.scanner import OwnFiles, Scanner
 from loopguard.workspace.snapshot import Snapshot
-from loopguard.workspace.store import STORE_NAME, Store
+from loopguard.workspace.store import Store
 
 LIST_NAME = "checkpoints.jsonl"
 MADE_BY_RUNS = "made-by-runs"  # in the store: the ids of the content that first appeared while a run had the folder
@@ -73,7 +73,7 @@ class History:
     @classmethod
     def of(cls, run: Path, git: Git) -> "History":
         """The history of a run that has begun, with its job's store."""
-        return cls(run, Store(run.parent.parent / STORE_NAME, git))
+        return cls(run, Store(run.parent.parent, git))
 
     def reload(self) -> None:
         self.checkpoints: dict[str, Checkpoint] = {}
@@ -125,10 +125,11 @@ class History:
         self._append({key: value for key, value in checkpoint._asdict().items() if value}, synced=is_only_copy)
         return self.checkpoints[name]
 
-    def drop(self, checkpoint: Checkpoint) -> None:
-        """Forget a checkpoint. Its objects stay until the store is tidied."""
-        self._append({"drop": checkpoint.name}, synced=False)
-        (self.store.path / self.ref(checkpoint)).unlink(missing_ok=True)
+    def drop(self, checkpoints: list[Checkpoint]) -> None:
+        """Forget checkpoints. Their objects stay until the store is tidied."""
+        for checkpoint in checkpoints:
+            self._append({"drop": checkpoint.name}, synced=False)
+            (self.store.path / self.ref(checkpoint)).unlink(missing_ok=True)
 
     def thin(self, only_copies: list[list[str]]) -> None:
         """Give up the content of the whole checkpoints, but for these versions. What they held can still be told."""
@@ -202,9 +203,7 @@ class Checkpoints:
         self._folder = folder
         self._stay_responsive = stay_responsive
         self._told: set[str] = set()
-        self._without_copy: list[str] | None = (
-            None  # the absolute paths, of what was there when the user last had the folder
-        )
+        self._without_copy: list[str] | None = None  # absolute paths, as of when the user last had the folder
 
     @property
     def own_files(self) -> list[str]:

@@ -60,6 +60,16 @@ class Kept:
             elif status(kept):
                 copy(kept, path)
 
+    def holds_only_copy(self) -> bool:
+        """Whether a version in here differs from what is at its place now."""
+        for kept in self.path.rglob("*"):
+            if kept.is_file() and kept.name != _LIST:
+                name = str(kept.relative_to(self.path)).removeprefix(f"{_OVERWRITTEN}/")
+                present = Path(self._project, name.removeprefix(_OUTSIDE) if name.startswith(f"{_OUTSIDE}/") else name)
+                if not present.is_file() or not filecmp.cmp(kept, present, shallow=False):
+                    return True
+        return False
+
     def _name(self, path: str) -> str:
         name = path.removeprefix(f"{self._project}/")
         return f"{_OUTSIDE}{name}" if os.path.isabs(name) else name
@@ -67,14 +77,3 @@ class Kept:
 
 def changes_kept_in(keep: Path) -> Changes:
     return load_json(keep / _LIST) or {}
-
-
-def holds_only_copy(keep: Path, folder: Path) -> bool:
-    """Whether a version that was set aside in `keep` differs from what is at its place in the folder now."""
-    for kept in keep.rglob("*"):
-        if kept.is_file() and kept.name != _LIST:
-            name = str(kept.relative_to(keep)).removeprefix(f"{_OVERWRITTEN}/")
-            present = Path(name.removeprefix(_OUTSIDE)) if name.startswith(f"{_OUTSIDE}/") else folder / name
-            if not present.is_file() or not filecmp.cmp(kept, present, shallow=False):
-                return True
-    return False

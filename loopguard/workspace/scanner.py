@@ -7,7 +7,7 @@ reason to read a file again. It says nothing of who changed it.
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -18,11 +18,11 @@ from typing import NamedTuple
 from loopguard.core.secrets import is_secret_file
 from loopguard.project.files import GENERATED_FOLDERS, is_build_folder, is_generated_file, is_marked
 from loopguard.project.git import GitError
-from loopguard.workspace.contents import Rank, read_file, save_files
+from loopguard.workspace.contents import read_file, save_files
 from loopguard.workspace.files import is_folder, is_missing, lineage, status
 from loopguard.workspace.objects import EMPTY_TREE, LEFT_OUT, Entry
 from loopguard.workspace.repository import Repository, ignored_by
-from loopguard.workspace.snapshot import Snapshot, edit_tree
+from loopguard.workspace.snapshot import Snapshot
 from loopguard.workspace.store import Store
 
 # Past this many untracked entries, further folders are left out whole. Ignored entries are counted apart from the
@@ -120,31 +120,27 @@ class FileReader:
 
 
 @dataclass(slots=True)
-class _Listing:
+class _Folder:
     """One folder as it was last listed."""
 
-    paths: list[str]  # absolute: the folder, then its files
-    stamps: list[_Stamp | None]
-    names: set[str] = field(default_factory=set)  # of its files and folders
-    untracked: int = 0
+    mode: int = 0
+    paths: list[str] = field(default_factory=list)  # absolute: the folder, then its files
+    stamps: list[_Stamp | None] = field(default_factory=list)
+    files: dict[str, Entry] = field(default_factory=dict)  # by name
+    unread: dict[str, os.stat_result] = field(default_factory=dict)  # by path: those that are still to join `files`
+    folders: set[str] = field(default_factory=set)  # their prefixes
+    untracked: dict[str, bool] = field(default_factory=dict)  # by path: whether it is a folder
     new_files: int = 0  # those of them that are files, and not ignored
 
-    def holds(self) -> bool:
-        """Whether nothing has changed. This is most of what a snapshot costs, so no Python runs for each file."""
+    def is_unchanged(self) -> bool:
+        """This is most of what a snapshot costs, so no Python runs for each file."""
         try:
             return list(map(_stamp_of, map(os.lstat, self.paths))) == self.stamps
         except OSError:
             return False
 
 
-class _Found(NamedTuple):
-    """A folder's entries, before git has been asked about them."""
-
-    prefix: str  # its path from the top and a slash; empty for the top
-    status: os.stat_result
-    listed_at: int
-    items: list[os.DirEntry[str]]
-    untracked: dict[str, bool]  # by path: whether it is a folder
+_UNKNOWN = _Folder()
 
 
 class Scanner:
@@ -152,6 +148,8 @@ class Scanner:
 
     Whether a path is ignored, generated or left out is decided once, so a rewritten `.gitignore` drops nothing. Where
     git fails or is absent, more is copied and less is shown. `stay_responsive` is called often, and may raise.
+
+    A folder is known by its prefix: its path from the top and a slash, or nothing for the top.
     """
 
     def __init__(
@@ -163,24 +161,21 @@ class Scanner:
         self._generated: set[str] = set()  # folders
         self.repositories: set[str] = set()  # each `.git`
         self.outputs: set[str] = set()  # where loopguard's own output goes
-        self.env_files: set[str] = set()  # the `.env` files that were ever read here
+        self.env_files: set[str] = set()  # the `.env` files that were ever seen here
         self._top = top
         self._store = store
         self._own = own
         self._stay_responsive = stay_responsive
-        self._latest: Snapshot | None = None
-        self._listings: dict[str, _Listing] = {}  # by prefix
+        self._folders: dict[str, _Folder] = {}  # each after the one that holds it
+        self._trees: dict[str, tuple[str, str]] = {}  # of each folder: its tree, and the same without what is ignored
         self._untracked = self._new_files = 0
         self._ignored: set[str] = set()
         self._has_guessed_ignored = False
-        self._visible_trees: dict[str, tuple[str, str]] = {}  # by prefix: a tree, and the same without what is ignored
-        self._changes: dict[str, Entry | None] = {}  # since the latest snapshot
-        self._unread: dict[str, os.stat_result] = {}
+        self._is_first = True
         self._asked_git_at = time.time_ns()
         self._tracked, self._borrowed = self._ask_what_is_tracked()
         parents = {path.rpartition("/")[0] for path in self._tracked}
-        self._tracked_folders = {f"{above}/" for parent in parents for above in lineage(parent)}
-        self._tracked_folders |= {""} if parents else set()
+        self._tracked_folders = {prefix for parent in parents for prefix in _prefixes(parent)}
         self._users_packs: _Stamp | None = None
 
     @property
@@ -190,18 +185,20 @@ class Scanner:
 
     def take(self) -> Snapshot:
         """Raises `OSError` or `TooManyFiles`."""
-        store, latest = self._store, self._latest
-        self._changes, self._unread = {}, {}
-        if latest:
+        if not self._is_first:
             self._copy_if_repository_is_gone()
-        stale = [prefix for prefix, listing in self._listings.items() if not listing.holds()] if latest else [""]
-        self._walk(stale)
-        self._read_files()
-        if latest is None or self._changes:
-            tree = edit_tree(store, latest.tree if latest else EMPTY_TREE, self._changes)
-            self._latest = latest = Snapshot(store, self._top, tree, self._visible_tree("", tree))
-        store.flush()
-        return latest
+        stale = [prefix for prefix, folder in self._folders.items() if not folder.is_unchanged()]
+        self._walk([""] if self._is_first else stale)
+        if any(path.endswith(".gitignore") for path in self._read_files()) and not self._is_first:
+            untracked = (each for folder in self._folders.values() for each in folder.untracked.items())
+            self._ask_about([path for path, is_a_folder in untracked if not is_a_folder or path in self._unlisted])
+            self._trees = {}
+        snapshot = Snapshot(self._store, self._top, *self._trees_of(""))
+        self.left_out = {path for path in self.left_out if (entry := snapshot.get(path)) and entry.is_left_out}
+        self._unlisted &= self.left_out
+        self._is_first = False
+        self._store.flush()
+        return snapshot
 
     def take_if_possible(self) -> Snapshot | None:
         with suppress(GitError, OSError, TooManyFiles):
@@ -216,10 +213,11 @@ class Scanner:
         while level or postponed:
             if not level:
                 level, postponed = postponed, []
-            found = [each for prefix in level if (each := self._list(prefix))]
-            self._ask_about([path for each in found for path in self._new_names(each)])
+            known = self._folders.keys() & level
+            self._ask_about([path for prefix in level for path in self._list(prefix)])
+            below = [new for prefix in level for new in self._folders_to_enter(prefix, is_new=prefix not in known)]
             level = []
-            for prefix in [new for each in found for new in self._take_in(each)]:
+            for prefix in below:
                 if prefix[:-1] not in self._ignored:
                     level.append(prefix)
                 elif is_build_folder(f"{self._top}/{prefix[:-1]}") and not self._is_tracked_inside(prefix):
@@ -227,11 +225,15 @@ class Scanner:
                 else:
                     postponed.append(prefix)
 
-    def _list(self, prefix: str) -> _Found | None:
-        """None for a folder that is gone, generated or left out."""
+    def _list(self, prefix: str) -> list[str]:
+        """List a folder anew, unless it is gone, generated or left out. Return the untracked paths that are new."""
         self._stay_responsive()
+        if prefix and prefix not in self._parent_of(prefix).folders:  # it went with a folder above it
+            return []
+        for above in _prefixes(prefix[:-1]):
+            self._trees.pop(above, None)
         now, path = time.time_ns(), f"{self._top}/{prefix}"
-        is_new, is_tracked = prefix not in self._listings, prefix in self._tracked_folders
+        is_new, is_tracked = prefix not in self._folders, prefix in self._tracked_folders
         most = MOST_UNTRACKED * (1 if prefix[:-1] in self._ignored else _MOST_LISTED)
         if is_new and prefix:
             most = max(most - self._untracked, 0)
@@ -241,82 +243,63 @@ class Scanner:
                 items = list(listing if is_tracked else islice(listing, most + 1))
             if is_new and prefix and not is_tracked and is_marked({item.name for item in items}.__contains__):
                 self._generated.add(prefix[:-1])
-                return None
+                return []
             if (not is_tracked and len(items) > most) or prefix.count("/") > _DEEPEST:
                 raise TooManyFiles
         except (OSError, TooManyFiles):
             if not prefix:
                 raise
             self._leave_out(prefix)
-            return None
-        followed, untracked = self._followed(prefix, items)
-        self._count(prefix, untracked=len(untracked))
-        return _Found(prefix, found, now, followed, untracked)
+            return []
+        old, new = self._folders.get(prefix, _UNKNOWN), _Folder(found.st_mode, [path], [_settled_stamp(found, now)])
+        self._fill(new, old, prefix, self._followed(new, prefix, items), now)
+        for gone in old.folders - new.folders:
+            self._forget(gone)
+        self._folders[prefix] = new
+        self._untracked += len(new.untracked) - len(old.untracked)
+        self._new_files -= old.new_files
+        return [path for path in new.untracked if path not in old.untracked]
 
-    def _followed(self, prefix: str, items: list[os.DirEntry[str]]) -> tuple[list[os.DirEntry[str]], dict[str, bool]]:
-        """The entries that a snapshot holds, and the untracked ones among them."""
+    def _followed(self, folder: _Folder, prefix: str, items: list[os.DirEntry[str]]) -> Iterator[os.DirEntry[str]]:
+        """The entries that a snapshot holds. The untracked ones among them are noted in `folder`."""
         is_generated = not GENERATED_FOLDERS.isdisjoint(prefix.split("/"))  # and listed for a tracked file's sake
-        followed, untracked = [], {}
         for item in items:
             path = prefix + item.name
             if item.path in self._own.paths:
                 continue
-            if path not in self._tracked and f"{path}/" not in self._tracked_folders:
+            if path in self._tracked or f"{path}/" in self._tracked_folders:
+                yield item
+            elif item.name == ".git":
+                self.repositories.add(path)
+            elif not is_generated:
                 is_a_folder = item.is_dir(follow_symlinks=False)
-                if item.name == ".git":
-                    self.repositories.add(path)
-                    continue
-                if is_a_folder and (item.name in GENERATED_FOLDERS or path in self._generated):
-                    self._generated.add(path)
-                    continue
-                if is_generated or (not is_a_folder and is_generated_file(item.name)):
-                    continue
-                untracked[path] = is_a_folder
-            followed.append(item)
-        return followed, untracked
+                is_cache = item.name in GENERATED_FOLDERS or path in self._generated
+                if not (is_cache if is_a_folder else is_generated_file(item.name)):
+                    folder.untracked[path] = is_a_folder
+                    yield item
 
-    def _new_names(self, found: _Found) -> list[str]:
-        known = self._listings[found.prefix].names
-        return [path for path in found.untracked if path.removeprefix(found.prefix) not in known]
-
-    def _take_in(self, found: _Found) -> list[str]:
-        """Note what has changed in one folder. Return the prefixes of the folders that are new in it."""
-        prefix = found.prefix
-        listing = self._listings.get(prefix)
-        if listing is None:  # it went with a folder above it
-            return []
-        new_files = sum(not is_a_folder and path not in self._ignored for path, is_a_folder in found.untracked.items())
-        self._count(prefix, new_files=new_files)
-        counted = new_files if listing.paths or not prefix else self._new_files
-        if new_files and counted > MOST_UNTRACKED and prefix not in self._tracked_folders:
-            if not prefix:
-                raise TooManyFiles
-            self._leave_out(prefix)
-            return []
-        before = dict(zip(listing.paths, listing.stamps, strict=True))
-        paths, stamps = [f"{self._top}/{prefix}"], [_settled_stamp(found.status, found.listed_at)]
-        names, new_folders = set(), []
-        for item in found.items:
-            path = prefix + item.name
+    def _fill(self, new: _Folder, old: _Folder, prefix: str, items: Iterable[os.DirEntry[str]], now: int) -> None:
+        """A file is read only if it may have changed, and the user's repository does not hold it."""
+        before = dict(zip(old.paths, old.stamps, strict=True))
+        for item in items:
+            name, path = item.name, prefix + item.name
             if item.is_dir(follow_symlinks=False) and path not in self._unlisted:
-                names.add(item.name)
-                if f"{path}/" not in self._listings:
-                    self._remove(path)
-                    new_folders.append(f"{path}/")
-            elif file := self._status_of_file(path, item.path):
-                self._forget_folder(f"{path}/")
-                stamp = _settled_stamp(file, found.listed_at)
-                names.add(item.name)
-                paths.append(item.path)
-                stamps.append(stamp)
-                if stamp is None or stamp != before.get(item.path):
-                    self._unread[path] = file
-        for name in listing.names - names:
-            self._remove(prefix + name)
-        listing.paths, listing.stamps, listing.names = paths, stamps, names
-        if prefix:
-            self._changes[prefix[:-1]] = Entry(found.status.st_mode, EMPTY_TREE)
-        return sorted(new_folders)
+                new.folders.add(f"{path}/")
+            elif found := self._status_of_file(path, item.path):
+                stamp = _settled_stamp(found, now)
+                new.paths.append(item.path)
+                new.stamps.append(stamp)
+                if name in old.files:
+                    new.files[name] = old.files[name]
+                    # A file that found no room stays out until it changes, or it would seem to be a cycle's work.
+                    if (stamp and stamp == before.get(item.path)) or old.files[name] == Entry.left_out(found):
+                        continue
+                if ".env" in name and is_secret_file(path):
+                    self.env_files.add(path)
+                if self._is_as_committed(path, found):
+                    new.files[name] = Entry(found.st_mode, self._borrowed[path])
+                else:
+                    new.unread[path] = found
 
     def _status_of_file(self, path: str, on_disk: str) -> os.stat_result | None:
         """None for what is gone or holds nothing, such as a pipe, and for loopguard's own output."""
@@ -328,41 +311,80 @@ class Scanner:
             return None
         return found if stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR) else None
 
-    def _count(self, prefix: str, *, untracked: int | None = None, new_files: int | None = None) -> None:
-        listing = self._listings.setdefault(prefix, _Listing([], []))
-        if untracked is not None:
-            self._untracked += untracked - listing.untracked
-            listing.untracked = untracked
-        if new_files is not None:
-            self._new_files += new_files - listing.new_files
-            listing.new_files = new_files
+    def _folders_to_enter(self, prefix: str, *, is_new: bool) -> list[str]:
+        """Those that are new in a folder that has just been listed. With too many new files, that is left out."""
+        if (folder := self._folders.get(prefix)) is None:
+            return []
+        files = (path for path, is_a_folder in folder.untracked.items() if not is_a_folder)
+        folder.new_files = sum(path not in self._ignored for path in files)
+        self._new_files += folder.new_files
+        counted = self._new_files if is_new else folder.new_files
+        if folder.new_files and counted > MOST_UNTRACKED and prefix not in self._tracked_folders:
+            if not prefix:
+                raise TooManyFiles
+            self._leave_out(prefix)
+            return []
+        return sorted(below for below in folder.folders if below not in self._folders)
 
     def _leave_out(self, prefix: str) -> None:
         """From now on, treat a folder like a file that is too large."""
-        path = prefix[:-1]
-        parent = self._listings.get(path[: path.rfind("/") + 1])
-        self._forget_folder(prefix)
-        if parent is None:
-            return
+        path, parent = prefix[:-1], self._parent_of(prefix)
+        self._forget(prefix)
+        parent.folders.remove(prefix)
         parent.paths.append(f"{self._top}/{path}")
         parent.stamps.append(None)
         if (found := status(f"{self._top}/{path}")) and stat.S_ISDIR(found.st_mode):
             self._unlisted.add(path)
-            self._unread[path] = found
+            parent.unread[path] = found
 
-    def _remove(self, path: str) -> None:
-        self._forget_folder(f"{path}/")
-        self._changes[path] = None
-        self._unread.pop(path, None)
-        self.left_out.discard(path)
-        self._unlisted.discard(path)
+    def _parent_of(self, path: str) -> _Folder:
+        return self._folders.get(path[: path.rfind("/", 0, -1) + 1], _UNKNOWN)
 
-    def _forget_folder(self, prefix: str) -> None:
-        if prefix in self._listings:
-            self._count(prefix, untracked=0, new_files=0)
-            self._visible_trees.pop(prefix, None)
-            for name in self._listings.pop(prefix).names:
-                self._remove(prefix + name)
+    def _forget(self, prefix: str) -> None:
+        folder = self._folders.pop(prefix, _UNKNOWN)
+        self._trees.pop(prefix, None)
+        self._untracked -= len(folder.untracked)
+        self._new_files -= folder.new_files
+        for below in folder.folders:
+            self._forget(below)
+
+    def _read_files(self) -> list[str]:
+        """Read those that the walk has left unread, and return the ones that have changed."""
+        unread: dict[str, os.stat_result] = {}
+        changed = []
+        for folder in self._folders.values():
+            if folder.unread:
+                unread |= folder.unread
+                folder.unread = {}
+        for path, entry in self._save(unread):
+            files, name = self._parent_of(path).files, path.rpartition("/")[2]
+            if files.get(name) != entry:
+                files[name] = entry
+                changed.append(path)
+            if entry.is_left_out:
+                self.left_out.add(path)
+        return changed
+
+    def _save(self, files: dict[str, os.stat_result]) -> Iterator[tuple[str, Entry]]:
+        for saved in save_files(self._store, self._top, files, self._tracked, self._ignored):
+            self._stay_responsive()
+            yield saved
+
+    def _trees_of(self, prefix: str) -> tuple[str, str]:
+        """A folder's tree, and the same without what git ignores and without the folders that hold nothing else."""
+        if prefix not in self._trees:
+            folder = self._folders[prefix]
+            entries = dict(folder.files)
+            visible = {name: entry for name, entry in entries.items() if prefix + name not in self._ignored}
+            for below in filter(self._folders.__contains__, folder.folders):
+                name, mode = below[len(prefix) : -1], self._folders[below].mode
+                tree, visible_tree = self._trees_of(below)
+                entries[name] = Entry(mode, tree)
+                if visible_tree != EMPTY_TREE and below[:-1] not in self._ignored:
+                    visible[name] = Entry(mode, visible_tree)
+            tree = self._store.add_tree(entries)
+            self._trees[prefix] = (tree, tree if visible == entries else self._store.add_tree(visible))
+        return self._trees[prefix]
 
     # What git knows
 
@@ -377,6 +399,11 @@ class Scanner:
                     ids = {path: id_ for path, id_ in ids.items() if self._is_large(path)}
                 return tracked, self.repository.committed(ids, self._store) if ids else {}
         return tracked, {}
+
+    def _is_as_committed(self, path: str, found: os.stat_result) -> bool:
+        """Git's word holds at the first snapshot, unless the file has changed since git was asked."""
+        is_borrowed = self._is_first and path in self._borrowed and stat.S_ISREG(found.st_mode)
+        return is_borrowed and _settled_stamp(found, self._asked_git_at) is not None
 
     def _is_large(self, path: str) -> bool:
         found = status(f"{self._top}/{path}")
@@ -412,51 +439,6 @@ class Scanner:
             self._has_guessed_ignored = True
             return paths
 
-    def _visible_tree(self, prefix: str, tree: str) -> str:
-        """A tree without what git ignores, and without the folders that hold nothing else."""
-        if self._visible_trees.get(prefix, (None,))[0] != tree:
-            entries = self._store.tree(tree)
-            visible = {name: entry for name, entry in entries.items() if prefix + name not in self._ignored}
-            for name in [name for name, (mode, _) in visible.items() if stat.S_ISDIR(mode)]:
-                visible[name] = Entry(entries[name].mode, self._visible_tree(f"{prefix}{name}/", entries[name].id))
-                if visible[name].id == EMPTY_TREE:
-                    del visible[name]
-            self._visible_trees[prefix] = (tree, tree if visible == entries else self._store.add_tree(visible))
-        return self._visible_trees[prefix][1]
-
-    # Reading
-
-    def _read_files(self) -> None:
-        latest, unread = self._latest, self._unread
-        self.env_files.update(path for path in unread if ".env" in path and is_secret_file(path))
-        if latest is None:
-            self._take_borrowed()
-        else:
-            # A file that found no room stays out until it changes, or it would seem to be the next cycle's work.
-            for path in self.left_out.intersection(unread):
-                if latest.get(path) == Entry.left_out(unread[path]):
-                    del unread[path]
-        entries = dict(save_files(self._store, self._top, unread, self._rank, self._stay_responsive))
-        self._changes |= entries
-        self.left_out.difference_update(entries)
-        self.left_out.update(path for path, entry in entries.items() if entry.is_left_out)
-        if latest and any(path.endswith(".gitignore") and latest.get(path) != entries[path] for path in entries):
-            followed = (prefix + name for prefix, listing in self._listings.items() for name in listing.names)
-            self._ask_about([path for path in followed if not (path in self._tracked or f"{path}/" in self._listings)])
-            self._visible_trees = {}
-
-    def _rank(self, path: str) -> Rank:
-        if path in self._tracked:
-            return Rank.TRACKED
-        return Rank.IGNORED if path in self._ignored else Rank.NEW
-
-    def _take_borrowed(self) -> None:
-        """At the first snapshot, take the committed files unread, but for any that changed after git was asked."""
-        for path, id_ in self._borrowed.items():
-            found = self._unread.get(path)
-            if found and stat.S_ISREG(found.st_mode) and _settled_stamp(found, self._asked_git_at):
-                self._changes[path] = Entry(self._unread.pop(path).st_mode, id_)
-
     def _copy_if_repository_is_gone(self) -> None:
         """If the user's repository was deleted or made anew, copy the borrowed files that are still in the folder."""
         if not (self.repository and self._borrowed):
@@ -469,8 +451,13 @@ class Scanner:
             self.repository.git.text("cat-file", "-e", next(iter(self._borrowed.values())))
         except GitError:
             files = {path: found for path in self._borrowed if (found := status(f"{self._top}/{path}"))}
-            list(save_files(self._store, self._top, files, self._rank, self._stay_responsive))
+            list(self._save(files))
             self._borrowed = {}
+
+
+def _prefixes(folder: str) -> list[str]:
+    """Those of a folder and of each one above it."""
+    return ["", *(f"{above}/" for above in lineage(folder))]
 
 
 def _settled_stamp(found: os.stat_result, looked_at: int) -> _Stamp | None:

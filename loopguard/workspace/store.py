@@ -43,16 +43,16 @@ _NO_USER_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"
 class Store:
     """Objects by id. Without `saves`, ids are worked out and trees are remembered, but nothing is written."""
 
-    def __init__(self, path: Path, git: Git, *, saves: bool = True, shared: Path | None = None) -> None:
-        """`path` is `JOB/checkpoints.git`. If it does not exist yet, it will be a link to `shared`."""
-        self.path = path
-        self.job = path.parent
+    def __init__(self, job: Path, git: Git, checkout: str | Path | None = None, *, saves: bool = True) -> None:
+        """A job's store. It is made when it is first written to, as a link to that of the job's `checkout`."""
+        self.path = job / STORE_NAME
+        self.job = job
         self.plain_git = git  # for other repositories
         self.saves = saves
         self.new_blobs: list[str] = []  # those that it did not hold when they were added. Its user clears the list
         self.losses = 0  # how often objects that it had taken were deleted, or could not be written
-        self._shared = shared
-        self._pack_folder = path / "objects" / "pack"
+        self._checkout = checkout
+        self._pack_folder = self.path / "objects" / "pack"
         self._packs: dict[str, dict[str, int]] = {}  # the offset of each object, by the pack's name
         self._pack_of: dict[str, str] = {}  # by id
         self._synced: set[str] = set()
@@ -61,12 +61,6 @@ class Store:
         self._trees_needed = 0
         self._lock: int | None = None
         self._unlock: Callable[[], object] = lambda: None
-
-    @classmethod
-    def of_job(cls, job: Path, checkout: str | Path, git: Git, *, saves: bool = True) -> "Store":
-        """The store of a job that was started in `checkout`. It is made when it is first written to."""
-        digest = sha256(os.fsencode(os.path.realpath(checkout))).hexdigest()[:16]
-        return cls(job / STORE_NAME, git, saves=saves, shared=Path("../../checkpoints", f"{digest}.git"))
 
     def git(self, folder: str | Path | None = None, **variables: str) -> Git:
         """Git on this directory, with none of the user's settings, and so with none of their filters."""
@@ -239,9 +233,10 @@ class Store:
 
     def _create(self) -> None:
         if self._lock is None and not (self.path / "HEAD").exists():
-            if self._shared and not os.path.lexists(self.path):
+            if self._checkout and not os.path.lexists(self.path):
+                digest = sha256(os.fsencode(os.path.realpath(self._checkout))).hexdigest()[:16]
                 with suppress(FileExistsError):  # single cycles of one job run side by side
-                    self.path.symlink_to(self._shared)
+                    self.path.symlink_to(f"../../checkpoints/{digest}.git")
             self.path.resolve().mkdir(mode=0o700, parents=True, exist_ok=True)
             for folder in ("objects/pack", "objects/info", "refs", "info"):
                 (self.path / folder).mkdir(parents=True, exist_ok=True)

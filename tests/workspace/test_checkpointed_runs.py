@@ -9,9 +9,9 @@ import pytest
 
 from loopguard.store.journal import Reader
 from loopguard.store.places import RUNS_KEPT
+from loopguard.supervisor.pruning import CYCLES_KEPT
 from loopguard.views import notifications
 from loopguard.workspace.contents import LARGEST_FILE
-from loopguard.workspace.pruning import CYCLES_KEPT
 from tests.support.cli import LOOPGUARD, result
 from tests.support.trees import snapshot
 from tests.support.waiting import wait_for

@@ -7,7 +7,8 @@ import pytest
 
 from loopguard.core.events import FilesLost
 from loopguard.project.git import Git
-from loopguard.workspace import contents, pruning, scanner
+from loopguard.supervisor.pruning import Pruner
+from loopguard.workspace import contents, scanner
 from loopguard.workspace.history import Checkpoints, History, why_no_checkpoints
 from loopguard.workspace.restore import lost_event, restore
 from loopguard.workspace.scanner import OwnFiles, TooManyFiles
@@ -20,7 +21,7 @@ class Run:
         self.job = job
         path = job.root / f"state/jobs/job/runs/{number}.run{number}"
         path.mkdir(parents=True, exist_ok=True)
-        self.history = History(path, Store.of_job(path.parents[1], job.folder, Git(run_program)))
+        self.history = History(path, Store(path.parents[1], Git(run_program), job.folder))
         own = OwnFiles(frozenset([str(job.folder / "failures.md")]))
         self.checkpoints = Checkpoints(os.path.realpath(job.folder / folder), self.history, own)
         self.cycles = 0
@@ -259,11 +260,12 @@ def test_the_store_stays_within_its_bound_and_keeps_what_matters(repo, start, mo
     versions = [os.urandom(100_000) for _ in range(15)]
     (repo.folder / "a").write_bytes(versions[0])
     run = start()
+    pruner = Pruner(run.history)
     for version in versions[1:]:
         (repo.folder / "a").write_bytes(version)
         assert run.cycle().left_out == []
-        if pruning.is_crowded(size_of_all(run.history.store.path)):
-            assert pruning.make_room(run.history, {"2"}, [], [])
+        is_crowded = size_of_all(run.history.store.path) > 1_000_000
+        assert any("to make room" in text for text in pruner.prune({"2"}, has_grown=True)) == is_crowded
         assert sum(path.stat().st_size for path in repo.state.parent.rglob("*.pack")) < 1_200_000
     for number in (0, 2, 14):
         run.restore(str(number))

@@ -39,7 +39,7 @@ def project(job):
 
 
 def store(job):
-    return Store.of_job(job.place, str(job.folder), job.own_git)
+    return Store(job.place, job.own_git, str(job.folder))
 
 
 def protect(job, *patterns):

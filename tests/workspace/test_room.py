@@ -7,7 +7,8 @@ import pytest
 
 from loopguard.project.git import Git
 from loopguard.store.places import RUNS_KEPT
-from loopguard.workspace import contents, pruning, scanner
+from loopguard.supervisor import pruning
+from loopguard.workspace import contents, scanner
 from loopguard.workspace.put import put
 from loopguard.workspace.scanner import NamedFiles, Scanner
 from loopguard.workspace.snapshot import SavedRecord
@@ -36,7 +37,7 @@ def small(repo):
 def store_of(job, run_program):
     def store(name):
         (job.state / "jobs" / name).mkdir(parents=True, exist_ok=True)
-        return Store.of_job(job.state / "jobs" / name, job.folder, Git(run_program))
+        return Store(job.state / "jobs" / name, Git(run_program), job.folder)
 
     return store
 

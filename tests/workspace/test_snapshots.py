@@ -20,7 +20,7 @@ NO_GIT = Git(lambda *_, **__: Finished(127, b"", b"", "is not installed"))
 @pytest.fixture
 def new_store(job):
     (job.state / "jobs/job").mkdir(parents=True)
-    return lambda: Store.of_job(job.state / "jobs/job", job.folder, NO_GIT)
+    return lambda: Store(job.state / "jobs/job", NO_GIT, job.folder)
 
 
 def remove(path):
