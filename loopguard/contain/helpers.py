@@ -129,9 +129,20 @@ class Helpers:
             self._wait(program)
             return program.finished()
 
+    def get_ready(self) -> None:
+        """Start a keeper in the background, so that the first program need not wait for one."""
+
+        def start() -> None:
+            with self._lock, suppress(OSError, UsageError):  # the first program meets the same fault, and reports it
+                if not self._idle:
+                    self._idle.append(Keeper(_NO_CAPS, "helper", self._trace))
+
+        threading.Thread(target=start, daemon=True).start()
+
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        with self._lock:
+            while self._idle:
+                self._idle.pop().close()
 
     @contextmanager
     def _borrowed_keeper(self) -> Iterator[Keeper]:

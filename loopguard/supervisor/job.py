@@ -106,6 +106,7 @@ class Job:
         if not self._lock():
             return _BUSY
         leftovers = crash.end_leftovers(self._job)
+        self._programs.get_ready()
         previous = self._previous()
         was_cut_off = previous is not None and crash.was_cut_off(previous)
         asked = crash.settle_files(self._job, self._checkout, previous, self._git, self._warn)

@@ -211,6 +211,9 @@ class ClaudeLaunch(AgentLaunch):
     def add_hooks(self, hook: Callable[[str], Json], briefs: Iterable[str], folder: Path) -> None:
         """Give it loopguard's hooks, beside the user's. `hook` makes the entry for a kind."""
         groups = _hook_groups(hook, briefs)
+        # The first prompt tells nothing that the session's start has not, so it need not wait for Python.
+        [at_prompt], seen = groups["UserPromptSubmit"]["hooks"], shlex.quote(str(folder / "prompted"))
+        at_prompt["command"] = f"[ ! -e {seen} ] && true > {seen} && exec cat > /dev/null; {at_prompt['command']}"
         if self._inherits_plugin:  # it would run each hook twice, but a `claude` that its tools start needs that plugin
             export = shlex.quote(f"export {_PLUGIN_DIRS}={shlex.quote(self.env[_PLUGIN_DIRS])}")
             pass_to_tools = f'[ -z "$CLAUDE_ENV_FILE" ] || printf "%s\\n" {export} >> "$CLAUDE_ENV_FILE"'
