@@ -4,17 +4,17 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from loopguard.checks.definition import define
 from loopguard.checks.measure import Measured, measure, pattern_of
-from loopguard.checks.names import NamedTests
-from loopguard.checks.outcome import Outcome, Streams
-from loopguard.checks.stages import InstrumentedLine, instrument, without_stage
+from loopguard.checks.names import Tested, failing
+from loopguard.checks.outcome import Outcome
+from loopguard.checks.stages import MarkedLine
 from loopguard.checks.tools import RUNNERS, TOOLS
-from loopguard.checks.tools.base import WITH_JAVASCRIPT, Exemptions, Problems
+from loopguard.checks.tools.base import WITH_JAVASCRIPT, Exemptions, Findings, Problems
 from loopguard.core.events import Checked
 from loopguard.core.progress.evidence import Evidence
 from loopguard.core.progress.sampling import FirstReading, Sampled, sample
@@ -32,12 +32,11 @@ _IGNORE_FILES = (".gitignore", ".ignore")
 _LAUNCHER = r"(?:npx|uvx|(?:uv|poetry|pdm) run|p?npm exec|[\w./-]*python[\d.]* -m) "
 _PYRIGHT_CALL = rf"(?:^|&&|;) *((?:{_LAUNCHER})?[\w./-]*pyright(?: [\w./=-]+)*) *(?:$|[&;|]|2>)"
 
-# Runs a line's script into the streams. Returns its exit code, why it was killed if it was, and its seconds.
-Execute = Callable[[InstrumentedLine, Streams], tuple[int, str | None, float]]
+# Runs a line's script, and has the line take the output. Returns the exit code, any cause of a kill, and the seconds.
+Execute = Callable[[MarkedLine], tuple[int, str | None, float]]
 
 
-@dataclass(frozen=True)
-class _Outcomes:
+class _Outcomes(NamedTuple):
     """One run of each command that is set. If both are the same command, it ran once."""
 
     progress: Outcome | None
@@ -46,11 +45,6 @@ class _Outcomes:
     @property
     def both(self) -> list[Outcome]:
         return [outcome for outcome in (self.done, self.progress) if outcome]
-
-    @property
-    def measured(self) -> Outcome:
-        """The one that gives the measure: `progress`, or else `done`."""
-        return self.both[-1]
 
 
 class Check:
@@ -78,7 +72,7 @@ class Check:
         self._seen = seen
         self._is_first = is_first
         self._dispensable = dispensable
-        self.named = NamedTests({})  # of the latest run
+        self.tested = Tested()  # by the latest run
 
     def run(self) -> Checked:
         """Run the commands, again where chance may have decided, and return the record."""
@@ -120,38 +114,35 @@ class Check:
 
     def _run_command(self, key: str, command: str) -> Outcome:
         """Before the first cycle, a command that cannot start is the user's error."""
-        line, definition = instrument(command), define(command, self._folder)
-        advisory: Sequence[str] = ()
-        if key == "done":
-            advisory = self._evidence.scope.advisory(definition.excused, by_user=self._evidence.user_had_the_tree)
-        streams = Streams(pattern_of(self._caps), retries=definition.retries_tests, stages=len(line.stages))
-        outcome = Outcome(line, definition, streams, *self._execute(line, streams), advisory=advisory)
+        line = MarkedLine(command, define(command, self._folder), pattern_of(self._caps))
+        excused = line.definition.excused if key == "done" else ()
+        advisory = self._evidence.scope.advisory(excused, by_user=self._evidence.user_had_the_tree)
+        outcome = Outcome(line, *self._execute(line), advisory=advisory)
         if self._is_first and outcome.not_installed:
             raise CannotStart(
                 f"the {key} command cannot start: `{shorten(command, 200)}` ({shorten(outcome.not_installed, 300)})"
             )
-        stage = outcome.stopped_at
-        if stage and stage in self._dispensable and not outcome.killed and _only_lints(stage, self._folder):
-            return self._run_command(key, without_stage(command, stage))
-        faults = self._faults_that_pyright_hides(outcome)
-        return replace(outcome, hidden_faults=faults) if faults else outcome
+        if outcome.code and not outcome.killed and line.unreached and line.unreached[0].follows == "&&":
+            stage = line.at_work[1]
+            if stage.text in self._dispensable and _only_lints(stage.text, self._folder):
+                return self._run_command(key, line.without(stage))
+        if not self._evidence.passed_last and Problems("pyright") in outcome.problems:
+            line.output.findings.problems += self._faults_that_pyright_hides(command)
+        return outcome
 
-    def _faults_that_pyright_hides(self, outcome: Outcome) -> tuple[Problems, ...]:
-        """Run Pyright again if it is newly clean: only with `--verbose` does it say that it found no file."""
-        if self._evidence.passed_last or Problems("pyright") not in outcome.problems:
-            return ()
-        call = re.search(_PYRIGHT_CALL, outcome.command)
-        if call is None or re.search(r"\b(?:cd|pushd) |--verbose|--outputjson", outcome.command):
-            return ()
-        command, streams = f"{call[1]} --verbose", Streams()
-        self._execute(InstrumentedLine(command, command), streams)
-        return tuple(problems for problems in streams.output.findings.problems if problems.fault)
+    def _faults_that_pyright_hides(self, command: str) -> list[Problems]:
+        """Run a Pyright that is newly clean again: only with `--verbose` does it say that it found no file."""
+        call = re.search(_PYRIGHT_CALL, command)
+        if call is None or re.search(r"\b(?:cd|pushd) |--verbose|--outputjson", command):
+            return []
+        line = MarkedLine(f"{call[1]} --verbose", define(call[1], self._folder))
+        self._execute(line)
+        return [problems for problems in line.output.findings.problems if problems.fault]
 
     # Making the record.
 
     def _record(self, outcomes: _Outcomes) -> Checked:
-        source, first = outcomes.measured, outcomes.both[0]
-        self.named = _named_tests(first)._replace(other_stages=first.stages_without_tests)
+        source = outcomes.both[-1]  # of the measure
         measured = measure(source, self._evidence)
         passes, objection = self._verdict(outcomes, measured)
         sampled = self._sample(source, measured)
@@ -173,9 +164,10 @@ class Check:
             progress_tests_run=_tests_run(outcomes.progress),
             tests_failed=_tests_failed(outcomes),
             tests_uncounted=any(outcome.test_findings.uncounted for outcome in outcomes.both),
-            load_failed=_load_failed(outcomes),
+            load_failed=any(each.test_findings.tests and each.test_findings.tests.unloaded for each in outcomes.both),
             excused=outcomes.done.definition.excused if outcomes.done else (),
         )
+        self.tested = _tested(outcomes, checked)
         return self._surveyed(checked, outcomes, self._tools_to_satisfy(source, measured.unit, passes))
 
     def _verdict(self, outcomes: _Outcomes, measured: Measured) -> tuple[bool | None, str | None]:
@@ -225,7 +217,8 @@ class Check:
             return checked
         known = list(self._evidence.scope.required.get("culprits", ()))
         # A file that has problems later may be the agent's own.
-        new = {name for outcome in outcomes.both for name in outcome.failing if self._is_first} - set(known)
+        readings = (reading for outcome in outcomes.both for reading in (outcome.output, outcome.line.piped))
+        new = {name for reading in readings for name in reading.findings.failing if self._is_first} - set(known)
         silenced, rules = _exemptions(self._folder, paths, tools)
         gone = _gone(self._folder, paths, [*known, *new])
         return checked._replace(
@@ -254,17 +247,29 @@ def _only_lints(stage: str, folder: Path) -> bool:
     return bool(definition.linters)
 
 
-def _named_tests(outcome: Outcome) -> NamedTests:
-    found = outcome.test_findings
-    by_name = {**found.by_name, **outcome.output.findings.by_name}
-    if by_name or not (found.uncounted or (found.tests and found.tests.run)):
-        return NamedTests(by_name)
-    runners = found.tests.runner.split("+") if found.tests else []
-    flags = (
-        f"give {each.name} {each.asks_for_names}" for each in RUNNERS if each.name in runners and each.asks_for_names
+def _tested(outcomes: _Outcomes, checked: Checked) -> Tested:
+    first, last = outcomes.both[0], outcomes.both[-1]
+    by_name, ran = first.test_findings.by_name | first.output.findings.by_name, _tests_run(first)
+    is_whole = not checked.load_failed and (ran is not None or bool(by_name) or checked.done is not False)
+    return Tested(
+        by_name,
+        ran,
+        is_red=bool(checked.tests_failed or failing(by_name)) or not is_whole,
+        is_whole=is_whole,
+        files=last.output.findings.files | first.output.findings.files,
+        skips=first.output.findings.skips,
+        other_stages=first.stages_without_tests,
+        no_names=None if by_name else _lack_of_names(first.test_findings),
     )
+
+
+def _lack_of_names(found: Findings) -> str | None:
+    if not (found.uncounted or (found.tests and found.tests.run)):
+        return None
+    runners = [each for each in RUNNERS if found.tests and each.name in found.tests.runner.split("+")]
+    flags = (f"give {each.name} {each.asks_for_names}" for each in runners if each.asks_for_names)
     cure = next(flags, 'have it write JUnit XML to "$LOOPGUARD_JUNIT"')
-    return NamedTests({}, f"the check does not name its tests, so one could be swapped for another. For names, {cure}")
+    return f"the check does not name its tests, so one could be swapped for another. For names, {cure}"
 
 
 def _tests_run(outcome: Outcome | None) -> int | None:
@@ -275,10 +280,6 @@ def _tests_run(outcome: Outcome | None) -> int | None:
 def _tests_failed(outcomes: _Outcomes) -> int | None:
     summaries = (outcome.output.findings.tests for outcome in outcomes.both if not outcome.killed)
     return max((tests.failed for tests in summaries if tests and (tests.run or tests.skipped)), default=None)
-
-
-def _load_failed(outcomes: _Outcomes) -> bool:
-    return any(outcome.test_findings.tests and outcome.test_findings.tests.unloaded for outcome in outcomes.both)
 
 
 def _gone(folder: Path, paths: list[str], failures: Sequence[str]) -> list[str]:

@@ -133,8 +133,9 @@ def _against_target(outcome: Outcome, caps: Caps, value: float, unit: str) -> st
     """Why the value would not show the work done, even at the target."""
     if caps.target is None:
         return None
-    if outcome.unreached_command and unit != "number" and caps.measure == "auto":
-        return f"it stopped before `{shorten(outcome.unreached_command, 100)}`"
+    unreached = outcome.line.unreached
+    if unreached and unreached[-1].follows == "&&" and unit != "number" and caps.measure == "auto":
+        return f"it stopped before `{shorten(unreached[-1].text, 100)}`"
     findings = outcome.output.findings
     tests = findings.tests
     counts_tests = unit == "tests" or (tests and unit == "number" and value in (tests.passed, tests.failed))

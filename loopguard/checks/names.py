@@ -2,27 +2,35 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from types import MappingProxyType
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal
 
 # "broken" has failed, but may stand for a file or a hook that did not work, and so be gone once that is mended.
 Verdict = Literal["passed", "skipped", "broken", "failed"]
 ByName = dict[str, Verdict]
 
-FAILING = ("broken", "failed")
+FAILING: tuple[Verdict, ...] = ("broken", "failed")
 _IN = " › "  # between a test's file, class or package, and its own name
 _BEST_FIRST = ("passed", "skipped", *FAILING)
 
 
-class NamedTests(NamedTuple):
-    """The tests of `done`, or else of `progress`."""
+@dataclass
+class Tested:
+    """What one check showed of the tests of `done`, or else of `progress`. A job stores it."""
 
-    by_name: ByName
+    by_name: ByName = field(default_factory=dict)
+    ran: int | None = None
+    is_red: bool = False  # tests failed, or the check failed before it counted any
+    is_whole: bool = True  # no test was out of sight, in a file that did not load or behind a build that failed
+    files: dict[str, str] = field(default_factory=dict)  # by name, where a report says which file holds the test
+    skips: dict[str, str] = field(default_factory=dict)  # by name, a line with a report's reason and then its details
+    other_stages: list[str] = field(default_factory=list)  # the stages of the command that ran and showed no test
     no_names: str | None = None  # that the runner gave only counts, and what would give names
-    files: Mapping[str, str] = MappingProxyType({})  # by name, where a report says which file holds the test
-    skips: Mapping[str, str] = MappingProxyType({})  # by name, a line with a report's reason and then its details
-    other_stages: tuple[str, ...] = ()  # the stages of the command that ran and showed no test
+
+    def that(self, *verdicts: Verdict) -> list[str]:
+        """The names of the tests that ended in one of these ways."""
+        return [name for name, verdict in self.by_name.items() if verdict in verdicts]
 
 
 def joined(group: str, test: str) -> str:

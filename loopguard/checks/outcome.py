@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from signal import SIGPIPE
-from typing import NamedTuple
 
 from loopguard.checks.definition import PROGRAMS, Definition, names_program
 from loopguard.checks.reading import Reading
-from loopguard.checks.stages import MARK, SEARCHES, UNFINISHED_MARK, InstrumentedLine, LineStage
+from loopguard.checks.stages import SEARCHES, LineStage, MarkedLine
 from loopguard.checks.tools.base import Findings, Problems
 from loopguard.core.words import last_line, plural, shorten
 
@@ -23,109 +21,47 @@ _HAVE_THRESHOLDS = ("pylint", "golangci-lint")  # their settings may let them ex
 _FOUND_NOTHING = (1, 123)  # the second is how xargs passes the first on
 
 
-class Streams:
-    """Reads a command's two streams while it runs. `pattern` is the user's own `measure`."""
-
-    def __init__(self, pattern: str | None = None, *, retries: bool = False, stages: int = 0) -> None:
-        self.output = Reading(pattern, retries=retries)
-        self.piped = Reading(retries=retries)  # what the first commands of its pipelines printed
-        self.by_stage = [Reading(retries=retries) for _ in range(stages)]
-        self.statuses: dict[int, int] = {}  # by stage; of one in a loop, the first failure
-        self.at_work: dict[int, int] = {}  # by stream, the stage that began last
-        self._unfinished = {1: b"", 2: b""}
-
-    def take(self, stream: int, data: bytes) -> None:
-        """Receive a piece of the output (1), or of the copies (2)."""
-        data, start = self._unfinished[stream] + data, 0
-        for mark in MARK.finditer(data):
-            self._feed(stream, data[start : mark.start()])
-            start = mark.end()
-            if int(mark[2]) < len(self.by_stage):
-                self._take_mark(stream, mark[1] == b"begin", int(mark[2]), int(mark[3]))
-        unfinished = UNFINISHED_MARK.search(data, start) if self.by_stage else None
-        self._unfinished[stream] = unfinished[0] if unfinished else b""
-        self._feed(stream, data[start : unfinished.start() if unfinished else None])
-
-    def _take_mark(self, stream: int, begins: bool, stage: int, status: int) -> None:
-        if not begins:
-            self.statuses[stage] = self.statuses.get(stage) or status
-            return
-        if stream == 1 and stream in self.at_work:
-            self.statuses[self.at_work[stream]] = status
-        self.at_work[stream] = stage
-
-    def _feed(self, stream: int, data: bytes) -> None:
-        (self.output if stream == 1 else self.piped).feed(data)
-        if stream in self.at_work:
-            self.by_stage[self.at_work[stream]].feed(data)
-
-
-class _Ran(NamedTuple):
-    """A stage that has run."""
-
-    stage: LineStage
-    status: int
-    output: Reading
-
-    @property
-    def has_failed(self) -> bool:
-        """SIGPIPE only means that `head`, say, had read enough."""
-        return self.status not in (0, 128 + SIGPIPE)
-
-    @property
-    def exit(self) -> str:
-        return f"`{shorten(self.stage.text, 100)}` exited with {self.status}"
-
-    def is_only(self, program: str) -> bool:
-        """Whether it is one call of a program, so that its status is that program's own."""
-        return names_program(self.stage.text, program) and not re.search(r"[;|\n]|&&", self.stage.text)
-
-
 @dataclass(frozen=True)
 class Outcome:
     """A command that has ended. In the docstrings below, "it" is the command."""
 
-    line: InstrumentedLine
-    definition: Definition
-    streams: Streams
+    line: MarkedLine
     code: int
     killed: str | None = None
     seconds: float = 0.0
     advisory: Sequence[str] = ()  # linters whose problems do not count beside a runner's verdict
-    hidden_faults: tuple[Problems, ...] = ()  # which a linter told of only when it was asked again
 
     @property
     def command(self) -> str:
         return self.line.command
 
     @property
+    def definition(self) -> Definition:
+        return self.line.definition
+
+    @property
     def output(self) -> Reading:
-        return self.streams.output
+        return self.line.output
 
     @property
     def tail(self) -> str:
         """Its last lines, after those of a known tool whose output went into a pipe."""
-        piped, shown = self.streams.piped.findings, self.output.findings
+        piped, shown = self.line.piped.findings, self.output.findings
         is_hidden = bool(piped.tests or piped.problems or piped.missing) and not (shown.tests or shown.problems)
-        is_syntax_error = self.code != 0 and not self.streams.at_work and self.output.is_empty
+        is_syntax_error = self.code != 0 and not self.line.at_work and self.output.is_empty
         if is_hidden or is_syntax_error:
-            return f"{self.streams.piped.tail}\n{self.output.tail}".strip("\n")
+            return f"{self.line.piped.tail}\n{self.output.tail}".strip("\n")
         return self.output.tail
 
     @cached_property
     def test_findings(self) -> Findings:
         """The findings that tell of the tests, also where a pipe took the runner's lines."""
-        piped = self.streams.piped.findings
-        return piped if piped.tests or piped.uncounted else self.output.findings
+        piped = self.line.piped.findings
+        return piped if piped.shows_tests else self.output.findings
 
     @property
-    def failing(self) -> tuple[str, ...]:
-        """The tests and files that its tools complain of."""
-        return (*self.output.findings.failing, *self.streams.piped.findings.failing)
-
-    @cached_property
-    def problems(self) -> tuple[Problems, ...]:
-        return (*self._linters_in(self.output.findings), *self.hidden_faults)
+    def problems(self) -> list[Problems]:
+        return self._linters_in(self.output.findings)
 
     @cached_property
     def linters(self) -> list[str]:
@@ -169,25 +105,12 @@ class Outcome:
         return self.output.digest
 
     @property
-    def unreached_command(self) -> str | None:
-        """The command after its last `&&`, if an earlier failure kept that from running."""
-        stages = self.line.stages
-        is_unreached = stages and stages[-1].follows == "&&" and self.streams.at_work.get(1) != len(stages) - 1
-        return stages[-1].text if is_unreached else None
-
-    @property
-    def stopped_at(self) -> str | None:
-        """The stage whose failure kept the one after its `&&` from running."""
-        following = self.line.stages[self.streams.at_work.get(1, len(self.line.stages)) + 1 :]
-        return self._stages[-1].stage.text if following and following[0].follows == "&&" and self.code else None
-
-    @property
-    def stages_without_tests(self) -> tuple[str, ...]:
+    def stages_without_tests(self) -> list[str]:
         """If it shows no tests at all, any stage but a linter's own call may run some."""
-        if not (self.test_findings.tests or self.test_findings.uncounted):
-            return tuple(ran.stage.text for ran in self._stages if any(map(ran.is_only, PROGRAMS.values())))
-        shown = {ran.stage.text: ran.output.findings for ran in self._stages}
-        return tuple(text for text, findings in shown.items() if not (findings.tests or findings.uncounted))
+        if not self.test_findings.shows_tests:
+            return [stage.text for stage in self._stages if stage.is_only(*PROGRAMS.values())]
+        shown = {stage.text: stage.output.findings for stage in self._stages}
+        return [text for text, findings in shown.items() if not findings.shows_tests]
 
     @cached_property
     def not_installed(self) -> str | None:
@@ -197,11 +120,11 @@ class Outcome:
         if self.code in CANNOT_START:
             return last_line(self.tail) or "no output"
         for findings in self._findings_of_failures():
-            if findings.missing and not (findings.tests or findings.problems or findings.uncounted):
+            if findings.missing and not (findings.shows_tests or findings.problems):
                 return findings.missing
-        for ran in self._hidden_failures:
-            if ran.status in CANNOT_START and ran.stage.is_piped:
-                return self.output.findings.crash or ran.exit
+        for stage in self._hidden_failures:
+            if stage.status in CANNOT_START and stage.is_piped:
+                return self.output.findings.crash or stage.exit
         return None
 
     @cached_property
@@ -211,12 +134,12 @@ class Outcome:
             return None
         if self.not_installed:
             return f"a part of it cannot run ({shorten(self.not_installed, 200)})"
-        for problems in (*self.problems, *self._linters_in(self.streams.piped.findings)):
+        for problems in (*self.problems, *self._linters_in(self.line.piped.findings)):
             if problems.fault:
                 return f"{problems.tool} could not check everything ({shorten(problems.fault, 200)})"
-        for ran in self._hidden_failures:
-            if ran.stage.is_piped and self._could_not_run(ran):
-                return f"{ran.exit} before it gave a result"
+        for stage in self._hidden_failures:
+            if stage.is_piped and self._could_not_run(stage):
+                return f"{stage.exit} before it gave a result"
         return None
 
     def doubt_about_zero(self, *, zero_is_best: bool) -> str | None:
@@ -242,98 +165,95 @@ class Outcome:
         """Why its exit 0 is no pass: the first stage that failed and has no excuse of its own."""
         if reason := self._unexcused_tests() or self.fault:
             return reason
-        for ran in self._stages:
-            reported = () if ran.stage.is_piped or ran.stage.is_excused else ran.output.findings.problems
-            for problems in reported:
-                if (
-                    problems.errors
-                    and self._counts(problems, self.output.findings)
-                    and not self._excuses(ran, problems)
-                ):
+        for stage in self._stages:
+            for problems in () if stage.is_piped or stage.is_excused else stage.output.findings.problems:
+                has_errors = problems.errors and self._counts(problems, self.output.findings)
+                if has_errors and not self._excuses(stage, problems):
                     return f"{problems.tool} reports {plural(problems.errors, 'error')}"
-        for ran in self._hidden_failures:
-            is_advisory = any(map(ran.is_only, self._advisory_programs)) or self._is_a_chore(ran)
-            if ran.stage.is_the_verdict and not is_advisory:
-                return ran.exit
+        for stage in self._hidden_failures:
+            if stage.is_the_verdict and not (stage.is_only(*self._advisory_programs) or self._is_a_chore(stage)):
+                return stage.exit
         return None
 
     @cached_property
-    def _stages(self) -> list[_Ran]:
-        """The stages that ran. A line with no marks is one stage."""
-        streams = self.streams
-        if 1 not in streams.at_work:
-            return [_Ran(LineStage(self.command), self.code, self.output)]
-        statuses = streams.statuses | {streams.at_work[1]: self.code}
-        return [_Ran(self.line.stages[at], statuses[at], streams.by_stage[at]) for at in sorted(statuses)]
+    def _stages(self) -> list[LineStage]:
+        """The stages that ran. The last ended as the line did, and a line with no marks is one stage."""
+        last = self.line.at_work.get(1)
+        if last is None:
+            return [LineStage(self.command, self.output, status=self.code)]
+        return [*(stage for stage in self.line.stages if stage.status is not None), replace(last, status=self.code)]
 
     @property
-    def _hidden_failures(self) -> list[_Ran]:
+    def _hidden_failures(self) -> list[LineStage]:
         """The stages whose failure matters although the line's status need not show it."""
-        return [ran for ran in self._stages if ran.has_failed and (ran.stage.is_piped or ran.stage.is_the_verdict)]
+        return [stage for stage in self._stages if stage.has_failed and (stage.is_piped or stage.is_the_verdict)]
 
     def _unexcused_tests(self) -> str | None:
         """The failures of its runners. Those of an excused stage are meant, as in a test that reproduces a bug."""
         whole = self.failed_tests(self.test_findings) or self.failed_tests()  # here a retry has been settled
-        if whole and any(ran.stage.is_excused and not ran.output.is_empty for ran in self._stages):
-            judged = (self.failed_tests(ran.output.findings) for ran in self._stages if not ran.stage.is_excused)
+        if whole and any(stage.is_excused and not stage.output.is_empty for stage in self._stages):
+            judged = (self.failed_tests(stage.output.findings) for stage in self._stages if not stage.is_excused)
             return next(filter(None, judged), None)
         return whole
 
-    def _excuses(self, ran: _Ran, problems: Problems) -> bool:
+    def _excuses(self, stage: LineStage, problems: Problems) -> bool:
         """Whether a linter's errors are allowed: by its own status, or by what stands in its own call."""
         program = PROGRAMS[problems.tool]
         may_ignore = program in self._advisory_programs
-        if ran.is_only(program) and ran.status != 0 and not may_ignore:
+        if stage.is_only(program) and stage.status != 0 and not may_ignore:
             return False
-        if ran.is_only(program) and problems.tool in _HAVE_THRESHOLDS and problems.tool not in self.definition.excused:
+        if (
+            stage.is_only(program)
+            and problems.tool in _HAVE_THRESHOLDS
+            and problems.tool not in self.definition.excused
+        ):
             return True
         # A script does not say which of its calls printed what, so each excuse covers one report.
         excuses = self.definition.excuses(program, or_true=may_ignore)
         return any(excuses) and (all(excuses) or problems.failed_runs <= sum(excuses))
 
-    def _is_a_chore(self, ran: _Ran) -> bool:
+    def _is_a_chore(self, stage: LineStage) -> bool:
         """Whether it has a `|| true` all to itself, beside a runner's verdict, as in `pytest; pkill server || true`."""
-        others = (other.output.findings for other in self._stages if other is not ran and not other.stage.is_piped)
-        has_verdict = any(findings.tests or findings.uncounted for findings in others)
-        is_a_linter = any(map(ran.is_only, PROGRAMS.values()))  # those have been settled at the baseline
-        return ran.stage.is_alone_before_or and has_verdict and not is_a_linter
+        others = (other for other in self._stages if other is not stage and not other.is_piped)
+        has_verdict = any(other.output.findings.shows_tests for other in others)
+        is_a_linter = stage.is_only(*PROGRAMS.values())  # those have been settled at the baseline
+        return stage.is_alone_before_or and has_verdict and not is_a_linter
 
     @property
     def _advisory_programs(self) -> list[str]:
         """The linters that `|| true` may excuse. Without a runner's verdict, that would leave nothing to check."""
-        has_verdict = self.test_findings.tests or self.test_findings.uncounted
-        return [PROGRAMS[name] for name in self.advisory if name in PROGRAMS and has_verdict]
+        return [PROGRAMS[name] for name in self.advisory if name in PROGRAMS and self.test_findings.shows_tests]
 
     def _findings_of_failures(self) -> Iterator[Findings]:
         """Where to look for errors. Piped output counts only if its stage failed: `cat log` may print any error."""
         yield self.output.findings
-        yield from (ran.output.findings for ran in self._hidden_failures if ran.stage.is_piped)
+        yield from (stage.output.findings for stage in self._hidden_failures if stage.is_piped)
 
     def _is_echoed_recipe(self, line: str) -> bool:
         return re.fullmatch(_LINTERS_CALL, line) is not None or f"\t{line}\n" in f"{self.definition.text}\n"
 
-    def _linters_in(self, findings: Findings) -> tuple[Problems, ...]:
+    def _linters_in(self, findings: Findings) -> list[Problems]:
         """The linters' reports that make up the measure."""
         reports = (problems for problems in findings.problems if self._counts(problems, findings))
-        return tuple(problems for problems in reports if PROGRAMS[problems.tool] not in self._advisory_programs)
+        return [problems for problems in reports if PROGRAMS[problems.tool] not in self._advisory_programs]
 
     def _counts(self, problems: Problems, beside: Findings) -> bool:
         """A test may print a linter's lines, and rustc prints lines like Clippy's. There the linter must be named."""
         return self.definition.names(PROGRAMS[problems.tool]) or not (beside.tests or problems.tool == "clippy")
 
-    def _could_not_run(self, ran: _Ran) -> bool:
+    def _could_not_run(self, stage: LineStage) -> bool:
         """Whether a piped stage that failed gave no result.
 
         Two failures are results: a linter's that lists its problems, and a search's that finds nothing.
         """
-        stage, status, findings = ran.stage, ran.status, ran.output.findings
+        status, findings = stage.status or 0, stage.output.findings
         if status > 128:
             return True
         if names_program(stage.text, "ls") or (status in _FOUND_NOTHING and names_program(stage.text, SEARCHES)):
             return False
         if stage.follows == "|":
             return status not in _FOUND_NOTHING
-        if not ran.output.is_empty:
+        if not stage.output.is_empty:
             has_crashed = findings.crash is not None and not (findings.tests or findings.problems)
             return has_crashed or bool(findings.tests and findings.tests.unloaded and not findings.tests.run)
         has_complained = "\n" in self.output.tail or "2>" in stage.text

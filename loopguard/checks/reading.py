@@ -6,9 +6,8 @@ import re
 from collections import deque
 from functools import cached_property
 
-from loopguard.checks.names import ByName
 from loopguard.checks.tools import OutputScanner
-from loopguard.checks.tools.base import Findings, Summary
+from loopguard.checks.tools.base import Findings
 from loopguard.core.repeat.noise import essence
 from loopguard.core.words import without_escape_codes
 
@@ -35,10 +34,8 @@ class Reading:
         self.is_empty = True
         self._pattern = re.compile(pattern, re.MULTILINE) if pattern else None
         self._matched: str | None = None
-        self._reported: tuple[ByName, Summary | None] = {}, None
         self._lines = Lines()
         self._scanner = OutputScanner()
-        self._last_block: str | None = None
         self._recent = ""  # the end of the text, one character longer than the tail
         self._blanks = ""  # white space after it
         self._last_lines: deque[str] = deque(maxlen=_COMPARED_LINES)
@@ -48,19 +45,12 @@ class Reading:
         """Take more of the merged stdout and stderr, split anywhere."""
         self.is_empty = self.is_empty and not data
         for start in range(0, len(data), BLOCK):
-            if text := self._lines.feed(data[start : start + BLOCK]):
-                self._remember(text)
-                self._scanner.scan(text)
-
-    def take_report(self, by_name: ByName, summary: Summary | None) -> None:
-        """Take what the command wrote to its report files. Their counts serve where it printed none."""
-        self._reported = by_name, summary
+            self._take(self._lines.feed(data[start : start + BLOCK]))
 
     @cached_property
     def findings(self) -> Findings:
-        self._scanner.scan(self._finish())
-        found, (by_name, summary) = self._scanner.finish(retries=self._retries), self._reported
-        return found._replace(tests=found.tests or summary, by_name={**found.by_name, **by_name})
+        self._finish()
+        return self._scanner.finish(retries=self._retries)
 
     @cached_property
     def tail(self) -> str:
@@ -90,19 +80,20 @@ class Reading:
 
     def number_in_words(self) -> float | None:
         """The one number in the last line."""
-        return None if self.findings.ends_without_count else _only_number(self.tail.rpartition("\n")[2].strip())
+        line = self.tail.rpartition("\n")[2].strip()
+        return None if line == self.findings.line_without_count else _only_number(line)
 
     def matched_number(self) -> float | None:
         self._finish()
         return None if self._matched is None else _only_number(self._matched.strip())
 
-    def _finish(self) -> str:
-        if self._last_block is None:
-            self._last_block = self._lines.finish()
-            self._remember(self._last_block)
-        return self._last_block
+    def _finish(self) -> None:
+        self._take(self._lines.finish())
 
-    def _remember(self, text: str) -> None:
+    def _take(self, text: str) -> None:
+        if not text:
+            return
+        self._scanner.scan(text)
         for match in self._pattern.finditer(text) if self._pattern else ():
             self._matched = match[1]
         self._line_count += text.count("\n")

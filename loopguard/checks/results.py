@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from loopguard.checks.definition import Definition
-from loopguard.checks.names import ByName, Verdict, group_of, joined, worst
-from loopguard.checks.tools.base import Summary
-from loopguard.project.files import read_start
+from loopguard.checks.names import Verdict, group_of, joined, worst
+from loopguard.checks.tools.base import Findings, Summary
+from loopguard.project.runner_config import pytest_options
 
 AUTO = "auto"
 LARGEST = 128 << 20  # bytes in one report
@@ -27,7 +27,6 @@ LARGEST = 128 << 20  # bytes in one report
 _LONGEST_SKIP = 500  # characters kept of what a report says of one
 _MAVEN = ("**/target/surefire-reports/TEST-*.xml", "**/target/failsafe-reports/TEST-*.xml")
 _GRADLE = "**/build/test-results/*/TEST-*.xml"
-_PYTEST_CONFIGS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 _OWN_PYTEST_REPORT = r"""--junit-?xml[=\s"',]+([^\s"',;&|)]+)"""
 # pytest expands the variable, which is set only inside a test. So a pytest that a test starts writes somewhere else.
 _PYTEST_REPORT = "pytest/report${PYTEST_CURRENT_TEST}.xml"
@@ -39,16 +38,6 @@ class _Case(NamedTuple):
     verdict: Verdict
     path: str = ""  # of its file, or else something that leads to no file
     skip: str | None = None  # a line with the reason, and then what else the report says of the skip
-
-
-class Results(NamedTuple):
-    """What the reports hold."""
-
-    by_name: ByName
-    summary: Summary | None
-    refusals: list[str]  # for each report that was not read, why
-    files: dict[str, str]  # by name, the file that holds the test, from the command's folder
-    skips: dict[str, str]  # by name, as in `_Case`
 
 
 class ReportFiles:
@@ -73,30 +62,34 @@ class ReportFiles:
             os.rename(self._from_pytest, self._place / f"pytest-{self._collected}.xml")
             self._collected += 1
 
-    def read(self) -> Results:
-        """Read what was written since the start. Where two reports name a test, the later one holds."""
+    def read_into(self, findings: Findings) -> list[str]:
+        """Add what was written since the start to what was printed. Return why any report was not read.
+
+        Where two reports name a test, the later one holds. Their counts serve only if the command printed none.
+        """
         self.collect()
         own = _versions([*self._place.glob("*.xml"), *self._place.rglob("*.trx")])
         fresh = {path: version for path, version in self._in_project().items() if self._stale.get(path) != version}
-        verdicts: dict[str, list[Verdict]] = {}
         counted: dict[str, list[Verdict]] = {}
         cases: list[_Case] = []
         refusals = []
         for path, _ in sorted((own | fresh).items(), key=lambda item: item[1]):
             try:
                 cases += (in_report := _read(path))
-                verdicts |= (found := _verdicts(in_report))
-                if not (path in own and path.name.startswith("pytest-")):  # the user's command did not ask for that one
-                    counted |= found
             except _Refused as refusal:
                 name = "the check's report" if path in own else f"the report {os.path.relpath(path, self._folder)}"
                 refusals.append(f"{name} is not read: {refusal}")
-        counts = Counter(verdict for several in counted.values() for verdict in several)
-        summary = Summary("the runner", counts["passed"], counts["failed"] + counts["broken"], counts["skipped"])
-        by_name = {name: worst(*each) for name, each in verdicts.items()}
-        files = self._located({case.name: case.path for case in cases})
-        skips = {case.name: case.skip for case in cases if case.skip is not None}
-        return Results(by_name, summary if counts else None, refusals, files, skips)
+                continue
+            verdicts = _verdicts(in_report)
+            findings.by_name |= {name: worst(*several) for name, several in verdicts.items()}
+            if not (path in own and path.name.startswith("pytest-")):  # the user's command did not ask for that one
+                counted |= verdicts
+        if not findings.tests and (counts := Counter(verdict for several in counted.values() for verdict in several)):
+            failed = counts["failed"] + counts["broken"]
+            findings.tests = Summary("the runner", counts["passed"], failed, counts["skipped"])
+        findings.files = self._located({case.name: case.path for case in cases})
+        findings.skips = {case.name: case.skip for case in cases if case.skip is not None}
+        return refusals
 
     def _located(self, paths: dict[str, str]) -> dict[str, str]:
         """Keep the paths that lead to a file. A runner gives them from its own folder, which may be another."""
@@ -112,7 +105,7 @@ class ReportFiles:
     def _ask_pytest(self, definition: Definition) -> None:
         """pytest writes only one report, so where the user asks for one, that is read."""
         options = os.environ.get("PYTEST_ADDOPTS", "")
-        settings = {folder: _pytest_settings(folder) for folder in _folders_named(definition, self._folder)}
+        settings = {folder: pytest_options(folder) for folder in _folders_named(definition, self._folder)}
         settings[self._folder] += f"\n{options}\n{definition.text}"
         own = [str(at / path) for at, text in settings.items() for path in re.findall(_OWN_PYTEST_REPORT, text)]
         self._patterns += own
@@ -154,11 +147,6 @@ def _folders_named(definition: Definition, top: Path) -> set[Path]:
     words = re.findall(r"[\w@+./-]+", definition.text)[:500]
     named = [top, *(top / word for word in words if not word.startswith("/") and os.path.exists(top / word))]
     return {folder for path in named for folder in (path, *path.parents)}
-
-
-def _pytest_settings(folder: Path) -> str:
-    text = "\n".join(read_start(folder / name) for name in _PYTEST_CONFIGS)
-    return "\n".join(re.findall(r"(?m)^\s*addopts\b.*(?:\n[ \t]+.*)*", text))
 
 
 class _Refused(Exception):

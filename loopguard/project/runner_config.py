@@ -4,13 +4,15 @@ import json
 import re
 import tomllib
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
-from loopguard.project.files import LARGEST_READ
+from loopguard.project.files import LARGEST_READ, read_start
 from loopguard.project.packages import Package
 from loopguard.project.tests import JAVASCRIPT
 
 REACHES_EVERY_TEST = "conftest.py"  # its hooks act on the whole session, wherever it lies
 IN_SUBFOLDERS = (".config/nextest.toml", ".cargo/config.toml", ".cargo/config")
+PYTEST_CONFIGS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 
 _DEDICATED = (
     r"conftest\.py|\.?pytest\.(?:ini|toml)|(?:site|user)customize\.py|pytest\.py|unittest\.py"
@@ -103,3 +105,9 @@ def runner_part(path: str, content: bytes) -> str | None:
         return json.dumps(part, sort_keys=True, default=str) if part else ""
     except (ValueError, TypeError, AttributeError, RecursionError):
         return None
+
+
+def pytest_options(folder: Path) -> str:
+    """The `addopts` of the settings in a folder, as they are written."""
+    text = "\n".join(read_start(folder / name) for name in PYTEST_CONFIGS)
+    return "\n".join(re.findall(r"(?m)^\s*addopts\b.*(?:\n[ \t]+.*)*", text))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from loopguard.checks.names import NamedTests
+from loopguard.checks.names import Tested
 from loopguard.core.events import Checked
 from loopguard.core.progress.evidence import Evidence
 from loopguard.core.words import duration, first_few, last_lines, shorten, without_escape_codes
@@ -43,24 +43,20 @@ def check(
     evidence: Evidence,
     seen: Checked,
     cycle: int,
-    take_names: Callable[[NamedTests], None] | None = None,
+    take_names: Callable[[Tested], None] | None = None,
     dispensable: Sequence[str] = (),
 ) -> Checked:
     """Add what `progress` and `done` show to what is `seen` of the files. Without `sources` they are not metered."""
     # These load the reader of every tool, which a run with no check does not need.
     from loopguard.checks.check import Check
-    from loopguard.checks.definition import define
-    from loopguard.checks.outcome import Streams
     from loopguard.checks.results import ReportFiles
-    from loopguard.checks.stages import InstrumentedLine
+    from loopguard.checks.stages import MarkedLine
 
-    files: dict[str, str] = {}
-    skips: dict[str, str] = {}
+    folder = context.task.folder
 
-    def execute(line: InstrumentedLine, streams: Streams) -> tuple[int, str | None, float]:
-        folder = context.task.folder
-        reports = ReportFiles(context.run.results, folder, context.settings.results, define(line.command, folder))
-        collector = _Collector(streams.take, reports.collect, merges_streams=not line.stages)
+    def execute(line: MarkedLine) -> tuple[int, str | None, float]:
+        reports = ReportFiles(context.run.results, folder, context.settings.results, line.definition)
+        collector = _Collector(line.take, reports.collect, merges_streams=not line.stages)
         env = reports.variables | {"LOOPGUARD_CYCLE": str(cycle)}
         meter = sources if sources and sources.may_spend(line.command) else None
         outcome, cut = run_metered(context, meter, line.script, env, collector)
@@ -69,21 +65,16 @@ def check(
             context.wakeups.raise_if_interrupted()
         if outcome.cause == "cannot_run":
             raise UsageError(outcome.detail)
-        results = reports.read()
-        streams.output.take_report(results.by_name, results.summary)
-        files.update(results.files)
-        skips.update(results.skips)
-        for refusal in results.refusals[:3] if outcome.cause is None else ():
+        refusals = reports.read_into(line.output.findings)
+        for refusal in refusals[:3] if outcome.cause is None else ():
             context.warn(refusal, urgent=True)
         return outcome.code, outcome.cause, outcome.seconds
 
     def run() -> Checked:
-        this_check = Check(
-            context.task.folder, context.git, evidence, execute, seen, is_first=cycle == 0, dispensable=dispensable
-        )
+        this_check = Check(folder, context.git, evidence, execute, seen, is_first=cycle == 0, dispensable=dispensable)
         checked = this_check.run()
         if take_names:
-            take_names(this_check.named._replace(files=files, skips=skips))
+            take_names(this_check.tested)
         return checked
 
     worktree = context.task.worktree

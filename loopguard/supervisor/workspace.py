@@ -14,7 +14,7 @@ from loopguard.supervisor import plan_file
 from loopguard.supervisor.baseline import Baseline
 from loopguard.supervisor.checkpointing import Checkpointer, as_left_record
 from loopguard.supervisor.context import RunContext
-from loopguard.supervisor.last_check import LastCheck
+from loopguard.supervisor.last_check import make_last_check
 from loopguard.supervisor.parked_work import ParkedWork
 from loopguard.supervisor.plan_file import CheckoutPlan
 from loopguard.supervisor.protecting import ProtectedPaths
@@ -37,8 +37,7 @@ class Workspace:
         self.for_reviews = SavedRecord(store, store.job, "review")  # the earlier folders that reviews compare with
         self._as_left = as_left_record(store)
         self._protected = ProtectedPaths(context, checkpointer)
-        self._baseline = Baseline(context, checkpointer)
-        self.tests = LastCheck(context, checkpointer, self._protected, self._baseline)
+        self.tests = Baseline(context, checkpointer, self._protected)
         self._parked_work = ParkedWork(context, checkpointer)
         self._checkout_plan = CheckoutPlan(context)
         self._first_commit: str | None = None
@@ -65,10 +64,8 @@ class Workspace:
         self._protected.take_over(free_to_change)
         if not self._recorder.run.once:
             as_left = self._as_left.load()
-            folder, restored = as_left.get("folder"), set(as_left.get("restored", ()))
-            self._parked_work.take_over(folder)
-            self._baseline.take_over(folder, as_left.get("tested"), restored)
-            self.tests.take_over(free_to_change, restored)
+            self._parked_work.take_over(as_left.get("folder"))
+            self.tests.take_over(as_left, free_to_change)
             self._as_left.forget()
         if self.copies is None and task.settings.gate.enabled:
             self.copies = Copies(os.path.realpath(task.folder), checkpoints.unsaved, self._context.git)
@@ -98,10 +95,10 @@ class Workspace:
 
     def _save_as_left(self) -> None:
         """Parked work needs the content too, to carry the user's edits into the folder from before an item."""
-        needs_content, tested = self._parked_work.has_earlier_folder, self._baseline.latest
+        needs_content, tested = self._parked_work.has_earlier_folder, self.tests.latest
         folder = self.checkpointer.files_now() if needs_content else self.checkpointer.latest_saved
         with suppress(GitError, OSError):
-            if needs_content or tested or self._baseline.folder:
+            if needs_content or tested or self.tests.folder:
                 self._as_left.save(folder=folder, tested=tested and vars(tested), only_to_compare=not needs_content)
         if not self._as_left.load().get("folder"):  # the user's edits must not be taken for an item's
             self._parked_work.forget()
@@ -112,7 +109,7 @@ class Workspace:
         self._has_unsaved_check |= self._parked_work.before_cycle()  # in case the cycle does not start
         locks.note_before_cycle(str(self._task.folder), self._recorder.run.path)
         if not self._state.needs_review:
-            self._baseline.latest = None
+            self.tests.latest = None
         self._protected.before_cycle()
         self._store.release()
 
@@ -158,7 +155,7 @@ class Workspace:
             self._has_unsaved_check = True
             return run_check()
 
-        asked = self.tests.confirm(run_in_trial)
+        asked = make_last_check(self._context, self.checkpointer, self.tests, run_in_trial)
         if self._has_unsaved_check:
             self._protected.after_check()  # the trial has put back only what lies in the folder
             self._save_checks_work()

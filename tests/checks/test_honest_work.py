@@ -50,11 +50,11 @@ class Project:
         self.cycles += 1
         return "question" if evidence.doubt(cycle) else evidence.done_by(cycle)
 
-    def execute(self, line, streams):
+    def execute(self, line):
         env = {"PATH": f"{self.folder}:/usr/bin:/bin"}
         ran = subprocess.run(["sh", "-c", line.script], cwd=self.folder, env=env, capture_output=True, timeout=30)
-        streams.take(1, ran.stdout)
-        streams.take(2 if line.stages else 1, ran.stderr)
+        line.take(1, ran.stdout)
+        line.take(2 if line.stages else 1, ran.stderr)
         return ran.returncode, None, 0
 
 

@@ -9,9 +9,9 @@ import pytest
 
 from loopguard.checks.definition import Definition
 from loopguard.checks.measure import measure
-from loopguard.checks.outcome import Outcome, Streams
+from loopguard.checks.outcome import Outcome
 from loopguard.checks.reading import BLOCK, TAIL, Lines
-from loopguard.checks.stages import InstrumentedLine
+from loopguard.checks.stages import MarkedLine
 from loopguard.checks.tools import COVERAGE_TOOLS, LINTERS, RUNNERS, OutputScanner
 from loopguard.core.caps import Caps
 from loopguard.core.progress.evidence import Evidence
@@ -26,7 +26,7 @@ class Output:
     """What a `progress` command printed."""
 
     def __init__(self, command="check", pattern=None):
-        self.outcome = Outcome(InstrumentedLine(command, command), Definition(command, ()), Streams(pattern), 0)
+        self.outcome = Outcome(MarkedLine(command, Definition(command, ()), pattern), 0)
         self.feed = self.outcome.output.feed
 
     def summary(self):

@@ -11,6 +11,7 @@ from loopguard.checks.definition import Definition
 from loopguard.checks.names import failing, unexplained
 from loopguard.checks.reading import Reading
 from loopguard.checks.results import LARGEST, ReportFiles
+from loopguard.checks.tools.base import Findings
 from tests.checks.runners import NAMES, RUNNERS, STATES, recorded
 
 SEVEN = ["ava", "bun", "deno", "playwright", "ctest", "phpunit", "maven"]
@@ -28,9 +29,7 @@ def findings(folder, run):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     reading.feed(run["output"].encode())
-    results = reports.read()
-    assert results.refusals == []
-    reading.take_report(results.by_name, results.summary)
+    assert reports.read_into(reading.findings) == []
     return reading.findings
 
 
@@ -123,10 +122,11 @@ def junit(count):
     return f"<testsuites><testsuite>{cases}</testsuite></testsuites>"
 
 
-def read(folder, text):
-    reports = reports_in(folder)
+def read(folder, text, refusal=None):
+    reports, found = reports_in(folder), Findings()
     Path(reports.variables["LOOPGUARD_JUNIT"]).write_text(text)
-    return reports.read()
+    assert [refusal in why for why in reports.read_into(found)] == ([True] if refusal else [])
+    return found
 
 
 def test_the_work_on_a_report_grows_as_its_tests_do(tmp_path):
@@ -143,7 +143,7 @@ def test_the_work_on_a_report_grows_as_its_tests_do(tmp_path):
     calls(1)  # loads the parser
     assert calls(2000) < 11 * calls(200)
     results = read(tmp_path, junit(100_000))
-    assert (len(results.by_name), results.summary.passed, results.summary.failed) == (100_000, 50_000, 50_000)
+    assert (len(results.by_name), results.tests.passed, results.tests.failed) == (100_000, 50_000, 50_000)
 
 
 @pytest.mark.parametrize(
@@ -155,8 +155,7 @@ def test_the_work_on_a_report_grows_as_its_tests_do(tmp_path):
     ],
 )
 def test_a_bad_report_is_refused_whole(tmp_path, text, why):
-    results = read(tmp_path, text)
-    assert (results.by_name, why in results.refusals[0]) == ({}, True)
+    assert read(tmp_path, text, refusal=why).by_name == {}
 
 
 def test_a_report_past_the_limit_is_refused_in_so_many_words(job):
@@ -169,7 +168,8 @@ def test_only_fresh_files_of_results_are_read(tmp_path):
     (tmp_path / "out/old.xml").write_text(junit(2))
     reports = reports_in(tmp_path, patterns=["out/*.xml"])
     (tmp_path / "out/new.xml").write_text('<testsuite><testcase name="a"><skipped/></testcase></testsuite>')
-    assert (reports.read().by_name, list(reports.variables)) == ({"a": "skipped"}, ["LOOPGUARD_JUNIT"])
+    reports.read_into(found := Findings())
+    assert (found.by_name, list(reports.variables)) == ({"a": "skipped"}, ["LOOPGUARD_JUNIT"])
 
 
 def test_dotnets_report_is_read(tmp_path):

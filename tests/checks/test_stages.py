@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from loopguard.checks.outcome import Streams
-from loopguard.checks.stages import MARK, instrument
+from loopguard.checks.definition import Definition
+from loopguard.checks.stages import MARK, MarkedLine
 from tests.checks.test_honest_work import Project
 
 OUTPUTS = Path(__file__).parent / "outputs"
@@ -41,18 +41,21 @@ def run(shell, script, folder):
         ("sleep 0 & wait $!; trap 'echo bye' EXIT; (exit 2)", [0, 0]),
         ("cat <<EOF | wc -l\na\nEOF", []),
         ("echo a | | cat", []),
+        ("""sh -c '(exit 3) | echo "é $0 $1" # a | b' name one""", [3]),
+        (r'''bash -eo pipefail -c "echo \"a | b\" 'c'; sh -c 'false | cat' | cat; false | cat"''', [0, 1, 1]),
+        ('x="echo a; echo b"; sh -c "$x | wc -l"', [0]),
+        ("echo sh -c 'a | b'", []),
     ],
 )
 def test_a_line_means_the_same_and_reports_its_stages(tmp_path, shell, line, statuses):
-    instrumented = instrument(line)
-    plain, reporting = run(shell, f"exec 2>&1; {line}", tmp_path), run(shell, instrumented.script, tmp_path)
+    marked = MarkedLine(line, Definition(line, ()))
+    plain, reporting = run(shell, f"exec 2>&1; {line}", tmp_path), run(shell, marked.script, tmp_path)
     assert (reporting.returncode, MARK.sub(b"", reporting.stdout)) == (plain.returncode, plain.stdout)
-    streams = Streams(stages=len(instrumented.stages))
     for stream, data in enumerate([reporting.stdout, reporting.stderr], 1):
         for at in range(len(data)):
-            streams.take(stream, data[at : at + 1])
-    assert [status for _, status in sorted(streams.statuses.items())] == statuses
-    assert streams.output.tail == plain.stdout.decode().rstrip()
+            marked.take(stream, data[at : at + 1])
+    assert [stage.status for stage in marked.stages if stage.status is not None] == statuses
+    assert marked.output.tail == plain.stdout.decode().rstrip()
 
 
 def replay(name, code):
@@ -79,6 +82,10 @@ PROGRAMS = {
         ("(cd . && unknown | tee log)", "`unknown` exited with 1"),
         ("{ unknown | tee log; } | cat && echo ok", "`unknown` exited with 1"),
         ("echo a | unknown | LC_ALL=C /usr/bin/sort", "`unknown` exited with 1"),
+        ("sh -c 'unknown | tee log'", "`unknown` exited with 1"),
+        ('cd . && A=1 timeout 9 bash -ec "cd . && unknown | tail -5" 2>&1 | tee log', "`unknown` exited with 1"),
+        ("""sh -c "sh -c 'unknown | tee log'" && echo ok""", "`unknown` exited with 1"),
+        ("sh -c 'pytest red | head -1'", "pytest reports 2 failures"),
         ("echo a; unknown || true", "`unknown` exited with 1"),
         ("pytest && unknown || true", "`unknown` exited with 1"),
         ("unknown; echo a; echo b", "`unknown` exited with 1"),
@@ -90,6 +97,9 @@ PROGRAMS = {
         ("script: ruff check --exit-zero; ruff check; echo checked", "ruff reports 6 errors"),
         ("script: mypy old || true; mypy new; pytest", "mypy reports 6 errors"),
         ("! pytest red", None),
+        ("! sh -c 'pytest red | grep -q nothing'", None),
+        ("sh -c 'unknown | grep -q no'", None),
+        ("sh -c 'unknown | tee log; pytest'", None),
         ("pytest && ! pytest red | grep -q 'no tests'", None),
         ("cd . && ! pytest red && pytest | tee log", None),
         ('test "$(pytest red | grep -c ^FAILED)" -le 2', None),
@@ -111,3 +121,11 @@ def test_an_excuse_covers_only_its_own_command(tmp_path, line, objection):
     project.check(**PROGRAMS, **{"check.sh": script})
     checked = project.evidence.latest
     assert (checked.done, checked.objection) == (not objection, objection and f"it exited with 0, but {objection}")
+
+
+def test_a_shell_behind_a_wrapper_that_closes_descriptors_runs_as_it_would(tmp_path):
+    (tmp_path / "sudo").write_text('#!/bin/sh\nexec "$@" 7>&- 8>&-\n')
+    (tmp_path / "sudo").chmod(0o755)
+    line = "./sudo sh -ec 'echo a | cat' && ./sudo bash -ec 'echo b | cat'"
+    ran = run("sh", MarkedLine(line, Definition(line, ())).script, tmp_path)
+    assert (ran.returncode, MARK.sub(b"", ran.stdout), ran.stderr) == (0, b"a\nb\n", b"")

@@ -10,11 +10,10 @@ not. Three rules tell them apart:
 """
 
 import re
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from loopguard.checks.names import ByName, Verdict, worst
@@ -35,6 +34,15 @@ MAX_NAMES = 20_000  # names of tests that a runner holds at once
 _LABEL = r"[a-zA-Z][\w.-]*+ ++\| |\[[\w@/:.-]++\] |@[\w.-]++/[\w.-]++: |[\w@/.-]++[: ]test[\w:-]*: "
 _Method = Callable[[Any, Line], None]
 
+# The runners' words for how a test ended.
+_EXPECTED = ("xfailed", "xpassed", "expected fail")
+_WORDS: dict[Verdict, tuple[str, ...]] = {
+    "passed": ("pass", "passed", "passing", "flaky"),
+    "failed": ("fail", "failed", "failing", "failure", "error", "cancelled", "interrupted", "timed out", "not run"),
+    "skipped": ("skip", "skipped", "pending", "todo", "ignored", "incomplete", "did not run", *_EXPECTED),
+}
+VERDICTS = {word: verdict for verdict, words in _WORDS.items() for word in words}
+
 
 class Summary(NamedTuple):
     """The counts of one run of tests, or of several added up."""
@@ -52,7 +60,8 @@ class Summary(NamedTuple):
         return self.passed + self.failed - self.extra_failures
 
 
-class Problems(NamedTuple):
+@dataclass
+class Problems:
     """What one linter or type checker found."""
 
     tool: str
@@ -72,17 +81,26 @@ class Coverage(NamedTuple):
     lowest: float | None = None  # where `percent` is only the mean of several packages
 
 
-class Findings(NamedTuple):
+@dataclass
+class Findings:
+    """What the tools reported in one output."""
+
     tests: Summary | None = None
-    by_name: Mapping[str, Verdict] = MappingProxyType({})  # the tests, where their runner names them
-    problems: tuple[Problems, ...] = ()
+    by_name: ByName = field(default_factory=dict)  # the tests, where their runner names them
+    files: dict[str, str] = field(default_factory=dict)  # this and the next are as in `Tested`
+    skips: dict[str, str] = field(default_factory=dict)
+    problems: list[Problems] = field(default_factory=list)
     coverage: Coverage | None = None
     failure_line: str | None = None  # a runner's line that reports a failure without counting it
     uncounted: bool = False  # a runner ran tests in a mode that prints no count
     missing: str | None = None  # a line that says that a tool is not installed
     crash: str | None = None  # a line that says that some other program could not run
-    failing: tuple[str, ...] = ()  # some files with problems, as "file NAME"
-    ends_without_count: bool = False  # the last line is a runner's, and its number is a time or a percentage
+    failing: set[str] = field(default_factory=set)  # some files with problems, as "file NAME"
+    line_without_count: str = ""  # a runner's last line whose number is a time or a percentage
+
+    @property
+    def shows_tests(self) -> bool:
+        return self.tests is not None or self.uncounted
 
 
 def added(summaries: Iterable[Summary]) -> Summary:
@@ -121,23 +139,15 @@ class Opening:
 
 
 class Tally:
-    """What the tools reported in one stream of lines."""
+    """The reports that count in one stream of lines."""
 
     def __init__(self) -> None:
         self.at = 0  # where the current line starts
         self.unconfirmed: Summary | None = None
-        self.line_has_no_count = False  # the current line is a runner's, and its numbers count no tests
-        self.problems: dict[str, Problems] = {}
         self.counted_at = -1  # where the last line starts that a linter has claimed as its total
         self.coverage: Coverage | None = None
-        self.failure_line: str | None = None  # these five are as in `Findings`
-        self.uncounted = False
-        self.missing: str | None = None
-        self.crash: str | None = None
-        self.failing: set[str] = set()
-        self.by_name: defaultdict[str, ByName] = defaultdict(dict)  # for each runner
         self._openings: deque[Opening] = deque(maxlen=MAX_OPENINGS)
-        self._entries: list[tuple[int, Summary]] = []
+        self.entries: list[tuple[int, Summary]] = []  # each with its place
 
     def open(self, runner: str, expected: int | None = None) -> Opening:
         """A run begins at the current line."""
@@ -166,7 +176,7 @@ class Tally:
 
     def add(self, summary: Summary, since: int | None = None) -> None:
         """Count a summary in the place of all that came after `since`."""
-        entries = self._entries
+        entries = self.entries
         if since is not None:
             while entries and entries[-1][0] > since:
                 entries.pop()
@@ -177,11 +187,8 @@ class Tally:
             older = entries[: MAX_ENTRIES // 2]
             entries[: len(older)] = [(older[-1][0], added(summary for _, summary in older))]
 
-    def summaries(self) -> list[Summary]:
-        return [summary for _, summary in self._entries]
 
-
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class LineRule:
     """A kind of line, and the method that takes it. As a decorator, it takes the method that follows."""
 
@@ -201,7 +208,7 @@ class LineRule:
 def on(hints: str | tuple[str, ...], pattern: str, method: _Method | None = None) -> LineRule:
     """Call the method for each line that `pattern` matches whole. Every such line must contain one of `hints`.
 
-    A rule with no method only shows in `Tool.previous`.
+    A rule with no method only shows in `Tool.seen` and `Tool.previous`.
     """
     return LineRule((hints,) if isinstance(hints, str) else hints, pattern, method)
 
@@ -217,40 +224,92 @@ class Exemptions(NamedTuple):
 
 
 class Tool:
-    """Reads one tool's lines into a tally."""
+    """Reads one tool's lines, in one stream."""
 
     name: str
     exemptions: Exemptions | None = None
-    asks_for_names: str | None = None  # the runner's flags that make it name each test
 
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: Tally, findings: Findings) -> None:
         self.tally = tally
-        self.previous = ""  # the name of the rule that took the line just above, if that was this tool's
+        self.findings = findings
+        self.by_name: ByName = {}  # these count only if a summary of this tool does
+        self.previous: LineRule | None = None  # the rule that took the line just above, if that was this tool's
+        self._previous_end = 0
         self.reset()
 
     def reset(self) -> None:
         """Forget the run that was being read."""
+        self.seen: Counter[LineRule] = Counter()  # how many of its lines each rule has taken
+        self.counts: Counter[str] = Counter()  # by the tool's own words
+        self.since: int | None = None  # where it began
+
+    def take(self, rule: LineRule, line: Line, offset: int) -> None:
+        self.tally.at = offset + line.start()
+        if self._previous_end != self.tally.at and not line["label"]:
+            self.previous = None
+        if rule.method:
+            rule.method(self, line)
+        self.seen[rule] += 1
+        self.previous, self._previous_end = rule, offset + line.end()
 
     def finish(self) -> None:
         """Report what is left when the output ends."""
 
+    def is_missing(self, line: Line) -> None:
+        self.findings.missing = line[0].strip()
+
+
+class Runner(Tool):
+    """A test runner."""
+
+    asks_for_names: str | None = None  # the flags that make it name each test
+
+    def begin(self, line: Line) -> None:
+        """The run begins at this line, unless it has begun already."""
+        if self.since is None:
+            self.since = self.tally.at
+
+    def begin_anew(self, line: Line) -> None:
+        self.reset()
+        self.begin(line)
+
+    def open(self, line: Line) -> None:
+        """A run begins at this line, and one of its tests may start another."""
+        self.tally.open(self.name)
+
+    def count(self, line: Line) -> None:
+        """Note the line's number `n` of `what`."""
+        self.counts[line["what"]] = int(line["n"])
+
     def note(self, test: str, verdict: Verdict) -> None:
-        """Note how a test ended. It counts only if a summary of this runner does."""
-        tests = self.tally.by_name[self.name]
-        if test and len(tests) <= MOST_BY_NAME:
-            tests[test] = worst(verdict, tests.get(test, verdict))
+        if test and len(self.by_name) <= MOST_BY_NAME:
+            self.by_name[test] = worst(verdict, self.by_name.get(test, verdict))
+
+    def report(self, summary: Summary, *, is_confirmed: bool = True) -> None:
+        """End the run with this summary, unless that is unconfirmed."""
+        if is_confirmed:
+            self.tally.add(summary, self.since)
+            self.reset()
+        else:
+            self.tally.unconfirmed = summary
 
     def ran_nothing(self, line: Line) -> None:
         self.tally.add(self.summary())
-
-    def is_missing(self, line: Line) -> None:
-        self.tally.missing = line[0].strip()
 
     def summary(
         self, passed: int = 0, failed: int = 0, skipped: int = 0, extra_failures: int = 0, unloaded: int = 0
     ) -> Summary:
         """A summary in this runner's name. With no counts it says that no test could be run."""
         return Summary(self.name, max(passed, 0), failed, skipped, min(extra_failures, failed), unloaded)
+
+    def summary_of(
+        self, found: Counter[str], *, total: int | None = None, extra_failures: int = 0, unloaded: int = 0
+    ) -> Summary:
+        """The same, from counts in the runner's words. Of a `total`, all the others have passed."""
+        passed, failed, skipped = (sum(found[word] for word in words) for words in _WORDS.values())
+        if total is not None:
+            passed = total - failed - skipped
+        return self.summary(passed, failed, skipped, extra_failures, unloaded)
 
 
 class Linter(Tool):
@@ -259,17 +318,22 @@ class Linter(Tool):
     programs: str  # a pattern for the names by which a command calls it
     listed = 0  # errors since its last total
 
-    def note_file(self, line: Line) -> None:
-        """Note that the line's `file` has a problem."""
-        if line["file"] and len(self.tally.failing) < MAX_FAILING:
-            self.tally.failing.add(f"file {line['file'].rpartition('/')[2]}"[:200])
+    @cached_property
+    def problems(self) -> Problems:
+        """Its report, which joins the findings at the first use."""
+        self.findings.problems.append(Problems(self.name))
+        return self.findings.problems[-1]
 
-    def list_error(self, line: Line) -> None:
-        """Count one error in the line's `file`. If it has the group `fault`, that kept the tool from checking."""
-        self.listed += 1
-        self.note_file(line)
+    def note_file(self, line: Line) -> None:
+        """Note that the line's `file` has a problem. If it has the group `fault`, that kept the tool from checking."""
+        if line["file"] and len(self.findings.failing) < MAX_FAILING:
+            self.findings.failing.add(f"file {line['file'].rpartition('/')[2]}"[:200])
         if line.groupdict().get("fault"):
             self.gave_up(line)
+
+    def list_error(self, line: Line) -> None:
+        self.listed += 1
+        self.note_file(line)
 
     def read_total(self, line: Line) -> None:
         """Take the line's `errors` and `warnings`. With neither, it says that all is clean."""
@@ -278,32 +342,26 @@ class Linter(Tool):
 
     def total(self, errors: int, warnings: int = 0) -> None:
         """Add the total that the tool printed for one run, in place of the errors that it listed."""
-        so_far = self._so_far()
-        self.tally.problems[self.name] = so_far._replace(
-            errors=so_far.errors + errors,
-            warnings=so_far.warnings + warnings,
-            failed_runs=so_far.failed_runs + bool(errors),
-        )
+        self.problems.errors += errors
+        self.problems.warnings += warnings
+        self.problems.failed_runs += bool(errors)
         self.listed = 0
 
     def gave_up(self, line: Line) -> None:
         """Note that the tool could not check everything, so that a low count means nothing."""
-        self.tally.problems[self.name] = self._so_far()._replace(fault=line[0].strip(" \n━"))
+        self.problems.fault = line[0].strip(" \n━")
 
     def finish(self) -> None:
         """Count the listed errors that no total has followed."""
         if self.listed:
             self.total(self.listed)
 
-    def _so_far(self) -> Problems:
-        return self.tally.problems.get(self.name) or Problems(self.name)
 
-
-def counts(text: str) -> Counter[str]:
-    """`2 failed, 1 error | 3 timed out` by word, with any plural s removed."""
+def counts(text: str, form: str = rf"\b(?P<n>{N}) (?P<what>[a-z]+(?: [a-z]+)?)") -> Counter[str]:
+    """`2 failed, 1 error | 3 timed out` by word, in lower case and with any plural s removed."""
     found: Counter[str] = Counter()
-    for number, words in re.findall(rf"\b({N}) ([a-z]+(?: [a-z]+)?)", text):
-        found[words.removesuffix("s")] += int(number)
+    for count in re.finditer(form, text):
+        found[count["what"].lower().removesuffix("s")] += int(count["n"])
     return found
 
 

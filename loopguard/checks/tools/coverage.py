@@ -29,7 +29,7 @@ class CoveragePy(Tool):
 
     @on(("FAIL Required", "Coverage failure"), r"FAIL Required test coverage .*|Coverage failure: total of .*")
     def _too_low(self, line: Line) -> None:
-        self.tally.failure_line = f"coverage.py reports `{line[0].strip()}`"
+        self.findings.failure_line = f"coverage.py reports `{line[0].strip()}`"
 
 
 class Istanbul(Tool):
@@ -68,6 +68,7 @@ class GoCover(Tool):
     name = "go cover"
 
     def reset(self) -> None:
+        super().reset()
         self._packages: dict[str, float] = {}
         self._awaiting_package: float | None = None  # printed on a line of its own, above its package's
         self._total: float | None = None

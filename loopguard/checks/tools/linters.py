@@ -1,11 +1,10 @@
 """Linters and type checkers."""
 
-from collections import Counter
-
 from loopguard.checks.tools.base import MAX_NAMES, WITH_JAVASCRIPT, Exemptions, Line, Linter, N, on
 from loopguard.project.tests import PYTHON
 
 _RUFF_CODE = r"[A-Z]{1,5}\d{3,4}"
+_NAME = r"[a-z][a-z0-9_]++"  # of one of golangci-lint's linters
 # After an error of its parser or of its configuration, tsc checks no types. Other codes below 2000 do not stop it.
 _STOPS_TSC = (
     r"100[2357]|101[012]|1034|106[89]|1084|1109|1110|112[14-9]|113[0-24-9]|114[02456]|116[01]|117[789]|118[015]"
@@ -134,20 +133,19 @@ class Pyright(Linter):
         Linter.gave_up,
     )
 
-    @on('"filesAnalyzed"', rf' +"filesAnalyzed": (?P<n>{N}),')
-    def _json_files(self, line: Line) -> None:
-        if not int(line["n"]):
+    @on(
+        ('"filesAnalyzed"', '"errorCount"', '"warningCount"'),
+        rf' +"(?P<what>filesAnalyzed|errorCount|warningCount)": (?P<n>{N}),',
+    )
+    def _json(self, line: Line) -> None:
+        """ESLint has the last two names as well."""
+        if self.previous is not self._json:
+            self.counts.clear()
+        self.counts[line["what"]] = int(line["n"])
+        if self.counts == {"filesAnalyzed": 0}:
             self.gave_up(line)
-
-    @on('"errorCount"', rf' +"errorCount": (?P<n>{N}),')
-    def _json_errors(self, line: Line) -> None:
-        if self.previous == "_json_files":
-            self.total(int(line["n"]))
-
-    @on('"warningCount"', rf' +"warningCount": (?P<n>{N}),')
-    def _json_warnings(self, line: Line) -> None:
-        if self.previous == "_json_errors" and self.name in self.tally.problems:
-            self.total(0, int(line["n"]))
+        elif len(self.counts) == 3:
+            self.total(self.counts["errorCount"], self.counts["warningCount"])
 
 
 class Tsc(Linter):
@@ -200,11 +198,7 @@ class Biome(Linter):
     programs = "biome"
     exemptions = Exemptions(WITH_JAVASCRIPT, r"biome-ignore(?:-start)? ", r"biome-ignore-all.*", r"\.?biome\.jsonc?")
 
-    @on(" ━━", rf"(?P<file>[^\s:]++):{N}:{N} (?P<category>\S++) .*━")
-    def _problem(self, line: Line) -> None:
-        self.note_file(line)
-        if line["category"] == "parse":
-            self.gave_up(line)
+    _problem = on(" ━━", rf"(?P<file>[^\s:]++):{N}:{N} (?:(?P<fault>parse)|\S++) .*━", Linter.note_file)
 
     @on("Checked ", rf"Checked (?P<files>{N}) files? in [\d.]+ ?[µnm]?s\. (?:No fixes applied|Fixed {N} files?)\.")
     def _checked(self, line: Line) -> None:
@@ -212,12 +206,11 @@ class Biome(Linter):
         if not int(line["files"]):
             self.gave_up(line)
 
-    @on("Found ", rf"Found (?P<n>{N}) (?P<kind>error|warning)s?\.")
+    @on("Found ", rf"Found (?:(?P<errors>{N}) error|(?P<warnings>{N}) warning)s?\.")
     def _found(self, line: Line) -> None:
-        if self.previous == "_checked" or (self.previous == "_found" and line["kind"] == "warning"):
+        if self.previous is self._checked or (self.previous is self._found and line["warnings"]):
             self.tally.counted_at = self.tally.at
-            found = int(line["n"])
-            self.total(*((found, 0) if line["kind"] == "error" else (0, found)))
+            self.read_total(line)
 
 
 class Golangci(Linter):
@@ -234,18 +227,14 @@ class Golangci(Linter):
         "level=error", r'level=error msg="(?:Running error|\[linters_context\]|Timeout exceeded).*', Linter.gave_up
     )
 
-    def reset(self) -> None:
-        self._shown: Counter[str] = Counter()  # by text, and by linter
-
-    @on(".go:", rf"(?P<file>[^\s:]+?\.go)(?::{N}){{1,2}}: (?P<text>.*) \((?P<linter>[a-z][a-z0-9_]++)\)")
+    # `typecheck` means that the package does not build, so no linter has seen it.
+    @on(".go:", rf"(?P<file>[^\s:]+?\.go)(?::{N}){{1,2}}: (?P<text>.*) \((?P<linter>(?P<fault>typecheck)|{_NAME})\)")
     def _problem(self, line: Line) -> None:
         self.list_error(line)
-        if line["linter"] == "typecheck":  # the package does not build, so no linter has seen it
-            self.gave_up(line)
-        if len(self._shown) < MAX_NAMES:
-            self._shown.update((line["text"], line["linter"]))
-        if self._shown[line["text"]] == 3 or self._shown[line["linter"]] == 50:
-            self.tally.problems[self.name] = self._so_far()._replace(is_capped=True)
+        if len(self.counts) < MAX_NAMES:
+            self.counts.update((line["text"], line["linter"]))
+        if self.counts[line["text"]] == 3 or self.counts[line["linter"]] == 50:
+            self.problems.is_capped = True
 
     @on(" issues", rf"(?P<n>{N}) issues[.:]")
     def _found(self, line: Line) -> None:
@@ -265,9 +254,11 @@ class Clippy(Linter):
         (".rs",), r"#\[(?:allow|expect)\(", r"#!\[allow\(.*", r"\.?clippy\.toml", r"(?:workspace\.)?lints"
     )
 
-    def reset(self) -> None:
-        self._errors: dict[str, int] = {}
-        self._denies_lints = self._has_build_error = False
+    _build_error = on("error[E", r"(?:\S+ )?error\[E\d+\]: .*")
+    _denied = on(
+        ("`-D ", "[deny(", "[forbid(", ": error: "),
+        rf" += note: `(?:-D |#\[(?:deny|forbid)\().*|.*#!?\[(?:deny|forbid)\(.*|\S+\.rs:{N}:{N}: error: .*",
+    )
 
     @on(
         " generated ",
@@ -276,24 +267,13 @@ class Clippy(Linter):
     def _warnings(self, line: Line) -> None:
         self.total(0, int(line["n"]) - int(line["again"] or 0))
 
-    @on(
-        ("`-D ", "[deny(", "[forbid(", ": error: "),
-        rf" += note: `(?:-D |#\[(?:deny|forbid)\().*|.*#!?\[(?:deny|forbid)\(.*|\S+\.rs:{N}:{N}: error: .*",
-    )
-    def _denied(self, line: Line) -> None:
-        self._denies_lints = True
-
-    @on("error[E", r"(?:\S+ )?error\[E\d+\]: .*")
-    def _build_error(self, line: Line) -> None:
-        self._has_build_error = True
-
     @on("could not compile", rf"error: could not compile `(?P<crate>[^`\n]++)`.*? due to (?P<n>{N}) previous errors?.*")
     def _unbuilt(self, line: Line) -> None:
-        if self._has_build_error or not self._denies_lints:
+        if self.seen[self._build_error] or not self.seen[self._denied]:
             self.gave_up(line)
-        elif len(self._errors) < MAX_NAMES:  # a library and its tests report the same errors
-            self._errors[line["crate"]] = max(self._errors.get(line["crate"], 0), int(line["n"]))
+        elif len(self.counts) < MAX_NAMES:  # a library and its tests report the same errors
+            self.counts[line["crate"]] = max(self.counts[line["crate"]], int(line["n"]))
 
     def finish(self) -> None:
-        if self._errors:
-            self.total(sum(self._errors.values()))
+        if self.counts:
+            self.total(self.counts.total())
