@@ -200,14 +200,11 @@ class Outcome:
         """Whether a linter's errors are allowed: by its own status, or by what stands in its own call."""
         program = PROGRAMS[problems.tool]
         may_ignore = program in self._advisory_programs
-        if stage.is_only(program) and stage.status != 0 and not may_ignore:
-            return False
-        if (
-            stage.is_only(program)
-            and problems.tool in _HAVE_THRESHOLDS
-            and problems.tool not in self.definition.excused
-        ):
-            return True
+        if stage.is_only(program):
+            if stage.status != 0 and not may_ignore:
+                return False
+            if problems.tool in _HAVE_THRESHOLDS and problems.tool not in self.definition.excused:
+                return True
         # A script does not say which of its calls printed what, so each excuse covers one report.
         excuses = self.definition.excuses(program, or_true=may_ignore)
         return any(excuses) and (all(excuses) or problems.failed_runs <= sum(excuses))

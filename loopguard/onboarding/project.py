@@ -2,21 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import translate
-from glob import escape
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from loopguard.checks.plans import PlanError, read_plan
-from loopguard.project.files import covered_by, own_files, read_start
+from loopguard.project.files import own_files, read_start
 from loopguard.project.git import Git
 from loopguard.project.tests import folder_of_tests
 
 MAX_FILES = 50_000  # nearest the top first, so that `init` in a huge folder still answers at once
-MAX_LISTED = 6  # more paths than this become one glob
 
 _OTHERS_CODE = frozenset({"vendor", "third_party", "site-packages"})  # its tests are not the suite to run
 
@@ -53,6 +50,9 @@ class Project:
     def has(self, path: str) -> bool:
         return os.path.exists(self.folder / path)
 
+    def existing(self, *paths: str) -> list[str]:
+        return list(filter(self.has, paths))
+
     def has_here_or_above(self, name: str) -> bool:
         return any(os.path.exists(parent / name) for parent in (self.folder, *self.folder.parents))
 
@@ -64,37 +64,6 @@ class Project:
         """The files, at any depth, whose name matches a pattern."""
         matches = re.compile("|".join(map(translate, patterns))).match
         return [path for path in self.files if matches(path.name)]
-
-    def cover(
-        self, patterns: Sequence[str], also: Iterable[str] = (), *, in_folders: Sequence[str] = ()
-    ) -> tuple[str, ...]:
-        """A few paths that cover the tests named like `patterns`, and those of `also` that exist.
-
-        A file in a test folder is covered by that folder; one that lies beside the code, by a glob. A file named
-        like `in_folders` is a test only in a test folder.
-        """
-        folders: dict[str, set[str]] = {}
-        beside_code: dict[str, set[str]] = {}
-        for pattern in (*patterns, *in_folders):
-            for path in self.named(pattern):
-                if home := folder_of_tests(path):
-                    folders.setdefault(f"**/{home.name}/**", set()).add(escape(str(home)))
-                elif pattern in patterns:
-                    under = f"{escape(path.parts[0])}/**/" if len(path.parts) > 1 else ""
-                    beside_code.setdefault(f"**/{pattern}", set()).add(under + pattern)
-        groups = (folders | beside_code).items()
-        paths = [path for glob, few in groups for path in (sorted(few) if len(few) <= MAX_LISTED else [glob])]
-        return self._without_needless([*dict.fromkeys([*paths, *filter(self.has, also)])])
-
-    def _without_needless(self, entries: list[str]) -> tuple[str, ...]:
-        """The entries, less each whose files another one covers too."""
-        paths = [self.folder / path for path in self.files]
-        covered = {entry: covered_by(entry, self.folder, paths) for entry in entries}
-        for entry in reversed(entries):
-            files = covered[entry]
-            if files and any(files <= others for other, others in covered.items() if other != entry):
-                del covered[entry]
-        return tuple(covered)
 
 
 class FoundPlan(NamedTuple):

@@ -2,23 +2,22 @@
 
 import re
 import shlex
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from glob import escape
 from pathlib import Path, PurePosixPath
 from shutil import which
+from typing import NamedTuple
 
 from loopguard.checks.definition import define, names_program
-from loopguard.checks.tools.base import Tool
+from loopguard.checks.tools.base import Runner
 from loopguard.checks.tools.javascript import Ava, Bun, Deno, Jest, Mocha, Playwright, Vitest
 from loopguard.checks.tools.others import Phpunit, Rspec
-from loopguard.onboarding.project import MAX_LISTED, Project
-from loopguard.project.packages import Package
-from loopguard.project.tests import JAVASCRIPT, folder_of_tests, has_tests_inside, is_test_file
+from loopguard.onboarding.project import Project
+from loopguard.project.packages import Package, node_manager
+from loopguard.project.runner_config import PYTEST_CONFIGS, is_dedicated, pytest_options
+from loopguard.project.tests import JAVASCRIPT, MOST_ENTRIES, cover, folder_of_tests, has_tests_inside, is_test_file
 
-_PYTHON_TESTS = ("test_*.py", "*_test.py", "tests.py")
-_PYTHON_CONFIGS = ("pyproject.toml", "setup.cfg", "tox.ini", "pytest.ini", ".pytest.ini", "pytest.toml")
 _PYTHON_MANAGERS = {"uv.lock": "uv", "poetry.lock": "poetry", "pdm.lock": "pdm", "Pipfile": "pipenv"}
-_NODE_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
 _NODE_EXEC = {"npm": "npx --no-install", "pnpm": "pnpm exec", "yarn": "yarn", "bun": "bun run"}
 _NODE_RUNNERS = {  # by package
     "vitest": "vitest run",
@@ -27,8 +26,7 @@ _NODE_RUNNERS = {  # by package
     "ava": "ava",
     "@playwright/test": "playwright test",
 }
-_NODE_CONFIGS = ("jest.config.*", "vitest.config.*", "ava.config.*", "playwright.config.*")
-_CALLS: dict[str, type[Tool]] = {
+_CALLS: dict[str, type[Runner]] = {
     "vitest": Vitest,
     r"jest|(?:react-scripts|craco) test": Jest,
     "mocha": Mocha,
@@ -44,22 +42,20 @@ _DEFINES_A_CHECK = (
 )
 
 
-@dataclass(frozen=True)
-class Suite:
+class Suite(NamedTuple):
     """A test suite. `tests` counts its files; `gaps` say what stands in the way of running it."""
 
     runner: str
     command: str
-    protect: tuple[str, ...]
+    test_paths: Sequence[str]  # the tests, and their runner's settings
     tests: int
     gaps: tuple[str, ...] = ()
-    defined_by: tuple[str, ...] = ()  # those of `protect` that are no tests
-    unprotected: tuple[str, ...] = ()  # files of code with tests inside, which the agent must be free to edit
+    defined_by: Sequence[str] = ()  # the Makefile and the scripts that the command goes through
+    unprotected: Sequence[str] = ()  # files of code with tests inside, which the agent must be free to edit
 
     @property
-    def test_paths(self) -> tuple[str, ...]:
-        """The tests, and their runner's settings."""
-        return tuple(path for path in self.protect if path not in self.defined_by)
+    def protect(self) -> tuple[str, ...]:
+        return (*self.test_paths, *self.defined_by)
 
 
 def find_suites(project: Project) -> list[Suite]:
@@ -67,9 +63,8 @@ def find_suites(project: Project) -> list[Suite]:
     finders = (_python, _node, _deno, _go, _cargo, _rspec, _maven, _gradle, _dotnet, _ctest, _phpunit)
     suites = [suite for find in finders if (suite := find(project))]
     if not suites and define("make test", project.folder).files:
-        suites = [Suite("make", "make test", project.cover((), ("tests", "test")), 0, _missing("make"))]
-    suites = [_with_defining_files(project, suite) for suite in suites]
-    return sorted(suites, key=lambda suite: -suite.tests)
+        suites = [Suite("make", "make test", project.existing("tests", "test"), 0, _missing("make"))]
+    return sorted((_with_other_files(project, suite) for suite in suites), key=lambda suite: -suite.tests)
 
 
 def packages_with_tests(project: Project) -> list[str]:
@@ -78,19 +73,24 @@ def packages_with_tests(project: Project) -> list[str]:
     return [str(path.parent) for path in manifests if "test" in Package(project.text(path)).scripts]
 
 
-def _with_defining_files(project: Project, suite: Suite) -> Suite:
-    """Protect the Makefile and the scripts that the check goes through, but no script that is only under test."""
-    files = define(suite.command, project.folder).files
-    defining = [file for file in files if re.search(_DEFINES_A_CHECK, file)]
-    more = [escape(file) for file in defining if not any(f"{file}/".startswith(f"{path}/") for path in suite.protect)]
-    return replace(suite, protect=(*suite.protect, *more), defined_by=tuple(more))
+def _with_other_files(project: Project, suite: Suite) -> Suite:
+    """Add the runners' settings, and the files that the check goes through, but no script that is only under test."""
+    settings = (path.name for path in project.files if len(path.parts) == 1 and is_dedicated(path.name))
+    test_paths = tuple(dict.fromkeys([*suite.test_paths, *settings]))
+    defining = [file for file in define(suite.command, project.folder).files if re.search(_DEFINES_A_CHECK, file)]
+    more = [escape(file) for file in defining if not any(f"{file}/".startswith(f"{path}/") for path in test_paths)]
+    return suite._replace(test_paths=test_paths, defined_by=tuple(more))
 
 
 def _missing(program: str) -> tuple[str, ...]:
     return () if which(program) else (f"{program} is not on PATH. Install it before the run",)
 
 
-def _with_names(command: str, runner: type[Tool], separator: str = "") -> str:
+def _not_installed(manager: str) -> tuple[str, ...]:
+    return (f"The packages are not installed. Run `{manager} install` before the run",)
+
+
+def _with_names(command: str, runner: type[Runner], separator: str = "") -> str:
     """The command with the flags that name each test. It stays one that a person or the agent can run as it is."""
     flags = runner.asks_for_names or ""
     if runner is Playwright:
@@ -102,7 +102,7 @@ def _if_asked(flags: str) -> str:
     return f"${{LOOPGUARD_JUNIT:+{flags}}}"
 
 
-def _last_runner(script: str) -> type[Tool] | None:
+def _last_runner(script: str) -> type[Runner] | None:
     """The runner that gets any flags added to a script, unless the script has chosen its own reporter."""
     last = re.split(r"[;&|]", script)[-1]
     runners = (runner for call, runner in _CALLS.items() if names_program(last, call))
@@ -112,7 +112,8 @@ def _last_runner(script: str) -> type[Tool] | None:
 def _python(project: Project) -> Suite | None:
     # Many packages have a module `test.py` of helpers, so that name alone makes no test.
     lone = [path for path in project.named("test.py") if re.search(r"(?m)^\s*def test", project.text(path))]
-    tests = [*project.named(*_PYTHON_TESTS), *lone]
+    named_so = project.named("test_*.py", "*_test.py", "tests.py")
+    tests = [*named_so, *lone]
     if not tests:
         return None
     venv = next((name for name in (".venv", "venv", "env", ".env") if project.has(f"{name}/bin/python")), None)
@@ -123,9 +124,7 @@ def _python(project: Project) -> Suite | None:
         python = f"{manager} run python"
     else:
         python = "python3" if which("python3") else "python"
-    protect = project.cover(
-        (*_PYTHON_TESTS, "conftest.py"), (*map(str, lone), "pytest.ini", ".pytest.ini", "pytest.toml")
-    )
+    protect = [*cover([*named_so, *project.named("conftest.py")]), *map(str, lone)]
     if not _uses_pytest(project, tests):
         if project.has("manage.py"):
             return Suite("unittest", f"{python} manage.py test --noinput -v 2", protect, len(tests))
@@ -146,7 +145,7 @@ def _python(project: Project) -> Suite | None:
 
 
 def _uses_pytest(project: Project, tests: list[PurePosixPath]) -> bool:
-    declared = (*_PYTHON_CONFIGS, "Pipfile", "setup.py", *map(str, project.named("*requirements*.txt")[:10]))
+    declared = (*PYTEST_CONFIGS, "Pipfile", "setup.py", *map(str, project.named("*requirements*.txt")[:10]))
     if project.named("conftest.py", "pytest.ini") or any("pytest" in project.text(name) for name in declared):
         return True
     sources = [project.text(path) for path in tests[:200]]
@@ -172,8 +171,7 @@ def _unittest_discovery(project: Project, tests: list[PurePosixPath]) -> str | N
 
 def _pytest_overrides(project: Project) -> str:
     """Undo the project's own options that would hide the count, or cut it off at the first failure."""
-    configs = "\n".join(map(project.text, _PYTHON_CONFIGS))
-    options = re.findall(r"[-\w]+", " ".join(re.findall(r"(?m)^addopts\b.*(?:\n[ \t]+.*)*", configs)))
+    options = re.findall(r"[-\w]+", pytest_options(project.folder))
     letters = "".join(option for option in options if re.fullmatch("-[qvxsl]+", option))
     stops_early = "x" in letters or "--exitfirst" in options or "--maxfail" in options
     is_mute = letters.count("q") + options.count("--quiet") > 1
@@ -182,18 +180,11 @@ def _pytest_overrides(project: Project) -> str:
 
 
 def _node(project: Project) -> Suite | None:
-    names = ("*.test", "*.spec", "*_test", "test", "tests")
-    patterns = [f"{name}{suffix}" for name in names for suffix in JAVASCRIPT]
-    scripts = [f"*{suffix}" for suffix in JAVASCRIPT]
-    configs = [str(path) for path in project.named(*_NODE_CONFIGS) if len(path.parts) == 1]
-    protect = project.cover(patterns, configs, in_folders=scripts)
-    tests = sum(is_test_file(str(path)) for path in project.named(*scripts))
-
+    tests = [path for path in project.files if path.suffix in JAVASCRIPT and is_test_file(str(path))]
     package = Package(project.text("package.json"))
     needs = package.dependencies
     declared = str(package.fields.get("packageManager")).partition("@")[0]
-    locked = next((name for lock, name in _NODE_MANAGERS.items() if project.has(lock)), "npm")
-    manager = declared if declared in _NODE_EXEC else locked
+    manager = declared if declared in _NODE_EXEC else node_manager(project.folder)
     script = package.scripts.get("test", "")
     called = (name for name, call in _NODE_RUNNERS.items() if names_program(script, call.split()[0]))
     runner = next(called, None) or next((name for name in _NODE_RUNNERS if name in needs), None)
@@ -212,28 +203,28 @@ def _node(project: Project) -> Suite | None:
         command = _with_names(command, tool, " --" if manager == "npm" and command != script else "")
     gaps = _missing("node" if command.startswith("node") else manager)
     if needs and not (project.has_here_or_above("node_modules") or project.has_here_or_above(".pnp.cjs")):
-        gaps += (f"The packages are not installed. Run `{manager} install` before the run",)
-    return Suite(runner or ("node" if "node" in script + command else manager), command, protect, tests, gaps)
+        gaps += _not_installed(manager)
+    return Suite(runner or ("node" if "node" in script + command else manager), command, cover(tests), len(tests), gaps)
 
 
 def _deno(project: Project) -> Suite | None:
-    patterns = [f"*{mark}test{suffix}" for mark in "._" for suffix in JAVASCRIPT]
-    tests, config = project.named(*patterns), project.text("deno.json") or project.text("deno.jsonc")
+    tests = project.named(*(f"*[._]test{suffix}" for suffix in JAVASCRIPT))
+    config = project.text("deno.json") or project.text("deno.jsonc")
     if not tests or not config or "test" in Package(project.text("package.json")).scripts:
         return None
     task = re.search(r'"test"\s*:\s*"((?:[^"\\]|\\.)*)"', config)  # the file may hold comments
     command = "deno task test" if task else "deno test --allow-all"
     if _last_runner(task[1] if task else command) is Deno:
         command = _with_names(command, Deno)
-    return Suite("deno", command, project.cover(patterns), len(tests), _missing("deno"))
+    return Suite("deno", command, cover(tests), len(tests), _missing("deno"))
 
 
 def _go(project: Project) -> Suite | None:
     tests = project.named("*_test.go")
     if not tests or not project.has("go.mod"):
         return None
-    # Without -v, go prints no count.
-    return Suite("go", "go test -v ./...", project.cover(["*_test.go"], ["testdata"]), len(tests), _missing("go"))
+    protect = [*cover(tests), *project.existing("testdata")]
+    return Suite("go", "go test -v ./...", protect, len(tests), _missing("go"))  # without -v, go prints no count
 
 
 def _cargo(project: Project) -> Suite | None:
@@ -243,11 +234,11 @@ def _cargo(project: Project) -> Suite | None:
     tests = [path for path in sources[:500] if has_tests_inside(str(path), lambda at: project.text(at).encode())]
     if not tests:
         return None
-    homes = sorted({str(home) for path in sources if (home := folder_of_tests(path))})
     workspace = " --workspace" if "[workspace]" in project.text("Cargo.toml") else ""
     command = f"cargo test{workspace} --no-fail-fast"
     inside = tuple(str(path) for path in tests if not folder_of_tests(path))
-    return Suite("cargo", command, project.cover((), homes), len(tests), _missing("cargo"), unprotected=inside)
+    protect = cover(filter(folder_of_tests, sources))
+    return Suite("cargo", command, protect, len(tests), _missing("cargo"), unprotected=inside)
 
 
 def _rspec(project: Project) -> Suite | None:
@@ -256,8 +247,7 @@ def _rspec(project: Project) -> Suite | None:
         return None
     command = "bundle exec rspec" if "rspec" in project.text("Gemfile") else "rspec"
     where = "" if project.has("spec") else " ."
-    protect = project.cover(["*_spec.rb"], [".rspec"])
-    return Suite("rspec", _with_names(command + where, Rspec), protect, len(tests), _missing(command.split()[0]))
+    return Suite("rspec", _with_names(command + where, Rspec), cover(tests), len(tests), _missing(command.split()[0]))
 
 
 def _maven(project: Project) -> Suite | None:
@@ -266,7 +256,7 @@ def _maven(project: Project) -> Suite | None:
 
 def _gradle(project: Project) -> Suite | None:
     builds = (f"{name}.gradle{kind}" for name in ("build", "settings") for kind in ("", ".kts"))
-    return _on_the_jvm(project, "gradle", "test --continue") if any(map(project.has, builds)) else None
+    return _on_the_jvm(project, "gradle", "test --continue") if project.existing(*builds) else None
 
 
 def _on_the_jvm(project: Project, program: str, arguments: str) -> Suite | None:
@@ -277,7 +267,7 @@ def _on_the_jvm(project: Project, program: str, arguments: str) -> Suite | None:
         return None
     homes = sorted({f"/{path}".partition("/src/test/")[0].lstrip("/") for path in tests})
     protect = tuple(escape(str(PurePosixPath(home, "src/test"))) for home in homes)
-    protect = protect if len(protect) <= MAX_LISTED else ("**/src/test/**/*",)
+    protect = protect if len(protect) <= MOST_ENTRIES else ("**/src/test/**/*",)
     if project.has(f"{program}w"):
         return Suite(program, f"./{program}w {arguments}", protect, len(tests))
     return Suite(program, f"{program} {arguments}", protect, len(tests), _missing(program))
@@ -299,19 +289,18 @@ def _ctest(project: Project) -> Suite | None:
         return None
     command = "cmake -S . -B build && cmake --build build && ctest --test-dir build --output-on-failure"
     tests = [path for path in project.files if folder_of_tests(path) and len(path.parts) == 2]
-    return Suite("ctest", command, project.cover((), ("tests", "test")), len(tests), _missing("cmake"))
+    return Suite("ctest", command, project.existing("tests", "test"), len(tests), _missing("cmake"))
 
 
 def _phpunit(project: Project) -> Suite | None:
-    tests, configs = project.named("*Test.php"), ("phpunit.xml", "phpunit.xml.dist", "phpunit.dist.xml")
+    tests = project.named("*Test.php")
     if not tests:
         return None
     program, gaps = "phpunit", _missing("phpunit")
     if "phpunit" in project.text("composer.json") or project.has("vendor/bin/phpunit"):
         program = "vendor/bin/phpunit"
-        gaps = (
-            () if project.has(program) else ("The packages are not installed. Run `composer install` before the run",)
-        )
-    where = "" if any(map(project.has, configs)) else f" {shlex.quote(str(folder_of_tests(tests[0]) or '.'))}"
-    protect = project.cover(["*Test.php"], configs)
-    return Suite("phpunit", _with_names(program, Phpunit) + where, protect, len(tests), gaps)
+        gaps = () if project.has(program) else _not_installed("composer")
+    command = _with_names(program, Phpunit)
+    if not project.existing("phpunit.xml", "phpunit.xml.dist", "phpunit.dist.xml"):
+        command += f" {shlex.quote(str(folder_of_tests(tests[0]) or '.'))}"
+    return Suite("phpunit", command, cover(tests), len(tests), gaps)

@@ -14,19 +14,8 @@ from loopguard.project.files import read_start
 
 _SCRIPT_RUNNERS = frozenset({"npm", "pnpm", "yarn", "bun", "run-s", "run-p", "npm-run-all"})
 _REQUIREMENT = r"(?m)^[ \t]*(?:-e[ \t]+)?(\w[\w+]*://\S+|\w[\w.-]*)"
-# Of each group, the first whose file is there. They install what the file says, and do not rewrite it.
-_BY_FILE = (
-    {
-        "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
-        "yarn.lock": "yarn install --frozen-lockfile",
-        "bun.lock": "bun install --frozen-lockfile",
-        "bun.lockb": "bun install --frozen-lockfile",
-        "package-lock.json": "npm ci",
-        "package.json": "npm install --no-package-lock",
-    },
-    {"Cargo.toml": "cargo fetch"},
-    {"go.mod": "go mod download"},
-)
+_NODE_LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
+_FETCHES = {"Cargo.toml": "cargo fetch", "go.mod": "go mod download"}
 # With another environment active, Poetry would install into that one, which is the user's.
 _POETRY = "env -u VIRTUAL_ENV -u CONDA_PREFIX POETRY_VIRTUALENVS_IN_PROJECT=true poetry install"
 
@@ -144,12 +133,24 @@ _READERS = {
 
 def setup_command(folder: Path) -> str | None:
     """None where there is nothing to install, or nothing shows how."""
-    commands = [next((group[name] for name in group if (folder / name).exists()), "") for group in _BY_FILE]
-    package = Package(read_start(folder / "package.json"))
-    if not (package.dependencies or "workspaces" in package.fields or (folder / "pnpm-workspace.yaml").exists()):
-        del commands[0]
+    commands = [_node(folder), *(command for name, command in _FETCHES.items() if (folder / name).exists())]
     usable = [command for command in commands if command and which(command.split()[0])]
     return " && ".join(filter(None, [_python(folder), *usable])) or None
+
+
+def node_manager(folder: Path) -> str:
+    """The package manager whose lock file is there."""
+    return next((name for lock, name in _NODE_LOCKS.items() if (folder / lock).exists()), "npm")
+
+
+def _node(folder: Path) -> str | None:
+    """It installs what the lock file says, and does not rewrite that."""
+    package = Package(read_start(folder / "package.json"))
+    if not (package.dependencies or "workspaces" in package.fields or (folder / "pnpm-workspace.yaml").exists()):
+        return None
+    if (manager := node_manager(folder)) != "npm":
+        return f"{manager} install --frozen-lockfile"
+    return "npm ci" if (folder / "package-lock.json").exists() else "npm install --no-package-lock"
 
 
 def _python(folder: Path) -> str | None:

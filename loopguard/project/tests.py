@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
+from fnmatch import fnmatchcase
+from glob import escape
 from pathlib import PurePosixPath
 
 PYTHON = (".py", ".pyi")
 JAVASCRIPT = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
+MOST_ENTRIES = 6  # more paths of one kind than this become one glob
 
 _TEST = re.compile(r"(?i:(?<![a-z])(?:test|spec|e2e)|tests?(?![a-z]))|Spec|\.(?:t|bats|feature)$")
 _ONLY_TESTS = re.compile(r"(?i)(?:__)?(?:test(?:e?s|data)?|specs?)(?:__)?")
@@ -13,6 +16,7 @@ _TEST_FILE = re.compile(
     r"(?:test_.*|.*_(?:test|spec)|.*\.(?:test|spec|cy)|tests?)\.\w+|.*(?:Tests?\d*|IT)\.(?:java|kt|scala|php|cs|swift)"
     r"|.*\.(?:t|bats|feature)|.*\.(?:test|spec)\.\w+\.snap"
 )
+_STEMS = ("test_*", "*_test", "*_spec", "*.test", "*.spec", "*.cy", "*Test")
 _SOURCE_CODE = re.compile(
     r"\.(?:pyi?|[cm]?[jt]sx?|vue|svelte|go|rs|rb|php|p[lm]|t|sh|bash|bats|feature|java|kts?|scala|swift|dart|lua"
     r"|exs?|erl|hs|ml|clj|zig|[cf]s|[ch](?:pp|c|h)?|sql|tf|[rR]|jl)\Z"
@@ -55,6 +59,25 @@ def code_named_as_tests(
             code.add(path)
             readers.append(path)
     return code
+
+
+def cover(tests: Iterable[PurePosixPath]) -> list[str]:
+    """A few entries of `protect` for these files: their folders of tests, and globs for those beside the code."""
+    folders: dict[str, set[str]] = {}
+    beside_code: dict[str, set[str]] = {}
+    for path in sorted(tests, key=lambda path: (len(path.parts), path)):
+        if home := folder_of_tests(path):
+            folders.setdefault(f"**/{home.name}/**", set()).add(escape(str(home)))
+        else:
+            name = next((stem for stem in _STEMS if fnmatchcase(path.stem, stem)), escape(path.stem)) + path.suffix
+            under = f"{escape(path.parts[0])}/**/" if len(path.parts) > 1 else ""
+            beside_code.setdefault(f"**/{name}", set()).add(under + name)
+    entries = []
+    for glob, few in (folders | beside_code).items():
+        if "*" in (name := glob.removeprefix("**/")) and name in few:  # with no slash, it matches at any depth
+            few = {name}
+        entries += sorted(few) if len(few) <= MOST_ENTRIES else [glob]
+    return entries
 
 
 def homes_of(paths: Iterable[str]) -> set[PurePosixPath]:

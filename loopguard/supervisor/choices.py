@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,7 +12,7 @@ from loopguard.core.calls import AGENTS
 from loopguard.project.files import is_generated, own_files
 from loopguard.project.git import Git
 from loopguard.project.runner_config import is_dedicated
-from loopguard.project.tests import folder_of_tests, is_source_code, is_test, is_test_file
+from loopguard.project.tests import cover, is_source_code, is_test, is_test_file
 from loopguard.settings import Loaded
 from loopguard.settings.loading import FLAG
 from loopguard.settings.model import DEFAULTS
@@ -63,9 +62,8 @@ def _names_tests(entry: str) -> bool:
     return is_test(entry) or is_dedicated(entry)
 
 
-def _tests_in(folder: Path, git: Git) -> Sequence[str]:
-    tests = (PurePosixPath(path) for path in own_files(folder, git) if is_test_file(path) and is_source_code(path))
-    return list(dict.fromkeys(glob.escape(str(folder_of_tests(path) or path)) for path in tests))
+def _tests_in(folder: Path, git: Git) -> list[str]:
+    return cover(PurePosixPath(path) for path in own_files(folder, git) if is_test_file(path) and is_source_code(path))
 
 
 def for_one_cycle(loaded: Loaded) -> Loaded:
