@@ -47,6 +47,10 @@ class AgentLaunch:
     valued_options: ClassVar[Collection[str]] = ()  # these take a value
     housekeeping: ClassVar[Collection[str]] = ("-h", "--help", "-v", "--version")  # options and subcommands
     schema_option: ClassVar[str | None] = None  # by which the user asks for a result in a shape of their own
+    format_options: ClassVar[Collection[str]] = ("--output-format",)  # by which the user asks for JSON on stdout
+    unattended: ClassVar[Collection[str]] = ()  # the arguments that `init` writes. The task comes on stdin
+    read_only: ClassVar[Collection[str]] = ()  # those that start it afresh as a reviewer, in the same way
+    model_options: ClassVar[Collection[str]] = ()  # a reviewer keeps these
 
     args: list[str] = field(default_factory=list)  # without the program
     env: dict[str, str] = field(default_factory=os.environ.copy)
@@ -108,12 +112,7 @@ class AgentLaunch:
         return []
 
     def unattended_args(self, in_git: bool) -> list[str]:
-        """The arguments that `init` writes. The task comes on stdin."""
-        return []
-
-    def reviewing_args(self) -> list[str]:
-        """The arguments that start it afresh and read-only, on the same model, with its task on stdin."""
-        return []
+        return [*self.unattended]
 
     def escaped(self, prompt: str) -> str:
         """A prompt as it must be given, for the agent to take all of it as text."""
@@ -171,6 +170,19 @@ class AgentLaunch:
     def add_last(self, *words: str) -> None:
         """Put options after all others, so that they win."""
         self.args[self.end_of_options : self.end_of_options] = words
+
+    def reviewing_args(self) -> list[str]:
+        return [*self.read_only, *self.as_given(*self.model_options)]
+
+    @property
+    def prints_json(self) -> bool:
+        return self.origin is Origin.STDOUT or self.value(*self.format_options) in ("json", "stream-json")
+
+    def switch(self, flag: str, variable: str) -> str | None:
+        """Whichever is given of a flag and the variable that does the same."""
+        if self.has(flag):
+            return flag
+        return variable if is_on(self.env, variable) else None
 
     # The rest.
 

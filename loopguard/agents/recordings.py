@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from loopguard.agents.reader import EventsReader, RowReader
+from loopguard.agents.reader import EventsReader, RowReader, time_of
 from loopguard.agents.recognition import adapter_of
 from loopguard.agents.session import EVENTS, SOURCES
 from loopguard.agents.tail import CHUNK, Rows, Tail
@@ -19,7 +19,7 @@ from loopguard.core.events import Action, AgentEvent, Json, Undercounted, Usage
 from loopguard.core.money import MAIN
 from loopguard.core.words import plural
 from loopguard.errors import UsageError
-from loopguard.metering.fields import amount, count, table, text, wall_time
+from loopguard.metering.fields import amount, count, table, text
 from loopguard.metering.meter import Meter
 
 GENERIC = "events"
@@ -132,7 +132,7 @@ class _RecordedFile:
         yield from ((self, event) for event in _unanswered(reader))
 
     def _locate(self, row: Json, reader: RowReader) -> None:
-        self.at = wall_time(row.get("timestamp")) or self.at
+        self.at = time_of(row) or self.at
         if (folder := reader.folder_of(row)).startswith("/") and "\0" not in folder:
             self.project, self.cwd = self.project or folder, folder
 

@@ -14,6 +14,7 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
@@ -32,7 +33,7 @@ from loopguard.agents.hooks import (
 from loopguard.agents.hooks.server import HookRequest, HookServer
 from loopguard.agents.launch import AgentLaunch, Origin
 from loopguard.agents.reader import CallAudit, EventsReader, RowReader, hook_skipped, out_of_reach
-from loopguard.agents.tail import Tail
+from loopguard.agents.tail import Inotify, Tail
 from loopguard.core.calls import Caller, Condition, HeldCall
 from loopguard.core.events import (
     Action,
@@ -56,10 +57,11 @@ EVENTS = "events.jsonl"
 SOURCES = "sources.jsonl"  # where the cycle's usage can be read again after a crash of loopguard
 LAUNCHES = "launches"
 
-_MAX_BACKLOG = 20_000  # events; past it, the rest of a flood is summed when the cycle ends
+_MAX_BACKLOG = 20_000  # events; past it, the rest of a flood is only summed
 # Whole lines, or else whole characters. Claude and Codex both cut a hook's text at about 10,000.
 _BRIEFING_PIECE = rb"(?s).{1,8000}(?:\n|\Z)|.{1,8000}(?![\x80-\xbf])"
 
+_WATCH_AFTER = 0.05  # seconds; the kernel takes about 15 ms to end a watch, which a short command should not pay
 _SEARCH_EVERY = 0.02  # seconds; a flood of output must not list folders at each line
 _LONGEST_COUNT = 2.0  # seconds that a model request waits for the one before it to be counted
 _UNTIL_REQUEST_SHOWS = 2.0  # seconds from a subagent's hook until the session files show who is at work
@@ -82,54 +84,47 @@ class Briefing(NamedTuple):
         return "\n\n".join(filter(None, [self.rules, self.handover, "" if has_own_schema else self.result_request]))
 
 
-class Followed(NamedTuple):
-    """A file, and what turns each of its rows into events."""
-
-    tail: Tail
-    read: Callable[[Json], list[AgentEvent]]
-
-
+@dataclass
 class AgentCycle:
     """The sessions of one cycle, the files that they follow, and the events on their way out."""
 
-    def __init__(
-        self, server: HookServer, meter: Meter, totals: dict[str, Usage], briefing: Briefing, *, gate: bool
-    ) -> None:
-        self.server = server
-        self.exchange = server.exchange
-        self.meter = meter
-        self.totals = totals  # the running total of each thread. They outlive the cycle, as a thread may
-        self.briefing = briefing
-        self.gate = gate
+    server: HookServer
+    inotify: Inotify
+    meter: Meter
+    totals: dict[str, Usage]  # the running total of each thread. They outlive the cycle, as a thread may
+    briefing: Briefing
+    gate: bool
+
+    def __post_init__(self) -> None:
+        self.exchange = self.server.exchange
         self.sessions: list[AgentSession[Any, Any]] = []
         self.saw_activity = False  # there was a request, a call or output since the last poll
         self.hooked: dict[HeldCall, str] = {}  # for the audits: calls with no record yet, and the agent's id of each
         self.events_file = Tail(str(self.exchange / EVENTS))
-        self.followed = {self.events_file.path: Followed(self.events_file, EventsReader(meter).read)}
+        # By path: each file, and what turns its rows into events.
+        self.followed = {self.events_file.path: (self.events_file, EventsReader(self.meter).read)}
+        self._watch_from = running_time() + _WATCH_AFTER
         self._events: list[AgentEvent] = []
+        self._flood = Usage()  # the sum of what the backlog had no room for
         self._complaints: set[tuple[type, AgentEvent]] = set()
 
     @property
     def is_behind(self) -> bool:
         """Whether a followed file may hold rows that have not been read."""
-        return any(file.tail.is_behind for file in self.followed.values())
+        return any(tail.is_behind for tail, _ in self.followed.values())
 
     def read_files(self) -> None:
         for tail, read in list(self.followed.values()):
             for row in tail.read():
                 self.queue(read(row))
+            if running_time() >= self._watch_from:
+                self.inotify.watch(tail)
 
     def read_to_end(self, paths: Iterable[str]) -> None:
-        """Read all that is left in files which nobody writes to any more, in flat memory."""
+        """Read all that is left in files which nobody writes to any more."""
         for tail, read in [self.followed[path] for path in paths if path in self.followed]:
-            flood = Usage()
-            for event in (event for row in tail.rest() for event in read(row)):
-                if len(self._events) < _MAX_BACKLOG or not isinstance(event, Usage | Action):
-                    self.queue([event])
-                elif isinstance(event, Usage):
-                    flood = total(flood, event)
-            if flood != Usage():
-                self.queue([flood._replace(correction=True, billing="api")])
+            for row in tail.rest():
+                self.queue(read(row))
 
     def note_source(self, **source: object) -> None:
         """Note where usage can be found again. A full disk must not stop the metering."""
@@ -144,10 +139,15 @@ class AgentCycle:
                     continue
                 self._complaints.add((type(event), event))
             self.saw_activity = True
-            self._events.append(event)
+            if len(self._events) < _MAX_BACKLOG or not isinstance(event, Usage | Action):
+                self._events.append(event)
+            elif isinstance(event, Usage):
+                self._flood = total(self._flood, event)
 
     def take_events(self) -> list[AgentEvent]:
-        events, self._events = self._events, []
+        if self._flood != Usage():
+            self._events.append(self._flood._replace(correction=True, billing="api"))
+        events, self._events, self._flood = self._events, [], Usage()
         return events
 
 
@@ -160,8 +160,7 @@ class Stage(Enum):
     """Where a session stands. It passes through these in order, and may skip to the last."""
 
     RUNNING = auto()
-    EXITED = auto()  # its process is gone, but rows that are still unread may name more files
-    ALL_FOUND = auto()
+    EXITED = auto()  # its files have all been found and read, but its output may still be on its way
     CLOSED = auto()
 
 
@@ -169,7 +168,6 @@ class AgentSession(Generic[_L, _R]):
     """One launch with its subagents."""
 
     hooks_each_request: ClassVar[bool] = False  # if so, its `conversations` are only the requests in flight
-    refusal_prefix: ClassVar[str] = ""  # how the agent begins the output of a call that a hook refused
 
     def __init__(self, cycle: AgentCycle, launch: _L) -> None:
         self.cycle = cycle
@@ -190,7 +188,8 @@ class AgentSession(Generic[_L, _R]):
             if_skipped: Blind | None = out_of_reach(launch.agent, "ungated")
         else:
             if_skipped = hook_skipped(launch.agent) if self.has_hooks else None
-        self.audit = CallAudit(cycle.hooked, launch, if_skipped, self.refusal_prefix)
+        self.audit = CallAudit(cycle.hooked, launch.key, if_skipped)
+        self.last_call: HeldCall | None = None
         self._searched_at = 0.0
         self._allowed_at: dict[str, float] = {}  # by conversation: when its latest request was allowed
 
@@ -211,7 +210,9 @@ class AgentSession(Generic[_L, _R]):
     def precedes_a_request(self, kind: str, payload: Json) -> bool:
         """Whether a model request may follow this hook at once, with no tool call between at which to stop."""
         has_compacted = kind == f"{BRIEF}0" and payload.get("source") == "compact"
-        return has_compacted or kind in (BEFORE_REQUEST, SUBAGENT_START, SUBAGENT_END)
+        # A session file marks a turn's last request, so the caps have kept no room for one after it.
+        may_be_sent_on = kind == STOP and bool(self.files)
+        return has_compacted or may_be_sent_on or kind in (BEFORE_REQUEST, SUBAGENT_START, SUBAGENT_END)
 
     def counted_before(self, kind: str, payload: Json) -> Condition | None:
         """A hook is about to be held. Return the condition that the model request before it has been counted."""
@@ -296,7 +297,7 @@ class AgentSession(Generic[_L, _R]):
                 reader = other.files[path]
             else:
                 self.cycle.note_source(agent=self.launch.agent, path=path, offset=offset, since=reader.since)
-                self.cycle.followed[path] = Followed(Tail(path, offset), lambda row: self.screen(reader.read(row)))
+                self.cycle.followed[path] = Tail(path, offset), lambda row: self.screen(reader.read(row))
             self.files[path] = reader
         return self.files[path]
 
@@ -329,7 +330,8 @@ class AgentSession(Generic[_L, _R]):
 
     def hold_call(self, request: HookRequest) -> HeldCall:
         """The tool call that waits at the pre-tool hook."""
-        return request.as_call(self._caller_at(request), self.counted_before(CALL, request.payload))
+        self.last_call = request.as_call(self._caller_at(request), self.counted_before(CALL, request.payload))
+        return self.last_call
 
     def hold_request(self, request: HookRequest) -> HeldCall:
         """The model request that follows a hook."""
@@ -372,13 +374,13 @@ class AgentSession(Generic[_L, _R]):
 
     def poll(self, now: float) -> None:
         """Take the next step, after the cycle has read its files."""
-        if self.stage in (Stage.RUNNING, Stage.EXITED) and now - self._searched_at >= _SEARCH_EVERY:
+        if self.stage is Stage.RUNNING and now - self._searched_at >= _SEARCH_EVERY:
             self._searched_at = now
-            if self.stage is Stage.RUNNING and not self.launch.is_alive:
+            if self.launch.is_alive:
+                self.find_files()
+            else:
                 self.stage = Stage.EXITED
-            elif self.stage is Stage.EXITED and not self.cycle.is_behind:
-                self.stage = Stage.ALL_FOUND
-            self.find_files()
+                self.catch_up()
         self.update()
         if self.is_over:
             self.close(killed=False)

@@ -23,16 +23,14 @@ from loopguard.agents.recognition import (
     unreached_agents,
 )
 from loopguard.agents.session import AgentCycle, AgentSession, Stage
-from loopguard.agents.tail import Inotify, Rows
+from loopguard.agents.tail import Rows
 from loopguard.core.calls import AGENTS, Caller, HeldCall, Polled
 from loopguard.core.events import AgentEvent, AgentSeen, Blind, Json, Undercounted
 from loopguard.core.guards import Conversations
 from loopguard.metering.fields import text
-from loopguard.suspension import running_time
 
 _LINGER_SECONDS = 30.0
 _RECENT = 2.0  # seconds after a request or a call, when a new session file is likeliest and may fill fast
-_WATCH_AFTER = 0.05  # seconds; the kernel takes about 15 ms to end a watch, which a short command should not pay
 _LAST_ROUNDS = 100  # of reading the sockets, once the tree is dead
 
 # Seconds between polls. Hooks, telemetry and writes to watched files wake the supervisor by themselves.
@@ -57,20 +55,12 @@ class AgentSource:
     """`recognised` is the agent that the command itself is, if any."""
 
     def __init__(
-        self,
-        cycle: AgentCycle,
-        inotify: Inotify,
-        relay: RelayVariables,
-        recognised: str | None,
-        *,
-        is_generic: bool,
-        meters_tools: bool,
+        self, cycle: AgentCycle, relay: RelayVariables, recognised: str | None, is_generic: bool, meters_tools: bool
     ) -> None:
         self.repeated_launch: HookRequest | None = None  # it waits for `allow_repeated_launch`
         self._first_starts: set[str] = set()  # how the command has started its agents
         self._cycle = cycle
         self._server = cycle.server
-        self._inotify = inotify
         self._relay = relay
         self._recognised = recognised
         self._is_generic = is_generic
@@ -82,7 +72,6 @@ class AgentSource:
         self._delayed: list[Callable[[], None]] = []  # answers that wait a poll, so that the cycle can be ended first
         self._delay = 0.0  # seconds until that poll
         self._is_ending = False
-        self._watch_from = running_time() + _WATCH_AFTER
         self._last_activity = self._quiet_for = 0.0
         self._told_as_lingering: set[str] = set()
 
@@ -97,7 +86,7 @@ class AgentSource:
             return 0.0
         if self._delayed and not self._is_ending:
             return self._delay
-        if not self._inotify.watches(self._cycle.events_file):
+        if not self._cycle.inotify.watches(self._cycle.events_file):
             return _WITHOUT_INOTIFY
         if not self.has_agents:
             return _AT_REST
@@ -111,8 +100,6 @@ class AgentSource:
             self._delayed.pop(0)()
         calls = [call for request in requests if (call := self._take_request(request))]
         cycle.read_files()
-        if running_time() >= self._watch_from:
-            self._inotify.watch(file.tail for file in cycle.followed.values())
         for session in self._open_sessions:
             session.poll(now)
         if requests or cycle.saw_activity or self._server.has_unanswered:
@@ -149,7 +136,7 @@ class AgentSource:
         cycle = self._cycle
         self._server.serve(_LAST_ROUNDS)  # the last telemetry, and requests that the next cycle must not meet
         self._server.hang_up()
-        self._inotify.forget_all()  # now, so that the run's end does not wait for the kernel
+        cycle.inotify.forget_all()  # now, so that the run's end does not wait for the kernel
         cycle.read_to_end(cycle.followed)
         self._hand_out(self._stdout.flush())
         for session in self._open_sessions:  # all first, so that a file which two of them share is read once
@@ -218,8 +205,7 @@ class AgentSource:
             # Beside an agent that is gated, it may be a helper of the user's own hooks, which must run none.
             lack_of_hooks = None if launches else launch.lack_of_hooks()
             self._cycle.queue([lack_of_hooks or out_of_reach(launch.agent, "ungated")])
-            prints_json = any(word.endswith("json") for word in launch.args)
-            if launches or not (launch.agent == self._recognised and prints_json):  # else its stdout meters it
+            if launches or not (launch.agent == self._recognised and launch.prints_json):  # else its stdout meters it
                 self._cycle.queue([out_of_reach(launch.agent, "usage")])
         return self._cycle.take_events()
 
@@ -262,13 +248,16 @@ class AgentSource:
     def _take_request(self, request: HookRequest) -> HeldCall | None:
         """Answer a request, or return the call that it holds."""
         if request.kind == LAUNCH and request.agent in AGENTS:
+            for earlier in self._open_sessions:
+                if not earlier.launch.is_alive:  # its last message may keep this one from starting
+                    earlier.catch_up()
             if self._begins_another_round(request):
                 self.repeated_launch = request
             else:
                 self._take_launch(request)
             return None
         if request.kind == ASK:
-            return request.as_call(None) if self._is_readable(request) else None
+            return request.as_call(None)
 
         if (session := self._session_of(request)) is None:
             request.answer("This agent was not started in loopguard's current cycle.", refuse=True)
@@ -276,12 +265,14 @@ class AgentSource:
         session.audit.any_hook_ran = True
         if session.launch.is_relayed:  # the relay has judged its calls, and holds its requests
             session.answer_hook(request)
+        elif request.kind == CALL and not text(request.payload.get("tool_name")):
+            request.answer("loopguard could not read this call.", refuse=True)
+            session.emit(Blind("gate", f"{request.agent} sent a call in an unknown format. Upgrade loopguard"))
         elif request.kind == CALL:
-            if self._is_readable(request):
-                is_closed = session.stage is Stage.CLOSED
-                call = request.as_call(Caller(session.launch.key)) if is_closed else session.hold_call(request)
-                self._cycle.hooked[call] = text(request.payload.get("tool_use_id"))
-                return call
+            is_closed = session.stage is Stage.CLOSED
+            call = request.as_call(Caller(session.launch.key)) if is_closed else session.hold_call(request)
+            self._cycle.hooked[call] = text(request.payload.get("tool_use_id"))
+            return call
         elif session.precedes_a_request(request.kind, request.payload):
             return session.hold_request(request)
         elif request.kind == BEFORE_EXIT:  # its last telemetry may be on its way, and it would not wait for that
@@ -290,14 +281,6 @@ class AgentSource:
         else:
             session.answer_hook(request)
         return None
-
-    def _is_readable(self, request: HookRequest) -> bool:
-        """Whether a request names a tool. One that does not is refused."""
-        if text(request.payload.get("tool_name")):
-            return True
-        request.answer("loopguard could not read this call.", refuse=True)
-        self._cycle.queue([Blind("gate", f"{request.agent} sent a call in an unknown format. Upgrade loopguard")])
-        return False
 
     def _session_of(self, request: HookRequest) -> _Session | None:
         """An inherited hook names no launch, so the process that ran it is adopted as one."""
@@ -317,11 +300,7 @@ class AgentSource:
         start = repr((request.agent, launch.args, launch.cwd, request.payload.get("stdin_size")))
         is_repeated = start in self._first_starts and launch.calls_a_model
         self._first_starts.add(start)
-        if not is_repeated or self.repeated_launch or any(earlier.is_alive for earlier in self._launches.values()):
-            return False
-        for earlier in self._open_sessions:  # for its last message
-            earlier.catch_up()
-        return True
+        return is_repeated and not (self.repeated_launch or any(each.is_alive for each in self._launches.values()))
 
     def _take_launch(self, request: HookRequest) -> None:
         launch = _launch_in(request)
@@ -340,9 +319,6 @@ class AgentSource:
     def _prepare(self, launch: AgentLaunch) -> None:
         self._cycle.queue(launch.foresee())
         self._launches[launch.key] = launch
-        for earlier in self._open_sessions:
-            if not earlier.launch.is_alive:  # its last message may be a question, which keeps this one from starting
-                earlier.catch_up()
         launch.env |= {"LOOPGUARD_LAUNCH": launch.key, "LOOPGUARD_HOOK": HOOK_CLIENT}
         if launch.is_in_reach:
             session = self._open(launch)

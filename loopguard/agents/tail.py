@@ -4,7 +4,7 @@ import os
 import re
 import selectors
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -117,19 +117,22 @@ class Inotify:
     """Wakes a selector when a followed file grows. Where the system has no inotify, the caller must poll."""
 
     def __init__(self, selector: selectors.BaseSelector) -> None:
-        self._selector = selector
         self._libc: Any = None
         self._fd = -1
         self._handles: dict[tuple[Tail, int | None], int] = {}  # by file and inode; negative if it cannot be watched
-        self._open()
+        with suppress(ImportError, OSError, AttributeError):
+            import ctypes  # some builds of Python lack it
 
-    def watch(self, tails: Iterable[Tail]) -> None:
-        """Wake on writes to those of the files that exist by now."""
-        for tail in tails:
-            if self._fd >= 0 and tail.inode is not None and (tail, tail.inode) not in self._handles:
-                handle = self._libc.inotify_add_watch(self._fd, os.fsencode(tail.path), _IN_MODIFY)
-                self._handles[tail, tail.inode] = handle
-                tail.is_behind = True  # what was written since its last read woke nobody
+            self._libc = ctypes.CDLL(None)
+            self._fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        if self._fd >= 0:
+            selector.register(self._fd, selectors.EVENT_READ, self._drain)
+
+    def watch(self, tail: Tail) -> None:
+        """Wake on writes to the file, if it exists by now."""
+        if self._fd >= 0 and tail.inode is not None and (tail, tail.inode) not in self._handles:
+            self._handles[tail, tail.inode] = self._libc.inotify_add_watch(self._fd, os.fsencode(tail.path), _IN_MODIFY)
+            tail.is_behind = True  # what was written since its last read woke nobody
 
     def watches(self, tail: Tail) -> bool:
         """Whether a write to this file wakes the selector."""
@@ -145,18 +148,6 @@ class Inotify:
         if self._fd >= 0:
             os.close(self._fd)
             self._fd = -1
-
-    def _open(self) -> None:
-        try:
-            import ctypes  # some builds of Python lack it
-
-            self._libc = ctypes.CDLL(None)
-        except (ImportError, OSError):
-            return
-        if hasattr(self._libc, "inotify_init1"):
-            self._fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        if self._fd >= 0:
-            self._selector.register(self._fd, selectors.EVENT_READ, self._drain)
 
     def _drain(self) -> None:
         with suppress(BlockingIOError):

@@ -418,3 +418,9 @@ def test_a_rollout_that_is_still_empty_when_it_is_found_leads_to_its_reviewer(tm
         reviewer.write_text(lines(*opening(CHILD, CHILD_TURN, parent_thread_id=PARENT), record("r1")))
         driver.until(lambda: driver.of(Usage))
     assert driver.spent.input_tokens == 100
+
+
+def test_a_scripts_command_is_timed_from_the_call_that_started_it():
+    ending = ran("sleep 5", "")
+    ending["payload"] |= {"started_at_ms": (NOON + 1) * 1000, "completed_at_ms": (NOON + 5) * 1000}
+    assert [action.seconds for action in read([script("…"), ending], Action)] == [5]

@@ -246,3 +246,9 @@ def test_a_session_that_is_found_late_is_read_at_once_and_is_not_unmetered(idle_
     assert driver.agents.next_poll == 0
     driver.until(lambda: driver.spent.tokens)
     assert driver.of(Blind) == []
+
+
+def test_a_call_of_opencode_has_its_duration():
+    state = {"status": "completed", "input": {}, "time": {"start": 1_800_000_000_000, "end": 1_800_000_005_000}}
+    [action] = read(OpencodeReader, {"type": "tool_use", "part": {"tool": "bash", "state": state}})
+    assert action.seconds == 5

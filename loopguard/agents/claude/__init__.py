@@ -12,12 +12,11 @@ from loopguard.agents.claude.command import FAILURE, PROMPT, ClaudeLaunch, fores
 from loopguard.agents.claude.reader import Bill, ClaudeReader, Phase, from_error, reported_total
 from loopguard.agents.claude.telemetry import COMPACTION, TelemetryRecords, telemetry_variables
 from loopguard.agents.hooks import CALL, STOP, SUBAGENT_END, SUBAGENT_START
-from loopguard.agents.hooks.server import HookRequest
 from loopguard.agents.launch import Origin
 from loopguard.agents.reader import cut_off, unmetered
-from loopguard.agents.session import Adapter, AgentCycle, AgentSession, Followed, Stage
+from loopguard.agents.session import Adapter, AgentCycle, AgentSession, Stage
 from loopguard.agents.tail import Tail, size_of
-from loopguard.core.calls import Condition, HeldCall
+from loopguard.core.calls import Condition
 from loopguard.core.events import Action, AgentEvent, Blind, Json, Refused, Undercounted, Usage
 from loopguard.core.money import MAIN
 from loopguard.metering.fields import tables, text
@@ -78,8 +77,6 @@ class _Metered(AgentSession[ClaudeLaunch, ClaudeReader]):
 
     An adopted launch has no telemetry of loopguard's, so requests outside its transcript count when it exits.
     """
-
-    refusal_prefix = "PreToolUse"
 
     def __init__(self, cycle: AgentCycle, launch: ClaudeLaunch) -> None:
         super().__init__(cycle, launch)
@@ -147,17 +144,16 @@ class _Metered(AgentSession[ClaudeLaunch, ClaudeReader]):
     def on_hook(self, kind: str, payload: Json) -> str:
         self._locate(payload)
         subagent = text(payload.get("agent_id"))
+        self._records.expect_reply(COMPACTION if payload.get("source") == COMPACTION else subagent)
         if kind == SUBAGENT_START:
             self._started_subagents.add(subagent)
             self._subagents[subagent] = self._subagent_reader(subagent)
-            self._records.expect_reply(subagent)
         elif kind == SUBAGENT_END:  # a hook of the user's may still send it on
             self._subagents.pop(subagent, None)
-            self._records.expect_reply(subagent)
         elif kind == STOP:
             self._take_stop(payload)
-        elif payload.get("source") == COMPACTION:
-            self._records.expect_reply(COMPACTION)
+        elif kind == PROMPT:
+            self._main.last_reply_was_final = False
         return super().on_hook(kind, payload)
 
     def screen(self, events: Iterable[AgentEvent]) -> list[AgentEvent]:
@@ -174,7 +170,6 @@ class _Metered(AgentSession[ClaudeLaunch, ClaudeReader]):
         return passed
 
     def update(self) -> None:
-        """Count the records that are due, and report a failure, or work that shows no usage."""
         now = running_time()
         for row in self._records.due_rows(all_of_them=self.stage is Stage.CLOSED):
             self.cycle.note_source(agent=self.launch.agent, row=row)
@@ -290,15 +285,14 @@ class _Metered(AgentSession[ClaudeLaunch, ClaudeReader]):
 
     @property
     def _has_replied(self) -> bool:
-        return self._main.replied or self._stdout.replied
+        return self._main.replies + self._stdout.replies > 0
 
     def _new_reader(self, since: float = 0.0) -> ClaudeReader:
         return ClaudeReader(self.cycle.meter, since, bill=self._bill, audit=self.audit)
 
     def _take_stop(self, payload: Json) -> None:
         """The turn ends, unless a hook of the user's sends Claude on."""
-        self._records.expect_reply("")
-        self._main.replied = True
+        self._main.replies += 1
         self._main.final_message = text(payload.get("last_assistant_message")) or self._main.final_message
         self._has_background_tasks = bool(payload.get("background_tasks"))
         if payload.get("background_tasks") == []:  # a subagent that failed or was stopped runs no hook
@@ -310,7 +304,7 @@ class _Metered(AgentSession[ClaudeLaunch, ClaudeReader]):
         if wanted != "stream-json":
             self.launch.add_last("--output-format", "stream-json", "--verbose")
         self.launch.wrapper = [sys.executable, "-I", "-S", _OUTPUT_FILTER, wanted, path]
-        self.cycle.followed[path] = Followed(Tail(path), lambda row: self.screen(self._read_printed(row)))
+        self.cycle.followed[path] = Tail(path), lambda row: self.screen(self._read_printed(row))
 
     def _read_printed(self, row: Json) -> list[AgentEvent]:
         if self.files:  # the transcript has told of each denied call
@@ -334,21 +328,10 @@ class _WithTranscript(_Metered):
     """The usual mode. The transcripts meter it, and telemetry adds the requests that stand in none."""
 
     _transcript: Path | None = None
-    _last_call: HeldCall | None = None
-
-    def hold_call(self, request: HookRequest) -> HeldCall:
-        self._last_call = super().hold_call(request)
-        return self._last_call
 
     def precedes_a_request(self, kind: str, payload: Json) -> bool:
-        """Its transcript marks a turn's last request, so the caps have kept no room for one after it."""
-        is_a_later_turn = kind == PROMPT and self._main.replied
-        return is_a_later_turn or kind == STOP or super().precedes_a_request(kind, payload)
-
-    def on_hook(self, kind: str, payload: Json) -> str:
-        if kind == PROMPT:
-            self._main.last_reply_was_final = False
-        return super().on_hook(kind, payload)
+        is_a_later_turn = kind == PROMPT and self._main.replies > 0
+        return is_a_later_turn or super().precedes_a_request(kind, payload)
 
     def find_files(self) -> None:
         """Follow the subagents whose files stand in folders of their own."""
@@ -375,7 +358,7 @@ class _WithTranscript(_Metered):
         """The transcript trails by a request, unless Claude has had its last word or stands at a call that it shows."""
         if not self.files:
             return super()._may_lack_a_request(killed)
-        call = self._last_call
+        call = self.last_call
         is_held = call is not None and call.is_counted and not call.is_answered
         return not (is_held or self._is_idle or self._is_in_stop_hook)
 
@@ -437,7 +420,7 @@ class _WithoutTranscript(_Metered):
         subagent = text(payload.get("agent_id"))
         if kind == CALL:  # as a transcript would have shown it
             conversation = self._subagents.get(subagent, self._main)
-            conversation.open_call(text(payload.get("tool_use_id")), payload.get("tool_name"), None, {})
+            conversation.open_call(text(payload.get("tool_use_id")), payload.get("tool_name"), None)
         return self._records.has_reply(subagent)
 
     def _on_record(self, record: Json) -> None:
@@ -448,7 +431,6 @@ class _WithoutTranscript(_Metered):
 
     def _take_results(self, subagent: str, calls: list[Json]) -> None:
         """Take the results of one reply's calls from a hook, as the rows that a transcript would have had."""
-        self._records.expect_reply(subagent)
         conversation = self._subagents.get(subagent, self._main)
         conversation.open_calls.clear()
         asked, results = [], []

@@ -9,8 +9,8 @@ from enum import Enum, auto
 from pathlib import Path
 
 from loopguard.agents.claude.command import RESULT_TOOL
-from loopguard.agents.reader import CallAudit, CallEnd, RowReader, in_conversation
-from loopguard.core.events import Action, AgentEvent, AgentSeen, BillingKind, Json, QuotaUsed, Refused, Usage
+from loopguard.agents.reader import CallAudit, CallEnd, RowReader, in_conversation, time_of
+from loopguard.core.events import AgentEvent, AgentSeen, BillingKind, Json, QuotaUsed, Refused, Usage
 from loopguard.core.money import MAIN
 from loopguard.metering.failures import Account, Cause, classify, rejection
 from loopguard.metering.fields import amount, count, table, tables, text
@@ -56,7 +56,10 @@ class Phase(Enum):
 class ClaudeReader(RowReader):
     """Reads one transcript, the rows of stdout, or the telemetry records that loopguard kept."""
 
+    agent = "claude"
     subagent_tools = ("Agent", "Task")
+    refusal_start = "PreToolUse"
+    shares_call_ids = True
 
     def __init__(
         self, meter: Meter, since: float = 0.0, *, bill: "Bill | None" = None, audit: CallAudit | None = None
@@ -65,13 +68,9 @@ class ClaudeReader(RowReader):
         super().__init__(meter, since, audit=audit)
         self.bill = bill or Bill(meter)
         self._counts_totals = bill is None
-        self.replied = False
-        self.has_failed = False  # its result says so
         self.phase = Phase.WORKING
-        self.last_reply_was_final = False  # it asked for no tool
         self._logs_requests = False  # newer versions write a row when a request goes out
-        self._message: Json = {}  # the latest reply
-        self._request = ""
+        self._latest: Json = {}  # the row of the main conversation's latest reply
         self._errors: list[AgentEvent] = []  # of the latest reply
 
     def read(self, row: Json) -> list[AgentEvent]:
@@ -84,7 +83,7 @@ class ClaudeReader(RowReader):
                 return self._tool_results(row)
             case "api_request", _:
                 return self.bill.add_record(row)
-            case "stream_event", _ if table(row, "event").get("type") == "message_delta":
+            case "stream_event", _ if self._latest and table(row, "event").get("type") == "message_delta":
                 return self._end_of_reply(table(row, "event"))
             case "result", _:
                 return self._result(row)
@@ -97,8 +96,9 @@ class ClaudeReader(RowReader):
                 return self.bill.subscription.take_credential(row.get("credential"))
             case "rate_limit_event", _:
                 return self.bill.subscription.take_limits(table(row, "rate_limit_info"))
-            case "progress", _:  # older versions keep a subagent's replies here too, or only here
-                return self._progress(table(row, "data"))
+            case "progress", _ if (reply := table(row, "data", "message")).get("type") == "assistant":
+                # Older versions keep a subagent's replies here too, or only here.
+                return self.bill.add_reply(reply, text(table(row, "data").get("agentId")) or "subagent")
             case "system", "init":
                 return self.bill.subscription.take_credential(row.get("apiKeySource"))
             case "system", "api_error" | "api_retry":
@@ -120,9 +120,6 @@ class ClaudeReader(RowReader):
     def finish(self) -> list[AgentEvent]:
         """Nothing: a call with no result may have been held at the hook until the end."""
         return []
-
-    def take_open_calls(self) -> list[Action]:
-        return [call for call in super().take_open_calls() if call.tool != RESULT_TOOL]
 
     @staticmethod
     def recognises(row: Json) -> bool:
@@ -159,57 +156,45 @@ class ClaudeReader(RowReader):
         calls = [block for block in tables(message.get("content")) if block.get("type") == "tool_use"]
         structured = [call.get("input") for call in calls if call.get("name") == RESULT_TOOL]
         for call in calls:
-            self.open_call(text(call.get("id")), call.get("name"), call.get("input"), row)
-        self.phase, self.replied, self._errors = Phase.WORKING, True, []
+            if call.get("name") != RESULT_TOOL:  # that is its last word, and no hook holds it
+                self.open_call(text(call.get("id")), call.get("name"), call.get("input"), time_of(row))
+        self.replies += 1
+        self.phase, self._errors = Phase.WORKING, []
         self.last_reply_was_final = message.get("stop_reason") == "end_turn" or bool(structured)
-        request = text(row.get("requestId") or row.get("request_id") or message.get("id"))
-        if not by_subagent:
-            earlier = self.final_message if message.get("id") == self._message.get("id") else None
-            if structured:
-                self.final_message = json.dumps(structured[0])
-            elif self.open_calls:  # text beside a tool call is commentary
-                self.final_message = None
-            else:
-                self.final_message = "\n".join(filter(None, [earlier, said])) or None
-            self._message, self._request = {key: message.get(key) for key in ("id", "model", "usage")}, request
-        subagent = text(row.get("agentId") or row.get("parent_tool_use_id") or "subagent") if by_subagent else MAIN
-        return self.bill.add_reply(request, _model_of(row), message, subagent, self.last_reply_was_final)
+        if by_subagent:
+            subagent = text(row.get("agentId") or row.get("parent_tool_use_id")) or "subagent"
+            return self.bill.add_reply(row, subagent, gives_result=bool(structured))
+        earlier = self.final_message if message.get("id") == table(self._latest, "message").get("id") else None
+        if structured:
+            self.final_message = json.dumps(structured[0])
+        elif self.open_calls:  # text beside a tool call is commentary
+            self.final_message = None
+        else:
+            self.final_message = "\n".join(filter(None, [earlier, said])) or None
+        self._latest = row
+        return self.bill.add_reply(row, MAIN, gives_result=bool(structured))
 
-    def _progress(self, data: Json) -> list[AgentEvent]:
-        row = table(data, "message")
-        if row.get("type") != "assistant":
-            return []
-        message = table(row, "message")
-        request, subagent = text(row.get("requestId") or message.get("id")), text(data.get("agentId")) or "subagent"
-        is_last = message.get("stop_reason") == "end_turn"
-        return self.bill.add_reply(request, _model_of(row), message, subagent, is_last)
-
-    def _end_of_reply(self, delta: Json) -> list[AgentEvent]:
-        if not self._request:
-            return []
-        fields = table(self._message, "usage") | {key: n for key, n in table(delta, "usage").items() if n is not None}
-        closing = table(delta, "delta").get("stop_reason") == "end_turn"
-        return self.bill.add_reply(
-            self._request, text(self._message.get("model")), self._message | {"usage": fields}, MAIN, closing
-        )
+    def _end_of_reply(self, event: Json) -> list[AgentEvent]:
+        """In a stream, only this event has a reply's final counts and the reason why it stopped."""
+        message = table(self._latest, "message") | table(event, "delta")
+        counts = {key: number for key, number in table(event, "usage").items() if number is not None}
+        message["usage"] = table(message, "usage") | counts
+        return self.bill.add_reply(self._latest | {"message": message}, MAIN)
 
     def _tool_results(self, row: Json) -> list[AgentEvent]:
         events: list[AgentEvent] = []
         for block in tables(table(row, "message").get("content")):
-            call = text(block.get("tool_use_id"))
-            action = self.close_call(call, row) if block.get("type") == "tool_result" else None
-            if action is None or action.tool == RESULT_TOOL:
+            key, content = text(block.get("tool_use_id")), block.get("content")
+            if block.get("type") != "tool_result" or (call := self.open_calls.get(key)) is None:
                 continue
+            output = text(content) or (json.dumps(content, sort_keys=True) if content else "")
+            if_failed = CallEnd.FAILED if output.startswith("Exit code") else CallEnd.WITHHELD
+            end = if_failed if block.get("is_error") else CallEnd.SUCCEEDED
+            events += self.close_call(key, output, end, time_of(row))
             if not (self._logs_requests or self.open_calls):
                 self.phase = Phase.AWAITING_REPLY
-            content = block.get("content")
-            output = text(content) or (json.dumps(content, sort_keys=True) if content else "")
-            failed = bool(block.get("is_error"))
-            ran = not failed or output.startswith("Exit code")
-            action = action._replace(output=output, error=failed, gated=not ran)
-            events += self.audited(action, CallEnd.RAN if ran else CallEnd.NOT_RUN, call)
             if _lacked_permission(row):
-                events.append(_from_denial(action.tool))
+                events.append(_from_denial(call.tool))
         return events
 
     def _result(self, row: Json) -> list[AgentEvent]:
@@ -221,7 +206,7 @@ class ClaudeReader(RowReader):
             self.final_message, self.has_failed = None, True
             limits = self.bill.subscription.limits
             return events if self._errors else events + from_error(row, text(row.get("result")), limits)
-        self.replied = self.replied or bool(row.get("result"))
+        self.replies += bool(row.get("result"))
         structured = row.get("structured_output")
         self.final_message = text(row.get("result")) if structured is None else json.dumps(structured)
         if denials := tables(row.get("permission_denials")):
@@ -244,10 +229,15 @@ class Bill:
     def is_empty(self) -> bool:
         return not (self.counted.tokens or self.counted.usd)
 
-    def add_reply(self, request: str, model: str, message: Json, conversation: str, is_last: bool) -> list[AgentEvent]:
-        fields = table(message, "usage")
-        receipt = anthropic_receipt(fields, text(message.get("model")))
+    def add_reply(self, row: Json, conversation: str, *, gives_result: bool = False) -> list[AgentEvent]:
+        message, fields = table(row, "message"), table(row, "message", "usage")
+        served, requested = text(message.get("model")), text(row.get("requestedModel"))
+        # Only the name that was asked for tells Bedrock's regional rates from its global ones.
+        model = requested if "anthropic." in requested and served in requested else served
+        receipt = anthropic_receipt(fields, served)
         usage = receipt.usage._replace(model=model[:200] or None, tier=_tier(fields))
+        request = text(row.get("requestId") or row.get("request_id") or message.get("id"))
+        is_last = gives_result or message.get("stop_reason") == "end_turn"
         return self._charge(request, in_conversation(usage, conversation, is_last=is_last), receipt)
 
     def add_record(self, record: Json) -> list[AgentEvent]:
@@ -302,12 +292,6 @@ def _usage(fields: Json, names: tuple[str, ...], model: object = None) -> Usage:
 
 def _tier(fields: Json) -> str | None:
     return "fast" if fields.get("speed") == "fast" else None
-
-
-def _model_of(row: Json) -> str:
-    """The model that replied. Only the name that was asked for tells Bedrock's regional rates from its global ones."""
-    served, requested = text(table(row, "message").get("model")), text(row.get("requestedModel"))
-    return requested if "anthropic." in requested and served in requested else served
 
 
 class Subscription:

@@ -1,7 +1,6 @@
 """The requests that a launch of Claude reports through telemetry."""
 
 import time
-from typing import NamedTuple
 
 from loopguard.agents.claude.reader import SIDE_REQUEST
 from loopguard.core.calls import Condition
@@ -28,19 +27,12 @@ def telemetry_variables(endpoint: str, *, urgent: bool) -> dict[str, str]:
     }
 
 
-class _Record(NamedTuple):
-    due: float
-    row: Json
-    asker: str
-    ended: float  # wall time
-
-
 class TelemetryRecords:
     """Each request has an asker: a subagent, "" for the main conversation, or the source of a side request."""
 
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
-        self._waiting: list[_Record] = []
+        self._waiting: list[tuple[float, Json]] = []  # each row, and when it is due
         # Wall times, by asker.
         self._asked: dict[str, float] = {}
         self._answered: dict[str, float] = {}
@@ -54,16 +46,15 @@ class TelemetryRecords:
         row = {key: value for key, value in record.items() if key.endswith(_KEPT)} | {"type": "api_request"}
         conversation = text(record.get("agent_id")) or (_ANY_SUBAGENT if source.startswith("agent:") else "")
         row["conversation"] = conversation if conversing else SIDE_REQUEST
-        ended = wall_time(record.get("event.timestamp")) or time.time()
-        due = time.monotonic() + _TRANSCRIPT_FIRST if is_copy else 0.0
-        self._waiting.append(_Record(due, row, conversation if conversing else source or SIDE_REQUEST, ended))
+        asker = conversation if conversing else source or SIDE_REQUEST
+        self._answered[asker] = wall_time(record.get("event.timestamp")) or time.time()
+        self._waiting.append((time.monotonic() + _TRANSCRIPT_FIRST if is_copy else 0.0, row))
 
     def due_rows(self, *, all_of_them: bool) -> list[Json]:
         """The rows of the records that need wait no longer, which the caller counts."""
-        due = [record for record in self._waiting if all_of_them or self._is_due(record)]
+        due = [record for record in self._waiting if all_of_them or self._is_due(*record)]
         self._waiting = [record for record in self._waiting if record not in due]
-        self._answered |= {record.asker: record.ended for record in due}
-        return [record.row for record in due]
+        return [row for _, row in due]
 
     def expect_reply(self, asker: str) -> None:
         """Its next request is yet to be made."""
@@ -77,6 +68,5 @@ class TelemetryRecords:
         asked = self._asked.get(asker, 0.0)
         return lambda: any(self._answered.get(each, 0.0) > asked for each in (asker, _ANY_SUBAGENT))
 
-    def _is_due(self, record: _Record) -> bool:
-        request = ("claude", text(record.row.get("request_id")))
-        return record.due <= time.monotonic() or self._meter.has_counted(request)
+    def _is_due(self, due: float, row: Json) -> bool:
+        return due <= time.monotonic() or self._meter.has_counted(("claude", text(row.get("request_id"))))

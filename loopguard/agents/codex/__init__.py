@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from loopguard.agents.codex.account import refusal
@@ -15,13 +14,13 @@ from loopguard.agents.codex.reader import READ_ONLY, UNMETERED, RolloutReader, T
 from loopguard.agents.hooks import BEFORE_EXIT, CALL, STOP, SUBAGENT_START
 from loopguard.agents.hooks.server import HookRequest
 from loopguard.agents.launch import deciding
-from loopguard.agents.reader import hook_skipped
+from loopguard.agents.reader import hook_skipped, time_of
 from loopguard.agents.session import Adapter, AgentCycle, AgentSession
 from loopguard.agents.tail import size_of
-from loopguard.core.calls import Caller, Condition, HeldCall
+from loopguard.core.calls import Condition, HeldCall
 from loopguard.core.events import AgentEvent, Blind, Json, Notice
 from loopguard.metering.failures import needs_a_person
-from loopguard.metering.fields import table, text, wall_time
+from loopguard.metering.fields import table, text
 from loopguard.suspension import running_time
 
 _NO_SOURCE = Blind(
@@ -52,11 +51,9 @@ class CodexSession(AgentSession[CodexLaunch, RolloutReader]):
         self._telemetry: TelemetryReader | None = None
         self._threads: set[str] = set()
         self._printing_thread = ""  # the one whose `--json` output is being read
-        self._has_hooked_a_call = False
         self._was_refused = False  # its output has said why it could not work
 
     def prepare(self) -> None:
-        """Add the hooks, which also carry the briefing."""
         launch = self.launch
         if launch.has_hooks_off:
             self.emit(_HOOKS_WERE_OFF)
@@ -88,34 +85,28 @@ class CodexSession(AgentSession[CodexLaunch, RolloutReader]):
             if printer:
                 printer._take_error(row)
 
-    def precedes_a_request(self, kind: str, payload: Json) -> bool:
-        """A rollout marks a turn's last request, so the caps have kept no room for one after it."""
-        return (kind == STOP and not self._telemetry) or super().precedes_a_request(kind, payload)
-
     def counted_before(self, kind: str, payload: Json) -> Condition | None:
-        reader = self._locate(payload) if kind == STOP else None
-        return None if reader is None else lambda: not reader.is_in_flight
+        if kind not in (CALL, STOP) or (reader := self._locate(payload)) is None:
+            return None
+        return self._usage_is_read(reader) if kind == CALL else lambda: not reader.is_in_flight
+
+    def conversation_at(self, payload: Json) -> str:
+        """A call's is that of its rollout, since a reviewer's hook names no subagent."""
+        reader = self._locate(payload) if "tool_name" in payload else None
+        return reader.conversation if reader else super().conversation_at(payload)
 
     def hold_call(self, request: HookRequest) -> HeldCall:
-        self._has_hooked_a_call = True
         payload = request.payload
         # The hook runs a tool's namespace into its name, which no user would write in a gate rule.
         payload["tool_name"] = re.sub(_NAMESPACE, "", text(payload["tool_name"]))
-        if (reader := self._locate(payload)) is None:
-            return super().hold_call(request)
-        conversation, key = reader.conversation or self.main_conversation, text(payload.get("tool_use_id"))
-        caller = Caller(self.launch.key, conversation, next_to_ask=conversation, parent=self.main_conversation)
-        call = request.as_call(caller, self._usage_is_read(reader))
-        if call.tool == "Bash" and reader is not self._telemetry:
-            due = running_time() + _ROW_WITHIN
-            call = replace(
-                call, until_complete=lambda call: reader.actions.add_folder(key, call) or running_time() > due
-            )
-        reader.actions.hooked[key] = HookedCall(call, time.time())
+        call, key, due = super().hold_call(request), text(payload.get("tool_use_id")), running_time() + _ROW_WITHIN
+        if reader := self._locate(payload):
+            reader.actions.hooked[key] = HookedCall(call, time.time())
+            if call.tool == "Bash" and reader is not self._telemetry:
+                call.until_complete = lambda call: reader.actions.add_folder(key, call) or running_time() > due
         return call
 
     def on_hook(self, kind: str, payload: Json) -> str:
-        """Follow the thread that starts, and brief it."""
         self._locate(payload)
         if kind == STOP and self._telemetry:
             self._telemetry.stop(text(payload.get("last_assistant_message")))
@@ -131,7 +122,7 @@ class CodexSession(AgentSession[CodexLaunch, RolloutReader]):
         """Report work that no hook came before. A review runs none at its start."""
         if not self._is_review and any(reader.prompted for reader in self._readers):
             self.emit(*self.audit.check_work())
-        if not self._has_hooked_a_call and any(reader.actions.ran_unhooked for reader in self._readers):
+        if not self.last_call and any(reader.actions.ran_unhooked for reader in self._readers):
             self.emit(hook_skipped("codex"))
 
     def close(self, killed: bool) -> None:
@@ -144,7 +135,7 @@ class CodexSession(AgentSession[CodexLaunch, RolloutReader]):
         """Report a launch that ran its hooks, and whose rollout told nothing."""
         if self._telemetry:
             self.emit(*self._telemetry.settle(gave_up=not (killed or self._was_refused)))
-        if self._has_hooked_a_call:
+        if self.last_call:
             was_read = any(reader.replies for reader in self._readers)
         else:
             was_read = killed or any(each.prompted or each.turn in (Turn.ACTIVE, Turn.ENDED) for each in self._readers)
@@ -222,7 +213,7 @@ class CodexSession(AgentSession[CodexLaunch, RolloutReader]):
         if path in self.files:
             return self.files[path]
         opening = opening_of(path)
-        resumed = (wall_time(opening.get("timestamp")) or self.started) < self.started - 0.001
+        resumed = (time_of(opening) or self.started) < self.started - 0.001
         is_main = self.is_main and not opening.get("parent_thread_id")
         reader = RolloutReader(self.cycle.meter, self.started if resumed else 0.0, is_main=is_main)
         self._threads.add(text(opening.get("id")))
@@ -244,14 +235,12 @@ class NewRollouts:
 
     def __init__(self, home: Path) -> None:
         self._root = home / "sessions"
-        self._seen = set(self._recent())
-        self._owners: dict[str, set[str]] = {}
+        self._owners: dict[str, set[str]] = {path: set() for path in self._recent()}
 
     def belonging_to(self, threads: set[str]) -> list[str]:
         """The new rollouts that belong to these threads: subagents, reviewers and the like."""
         for path in self._recent():
-            if path not in self._seen and (opening := opening_of(path)):
-                self._seen.add(path)
+            if path not in self._owners and (opening := opening_of(path)):
                 self._owners[path] = {text(opening.get(key)) for key in ("session_id", "parent_thread_id")} - {""}
         return [path for path, owners in self._owners.items() if owners & threads]
 

@@ -8,20 +8,20 @@ import re
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from loopguard.agents.reader import from_milliseconds
 from loopguard.core.calls import HeldCall, normalise
 from loopguard.core.events import Action, Json
-from loopguard.metering.fields import amount, parse, table, tables, text
+from loopguard.metering.fields import parse, table, tables, text
 
 CALLS = ("function_call", "custom_tool_call", "local_shell_call")
 RESULTS = ("function_call_output", "custom_tool_call_output")
+BLOCKED = r"\s*(?:Script error:\s*)?(?:Command|Tool call) blocked by PreToolUse hook"
 DECLINED = "approval request failed"  # what the model reads when it asks to leave the sandbox
 
-_MAX_REMEMBERED = 1000  # calls with no result, and commands that still run
 _HEADER = re.compile(
     r"(?:(?:Chunk ID:|Wall time|Process |Exit code:|Original token count:|Total output lines:|Script ).*\n)+Output:\n?"
 )
 _FAILED = r"(?m)^(?:Script failed|(?:Process exited with code|Exit code:) (?!0$))"
-_BLOCKED = r"\s*(?:Script error:\s*)?(?:Command|Tool call) blocked by PreToolUse hook"
 _NO_TERMINAL = r"(?m)^(?:write_stdin failed: stdin is closed|TTY execution is disabled)"
 _SCRIPTED_COMMAND = r"""exec_command\(\s*\{[^{}]{0,200}?\bcmd["']?\s*:\s*("(?>\\.|[^"\\])*+")"""
 _SCRIPTED_FOLDER = r"""\bworkdir["']?\s*:\s*("(?>\\.|[^"\\])*+")"""
@@ -36,12 +36,11 @@ class HookedCall(NamedTuple):
 
 
 class Actions:
-    def __init__(self) -> None:
-        self.open: dict[str, tuple[str, Any]] = {}  # the model's calls that have no result yet
+    def __init__(self, open_calls: dict[str, Action]) -> None:
+        self.open = open_calls  # the model's calls that have no result yet
         self.hooked: dict[str, HookedCall] = {}  # filled in by a live session
         self.ran_unhooked = False  # a command ran that never reached the hook
-        self._failed: set[str] = set()  # open calls whose item says so
-        self._awaiting_item: dict[str, None] = {}  # calls whose item is still to come
+        self._awaiting_item: set[str] = set()  # calls whose item is still to come
         self._scripted: list[tuple[str, Any]] = []  # the shell calls that the latest script spells out
         self._script_reported = False
         self._asked_at = 0.0  # the wall time of the first of the open calls
@@ -56,13 +55,14 @@ class Actions:
             self._scripted = scripted_commands(tool, args) or []
         if not self.open:
             self._script_reported, self._asked_at = False, at
-        _remember(self.open, text(call.get("call_id")), (tool, {"command": args} if tool == "apply_patch" else args))
+        args = {"command": args} if tool == "apply_patch" else args
+        self.open[text(call.get("call_id"))] = Action(*normalise(tool, args))
 
     def add_folder(self, key: str, call: HeldCall) -> bool:
         """Give a shell call the working folder that its hook leaves out. False if its row has not been read yet."""
         if key in self.open:
-            written = [normalise(*self.open[key])]
-        elif any(tool in ("exec", "wait") for tool, _ in self.open.values()):  # a script starts, or goes on
+            written = [self.open[key][:2]]
+        elif any(each.tool in ("exec", "wait") for each in self.open.values()):  # a script starts, or goes on
             written = [each for each in self._scripted if each[1]["command"] == table(call.args).get("command")]
             if len(written) > 1:  # the same command in several folders
                 self._scripted.remove(written[0])
@@ -79,18 +79,17 @@ class Actions:
         if action is None:
             return []
         if key in self._awaiting_item:
-            del self._awaiting_item[key]
+            self._awaiting_item.remove(key)
             return []
         self.ran_unhooked |= action.tool == "Bash" and key not in self.hooked
         if key in self.open:
-            if action.error:
-                self._failed.add(key)
+            self.open[key] = self.open[key]._replace(error=action.error)
             return []
         if action.error and not action.output and "exit_code" not in item:
             return []  # it never started, and only the script's result says why
         self._script_reported = True
         # An item's own duration leaves out its start, so the time is taken from the call that started it.
-        began, ended = ((amount(row.get(moment)) or 0) / 1000 for moment in ("started_at_ms", "completed_at_ms"))
+        began, ended = (from_milliseconds(row.get(moment)) or 0 for moment in ("started_at_ms", "completed_at_ms"))
         if 0 < self._asked_at <= began <= ended:
             action = action._replace(seconds=ended - self._asked_at)
         return [self._as_hooked(key, action)]
@@ -98,30 +97,25 @@ class Actions:
     def end(self, result: Json, at: float) -> list[Action]:
         """The actions that a result row, written at the wall time `at`, completes."""
         key = text(result.get("call_id"))
-        if key not in self.open:
-            return []
-        tool, args = self.open.pop(key)
-        if is_aborted(result):  # it may still have been held; if it ran, its item follows
+        call = self.open.pop(key, None)
+        if call is None or is_aborted(result):  # that may still have been held; if it ran, its item follows
             return []
         output, failed = _read_output(result.get("output"))
-        blocked = is_blocked(output)
+        blocked = re.match(BLOCKED, output) is not None
+        seconds = at - self._asked_at if 0 < self._asked_at < at else None
         # What a hook blocked did not run, so there is nothing to judge after the fact.
-        action = Action(*normalise(tool, args), output, failed or blocked or key in self._failed, gated=blocked)
-        if 0 < self._asked_at < at:
-            action = action._replace(seconds=at - self._asked_at)
-        self._failed.discard(key)
-        if tool == "exec" and isinstance(args, str):
-            return self._end_script(args, action, at)
-        if tool == "write_stdin":
-            return [_typing(text(table(args).get("chars")), action)]
-        _remember(self._awaiting_item, key, None)
+        action = call._replace(output=output, error=call.error or failed or blocked, gated=blocked, seconds=seconds)
+        if call.tool == "exec" and isinstance(call.args, str):
+            return self._end_script(call.args, action, at)
+        if call.tool == "write_stdin":
+            return [_typing(text(table(call.args).get("chars")), action)]
+        self._awaiting_item.add(key)
         return [self._as_hooked(key, action)]
 
     def _end_script(self, source: str, script: Action, at: float) -> list[Action]:
         itemless = [key for key, hooked in self.hooked.items() if key not in self.open and _is_over(hooked, at)]
         actions = [self._as_hooked(key, script) for key in itemless]
-        for key in itemless:
-            _remember(self._awaiting_item, key, None)
+        self._awaiting_item.update(itemless)
         if "write_stdin(" in source:
             typed = "".join(_unescape(chars) for _, chars in re.findall(_TYPED, source, re.DOTALL))
             actions.append(_typing(typed, script))
@@ -133,10 +127,9 @@ class Actions:
         """The action in the words of its hook, which the supervisor has compared with earlier ones."""
         if key not in self.hooked:
             return action
-        hooked = self.hooked.pop(key)
-        call = hooked.call
+        call = self.hooked.pop(key).call
         tool = call.tool if action.tool in ("exec", "Bash") or call.tool.startswith("mcp__") else action.tool
-        return action._replace(tool=tool, args=call.args, gated=action.gated or hooked.call.is_answered)
+        return action._replace(tool=tool, args=call.args, gated=action.gated or call.is_answered)
 
 
 def action_of(item: Json) -> Action | None:
@@ -177,11 +170,6 @@ def is_aborted(result: Json) -> bool:
     return re.match(r"(?:Wall time: .*\n)?aborted|Script terminated", text(result.get("output"))) is not None
 
 
-def is_blocked(output: str) -> bool:
-    """Whether this is Codex's answer to a call that a hook refused."""
-    return re.match(_BLOCKED, output) is not None
-
-
 def _is_over(hooked: HookedCall, at: float) -> bool:
     """A call that was never answered is left out: if it ran all the same, its item says so."""
     return hooked.call.is_answered and hooked.at <= at
@@ -211,9 +199,3 @@ def _read_output(output: Any) -> tuple[str, bool]:
             part = text(chunk.get("output"))
         parts.append(part)
     return "".join(parts), failed
-
-
-def _remember(known: dict[str, Any], key: str, value: Any) -> None:
-    known[key] = value
-    if len(known) > _MAX_REMEMBERED:
-        del known[next(iter(known))]

@@ -6,7 +6,6 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import tomli_w
@@ -29,6 +28,7 @@ _NO_MODEL = {
     *("archive", "unarchive", "delete", "migrate-rollouts", "migrate-nfs-db", "apply", "a", "exec-server"),
 }
 _CONFIG, _PROFILE, _FOLDER = ("-c", "--config"), ("-p", "--profile"), ("-C", "--cd")
+_IGNORE_CONFIG = "--ignore-user-config"
 _TOOL_VARIABLES = "shell_environment_policy.set"
 _KEY_IS_BILLED = Notice("CODEX_API_KEY is set, so codex bills that key and not your login")
 _USE_EXEC = "Use `codex exec`, without --cloud or --remote"
@@ -38,14 +38,14 @@ _IN_A_SERVER = (
 )
 
 
-@dataclass
 class CodexLaunch(AgentLaunch):
     agent = "codex"
     valued_options = _TAKE_A_VALUE
     housekeeping = (*_NO_MODEL, "-h", "--help", "-V", "--version")
     schema_option = "--output-schema"
-
-    _for_tools: Json = field(default_factory=dict, init=False)  # settings, which wait for `add_settings`
+    format_options = ()  # its `--json` cannot meter it
+    read_only = ("exec", "--sandbox", "read-only", "--skip-git-repo-check")
+    model_options = ("-m", "--model", "--oss", "--local-provider", *_CONFIG, *_PROFILE, *_FOLDER, _IGNORE_CONFIG)
 
     @property
     def calls_a_model(self) -> bool:
@@ -68,18 +68,13 @@ class CodexLaunch(AgentLaunch):
         """Its default sandbox is read-only."""
         return ["exec", "--sandbox", "workspace-write", *([] if in_git else ["--skip-git-repo-check"])]
 
-    def reviewing_args(self) -> list[str]:
-        model = ("-m", "--model", "--oss", "--local-provider")
-        own = self.as_given(*model, *_CONFIG, *_PROFILE, *_FOLDER, "--ignore-user-config")
-        return ["exec", "--sandbox", "read-only", "--skip-git-repo-check", *own]
-
     def reach_tools(self, variables: ToolVariables, folder: Path) -> str | None:
         """A sandbox with no network lets them spend nothing. One with a proxy of its own hides what they spend."""
         layers = self.settings()
         if any(table(layer, "features").get("network_proxy") for layer in layers.values()):
             return "codex's sandbox keeps its tools from the relay"
         added = variables(self.env | variables_in(layers, _TOOL_VARIABLES))
-        self._for_tools = {f"{_TOOL_VARIABLES}.{name}": value for name, value in added.items()}
+        self.add_last(*(f"--config={_TOOL_VARIABLES}.{name}={_inline(value)}" for name, value in added.items()))
         return None
 
     @property
@@ -106,7 +101,7 @@ class CodexLaunch(AgentLaunch):
 
     def settings(self) -> Layers:
         home, folder = self.codex_home, self.working_folder
-        files = [Path("/etc/codex/config.toml"), *([] if self.has("--ignore-user-config") else [home / "config.toml"])]
+        files = [Path("/etc/codex/config.toml"), *([] if self.has(_IGNORE_CONFIG) else [home / "config.toml"])]
         files += [home / f"{profile}.config.toml" for profile in self.values(*_PROFILE)]
         upward = [folder, *folder.parents]
         depth = next((index for index, parent in enumerate(upward) if os.path.exists(parent / ".git")), 0)
@@ -144,7 +139,7 @@ class CodexLaunch(AgentLaunch):
         for option in reversed(self.options("--disable")):
             if option.value in _HOOK_FEATURES:
                 del self.args[option.places.start : option.places.stop]
-        added = (f"{key}={_inline(value)}" for key, value in (self._for_tools | settings).items())
+        added = (f"{key}={_inline(value)}" for key, value in settings.items())
         # The user's come again: in older versions a -c after a subcommand discards those before it.
         self.add_last(*(f"--config={assignment}" for assignment in (*self.values(*_CONFIG), *added)))
 

@@ -11,17 +11,16 @@ from pathlib import Path
 
 from loopguard.agents.codex.account import billing_in, failure, refusal, windows_in
 from loopguard.agents.codex.actions import (
+    BLOCKED,
     CALLS,
     DECLINED,
     RESULTS,
     Actions,
     action_of,
     is_aborted,
-    is_blocked,
     scripted_commands,
 )
-from loopguard.agents.hooks import HOOK_FAILED
-from loopguard.agents.reader import RowReader, cut_off, hook_failed, in_conversation, unmetered
+from loopguard.agents.reader import RowReader, cut_off, in_conversation, time_of, unmetered
 from loopguard.agents.tail import MAX_ROW
 from loopguard.core.events import (
     Action,
@@ -37,7 +36,7 @@ from loopguard.core.events import (
 )
 from loopguard.core.money import MAIN
 from loopguard.metering.failures import needs_a_person
-from loopguard.metering.fields import count, parse, table, text, wall_time
+from loopguard.metering.fields import count, parse, table, text
 from loopguard.metering.meter import Meter, excess
 
 UNMETERED = unmetered("codex")
@@ -108,17 +107,18 @@ class RolloutReader(RowReader):
     """One thread: its requests, its actions and how its turn ended."""
 
     lag = 0.0  # seconds by which its rows may trail a hook
+    agent = "codex"
+    refusal_start = BLOCKED
     subagent_tools = ("spawn_agent",)
     subagent_files = staticmethod(subagent_rollouts)
     scripted_calls = staticmethod(scripted_commands)
 
     def __init__(self, meter: Meter, since: float = 0.0, *, is_main: bool = True) -> None:
         super().__init__(meter, since, is_main=is_main)
-        self.actions = Actions()
+        self.actions = Actions(self.open_calls)
         self.conversation = MAIN
         self.turn = Turn.NOT_BEGUN
         self.prompted = False  # it was given its task, which comes after the hooks of the session's start
-        self.requests = 0  # those that were counted
         self.usage_trails = False  # older versions record a request only after its tools have run
         self._thread = self._model = self._provider = self._sandbox = self._tier = ""
         self._billing: BillingKind | None = None
@@ -141,7 +141,7 @@ class RolloutReader(RowReader):
             return self._read_output(kind, row)
         if kind in ("event_msg", "response_item"):
             kind = text(payload.get("type"))
-        self._at = wall_time(row.get("timestamp")) or self._at
+        self._at = time_of(row) or self._at
         self._note_setting(kind, payload)
         if self._at < self.since or self._in_copied_turn or count(row.get("ordinal")) < self._copied_until:
             if kind == "token_count":
@@ -160,10 +160,6 @@ class RolloutReader(RowReader):
         if self.turn is Turn.ACTIVE:
             self.turn = Turn.ABANDONED
 
-    def take_open_calls(self) -> list[Action]:
-        calls, self.actions.open = self.actions.open, {}
-        return [Action(*call) for call in calls.values()]
-
     @staticmethod
     def recognises(row: Json) -> bool:
         """Whether it is a row of a rollout or of `--json` output."""
@@ -178,13 +174,13 @@ class RolloutReader(RowReader):
     @property
     def unseen_requests(self) -> int:
         """How many requests the thread can make before the next one is counted."""
-        if self.turn is not Turn.ACTIVE or {tool for tool, _ in self.actions.open.values()} == {"wait_agent"}:
+        if self.turn is not Turn.ACTIVE or {call.tool for call in self.open_calls.values()} == {"wait_agent"}:
             return 0
         return 2 if self.usage_trails else 1
 
     def has_counted_more_than(self, requests: int) -> bool:
         """Whether the request behind a call is counted, given how many were when its hook came."""
-        if self.actions.open:
+        if self.open_calls:
             return self.usage_trails or self._request is not _Request.REPLYING
         return self.requests > requests  # a script has outlived its reply, or the call's row is still to come
 
@@ -218,7 +214,7 @@ class RolloutReader(RowReader):
         item = table(payload, "item")
         if kind == "task_started":
             self.turn, self.final_message = Turn.ACTIVE, None
-            self.actions.open.clear()
+            self.open_calls.clear()
         elif kind == "user_message" or item.get("type") == "UserMessage":
             self.prompted = True
             self._move_request(_Request.NONE, _Request.SENT)
@@ -261,14 +257,14 @@ class RolloutReader(RowReader):
         if is_aborted(payload):  # no request follows
             return []
         self._message = ""
-        self._request = _Request.NONE if self.actions.open else _Request.SENT
+        self._request = _Request.NONE if self.open_calls else _Request.SENT
         return self._with_refusals(actions)
 
     def _with_refusals(self, actions: list[Action]) -> list[AgentEvent]:
         events: list[AgentEvent] = [*actions]
         for output in (action.output for action in actions if action.error):
-            if is_blocked(output) and HOOK_FAILED.rstrip(".") in output:  # Codex drops the full stop
-                events.append(hook_failed("codex"))
+            if complaint := self.failed_hook_in(output):
+                events.append(complaint)
             elif self._sandbox in ("read-only", "workspace-write") and output.startswith("bwrap: "):
                 events.append(_NO_SANDBOX)
             elif self.is_main and self._sandbox == "read-only" and re.search(_WRITE_REFUSED, output):
@@ -281,7 +277,7 @@ class RolloutReader(RowReader):
         usage = usage_of(table(payload, "usage"), text(payload.get("model")) or self._model)
         self._has_usage_rows |= usage.tokens > 0
         self._request = _Request.NONE
-        return self._charge(text(payload.get("response_id")) or None, usage)
+        return self._charge(text(payload.get("response_id")), usage)
 
     def _read_count(self, payload: Json) -> list[AgentEvent]:
         events: list[AgentEvent] = []
@@ -289,7 +285,7 @@ class RolloutReader(RowReader):
         added = self._advance_total(table(payload, "info"))
         if added.tokens and not self._has_usage_rows:
             self.usage_trails = True
-            events += self._charge(None, added)
+            events += self._charge("", added)
         return [*events, *self._read_limits()]
 
     def _read_limits(self) -> list[AgentEvent]:
@@ -314,8 +310,8 @@ class RolloutReader(RowReader):
             return usage_of(table(info, "last_token_usage") or reported, self._model)
         return excess(total, before)
 
-    def _charge(self, response: str | None, usage: Usage) -> list[AgentEvent]:
-        is_last = bool(self._message) and not self.actions.open
+    def _charge(self, response: str, usage: Usage) -> list[AgentEvent]:
+        is_last = bool(self._message) and not self.open_calls
         if is_last and self.is_main:
             self.final_message = self._message
         usage = in_conversation(usage, self.conversation, is_last=is_last)
@@ -323,14 +319,13 @@ class RolloutReader(RowReader):
         self._message = ""
         self._move_request(_Request.REPLYING, _Request.SENT)  # where usage trails, the next is out by now
         if usage.tokens:
-            self.requests += 1
             self._replies_without_usage = 0
-        return self.meter.charge(response, usage, self._provider or None)
+        return self.charge(response, usage, self._provider or None)
 
     def _end_turn(self, payload: Json) -> list[AgentEvent]:
         self.turn = Turn.ENDED
         self._move_request(_Request.REPLYING, _Request.SENT)
-        self.actions.open.clear()
+        self.open_calls.clear()
         self.final_message = text(payload.get("last_agent_message")) or self.final_message
         if error := table(payload, "error"):
             refused = failure(error, self._limits, self._at)
@@ -408,7 +403,7 @@ class TelemetryReader(RolloutReader):
                 self._in_flight.discard(thread)
                 self._tier = text(row.get("service_tier"))
                 counts = {kind: row.get(name) for kind, name in _COUNTS.items()}
-                return self._charge(None, usage_of(counts, text(row.get("model"))))
+                return self._charge("", usage_of(counts, text(row.get("model"))))
             case "codex.tool_result":
                 return self._read_tool(row)
         return []

@@ -57,7 +57,6 @@ class GeminiSession(AgentSession[GeminiLaunch, GeminiReader]):
         self._sent_requests = 0
 
     def prepare(self) -> None:
-        """Add the hooks, the briefing, and a way to find the session."""
         launch = self.launch
         if self.has_hooks:
             launch.add_extension(self.hook, self.cycle.briefing.rules, self.folder)
@@ -78,7 +77,7 @@ class GeminiSession(AgentSession[GeminiLaunch, GeminiReader]):
         """Look for the session's files. Complain here, since only a fresh search shows that they are missing."""
         self._search()
         has_worked = self._telemetry.replies >= _REPLIES_THAT_PROVE_WORK
-        if has_worked and not (self._best_source.counted or self.cycle.is_behind):
+        if has_worked and not (self._best_source.requests or self.cycle.is_behind):
             self.emit(_AT_THE_END if self.launch.prints_json else _UNMETERED)
 
     def conversation_at(self, payload: Json) -> str:
@@ -116,7 +115,7 @@ class GeminiSession(AgentSession[GeminiLaunch, GeminiReader]):
         self._search()
         if self._chat is None:
             self.emit(*events)
-            if self._stdout.counted:
+            if self._stdout.requests:
                 self.emit(_AT_THE_END)
 
     def on_stderr(self, data: bytes) -> None:
@@ -133,7 +132,7 @@ class GeminiSession(AgentSession[GeminiLaunch, GeminiReader]):
         source = self._best_source
         if self._chat is None:
             self.emit(*self._stdout.finish())
-        if (source.replies or self._telemetry.replies) and not source.counted:
+        if (source.replies or self._telemetry.replies) and not source.requests:
             self.emit(Undercounted("gemini was ended before it told its usage") if killed else _UNMETERED)
         elif self._telemetry.in_flight and killed:
             self.emit(cut_off("gemini"))
@@ -166,12 +165,12 @@ class GeminiSession(AgentSession[GeminiLaunch, GeminiReader]):
     @property
     def is_over(self) -> bool:
         """Whether it has exited with a failure, which a script would only meet again."""
-        return self.stage is Stage.ALL_FOUND and isinstance(self._failure, Refused)
+        return self.stage is Stage.EXITED and isinstance(self._failure, Refused)
 
     @property
     def is_understood(self) -> bool:
         stdout = self._stdout
-        return bool(self._chat or self._telemetry.session or stdout.session or stdout.failure or stdout.counted)
+        return bool(self._chat or self._telemetry.session or stdout.session or stdout.failure or stdout.requests)
 
     @property
     def _failure(self) -> Refused | Rejected | None:

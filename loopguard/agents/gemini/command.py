@@ -19,7 +19,6 @@ from loopguard.agents.launch import (
     PLAIN,
     AgentLaunch,
     Layers,
-    Origin,
     ToolVariables,
     deciding,
     is_on,
@@ -71,6 +70,10 @@ class GeminiLaunch(AgentLaunch):
     agent = "gemini"
     valued_options = _VALUED
     housekeeping = (*_NO_MODEL_WORDS, *_NO_MODEL_FLAGS, "--delete-session")
+    format_options = ("-o", "--output-format")
+    unattended = ("--yolo", "--skip-trust")  # it would ask before each tool, and whether to trust the folder
+    read_only = ("--approval-mode", "default", "--skip-trust")  # it leaves out the tools that would need approval
+    model_options = ("-m", "--model")
 
     def lack_of_hooks(self) -> Blind | None:
         if self._is_sandboxed:
@@ -85,14 +88,6 @@ class GeminiLaunch(AgentLaunch):
     def writable(self) -> list[Path]:
         return [self.gemini_home]
 
-    def unattended_args(self, in_git: bool) -> list[str]:
-        """It would ask before each tool, and whether to trust the folder."""
-        return ["--yolo", "--skip-trust"]
-
-    def reviewing_args(self) -> list[str]:
-        """With nobody to ask, it leaves out the tools that would need approval."""
-        return ["--approval-mode", "default", "--skip-trust", *self.as_given("-m", "--model")]
-
     def escaped(self, prompt: str) -> str:
         """It reads in the file after an @."""
         return prompt.replace("\0", "").replace("@", r"\@")
@@ -103,10 +98,6 @@ class GeminiLaunch(AgentLaunch):
             return "gemini's sandbox keeps its tools from the relay"
         self.export_before_commands("BASH_ENV", folder, '[ -n "$GEMINI_CLI" ]', variables(self.env))
         return None
-
-    @property
-    def prints_json(self) -> bool:
-        return self.origin is Origin.STDOUT or self.value("-o", "--output-format") in ("json", "stream-json")
 
     @property
     def gemini_home(self) -> Path:

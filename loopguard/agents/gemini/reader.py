@@ -4,12 +4,12 @@ import json
 import re
 from pathlib import Path
 
-from loopguard.agents.reader import CallAudit, CallEnd, RowReader
+from loopguard.agents.reader import CallEnd, RowReader, time_of
 from loopguard.core.events import AgentEvent, AgentSeen, Json, Refused, Rejected, Usage
 from loopguard.core.money import MAIN
 from loopguard.metering.failures import Account
 from loopguard.metering.fields import count, table, tables, text
-from loopguard.metering.meter import TOKEN_KINDS, Meter, with_tokens
+from loopguard.metering.meter import TOKEN_KINDS, with_tokens
 
 ACCOUNT = Account("gemini", "Run `gemini` and log in, or set a valid GEMINI_API_KEY")
 
@@ -21,6 +21,7 @@ _NOT_PERMITTED = Refused(
 )
 _CHANGING_TOOLS = ("Bash", "write_file", "replace")
 _WITHHELD = r'Tool "\w+" not found|Tool execution .*(?:denied by policy|requires user confirmation)'
+_EXIT_CODE = r"(?m)^Exit Code: [1-9]"
 _WRAPPING = (
     r"(?m)^(?:</?untrusted_context>|Process Group PGID: .*|Background PIDs: .*)$\n?"
     r"|<hook_context>(?s:.*)</hook_context>"  # such as loopguard's warning, which must not make a repeat look new
@@ -37,21 +38,16 @@ _IN_TELEMETRY = tuple(f"{kind}_token_count" for kind in ("input", "cached_conten
 class GeminiReader(RowReader):
     """One file, or stdout. A session file has the conversation's requests; telemetry adds only the others."""
 
+    agent = "gemini"
     subagent_tools = (DELEGATE,)
 
-    def __init__(
-        self, meter: Meter, since: float = 0.0, *, is_main: bool = True, audit: CallAudit | None = None
-    ) -> None:
-        super().__init__(meter, since, is_main=is_main, audit=audit)
-        self.session = ""
-        self.conversation = MAIN
-        self.failed_requests = 0
-        self.counted = False
-        self.failure: Refused | Rejected | None = None  # of the latest request
-        self.in_flight = False
-        self._message = ""  # the id of the latest reply
-        self._answered: set[str] = set()  # a reply's row is written anew as each of its calls ends
-        self._billing = ""
+    session = ""
+    conversation = MAIN
+    failed_requests = 0
+    failure: Refused | Rejected | None = None  # of the latest request
+    in_flight = False
+    _message = ""  # the id of the latest reply
+    _billing = ""
 
     def read(self, row: Json) -> list[AgentEvent]:
         if record := table(row, "attributes"):
@@ -71,7 +67,7 @@ class GeminiReader(RowReader):
         elif kind == "tool_use":
             self.replies += 1
             self.final_message = None
-            self.open_call(text(row.get("tool_id")), row.get("tool_name"), row.get("parameters"), row)
+            self.open_call(text(row.get("tool_id")), row.get("tool_name"), row.get("parameters"), time_of(row))
         elif kind == "tool_result":
             output = text(row.get("output")) or text(table(row, "error").get("message"))
             return self._close(text(row.get("tool_id")), output, row.get("status") == "error", row)
@@ -106,27 +102,28 @@ class GeminiReader(RowReader):
             events.append(Usage())  # its text came first and looked like the final message, but a request follows
         self.final_message = said if self.is_main and said and not calls else None
         usage = _usage(table(row, "tokens"), _IN_SESSION, row.get("model"))
-        events += self._charge(key, usage._replace(closing=bool(self.final_message), conversation=self.conversation))
+        usage = usage._replace(closing=bool(self.final_message), conversation=self.conversation)
+        events += self.charge(key, usage, _PROVIDER)
         if self.conversation != MAIN and any(call.get("name") == "complete_task" for call in calls):
             events.append(Usage(correction=True, conversation=self.conversation, ends_conversation=True))
         for call in calls:
-            if (name := f"{key} {text(call.get('id'))}") in self._answered:
+            if (name := f"{key} {text(call.get('id'))}") in self.closed_calls:  # the row is written anew as each ends
                 continue
-            self.open_call(name, call.get("name"), call.get("args"), row)
+            self.open_call(name, call.get("name"), call.get("args"), time_of(row))
             if call.get("status") not in _UNDER_WAY:
-                self._answered.add(name)
                 events += self._close(name, _output_of(call), call.get("status") != "success", call)
         return events
 
     def _close(self, key: str, output: str, failed: bool, row: Json) -> list[AgentEvent]:
-        if (action := self.close_call(key, row)) is None:
+        if (call := self.open_calls.get(key)) is None:
             return []
-        never_ran = failed and re.match(_WITHHELD, output) is not None
-        end = CallEnd.NOT_RUN if failed else CallEnd.RAN
-        failed = failed or (action.tool == "Bash" and re.search(r"(?m)^Exit Code: [1-9]", output) is not None)
-        refusals = [_NOT_PERMITTED] if never_ran and self.is_main and action.tool in _CHANGING_TOOLS else []
-        action = action._replace(output=output, error=failed, gated=never_ran)
-        return [*self.audited(action, end), *refusals]
+        if failed:
+            end = CallEnd.WITHHELD if re.match(_WITHHELD, output) else CallEnd.BROKE
+        else:
+            end = CallEnd.FAILED if call.tool == "Bash" and re.search(_EXIT_CODE, output) else CallEnd.SUCCEEDED
+        events = self.close_call(key, output, end, time_of(row))
+        was_not_permitted = end is CallEnd.WITHHELD and self.is_main and call.tool in _CHANGING_TOOLS
+        return [*events, _NOT_PERMITTED] if was_not_permitted else events
 
     def _read_record(self, record: Json) -> list[AgentEvent]:
         self.session = self.session or text(record.get("session.id"))
@@ -146,7 +143,8 @@ class GeminiReader(RowReader):
         elif kind == "gemini_cli.api_response":
             self.in_flight, self.failure = False, None
             if is_side_request:  # it says nothing of the conversation's next one
-                events += self._charge("", _usage(record, _IN_TELEMETRY, record.get("model"))._replace(correction=True))
+                usage = _usage(record, _IN_TELEMETRY, record.get("model"))
+                events += self.charge("", usage._replace(correction=True), _PROVIDER)
             else:
                 self.replies += 1
         return events
@@ -174,12 +172,9 @@ class GeminiReader(RowReader):
         parts = usage.tokens // _SHORT_PROMPT + 1
         part = with_tokens(usage, (getattr(usage, kind) // parts for kind in TOKEN_KINDS))
         priced = self.meter.prices.price(part, _PROVIDER)
-        usd, usage = priced.usd if usage.tokens else None, usage._replace(estimated=priced.estimated)
-        return self._charge("", usage._replace(usd=None if usd is None else usd * parts, closing=True), is_sum=True)
-
-    def _charge(self, request: str, usage: Usage, *, is_sum: bool = False) -> list[AgentEvent]:
-        self.counted |= usage.tokens > 0
-        return self.meter.charge(("gemini", request) if request else None, usage, _PROVIDER, is_sum=is_sum)
+        usd = priced.usd * parts if usage.tokens and priced.usd is not None else None
+        usage = usage._replace(usd=usd, estimated=priced.estimated, closing=True)
+        return self.charge("", usage, _PROVIDER, is_sum=True)
 
 
 def _usage(fields: Json, names: tuple[str, ...], model: object) -> Usage:

@@ -66,13 +66,12 @@ class OpencodeSession(AgentSession[OpencodeLaunch, OpencodeReader]):
             self.emit(*self._reader.read(row))
 
     def update(self) -> None:
-        """Report work that shows no usage."""
-        if self._reader.replies >= _REPLIES_THAT_PROVE_WORK and not self._reader.counted:
+        if self._reader.replies >= _REPLIES_THAT_PROVE_WORK and not self._reader.requests:
             self.emit(_UNMETERED)
 
     def settle(self, killed: bool) -> None:
         reader = self._reader
-        if not reader.counted and (reader.replies or (reader.uncounted and not killed)):
+        if not reader.requests and (reader.replies or (reader.uncounted and not killed)):
             self.emit(_UNMETERED)
         elif reader.uncounted:
             self.emit(Undercounted("opencode was ended before it told the usage of its last request"))
@@ -95,11 +94,11 @@ class OpencodeSession(AgentSession[OpencodeLaunch, OpencodeReader]):
 
     @property
     def is_finished(self) -> bool:
-        return self._reader.last_reply_was_final and not self._reader.is_busy
+        return self._reader.last_reply_was_final and not self._reader.busy
 
     @property
     def is_understood(self) -> bool:
-        return self._reader.counted or self._reader.failed
+        return self._reader.requests > 0 or self._reader.has_failed
 
     def _check_plugin(self) -> None:
         """opencode goes on without a plugin that fails to load. The output that shows work may be another launch's."""

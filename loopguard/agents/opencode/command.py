@@ -1,10 +1,10 @@
 """opencode's command line and environment, and the plugin that a launch is given through that environment."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from pathlib import Path
 
-from loopguard.agents.launch import AgentLaunch, Origin, ToolVariables, is_on
+from loopguard.agents.launch import AgentLaunch, ToolVariables
 from loopguard.core.events import Blind, Notice
 from loopguard.metering.fields import parse
 
@@ -120,22 +120,23 @@ export const Loopguard = async ({ directory }) => {
 """
 
 
-@dataclass
 class OpencodeLaunch(AgentLaunch):
     agent = "opencode"
     valued_options = ("-m", "--model", "--variant", "--agent", "--format", "--attach", "--log-level")
     housekeeping = (*AgentLaunch.housekeeping, *_NO_MODEL)
+    format_options = ("--format",)
+    unattended = ("run",)
+    read_only = ("run", "--agent", "plan")  # its own agent that may not edit
+    model_options = ("-m", "--model", "--variant")
 
-    _for_tools: dict[str, str] = field(default_factory=dict, init=False)  # variables, which wait for `add_plugin`
+    _for_tools: Mapping[str, str] = {}  # variables, which wait for `add_plugin`
 
     def lack_of_hooks(self) -> Blind | None:
         config = parse(self.env.get(_CONFIG) or "{}")
         if self.has("--attach"):
             return _IN_A_SERVER
-        if self.has("--pure"):
-            return self.hooks_are_off("--pure")
-        if is_on(self.env, "OPENCODE_PURE"):
-            return self.hooks_are_off("OPENCODE_PURE")
+        if switch := self.switch("--pure", "OPENCODE_PURE"):
+            return self.hooks_are_off(switch)
         if not (isinstance(config, dict) and isinstance(config.get("plugin", []), list)):
             return self.hooks_are_off(f"an {_CONFIG} that is not plain JSON")
         return None
@@ -148,22 +149,11 @@ class OpencodeLaunch(AgentLaunch):
         folders = (self.env.get(f"XDG_{kind}_HOME") or self.home / usual for kind, usual in _FOLDERS.items())
         return [Path(folder, "opencode") for folder in folders]
 
-    def unattended_args(self, in_git: bool) -> list[str]:
-        return ["run"]
-
-    def reviewing_args(self) -> list[str]:
-        """`plan` is its own agent that may not edit."""
-        return ["run", "--agent", "plan", *self.as_given("-m", "--model", "--variant")]
-
     def reach_tools(self, variables: ToolVariables, folder: Path) -> str | None:
         if self.lack_of_hooks():
             return "this opencode runs no plugin of loopguard's to lead its tools to the relay"
         self._for_tools = variables(self.env)
         return None
-
-    @property
-    def prints_json(self) -> bool:
-        return self.origin is Origin.STDOUT or self.value("--format") == "json"
 
     def add_plugin(self, given: dict[str, str], folder: Path) -> None:
         """`given` has what the plugin's source reads under that name."""

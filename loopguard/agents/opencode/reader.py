@@ -3,9 +3,8 @@
 import re
 import time
 
-from loopguard.agents.reader import CallAudit, CallEnd, RowReader, in_conversation
-from loopguard.core.calls import normalise
-from loopguard.core.events import Action, AgentEvent, Json, Refused, Rejected, Usage
+from loopguard.agents.reader import CallAudit, CallEnd, RowReader, from_milliseconds, in_conversation
+from loopguard.core.events import AgentEvent, Json, Refused, Rejected, Usage
 from loopguard.core.money import MAIN
 from loopguard.metering.failures import Account, classify
 from loopguard.metering.fields import amount, count, table, text
@@ -24,6 +23,7 @@ _LONGEST_PAUSE = 60.0  # seconds; a later retry is better waited for between cyc
 class OpencodeReader(RowReader):
     """One launch, with its subagents."""
 
+    agent = "opencode"
     subagent_tools = ("task",)
 
     def __init__(
@@ -31,18 +31,10 @@ class OpencodeReader(RowReader):
     ) -> None:
         super().__init__(meter, since, audit=audit)
         self.model = model  # for rows that name none
-        self.counted = False
-        self.failed = False
         self.delegated = False
-        self.last_reply_was_final = False  # it asked for no tool
         self.uncounted: set[str] = set()  # the conversations with a request whose usage is still to come
-        self._busy: set[str] = set()
-        self._answered: set[str] = set()  # a part is sent again when its output is pruned
+        self.busy: set[str] = set()  # the conversations that are not idle
         self._said = ""
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._busy)
 
     def read(self, row: Json) -> list[AgentEvent]:
         parent, part = text(row.get("parentID")), table(row, "part")
@@ -76,25 +68,19 @@ class OpencodeReader(RowReader):
 
     def _read_call(self, part: Json) -> list[AgentEvent]:
         key, state = text(part.get("id") or part.get("callID")), table(part, "state")
-        if key in self._answered:
+        if key and key in self.closed_calls:  # a part is sent again when its output is pruned
             return []
-        action = Action(*normalise(text(part.get("tool")), state.get("input")))
-        self.delegated |= action.tool in self.subagent_tools
+        began, ended = (from_milliseconds(table(state, "time").get(moment)) for moment in ("start", "end"))
+        self.open_call(key, part.get("tool"), state.get("input"), began)
+        self.delegated |= part.get("tool") in self.subagent_tools
         if state.get("status") in ("pending", "running"):
-            self.open_calls[key] = action
             return []
-        self.open_calls.pop(key, None)
-        if key:
-            self._answered.add(key)
         error = text(state.get("error"))
-        failed = state.get("status") == "error" or bool(table(state, "metadata").get("exit"))
-        never_ran = error.startswith((_REJECTED, _DENIED))
-        output = error or text(state.get("output")).partition(_WARNING)[0]
-        action = action._replace(output=output, error=failed, gated=never_ran)
-        began, ended = (amount(table(state, "time").get(moment)) for moment in ("start", "end"))
-        if began and ended:
-            action = action._replace(seconds=(ended - began) / 1000)
-        events = self.audited(action, CallEnd.NOT_RUN if state.get("status") == "error" else CallEnd.RAN)
+        if state.get("status") == "error":
+            end = CallEnd.WITHHELD if error.startswith((_REJECTED, _DENIED)) else CallEnd.BROKE
+        else:
+            end = CallEnd.FAILED if table(state, "metadata").get("exit") else CallEnd.SUCCEEDED
+        events = self.close_call(key, error or text(state.get("output")).partition(_WARNING)[0], end, ended)
         return [*events, _NOT_PERMITTED] if error.startswith(_REJECTED) else events
 
     def _read_step(self, row: Json, part: Json, conversation: str) -> list[AgentEvent]:
@@ -112,21 +98,17 @@ class OpencodeReader(RowReader):
         own = amount(part.get("cost")) or None  # zero is also what it reports for a model that it has no price for
         listed = self.meter.prices.price(usage, provider).usd if self.meter.has_users_prices else None
         usage = usage._replace(usd=own if listed is None else listed, billing="api")
-        usage = in_conversation(usage, conversation, is_last=is_last)
-        self.counted |= bool(usage.tokens or usage.usd)
-        request = text(part.get("id"))
-        return self.meter.charge(("opencode", request) if request else None, usage, provider)
+        return self.charge(text(part.get("id")), in_conversation(usage, conversation, is_last=is_last), provider)
 
     def _read_status(self, status: Json, session: str) -> list[AgentEvent]:
         if status.get("type") == "idle":
-            self._busy.discard(session)
+            self.busy.discard(session)
             return []
-        self._busy.add(session)
+        self.busy.add(session)
         if status.get("type") != "retry":
             return []
         self.uncounted.discard(session)
-        said, due = text(status.get("message")), status.get("next")
-        reset_at = due / 1000 if isinstance(due, int | float) and 0 < due < 10**14 else 0.0
+        said, reset_at = text(status.get("message")), from_milliseconds(status.get("next")) or 0.0
         is_far = reset_at > time.time() + _LONGEST_PAUSE
         if not is_far and count(status.get("attempt")) <= _RETRIES:
             return []
@@ -134,7 +116,7 @@ class OpencodeReader(RowReader):
         return self._fail(_ACCOUNT.refusal(classify(status_code, said), said, reset_at if is_far else None))
 
     def _fail(self, refused: Refused | Rejected | None) -> list[AgentEvent]:
-        self.failed = True
+        self.has_failed = True
         return [refused] if refused else []
 
 
