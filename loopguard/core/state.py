@@ -371,14 +371,12 @@ class RunState:
             self.caveats[about] = cycle.number, notes
         cycle.unwatched = "usage" in self.blind
         refusal = cycle.fatal_refusal
-        if refusal and refusal.cause not in PROVIDER_REFUSALS:
-            self.questions.ask(questions.from_refusal(refusal))
+        if refusal or not cycle.survived_refusal:  # else its check has the last word
+            self._settle_refusal(cycle)
         if ended.result and cycle.status == "need_input" and not self.questions.open:
             asked = questions.from_result(ended.result)
             self._ask(asked._replace(text=questions.REVIEWER_ASKS + asked.text) if cycle.is_review else asked)
             self._leave_uncounted(cycle)
-        if refusal or not cycle.survived_refusal:
-            self._count_refusals(cycle, refusal)
         must_wait = refusal is not None or ended.cut in ("daily_cost", OTHER_JOBS, "quota")
         if not (must_wait or cycle.was_interrupted or cycle.is_review):
             self.questions.note_delivery()
@@ -400,8 +398,12 @@ class RunState:
         if doubt := self.evidence.doubt(self.cycle):
             self.questions.ask(doubt)
 
-    def _count_refusals(self, cycle: Cycle, refusal: events.Refused | None) -> None:
+    def _settle_refusal(self, cycle: Cycle) -> None:
         """Note whether the provider served the cycle, and whether `quota` lets it serve another."""
+        if refusal := cycle.fatal_refusal:
+            self._leave_uncounted(cycle)
+            if refusal.cause not in PROVIDER_REFUSALS:
+                self.questions.ask(questions.from_refusal(refusal))
         if by_quota := self.quota_refusal(self.at):
             outlasts_refusal = refusal is not None and refusal.cause in PROVIDER_REFUSALS and not by_quota.may_wait
             if refusal is None or outlasts_refusal:
@@ -446,7 +448,10 @@ class RunState:
             self._keep_best_checkpoint(cycle)
         got_nowhere = cycle.checked is not None and cycle.checked.changed == 0 and not cycle.gained
         if cycle.survived_refusal and not cycle.fatal_refusal:
-            self._judge_survived_refusal(cycle, got_nowhere=got_nowhere and self.done_by is None)
+            # A cycle that did some work was not stopped by the provider: the refused request was, say, a test's.
+            if got_nowhere and self.done_by is None:
+                cycle.refusal = cycle.survived_refusal
+            self._settle_refusal(cycle)
         if cycle.refusal and cycle.refusal.cause == "permission" and got_nowhere:
             self.questions.ask(questions.from_refusal(cycle.refusal))
         if self.questions.open:
@@ -460,15 +465,6 @@ class RunState:
             self.evidence.count_cycle_without_gain(cycle)
             if not cycle.was_interrupted:
                 self.breaker.record(failed=cycle.failed)
-
-    def _judge_survived_refusal(self, cycle: Cycle, *, got_nowhere: bool) -> None:
-        """A cycle that did some work was not stopped by the provider: the refused request was, say, a test's."""
-        if got_nowhere and (refusal := cycle.survived_refusal):
-            cycle.refusal = refusal
-            self._leave_uncounted(cycle)
-            if refusal.cause not in PROVIDER_REFUSALS:
-                self.questions.ask(questions.from_refusal(refusal))
-        self._count_refusals(cycle, cycle.fatal_refusal)
 
     def _checkpoint(self, event: events.Checkpointed) -> None:
         self.checkpoint_store = event.store
