@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from typing import Annotated
@@ -64,7 +64,7 @@ def diff(
     with history_of(run, state) as history:
         old, new = (named(history, state, word) for word in (*names, *("0", "last")[len(names) :]))
         only = in_folder(paths, new.folder, state)
-        files = between(history, old, new, patch=not stat, only=only)
+        files = between(history, old.name, new.name, patch=not stat, only=only)
         if len(names) < 2 and state.cycle and str(state.cycles) not in history.checkpoints:
             say(f"cycle {state.cycles} has no checkpoint yet, so its changes are not shown")
     if not files:
@@ -109,24 +109,18 @@ def restore(
             f"the worktree {started.worktree} has been removed. "
             f"To get cycle N's work into your checkout: loopguard diff 0 N --run {run.id} | git apply"
         )
-    with history_of(run, state) as history, _alone_in(run, named(history, state, "last").folder):
+    with history_of(run, state) as history, _alone_in(run, folder := named(history, state, "last").folder):
         history.reload()
         if run == latest_run(run.job, loops_only=True):
             crash.end_leftovers(run.job)
             if unclear := finish_cut_off_trial(run, history.store, say):
                 say(f"{unclear.text} in {unclear.kept}")
             save_cut_off_cycle(state, history)
-        last = named(history, state, "last")
-        only = in_folder(paths or [], last.folder, state)
+        only = in_folder(paths or [], folder, state)
         if target == "lost":
             outcome = restoring.bring_back(history, only)
         else:
-            checkpoint = _last_restore(history) if target == "undo" else named(history, state, target)
-            outcome = restoring.restore(history, checkpoint, only)
-            if outcome.saved:
-                _warn_of_other_branch(history, checkpoint)
-            if outcome.unclear:
-                _tell_of_unclear(history, checkpoint, outcome.unclear)
+            outcome = _go_back(history, named(history, state, target), only)
         note_restore(history.store, outcome)
         show(map(printable, _report_lines(outcome, restoring.edited_since(history, outcome), run)))
         if started.worktree and outcome.saved:
@@ -140,11 +134,10 @@ def restore(
 def _alone_in(run: RunFolder, folder: str) -> Iterator[None]:
     if not os.path.isdir(folder):
         raise UsageError(f"the job's folder {folder} is gone. Make it again, empty if need be, and repeat this")
-    with ExitStack() as stack:
-        if not (lock := run.job.try_lock()):
-            raise UsageError("the job is running, and would work on what is put back. End it with `loopguard stop`")
-        stack.enter_context(lock)
-        if rival := stack.enter_context(occupying(state_root(), Occupant(folder, "restore", puts_back=True))):
+    if not (lock := run.job.try_lock()):
+        raise UsageError("the job is running, and would work on what is put back. End it with `loopguard stop`")
+    with lock, occupying(state_root(), Occupant(folder, "restore", puts_back=True)) as rival:
+        if rival:
             raise UsageError(f"the job {rival.name} is working in {rival.folder}. Let it end, or stop it")
         yield
 
@@ -161,27 +154,19 @@ def _commit_to_branch(run: RunFolder, started: RunStarted, target: str, history:
     show([f"The branch {worktree.branch} has them too."])
 
 
-def _last_restore(history: History) -> Checkpoint:
-    if not history.restores:
-        raise UsageError(f"nothing was restored from run {history.run_id}. For another run, pass --run ID")
-    return history.restores[-1]
-
-
-def _warn_of_other_branch(history: History, checkpoint: Checkpoint) -> None:
-    then, now = (
-        checkpoint.checked_out,
-        head_of(Repository.around(checkpoint.folder, history.store.plain_git)).checked_out,
-    )
-    if then and now and then != now:
+def _go_back(history: History, checkpoint: Checkpoint, only: list[str]) -> restoring.Restored:
+    """Restore a checkpoint, and say what is doubtful about that."""
+    outcome, then = restoring.restore(history, checkpoint, only), checkpoint.checked_out
+    now = head_of(Repository.around(checkpoint.folder, history.store.plain_git)).checked_out
+    if outcome.saved and then and now and then != now:
         say(printable(f"warning: checkpoint {checkpoint.name} was taken on {then}, and you are on {now}"))
-
-
-def _tell_of_unclear(history: History, checkpoint: Checkpoint, paths: Sequence[str]) -> None:
-    text = (
-        f"these changed in a cycle that crashed, or since, and may be your own work: {first_few(paths)}. "
-        f"To put them back too: loopguard restore {checkpoint.name} --run {history.run_id} -- ."
-    )
-    say(printable(text))
+    if outcome.unclear:
+        text = (
+            f"these changed in a cycle that crashed, or since, and may be your own work: {first_few(outcome.unclear)}. "
+            f"To put them back too: loopguard restore {checkpoint.name} --run {history.run_id} -- ."
+        )
+        say(printable(text))
+    return outcome
 
 
 def _report_lines(outcome: restoring.Restored, edited: list[str], run: RunFolder) -> Iterator[str]:
@@ -218,13 +203,17 @@ def is_a_name(word: str) -> bool:
 
 
 def named(history: History, state: RunState, name: str) -> Checkpoint:
-    """The checkpoint that a name or `best` or `last` stands for."""
+    """The checkpoint that a name, `last`, `undo` or `best` stands for."""
     if history.last is None:
         raise UsageError(
             f"run {history.run_id} has no checkpoints. --once, --no-checkpoint and a job in a home folder keep none"
         )
     if name == "last":
         return history.last
+    if name == "undo":
+        if not history.restores:
+            raise UsageError(f"nothing was restored from run {history.run_id}. For another run, pass --run ID")
+        return history.restores[-1]
     if name == "best":
         if state.progress.best is None:
             raise UsageError("this run has no measure, so no cycle is the best. Name a cycle by its number, or 0")

@@ -62,12 +62,13 @@ class Checkout:
         """Empty if there is none."""
         return self.git.text("rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}", fine=(0, 1))
 
+    def has_commits(self, *revisions: str) -> bool:
+        """Whether `git rev-list` finds any."""
+        return bool(self.git.text("rev-list", "--max-count=1", *revisions))
+
     def has_unpushed_commits(self) -> bool:
         """Whether the repository has a commit or a stash that it did not get from a remote."""
-        return self._has_unpushed("HEAD", "--branches", "--glob=refs/stash*")
-
-    def _has_unpushed(self, *revisions: str) -> bool:
-        return bool(self.git.text("rev-list", "--max-count=1", *revisions, "--not", "--remotes"))
+        return self.has_commits("HEAD", "--branches", "--glob=refs/stash*", "--not", "--remotes")
 
     # What is uncommitted
 
@@ -77,8 +78,9 @@ class Checkout:
         lines = self.git.fields("status", "--porcelain", "-z", "--no-renames", *options)
         return {line[3:].rstrip("/"): line[:2] for line in lines}
 
-    def ignored(self) -> list[str]:
-        return [name for name, letters in self.status(ignored=True).items() if letters == IGNORED]
+    def listed(self, *kinds: str) -> list[str]:
+        """The paths whose status is `NEW`, `IGNORED`, or either."""
+        return [name for name, letters in self.status(ignored=IGNORED in kinds).items() if letters in kinds]
 
     def entries(self, names: Iterable[str], untracked: str = "all") -> Entries:
         """These paths as they are now. A submodule stands as its commit, followed by what is uncommitted in it."""
@@ -137,7 +139,9 @@ class Checkout:
         """Give the empty ones their recorded commit. One stays empty if the other checkout lacks that."""
         for name, commit in self.empty_submodules().items():
             source = other.inner(name)
-            if source and source.commit_of(commit) and not (only_pushed and source._has_unpushed(commit)):
+            if not (source and source.commit_of(commit)):
+                continue
+            if not (only_pushed and source.has_commits(commit, "--not", "--remotes")):
                 source._clone_into(self.top / name, commit).fill_submodules(source, only_pushed=only_pushed)
 
     def copy_submodules(self, other: "Checkout") -> None:

@@ -3,7 +3,8 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 
 from loopguard.core.changes import FileChange, Work, WorkStep
@@ -66,15 +67,14 @@ def _with_lines(git: Git, old: str, new: str, files: list[FileChange], *, patch:
     return list(by_path.values())
 
 
-def between(
-    history: History, old: Checkpoint, new: Checkpoint, *, patch: bool, only: Sequence[str] = ()
-) -> list[FileChange]:
+def between(history: History, old: str, new: str, *, patch: bool, only: Sequence[str] = ()) -> list[FileChange]:
     """`describe` for two checkpoints of a run. Of one that holds only some files, only those are compared."""
-    changes = [change for change in history.diff(old, new) if change.letter and is_among(change.path, only)]
-    for paths in (set(checkpoint.paths) for checkpoint in (old, new) if not checkpoint.is_whole):
+    checkpoints = (history.checkpoints[old], history.checkpoints[new])
+    before, after = map(history.snapshot, checkpoints)
+    changes = [change for change in before.changed_files(after) if is_among(change.path, only)]
+    for paths in (set(checkpoint.paths) for checkpoint in checkpoints if not checkpoint.is_whole):
         changes = [change for change in changes if change.path in paths]
-    start = history.snapshot(history.whole[0])
-    return describe(history.snapshot(old), history.snapshot(new), changes, patch=patch, named=only, start=start)
+    return describe(before, after, changes, patch=patch, named=only, start=history.snapshot(history.whole[0]))
 
 
 def new_dependencies(old: Snapshot, new: Snapshot) -> tuple[str, ...]:
@@ -128,27 +128,24 @@ def _split(output: bytes) -> Iterator[tuple[str, str]]:
 # The work of a run or of a branch
 
 
-class _Room:
-    """Bounds the patches of one report. A long one is left out whole, since a secret that is cut cannot be masked."""
+def _bounded(compare: Callable[..., list[FileChange]], *, patch: bool) -> Callable[[WorkStep], list[FileChange]]:
+    """Bound the patches of one report. A long one is left out whole, since a secret that is cut cannot be masked."""
+    room = _ALL_PATCHES if patch else 0
 
-    def __init__(self, *, has_patches: bool) -> None:
-        self._left = _ALL_PATCHES if has_patches else 0
-
-    @property
-    def has_more(self) -> bool:
-        return self._left > 0
-
-    def fit(self, files: list[FileChange]) -> list[FileChange]:
+    def files_of(step: WorkStep) -> list[FileChange]:
+        nonlocal room
         fitted = []
-        for file in files:
-            fitted.append(file if len(file.patch) <= min(self._left, _LONGEST_PATCH) else file._replace(patch=""))
-            self._left -= len(fitted[-1].patch)
+        for file in compare(step.old, step.new, patch=room > 0):
+            fitted.append(file if len(file.patch) <= min(room, _LONGEST_PATCH) else file._replace(patch=""))
+            room -= len(fitted[-1].patch)
         return fitted
+
+    return files_of
 
 
 def work_of_run(history: History, *, patch: bool) -> Work | None:
     """From the baseline to the last checkpoint. None if the run has no two."""
-    whole, room = history.whole, _Room(has_patches=patch)
+    whole = history.whole
     if len(whole) < 2:
         return None
     first, last = whole[0], whole[-1]
@@ -156,18 +153,13 @@ def work_of_run(history: History, *, patch: bool) -> Work | None:
     if first.checked_out and first.checked_out not in start:
         start.append(f"on {first.checked_out}")
     place = f", at {' '.join(start)}" if start else ""
-
-    def files_of(step: WorkStep) -> list[FileChange]:
-        old, new = history.checkpoints[step.old], history.checkpoints[step.new]
-        return room.fit(between(history, old, new, patch=room.has_more))
-
     return Work(
         start=f"the folder as this run found it{place}",
-        files=between(history, first, last, patch=False),
+        files=between(history, first.name, last.name, patch=False),
         command=f"loopguard diff --run {history.run_id}",
         commits=[commit for checkpoint in whole for commit in checkpoint.commits],
         steps=[_step(history, old, new) for old, new in pairwise(whole) if new.by != "user" and _cycle_of(new)],
-        between=files_of,
+        between=_bounded(partial(between, history), patch=patch),
         command_for=lambda step: f"loopguard diff {step.old} {step.new} --run {history.run_id}",
     )
 
@@ -186,8 +178,7 @@ def _cycle_of(checkpoint: Checkpoint) -> int:
 
 def work_of_branch(worktree: Worktree, runs: Iterable[History], *, patch: bool) -> Work | None:
     """All that a merge would bring. None if the branch is gone or merged. `runs` are those of its job."""
-    users, branch = worktree.users, worktree.branch
-    standing, room = worktree.standing(), _Room(has_patches=patch)
+    users, branch, standing = worktree.users, worktree.branch, worktree.standing()
     if standing is None or standing.is_merged:
         return None
     agents = {
@@ -203,7 +194,7 @@ def work_of_branch(worktree: Worktree, runs: Iterable[History], *, patch: bool) 
         command=f"git diff {shlex.quote(f'{standing.into}...{branch}')}",
         commits=[f"{step.new} {step.subject}" for step in steps if _known_as(step.new, agents)],
         steps=steps,
-        between=lambda step: room.fit(between_commits(users.git, step.old, step.new, patch=room.has_more)),
+        between=_bounded(partial(between_commits, users.git), patch=patch),
         command_for=lambda step: f"git diff {step.old} {step.new}",
         is_branch=True,
         moved_on=standing.moved_on,

@@ -4,10 +4,9 @@ A lock is removed only if no live process can own it.
 """
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from loopguard.core.events import CycleEnded
 from loopguard.paths import nearest_git
@@ -18,13 +17,6 @@ _BEFORE_CYCLE = "git-locks.json"  # in the run's folder, so that the next run ca
 _WITH_LOCKS = ("refs", "logs", "modules", "reftable")  # the folders of a git directory that are searched
 # These stay open in pagers and editors. One that refreshes the index holds the lock open while it does.
 _ONLY_READ = {"log", "show", "diff", "grep", "shortlog", "blame", "cat-file", "check-ignore", "fsmonitor--daemon"}
-
-
-class Locks(NamedTuple):
-    """The locks that were found, by their paths from the job's folder."""
-
-    removed: tuple[str, ...] = ()
-    kept: tuple[str, ...] = ()
 
 
 def note_before_cycle(folder: str, run_folder: Path) -> None:
@@ -46,11 +38,11 @@ def settle(ended: CycleEnded, folder: str, run_folder: Path) -> CycleEnded:
     return ended._replace(debris=(*ended.debris, *words), locks=kept)
 
 
-def clear(folder: str, but_for: Collection[str] = ()) -> Locks:
-    """Remove the locks of the folder's repository that no live process can own."""
-    found, places = _find(folder, deep=True), _checkouts(_git_directories(folder))
+def clear(folder: str, but_for: Collection[str] = ()) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Remove the locks of the folder's repository that no live process can own. Return those, and the others."""
+    found, places = _find(folder, deep=True), _places(folder)
     removed = [lock for lock in found if lock not in but_for and remove_if_abandoned(lock, places)]
-    return Locks(_shown(removed, folder), _shown(filter(os.path.lexists, found), folder))
+    return _shown(removed, folder), _shown(filter(os.path.lexists, found), folder)
 
 
 def remove_if_abandoned(lock: str, places: list[str]) -> bool:
@@ -69,7 +61,13 @@ def _shown(locks: Iterable[str], folder: str) -> tuple[str, ...]:
 
 
 def _find(folder: str, *, deep: bool) -> list[str]:
-    return list(dict.fromkeys(lock for each in _git_directories(folder) for lock in _locks_in(each, deep)))
+    locks: list[str] = []
+    for directory in _git_directories(folder):
+        for parent, folders, files in os.walk(directory):
+            locks += (os.path.join(parent, name) for name in sorted(files) if name.endswith(".lock"))
+            if parent == directory or "objects" in folders:  # the latter is a submodule's git directory
+                folders[:] = [name for name in folders if deep and name in _WITH_LOCKS]
+    return locks
 
 
 def _git_directories(folder: str) -> list[str]:
@@ -86,15 +84,6 @@ def _named_in(file: Path) -> Path | None:
         return file.parent / os.fsdecode(file.read_bytes()).removeprefix("gitdir:").strip()
     except OSError:
         return None
-
-
-def _locks_in(directory: str, deep: bool) -> Iterator[str]:
-    for parent, folders, files in os.walk(directory):
-        yield from (os.path.join(parent, name) for name in sorted(files) if name.endswith(".lock"))
-        if not deep:
-            return
-        if parent == directory or "objects" in folders:  # the latter is a submodule's git directory
-            folders[:] = [name for name in folders if name in _WITH_LOCKS]
 
 
 def _may_be_owned(lock: str, owner: int, places: list[str]) -> bool:
@@ -122,14 +111,16 @@ def _may_be_owned(lock: str, owner: int, places: list[str]) -> bool:
     return False
 
 
-def _checkouts(directories: list[str]) -> list[str]:
+def _places(folder: str) -> list[str]:
     """The git directories, and every checkout that uses them."""
-    if not directories:
+    if not (directories := _git_directories(folder)):
         return []
-    common = Path(directories[-1])
     # A submodule's checkout lies in that of the repository whose `.git` holds its directory.
-    places = [*directories, f"{common}/".partition("/.git/")[0].rstrip("/")]
-    with suppress(OSError):
-        links = (_named_in(worktree / "gitdir") for worktree in (common / "worktrees").iterdir())
-        places += [os.path.realpath(link.parent) for link in links if link]
-    return places
+    main = f"{directories[-1]}/".partition("/.git/")[0].rstrip("/")
+    return [*directories, main, *worktrees_of(directories[-1])]
+
+
+def worktrees_of(repository: str) -> dict[str, Path]:
+    """The tops of a repository's linked worktrees, each with its own git directory."""
+    pointers = Path(repository).glob("worktrees/*/gitdir")
+    return {os.path.realpath(link.parent): pointer.parent for pointer in pointers if (link := _named_in(pointer))}

@@ -128,8 +128,8 @@ class Origins:
 
     def lacking_inputs(self) -> list[str]:
         """The user's small untracked and ignored files that the worktree lacks, but for caches and build output."""
-        top, status = self.users.top, self.users.status(ignored=True)
-        names = [name for name in status if status[name] in (NEW, IGNORED) and not os.path.lexists(self.own.top / name)]
+        top = self.users.top
+        names = [name for name in self.users.listed(NEW, IGNORED) if not os.path.lexists(self.own.top / name)]
         folders = [name for name in names if is_folder(top / name) and not is_build_folder(f"{top}/{name}")]
         files = self.users.files_in([*(name for name in names if not is_folder(top / name)), *folders])
         small = (name for name in files if (top / name).is_file() and (top / name).stat().st_size <= _LARGEST_INPUT)
@@ -229,7 +229,7 @@ class Origins:
 
     def ignored_code(self) -> Iterator[str]:
         """What git ignores, and is in a language of the tracked files around it, unless it looks like a build."""
-        for name, files in sorted(self.without_output(self.own.ignored()).items()):
+        for name, files in sorted(self.without_output(self.own.listed(IGNORED)).items()):
             around = self.own.git.fields("ls-files", "-z", "--", str(Path(name).parent))
             languages = tuple({Path(file).suffix for file in around if is_source_code(file)})
             if any(file.endswith(languages) for file in files) and not is_beside_a_manifest(f"{self.own.top}/{name}"):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from loopguard.project.git import Git, GitError, under_dot_git
+from loopguard.workspace.files import status
 from loopguard.workspace.store import Store
 
 _LINE_END_ATTRIBUTES = ("text", "eol", "crlf")
@@ -92,10 +93,8 @@ class Repository:
         # Through the store, since git in the user's repository may run their filters to compare a file.
         git = store.git(self.folder, GIT_WORK_TREE=self.top, GIT_INDEX_FILE=os.path.join(self.git_dir, "index"))
         differing = git.fields("diff-index", "-z", "--name-only", "--relative", "--ignore-submodules", commit)
-        ids = dict(ids)
-        for path in (*differing, *self._converted(ids)):
-            ids.pop(path, None)
-        return ids
+        others = {*differing, *self._converted(ids)}
+        return {path: id_ for path, id_ in ids.items() if path not in others}
 
     def in_commit(self, commit: str, paths: Container[str]) -> dict[str, str | None]:
         """Those of the paths that the commit holds, each with its id if a checkpoint would give it the same."""
@@ -121,13 +120,8 @@ class Repository:
             return filtered
         asked = "".join(f"{ids[path]}\n" for path in texts)
         sizes = self.git.text("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=asked).split("\n")
-        return filtered + [path for path, size in zip(texts, sizes, strict=True) if size != self._size(path)]
-
-    def _size(self, path: str) -> str | None:
-        try:
-            return str(os.lstat(f"{self.folder}/{path}").st_size)
-        except OSError:
-            return None
+        on_disk = {path: str(found.st_size) for path in texts if (found := status(f"{self.folder}/{path}"))}
+        return filtered + [path for path, size in zip(texts, sizes, strict=True) if size != on_disk.get(path)]
 
 
 def head_of(repository: Repository | None) -> Head:

@@ -133,13 +133,12 @@ class Staging:
         Without the link, git would work on any repository further up, or on one that the agent has made.
         """
         link = self._own.top / ".git"
-        for pointer in Path(self._users.git_folder).glob("worktrees/*/gitdir"):
-            if os.path.realpath(pointer.parent / os.fsdecode(pointer.read_bytes()).strip()) == os.path.realpath(link):
-                if not os.path.lexists(link):
-                    link.write_bytes(b"gitdir: %b\n" % os.fsencode(pointer.parent))
-                if link.is_file():
-                    return pointer.parent
-        raise GitError("it is no longer a worktree of your repository")
+        own_part = locks.worktrees_of(self._users.git_folder).get(os.path.realpath(self._own.top))
+        if own_part and not os.path.lexists(link):
+            link.write_bytes(b"gitdir: %b\n" % os.fsencode(own_part))
+        if own_part is None or link.is_symlink() or not link.is_file():
+            raise GitError("it is no longer a worktree of your repository")
+        return own_part
 
     def _fit_and_unfit(self, uncommitted: dict[str, str]) -> tuple[set[str], list[str]]:
         """The agent's changes among these: those to commit, and those to leave out."""
@@ -196,7 +195,7 @@ class Staging:
             raise GitError("another git command is at work in it")
         ref = f"refs/heads/{self._branch}"
         if head != ref:
-            if not self._own.commit_of(ref) or not self._git.text("rev-list", "--max-count=1", ref, "^HEAD"):
+            if not self._own.commit_of(ref) or not self._own.has_commits(ref, "^HEAD"):
                 self._git.text("update-ref", ref, "HEAD")
             self._git.text("symbolic-ref", "HEAD", ref)
 
@@ -208,7 +207,7 @@ class _UsersSecrets:
     """
 
     def __init__(self, checkout: Checkout, known: Callable[[], Iterable[str]]) -> None:
-        self._checkout, self._git = checkout, checkout.git
+        self._checkout = checkout
         self._known = known
 
     def are_in(self, path: Path) -> bool:
@@ -217,12 +216,12 @@ class _UsersSecrets:
         if is_for_secrets and text and text in self._files:
             return True
         found = (value for value in self._values if value in text and (is_for_secrets or len(value) >= _UNMISTAKABLE))
-        return any(not self._git.text("grep", "-lF", "-f-", "HEAD", stdin=value, fine=(0, 1)) for value in found)
+        git = self._checkout.git
+        return any(not git.text("grep", "-lF", "-f-", "HEAD", stdin=value, fine=(0, 1)) for value in found)
 
     @cached_property
     def _files(self) -> set[str]:
-        listing = self._checkout.status(ignored=True)
-        paths = [self._checkout.top / name for name, status in listing.items() if status in (NEW, IGNORED)]
+        paths = [self._checkout.top / name for name in self._checkout.listed(NEW, IGNORED)]
         paths += [*Path(home()).glob(".*"), *Path(home()).glob(".ssh/*"), *Path(home()).glob(".aws/*")]
         return {read_start(path).strip() for path in paths if is_secret_file(path.name)}
 

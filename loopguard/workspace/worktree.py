@@ -5,8 +5,6 @@ import os
 import re
 import shlex
 import shutil
-import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,7 +12,8 @@ from pathlib import Path
 from loopguard.errors import UsageError
 from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.workspace import files
-from loopguard.workspace.checkouts import NEW, BranchStanding, Checkout, remove_file
+from loopguard.workspace.checkouts import IGNORED, NEW, BranchStanding, Checkout, remove_file
+from loopguard.workspace.kept import Kept
 from loopguard.workspace.objects import Entry
 from loopguard.workspace.origins import Notes, Origins
 from loopguard.workspace.repository import OWN_BRANCHES
@@ -72,7 +71,7 @@ class Worktree:
     def start_that_head_lacks(self, standing: BranchStanding) -> str | None:
         """The user's commit from which the work started, if a merge would bring that too."""
         start = self.users.git.text("merge-base", self.origins.notes.start, standing.tip, fine=(0, 1, 128))
-        return start if start and self.users.git.text("rev-list", "--max-count=1", start, f"^{standing.head}") else None
+        return start if start and self.users.has_commits(start, f"^{standing.head}") else None
 
     def files_of_the_work(self) -> list[str]:
         """What the branch and the index change of the user's commits, by path from the job's folder."""
@@ -136,7 +135,7 @@ class Worktree:
                 self.users.git.text("worktree", "add", "--quiet", "--detach", str(self._fresh_copy), commit)
             copy = Checkout(self.users.git, self._fresh_copy)
             yield copy
-            self.origins.note_outputs(copy.files_in(copy.ignored()))
+            self.origins.note_outputs(copy.files_in(copy.listed(IGNORED)))
         finally:
             with self._alone():
                 self._remove(self._fresh_copy)
@@ -202,7 +201,7 @@ class Worktree:
         holder = Path(self.users.git.text("for-each-ref", "--format=%(worktreepath)", ref))
         if holder.parent == self.path.parent.resolve():
             return None if holder.name == self.path.name else holder.name
-        return owner if owner and self.users.git.text("rev-list", "--max-count=1", ref, "^HEAD") else None
+        return owner if owner and self.users.has_commits(ref, "^HEAD") else None
 
     def _remove(self, path: Path) -> None:
         """Delete a worktree with all that it holds, and have git forget it."""
@@ -275,9 +274,8 @@ class WatchedCheckout:
         self._record = job_folder / "watched-checkout.json"
 
     def begin(self, run_folder: Path) -> None:
-        checkout, parent = self._checkout, run_folder / "your-edits"
-        parent.mkdir(exist_ok=True)
-        copies = tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent)
+        checkout = self._checkout
+        copies = str(Kept.new(run_folder / "your-edits", str(checkout.top)).path)
         listing = checkout.status("normal")
         edited = [name for name, letters in listing.items() if letters != NEW]
         checkout.copy_files(edited, Path(copies))

@@ -66,7 +66,7 @@ def test_a_git_that_only_reads_for_an_editor_owns_no_lock(repository):
 
 def test_a_lock_that_a_program_holds_open_stays(repository):
     with open(repository / ".git" / "index.lock", "w"):
-        assert locks.clear(str(repository)).removed == ()
+        assert locks.clear(str(repository)) == ((), (".git/index.lock",))
 
 
 def test_a_worktrees_locks_and_those_of_refs_are_found_but_not_after_a_clean_end(repository, tmp_path):
