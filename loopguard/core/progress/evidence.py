@@ -4,11 +4,13 @@ Each check leaves one `Checked` record: what was counted and in which unit, whet
 reported, how much it covered, and which tree it saw. `Evidence` folds those records.
 
 A check speaks for the files only until someone else may have changed them, and it matters who that was: a test that
-the user deleted is no longer required, and one that the agent deleted is.
+the user deleted is no longer required, and one that the agent deleted is. `Files` names these states.
 """
 
 from collections import deque
+from enum import Enum, auto
 from posixpath import normpath
+from typing import Literal
 
 from loopguard.core.caps import Caps
 from loopguard.core.cycle import Cycle
@@ -29,14 +31,34 @@ _FAILED_TREES_KEPT = 20
 _FAILURES_KEPT = 500
 
 
+class Files(Enum):
+    """Who last had the files, and whether they have been checked since."""
+
+    AGENTS = auto()  # also at the very start, when nothing is required yet
+    AGENTS_CHECKED = auto()
+    USERS = auto()
+    USERS_CHECKED = auto()
+
+
+_Happening = Literal["cycle began", "user had them", "checked", "restarted"]
+
+# A state that a row does not list stays as it is.
+_TRANSITIONS: dict[_Happening, dict[Files, Files]] = {
+    "cycle began": dict.fromkeys(Files, Files.AGENTS),
+    "user had them": dict.fromkeys(Files, Files.USERS),
+    "checked": {Files.AGENTS: Files.AGENTS_CHECKED, Files.USERS: Files.USERS_CHECKED},
+    # After a crash the check is run again, but what changed meanwhile is not taken to be the user's.
+    "restarted": {Files.AGENTS_CHECKED: Files.AGENTS, Files.USERS_CHECKED: Files.USERS},
+}
+
+
 class Evidence:
     """The checks of one run."""
 
     def __init__(self) -> None:
         self.caps = Caps()
+        self.files = Files.AGENTS
         self.latest: Checked | None = None
-        self.current: Checked | None = None  # the latest, until somebody may have changed the files
-        self.user_had_the_tree = False  # what differs from the last cycle's check is the user's doing
         self.best: Checked | None = None  # of the best cycle
         self.progress = Progress()
         self.scope = CheckScope()
@@ -50,6 +72,16 @@ class Evidence:
         self._while_broken = Progress()  # the best values since a passing check began to fail
 
     # What follows from the evidence.
+
+    @property
+    def current(self) -> Checked | None:
+        """The latest check, if nobody can have changed the files since."""
+        return self.latest if self.files in (Files.AGENTS_CHECKED, Files.USERS_CHECKED) else None
+
+    @property
+    def user_had_the_tree(self) -> bool:
+        """Whether what differs from the last cycle's check is the user's doing."""
+        return self.files in (Files.USERS, Files.USERS_CHECKED)
 
     @property
     def checks_pass(self) -> bool:
@@ -143,7 +175,7 @@ class Evidence:
         self.failed_trees.extend(inherited.failed_trees)
         self.plan = Plan.from_json(inherited.plan) if inherited.plan else None
         self.goes_on = inherited.goes_on
-        self.note_users_change()
+        self._move("user had them")
 
     def start(self, caps: Caps, *, was_stopped: bool) -> None:
         """The run starts or resumes. What was measured under other settings cannot be compared."""
@@ -161,23 +193,21 @@ class Evidence:
             self.failed_trees.clear()
         self.caps = caps
         self.progress.is_measuring |= caps.progress is not None or caps.plan is not None
-        # After a crash the check is run again too, but what changed meanwhile is not taken to be the user's.
-        self.current = None
-        self.user_had_the_tree |= was_stopped
+        self._move("user had them" if was_stopped else "restarted")
 
     def note_users_change(self) -> None:
-        """A person may have changed the files, so they must be checked again."""
-        self.current, self.user_had_the_tree = None, True
+        """A person's reply may have changed the files, so they must be checked again."""
+        self._move("user had them")
 
     def note_work_taken_out(self, *, is_clean: bool) -> None:
         """A parked item's files are gone. As after an edit of the user's, that is neither a gain nor a loss."""
-        self.note_users_change()
+        self._move("user had them")
         if self.plan and is_clean:
             self.plan.note_unfinished_work(False)
             self._measure_items_anew()
 
     def begin_cycle(self) -> None:
-        self.current, self.user_had_the_tree = None, False
+        self._move("cycle began")
         self._was_sent_back = False
         if self.plan:
             self.plan.begin_cycle()
@@ -263,7 +293,8 @@ class Evidence:
         """When the best cycle's files have been put back, its check speaks for them again."""
         cycle.regression = regressed
         if regressed.reverted and self.best:
-            self.latest = self.current = self.best
+            self.latest = self.best
+            self._move("checked")
             self.scope.note(self.best, by_user=False)
             if self.plan:
                 self.plan.forget_last_cycle()
@@ -280,6 +311,9 @@ class Evidence:
             still_fails = checked.failure is not None and not self.passes(checked)
             is_stagnant = still_fails or checked.lacks_a_change or cycle.was_cut_short or cycle.did_nothing
             progress.stagnation = progress.stagnation + 1 if is_stagnant else 0
+
+    def _move(self, happening: _Happening) -> None:
+        self.files = _TRANSITIONS[happening].get(self.files, self.files)
 
     def _values(self, checked: Checked) -> dict[str | None, float]:
         """Every measure in a check, by unit."""
@@ -313,7 +347,8 @@ class Evidence:
         progress = self.progress
         if self.plan:
             self.plan.check(checked, cycle)
-        self.latest = self.current = checked
+        self.latest = checked
+        self._move("checked")
         self.scope.note(checked, by_user=by_user)
         self.is_flaky |= checked.flaky
         if checked.failure and checked.failure not in self._failures:
