@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -47,32 +48,18 @@ class _Outcomes(NamedTuple):
         return [outcome for outcome in (self.done, self.progress) if outcome]
 
 
+@dataclass
 class Check:
-    """One look at the tree. `seen` is what the workspace knows of it: its id, and what the cycle changed.
+    """One look at the tree."""
 
-    If one of the `dispensable` stages is a linter and stops its line, the line runs again without it.
-    """
-
-    def __init__(
-        self,
-        folder: Path,
-        git: Git,
-        evidence: Evidence,
-        execute: Execute,
-        seen: Checked,
-        *,
-        is_first: bool,
-        dispensable: Sequence[str] = (),
-    ) -> None:
-        self._folder = folder
-        self._git = git
-        self._evidence = evidence
-        self._caps = evidence.caps
-        self._execute = execute
-        self._seen = seen
-        self._is_first = is_first
-        self._dispensable = dispensable
-        self.tested = Tested()  # by the latest run
+    folder: Path
+    git: Git
+    evidence: Evidence
+    execute: Execute
+    seen: Checked  # what the workspace knows of the tree: its id, and what the cycle changed
+    is_first: bool
+    dispensable: Sequence[str] = ()  # if such a stage is a linter and stops its line, the line runs again without it
+    tested: Tested = field(default_factory=Tested, init=False)  # by the latest run
 
     def run(self) -> Checked:
         """Run the commands, again where chance may have decided, and return the record."""
@@ -83,13 +70,13 @@ class Check:
             checked = again if (again.tests_run or 0) > (checked.tests_run or 0) else checked
         for _ in range(CONFIRMATIONS if self._may_have_passed_by_chance(checked) else 0):
             again = self._record(self._run_commands())
-            if not self._evidence.passes(again):
+            if not self.evidence.passes(again):
                 return again._replace(flaky=True, objection="it is flaky: it both passed and failed on the same files")
         return checked
 
     def _may_have_skipped_by_chance(self, checked: Checked, done: Outcome | None) -> bool:
         """Whether skips alone would make this pass a question. A test may skip when the network is slow, say."""
-        evidence = self._evidence
+        evidence = self.evidence
         if checked.tests_run is None or not evidence.passes(checked) or (evidence.plan and evidence.plan.next):
             return False
         skipped = done.test_findings.tests.skipped if done and done.test_findings.tests else 0
@@ -97,8 +84,8 @@ class Check:
 
     def _may_have_passed_by_chance(self, checked: Checked) -> bool:
         """Whether it passes although the check is flaky, or has failed on the same files."""
-        evidence = self._evidence
-        is_left_to_sampling = self._caps.done is None and (self._caps.samples == 1 or checked.spread is not None)
+        evidence = self.evidence
+        is_left_to_sampling = evidence.caps.done is None and (evidence.caps.samples == 1 or checked.spread is not None)
         if not evidence.passes(checked) or is_left_to_sampling:
             return False
         return evidence.is_flaky or evidence.has_failed_on(checked.tree, checked.changed)
@@ -106,7 +93,7 @@ class Check:
     # Running the commands.
 
     def _run_commands(self) -> _Outcomes:
-        caps = self._caps
+        caps = self.evidence.caps
         progress = self._run_command("progress", caps.progress) if caps.progress else None
         if caps.done == caps.progress:
             return _Outcomes(progress, progress)
@@ -114,19 +101,19 @@ class Check:
 
     def _run_command(self, key: str, command: str) -> Outcome:
         """Before the first cycle, a command that cannot start is the user's error."""
-        line = MarkedLine(command, define(command, self._folder), pattern_of(self._caps))
+        line = MarkedLine(command, define(command, self.folder), pattern_of(self.evidence.caps))
         excused = line.definition.excused if key == "done" else ()
-        advisory = self._evidence.scope.advisory(excused, by_user=self._evidence.user_had_the_tree)
-        outcome = Outcome(line, *self._execute(line), advisory=advisory)
-        if self._is_first and outcome.not_installed:
+        advisory = self.evidence.scope.advisory(excused, by_user=self.evidence.user_had_the_tree)
+        outcome = Outcome(line, *self.execute(line), advisory=advisory)
+        if self.is_first and outcome.not_installed:
             raise CannotStart(
                 f"the {key} command cannot start: `{shorten(command, 200)}` ({shorten(outcome.not_installed, 300)})"
             )
         if outcome.code and not outcome.killed and line.unreached and line.unreached[0].follows == "&&":
             stage = line.at_work[1]
-            if stage.text in self._dispensable and _only_lints(stage.text, self._folder):
+            if stage.text in self.dispensable and _only_lints(stage.text, self.folder):
                 return self._run_command(key, line.without(stage))
-        if not self._evidence.passed_last and Problems("pyright") in outcome.problems:
+        if not self.evidence.passed_last and Problems("pyright") in outcome.problems:
             line.output.findings.problems += self._faults_that_pyright_hides(command)
         return outcome
 
@@ -135,19 +122,19 @@ class Check:
         call = re.search(_PYRIGHT_CALL, command)
         if call is None or re.search(r"\b(?:cd|pushd) |--verbose|--outputjson", command):
             return []
-        line = MarkedLine(f"{call[1]} --verbose", define(call[1], self._folder))
-        self._execute(line)
+        line = MarkedLine(f"{call[1]} --verbose", define(call[1], self.folder))
+        self.execute(line)
         return [problems for problems in line.output.findings.problems if problems.fault]
 
     # Making the record.
 
     def _record(self, outcomes: _Outcomes) -> Checked:
         source = outcomes.both[-1]  # of the measure
-        measured = measure(source, self._evidence)
+        measured = measure(source, self.evidence)
         passes, objection = self._verdict(outcomes, measured)
         sampled = self._sample(source, measured)
         coverage = source.output.findings.coverage if measured.unit == "coverage" and not sampled.readings else None
-        checked = self._seen._replace(
+        checked = self.seen._replace(
             done=passes,
             objection=objection,
             tail=_explaining_output(outcomes, measured, passes),
@@ -179,7 +166,7 @@ class Check:
         if measured.value is None:
             measure_matters = outcomes.progress is not None or not passes
         else:
-            measure_matters = self._evidence.is_on_target(measured.unit, measured.value)
+            measure_matters = self.evidence.is_on_target(measured.unit, measured.value)
         return passes, measured.objection if measure_matters else None
 
     def _sample(self, source: Outcome, measured: Measured) -> Sampled:
@@ -187,21 +174,21 @@ class Check:
             return Sampled(None)
 
         def read_again() -> float | None:
-            again = measure(self._run_command("progress", source.command), self._evidence)
+            again = measure(self._run_command("progress", source.command), self.evidence)
             return again.value if again.unit == measured.unit else None
 
         first = FirstReading(measured.value, measured.unit, source.seconds, failed=source.code != 0)
-        return sample(first, read_again, self._evidence)
+        return sample(first, read_again, self.evidence)
 
     def _tools_to_satisfy(self, source: Outcome, unit: str | None, passes: bool | None) -> tuple[str, ...]:
         """The linters or the coverage tool whose count is the work, as the baseline showed.
 
         Only their exemptions are watched: in other work, a `# noqa` fakes nothing.
         """
-        if known := self._evidence.scope.required.get("tools"):
+        if known := self.evidence.scope.required.get("tools"):
             return tuple(known)
-        is_the_work = self._caps.progress is not None or passes is False
-        if not self._is_first or not is_the_work:
+        is_the_work = self.evidence.caps.progress is not None or passes is False
+        if not self.is_first or not is_the_work:
             return ()
         if unit == "problems":
             return tuple(source.linters)
@@ -212,15 +199,15 @@ class Check:
 
     def _surveyed(self, checked: Checked, outcomes: _Outcomes, tools: tuple[str, ...]) -> Checked:
         """Add what the project's files show, where the output cannot show that the check covers as much as before."""
-        paths = list(islice(own_files(self._folder, self._git), MOST_FILES + 1)) if tools else []
+        paths = list(islice(own_files(self.folder, self.git), MOST_FILES + 1)) if tools else []
         if not tools or len(paths) > MOST_FILES:
             return checked
-        known = list(self._evidence.scope.required.get("culprits", ()))
+        known = list(self.evidence.scope.required.get("culprits", ()))
         # A file that has problems later may be the agent's own.
         readings = (reading for outcome in outcomes.both for reading in (outcome.output, outcome.line.piped))
-        new = {name for reading in readings for name in reading.findings.failing if self._is_first} - set(known)
-        silenced, rules = _exemptions(self._folder, paths, tools)
-        gone = _gone(self._folder, paths, [*known, *new])
+        new = {name for reading in readings for name in reading.findings.failing if self.is_first} - set(known)
+        silenced, rules = _exemptions(self.folder, paths, tools)
+        gone = _gone(self.folder, paths, [*known, *new])
         return checked._replace(
             tools=tools,
             silenced=silenced,

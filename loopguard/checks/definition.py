@@ -10,7 +10,7 @@ from loopguard.project.files import read_start
 from loopguard.project.packages import Package, possible_scripts
 from loopguard.project.recipes import JUSTFILES, MAKEFILES, Recipes
 
-PROGRAMS = {linter.name: linter.programs for linter in LINTERS}
+PROGRAMS = {linter.name: linter.programs or linter.name for linter in LINTERS}
 
 _MOST_PARTS = 50
 _EXITS_WITH_0 = r"--exit-zero|--fail-under|--issues-exit-code[= ]0"

@@ -21,7 +21,6 @@ from loopguard.checks.definition import Definition, names_program
 from loopguard.checks.reading import Reading
 from loopguard.core.words import shorten
 from loopguard.shell.model import Options, TooComplex, program_of
-from loopguard.shell.wrappers import command_starts
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -240,6 +239,8 @@ def _script_of_a_shell(node: "Node") -> "Node | None":
     """If the node is an `sh -c`, also behind wrappers: its text, where that is one quote with nothing to expand."""
     if node.type != "command":
         return None
+    from loopguard.shell.wrappers import command_starts
+
     words = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
     argv = [(word.text or b"").decode() for word in words]
     program, *arguments = argv[command_starts(argv)[-1] :]

@@ -26,15 +26,7 @@ _NODE_RUNNERS = {  # by package
     "ava": "ava",
     "@playwright/test": "playwright test",
 }
-_CALLS: dict[str, type[Runner]] = {
-    "vitest": Vitest,
-    r"jest|(?:react-scripts|craco) test": Jest,
-    "mocha": Mocha,
-    "ava": Ava,
-    "playwright test": Playwright,
-    "bun test": Bun,
-    "deno test": Deno,
-}
+_NEED_FLAGS: tuple[type[Runner], ...] = (Vitest, Jest, Mocha, Ava, Playwright, Bun, Deno)  # to name their tests
 # Names of the files that a check goes through. package.json needs no entry: protecting a test protects its scripts.
 _DEFINES_A_CHECK = (
     r"(?i)makefile|\.ma?ke?$|runtests"
@@ -105,7 +97,7 @@ def _if_asked(flags: str) -> str:
 def _last_runner(script: str) -> type[Runner] | None:
     """The runner that gets any flags added to a script, unless the script has chosen its own reporter."""
     last = re.split(r"[;&|]", script)[-1]
-    runners = (runner for call, runner in _CALLS.items() if names_program(last, call))
+    runners = (runner for runner in _NEED_FLAGS if names_program(last, runner.programs or runner.name))
     return None if re.search(r"--reporter\b|--json|--junit| -R ", last) else next(runners, None)
 
 

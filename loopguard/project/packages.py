@@ -80,7 +80,7 @@ def dependencies_in(path: str, content: bytes) -> set[str] | None:
         return None
 
 
-def _reader(path: str) -> Callable[[str], Iterator[str]] | None:
+def _reader(path: str) -> Callable[[str], Iterable[str]] | None:
     name = "/".join(PurePosixPath("/", path).parts[-2:])
     return next((reader for pattern, reader in _READERS.items() if fnmatch(name, pattern)), None)
 
@@ -116,18 +116,14 @@ def _requirements(text: str) -> Iterator[str]:
         yield name if "://" in name else re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _matches(pattern: str) -> Callable[[str], Iterator[str]]:
-    return lambda text: iter(re.findall(pattern, text))
-
-
-_READERS = {
+_READERS: dict[str, Callable[[str], Iterable[str]]] = {
     "*/package.json": _json,
     "*/composer.json": _json,
     "*/pyproject.toml": _pyproject,
     "*/Cargo.toml": _cargo,
     "*requirements*.txt": _requirements,
-    "*/go.mod": _matches(r"(?m)^(?:require)?[ \t]+(\S+) v\S+[ \t\r]*(?://(?! indirect).*)?$"),
-    "*/Gemfile": _matches(r"""(?m)^[ \t]*gem[ (]+["']([^"']+)"""),
+    "*/go.mod": re.compile(r"(?m)^(?:require)?[ \t]+(\S+) v\S+[ \t\r]*(?://(?! indirect).*)?$").findall,
+    "*/Gemfile": re.compile(r"""(?m)^[ \t]*gem[ (]+["']([^"']+)""").findall,
 }
 
 

@@ -91,6 +91,13 @@ def test_a_task_frees_only_the_tests_and_a_flag_wins(job, git, flags, protect, k
     assert (settings.until, settings.review, settings.plan, settings.worktree) == ("both", "auto", None, False)
 
 
+def test_a_task_with_nothing_protected_keeps_the_tests_of_every_language_passing(job, git):
+    for name in ("tests/unit/a.py", "pkg/a_test.go", "b_test.go", "web/src/a.test.ts", "specs/plan.md", "latest.py"):
+        job.write(name, "")
+    chosen = for_new_work(load(job.folder, None, {"done": "make"}, ()), ["claude", "-p"], job.folder, git)
+    assert chosen.settings.keep_passing == ("tests", "*_test.go", "web/**/*.test.ts")
+
+
 def test_different_tasks_get_different_names():
     long = "Make the exporter write one file for each of the "
     tasks = ["Add C", "Add C++", "Add C#", f"{long}users", f"{long}groups", "导出", "导入", "--force", "a/../b.lock"]

@@ -227,6 +227,7 @@ class Tool:
     """Reads one tool's lines, in one stream."""
 
     name: str
+    programs: str | None = None  # a pattern for how a command calls it, if not by its name
     exemptions: Exemptions | None = None
 
     def __init__(self, tally: Tally, findings: Findings) -> None:
@@ -315,7 +316,6 @@ class Runner(Tool):
 class Linter(Tool):
     """A linter or a type checker. Where it prints no total, the problems that it listed are counted."""
 
-    programs: str  # a pattern for the names by which a command calls it
     listed = 0  # errors since its last total
 
     @cached_property

@@ -5,6 +5,7 @@ import re
 from loopguard.checks.tools.base import MAX_NAMES, PERCENT, WITH_JAVASCRIPT, Coverage, Exemptions, Line, N, Tool, on
 from loopguard.project.tests import PYTHON
 
+_GO_PACKAGE = r"(?:ok  |FAIL)?\t(?P<package>\S++)\t"
 _GO_SHARE = rf"coverage: (?P<percent>{PERCENT})% of statements"
 
 
@@ -69,36 +70,23 @@ class GoCover(Tool):
 
     def reset(self) -> None:
         super().reset()
-        self._packages: dict[str, float] = {}
-        self._awaiting_package: float | None = None  # printed on a line of its own, above its package's
-        self._total: float | None = None
+        self._packages: dict[str, str] = {}  # their shares
 
     @on("coverage: ", rf"{_GO_SHARE}.*")
     def _own_line(self, line: Line) -> None:
-        self._awaiting_package = float(line["percent"])
+        self._packages[""] = line["percent"]  # its package is named on a later line
 
-    @on(("ok  \t", "FAIL\t", "coverage: "), rf"(?:ok  |FAIL)?\t(?P<package>\S++)\t(?:.*?{_GO_SHARE})?.*")
-    def _package(self, line: Line) -> None:
-        self._note(line["package"], float(line["percent"]) if line["percent"] else self._awaiting_package)
-        self._awaiting_package = None
+    def _note(self, line: Line) -> None:
+        above = self._packages.pop("", None)
+        if (percent := line["percent"] or above) and len(self._packages) < MAX_NAMES:
+            self._packages[line["package"]] = percent
 
-    @on('"Output":"coverage: ', rf'\{{.*?"Package":"(?P<package>[^"\n]++)","Output":"{_GO_SHARE}.*')
-    def _event(self, line: Line) -> None:
-        self._note(line["package"], float(line["percent"]))
-
-    @on("(statements)", rf"total:\t++\(statements\)\t++(?P<percent>{PERCENT})%")
-    def _sum(self, line: Line) -> None:
-        self._total = float(line["percent"])
-
-    def _note(self, package: str, percent: float | None) -> None:
-        if percent is not None and len(self._packages) < MAX_NAMES:
-            self._packages[package] = percent
+    _package = on(("ok  \t", "FAIL\t", "coverage: "), rf"{_GO_PACKAGE}(?:.*?{_GO_SHARE})?.*", _note)
+    _event = on('"Output":"coverage: ', rf'\{{.*?"Package":"(?P<package>[^"\n]++)","Output":"{_GO_SHARE}.*', _note)
+    _total = on("(statements)", rf"total:\t++\(statements\)\t++(?P<percent>{PERCENT})%", _read_share)
 
     def finish(self) -> None:
-        self._note("", self._awaiting_package)
-        shares = self._packages.values()
-        if self._total is not None:
-            self.tally.coverage = Coverage(self.name, self._total)
-        elif shares:
+        shares = list(map(float, self._packages.values()))
+        if shares and not self.seen[self._total]:
             mean = sum(shares) / len(shares)
             self.tally.coverage = Coverage(self.name, round(mean, 1), mean, min(shares))

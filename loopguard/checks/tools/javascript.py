@@ -38,6 +38,7 @@ class Jest(_CountsFiles):
     """Jest: `Tests: 2 failed, 1 skipped, 3 passed, 6 total`, and the JSON report, which Vitest prints too."""
 
     name = "jest"
+    programs = r"jest|(?:react-scripts|craco) test"
     asks_for_names = '--json --outputFile="$LOOPGUARD_JUNIT"'
     _reported = False
 
@@ -197,6 +198,7 @@ class Bun(Runner):
     """`bun test`: ` 1 pass` and ` 4 fail` on a line each, then `Ran 5 tests across 1 file.`"""
 
     name = "bun"
+    programs = "bun test"
     asks_for_names = '--reporter=junit --reporter-outfile="$LOOPGUARD_JUNIT"'
 
     _count = on(
@@ -215,6 +217,7 @@ class Deno(Runner):
     """`deno test`: `FAILED | 1 passed | 4 failed | 1 ignored (75ms)`."""
 
     name = "deno"
+    programs = "deno test"
     asks_for_names = '--junit-path="$LOOPGUARD_JUNIT"'
 
     _uncaught = on("(uncaught error)", r"Uncaught error from \S++ FAILED|\S++ \(uncaught error\)")
@@ -228,6 +231,7 @@ class Playwright(_CountsByLine):
     """Playwright: `Running 5 tests using 1 worker`, and at the end `4 failed` and `1 passed (2.2s)` on a line each."""
 
     name = "playwright"
+    programs = "playwright test"
     asks_for_names = '--reporter=list,junit, with PLAYWRIGHT_JUNIT_OUTPUT_FILE="$LOOPGUARD_JUNIT"'
 
     _begin = on(" using ", rf"Running {N} tests? using {N} workers?.*", Runner.begin_anew)

@@ -56,7 +56,6 @@ class Pylint(Linter):
     """
 
     name = "pylint"
-    programs = "pylint"
     exemptions = Exemptions(
         PYTHON,
         r"# *pylint: *disable",
@@ -172,7 +171,6 @@ class Eslint(Linter):
     """ESLint: `✖ 3 problems (2 errors, 1 warning)`, and nothing if clean. Its default format."""
 
     name = "eslint"
-    programs = "eslint"
     exemptions = Exemptions(
         WITH_JAVASCRIPT,
         r"eslint-disable-(?:next-)?line",
@@ -195,7 +193,6 @@ class Biome(Linter):
     """Biome: `Checked 2 files in 4ms. No fixes applied.`, and under that `Found 3 errors.` unless it is clean."""
 
     name = "biome"
-    programs = "biome"
     exemptions = Exemptions(WITH_JAVASCRIPT, r"biome-ignore(?:-start)? ", r"biome-ignore-all.*", r"\.?biome\.jsonc?")
 
     _problem = on(" ━━", rf"(?P<file>[^\s:]++):{N}:{N} (?:(?P<fault>parse)|\S++) .*━", Linter.note_file)
@@ -220,7 +217,6 @@ class Golangci(Linter):
     """
 
     name = "golangci-lint"
-    programs = "golangci-lint"
     exemptions = Exemptions((".go",), r"// *nolint", None, r"\.golangci\.(?:ya?ml|toml|json)")
 
     _fault = on(
@@ -249,7 +245,6 @@ class Clippy(Linter):
     """
 
     name = "clippy"
-    programs = "clippy"
     exemptions = Exemptions(
         (".rs",), r"#\[(?:allow|expect)\(", r"#!\[allow\(.*", r"\.?clippy\.toml", r"(?:workspace\.)?lints"
     )
