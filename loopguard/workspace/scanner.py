@@ -194,7 +194,8 @@ class Scanner:
             self._ask_about([path for path, is_a_folder in untracked if not is_a_folder or path in self._unlisted])
             self._trees = {}
         snapshot = Snapshot(self._store, self._top, *self._trees_of(""))
-        self.left_out = {path for path in self.left_out if (entry := snapshot.get(path)) and entry.is_left_out}
+        entries = ((path, self._parent_of(path).files.get(os.path.basename(path))) for path in self.left_out)
+        self.left_out = {path for path, entry in entries if entry and entry.is_left_out}
         self._unlisted &= self.left_out
         self._is_first = False
         self._store.flush()

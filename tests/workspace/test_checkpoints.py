@@ -239,6 +239,13 @@ def test_a_home_inside_the_checkout_is_not_saved(repo, start, monkeypatch):
     assert run.checkpoints.unsaved(f"{repo.folder}/home/.ssh") == [f"{repo.folder}/home/.ssh"]
 
 
+def test_a_folder_that_became_a_link_hides_no_new_work(repo, start, shell):
+    run = start()
+    shell("rm -r sub; ln -s .. sub; echo > new")
+    assert {change.path for change in run.cycle().work} == {"new", "sub", "sub/b"}
+    assert run.checkpoints.scanner.sees_all_work
+
+
 def test_a_huge_tree_is_not_crawled(job, start, monkeypatch):
     monkeypatch.setattr(scanner, "MOST_UNTRACKED", 10)
     for name in ("notes/mine", *(f"photos/{number}" for number in range(20))):
