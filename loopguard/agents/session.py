@@ -242,7 +242,7 @@ class AgentSession(Generic[_L, _R]):
     @property
     def can_wait(self) -> bool:
         """Whether a hook comes before each subagent and each later request, and usage is counted while it waits."""
-        return False
+        return self.hooks_each_request and self.audit.any_hook_ran
 
     @property
     def final_message(self) -> str | None:

@@ -150,10 +150,6 @@ class GeminiSession(AgentSession[GeminiLaunch, GeminiReader]):
         return [MAIN] * _UNSEEN_REQUESTS * max(1, subagents)
 
     @property
-    def can_wait(self) -> bool:
-        return self.audit.any_hook_ran
-
-    @property
     def final_message(self) -> str | None:
         return self._best_source.final_message
 

@@ -86,7 +86,7 @@ class OpencodeSession(AgentSession[OpencodeLaunch, OpencodeReader]):
     @property
     def can_wait(self) -> bool:
         """Whether its hooks run, and a parent's request is counted before its subagents begin."""
-        return self.audit.any_hook_ran and not self._usage_trails
+        return super().can_wait and not self._usage_trails
 
     @property
     def final_message(self) -> str | None:
