@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from hashlib import sha256
-from io import StringIO
 from itertools import accumulate
 from posixpath import commonprefix
 from typing import Any, NamedTuple, TypeVar, cast
@@ -139,13 +138,6 @@ def secrets_in(variables: Iterable[tuple[str, str]]) -> dict[str, str]:
             values += [*passwords, *map(unquote, passwords)]
         found.update({secret: name for secret in values if _is_worth_hiding(secret, name)})
     return found
-
-
-def dotenv_variables(text: str) -> dict[str, str]:
-    """The variables in the text of a `.env` file, as written."""
-    from dotenv.parser import parse_stream  # `dotenv_values` would log each bad line
-
-    return {each.key: each.value for each in parse_stream(StringIO(text)) if each.key and each.value is not None}
 
 
 def named_arguments(argv: Sequence[str]) -> Iterator[tuple[str, str]]:

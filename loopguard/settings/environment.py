@@ -4,12 +4,14 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from io import StringIO
 from itertools import pairwise
 from pathlib import Path
 
+from dotenv.parser import parse_stream
 from dotenv.variables import parse_variables
 
-from loopguard.core.secrets import dotenv_variables, is_secret_file, secrets_in
+from loopguard.core.secrets import is_secret_file, secrets_in
 from loopguard.paths import up_to_the_repository, upward
 
 _LARGEST = 1 << 20  # characters read of one file
@@ -70,4 +72,5 @@ def secrets_around(folder: Path) -> dict[str, str]:
 def _parse(path: Path, version: object) -> dict[str, str]:
     """`version` changes with the file, so that the cache gives no stale variables."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return dotenv_variables(file.read(_LARGEST))
+        bindings = parse_stream(StringIO(file.read(_LARGEST)))  # `dotenv_values` would log each bad line
+    return {binding.key: binding.value for binding in bindings if binding.key and binding.value is not None}

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from loopguard.core.events import FilesLost
-from loopguard.core.secrets import dotenv_variables, is_secret_file, secrets_in
+from loopguard.core.secrets import is_secret_file, secrets_in
 from loopguard.paths import is_within
 from loopguard.project.git import GitError
 from loopguard.project.tests import is_source_code
@@ -262,9 +262,9 @@ def _survives(path: str, users: bytes, in_commit: bytes, left: bytes) -> bool:
         return not users.strip()
     if b"\0" in users or is_source_code(path):
         return True
-    if is_secret_file(path):
-        secrets = map(os.fsencode, secrets_in(dotenv_variables(os.fsdecode(users)).items()))
-        if any(secret in users and secret not in left for secret in secrets):
+    if is_secret_file(path):  # not read as a `.env`, since a key in a comment is as hard to get again
+        variables = re.findall(r"""(\w+)\s*=\s*["']?([^\s"']+)""", os.fsdecode(users))
+        if any(os.fsencode(secret) not in left for secret in secrets_in(variables)):
             return False
     words = _words(users) - _words(in_commit)
     lost = words - _words(left)
