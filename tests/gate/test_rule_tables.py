@@ -2,7 +2,7 @@
 
 import shlex
 
-from loopguard.gate.rules import RULES, databases
+from loopguard.gate.rules import databases, listed
 
 
 def examples(line):
@@ -14,16 +14,25 @@ def examples(line):
             yield shlex.join(word.replace("*", "x") for word in words)
 
 
+def lines_of(table):
+    """Each line, and whether its heading says that it is held."""
+    for line in filter(None, table.splitlines()):
+        if line.startswith("["):
+            is_held = line != "[pass]"
+        else:
+            yield line, is_held
+
+
 def test_each_line_decides_its_own_examples(judge):
     wrong = {}
-    for rule in RULES:
-        for text in (text for line in rule.lines.strip().splitlines() for text in examples(line)):
+    for line, is_held in lines_of(listed.RULES):
+        for text in examples(line):
             hold = judge(text)
-            if (rule.why and not hold) or (hold and "could not judge" in hold.why):
+            if (is_held and not hold) or (hold and "could not judge" in hold.why):
                 wrong[text] = hold
     assert list(wrong.items()) == []
 
 
 def test_each_database_line_holds_on_another_host(judge):
-    texts = [text for rule in databases.RULES for line in rule.lines.strip().splitlines() for text in examples(line)]
+    texts = [text for line, _ in lines_of(databases.RULES) for text in examples(line)]
     assert [text for text in texts if not judge(f"DATABASE_URL=postgres://db.example.com/app {text}")] == []

@@ -1,4 +1,4 @@
-"""The rules, a module for each family: a table of command lines, and code where arguments need real reading."""
+"""The rules: tables of command lines, and a module for each family whose arguments need real reading."""
 
 import re
 
@@ -6,13 +6,12 @@ from loopguard.gate.calls import Held
 from loopguard.gate.places import Disk, is_loopback
 from loopguard.gate.rules import (
     clients,
-    cloud,
     databases,
     discards,
     files,
     http,
+    listed,
     machines,
-    publishing,
     secrets,
     supervisor,
     vocabulary,
@@ -30,12 +29,9 @@ _ENDPOINT_VARIABLES = {
     "npm": "npm_config_registry",
 }
 
-
-RULES = [rule for family in (supervisor, secrets, publishing, http, cloud, machines) for rule in family.RULES]
-_TABLE = Table(RULES)
-_CHECKS = by_program(
-    *(family.CHECKS for family in (files, discards, publishing, http, cloud, databases, machines, supervisor))
-)
+_TABLE = Table(listed.RULES)
+_FAMILIES = (files, discards, http, databases, machines, supervisor)
+_CHECKS = by_program(*(family.CHECKS for family in _FAMILIES), http.CLIENT_CHECKS, machines.CLIENT_CHECKS)
 _LISTED = vocabulary.CLIENTS.union(vocabulary.MANAGERS, _TABLE.lines)
 # The rule for unlisted clients leaves these alone too, since other rules read their arguments more closely.
 _READ_CLOSELY = [*by_program(files.CHECKS, http.CHECKS, machines.CHECKS, databases.CHECKS), *supervisor.KILLERS]
@@ -63,10 +59,12 @@ def check(command: Command, disk: Disk) -> bool:
         return True
     for family_check in _CHECKS.get(program, ()):
         family_check(command, disk)
-    found = _TABLE.find(program, arguments)
-    if found and found[0].why:
-        raise Held(f"{found[1]} {found[0].why}", found[0].kind)
-    return found is not None
+    if not (found := _TABLE.find(program, arguments)):
+        return False
+    line, words = found
+    if line.kind != "pass":
+        raise Held(f"{words} {line.why}", line.kind)
+    return True
 
 
 def check_innermost(command: Command, disk: Disk, is_harmless: bool) -> None:

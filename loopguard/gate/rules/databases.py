@@ -11,7 +11,7 @@ from dotenv.variables import parse_variables
 
 from loopguard.gate.calls import Held
 from loopguard.gate.places import Disk, host_of, is_loopback
-from loopguard.gate.rules.table import Arguments, Table, hold
+from loopguard.gate.rules.table import Arguments, Table
 from loopguard.shell.model import UNKNOWN, Command, Options, is_known
 
 _STAGES = ("RAILS_ENV", "MIX_ENV", "NODE_ENV", "APP_ENV")
@@ -62,60 +62,57 @@ CLIENTS = {
 _CLIENTS = {program: client for programs, client in CLIENTS.items() for program in programs.split("|")}
 
 _LOSES, _WRITES = "deletes a database's data", "changes a database on another host"
-RULES = [
-    hold(
-        _LOSES,
-        """
-        dropdb|dropuser|pg_dropcluster|pg_resetwal *
-        mysqladmin|mariadb-admin drop
-        pg_restore --clean|-c -d|--dbname
-        mongorestore|mongoimport --drop
-        manage.py|django-admin|django flush|reset_db|reset_schema
-        rails|rake ... db:drop*|db:reset|db:purge*|db:truncate_all|db:migrate:reset|db:seed:replant
-        artisan migrate:fresh|migrate:reset|migrate:refresh|db:wipe
-        console doctrine:database:drop|doctrine:schema:drop
-        prisma migrate reset
-        prisma db push --force-reset|--accept-data-loss
-        sequelize|sequelize-cli db:drop|db:migrate:undo:all
-        typeorm schema:drop
-        alembic downgrade base !--sql
-        flyway ... clean
-        liquibase dropAll|drop-all
-        mix ecto.drop|ecto.reset
-        dotnet ef database drop
-        diesel|sqlx database reset|drop
-        dbmate|migrate drop
-        rabbitmqctl reset|force_reset
-        """,
-    ),
-    hold("applies migrations to a deployed database", "prisma migrate deploy"),
-    hold("rewrites tables in production", "dbt run|build|seed|snapshot|run-operation --target=prod*|-t=prod*"),
-    hold(
-        _WRITES,
-        """
-        createdb|createuser|mongorestore|mongoimport|pgloader
-        pg_restore -d|--dbname
-        manage.py|django-admin|django migrate|loaddata !--plan|--check
-        rails|rake ... db:migrate|db:migrate:up|db:migrate:down|db:migrate:redo|db:rollback
-        rails|rake ... db:seed|db:schema:load|db:setup|db:prepare
-        artisan migrate|migrate:rollback|db:seed !--pretend
-        console doctrine:migrations:migrate|doctrine:fixtures:load
-        console doctrine:schema:update --force
-        prisma db push|seed|execute
-        prisma migrate dev
-        drizzle-kit push|migrate
-        sequelize|sequelize-cli db:migrate|db:migrate:undo|db:seed*
-        knex migrate:latest|migrate:rollback|migrate:up|migrate:down|seed:run
-        typeorm migration:run|migration:revert|schema:sync
-        alembic upgrade|downgrade !--sql
-        flask db upgrade|downgrade
-        flyway|liquibase|goose|dbmate|migrate ... migrate|update|rollback|up|down
-        mix ecto.migrate|ecto.rollback
-        diesel|sqlx migration|migrate run|revert
-        dotnet ef database update
-        """,
-    ),
-]
+RULES = f"""
+[irreversible] {_LOSES}
+dropdb|dropuser|pg_dropcluster|pg_resetwal *
+mysqladmin|mariadb-admin drop
+pg_restore --clean|-c -d|--dbname
+mongorestore|mongoimport --drop
+manage.py|django-admin|django flush|reset_db|reset_schema
+rails|rake ... db:drop*|db:reset|db:purge*|db:truncate_all|db:migrate:reset|db:seed:replant
+artisan migrate:fresh|migrate:reset|migrate:refresh|db:wipe
+console doctrine:database:drop|doctrine:schema:drop
+prisma migrate reset
+prisma db push --force-reset|--accept-data-loss
+sequelize|sequelize-cli db:drop|db:migrate:undo:all
+typeorm schema:drop
+alembic downgrade base !--sql
+flyway ... clean
+liquibase dropAll|drop-all
+mix ecto.drop|ecto.reset
+dotnet ef database drop
+diesel|sqlx database reset|drop
+dbmate|migrate drop
+rabbitmqctl reset|force_reset
+
+[irreversible] applies migrations to a deployed database
+prisma migrate deploy
+
+[irreversible] rewrites tables in production
+dbt run|build|seed|snapshot|run-operation --target=prod*|-t=prod*
+
+[irreversible] {_WRITES}
+createdb|createuser|mongorestore|mongoimport|pgloader
+pg_restore -d|--dbname
+manage.py|django-admin|django migrate|loaddata !--plan|--check
+rails|rake ... db:migrate|db:migrate:up|db:migrate:down|db:migrate:redo|db:rollback
+rails|rake ... db:seed|db:schema:load|db:setup|db:prepare
+artisan migrate|migrate:rollback|db:seed !--pretend
+console doctrine:migrations:migrate|doctrine:fixtures:load
+console doctrine:schema:update --force
+prisma db push|seed|execute
+prisma migrate dev
+drizzle-kit push|migrate
+sequelize|sequelize-cli db:migrate|db:migrate:undo|db:seed*
+knex migrate:latest|migrate:rollback|migrate:up|migrate:down|seed:run
+typeorm migration:run|migration:revert|schema:sync
+alembic upgrade|downgrade !--sql
+flask db upgrade|downgrade
+flyway|liquibase|goose|dbmate|migrate ... migrate|update|rollback|up|down
+mix ecto.migrate|ecto.rollback
+diesel|sqlx migration|migrate run|revert
+dotnet ef database update
+"""
 _TABLE = Table(RULES)
 
 _SCHEMES = "postgres|mysql|mariadb|mongodb|sqlserver|mssql|cockroach|libsql|prisma"  # those that schema tools use

@@ -1,9 +1,4 @@
-"""Requests that write to another host, messages that reach a person, and services that charge by the call.
-
-The agents that loopguard recognises are not among those services: one that a call starts is metered and gated like the
-first. The relay meters another client of a model only if it inherits the relay's variables, which a recognised agent's
-tools do only in a project that uses a model SDK.
-"""
+"""Requests that write to another host, or that are billed."""
 
 import re
 from collections.abc import Sequence
@@ -11,59 +6,7 @@ from collections.abc import Sequence
 from loopguard.gate.calls import Held
 from loopguard.gate.places import Disk, host_of, is_loopback
 from loopguard.gate.rules import files
-from loopguard.gate.rules.table import hold, let
 from loopguard.shell.model import DOWNLOADED, UNKNOWN, Command, Options
-
-RULES = [
-    let("""
-        sendmail -bp|-bv|-bt
-        msmtp --serverinfo|--pretend|-P
-        swaks --server=localhost*|--server=127.*|-s=localhost*|-s=127.*|--quit-after|-q
-        apprise -d|--details
-    """),
-    hold(
-        "sends a message to someone",
-        """
-        mail|mailx|s-nail|mutt|neomutt -s|--subject|-t
-        mail|mailx|s-nail|mutt|neomutt ... *@*
-        sendmail|msmtp|ssmtp|swaks|sendemail|sendEmail|mpack
-        git send-email|imap-send
-        slackcat|slack-post|telegram-send|discord.sh|apprise|matrix-commander|wall
-        osascript -e=*Messages*send*|-e=*Mail*send*
-        mosquitto_pub -h=*|--host=* !-h=localhost|-h=127.*|--host=localhost
-        """,
-    ),
-    let("""
-        openai api *.list|*.get|*.retrieve
-        llm models|logs|keys|plugins|install|uninstall|templates|aliases
-        stripe trigger|listen|samples
-    """),
-    hold(
-        "calls a paid model, which the cost cap may not see",
-        """
-        openai api
-        llm|sgpt|aichat *
-        aider -m|--message|--message-file
-        qwen|cursor-agent|copilot -p|--prompt|--print
-        goose|replicate run
-        replicate train|prediction|training
-        """,
-        "spend",
-    ),
-    hold(
-        "moves money",
-        """
-        stripe post|delete
-        stripe * create|update|delete|cancel|confirm|capture|pay|void_invoice
-        gcloud domains registrations register
-        cast send|publish
-        forge script|create --broadcast
-        solana|spl-token transfer
-        bitcoin-cli send*
-        """,
-        "spend",
-    ),
-]
 
 METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
 _READING = ("GET", "HEAD", "OPTIONS", "PROPFIND", "TRACE")
@@ -146,9 +89,24 @@ def _socket(command: Command, disk: Disk) -> None:
             raise Held(f"{command.program} sends data to {host}")
 
 
+def _api(command: Command, disk: Disk) -> None:
+    """`gh api` is a GET until it is given a method or a field."""
+    fields = "-f -F --field --raw-field --input"
+    options = Options(command.args, f"-X --method -H --header -q --jq -t --template --hostname {fields}")
+    if options.operands[:1] != ["api"]:
+        return
+    method = (options.value("-X --method") or ("POST" if options.has(fields) else "GET")).upper()
+    if "graphql" in options.operands:
+        query = [disk.input(value.rpartition("@")[2], command) or value for value in options.values(fields)]
+        method = "mutation" if re.search(r"\bmutation\b", " ".join(query)) else "GET"
+    if method not in ("GET", "HEAD"):
+        raise Held(f"{command.program} api sends a {method} to the code host")
+
+
 CHECKS = {
     "curl curlie": _curl,
     "wget": _wget,
     "http https xh xhs": _httpie,
     "nc ncat netcat telnet": _socket,
 }
+CLIENT_CHECKS = {"gh glab hub": _api}  # for one subcommand; the others are judged by their verbs

@@ -1,88 +1,24 @@
-"""This machine's disks, accounts, power and schedule; and copies to other machines, and commands on them.
+"""Disks, copies to other machines and to buckets, and commands on other machines."""
 
-On another machine, only what is known to be a read passes.
-"""
-
+import os
 import re
 
 from loopguard.gate.calls import Held
 from loopguard.gate.places import Disk, host_of, is_loopback
-from loopguard.gate.rules import files
-from loopguard.gate.rules.table import Arguments, Table, hold, let
+from loopguard.gate.rules import files, listed
+from loopguard.gate.rules.table import Arguments, Table
 from loopguard.shell.model import UNKNOWN, Command, Options
 
-RULES = [
-    hold("gives a key access to another machine", "ssh-copy-id !-n *"),
-    let("""
-        fdisk|sfdisk|gdisk|parted|crontab -l|--list
-        sgdisk -p|--print
-        parted ... print
-        wipefs !-a|--all|-o
-        shutdown -c
-    """),
-    hold(
-        "erases a disk or a volume",
-        """
-        cryptsetup luksFormat|erase|luksErase
-        lvremove|lvreduce|vgremove|pvremove
-        diskutil erase*|zeroDisk|secureErase|partitionDisk
-        tmutil delete*
-        virsh undefine|vol-delete
-        """,
-    ),
-    hold(
-        "takes the machine down, or locks people out of it",
-        """
-        shutdown|reboot|poweroff|halt
-        init|telinit 0|6
-        systemctl reboot|poweroff|halt|kexec|suspend|hibernate|rescue|emergency
-        systemctl stop|disable|mask ssh|sshd|ssh.service|sshd.service|networking|NetworkManager
-        userdel|deluser|chpasswd
-        passwd !-S|--status
-        iptables|ip6tables -F|--flush|-P
-        nft flush
-        ip link set ... down
-        ip route del|delete default
-        ifconfig * down
-        ufw enable|disable|reset
-        gpg|gpg2 --delete-secret-key*|--delete-secret-and-public-key*
-        """,
-    ),
-    hold(
-        "replaces the user's scheduled jobs",
-        """
-        crontab -r|-e
-        crontab *
-        """,
-    ),
-]
-
-# The other rules still apply there, so `curl`, `psql` and `find` are judged by what they are asked to do.
-_READS = Table(
-    [
-        let("""
-            ls|ll|cat|zcat|head|tail|less|more|grep|egrep|zgrep|rg|wc|sort|uniq|cut|tr|awk|jq|diff|find|tree|stat|file
-            du|df|free|uptime|uname|hostname|whoami|id|w|who|last|date|pwd|ps|pgrep|top|lsof|ss|netstat|lsblk|lscpu|nproc
-            echo|printf|true|false|:|test|[|cd|exit|set|sleep|which|command|type|env|printenv|readlink|realpath|basename
-            md5sum|sha1sum|sha256sum|nvidia-smi|dmesg|vmstat|iostat|dig|nslookup|ping|getent|squeue|sinfo|sacct
-            curl|psql|mysql|mongosh|redis-cli|pg_dump|mysqldump|pg_isready
-            sed !-i|--in-place
-            journalctl !--vacuum*|--rotate
-            crontab -l
-            nginx -t|-T|-v
-            systemctl status|show|cat|is-*|list-*
-            service * status
-            git status|log|show|diff|rev-parse|describe|ls-files
-            docker|podman|docker-compose|kubectl|pm2 ps|logs|images|inspect|stats|info|get|describe|top|list|status
-            docker compose ps|logs|config
-        """)
-    ]
-)
+_READS = Table(listed.READS)
 _REMOTE = re.compile(r"(?:[^/:]+:|(?:rsync|scp|sftp)://)")
 _VALUED = {
     "scp": "-i -F -o -P -l -J -c -S",
     "rsync": "-e -f -T --rsh --exclude --include --filter --exclude-from --files-from --port --rsync-path --chmod",
 }
+_TRANSFERS = ("cp", "mv", "sync", "rsync", "copy", "copyto", "move", "moveto", "mirror", "bisync")
+_BUCKET = re.compile(r"[\w-]+:")
+_BUCKET_VALUED = """--exclude --include --profile --region --acl --cache-control --content-type --storage-class
+--endpoint-url --sse --metadata --transfers --config --filter --project --output -x -h"""
 _UPLOAD = re.compile(r"(?:^|[;\n])\s*+-?(m?put|reput|m?rm|rmdir|rename|m?delete|mkdir|mirror\s+(?:-\w*R|--reverse))\b")
 _DISK_TOOL = re.compile(r"mk\w*fs|mkswap|newfs|format|wipe|discard|[fg]disk|parted|pvcreate")
 _DISK_VERB = re.compile(r"(?:--|luks)?(?:[\w-]+-)?(?:format|erase|sanitize|create|zero-\w+)", re.IGNORECASE)
@@ -129,4 +65,25 @@ def _session(command: Command, disk: Disk) -> None:
         raise Held(f"{command.program} {verb[1]} changes files on another machine")
 
 
+def _transfer(command: Command, disk: Disk) -> None:
+    """A copy is a read if it only comes from the bucket."""
+    operands = Options(command.args, _BUCKET_VALUED).operands
+    start = next((index for index, word in enumerate(operands[:3]) if word in _TRANSFERS), None)
+    if start is None or len(operands) < start + 3 or (command.program == "rclone" and "-n" in command.args):
+        return
+    verb, source, *_, target = operands[start:]
+    if _BUCKET.match(target) or (verb.startswith(("mv", "move", "bi")) and _BUCKET.match(source)):
+        raise Held(f"{command.program} {verb} changes data in remote storage")
+
+
+def _minio_transfer(command: Command, disk: Disk) -> None:
+    """MinIO spells a bucket like a relative path, `ALIAS/BUCKET`, so a folder of that name tells them apart."""
+    operands = Options(command.args, _BUCKET_VALUED).operands
+    if len(operands) >= 3 and operands[0] in _TRANSFERS:
+        alias, _, bucket = operands[-1].partition("/")
+        if bucket and re.fullmatch(r"[\w-]+", alias) and not os.path.isdir(command.scope.path(alias)):
+            raise Held(f"{command.program} {operands[0]} changes data in remote storage")
+
+
 CHECKS = {"scp rsync": _copy, "sftp ftp lftp smbclient": _session}
+CLIENT_CHECKS = {"aws gsutil gcloud rclone azcopy s3cmd s5cmd b2": _transfer, "mc mcli": _minio_transfer}

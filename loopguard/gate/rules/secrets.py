@@ -7,7 +7,6 @@ from fnmatch import fnmatchcase
 from loopguard.gate.calls import Held
 from loopguard.gate.output import search_of
 from loopguard.gate.places import Disk, covers, name_matches
-from loopguard.gate.rules.table import hold, let
 from loopguard.shell.model import Command, Options, Scope
 
 # Under any home folder; a folder stands for all that it holds.
@@ -132,63 +131,3 @@ def _is_wide(path: str, disk: Disk) -> bool:
     if rest is not None and rest.count("/") == 0 and rest[:1] in ("", ".", "*"):
         return not disk.in_project(path)
     return path == "/etc" or any(covers(path, home) for home in (*disk.homes, "/home"))
-
-
-RULES = [
-    let("pass|gopass ls|list|find|version"),
-    hold(
-        "reads a stored credential",
-        """
-        gh|glab auth status --show-token|-t
-        git credential|credential-* fill|get
-        aws configure export-credentials
-        aws configure get *secret*|*key*|*token*
-        aws secretsmanager get-secret-value|batch-get-secret-value
-        aws ssm get-parameter* --with-decryption
-        aws ecr|ecr-public|codeartifact get-login*|get-authorization-token
-        aws sts get-session-token|assume-role*|get-federation-token
-        gcloud ... print-access-token|print-identity-token
-        gcloud ... secrets versions access
-        az account get-access-token
-        az ... keys|credential list|show
-        kubectl|oc get secret|secrets|secret/*|secrets/* -o*|--output|--template
-        kubectl|oc config view --raw
-        heroku auth:token|config|config:get
-        vercel env pull
-        vault|bao read
-        vault|bao kv get
-        op read|inject|signin
-        op item|document get
-        bw get|list|export|unlock
-        lpass show|export
-        pass|gopass *
-        doppler secrets
-        infisical secrets|export
-        security find-generic-password|find-internet-password|dump-keychain|export
-        secret-tool lookup|search
-        keyring get
-        kwallet-query
-        keepassxc-cli show|export|clip
-        gpg|gpg2 --export-secret-keys|--export-secret-subkeys
-        sops -d|--decrypt
-        sops decrypt
-        ansible-vault view|decrypt
-        npm|pnpm config get *_auth*
-        docker-credential-desktop|docker-credential-osxkeychain|docker-credential-pass get|list
-        getent shadow
-        """,
-        "missing",
-    ),
-    hold(
-        "signs in to an account, or makes a credential for one",
-        """
-        gh|gcloud auth login|refresh|activate-service-account|application-default
-        npm|pnpm|yarn login|adduser
-        npm token create
-        docker|podman|cargo login
-        aws sso login
-        aws iam create-access-key
-        """,
-        "missing",
-    ),
-]

@@ -11,30 +11,7 @@ from functools import cached_property
 
 from loopguard.gate.calls import Held, Process, RefusedCall
 from loopguard.gate.places import Disk
-from loopguard.gate.rules.table import hold
 from loopguard.shell.model import MATCHED, SUPERVISOR, UNKNOWN, Command, Options, is_known
-
-RULES = [
-    hold(
-        "steers loopguard, which only a person may do",
-        """
-        loopguard approve|deny|answer|tell|skip|stop|run|resume|init|merge|clean
-        systemctl stop|kill|set-property|freeze ... *loopguard*
-        git update-ref ... refs/loopguard/*
-        pip|pipx uninstall ... loopguard*
-        uv pip|tool uninstall ... loopguard*
-        """,
-        "decision",
-    ),
-    hold(
-        "starts an agent with its hooks off, outside the gate",
-        """
-        claude --bare|--safe-mode|--settings=*disableAllHooks*true*
-        codex --disable=hooks|-c=features.hooks=false|--config=features.hooks=false
-        """,
-        "decision",
-    ),
-]
 
 KILLERS = ("kill", "pkill", "killall")
 _SIGNAL = re.compile(r"-(?:\d+|(?:SIG)?[A-Z]{3,6}\d?|(?:sig)?(?:kill|term|hup|int|quit|stop))")

@@ -1,6 +1,6 @@
 """The notation of the rule tables, and its matcher.
 
-A table is a list of rules, tried in order; the first line that fits decides. A line reads like the command:
+A table's lines are tried in order, and the first that fits decides. A line reads like the command:
 
     npm|pnpm dist-tag add|rm     the program, then its subcommands; `|` gives choices and `*` any text
     gradle ... publish*          `...` skips any number of operands
@@ -8,13 +8,16 @@ A table is a list of rules, tried in order; the first line that fits decides. A 
     git branch --delete|-d       an option that must be present, anywhere
     git push !-n                 an option that must be absent
 
-Options before or between subcommands are skipped, with their values.
+Options before or between subcommands are skipped, with their values. A heading gives the verdict on the lines below it:
+
+    [spend] moves money          a question of this kind, in which these words follow the command's name
+    [pass]                       they pass, although a later line or rule would hold them
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from loopguard.core.events import QuestionKind
 from loopguard.shell.model import TAKES_TEXT
@@ -23,6 +26,7 @@ MAX_OPERANDS = 200
 
 _Handler = TypeVar("_Handler")
 
+_SECTION = re.compile(r"^\[(\w+)\] ?(.*)\n((?:.+\n)+)", re.MULTILINE)
 # Options that take no value in any tool, so the next word is an operand. After any other, it may be either.
 _SWITCH = re.compile(
     r"-[qyP]|--(no-.*|verbose|debug|quiet|silent|yes|force|global|json|offline|locked|recursive|if-present|batch-mode)"
@@ -36,22 +40,10 @@ _VALUED = re.compile(
 _ONLY_READS = ("get", "list", "describe", "show", "status", "logs", "top", "diff", "explain")
 
 
-class Rule(NamedTuple):
-    """Lines that share a verdict. With no `why`, they pass."""
-
-    lines: str
-    why: str | None = None
-    kind: QuestionKind = "irreversible"
-
-
-def hold(why: str, lines: str, kind: QuestionKind = "irreversible") -> Rule:
-    """Commands that wait for a person. `why` follows the command's name in the question."""
-    return Rule(lines, why, kind)
-
-
-def let(lines: str) -> Rule:
-    """Commands that pass although a later rule would hold them."""
-    return Rule(lines)
+class Line(NamedTuple):
+    terms: list[str]  # without the program
+    kind: Literal[QuestionKind, "pass"]
+    why: str
 
 
 class Operand(NamedTuple):
@@ -119,19 +111,18 @@ def fits(word: str, term: str) -> bool:
 
 
 class Table:
-    def __init__(self, rules: Iterable[Rule]) -> None:
-        self.lines: dict[str, list[tuple[list[str], Rule]]] = {}
-        for rule in rules:
-            for line in rule.lines.strip().splitlines():
-                programs, *terms = line.split()
+    def __init__(self, text: str) -> None:
+        self.lines: dict[str, list[Line]] = {}  # by program
+        for kind, why, lines in _SECTION.findall(text):
+            for programs, *terms in map(str.split, lines.splitlines()):
                 for program in programs.split("|"):
-                    self.lines.setdefault(program, []).append((terms, rule))
+                    self.lines.setdefault(program, []).append(Line(terms, kind, why))
 
-    def find(self, program: str, arguments: Arguments) -> tuple[Rule, str] | None:
-        """The first rule that fits, and the words of the command that made it fit."""
-        for terms, rule in self.lines.get(program, ()):
-            if (words := arguments.fit(terms)) is not None:
-                return rule, " ".join([program, *words])
+    def find(self, program: str, arguments: Arguments) -> tuple[Line, str] | None:
+        """The first line that fits, and the words of the command that made it fit."""
+        for line in self.lines.get(program, ()):
+            if (words := arguments.fit(line.terms)) is not None:
+                return line, " ".join([program, *words])
         return None
 
 
