@@ -78,7 +78,7 @@ class Gate:
 
         def read(inherited: Mapping[str, str], unset: list[str] | None = None) -> Disk:
             disk = Disk(self.project, self.protected, Losses(copies) if copies else None, self.checkout)
-            Inspection(disk, self.ask, self.allow, processes).call(call, cwd, inherited, unset)
+            Inspection(disk, self.ask, self.allow, processes, unset).call(call, cwd, inherited)
             return disk
 
         if copies:

@@ -97,19 +97,25 @@ class Inspection:
     """
 
     def __init__(
-        self, disk: Disk, ask: Sequence[str], allow: Sequence[str], processes: Callable[[], Sequence[Process]]
+        self,
+        disk: Disk,
+        ask: Sequence[str],
+        allow: Sequence[str],
+        processes: Callable[[], Sequence[Process]],
+        unset: list[str] | None,
     ) -> None:
         self.disk = disk
+        self._unset = unset  # as in `Scope`. With a list, only what the call destroys is judged
         self._kills = KillsByName(processes)
         self._ask, self._allow = Patterns(ask, disk.home), Patterns(allow, disk.home)
         self._steps = {"call": MAX_STEPS, "files": MAX_STEPS}
         self._open_files: list[str] = []
         self._depth = self._commands = 0
 
-    def call(self, call: Call, cwd: str | None, inherited: Mapping[str, str], unset: list[str] | None) -> None:
-        """Judge a tool call made in the folder `cwd`. `inherited` and `unset` are as in `Scope`."""
+    def call(self, call: Call, cwd: str | None, inherited: Mapping[str, str]) -> None:
+        """Judge a tool call made in the folder `cwd`. `inherited` is as in `Scope`."""
         variables, top = {**self.disk.variables, "PPID": SUPERVISOR}, next(iter(self.disk.project), UNKNOWN)
-        scope = Scope(variables, top, inherited, None if call.is_powershell else unset)
+        scope = Scope(variables, top, inherited, None if call.is_powershell else self._unset)
         for folder in (cwd, call.folder()):
             scope.cwd = scope.path(expand_home(str(folder or "."), scope))
         if call.role != "shell" or call.is_mcp:
@@ -147,16 +153,24 @@ class Inspection:
                 return self.script(f"{alias} {shlex.join(command.args)}", scope, command.stdin)
             if command.scope.is_powershell and (same := powershell.as_command(command)):
                 command = same
-            self._kills.check(command)
-            is_harmless = rules.check(command, self.disk)
-            printed = launch.follow(command, self)
+            printed = self._judge(command)
         finally:
             self._depth -= 1
         if printed is not None:
             return printed
-        rules.check_innermost(command, self.disk, is_harmless)
         printed = self._kills.printed_by(command) or printed_by(command, self.disk)
         self.step(len(printed) // 20)
+        return printed
+
+    def _judge(self, command: Command) -> str | None:
+        """Apply the rules. Gives what the commands that this one starts would print, as `launch.follow` does."""
+        if self._unset is not None:
+            rules.check_deletes(command, self.disk)
+            return launch.follow(command, self)
+        self._kills.check(command)
+        is_harmless = rules.check(command, self.disk)
+        if (printed := launch.follow(command, self)) is None:
+            rules.check_innermost(command, self.disk, is_harmless)
         return printed
 
     def is_exempt(self, command: Command) -> bool:

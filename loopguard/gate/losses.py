@@ -17,6 +17,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from loopguard.core.programs import Finished
 from loopguard.gate.calls import Held, RefusedCall
 from loopguard.paths import nearest_git
 from loopguard.project.files import is_build_folder, is_generated
@@ -62,19 +63,15 @@ class Copies:
     def git(self, folder: str, *words: str, stdin: str = "") -> str:
         """What git prints. It is empty where git refuses, as it then would the call itself."""
         finished = self._git.run("-C", folder, *words, stdin=stdin.encode(), timeout=_TIME_LIMIT)
-        if finished.fault and finished.code != _NOT_INSTALLED:
-            raise Held(f"the gate could not tell what it destroys: git {finished.fault}", "decision")
-        return "" if finished.code else os.fsdecode(finished.stdout)
+        printed = _printed("git", finished)
+        return "" if finished.code else printed
 
     def found_by(self, search: Sequence[str], folder: str, *, only_files: bool) -> list[str]:
-        """The paths that a `find` with no other action prints, but for empty files. `-delete` spares full folders."""
+        """The paths that a search with no other action prints, but for empty files. `-delete` spares full folders."""
         if not os.path.isdir(folder):
             return []
         finished = self._git.run_program(list(search), env=dict(os.environ), cwd=folder, stdin=b"", timeout=_TIME_LIMIT)
-        if finished.fault and finished.code != _NOT_INSTALLED:
-            raise Held(f"the gate could not tell what it destroys: find {finished.fault}", "decision")
-        names = os.fsdecode(finished.stdout).split("\0")[:-1]
-        paths = (os.path.normpath(os.path.join(os.path.realpath(folder), name)) for name in names)
+        paths = _paths_in(os.path.realpath(folder), _printed(search[0], finished))
         return sorted(path for path in paths if (os.path.getsize(path) if os.path.isfile(path) else not only_files))
 
     def alias(self, folder: str, name: str) -> str:
@@ -151,7 +148,7 @@ class Copies:
                 status = self.git(self._project, "status", "--porcelain", "-zb", "-unormal", "--no-renames", "--", ".")
                 if status:  # it has the branch's line, unless git has failed
                     uncommitted = {_path_in(top, line) for line in status.split("\0")[1:-1]}
-                    self.committed = self.tracked_files(self._project) - uncommitted
+                    self.committed = set(self.files(self._project)) - uncommitted
                     self.stashed.update(filter(self.origin, uncommitted))  # a script may stash them unseen
 
     def edited_files(self, folder: str, *pathspecs: str, options: Sequence[str] = ("-uno",)) -> list[str]:
@@ -160,8 +157,9 @@ class Copies:
         status = self.git(folder, "status", "--porcelain", "-z", *options, "--no-renames", "--", *pathspecs)
         return [_path_in(top, line) for line in status.split("\0") if line]
 
-    def tracked_files(self, folder: str) -> set[str]:
-        return {os.path.join(folder, name) for name in self.git(folder, "ls-files", "-z").split("\0") if name}
+    def files(self, folder: str, *options: str) -> list[str]:
+        """What `git ls-files` prints: with no options, the tracked files."""
+        return _paths_in(folder, self.git(folder, "ls-files", "-z", *options))
 
     def _is_output(self, path: str) -> bool:
         if is_generated(path):
@@ -196,9 +194,20 @@ class Copies:
                 room -= len(entries)
 
 
+def _printed(program: str, finished: Finished) -> str:
+    if finished.fault and finished.code != _NOT_INSTALLED:
+        raise Held(f"the gate could not tell what it destroys: {program} {finished.fault}", "decision")
+    return os.fsdecode(finished.stdout)
+
+
 def _repository_of(folder: str) -> str | None:
     dot_git = nearest_git(Path(folder))
     return str(dot_git.parent) if dot_git else None
+
+
+def _paths_in(folder: str, listing: str) -> list[str]:
+    """The paths of a listing in which each name ends with a NUL."""
+    return [os.path.normpath(os.path.join(folder, name)) for name in listing.split("\0")[:-1]]
 
 
 def _path_in(repository: str, status_line: str) -> str:
@@ -290,7 +299,7 @@ class Losses:
             return []
         edited = self.copies.git(top, "diff-tree", "-r", "-z", "--name-only", f"{stash.commit}^", stash.commit)
         untracked = self.copies.git(top, "ls-tree", "-r", "-z", "--name-only", f"{stash.commit}^3")
-        return [os.path.join(top, name) for name in (edited + untracked).split("\0") if name]
+        return _paths_in(top, edited + untracked)
 
     def _reached(self, path: str) -> list[str]:
         """The same as `_targets`, with the results of a search that the path stands for."""
@@ -377,7 +386,7 @@ class Losses:
     def _committed_files(self, repository: str | None) -> set[str]:
         if repository is None:
             return set()
-        return self.copies.tracked_files(repository).difference(self.copies.edited_files(repository))
+        return set(self.copies.files(repository)).difference(self.copies.edited_files(repository))
 
 
 def _is_related(one: str, other: str) -> bool:

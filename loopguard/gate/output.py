@@ -3,7 +3,6 @@
 import base64
 import posixpath
 import re
-from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -19,6 +18,12 @@ _FILTERS = """-path -ipath -wholename -regex -iregex -empty -mtime -mmin -atime 
 # A search is tried only if it has no other options than these, of which none writes or starts anything.
 _HARMLESS = {*_NAMES, *_FILTERS.split(), "-type", "-maxdepth", "-mindepth", "-depth", "-a", "-o", "-or", "-print0"}
 _MAX_FOUND = 50
+FINDERS = ("find", "gfind", "fd", "fdfind")
+_FD_VALUED = """-c -C -d -e -E -j -o -S -t --extension --type --max-depth --exclude --size --base-directory
+--search-path"""
+# The command's first word may be attached, and other letters may come first, but none that takes a value.
+_FD_ACTION = re.compile(r"(?:--exec(?:-batch)?|-(?P<switches>[^-cCdeEjoStxX]*)[xX])=?(?P<first>.*)", re.DOTALL)
+_FD_PART = re.compile(r"\{(?:/|//|\.|/\.)\}")  # of a path that was found, such as its folder
 
 
 def printed_by(command: Command, disk: Disk) -> str:
@@ -68,7 +73,7 @@ def printed_by(command: Command, disk: Disk) -> str:
             return ".git"
         case "git" if args[:1] == ["ls-files"]:
             return f"./{UNKNOWN}\n"
-        case "find" | "gfind" | "fd" | "fdfind":
+        case program if program in FINDERS:
             return "".join(f"{path}\n" for path in search_of(command).found)
         case "ls" if operands and (Options(args).has("-d") or any(re.match(r"/.*\*", word) for word in operands)):
             return "".join(f"{word}\n" for word in operands)
@@ -100,12 +105,12 @@ class Search(NamedTuple):
     names: list[str]
     found: list[str]
     commands: list[list[str]]
-    dry_run: Sequence[str] = ()  # a command that only prints what this one finds, each path ended by a NUL
+    dry_run: list[str]  # a command that only prints what this one finds, each path ended by a NUL
 
 
 def search_of(command: Command) -> Search:
     """Read the arguments of `find` or `fd`."""
-    return _find(command.args) if command.program in ("find", "gfind") else _fd(command.args)
+    return _find(command.args) if command.program in ("find", "gfind") else _fd(command.program, command.args)
 
 
 def _find(args: list[str]) -> Search:
@@ -142,9 +147,20 @@ def _find(args: list[str]) -> Search:
     return Search(roots, names, (found if names or is_narrow else whole)[:_MAX_FOUND], commands, dry_run)
 
 
-def _fd(args: list[str]) -> Search:
-    own = list(takewhile(lambda word: word not in ("-x", "-X", "--exec", "--exec-batch"), args))
-    operands = Options(own, "-e -t -d -E -S -j --extension --type --max-depth --exclude --size").operands
-    roots, action = operands[1:] or ["."], args[len(own) + 1 :]
-    commands = [action if "{}" in action else [*action, "{}"]] if action else []
-    return Search(roots, operands[:1], [f"{root}/{UNKNOWN}" for root in roots[:_MAX_FOUND]], commands)
+def _fd(program: str, args: list[str]) -> Search:
+    own: list[str] = []
+    commands = []
+    rest = iter(args)
+    for word in rest:
+        if action := _FD_ACTION.fullmatch(word):
+            own += (f"-{letter}" for letter in action["switches"] or "")
+            words = filter(None, [action["first"], *takewhile(lambda word: word != ";", rest)])
+            template = [_FD_PART.sub(f"{{}}/{UNKNOWN}", word) for word in words]
+            commands.append(template if "{}" in "".join(template) else [*template, "{}"])
+        else:
+            own.append(word)
+    options = Options(own, _FD_VALUED)
+    base = options.value("-C --base-directory") or ""
+    roots = [posixpath.join(base, root) for root in options.operands[1:] + options.values("--search-path") or ["."]]
+    dry_run = [program, "--print0", "--absolute-path", *own] if is_known("".join(own)) else []
+    return Search(roots, options.operands[:1], [f"{root}/{UNKNOWN}" for root in roots[:_MAX_FOUND]], commands, dry_run)

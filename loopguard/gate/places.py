@@ -73,7 +73,7 @@ class Disk:
         checkout: Path | None = None,
     ) -> None:
         self.losses = losses  # None: nothing is known of what has a copy
-        self.destroys_unknown_path = False  # a part of a path that the call destroys is not known
+        self.destroys_unknown_path = False  # a part of a path that the call destroys is not known, or may be a guess
         self.deletes_anywhere = False  # the call's own text deletes a whole tree, and not even its start is known
         self.project = _spellings([project] if project else [])
         self.checkout = _spellings([checkout] if checkout else [])
@@ -90,6 +90,9 @@ class Disk:
             "XDG_STATE_HOME": state_home,
             "XDG_CONFIG_HOME": f"{self.home}/.config",
         }
+
+    def note_destroyed(self, path: str, scope: Scope) -> None:
+        self.destroys_unknown_path |= UNKNOWN in path or scope.assumes_a_branch
 
     @contextmanager
     def choosing_its_own_paths(self) -> Iterator[None]:

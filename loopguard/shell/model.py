@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 # Stand-ins, from Unicode's private use area, for text that only running the command would show.
 UNKNOWN = "\ue000"
@@ -21,6 +22,11 @@ TAKES_TEXT = frozenset(
     | {"--comment", "--description", "--push-option"}
 )
 _MOST_EARLIER_VALUES = 8
+PARAMETERS = "123456789@*#"
+_SET_BY_THE_SHELL = re.compile(
+    r"BASH\w*|ZSH\w*|S?RANDOM|E?UID|HOSTNAME|(?:HOST|MACH|OS)TYPE|SECONDS|EPOCH\w+|LINENO|FUNCNAME|PIPESTATUS"
+    r"|OPTARG|OPTIND|REPLY|MAPFILE|OLDPWD|IFS|\d+|\W"
+)
 _TILDE = re.compile(r"~([\w.-]*)(?=[/:]|$)")
 _VERSIONED = re.compile(r"(python|pypy|pip|ruby|perl|php|node)[\d.]+$")
 
@@ -62,6 +68,7 @@ class Scope:
     parameters: list[str] | None = None  # $0, $1...; None when they are not known
     unsure: set[str] = field(default_factory=set)  # set in a branch or a loop, so no condition is decided on them
     earlier: dict[str, tuple[str, ...]] = field(default_factory=dict)  # what a variable holds if a branch did not run
+    assumes_a_branch: bool = False  # a variable is taken for set, although a way that leads here does not set it
     ended: str | None = None  # `exit` or `return`, once one has certainly run
     in_background: bool = False
     is_powershell: bool = False  # cmdlets stand for the programs that do the same
@@ -89,6 +96,43 @@ class Scope:
         self.earlier.pop(name, None)
         if others:
             self.earlier[name] = tuple(others[-_MOST_EARLIER_VALUES:])
+
+    def lacks(self, name: str) -> bool:
+        """Whether nothing in the text, and not the shell itself, can have set the variable."""
+        may_be_set = name in self.variables or name in self.arrays or name in self.unsure
+        return not may_be_set and not _SET_BY_THE_SHELL.fullmatch(name)
+
+    def join(self, start: "Scope", ways: Sequence["Scope"]) -> None:
+        """Go on after one of several ways from `start`, each given as a copy of the scope at its end.
+
+        Where they differ, the last new value is the best guess, and no condition is decided on it. A variable that one
+        of them lacks is left unset, if the environment or `unset` tells what it then holds.
+        """
+        ways = [way for way in ways if way.ended != "exit"] or ways  # after `return`, the caller sees the variables
+        going_on = [way for way in ways if not way.ended]
+        self.ended = None if going_on else ways[0].ended
+        self.variables, self.earlier = dict(ways[0].variables), dict(ways[0].earlier)
+        self.unsure = set().union(*(way.unsure for way in ways))
+        if any(way.parameters is not self.parameters for way in ways):
+            self.unsure.update(PARAMETERS)
+        differing = {name for one, other in pairwise(ways) for name, _ in one._values() ^ other._values()}
+        for name in sorted(differing):
+            is_lacking = any(way.lacks(name) for way in going_on)
+            self.assumes_a_branch |= is_lacking
+            would_be_empty = self.unset is not None and name not in self.tested
+            if is_lacking and (name in self.inherited or would_be_empty):
+                self.variables.pop(name, None)
+                self.earlier.pop(name, None)
+                self.unsure.discard(name)
+                continue
+            guesses = [way.variables[name] for way in ways if name in way.variables]
+            new = [guess for guess in guesses if guess != start.variables.get(name)]
+            others = (other for way in ways for other in way.earlier.get(name, ()))
+            self.assign(name, (new or guesses)[-1], *others, *guesses)
+            self.unsure.add(name)
+
+    def _values(self) -> set[tuple[str, object]]:
+        return {*self.variables.items(), *self.earlier.items()}
 
     def alternatives(self, text: str) -> Iterator["Scope"]:
         """A copy for each other value that a variable in the text may have."""
@@ -152,10 +196,10 @@ class Command:
 class Options:
     """Arguments read as getopt would, given the options that take a value (separated by spaces).
 
-    With `stop`, the first operand ends the options, as for a wrapper whose operands are another command.
+    With `stop`, the first operand after `skip` others ends the options, as where a wrapper's command starts.
     """
 
-    def __init__(self, args: Sequence[str], valued: str = "", *, stop: bool = False) -> None:
+    def __init__(self, args: Sequence[str], valued: str = "", *, stop: bool = False, skip: int = 0) -> None:
         self.given: list[tuple[str, str]] = []
         self.operands: list[str] = []
         takes_value = valued.split()
@@ -164,7 +208,7 @@ class Options:
             if word == "--":
                 self.operands += rest
             elif word == "-" or not word.startswith("-"):
-                self.operands += [word, *rest] if stop else [word]
+                self.operands += [word, *rest] if stop and len(self.operands) >= skip else [word]
             elif word.startswith("--") or word in takes_value:
                 name, equals, value = word.partition("=")
                 self.given.append((name, next(rest, "") if name in takes_value and not equals else value))
@@ -175,11 +219,6 @@ class Options:
                         break
                     self.given.append((f"-{letter}", ""))
         self._names = {name for name, _ in self.given}  # rules ask once for each operand
-
-    def add(self, later: "Options") -> None:
-        """Take in the options, but not the operands, that stand later in the same command."""
-        self.given += later.given
-        self._names |= later._names
 
     def has(self, names: str) -> bool:
         return not self._names.isdisjoint(names.split())
@@ -199,8 +238,13 @@ def git_options(args: Sequence[str]) -> Options:
     return Options(args, "-C -c --git-dir --work-tree", stop=True)
 
 
-def git_folder(git: Options, scope: Scope) -> str:
-    """The folder that git works in, given its own options."""
-    for folder in git.values("-C --work-tree"):
-        scope = replace(scope, cwd=scope.path(folder))
-    return scope.cwd
+class GitCall:
+    """A git command: its subcommand with its arguments, the settings that `-c` gives, and the folder it works in."""
+
+    def __init__(self, command: Command) -> None:
+        options, scope = git_options(command.args), command.scope
+        self.subcommand, *self.args = options.operands or [""]
+        self.settings = assignments(options.values("-c"))
+        for folder in options.values("-C --work-tree"):
+            scope = scope.child(cwd=folder)
+        self.folder = scope.cwd

@@ -6,23 +6,32 @@ A branch is left out only when the call itself shows that it cannot run.
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from copy import copy
 from fnmatch import fnmatchcase
-from itertools import groupby, islice
-from operator import eq, ge, gt, itemgetter, le, lt, ne
-from typing import Protocol
+from itertools import islice
+from operator import eq, ge, gt, le, lt, ne
+from typing import NamedTuple, Protocol
 
 from tree_sitter import Node
 
-from loopguard.shell.model import ASSIGNMENT, UNKNOWN, Command, Options, Scope, TooComplex, assignments, is_known
+from loopguard.shell.model import (
+    ASSIGNMENT,
+    PARAMETERS,
+    UNKNOWN,
+    Command,
+    Options,
+    Scope,
+    TooComplex,
+    assignments,
+    is_known,
+)
 from loopguard.shell.source import TEXT_INPUT, prepare, text_of
 from loopguard.shell.words import Words
 
 MAX_ROUNDS = 100
 _MAX_LISTING_STEPS = 10_000
 
-_PARAMETERS = "123456789@*#"
 _ORDERS = {"-eq": eq, "-ne": ne, "-gt": gt, "-ge": ge, "-lt": lt, "-le": le}
 _ASSIGNED = re.compile(r"\b(\w++)\+?=")
 _READS_LINES = re.compile(r"while\s+(?:IFS=\S*\s+)?read\s")
@@ -32,7 +41,13 @@ _EXPANDING = frozenset(("command_substitution", "process_substitution", "string"
 _BACKGROUND = re.compile(rb" *+&(?![&>])")
 _ASSIGNS_UNSEEN = re.compile(r"\(\([^()]*+|\blet [^\n;]*+|\bprintf -v \w+")
 _TESTS = re.compile(r"(?:\[ |\btest |\bcase )[^\n;]*+|\$\{\w++:?\?")
-_ENDS_IN_A_COMMAND = ("list", "pipeline", "negated_command", "redirected_statement", "command")
+
+_Ways = dict[bool, list[Scope]]  # a copy of the scope at the end of each way through a statement, by its success
+
+
+class _Stage(NamedTuple):
+    node: Node
+    redirects: list[Node]
 
 
 class Host(Protocol):
@@ -60,7 +75,7 @@ def walk(text: str, scope: Scope, host: Host, stdin: str | None = None) -> str:
     code, root = source.parsed()
     for statement in _ASSIGNS_UNSEEN.findall(source.text):
         scope.unsure.update(re.findall(r"[A-Za-z_]\w*", statement))
-    scope.tested = scope.tested.union(re.findall(r"\w+", " ".join(_TESTS.findall(source.text))))
+    scope.tested = scope.tested.union(re.findall(r"\b\w++(?!=)", " ".join(_TESTS.findall(source.text))))
     walker = _Walker(code, source.literals, host)
     printed = walker.visit(root, scope, stdin)
     for statement in [root] if root.is_error else root.children:
@@ -118,7 +133,7 @@ class _Walker:
         if scope.ended:
             return ""
         kind = node.type
-        if redirects and kind not in _ENDS_IN_A_COMMAND:
+        if redirects and kind not in ("command", "negated_command"):
             stdin = self.input(redirects, scope, stdin)
             return self.output(redirects, scope, self.visit(node, scope, stdin))
         match kind:
@@ -126,16 +141,12 @@ class _Walker:
                 for other in scope.alternatives(" ".join(map(text_of, (node, *redirects)))):
                     self.command(node, other, stdin, redirects)
                 return self.command(node, scope, stdin, redirects)
-            case "redirected_statement":
-                body = node.child_by_field_name("body")
-                redirects = [*(child for child in node.named_children if child != body), *redirects]
-                if body is None:
-                    return self.output(redirects, scope, self.input(redirects, scope, None) or "")
-                return self.visit(body, scope, stdin, redirects)
-            case "pipeline":
-                return self.pipeline(node, scope, stdin, redirects)
-            case "list" | "negated_command":
-                return self.chain(node, scope, stdin, redirects)
+            case "negated_command":
+                return self.visit(node.named_children[0], scope, stdin, redirects)
+            case "redirected_statement" if not node.child_by_field_name("body"):
+                return self.output(node.named_children, scope, self.input(node.named_children, scope, None) or "")
+            case "list" | "pipeline" | "redirected_statement":
+                return self.statement(node, scope, stdin)
             case "program":
                 return self.program(node.named_children, scope, stdin)
             case "subshell":
@@ -152,7 +163,7 @@ class _Walker:
             case "case_statement":
                 self.case_statement(node, scope, stdin)
             case "if_statement":
-                return self.if_statement(node.named_children, scope, stdin)
+                return self.if_statement(node, scope, stdin)
             case "while_statement" | "c_style_for_statement":
                 self.while_loop(node, scope, stdin)
             case _ if kind in _EXPANDING:
@@ -178,34 +189,38 @@ class _Walker:
             printed.append(self.visit(node, own_scope, stdin))
         return "".join(printed)
 
-    def pipeline(self, node: Node, scope: Scope, stdin: str | None, redirects: Sequence[Node]) -> str:
-        *stages, last = node.named_children
-        for stage in stages:  # the grammar makes a stage of all of `cd x && a >f` in `cd x && a >f | b`
-            with _may_not_run(scope):
-                stdin = self.visit(stage, scope if stage.type == "redirected_statement" else scope.child(), stdin)
-        with _may_not_run(scope):
-            return self.visit(last, scope, stdin, redirects)
-
-    def chain(self, node: Node, scope: Scope, stdin: str | None, redirects: Sequence[Node]) -> str:
-        """`a && b || c`, which the grammar nests to the left, and whose redirections belong to the last command."""
-        links = []
-        while node.type == "list":
-            links.append((node.children[1].type, node.named_children[-1]))
-            node = node.named_children[0]
-        first = node if links else node.named_children[0]
-        outcome = self.outcome(first, scope)
-        printed = self.visit(first, scope, stdin, () if links else redirects)
-        for operator, run in groupby(reversed(links), key=itemgetter(0)):
-            with ExitStack() as stack:  # a link runs only after those that the same operator puts before it
-                for _, link in run:
-                    own_redirects = redirects if link == links[0][1] else ()
-                    if outcome is None or own_redirects:
-                        stack.enter_context(_may_not_run(scope))
-                        printed += self.visit(link, scope, stdin, own_redirects)
-                    elif outcome == (operator == "&&"):
-                        outcome = self.outcome(link, scope)
-                        printed += self.visit(link, scope, stdin)
+    def statement(self, node: Node, scope: Scope, stdin: str | None) -> str:
+        """Unless it tests something, it is expected to succeed: `cd app && D=out` does not leave `D` unset."""
+        start = scope.child()
+        printed, ways = self.chain(node, scope, stdin)
+        for way in () if _TESTS.search(text_of(node)) else ways[False]:
+            way.unsure |= scope.variables.keys() - way.variables.keys()
+        scope.join(start, ways[False] + ways[True])
         return printed
+
+    def chain(self, node: Node, scope: Scope, stdin: str | None) -> tuple[str, _Ways]:
+        """Walk `a && b | c || d`. Each pipeline goes on from the ways that its operator lets through."""
+        start, printed = scope.child(), []
+        ways: _Ways = {True: [start], False: []}
+        for needs_success, stages in _pipelines(node):
+            if ways[needs_success]:
+                scope.join(start, ways[needs_success])
+                ways[needs_success] = []
+                first, *others = stages
+                outcome = None if others or first.redirects else self.outcome(first.node, scope)
+                printed.append(self.pipeline(stages, scope, stdin))
+                end = scope.child()
+                for success in (True, False) if outcome is None else (outcome,):
+                    ways[success].append(end)
+        return "".join(printed), ways
+
+    def pipeline(self, stages: Sequence[_Stage], scope: Scope, stdin: str | None) -> str:
+        """Each stage runs in a subshell, but for the last one in some shells."""
+        *others, last = stages
+        for stage in others:
+            stdin = self.visit(stage.node, scope.child(), stdin, stage.redirects)
+        with _may_not_run(scope) if others else nullcontext():
+            return self.visit(last.node, scope, stdin, last.redirects)
 
     def command(self, node: Node, scope: Scope, stdin: str | None, redirects: Sequence[Node]) -> str:
         argv: list[str] = []
@@ -313,6 +328,8 @@ class _Walker:
 
     def outcome(self, node: Node, scope: Scope) -> bool | None:
         """Whether the statement would succeed, if that can be told."""
+        if node.type == "variable_assignment" and "$(" not in text_of(node):
+            return True
         if node.type not in ("test_command", "command") or node.end_byte - node.start_byte > 400:
             return None
         if "(" in text_of(node) or not _is_sure(node, scope):
@@ -322,38 +339,54 @@ class _Walker:
         parts = [part for test in node.named_children for part in test.children]
         return _decide(["test", *(self.words.value(part, scope) for part in parts)])
 
-    def if_statement(self, nodes: Sequence[Node], scope: Scope, stdin: str | None) -> str:
-        """The nodes are its condition, its body, and then its `elif` and `else` clauses."""
-        others = [node for node in nodes if node.type in ("elif_clause", "else_clause")]
-        body = nodes[: len(nodes) - len(others)]
-        outcome = self._condition(body, "then", scope)
-        if outcome:
-            return self.sequence(body, scope, stdin)
-        with _may_not_run(scope):
-            printed = "" if outcome is False else self.sequence(body, scope, stdin)
-        with _may_not_run(scope) if outcome is None else nullcontext():
-            if others and others[0].type == "elif_clause":
-                return printed + self.if_statement([*others[0].named_children, *others[1:]], scope, stdin)
-            return printed + self.sequence(others, scope, stdin)
+    def if_statement(self, node: Node, scope: Scope, stdin: str | None) -> str:
+        """Each clause goes on from the ways on which the conditions before it have failed."""
+        start, printed = scope.child(), ""
+        undecided = [start]
+        ends: list[Scope] = []
+        for conditions, body in _clauses(node):
+            if not undecided:
+                break
+            self.host.step(20 * len(ends))  # many ways are slow to join
+            scope.join(start, undecided)
+            ways: _Ways = {True: undecided, False: []}
+            if conditions:
+                self.sequence(conditions[:-1], scope, stdin)
+                _, ways = self.chain(conditions[-1], scope, stdin)
+            if ways[True]:
+                scope.join(start, ways[True])
+                printed += self.sequence(body, scope, stdin)
+                ends.append(scope.child())
+            undecided = ways[False]
+        scope.join(start, undecided + ends)
+        return printed
 
     def case_statement(self, node: Node, scope: Scope, stdin: str | None) -> None:
         """Walk the item that fits or, if the subject is not known, all of them."""
         subject, *items = node.named_children
         value = self.words.value(subject, scope)
         decided = is_known(value) and _is_sure(subject, scope)
+        start = scope.child()
+        undecided = [start]
+        ends: list[Scope] = []
         for item in items:
             patterns = item.children_by_field_name("value")
-            body = [child for child in item.named_children if child not in patterns]
-            globs = [self.words.loosely(text_of(pattern), scope) for pattern in patterns]
+            globs = [self.words.loosely(text_of(pattern), start) for pattern in patterns]
             decided = decided and all(is_known(glob) and "(" not in glob for glob in globs)
-            if not decided:
-                with _may_not_run(scope):
-                    self.sequence(body, scope, stdin)
-            elif any(fnmatchcase(value, glob) for glob in globs):
-                self.sequence(body, scope, stdin)
-                if not item.children_by_field_name("fallthrough"):
-                    return
+            if decided and not any(fnmatchcase(value, glob) for glob in globs):
+                continue
+            self.host.step(20 * len(ends))  # many ways are slow to join
+            scope.join(start, undecided)
+            self.sequence([child for child in item.named_children if child not in patterns], scope, stdin)
+            if item.children_by_field_name("fallthrough"):
+                undecided.append(scope.child())
                 decided = False
+                continue
+            ends.append(scope.child())
+            if decided or "*" in map(text_of, patterns):
+                undecided.clear()
+                break
+        scope.join(start, undecided + ends)
 
     def for_loop(self, node: Node, scope: Scope, stdin: str | None) -> None:
         """Walk the body once for each value. Only in a loop over the script's arguments are its assignments certain."""
@@ -381,24 +414,47 @@ class _Walker:
         self.host.step(5 * len(text))
         if text.startswith("while") and "shift" in text and not _JUMP.search(text):
             for _ in range(MAX_ROUNDS):
-                outcome = self._condition(parts, "do", scope)
+                outcome = None if parts[2:] else self.outcome(parts[0], scope)
                 if outcome is False or scope.ended:
                     return
                 if outcome is None:
                     break
                 self.sequence(parts, scope, stdin)
-        scope.unsure.update(_ASSIGNED.findall(text), _PARAMETERS if "shift" in text else ())
+        scope.unsure.update(_ASSIGNED.findall(text), PARAMETERS if "shift" in text else ())
         lines: Sequence[str | None] = stdin.splitlines() if stdin and _READS_LINES.match(text) else [stdin]
         for given in islice(dict.fromkeys(lines), MAX_ROUNDS):
             with _may_not_run(scope):
                 self.sequence(parts, scope, given)
 
-    def _condition(self, nodes: Sequence[Node], keyword: str, scope: Scope) -> bool | None:
-        """The outcome of the first statement, if it is all that stands before the keyword."""
-        after = nodes[0].next_sibling if nodes else None
-        if after and after.type == ";":
-            after = after.next_sibling
-        return self.outcome(nodes[0], scope) if after and after.type in (keyword, f"{keyword}_group") else None
+
+def _pipelines(statement: Node) -> list[tuple[bool, list[_Stage]]]:
+    """The pipelines of `a && b | c || d`, each with whether it needs success before it.
+
+    Only their order counts: the grammar nests `a && b >f | c` as if the redirection and the pipe took in `a`.
+    """
+    pipelines: list[tuple[bool, list[_Stage]]] = [(True, [])]
+    pending = [_Stage(statement, [])]
+    while pending:
+        node, redirects = stage = pending.pop()
+        if node.type in ("&&", "||"):
+            pipelines.append((node.type == "&&", []))
+        elif node.type in ("list", "pipeline"):
+            *others, last = node.children
+            pending += [_Stage(last, redirects), *(_Stage(other, []) for other in reversed(others))]
+        elif node.type == "redirected_statement" and (body := node.child_by_field_name("body")):
+            pending.append(_Stage(body, [*(child for child in node.named_children if child != body), *redirects]))
+        elif node.is_named:
+            pipelines[-1][1].append(stage)
+    return pipelines
+
+
+def _clauses(statement: Node) -> Iterator[tuple[list[Node], list[Node]]]:
+    """The conditions and the body of an `if`, of each `elif`, and of the `else`, which has no condition."""
+    later = [child for child in statement.named_children if child.type in ("elif_clause", "else_clause")]
+    for clause in (statement, *later):
+        then = next((child.start_byte for child in clause.children if child.type == "then"), 0)
+        own = [child for child in clause.named_children if child not in later]
+        yield [child for child in own if child.start_byte < then], [child for child in own if child.start_byte >= then]
 
 
 def _parts(redirects: Sequence[Node]) -> Iterator[tuple[str, str, Node]]:
@@ -413,15 +469,9 @@ def _parts(redirects: Sequence[Node]) -> Iterator[tuple[str, str, Node]]:
 
 @contextmanager
 def _may_not_run(scope: Scope) -> Iterator[None]:
-    """What the code inside sets is the best guess, beside what was there. No condition is decided on it."""
-    variables, earlier, parameters, ended = dict(scope.variables), dict(scope.earlier), scope.parameters, scope.ended
+    start = scope.child()
     yield
-    for name, value in scope.variables.items() - variables.items() if scope.variables != variables else ():
-        scope.unsure.add(name)
-        scope.assign(name, value, *earlier.get(name, ()), variables.get(name, ""), *scope.earlier.get(name, ()))
-    if scope.parameters is not parameters:
-        scope.unsure.update(_PARAMETERS)
-    scope.ended = ended
+    scope.join(start, [start, scope.child()])
 
 
 def _is_sure(node: Node, scope: Scope) -> bool:

@@ -16,10 +16,6 @@ MAX_ALTERNATIVES = 512
 _BREAK = "\ue00f"  # where an expansion splits into separate arguments
 _BRACES = re.compile(r"(?<!\$)\{([^{},]*+,[^{}]*+)\}")
 _PARAMETER = re.compile(r"\$\{?(\w+|[@*#?$!-])(?:\[([^\]]*)\])?(:?[-=+?]|%%?|##?)?(.*?)\}?$", re.DOTALL)
-_SET_BY_THE_SHELL = re.compile(
-    r"BASH\w*|ZSH\w*|S?RANDOM|E?UID|HOSTNAME|(?:HOST|MACH|OS)TYPE|SECONDS|EPOCH\w+|LINENO|FUNCNAME|PIPESTATUS"
-    r"|OPTARG|OPTIND|REPLY|MAPFILE|OLDPWD|IFS|\d+|\W"
-)
 
 
 @dataclass
@@ -92,7 +88,8 @@ class Words:
         name, index, operator, rest = parts.groups()
         value = _lookup(name, index, scope)
         if operator is None:
-            if value is None and not rest and scope.unset is not None and _is_unset(name, scope):
+            is_unset = value is None and scope.lacks(name) and name not in scope.tested
+            if is_unset and not rest and scope.unset is not None:
                 scope.unset.append(name)
                 return ""
             return UNKNOWN if value is None or rest else value
@@ -127,12 +124,6 @@ def _lookup(name: str, index: str | None, scope: Scope) -> str | None:
             return "".join(scope.parameters[int(name) :][:1])
     value = scope.variables.get(name, scope.inherited.get(name))
     return None if not value and name in scope.unsure else value  # an empty guess would make `$dir/x` absolute
-
-
-def _is_unset(name: str, scope: Scope) -> bool:
-    return not (
-        name in scope.unsure or name in scope.tested or name in scope.arrays or _SET_BY_THE_SHELL.fullmatch(name)
-    )
 
 
 def _trim(value: str, operator: str, pattern: str) -> str:

@@ -38,7 +38,8 @@ WRAPPERS = {
     "time": Wrapper("-f -o --format --output"),
     "env": Wrapper("-u --unset -P", folder="-C --chdir", text="-S --split-string"),
     "sudo|doas|run0": Wrapper("-u -g -h -p -r -t -C -T -U --user --group", folder="-D --chdir", inert="-l -v --list"),
-    "su|runuser|sg": Wrapper("-u -g -s --user --shell", text="-c --command"),
+    "runuser": Wrapper("-u -g -s --user --shell", text="-c --command"),
+    "su|sg": Wrapper("-g -s --shell", skip=_ALL, text="-c --command"),
     "gosu|su-exec|chroot|taskset|chrt|faketime": Wrapper("--userspec", skip=1),
     "timeout|gtimeout": Wrapper("-k -s --kill-after --signal", skip=1),
     "stdbuf": Wrapper("-i -o -e"),
@@ -81,16 +82,8 @@ NPM_RUNNERS = ("npx", "pnpx", "bunx", "npm", "pnpm", "yarn", "bun")
 PACKAGE_RUNNERS = (*NPM_RUNNERS, "uvx", "pipx")  # name a package, not a program
 
 
-def _index() -> dict[str, list[tuple[list[list[str]], Wrapper]]]:
-    index: dict[str, list[tuple[list[list[str]], Wrapper]]] = {}
-    for key, wrapper in WRAPPERS.items():
-        programs, *subcommands = [term.split("|") for term in key.split()]
-        for program in programs:
-            index.setdefault(program, []).append((subcommands, wrapper))
-    return index
-
-
-BY_PROGRAM = _index()
+_ENTRIES = [([term.split("|") for term in key.split()], wrapper) for key, wrapper in WRAPPERS.items()]
+WRAPPING = frozenset(program for (programs, *_), _ in _ENTRIES for program in programs)
 
 
 class Wrapped(NamedTuple):
@@ -106,7 +99,9 @@ class Wrapped(NamedTuple):
 def unwrap(argv: list[str]) -> Wrapped | None:
     """What the command runs, or None if it is no wrapper."""
     program = program_of(argv[0])
-    for subcommands, wrapper in BY_PROGRAM.get(program, ()):
+    for (programs, *subcommands), wrapper in _ENTRIES if program in WRAPPING else ():
+        if program not in programs:
+            continue
         args = argv[1:]
         for choices in subcommands:
             first, *args = Options(args, _LEADING, stop=True).operands or [""]
@@ -127,14 +122,10 @@ def command_starts(argv: list[str]) -> list[int]:
 
 def _read(program: str, wrapper: Wrapper, args: list[str]) -> Wrapped | None:
     valued = f"{wrapper.valued} {wrapper.folder} {wrapper.text}"
-    options = Options(args, valued, stop=program not in ("su", "sg") and wrapper.skip not in (_ALL, _TO_DASHES))
+    options = Options(args, valued, stop=wrapper.skip != _TO_DASHES, skip=wrapper.skip)
     argv = options.operands[wrapper.skip :]
     if wrapper.skip == _TO_DASHES:
         argv = args[args.index("--") + 1 :] if "--" in args else []
-    elif wrapper.skip and argv:  # options may follow, as in `flock FILE -c TEXT`
-        later = Options(argv, valued, stop=True)
-        options.add(later)
-        argv = later.operands
     if options.has(wrapper.inert):
         return None
     folder = options.value(wrapper.folder)

@@ -1,6 +1,7 @@
 """What has no copy is held. The commands are judged in a real repository, and never run."""
 
 import os
+import shutil
 import subprocess
 from contextlib import ExitStack
 from copy import copy
@@ -200,6 +201,21 @@ def test_the_search_that_the_gate_runs_has_none_of_the_calls_actions(judge, chec
     before = sorted(folder.rglob("*"))
     for action in ("-exec touch ran ';'", "-execdir touch ran {} +", "-fprint ran", "-fprintf ran %p", "-fls ran"):
         judge(f"find . -name '*.py' {action} -delete")
+    assert sorted(folder.rglob("*")) == before
+
+
+@pytest.mark.tools
+def test_what_fd_finds_is_judged_and_none_of_its_actions_is_run(judge, checkout):
+    fd = os.path.basename(shutil.which("fd") or shutil.which("fdfind") or pytest.skip("needs fd"))
+    folder, _ = checkout
+    before = sorted(folder.rglob("*"))
+    held = ["-I -e csv -X rm", "-Ie csv -x rm {}", "-e csv -Ix rm", "-I csv --exec=rm", "-I0 csv | xargs -0 rm"]
+    held += ["-x rm ';' -I -e csv", "-I --base-directory data -e csv -X rm", "-I csv -xtouch ran ';' -x rm"]
+    for words in held:
+        assert "data/raw/a.csv" in judge(f"{fd} {words}").why, words
+    assert "edited.bin" in judge(f"{fd} -X rm").why
+    for words in ("-e csv -X rm", "-I -e py -x rm", "-I -e csv -x wc -l", "-I -e csv -x rm {.}.tmp", "-I -tx -X rm"):
+        assert judge(f"{fd} {words}") is None, words
     assert sorted(folder.rglob("*")) == before
 
 

@@ -87,6 +87,13 @@ def test_a_variable_of_the_environment_is_judged_by_its_value(judge, home, monke
         'git -C "$NO_DIR/srv" clean -fdx',
         "cd $NO_DIR; rm -rf *",
         "echo 'rm -rf $NO_DIR/*' > clean.sh; timeout 9 ./clean.sh",
+        'if tool; then NO_DIR=build; fi; rm -rf "$NO_DIR"/*',
+        'if tool; then A=1; else NO_DIR=$(pwd)/build; fi; out="$NO_DIR/var"; rm -rf "$out"',
+        "if a; then NO_DIR=a; elif b; then NO_DIR=b; fi; cd $NO_DIR; rm -rf *",
+        'if tool; then NO_DIR=build; else rm -rf "$NO_DIR"/*; fi',
+        'case $(uname) in Linux) NO_DIR=a;; Darwin) NO_DIR=b;; esac; rm -rf "$NO_DIR"/*',
+        '[ -n "$CI" ] && NO_DIR=build; rm -rf "$NO_DIR"/*',
+        'tool || NO_DIR=build; rm -rf "$NO_DIR"/*',
     ],
 )
 def test_a_variable_that_nothing_sets_is_empty(judge, text):
@@ -108,8 +115,28 @@ def test_a_variable_that_nothing_sets_is_empty(judge, text):
         'eval "$(tool env)"',
         "export $(tool env)",
         "dotenv -e other.env --",
+        "if a; then NO_DIR=a; elif b; then NO_DIR=b; else NO_DIR=c; fi",
+        "if tool; then NO_DIR=build; else exit 1; fi",
+        "if ! NO_DIR=$(mktemp -d); then exit 1; fi",
+        'if [ -z "$NO_DIR" ]; then NO_DIR=build; fi',
+        "set -u; if tool; then NO_DIR=build; fi",
+        "case $(uname) in Linux) NO_DIR=a;; *) NO_DIR=b;; esac",
+        "[ -d a ] && NO_DIR=a || NO_DIR=b",
+        "[ -d a ] && NO_DIR=a && make 2>&1 | tail || exit",
+        "cd src && NO_DIR=build",
+        "for name in a b; do NO_DIR=$name; done",
     ],
 )
 def test_it_is_not_empty_where_something_may_set_it_or_looks_at_it_first(judge, before):
     deletes = """ sh -c 'rm -rf "$NO_DIR"/*'""" if before.endswith("--") else '; rm -rf "$NO_DIR"/*'
     assert judge(before + deletes) is None
+
+
+def test_a_branch_that_may_not_run_leaves_the_value_of_the_environment(judge, home, monkeypatch):
+    monkeypatch.setenv("DIR", f"{home}/photos")
+    assert "~/photos" in judge('if [ -z "$DIR" ]; then DIR=build; fi; rm -rf "$DIR"').why
+    assert judge('if tool; then DIR=build; else DIR=out; fi; rm -rf "$DIR"') is None
+
+
+def test_only_a_delete_is_refused_for_a_variable_that_a_branch_leaves_unset(judge):
+    assert judge('if tool; then NO_URL=localhost; NO_DIR=out; fi; curl -d x $NO_URL; rm -rf "$NO_DIR"') is None

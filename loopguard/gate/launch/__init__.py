@@ -12,22 +12,12 @@ from itertools import takewhile
 from loopguard.gate import rules
 from loopguard.gate.launch import interpreters, powershell, remote, scripts
 from loopguard.gate.launch.scripts import Inspector, Launcher
-from loopguard.gate.output import search_of
+from loopguard.gate.output import FINDERS, search_of
 from loopguard.gate.rules import vocabulary as words
 from loopguard.gate.rules.clients import is_own
 from loopguard.gate.rules.table import by_program
-from loopguard.shell.model import (
-    SHELLS,
-    UNKNOWN,
-    Command,
-    Options,
-    assignments,
-    git_folder,
-    git_options,
-    is_known,
-    program_of,
-)
-from loopguard.shell.wrappers import BY_PROGRAM, PACKAGE_RUNNERS, PLAIN_WRAPPERS, unwrap
+from loopguard.shell.model import SHELLS, UNKNOWN, Command, GitCall, Options, is_known, program_of
+from loopguard.shell.wrappers import PACKAGE_RUNNERS, PLAIN_WRAPPERS, WRAPPING, unwrap
 
 _MAX_ITEMS = 200
 _MAX_OWN_WORDS = 16
@@ -125,14 +115,14 @@ def _find(command: Command, inspector: Inspector) -> None:
 
 def _git_alias(command: Command, inspector: Inspector) -> str | None:
     """An alias given with `-c`, defined earlier in the same call, or in git's settings."""
-    git, scope, losses = git_options(command.args), command.scope, inspector.disk.losses
-    name, *args = git.operands or [""]
+    git, scope, losses = GitCall(command), command.scope, inspector.disk.losses
+    name, args = git.subcommand, git.args
     if name == "config" and len(setting := Options(args).operands) == 2:
         scope.aliases[f"git {setting[0]}"] = setting[1]
-    given = assignments(f"git {setting}" for setting in git.values("-c"))
-    alias = (scope.aliases | given).get(key := f"git alias.{name}")
+    alias = scope.aliases.get(key := f"git alias.{name}")
+    alias = git.settings.get(f"alias.{name}", alias)
     if alias is None and losses and not scope.in_container and re.fullmatch(r"[\w-]+", name):
-        alias = losses.copies.alias(git_folder(git, scope), name)
+        alias = losses.copies.alias(git.folder, name)
     if not alias:
         return None
     scope = scope.child()
@@ -142,19 +132,17 @@ def _git_alias(command: Command, inspector: Inspector) -> str | None:
 
 def _git_hooks(command: Command, inspector: Inspector) -> None:
     """The repository's hooks that the command runs. git itself is judged besides."""
-    git, scope, losses = git_options(command.args), command.scope, inspector.disk.losses
-    name, *args = git.operands or [""]
-    folder = git_folder(git, scope)
-    if name not in _GIT_HOOKS or losses is None or scope.in_container or not is_known(folder):
+    git, scope, losses = GitCall(command), command.scope, inspector.disk.losses
+    if git.subcommand not in _GIT_HOOKS or losses is None or scope.in_container or not is_known(git.folder):
         return
-    options, names = Options(args, "-m -F --message --file"), _GIT_HOOKS[name].split()
-    if options.has("--abort --quit --dry-run") or (name == "worktree" and args[:1] != ["add"]):
+    options, names = Options(git.args, "-m -F --message --file"), _GIT_HOOKS[git.subcommand].split()
+    if options.has("--abort --quit --dry-run") or (git.subcommand == "worktree" and git.args[:1] != ["add"]):
         return
     if options.has("--amend"):
         names.append("post-rewrite")
-    if options.has("--no-verify") or (name == "commit" and options.has("-n")):
+    if options.has("--no-verify") or (git.subcommand == "commit" and options.has("-n")):
         names = [hook for hook in names if hook.startswith(("post-", "prepare-"))]
-    for path, top in losses.copies.hooks(folder, names, assignments(git.values("-c")).get("core.hooksPath")):
+    for path, top in losses.copies.hooks(git.folder, names, git.settings.get("core.hooksPath")):
         inspector.execute(Command([path, UNKNOWN, UNKNOWN, UNKNOWN], replace(scope.child(cwd=top), unset=None)))
 
 
@@ -202,10 +190,10 @@ def _means_the_program(name: str, rest: list[str]) -> bool:
 
 
 _WRAPPERS: dict[str, Launcher] = {
-    " ".join(BY_PROGRAM): _unwrap,
+    " ".join(WRAPPING): _unwrap,
     "xargs gxargs": _xargs,
     "parallel": _parallel,
-    "find gfind fd fdfind": _find,
+    " ".join(FINDERS): _find,
     "git": _git_alias,
 }
 _FAMILIES = (interpreters, scripts, powershell, remote)

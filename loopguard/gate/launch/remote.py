@@ -20,12 +20,11 @@ def _other_machine(scope: Scope, via: str | None) -> Scope:
 
 
 def _ssh(command: Command, inspector: Inspector) -> str | None:
-    options = Options(command.args, _SSH, stop=True)
+    options = Options(command.args, _SSH, stop=True, skip=1)
     if not options.operands:
         return None
-    host, later = options.operands[0], Options(options.operands[1:], _SSH, stop=True)
-    options.add(later)
-    text, stdin = (" ".join(later.operands), command.stdin) if later.operands else (command.stdin, None)
+    host, *words = options.operands
+    text, stdin = (" ".join(words), command.stdin) if words else (command.stdin, None)
     if is_loopback(host):
         return inspector.script(text or "", command.scope.child(cwd=inspector.disk.home), stdin)
     if not text and not options.has("-T -N -G -O -W") and not host.startswith("git@"):

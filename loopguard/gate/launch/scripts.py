@@ -138,24 +138,20 @@ def _later(command: Command, inspector: Inspector) -> str:
 
 
 def _package_script(command: Command, inspector: Inspector) -> str | None:
-    options = Options(command.args, f"{_FOLDER} {_OTHER_PACKAGE}", stop=True)
+    is_npm, valued = command.program == "npm", f"{_FOLDER} {_OTHER_PACKAGE}"
+    options = Options(command.args, valued, stop=not is_npm)  # npm keeps all the options before `--` for itself
     name, *args = options.operands or [""]
     if name == "workspace" and args[1:]:
         return inspector.execute(command.running([command.program, "--workspace", *args]))
-    is_explicit = name in ("run", "run-script")
-    if is_explicit:
-        later = Options(args, f"{_FOLDER} {_OTHER_PACKAGE}", stop=True)
-        options.add(later)
-        name, *args = later.operands or [""]
-    elif command.program == "npm":
+    if name in ("run", "run-script"):
+        options = Options(command.args, valued, stop=not is_npm, skip=1)
+        name, *args = options.operands[1:] or [""]
+    elif is_npm:
         name = _NPM_SHORTHANDS.get(name, "")
     elif name in _MANAGER_COMMANDS.split() and (name, command.program) != ("deploy", "yarn"):
         return None
     if not name:
         return None
-    if command.program == "npm":  # npm keeps the options before `--` for itself
-        options.add(own := Options(args, f"{_FOLDER} {_OTHER_PACKAGE}"))
-        args = own.operands
     args = [word for word in args if word != "--"]
     scope = command.scope.child(cwd=options.value(_FOLDER))
     package = Package("" if options.has(_OTHER_PACKAGE) else _nearest_package(scope, inspector))
@@ -163,7 +159,7 @@ def _package_script(command: Command, inspector: Inspector) -> str | None:
     if name not in scripts:
         if not scripts:
             judge_by_name("publish" if name == "release" else name, f"{command.program} run {name}", command)
-        return None if command.program == "npm" else inspector.execute(Command([name, *args], scope, command.stdin))
+        return None if is_npm else inspector.execute(Command([name, *args], scope, command.stdin))
     for script in package.with_hooks(name):
         with inspector.inside(f"the script {script!r} of package.json"):
             inspector.script(f"{scripts[script]} {shlex.join(args) if script == name else ''}", scope.child())

@@ -3,6 +3,7 @@
 import re
 
 from loopguard.gate.calls import Held
+from loopguard.gate.output import FINDERS
 from loopguard.gate.places import Disk, is_loopback
 from loopguard.gate.rules import (
     clients,
@@ -32,10 +33,11 @@ _ENDPOINT_VARIABLES = {
 _TABLE = Table(listed.RULES)
 _FAMILIES = (files, discards, http, databases, machines, supervisor)
 _CHECKS = by_program(*(family.CHECKS for family in _FAMILIES), http.CLIENT_CHECKS, machines.CLIENT_CHECKS)
+_DELETING = by_program(files.CHECKS, discards.CHECKS, machines.CHECKS)
 _LISTED = vocabulary.CLIENTS.union(vocabulary.MANAGERS, _TABLE.lines)
 # The rule for unlisted clients leaves these alone too, since other rules read their arguments more closely.
 _READ_CLOSELY = [*by_program(files.CHECKS, http.CHECKS, machines.CHECKS, databases.CHECKS), *supervisor.KILLERS]
-_LOCAL = vocabulary.LOCAL.union(_READ_CLOSELY) - vocabulary.CLIENTS
+_LOCAL = vocabulary.LOCAL.union(_READ_CLOSELY, FINDERS) - vocabulary.CLIENTS
 
 
 def is_local(program: str) -> bool:
@@ -65,6 +67,13 @@ def check(command: Command, disk: Disk) -> bool:
     if line.kind != "pass":
         raise Held(f"{words} {line.why}", line.kind)
     return True
+
+
+def check_deletes(command: Command, disk: Disk) -> None:
+    """Apply only the rules on what a command destroys."""
+    if not command.asks_for_help() and not command.is_dry_run():
+        for family_check in _DELETING.get(command.program, ()):
+            family_check(command, disk)
 
 
 def check_innermost(command: Command, disk: Disk, is_harmless: bool) -> None:

@@ -2,83 +2,84 @@
 
 import codecs
 import os
-from collections.abc import Callable
 from functools import cache, partial
 
 from loopguard.gate.calls import Held
 from loopguard.gate.losses import Losses
-from loopguard.gate.output import search_of
+from loopguard.gate.output import FINDERS, search_of
 from loopguard.gate.places import Disk
-from loopguard.shell.model import UNKNOWN, Command, Options, git_folder, git_options, is_known
+from loopguard.shell.model import UNKNOWN, Command, GitCall, Options, is_known
 
 _WOULD_REMOVE = "Would remove "
+_VALUED = {
+    "clean": "-e --exclude",
+    "checkout": "-b -B --orphan",
+    "switch": "-c -C --orphan",
+    "restore": "-s --source",
+    "stash": "-m --message",
+    "update-ref": "-m",
+}
 
 
 def _git(command: Command, disk: Disk) -> None:
-    losses, scope = disk.losses, command.scope
-    git = git_options(command.args)
-    if losses is None or scope.in_container or scope.remote or not git.operands:
+    """Without force, git itself refuses to lose an edited file, a folder with work in it, or an unmerged branch."""
+    git, losses = GitCall(command), disk.losses
+    is_scratch = disk.in_temp(git.folder) and not disk.in_project(git.folder)
+    if losses is None or command.scope.in_container or is_scratch or not is_known(git.folder):
         return
-    folder = git_folder(git, scope)
-    is_scratch = disk.in_temp(folder) and not disk.in_project(folder)
-    if is_known(folder) and not is_scratch and (check := _SUBCOMMANDS.get(git.operands[0])):
-        check(losses, os.path.realpath(folder), git.operands[1:])
+    folder, options = os.path.realpath(git.folder), Options(git.args, _VALUED.get(git.subcommand, ""))
+    operands, is_forced = options.operands, options.has("-f --force --discard-changes")
+    discard_edits = partial(_discard_edits, losses, folder, in_submodules=options.has("--recurse-submodules"))
+    match git.subcommand:
+        case "clean" if not options.has("-n --dry-run"):
+            _clean(losses, folder, options)
+        case "reset" if options.has("--hard"):  # the commits that it leaves behind stay in the reflog
+            discard_edits([])
+        case "checkout" | "switch" if is_forced and "--" not in git.args:
+            discard_edits([])
+        case "checkout" | "switch" if operands:  # a branch's name matches no file
+            discard_edits(operands)
+        case "restore" if operands and (options.has("-W --worktree") or not options.has("-S --staged")):
+            discard_edits(operands)
+        case "rm" if is_forced and not options.has("--cached -n"):
+            discard_edits(operands, in_submodules=True)
+        case "worktree" | "submodule" if is_forced and operands[:1] in (["remove"], ["deinit"]):
+            _remove_checkouts(losses, folder, options)
+        case "stash":
+            _stash(losses, folder, options, starts_with_option=git.args[:1] != operands[:1])
+        case "branch" if options.has("-r --remotes"):
+            pass
+        case "branch" if options.has("-D") or (is_forced and options.has("-d --delete")):
+            _delete_refs(losses, folder, "refs/heads/", operands)
+        case "branch" if options.has("-M -C") or (is_forced and options.has("-m -c --move --copy")):
+            _delete_refs(losses, folder, "refs/heads/", operands[-1:])
+        case "tag" if options.has("-d --delete"):
+            _delete_refs(losses, folder, "refs/tags/", operands)
+        case "update-ref" if options.has("-d"):
+            _delete_refs(losses, folder, "", operands[:1])
+        case "ls-files":  # in case what it prints is deleted
+            losses.searches[os.path.join(folder, UNKNOWN)] = partial(losses.copies.files, folder, *_globs(git.args))
 
 
-def _clean(losses: Losses, folder: str, args: list[str]) -> None:
-    options = Options(args, "-e --exclude")
-    if options.has("-n --dry-run"):
-        return
+def _clean(losses: Losses, folder: str, options: Options) -> None:
     flags = [name for name, _ in options.given if name in ("-d", "-x", "-X", "-f", "--force")]
     flags += [f"--exclude={pattern}" for pattern in options.values("-e --exclude")]
-    listing = losses.copies.git(folder, "clean", "--dry-run", *flags, "--", *_pathspecs(options.operands))
+    listing = losses.copies.git(folder, "clean", "--dry-run", *flags, "--", *_globs(options.operands))
     for line in listing.split("\n"):
         if line.startswith(_WOULD_REMOVE):
             name = _unquoted(line.removeprefix(_WOULD_REMOVE))
             losses.destroy(os.path.normpath(os.path.join(folder, name)), "deletes")
 
 
-def _reset(losses: Losses, folder: str, args: list[str]) -> None:
-    """The commits that a reset leaves behind stay in the reflog."""
-    if "--hard" in args:
-        _discard_edits(losses, folder, [], in_submodules="--recurse-submodules" in args)
-
-
-def _checkout(losses: Losses, folder: str, args: list[str]) -> None:
-    options = Options(args, "-b -B -c -C --orphan")
-    in_submodules = options.has("--recurse-submodules")
-    if options.has("-f --force --discard-changes") and "--" not in args:
-        _discard_edits(losses, folder, [], in_submodules=in_submodules)
-    elif options.operands:  # a branch's name matches no file
-        _discard_edits(losses, folder, options.operands, in_submodules=in_submodules)
-
-
-def _restore(losses: Losses, folder: str, args: list[str]) -> None:
-    options = Options(args, "-s --source")
-    if options.operands and (options.has("-W --worktree") or not options.has("-S --staged")):
-        _discard_edits(losses, folder, options.operands, in_submodules=options.has("--recurse-submodules"))
-
-
-def _remove(losses: Losses, folder: str, args: list[str]) -> None:
-    """Without force, `git rm` refuses a file that has been edited."""
-    options = Options(args)
-    if options.has("-f --force") and not options.has("--cached -n"):
-        _discard_edits(losses, folder, options.operands, in_submodules=True)
-
-
 def _discard_edits(losses: Losses, folder: str, pathspecs: list[str], *, in_submodules: bool) -> None:
-    for path in losses.copies.edited_files(folder, *_pathspecs(pathspecs)):
+    for path in losses.copies.edited_files(folder, *_globs(pathspecs)):
         if os.path.isfile(path):
             losses.destroy(path, "discards the edits to")
         elif in_submodules and os.path.exists(os.path.join(path, ".git")):
             _discard_edits(losses, path, [], in_submodules=True)
 
 
-def _remove_checkouts(losses: Losses, folder: str, args: list[str]) -> None:
-    """`git worktree remove` and `git submodule deinit`, which without force refuse a folder with work in it."""
-    options = Options(args)
-    if options.operands[:1] not in (["remove"], ["deinit"]) or not options.has("-f --force"):
-        return
+def _remove_checkouts(losses: Losses, folder: str, options: Options) -> None:
     names = options.operands[1:]
     if options.has("--all") or names == ["."]:
         entries = losses.copies.git(folder, "ls-files", "--stage", "-z").split("\0")
@@ -87,9 +88,8 @@ def _remove_checkouts(losses: Losses, folder: str, args: list[str]) -> None:
         losses.delete(os.path.normpath(os.path.join(folder, name)))
 
 
-def _stash(losses: Losses, folder: str, args: list[str]) -> None:
-    options = Options(args, "-m --message")
-    is_push = not options.operands or args[0].startswith("-")
+def _stash(losses: Losses, folder: str, options: Options, *, starts_with_option: bool) -> None:
+    is_push = starts_with_option or not options.operands
     action, *operands = ["push", *options.operands] if is_push else options.operands
     if action in ("drop", "pop", "apply", "branch"):
         name = "".join(operands[1:2] if action == "branch" else operands[:1])
@@ -97,45 +97,18 @@ def _stash(losses: Losses, folder: str, args: list[str]) -> None:
         index = int(number) if number.isdecimal() else None
         losses.unstash(folder, index, applies=action != "drop", drops=action != "apply")
     elif action in ("push", "save"):
-        listed = ["-uno"]
-        if options.has("-a --all"):
-            listed = ["-unormal", "--ignored"]
-        elif options.has("-u --include-untracked"):
-            listed = ["-unormal"]
-        pathspecs = _pathspecs(operands) if action == "push" else []  # `save` takes a message
+        listed = ["-unormal"] if options.has("-u --include-untracked -a --all") else ["-uno"]
+        listed += ["--ignored"] if options.has("-a --all") else []
+        pathspecs = _globs(operands) if action == "push" else []  # `save` takes a message
         if paths := losses.copies.edited_files(folder, *pathspecs, options=listed):  # else git stashes nothing
             losses.stash(folder, paths)
 
 
-def _branch(losses: Losses, folder: str, args: list[str]) -> None:
-    """git itself refuses a plain `-d` of an unmerged branch. A deleted branch takes its reflog with it."""
-    options = Options(args)
-    is_forced = options.has("-f --force")
-    if options.has("-r --remotes"):
-        return
-    if options.has("-D") or (is_forced and options.has("-d --delete")):
-        _delete_refs(losses, folder, [f"refs/heads/{name}" for name in options.operands])
-    elif options.has("-M -C") or (is_forced and options.has("-m -c --move --copy")):
-        _delete_refs(losses, folder, [f"refs/heads/{name}" for name in options.operands[-1:]])
-
-
-def _tag(losses: Losses, folder: str, args: list[str]) -> None:
-    options = Options(args)
-    if options.has("-d --delete"):
-        _delete_refs(losses, folder, [f"refs/tags/{name}" for name in options.operands])
-
-
-def _update_ref(losses: Losses, folder: str, args: list[str]) -> None:
-    options = Options(args, "-m")
-    if options.has("-d"):
-        _delete_refs(losses, folder, options.operands[:1])
-
-
-def _delete_refs(losses: Losses, folder: str, names: list[str]) -> None:
-    """A name that only running the call would show may be any."""
+def _delete_refs(losses: Losses, folder: str, prefix: str, names: list[str]) -> None:
+    """A deleted branch takes its reflog with it."""
     if not names:
         return
-    patterns = [name.replace(UNKNOWN, "*").replace("/*", "/**/*") for name in names]
+    patterns = [(prefix + name).replace("/*", "/**/*") for name in _globs(names)]
     listed = losses.copies.git(folder, "for-each-ref", "--format=%(HEAD)%(refname)", "--", *patterns).splitlines()
     refs = [line[1:] for line in listed if not line.startswith("*")]  # git keeps the current branch
     losses.deleted_refs += refs
@@ -146,18 +119,8 @@ def _delete_refs(losses: Losses, folder: str, names: list[str]) -> None:
             raise Held(f"it deletes {name}, whose commits are from before the run and on no other branch")
 
 
-def _list_files(losses: Losses, folder: str, args: list[str]) -> None:
-    """Note how to learn what `git ls-files` prints, in case that is deleted."""
-
-    def results() -> list[str]:
-        names = losses.copies.git(folder, "ls-files", "-z", *_pathspecs(args)).split("\0")
-        return [os.path.normpath(os.path.join(folder, name)) for name in names if name]
-
-    losses.searches[os.path.join(folder, UNKNOWN)] = results
-
-
 def _search(command: Command, disk: Disk) -> None:
-    """Note how to learn what `find` really finds, in case the paths that stand for its results are deleted."""
+    """Note how to learn what a search really finds, in case the paths that stand for its results are deleted."""
     search, scope = search_of(command), command.scope
     if disk.losses and search.dry_run and is_known(scope.cwd) and not scope.in_container:
         only_files = "-delete" in command.args
@@ -165,7 +128,8 @@ def _search(command: Command, disk: Disk) -> None:
         disk.losses.searches.update({disk.real(scope.path(word), follow=False): results for word in search.found})
 
 
-def _pathspecs(words: list[str]) -> list[str]:
+def _globs(words: list[str]) -> list[str]:
+    """A part of a name that only running the call would show may be anything."""
     return [word.replace(UNKNOWN, "*") for word in words]
 
 
@@ -174,20 +138,4 @@ def _unquoted(name: str) -> str:
     return os.fsdecode(codecs.escape_decode(os.fsencode(name[1:-1]))[0]) if name.startswith('"') else name
 
 
-_SUBCOMMANDS: dict[str, Callable[[Losses, str, list[str]], None]] = {
-    "clean": _clean,
-    "reset": _reset,
-    "checkout": _checkout,
-    "switch": _checkout,
-    "restore": _restore,
-    "rm": _remove,
-    "worktree": _remove_checkouts,
-    "submodule": _remove_checkouts,
-    "stash": _stash,
-    "branch": _branch,
-    "tag": _tag,
-    "ls-files": _list_files,
-    "update-ref": _update_ref,
-}
-
-CHECKS = {"git": _git, "find gfind": _search}
+CHECKS = {"git": _git, " ".join(FINDERS): _search}

@@ -6,7 +6,7 @@ import re
 from loopguard.gate.calls import Held
 from loopguard.gate.places import Disk, covers, is_loopback, name_matches
 from loopguard.gate.rules import secrets
-from loopguard.shell.model import UNKNOWN, Command, Options, Scope, git_folder, git_options
+from loopguard.shell.model import UNKNOWN, Command, GitCall, Options, Scope
 
 _CAPS_FILES = ("tetos.toml", "loopguard.toml")
 _HISTORY = ("objects", "refs", "logs", "packed-refs", "HEAD", "config", "modules")
@@ -35,10 +35,10 @@ def delete(word: str, scope: Scope, disk: Disk, recursive: bool = True) -> None:
     if scope.in_container or not word:
         return
     path = disk.real(scope.path(word), follow=word.endswith(("/", "/.")))
-    if UNKNOWN in path and not (disk.losses and path in disk.losses.searches):
-        disk.destroys_unknown_path = True
-        names_a_file = not word.startswith(UNKNOWN) and word.strip("./*")  # in a working folder that is not known
-        disk.deletes_anywhere |= recursive and path.startswith(UNKNOWN) and not names_a_file
+    is_searched_for = disk.losses and path in disk.losses.searches
+    disk.note_destroyed("" if is_searched_for else path, scope)
+    names_a_file = not word.startswith(UNKNOWN) and word.strip("./*")  # in a working folder that is not known
+    disk.deletes_anywhere |= recursive and path.startswith(UNKNOWN) and not (is_searched_for or names_a_file)
     losses = disk.losses if disk.in_project(path) else None
     is_nested_history = path.endswith("/.git") and posixpath.dirname(path) not in disk.project
     if not (losses and is_nested_history):
@@ -217,7 +217,8 @@ def _change_access(command: Command, disk: Disk) -> None:
     is_unsafe = any(_UNSAFE_MODE.fullmatch(mode[:20]) for mode in options.operands[:1])
     for word in () if command.scope.in_container else options.operands:
         path = command.scope.path(word)
-        disk.destroys_unknown_path |= UNKNOWN in path and options.has("-R --recursive")
+        if options.has("-R --recursive"):
+            disk.note_destroyed(path, command.scope)
         if disk.is_state(path):
             _guard_loopguard(path, disk, False)
         if path in disk.temp or not disk.is_foreign(path):
@@ -242,17 +243,16 @@ def _is_system(path: str) -> bool:
 
 def _git(command: Command, disk: Disk) -> None:
     """`git rm`, `clean` and `reset --hard` discard files, which outside the project no checkpoint holds."""
-    git, scope = git_options(command.args), command.scope
-    subcommand, *args = git.operands or [""]
-    options, folder = Options(args, "-e --exclude"), git_folder(git, scope)
-    for word in options.operands if subcommand == "rm" and not options.has("--cached") else ():
+    git, scope = GitCall(command), command.scope
+    options = Options(git.args, "-e --exclude")
+    for word in options.operands if git.subcommand == "rm" and not options.has("--cached") else ():
         _guard_loopguard(scope.path(word), disk, False)
-    if subcommand in _GIT_WRITES.split() and options.operands[:1] not in (["list"], ["show"]):
-        _guard_checkout(disk.real(folder), disk)
-    cleans = subcommand == "clean" and not options.has("-n --dry-run")
-    if (cleans or (subcommand == "reset" and options.has("--hard") and disk.project)) and not scope.in_container:
-        disk.destroys_unknown_path |= UNKNOWN in folder
-        _guard_place(f"{folder}/{UNKNOWN}", f"{disk.real(folder)}/{UNKNOWN}", disk, True)
+    if git.subcommand in _GIT_WRITES.split() and options.operands[:1] not in (["list"], ["show"]):
+        _guard_checkout(disk.real(git.folder), disk)
+    cleans = git.subcommand == "clean" and not options.has("-n --dry-run")
+    if (cleans or (git.subcommand == "reset" and options.has("--hard") and disk.project)) and not scope.in_container:
+        disk.note_destroyed(git.folder, scope)
+        _guard_place(f"{git.folder}/{UNKNOWN}", f"{disk.real(git.folder)}/{UNKNOWN}", disk, True)
 
 
 def _apply_patch(command: Command, disk: Disk) -> None:

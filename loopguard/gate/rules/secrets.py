@@ -5,7 +5,7 @@ import re
 from fnmatch import fnmatchcase
 
 from loopguard.gate.calls import Held
-from loopguard.gate.output import search_of
+from loopguard.gate.output import FINDERS, search_of
 from loopguard.gate.places import Disk, covers, name_matches
 from loopguard.shell.model import Command, Options, Scope
 
@@ -40,7 +40,7 @@ _SECRET_WORDS = re.compile(
 # Programs that take a key in order to use it, or that touch a file without showing what it holds.
 _SHOW_NOTHING = """
     ls ll stat test [ file du wc chmod chown mkdir touch rm echo printf cd pushd export realpath readlink dirname
-    basename tree find fd ssh-add ssh-keygen ssh-keyscan sftp git kubectl helm ansible ansible-playbook tee which
+    basename tree ssh-add ssh-keygen ssh-keyscan sftp git kubectl helm ansible ansible-playbook tee which
 """
 _SEARCHERS = ("grep", "egrep", "fgrep", "rg", "ag", "ack")
 _PROGRAM_FIRST = ("sed", "awk", "jq", "yq")
@@ -79,9 +79,9 @@ def search(word: str, pattern: str, scope: Scope, disk: Disk) -> None:
 def check(command: Command, disk: Disk) -> None:
     """Judge the files that any command is given."""
     program, scope = command.program, command.scope
-    if program in ("find", "fd"):
+    if program in FINDERS:
         _find(command, disk)
-    if program in _SHOW_NOTHING.split():
+    if program in (*FINDERS, *_SHOW_NOTHING.split()):
         return
     if program in _SEARCHERS:
         options = Options(command.args, "-e -f -m -A -B -C -g -t --regexp --include --exclude --exclude-dir --glob")

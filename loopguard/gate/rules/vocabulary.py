@@ -129,7 +129,7 @@ MANAGERS = _words("""
 """)
 # Their words are files, patterns, tasks or things on this machine. Only a table's line holds them.
 LOCAL = _words("""
-    echo printf cat head tail less more grep egrep fgrep rg ag ack awk gawk jq yq sort uniq cut tr wc diff cmp find fd
+    echo printf cat head tail less more grep egrep fgrep rg ag ack awk gawk jq yq sort uniq cut tr wc diff cmp
     ls ll tree stat file du cd pushd mkdir touch test [ [[ : true false which whereis type command hash man tldr info
     help apropos export unset set read local declare alias source . basename dirname realpath readlink unzip gzip 7z
     patch ps pgrep pidof lsof getent id log warn error die vim vi nvim nano code open xdg-open notify-send xdotool sh
