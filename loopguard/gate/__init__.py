@@ -70,7 +70,7 @@ class Gate:
     def _inspect(
         self, call: Call, cwd: str | None, processes: Callable[[], Sequence[Process]], copies: Copies | None
     ) -> None:
-        """Read the call. If it deletes an unknown path, read it with the environment, and then with the rest unset.
+        """Read the call. If a path that it deletes is in doubt, read it with the environment, then with the rest unset.
 
         The first reading leaves the environment out, so that its secrets reach no question that has no need of them.
         """

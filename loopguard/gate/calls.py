@@ -12,30 +12,21 @@ _MAX_REASON = 400
 _STAND_INS = re.compile("[\ue000-\ue00f]+")
 
 # Tool names in lower case, without `_`, `-` or an MCP server's prefix.
-_SHELLS = """
-    bash sh zsh shell terminal cmd command run exec execute monitor localshell shellcommand shellexec execcommand
-    unifiedexec executebash executecommand executeshell executeshellcommand runbash runcommand runshell
-    runshellcommand runterminalcmd runterminalcommand runinterminal startprocess bashtool writestdin powershell pwsh
-"""
-_READERS = "read readfile readtextfile readmanyfiles readmultiplefiles view viewfile openfile cat notebookread"
-_SEARCHERS = "grep grepsearch grepfiles searchfilecontent searchfiles"
-_WRITERS = "write writefile writetofile create createfile"
-_EDITORS = "edit editfile multiedit notebookedit replace replaceinfile strreplace insert"
-_DELETERS = "delete deletefile removefile deletedirectory"
 _ROLES = {
-    name: role
-    for role, names in {
-        "shell": _SHELLS,
-        "read": _READERS,
-        "search": _SEARCHERS,
-        "write": _WRITERS,
-        "edit": _EDITORS,
-        "delete": _DELETERS,
-        "move": "move movefile renamefile",
-        "patch": "applypatch patch",
-    }.items()
-    for name in names.split()
+    "shell": """
+        bash sh zsh shell terminal cmd command run exec execute monitor localshell shellcommand shellexec execcommand
+        unifiedexec executebash executecommand executeshell executeshellcommand runbash runcommand runshell
+        runshellcommand runterminalcmd runterminalcommand runinterminal startprocess bashtool writestdin powershell pwsh
+    """,
+    "read": "read readfile readtextfile readmanyfiles readmultiplefiles view viewfile openfile cat notebookread",
+    "search": "grep grepsearch grepfiles searchfilecontent searchfiles",
+    "write": "write writefile writetofile create createfile",
+    "edit": "edit editfile multiedit notebookedit replace replaceinfile strreplace insert",
+    "delete": "delete deletefile removefile deletedirectory",
+    "move": "move movefile renamefile",
+    "patch": "applypatch patch",
 }
+_ROLE_OF = {name: role for role, names in _ROLES.items() for name in names.split()}
 _BY_COMMAND = ("strreplaceeditor", "strreplacebasededittool", "texteditor")  # `command` says view, create...
 _PATH_KEYS = """file_path filePath path absolute_path notebook_path target_file filename file dir_path paths
 relative_path filepath"""
@@ -85,10 +76,10 @@ class Call:
         self.args = _decoded(args)
         *owners, self.plain_tool = re.split(r"__|[./]", tool)
         self.server = "_".join(owner for owner in owners if owner not in ("mcp", "functions"))
-        self.role = _ROLES.get(name := _plain(self.plain_tool))
+        self.role = _ROLE_OF.get(name := _plain(self.plain_tool))
         self.is_powershell = name in ("powershell", "pwsh")
         if name in _BY_COMMAND:
-            self.role = _ROLES.get(_plain(self.field("command")), "edit")
+            self.role = _ROLE_OF.get(_plain(self.field("command")), "edit")
         if self.role == "shell" and self.is_mcp and not self.text():  # such as an `execute` that takes SQL
             self.role = None
 

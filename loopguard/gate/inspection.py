@@ -7,10 +7,12 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from functools import partial
 
 from loopguard.gate import launch, rules
 from loopguard.gate.calls import Call, Held, Process, RefusedCall
 from loopguard.gate.launch import powershell
+from loopguard.gate.launch.scripts import refuse_download
 from loopguard.gate.output import printed_by
 from loopguard.gate.places import Disk
 from loopguard.gate.rules import files, secrets, tools
@@ -28,7 +30,8 @@ MAX_DEPTH = 32
 class Patterns:
     """Each pattern is the start of a command, or a tool's name; `*` stands for any text."""
 
-    def __init__(self, patterns: Sequence[str], home: str) -> None:
+    def __init__(self, patterns: Sequence[str], home: str, *, in_any_order: bool = False) -> None:
+        self._in_any_order = in_any_order  # the words after a command's subcommand
         self._words = {pattern: words for pattern in patterns if (words := _split(pattern, home))}
 
     def whole(self, text: str) -> str | None:
@@ -54,17 +57,18 @@ class Patterns:
             glob = " ".join(words).replace("[", "[[]")
             if any(fnmatchcase(text, glob) or fnmatchcase(text, f"{glob} *") for text in spellings):
                 return pattern
+            if self._in_any_order and _fits_in_any_order(words, command):
+                return pattern
         return None
 
-    def scattered(self, command: Command) -> str | None:
-        """The pattern whose program and subcommand start the command, and whose other words follow in any order."""
-        for pattern, (program, *words) in self._words.items():
-            fits = words and program == command.program
-            if fits and all(any(fnmatchcase(arg, word) for arg in command.args) for word in words):
-                first = words[0]
-                if first[0] == "-" or any(fnmatchcase(args[0], first) for args in _subcommands(command.args)):
-                    return pattern
-        return None
+
+def _fits_in_any_order(pattern: list[str], command: Command) -> bool:
+    program, *words = pattern
+    if program != command.program or not words:
+        return False
+    if not all(any(fnmatchcase(arg, word) for arg in command.args) for word in words):
+        return False
+    return words[0].startswith("-") or any(fnmatchcase(args[0], words[0]) for args in _subcommands(command.args))
 
 
 def _split(pattern: str, home: str) -> list[str]:
@@ -107,7 +111,7 @@ class Inspection:
         self.disk = disk
         self._unset = unset  # as in `Scope`. With a list, only what the call destroys is judged
         self._kills = KillsByName(processes)
-        self._ask, self._allow = Patterns(ask, disk.home), Patterns(allow, disk.home)
+        self._ask, self._allow = Patterns(ask, disk.home, in_any_order=True), Patterns(allow, disk.home)
         self._steps = {"call": MAX_STEPS, "files": MAX_STEPS}
         self._open_files: list[str] = []
         self._depth = self._commands = 0
@@ -115,26 +119,28 @@ class Inspection:
     def call(self, call: Call, cwd: str | None, inherited: Mapping[str, str]) -> None:
         """Judge a tool call made in the folder `cwd`. `inherited` is as in `Scope`."""
         variables, top = {**self.disk.variables, "PPID": SUPERVISOR}, next(iter(self.disk.project), UNKNOWN)
-        scope = Scope(variables, top, inherited, None if call.is_powershell else self._unset)
+        scope = Scope(variables, top, inherited, self._unset)
         for folder in (cwd, call.folder()):
             scope.cwd = scope.path(expand_home(str(folder or "."), scope))
-        if call.role != "shell" or call.is_mcp:
-            if self._allow.tool(call.tool):
-                return
-            _hold_if_matched(self._ask.tool(call.tool))
+        is_own_shell = call.role == "shell" and not call.is_mcp
+        if not is_own_shell and self._is_allowed(partial(Patterns.tool, name=call.tool)):
+            return
         if call.role == "patch":
             files.patch(call.text(), scope, self.disk)
         elif call.role != "shell":
             self._tool(call, scope)
-        elif not self._allow.whole(call.text()):
-            _hold_if_matched(self._ask.whole(call.text()))
-            scope.is_powershell = call.is_powershell
-            self.script(powershell.as_shell(call.text()) if call.is_powershell else call.text(), scope)
+        elif self._is_allowed(partial(Patterns.whole, text=call.text())):
+            return
+        elif call.is_powershell:
+            powershell.run(call.text(), scope, self)
+        else:
+            self.script(call.text(), scope)
 
     def script(self, text: str, scope: Scope, stdin: str | None = None) -> str:
         """A file or a task may call itself twice before that counts as a circle, since its arguments may differ."""
         if self._open_files and self._open_files.count(self._open_files[-1]) > 3:
             return UNKNOWN
+        refuse_download(text)
         self.step(len(text))
         return walk(text, scope, self, stdin)
 
@@ -174,9 +180,14 @@ class Inspection:
         return printed
 
     def is_exempt(self, command: Command) -> bool:
-        if self._allow.command(command):
+        return self._is_allowed(partial(Patterns.command, command=command))
+
+    def _is_allowed(self, match: Callable[[Patterns], str | None]) -> bool:
+        """Whether one of the user's `allow` patterns matches. If none does, and one of `ask` does, raises `Held`."""
+        if match(self._allow):
             return True
-        _hold_if_matched(self._ask.command(command) or self._ask.scattered(command))
+        if pattern := match(self._ask):
+            raise Held(f"it matches the gate.ask pattern {pattern!r}", "decision")
         return False
 
     def read(self, word: str, scope: Scope) -> str:
@@ -223,7 +234,7 @@ class Inspection:
         """Judge a call that is no shell text: by the files that it names, and else by its name."""
         words = [expand_home(word, scope) for word in call.paths()]
         is_remote = tools.is_remote(call)
-        if words and not (words := [word for word in words if not self._is_allowed(call, word, scope)]):
+        if words and not (words := [word for word in words if not self._allows_file(call, word, scope)]):
             return
         if call.role and words and not is_remote:
             for word in words:
@@ -234,14 +245,10 @@ class Inspection:
         if line := call.command_line():
             self.script(line, scope)
 
-    def _is_allowed(self, call: Call, word: str, scope: Scope) -> bool:
-        """Whether the user allows the tool on this file. Raises `Held` if the user asks to see it."""
+    def _allows_file(self, call: Call, word: str, scope: Scope) -> bool:
         path = scope.path(word)
         spellings = [path, *(path.removeprefix(f"{folder}/") for folder in self.disk.project)]
-        if self._allow.tool(call.tool, spellings):
-            return True
-        _hold_if_matched(self._ask.tool(call.tool, spellings))
-        return False
+        return self._is_allowed(partial(Patterns.tool, name=call.tool, paths=spellings))
 
     def _file(self, call: Call, word: str, scope: Scope) -> None:
         match call.role:
@@ -255,8 +262,3 @@ class Inspection:
                 files.write(word, scope, self.disk)
             case "delete":
                 files.delete(word, scope, self.disk)
-
-
-def _hold_if_matched(pattern: str | None) -> None:
-    if pattern:
-        raise Held(f"it matches the gate.ask pattern {pattern!r}", "decision")

@@ -143,19 +143,19 @@ class Copies:
         if self.committed is not None:
             return
         self.committed = set()
-        if self.unsaved(self._project) is None and (top := _repository_of(self._project)):
+        if self.unsaved(self._project) is None and _repository_of(self._project):
             with suppress(Held):  # a slow git is no reason to hold a call that destroys nothing
-                status = self.git(self._project, "status", "--porcelain", "-zb", "-unormal", "--no-renames", "--", ".")
-                if status:  # it has the branch's line, unless git has failed
-                    uncommitted = {_path_in(top, line) for line in status.split("\0")[1:-1]}
-                    self.committed = set(self.files(self._project)) - uncommitted
+                if (uncommitted := self.edited_files(self._project, ".", options=["-unormal"])) is not None:
+                    self.committed = set(self.files(self._project)).difference(uncommitted)
                     self.stashed.update(filter(self.origin, uncommitted))  # a script may stash them unseen
 
-    def edited_files(self, folder: str, *pathspecs: str, options: Sequence[str] = ("-uno",)) -> list[str]:
-        """The tracked files that differ from their last commit, or what other `options` of `git status` give."""
+    def edited_files(self, folder: str, *pathspecs: str, options: Sequence[str] = ("-uno",)) -> list[str] | None:
+        """The tracked files that differ from their last commit, or what other `options` give. None if git fails."""
+        status = self.git(folder, "status", "--porcelain", "-zb", *options, "--no-renames", "--", *pathspecs)
+        if not status:  # it has the branch's line, unless git has failed
+            return None
         top = self.git(folder, "rev-parse", "--show-toplevel").rstrip("\n")
-        status = self.git(folder, "status", "--porcelain", "-z", *options, "--no-renames", "--", *pathspecs)
-        return [_path_in(top, line) for line in status.split("\0") if line]
+        return [os.path.join(top, line[3:].rstrip("/")) for line in status.split("\0")[1:-1]]
 
     def files(self, folder: str, *options: str) -> list[str]:
         """What `git ls-files` prints: with no options, the tracked files."""
@@ -208,11 +208,6 @@ def _repository_of(folder: str) -> str | None:
 def _paths_in(folder: str, listing: str) -> list[str]:
     """The paths of a listing in which each name ends with a NUL."""
     return [os.path.normpath(os.path.join(folder, name)) for name in listing.split("\0")[:-1]]
-
-
-def _path_in(repository: str, status_line: str) -> str:
-    """The path that a line of `git status --porcelain` names."""
-    return os.path.join(repository, status_line[3:].rstrip("/"))
 
 
 class Stash(NamedTuple):
@@ -384,9 +379,9 @@ class Losses:
         return self.copies.has_old_commit(folder, "--exclude=refs/tags/*", "--all", "--not", "--remotes")
 
     def _committed_files(self, repository: str | None) -> set[str]:
-        if repository is None:
+        if repository is None or (edited := self.copies.edited_files(repository)) is None:
             return set()
-        return set(self.copies.files(repository)).difference(self.copies.edited_files(repository))
+        return set(self.copies.files(repository)).difference(edited)
 
 
 def _is_related(one: str, other: str) -> bool:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -140,8 +141,12 @@ class Scope:
             for value in self.earlier.get(name, ()):
                 yield replace(self.child({name: value}), earlier={})
 
-    def resume(self) -> None:
-        """Go on after a function or a sourced file, which `return` ends."""
+    @contextmanager
+    def calling(self, parameters: list[str] | None) -> Iterator[None]:
+        """Around a function or a sourced file, which has its own parameters, and which `return` ends."""
+        outer, self.parameters = self.parameters, parameters
+        yield
+        self.parameters = outer
         if self.ended == "return":
             self.ended = None
 

@@ -47,29 +47,23 @@ _EXTENDED_GLOB = re.compile(r"[!@?*+]\([^\s()$]*+\)")  # as in `rm !(keep)`; the
 _CLOSERS = {"(": ")", "=(": ")", "$(": ")", "((": "))", "$((": "))", "${": "}"}
 
 
-class Source(NamedTuple):
-    """Rewritten text, and the table for `str.translate` that puts its quoted pieces back."""
-
-    text: str
-    literals: dict[int, str]
-
-    def parsed(self) -> tuple[bytes, Node]:
-        """The code and its tree. `!(a)` may also be a negated subshell, so it is a glob only if that mends the text."""
-        root = parse(code := for_parser(self.text))
-        if root.has_error and _EXTENDED_GLOB.search(self.text):
-            widened = for_parser(_EXTENDED_GLOB.sub("*", self.text))
-            if not (mended := parse(widened)).has_error:
-                return widened, mended
-        return code, root
-
-
-def prepare(text: str) -> Source:
-    """Rewrite the text; raises TooComplex past the limits."""
+def prepare(text: str) -> tuple[str, dict[int, str]]:
+    """The rewritten text, and the table for `str.translate` that puts its quoted pieces back."""
     rewriter = _Rewriter()
     plain, _ = rewriter.code(text.replace("\r\n", "\n").replace("\0", ""), 0, "", 0)
     if len(plain) > MAX_UNQUOTED or any(part.count("|") > MAX_PIPES for part in plain.split(";")):
         raise TooComplex("too long")
-    return Source(plain, rewriter.literals)
+    return plain, rewriter.literals
+
+
+def tree_of(plain: str) -> tuple[bytes, Node]:
+    """The code and its tree. `!(a)` may also be a negated subshell, so it is a glob only if that mends the text."""
+    root = parse(code := for_parser(plain))
+    if root.has_error and _EXTENDED_GLOB.search(plain):
+        widened = for_parser(_EXTENDED_GLOB.sub("*", plain))
+        if not (mended := parse(widened)).has_error:
+            return widened, mended
+    return code, root
 
 
 def for_parser(text: str) -> bytes:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from copy import copy
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import dropwhile, islice
 from operator import eq, ge, gt, le, lt, ne
 from typing import NamedTuple, Protocol
 
@@ -26,7 +26,7 @@ from loopguard.shell.model import (
     assignments,
     is_known,
 )
-from loopguard.shell.source import TEXT_INPUT, prepare, text_of
+from loopguard.shell.source import TEXT_INPUT, prepare, text_of, tree_of
 from loopguard.shell.words import Words
 
 MAX_ROUNDS = 100
@@ -71,12 +71,12 @@ class Host(Protocol):
 
 def walk(text: str, scope: Scope, host: Host, stdin: str | None = None) -> str:
     """Show the host every command that the text may run. Returns what it would print."""
-    source = prepare(text)
-    code, root = source.parsed()
-    for statement in _ASSIGNS_UNSEEN.findall(source.text):
+    plain, literals = prepare(text)
+    code, root = tree_of(plain)
+    for statement in _ASSIGNS_UNSEEN.findall(plain):
         scope.unsure.update(re.findall(r"[A-Za-z_]\w*", statement))
-    scope.tested = scope.tested.union(re.findall(r"\b\w++(?!=)", " ".join(_TESTS.findall(source.text))))
-    walker = _Walker(code, source.literals, host)
+    scope.tested = scope.tested.union(re.findall(r"\b\w++(?!=)", " ".join(_TESTS.findall(plain))))
+    walker = _Walker(code, literals, host)
     printed = walker.visit(root, scope, stdin)
     for statement in [root] if root.is_error else root.children:
         if statement.has_error:
@@ -304,11 +304,9 @@ class _Walker:
         own_variables = re.findall(r"\blocal (\w+)", text_of(node))
 
         def call(command: Command) -> str:
-            outer = command.scope.parameters
-            command.scope.parameters = [(outer or ["sh"])[0], *command.args]
-            printed = self.sequence(node.children_by_field_name("body"), command.scope, command.stdin)
-            command.scope.parameters = outer
-            command.scope.resume()
+            script = (command.scope.parameters or ["sh"])[0]
+            with command.scope.calling([script, *command.args]):
+                printed = self.sequence(node.children_by_field_name("body"), command.scope, command.stdin)
             command.scope.unsure.update(own_variables)  # their values from before the call are back
             return printed
 
@@ -319,10 +317,7 @@ class _Walker:
         text = re.sub(r"(?m)^[ \t]*+[\w|*-]++\)", "", text)  # the patterns of a `case`
         for piece in re.split(r"[;&|()\n]", re.sub(r"\d?(?:[<>]&|&>|[<>])+ *[^\s;&|()]*", " ", text)):
             words = [self.words.loosely(word, scope) for word in piece.split()]
-            while words and (words[0] in _KEYWORDS or ASSIGNMENT.match(words[0])):
-                del words[0]
-            if words:
-                self.run(words, scope, None)
+            self.run(list(dropwhile(lambda word: word in _KEYWORDS or ASSIGNMENT.match(word), words)), scope, None)
 
     # The statements that choose or repeat.
 

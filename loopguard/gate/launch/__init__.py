@@ -9,10 +9,10 @@ import shlex
 from dataclasses import replace
 from itertools import takewhile
 
-from loopguard.gate import rules
 from loopguard.gate.launch import interpreters, powershell, remote, scripts
 from loopguard.gate.launch.scripts import Inspector, Launcher
 from loopguard.gate.output import FINDERS, search_of
+from loopguard.gate.rules import KNOWN_PROGRAMS, LOCAL_PROGRAMS
 from loopguard.gate.rules import vocabulary as words
 from loopguard.gate.rules.clients import is_own
 from loopguard.gate.rules.table import by_program
@@ -149,16 +149,16 @@ def _git_hooks(command: Command, inspector: Inspector) -> None:
 def _unlisted_wrapper(command: Command, inspector: Inspector) -> str | None:
     """For a wrapper that no table knows: judge the known command that stands in its arguments, if one does."""
     program, args = command.program, command.args
-    if rules.is_local(program) or program in words.CLIENTS or program in _RUNS_ITS_OWN or command.asks_for_help():
+    if program in LOCAL_PROGRAMS or program in words.CLIENTS or program in _RUNS_ITS_OWN or command.asks_for_help():
         return None
     # A listed program has subcommands of its own, so a command can only come first, or after a word that starts one.
-    may_come_later = not rules.has_rules(program) or "--" in args or not set(args[:2]).isdisjoint(_STARTS)
+    may_come_later = program not in KNOWN_PROGRAMS or "--" in args or not set(args[:2]).isdisjoint(_STARTS)
     operands = 0
     for index, word in enumerate(args[: _MAX_OWN_WORDS if may_come_later else 1]):
         before, rest = args[index - 1] if index else "", args[index + 1 :]
         is_text = " " in word.strip() and before in _TAKES_TEXT
         name = program_of(word.split()[0] if is_text else word)
-        is_program = rules.has_rules(name) or name in _LAUNCHERS
+        is_program = name in KNOWN_PROGRAMS or name in _LAUNCHERS
         if is_program and (is_text or (rest and _starts_a_command(name, before, rest))):
             if is_own(command, inspector.disk):
                 return None

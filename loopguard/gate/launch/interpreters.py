@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 
 from loopguard.gate.launch import python
-from loopguard.gate.launch.scripts import Inspector, Launcher, judge_by_name, refuse_download
+from loopguard.gate.launch.scripts import Inspector, Launcher, read_script, refuse_download
 from loopguard.shell.model import SHELLS, UNKNOWN, Command, Options, Scope
 from loopguard.shell.source import unescape
 from loopguard.shell.walk import commands_in
@@ -76,10 +76,8 @@ def _file(argv: list[str], command: Command, inspector: Inspector) -> None:
         return
     if (name := word.rpartition("/")[2]) in _ENTRY_POINTS:
         inspector.execute(command.running([name, *args]))
-    text = None if "node_modules/" in word else inspector.disk.input(word, command)
-    if text is None:
-        judge_by_name(word, word, command)
-    elif not ("--help" in args and command.running(argv).asks_for_help()):
+    text = read_script(word, command, inspector)
+    if text is not None and not ("--help" in args and command.running(argv).asks_for_help()):
         with inspector.inside(word):
             _code(text, args, command, inspector, command.scope.path(word))
 
@@ -121,9 +119,9 @@ def _value(literal: str) -> str:
 
 
 def _awk(command: Command, inspector: Inspector) -> None:
-    for program in Options(command.args, "-F -v -f").operands[:1]:
-        for shell_text in _effects(program, backticks_run=False) if "system" in program else ():
-            inspector.script(shell_text, command.scope.child())
+    program = "".join(Options(command.args, "-F -v -f").operands[:1])
+    if "system" in program:
+        _code(program, [], command, inspector)
 
 
 def _as_node(command: Command, inspector: Inspector) -> str | None:

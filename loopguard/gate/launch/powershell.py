@@ -1,9 +1,10 @@
 """PowerShell, rewritten as the shell text that does the same, so that every other rule applies to it."""
 
 import re
+from dataclasses import replace
 
-from loopguard.gate.launch.scripts import Inspector, Launcher
-from loopguard.shell.model import UNKNOWN, Command
+from loopguard.gate.launch.scripts import Inspector, Launcher, read_script
+from loopguard.shell.model import UNKNOWN, Command, Scope
 
 # Quoted text, or one of the things that PowerShell spells in its own way.
 _TOKEN = re.compile(
@@ -33,9 +34,10 @@ _VALUED = ("-value", "-encoding", "-erroraction", "-headers", "-contenttype", "-
 _CLOUD_CMDLET = re.compile(r"(\w+)-(?:Az|Mg|AD|EC2|S3|RDS|IAM|Gce|Gcs)([A-Z]\w*)")
 
 
-def as_shell(text: str) -> str:
-    """The text with the shell's quotes, escapes and separators."""
-    return _TOKEN.sub(_respelt, text)
+def run(text: str, scope: Scope, inspector: Inspector) -> str:
+    """Judge PowerShell text, with the shell's quotes, escapes and separators in place of its own."""
+    scope = replace(scope.child(), is_powershell=True, unset=None)
+    return inspector.script(_TOKEN.sub(_respelt, text), scope)
 
 
 def _respelt(token: re.Match[str]) -> str:
@@ -81,19 +83,14 @@ def _powershell(command: Command, inspector: Inspector) -> str | None:
     lowered = [word.lower() for word in command.args]
     start = next((index for index, word in enumerate(lowered) if word in ("-c", "-command")), None)
     if start is not None:
-        return _run(" ".join(command.args[start + 1 :]), command, inspector)
+        return run(" ".join(command.args[start + 1 :]), command.scope, inspector)
     file = next((word for word in command.args if word.endswith(".ps1")), None)
-    text = inspector.disk.text(file, command.scope) if file else command.stdin
-    if file and text:
+    if file is None:
+        return run(command.stdin, command.scope, inspector) if command.stdin else None
+    if text := read_script(file, command, inspector):
         with inspector.inside(file):
-            return _run(text, command, inspector)
-    return None if file or not text else _run(text, command, inspector)
-
-
-def _run(text: str, command: Command, inspector: Inspector) -> str:
-    scope = command.scope.child()
-    scope.is_powershell = True
-    return inspector.script(as_shell(text), scope)
+            return run(text, command.scope, inspector)
+    return None
 
 
 LAUNCHERS: dict[str, Launcher] = {"pwsh powershell": _powershell}

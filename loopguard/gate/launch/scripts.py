@@ -12,8 +12,9 @@ from loopguard.gate.places import Disk
 from loopguard.project.packages import Package
 from loopguard.project.recipes import JUSTFILES, MAKEFILES, Recipes
 from loopguard.shell.model import DOWNLOADED, SHELLS, UNKNOWN, Command, Options, Scope, assignments, is_known
+from loopguard.shell.walk import Host
 
-_GENERATED = re.compile(r"(?:^|/)(?:configure|config\.status|libtool|gradlew|mvnw)$|/node_modules/|venv/bin/")
+_GENERATED = re.compile(r"(?:^|/)(?:configure|config\.status|libtool|gradlew|mvnw)$|(?:^|/)node_modules/|venv/bin/")
 _SHIPPING = re.compile(r"(?:deploy|publish)(?:[-_:.](?!.*(?:check|test|dry|local|lint|plan|build))[\w:.-]*)?")
 _FOLDER = "--prefix -C --dir --cwd"
 _OTHER_PACKAGE = "-w --workspace -F --filter"
@@ -22,22 +23,16 @@ _MANAGER_COMMANDS = """add audit bin cache ci config create dedupe deploy dlx ex
 login outdated pack publish remove rm unlink up update upgrade version why workspace workspaces x"""
 
 
-class Inspector(Protocol):
+class Inspector(Host, Protocol):
     """Judges what a launcher finds."""
 
     disk: Disk
-
-    def execute(self, command: Command) -> str:
-        """Judge a command, and say what it would print."""
 
     def script(self, text: str, scope: Scope, stdin: str | None = None) -> str:
         """Judge shell text, and say what it would print."""
 
     def is_exempt(self, command: Command) -> bool:
         """Whether the user allows the command. Raises `Held` if the user asks to see it."""
-
-    def step(self, characters: int = 0) -> None:
-        """Count work against the call's limit."""
 
     def inside(self, name: str) -> AbstractContextManager[None]:
         """Around the judging of a file."""
@@ -60,33 +55,30 @@ def refuse_download(text: str) -> None:
         raise Held("it runs code straight from another host, which the gate cannot read", "decision")
 
 
-def by_path(command: Command, inspector: Inspector) -> str | None:
-    """A program that is named by its path, and may be a script."""
-    word = command.argv[0]
-    text = None if _GENERATED.search(word) else inspector.disk.text(word, command.scope)
+def read_script(word: str, command: Command, inspector: Inspector) -> str | None:
+    """The text of a script that the command runs. One that is generated or cannot be read is judged by its name."""
+    text = None if _GENERATED.search(word) else inspector.disk.input(word, command)
     if text is None:
         judge_by_name(word, word, command)
+    return text
+
+
+def by_path(command: Command, inspector: Inspector) -> str | None:
+    """A program that is named by its path, and may be a script."""
+    text = read_script(command.argv[0], command, inspector)
+    if text is None or not is_known(text[:1]):  # the call may build or fetch the program
         return None
-    if not is_known(text[:1]):
-        return None  # a program that the call builds or fetches
     interpreter = text[2:200].partition("\n")[0].split() if text.startswith("#!") else []
     return inspector.execute(command.running([*(interpreter or ["sh"]), *command.argv]))
 
 
-def _text(text: str, scope: Scope, inspector: Inspector, stdin: str | None = None) -> str:
-    refuse_download(text)
-    return inspector.script(text, scope, stdin)
-
-
 def _file(word: str, scope: Scope, command: Command, inspector: Inspector) -> str | None:
-    text = None if _GENERATED.search(word) else inspector.disk.input(word, command)
-    if text is None:
-        judge_by_name(word, word, command)
-        return None
-    scope.variables["BASH_SOURCE"] = word
-    with inspector.inside(word):
-        return _text(text, scope, inspector, command.stdin)
-    return None  # it is past the limits
+    """What the script would print. None if it cannot be read, or is past the limits."""
+    if (text := read_script(word, command, inspector)) is not None:
+        scope.variables["BASH_SOURCE"] = word
+        with inspector.inside(word):
+            return inspector.script(text, scope, command.stdin)
+    return None
 
 
 def _shell(command: Command, inspector: Inspector) -> str | None:
@@ -99,10 +91,10 @@ def _shell(command: Command, inspector: Inspector) -> str | None:
         scope.unset = None
     if options.has("-c") and operands:
         scope.parameters = operands[1:] or [command.program]
-        return _text(operands[0], scope, inspector, command.stdin)
+        return inspector.script(operands[0], scope, command.stdin)
     if options.has("-s") or operands[:1] in ([], ["-"]):
         scope.parameters = [command.program, *operands]
-        return _text(command.stdin or "", scope, inspector)
+        return inspector.script(command.stdin or "", scope)
     scope.parameters = operands
     if inspector.is_exempt(command.running(operands)):
         return UNKNOWN
@@ -112,12 +104,9 @@ def _shell(command: Command, inspector: Inspector) -> str | None:
 def _source(command: Command, inspector: Inspector) -> str | None:
     if not command.args:
         return None
-    scope, outer = command.scope, command.scope.parameters
-    if command.args[1:]:
-        scope.parameters = command.args
-    printed = _file(command.args[0], scope, command, inspector)
-    scope.parameters = outer
-    scope.resume()
+    scope = command.scope
+    with scope.calling(command.args if command.args[1:] else scope.parameters):
+        printed = _file(command.args[0], scope, command, inspector)
     if printed is None:  # a file that cannot be read may set anything
         scope.unsure.update(scope.variables)
         scope.unset = None
@@ -125,7 +114,7 @@ def _source(command: Command, inspector: Inspector) -> str | None:
 
 
 def _eval(command: Command, inspector: Inspector) -> str:
-    return _text(" ".join(command.args), command.scope, inspector, command.stdin)
+    return inspector.script(" ".join(command.args), command.scope, command.stdin)
 
 
 def _trap(command: Command, inspector: Inspector) -> str:
@@ -154,7 +143,10 @@ def _package_script(command: Command, inspector: Inspector) -> str | None:
         return None
     args = [word for word in args if word != "--"]
     scope = command.scope.child(cwd=options.value(_FOLDER))
-    package = Package("" if options.has(_OTHER_PACKAGE) else _nearest_package(scope, inspector))
+    nearest = None if options.has(_OTHER_PACKAGE) else inspector.disk.nearest("package.json", scope)
+    scope.cwd, text = nearest or (scope.cwd, "")
+    inspector.step(len(text) // 10)
+    package = Package(text)
     scripts = package.scripts
     if name not in scripts:
         if not scripts:
@@ -164,15 +156,6 @@ def _package_script(command: Command, inspector: Inspector) -> str | None:
         with inspector.inside(f"the script {script!r} of package.json"):
             inspector.script(f"{scripts[script]} {shlex.join(args) if script == name else ''}", scope.child())
     return UNKNOWN
-
-
-def _nearest_package(scope: Scope, inspector: Inspector) -> str:
-    """The text of the nearest package.json, whose folder becomes the scope's."""
-    if not (found := inspector.disk.nearest("package.json", scope)):
-        return ""
-    scope.cwd, text = found
-    inspector.step(len(text) // 10)
-    return text
 
 
 def _run_all(command: Command, inspector: Inspector) -> str:

@@ -5,19 +5,9 @@ import re
 from loopguard.gate.calls import Held
 from loopguard.gate.output import FINDERS
 from loopguard.gate.places import Disk, is_loopback
-from loopguard.gate.rules import (
-    clients,
-    databases,
-    discards,
-    files,
-    http,
-    listed,
-    machines,
-    secrets,
-    supervisor,
-    vocabulary,
-)
+from loopguard.gate.rules import clients, databases, discards, files, http, listed, machines, secrets, supervisor
 from loopguard.gate.rules.table import Arguments, Table, by_program
+from loopguard.gate.rules.vocabulary import CLIENTS, LOCAL, MANAGERS
 from loopguard.shell.model import Command
 
 _ENDPOINT = re.compile(
@@ -34,19 +24,12 @@ _TABLE = Table(listed.RULES)
 _FAMILIES = (files, discards, http, databases, machines, supervisor)
 _CHECKS = by_program(*(family.CHECKS for family in _FAMILIES), http.CLIENT_CHECKS, machines.CLIENT_CHECKS)
 _DELETING = by_program(files.CHECKS, discards.CHECKS, machines.CHECKS)
-_LISTED = vocabulary.CLIENTS.union(vocabulary.MANAGERS, _TABLE.lines)
+_LISTED = CLIENTS.union(MANAGERS, _TABLE.lines)
 # The rule for unlisted clients leaves these alone too, since other rules read their arguments more closely.
 _READ_CLOSELY = [*by_program(files.CHECKS, http.CHECKS, machines.CHECKS, databases.CHECKS), *supervisor.KILLERS]
-_LOCAL = vocabulary.LOCAL.union(_READ_CLOSELY, FINDERS) - vocabulary.CLIENTS
-
-
-def is_local(program: str) -> bool:
-    """Whether the program's words are files, patterns and the like, and so neither verbs nor another command."""
-    return program in _LOCAL
-
-
-def has_rules(program: str) -> bool:
-    return program in _LOCAL or program in _LISTED or program in _CHECKS
+# Their words are files, patterns and the like, and so neither verbs nor another command.
+LOCAL_PROGRAMS = LOCAL.union(_READ_CLOSELY, FINDERS) - CLIENTS
+KNOWN_PROGRAMS = LOCAL_PROGRAMS.union(_LISTED, _CHECKS)
 
 
 def check(command: Command, disk: Disk) -> bool:
@@ -80,7 +63,7 @@ def check_innermost(command: Command, disk: Disk, is_harmless: bool) -> None:
     """The rules for any program, which must not see a wrapper: its arguments are another command's."""
     secrets.check(command, disk)
     machines.check_remote(command)
-    if not is_harmless and not is_local(command.program):
+    if not is_harmless and command.program not in LOCAL_PROGRAMS:
         machines.check_disks(command)
         clients.check(command, Arguments(command.args), disk)
 

@@ -121,7 +121,8 @@ def _judge(command: Command, arguments: Arguments) -> None:
     args = [part for word in command.args for part in (word.split("=", 1) if word.startswith("--") else [word])]
     sql = [text for before, text in pairwise(args) if before in _BEFORE_SQL and " " in text and databases.is_sql(text)]
     if sql and not any(map(_FILE.fullmatch, args)):
-        databases.check_sql(program, "\n;".join(sql), _has_an_address(command, arguments))
+        is_remote = _has_an_address(command, arguments)
+        databases.check_statements(program, "\n;".join(sql), "remote" if is_remote else "unnamed")
     if method := next(filter(None, map(_METHOD.fullmatch, sorted(arguments.options))), None):
         if method[1] != "GET":
             judge_phrase(f"{program} {method[0]}", Phrase("send", [], []), Reach.UNKNOWN)

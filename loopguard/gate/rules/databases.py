@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from io import StringIO
 from typing import Literal, NamedTuple
 
@@ -154,21 +153,20 @@ def _where(command: Command, options: Options, inherited_host: str = "") -> Wher
     stages += options.values("--env --settings")
     if UNKNOWN in options.operands[:1] + options.values("-d --dbname -u --uri") or any(map(_PRODUCTION.search, stages)):
         return "remote"  # as in `psql "$DATABASE_URL"`
-    names = (
-        stages + options.values("-d -D --dbname --database") + [word for word in options.operands if " " not in word]
-    )
+    names = stages + options.values("-d -D --dbname --database")
+    names += (word for word in options.operands if " " not in word)
     is_scratch = any(_SCRATCH.search(name) for name in names if len(name) < 100)
     return "loopback" if is_scratch or hosts else "unnamed"
 
 
 def _tool(command: Command, disk: Disk) -> None:
     if found := _TABLE.find(command.program, Arguments(command.args)):
-        rule, words = found
+        line, words = found
         where = _where(command, Options(command.args, "-h --host -U -p -d --dbname --env --settings"))
-        if where == "remote" or (where == "unnamed" and rule.why != _WRITES):
-            raise Held(f"{words} {rule.why}")
+        if where == "remote" or (where == "unnamed" and line.why != _WRITES):
+            raise Held(f"{words} {line.why}")
         if not any("://" in word for word in command.args) and (host := _remote_database(command, disk)):
-            raise Held(f"{words} {rule.why} ({host})")
+            raise Held(f"{words} {line.why} ({host})")
 
 
 def _client(command: Command, disk: Disk) -> None:
@@ -190,19 +188,14 @@ def _client(command: Command, disk: Disk) -> None:
     else:
         texts += [word for word in options.operands if " " in word]
     for text in texts:
-        _statements(command.program, text, language, where)
+        check_statements(command.program, text, where, language)
 
 
 def is_sql(text: str) -> bool:
     return bool(_STARTS_AS_SQL.match(_NOT_CODE.sub(" ", text)))
 
 
-def check_sql(tool: str, text: str, is_remote: bool) -> None:
-    """Judge the statements that a tool is given."""
-    _statements(tool, text, _SQL, "remote" if is_remote else "unnamed")
-
-
-def _statements(program: str, text: str, language: Language, where: Where) -> None:
+def check_statements(program: str, text: str, where: Where, language: Language = _SQL) -> None:
     code = " ".join(_NOT_CODE.sub("''", text).replace("''", " ").split()) if language is _SQL else text.strip()
     targets = [name.strip().partition(" ")[0] for names in _DROPPED.findall(code) for name in names.split(",")]
     is_scratch = where == "unnamed" and targets and all(map(_SCRATCH.search, targets))
@@ -314,16 +307,13 @@ def _variables(command: Command, files: list[str], disk: Disk) -> dict[str, Addr
     values = {**os.environ, **command.scope.variables}
     found = {name: Address(value, name) for name, value in values.items()}
     for file in files:
-        for name, value in dict(_assignments(file, command, disk)).items():
+        _, text = disk.nearest(file, command.scope) or ("", "")
+        written = {each.key: each.value for each in parse_stream(StringIO(text)) if each.key and each.value is not None}
+        for name, value in written.items():
             if name not in values:
                 values[name] = "".join(atom.resolve(values) for atom in parse_variables(value))
                 found[name] = Address(values[name], f"{name} in {os.path.basename(file)}")
     return {name: address for name, address in found.items() if address.text}
-
-
-def _assignments(file: str, command: Command, disk: Disk) -> Iterator[tuple[str, str]]:
-    _, text = disk.nearest(file, command.scope) or ("", "")
-    return ((each.key, each.value) for each in parse_stream(StringIO(text)) if each.key and each.value is not None)
 
 
 def _is_address(name: str, value: str) -> bool:

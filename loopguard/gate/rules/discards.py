@@ -72,7 +72,7 @@ def _clean(losses: Losses, folder: str, options: Options) -> None:
 
 
 def _discard_edits(losses: Losses, folder: str, pathspecs: list[str], *, in_submodules: bool) -> None:
-    for path in losses.copies.edited_files(folder, *_globs(pathspecs)):
+    for path in losses.copies.edited_files(folder, *_globs(pathspecs)) or ():
         if os.path.isfile(path):
             losses.destroy(path, "discards the edits to")
         elif in_submodules and os.path.exists(os.path.join(path, ".git")):

@@ -16,7 +16,6 @@ _VALUED = {
     "rsync": "-e -f -T --rsh --exclude --include --filter --exclude-from --files-from --port --rsync-path --chmod",
 }
 _TRANSFERS = ("cp", "mv", "sync", "rsync", "copy", "copyto", "move", "moveto", "mirror", "bisync")
-_BUCKET = re.compile(r"[\w-]+:")
 _BUCKET_VALUED = """--exclude --include --profile --region --acl --cache-control --content-type --storage-class
 --endpoint-url --sse --metadata --transfers --config --filter --project --output -x -h"""
 _UPLOAD = re.compile(r"(?:^|[;\n])\s*+-?(m?put|reput|m?rm|rmdir|rename|m?delete|mkdir|mirror\s+(?:-\w*R|--reverse))\b")
@@ -72,18 +71,18 @@ def _transfer(command: Command, disk: Disk) -> None:
     if start is None or len(operands) < start + 3 or (command.program == "rclone" and "-n" in command.args):
         return
     verb, source, *_, target = operands[start:]
-    if _BUCKET.match(target) or (verb.startswith(("mv", "move", "bi")) and _BUCKET.match(source)):
+    changed = [source, target] if verb.startswith(("mv", "move", "bi")) else [target]
+    if any(_is_bucket(word, command) for word in changed):
         raise Held(f"{command.program} {verb} changes data in remote storage")
 
 
-def _minio_transfer(command: Command, disk: Disk) -> None:
+def _is_bucket(word: str, command: Command) -> bool:
     """MinIO spells a bucket like a relative path, `ALIAS/BUCKET`, so a folder of that name tells them apart."""
-    operands = Options(command.args, _BUCKET_VALUED).operands
-    if len(operands) >= 3 and operands[0] in _TRANSFERS:
-        alias, _, bucket = operands[-1].partition("/")
-        if bucket and re.fullmatch(r"[\w-]+", alias) and not os.path.isdir(command.scope.path(alias)):
-            raise Held(f"{command.program} {operands[0]} changes data in remote storage")
+    if command.program not in ("mc", "mcli"):
+        return bool(re.match(r"[\w-]+:", word))
+    alias = re.match(r"[\w-]+(?=/.)", word)
+    return bool(alias and not os.path.isdir(command.scope.path(alias[0])))
 
 
 CHECKS = {"scp rsync": _copy, "sftp ftp lftp smbclient": _session}
-CLIENT_CHECKS = {"aws gsutil gcloud rclone azcopy s3cmd s5cmd b2": _transfer, "mc mcli": _minio_transfer}
+CLIENT_CHECKS = {"aws gsutil gcloud rclone azcopy s3cmd s5cmd b2 mc mcli": _transfer}

@@ -72,8 +72,8 @@ def read(word: str, scope: Scope, disk: Disk) -> None:
 def search(word: str, pattern: str, scope: Scope, disk: Disk) -> None:
     """Hold a search through a credential store, or for credentials through a home or system folder."""
     read(word, scope, disk)
-    if _SECRET_WORDS.search(pattern[:1000]) and _is_wide(scope.path(word), disk):
-        raise Held(f"it searches {disk.shown(scope.path(word))} for credentials", "missing")
+    if _SECRET_WORDS.search(pattern[:1000]):
+        _guard_search(scope.path(word), disk)
 
 
 def check(command: Command, disk: Disk) -> None:
@@ -115,19 +115,18 @@ def _argument(word: str, command: Command, disk: Disk) -> None:
 
 def _find(command: Command, disk: Disk) -> None:
     found = search_of(command)
-    if any(
-        name in _SECRET_NAMES or f"{name}*" in _SECRET_NAMES or _SECRET_GLOBS.fullmatch(name) for name in found.names
-    ):
-        for root in map(command.scope.path, found.roots):
-            if _is_wide(root, disk):
-                raise Held(f"it searches {disk.shown(root)} for credentials", "missing")
+    names = {*found.names, *(f"{name}*" for name in found.names)}
+    if not names.isdisjoint(_SECRET_NAMES) or any(map(_SECRET_GLOBS.fullmatch, found.names)):
+        for root in found.roots:
+            _guard_search(command.scope.path(root), disk)
 
 
-def _is_wide(path: str, disk: Disk) -> bool:
-    """Whether the path takes in a whole home folder, its settings or the system's."""
+def _guard_search(path: str, disk: Disk) -> None:
+    """Hold a search for credentials that takes in a whole home folder, its settings or the system's."""
     rest = disk.under_home(path)
-    if _LOG.fullmatch(posixpath.basename(path)):
-        return False
-    if rest is not None and rest.count("/") == 0 and rest[:1] in ("", ".", "*"):
-        return not disk.in_project(path)
-    return path == "/etc" or any(covers(path, home) for home in (*disk.homes, "/home"))
+    if rest is not None and "/" not in rest and rest[:1] in ("", ".", "*"):
+        is_wide = not disk.in_project(path)
+    else:
+        is_wide = path == "/etc" or any(covers(path, home) for home in (*disk.homes, "/home"))
+    if is_wide and not _LOG.fullmatch(posixpath.basename(path)):
+        raise Held(f"it searches {disk.shown(path)} for credentials", "missing")

@@ -24,7 +24,7 @@ def check(call: Call, names_project_files: bool) -> None:
         http.request(call.tool, method, [url], call.field("body data"))
     elif databases.is_sql(sql) and not is_search:
         if not names_project_files:
-            databases.check_sql(call.tool, sql, is_remote(call))
+            databases.check_statements(call.tool, sql, "remote" if is_remote(call) else "unnamed")
     elif " " not in call.command_line():  # more than a word is judged as shell text
         action = call.field(_VERB_KEYS)
         named_action = [] if " " in action else split_name(action)[:3]  # a sentence names no operation
