@@ -17,7 +17,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from loopguard.core.programs import Finished
+from loopguard.core.calls import Finished
 from loopguard.gate.calls import Held, RefusedCall
 from loopguard.paths import nearest_git
 from loopguard.project.files import is_build_folder, is_generated
