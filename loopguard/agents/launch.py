@@ -49,7 +49,7 @@ class AgentLaunch:
     schema_option: ClassVar[str | None] = None  # by which the user asks for a result in a shape of their own
     format_options: ClassVar[Collection[str]] = ("--output-format",)  # by which the user asks for JSON on stdout
     unattended: ClassVar[Collection[str]] = ()  # the arguments that `init` writes. The task comes on stdin
-    read_only: ClassVar[Collection[str]] = ()  # those that start it afresh as a reviewer, in the same way
+    reviewing: ClassVar[Collection[str]] = ()  # those that start it afresh as a reviewer, in the same way
     model_options: ClassVar[Collection[str]] = ()  # a reviewer keeps these
 
     args: list[str] = field(default_factory=list)  # without the program
@@ -172,7 +172,7 @@ class AgentLaunch:
         self.args[self.end_of_options : self.end_of_options] = words
 
     def reviewing_args(self) -> list[str]:
-        return [*self.read_only, *self.as_given(*self.model_options)]
+        return [*self.reviewing, *self.as_given(*self.model_options)]
 
     @property
     def prints_json(self) -> bool:

@@ -71,6 +71,9 @@ class ClaudeLaunch(AgentLaunch):
     agent = "claude"
     valued_options = (*_MODEL_AND_SETTINGS, _APPEND, _APPEND_FILE, "--input-format", "--output-format")
     schema_option = "--json-schema"
+    unattended = ("-p", "--allowedTools", "Bash,Edit,Write")  # skipping permissions is refused to root
+    reviewing = ("-p", "--strict-mcp-config", "--tools", "Read,Grep,Glob")
+    model_options = (*_MODEL_AND_SETTINGS, "--bare")
 
     @property
     def calls_a_model(self) -> bool:
@@ -80,7 +83,7 @@ class ClaudeLaunch(AgentLaunch):
     @property
     def needs_relay(self) -> bool:
         """It then has no login either. The relay is no way round an organisation's ban on hooks."""
-        return self._switch(*_BARE) is not None and not self.forbidding_policy()
+        return self.switch(*_BARE) is not None and not self.forbidding_policy()
 
     @property
     def model_url(self) -> str | None:
@@ -109,11 +112,11 @@ class ClaudeLaunch(AgentLaunch):
         """loopguard's own `--settings` overrides `disableAllHooks`, but only where that wakes no hook of another's."""
         if policy := self.forbidding_policy():
             return policy
-        if switch := self._switch(*_BARE):
+        if switch := self.switch(*_BARE):
             fault = self.hooks_are_off(switch)
             relay = "The relay gates it if that is on, ANTHROPIC_API_KEY is exported, and its settings name no URL"
             return fault._replace(text=f"{fault.text}. {relay}")
-        if switch := self._switch(*_SAFE_MODE):
+        if switch := self.switch(*_SAFE_MODE):
             return self.hooks_are_off(switch)
         settings = self.settings()
         has_others = any(table(values, "hooks") or table(values, "enabledPlugins") for values in settings.values())
@@ -130,14 +133,6 @@ class ClaudeLaunch(AgentLaunch):
 
     def writable(self) -> list[Path]:
         return [self.config_folder, self._account_file]
-
-    def unattended_args(self, in_git: bool) -> list[str]:
-        """Skipping permissions is refused to root."""
-        return ["-p", "--allowedTools", "Bash,Edit,Write"]
-
-    def reviewing_args(self) -> list[str]:
-        own = self.as_given(*_MODEL_AND_SETTINGS, "--bare")
-        return ["-p", *own, "--strict-mcp-config", "--tools", "Read,Grep,Glob"]
 
     def reach_tools(self, variables: ToolVariables, folder: Path) -> str | None:
         """Its sandbox has a proxy of its own, and no other way out."""
@@ -160,7 +155,7 @@ class ClaudeLaunch(AgentLaunch):
 
     @property
     def keeps_transcript(self) -> bool:
-        return not self._switch("--no-session-persistence", "CLAUDE_CODE_SKIP_PROMPT_HISTORY")
+        return not self.switch("--no-session-persistence", "CLAUDE_CODE_SKIP_PROMPT_HISTORY")
 
     @property
     def may_use_a_login(self) -> bool:
@@ -267,12 +262,6 @@ class ClaudeLaunch(AgentLaunch):
         if not self.env.get(_BASE_URL):  # behind one, Claude does not apply the server's
             paths.append(self.config_folder / "remote-settings.json")
         return {str(path): read_settings(path) for path in paths}
-
-    def _switch(self, flag: str, variable: str) -> str | None:
-        """Whichever of the two is given."""
-        if self.has(flag):
-            return flag
-        return variable if is_on(self.env, variable) else None
 
 
 def trial(stub: StubModel) -> ClaudeLaunch:

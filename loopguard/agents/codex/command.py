@@ -44,7 +44,7 @@ class CodexLaunch(AgentLaunch):
     housekeeping = (*_NO_MODEL, "-h", "--help", "-V", "--version")
     schema_option = "--output-schema"
     format_options = ()  # its `--json` cannot meter it
-    read_only = ("exec", "--sandbox", "read-only", "--skip-git-repo-check")
+    reviewing = ("exec", "--sandbox", "read-only", "--skip-git-repo-check")
     model_options = ("-m", "--model", "--oss", "--local-provider", *_CONFIG, *_PROFILE, *_FOLDER, _IGNORE_CONFIG)
 
     @property

@@ -72,7 +72,7 @@ class GeminiLaunch(AgentLaunch):
     housekeeping = (*_NO_MODEL_WORDS, *_NO_MODEL_FLAGS, "--delete-session")
     format_options = ("-o", "--output-format")
     unattended = ("--yolo", "--skip-trust")  # it would ask before each tool, and whether to trust the folder
-    read_only = ("--approval-mode", "default", "--skip-trust")  # it leaves out the tools that would need approval
+    reviewing = ("--approval-mode", "default", "--skip-trust")  # it leaves out the tools that would need approval
     model_options = ("-m", "--model")
 
     def lack_of_hooks(self) -> Blind | None:

@@ -126,7 +126,7 @@ class OpencodeLaunch(AgentLaunch):
     housekeeping = (*AgentLaunch.housekeeping, *_NO_MODEL)
     format_options = ("--format",)
     unattended = ("run",)
-    read_only = ("run", "--agent", "plan")  # its own agent that may not edit
+    reviewing = ("run", "--agent", "plan")  # its own agent that may not edit
     model_options = ("-m", "--model", "--variant")
 
     _for_tools: Mapping[str, str] = {}  # variables, which wait for `add_plugin`
