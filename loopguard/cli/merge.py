@@ -77,6 +77,8 @@ class _Leftover(NamedTuple):
     what: str
     paths: list[Path]
     worktree: Worktree | None = None
+    kept: Path | None = None  # gets the worktree's only copies
+    kept_size: int = 0
 
 
 def clean(yes: Annotated[bool, switch("--yes", help="Remove them without asking.")] = False) -> None:
@@ -89,15 +91,17 @@ def clean(yes: Annotated[bool, switch("--yes", help="Remove them without asking.
         leftovers = list(_leftovers(git, stack))
         if not leftovers:
             return show(["There is nothing to remove."])
-        sizes = [sum(map(_size_of, each.paths)) for each in leftovers]
+        sizes = [sum(map(_size_of, each.paths)) - each.kept_size for each in leftovers]
         show(table([(size(count), printable(each.what)) for count, each in zip(sizes, leftovers, strict=True)]))
         if not (yes or (sys.stdin.isatty() and _agrees("Remove them?"))):
             return show([f"Nothing was removed. `loopguard clean --yes` frees {size(sum(sizes))}."])
         for leftover in leftovers:
             try:
-                if leftover.worktree:
+                if leftover.worktree and leftover.kept:
+                    if saved := leftover.worktree.save_only_copies(leftover.kept):
+                        say(saved)
                     leftover.worktree.discard()
-            except GitError as error:
+            except (GitError, OSError) as error:
                 raise UsageError(f"cannot remove {leftover.what}: {error}. Put that right") from None
             for path in leftover.paths:
                 files.remove(path)
@@ -128,7 +132,9 @@ def _leftovers(git: Git, locks: ExitStack) -> Iterator[_Leftover]:
                 if why := _why_needed(worktree, is_resumable=is_unfinished(Reader(run.journal).fold().ended)):
                     say(f"kept the worktree of {whose}: {why}")
                 else:
-                    yield _Leftover(f"the merged worktree and branch of {whose}", [job.worktree], worktree)
+                    kept_size = sum(_size_of(job.worktree / name) for name in worktree.origins.only_copies())
+                    what = f"the merged worktree and branch of {whose}"
+                    yield _Leftover(what, [job.worktree], worktree, run.kept, kept_size)
         except (UsageError, GitError) as error:
             say(f"kept {job.path}: {error}")
 
@@ -148,9 +154,9 @@ def _unshared_store(job: JobFolder, orphans: set[Path]) -> list[Path]:
     return [link.resolve()] if link.is_symlink() and orphans.issuperset(all_stores(link)[link.resolve()]) else []
 
 
-def _size_of(folder: Path) -> int:
-    found = (files.status(os.path.join(parent, name)) for parent, _, names in os.walk(folder) for name in names)
-    return sum(each.st_size for each in found if each)
+def _size_of(path: Path) -> int:
+    below = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names)
+    return sum(each.st_size for each in map(files.status, below if files.is_folder(path) else [path]) if each)
 
 
 def _agrees(question: str) -> bool:

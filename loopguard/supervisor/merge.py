@@ -85,7 +85,7 @@ def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:
     if standing.into == "HEAD":
         raise UsageError("you are on no branch. Switch to the one that is to get the work")
     if standing.is_merged:
-        return f"{standing.into} has all the work of {worktree.branch}. {_clear_up(worktree)}"
+        return f"{standing.into} has all the work of {worktree.branch}. {_clear_up(context, worktree)}"
     if start := worktree.start_that_head_lacks(standing):
         raise UsageError(_about_other_start(worktree, standing, start))
     if names := sorted(set(worktree.users.in_the_way_of(standing)) - worktree.origins.superseded()):
@@ -104,7 +104,8 @@ def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:
     replaced = _advance(context, worktree, standing, result)
     how = "as one commit" if squash else f"with {plural(standing.ahead, 'commit')}"
     checked = "the check passes on it" if context.task.caps.has_check else "the job has no check"
-    return f"{worktree.branch} is merged into {standing.into} {how}, and {checked}. {replaced}{_clear_up(worktree)}"
+    cleared = _clear_up(context, worktree)
+    return f"{worktree.branch} is merged into {standing.into} {how}, and {checked}. {replaced}{cleared}"
 
 
 def _advance(context: RunContext, worktree: Worktree, standing: BranchStanding, result: str) -> str:
@@ -163,7 +164,7 @@ def _how_to_mend(worktree: Worktree, standing: BranchStanding) -> str:
     return f"Mend it in {worktree.path}, or `loopguard tell` the agent and `loopguard resume`. Then merge again"
 
 
-def _clear_up(worktree: Worktree) -> str:
+def _clear_up(context: RunContext, worktree: Worktree) -> str:
     """The merge stands, whatever happens here."""
     try:
         changed, _ = worktree.origins.named_files
@@ -172,7 +173,8 @@ def _clear_up(worktree: Worktree) -> str:
         if names := worktree.uncommitted_work():
             cure = "Move or delete that, and `loopguard clean` removes the rest"
             return f"{copied}{worktree.path} stays, since only it has {first_few(names)}. {cure}"
+        saved = worktree.save_only_copies(context.run.kept)
         worktree.discard()
     except (GitError, OSError) as error:
         return f"{worktree.path} could not be removed: {error}"
-    return f"{copied}The worktree and the branch are removed"
+    return f"{copied}The worktree and the branch are removed{saved and '. '}{saved}"

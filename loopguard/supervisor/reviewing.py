@@ -178,7 +178,7 @@ def _on_branch(worktree: Worktree, old: str, new: str) -> str:
 
 def _not_on_branch(worktree: Worktree) -> str:
     with suppress(GitError, OSError):
-        if names := worktree.uncommitted_work():
+        if names := [*worktree.uncommitted_work(), *worktree.origins.only_copies()]:
             return f"\n\nNot committed, and so not in that diff: {first_few(names, most=_MOST_FILES)}"
     return ""
 

@@ -40,13 +40,13 @@ class Notes:
     with_secrets: Entries = field(default_factory=dict)  # a later command may not have the variable that held one
     setup: str | None = None  # the command that last succeeded
     setup_files: list[str] = field(default_factory=list)  # never committed. A folder stands for all that is in it
-    outputs: list[str] = field(default_factory=list)  # each ignored file that `setup` or a check was seen to make
+    made: Entries = field(default_factory=dict)  # the files of `setup` and the ignored ones of a check, as left by it
     accepted: Sequence[object] = ()  # a commit that needs no check of its own, and that check
 
     @classmethod
     def load(cls, file: Path) -> "Notes":
         stored = {key: value for key, value in (load_json(file) or {}).items() if key in cls.__annotations__}
-        for key in ("users_edits", "named", "taken", "no_work", "with_secrets"):
+        for key in ("users_edits", "named", "taken", "no_work", "with_secrets", "made"):
             stored[key] = {name: _stored_entry(value) for name, value in stored.get(key, {}).items()}
         return cls(**stored)
 
@@ -194,7 +194,7 @@ class Origins:
         That includes what git ignores, since the agent may rewrite `.gitignore`.
         """
         notes, before = self.notes, self.look()
-        ignored_before = set(self.own.files_in(before.ignored))
+        others = self.not_as_made(before.ignored)
         notes.setup = None
         try:
             yield
@@ -203,7 +203,7 @@ class Origins:
             after = self.look()
             made = after.ignored.union(after.uncommitted).difference(*before)
             self.pass_over(made)
-            self.note_outputs(set(self.own.files_in(after.ignored)) - ignored_before)
+            self.note_outputs(self.own, set(self.own.files_in(after.ignored | made)) - others)
             self.mark_as_no_work(
                 name for name, letters in after.uncommitted.items() if letters != NEW or name not in made
             )
@@ -213,23 +213,32 @@ class Origins:
         self.notes.setup_files = sorted({*self.notes.setup_files, *names})
         self.save()
 
-    def note_outputs(self, files: Iterable[str]) -> None:
-        """`setup` or a check has made these ignored files, here or in a fresh copy, and so can make them again."""
-        names = {*self.notes.outputs, *files}
-        self.notes.outputs = sorted(name for name in names if os.path.lexists(f"{self.own.top}/{name}"))
+    def note_outputs(self, where: Checkout, files: set[str]) -> None:
+        """`setup` or a check has left these files so, here or in a fresh copy, and can make them again."""
+        made = self.notes.made | where.entries(files - self.unchanged(self.notes.made))
+        self.notes.made = {name: entry for name, entry in made.items() if os.path.lexists(f"{self.own.top}/{name}")}
         self.save()
 
-    def without_output(self, ignored: Iterable[str]) -> dict[str, set[str]]:
-        """Those of these ignored paths that hold files which are neither caches nor output, each with those files.
+    def not_as_made(self, paths: Iterable[str]) -> set[str]:
+        """The files at or under these paths, but for caches and those that are as `setup` or a check left them.
 
-        No name tells that a file is output: a person may write into `build` too.
+        No name tells that a file is output: a person may write into `build` too, or edit what is there.
         """
-        known = {*self.notes.outputs, *self.notes.setup_files, *self.notes.named}
-        return {name: files for name in ignored if (files := set(self.own.files_in([name])) - known)}
+        return set(self.own.files_in(paths)) - self.unchanged(self.notes.made)
+
+    def only_copies(self) -> list[str]:
+        """The paths that are never committed, and hold a file that neither `setup` nor a check is known to make."""
+        status = self.own.status(ignored=True) if (self.own.top / ".git").exists() else {}
+        paths = {name for name, kind in status.items() if kind == IGNORED or (kind == NEW and name in self.notes.made)}
+        files = self.not_as_made(paths).difference(self.notes.named)
+        return sorted(paths.intersection(above for name in files for above in lineage(name)))
 
     def ignored_code(self) -> Iterator[str]:
         """What git ignores, and is in a language of the tracked files around it, unless it looks like a build."""
-        for name, files in sorted(self.without_output(self.own.listed(IGNORED)).items()):
+        known = {*self.notes.made, *self.notes.setup_files, *self.notes.named}
+        for name in sorted(self.own.listed(IGNORED)):
+            if not (files := set(self.own.files_in([name])) - known):
+                continue
             around = self.own.git.fields("ls-files", "-z", "--", str(Path(name).parent))
             languages = tuple({Path(file).suffix for file in around if is_source_code(file)})
             if any(file.endswith(languages) for file in files) and not is_beside_a_manifest(f"{self.own.top}/{name}"):
@@ -237,7 +246,7 @@ class Origins:
 
     def output_test(self) -> Callable[[str], bool]:
         """A test of whether a file came from `setup`, or from a check while git ignored it."""
-        made = {name.rstrip("/") for name in (*self.notes.setup_files, *self.notes.outputs)}
+        made = {name.rstrip("/") for name in (*self.notes.setup_files, *self.notes.made)}
         return lambda name: not made.isdisjoint(lineage(name))
 
     def never_committed_test(self) -> Callable[[str], bool]:

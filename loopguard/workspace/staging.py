@@ -34,7 +34,7 @@ class Staging:
         self._own, self._users, self._git = origins.own, origins.users, origins.own.git
         self._branch = branch
         self._secrets = _UsersSecrets(origins.users, known_secrets)
-        self._ignored_before_check: set[str] = set()
+        self._not_the_checks: set[str] = set()  # ignored files that may hold work, even if the check writes to them
         self.taken_back: set[str] = set()  # the user's files that the agent committed, and a later commit took out
 
     def stage(self) -> None:
@@ -43,7 +43,7 @@ class Staging:
         # `git status` would not look at a file that is marked --assume-unchanged, as `core.ignoreStat` marks them all.
         self._git.text("update-index", "-q", "--unmerged", "--ignore-submodules", "--really-refresh", fine=(0, 1))
         uncommitted, ignored = self._origins.look()
-        self._ignored_before_check = set(self._own.files_in(ignored))
+        self._not_the_checks = self._origins.not_as_made(ignored)
         work, self._origins.left_out = self._fit_and_unfit(uncommitted)
         if self._origins.notes.with_secrets:
             self._origins.save()
@@ -63,7 +63,7 @@ class Staging:
         """
         origins, notes = self._origins, self._origins.notes
         uncommitted, ignored = origins.look()
-        origins.note_outputs(set(self._own.files_in(ignored)) - self._ignored_before_check)
+        origins.note_outputs(self._own, set(self._own.files_in(ignored)) - self._not_the_checks)
         unstaged = {name for name, letters in uncommitted.items() if letters[1] != " "}
         if with_rewritten:
             others = unstaged.difference(notes.users_edits, notes.setup_files, origins.left_out)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from loopguard.core.words import first_few
 from loopguard.errors import UsageError
 from loopguard.project.git import Git, GitError, under_dot_git
 from loopguard.workspace import files
@@ -135,7 +136,7 @@ class Worktree:
                 self.users.git.text("worktree", "add", "--quiet", "--detach", str(self._fresh_copy), commit)
             copy = Checkout(self.users.git, self._fresh_copy)
             yield copy
-            self.origins.note_outputs(copy.files_in(copy.listed(IGNORED)))
+            self.origins.note_outputs(copy, set(copy.files_in(copy.listed(IGNORED))))
         finally:
             with self._alone():
                 self._remove(self._fresh_copy)
@@ -147,17 +148,26 @@ class Worktree:
         self.users.copy_files([name for name in self.origins.notes.named if not (copy.top / name).exists()], copy.top)
 
     def uncommitted_work(self) -> list[str]:
-        """What nothing else has a copy of, but for what `setup` or the check can make again."""
+        """What nothing else has a copy of, but for the files that are never committed."""
         if not self.exists:
             return os.listdir(self.path) if self.path.exists() else []
         origins = self.origins
-        uncommitted, ignored = origins.look()
-        names = origins.work_among(uncommitted).union(*origins.named_files)
-        names.update(os.path.commonpath(list(files)) for files in origins.without_output(ignored).values())
+        names = origins.work_among(origins.look().uncommitted).union(*origins.named_files)
         submodules = filter(None, map(self.own.inner, self.own.submodules()))
         names.update(str(inner.top.relative_to(self.path)) for inner in submodules if inner.has_unpushed_commits())
         on_no_branch = self.own.git.text("rev-list", "--abbrev-commit", "HEAD", "--not", "--branches").split()
         return [*sorted(names), *(f"commit {commit}" for commit in on_no_branch)]
+
+    def save_only_copies(self, all_kept: Path) -> str:
+        """Copy out the files that are never committed, unless they can be made again. Return words on them.
+
+        Most are the agent's builds and logs, but nothing tells those from a file that was written by hand.
+        """
+        if not (names := self.origins.only_copies()):
+            return ""
+        kept = Kept.new(all_kept / "from-worktree", str(self.path))
+        kept.set_aside({f"{self.path}/{name}": "changed" for name in names})
+        return f"{kept.path} has a copy of what git did not track: {first_few(names)}"
 
     def discard(self) -> None:
         """Remove it and its branch."""
@@ -171,7 +181,7 @@ class Worktree:
     def discard_if_unused(self) -> None:
         """The start was refused. Remove what it has made, unless that holds work."""
         with suppress(GitError, OSError):
-            if self._is_new and self._is_merged() and not self.uncommitted_work():
+            if self._is_new and self._is_merged() and not (self.uncommitted_work() or self.origins.only_copies()):
                 self.discard()
 
     def counterpart(self, path: Path) -> Path:

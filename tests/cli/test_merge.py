@@ -30,6 +30,13 @@ def commit(repo, name):
     repo.git("commit", "-qm", f"Add {name}")
 
 
+def saved_by(command):
+    """The files that it has copied out of a worktree, with their text."""
+    found = re.search(r"(\S+) has a copy of what git did not track", command.stderr)
+    paths = [path for path in Path(found[1]).rglob("[!.]*") if path.is_file()] if found else []
+    return {str(path.relative_to(found[1])): path.read_text() for path in paths}
+
+
 def everything(repo):
     files = {path.name: path.read_bytes() for path in repo.folder.iterdir() if path.is_file()}
     return files, repo.git("show-ref"), repo.git("status", "--porcelain"), repo.git("worktree", "list")
@@ -89,7 +96,7 @@ def test_it_brings_no_commit_of_the_branch_that_the_work_started_from(repo):
 def test_it_loses_no_ignored_file_of_the_users_or_the_agents(repo):
     work(repo, "--progress", "touch checks.db; ls | wc -l", agent="echo 1 | tee feature dev.db; git add -f dev.db")
     repo.write("dev.db", "rows\n")
-    assert "only it has dev.db." in repo.cli("merge").stderr and repo.read("dev.db") == "rows\n"
+    assert saved_by(repo.cli("merge")) == {"dev.db": "1\n"} and repo.read("dev.db") == "rows\n"
 
 
 def test_a_squash_has_a_real_message_and_an_untracked_plan_gets_its_ticks(repo):
@@ -187,12 +194,13 @@ def test_a_merged_branch_is_free_for_the_project_under_its_new_name(repo):
     [
         ("mkdir app/build; touch app/build/new.py", True, "app/build/new.py"),
         ("mkdir app/build build app.egg-info; touch app/build/a.o build/a.py app.egg-info/A", False, "build/a.py"),
-        ("mkdir build; echo mine > build/notes; echo 'touch build/made' > generate", False, "has build/notes."),
-        ("echo mine > dist/notes", False, "has dist/notes."),
+        ("mkdir build; echo mine > build/notes; echo 'touch build/made' > generate", False, "build/notes"),
+        ("echo mine > dist/notes", False, "dist/notes"),
+        ("git init -q build; touch build/file", False, "build/.git/HEAD"),
         ("echo 'mkdir -p app/build; touch app/build/made.py' > generate", False, None),
         ("echo 'mkdir -p build; touch build/made' > generate; sh generate", False, None),
     ],
-    ids=["code", "beside a manifest", "among a check's", "among setup's", "a later check's", "a check's, made earlier"],
+    ids=["code", "by a manifest", "among a check's", "among setup's", "a clone", "a later check's", "made earlier"],
 )
 def test_an_ignored_file_goes_with_the_worktree_only_if_setup_or_a_check_makes_it(repo, agent, is_named, stays):
     for name in ("app/main.py", "setup.py", "requirements.txt", "generate"):
@@ -202,8 +210,21 @@ def test_an_ignored_file_goes_with_the_worktree_only_if_setup_or_a_check_makes_i
     flags = ("--worktree", "--setup", "mkdir dist; touch dist/made", "--done", "sh generate; test -e feature")
     run, merged = repo.run(*flags, command=f"touch feature; {agent}"), repo.cli("merge")
     assert (run.code, "git ignores it" in run.stderr, merged.code) == (0, is_named, 0)
-    assert (stays or "are removed") in merged.stderr and repo.cli("clean", "--yes").code == 0
-    assert Path(run.summary["worktree"]).exists() == bool(stays)
+    assert stays in saved_by(merged) if stays else not saved_by(merged)
+    assert not Path(run.summary["worktree"]).exists() and "loopguard" not in repo.git("branch")
+
+
+@pytest.mark.parametrize("command", [("merge",), ("clean", "--yes")], ids=" ".join)
+def test_a_hand_edit_to_a_file_of_setup_or_of_a_check_outlasts_the_worktree(repo, command):
+    setup, check = "echo made | tee setup.db same.db local", "echo $$ >> check.db; echo $$ > new.db; test -e feature"
+    run = repo.run("--worktree", "--setup", setup, "--done", check, command="touch feature; echo mine > check.db")
+    worktree = Path(run.summary["worktree"])
+    for name in ("setup.db", "local"):
+        (worktree / name).write_text("mine\n")
+    if "clean" in command:
+        repo.git("merge", "loopguard/default")
+    saved = {name: text.split()[0] for name, text in saved_by(repo.cli(*command)).items()}
+    assert saved == dict.fromkeys(("setup.db", "check.db", "local"), "mine") and not worktree.exists()
 
 
 @pytest.mark.parametrize("is_edited_first", [True, False])
