@@ -12,7 +12,7 @@ from typing import Literal
 
 from loopguard.core.events import Asked, Event, Parked, RunStarted, Unparked, WorkPutBack, WorkTakenOut
 from loopguard.core.plan.tracked import ParkedItem, Status, TrackedItem
-from loopguard.core.plan.tracking import Plan
+from loopguard.core.plan.tracking import CAUSE, Plan
 from loopguard.core.progress.evidence import Evidence
 from loopguard.core.progress.scope import CheckScope
 from loopguard.core.questions import Questions
@@ -134,6 +134,7 @@ class Parking:
             known.parked, known.is_returning = parked._replace(has_work=known.parked.has_work), False
         else:
             self.items.append(ParkedItem(parked))
+            self._questions.drop(lambda asked: asked.cause == CAUSE)  # the next check asks about the ticks that remain
         self._sort()
         if self._started is None:
             return False

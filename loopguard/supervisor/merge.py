@@ -20,6 +20,7 @@ from loopguard.supervisor.ending import Ending
 from loopguard.supervisor.job import Job
 from loopguard.supervisor.task import Invocation
 from loopguard.supervisor.wakeups import Wakeups
+from loopguard.supervisor.workspace import Workspace
 from loopguard.terminal.console import Console
 from loopguard.views.branch import squash_message
 from loopguard.views.narration import note
@@ -77,6 +78,9 @@ class _MergingJob(Job):
 def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:
     worktree.refuse_another_jobs_branch()
     worktree.refuse_an_unfinished_merge()
+    if worktree.exists and context.state.parking.to_take_out:  # an item was skipped since the run ended
+        with closing(Workspace(context)) as workspace:
+            workspace.take_out_parked_work()
     if worktree.exists and not worktree.staging.commit_leftovers():
         raise UsageError(f"git is in the middle of something in {worktree.path}. Finish it, and merge again")
     standing = worktree.standing()

@@ -5,10 +5,12 @@ brings the user's later edits into it. Parked work is saved in the job's folder,
 """
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from loopguard.core.events import CHANGES_SHOWN, WorkPutBack, WorkTakenOut
+from loopguard.core.plan.items import Item
 from loopguard.core.plan.tracked import ParkedItem
 from loopguard.core.words import first_few, shorten, with_reasons
 from loopguard.project.git import GitError
@@ -17,6 +19,7 @@ from loopguard.supervisor.checkpointing import Checkpointer
 from loopguard.supervisor.context import RunContext
 from loopguard.workspace.combining import CannotCombine, Lines, combine_entries
 from loopguard.workspace.files import remove
+from loopguard.workspace.history import History
 from loopguard.workspace.objects import Entry
 from loopguard.workspace.put import put
 from loopguard.workspace.snapshot import SavedRecord, Snapshot
@@ -32,6 +35,7 @@ class ParkedWork:
         self._history = checkpointer.history
         self._files_now = checkpointer.files_now
         self._before_item = SavedRecord(self._store, self._store.job, "before-item")
+        self._left_ticked: set[Item] = set()
         self._plan_edits_at_start = self._state.plan.users_edits if self._state.plan else 0
 
     @property
@@ -83,6 +87,29 @@ class ParkedWork:
         except (GitError, OSError) as error:
             self._warn(item, f"its work stays in the folder: {error}")
             return WorkTakenOut(item.id)
+
+    def take_back_ticks(self) -> bool:
+        """Nothing judges the tick of an item that is set aside, so it must not stay. Say whether there was one."""
+        entries = self._state.plan.set_aside_items if self._state.plan else []
+        ticked = {entry.present for entry in entries if entry.present and entry.present.is_ticked} - self._left_ticked
+        if not ticked:
+            return False
+        plan, clean = plan_file.files(*self._plan)[0], self._clean()
+        for item in ticked:
+            if not plan_file.untick(plan, item, self._earlier_plans()):
+                self._left_ticked.add(item)
+                self._context.warn(f"{item.quoted(80)} is set aside, but stays ticked. Untick it in {plan}")
+        plan_file.refresh(self._context.recorder, self._context.task.folder, user_had_it=False)
+        if clean:
+            self._before_item.update(finished=self._finished_items())
+        return True
+
+    def _earlier_plans(self) -> Iterator[bytes]:
+        """Each version in the job's checkpoints, the latest first."""
+        histories = (History(run.path, self._store) for run in reversed(self._context.run.job.runs()))
+        folders = (history.snapshot(each) for history in histories for each in reversed(history.whole))
+        ids = dict.fromkeys(entry.id for folder in folders if (entry := folder.file(self._plan_path(folder))))
+        yield from filter(None, map(self._store.read(ids).get, ids))
 
     def _take_out(self, item: ParkedItem) -> WorkTakenOut:
         if not (item.parked.has_work and self._state.plan):

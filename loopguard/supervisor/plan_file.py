@@ -2,17 +2,20 @@
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from loopguard.checks.plans import PlanError, archived, read_plan
 from loopguard.core.events import Notice, PlanRead
+from loopguard.core.plan.items import Item
 from loopguard.errors import UsageError
 from loopguard.project.git import GitError
 from loopguard.project.tests import is_source_code
 from loopguard.supervisor.context import RunContext
 from loopguard.supervisor.recorder import Recorder
-from loopguard.workspace.combining import CannotCombine, Lines, combine
+from loopguard.workspace.combining import CannotCombine, Lines, combine, with_one_edit
 from loopguard.workspace.files import write_whole
 
 _LOGS = ("progress.txt", "claude-progress.txt")  # which loop tools have the agent write beside its plan
@@ -88,6 +91,20 @@ def refresh(recorder: Recorder, folder: Path, *, user_had_it: bool) -> None:
         read = PlanRead(by_user, fault=str(error))
     if read.added or read.removed or read.fault != plan.fault or plan.may_have_agents_edits:
         recorder.record(read)
+
+
+def untick(path: Path, item: Item, earlier: Iterable[bytes]) -> bool:
+    """Open an item again, and say whether that worked. Formats differ, so its line is taken from an earlier version."""
+    with suppress(PlanError, GitError, OSError), TemporaryDirectory() as folder:
+        items, text, draft = read_plan(path), path.read_bytes(), Path(folder, path.name)
+        for version in dict.fromkeys(each for old in earlier for each in with_one_edit(text, old)):
+            draft.write_bytes(version)
+            with suppress(PlanError, ValueError):  # ValueError: it has more items, or fewer
+                pairs = zip(items, read_plan(draft), strict=True)
+                if [old for old, new in pairs if old.is_ticked != new.is_ticked] == [item]:
+                    path.write_bytes(version)
+                    return True
+    return False
 
 
 class CheckoutPlan:

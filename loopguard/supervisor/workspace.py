@@ -197,8 +197,9 @@ class Workspace:
             taken = self._parked_work.take_out(item)
             if taken.is_clean:
                 self._protected.after_revert()
-                self.checkpointer.save_without_parked_work()
                 self._read_plan()
+            if self._parked_work.take_back_ticks() or taken.is_clean:
+                self.checkpointer.save_without_parked_work()
             self._recorder.record(taken)
 
     def _save_checks_work(self) -> None:
@@ -222,6 +223,8 @@ class Workspace:
     def _read_plan(self) -> None:
         if os.path.isdir(self._task.folder):
             plan_file.refresh(self._recorder, self._task.folder, user_had_it=False)
+            if not self._state.parking.to_take_out:
+                self._has_unsaved_check |= self._parked_work.take_back_ticks()
 
     def _holds_work(self, paths: list[str] | None) -> bool:
         """Whether a cycle's changes go beyond its plan. Where they cannot be seen, they may."""

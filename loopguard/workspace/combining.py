@@ -72,6 +72,13 @@ def combine(ancestor: bytes, ours: bytes, theirs: bytes, resolve: Resolve) -> by
     return b"".join(result + base[done:])
 
 
+def with_one_edit(text: bytes, other: bytes) -> Iterator[bytes]:
+    """The text with each one of the edits that lead to the other."""
+    base = _lines(text)
+    for edit in _edits(base, _lines(other), is_ours=True):
+        yield b"".join(_applied(base, 0, len(base), [edit]))
+
+
 def _lines(text: bytes) -> Lines:
     """The last line gets an end too, since others may come to follow it."""
     return (text if text.endswith(b"\n") or not text else text + b"\n").splitlines(keepends=True)

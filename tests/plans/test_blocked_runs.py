@@ -195,6 +195,36 @@ def test_by_default_the_run_stops_and_skip_takes_out_only_the_agents_work_and_la
     assert (job.read("junk"), job.read("code")) == ("try\n", "agent\n2\nmine\n")
 
 
+@pytest.mark.parametrize(
+    ("scripts", "is_resumed"),
+    [
+        ({"A": TICK}, True),
+        ({"A": TICK}, False),
+        ({"A": f"touch junk; {TICK}; {ASK}"}, False),
+        ({"A": ASK, "B": "touch B.txt; sed 's/ ]/x]/' PLAN.md > .p; mv .p PLAN.md"}, True),
+    ],
+    ids=["with no work", "with no work, merged at once", "with work, merged at once", "ticked after the skip"],
+)
+def test_a_skipped_item_is_merged_without_its_tick_and_its_work(job, scripts, is_resumed):
+    plan(job, "B", "A") if "junk" in scripts["A"] else plan(job, "A", "B")
+    job.git_init()
+    flags = ("--worktree", "--plan", "PLAN.md", "--done", "test ! -e junk")
+    assert (job.run(*flags, command=agent(**scripts)).code, job.cli("skip", "A").code) == (3, 0)
+    if is_resumed:
+        assert job.cli("resume").verdict == (0, "done")
+    assert job.cli("merge", input=b"y\n").code == 0
+    assert sorted(job.read("PLAN.md").splitlines()) == ["- [ ] A", "- [x] B"]
+    assert job.git("ls-files").split() == ["B.txt", "PLAN.md"]
+
+
+def test_the_tick_of_a_skipped_item_is_taken_back_in_a_json_plan(job):
+    job.write("plan.json", json.dumps([{"title": name, "passes": False} for name in "AB"], indent=1))
+    command = "sed s/false/true/ plan.json > .p; mv .p plan.json"
+    assert (job.run("--plan", "plan.json", command=command).code, job.cli("skip", "A").code) == (3, 0)
+    assert '"A"' not in job.cli("resume", "--json").summary["question"]["text"]
+    assert [item["passes"] for item in json.loads(job.read("plan.json"))] == [False, True]
+
+
 def test_a_live_run_takes_a_reply_and_a_skip_and_tells_the_person_as_it_goes(job):
     plan(job, "A", "B", "C")
     wait = "echo x > junk; echo > ../in; until [ -e ../go ]; do sleep 0.05; done"
