@@ -30,7 +30,7 @@ from loopguard.workspace.kept import Kept
 from loopguard.workspace.repository import OWN_BRANCHES
 from loopguard.workspace.worktree import Worktree
 
-_CAP_IS_SPENT = "Raise that cap with `loopguard resume`, or merge with git, which runs no check"
+_CAP_IS_SPENT = "Raise that cap, or merge with git, which runs no check"
 
 
 def merge_job(invocation: Invocation, load: Callable[[Path], Loaded], *, squash: bool) -> int:
