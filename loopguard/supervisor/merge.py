@@ -22,7 +22,7 @@ from loopguard.supervisor.task import Invocation
 from loopguard.supervisor.wakeups import Wakeups
 from loopguard.supervisor.workspace import Workspace
 from loopguard.terminal.console import Console
-from loopguard.views.branch import squash_message
+from loopguard.views.branch import later_message, squash_message
 from loopguard.views.narration import note
 from loopguard.views.text import for_job, printable_lines
 from loopguard.workspace.checkouts import BranchStanding, Checkout
@@ -78,11 +78,12 @@ class _MergingJob(Job):
 def _merge(context: RunContext, worktree: Worktree, *, squash: bool) -> str:
     worktree.refuse_another_jobs_branch()
     worktree.refuse_an_unfinished_merge()
+    if worktree.exists and not worktree.staging.commit_leftovers():
+        raise UsageError(f"git is in the middle of something in {worktree.path}. Finish it, and merge again")
     if worktree.exists and context.state.parking.to_take_out:  # an item was skipped since the run ended
         with closing(Workspace(context)) as workspace:
             workspace.take_out_parked_work()
-    if worktree.exists and not worktree.staging.commit_leftovers():
-        raise UsageError(f"git is in the middle of something in {worktree.path}. Finish it, and merge again")
+        worktree.staging.commit_work(lambda files: later_message(context.state, files))
     standing = worktree.standing()
     if standing is None:
         raise UsageError(f"there is no branch {worktree.branch}. It was merged or discarded")

@@ -214,7 +214,7 @@ def test_a_skipped_item_is_merged_without_its_tick_and_its_work(job, scripts, is
         assert job.cli("resume").verdict == (0, "done")
     assert job.cli("merge", input=b"y\n").code == 0
     assert sorted(job.read("PLAN.md").splitlines()) == ["- [ ] A", "- [x] B"]
-    assert job.git("ls-files").split() == ["B.txt", "PLAN.md"]
+    assert job.git("ls-files").split() == ["B.txt", "PLAN.md"] and "uncommitted" not in job.git("log")
 
 
 def test_the_tick_of_a_skipped_item_is_taken_back_in_a_json_plan(job):
