@@ -2,8 +2,8 @@
 
 import signal
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 _contexts: list[Callable[[], AbstractContextManager[object]]] = []
 _suspended_seconds = 0.0
@@ -22,6 +22,16 @@ def around_suspension(context: Callable[[], AbstractContextManager[object]]) -> 
     _contexts.append(context)
     if signal.getsignal(signal.SIGTSTP) == signal.SIG_DFL:
         signal.signal(signal.SIGTSTP, _suspend)
+
+
+@contextmanager
+def starting_a_process() -> Iterator[None]:
+    """Hold Ctrl-Z back. Between `vfork` and `exec` it would stop the child, and leave this process waiting for ever."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _suspend(number: int, _frame: object) -> None:

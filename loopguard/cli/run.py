@@ -30,6 +30,7 @@ from loopguard.store.latest import Start, load_start
 from loopguard.supervisor.choices import job_name
 from loopguard.supervisor.job import run_job
 from loopguard.supervisor.task import Detachment, Invocation
+from loopguard.suspension import starting_a_process
 
 RUN_EPILOG = r"""Examples:
 
@@ -218,7 +219,7 @@ def _start_in_background(prefix: list[str], invocation: Invocation, stdout: IO[b
     """The code to exit with. None if the process never came up."""
     ours, theirs = socket.socketpair()
     with ours:
-        with theirs:
+        with theirs, starting_a_process():
             theirs.set_inheritable(True)
             python = [sys.executable, "-P", "-X", f"utf8={sys.flags.utf8_mode}"]
             argv = [*prefix, *python, "-c", _PROGRAM, str(theirs.fileno())]

@@ -18,6 +18,7 @@ from loopguard.contain.keeper.tree import MARK_VARIABLE
 from loopguard.contain.keeper.wire import Channel, Setup
 from loopguard.contain.messages import Limits
 from loopguard.contain.recovery import Trace, sweep
+from loopguard.suspension import starting_a_process
 
 Way = Literal["pystemd", "systemd-run", "watchdog", "rlimit"]
 
@@ -121,15 +122,11 @@ class KeeperProcess:
             argv = scope.systemd_run(self._unit, scope.keeper_properties(self._lifetime)) + argv
             if folder := scope.runtime_folder():
                 env["XDG_RUNTIME_DIR"] = folder
-        # A Ctrl-Z between `vfork` and `exec` would stop the child, and leave this process waiting for it for ever.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
-        try:
+        with starting_a_process():
             # Not `posix_spawn`: many builds of Python lack its `setsid`. Inherited descriptors go on to the command.
             return subprocess.Popen(
                 argv, env=env, stdin=channel, stdout=errors, stderr=errors, close_fds=False, start_new_session=True
             )
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _wait_until_ready(self) -> tuple[list[str], str | None]:
         """Return the controllers of its cgroup that hold a cap, and why it has no cgroup."""

@@ -19,6 +19,7 @@ from loopguard.core.events import AgentEvent, Usage
 from loopguard.core.words import last_line
 from loopguard.metering.quotes import Demand
 from loopguard.metering.receipts import Receipt
+from loopguard.suspension import starting_a_process
 
 _HEADER = 4  # bytes, which give the size of a message
 _CHUNK = 1 << 18
@@ -171,7 +172,7 @@ class RelayProcess:
         env = {name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ} | _KEEP_FREED_MEMORY
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         descriptors = [listener.fileno(), theirs.fileno()]
-        with theirs:
+        with theirs, starting_a_process():
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "loopguard.relay.server", *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,

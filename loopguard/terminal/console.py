@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from loopguard.core.words import without_escape_codes
-from loopguard.suspension import around_suspension, running_time
+from loopguard.suspension import around_suspension, running_time, starting_a_process
 from loopguard.views.narration import fitted
 from loopguard.views.text import PLAIN_TERMINAL, Screen
 
@@ -125,7 +125,8 @@ class Footer:
         os.set_blocking(self._wiper, False)
         streams = [(os.POSIX_SPAWN_DUP2, *pair) for pair in ((reader, 0), (self._descriptor, 1), (1, 2))]
         try:
-            os.posix_spawn("/bin/sh", ["sh", "-c", _WIPER], {}, file_actions=streams, setpgroup=0)
+            with starting_a_process():
+                os.posix_spawn("/bin/sh", ["sh", "-c", _WIPER], {}, file_actions=streams, setpgroup=0)
         finally:
             os.close(reader)
 

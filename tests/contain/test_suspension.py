@@ -91,21 +91,29 @@ def test_a_suspended_run_is_shown_so_and_stop_now_ends_it(job, terminal):
     assert not survivors(job)
 
 
-STARTS_KEEPERS = """
-import os, signal
+STARTS_PROCESSES = """
+import os, signal, socket
 from loopguard.contain import Helpers
+from loopguard.relay.messages import RelayProcess
+from loopguard.terminal.console import Footer
 signal.signal(signal.SIGTSTP, lambda *_: None)
 print(flush=True)
-for _ in range(10):
-    with Helpers() as helpers:
-        assert helpers.run(["true"]).code == 0
+for _ in range({times}):
+    {start}
 os._exit(0)  # Python would put the signal's default back as it ends
 """
+STARTS = {
+    "a keeper": (10, "with Helpers() as helpers: assert helpers.run(['true']).code == 0"),
+    "the relay": (30, "RelayProcess(socket.create_server(('127.0.0.1', 0))).close()"),
+    "the wiper of the live view": (30, "Footer(2, len)._tell_wiper(False)"),
+}
 
 
-def test_ctrl_z_while_a_keeper_starts_does_not_stop_it_before_its_exec():
-    """Until its `setsid` a keeper is in the terminal's group. Stopped there, it would never return from `vfork`."""
-    argv, deadline = [sys.executable, "-c", STARTS_KEEPERS], time.monotonic() + 60
+@pytest.mark.parametrize("what", STARTS)
+def test_ctrl_z_while_a_process_starts_does_not_stop_it_before_its_exec(what):
+    """Until it leaves the terminal's group it gets the signal too. Stopped there, it never returns from `vfork`."""
+    times, line = STARTS[what]
+    argv, deadline = [sys.executable, "-c", STARTS_PROCESSES.format(times=times, start=line)], time.monotonic() + 60
     with subprocess.Popen(argv, stdout=subprocess.PIPE, process_group=0) as supervisor:
         supervisor.stdout.readline()
         try:
