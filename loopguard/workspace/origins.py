@@ -219,6 +219,12 @@ class Origins:
         self.notes.made = {name: entry for name, entry in made.items() if os.path.lexists(f"{self.own.top}/{name}")}
         self.save()
 
+    def follow_forced_files(self) -> None:
+        """An ignored file is in the index only on purpose, so it is work even if a check has made it."""
+        if self.notes.made:
+            for name in self.own.git.fields("ls-files", "-z", "--cached", "--ignored", "--exclude-standard"):
+                self.notes.made.pop(name, None)
+
     def not_as_made(self, paths: Iterable[str]) -> set[str]:
         """The files at or under these paths, but for caches and those that are as `setup` or a check left them.
 

@@ -42,6 +42,7 @@ class Staging:
         self._return_to_branch(self.git_folder())
         # `git status` would not look at a file that is marked --assume-unchanged, as `core.ignoreStat` marks them all.
         self._git.text("update-index", "-q", "--unmerged", "--ignore-submodules", "--really-refresh", fine=(0, 1))
+        self._origins.follow_forced_files()
         uncommitted, ignored = self._origins.look()
         self._not_the_checks = self._origins.not_as_made(ignored)
         work, self._origins.left_out = self._fit_and_unfit(uncommitted)

@@ -227,6 +227,20 @@ def test_a_hand_edit_to_a_file_of_setup_or_of_a_check_outlasts_the_worktree(repo
     assert saved == dict.fromkeys(("setup.db", "check.db", "local"), "mine") and not worktree.exists()
 
 
+@pytest.mark.parametrize(
+    ("agent", "is_merged"),
+    [
+        ("git add -f made.db", True),
+        ("git add -f made.db; git -c user.name=A -c user.email=a@example.com commit -qm Bundle", True),
+        ("echo > .gitignore; git add -A; git -c user.name=A -c user.email=a@example.com commit -qm All", False),
+    ],
+    ids=["staged", "committed", "swept up"],
+)
+def test_the_output_of_a_check_is_merged_only_if_it_was_added_by_force(repo, agent, is_merged):
+    run = repo.run("--worktree", "--done", "touch made.db; test -e feature", command=f"touch feature; {agent}")
+    assert (run.code, repo.cli("merge").code, "made.db" in repo.git("ls-files")) == (0, 0, is_merged)
+
+
 @pytest.mark.parametrize("is_edited_first", [True, False])
 def test_an_uncommitted_plan_that_the_run_has_taken_gives_way_and_is_kept(repo, is_edited_first):
     repo.write("PLAN.md", "- [ ] A\n")
