@@ -127,7 +127,8 @@ def _merged_commit(
     git = copy.git
     conflicts = set(copy.merge_into_index(standing.tip, squash=squash))
     # The user has committed edits that the worktree was given, and git cannot see that the branch builds on them.
-    if settled := conflicts & worktree.origins.superseded():
+    committed = worktree.origins.superseded().difference(worktree.users.in_the_way_of(standing))
+    if settled := conflicts & committed:
         git.text("restore", f"--source={standing.tip}", "--staged", "--worktree", "--", *settled)
     if conflicts := conflicts - settled:
         raise UsageError(

@@ -259,6 +259,15 @@ def test_an_uncommitted_plan_that_the_run_has_taken_gives_way_and_is_kept(repo, 
     assert Path(re.search(r"of which (\S+) has a copy", merged.stderr)[1], "PLAN.md").read_text() == mine
 
 
+def test_an_edit_that_would_give_way_settles_no_conflict_with_another_version_in_a_commit(repo):
+    repo.write("notes", "mine\n")
+    assert work(repo, agent="echo 1 | tee feature >> notes").code == 0
+    commit(repo, "notes")
+    repo.write("notes", "mine\n")
+    before, refused = everything(repo), repo.cli("merge")
+    assert (refused.code, "conflicts with" in refused.stderr, everything(repo)) == (1, True, before)
+
+
 def test_an_edit_that_would_give_way_is_back_if_git_refuses_the_merge(repo):
     repo.write("notes", "mine\n")
     check = f"test -e feature && case $PWD in *.fresh) [ ! -e ~/merging ] || echo > {repo.folder}/feature;; esac"
