@@ -495,6 +495,7 @@ def _apply_builtin(command: Command, scope: Scope) -> None:
             scope.variables["OLDPWD"], scope.cwd = scope.cwd, scope.path(target if back else [*operands, target][0])
         case "exit" | "return":
             scope.ended = command.program
+            scope.may_have_returned |= command.program == "return"
         case "unset":
             for name in operands:
                 scope.assign(name, "")
