@@ -32,8 +32,6 @@ _UNFINISHED_MARK = re.compile(rb"\x1e[a-z0-9 ]{0,30}\Z")
 _COPIES, _OUTPUT = 7, 8  # file descriptors, which the line's own redirections leave as they are
 _MARKER = r"""loopguard_mark() { set -- "$1" "$2" $?; printf '\036loopguard %s %s %s\037' "$@"; return "$3"; }; """
 _PRELUDE = f"exec {_COPIES}>&2 2>&1 {_OUTPUT}>&1; {_MARKER}"
-# A wrapper such as `sudo` closes the descriptors that it does not know.
-_INNER_PRELUDE = f"true 2>/dev/null >&{_COPIES} || exec {_COPIES}>/dev/null; {_MARKER}"
 _SHELLS = ("sh", "bash", "dash")  # in which the marks are known to work
 _LITERAL = r""""(?:[^"\\$`]|\\[^$`\n])*"|'[^']*'"""
 _BLOCKS = ("program", "subshell", "compound_statement")
@@ -83,7 +81,10 @@ class MarkedLine:
         self.output = Reading(pattern, retries=retries)
         self.piped = Reading(retries=retries)  # what the first commands of its pipelines printed
         self.stages: list[LineStage] = []  # the line's own pipelines come last, in order
-        marked = _Rewriter(command, self.stages, retries=retries).whole_line()
+        try:
+            marked = _Rewriter(command, self.stages, retries=retries).whole_line()
+        except RecursionError:  # brackets nested by the hundred
+            self.stages.clear()
         self.script = _PRELUDE + marked if self.stages else command
         self.at_work: dict[int, LineStage] = {}  # by stream, the stage that began last
         self._unfinished = {1: b"", 2: b""}
@@ -190,7 +191,7 @@ class _Rewriter:
         if root := _parsed(text):
             inner._mark_pipes(root, decides=decides, is_excused=is_excused)
         if inner._edits:
-            self._edits.append((word.start_byte, word.end_byte, shlex.quote(_INNER_PRELUDE + inner._edited())))
+            self._edits.append((word.start_byte, word.end_byte, shlex.quote(_MARKER + inner._edited())))
 
     def _mark_piped_command(self, pipeline: _Pipeline, index: int, *, decides: bool, is_excused: bool) -> None:
         command, number = pipeline.commands[index], len(self._stages)
@@ -236,16 +237,20 @@ def _parsed(text: str) -> "Node | None":
 
 
 def _script_of_a_shell(node: "Node") -> "Node | None":
-    """If the node is an `sh -c`, also behind wrappers: its text, where that is one quote with nothing to expand."""
+    """If the node is an `sh -c`: its text, where that is one quote with nothing to expand.
+
+    A wrapper that is not plain may close the marks' descriptor as `sudo` does, or read their braces as `hatch` does.
+    """
     if node.type != "command":
         return None
-    from loopguard.shell.wrappers import command_starts
+    from loopguard.shell.wrappers import PLAIN_WRAPPERS, command_starts
 
     words = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
     argv = [(word.text or b"").decode() for word in words]
-    program, *arguments = argv[command_starts(argv)[-1] :]
-    options = Options(arguments, "-o -O", stop=True)
-    if program_of(program) not in _SHELLS or not options.has("-c") or not options.operands:
+    starts = command_starts(argv)
+    *wrappers, program = (program_of(argv[start]) for start in starts)
+    options = Options(argv[starts[-1] + 1 :], "-o -O", stop=True)
+    if not (program in _SHELLS and set(wrappers).issubset(PLAIN_WRAPPERS) and options.has("-c") and options.operands):
         return None
     return words[-len(options.operands)] if re.fullmatch(_LITERAL, options.operands[0]) else None
 

@@ -123,6 +123,15 @@ def test_an_excuse_covers_only_its_own_command(tmp_path, line, objection):
     assert (checked.done, checked.objection) == (not objection, objection and f"it exited with 0, but {objection}")
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["hatch run sh -c 'a | b'", "chroot . sh -c 'a | b'", "( " * 2000 + "a | b" + " )" * 2000],
+    ids=["hatch", "chroot", "deep"],
+)
+def test_text_that_cannot_be_marked_safely_is_left_as_it_is(line):
+    assert line in MarkedLine(line, Definition(line, ())).script
+
+
 def test_a_shell_behind_a_wrapper_that_closes_descriptors_runs_as_it_would(tmp_path):
     (tmp_path / "sudo").write_text('#!/bin/sh\nexec "$@" 7>&- 8>&-\n')
     (tmp_path / "sudo").chmod(0o755)
