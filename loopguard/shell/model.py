@@ -71,6 +71,7 @@ class Scope:
     earlier: dict[str, tuple[str, ...]] = field(default_factory=dict)  # what a variable holds if a branch did not run
     assumes_a_branch: bool = False  # a variable is taken for set, although a way that leads here does not set it
     ended: str | None = None  # `exit` or `return`, once one has certainly run
+    can_return: bool = False  # outside a function or a sourced file, bash refuses `return` and goes on
     may_have_returned: bool = False  # on some way through the function, so its caller goes on whatever follows
     in_background: bool = False
     is_powershell: bool = False  # cmdlets stand for the programs that do the same
@@ -145,12 +146,12 @@ class Scope:
     @contextmanager
     def calling(self, parameters: list[str] | None) -> Iterator[None]:
         """Around a function or a sourced file, which has its own parameters, and which `return` ends."""
-        outer = self.parameters, self.may_have_returned
-        self.parameters, self.may_have_returned = parameters, False
+        outer = self.parameters, self.can_return, self.may_have_returned
+        self.parameters, self.can_return, self.may_have_returned = parameters, True, False
         yield
         if self.may_have_returned:
             self.ended = None
-        self.parameters, self.may_have_returned = outer
+        self.parameters, self.can_return, self.may_have_returned = outer
 
     def path(self, word: str) -> str:
         """The word as a normal path: absolute, or starting with UNKNOWN."""

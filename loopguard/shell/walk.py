@@ -493,9 +493,10 @@ def _apply_builtin(command: Command, scope: Scope) -> None:
             back = command.program == "popd" or operands == ["-"]
             target = scope.variables.get("OLDPWD" if back else "HOME", UNKNOWN)
             scope.variables["OLDPWD"], scope.cwd = scope.cwd, scope.path(target if back else [*operands, target][0])
-        case "exit" | "return":
-            scope.ended = command.program
-            scope.may_have_returned |= command.program == "return"
+        case "exit":
+            scope.ended = "exit"
+        case "return" if scope.can_return:
+            scope.ended, scope.may_have_returned = "return", True
         case "unset":
             for name in operands:
                 scope.assign(name, "")
