@@ -95,7 +95,8 @@ class Narrator:
                 where = f", and kept in {event.kept}" if event.kept else ""
                 return [note(f"taken out of the folder{where}: {first_few(event.files, event.files_count)}")], False
             case events.ReviewStarted():
-                return [note(f"reviewing {listed(state.reviews.items) or 'the work'}")], False
+                who = f", with fallback {event.command}" if event.command else ""
+                return [note(f"reviewing {listed(state.reviews.items) or 'the work'}{who}")], False
             case events.CycleEnded() if state.review:
                 return [_review_line(state.review, state)], False
             case events.CycleEnded() if cycle and cycle.was_interrupted:

@@ -2,6 +2,7 @@
 
 from loopguard.core import events
 from loopguard.core.handover import review_brief
+from loopguard.views.narration import Narrator
 from tests.support.fake_run import FakeRun
 
 
@@ -19,6 +20,12 @@ def test_a_reviewer_that_its_provider_refuses_waits_and_does_not_move_the_agent_
     assert (waiting.why, run.state.fallback.choice(run.at), run.state.reviews.failures) == ("usage_limit", 0, 0)
     run.wait(waiting)
     assert review(run, status="done").reason == "done"
+
+
+def test_a_review_by_a_fallback_says_so():
+    narrator = Narrator(FakeRun(done="check", review="auto", fallbacks=1).state)
+    lines = [narrator.tell(events.ReviewStarted(1, command))[0] for command in (0, 1)]
+    assert lines == [["loopguard: reviewing the work"], ["loopguard: reviewing the work, with fallback 1"]]
 
 
 def test_a_cycle_that_fails_and_changes_nothing_uses_up_no_round():
