@@ -50,9 +50,9 @@ class Agents:
         self._inotify = Inotify(self._server.selector)
         self._totals: dict[str, Usage] = {}
         self._installed = [name for name in AGENTS if shutil.which(name)]
-        self.variables = {"LOOPGUARD_EVENTS": str(self._exchange / EVENTS)} | (
-            {} if is_generic else self._offer_hooks()
-        )
+        self.variables = {"LOOPGUARD_EVENTS": str(self._exchange / EVENTS)}
+        if not is_generic:
+            self.variables |= self._offer_hooks()
 
     def route(self, command: list[str], agent: str = "auto", folder: Path = Path()) -> RoutedCommand:
         """Put the launcher before an agent in a command that will run in `folder`. `agent` is the setting."""
@@ -95,7 +95,7 @@ class Agents:
     def begin_cycle(self, command: RoutedCommand, briefing: Briefing, *, meters_tools: bool = False) -> AgentSource:
         """With `meters_tools`, what the agents' tools ask of a model goes through the relay."""
         cycle = AgentCycle(self._server, self._inotify, self.meter, self._totals, briefing, self._gate)
-        return AgentSource(cycle, self._relay, command.agent, self._is_generic, meters_tools)
+        return AgentSource(cycle, self._relay, command.agent, is_generic=self._is_generic, meters_tools=meters_tools)
 
     def close(self) -> None:
         self._server.close()

@@ -55,7 +55,7 @@ class AgentSource:
     """`recognised` is the agent that the command itself is, if any."""
 
     def __init__(
-        self, cycle: AgentCycle, relay: RelayVariables, recognised: str | None, is_generic: bool, meters_tools: bool
+        self, cycle: AgentCycle, relay: RelayVariables, recognised: str | None, *, is_generic: bool, meters_tools: bool
     ) -> None:
         self.repeated_launch: HookRequest | None = None  # it waits for `allow_repeated_launch`
         self._first_starts: set[str] = set()  # how the command has started its agents

@@ -84,7 +84,7 @@ class MarkedLine:
         try:
             marked = _Rewriter(command, self.stages, retries=retries).whole_line()
         except RecursionError:  # brackets nested by the hundred
-            self.stages.clear()
+            marked, self.stages = command, []
         self.script = _PRELUDE + marked if self.stages else command
         self.at_work: dict[int, LineStage] = {}  # by stream, the stage that began last
         self._unfinished = {1: b"", 2: b""}
@@ -198,7 +198,9 @@ class _Rewriter:
         text = self._text[command].strip()
         is_a_search = index > 0 and re.search(rf"\b(?:{SEARCHES})\b", text)
         output, follows = Reading(retries=self._retries), "|" if index else pipeline.follows
-        self._stages.append(LineStage(text, output, follows, True, is_excused, decides and not is_a_search))
+        is_the_verdict = decides and not is_a_search
+        stage = LineStage(text, output, follows, is_piped=True, is_excused=is_excused, is_the_verdict=is_the_verdict)
+        self._stages.append(stage)
         opening, closing = f" {{ trap 'loopguard_mark end {number} >&{_COPIES}' EXIT; ", "; } "
         if index == 0 and (tee := shutil.which("tee", path=os.defpath)):
             opening += f"loopguard_mark begin {number} >&{_COPIES} && :; "
